@@ -1,0 +1,1 @@
+"""The collapsed Gaussian engine and the Bambi adapter. Both return the same tree."""

@@ -1,0 +1,15 @@
+"""Stated limits, checked before the memory is asked for."""
+
+from bayesrct.errors import LimitError
+
+MAX_ARMS = 60
+MAX_COLUMNS = 500
+MAX_CELLS = 200_000_000
+
+
+def check_cells(cells: int, what: str, remedy: str) -> None:
+    """Refuse to build an array of more than `MAX_CELLS` numbers."""
+    if cells > MAX_CELLS:
+        raise LimitError(
+            f"{what} would hold {cells:,} numbers ({cells * 8 / 1e9:.1f} GB); the limit is {MAX_CELLS:,}. {remedy}"
+        )

@@ -1,0 +1,1 @@
+"""Default, elicited and derived priors."""

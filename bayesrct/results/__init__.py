@@ -1,0 +1,1 @@
+"""What a fit answers: thin accessors over small functions on arrays."""
