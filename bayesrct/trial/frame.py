@@ -106,7 +106,7 @@ def tidy_text(values: pd.Series) -> pd.Series:
 def read_numbers(values: pd.Series) -> np.ndarray:
     """Return a column as floats, with NaN for gaps. Text that is no plain number, and infinity, are refused."""
     if isinstance(values.dtype, pd.CategoricalDtype) or values.dtype == object:
-        values = values.astype(object).convert_dtypes(convert_integer=False)
+        values = values.astype(object).convert_dtypes()
     if types.is_numeric_dtype(values) or types.is_bool_dtype(values):
         numbers = values.to_numpy(dtype=float, na_value=np.nan, copy=True)
     else:
