@@ -1,0 +1,1 @@
+"""Who gains most: an honest causal forest, generic ML, and the tests that both share."""

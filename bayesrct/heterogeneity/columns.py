@@ -1,0 +1,58 @@
+"""The columns that CLAN compares: the result's own covariates, or any column of the frame it was fitted on."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesrct.errors import InputError, LimitError, listing
+from bayesrct.heterogeneity import result
+from bayesrct.heterogeneity.encoding import Covariate, covariate_of_column
+from bayesrct.limits import MAX_COLUMNS
+from bayesrct.trial.frame import as_frame, read_numbers
+from bayesrct.trial.units import Units
+
+
+def describe(tree: xr.DataTree, names: str | Sequence[str] | None, data: Any) -> tuple[list[str], np.ndarray]:
+    """Return labels and a (unit, column) matrix with NaN for gaps. A category gives one indicator for each level."""
+    known = {covariate.name: (k, covariate) for k, covariate in enumerate(result.encoding_of(tree).covariates)}
+    wanted = list(known) if names is None else [names] if isinstance(names, str) else list(names)
+    if not wanted:
+        raise InputError("No column was named. Name one or more, or leave columns= out to compare every covariate.")
+    frame = None if data is None else _rows_analysed(tree, as_frame(data))
+    columns: dict[str, np.ndarray] = {}
+    for name in wanted:
+        covariate: Covariate
+        if name in known:
+            position, covariate = known[name]
+            values = result.values(tree, "covariates/observed")[:, position]
+        elif frame is not None:
+            covariate = covariate_of_column(frame, name)
+            values = covariate.read(frame)
+        else:
+            raise InputError(
+                f"{name!r} is not among this result's covariates ({listing(known)}). "
+                "To compare any other column, pass the frame too, as data=."
+            )
+        if covariate.levels is None:
+            columns[covariate.name] = values
+        elif len(covariate.levels) > MAX_COLUMNS:
+            raise LimitError(f"{name!r} has {len(covariate.levels):,} levels; the limit is {MAX_COLUMNS}. Merge some.")
+        else:
+            for code, level in enumerate(covariate.levels):
+                columns[f"{covariate.name}[{level}]"] = np.where(np.isnan(values), np.nan, values == code)
+    return list(columns), np.column_stack(list(columns.values()))
+
+
+def _rows_analysed(tree: xr.DataTree, frame: pd.DataFrame) -> pd.DataFrame:
+    """Line the frame up with the result's units: by label, or by position where labels repeat."""
+    index, labels = result.index_of(tree), Units.of(frame.index).index()
+    rows = labels.get_indexer(index) if labels.is_unique else result.values(tree, "units/row")
+    if rows.min() >= 0 and rows.max() < len(frame) and labels[rows].equals(index):
+        frame, outcome = frame.iloc[rows], tree.attrs["outcome"]
+        # A frame that was sorted and renumbered has the right labels on the wrong rows.
+        if outcome not in frame or np.allclose(read_numbers(frame[outcome]), result.values(tree, "units/outcome")):
+            return frame
+    raise InputError("data= does not hold the rows that were analysed. Pass the frame of the fit, with its own index.")

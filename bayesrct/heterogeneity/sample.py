@@ -1,0 +1,175 @@
+"""Read a formula, a frame and a design into the checked arrays that the forest and generic ML both start from."""
+
+import contextlib
+import json
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from joblib import cpu_count
+
+from bayesrct.errors import InputError, LimitError, listing
+from bayesrct.heterogeneity.assignment import Assignment
+from bayesrct.heterogeneity.encoding import Encoding, covariate_of, screen
+from bayesrct.trial.covariates import read_outcome
+from bayesrct.trial.design import Design, read_arms, read_design
+from bayesrct.trial.formula import parse_formula
+from bayesrct.trial.frame import Grouping, as_frame, column, read_numbers
+from bayesrct.trial.units import Units
+
+# The trees count a node's rows in 20 bits.
+MAX_ROWS = 1_000_000
+FEWEST_COMPARISONS = 5
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The rows analysed, sorted by their content so that the frame's order changes no result.
+
+    `rows` gives each one's position in the frame. `units` is in the frame's order.
+    """
+
+    y: np.ndarray
+    x: np.ndarray
+    values: np.ndarray
+    assignment: Assignment
+    encoding: Encoding
+    rows: np.ndarray
+    units: Units
+    attrs: dict[str, str]
+
+    def standard_outcome(self) -> np.ndarray:
+        """The outcome in SDs from its mean, rounded so that its units leave no trace in a learner's choices."""
+        return np.round((self.y - self.y.mean()) / self.y.std() * 2**16) / 2**16
+
+
+def read_sample(
+    formula: str,
+    data: Any,
+    treatment: str,
+    control: object,
+    treated: object,
+    cluster: str | None,
+    strata: str | None,
+    propensity: float | str | None,
+) -> Sample:
+    """Read and check everything, before any learner runs."""
+    frame = as_frame(data)
+    if len(frame) > MAX_ROWS:
+        raise LimitError(f"The data has {len(frame):,} rows; the limit for heterogeneity is {MAX_ROWS:,}.")
+    of_design = [name.strip() for name in (treatment, cluster, strata, propensity) if isinstance(name, str)]
+    parsed = parse_formula(formula, frame, dot=[name for name in frame.columns if name not in of_design])
+    if parsed.groups:
+        raise InputError("This formula lists covariates only. Give the groups of (1|g) as cluster= or strata=.")
+    rows = np.flatnonzero(_rows_of_two_arms(frame, treatment, control, treated))
+    frame = frame.iloc[rows]
+    y = read_outcome(parsed.outcome, frame)
+    design = read_design(frame, ~np.isnan(y), treatment=treatment, control=control, cluster=cluster, strata=strata)
+    frame, y, rows = frame.iloc[design.kept], y[design.kept], rows[design.kept]
+    if np.ptp(y) == 0:
+        raise InputError(
+            f"The outcome {parsed.outcome.name!r} is {y[0]:g} in every row, so there is no effect to find."
+        )
+    assignment = _read_assignment(design, frame, propensity)
+    covariates = {found.name: found for found in (covariate_of(term, frame) for term in parsed.terms)}
+    encoding, values = screen(list(covariates.values()), frame, assignment.treated)
+    x = encoding.matrix(values)
+    order = np.lexsort((assignment.cluster, assignment.stratum, y, assignment.treated, *x.T))
+    attrs = {
+        "formula": formula,
+        "outcome": parsed.outcome.name,
+        "control": str(design.arms.labels[0]),
+        "treated": str(design.arms.labels[1]),
+        "cluster": (cluster or "").strip(),
+        "strata": (strata or "").strip(),
+        "left_out": json.dumps(design.left_out()),
+    }
+    return Sample(
+        y[order], x[order], values[order], assignment.take(order), encoding, rows[order], Units.of(frame.index), attrs
+    )
+
+
+def _rows_of_two_arms(frame: pd.DataFrame, treatment: str, control: object, treated: object) -> np.ndarray:
+    """Mark every row but those of the treated arms that were not asked for."""
+    arms = read_arms(frame, treatment, control)
+    if treated is None and len(arms) == 2:
+        return np.ones(len(frame), bool)
+    if treated is not None:
+        with contextlib.suppress(InputError):
+            # Arms are matched as the control is: asking for this one as the control puts it first.
+            chosen = read_arms(frame, treatment, treated).codes == 0
+            if (arms.codes[chosen] > 0).all():
+                return chosen | (arms.codes <= 0)
+    raise InputError(
+        f"Column {arms.name!r} has the treated arms {listing(arms.labels[1:])}. Heterogeneity is found for one of "
+        "them against the control: name that one with treated=."
+    )
+
+
+def _read_assignment(design: Design, frame: pd.DataFrame, propensity: float | str | None) -> Assignment:
+    kept = design.kept
+    treated = design.arms.codes[kept]
+    clusters = None if design.cluster is None else design.cluster.take(kept)
+    assignment = Assignment(
+        treated,
+        np.arange(len(frame)) if clusters is None else clusters.codes,
+        np.zeros(len(frame), int) if design.strata is None else design.strata.take(kept).codes,
+        None if propensity is None else _read_propensity(frame, propensity, treated, clusters),
+    )
+    if (found := assignment.counts().min(axis=1).sum()) < FEWEST_COMPARISONS:
+        units = "units" if clusters is None else f"clusters of {clusters.name!r}"
+        where = "" if design.strata is None else f" inside the strata of {design.strata.name!r}"
+        raise InputError(
+            f"Only {found} treated {units} can be set against a control of their own{where}. Looking for "
+            f"heterogeneity on one part of the trial and testing it on another needs {FEWEST_COMPARISONS} or more."
+        )
+    return assignment
+
+
+def _read_propensity(
+    frame: pd.DataFrame, propensity: float | str, treated: np.ndarray, clusters: Grouping | None
+) -> np.ndarray:
+    if isinstance(propensity, numbers.Real):
+        p = np.full(len(frame), float(propensity))
+    else:
+        p = read_numbers(column(frame, propensity, "propensity="))  # type: ignore[arg-type]
+    if (outside := ~((p > 0) & (p < 1))).any():
+        raise InputError(
+            f"propensity={propensity!r} has {listing(np.unique(p[outside]))}. It is the design's chance of "
+            "treatment: strictly between 0 and 1, in every row."
+        )
+    chance, drawn = p, treated
+    if clusters is not None:
+        if (varies := clusters.varies(p)).any():
+            raise InputError(
+                f"propensity={propensity!r} varies inside the cluster {listing(clusters.labels[varies], 4)}, which "
+                "was assigned as a whole. Give the design's chance of treatment, not a fitted one."
+            )
+        chance, drawn = clusters.per_group(p), clusters.per_group(treated)
+    if abs((drawn - chance).sum()) > max(5 * np.sqrt(chance @ (1 - chance)), 0.1 * len(chance)):
+        raise InputError(
+            f"propensity={propensity!r} averages {chance.mean():.2f}, but a share of {drawn.mean():.2f} was treated. "
+            "Correct it, or leave it out to use each stratum's share."
+        )
+    return p
+
+
+def whole_number(name: str, value: object, least: int) -> int:
+    """Check an option that counts something."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InputError(f"{name}= must be a whole number, {least} or more; got {value!r}.")
+    return int(value)
+
+
+def workers(n_jobs: int) -> int:
+    """The number of cores that `n_jobs` asks for: -1 is all of them."""
+    return cpu_count() if n_jobs == -1 else whole_number("n_jobs", n_jobs, 1)
+
+
+def generator(seed: int | np.random.Generator | None) -> np.random.Generator:
+    """Start the one stream that every random choice comes from."""
+    return np.random.default_rng(
+        seed if seed is None or isinstance(seed, np.random.Generator) else whole_number("seed", seed, 0)
+    )
