@@ -74,7 +74,7 @@ def plan(
     if sizes.ndim > 1 or (sizes * min(share, 1 - share) < cluster_size * (1 - 1e-9)).any():
         raise InputError(
             f"n counts the units in both arms, and each arm needs at least {cluster_size:g}. Give one size or a flat "
-            f"list of sizes, not {n}."
+            f"list of sizes, not {n!s}."
         )
     unexplained = number(1 - number(r2, "r2", 0, 1), "1 - r2", 0, strict=True)
     variance = number(outcome_sd, "outcome_sd", 0, strict=True) ** 2 * unexplained

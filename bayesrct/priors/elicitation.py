@@ -46,14 +46,14 @@ def elicit(stones: Any) -> dict[Any, ElicitedPrior]:
     known = ("expert", "group", *_LONG)
     frame = frame.rename(columns=lambda name: name.casefold() if name.casefold() in known else name)
     labels = frame.reset_index(allow_duplicates=True).select_dtypes(exclude="number").items()
-    totals = [tidy_text(values).str.casefold().isin(_TOTALS) for name, values in labels if name != "group"]
+    totals = [tidy_text(values).str.casefold().isin(_TOTALS).to_numpy() for name, values in labels if name != "group"]
     frame = frame[~np.any([np.zeros(len(frame), bool), *totals], axis=0)]
     if frame.empty:
         raise InputError("The sheet has a total, but no expert's stones.")
     rows = _read_long(frame) if frame.columns.isin(_LONG).any() else _read_wide(frame)
     rows[["lower", "upper"]] = _tidy_edges(rows[["lower", "upper"]].to_numpy())
-    for (_, expert), own in rows.groupby(["group", "expert"], sort=False):
-        _check(expert, own)
+    for (_, who), own in rows.groupby(["group", "expert"], sort=False):
+        _check(who, own)
     widths = (rows["upper"] - rows["lower"]).loc[np.isfinite]
     if widths.empty:
         raise InputError("Every bin is open at one end, so the stones give the prior no scale. Add a closed bin.")
@@ -82,8 +82,10 @@ def _read_wide(frame: pd.DataFrame) -> pd.DataFrame:
         if heading in ("expert", "group") or heading.casefold() in _TOTALS:
             continue
         values = tidy_text(column(frame, heading)).dropna()
-        if re.fullmatch(r"Unnamed: \d+|", heading) and (values.empty or heading == frame.columns[0]):
-            continue
+        if re.fullmatch(r"Unnamed: \d+|", heading):
+            if values.empty or heading == frame.columns[0]:
+                continue
+            raise InputError(f"Column {heading!r} has no heading. If the sheet starts with a title, skip those rows.")
         if (edges := read_heading(heading)) is not None:
             bins[heading] = edges
         elif pd.to_numeric(values, errors="coerce").notna().any():
@@ -143,6 +145,10 @@ def _labels(values: pd.Series) -> np.ndarray:
             f"Column {values.name!r} is blank in the rows {listing(values.index[found.codes < 0])}. Fill it in on "
             "every row; if the cells were merged, .ffill() does that."
         )
+    # A slip in a name would quietly count one expert twice.
+    bare = pd.Series(found.labels).astype("str").str.normalize("NFKC").str.rstrip(".,;")
+    if (alike := bare.duplicated(keep=False).to_numpy()).any():
+        raise InputError(f"Column {values.name!r} spells one name in several ways: {listing(found.labels[alike])}.")
     return found.labels[found.codes]
 
 

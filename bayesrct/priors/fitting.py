@@ -104,7 +104,8 @@ def _polish(target: Target, start: Mixture) -> tuple[Mixture, float]:
     """Least squares on the CDF, with a steep extra cost for a point outside its tolerance."""
     k, n, skewed = len(start.w), len(target.x), bool(start.alpha.any())
     x, p = np.r_[target.x, target.guide_x], np.r_[target.p, target.guide_p]
-    weight = np.r_[1 / target.tolerance, np.full(len(target.guide_x), 5.0)]
+    # The guide counts most in the tails, where a little mass far away would decide a conflict with the data.
+    weight = np.r_[1 / target.tolerance, 2.5 / np.sqrt(target.guide_p * (1 - target.guide_p) + 1e-4)]
     reach = np.ptp(x)
     low = np.repeat([-8, x.min() - reach, np.log(_SHARPEST * target.narrowest), -_MOST_SKEW], k)
     high = np.repeat([8, x.max() + reach, np.log(4 * reach), _MOST_SKEW], k)

@@ -21,7 +21,7 @@ class Mixture:
     """
 
     def __init__(self, w: ArrayLike, mu: ArrayLike, sigma: ArrayLike, alpha: ArrayLike = 0.0) -> None:
-        given = f"w={w}, mu={mu}, sigma={sigma}, alpha={alpha}"
+        given = f"w={w!s}, mu={mu!s}, sigma={sigma!s}, alpha={alpha!s}"
         try:
             parts = np.array(np.broadcast_arrays(*map(np.atleast_1d, (w, mu, sigma, alpha))), dtype=float)
         except (TypeError, ValueError):

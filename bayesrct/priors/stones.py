@@ -66,7 +66,7 @@ class Stones:
         """What a fitted prior must pass through."""
         edges, (below, above) = self.edges, self.tails
         p = self.cdf(edges)
-        steps = np.array([0.5, 1.5, 3.0])
+        steps = np.array([0.5, 1.5, 3.0, 6.0])
         left, right = edges[0] - below * steps[::-1], edges[-1] + above * steps
         curve = PchipInterpolator(np.r_[left, edges, right], np.r_[self.cdf(left), p, self.cdf(right)])
         inside = (edges[:-1, None] + np.diff(edges)[:, None] * [0.25, 0.5, 0.75]).ravel()

@@ -93,6 +93,11 @@ def test_all_stones_in_one_bin_give_a_prior_as_wide_as_the_bin():
     assert prior.ppf([0.025, 0.5, 0.975]) == pytest.approx([10, 15, 20], abs=0.5)
 
 
+def test_stones_in_an_open_bin_stay_within_a_few_bins_of_its_edge():
+    prior = elicit(sheet({"a": [1, 3, 6, 5, 3, 0, 2], "b": [0, 0, 10, 30, 35, 0, 5]}))["all"]
+    assert 50 < prior.ppf(0.975) < 100
+
+
 def test_experts_weigh_equally_however_many_stones_they_have():
     prior = elicit(sheet({"few": [20, 0, 0], "many": [0, 0, 100]}, [0, 1, 5, 6]))["all"]
     assert prior.cdf([1, 5]) == pytest.approx(0.5, abs=0.02)
@@ -156,6 +161,7 @@ def test_a_faulty_bin_is_refused_naming_the_expert(changes, cause):
         (sheet().drop(columns="upper"), "'upper' is not a column"),
         (sheet().replace("Ben", None), "'expert' is blank"),
         (sheet({"a": [5, 15]}, [-np.inf, 0, np.inf]), "no scale"),
+        (sheet().replace("Ben", "Ana."), "several ways"),
         (wide().assign(negative=2), "'negative' holds numbers"),
         (wide().rename(columns={"0-5%": "0-4%"}), "'0-4%' and '5-10%' are ambiguous"),
         (wide().rename(columns={"0-5%": "0-6%"}), "overlap"),
