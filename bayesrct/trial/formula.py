@@ -116,7 +116,9 @@ class _Reader:
         except (ScanError, ParseError, ResolverError, IndexError, TypeError, ValueError, AttributeError) as error:
             raise InputError(f"Can't read {text.strip()!r} as a formula's terms.") from error
         if not parser.at_end() or not isinstance(model, Model):
-            raise InputError(f"Can't read {text.strip()!r}: is a '+' missing, or a name with spaces not in `backticks`?")
+            raise InputError(
+                f"Can't read {text.strip()!r}: is a '+' missing, or a name with spaces not in `backticks`?"
+            )
         terms: dict[frozenset[Variable], Term] = {}
         for term in model.common_terms:
             names = [] if isinstance(term, Intercept) else [part.name for part in getattr(term, "components", [term])]

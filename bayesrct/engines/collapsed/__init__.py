@@ -1,0 +1,1 @@
+"""The collapsed Gaussian engine: normal coefficients are integrated out, and NUTS samples only what is left."""

@@ -1,0 +1,79 @@
+"""Sample the variance parameters by NUTS, then everything else exactly."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from bayesrct.engines.collapsed import kernel
+from bayesrct.engines.collapsed.layout import BUFFER_WORDS, Layout
+from bayesrct.engines.collapsed.plan import Plan
+from bayesrct.engines.collapsed.reduction import reduce, share_patterns
+from bayesrct.engines.draws import Draws, Settings
+from bayesrct.engines.nuts import callback_model, run_nuts
+from bayesrct.limits import MAX_GROUP_DRAWS
+from bayesrct.priors.problem import Problem
+
+# Warm-up length and target acceptance. A run with divergences is repeated with the next, smaller steps.
+_ATTEMPTS = ((300, 0.85), (500, 0.95), (1000, 0.99))
+
+
+def sample_collapsed(problem: Problem, plan: Plan, settings: Settings) -> Draws:
+    """Draw from the exact posterior of a Gaussian model."""
+    spec, shape = problem.spec, (settings.chains, settings.draws)
+    reduction = reduce(problem, plan)
+    shared = share_patterns(reduction.layout)
+    points, stats = _sample_points(shared, settings)
+    keep_nodes = len(reduction.layout.node) * shape[0] * shape[1] <= MAX_GROUP_DRAWS
+    layout = reduction.layout if keep_nodes else shared
+    q = len(layout.site_column)
+    sizes = [
+        layout.fixed.shape,
+        (q, q),
+        layout.cross.shape[1:2],
+        (layout.sites, q),
+        (len(layout.node) * keep_nodes,),
+        (2,),
+    ]
+    out = [np.zeros((*shape, *size)) for size in sizes]
+
+    def draw_chain(chain: int) -> None:
+        kernel.draw(points[chain], layout, settings.rng(100 + chain), tuple(array[chain] for array in out))
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(draw_chain, range(settings.chains)))
+    values, chols, thetas, site_effects, node_effects, likelihood = out
+    thetas = thetas[..., reduction.position]
+    effects: list[np.ndarray | None] = [None] * len(spec.groups)
+    correlations: list[np.ndarray | None] = [None] * len(spec.groups)
+    if plan.top is not None:
+        effects[plan.top] = site_effects
+        if spec.groups[plan.top].blocks:
+            correlations[plan.top] = chols @ chols.swapaxes(-1, -2)
+    crossed = thetas[..., len(spec.columns) :]
+    for terms, source in ((plan.nested if keep_nodes else (), node_effects), (plan.crossed, crossed)):
+        ends = np.cumsum([len(spec.groups[at].group) for at in terms], dtype=int)
+        for at, block in zip(terms, np.split(source, ends, axis=-1), strict=False):
+            effects[at] = block[..., None]
+    exact = plan.effect is not None and len(spec.effects) == 1 and len(layout.option_mean) == 1
+    return Draws(
+        coefficients=thetas[..., : len(spec.columns)] + reduction.origin,
+        scales={key: values[..., places] for key, places in reduction.values.items()},
+        group_effects=effects,
+        correlations=correlations,
+        stats=stats,
+        effect_likelihood=likelihood + np.array([reduction.origin[plan.effect], 0]) if exact else None,
+    )
+
+
+def _sample_points(layout: Layout, settings: Settings) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    size, shape = len(layout.law) + len(layout.pair), (settings.chains, settings.draws)
+    if size == 0:
+        return np.empty((*shape, 0)), {"diverging": np.zeros(shape, dtype=bool)}
+    buffer = np.zeros(BUFFER_WORDS, dtype=np.int64)
+    kernel.store(layout, buffer)
+    model = callback_model(kernel.log_density_callback, kernel.record_callback, buffer, size, layout)
+    for tune, target_accept in _ATTEMPTS:
+        variables, stats = run_nuts(model, settings, tune=tune, target_accept=target_accept)
+        if not stats["diverging"].any():
+            break
+    return variables["point"], stats

@@ -1,0 +1,106 @@
+"""`Model` and `fit`: one trial, or several sites, from a formula."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import xarray as xr
+
+from bayesrct.engines.draws import Settings
+from bayesrct.engines.sampling import sample
+from bayesrct.priors.problem import Problem
+from bayesrct.trial.build import Options, specify
+
+if TYPE_CHECKING:
+    import bambi
+
+
+class Model:
+    """A model of a randomised trial, which can be inspected before it is sampled.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"y ~ treat + lag + (1|strata)"`` or ``"y ~ treat + (1 + treat | site)"``. A formula is code: never
+        run one from a source that you don't trust.
+    data : DataFrame
+        pandas or polars. It is never changed.
+    treatment : str
+        The column of random assignment: 0/1, boolean, or labels of two or more arms.
+    control : optional
+        The control arm's label. Required unless the column is 0/1 or boolean.
+    cluster, strata : str, optional
+        The unit and the blocks of randomisation. Each adds its ``(1|g)`` unless the formula has it.
+    priors : dict, optional
+        By the keys in `priors`: an ``rct.Prior``, an elicited prior, or a number, which fixes the parameter.
+    sigma_by : list of str, optional
+        The columns by which the residual SD differs, additively on the log scale. By default, site and arm.
+    family : str
+        ``"gaussian"``, ``"bernoulli"``, ``"poisson"``, ``"negativebinomial"`` or ``"hurdle_lognormal"``.
+    n, sd : str, optional
+        Columns that make each row a cell's mean, with its size and SD, in place of microdata.
+    adjust_shares : bool
+        Whether to adjust for assignment shares that differ between strata.
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        *,
+        treatment: str = "treat",
+        control: object = None,
+        cluster: str | None = None,
+        strata: str | None = None,
+        priors: Mapping[str, Any] | None = None,
+        sigma_by: Sequence[str] | None = None,
+        family: str = "gaussian",
+        n: str | None = None,
+        sd: str | None = None,
+        adjust_shares: bool = True,
+    ) -> None:
+        options = Options(treatment, control, cluster, strata, sigma_by, family, n, sd, adjust_shares)
+        self._problem = Problem.of(specify(formula, data, options), priors)
+
+    @property
+    def priors(self) -> pd.DataFrame:
+        """Every prior in force, with the rule that chose it."""
+        return self._problem.table()
+
+    def to_bambi(self) -> "bambi.Model":
+        """A Bambi model of the same posterior."""
+        from bayesrct.engines.general.model import to_bambi
+
+        return to_bambi(self._problem)
+
+    def fit(self, *, seed: int | None = None, draws: int = 1000, chains: int = 4, engine: str = "auto") -> xr.DataTree:
+        """Sample the posterior: `draws` for each of `chains`. ``engine="bambi"`` forces the general path."""
+        return sample(self._problem, Settings(seed, draws, chains, engine))
+
+    def __repr__(self) -> str:
+        spec = self._problem.spec
+        control, *treated = map(str, spec.arms.labels)
+        lines = [
+            spec.formula,
+            f"{spec.family}; {spec.weights.sum():,.0f} units; {spec.arms.name}: {', '.join(treated)} against {control}",
+            *(f"{term.role}: {len(term.group):,} of {term.group.name}" for term in spec.groups),
+            *spec.notes,
+        ]
+        return "\n".join([*lines, "", self.priors.to_string()])
+
+
+def fit(
+    formula: str,
+    data: Any,
+    *,
+    seed: int | None = None,
+    draws: int = 1000,
+    chains: int = 4,
+    engine: str = "auto",
+    **options: Any,
+) -> xr.DataTree:
+    """Fit a trial: `Model` with `options`, then `Model.fit`.
+
+    The result is a DataTree in ArviZ's layout. Ask it questions through ``.rct``, starting with ``.rct.summary()``.
+    """
+    return Model(formula, data, **options).fit(seed=seed, draws=draws, chains=chains, engine=engine)

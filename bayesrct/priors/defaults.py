@@ -1,0 +1,54 @@
+"""Default priors. Each follows the scale of the data, so none depends on the units, and none on another prior."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesrct.priors.distribution import Distribution
+from bayesrct.trial.specification import Column, Scale, Specification
+
+
+@dataclass(frozen=True)
+class PriorInForce:
+    """A parameter's prior, with the rule that chose it."""
+
+    distribution: Distribution
+    rule: str
+
+
+def default_priors(spec: Specification) -> dict[str, PriorInForce]:
+    """A prior for every parameter, by its key. Coefficients under a ridge have none of their own."""
+    priors = {column.name: _coefficient(column, spec) for column in spec.columns if column.ridge is None}
+    priors |= {scale.key: _scale(scale) for scale in spec.scales}
+    lkj = PriorInForce(Distribution("LKJ", {"eta": 2.0}), "mildly against extreme correlations")
+    return priors | {term.cor_key: lkj for term in spec.groups if term.blocks}
+
+
+def _coefficient(column: Column, spec: Specification) -> PriorInForce:
+    if column.role == "intercept":
+        mean = float(spec.ols.estimates.value[0])
+        normal = Distribution("Normal", {"mu": mean, "sigma": 5 * spec.outcome_sd})
+        return PriorInForce(normal, "the control arm's mean, give or take 5 outcome SDs")
+    normal = Distribution("Normal", {"mu": 0.0, "sigma": 10 * spec.outcome_sd / column.spread})
+    return PriorInForce(normal, "10 outcome SDs" + ("" if column.role == "effect" else " per SD of the covariate"))
+
+
+def _scale(scale: Scale) -> PriorInForce:
+    def times(factor: float) -> float | list[float]:
+        return np.squeeze(factor * scale.typical).tolist()
+
+    if scale.fixed is not None:
+        return PriorInForce(Distribution("DiracDelta", {"c": scale.fixed}), "fixed in the formula")
+    half_t = Distribution("HalfStudentT", {"nu": 3.0, "sigma": times(1)})
+    local = ", site by site" if scale.by else ""
+    distribution, rule = {
+        "sigma": (Distribution("InverseGamma", {"alpha": 1.0, "beta": times(1)}), "wide, around the OLS residual SD"),
+        "ratio": (Distribution("LogNormal", {"mu": 0.0, "sigma": 1.0}), "a ratio to the first level, within 7-fold"),
+        "strata": (Distribution("HalfNormal", {"sigma": times(0.5)}), f"half the outcome's SD{local}"),
+        "cluster": (Distribution("HalfNormal", {"sigma": times(1)}), f"the outcome's SD{local}"),
+        "control_mean": (half_t, "the outcome's SD"),
+        "effect": (half_t, "the spread of the sites' own effects, with their median standard error"),
+        "slope": (half_t, "the outcome's SD per SD of the covariate"),
+        "ridge": (half_t, "the spread that the ridge acts on, over the root of its number of covariates"),
+    }[scale.role]
+    return PriorInForce(distribution, rule)

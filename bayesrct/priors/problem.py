@@ -1,0 +1,101 @@
+"""A specification with a prior on every parameter: all that an engine needs."""
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesrct.errors import InputError, listing
+from bayesrct.priors.defaults import PriorInForce, default_priors
+from bayesrct.priors.density import arguments, support
+from bayesrct.priors.distribution import Distribution
+from bayesrct.priors.reading import as_distribution
+from bayesrct.trial.specification import Specification
+
+USERS_RULE = "given"
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A model and its priors, by key: each column's name, each scale's key and each correlation's key."""
+
+    spec: Specification
+    priors: dict[str, PriorInForce]
+
+    @classmethod
+    def of(cls, spec: Specification, priors: Mapping[str, Any] | None = None) -> "Problem":
+        """Give the user's priors to their parameters, and default priors to the rest."""
+        return cls(spec, default_priors(spec)).with_priors({} if priors is None else priors)
+
+    def prior(self, key: str) -> Distribution:
+        """The distribution in force for a key."""
+        return self.priors[key].distribution
+
+    def with_priors(self, priors: Mapping[str, Any]) -> "Problem":
+        """The same model with these priors replaced. A term's name covers all its columns that have no key of their own."""
+        if not isinstance(priors, Mapping):
+            example = self.spec.columns[self.spec.effects[0]].name
+            raise InputError(f"priors= must be a dict by parameter, such as {{{example!r}: prior}}.")
+        found = [(self._keys(str(key)), as_distribution(prior)) for key, prior in priors.items()]
+        changed = dict(self.priors)
+        for keys, distribution in sorted(found, key=lambda item: -len(item[0])):
+            for key in keys:
+                self._check(key, distribution)
+                changed[key] = PriorInForce(distribution, USERS_RULE)
+        return Problem(self.spec, changed)
+
+    def table(self) -> pd.DataFrame:
+        """Every prior in force, with its rule."""
+        rows = {key: (str(prior.distribution), prior.rule) for key, prior in self.priors.items()}
+        for column in self.spec.columns:
+            if column.ridge is not None:
+                rows[column.name] = (f"Normal(mu=0, sigma={column.ridge})", "ridge, per SD of the covariate")
+        return pd.DataFrame.from_dict(rows, orient="index", columns=["prior", "rule"]).rename_axis("parameter")
+
+    def _keys(self, key: str) -> list[str]:
+        names: dict[str, list[str]] = {}
+        for column in self.spec.columns:
+            if column.ridge is None:
+                names.setdefault(column.term, []).append(column.name)
+        arms = self.spec.arms
+        for at in self.spec.effects:
+            effect = self.spec.columns[at]
+            names[f"{arms.name}[{arms.labels[effect.arm]}]"] = [effect.name]
+        names |= {name: [name] for name in self.priors}
+        found = names.get(key) or {_plain(name): keys for name, keys in names.items()}.get(_plain(key))
+        if not found:
+            nearest = difflib.get_close_matches(key, list(self.priors), n=1)
+            raise InputError(
+                f"The prior key {key!r} is no parameter of this model{f'; did you mean {nearest[0]!r}?' if nearest else '.'}"
+                f" The valid keys are {listing(self.priors, 40)}."
+            )
+        return found
+
+    def _check(self, key: str, prior: Distribution) -> None:
+        scale = next((scale for scale in self.spec.scales if scale.key == key), None)
+        is_correlation = any(term.blocks and term.cor_key == key for term in self.spec.groups)
+        known = arguments(prior)
+        lengths = {np.size(value) for value in prior.args.values() if not isinstance(value, Distribution)}
+        fault = None
+        if is_correlation != (prior.name == "LKJ") or (prior.name == "LKJ" and known is None):
+            fault = "a correlation, and nothing else, takes rct.Prior('LKJ', eta=...)"
+        elif "Mixture" not in prior.name and lengths - {1, 1 if scale is None else len(scale.typical)}:
+            fault = "its arguments must be single numbers"
+        elif scale is not None and known is not None and np.any(support(prior)[0] < 0):
+            fault = "an SD can't be negative, so use a prior such as HalfNormal, or set lower=0"
+        elif scale is not None and scale.role in ("sigma", "ratio") and np.any(support(prior)[1] == 0):
+            fault = "a residual SD can't be zero"
+        elif scale is not None and scale.fixed is not None:
+            fault = "the formula fixes it with scale="
+        if fault:
+            raise InputError(
+                f"The model can't honour {prior} for {key!r}: {fault}. The valid keys are {listing(self.priors, 40)}."
+            )
+
+
+def _plain(key: str) -> str:
+    """A key without backticks or spaces, and with an interaction's parts in any order."""
+    return ":".join(sorted("".join(key.replace("`", "").split()).split(":")))

@@ -1,0 +1,119 @@
+"""The table that a paper would report."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import special
+
+from bayesrct.engines.convergence import convergence_failure, rhat_and_ess
+from bayesrct.engines.tree import SAMPLE
+from bayesrct.errors import InputError, listing
+from bayesrct.priors.problem import Problem
+from bayesrct.results.effects import Effects
+from bayesrct.results.table import Table
+
+# Longer lists of parameters stay in `fit.posterior`.
+_MOST_ROWS = 30
+_NAMES = {
+    "effect": "effect",
+    "control_mean": "control mean",
+    "effect_site_sd": "site SD of effect",
+    "control_mean_site_sd": "site SD of control mean",
+    "new_site_effect": "new site effect",
+    "site_effect": "site effect",
+}
+
+
+class Summary(Effects):
+    """The part of `fit.rct` that summarises a fit."""
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """The posterior mean, SD and central interval of each main quantity, with R-hat and bulk ESS.
+
+        Beside each effect stand the design-based OLS estimate, its robust or clustered error, and its interval. The
+        notes, printed beneath and kept in ``.attrs["notes"]``, give the rows left out by arm, what was adjusted, and
+        whether the sampler converged.
+        """
+        if not 0 < prob < 1:
+            raise InputError(f"prob= must lie between 0 and 1, such as 0.95, not {prob!r}.")
+        effects, problem = self.effect().sizes.get("arm", 1), self._problem
+        tails = [(1 - prob) / 2, (1 + prob) / 2]
+        rows = {
+            name: (draws.mean(), draws.std(ddof=1), *np.quantile(draws, tails), *rhat_and_ess(draws))
+            for name, draws in _quantities(self._tree["posterior"].to_dataset(), problem)
+        }
+        table = Table.from_dict(rows, orient="index", columns=["mean", "sd", "lower", "upper", "r_hat", "ess_bulk"])
+        ols = problem.spec.ols
+        estimate, se = ols.estimates.value[1:], ols.estimates.se[1:]
+        reach = special.stdtrit(ols.df, tails[1]) * se
+        beside = {"ols": estimate, "ols_se": se, "ols_lower": estimate - reach, "ols_upper": estimate + reach}
+        for at, (name, values) in enumerate(beside.items(), start=4):
+            table.insert(at, name, pd.Series(values, table.index[:effects]))
+        table["ess_bulk"] = table["ess_bulk"].round()
+        table["divergences"] = self._tree.attrs["divergences"]
+        table.attrs = {"notes": self._notes(problem, prob), "left_out": problem.spec.left_out}
+        return table
+
+    def _notes(self, problem: Problem, prob: float) -> list[str]:
+        spec, attrs = problem.spec, self._tree.attrs
+        failure = convergence_failure(self._tree)
+        notes = [failure] if failure else []
+        notes.append(f"{spec.formula}: {spec.family}, {attrs['engine']} engine; {100 * prob:g}% intervals.")
+        notes.append(f"OLS: {spec.ols.method}.")
+        if spec.left_out:
+            counts = [f"{arm}: {count:,}" for arm, count in spec.left_out.items()]
+            lost = (
+                f"Left out for a missing outcome, by {spec.arms.name} ({', '.join(counts[:-1])}), or with {counts[-1]}."
+            )
+            notes.append(
+                f"{spec.weights.sum():,.0f} units. {lost if any(spec.left_out.values()) else 'None left out.'}"
+            )
+        notes += [*spec.notes, *_site_notes(problem)]
+        worst = f"largest R-hat {attrs['max_r_hat']:.3f}, smallest bulk ESS {attrs['min_ess_bulk']:,.0f}"
+        return [*notes, f"Sampling: {worst}, {attrs['divergences']} divergences."]
+
+
+def _quantities(posterior: xr.Dataset, problem: Problem) -> Iterator[tuple[str, np.ndarray]]:
+    for variable, name in _NAMES.items():
+        if variable in posterior:
+            elements = list(_elements(posterior[variable]))
+            for label, draws in elements if len(elements) <= _MOST_ROWS or variable == "effect" else []:
+                yield f"{name}[{label}]" if label else name, draws
+    shown = {column.name for column in problem.spec.columns if column.role in ("covariate", "moderator")}
+    # In a linear model with plain site slopes, these SDs are the rows above.
+    term = problem.spec.site_term
+    plain = problem.spec.family == "gaussian" and term and all(c.role in ("intercept", "effect") for c in term.columns)
+    repeated = {product.keys[0] for product in term.sd} if plain and term else set()
+    for variable in ("coefficient", "sd", "sd_ratio", "cor", "sigma", "sigma_ratio"):
+        elements = list(_elements(posterior[variable])) if variable in posterior else []
+        for label, draws in elements if len(elements) <= _MOST_ROWS else []:
+            if variable == "sigma":
+                yield f"sigma[{label}]" if label else "sigma", draws
+            elif label in shown if variable == "coefficient" else label not in repeated:
+                yield f"{label} (coefficient)" if label in (*_NAMES.values(), "sigma") else label, draws
+
+
+def _elements(variable: xr.DataArray) -> Iterator[tuple[str, np.ndarray]]:
+    variable = variable.transpose(*SAMPLE, ...)
+    values, labels = variable.to_numpy(), [variable[dim].to_numpy() for dim in variable.dims[2:]]
+    for index in np.ndindex(values.shape[2:]):
+        yield ", ".join(str(along[at]) for along, at in zip(labels, index, strict=True)), values[(..., *index)]
+
+
+def _site_notes(problem: Problem) -> list[str]:
+    spec, term = problem.spec, problem.spec.site_term
+    if term is None or spec.sites is None:
+        return []
+    keys = [product.keys[0] for column, product in zip(term.columns, term.sd, strict=True) if column.arm]
+    notes = [f"{len(term.group):,} sites. Prior on {', '.join(f'{key}: {problem.prior(key)}' for key in keys)}."]
+    lacking = np.isnan(spec.sites.own.value[:, 1:]).any(axis=1)
+    if (~lacking).sum() <= 3:
+        notes.append("With so few sites, the heterogeneity between them rests on its prior more than on the data.")
+    if lacking.any():
+        notes.append(
+            f"No estimate of its own for the site {listing(term.group.labels[lacking])}, which lacks an arm: its effect "
+            "is a prediction from the other sites."
+        )
+    return notes

@@ -1,0 +1,210 @@
+"""From a formula, a frame and the declared design to a `Specification`. Every refusal comes before any sampling."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesrct.errors import InputError, listing
+from bayesrct.trial.columns import ColumnSet, split_treatment
+from bayesrct.trial.comparison import Sample
+from bayesrct.trial.covariates import Covariates, Matrix, read_outcome
+from bayesrct.trial.design import Design, check_labelled, read_arms
+from bayesrct.trial.formula import Formula, parse_formula, term_name
+from bayesrct.trial.frame import Grouping, as_frame, column, read_labels
+from bayesrct.trial.outcome import check_outcome, read_cells
+from bayesrct.trial.roles import Factor, read_factors
+from bayesrct.trial.scales import effect_spread, group_scales, residual_scales, ridge_scales
+from bayesrct.trial.shares import share_columns
+from bayesrct.trial.specification import Column, Estimates, GroupTerm, Product, Scale, Sites, Specification
+from bayesrct.trial.units import Units
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user declares beside the formula; `Model` documents each."""
+
+    treatment: str = "treat"
+    control: object = None
+    cluster: str | None = None
+    strata: str | None = None
+    sigma_by: Sequence[str] | None = None
+    family: str = "gaussian"
+    n: str | None = None
+    sd: str | None = None
+    adjust_shares: bool = True
+
+
+def specify(text: str, data: Any, options: Options) -> Specification:
+    """Check the trial and turn it into arrays."""
+    frame = as_frame(data)
+    formula = parse_formula(text, frame)
+    arms = read_arms(frame, options.treatment, options.control)
+    _check_formula(formula, arms.name)
+    outcome = read_outcome(formula.outcome, frame)
+    size, spread = read_cells(frame, outcome, options.n, options.sd, options.family)
+    kept = ~np.isnan(outcome) & (arms.codes >= 0) & (size > 0)
+    design, factors = read_factors(formula, frame, Design(arms, kept), options.cluster, options.strata)
+    rows = frame if kept.all() else frame[kept]
+    site, strata, cluster = (None if g is None else g.take(kept) for g in (design.site, design.strata, design.cluster))
+    covariates = Covariates(rows, size[kept], site)
+    arms, within = arms.take(kept), ((size - 1) * spread**2)[kept]
+    check_outcome(formula.outcome.name, outcome[kept], within, options.family)
+
+    fixed = ColumnSet(arms, covariates)
+    fixed.add_terms([(), *formula.terms], centred=True)
+    varying = [_varying_columns(factor, arms, covariates) for factor in factors]
+    notes = _add_adjustments(fixed, design if options.adjust_shares else Design(design.arms, kept), size)
+    columns, x, dropped = fixed.identified()
+    if dropped := [name for name in dropped if not name.endswith(" (missing)") and not name.startswith("share[")]:
+        notes.append(f"Left out, as constant or a combination of other columns: {listing(dropped)}.")
+
+    sample = Sample(outcome[kept], size[kept], within, arms, columns, x, site, strata, cluster)
+    fit = sample.regress()
+    if (
+        options.family == "gaussian"
+        and fit.freedom.sum() > 0.5
+        and fit.squares.sum() < 1e-18 * kept.sum() * sample.sd() ** 2
+    ):
+        raise InputError(
+            f"The terms reproduce the outcome {formula.outcome.name!r} exactly. Is one of them a copy of it?"
+        )
+    own = None if site is None else sample.own_estimates(site)
+    sigma_by = _read_sigma_by(rows, options, sample)
+    scales, residual = residual_scales(sigma_by, sample, fit)
+    if options.family != "gaussian":
+        scales, residual = [], Product((), np.empty((len(rows), 0), int))
+    groups = []
+    for factor, (z, blocks) in zip(factors, varying, strict=True):
+        group = factor.group.take(kept)
+        if options.family == "gaussian" and len(z.columns) == 1 and z.columns[0].role == "intercept":
+            group = _without_lone_units(group, sample)
+        if len(group):
+            term, added = _group_term(
+                replace(factor, group=group), z, blocks, sample, own, any(g is arms for g in sigma_by)
+            )
+            groups.append(term)
+            scales += added
+    effect_sd = 0.0 if own is None else effect_spread(own.value[:, 1:].ravel(), own.se[:, 1:].ravel())
+    scales += ridge_scales(fixed.ridge_scales, columns, sample.sd(), effect_sd or sample.sd() / 2)
+    cells = options.n is not None
+    return Specification(
+        formula=text,
+        family=options.family,
+        outcome=formula.outcome.name,
+        outcome_sd=sample.sd(),
+        y=sample.y,
+        arms=arms,
+        columns=columns,
+        x=x,
+        groups=tuple(groups),
+        scales=tuple(scales),
+        residual=residual,
+        ols=sample.benchmark(fit),
+        units=Units.of(rows.index),
+        left_out=design.left_out(size),
+        notes=tuple(notes),
+        sites=None if own is None else _sites(next(term for term in groups if term.role == "site"), sample, own),
+        size=sample.size if cells else None,
+        spread=spread[kept] if cells else None,
+    )
+
+
+def _check_formula(formula: Formula, treatment: str) -> None:
+    if treatment in formula.outcome.columns:
+        raise InputError(f"The treatment {treatment!r} can't be part of the outcome.")
+    if (True, ()) not in [split_treatment(term, treatment) for term in formula.terms]:
+        raise InputError(
+            f"The formula needs the treatment as a term of its own, as in 'y ~ {treatment} + ...'. If {treatment!r} is "
+            "not the column of random assignment, name that with treatment=."
+        )
+
+
+def _add_adjustments(fixed: ColumnSet, design: Design, size: np.ndarray) -> list[str]:
+    """Add what the design needs beyond the formula: indicators of filled gaps, and unequal shares."""
+    notes = []
+    covariates = fixed.covariates
+    for name, gaps in covariates.indicators.items():
+        fixed.add(Matrix(gaps[:, None] * 1.0, [f"{name} (missing)"], [f"{name} (missing)"]), moderates=False)
+    if covariates.gaps:
+        counts = [f"{name} ({int(covariates.weights @ gaps):,})" for name, gaps in covariates.gaps.items()]
+        notes.append(f"Units with a missing covariate are kept, filled in and with an indicator: {', '.join(counts)}.")
+    if (shares := share_columns(design, size)) is not None:
+        fixed.add(shares[0], moderates=False)
+        fixed.add(shares[1], moderates=True)
+        notes.append(shares[2])
+    return notes
+
+
+def _varying_columns(
+    factor: Factor, arms: Grouping, covariates: Covariates
+) -> tuple[ColumnSet, tuple[tuple[int, ...], ...]]:
+    """The columns of a factor's `(terms | group)` parts, and which of them are correlated."""
+    varying, blocks = ColumnSet(arms, covariates), []
+    terms = [frozenset(term) for part in factor.parts for term in part.terms]
+    if len(set(terms)) < len(terms):
+        twice = next(term for term in terms if terms.count(term) > 1)
+        raise InputError(
+            f"The term {term_name(tuple(twice))!r} varies by {factor.group.name!r} twice. Start the later bracket with "
+            "'0 +', or remove the repeat."
+        )
+    for part in factor.parts:
+        start = len(varying.columns)
+        varying.add_terms(part.terms, centred=False)
+        if part.correlated and len(varying.columns) > start + 1:
+            blocks.append(tuple(range(start, len(varying.columns))))
+    if frozenset() not in terms and any(c.role == "covariate" and c.name != c.term for c in varying.columns):
+        raise InputError(f"Categories that vary by {factor.group.name!r} need its intercept too. Remove the '0 +'.")
+    return varying, tuple(blocks)
+
+
+def _without_lone_units(group: Grouping, sample: Sample) -> Grouping:
+    """Where every group of a site is one unit, their effects are just the residuals."""
+    site = np.zeros(len(group.codes), int) if sample.site is None else sample.site.codes
+    shared = (np.bincount(group.codes + 1, sample.size)[group.codes + 1] > 1) & (group.codes >= 0)
+    codes = np.where(np.bincount(site, shared)[site] > 0, group.codes, -1)
+    return replace(group, codes=codes).take(np.ones(len(codes), dtype=bool))
+
+
+def _group_term(
+    factor: Factor,
+    varying: ColumnSet,
+    blocks: tuple[tuple[int, ...], ...],
+    sample: Sample,
+    own: Estimates | None,
+    by_arm: bool,
+) -> tuple[GroupTerm, list[Scale]]:
+    columns: tuple[Column, ...] = tuple(varying.columns)
+    found = [group_scales(factor.group, factor.role, one, sample, own, by_arm) for one in columns]
+    sd = tuple(product for _, product in found)
+    z = np.column_stack(varying.values)
+    term = GroupTerm(factor.group, factor.role, columns, z, sd, blocks, f"cor({factor.group.name})")
+    return term, [scale for scales, _ in found for scale in scales]
+
+
+def _sites(term: GroupTerm, sample: Sample, own: Estimates) -> Sites:
+    average = np.array([1.0 if one.role in ("intercept", "effect") else one.centre for one in term.columns])
+    return Sites(term.group.means(sample.x, sample.size), term.group.means(term.z, sample.size), average, own)
+
+
+def _read_sigma_by(rows: pd.DataFrame, options: Options, sample: Sample) -> list[Grouping]:
+    """The factors of the residual SD, with the arms last so that every other level shares their ratio."""
+    names = [options.sigma_by] if isinstance(options.sigma_by, str) else options.sigma_by
+    if options.family != "gaussian":
+        if names:
+            raise InputError(f"sigma_by= applies to the Gaussian family only, not to {options.family!r}. Remove it.")
+        return []
+    if names is None:
+        return [sample.arms] if sample.site is None else [sample.site, sample.arms]
+    factors = {}
+    for name in names:
+        values = column(rows, name, "sigma_by=")
+        factor = sample.arms if values.name == sample.arms.name else read_labels(values)
+        check_labelled(factor, np.ones(len(rows), dtype=bool), None)
+        if len(factor) > sample.size.sum() / 2:
+            raise InputError(f"sigma_by={name!r} has {len(factor):,} levels, too many to each have an SD. Group them.")
+        if len(factor) > 1:
+            factors[factor.name] = factor
+    return sorted(factors.values(), key=lambda factor: factor is sample.arms)

@@ -1,0 +1,172 @@
+"""Expand a formula's terms into columns, so that each treatment coefficient is an average effect."""
+
+import ast
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from bayesrct.errors import InputError, LimitError
+from bayesrct.limits import MAX_COLUMNS
+from bayesrct.trial.covariates import CATEGORICAL, Covariates, Matrix
+from bayesrct.trial.formula import Term, Variable, plain_variable, restore_names, term_name
+from bayesrct.trial.frame import Grouping
+from bayesrct.trial.ols import independent_columns
+from bayesrct.trial.specification import Column, assign
+
+
+@dataclass
+class ColumnSet:
+    """Columns under construction, with their values before any arm is applied."""
+
+    arms: Grouping
+    covariates: Covariates
+    columns: list[Column] = field(default_factory=list)
+    values: list[np.ndarray] = field(default_factory=list)
+    ridge_scales: dict[str, float | None] = field(default_factory=dict)
+
+    def add_terms(self, terms: Sequence[Term], *, centred: bool) -> None:
+        """Add the terms' columns: the intercept, the arms, covariates, then moderators."""
+        split = [split_treatment(term, self.arms.name) for term in terms]
+        ones = np.ones(len(self.arms.codes))
+        if (False, ()) in split:
+            self._append(Column("Intercept", "Intercept", "intercept"), ones)
+        if (True, ()) in split:
+            for arm in range(1, len(self.arms)):
+                self._append(Column(self._arm_name(arm), self.arms.name, "effect", arm), ones)
+        for moderates in (False, True):
+            rest = [term for treated, term in split if term and treated == moderates]
+            ridges = [term for term in rest if any(variable.function == "ridge" for variable in term)]
+            if ridges and not centred:
+                raise InputError("ridge(...) can't be inside a (terms | group). Add it as a term of its own.")
+            self.add(self.covariates.matrix([term for term in rest if term not in ridges]), moderates, centred=centred)
+            for term in ridges:
+                self._add_ridge(term, moderates)
+
+    def add(self, matrix: Matrix, moderates: bool, *, centred: bool = True, ridge: str | None = None) -> None:
+        """Add covariates or, for each treated arm, their interactions with it."""
+        for name, term, raw in zip(matrix.names, matrix.terms, matrix.values.T, strict=True):
+            centre, spread = self._moments(raw)
+            values = (raw - centre * centred) / (spread if ridge and spread else 1.0) * (spread > 0 or not centred)
+            plain = Column(name, term, "covariate", 0, centre, spread, ridge)
+            if not moderates:
+                self._append(plain, values)
+            for arm in range(1, len(self.arms) if moderates else 0):
+                label, key = f"{self._arm_name(arm)}:{name}", f"{self.arms.name}:{term}"
+                self._append(replace(plain, name=label, term=key, role="moderator", arm=arm), values)
+
+    def identified(self) -> tuple[tuple[Column, ...], np.ndarray, list[str]]:
+        """Return the columns and values that the data can tell apart, and the names of those dropped."""
+        values = np.column_stack(self.values)
+        matrix = assign(values, tuple(self.columns), self.arms.codes)
+        gram = (matrix.T * self.covariates.weights) @ matrix
+        rank = {"intercept": 0, "covariate": 1, "effect": 2, "moderator": 3}
+        free = sorted(
+            (at for at, c in enumerate(self.columns) if not c.ridge), key=lambda at: rank[self.columns[at].role]
+        )
+        keep = np.diag(gram) > 0
+        keep[free] = independent_columns(gram[np.ix_(free, free)])
+        self._refuse_copies(gram, keep)
+        self._refuse_own_interactions()
+        columns = tuple(column for column, kept in zip(self.columns, keep, strict=True) if kept)
+        dropped = [column.name for column, kept in zip(self.columns, keep, strict=True) if not kept]
+        return columns, values if keep.all() else values[:, keep], dropped
+
+    def _append(self, column: Column, values: np.ndarray) -> None:
+        if len(self.columns) >= MAX_COLUMNS:
+            raise LimitError(f"The formula makes more than {MAX_COLUMNS:,} columns, the limit. Use fewer terms.")
+        if any(column.name == other.name for other in self.columns):
+            column = replace(column, name=f"{column.name} #{len(self.columns)}")
+        self.columns.append(column)
+        self.values.append(values)
+
+    def _arm_name(self, arm: int) -> str:
+        return self.arms.name if len(self.arms) == 2 else f"{self.arms.name}[{self.arms.labels[arm]}]"
+
+    def _moments(self, values: np.ndarray) -> tuple[float, float]:
+        """The mean and SD: over sites for a covariate of the sites, and over units otherwise."""
+        site, weights = self.covariates.site, self.covariates.weights
+        if site is not None and not site.varies(values).any():
+            values, weights = site.per_group(values), np.ones(len(site))
+        centre = float(np.average(values, weights=weights))
+        if np.ptp(values) <= 1e-14 * abs(centre):
+            return centre, 0.0
+        return centre, float(np.sqrt(weights @ (values - centre) ** 2 / (weights.sum() - 1)))
+
+    def _add_ridge(self, term: Term, moderates: bool) -> None:
+        if len(term) > 1:
+            raise InputError(f"In {term_name(term)!r}, ridge(...) can interact with the treatment only.")
+        variables, scale = _ridge_arguments(term[0], self.covariates)
+        name = "ridge"
+        while (key := f"sd({self.arms.name}:{name})" if moderates else f"sd({name})") in self.ridge_scales:
+            name = f"ridge{len(self.ridge_scales) + 1}"
+        self.ridge_scales[key] = scale
+        matrix = self.covariates.matrix([(variable,) for variable in variables])
+        named = Matrix(matrix.values, [f"{name}[{inner}]" for inner in matrix.names], [name] * len(matrix.names))
+        self.add(named, moderates, ridge=key)
+
+    def _refuse_copies(self, gram: np.ndarray, keep: np.ndarray) -> None:
+        """A covariate that gives away the arm leaves the effect to the priors."""
+        covariates = [at for at, column in enumerate(self.columns) if column.role == "covariate" and keep[at]]
+        for at, column in enumerate(self.columns):
+            if column.role != "effect":
+                continue
+            variance = gram[at, at] * (1 - gram[at, at] / gram[0, 0])
+            explained = gram[at, covariates] ** 2 / (np.diag(gram)[covariates] * variance)
+            if not keep[at] or (explained > 1 - 1e-9).any():
+                culprit = self.columns[covariates[int(explained.argmax())]].term
+                raise InputError(
+                    f"The covariate {culprit!r}, alone or with the others, copies the treatment {column.name!r}, so "
+                    "the effect can't be told from it. Remove it; if it names the unit of randomisation, pass it as "
+                    "cluster=."
+                )
+
+    def _refuse_own_interactions(self) -> None:
+        """With a ready-made `treat * x` column, the treatment's coefficient would be the effect at x = 0."""
+        plain = [(c, v) for c, v in zip(self.columns, self.values, strict=True) if c.role == "covariate" and c.spread]
+        control = self.arms.codes == 0
+        for column, values in plain:
+            if np.ptp(values[control]) > 0 or column.ridge:
+                continue
+            for arm in range(1, len(self.arms)):
+                inside = self.arms.codes == arm
+                for other, base in plain:
+                    product = (base + other.centre) * inside
+                    same = np.allclose(values + column.centre, product, rtol=1e-6, atol=1e-9 * column.spread)
+                    if same and np.ptp(base[control]) > 0 and np.count_nonzero(product.round(9)) >= 5:
+                        raise InputError(
+                            f"The covariate {column.name!r} is the treatment times {other.name!r}. Write it as "
+                            f"{self.arms.name}:{other.term}, so that the effect reported is the average effect."
+                        )
+
+
+def split_treatment(term: Term, treatment: str) -> tuple[bool, Term]:
+    """Whether a term has the treatment, and the rest of it."""
+    for variable in term:
+        if treatment in variable.columns and variable.function not in (None, *CATEGORICAL):
+            raise InputError(
+                f"The treatment {treatment!r} is inside {variable.name!r}. Write interactions as {treatment}:x, "
+                "so that the average effect can be computed."
+            )
+    rest = tuple(variable for variable in term if treatment not in variable.columns)
+    return len(rest) < len(term), rest
+
+
+def _ridge_arguments(ridge: Variable, covariates: Covariates) -> tuple[list[Variable], float | None]:
+    call = ast.parse(ridge.code, mode="eval").body
+    assert isinstance(call, ast.Call)
+    options = {str(keyword.arg): getattr(keyword.value, "value", None) for keyword in call.keywords}
+    scale = options.get("scale")
+    if not call.args or set(options) - {"scale"} or (options and not (isinstance(scale, int | float) and scale > 0)):
+        raise InputError(
+            f"Can't read {ridge.name!r}: write ridge(a, b), or ridge(a, b, scale=0.5) with a positive scale."
+        )
+    variables = []
+    for argument in call.args:
+        code = ast.unparse(argument)
+        columns = tuple(name for name in ridge.columns if plain_variable(covariates.frame, name).code in code)
+        function = ast.unparse(argument.func) if isinstance(argument, ast.Call) else None
+        if function is None and not isinstance(argument, ast.Name):
+            code, function = f"I({code})", "I"
+        variables.append(Variable(restore_names(code, covariates.frame), code, columns, function))
+    return list(dict.fromkeys(variables)), None if scale is None else float(scale)

@@ -1,0 +1,117 @@
+"""Decide what each grouping factor is in the design: the sites, strata or clusters."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from bayesrct.errors import InputError
+from bayesrct.trial.columns import split_treatment
+from bayesrct.trial.covariates import CATEGORICAL
+from bayesrct.trial.design import Design, check_design, check_labelled
+from bayesrct.trial.formula import Formula, GroupFormula
+from bayesrct.trial.frame import Grouping, column, read_covariate, read_labels
+from bayesrct.trial.specification import GroupRole
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A grouping factor over every row of the frame, with its `(terms | group)` parts."""
+
+    group: Grouping
+    role: GroupRole
+    parts: tuple[GroupFormula, ...]
+
+
+def read_factors(
+    formula: Formula, frame: pd.DataFrame, design: Design, cluster: str | None, strata: str | None
+) -> tuple[Design, list[Factor]]:
+    """Complete a design of arms and kept rows with its sites, strata and clusters, declared or implied."""
+    declared: dict[tuple[str, ...], GroupRole] = {}
+    roles: tuple[tuple[GroupRole, str | None], ...] = (("strata", strata), ("cluster", cluster))
+    for role, name in roles:
+        if name is not None:
+            declared[(str(column(frame, name, f"{role}=").name),)] = role
+    if strata is not None and cluster is not None and len(declared) == 1:
+        raise InputError(f"{cluster!r} can't be both the strata and the clusters. Declare it as one of them.")
+    parts: dict[tuple[str, ...], tuple[GroupFormula, ...]] = dict.fromkeys(declared, ())
+    for part in formula.groups:
+        parts[part.by] = (*parts.get(part.by, ()), part)
+    for by, role in declared.items():
+        if not parts[by] and not (role == "strata" and _has_dummies(formula, frame, by[0])):
+            parts[by] = (GroupFormula(by, ((),), correlated=True),)
+    groups = {by: _read_group(frame, by, design.arms.name) for by in parts}
+    sloped = [
+        by
+        for by, written in parts.items()
+        if any(split_treatment(term, design.arms.name)[0] for part in written for term in part.terms)
+    ]
+    site = groups[sloped[0]] if sloped else None
+    if site is not None:
+        check_labelled(site, design.kept, None)
+        _check_sites(site, design, declared.get(sloped[0]))
+    factors = []
+    for by, group in groups.items():
+        above_sites = site is not None and not site.take(design.kept).varies(group.codes[design.kept]).any()
+        if group is site:
+            role = "site"
+        elif above_sites and by not in declared:
+            role = "other"
+        else:
+            group = group if site is None else group.within(site)
+            role = declared.get(by) or ("strata" if _mixes_arms(group, design) else "cluster")
+        check_labelled(group, design.kept, site if role != "site" else None)
+        factors.append(Factor(group, role, parts[by]))
+    return _settle(replace(design, site=site), factors, {by[0] for by in declared})
+
+
+def _settle(design: Design, factors: list[Factor], declared: set[str]) -> tuple[Design, list[Factor]]:
+    """Choose the design's clusters and strata: those declared, or else the coarsest clusters and the finest strata."""
+    clusters = [factor.group for factor in factors if factor.role == "cluster"]
+    cluster = min(clusters, key=lambda group: (group.name not in declared, len(group)), default=None)
+    if cluster is not None:
+        # A factor that cuts through the clusters was no block of their randomisation.
+        inner = cluster.take(design.kept)
+        factors = [
+            replace(factor, role="other")
+            if factor.role == "strata"
+            and factor.group.name not in declared
+            and inner.varies(factor.group.codes[design.kept]).any()
+            else factor
+            for factor in factors
+        ]
+    blocks = [factor.group for factor in factors if factor.role == "strata"]
+    strata = max(blocks, key=lambda group: (group.name in declared, len(group)), default=None)
+    return check_design(replace(design, strata=strata, cluster=cluster)), [factor for factor in factors if factor.parts]
+
+
+def _read_group(frame: pd.DataFrame, by: tuple[str, ...], treatment: str) -> Grouping:
+    if treatment in by and len(by) == 1:
+        raise InputError(f"The treatment {treatment!r} can't be a grouping factor. Add it as a plain term.")
+    group = read_labels(column(frame, by[0]))
+    for name in by[1:]:
+        inner = read_labels(column(frame, name))
+        group = replace(inner, codes=np.where(group.codes < 0, -1, inner.codes)).within(group)
+    return replace(group, name=":".join(by))
+
+
+def _has_dummies(formula: Formula, frame: pd.DataFrame, name: str) -> bool:
+    functions = [term[0].function for term in formula.terms if len(term) == 1 and term[0].columns == (name,)]
+    if None in functions and isinstance(read_covariate(column(frame, name)), Grouping):
+        return True
+    return any(function in CATEGORICAL for function in functions)
+
+
+def _mixes_arms(group: Grouping, design: Design) -> bool:
+    assigned = design.arms.codes >= 0
+    return bool(group.take(assigned).varies(design.arms.codes[assigned]).any())
+
+
+def _check_sites(site: Grouping, design: Design, declared: GroupRole | None) -> None:
+    if declared == "cluster" or not _mixes_arms(site, design):
+        raise InputError(
+            f"A treatment slope on {site.name!r} needs sites that each hold several arms, so it can't also be the unit "
+            f"of randomisation. For clusters, write (1|{site.name}) or pass cluster={site.name!r} alone."
+        )
+    if len(site.take(design.kept)) < 2:
+        raise InputError(f"Only one site of {site.name!r} has outcomes. Remove its (... | {site.name}) term.")
