@@ -18,20 +18,46 @@ if TYPE_CHECKING:
     from bayesrct.errors import InputError as InputError
     from bayesrct.heterogeneity.forest import causal_forest as causal_forest
     from bayesrct.heterogeneity.generic import generic_ml as generic_ml
+    from bayesrct.meta_analysis import MetaModel as MetaModel
+    from bayesrct.meta_analysis import meta as meta
+    from bayesrct.meta_analysis import site_estimates as site_estimates
     from bayesrct.model import Model as Model
     from bayesrct.model import fit as fit
+    from bayesrct.outcomes import compare_outcomes as compare_outcomes
+    from bayesrct.outcomes import z_index as z_index
+    from bayesrct.planning import plan as plan
+    from bayesrct.priors.derived import check_realised as check_realised
+    from bayesrct.priors.derived import robust as robust
+    from bayesrct.priors.elicitation import elicit as elicit
+    from bayesrct.priors.elicited import ElicitedPrior as ElicitedPrior
+    from bayesrct.storage import load as load
+    from bayesrct.storage import save as save
+    from bayesrct.table import as_table as as_table
 
 __version__ = "0.1.0"
 
 _HOMES = {
     "BayesRCTError": "bayesrct.errors",
     "ConvergenceWarning": "bayesrct.errors",
+    "ElicitedPrior": "bayesrct.priors.elicited",
     "InputError": "bayesrct.errors",
+    "MetaModel": "bayesrct.meta_analysis",
     "Model": "bayesrct.model",
     "Prior": "bayesrct.priors.quiet_bambi",
+    "as_table": "bayesrct.table",
     "causal_forest": "bayesrct.heterogeneity.forest",
+    "check_realised": "bayesrct.priors.derived",
+    "compare_outcomes": "bayesrct.outcomes",
+    "elicit": "bayesrct.priors.elicitation",
     "fit": "bayesrct.model",
     "generic_ml": "bayesrct.heterogeneity.generic",
+    "meta": "bayesrct.meta_analysis",
+    "site_estimates": "bayesrct.meta_analysis",
+    "plan": "bayesrct.planning",
+    "robust": "bayesrct.priors.derived",
+    "z_index": "bayesrct.outcomes",
+    "load": "bayesrct.storage",
+    "save": "bayesrct.storage",
 }
 __all__ = [*_HOMES, "datasets", "plots"]
 

@@ -39,8 +39,8 @@ class Draws:
 
     `coefficients` follows `spec.columns`, and `scales` has each scale's elements by key. `group_effects` (groups,
     columns) and `correlations` (columns, columns) follow `spec.groups`; the first is None for a term too large to keep,
-    and the second for one without blocks. `effect_likelihood` is the mean and SD of the one effect's Gaussian likelihood
-    given that draw's sampled parameters.
+    and the second for one without blocks. `effect_likelihood` is the mean and SD of the one effect's Gaussian
+    likelihood given that draw's sampled parameters.
     """
 
     coefficients: np.ndarray

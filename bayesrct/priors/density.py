@@ -71,7 +71,7 @@ def as_mixture(prior: Distribution) -> Mixture | None:
     """The prior as a mixture of skew-normals, or None if it isn't one.
 
     Student's t, the Cauchy and the Laplace are scale mixtures of normals (Andrews and Mallows 1974). The trapezoid rule
-    on the log variance gives their densities to about six digits, and keeps exact the second peak that their tails allow.
+    on the log variance gives their densities to about six digits, and keeps the second peak that their tails allow.
     """
     args = arguments(prior)
     if args is None:

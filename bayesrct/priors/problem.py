@@ -35,7 +35,7 @@ class Problem:
         return self.priors[key].distribution
 
     def with_priors(self, priors: Mapping[str, Any]) -> "Problem":
-        """The same model with these priors replaced. A term's name covers all its columns that have no key of their own."""
+        """The same model with these priors replaced. A term's name covers those of its columns that aren't named."""
         if not isinstance(priors, Mapping):
             example = self.spec.columns[self.spec.effects[0]].name
             raise InputError(f"priors= must be a dict by parameter, such as {{{example!r}: prior}}.")
@@ -68,8 +68,9 @@ class Problem:
         found = names.get(key) or {_plain(name): keys for name, keys in names.items()}.get(_plain(key))
         if not found:
             nearest = difflib.get_close_matches(key, list(self.priors), n=1)
+            hint = f"; did you mean {nearest[0]!r}?" if nearest else "."
             raise InputError(
-                f"The prior key {key!r} is no parameter of this model{f'; did you mean {nearest[0]!r}?' if nearest else '.'}"
+                f"The prior key {key!r} is no parameter of this model{hint}"
                 f" The valid keys are {listing(self.priors, 40)}."
             )
         return found

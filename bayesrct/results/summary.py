@@ -10,9 +10,10 @@ from scipy import special
 from bayesrct.engines.convergence import convergence_failure, rhat_and_ess
 from bayesrct.engines.tree import SAMPLE
 from bayesrct.errors import InputError, listing
+from bayesrct.priors.conflict import conflict_notes
 from bayesrct.priors.problem import Problem
 from bayesrct.results.effects import Effects
-from bayesrct.results.table import Table
+from bayesrct.table import Table
 
 # Longer lists of parameters stay in `fit.posterior`.
 _MOST_ROWS = 30
@@ -70,7 +71,7 @@ class Summary(Effects):
             notes.append(
                 f"{spec.weights.sum():,.0f} units. {lost if any(spec.left_out.values()) else 'None left out.'}"
             )
-        notes += [*spec.notes, *_site_notes(problem)]
+        notes += [*spec.notes, *_site_notes(problem), *conflict_notes(problem)]
         worst = f"largest R-hat {attrs['max_r_hat']:.3f}, smallest bulk ESS {attrs['min_ess_bulk']:,.0f}"
         return [*notes, f"Sampling: {worst}, {attrs['divergences']} divergences."]
 
@@ -97,9 +98,9 @@ def _quantities(posterior: xr.Dataset, problem: Problem) -> Iterator[tuple[str, 
 
 def _elements(variable: xr.DataArray) -> Iterator[tuple[str, np.ndarray]]:
     variable = variable.transpose(*SAMPLE, ...)
-    values, labels = variable.to_numpy(), [variable[dim].to_numpy() for dim in variable.dims[2:]]
+    values, labels = variable.to_numpy(), [variable.get_index(dim).astype(str) for dim in variable.dims[2:]]
     for index in np.ndindex(values.shape[2:]):
-        yield ", ".join(str(along[at]) for along, at in zip(labels, index, strict=True)), values[(..., *index)]
+        yield ", ".join(along[at] for along, at in zip(labels, index, strict=True)), values[(..., *index)]
 
 
 def _site_notes(problem: Problem) -> list[str]:
@@ -113,7 +114,7 @@ def _site_notes(problem: Problem) -> list[str]:
         notes.append("With so few sites, the heterogeneity between them rests on its prior more than on the data.")
     if lacking.any():
         notes.append(
-            f"No estimate of its own for the site {listing(term.group.labels[lacking])}, which lacks an arm: its effect "
-            "is a prediction from the other sites."
+            f"No estimate of its own for the site {listing(term.group.labels[lacking])}, which lacks an arm: its "
+            "effect is a prediction from the other sites."
         )
     return notes

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from bayesrct.errors import InputError, LimitError
+from bayesrct.errors import InputError, LimitError, listing
 from bayesrct.limits import MAX_COLUMNS
 from bayesrct.trial.covariates import CATEGORICAL, Covariates, Matrix
 from bayesrct.trial.formula import Term, Variable, plain_variable, restore_names, term_name
@@ -48,7 +48,9 @@ class ColumnSet:
         for name, term, raw in zip(matrix.names, matrix.terms, matrix.values.T, strict=True):
             centre, spread = self._moments(raw)
             values = (raw - centre * centred) / (spread if ridge and spread else 1.0) * (spread > 0 or not centred)
-            plain = Column(name, term, "covariate", 0, centre, spread, ridge)
+            plain = Column(
+                name, term, "covariate", 0, centre, spread, ridge, name[len(term) + 1 : -1] if ridge else name
+            )
             if not moderates:
                 self._append(plain, values)
             for arm in range(1, len(self.arms) if moderates else 0):
@@ -67,6 +69,7 @@ class ColumnSet:
         keep = np.diag(gram) > 0
         keep[free] = independent_columns(gram[np.ix_(free, free)])
         self._refuse_copies(gram, keep)
+        self._refuse_crowded_sites(values, keep)
         self._refuse_own_interactions()
         columns = tuple(column for column, kept in zip(self.columns, keep, strict=True) if kept)
         dropped = [column.name for column, kept in zip(self.columns, keep, strict=True) if not kept]
@@ -75,6 +78,9 @@ class ColumnSet:
     def _append(self, column: Column, values: np.ndarray) -> None:
         if len(self.columns) >= MAX_COLUMNS:
             raise LimitError(f"The formula makes more than {MAX_COLUMNS:,} columns, the limit. Use fewer terms.")
+        if column.role == "covariate" and column.name in ("Intercept", "sigma"):
+            # Backticks tell the user's column from the model's own parameter.
+            column = replace(column, name=f"`{column.name}`", term=f"`{column.name}`")
         if any(column.name == other.name for other in self.columns):
             column = replace(column, name=f"{column.name} #{len(self.columns)}")
         self.columns.append(column)
@@ -120,6 +126,28 @@ class ColumnSet:
                     "the effect can't be told from it. Remove it; if it names the unit of randomisation, pass it as "
                     "cluster=."
                 )
+
+    def _refuse_crowded_sites(self, values: np.ndarray, keep: np.ndarray) -> None:
+        """With more covariates than the sites can tell apart, those dropped would be just the last ones written."""
+        site = self.covariates.site
+        if site is None or len(site) < 2 or keep.all():
+            return
+        for arm in range(len(self.arms)):
+            free = [
+                at for at, c in enumerate(self.columns) if c.arm == arm and c.covariate and c.spread and not c.ridge
+            ]
+            own = [at for at in free if not site.varies(values[:, at]).any()]
+            dummies = [self.columns[at].term for at in own if self.columns[at].name != self.columns[at].term]
+            if any(dummies.count(term) == len(site) - 1 for term in dummies) and arm == 0:
+                continue  # a dummy for each site, which is meant to absorb the rest
+            if len(own) > keep[own].sum() >= len(site) - 1:
+                alike = np.abs(np.corrcoef(site.per_group(values[:, own]).T))[keep[own]].max(axis=0) > 1 - 1e-9
+                if len(site) == 2 or not alike.all():
+                    raise InputError(
+                        f"{len(site):,} sites can't tell apart {len(own):,} covariates of the sites "
+                        f"({listing(self.columns[at].covariate for at in own)}). Put them inside ridge(...), which "
+                        "shrinks them together, or use fewer."
+                    )
 
     def _refuse_own_interactions(self) -> None:
         """With a ready-made `treat * x` column, the treatment's coefficient would be the effect at x = 0."""

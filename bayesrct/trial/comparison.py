@@ -1,6 +1,6 @@
 """The frequentist estimates that a fit is shown beside: the whole trial's, and each site's own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -68,7 +68,21 @@ class Sample:
         """Describe the regression on all rows."""
         dummies = [group.name for group in (self.site, self.strata) if group is not None]
         method = "HC2 errors" if self.cluster is None else f"errors clustered by {self.cluster.name}"
-        return Benchmark(self.estimates(fit), fit.df, method + (f", {' and '.join(dummies)} dummies" * bool(dummies)))
+        method += f", {' and '.join(dummies)} dummies" * bool(dummies)
+        if self.cluster is not None and self.strata is not None and self._paired(self.cluster, self.strata):
+            usual = ", ".join(f"{se:.4g}" for se in self.estimates(fit).se[1:])
+            fit = replace(self, cluster=self.strata).regress()
+            method = (
+                f"{self.strata.name} dummies, errors clustered by {self.strata.name}. With one cluster in each arm of "
+                f"a stratum, clustering by {self.cluster.name} ({usual}) halves the variance"
+            )
+        return Benchmark(self.estimates(fit), fit.df, method)
+
+    def _paired(self, cluster: Grouping, strata: Grouping) -> bool:
+        """Whether most strata are matched pairs, whose dummies make their two clusters' residuals mirror images."""
+        if (cluster.codes < 0).any() or (strata.codes < 0).any() or len(strata) < 2:
+            return False
+        return bool(np.mean(np.bincount(cluster.per_group(strata.codes)) <= 2) > 0.5)
 
     def own_estimates(self, site: Grouping) -> Estimates:
         """Each site analysed alone; without covariates where it is too small for them."""

@@ -146,5 +146,5 @@ def _check_clusters(design: Design, cluster: Grouping) -> None:
         if split.any():
             raise InputError(
                 f"The cluster {listing(clusters.labels[split], 4)} of {cluster.name!r} lies in several strata of "
-                f"{design.strata.name!r}. Make the clusters' labels unique, or use {design.strata.name!r} as a covariate."
+                f"{design.strata.name!r}. Make the clusters' labels unique, or use that column as a covariate."
             )

@@ -22,7 +22,7 @@ class LeastSquares:
 
 
 def independent_columns(gram: np.ndarray, norms: np.ndarray | None = None) -> np.ndarray:
-    """Mark the columns that are not, to rounding, combinations of earlier ones. `norms` are their own squared lengths."""
+    """Mark the columns that are no combination of earlier ones, to the rounding of their squared lengths `norms`."""
     rest = gram.copy()
     floor = 1e-11 * (np.diag(gram) if norms is None else norms)
     keep = np.zeros(len(gram), dtype=bool)
@@ -72,6 +72,8 @@ def least_squares(
         scores = np.zeros((len(labels), x.shape[1]))
         np.add.at(scores, codes, (influence * (size * residual)[:, None])[~alone])
         count = len(labels) + size[alone].sum()
+        # Dummies inside clusters cost no degrees of freedom.
+        df += len(absorb) - 1 if absorb is not None and not absorb.varies(cluster).any() else 0
         correction = count / (count - 1) * (size.sum() - 1) / df if count > 1 and df > 0.5 else np.nan
         covariance = correction * scores.T @ scores + (influence[alone].T * meat[alone]) @ influence[alone]
         df = float(count - 1)

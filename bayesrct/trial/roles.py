@@ -59,7 +59,8 @@ def read_factors(
             role = "other"
         else:
             group = group if site is None else group.within(site)
-            role = declared.get(by) or ("strata" if _mixes_arms(group, design) else "cluster")
+            # Strata that never mix arms were assigned whole, whatever they are called.
+            role = "strata" if declared.get(by) != "cluster" and _mixes_arms(group, design) else "cluster"
         check_labelled(group, design.kept, site if role != "site" else None)
         factors.append(Factor(group, role, parts[by]))
     return _settle(replace(design, site=site), factors, {by[0] for by in declared})

@@ -5,7 +5,7 @@ coefficients and then 1. Every varying effect adds to one of those coefficients,
 of a cross-product matrix. Going up, each nested intercept ("node"), each site and then the coefficients are integrated
 out. Going down gives the second moments of `theta`, from which Fisher's identity gives the gradient.
 
-Numba's disk cache watches only the file that defines a function, so all compiled code stays in this one.
+Numba's disk cache watches only the file that defines a function: after editing laws.py or layout.py, touch this one.
 """
 
 import math
@@ -15,47 +15,15 @@ import numba
 import numpy as np
 from numba import types
 
-from bayesrct.engines.collapsed.layout import Law, Layout, load_layout, store_layout
+from bayesrct.engines.collapsed.laws import compiled, log_ndtr, log_prior, mills_ratio, normal_above
+from bayesrct.engines.collapsed.layout import Layout, load_layout, store_layout
 
-compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 Array = np.ndarray
 
 
 @compiled
-def _log_ndtr(x: float) -> float:
-    if x > -30:
-        return math.log(0.5 * math.erfc(-x / math.sqrt(2)))
-    return -0.5 * x * x - math.log(-x * math.sqrt(2 * math.pi)) + math.log1p((3 / (x * x) - 1) / (x * x))
-
-
-@compiled
-def _mills(x: float) -> float:
-    return math.exp(-0.5 * x * x - _log_ndtr(x)) / math.sqrt(2 * math.pi)
-
-
-@compiled
-def _log_prior(law: int, value: float, a: float, b: float, c: float) -> tuple[float, float]:
-    """A prior's log density, up to a constant, and its derivative."""
-    if law == Law.FLAT:
-        return 0.0, 0.0
-    if law == Law.GAMMA:
-        return (a - 1) * math.log(value) - b * value, (a - 1) / value - b
-    if law == Law.INVERSE_GAMMA:
-        return -(a + 1) * math.log(value) - b / value, (b / value - a - 1) / value
-    if law == Law.LOG_NORMAL:
-        z = (math.log(value) - a) / b
-        return -0.5 * z * z - math.log(value), -(z / b + 1) / value
-    z = (value - a) / b
-    if law == Law.STUDENT:
-        return -0.5 * (c + 1) * math.log1p(z * z / c), -(c + 1) * z / (c + z * z) / b
-    if c == 0:
-        return -0.5 * z * z, -z / b
-    return -0.5 * z * z + _log_ndtr(c * z), (c * _mills(c * z) - z) / b
-
-
-@compiled
 def _constrain(x: Array, m: Layout, grad: Array) -> tuple[float, Array, Array, Array, Array]:
-    """Map a point to parameters: the log prior, values, their derivatives, SDs, and the correlations' Cholesky factor."""
+    """Map a point to the log prior, the values, their derivatives, the SDs and the correlations' Cholesky factor."""
     value, slope, logp = m.fixed.copy(), np.empty(len(m.law)), 0.0
     for k in range(len(m.law)):
         low, high, start, a, b, c = m.args[k, 0], m.args[k, 1], m.args[k, 2], m.args[k, 3], m.args[k, 4], m.args[k, 5]
@@ -65,11 +33,14 @@ def _constrain(x: Array, m: Layout, grad: Array) -> tuple[float, Array, Array, A
             grad[k] = 2 / (1 + odds) - 1
         elif low > -np.inf or high < np.inf:
             edge = low if low > -np.inf else high
-            slope[k] = (start - edge) * math.exp(x[k])
-            value[k], grad[k] = edge + slope[k], 1.0
+            # A plain log leaves a long flat tail where an SD may be zero; bending it in shortens NUTS's visits there.
+            below, rate = math.log1p(math.exp(-x[k])), 1 / (1 + math.exp(x[k]))
+            gap, speed = (start - edge) * math.exp(x[k] - below * below), 1 + 2 * below * rate
+            value[k], slope[k] = edge + gap, gap * speed
+            grad[k] = speed - 2 * rate * (rate + below * (1 - rate)) / speed
         else:
             value[k], slope[k], grad[k] = start + m.args[k, 6] * x[k], m.args[k, 6], 0.0
-        density, derivative = _log_prior(m.law[k], value[k], a, b, c)
+        density, derivative = log_prior(m.law[k], value[k], a, b, c)
         logp += density + math.log(abs(slope[k]))
         grad[k] += derivative * slope[k]
     sd = np.ones(len(m.factors))
@@ -226,7 +197,7 @@ def _integrate_effect(m: Layout, a: Array, parts: Array) -> float:
         stretch = math.sqrt(1 + alpha * alpha * noise / total)
         bound = alpha * shift / sigma / stretch if alpha != 0 else np.inf
         parts[k, 0] = weight + 0.5 * (math.log(noise / total) - (estimate - mu) ** 2 / total)
-        parts[k, 0] += math.log(2) + _log_ndtr(bound) if alpha != 0 else 0.0
+        parts[k, 0] += math.log(2) + log_ndtr(bound) if alpha != 0 else 0.0
         parts[k, 1], parts[k, 2] = mu + shift, variance * alpha / sigma / stretch
         parts[k, 3], parts[k, 4] = math.sqrt(variance) / stretch, bound
         top = max(top, parts[k, 0])
@@ -241,7 +212,7 @@ def _integrate_effect(m: Layout, a: Array, parts: Array) -> float:
 
 @compiled
 def _coefficient_moments(m: Layout, form: Array, value: Array, sd: Array, d_sd: Array) -> tuple[float, Array]:
-    """The log density and the second moments of `theta`. Starts `d_sd`, the gradient in each log SD, with the ridges'."""
+    """The log density and the second moments of `theta`. Puts the ridges' part in `d_sd`, the gradient in log SDs."""
     size, logp = len(form), -np.inf
     a, z, moments = np.empty((size, size)), np.empty((size, size)), np.zeros((size, size))
     prior, parts = np.empty((2, size)), np.empty((len(m.effect_prior), 5))
@@ -252,7 +223,7 @@ def _coefficient_moments(m: Layout, form: Array, value: Array, sd: Array, d_sd: 
         if len(parts):
             first = second = 0.0
             for k in range(len(parts)):
-                mills = _mills(parts[k, 4]) if parts[k, 2] != 0 else 0.0
+                mills = mills_ratio(parts[k, 4]) if parts[k, 2] != 0 else 0.0
                 mean, variance = parts[k, 1] + parts[k, 2] * mills, parts[k, 3] ** 2
                 variance += parts[k, 2] ** 2 * (1 - mills * (mills + parts[k, 4])) if parts[k, 2] != 0 else 0.0
                 first, second = first + parts[k, 0] * mean, second + parts[k, 0] * (variance + mean * mean)
@@ -366,25 +337,11 @@ def log_density(x: Array, m: Layout, grad: Array) -> float:
 
 
 @compiled
-def _normal_above(low: float, rng: Any) -> float:
-    """A standard normal above `low`, by rejection from a normal or, in the tail, an exponential (Robert 1995)."""
-    while low < 0.5:
-        found = rng.standard_normal()
-        if found > low:
-            return found
-    while low < np.inf:
-        step = -math.log(1 - rng.random()) / low
-        if step * step < -2 * math.log(1 - rng.random()):
-            return low + step
-    return np.nan
-
-
-@compiled
 def draw(points: Array, m: Layout, rng: Any, out: tuple[Array, Array, Array, Array, Array, Array]) -> None:
     """Draw all that was integrated out, exactly, at each sampled point.
 
-    `out` takes the values, Cholesky factors, `theta`, site effects, node effects (unless it has no room for them), and the
-    mean and SD of the effect's likelihood.
+    `out` takes the values, Cholesky factors, `theta`, site effects, node effects (unless it has no room for them),
+    and the mean and SD of the effect's likelihood.
     """
     values, chols, thetas, site_effects, node_effects, likelihood = out
     size, q = m.cross.shape[1], len(m.site_column)
@@ -410,7 +367,7 @@ def draw(points: Array, m: Layout, rng: Any, out: tuple[Array, Array, Array, Arr
             while left > 0 and k < len(parts) - 1:
                 k += 1
                 left -= parts[k, 0]
-            z[size - 2] = parts[k, 1] + parts[k, 2] * _normal_above(-parts[k, 4], rng)
+            z[size - 2] = parts[k, 1] + parts[k, 2] * normal_above(-parts[k, 4], rng)
             z[size - 2] += parts[k, 3] * rng.standard_normal()
         _draw_eliminated(a, size - 1 - (len(parts) > 0), z, rng)
         for j in range(size - 1, -1, -1):

@@ -44,7 +44,7 @@ def reduce(problem: Problem, plan: Plan) -> Reduction:
     rows = np.column_stack([matrix, *dummies, *extra, matrix @ origin - spec.y])
     del matrix
     width = rows.shape[1] - 1
-    order = [at for at in range(width) if at != plan.effect] + [plan.effect] * (plan.effect is not None) + [width]
+    order = [*sorted(range(width), key=lambda at: at == plan.effect), width]
     position = np.argsort(order)
     top = None if plan.top is None else spec.groups[plan.top]
     site = np.zeros(len(rows), int) if top is None else top.group.codes
@@ -107,7 +107,7 @@ class _Tables:
         fixed = [scale for scale in spec.scales if problem.prior(scale.key).name == "DiracDelta"]
         for scale in spec.scales:
             if problem.prior(scale.key).name != "DiracDelta":
-                start = scale.typical * (1.0 if scale.role in ("sigma", "ratio") else 0.4)
+                start = scale.typical * (1.6 if scale.role in ("sigma", "ratio") else 0.6)
                 self.values[scale.key] = self._sample(problem.prior(scale.key), start, start)
         self.fixed = np.zeros(len(self.laws))
         for scale in fixed:

@@ -1,0 +1,72 @@
+"""Save and load any result as one NetCDF file. Nothing is pickled, and loading runs no formula."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import xarray as xr
+
+from bayesrct.errors import InputError
+
+FORMAT_VERSION = 1
+_VERSION = "bayesrct_format"
+# Set where the tree only wraps a Dataset or a DataArray, such as a comparison of priors.
+_WRAPPED = "bayesrct_wraps"
+_UNNAMED = "bayesrct_values"
+
+Result = xr.DataTree | xr.Dataset | xr.DataArray
+
+
+def save(result: Result, path: str | os.PathLike[str]) -> None:
+    """Write a fit, a forest or any other result to `path`. If the write fails, a file already there stays whole.
+
+    A saved fit or forest holds unit-level data: each unit's outcome, arm, covariates, groups and index label.
+    """
+    if isinstance(result, xr.DataTree):
+        tree = result.copy()
+    elif isinstance(result, xr.Dataset | xr.DataArray):
+        data = result if isinstance(result, xr.Dataset) else result.to_dataset(name=result.name or _UNNAMED)
+        tree = xr.DataTree.from_dict({"result": data})
+        tree.attrs[_WRAPPED] = type(result).__name__
+    else:
+        raise InputError(f"rct.save takes a result first and then a path, not {type(result).__name__}.")
+    tree.attrs = {**tree.attrs, _VERSION: FORMAT_VERSION}
+    target = Path(path).expanduser().resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Can't save to {str(path)!r}: the folder {str(target.parent)!r} does not exist.")
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".bayesrct-") as folder:
+        draft = Path(folder) / "result.nc"
+        # Through memory, since HDF5 can crash the process when the disk fills under it.
+        with draft.open("wb") as file:
+            file.write(tree.to_netcdf(engine="h5netcdf"))
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
+
+
+def load(path: str | os.PathLike[str]) -> Result:
+    """Read a result that `save` wrote, whole, into memory."""
+    with Path(path).expanduser().open("rb") as file:
+        try:
+            tree = xr.load_datatree(file, engine="h5netcdf")
+        except (OSError, ValueError, KeyError, RuntimeError) as error:
+            raise InputError(
+                f"{str(path)!r} is not a whole NetCDF file: it was cut short or damaged, or rct.save did not write it."
+            ) from error
+    version = tree.attrs.pop(_VERSION, None)
+    if version is None:
+        raise InputError(f"{str(path)!r} is a NetCDF file, but rct.save did not write it. Open it with xarray.")
+    if version != FORMAT_VERSION:
+        raise InputError(
+            f"{str(path)!r} has format version {version}, from a newer bayesrct; this one reads {FORMAT_VERSION}. "
+            "Upgrade bayesrct."
+        )
+    if _WRAPPED not in tree.attrs:
+        return tree
+    data = tree["result"].to_dataset()
+    if tree.attrs[_WRAPPED] == "Dataset":
+        return data
+    (array,) = data.data_vars.values()
+    return array.rename(None) if array.name == _UNNAMED else array

@@ -1,0 +1,195 @@
+"""The collapsed engine against dense linear algebra, finite differences and quadrature."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import bayesrct as rct
+from bayesrct.engines.collapsed import kernel
+from bayesrct.engines.collapsed.plan import make_plan
+from bayesrct.engines.collapsed.reduction import reduce, share_patterns
+from bayesrct.priors.distribution import Distribution as Law
+from tests.trials import assert_mean, assert_moments, firms, households
+
+PEAKS = Law("NormalMixture", {"w": [0.4, 0.6], "mu": [-0.5, 2.5], "sigma": [0.2, 0.3]})
+SKEW = Law("SkewNormal", {"mu": 1.5, "sigma": 1.0, "alpha": 5.0})
+ARMS = {"treatment": "arm", "control": "none"}
+MODELS = {
+    "plain": ("y ~ treat + x", firms, {}),
+    "strata": ("y ~ treat * x + (1|strata)", firms, {}),
+    "skewed prior": ("y ~ treat + (1|strata)", firms, {"priors": {"treat": SKEW}}),
+    "two peaks on two arms": ("y ~ arm + x + (1|strata)", firms, {**ARMS, "priors": {"arm": PEAKS}}),
+    "skew on two arms": ("y ~ arm + ridge(x)", firms, {**ARMS, "priors": {"arm": SKEW, "Intercept": PEAKS}}),
+    "sampled coefficients": (
+        "y ~ treat + x + (1|strata)",
+        firms,
+        {
+            "priors": {
+                "treat": Law("Uniform", {"lower": 0, "upper": 3}),
+                "x": Law("TruncatedNormal", {"upper": 2}),
+                "Intercept": Law("StudentT", {"nu": 3}),
+                "sd(1|strata)": Law("Gamma", {"alpha": 2, "beta": 1}),
+            }
+        },
+    ),
+    "sites": ("y ~ treat + x + (1 + treat | site)", households, {}),
+    "independent sites": ("y ~ treat + treat:ridge(price) + (1 + treat || site)", households, {}),
+    "four slopes": ("y ~ treat * x + (1 + treat * x | site)", households, {}),
+    "two blocks": ("y ~ treat * x + (1 + treat | site) + (0 + x + treat:x | site)", households, {}),
+    "nested": ("y ~ treat + x + (1 + treat | site)", households, {"cluster": "village", "strata": "block"}),
+    "crossed": ("y ~ treat + (1|block) + (1|wave)", households, {}),
+}
+
+
+def problem_of(name):
+    formula, data, options = MODELS[name]
+    return rct.Model(formula, data(), **options)._problem
+
+
+def density(layout, point):
+    gradient = np.empty(len(point))
+    return kernel.log_density(point, layout, gradient), gradient
+
+
+def some_point(layout, seed=0):
+    return np.random.default_rng(seed).normal(0, 0.5, len(layout.law) + len(layout.pair))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_gradient_matches_finite_differences(name):
+    problem = problem_of(name)
+    layout = share_patterns(reduce(problem, make_plan(problem)).layout)
+    point = some_point(layout)
+    steps = 1e-5 * np.eye(len(point))
+    numeric = [(density(layout, point + step)[0] - density(layout, point - step)[0]) / 2e-5 for step in steps]
+    np.testing.assert_allclose(density(layout, point)[1], numeric, rtol=1e-5, atol=1e-5)
+
+
+def test_groups_of_one_pattern_share_work_without_changing_the_density():
+    problem = problem_of("strata")
+    full = reduce(problem, make_plan(problem)).layout
+    shared, point = share_patterns(full), some_point(full)
+    assert len(shared.node) < len(full.node) / 2
+    for ours, theirs in zip(density(shared, point), density(full, point), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-10)
+
+
+@pytest.mark.parametrize("name", ["strata", "sites", "four slopes", "two blocks", "nested", "crossed"])
+def test_marginal_likelihood_matches_a_dense_multivariate_normal(name):
+    problem = problem_of(name)
+    spec, reduction = problem.spec, reduce(problem, make_plan(problem))
+    x, priors = spec.matrix(), [problem.prior(column.name).args for column in spec.columns]
+    gaps = []
+    for seed in range(3):
+        point = some_point(reduction.layout, seed)
+        log_prior, value, _, _, chol = kernel._constrain(point, reduction.layout, point.copy())
+        scales = {key: value[places] for key, places in reduction.values.items()}
+        covariance = np.diag(spec.residual.evaluate(scales) ** 2) + x * [p["sigma"] ** 2 for p in priors] @ x.T
+        for term in spec.groups:
+            codes = term.group.codes
+            z = spec.matrix(term) * np.column_stack([product.evaluate(scales) for product in term.sd])[codes]
+            z = z @ chol if term.blocks else z
+            covariance += z @ z.T * (codes[:, None] == codes)
+        dense = stats.multivariate_normal(x @ [p["mu"] for p in priors], covariance).logpdf(spec.y)
+        gaps.append(density(reduction.layout, point)[0] - log_prior - dense)
+    np.testing.assert_allclose(gaps, gaps[0], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("prior", "log_density"),
+    [
+        (Law("Normal", {"mu": 0, "sigma": 0.5}), stats.norm(0, 0.5).logpdf),
+        (Law("Normal", {"mu": 8, "sigma": 0.5}), stats.norm(8, 0.5).logpdf),
+        (SKEW, stats.skewnorm(5, 1.5).logpdf),
+        (PEAKS, lambda t: np.log(0.4 * stats.norm.pdf(t, -0.5, 0.2) + 0.6 * stats.norm.pdf(t, 2.5, 0.3) + 1e-300)),
+        (Law("Cauchy", {"alpha": -0.5, "beta": 0.1}), stats.cauchy(-0.5, 0.1).logpdf),
+        (Law("Laplace", {"mu": 0, "b": 0.3}), stats.laplace(0, 0.3).logpdf),
+        (Law("Uniform", {"lower": 0, "upper": 1}), stats.uniform(0, 1).logpdf),
+        (Law("Gamma", {"alpha": 3, "beta": 2}), stats.gamma(3, scale=0.5).logpdf),
+        (Law("Flat", {}), np.zeros_like),
+    ],
+    ids=lambda value: getattr(value, "name", ""),
+)
+def test_two_arm_posterior_matches_quadrature(prior, log_density):
+    data = firms(24)
+    priors = {"treat": prior, "Intercept": Law("Flat", {}), "sigma": Law("HalfNormal", {"sigma": 3})}
+    fit = rct.fit("y ~ treat", data, priors=priors, sigma_by=[], seed=1)
+    effect, sigma = np.meshgrid(np.arange(-5, 12, 0.005) + 0.0025, np.linspace(0.3, 9, 300))
+    squares = len(data) * (data.y.var(ddof=0) - 2 * effect * data.y.cov(data.treat, ddof=0) + effect**2 / 4)
+    log_posterior = log_density(effect) - (len(data) - 1) * np.log(sigma) - squares / sigma**2 / 2 - sigma**2 / 18
+    weights = special.softmax(log_posterior)
+    assert fit.attrs["engine"] == "collapsed"
+    assert_moments(fit.rct.effect(), effect, weights)
+    assert_moments(fit.posterior["sigma"], sigma, weights)
+    assert_mean(
+        fit.rct.effect() > effect.flat[weights.argmax()] + 0.0025, weights[effect > effect.flat[weights.argmax()]].sum()
+    )
+
+
+def test_strata_posterior_matches_quadrature_over_both_sds():
+    data = firms(32)
+    priors = {"treat": Law("Normal", {}), "Intercept": Law("Normal", {}), "sigma": Law("LogNormal", {})}
+    priors["sd(1|strata)"] = Law("HalfCauchy", {"beta": 1})
+    fit = rct.fit("y ~ treat + (1|strata)", data, priors=priors, sigma_by=[], seed=1)
+    sigma, sd = (grid.ravel() for grid in np.meshgrid(np.linspace(0.6, 3, 60), np.arange(0.025, 6, 0.05)))
+    y, treat, strata = (data[name].to_numpy() for name in ("y", "treat", "strata"))
+    covariance = np.multiply.outer(sigma**2, np.eye(32)) + np.multiply.outer(sd**2, strata[:, None] == strata)
+    covariance += 1 + np.outer(treat, treat)
+    pull = np.linalg.solve(covariance, y)
+    log_prior = stats.lognorm(1).logpdf(sigma) + stats.halfcauchy.logpdf(sd)
+    weights = special.softmax(log_prior - (pull @ y + np.linalg.slogdet(covariance)[1]) / 2)
+    assert_moments(fit.posterior["sd"][..., 0], sd, weights)
+    assert_mean(fit.rct.effect(), weights @ (pull @ treat))
+    assert_mean(fit.posterior["group_0"][..., 3, 0], weights @ (sd**2 * (pull @ (strata == 3))))
+
+
+def test_two_peaked_priors_on_two_arms_get_the_right_mass_on_each_pair_of_peaks():
+    data = firms(12)
+    fit = rct.fit("y ~ arm", data, **ARMS, priors={"arm": PEAKS, "sigma": 4, "Intercept": 0}, sigma_by=[], seed=1)
+    for arm in ("cash", "kind"):
+        evidence = [0.4, 0.6] * stats.norm.pdf(data.y[data.arm == arm].mean(), [-0.5, 2.5], np.hypot([0.2, 0.3], 2))
+        assert_mean(fit.rct.effect().sel(arm=arm) > 1, evidence[1] / evidence.sum())
+
+
+def test_nested_effects_are_drawn_from_their_exact_conditional():
+    data = households(3, 40)
+    formula, options = "y ~ treat + x + (1 + treat || site)", {"cluster": "village", "strata": "block"}
+    scales = rct.Model(formula, data, **options)._problem.spec.scales
+    model = rct.Model(formula, data, priors=dict.fromkeys([scale.key for scale in scales], 1.0), **options)
+    spec, fit = model._problem.spec, model.fit(seed=1)
+    blocks = [np.eye(len(t.group))[t.group.codes][:, :, None] * spec.matrix(t)[:, None] for t in spec.groups]
+    x = np.column_stack([spec.matrix(), *(block.reshape(len(data), -1) for block in blocks)])
+    prior = [model._problem.prior(column.name).args for column in spec.columns]
+    mean, sd = (
+        np.pad([p[key] for p in prior], (0, x.shape[1] - 3), constant_values=key == "sigma") for key in ("mu", "sigma")
+    )
+    covariance = np.linalg.inv(x.T @ x + np.diag(sd**-2))
+    names = ["coefficient", "group_0", "group_1", "group_2"]
+    draws = np.column_stack([fit.posterior[name].to_numpy().reshape(4000, -1) for name in names])
+    white = np.linalg.solve(np.linalg.cholesky(covariance), (draws - covariance @ (x.T @ spec.y + mean / sd**2)).T)
+    assert np.abs(white.mean(axis=1)).max() < 4.5 / np.sqrt(4000)
+    assert np.abs(np.cov(white) - np.eye(len(white))).max() < 4.5 * np.sqrt(2 / 4000)
+
+
+def test_correlations_follow_the_lkj_prior_where_the_data_say_nothing():
+    priors = {"sigma": 1e6, "cor(site)": Law("LKJ", {"eta": 3})}
+    fit = rct.fit("y ~ treat + x + (1 + treat + x | site)", households(), priors=priors, sigma_by=[], seed=1)
+    for draws in fit.posterior["cor"].transpose("cor_term", ...):
+        assert_mean(draws**2, 1 / (2 * 3 + 3 - 1))
+
+
+def test_a_seed_fixes_the_draws():
+    first, again, other = (rct.fit("y ~ treat + (1|strata)", firms(), seed=seed).rct.effect() for seed in (1, 1, 2))
+    assert first.equals(again)
+    assert not first.equals(other)
+
+
+def test_forcing_the_collapsed_engine_where_it_is_not_exact_is_refused():
+    with pytest.raises(rct.InputError, match=r"not exact here.*Weibull"):
+        rct.fit("y ~ treat", firms(), priors={"sigma": Law("Weibull", {"alpha": 1, "beta": 1})}, engine="collapsed")
+
+
+def test_a_fit_that_has_not_converged_says_so_at_once_and_in_its_summary():
+    with pytest.warns(rct.ConvergenceWarning, match="NOT CONVERGED.*ESS"):
+        fit = rct.fit("y ~ treat", firms(), draws=20, seed=1)
+    assert "NOT CONVERGED" in repr(fit.rct.summary())

@@ -1,0 +1,47 @@
+"""Simulated trials, and comparisons of fits, that many tests share."""
+
+import arviz_stats
+import numpy as np
+import pandas as pd
+
+
+def firms(n=120, seed=0):
+    """A stratified trial with an effect of 1."""
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame({"strata": np.arange(n) // 4, "treat": np.arange(n) % 2, "x": rng.normal(size=n)})
+    frame["arm"] = np.array(["none", "cash", "kind"])[np.arange(n) % 3]
+    frame["y"] = frame.treat + frame.x + rng.normal(size=n // 4)[frame.strata] + rng.normal(size=n)
+    return frame
+
+
+def households(sites=5, n=60, seed=0):
+    """Sites that differ in level, scale and effect, with villages of five randomised inside blocks of twenty."""
+    rng = np.random.default_rng(seed)
+    row = np.arange(sites * n)
+    site, village = row // n, row // 5
+    frame = pd.DataFrame({"site": site, "village": village % (n // 5), "block": row // 20, "treat": village % 2})
+    frame["x"], frame["wave"], frame["price"] = rng.normal(size=len(row)), row % 3, rng.normal(size=sites)[site]
+    noise = (rng.normal(size=len(row)) + 0.5 * rng.normal(size=len(row) // 5)[village]) * (1 + site / 2)
+    frame["y"] = 3 * rng.normal(size=sites)[site] + rng.normal(1, 1, sites)[site] * frame.treat + frame.x + noise
+    return frame
+
+
+def assert_mean(draws, expected):
+    """The mean of (chain, draw) draws is within 4.5 Monte Carlo errors of a known value."""
+    draws = np.asarray(draws, dtype=float)
+    error = draws.std() / np.sqrt(arviz_stats.ess(draws, method="mean"))
+    assert abs(draws.mean() - expected) <= 4.5 * error, (draws.mean(), expected, error)
+
+
+def assert_moments(draws, grid, weights):
+    """Draws have the mean and variance of a distribution on a grid."""
+    mean = np.sum(grid * weights) / np.sum(weights)
+    assert_mean(draws, mean)
+    assert_mean((np.asarray(draws) - mean) ** 2, np.sum((grid - mean) ** 2 * weights) / np.sum(weights))
+
+
+def assert_same_posterior(first, second):
+    """Two sets of draws agree in mean and variance, within the Monte Carlo error of their difference."""
+    first, second = np.asarray(first), np.asarray(second)
+    assert_mean(first - second, 0)
+    assert_mean((first - first.mean()) ** 2 - (second - second.mean()) ** 2, 0)
