@@ -10,6 +10,7 @@ from bayesrct.engines.draws import Settings
 from bayesrct.engines.sampling import sample
 from bayesrct.priors.problem import Problem
 from bayesrct.trial.build import Options, specify
+from bayesrct.trial.site_table import with_site_data
 
 if TYPE_CHECKING:
     import bambi
@@ -41,6 +42,8 @@ class Model:
         Columns that make each row a cell's mean, with its size and SD, in place of microdata.
     adjust_shares : bool
         Whether to adjust for assignment shares that differ between strata.
+    site_data : DataFrame, optional
+        The sites' covariates, if they are in a table of their own with a row for each site.
     """
 
     def __init__(
@@ -58,9 +61,10 @@ class Model:
         n: str | None = None,
         sd: str | None = None,
         adjust_shares: bool = True,
+        site_data: Any = None,
     ) -> None:
         options = Options(treatment, control, cluster, strata, sigma_by, family, n, sd, adjust_shares)
-        self._problem = Problem.of(specify(formula, data, options), priors)
+        self._problem = Problem.of(specify(formula, with_site_data(formula, data, site_data), options), priors)
 
     @property
     def priors(self) -> pd.DataFrame:

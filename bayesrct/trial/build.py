@@ -109,6 +109,7 @@ def specify(text: str, data: Any, options: Options) -> Specification:
         sites=None if own is None else _sites(next(term for term in groups if term.role == "site"), sample, own),
         size=sample.size if cells else None,
         spread=spread[kept] if cells else None,
+        categories=tuple(covariates.categories.values()),
     )
 
 

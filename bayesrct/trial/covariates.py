@@ -55,6 +55,7 @@ class Covariates:
     site: Grouping | None = None
     gaps: dict[str, np.ndarray] = field(default_factory=dict)
     indicators: dict[str, np.ndarray] = field(default_factory=dict)
+    categories: dict[str, Grouping] = field(default_factory=dict)
     _read: dict[str, Any] = field(default_factory=dict)
 
     def matrix(self, terms: Sequence[Term]) -> Matrix:
@@ -89,8 +90,13 @@ class Covariates:
         if gaps.any():
             self.gaps[name] = gaps
         if labels is not None:
+            self.categories[name] = Grouping(name, np.where(gaps, -1, numbers).astype(np.int32), labels)
             categories = pd.Index([*labels, _MISSING] if gaps.any() else labels)
             return pd.Categorical.from_codes(np.where(gaps, len(labels), numbers).astype(int), categories)
+        ends = np.unique([np.nanmin(numbers), np.nanmax(numbers)])
+        if (gaps | (numbers == ends[0]) | (numbers == ends[-1])).all():
+            codes = np.where(gaps, -1, numbers > ends[0]).astype(np.int8)
+            self.categories[name] = Grouping(name, codes, read_labels(pd.Series(ends)).labels)
         if gaps.any():
             self.indicators[name] = gaps
         return np.where(gaps, np.average(numbers[~gaps], weights=self.weights[~gaps]), numbers)

@@ -24,6 +24,7 @@ class Column:
 
     A column with `arm` above 0 counts only in that arm. `centre` and `spread` are the mean and SD of the covariate
     as the user gave it. A column under a ridge is also divided by `spread`, and `ridge` is the key of its prior SD.
+    `covariate` is its name without the arm or the ridge.
     """
 
     name: str
@@ -33,6 +34,7 @@ class Column:
     centre: float = 0.0
     spread: float = 1.0
     ridge: str | None = None
+    covariate: str = ""
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,7 @@ class Specification:
 
     With `size` and `spread`, row `i` is the mean of `size[i]` units whose SD is `spread[i]`. A Gaussian row's residual
     SD is `residual`, times `known_sd` where that is given. `outcome_sd` is the scale of the default priors.
+    `categories` are the covariates with labels or with two values, which can mark subgroups.
     """
 
     formula: str
@@ -149,6 +152,7 @@ class Specification:
     size: np.ndarray | None = None
     spread: np.ndarray | None = None
     known_sd: np.ndarray | None = None
+    categories: tuple[Grouping, ...] = ()
 
     @property
     def weights(self) -> np.ndarray:
