@@ -38,7 +38,7 @@ def plot_stones(
         ax.plot(prior.elicited.index, prior.elicited, "o", color=COLOURS[1], markersize=4.5, label="Elicited")
     ax.set(xlabel="Elicited quantity", ylabel="Cumulative probability" if cumulative else "Density")
     ax.set_ylim(bottom=0)
-    ax.legend(frameon=False)
+    ax.legend(frameon=False, ncols=2 + (not experts), loc="lower center", bbox_to_anchor=(0.5, 1), borderaxespad=0)
     return ax
 
 

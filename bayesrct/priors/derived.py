@@ -6,8 +6,7 @@ import numpy as np
 import xarray as xr
 
 from bayesrct.priors.arguments import curve, named, number
-from bayesrct.priors.elicited import LEVELS, ElicitedPrior
-from bayesrct.priors.mixture import Mixture
+from bayesrct.priors.elicited import ElicitedPrior, matching_mixture
 
 
 def robust(prior: Any, weight: float = 0.1, *, sd: float | None = None) -> ElicitedPrior:
@@ -27,9 +26,7 @@ def robust(prior: Any, weight: float = 0.1, *, sd: float | None = None) -> Elici
     Schmidli et al. (2014), "Robust meta-analytic-predictive priors in clinical trials with historical control
     information".
     """
-    weight, base = number(weight, "weight", 0, 1), curve(prior)
-    if not isinstance(base, Mixture):
-        base = ElicitedPrior.from_quantiles(dict(zip(LEVELS, base.ppf(LEVELS), strict=True)))
+    weight, base = number(weight, "weight", 0, 1), matching_mixture(curve(prior))
     vague = 10 * base.std() if sd is None else number(sd, "sd", 0, strict=True)
     weights = np.r_[base.w * (1 - weight), weight]
     return ElicitedPrior(weights, np.r_[base.mu, base.mean()], np.r_[base.sigma, vague], np.r_[base.alpha, 0])

@@ -223,6 +223,14 @@ class ElicitedPrior(Mixture):
         return f"Five normals can't fit to within {TOLERANCE}: the closest misses the CDF by {self.max_error:.3f}."
 
 
+def matching_mixture(law: Any) -> Mixture:
+    """A mixture as it is, and for any other distribution the one that matches its quantiles."""
+    if isinstance(law, Mixture):
+        return law
+    levels = dict(zip(LEVELS, law.ppf(LEVELS), strict=True))
+    return ElicitedPrior.from_quantiles(levels)
+
+
 def _log_change(percent: np.ndarray) -> np.ndarray:
     with np.errstate(divide="ignore"):
         return np.log1p(np.maximum(percent / 100, -1))

@@ -49,9 +49,16 @@ class Mixture:
 
     def logpdf(self, x: ArrayLike) -> Any:
         """The log density, which stays accurate far into the tails."""
-        z = self._standardise(x)
-        terms = np.log(self.w / self.sigma * np.sqrt(2 / np.pi)) - z**2 / 2 + special.log_ndtr(self.alpha * z)
-        return np.logaddexp.reduce(terms, axis=-1)
+        return _log_density(self._standardise(x), self.w / self.sigma, self.alpha)
+
+    def noisy_logpdf(self, x: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """The log density of a draw plus normal noise, at each `x` with its own noise SD."""
+        sigma, alpha = self._widened(noise[:, None])
+        return _log_density((x[:, None] - self.mu) / sigma, self.w / sigma, alpha)
+
+    def noisy(self, noise: float) -> "Mixture":
+        """The distribution of a draw plus normal noise of this SD."""
+        return Mixture(self.w, self.mu, *self._widened(noise))
 
     def pdf(self, x: ArrayLike) -> Any:
         """The density."""
@@ -104,9 +111,19 @@ class Mixture:
         """The median."""
         return float(self.ppf(0.5))
 
+    def _widened(self, noise: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        # A skew-normal plus normal noise is a wider, less skewed one.
+        alpha = self.alpha * self.sigma / np.hypot(self.sigma, noise * np.hypot(1, self.alpha))
+        return np.hypot(self.sigma, noise), alpha
+
     def _shift(self) -> np.ndarray:
         return self.sigma * self.alpha / np.hypot(1, self.alpha) * np.sqrt(2 / np.pi)
 
     def _standardise(self, x: ArrayLike) -> np.ndarray:
         # Clipped so that an infinite x never meets a skew of zero.
         return np.clip((np.asarray(x, dtype=float)[..., None] - self.mu) / self.sigma, -1e150, 1e150)
+
+
+def _log_density(z: np.ndarray, height: np.ndarray, alpha: np.ndarray) -> Any:
+    terms = np.log(height * np.sqrt(2 / np.pi)) - z**2 / 2 + special.log_ndtr(alpha * z)
+    return np.logaddexp.reduce(terms, axis=-1)

@@ -27,3 +27,8 @@ def nodes(prior: Any, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     x = edges[:-1, None] + half * (1 + _NODES)
     # A density may be infinite at the end of its support, where the panels have no width to speak of.
     return x, np.nan_to_num(prior.logpdf(x), posinf=-np.inf, neginf=-np.inf) + np.log(half * _WEIGHTS)
+
+
+def finer(edges: np.ndarray, parts: int) -> np.ndarray:
+    """Cut each panel into equal parts."""
+    return np.unique(np.r_[(edges[:-1, None] + np.diff(edges)[:, None] * np.arange(parts) / parts).ravel(), edges[-1]])
