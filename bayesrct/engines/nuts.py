@@ -1,5 +1,7 @@
 """Run nutpie's NUTS, with the package's progress bar. The only module that uses nutpie's internals."""
 
+import ctypes
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,7 @@ _STATS = {
 
 
 def run_nuts(
-    model: Any, settings: Settings, *, tune: int, target_accept: float
+    model: Any, settings: Settings, *, tune: int, target_accept: float, adaptation: Any = "diag"
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """Sample a compiled model. Returns its variables and the sampler's statistics, as arrays from (chain, draw)."""
     import nutpie
@@ -34,6 +36,7 @@ def run_nuts(
             chains=settings.chains,
             seed=int(settings.rng(0).integers(2**63)),
             target_accept=target_accept,
+            adaptation=adaptation,
             blocking=False,
             return_raw_trace=True,
             progress_bar=False,
@@ -69,6 +72,21 @@ def callback_model(log_density: Any, record: Any, data: np.ndarray, size: int, k
         _shapes={"point": (size,)},
         _coords={},
     )
+
+
+def log_density(model: Any) -> Callable[[np.ndarray], np.ndarray]:
+    """A compiled model's log density at rows of unconstrained points; minus infinity where it has none."""
+
+    def evaluate(points: np.ndarray) -> np.ndarray:
+        result, value, gradient = np.empty(len(points)), ctypes.c_double(), (ctypes.c_double * model.n_dim)()
+        for at, point in enumerate(np.array(points, dtype=float, order="C")):
+            failed = model.compiled_logp_func.ctypes(
+                model.n_dim, np.ctypeslib.as_ctypes(point), gradient, value, model.user_data.ctypes.data
+            )
+            result[at] = -np.inf if failed else value.value
+        return result
+
+    return evaluate
 
 
 def _finished(chains: Any) -> int:

@@ -1,0 +1,1 @@
+"""The general engine: any model as a Bambi model, sampled by nutpie."""

@@ -1,0 +1,49 @@
+"""All the parameters of a problem, inside the PyMC model that is being built."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from bayesrct.engines.general.laws import Laws
+from bayesrct.engines.general.peaks import Peaks
+from bayesrct.engines.general.predictor import Predictor
+from bayesrct.priors.problem import Problem
+from bayesrct.trial.specification import within_squares
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """The model's linear predictors (a hurdle's chance of a nonzero outcome is the second) and its priors' peaks."""
+
+    model: pm.Model
+    predictors: list[Predictor]
+    peaks: dict[str, Peaks]
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Parameters":
+        """Add a problem's variables to the current model."""
+        laws = Laws()
+        return cls(pm.modelcontext(None), [_gaussian(problem, laws)], laws.peaks)
+
+
+def _gaussian(problem: Problem, laws: Laws) -> Predictor:
+    spec = problem.spec
+    known = 1.0 if spec.known_sd is None else spec.known_sd
+    typical = spec.residual.evaluate({scale.key: scale.typical for scale in spec.scales}) * known
+    predictor = Predictor(problem, laws, spec.weights / typical**2)
+    # The mean is taken out first, or one of 1e9 would swamp the other coefficients.
+    intercept = np.array([column.role == "intercept" for column in spec.columns])
+    level, root = spec.y.mean() * intercept.any(), np.sqrt(predictor.information)
+    standardised = spec.matrix() * root[:, None] * predictor.errors
+    start = np.linalg.lstsq(standardised, (spec.y - level) * root, rcond=1e-6)[0] * predictor.errors + level * intercept
+    predictor.add_coefficients(list(range(len(spec.columns))), start)
+    coarsest = min(range(len(spec.groups)), key=lambda at: len(spec.groups[at].group), default=None)
+    for at in range(len(spec.groups)):
+        predictor.add_effects(at, start if at == coarsest else None)
+    if spec.size is not None:
+        sigma = predictor.evaluate(spec.residual) * known
+        inside = (spec.size - 1) * pt.log(sigma) + within_squares(spec.size, spec.spread) / (2 * sigma**2)
+        pm.Potential("cells(spread)", -inside.sum())
+    return predictor

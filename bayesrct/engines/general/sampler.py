@@ -1,0 +1,114 @@
+"""Sample a problem's Bambi model with nutpie."""
+
+import itertools
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayesrct.engines.draws import Draws, Settings
+from bayesrct.engines.general.model import Translation
+from bayesrct.engines.general.peaks import Peaks, masses
+from bayesrct.engines.nuts import log_density, run_nuts
+from bayesrct.errors import LimitError
+from bayesrct.limits import check_cells
+from bayesrct.priors.problem import Problem
+from bayesrct.trial.specification import Specification
+
+# Warm-up length and target acceptance. A run with divergences is repeated with the next, smaller steps.
+_ATTEMPTS = ((500, 0.85), (700, 0.95), (1000, 0.99))
+_MOST_RUNS = 36
+_ALL = "parameters(all)"
+
+
+def sample_bambi(problem: Problem, settings: Settings) -> Draws:
+    """Draw from the posterior of any model."""
+    effects = sum(len(term.group) * len(term.columns) for term in problem.spec.groups)
+    check_cells(2 * settings.chains * settings.draws * effects, "The draws", "Ask for fewer draws= or chains=.")
+    return Compiled.of(Translation(problem, lean=True)).sample(settings)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A compiled model, the specification of each of its predictors, and its priors' peaks by the name of their data."""
+
+    model: Any
+    free: list[str]
+    specs: list[Specification]
+    peaks: dict[str, Peaks]
+
+    @classmethod
+    def of(cls, translation: Translation) -> "Compiled":
+        """Compile the log density, and one vector of all parameters. Nothing is kept for each row."""
+        import nutpie
+        import pymc as pm
+
+        parameters = translation.parameters
+        if (runs := math.prod(len(peaks.members) for peaks in parameters.peaks.values())) > _MOST_RUNS:
+            raise LimitError(
+                f"The priors' separate peaks make {runs} combinations, each to be sampled alone; the limit is "
+                f"{_MOST_RUNS}. Give fewer parameters a mixture."
+            )
+        with parameters.model as model, warnings.catch_warnings(action="ignore"):
+            pm.Deterministic(_ALL, pm.math.concatenate([v for one in parameters.predictors for v in one.outputs()]))
+            compiled = nutpie.compile_pymc_model(model, var_names=[_ALL])
+        free = [model.rvs_to_values[variable].name for variable in model.free_RVs]
+        return cls(compiled, free, [one.spec for one in parameters.predictors], parameters.peaks)
+
+    def sample(self, settings: Settings) -> Draws:
+        """Sample each combination of the priors' peaks, and mix the runs by their posterior masses."""
+        choices = itertools.product(*(peaks.each() for peaks in self.peaks.values()))
+        models = [self.model.with_data(**dict(zip(self.peaks, choice, strict=True))) for choice in choices]
+        runs: list[Any] = [None] * len(models)
+        pending = np.arange(len(models))
+        for tune, target_accept in _ATTEMPTS:
+            for at in pending:
+                runs[at] = run_nuts(models[at], settings, tune=tune, target_accept=target_accept, adaptation="low_rank")
+            chosen = self._choose(models, runs, settings)
+            stats = {name: _mix([run[1][name] for run in runs], chosen) for name in runs[0][1]}
+            if not len(pending := np.unique(chosen[stats["diverging"]])):
+                break
+        values = _mix([run[0][_ALL] for run in runs], chosen)
+        (draws,) = _unpack(values, self.specs, stats)
+        return draws
+
+    def _choose(self, models: list[Any], runs: list[Any], settings: Settings) -> np.ndarray:
+        """The run that supplies each draw."""
+        shape = (settings.chains, settings.draws)
+        if len(runs) == 1:
+            return np.zeros(shape, dtype=int)
+        points = [np.hstack([run[0][name].reshape(math.prod(shape), -1) for name in self.free]) for run in runs]
+        shares = masses(points, [log_density(model) for model in models])
+        return settings.rng(2).choice(len(runs), shape, p=shares)
+
+
+def _mix(arrays: list[np.ndarray], chosen: np.ndarray) -> np.ndarray:
+    mixed = arrays[0].copy()
+    for at, array in enumerate(arrays[1:], start=1):
+        mixed[chosen == at] = array[chosen == at]
+    return mixed
+
+
+def _unpack(values: np.ndarray, specs: list[Specification], stats: dict[str, np.ndarray]) -> Iterator[Draws]:
+    """Split the vector that `Predictor.outputs` lays out."""
+    used = 0
+
+    def take(*shape: int) -> np.ndarray:
+        nonlocal used
+        used += math.prod(shape)
+        return values[..., used - math.prod(shape) : used].reshape(*values.shape[:2], *shape)
+
+    for spec in specs:
+        coefficients = take(len(spec.columns))
+        scales = {scale.key: take(len(scale.typical)) for scale in spec.scales}
+        effects: list[np.ndarray | None] = []
+        correlations: list[np.ndarray | None] = []
+        for term in spec.groups:
+            size = len(term.columns)
+            effects.append(take(size, len(term.group)).swapaxes(-1, -2))
+            factor = take(size, size) if term.blocks else None
+            correlations.append(None if factor is None else factor @ factor.swapaxes(-1, -2))
+        yield Draws(coefficients, scales, effects, correlations, stats)
