@@ -53,10 +53,12 @@ class HTEAccessor:
         if data is not None:
             return self.predict(data)["estimate"].rename("cate")
         tree, chosen = self._tree, _learner(self._tree, learner)
-        own = chosen == tree["splits"].attrs["best"]
-        cate = (
-            result.values(tree, "units/cate") if own else inference.median(result.values(tree, "splits/proxy")[chosen])
-        )
+        if tree.attrs["bayesrct_kind"] == "causal_forest":
+            cate = result.values(tree, "units/cate")
+        else:
+            # The learners take no weights, so with unequal shares their level is off: the average effect sets it.
+            proxy = inference.median(result.values(tree, "splits/proxy")[chosen]).astype(float)
+            cate = proxy - proxy.mean() + float(self.ate()["estimate"])
         return xr.DataArray(cate.astype(float), _by_unit(result.index_of(tree)), "unit", name="cate")
 
     def predict(self, data: Any = None, *, level: float = 0.95, n_jobs: int = -1) -> xr.Dataset:
@@ -217,6 +219,7 @@ class HTEAccessor:
             "sd": pd.DataFrame(values).std().to_numpy(),
         }
         table = table.assign({name: ("covariate", extra) for name, extra in extras.items()})
+        table.attrs["outcome"] = self._tree.attrs["outcome"]
         if not self.found(learner=learner):
             table.attrs["warning"] = f"No heterogeneity was detected. {summary.CLAN_WARNING}"
         return table
@@ -279,8 +282,7 @@ class HTEAccessor:
             columns = [name for name in self.importance()["covariate"].values.tolist() if name in shared][:15]
         if other is not None:
             return plot_clan(self.trade_off(other, columns, data, n_groups=n_groups), ax)
-        table = self.clan(columns, data, n_groups=n_groups).assign(found=self.found())
-        return plot_clan(table.expand_dims(outcome=[self._tree.attrs["outcome"]]), ax)
+        return plot_clan(self.clan(columns, data, n_groups=n_groups), ax)
 
     def _tests(self, learner: str | None, by: xr.DataTree | None = None) -> list[inference.HeldOut]:
         return result.held_out(self._tree, _learner(self._tree if by is None else _checked(by), learner), by)

@@ -99,7 +99,7 @@ def generic_ml(
         attrs={"best": best},
     )
     importance = _importance(sample, cate / scale, Grower(threads), rng)
-    units = {"cate": cate, "expected": expected, "lots": lots}
+    units = {"expected": expected, "lots": lots}
     return result.build(
         sample, "generic_ml", units=units, splits=splits, importance=importance, selected=np.ones(len(importance), bool)
     )

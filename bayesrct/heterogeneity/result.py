@@ -25,7 +25,7 @@ def build(
 ) -> xr.DataTree:
     """Assemble a result, with its units back in the frame's order.
 
-    `units` has `cate`, `lots`, and `expected`: the out-of-sample prediction (1 - p) mu1 + p mu0, up to the strata's
+    `units` has `lots` and `expected`: the out-of-sample prediction (1 - p) mu1 + p mu0, up to the strata's
     levels. `splits` has `fold` (split, unit), -1 where a unit is not tested, and `proxy` (learner, split, unit). It
     may have a `baseline` beside each proxy.
     """

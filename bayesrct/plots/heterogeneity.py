@@ -10,7 +10,7 @@ from bayesrct.plots.style import COLOURS, GREY, axes, plain
 def plot_gates(gates: xr.Dataset, ate: xr.Dataset, ax: Axes | None = None) -> Axes:
     """Draw each group's effect and interval over the band of the average effect."""
     ax = axes(ax)
-    groups = gates.drop_sel(group="top-bottom")
+    groups = gates.isel(group=slice(list(gates["group"].values).index("top-bottom")))
     x = np.arange(1, groups.sizes["group"] + 1)
     ax.axhspan(float(ate["lower"]), float(ate["upper"]), color=GREY, alpha=0.15, linewidth=0)
     ax.axhline(float(ate["estimate"]), color=GREY, linestyle="--", linewidth=1, label="Average effect, 95% interval")
@@ -43,7 +43,9 @@ def plot_importance(importance: xr.DataArray, ax: Axes | None = None) -> Axes:
 
 
 def plot_clan(clan: xr.Dataset, ax: Axes | None = None) -> Axes:
-    """Draw the top group's difference from the bottom's for each outcome, hollow where no heterogeneity was found."""
+    """Draw a `clan` or `trade_off` table's differences in SDs, hollow where no heterogeneity was found."""
+    if "outcome" not in clan.dims:
+        clan = clan.assign(found="warning" not in clan.attrs).expand_dims(outcome=[clan.attrs["outcome"]])
     n_outcomes = clan.sizes["outcome"]
     ax = _rows(ax, clan["covariate"].values, 0.2 + 0.07 * n_outcomes)
     ax.axvline(0, color="black", linewidth=0.6)

@@ -1,0 +1,119 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import xarray as xr
+
+import bayesrct as rct
+
+DESIGN = {"cluster": "cluster", "strata": "pair"}
+
+
+@pytest.fixture(scope="module")
+def trial(simulate):
+    return simulate(400, spread=1.0, n_clusters=20)
+
+
+@pytest.fixture(scope="module")
+def clean(trial, method):
+    return method("y ~ .", trial, **DESIGN).hte
+
+
+SAME = {
+    "shuffled": lambda d: d.sample(frac=1, random_state=0),
+    "text identifiers": lambda d: d.assign(cluster="v" + d.cluster.astype(str), pair=(-d.pair).astype("category")),
+    "nullable": lambda d: d.convert_dtypes(),
+    "arrow": lambda d: d.convert_dtypes(dtype_backend="pyarrow"),
+    "polars": pl.from_pandas,
+    "duplicated index": lambda d: d.set_axis([0] * len(d)),
+    "constant and duplicated covariates": lambda d: d.assign(one=1, again=2 * d.x0, label="a"),
+    "awkward names": lambda d: d.rename(columns={"x0": "Sales Amount", "x1": "año", "x2": "unit", "x3": "a/b"}),
+    "empty rows": lambda d: d.reindex(range(-2, len(d))),
+}
+
+
+@pytest.mark.parametrize("change", SAME)
+def test_data_as_users_keep_it_gives_the_same_result(trial, method, clean, change):
+    hte = method("y ~ .", SAME[change](trial), **DESIGN).hte
+    xr.testing.assert_allclose(hte.gates(), clean.gates())
+    np.testing.assert_allclose(hte.cate().to_series().sort_index(kind="stable"), clean.cate())
+
+
+@pytest.mark.parametrize(("times", "plus"), [(1e-6, 0), (1e9, 0), (1, 1e9)])
+def test_effects_scale_with_the_outcome(trial, method, clean, times, plus):
+    hte = method("y ~ .", trial.assign(y=trial.y * times + plus), **DESIGN).hte
+    np.testing.assert_allclose(hte.gates().estimate / times, clean.gates().estimate, atol=1e-3)
+    np.testing.assert_allclose(hte.blp().p_value, clean.blp().p_value, rtol=0.01)
+    np.testing.assert_allclose(hte.pooled_gates(times).prob_exceeds, clean.pooled_gates(1).prob_exceeds, atol=1e-3)
+
+
+def test_one_of_several_arms_is_set_against_the_control(trial, method, clean):
+    labelled = trial.assign(treat=np.where(trial.treat, "cash", "none"))
+    three = pd.concat([labelled, labelled.assign(treat="goods", cluster=trial.cluster + 100)], ignore_index=True)
+    with pytest.raises(rct.InputError, match=r"'cash', 'goods'.*treated="):
+        method("y ~ .", three, control="none", **DESIGN)
+    xr.testing.assert_allclose(method("y ~ .", three, control="none", treated="cash", **DESIGN).hte.ate(), clean.ate())
+
+
+def test_what_was_left_out_screened_or_filled_in_is_reported(trial, method):
+    rows = np.arange(len(trial))
+    data = trial.assign(
+        y=trial.y.mask(rows < 3),
+        x2=trial.x2.mask(rows % 9 == 0),
+        rare=rows == 9,
+        copy=-trial.x0,
+        sparse=trial.x1.where(rows % 4 == 0),
+        name=[f"person {row}" for row in rows],
+        pair=trial.pair.mask(trial.cluster == 19, 99),
+    )
+    before = data.copy()
+    hte = method("y ~ .", data, **DESIGN).hte
+    pd.testing.assert_frame_equal(data, before)
+    assert hte.screened().to_dict() == {
+        "rare": "near-constant",
+        "sparse": "missing in 75% of rows",
+        "name": "every level is rare",
+        "copy": "collinear with x0",
+    }
+    assert hte.cate().unit.values.tolist() == rows[3:].tolist()
+    for words in ("missing outcome", "40 units are in strata of one arm", "Screened out", "flagged: x2"):
+        assert words in hte.summary()
+
+
+@pytest.mark.parametrize(
+    ("formula", "columns", "options", "message"),
+    [
+        ("y ~ treat + x0", {}, {}, "'treat' is the treatment"),
+        ("y ~ .", {"got": lambda d: d.treat.map({0: "no", 1: "yes"}).mask(d.x0 > 1)}, {}, "'got' is the treatment"),
+        ("y ~ x0", {"y": 2.0}, {}, "in every row"),
+        ("y ~ x0", {"x0": np.inf}, {}, "infinite"),
+        ("y ~ x0", {"x0": lambda d: d.x0.astype(str).str.replace(".", ",")}, {}, "should hold numbers"),
+        ("y ~ 1", {}, {}, "No covariate"),
+        ("y ~ x0 * x1", {}, {}, r"I\(a \* b\)"),
+        ("y ~ scale(x0)", {}, {}, "new data"),
+        ("y ~ x0 + (1|pair)", {}, {}, "strata="),
+        ("y ~ x0", {}, {"cluster": "pair"}, "varies inside"),
+        ("y ~ x0", {}, {"strata": "cluster"}, "Only 0 treated units"),
+        ("y ~ x0", {}, {"propensity": 1}, "strictly between"),
+        ("y ~ x0", {}, {"propensity": 0.1}, "share of 0.50"),
+        ("y ~ x0", {"p": lambda d: 0.5 + d.x0 / 99}, {"propensity": "p", **DESIGN}, "not a fitted one"),
+        ("y ~ x0", {}, {"n_jobs": 0}, "n_jobs="),
+    ],
+)
+def test_bad_input_is_refused_with_its_cause(trial, method, formula, columns, options, message):
+    with pytest.raises(rct.InputError, match=message):
+        method(formula, trial.assign(**columns), **options)
+
+
+def test_work_past_the_limit_is_refused_at_once(trial):
+    with pytest.raises(rct.InputError, match="Lower n_trees="):
+        rct.causal_forest("y ~ .", trial, n_trees=10**8)
+    with pytest.raises(rct.InputError, match="Lower n_splits="):
+        rct.generic_ml("y ~ .", trial, n_splits=10**7)
+
+
+def test_the_smallest_trial_allowed_gives_finite_tables(simulate, method):
+    hte = method("y ~ .", simulate(200, n_clusters=10), **DESIGN).hte
+    assert np.isfinite(hte.ate().to_dataarray()).all()
+    assert np.isfinite(hte.gates().to_dataarray()).all()
+    assert hte.cate().notnull().all()

@@ -1,0 +1,161 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Who gains most
+#
+# Chowdhury, Ceballos-Sierra and Sulaiman ("Grow the pie or have it?") ask which households gained most from BRAC's
+# graduation programme in Bangladesh, and find a trade-off between building assets and consuming more. This vignette
+# follows their Tables 1, 2 and A3 and Figures 1 to 3, and then turns to a real trial.
+#
+# **The households here are simulated.** They share the paper's design (5,315 households, 40 branches, 50 covariates)
+# and have a trade-off built in. No number in this part is evidence about the programme.
+
+# %%
+import matplotlib.pyplot as plt
+import pandas as pd
+
+import bayesrct as rct
+
+households = rct.datasets.simulate_graduation(seed=1)
+households.iloc[:5, :9].round(2)
+
+# %% [markdown]
+# ## Fit
+#
+# Branches were randomised within subdistricts, so we declare both. The dot stands for every column but the outcome
+# and those of the design; the other outcome is no baseline covariate, and must be taken out.
+
+# %%
+design = {"cluster": "branch", "strata": "subdistrict", "seed": 1}
+formulas = {"wealth": "wealth ~ . - expenditure", "expenditure": "expenditure ~ . - wealth"}
+
+forests = {outcome: rct.causal_forest(formula, households, **design) for outcome, formula in formulas.items()}
+wealth, expenditure = forests.values()
+wealth.hte.summary()
+
+# %% [markdown]
+# Generic ML asks the same questions of any learner. Four splits keep this vignette quick; for a paper, keep the
+# default of 50.
+
+# %%
+learners = ["random_forest", "elastic_net", "neural_network", "boosting"]
+generic = {
+    outcome: rct.generic_ml(formula, households, learners=learners, n_splits=4, **design)
+    for outcome, formula in formulas.items()
+}
+generic["wealth"].hte.learners().to_pandas().round(3)
+
+# %% [markdown]
+# ## Table 1: is there heterogeneity?
+#
+# `ate` is the average effect. `het` is the slope of the effect on a prediction that never saw the outcomes it is
+# tested on: 0 if the prediction is useless, 1 if it is calibrated, and above 1 if it is too cautious.
+
+
+# %%
+def by_method(question):
+    """Put one question to the forest and to each learner, for both outcomes."""
+    tables = {}
+    for outcome in formulas:
+        answers = {"causal_forest": question(forests[outcome].hte, None)}
+        answers |= {learner: question(generic[outcome].hte, learner) for learner in learners}
+        tables[outcome] = pd.concat({name: table.drop_vars("se").to_pandas() for name, table in answers.items()})
+    return pd.concat(tables, axis=1).round(3)
+
+
+by_method(lambda hte, learner: hte.blp(learner=learner))
+
+# %% [markdown]
+# ## Table 2 and Figure 1: how much?
+#
+# The effects on the fifths predicted to gain most ("5") and least ("1").
+
+# %%
+by_method(lambda hte, learner: hte.gates(learner=learner).sel(group=["5", "1", "top-bottom"]))
+
+# %%
+figure, axes = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")
+for forest, ax in zip(forests.values(), axes, strict=True):
+    forest.hte.plot_gates(ax=ax)
+figure.suptitle("Simulated data")
+plt.show()
+# %% [markdown]
+# The paper's causal-forest intervals for the fifths are far narrower than its interval for the average effect. Ours
+# are not: they come from the outcomes of a fifth of the households, clustered as the trial was randomised, and not
+# from the spread of the forest's predictions.
+#
+# ## Figure 2: which covariates?
+
+# %%
+wealth.hte.plot_importance().set_title("Simulated data")
+plt.show()
+# %% [markdown]
+# ## Table A3 and Figure 3: who?
+#
+# CLAN compares the top and bottom fifths' baseline means, here on the covariates that the pilot forest kept. Read it
+# only for an outcome where heterogeneity was found: the groups are made from the covariates, so they always differ.
+
+# %%
+importance = wealth.hte.importance()
+kept = importance.covariate[importance.selected].values
+clan = wealth.hte.trade_off(expenditure, kept)
+clan.found.to_pandas()
+
+# %%
+table = clan[["top", "bottom", "estimate", "p_adjusted"]].to_dataframe().unstack("outcome", sort=False)
+table.round(3)
+
+# %%
+wealth.hte.plot_clan(kept, other=expenditure).figure.suptitle("Simulated data")
+plt.show()
+# %% [markdown]
+# Older wage workers with little say at home gain most wealth, and their opposites most expenditure. The direct test
+# of the trade-off is the effect on expenditure across the groups for wealth:
+
+# %%
+expenditure.hte.gates(by=wealth).to_pandas().round(3)
+
+# %% [markdown]
+# ## Which groups clear the bar?
+#
+# Suppose that the programme is worth its cost where it raises log wealth by 2. Partial pooling draws the groups'
+# effects together as far as their noise warrants, and gives each one's probability of clearing that threshold.
+
+# %%
+wealth.hte.pooled_gates(2.0)[["unpooled", "mean", "lower", "upper", "prob_exceeds"]].to_pandas().round(3)
+
+# %% [markdown]
+# ## A real trial
+#
+# The National Supported Work Demonstration gave a temporary job to people drawn by lot (LaLonde 1986). These are
+# the 445 men of Dehejia and Wahba (1999), from the `causaldata` package: `pip install "bayesrct[examples]"`.
+# The outcome is earnings in 1978, in dollars.
+
+# %%
+from causaldata import nsw_mixtape
+
+men = nsw_mixtape.load_pandas().data
+earnings = rct.causal_forest("re78 ~ . - data_id", men, seed=1)
+earnings.hte.summary()
+
+# %%
+earnings.hte.plot_gates()
+plt.show()
+# %% [markdown]
+# The programme raised earnings on average. The forest's predictions differ from man to man, as a forest's always do:
+
+# %%
+earnings.hte.cate().to_pandas().describe().round()
+
+# %% [markdown]
+# But 445 men are too few to tell that spread from noise, so this trial gives no firm ground for targeting, and CLAN
+# should stay unread. Pooled, the groups' effects move towards the average:
+
+# %%
+earnings.hte.pooled_gates(0)[["unpooled", "mean", "lower", "upper", "prob_exceeds"]].to_pandas().round(2)
