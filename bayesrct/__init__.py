@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from bayesrct.priors.derived import robust as robust
     from bayesrct.priors.elicitation import elicit as elicit
     from bayesrct.priors.elicited import ElicitedPrior as ElicitedPrior
+    from bayesrct.results.leave_out import compare_site_models as compare_site_models
     from bayesrct.storage import load as load
     from bayesrct.storage import save as save
     from bayesrct.table import as_table as as_table
@@ -48,6 +49,7 @@ _HOMES = {
     "causal_forest": "bayesrct.heterogeneity.forest",
     "check_realised": "bayesrct.priors.derived",
     "compare_outcomes": "bayesrct.outcomes",
+    "compare_site_models": "bayesrct.results.leave_out",
     "elicit": "bayesrct.priors.elicitation",
     "fit": "bayesrct.model",
     "generic_ml": "bayesrct.heterogeneity.generic",

@@ -4,6 +4,7 @@ from bayesrct.errors import LimitError
 
 MAX_ARMS = 60
 MAX_COLUMNS = 500
+MAX_SITE_REFITS = 200
 MAX_CELLS = 200_000_000
 # Past this, the draws of strata and cluster effects are left out of a result; they are integrated out all the same.
 MAX_GROUP_DRAWS = 50_000_000

@@ -1,15 +1,43 @@
-"""How much the sites borrow from each other: equations 2.8 to 2.10 of Meager (2019)."""
+"""How much the sites differ, and how much they borrow from each other: section 2.3 of Meager (2019)."""
+
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
 from bayesrct.engines.estimands import by_arm
-from bayesrct.engines.tree import SAMPLE
+from bayesrct.engines.record import read_settings
+from bayesrct.engines.sampling import sample
+from bayesrct.engines.tree import SAMPLE, read_draws
+from bayesrct.errors import NotApplicableError
 from bayesrct.results.effects import PARAMETERS, Effects
+from bayesrct.results.intervals import estimate_interval, posterior_interval, tails
+from bayesrct.results.site_likelihood import has_site_likelihood, site_likelihoods
+from bayesrct.trial.comparison import Sample
+from bayesrct.trial.specification import within_squares
+
+
+def arms_of(parameter: str) -> slice:
+    """A parameter's place along an axis of arms."""
+    return slice(1, None) if parameter == "effect" else slice(1)
 
 
 class Pooling(Effects):
     """The part of `fit.rct` on pooling."""
+
+    def own_estimates(self, parameter: str = "effect", prob: float = 0.95) -> xr.Dataset:
+        """Each site analysed alone: the `mean`, `sd`, `lower` and `upper` of its OLS or reported estimate.
+
+        They are NaN for a site that lacks an arm.
+        """
+        template = self.site_effects(parameter).isel(chain=0, draw=0, drop=True)
+        sites = self._problem.spec.sites
+        assert sites is not None
+        estimate, se = (
+            template.copy(data=values[:, arms_of(parameter)].reshape(template.shape))
+            for values in (sites.own.value, sites.own.se)
+        )
+        return estimate_interval(estimate, se, prob)
 
     def pooling(self) -> xr.Dataset:
         """Pooling factors, from 0 (each site stands alone) to 1 (the sites are as one), for effects and control means.
@@ -23,17 +51,98 @@ class Pooling(Effects):
         """
         self.site_sd()  # refuses a fit without sites
         names = [name for name in PARAMETERS if name in self._tree["posterior"]]
-        found = xr.concat([self._factors(name) for name in names], "parameter", data_vars="all")
+        departures = self._mean_departures()
+        found = xr.concat([self._factors(name, departures) for name in names], "parameter", data_vars="all")
         return found.assign_coords(parameter=names)
 
-    def _own(self, parameter: str) -> tuple[xr.DataArray, xr.DataArray]:
-        """Each site's own estimate and standard error."""
-        sites = self._problem.spec.sites
-        assert sites is not None
-        template = self.site_effects(parameter).isel(chain=0, draw=0, drop=True)
-        arms = slice(1, None) if parameter == "effect" else slice(1)
-        estimate, se = (template.copy(data=v[:, arms].reshape(template.shape)) for v in (sites.own.value, sites.own.se))
-        return estimate, se
+    def compare_pooling(self, prob: float = 0.95) -> xr.Dataset:
+        """The effects under no, partial and full pooling, side by side.
+
+        `"none"` is each site's own estimate, and `"partial"` is this fit. `"full"` is this model fitted again with no
+        variation in the effect between sites, beyond what their covariates explain.
+
+        Returns
+        -------
+        Dataset along `pooling`
+            ``mean``, ``sd``, ``lower``, ``upper``: each site's effect.
+            ``average``, ``average_sd``, ``average_lower``, ``average_upper``: the average effect. Without pooling it
+            is the plain mean of these sites' estimates, and its error allows for no other site.
+        """
+        own, problem = self.own_estimates(prob=prob), self._problem
+        term = problem.spec.site_term
+        assert term is not None
+        zeros = {sd.keys[0]: 0 for column, sd in zip(term.columns, term.sd, strict=True) if column.arm}
+        fits = [self, Effects(sample(problem.with_priors(zeros), read_settings(self._tree)))]
+        error = (own["sd"] ** 2).sum("site") ** 0.5 / own["mean"].count("site")
+        sites = [own, *(posterior_interval(fit.site_effects(), prob) for fit in fits)]
+        averages = [estimate_interval(own["mean"].mean("site"), error, prob)]
+        averages += [posterior_interval(fit.effect(), prob) for fit in fits]
+        names = {"mean": "average"} | {name: f"average_{name}" for name in ("sd", "lower", "upper")}
+        rows = [each.merge(mean.rename(names), compat="equals") for each, mean in zip(sites, averages, strict=True)]
+        return xr.concat(rows, "pooling", data_vars="all").assign_coords(pooling=["none", "partial", "full"])
+
+    def pooled_ols(self, prob: float = 0.95, *, by_site: bool = False) -> xr.Dataset:
+        """The full-pooling OLS estimate of the effect, with site dummies: its `mean`, `sd`, `lower` and `upper`.
+
+        Its errors are those of `summary`. `by_site` clusters them by site, as Meager does, and takes the interval
+        from Student's t with one degree of freedom fewer than there are sites.
+        """
+        template, spec = self.effect().isel(chain=0, draw=0, drop=True), self._problem.spec
+        ols = spec.ols
+        if by_site:
+            if spec.site_term is None or spec.known_sd is not None:
+                raise NotApplicableError("by_site=True needs a fit of several sites' microdata or cell summaries.")
+            site = spec.site_term.group
+            within = np.broadcast_to(within_squares(spec.size, spec.spread), len(spec.y))
+            strata = next((term.group for term in spec.groups if term.role == "strata"), None)
+            rows = Sample(spec.y, spec.weights, within, spec.arms, spec.columns, spec.x, site, strata, site)
+            ols = replace(ols, estimates=rows.estimates(fit := rows.regress()), df=fit.df)
+        estimate, se = (
+            template.copy(data=v[1:].reshape(template.shape)) for v in (ols.estimates.value, ols.estimates.se)
+        )
+        return estimate_interval(estimate, se, prob, ols.df)
+
+    def heterogeneity(self, prob: float = 0.95) -> xr.Dataset:
+        """How much the effect differs between sites: the posterior's mean, median and interval, along `statistic`.
+
+        - `site_sd`: the SD of the sites' true effects.
+        - `i_squared`: its square, as a share of that plus a typical site's sampling variance (Higgins and Thompson
+          2002). It rises as the trials grow, even where the site SD is too small to matter.
+        - `new_site`: the effect in a further site, whose interval is the prediction interval.
+
+        With site covariates, all three describe what those leave unexplained.
+        """
+        se, sd, (lower, upper) = self.own_estimates()["sd"], self.site_sd(), tails(prob)
+        precision = se.where(se > 0) ** -2
+        # The sum over pairs, which is their (sum w)^2 - sum w^2 without the cancellation.
+        pairs = 2 * (precision * precision.shift(site=1).cumsum("site")).sum("site")
+        typical = ((precision.count("site") - 1) * precision.sum("site") / pairs).fillna(se.max("site") ** 2)
+        draws = xr.Dataset({"site_sd": sd, "i_squared": sd**2 / (sd**2 + typical), "new_site": self.new_site()})
+        quantiles = [draws.quantile(level, SAMPLE).drop_vars("quantile") for level in (0.5, lower, upper)]
+        found = xr.concat([draws.mean(SAMPLE), *quantiles], "statistic", data_vars="all")
+        return found.assign_coords(statistic=["mean", "median", "lower", "upper"])
+
+    def site_weights(self) -> xr.DataArray:
+        """Each site's share of the precision behind the average effect: 1 / (se² + site SD²), averaged over draws.
+
+        They sum to one. In Rubin's model under a flat prior, the posterior mean of the effect is the sum of the sites'
+        estimates times these. A site with no estimate of its own has none.
+        """
+        variance = self.own_estimates()["sd"] ** 2 + self.site_sd() ** 2
+        precision = (1 / variance.where(variance > 0)).fillna(0)
+        return (precision / precision.sum("site")).mean(SAMPLE).rename("weight")
+
+    def _mean_departures(self) -> np.ndarray | None:
+        """The posterior mean of each site's distance from its prediction, by arm, where it has a closed form."""
+        spec = self._problem.spec
+        draws = read_draws(self._tree, spec)
+        if not has_site_likelihood(spec, draws):
+            return None
+        assert spec.sites is not None
+        assert spec.site_term is not None
+        total = sum(block.effects.sum(axis=0) for block in site_likelihoods(spec, draws))
+        weights = by_arm(spec.sites.z, spec.site_term.columns, len(spec.arms))
+        return np.einsum("sq,sqa->sa", total / draws.coefficients[..., 0].size, weights)
 
     def _site_predictions(self, parameter: str) -> xr.DataArray:
         """Draws of each site's effect or control mean as its covariates alone predict it."""
@@ -41,17 +150,19 @@ class Pooling(Effects):
         assert spec.sites is not None
         if spec.family != "gaussian":
             return self._draws("effect", parameter).broadcast_like(sites)
-        arms = slice(1, None) if parameter == "effect" else slice(1)
-        weights = by_arm(spec.sites.x, spec.columns, len(spec.arms))[..., arms]
+        weights = by_arm(spec.sites.x, spec.columns, len(spec.arms))[..., arms_of(parameter)]
         values = np.tensordot(self._tree["posterior"]["coefficient"].to_numpy(), weights, axes=(2, 1))
         return sites.copy(data=values.reshape(sites.shape))
 
-    def _factors(self, parameter: str) -> xr.Dataset:
-        sites, predicted = self.site_effects(parameter), self._site_predictions(parameter)
-        estimate, se = self._own(parameter)
-        conventional = se**2 / (se**2 + (self.site_sd(parameter) ** 2).mean(SAMPLE))
-        brute_force = ((sites.mean(SAMPLE) - estimate) / (predicted.mean(SAMPLE) - estimate)).clip(0, 1)
-        errors = sites - predicted
-        generalized = 1 - errors.mean(SAMPLE).var("site") / errors.var("site").mean(SAMPLE)
-        factors = {"conventional": conventional, "brute_force": brute_force, "generalized": generalized}
+    def _factors(self, parameter: str, departures: np.ndarray | None) -> xr.Dataset:
+        own, predicted = self.own_estimates(parameter), self._site_predictions(parameter)
+        errors = self.site_effects(parameter) - predicted
+        departure = errors.mean(SAMPLE)
+        if departures is not None:
+            departure = departure.copy(data=departures[:, arms_of(parameter)].reshape(departure.shape))
+        factors = {
+            "conventional": own["sd"] ** 2 / (own["sd"] ** 2 + (self.site_sd(parameter) ** 2).mean(SAMPLE)),
+            "brute_force": (1 - departure / (own["mean"] - predicted.mean(SAMPLE))).clip(0, 1),
+            "generalized": (1 - departure.var("site") / errors.var("site").mean(SAMPLE)).clip(0, 1),
+        }
         return xr.Dataset(factors).fillna(1.0)

@@ -1,0 +1,149 @@
+"""Effects by subgroup, across sites: equation 2.4 of Meager (2019)."""
+
+import difflib
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesrct.engines.draws import Draws
+from bayesrct.engines.estimands import by_arm
+from bayesrct.engines.record import read_settings
+from bayesrct.engines.tree import SAMPLE, read_draws
+from bayesrct.errors import InputError, listing
+from bayesrct.limits import check_cells
+from bayesrct.results.effects import Effects
+from bayesrct.results.intervals import posterior_interval
+from bayesrct.results.profiles import expected, mentions, of_sites, require_gaussian, spread
+from bayesrct.table import Table
+from bayesrct.trial.frame import Grouping
+from bayesrct.trial.specification import Column, Specification
+
+_NAMES = {"effect": "effect", "site_sd": "site SD of effect", "new_site": "new site effect"}
+
+
+class Subgroups(Effects):
+    """The part of `fit.rct` on subgroups."""
+
+    def subgroups(self, by: str) -> xr.Dataset:
+        """Draws of the effect in each subgroup of the column `by`, and of the difference between subgroups.
+
+        The formula must let the effect differ, as ``treat * by`` does. For each subgroup to vary between sites in its
+        own way, as in Meager's equation 2.4, add ``(0 + by + treat:by | site)`` to ``(1 + treat | site)``. Each
+        subgroup is at its own mean of the other covariates, and a unit with `by` missing is in none.
+
+        Returns
+        -------
+        Dataset along `subgroup`
+            The labels as text, then ``"difference"``: the second less the first. With more than two, ``"b - a"`` for
+            each against the first.
+            ``effect``: the average effect.
+            ``site_effect``, ``site_sd``, ``new_site``: with sites, as for the whole trial.
+            ``observed``: with sites, whether each has both arms in the subgroup. Where not, its ``site_effect`` is a
+            prediction from its other subgroups and the other sites.
+        """
+        template, spec = self.effect(), self._problem.spec
+        require_gaussian(spec, "An effect by subgroup")
+        group, draws = _find(spec, by), read_draws(self._tree, spec)
+        labels = [str(label) for label in group.labels]
+        labels += ["difference"] if len(group) == 2 else [f"{label} - {labels[0]}" for label in labels[1:]]
+        coords: dict[Any, Any] = {**template.coords, "subgroup": labels}
+        variables = {}
+
+        def add(name: str, values: np.ndarray, *dims: str) -> None:
+            effects = values[..., 1:].reshape(*values.shape[:-1], *template.shape[2:])
+            variables[name] = ((*dims, *template.dims[2:]), effects)
+
+        x, term = _subgroup_columns(spec, group), spec.site_term
+        average = expected(spec, draws, _with_differences(x))
+        add("effect", average, *SAMPLE, "subgroup")
+        if term is not None:
+            check_cells(6 * template.size * len(term.group) * len(group), "The sites' subgroups", "Use fewer draws.")
+            z = _means(term.z, term.columns, group, spec.weights)
+            scatter = spread(spec, draws, _with_differences(z))
+            # One new site holds all the subgroups, and is the one of `new_site`.
+            normals = read_settings(self._tree).rng(1).standard_normal((*scatter.shape[:2], 1, scatter.shape[-1], 1))
+            effects, observed = _in_sites(spec, draws, group, x, z)
+            add("site_sd", np.linalg.norm(scatter, axis=-1), *SAMPLE, "subgroup")
+            add("new_site", average + (scatter @ normals)[..., 0], *SAMPLE, "subgroup")
+            add("site_effect", effects, *SAMPLE, "subgroup", "site")
+            add("observed", observed, "subgroup", "site")
+            coords["site"] = term.group.labels
+        return xr.Dataset(variables, coords)
+
+    def subgroup_summary(self, by: str, prob: float = 0.95) -> pd.DataFrame:
+        """The means, SDs and intervals of `subgroups`: each one's effect, its site SD and a new site's effect."""
+        found = self.subgroups(by)
+        rows = {_NAMES[name]: posterior_interval(found[name], prob).to_dataframe() for name in _NAMES if name in found}
+        table = Table(pd.concat(rows, names=["quantity"]).rename_axis(index={"subgroup": by}))
+        if "observed" in found:
+            observed = found["observed"].isel(subgroup=slice((found.sizes["subgroup"] + 1) // 2))
+            absent = ~observed.all([dim for dim in observed.dims if dim == "arm"])
+            table.attrs["notes"] = [
+                f"No comparison for {by} {row['subgroup'].item()} in {listing(found['site'][row].to_numpy())}."
+                for row in absent
+                if row.any()
+            ]
+        return table
+
+
+def _find(spec: Specification, by: str) -> Grouping:
+    """The subgroups of a column that the effect depends on."""
+    columns = [*spec.columns, *(spec.site_term.columns if spec.site_term else ())]
+    moderators = [one.covariate for one in columns if one.role == "moderator"]
+    usable = {one.name: one for one in spec.categories if any(mentions(name, one.name) for name in moderators)}
+    if (group := usable.get(str(by).strip())) is None:
+        nearest = difflib.get_close_matches(str(by), list(usable), n=1)
+        hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Write {spec.arms.name} * C({by}) in the formula."
+        raise InputError(
+            f"This fit has no effects by subgroups of {by!r}, which must have labels or two values. {hint}"
+        )
+    return replace(group, codes=group.codes.astype(int)).take(np.ones(len(group.codes), dtype=bool))
+
+
+def _subgroup_columns(spec: Specification, group: Grouping) -> np.ndarray:
+    """The subgroups' columns. The sites' covariates are at the mean over sites: all, or those that form a subgroup."""
+    x, term = _means(spec.x, spec.columns, group, spec.weights), spec.site_term
+    if term is None or spec.sites is None:
+        return x
+    if term.group.varies(group.codes).any():
+        return np.where(of_sites(spec), 0.0, x)
+    kinds = replace(group, codes=term.group.per_group(group.codes))
+    return np.where(of_sites(spec), _means(spec.sites.x, spec.columns, kinds, np.ones(len(term.group))), x)
+
+
+def _in_sites(
+    spec: Specification, draws: Draws, group: Grouping, x: np.ndarray, z: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Draws by subgroup and site, and whether each was observed. An absent subgroup has its columns `x` and `z`."""
+    at, term = next((at, term) for at, term in enumerate(spec.groups) if term.role == "site")
+    effects, shape = draws.group_effects[at], (len(group), len(term.group), -1)
+    assert spec.sites is not None
+    assert effects is not None
+    codes = np.where(group.codes < 0, -1, group.codes * len(term.group) + term.group.codes)
+    cells = Grouping("cell", codes, np.arange(len(group) * len(term.group)))
+    own_x = _means(spec.x, spec.columns, cells, spec.weights).reshape(shape)
+    own_z = _means(term.z, term.columns, cells, spec.weights).reshape(shape)
+    absent_x = np.where(of_sites(spec) & term.group.varies(group.codes).any(), spec.sites.x, x[:, None])
+    own_x = _with_differences(np.where(np.isnan(own_x), absent_x, own_x))
+    own_z = _with_differences(np.where(np.isnan(own_z), z[:, None], own_z))
+    varying = np.einsum("cdsq,gsqa->cdgsa", effects, by_arm(own_z, term.columns, len(spec.arms)))
+    present = np.zeros((len(cells) + 1, len(spec.arms)), dtype=bool)
+    present[codes, spec.arms.codes] = True
+    # A reported estimate is a comparison in itself.
+    observed = (present & (present[:, :1] | (spec.known_sd is not None)))[:-1].reshape(shape)
+    return expected(spec, draws, own_x) + varying, np.concatenate([observed, observed[1:] & observed[0]])
+
+
+def _means(values: np.ndarray, columns: tuple[Column, ...], group: Grouping, weights: np.ndarray) -> np.ndarray:
+    """Each group's mean of the columns; NaN for an empty group."""
+    rows = group.codes >= 0
+    with np.errstate(invalid="ignore"):
+        means = replace(group, codes=group.codes[rows]).means(values[rows], weights[rows])
+    return np.where([bool(one.covariate) for one in columns], means, 1.0)
+
+
+def _with_differences(values: np.ndarray) -> np.ndarray:
+    return np.concatenate([values, values[1:] - values[0]])
