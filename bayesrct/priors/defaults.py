@@ -47,7 +47,7 @@ def _scale(scale: Scale) -> PriorInForce:
         "strata": (Distribution("HalfNormal", {"sigma": times(0.5)}), f"half the outcome's SD{local}"),
         "cluster": (Distribution("HalfNormal", {"sigma": times(1)}), f"the outcome's SD{local}"),
         "control_mean": (half_t, "the outcome's SD"),
-        "effect": (half_t, "the spread of the sites' own effects, with their median standard error"),
+        "effect": (half_t, "the spread of the sites' own effects and errors, wider with few sites"),
         "slope": (half_t, "the outcome's SD per SD of the covariate"),
         "ridge": (half_t, "the spread that the ridge acts on, over the root of its number of covariates"),
     }[scale.role]

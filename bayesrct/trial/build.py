@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesrct.errors import InputError, listing
+from bayesrct.trial.cluster_size import size_column
 from bayesrct.trial.columns import ColumnSet, split_treatment
 from bayesrct.trial.comparison import Sample
 from bayesrct.trial.covariates import Covariates, Matrix, read_outcome
@@ -124,7 +125,7 @@ def _check_formula(formula: Formula, treatment: str) -> None:
 
 
 def _add_adjustments(fixed: ColumnSet, design: Design, size: np.ndarray) -> list[str]:
-    """Add what the design needs beyond the formula: indicators of filled gaps, and unequal shares."""
+    """Add what the design needs beyond the formula: indicators of filled gaps, unequal shares and cluster sizes."""
     notes = []
     covariates = fixed.covariates
     for name, gaps in covariates.indicators.items():
@@ -136,6 +137,10 @@ def _add_adjustments(fixed: ColumnSet, design: Design, size: np.ndarray) -> list
         fixed.add(shares[0], moderates=False)
         fixed.add(shares[1], moderates=True)
         notes.append(shares[2])
+    if (sizes := size_column(design, size)) is not None:
+        fixed.add(sizes[0], moderates=False)
+        fixed.add(sizes[0], moderates=True)
+        notes.append(sizes[1])
     return notes
 
 

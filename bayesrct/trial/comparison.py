@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bayesrct.trial.cluster_size import SIZE_TERM
 from bayesrct.trial.frame import Grouping
 from bayesrct.trial.ols import LeastSquares, least_squares
 from bayesrct.trial.specification import Benchmark, Column, Estimates, assign
@@ -31,7 +32,9 @@ class Sample:
 
     def regress(self, rows: np.ndarray | slice = slice(None), *, covariates: bool = True) -> LeastSquares:
         """Lin's (2013) regression on these rows, with dummies for sites and strata. The effects come first."""
-        used = [at for at, c in enumerate(self.columns) if c.role == "effect" or (covariates and at and not c.ridge)]
+        # Least squares weights units equally as it is, and can't shrink a ridge's many columns.
+        plain = [not (c.role == "intercept" or c.ridge or c.term.endswith(SIZE_TERM)) for c in self.columns]
+        used = [at for at, c in enumerate(self.columns) if c.role == "effect" or (covariates and plain[at])]
         columns = tuple(self.columns[at] for at in used)
         x, size = self.x[rows][:, used], self.size[rows]
         if not isinstance(rows, slice):

@@ -74,7 +74,8 @@ def ridge_scales(
 def effect_spread(estimates: np.ndarray, se: np.ndarray) -> float:
     """The root of the sites' variance in estimates plus their median squared error; 0 if no site has an estimate.
 
-    Weights of 1 / (se² + median se²) keep one noisy site from setting the scale.
+    Weights of 1 / (se² + median se²) keep one noisy site from setting the scale. K sites can be close by chance, so the
+    result is widened by 1 + 16 / K², which keeps the coverage of the average effect nominal down to two sites.
     """
     known = np.isfinite(estimates) & np.isfinite(se)
     estimates, noise = estimates[known], se[known] ** 2
@@ -83,7 +84,8 @@ def effect_spread(estimates: np.ndarray, se: np.ndarray) -> float:
     typical = np.median(noise[noise > 0])
     weights = 1 / (noise + typical)
     variance = np.average((estimates - np.average(estimates, weights=weights)) ** 2, weights=weights)
-    return float(np.sqrt(variance * len(estimates) / max(len(estimates) - 1, 1) + typical))
+    count = len(estimates)
+    return float(np.sqrt(variance * count / max(count - 1, 1) + typical) * (1 + 16 / count**2))
 
 
 def _steadied(own: np.ndarray, freedom: np.ndarray, overall: float) -> np.ndarray:
