@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,7 @@ def run_nuts(
         except BaseException:
             sampler.cancel()
             raise
-    variables = {name: _stack(draws, name, tune, shape) for name, shape in model.shapes.items()}
+    variables = {"point": _stack(draws, "point", tune, (model.n_dim,))}
     return variables, {ours: _stack(stats, name, tune, ()) for name, ours in _STATS.items()}
 
 
@@ -74,6 +75,11 @@ def callback_model(log_density: Any, record: Any, data: np.ndarray, size: int, k
     )
 
 
+def started_at(model: Any, point: np.ndarray) -> Any:
+    """The same model, with its chains starting close to this point."""
+    return replace(model, initial_point_func=lambda seed: np.random.default_rng(seed).uniform(point - 0.1, point + 0.1))
+
+
 def log_density(model: Any) -> Callable[[np.ndarray], np.ndarray]:
     """A compiled model's log density at rows of unconstrained points; minus infinity where it has none."""
 
@@ -87,6 +93,21 @@ def log_density(model: Any) -> Callable[[np.ndarray], np.ndarray]:
         return result
 
     return evaluate
+
+
+def function_model(density: Callable[[np.ndarray], tuple[Any, ...]], start: np.ndarray) -> Any:
+    """A model for nutpie from a function that returns a log density and its gradient. Its one variable is `point`."""
+    from nutpie.compiled_pyfunc import from_pyfunc
+
+    return from_pyfunc(
+        len(start),
+        lambda: lambda point: density(point)[:2],
+        lambda *seeds: lambda point: {"point": point},
+        [np.dtype(float)],
+        [start.shape],
+        ["point"],
+        make_initial_point_fn=lambda seed: start + np.random.default_rng(seed).uniform(-0.5, 0.5, len(start)),
+    )
 
 
 def _finished(chains: Any) -> int:

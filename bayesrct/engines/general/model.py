@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+# Before PyMC, whose import would leave a log handler behind.
 from bayesrct.priors.quiet_bambi import Prior, bambi
 
 # isort: split
@@ -56,7 +57,7 @@ class Translation:
         outcome = self._add(spec.outcome, spec.y)
         terms, priors = self._terms(0)
         formulas = [f"{outcome} ~ {terms}"]
-        for parameter, (terms, priors[parameter]) in self._other_parameters().items():  # noqa: B020
+        for parameter, (terms, priors[parameter]) in self._other_parameters().items():
             formulas.append(f"{parameter} ~ {terms}")
         with warnings.catch_warnings(action="ignore"):
             self.model = bambi.Model(

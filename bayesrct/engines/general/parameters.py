@@ -6,6 +6,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from bayesrct.engines.general.density import Density
 from bayesrct.engines.general.laws import Laws
 from bayesrct.engines.general.peaks import Peaks
 from bayesrct.engines.general.predictor import Predictor
@@ -26,6 +27,10 @@ class Parameters:
         """Add a problem's variables to the current model."""
         laws = Laws()
         return cls(pm.modelcontext(None), [_gaussian(problem, laws)], laws.peaks)
+
+    def density(self) -> Density:
+        """Compile the log density, and one vector of all parameters. Nothing is kept for each row."""
+        return Density.of(self.model, pt.concatenate([part for one in self.predictors for part in one.outputs()]))
 
 
 def _gaussian(problem: Problem, laws: Laws) -> Predictor:

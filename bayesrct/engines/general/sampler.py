@@ -2,26 +2,27 @@
 
 import itertools
 import math
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesrct.engines.draws import Draws, Settings
 from bayesrct.engines.general.model import Translation
 from bayesrct.engines.general.peaks import Peaks, masses
-from bayesrct.engines.nuts import log_density, run_nuts
+from bayesrct.engines.nuts import function_model, run_nuts
 from bayesrct.errors import LimitError
 from bayesrct.limits import check_cells
 from bayesrct.priors.problem import Problem
 from bayesrct.trial.specification import Specification
 
+if TYPE_CHECKING:
+    from bayesrct.engines.general.density import Density
+
 # Warm-up length and target acceptance. A run with divergences is repeated with the next, smaller steps.
 _ATTEMPTS = ((500, 0.85), (700, 0.95), (1000, 0.99))
 _MOST_RUNS = 36
-_ALL = "parameters(all)"
 
 
 def sample_bambi(problem: Problem, settings: Settings) -> Draws:
@@ -33,56 +34,51 @@ def sample_bambi(problem: Problem, settings: Settings) -> Draws:
 
 @dataclass(frozen=True)
 class Compiled:
-    """A compiled model, the specification of each of its predictors, and its priors' peaks by the name of their data."""
+    """A compiled model, the specification of each linear predictor, and the priors' peaks by their data's name."""
 
-    model: Any
-    free: list[str]
+    density: "Density"
     specs: list[Specification]
     peaks: dict[str, Peaks]
 
     @classmethod
     def of(cls, translation: Translation) -> "Compiled":
-        """Compile the log density, and one vector of all parameters. Nothing is kept for each row."""
-        import nutpie
-        import pymc as pm
-
+        """Compile a model, unless its priors would need too many runs."""
         parameters = translation.parameters
         if (runs := math.prod(len(peaks.members) for peaks in parameters.peaks.values())) > _MOST_RUNS:
             raise LimitError(
                 f"The priors' separate peaks make {runs} combinations, each to be sampled alone; the limit is "
                 f"{_MOST_RUNS}. Give fewer parameters a mixture."
             )
-        with parameters.model as model, warnings.catch_warnings(action="ignore"):
-            pm.Deterministic(_ALL, pm.math.concatenate([v for one in parameters.predictors for v in one.outputs()]))
-            compiled = nutpie.compile_pymc_model(model, var_names=[_ALL])
-        free = [model.rvs_to_values[variable].name for variable in model.free_RVs]
-        return cls(compiled, free, [one.spec for one in parameters.predictors], parameters.peaks)
+        return cls(parameters.density(), [one.spec for one in parameters.predictors], parameters.peaks)
 
     def sample(self, settings: Settings) -> Draws:
         """Sample each combination of the priors' peaks, and mix the runs by their posterior masses."""
         choices = itertools.product(*(peaks.each() for peaks in self.peaks.values()))
-        models = [self.model.with_data(**dict(zip(self.peaks, choice, strict=True))) for choice in choices]
-        runs: list[Any] = [None] * len(models)
-        pending = np.arange(len(models))
+        densities = [self.density.with_data(dict(zip(self.peaks, choice, strict=True))) for choice in choices]
+        points, found = {}, {}
+        pending = np.arange(len(densities))
         for tune, target_accept in _ATTEMPTS:
             for at in pending:
-                runs[at] = run_nuts(models[at], settings, tune=tune, target_accept=target_accept, adaptation="low_rank")
-            chosen = self._choose(models, runs, settings)
-            stats = {name: _mix([run[1][name] for run in runs], chosen) for name in runs[0][1]}
+                model = function_model(densities[at], self.density.start)
+                variables, found[at] = run_nuts(
+                    model, settings, tune=tune, target_accept=target_accept, adaptation="low_rank"
+                )
+                points[at] = variables["point"]
+            chosen = _choose(densities, list(points.values()), settings)
+            stats = {name: _mix([run[name] for run in found.values()], chosen) for name in found[0]}
             if not len(pending := np.unique(chosen[stats["diverging"]])):
                 break
-        values = _mix([run[0][_ALL] for run in runs], chosen)
-        (draws,) = _unpack(values, self.specs, stats)
+        (draws,) = _unpack(self.density.quantities(_mix(list(points.values()), chosen)), self.specs, stats)
         return draws
 
-    def _choose(self, models: list[Any], runs: list[Any], settings: Settings) -> np.ndarray:
-        """The run that supplies each draw."""
-        shape = (settings.chains, settings.draws)
-        if len(runs) == 1:
-            return np.zeros(shape, dtype=int)
-        points = [np.hstack([run[0][name].reshape(math.prod(shape), -1) for name in self.free]) for run in runs]
-        shares = masses(points, [log_density(model) for model in models])
-        return settings.rng(2).choice(len(runs), shape, p=shares)
+
+def _choose(densities: list["Density"], points: list[np.ndarray], settings: Settings) -> np.ndarray:
+    """The run that supplies each draw."""
+    shape = (settings.chains, settings.draws)
+    if len(points) == 1:
+        return np.zeros(shape, dtype=int)
+    shares = masses([np.concatenate(run) for run in points], [density.log_density for density in densities])
+    return settings.rng(2).choice(len(points), shape, p=shares)
 
 
 def _mix(arrays: list[np.ndarray], chosen: np.ndarray) -> np.ndarray:

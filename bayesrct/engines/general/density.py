@@ -1,0 +1,85 @@
+"""Compile a PyMC model's log density with its data and priors' numbers as inputs.
+
+PyTensor keeps compiled code on disk by the graph, constants included. With the numbers lifted out, another outcome or
+another prior finds the code ready, and a fit starts in a second or two and not in twenty.
+"""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numba
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.pytensorf import join_nonshared_inputs
+from pytensor.compile import SharedVariable
+from pytensor.graph import clone_replace, graph_inputs, rewrite_graph
+
+# From this many rows, chains gain more from running side by side than it costs to compile their release of the GIL.
+_PARALLEL_ROWS = 1500
+
+
+@dataclass(frozen=True)
+class Density:
+    """Called at an unconstrained point, gives the log density, its gradient, and the quantities asked for."""
+
+    function: Callable[..., tuple[Any, np.ndarray, np.ndarray]]
+    names: tuple[str | None, ...]
+    values: tuple[np.ndarray, ...]
+    start: np.ndarray
+
+    @classmethod
+    def of(cls, model: pm.Model, quantities: Any) -> "Density":
+        """Compile a model, and a vector of functions of its variables."""
+        with warnings.catch_warnings(action="ignore"):
+            start = model.initial_point(0)
+            rewrites = ["canonicalize", "stabilize", "local_remove_check_parameter"]
+            logp, quantities = rewrite_graph([model.logp(), *model.replace_rvs_by_values([quantities])], rewrites)
+            gradient = pt.concatenate([part.ravel() for part in pt.grad(logp, model.value_vars)])
+            outputs, point = join_nonshared_inputs(start, [logp, gradient, quantities], model.value_vars)
+            lifted = {leaf: leaf.type() for leaf in graph_inputs(outputs) if _is_data(leaf)}
+            function = pytensor.function([point, *lifted.values()], clone_replace(outputs, lifted), mode="NUMBA")
+            compiled = function.vm.jit_fn
+            values = [leaf.get_value() if isinstance(leaf, SharedVariable) else leaf.data for leaf in lifted]
+            density = cls(
+                _without_gil(compiled) if len(model.coords["__obs__"]) >= _PARALLEL_ROWS else compiled,
+                tuple(leaf.name for leaf in lifted),
+                tuple(np.array(value, order="C") for value in values),
+                np.concatenate([start[variable.name].ravel() for variable in model.value_vars]),
+            )
+            density(density.start)  # numba compiles at the first call
+        return density
+
+    def __call__(self, point: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
+        return self.function(point, *self.values)
+
+    def with_data(self, data: Mapping[str, np.ndarray]) -> "Density":
+        """The same code with other values for the model's named data."""
+        values = list(self.values)
+        for name, value in data.items():
+            at = self.names.index(name)
+            values[at] = np.array(value, dtype=values[at].dtype)
+        return replace(self, values=tuple(values))
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        """The log density at each row of `points`; minus infinity where it has none."""
+        values = np.array([self(point)[0] for point in np.ascontiguousarray(points)])
+        return np.where(np.isfinite(values), values, -np.inf)
+
+    def quantities(self, points: np.ndarray) -> np.ndarray:
+        """The quantities at points along the last axis."""
+        return np.apply_along_axis(lambda point: self(np.array(point))[2], -1, points)
+
+
+def _is_data(leaf: Any) -> bool:
+    """Halves and short lists of whole numbers are the graph's own: exponents, shapes and axes."""
+    if not isinstance(leaf, pt.TensorConstant):
+        return isinstance(leaf, SharedVariable)
+    return leaf.data.size > 2 or (leaf.data.dtype.kind == "f" and bool(np.modf(2 * leaf.data)[0].any()))
+
+
+def _without_gil(function: Any) -> Any:
+    return numba.njit(nogil=True)(lambda *inputs: function(*inputs))
