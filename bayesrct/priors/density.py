@@ -117,3 +117,16 @@ def frozen(prior: Distribution) -> Any:
     if law is None:
         raise NotApplicableError(f"This needs a proper prior with a known density, which {prior} is not.")
     return law
+
+
+def is_far(prior: Distribution, estimate: float, se: float) -> bool:
+    """Whether an estimate lies about four SDs or more from all that a known prior expects."""
+    if not se > 0:
+        return False
+    if (mixture := as_mixture(prior)) is not None:
+        predicted = mixture.noisy(se)
+        return bool(predicted.logpdf(estimate) < predicted.logpdf(mixture.mu).max() - 8)
+    low, high = support(prior)
+    if prior.name in ("TruncatedNormal", "Gamma", "LogNormal"):
+        low, high = frozen(prior).ppf([1e-4, 1 - 1e-4]) if arguments(prior) else (low, high)
+    return not low - 4 * se < estimate < high + 4 * se

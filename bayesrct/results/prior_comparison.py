@@ -82,19 +82,22 @@ class Refits:
 
     def log_evidence(self, priors: Sequence[Priors], sources: Sequence[Sampled]) -> np.ndarray:
         """Each prior's log marginal likelihood, up to a constant."""
+        # Only ratios matter, so priors that are all far from the data need no bridge back to it.
+        anchor = self.base
+        if not any(source is anchor for source in sources):
+            anchor = max(sources, key=lambda source: _ceiling(self.base, source))
         found, ceilings = np.full(len(priors), np.nan), {}
         for at, (prior, source) in enumerate(zip(priors, sources, strict=True)):
-            if source is self.base:
+            if source is anchor:
                 found[at] = source.log_bayes_factor(prior)
             else:
-                # Jensen's inequality.
-                found[at], ceilings[at] = bridge(self.base, source), log_ratios(self.base, source)[1].mean()
+                found[at], ceilings[at] = bridge(anchor, source), _ceiling(anchor, source)
         for at in sorted(np.flatnonzero(np.isnan(found)).tolist(), key=lambda at: -ceilings[at]):
             if ceilings[at] < np.fmax.reduce(found) - _HOPELESS:
                 found[at] = -np.inf
             else:
                 # At most 15 further fits where they are quick, and otherwise 3.
-                found[at] = self._span(self.base, sources[at], 4 if self.tree.attrs["engine"] == "collapsed" else 2)
+                found[at] = self._span(anchor, sources[at], 4 if self.tree.attrs["engine"] == "collapsed" else 2)
         return found
 
     def _span(self, first: Sampled, second: Sampled, halvings: int) -> float:
@@ -110,6 +113,11 @@ class Refits:
         return far if np.isnan(far) else far + self._span(first, middle, halvings - 1)
 
 
+def _ceiling(first: Sampled, second: Sampled) -> float:
+    """An upper bound on the second fit's log evidence over the first's, by Jensen's inequality."""
+    return float(log_ratios(first, second)[1].mean())
+
+
 def compare_priors(refits: Refits, priors: dict[Any, Any], threshold: xr.DataArray) -> xr.Dataset:
     """See `fit.rct.compare_priors`."""
     spec, wanted = refits.problem.spec, [refits.read(prior) for prior in priors.values()]
@@ -119,7 +127,7 @@ def compare_priors(refits: Refits, priors: dict[Any, Any], threshold: xr.DataArr
         for each in wanted:
             sources.append(refits.source(each))
             bar.update()
-        evidence = refits.log_evidence(wanted, sources) if len(wanted) > 1 else np.zeros(1)
+        evidence = refits.log_evidence(wanted, sources)
     posteriors = [source.posteriors(each) for source, each in zip(sources, wanted, strict=True)]
 
     def table(items: list[list[Any]], read: Any) -> np.ndarray:

@@ -14,7 +14,7 @@ from scipy import optimize, special
 from scipy.interpolate import CubicHermiteSpline
 
 from bayesrct.engines.tree import SAMPLE
-from bayesrct.priors.density import as_mixture, frozen
+from bayesrct.priors.density import as_mixture, frozen, is_far
 from bayesrct.priors.distribution import Distribution
 from bayesrct.priors.mixture import Mixture
 from bayesrct.priors.quadrature import finer, nodes, panels
@@ -86,6 +86,11 @@ class Sampled:
         """Whether these draws can stand in for a fit under `priors`."""
         if priors == self.priors:
             return True
+        if self.likelihood is not None:
+            # A far prior may hold by making an SD grow many times over: a mode that the other prior's draws never saw.
+            estimate, se = (float(np.median(values)) for values in self.likelihood)
+            if is_far(priors[0], estimate, se) or is_far(self.priors[0], estimate, se):
+                return False
         integrated, draws = self.integrates(priors), self.effects.shape[1]
         log_ratio = self.log_ratio(priors, integrated=integrated)
         if not np.isfinite(log_ratio.max()):

@@ -1,6 +1,7 @@
 """Sample the variance parameters by NUTS, then everything else exactly."""
 
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
@@ -9,8 +10,9 @@ from bayesrct.engines.collapsed.layout import BUFFER_WORDS, Layout
 from bayesrct.engines.collapsed.plan import Plan
 from bayesrct.engines.collapsed.reduction import reduce, share_patterns
 from bayesrct.engines.draws import Draws, Settings
-from bayesrct.engines.nuts import callback_model, run_nuts
+from bayesrct.engines.nuts import callback_model, log_density, run_nuts, started_at
 from bayesrct.limits import MAX_GROUP_DRAWS
+from bayesrct.priors.density import is_far
 from bayesrct.priors.problem import Problem
 
 # Warm-up length and target acceptance. A run with divergences is repeated with the next, smaller steps.
@@ -22,7 +24,7 @@ def sample_collapsed(problem: Problem, plan: Plan, settings: Settings) -> Draws:
     spec, shape = problem.spec, (settings.chains, settings.draws)
     reduction = reduce(problem, plan)
     shared = share_patterns(reduction.layout)
-    points, stats = _sample_points(shared, settings)
+    points, stats = _sample_points(problem, shared, reduction.values, settings)
     keep_nodes = len(reduction.layout.node) * shape[0] * shape[1] <= MAX_GROUP_DRAWS
     layout = reduction.layout if keep_nodes else shared
     q = len(layout.site_column)
@@ -65,13 +67,27 @@ def sample_collapsed(problem: Problem, plan: Plan, settings: Settings) -> Draws:
     )
 
 
-def _sample_points(layout: Layout, settings: Settings) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+def _sample_points(
+    problem: Problem, layout: Layout, places: dict[str, np.ndarray], settings: Settings
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     size, shape = len(layout.law) + len(layout.pair), (settings.chains, settings.draws)
     if size == 0:
         return np.empty((*shape, 0)), {"diverging": np.zeros(shape, dtype=bool)}
     buffer = np.zeros(BUFFER_WORDS, dtype=np.int64)
     kernel.store(layout, buffer)
     model = callback_model(kernel.log_density_callback, kernel.record_callback, buffer, size, layout)
+    spec = problem.spec
+    priors = [problem.prior(spec.columns[at].name) for at in spec.effects]
+    if not any(map(is_far, priors, spec.ols.estimates.value[1:], spec.ols.estimates.se[1:])):
+        return _run(model, settings)
+    from bayesrct.engines.collapsed.modes import find_modes, mix_runs
+
+    modes = find_modes(spec, layout, places)
+    runs = [_run(started_at(model, mode), settings) for mode in modes]
+    return runs[0] if len(runs) == 1 else mix_runs(modes, runs, log_density(model), settings.rng(2))
+
+
+def _run(model: Any, settings: Settings) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     for tune, target_accept in _ATTEMPTS:
         variables, stats = run_nuts(model, settings, tune=tune, target_accept=target_accept)
         if not stats["diverging"].any():
