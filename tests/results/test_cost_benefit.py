@@ -3,6 +3,7 @@ import pytest
 import xarray as xr
 from scipy import stats
 
+import bayesrct as rct
 from bayesrct.errors import InputError
 from bayesrct.priors.elicited import ElicitedPrior
 from bayesrct.results.cost_benefit import cost_benefit
@@ -31,3 +32,10 @@ def test_a_normal_effect_matches_the_closed_forms(sign, cost, cost_sd):
 def test_unclear_money_is_refused(cost, value):
     with pytest.raises(InputError, match=r"cost|value"):
         cost_benefit(EFFECT, cost, value)
+
+
+def test_a_fit_answers_for_its_effect_each_site_and_a_new_one():
+    fit = rct.meta("estimate ~ 1 + (1|study)", rct.datasets.eight_schools().rename(columns={"school": "study"}), seed=1)
+    for of in ("effect", "sites", "new_site"):
+        found = fit.rct.cost_benefit(cost=500, value=100, of=of)
+        np.testing.assert_allclose(found["prob_pass"], fit.rct.prob_exceeds(5, of=of))

@@ -180,6 +180,13 @@ def test_with_sites_reweighting_agrees_with_sampling_again():
     np.testing.assert_allclose(found["prob_exceeds"], direct["prob_exceeds"], atol=0.04)
 
 
+def test_one_reported_estimate_gets_the_conjugate_update():
+    study = pd.DataFrame({"study": ["a"], "estimate": [0.0], "se": [0.4]})
+    found = rct.meta("estimate ~ 1 + (1|study)", study, seed=1).rct.compare_priors({"normal": PRIORS["normal"]})
+    assert (found["mean"].item(), found["sd"].item()) == pytest.approx((0.4 * 0.16 / 0.25, 0.24))
+    assert np.isnan(found["extra_participants"].item())
+
+
 def test_what_is_no_set_of_proper_priors_is_refused(fit):
     with pytest.raises(InputError, match="dict by name"):
         fit.rct.compare_priors(PRIORS["normal"])

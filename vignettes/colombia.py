@@ -1,0 +1,183 @@
+# %% [markdown]
+# # From experts' stones to "should we scale this up?"
+#
+# Iacovone, McKenzie and Meager evaluated a consulting programme meant to raise the exports of Colombian firms
+# ("Bayesian impact evaluation with informative priors"). Before the results were in, they asked academics, policymakers
+# and the firms what they expected. This vignette follows their analysis.
+#
+# **The firms and the experts here are simulated.** They follow the trial's design: 200 firms in 54 strata, five years
+# of lags, and three groups of experts. Costs and thresholds are made up too. Only the section on the published
+# estimates uses real figures.
+
+# %%
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+
+import bayesrct as rct
+
+firms, stones, true_effects = rct.datasets.simulate_colombia()
+beliefs = {outcome: rct.elicit(rows) for outcome, rows in stones.groupby("outcome")}
+stones.query("outcome == 'products' and expert == 'A1' and stones > 0")
+
+# %% [markdown]
+# ## Priors from stones
+#
+# Each expert spread 20 stones over bins for the effect on the number of products exported. `elicit` pools each group
+# and fits the simplest distribution that is within 0.02 of the pooled stones at every bin edge.
+
+# %%
+priors = beliefs["products"]
+priors["policymakers"]
+
+# %%
+figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.6), layout="constrained")
+priors["policymakers"].plot(left).set_xlabel("Effect on products exported")
+priors["policymakers"].plot(right, cumulative=True, experts=True).set_xlabel("Effect on products exported")
+plt.show()
+
+# %% [markdown]
+# Take-up is known long before the outcomes, so it is an early check on the experts.
+
+# %%
+take_up = firms.query("treat == 1")["take_up"].mean()
+rct.plots.plot_realised(beliefs["take_up"], take_up)
+plt.show()
+
+# %% [markdown]
+# The paper's literature prior multiplies the expected effect on export practices (0.10, SD 0.03) by the baseline slope
+# of the outcome on those practices. The slope below is made up. `None` stands for the default, weak prior.
+
+# %%
+priors["literature"] = rct.ElicitedPrior.from_literature(0.10, 0.03, slope=13, slope_se=4)
+priors["default"] = None
+
+# %% [markdown]
+# ## Before the trial: will 200 firms settle it?
+#
+# Say that the programme pays for itself at half a product for each firm. Under the academics' beliefs, how likely is
+# the trial to leave us 95% sure of which side the effect is on?
+
+# %%
+sizes = [50, 100, 200, 400, 800]
+plan = rct.plan(priors["academics"], sizes, outcome_sd=firms["products_lag1"].std(), r2=0.7, threshold=0.5)
+rct.plots.plot_plan(plan)
+plt.show()
+
+# %% [markdown]
+# ## The trial
+#
+# The model is the paper's equation 4.2: five lags, pooled strata effects and one residual SD.
+
+
+# %%
+def ancova(name, year):
+    lags = " + ".join(f"{name}_lag{lag}" for lag in range(1, 6))
+    return f"{name}_{year} ~ treat + {lags} + (1|strata)"
+
+
+fit = rct.fit(ancova("products", 2020), firms, priors={"treat": priors["academics"]}, sigma_by=[], seed=1)
+print(f"True effect in the simulation: {true_effects['products_2020']:.2f}")
+fit.rct.summary()
+
+# %%
+rct.plots.plot_update(fit)
+plt.show()
+
+# %% [markdown]
+# ## One fit, every prior
+#
+# A small `conflict_p` says that a group was surprised by the result, and `bayes_factor` ranks how well each predicted
+# it. `p_value` is the frequentist test that the effect equals the group's median, as in the paper's Table 3.
+
+# %%
+comparison = fit.rct.compare_priors(priors, threshold=0.5)
+columns = ["prior_median", "median", "lower", "upper", "prob_exceeds", "conflict_p", "bayes_factor", "p_value"]
+comparison.to_dataframe()[[*columns, "extra_participants"]].round(3)
+
+# %%
+figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")
+rct.plots.plot_intervals(comparison, left)
+rct.plots.plot_threshold(fit, priors, right, threshold=0.5)
+plt.show()
+
+# %% [markdown]
+# A robust version of a prior allows that it may be irrelevant, and so gives way to data that contradict it.
+
+# %%
+doubts = {"literature": priors["literature"], "robust": rct.robust(priors["literature"]), "default": None}
+fit.rct.compare_priors(doubts).to_dataframe()[["median", "lower", "upper"]].round(2)
+
+# %% [markdown]
+# ## Should it be scaled up?
+#
+# Suppose that one more product is worth 20,000 dollars to a firm, and that the programme costs 10,000 a firm, give or
+# take 2,000.
+
+# %%
+cost = rct.ElicitedPrior.from_quantiles({0.025: 8_000, 0.975: 12_000})
+fit.rct.cost_benefit(cost=cost, value=20_000).to_pandas().round(3)
+
+# %% [markdown]
+# ## Did any firm gain?
+#
+# That depends on how strongly a firm's outcomes with and without the programme are correlated. No data can say, so the
+# experts were asked.
+
+# %%
+rho = beliefs["rho"]["academics"]
+print("Share who gain:", fit.rct.share_who_gain(rho).quantile([0.025, 0.5, 0.975]).to_numpy().round(2))
+rct.plots.plot_individual_effects(fit.rct.individual_effects(rho))
+plt.show()
+
+# %% [markdown]
+# ## Every outcome under every prior
+#
+# This is the layout of the paper's Table 4: the probability of reaching the smallest effect worth scaling up. Export
+# value is modelled as an inverse hyperbolic sine, while its stones were percent changes, so its priors change scale.
+
+# %%
+data = firms.assign(**np.arcsinh(firms.filter(like="value_")).add_prefix("asinh_"))
+beliefs["asinh_value"] = {name: p.percent_to("asinh", firms["value_lag1"]) for name, p in beliefs["value"].items()}
+smallest = {"exports": 0.05, "products": 0.5, "countries": 0.25, "asinh_value": 0.05}
+cells = {f"{name}, {year}": (name, year) for year in (2019, 2020) for name in smallest}
+table = rct.compare_outcomes(
+    {label: ancova(name, year) for label, (name, year) in cells.items()},
+    data,
+    priors={label: beliefs[name] | {"default": None} for label, (name, _) in cells.items()},
+    threshold={label: smallest[name] for label, (name, _) in cells.items()},
+    sigma_by=[],
+    seed=1,
+)
+table["prob_exceeds"].to_pandas().round(3)
+
+# %% [markdown]
+# As in the paper, the data say so little about export value that its posteriors stay near the experts' priors. An
+# index of z-scores puts the outcomes into one.
+
+# %%
+for period in (2020, "lag1"):
+    data[f"index_{period}"] = rct.z_index(data, [f"{name}_{period}" for name in smallest])
+rct.fit("index_2020 ~ treat + index_lag1 + (1|strata)", data, seed=1).rct.summary().head(1)
+
+# %% [markdown]
+# ## The published estimates
+#
+# These figures are real. For product-country pairs in 2019, the paper gives the estimate and its standard error
+# (Table 3), and two groups' prior medians, prior intervals and posterior intervals (section 5.3). One estimate is all
+# that `rct.meta` needs to update a prior.
+
+# %%
+reported = pd.DataFrame({"study": ["Colombia"], "estimate": [-0.027], "se": [0.960]})
+published_priors = {
+    "firms": rct.ElicitedPrior.from_quantiles({0.025: -1.0, 0.5: 1.5, 0.975: 9.6}),
+    "policymakers": rct.ElicitedPrior.from_quantiles({0.025: 0.5, 0.5: 1.5, 0.975: 5.0}),
+}
+updated = rct.meta("estimate ~ 1 + (1|study)", reported, se="se", seed=1).rct.compare_priors(published_priors)
+beside = {"published_lower": [-0.8, -0.03], "published_upper": [1.8, 2.1]}
+updated.to_dataframe()[["lower", "upper"]].assign(**beside).round(2)
+
+# %% [markdown]
+# The firms' interval comes close to the published one. The policymakers' starts at 0.3 where theirs starts at zero.
+# The data fall in that prior's left tail, whose shape decides the posterior, and the paper prints only the three
+# quantiles used here, not the fitted prior.
