@@ -40,7 +40,7 @@ class Draws:
     `coefficients` follows `spec.columns`, and `scales` has each scale's elements by key. `group_effects` (groups,
     columns) and `correlations` (columns, columns) follow `spec.groups`; the first is None for a term too large to keep,
     and the second for one without blocks. `effect_likelihood` is the mean and SD of the one effect's Gaussian
-    likelihood given that draw's sampled parameters.
+    likelihood given that draw's sampled parameters. `nonzero` is a hurdle's model of the chance of a nonzero outcome.
     """
 
     coefficients: np.ndarray
@@ -49,3 +49,4 @@ class Draws:
     correlations: list[np.ndarray | None]
     stats: dict[str, np.ndarray] = field(default_factory=dict)
     effect_likelihood: np.ndarray | None = None
+    nonzero: "Draws | None" = None

@@ -34,7 +34,12 @@ def sample(problem: Problem, settings: Settings) -> xr.DataTree:
         from bayesrct.engines.collapsed.sampler import sample_collapsed
 
         draws = sample_collapsed(problem, plan, settings)
-    estimands = linear_estimands(spec, draws, settings.rng(1))
+    if spec.family == "gaussian":
+        estimands = linear_estimands(spec, draws, settings.rng(1))
+    else:
+        from bayesrct.engines.linked import linked_estimands
+
+        estimands = linked_estimands(problem, draws, settings.rng(1))
     tree = build_tree(problem, draws, estimands, settings, "bambi" if plan is None else "collapsed")
     record_convergence(tree, coefficients=plan is None)
     return tree

@@ -11,10 +11,14 @@ import xarray as xr
 from bayesrct.engines.draws import Draws, Settings
 from bayesrct.engines.estimands import Estimands
 from bayesrct.engines.record import GROUP, read_problem, write_problem
+from bayesrct.priors.families import nonzero_spec
 from bayesrct.priors.problem import Problem
+from bayesrct.trial.outcome import HURDLE
 from bayesrct.trial.specification import Scale, Specification
 
 SAMPLE = ("chain", "draw")
+# Starts the names of a hurdle's parameters for the chance of a nonzero outcome.
+NONZERO = "nonzero_"
 
 
 def build_tree(problem: Problem, draws: Draws, estimands: Estimands, settings: Settings, engine: str) -> xr.DataTree:
@@ -25,6 +29,10 @@ def build_tree(problem: Problem, draws: Draws, estimands: Estimands, settings: S
     coords: dict[str, Any] = dict(index)
     _add_estimands(spec, estimands, variables, coords)
     _add_parameters(spec, draws, variables, coords)
+    if draws.nonzero is not None:
+        chance: dict[str, Any] = {}
+        _add_parameters(nonzero_spec(spec), draws.nonzero, chance, coords)
+        variables |= {NONZERO + name: variable for name, variable in chance.items()}
     groups = {
         "posterior": xr.Dataset(variables, coords),
         "sample_stats": xr.Dataset({name: (SAMPLE, values) for name, values in draws.stats.items()}, index),
@@ -39,13 +47,13 @@ def build_tree(problem: Problem, draws: Draws, estimands: Estimands, settings: S
     return xr.DataTree.from_dict({"/": root, **groups})
 
 
-def read_draws(tree: xr.DataTree, spec: Specification | None = None) -> Draws:
+def read_draws(tree: xr.DataTree, spec: Specification | None = None, prefix: str = "") -> Draws:
     """A fit's parameters as an engine returned them, without the sampler's statistics."""
     spec = spec or read_problem(tree).spec
     posterior = tree["posterior"].to_dataset()
 
     def values(name: str) -> np.ndarray:
-        return posterior[name].transpose(*SAMPLE, ...).to_numpy()
+        return posterior[prefix + name].transpose(*SAMPLE, ...).to_numpy()
 
     scales = {}
     for name, members in _scale_variables(spec).items():
@@ -59,7 +67,8 @@ def read_draws(tree: xr.DataTree, spec: Specification | None = None) -> Draws:
             identity = np.eye(len(spec.groups[at].columns))
             matrix = correlations[at] = np.tile(identity, (*values("cor").shape[:2], 1, 1))
         matrix[..., i, j] = matrix[..., j, i] = values("cor")[..., k]
-    return Draws(values("coefficient"), scales, effects, correlations)
+    nonzero = read_draws(tree, nonzero_spec(spec), NONZERO) if spec.family == HURDLE else None
+    return Draws(values("coefficient"), scales, effects, correlations, nonzero=nonzero)
 
 
 def _add_estimands(spec: Specification, found: Estimands, variables: dict[str, Any], coords: dict[str, Any]) -> None:

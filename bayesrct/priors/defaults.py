@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesrct.priors.distribution import Distribution
+from bayesrct.priors.families import family_priors
+from bayesrct.trial.cluster_size import SIZE_PRIOR, SIZE_TERM
 from bayesrct.trial.specification import Column, Scale, Specification
 
 
@@ -18,6 +20,8 @@ class PriorInForce:
 
 def default_priors(spec: Specification) -> dict[str, PriorInForce]:
     """A prior for every parameter, by its key. Coefficients under a ridge have none of their own."""
+    if spec.family != "gaussian":
+        return {key: PriorInForce(*prior) for key, prior in family_priors(spec).items()}
     priors = {column.name: _coefficient(column, spec) for column in spec.columns if column.ridge is None}
     priors |= {scale.key: _scale(scale) for scale in spec.scales}
     lkj = PriorInForce(Distribution("LKJ", {"eta": 2.0}), "mildly against extreme correlations")
@@ -29,6 +33,9 @@ def _coefficient(column: Column, spec: Specification) -> PriorInForce:
         mean = float(spec.ols.estimates.value[0])
         normal = Distribution("Normal", {"mu": mean, "sigma": 5 * spec.outcome_sd})
         return PriorInForce(normal, "the control arm's mean, give or take 5 outcome SDs")
+    if column.term.endswith(SIZE_TERM):
+        normal = Distribution("Normal", {"mu": 0.0, "sigma": SIZE_PRIOR * spec.outcome_sd / column.spread})
+        return PriorInForce(normal, f"{SIZE_PRIOR} outcome SDs per SD of the size")
     normal = Distribution("Normal", {"mu": 0.0, "sigma": 10 * spec.outcome_sd / column.spread})
     return PriorInForce(normal, "10 outcome SDs" + ("" if column.role == "effect" else " per SD of the covariate"))
 

@@ -29,6 +29,7 @@ _ARGUMENTS: dict[str, dict[str, float]] = {
     "InverseGamma": {"alpha": _REQUIRED, "beta": 1.0},
     "LogNormal": {"mu": 0.0, "sigma": 1.0},
     "Uniform": {"lower": 0.0, "upper": 1.0},
+    "Beta": {"alpha": _REQUIRED, "beta": _REQUIRED},
     "Flat": {},
     "HalfFlat": {},
     "DiracDelta": {"c": _REQUIRED},
@@ -51,7 +52,7 @@ def arguments(prior: Distribution) -> dict[str, Any] | None:
     for key, value in args.items():
         if np.isnan(value).any():
             raise InputError(f"The prior {prior} needs its argument {key}.")
-        if (key in _POSITIVE or (key == "alpha" and "Gamma" in prior.name)) and (value <= 0).any():
+        if (key in _POSITIVE or (key == "alpha" and "beta" in args and prior.name != "Cauchy")) and (value <= 0).any():
             raise InputError(f"In the prior {prior}, {key} must be positive.")
     if "lower" in args and (args["lower"] >= args["upper"]).any():
         raise InputError(f"In the prior {prior}, lower must be below upper.")
@@ -63,6 +64,8 @@ def arguments(prior: Distribution) -> dict[str, Any] | None:
 def support(prior: Distribution) -> tuple[Any, Any]:
     """The lowest and highest values of a known prior."""
     args = arguments(prior) or {}
+    if prior.name == "Beta":
+        return 0.0, 1.0
     lowest = args.get("c", args.get("lower", _SUPPORT.get(prior.name, -np.inf)))
     return lowest, args.get("c", args.get("upper", np.inf))
 
@@ -110,6 +113,7 @@ def frozen(prior: Distribution) -> Any:
         "Gamma": lambda alpha, beta: stats.gamma(alpha, scale=1 / beta),
         "InverseGamma": lambda alpha, beta: stats.invgamma(alpha, scale=beta),
         "LogNormal": lambda mu, sigma: stats.lognorm(sigma, scale=np.exp(mu)),
+        "Beta": lambda alpha, beta: stats.beta(alpha, beta),
         "Uniform": lambda lower, upper: stats.uniform(lower, upper - lower),
     }
     args = arguments(prior)

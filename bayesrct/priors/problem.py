@@ -12,6 +12,15 @@ from bayesrct.errors import InputError, listing
 from bayesrct.priors.defaults import PriorInForce, default_priors
 from bayesrct.priors.density import arguments, support
 from bayesrct.priors.distribution import Distribution
+from bayesrct.priors.families import (
+    EXTENSIVE,
+    chance_keys,
+    family_fault,
+    impossible_mass,
+    nonzero_key,
+    nonzero_spec,
+    plain_key,
+)
 from bayesrct.priors.reading import as_distribution
 from bayesrct.trial.specification import Specification
 
@@ -47,9 +56,17 @@ class Problem:
                 changed[key] = PriorInForce(distribution, USERS_RULE)
         return Problem(self.spec, changed)
 
+    def nonzero(self) -> "Problem":
+        """A hurdle's Bernoulli model of whether the outcome is above zero."""
+        spec = nonzero_spec(self.spec)
+        return Problem(spec, {key: self.priors[nonzero_key(spec, key)] for key in default_priors(spec)})
+
     def table(self) -> pd.DataFrame:
         """Every prior in force, with its rule."""
         rows = {key: (str(prior.distribution), prior.rule) for key, prior in self.priors.items()}
+        for key in chance_keys(self.spec):
+            if (mass := impossible_mass(self.prior(key))) >= 0.0005:
+                rows[key] = (rows[key][0], f"{rows[key][1]}; the {mass:.1%} outside -1 to 1 is cut off")
         for column in self.spec.columns:
             if column.ridge is not None:
                 rows[column.name] = (f"Normal(mu=0, sigma={column.ridge})", "ridge, per SD of the covariate")
@@ -64,6 +81,8 @@ class Problem:
         for at in self.spec.effects:
             effect = self.spec.columns[at]
             names[f"{arms.name}[{arms.labels[effect.arm]}]"] = [effect.name]
+        if extensive := [key for key in chance_keys(self.spec) if key.startswith(f"{EXTENSIVE}[")]:
+            names[EXTENSIVE] = extensive
         names |= {name: [name] for name in self.priors}
         found = names.get(key) or {_plain(name): keys for name, keys in names.items()}.get(_plain(key))
         if not found:
@@ -76,8 +95,9 @@ class Problem:
         return found
 
     def _check(self, key: str, prior: Distribution) -> None:
-        scale = next((scale for scale in self.spec.scales if scale.key == key), None)
-        is_correlation = any(term.blocks and term.cor_key == key for term in self.spec.groups)
+        own = plain_key(self.spec, key)
+        scale = next((scale for scale in self.spec.scales if scale.key == own), None)
+        is_correlation = any(term.blocks and term.cor_key == own for term in self.spec.groups)
         known = arguments(prior)
         lengths = {np.size(value) for value in prior.args.values() if not isinstance(value, Distribution)}
         fault = None
@@ -91,7 +111,7 @@ class Problem:
             fault = "a residual SD can't be zero"
         elif scale is not None and scale.fixed is not None:
             fault = "the formula fixes it with scale="
-        if fault:
+        if fault := fault or family_fault(self.spec, key, prior):
             raise InputError(
                 f"The model can't honour {prior} for {key!r}: {fault}. The valid keys are {listing(self.priors, 40)}."
             )

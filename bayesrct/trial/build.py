@@ -15,7 +15,7 @@ from bayesrct.trial.covariates import Covariates, Matrix, read_outcome
 from bayesrct.trial.design import Design, check_labelled, read_arms
 from bayesrct.trial.formula import Formula, parse_formula, term_name
 from bayesrct.trial.frame import Grouping, as_frame, column, read_labels
-from bayesrct.trial.outcome import check_outcome, read_cells
+from bayesrct.trial.outcome import WITH_SIGMA, check_outcome, read_cells
 from bayesrct.trial.roles import Factor, read_factors
 from bayesrct.trial.scales import effect_spread, group_scales, residual_scales, ridge_scales
 from bayesrct.trial.shares import share_columns
@@ -75,7 +75,7 @@ def specify(text: str, data: Any, options: Options) -> Specification:
     own = None if site is None else sample.own_estimates(site)
     sigma_by = _read_sigma_by(rows, options, sample)
     scales, residual = residual_scales(sigma_by, sample, fit)
-    if options.family != "gaussian":
+    if options.family not in WITH_SIGMA:
         scales, residual = [], Product((), np.empty((len(rows), 0), int))
     groups = []
     for factor, (z, blocks) in zip(factors, varying, strict=True):
@@ -83,9 +83,8 @@ def specify(text: str, data: Any, options: Options) -> Specification:
         if options.family == "gaussian" and len(z.columns) == 1 and z.columns[0].role == "intercept":
             group = _without_lone_units(group, sample)
         if len(group):
-            term, added = _group_term(
-                replace(factor, group=group), z, blocks, sample, own, any(g is arms for g in sigma_by)
-            )
+            by_arm = options.family not in WITH_SIGMA or any(g is arms for g in sigma_by)
+            term, added = _group_term(replace(factor, group=group), z, blocks, sample, own, by_arm)
             groups.append(term)
             scales += added
     effect_sd = 0.0 if own is None else effect_spread(own.value[:, 1:].ravel(), own.se[:, 1:].ravel())
@@ -198,12 +197,13 @@ def _sites(term: GroupTerm, sample: Sample, own: Estimates) -> Sites:
 def _read_sigma_by(rows: pd.DataFrame, options: Options, sample: Sample) -> list[Grouping]:
     """The factors of the residual SD, with the arms last so that every other level shares their ratio."""
     names = [options.sigma_by] if isinstance(options.sigma_by, str) else options.sigma_by
-    if options.family != "gaussian":
+    if options.family not in WITH_SIGMA:
         if names:
-            raise InputError(f"sigma_by= applies to the Gaussian family only, not to {options.family!r}. Remove it.")
+            raise InputError(f"The family {options.family!r} has no sigma, so sigma_by= does not apply. Remove it.")
         return []
     if names is None:
-        return [sample.arms] if sample.site is None else [sample.site, sample.arms]
+        # Through a log link, each site has its own scale already.
+        return [sample.arms] if sample.site is None or options.family != "gaussian" else [sample.site, sample.arms]
     factors = {}
     for name in names:
         values = column(rows, name, "sigma_by=")

@@ -15,7 +15,7 @@ from bayesrct.priors.density import arguments, as_mixture
 from bayesrct.priors.distribution import Distribution
 from bayesrct.priors.mixture import Mixture
 
-_MIXTURES = ("SkewNormal", "NormalMixture", "SkewNormalMixture")
+MIXTURES = ("SkewNormal", "NormalMixture", "SkewNormalMixture")
 
 
 class Standardise(Transform):
@@ -58,7 +58,7 @@ class Laws:
         if (value := fixed_value(prior)) is not None:
             return pt.as_tensor(float(np.squeeze(value)), dtype="float64")
         name = self.name(key)
-        if prior.name in _MIXTURES and (mixture := as_mixture(prior)) is not None:
+        if prior.name in MIXTURES and (mixture := as_mixture(prior)) is not None:
             start, scale = combine(start, scale, mixture.mean(), mixture.std())
             return pm.CustomDist(
                 name,

@@ -23,7 +23,9 @@ import pytensor.tensor as pt
 from bayesrct.engines.general.parameters import Parameters
 from bayesrct.engines.general.predictor import Predictor
 from bayesrct.limits import check_cells
+from bayesrct.priors.families import nonzero_key
 from bayesrct.priors.problem import Problem
+from bayesrct.trial.outcome import HURDLE
 from bayesrct.trial.specification import Product
 
 # Bambi holds a dense matrix of rows by groups for each group term, and compiles code for each column.
@@ -77,7 +79,12 @@ class Translation:
         self.parameters = self._built
 
     def _other_parameters(self) -> dict[str, tuple[str, dict[str, Any]]]:
-        return {"sigma": self._spread(1.0)}
+        family = self._spec.family
+        if family == "negativebinomial":
+            return {"alpha": self._spread(-2.0)}
+        if family == HURDLE:
+            return {"sigma": self._spread(1.0), "psi": self._terms(1)}
+        return {"sigma": self._spread(1.0)} if family == "gaussian" else {}
 
     def _terms(self, part: int) -> tuple[str, dict[str, Any]]:
         """The right-hand side of one linear predictor, and its terms' priors."""
@@ -126,11 +133,16 @@ class Translation:
             known = np.log((1.0 if spec.known_sd is None else spec.known_sd) / np.sqrt(spec.weights))
             terms += f" + offset({self._add('log_known_sd', known)})"
         rule = " * ".join(self._rule(key, 0) for key in cells.keys) or "1"
-        return terms, {name: self._prior(0, f"log({rule})", lambda one: power * pt.log(one.evaluate(cells))[picked])}
+        rule = f"log({rule})" if power == 1 else f"{power:g} log({rule})"
+        return terms, {name: self._prior(0, rule, lambda one: power * pt.log(one.evaluate(cells))[picked])}
 
     def _rule(self, key: str, part: int) -> str:
         """What the printed model shows for a parameter."""
-        prior = self._problem.priors.get(key)
+        spec = self._spec
+        prior = self._problem.priors.get(nonzero_key(spec, key) if part else key)
+        if spec.family != "gaussian" and key in [spec.columns[at].name for at in (0, *spec.effects)] and prior:
+            quantity = "control mean" if key == spec.columns[0].name else "average effect"
+            return f"solved from the {quantity} ~ {prior.distribution}"
         return "Normal" if prior is None else str(prior.distribution)
 
     def _prior(self, part: int, shown: str, pick: Callable[[Predictor], Any] | None, **args: Any) -> Prior:

@@ -8,6 +8,7 @@ import pytensor.tensor as pt
 
 from bayesrct.engines.general.density import Density
 from bayesrct.engines.general.laws import Laws
+from bayesrct.engines.general.links import linked_predictors
 from bayesrct.engines.general.peaks import Peaks
 from bayesrct.engines.general.predictor import Predictor
 from bayesrct.priors.problem import Problem
@@ -26,7 +27,9 @@ class Parameters:
     def of(cls, problem: Problem) -> "Parameters":
         """Add a problem's variables to the current model."""
         laws = Laws()
-        return cls(pm.modelcontext(None), [_gaussian(problem, laws)], laws.peaks)
+        gaussian = problem.spec.family == "gaussian"
+        predictors = [_gaussian(problem, laws)] if gaussian else linked_predictors(problem, laws)
+        return cls(pm.modelcontext(None), predictors, laws.peaks)
 
     def density(self) -> Density:
         """Compile the log density, and one vector of all parameters. Nothing is kept for each row."""

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -68,8 +68,8 @@ class Compiled:
             stats = {name: _mix([run[name] for run in found.values()], chosen) for name in found[0]}
             if not len(pending := np.unique(chosen[stats["diverging"]])):
                 break
-        (draws,) = _unpack(self.density.quantities(_mix(list(points.values()), chosen)), self.specs, stats)
-        return draws
+        draws, *nonzero = _unpack(self.density.quantities(_mix(list(points.values()), chosen)), self.specs, stats)
+        return replace(draws, nonzero=nonzero[0]) if nonzero else draws
 
 
 def _choose(densities: list["Density"], points: list[np.ndarray], settings: Settings) -> np.ndarray:

@@ -1,0 +1,110 @@
+"""Integrals and roots through the logit and log links, which have no closed form."""
+
+import math
+
+import numba
+import numpy as np
+
+# Exponents are clipped so that the product of two stays finite.
+_FAR = 300.0
+
+
+@numba.njit(cache=True, error_model="numpy", fastmath={"reassoc", "arcp"})
+def _logistic_normal(odds_against: float, variance: float) -> tuple[float, float, float]:
+    """The mean of `expit(eta + noise)` for normal noise, and its slopes in eta and in the variance.
+
+    The trapezoid rule, with steps that shrink as the noise grows, is good to about seven digits.
+    """
+    p = 1 / (1 + odds_against)
+    slope = p * p * odds_against
+    mean, curve, total = p, slope * (1 - 2 * p), 1.0
+    if variance > 0:
+        variance = min(variance, 400.0)
+        step = 1 / math.sqrt(1.1 + 0.9 * variance)
+        factor, fall = math.exp(step * math.sqrt(variance)), math.exp(-step * step / 2)
+        shrink, weight, up, down = fall * fall, 1.0, odds_against, odds_against
+        while weight > 1e-11:
+            weight, fall, up, down = weight * fall, fall * shrink, min(up * factor, 1e150), down / factor
+            for odds in (up, down):
+                p = 1 / (1 + odds)
+                mean += weight * p
+                slope += weight * p * p * odds
+                curve += weight * p * p * odds * (1 - 2 * p)
+            total += 2 * weight
+    return mean / total, slope / total, curve / total / 2
+
+
+@numba.njit(cache=True, error_model="numpy")
+def _odds_against(eta: float) -> float:
+    return math.exp(-min(max(eta, -_FAR), _FAR))
+
+
+@numba.vectorize(cache=True)
+def mean_chance(eta: float, variance: float) -> float:
+    """The mean of `expit(eta + noise)`, for normal noise of this variance."""
+    return _logistic_normal(_odds_against(eta), variance)[0]
+
+
+@numba.njit(cache=True, error_model="numpy")
+def solve_logit(
+    eta: np.ndarray, variance: np.ndarray, weights: np.ndarray, target: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Shift each column of `eta` (row, arm) until its rows' weighted mean chance is that arm's target.
+
+    Returns the shifts, then each row's chance with its slopes in eta and in the variance. The mean rises with the
+    shift, so Newton's steps on its logit are kept inside a bracket.
+    """
+    rows, arms = eta.shape
+    shift, odds = np.empty(arms), np.empty(rows)
+    chance, slope, curve = np.empty((rows, arms)), np.empty((rows, arms)), np.empty((rows, arms))
+    for arm in range(arms):
+        wanted = math.log(target[arm] / (1 - target[arm]))
+        low, high, guess = -_FAR, _FAR, wanted
+        for row in range(rows):
+            odds[row] = _odds_against(eta[row, arm])
+        for _ in range(100):
+            shift[arm], scale, mean, rise = guess, _odds_against(guess), 0.0, 0.0
+            for row in range(rows):
+                p, first, second = _logistic_normal(odds[row] * scale, variance[row, arm])
+                chance[row, arm], slope[row, arm], curve[row, arm] = p, first, second
+                mean += weights[row] * p
+                rise += weights[row] * first
+            miss = math.log(mean / max(1 - mean, 1e-300)) - wanted
+            step = miss * mean * (1 - mean) / rise
+            if not abs(miss) > 1e-5:
+                # One more step leaves an error of its square, and needs no further pass to check it.
+                shift[arm] -= step
+                for row in range(rows):
+                    chance[row, arm] -= step * slope[row, arm]
+                break
+            low, high = (low, guess) if miss > 0 else (guess, high)
+            guess -= min(max(step, -10.0), 10.0)
+            if not low < guess < high:
+                guess = (low + high) / 2
+    return shift, chance, slope, curve
+
+
+@numba.njit(cache=True, error_model="numpy")
+def hurdle_quantiles(mass: np.ndarray, mu: np.ndarray, sd: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Quantiles (draw, level) of log-normals (draw, row) with these masses, and the rest of the mass at zero."""
+    result = np.zeros((len(mass), len(levels)))
+    for draw in range(len(mass)):
+        nonzero = mass[draw].sum()
+        x = (mass[draw] * mu[draw]).sum() / nonzero
+        for at, level in enumerate(levels):
+            if 1 - level >= nonzero:
+                continue
+            low, high = (mu[draw] - 9 * sd[draw]).min(), (mu[draw] + 9 * sd[draw]).max()
+            for _ in range(100):
+                above, density = 0.0, 0.0
+                for row in range(mass.shape[1]):
+                    z = (x - mu[draw, row]) / sd[draw, row]
+                    above += mass[draw, row] * math.erfc(z / math.sqrt(2)) / 2
+                    density += mass[draw, row] * math.exp(-z * z / 2) / sd[draw, row]
+                step = (above - 1 + level) * math.sqrt(2 * math.pi) / density
+                low, high = (x, high) if step > 0 else (low, x)
+                x = x + step if low <= x + step <= high else (low + high) / 2
+                if abs(step) < 1e-5:
+                    break
+            result[draw, at] = math.exp(x)
+    return result
