@@ -27,17 +27,23 @@ _FACTORS = {"conventional": "Conventional", "brute_force": "Brute force", "gener
 def plot_sites(fit: xr.DataTree, ax: Axes | None = None, *, arm: object = None) -> Axes:
     """Draw a forest plot: each site's own estimate against its partially pooled one (Meager, Figures 3 and 4).
 
-    Beneath them stand the average effect and a new site's.
+    Beneath them stand the average effect and a new site's. A site's own interval runs off the plot if it would dwarf
+    the rest.
     """
     rct, at = fit.rct, _arm(fit, arm)
     sites = rct.site_effects().isel(at, missing_dims="ignore")
     count = sites.sizes["site"]
     ax = _rows(ax, [*sites["site"].to_numpy(), "Average", "New site"], _EFFECT)
     own = [rct.own_estimates(prob=prob).isel(at, missing_dims="ignore") for prob in (0.5, 0.95)]
+    pooled = [_posterior(draws.isel(at, missing_dims="ignore")) for draws in (sites, rct.effect(), rct.new_site())]
     _intervals(ax, np.arange(count) - 0.16, own, _DATA, "s", "Own estimate")
-    _intervals(ax, np.arange(count) + 0.16, _posterior(sites), _POSTERIOR, "o", "Partial pooling")
-    for row, draws in enumerate((rct.effect(), rct.new_site()), start=count):
-        _intervals(ax, row, _posterior(draws.isel(at, missing_dims="ignore")), "black", "D")
+    _intervals(ax, np.arange(count) + 0.16, pooled[0], _POSTERIOR, "o", "Partial pooling")
+    for row, parts in enumerate(pooled[1:], start=count):
+        _intervals(ax, row, parts, "black", "D")
+    needed = np.hstack(
+        [0, own[1]["mean"].fillna(0), *(parts[1][end] for parts in pooled for end in ("lower", "upper"))]
+    )
+    ax.set_xlim(*np.clip(ax.get_xlim(), needed.min() - np.ptp(needed) / 2, needed.max() + np.ptp(needed) / 2))
     ax.axhline(count - 0.5, color=GREY, linewidth=0.5)
     return _legend(ax)
 
@@ -147,9 +153,7 @@ def plot_ridge(fits: Fits, ax: Axes | None = None, *, parameter: str = "effect")
     for k, (name, values) in enumerate(sizes.items()):
         y = np.arange(len(sizes)) + 0.8 * ((k + 0.5) / len(means) - 0.5)
         ax.barh(y, values, 0.8 / len(means), color=COLOURS[k % len(COLOURS)], label=plain(name))
-    if len(means) > 1:
-        ax.legend(frameon=False, loc="lower right")
-    return ax
+    return _legend(ax) if len(means) > 1 else ax
 
 
 def plot_ridge_path(path: pd.DataFrame, ax: Axes | None = None, *, parameter: str = "effect") -> Axes:
@@ -171,12 +175,12 @@ def plot_ridge_path(path: pd.DataFrame, ax: Axes | None = None, *, parameter: st
     return ax
 
 
-def _named(fits: Fits) -> dict[Any, xr.DataTree]:
+def _named(fits: Any) -> dict[Any, xr.DataTree]:
     if isinstance(fits, xr.DataTree):
         return {read_problem(fits).spec.outcome: fits}
     if not isinstance(fits, Mapping) or not fits or not all(isinstance(fit, xr.DataTree) for fit in fits.values()):
         raise InputError("Give a fit, or a dict of fits by name, such as {'profit': fit, 'revenues': other}.")
-    return {name: fits[name] for name in fits}
+    return dict(fits)
 
 
 def _choose(options: dict[str, str], chosen: str, name: str) -> str:

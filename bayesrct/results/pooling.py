@@ -84,8 +84,8 @@ class Pooling(Effects):
     def pooled_ols(self, prob: float = 0.95, *, by_site: bool = False) -> xr.Dataset:
         """The full-pooling OLS estimate of the effect, with site dummies: its `mean`, `sd`, `lower` and `upper`.
 
-        Its errors are those of `summary`. `by_site` clusters them by site, as Meager does, and takes the interval
-        from Student's t with one degree of freedom fewer than there are sites.
+        Its errors are those of `summary`. `by_site` clusters them by site, and takes the interval from Student's t
+        with one degree of freedom fewer than there are sites.
         """
         template, spec = self.effect().isel(chain=0, draw=0, drop=True), self._problem.spec
         ols = spec.ols

@@ -31,7 +31,8 @@ class Subgroups(Effects):
         """Draws of the effect in each subgroup of the column `by`, and of the difference between subgroups.
 
         The formula must let the effect differ, as ``treat * by`` does. For each subgroup to vary between sites in its
-        own way, as in Meager's equation 2.4, add ``(0 + by + treat:by | site)`` to ``(1 + treat | site)``. Each
+        own way, as in Meager's equation 2.4, add ``(0 + by + treat:by | site)`` to ``(1 + treat | site)``. That model
+        assumes that the second subgroup's site SD is the larger; the manual shows one that does not. Each
         subgroup is at its own mean of the other covariates, and a unit with `by` missing is in none.
 
         Returns

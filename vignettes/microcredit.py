@@ -1,0 +1,334 @@
+# %% [markdown]
+# # Does microcredit work, and will it work in the next country?
+#
+# Rachael Meager pooled seven randomised expansions of microcredit ("Understanding the impact of microcredit
+# expansions: a Bayesian hierarchical analysis of 7 randomised experiments", working paper). This vignette repeats her
+# analysis, with her priors, and checks each of her claims. Figure and equation numbers are the paper's.
+#
+# The data are real: the size, mean and SD of each site, arm and subgroup, computed from her cleaned file of the seven
+# trials. For these models they give the same posterior as the households behind them. Outcomes are in USD PPP per
+# fortnight.
+
+# %%
+import matplotlib.pyplot as plt
+import pandas as pd
+
+import bayesrct as rct
+from bayesrct import plots
+
+OUTCOMES = rct.datasets.MICROCREDIT_OUTCOMES
+cells = {outcome: rct.datasets.microcredit_cells(outcome) for outcome in OUTCOMES}
+estimates = {outcome: rct.datasets.microcredit_estimates(outcome) for outcome in OUTCOMES}
+cells["profit"].head(6)
+
+# %% [markdown]
+# ## The model
+#
+# Each site has its own control mean, effect and residual SD (equation 2.3). The priors are those of equation 2.6;
+# equation 2.7 prints others, which do not give the paper's appendix. The *joint* model lets effects be correlated with
+# control means, and the *independent* model does not.
+
+# %%
+wide, half_cauchy, lkj = (
+    rct.Prior("Normal", mu=0, sigma=1000),
+    rct.Prior("HalfCauchy", beta=10),
+    rct.Prior("LKJ", eta=3),
+)
+uncorrelated = {
+    "Intercept": wide,
+    "treat": wide,
+    "sd(1|site)": half_cauchy,
+    "sd(treat|site)": half_cauchy,
+    "sigma": rct.Prior("Uniform", lower=0, upper=100_000),
+}
+priors = uncorrelated | {"cor(site)": lkj}
+
+
+def fit(terms, data, priors=priors, **options):
+    return rct.fit(f"mean ~ {terms}", data, n="n", sd="sd", sigma_by=["site"], priors=priors, seed=1, **options)
+
+
+joint = {outcome: fit("treat + (1 + treat | site)", cells[outcome]) for outcome in OUTCOMES}
+independent = {outcome: fit("treat + (1 + treat || site)", cells[outcome], uncorrelated) for outcome in OUTCOMES}
+joint["profit"].rct.summary()
+
+# %% [markdown]
+# ## Appendix A beside our values
+
+# %%
+published = rct.datasets.microcredit_published().set_index(["outcome", "quantity"])
+ours = pd.concat({outcome: each.rct.summary() for outcome, each in joint.items()})
+rct.as_table(pd.concat({"paper": published, "ours": ours.loc[published.index, published.columns]}, axis=1))
+
+# %% [markdown]
+# The means of the effects agree to about a tenth of their posterior SDs or better. Three things differ:
+#
+# - The paper's intervals for the site SD of the effect mostly stop further from zero (1.66 for profit, against about
+#   0.3). Its sampler may have missed the narrow part of the posterior near zero, which the collapsed engine integrates
+#   exactly. That would also explain its slightly larger effect on profit: quadrature gives 6.4, against its 6.81.
+# - For durables, the paper's upper tail for the site SD of the control mean is much longer than ours.
+# - Mexico's consumption is a later vintage here. Its control mean is 303.6, against the paper's 299.5.
+#
+# ## The average effect (Figures 1 and 2)
+
+
+# %%
+def side_by_side(plot, **options):
+    _, panels = plt.subplots(1, 2, figsize=(11, 3.8), sharex=True, layout="constrained")
+    for ax, (name, fits) in zip(panels, {"Joint model": joint, "Independent model": independent}.items(), strict=True):
+        plot(fits, ax, **options).set_title(name, pad=24)
+    plt.show()
+
+
+side_by_side(plots.plot_outcomes)
+
+# %%
+intervals = {
+    outcome: {
+        "partial pooling": each.rct.summary().loc["effect", ["lower", "upper"]],
+        "OLS, robust": each.rct.pooled_ols().to_dataarray().to_series()[["lower", "upper"]],
+        "OLS, clustered by country": each.rct.pooled_ols(by_site=True).to_dataarray().to_series()[["lower", "upper"]],
+    }
+    for outcome, each in joint.items()
+}
+rct.as_table(pd.DataFrame({outcome: pd.concat(row) for outcome, row in intervals.items()}).T)
+
+# %% [markdown]
+# **The paper: the effects are probably positive but small, and full pooling misleadingly finds two of the six
+# significant, revenues and temptation goods.** We agree. Every partially pooled interval includes zero, and OLS with
+# site dummies and robust errors excludes it for just those two. Clustered by country, OLS excludes zero for
+# expenditures instead, which shows how little seven clusters can be trusted.
+#
+# ## Each site (Figures 3 and 4)
+
+
+# %%
+def each_outcome(plot, fits, *arguments, **options):
+    _, panels = plt.subplots(3, 2, figsize=(11, 11), layout="constrained")
+    for ax, (outcome, each) in zip(panels.flat, fits.items(), strict=True):
+        plot(each, *arguments, ax=ax, **options).set_title(outcome.capitalize(), pad=24)
+    plt.show()
+
+
+each_outcome(plots.plot_sites, joint)
+
+# %%
+each_outcome(plots.plot_sites, independent)
+
+# %% [markdown]
+# ## Pooling (Figures 6 and 7)
+
+# %%
+side_by_side(plots.plot_pooling)
+side_by_side(plots.plot_pooling, parameter="control_mean")
+
+# %%
+pooling = {
+    (model, outcome): each.rct.pooling().mean("site").to_pandas()
+    for model, fits in {"joint": joint, "independent": independent}.items()
+    for outcome, each in fits.items()
+}
+pooling = pd.concat(pooling, names=["model", "outcome"]).groupby(["parameter", "model"]).mean()
+pooling.assign(all_three=pooling.mean(axis=1)).round(3)
+
+# %% [markdown]
+# **The paper: about 60% pooling of the effects, and 3% of the control means.** We agree, as averages over the three
+# factors and the six outcomes. The three are far apart, though: for the effects, the conventional factor is under a
+# half and the generalized one about 0.8.
+#
+# ## The next site (Figures 8 and 9)
+
+# %%
+side_by_side(plots.plot_outcomes, of="new_site")
+plots.plot_new_site(joint["profit"]).set_xlabel("Effect on profit")
+plt.show()
+
+# %%
+pd.Series({outcome: float(each.rct.prob_below(0, of="new_site")) for outcome, each in joint.items()}).round(2)
+
+# %% [markdown]
+# **The paper: almost every outcome has about a 25% chance of moving the wrong way in the next site.** We find 20% to
+# 30% (for temptation goods the wrong way is up), with profit at the top of that range.
+#
+# ## Households that already had a business (Figures 10 to 12)
+#
+# Equation 2.4 gives prior owners an additional control mean and effect, which vary between sites independently of the
+# others'. Households that did not say are left out. In the Philippines all had a business, so the effect there for
+# households without one is a prediction, drawn hollow.
+
+# %%
+terms = "treat * prior_business + (1 + treat | site) + (0 + prior_business + treat:prior_business | site)"
+added = {name: wide for name in ("prior_business", "treat:prior_business")}
+added |= {f"sd({name}|site)": half_cauchy for name in added}
+split = {outcome: fit(terms, cells[outcome].dropna(subset="prior_business"), priors | added) for outcome in OUTCOMES}
+split["profit"].rct.subgroup_summary("prior_business")
+
+# %%
+_, panels = plt.subplots(1, 2, figsize=(11, 3.8), layout="constrained")
+plots.plot_subgroups(split, "prior_business", panels[0]).set_title("Average effect", pad=24)
+plots.plot_subgroups(split, "prior_business", panels[1], of="new_site").set_title("New site", pad=24)
+plt.show()
+each_outcome(plots.plot_subgroups, split, "prior_business", of="sites")
+
+# %%
+draws = {outcome: each.rct.subgroups("prior_business") for outcome, each in split.items()}
+draws["profit"]["site_effect"].mean(["chain", "draw"]).to_pandas().round(1)
+
+# %% [markdown]
+# In that model the owners' variance is the others' plus an addition, so it *assumes* that owners vary more. A block for
+# each kind of household leaves the question open.
+
+# %%
+terms = "treat * owner + (0 + other + treat:other | site) + (0 + owner + treat:owner | site)"
+even = {
+    "Intercept": wide,
+    "treat": wide,
+    "owner": wide,
+    "treat:owner": wide,
+    "sigma": priors["sigma"],
+    "cor(site)": lkj,
+}
+even |= {f"sd({name}|site)": half_cauchy for name in ("other", "treat:other", "owner", "treat:owner")}
+site_sds = {}
+for outcome in OUTCOMES:
+    known = cells[outcome].dropna(subset="prior_business").rename(columns={"prior_business": "owner"})
+    either = fit(terms, known.assign(other=1 - known["owner"]), even).rct.subgroups("owner")["site_sd"]
+    paper = draws[outcome]["site_sd"]
+    site_sds[outcome] = {
+        ("Equation 2.4", "others"): float(paper.sel(subgroup="0").mean()),
+        ("Equation 2.4", "owners"): float(paper.sel(subgroup="1").mean()),
+        ("A block each", "others"): float(either.sel(subgroup="0").mean()),
+        ("A block each", "owners"): float(either.sel(subgroup="1").mean()),
+        ("A block each", "P(owners vary more)"): float((either.sel(subgroup="1") > either.sel(subgroup="0")).mean()),
+    }
+pd.DataFrame(site_sds).T.round(2)
+
+# %% [markdown]
+# **The paper: the heterogeneity sits with the 27% of households that had a business.** We agree for profit, where the
+# owners' site SD is about 40 and the others' about 5, whichever model is used. For the other outcomes it is two to five
+# times the others', and for consumption and temptation goods the order itself is uncertain. Two details differ. The
+# owners' additional effect on profit runs from about -16 to 75 across the sites, against the paper's -22 to 68. And the
+# paper finds zero inside the 95% interval of its average, where we find zero at the very edge.
+#
+# ## What differs between the sites (Figures 13 and 14)
+#
+# Table 1 has as many covariates as there are sites, so they go under a ridge, with the paper's scale of 0.5.
+#
+# Figure 13 adds each site's observed control mean as a covariate. **That mean shares its sampling error with the
+# site's effect**: a control arm that is high by chance lowers the estimated effect, which pushes this coefficient
+# down even where no relation exists. Figure 14 avoids that, and puts a ridge on the control mean instead.
+
+# %%
+sites = rct.datasets.microcredit_sites()
+sites
+
+# %%
+names = ", ".join(sites.columns.drop("site"))
+with_means, on_both = {}, {}
+for outcome in OUTCOMES:
+    table = sites.merge(estimates[outcome][["site", "control_mean"]])
+    terms = f"treat + treat:ridge(control_mean, {names}, scale=0.5) + (1 + treat | site)"
+    with_means[outcome] = fit(terms, cells[outcome], site_data=table)
+    on_both[outcome] = fit(f"treat * ridge({names}, scale=0.5) + (1 + treat | site)", cells[outcome], site_data=sites)
+
+_, panels = plt.subplots(1, 2, figsize=(11, 5.5), layout="constrained")
+plots.plot_ridge(with_means, panels[0]).set_title("With the observed control mean", pad=42)
+plots.plot_ridge(on_both, panels[1]).set_title("With a ridge on the control mean", pad=42)
+plt.show()
+
+# %%
+means = pd.DataFrame({name: each.rct.ridge_coefficients().loc["effect", "mean"] for name, each in with_means.items()})
+means.assign(mean_size=means.abs().mean(axis=1)).sort_values("mean_size", ascending=False).round(3)
+
+# %%
+with_means["profit"].rct.ridge_coefficients()
+
+# %%
+path = with_means["profit"].rct.ridge_path([0.25, 0.5, 1, 3])
+plots.plot_ridge_path(path).set_title("Profit")
+plt.show()
+
+# %% [markdown]
+# **The paper: the interest rate ranks first and loan size second, both with negative signs; the unit of randomisation
+# matters little; and the order is the same at scales from 0.25 to 3.** We agree only in part.
+#
+# - The interest rate does rank first on average, in both models, and well above the unit of randomisation. It is
+#   negative for four outcomes, and positive for consumption and temptation goods.
+# - **Loan size is not second. It is last or next to last**, and its sign varies.
+# - For profit the first four keep their order over the scales, but the rest do not.
+# - At this scale the data hardly move the prior: every posterior SD is still about 0.5, and no mean is half of that.
+#   So no ranking here is much evidence. A plain mean of 4,000 draws has a Monte Carlo error near 0.01, as large as many
+#   of the gaps; `ridge_coefficients` averages conditional means to avoid that.
+#
+# ## What clustering changes
+#
+# Five of the trials randomised communities, and the paper treats their households as independent. With microdata,
+# `cluster="cluster"` puts that right. From summaries, the joint model for reported estimates (equation 2.2) does the
+# same with each site's clustered standard errors.
+
+# %%
+ratios = {name: table.set_index("site").eval("se / se_unclustered") for name, table in estimates.items()}
+pd.DataFrame(ratios).round(2)
+
+# %%
+reported = {
+    "effect": wide,
+    "control_mean": wide,
+    "sd(effect)": half_cauchy,
+    "sd(control_mean)": half_cauchy,
+    "cor": lkj,
+}
+
+
+def pool(table, se, control_se):
+    return rct.meta(
+        "estimate ~ 1 + (1|site)",
+        table.assign(covariance=-(table[control_se] ** 2)),
+        se=se,
+        control_mean="control_mean",
+        control_se=control_se,
+        covariance="covariance",
+        priors=reported,
+        seed=1,
+    )
+
+
+clustered = {outcome: pool(table, "se", "control_se") for outcome, table in estimates.items()}
+ignored = {outcome: pool(table, "se_unclustered", "control_se_unclustered") for outcome, table in estimates.items()}
+changes = {
+    (outcome, errors): {
+        "effect": float(each.rct.effect().mean()),
+        "posterior SD": float(each.rct.effect().std()),
+        "site SD": float(each.rct.site_sd().mean()),
+        "pooling": float(each.rct.pooling()["conventional"].sel(parameter="effect").mean()),
+        "P(new site < 0)": float(each.rct.prob_below(0, of="new_site")),
+    }
+    for outcome in OUTCOMES
+    for errors, each in (("unclustered", ignored[outcome]), ("clustered", clustered[outcome]))
+}
+pd.DataFrame(changes).T.round(2)
+
+# %% [markdown]
+# Clustering raises the standard errors by up to 2.2 times, most for consumption. More of the spread between the sites
+# is then sampling error, so pooling rises. The effect on revenues falls by about a third, and the one on consumption
+# becomes less certain. The conclusion stands: small, probably positive, and possibly negative in the next site.
+#
+# ## Beyond the paper
+#
+# Leaving each site out shows how well the others predict it, and how far it moves the average effect on profit.
+
+# %%
+profit = clustered["profit"]
+rct.as_table(profit.rct.leave_one_site_out().assign(weight=profit.rct.site_weights()))
+
+# %% [markdown]
+# The distribution of a new site's effect is the prior for the next trial, and the basis for adopting without one. The
+# eighth trial and the cost of 4 USD a fortnight are made up.
+
+# %%
+prior = profit.rct.new_site_prior()
+eighth = pd.DataFrame({"site": ["Next"], "estimate": [30.0], "se": [15.0]})
+rct.meta("estimate ~ 1 + (1|site)", eighth, priors={"effect": prior}, seed=1).rct.summary()
+
+# %%
+rct.as_table(profit.rct.cost_benefit(cost=4, value=1, of="new_site"))
