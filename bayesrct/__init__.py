@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from bayesrct.errors import BayesRCTError as BayesRCTError
     from bayesrct.errors import ConvergenceWarning as ConvergenceWarning
     from bayesrct.errors import InputError as InputError
+    from bayesrct.errors import LimitError as LimitError
+    from bayesrct.errors import NotApplicableError as NotApplicableError
     from bayesrct.heterogeneity.forest import causal_forest as causal_forest
     from bayesrct.heterogeneity.generic import generic_ml as generic_ml
     from bayesrct.meta_analysis import MetaModel as MetaModel
@@ -42,8 +44,10 @@ _HOMES = {
     "ConvergenceWarning": "bayesrct.errors",
     "ElicitedPrior": "bayesrct.priors.elicited",
     "InputError": "bayesrct.errors",
+    "LimitError": "bayesrct.errors",
     "MetaModel": "bayesrct.meta_analysis",
     "Model": "bayesrct.model",
+    "NotApplicableError": "bayesrct.errors",
     "Prior": "bayesrct.priors.quiet_bambi",
     "as_table": "bayesrct.table",
     "causal_forest": "bayesrct.heterogeneity.forest",

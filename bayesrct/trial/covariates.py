@@ -18,6 +18,7 @@ from bayesrct.trial.frame import Grouping, column, read_covariate, read_labels, 
 
 CATEGORICAL = ("C", "factor")
 _MISSING = "(missing)"
+_BASES = ("bs", "cc", "cr", "cs", "poly")
 _NUMPY = ("abs", "arcsinh", "asinh", "log1p", "sqrt")
 
 
@@ -159,11 +160,11 @@ def _evaluate(terms: Sequence[Term], inputs: pd.DataFrame, frame: pd.DataFrame) 
     return Matrix(values, names, owners)
 
 
-def _materialise(terms: Sequence[Term], inputs: pd.DataFrame) -> Any:
+def _materialise(terms: Sequence[Term], inputs: pd.DataFrame, **functions: Any) -> Any:
     import formulaic
 
     # An explicit namespace: by default formulaic would read the caller's variables.
-    context = {name: getattr(np, name) for name in _NUMPY}
+    context = {name: getattr(np, name) for name in _NUMPY} | functions
     text = " + ".join(["1", *(":".join(variable.code for variable in term) for term in terms)])
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
@@ -176,8 +177,17 @@ def _materialise(terms: Sequence[Term], inputs: pd.DataFrame) -> Any:
 def _check_width(terms: Sequence[Term], inputs: pd.DataFrame) -> None:
     def width(variable: Variable) -> int:
         used = [inputs[code] for code in inputs if code in variable.code]
-        is_factor = variable.function is None or "fac_" in variable.code
-        return max(used[0].nunique() - 1, 1) if is_factor and used[0].dtype == "category" else 1
+        if variable.function is None or "fac_" in variable.code:
+            return max(used[0].nunique() - 1, 1) if used[0].dtype == "category" else 1
+        call = ast.parse(variable.code, mode="eval").body
+        assert isinstance(call, ast.Call)
+        if variable.function in CATEGORICAL and call.args:
+            inner = Variable(variable.name, f"I({ast.unparse(call.args[0])})", variable.columns, "I")
+            values = _materialise([(inner,)], inputs, I=lambda values: pd.factorize(pd.Series(values))[0])
+            return max(int(np.asarray(values)[:, 1].max()), 1)
+        sizes = [*call.args[1:], *(keyword.value for keyword in call.keywords if keyword.arg in ("df", "degree"))]
+        whole = [size.value for size in sizes if isinstance(size, ast.Constant) and isinstance(size.value, int)]
+        return max([1, *whole]) if variable.function in _BASES else 1
 
     widths = {term_name(term): math.prod(width(variable) for variable in term) for term in terms}
     widest = max(widths, key=lambda name: widths[name])

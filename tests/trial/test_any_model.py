@@ -178,13 +178,14 @@ def test_unequal_shares_give_the_average_effect_over_units(sizes):
 
 def test_the_effect_is_the_average_over_units_where_large_clusters_gain_more():
     rng = np.random.default_rng(0)
-    village = np.repeat(np.arange(200), np.repeat([3, 3, 3, 60], 50))
-    gain = 1.0 + (village >= 150)
+    village = np.repeat(np.arange(800), np.repeat([3, 3, 3, 60], 200))
+    gain = 1.0 + (village >= 600)
     data = pd.DataFrame({"village": village, "treat": village % 2})
-    data["y"] = gain * data.treat + rng.normal(0, 0.3, 200)[village] + rng.normal(size=len(data))
+    data["y"] = gain * data.treat + rng.normal(0, 0.3, 800)[village] + rng.normal(size=len(data))
     effect = rct.fit("y ~ treat", data, cluster="village", seed=1).rct.summary().loc["effect"]
     assert abs(effect["mean"] - gain.mean()) < 3 * effect["sd"] < 0.3
-    assert effect["mean"] == pytest.approx(effect["ols"], abs=0.01)
+    written = rct.fit("y ~ treat", data, cluster="village", adjust_shares=False, seed=1).rct.effect()
+    assert gain.mean() - written.mean() > 3 * written.std()
 
 
 def test_shares_are_counted_before_rows_are_left_out():
