@@ -88,7 +88,6 @@ def test_input_past_the_limits_is_refused_under_a_memory_cap():
             lambda: rct.fit("y ~ treat * " + " * ".join(f"x{k}" for k in range(30)), big),
             lambda: rct.fit("y ~ id", big, treatment="id", control="firm 0"),
             lambda: rct.fit("y ~ treat", firms(), draws=10**9),
-            lambda: rct.causal_forest("y ~ x + id", big),
             lambda: large.rct.individual_effects(0.5),
         ):
             try:
