@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from bayesrct.priors.derived import robust as robust
     from bayesrct.priors.elicitation import elicit as elicit
     from bayesrct.priors.elicited import ElicitedPrior as ElicitedPrior
+    from bayesrct.results.checks import compare_fits as compare_fits
     from bayesrct.results.leave_out import compare_site_models as compare_site_models
     from bayesrct.storage import load as load
     from bayesrct.storage import save as save
@@ -52,6 +53,7 @@ _HOMES = {
     "as_table": "bayesrct.table",
     "causal_forest": "bayesrct.heterogeneity.forest",
     "check_realised": "bayesrct.priors.derived",
+    "compare_fits": "bayesrct.results.checks",
     "compare_outcomes": "bayesrct.outcomes",
     "compare_site_models": "bayesrct.results.leave_out",
     "elicit": "bayesrct.priors.elicitation",

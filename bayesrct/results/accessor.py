@@ -1,6 +1,8 @@
 """`fit.rct`, composed of one class for each kind of question."""
 
+from bayesrct.results.checks import Checks
 from bayesrct.results.decisions import Decisions
+from bayesrct.results.families import Families
 from bayesrct.results.leave_out import LeaveOut
 from bayesrct.results.new_sites import Prediction
 from bayesrct.results.pooling import Pooling
@@ -17,5 +19,7 @@ class RCTAccessor(
     Prediction,
     LeaveOut,
     Decisions,
+    Families,
+    Checks,
 ):
     """The questions that a fit answers, as `fit.rct`."""

@@ -1,4 +1,4 @@
-"""How much the sites differ, and how much they borrow from each other: section 2.3 of Meager (2019)."""
+"""How much the sites differ, and how much they borrow from each other: section 2.3 of Meager's paper."""
 
 from dataclasses import replace
 
@@ -149,7 +149,10 @@ class Pooling(Effects):
         spec, sites = self._problem.spec, self.site_effects(parameter)
         assert spec.sites is not None
         if spec.family != "gaussian":
-            return self._draws("effect", parameter).broadcast_like(sites)
+            from bayesrct.engines.linked import Outcomes, contrasts_of, over_draws
+
+            (means,) = over_draws(spec, read_draws(self._tree, spec), Outcomes.site_predictions)
+            return sites.copy(data=contrasts_of(means)[..., arms_of(parameter)].reshape(sites.shape))
         weights = by_arm(spec.sites.x, spec.columns, len(spec.arms))[..., arms_of(parameter)]
         values = np.tensordot(self._tree["posterior"]["coefficient"].to_numpy(), weights, axes=(2, 1))
         return sites.copy(data=values.reshape(sites.shape))

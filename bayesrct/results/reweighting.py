@@ -5,6 +5,7 @@ integrated out. Only those draws then need weights, which barely depend on the p
 integrated by quadrature. Any other fit reweights its draws of the effect.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +14,11 @@ import xarray as xr
 from scipy import optimize, special
 from scipy.interpolate import CubicHermiteSpline
 
+from bayesrct.engines.record import read_problem
 from bayesrct.engines.tree import SAMPLE
 from bayesrct.priors.density import as_mixture, frozen, is_far
 from bayesrct.priors.distribution import Distribution
+from bayesrct.priors.families import chance_keys, log_possible
 from bayesrct.priors.mixture import Mixture
 from bayesrct.priors.quadrature import finer, nodes, panels
 
@@ -63,6 +66,8 @@ class Sampled:
     priors: Priors
     effects: np.ndarray
     likelihood: tuple[np.ndarray, np.ndarray] | None
+    # The log of what priors are divided by, once their impossible effects are cut off.
+    log_possible: Callable[[Priors], np.ndarray | float] = lambda priors: 0.0
 
     @classmethod
     def of(cls, tree: xr.DataTree, priors: Priors, arms: list[int]) -> "Sampled":
@@ -72,7 +77,16 @@ class Sampled:
         if "effect_likelihood" in tree.children:
             mean, sd = (tree["effect_likelihood"].to_dataset()[name].transpose(*SAMPLE) for name in ("mean", "sd"))
             likelihood = mean.to_numpy().ravel(), sd.to_numpy().ravel()
-        return cls(priors, effect.to_numpy().reshape(effect.sizes.get("arm", 1), -1)[arms], likelihood)
+        effects = effect.to_numpy().reshape(effect.sizes.get("arm", 1), -1)
+        if tree.attrs["family"] != "bernoulli":
+            return cls(priors, effects[arms], likelihood)
+        problem = read_problem(tree)
+        own = dict(enumerate(map(problem.prior, chance_keys(problem.spec))))
+
+        def possible(changed: Priors) -> np.ndarray:
+            return log_possible(list((own | dict(zip(arms, changed, strict=True))).values()), effects)
+
+        return cls(priors, effects[arms], likelihood, possible)
 
     def integrates(self, priors: Priors) -> bool:
         """Whether the effect can be integrated out under these priors."""
@@ -115,7 +129,8 @@ class Sampled:
     def _score(self, priors: Priors, integrated: bool) -> np.ndarray:
         if integrated and self.likelihood is not None and (mixture := as_mixture(priors[0])) is not None:
             return mixture.noisy_logpdf(*self.likelihood)
-        return np.sum([frozen(prior).logpdf(draws) for prior, draws in zip(priors, self.effects, strict=True)], axis=0)
+        densities = [frozen(prior).logpdf(draws) for prior, draws in zip(priors, self.effects, strict=True)]
+        return np.sum(densities, axis=0) - self.log_possible(priors)
 
     def _highest_ratio(self, priors: Priors) -> float:
         total = 0.0

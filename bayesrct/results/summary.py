@@ -12,7 +12,7 @@ from bayesrct.engines.tree import SAMPLE
 from bayesrct.errors import InputError, listing
 from bayesrct.priors.conflict import conflict_notes
 from bayesrct.priors.problem import Problem
-from bayesrct.results.effects import Effects
+from bayesrct.results.families import Families
 from bayesrct.table import Table
 
 # Longer lists of parameters stay in `fit.posterior`.
@@ -27,7 +27,7 @@ _NAMES = {
 }
 
 
-class Summary(Effects):
+class Summary(Families):
     """The part of `fit.rct` that summarises a fit."""
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
@@ -43,7 +43,7 @@ class Summary(Effects):
         tails = [(1 - prob) / 2, (1 + prob) / 2]
         rows = {
             name: (draws.mean(), draws.std(ddof=1), *np.quantile(draws, tails), *rhat_and_ess(draws))
-            for name, draws in _quantities(self._tree["posterior"].to_dataset(), problem)
+            for name, draws in _quantities(self._tree["posterior"].to_dataset(), problem, self._family_quantities())
         }
         table = Table.from_dict(rows, orient="index", columns=["mean", "sd", "lower", "upper", "r_hat", "ess_bulk"])
         ols = problem.spec.ols
@@ -71,17 +71,21 @@ class Summary(Effects):
             notes.append(
                 f"{spec.weights.sum():,.0f} units. {lost if any(spec.left_out.values()) else 'None left out.'}"
             )
-        notes += [*spec.notes, *_site_notes(problem), *conflict_notes(problem)]
+        notes += [*spec.notes, *_site_notes(problem), *self._family_notes(), *conflict_notes(problem)]
         worst = f"largest R-hat {attrs['max_r_hat']:.3f}, smallest bulk ESS {attrs['min_ess_bulk']:,.0f}"
         return [*notes, f"Sampling: {worst}, {attrs['divergences']} divergences."]
 
 
-def _quantities(posterior: xr.Dataset, problem: Problem) -> Iterator[tuple[str, np.ndarray]]:
+def _quantities(
+    posterior: xr.Dataset, problem: Problem, derived: dict[str, xr.DataArray]
+) -> Iterator[tuple[str, np.ndarray]]:
     for variable, name in _NAMES.items():
         if variable in posterior:
             elements = list(_elements(posterior[variable]))
             for label, draws in elements if len(elements) <= _MOST_ROWS or variable == "effect" else []:
                 yield f"{name}[{label}]" if label else name, draws
+    for name, quantity in derived.items():
+        yield from ((f"{name}[{label}]" if label else name, draws) for label, draws in _elements(quantity))
     shown = {column.name for column in problem.spec.columns if column.role in ("covariate", "moderator")}
     # In a linear model with plain site slopes, these SDs are the rows above.
     term = problem.spec.site_term
@@ -94,6 +98,11 @@ def _quantities(posterior: xr.Dataset, problem: Problem) -> Iterator[tuple[str, 
                 yield f"sigma[{label}]" if label else "sigma", draws
             elif label in shown if variable == "coefficient" else label not in repeated:
                 yield f"{label} (coefficient)" if label in (*_NAMES.values(), "sigma") else label, draws
+    for variable in ("nonzero_coefficient", "nonzero_sd"):
+        elements = list(_elements(posterior[variable])) if variable in posterior else []
+        for label, draws in elements if len(elements) <= _MOST_ROWS else []:
+            if label in shown or variable == "nonzero_sd":
+                yield f"nonzero({label})", draws
 
 
 def _elements(variable: xr.DataArray) -> Iterator[tuple[str, np.ndarray]]:

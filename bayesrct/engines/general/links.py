@@ -90,7 +90,8 @@ def _information(spec: Specification) -> np.ndarray:
     if spec.family == HURDLE:
         return (y > 0) / np.log(y[y > 0]).var()
     if spec.family == "bernoulli":
-        return np.full(len(y), y.var() + 1 / len(y))
+        # Covariates that predict well leave much less than the outcome's variance.
+        return np.full(len(y), (y.var() + 1 / len(y)) / 6)
     mean = (y + y.mean() / 10) / 1.1
     return mean if spec.family == "poisson" else mean / (1 + mean / 2)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bayesrct.engines.convergence import rhat_and_ess
 from bayesrct.engines.draws import Draws, Settings
 from bayesrct.engines.general.model import Translation
 from bayesrct.engines.general.peaks import Peaks, masses
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 # Warm-up length and target acceptance. A run with divergences is repeated with the next, smaller steps.
 _ATTEMPTS = ((500, 0.85), (700, 0.95), (1000, 0.99))
+# A run of at least this many draws that has not converged is repeated, longer and thinned.
+_FULL_RUN, _THIN = 2000, 3
 _MOST_RUNS = 36
 
 
@@ -56,20 +59,35 @@ class Compiled:
         choices = itertools.product(*(peaks.each() for peaks in self.peaks.values()))
         densities = [self.density.with_data(dict(zip(self.peaks, choice, strict=True))) for choice in choices]
         points, found = {}, {}
-        pending = np.arange(len(densities))
-        for tune, target_accept in _ATTEMPTS:
+        pending, attempt, thin = np.arange(len(densities)), 0, 1
+        while True:
             for at in pending:
-                model = function_model(densities[at], self.density.start)
-                variables, found[at] = run_nuts(
-                    model, settings, tune=tune, target_accept=target_accept, adaptation="low_rank"
-                )
-                points[at] = variables["point"]
+                points[at], found[at] = _run(densities[at], settings, *_ATTEMPTS[attempt], thin)
             chosen = _choose(densities, list(points.values()), settings)
             stats = {name: _mix([run[name] for run in found.values()], chosen) for name in found[0]}
-            if not len(pending := np.unique(chosen[stats["diverging"]])):
-                break
-        draws, *nonzero = _unpack(self.density.quantities(_mix(list(points.values()), chosen)), self.specs, stats)
-        return replace(draws, nonzero=nonzero[0]) if nonzero else draws
+            parts = list(_unpack(self.density.quantities(_mix(list(points.values()), chosen)), self.specs, stats))
+            if stats["diverging"].any() and attempt + 1 < len(_ATTEMPTS):
+                pending, attempt = np.unique(chosen[stats["diverging"]]), attempt + 1
+            elif thin == 1 and chosen.size >= _FULL_RUN and not stats["diverging"].any() and _mixes_slowly(parts):
+                pending, thin = np.unique(chosen), _THIN
+            else:
+                return replace(parts[0], nonzero=parts[1]) if parts[1:] else parts[0]
+
+
+def _run(
+    density: "Density", settings: Settings, tune: int, target_accept: float, thin: int
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Every `thin`-th point of a longer run. A divergence counts even where its draw is dropped."""
+    model, longer = function_model(density, density.start), replace(settings, draws=thin * settings.draws)
+    variables, stats = run_nuts(model, longer, tune=tune, target_accept=target_accept, adaptation="low_rank")
+    diverging = stats["diverging"].reshape(settings.chains, settings.draws, thin).any(axis=-1)
+    return variables["point"][:, ::thin], {name: v[:, ::thin] for name, v in stats.items()} | {"diverging": diverging}
+
+
+def _mixes_slowly(parts: list[Draws]) -> bool:
+    arrays = [array for part in parts for array in (part.coefficients, *part.scales.values())]
+    found = [rhat_and_ess(array[..., at]) for array in arrays for at in range(min(array.shape[-1], 20))]
+    return any(rhat >= 1.01 or ess < 400 for rhat, ess in found)
 
 
 def _choose(densities: list["Density"], points: list[np.ndarray], settings: Settings) -> np.ndarray:

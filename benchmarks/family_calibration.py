@@ -1,0 +1,122 @@
+"""Simulation-based calibration (Talts and others 2018) of the binary, count and hurdle families.
+
+    python benchmarks/family_calibration.py [--replications 100] [--family bernoulli]
+
+Parameters are drawn from fixed priors and data from the model, by NumPy and SciPy code that shares nothing with the
+engine. If the engine samples the stated posterior, the rank of each true value among its draws is uniform. The model
+is compiled once for each family, and the outcome swapped.
+"""
+
+import argparse
+
+import numpy as np
+import pandas as pd
+import pytensor
+from scipy import optimize, special, stats
+
+import bayesrct as rct
+from bayesrct.engines.draws import Settings
+from bayesrct.engines.general.model import Translation
+from bayesrct.engines.general.sampler import Compiled
+from bayesrct.engines.linked import linked_estimands
+
+FAMILIES = ("bernoulli", "poisson", "negativebinomial", "hurdle_lognormal")
+ROWS, STRATA, KEPT, THIN, BINS = 60, 10, 99, 4, 10
+DESIGN = pd.DataFrame({"treat": np.arange(ROWS) % 2, "strata": np.arange(ROWS) // (ROWS // STRATA)})
+DESIGN["x"] = stats.zscore(np.random.default_rng(0).normal(size=ROWS))
+ARM = DESIGN.treat.to_numpy()
+
+SLOPE = rct.Prior("Normal", mu=0, sigma=0.5), stats.norm(0, 0.5)
+SD = rct.Prior("HalfNormal", sigma=0.5), stats.halfnorm(0, 0.5)
+SIGMA = rct.Prior("LogNormal", mu=-0.5, sigma=0.3), stats.lognorm(0.3, scale=np.exp(-0.5))
+# Wide enough that the baseline's prior is often cut by the effect.
+CHANGE = rct.Prior("SkewNormal", mu=-0.1, sigma=0.35, alpha=3), stats.skewnorm(3, -0.1, 0.35)
+CHANCE = rct.Prior("Beta", alpha=3, beta=3), stats.beta(3, 3)
+EFFECT = rct.Prior("SkewNormal", mu=1, sigma=2.5, alpha=-3), stats.skewnorm(-3, 1, 2.5)
+MEAN = rct.Prior("Gamma", alpha=4, beta=1), stats.gamma(4)
+
+
+def priors(family):
+    chance = {"treat": CHANGE, "Intercept": CHANCE, "x": SLOPE, "sd(1|strata)": SD}
+    found = chance if family == "bernoulli" else chance | {"treat": EFFECT, "Intercept": MEAN}
+    if family in FAMILIES[2:]:
+        found["sigma"] = SIGMA
+    if family == "hurdle_lognormal":
+        found |= {"extensive" if key == "treat" else f"nonzero({key})": law for key, law in chance.items()}
+    return {key: prior for key, (prior, _) in found.items()}
+
+
+def draw_part(rng, effect_law, mean_law, top):
+    """The effect, the control mean given the effect, the slope, the strata's SD, and the rest of the predictor."""
+    while not abs(effect := effect_law[1].rvs(random_state=rng)) < top:
+        pass
+    mean = mean_law[1].ppf(rng.uniform(*mean_law[1].cdf([max(0, -effect), top - max(0, effect)])))
+    slope, sd = SLOPE[1].rvs(random_state=rng), SD[1].rvs(random_state=rng)
+    rest = slope * DESIGN.x.to_numpy() + rng.normal(0, sd, STRATA)[DESIGN.strata]
+    return {"effect": effect, "control mean": mean, "slope": slope, "strata SD": sd}, [mean, mean + effect], rest
+
+
+def simulate(family, rng):
+    """True values and an outcome."""
+    if family in ("bernoulli", "hurdle_lognormal"):
+        truth, means, rest = draw_part(rng, CHANGE, CHANCE, 1)
+        levels = [optimize.brentq(lambda a, m: special.expit(a + rest).mean() - m, -40, 40, (m,)) for m in means]
+        chance = special.expit(np.array(levels) + rest[:, None])
+        nonzero = rng.random(ROWS) < chance[np.arange(ROWS), ARM]
+        if family == "bernoulli":
+            return truth, nonzero * 1.0
+    truth, means, rest = draw_part(rng, EFFECT, MEAN, np.inf)
+    if family == "poisson":
+        return truth, rng.poisson(np.take(means, ARM) * np.exp(rest) / np.exp(rest).mean())
+    sigma = SIGMA[1].rvs(2, random_state=rng)
+    truth["sigma"] = sigma[0]
+    if family == "negativebinomial":
+        mixing = rng.gamma(sigma[ARM] ** -2, sigma[ARM] ** 2)
+        return truth, rng.poisson(mixing * np.take(means, ARM) * np.exp(rest) / np.exp(rest).mean())
+    levels = np.log(means / (chance * np.exp(rest[:, None] + sigma**2 / 2)).mean(axis=0))
+    return truth, nonzero * rng.lognormal(levels[ARM] + rest, sigma[ARM])
+
+
+def ranks(family, replications):
+    """A row for each replication: the ranks, from 0 to `KEPT`, and the divergences."""
+    rng = np.random.default_rng(FAMILIES.index(family))
+    first = DESIGN.assign(y=np.arange(ROWS) // 2 % (2 if family == "bernoulli" else 6))
+    problem = rct.Model("y ~ treat + x + (1|strata)", first, family=family, priors=priors(family))._problem
+    translation = Translation(problem, lean=True)
+    model = translation.parameters.model
+    (outcome,) = model.observed_RVs
+    model.rvs_to_values[outcome] = pytensor.shared(model.rvs_to_values[outcome].data, "y", shape=(ROWS,))
+    compiled, rows = Compiled.of(translation), []
+    for seed in range(replications):
+        truth, y = simulate(family, rng)
+        swapped = Compiled(compiled.density.with_data({"y": y}), compiled.specs, compiled.peaks)
+        draws = swapped.sample(Settings(seed, draws=KEPT * THIN, chains=1))
+        average = linked_estimands(problem, draws, rng).average
+        found = {"effect": average[..., 1], "control mean": average[..., 0], "slope": draws.coefficients[..., 2]}
+        found |= {"strata SD": draws.scales["sd(1|strata)"][..., 0]}
+        if "sigma" in truth:
+            found["sigma"] = draws.scales["sigma"][..., 0]
+        below = {name: (values[0, ::THIN] < truth[name]).sum() for name, values in found.items()}
+        rows.append(below | {"divergences": draws.stats["diverging"].sum()})
+    return pd.DataFrame(rows)
+
+
+def uniformity(rank):
+    """The p-value of a chi-squared test of the ranks, in ten bins."""
+    return stats.chisquare(np.bincount(rank * BINS // (KEPT + 1), minlength=BINS)).pvalue
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--replications", type=int, default=100)
+    parser.add_argument("--family", choices=FAMILIES, nargs="*", default=FAMILIES)
+    options = parser.parse_args()
+    for family in options.family:
+        table = ranks(family, options.replications)
+        divergences = table.pop("divergences")
+        tests = ", ".join(f"{name} {uniformity(rank):.2f}" for name, rank in table.items())
+        print(
+            f"{family}: {len(table)} replications, {(divergences > 0).sum()} with divergences; the 90% interval held "
+            f"the effect in {table.effect.between(5, KEPT - 5).mean():.0%}; p-values of uniform ranks: {tests}",
+            flush=True,
+        )
