@@ -160,7 +160,7 @@ def _own(tree: xr.DataTree) -> Estimates:
             f"Leaving out each of {len(site):,} sites takes as many fits; the limit is {MAX_SITE_REFITS}. Use rct.meta "
             "on rct.site_estimates, which needs only one."
         )
-    if (lone := ~spec.arms.varies(site.codes)).any():
+    if (lone := ~spec.arms.varies(site.codes) & (np.bincount(spec.arms.codes) > 0)).any():
         raise NotApplicableError(
             f"Only the site {listing(site.labels[spec.arms.per_group(site.codes)[lone]])} has the arm "
             f"{listing(spec.arms.labels[lone])}, so the others can't predict it. Fit without that arm."

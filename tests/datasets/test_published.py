@@ -1,0 +1,42 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayesrct as rct
+from scripts import microcredit_summaries
+
+
+@pytest.mark.parametrize("outcome", ["profit", "consumption"])
+def test_the_summaries_are_what_the_script_computes_from_the_microdata(outcome, shared_csv):
+    households = shared_csv("microcredit")
+    for name in ("cells", "estimates"):
+        kept = getattr(rct.datasets, f"microcredit_{name}")(outcome).drop(columns="outcome")
+        fresh = getattr(microcredit_summaries, name)(households, outcome)
+        numbers = kept.columns.drop("site")
+        pd.testing.assert_frame_equal(kept[numbers].astype(float), fresh[numbers].astype(float), rtol=1e-8)
+        assert kept.site.tolist() == fresh.site.tolist()
+
+
+def test_the_cells_hold_every_household_and_single_out_none():
+    assert rct.datasets.microcredit_cells("profit").n.sum() == 35_303
+    assert rct.datasets.microcredit_cells().n.min() >= 30
+
+
+def test_clustering_doubles_moroccos_error_for_consumption():
+    morocco = rct.datasets.microcredit_estimates("consumption").set_index("site").loc["Morocco"]
+    assert [morocco.se_unclustered, morocco.se] == pytest.approx([6.0, 13.0], abs=0.05)
+
+
+def test_the_cells_and_the_papers_priors_give_its_appendix():
+    wide, half_cauchy = rct.Prior("Normal", mu=0, sigma=1000), rct.Prior("HalfCauchy", beta=10)
+    priors = {"Intercept": wide, "treat": wide, "sd(1|site)": half_cauchy, "sd(treat|site)": half_cauchy}
+    priors |= {"cor(site)": rct.Prior("LKJ", eta=3), "sigma": rct.Prior("Uniform", lower=0, upper=1e5)}
+    cells, formula = rct.datasets.microcredit_cells("revenues"), "mean ~ treat + (1 + treat | site)"
+    found = rct.fit(formula, cells, n="n", sd="sd", sigma_by=["site"], priors=priors, seed=1).rct.summary()
+    published = rct.datasets.microcredit_published("revenues").set_index("quantity")
+    assert (np.abs(found["mean"] - published["mean"]) / found["sd"])[published.index].max() < 0.1
+
+
+def test_an_unknown_outcome_is_refused():
+    with pytest.raises(rct.InputError, match="'profit', 'revenues'"):
+        rct.datasets.microcredit_cells("profits")
