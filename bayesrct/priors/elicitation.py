@@ -15,6 +15,7 @@ from bayesrct.trial.frame import as_frame, column, read_labels, read_numbers, ti
 
 MAX_EDGES = 1_000
 _LONG = ("lower", "upper", "stones")
+_QUESTIONS = ("outcome", "question")
 _TOTALS = ("total", "totals", "sum", "grand total")
 
 
@@ -41,15 +42,23 @@ def elicit(stones: Any) -> dict[Any, ElicitedPrior]:
     Iacovone, McKenzie and Meager, "Bayesian impact evaluation with informative priors", sections 3.2 to 3.4.
     """
     frame = as_frame(stones)
-    if str(frame.index.name).strip().casefold() == "expert" and "expert" not in frame.columns.str.casefold():
-        frame = frame.reset_index(names="expert")
     known = ("expert", "group", *_LONG)
+    # A pivot or a groupby leaves these in the index.
+    for level, heading in enumerate(frame.index.names):
+        if (name := str(heading).strip().casefold()) in known and name not in frame.columns.str.casefold():
+            frame = frame.assign(**{name: frame.index.get_level_values(level)})
     frame = frame.rename(columns=lambda name: name.casefold() if name.casefold() in known else name)
     labels = frame.reset_index(allow_duplicates=True).select_dtypes(exclude="number").items()
     totals = [tidy_text(values).str.casefold().isin(_TOTALS).to_numpy() for name, values in labels if name != "group"]
     frame = frame[~np.any([np.zeros(len(frame), bool), *totals], axis=0)]
     if frame.empty:
         raise InputError("The sheet has a total, but no expert's stones.")
+    for name, values in frame.items():
+        if str(name).casefold() in _QUESTIONS and len(asked := read_labels(values)) > 1:
+            raise InputError(
+                f"Column {name!r} has {listing(asked.labels)}, whose stones must not be pooled. Pass the rows for one "
+                "outcome at a time."
+            )
     rows = _read_long(frame) if frame.columns.isin(_LONG).any() else _read_wide(frame)
     rows[["lower", "upper"]] = _tidy_edges(rows[["lower", "upper"]].to_numpy())
     for (_, who), own in rows.groupby(["group", "expert"], sort=False):

@@ -237,7 +237,7 @@ def _log_change(percent: np.ndarray) -> np.ndarray:
 
 
 def _asinh_change(baseline: ArrayLike) -> Callable[[np.ndarray], np.ndarray]:
-    values = finite(baseline, "baseline").ravel()
+    values = finite(pd.Series(np.ravel(baseline)).dropna(), "baseline")
     if (values < 0).any() or not values.any():
         raise InputError("A percent change needs a baseline that is never negative, and not always zero.")
     positive = values[values > 0]
