@@ -26,6 +26,9 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
         tree = result.copy()
     elif isinstance(result, xr.Dataset | xr.DataArray):
         data = result if isinstance(result, xr.Dataset) else result.to_dataset(name=result.name or _UNNAMED)
+        # NetCDF has no type for labels such as the tuples of a MultiIndex, so they are kept as text.
+        odd = [name for name, labels in data.coords.items() if labels.dtype == object and labels.ndim == 1]
+        data = data.assign_coords({name: (data[name].dims, list(map(str, data[name].to_numpy()))) for name in odd})
         tree = xr.DataTree.from_dict({"result": data})
         tree.attrs[_WRAPPED] = type(result).__name__
     else:

@@ -59,6 +59,7 @@ def specify(text: str, data: Any, options: Options) -> Specification:
     varying = [_varying_columns(factor, arms, covariates) for factor in factors]
     notes = _add_adjustments(fixed, design if options.adjust_shares else Design(design.arms, kept), size)
     columns, x, dropped = fixed.identified()
+    notes += fixed.notes
     if dropped := [name for name in dropped if not name.endswith(" (missing)") and not name.startswith("share[")]:
         notes.append(f"Left out, as constant or a combination of other columns: {listing(dropped)}.")
 
@@ -197,6 +198,8 @@ def _sites(term: GroupTerm, sample: Sample, own: Estimates) -> Sites:
 def _read_sigma_by(rows: pd.DataFrame, options: Options, sample: Sample) -> list[Grouping]:
     """The factors of the residual SD, with the arms last so that every other level shares their ratio."""
     names = [options.sigma_by] if isinstance(options.sigma_by, str) else options.sigma_by
+    if isinstance(names, int | float):
+        raise InputError(f"Give sigma_by= as a list of columns, or [] for one residual SD; not {names!r}.")
     if options.family not in WITH_SIGMA:
         if names:
             raise InputError(f"The family {options.family!r} has no sigma, so sigma_by= does not apply. Remove it.")

@@ -1,6 +1,7 @@
 """Expand a formula's terms into columns, so that each treatment coefficient is an average effect."""
 
 import ast
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from bayesrct.errors import InputError, LimitError, listing
 from bayesrct.limits import MAX_COLUMNS
+from bayesrct.trial.cluster_size import SIZE_TERM
 from bayesrct.trial.covariates import CATEGORICAL, Covariates, Matrix
 from bayesrct.trial.formula import Term, Variable, plain_variable, restore_names, term_name
 from bayesrct.trial.frame import Grouping
@@ -24,6 +26,7 @@ class ColumnSet:
     columns: list[Column] = field(default_factory=list)
     values: list[np.ndarray] = field(default_factory=list)
     ridge_scales: dict[str, float | None] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
     def add_terms(self, terms: Sequence[Term], *, centred: bool) -> None:
         """Add the terms' columns: the intercept, the arms, covariates, then moderators."""
@@ -39,7 +42,10 @@ class ColumnSet:
             ridges = [term for term in rest if any(variable.function == "ridge" for variable in term)]
             if ridges and not centred:
                 raise InputError("ridge(...) can't be inside a (terms | group). Add it as a term of its own.")
-            self.add(self.covariates.matrix([term for term in rest if term not in ridges]), moderates, centred=centred)
+            matrix = self.covariates.matrix([term for term in rest if term not in ridges])
+            # Backticks keep the user's own column from getting the tight prior of the design's cluster size.
+            owners = [f"`{term}`" if term.endswith(SIZE_TERM) else term for term in matrix.terms]
+            self.add(replace(matrix, terms=owners), moderates, centred=centred)
             for term in ridges:
                 self._add_ridge(term, moderates)
 
@@ -71,6 +77,8 @@ class ColumnSet:
         self._refuse_copies(gram, keep)
         self._refuse_crowded_sites(values, keep)
         self._refuse_own_interactions()
+        for arm in range(1, len(self.arms)):
+            self._centre_on_comparable(values, gram, keep, arm)
         columns = tuple(column for column, kept in zip(self.columns, keep, strict=True) if kept)
         dropped = [column.name for column, kept in zip(self.columns, keep, strict=True) if not kept]
         return columns, values if keep.all() else values[:, keep], dropped
@@ -88,6 +96,36 @@ class ColumnSet:
 
     def _arm_name(self, arm: int) -> str:
         return self.arms.name if len(self.arms) == 2 else f"{self.arms.name}[{self.arms.labels[arm]}]"
+
+    def _centre_on_comparable(self, values: np.ndarray, gram: np.ndarray, keep: np.ndarray, arm: int) -> None:
+        """Give a subgroup that lacks an arm the others' average effect, and not that of whichever label sorts first."""
+        free = np.array([not column.ridge for column in self.columns])
+        own = free & [column.arm == arm for column in self.columns]
+        lost, kept = np.flatnonzero(own & ~keep), np.flatnonzero(free & keep)
+        if not len(lost):
+            return
+        # Each lost column is a combination of kept ones. A row's effect is known if it obeys the same relation.
+        norms = np.sqrt(np.diag(gram)[kept])[:, None]
+        recipe = np.linalg.solve(gram[np.ix_(kept, kept)] / norms / norms.T, gram[np.ix_(kept, lost)] / norms) / norms
+        error = np.abs(values[:, lost] - values[:, kept[own[kept]]] @ recipe[own[kept]])
+        unknown = error > 1e-4 * np.abs(values[:, lost]).max(axis=0)
+        known = ~unknown.any(axis=1)
+        if known.all() or not known.any():
+            return
+        terms = sorted({self.columns[at].term for at in lost[unknown.any(axis=0)]})
+        site, weights = self.covariates.site, self.covariates.weights
+        for at in kept[own[kept]]:
+            column = self.columns[at]
+            if column.role == "moderator":
+                of_sites = site is not None and not site.varies(values[:, at]).any()
+                each = weights / np.bincount(site.codes, weights)[site.codes] if site and of_sites else weights
+                shift = float(np.average(values[known, at], weights=each[known]))
+                values[:, at] = (values[:, at] - shift) * (known | (column.term not in terms))
+                self.columns[at] = replace(column, centre=column.centre + shift)
+        self.notes.append(
+            f"Under {listing(terms)}, {weights[~known].sum():,.0f} units are in subgroups that lack the control or "
+            f"the arm {listing(self.arms.labels[[arm]])}. They are taken to have the average effect of the others."
+        )
 
     def _moments(self, values: np.ndarray) -> tuple[float, float]:
         """The mean and SD: over sites for a covariate of the sites, and over units otherwise."""
@@ -152,15 +190,16 @@ class ColumnSet:
     def _refuse_own_interactions(self) -> None:
         """With a ready-made `treat * x` column, the treatment's coefficient would be the effect at x = 0."""
         plain = [(c, v) for c, v in zip(self.columns, self.values, strict=True) if c.role == "covariate" and c.spread]
-        control = self.arms.codes == 0
         for column, values in plain:
-            if np.ptp(values[control]) > 0 or column.ridge:
+            seen = ~self.covariates.gaps.get(column.name, np.zeros(len(values), dtype=bool))
+            control = seen & (self.arms.codes == 0)
+            if column.ridge or not control.any() or np.ptp(values[control]) > 0:
                 continue
             for arm in range(1, len(self.arms)):
                 inside = self.arms.codes == arm
                 for other, base in plain:
-                    product = (base + other.centre) * inside
-                    same = np.allclose(values + column.centre, product, rtol=1e-6, atol=1e-9 * column.spread)
+                    product = ((base + other.centre) * inside)[seen]
+                    same = np.allclose(values[seen] + column.centre, product, rtol=1e-6, atol=1e-9 * column.spread)
                     if same and np.ptp(base[control]) > 0 and np.count_nonzero(product.round(9)) >= 5:
                         raise InputError(
                             f"The covariate {column.name!r} is the treatment times {other.name!r}. Write it as "
@@ -171,10 +210,11 @@ class ColumnSet:
 def split_treatment(term: Term, treatment: str) -> tuple[bool, Term]:
     """Whether a term has the treatment, and the rest of it."""
     for variable in term:
-        if treatment in variable.columns and variable.function not in (None, *CATEGORICAL):
+        as_it_is = variable.function in CATEGORICAL and re.match(r"\w+\(\w+[,)]", variable.code)
+        if treatment in variable.columns and variable.function is not None and not as_it_is:
             raise InputError(
                 f"The treatment {treatment!r} is inside {variable.name!r}. Write interactions as {treatment}:x, "
-                "so that the average effect can be computed."
+                "so that the average effect can be computed. To pool arms, make a new column for treatment=."
             )
     rest = tuple(variable for variable in term if treatment not in variable.columns)
     return len(rest) < len(term), rest

@@ -109,6 +109,9 @@ class _Reader:
         masked = self.mask(text)
         if odd := re.search(r"[^\w\s+\-*/:()]", masked):
             raise InputError(f"Can't read {odd.group()!r} in {text.strip()!r}. Put arithmetic inside I(...).")
+        if power := re.search(r"\b(v\d+)\s*\*\s*\*|\(\s*(v\d+)\s*\)\s*\*\s*\*", masked):
+            name = self.variables[power[1] or power[2]].name
+            raise InputError(f"In a formula ** crosses terms, so {name}**2 is just {name}. Write I({name}**2).")
         _refuse_explosion(masked)
         try:
             parser = Parser(Scanner(f"outcome ~ {masked}").scan())
@@ -185,6 +188,8 @@ class _Reader:
             raise InputError(f"Can't read the call {source!r}: {error.msg}.") from error
         if not isinstance(call, ast.Call):
             raise InputError(f"Can't read the call {source!r}.")
+        if any(isinstance(node, ast.BitXor) for node in ast.walk(call)):
+            raise InputError(f"In {source!r}, write a power with ** and not with ^.")
         functions = {id(node.func) for node in ast.walk(call) if isinstance(node, ast.Call)}
         used = [node.id for node in ast.walk(call) if isinstance(node, ast.Name) and id(node) not in functions]
         for name in used:

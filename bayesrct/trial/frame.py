@@ -131,7 +131,8 @@ def read_labels(values: pd.Series) -> Grouping:
     codes, distinct = pd.factorize(values)
     found = pd.Series(np.asarray(distinct, dtype=object)).infer_objects()
     if _is_text(found):
-        found = tidy_text(found)
+        # Where files were stacked, one label can be both the number 1.0 and the text "1".
+        found = tidy_text(found.map(_without_decimal) if found.dtype == object else found)
         _refuse_spellings(str(values.name), found, distinct)
         order = pd.DataFrame({"number": pd.to_numeric(found, errors="coerce"), "text": found})
         labels = np.array(order.dropna(subset="text").sort_values(["number", "text"])["text"].unique(), dtype=str)
@@ -139,6 +140,9 @@ def read_labels(values: pd.Series) -> Grouping:
         if types.is_float_dtype(found) and ((found % 1 == 0) & (found.abs() < 2**53)).all():
             found = found.astype("int64")
         labels = np.sort(found.to_numpy())
+        if labels.dtype == object:
+            # Intervals, periods and zoned times keep their order, as text that a file can hold.
+            labels, found = labels.astype(str), pd.Series(found.to_numpy().astype(str))
     renumbered = np.append(pd.Index(labels).get_indexer(pd.Index(found)), -1)
     return Grouping(str(values.name), renumbered[codes], labels)
 
@@ -156,6 +160,10 @@ def read_covariate(values: pd.Series) -> np.ndarray | Grouping:
         if len(text) and numeric.mean() <= 0.5 and not types.is_bool_dtype(values.dropna().infer_objects()):
             return read_labels(values)
     return read_numbers(values)
+
+
+def _without_decimal(label: object) -> object:
+    return str(int(label)) if isinstance(label, float | np.floating) and label.is_integer() else label
 
 
 def _is_number_like(text: str) -> bool:
