@@ -53,8 +53,8 @@ def elicit(stones: Any) -> dict[Any, ElicitedPrior]:
     frame = frame[~np.any([np.zeros(len(frame), bool), *totals], axis=0)]
     if frame.empty:
         raise InputError("The sheet has a total, but no expert's stones.")
-    for name, values in frame.items():
-        if str(name).casefold() in _QUESTIONS and len(asked := read_labels(values)) > 1:
+    for name in frame.columns:
+        if name.casefold() in _QUESTIONS and len(asked := read_labels(column(frame, name))) > 1:
             raise InputError(
                 f"Column {name!r} has {listing(asked.labels)}, whose stones must not be pooled. Pass the rows for one "
                 "outcome at a time."

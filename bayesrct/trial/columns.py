@@ -14,6 +14,7 @@ from bayesrct.trial.covariates import CATEGORICAL, Covariates, Matrix
 from bayesrct.trial.formula import Term, Variable, plain_variable, restore_names, term_name
 from bayesrct.trial.frame import Grouping
 from bayesrct.trial.ols import independent_columns
+from bayesrct.trial.shares import TERM as SHARE_TERM
 from bayesrct.trial.specification import Column, assign
 
 
@@ -159,6 +160,11 @@ class ColumnSet:
             explained = gram[at, covariates] ** 2 / (np.diag(gram)[covariates] * variance)
             if not keep[at] or (explained > 1 - 1e-9).any():
                 culprit = self.columns[covariates[int(explained.argmax())]].term
+                if culprit == SHARE_TERM and culprit not in self.covariates.frame.columns:
+                    raise InputError(
+                        f"No stratum holds both the control and the arm {listing(self.arms.labels[[column.arm]])}, so "
+                        "its effect can't be told from the strata's own levels. Check that arm's label and strata."
+                    )
                 raise InputError(
                     f"The covariate {culprit!r}, alone or with the others, copies the treatment {column.name!r}, so "
                     "the effect can't be told from it. Remove it; if it names the unit of randomisation, pass it as "

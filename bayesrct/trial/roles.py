@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from bayesrct.errors import InputError
+from bayesrct.errors import InputError, listing
 from bayesrct.trial.columns import split_treatment
 from bayesrct.trial.covariates import CATEGORICAL
 from bayesrct.trial.design import Design, check_design, check_labelled
@@ -61,6 +61,8 @@ def read_factors(
             group = group if site is None else group.within(site)
             # Strata that never mix arms were assigned whole, whatever they are called.
             role = "strata" if declared.get(by) != "cluster" and _mixes_arms(group, design) else "cluster"
+            if role == "strata" and by not in declared:
+                _refuse_near_clusters(group, design)
         check_labelled(group, design.kept, site if role != "site" else None)
         factors.append(Factor(group, role, parts[by]))
     return _settle(replace(design, site=site), factors, {by[0] for by in declared})
@@ -106,6 +108,20 @@ def _has_dummies(formula: Formula, frame: pd.DataFrame, name: str) -> bool:
 def _mixes_arms(group: Grouping, design: Design) -> bool:
     assigned = design.arms.codes >= 0
     return bool(group.take(assigned).varies(design.arms.codes[assigned]).any())
+
+
+def _refuse_near_clusters(group: Grouping, design: Design) -> None:
+    """Taken as strata, clusters with one miscoded row would leave the whole effect to that row."""
+    rows = (design.arms.codes >= 0) & (group.codes >= 0)
+    group, arms = group.take(rows), design.arms.codes[rows]
+    mixed = group.varies(arms)
+    whole = np.bincount(group.per_group(arms)[~mixed & (np.bincount(group.codes) > 1)], minlength=2)
+    if np.sort(whole)[-2] >= 5 * mixed.sum():
+        raise InputError(
+            f"The treatment is constant inside all but {mixed.sum():,} of the {len(group):,} groups of {group.name!r} "
+            f"({listing(group.labels[mixed], 4)}). If they are clusters, correct those rows' assignment; if they are "
+            f"strata, say so with strata={group.name!r}."
+        )
 
 
 def _check_sites(site: Grouping, design: Design, declared: GroupRole | None) -> None:

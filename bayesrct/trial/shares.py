@@ -54,7 +54,9 @@ def share_columns(design: Design, size: np.ndarray) -> tuple[Matrix, Matrix, str
         seen[rows.codes, design.arms.codes[design.kept]] = True
         complete = seen[:-1].all(axis=1)
         main = _indicators(rows, names, seen[:-1].any(axis=1))
-        moderators = _indicators(rows, names, complete)
+        # A class can lack one treated arm and still tell of another. Each arm is then centred on its own classes.
+        compared = seen[:-1, 0] & seen[:-1, 1:].any(axis=1) if design.site is None else complete
+        moderators = _indicators(rows, names, compared)
         note += f", so the model adjusts for {len(rows)} classes of share and their interaction with the treatment."
         if not complete.all():
             note += " Strata that lack an arm are taken to have the average effect of the others."

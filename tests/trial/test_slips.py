@@ -86,3 +86,28 @@ def test_sites_cut_from_a_number_and_units_of_a_multiindex_can_be_saved(trial, t
 def test_sigma_by_true_is_refused(trial):
     with pytest.raises(InputError, match="list of columns"):
         rct.Model("y ~ treat", trial, sigma_by=True)
+
+
+def test_arms_tried_in_different_strata_each_average_over_their_own_units():
+    block = np.repeat(range(4), 200)
+    treated = np.arange(800) % 200 < np.where(block % 2, 100, 20)
+    data = pd.DataFrame({"block": block, "arm": np.where(treated, np.where(block < 2, "cash", "kind"), "none")})
+    data["y"] = block + treated * block**2 + np.random.default_rng(0).normal(size=800)
+    means = data.groupby(["block", treated])["y"].mean().unstack()
+    wanted = (means[True] - means[False]).to_numpy().reshape(2, 2).mean(axis=1)
+    found = spec("y ~ arm", data, treatment="arm", control="none", strata="block")
+    assert found.ols.estimates.value[1:] == pytest.approx(wanted)
+
+
+def test_one_miscoded_row_does_not_turn_clusters_into_strata(trial):
+    trial["school"] = np.arange(600) // 20
+    trial["treat"] = trial["school"] % 2
+    trial.loc[0, "treat"] = 1
+    with pytest.raises(InputError, match="all but 1 of the 30 groups"):
+        rct.Model("y ~ treat + (1|school)", trial)
+
+
+def test_an_arm_with_no_control_in_its_strata_is_refused_by_name(trial):
+    trial.loc[trial["block"] == 0, "treat"] = 2
+    with pytest.raises(InputError, match="No stratum holds both the control and the arm 2"):
+        rct.Model("y ~ treat", trial, control=0, strata="block")
