@@ -6,6 +6,7 @@ To afford many trials, forests have 200 trees, and generic ML has 6 splits of th
 """
 
 import argparse
+import sys
 
 import numpy as np
 import pandas as pd
@@ -87,7 +88,7 @@ def main():
                     "found": np.mean(t > stats.norm.ppf(0.975)),
                 }
                 rows.append({**case, "method": "grf calibration", "trials": len(t), **rejects})
-            print(f"done: {design}, SD {spread}", flush=True)
+            print(*(row for row in rows if case.items() <= row.items()), sep="\n", file=sys.stderr, flush=True)
     print(pd.DataFrame(rows).to_markdown(index=False, floatfmt=".3f").replace("nan", "   "))
 
 

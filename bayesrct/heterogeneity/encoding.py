@@ -157,7 +157,8 @@ def screen(covariates: list[Covariate], frame: pd.DataFrame, treated: np.ndarray
         if covariate.levels is None:
             kinds = [VALUE] if len(seen) - counts.max() >= fewest else []
         else:
-            kinds = [int(level) for level in distinct[np.minimum(counts, len(seen) - counts) >= fewest]]
+            by_size = np.argsort(counts, kind="stable")
+            kinds = [int(distinct[k]) for k in by_size if min(counts[k], len(seen) - counts[k]) >= fewest]
         _refuse_copy(covariate.name, [_feature(seen, kind, 0.0) for kind in kinds], treated[~gaps])
         if gaps.sum() >= fewest:
             kinds.append(GAP)
@@ -173,8 +174,11 @@ def screen(covariates: list[Covariate], frame: pd.DataFrame, treated: np.ndarray
             f"{MAX_COLUMNS:,}. Use fewer covariates, or merge small levels."
         )
     check_cells(len(frame) * len(features), "The covariate matrix", "Use fewer covariates.")
-    copies = _copies(np.column_stack([_feature(values[owner], kind, fill) for owner, kind, fill in features]))
-    kept = [feature for j, feature in enumerate(features) if j not in copies]
+    x = np.column_stack([_feature(values[owner], kind, fill) for owner, kind, fill in features])
+    copies = _copies(x)
+    # Features are ordered by their content, so that the order of columns and the names of levels change no result.
+    order = sorted(range(len(features)), key=lambda j: _fingerprint(x[:, j], treated))
+    kept = [features[j] for j in order if j not in copies]
     owners = sorted({feature[0] for feature in kept})
     for j, original in copies.items():
         if features[j][0] not in owners:
@@ -184,6 +188,11 @@ def screen(covariates: list[Covariate], frame: pd.DataFrame, treated: np.ndarray
         [covariates[owner] for owner in owners], [(owners.index(o), kind, fill) for o, kind, fill in kept], screened
     )
     return encoding, np.column_stack([values[owner] for owner in owners])
+
+
+def _fingerprint(feature: np.ndarray, treated: np.ndarray) -> tuple[int, int]:
+    ranks = stats.rankdata(feature, "dense")
+    return int(ranks.sum()), int(ranks @ treated)
 
 
 def _refuse_copy(name: str, features: list[np.ndarray], treated: np.ndarray) -> None:

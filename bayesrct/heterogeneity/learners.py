@@ -47,7 +47,7 @@ def _named(name: str, clusters: np.ndarray) -> Any:
     if name == "boosting":
         return HistGradientBoostingRegressor(learning_rate=0.05, max_depth=3, max_bins=63, early_stopping=False)
     if name == "neural_network":
-        return make_pipeline(StandardScaler(), MLPRegressor(hidden_layer_sizes=(8,), alpha=10.0, solver="lbfgs"))
+        return make_pipeline(StandardScaler(), MLPRegressor(hidden_layer_sizes=(8,), alpha=50.0, solver="lbfgs"))
     n_folds = min(5, len(np.unique(clusters)))
     if n_folds < 2:
         return DummyRegressor()

@@ -22,6 +22,7 @@ def clean(trial, method):
 SAME = {
     "shuffled": lambda d: d.sample(frac=1, random_state=0),
     "text identifiers": lambda d: d.assign(cluster="v" + d.cluster.astype(str), pair=(-d.pair).astype("category")),
+    "reordered columns": lambda d: d.iloc[:, ::-1],
     "nullable": lambda d: d.convert_dtypes(),
     "arrow": lambda d: d.convert_dtypes(dtype_backend="pyarrow"),
     "polars": pl.from_pandas,
@@ -37,6 +38,12 @@ def test_data_as_users_keep_it_gives_the_same_result(trial, method, clean, chang
     hte = method("y ~ .", SAME[change](trial), **DESIGN).hte
     xr.testing.assert_allclose(hte.gates(), clean.gates())
     np.testing.assert_allclose(hte.cate().to_series().sort_index(kind="stable"), clean.cate())
+
+
+def test_renaming_a_covariates_levels_changes_no_number(trial, method):
+    codes = np.digitize(trial.x2, [-1, 0.5])
+    first, second = (method("y ~ x0 + z", trial.assign(z=np.array(list(names))[codes])) for names in ("abc", "zyx"))
+    xr.testing.assert_allclose(first.hte.gates(), second.hte.gates())
 
 
 @pytest.mark.parametrize(("times", "plus"), [(1e-6, 0), (1e9, 0), (1, 1e9)])
