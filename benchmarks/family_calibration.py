@@ -1,6 +1,6 @@
 """Simulation-based calibration (Talts and others 2018) of the binary, count and hurdle families.
 
-    python benchmarks/family_calibration.py [--replications 100] [--family bernoulli]
+    python benchmarks/family_calibration.py [--replications 100] [--family bernoulli] [--prior-only]
 
 Parameters are drawn from fixed priors and data from the model, by NumPy and SciPy code that shares nothing with the
 engine. If the engine samples the stated posterior, the rank of each true value among its draws is uniform. The model
@@ -24,6 +24,11 @@ FAMILIES = ("bernoulli", "poisson", "negativebinomial", "hurdle_lognormal")
 ROWS, STRATA, KEPT, THIN, BINS = 60, 10, 99, 4, 10
 DESIGN = pd.DataFrame({"treat": np.arange(ROWS) % 2, "strata": np.arange(ROWS) // (ROWS // STRATA)})
 DESIGN["x"] = stats.zscore(np.random.default_rng(0).normal(size=ROWS))
+FORMULA = "y ~ treat + x + (1|strata)"
+ELICITED = {
+    "skewed": rct.ElicitedPrior(1, -0.05, 0.2, 4),
+    "two-peaked": rct.ElicitedPrior([0.35, 0.65], [-0.3, 0.25], [0.04, 0.06]),
+}
 ARM = DESIGN.treat.to_numpy()
 
 SLOPE = rct.Prior("Normal", mu=0, sigma=0.5), stats.norm(0, 0.5)
@@ -77,11 +82,14 @@ def simulate(family, rng):
     return truth, nonzero * rng.lognormal(levels[ARM] + rest, sigma[ARM])
 
 
+def placeholder(family):
+    return DESIGN.assign(y=np.arange(ROWS) // 2 % (2 if family == "bernoulli" else 6))
+
+
 def ranks(family, replications):
     """A row for each replication: the ranks, from 0 to `KEPT`, and the divergences."""
     rng = np.random.default_rng(FAMILIES.index(family))
-    first = DESIGN.assign(y=np.arange(ROWS) // 2 % (2 if family == "bernoulli" else 6))
-    problem = rct.Model("y ~ treat + x + (1|strata)", first, family=family, priors=priors(family))._problem
+    problem = rct.Model(FORMULA, placeholder(family), family=family, priors=priors(family))._problem
     translation = Translation(problem, lean=True)
     model = translation.parameters.model
     (outcome,) = model.observed_RVs
@@ -106,12 +114,29 @@ def uniformity(rank):
     return stats.chisquare(np.bincount(rank * BINS // (KEPT + 1), minlength=BINS)).pvalue
 
 
+def prior_distance(family, prior):
+    """The Kolmogorov distance from a prior of the effect that NUTS samples with the likelihood switched off."""
+    problem = rct.Model(FORMULA, placeholder(family), family=family, priors={"treat": prior})._problem
+    translation = Translation(problem, lean=True)
+    translation.parameters.model.observed_RVs.clear()
+    draws = Compiled.of(translation).sample(Settings(0, draws=5000))
+    # Recomputed from the coefficients, not read from the parameter that has the prior.
+    effect = linked_estimands(problem, draws, np.random.default_rng(0)).average[..., 1]
+    return stats.kstest(effect.ravel(), prior.cdf).statistic
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replications", type=int, default=100)
     parser.add_argument("--family", choices=FAMILIES, nargs="*", default=FAMILIES)
+    parser.add_argument("--prior-only", action="store_true", help="sample elicited priors without the likelihood")
     options = parser.parse_args()
     for family in options.family:
+        if options.prior_only:
+            for name, prior in ELICITED.items():
+                distance = prior_distance(family, prior if family == "bernoulli" else prior.rescale(10))
+                print(f"{family}, {name} prior: Kolmogorov distance {distance:.4f}", flush=True)
+            continue
         table = ranks(family, options.replications)
         divergences = table.pop("divergences")
         tests = ", ".join(f"{name} {uniformity(rank):.2f}" for name, rank in table.items())

@@ -181,3 +181,51 @@ updated.to_dataframe()[["lower", "upper"]].assign(**beside).round(2)
 # The firms' interval comes close to the published one. The policymakers' starts at 0.3 where theirs starts at zero.
 # The data fall in that prior's left tail, whose shape decides the posterior, and the paper prints only the three
 # quantiles used here, not the fitted prior.
+
+# %% [markdown]
+# ## Each outcome under its own likelihood
+#
+# Back to the simulated firms. The paper's Appendix G gave up on logit, count and spike-and-slab models, because the
+# experts' beliefs are in outcome units and those models' coefficients are not. Here the prior on `treat` is on the
+# average effect in every family, so each outcome keeps the academics' prior under both likelihoods.
+#
+# Their beliefs about export value were percent changes, which last year's mean turns into thousands of dollars. The
+# hurdle also asks how much of that comes from firms that start to export, and their prior on exporting answers it.
+
+# %%
+own = {"exports": "bernoulli", "products": "negativebinomial", "value": "hurdle_lognormal"}
+academics = {name: beliefs[name]["academics"] for name in own}
+academics["value"] = academics["value"].rescale(firms["value_lag1"].mean() / 100)
+fits = {}
+for name, family in own.items():
+    chosen = {"treat": academics[name]}
+    fits[name, "gaussian"] = rct.fit(f"{name}_2020 ~ treat + {name}_lag1 + (1|strata)", firms, priors=chosen, seed=1)
+    if family == "hurdle_lognormal":
+        chosen["extensive"] = academics["exports"]
+    # A log link needs the lag on the log scale too.
+    formula = f"{name}_2020 ~ treat + np.log1p({name}_lag1) + (1|strata)"
+    fits[name, family] = rct.fit(formula, firms, family=family, priors=chosen, seed=1)
+effects = pd.DataFrame({key: each.rct.summary().loc["effect"] for key, each in fits.items()}).T
+effects[["mean", "lower", "upper", "ols"]].assign(true=[true_effects[f"{name}_2020"] for name, _ in fits]).round(3)
+
+# %% [markdown]
+# The likelihoods differ most in what they say of single firms. Nearly half of these export nothing, which the Gaussian
+# can't reproduce and the hurdle does.
+
+# %%
+hurdle = fits["value", "hurdle_lognormal"]
+checks = {family: fits["value", family].rct.predictive_check() for family in ("gaussian", "hurdle_lognormal")}
+pd.concat({family: check.loc[["share of zeros", "minimum"]] for family, check in checks.items()}).round(2)
+
+# %% [markdown]
+# The hurdle splits the effect into the part from firms that start or stop exporting and the part from the size of
+# exports. It also gives the quantile effects that the paper had to drop. They are zero where both arms' quantiles lie
+# in the spike.
+
+# %%
+interval = [0.025, 0.5, 0.975]
+hurdle.rct.margins().quantile(interval).to_pandas().T.round(2)
+
+# %%
+quantile_effects = hurdle.rct.quantile_effects([0.25, 0.5, 0.75, 0.9]).rename(quantile="of firms")
+quantile_effects.quantile(interval, ["chain", "draw"]).to_pandas().T.round(1)

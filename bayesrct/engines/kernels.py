@@ -7,6 +7,8 @@ import numpy as np
 
 # Exponents are clipped so that the product of two stays finite.
 _FAR = 300.0
+# Where all rows share a variance, their integrals are interpolated in a table of this many steps on each side of zero.
+_STEPS, _STEP = 320, 0.125
 
 
 @numba.njit(cache=True, error_model="numpy", fastmath={"reassoc", "arcp"})
@@ -45,6 +47,23 @@ def mean_chance(eta: float, variance: float) -> float:
     return _logistic_normal(_odds_against(eta), variance)[0]
 
 
+@numba.njit(cache=True, error_model="numpy", inline="always")
+def _interpolated(table: np.ndarray, eta: float, variance: float) -> tuple[float, float, float]:
+    """`_logistic_normal` to six digits, by cubic Hermite interpolation. The table's NaN rows are filled as needed."""
+    place = eta / _STEP + _STEPS
+    at = int(place)
+    for knot in range(at, at + 2):
+        if np.isnan(table[knot, 0]):
+            table[knot, 0], table[knot, 1], table[knot, 2] = _logistic_normal(
+                _odds_against((knot - _STEPS) * _STEP), variance
+            )
+    t, rise = place - at, (table[at + 1, 0] - table[at, 0]) / _STEP
+    left, right = table[at, 1], table[at + 1, 1]
+    square, cube = 3 * rise - 2 * left - right, left + right - 2 * rise
+    mean = table[at, 0] + _STEP * t * (left + t * (square + t * cube))
+    return mean, left + t * (2 * square + 3 * t * cube), (1 - t) * table[at, 2] + t * table[at + 1, 2]
+
+
 @numba.njit(cache=True, error_model="numpy")
 def solve_logit(
     eta: np.ndarray, variance: np.ndarray, weights: np.ndarray, target: np.ndarray
@@ -60,12 +79,18 @@ def solve_logit(
     for arm in range(arms):
         wanted = math.log(target[arm] / (1 - target[arm]))
         low, high, guess = -_FAR, _FAR, wanted
+        shared = rows > 40 and variance[0, arm] > 0
         for row in range(rows):
             odds[row] = _odds_against(eta[row, arm])
+            shared = shared and variance[row, arm] == variance[0, arm]
+        table = np.full((2 * _STEPS + 1 if shared else 0, 3), np.nan)
         for _ in range(100):
             shift[arm], scale, mean, rise = guess, _odds_against(guess), 0.0, 0.0
             for row in range(rows):
-                p, first, second = _logistic_normal(odds[row] * scale, variance[row, arm])
+                if shared and abs(eta[row, arm] + guess) < _STEP * (_STEPS - 1):
+                    p, first, second = _interpolated(table, eta[row, arm] + guess, variance[row, arm])
+                else:
+                    p, first, second = _logistic_normal(odds[row] * scale, variance[row, arm])
                 chance[row, arm], slope[row, arm], curve[row, arm] = p, first, second
                 mean += weights[row] * p
                 rise += weights[row] * first

@@ -106,9 +106,9 @@ def compare_fits(fits: Mapping[Any, xr.DataTree]) -> pd.DataFrame:
             )
         if _measure(spec) != _measure(other):
             raise NotApplicableError(
-                f"The likelihood of {first!r} is {_measure(spec)}, and that of {name!r} is {_measure(other)}. A density "
-                "changes with the outcome's units and a probability does not, so their ranking would mean nothing. "
-                "Compare their predictive_check() instead."
+                f"The likelihood of {first!r} is {_measure(spec)}, and that of {name!r} is {_measure(other)}. A "
+                "density changes with the outcome's units and a probability does not, so their ranking would mean "
+                "nothing. Compare their predictive_check() instead."
             )
     scores = {name: arviz_stats.loo(fit.rct.with_log_likelihood(), pointwise=True) for name, fit in fits.items()}
     return arviz_stats.compare(scores)

@@ -148,7 +148,9 @@ def mixture_logp(value: Any, mixture: Mixture, log_weights: Any) -> Any:
     if mixture.alpha.any():
         near, far = pt.maximum(mixture.alpha * z, -30.0), pt.minimum(mixture.alpha * z, -30.0)
         terms += pt.log(pt.erfc(-near / np.sqrt(2))) + (900 - far**2) / 2 - pt.log(far / -30)
-    return pt.logsumexp(terms, axis=-1)
+    # Written out: PyTensor's logsumexp calls a C compiler wherever it is evaluated on constants.
+    top = terms.max(axis=-1)
+    return top + pt.log(pt.exp(terms - top[..., None]).sum(axis=-1))
 
 
 def _squeezed(value: Any) -> np.ndarray:

@@ -42,12 +42,12 @@ def _solved(problem: Problem, laws: Laws, population: Population, chance: Any = 
         level, chance = SolveLogit()(eta, variance, weights, means)[:2]
         start = np.log(guess / (1 - guess))
     else:
-        log_mean = eta + variance / 2 + np.log(weights)[:, None]
+        size = pt.exp(eta + variance / 2)
         start = np.log(guess)
         if spec.family == HURDLE:
-            log_mean += pt.log(chance) + predictor.evaluate(population.residual()).reshape(eta.shape) ** 2 / 2
+            size *= chance * pt.exp(predictor.evaluate(population.residual()).reshape(eta.shape) ** 2 / 2)
             start = np.full(len(guess), np.log(spec.y[spec.y > 0]).mean())
-        level = pt.log(means) - pt.logsumexp(log_mean, axis=0)
+        level = pt.log(means / (weights[:, None] * size).sum(axis=0))
     contrasts = np.eye(len(guess)) - np.outer(np.arange(len(guess)) > 0, np.arange(len(guess)) == 0)
     predictor.coefficients = predictor.coefficients[solved].set((contrasts * level).sum(axis=1))
     centres = np.zeros(len(spec.columns))
@@ -127,4 +127,4 @@ def _compile_solve_logit(op: SolveLogit, **_: Any) -> Any:
         return solve_logit(eta, variance, weights, target)
 
     # PyTensor's cache can't see into the kernel: raise this number when that changes.
-    return solve, 1
+    return solve, 2

@@ -1,0 +1,75 @@
+"""What the general engine relies on in Bambi, PyTensor and nutpie."""
+
+import subprocess
+import sys
+
+import bambi as bmb
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+
+import bayesrct as rct
+from bayesrct.engines.draws import Settings
+from bayesrct.engines.nuts import function_model, run_nuts
+from tests.trials import assert_mean, firms, households
+
+
+def test_bambi_calls_a_prior_s_function_in_its_model_with_the_term_s_name_and_dimensions():
+    calls = []
+
+    def build(label, dims=None, **args):
+        calls.append((label, dims, list(args), pm.modelcontext(None)))
+        return pm.Normal(label, dims=dims)
+
+    own = bmb.Prior("Own", dist=build)
+    priors = {"Intercept": own, "x": own, "1|strata": bmb.Prior("Own", dist=build, sigma=own), "sigma": {"x": own}}
+    formula = bmb.Formula("y ~ x + (1|strata)", "sigma ~ 0 + x")
+    model = bmb.Model(formula, firms(), priors=priors, auto_scale=False, noncentered=False)
+    model.build()
+    assert [call[:3] for call in calls] == [
+        ("Intercept", None, []),
+        ("x", None, []),
+        ("1|strata_sigma", [], []),
+        ("1|strata", ["strata__factor_dim"], ["sigma"]),
+        ("sigma_x", None, []),
+    ]
+    assert all(call[3] is model.backend.model for call in calls)
+
+
+def test_bambi_adds_an_intercept_with_a_value_for_each_row_as_it_is():
+    frame = firms()
+    priors = {"Intercept": bmb.Prior("Rows", dist=lambda label: pt.as_tensor(frame.x.to_numpy())), "sigma": 1}
+    model = bmb.Model("y ~ 1", frame, priors=priors, auto_scale=False, center_predictors=False)
+    model.build()
+    assert model.backend.model["mu"].eval(mode="FAST_COMPILE") == pytest.approx(frame.x.to_numpy())
+
+
+def test_bambi_keeps_a_dense_matrix_of_rows_by_groups_so_large_terms_must_stay_out_of_it():
+    grouper = bmb.Model("y ~ (1|strata)", firms()).parameters["mu"].terms["1|strata"].grouper
+    assert isinstance(grouper, np.ndarray)
+    assert grouper.shape == (120, 30)
+
+
+def test_a_translated_model_can_be_printed_and_built_again():
+    model = rct.Model("y ~ treat + (1 + treat | site)", households()).to_bambi()
+    first = model.backend.model
+    model.build()
+    assert model.backend.model is not first
+    assert set(model.backend.model.named_vars) == set(first.named_vars)
+    assert "treat|site ~ Normal(mu=0, sigma=HalfStudentT" in str(model)
+
+
+def test_nutpie_samples_a_python_function_and_steps_back_from_where_it_has_no_density():
+    def density(x):
+        return (-x @ x / 2 if x[0] < 4 else np.nan), -x, None
+
+    model = function_model(density, np.zeros(2))
+    variables, _ = run_nuts(model, Settings(1, 500, 2), tune=200, target_accept=0.8, adaptation="low_rank")
+    assert variables["point"].shape == (2, 500, 2)
+    assert_mean(variables["point"][..., 1] ** 2, 1)
+
+
+def test_the_general_engine_leaves_no_log_handler_behind():
+    code = "import bayesrct.engines.general.sampler, logging; print(logging.getLogger('pymc').handlers)"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"

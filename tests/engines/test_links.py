@@ -1,0 +1,175 @@
+"""Through a link, the prior on the treatment is exactly the prior on the average effect."""
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+import pytest
+from pytensor.graph import vectorize_graph
+from scipy import integrate, special, stats
+
+import bayesrct as rct
+from bayesrct.engines.general.links import SolveLogit
+from bayesrct.engines.kernels import mean_chance, solve_logit
+from bayesrct.engines.linked import Outcomes, linked_estimands, over_draws
+from bayesrct.priors.families import log_possible
+from bayesrct.results.rows import Rows
+from tests.bambi_models import Built, interpret
+from tests.trials import households
+
+FAMILIES = ("bernoulli", "poisson", "negativebinomial", "hurdle_lognormal")
+PRIORS = {
+    "skewed": rct.ElicitedPrior(1, -0.05, 0.2, 4),
+    "two peaks": rct.ElicitedPrior([0.35, 0.65], [-0.3, 0.25], [0.04, 0.06]),
+}
+
+
+def trial(family, sites=3):
+    frame = households(sites, n=30)
+    frame["arm"] = np.array(["none", "cash", "kind"])[frame.village % 3]
+    size = np.abs(frame.y) * (frame.x > -0.3)
+    return frame.assign(y={"bernoulli": size > 0, "hurdle_lognormal": size}.get(family, size.round()))
+
+
+def marginal(built, first, second):
+    """The sampler's prior density on a grid of the first variable, with the second integrated out."""
+    model, variables = built.model, [built.model[first], built.model[second]]
+    values = [model.rvs_to_values[variable] for variable in variables]
+    grids = pt.matrix(shape=(None, 1)), pt.matrix(shape=(1, None))
+    graph = [model.logp(variables), *model.replace_rvs_by_values(variables[:1])]
+    graph = vectorize_graph(graph, dict(zip(values, grids, strict=True)))
+    reach = 3 if values[0].name.endswith("interval__") else 40
+    x, y = np.linspace(-reach, reach, 1201), np.linspace(-9, 7, 161)
+    density, effect = interpret(grids, graph)(x[:, None], y[None])
+    return effect[:, 0], integrate.cumulative_trapezoid(np.exp(density).sum(axis=1) * 0.1, x, initial=0)
+
+
+@pytest.mark.parametrize("prior", PRIORS)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_without_the_likelihood_the_effect_has_the_elicited_prior(family, prior):
+    prior = PRIORS[prior].rescale(1 if family == "bernoulli" else 5)
+    built = Built(rct.Model("y ~ treat", trial(family), family=family, priors={"treat": prior})._problem)
+    effect, below = marginal(built, "average_effect(treat)", "mean(control)")
+    assert np.abs(below - prior.cdf(effect)).max() < 0.002
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_coefficients_imply_the_effects_that_have_the_prior_with_sites_clusters_and_three_arms(family):
+    options = {"family": family, "treatment": "arm", "control": "none", "cluster": "village"}
+    problem = rct.Model("y ~ arm * x + (1 + arm + x | site)", trial(family), **options)._problem
+    built, spec = Built(problem), problem.spec
+    draws, rng = built.draws(), np.random.default_rng(0)
+    names = ["mean(control)", *(f"average_effect({spec.columns[at].name})" for at in spec.effects)]
+    found = linked_estimands(problem, draws, rng)
+    assert found.average[0, 0] == pytest.approx(np.array(built.values(*(built.model[name] for name in names))))
+    (rows,) = Rows.blocks(spec, draws)
+    assert built.log_likelihood() == pytest.approx(rows.log_likelihood().sum())
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "poisson", "hurdle_lognormal"])
+def test_new_sites_scatter_around_the_average_effect_by_the_site_sd(family):
+    priors = {"sd(1|site)": 0.4, "sd(treat|site)": 0.3}
+    problem = rct.Model("y ~ treat * x + (1 + treat | site)", trial(family), family=family, priors=priors)._problem
+    draws, rng = Built(problem).draws(), np.random.default_rng(0)
+    found = linked_estimands(problem, draws, rng)
+    (means,) = over_draws(problem.spec, draws, lambda block: np.stack([block.new_site(rng) for _ in range(5000)], 1))
+    sites = np.column_stack([means[0, 0, :, 0], np.diff(means[0, 0])])
+    assert (np.abs(sites.mean(axis=0) - found.average[0, 0]) < 4 * sites.std(axis=0) / np.sqrt(5000)).all()
+    assert sites.std(axis=0) == pytest.approx(found.site_sd[0, 0], rel=0.08)
+
+
+def test_a_site_s_control_mean_and_effect_average_its_own_rows():
+    problem = rct.Model("y ~ treat + x + (1 + treat | site)", frame := trial("poisson"), family="poisson")._problem
+    draws = Built(problem).draws()
+    (level, effect, slope), own = draws.coefficients[0, 0], draws.group_effects[0][0, 0]
+    control = np.exp(level + own[frame.site, 0] + slope * (frame.x - frame.x.mean())).groupby(frame.site).mean()
+    wanted = np.column_stack([control, control * np.expm1(effect + own[:, 1])])
+    assert linked_estimands(problem, draws, np.random.default_rng(0)).sites[0, 0] == pytest.approx(wanted)
+
+
+def test_a_hurdle_s_quantiles_and_margins_match_a_simulation_of_its_units():
+    frame = trial("hurdle_lognormal")
+    problem = rct.Model("y ~ treat + x", frame, family="hurdle_lognormal")._problem
+    draws, levels, rng = Built(problem).draws(), np.array([0.02, 0.7, 0.9]), np.random.default_rng(0)
+    quantiles, margins, means = over_draws(
+        problem.spec, draws, lambda block: block.quantiles(levels), Outcomes.margins, Outcomes.average
+    )
+    x, shares = rng.choice(frame.x - frame.x.mean(), 1_000_000), []
+    for arm in (0, 1):
+        size, odds = (part.coefficients[0, 0] @ [x * 0 + 1, x * 0 + arm, x] for part in (draws, draws.nonzero))
+        y = (rng.random(len(x)) < special.expit(odds)) * rng.lognormal(size, draws.scales["sigma"][0, 0, arm])
+        assert quantiles[0, 0, 0, arm] == 0
+        assert (y[:, None] <= quantiles[0, 0, 1:, arm]).mean(axis=0) == pytest.approx(levels[1:], abs=0.002)
+        assert means[0, 0, arm] == pytest.approx(y.mean(), rel=0.02)
+        shares.append((y > 0).mean())
+    assert margins[0, 0, :2, 1].sum() == pytest.approx(np.diff(means[0, 0]).item())
+    assert margins[0, 0, 2, 1] == pytest.approx(shares[1] - shares[0], abs=0.003)
+
+
+def test_another_arm_s_default_prior_does_not_tilt_an_elicited_one():
+    options = {"treatment": "arm", "control": "none", "priors": {"arm[kind]": PRIORS["two peaks"]}}
+    problem = rct.Model("y ~ arm", trial("bernoulli"), family="bernoulli", **options)._problem
+    effect, below = marginal(Built(problem), "average_effect(arm[kind])", "average_effect(arm[cash])")
+    assert np.abs(below - PRIORS["two peaks"].cdf(effect)).max() < 0.002
+    priors = [problem.prior("arm[cash]"), problem.prior("arm[kind]")]
+    wanted = np.diff(stats.norm(0, 0.5).cdf([-0.7, 1]))
+    assert np.exp(log_possible(priors, np.array([[0.1], [0.3]]))) == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize("sd", [0, 0.1, 1, 6])
+def test_the_logistic_normal_mean_matches_quadrature(sd):
+    for eta in (-6, -0.7, 2):
+        wanted = integrate.quad(lambda z, eta=eta: special.expit(eta + sd * z) * stats.norm.pdf(z), -12, 12)[0]
+        assert mean_chance(eta, sd**2) == pytest.approx(wanted, rel=1e-5)
+
+
+def test_the_solved_shift_hits_extreme_targets_and_has_the_right_gradient():
+    rng, weights = np.random.default_rng(0), np.full(6, 1 / 6)
+    eta, variance, target = rng.normal(size=(6, 2)), rng.uniform(0.2, 2, (6, 2)), np.array([0.3, 0.8])
+    for hard in (np.array([1e-9, 1 - 1e-6]), np.array([0.5, 0.34])):
+        shift = solve_logit(30 * eta, variance, weights, hard)[0]
+        assert weights @ mean_chance(30 * eta + shift, variance) == pytest.approx(hard, rel=1e-7)
+    many, even = rng.normal(0, 2, (500, 2)), np.full((500, 2), 1.5)
+    shift, chance, slope, _ = solve_logit(many, even, np.full(500, 1 / 500), target)
+    assert chance == pytest.approx(mean_chance(many + shift, even), rel=1e-5)
+    assert slope == pytest.approx((mean_chance(many + shift + 1e-4, even) - chance) / 1e-4, rel=0.01, abs=1e-3)
+    inputs = pt.matrix(), pt.matrix(), pt.vector()
+    shift, chance = SolveLogit()(inputs[0], inputs[1], weights, inputs[2])[:2]
+    cost = shift @ [1.0, -2.0] + (chance * rng.normal(size=(6, 2))).sum()
+    function, point = interpret(inputs, [cost, *pt.grad(cost, inputs)]), (eta, variance, target)
+    steps = [1e-4 * rng.normal(size=value.shape) for value in point]
+    up, down = (function(*(value + s * step for value, step in zip(point, steps, strict=True)))[0] for s in (1, -1))
+    slopes = function(*point)[1:]
+    assert (up - down) / 2 == pytest.approx(sum(map(np.vdot, slopes, steps)), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("family", "values", "message"),
+    [
+        ("bernoulli", [0, 1, 2, -99], "only 0 and 1, but has -99, 2 in 2 of"),
+        ("poisson", [0, 1.5, 2, 3], r"whole numbers from zero up, but has 1\.5 in"),
+        ("negativebinomial", [0, -1, 2, 3], "but has -1 in"),
+        ("hurdle_lognormal", [0, -0.25, 2, 3], r"no negative values, but has -0\.25"),
+        ("hurdle_lognormal", [0, 5, 5, 0], "family='bernoulli'"),
+        ("binomial", [0, 1, 1, 0], "not one of 'gaussian', 'bernoulli'"),
+    ],
+)
+def test_an_outcome_outside_its_family_is_refused_with_its_values(family, values, message):
+    with pytest.raises(rct.InputError, match=message):
+        rct.Model("y ~ treat", pd.DataFrame({"y": values, "treat": [0, 1, 0, 1]}), family=family)
+
+
+@pytest.mark.parametrize(
+    ("family", "priors", "message"),
+    [
+        ("bernoulli", {"treat": rct.Prior("Normal", mu=10, sigma=1)}, "rescale"),
+        ("bernoulli", {"Intercept": rct.Prior("Normal", mu=0, sigma=1.5)}, "not on the scale of the link"),
+        ("bernoulli", {"Intercept": rct.Prior("Uniform", lower=0.2, upper=0.6)}, "every value from 0 to 1"),
+        ("poisson", {"treat": rct.Prior("Flat")}, "a proper one"),
+        ("poisson", {"extensive": 0.1}, "no parameter"),
+        ("hurdle_lognormal", {"extensive": 1.0}, "can't change by one"),
+        ("hurdle_lognormal", {"nonzero(sd(1|block))": rct.Prior("Normal")}, "can't be negative"),
+    ],
+)
+def test_a_prior_that_a_family_can_t_honour_is_refused(family, priors, message):
+    with pytest.raises(rct.InputError, match=message):
+        rct.Model("y ~ treat + (1|block)", trial(family), family=family, priors=priors)

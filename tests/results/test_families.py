@@ -1,0 +1,143 @@
+"""Fits of binary, count and hurdle outcomes."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import bayesrct as rct
+from bayesrct.errors import NotApplicableError
+from tests.trials import assert_mean, assert_moments, firms
+
+FAMILIES = {"bernoulli": "any", "poisson": "count", "negativebinomial": "count", "hurdle_lognormal": "value"}
+TWO_PEAKS = rct.ElicitedPrior([0.5, 0.5], [-0.05, 0.45], [0.03, 0.05])
+WIDE = rct.Prior("Normal", mu=0.6, sigma=0.5)
+
+
+def two_arms(control, treated, size=20):
+    outcome = np.r_[np.arange(size) < control, np.arange(size) < treated]
+    return pd.DataFrame({"y": outcome, "treat": np.repeat([0, 1], size)})
+
+
+def quadrature(prior, control, treated, size=20):
+    """Effects, control probabilities and their posterior weights, which sum to the evidence."""
+    effect = (np.arange(1000)[:, None] + 0.5) / 500 - 1
+    base = np.maximum(0, -effect) + (1 - np.abs(effect)) * (np.arange(400) + 0.5) / 400
+    likelihood = stats.binom.pmf(control, size, base) * stats.binom.pmf(treated, size, base + effect)
+    return effect + 0 * base, base, likelihood * prior.pdf(effect) / prior.pdf(effect).sum()
+
+
+@pytest.fixture(scope="module")
+def binary():
+    return rct.fit("y ~ treat", two_arms(6, 10), family="bernoulli", priors={"treat": TWO_PEAKS}, seed=1)
+
+
+@pytest.fixture(scope="module")
+def fits():
+    """200 firms in 50 strata. Treatment draws firms in, and lowers the value of those that are in."""
+    frame, rng = firms(200), np.random.default_rng(1)
+    level = 0.5 * frame.x + 0.4 * rng.normal(size=50)[frame.strata]
+    frame["any"] = rng.random(200) < special.expit(level - 0.7 + 1.6 * frame.treat)
+    frame["count"] = rng.poisson(np.exp(1.5 + level + 0.3 * frame.treat) * rng.gamma(1.5, 1 / 1.5, 200))
+    frame["value"] = frame["any"] * rng.lognormal(9 + level - frame.treat, 0.8)
+    return {
+        family: rct.fit(f"{name} ~ treat + x + (1|strata)", frame, family=family, seed=1)
+        for family, name in FAMILIES.items()
+    }
+
+
+def test_the_two_arm_binary_posterior_matches_quadrature_under_two_peaks(binary):
+    effect, base, weight = quadrature(TWO_PEAKS, 6, 10)
+    assert_moments(binary.rct.effect(), effect, weight)
+    assert_moments(binary["posterior"]["control_mean"], base, weight)
+    assert_mean(binary.rct.effect() > 0.2, weight[effect > 0.2].sum() / weight.sum())
+    assert_moments(np.log(binary.rct.risk_ratio()), np.log1p(effect / base), weight)
+    assert_moments(np.log(binary.rct.odds_ratio()), special.logit(base + effect) - special.logit(base), weight)
+
+
+def test_complete_separation_gives_the_proper_posterior():
+    fit = rct.fit("y ~ treat", two_arms(0, 20), family="bernoulli", seed=1)
+    effect, _, weight = quadrature(stats.norm(0, 0.5), 0, 20)
+    assert fit.attrs["divergences"] == 0
+    assert_moments(fit.rct.effect(), effect, weight)
+
+
+def test_other_priors_match_quadrature_and_their_impossible_mass_is_reported(binary):
+    refit, law = binary.rct.with_prior(WIDE), stats.norm(0.6, 0.5)
+    effect, _, weight = quadrature(law, 6, 10)
+    assert_moments(refit.rct.effect(), effect, weight)
+    assert refit.rct.impossible_mass() == pytest.approx(law.sf(1) + law.cdf(-1))
+    assert "21.3% of the prior on treat is on impossible effects" in " ".join(refit.rct.summary().attrs["notes"])
+    table = refit.rct.compare_priors({"wide": WIDE, "peaks": TWO_PEAKS, "default": None}, threshold=0.2)
+    weights = [quadrature(prior, 6, 10)[2] for prior in (law, TWO_PEAKS, stats.norm(0, 0.5))]
+    evidence = np.array([one.sum() for one in weights])
+    assert table["bayes_factor"].to_numpy() == pytest.approx(evidence / evidence.max(), rel=0.1)
+    wanted = [one[effect > 0.2].sum() / one.sum() for one in weights]
+    assert table["prob_exceeds"].to_numpy() == pytest.approx(wanted, abs=0.04)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_converges_on_200_firms_in_50_strata(fits, family):
+    row = fits[family].rct.summary().loc["effect"]
+    assert (row["divergences"], row["r_hat"] < 1.01, row["ess_bulk"] > 400) == (0, True, True)
+    assert abs(row["mean"] - row["ols"]) < 1.5 * row["ols_se"]
+
+
+def test_a_hurdle_s_margins_sum_to_the_effect_with_opposite_signs_and_survive_saving(fits, tmp_path):
+    rct.save(fits["hurdle_lognormal"], tmp_path / "fit.nc")
+    fit = rct.load(tmp_path / "fit.nc")
+    margins = fit.rct.margins()
+    np.testing.assert_allclose(margins["extensive"] + margins["intensive"], fit.rct.effect(), atol=1e-6)
+    assert (margins["extensive"] > 0).mean() > 0.95
+    assert (margins["intensive"] < 0).mean() > 0.95
+    # The extensive margin is the Bernoulli model of the same firms.
+    assert_mean(margins["chance"] - fits["bernoulli"].rct.effect(), 0)
+    quantiles = fit.isel(draw=slice(100)).rct.quantile_effects([0.05, 0.5, 0.97]).median(["chain", "draw"])
+    assert np.sign(quantiles).to_numpy().tolist() == [0, 1, -1]
+
+
+def test_checks_and_cross_validation_tell_overdispersed_counts_from_poisson_ones(fits):
+    counts = {name: fits[name].isel(draw=slice(250)) for name in ("poisson", "negativebinomial")}
+    flagged = ["OVERDISPERSED" in " ".join(fit.rct.summary().attrs["notes"]) for fit in counts.values()]
+    assert flagged == [True, False]
+    zeros = [fit.rct.predictive_check().loc["share of zeros", "p_value"].min() for fit in counts.values()]
+    assert zeros[0] < 0.025 < zeros[1]
+    with pytest.warns(UserWarning, match="Pareto"):
+        assert rct.compare_fits(counts).index[0] == "negativebinomial"
+
+
+def test_a_density_is_not_compared_with_a_probability_mass(fits, binary):
+    gaussian = rct.fit("y ~ treat", two_arms(6, 10), seed=1)
+    with pytest.raises(NotApplicableError, match="is a density, and that of 'logit' is a probability mass"):
+        rct.compare_fits({"linear": gaussian, "logit": binary})
+    with pytest.raises(rct.InputError, match="not of the same outcome"):
+        rct.compare_fits({"one": fits["bernoulli"], "other": binary})
+
+
+def test_a_gaussian_fit_has_its_pointwise_likelihood_and_replications_on_request():
+    frame = firms()
+    fit = rct.fit("y ~ treat", frame, seed=1)
+    posterior, full = fit["posterior"], fit.rct.with_log_likelihood().rct.with_predictive()
+    mean = posterior["control_mean"].to_numpy()[..., None] + fit.rct.effect().to_numpy()[..., None] * [*frame.treat]
+    sigma = posterior["sigma"].to_numpy()[..., frame.treat]
+    np.testing.assert_allclose(full["log_likelihood"]["outcome"], stats.norm.logpdf(frame.y, mean, sigma))
+    assert (
+        stats.kstest(((full["posterior_predictive"]["outcome"].to_numpy() - mean) / sigma).ravel(), "norm")[0] < 0.005
+    )
+    assert "log_likelihood" not in fit.children
+
+
+@pytest.mark.parametrize(
+    ("family", "ask", "message"),
+    [
+        ("poisson", lambda fit: fit.odds_ratio(), "use rate_ratio"),
+        ("bernoulli", lambda fit: fit.rate_ratio(), "use risk_ratio"),
+        ("bernoulli", lambda fit: fit.margins(), "hurdle_lognormal"),
+        ("negativebinomial", lambda fit: fit.quantile_effects(), "hurdle_lognormal"),
+        ("hurdle_lognormal", lambda fit: fit.individual_effects(0.5), "Gaussian"),
+        ("bernoulli", lambda fit: fit.risk_ratio(of="sites"), "no sites"),
+    ],
+)
+def test_a_question_that_can_t_apply_says_why(fits, family, ask, message):
+    with pytest.raises(NotApplicableError, match=message):
+        ask(fits[family].rct)
