@@ -32,7 +32,10 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
         tree = xr.DataTree.from_dict({"result": data})
         tree.attrs[_WRAPPED] = type(result).__name__
     else:
-        raise InputError(f"rct.save takes a result first and then a path, not {type(result).__name__}.")
+        raise InputError(
+            f"rct.save takes an xarray result first and then a path, not {type(result).__name__}. For a table, such "
+            "as a summary, save its fit or use .to_csv()."
+        )
     tree.attrs = {**tree.attrs, _VERSION: FORMAT_VERSION}
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():

@@ -33,14 +33,19 @@ class Table(pd.DataFrame):
 
     def to_html(self, *args: Any, **options: Any) -> Any:  # type: ignore[override]
         """pandas' `to_html`, with classes that keep MathJax from reading a label's dollar signs."""
-        defaults = {"na_rep": "", "float_format": format_number, "classes": "tex2jax_ignore mathjax_ignore"}
+        defaults: dict[str, Any] = {
+            "na_rep": "",
+            "float_format": format_number,
+            "classes": "tex2jax_ignore mathjax_ignore",
+        }
         return super().to_html(*args, **defaults | options)
 
     def to_latex(self, *args: Any, **options: Any) -> Any:  # type: ignore[override]
         """pandas' `to_latex`, with all text escaped. It needs LaTeX's booktabs package."""
         # After a row's closing backslashes, LaTeX would read a leading bracket or star as an option.
         escaped = self._escaped(lambda text: re.sub(r"^(?=[\[*])", "{}", text.translate(_LATEX)))
-        return escaped.to_latex(*args, **{"na_rep": "", "float_format": format_number} | options | {"escape": False})
+        options = {"na_rep": "", "float_format": format_number} | options | {"escape": False}
+        return escaped.to_latex(*args, **options)
 
     def to_markdown(self, *args: Any, **options: Any) -> Any:  # type: ignore[override]
         """pandas' `to_markdown`, with all text escaped."""
@@ -68,7 +73,9 @@ def as_table(result: pd.DataFrame | xr.Dataset | xr.DataArray) -> Table:
     if isinstance(result, xr.Dataset):
         result = result.reset_coords(drop=True)
         return Table(result.to_dataframe() if result.dims else result.expand_dims("row").to_dataframe())
-    return Table(result).__finalize__(result)
+    table = Table(result)
+    table.attrs = result.attrs
+    return table
 
 
 def format_number(value: float) -> str:

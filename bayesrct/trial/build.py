@@ -47,7 +47,7 @@ def specify(text: str, data: Any, options: Options) -> Specification:
     outcome = read_outcome(formula.outcome, frame)
     size, spread = read_cells(frame, outcome, options.n, options.sd, options.family)
     kept = ~np.isnan(outcome) & (arms.codes >= 0) & (size > 0)
-    design, factors = read_factors(formula, frame, Design(arms, kept), options.cluster, options.strata)
+    design, factors = read_factors(formula, frame, Design(arms, kept), size, options.cluster, options.strata)
     rows = frame if kept.all() else frame[kept]
     site, strata, cluster = (None if g is None else g.take(kept) for g in (design.site, design.strata, design.cluster))
     covariates = Covariates(rows, size[kept], site)
@@ -56,6 +56,7 @@ def specify(text: str, data: Any, options: Options) -> Specification:
 
     fixed = ColumnSet(arms, covariates)
     fixed.add_terms([(), *formula.terms], centred=True)
+    fixed.refuse_consequences(cluster)
     varying = [_varying_columns(factor, arms, covariates) for factor in factors]
     notes = _add_adjustments(fixed, design if options.adjust_shares else Design(design.arms, kept), size)
     columns, x, dropped = fixed.identified()

@@ -77,7 +77,6 @@ class ColumnSet:
         keep[free] = independent_columns(gram[np.ix_(free, free)])
         self._refuse_copies(gram, keep)
         self._refuse_crowded_sites(values, keep)
-        self._refuse_own_interactions()
         for arm in range(1, len(self.arms)):
             self._centre_on_comparable(values, gram, keep, arm)
         columns = tuple(column for column, kept in zip(self.columns, keep, strict=True) if kept)
@@ -192,6 +191,27 @@ class ColumnSet:
                         f"({listing(self.columns[at].covariate for at in own)}). Put them inside ridge(...), which "
                         "shrinks them together, or use fewer."
                     )
+
+    def refuse_consequences(self, cluster: Grouping | None) -> None:
+        """Refuse a covariate that only the treated have, such as take-up: the effect would be that at zero take-up."""
+        self._refuse_own_interactions()
+        control, weights = self.arms.codes == 0, self.covariates.weights
+        if cluster is not None:
+            members = np.bincount(cluster.codes + 1)[cluster.codes + 1]
+            weights = np.where(cluster.codes >= 0, 1 / members, weights)
+        treated_share = 1 - weights @ control / weights.sum()
+        for column, values in zip(self.columns, self.values, strict=True):
+            seen = ~self.covariates.gaps.get(column.name, np.zeros(len(values), dtype=bool))
+            base = values[seen & control]
+            if column.role != "covariate" or column.name != column.term or not len(base) or np.ptp(base) > 0:
+                continue
+            differs = seen & (values != base[0])
+            if treated_share ** (weights @ differs) < 1e-6 and np.ptp(values[seen & ~control]) > 0:
+                raise InputError(
+                    f"The covariate {column.name!r} is the same for every control unit and varies only among the "
+                    "treated, so it is no baseline covariate, and the effect would be that at the controls' value. "
+                    "Remove it; if it marks a second arm, give the arms as one column, with control=."
+                )
 
     def _refuse_own_interactions(self) -> None:
         """With a ready-made `treat * x` column, the treatment's coefficient would be the effect at x = 0."""

@@ -171,12 +171,13 @@ def _materialise(terms: Sequence[Term], inputs: pd.DataFrame, **functions: Any) 
             return formulaic.model_matrix(text, inputs, context=context, na_action="ignore", output="numpy")
     except (formulaic.errors.FormulaicError, ValueError, TypeError) as error:
         shown = " + ".join(term_name(term) for term in terms)
-        raise InputError(f"Can't evaluate {shown!r}: {error.__cause__ or error}") from error
+        hint = " Use functions, such as np.mean(x), and not methods." if isinstance(error.__cause__, NameError) else ""
+        raise InputError(f"Can't evaluate {shown!r}: {error.__cause__ or error}.{hint}") from error
 
 
 def _check_width(terms: Sequence[Term], inputs: pd.DataFrame) -> None:
     def width(variable: Variable) -> int:
-        used = [inputs[code] for code in inputs if code in variable.code]
+        used = [inputs[code] for code in inputs if str(code) in variable.code]
         if variable.function is None or "fac_" in variable.code:
             return max(used[0].nunique() - 1, 1) if used[0].dtype == "category" else 1
         call = ast.parse(variable.code, mode="eval").body

@@ -99,7 +99,7 @@ def column(frame: pd.DataFrame, name: str, role: str = "") -> pd.Series:
 
 def tidy_text(values: pd.Series) -> pd.Series:
     """Return the values as trimmed text, with blank cells missing."""
-    text = values.astype(object).astype("str").str.normalize("NFC").str.strip()
+    text = values.astype(object).astype("str").str.replace("\0", "").str.normalize("NFC").str.strip()
     return text.mask(text == "")
 
 

@@ -11,7 +11,10 @@ from bayesrct.trial.covariates import CATEGORICAL
 from bayesrct.trial.design import Design, check_design, check_labelled
 from bayesrct.trial.formula import Formula, GroupFormula
 from bayesrct.trial.frame import Grouping, column, read_covariate, read_labels
+from bayesrct.trial.shares import equal_shares_p_value
 from bayesrct.trial.specification import GroupRole
+
+_BEYOND_CHANCE = 0.001
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Factor:
 
 
 def read_factors(
-    formula: Formula, frame: pd.DataFrame, design: Design, cluster: str | None, strata: str | None
+    formula: Formula, frame: pd.DataFrame, design: Design, size: np.ndarray, cluster: str | None, strata: str | None
 ) -> tuple[Design, list[Factor]]:
     """Complete a design of arms and kept rows with its sites, strata and clusters, declared or implied."""
     declared: dict[tuple[str, ...], GroupRole] = {}
@@ -50,6 +53,11 @@ def read_factors(
     if site is not None:
         check_labelled(site, design.kept, None)
         _check_sites(site, design, declared.get(sloped[0]))
+        if not any(() in part.terms for part in parts[sloped[0]]) and not _has_dummies(formula, frame, site.name):
+            raise InputError(
+                f"Without a level for each site, the sites' baselines would be read as effects. Write "
+                f"(1 + {design.arms.name} | {site.name}), or add C({site.name})."
+            )
     factors = []
     for by, group in groups.items():
         above_sites = site is not None and not site.take(design.kept).varies(group.codes[design.kept]).any()
@@ -65,7 +73,26 @@ def read_factors(
                 _refuse_near_clusters(group, design)
         check_labelled(group, design.kept, site if role != "site" else None)
         factors.append(Factor(group, role, parts[by]))
-    return _settle(replace(design, site=site), factors, {by[0] for by in declared})
+    design, factors = _settle(replace(design, site=site), factors, {by[0] for by in declared})
+    if site is None and strata is None:
+        names = [term[0].columns[0] for term in formula.terms if len(term) == 1 and len(term[0].columns) == 1]
+        dummies = [name for name in names if name != design.arms.name and _has_dummies(formula, frame, name)]
+        blocks = [factor.group for factor in factors if factor.role == "strata"]
+        design = _with_uneven_strata(design, blocks + [read_labels(column(frame, name)) for name in dummies], size)
+    return check_design(design), factors
+
+
+def _with_uneven_strata(design: Design, candidates: list[Grouping], size: np.ndarray) -> Design:
+    """A factor whose treated shares differ far beyond chance was a block of the randomisation, declared or not."""
+    kept, cluster = design.kept, design.cluster
+    p_values = {
+        equal_shares_p_value(design, group, size): group
+        for group in candidates
+        if (group.codes[kept] >= 0).all()
+        and _mixes_arms(group, design)
+        and (cluster is None or not cluster.take(kept).varies(group.codes[kept]).any())
+    }
+    return replace(design, strata=p_values[min(p_values)]) if min(p_values, default=1) < _BEYOND_CHANCE else design
 
 
 def _settle(design: Design, factors: list[Factor], declared: set[str]) -> tuple[Design, list[Factor]]:
@@ -85,7 +112,7 @@ def _settle(design: Design, factors: list[Factor], declared: set[str]) -> tuple[
         ]
     blocks = [factor.group for factor in factors if factor.role == "strata"]
     strata = max(blocks, key=lambda group: (group.name in declared, len(group)), default=None)
-    return check_design(replace(design, strata=strata, cluster=cluster)), [factor for factor in factors if factor.parts]
+    return replace(design, strata=strata, cluster=cluster), [factor for factor in factors if factor.parts]
 
 
 def _read_group(frame: pd.DataFrame, by: tuple[str, ...], treatment: str) -> Grouping:

@@ -5,6 +5,7 @@ the units' weights. Adjusting for the share and its interaction with the treatme
 """
 
 import numpy as np
+from scipy import special
 
 from bayesrct.trial.covariates import Matrix
 from bayesrct.trial.design import Design
@@ -62,6 +63,15 @@ def share_columns(design: Design, size: np.ndarray) -> tuple[Matrix, Matrix, str
             note += " Strata that lack an arm are taken to have the average effect of the others."
     sites = np.zeros(len(codes), int) if design.site is None else design.site.codes[design.kept]
     return _centred(*main, sites, weights), _centred(*moderators, sites, weights), note
+
+
+def equal_shares_p_value(design: Design, group: Grouping, size: np.ndarray) -> float:
+    """Pearson's test that every group's units, or clusters, had the same chance of each arm."""
+    counts = _assigned_counts(design, group, size)
+    counts = counts[counts.any(axis=1)]
+    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
+    freedom = (len(counts) - 1) * (len(design.arms) - 1)
+    return float(special.chdtrc(freedom, ((counts - expected) ** 2 / expected).sum())) if freedom else 1.0
 
 
 def _assigned_counts(design: Design, strata: Grouping, size: np.ndarray) -> np.ndarray:

@@ -241,3 +241,20 @@ def test_strata_of_one_unit_or_one_arm_and_constant_arms_are_fitted(change):
 def test_a_fit_survives_copying_and_pickling(clean):
     for tree in (clean.copy(), pickle.loads(pickle.dumps(clean))):
         pd.testing.assert_frame_equal(tree.rct.summary(), clean.rct.summary())
+
+
+@pytest.mark.parametrize("terms", ["C(block)", "(1|block) + (1|wave)"])
+def test_clearly_unequal_shares_are_adjusted_for_in_undeclared_strata(terms):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"block": np.arange(2000) % 4, "wave": rng.integers(10, size=2000)})
+    data["treat"] = rng.random(2000) < np.where(data.block < 2, 0.1, 0.5)
+    data["y"] = data.block + 4 * data.treat * (data.block >= 2) + rng.normal(size=2000)
+    effect = rct.fit(f"y ~ treat + {terms}", data, seed=1).rct.effect()
+    assert abs(effect.mean() - 2) < 3 * effect.std() < 0.3
+
+
+def test_take_up_as_a_covariate_and_site_slopes_without_site_levels_are_refused():
+    with pytest.raises(rct.InputError, match=r"'took_up'.*only among the treated"):
+        rct.Model("y ~ treat + took_up", firms().assign(took_up=lambda d: d.treat * (d.x > 0)))
+    with pytest.raises(rct.InputError, match=r"\(1 \+ treat \| site\)"):
+        rct.Model("y ~ treat + (0 + treat | site)", households())

@@ -79,8 +79,7 @@ def make_layout(**fields: Any) -> Layout:
     )
 
 
-@intrinsic
-def store_layout(_: Any, layout: Any, address: Any) -> Any:
+def _store(_: Any, layout: Any, address: Any) -> Any:
     """Copy a layout's array headers to memory. They lose their owners, so that threads count no references."""
 
     def generate(context: Any, builder: Any, __: Any, arguments: Any) -> None:
@@ -96,11 +95,15 @@ def store_layout(_: Any, layout: Any, address: Any) -> Any:
     return types.none(_TYPE, address), generate
 
 
-@intrinsic
-def load_layout(_: Any, pointer: Any) -> Any:
+def _load(_: Any, pointer: Any) -> Any:
     """Read back what `store_layout` wrote."""
 
     def generate(context: Any, builder: Any, __: Any, arguments: Any) -> Any:
         return builder.load(builder.bitcast(arguments[0], context.get_value_type(_TYPE).as_pointer()))
 
     return _TYPE(pointer), generate
+
+
+# Compiled code calls these without their first argument, the typing context.
+store_layout: Any = intrinsic(_store)
+load_layout: Any = intrinsic(_load)

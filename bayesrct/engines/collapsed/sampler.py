@@ -1,6 +1,7 @@
 """Sample the variance parameters by NUTS, then everything else exactly."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from bayesrct.engines.collapsed import kernel
 from bayesrct.engines.collapsed.layout import BUFFER_WORDS, Layout
 from bayesrct.engines.collapsed.plan import Plan
 from bayesrct.engines.collapsed.reduction import reduce, share_patterns
+from bayesrct.engines.convergence import rhat_and_ess
 from bayesrct.engines.draws import Draws, Settings
 from bayesrct.engines.nuts import callback_model, log_density, run_nuts, started_at
 from bayesrct.limits import MAX_GROUP_DRAWS
@@ -17,6 +19,8 @@ from bayesrct.priors.problem import Problem
 
 # Warm-up length and target acceptance. A run with divergences is repeated with the next, smaller steps.
 _ATTEMPTS = ((300, 0.85), (500, 0.95), (1000, 0.99))
+# NUTS mixes worst in one dimension, where it also costs least. A run with less ESS per draw is doubled and thinned.
+_LEAST_EFFICIENCY = 0.275
 
 
 def sample_collapsed(problem: Problem, plan: Plan, settings: Settings) -> Draws:
@@ -92,4 +96,10 @@ def _run(model: Any, settings: Settings) -> tuple[np.ndarray, dict[str, np.ndarr
         variables, stats = run_nuts(model, settings, tune=tune, target_accept=target_accept)
         if not stats["diverging"].any():
             break
-    return variables["point"], stats
+    points = variables["point"]
+    if model.n_dim == 1 and rhat_and_ess(points[..., 0])[1] < _LEAST_EFFICIENCY * points.size:
+        longer = replace(settings, draws=2 * settings.draws)
+        variables, stats = run_nuts(model, longer, tune=tune, target_accept=target_accept)
+        stats["diverging"][:, ::2] |= stats["diverging"][:, 1::2]
+        return variables["point"][:, ::2], {name: values[:, ::2] for name, values in stats.items()}
+    return points, stats
