@@ -13,7 +13,7 @@ from bayesrct.model import Model
 from bayesrct.priors.defaults import default_priors
 from bayesrct.priors.problem import Problem
 from bayesrct.trial.build import Options, specify
-from bayesrct.trial.frame import as_frame, column
+from bayesrct.trial.frame import as_frame, column, read_labels
 from bayesrct.trial.site_table import groups_by, with_site_data
 from bayesrct.trial.specification import Specification
 from bayesrct.trial.studies import Reported, specify_studies
@@ -119,6 +119,8 @@ def site_estimates(
     """
     frame = as_frame(data)
     site, treatment = (str(column(frame, *given).name) for given in ((site, "site="), (treatment, "treatment=")))
+    if len(read_labels(column(frame, site))) < 2:
+        raise InputError(f"Column {site!r} names one site only. For one trial's OLS estimate, see fit.rct.summary().")
     if not groups_by(formula, site):
         formula = f"{formula} + (1 + `{treatment}` | `{site}`)"
     spec = specify(formula, frame, Options(treatment, control, cluster, strata, n=n, sd=sd))

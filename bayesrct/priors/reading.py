@@ -18,6 +18,8 @@ def as_distribution(prior: Any) -> Distribution:
         return Distribution("DiracDelta", {"c": _argument("DiracDelta", "c", prior)})
     if not _is_bambi_prior(prior):
         hint = " rct.elicit returns one prior for each group: pick one." if isinstance(prior, dict) else ""
+        if hasattr(prior, "shape"):
+            hint = " Fit one to draws with rct.ElicitedPrior.from_draws, or use fit.rct.new_site_prior()."
         raise InputError(
             f"A prior must be an rct.Prior, an elicited prior or a number, not {type(prior).__name__}.{hint}"
         )
