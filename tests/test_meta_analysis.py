@@ -154,6 +154,7 @@ def test_gaps_in_estimates_and_control_means_are_left_out_by_name():
         ({"se": np.nan}, RUBIN, {}, "'se'.*nan for the school 'C'"),
         ({"x": np.nan}, "estimate ~ x + (1|school)", {}, "'x' is missing for 'C'"),
         ({"school": "A"}, RUBIN, {}, "several estimates for 'A'"),
+        ({"school": "Total (95% CI)"}, RUBIN, {}, "summary of the others"),
         ({"school": None}, RUBIN, {}, "'school' is missing in the rows 2"),
         ({}, "estimate ~ x + (1 + x|school)", {}, "one group term"),
         ({}, RUBIN, {"se": "SE"}, "Did you mean 'se'"),

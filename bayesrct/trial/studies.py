@@ -3,6 +3,7 @@
 Each estimate is a row of arm 1 with a known SD, and each control mean a row of arm 0.
 """
 
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -28,6 +29,9 @@ from bayesrct.trial.units import Units
 
 _CONTROL_MEAN = Column("control_mean", "control_mean", "intercept")
 _EFFECT = Column("effect", "effect", "effect", arm=1)
+_TOTAL = re.compile(
+    r"((grand |sub)?total|overall|pooled|combined|average)( effect| estimate)?( \(.*\))?:?", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -122,6 +126,11 @@ def _read_studies(formula: Formula, frame: pd.DataFrame, kept: np.ndarray) -> Gr
     study = read_labels(column(frame, part.by[0]))
     if (gaps := kept & (study.codes < 0)).any():
         raise InputError(f"Column {study.name!r} is missing in the rows {listing(frame.index[gaps])}. Name each study.")
+    if totals := [label for label in study.take(kept).labels if _TOTAL.fullmatch(str(label))]:
+        raise InputError(
+            f"The row {listing(totals)} of {study.name!r} looks like a summary of the others, which would count them "
+            "twice. Drop it, or rename it if it is a study."
+        )
     if (repeated := np.bincount(study.codes[kept], minlength=len(study)) > 1).any():
         raise InputError(
             f"Column {study.name!r} has several estimates for {listing(study.labels[repeated])}, which would count as "

@@ -31,6 +31,15 @@ def test_cell_summaries_give_the_posterior_of_their_microdata():
     assert fits[0].rct.own_estimates()["sd"].values == pytest.approx(fits[1].rct.own_estimates()["sd"].values)
 
 
+def test_a_cell_for_each_cluster_keeps_the_clustering():
+    data = households(sites=3)
+    cells = data.groupby(["site", "village", "treat"]).y.agg(y="mean", n="size", sd="std").reset_index()
+    first = rct.fit(f"y ~ treat + {SITES}", data, cluster="village", seed=1)
+    second = rct.fit(f"y ~ treat + {SITES}", cells, cluster="village", n="n", sd="sd", seed=2)
+    assert_same_posterior(*(fit.rct.site_effects().sel(site=1) for fit in (first, second)))
+    assert first.rct.own_estimates()["sd"].values == pytest.approx(second.rct.own_estimates()["sd"].values)
+
+
 def test_a_site_with_one_arm_or_a_constant_arm_has_a_proper_posterior():
     data = households()
     data = data[(data.site != 0) | (data.treat == 0)].copy()
