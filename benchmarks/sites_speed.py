@@ -57,9 +57,10 @@ def rubin():
         ("Bambi with nutpie", slow, peer, ["Intercept", "1|school_sigma"]),
     ):
         effect, sd = (tree.posterior[one] for one in names)
+        ess, divergences = min(az.ess(effect.values), az.ess(sd.values)), int(tree.sample_stats["diverging"].sum())
         print(
             f"{name}: {seconds:.3f} s; effect {effect.mean():.2f}, site SD {sd.mean():.2f}; smallest bulk ESS "
-            f"{min(az.ess(effect.values), az.ess(sd.values)):,.0f}, {tree.sample_stats['diverging'].sum():d} divergences"
+            f"{ess:,.0f}, {divergences} divergences"
         )
     print(f"A repeat Rubin fit is {slow / fast:.0f} times as fast")
 

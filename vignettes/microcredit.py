@@ -147,8 +147,8 @@ plt.show()
 pd.Series({outcome: float(each.rct.prob_below(0, of="new_site")) for outcome, each in joint.items()}).round(2)
 
 # %% [markdown]
-# **The paper: almost every outcome has about a 25% chance of moving the wrong way in the next site.** We find 20% to
-# 30% (for temptation goods the wrong way is up), with profit at the top of that range.
+# **The paper: almost every outcome has about a 25% chance of moving the wrong way in the next site.** We find about 20%
+# to 30% (for temptation goods the wrong way is up), with profit at the top of that range.
 #
 # ## Households that already had a business (Figures 10 to 12)
 #

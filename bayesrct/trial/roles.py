@@ -53,7 +53,7 @@ def read_factors(
     if site is not None:
         check_labelled(site, design.kept, None)
         _check_sites(site, design, declared.get(sloped[0]))
-        if not any(() in part.terms for part in parts[sloped[0]]) and not _has_dummies(formula, frame, site.name):
+        if not _has_level(parts[sloped[0]], frame, design) and not _has_dummies(formula, frame, site.name):
             raise InputError(
                 f"Without a level for each site, the sites' baselines would be read as effects. Write "
                 f"(1 + {design.arms.name} | {site.name}), or add C({site.name})."
@@ -123,6 +123,17 @@ def _read_group(frame: pd.DataFrame, by: tuple[str, ...], treatment: str) -> Gro
         inner = read_labels(column(frame, name))
         group = replace(inner, codes=np.where(group.codes < 0, -1, inner.codes)).within(group)
     return replace(group, name=":".join(by))
+
+
+def _has_level(parts: tuple[GroupFormula, ...], frame: pd.DataFrame, design: Design) -> bool:
+    """Whether the terms have an intercept, or an indicator for every subgroup, which add up to one."""
+    terms = [term for part in parts for term in part.terms]
+    if () in terms:
+        return True
+    names = [term[0].name for term in terms if len(term) == 1 and term[0].function is None]
+    values = [read_covariate(column(frame, name)) for name in names if name != design.arms.name]
+    total = sum((each for each in values if isinstance(each, np.ndarray)), np.zeros(len(frame)))[design.kept]
+    return bool(((total == 1) | np.isnan(total)).all())
 
 
 def _has_dummies(formula: Formula, frame: pd.DataFrame, name: str) -> bool:

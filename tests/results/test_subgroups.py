@@ -33,6 +33,17 @@ def test_each_subgroup_has_its_own_effects_site_sd_and_new_site(large):
     assert_mean((((found["new_site"] - found["effect"]) / found["site_sd"]) ** 2).sel(subgroup="1"), 1)
 
 
+def test_a_block_for_each_subgroup_lets_the_second_vary_less():
+    rng = np.random.default_rng(0)
+    cells = pd.MultiIndex.from_product([range(12), [0, 1], [0, 1]], names=["site", "pb", "treat"]).to_frame(index=False)
+    effects = rng.normal(1, [3, 0.3], (12, 2))
+    cells["y"] = rng.normal(size=(12, 2))[cells.site, cells.pb] + cells.treat * effects[cells.site, cells.pb]
+    formula = "y ~ treat * pb + (0 + other + treat:other | site) + (0 + pb + treat:pb | site)"
+    fit = rct.fit(formula, cells.assign(other=1 - cells.pb, n=10_000, sd=1.0), n="n", sd="sd", seed=1)
+    found = fit.rct.subgroups("pb")["site_sd"].median(SAMPLE).values[:2]
+    assert found == pytest.approx(effects.std(axis=0, ddof=1), rel=0.2)
+
+
 def test_the_subgroups_average_to_the_whole_trial(large):
     fit, _ = large
     found, share = fit.rct.subgroups("pb"), 12 * 20_000 / (12 * 20_000 + 11 * 60_000)
