@@ -114,7 +114,8 @@ def test_any_pymc_distribution_and_a_hyperprior_have_their_own_densities():
     ("key", "prior", "message"),
     [
         ("treat", rct.Prior("Normall", mu=0), "Did you mean 'Normal'"),
-        ("treat", rct.Prior("Normal", sd=1), "arguments' names"),
+        ("treat", rct.Prior("Normal", sd=1), "no argument 'sd'. It takes 'mu', 'sigma', 'tau'"),
+        ("treat", rct.Prior("Weibull", alpha=1), "beta"),
         ("treat", rct.Prior("Poisson", mu=1), "not a continuous"),
         ("treat", rct.Prior("Logistic", mu=0, s=-1), "s > 0"),
         ("sigma", rct.Prior("Logistic", mu=1, s=1), "can't be negative"),

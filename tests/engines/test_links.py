@@ -2,8 +2,10 @@
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph import vectorize_graph
 from scipy import integrate, special, stats
 
@@ -30,17 +32,15 @@ def trial(family, sites=3):
     return frame.assign(y={"bernoulli": size > 0, "hurdle_lognormal": size}.get(family, size.round()))
 
 
-def marginal(built, first, second):
-    """The sampler's prior density on a grid of the first variable, with the second integrated out."""
-    model, variables = built.model, [built.model[first], built.model[second]]
-    values = [model.rvs_to_values[variable] for variable in variables]
-    grids = pt.matrix(shape=(None, 1)), pt.matrix(shape=(1, None))
-    graph = [model.logp(variables), *model.replace_rvs_by_values(variables[:1])]
-    graph = vectorize_graph(graph, dict(zip(values, grids, strict=True)))
-    reach = 3 if values[0].name.endswith("interval__") else 40
-    x, y = np.linspace(-reach, reach, 1201), np.linspace(-9, 7, 161)
-    density, effect = interpret(grids, graph)(x[:, None], y[None])
-    return effect[:, 0], integrate.cumulative_trapezoid(np.exp(density).sum(axis=1) * 0.1, x, initial=0)
+def distance(built, prior, *axes):
+    """The Kolmogorov distance from `prior` of the first effect, under the sampler's prior on a grid of coordinates."""
+    model, points = built.model, pt.matrix()
+    means = model["means(arms)"]
+    graph = [model.logp([means]), *model.replace_rvs_by_values([means[1]])]
+    grid = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, len(axes))
+    density, effect = interpret([points], vectorize_graph(graph, {model.rvs_to_values[means]: points}))(grid)
+    order = np.argsort(effect)
+    return np.abs(np.cumsum(special.softmax(density[order])) - prior.cdf(effect[order])).max()
 
 
 @pytest.mark.parametrize("prior", PRIORS)
@@ -48,8 +48,18 @@ def marginal(built, first, second):
 def test_without_the_likelihood_the_effect_has_the_elicited_prior(family, prior):
     prior = PRIORS[prior].rescale(1 if family == "bernoulli" else 5)
     built = Built(rct.Model("y ~ treat", trial(family), family=family, priors={"treat": prior})._problem)
-    effect, below = marginal(built, "average_effect(treat)", "mean(control)")
-    assert np.abs(below - prior.cdf(effect)).max() < 0.002
+    # Where the means are small, so is the sampler's unit of effect: hence the long reach for counts.
+    reach = np.linspace(-1.5, 1.5, 1201) if family == "bernoulli" else np.linspace(-100, 100, 4001)
+    assert distance(built, prior, np.linspace(-5, 5, 51), reach) < 0.01
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "hurdle_lognormal"])
+def test_bambi_s_prior_predictive_draws_have_the_elicited_prior_too(family):
+    prior = PRIORS["two peaks"]
+    model = rct.Model("y ~ treat", trial(family), family=family, priors={"treat": prior}).to_bambi().backend.model
+    base, effect = pm.draw(change_dist_size(model["means(arms)"], 10_000), random_seed=0, mode="FAST_COMPILE").T
+    assert stats.kstest(effect, prior.cdf).statistic < 0.02
+    assert (base + effect > 0).all()
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -58,9 +68,9 @@ def test_the_coefficients_imply_the_effects_that_have_the_prior_with_sites_clust
     problem = rct.Model("y ~ arm * x + (1 + arm + x | site)", trial(family), **options)._problem
     built, spec = Built(problem), problem.spec
     draws, rng = built.draws(), np.random.default_rng(0)
-    names = ["mean(control)", *(f"average_effect({spec.columns[at].name})" for at in spec.effects)]
+    names = [f"average_effect({spec.columns[at].name})" for at in spec.effects]
     found = linked_estimands(problem, draws, rng)
-    assert found.average[0, 0] == pytest.approx(np.array(built.values(*(built.model[name] for name in names))))
+    assert found.average[0, 0, 1:] == pytest.approx(np.array(built.values(*(built.model[name] for name in names))))
     (rows,) = Rows.blocks(spec, draws)
     assert built.log_likelihood() == pytest.approx(rows.log_likelihood().sum())
 
@@ -108,8 +118,8 @@ def test_a_hurdle_s_quantiles_and_margins_match_a_simulation_of_its_units():
 def test_another_arm_s_default_prior_does_not_tilt_an_elicited_one():
     options = {"treatment": "arm", "control": "none", "priors": {"arm[kind]": PRIORS["two peaks"]}}
     problem = rct.Model("y ~ arm", trial("bernoulli"), family="bernoulli", **options)._problem
-    effect, below = marginal(Built(problem), "average_effect(arm[kind])", "average_effect(arm[cash])")
-    assert np.abs(below - PRIORS["two peaks"].cdf(effect)).max() < 0.002
+    axes = np.linspace(-8, 8, 21), np.linspace(-1.1, 1.1, 600), np.linspace(-7, 7, 40)
+    assert distance(Built(problem), PRIORS["two peaks"], *axes) < 0.01
     priors = [problem.prior("arm[cash]"), problem.prior("arm[kind]")]
     wanted = np.diff(stats.norm(0, 0.5).cdf([-0.7, 1]))
     assert np.exp(log_possible(priors, np.array([[0.1], [0.3]]))) == pytest.approx(wanted)

@@ -1,6 +1,7 @@
 """Priors as PyMC variables whose unconstrained values are of order one, whatever the outcome's units."""
 
 import difflib
+import inspect
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from pymc.logprob.transforms import Transform
 from pymc.logprob.utils import ParameterValueError
 
 from bayesrct.engines.general.peaks import Peaks
-from bayesrct.errors import InputError
+from bayesrct.errors import InputError, listing
 from bayesrct.priors.density import arguments, as_mixture
 from bayesrct.priors.distribution import Distribution
 from bayesrct.priors.mixture import Mixture
@@ -107,6 +108,11 @@ class Laws:
             nearest = difflib.get_close_matches(prior.name, pm.distributions.__all__, n=1)
             hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
             raise InputError(f"The prior {prior} names no PyMC distribution.{hint}")
+        # PyMC would ignore an argument that it doesn't know.
+        named = inspect.signature(kind.dist).parameters.values()  # type: ignore[union-attr]
+        valid = [one.name for one in named if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY)]
+        if unknown := [key for key in prior.args if key not in valid]:
+            raise InputError(f"The prior {prior} has no argument {listing(unknown)}. It takes {listing(valid)}.")
         args = {
             key: self._hyperprior(f"{name}_{key}", value) if isinstance(value, Distribution) else _squeezed(value)
             for key, value in prior.args.items()
@@ -114,7 +120,7 @@ class Laws:
         try:
             law = kind.dist(**args, size=size)  # type: ignore[union-attr]
         except (TypeError, ValueError) as error:
-            raise InputError(f"PyMC can't build the prior {prior}: {error}. Check its arguments' names.") from None
+            raise InputError(f"PyMC can't build the prior {prior}: {error}") from None
         if law.dtype != "float64" or law.ndim != (size is not None):
             raise InputError(f"The prior {prior} is not a continuous distribution of one number.")
         if arguments(prior) is None and not any(isinstance(value, Distribution) for value in prior.args.values()):
@@ -138,7 +144,7 @@ def fixed_value(prior: Distribution) -> np.ndarray | None:
 def combine(start: Any, scale: Any, mean: Any, sd: Any) -> tuple[Any, Any]:
     """The normal posterior's mean and SD, from the data's guess and a prior's."""
     trust = 1 / (1 + (scale / sd) ** 2)
-    return trust * start + (1 - trust) * mean, scale * np.sqrt(trust)
+    return trust * start + (1 - trust) * mean, scale * trust**0.5
 
 
 def mixture_logp(value: Any, mixture: Mixture, log_weights: Any) -> Any:

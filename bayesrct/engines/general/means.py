@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.transforms import Interval
 from pymc.logprob.transforms import Transform
 
-from bayesrct.engines.general.laws import MIXTURES, Laws, Standardise, combine, fixed_value, mixture_logp
+from bayesrct.engines.general.laws import MIXTURES, Laws, combine, fixed_value, mixture_logp
 from bayesrct.errors import InputError
 from bayesrct.priors.density import arguments, frozen, support
 from bayesrct.priors.distribution import Distribution
@@ -24,122 +23,172 @@ _TINY = 1e-12
 
 def arm_means(problem: Problem, laws: Laws, guess: np.ndarray) -> Any:
     """The vector of the arms' means. `guess` is where the data put them."""
-    spec, chance = problem.spec, problem.spec.family == "bernoulli"
-    keys = [spec.columns[at].name for at in spec.effects]
-    priors = [problem.prior(key) for key in keys]
-    error = spec.y.std() * 2 / np.sqrt(len(spec.y))
-    effects, low, high = [pt.zeros(())] * len(spec.arms), pt.zeros(()), pt.zeros(())
-    fixed = [0.0, *(value.item() for prior in priors if (value := fixed_value(prior)) is not None)]
-    if chance and np.ptp(fixed) >= 1:
-        raise InputError(f"The effects fixed at {fixed[1:]} would put one arm's probability outside 0 to 1.")
-    for at in in_order(priors):
-        name, start = laws.name(f"average_effect({keys[at]})"), guess[at + 1] - guess[0]
-        if (value := fixed_value(priors[at])) is not None:
-            effect = pt.as_tensor(value.item(), dtype="float64")
-        else:
-            effect = _effect(name, priors[at], laws, start, error, (high - 1, low + 1) if chance else None)
-        effects[at + 1], low, high = effect, pt.minimum(low, effect), pt.maximum(high, effect)
-    name, prior = laws.name("mean(control)"), problem.prior(spec.columns[0].name)
-    return _control_mean(name, prior, low, high, guess, chance) + pt.stack(effects)
-
-
-def _effect(
-    name: str, prior: Distribution, laws: Laws, start: float, error: float, possible: tuple[Any, Any] | None
-) -> Any:
-    """One arm's average effect, between the bounds `possible` if it is a change in probability."""
-    law = frozen(prior)
-    below, middle, above = np.ravel(law.ppf([0.16, 0.5, 0.84]))
-    start, error = combine(start, error, middle, (above - below) / 2)
-    lowest, highest = (float(np.squeeze(end)) for end in support(prior))
-    if not lowest < start < highest:
-        start = middle
-    lower, upper = pt.as_tensor(lowest, dtype="float64"), pt.as_tensor(highest, dtype="float64")
-    if possible is not None:
-        lower, upper = pt.maximum(lower, possible[0]), pt.minimum(upper, possible[1])
-    bounded = [possible is not None or np.isfinite(end) for end in (lowest, highest)]
-
-    def logp(value: Any, lower: Any, upper: Any, log_weights: Any) -> Any:
-        if prior.name in MIXTURES:
-            return mixture_logp(value, law, log_weights)
-        density = pm.logp(_pymc(prior), value)
-        return density - _log_mass(prior, lower, upper) if possible and prior == CHANGE_IN_CHANCE else density
-
-    def support_point(rv: Any, size: Any, lower: Any, upper: Any, _: Any) -> Any:
-        margin = (upper - lower) / 50 if all(bounded) else 0.0
-        return pt.clip(np.float64(start), lower + margin, upper - margin)
-
-    def bounds(*inputs: Any) -> tuple[Any, ...]:
-        return tuple(end if kept else None for end, kept in zip(inputs[-3:-1], bounded, strict=True))
-
-    return pm.CustomDist(
+    spec, joint = problem.spec, _Joint(problem, guess)
+    keys, name = [spec.columns[at].name for at in spec.effects], laws.name("means(arms)")
+    weights = [
+        laws.log_weights(f"{name}_{at}", joint.laws[at]) if joint.priors[at].name in MIXTURES else np.zeros(1)
+        for at in joint.free
+    ]
+    value = pm.CustomDist(
         name,
-        lower,
-        upper,
-        laws.log_weights(name, law) if prior.name in MIXTURES else np.zeros(1),
-        logp=logp,
-        random=lambda lower, upper, _, rng, size: _draw(law, lower, upper, rng, size),
-        support_point=support_point,
-        signature="(),(),(k)->()",
-        default_transform=Interval(bounds_fn=bounds) if any(bounded) else Standardise(start, error),
+        joint.start(),
+        *weights,
+        logp=lambda value, _, *weights: joint.logp(value, weights),
+        random=lambda *_, rng, size: joint.random(rng, size),
+        support_point=lambda rv, size, start, *_: joint.backward(start),
+        signature="(n)" + "".join(f",(k{at})" for at in joint.free) + "->(n)",
+        default_transform=joint,
+        dims=laws.dims("means(arms)", part=["control mean", *(f"effect of {keys[at]}" for at in joint.free)]),
     )
+    effects = joint.effects(value)
+    for key, effect in zip(keys, effects, strict=True):
+        pm.Deterministic(laws.name(f"average_effect({key})"), effect)
+    return pt.stack([value[0], *(value[0] + effect for effect in effects)])
 
 
-def _control_mean(name: str, prior: Distribution, low: Any, high: Any, guess: np.ndarray, chance: bool) -> Any:
-    """The control arm's mean, given the lowest and highest of the arms' effects, its own zero included."""
-    law, transform = frozen(prior), _Midpoint(chance)
-    start = float(np.log(guess / (1 - guess) if chance else guess).mean())
+class _Joint(Transform):
+    """The prior of the vector of the control mean and the effects that aren't fixed, and the sampler's view of it.
 
-    def logp(value: Any, low: Any, high: Any) -> Any:
-        # Just inside the ends, where a CDF may have no gradient.
-        lower = pt.maximum(-low, _TINY * guess.min())
-        possible = (
-            _log_mass(prior, lower, pt.minimum(1 - high, 1 - _TINY)) if chance else pm.logccdf(_pymc(prior), lower)
-        )
-        return pm.logp(_pymc(prior), value) - possible
-
-    return pm.CustomDist(
-        name,
-        low,
-        high,
-        logp=logp,
-        random=lambda low, high, rng, size: _draw(law, -low, 1 - high if chance else np.inf, rng, size),
-        support_point=lambda rv, size, low, high: transform.backward(pt.as_tensor(np.float64(start)), low, high),
-        default_transform=transform,
-    )
-
-
-class _Midpoint(Transform):
-    """Let the sampler move the midpoint of the lowest and highest arms on the scale of the link.
-
-    It is free whatever the effect, and smooth where that changes sign. For two probabilities it is half the log of the
-    odds product of Richardson, Robins and Wang (2017).
+    The sampler's first coordinate is the midpoint of the lowest and highest arms on the scale of the link. That is
+    free whatever the effects, and smooth where one changes sign. For two probabilities it is half the log of the odds
+    product of Richardson, Robins and Wang (2017).
     """
 
     name = "midpoint"
-    ndim_supp = 0
+    ndim_supp = 1
 
-    def __init__(self, chance: bool) -> None:
-        self.chance = chance
+    def __init__(self, problem: Problem, guess: np.ndarray) -> None:
+        spec = problem.spec
+        self.chance, self.guess = spec.family == "bernoulli", guess
+        self.baseline = problem.prior(spec.columns[0].name)
+        self.priors = [problem.prior(spec.columns[at].name) for at in spec.effects]
+        self.fixed = {at: v.item() for at, prior in enumerate(self.priors) if (v := fixed_value(prior)) is not None}
+        if self.chance and np.ptp([0, *self.fixed.values()]) >= 1:
+            raise InputError(f"Effects fixed at {[*self.fixed.values()]} put one arm's probability outside 0 to 1.")
+        self.free = [at for at in in_order(self.priors) if at not in self.fixed]
+        self.laws = {at: frozen(self.priors[at]) for at in self.free}
+        self.quantiles = {at: np.ravel(law.ppf([0.16, 0.5, 0.84])) for at, law in self.laws.items()}
+        self.midpoint = float(np.log(guess / (1 - guess) if self.chance else guess).mean())
+        self.errors = np.fmax(spec.ols.estimates.se[1:] * (not self.chance), spec.y.std() * 2 / np.sqrt(len(spec.y)))
+        if spec.site_term is not None:
+            self.errors = np.hypot(self.errors, 0.4 * guess.mean() / np.sqrt(len(spec.site_term.group)))
+
+    def effects(self, value: Any) -> list[Any]:
+        """Every treated arm's effect."""
+        found = {at: value[..., place] for place, at in enumerate(self.free, start=1)}
+        return [
+            found[at] if at in found else pt.as_tensor(np.float64(self.fixed[at])) for at in range(len(self.priors))
+        ]
+
+    def start(self) -> np.ndarray:
+        """The sampler's coordinates near the posterior."""
+        start = [self.midpoint]
+        for at in self.free:
+            lower, upper = self._support(at)
+            centre, error = self._centre(at, 1.0)
+            if np.isfinite(upper - lower):
+                share = np.clip((centre - lower) / (upper - lower), 0.02, 0.98)
+                start.append(np.log(share / (1 - share)))
+            else:
+                room = min(centre - lower, upper - centre)
+                start.append(np.log(max(room, error)) if room < np.inf else 0.0)
+        return np.array(start)
+
+    def logp(self, value: Any, weights: tuple[Any, ...]) -> Any:
+        """The log prior, up to the constant by which users' priors are cut."""
+        total, (low, high) = 0.0, self._fixed_range()
+        for place, (at, log_weights) in enumerate(zip(self.free, weights, strict=True), start=1):
+            prior, effect = self.priors[at], value[..., place]
+            mixed = prior.name in MIXTURES
+            total += mixture_logp(effect, self.laws[at], log_weights) if mixed else pm.logp(_pymc(prior), effect)
+            if self.chance and prior == CHANGE_IN_CHANCE and len(self.priors) > 1:
+                total -= _log_mass(prior, high - 1, low + 1)
+            low, high = pt.minimum(low, effect), pt.maximum(high, effect)
+        # Just inside the ends, where a CDF may have no gradient.
+        lower, baseline = pt.maximum(-low, _TINY * self.guess.min()), _pymc(self.baseline)
+        total += pm.logp(baseline, value[..., 0])
+        if self.chance:
+            return total - _log_mass(self.baseline, lower, pt.minimum(1 - high, 1 - _TINY))
+        return total - pm.logccdf(baseline, lower)
+
+    def random(self, rng: np.random.Generator, size: Any) -> np.ndarray:
+        """Draws of the prior."""
+        top, effects, (low, high) = 1 if self.chance else np.inf, [], self._fixed_range()
+        for law in self.laws.values():
+            effects.append(law.ppf(rng.uniform(law.cdf(high - top), law.cdf(low + top), size)))
+            low, high = np.minimum(low, effects[-1]), np.maximum(high, effects[-1])
+        law = frozen(self.baseline)
+        return np.stack([law.ppf(rng.uniform(law.cdf(-low), law.cdf(top - high), size)), *effects], axis=-1)
 
     def forward(self, value: Any, *inputs: Any) -> Any:
-        low, high = inputs[-2:]
-        return sum(pt.log(mean / (1 - mean) if self.chance else mean) for mean in (value + low, value + high)) / 2
+        means = pt.stack([value[..., 0], *(value[..., 0] + effect for effect in self.effects(value))])
+        ends = means.min(axis=0), means.max(axis=0)
+        point = [sum(pt.log(mean / (1 - mean) if self.chance else mean) for mean in ends) / 2]
+        low, high = self._fixed_range()
+        for place, at in enumerate(self.free, start=1):
+            effect, (lower, upper) = value[..., place], self._bounds(at, low, high)
+            if lower is None and upper is None:
+                centre, error = self._centre(at, pt.exp(point[0] - self.midpoint))
+                point.append((effect - centre) / error)
+            elif lower is None or upper is None:
+                point.append(pt.log(upper - effect if lower is None else effect - lower))
+            else:
+                point.append(pt.log((effect - lower) / (upper - effect)))
+            low, high = pt.minimum(low, effect), pt.maximum(high, effect)
+        return pt.stack(point, axis=-1)
 
     def backward(self, value: Any, *inputs: Any) -> Any:
-        return self._lowest(value, inputs[-1] - inputs[-2]) - inputs[-2]
+        return self._walk(value)[0]
 
     def log_jac_det(self, value: Any, *inputs: Any) -> Any:
-        gap = inputs[-1] - inputs[-2]
-        lowest = self._lowest(value, gap)
-        slopes = [mean * (1 - mean) if self.chance else mean for mean in (lowest, lowest + gap)]
-        return np.log(2) - pt.log(1 / slopes[0] + 1 / slopes[1])
+        return self._walk(value)[1]
 
-    def _lowest(self, midpoint: Any, gap: Any) -> Any:
-        product = pt.exp(2 * midpoint)
-        if not self.chance:
-            return 2 * product / (gap + pt.sqrt(gap**2 + 4 * product))
-        root = pt.sqrt((gap * (1 - product)) ** 2 + 4 * product)
-        return 2 * product * (1 - gap) / (gap + product * (2 - gap) + root)
+    def _walk(self, point: Any) -> tuple[Any, Any]:
+        """The values at the sampler's coordinates, and the log Jacobian, which is triangular."""
+        effects, volume, (low, high) = [], 0.0, self._fixed_range()
+        for place, at in enumerate(self.free, start=1):
+            x, (lower, upper) = point[..., place], self._bounds(at, low, high)
+            if lower is None and upper is None:
+                centre, error = self._centre(at, pt.exp(point[..., 0] - self.midpoint))
+                effect, slope = centre + error * x, pt.log(error)
+            elif lower is None or upper is None:
+                effect, slope = upper - pt.exp(x) if lower is None else lower + pt.exp(x), x
+            else:
+                effect, slope = lower + (upper - lower) * pt.sigmoid(x), pt.log(upper - lower) + x - 2 * pt.softplus(x)
+            effects.append(effect)
+            volume, low, high = volume + slope, pt.minimum(low, effect), pt.maximum(high, effect)
+        product, gap = pt.exp(2 * point[..., 0]), high - low
+        if self.chance:
+            root = pt.sqrt((gap * (1 - product)) ** 2 + 4 * product)
+            lowest = 2 * product * (1 - gap) / (gap + product * (2 - gap) + root)
+        else:
+            lowest = 2 * product / (gap + pt.sqrt(gap**2 + 4 * product))
+        slopes = [mean * (1 - mean) if self.chance else mean for mean in (lowest, lowest + gap)]
+        return pt.stack([lowest - low, *effects], axis=-1), volume + pt.log(2 / (1 / slopes[0] + 1 / slopes[1]))
+
+    def _centre(self, at: int, growth: Any) -> tuple[Any, Any]:
+        """Roughly an effect's posterior mean and SD where the means are `growth` times their guess.
+
+        Data speak of ratios, so what they say of a difference grows with the means: a funnel, unless it is followed.
+        """
+        below, middle, above = self.quantiles[at]
+        return combine(
+            growth * (self.guess[at + 1] - self.guess[0]), growth * self.errors[at], middle, (above - below) / 2
+        )
+
+    def _fixed_range(self) -> tuple[Any, Any]:
+        return np.min([0.0, *self.fixed.values()]), np.max([0.0, *self.fixed.values()])
+
+    def _support(self, at: int) -> tuple[float, float]:
+        lower, upper = (float(np.squeeze(end)) for end in support(self.priors[at]))
+        return (max(lower, -1), min(upper, 1)) if self.chance else (lower, upper)
+
+    def _bounds(self, at: int, low: Any, high: Any) -> tuple[Any, Any]:
+        """An effect's bounds, given the lowest and highest of those before it; None where it has none."""
+        lower, upper = self._support(at)
+        if self.chance:
+            return pt.maximum(np.float64(lower), high - 1), pt.minimum(np.float64(upper), low + 1)
+        return (np.float64(lower) if lower > -np.inf else None), (np.float64(upper) if upper < np.inf else None)
 
 
 def _pymc(prior: Distribution) -> Any:
@@ -149,7 +198,3 @@ def _pymc(prior: Distribution) -> Any:
 
 def _log_mass(prior: Distribution, lower: Any, upper: Any) -> Any:
     return pm.math.logdiffexp(pm.logcdf(_pymc(prior), upper), pm.logcdf(_pymc(prior), lower))
-
-
-def _draw(law: Any, lower: Any, upper: Any, rng: np.random.Generator, size: Any) -> Any:
-    return law.ppf(rng.uniform(law.cdf(lower), law.cdf(upper), size))
