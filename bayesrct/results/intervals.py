@@ -1,6 +1,7 @@
 """Means and central intervals, of draws and of frequentist estimates."""
 
 import math
+from numbers import Real
 
 import xarray as xr
 from scipy import special
@@ -11,7 +12,7 @@ from bayesrct.errors import InputError
 
 def tails(prob: float) -> tuple[float, float]:
     """The quantiles that bound a central interval."""
-    if not 0 < prob < 1:
+    if not (isinstance(prob, Real) and 0 < prob < 1):
         raise InputError(f"prob= must lie between 0 and 1, such as 0.95, not {prob!r}.")
     return (1 - prob) / 2, (1 + prob) / 2
 

@@ -9,10 +9,11 @@ from scipy import special
 
 from bayesrct.engines.convergence import convergence_failure, rhat_and_ess
 from bayesrct.engines.tree import SAMPLE
-from bayesrct.errors import InputError, listing
+from bayesrct.errors import listing
 from bayesrct.priors.conflict import conflict_notes
 from bayesrct.priors.problem import Problem
 from bayesrct.results.families import Families
+from bayesrct.results.intervals import tails
 from bayesrct.table import Table
 
 # Longer lists of parameters stay in `fit.posterior`.
@@ -37,18 +38,15 @@ class Summary(Families):
         notes, printed beneath and kept in ``.attrs["notes"]``, give the rows left out by arm, what was adjusted, and
         whether the sampler converged.
         """
-        if not 0 < prob < 1:
-            raise InputError(f"prob= must lie between 0 and 1, such as 0.95, not {prob!r}.")
-        effects, problem = self.effect().sizes.get("arm", 1), self._problem
-        tails = [(1 - prob) / 2, (1 + prob) / 2]
+        effects, problem, ends = self.effect().sizes.get("arm", 1), self._problem, tails(prob)
         rows = {
-            name: (draws.mean(), draws.std(ddof=1), *np.quantile(draws, tails), *rhat_and_ess(draws))
+            name: (draws.mean(), draws.std(ddof=1), *np.quantile(draws, ends), *rhat_and_ess(draws))
             for name, draws in _quantities(self._tree["posterior"].to_dataset(), problem, self._family_quantities())
         }
         table = Table.from_dict(rows, orient="index", columns=["mean", "sd", "lower", "upper", "r_hat", "ess_bulk"])
         ols = problem.spec.ols
         estimate, se = ols.estimates.value[1:], ols.estimates.se[1:]
-        reach = special.stdtrit(ols.df, tails[1]) * se
+        reach = special.stdtrit(ols.df, ends[1]) * se
         beside = {"ols": estimate, "ols_se": se, "ols_lower": estimate - reach, "ols_upper": estimate + reach}
         for at, (name, values) in enumerate(beside.items(), start=4):
             table.insert(at, name, pd.Series(values, table.index[:effects]))
