@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from joblib import Parallel, delayed
+from joblib import Parallel, delayed, parallel_config
 from threadpoolctl import threadpool_limits
 
 from bayesrct.heterogeneity import result
@@ -118,7 +118,8 @@ def _one_split(
     rows, design, auxiliary = np.flatnonzero(main), assignment.take(main), assignment.take(~main)
     predictions, scores = np.empty((2, len(learners), len(rows))), np.empty((len(learners), 3))
     # One thread a split: the splits are what runs in parallel, and sums then add up in one order.
-    with threadpool_limits(1):
+    # Left to Dask's backend, a learner's own loops would send every tree to the scheduler as a task.
+    with threadpool_limits(1), parallel_config(backend="sequential"):
         known, target = x[~main], y[~main] - auxiliary.level(y[~main])[0]
         for k, learner in enumerate(learners.values()):
             untreated, treated = (
