@@ -25,7 +25,10 @@ def plot_gates(gates: xr.Dataset, ate: xr.Dataset, ax: Axes | None = None) -> Ax
         xlabel=f"Group by predicted effect on {plain(gates.attrs['ranked_by'])} (1 = lowest)",
         ylabel=f"Effect on {plain(gates.attrs['outcome'])}",
     )
-    _legend_above(ax, 2)
+    # Inside the axes, in room of its own: above them it would cover a title, or the axis's multiplier such as 1e6.
+    low, high = ax.get_ylim()
+    ax.set_ylim(low, high + 0.1 * (high - low))
+    ax.legend(frameon=False, loc="upper left", ncols=2, fontsize="small")
     return ax
 
 
@@ -59,7 +62,8 @@ def plot_clan(clan: xr.Dataset, ax: Axes | None = None) -> Axes:
         ax.plot(estimate, y, "os"[k], color=COLOURS[k], markerfacecolor=face, markersize=5, label=label)
     ax.grid(axis="y", color=GREY, alpha=0.15)
     ax.set_xlabel("Top group less bottom group, in SDs (95% interval)")
-    _legend_above(ax, n_outcomes if clan["found"].all() else 1)
+    columns = n_outcomes if clan["found"].all() else 1
+    ax.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, borderaxespad=0, fontsize="small")
     return ax
 
 
@@ -69,7 +73,3 @@ def _rows(ax: Axes | None, labels: np.ndarray, inches_a_row: float) -> Axes:
     ax.set_ylim(len(labels) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
     return ax
-
-
-def _legend_above(ax: Axes, columns: int) -> None:
-    ax.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, borderaxespad=0, fontsize="small")
