@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 Contrasts = Sequence[tuple[int, int]] | Mapping[str, Sequence[float]]
 _MOST_GROUPS = 100
+_TAKEN = ("unit", "cate", "estimate", "se", "lower", "upper")
 
 
 class HTEAccessor:
@@ -316,7 +317,9 @@ def _level(level: float) -> float:
 
 def _by_unit(index: pd.Index) -> xr.Coordinates:
     if isinstance(index, pd.MultiIndex):
-        return xr.Coordinates.from_pandas_multiindex(index, "unit")
+        # xarray keeps levels beside the table's own names, and refuses a clash.
+        names = [f"{name}_" if name in _TAKEN else name for name in index.names]
+        return xr.Coordinates.from_pandas_multiindex(index.set_names(names), "unit")
     return xr.Coordinates({"unit": index.rename("unit")})
 
 
@@ -337,4 +340,8 @@ def _contrasts(n_groups: int, extra: Contrasts) -> dict[str, np.ndarray]:
             f"contrasts= takes pairs of groups from 1 to {n_groups}, such as [(2, 1)], or {n_groups} weights by "
             f"label; got {extra!r}."
         ) from error
-    return {**groups, "top-bottom": groups[str(n_groups)] - groups["1"], **added}
+    rows = {**groups, "top-bottom": groups[str(n_groups)] - groups["1"]}
+    for label, weights in added.items():
+        if label in rows or not np.isfinite(weights).all() or not weights.any():
+            raise InputError(f"In contrasts=, {label!r} needs a label of its own and finite weights, not all zero.")
+    return rows | added

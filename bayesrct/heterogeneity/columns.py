@@ -9,9 +9,9 @@ import xarray as xr
 
 from bayesrct.errors import InputError, LimitError, listing
 from bayesrct.heterogeneity import result
-from bayesrct.heterogeneity.encoding import Covariate, covariate_of_column
+from bayesrct.heterogeneity.encoding import Covariate, covariate_of_column, rare_below
 from bayesrct.limits import MAX_COLUMNS
-from bayesrct.trial.frame import as_frame, read_numbers
+from bayesrct.trial.frame import as_frame
 from bayesrct.trial.units import Units
 
 
@@ -38,11 +38,16 @@ def describe(tree: xr.DataTree, names: str | Sequence[str] | None, data: Any) ->
             )
         if covariate.levels is None:
             columns[covariate.name] = values
-        elif len(covariate.levels) > MAX_COLUMNS:
-            raise LimitError(f"{name!r} has {len(covariate.levels):,} levels; the limit is {MAX_COLUMNS}. Merge some.")
-        else:
-            for code, level in enumerate(covariate.levels):
-                columns[f"{covariate.name}[{level}]"] = np.where(np.isnan(values), np.nan, values == code)
+            continue
+        # The learners had no indicator for a rare level, and hundreds of them would swamp the adjusted p-values.
+        counts = np.bincount(values[~np.isnan(values)].astype(int))
+        codes = np.flatnonzero(counts >= (rare_below(len(values)) if name in known else 1))
+        if len(codes) > MAX_COLUMNS:
+            raise LimitError(f"{name!r} has {len(codes):,} levels; the limit is {MAX_COLUMNS}. Merge some.")
+        for code in codes:
+            columns[f"{covariate.name}[{covariate.levels[code]}]"] = np.where(np.isnan(values), np.nan, values == code)
+    if not columns:
+        raise InputError(f"{listing(wanted)} is missing for every unit that was analysed.")
     return list(columns), np.column_stack(list(columns.values()))
 
 
@@ -50,9 +55,17 @@ def _rows_analysed(tree: xr.DataTree, frame: pd.DataFrame) -> pd.DataFrame:
     """Line the frame up with the result's units: by label, or by position where labels repeat."""
     index, labels = result.index_of(tree), Units.of(frame.index).index()
     rows = labels.get_indexer(index) if labels.is_unique else result.values(tree, "units/row")
-    if rows.min() >= 0 and rows.max() < len(frame) and labels[rows].equals(index):
-        frame, outcome = frame.iloc[rows], tree.attrs["outcome"]
-        # A frame that was sorted and renumbered has the right labels on the wrong rows.
-        if outcome not in frame or np.allclose(read_numbers(frame[outcome]), result.values(tree, "units/outcome")):
-            return frame
-    raise InputError("data= does not hold the rows that were analysed. Pass the frame of the fit, with its own index.")
+    refusal = "data= does not hold the rows that were analysed{}. Pass the frame of the fit, with its own index."
+    if rows.min() < 0 or rows.max() >= len(frame) or not labels[rows].equals(index):
+        raise InputError(refusal.format(""))
+    frame, outcome = frame.iloc[rows], tree.attrs["outcome"]
+    # A frame that was sorted and renumbered has the right labels on the wrong rows.
+    stored = zip(
+        [Covariate(outcome, [outcome]), *result.encoding_of(tree).covariates],
+        [result.values(tree, "units/outcome"), *result.values(tree, "covariates/observed").T],
+        strict=True,
+    )
+    for covariate, values in stored:
+        if set(covariate.columns) <= set(frame.columns) and not result.agree(covariate.read(frame), values):
+            raise InputError(refusal.format(f": its {covariate.name!r} has other values"))
+    return frame

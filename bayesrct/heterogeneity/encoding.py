@@ -137,14 +137,14 @@ def _feature(values: np.ndarray, kind: int, fill: float) -> np.ndarray:
     return (np.isnan(values) if kind == GAP else values == kind).astype(float)
 
 
-def screen(covariates: list[Covariate], frame: pd.DataFrame, treated: np.ndarray) -> tuple[Encoding, np.ndarray]:
-    """Leave out the mostly missing, near-constant and collinear covariates. Outcomes play no part.
+def rare_below(n_rows: int) -> float:
+    """The number of rows that a level, or a covariate's gaps, must reach to get an indicator."""
+    return float(np.clip(0.01 * n_rows, 2, 100))
 
-    Returns the encoding, and the values of the covariates that it keeps.
-    """
-    check_cells(len(frame) * len(covariates), "The covariate matrix", "Use fewer covariates.")
-    values = [covariate.read(frame) for covariate in covariates]
-    fewest = np.clip(0.01 * len(frame), 2, 100)
+
+def screen(covariates: list[Covariate], values: list[np.ndarray], treated: np.ndarray) -> Encoding:
+    """Leave out the mostly missing, near-constant and collinear covariates. Outcomes play no part."""
+    fewest = rare_below(len(treated))
     screened: dict[str, str] = {}
     features: list[tuple[int, int, float]] = []
     for owner, covariate in enumerate(covariates):
@@ -160,7 +160,8 @@ def screen(covariates: list[Covariate], frame: pd.DataFrame, treated: np.ndarray
             by_size = np.argsort(counts, kind="stable")
             kinds = [int(distinct[k]) for k in by_size if min(counts[k], len(seen) - counts[k]) >= fewest]
         _refuse_copy(covariate.name, [_feature(seen, kind, 0.0) for kind in kinds], treated[~gaps])
-        if gaps.sum() >= fewest:
+        # A column of names is left out even if it has gaps: its labels would be stored, and refused in new data.
+        if gaps.sum() >= fewest and (kinds or counts.max() >= fewest):
             kinds.append(GAP)
         if not kinds:
             screened[covariate.name] = "near-constant" if counts.max() >= fewest else "every level is rare"
@@ -173,7 +174,7 @@ def screen(covariates: list[Covariate], frame: pd.DataFrame, treated: np.ndarray
             f"The covariates make {len(features):,} columns, counting levels and indicators of gaps; the limit is "
             f"{MAX_COLUMNS:,}. Use fewer covariates, or merge small levels."
         )
-    check_cells(len(frame) * len(features), "The covariate matrix", "Use fewer covariates.")
+    check_cells(len(treated) * len(features), "The covariate matrix", "Use fewer covariates.")
     x = np.column_stack([_feature(values[owner], kind, fill) for owner, kind, fill in features])
     copies = _copies(x)
     # Features are ordered by their content, so that the order of columns and the names of levels change no result.
@@ -184,10 +185,9 @@ def screen(covariates: list[Covariate], frame: pd.DataFrame, treated: np.ndarray
         if features[j][0] not in owners:
             name = covariates[features[j][0]].name
             screened.setdefault(name, f"collinear with {covariates[features[original][0]].name}")
-    encoding = Encoding(
+    return Encoding(
         [covariates[owner] for owner in owners], [(owners.index(o), kind, fill) for o, kind, fill in kept], screened
     )
-    return encoding, np.column_stack([values[owner] for owner in owners])
 
 
 def _fingerprint(feature: np.ndarray, treated: np.ndarray) -> tuple[int, int]:

@@ -1,12 +1,14 @@
 """The layout of a heterogeneity result: what goes into the tree, and how it is read back."""
 
 import json
+import warnings
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from bayesrct.errors import InputError
+from bayesrct.heterogeneity import balance
 from bayesrct.heterogeneity.assignment import Assignment
 from bayesrct.heterogeneity.encoding import Encoding
 from bayesrct.heterogeneity.inference import HeldOut
@@ -29,6 +31,10 @@ def build(
     levels. `splits` has `fold` (split, unit), -1 where a unit is not tested, and `proxy` (learner, split, unit). It
     may have a `baseline` beside each proxy.
     """
+    attrs = {"bayesrct_kind": kind, **sample.attrs}
+    if not attrs["doubts"] and (doubts := balance.doubts_of_adjustment(units["expected"], sample.assignment)):
+        warnings.warn(doubts, stacklevel=3)
+        attrs["doubts"] = doubts
     order = np.argsort(sample.rows)
     design = {name: codes for name, codes in vars(sample.assignment).items() if codes is not None}
     columns = {"outcome": sample.y, "row": sample.rows, **design, **units}
@@ -45,7 +51,7 @@ def build(
     )
     return xr.DataTree.from_dict(
         {
-            "/": xr.Dataset(attrs={"bayesrct_kind": kind, **sample.attrs}),
+            "/": xr.Dataset(attrs=attrs),
             "units": table.assign_attrs(index_names=json.dumps(sample.units.names)),
             "covariates": covariates,
             "splits": splits.isel(unit=order),
@@ -84,6 +90,8 @@ def held_out(tree: xr.DataTree, learner: int, by: xr.DataTree | None = None) -> 
     """Each split's test of this result's outcome, on units ranked by its own learner or by one of the result `by`."""
     ranker = tree if by is None else by
     mine, theirs = _common_units(tree, ranker)
+    if by is not None:
+        _check_covariates(tree, by, mine, theirs)
     has_baseline = by is None and "baseline" in tree["splits"].data_vars
     y = values(tree, "units/outcome") if has_baseline else adjusted_outcome(tree)
     assignment, lots = assignment_of(tree), values(ranker, "units/lots")
@@ -99,6 +107,12 @@ def held_out(tree: xr.DataTree, learner: int, by: xr.DataTree | None = None) -> 
             HeldOut(rows, y[rows], design, fold[rows], proxy[ranked].astype(float), baseline[ranked], lots[ranked])
         )
     return tests
+
+
+def agree(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two readings of a column are the same where both have a value, up to a file's rounding."""
+    both = ~np.isnan(first - second)
+    return not both.any() or bool(np.abs(first - second)[both].max() <= 1e-4 * second[both].std())
 
 
 def _common_units(tree: xr.DataTree, other: xr.DataTree) -> tuple[np.ndarray, np.ndarray]:
@@ -117,3 +131,15 @@ def _common_units(tree: xr.DataTree, other: xr.DataTree) -> tuple[np.ndarray, np
         "The two results are not of the same units and design. Fit both on the same frame, with the same "
         "treatment=, cluster= and strata=."
     )
+
+
+def _check_covariates(tree: xr.DataTree, other: xr.DataTree, mine: np.ndarray, theirs: np.ndarray) -> None:
+    """Frames sorted differently inside clusters, and then renumbered, agree in their design but not in these."""
+    first, second = (values(side, "covariates/observed") for side in (tree, other))
+    shared = encoding_of(other).covariates
+    for k, covariate in enumerate(encoding_of(tree).covariates):
+        if covariate in shared and not agree(first[mine, k], second[theirs, shared.index(covariate)]):
+            raise InputError(
+                f"The two results give the same units other values of {covariate.name!r}. Fit both on the same "
+                "frame, with the same index."
+            )

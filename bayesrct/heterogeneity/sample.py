@@ -3,6 +3,7 @@
 import contextlib
 import json
 import numbers
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +12,10 @@ import pandas as pd
 from joblib import cpu_count
 
 from bayesrct.errors import InputError, LimitError, listing
+from bayesrct.heterogeneity import balance
 from bayesrct.heterogeneity.assignment import Assignment
 from bayesrct.heterogeneity.encoding import Encoding, covariate_of, screen
+from bayesrct.limits import check_cells
 from bayesrct.trial.covariates import read_outcome
 from bayesrct.trial.design import Design, read_arms, read_design
 from bayesrct.trial.formula import parse_formula
@@ -74,9 +77,16 @@ def read_sample(
         )
     assignment = _read_assignment(design, frame, propensity)
     covariates = {found.name: found for found in (covariate_of(term, frame) for term in parsed.terms)}
-    encoding, values = screen(list(covariates.values()), frame, assignment.treated)
+    check_cells(len(frame) * len(covariates), "The covariate matrix", "Use fewer covariates.")
+    columns = {name: covariate.read(frame) for name, covariate in covariates.items()}
+    encoding = screen(list(covariates.values()), list(columns.values()), assignment.treated)
+    kept = {covariate.name: columns[covariate.name] for covariate in encoding.covariates}
+    balance.refuse_consequences(kept, y, assignment)
+    values = np.column_stack(list(kept.values()))
     x = encoding.matrix(values)
-    order = np.lexsort((assignment.cluster, assignment.stratum, y, assignment.treated, *x.T))
+    if doubts := balance.doubts(columns, encoding, x, assignment):
+        warnings.warn(doubts, stacklevel=3)
+    order = _by_content([assignment.propensity(), y, assignment.treated, *x.T], assignment)
     attrs = {
         "formula": formula,
         "outcome": parsed.outcome.name,
@@ -85,10 +95,29 @@ def read_sample(
         "cluster": (cluster or "").strip(),
         "strata": (strata or "").strip(),
         "left_out": json.dumps(design.left_out()),
+        "doubts": doubts,
     }
     return Sample(
         y[order], x[order], values[order], assignment.take(order), encoding, rows[order], Units.of(frame.index), attrs
     )
+
+
+def _by_content(keys: list[np.ndarray], assignment: Assignment) -> np.ndarray:
+    """Sort rows by `keys`, and equal rows by what their stratum and cluster hold, which no relabelling changes."""
+    order = np.lexsort(keys)
+    steps = np.zeros(len(order), bool)
+    for key in keys:
+        steps[1:] |= np.diff(key[order]) != 0
+    rank = np.cumsum(steps)[np.argsort(order)]
+
+    def signature(groups: np.ndarray, content: np.ndarray) -> np.ndarray:
+        sums = np.zeros(groups.max() + 1, np.uint64)
+        np.add.at(sums, groups, pd.util.hash_array(content + 1))
+        return sums[groups]
+
+    of_cluster = signature(assignment.cluster, rank)
+    of_stratum = signature(assignment.stratum, of_cluster)
+    return np.lexsort((assignment.cluster, of_cluster, assignment.stratum, of_stratum, rank))
 
 
 def _rows_of_two_arms(frame: pd.DataFrame, treatment: str, control: object, treated: object) -> np.ndarray:

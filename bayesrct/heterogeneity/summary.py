@@ -48,10 +48,13 @@ def summarise(tree: xr.DataTree, learner: int, ate: xr.Dataset, blp: xr.Dataset,
         else "No heterogeneity was detected. That is no proof of one effect for all: the interval for most less least "
         f"shows what the trial can't rule out. {CLAN_WARNING}"
     )
+    if not found(blp) and gap["p_value"] < SIGNIFICANCE:
+        verdict += " Most less least has p < 0.05, but the verdict rests on the slope alone: two tests err more often."
     heading = f"{method} for {attrs['outcome']}: arm {attrs['treated']} against {attrs['control']}. {_design(tree)}"
     table = [f"{'':<30}{'estimate':>10}  {'95% interval':^24} {'p':>6}", *(_row(*row) for row in rows.items())]
     notes = [textwrap.fill(note, 100, initial_indent="- ", subsequent_indent="  ") for note in _notes(tree, learner)]
-    parts = [textwrap.fill(heading, 100), textwrap.fill(verdict, 100), "\n".join(table), "\n".join(notes)]
+    prose = [textwrap.fill(text, 100) for text in (heading, attrs["doubts"] and f"Warning: {attrs['doubts']}", verdict)]
+    parts = [*prose, "\n".join(table), "\n".join(notes)]
     return Summary("\n\n".join(filter(None, parts)))
 
 
@@ -85,7 +88,9 @@ def _notes(tree: xr.DataTree, learner: int) -> list[str]:
     if any(lost.values()):
         notes.append(f"Left out for a missing outcome: {', '.join(f'{n:,} in arm {arm}' for arm, n in lost.items())}.")
     if alone := int((weights == 0).sum()):
-        notes.append(f"{alone:,} units are in strata of one arm. They get predicted effects, but enter no test.")
+        notes.append(
+            f"{alone:,} units are in strata of one arm. They get predicted effects, but enter no test of effects."
+        )
     if (high := p[weights > 0].max()) - (low := p[weights > 0].min()) > 0.01:
         notes.append(f"The chance of treatment runs from {low:.0%} to {high:.0%}; weights adjust for it.")
     if encoding.screened:

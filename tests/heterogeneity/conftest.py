@@ -38,4 +38,5 @@ def method(request):
     def fit(formula, data, **options):
         return getattr(rct, request.param)(formula, data, **{"seed": 1, "n_jobs": 1, **small, **options})
 
+    fit.__name__ = request.param
     return fit

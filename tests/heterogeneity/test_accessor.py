@@ -60,7 +60,7 @@ def test_any_number_of_groups_and_any_contrast(wealth):
     weighted = wealth.hte.gates(3, contrasts={"rise": [-1, 1, 0]})
     for table, label, same in ((pairs, "3-1", "top-bottom"), (weighted, "rise", "2-1")):
         xr.testing.assert_allclose(table.sel(group=label, drop=True), pairs.sel(group=same, drop=True))
-    for wrong in ([(4, 1)], {"short": [1, -1]}):
+    for wrong in ([(4, 1)], {"short": [1, -1]}, {"1": [1, 1, 1]}, {"gap": [np.nan, 1, 0]}):
         with pytest.raises(rct.InputError, match="contrasts="):
             wealth.hte.gates(3, contrasts=wrong)
 
@@ -74,6 +74,25 @@ def test_clan_takes_categories_and_gaps_and_refuses_another_frame(wealth, househ
         wealth.hte.clan("old")
     with pytest.raises(rct.InputError, match="rows that were analysed"):
         wealth.hte.clan("old", data.sort_values("age").set_axis(data.index))
+
+
+@pytest.mark.parametrize("formula", ["y ~ x0 + x1", "np.arcsinh(y) ~ x0 + x1"])
+def test_a_sorted_and_renumbered_frame_is_not_taken_for_the_same_units(simulate, formula):
+    trial = simulate(200).assign(y=lambda d: d.y + 1e6)
+    one, other = (trial.sort_values(["treat", name], ignore_index=True) for name in ("x0", "x1"))
+    first, second = (rct.causal_forest(formula, data, n_trees=50, seed=1) for data in (one, other))
+    with pytest.raises(rct.InputError, match="rows that were analysed"):
+        first.hte.clan("x2", other)
+    with pytest.raises(rct.InputError, match="other values of 'x0'"):
+        first.hte.gates(by=second)
+
+
+def test_clan_skips_rare_levels_and_an_index_may_share_the_tables_names(simulate):
+    trial = simulate(1200).assign(job=lambda d: np.where(d.index % 2, d.index.map("job {}".format), "farmer"))
+    trial.index = pd.MultiIndex.from_arrays([trial.index // 9, trial.index], names=["se", "unit"])
+    hte = rct.causal_forest("y ~ x0 + job", trial, n_trees=50, seed=1).hte
+    assert hte.clan().covariate.values.tolist() == ["x0", "job[farmer]"]
+    assert hte.predict().to_pandas().index.equals(trial.index)
 
 
 def test_the_trade_off_shows_in_clan_and_across_the_other_outcomes_groups(wealth, expenditure, households, method):
@@ -94,8 +113,8 @@ def test_pooling_narrows_the_spread_and_orders_the_probabilities(wealth):
 
 
 def test_a_result_survives_saving_copying_and_pickling(wealth, tmp_path):
-    wealth.to_netcdf(tmp_path / "result.nc", engine="h5netcdf")
-    loaded = xr.load_datatree(tmp_path / "result.nc", engine="h5netcdf")
+    rct.save(wealth, tmp_path / "result.nc")
+    loaded = rct.load(tmp_path / "result.nc")
     for other in (loaded, wealth.copy(), pickle.loads(pickle.dumps(wealth))):
         assert other.hte.summary() == wealth.hte.summary()
         xr.testing.assert_equal(other.hte.cate(), wealth.hte.cate())

@@ -46,7 +46,9 @@ def test_a_small_noisy_treated_arm_gets_welchs_error(method):
 
 
 def test_morocco_has_an_average_effect_near_1140_and_no_detected_heterogeneity(shared_csv, method):
-    hte = method("loans ~ .", shared_csv("morocco"), cluster="village", strata="pair").hte
+    # The claim is of the default forest. One of 100 trees is noisier, and finds some with one seed in twenty.
+    size = {"n_trees": 2000} if method.__name__ == "causal_forest" else {}
+    hte = method("loans ~ .", shared_csv("morocco"), cluster="village", strata="pair", **size).hte
     assert hte.ate().estimate == pytest.approx(1140, abs=80)
     assert not hte.found()
     assert "No heterogeneity was detected" in hte.summary()

@@ -79,8 +79,8 @@ def messy(simulate):
 
 def test_a_saved_forest_predicts_for_new_data_matched_by_name(messy, tmp_path):
     trial, forest = messy
-    forest.to_netcdf(tmp_path / "forest.nc", engine="h5netcdf")
-    loaded = xr.load_datatree(tmp_path / "forest.nc", engine="h5netcdf")
+    rct.save(forest, tmp_path / "forest.nc")
+    loaded = rct.load(tmp_path / "forest.nc")
     new = trial.iloc[[7, 11, 4], ::-1].drop(columns=["y", "treat"]).assign(extra="text")
     xr.testing.assert_identical(loaded.hte.predict(new), forest.hte.predict(trial).sel(unit=[7, 11, 4]))
     assert np.corrcoef(loaded.hte.cate(trial), forest.hte.cate())[0, 1] > 0.95

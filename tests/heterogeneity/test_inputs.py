@@ -40,6 +40,13 @@ def test_data_as_users_keep_it_gives_the_same_result(trial, method, clean, chang
     np.testing.assert_allclose(hte.cate().to_series().sort_index(kind="stable"), clean.cate())
 
 
+def test_equal_rows_leave_no_trace_of_labels_or_row_order(trial, method):
+    coarse = trial.assign(y=trial.y > 1, x0=trial.x0 > 0, p=np.where(trial.x1 > 0, 0.45, 0.55))
+    changed = SAME["shuffled"](SAME["text identifiers"](coarse))
+    for design in (DESIGN, {"propensity": "p"}):
+        xr.testing.assert_allclose(*(method("y ~ x0", data, **design).hte.gates() for data in (coarse, changed)))
+
+
 def test_renaming_a_covariates_levels_changes_no_number(trial, method):
     codes = np.digitize(trial.x2, [-1, 0.5])
     first, second = (method("y ~ x0 + z", trial.assign(z=np.array(list(names))[codes])) for names in ("abc", "zyx"))
@@ -70,7 +77,7 @@ def test_what_was_left_out_screened_or_filled_in_is_reported(trial, method):
         rare=rows == 9,
         copy=-trial.x0,
         sparse=trial.x1.where(rows % 4 == 0),
-        name=[f"person {row}" for row in rows],
+        name=[f"person {row}" if row % 5 else None for row in rows],
         pair=trial.pair.mask(trial.cluster == 19, 99),
     )
     before = data.copy()
@@ -92,6 +99,9 @@ def test_what_was_left_out_screened_or_filled_in_is_reported(trial, method):
     [
         ("y ~ treat + x0", {}, {}, "'treat' is the treatment"),
         ("y ~ .", {"got": lambda d: d.treat.map({0: "no", 1: "yes"}).mask(d.x0 > 1)}, {}, "'got' is the treatment"),
+        ("y ~ .", {"took": lambda d: d.treat * (d.x0 > 0)}, {}, "'took' is the same for every control"),
+        ("y ~ .", {"dose": lambda d: d.x0.abs().where(d.treat == 1)}, {}, "'dose' is missing for every control"),
+        ("y ~ .", {"level": lambda d: np.exp(d.y).mask(d.x0 > 1)}, DESIGN, "'level' .* outcome in another form"),
         ("y ~ x0", {"y": 2.0}, {}, "in every row"),
         ("y ~ x0", {"x0": np.inf}, {}, "infinite"),
         ("y ~ x0", {"x0": lambda d: d.x0.astype(str).str.replace(".", ",")}, {}, "should hold numbers"),
@@ -114,9 +124,9 @@ def test_bad_input_is_refused_with_its_cause(trial, method, formula, columns, op
 
 def test_work_past_the_limit_is_refused_at_once(trial):
     with pytest.raises(rct.InputError, match="Lower n_trees="):
-        rct.causal_forest("y ~ .", trial, n_trees=10**8)
+        rct.causal_forest("y ~ .", trial, n_trees=10**8, **DESIGN)
     with pytest.raises(rct.InputError, match="Lower n_splits="):
-        rct.generic_ml("y ~ .", trial, n_splits=10**7)
+        rct.generic_ml("y ~ .", trial, n_splits=10**7, **DESIGN)
 
 
 def test_the_smallest_trial_allowed_gives_finite_tables(simulate, method):
