@@ -45,6 +45,11 @@ def nonzero_key(spec: Specification, key: str) -> str:
     return EXTENSIVE if len(spec.arms) == 2 else f"{EXTENSIVE}[{spec.arms.labels[arm]}]"
 
 
+def in_both_parts(spec: Specification, keys: Sequence[str]) -> list[str]:
+    """These keys, and in a hurdle their counterparts for the chance of a nonzero outcome."""
+    return [*keys, *(nonzero_key(spec, key) for key in keys if spec.family == HURDLE)]
+
+
 def plain_key(spec: Specification, key: str) -> str:
     """The key without a hurdle's `nonzero()` around it."""
     return key[len("nonzero(") : -1] if spec.family == HURDLE and key.startswith("nonzero(") else key
@@ -80,7 +85,20 @@ def _coefficient(column: Column, spec: Specification, unit: float, name: str) ->
     size = float((np.bincount(spec.arms.codes, spec.y) / np.bincount(spec.arms.codes)).max())
     if column.role == "effect":
         return Distribution("Laplace", {"mu": 0.0, "b": size}), "the average effect, as large as the largest arm's mean"
+    if spec.family == HURDLE and (lowest := _rarest_mean(spec)) < size:
+        rule = "the lowest arm's mean: twice the smallest share above zero, times the largest mean above zero"
+        return Distribution("Exponential", {"lam": 1 / lowest}), rule
     return Distribution("Exponential", {"lam": 1 / size}), "the control arm's mean, as large as the largest arm's"
+
+
+def _rarest_mean(spec: Specification) -> float:
+    """A generous guess at the mean of the arm with the most zeros.
+
+    Zeros say nothing of sizes, so an arm with little else keeps its prior mean, which must not be another arm's.
+    Normalised over what the effects leave possible, an exponential prior on the control mean is one on the lowest arm.
+    """
+    units, above, total = (np.bincount(spec.arms.codes, values) for values in (None, spec.y > 0, spec.y))
+    return float(2 * ((above + 1) / (units + 2)).min() * (total / np.maximum(above, 1)).max())
 
 
 def _scale(scale: Scale, spec: Specification, unit: float, name: str) -> tuple[Distribution, str]:

@@ -8,7 +8,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from bayesrct.engines.tree import SAMPLE, read_draws
-from bayesrct.errors import InputError, NotApplicableError
+from bayesrct.errors import InputError, NotApplicableError, listing
 from bayesrct.priors.arguments import finite
 from bayesrct.priors.families import chance_keys, impossible_mass
 from bayesrct.priors.problem import USERS_RULE
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from bayesrct.engines.linked import Outcomes
 
 _COUNTS = ("poisson", "negativebinomial")
+_FEW_NONZERO = 5
 
 
 class Families(Effects):
@@ -137,6 +138,11 @@ class Families(Effects):
         for key in chance_keys(spec):
             if problem.priors[key].rule == USERS_RULE and (mass := impossible_mass(problem.prior(key))) >= 0.0005:
                 notes.append(f"{mass:.1%} of the prior on {key} is on impossible effects, beyond -1 or 1: cut off.")
+        if spec.family == HURDLE and (few := np.bincount(spec.arms.codes, spec.y > 0) < _FEW_NONZERO).any():
+            notes.append(
+                f"Fewer than {_FEW_NONZERO} outcomes are above zero in the arm {listing(spec.arms.labels[few])}, so "
+                "their size rests on the priors, and so do the ratio of means and the split into margins."
+            )
         if spec.family == "poisson":
             from bayesrct.results.rows import dispersion
 

@@ -10,6 +10,8 @@ from bayesrct.engines.record import read_settings
 from bayesrct.engines.sampling import sample
 from bayesrct.engines.tree import SAMPLE, read_draws
 from bayesrct.errors import NotApplicableError
+from bayesrct.priors.families import in_both_parts
+from bayesrct.priors.problem import Problem
 from bayesrct.results.effects import PARAMETERS, Effects
 from bayesrct.results.intervals import estimate_interval, posterior_interval, tails
 from bayesrct.results.site_likelihood import has_site_likelihood, site_likelihoods
@@ -20,6 +22,14 @@ from bayesrct.trial.specification import within_squares
 def arms_of(parameter: str) -> slice:
     """A parameter's place along an axis of arms."""
     return slice(1, None) if parameter == "effect" else slice(1)
+
+
+def fully_pooled(problem: Problem) -> Problem:
+    """The same model with no variation in the treatment's coefficients between sites."""
+    term = problem.spec.site_term
+    assert term is not None
+    keys = [sd.keys[0] for column, sd in zip(term.columns, term.sd, strict=True) if column.arm]
+    return problem.with_priors(dict.fromkeys(in_both_parts(problem.spec, keys), 0))
 
 
 class Pooling(Effects):
@@ -59,7 +69,8 @@ class Pooling(Effects):
         """The effects under no, partial and full pooling, side by side.
 
         `"none"` is each site's own estimate, and `"partial"` is this fit. `"full"` is this model fitted again with no
-        variation in the effect between sites, beyond what their covariates explain.
+        variation in the effect between sites, beyond what their covariates explain. Outside the Gaussian family the
+        sites then share their effect on the link's scale, so in outcome units it still differs with their levels.
 
         Returns
         -------
@@ -68,11 +79,8 @@ class Pooling(Effects):
             ``average``, ``average_sd``, ``average_lower``, ``average_upper``: the average effect. Without pooling it
             is the plain mean of these sites' estimates, and its error allows for no other site.
         """
-        own, problem = self.own_estimates(prob=prob), self._problem
-        term = problem.spec.site_term
-        assert term is not None
-        zeros = {sd.keys[0]: 0 for column, sd in zip(term.columns, term.sd, strict=True) if column.arm}
-        fits = [self, Effects(sample(problem.with_priors(zeros), read_settings(self._tree)))]
+        own = self.own_estimates(prob=prob)
+        fits = [self, Effects(sample(fully_pooled(self._problem), read_settings(self._tree)))]
         error = (own["sd"] ** 2).sum("site") ** 0.5 / own["mean"].count("site")
         sites = [own, *(posterior_interval(fit.site_effects(), prob) for fit in fits)]
         averages = [estimate_interval(own["mean"].mean("site"), error, prob)]

@@ -1,4 +1,4 @@
-"""The coefficients under a ridge, ranked: equation 2.5 and Figures 13 and 14 of Meager (2019)."""
+"""The coefficients under a ridge, ranked: equation 2.5 and Figures 13 and 14 of Meager's working paper."""
 
 from dataclasses import replace
 
@@ -10,14 +10,16 @@ from numpy.typing import ArrayLike
 from bayesrct.engines.draws import Draws
 from bayesrct.engines.record import read_settings
 from bayesrct.engines.sampling import sample
-from bayesrct.engines.tree import read_draws
+from bayesrct.engines.tree import NONZERO, read_draws
 from bayesrct.errors import InputError, NotApplicableError
 from bayesrct.priors.arguments import finite
+from bayesrct.priors.families import in_both_parts
 from bayesrct.results.effects import Effects
 from bayesrct.results.intervals import posterior_interval
 from bayesrct.results.profiles import of_sites
 from bayesrct.results.site_likelihood import flat, has_site_likelihood, site_likelihoods
 from bayesrct.table import Table
+from bayesrct.trial.outcome import HURDLE
 from bayesrct.trial.specification import Specification
 
 
@@ -30,22 +32,36 @@ class Ridge(Effects):
         Rows are by `parameter` (``"effect"`` or ``"control_mean"``) and `covariate`. Read a `rank` beside its `sd`:
         with few sites or a tight scale the means are a small part of it, and the order is weak evidence. The means
         for the sites' covariates are averages of conditional means, so that the order is not Monte Carlo noise.
+
+        Outside the Gaussian family they are on the link's scale. A hurdle has further rows, such as
+        ``"nonzero(effect)"``, for the log odds of a nonzero outcome.
         """
         self.effect()  # refuses a tree that is no fit
         spec = self._problem.spec
         at = [at for at, column in enumerate(spec.columns) if column.ridge]
         if not at:
             raise NotApplicableError("This fit has no ridge. Add a term such as treat:ridge(a, b) to its formula.")
-        coefficients = self._tree["posterior"].to_dataset()["coefficient"]
+        means = _posterior_means(spec, read_draws(self._tree, spec))[at]
+        tables = [self._ranked(spec, at, "coefficient", prob, means)]
+        if spec.family == HURDLE:
+            chance = self._ranked(spec, at, f"{NONZERO}coefficient", prob)
+            tables.append(chance.rename(index="nonzero({})".format, level="parameter"))
+        return Table(pd.concat(tables))
+
+    def _ranked(
+        self, spec: Specification, at: list[int], variable: str, prob: float, means: np.ndarray | None = None
+    ) -> pd.DataFrame:
+        coefficients = self._tree["posterior"].to_dataset()[variable]
         table = posterior_interval(coefficients.isel(term=at), prob).to_dataframe()
-        table["mean"] = _posterior_means(spec, read_draws(self._tree, spec))[at]
+        if means is not None:
+            table["mean"] = means
         labels = []
         for column in (spec.columns[k] for k in at):
             effect = "effect" if len(spec.arms) == 2 else f"effect[{spec.arms.labels[column.arm]}]"
             labels.append((effect if column.arm else "control_mean", column.covariate))
         table.index = pd.MultiIndex.from_tuples(labels, names=["parameter", "covariate"])
         table["rank"] = table["mean"].abs().groupby("parameter").rank(method="first", ascending=False).astype(int)
-        return Table(table.sort_values(["parameter", "rank"], ascending=[False, True]))
+        return table.sort_values(["parameter", "rank"], ascending=[False, True])
 
     def ridge_path(self, scales: ArrayLike) -> pd.DataFrame:
         """The ridge coefficients' posterior means, with a column for each of `scales`.
@@ -57,8 +73,9 @@ class Ridge(Effects):
             raise InputError(f"scales must be a list of positive numbers, not {scales!r}.")
         order, problem, path = self.ridge_coefficients().index, self._problem, {}
         spec = replace(problem.spec, scales=tuple(replace(scale, fixed=None) for scale in problem.spec.scales))
+        keys = in_both_parts(spec, [scale.key for scale in spec.scales if scale.role == "ridge"])
         for value in values.tolist():
-            priors = {scale.key: value for scale in spec.scales if scale.role == "ridge"}
+            priors = dict.fromkeys(keys, value)
             fit: xr.DataTree = sample(replace(problem, spec=spec).with_priors(priors), read_settings(self._tree))
             path[value] = Ridge(fit).ridge_coefficients()["mean"].reindex(order)
         return Table(pd.DataFrame(path).rename_axis(columns="scale"))

@@ -141,3 +141,15 @@ def test_a_gaussian_fit_has_its_pointwise_likelihood_and_replications_on_request
 def test_a_question_that_can_t_apply_says_why(fits, family, ask, message):
     with pytest.raises(NotApplicableError, match=message):
         ask(fits[family].rct)
+
+
+@pytest.mark.parametrize("empty", [0, 1])
+def test_a_hurdle_s_arm_of_zeros_does_not_get_the_other_arm_s_mean_as_its_prior(empty):
+    frame = firms(200).assign(y=lambda rows: np.exp(rows.x))
+
+    def prior_mean(data):
+        return 1 / rct.Model("y ~ treat", data, family="hurdle_lognormal")._problem.prior("Intercept").args["lam"]
+
+    means = frame.groupby("treat").y.mean()
+    assert prior_mean(frame) == pytest.approx(means.max())
+    assert prior_mean(frame.assign(y=frame.y * (frame.treat != empty))) < means[1 - empty] / 20

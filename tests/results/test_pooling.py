@@ -5,6 +5,7 @@ import statsmodels.formula.api as smf
 import bayesrct as rct
 from bayesrct.engines.record import read_problem
 from bayesrct.engines.tree import read_draws
+from bayesrct.results.pooling import fully_pooled
 from bayesrct.results.site_likelihood import site_likelihoods
 from tests.trials import assert_mean, households
 
@@ -76,3 +77,10 @@ def test_pooled_ols_can_be_clustered_by_site_and_every_table_has_each_arm():
     assert fit.rct.site_weights().sum("site").values == pytest.approx([1, 1])
     for table in (fit.rct.pooling(), fit.rct.heterogeneity(), fit.rct.compare_pooling(), fit.rct.new_sites(2)):
         assert table["arm"].values.tolist() == [1, 2]
+
+
+def test_full_pooling_of_a_hurdle_holds_in_both_its_parts():
+    data = households().assign(y=lambda rows: rows.y.abs() * (rows.x > 0))
+    model = rct.Model("y ~ treat + (1 + treat | site)", data, family="hurdle_lognormal")
+    fixed = [key for key, prior in fully_pooled(model._problem).table()["prior"].items() if prior == "DiracDelta(c=0)"]
+    assert fixed == ["sd(treat|site)", "nonzero(sd(treat|site))"]
