@@ -155,6 +155,11 @@ def test_gaps_in_estimates_and_control_means_are_left_out_by_name():
         ({"x": np.nan}, "estimate ~ x + (1|school)", {}, "'x' is missing for 'C'"),
         ({"school": "A"}, RUBIN, {}, "several estimates for 'A'"),
         ({"school": "Total (95% CI)"}, RUBIN, {}, "summary of the others"),
+        ({"school": "RE Model"}, RUBIN, {}, "summary of the others"),
+        ({"school": "Random effects  model"}, RUBIN, {}, "summary of the others"),
+        ({"school": "Weighted mean"}, RUBIN, {}, "summary of the others"),
+        ({"school": "Overall"}, "estimate ~ 1", {}, "'Overall' of 'school' looks like a summary"),
+        ({}, "estimate ~ 1", {"control_mean": "x", "control_se": "se"}, "would share one control mean"),
         ({"school": None}, RUBIN, {}, "'school' is missing in the rows 2"),
         ({}, "estimate ~ x + (1 + x|school)", {}, "one group term"),
         ({}, RUBIN, {"se": "SE"}, "Did you mean 'se'"),
@@ -201,3 +206,29 @@ def test_site_estimates_adjust_for_covariates_and_list_several_arms():
     ols = smf.ols("y ~ C(arm, Treatment('none')) + x", data[data.site == 1]).fit(cov_type="HC2")
     assert table.loc[(1, "kind"), ["estimate", "se"]].tolist() == pytest.approx([ols.params.iloc[2], ols.bse.iloc[2]])
     assert "covariance" not in table
+
+
+def test_a_study_listed_under_two_names_is_pointed_out(schools):
+    twice = pd.concat([schools, schools[:1].assign(school="A (2)")])
+    assert "several rows ('A', 'A (2)')" in repr(rct.MetaModel(RUBIN, twice))
+    assert "several rows" not in repr(rct.MetaModel(RUBIN, schools))
+
+
+def test_a_site_table_that_spells_one_site_differently_says_so():
+    table, sites = rct.datasets.microcredit_estimates("profit"), rct.datasets.microcredit_sites()
+    with pytest.raises(rct.InputError, match="lists the site 'india', but the data has 'India'"):
+        rct.MetaModel("estimate ~ apr + (1|site)", table, site_data=sites.replace({"India": "india"}))
+
+
+def test_the_joint_model_is_checked_against_the_estimates_as_reported():
+    table = rct.datasets.microcredit_estimates("profit").sort_values("site", ignore_index=True)
+    table.loc[1, ["control_mean", "control_se"]] = np.nan
+    fit = rct.meta("estimate ~ (1|site)", table, covariance="covariance", seed=1, **JOINT)
+    observed = fit.rct.predictive_check().loc["mean", "observed"]
+    assert observed.to_dict() == pytest.approx(
+        {"control mean": table.control_mean.mean(), "estimate": table.estimate.mean()}
+    )
+    full = fit.rct.with_predictive()
+    assert np.allclose(full["observed_data"]["outcome"][:7], table.estimate)
+    errors = (full["posterior_predictive"]["outcome"][..., :7].to_numpy() - fit.rct.site_effects()) / [*table.se]
+    assert stats.kstest(errors.to_numpy().ravel(), "norm").statistic < 0.015

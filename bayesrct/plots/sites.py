@@ -1,4 +1,4 @@
-"""Plots of evidence across sites, after the figures of Meager (2019)."""
+"""Plots of evidence across sites, after the figures of Meager's working paper."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -99,11 +99,16 @@ def plot_new_site(fit: xr.DataTree, ax: Axes | None = None, *, threshold: float 
         d.isel(at, missing_dims="ignore").to_numpy().ravel() for d in (fit.rct.new_site(), fit.rct.effect())
     )
     below = float(fit.rct.prob_below(threshold, of="new_site").isel(at, missing_dims="ignore"))
+    if not np.ptp(new):
+        raise NotApplicableError(f"The priors fix a new site's effect at {new[0]:g}, so it has no density to draw.")
     ends = np.quantile(new, [0.005, 0.995])
     x = np.union1d(np.linspace(ends[0], ends[1], 400), np.clip(threshold, *ends))
     ax = axes(ax)
     ax.plot(x, density := _density(new, x), color=_POSTERIOR, linewidth=2, label="New site")
-    ax.plot(x, _density(average, x), color=GREY, linestyle="--", label="Average effect")
+    if np.ptp(average):
+        ax.plot(x, _density(average, x), color=GREY, linestyle="--", label="Average effect")
+    else:
+        ax.axvline(average[0], color=GREY, linestyle="--", label="Average effect")
     label = f"P(new site < {threshold:g}) = {below:.2f}"
     ax.fill_between(x, density, where=(x <= threshold).tolist(), color=_POSTERIOR, alpha=0.2, linewidth=0, label=label)
     ax.set(xlabel="Effect", ylabel="Density", xlim=tuple(ends), ylim=(0, None))

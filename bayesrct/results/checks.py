@@ -14,6 +14,7 @@ from bayesrct.limits import check_cells
 from bayesrct.results.effects import Effects
 from bayesrct.trial.outcome import HURDLE
 from bayesrct.trial.specification import Specification
+from bayesrct.trial.studies import as_reported
 
 if TYPE_CHECKING:
     from bayesrct.results.rows import Rows
@@ -37,27 +38,32 @@ class Checks(Effects):
         `observed` should lie between `lower` and `upper`, the replications' 95% interval. `p_value` is the share of
         replications above it, ties counting half; near 0 or 1, the model misses that feature (Gelman, Meng and Stern
         1996). Replications keep the trial's own strata, clusters and sites. No array of draws by rows is built.
+        The statistics are over the data's rows: with summaries, those are cells' means or reported estimates.
         """
         spec, rng = self._problem.spec, read_settings(self._tree).rng(30)
         names = ["mean"] if spec.family == "bernoulli" else list(_STATISTICS)
         arms = np.unique(spec.arms.codes)
 
         def describe(y: np.ndarray) -> np.ndarray:
+            y = as_reported(spec, y)
             by_arm = [y[..., spec.arms.codes == arm] for arm in arms]
             return np.stack([_STATISTICS[name](values) for name in names for values in by_arm], axis=-1)
 
         observed, replicated = describe(spec.y), np.vstack([describe(rows.replicate(rng)) for rows in self._rows()])
         lower, median, upper = np.quantile(replicated, [0.025, 0.5, 0.975], axis=0)
         p_value = (1 + np.sign(replicated - observed).mean(axis=0)) / 2
+        labels = spec.arms.labels if spec.known_sd is None else np.array(["control mean", "estimate"])
         return pd.DataFrame(
             {"observed": observed, "replicated": median, "lower": lower, "upper": upper, "p_value": p_value},
-            pd.MultiIndex.from_product([names, spec.arms.labels[arms]], names=["statistic", "arm"]),
+            pd.MultiIndex.from_product([names, labels[arms]], names=["statistic", "arm"]),
         )
 
     def with_predictive(self) -> xr.DataTree:
         """A copy of the fit with the group ``posterior_predictive``, for ArviZ's ``plot_ppc_*`` functions."""
-        rng = read_settings(self._tree).rng(30)
-        return self._with_group("posterior_predictive", lambda rows: rows.replicate(rng))
+        spec, rng = self._problem.spec, read_settings(self._tree).rng(30)
+        tree = self._with_group("posterior_predictive", lambda rows: as_reported(spec, rows.replicate(rng)))
+        tree["observed_data"] = xr.Dataset({"outcome": ("row", as_reported(spec, spec.y))})
+        return tree
 
     def with_log_likelihood(self) -> xr.DataTree:
         """A copy of the fit with the group ``log_likelihood``, row by row, for ArviZ's ``loo``.

@@ -1,6 +1,7 @@
 """Sites that were not in the trial, and the prior that they give the next one."""
 
 import numbers
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -19,6 +20,7 @@ from bayesrct.results.effects import Effects
 from bayesrct.results.pooling import arms_of
 from bayesrct.results.profiles import NewSites, expected, one_arm, require_gaussian, spread
 from bayesrct.trial.frame import as_frame, column
+from bayesrct.trial.specification import Specification
 
 # Equally likely values of a new site's standard normal, which leave its tails less to chance than draws would.
 _NORMALS = special.ndtri((np.arange(100) + 0.5) / 100)
@@ -83,7 +85,9 @@ class Prediction(Effects):
         check_cells(2 * size * len(frame) * (len(term.columns) + 2), "The new sites' draws", "Ask for fewer at a time.")
         table, arms = NewSites(spec, frame), [] if counted else range(len(spec.arms))[wanted]
         x, z = table.encode(spec.columns, arms, centred=True), table.encode(term.columns, arms, centred=False)
-        if not table.used and (given := frame.columns.drop(term.group.name, errors="ignore")).size:
+        given = frame.columns.drop(term.group.name, errors="ignore")
+        _refuse_misspelt(spec, given)
+        if not table.used and given.size:
             raise InputError(
                 f"In this fit the {parameter.replace('_', ' ')} depends on none of {listing(given)}. Add them to the "
                 "formula, or give just the number of new sites."
@@ -91,6 +95,20 @@ class Prediction(Effects):
         draws = read_draws(self._tree, spec)
         labels = frame.index.to_flat_index().to_numpy()
         return expected(spec, draws, x)[..., wanted], spread(spec, draws, z)[..., wanted, :], labels
+
+
+def _refuse_misspelt(spec: Specification, given: pd.Index) -> None:
+    """Other columns are ignored, so a covariate of units under another spelling would stay at the trial's mean."""
+    covariates = [one.covariate for one in spec.columns] + [group.name for group in spec.categories]
+    words = {word for name in covariates for word in re.findall(r"[\w.]+(?![\w.(])", re.sub(r"\[.*?\]", "", name))}
+    absent = {_folded(name): name for name in sorted({*words, *covariates} - {*given, ""})}
+    for name in given.difference([*words, *covariates]):
+        if (wanted := absent.get(_folded(name))) is not None:
+            raise InputError(f"The new sites have a column {name!r}, but the fit calls it {wanted!r}. Rename it.")
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_.]", "", name).casefold()
 
 
 def _read_sites(sites: Any, name: str) -> pd.DataFrame:
@@ -104,5 +122,8 @@ def _read_sites(sites: Any, name: str) -> pd.DataFrame:
         if len({np.size(value) for value in values.values() if np.ndim(value)}) > 1:
             raise InputError("The new sites' covariates have different lengths. Give a value for each site.")
         sites = pd.DataFrame(values if any(map(np.ndim, values.values())) else [values])
+        # `as_frame` would drop such a site as a spreadsheet's empty row.
+        if values and (blank := sites.isna().all(axis=1)).any():
+            raise InputError(f"Every covariate is missing for the new site {listing(sites.index[blank])}.")
     frame = as_frame(sites)
     return frame.set_axis(pd.Index(column(frame, name))) if name in frame.columns else frame

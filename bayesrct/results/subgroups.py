@@ -1,4 +1,4 @@
-"""Effects by subgroup, across sites: equation 2.4 of Meager (2019)."""
+"""Effects by subgroup, across sites: equation 2.4 of Meager's working paper."""
 
 import difflib
 from dataclasses import replace
@@ -48,6 +48,7 @@ class Subgroups(Effects):
         template, spec = self.effect(), self._problem.spec
         require_gaussian(spec, "An effect by subgroup")
         group, draws = _find(spec, by), read_draws(self._tree, spec)
+        _require_zero_level(spec, group)
         labels = [str(label) for label in group.labels]
         labels += ["difference"] if len(group) == 2 else [f"{label} - {labels[0]}" for label in labels[1:]]
         coords: dict[Any, Any] = {**template.coords, "subgroup": labels}
@@ -102,6 +103,23 @@ def _find(spec: Specification, by: str) -> Grouping:
             f"This fit has no effects by subgroups of {by!r}, which must have labels or two values. {hint}"
         )
     return replace(group, codes=group.codes.astype(int)).take(np.ones(len(group.codes), dtype=bool))
+
+
+def _require_zero_level(spec: Specification, group: Grouping) -> None:
+    """Refuse codes such as 1 and 2 in a block of their own, which then moves both subgroups, one twice as far."""
+    term = spec.site_term
+    if term is None:
+        return
+    plain = {at for at, one in enumerate(term.columns) if not one.covariate}
+    for at, one in enumerate(term.columns):
+        tied = any(at in block and plain.intersection(block) for block in term.blocks)
+        values = term.z[group.codes >= 0, at]
+        if one.covariate == group.name and not tied and values.min() * values.max() > 0:
+            raise InputError(
+                f"{group.name!r} is coded {listing(group.labels)}, so its own block of site effects acts on both "
+                "subgroups, and their site SDs and intervals would be distorted. Code it as 0 and 1, or as text, and "
+                "fit again."
+            )
 
 
 def _subgroup_columns(spec: Specification, group: Grouping) -> np.ndarray:

@@ -39,9 +39,10 @@ def with_site_data(formula: str, data: Any, site_data: Any) -> pd.DataFrame:
             raise InputError(f"Column {name!r} is both in the data and in site_data=. Drop it from one of them.")
     site = read_labels(column(frame, key))
     found = pd.Index(listed.labels.astype(str)).get_indexer(pd.Index(site.labels.astype(str)))
-    if (found < 0).all():
+    ours, theirs = site.labels[found < 0], np.delete(listed.labels, found[found >= 0])
+    if (found < 0).all() or _folded(ours) & _folded(theirs):
         raise InputError(
-            f"site_data= lists the {key} {listing(listed.labels)}, but the data has {listing(site.labels)}. "
+            f"site_data= lists the {key} {listing(theirs)}, but the data has {listing(ours)}. "
             "Use the same labels in both."
         )
     # A site that is not listed gets gaps, which are refused by name if it has rows to analyse.
@@ -49,3 +50,7 @@ def with_site_data(formula: str, data: Any, site_data: Any) -> pd.DataFrame:
     rows = np.append(row_of_label[found], -1)[site.codes]
     added = table.loc[:, ~table.columns.isin(frame.columns)].reset_index(drop=True).reindex(rows)
     return pd.concat([frame, added.set_axis(frame.index)], axis=1)
+
+
+def _folded(labels: np.ndarray) -> set[str]:
+    return {"".join(str(label).casefold().split()) for label in labels}

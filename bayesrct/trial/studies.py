@@ -1,9 +1,10 @@
-"""From a table of reported estimates to a `Specification`: equations 2.1, 2.2 and 2.5 of Meager (2019).
+"""From a table of reported estimates to a `Specification`: equations 2.1, 2.2 and 2.5 of Meager's working paper.
 
 Each estimate is a row of arm 1 with a known SD, and each control mean a row of arm 0.
 """
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from bayesrct.errors import InputError, listing
 from bayesrct.trial.columns import ColumnSet
 from bayesrct.trial.covariates import Covariates, read_outcome
 from bayesrct.trial.formula import Formula, parse_formula
-from bayesrct.trial.frame import Grouping, column, read_labels, read_numbers
+from bayesrct.trial.frame import Grouping, column, read_labels, read_numbers, tidy_text
 from bayesrct.trial.scales import effect_spread, ridge_scales
 from bayesrct.trial.specification import (
     Benchmark,
@@ -29,8 +30,13 @@ from bayesrct.trial.units import Units
 
 _CONTROL_MEAN = Column("control_mean", "control_mean", "intercept")
 _EFFECT = Column("effect", "effect", "effect", arm=1)
+# What people and meta-analysis programs call the row under the studies.
 _TOTAL = re.compile(
-    r"((grand |sub)?total|overall|pooled|combined|average)( effect| estimate)?( \(.*\))?:?", re.IGNORECASE
+    r"((grand|weighted|[id][-+][vl]|m-h) )?"
+    r"((sub)?totals?|overall|pooled|combined|average|mean|summary|meta-analysis|all( studies| sites| trials)?"
+    r"|(random|fixed|common|equal)[- ]effects?|(re|fe|ee|ce) model)"
+    r"( (effects?|estimates?|mean|average|model|results?))* ?(\(.*\))?:?",
+    re.IGNORECASE,
 )
 
 
@@ -56,6 +62,11 @@ def specify_studies(text: str, frame: pd.DataFrame, reported: Reported) -> Speci
     rows, study = frame.iloc[order], everyone.take(order)
     own, slope = _read_estimates(rows, study, estimate[order], reported)
     has_mean, joint = ~np.isnan(own.value[:, 0]), reported.control_mean is not None
+    if joint and not formula.groups and len(study) > 1:
+        raise InputError(
+            "The joint model needs (1|study) in the formula. Without it the studies would share one control mean, and "
+            "their differences would leak into the effect. For one shared effect, add priors={'sd(effect)': 0}."
+        )
     main = (_CONTROL_MEAN, _EFFECT) if joint else (_EFFECT,)
     covariates = Covariates(rows, np.ones(len(study)), study)
     moderators, values, fixed_ridges, notes = _moderators(formula, covariates, [one.name for one in main])
@@ -87,6 +98,11 @@ def specify_studies(text: str, frame: pd.DataFrame, reported: Reported) -> Speci
     if not kept.all():
         lost = [everyone.labels[code] for code in everyone.codes[~kept] if code >= 0]
         notes.append(f"Left out for a missing estimate: {(~kept).sum():,} of the rows ({listing(lost)}).")
+    if (twins := pd.DataFrame({"value": own.value[:, 1], "se": own.se[:, 1]}).duplicated(keep=False).to_numpy()).any():
+        notes.append(
+            f"The same estimate and standard error stand in several rows ({listing(study.labels[twins])}). If one "
+            "study is listed twice, it is counted twice: drop a row."
+        )
     if joint and not has_mean.all():
         notes.append(f"No control mean for {listing(study.labels[~has_mean])}: only the effect is used.")
     # The default priors must cover the estimates' distance from zero, and the control means' from each other.
@@ -116,6 +132,10 @@ def specify_studies(text: str, frame: pd.DataFrame, reported: Reported) -> Speci
 def _read_studies(formula: Formula, frame: pd.DataFrame, kept: np.ndarray) -> Grouping:
     """The study of each row, under the frame's index if the formula names none."""
     if not formula.groups:
+        # No column is declared to name the studies, so look in any that could.
+        for names in (frame.index.to_flat_index().to_series(), *(values for _, values in frame.items())):
+            if (text := tidy_text(names[kept]).dropna()).is_unique and len(text) > 2:
+                _refuse_totals(str(names.name or "the index"), text)
         return Grouping("study", np.arange(len(frame)), frame.index.to_flat_index().to_numpy())
     part = formula.groups[0]
     if len(formula.groups) > 1 or len(part.by) > 1 or part.terms != ((),):
@@ -126,17 +146,34 @@ def _read_studies(formula: Formula, frame: pd.DataFrame, kept: np.ndarray) -> Gr
     study = read_labels(column(frame, part.by[0]))
     if (gaps := kept & (study.codes < 0)).any():
         raise InputError(f"Column {study.name!r} is missing in the rows {listing(frame.index[gaps])}. Name each study.")
-    if totals := [label for label in study.take(kept).labels if _TOTAL.fullmatch(str(label))]:
-        raise InputError(
-            f"The row {listing(totals)} of {study.name!r} looks like a summary of the others, which would count them "
-            "twice. Drop it, or rename it if it is a study."
-        )
+    if kept.sum() > 1:
+        _refuse_totals(study.name, study.take(kept).labels)
     if (repeated := np.bincount(study.codes[kept], minlength=len(study)) > 1).any():
         raise InputError(
             f"Column {study.name!r} has several estimates for {listing(study.labels[repeated])}, which would count as "
             "independent evidence. Keep one row for each study (one outcome, one arm), or label separate trials apart."
         )
     return study
+
+
+def _refuse_totals(name: str, labels: Iterable[object]) -> None:
+    if totals := [label for label in labels if _TOTAL.fullmatch(" ".join(str(label).split()))]:
+        raise InputError(
+            f"The row {listing(totals)} of {name!r} looks like a summary of the others, which would count them "
+            "twice. Drop it, or rename it if it is a study."
+        )
+
+
+def as_reported(spec: Specification, y: np.ndarray) -> np.ndarray:
+    """Rows' values, along the last axis, with the part of each estimate that its control mean explains put back."""
+    if spec.known_sd is None or spec.columns[0] != _CONTROL_MEAN:
+        return y
+    study = np.zeros(len(spec.y), int) if spec.site_term is None else spec.site_term.group.codes
+    means = np.flatnonzero(spec.arms.codes == 0)
+    # The estimates come first, in the studies' order.
+    result = y.copy()
+    result[..., study[means]] -= spec.x[study[means], 0] * y[..., means]
+    return result
 
 
 def _read_estimates(

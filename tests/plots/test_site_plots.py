@@ -65,3 +65,8 @@ def test_ridge_plots_show_sizes_and_paths(fit):
     assert list(points(plots.plot_ridge_path(fit.rct.ridge_path([2, 0.5])), "price")) == [0.5, 2]
     with pytest.raises(rct.BayesRCTError, match="No ridge acts on 'control_mean'"):
         plots.plot_ridge(fit, parameter="control_mean")
+
+
+def test_a_fixed_average_effect_is_a_line_under_the_new_site():
+    fixed = rct.meta("estimate ~ (1|school)", rct.datasets.eight_schools(), priors={"effect": 3}, seed=1)
+    assert list(points(plots.plot_new_site(fixed), "Average effect")) == [3, 3]

@@ -53,6 +53,7 @@ def test_a_new_site_is_encoded_as_the_old_ones_were(explained):
         (lambda new: new.assign(apr=np.nan), "'apr' is missing or undefined for the new site 'Mexico'"),
         (lambda new: new.assign(loan_size=0), "undefined for the new site 'Mexico'"),
         (lambda new: new.assign(region="Oceania"), "'region' must be one of 'Africa'"),
+        (lambda new: {"apr": [20, None]}, "Every covariate is missing for the new site 1"),
         (lambda new: 0, "one new site or more"),
     ],
 )
@@ -72,6 +73,8 @@ def test_a_covariate_of_units_is_the_new_sites_mean_or_else_the_trials():
     means = data.groupby("site")[["x", "price"]].mean()
     assert np.allclose(fit.rct.new_sites(means), fit.rct.site_effects())
     assert np.allclose(fit.rct.new_sites({"price": means.price.mean()}).squeeze(), fit.rct.effect())
+    with pytest.raises(rct.InputError, match="a column 'X', but the fit calls it 'x'"):
+        fit.rct.new_sites(means.rename(columns={"x": "X"}))
     control = fit.rct.new_sites(means, "control_mean").mean(SAMPLE)
     assert np.abs(control - fit.rct.site_effects("control_mean").mean(SAMPLE)).max() > 0.5
 

@@ -96,3 +96,10 @@ def test_a_column_that_marks_no_subgroups_of_the_effect_is_refused(by):
     fit = rct.fit("y ~ treat * x + arm", firms(), seed=1)
     with pytest.raises(rct.InputError, match=f"no effects by subgroups of '{by}'"):
         fit.rct.subgroups(by)
+
+
+def test_a_block_for_subgroups_coded_one_and_two_is_refused():
+    cells = rct.datasets.microcredit_cells("profit").dropna(subset="prior_business")
+    fit = rct.fit(f"mean ~ {BLOCKS}", cells.assign(pb=cells.prior_business + 1), n="n", sd="sd", seed=1)
+    with pytest.raises(rct.InputError, match="'pb' is coded 1, 2"):
+        fit.rct.subgroups("pb")
