@@ -1,9 +1,11 @@
 """Save and load any result as one NetCDF file. Nothing is pickled, and loading runs no formula."""
 
+import json
 import os
 import tempfile
 from pathlib import Path
 
+import pandas as pd
 import xarray as xr
 
 from bayesrct.errors import InputError
@@ -13,6 +15,7 @@ _VERSION = "bayesrct_format"
 # Set where the tree only wraps a Dataset or a DataArray, such as a comparison of priors.
 _WRAPPED = "bayesrct_wraps"
 _UNNAMED = "bayesrct_values"
+_LEVELS = "bayesrct_levels"
 
 Result = xr.DataTree | xr.Dataset | xr.DataArray
 
@@ -26,10 +29,7 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
         tree = result.copy()
     elif isinstance(result, xr.Dataset | xr.DataArray):
         data = result if isinstance(result, xr.Dataset) else result.to_dataset(name=result.name or _UNNAMED)
-        # NetCDF has no type for labels such as the tuples of a MultiIndex, so they are kept as text.
-        odd = [name for name, labels in data.coords.items() if labels.dtype == object and labels.ndim == 1]
-        data = data.assign_coords({name: (data[name].dims, list(map(str, data[name].to_numpy()))) for name in odd})
-        tree = xr.DataTree.from_dict({"result": data})
+        tree = xr.DataTree.from_dict({"result": _with_plain_labels(data)})
         tree.attrs[_WRAPPED] = type(result).__name__
     else:
         raise InputError(
@@ -72,7 +72,21 @@ def load(path: str | os.PathLike[str]) -> Result:
     if _WRAPPED not in tree.attrs:
         return tree
     data = tree["result"].to_dataset()
+    data = data.set_index(json.loads(data.attrs.pop(_LEVELS)))
     if tree.attrs[_WRAPPED] == "Dataset":
         return data
     (array,) = data.data_vars.values()
     return array.rename(None) if array.name == _UNNAMED else array
+
+
+def _with_plain_labels(data: xr.Dataset) -> xr.Dataset:
+    """NetCDF has no MultiIndex, so its levels are kept apart. Labels other than numbers and plain dates become text."""
+    levels = {
+        name: list(index.names)
+        for name, index in data.indexes.items()
+        if isinstance(index, pd.MultiIndex) and name in data.dims
+    }
+    data = data.reset_index(list(levels)).assign_attrs({_LEVELS: json.dumps(levels)})
+    labels = {name: coord.to_index().to_numpy() for name, coord in data.coords.items() if coord.ndim == 1}
+    plain = {name: values.astype(str) if values.dtype == object else values for name, values in labels.items()}
+    return data.assign_coords({name: (data[name].dims, values, data[name].attrs) for name, values in plain.items()})
