@@ -1,5 +1,6 @@
 """Sphinx builds the manual, and runs each vignette to show it with its figures."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -22,6 +23,8 @@ nb_custom_formats = {".py": ["jupytext.reads", {"fmt": "py:percent"}]}
 nb_execution_mode = "force"
 nb_execution_timeout = 900
 nb_execution_raise_on_error = True
+# Every step of a progress bar would show on the page.
+os.environ["TQDM_DISABLE"] = "1"
 
 # Sphinx reads only below docs/.
 _here = Path(__file__).parent

@@ -147,6 +147,7 @@ earnings.hte.summary()
 # %%
 earnings.hte.plot_gates()
 plt.show()
+
 # %% [markdown]
 # The programme raised earnings on average. The forest's predictions differ from man to man, as a forest's always do:
 
@@ -154,7 +155,8 @@ plt.show()
 earnings.hte.cate().to_pandas().describe().round()
 
 # %% [markdown]
-# But 445 men are too few to tell that spread from noise, so this trial gives no firm ground for targeting, and CLAN
+# But 445 men are too few to tell that spread from noise. The gap between the top and bottom fifths can look large, and
+# it moves much with the seed; the verdict rests on the slope. This trial gives no firm ground for targeting, and CLAN
 # should stay unread. Pooled, the groups' effects move towards the average:
 
 # %%
