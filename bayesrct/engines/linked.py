@@ -190,7 +190,7 @@ class Outcomes:
         mass = self.population.weights[:, None] * self._factors(_Latent.in_population)[0]
         mu, variance = self.size.in_population()
         by_arm = np.moveaxis(np.stack([mass, mu, np.sqrt(variance + self.log_variance)]), -1, 0).copy()
-        return np.stack([hurdle_quantiles(*arm, levels) for arm in by_arm], axis=-1)
+        return np.stack([hurdle_quantiles(arm[0], arm[1], arm[2], levels) for arm in by_arm], axis=-1)
 
     def _factors(self, where: Callable[[_Latent], tuple[np.ndarray, np.ndarray | float]]) -> list[np.ndarray]:
         factors = [np.ones(1), np.ones(1)]

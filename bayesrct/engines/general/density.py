@@ -37,10 +37,12 @@ class Density:
         with warnings.catch_warnings(action="ignore"):
             start = model.initial_point(0)
             rewrites = ["canonicalize", "stabilize", "local_remove_check_parameter"]
-            logp, quantities = rewrite_graph([model.logp(), *model.replace_rvs_by_values([quantities])], rewrites)
-            gradient = pt.concatenate([part.ravel() for part in pt.grad(logp, model.value_vars)])
+            graph: Any = rewrite_graph([model.logp(), *model.replace_rvs_by_values([quantities])], rewrites)
+            logp, quantities = graph
+            slopes: Any = pt.grad(logp, model.value_vars)
+            gradient = pt.concatenate([part.ravel() for part in slopes])
             outputs, point = join_nonshared_inputs(start, [logp, gradient, quantities], model.value_vars)
-            lifted = {leaf: leaf.type() for leaf in graph_inputs(outputs) if _is_data(leaf)}
+            lifted: dict[Any, Any] = {leaf: leaf.type() for leaf in graph_inputs(outputs) if _is_data(leaf)}
             function = pytensor.function([point, *lifted.values()], clone_replace(outputs, lifted), mode="NUMBA")
             compiled = function.vm.jit_fn
             values = [leaf.get_value() if isinstance(leaf, SharedVariable) else leaf.data for leaf in lifted]

@@ -39,7 +39,8 @@ def _solved(problem: Problem, laws: Laws, population: Population, chance: Any = 
     guess = (np.bincount(spec.arms.codes, spec.y) + overall / 2) / (np.bincount(spec.arms.codes) + 0.5)
     means = arm_means(problem, laws, guess)
     if spec.family == "bernoulli":
-        level, chance = SolveLogit()(eta, variance, weights, means)[:2]
+        found: Any = SolveLogit()(eta, variance, weights, means)
+        level, chance = found[:2]
         start = np.log(guess / (1 - guess))
     else:
         size = pt.exp(eta + variance / 2)

@@ -76,7 +76,7 @@ class Translation:
                 self.model.set_alias({"mu": {"Intercept": spec.columns[0].name}})
             self.model.build()
         assert self._built is not None
-        self.parameters = self._built
+        self.parameters: Parameters = self._built
 
     def _other_parameters(self) -> dict[str, tuple[str, dict[str, Any]]]:
         family = self._spec.family
@@ -100,7 +100,7 @@ class Translation:
             if self._lean and len(spec.y) * len(term.group) > _MOST_DUMMIES:
                 folded.append(at)
                 continue
-            codes, labels = term.group.codes, [str(label) for label in term.group.labels]
+            codes, labels = term.group.codes, pd.Index([str(label) for label in term.group.labels])
             group = self._add(term.group.name, pd.Categorical.from_codes(np.maximum(codes, 0), labels, ordered=True))
             for j, z in enumerate((spec.matrix(term) * (codes >= 0)[:, None]).T):
                 slope = "1" if (z == 1).all() else self._add(term.columns[j].name, z)

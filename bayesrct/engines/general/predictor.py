@@ -24,7 +24,7 @@ class Predictor:
     def __init__(self, problem: Problem, laws: Laws, information: np.ndarray) -> None:
         self.problem, self.spec, self.laws, self.information = problem, problem.spec, laws, information
         self.scales = {s.key: laws.scale(s.key, problem.prior(s.key), s.labels) for s in self.spec.scales}
-        self.factors = [self._correlation_factor(term) if term.blocks else None for term in self.spec.groups]
+        self.factors: list[Any] = [self._correlation_factor(term) if term.blocks else None for term in self.spec.groups]
         self.coefficients: Any = pt.zeros(len(self.spec.columns))
         self.effects: list[Any] = [None] * len(self.spec.groups)
         self.errors = 1 / np.sqrt(np.maximum(information @ self.spec.matrix() ** 2, 1e-300))

@@ -61,7 +61,7 @@ class Compiled:
         points, found = {}, {}
         pending, attempt, thin = np.arange(len(densities)), 0, 1
         while True:
-            for at in pending:
+            for at in pending.tolist():
                 points[at], found[at] = _run(densities[at], settings, *_ATTEMPTS[attempt], thin)
             chosen = _choose(densities, list(points.values()), settings)
             stats = {name: _mix([run[name] for run in found.values()], chosen) for name in found[0]}
