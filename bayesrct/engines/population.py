@@ -21,7 +21,11 @@ class Population:
         groups = [part for term in spec.groups for part in (term.group.codes, term.z)]
         patterns = np.column_stack([spec.x, *groups, _in_arm(spec, spec.residual.keys, spec.residual.index, 0)])
         _, rows, counts = np.unique(patterns, axis=0, return_index=True, return_counts=True)
-        return cls(spec, rows, counts / counts.sum())
+        weights = counts.astype(float)
+        if (term := spec.site_term) is not None and any(not term.group.varies(x).any() for x in _covariates(spec)):
+            # The mean is over sites, as in a Gaussian fit: a large site's covariates count no more than a small one's.
+            weights /= np.bincount(term.group.codes)[term.group.codes[rows]]
+        return cls(spec, rows, weights / weights.sum())
 
     def mask(self, columns: tuple[Column, ...]) -> np.ndarray:
         """Whether each column counts in each arm."""
@@ -43,6 +47,10 @@ class Population:
         """How each arm stretches the SD of a term's clusters. A cluster would keep its rank in another arm."""
         key = term.sd[0].keys[-1]
         return Product((key,), np.arange(len(self.spec.arms))[:, None] - 1) if key.startswith("sd_ratio(") else None
+
+
+def _covariates(spec: Specification) -> list[np.ndarray]:
+    return [x for x, column in zip(spec.x.T, spec.columns, strict=True) if column.role in ("covariate", "moderator")]
 
 
 def _in_arm(spec: Specification, keys: tuple[str, ...], index: np.ndarray, arm: int) -> np.ndarray:

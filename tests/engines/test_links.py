@@ -13,6 +13,7 @@ import bayesrct as rct
 from bayesrct.engines.general.links import SolveLogit
 from bayesrct.engines.kernels import mean_chance, solve_logit
 from bayesrct.engines.linked import Outcomes, linked_estimands, over_draws
+from bayesrct.engines.population import Population
 from bayesrct.priors.families import log_possible
 from bayesrct.results.rows import Rows
 from tests.bambi_models import Built, interpret
@@ -183,3 +184,11 @@ def test_an_outcome_outside_its_family_is_refused_with_its_values(family, values
 def test_a_prior_that_a_family_can_t_honour_is_refused(family, priors, message):
     with pytest.raises(rct.InputError, match=message):
         rct.Model("y ~ treat + (1|block)", trial(family), family=family, priors=priors)
+
+
+@pytest.mark.parametrize("term", ["treat * price", "treat + treat:ridge(price)"])
+def test_the_average_is_at_the_mean_of_the_sites_covariates_whatever_their_sizes(term):
+    frame = trial("bernoulli")
+    frame = pd.concat([frame, *[frame[frame.site == 0]] * 5], ignore_index=True)
+    population = Population.of(rct.Model(f"y ~ {term} + (treat | site)", frame, family="bernoulli")._problem.spec)
+    assert population.weights @ frame.price[population.rows] == pytest.approx(frame.groupby("site").price.mean().mean())
