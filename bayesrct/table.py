@@ -44,8 +44,8 @@ class Table(pd.DataFrame):
         """pandas' `to_latex`, with all text escaped. It needs LaTeX's booktabs package."""
         # After a row's closing backslashes, LaTeX would read a leading bracket or star as an option.
         escaped = self._escaped(lambda text: re.sub(r"^(?=[\[*])", "{}", text.translate(_LATEX)))
-        options = {"na_rep": "", "float_format": format_number} | options | {"escape": False}
-        return escaped.to_latex(*args, **options)
+        defaults: dict[str, Any] = {"na_rep": "", "float_format": format_number}
+        return escaped.to_latex(*args, **dict(defaults | options, escape=False))
 
     def to_markdown(self, *args: Any, **options: Any) -> Any:  # type: ignore[override]
         """pandas' `to_markdown`, with all text escaped."""

@@ -15,6 +15,7 @@ from bayesrct.priors.families import nonzero_spec
 from bayesrct.priors.problem import Problem
 from bayesrct.trial.outcome import HURDLE
 from bayesrct.trial.specification import Scale, Specification
+from bayesrct.trial.studies import as_reported
 
 SAMPLE = ("chain", "draw")
 # Starts the names of a hurdle's parameters for the chance of a nonzero outcome.
@@ -36,7 +37,7 @@ def build_tree(problem: Problem, draws: Draws, estimands: Estimands, settings: S
     groups = {
         "posterior": xr.Dataset(variables, coords),
         "sample_stats": xr.Dataset({name: (SAMPLE, values) for name, values in draws.stats.items()}, index),
-        "observed_data": xr.Dataset({"outcome": ("row", spec.y)}),
+        "observed_data": xr.Dataset({"outcome": ("row", as_reported(spec, spec.y))}),
         GROUP: write_problem(problem),
     }
     if draws.effect_likelihood is not None:
@@ -55,7 +56,7 @@ def read_draws(tree: xr.DataTree, spec: Specification | None = None, prefix: str
     def values(name: str) -> np.ndarray:
         return posterior[prefix + name].transpose(*SAMPLE, ...).to_numpy()
 
-    scales = {}
+    scales: dict[str, np.ndarray] = {}
     for name, members in _scale_variables(spec).items():
         ends = np.cumsum([len(scale.typical) for scale in members])
         blocks = np.split(np.atleast_3d(values(name)), ends[:-1], axis=-1)

@@ -61,9 +61,7 @@ class Checks(Effects):
     def with_predictive(self) -> xr.DataTree:
         """A copy of the fit with the group ``posterior_predictive``, for ArviZ's ``plot_ppc_*`` functions."""
         spec, rng = self._problem.spec, read_settings(self._tree).rng(30)
-        tree = self._with_group("posterior_predictive", lambda rows: as_reported(spec, rows.replicate(rng)))
-        tree["observed_data"] = xr.Dataset({"outcome": ("row", as_reported(spec, spec.y))})
-        return tree
+        return self._with_group("posterior_predictive", lambda rows: as_reported(spec, rows.replicate(rng)))
 
     def with_log_likelihood(self) -> xr.DataTree:
         """A copy of the fit with the group ``log_likelihood``, row by row, for ArviZ's ``loo``.

@@ -114,9 +114,11 @@ def read_numbers(values: pd.Series) -> np.ndarray:
         numbers = pd.to_numeric(text, errors="coerce").to_numpy(dtype=float, na_value=np.nan, copy=True)
         unread = text[np.isnan(numbers) & text.notna().to_numpy()]
         if len(unread):
+            words = np.isnan(numbers).all() and not unread.str.contains(r"\d").any()
+            remedy = ".map({'no': 0, 'yes': 1})" if words else "pd.read_csv(..., na_values='.', decimal=',')"
             raise InputError(
                 f"Column {values.name!r} should hold numbers, but has the text {listing(unread.unique())}. "
-                "Convert it first, for example with pd.read_csv(..., na_values='.', decimal=',')."
+                f"Convert it first, for example with {remedy}."
             )
     if np.isinf(numbers).any():
         raise InputError(
