@@ -45,7 +45,8 @@ class Table(pd.DataFrame):
         # After a row's closing backslashes, LaTeX would read a leading bracket or star as an option.
         escaped = self._escaped(lambda text: re.sub(r"^(?=[\[*])", "{}", text.translate(_LATEX)))
         defaults: dict[str, Any] = {"na_rep": "", "float_format": format_number}
-        return escaped.to_latex(*args, **dict(defaults | options, escape=False))
+        options["escape"] = False
+        return escaped.to_latex(*args, **defaults | options)
 
     def to_markdown(self, *args: Any, **options: Any) -> Any:  # type: ignore[override]
         """pandas' `to_markdown`, with all text escaped."""

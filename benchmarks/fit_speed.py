@@ -3,6 +3,7 @@
     python -m benchmarks.fit_speed firms
     python -m benchmarks.fit_speed microcredit [--bambi]    # Bambi takes about 20 minutes
     python -m benchmarks.fit_speed scaling
+    python -m benchmarks.fit_speed imports
 
 Every first fit runs in a new process, and its time includes the imports. Leave PYTHONDONTWRITEBYTECODE unset.
 """
@@ -111,5 +112,14 @@ def scaling():
             print(f"{rows:,} rows, {strata:,} {sizes} strata: {found['seconds'][1]:.1f} s, {found['GB']:.2f} GB")
 
 
+def imports():
+    def seconds(package):
+        code = f"import time; start = time.perf_counter(); import {package}; print(time.perf_counter() - start)"
+        return float(subprocess.check_output([sys.executable, "-c", code]))
+
+    ours, peer = np.median([[seconds("bayesrct"), seconds("xarray")] for _ in range(11)], axis=0)
+    print(f"import bayesrct: {ours:.2f} s; import xarray: {peer:.2f} s; ratio {ours / peer:.2f}")
+
+
 if __name__ == "__main__":
-    {"firms": firms, "microcredit": microcredit, "scaling": scaling, "measure": measure}[sys.argv[1]](*sys.argv[2:])
+    {part.__name__: part for part in (firms, microcredit, scaling, imports, measure)}[sys.argv[1]](*sys.argv[2:])

@@ -78,9 +78,11 @@ def growth():
     for count in (50, 150, 500):
         data = simulated_sites(count)
         table = rct.site_estimates("y ~ treat", data)
+        seconds, fit = repeat(lambda seed, rows=data: rct.fit("y ~ treat + (1 + treat | site)", rows, seed=seed), 1)
         times[count] = {
             "rct.meta": repeat(lambda seed, rows=table: rct.meta("estimate ~ (1|site)", rows, seed=seed))[0],
-            "rct.fit": repeat(lambda seed, rows=data: rct.fit("y ~ treat + (1 + treat | site)", rows, seed=seed), 1)[0],
+            "rct.fit": seconds,
+            "rct.fit, per 1,000 of its smallest ESS": 1000 * seconds / fit.attrs["min_ess_bulk"],
         }
     times = pd.DataFrame(times)
     print("Seconds by number of simulated sites, of 100 units each; linear growth is a ratio of 10")
