@@ -4,7 +4,7 @@
 
 Both sides fit 200 simulated firms in 54 strata, with nutpie and 4 x 1,000 draws. Times are from the formula to the
 draws, without imports. Each side starts with an empty PyTensor cache of its own, as a new user would, and fits the
-four families in turn. The wanted ratio is 2 at most.
+four families in turn. A second process then does the same with that cache. The wanted ratio is 2 at most.
 """
 
 import json
@@ -50,12 +50,11 @@ def measure(side, families):
     return found
 
 
-def in_new_process(side, families):
+def cold_and_warm(side, families):
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={cache}"}
         command = [sys.executable, __file__, "--side", side, *families]
-        output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
-    return json.loads(output.splitlines()[-1])
+        return [json.loads(subprocess.check_output(command, env=environment).splitlines()[-1]) for _ in range(2)]
 
 
 if __name__ == "__main__":
@@ -63,10 +62,11 @@ if __name__ == "__main__":
         print(json.dumps(measure(sys.argv[2], sys.argv[3:])))
         sys.exit()
     chosen = sys.argv[1:] or list(OUTCOMES)
-    ours, theirs = (in_new_process(side, chosen) for side in ("bayesrct", "bambi"))
-    for family in chosen:
-        (seconds, ess), (peer_seconds, peer_ess) = ours[family], theirs[family]
-        print(
-            f"{family}: {seconds:.1f} s (ESS {ess:,.0f}) against Bambi's {peer_seconds:.1f} s (ESS {peer_ess:,.0f}); "
-            f"ratio {seconds / peer_seconds:.2f}"
-        )
+    ours, theirs = (cold_and_warm(side, chosen) for side in ("bayesrct", "bambi"))
+    for at, cache in enumerate(("cold", "warm")):
+        for family in chosen:
+            (seconds, ess), (peer_seconds, peer_ess) = ours[at][family], theirs[at][family]
+            print(
+                f"{family}, {cache} cache: {seconds:.1f} s (ESS {ess:,.0f}) against Bambi's {peer_seconds:.1f} s "
+                f"(ESS {peer_ess:,.0f}); ratio {seconds / peer_seconds:.2f}"
+            )

@@ -17,6 +17,7 @@ import pytensor.tensor as pt
 from pymc.pytensorf import join_nonshared_inputs
 from pytensor.compile import SharedVariable
 from pytensor.graph import clone_replace, graph_inputs, rewrite_graph
+from pytensor.scalar import get_scalar_type
 
 # From this many rows, chains gain more from running side by side than it costs to compile their release of the GIL.
 _PARALLEL_ROWS = 1500
@@ -28,7 +29,7 @@ class Density:
 
     function: Callable[..., tuple[Any, np.ndarray, np.ndarray]]
     names: tuple[str | None, ...]
-    values: tuple[np.ndarray, ...]
+    values: tuple[Any, ...]
     start: np.ndarray
 
     @classmethod
@@ -42,14 +43,15 @@ class Density:
             slopes: Any = pt.grad(logp, model.value_vars)
             gradient = pt.concatenate([part.ravel() for part in slopes])
             outputs, point = join_nonshared_inputs(start, [logp, gradient, quantities], model.value_vars)
-            lifted: dict[Any, Any] = {leaf: leaf.type() for leaf in graph_inputs(outputs) if _is_data(leaf)}
-            function = pytensor.function([point, *lifted.values()], clone_replace(outputs, lifted), mode="NUMBA")
+            lifted: dict[Any, Any] = {leaf: _input_for(leaf) for leaf in graph_inputs(outputs) if _is_data(leaf)}
+            outputs = clone_replace(outputs, {leaf: pt.as_tensor(one) for leaf, one in lifted.items()})
+            function = pytensor.function([point, *lifted.values()], outputs, mode="NUMBA")
             compiled = function.vm.jit_fn
             values = [leaf.get_value() if isinstance(leaf, SharedVariable) else leaf.data for leaf in lifted]
             density = cls(
                 _without_gil(compiled) if len(model.coords["__obs__"]) >= _PARALLEL_ROWS else compiled,
                 tuple(leaf.name for leaf in lifted),
-                tuple(np.array(value, order="C") for value in values),
+                tuple(np.array(value, order="C")[()] for value in values),
                 np.concatenate([start[variable.name].ravel() for variable in model.value_vars]),
             )
             density(density.start)  # numba compiles at the first call
@@ -81,6 +83,11 @@ def _is_data(leaf: Any) -> bool:
     if not isinstance(leaf, pt.TensorConstant):
         return isinstance(leaf, SharedVariable)
     return leaf.data.size > 2 or (leaf.data.dtype.kind == "f" and bool(np.modf(2 * leaf.data)[0].any()))
+
+
+def _input_for(leaf: Any) -> Any:
+    """A lone number goes in as one, since an array costs more to compile and to pass at every step."""
+    return leaf.type() if leaf.ndim else get_scalar_type(leaf.dtype)(leaf.name)
 
 
 def _without_gil(function: Any) -> Any:
