@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesrct.errors import InputError
+from bayesrct.trial.units import plain
 
 FORMAT_VERSION = 1
 _VERSION = "bayesrct_format"
@@ -88,5 +89,4 @@ def _with_plain_labels(data: xr.Dataset) -> xr.Dataset:
     }
     data = data.reset_index(list(levels)).assign_attrs({_LEVELS: json.dumps(levels)})
     labels = {name: coord.to_index().to_numpy() for name, coord in data.coords.items() if coord.ndim == 1}
-    plain = {name: values.astype(str) if values.dtype == object else values for name, values in labels.items()}
-    return data.assign_coords({name: (data[name].dims, values, data[name].attrs) for name, values in plain.items()})
+    return data.assign_coords({name: (data[name].dims, plain(kept), data[name].attrs) for name, kept in labels.items()})

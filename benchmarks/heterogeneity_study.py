@@ -1,6 +1,6 @@
 """Size, coverage and power of the heterogeneity tests on simulated trials, beside grf's calibration test.
 
-    python benchmarks/heterogeneity_study.py [--forests 1000] [--generic 150] [--power 100] [--no-grf]
+    python benchmarks/heterogeneity_study.py [--forests 1000] [--generic 150] [--power 100] [--design D] [--no-grf]
 
 To afford many trials, forests have 200 trees, and generic ML has 6 splits of the elastic net and a 20-tree forest.
 """
@@ -67,10 +67,12 @@ def main():
     parser.add_argument("--forests", type=int, default=1000, help="trials without heterogeneity, for the forest")
     parser.add_argument("--generic", type=int, default=150, help="the same, for generic ML")
     parser.add_argument("--power", type=int, default=100, help="trials with heterogeneity, and all of grf's")
+    parser.add_argument("--design", action="append", choices=DESIGNS, help="run only this design; may be repeated")
     parser.add_argument("--no-grf", action="store_true")
     options = parser.parse_args()
     rows = []
-    for d, design in enumerate(DESIGNS):
+    for design in options.design or DESIGNS:
+        d = list(DESIGNS).index(design)
         for s, spread in enumerate((0.0, 0.3)):
             counts = (options.power, options.power) if spread else (options.forests, options.generic)
             trials = [

@@ -14,13 +14,13 @@ from bayesrct.heterogeneity import columns as clan_columns
 from bayesrct.heterogeneity import inference, pooling, result, summary
 from bayesrct.heterogeneity.sample import whole_number, workers
 from bayesrct.trial.frame import as_frame
+from bayesrct.trial.units import by_unit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Contrasts = Sequence[tuple[int, int]] | Mapping[str, Sequence[float]]
 _MOST_GROUPS = 100
-_TAKEN = ("unit", "cate", "estimate", "se", "lower", "upper")
 
 
 class HTEAccessor:
@@ -60,7 +60,7 @@ class HTEAccessor:
             # The learners take no weights, so with unequal shares their level is off: the average effect sets it.
             proxy = inference.median(result.values(tree, "splits/proxy")[chosen]).astype(float)
             cate = proxy - proxy.mean() + float(self.ate()["estimate"])
-        return xr.DataArray(cate.astype(float), _by_unit(result.index_of(tree)), "unit", name="cate")
+        return xr.DataArray(cate.astype(float), by_unit(result.index_of(tree)), "unit", name="cate")
 
     def predict(self, data: Any = None, *, level: float = 0.95, n_jobs: int = -1) -> xr.Dataset:
         """A causal forest's effects with standard errors: out of bag, or for the rows of `data`, matched by name.
@@ -80,7 +80,7 @@ class HTEAccessor:
             index, (effect, se) = frame.index, predict(tree, frame, workers(n_jobs))
         margin = stats.norm.ppf((1 + _level(level)) / 2) * se
         table = {"estimate": effect.copy(), "se": se.copy(), "lower": effect - margin, "upper": effect + margin}
-        return xr.Dataset({name: ("unit", values) for name, values in table.items()}, _by_unit(index))
+        return xr.Dataset({name: ("unit", values) for name, values in table.items()}, by_unit(index))
 
     def importance(self) -> xr.DataArray:
         """Each covariate's share of the splits near the trees' roots, largest first; `selected` marks those kept.
@@ -313,14 +313,6 @@ def _level(level: float) -> float:
     if not (isinstance(level, numbers.Real) and 0 < level < 1):
         raise InputError(f"level= must be between 0 and 1, such as 0.95; got {level!r}.")
     return level
-
-
-def _by_unit(index: pd.Index) -> xr.Coordinates:
-    if isinstance(index, pd.MultiIndex):
-        # xarray keeps levels beside the table's own names, and refuses a clash.
-        names = [f"{name}_" if name in _TAKEN else name for name in index.names]
-        return xr.Coordinates.from_pandas_multiindex(index.set_names(names), "unit")
-    return xr.Coordinates({"unit": index.rename("unit")})
 
 
 def _table(fits: Sequence[inference.Estimates], level: float, dim: str, labels: list[str]) -> xr.Dataset:

@@ -15,6 +15,7 @@ from bayesrct.results.cost_benefit import cost_benefit
 from bayesrct.results.effects import Effects, _thresholds
 from bayesrct.results.individual import UnitEffects
 from bayesrct.results.prior_comparison import Refits, compare_priors
+from bayesrct.trial.units import by_unit
 
 
 class Decisions(Effects):
@@ -110,8 +111,7 @@ class Decisions(Effects):
         for block in units.blocks(rho):
             values[start : start + len(block)] = block
             start += len(block)
-        labels = units.spec.units.index()[units.rows].to_flat_index().to_numpy()
-        coords = {**sample_index.coords, "unit": labels}
+        coords = by_unit(units.spec.units.index()[units.rows]).assign(sample_index.coords)
         values = values.reshape(*sample_index.shape, -1)
         return xr.DataArray(values, coords, (*sample_index.dims, "unit"), "individual_effect")
 

@@ -80,7 +80,16 @@ def test_sites_cut_from_a_number_and_units_of_a_multiindex_can_be_saved(trial, t
     assert list(sites.to_numpy()) == ["(-1, 2]", "(2, 10]", "(10, 14]", "(14, 20]"]
     effects = fit.isel(draw=slice(5)).rct.individual_effects(0.5)
     rct.save(effects, tmp_path / "units.nc")
-    assert np.array_equal(rct.load(tmp_path / "units.nc"), effects)
+    loaded = rct.load(tmp_path / "units.nc")
+    assert np.array_equal(loaded, effects)
+    assert loaded.indexes["unit"].equals(data.index)
+
+
+def test_units_labelled_by_tuples_can_be_saved(trial, tmp_path):
+    data = trial.set_axis(pd.MultiIndex.from_frame(trial[["region", "block"]]).to_flat_index())
+    rct.save(rct.fit("y ~ treat", data, seed=1), tmp_path / "fit.nc")
+    effects = rct.load(tmp_path / "fit.nc").isel(draw=slice(5)).rct.individual_effects(0.5)
+    assert list(effects["unit"].to_numpy()) == [str(label) for label in data.index]
 
 
 def test_sigma_by_true_is_refused(trial):
