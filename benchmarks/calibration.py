@@ -156,6 +156,7 @@ SCENARIOS = {
     "40 unequal clusters": partial(clusters, count=40),
     "40 unequal clusters, a quarter treated": partial(clusters, count=40, share=0.25),
     "40 unequal clusters, larger ones gain more": partial(clusters, count=40, gain_by_size=0.4),
+    "40 unequal clusters, larger ones gain far more": partial(clusters, count=40, gain_by_size=0.8),
     "3 sites": partial(sites, count=3, sd=0.3),
     "3 sites, far apart": partial(sites, count=3, sd=1.5),
     "7 sites": partial(sites, count=7, sd=0.3),

@@ -11,8 +11,9 @@ from bayesrct.trial.covariates import Matrix
 from bayesrct.trial.design import Design
 
 SIZE_TERM = "cluster size"
-# The prior SD of its slopes, in outcome SDs. With 20 clusters, a vague one would widen the interval by 70%.
-SIZE_PRIOR = 0.2
+# The prior SD of its slopes, in outcome SDs. Half of it leaves a bias that costs coverage, and with 20 clusters a vague
+# one widens the interval by 70%.
+SIZE_PRIOR = 0.4
 # Below this coefficient of variation the two means can't differ by much.
 _LEAST_VARIATION = 0.2
 # With fewer clusters in an arm, a slope in size would leave nothing to estimate their SD from.
