@@ -153,3 +153,14 @@ def test_a_hurdle_s_arm_of_zeros_does_not_get_the_other_arm_s_mean_as_its_prior(
     means = frame.groupby("treat").y.mean()
     assert prior_mean(frame) == pytest.approx(means.max())
     assert prior_mean(frame.assign(y=frame.y * (frame.treat != empty))) < means[1 - empty] / 20
+
+
+def test_a_hurdle_s_arm_of_zeros_keeps_its_whole_prior_on_sigma():
+    frame = firms(200).assign(y=lambda rows: rows.treat * (rows.x > 0) * np.exp(3 * rows.x))
+    # A sixth of this lies where exp(sigma^2 / 2) overflows.
+    priors = {"sigma": rct.Prior("LogNormal", mu=2.6, sigma=1)}
+    fit = rct.fit("y ~ treat", frame, family="hurdle_lognormal", priors=priors, draws=2000, seed=1)
+    grid = np.linspace(-4, 9, 500)
+    assert_moments(np.log(fit.posterior["sigma"][..., 0]), grid, stats.norm.pdf(grid, 2.6))
+    assert not fit.sample_stats["diverging"].any()
+    assert np.isfinite(fit.rct.effect()).all()

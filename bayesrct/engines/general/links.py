@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.gradient import DisconnectedType, disconnected_type
+from pytensor.gradient import DisconnectedType, disconnected_grad, disconnected_type
 from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
@@ -43,12 +43,14 @@ def _solved(problem: Problem, laws: Laws, population: Population, chance: Any = 
         level, chance = found[:2]
         start = np.log(guess / (1 - guess))
     else:
-        size = pt.exp(eta + variance / 2)
-        start = np.log(guess)
+        mass, log_size, shift, start = weights[:, None], eta + variance / 2, 0.0, np.log(guess)
         if spec.family == HURDLE:
-            size *= chance * pt.exp(predictor.evaluate(population.residual()).reshape(eta.shape) ** 2 / 2)
+            mass = mass * chance
+            log_size += predictor.evaluate(population.residual()).reshape(eta.shape) ** 2 / 2
+            # An arm of zeros keeps its prior on sigma, whose tail would overflow. The shift cancels.
+            shift = disconnected_grad(log_size.max(axis=0))
             start = np.full(len(guess), np.log(spec.y[spec.y > 0]).mean())
-        level = pt.log(means / (weights[:, None] * size).sum(axis=0))
+        level = pt.log(means / (mass * pt.exp(log_size - shift)).sum(axis=0)) - shift
     contrasts = np.eye(len(guess)) - np.outer(np.arange(len(guess)) > 0, np.arange(len(guess)) == 0)
     predictor.coefficients = predictor.coefficients[solved].set((contrasts * level).sum(axis=1))
     centres = np.zeros(len(spec.columns))
