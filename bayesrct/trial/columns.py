@@ -257,6 +257,11 @@ def _ridge_arguments(ridge: Variable, covariates: Covariates) -> tuple[list[Vari
         )
     variables = []
     for argument in call.args:
+        if isinstance(argument, ast.BinOp) and isinstance(argument.op, ast.Add | ast.Sub | ast.Mult):
+            raise InputError(
+                f"In {ridge.name!r}, +, - and * could join terms or be arithmetic. Separate covariates with commas, "
+                "as in ridge(a, b), and put arithmetic inside I(...)."
+            )
         code = ast.unparse(argument)
         columns = tuple(name for name in ridge.columns if plain_variable(covariates.frame, name).code in code)
         function = ast.unparse(argument.func) if isinstance(argument, ast.Call) else None

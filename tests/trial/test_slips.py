@@ -120,3 +120,11 @@ def test_an_arm_with_no_control_in_its_strata_is_refused_by_name(trial):
     trial.loc[trial["block"] == 0, "treat"] = 2
     with pytest.raises(InputError, match="No stratum holds both the control and the arm 2"):
         rct.Model("y ~ treat", trial, control=0, strata="block")
+
+
+@pytest.mark.parametrize("sign", "+-*")
+def test_a_ridge_of_terms_is_not_taken_for_arithmetic(trial, sign):
+    with pytest.raises(InputError, match="commas"):
+        rct.Model(f"y ~ treat + ridge(x {sign} block)", trial)
+    columns = rct.Model(f"y ~ treat + ridge(I(x {sign} block))", trial)._problem.spec.columns
+    assert [column.name for column in columns if column.ridge] == [f"ridge[I(x {sign} block)]"]
