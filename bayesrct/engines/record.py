@@ -17,7 +17,7 @@ from bayesrct.priors.distribution import Distribution
 from bayesrct.priors.problem import Problem
 from bayesrct.trial import specification as parts
 from bayesrct.trial.frame import Grouping
-from bayesrct.trial.units import Units
+from bayesrct.trial.units import Units, plain
 
 GROUP = "constant_data"
 _CLASSES = {
@@ -60,8 +60,7 @@ def read_problem(tree: xr.DataTree) -> Problem:
         if not isinstance(value, dict):
             return value
         if "array" in value:
-            array = arrays[value["array"]].to_numpy()
-            return array.astype(str) if array.dtype == object else array
+            return plain(arrays[value["array"]].to_numpy())
         if "class" in value:
             return _CLASSES[value["class"]](**{name: decode(item) for name, item in value["fields"].items()})
         if "tuple" in value:
