@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from bayesrct.errors import NotApplicableError as NotApplicableError
     from bayesrct.heterogeneity.forest import causal_forest as causal_forest
     from bayesrct.heterogeneity.generic import generic_ml as generic_ml
+    from bayesrct.io.storage import load as load
+    from bayesrct.io.storage import save as save
     from bayesrct.meta_analysis import MetaModel as MetaModel
     from bayesrct.meta_analysis import meta as meta
     from bayesrct.meta_analysis import site_estimates as site_estimates
@@ -34,8 +36,6 @@ if TYPE_CHECKING:
     from bayesrct.priors.elicited import ElicitedPrior as ElicitedPrior
     from bayesrct.results.checks import compare_fits as compare_fits
     from bayesrct.results.leave_out import compare_site_models as compare_site_models
-    from bayesrct.storage import load as load
-    from bayesrct.storage import save as save
     from bayesrct.table import as_table as as_table
 
 __version__ = "0.1.0"
@@ -64,8 +64,8 @@ _HOMES = {
     "plan": "bayesrct.planning",
     "robust": "bayesrct.priors.derived",
     "z_index": "bayesrct.outcomes",
-    "load": "bayesrct.storage",
-    "save": "bayesrct.storage",
+    "load": "bayesrct.io.storage",
+    "save": "bayesrct.io.storage",
 }
 __all__ = [*_HOMES, "datasets", "plots"]
 

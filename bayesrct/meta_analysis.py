@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesrct.data.frame import as_frame, column, read_labels
+from bayesrct.data.site_table import groups_by, with_site_data
 from bayesrct.errors import InputError
 from bayesrct.model import Model
+from bayesrct.models.build import Options, specify
+from bayesrct.models.specification import Specification
+from bayesrct.models.studies import Reported, specify_studies
 from bayesrct.priors.defaults import default_priors
 from bayesrct.priors.problem import Problem
-from bayesrct.trial.build import Options, specify
-from bayesrct.trial.frame import as_frame, column, read_labels
-from bayesrct.trial.site_table import groups_by, with_site_data
-from bayesrct.trial.specification import Specification
-from bayesrct.trial.studies import Reported, specify_studies
 
 _HETEROGENEITY = ("sd(effect)", "sd(control_mean)", "cor")
 

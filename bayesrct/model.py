@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import xarray as xr
 
+from bayesrct.data.site_table import with_site_data
 from bayesrct.engines.draws import Settings
 from bayesrct.engines.sampling import sample
+from bayesrct.models.build import Options, specify
 from bayesrct.priors.problem import Problem
-from bayesrct.trial.build import Options, specify
-from bayesrct.trial.site_table import with_site_data
 
 if TYPE_CHECKING:
     import bambi

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesrct.data.design import read_arms
+from bayesrct.data.frame import as_frame, column, read_numbers
 from bayesrct.errors import InputError, listing
 from bayesrct.model import Model
 from bayesrct.priors.arguments import curve, named, number
 from bayesrct.progress import progress_bar
-from bayesrct.trial.design import read_arms
-from bayesrct.trial.frame import as_frame, column, read_numbers
 
 _SAMPLING = ("seed", "draws", "chains", "engine")
 

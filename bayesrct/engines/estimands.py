@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesrct.engines.draws import Draws
-from bayesrct.trial.specification import Column, GroupTerm, Specification
+from bayesrct.models.specification import Column, GroupTerm, Specification
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from bayesrct.engines.draws import Draws
 from bayesrct.engines.estimands import Estimands, site_loading
 from bayesrct.engines.kernels import hurdle_quantiles, mean_chance
 from bayesrct.engines.population import Population
+from bayesrct.models.outcome import HURDLE
+from bayesrct.models.specification import Specification
 from bayesrct.priors.problem import Problem
 from bayesrct.progress import progress_bar
-from bayesrct.trial.outcome import HURDLE
-from bayesrct.trial.specification import Specification
 
 _BLOCK_CELLS = 500_000
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(24)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesrct.trial.specification import Column, GroupTerm, Product, Specification
+from bayesrct.models.specification import Column, GroupTerm, Product, Specification
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayesrct.data.frame import Grouping
+from bayesrct.data.units import Units, plain
 from bayesrct.engines.draws import Settings
 from bayesrct.errors import NotApplicableError
+from bayesrct.models import specification as parts
 from bayesrct.priors.defaults import PriorInForce
 from bayesrct.priors.distribution import Distribution
 from bayesrct.priors.problem import Problem
-from bayesrct.trial import specification as parts
-from bayesrct.trial.frame import Grouping
-from bayesrct.trial.units import Units, plain
 
 GROUP = "constant_data"
 _CLASSES = {

@@ -11,11 +11,11 @@ import xarray as xr
 from bayesrct.engines.draws import Draws, Settings
 from bayesrct.engines.estimands import Estimands
 from bayesrct.engines.record import GROUP, read_problem, write_problem
+from bayesrct.models.outcome import HURDLE
+from bayesrct.models.specification import Scale, Specification
+from bayesrct.models.studies import as_reported
 from bayesrct.priors.families import nonzero_spec
 from bayesrct.priors.problem import Problem
-from bayesrct.trial.outcome import HURDLE
-from bayesrct.trial.specification import Scale, Specification
-from bayesrct.trial.studies import as_reported
 
 SAMPLE = ("chain", "draw")
 # Starts the names of a hurdle's parameters for the chance of a nonzero outcome.

@@ -9,12 +9,12 @@ import pandas as pd
 import xarray as xr
 from scipy import stats
 
+from bayesrct.data.frame import as_frame
+from bayesrct.data.units import by_unit
 from bayesrct.errors import InputError, NotApplicableError, listing
 from bayesrct.heterogeneity import columns as clan_columns
 from bayesrct.heterogeneity import inference, pooling, result, summary
 from bayesrct.heterogeneity.sample import whole_number, workers
-from bayesrct.trial.frame import as_frame
-from bayesrct.trial.units import by_unit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesrct.data.frame import as_frame
+from bayesrct.data.units import Units
 from bayesrct.errors import InputError, LimitError, listing
 from bayesrct.heterogeneity import result
 from bayesrct.heterogeneity.encoding import Covariate, covariate_of_column, rare_below
 from bayesrct.limits import MAX_COLUMNS
-from bayesrct.trial.frame import as_frame
-from bayesrct.trial.units import Units
 
 
 def describe(tree: xr.DataTree, names: str | Sequence[str] | None, data: Any) -> tuple[list[str], np.ndarray]:

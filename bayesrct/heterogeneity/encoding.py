@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from bayesrct.data.covariates import CATEGORICAL, read_outcome
+from bayesrct.data.formula import Term, Variable, alias, term_name
+from bayesrct.data.frame import Grouping, column, read_covariate, read_labels, read_numbers
 from bayesrct.errors import InputError, LimitError, listing
 from bayesrct.limits import MAX_COLUMNS, check_cells
-from bayesrct.trial.covariates import CATEGORICAL, read_outcome
-from bayesrct.trial.formula import Term, Variable, alias, term_name
-from bayesrct.trial.frame import Grouping, column, read_covariate, read_labels, read_numbers
 
 # A feature is a covariate's value, the indicator of its gaps, or (from zero up) the indicator of one of its levels.
 VALUE, GAP = -2, -1

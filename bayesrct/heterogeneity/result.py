@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesrct.data.units import Units
 from bayesrct.errors import InputError
 from bayesrct.heterogeneity import balance
 from bayesrct.heterogeneity.assignment import Assignment
 from bayesrct.heterogeneity.encoding import Encoding
 from bayesrct.heterogeneity.inference import HeldOut
 from bayesrct.heterogeneity.sample import Sample
-from bayesrct.trial.units import Units
 
 
 def build(

@@ -11,16 +11,16 @@ import numpy as np
 import pandas as pd
 from joblib import cpu_count
 
+from bayesrct.data.covariates import read_outcome
+from bayesrct.data.design import Design, read_arms, read_design
+from bayesrct.data.formula import parse_formula
+from bayesrct.data.frame import Grouping, as_frame, column, read_numbers
+from bayesrct.data.units import Units
 from bayesrct.errors import InputError, LimitError, listing
 from bayesrct.heterogeneity import balance
 from bayesrct.heterogeneity.assignment import Assignment
 from bayesrct.heterogeneity.encoding import Encoding, covariate_of, screen
 from bayesrct.limits import check_cells
-from bayesrct.trial.covariates import read_outcome
-from bayesrct.trial.design import Design, read_arms, read_design
-from bayesrct.trial.formula import parse_formula
-from bayesrct.trial.frame import Grouping, as_frame, column, read_numbers
-from bayesrct.trial.units import Units
 
 # The trees count a node's rows in 20 bits.
 MAX_ROWS = 1_000_000

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesrct.models.cluster_size import SIZE_PRIOR, SIZE_TERM
+from bayesrct.models.specification import Column, Scale, Specification
 from bayesrct.priors.distribution import Distribution
 from bayesrct.priors.families import family_priors
-from bayesrct.trial.cluster_size import SIZE_PRIOR, SIZE_TERM
-from bayesrct.trial.specification import Column, Scale, Specification
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesrct.data.frame import as_frame, column, read_labels, read_numbers, tidy_text
 from bayesrct.errors import InputError, LimitError, listing
 from bayesrct.priors.elicited import ElicitedPrior
 from bayesrct.priors.headings import read_heading
 from bayesrct.priors.stones import Stones
-from bayesrct.trial.frame import as_frame, column, read_labels, read_numbers, tidy_text
 
 MAX_EDGES = 1_000
 _LONG = ("lower", "upper", "stones")

@@ -11,11 +11,11 @@ from dataclasses import replace
 import numpy as np
 
 from bayesrct.errors import InputError, NotApplicableError
+from bayesrct.models.cluster_size import SIZE_PRIOR, SIZE_TERM
+from bayesrct.models.outcome import HURDLE
+from bayesrct.models.specification import Column, Product, Scale, Specification
 from bayesrct.priors.density import arguments, frozen, support
 from bayesrct.priors.distribution import Distribution
-from bayesrct.trial.cluster_size import SIZE_PRIOR, SIZE_TERM
-from bayesrct.trial.outcome import HURDLE
-from bayesrct.trial.specification import Column, Product, Scale, Specification
 
 EXTENSIVE = "extensive"
 CHANGE_IN_CHANCE = Distribution("Normal", {"mu": 0.0, "sigma": 0.5})

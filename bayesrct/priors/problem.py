@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesrct.errors import InputError, listing
+from bayesrct.models.specification import Specification
 from bayesrct.priors.defaults import PriorInForce, default_priors
 from bayesrct.priors.density import arguments, support
 from bayesrct.priors.distribution import Distribution
@@ -22,7 +23,6 @@ from bayesrct.priors.families import (
     plain_key,
 )
 from bayesrct.priors.reading import as_distribution
-from bayesrct.trial.specification import Specification
 
 USERS_RULE = "given"
 

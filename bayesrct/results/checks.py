@@ -11,10 +11,10 @@ from bayesrct.engines.record import read_problem, read_settings
 from bayesrct.engines.tree import SAMPLE, read_draws
 from bayesrct.errors import InputError, NotApplicableError
 from bayesrct.limits import check_cells
+from bayesrct.models.outcome import HURDLE
+from bayesrct.models.specification import Specification
+from bayesrct.models.studies import as_reported
 from bayesrct.results.effects import Effects
-from bayesrct.trial.outcome import HURDLE
-from bayesrct.trial.specification import Specification
-from bayesrct.trial.studies import as_reported
 
 if TYPE_CHECKING:
     from bayesrct.results.rows import Rows

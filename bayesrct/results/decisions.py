@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from bayesrct.data.units import by_unit
 from bayesrct.engines.record import read_settings
 from bayesrct.engines.sampling import sample
 from bayesrct.limits import check_cells
@@ -15,7 +16,6 @@ from bayesrct.results.cost_benefit import cost_benefit
 from bayesrct.results.effects import Effects, _thresholds
 from bayesrct.results.individual import UnitEffects
 from bayesrct.results.prior_comparison import Refits, compare_priors
-from bayesrct.trial.units import by_unit
 
 
 class Decisions(Effects):

@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 
 from bayesrct.engines.tree import SAMPLE, read_draws
 from bayesrct.errors import InputError, NotApplicableError, listing
+from bayesrct.models.outcome import HURDLE
 from bayesrct.priors.arguments import finite
 from bayesrct.priors.families import chance_keys, impossible_mass
 from bayesrct.priors.problem import USERS_RULE
 from bayesrct.results.effects import Effects
-from bayesrct.trial.outcome import HURDLE
 
 if TYPE_CHECKING:
     from bayesrct.engines.linked import Outcomes

@@ -14,10 +14,10 @@ from bayesrct.engines.record import read_problem, read_settings
 from bayesrct.engines.tree import read_draws
 from bayesrct.errors import InputError, NotApplicableError, listing
 from bayesrct.limits import MAX_GROUP_DRAWS
+from bayesrct.models.specification import Product
 from bayesrct.priors.arguments import curve, is_prior, number
 from bayesrct.progress import progress_bar
 from bayesrct.results.prior_comparison import chosen_arms
-from bayesrct.trial.specification import Product
 
 _BLOCK_CELLS = 500_000
 

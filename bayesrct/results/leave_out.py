@@ -14,13 +14,13 @@ from bayesrct.engines.sampling import sample
 from bayesrct.engines.tree import SAMPLE, read_draws
 from bayesrct.errors import InputError, LimitError, NotApplicableError, listing
 from bayesrct.limits import MAX_SITE_REFITS
+from bayesrct.models.specification import Estimates, Product, Specification
 from bayesrct.priors.distribution import Distribution
 from bayesrct.priors.problem import Problem
 from bayesrct.progress import progress_bar
 from bayesrct.results.effects import Effects
 from bayesrct.results.profiles import expected, require_gaussian, spread
 from bayesrct.results.site_likelihood import flat, site_likelihoods
-from bayesrct.trial.specification import Estimates, Product, Specification
 
 # Up to this many studies each is left out by a fit of its own, which is exact and quick.
 _MOST_EXACT = 30

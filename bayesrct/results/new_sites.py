@@ -11,16 +11,16 @@ import pandas as pd
 import xarray as xr
 from scipy import special
 
+from bayesrct.data.frame import as_frame, column
 from bayesrct.engines.record import read_settings
 from bayesrct.engines.tree import SAMPLE, read_draws
 from bayesrct.errors import InputError, listing
 from bayesrct.limits import check_cells
+from bayesrct.models.specification import Specification
 from bayesrct.priors.elicited import ElicitedPrior
 from bayesrct.results.effects import Effects
 from bayesrct.results.pooling import arms_of
 from bayesrct.results.profiles import NewSites, expected, one_arm, require_gaussian, spread
-from bayesrct.trial.frame import as_frame, column
-from bayesrct.trial.specification import Specification
 
 # Equally likely values of a new site's standard normal, which leave its tails less to chance than draws would.
 _NORMALS = special.ndtri((np.arange(100) + 0.5) / 100)

@@ -10,13 +10,13 @@ from bayesrct.engines.record import read_settings
 from bayesrct.engines.sampling import sample
 from bayesrct.engines.tree import SAMPLE, read_draws
 from bayesrct.errors import NotApplicableError
+from bayesrct.models.comparison import Sample
+from bayesrct.models.specification import within_squares
 from bayesrct.priors.families import in_both_parts
 from bayesrct.priors.problem import Problem
 from bayesrct.results.effects import PARAMETERS, Effects
 from bayesrct.results.intervals import estimate_interval, posterior_interval, tails
 from bayesrct.results.site_likelihood import has_site_likelihood, site_likelihoods
-from bayesrct.trial.comparison import Sample
-from bayesrct.trial.specification import within_squares
 
 
 def arms_of(parameter: str) -> slice:

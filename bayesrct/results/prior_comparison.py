@@ -11,6 +11,7 @@ from scipy import special
 from bayesrct.engines.record import read_problem, read_settings
 from bayesrct.engines.sampling import sample
 from bayesrct.errors import InputError, NotApplicableError, listing
+from bayesrct.models.specification import Specification
 from bayesrct.priors.conflict import conflict_p
 from bayesrct.priors.defaults import default_priors
 from bayesrct.priors.density import frozen
@@ -19,7 +20,6 @@ from bayesrct.priors.problem import Problem
 from bayesrct.priors.reading import as_distribution
 from bayesrct.progress import progress_bar
 from bayesrct.results.reweighting import Priors, Sampled, bridge, log_ratios
-from bayesrct.trial.specification import Specification
 
 _INTERVAL = [0.025, 0.5, 0.975]
 # A prior that is surely this far behind another, in log evidence, has a Bayes factor of zero to eight places.

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from bayesrct.data.frame import Grouping, column, read_labels, read_numbers
 from bayesrct.engines.draws import Draws
 from bayesrct.engines.estimands import by_arm
 from bayesrct.errors import InputError, NotApplicableError, listing
+from bayesrct.models.specification import Column, Specification
 from bayesrct.results.prior_comparison import chosen_arms
 from bayesrct.results.site_likelihood import loading_of_sites
-from bayesrct.trial.frame import Grouping, column, read_labels, read_numbers
-from bayesrct.trial.specification import Column, Specification
 
 # A saved fit's formula is never run, so only these transforms are applied to new data.
 _TRANSFORM = re.compile(r"(?:np\.)?(log|log2|log10|log1p|exp|sqrt|abs|arcsinh|asinh)\((.+)\)")

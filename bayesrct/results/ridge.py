@@ -12,6 +12,8 @@ from bayesrct.engines.record import read_settings
 from bayesrct.engines.sampling import sample
 from bayesrct.engines.tree import NONZERO, read_draws
 from bayesrct.errors import InputError, NotApplicableError
+from bayesrct.models.outcome import HURDLE
+from bayesrct.models.specification import Specification
 from bayesrct.priors.arguments import finite
 from bayesrct.priors.families import in_both_parts
 from bayesrct.results.effects import Effects
@@ -19,8 +21,6 @@ from bayesrct.results.intervals import posterior_interval
 from bayesrct.results.profiles import of_sites
 from bayesrct.results.site_likelihood import flat, has_site_likelihood, site_likelihoods
 from bayesrct.table import Table
-from bayesrct.trial.outcome import HURDLE
-from bayesrct.trial.specification import Specification
 
 
 class Ridge(Effects):

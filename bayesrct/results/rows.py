@@ -9,8 +9,8 @@ from scipy import special, stats
 from bayesrct.engines.draws import Draws
 from bayesrct.engines.linked import draw_blocks
 from bayesrct.errors import NotApplicableError
-from bayesrct.trial.outcome import HURDLE
-from bayesrct.trial.specification import Specification, within_squares
+from bayesrct.models.outcome import HURDLE
+from bayesrct.models.specification import Specification, within_squares
 
 
 @dataclass(frozen=True)

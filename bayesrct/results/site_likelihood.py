@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from bayesrct.data.frame import Grouping
 from bayesrct.engines.draws import Draws
 from bayesrct.engines.estimands import site_loading
-from bayesrct.trial.frame import Grouping
-from bayesrct.trial.specification import GroupTerm, Specification
+from bayesrct.models.specification import GroupTerm, Specification
 
 _BLOCK = 2_000_000
 

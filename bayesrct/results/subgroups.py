@@ -8,18 +8,18 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesrct.data.frame import Grouping
 from bayesrct.engines.draws import Draws
 from bayesrct.engines.estimands import by_arm
 from bayesrct.engines.record import read_settings
 from bayesrct.engines.tree import SAMPLE, read_draws
 from bayesrct.errors import InputError, listing
 from bayesrct.limits import check_cells
+from bayesrct.models.specification import Column, Specification
 from bayesrct.results.effects import Effects
 from bayesrct.results.intervals import posterior_interval
 from bayesrct.results.profiles import expected, mentions, of_sites, require_gaussian, spread
 from bayesrct.table import Table
-from bayesrct.trial.frame import Grouping
-from bayesrct.trial.specification import Column, Specification
 
 _NAMES = {"effect": "effect", "site_sd": "site SD of effect", "new_site": "new site effect"}
 

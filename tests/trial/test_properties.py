@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bayesrct as rct
+from bayesrct.data.formula import parse_formula
 from bayesrct.engines.collapsed import kernel
 from bayesrct.engines.collapsed.plan import make_plan
 from bayesrct.engines.collapsed.reduction import reduce
-from bayesrct.trial.formula import parse_formula
 from tests.trials import households
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=60)

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from bayesrct.engines.collapsed import kernel
 from bayesrct.engines.collapsed.layout import Layout
 from bayesrct.engines.general.peaks import masses
-from bayesrct.trial.specification import Specification
+from bayesrct.models.specification import Specification
 
 Run = tuple[np.ndarray, dict[str, np.ndarray]]
 

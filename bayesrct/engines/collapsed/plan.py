@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesrct.data.frame import Grouping
 from bayesrct.engines.collapsed.layout import Law
 from bayesrct.priors.density import arguments, as_mixture, support
 from bayesrct.priors.distribution import Distribution
 from bayesrct.priors.problem import Problem
-from bayesrct.trial.frame import Grouping
 
 # Past these the general engine is the quicker one.
 _MOST_CROSSED_LEVELS = 120

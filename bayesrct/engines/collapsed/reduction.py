@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesrct.data.frame import Grouping
 from bayesrct.engines.collapsed.layout import Layout, make_layout
 from bayesrct.engines.collapsed.plan import Plan, is_integrated, sampled_law
 from bayesrct.limits import check_cells
+from bayesrct.models.comparison import members
+from bayesrct.models.specification import Product, Specification, within_squares
 from bayesrct.priors.density import as_mixture
 from bayesrct.priors.distribution import Distribution
 from bayesrct.priors.problem import Problem
-from bayesrct.trial.comparison import members
-from bayesrct.trial.frame import Grouping
-from bayesrct.trial.specification import Product, Specification, within_squares
 
 
 @dataclass(frozen=True)

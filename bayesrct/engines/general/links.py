@@ -13,9 +13,9 @@ from bayesrct.engines.general.means import arm_means
 from bayesrct.engines.general.predictor import Predictor
 from bayesrct.engines.kernels import solve_logit
 from bayesrct.engines.population import Population
+from bayesrct.models.outcome import HURDLE
+from bayesrct.models.specification import Specification
 from bayesrct.priors.problem import Problem
-from bayesrct.trial.outcome import HURDLE
-from bayesrct.trial.specification import Specification
 
 
 def linked_predictors(problem: Problem, laws: Laws) -> list[Predictor]:

@@ -23,10 +23,10 @@ import pytensor.tensor as pt
 from bayesrct.engines.general.parameters import Parameters
 from bayesrct.engines.general.predictor import Predictor
 from bayesrct.limits import check_cells
+from bayesrct.models.outcome import HURDLE
+from bayesrct.models.specification import Product
 from bayesrct.priors.families import nonzero_key
 from bayesrct.priors.problem import Problem
-from bayesrct.trial.outcome import HURDLE
-from bayesrct.trial.specification import Product
 
 # Bambi holds a dense matrix of rows by groups for each group term, and compiles code for each column.
 _MOST_DUMMIES, _MOST_COLUMNS = 2_000_000, 24

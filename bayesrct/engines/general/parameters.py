@@ -11,8 +11,8 @@ from bayesrct.engines.general.laws import Laws
 from bayesrct.engines.general.links import linked_predictors
 from bayesrct.engines.general.peaks import Peaks
 from bayesrct.engines.general.predictor import Predictor
+from bayesrct.models.specification import within_squares
 from bayesrct.priors.problem import Problem
-from bayesrct.trial.specification import within_squares
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bayesrct.engines.general.laws import Laws, combine
+from bayesrct.models.specification import GroupTerm, Product
 from bayesrct.priors.density import arguments
 from bayesrct.priors.problem import Problem
-from bayesrct.trial.specification import GroupTerm, Product
 
 
 class Predictor:

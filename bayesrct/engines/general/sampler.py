@@ -15,8 +15,8 @@ from bayesrct.engines.general.peaks import Peaks, masses
 from bayesrct.engines.nuts import function_model, run_nuts
 from bayesrct.errors import LimitError
 from bayesrct.limits import check_cells
+from bayesrct.models.specification import Specification
 from bayesrct.priors.problem import Problem
-from bayesrct.trial.specification import Specification
 
 if TYPE_CHECKING:
     from bayesrct.engines.general.density import Density

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesrct.data.formula import Term, Variable, plain_variable, restore_names, term_name
+from bayesrct.data.frame import Grouping, column, read_covariate, read_labels, read_numbers
 from bayesrct.errors import InputError, LimitError, listing
 from bayesrct.limits import MAX_COLUMNS, check_cells
-from bayesrct.trial.formula import Term, Variable, plain_variable, restore_names, term_name
-from bayesrct.trial.frame import Grouping, column, read_covariate, read_labels, read_numbers
 
 CATEGORICAL = ("C", "factor")
 _MISSING = "(missing)"

@@ -7,8 +7,8 @@ n / (a + b n), so with n as a covariate in each arm the residuals also sum to ze
 
 import numpy as np
 
-from bayesrct.trial.covariates import Matrix
-from bayesrct.trial.design import Design
+from bayesrct.data.covariates import Matrix
+from bayesrct.data.design import Design
 
 SIZE_TERM = "cluster size"
 # The prior SD of its slopes, in outcome SDs. Half of it leaves a bias that costs coverage, and with 20 clusters a vague

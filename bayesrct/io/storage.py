@@ -8,8 +8,8 @@ from pathlib import Path
 import pandas as pd
 import xarray as xr
 
+from bayesrct.data.units import plain
 from bayesrct.errors import InputError
-from bayesrct.trial.units import plain
 
 FORMAT_VERSION = 1
 _VERSION = "bayesrct_format"

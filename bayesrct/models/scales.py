@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayesrct.trial.comparison import Sample, members
-from bayesrct.trial.frame import Grouping
-from bayesrct.trial.ols import LeastSquares
-from bayesrct.trial.specification import Column, Estimates, GroupRole, Product, Scale, ScaleRole
+from bayesrct.data.frame import Grouping
+from bayesrct.design_based.ols import LeastSquares
+from bayesrct.models.comparison import Sample, members
+from bayesrct.models.specification import Column, Estimates, GroupRole, Product, Scale, ScaleRole
 
 
 def residual_scales(by: Sequence[Grouping], sample: Sample, fit: LeastSquares) -> tuple[list[Scale], Product]:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from bayesrct.data.frame import Grouping, column, read_labels
 from bayesrct.errors import InputError, LimitError, listing
 from bayesrct.limits import MAX_ARMS
-from bayesrct.trial.frame import Grouping, column, read_labels
 
 _NOT_ARMS = frozenset({".", "..", "?", "na", "n/a", "nan", "null", "#n/a"})
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from bayesrct.data.frame import column, read_numbers
 from bayesrct.errors import InputError, listing
-from bayesrct.trial.frame import column, read_numbers
 
 HURDLE = "hurdle_lognormal"
 FAMILIES = ("gaussian", "bernoulli", "poisson", "negativebinomial", HURDLE)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesrct.data.frame import as_frame, column, read_labels
 from bayesrct.errors import InputError, listing
-from bayesrct.trial.frame import as_frame, column, read_labels
 
 
 def groups_by(formula: str, name: str) -> bool:

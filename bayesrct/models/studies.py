@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from bayesrct.data.covariates import Covariates, read_outcome
+from bayesrct.data.formula import Formula, parse_formula
+from bayesrct.data.frame import Grouping, column, read_labels, read_numbers, tidy_text
+from bayesrct.data.units import Units
 from bayesrct.errors import InputError, listing
-from bayesrct.trial.columns import ColumnSet
-from bayesrct.trial.covariates import Covariates, read_outcome
-from bayesrct.trial.formula import Formula, parse_formula
-from bayesrct.trial.frame import Grouping, column, read_labels, read_numbers, tidy_text
-from bayesrct.trial.scales import effect_spread, ridge_scales
-from bayesrct.trial.specification import (
+from bayesrct.models.columns import ColumnSet
+from bayesrct.models.scales import effect_spread, ridge_scales
+from bayesrct.models.specification import (
     Benchmark,
     Column,
     Estimates,
@@ -26,7 +27,6 @@ from bayesrct.trial.specification import (
     Sites,
     Specification,
 )
-from bayesrct.trial.units import Units
 
 _CONTROL_MEAN = Column("control_mean", "control_mean", "intercept")
 _EFFECT = Column("effect", "effect", "effect", arm=1)

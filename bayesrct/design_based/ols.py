@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesrct.trial.frame import Grouping
+from bayesrct.data.frame import Grouping
 
 
 @dataclass(frozen=True)

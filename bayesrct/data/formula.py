@@ -17,9 +17,9 @@ from formulae.resolver import Resolver, ResolverError
 from formulae.scanner import ScanError, Scanner
 from formulae.terms import Intercept, Model
 
+from bayesrct.data.frame import column
 from bayesrct.errors import InputError, LimitError
 from bayesrct.limits import MAX_COLUMNS
-from bayesrct.trial.frame import column
 
 _NAME = r"[^\W\d][\w.]*"
 _QUOTED = r"`[^`]*`|\"[^\"]*\"|'[^']*'"

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesrct.trial.cluster_size import SIZE_TERM
-from bayesrct.trial.frame import Grouping
-from bayesrct.trial.ols import LeastSquares, least_squares
-from bayesrct.trial.specification import Benchmark, Column, Estimates, assign
+from bayesrct.data.frame import Grouping
+from bayesrct.design_based.ols import LeastSquares, least_squares
+from bayesrct.models.cluster_size import SIZE_TERM
+from bayesrct.models.specification import Benchmark, Column, Estimates, assign
 
 
 @dataclass(frozen=True)

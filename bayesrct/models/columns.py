@@ -7,15 +7,15 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from bayesrct.data.covariates import CATEGORICAL, Covariates, Matrix
+from bayesrct.data.formula import Term, Variable, plain_variable, restore_names, term_name
+from bayesrct.data.frame import Grouping
+from bayesrct.design_based.ols import independent_columns
 from bayesrct.errors import InputError, LimitError, listing
 from bayesrct.limits import MAX_COLUMNS
-from bayesrct.trial.cluster_size import SIZE_TERM
-from bayesrct.trial.covariates import CATEGORICAL, Covariates, Matrix
-from bayesrct.trial.formula import Term, Variable, plain_variable, restore_names, term_name
-from bayesrct.trial.frame import Grouping
-from bayesrct.trial.ols import independent_columns
-from bayesrct.trial.shares import TERM as SHARE_TERM
-from bayesrct.trial.specification import Column, assign
+from bayesrct.models.cluster_size import SIZE_TERM
+from bayesrct.models.shares import TERM as SHARE_TERM
+from bayesrct.models.specification import Column, assign
 
 
 @dataclass

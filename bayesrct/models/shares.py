@@ -7,9 +7,9 @@ the units' weights. Adjusting for the share and its interaction with the treatme
 import numpy as np
 from scipy import special
 
-from bayesrct.trial.covariates import Matrix
-from bayesrct.trial.design import Design
-from bayesrct.trial.frame import Grouping
+from bayesrct.data.covariates import Matrix
+from bayesrct.data.design import Design
+from bayesrct.data.frame import Grouping
 
 _MOST_CLASSES = 8
 TERM = "share"

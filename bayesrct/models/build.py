@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesrct.data.covariates import Covariates, Matrix, read_outcome
+from bayesrct.data.design import Design, check_labelled, read_arms
+from bayesrct.data.formula import Formula, parse_formula, term_name
+from bayesrct.data.frame import Grouping, as_frame, column, read_labels
+from bayesrct.data.units import Units
 from bayesrct.errors import InputError, listing
-from bayesrct.trial.cluster_size import size_column
-from bayesrct.trial.columns import ColumnSet, split_treatment
-from bayesrct.trial.comparison import Sample
-from bayesrct.trial.covariates import Covariates, Matrix, read_outcome
-from bayesrct.trial.design import Design, check_labelled, read_arms
-from bayesrct.trial.formula import Formula, parse_formula, term_name
-from bayesrct.trial.frame import Grouping, as_frame, column, read_labels
-from bayesrct.trial.outcome import WITH_SIGMA, check_outcome, read_cells
-from bayesrct.trial.roles import Factor, read_factors
-from bayesrct.trial.scales import effect_spread, group_scales, residual_scales, ridge_scales
-from bayesrct.trial.shares import share_columns
-from bayesrct.trial.specification import Column, Estimates, GroupTerm, Product, Scale, Sites, Specification
-from bayesrct.trial.units import Units
+from bayesrct.models.cluster_size import size_column
+from bayesrct.models.columns import ColumnSet, split_treatment
+from bayesrct.models.comparison import Sample
+from bayesrct.models.outcome import WITH_SIGMA, check_outcome, read_cells
+from bayesrct.models.roles import Factor, read_factors
+from bayesrct.models.scales import effect_spread, group_scales, residual_scales, ridge_scales
+from bayesrct.models.shares import share_columns
+from bayesrct.models.specification import Column, Estimates, GroupTerm, Product, Scale, Sites, Specification
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from typing import Literal
 
 import numpy as np
 
-from bayesrct.trial.frame import Grouping
-from bayesrct.trial.units import Units
+from bayesrct.data.frame import Grouping
+from bayesrct.data.units import Units
 
 ColumnRole = Literal["intercept", "effect", "covariate", "moderator"]
 GroupRole = Literal["site", "strata", "cluster", "other"]

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from bayesrct.data.covariates import CATEGORICAL
+from bayesrct.data.design import Design, check_design, check_labelled
+from bayesrct.data.formula import Formula, GroupFormula
+from bayesrct.data.frame import Grouping, column, read_covariate, read_labels
 from bayesrct.errors import InputError, listing
-from bayesrct.trial.columns import split_treatment
-from bayesrct.trial.covariates import CATEGORICAL
-from bayesrct.trial.design import Design, check_design, check_labelled
-from bayesrct.trial.formula import Formula, GroupFormula
-from bayesrct.trial.frame import Grouping, column, read_covariate, read_labels
-from bayesrct.trial.shares import equal_shares_p_value
-from bayesrct.trial.specification import GroupRole
+from bayesrct.models.columns import split_treatment
+from bayesrct.models.shares import equal_shares_p_value
+from bayesrct.models.specification import GroupRole
 
 _BEYOND_CHANCE = 0.001
 

@@ -1,0 +1,1 @@
+"""Read a formula and a frame as users keep them."""

@@ -1,0 +1,1 @@
+"""Estimates that rest on the randomisation alone."""
