@@ -82,7 +82,7 @@ def test_truncated_foreign_and_newer_files_get_a_clear_error(fit, tmp_path):
         path.write_bytes(content)
         with pytest.raises(rct.InputError, match="not a whole NetCDF file"):
             rct.load(path)
-    for attrs, message in (({}, "did not write it"), ({"bayesrct_format": 2}, "newer bayesrct")):
+    for attrs, message in (({}, "did not write it"), ({"bayesrct_format": 99}, "newer bayesrct")):
         xr.Dataset(attrs=attrs).to_netcdf(path, engine="h5netcdf")
         with pytest.raises(rct.InputError, match=message):
             rct.load(path)

@@ -1,75 +1,118 @@
-"""Keep a problem inside a result as plain arrays and JSON, so that the tree alone can be sampled again.
+"""Keep a model inside a result as plain arrays and JSON, so that the tree alone can be sampled again.
 
-The names of these dataclasses and their fields are part of the saved format.
+Every JSON object has one of the four tags below. The names of records and their fields come from `schema.py`.
 """
 
 import dataclasses
 import json
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from bayesrct.data.frame import Grouping
-from bayesrct.data.units import Units, plain
+from bayesrct.data.units import plain
 from bayesrct.engines.draws import Settings
-from bayesrct.errors import NotApplicableError
-from bayesrct.models import specification as parts
-from bayesrct.priors.defaults import PriorInForce
-from bayesrct.priors.distribution import Distribution
+from bayesrct.engines.schema import RECORDS, SETTINGS, Record
+from bayesrct.errors import InputError, NotApplicableError, listing
 from bayesrct.priors.problem import Problem
 
 GROUP = "constant_data"
-_CLASSES = {
-    kind.__name__: kind
-    for kind in (
-        *(Problem, PriorInForce, Distribution, Grouping, Units, parts.Specification, parts.Column, parts.Scale),
-        *(parts.Product, parts.GroupTerm, parts.Sites, parts.Estimates, parts.Benchmark),
-    )
-}
+MODEL = "model"
+
+RECORD = "@record"
+ARRAY = "@array"
+TUPLE = "@tuple"
+DICT = "@dict"
+
+_STORED_NAMES = {record.dataclass: name for name, record in RECORDS.items()}
 
 
 def write_problem(problem: Problem) -> xr.Dataset:
-    """The problem's arrays, with its structure as JSON in the attribute `problem`."""
-    arrays: dict[str, Any] = {}
-
-    def encode(value: Any, path: str) -> Any:
-        if isinstance(value, np.ndarray):
-            arrays[path] = ([f"{path}_dim_{axis}" for axis in range(value.ndim)], value)
-            return {"array": path}
-        if dataclasses.is_dataclass(value):
-            fields = {f.name: encode(getattr(value, f.name), f"{path}_{f.name}") for f in dataclasses.fields(value)}
-            return {"class": type(value).__name__, "fields": fields}
-        if isinstance(value, tuple):
-            return {"tuple": [encode(item, f"{path}_{at}") for at, item in enumerate(value)]}
-        if isinstance(value, dict):
-            return {"dict": {key: encode(item, f"{path}_{at}") for at, (key, item) in enumerate(value.items())}}
-        return value.item() if isinstance(value, np.generic) else value
-
-    structure = {"spec": encode(problem.spec, "trial"), "priors": encode(problem.priors, "priors")}
-    return xr.Dataset(arrays, attrs={"problem": json.dumps({"class": "Problem", "fields": structure})})
+    """The problem's arrays, with its structure as JSON in the attribute `model`."""
+    arrays: dict[str, xr.Variable] = {}
+    structure = encode(problem, path=MODEL, arrays=arrays)
+    return xr.Dataset(arrays, attrs={MODEL: json.dumps(structure)})
 
 
 def read_problem(tree: xr.DataTree) -> Problem:
     """Rebuild the problem that a fit answers. No formula is evaluated."""
-    if GROUP not in tree.children or "problem" not in tree[GROUP].attrs:
-        raise NotApplicableError("This tree is not a result of rct.fit or rct.meta, or has lost its constant_data.")
-    arrays = tree[GROUP].to_dataset().variables
+    group = tree.children.get(GROUP)
+    if group is None or MODEL not in group.attrs:
+        raise NotApplicableError(
+            "This tree is not a result of rct.fit or rct.meta, or has lost its constant_data. "
+            "Open a saved fit with rct.load."
+        )
+    return decode(group.attrs[MODEL], arrays=group.variables)
 
-    def decode(value: Any) -> Any:
-        if not isinstance(value, dict):
-            return value
-        if "array" in value:
-            return plain(arrays[value["array"]].to_numpy())
-        if "class" in value:
-            return _CLASSES[value["class"]](**{name: decode(item) for name, item in value["fields"].items()})
-        if "tuple" in value:
-            return tuple(map(decode, value["tuple"]))
-        return {key: decode(item) for key, item in value["dict"].items()}
 
-    return decode(json.loads(tree[GROUP].attrs["problem"]))
+def write_settings(settings: Settings) -> str:
+    """The settings as JSON, for the root attribute `settings`."""
+    return json.dumps(_stored_fields(SETTINGS, settings))
 
 
 def read_settings(tree: xr.DataTree) -> Settings:
     """The settings that a fit was asked for."""
-    return Settings(**json.loads(tree.attrs["settings"]))
+    return _build(SETTINGS, json.loads(tree.attrs["settings"]))
+
+
+def encode(value: Any, path: str, arrays: dict[str, xr.Variable]) -> Any:
+    """What `json.dumps` can write of a value. Its arrays are added to `arrays`, under names that start with `path`."""
+    if isinstance(value, np.ndarray):
+        dims = [f"{path}_dim_{axis}" for axis in range(value.ndim)]
+        arrays[path] = xr.Variable(dims, value)
+        return {ARRAY: path}
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, list | tuple):
+        items = [encode(item, f"{path}_{at}", arrays) for at, item in enumerate(value)]
+        return {TUPLE: items} if isinstance(value, tuple) else items
+    if isinstance(value, dict):
+        values = encode(list(value.values()), path, arrays)
+        return {DICT: list(zip(value, values, strict=True))}
+    if dataclasses.is_dataclass(value):
+        if type(value) not in _STORED_NAMES:
+            raise TypeError(f"{type(value).__name__} has no entry in bayesrct.engines.schema.")
+        name = _STORED_NAMES[type(value)]
+        encoded = {RECORD: name}
+        for field, item in _stored_fields(RECORDS[name], value).items():
+            encoded[field] = encode(item, f"{path}_{field}", arrays)
+        return encoded
+    return value
+
+
+def decode(text: str, arrays: Mapping[Hashable, xr.Variable]) -> Any:
+    """Rebuild a value from its JSON and its arrays."""
+
+    def rebuild(stored: dict[str, Any]) -> Any:
+        if ARRAY in stored:
+            return plain(arrays[stored[ARRAY]].values)
+        if TUPLE in stored:
+            return tuple(stored[TUPLE])
+        if DICT in stored:
+            return dict(stored[DICT])
+        name = stored.pop(RECORD)
+        if name not in RECORDS:
+            raise _from_newer_release([name])
+        return _build(RECORDS[name], stored)
+
+    return json.loads(text, object_hook=rebuild)
+
+
+def _stored_fields(record: Record, value: Any) -> dict[str, Any]:
+    """A dataclass's values by their stored names. One left out would silently come back as its default."""
+    listed = record.attributes.values()
+    for field in dataclasses.fields(value):
+        if field.init and field.name not in listed:
+            raise TypeError(f"{type(value).__name__}.{field.name} has no line in bayesrct.engines.schema.")
+    return {stored: getattr(value, attribute) for stored, attribute in record.attributes.items()}
+
+
+def _build(record: Record, fields: dict[str, Any]) -> Any:
+    if unknown := fields.keys() - record.attributes.keys():
+        raise _from_newer_release(sorted(unknown))
+    return record.dataclass(**{record.attributes[stored]: value for stored, value in fields.items()})
+
+
+def _from_newer_release(unknown: list[str]) -> InputError:
+    return InputError(f"This result holds {listing(unknown)}, from a newer bayesrct. Upgrade bayesrct.")

@@ -1,8 +1,6 @@
 """Lay draws out as a DataTree in ArviZ's layout. Users' labels are coordinates, never variable names."""
 
-import dataclasses
 import itertools
-import json
 from typing import Any
 
 import numpy as np
@@ -10,7 +8,7 @@ import xarray as xr
 
 from bayesrct.engines.draws import Draws, Settings
 from bayesrct.engines.estimands import Estimands
-from bayesrct.engines.record import GROUP, read_problem, write_problem
+from bayesrct.engines.record import GROUP, read_problem, write_problem, write_settings
 from bayesrct.models.outcome import HURDLE
 from bayesrct.models.specification import Scale, Specification
 from bayesrct.models.studies import as_reported
@@ -44,7 +42,7 @@ def build_tree(problem: Problem, draws: Draws, estimands: Estimands, settings: S
         mean, sd = np.moveaxis(draws.effect_likelihood, -1, 0)
         groups["effect_likelihood"] = xr.Dataset({"mean": (SAMPLE, mean), "sd": (SAMPLE, sd)}, index)
     attrs = {"bayesrct_kind": "fit", "formula": spec.formula, "family": spec.family, "engine": engine}
-    root = xr.Dataset(attrs=attrs | {"settings": json.dumps(dataclasses.asdict(settings))})
+    root = xr.Dataset(attrs=attrs | {"settings": write_settings(settings)})
     return xr.DataTree.from_dict({"/": root, **groups})
 
 

@@ -10,8 +10,9 @@ import xarray as xr
 
 from bayesrct.data.units import plain
 from bayesrct.errors import InputError
+from bayesrct.io import format_1
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _VERSION = "bayesrct_format"
 # Set where the tree only wraps a Dataset or a DataArray, such as a comparison of priors.
 _WRAPPED = "bayesrct_wraps"
@@ -65,7 +66,9 @@ def load(path: str | os.PathLike[str]) -> Result:
     version = tree.attrs.pop(_VERSION, None)
     if version is None:
         raise InputError(f"{str(path)!r} is a NetCDF file, but rct.save did not write it. Open it with xarray.")
-    if version != FORMAT_VERSION:
+    if version == 1:
+        format_1.upgrade(tree)
+    elif version != FORMAT_VERSION:
         raise InputError(
             f"{str(path)!r} has format version {version}, from a newer bayesrct; this one reads {FORMAT_VERSION}. "
             "Upgrade bayesrct."

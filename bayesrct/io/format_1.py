@@ -1,0 +1,61 @@
+"""Bring a result in format 1, which bayesrct 0.1.0 wrote, up to format 2.
+
+Format 1 stored a fit's model under the names of that release's classes and attributes. Both sides of the tables below
+are stored names, so neither follows a renaming in the code.
+"""
+
+import json
+from typing import Any
+
+import xarray as xr
+
+_RECORDS = {
+    "Problem": "model",
+    "PriorInForce": "prior",
+    "Distribution": "distribution",
+    "Specification": "specification",
+    "Column": "column",
+    "Scale": "scale",
+    "Product": "product_of_scales",
+    "GroupTerm": "group_term",
+    "Sites": "sites",
+    "Estimates": "estimates",
+    "Benchmark": "benchmark",
+    "Grouping": "grouping",
+    "Units": "units",
+}
+# The other fields kept their names.
+_RENAMED_FIELDS = {
+    ("Problem", "spec"): "trial",
+    ("Distribution", "args"): "arguments",
+    ("Specification", "size"): "cell_size",
+    ("Specification", "spread"): "cell_sd",
+    ("Column", "centre"): "mean",
+    ("Column", "spread"): "sd",
+    ("GroupTerm", "cor_key"): "correlation_key",
+}
+
+
+def upgrade(tree: xr.DataTree) -> None:
+    """Rewrite a freshly loaded tree in place."""
+    for node in tree.subtree:
+        if node.name == "constant_data" and "problem" in node.attrs:
+            structure = json.loads(node.attrs.pop("problem"))
+            node.attrs["model"] = json.dumps(_with_stored_names(structure))
+
+
+def _with_stored_names(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if "array" in value:
+        return {"@array": value["array"]}
+    if "tuple" in value:
+        return {"@tuple": [_with_stored_names(item) for item in value["tuple"]]}
+    if "dict" in value:
+        return {"@dict": [[key, _with_stored_names(item)] for key, item in value["dict"].items()]}
+    old_class = value["class"]
+    record = {"@record": _RECORDS[old_class]}
+    for old_field, item in value["fields"].items():
+        field = _RENAMED_FIELDS.get((old_class, old_field), old_field)
+        record[field] = _with_stored_names(item)
+    return record
