@@ -3,7 +3,6 @@
 import ast
 import math
 import re
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesrct.core.process import ignore_warnings
 from bayesrct.data.formula import Term, Variable, plain_variable, restore_names, term_name
 from bayesrct.data.frame import Grouping, column, read_covariate, read_labels, read_numbers
 from bayesrct.errors import InputError, LimitError, listing
@@ -167,7 +167,7 @@ def _materialise(terms: Sequence[Term], inputs: pd.DataFrame, **functions: Any) 
     context = {name: getattr(np, name) for name in _NUMPY} | functions
     text = " + ".join(["1", *(":".join(variable.code for variable in term) for term in terms)])
     try:
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        with ignore_warnings(), np.errstate(all="ignore"):
             return formulaic.model_matrix(text, inputs, context=context, na_action="ignore", output="numpy")
     except (formulaic.errors.FormulaicError, ValueError, TypeError) as error:
         shown = " + ".join(term_name(term) for term in terms)

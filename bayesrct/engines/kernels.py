@@ -5,13 +5,15 @@ import math
 import numba
 import numpy as np
 
+from bayesrct.core.compiling import compiled
+
 # Exponents are clipped so that the product of two stays finite.
 _FAR = 300.0
 # Where all rows share a variance, their integrals are interpolated in a table of this many steps on each side of zero.
 _STEPS, _STEP = 320, 0.125
 
 
-@numba.njit(cache=True, error_model="numpy", fastmath={"reassoc", "arcp"})
+@compiled(error_model="numpy", fastmath={"reassoc", "arcp"})
 def _logistic_normal(odds_against: float, variance: float) -> tuple[float, float, float]:
     """The mean of `expit(eta + noise)` for normal noise, and its slopes in eta and in the variance.
 
@@ -36,18 +38,18 @@ def _logistic_normal(odds_against: float, variance: float) -> tuple[float, float
     return mean / total, slope / total, curve / total / 2
 
 
-@numba.njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _odds_against(eta: float) -> float:
     return math.exp(-min(max(eta, -_FAR), _FAR))
 
 
-@numba.vectorize(cache=True)
+@compiled(numba.vectorize)
 def mean_chance(eta: float, variance: float) -> float:
     """The mean of `expit(eta + noise)`, for normal noise of this variance."""
     return _logistic_normal(_odds_against(eta), variance)[0]
 
 
-@numba.njit(cache=True, error_model="numpy", inline="always")
+@compiled(error_model="numpy", inline="always")
 def _interpolated(table: np.ndarray, eta: float, variance: float) -> tuple[float, float, float]:
     """`_logistic_normal` to six digits, by cubic Hermite interpolation. The table's NaN rows are filled as needed."""
     place = eta / _STEP + _STEPS
@@ -64,7 +66,7 @@ def _interpolated(table: np.ndarray, eta: float, variance: float) -> tuple[float
     return mean, left + t * (2 * square + 3 * t * cube), (1 - t) * table[at, 2] + t * table[at + 1, 2]
 
 
-@numba.njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def solve_logit(
     eta: np.ndarray, variance: np.ndarray, weights: np.ndarray, target: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -109,7 +111,7 @@ def solve_logit(
     return shift, chance, slope, curve
 
 
-@numba.njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def hurdle_quantiles(mass: np.ndarray, mu: np.ndarray, sd: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """Quantiles (draw, level) of log-normals (draw, row) with these masses, and the rest of the mass at zero."""
     result = np.zeros((len(mass), len(levels)))

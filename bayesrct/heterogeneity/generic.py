@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from joblib import Parallel, delayed, parallel_config
-from threadpoolctl import threadpool_limits
 
+from bayesrct.core.process import single_threaded
 from bayesrct.heterogeneity import result
 from bayesrct.heterogeneity.assignment import Assignment
 from bayesrct.heterogeneity.inference import HeldOut, median
@@ -119,7 +119,7 @@ def _one_split(
     predictions, scores = np.empty((2, len(learners), len(rows))), np.empty((len(learners), 3))
     # One thread a split: the splits are what runs in parallel, and sums then add up in one order.
     # Left to Dask's backend, a learner's own loops would send every tree to the scheduler as a task.
-    with threadpool_limits(1), parallel_config(backend="sequential"):
+    with single_threaded(), parallel_config(backend="sequential"):
         known, target = x[~main], y[~main] - auxiliary.level(y[~main])[0]
         for k, learner in enumerate(learners.values()):
             untreated, treated = (

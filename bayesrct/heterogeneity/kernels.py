@@ -6,8 +6,9 @@ Trees come in pairs that share one half-sample of blocks: the "little bags" of A
 """
 
 import numpy as np
-from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
+
+from bayesrct.core.compiling import compiled
 
 BINS = 256
 IMPORTANCE_DEPTH = 4
@@ -15,7 +16,7 @@ IMPORTANCE_DEPTH = 4
 ONE, W, Y, WY, WW = range(5)
 _SMALLEST_SHARE = 0.05
 
-_compiled = njit(cache=True, nogil=True, error_model="numpy")
+_compiled = compiled(nogil=True, error_model="numpy")
 
 
 @_compiled

@@ -1,6 +1,5 @@
 """scikit-learn's regressors by name, and the fitting of any regressor inside one split."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +14,7 @@ from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from bayesrct.core.process import ignore_warnings
 from bayesrct.errors import InputError, listing
 
 NAMES = ("elastic_net", "random_forest", "boosting", "neural_network")
@@ -67,7 +67,7 @@ def fit_and_predict(
         ]
         model.set_params(**dict.fromkeys(unseeded, seed))
     # A learner that stops short is a worse proxy, and no threat to the tests.
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with ignore_warnings(ConvergenceWarning):
         model.fit(x, y)
     predictions = np.ravel(model.predict(new))
     if len(predictions) != len(new) or not np.isfinite(predictions).all():

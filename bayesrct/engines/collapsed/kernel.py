@@ -15,6 +15,7 @@ import numba
 import numpy as np
 from numba import types
 
+from bayesrct.core import compiling
 from bayesrct.engines.collapsed.laws import compiled, log_ndtr, log_prior, mills_ratio, normal_above
 from bayesrct.engines.collapsed.layout import Layout, load_layout, store_layout
 
@@ -394,7 +395,9 @@ def draw(points: Array, m: Layout, rng: Any, out: tuple[Array, Array, Array, Arr
 _DOUBLES = types.CPointer(types.float64)
 
 
-@numba.cfunc(types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.voidptr), cache=True, error_model="numpy")
+@compiling.compiled(
+    numba.cfunc, types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.voidptr), error_model="numpy"
+)
 def log_density_callback(size: Any, x: Any, gradient: Any, logp: Any, layout: Any) -> int:
     """`log_density` as nutpie calls it. A positive code makes it treat the step as divergent."""
     grad = numba.carray(gradient, size)
@@ -402,7 +405,7 @@ def log_density_callback(size: Any, x: Any, gradient: Any, logp: Any, layout: An
     return 0 if np.isfinite(logp[0] + grad.sum()) else 3
 
 
-@numba.cfunc(types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr), cache=True)
+@compiling.compiled(numba.cfunc, types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr))
 def record_callback(size: Any, _: Any, x: Any, out: Any, __: Any) -> int:
     """Have nutpie record each point as it is."""
     for k in range(size):
@@ -410,7 +413,7 @@ def record_callback(size: Any, _: Any, x: Any, out: Any, __: Any) -> int:
     return 0
 
 
-@numba.njit(cache=True)
+@compiling.compiled()
 def store(layout: Layout, buffer: Array) -> None:
     """Write a layout where `log_density_callback` can read it. The arrays must outlive the buffer's use."""
     store_layout(layout, buffer.ctypes.data)

@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-import numba
 import numpy as np
 
+from bayesrct.core import compiling
 from bayesrct.engines.collapsed.layout import Law
 
-compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+compiled = compiling.compiled(nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 
 
 @compiled

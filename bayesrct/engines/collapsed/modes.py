@@ -9,8 +9,8 @@ from functools import partial
 
 import numpy as np
 from scipy import optimize
-from threadpoolctl import threadpool_limits
 
+from bayesrct.core.process import single_threaded
 from bayesrct.engines.collapsed import kernel
 from bayesrct.engines.collapsed.layout import Layout
 from bayesrct.engines.general.peaks import masses
@@ -43,7 +43,7 @@ def find_modes(spec: Specification, layout: Layout, places: dict[str, np.ndarray
         return (-value, -gradient) if np.isfinite(value + gradient.sum()) else (1e300, np.zeros(size))
 
     starts = [np.zeros(size), *(step * direction for direction in directions for step in (2.5, 5.0, 10.0))]
-    with threadpool_limits(1):
+    with single_threaded():
         found = sorted((_climb(cost, start) for start in starts), key=lambda one: one.fun)
     modes: list[np.ndarray] = []
     for one in found:

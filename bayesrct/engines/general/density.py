@@ -4,7 +4,6 @@ PyTensor keeps compiled code on disk by the graph, constants included. With the 
 another prior finds the code ready, and a fit starts in a second or two and not in twenty.
 """
 
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,6 +17,8 @@ from pymc.pytensorf import join_nonshared_inputs
 from pytensor.compile import SharedVariable
 from pytensor.graph import clone_replace, graph_inputs, rewrite_graph
 from pytensor.scalar import get_scalar_type
+
+from bayesrct.core.process import ignore_warnings
 
 # From this many rows, chains gain more from running side by side than it costs to compile their release of the GIL.
 _PARALLEL_ROWS = 1500
@@ -35,7 +36,7 @@ class Density:
     @classmethod
     def of(cls, model: pm.Model, quantities: Any) -> "Density":
         """Compile a model, and a vector of functions of its variables."""
-        with warnings.catch_warnings(action="ignore"):
+        with ignore_warnings():
             start = model.initial_point(0)
             rewrites = ["canonicalize", "stabilize", "local_remove_check_parameter"]
             graph: Any = rewrite_graph([model.logp(), *model.replace_rvs_by_values([quantities])], rewrites)

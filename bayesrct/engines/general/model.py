@@ -6,7 +6,6 @@ since Bambi has no priors that tie terms together, as a correlation or a prior o
 
 import keyword
 import re
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +19,7 @@ from bayesrct.priors.quiet_bambi import Prior, bambi
 import pymc as pm
 import pytensor.tensor as pt
 
+from bayesrct.core.process import ignore_warnings
 from bayesrct.engines.general.parameters import Parameters
 from bayesrct.engines.general.predictor import Predictor
 from bayesrct.limits import check_cells
@@ -61,7 +61,7 @@ class Translation:
         formulas = [f"{outcome} ~ {terms}"]
         for parameter, (terms, priors[parameter]) in self._other_parameters().items():
             formulas.append(f"{parameter} ~ {terms}")
-        with warnings.catch_warnings(action="ignore"):
+        with ignore_warnings():
             self.model = bambi.Model(
                 bambi.Formula(*formulas),
                 pd.DataFrame(self._data),
