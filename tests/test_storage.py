@@ -1,3 +1,4 @@
+import dataclasses
 import json
 from pathlib import Path
 
@@ -7,7 +8,9 @@ import pytest
 import xarray as xr
 
 import bayesrct as rct
+from bayesrct.engines import record, schema
 from tests.answers import answers, results
+from tests.saved.write_format_1 import RESULTS, questions
 from tests.test_process import output, start
 from tests.trials import firms, households
 
@@ -116,3 +119,121 @@ def test_a_file_of_the_first_format_opens_and_answers_as_it_did(kind):
     assert {name for name, answer in found.items() if not str(answer).startswith("refused")} >= set(then["answered"])
     figures = result.rct.summary()["mean"] if "posterior" in result else result.hte.gates().estimate
     np.testing.assert_allclose(figures, then["figures"], rtol=1e-8)
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_the_first_format_gives_its_frozen_answers_before_and_after_saving_again(name, tmp_path):
+    path = SAVED / f"format_1_{name}.nc"
+    then = json.loads(path.with_suffix(".json").read_text())
+    result = rct.load(path)
+    now = questions(result)
+    for question, answer in then.items():
+        found = np.ravel(now[question]).tolist()
+        if isinstance(answer[0], str):
+            assert found == answer, question
+        else:
+            np.testing.assert_allclose(found, answer, rtol=1e-8, err_msg=question)
+    rct.save(result, tmp_path / "again.nc")
+    xr.testing.assert_identical(rct.load(tmp_path / "again.nc"), result)
+
+
+@pytest.mark.parametrize("name", ["sites", "hurdle", "unequal_shares", "unequal_clusters", "joint_meta", "cells"])
+def test_the_migration_loses_no_array_and_no_prior(name):
+    path = SAVED / f"format_1_{name}.nc"
+    stored = xr.load_datatree(path, engine="h5netcdf")["constant_data"]
+    problem = record.read_problem(rct.load(path))
+    rewritten = [array.values.tolist() for array in record.write_problem(problem).data_vars.values()]
+    for array in stored.data_vars.values():
+        assert str(array.values.tolist()) in map(str, rewritten), array.name
+    priors = json.loads(stored.attrs["problem"])["fields"]["priors"]["dict"]
+    assert list(problem.priors) == list(priors)
+    for key, prior in priors.items():
+        assert problem.prior(key).args == prior["fields"]["distribution"]["fields"]["args"]["dict"]
+
+
+@pytest.mark.parametrize(
+    "entry", [schema.SETTINGS, *schema.RECORDS.values()], ids=lambda entry: entry.dataclass.__name__
+)
+def test_the_schema_lists_every_field_once(entry):
+    fields = [field.name for field in dataclasses.fields(entry.dataclass) if field.init]
+    assert sorted(entry.attributes.values()) == sorted(fields)
+
+
+def with_stored_model(fit, change):
+    edited = fit.copy(deep=True)
+    model = json.loads(edited["constant_data"].attrs["model"])
+    change(model)
+    edited["constant_data"].attrs["model"] = json.dumps(model)
+    return edited
+
+
+def test_a_record_that_lacks_an_optional_field_gets_its_default(fit):
+    older = with_stored_model(fit, lambda model: model["trial"].pop("notes"))
+    assert record.read_problem(older).spec.notes == ()
+
+
+@pytest.mark.parametrize("addition", [{"frailty": 1}, {"notes": {"@record": "frailty"}}])
+def test_a_field_or_record_from_a_newer_release_is_never_ignored(fit, addition):
+    newer = with_stored_model(fit, lambda model: model["trial"].update(addition))
+    with pytest.raises(rct.InputError, match="'frailty', from a newer bayesrct"):
+        record.read_problem(newer)
+
+
+def zeroed(content, start, length):
+    block = content[start : start + length]
+    return content[:start] + bytes(len(block)) + content[start + length :]
+
+
+# h5netcdf complains as it discards a file that it could not open.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("length", [1, 64, 4096])
+def test_a_file_with_a_zeroed_block_anywhere_is_refused(fit, length, tmp_path):
+    path = tmp_path / "result.nc"
+    for result in (fit, fit.rct.prob_exceeds([0, 1])):
+        rct.save(result, path)
+        whole = path.read_bytes()
+        throughout = np.linspace(0, len(whole) - 1, 150).astype(int)
+        around_the_checksum = len(whole) - np.array([2, 65, 70, 82, 83])
+        for offset in [*throughout, *around_the_checksum]:
+            content = zeroed(whole, offset, length)
+            if content != whole:
+                path.write_bytes(content)
+                with pytest.raises(rct.InputError, match="damaged"):
+                    rct.load(path)
+
+
+def test_xarray_opens_a_saved_file_and_a_copy_that_it_changed_is_refused(fit, tmp_path):
+    rct.save(fit, tmp_path / "fit.nc")
+    opened = xr.load_datatree(tmp_path / "fit.nc")
+    xr.testing.assert_identical(opened["posterior"], fit["posterior"])
+    opened.attrs["family"] = "bernoulli"
+    opened.to_netcdf(tmp_path / "copy.nc", engine="h5netcdf")
+    with pytest.raises(rct.InputError, match="changed"):
+        rct.load(tmp_path / "copy.nc")
+
+
+@pytest.mark.parametrize(
+    ("name", "variable"),
+    [
+        ("unequal_shares", "posterior/effect"),
+        ("unequal_shares", "posterior/coefficient"),
+        ("unequal_shares", "observed_data/outcome"),
+        ("hurdle", "posterior/nonzero_coefficient"),
+        ("forest", "units/row"),
+    ],
+)
+def test_zeroed_draws_and_outcomes_are_found_in_the_first_format(name, variable, tmp_path):
+    path = SAVED / f"format_1_{name}.nc"
+    whole = path.read_bytes()
+    start = whole.index(rct.load(path)[variable].values.tobytes())
+    (tmp_path / "damaged.nc").write_bytes(zeroed(whole, start + 100, 128))
+    with pytest.raises(rct.InputError, match="damaged"):
+        rct.load(tmp_path / "damaged.nc")
+
+
+@pytest.mark.parametrize("start", [1024, 2048])
+def test_zeroed_text_in_the_first_format_is_refused_and_does_not_hang(start, tmp_path):
+    whole = (SAVED / "format_1_hurdle.nc").read_bytes()
+    (tmp_path / "damaged.nc").write_bytes(zeroed(whole, start, 512))
+    with pytest.raises(rct.InputError, match="damaged"):
+        rct.load(tmp_path / "damaged.nc")

@@ -1,5 +1,6 @@
 """Save and load any result as one NetCDF file. Nothing is pickled, and loading runs no formula."""
 
+import io
 import json
 import os
 import tempfile
@@ -10,7 +11,7 @@ import xarray as xr
 
 from bayesrct.data.units import plain
 from bayesrct.errors import InputError
-from bayesrct.io import format_1
+from bayesrct.io import checksum, damage, format_1
 
 FORMAT_VERSION = 2
 _VERSION = "bayesrct_format"
@@ -46,7 +47,9 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
         draft = Path(folder) / "result.nc"
         # Through memory, since HDF5 can crash the process when the disk fills under it.
         with draft.open("wb") as file:
-            file.write(tree.to_netcdf(engine="h5netcdf"))
+            content = tree.to_netcdf(engine="h5netcdf")
+            file.write(content)
+            file.write(checksum.checksum_line(content))
             file.flush()
             os.fsync(file.fileno())
         if target.exists():
@@ -55,24 +58,8 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Result:
-    """Read a result that `save` wrote, whole, into memory."""
-    with Path(path).expanduser().open("rb") as file:
-        try:
-            tree = xr.load_datatree(file, engine="h5netcdf")
-        except (OSError, ValueError, KeyError, RuntimeError) as error:
-            raise InputError(
-                f"{str(path)!r} is not a whole NetCDF file: it was cut short or damaged, or rct.save did not write it."
-            ) from error
-    version = tree.attrs.pop(_VERSION, None)
-    if version is None:
-        raise InputError(f"{str(path)!r} is a NetCDF file, but rct.save did not write it. Open it with xarray.")
-    if version == 1:
-        format_1.upgrade(tree)
-    elif version != FORMAT_VERSION:
-        raise InputError(
-            f"{str(path)!r} has format version {version}, from a newer bayesrct; this one reads {FORMAT_VERSION}. "
-            "Upgrade bayesrct."
-        )
+    """Read a result that `save` wrote, whole, into memory. A file that has changed since then is refused."""
+    tree = _read_tree(path)
     if _WRAPPED not in tree.attrs:
         return tree
     data = tree["result"].to_dataset()
@@ -81,6 +68,44 @@ def load(path: str | os.PathLike[str]) -> Result:
         return data
     (array,) = data.data_vars.values()
     return array.rename(None) if array.name == _UNNAMED else array
+
+
+def _read_tree(path: str | os.PathLike[str]) -> xr.DataTree:
+    """A file's tree, checked and in the current format."""
+    name = repr(str(path))
+    damaged = InputError(
+        f"{name} is not a whole NetCDF file as rct.save writes it: it was cut short, damaged or changed, or rct.save "
+        "did not write it. Use another copy, or fit and save again."
+    )
+    content = Path(path).expanduser().read_bytes()
+    has_checksum = checksum.has_checksum(content)
+    if has_checksum and not checksum.matches_checksum(content):
+        raise damaged
+    if not has_checksum and damage.has_broken_heap(content):
+        raise damaged
+    try:
+        tree = xr.load_datatree(io.BytesIO(content), engine="h5netcdf")
+    except (OSError, ValueError, KeyError, RuntimeError) as error:
+        raise damaged from error
+
+    version = tree.attrs.pop(_VERSION, None)
+    if version is None:
+        raise InputError(f"{name} is a NetCDF file, but rct.save did not write it. Open it with xarray.")
+    if version not in (1, FORMAT_VERSION):
+        raise InputError(
+            f"{name} has format version {version}, from a newer bayesrct; this one reads up to {FORMAT_VERSION}. "
+            "Upgrade bayesrct."
+        )
+    if version == 1:
+        if damage.has_zeroed_values(tree):
+            raise damaged
+        try:
+            format_1.upgrade(tree)
+        except json.JSONDecodeError as error:
+            raise damaged from error
+    elif not has_checksum:
+        raise damaged
+    return tree
 
 
 def _with_plain_labels(data: xr.Dataset) -> xr.Dataset:
