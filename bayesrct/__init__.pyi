@@ -1,0 +1,29 @@
+from . import datasets as datasets
+from . import plots as plots
+from .errors import BayesRCTError as BayesRCTError
+from .errors import ConvergenceWarning as ConvergenceWarning
+from .errors import InputError as InputError
+from .errors import LimitError as LimitError
+from .errors import NotApplicableError as NotApplicableError
+from .heterogeneity.forest import causal_forest as causal_forest
+from .heterogeneity.generic import generic_ml as generic_ml
+from .io.storage import load as load
+from .io.storage import save as save
+from .meta_analysis import MetaModel as MetaModel
+from .meta_analysis import meta as meta
+from .meta_analysis import site_estimates as site_estimates
+from .model import Model as Model
+from .model import fit as fit
+from .outcomes import compare_outcomes as compare_outcomes
+from .outcomes import z_index as z_index
+from .planning import plan as plan
+from .priors.derived import check_realised as check_realised
+from .priors.derived import robust as robust
+from .priors.elicitation import elicit as elicit
+from .priors.elicited import ElicitedPrior as ElicitedPrior
+from .priors.quiet_bambi import Prior as Prior
+from .results.checks import compare_fits as compare_fits
+from .results.leave_out import compare_site_models as compare_site_models
+from .table import as_table as as_table
+
+__version__: str

@@ -1,0 +1,17 @@
+from .decisions import plot_individual_effects as plot_individual_effects
+from .decisions import plot_intervals as plot_intervals
+from .decisions import plot_plan as plot_plan
+from .decisions import plot_threshold as plot_threshold
+from .decisions import plot_update as plot_update
+from .heterogeneity import plot_clan as plot_clan
+from .heterogeneity import plot_gates as plot_gates
+from .heterogeneity import plot_importance as plot_importance
+from .priors import plot_realised as plot_realised
+from .priors import plot_stones as plot_stones
+from .sites import plot_new_site as plot_new_site
+from .sites import plot_outcomes as plot_outcomes
+from .sites import plot_pooling as plot_pooling
+from .sites import plot_ridge as plot_ridge
+from .sites import plot_ridge_path as plot_ridge_path
+from .sites import plot_sites as plot_sites
+from .sites import plot_subgroups as plot_subgroups
