@@ -4,6 +4,7 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 
+from bayesrct.engines.draws import Draws
 from bayesrct.engines.general.model import Translation
 from bayesrct.engines.general.sampler import _unpack
 
@@ -27,9 +28,8 @@ class Built:
     def draws(self):
         """The parameters at the point, as one draw of one chain."""
         predictors = self.translation.parameters.predictors
-        (vector,) = self.values(pt.concatenate([part for one in predictors for part in one.outputs()]))
-        first, *nonzero = _unpack(vector[None, None], [one.spec for one in predictors], {})
-        return type(first)(**vars(first) | {"nonzero": nonzero[0] if nonzero else None})
+        (vector,) = self.values(pt.concatenate([part for one in predictors.values() for part in one.outputs()]))
+        return Draws.of_parts(_unpack(vector[None, None], {name: one.spec for name, one in predictors.items()}, {}))
 
     def log_likelihood(self):
         return interpret(self.model.value_vars, self.model.datalogp)(*self.point)

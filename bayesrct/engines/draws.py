@@ -1,11 +1,14 @@
 """What an engine is asked for, and what it returns."""
 
 import numbers
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from bayesrct.errors import InputError, listing
+from bayesrct.families.base import MAIN
 
 ENGINES = ("auto", "collapsed", "bambi")
 
@@ -40,7 +43,7 @@ class Draws:
     `coefficients` follows `spec.columns`, and `scales` has each scale's elements by key. `group_effects` (groups,
     columns) and `correlations` (columns, columns) follow `spec.groups`; the first is None for a term too large to keep,
     and the second for one without blocks. `effect_likelihood` is the mean and SD of the one effect's Gaussian
-    likelihood given that draw's sampled parameters. `nonzero` is a hurdle's model of the chance of a nonzero outcome.
+    likelihood given that draw's sampled parameters. `nonzero`, `negative` and `loss` are a hurdle's further parts.
     """
 
     coefficients: np.ndarray
@@ -50,3 +53,26 @@ class Draws:
     stats: dict[str, np.ndarray] = field(default_factory=dict)
     effect_likelihood: np.ndarray | None = None
     nonzero: "Draws | None" = None
+    negative: "Draws | None" = None
+    loss: "Draws | None" = None
+
+    @classmethod
+    def of_parts(cls, parts: Mapping[str, "Draws"]) -> "Draws":
+        """Join the draws of a family's parts, given by name."""
+        others: dict[str, Any] = {name: draws for name, draws in parts.items() if name != MAIN}
+        return replace(parts[MAIN], **others)
+
+    def part(self, name: str) -> "Draws":
+        """The draws of one of the family's parts."""
+        return self if name == MAIN else getattr(self, name)
+
+    def take(self, index: tuple[int | slice, slice]) -> "Draws":
+        """The parameters at some chains and draws."""
+        parts: dict[str, Any] = {name: part.take(index) for name, part in vars(self).items() if isinstance(part, Draws)}
+        return Draws(
+            coefficients=self.coefficients[index],
+            scales={key: values[index] for key, values in self.scales.items()},
+            group_effects=[None if values is None else values[index] for values in self.group_effects],
+            correlations=[None if values is None else values[index] for values in self.correlations],
+            **parts,
+        )

@@ -1,31 +1,86 @@
 """The trial's units as they would be in each arm: what an average effect averages over."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
+from bayesrct.families.base import Part
 from bayesrct.models.specification import Column, GroupTerm, Product, Specification
+from bayesrct.priors.families import parts_of
 
 
 @dataclass(frozen=True)
 class Population:
-    """One of each set of rows that the model can't tell apart but for their arm, with its share of the units."""
+    """One of each set of rows that the model can't tell apart but for their arm, with its share of the units.
+
+    `members` gives each row of the trial its position in `rows`. Rows that share their groups are neighbours.
+    """
 
     spec: Specification
     rows: np.ndarray
     weights: np.ndarray
+    members: np.ndarray
 
     @classmethod
     def of(cls, spec: Specification) -> "Population":
         """Find the distinct rows."""
         groups = [part for term in spec.groups for part in (term.group.codes, term.z)]
-        patterns = np.column_stack([spec.x, *groups, _in_arm(spec, spec.residual.keys, spec.residual.index, 0)])
-        _, rows, counts = np.unique(patterns, axis=0, return_index=True, return_counts=True)
-        weights = counts.astype(float)
+        columns = [*groups, _in_arm(spec, spec.residual.keys, spec.residual.index, 0), spec.x]
+        if spec.offset is not None:
+            columns.append(spec.offset)
+        rows, members = distinct_rows(np.column_stack(columns))
+        weights = np.bincount(members, spec.weights)
         if (term := spec.site_term) is not None and any(not term.group.varies(x).any() for x in _covariates(spec)):
             # The mean is over sites, as in a Gaussian fit: a large site's covariates count no more than a small one's.
-            weights /= np.bincount(term.group.codes)[term.group.codes[rows]]
-        return cls(spec, rows, weights / weights.sum())
+            weights /= np.bincount(term.group.codes, spec.weights)[term.group.codes[rows]]
+        return cls(spec=spec, rows=rows, weights=weights / weights.sum(), members=members)
+
+    @property
+    def offset(self) -> np.ndarray:
+        """What each row adds to its linear predictor."""
+        return np.zeros(len(self.rows)) if self.spec.offset is None else self.spec.offset[self.rows]
+
+    @cached_property
+    def parts(self) -> tuple[Part, ...]:
+        """The model's linear predictors."""
+        return parts_of(self.spec)
+
+    @cached_property
+    def x(self) -> np.ndarray:
+        """The rows' columns, whatever their arm."""
+        return self.spec.x[self.rows]
+
+    @cached_property
+    def group_matrices(self) -> list[list[sparse.csr_array]]:
+        """For each group term and arm, the matrix that takes the effects, group after group, to the rows."""
+        matrices = []
+        for term in self.spec.groups:
+            z = self.z(term)
+            rows, arms, columns = z.shape
+            codes = np.maximum(term.group.codes[self.rows], 0)
+            places = (codes[:, None] * columns + np.arange(columns)).ravel()
+            starts = np.arange(rows + 1) * columns
+            shape = (rows, len(term.group) * columns)
+            matrices.append([sparse.csr_array((z[:, arm].ravel(), places, starts), shape) for arm in range(arms)])
+        return matrices
+
+    @cached_property
+    def site_weights(self) -> sparse.csr_array:
+        """The matrix that averages the rows of each site."""
+        term = self.spec.site_term
+        assert term is not None
+        codes = term.group.codes[self.rows]
+        shares = self.weights / np.bincount(codes, self.weights)[codes]
+        return sparse.csr_array((shares, (codes, np.arange(len(codes)))))
+
+    @cached_property
+    def sigmas(self) -> tuple[Product, np.ndarray]:
+        """The distinct residual SDs, and which one each row has in each arm."""
+        residual = self.residual()
+        first, members = distinct_rows(np.column_stack([np.zeros(len(residual.index)), residual.index]))
+        return Product(residual.keys, residual.index[first]), members.reshape(len(self.rows), -1)
 
     def mask(self, columns: tuple[Column, ...]) -> np.ndarray:
         """Whether each column counts in each arm."""
@@ -47,6 +102,24 @@ class Population:
         """How each arm stretches the SD of a term's clusters. A cluster would keep its rank in another arm."""
         key = term.sd[0].keys[-1]
         return Product((key,), np.arange(len(self.spec.arms))[:, None] - 1) if key.startswith("sd_ratio(") else None
+
+
+def guess_means(part: Part, arms: np.ndarray) -> np.ndarray:
+    """Each arm's observed mean of one part, kept off the ends where an arm's outcome is constant."""
+    totals = np.bincount(arms, part.y * part.weights)
+    # The mean of a tail counts the units outside it as zeros.
+    units = np.bincount(arms) if part.given else np.bincount(arms, part.weights)
+    overall = min(totals.sum() / units.sum(), 0.999 * part.family.link.largest_mean)
+    return (totals + overall / 2) / (units + 0.5)
+
+
+def distinct_rows(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One position of each distinct row of a table, and which of these each row is, in an order that nests."""
+    # Rows sort many times faster as strings of bytes. Adding zero makes -0.0 the same bytes as 0.0.
+    numbers = np.ascontiguousarray(table + 0.0)
+    as_bytes = numbers.view(f"V{numbers.shape[1] * numbers.itemsize}").ravel()
+    _, first, members = np.unique(as_bytes, return_index=True, return_inverse=True)
+    return first, members
 
 
 def _covariates(spec: Specification) -> list[np.ndarray]:

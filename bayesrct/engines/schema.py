@@ -81,6 +81,7 @@ RECORDS = {
             "cell_sd": "spread",
             "known_sd": "known_sd",
             "categories": "categories",
+            "offset": "offset",
         },
     ),
     "column": Record(

@@ -9,15 +9,18 @@ import xarray as xr
 from bayesrct.engines.draws import Draws, Settings
 from bayesrct.engines.estimands import Estimands
 from bayesrct.engines.record import GROUP, read_problem, write_problem, write_settings
-from bayesrct.models.outcome import HURDLE
+from bayesrct.families.base import MAIN
 from bayesrct.models.specification import Scale, Specification
 from bayesrct.models.studies import as_reported
-from bayesrct.priors.families import nonzero_spec
+from bayesrct.priors.families import part_spec, parts_of
 from bayesrct.priors.problem import Problem
 
 SAMPLE = ("chain", "draw")
-# Starts the names of a hurdle's parameters for the chance of a nonzero outcome.
-NONZERO = "nonzero_"
+
+
+def part_prefix(part: str) -> str:
+    """What starts the names of a part's variables."""
+    return "" if part == MAIN else f"{part}_"
 
 
 def build_tree(problem: Problem, draws: Draws, estimands: Estimands, settings: Settings, engine: str) -> xr.DataTree:
@@ -27,11 +30,10 @@ def build_tree(problem: Problem, draws: Draws, estimands: Estimands, settings: S
     variables: dict[str, Any] = {}
     coords: dict[str, Any] = dict(index)
     _add_estimands(spec, estimands, variables, coords)
-    _add_parameters(spec, draws, variables, coords)
-    if draws.nonzero is not None:
-        chance: dict[str, Any] = {}
-        _add_parameters(nonzero_spec(spec), draws.nonzero, chance, coords)
-        variables |= {NONZERO + name: variable for name, variable in chance.items()}
+    for part in reversed(parts_of(spec)):
+        own: dict[str, Any] = {}
+        _add_parameters(part_spec(spec, part), draws.part(part.name), own, coords)
+        variables |= {part_prefix(part.name) + name: variable for name, variable in own.items()}
     groups = {
         "posterior": xr.Dataset(variables, coords),
         "sample_stats": xr.Dataset({name: (SAMPLE, values) for name, values in draws.stats.items()}, index),
@@ -46,11 +48,15 @@ def build_tree(problem: Problem, draws: Draws, estimands: Estimands, settings: S
     return xr.DataTree.from_dict({"/": root, **groups})
 
 
-def read_draws(tree: xr.DataTree, spec: Specification | None = None, prefix: str = "") -> Draws:
+def read_draws(tree: xr.DataTree, spec: Specification | None = None) -> Draws:
     """A fit's parameters as an engine returned them, without the sampler's statistics."""
     spec = spec or read_problem(tree).spec
     posterior = tree["posterior"].to_dataset()
+    parts = {part.name: _read_part(posterior, part_spec(spec, part), part_prefix(part.name)) for part in parts_of(spec)}
+    return Draws.of_parts(parts)
 
+
+def _read_part(posterior: xr.Dataset, spec: Specification, prefix: str) -> Draws:
     def values(name: str) -> np.ndarray:
         return posterior[prefix + name].transpose(*SAMPLE, ...).to_numpy()
 
@@ -66,8 +72,7 @@ def read_draws(tree: xr.DataTree, spec: Specification | None = None, prefix: str
             identity = np.eye(len(spec.groups[at].columns))
             matrix = correlations[at] = np.tile(identity, (*values("cor").shape[:2], 1, 1))
         matrix[..., i, j] = matrix[..., j, i] = values("cor")[..., k]
-    nonzero = read_draws(tree, nonzero_spec(spec), NONZERO) if spec.family == HURDLE else None
-    return Draws(values("coefficient"), scales, effects, correlations, nonzero=nonzero)
+    return Draws(values("coefficient"), scales, effects, correlations)
 
 
 def _add_estimands(spec: Specification, found: Estimands, variables: dict[str, Any], coords: dict[str, Any]) -> None:

@@ -13,10 +13,11 @@ from bayesrct.data.formula import Formula, parse_formula, term_name
 from bayesrct.data.frame import Grouping, as_frame, column, read_labels
 from bayesrct.data.units import Units
 from bayesrct.errors import InputError, listing
+from bayesrct.families import get_family
 from bayesrct.models.cluster_size import size_column
 from bayesrct.models.columns import ColumnSet, split_treatment
 from bayesrct.models.comparison import Sample
-from bayesrct.models.outcome import WITH_SIGMA, check_outcome, read_cells
+from bayesrct.models.outcome import check_outcome, read_cells
 from bayesrct.models.roles import Factor, read_factors
 from bayesrct.models.scales import effect_spread, group_scales, residual_scales, ridge_scales
 from bayesrct.models.shares import share_columns
@@ -67,7 +68,7 @@ def specify(text: str, data: Any, options: Options) -> Specification:
     sample = Sample(outcome[kept], size[kept], within, arms, columns, x, site, strata, cluster)
     fit = sample.regress()
     if (
-        options.family == "gaussian"
+        get_family(options.family).is_linear
         and fit.freedom.sum() > 0.5
         and fit.squares.sum() < 1e-18 * kept.sum() * sample.sd() ** 2
     ):
@@ -77,15 +78,15 @@ def specify(text: str, data: Any, options: Options) -> Specification:
     own = None if site is None else sample.own_estimates(site)
     sigma_by = _read_sigma_by(rows, options, sample)
     scales, residual = residual_scales(sigma_by, sample, fit)
-    if options.family not in WITH_SIGMA:
+    if not get_family(options.family).has_sigma:
         scales, residual = [], Product((), np.empty((len(rows), 0), int))
     groups = []
     for factor, (z, blocks) in zip(factors, varying, strict=True):
         group = factor.group.take(kept)
-        if options.family == "gaussian" and len(z.columns) == 1 and z.columns[0].role == "intercept":
+        if get_family(options.family).is_linear and len(z.columns) == 1 and z.columns[0].role == "intercept":
             group = _without_lone_units(group, sample)
         if len(group):
-            by_arm = options.family not in WITH_SIGMA or any(g is arms for g in sigma_by)
+            by_arm = not get_family(options.family).has_sigma or any(g is arms for g in sigma_by)
             term, added = _group_term(replace(factor, group=group), z, blocks, sample, own, by_arm)
             groups.append(term)
             scales += added
@@ -201,13 +202,15 @@ def _read_sigma_by(rows: pd.DataFrame, options: Options, sample: Sample) -> list
     names = [options.sigma_by] if isinstance(options.sigma_by, str) else options.sigma_by
     if isinstance(names, int | float):
         raise InputError(f"Give sigma_by= as a list of columns, or [] for one residual SD; not {names!r}.")
-    if options.family not in WITH_SIGMA:
+    if not get_family(options.family).has_sigma:
         if names:
             raise InputError(f"The family {options.family!r} has no sigma, so sigma_by= does not apply. Remove it.")
         return []
     if names is None:
         # Through a log link, each site has its own scale already.
-        return [sample.arms] if sample.site is None or options.family != "gaussian" else [sample.site, sample.arms]
+        if sample.site is None or not get_family(options.family).is_linear:
+            return [sample.arms]
+        return [sample.site, sample.arms]
     factors = {}
     for name in names:
         values = column(rows, name, "sigma_by=")

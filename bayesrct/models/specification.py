@@ -153,6 +153,7 @@ class Specification:
     spread: np.ndarray | None = None
     known_sd: np.ndarray | None = None
     categories: tuple[Grouping, ...] = ()
+    offset: np.ndarray | None = None
 
     @property
     def weights(self) -> np.ndarray:

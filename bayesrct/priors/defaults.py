@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesrct.families import get_family
 from bayesrct.models.cluster_size import SIZE_PRIOR, SIZE_TERM
 from bayesrct.models.specification import Column, Scale, Specification
 from bayesrct.priors.distribution import Distribution
@@ -20,7 +21,7 @@ class PriorInForce:
 
 def default_priors(spec: Specification) -> dict[str, PriorInForce]:
     """A prior for every parameter, by its key. Coefficients under a ridge have none of their own."""
-    if spec.family != "gaussian":
+    if not get_family(spec.family).is_linear:
         return {key: PriorInForce(*prior) for key, prior in family_priors(spec).items()}
     priors = {column.name: _coefficient(column, spec) for column in spec.columns if column.ridge is None}
     priors |= {scale.key: _scale(scale) for scale in spec.scales}

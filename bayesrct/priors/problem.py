@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesrct.errors import InputError, listing
+from bayesrct.families.base import MAIN, Part
 from bayesrct.models.specification import Specification
 from bayesrct.priors.defaults import PriorInForce, default_priors
 from bayesrct.priors.density import arguments, support
@@ -18,9 +19,10 @@ from bayesrct.priors.families import (
     chance_keys,
     family_fault,
     impossible_mass,
-    nonzero_key,
-    nonzero_spec,
-    plain_key,
+    part_key,
+    part_priors,
+    part_spec,
+    split_key,
 )
 from bayesrct.priors.reading import as_distribution
 
@@ -56,10 +58,12 @@ class Problem:
                 changed[key] = PriorInForce(distribution, USERS_RULE)
         return Problem(self.spec, changed)
 
-    def nonzero(self) -> "Problem":
-        """A hurdle's Bernoulli model of whether the outcome is above zero."""
-        spec = nonzero_spec(self.spec)
-        return Problem(spec, {key: self.priors[nonzero_key(spec, key)] for key in default_priors(spec)})
+    def part(self, part: Part) -> "Problem":
+        """One linear predictor as a model of its own, under its plain keys."""
+        if part.name == MAIN:
+            return self
+        spec = part_spec(self.spec, part)
+        return Problem(spec, {key: self.priors[part_key(spec, part.name, key)] for key in part_priors(spec)})
 
     def table(self) -> pd.DataFrame:
         """Every prior in force, with its rule."""
@@ -95,7 +99,7 @@ class Problem:
         return found
 
     def _check(self, key: str, prior: Distribution) -> None:
-        own = plain_key(self.spec, key)
+        _, own = split_key(self.spec, key)
         scale = next((scale for scale in self.spec.scales if scale.key == own), None)
         is_correlation = any(term.blocks and term.cor_key == own for term in self.spec.groups)
         known = arguments(prior)

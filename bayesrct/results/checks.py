@@ -10,8 +10,8 @@ import xarray as xr
 from bayesrct.engines.record import read_problem, read_settings
 from bayesrct.engines.tree import SAMPLE, read_draws
 from bayesrct.errors import InputError, NotApplicableError
+from bayesrct.families import get_family
 from bayesrct.limits import check_cells
-from bayesrct.models.outcome import HURDLE
 from bayesrct.models.specification import Specification
 from bayesrct.models.studies import as_reported
 from bayesrct.results.effects import Effects
@@ -41,7 +41,7 @@ class Checks(Effects):
         The statistics are over the data's rows: with summaries, those are cells' means or reported estimates.
         """
         spec, rng = self._problem.spec, read_settings(self._tree).rng(30)
-        names = ["mean"] if spec.family == "bernoulli" else list(_STATISTICS)
+        names = list(get_family(spec.family).checked)
         arms = np.unique(spec.arms.codes)
 
         def describe(y: np.ndarray) -> np.ndarray:
@@ -119,6 +119,4 @@ def compare_fits(fits: Mapping[Any, xr.DataTree]) -> pd.DataFrame:
 
 
 def _measure(spec: Specification) -> str:
-    if spec.family == HURDLE and (spec.y == 0).any():
-        return "a probability mass at zero and a density above it"
-    return "a density" if spec.family in ("gaussian", HURDLE) else "a probability mass"
+    return get_family(spec.family).measure(spec.y)

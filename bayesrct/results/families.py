@@ -1,6 +1,6 @@
 """Ratios, a hurdle's margins and its quantile effects."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,43 +8,43 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from bayesrct.engines.tree import SAMPLE, read_draws
-from bayesrct.errors import InputError, NotApplicableError, listing
-from bayesrct.models.outcome import HURDLE
+from bayesrct.errors import InputError, NotApplicableError
+from bayesrct.families import all_families, get_family
+from bayesrct.families.base import Family, Fitted
 from bayesrct.priors.arguments import finite
 from bayesrct.priors.families import chance_keys, impossible_mass
 from bayesrct.priors.problem import USERS_RULE
 from bayesrct.results.effects import Effects
 
 if TYPE_CHECKING:
-    from bayesrct.engines.linked import Outcomes
-
-_COUNTS = ("poisson", "negativebinomial")
-_FEW_NONZERO = 5
+    from bayesrct.posterior.prediction import Outcomes
 
 
 class Families(Effects):
     """The part of `fit.rct` for binary, count and hurdle outcomes."""
 
     def risk_ratio(self, of: str = "effect") -> xr.DataArray:
-        """Draws of the probability under treatment over that under control, in a Bernoulli fit.
+        """Draws of the probability under treatment over that under control, in a Bernoulli or binomial fit.
 
         `of` is ``"effect"``, ``"sites"`` or ``"new_site"``.
         """
-        treated, control = self._means(of, "A risk ratio", ("bernoulli",))
+        treated, control = self._means(of, "A risk ratio", "risk_ratio")
         return (treated / control).rename("risk_ratio")
 
     def odds_ratio(self, of: str = "effect") -> xr.DataArray:
-        """Draws of the odds ratio of the arms' average probabilities, in a Bernoulli fit.
+        """Draws of the odds ratio of the arms' average probabilities, in a Bernoulli or binomial fit.
 
         This is the marginal odds ratio. With covariates or groups it is nearer to one than the exponential of the
         treatment's coefficient, which holds those fixed.
         """
-        treated, control = self._means(of, "An odds ratio", ("bernoulli",))
+        treated, control = self._means(of, "An odds ratio", "odds_ratio")
         return (treated / (1 - treated) * (1 - control) / control).rename("odds_ratio")
 
     def rate_ratio(self, of: str = "effect") -> xr.DataArray:
         """Draws of the mean under treatment over that under control, in a count or hurdle fit."""
-        treated, control = self._means(of, "A rate ratio", (*_COUNTS, HURDLE))
+        treated, control = self._means(of, "A rate ratio", "rate_ratio")
+        if self._family.is_signed(self._problem.spec.y):
+            raise NotApplicableError("A ratio says nothing of means that may be negative. Use effect().")
         return (treated / control).rename("rate_ratio")
 
     def margins(self) -> xr.Dataset:
@@ -58,7 +58,7 @@ class Families(Effects):
             over the two arms. Treatment changes who is above zero, so this is no causal effect on a fixed set of units.
             ``chance``: the change in the probability of a nonzero outcome, which the prior ``"extensive"`` is on.
         """
-        self._require("Splitting the effect into margins", (HURDLE,))
+        self._require("Splitting the effect into margins", lambda family: family.has_margins)
         effects = self._ask(lambda outcomes: outcomes.margins())
         found = self._by_arm(effects[..., 1:], margin=["extensive", "intensive", "chance"])
         return found.to_dataset("margin")
@@ -69,7 +69,7 @@ class Families(Effects):
         The distributions are over the trial's units, zeros included, so the effect is exactly zero at a quantile that
         lies in both arms' spikes. They compare distributions, and say nothing of any one unit's gain.
         """
-        self._require("A quantile effect", (HURDLE,))
+        self._require("A quantile effect", lambda family: family.has_margins)
         levels = finite(quantiles, "quantiles")
         if levels.ndim > 1 or not levels.size or not ((levels > 0) & (levels < 1)).all():
             raise InputError(f"quantiles must lie strictly between 0 and 1, such as [0.5, 0.9], not {quantiles!r}.")
@@ -87,22 +87,27 @@ class Families(Effects):
         masses = [impossible_mass(problem.prior(key)) for key in chance_keys(problem.spec)] or np.zeros(template.size)
         return template.copy(data=np.reshape(masses, template.shape)).rename("impossible_mass")
 
-    def _require(self, what: str, families: tuple[str, ...]) -> None:
+    @property
+    def _family(self) -> Family:
+        return get_family(self._tree.attrs["family"])
+
+    def _require(self, what: str, offers: Callable[[Family], bool]) -> None:
         self.effect()  # refuses a tree that is no fit
-        if (family := self._tree.attrs["family"]) not in families:
-            instead = {"bernoulli": "risk_ratio() or odds_ratio()", "gaussian": "effect()"}.get(family, "rate_ratio()")
+        if not offers(self._family):
+            wanted = " or ".join(repr(name) for name, family in all_families().items() if offers(family))
+            instead = " or ".join(f"{method}()" for method in self._family.ratios) or "effect()"
             raise NotApplicableError(
-                f"{what} needs a fit with family={' or '.join(map(repr, families))}, and this one is {family}. "
+                f"{what} needs a fit with family={wanted}, and this one is {self._family.name}. "
                 f"Fit again with that family, or use {instead}."
             )
 
-    def _means(self, of: str, what: str, families: tuple[str, ...]) -> tuple[xr.DataArray, xr.DataArray]:
-        self._require(what, families)
+    def _means(self, of: str, what: str, ratio: str) -> tuple[xr.DataArray, xr.DataArray]:
+        self._require(what, lambda family: ratio in family.ratios)
         control = self._draws(of, "control_mean")
         return self._draws(of) + control, control
 
     def _ask(self, question: Callable[["Outcomes"], np.ndarray]) -> np.ndarray:
-        from bayesrct.engines.linked import over_draws
+        from bayesrct.posterior.prediction import over_draws
 
         spec = self._problem.spec
         return over_draws(spec, read_draws(self._tree, spec), question)[0]
@@ -115,40 +120,31 @@ class Families(Effects):
 
     def _family_quantities(self) -> dict[str, xr.DataArray]:
         """What the summary shows after the effect and the control mean."""
-        family = self._tree.attrs["family"]
-        if family == "bernoulli":
-            return {"risk ratio": self.risk_ratio(), "odds ratio": self.odds_ratio()}
-        if family != HURDLE:
-            return {"rate ratio": self.rate_ratio()} if family in _COUNTS else {}
-        margins = self.margins()
-        return {
-            "ratio of means": self.rate_ratio(),
-            "extensive margin": margins["extensive"],
-            "intensive margin": margins["intensive"],
-            "change in chance of nonzero": margins["chance"],
-        }
+        family = self._family
+        quantities = {}
+        if not family.is_signed(self._problem.spec.y):
+            quantities = {label: getattr(self, method)() for method, label in family.ratios.items()}
+        if family.has_margins:
+            margins = self.margins()
+            quantities["extensive margin"] = margins["extensive"]
+            quantities["intensive margin"] = margins["intensive"]
+            quantities["change in chance of nonzero"] = margins["chance"]
+        return quantities
 
     def _family_notes(self) -> list[str]:
+        family = self._family
+        if family.is_linear:
+            return []
         problem = self._problem
         spec = problem.spec
-        if spec.family == "gaussian":
-            return []
-        scale = {"bernoulli": "log odds", HURDLE: "the log of nonzero outcomes"}.get(spec.family, "the log of the mean")
-        notes = [f"Effects and means are in outcome units; covariates' coefficients and sd(...) are on {scale}."]
+        notes = [f"Effects and means are in outcome units; covariates' coefficients and sd(...) are on {family.scale}."]
         for key in chance_keys(spec):
             if problem.priors[key].rule == USERS_RULE and (mass := impossible_mass(problem.prior(key))) >= 0.0005:
                 notes.append(f"{mass:.1%} of the prior on {key} is on impossible effects, beyond -1 or 1: cut off.")
-        if spec.family == HURDLE and (few := np.bincount(spec.arms.codes, spec.y > 0) < _FEW_NONZERO).any():
-            notes.append(
-                f"Fewer than {_FEW_NONZERO} outcomes are above zero in the arm {listing(spec.arms.labels[few])}, so "
-                "their size rests on the priors, and so do the ratio of means and the split into margins."
-            )
-        if spec.family == "poisson":
-            from bayesrct.results.rows import dispersion
 
-            if (excess := dispersion(spec, read_draws(self._tree, spec))) > 1.2 + 4 / np.sqrt(len(spec.y)):
-                notes.append(
-                    f"THE COUNTS ARE OVERDISPERSED: their variance is {excess:.1f} times the Poisson's, so these "
-                    "intervals are too narrow. Fit with family='negativebinomial'."
-                )
-        return notes
+        def fitted() -> Iterator[Fitted]:
+            from bayesrct.results.rows import Rows
+
+            return (rows.fitted for rows in Rows.blocks(spec, read_draws(self._tree, spec)))
+
+        return notes + family.notes(spec.y, spec.arms.codes, spec.arms.labels, fitted)

@@ -157,7 +157,7 @@ class Pooling(Effects):
         spec, sites = self._problem.spec, self.site_effects(parameter)
         assert spec.sites is not None
         if spec.family != "gaussian":
-            from bayesrct.engines.linked import Outcomes, contrasts_of, over_draws
+            from bayesrct.posterior.prediction import Outcomes, contrasts_of, over_draws
 
             (means,) = over_draws(spec, read_draws(self._tree, spec), Outcomes.site_predictions)
             return sites.copy(data=contrasts_of(means)[..., arms_of(parameter)].reshape(sites.shape))

@@ -10,12 +10,11 @@ from numpy.typing import ArrayLike
 from bayesrct.engines.draws import Draws
 from bayesrct.engines.record import read_settings
 from bayesrct.engines.sampling import sample
-from bayesrct.engines.tree import NONZERO, read_draws
+from bayesrct.engines.tree import part_prefix, read_draws
 from bayesrct.errors import InputError, NotApplicableError
-from bayesrct.models.outcome import HURDLE
 from bayesrct.models.specification import Specification
 from bayesrct.priors.arguments import finite
-from bayesrct.priors.families import in_both_parts
+from bayesrct.priors.families import in_both_parts, parts_of
 from bayesrct.results.effects import Effects
 from bayesrct.results.intervals import posterior_interval
 from bayesrct.results.profiles import of_sites
@@ -43,9 +42,9 @@ class Ridge(Effects):
             raise NotApplicableError("This fit has no ridge. Add a term such as treat:ridge(a, b) to its formula.")
         means = _posterior_means(spec, read_draws(self._tree, spec))[at]
         tables = [self._ranked(spec, at, "coefficient", prob, means)]
-        if spec.family == HURDLE:
-            chance = self._ranked(spec, at, f"{NONZERO}coefficient", prob)
-            tables.append(chance.rename(index="nonzero({})".format, level="parameter"))
+        for part in parts_of(spec)[:-1]:
+            table = self._ranked(spec, at, f"{part_prefix(part.name)}coefficient", prob)
+            tables.append(table.rename(index=f"{part.name}({{}})".format, level="parameter"))
         return Table(pd.concat(tables))
 
     def _ranked(

@@ -1,5 +1,7 @@
 """Through a link, the prior on the treatment is exactly the prior on the average effect."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -12,8 +14,9 @@ from scipy import integrate, special, stats
 import bayesrct as rct
 from bayesrct.engines.general.links import SolveLogit
 from bayesrct.engines.kernels import mean_chance, solve_logit
-from bayesrct.engines.linked import Outcomes, linked_estimands, over_draws
+from bayesrct.engines.linked import linked_estimands
 from bayesrct.engines.population import Population
+from bayesrct.posterior.prediction import Outcomes, covariate_predictions, over_draws
 from bayesrct.priors.families import log_possible
 from bayesrct.results.rows import Rows
 from tests.bambi_models import Built, interpret
@@ -30,7 +33,13 @@ def trial(family, sites=3):
     frame = households(sites, n=30)
     frame["arm"] = np.array(["none", "cash", "kind"])[frame.village % 3]
     size = np.abs(frame.y) * (frame.x > -0.3)
-    return frame.assign(y={"bernoulli": size > 0, "hurdle_lognormal": size}.get(family, size.round()))
+    outcomes = {"bernoulli": size > 0, "hurdle_lognormal": size, "two tails": size * np.where(frame.wave, 1, -0.5)}
+    return frame.assign(y=outcomes.get(family, size.round()))
+
+
+def problem_of(formula, kind, **options):
+    family = "hurdle_lognormal" if kind == "two tails" else kind
+    return rct.Model(formula, trial(kind), family=family, **options)._problem
 
 
 def distance(built, prior, *axes):
@@ -63,10 +72,10 @@ def test_bambi_s_prior_predictive_draws_have_the_elicited_prior_too(family):
     assert (base + effect > 0).all()
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [*FAMILIES, "two tails"])
 def test_the_coefficients_imply_the_effects_that_have_the_prior_with_sites_clusters_and_three_arms(family):
-    options = {"family": family, "treatment": "arm", "control": "none", "cluster": "village"}
-    problem = rct.Model("y ~ arm * x + (1 + arm + x | site)", trial(family), **options)._problem
+    options = {"treatment": "arm", "control": "none", "cluster": "village"}
+    problem = problem_of("y ~ arm * x + (1 + arm + x | site)", family, **options)
     built, spec = Built(problem), problem.spec
     draws, rng = built.draws(), np.random.default_rng(0)
     names = [f"average_effect({spec.columns[at].name})" for at in spec.effects]
@@ -76,10 +85,12 @@ def test_the_coefficients_imply_the_effects_that_have_the_prior_with_sites_clust
     assert built.log_likelihood() == pytest.approx(rows.log_likelihood().sum())
 
 
-@pytest.mark.parametrize("family", ["bernoulli", "poisson", "hurdle_lognormal"])
+@pytest.mark.parametrize("family", ["bernoulli", "poisson", "hurdle_lognormal", "two tails"])
 def test_new_sites_scatter_around_the_average_effect_by_the_site_sd(family):
     priors = {"sd(1|site)": 0.4, "sd(treat|site)": 0.3}
-    problem = rct.Model("y ~ treat * x + (1 + treat | site)", trial(family), family=family, priors=priors)._problem
+    if family == "two tails":
+        priors |= {f"loss({key})": value for key, value in priors.items()}
+    problem = problem_of("y ~ treat * x + (1 + treat | site)", family, priors=priors)
     draws, rng = Built(problem).draws(), np.random.default_rng(0)
     found = linked_estimands(problem, draws, rng)
     (means,) = over_draws(problem.spec, draws, lambda block: np.stack([block.new_site(rng) for _ in range(5000)], 1))
@@ -114,6 +125,37 @@ def test_a_hurdle_s_quantiles_and_margins_match_a_simulation_of_its_units():
         shares.append((y > 0).mean())
     assert margins[0, 0, :2, 1].sum() == pytest.approx(np.diff(means[0, 0]).item())
     assert margins[0, 0, 2, 1] == pytest.approx(shares[1] - shares[0], abs=0.003)
+
+
+def test_with_two_tails_quantiles_means_and_margins_match_replicated_trials():
+    problem = problem_of("y ~ treat + x", "two tails")
+    spec = problem.spec
+    draws = Built(problem).draws()
+    levels = np.array([0.01, 0.97, 0.99])
+    quantiles, margins, means = over_draws(
+        spec, draws, lambda block: block.quantiles(levels), Outcomes.margins, Outcomes.average
+    )
+    rng = np.random.default_rng(0)
+    for arm in (0, 1):
+        all_in_arm = replace(spec.arms, codes=np.full(len(spec.y), arm))
+        residual = replace(spec.residual, index=all_in_arm.codes[:, None])
+        (rows,) = Rows.blocks(replace(spec, arms=all_in_arm, residual=residual), draws)
+        y = np.concatenate([rows.replicate(rng)[0] for _ in range(4000)])
+        assert np.sign(quantiles[0, 0, :, arm]).tolist() == [-1, 1, 1]
+        assert (y[:, None] <= quantiles[0, 0, :, arm]).mean(axis=0) == pytest.approx(levels, abs=0.0015)
+        assert abs(means[0, 0, arm] - y.mean()) < 4 * y.std() / np.sqrt(len(y))
+    assert margins[0, 0, :2, 1].sum() == pytest.approx(np.diff(means[0, 0]).item())
+
+
+def test_predictions_from_covariates_average_over_the_clusters_of_each_arm():
+    frame = trial("bernoulli")
+    problem = problem_of("y ~ treat + x", "bernoulli", cluster="village", adjust_shares=False)
+    draws = Built(problem).draws()
+    level, effect, slope = draws.coefficients[0, 0]
+    sd = draws.scales["sd(1|village)"].item() * np.array([1, draws.scales["sd_ratio(1|village)"].item()])
+    eta = level + np.array([0, effect]) + slope * (frame.x - frame.x.mean()).to_numpy()[:, None]
+    wanted, _ = integrate.quad_vec(lambda z: special.expit(eta + sd * z) * stats.norm.pdf(z), -10, 10)
+    assert covariate_predictions(problem.spec, draws) == pytest.approx(wanted, rel=1e-5)
 
 
 def test_another_arm_s_default_prior_does_not_tilt_an_elicited_one():
@@ -159,9 +201,10 @@ def test_the_solved_shift_hits_extreme_targets_and_has_the_right_gradient():
         ("bernoulli", [0, 1, 2, -99], "only 0 and 1, but has -99, 2 in 2 of"),
         ("poisson", [0, 1.5, 2, 3], r"whole numbers from zero up, but has 1\.5 in"),
         ("negativebinomial", [0, -1, 2, 3], "but has -1 in"),
-        ("hurdle_lognormal", [0, -0.25, 2, 3], r"no negative values, but has -0\.25"),
+        ("hurdle_lognormal", [0, -99, 2, 3], r"one value below zero \(-99, in 1 of"),
+        ("hurdle_lognormal", [0, -1, -2, -3], "no value above zero"),
         ("hurdle_lognormal", [0, 5, 5, 0], "family='bernoulli'"),
-        ("binomial", [0, 1, 1, 0], "not one of 'gaussian', 'bernoulli'"),
+        ("logit", [0, 1, 1, 0], "not one of 'bernoulli', "),
     ],
 )
 def test_an_outcome_outside_its_family_is_refused_with_its_values(family, values, message):

@@ -9,56 +9,68 @@ from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
 from bayesrct.engines.general.laws import Laws
-from bayesrct.engines.general.means import arm_means
+from bayesrct.engines.general.means import arm_means, signed_arm_means
 from bayesrct.engines.general.predictor import Predictor
 from bayesrct.engines.kernels import solve_logit
-from bayesrct.engines.population import Population
-from bayesrct.models.outcome import HURDLE
-from bayesrct.models.specification import Specification
+from bayesrct.engines.population import Population, guess_means
+from bayesrct.engines.tree import part_prefix
+from bayesrct.families.links import LOGIT
+from bayesrct.priors.families import parts_of
 from bayesrct.priors.problem import Problem
 
 
-def linked_predictors(problem: Problem, laws: Laws) -> list[Predictor]:
-    """A family's linear predictor, and after it a hurdle's for the chance of a nonzero outcome."""
+def linked_predictors(problem: Problem, laws: Laws) -> dict[str, Predictor]:
+    """The linear predictor of each of the family's parts, by name."""
     population = Population.of(problem.spec)
-    if problem.spec.family != HURDLE:
-        return [_solved(problem, laws, population)[0]]
-    nonzero, chance = _solved(problem.nonzero(), Laws("nonzero_", laws.peaks), population)
-    return [_solved(problem, laws, population, chance)[0], nonzero]
+    predictors = {}
+    # Each row's probability of a part's event in each arm, and each arm's mean loss.
+    chances: dict[str, Any] = {}
+    loss = None
+    for part in parts_of(problem.spec):
+        own = problem.part(part)
+        own_laws = Laws(part_prefix(part.name), laws.peaks)
+        predictor = Predictor(own, own_laws, part.family.information(part.y, part.weights))
+        solved = [0, *own.spec.effects]
+        columns = len(own.spec.columns)
+        predictor.add_coefficients([at for at in range(columns) if at not in solved], np.zeros(columns))
+        eta, variance = _by_arm(predictor, population)
+        guess = guess_means(part, own.spec.arms.codes)
+        means = arm_means(own, own_laws, guess) if loss is None else signed_arm_means(own, own_laws, guess, loss) + loss
+        if part.sign < 0:
+            loss = means
+        start = part.family.link.apply(guess)
+        if part.family.link is LOGIT:
+            found: Any = SolveLogit()(eta, variance, population.weights, means)
+            level, chances[part.name] = found[:2]
+        else:
+            mass = population.weights[:, None]
+            for name, happens in part.given.items():
+                mass = mass * (chances[name] if happens else 1 - chances[name])
+            log_size = eta + variance / 2
+            shift = 0.0
+            if part.family.sigma_adds_to_mean:
+                log_size += predictor.evaluate(population.residual()).reshape(eta.shape) ** 2 / 2
+                # An arm of zeros keeps its prior on sigma, whose tail would overflow. The shift cancels.
+                shift = disconnected_grad(log_size.max(axis=0))
+                start = np.full(len(guess), part.family.response(part.y[part.weights > 0]).mean())
+            level = pt.log(means / (mass * pt.exp(log_size - shift)).sum(axis=0)) - shift
+        _set_levels(predictor, level, start)
+        predictors[part.name] = predictor
+    return predictors
 
 
-def _solved(problem: Problem, laws: Laws, population: Population, chance: Any = None) -> tuple[Predictor, Any]:
-    """Build one predictor. A Bernoulli one also returns each row's chance in each arm, which a hurdle's next takes."""
-    spec, weights = problem.spec, population.weights
-    predictor = Predictor(problem, laws, _information(spec))
+def _set_levels(predictor: Predictor, level: Any, start: np.ndarray) -> None:
+    """Turn the arms' levels into the intercept and the treatment's coefficients, and add the sites around them."""
+    spec = predictor.spec
     solved = [0, *spec.effects]
-    predictor.add_coefficients([at for at in range(len(spec.columns)) if at not in solved], np.zeros(len(spec.columns)))
-    eta, variance = _by_arm(predictor, population)
-    # Half a unit at the overall mean keeps the guess off the ends where an arm's outcome is constant.
-    overall = np.clip(spec.y.mean(), 0.001, 0.999) if spec.family == "bernoulli" else spec.y.mean()
-    guess = (np.bincount(spec.arms.codes, spec.y) + overall / 2) / (np.bincount(spec.arms.codes) + 0.5)
-    means = arm_means(problem, laws, guess)
-    if spec.family == "bernoulli":
-        found: Any = SolveLogit()(eta, variance, weights, means)
-        level, chance = found[:2]
-        start = np.log(guess / (1 - guess))
-    else:
-        mass, log_size, shift, start = weights[:, None], eta + variance / 2, 0.0, np.log(guess)
-        if spec.family == HURDLE:
-            mass = mass * chance
-            log_size += predictor.evaluate(population.residual()).reshape(eta.shape) ** 2 / 2
-            # An arm of zeros keeps its prior on sigma, whose tail would overflow. The shift cancels.
-            shift = disconnected_grad(log_size.max(axis=0))
-            start = np.full(len(guess), np.log(spec.y[spec.y > 0]).mean())
-        level = pt.log(means / (mass * pt.exp(log_size - shift)).sum(axis=0)) - shift
-    contrasts = np.eye(len(guess)) - np.outer(np.arange(len(guess)) > 0, np.arange(len(guess)) == 0)
+    contrasts = np.eye(len(start))
+    contrasts[1:, 0] = -1
     predictor.coefficients = predictor.coefficients[solved].set((contrasts * level).sum(axis=1))
     centres = np.zeros(len(spec.columns))
     centres[solved] = contrasts @ start
     for at, term in enumerate(spec.groups):
         if term.role == "site":
             predictor.add_effects(at, centres)
-    return predictor, chance
 
 
 def _by_arm(predictor: Predictor, population: Population) -> tuple[Any, Any]:
@@ -70,6 +82,8 @@ def _by_arm(predictor: Predictor, population: Population) -> tuple[Any, Any]:
     eta = variance = pt.zeros((len(rows), len(spec.arms)))
     if len(spec.columns) > len(spec.arms):
         eta = spec.x[rows] @ (predictor.coefficients[:, None] * population.mask(spec.columns))
+    if spec.offset is not None:
+        eta = eta + population.offset[:, None]
     for at, term in enumerate(spec.groups):
         z = population.z(term)
         if term.role == "site":
@@ -86,17 +100,6 @@ def _by_arm(predictor: Predictor, population: Population) -> tuple[Any, Any]:
             part = part * stretch / stretch[spec.arms.codes[rows]][:, None]
         eta = eta + part
     return eta, variance
-
-
-def _information(spec: Specification) -> np.ndarray:
-    y = spec.y
-    if spec.family == HURDLE:
-        return (y > 0) / np.log(y[y > 0]).var()
-    if spec.family == "bernoulli":
-        # Covariates that predict well leave much less than the outcome's variance.
-        return np.full(len(y), (y.var() + 1 / len(y)) / 6)
-    mean = (y + y.mean() / 10) / 1.1
-    return mean if spec.family == "poisson" else mean / (1 + mean / 2)
 
 
 class SolveLogit(Op):

@@ -13,9 +13,12 @@ from pymc.logprob.transforms import Transform
 
 from bayesrct.engines.general.laws import MIXTURES, Laws, combine, fixed_value, mixture_logp
 from bayesrct.errors import InputError
+from bayesrct.families import get_family
+from bayesrct.families.bernoulli import CHANGE_IN_CHANCE
+from bayesrct.families.links import LOGIT
 from bayesrct.priors.density import arguments, frozen, support
 from bayesrct.priors.distribution import Distribution
-from bayesrct.priors.families import CHANGE_IN_CHANCE, in_order
+from bayesrct.priors.families import in_order
 from bayesrct.priors.problem import Problem
 
 _TINY = 1e-12
@@ -46,6 +49,35 @@ def arm_means(problem: Problem, laws: Laws, guess: np.ndarray) -> Any:
     return pt.stack([value[0], *(value[0] + effect for effect in effects)])
 
 
+def signed_arm_means(problem: Problem, laws: Laws, gain: np.ndarray, loss: Any) -> Any:
+    """The arms' means where no arm's can be below minus its mean `loss`. The data put their mean gains near `gain`."""
+    spec = problem.spec
+    estimates = spec.ols.estimates
+    least_error = spec.y.std() / np.sqrt(len(spec.y))
+    effects = [pt.zeros(())]
+    for arm, at in enumerate(spec.effects, start=1):
+        key = spec.columns[at].name
+        error = np.fmax(estimates.se[arm], least_error)
+        effect = laws.coefficient(f"effect({key})", problem.prior(key), estimates.value[arm], error)
+        effects.append(pm.Deterministic(laws.name(f"average_effect({key})"), effect))
+    floor = (-pt.stack(effects) - loss).max()
+    baseline = problem.prior(spec.columns[0].name)
+    law = frozen(baseline)
+
+    def logp(excess: Any, floor: Any) -> Any:
+        return pm.logp(_pymc(baseline), floor + excess) - pm.logccdf(_pymc(baseline), floor)
+
+    lowest_gain = pm.CustomDist(
+        laws.name("lowest_gain(arms)"),
+        floor,
+        logp=logp,
+        random=lambda floor, rng, size: law.ppf(rng.uniform(law.cdf(floor), 1, size)) - floor,
+        support_point=lambda *_: pt.as_tensor(gain.min(), dtype="float64"),
+        default_transform=pm.distributions.transforms.log,
+    )
+    return floor + lowest_gain + pt.stack(effects)
+
+
 class _Joint(Transform):
     """The prior of the vector of the control mean and the effects that aren't fixed, and the sampler's view of it.
 
@@ -59,7 +91,7 @@ class _Joint(Transform):
 
     def __init__(self, problem: Problem, guess: np.ndarray) -> None:
         spec = problem.spec
-        self.chance, self.guess = spec.family == "bernoulli", guess
+        self.chance, self.guess = get_family(spec.family).link is LOGIT, guess
         self.baseline = problem.prior(spec.columns[0].name)
         self.priors = [problem.prior(spec.columns[at].name) for at in spec.effects]
         self.fixed = {at: v.item() for at, prior in enumerate(self.priors) if (v := fixed_value(prior)) is not None}

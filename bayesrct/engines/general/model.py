@@ -22,14 +22,17 @@ import pytensor.tensor as pt
 from bayesrct.core.process import ignore_warnings
 from bayesrct.engines.general.parameters import Parameters
 from bayesrct.engines.general.predictor import Predictor
+from bayesrct.families import get_family
+from bayesrct.families.base import MAIN, Part
 from bayesrct.limits import check_cells
-from bayesrct.models.outcome import HURDLE
 from bayesrct.models.specification import Product
-from bayesrct.priors.families import nonzero_key
+from bayesrct.priors.families import part_key, parts_of
 from bayesrct.priors.problem import Problem
 
 # Bambi holds a dense matrix of rows by groups for each group term, and compiles code for each column.
 _MOST_DUMMIES, _MOST_COLUMNS = 2_000_000, 24
+# The further parameters of a hurdle with two tails.
+_TAILS = ("phi", "lossmu", "losssigma")
 _RESERVED = ("mu", "sigma", "alpha", "p", "psi", "Intercept", "chain", "draw", "offset", "common", "group_specific")
 
 
@@ -56,8 +59,11 @@ class Translation:
         order = sorted(range(len(spec.columns)), key=lambda at: at not in spec.effects)
         matrix = spec.matrix()
         self._names = {at: self._add(spec.columns[at].name, matrix[:, at]) for at in order if np.ptp(matrix[:, at])}
-        outcome = self._add(spec.outcome, spec.y)
-        terms, priors = self._terms(0)
+        family = get_family(spec.family)
+        outcome = family.bambi_response(spec.outcome, spec.y, spec.weights, add=self._add)
+        terms, priors = self._terms(MAIN)
+        if spec.offset is not None:
+            terms += f" + offset({self._add('log_exposure', spec.offset)})"
         formulas = [f"{outcome} ~ {terms}"]
         for parameter, (terms, priors[parameter]) in self._other_parameters().items():
             formulas.append(f"{parameter} ~ {terms}")
@@ -65,7 +71,7 @@ class Translation:
             self.model = bambi.Model(
                 bambi.Formula(*formulas),
                 pd.DataFrame(self._data),
-                family=spec.family,
+                family=family.bambi_family(spec.y),
                 priors=priors,
                 auto_scale=False,
                 noncentered=False,
@@ -79,14 +85,15 @@ class Translation:
         self.parameters: Parameters = self._built
 
     def _other_parameters(self) -> dict[str, tuple[str, dict[str, Any]]]:
-        family = self._spec.family
-        if family == "negativebinomial":
-            return {"alpha": self._spread(-2.0)}
-        if family == HURDLE:
-            return {"sigma": self._spread(1.0), "psi": self._terms(1)}
-        return {"sigma": self._spread(1.0)} if family == "gaussian" else {}
+        found = {}
+        for part in reversed(parts_of(self._spec)):
+            if part.bambi_sigma is not None:
+                found[part.bambi_sigma] = self._spread(part)
+            if part.bambi_mean is not None:
+                found[part.bambi_mean] = self._terms(part.name)
+        return found
 
-    def _terms(self, part: int) -> tuple[str, dict[str, Any]]:
+    def _terms(self, part: str) -> tuple[str, dict[str, Any]]:
         """The right-hand side of one linear predictor, and its terms' priors."""
         spec = self._spec
         many = self._lean and len(spec.columns) > _MOST_COLUMNS
@@ -120,9 +127,10 @@ class Translation:
             priors["Intercept"] = self._prior(part, self._rule(spec.columns[0].name, part), level)
         return " + ".join(["1" if "Intercept" in priors else "0", *terms]), priors
 
-    def _spread(self, power: float) -> tuple[str, dict[str, Any]]:
-        """The terms of the log of this power of the residual SD: one level for each cell of rows that share it."""
+    def _spread(self, part: Part) -> tuple[str, dict[str, Any]]:
+        """The terms of the log of Bambi's power of a part's sigma: one level for each cell of rows that share it."""
         spec = self._spec
+        power = part.family.bambi_sigma_power
         index, codes = np.unique(np.c_[np.zeros(len(spec.y), int), spec.residual.index], axis=0, return_inverse=True)
         cells = Product(spec.residual.keys, index[:, 1:])
         as_term = len(index) > 1 and not (self._lean and len(spec.y) * len(index) > _MOST_DUMMIES)
@@ -132,20 +140,21 @@ class Translation:
         if spec.size is not None or spec.known_sd is not None:
             known = np.log((1.0 if spec.known_sd is None else spec.known_sd) / np.sqrt(spec.weights))
             terms += f" + offset({self._add('log_known_sd', known)})"
-        rule = " * ".join(self._rule(key, 0) for key in cells.keys) or "1"
+        rule = " * ".join(self._rule(key, part.name) for key in cells.keys) or "1"
         rule = f"log({rule})" if power == 1 else f"{power:g} log({rule})"
-        return terms, {name: self._prior(0, rule, lambda one: power * pt.log(one.evaluate(cells))[picked])}
+        return terms, {name: self._prior(part.name, rule, lambda one: power * pt.log(one.evaluate(cells))[picked])}
 
-    def _rule(self, key: str, part: int) -> str:
+    def _rule(self, key: str, part: str) -> str:
         """What the printed model shows for a parameter."""
         spec = self._spec
-        prior = self._problem.priors.get(nonzero_key(spec, key) if part else key)
-        if spec.family != "gaussian" and key in [spec.columns[at].name for at in (0, *spec.effects)] and prior:
+        prior = self._problem.priors.get(part_key(spec, part, key))
+        is_solved = key in [spec.columns[at].name for at in (0, *spec.effects)]
+        if is_solved and prior and not get_family(spec.family).is_linear:
             quantity = "control mean" if key == spec.columns[0].name else "average effect"
             return f"solved from the {quantity} ~ {prior.distribution}"
         return "Normal" if prior is None else str(prior.distribution)
 
-    def _prior(self, part: int, shown: str, pick: Callable[[Predictor], Any] | None, **args: Any) -> Prior:
+    def _prior(self, part: str, shown: str, pick: Callable[[Predictor], Any] | None, **args: Any) -> Prior:
         # A closure, since Bambi deep-copies its priors and would copy a bound method's object with them.
         def build(label: str, dims: Any = None, **_: Any) -> Any:
             if self._built is None or self._built.model is not pm.modelcontext(None):
@@ -159,10 +168,10 @@ class Translation:
     def _add(self, name: str, values: Any) -> str:
         """Put a column in Bambi's data, under its own name where that is safe."""
         safe = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
-        clashes = safe.startswith(tuple(f"{word}_" for word in ("sigma", "alpha", "psi"))) or safe.endswith(
+        clashes = safe.startswith(tuple(f"{word}_" for word in ("sigma", "alpha", "psi", *_TAILS))) or safe.endswith(
             ("_offset", "_dim")
         )
-        if not safe[:1].isalpha() or safe in _RESERVED or keyword.iskeyword(safe) or clashes:
+        if not safe[:1].isalpha() or safe in _RESERVED + _TAILS or keyword.iskeyword(safe) or clashes:
             safe = f"x_{safe}_"
         while safe in self._data and not np.array_equal(self._data[safe], values):
             safe += "_"

@@ -11,29 +11,34 @@ from bayesrct.engines.general.laws import Laws
 from bayesrct.engines.general.links import linked_predictors
 from bayesrct.engines.general.peaks import Peaks
 from bayesrct.engines.general.predictor import Predictor
+from bayesrct.families import get_family
+from bayesrct.families.base import MAIN
 from bayesrct.models.specification import within_squares
 from bayesrct.priors.problem import Problem
 
 
 @dataclass(frozen=True)
 class Parameters:
-    """The model's linear predictors (a hurdle's chance of a nonzero outcome is the second) and its priors' peaks."""
+    """The model's linear predictors by the name of their part, and its priors' peaks."""
 
     model: pm.Model
-    predictors: list[Predictor]
+    predictors: dict[str, Predictor]
     peaks: dict[str, Peaks]
 
     @classmethod
     def of(cls, problem: Problem) -> "Parameters":
         """Add a problem's variables to the current model."""
         laws = Laws()
-        gaussian = problem.spec.family == "gaussian"
-        predictors = [_gaussian(problem, laws)] if gaussian else linked_predictors(problem, laws)
+        if get_family(problem.spec.family).is_linear:
+            predictors = {MAIN: _gaussian(problem, laws)}
+        else:
+            predictors = linked_predictors(problem, laws)
         return cls(pm.modelcontext(None), predictors, laws.peaks)
 
     def density(self) -> Density:
         """Compile the log density, and one vector of all parameters. Nothing is kept for each row."""
-        return Density.of(self.model, pt.concatenate([part for one in self.predictors for part in one.outputs()]))
+        outputs = [output for predictor in self.predictors.values() for output in predictor.outputs()]
+        return Density.of(self.model, pt.concatenate(outputs))
 
 
 def _gaussian(problem: Problem, laws: Laws) -> Predictor:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -40,7 +39,7 @@ class Compiled:
     """A compiled model, the specification of each linear predictor, and the priors' peaks by their data's name."""
 
     density: "Density"
-    specs: list[Specification]
+    specs: dict[str, Specification]
     peaks: dict[str, Peaks]
 
     @classmethod
@@ -52,7 +51,8 @@ class Compiled:
                 f"The priors' separate peaks make {runs} combinations, each to be sampled alone; the limit is "
                 f"{_MOST_RUNS}. Give fewer parameters a mixture."
             )
-        return cls(parameters.density(), [one.spec for one in parameters.predictors], parameters.peaks)
+        specs = {name: predictor.spec for name, predictor in parameters.predictors.items()}
+        return cls(parameters.density(), specs, parameters.peaks)
 
     def sample(self, settings: Settings) -> Draws:
         """Sample each combination of the priors' peaks, and mix the runs by their posterior masses."""
@@ -65,13 +65,13 @@ class Compiled:
                 points[at], found[at] = _run(densities[at], settings, *_ATTEMPTS[attempt], thin)
             chosen = _choose(densities, list(points.values()), settings)
             stats = {name: _mix([run[name] for run in found.values()], chosen) for name in found[0]}
-            parts = list(_unpack(self.density.quantities(_mix(list(points.values()), chosen)), self.specs, stats))
+            parts = _unpack(self.density.quantities(_mix(list(points.values()), chosen)), self.specs, stats)
             if stats["diverging"].any() and attempt + 1 < len(_ATTEMPTS):
                 pending, attempt = np.unique(chosen[stats["diverging"]]), attempt + 1
             elif thin == 1 and chosen.size >= _FULL_RUN and not stats["diverging"].any() and _mixes_slowly(parts):
                 pending, thin = np.unique(chosen), _THIN
             else:
-                return replace(parts[0], nonzero=parts[1]) if parts[1:] else parts[0]
+                return Draws.of_parts(parts)
 
 
 def _run(
@@ -84,8 +84,8 @@ def _run(
     return variables["point"][:, ::thin], {name: v[:, ::thin] for name, v in stats.items()} | {"diverging": diverging}
 
 
-def _mixes_slowly(parts: list[Draws]) -> bool:
-    arrays = [array for part in parts for array in (part.coefficients, *part.scales.values())]
+def _mixes_slowly(parts: dict[str, Draws]) -> bool:
+    arrays = [array for part in parts.values() for array in (part.coefficients, *part.scales.values())]
     found = [rhat_and_ess(array[..., at]) for array in arrays for at in range(min(array.shape[-1], 20))]
     return any(rhat >= 1.01 or ess < 400 for rhat, ess in found)
 
@@ -106,7 +106,7 @@ def _mix(arrays: list[np.ndarray], chosen: np.ndarray) -> np.ndarray:
     return mixed
 
 
-def _unpack(values: np.ndarray, specs: list[Specification], stats: dict[str, np.ndarray]) -> Iterator[Draws]:
+def _unpack(values: np.ndarray, specs: dict[str, Specification], stats: dict[str, np.ndarray]) -> dict[str, Draws]:
     """Split the vector that `Predictor.outputs` lays out."""
     used = 0
 
@@ -115,7 +115,8 @@ def _unpack(values: np.ndarray, specs: list[Specification], stats: dict[str, np.
         used += math.prod(shape)
         return values[..., used - math.prod(shape) : used].reshape(*values.shape[:2], *shape)
 
-    for spec in specs:
+    parts = {}
+    for name, spec in specs.items():
         coefficients = take(len(spec.columns))
         scales = {scale.key: take(len(scale.typical)) for scale in spec.scales}
         effects: list[np.ndarray | None] = []
@@ -125,4 +126,5 @@ def _unpack(values: np.ndarray, specs: list[Specification], stats: dict[str, np.
             effects.append(take(size, len(term.group)).swapaxes(-1, -2))
             factor = take(size, size) if term.blocks else None
             correlations.append(None if factor is None else factor @ factor.swapaxes(-1, -2))
-        yield Draws(coefficients, scales, effects, correlations, stats)
+        parts[name] = Draws(coefficients, scales, effects, correlations, stats)
+    return parts

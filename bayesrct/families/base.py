@@ -1,0 +1,173 @@
+"""What every family provides. Each method works on plain arrays."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bayesrct.errors import InputError, listing
+from bayesrct.families.links import IDENTITY, Link
+from bayesrct.priors.distribution import Distribution
+
+# A default prior, with the rule that chose it.
+Default = tuple[Distribution, str]
+# The name of the part that has the formula's own coefficients.
+MAIN = ""
+
+
+@dataclass(frozen=True)
+class Part:
+    """One linear predictor of a model. Each has all the formula's terms, with coefficients of its own.
+
+    `weights` is the number of units that each row gives to the part's outcome `y`. The outcome's mean is the sum, over
+    parts, of `sign` times the part's own mean times the probability of the events in `given`: for each earlier part
+    named there, whether its event happens. `bambi_mean` and `bambi_sigma` are Bambi's names for its parameters.
+    """
+
+    name: str
+    family: "Family"
+    y: np.ndarray
+    weights: np.ndarray
+    sign: int = 1
+    given: Mapping[str, bool] = field(default_factory=dict)
+    bambi_mean: str | None = None
+    bambi_sigma: str | None = None
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """Arrays (draw, row) of one part's linear predictor and sigma, and the model's other parts by name."""
+
+    eta: np.ndarray
+    sigma: np.ndarray
+    parts: Mapping[str, "Fitted"] = field(default_factory=dict)
+
+
+class Family:
+    """The distribution of an outcome, given its linear predictor."""
+
+    name: ClassVar[str]
+    link: ClassVar[Link]
+    has_sigma: ClassVar[bool] = False
+    # Whether sigma is the SD of normal noise on the scale of the link, so that it raises the mean.
+    sigma_adds_to_mean: ClassVar[bool] = False
+    # Bambi's parameter is this power of sigma.
+    bambi_sigma: ClassVar[str | None] = None
+    bambi_sigma_power: ClassVar[float] = 1.0
+    takes_offset: ClassVar[bool] = False
+    # Whether a row is a number of events among a number of trials. `y` is then their share.
+    takes_trials: ClassVar[bool] = False
+    # What the outcome must hold, and what to do with other values.
+    support: ClassVar[str] = "numbers"
+    remedy: ClassVar[str] = "Correct them, or set them to missing"
+    # The scale of the coefficients, and the summary's label for each method of `fit.rct` that gives a ratio.
+    scale: ClassVar[str]
+    ratios: ClassVar[Mapping[str, str]] = {}
+    # Whether the effect splits into extensive and intensive margins, and has quantile effects.
+    has_margins: ClassVar[bool] = False
+    # The statistics that a predictive check compares.
+    checked: ClassVar[tuple[str, ...]] = ("mean", "sd", "share of zeros", "minimum", "median", "maximum")
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether coefficients are in outcome units."""
+        return self.link is IDENTITY
+
+    # The data
+
+    def outside_support(self, y: np.ndarray) -> np.ndarray:
+        """Mark the values that this family can't describe."""
+        return np.zeros(len(y), dtype=bool)
+
+    def check(self, name: str, y: np.ndarray) -> None:
+        """Refuse an outcome that this family can't describe."""
+        outside = self.outside_support(y)
+        if outside.any():
+            values = [int(value) if value % 1 == 0 else value for value in np.unique(y[outside])]
+            raise InputError(
+                f"Under family={self.name!r} the outcome {name!r} must hold {self.support}, but has {listing(values)} "
+                f"in {outside.sum():,} of its rows. {self.remedy}; or use family='gaussian'."
+            )
+
+    def parts(self, y: np.ndarray, weights: np.ndarray) -> tuple[Part, ...]:
+        """The linear predictors, each after those that it depends on. The main one is last."""
+        return (Part(name=MAIN, family=self, y=y, weights=weights, bambi_sigma=self.bambi_sigma),)
+
+    def is_signed(self, y: np.ndarray) -> bool:
+        """Whether a model of this outcome has a part that counts against the mean, so that the mean may be negative."""
+        return False
+
+    # Default priors, for the families with a link. The others' follow the scale of the outcome.
+
+    def link_unit(self, y: np.ndarray) -> tuple[float, str]:
+        """The unit of the default priors on the scale of the link, and its name."""
+        return 1.0, self.link.unit
+
+    def control_mean_prior(self, y: np.ndarray, arms: np.ndarray) -> Default:
+        """The default prior of the control arm's mean, in outcome units."""
+        raise NotImplementedError
+
+    def effect_prior(self, y: np.ndarray, arms: np.ndarray) -> Default:
+        """The default prior of an average effect, in outcome units."""
+        raise NotImplementedError
+
+    def sigma_prior(self, y: np.ndarray) -> Default:
+        """The default prior of sigma."""
+        raise NotImplementedError
+
+    # Each row's distribution
+
+    def log_likelihood(self, y: np.ndarray, weights: np.ndarray, fitted: Fitted) -> np.ndarray:
+        """The log likelihood of each row."""
+        raise NotImplementedError
+
+    def replicate(self, weights: np.ndarray, fitted: Fitted, rng: np.random.Generator) -> np.ndarray:
+        """New outcomes for the same rows."""
+        raise NotImplementedError
+
+    def measure(self, y: np.ndarray) -> str:
+        """What kind of number the likelihood is. Only fits of one kind can be ranked."""
+        return "a probability mass"
+
+    def notes(self, y: np.ndarray, arms: np.ndarray, labels: np.ndarray, fitted: Callable[[], Any]) -> list[str]:
+        """What the summary should say of this fit. `fitted()` goes through the draws, a block of `Fitted` at a time."""
+        return []
+
+    # The compiled engine. It merges rows with one predictor and one sigma into their `count` and `total`.
+
+    def response(self, y: np.ndarray) -> np.ndarray:
+        """What is added up into `total`."""
+        return y
+
+    def statistics(self, response: np.ndarray, merged_mean: np.ndarray) -> np.ndarray:
+        """What else the kernel needs of the rows that share a sigma, given the mean of those merged with each."""
+        return np.empty(0)
+
+    def start(self, count: np.ndarray, total: np.ndarray) -> np.ndarray:
+        """A finite linear predictor that comes close to reproducing each merged row."""
+        raise NotImplementedError
+
+    @staticmethod
+    def kernel(
+        eta: np.ndarray, count: np.ndarray, total: np.ndarray, statistics: np.ndarray, sigma: float, score: np.ndarray
+    ) -> tuple[float, float]:
+        """The log likelihood of merged rows up to a constant, and its slope in sigma. `score` gets the slopes in eta.
+
+        It is compiled by numba: write plain loops, with `math` and the functions of `elementary`.
+        """
+        raise NotImplementedError
+
+    # Bambi
+
+    def bambi_family(self, y: np.ndarray) -> Any:
+        """Bambi's name for the family, or a `bambi.Family`."""
+        return self.name
+
+    def bambi_response(self, name: str, y: np.ndarray, weights: np.ndarray, add: Callable[..., str]) -> str:
+        """The left side of Bambi's formula. `add(name, values)` puts a column in its data, and returns its name."""
+        return add(name, y)
+
+    def information(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Roughly the precision with which each row measures its linear predictor, to shape PyMC's coordinates."""
+        raise NotImplementedError

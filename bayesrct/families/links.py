@@ -1,0 +1,23 @@
+"""Link functions, which take a mean to the scale on which terms add up."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+
+@dataclass(frozen=True)
+class Link:
+    """A link, its inverse, the largest possible mean, and the words for one unit on its scale."""
+
+    name: str
+    apply: Callable[[np.ndarray], np.ndarray]
+    inverse: Callable[[np.ndarray], np.ndarray]
+    largest_mean: float
+    unit: str
+
+
+IDENTITY = Link(name="identity", apply=np.asarray, inverse=np.asarray, largest_mean=np.inf, unit="outcome units")
+LOGIT = Link(name="logit", apply=special.logit, inverse=special.expit, largest_mean=1.0, unit="log odds")
+LOG = Link(name="log", apply=np.log, inverse=np.exp, largest_mean=np.inf, unit="log points")

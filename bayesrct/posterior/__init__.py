@@ -1,0 +1,1 @@
+"""Reading a posterior: predictions for rows in each arm."""
