@@ -12,7 +12,7 @@ _MOST_RHAT = 1.01
 _LEAST_ESS = 400
 # With hundreds of sites, checking each one's SD would take longer than sampling it.
 _MOST_ELEMENTS = 20
-_NOT_CHECKED = ("group_", "nonzero_group_", "site_", "new_site_")
+_NOT_CHECKED = ("group_", "nonzero_group_", "negative_group_", "loss_group_", "site_", "new_site_")
 
 
 def rhat_and_ess(draws: np.ndarray) -> tuple[float, float]:
