@@ -32,7 +32,7 @@ def build_tree(problem: Problem, draws: Draws, estimands: Estimands, settings: S
     _add_estimands(spec, estimands, variables, coords)
     for part in reversed(parts_of(spec)):
         own: dict[str, Any] = {}
-        _add_parameters(part_spec(spec, part), draws.part(part.name), own, coords)
+        add_parameters(part_spec(spec, part), draws.part(part.name), own, coords)
         variables |= {part_prefix(part.name) + name: variable for name, variable in own.items()}
     groups = {
         "posterior": xr.Dataset(variables, coords),
@@ -96,7 +96,7 @@ def _add_estimands(spec: Specification, found: Estimands, variables: dict[str, A
                 variables[pattern.format("control_mean")] = (dims, values[..., 0])
 
 
-def _add_parameters(spec: Specification, draws: Draws, variables: dict[str, Any], coords: dict[str, Any]) -> None:
+def add_parameters(spec: Specification, draws: Draws, variables: dict[str, Any], coords: dict[str, Any]) -> None:
     def add(name: str, values: np.ndarray, **labels: Any) -> None:
         variables[name] = ((*SAMPLE, *labels), values)
         coords.update(labels)

@@ -12,16 +12,30 @@ from bayesrct.data.design import Design, check_labelled, read_arms
 from bayesrct.data.formula import Formula, parse_formula, term_name
 from bayesrct.data.frame import Grouping, as_frame, column, read_labels
 from bayesrct.data.units import Units
+from bayesrct.design_based.regression import Regression
 from bayesrct.errors import InputError, listing
 from bayesrct.families import get_family
+from bayesrct.models.as_written import written_benchmark, written_regression, written_site_estimates
 from bayesrct.models.cluster_size import size_column
 from bayesrct.models.columns import ColumnSet, split_treatment
-from bayesrct.models.comparison import Sample
+from bayesrct.models.design_benchmark import design_benchmark, own_estimates
+from bayesrct.models.design_estimates import Analysis, stack_estimates
 from bayesrct.models.outcome import check_outcome, read_cells
 from bayesrct.models.roles import Factor, read_factors
+from bayesrct.models.sample import Sample
 from bayesrct.models.scales import effect_spread, group_scales, residual_scales, ridge_scales
 from bayesrct.models.shares import share_columns
-from bayesrct.models.specification import Column, Estimates, GroupTerm, Product, Scale, Sites, Specification
+from bayesrct.models.specification import (
+    Benchmark,
+    Column,
+    DesignEstimates,
+    Estimates,
+    GroupTerm,
+    Product,
+    Scale,
+    Sites,
+    Specification,
+)
 
 
 @dataclass(frozen=True)
@@ -59,25 +73,41 @@ def specify(text: str, data: Any, options: Options) -> Specification:
     fixed.add_terms([(), *formula.terms], centred=True)
     fixed.refuse_consequences(cluster)
     varying = [_varying_columns(factor, arms, covariates) for factor in factors]
-    notes = _add_adjustments(fixed, design if options.adjust_shares else Design(design.arms, kept), size)
+    by_design = options.adjust_shares and get_family(options.family).is_linear
+    notes = _add_adjustments(
+        fixed, design if options.adjust_shares and not by_design else Design(design.arms, kept), size
+    )
     columns, x, dropped = fixed.identified()
     notes += fixed.notes
     if dropped := [name for name in dropped if not name.endswith(" (missing)") and not name.startswith("share[")]:
         notes.append(f"Left out, as constant or a combination of other columns: {listing(dropped)}.")
 
-    sample = Sample(outcome[kept], size[kept], within, arms, columns, x, site, strata, cluster)
-    fit = sample.regress()
-    if (
-        get_family(options.family).is_linear
-        and fit.freedom.sum() > 0.5
-        and fit.squares.sum() < 1e-18 * kept.sum() * sample.sd() ** 2
-    ):
-        raise InputError(
-            f"The terms reproduce the outcome {formula.outcome.name!r} exactly. Is one of them a copy of it?"
-        )
-    own = None if site is None else sample.own_estimates(site)
+    by_site = [z for factor, (z, _) in zip(factors, varying, strict=True) if factor.role == "site"]
+    sample = Sample(
+        y=outcome[kept],
+        size=size[kept],
+        within=within,
+        arms=arms,
+        columns=columns,
+        x=x,
+        site_columns=tuple(by_site[0].columns) if by_site else (),
+        z=np.column_stack(by_site[0].values) if by_site else np.empty((len(x), 0)),
+        site=site,
+        strata=strata,
+        cluster=cluster,
+    )
+    written = written_regression(sample)
+    if get_family(options.family).is_linear:
+        _refuse_exact_fit(formula.outcome.name, sample, written)
     sigma_by = _read_sigma_by(rows, options, sample)
-    scales, residual = residual_scales(sigma_by, sample, fit)
+    scales, residual = residual_scales(sigma_by, sample, written)
+    if by_design:
+        del written
+        estimates, benchmark, own = _estimate_by_design(sample)
+    else:
+        estimates = None
+        benchmark = written_benchmark(sample, written)
+        own = None if site is None else written_site_estimates(sample)
     if not get_family(options.family).has_sigma:
         scales, residual = [], Product((), np.empty((len(rows), 0), int))
     groups = []
@@ -105,7 +135,7 @@ def specify(text: str, data: Any, options: Options) -> Specification:
         groups=tuple(groups),
         scales=tuple(scales),
         residual=residual,
-        ols=sample.benchmark(fit),
+        ols=benchmark,
         units=Units.of(rows.index),
         left_out=design.left_out(size),
         notes=tuple(notes),
@@ -113,7 +143,27 @@ def specify(text: str, data: Any, options: Options) -> Specification:
         size=sample.size if cells else None,
         spread=spread[kept] if cells else None,
         categories=tuple(covariates.categories.values()),
+        strata=strata,
+        cluster=cluster,
+        design=estimates,
     )
+
+
+def _estimate_by_design(sample: Sample) -> tuple[DesignEstimates, Benchmark, Estimates | None]:
+    """The design model's data, the estimates to show beside the posterior, and each site's own."""
+    analysis = Analysis(sample)
+    sites = analysis.site_estimates()
+    estimates = stack_estimates(analysis, sites)
+    own = own_estimates(analysis, sites)
+    return estimates, design_benchmark(analysis, estimates, own), None if sample.site is None else own
+
+
+def _refuse_exact_fit(outcome: str, sample: Sample, regression: Regression) -> None:
+    units = sample.size.sum()
+    squares = sample.size @ regression.residuals(sample.y) ** 2 + sample.within.sum()
+    has_residuals = units > len(regression.level_mass) + regression.basis.shape[1]
+    if has_residuals and squares < 1e-18 * units * sample.sd() ** 2:
+        raise InputError(f"The terms reproduce the outcome {outcome!r} exactly. Is one of them a copy of it?")
 
 
 def _check_formula(formula: Formula, treatment: str) -> None:

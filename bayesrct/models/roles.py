@@ -9,12 +9,15 @@ from bayesrct.data.covariates import CATEGORICAL
 from bayesrct.data.design import Design, check_design, check_labelled
 from bayesrct.data.formula import Formula, GroupFormula
 from bayesrct.data.frame import Grouping, column, read_covariate, read_labels
+from bayesrct.design_based.adjustment import UNITS_FOR_ARM_SLOPE
 from bayesrct.errors import InputError, listing
 from bayesrct.models.columns import split_treatment
-from bayesrct.models.shares import equal_shares_p_value
+from bayesrct.models.shares import assigned_counts, equal_shares_p_value
 from bayesrct.models.specification import GroupRole
 
 _BEYOND_CHANCE = 0.001
+# Groups such as households, most of which hold one arm, were no blocks: comparing inside them would waste the rest.
+_LEAST_MIXED_SHARE = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -78,21 +81,34 @@ def read_factors(
         names = [term[0].columns[0] for term in formula.terms if len(term) == 1 and len(term[0].columns) == 1]
         dummies = [name for name in names if name != design.arms.name and _has_dummies(formula, frame, name)]
         blocks = [factor.group for factor in factors if factor.role == "strata"]
-        design = _with_uneven_strata(design, blocks + [read_labels(column(frame, name)) for name in dummies], size)
+        design = _with_implied_strata(design, blocks, [read_labels(column(frame, name)) for name in dummies], size)
     return check_design(design), factors
 
 
-def _with_uneven_strata(design: Design, candidates: list[Grouping], size: np.ndarray) -> Design:
-    """A factor whose treated shares differ far beyond chance was a block of the randomisation, declared or not."""
-    kept, cluster = design.kept, design.cluster
-    p_values = {
-        equal_shares_p_value(design, group, size): group
-        for group in candidates
-        if (group.codes[kept] >= 0).all()
-        and _mixes_arms(group, design)
-        and (cluster is None or not cluster.take(kept).varies(group.codes[kept]).any())
-    }
-    return replace(design, strata=p_values[min(p_values)]) if min(p_values, default=1) < _BEYOND_CHANCE else design
+def _with_implied_strata(design: Design, factors: list[Grouping], dummies: list[Grouping], size: np.ndarray) -> Design:
+    """Choose the strata of a trial that declares none, from its grouping factors and its categorical covariates.
+
+    One whose treated shares differ far beyond chance was a block of the randomisation. Otherwise it is the finest
+    factor, or the finest covariate whose levels are too small for each arm to have its own dummies.
+    """
+    factors = [group for group in factors if _could_be_strata(group, design, size)]
+    dummies = [group for group in dummies if _could_be_strata(group, design, size)]
+    uneven = min(factors + dummies, key=lambda group: equal_shares_p_value(design, group, size), default=None)
+    if uneven is not None and equal_shares_p_value(design, uneven, size) < _BEYOND_CHANCE:
+        return replace(design, strata=uneven)
+    fine = [group for group in dummies if assigned_counts(design, group, size).mean(axis=0).min() < UNITS_FOR_ARM_SLOPE]
+    return replace(design, strata=max(factors or fine, key=len, default=None))
+
+
+def _could_be_strata(group: Grouping, design: Design, size: np.ndarray) -> bool:
+    kept = design.kept
+    if (group.codes[kept] < 0).any():
+        return False
+    if design.cluster is not None and design.cluster.take(kept).varies(group.codes[kept]).any():
+        return False
+    counts = assigned_counts(design, group, size)
+    mixed = (counts > 0).sum(axis=1) > 1
+    return bool(counts[mixed].sum() >= _LEAST_MIXED_SHARE * counts.sum())
 
 
 def _settle(design: Design, factors: list[Factor], declared: set[str]) -> tuple[Design, list[Factor]]:

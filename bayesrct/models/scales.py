@@ -5,18 +5,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayesrct.data.frame import Grouping
-from bayesrct.design_based.ols import LeastSquares
-from bayesrct.models.comparison import Sample, members
+from bayesrct.design_based.groups import members
+from bayesrct.design_based.regression import Regression
+from bayesrct.models.sample import Sample
 from bayesrct.models.specification import Column, Estimates, GroupRole, Product, Scale, ScaleRole
 
 
-def residual_scales(by: Sequence[Grouping], sample: Sample, fit: LeastSquares) -> tuple[list[Scale], Product]:
+def residual_scales(by: Sequence[Grouping], sample: Sample, fit: Regression) -> tuple[list[Scale], Product]:
     """One residual SD for each level of the first factor, times a ratio for each later level of the others."""
     rows = len(sample.y)
     first = by[0] if by else Grouping("", np.zeros(rows, int), np.zeros(1))
-    squares, freedom = (np.bincount(first.codes, values) for values in (fit.squares, fit.freedom))
+    squares = np.bincount(first.codes, sample.size * fit.residuals(sample.y) ** 2 + sample.within)
+    freedom = np.bincount(first.codes, sample.size * fit.sandwich.residual_variance())
     own = np.sqrt(squares / np.maximum(freedom, 1e-9)) * (freedom > 0.5)
-    typical = _steadied(own * [sample.sd(level) > 0 for level in members(first)], freedom, sample.sd())
+    typical = _steadied(own * [sample.sd(level) > 0 for level in members(first.codes)], freedom, sample.sd())
     scales = [Scale("sigma", "sigma", typical, *((first.name, first.labels) if by else (None, None)))]
     for factor in by[1:]:
         key = f"sigma_ratio({factor.name})"
@@ -47,7 +49,7 @@ def group_scales(
     kind = "strata" if role == "strata" else "cluster"
     scales, index = [Scale(key, kind, np.array([sample.sd()]))], [np.zeros(len(group), int)]
     if (site := sample.site) is not None:
-        rows = members(site)
+        rows = members(site.codes)
         sizes = np.array([sample.size[level].sum() - 1 for level in rows])
         typical = _steadied(np.array([sample.sd(level) for level in rows]), sizes, sample.sd())
         used, index[0] = np.unique(group.per_group(site.codes), return_inverse=True)

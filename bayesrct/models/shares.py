@@ -23,7 +23,7 @@ def share_columns(design: Design, size: np.ndarray) -> tuple[Matrix, Matrix, str
     if design.strata is None:
         return None
     strata = design.strata
-    counts = _assigned_counts(design, strata, size)
+    counts = assigned_counts(design, strata, size)
     site = np.zeros(len(strata), int) if design.site is None else strata.per_group(design.site.codes)
     filled = counts.sum(axis=1) > 0
     uneven = np.zeros(len(strata), dtype=bool)
@@ -67,14 +67,14 @@ def share_columns(design: Design, size: np.ndarray) -> tuple[Matrix, Matrix, str
 
 def equal_shares_p_value(design: Design, group: Grouping, size: np.ndarray) -> float:
     """Pearson's test that every group's units, or clusters, had the same chance of each arm."""
-    counts = _assigned_counts(design, group, size)
+    counts = assigned_counts(design, group, size)
     counts = counts[counts.any(axis=1)]
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
     freedom = (len(counts) - 1) * (len(design.arms) - 1)
     return float(special.chdtrc(freedom, ((counts - expected) ** 2 / expected).sum())) if freedom else 1.0
 
 
-def _assigned_counts(design: Design, strata: Grouping, size: np.ndarray) -> np.ndarray:
+def assigned_counts(design: Design, strata: Grouping, size: np.ndarray) -> np.ndarray:
     """Count what was randomised, clusters or units, by stratum and arm."""
     rows = (design.arms.codes >= 0) & (strata.codes >= 0)
     weight = np.nan_to_num(size)

@@ -117,11 +117,33 @@ class Sites:
 
 @dataclass(frozen=True)
 class Benchmark:
-    """The design-based OLS estimates, with the degrees of freedom of their t intervals and a name for their errors."""
+    """The design-based OLS estimates, with each effect's degrees of freedom and a name for the method."""
 
     estimates: Estimates
-    df: float
+    df: float | np.ndarray
     method: str
+
+
+@dataclass(frozen=True)
+class DesignEstimates:
+    """What the randomisation says of the coefficients marked as `informed`: a row for each estimate of each `site`.
+
+    A trial without sites is site 0. A row estimates the coefficient `quantity`, counting the site term's columns after
+    the model's own. Its mean is its row of `x` times the coefficients, plus its row of `z` times its site's effects.
+    `correlation` is with each row of the same site, and is padded with zeros. `design_variance` is the variance that it
+    would have if outcomes were spread alike in all arms and sites.
+    """
+
+    informed: np.ndarray
+    site: np.ndarray
+    quantity: np.ndarray
+    value: np.ndarray
+    se: np.ndarray
+    correlation: np.ndarray
+    df: np.ndarray
+    design_variance: np.ndarray
+    x: np.ndarray
+    z: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -130,7 +152,8 @@ class Specification:
 
     With `size` and `spread`, row `i` is the mean of `size[i]` units whose SD is `spread[i]`. A Gaussian row's residual
     SD is `residual`, times `known_sd` where that is given. `outcome_sd` is the scale of the default priors.
-    `categories` are the covariates with labels or with two values, which can mark subgroups.
+    `categories` are the covariates with labels or with two values, which can mark subgroups. `strata` and `cluster` are
+    those of the randomisation. Without `design`, the effects are those of the model as written.
     """
 
     formula: str
@@ -154,6 +177,9 @@ class Specification:
     known_sd: np.ndarray | None = None
     categories: tuple[Grouping, ...] = ()
     offset: np.ndarray | None = None
+    strata: Grouping | None = None
+    cluster: Grouping | None = None
+    design: DesignEstimates | None = None
 
     @property
     def weights(self) -> np.ndarray:

@@ -27,6 +27,7 @@ _ARGUMENTS: dict[str, dict[str, float]] = {
     "Exponential": {"lam": 1.0},
     "Gamma": {"alpha": _REQUIRED, "beta": _REQUIRED},
     "InverseGamma": {"alpha": _REQUIRED, "beta": 1.0},
+    "InverseChi": {"nu": _REQUIRED},
     "LogNormal": {"mu": 0.0, "sigma": 1.0},
     "Uniform": {"lower": 0.0, "upper": 1.0},
     "Beta": {"alpha": _REQUIRED, "beta": _REQUIRED},
@@ -37,7 +38,18 @@ _ARGUMENTS: dict[str, dict[str, float]] = {
 }
 _POSITIVE = ("sigma", "nu", "beta", "b", "lam", "eta")
 _SUPPORT = dict.fromkeys(
-    ("HalfNormal", "HalfStudentT", "HalfCauchy", "Exponential", "Gamma", "InverseGamma", "LogNormal", "HalfFlat"), 0.0
+    (
+        "HalfNormal",
+        "HalfStudentT",
+        "HalfCauchy",
+        "Exponential",
+        "Gamma",
+        "InverseGamma",
+        "InverseChi",
+        "LogNormal",
+        "HalfFlat",
+    ),
+    0.0,
 )
 
 

@@ -8,8 +8,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from bayesrct.data.units import by_unit
-from bayesrct.engines.record import read_settings
-from bayesrct.engines.sampling import sample
+from bayesrct.engines.sampling import sample_again
 from bayesrct.limits import check_cells
 from bayesrct.priors.arguments import named, number
 from bayesrct.results.cost_benefit import cost_benefit
@@ -27,7 +26,7 @@ class Decisions(Effects):
         `prior` is an elicited prior, an ``rct.Prior``, or None for the default. With several treated arms it goes on
         each, or only on `arm`.
         """
-        return sample(Refits(self._tree, arm).changed(prior), read_settings(self._tree))
+        return sample_again(self._tree, Refits(self._tree, arm).changed(prior))
 
     def compare_priors(
         self, priors: Mapping[Any, Any], threshold: ArrayLike = 0.0, *, arm: object = None

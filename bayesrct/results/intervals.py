@@ -2,6 +2,7 @@
 
 import math
 from numbers import Real
+from typing import Any
 
 import xarray as xr
 from scipy import special
@@ -23,7 +24,7 @@ def posterior_interval(draws: xr.DataArray, prob: float) -> xr.Dataset:
     return xr.Dataset({"mean": draws.mean(SAMPLE), "sd": draws.std(SAMPLE, ddof=1), "lower": lower, "upper": upper})
 
 
-def estimate_interval(estimate: xr.DataArray, se: xr.DataArray, prob: float, df: float = math.inf) -> xr.Dataset:
+def estimate_interval(estimate: xr.DataArray, se: xr.DataArray, prob: float, df: Any = math.inf) -> xr.Dataset:
     """The same for an estimate with its standard error, from Student's t or by default the normal."""
     reach = special.stdtrit(df, tails(prob)[1]) * se
     return xr.Dataset({"mean": estimate, "sd": se, "lower": estimate - reach, "upper": estimate + reach})

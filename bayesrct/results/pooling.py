@@ -1,7 +1,5 @@
 """How much the sites differ, and how much they borrow from each other: section 2.3 of Meager's paper."""
 
-from dataclasses import replace
-
 import numpy as np
 import xarray as xr
 
@@ -10,8 +8,8 @@ from bayesrct.engines.record import read_settings
 from bayesrct.engines.sampling import sample
 from bayesrct.engines.tree import SAMPLE, read_draws
 from bayesrct.errors import NotApplicableError
-from bayesrct.models.comparison import Sample
-from bayesrct.models.specification import within_squares
+from bayesrct.models.as_written import clustered_by_site, written_benchmark, written_regression
+from bayesrct.models.sample import Sample
 from bayesrct.priors.families import in_both_parts
 from bayesrct.priors.problem import Problem
 from bayesrct.results.effects import PARAMETERS, Effects
@@ -92,23 +90,21 @@ class Pooling(Effects):
     def pooled_ols(self, prob: float = 0.95, *, by_site: bool = False) -> xr.Dataset:
         """The full-pooling OLS estimate of the effect, with site dummies: its `mean`, `sd`, `lower` and `upper`.
 
-        Its errors are those of `summary`. `by_site` clusters them by site, and takes the interval from Student's t
-        with one degree of freedom fewer than there are sites.
+        Its errors are HC2, or CR2 where clusters were randomised. `by_site` clusters them by site.
         """
-        template, spec = self.effect().isel(chain=0, draw=0, drop=True), self._problem.spec
+        template = self.effect().isel(chain=0, draw=0, drop=True)
+        spec = self._problem.spec
         ols = spec.ols
         if by_site:
             if spec.site_term is None or spec.known_sd is not None:
                 raise NotApplicableError("by_site=True needs a fit of several sites' microdata or cell summaries.")
-            site = spec.site_term.group
-            within = np.broadcast_to(within_squares(spec.size, spec.spread), len(spec.y))
-            strata = next((term.group for term in spec.groups if term.role == "strata"), None)
-            rows = Sample(spec.y, spec.weights, within, spec.arms, spec.columns, spec.x, site, strata, site)
-            ols = replace(ols, estimates=rows.estimates(fit := rows.regress()), df=fit.df)
-        estimate, se = (
-            template.copy(data=v[1:].reshape(template.shape)) for v in (ols.estimates.value, ols.estimates.se)
-        )
-        return estimate_interval(estimate, se, prob, ols.df)
+            ols = clustered_by_site(Sample.of(spec))
+        elif spec.design is not None and spec.site_term is not None:
+            rows = Sample.of(spec)
+            ols = written_benchmark(rows, written_regression(rows))
+        estimate = template.copy(data=ols.estimates.value[1:].reshape(template.shape))
+        se = template.copy(data=ols.estimates.se[1:].reshape(template.shape))
+        return estimate_interval(estimate, se, prob, np.squeeze(ols.df))
 
     def heterogeneity(self, prob: float = 0.95) -> xr.Dataset:
         """How much the effect differs between sites: the posterior's mean, median and interval, along `statistic`.

@@ -8,8 +8,8 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
-from bayesrct.engines.record import read_problem, read_settings
-from bayesrct.engines.sampling import sample
+from bayesrct.engines.record import read_problem
+from bayesrct.engines.sampling import sample_again
 from bayesrct.errors import InputError, NotApplicableError, listing
 from bayesrct.models.specification import Specification
 from bayesrct.priors.conflict import conflict_p
@@ -62,7 +62,7 @@ class Refits:
         if priors == self.own.priors:
             return self.own
         problem = self.problem.with_priors(dict(zip(self.keys, priors, strict=True)))
-        return Sampled.of(sample(problem, read_settings(self.tree)), priors, self.arms)
+        return Sampled.of(sample_again(self.tree, problem), priors, self.arms)
 
     @cached_property
     def base(self) -> Sampled:
@@ -141,6 +141,7 @@ def compare_priors(refits: Refits, priors: dict[Any, Any], threshold: xr.DataArr
     noise = (high - low) / (2 * special.ndtri(0.975))
     gain = ((high - low) / (after[2] - after[0])) ** 2 - 1
     estimate, se = (values[1:][refits.arms] for values in (spec.ols.estimates.value, spec.ols.estimates.se))
+    df = np.broadcast_to(spec.ols.df, len(spec.arms) - 1)[refits.arms]
     by_prior = {
         **dict(zip(("prior_lower", "prior_median", "prior_upper"), before, strict=True)),
         **dict(zip(("lower", "median", "upper", "mean", "sd"), (*after, mean, sd), strict=True)),
@@ -148,10 +149,10 @@ def compare_priors(refits: Refits, priors: dict[Any, Any], threshold: xr.DataArr
         "conflict_p": [list(map(conflict_p, row, alone, noise)) for row in curves],
         "extra_information": gain,
         "extra_participants": gain * (spec.weights.sum() if spec.known_sd is None else np.nan),
-        "p_value": 2 * special.stdtr(spec.ols.df, -np.abs(estimate - before[1]) / se),
+        "p_value": 2 * special.stdtr(df, -np.abs(estimate - before[1]) / se),
     }
     below = table(posteriors, lambda posterior: posterior.cdf(threshold))
-    reach = special.stdtrit(spec.ols.df, 0.975) * se
+    reach = special.stdtrit(df, 0.975) * se
     by_arm = {"ols": estimate, "ols_se": se, "ols_lower": estimate - reach, "ols_upper": estimate + reach}
     result = xr.Dataset(
         {name: (("prior", "arm"), values) for name, values in by_prior.items()}

@@ -8,6 +8,7 @@ out. Going down gives the second moments of `theta`, from which Fisher's identit
 Numba's disk cache watches only the file that defines a function: after editing laws.py or layout.py, touch this one.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -118,7 +119,8 @@ def _integrate_groups(m: Layout, sd: Array, chol: Array) -> tuple[float, Array, 
         for i in range(size + 1):
             nodes[m.part[c, 0], i] += weight * m.part_sums[c, i]
     for g in range(len(nodes)):
-        site, parent, variance = m.node[g, 0], m.node[g, 1], sd[m.node[g, 2]] ** 2
+        site, parent = m.node[g, 0], m.node[g, 1]
+        variance = m.node_share[g] * sd[m.node[g, 2]] ** 2
         shrink = 1 / (1 + variance * nodes[g, size])
         logp += 0.5 * m.node_copies[g] * math.log(shrink)
         for i in range(size):
@@ -296,7 +298,8 @@ def log_density(x: Array, m: Layout, grad: Array) -> float:
     mean, joint = np.zeros((len(nodes) + 1, size)), np.zeros((len(nodes) + 1, size + 1))
     noise, pull = np.zeros(len(nodes) + 1), np.empty(size)
     for g in range(len(nodes) - 1, -1, -1):
-        site, parent, variance, count = m.node[g, 0], m.node[g, 1], sd[m.node[g, 2]] ** 2, nodes[g, size]
+        site, parent, count = m.node[g, 0], m.node[g, 1], nodes[g, size]
+        variance = m.node_share[g] * sd[m.node[g, 2]] ** 2
         shrink, squares = 1 / (1 + variance * count), count * count * noise[parent]
         for i in range(size):
             pull[i] = nodes[g, i] + count * mean[parent, i]
@@ -335,6 +338,13 @@ def log_density(x: Array, m: Layout, grad: Array) -> float:
         for j in range(size if sampled >= 0 else 0):
             grad[sampled] -= form[i, j] * moments[j, -1] * slope[sampled]
     return logp + groups + coefficients
+
+
+@compiled
+def log_densities(points: Array, m: Layout, values: Array, gradients: Array) -> None:
+    """Fill `values` and `gradients` with `log_density` at each row of `points`."""
+    for at in range(len(points)):
+        values[at] = log_density(points[at], m, gradients[at])
 
 
 @compiled
@@ -392,28 +402,33 @@ def draw(points: Array, m: Layout, rng: Any, out: tuple[Array, Array, Array, Arr
             total[g] = above + node_effects[d, g]
 
 
-_DOUBLES = types.CPointer(types.float64)
-
-
-@compiling.compiled(
-    numba.cfunc, types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.voidptr), error_model="numpy"
-)
-def log_density_callback(size: Any, x: Any, gradient: Any, logp: Any, layout: Any) -> int:
+def _log_density_callback(size: Any, x: Any, gradient: Any, logp: Any, layout: Any) -> int:
     """`log_density` as nutpie calls it. A positive code makes it treat the step as divergent."""
     grad = numba.carray(gradient, size)
     logp[0] = log_density(numba.carray(x, size), load_layout(layout), grad)
     return 0 if np.isfinite(logp[0] + grad.sum()) else 3
 
 
-@compiling.compiled(numba.cfunc, types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr))
-def record_callback(size: Any, _: Any, x: Any, out: Any, __: Any) -> int:
+def _record_callback(size: Any, _: Any, x: Any, out: Any, __: Any) -> int:
     """Have nutpie record each point as it is."""
     for k in range(size):
         out[k] = x[k]
     return 0
 
 
+@functools.cache
+def callbacks() -> tuple[Any, Any]:
+    """The two C functions that nutpie calls. They are compiled when first needed, which most fits never do."""
+    doubles = types.CPointer(types.float64)
+    density = types.int64(types.uint64, doubles, doubles, doubles, types.voidptr)
+    record = types.int64(types.uint64, types.uint64, doubles, doubles, types.voidptr)
+    return (
+        compiling.compiled(numba.cfunc, density, error_model="numpy")(_log_density_callback),
+        compiling.compiled(numba.cfunc, record)(_record_callback),
+    )
+
+
 @compiling.compiled()
 def store(layout: Layout, buffer: Array) -> None:
-    """Write a layout where `log_density_callback` can read it. The arrays must outlive the buffer's use."""
+    """Write a layout where the callback can read it. The arrays must outlive the buffer's use."""
     store_layout(layout, buffer.ctypes.data)

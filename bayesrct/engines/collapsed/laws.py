@@ -34,6 +34,8 @@ def log_prior(law: int, value: float, a: float, b: float, c: float) -> tuple[flo
         return (a - 1) * math.log(value) - b * value, (a - 1) / value - b
     if law == Law.INVERSE_GAMMA:
         return -(a + 1) * math.log(value) - b / value, (b / value - a - 1) / value
+    if law == Law.INVERSE_CHI:
+        return -(a + 1) * math.log(value) - a / (2 * value * value), (a / (value * value) - a - 1) / value
     if law == Law.LOG_NORMAL:
         z = (math.log(value) - a) / b
         return -0.5 * z * z - math.log(value), -(z / b + 1) / value

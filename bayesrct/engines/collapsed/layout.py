@@ -18,6 +18,7 @@ class Law(IntEnum):
     GAMMA = 3
     INVERSE_GAMMA = 4
     LOG_NORMAL = 5
+    INVERSE_CHI = 6
 
 
 class Layout(NamedTuple):
@@ -39,6 +40,7 @@ class Layout(NamedTuple):
     cross: np.ndarray  # (cells, columns + 1, columns + 1)
     node: np.ndarray  # (nodes, 3): site, parent or -1, SD
     node_copies: np.ndarray  # how many groups of one pattern a node stands for
+    node_share: np.ndarray  # its variance is its SD's square times this, which is less for a mean of several groups
     part: np.ndarray  # (parts, 2): node, SD
     part_sums: np.ndarray  # (parts, columns + 2): column sums, then the number of units
     sites: int

@@ -96,6 +96,8 @@ def sampled_law(prior: Distribution) -> tuple[Law, tuple[object, ...]] | None:
             law, values = Law.GAMMA, (args.get("alpha", 1), args.get("beta", args.get("lam")), 0)
         case "InverseGamma":
             law, values = Law.INVERSE_GAMMA, (args["alpha"], args["beta"], 0)
+        case "InverseChi":
+            law, values = Law.INVERSE_CHI, (args["nu"], 0, 0)
         case "LogNormal":
             law, values = Law.LOG_NORMAL, (args["mu"], args["sigma"], 0)
         case "Uniform" | "HalfFlat":

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from bayesrct.data.frame import Grouping
+from bayesrct.design_based.groups import members
 from bayesrct.engines.collapsed.layout import Layout, make_layout
 from bayesrct.engines.collapsed.plan import Plan, is_integrated, sampled_law
 from bayesrct.limits import check_cells
-from bayesrct.models.comparison import members
 from bayesrct.models.specification import Product, Specification, within_squares
 from bayesrct.priors.density import as_mixture
 from bayesrct.priors.distribution import Distribution
@@ -59,36 +59,6 @@ def reduce(problem: Problem, plan: Plan) -> Reduction:
     return Reduction(layout, position, origin, tables.values)
 
 
-def share_patterns(layout: Layout) -> Layout:
-    """Merge groups with the same counts, which enter only through the sum of their outer products.
-
-    The triangular factor of their stacked sums has the same outer products in fewer rows. The result has the same
-    density, but can't give each group's draws.
-    """
-    node, part, sums = layout.node, layout.part, layout.part_sums
-    if not len(node) or (node[:, 1] >= 0).any():
-        return layout
-    starts = np.searchsorted(part[:, 0], np.arange(len(node)))
-    slot = np.arange(len(part)) - starts[part[:, 0]]
-    signature = np.full((len(node), slot.max() + 1, 2), -1.0)
-    signature[part[:, 0], slot] = np.column_stack([part[:, 1], sums[:, -1]])
-    pattern = _distinct(np.column_stack([node, signature.reshape(len(node), -1)]))
-    found: list[tuple[np.ndarray, ...]] = []
-    for alike in members(pattern):
-        parts = starts[alike, None] + np.arange((signature[alike[0], :, 0] >= 0).sum())
-        stacked = sums[parts]
-        if len(alike) > stacked[0, :, :-1].size:
-            factor = np.linalg.qr(stacked[:, :, :-1].reshape(len(alike), -1), mode="r")
-            stacked = stacked[: len(factor)]
-            stacked[:, :, :-1] = factor.reshape(len(factor), parts.shape[1], -1)
-        kept = len(stacked)
-        lengths, copies = np.full(kept, parts.shape[1]), np.full(kept, len(alike) / kept)
-        found.append((node[alike[:kept]], copies, lengths, part[parts[:kept].ravel(), 1], np.vstack(stacked)))
-    node, copies, lengths, sds, sums = (np.concatenate(pieces) for pieces in zip(*found, strict=True))
-    part = np.column_stack([np.repeat(np.arange(len(node)), lengths), sds])
-    return make_layout(**layout._asdict() | {"node": node, "node_copies": copies, "part": part, "part_sums": sums})
-
-
 class _Tables:
     """The scalar parameters, the SDs that are products of them, and the coefficients' priors."""
 
@@ -126,7 +96,7 @@ class _Tables:
 
     def sds(self, product: Product) -> np.ndarray:
         """Each item's place among the SDs."""
-        kinds = _distinct(product.index)
+        kinds = distinct_rows(product.index)
         places = []
         for index in kinds.per_group(product.index):
             factors = tuple(int(self.values[key][k]) for key, k in zip(product.keys, index, strict=True) if k >= 0)
@@ -173,7 +143,7 @@ class _Tables:
         }
 
 
-def _distinct(rows: np.ndarray) -> Grouping:
+def distinct_rows(rows: np.ndarray) -> Grouping:
     """Group equal rows, in sorted order. Hashing keeps this linear where `np.unique` would sort every row."""
     codes = np.zeros(len(rows), int)
     for values in rows.T:
@@ -214,9 +184,9 @@ def _cells(
     spec: Specification, rows: np.ndarray, order: list[int], precision: np.ndarray, site: np.ndarray, sd: np.ndarray
 ) -> dict[str, Any]:
     keys = np.column_stack([site, sd])
-    cells = _distinct(keys)
+    cells = distinct_rows(keys)
     check_cells(3 * len(cells) * len(order) ** 2, "The cross-products", "Use fewer covariates, or a shorter sigma_by=.")
-    cross = np.array([(rows[own].T * precision[own]) @ rows[own] for own in members(cells)])
+    cross = np.array([(rows[own].T * precision[own]) @ rows[own] for own in members(cells.codes)])
     cross[:, -1, -1] += np.bincount(cells.codes, np.broadcast_to(within_squares(spec.size, spec.spread), len(rows)))
     counts = np.bincount(cells.codes, spec.weights)
     return {"cell": cells.per_group(keys), "cell_count": counts, "cross": cross[:, order][:, :, order]}
@@ -242,13 +212,14 @@ def _nodes(
         )
         finest = np.where(group.codes >= 0, start + group.codes, finest)
     keys = np.column_stack([finest, sd])
-    parts = _distinct(keys)
+    parts = distinct_rows(keys)
     sums = [np.bincount(parts.codes, rows[:, at] * precision) for at in order] + [np.bincount(parts.codes, precision)]
     part = parts.per_group(keys)
     used = part[:, 0] >= 0
     return {
         "node": node,
         "node_copies": np.ones(len(node)),
+        "node_share": np.ones(len(node)),
         "part": part[used],
         "part_sums": np.column_stack(sums)[used],
     }

@@ -1,16 +1,17 @@
-"""Sample the variance parameters by NUTS, then everything else exactly."""
+"""Sample the variance parameters, then everything else exactly."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bayesrct.engines.collapsed import kernel
+from bayesrct.engines.collapsed.independence import MOST_PARAMETERS, sample_independently
 from bayesrct.engines.collapsed.layout import BUFFER_WORDS, Layout
+from bayesrct.engines.collapsed.patterns import share_patterns
 from bayesrct.engines.collapsed.plan import Plan
-from bayesrct.engines.collapsed.reduction import reduce, share_patterns
-from bayesrct.engines.convergence import rhat_and_ess
+from bayesrct.engines.collapsed.reduction import reduce
 from bayesrct.engines.draws import Draws, Settings
 from bayesrct.engines.nuts import callback_model, log_density, run_nuts, started_at
 from bayesrct.limits import MAX_GROUP_DRAWS
@@ -19,8 +20,8 @@ from bayesrct.priors.problem import Problem
 
 # Warm-up length and target acceptance. A run with divergences is repeated with the next, smaller steps.
 _ATTEMPTS = ((300, 0.85), (500, 0.95), (1000, 0.99))
-# NUTS mixes worst in one dimension, where it also costs least. A run with less ESS per draw is doubled and thinned.
-_LEAST_EFFICIENCY = 0.275
+# Fewer points than this are not worth a thread each.
+_POINTS_FOR_THREADS = 1000
 
 
 def sample_collapsed(problem: Problem, plan: Plan, settings: Settings) -> Draws:
@@ -77,12 +78,18 @@ def _sample_points(
     size, shape = len(layout.law) + len(layout.pair), (settings.chains, settings.draws)
     if size == 0:
         return np.empty((*shape, 0)), {"diverging": np.zeros(shape, dtype=bool)}
-    buffer = np.zeros(BUFFER_WORDS, dtype=np.int64)
-    kernel.store(layout, buffer)
-    model = callback_model(kernel.log_density_callback, kernel.record_callback, buffer, size, layout)
     spec = problem.spec
     priors = [problem.prior(spec.columns[at].name) for at in spec.effects]
-    if not any(map(is_far, priors, spec.ols.estimates.value[1:], spec.ols.estimates.se[1:])):
+    may_have_modes = any(map(is_far, priors, spec.ols.estimates.value[1:], spec.ols.estimates.se[1:]))
+    if size <= MOST_PARAMETERS and not may_have_modes:
+        found = sample_independently(partial(_log_densities, layout), size, settings)
+        if found is not None:
+            return found
+
+    buffer = np.zeros(BUFFER_WORDS, dtype=np.int64)
+    kernel.store(layout, buffer)
+    model = callback_model(*kernel.callbacks(), buffer, size, layout)
+    if not may_have_modes:
         return _run(model, settings)
     from bayesrct.engines.collapsed.modes import find_modes, mix_runs
 
@@ -91,15 +98,27 @@ def _sample_points(
     return runs[0] if len(runs) == 1 else mix_runs(modes, runs, log_density(model), settings.rng(2))
 
 
+def _log_densities(layout: Layout, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The log density and its gradient at each row of `points`; minus infinity where there is none."""
+    points = np.ascontiguousarray(points)
+    values = np.empty(len(points))
+    gradients = np.empty(points.shape)
+
+    def evaluate(rows: slice) -> None:
+        kernel.log_densities(points[rows], layout, values[rows], gradients[rows])
+
+    if len(points) < _POINTS_FOR_THREADS:
+        evaluate(slice(None))
+    else:
+        step = len(points) // 4 + 1
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(evaluate, [slice(start, start + step) for start in range(0, len(points), step)]))
+    return np.where(np.isfinite(values), values, -np.inf), gradients
+
+
 def _run(model: Any, settings: Settings) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     for tune, target_accept in _ATTEMPTS:
         variables, stats = run_nuts(model, settings, tune=tune, target_accept=target_accept)
         if not stats["diverging"].any():
             break
-    points = variables["point"]
-    if model.n_dim == 1 and rhat_and_ess(points[..., 0])[1] < _LEAST_EFFICIENCY * points.size:
-        longer = replace(settings, draws=2 * settings.draws)
-        variables, stats = run_nuts(model, longer, tune=tune, target_accept=target_accept)
-        stats["diverging"][:, ::2] |= stats["diverging"][:, 1::2]
-        return variables["point"][:, ::2], {name: values[:, ::2] for name, values in stats.items()}
-    return points, stats
+    return variables["point"], stats

@@ -82,6 +82,8 @@ class Laws:
         if (value := fixed_value(prior)) is not None:
             return pt.as_tensor(np.full(size, value, dtype=float))
         name = self.name(key if "(" in key else f"{key}(residual)")
+        if prior.name == "InverseChi":
+            return pt.atleast_1d(pm.Gamma(name, prior.args["nu"] / 2, prior.args["nu"] / 2) ** -0.5)
         law = self._checked(name, prior, None if labels is None else size)
         transform = _default_transform(law)
         ends = None if transform is None else transform.backward(pt.as_tensor([[-700.0], [700.0]]), *law.owner.inputs)

@@ -1,0 +1,160 @@
+"""How far a trial can afford to adjust for its covariates. Every choice here is consistent; they differ in precision.
+
+Lin's (2013) regression gives each arm its own slopes. A small arm can't afford them, so the arms then share slopes.
+With too many covariates even for that, and for those under a ridge, the slopes are shrunk.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesrct.design_based.blocks import Blocks
+from bayesrct.design_based.groups import per_group
+from bayesrct.design_based.rank import independent_columns
+from bayesrct.design_based.regression import Regression
+
+UNITS_FOR_ARM_SLOPE = 10
+UNITS_FOR_SHARED_SLOPE = 5
+# A dummy gets a slope in each arm only if each arm has this many units on both sides of it.
+UNITS_FOR_ARM_DUMMY = 3
+
+
+@dataclass(frozen=True)
+class Covariates:
+    """Baseline columns. The columns of one `term` are treated alike, so no choice turns on a reference category.
+
+    A `moderator` has a slope in each arm whatever it costs. A `shrunk` column is under a ridge.
+    """
+
+    values: np.ndarray
+    term: np.ndarray
+    moderator: np.ndarray
+    shrunk: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Covariates":
+        """The same columns for some rows."""
+        return Covariates(self.values[rows], self.term, self.moderator, self.shrunk)
+
+
+@dataclass(frozen=True)
+class Adjustment:
+    """The centred columns that a regression uses, which of them have a slope in each arm, and which are shrunk."""
+
+    values: np.ndarray
+    by_arm: np.ndarray
+    shrunk: np.ndarray
+
+    @classmethod
+    def of(cls, covariates: Covariates, blocks: Blocks) -> "Adjustment":
+        """Choose from the numbers of units alone, never from the outcomes."""
+        size = blocks.assignment.size
+        centred = covariates.values - size @ covariates.values / size.sum()
+        used = (np.ptp(covariates.values, axis=0) > 0) & (covariates.moderator | ~_left_to_strata(covariates, blocks))
+        # Moderators come first, so that a covariate which repeats one is the column dropped.
+        plain = np.flatnonzero(used & ~covariates.shrunk)
+        plain = plain[np.argsort(~covariates.moderator[plain], kind="stable")]
+        used[plain] = independent_columns(centred[:, plain])
+
+        moderator = covariates.moderator[used]
+        shrunk = covariates.shrunk[used]
+        values = centred[:, used]
+        optional = ~moderator & ~shrunk
+        own_slopes = optional & _well_supported(covariates, blocks)[used]
+        room = _Room.of(values, blocks)
+        if not room.affords(moderator | optional, UNITS_FOR_SHARED_SLOPE, in_each_arm=False):
+            return cls(values, by_arm=moderator, shrunk=~moderator)
+        if not room.affords(moderator | own_slopes, UNITS_FOR_ARM_SLOPE, in_each_arm=True):
+            return cls(values, by_arm=moderator, shrunk=shrunk)
+        return cls(values, by_arm=moderator | own_slopes, shrunk=shrunk)
+
+
+@dataclass(frozen=True)
+class _Room:
+    """The people and the randomised units that each arm has left once its levels are fitted."""
+
+    people: np.ndarray
+    randomised: np.ndarray
+    of_clusters: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray, blocks: Blocks) -> "_Room":
+        assignment = blocks.assignment
+        people = np.bincount(assignment.arms, assignment.size)
+        randomised = np.bincount(assignment.arms, assignment.randomised())
+        levels = blocks.level_table.max() + 1 - np.count_nonzero(people)
+        of_clusters = np.zeros(values.shape[1], dtype=bool)
+        if assignment.clustered:
+            of_clusters = (per_group(assignment.clusters, values)[assignment.clusters] == values).all(axis=0)
+        people = people[people > 0]
+        randomised = randomised[randomised > 0]
+        return cls(people * (1 - levels / people.sum()), randomised * (1 - levels / randomised.sum()), of_clusters)
+
+    def affords(self, columns: np.ndarray, units_for_each: int, *, in_each_arm: bool) -> bool:
+        people = self.people.min() if in_each_arm else self.people.sum()
+        randomised = self.randomised.min() if in_each_arm else self.randomised.sum()
+        enough_people = people.round(6) >= units_for_each * columns.sum()
+        enough_clusters = randomised.round(6) >= units_for_each * (columns & self.of_clusters).sum()
+        return bool(enough_people and enough_clusters)
+
+
+def _left_to_strata(covariates: Covariates, blocks: Blocks) -> np.ndarray:
+    """Mark the columns that only tell strata apart, where the strata's own form already does all that it should."""
+    strata = blocks.assignment.strata
+    of_strata = (per_group(strata, covariates.values)[strata] == covariates.values).all(axis=0)
+    if not blocks.assignment.clustered or blocks.own_levels.all():
+        return of_strata
+    # Strata that share a level can use a covariate of theirs, but not a dummy for each.
+    columns_of_term = np.bincount(covariates.term, of_strata)[covariates.term]
+    return of_strata & (columns_of_term >= max(strata.max(), 2))
+
+
+def _well_supported(covariates: Covariates, blocks: Blocks) -> np.ndarray:
+    """Mark the columns of terms that vary enough inside every arm to have a slope there."""
+    assignment = blocks.assignment
+    randomised = assignment.randomised()
+    supported = np.ones(len(covariates.term), dtype=bool)
+    for term in np.unique(covariates.term):
+        columns = covariates.term == term
+        values = covariates.values[:, columns]
+        highest = values == values.max(axis=0)
+        lowest = values == values.min(axis=0)
+        varies = ~(highest & lowest).all(axis=0)
+        if not (highest | lowest).all():
+            continue
+        # The term is dummies, and the rows with none of them are its reference category.
+        categories = np.column_stack([highest[:, varies], lowest.all(axis=1)])
+        categories = categories[:, categories.any(axis=0)]
+        for arm in np.unique(assignment.arms):
+            counts = (randomised * (assignment.arms == arm)) @ categories
+            supported[columns] &= counts.min().round(6) >= UNITS_FOR_ARM_DUMMY
+    return supported
+
+
+def ridge_penalty(
+    x: np.ndarray, y: np.ndarray, shrunk: np.ndarray, *, levels: np.ndarray, weights: np.ndarray, blocks: Blocks
+) -> np.ndarray:
+    """A penalty for each column: none where it is not `shrunk`, and otherwise that of the restricted likelihood.
+
+    The shrunk columns may use up no more degrees of freedom than plain ones could have.
+    """
+    if not shrunk.any():
+        return np.zeros(len(shrunk))
+    size = blocks.assignment.size
+    plain = Regression(x[:, ~shrunk], levels=levels, weights=weights, size=size)
+    root_mass = np.sqrt(plain.mass)
+    norms = np.linalg.norm(root_mass[:, None] * x[:, shrunk], axis=0)
+    columns = root_mass[:, None] * plain.residuals(x[:, shrunk]) / norms
+    outcome = root_mass * plain.residuals(y)
+    directions, lengths, _ = np.linalg.svd(columns, full_matrices=False)
+
+    candidates = np.geomspace(1e4, 1e-5, 64)[:, None]
+    fitted_share = lengths**2 / (lengths**2 + candidates)
+    unexplained = outcome @ outcome - fitted_share @ (directions.T @ outcome) ** 2
+    spent = len(plain.level_mass) + plain.basis.shape[1]
+    deviance = (len(y) - spent) * np.log(np.maximum(unexplained, 1e-300)) - np.log1p(-fitted_share).sum(axis=1)
+    room = max(blocks.assignment.randomised().sum() - spent, 0) / UNITS_FOR_SHARED_SLOPE
+    deviance[1:][fitted_share[1:].sum(axis=1) > room] = np.inf
+
+    penalty = np.zeros(len(shrunk))
+    penalty[shrunk] = candidates[deviance.argmin()] * norms**2
+    return penalty

@@ -1,0 +1,131 @@
+"""How the strata and clusters of a randomisation enter the regression.
+
+Each unit is weighted by one over its arm's share of its stratum, so that every arm stands for the whole trial. Beyond
+that, a stratum takes one of three forms.
+
+- With enough randomised units in each arm, each arm has a level of its own: Neyman's blocked estimator.
+- A smaller stratum of people has one level, as with a dummy.
+- Smaller strata of clusters share one level. A dummy for each would take weight from the large clusters, and bias the
+  effect wherever size goes with the outcome or the effect.
+
+Where an arm has one randomised unit in a stratum, as in a matched pair, the variance can come only from how strata
+differ, so its errors are clustered by stratum (Pashley and Miratrix 2021; de Chaisemartin and Ramirez-Cuellar 2024).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesrct.design_based.groups import per_group, renumber, sum_by, with_singles
+
+# Both forms are unbiased for people. With fewer in an arm, a level for each arm would cost covariates much precision.
+PEOPLE_FOR_OWN_LEVEL = 10
+CLUSTERS_FOR_OWN_LEVEL = 2
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """Each row's arm (0 is the control), stratum and cluster (-1 for none), and its number of units."""
+
+    arms: np.ndarray
+    n_arms: int
+    strata: np.ndarray
+    clusters: np.ndarray
+    size: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Assignment":
+        """The same for some rows, of which all or none have a stratum."""
+        strata = renumber(np.maximum(self.strata[rows], 0))
+        return Assignment(self.arms[rows], self.n_arms, strata, renumber(self.clusters[rows]), self.size[rows])
+
+    @property
+    def clustered(self) -> bool:
+        """Whether clusters were randomised."""
+        return bool((self.clusters >= 0).any())
+
+    def randomised(self) -> np.ndarray:
+        """The number of randomised units in each row, in which a cluster's rows add up to one."""
+        codes = with_singles(self.clusters)
+        return np.where(self.clusters >= 0, 1 / np.bincount(codes)[codes], self.size)
+
+    def counts(self) -> np.ndarray:
+        """The randomised units by stratum and arm."""
+        cells = (self.strata.max() + 1) * self.n_arms
+        counts = np.bincount(self.strata * self.n_arms + self.arms, self.randomised(), cells)
+        return counts.round().reshape(-1, self.n_arms)
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """An assignment as the regression takes it.
+
+    `level_table` has the level of each stratum in each arm, and `shares` each arm's share of each stratum. A stratum
+    with `own_levels` needs no column for its arms. One that is `lone` has a single randomised unit in some arm.
+    """
+
+    assignment: Assignment
+    shares: np.ndarray
+    level_table: np.ndarray
+    own_levels: np.ndarray
+    lone: np.ndarray
+
+    @classmethod
+    def of(cls, assignment: Assignment) -> "Blocks":
+        """Give each stratum its form."""
+        counts = assignment.counts()
+        n_strata, n_arms = counts.shape
+        present = counts > 0
+        fewest = np.where(present, counts, np.inf).min(axis=1)
+        compared = present[:, 0] & present[:, 1:].any(axis=1)
+        needed = CLUSTERS_FOR_OWN_LEVEL if assignment.clustered else PEOPLE_FOR_OWN_LEVEL
+        own_levels = (compared & (fewest >= needed)) | (n_strata == 1)
+
+        cells = np.arange(n_strata * n_arms).reshape(n_strata, n_arms)
+        table = np.where(own_levels[:, None], cells, cells[:, :1])
+        if assignment.clustered:
+            complete = present[:, present.any(axis=0)].all(axis=1)
+            table[complete & ~own_levels] = cells.size
+        # An arm that a stratum lacks gets one of its other levels, which no estimate reads.
+        first_present = np.take_along_axis(table, present.argmax(axis=1)[:, None], axis=1)
+        table = renumber(np.where(present, table, first_present).ravel()).reshape(table.shape)
+        shares = counts / counts.sum(axis=1, keepdims=True)
+        return cls(assignment, shares, table, own_levels, lone=(fewest == 1) & ~own_levels)
+
+    def levels(self, arm: int | None = None) -> np.ndarray:
+        """Each row's level: in its own arm, or in `arm`."""
+        return self.level_table[self.assignment.strata, self.assignment.arms if arm is None else arm]
+
+    def weights(self) -> np.ndarray:
+        """One over the share of each row's arm in its stratum."""
+        return 1 / self.shares[self.assignment.strata, self.assignment.arms]
+
+    def error_clusters(self) -> np.ndarray:
+        """The groups by which errors are clustered; -1 for separate units."""
+        strata = self.assignment.strata
+        clusters = self.assignment.clusters
+        return np.where(self.lone[strata], clusters.max() + 1 + strata, clusters)
+
+    def variance_levels(self) -> np.ndarray:
+        """The groups inside which the randomised units' residuals differ by chance alone."""
+        strata = self.assignment.strata
+        arms = np.where(self.own_levels[strata], self.assignment.arms, 0)
+        return renumber(strata * self.assignment.n_arms + arms)
+
+    def holds(self, arm: int) -> np.ndarray:
+        """Mark the rows whose stratum holds both the control and this arm."""
+        return (self.shares[:, [0, arm]] > 0).all(axis=1)[self.assignment.strata]
+
+    def ratio_correction(self) -> np.ndarray:
+        """How much more each row's residual must count to take out the bias of a mean of a few unequal clusters.
+
+        That mean is a ratio, and leans towards the mean over clusters. The bias is small beside its own error, but it
+        does not fall as strata or sites are added up. This is the jackknife's correction, for a finite population.
+        """
+        assignment = self.assignment
+        codes = with_singles(assignment.clusters)
+        cell = per_group(codes, renumber(self.levels() * assignment.n_arms + assignment.arms))
+        mass = sum_by(codes, assignment.size * self.weights())
+        part = mass / sum_by(cell, mass)[cell]
+        odds = np.divide(part, 1 - part, out=np.zeros_like(part), where=part < 1)
+        excess = odds - sum_by(cell, part * odds)[cell]
+        return (1 - 1 / self.weights()) * excess[codes]

@@ -1,0 +1,86 @@
+"""The residuals' variance if it were alike everywhere: a part shared inside each cluster, and each unit's own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesrct.design_based.groups import per_group, sum_by, with_singles
+
+NORMAL_KURTOSIS = 3.0
+
+
+@dataclass(frozen=True)
+class Components:
+    """The variance `between` and `inside` the randomised units, which are clusters or people.
+
+    `kurtosis` is that of the randomised units' standardised means, which have `df` degrees of freedom. `units` gives
+    each row's cluster, or -1 where its `size` people were randomised one by one.
+    """
+
+    between: float
+    inside: float
+    kurtosis: float
+    df: float
+    units: np.ndarray
+    size: np.ndarray
+
+    @classmethod
+    def of(
+        cls, residuals: np.ndarray, *, size: np.ndarray, within: np.ndarray, units: np.ndarray, levels: np.ndarray
+    ) -> "Components":
+        """Estimate them by moments, around the mean of each of `levels`. The variances are NaN if none is left."""
+        clustered = units >= 0
+        codes = with_singles(units)
+        people = sum_by(codes, size)
+        means = sum_by(codes, size * residuals) / people
+        squares = sum_by(codes, size * (residuals - means[codes]) ** 2 + within)
+        is_cluster = per_group(codes, clustered)
+        copies = np.where(is_cluster, 1.0, people)
+
+        level = per_group(codes, levels)
+        level_count = sum_by(level, copies)[level]
+        means = means - sum_by(level, copies * means)[level] / level_count
+        free = copies * (1 - 1 / level_count)
+        df = float(free.sum())
+        if df < 0.5:
+            return cls(np.nan, np.nan, NORMAL_KURTOSIS, 0.0, units, size)
+
+        # Separate people in one row are spread normally around its mean, for all that a summary says.
+        spread = np.where(is_cluster, 0.0, squares / people)
+        second = means**2 + spread
+        fourth = means**4 + 6 * means**2 * spread + NORMAL_KURTOSIS * spread**2
+        total = copies @ second / df
+        inside_df = (people - 1)[is_cluster].sum()
+        inside = squares[is_cluster].sum() / inside_df if inside_df else total
+        noise = inside / np.where(is_cluster, people, 1.0)
+        between = max(total - free @ noise / df, 0.0)
+
+        kurtosis = NORMAL_KURTOSIS
+        if total > 0:
+            variance = between + noise
+            informative = copies * (free > 0)
+            mean_square = np.average(second / variance, weights=informative)
+            kurtosis = np.average(fourth / variance**2, weights=informative) / mean_square**2
+        return cls(float(between), float(inside), float(kurtosis), df, units, size)
+
+    def covariance(self, influence: np.ndarray) -> np.ndarray:
+        """The covariance of estimates with this influence."""
+        shared, own = self.design_factors(influence)
+        return self.between * shared + self.inside * own
+
+    def design_factors(self, influence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What a variance of one between the randomised units, and inside them, adds to that covariance."""
+        counts = np.where(self.units >= 0, self.size, np.sqrt(self.size))
+        totals = sum_by(with_singles(self.units), counts[:, None] * influence)
+        return totals.T @ totals, influence.T @ (self.size[:, None] * influence)
+
+    def relative_variance(self, influence: np.ndarray) -> np.ndarray:
+        """The sampling variance of each contrast's robust variance, over its square."""
+        codes = with_singles(self.units)
+        clustered = self.units >= 0
+        people = np.where(clustered, self.size, 1.0)[:, None]
+        copies = per_group(codes, np.where(clustered, 1.0, self.size))
+        shares = self.between * sum_by(codes, people * influence) ** 2
+        shares += self.inside * sum_by(codes, people * influence**2)
+        with np.errstate(invalid="ignore"):
+            return np.nan_to_num((self.kurtosis - 1) * (copies @ shares**2) / (copies @ shares) ** 2)

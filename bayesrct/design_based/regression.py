@@ -1,0 +1,190 @@
+"""The one design-based regression: weighted least squares with absorbed levels, and CR2 or HC2 errors.
+
+Every estimate is a weighted sum of the outcomes. Its weights, the *influence*, depend on the design alone.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from bayesrct.design_based.components import Components
+from bayesrct.design_based.estimates import Estimates
+from bayesrct.design_based.groups import renumber, sum_by, with_singles
+from bayesrct.design_based.sandwich import Sandwich
+
+# A column, scaled to length one, is a combination of the others if less than this is left of it.
+COLLINEAR = 1e-8
+# A contrast is identified if no more than this share of it lies along such combinations.
+UNIDENTIFIED = 1e-6
+
+
+class Regression:
+    """A regression on `x` and a dummy for each of `levels`, ready for any outcome.
+
+    Parameters
+    ----------
+    levels : codes from zero, with no gap
+    weights : each unit's weight
+    size : the number of units whose mean each row is
+    clusters : codes of the groups whose errors may be correlated, each inside one level; -1 for separate units
+    penalty : a ridge penalty for each column
+    """
+
+    def __init__(
+        self,
+        x: np.ndarray,
+        *,
+        levels: np.ndarray | None = None,
+        weights: np.ndarray | None = None,
+        size: np.ndarray | None = None,
+        clusters: np.ndarray | None = None,
+        penalty: np.ndarray | None = None,
+    ) -> None:
+        rows, columns = x.shape
+        self.levels = np.zeros(rows, int) if levels is None else levels
+        self.weights = np.ones(rows) if weights is None else weights
+        self.size = np.ones(rows) if size is None else size
+        self.clusters = np.full(rows, -1) if clusters is None else renumber(clusters)
+        self.mass = self.size * self.weights
+        self.level_mass = sum_by(self.levels, self.mass)
+        self.level_means = self._level_means(x)
+
+        norms = np.sqrt(np.einsum("ij,ij,i->j", x, x, self.mass))
+        self._norms = np.where(norms > 0, norms, 1.0)
+        centred = x - self.level_means[self.levels]
+        triangle = np.linalg.qr(np.sqrt(self.mass)[:, None] * centred, mode="r")
+        root_penalty = np.zeros(columns) if penalty is None else np.sqrt(penalty)
+        _, lengths, rotation = np.linalg.svd(np.vstack([triangle, np.diag(root_penalty)]) / self._norms)
+        rank = int((lengths > COLLINEAR).sum())
+        # `root @ root.T` is the inverse of the weighted cross-product, and `basis` is x made orthonormal.
+        self._root = rotation[:rank].T / lengths[:rank] / self._norms[:, None]
+        self._null = rotation[rank:].T / self._norms[:, None]
+        self.basis = centred @ self._root
+
+    @property
+    def is_full_rank(self) -> bool:
+        """Whether every coefficient is identified."""
+        return self._null.shape[1] == 0
+
+    def coefficients(self, y: np.ndarray) -> np.ndarray:
+        """The coefficients of `x`; the shortest set of them if columns are collinear."""
+        return self._root @ (self.basis.T @ (self.mass * (y - y[0])))
+
+    def residuals(self, y: np.ndarray) -> np.ndarray:
+        """The residuals of one outcome, or of each column of several."""
+        outcomes = (y - y[0]).reshape(len(y), -1)
+        centred = outcomes - self._level_means(outcomes)[self.levels]
+        fitted = self.basis @ (self.basis.T @ (self.mass[:, None] * centred))
+        return (centred - fitted).reshape(y.shape)
+
+    def identifies(self, contrasts: np.ndarray, level_means: np.ndarray) -> np.ndarray:
+        """Whether each row of `contrasts` is identified, together with levels whose means of `x` add up as given."""
+        if self.is_full_rank:
+            return np.ones(len(contrasts), dtype=bool)
+        stray = np.linalg.norm((contrasts - level_means) @ self._null, axis=1)
+        length = np.linalg.norm((np.abs(contrasts) + np.abs(level_means)) / self._norms, axis=1)
+        return stray <= UNIDENTIFIED * length
+
+    def influence(self, contrasts: np.ndarray, of_levels: np.ndarray | None = None) -> np.ndarray:
+        """Each unit's weight in each contrast, as (row, contrast); NaN for a contrast that is not identified.
+
+        A contrast is a row of `contrasts` times the coefficients, plus a row of `of_levels` times the levels' own.
+        """
+        if of_levels is None:
+            of_levels = np.zeros((len(contrasts), len(self.level_mass)))
+        level_means = of_levels @ self.level_means
+        through_x = self.basis @ ((contrasts - level_means) @ self._root).T
+        through_levels = (of_levels / self.level_mass).T[self.levels]
+        influence = self.weights[:, None] * (through_x + through_levels)
+        return np.where(self.identifies(contrasts, level_means), influence, np.nan)
+
+    def on_residuals(self, weights: np.ndarray) -> np.ndarray:
+        """The influence of sums of the residuals with these weights, as (row, sum)."""
+        own = self.weights[:, None]
+        return own * self.residuals(weights / own)
+
+    def estimates(
+        self, y: np.ndarray, influence: np.ndarray, *, within: np.ndarray | None = None, units: np.ndarray | None = None
+    ) -> Estimates:
+        """Estimate the contrasts for one outcome, or for each column of several.
+
+        `within` is each row's sum of squares around its own mean. `units` are the randomised clusters, if they are
+        smaller than those of the errors.
+        """
+        identified = ~np.isnan(influence[0])
+        influence = np.nan_to_num(influence)
+        outcomes = y.reshape(len(y), -1)
+        within = np.zeros(len(y)) if within is None else within
+        units = self.clusters if units is None else units
+
+        # The first outcome is taken out and put back, so that a large mean costs no digits.
+        total = (self.size @ influence).round(10)
+        value = (outcomes - outcomes[0]).T @ (self.size[:, None] * influence) + np.outer(outcomes[0], total)
+        adjusted, unseen = self.sandwich.adjust(influence)
+        df = np.array([self.sandwich.degrees_of_freedom(contrast) for contrast in adjusted.T])
+        # A unit or cluster that fits itself exactly has no residual, so it is given the others' variance.
+        has_unseen = np.abs(unseen).max(axis=0) > UNIDENTIFIED * np.abs(influence).max(axis=0)
+        covariances = []
+        for residuals in self.residuals(outcomes).T:
+            covariance = self._score_covariance(adjusted, residuals, within)
+            if has_unseen.any():
+                components = Components.of(residuals, size=self.size, within=within, units=units, levels=self.levels)
+                covariance += components.covariance(unseen * has_unseen)
+            covariances.append(covariance)
+
+        known = np.where(identified, 1.0, np.nan)
+        measured = np.where(df > 0, known, np.nan)
+        covariance = np.array(covariances) * np.outer(measured, measured)
+        if y.ndim == 1:
+            return Estimates(value[0] * known, covariance[0], df * measured)
+        return Estimates(value * known, covariance, df * measured)
+
+    @cached_property
+    def sandwich(self) -> Sandwich:
+        """The covariance of the residuals, in the form that CR2 needs."""
+        level = self.level_mass[self.levels, None] ** -0.5
+        weights = self.weights[:, None]
+        u = np.hstack([self.basis, level])
+        # With W the weights, H = U U' W, and V = W U - U (U' W W U) / 2.
+        weighted = (self.mass * self.weights)[:, None] * u
+        with_level = sum_by(self.levels, level * weighted)
+        v = weights * u
+        v[:, :-1] -= self.basis @ (self.basis.T @ weighted[:, :-1] / 2)
+        v[:, :-1] -= level * with_level[self.levels, :-1]
+        v[:, -1:] -= level * with_level[self.levels, -1:] / 2
+        return Sandwich(u, v, self.size, self.levels, self.clusters)
+
+    def _level_means(self, values: np.ndarray) -> np.ndarray:
+        return sum_by(self.levels, self.mass[:, None] * values) / self.level_mass[:, None]
+
+    def _score_covariance(self, adjusted: np.ndarray, residuals: np.ndarray, within: np.ndarray) -> np.ndarray:
+        separate = self.clusters < 0
+        # The units of a row that is no cluster each add their own squared residual.
+        totals = np.where(separate, np.sqrt(self.size * residuals**2 + within), self.size * residuals)
+        scores = sum_by(with_singles(self.clusters), totals[:, None] * adjusted)
+        return scores.T @ scores
+
+
+def regress(
+    y: np.ndarray,
+    x: np.ndarray,
+    contrasts: np.ndarray,
+    *,
+    weights: np.ndarray | None = None,
+    strata: np.ndarray | None = None,
+    clusters: np.ndarray | None = None,
+) -> Estimates:
+    """Estimate contrasts of the coefficients of `x`, with a dummy for each stratum. Clusters lie inside strata.
+
+    A contrast may stop short of the last columns, which are then controls. Rows of no weight are left out.
+    """
+    weights = np.ones(len(y)) if weights is None else weights
+    used = weights > 0
+    regression = Regression(
+        x[used],
+        levels=None if strata is None else renumber(strata[used]),
+        weights=weights[used],
+        clusters=None if clusters is None else clusters[used],
+    )
+    contrasts = np.pad(contrasts, ((0, 0), (0, x.shape[1] - contrasts.shape[1])))
+    return regression.estimates(y[used], regression.influence(contrasts))

@@ -1,0 +1,111 @@
+"""Bell and McCaffrey's (2002) CR2 correction, and its Satterthwaite degrees of freedom.
+
+If the errors are independent and alike, the residuals have the covariance (I - H)(I - H)', for the hat matrix H. CR2
+undoes that shrinkage in each cluster. With one unit to a cluster it is HC2.
+
+Here (I - H)(I - H)' = I - U V' - V U', where U and V have a column for each regressor and a last one for the absorbed
+levels, which counts only between rows of the same level. So nothing of the size of the rows squared is ever formed.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesrct.design_based.groups import per_group, sum_by, with_singles
+
+# A residual whose variance is less than this share of its error's has been fitted exactly.
+EXACT_FIT = 1e-9
+# Past this the t distribution is as good as normal, and the costly cross terms of its degrees of freedom are left out.
+MANY_DF = 2000
+
+
+@dataclass(frozen=True)
+class Sandwich:
+    """U and V for each row's units. A row stands for `size` units; where its cluster is -1, each is its own cluster."""
+
+    u: np.ndarray
+    v: np.ndarray
+    size: np.ndarray
+    levels: np.ndarray
+    clusters: np.ndarray
+
+    def residual_variance(self) -> np.ndarray:
+        """The variance of each unit's residual, as a share of its error's."""
+        return np.maximum(1 - 2 * np.einsum("ij,ij->i", self.u, self.v), 0)
+
+    def adjust(self, influence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The influence to multiply residuals by, and the part of it that falls where residuals are always zero."""
+        variance = self.residual_variance()[:, None]
+        adjusted = influence * _inverse_root(variance)
+        unseen = influence * (variance <= EXACT_FIT)
+        for rows in self._clusters_by_length():
+            root_size = np.sqrt(self.size[rows])[..., None]
+            own = root_size * influence[rows]
+            variances, directions = _shrunk_directions(root_size * self.u[rows], root_size * self.v[rows])
+            variances = variances[..., None]
+            along = directions.mT @ own
+            adjusted[rows] = (own + directions @ ((_inverse_root(variances) - 1) * along)) / root_size
+            unseen[rows] = directions @ ((variances <= EXACT_FIT) * along) / root_size
+        return adjusted, unseen
+
+    def degrees_of_freedom(self, adjusted: np.ndarray) -> float:
+        """tr(P)^2 / tr(P^2) for one contrast, where P is the covariance of the clusters' scores."""
+        clustered = self.clusters >= 0
+        codes = with_singles(self.clusters)
+        # A row of separate units is that many copies of one cluster.
+        units = np.where(clustered, self.size, 1.0)
+        copies = per_group(codes, np.where(clustered, 1.0, self.size))
+        own = sum_by(codes, units * adjusted**2)
+        u = sum_by(codes, (units * adjusted)[:, None] * self.u)
+        v = sum_by(codes, (units * adjusted)[:, None] * self.v)
+        fitted = 2 * np.einsum("ij,ij->i", u, v)
+
+        trace = copies @ (own - fitted)
+        if trace <= EXACT_FIT * (copies @ own):
+            return 0.0
+        upper_bound = trace**2 / (copies @ (own - fitted) ** 2)
+        if upper_bound > MANY_DF:
+            return float(upper_bound)
+        root_copies = np.sqrt(copies)[:, None]
+        shrinkage = _squared_norm(root_copies * u, root_copies * v, per_group(codes, self.levels))
+        return float(trace**2 / (copies @ (own * (own - 2 * fitted)) + shrinkage))
+
+    def _clusters_by_length(self) -> list[np.ndarray]:
+        """Arrays (cluster, row), one for each number of rows that clusters have."""
+        rows = np.flatnonzero(self.clusters >= 0)
+        rows = rows[np.argsort(self.clusters[rows], kind="stable")]
+        lengths = np.bincount(self.clusters[rows])[self.clusters[rows]]
+        return [rows[lengths == length].reshape(-1, length) for length in np.unique(lengths)]
+
+
+def _inverse_root(variance: np.ndarray) -> np.ndarray:
+    return np.where(variance > EXACT_FIT, np.maximum(variance, EXACT_FIT) ** -0.5, 0.0)
+
+
+def _shrunk_directions(u: np.ndarray, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues and eigenvectors of each cluster's I - U V' - V U'. Any that are left out equal one."""
+    rows, columns = u.shape[1:]
+    if rows <= 2 * columns:
+        half = u @ v.mT
+        variances, directions = np.linalg.eigh(np.eye(rows) - half - half.mT)
+        return variances, directions
+    span, both = np.linalg.qr(np.concatenate([u, v], axis=-1))
+    variances, directions = _shrunk_directions(both[..., :columns], both[..., columns:])
+    return variances, span @ directions
+
+
+def _squared_norm(u: np.ndarray, v: np.ndarray, levels: np.ndarray) -> float:
+    """The sum of the squares of U V' + V U', for a row of U and V from each cluster."""
+    u_level = u[:, -1:]
+    v_level = v[:, -1:]
+    u = u[:, :-1]
+    v = v[:, :-1]
+    cross = u.T @ v
+    regressors = ((u.T @ u) * (v.T @ v)).sum() + (cross * cross.T).sum()
+
+    def inside_levels(u: np.ndarray, v: np.ndarray) -> float:
+        alike = sum_by(levels, u_level * u) * sum_by(levels, v_level * v)
+        crossed = sum_by(levels, u_level * v) * sum_by(levels, v_level * u)
+        return float((alike + crossed).sum())
+
+    return 2 * (regressors + 2 * inside_levels(u, v) + inside_levels(u_level, v_level))

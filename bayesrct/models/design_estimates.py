@@ -1,0 +1,226 @@
+"""What the randomisation says of a model's coefficients, site by site.
+
+In each site, the design's regression predicts every unit's effect. Those predictions are projected on the formula's
+moderators, which gives the site's average effect and its slopes. The control mean is found in the same way.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesrct.design_based.adjustment import UNITS_FOR_ARM_SLOPE, Covariates, ridge_penalty
+from bayesrct.design_based.blocks import Blocks
+from bayesrct.design_based.components import Components
+from bayesrct.design_based.effects import DesignRegression
+from bayesrct.design_based.estimates import Estimates
+from bayesrct.design_based.rank import independent_columns
+from bayesrct.design_based.regression import Regression
+from bayesrct.design_based.variance import Steadied, pool_variances
+from bayesrct.errors import InputError, listing
+from bayesrct.models.sample import Sample
+from bayesrct.models.specification import DesignEstimates, assign
+
+
+@dataclass(frozen=True)
+class SiteEstimates:
+    """One site's estimates. `DesignEstimates` explains `quantity`, `x` and `z`."""
+
+    quantity: np.ndarray
+    x: np.ndarray
+    z: np.ndarray
+    influence: np.ndarray
+    estimates: Estimates
+    components: Components
+
+
+class Analysis:
+    """The design's regression in every site of a sample. `predictions` are further covariates, from a fitted model."""
+
+    def __init__(self, sample: Sample, predictions: np.ndarray | None = None) -> None:
+        self.sample = sample
+        self.informed = _informed_columns(sample)
+        self.rows = sample.site_rows()
+        covariates = _covariates(sample, self.informed, predictions)
+        self.slopes, self.overfit = _shared_slopes(sample, self.informed)
+        y = sample.y - sample.x @ self.slopes
+        assignment = sample.assignment()
+        self.regressions = [
+            DesignRegression(
+                y[rows], sample.within[rows], assignment.take(rows), covariates.take(rows), summed=len(self.rows) > 1
+            )
+            for rows in self.rows
+        ]
+
+    def site_estimates(self) -> dict[int, SiteEstimates]:
+        """The estimates of each site that has a control arm."""
+        found = {}
+        for site, (rows, regression) in enumerate(zip(self.rows, self.regressions, strict=True)):
+            if regression.comparable(0).any():
+                found[site] = self._estimate(rows, regression)
+        compared = np.concatenate([site.quantity for site in found.values()])
+        arms = self.sample.arms
+        if len(lacking := np.setdiff1d(np.arange(len(arms)), compared)):
+            raise InputError(
+                f"No stratum or site compares the arm {listing(arms.labels[lacking])} with the control, so its effect "
+                "can't be told from their own levels. Check that arm's label, the strata, and covariates that mark it."
+            )
+        return found
+
+    def _estimate(self, rows: np.ndarray, regression: DesignRegression) -> SiteEstimates:
+        sample = self.sample
+        values = np.hstack([sample.x[rows], sample.z[rows]])
+        columns = (*sample.columns, *sample.site_columns)
+        owner = np.array([column.arm for column in columns])
+        informed = np.append(self.informed, np.ones(len(sample.site_columns), dtype=bool))
+        quantities = []
+        means = []
+        influences = []
+        # The control mean comes last, so that the effects' likelihoods stand alone.
+        for arm in [*range(1, len(sample.arms)), 0]:
+            weights = sample.size[rows] * regression.comparable(arm)
+            if weights.any():
+                own = np.flatnonzero(informed & (owner == arm))
+                kept, targets = _projection(values[:, own], weights)
+                mean = np.zeros((len(kept), len(columns)))
+                mean[:, own] = targets.T @ values[:, own]
+                quantities.append(own[kept])
+                means.append(mean)
+                influences.append(regression.influence(arm, targets))
+        x, z = np.split(np.vstack(means), [len(sample.columns)], axis=1)
+        influence = np.hstack(influences)
+        estimates = regression.estimates(influence)
+        estimates = replace(estimates, covariance=estimates.covariance * self.overfit)
+        return SiteEstimates(np.concatenate(quantities), x, z, influence, estimates, regression.components())
+
+
+def stack_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> DesignEstimates:
+    """Steady the sites' variances, and lay their estimates out as the rows of one table."""
+    found = list(sites.values())
+    pooled = _pooled_components([site.components for site in found], analysis.sample.sd())
+    steadied = []
+    design_variances = []
+    for site in found:
+        alike = replace(pooled, units=site.components.units, size=site.components.size)
+        own = site.components if site.components.df else alike
+        # A small site that missed the rare values shows neither their variance nor their kurtosis.
+        own = replace(own, kurtosis=max(own.kurtosis, pooled.kurtosis))
+        steadied.append(Steadied.of(site.estimates, own, site.influence))
+        design_variances.append(np.diag(alike.covariance(site.influence)))
+    quantity = np.concatenate([site.quantity for site in found])
+    design_variance = np.concatenate(design_variances)
+    variance = np.concatenate([site.variance for site in steadied])
+    df = np.concatenate([site.estimates.df for site in found])
+
+    if analysis.sample.site is None:
+        # An outcome can be constant in both arms of a subgroup, which does not make its effect certain.
+        certain = variance <= 1e-12 * design_variance
+        variance[certain] = design_variance[certain]
+        df = np.nan_to_num(df, nan=1.0)
+    else:
+        worth = np.concatenate([site.df for site in steadied])
+        for one in np.unique(quantity):
+            rows = quantity == one
+            relative = (variance[rows] / design_variance[rows]).round(14)
+            variance[rows] = design_variance[rows] * pool_variances(relative, worth[rows])
+        # The pooled variances already allow for their own uncertainty.
+        df = np.full(len(df), np.inf)
+
+    width = max(len(site.quantity) for site in found)
+    correlations = [np.pad(site.correlation, ((0, 0), (0, width - len(site.correlation)))) for site in steadied]
+    return DesignEstimates(
+        informed=analysis.informed,
+        site=np.repeat(list(sites), [len(site.quantity) for site in found]),
+        quantity=quantity,
+        value=np.concatenate([site.estimates.value for site in found]),
+        se=np.sqrt(variance),
+        correlation=np.vstack(correlations),
+        df=df,
+        design_variance=design_variance,
+        x=np.vstack([site.x for site in found]),
+        z=np.vstack([site.z for site in found]),
+    )
+
+
+def _informed_columns(sample: Sample) -> np.ndarray:
+    """Mark the coefficients that the design informs: all but the slopes of plain covariates of the units."""
+    varying = {column.name for column in sample.site_columns}
+    smallest_arm = np.bincount(sample.arms.codes, sample.assignment().randomised()).min()
+    moderators = sum(column.arm == 1 for column in sample.columns)
+    # More moderators than the arms can afford are estimated only through their ridge, in the model of the rows.
+    affordable = sample.site is not None or smallest_arm >= UNITS_FOR_ARM_SLOPE * moderators
+    informed = []
+    for column, values in zip(sample.columns, sample.x.T, strict=True):
+        if column.role == "covariate":
+            informed.append(column.name in varying or sample.is_of_sites(values))
+        else:
+            informed.append(column.ridge is None or bool(affordable))
+    return np.array(informed)
+
+
+def _covariates(sample: Sample, informed: np.ndarray, predictions: np.ndarray | None) -> Covariates:
+    columns = (*sample.columns, *sample.site_columns)
+    informed = np.append(informed, np.ones(len(sample.site_columns), dtype=bool))
+    used = [at for at, column in enumerate(columns) if column.covariate and (informed[at] or not column.arm)]
+    values = np.hstack([sample.x, sample.z])[:, used]
+    term = np.unique([columns[at].term for at in used], return_inverse=True)[1]
+    moderator = informed[used]
+    shrunk = np.array([columns[at].ridge is not None for at in used], dtype=bool) & ~moderator
+    if predictions is None:
+        return Covariates(values, term, moderator, shrunk)
+    added = predictions.shape[1]
+    return Covariates(
+        values=np.hstack([values, predictions]),
+        term=np.append(term, len(used) + np.arange(added)),
+        moderator=np.pad(moderator, (0, added)),
+        shrunk=np.pad(shrunk, (0, added)),
+    )
+
+
+def _shared_slopes(sample: Sample, informed: np.ndarray) -> tuple[np.ndarray, float]:
+    """The plain covariates' slopes inside sites, and the factor by which fitting them shrinks a variance.
+
+    Taken out of the outcome first, they serve a site that is too small to fit its own, and leave the sites' control
+    means comparable.
+    """
+    if sample.site is None or informed.all():
+        return np.zeros(len(informed)), 1.0
+    blocks = Blocks.of(sample.assignment())
+    x = assign(sample.x, sample.columns, sample.arms.codes)
+    shrunk = np.array([column.ridge is not None for column in sample.columns]) & ~informed
+    levels = blocks.variance_levels()
+    penalty = ridge_penalty(x, sample.y, shrunk, levels=levels, weights=np.ones(len(x)), blocks=blocks)
+    regression = Regression(x, levels=levels, size=sample.size, penalty=penalty)
+    fitted = min(sample.size @ (regression.basis**2).sum(axis=1), np.count_nonzero(~informed))
+    left = max(sample.size.sum() - len(regression.level_mass) - fitted, 1.0)
+    return regression.coefficients(sample.y) * ~informed, 1 + fitted / left
+
+
+def _projection(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The columns that the weighted rows tell apart, and the rows' weights in the mean and in the slope on each.
+
+    The first column is the constant.
+    """
+    shares = weights / weights.sum()
+    varies = np.flatnonzero(np.ptp(values[weights > 0], axis=0) > 0)
+    root_shares = np.sqrt(shares)[:, None]
+    centred = root_shares * (values[:, varies] - shares @ values[:, varies])
+    independent = independent_columns(centred)
+    basis, triangle = np.linalg.qr(centred[:, independent])
+    slopes = root_shares * basis @ np.linalg.inv(triangle).T
+    return np.append(0, varies[independent]), np.column_stack([shares, slopes])
+
+
+def _pooled_components(sites: list[Components], outcome_sd: float) -> Components:
+    """One variance, intracluster correlation and kurtosis for all sites."""
+    measured = [site for site in sites if site.df and site.between + site.inside > 1e-18 * outcome_sd**2]
+    if not measured:
+        return replace(sites[0], between=0.0, inside=outcome_sd**2)
+    df = np.array([site.df for site in measured])
+    totals = np.array([site.between + site.inside for site in measured])
+    total = np.average(totals, weights=[site.size.sum() for site in measured])
+    clustered = np.array([(site.units >= 0).any() for site in measured])
+    correlation = 0.0
+    if clustered.any():
+        correlation = np.average(np.array([site.between for site in measured]) / totals, weights=df * clustered)
+    kurtosis = np.median([site.kurtosis for site in measured])
+    return replace(sites[0], between=total * correlation, inside=total * (1 - correlation), kurtosis=float(kurtosis))

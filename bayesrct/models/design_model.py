@@ -1,0 +1,209 @@
+"""The design model: a small Gaussian model whose data are the design-based estimates.
+
+It alone informs the effects, so they are centred on what the randomisation identifies, and their priors apply as given.
+The estimates are made independent by their Cholesky factor. Without sites each then has a Student's t likelihood.
+
+With sites, a hierarchical model would weight each by its own variance. So the sites vary around a free *centre*, which
+tells of their SD alone, and the population's mean is informed by further rows: the means under `site_weights`. Such a
+mean varies as one site would, times the root of the sum of its squared weights.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg
+
+from bayesrct.data.frame import Grouping
+from bayesrct.design_based.groups import members
+from bayesrct.design_based.rank import independent_columns
+from bayesrct.models.site_weights import site_weights
+from bayesrct.models.specification import DesignEstimates, Product, Scale, Specification
+from bayesrct.priors.defaults import PriorInForce, default_priors
+from bayesrct.priors.distribution import Distribution
+from bayesrct.priors.problem import Problem
+
+# Past this a t likelihood is taken as normal.
+MOST_DF = 1000
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Independent estimates `y` of variance one, with the coefficients' columns `x` and the sites' own `z`."""
+
+    y: np.ndarray
+    x: np.ndarray
+    z: np.ndarray
+    site: np.ndarray
+
+
+@dataclass(frozen=True)
+class DesignModel:
+    """A problem whose coefficients are the model's own `informed` ones, then a centre for each of `averaged`.
+
+    Both are positions among the model's columns. `site_rows` are the sites' own estimates, over all those columns.
+    """
+
+    problem: Problem
+    informed: np.ndarray
+    averaged: np.ndarray
+    site_rows: Rows
+
+    @classmethod
+    def of(cls, problem: Problem) -> "DesignModel":
+        """The design model of a problem, under that problem's priors."""
+        spec = problem.spec
+        design = spec.design
+        assert design is not None
+        informed = np.flatnonzero(design.informed)
+        rows = site_rows(spec)
+        if spec.site_term is None:
+            small = _with_t_errors(as_specification(spec, replace(rows, x=rows.x[:, informed]), informed), design.df)
+            priors = {_error_key(row): _t_prior(df) for row, df in enumerate(design.df) if df < MOST_DF}
+            return cls(_with_priors(problem, small, priors), informed, np.empty(0, int), rows)
+
+        averaged, means = _mean_rows(spec, design)
+        around_centre = np.hstack([rows.x * ~np.isin(np.arange(len(spec.columns)), averaged), rows.x[:, averaged]])
+        x = np.vstack([around_centre, np.pad(means.x, ((0, 0), (0, len(averaged))))])
+        both = Rows(
+            y=np.append(rows.y, means.y),
+            x=x[:, np.append(informed, len(spec.columns) + np.arange(len(averaged)))],
+            z=np.vstack([rows.z, means.z]),
+            site=np.append(rows.site, len(spec.site_term.group) + means.site),
+        )
+        small = as_specification(spec, both, informed)
+        defaults = default_priors(spec)
+        centres = [spec.columns[at] for at in averaged]
+        priors = {f"centre({column.name})": defaults[column.name] for column in centres}
+        columns = [replace(column, name=f"centre({column.name})", role="covariate", arm=0) for column in centres]
+        small = replace(small, columns=(*small.columns, *columns))
+        return cls(_with_priors(problem, small, priors), informed, averaged, rows)
+
+
+def site_rows(spec: Specification) -> Rows:
+    """The sites' estimates, made independent. A site that has none gets a row which says nothing."""
+    design = spec.design
+    assert design is not None
+    table = np.column_stack([design.value, design.x, design.z])
+    for rows in members(design.site):
+        table[rows] = _whiten(_covariance(design, rows), table[rows])
+    sites = 1 if spec.site_term is None else len(spec.site_term.group)
+    absent = np.setdiff1d(np.arange(sites), design.site)
+    return _as_rows(np.pad(table, ((0, len(absent)), (0, 0))), len(spec.columns), np.append(design.site, absent))
+
+
+def as_specification(spec: Specification, rows: Rows, columns: np.ndarray) -> Specification:
+    """Rows of estimates as a model with these of the columns of `spec`, its site term, and their scales."""
+    count = len(rows.y)
+    # A row mixes the estimates of several arms, so no column belongs to one.
+    kept = tuple(replace(spec.columns[at], arm=0) for at in columns)
+    keys = {column.ridge for column in kept}
+    groups = []
+    if (term := spec.site_term) is not None:
+        sites = Grouping(term.group.name, rows.site, np.arange(rows.site.max() + 1))
+        sd = tuple(Product.shared(product.keys[0], len(sites)) for product in term.sd)
+        varying = tuple(replace(column, arm=0) for column in term.columns)
+        groups.append(replace(term, group=sites, columns=varying, z=rows.z, sd=sd))
+        keys |= {product.keys[0] for product in sd}
+    return Specification(
+        formula=spec.formula,
+        family="gaussian",
+        outcome="estimate",
+        outcome_sd=1.0,
+        y=rows.y,
+        arms=replace(spec.arms, codes=np.zeros(count, int)),
+        columns=kept,
+        x=rows.x,
+        groups=tuple(groups),
+        scales=tuple(scale for scale in spec.scales if scale.key in keys),
+        residual=Product((), np.empty((count, 0), int)),
+        ols=spec.ols,
+        units=spec.units,
+        left_out={},
+        known_sd=np.ones(count),
+    )
+
+
+def _with_t_errors(spec: Specification, df: np.ndarray) -> Specification:
+    """Give each row with few degrees of freedom an SD of its own."""
+    rows = np.flatnonzero(df < MOST_DF)
+    scales = tuple(Scale(_error_key(row), "sigma", np.ones(1)) for row in rows.tolist())
+    index = np.where(np.arange(len(df))[:, None] == rows, 0, -1)
+    residual = Product(tuple(scale.key for scale in scales), index)
+    return replace(spec, scales=(*scales, *spec.scales), residual=residual)
+
+
+def _error_key(row: int) -> str:
+    return f"error({row})"
+
+
+def _t_prior(df: float) -> PriorInForce:
+    return PriorInForce(Distribution("InverseChi", {"nu": float(df)}), "makes a normal error Student's t")
+
+
+def _with_priors(problem: Problem, spec: Specification, added: dict[str, PriorInForce]) -> Problem:
+    keys = [column.name for column in spec.columns] + [scale.key for scale in spec.scales]
+    keys += [term.cor_key for term in spec.groups]
+    return Problem(spec, {key: problem.priors[key] for key in keys if key in problem.priors} | added)
+
+
+def _mean_rows(spec: Specification, design: DesignEstimates) -> tuple[np.ndarray, Rows]:
+    """The coefficients that weighted means over sites inform, and those means as rows of further sites."""
+    assert spec.site_term is not None
+    weights = site_weights(design)
+    varying_arms = {column.arm for column in spec.site_term.columns}
+    averaged = []
+    sums = []
+    sites = []
+    for quantity in np.unique(design.quantity[design.quantity < len(spec.columns)]):
+        column = spec.columns[quantity]
+        if column.ridge is not None or (column.arm == 0 and 0 not in varying_arms):
+            continue
+        rows = design.quantity == quantity
+        averaged.append(quantity)
+        sums.append(weights * rows)
+        sites.append(0)
+        if column.role == "effect":
+            for moderator, slope in _slopes_between_sites(spec, design, column.arm, weights * rows):
+                averaged.append(moderator)
+                sums.append(slope)
+                sites.append(max(sites) + 1)
+
+    combination = np.array(sums)
+    squares = combination**2
+    z = squares @ design.z / np.sqrt(squares.sum(axis=1, keepdims=True))
+    table = np.column_stack([combination @ design.value, combination @ design.x, z])
+    covariance = np.zeros((len(combination), len(combination)))
+    for rows in members(design.site):
+        covariance += combination[:, rows] @ _covariance(design, rows) @ combination[:, rows].T
+    for rows in members(np.array(sites)):
+        table[rows] = _whiten(covariance[np.ix_(rows, rows)], table[rows])
+    return np.array(averaged), _as_rows(table, len(spec.columns), np.array(sites))
+
+
+def _slopes_between_sites(
+    spec: Specification, design: DesignEstimates, arm: int, weights: np.ndarray
+) -> list[tuple[int, np.ndarray]]:
+    """Each moderator of the sites, with the estimates' weights in its slope once the earlier ones are taken out."""
+    moderators = [
+        at
+        for at, column in enumerate(spec.columns)
+        if column.role == "moderator" and column.arm == arm and column.ridge is None and at not in design.quantity
+    ]
+    root = np.sqrt(weights)[:, None]
+    values = root * np.column_stack([np.ones(len(weights)), design.x[:, moderators]])
+    independent = independent_columns(values)
+    slopes = root * np.linalg.qr(values[:, independent])[0]
+    return list(zip(np.array(moderators, int)[independent[1:]], slopes.T[1:], strict=True))
+
+
+def _covariance(design: DesignEstimates, rows: np.ndarray) -> np.ndarray:
+    """Of one site's estimates."""
+    return design.correlation[rows, : len(rows)] * np.outer(design.se[rows], design.se[rows])
+
+
+def _whiten(covariance: np.ndarray, table: np.ndarray) -> np.ndarray:
+    return linalg.solve_triangular(np.linalg.cholesky(covariance), table, lower=True) if len(table) else table
+
+
+def _as_rows(table: np.ndarray, columns: int, site: np.ndarray) -> Rows:
+    return Rows(y=table[:, 0], x=table[:, 1 : 1 + columns], z=table[:, 1 + columns :], site=site)

@@ -1,0 +1,74 @@
+"""The rows analysed, as the design-based regressions need them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesrct.data.frame import Grouping
+from bayesrct.design_based.blocks import Assignment
+from bayesrct.design_based.groups import members, renumber
+from bayesrct.models.specification import Column, Specification, within_squares
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Each row is the mean of `size` units, whose sum of squares around it is `within`.
+
+    `x` holds the coefficients' `columns`, and `z` those that vary by site.
+    """
+
+    y: np.ndarray
+    size: np.ndarray
+    within: np.ndarray
+    arms: Grouping
+    columns: tuple[Column, ...]
+    x: np.ndarray
+    site_columns: tuple[Column, ...]
+    z: np.ndarray
+    site: Grouping | None
+    strata: Grouping | None
+    cluster: Grouping | None
+
+    @classmethod
+    def of(cls, spec: Specification) -> "Sample":
+        """The rows of a model of microdata or of cells."""
+        term = spec.site_term
+        return cls(
+            y=spec.y,
+            size=spec.weights,
+            within=np.broadcast_to(within_squares(spec.size, spec.spread), len(spec.y)),
+            arms=spec.arms,
+            columns=spec.columns,
+            x=spec.x,
+            site_columns=() if term is None else term.columns,
+            z=np.empty((len(spec.y), 0)) if term is None else term.z,
+            site=None if term is None else term.group,
+            strata=spec.strata,
+            cluster=spec.cluster,
+        )
+
+    def sd(self, rows: np.ndarray | slice = slice(None)) -> float:
+        """The SD of the units' outcomes."""
+        y = self.y[rows]
+        size = self.size[rows]
+        squares = self.within[rows].sum()
+        if np.ptp(y) > 0:
+            squares += size @ (y - np.average(y, weights=size)) ** 2
+        return float(np.sqrt(squares / max(size.sum() - 1, 1)))
+
+    def site_rows(self) -> list[np.ndarray]:
+        """The rows of each site. A trial without sites is one."""
+        return [np.arange(len(self.y))] if self.site is None else members(self.site.codes)
+
+    def assignment(self) -> Assignment:
+        """The randomisation of all rows, in which a site without strata is one stratum."""
+        rows = len(self.y)
+        strata = np.zeros(rows, int) if self.site is None else self.site.codes
+        if self.strata is not None:
+            strata = np.where(self.strata.codes >= 0, strata.max() + 1 + self.strata.codes, strata)
+        clusters = np.full(rows, -1) if self.cluster is None else self.cluster.codes
+        return Assignment(self.arms.codes, len(self.arms), renumber(strata), clusters, self.size)
+
+    def is_of_sites(self, values: np.ndarray) -> bool:
+        """Whether a column is constant inside every site."""
+        return self.site is not None and not self.site.varies(values).any()
