@@ -3,8 +3,10 @@
 import math
 import re
 import unicodedata
+from itertools import pairwise
 
 from bayesrct.errors import InputError
+from bayesrct.priors import numerals
 
 _LONGEST = 80
 _NUMBER = r"([-+]?(?:\d[\d.,]*|\.\d+)(?:e[-+]?\d+)?)"
@@ -22,28 +24,57 @@ _RANGE = re.compile(rf"(?:from |between )?{_NUMBER}( ?(?:to ?<?|and|-) ?){_NUMBE
 _INTERVAL = re.compile(rf"[\[(] ?(?:-inf|{_NUMBER}) ?(?:, |;) ?(?:\+?inf|{_NUMBER}) ?[\])]")
 
 
+def read_headings(headings: list[str]) -> list[tuple[float, float]]:
+    """Return a sheet's bins. A number such as 1.000 is read as the sheet's other numbers and bins require."""
+    numbers = [number.rstrip(".,") for heading in headings for number in re.findall(_NUMBER, _normalised(heading))]
+    decimal = numerals.shown_decimal_mark(numbers)
+    if decimal is None:
+        possible = [mark for mark in numerals.DECIMAL_MARKS if _are_bins_in_order(headings, mark)]
+        decimal = possible[0] if len(possible) == 1 else None
+    return [_read_bin(heading, decimal) for heading in headings]
+
+
 def read_heading(heading: str) -> tuple[float, float] | None:
     """Return a bin's edges, as written and with infinity for an open end; None for a heading with no digit.
 
     A heading that could mean two bins is refused.
     """
+    return read_headings([heading])[0] if re.search(r"\d", heading) else None
+
+
+def _are_bins_in_order(headings: list[str], decimal: str) -> bool:
+    try:
+        bins = sorted(_read_bin(heading, decimal) for heading in headings)
+    except InputError:
+        return False
+    return all(upper <= next_lower for (_, upper), (next_lower, _) in pairwise(bins))
+
+
+def _normalised(heading: str) -> str:
     text = unicodedata.normalize("NFKC", heading).casefold().translate(_SYMBOLS)
-    if not re.search(r"\d", text):
-        return None
     text = " ".join(_UNITS.sub("", text).split())
     if len(text) > _LONGEST:
         raise _refusal(f"{heading[:40]}...", "is too long to be a bin")
     if text.count(",") == 1 and ";" not in text and text[0] in "[(":
         text = text.replace(",", ";")
+    return numerals.without_spaced_thousands(text)
+
+
+def _read_bin(heading: str, decimal: str | None) -> tuple[float, float]:
+    def value(number: str) -> float:
+        return _value(number, decimal, heading)
+
+    text = _normalised(heading)
     if found := _BELOW.fullmatch(text):
-        return -math.inf, _value(found[1] or found[2], heading)
+        return -math.inf, value(found[1] or found[2])
     if found := _ABOVE.fullmatch(text):
-        return _value(found[1] or found[2], heading), math.inf
+        return value(found[1] or found[2]), math.inf
     if found := _INTERVAL.fullmatch(text):
-        lower = _value(found[1], heading) if found[1] else -math.inf
-        upper = _value(found[2], heading) if found[2] else math.inf
+        lower = value(found[1]) if found[1] else -math.inf
+        upper = value(found[2]) if found[2] else math.inf
     elif found := _RANGE.fullmatch(text):
-        lower, upper = _value(found[1], heading), _value(found[3], heading)
+        lower = value(found[1])
+        upper = value(found[3])
         if found[2] in ("-", " -") and found[3][0] not in "+-" and lower < 0 < upper != -lower:
             raise _refusal(heading, f"is ambiguous: it could end at {upper:g} or at {-upper:g}")
     elif re.fullmatch(_NUMBER, text):
@@ -55,17 +86,16 @@ def read_heading(heading: str) -> tuple[float, float] | None:
     return lower, upper
 
 
-def _value(text: str, heading: str) -> float:
-    if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
-        raise _refusal(heading, f"is ambiguous: the comma in {text} could mark thousands or decimals")
-    if re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", text):
-        text = text.replace(",", "")
-    try:
-        value = float(text.replace(",", "."))
-    except ValueError:
-        value = math.nan
-    if not math.isfinite(value):
-        raise _refusal(heading, f"holds {text}, which is no number")
+def _value(number: str, decimal: str | None, heading: str) -> float:
+    readings = numerals.readings(number)
+    if len(readings) > 1 and decimal is None:
+        raise _refusal(heading, f"is ambiguous: {numerals.ambiguity(number)}")
+    if len(readings) > 1 and decimal is not None:
+        value = numerals.read_numeral(number, decimal)
+    else:
+        value = next(iter(readings), None)
+    if value is None or not math.isfinite(value):
+        raise _refusal(heading, f"holds {number}, which is no number")
     return value
 
 
