@@ -1,25 +1,30 @@
-"""Turn a formula's variables into numbers, with formulaic. No row is dropped: gaps are filled in and flagged."""
+"""Fit the encoder to a trial's rows. No row is dropped: missing values are filled in and flagged."""
 
-import ast
-import math
-import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesrct.core.process import ignore_warnings
-from bayesrct.data.formula import Term, Variable, plain_variable, restore_names, term_name
-from bayesrct.data.frame import Grouping, column, read_covariate, read_labels, read_numbers
-from bayesrct.errors import InputError, LimitError, listing
+from bayesrct.data.encoder import MISSING_LEVEL, Coding, Encoder, Factor, Feature, fill_column
+from bayesrct.data.expressions import Categories, Contrast, Numbers, evaluate
+from bayesrct.data.features import features_of, keep_apart
+from bayesrct.data.frame import (
+    Grouping,
+    column,
+    is_missing,
+    label_positions,
+    label_text,
+    read_covariate,
+    read_labels,
+    read_numbers,
+    read_values,
+)
+from bayesrct.data.terms import Term, Variable
+from bayesrct.errors import InputError, listing
 from bayesrct.limits import MAX_COLUMNS, check_cells
-
-CATEGORICAL = ("C", "factor")
-_MISSING = "(missing)"
-_BASES = ("bs", "cc", "cr", "cs", "poly")
-_NUMPY = ("abs", "arcsinh", "asinh", "log1p", "sqrt")
 
 
 @dataclass(frozen=True)
@@ -35,21 +40,103 @@ def read_outcome(outcome: Variable, frame: pd.DataFrame) -> np.ndarray:
     """Return the outcome for every row, with NaN where it is missing."""
     if outcome.function is None:
         return read_numbers(column(frame, outcome.name))
-    inputs = pd.DataFrame(
-        {plain_variable(frame, name).code: _as_column(read_covariate(column(frame, name))) for name in outcome.columns}
-    )
-    complete = inputs.notna().all(axis=1).to_numpy()
-    values = _evaluate([(outcome,)], inputs[complete], frame).values
-    if values.shape[1] != 1:
+    result = evaluate(outcome, frame, state={}, learn=True)
+    if isinstance(result, Categories):
+        return read_numbers(result.values)
+    if result.values.shape[1] != 1:
         raise InputError(f"The outcome {outcome.name!r} must be one column of numbers.")
-    result = np.full(len(frame), np.nan)
-    result[complete] = values[:, 0]
-    return result
+    return result.values[:, 0]
+
+
+def fit_coding(variable: Variable, frame: pd.DataFrame) -> tuple[Coding, np.ndarray, Grouping | None]:
+    """Learn how to read a variable. Also return what `Coding.read` gives for this frame, and a category's groups."""
+    state: dict[str, Any] = {}
+    result: Numbers | Categories
+    if variable.function is None:
+        values = read_covariate(column(frame, variable.columns[0]))
+        if isinstance(values, Grouping):
+            return _fit_categories(Coding(variable), values)
+        result = Numbers(values[:, None])
+    else:
+        result = evaluate(variable, frame, state, learn=True)
+    coding = Coding(variable, state=state)
+    if isinstance(result, Categories):
+        return _fit_categories(coding, read_labels(result.values), result.levels, result.contrast)
+    coding = replace(
+        coding,
+        suffixes=result.suffixes,
+        fill=(0.0,) * len(result.suffixes),
+        has_missing=bool(np.isnan(result.values[:, 0]).any()),
+    )
+    return coding, result.values, None
+
+
+def _fit_categories(
+    coding: Coding, groups: Grouping, listed: list[Any] | None = None, contrast: Contrast | None = None
+) -> tuple[Coding, np.ndarray, Grouping]:
+    levels = [label_text(label) for label in groups.labels]
+    order = list(range(len(levels)))
+    if listed is not None:
+        places = label_positions(groups.labels, among=listed)
+        if (places < 0).any():
+            raise InputError(
+                f"{coding.name!r} does not list {listing(groups.labels[places < 0])}, which the data has. Add it to "
+                "the levels, or set those rows to missing."
+            )
+        order = np.argsort(places).tolist()
+    if contrast is not None and contrast.name == "treatment":
+        reference = order[_reference(coding.name, contrast, [levels[at] for at in order])]
+        order = [reference, *(at for at in order if at != reference)]
+    coding = replace(coding, levels=tuple(levels[at] for at in order), has_missing=bool((groups.codes < 0).any()))
+    if contrast is not None and contrast.name != "treatment" and len(levels) <= MAX_COLUMNS:
+        coding = _with_contrasts(coding, contrast)
+    return coding, np.append(np.argsort(order), np.nan)[groups.codes, None], groups
+
+
+def _reference(name: str, contrast: Contrast, levels: list[str]) -> int:
+    """The position of the level that the others are compared with."""
+    given = [*contrast.arguments, *(value for _, value in contrast.options)]
+    if not given:
+        return 0
+    if len(given) == 2 and given[0] == len(levels) and given[1] in range(1, len(levels) + 1):
+        # R's contr.treatment(n, base) counts the levels from one.
+        return int(given[1]) - 1
+    position = int(label_positions(given[:1], among=levels)[0])
+    if len(given) > 1 or position < 0:
+        raise InputError(f"In {name!r}, the reference must be one of the levels {listing(levels)}.")
+    return position
+
+
+def _with_contrasts(coding: Coding, contrast: Contrast) -> Coding:
+    from formulaic.transforms import ContrastsRegistry
+
+    levels = list(coding.levels or ())
+    try:
+        scheme = getattr(ContrastsRegistry, contrast.name)(*contrast.arguments, **dict(contrast.options))
+        matrix = scheme.get_coding_matrix(levels, reduced_rank=True)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Can't read the contrasts of {coding.name!r}: {error}") from error
+    pattern = scheme.get_factor_format(levels, reduced_rank=True).replace("[T.", "[")
+    return replace(
+        coding,
+        contrasts=tuple(tuple(row) for row in matrix.to_numpy(dtype=float).tolist()),
+        suffixes=tuple(pattern.format(name="", field=label) for label in matrix.columns),
+    )
 
 
 @dataclass
 class Covariates:
-    """The baseline columns of the rows analysed. Each is read once, and its gaps are recorded."""
+    """The baseline columns of the rows analysed, and the encoder that grows as terms are asked for.
+
+    Attributes
+    ----------
+    gaps
+        The rows in which each covariate is missing.
+    indicators
+        Those of `gaps` that were filled with a mean, and so need an indicator. A category has a level for them.
+    categories
+        The covariates with labels or with two values, which can mark subgroups.
+    """
 
     frame: pd.DataFrame
     weights: np.ndarray
@@ -57,144 +144,125 @@ class Covariates:
     gaps: dict[str, np.ndarray] = field(default_factory=dict)
     indicators: dict[str, np.ndarray] = field(default_factory=dict)
     categories: dict[str, Grouping] = field(default_factory=dict)
-    _read: dict[str, Any] = field(default_factory=dict)
+    _codings: list[Coding] = field(default_factory=list)
+    _observed: list[np.ndarray] = field(default_factory=list)
+    _features: dict[str, Feature] = field(default_factory=dict)
+    _site_values: dict[str, dict[str, float | str]] = field(default_factory=dict)
 
-    def matrix(self, terms: Sequence[Term]) -> Matrix:
-        """Build these terms' columns, coded against an intercept that is left out."""
-        terms = [tuple(self._prepare(variable) for variable in term) for term in terms]
-        inputs = {}
-        for variable in _variables(terms):
-            for name in variable.columns:
-                code = plain_variable(self.frame, name).code
-                code = code if code in variable.code else _as_factor(code)
-                if code not in self._read:
-                    reader = read_covariate if code.startswith("col_") else read_labels
-                    self._read[code] = self._fill(name, reader(column(self.frame, name)))
-                inputs[code] = self._read[code]
-        return _evaluate(terms, pd.DataFrame(inputs, index=range(len(self.frame)), copy=False), self.frame)
+    @property
+    def encoder(self) -> Encoder:
+        """The encoder of every feature made so far, with the indicators of missing values."""
+        return Encoder(
+            codings=tuple(self._codings),
+            features=tuple(self._features.values()),
+            site=None if self.site is None else self.site.name,
+            site_values=self._site_values,
+        )
 
-    def _prepare(self, variable: Variable) -> Variable:
-        """Inside `C(x)`, read x as labels, whatever it looks like."""
-        if variable.function in CATEGORICAL and len(variable.columns) == 1:
-            code = plain_variable(self.frame, variable.columns[0]).code
-            labelled = re.sub(rf"^\w+\({code}(?=[,)])", f"C({_as_factor(code)}", variable.code)
-            return Variable(variable.name, labelled, variable.columns, variable.function)
-        return variable
+    def matrix(self, terms: Sequence[Term], *, separate: bool = False) -> Matrix:
+        """Build these terms' columns, coded against an intercept that is left out.
 
-    def _fill(self, name: str, values: np.ndarray | Grouping) -> Any:
-        labels = values.labels if isinstance(values, Grouping) else None
-        numbers = np.where(values.codes < 0, np.nan, values.codes) if isinstance(values, Grouping) else values
-        if np.isnan(numbers).all():
-            raise InputError(f"The covariate {name!r} is missing in every row analysed. Remove it from the formula.")
-        numbers = self._spread_over_sites(name, numbers)
-        gaps = np.isnan(numbers)
-        if gaps.any():
-            self.gaps[name] = gaps
-        if labels is not None:
-            self.categories[name] = Grouping(name, np.where(gaps, -1, numbers).astype(np.int32), labels)
-            categories = pd.Index([*labels, _MISSING] if gaps.any() else labels)
-            return pd.Categorical.from_codes(np.where(gaps, len(labels), numbers).astype(int), categories)
-        ends = np.unique([np.nanmin(numbers), np.nanmax(numbers)])
-        if (gaps | (numbers == ends[0]) | (numbers == ends[-1])).all():
-            codes = np.where(gaps, -1, numbers > ends[0]).astype(np.int8)
-            self.categories[name] = Grouping(name, codes, read_labels(pd.Series(ends)).labels)
-        if gaps.any():
-            self.indicators[name] = gaps
-        return np.where(gaps, np.average(numbers[~gaps], weights=self.weights[~gaps]), numbers)
+        With `separate`, a column that is all but a combination of related ones is reduced to its own part.
+        """
+        for variable in dict.fromkeys(variable for term in terms for variable in term):
+            if all(variable != coding.variable for coding in self._codings):
+                self._add(variable)
+        features = features_of(terms, self._codings)
+        check_cells(len(self.frame) * len(features), "The covariate matrix", "Use fewer covariates, or (1|group).")
+        values = Encoder(tuple(self._codings), tuple(features)).matrix(self._observed, n_rows=len(self.frame))
+        if separate:
+            features = keep_apart(features, values, self._codings)
+        names = [self._keep(feature) for feature in features]
+        return Matrix(values=values, names=names, terms=[feature.term for feature in features])
 
-    def _spread_over_sites(self, name: str, numbers: np.ndarray) -> np.ndarray:
+    def seen(self, name: str) -> np.ndarray:
+        """Mark the rows in which nothing that a feature reads is missing."""
+        seen = np.ones(len(self.frame), dtype=bool)
+        for position in self._features[name].codings if name in self._features else []:
+            if self._codings[position].has_missing:
+                seen &= ~np.isnan(self._observed[position][:, 0])
+        return seen
+
+    def _keep(self, feature: Feature) -> str:
+        """Record a feature under a name of its own: a user's column may be called `a:b`."""
+        name = feature.name
+        while (known := self._features.setdefault(name, replace(feature, name=name))).factors != feature.factors or (
+            known.less != feature.less
+        ):
+            name += "'"
+        return name
+
+    def _add(self, variable: Variable) -> None:
+        for name in variable.columns:
+            self._spread_over_sites(name)
+        coding, observed, groups = fit_coding(variable, self.frame)
+        missing = np.isnan(observed[:, 0])
+        if missing.all():
+            raise InputError(
+                f"The covariate {variable.name!r} is missing in every row analysed. Remove it from the formula."
+            )
+        if coding.has_missing:
+            name = self._source_of(missing, variable)
+            self.gaps[name] = missing
+            if coding.levels is None:
+                means = np.average(observed[~missing], axis=0, weights=self.weights[~missing])
+                coding = replace(coding, fill=tuple(means.tolist()))
+                self._add_indicator(name, missing)
+        self._codings.append(coding)
+        self._observed.append(observed)
+        self._add_categories(variable, observed[:, 0] if groups is None else groups)
+
+    def _source_of(self, missing: np.ndarray, variable: Variable) -> str:
+        """Name missing values after their column, so that `x` and `np.log(x)` share one indicator."""
+        for name in variable.columns:
+            if variable.is_column or np.array_equal(is_missing(column(self.frame, name)), missing):
+                return name
+        return variable.name
+
+    def _add_indicator(self, name: str, missing: np.ndarray) -> None:
+        if name not in self.indicators:
+            self.indicators[name] = missing
+            label = f"{name} {MISSING_LEVEL}"
+            self._keep(Feature(name=label, term=label, factors=(Factor(len(self._codings), "missing"),)))
+
+    def _add_categories(self, variable: Variable, values: np.ndarray | Grouping) -> None:
+        if variable.is_column:
+            self._add_category(variable.columns[0], values)
+            return
+        self._add_category(variable.name, values)
+        for name in variable.columns:
+            # A call can use a column that could not be a covariate as it stands.
+            with contextlib.suppress(InputError):
+                self._add_category(name, read_covariate(column(self.frame, name)))
+
+    def _add_category(self, name: str, values: np.ndarray | Grouping) -> None:
+        if isinstance(values, Grouping):
+            self.categories[name] = Grouping(name, values.codes.astype(np.int32), values.labels)
+            return
+        missing = np.isnan(values)
+        lowest = np.fmin.reduce(values)
+        highest = np.fmax.reduce(values)
+        if (missing | (values == lowest) | (values == highest)).all():
+            codes = np.where(missing, -1, values > lowest).astype(np.int8)
+            self.categories[name] = Grouping(name, codes, read_labels(pd.Series([lowest, highest])).labels)
+
+    def _spread_over_sites(self, name: str) -> None:
         """A covariate of the sites is known for every row of a site, or the site is refused."""
-        known = ~np.isnan(numbers)
-        if self.site is None or known.all():
-            return numbers
+        if self.site is None:
+            return
+        known = ~is_missing(column(self.frame, name))
+        if known.all() or not known.any():
+            return
+        codes, distinct = pd.factorize(read_values(column(self.frame, name)))
         sites = Grouping(name, np.where(known, self.site.codes, -1), self.site.labels)
-        if sites.varies(numbers).any():
-            return numbers
+        if sites.varies(codes).any():
+            return
         absent = np.bincount(sites.codes[known], minlength=len(sites)) == 0
         if absent.any():
             raise InputError(
                 f"The site covariate {name!r} is missing for {listing(sites.labels[absent])}. "
                 "Fill it in, or drop the covariate or the site."
             )
-        return sites.per_group(numbers)[self.site.codes]
-
-
-def _as_factor(code: str) -> str:
-    return code.replace("col_", "fac_")
-
-
-def _as_column(values: np.ndarray | Grouping) -> Any:
-    if isinstance(values, Grouping):
-        return pd.Categorical.from_codes(values.codes, pd.Index(values.labels))
-    return values
-
-
-def _variables(terms: Iterable[Term]) -> list[Variable]:
-    return list(dict.fromkeys(variable for term in terms for variable in term))
-
-
-def _evaluate(terms: Sequence[Term], inputs: pd.DataFrame, frame: pd.DataFrame) -> Matrix:
-    if not terms:
-        return Matrix(np.empty((len(inputs), 0)), [], [])
-    _check_width(terms, inputs)
-    if all(len(term) == 1 and term[0].code in inputs and inputs[term[0].code].dtype == float for term in terms):
-        # Plain numeric columns, the usual case, need no formula engine.
-        names = [term_name(term) for term in terms]
-        return Matrix(np.column_stack([inputs[term[0].code] for term in terms]), names, names)
-    matrix = _materialise(terms, inputs)
-    shown = {frozenset(variable.code for variable in term): term for term in terms}
-    names, owners = [], []
-    for encoded in matrix.model_spec.structure[1:]:
-        term = shown[frozenset(ast.unparse(ast.parse(factor.expr)) for factor in encoded.term.factors)]
-        for name in encoded.columns:
-            name = re.sub(r"C\(fac_(\d+)_\)", r"col_\1_", name).replace("fac_", "col_").replace("[T.", "[")
-            names.append(restore_names(name, frame))
-            owners.append(term_name(term))
-    values = np.asarray(matrix, dtype=float)[:, 1:]
-    for name, undefined in zip(names, (~np.isfinite(values)).sum(axis=0), strict=True):
-        if undefined:
-            raise InputError(
-                f"{name!r} is infinite or undefined in {undefined:,} rows, as the log of zero or of a negative number "
-                "is. Use a transform that every value allows, such as asinh."
-            )
-    return Matrix(values, names, owners)
-
-
-def _materialise(terms: Sequence[Term], inputs: pd.DataFrame, **functions: Any) -> Any:
-    import formulaic
-
-    # An explicit namespace: by default formulaic would read the caller's variables.
-    context = {name: getattr(np, name) for name in _NUMPY} | functions
-    text = " + ".join(["1", *(":".join(variable.code for variable in term) for term in terms)])
-    try:
-        with ignore_warnings(), np.errstate(all="ignore"):
-            return formulaic.model_matrix(text, inputs, context=context, na_action="ignore", output="numpy")
-    except (formulaic.errors.FormulaicError, ValueError, TypeError) as error:
-        shown = " + ".join(term_name(term) for term in terms)
-        hint = " Use functions, such as np.mean(x), and not methods." if isinstance(error.__cause__, NameError) else ""
-        raise InputError(f"Can't evaluate {shown!r}: {error.__cause__ or error}.{hint}") from error
-
-
-def _check_width(terms: Sequence[Term], inputs: pd.DataFrame) -> None:
-    def width(variable: Variable) -> int:
-        used = [inputs[code] for code in inputs if str(code) in variable.code]
-        if variable.function is None or "fac_" in variable.code:
-            return max(used[0].nunique() - 1, 1) if used[0].dtype == "category" else 1
-        call = ast.parse(variable.code, mode="eval").body
-        assert isinstance(call, ast.Call)
-        if variable.function in CATEGORICAL and call.args:
-            inner = Variable(variable.name, f"I({ast.unparse(call.args[0])})", variable.columns, "I")
-            values = _materialise([(inner,)], inputs, I=lambda values: pd.factorize(pd.Series(values))[0])
-            return max(int(np.asarray(values)[:, 1].max()), 1)
-        sizes = [*call.args[1:], *(keyword.value for keyword in call.keywords if keyword.arg in ("df", "degree"))]
-        whole = [size.value for size in sizes if isinstance(size, ast.Constant) and isinstance(size.value, int)]
-        return max([1, *whole]) if variable.function in _BASES else 1
-
-    widths = {term_name(term): math.prod(width(variable) for variable in term) for term in terms}
-    widest = max(widths, key=lambda name: widths[name])
-    if sum(widths.values()) > MAX_COLUMNS:
-        raise LimitError(
-            f"The formula makes {sum(widths.values()):,} columns, {widths[widest]:,} of them from {widest!r}; the "
-            f"limit is {MAX_COLUMNS:,}. An identifier belongs in (1|group), strata= or cluster=."
-        )
-    check_cells(len(inputs) * sum(widths.values()), "The covariate matrix", "Use fewer covariates, or (1|group).")
+        by_site = np.array(distinct.tolist(), dtype=object)[sites.per_group(codes)]
+        self._site_values[name] = dict(zip(map(label_text, sites.labels), by_site, strict=True))
+        self.frame = fill_column(self.frame, name, by_site[self.site.codes])

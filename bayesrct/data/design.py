@@ -37,7 +37,7 @@ class Design:
 
 def read_arms(frame: pd.DataFrame, treatment: str, control: object = None) -> Grouping:
     """Read the assignment column, with the control arm first."""
-    arms = read_labels(column(frame, treatment, "treatment="))
+    arms = read_labels(column(frame, treatment, "treatment="), keep_marks=True)
     names = [str(label).casefold() for label in arms.labels]
     if marks := [label for label, name in zip(arms.labels, names, strict=True) if name in _NOT_ARMS]:
         raise InputError(f"Column {treatment!r} has {listing(marks)} among its arms. Set those cells to missing.")

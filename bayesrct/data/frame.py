@@ -2,18 +2,26 @@
 
 import difflib
 import re
+import string
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
+from pandas.io.stata import StataMissingValue  # type: ignore[attr-defined]
 
 from bayesrct.errors import InputError, listing
 
 # A number with a decimal comma, thousands separators, a currency or a percent sign.
 _NUMBER_LIKE = r"[-+\u2212]?[$€£]?\s?[-+]?[\d.,\s]*\d[.,]?\s?[%$€£]?"
-_MISSING_MARKS = frozenset({".", "..", "-", "--", "?", "na", "n/a", "nan", "null", "#n/a"})
+_STATA_MARKS = frozenset({".", *(f".{letter}" for letter in string.ascii_lowercase)})
+_MISSING_MARKS = _STATA_MARKS | {"..", "-", "--", "?", "na", "n/a", "nan", "null", "#n/a", "<na>"}
+# Stata keeps the missing values of a double, and of a float, as numbers from these up.
+_STATA_DOUBLE = 2.0**1023
+_STATA_FLOAT = 2.0**127
+_LONGEST_SCALE = 10
 
 
 @dataclass(frozen=True)
@@ -70,31 +78,40 @@ def as_frame(data: Any) -> pd.DataFrame:
         if not hasattr(data, "to_pandas"):
             raise InputError(f"The data must be a pandas or polars DataFrame, not {type(data).__name__}.")
         data = data.to_pandas()
-    frame = data.rename(columns=lambda name: str(name).strip())
-    empty = np.arange(len(frame))
-    for position in range(frame.shape[1]):
-        cells = frame.iloc[empty, position]
-        empty = empty[(tidy_text(cells) if _is_text(cells) else cells).isna().to_numpy()]
-    if len(empty) == len(frame):
+    given = data.columns.tolist()
+    headings = [str(name).strip() for name in given]
+    frame = data if headings == given else data.set_axis(headings, axis="columns")
+    empty = np.ones(len(frame), dtype=bool)
+    for _, cells in frame.items():
+        if not _is_text(cells):
+            empty &= pd.isna(cells.array)
+        else:
+            codes, distinct = pd.factorize(cells[empty])
+            is_blank = tidy_text(pd.Series(distinct)).isna().to_numpy()
+            empty[empty] = np.append(is_blank, True)[codes]
+        if not empty.any():
+            break
+    if empty.all():
         raise InputError("The data has no rows.")
-    return frame.iloc[np.delete(np.arange(len(frame)), empty)] if len(empty) else frame
+    return frame[~empty] if empty.any() else frame
 
 
 def column(frame: pd.DataFrame, name: str, role: str = "") -> pd.Series:
     """Return the one column called `name`, or refuse, suggesting the nearest."""
     if not isinstance(name, str):
         raise InputError(f"Give {role or 'a column'} as the name of a column, not as {type(name).__name__}.")
-    found = np.flatnonzero(frame.columns == name.strip())
-    if len(found) > 1:
-        raise InputError(f"The data has {len(found)} columns called {name!r}. Rename or drop all but one.")
-    if len(found) == 0:
+    if name.strip() not in frame.columns:
         folded = {heading.casefold(): heading for heading in frame.columns}
         nearest = difflib.get_close_matches(name.casefold(), folded, n=1, cutoff=0.0)
+        hint = f"Did you mean {folded[nearest[0]]!r}? " if nearest else ""
         raise InputError(
             f"{name!r}{f' ({role})' if role else ''} is not a column of the data. "
-            f"Did you mean {folded[nearest[0]]!r}? The columns are {listing(frame.columns, 12)}."
+            f"{hint}The columns are {listing(frame.columns, 12)}."
         )
-    return frame.iloc[:, int(found[0])]
+    found = frame[name.strip()]
+    if isinstance(found, pd.DataFrame):
+        raise InputError(f"The data has {found.shape[1]} columns called {name!r}. Rename or drop all but one.")
+    return found
 
 
 def tidy_text(values: pd.Series) -> pd.Series:
@@ -104,64 +121,190 @@ def tidy_text(values: pd.Series) -> pd.Series:
 
 
 def read_numbers(values: pd.Series) -> np.ndarray:
-    """Return a column as floats, with NaN for gaps. Text that is no plain number, and infinity, are refused."""
-    if isinstance(values.dtype, pd.CategoricalDtype) or values.dtype == object:
-        values = values.astype(object).convert_dtypes()
-    if types.is_numeric_dtype(values) or types.is_bool_dtype(values):
+    """Return a column as floats, with NaN where it is missing. Text that is no number, and infinity, are refused."""
+    values = _with_own_type(values)
+    _refuse_dates(values)
+    if _is_numeric(values):
         numbers = values.to_numpy(dtype=float, na_value=np.nan, copy=True)
     else:
-        text = tidy_text(values)
-        numbers = pd.to_numeric(text, errors="coerce").to_numpy(dtype=float, na_value=np.nan, copy=True)
-        unread = text[np.isnan(numbers) & text.notna().to_numpy()]
-        if len(unread):
-            words = np.isnan(numbers).all() and not unread.str.contains(r"\d").any()
-            remedy = ".map({'no': 0, 'yes': 1})" if words else "pd.read_csv(..., na_values='.', decimal=',')"
-            raise InputError(
-                f"Column {values.name!r} should hold numbers, but has the text {listing(unread.unique())}. "
-                f"Convert it first, for example with {remedy}."
-            )
+        codes, distinct = pd.factorize(values)
+        found = pd.Series(np.asarray(distinct, dtype=object), name=values.name).infer_objects()
+        by_code = found.to_numpy(dtype=float) if _is_numeric(found) else _numbers_from_text(found)
+        numbers = np.append(by_code, np.nan)[codes]
     if np.isinf(numbers).any():
         raise InputError(
             f"Column {values.name!r} is infinite (inf) in the rows {listing(values.index[np.isinf(numbers)])}. "
             "Correct those values, or set them to missing."
         )
+    if (numbers >= _STATA_FLOAT).any():
+        is_missing_float = (numbers >= _STATA_FLOAT) & (numbers < 1.01 * _STATA_FLOAT)
+        numbers[is_missing_float | (numbers >= _STATA_DOUBLE)] = np.nan
     return numbers
 
 
-def read_labels(values: pd.Series) -> Grouping:
-    """Return a column as groups in sorted order, whatever its dtype. Labels that differ only in case are refused."""
+def _numbers_from_text(values: pd.Series) -> np.ndarray:
+    text = tidy_text(values)
+    numbers = pd.to_numeric(text, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+    unread = text[np.isnan(numbers) & text.notna().to_numpy()]
+    if len(unread):
+        words = np.isnan(numbers).all() and not unread.str.contains(r"\d").any()
+        remedy = ".map({'no': 0, 'yes': 1})" if words else "pd.read_csv(..., na_values='.', decimal=',')"
+        raise InputError(
+            f"Column {values.name!r} should hold numbers, but has the text {listing(unread.unique())}. "
+            f"Convert it first, for example with {remedy}."
+        )
+    return numbers
+
+
+def read_labels(values: pd.Series, *, keep_marks: bool = False, as_typed: bool = False) -> Grouping:
+    """Return a column as groups in sorted order, whatever its dtype. Two spellings of one label are refused.
+
+    Marks such as "." are missing values, unless `keep_marks`. "3.0" joins "3", unless `as_typed`.
+    """
+    name = str(values.name)
+    values = _with_own_type(values)
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
+        codes, numbers = pd.factorize(values.to_numpy(), sort=True)
+        return Grouping(name, codes, _whole_if_possible(numbers))
     codes, distinct = pd.factorize(values)
-    found = pd.Series(np.asarray(distinct, dtype=object)).infer_objects()
+    found = _with_own_type(pd.Series(np.asarray(distinct, dtype=object))).infer_objects()
     if _is_text(found):
         # Where files were stacked, one label can be both the number 1.0 and the text "1".
         found = tidy_text(found.map(_without_decimal) if found.dtype == object else found)
-        _refuse_spellings(str(values.name), found, distinct)
+        if not keep_marks:
+            found = found.mask(_marks_missing(found))
+        if not as_typed:
+            whole = found.str.replace(r"^(-?\d+)\.0{1,2}$", r"\1", regex=True)
+            found = whole.where(whole.isin(found), found)
+        _refuse_spellings(name, found, distinct, as_typed)
         order = pd.DataFrame({"number": pd.to_numeric(found, errors="coerce"), "text": found})
         labels = np.array(order.dropna(subset="text").sort_values(["number", "text"])["text"].unique(), dtype=str)
     else:
-        if types.is_float_dtype(found) and ((found % 1 == 0) & (found.abs() < 2**53)).all():
-            found = found.astype("int64")
+        found = pd.Series(_whole_if_possible(found.to_numpy()))
         labels = np.sort(found.to_numpy())
         if labels.dtype == object:
             # Intervals, periods and zoned times keep their order, as text that a file can hold.
-            labels, found = labels.astype(str), pd.Series(found.to_numpy().astype(str))
+            labels = labels.astype(str)
+            found = pd.Series(found.to_numpy().astype(str))
     renumbered = np.append(pd.Index(labels).get_indexer(pd.Index(found)), -1)
-    return Grouping(str(values.name), renumbered[codes], labels)
+    return Grouping(name, renumbered[codes], labels)
 
 
 def read_covariate(values: pd.Series) -> np.ndarray | Grouping:
     """Return a covariate as numbers or as categories. Numbers that were read as text never become categories."""
+    values = _with_own_type(values)
     if isinstance(values.dtype, pd.CategoricalDtype):
+        _refuse_labelled_numbers(values)
         return read_labels(values)
-    if types.is_datetime64_any_dtype(values) or types.is_timedelta64_dtype(values):
-        raise InputError(f"Column {values.name!r} holds dates. Convert it to a number, or write C({values.name}).")
     if _is_text(values):
         text = pd.Series(tidy_text(pd.Series(values.dropna().unique())).dropna().unique(), dtype="str")
         text = text[~text.str.casefold().isin(_MISSING_MARKS)]
         numeric = pd.to_numeric(text, errors="coerce").notna() | text.map(_is_number_like).astype(bool)
-        if len(text) and numeric.mean() <= 0.5 and not types.is_bool_dtype(values.dropna().infer_objects()):
+        if len(text) and numeric.mean() <= 0.5:
             return read_labels(values)
     return read_numbers(values)
+
+
+def read_values(values: pd.Series) -> np.ndarray | pd.Series:
+    """Return a column as a call in a formula sees it: numbers as an array, and text as text, even if it is digits."""
+    values = _with_own_type(values)
+    _refuse_dates(values)
+    categories = values.cat.categories if isinstance(values.dtype, pd.CategoricalDtype) else None
+    if _is_numeric(values if categories is None else categories):
+        return read_numbers(values)
+    groups = read_labels(values, as_typed=True)
+    text = pd.Categorical.from_codes(groups.codes, pd.Index(groups.labels).astype(str))
+    if categories is not None and values.cat.ordered:
+        in_order = tidy_text(pd.Series([_without_decimal(label) for label in categories], dtype=object))
+        text = text.set_categories(in_order.dropna().unique(), ordered=True)
+    return pd.Series(text, name=values.name)
+
+
+def is_missing(values: pd.Series) -> np.ndarray:
+    """Mark the rows that have no value: empty, blank, or a mark such as "."."""
+    values = _with_own_type(values)
+    if _is_numeric(values):
+        return np.isnan(read_numbers(values))
+    return read_labels(values, as_typed=True).codes < 0
+
+
+def label_text(label: object) -> str:
+    """A label as text, the same whichever dtype held it."""
+    if isinstance(label, np.datetime64):
+        return str(pd.Timestamp(label))
+    if isinstance(label, float | np.floating):
+        return f"{float(str(label)):.15g}"
+    return str(label)
+
+
+def label_positions(labels: Iterable[object], among: Iterable[object]) -> np.ndarray:
+    """The position of each label among others, or -1. The labels 3, "3" and "3.0" are one."""
+    known = [label_text(label).strip() for label in among]
+    position = {text.removesuffix(".0"): at for at, text in enumerate(known)}
+    position |= {text: at for at, text in enumerate(known)}
+    wanted = [label_text(label).strip() for label in labels]
+    return np.array([position.get(text, position.get(text.removesuffix(".0"), -1)) for text in wanted], dtype=int)
+
+
+def _with_own_type(values: pd.Series) -> pd.Series:
+    """Give Python's numbers and dates their pandas dtype, and make Stata's missing values missing."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        categories = values.cat.categories
+        marks = [label for label in categories if isinstance(label, StataMissingValue)] if _is_text(categories) else []
+        return values.cat.set_categories(categories.drop(marks).tolist()) if marks else values
+    if values.dtype == object and types.infer_dtype(values).startswith("mixed"):
+        values = values.mask(np.array([isinstance(value, StataMissingValue) for value in values], dtype=bool))
+    if values.dtype != object and not isinstance(values.dtype, pd.ArrowDtype):
+        return values
+    kind = types.infer_dtype(values)
+    if kind == "date":
+        return pd.to_datetime(values.astype(object)).dt.as_unit("us")
+    if values.dtype != object or kind == "string":
+        return values
+    return values.astype("boolean") if kind == "boolean" else values.infer_objects()
+
+
+def _refuse_dates(values: pd.Series) -> None:
+    is_time = values.dtype == object and types.infer_dtype(values) in ("datetime", "time", "timedelta", "period")
+    if is_time or values.dtype.kind in "mM" or isinstance(values.dtype, pd.PeriodDtype):
+        raise InputError(f"Column {values.name!r} holds dates. Convert it to a number, or write C({values.name}).")
+
+
+def _refuse_labelled_numbers(values: pd.Series) -> None:
+    """`pd.read_stata` makes an ordered Categorical of any column with value labels, even if only -99 has one."""
+    categories = values.cat.categories.tolist()
+    numbers = [label for label in categories if types.is_number(label) and not types.is_bool(label)]
+    words = [label for label in categories if isinstance(label, str)]
+    is_short_scale = len(numbers) <= 2 or all(label in range(_LONGEST_SCALE + 1) for label in numbers)
+    if numbers and words:
+        found = f"numbers mixed with the labels {listing(words, 4)}"
+    elif values.cat.ordered and not is_short_scale:
+        found = f"{len(numbers):,} numbers as ordered categories"
+    else:
+        return
+    raise InputError(
+        f"Column {values.name!r} has {found}, as a Stata column with labels on only some codes does. For the number, "
+        "use pd.read_stata(..., convert_categoricals=False) and set codes for missing values to NaN. For categories, "
+        f"write C({values.name})."
+    )
+
+
+def _marks_missing(text: pd.Series) -> pd.Series:
+    """Among a column's distinct labels, mark those that stand for a missing value."""
+    marks = text.str.casefold().isin(_MISSING_MARKS)
+    others = text[~marks].dropna()
+    if len(others) and others.str.fullmatch("[A-Z]{2}").all():
+        # Among codes of countries or regions, NA is Namibia or North America.
+        marks &= text != "NA"
+    if (others == "+").any():
+        marks &= ~text.isin(["-", "--"])
+    return marks
+
+
+def _whole_if_possible(labels: np.ndarray) -> np.ndarray:
+    if labels.dtype.kind == "f" and (np.abs(labels) < 2**53).all() and (labels % 1 == 0).all():
+        return labels.astype("int64")
+    return labels.astype("int64") if labels.dtype.kind == "i" else labels
 
 
 def _without_decimal(label: object) -> object:
@@ -172,12 +315,19 @@ def _is_number_like(text: str) -> bool:
     return re.fullmatch(_NUMBER_LIKE, text) is not None
 
 
-def _is_text(values: pd.Series) -> bool:
+def _is_numeric(values: pd.Series | pd.Index) -> bool:
+    return types.is_numeric_dtype(values.dtype) or values.dtype.kind == "b"
+
+
+def _is_text(values: pd.Series | pd.Index) -> bool:
     return values.dtype == object or types.is_string_dtype(values.dtype)
 
 
-def _refuse_spellings(name: str, tidy: pd.Series, raw: Any) -> None:
+def _refuse_spellings(name: str, tidy: pd.Series, raw: Any, as_typed: bool) -> None:
     folded = tidy.str.casefold().str.replace(r"\s+", " ", regex=True)
+    if not as_typed:
+        # A spreadsheet drops the zeros of "007" in some files and not in others.
+        folded = folded.str.replace(r"^0+(\d+)$", r"\1", regex=True)
     clashes = folded[tidy.notna() & ~tidy.duplicated()].loc[lambda keys: keys.duplicated()]
     if len(clashes):
         spellings = np.asarray(raw, dtype=object)[folded.isin(clashes).to_numpy()]

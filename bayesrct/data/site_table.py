@@ -1,18 +1,18 @@
 """Join a table of the sites' covariates to the rows of those sites."""
 
-import re
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesrct.data.frame import as_frame, column, read_labels
+from bayesrct.data.formula import expand_formula
+from bayesrct.data.frame import as_frame, column, label_positions, read_labels
 from bayesrct.errors import InputError, listing
 
 
 def groups_by(formula: str, name: str) -> bool:
     """Whether the formula has a term `(... | name)`."""
-    return re.search(rf"\|\s*`?{re.escape(name)}`?\s*\)", str(formula)) is not None
+    return any(group.by == (name,) for group in expand_formula(formula).groups)
 
 
 def with_site_data(formula: str, data: Any, site_data: Any) -> pd.DataFrame:
@@ -21,7 +21,8 @@ def with_site_data(formula: str, data: Any, site_data: Any) -> pd.DataFrame:
     if site_data is None:
         return frame
     table = as_frame(site_data)
-    factors = [name for name in frame.columns if groups_by(formula, name)]
+    parsed = expand_formula(formula, pd.DataFrame(columns=frame.columns.union(table.columns, sort=False).unique()))
+    factors = [name for name in frame.columns if any(group.by == (name,) for group in parsed.groups)]
     key = next((name for name in factors if name in table.columns or name == table.index.name), None)
     if key is None and len(factors) == 1 and not pd.api.types.is_numeric_dtype(table.index):
         key = factors[0]
@@ -35,10 +36,10 @@ def with_site_data(formula: str, data: Any, site_data: Any) -> pd.DataFrame:
     if (counts > 1).any():
         raise InputError(f"site_data= has several rows for the {key} {listing(listed.labels[counts > 1])}. Keep one.")
     for name in table.columns.intersection(frame.columns).drop(key, errors="ignore"):
-        if re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", formula):
+        if name in parsed.columns:
             raise InputError(f"Column {name!r} is both in the data and in site_data=. Drop it from one of them.")
     site = read_labels(column(frame, key))
-    found = pd.Index(listed.labels.astype(str)).get_indexer(pd.Index(site.labels.astype(str)))
+    found = label_positions(site.labels, among=listed.labels)
     ours, theirs = site.labels[found < 0], np.delete(listed.labels, found[found >= 0])
     if (found < 0).all() or _folded(ours) & _folded(theirs):
         raise InputError(

@@ -10,7 +10,9 @@ change only their side of the table.
 
 from typing import NamedTuple
 
+from bayesrct.data.encoder import Coding, Encoder, Factor, Feature
 from bayesrct.data.frame import Grouping
+from bayesrct.data.terms import Variable
 from bayesrct.data.units import Units
 from bayesrct.engines.draws import Settings
 from bayesrct.models import specification
@@ -167,6 +169,55 @@ RECORDS = {
             "estimates": "estimates",
             "df": "df",
             "method": "method",
+        },
+    ),
+    "encoder": Record(
+        Encoder,
+        {
+            "codings": "codings",
+            "features": "features",
+            "site": "site",
+            "site_values": "site_values",
+        },
+    ),
+    "coding": Record(
+        Coding,
+        {
+            "variable": "variable",
+            "levels": "levels",
+            "contrasts": "contrasts",
+            "suffixes": "suffixes",
+            "fill": "fill",
+            "has_missing": "has_missing",
+            "state": "state",
+        },
+    ),
+    "feature": Record(
+        Feature,
+        {
+            "name": "name",
+            "term": "term",
+            "factors": "factors",
+            "less": "less",
+        },
+    ),
+    "factor": Record(
+        Factor,
+        {
+            "coding": "coding",
+            "kind": "kind",
+            "index": "index",
+        },
+    ),
+    "variable": Record(
+        Variable,
+        {
+            "name": "name",
+            "code": "code",
+            "columns": "columns",
+            "function": "function",
+            "members": "members",
+            "scale": "scale",
         },
     ),
     "grouping": Record(

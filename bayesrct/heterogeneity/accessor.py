@@ -93,7 +93,7 @@ class HTEAccessor:
 
     def screened(self) -> pd.Series:
         """The covariates that were left out before fitting, each with its reason."""
-        return pd.Series(result.encoding_of(self._tree).screened, name="reason", dtype="str").rename_axis("covariate")
+        return pd.Series(result.screened_of(self._tree), name="reason", dtype="str").rename_axis("covariate")
 
     def learners(self) -> xr.Dataset:
         """Generic ML's comparison of learners. `best` has the largest `blp_criterion`, slope^2 x Var(proxy).

@@ -3,9 +3,10 @@
 import numpy as np
 from scipy import stats
 
+from bayesrct.data.encoder import Encoder
 from bayesrct.errors import InputError, listing
 from bayesrct.heterogeneity.assignment import Assignment
-from bayesrct.heterogeneity.encoding import Encoding
+from bayesrct.heterogeneity.screening import owners_of
 
 # The most that chance alone may explain of a pattern in one covariate, and of an imbalance in any of them.
 _IMPOSSIBLE, _UNLIKELY = 1e-5, 1e-3
@@ -37,14 +38,14 @@ def refuse_consequences(columns: dict[str, np.ndarray], y: np.ndarray, assignmen
             )
 
 
-def doubts(columns: dict[str, np.ndarray], encoding: Encoding, x: np.ndarray, assignment: Assignment) -> str:
+def doubts(columns: dict[str, np.ndarray], encoder: Encoder, x: np.ndarray, assignment: Assignment) -> str:
     """Say why the design as given is not that of the data, if it is not. `columns` has screened covariates too."""
     if markers := [name for name, column in columns.items() if _marks_clusters(column, assignment)]:
         return (
             f"Units that share a value of {listing(markers)} always share an arm, so they were assigned together. "
             "Unless those groups are given as cluster=, intervals are too narrow and heterogeneity may be spurious."
         )
-    if unbalanced := [encoding.covariates[owner].name for owner in _unbalanced(x, encoding.owners, assignment)]:
+    if unbalanced := [encoder.codings[owner].name for owner in _unbalanced(x, owners_of(encoder), assignment)]:
         return f"The arms differ in {listing(unbalanced)} {_BIASED}"
     return ""
 

@@ -7,30 +7,31 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesrct.data.frame import as_frame
+from bayesrct.data.encoder import Coding
+from bayesrct.data.frame import as_frame, column
+from bayesrct.data.terms import Variable
 from bayesrct.data.units import Units
 from bayesrct.errors import InputError, LimitError, listing
 from bayesrct.heterogeneity import result
-from bayesrct.heterogeneity.encoding import Covariate, covariate_of_column, rare_below
+from bayesrct.heterogeneity.screening import rare_below, read_term
 from bayesrct.limits import MAX_COLUMNS
 
 
 def describe(tree: xr.DataTree, names: str | Sequence[str] | None, data: Any) -> tuple[list[str], np.ndarray]:
     """Return labels and a (unit, column) matrix with NaN for gaps. A category gives one indicator for each level."""
-    known = {covariate.name: (k, covariate) for k, covariate in enumerate(result.encoding_of(tree).covariates)}
+    known = {covariate.name: (k, covariate) for k, covariate in enumerate(result.encoder_of(tree).codings)}
     wanted = list(known) if names is None else [names] if isinstance(names, str) else list(names)
     if not wanted:
         raise InputError("No column was named. Name one or more, or leave columns= out to compare every covariate.")
     frame = None if data is None else _rows_analysed(tree, as_frame(data))
     columns: dict[str, np.ndarray] = {}
     for name in wanted:
-        covariate: Covariate
         if name in known:
             position, covariate = known[name]
             values = result.values(tree, "covariates/observed")[:, position]
         elif frame is not None:
-            covariate = covariate_of_column(frame, name)
-            values = covariate.read(frame)
+            variable = Variable.of_column(str(column(frame, name).name))
+            covariate, values = read_term((variable,), frame)
         else:
             raise InputError(
                 f"{name!r} is not among this result's covariates ({listing(known)}). "
@@ -61,11 +62,12 @@ def _rows_analysed(tree: xr.DataTree, frame: pd.DataFrame) -> pd.DataFrame:
     frame, outcome = frame.iloc[rows], tree.attrs["outcome"]
     # A frame that was sorted and renumbered has the right labels on the wrong rows.
     stored = zip(
-        [Covariate(outcome, [outcome]), *result.encoding_of(tree).covariates],
+        [Coding(Variable.of_column(outcome)), *result.encoder_of(tree).codings],
         [result.values(tree, "units/outcome"), *result.values(tree, "covariates/observed").T],
         strict=True,
     )
     for covariate, values in stored:
-        if set(covariate.columns) <= set(frame.columns) and not result.agree(covariate.read(frame), values):
+        is_given = set(covariate.variable.columns) <= set(frame.columns)
+        if is_given and not result.agree(covariate.read(frame)[:, 0], values):
             raise InputError(refusal.format(f": its {covariate.name!r} has other values"))
     return frame

@@ -10,6 +10,7 @@ import xarray as xr
 from bayesrct.heterogeneity import result
 from bayesrct.heterogeneity.assignment import Assignment
 from bayesrct.heterogeneity.sample import FEWEST_COMPARISONS, generator, read_sample, whole_number, workers
+from bayesrct.heterogeneity.screening import feature_matrix, owners_of
 from bayesrct.heterogeneity.trees import Grower, Grown, Trees, find_edges, to_bins
 from bayesrct.limits import check_cells
 from bayesrct.progress import progress_bar
@@ -84,7 +85,7 @@ def causal_forest(
     check_cells(n_trees * len(sample.y) // min_leaf // 2, "The forest", "Lower n_trees=, or raise min_leaf=.")
     y, scale, assignment = sample.standard_outcome(), sample.y.std(), sample.assignment
     edges = find_edges(sample.x)
-    bins, owners = to_bins(sample.x, edges), sample.encoding.owners
+    bins, owners = to_bins(sample.x, edges), owners_of(sample.encoder)
     select = select and owners.max() >= _FEWEST_SELECTED
 
     def trees_in(final: int) -> int:
@@ -140,8 +141,10 @@ def causal_forest(
 
 def predict(tree: xr.DataTree, frame: pd.DataFrame, threads: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the effect and its standard error for each row of new data."""
-    encoding, attrs = result.encoding_of(tree), tree["forest"].attrs
-    x = encoding.matrix(encoding.read(frame))[:, result.values(tree, "forest/features")]
+    encoder = result.encoder_of(tree)
+    attrs = tree["forest"].attrs
+    observed = np.hstack([coding.read(frame) for coding in encoder.codings])
+    x = feature_matrix(encoder, observed)[:, result.values(tree, "forest/features")]
     trees = Trees(*(result.values(tree, f"forest/{field.name}") for field in fields(Trees)))
     trees.check(x.shape[1])
     effect, se = Grower(threads).effects(trees, to_bins(x, result.values(tree, "forest/edges")))

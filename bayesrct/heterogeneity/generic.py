@@ -12,6 +12,7 @@ from bayesrct.heterogeneity.assignment import Assignment
 from bayesrct.heterogeneity.inference import HeldOut, median
 from bayesrct.heterogeneity.learners import fit_and_predict, read_learners
 from bayesrct.heterogeneity.sample import Sample, generator, read_sample, whole_number, workers
+from bayesrct.heterogeneity.screening import owners_of
 from bayesrct.heterogeneity.trees import Grower, find_edges, to_bins
 from bayesrct.limits import check_cells
 from bayesrct.progress import progress_bar
@@ -137,4 +138,4 @@ def _importance(sample: Sample, cate: np.ndarray, grower: Grower, rng: np.random
     """Describe any learner in the causal forest's terms: by the splits of a forest that imitates its predictions."""
     bins = to_bins(sample.x, find_edges(sample.x))
     grown = grower.grow(bins, sample.assignment.blocks(), cate - cate.mean(), _IMPORTANCE_TREES, rng)
-    return np.bincount(sample.encoding.owners, grown.importance)
+    return np.bincount(owners_of(sample.encoder), grown.importance)

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesrct.data.encoder import Encoder
 from bayesrct.data.units import Units
+from bayesrct.engines import record
 from bayesrct.errors import InputError
 from bayesrct.heterogeneity import balance
 from bayesrct.heterogeneity.assignment import Assignment
-from bayesrct.heterogeneity.encoding import Encoding
 from bayesrct.heterogeneity.inference import HeldOut
 from bayesrct.heterogeneity.sample import Sample
 
@@ -46,8 +47,11 @@ def build(
             "importance": ("covariate", importance),
             "selected": ("covariate", selected),
         },
-        coords={"covariate": [covariate.name for covariate in sample.encoding.covariates]},
-        attrs={"encoding": sample.encoding.to_json()},
+        coords={"covariate": [coding.name for coding in sample.encoder.codings]},
+        attrs={
+            "encoder": json.dumps(record.encode(sample.encoder, path="encoder", arrays={})),
+            "screened": json.dumps(sample.screened),
+        },
     )
     return xr.DataTree.from_dict(
         {
@@ -70,9 +74,14 @@ def index_of(tree: xr.DataTree) -> pd.Index:
     return Units(tuple(names), tuple(values(tree, f"units/index_{k}") for k in range(len(names)))).index()
 
 
-def encoding_of(tree: xr.DataTree) -> Encoding:
-    """The covariates and their screening."""
-    return Encoding.from_json(tree["covariates"].attrs["encoding"])
+def encoder_of(tree: xr.DataTree) -> Encoder:
+    """The encoder of the covariates that passed screening."""
+    return record.decode(tree["covariates"].attrs["encoder"], arrays={})
+
+
+def screened_of(tree: xr.DataTree) -> dict[str, str]:
+    """The covariates that were screened out, each with its reason."""
+    return json.loads(tree["covariates"].attrs["screened"])
 
 
 def assignment_of(tree: xr.DataTree) -> Assignment:
@@ -136,9 +145,10 @@ def _common_units(tree: xr.DataTree, other: xr.DataTree) -> tuple[np.ndarray, np
 def _check_covariates(tree: xr.DataTree, other: xr.DataTree, mine: np.ndarray, theirs: np.ndarray) -> None:
     """Frames sorted differently inside clusters, and then renumbered, agree in their design but not in these."""
     first, second = (values(side, "covariates/observed") for side in (tree, other))
-    shared = encoding_of(other).covariates
-    for k, covariate in enumerate(encoding_of(tree).covariates):
-        if covariate in shared and not agree(first[mine, k], second[theirs, shared.index(covariate)]):
+    shared = [(coding.name, coding.levels, coding.state) for coding in encoder_of(other).codings]
+    for k, covariate in enumerate(encoder_of(tree).codings):
+        reading = (covariate.name, covariate.levels, covariate.state)
+        if reading in shared and not agree(first[mine, k], second[theirs, shared.index(reading)]):
             raise InputError(
                 f"The two results give the same units other values of {covariate.name!r}. Fit both on the same "
                 "frame, with the same index."

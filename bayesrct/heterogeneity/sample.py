@@ -13,13 +13,14 @@ from joblib import cpu_count
 
 from bayesrct.data.covariates import read_outcome
 from bayesrct.data.design import Design, read_arms, read_design
+from bayesrct.data.encoder import Encoder
 from bayesrct.data.formula import parse_formula
 from bayesrct.data.frame import Grouping, as_frame, column, read_numbers
 from bayesrct.data.units import Units
 from bayesrct.errors import InputError, LimitError, listing
 from bayesrct.heterogeneity import balance
 from bayesrct.heterogeneity.assignment import Assignment
-from bayesrct.heterogeneity.encoding import Encoding, covariate_of, screen
+from bayesrct.heterogeneity.screening import feature_matrix, read_term, screen
 from bayesrct.limits import check_cells
 
 # The trees count a node's rows in 20 bits.
@@ -38,7 +39,8 @@ class Sample:
     x: np.ndarray
     values: np.ndarray
     assignment: Assignment
-    encoding: Encoding
+    encoder: Encoder
+    screened: dict[str, str]
     rows: np.ndarray
     units: Units
     attrs: dict[str, str]
@@ -76,15 +78,19 @@ def read_sample(
             f"The outcome {parsed.outcome.name!r} is {y[0]:g} in every row, so there is no effect to find."
         )
     assignment = _read_assignment(design, frame, propensity)
-    covariates = {found.name: found for found in (covariate_of(term, frame) for term in parsed.terms)}
-    check_cells(len(frame) * len(covariates), "The covariate matrix", "Use fewer covariates.")
-    columns = {name: covariate.read(frame) for name, covariate in covariates.items()}
-    encoding = screen(list(covariates.values()), list(columns.values()), assignment.treated)
-    kept = {covariate.name: columns[covariate.name] for covariate in encoding.covariates}
+    check_cells(len(frame) * len(parsed.terms), "The covariate matrix", "Use fewer covariates.")
+    covariates = [read_term(term, frame) for term in parsed.terms]
+    columns = {coding.name: observed for coding, observed in covariates}
+    encoder, screened = screen(
+        codings=[coding for coding, _ in covariates],
+        values=[observed for _, observed in covariates],
+        treated=assignment.treated,
+    )
+    kept = {coding.name: columns[coding.name] for coding in encoder.codings}
     balance.refuse_consequences(kept, y, assignment)
     values = np.column_stack(list(kept.values()))
-    x = encoding.matrix(values)
-    if doubts := balance.doubts(columns, encoding, x, assignment):
+    x = feature_matrix(encoder, values)
+    if doubts := balance.doubts(columns, encoder, x, assignment):
         warnings.warn(doubts, stacklevel=3)
     order = _by_content([assignment.propensity(), y, assignment.treated, *x.T], assignment)
     attrs = {
@@ -98,7 +104,15 @@ def read_sample(
         "doubts": doubts,
     }
     return Sample(
-        y[order], x[order], values[order], assignment.take(order), encoding, rows[order], Units.of(frame.index), attrs
+        y=y[order],
+        x=x[order],
+        values=values[order],
+        assignment=assignment.take(order),
+        encoder=encoder,
+        screened=screened,
+        rows=rows[order],
+        units=Units.of(frame.index),
+        attrs=attrs,
     )
 
 

@@ -79,7 +79,8 @@ def _design(tree: xr.DataTree) -> str:
 
 
 def _notes(tree: xr.DataTree, learner: int) -> list[str]:
-    design, encoding = result.assignment_of(tree), result.encoding_of(tree)
+    design = result.assignment_of(tree)
+    screened = result.screened_of(tree)
     p, weights = design.propensity(), design.contrast()[1]
     notes = []
     lost = json.loads(tree.attrs["left_out"])
@@ -93,14 +94,14 @@ def _notes(tree: xr.DataTree, learner: int) -> list[str]:
         )
     if (high := p[weights > 0].max()) - (low := p[weights > 0].min()) > 0.01:
         notes.append(f"The chance of treatment runs from {low:.0%} to {high:.0%}; weights adjust for it.")
-    if encoding.screened:
-        notes.append(f"Screened out: {'; '.join(f'{name} ({why})' for name, why in encoding.screened.items())}.")
+    if screened:
+        notes.append(f"Screened out: {'; '.join(f'{name} ({why})' for name, why in screened.items())}.")
     covariates = tree["covariates"].to_dataset()
     if len(gappy := covariates["covariate"].values[covariates["observed"].isnull().any("unit")]):
         notes.append(f"Units with gaps are kept, and the gaps filled in and flagged: {', '.join(gappy)}.")
     if not covariates["selected"].all():
         notes.append(
-            f"The pilot forest kept {int(covariates['selected'].sum())} of {len(encoding.covariates)} covariates."
+            f"The pilot forest kept {int(covariates['selected'].sum())} of {covariates.sizes['covariate']} covariates."
         )
     if "degenerate_splits" in tree["splits"].data_vars and (
         n := result.values(tree, "splits/degenerate_splits")[learner]

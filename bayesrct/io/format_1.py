@@ -9,6 +9,8 @@ from typing import Any
 
 import xarray as xr
 
+from bayesrct.io.format_1_encoders import upgrade_covariates
+
 _RECORDS = {
     "Problem": "model",
     "PriorInForce": "prior",
@@ -42,6 +44,8 @@ def upgrade(tree: xr.DataTree) -> None:
         if node.name == "constant_data" and "problem" in node.attrs:
             structure = json.loads(node.attrs.pop("problem"))
             node.attrs["model"] = json.dumps(_with_stored_names(structure))
+        if node.name == "covariates" and "encoding" in node.attrs:
+            upgrade_covariates(node)
 
 
 def _with_stored_names(value: Any) -> Any:

@@ -1,15 +1,13 @@
 """Expand a formula's terms into columns, so that each treatment coefficient is an average effect."""
 
-import ast
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from bayesrct.data.covariates import CATEGORICAL, Covariates, Matrix
-from bayesrct.data.formula import Term, Variable, plain_variable, restore_names, term_name
+from bayesrct.data.covariates import Covariates, Matrix
 from bayesrct.data.frame import Grouping
+from bayesrct.data.terms import RIDGE, Term, term_name
 from bayesrct.design_based.ols import independent_columns
 from bayesrct.errors import InputError, LimitError, listing
 from bayesrct.limits import MAX_COLUMNS
@@ -40,10 +38,11 @@ class ColumnSet:
                 self._append(Column(self._arm_name(arm), self.arms.name, "effect", arm), ones)
         for moderates in (False, True):
             rest = [term for treated, term in split if term and treated == moderates]
-            ridges = [term for term in rest if any(variable.function == "ridge" for variable in term)]
+            ridges = [term for term in rest if any(variable.function == RIDGE for variable in term)]
             if ridges and not centred:
                 raise InputError("ridge(...) can't be inside a (terms | group). Add it as a term of its own.")
-            matrix = self.covariates.matrix([term for term in rest if term not in ridges])
+            matrix = self.covariates.matrix([term for term in rest if term not in ridges], separate=centred)
+            self._note_reduced(matrix.names)
             # Backticks keep the user's own column from getting the tight prior of the design's cluster size.
             owners = [f"`{term}`" if term.endswith(SIZE_TERM) else term for term in matrix.terms]
             self.add(replace(matrix, terms=owners), moderates, centred=centred)
@@ -52,17 +51,34 @@ class ColumnSet:
 
     def add(self, matrix: Matrix, moderates: bool, *, centred: bool = True, ridge: str | None = None) -> None:
         """Add covariates or, for each treated arm, their interactions with it."""
-        for name, term, raw in zip(matrix.names, matrix.terms, matrix.values.T, strict=True):
+        for covariate, term, raw in zip(matrix.names, matrix.terms, matrix.values.T, strict=True):
             centre, spread = self._moments(raw)
-            values = (raw - centre * centred) / (spread if ridge and spread else 1.0) * (spread > 0 or not centred)
+            if not centred:
+                values = raw
+            elif spread == 0:
+                values = np.zeros(len(raw))
+            else:
+                values = (raw - centre) / spread if ridge else raw - centre
+            name = f"{term}[{covariate}]" if ridge else covariate
             plain = Column(
-                name, term, "covariate", 0, centre, spread, ridge, name[len(term) + 1 : -1] if ridge else name
+                name=name, term=term, role="covariate", centre=centre, spread=spread, ridge=ridge, covariate=covariate
             )
             if not moderates:
                 self._append(plain, values)
-            for arm in range(1, len(self.arms) if moderates else 0):
-                label, key = f"{self._arm_name(arm)}:{name}", f"{self.arms.name}:{term}"
+                continue
+            for arm in range(1, len(self.arms)):
+                label = f"{self._arm_name(arm)}:{name}"
+                key = f"{self.arms.name}:{term}"
                 self._append(replace(plain, name=label, term=key, role="moderator", arm=arm), values)
+
+    def _note_reduced(self, names: list[str]) -> None:
+        reduced = [feature.name for feature in self.covariates.encoder.select(names).features if feature.less]
+        note = (
+            f"Related terms explain all but a billionth of {listing(reduced)}, which is fitted as the part that they "
+            "don't explain. The model is the same, but their coefficients include the rest."
+        )
+        if reduced and note not in self.notes:
+            self.notes.append(note)
 
     def identified(self) -> tuple[tuple[Column, ...], np.ndarray, list[str]]:
         """Return the columns and values that the data can tell apart, and the names of those dropped."""
@@ -140,14 +156,12 @@ class ColumnSet:
     def _add_ridge(self, term: Term, moderates: bool) -> None:
         if len(term) > 1:
             raise InputError(f"In {term_name(term)!r}, ridge(...) can interact with the treatment only.")
-        variables, scale = _ridge_arguments(term[0], self.covariates)
         name = "ridge"
         while (key := f"sd({self.arms.name}:{name})" if moderates else f"sd({name})") in self.ridge_scales:
             name = f"ridge{len(self.ridge_scales) + 1}"
-        self.ridge_scales[key] = scale
-        matrix = self.covariates.matrix([(variable,) for variable in variables])
-        named = Matrix(matrix.values, [f"{name}[{inner}]" for inner in matrix.names], [name] * len(matrix.names))
-        self.add(named, moderates, ridge=key)
+        self.ridge_scales[key] = term[0].scale
+        matrix = self.covariates.matrix([(member,) for member in term[0].members])
+        self.add(replace(matrix, terms=[name] * len(matrix.names)), moderates, ridge=key)
 
     def _refuse_copies(self, gram: np.ndarray, keep: np.ndarray) -> None:
         """A covariate that gives away the arm leaves the effect to the priors."""
@@ -201,7 +215,7 @@ class ColumnSet:
             weights = np.where(cluster.codes >= 0, 1 / members, weights)
         treated_share = 1 - weights @ control / weights.sum()
         for column, values in zip(self.columns, self.values, strict=True):
-            seen = ~self.covariates.gaps.get(column.name, np.zeros(len(values), dtype=bool))
+            seen = self.covariates.seen(column.covariate)
             base = values[seen & control]
             if column.role != "covariate" or column.name != column.term or not len(base) or np.ptp(base) > 0:
                 continue
@@ -217,7 +231,7 @@ class ColumnSet:
         """With a ready-made `treat * x` column, the treatment's coefficient would be the effect at x = 0."""
         plain = [(c, v) for c, v in zip(self.columns, self.values, strict=True) if c.role == "covariate" and c.spread]
         for column, values in plain:
-            seen = ~self.covariates.gaps.get(column.name, np.zeros(len(values), dtype=bool))
+            seen = self.covariates.seen(column.covariate)
             control = seen & (self.arms.codes == 0)
             if column.ridge or not control.any() or np.ptp(values[control]) > 0:
                 continue
@@ -236,36 +250,10 @@ class ColumnSet:
 def split_treatment(term: Term, treatment: str) -> tuple[bool, Term]:
     """Whether a term has the treatment, and the rest of it."""
     for variable in term:
-        as_it_is = variable.function in CATEGORICAL and re.match(r"\w+\(\w+[,)]", variable.code)
-        if treatment in variable.columns and variable.function is not None and not as_it_is:
+        if treatment in variable.columns and not variable.is_column:
             raise InputError(
                 f"The treatment {treatment!r} is inside {variable.name!r}. Write interactions as {treatment}:x, "
                 "so that the average effect can be computed. To pool arms, make a new column for treatment=."
             )
     rest = tuple(variable for variable in term if treatment not in variable.columns)
     return len(rest) < len(term), rest
-
-
-def _ridge_arguments(ridge: Variable, covariates: Covariates) -> tuple[list[Variable], float | None]:
-    call = ast.parse(ridge.code, mode="eval").body
-    assert isinstance(call, ast.Call)
-    options = {str(keyword.arg): getattr(keyword.value, "value", None) for keyword in call.keywords}
-    scale = options.get("scale")
-    if not call.args or set(options) - {"scale"} or (options and not (isinstance(scale, int | float) and scale > 0)):
-        raise InputError(
-            f"Can't read {ridge.name!r}: write ridge(a, b), or ridge(a, b, scale=0.5) with a positive scale."
-        )
-    variables = []
-    for argument in call.args:
-        if isinstance(argument, ast.BinOp) and isinstance(argument.op, ast.Add | ast.Sub | ast.Mult):
-            raise InputError(
-                f"In {ridge.name!r}, +, - and * could join terms or be arithmetic. Separate covariates with commas, "
-                "as in ridge(a, b), and put arithmetic inside I(...)."
-            )
-        code = ast.unparse(argument)
-        columns = tuple(name for name in ridge.columns if plain_variable(covariates.frame, name).code in code)
-        function = ast.unparse(argument.func) if isinstance(argument, ast.Call) else None
-        if function is None and not isinstance(argument, ast.Name):
-            code, function = f"I({code})", "I"
-        variables.append(Variable(restore_names(code, covariates.frame), code, columns, function))
-    return list(dict.fromkeys(variables)), None if scale is None else float(scale)

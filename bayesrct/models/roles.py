@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from bayesrct.data.covariates import CATEGORICAL
 from bayesrct.data.design import Design, check_design, check_labelled
-from bayesrct.data.formula import Formula, GroupFormula
 from bayesrct.data.frame import Grouping, column, read_covariate, read_labels
+from bayesrct.data.terms import CATEGORY, Formula, GroupFormula
 from bayesrct.design_based.adjustment import UNITS_FOR_ARM_SLOPE
 from bayesrct.errors import InputError, listing
 from bayesrct.models.columns import split_treatment
@@ -153,10 +152,11 @@ def _has_level(parts: tuple[GroupFormula, ...], frame: pd.DataFrame, design: Des
 
 
 def _has_dummies(formula: Formula, frame: pd.DataFrame, name: str) -> bool:
-    functions = [term[0].function for term in formula.terms if len(term) == 1 and term[0].columns == (name,)]
+    variables = [term[0] for term in formula.terms if len(term) == 1 and term[0].is_column]
+    functions = [variable.function for variable in variables if variable.columns == (name,)]
     if None in functions and isinstance(read_covariate(column(frame, name)), Grouping):
         return True
-    return any(function in CATEGORICAL for function in functions)
+    return CATEGORY in functions
 
 
 def _mixes_arms(group: Grouping, design: Design) -> bool:

@@ -3,6 +3,7 @@
 Each estimate is a row of arm 1 with a known SD, and each control mean a row of arm 0.
 """
 
+import difflib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -11,8 +12,9 @@ import numpy as np
 import pandas as pd
 
 from bayesrct.data.covariates import Covariates, read_outcome
-from bayesrct.data.formula import Formula, parse_formula
+from bayesrct.data.formula import parse_formula
 from bayesrct.data.frame import Grouping, column, read_labels, read_numbers, tidy_text
+from bayesrct.data.terms import Formula
 from bayesrct.data.units import Units
 from bayesrct.errors import InputError, listing
 from bayesrct.models.columns import ColumnSet
@@ -38,6 +40,8 @@ _TOTAL = re.compile(
     r"( (effects?|estimates?|mean|average|model|results?))* ?(\(.*\))?:?",
     re.IGNORECASE,
 )
+# Headings of standard errors, without their signs and capitals.
+_SE_HEADINGS = ("se", "sei", "sete", "stderr", "stderror", "sterr", "standarderror", "sebeta", "bse")
 
 
 @dataclass(frozen=True)
@@ -192,7 +196,7 @@ def _read_estimates(
         reported.covariance is not None and reported.control_mean is None
     ):
         raise InputError("The joint model needs both control_mean= and control_se=; covariance= goes with those two.")
-    se = read_numbers(column(rows, reported.se, "se="))
+    se = _read_standard_errors(rows, reported.se, "se=", estimate)
     require(reported.se, se, se > 0, "positive standard errors")
     mean, mean_se, slope = np.full(len(rows), np.nan), np.full(len(rows), np.nan), np.zeros(len(rows))
     if reported.control_mean is not None and reported.control_se is not None:
@@ -200,7 +204,7 @@ def _read_estimates(
         absent = np.isnan(mean)
         if absent.all():
             raise InputError(f"Column {reported.control_mean!r} is missing for every study. Leave control_mean= out.")
-        mean_se = np.where(absent, np.nan, read_numbers(column(rows, reported.control_se, "control_se=")))
+        mean_se = np.where(absent, np.nan, _read_standard_errors(rows, reported.control_se, "control_se=", mean))
         require(reported.control_se, mean_se, absent | (mean_se > 0), "positive standard errors")
         if reported.covariance is not None:
             covariance = read_numbers(column(rows, reported.covariance, "covariance="))
@@ -208,6 +212,36 @@ def _read_estimates(
             require(reported.covariance, covariance, absent | (np.abs(covariance) < se * mean_se), wanted)
             slope = np.where(absent, 0.0, covariance / mean_se**2)
     return Estimates(np.column_stack([mean, estimate]), np.column_stack([mean_se, se])), slope
+
+
+def _read_standard_errors(rows: pd.DataFrame, name: str, keyword: str, estimate: np.ndarray) -> np.ndarray:
+    """The nearest heading to "se" is often "lower" or "upper", so only headings of standard errors are suggested."""
+    if not isinstance(name, str) or name.strip() in rows.columns:
+        return read_numbers(column(rows, name, keyword))
+    candidates = {}
+    for heading, values in rows.items():
+        words = re.findall(r"[a-z]+", str(heading).casefold())
+        is_named_so = "".join(words) in _SE_HEADINGS or any(word in _SE_HEADINGS for word in words)
+        is_limit = any(word in ("ci", "lower", "upper", "low", "high", "lo", "hi", "lb", "ub") for word in words)
+        if is_named_so and not is_limit and not _mirrors_a_column(values, rows, estimate):
+            candidates[str(heading).casefold()] = heading
+    nearest = difflib.get_close_matches(name.casefold(), candidates, n=1, cutoff=0.0)
+    if nearest:
+        hint = f"Did you mean {candidates[nearest[0]]!r}?"
+    else:
+        hint = "From 95% confidence limits, the standard error is (upper - lower) / 3.92; from a variance, its root."
+    raise InputError(
+        f"{name!r} ({keyword}) is not a column of the data. {hint} The columns are {listing(rows.columns, 12)}."
+    )
+
+
+def _mirrors_a_column(values: pd.Series, rows: pd.DataFrame, estimate: np.ndarray) -> bool:
+    """Whether another column lies as far on the other side of the estimates, as confidence limits do."""
+    if not pd.api.types.is_numeric_dtype(values):
+        return False
+    distance = values.to_numpy(dtype=float, na_value=np.nan) - estimate
+    others = rows.select_dtypes("number").to_numpy(dtype=float, na_value=np.nan) - estimate[:, None]
+    return bool(distance.all() and np.isclose(-others, distance[:, None], rtol=0.05, atol=0).all(axis=0).any())
 
 
 def _moderators(
@@ -222,7 +256,9 @@ def _moderators(
         if one.name in (*taken, "cor"):
             one = replace(one, name=f"effect:{one.name}", term=f"effect:{one.term}")
         moderators.append(replace(one, role="moderator", arm=1))
-    notes = [f"Left out, as constant or a combination of other columns: {listing(dropped)}."] * bool(dropped)
+    notes = list(found.notes)
+    if dropped:
+        notes.append(f"Left out, as constant or a combination of other columns: {listing(dropped)}.")
     return moderators, values[:, 1:], found.ridge_scales, notes
 
 

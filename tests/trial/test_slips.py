@@ -39,7 +39,7 @@ def test_a_duplicated_moderator_leaves_the_effect_as_it_was(trial):
     assert "subgroups" not in " ".join(found.notes)
 
 
-@pytest.mark.parametrize("term", ["x**2", "(x) ** 2", "treat:x**2", "np.abs(x)**2", "I(x^2)"])
+@pytest.mark.parametrize("term", ["x**2", "(x) ** 2", "treat:x**2", "np.abs(x)**2", "x^2"])
 def test_a_power_that_would_be_lost_is_refused(trial, term):
     with pytest.raises(InputError, match=r"\*\*"):
         rct.Model(f"y ~ treat + x + {term}", trial)

@@ -1,0 +1,364 @@
+"""Work out a call such as `np.log(x)` on a frame.
+
+The call is interpreted, never run as Python. It can use only functions that work row by row, and transforms that
+remember what they learnt from the trial. So it means the same on new rows, and a saved file can't smuggle in code.
+"""
+
+import ast
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesrct.data.frame import column, read_numbers, read_values
+from bayesrct.data.terms import CATEGORY, Variable, alias
+from bayesrct.errors import InputError, LimitError
+from bayesrct.limits import MAX_COLUMNS, check_cells
+
+CONSTANTS = {
+    "True": True,
+    "TRUE": True,
+    "False": False,
+    "FALSE": False,
+    "None": None,
+    "np.pi": np.pi,
+    "np.e": np.e,
+    "np.inf": np.inf,
+    "np.nan": np.nan,
+}
+# By R's names and patsy's, to the name in formulaic's registry.
+CONTRASTS = {
+    "contr.treatment": "treatment",
+    "Treatment": "treatment",
+    "contr.SAS": "SAS",
+    "contr.sum": "sum",
+    "Sum": "sum",
+    "contr.helmert": "helmert",
+    "Helmert": "helmert",
+    "contr.diff": "diff",
+    "Diff": "diff",
+    "contr.poly": "poly",
+    "Poly": "poly",
+}
+_R_NAMES = {"ifelse": "where", "pmin": "minimum", "pmax": "maximum", "numeric": "positive"}
+# Besides NumPy's universal functions, which all work row by row.
+_ROW_BY_ROW = ("around", "clip", "digitize", "nan_to_num", "round")
+_SUMMARIES = ("max", "mean", "median", "min", "percentile", "quantile", "std", "sum", "var")
+_BASES = ("bs", "cc", "cr", "cs", "poly")
+_STATEFUL = ("center", "scale", "standardize", *_BASES)
+_ABOUT_MISSING = ("isnan", "isfinite", "nan_to_num")
+_ARITHMETIC: dict[type, Any] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.FloorDiv: np.floor_divide,
+    ast.Mod: np.mod,
+    ast.Pow: np.power,
+    ast.BitAnd: np.logical_and,
+    ast.BitOr: np.logical_or,
+    ast.And: np.logical_and,
+    ast.Or: np.logical_or,
+    ast.USub: np.negative,
+    ast.UAdd: np.positive,
+    ast.Invert: np.logical_not,
+    ast.Not: np.logical_not,
+}
+_COMPARISONS: dict[type, Any] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """A coding of categories, by its name in formulaic's registry, with its arguments."""
+
+    name: str
+    arguments: tuple[Any, ...] = ()
+    options: tuple[tuple[str, Any], ...] = ()
+
+
+@dataclass(frozen=True)
+class Categories:
+    """A column of labels, with what `C(...)` says of their order and coding."""
+
+    values: pd.Series
+    levels: list[Any] | None = None
+    contrast: Contrast | None = None
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """A (row, column) array with NaN for missing values. A basis has several columns, told apart by `suffixes`."""
+
+    values: np.ndarray
+    suffixes: tuple[str, ...] = ("",)
+
+
+def evaluate(variable: Variable, frame: pd.DataFrame, state: dict[str, Any], *, learn: bool) -> Numbers | Categories:
+    """The values of a call. A row is missing if a column that the call reads is missing there.
+
+    With `learn`, transforms such as `scale` write what they find into `state`; otherwise they read it from there.
+    """
+    if not variable.columns:
+        raise InputError(f"{variable.name!r} names no column of the data.")
+    try:
+        tree = ast.parse(variable.code, mode="eval").body
+        with np.errstate(all="ignore"):
+            if variable.is_column and isinstance(tree, ast.Call):
+                labels = column(frame, variable.columns[0], "a covariate")
+                return _Interpreter({alias(0): labels}, state, learn).visit(tree)
+            return _evaluate_known_rows(variable, tree, frame, state, learn)
+    except InputError as error:
+        raise type(error)(f"In {variable.name!r}: {error}") from None
+    except (SyntaxError, ValueError, TypeError, IndexError, OverflowError) as error:
+        raise InputError(f"Can't evaluate {variable.name!r}: {str(error).rstrip('.')}.") from error
+
+
+def _evaluate_known_rows(
+    variable: Variable, tree: ast.expr, frame: pd.DataFrame, state: dict[str, Any], learn: bool
+) -> Numbers | Categories:
+    inputs = {alias(at): read_values(column(frame, name, "a covariate")) for at, name in enumerate(variable.columns)}
+    missing = {name: np.asarray(pd.isna(values)) for name, values in inputs.items()}
+    known = np.ones(len(frame), dtype=bool)
+    for name in set(inputs) - _tested_for_missing(tree):
+        known &= ~missing[name]
+    if learn and not known.any():
+        raise InputError("Every row has a missing value. Remove it from the formula.")
+    result = _Interpreter({name: values[known] for name, values in inputs.items()}, state, learn).visit(tree)
+
+    if _is_text(result):
+        result = Categories(pd.Series(result))
+    if isinstance(result, Categories):
+        labels = result.values.astype(object).set_axis(np.flatnonzero(known)).reindex(range(len(frame)))
+        return Categories(labels.rename(variable.name), result.levels, result.contrast)
+    if not isinstance(result, Numbers):
+        result = Numbers(np.broadcast_to(_numbers(result), known.sum())[:, None])
+    values = np.full((len(frame), len(result.suffixes)), np.nan)
+    values[known] = result.values
+
+    # A call may ask for missing values, as np.where(x < 0, np.nan, x) does.
+    asks_for_missing = any(isinstance(node, ast.Attribute) and node.attr == "nan" for node in ast.walk(tree))
+    complete = ~np.any(list(missing.values()), axis=0)
+    undefined = np.isinf(values) if asks_for_missing else np.isinf(values) | (np.isnan(values) & complete[:, None])
+    if undefined.any():
+        raise InputError(
+            f"The result is infinite or undefined in {undefined.any(axis=1).sum():,} rows, as the log of zero or of a "
+            "negative number is. Use a transform that every value allows, such as asinh."
+        )
+    return Numbers(values, result.suffixes)
+
+
+def _tested_for_missing(tree: ast.expr) -> set[str]:
+    """The columns whose missing values the call deals with itself, as np.where(np.isnan(x), 0, x) does."""
+    tests = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and _function_name(node) in _ABOUT_MISSING]
+    return {node.id for test in tests for node in ast.walk(test) if isinstance(node, ast.Name)}
+
+
+def _function_name(node: ast.Call) -> str:
+    name = ast.unparse(node.func).removeprefix("np.")
+    return _R_NAMES.get(name, name)
+
+
+class _Interpreter(ast.NodeVisitor):
+    """Numbers are arrays, and a column of text is a Series, which becomes numbers only where numbers are needed."""
+
+    def __init__(self, inputs: dict[str, Any], state: dict[str, Any], learn: bool) -> None:
+        self.inputs = inputs
+        self.state = state
+        self.learn = learn
+
+    def generic_visit(self, node: ast.AST) -> Any:
+        raise InputError("Only arithmetic, comparisons and functions can be used. Add the result to the data.")
+
+    def visit_Constant(self, node: ast.Constant) -> Any:
+        return node.value
+
+    def visit_List(self, node: ast.List | ast.Tuple) -> list[Any]:
+        return [self.visit(item) for item in node.elts]
+
+    visit_Tuple = visit_List
+
+    def visit_Name(self, node: ast.Name | ast.Attribute) -> Any:
+        name = ast.unparse(node)
+        if name in self.inputs:
+            return self.inputs[name]
+        if name in CONSTANTS:
+            return CONSTANTS[name]
+        if name in CONTRASTS:
+            return Contrast(CONTRASTS[name])
+        return self.generic_visit(node)
+
+    visit_Attribute = visit_Name
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
+        return self._operate(node.op, [node.operand])
+
+    def visit_BinOp(self, node: ast.BinOp) -> Any:
+        return self._operate(node.op, [node.left, node.right])
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> Any:
+        operands = np.broadcast_arrays(*(_numbers(self.visit(operand)) for operand in node.values))
+        return _ARITHMETIC[type(node.op)].reduce(operands)
+
+    def _operate(self, sign: ast.AST, operands: list[ast.expr]) -> Any:
+        if type(sign) not in _ARITHMETIC:
+            return self.generic_visit(sign)
+        return _ARITHMETIC[type(sign)](*(_numbers(self.visit(operand)) for operand in operands))
+
+    def visit_Compare(self, node: ast.Compare) -> Any:
+        sides = [node.left, *node.comparators]
+        if any(isinstance(side, ast.BinOp) and isinstance(side.op, ast.BitAnd | ast.BitOr) for side in sides):
+            raise InputError("Put each comparison in brackets, as in (a > 1) & (b < 2).")
+        values = [self.visit(side) for side in sides]
+        result = np.True_
+        for sign, left, right in zip(node.ops, values, values[1:], strict=False):
+            if isinstance(sign, ast.In | ast.NotIn):
+                result = result & (_is_in(left, right) == isinstance(sign, ast.In))
+            elif type(sign) in _COMPARISONS:
+                result = result & _compare(_COMPARISONS[type(sign)], left, right)
+            else:
+                self.generic_visit(sign)
+        return result
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        name = _function_name(node)
+        arguments = [self.visit(argument) for argument in node.args]
+        options = {str(option.arg): self.visit(option.value) for option in node.keywords}
+        if any(option.startswith("_") or option == "out" for option in options):
+            return self.generic_visit(node)
+        if name == "I" and len(arguments) == 1 and not options:
+            return arguments[0]
+        if name == "c":
+            return arguments
+        if name == CATEGORY:
+            return _categories(*arguments, **options)
+        if name == "relevel":
+            return _relevel(*arguments, **options)
+        if name in CONTRASTS:
+            return Contrast(CONTRASTS[name], tuple(arguments), tuple(options.items()))
+        if name == "isin":
+            return _is_in(*arguments, **options)
+        if name == "where":
+            return _where(*arguments, **options)
+        if name == "isnan" and len(arguments) == 1:
+            return np.asarray(pd.isna(arguments[0]))
+        if name in _STATEFUL or name.removeprefix("nan") in _SUMMARIES:
+            return self._remembering(name, ast.unparse(node), arguments, options)
+        return _row_by_row(name, arguments, options)
+
+    def _remembering(self, name: str, key: str, arguments: list[Any], options: dict[str, Any]) -> Any:
+        """Apply a function that depends on all the trial's rows, as it was applied to them."""
+        if not self.learn and key not in self.state:
+            raise InputError(f"This fit does not hold what {name}() learnt. Add the values under exactly that name.")
+        values = _numbers(arguments[0])
+        if name not in _STATEFUL:
+            if self.learn:
+                self.state[key] = np.asarray(getattr(np, name)(values, *arguments[1:], **options)).tolist()
+            return np.asarray(self.state[key])
+
+        from formulaic.transforms import TRANSFORMS
+
+        if name in _BASES:
+            _check_basis_size(len(values), [*arguments[1:2], options.get("df"), options.get("degree"), *arguments[3:4]])
+        saved = self.state.get(key, {})
+        learnt = {item: np.asarray(value) if isinstance(value, list) else value for item, value in saved.items()}
+        transform: Any = TRANSFORMS[name]
+        result = transform(values, *arguments[1:], **options, _state=learnt)
+        if self.learn:
+            self.state[key] = {item: _as_plain_data(value) for item, value in learnt.items()}
+        return _basis(result) if name in _BASES else np.asarray(result)
+
+
+def _row_by_row(name: str, arguments: list[Any], options: dict[str, Any]) -> Any:
+    function: Any = vars(np).get(name)
+    if isinstance(function, np.ufunc) and function.signature is None and function.nout == 1:
+        if len(arguments) != function.nin or options:
+            raise InputError(f"{name}() takes {function.nin} argument(s), without names.")
+        return function(*(_numbers(argument) for argument in arguments))
+    if name in _ROW_BY_ROW:
+        return function(_numbers(arguments[0]), *arguments[1:], **options)
+    raise InputError(
+        f"{name}() is not among the functions that a formula can use: NumPy's that work row by row, summaries such "
+        f"as np.mean(x), C, I, {', '.join(_STATEFUL)}. Add the result to the data as a column."
+    )
+
+
+def _check_basis_size(n_rows: int, sizes: list[Any]) -> None:
+    largest = max((size for size in sizes if isinstance(size, int | float)), default=1)
+    if largest > MAX_COLUMNS:
+        raise LimitError(f"The basis makes {largest:,} columns; the limit is {MAX_COLUMNS:,}.")
+    check_cells(n_rows * int(largest), "The basis", "Use fewer degrees of freedom.")
+
+
+def _basis(result: Any) -> Numbers:
+    """formulaic gives a spline as a dict of columns, and a polynomial as an array."""
+    if isinstance(result, dict):
+        return Numbers(np.column_stack(list(result.values())), tuple(f"[{key}]" for key in result))
+    values = np.asarray(result)
+    is_named = hasattr(result, "__formulaic_metadata__")
+    keys = result.__formulaic_metadata__.column_names if is_named else range(values.shape[1])
+    return Numbers(values, tuple(f"[{key}]" for key in keys))
+
+
+def _as_plain_data(value: Any) -> Any:
+    if isinstance(value, dict):
+        # A polynomial keeps its constants by degree, from zero up.
+        value = [value[degree] for degree in range(len(value))]
+    return np.asarray(value).tolist()
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str | pd.Series) or (isinstance(value, np.ndarray) and value.dtype.kind in "OU")
+
+
+def _numbers(value: Any) -> np.ndarray:
+    if isinstance(value, Categories):
+        value = value.values
+    if isinstance(value, pd.Series):
+        return read_numbers(value)
+    if isinstance(value, Numbers):
+        raise InputError("A basis of several columns can't be used inside another call.")
+    return np.asarray(value, dtype=float)
+
+
+def _compare(test: Any, left: Any, right: Any) -> np.ndarray:
+    """Compare text with text as it was typed, and anything with a number as numbers."""
+    has_literal = isinstance(left, str) or isinstance(right, str)
+    tests_equality = test in (operator.eq, operator.ne)
+    if not (_is_text(left) and _is_text(right) and (has_literal or tests_equality)):
+        return test(_numbers(left), _numbers(right))
+    is_ordered = any(isinstance(side, pd.Series) and getattr(side.dtype, "ordered", False) for side in (left, right))
+    if is_ordered and not tests_equality:
+        return np.asarray(test(left, right))
+    return test(np.asarray(left, dtype=object), np.asarray(right, dtype=object))
+
+
+def _is_in(values: Any, choices: Any) -> np.ndarray:
+    choices = choices if isinstance(choices, list) else [choices]
+    return np.any([_compare(operator.eq, values, choice) for choice in choices], axis=0)
+
+
+def _where(test: Any, yes: Any, no: Any) -> np.ndarray:
+    if isinstance(yes, str) or isinstance(no, str) or (_is_text(yes) and _is_text(no)):
+        return np.where(_numbers(test), np.asarray(yes, dtype=object), np.asarray(no, dtype=object))
+    return np.where(_numbers(test), _numbers(yes), _numbers(no))
+
+
+def _categories(data: Any, contrasts: Any = None, *, levels: Any = None) -> Categories:
+    if not (contrasts is None or isinstance(contrasts, Contrast)) or not (levels is None or isinstance(levels, list)):
+        raise InputError("Write C(x), C(x, levels=['b', 'a']) or C(x, contr.treatment('b')).")
+    if isinstance(data, Categories):
+        return Categories(data.values, levels or data.levels, contrasts or data.contrast)
+    return Categories(pd.Series(data), levels, contrasts)
+
+
+def _relevel(data: Any, ref: Any) -> Categories:
+    return _categories(data, Contrast("treatment", (ref,)))
