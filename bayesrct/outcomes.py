@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesrct.data.design import read_arms
+from bayesrct.data.arms import read_arms
 from bayesrct.data.frame import as_frame, column, read_numbers
 from bayesrct.errors import InputError, listing
 from bayesrct.model import Model

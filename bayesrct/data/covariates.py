@@ -132,8 +132,6 @@ class Covariates:
     ----------
     gaps
         The rows in which each covariate is missing.
-    indicators
-        Those of `gaps` that were filled with a mean, and so need an indicator. A category has a level for them.
     categories
         The covariates with labels or with two values, which can mark subgroups.
     """
@@ -142,11 +140,11 @@ class Covariates:
     weights: np.ndarray
     site: Grouping | None = None
     gaps: dict[str, np.ndarray] = field(default_factory=dict)
-    indicators: dict[str, np.ndarray] = field(default_factory=dict)
     categories: dict[str, Grouping] = field(default_factory=dict)
     _codings: list[Coding] = field(default_factory=list)
     _observed: list[np.ndarray] = field(default_factory=list)
     _features: dict[str, Feature] = field(default_factory=dict)
+    _indicators: dict[str, str] = field(default_factory=dict)
     _site_values: dict[str, dict[str, float | str]] = field(default_factory=dict)
 
     @property
@@ -175,6 +173,12 @@ class Covariates:
         names = [self._keep(feature) for feature in features]
         return Matrix(values=values, names=names, terms=[feature.term for feature in features])
 
+    def indicator_matrix(self) -> Matrix:
+        """An indicator for each covariate that was filled with its mean. A category has a level for that instead."""
+        names = list(self._indicators.values())
+        values = self.encoder.select(names).matrix(self._observed, n_rows=len(self.frame))
+        return Matrix(values=values, names=names, terms=names)
+
     def seen(self, name: str) -> np.ndarray:
         """Mark the rows in which nothing that a feature reads is missing."""
         seen = np.ones(len(self.frame), dtype=bool)
@@ -185,12 +189,13 @@ class Covariates:
 
     def _keep(self, feature: Feature) -> str:
         """Record a feature under a name of its own: a user's column may be called `a:b`."""
-        name = feature.name
-        while (known := self._features.setdefault(name, replace(feature, name=name))).factors != feature.factors or (
-            known.less != feature.less
-        ):
-            name += "'"
-        return name
+        while feature.name in self._features:
+            known = self._features[feature.name]
+            if (known.factors, known.less) == (feature.factors, feature.less):
+                return known.name
+            feature = replace(feature, name=f"{feature.name}'")
+        self._features[feature.name] = feature
+        return feature.name
 
     def _add(self, variable: Variable) -> None:
         for name in variable.columns:
@@ -207,7 +212,7 @@ class Covariates:
             if coding.levels is None:
                 means = np.average(observed[~missing], axis=0, weights=self.weights[~missing])
                 coding = replace(coding, fill=tuple(means.tolist()))
-                self._add_indicator(name, missing)
+                self._add_indicator(name)
         self._codings.append(coding)
         self._observed.append(observed)
         self._add_categories(variable, observed[:, 0] if groups is None else groups)
@@ -219,11 +224,11 @@ class Covariates:
                 return name
         return variable.name
 
-    def _add_indicator(self, name: str, missing: np.ndarray) -> None:
-        if name not in self.indicators:
-            self.indicators[name] = missing
+    def _add_indicator(self, name: str) -> None:
+        if name not in self._indicators:
             label = f"{name} {MISSING_LEVEL}"
-            self._keep(Feature(name=label, term=label, factors=(Factor(len(self._codings), "missing"),)))
+            feature = Feature(name=label, term=label, factors=(Factor(len(self._codings), "missing"),))
+            self._indicators[name] = self._keep(feature)
 
     def _add_categories(self, variable: Variable, values: np.ndarray | Grouping) -> None:
         if variable.is_column:

@@ -189,6 +189,11 @@ class Encoder:
         are_single = all(len(one.factors) == 1 and one.factors[0].kind == kind for one in self.features)
         return coding.variable.is_column and are_single and not is_filled
 
+    def sources(self, names: Iterable[str]) -> set[str]:
+        """The user's columns and the calls that these features are made from. Names of no feature are passed over."""
+        chosen = self.select(set(names) & set(self.names))
+        return {*chosen.columns, *(self.codings[at].name for at in chosen.used)}
+
     def select(self, names: Iterable[str]) -> "Encoder":
         """The encoder of these features, in this order."""
         by_name = {feature.name: feature for feature in self.features}

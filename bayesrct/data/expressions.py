@@ -14,7 +14,7 @@ import pandas as pd
 
 from bayesrct.data.frame import column, read_numbers, read_values
 from bayesrct.data.terms import CATEGORY, Variable, alias
-from bayesrct.errors import InputError, LimitError
+from bayesrct.errors import InputError, LimitError, listing
 from bayesrct.limits import MAX_COLUMNS, check_cells
 
 CONSTANTS = {
@@ -49,6 +49,7 @@ _SUMMARIES = ("max", "mean", "median", "min", "percentile", "quantile", "std", "
 _BASES = ("bs", "cc", "cr", "cs", "poly")
 _STATEFUL = ("center", "scale", "standardize", *_BASES)
 _ABOUT_MISSING = ("isnan", "isfinite", "nan_to_num")
+_GIVE_VALUES = "Add its values under exactly that name, or fit again."
 _ARITHMETIC: dict[type, Any] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
@@ -74,6 +75,12 @@ _COMPARISONS: dict[type, Any] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
+
+
+class UndefinedError(InputError):
+    """A call has no value in the rows with these `labels`, though what it reads is there."""
+
+    labels: pd.Index
 
 
 @dataclass(frozen=True)
@@ -107,6 +114,8 @@ def evaluate(variable: Variable, frame: pd.DataFrame, state: dict[str, Any], *, 
 
     With `learn`, transforms such as `scale` write what they find into `state`; otherwise they read it from there.
     """
+    if not variable.code:
+        raise InputError(f"This fit does not hold how {variable.name!r} was computed. {_GIVE_VALUES}")
     if not variable.columns:
         raise InputError(f"{variable.name!r} names no column of the data.")
     try:
@@ -116,6 +125,8 @@ def evaluate(variable: Variable, frame: pd.DataFrame, state: dict[str, Any], *, 
                 labels = column(frame, variable.columns[0], "a covariate")
                 return _Interpreter({alias(0): labels}, state, learn).visit(tree)
             return _evaluate_known_rows(variable, tree, frame, state, learn)
+    except UndefinedError:
+        raise
     except InputError as error:
         raise type(error)(f"In {variable.name!r}: {error}") from None
     except (SyntaxError, ValueError, TypeError, IndexError, OverflowError) as error:
@@ -149,10 +160,13 @@ def _evaluate_known_rows(
     complete = ~np.any(list(missing.values()), axis=0)
     undefined = np.isinf(values) if asks_for_missing else np.isinf(values) | (np.isnan(values) & complete[:, None])
     if undefined.any():
-        raise InputError(
-            f"The result is infinite or undefined in {undefined.any(axis=1).sum():,} rows, as the log of zero or of a "
-            "negative number is. Use a transform that every value allows, such as asinh."
+        rows = frame.index[undefined.any(axis=1)]
+        error = UndefinedError(
+            f"{variable.name!r} is infinite or undefined in {len(rows):,} rows ({listing(rows, 4)}), as the log of "
+            "zero or of a negative number is. Use a transform that every value allows, such as asinh."
         )
+        error.labels = rows
+        raise error
     return Numbers(values, result.suffixes)
 
 
@@ -257,7 +271,7 @@ class _Interpreter(ast.NodeVisitor):
     def _remembering(self, name: str, key: str, arguments: list[Any], options: dict[str, Any]) -> Any:
         """Apply a function that depends on all the trial's rows, as it was applied to them."""
         if not self.learn and key not in self.state:
-            raise InputError(f"This fit does not hold what {name}() learnt. Add the values under exactly that name.")
+            raise InputError(f"This fit does not hold what {name}() learnt. {_GIVE_VALUES}")
         values = _numbers(arguments[0])
         if name not in _STATEFUL:
             if self.learn:

@@ -25,7 +25,8 @@ class Variable:
     name
         What results show. Two spellings of one variable, such as `C(k)` and `factor(k)`, are equal.
     code
-        An expression in which `alias(k)` stands for `columns[k]`. It is interpreted, never run.
+        An expression in which `alias(k)` stands for `columns[k]`. It is interpreted, never run. It is empty
+        where an old file does not hold it.
     function
         The outermost function, or None for a column as it is.
     members

@@ -59,6 +59,10 @@ def read_settings(tree: xr.DataTree) -> Settings:
 def encode(value: Any, path: str, arrays: dict[str, xr.Variable]) -> Any:
     """What `json.dumps` can write of a value. Its arrays are added to `arrays`, under names that start with `path`."""
     if isinstance(value, np.ndarray):
+        # The trial and the model share their arrays where every row is analysed.
+        for name, stored in arrays.items():
+            if stored.data is value:
+                return {ARRAY: name}
         dims = [f"{path}_dim_{axis}" for axis in range(value.ndim)]
         arrays[path] = xr.Variable(dims, value)
         return {ARRAY: path}

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from bayesrct.data.encoder import Coding, Encoder, Factor, Feature
 from bayesrct.data.frame import Grouping
 from bayesrct.data.terms import Variable
+from bayesrct.data.trial import Trial
 from bayesrct.data.units import Units
 from bayesrct.engines.draws import Settings
 from bayesrct.models import specification
@@ -87,6 +88,8 @@ RECORDS = {
             "strata": "strata",
             "cluster": "cluster",
             "design": "design",
+            "randomised": "trial",
+            "encoder": "encoder",
         },
     ),
     "design_estimates": Record(
@@ -115,6 +118,7 @@ RECORDS = {
             "sd": "spread",
             "ridge": "ridge",
             "covariate": "covariate",
+            "inflation": "inflation",
         },
     ),
     "scale": Record(
@@ -169,6 +173,21 @@ RECORDS = {
             "estimates": "estimates",
             "df": "df",
             "method": "method",
+        },
+    ),
+    "trial": Record(
+        Trial,
+        {
+            "outcome": "outcome",
+            "arms": "arms",
+            "analysed": "kept",
+            "units": "units",
+            "site": "site",
+            "strata": "strata",
+            "cluster": "cluster",
+            "cell_size": "size",
+            "trials": "trials",
+            "offset": "offset",
         },
     ),
     "encoder": Record(

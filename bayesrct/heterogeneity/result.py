@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesrct.data.encoder import Encoder
+from bayesrct.data.trial import Trial
 from bayesrct.data.units import Units
 from bayesrct.engines import record
 from bayesrct.errors import InputError
@@ -40,7 +41,8 @@ def build(
     design = {name: codes for name, codes in vars(sample.assignment).items() if codes is not None}
     columns = {"outcome": sample.y, "row": sample.rows, **design, **units}
     table = xr.Dataset({name: ("unit", values[order]) for name, values in columns.items()})
-    table = table.assign({f"index_{k}": ("unit", level) for k, level in enumerate(sample.units.levels)})
+    labels = sample.trial.analysed().units
+    table = table.assign({f"index_{k}": ("unit", level) for k, level in enumerate(labels.levels)})
     covariates = xr.Dataset(
         {
             "observed": (("unit", "covariate"), sample.values[order]),
@@ -53,10 +55,13 @@ def build(
             "screened": json.dumps(sample.screened),
         },
     )
+    trial_arrays: dict[str, xr.Variable] = {}
+    trial = record.encode(sample.trial, path="trial", arrays=trial_arrays)
     return xr.DataTree.from_dict(
         {
             "/": xr.Dataset(attrs=attrs),
-            "units": table.assign_attrs(index_names=json.dumps(sample.units.names)),
+            "units": table.assign_attrs(index_names=json.dumps(labels.names)),
+            "trial": xr.Dataset(trial_arrays, attrs={"trial": json.dumps(trial)}),
             "covariates": covariates,
             "splits": splits.isel(unit=order),
         }
@@ -72,6 +77,13 @@ def index_of(tree: xr.DataTree) -> pd.Index:
     """The frame's own labels for the units."""
     names = json.loads(tree["units"].attrs["index_names"])
     return Units(tuple(names), tuple(values(tree, f"units/index_{k}") for k in range(len(names)))).index()
+
+
+def trial_of(tree: xr.DataTree) -> Trial | None:
+    """Every randomised row of the two arms, those without an outcome too. A file of format 1 has none."""
+    if "trial" not in tree.children:
+        return None
+    return record.decode(tree["trial"].attrs["trial"], arrays=tree.children["trial"].variables)
 
 
 def encoder_of(tree: xr.DataTree) -> Encoder:

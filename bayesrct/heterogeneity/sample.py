@@ -11,12 +11,11 @@ import numpy as np
 import pandas as pd
 from joblib import cpu_count
 
-from bayesrct.data.covariates import read_outcome
-from bayesrct.data.design import Design, read_arms, read_design
+from bayesrct.data.arms import read_arms
 from bayesrct.data.encoder import Encoder
 from bayesrct.data.formula import parse_formula
 from bayesrct.data.frame import Grouping, as_frame, column, read_numbers
-from bayesrct.data.units import Units
+from bayesrct.data.trial import Trial, check_trial, read_trial
 from bayesrct.errors import InputError, LimitError, listing
 from bayesrct.heterogeneity import balance
 from bayesrct.heterogeneity.assignment import Assignment
@@ -32,7 +31,7 @@ FEWEST_COMPARISONS = 5
 class Sample:
     """The rows analysed, sorted by their content so that the frame's order changes no result.
 
-    `rows` gives each one's position in the frame. `units` is in the frame's order.
+    `rows` gives each one's position in the frame. `trial` has every row of the two arms, in the frame's order.
     """
 
     y: np.ndarray
@@ -42,7 +41,7 @@ class Sample:
     encoder: Encoder
     screened: dict[str, str]
     rows: np.ndarray
-    units: Units
+    trial: Trial
     attrs: dict[str, str]
 
     def standard_outcome(self) -> np.ndarray:
@@ -70,14 +69,17 @@ def read_sample(
         raise InputError("This formula lists covariates only. Give the groups of (1|g) as cluster= or strata=.")
     rows = np.flatnonzero(_rows_of_two_arms(frame, treatment, control, treated))
     frame = frame.iloc[rows]
-    y = read_outcome(parsed.outcome, frame)
-    design = read_design(frame, ~np.isnan(y), treatment=treatment, control=control, cluster=cluster, strata=strata)
-    frame, y, rows = frame.iloc[design.kept], y[design.kept], rows[design.kept]
+    trial = read_trial(parsed, frame, treatment=treatment, control=control, cluster=cluster, strata=strata)
+    check_trial(trial)
+    analysed = trial.analysed()
+    frame = frame.iloc[trial.kept]
+    rows = rows[trial.kept]
+    y = analysed.outcome
     if np.ptp(y) == 0:
         raise InputError(
             f"The outcome {parsed.outcome.name!r} is {y[0]:g} in every row, so there is no effect to find."
         )
-    assignment = _read_assignment(design, frame, propensity)
+    assignment = _read_assignment(analysed, frame, propensity)
     check_cells(len(frame) * len(parsed.terms), "The covariate matrix", "Use fewer covariates.")
     covariates = [read_term(term, frame) for term in parsed.terms]
     columns = {coding.name: observed for coding, observed in covariates}
@@ -96,11 +98,11 @@ def read_sample(
     attrs = {
         "formula": formula,
         "outcome": parsed.outcome.name,
-        "control": str(design.arms.labels[0]),
-        "treated": str(design.arms.labels[1]),
+        "control": str(trial.arms.labels[0]),
+        "treated": str(trial.arms.labels[1]),
         "cluster": (cluster or "").strip(),
         "strata": (strata or "").strip(),
-        "left_out": json.dumps(design.left_out()),
+        "left_out": json.dumps(trial.left_out()),
         "doubts": doubts,
     }
     return Sample(
@@ -111,7 +113,7 @@ def read_sample(
         encoder=encoder,
         screened=screened,
         rows=rows[order],
-        units=Units.of(frame.index),
+        trial=trial,
         attrs=attrs,
     )
 
@@ -151,19 +153,18 @@ def _rows_of_two_arms(frame: pd.DataFrame, treatment: str, control: object, trea
     )
 
 
-def _read_assignment(design: Design, frame: pd.DataFrame, propensity: float | str | None) -> Assignment:
-    kept = design.kept
-    treated = design.arms.codes[kept]
-    clusters = None if design.cluster is None else design.cluster.take(kept)
+def _read_assignment(analysed: Trial, frame: pd.DataFrame, propensity: float | str | None) -> Assignment:
+    treated = analysed.arms.codes
+    clusters = analysed.cluster
     assignment = Assignment(
         treated,
         np.arange(len(frame)) if clusters is None else clusters.codes,
-        np.zeros(len(frame), int) if design.strata is None else design.strata.take(kept).codes,
+        np.zeros(len(frame), int) if analysed.strata is None else analysed.strata.codes,
         None if propensity is None else _read_propensity(frame, propensity, treated, clusters),
     )
     if (found := assignment.counts().min(axis=1).sum()) < FEWEST_COMPARISONS:
         units = "units" if clusters is None else f"clusters of {clusters.name!r}"
-        where = "" if design.strata is None else f" inside the strata of {design.strata.name!r}"
+        where = "" if analysed.strata is None else f" inside the strata of {analysed.strata.name!r}"
         raise InputError(
             f"Only {found} treated {units} can be set against a control of their own{where}. Looking for "
             f"heterogeneity on one part of the trial and testing it on another needs {FEWEST_COMPARISONS} or more."

@@ -9,7 +9,7 @@ from typing import Any
 
 import xarray as xr
 
-from bayesrct.io.format_1_encoders import upgrade_covariates
+from bayesrct.io.format_1_encoders import encoder_of_fit, upgrade_covariates
 
 _RECORDS = {
     "Problem": "model",
@@ -43,7 +43,9 @@ def upgrade(tree: xr.DataTree) -> None:
     for node in tree.subtree:
         if node.name == "constant_data" and "problem" in node.attrs:
             structure = json.loads(node.attrs.pop("problem"))
-            node.attrs["model"] = json.dumps(_with_stored_names(structure))
+            model = _with_stored_names(structure)
+            model["trial"]["encoder"] = encoder_of_fit(model["trial"], node)
+            node.attrs["model"] = json.dumps(model)
         if node.name == "covariates" and "encoding" in node.attrs:
             upgrade_covariates(node)
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesrct.data.covariates import Covariates, Matrix, read_outcome
-from bayesrct.data.design import Design, check_labelled, read_arms
-from bayesrct.data.formula import Formula, parse_formula, term_name
+from bayesrct.data.covariates import Covariates
+from bayesrct.data.formula import parse_formula
 from bayesrct.data.frame import Grouping, as_frame, column, read_labels
-from bayesrct.data.units import Units
+from bayesrct.data.terms import Formula, term_name
+from bayesrct.data.trial import Trial, check_labelled, read_trial
 from bayesrct.design_based.regression import Regression
 from bayesrct.errors import InputError, listing
 from bayesrct.families import get_family
@@ -57,26 +57,30 @@ def specify(text: str, data: Any, options: Options) -> Specification:
     """Check the trial and turn it into arrays."""
     frame = as_frame(data)
     formula = parse_formula(text, frame)
-    arms = read_arms(frame, options.treatment, options.control)
-    _check_formula(formula, arms.name)
-    outcome = read_outcome(formula.outcome, frame)
-    size, spread = read_cells(frame, outcome, options.n, options.sd, options.family)
-    kept = ~np.isnan(outcome) & (arms.codes >= 0) & (size > 0)
-    design, factors = read_factors(formula, frame, Design(arms, kept), size, options.cluster, options.strata)
+    cells = options.n is not None
+    trial = read_trial(formula, frame, treatment=options.treatment, control=options.control, of_cells=cells)
+    _check_formula(formula, trial.arms.name)
+    size, spread = read_cells(frame, trial.outcome, options.n, options.sd, options.family)
+    if cells:
+        trial = trial.with_sizes(size)
+    trial, factors = read_factors(formula, frame, trial, size, options.cluster, options.strata)
+    kept = trial.kept
+    analysed = trial.analysed()
+    arms = analysed.arms
+    site = analysed.site
     rows = frame if kept.all() else frame[kept]
-    site, strata, cluster = (None if g is None else g.take(kept) for g in (design.site, design.strata, design.cluster))
     covariates = Covariates(rows, size[kept], site)
-    arms, within = arms.take(kept), ((size - 1) * spread**2)[kept]
-    check_outcome(formula.outcome.name, outcome[kept], within, options.family)
+    within = ((size - 1) * spread**2)[kept]
+    check_outcome(formula.outcome.name, analysed.outcome, within, options.family)
 
     fixed = ColumnSet(arms, covariates)
     fixed.add_terms([(), *formula.terms], centred=True)
-    fixed.refuse_consequences(cluster)
+    fixed.refuse_consequences(analysed.cluster)
     varying = [_varying_columns(factor, arms, covariates) for factor in factors]
     by_design = options.adjust_shares and get_family(options.family).is_linear
-    notes = _add_adjustments(
-        fixed, design if options.adjust_shares and not by_design else Design(design.arms, kept), size
-    )
+    notes = _add_indicators(fixed)
+    if options.adjust_shares and not by_design:
+        notes += _add_adjustments(fixed, trial, size)
     columns, x, dropped = fixed.identified()
     notes += fixed.notes
     if dropped := [name for name in dropped if not name.endswith(" (missing)") and not name.startswith("share[")]:
@@ -84,7 +88,7 @@ def specify(text: str, data: Any, options: Options) -> Specification:
 
     by_site = [z for factor, (z, _) in zip(factors, varying, strict=True) if factor.role == "site"]
     sample = Sample(
-        y=outcome[kept],
+        y=analysed.outcome,
         size=size[kept],
         within=within,
         arms=arms,
@@ -93,8 +97,8 @@ def specify(text: str, data: Any, options: Options) -> Specification:
         site_columns=tuple(by_site[0].columns) if by_site else (),
         z=np.column_stack(by_site[0].values) if by_site else np.empty((len(x), 0)),
         site=site,
-        strata=strata,
-        cluster=cluster,
+        strata=analysed.strata,
+        cluster=analysed.cluster,
     )
     written = written_regression(sample)
     if get_family(options.family).is_linear:
@@ -122,7 +126,6 @@ def specify(text: str, data: Any, options: Options) -> Specification:
             scales += added
     effect_sd = 0.0 if own is None else effect_spread(own.value[:, 1:].ravel(), own.se[:, 1:].ravel())
     scales += ridge_scales(fixed.ridge_scales, columns, sample.sd(), effect_sd or sample.sd() / 2)
-    cells = options.n is not None
     return Specification(
         formula=text,
         family=options.family,
@@ -136,16 +139,18 @@ def specify(text: str, data: Any, options: Options) -> Specification:
         scales=tuple(scales),
         residual=residual,
         ols=benchmark,
-        units=Units.of(rows.index),
-        left_out=design.left_out(size),
+        units=analysed.units,
+        left_out=trial.left_out(),
         notes=tuple(notes),
         sites=None if own is None else _sites(next(term for term in groups if term.role == "site"), sample, own),
         size=sample.size if cells else None,
         spread=spread[kept] if cells else None,
         categories=tuple(covariates.categories.values()),
-        strata=strata,
-        cluster=cluster,
+        strata=analysed.strata,
+        cluster=analysed.cluster,
         design=estimates,
+        trial=trial,
+        encoder=covariates.encoder,
     )
 
 
@@ -167,8 +172,6 @@ def _refuse_exact_fit(outcome: str, sample: Sample, regression: Regression) -> N
 
 
 def _check_formula(formula: Formula, treatment: str) -> None:
-    if treatment in formula.outcome.columns:
-        raise InputError(f"The treatment {treatment!r} can't be part of the outcome.")
     if (True, ()) not in [split_treatment(term, treatment) for term in formula.terms]:
         raise InputError(
             f"The formula needs the treatment as a term of its own, as in 'y ~ {treatment} + ...'. If {treatment!r} is "
@@ -176,20 +179,25 @@ def _check_formula(formula: Formula, treatment: str) -> None:
         )
 
 
-def _add_adjustments(fixed: ColumnSet, design: Design, size: np.ndarray) -> list[str]:
-    """Add what the design needs beyond the formula: indicators of filled gaps, unequal shares and cluster sizes."""
+def _add_indicators(fixed: ColumnSet) -> list[str]:
+    """Add an indicator for each covariate whose missing values were filled in."""
     notes = []
     covariates = fixed.covariates
-    for name, gaps in covariates.indicators.items():
-        fixed.add(Matrix(gaps[:, None] * 1.0, [f"{name} (missing)"], [f"{name} (missing)"]), moderates=False)
+    fixed.add(covariates.indicator_matrix(), moderates=False)
     if covariates.gaps:
         counts = [f"{name} ({int(covariates.weights @ gaps):,})" for name, gaps in covariates.gaps.items()]
         notes.append(f"Units with a missing covariate are kept, filled in and with an indicator: {', '.join(counts)}.")
-    if (shares := share_columns(design, size)) is not None:
+    return notes
+
+
+def _add_adjustments(fixed: ColumnSet, trial: Trial, size: np.ndarray) -> list[str]:
+    """Add what the design needs beyond the formula: columns for unequal shares and cluster sizes."""
+    notes = []
+    if (shares := share_columns(trial, size)) is not None:
         fixed.add(shares[0], moderates=False)
         fixed.add(shares[1], moderates=True)
         notes.append(shares[2])
-    if (sizes := size_column(design, size)) is not None:
+    if (sizes := size_column(trial, size)) is not None:
         fixed.add(sizes[0], moderates=False)
         fixed.add(sizes[0], moderates=True)
         notes.append(sizes[1])

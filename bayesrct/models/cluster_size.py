@@ -8,7 +8,7 @@ n / (a + b n), so with n as a covariate in each arm the residuals also sum to ze
 import numpy as np
 
 from bayesrct.data.covariates import Matrix
-from bayesrct.data.design import Design
+from bayesrct.data.trial import Trial
 
 SIZE_TERM = "cluster size"
 # The prior SD of its slopes, in outcome SDs. Half of it leaves a bias that costs coverage, and with 20 clusters a vague
@@ -20,18 +20,18 @@ _LEAST_VARIATION = 0.2
 _LEAST_CLUSTERS = 5
 
 
-def size_column(design: Design, size: np.ndarray) -> tuple[Matrix, str] | None:
+def size_column(trial: Trial, size: np.ndarray) -> tuple[Matrix, str] | None:
     """Each kept row's cluster size, as assigned, and a note; None where no adjustment is called for or possible.
 
     `size` is the number of units in every row of the frame. With sites, the average is over sites, and none is made.
     """
-    cluster, kept = design.cluster, design.kept
-    if cluster is None or design.site is not None:
+    cluster, kept = trial.cluster, trial.kept
+    if cluster is None or trial.site is not None:
         return None
-    assigned = (cluster.codes >= 0) & (design.arms.codes >= 0)
+    assigned = (cluster.codes >= 0) & (trial.arms.codes >= 0)
     rows = np.bincount(cluster.codes[assigned], size[assigned])[cluster.codes[kept]]
     analysed = cluster.take(kept)
-    sizes, arms = analysed.per_group(rows), analysed.per_group(design.arms.codes[kept])
+    sizes, arms = analysed.per_group(rows), analysed.per_group(trial.arms.codes[kept])
     if sizes.std() < _LEAST_VARIATION * sizes.mean() or np.bincount(arms).min() < _LEAST_CLUSTERS:
         return None
     note = (

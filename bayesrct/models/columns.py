@@ -95,9 +95,36 @@ class ColumnSet:
         self._refuse_crowded_sites(values, keep)
         for arm in range(1, len(self.arms)):
             self._centre_on_comparable(values, gram, keep, arm)
+        for arm in range(len(self.arms)):
+            self._measure_inflation(gram, keep, arm)
         columns = tuple(column for column, kept in zip(self.columns, keep, strict=True) if kept)
         dropped = [column.name for column, kept in zip(self.columns, keep, strict=True) if not kept]
         return columns, values if keep.all() else values[:, keep], dropped
+
+    def _measure_inflation(self, gram: np.ndarray, keep: np.ndarray, arm: int) -> None:
+        """Record how nearly collinear each covariate is with the others, or each of an arm's moderators."""
+        own = [at for at, one in enumerate(self.columns) if keep[at] and one.arm == arm and not one.ridge]
+        constant = next(at for at in own if not self.columns[at].covariate)
+        features = {feature.name: feature for feature in self.covariates.encoder.features}
+        slopes = [at for at in own if self.columns[at].covariate in features]
+        if len(slopes) < 2:
+            return
+        totals = gram[constant, slopes]
+        centred = gram[np.ix_(slopes, slopes)] - np.outer(totals, totals) / gram[constant, constant]
+        sds = np.sqrt(np.diag(centred))
+        correlation = centred / np.outer(sds, sds)
+        variance_inflation = np.diag(np.linalg.inv(correlation)).copy()
+
+        # The levels of one category always overlap, and that makes no coefficient large.
+        levels: dict[str, list[int]] = {}
+        for position, at in enumerate(slopes):
+            feature = features[self.columns[at].covariate]
+            if all(factor.kind != "value" for factor in feature.factors):
+                levels.setdefault(feature.term, []).append(position)
+        for block in levels.values():
+            variance_inflation[block] /= np.diag(np.linalg.inv(correlation[np.ix_(block, block)]))
+        for at, ratio in zip(slopes, variance_inflation, strict=True):
+            self.columns[at] = replace(self.columns[at], inflation=float(np.sqrt(max(ratio, 1.0))))
 
     def _append(self, column: Column, values: np.ndarray) -> None:
         if len(self.columns) >= MAX_COLUMNS:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from bayesrct.data.design import Design, check_design, check_labelled
 from bayesrct.data.frame import Grouping, column, read_covariate, read_labels
 from bayesrct.data.terms import CATEGORY, Formula, GroupFormula
+from bayesrct.data.trial import Trial, check_labelled, check_trial
 from bayesrct.design_based.adjustment import UNITS_FOR_ARM_SLOPE
 from bayesrct.errors import InputError, listing
 from bayesrct.models.columns import split_treatment
@@ -29,8 +29,8 @@ class Factor:
 
 
 def read_factors(
-    formula: Formula, frame: pd.DataFrame, design: Design, size: np.ndarray, cluster: str | None, strata: str | None
-) -> tuple[Design, list[Factor]]:
+    formula: Formula, frame: pd.DataFrame, trial: Trial, size: np.ndarray, cluster: str | None, strata: str | None
+) -> tuple[Trial, list[Factor]]:
     """Complete a design of arms and kept rows with its sites, strata and clusters, declared or implied."""
     declared: dict[tuple[str, ...], GroupRole] = {}
     roles: tuple[tuple[GroupRole, str | None], ...] = (("strata", strata), ("cluster", cluster))
@@ -45,24 +45,24 @@ def read_factors(
     for by, role in declared.items():
         if not parts[by] and not (role == "strata" and _has_dummies(formula, frame, by[0])):
             parts[by] = (GroupFormula(by, ((),), correlated=True),)
-    groups = {by: _read_group(frame, by, design.arms.name) for by in parts}
+    groups = {by: _read_group(frame, by, trial.arms.name) for by in parts}
     sloped = [
         by
         for by, written in parts.items()
-        if any(split_treatment(term, design.arms.name)[0] for part in written for term in part.terms)
+        if any(split_treatment(term, trial.arms.name)[0] for part in written for term in part.terms)
     ]
     site = groups[sloped[0]] if sloped else None
     if site is not None:
-        check_labelled(site, design.kept, None)
-        _check_sites(site, design, declared.get(sloped[0]))
-        if not _has_level(parts[sloped[0]], frame, design) and not _has_dummies(formula, frame, site.name):
+        check_labelled(site, trial.kept, None)
+        _check_sites(site, trial, declared.get(sloped[0]))
+        if not _has_level(parts[sloped[0]], frame, trial) and not _has_dummies(formula, frame, site.name):
             raise InputError(
                 f"Without a level for each site, the sites' baselines would be read as effects. Write "
-                f"(1 + {design.arms.name} | {site.name}), or add C({site.name})."
+                f"(1 + {trial.arms.name} | {site.name}), or add C({site.name})."
             )
     factors = []
     for by, group in groups.items():
-        above_sites = site is not None and not site.take(design.kept).varies(group.codes[design.kept]).any()
+        above_sites = site is not None and not site.take(trial.kept).varies(group.codes[trial.kept]).any()
         if group is site:
             role = "site"
         elif above_sites and by not in declared:
@@ -70,64 +70,64 @@ def read_factors(
         else:
             group = group if site is None else group.within(site)
             # Strata that never mix arms were assigned whole, whatever they are called.
-            role = "strata" if declared.get(by) != "cluster" and _mixes_arms(group, design) else "cluster"
+            role = "strata" if declared.get(by) != "cluster" and _mixes_arms(group, trial) else "cluster"
             if role == "strata" and by not in declared:
-                _refuse_near_clusters(group, design)
-        check_labelled(group, design.kept, site if role != "site" else None)
+                _refuse_near_clusters(group, trial)
+        check_labelled(group, trial.kept, site if role != "site" else None)
         factors.append(Factor(group, role, parts[by]))
-    design, factors = _settle(replace(design, site=site), factors, {by[0] for by in declared})
+    trial, factors = _settle(replace(trial, site=site), factors, {by[0] for by in declared})
     if site is None and strata is None:
         names = [term[0].columns[0] for term in formula.terms if len(term) == 1 and len(term[0].columns) == 1]
-        dummies = [name for name in names if name != design.arms.name and _has_dummies(formula, frame, name)]
+        dummies = [name for name in names if name != trial.arms.name and _has_dummies(formula, frame, name)]
         blocks = [factor.group for factor in factors if factor.role == "strata"]
-        design = _with_implied_strata(design, blocks, [read_labels(column(frame, name)) for name in dummies], size)
-    return check_design(design), factors
+        trial = _with_implied_strata(trial, blocks, [read_labels(column(frame, name)) for name in dummies], size)
+    return check_trial(trial), factors
 
 
-def _with_implied_strata(design: Design, factors: list[Grouping], dummies: list[Grouping], size: np.ndarray) -> Design:
+def _with_implied_strata(trial: Trial, factors: list[Grouping], dummies: list[Grouping], size: np.ndarray) -> Trial:
     """Choose the strata of a trial that declares none, from its grouping factors and its categorical covariates.
 
     One whose treated shares differ far beyond chance was a block of the randomisation. Otherwise it is the finest
     factor, or the finest covariate whose levels are too small for each arm to have its own dummies.
     """
-    factors = [group for group in factors if _could_be_strata(group, design, size)]
-    dummies = [group for group in dummies if _could_be_strata(group, design, size)]
-    uneven = min(factors + dummies, key=lambda group: equal_shares_p_value(design, group, size), default=None)
-    if uneven is not None and equal_shares_p_value(design, uneven, size) < _BEYOND_CHANCE:
-        return replace(design, strata=uneven)
-    fine = [group for group in dummies if assigned_counts(design, group, size).mean(axis=0).min() < UNITS_FOR_ARM_SLOPE]
-    return replace(design, strata=max(factors or fine, key=len, default=None))
+    factors = [group for group in factors if _could_be_strata(group, trial, size)]
+    dummies = [group for group in dummies if _could_be_strata(group, trial, size)]
+    uneven = min(factors + dummies, key=lambda group: equal_shares_p_value(trial, group, size), default=None)
+    if uneven is not None and equal_shares_p_value(trial, uneven, size) < _BEYOND_CHANCE:
+        return replace(trial, strata=uneven)
+    fine = [group for group in dummies if assigned_counts(trial, group, size).mean(axis=0).min() < UNITS_FOR_ARM_SLOPE]
+    return replace(trial, strata=max(factors or fine, key=len, default=None))
 
 
-def _could_be_strata(group: Grouping, design: Design, size: np.ndarray) -> bool:
-    kept = design.kept
+def _could_be_strata(group: Grouping, trial: Trial, size: np.ndarray) -> bool:
+    kept = trial.kept
     if (group.codes[kept] < 0).any():
         return False
-    if design.cluster is not None and design.cluster.take(kept).varies(group.codes[kept]).any():
+    if trial.cluster is not None and trial.cluster.take(kept).varies(group.codes[kept]).any():
         return False
-    counts = assigned_counts(design, group, size)
+    counts = assigned_counts(trial, group, size)
     mixed = (counts > 0).sum(axis=1) > 1
     return bool(counts[mixed].sum() >= _LEAST_MIXED_SHARE * counts.sum())
 
 
-def _settle(design: Design, factors: list[Factor], declared: set[str]) -> tuple[Design, list[Factor]]:
+def _settle(trial: Trial, factors: list[Factor], declared: set[str]) -> tuple[Trial, list[Factor]]:
     """Choose the design's clusters and strata: those declared, or else the coarsest clusters and the finest strata."""
     clusters = [factor.group for factor in factors if factor.role == "cluster"]
     cluster = min(clusters, key=lambda group: (group.name not in declared, len(group)), default=None)
     if cluster is not None:
         # A factor that cuts through the clusters was no block of their randomisation.
-        inner = cluster.take(design.kept)
+        inner = cluster.take(trial.kept)
         factors = [
             replace(factor, role="other")
             if factor.role == "strata"
             and factor.group.name not in declared
-            and inner.varies(factor.group.codes[design.kept]).any()
+            and inner.varies(factor.group.codes[trial.kept]).any()
             else factor
             for factor in factors
         ]
     blocks = [factor.group for factor in factors if factor.role == "strata"]
     strata = max(blocks, key=lambda group: (group.name in declared, len(group)), default=None)
-    return replace(design, strata=strata, cluster=cluster), [factor for factor in factors if factor.parts]
+    return replace(trial, strata=strata, cluster=cluster), [factor for factor in factors if factor.parts]
 
 
 def _read_group(frame: pd.DataFrame, by: tuple[str, ...], treatment: str) -> Grouping:
@@ -140,14 +140,14 @@ def _read_group(frame: pd.DataFrame, by: tuple[str, ...], treatment: str) -> Gro
     return replace(group, name=":".join(by))
 
 
-def _has_level(parts: tuple[GroupFormula, ...], frame: pd.DataFrame, design: Design) -> bool:
+def _has_level(parts: tuple[GroupFormula, ...], frame: pd.DataFrame, trial: Trial) -> bool:
     """Whether the terms have an intercept, or an indicator for every subgroup, which add up to one."""
     terms = [term for part in parts for term in part.terms]
     if () in terms:
         return True
     names = [term[0].name for term in terms if len(term) == 1 and term[0].function is None]
-    values = [read_covariate(column(frame, name)) for name in names if name != design.arms.name]
-    total = sum((each for each in values if isinstance(each, np.ndarray)), np.zeros(len(frame)))[design.kept]
+    values = [read_covariate(column(frame, name)) for name in names if name != trial.arms.name]
+    total = sum((each for each in values if isinstance(each, np.ndarray)), np.zeros(len(frame)))[trial.kept]
     return bool(((total == 1) | np.isnan(total)).all())
 
 
@@ -159,15 +159,15 @@ def _has_dummies(formula: Formula, frame: pd.DataFrame, name: str) -> bool:
     return CATEGORY in functions
 
 
-def _mixes_arms(group: Grouping, design: Design) -> bool:
-    assigned = design.arms.codes >= 0
-    return bool(group.take(assigned).varies(design.arms.codes[assigned]).any())
+def _mixes_arms(group: Grouping, trial: Trial) -> bool:
+    assigned = trial.arms.codes >= 0
+    return bool(group.take(assigned).varies(trial.arms.codes[assigned]).any())
 
 
-def _refuse_near_clusters(group: Grouping, design: Design) -> None:
+def _refuse_near_clusters(group: Grouping, trial: Trial) -> None:
     """Taken as strata, clusters with one miscoded row would leave the whole effect to that row."""
-    rows = (design.arms.codes >= 0) & (group.codes >= 0)
-    group, arms = group.take(rows), design.arms.codes[rows]
+    rows = (trial.arms.codes >= 0) & (group.codes >= 0)
+    group, arms = group.take(rows), trial.arms.codes[rows]
     mixed = group.varies(arms)
     whole = np.bincount(group.per_group(arms)[~mixed & (np.bincount(group.codes) > 1)], minlength=2)
     if np.sort(whole)[-2] >= 5 * mixed.sum():
@@ -178,11 +178,11 @@ def _refuse_near_clusters(group: Grouping, design: Design) -> None:
         )
 
 
-def _check_sites(site: Grouping, design: Design, declared: GroupRole | None) -> None:
-    if declared == "cluster" or not _mixes_arms(site, design):
+def _check_sites(site: Grouping, trial: Trial, declared: GroupRole | None) -> None:
+    if declared == "cluster" or not _mixes_arms(site, trial):
         raise InputError(
             f"A treatment slope on {site.name!r} needs sites that each hold several arms, so it can't also be the unit "
             f"of randomisation. For clusters, write (1|{site.name}) or pass cluster={site.name!r} alone."
         )
-    if len(site.take(design.kept)) < 2:
+    if len(site.take(trial.kept)) < 2:
         raise InputError(f"Only one site of {site.name!r} has outcomes. Remove its (... | {site.name}) term.")

@@ -8,30 +8,30 @@ import numpy as np
 from scipy import special
 
 from bayesrct.data.covariates import Matrix
-from bayesrct.data.design import Design
 from bayesrct.data.frame import Grouping
+from bayesrct.data.trial import Trial
 
 _MOST_CLASSES = 8
 TERM = "share"
 
 
-def share_columns(design: Design, size: np.ndarray) -> tuple[Matrix, Matrix, str] | None:
+def share_columns(trial: Trial, size: np.ndarray) -> tuple[Matrix, Matrix, str] | None:
     """Return covariates, moderators and a note, over the kept rows, or None if the strata's sizes force the shares.
 
     `size` is the number of units in every row of the frame: shares are counted before rows are left out.
     """
-    if design.strata is None:
+    if trial.strata is None:
         return None
-    strata = design.strata
-    counts = assigned_counts(design, strata, size)
-    site = np.zeros(len(strata), int) if design.site is None else strata.per_group(design.site.codes)
+    strata = trial.strata
+    counts = assigned_counts(trial, strata, size)
+    site = np.zeros(len(strata), int) if trial.site is None else strata.per_group(trial.site.codes)
     filled = counts.sum(axis=1) > 0
     uneven = np.zeros(len(strata), dtype=bool)
     for code in np.unique(site[filled]):
         here = filled & (site == code)
         low, high = _bounds(counts[here])
         uneven[here] = (low.max(axis=0) >= high.min(axis=0)).any()
-    codes, weights = strata.codes[design.kept], size[design.kept]
+    codes, weights = strata.codes[trial.kept], size[trial.kept]
     adjusted = np.append(uneven, False)[codes]
     if not adjusted.any():
         return None
@@ -45,47 +45,47 @@ def share_columns(design: Design, size: np.ndarray) -> tuple[Matrix, Matrix, str
     )
     if len(rows) > _MOST_CLASSES:
         values = shares[codes, 1:] * adjusted[:, None]
-        names = [f"{TERM}[{label}]" for label in design.arms.labels[1:]]
+        names = [f"{TERM}[{label}]" for label in trial.arms.labels[1:]]
         main = moderators = (values, names, adjusted)
         note += ", so the model adjusts for the share and its interaction with the treatment."
     else:
         names = [_class_name(counts[classes == code].sum(axis=0)) for code in rows.labels]
         names = [name if names.count(name) == 1 else f"{name[:-1]} #{at + 1}]" for at, name in enumerate(names)]
-        seen = np.zeros((len(rows) + 1, len(design.arms)), dtype=bool)
-        seen[rows.codes, design.arms.codes[design.kept]] = True
+        seen = np.zeros((len(rows) + 1, len(trial.arms)), dtype=bool)
+        seen[rows.codes, trial.arms.codes[trial.kept]] = True
         complete = seen[:-1].all(axis=1)
         main = _indicators(rows, names, seen[:-1].any(axis=1))
         # A class can lack one treated arm and still tell of another. Each arm is then centred on its own classes.
-        compared = seen[:-1, 0] & seen[:-1, 1:].any(axis=1) if design.site is None else complete
+        compared = seen[:-1, 0] & seen[:-1, 1:].any(axis=1) if trial.site is None else complete
         moderators = _indicators(rows, names, compared)
         note += f", so the model adjusts for {len(rows)} classes of share and their interaction with the treatment."
         if not complete.all():
             note += " Strata that lack an arm are taken to have the average effect of the others."
-    sites = np.zeros(len(codes), int) if design.site is None else design.site.codes[design.kept]
+    sites = np.zeros(len(codes), int) if trial.site is None else trial.site.codes[trial.kept]
     return _centred(*main, sites, weights), _centred(*moderators, sites, weights), note
 
 
-def equal_shares_p_value(design: Design, group: Grouping, size: np.ndarray) -> float:
+def equal_shares_p_value(trial: Trial, group: Grouping, size: np.ndarray) -> float:
     """Pearson's test that every group's units, or clusters, had the same chance of each arm."""
-    counts = assigned_counts(design, group, size)
+    counts = assigned_counts(trial, group, size)
     counts = counts[counts.any(axis=1)]
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
-    freedom = (len(counts) - 1) * (len(design.arms) - 1)
+    freedom = (len(counts) - 1) * (len(trial.arms) - 1)
     return float(special.chdtrc(freedom, ((counts - expected) ** 2 / expected).sum())) if freedom else 1.0
 
 
-def assigned_counts(design: Design, strata: Grouping, size: np.ndarray) -> np.ndarray:
+def assigned_counts(trial: Trial, strata: Grouping, size: np.ndarray) -> np.ndarray:
     """Count what was randomised, clusters or units, by stratum and arm."""
-    rows = (design.arms.codes >= 0) & (strata.codes >= 0)
+    rows = (trial.arms.codes >= 0) & (strata.codes >= 0)
     weight = np.nan_to_num(size)
-    if design.cluster is not None:
-        codes = design.cluster.codes
-        members = np.bincount(codes[rows] + 1, minlength=len(design.cluster) + 1)[codes + 1]
+    if trial.cluster is not None:
+        codes = trial.cluster.codes
+        members = np.bincount(codes[rows] + 1, minlength=len(trial.cluster) + 1)[codes + 1]
         # A row with no label is a unit of a site without clusters, or a row left out whose cluster is unknown.
         clustered = np.isin(strata.codes, strata.codes[codes >= 0])
         weight = np.where(codes >= 0, 1 / np.maximum(members, 1), weight * ~clustered)
-    arms = len(design.arms)
-    cells = strata.codes[rows] * arms + design.arms.codes[rows]
+    arms = len(trial.arms)
+    cells = strata.codes[rows] * arms + trial.arms.codes[rows]
     return np.bincount(cells, weight[rows], len(strata) * arms).reshape(-1, arms).round()
 
 

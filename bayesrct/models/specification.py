@@ -5,12 +5,14 @@ Covariates and moderators are centred, so the intercept is the control arm's mea
 average effect (on the scale of the link, outside the Gaussian family).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
+from bayesrct.data.encoder import Encoder
 from bayesrct.data.frame import Grouping
+from bayesrct.data.trial import Trial
 from bayesrct.data.units import Units
 
 ColumnRole = Literal["intercept", "effect", "covariate", "moderator"]
@@ -24,7 +26,8 @@ class Column:
 
     A column with `arm` above 0 counts only in that arm. `centre` and `spread` are the mean and SD of the covariate
     as the user gave it. A column under a ridge is also divided by `spread`, and `ridge` is the key of its prior SD.
-    `covariate` is its name without the arm or the ridge.
+    `covariate` is its name without the arm or the ridge, which is its feature's name in the encoder. `inflation` is
+    its SD over that of the part which the other covariates, or its arm's other moderators, don't explain.
     """
 
     name: str
@@ -35,6 +38,7 @@ class Column:
     spread: float = 1.0
     ridge: str | None = None
     covariate: str = ""
+    inflation: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -154,6 +158,9 @@ class Specification:
     SD is `residual`, times `known_sd` where that is given. `outcome_sd` is the scale of the default priors.
     `categories` are the covariates with labels or with two values, which can mark subgroups. `strata` and `cluster` are
     those of the randomisation. Without `design`, the effects are those of the model as written.
+
+    `trial` has every randomised row, those that were not analysed too. It is None for reported estimates, and in a
+    file of format 1. `encoder` makes the covariates' columns from any frame.
     """
 
     formula: str
@@ -180,6 +187,8 @@ class Specification:
     strata: Grouping | None = None
     cluster: Grouping | None = None
     design: DesignEstimates | None = None
+    trial: Trial | None = None
+    encoder: Encoder = field(default_factory=Encoder)
 
     @property
     def weights(self) -> np.ndarray:

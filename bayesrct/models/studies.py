@@ -130,6 +130,7 @@ def specify_studies(text: str, frame: pd.DataFrame, reported: Reported) -> Speci
         sites=sites,
         known_sd=np.r_[np.sqrt(own.se[:, 1] ** 2 - (slope * mean_se) ** 2), mean_se[has_mean]],
         categories=tuple(group.take(source) for group in covariates.categories.values()),
+        encoder=covariates.encoder,
     )
 
 

@@ -37,8 +37,12 @@ def _coefficient(column: Column, spec: Specification) -> PriorInForce:
     if column.term.endswith(SIZE_TERM):
         normal = Distribution("Normal", {"mu": 0.0, "sigma": SIZE_PRIOR * spec.outcome_sd / column.spread})
         return PriorInForce(normal, f"{SIZE_PRIOR} outcome SDs per SD of the size")
-    normal = Distribution("Normal", {"mu": 0.0, "sigma": 10 * spec.outcome_sd / column.spread})
-    return PriorInForce(normal, "10 outcome SDs" + ("" if column.role == "effect" else " per SD of the covariate"))
+    # Nearly collinear terms, such as a year and its square, need large coefficients that almost cancel.
+    own_sd = column.spread / column.inflation
+    normal = Distribution("Normal", {"mu": 0.0, "sigma": 10 * spec.outcome_sd / own_sd})
+    if column.role == "effect":
+        return PriorInForce(normal, "10 outcome SDs")
+    return PriorInForce(normal, "10 outcome SDs per SD of the covariate, given the others")
 
 
 def _scale(scale: Scale) -> PriorInForce:

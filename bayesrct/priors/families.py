@@ -97,7 +97,7 @@ def _coefficient(column: Column, spec: Specification, unit: float, name: str) ->
     if column.role == "effect":
         return family.effect_prior(spec.y, spec.arms.codes)
     width = 2 * SIZE_PRIOR if column.term.endswith(SIZE_TERM) else 2.5
-    normal = Distribution("Normal", {"mu": 0.0, "sigma": width * unit / column.spread})
+    normal = Distribution("Normal", {"mu": 0.0, "sigma": width * unit * column.inflation / column.spread})
     return normal, f"{width} {name} per SD of the covariate"
 
 

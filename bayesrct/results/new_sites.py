@@ -1,7 +1,6 @@
 """Sites that were not in the trial, and the prior that they give the next one."""
 
 import numbers
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -99,16 +98,15 @@ class Prediction(Effects):
 
 def _refuse_misspelt(spec: Specification, given: pd.Index) -> None:
     """Other columns are ignored, so a covariate of units under another spelling would stay at the trial's mean."""
-    covariates = [one.covariate for one in spec.columns] + [group.name for group in spec.categories]
-    words = {word for name in covariates for word in re.findall(r"[\w.]+(?![\w.(])", re.sub(r"\[.*?\]", "", name))}
-    absent = {_folded(name): name for name in sorted({*words, *covariates} - {*given, ""})}
-    for name in given.difference([*words, *covariates]):
+    known = {*spec.encoder.columns, *spec.encoder.names}
+    absent = {_folded(name): name for name in sorted(known - set(given))}
+    for name in given.difference(list(known)):
         if (wanted := absent.get(_folded(name))) is not None:
             raise InputError(f"The new sites have a column {name!r}, but the fit calls it {wanted!r}. Rename it.")
 
 
 def _folded(name: str) -> str:
-    return re.sub(r"[\s_.]", "", name).casefold()
+    return "".join(name.replace("_", " ").replace(".", " ").split()).casefold()
 
 
 def _read_sites(sites: Any, name: str) -> pd.DataFrame:

@@ -1,23 +1,20 @@
 """Effects at chosen covariates: a subgroup's, or those of a site that was not in the trial."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from bayesrct.data.frame import Grouping, column, read_labels, read_numbers
+from bayesrct.data.encoder import Factor
+from bayesrct.data.expressions import UndefinedError
+from bayesrct.data.frame import column, read_numbers
 from bayesrct.engines.draws import Draws
 from bayesrct.engines.estimands import by_arm
 from bayesrct.errors import InputError, NotApplicableError, listing
 from bayesrct.models.specification import Column, Specification
 from bayesrct.results.prior_comparison import chosen_arms
 from bayesrct.results.site_likelihood import loading_of_sites
-
-# A saved fit's formula is never run, so only these transforms are applied to new data.
-_TRANSFORM = re.compile(r"(?:np\.)?(log|log2|log10|log1p|exp|sqrt|abs|arcsinh|asinh)\((.+)\)")
-_POWER = re.compile(r"I\((.+) \*\* (\d+)\)")
 
 
 def require_gaussian(spec: Specification, what: str) -> None:
@@ -61,7 +58,10 @@ def spread(spec: Specification, draws: Draws, z: np.ndarray) -> np.ndarray:
 
 @dataclass
 class NewSites:
-    """Encode a table of new sites as the fit's own were. A covariate of units that it lacks is at the trial's mean."""
+    """A table of new sites, read by the fit's encoder. A covariate of units that it lacks is at the trial's mean.
+
+    A column named as a feature, such as `region[north]`, gives that feature directly, as a share of the site's units.
+    """
 
     spec: Specification
     frame: pd.DataFrame
@@ -71,6 +71,7 @@ class NewSites:
         columns = self.spec.columns
         self._required = {one.covariate for one, own in zip(columns, of_sites(self.spec), strict=True) if own}
         self._centres = {one.covariate: one.centre for one in columns}
+        self._features = {feature.name: feature for feature in self.spec.encoder.features}
 
     def encode(self, columns: Sequence[Column], arms: Sequence[int], *, centred: bool) -> np.ndarray:
         """The values of these columns, for each new site. Those of other arms stay at the trial's mean."""
@@ -83,56 +84,66 @@ class NewSites:
         return values
 
     def _given(self, name: str) -> np.ndarray | None:
-        values = self._read(name)
-        if values is None and name in self._required:
-            raise InputError(
-                f"The new sites need the site covariate {name!r}, but their columns are {listing(self.frame.columns)}. "
-                "Add the column; for a transform, add its values under exactly that name."
-            )
-        if values is None and (inside := [c for c in self.frame.columns if "(" in name and mentions(name, c)]):
-            raise InputError(f"Can't compute {name!r} from {listing(inside)}. Add its values under exactly that name.")
-        if values is not None and (gaps := ~np.isfinite(values)).any():
-            raise InputError(f"{name!r} is missing or undefined for the new site {listing(self.frame.index[gaps])}.")
+        """A feature's values, or None if the table says nothing of it."""
+        if name in self.frame.columns:
+            return self._read_column(name)
+        feature = self._features.get(name)
+        values = None if feature is None else self._product(feature.factors, name)
+        if feature is None or values is None:
+            self._refuse_if_required(name)
+            return None
+        for coefficient, factors in feature.less:
+            product = self._product(factors, name) if factors else 1.0
+            if product is None:
+                raise InputError(f"The new sites need every column of {name!r}. Add them.")
+            values = values - coefficient * product
         return values
 
-    def _read(self, name: str) -> np.ndarray | None:
-        if name in self.frame.columns:
-            self.used.add(name)
-            return read_numbers(column(self.frame, name))
-        for group in self.spec.categories:
-            levels = [f"{group.name}[{label}]" for label in (*group.labels, "(missing)")]
-            if name in levels and group.name in self.frame.columns:
-                return (self._codes(group) == levels.index(name)) * 1.0
-        if (match := _TRANSFORM.fullmatch(name)) and (inner := self._read(match[2])) is not None:
-            with np.errstate(all="ignore"):
-                return getattr(np, match[1])(inner)
-        if (match := _POWER.fullmatch(name)) and (inner := self._read(match[1])) is not None:
-            return inner ** int(match[2])
-        parts = re.split(r":(?![^\[(]*[\])])", name)
-        found = [self._given(part) for part in parts] if len(parts) > 1 else []
-        if all(values is None for values in found):
+    def _product(self, factors: tuple[Factor, ...], name: str) -> np.ndarray | None:
+        given = [self._factor(factor) for factor in factors]
+        if all(values is None for values in given):
             return None
         product = np.ones(len(self.frame))
-        for part, values in zip(parts, found, strict=True):
+        for factor, values in zip(factors, given, strict=True):
+            part = factor.name(self.spec.encoder.codings[factor.coding])
+            if values is None:
+                self._refuse_if_required(part)
             if values is None and part not in self._centres:
                 raise InputError(f"The new sites need the covariate {part!r}, for the term {name!r}. Add the column.")
             product = product * (self._centres[part] if values is None else values)
         return product
 
-    def _codes(self, group: Grouping) -> np.ndarray:
-        self.used.add(group.name)
-        given = read_labels(column(self.frame, group.name))
-        known = pd.Index(group.labels.astype(str)).get_indexer(pd.Index(given.labels.astype(str)))
-        codes = np.append(known, -1)[given.codes]
-        if (codes < 0).any():
+    def _factor(self, factor: Factor) -> np.ndarray | None:
+        coding = self.spec.encoder.codings[factor.coding]
+        name = factor.name(coding)
+        if name in self.frame.columns:
+            return self._read_column(name)
+        # A site's mean of a covariate does not say how often it is missing there.
+        is_indicator_of_number = factor.kind == "missing" and coding.levels is None
+        if is_indicator_of_number or not self.frame.columns.isin(coding.variable.columns).any():
+            return None
+        try:
+            observed = coding.read(self.frame)
+        except UndefinedError as error:
+            raise InputError(f"{name!r} is undefined for the new site {listing(error.labels)}.") from None
+        self._refuse_missing(coding.stem, observed[:, 0])
+        self.used.update(coding.variable.columns)
+        return factor.values(coding, observed)
+
+    def _read_column(self, name: str) -> np.ndarray:
+        values = read_numbers(column(self.frame, name))
+        self._refuse_missing(name, values)
+        self.used.add(name)
+        return values
+
+    def _refuse_missing(self, name: str, values: np.ndarray) -> None:
+        missing = np.isnan(values)
+        if missing.any():
+            raise InputError(f"{name!r} is missing or undefined for the new site {listing(self.frame.index[missing])}.")
+
+    def _refuse_if_required(self, name: str) -> None:
+        if name in self._required:
             raise InputError(
-                f"Column {group.name!r} must be one of {listing(group.labels)} for the new site "
-                f"{listing(self.frame.index[codes < 0])}: the fit knows no other."
+                f"The new sites need the site covariate {name!r}, but their columns are {listing(self.frame.columns)}. "
+                "Add the columns that it is made from."
             )
-        return codes
-
-
-def mentions(covariate: str, name: str) -> bool:
-    """Whether a covariate, such as `np.log(size):region[north]`, is made from the column `name`."""
-    outside_levels = re.sub(r"\[.*?\]", "", covariate) if "[" not in name else covariate
-    return re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.(])", outside_levels) is not None

@@ -18,7 +18,7 @@ from bayesrct.limits import check_cells
 from bayesrct.models.specification import Column, Specification
 from bayesrct.results.effects import Effects
 from bayesrct.results.intervals import posterior_interval
-from bayesrct.results.profiles import expected, mentions, of_sites, require_gaussian, spread
+from bayesrct.results.profiles import expected, of_sites, require_gaussian, spread
 from bayesrct.table import Table
 
 _NAMES = {"effect": "effect", "site_sd": "site SD of effect", "new_site": "new site effect"}
@@ -95,7 +95,7 @@ def _find(spec: Specification, by: str) -> Grouping:
     """The subgroups of a column that the effect depends on."""
     columns = [*spec.columns, *(spec.site_term.columns if spec.site_term else ())]
     moderators = [one.covariate for one in columns if one.role == "moderator"]
-    usable = {one.name: one for one in spec.categories if any(mentions(name, one.name) for name in moderators)}
+    usable = {one.name: one for one in spec.categories if one.name in spec.encoder.sources(moderators)}
     if (group := usable.get(str(by).strip())) is None:
         nearest = difflib.get_close_matches(str(by), list(usable), n=1)
         hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Write {spec.arms.name} * C({by}) in the formula."
