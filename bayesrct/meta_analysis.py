@@ -17,6 +17,7 @@ from bayesrct.models.specification import Specification
 from bayesrct.models.studies import Reported, specify_studies
 from bayesrct.priors.defaults import default_priors
 from bayesrct.priors.problem import Problem
+from bayesrct.table import Table
 
 _HETEROGENEITY = ("sd(effect)", "sd(control_mean)", "cor")
 
@@ -137,7 +138,7 @@ def site_estimates(
     if len(spec.columns) == len(spec.arms) and strata is None and all(one.role != "strata" for one in spec.groups):
         columns["covariance"] = -(columns["control_se"] ** 2)
     columns["n"] = np.bincount(term.group.codes, spec.weights).astype(int).repeat(treated)
-    table = pd.DataFrame(columns)
+    table = Table(columns)
     if treated > 1:
         table.insert(0, "arm", np.tile(spec.arms.labels[1:], len(term.group)))
     table.insert(0, "site" if site in table else site, term.group.labels.repeat(treated))

@@ -11,6 +11,7 @@ from bayesrct.engines.draws import Settings
 from bayesrct.engines.sampling import sample
 from bayesrct.models.build import Options, specify
 from bayesrct.priors.problem import Problem
+from bayesrct.table import Table
 
 if TYPE_CHECKING:
     import bambi
@@ -71,7 +72,7 @@ class Model:
     @property
     def priors(self) -> pd.DataFrame:
         """Every prior in force, with the rule that chose it."""
-        return self._problem.table()
+        return Table(self._problem.table())
 
     def to_bambi(self) -> "bambi.Model":
         """A Bambi model of the same posterior."""

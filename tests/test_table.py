@@ -1,11 +1,16 @@
+import csv
+import io
 from html.parser import HTMLParser
 
 import numpy as np
+import openpyxl
+import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
 import bayesrct as rct
-from tests.trials import households
+from bayesrct.table import Table, TableColumn
+from tests.trials import firms, households
 
 LABELS = ["$5 or $10", "a_b_c", "<b>x</b>", "50% & up", "a|*b*"]
 
@@ -39,3 +44,92 @@ def test_latex_escapes_labels_and_keeps_its_columns(fit):
         assert escaped in latex
     assert len({line.replace(r"\&", "").count("&") for line in latex.splitlines() if line.endswith(r"\\")}) == 1
     assert r"control\_mean" in rct.as_table(fit.rct.pooling()).to_latex()
+
+
+FORMULAS = ["=1+1", "+A1", "-10 to 0", "@SUM(A1)", " =A1"]
+
+
+def everywhere(label):
+    """A table with the label in its cells of every type, in each level of its index and columns, and as their names."""
+    cells = {
+        label: [label],
+        "category": pd.Categorical([label]),
+        "object": pd.array([label], dtype=object),
+        "number": [-1.5],
+    }
+    index = pd.MultiIndex.from_tuples([(label, label)], names=[label, None])
+    return rct.as_table(pd.DataFrame(cells, index=index))
+
+
+def from_markdown(text):
+    return shown_text(MarkdownIt("js-default", {"html": True}).render(text))
+
+
+@pytest.mark.parametrize("label", [*LABELS, "[a](b)", "back\\slash", "007", "it's `x`"])
+@pytest.mark.parametrize("options", [{}, {"floatfmt": ".2f"}])
+def test_a_label_stays_text_in_every_column_of_markdown_and_html(label, options):
+    table = everywhere(label)
+    assert from_markdown(table.to_markdown(**options)).count(label) == 7
+    assert from_markdown(table[label].to_markdown(**options)).count(label) == 5
+    assert shown_text(table.to_html()).count(label) == 7
+
+
+def test_labels_that_are_not_strings_are_escaped_and_never_rounded():
+    table = rct.as_table(pd.DataFrame({"bin": pd.cut([1], [0, 5], right=False), "of": [["*a*"]]}, index=[1234.5]))
+    assert {"[0, 5)", "['*a*']", "1234.5"} <= set(from_markdown(table.to_markdown()))
+    assert "{}[0, 5)" in table.to_latex(index=False)
+
+
+def test_latex_escapes_every_column_and_takes_columns_by_their_own_names():
+    table = everywhere("a_b")
+    assert table.to_latex().count(r"a\_b") == 7
+    assert "a_b" not in table["a_b"].to_latex()
+    numbers = rct.as_table(pd.DataFrame({"ols_se": [0.5], "other": [1]}))
+    assert "0 & half" in numbers.to_latex(columns=["ols_se"], formatters={"ols_se": lambda value: "half"})
+
+
+@pytest.mark.parametrize("label", FORMULAS)
+def test_no_label_becomes_a_formula_in_csv_or_the_clipboard(label, monkeypatch):
+    copied = []
+    monkeypatch.setattr("pandas.io.clipboard.clipboard_set", copied.append)
+    table = everywhere(label)
+    for part, count in ((table, 7), (table[label], 5)):
+        part.to_clipboard()
+        for text, separator in ((part.to_csv(), ","), (copied[-1], "\t")):
+            cells = [cell for row in csv.reader(io.StringIO(text), delimiter=separator) for cell in row]
+            assert cells.count(f"'{label}") == count
+            assert label not in cells
+    assert table.iloc[0, 0] == label
+
+
+def test_numbers_and_dates_go_into_csv_as_pandas_writes_them():
+    frame = pd.DataFrame({"x": [-1 / 3, np.nan], "n": [-2, 3], "text": ["-1.5e-3", None], "mixed": [-4, "a"]}, [-1, -2])
+    frame["day"] = pd.to_datetime(["2020-01-31", None])
+    for options in ({}, {"float_format": "%.2f", "date_format": "%d/%m/%Y", "na_rep": "NA"}):
+        assert rct.as_table(frame).to_csv(**options) == frame.to_csv(**options)
+
+
+@pytest.mark.parametrize("label", FORMULAS)
+def test_no_label_becomes_a_formula_in_a_workbook(label, tmp_path):
+    table = everywhere(label)
+    for part in (table[label], table):
+        part.to_excel(tmp_path / "table.xlsx")
+        cells = [cell for row in openpyxl.load_workbook(tmp_path / "table.xlsx").active for cell in row]
+        assert {cell.data_type for cell in cells if label in str(cell.value)} == {"s"}
+    assert cells[-1].value == -1.5
+
+
+def test_every_public_table_keeps_labels_as_text(fit):
+    small = rct.fit("y ~ treat + ridge(x)", firms(), seed=1, draws=500)
+    forest = rct.causal_forest("y ~ x + one", firms().assign(one=1), n_trees=50, seed=1)
+    tables = [
+        fit.rct.summary(),
+        small.rct.predictive_check(),
+        small.rct.ridge_coefficients(),
+        rct.Model("y ~ treat", firms()).priors,
+        rct.MetaModel("estimate ~ 1 + (1|school)", rct.datasets.eight_schools()).priors,
+        rct.site_estimates("y ~ treat", households()),
+        rct.compare_fits({"=a": small, "=b": small}),
+    ]
+    assert [type(table) for table in tables] == [Table] * len(tables)
+    assert type(forest.hte.screened()) is TableColumn

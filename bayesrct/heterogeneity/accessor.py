@@ -15,6 +15,7 @@ from bayesrct.errors import InputError, NotApplicableError, listing
 from bayesrct.heterogeneity import columns as clan_columns
 from bayesrct.heterogeneity import inference, pooling, result, summary
 from bayesrct.heterogeneity.sample import whole_number, workers
+from bayesrct.table import TableColumn
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -93,7 +94,7 @@ class HTEAccessor:
 
     def screened(self) -> pd.Series:
         """The covariates that were left out before fitting, each with its reason."""
-        return pd.Series(result.screened_of(self._tree), name="reason", dtype="str").rename_axis("covariate")
+        return TableColumn(result.screened_of(self._tree), name="reason", dtype="str").rename_axis("covariate")
 
     def learners(self) -> xr.Dataset:
         """Generic ML's comparison of learners. `best` has the largest `blp_criterion`, slope^2 x Var(proxy).

@@ -15,6 +15,7 @@ from bayesrct.limits import check_cells
 from bayesrct.models.specification import Specification
 from bayesrct.models.studies import as_reported
 from bayesrct.results.effects import Effects
+from bayesrct.table import Table
 
 if TYPE_CHECKING:
     from bayesrct.results.rows import Rows
@@ -53,7 +54,7 @@ class Checks(Effects):
         lower, median, upper = np.quantile(replicated, [0.025, 0.5, 0.975], axis=0)
         p_value = (1 + np.sign(replicated - observed).mean(axis=0)) / 2
         labels = spec.arms.labels if spec.known_sd is None else np.array(["control mean", "estimate"])
-        return pd.DataFrame(
+        return Table(
             {"observed": observed, "replicated": median, "lower": lower, "upper": upper, "p_value": p_value},
             pd.MultiIndex.from_product([names, labels[arms]], names=["statistic", "arm"]),
         )
@@ -115,7 +116,7 @@ def compare_fits(fits: Mapping[Any, xr.DataTree]) -> pd.DataFrame:
                 "nothing. Compare their predictive_check() instead."
             )
     scores = {name: arviz_stats.loo(fit.rct.with_log_likelihood(), pointwise=True) for name, fit in fits.items()}
-    return arviz_stats.compare(scores)
+    return Table(arviz_stats.compare(scores))
 
 
 def _measure(spec: Specification) -> str:
