@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesrct.core.keywords import checks_keywords
 from bayesrct.data.frame import as_frame, column, read_labels
 from bayesrct.data.site_table import groups_by, with_site_data
 from bayesrct.errors import InputError
@@ -52,6 +53,7 @@ class MetaModel(Model):
     expansions", equations 2.1, 2.2 and 2.5.
     """
 
+    @checks_keywords
     def __init__(
         self,
         formula: str,
@@ -77,23 +79,40 @@ class MetaModel(Model):
         return "\n".join([*lines, "", self.priors.to_string()])
 
 
+@checks_keywords
 def meta(
     formula: str,
     data: Any,
     *,
+    se: str = "se",
+    control_mean: str | None = None,
+    control_se: str | None = None,
+    covariance: str | None = None,
+    priors: Mapping[str, Any] | None = None,
+    site_data: Any = None,
     seed: int | None = None,
     draws: int = 1000,
     chains: int = 4,
     engine: str = "auto",
-    **options: Any,
 ) -> xr.DataTree:
-    """Pool reported estimates: `MetaModel` with `options` (``se=``, ``priors=`` and so on), then its `fit`.
+    """Pool reported estimates: `MetaModel`, which describes the keywords, then its `fit`.
 
     The result answers the same questions through ``.rct`` as a fit of several sites; each study is a site.
     """
-    return MetaModel(formula, data, **options).fit(seed=seed, draws=draws, chains=chains, engine=engine)
+    model = MetaModel(
+        formula,
+        data,
+        se=se,
+        control_mean=control_mean,
+        control_se=control_se,
+        covariance=covariance,
+        priors=priors,
+        site_data=site_data,
+    )
+    return model.fit(seed=seed, draws=draws, chains=chains, engine=engine)
 
 
+@checks_keywords
 def site_estimates(
     formula: str,
     data: Any,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import xarray as xr
 
+from bayesrct.core.keywords import checks_keywords
 from bayesrct.data.site_table import with_site_data
 from bayesrct.engines.draws import Settings
 from bayesrct.engines.sampling import sample
@@ -49,6 +50,7 @@ class Model:
         The sites' covariates, if they are in a table of their own with a row for each site.
     """
 
+    @checks_keywords
     def __init__(
         self,
         formula: str,
@@ -80,6 +82,7 @@ class Model:
 
         return to_bambi(self._problem)
 
+    @checks_keywords
     def fit(self, *, seed: int | None = None, draws: int = 1000, chains: int = 4, engine: str = "auto") -> xr.DataTree:
         """Sample the posterior: `draws` for each of `chains`. ``engine="bambi"`` forces the general path."""
         return sample(self._problem, Settings(seed, draws, chains, engine))
@@ -96,18 +99,44 @@ class Model:
         return "\n".join([*lines, "", self.priors.to_string()])
 
 
+@checks_keywords
 def fit(
     formula: str,
     data: Any,
     *,
+    treatment: str = "treat",
+    control: object = None,
+    cluster: str | None = None,
+    strata: str | None = None,
+    priors: Mapping[str, Any] | None = None,
+    sigma_by: Sequence[str] | None = None,
+    family: str = "gaussian",
+    n: str | None = None,
+    sd: str | None = None,
+    adjust_shares: bool = True,
+    site_data: Any = None,
     seed: int | None = None,
     draws: int = 1000,
     chains: int = 4,
     engine: str = "auto",
-    **options: Any,
 ) -> xr.DataTree:
-    """Fit a trial: `Model` with `options`, then `Model.fit`.
+    """Fit a trial: `Model`, then `Model.fit`, which describe the keywords.
 
     The result is a DataTree in ArviZ's layout. Ask it questions through ``.rct``, starting with ``.rct.summary()``.
     """
-    return Model(formula, data, **options).fit(seed=seed, draws=draws, chains=chains, engine=engine)
+    model = Model(
+        formula,
+        data,
+        treatment=treatment,
+        control=control,
+        cluster=cluster,
+        strata=strata,
+        priors=priors,
+        sigma_by=sigma_by,
+        family=family,
+        n=n,
+        sd=sd,
+        adjust_shares=adjust_shares,
+        site_data=site_data,
+    )
+    return model.fit(seed=seed, draws=draws, chains=chains, engine=engine)

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesrct.core.keywords import checks_keywords, keywords_of, refuse_unknown
 from bayesrct.data.arms import read_arms
 from bayesrct.data.frame import as_frame, column, read_numbers
 from bayesrct.errors import InputError, listing
-from bayesrct.model import Model
+from bayesrct.model import Model, fit
 from bayesrct.priors.arguments import curve, named, number
 from bayesrct.progress import progress_bar
 
@@ -43,6 +44,8 @@ def compare_outcomes(
         The variables of `fit.rct.compare_priors`, NaN where an outcome lacks a prior. ``prob_exceeds`` is Table 4 of
         Iacovone, McKenzie and Meager.
     """
+    of_fit = [name for name in keywords_of(fit) if name not in ("formula", "data", "priors")]
+    refuse_unknown("compare_outcomes", options, known=[*keywords_of(compare_outcomes), *of_fit])
     formulas = _by_name(formulas)
     per_outcome = any(isinstance(each, Mapping) for each in named(priors).values())
     chosen = [named(each) for each in _for_each(formulas, priors, "priors", per_outcome)]
@@ -63,6 +66,7 @@ def compare_outcomes(
     return table.assign_coords(outcome=list(formulas))
 
 
+@checks_keywords
 def z_index(
     data: Any, outcomes: Sequence[str], *, flip: Sequence[str] = (), treatment: str = "treat", control: object = None
 ) -> pd.Series:

@@ -7,12 +7,14 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from scipy import optimize, special
 
+from bayesrct.core.keywords import checks_keywords
 from bayesrct.errors import InputError
 from bayesrct.priors.arguments import curve, finite, number
 from bayesrct.priors.quadrature import nodes, panels
 from bayesrct.results.cost_benefit import money_per_effect
 
 
+@checks_keywords
 def plan(
     prior: Any,
     n: ArrayLike,

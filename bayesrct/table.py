@@ -11,6 +11,7 @@ import xarray as xr
 from pandas.api import types
 
 from bayesrct.core import escaping
+from bayesrct.core.keywords import checks_keywords
 
 Escape = Callable[[str], str]
 
@@ -113,6 +114,7 @@ class TableColumn(pd.Series):
         return self.to_frame().to_excel(*args, **options)
 
 
+@checks_keywords
 def as_table(result: pd.DataFrame | pd.Series | xr.Dataset | xr.DataArray) -> Table:
     """Any result as a DataFrame whose labels stay text in Markdown, LaTeX, HTML, CSV, Excel and the clipboard."""
     if isinstance(result, xr.DataArray) and result.ndim == 2:

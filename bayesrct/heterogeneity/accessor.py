@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 from scipy import stats
 
+from bayesrct.core.keywords import methods_check_keywords
 from bayesrct.data.frame import as_frame
 from bayesrct.data.units import by_unit
 from bayesrct.errors import InputError, NotApplicableError, listing
@@ -24,6 +25,7 @@ Contrasts = Sequence[tuple[int, int]] | Mapping[str, Sequence[float]]
 _MOST_GROUPS = 100
 
 
+@methods_check_keywords
 class HTEAccessor:
     """Read a result of `causal_forest` or `generic_ml`.
 

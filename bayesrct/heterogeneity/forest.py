@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesrct.core.keywords import checks_keywords
 from bayesrct.heterogeneity import result
 from bayesrct.heterogeneity.assignment import Assignment
 from bayesrct.heterogeneity.sample import FEWEST_COMPARISONS, generator, read_sample, whole_number, workers
@@ -31,6 +32,7 @@ class _Fit:
     rough_effect: float
 
 
+@checks_keywords
 def causal_forest(
     formula: str,
     data: Any,

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 from joblib import Parallel, delayed, parallel_config
 
+from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.process import single_threaded
 from bayesrct.heterogeneity import result
 from bayesrct.heterogeneity.assignment import Assignment
@@ -21,6 +22,7 @@ _CRITERION_GROUPS = 5
 _IMPORTANCE_TREES = 200
 
 
+@checks_keywords
 def generic_ml(
     formula: str,
     data: Any,

@@ -35,7 +35,7 @@ def build(
     """
     attrs = {"bayesrct_kind": kind, **sample.attrs}
     if not attrs["doubts"] and (doubts := balance.doubts_of_adjustment(units["expected"], sample.assignment)):
-        warnings.warn(doubts, stacklevel=3)
+        warnings.warn(doubts, stacklevel=4)
         attrs["doubts"] = doubts
     order = np.argsort(sample.rows)
     design = {name: codes for name, codes in vars(sample.assignment).items() if codes is not None}

@@ -93,7 +93,7 @@ def read_sample(
     values = np.column_stack(list(kept.values()))
     x = feature_matrix(encoder, values)
     if doubts := balance.doubts(columns, encoder, x, assignment):
-        warnings.warn(doubts, stacklevel=3)
+        warnings.warn(doubts, stacklevel=4)
     order = _by_content([assignment.propensity(), y, assignment.treated, *x.T], assignment)
     attrs = {
         "formula": formula,

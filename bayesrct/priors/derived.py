@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayesrct.core.keywords import checks_keywords
 from bayesrct.priors.arguments import curve, named, number
 from bayesrct.priors.elicited import ElicitedPrior, matching_mixture
 
 
+@checks_keywords
 def robust(prior: Any, weight: float = 0.1, *, sd: float | None = None) -> ElicitedPrior:
     """Mix a vague normal into a prior, so that data in conflict with it can overrule it.
 
@@ -32,6 +34,7 @@ def robust(prior: Any, weight: float = 0.1, *, sd: float | None = None) -> Elici
     return ElicitedPrior(weights, np.r_[base.mu, base.mean()], np.r_[base.sigma, vague], np.r_[base.alpha, 0])
 
 
+@checks_keywords
 def check_realised(priors: Any, realised: float) -> xr.Dataset:
     """Set a value that is now known, such as take-up, against each group's prior for it.
 

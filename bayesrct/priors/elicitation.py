@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesrct.core.keywords import checks_keywords
 from bayesrct.errors import InputError, LimitError, listing
 from bayesrct.priors.elicited import ElicitedPrior
 from bayesrct.priors.panel import Panel, refuse_misspelt_groups, refuse_split_experts, refuse_summaries
@@ -14,6 +15,7 @@ from bayesrct.priors.stones import Stones
 MAX_EDGES = 1_000
 
 
+@checks_keywords
 def elicit(stones: Any) -> dict[Any, ElicitedPrior]:
     """Pool experts' stones by group, with equal weight for each expert, and fit a prior to each group.
 

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -114,7 +115,10 @@ class ElicitedPrior(Mixture):
         prior = cls(found.w, found.mu, found.sigma, found.alpha)
         prior.elicited = pd.Series(target.p, index=target.x)
         if not prior.fits:
-            warnings.warn(f"The prior for {name}: {prior._verdict()} Look at its .plot().", stacklevel=4)
+            warnings.warn(
+                f"The prior for {name}: {prior._verdict()} Look at its .plot().",
+                skip_file_prefixes=(str(Path(__file__).parents[1]),),
+            )
         return prior
 
     @property

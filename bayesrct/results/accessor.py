@@ -1,5 +1,6 @@
 """`fit.rct`, composed of one class for each kind of question."""
 
+from bayesrct.core.keywords import methods_check_keywords
 from bayesrct.results.checks import Checks
 from bayesrct.results.decisions import Decisions
 from bayesrct.results.families import Families
@@ -11,6 +12,7 @@ from bayesrct.results.subgroups import Subgroups
 from bayesrct.results.summary import Summary
 
 
+@methods_check_keywords
 class RCTAccessor(
     Summary,
     Pooling,

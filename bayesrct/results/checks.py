@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesrct.core.keywords import checks_keywords
 from bayesrct.engines.record import read_problem, read_settings
 from bayesrct.engines.tree import SAMPLE, read_draws
 from bayesrct.errors import InputError, NotApplicableError
@@ -91,6 +92,7 @@ class Checks(Effects):
         return tree
 
 
+@checks_keywords
 def compare_fits(fits: Mapping[Any, xr.DataTree]) -> pd.DataFrame:
     """Rank fits of the same outcome by how well each predicts a row from the others: ArviZ's ``compare``.
 

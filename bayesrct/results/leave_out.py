@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
+from bayesrct.core.keywords import checks_keywords
 from bayesrct.engines.draws import Draws
 from bayesrct.engines.record import read_problem, read_settings
 from bayesrct.engines.sampling import sample
@@ -49,6 +50,7 @@ class LeaveOut(Effects):
         return _cross_validate(self._tree, _own(self._tree))
 
 
+@checks_keywords
 def compare_site_models(fits: Mapping[Any, xr.DataTree]) -> xr.Dataset:
     """Rank models of the same sites by how well each predicts a site from the others.
 

@@ -1,0 +1,51 @@
+"""Name a misspelt keyword of a public call, and suggest the nearest."""
+
+import difflib
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from bayesrct.errors import InputError
+
+
+class KeywordError(InputError, TypeError):
+    """A call was given a keyword that it does not have."""
+
+
+def keywords_of(function: Callable[..., Any]) -> list[str]:
+    """The names by which a function's arguments can be given."""
+    parameters = inspect.signature(function).parameters.values()
+    named = [one for one in parameters if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY)]
+    return [one.name for one in named if one.name not in ("self", "cls")]
+
+
+def refuse_unknown(call: str, given: Iterable[str], known: list[str]) -> None:
+    """Refuse the first of the `given` keywords that is not `known`."""
+    for keyword in given:
+        if keyword in known:
+            continue
+        nearest = difflib.get_close_matches(keyword.casefold(), known, n=1, cutoff=0.5)
+        hint = f" Did you mean {nearest[0]}=?" if nearest else ""
+        raise KeywordError(f"{call}() has no keyword {keyword}=.{hint} It takes {', '.join(known) or 'none'}.")
+
+
+def checks_keywords[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """Decorate a public function or method, all of whose keywords are explicit."""
+    known = keywords_of(function)
+    call = function.__qualname__.removesuffix(".__init__")
+
+    @functools.wraps(function)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> R:
+        refuse_unknown(call, kwargs, known)
+        return function(*args, **kwargs)
+
+    return checked
+
+
+def methods_check_keywords[T: type](cls: T) -> T:
+    """Decorate every public method of a class, inherited ones too."""
+    for name, method in inspect.getmembers_static(cls, inspect.isfunction):
+        if not name.startswith("_"):
+            setattr(cls, name, checks_keywords(method))
+    return cls
