@@ -29,7 +29,7 @@ class Built:
         """The parameters at the point, as one draw of one chain."""
         predictors = self.translation.parameters.predictors
         (vector,) = self.values(pt.concatenate([part for one in predictors.values() for part in one.outputs()]))
-        return Draws.of_parts(_unpack(vector[None, None], {name: one.spec for name, one in predictors.items()}, {}))
+        return Draws.of_parts(_unpack(vector[None, None], {name: one.spec for name, one in predictors.items()}))
 
     def log_likelihood(self):
         return interpret(self.model.value_vars, self.model.datalogp)(*self.point)

@@ -4,6 +4,8 @@ import arviz_stats
 import numpy as np
 import pandas as pd
 
+import bayesrct as rct
+
 
 def firms(n=120, seed=0):
     """A stratified trial with an effect of 1."""
@@ -24,6 +26,21 @@ def households(sites=5, n=60, seed=0):
     noise = (rng.normal(size=len(row)) + 0.5 * rng.normal(size=len(row) // 5)[village]) * (1 + site / 2)
     frame["y"] = 3 * rng.normal(size=sites)[site] + rng.normal(1, 1, sites)[site] * frame.treat + frame.x + noise
     return frame
+
+
+def linked_trial(kind):
+    """Three small sites with an outcome for one family. "two tails" is a hurdle's with negative values."""
+    frame = households(3, n=30)
+    frame["arm"] = np.array(["none", "cash", "kind"])[frame.village % 3]
+    size = np.abs(frame.y) * (frame.x > -0.3)
+    outcomes = {"bernoulli": size > 0, "hurdle_lognormal": size, "two tails": size * np.where(frame.wave, 1, -0.5)}
+    return frame.assign(y=outcomes.get(kind, size.round()))
+
+
+def linked_problem(formula, kind, **options):
+    """The problem of a model of `linked_trial`."""
+    family = "hurdle_lognormal" if kind == "two tails" else kind
+    return rct.Model(formula, linked_trial(kind), family=family, **options)._problem
 
 
 def assert_mean(draws, expected):

@@ -10,7 +10,7 @@ import numpy as np
 from bayesrct.errors import InputError, listing
 from bayesrct.families.base import MAIN
 
-ENGINES = ("auto", "collapsed", "bambi")
+ENGINES = ("auto", "collapsed", "compiled", "bambi")
 
 
 @dataclass(frozen=True)

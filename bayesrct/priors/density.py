@@ -10,6 +10,7 @@ from bayesrct.errors import InputError, NotApplicableError
 from bayesrct.priors.distribution import Distribution
 from bayesrct.priors.mixture import Mixture
 
+MIXTURES = ("SkewNormal", "NormalMixture", "SkewNormalMixture")
 _REQUIRED = np.nan
 # Arguments with PyMC's defaults. Any other distribution, or other arguments such as `tau`, go through Bambi.
 _ARGUMENTS: dict[str, dict[str, float]] = {
@@ -71,6 +72,11 @@ def arguments(prior: Distribution) -> dict[str, Any] | None:
     if "w" in args and abs(args["w"].sum() - 1) > 1e-6:
         raise InputError(f"In the prior {prior}, the weights w must sum to 1, not to {args['w'].sum():g}.")
     return args
+
+
+def fixed_value(prior: Distribution) -> np.ndarray | None:
+    """The value at which a prior fixes its parameter, if it does."""
+    return args["c"] if prior.name == "DiracDelta" and (args := arguments(prior)) else None
 
 
 def support(prior: Distribution) -> tuple[Any, Any]:

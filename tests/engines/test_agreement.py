@@ -8,7 +8,7 @@ from scipy import stats
 
 import bayesrct as rct
 from bayesrct.engines.general import model as bambi_model
-from bayesrct.engines.general.peaks import masses
+from bayesrct.engines.peaks import masses
 from bayesrct.results.rows import Rows
 from tests.bambi_models import Built, interpret
 from tests.trials import assert_mean, assert_same_posterior, firms, households

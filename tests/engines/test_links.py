@@ -20,26 +20,13 @@ from bayesrct.posterior.prediction import Outcomes, covariate_predictions, over_
 from bayesrct.priors.families import log_possible
 from bayesrct.results.rows import Rows
 from tests.bambi_models import Built, interpret
-from tests.trials import households
+from tests.trials import linked_problem, linked_trial
 
 FAMILIES = ("bernoulli", "poisson", "negativebinomial", "hurdle_lognormal")
 PRIORS = {
     "skewed": rct.ElicitedPrior(1, -0.05, 0.2, 4),
     "two peaks": rct.ElicitedPrior([0.35, 0.65], [-0.3, 0.25], [0.04, 0.06]),
 }
-
-
-def trial(family, sites=3):
-    frame = households(sites, n=30)
-    frame["arm"] = np.array(["none", "cash", "kind"])[frame.village % 3]
-    size = np.abs(frame.y) * (frame.x > -0.3)
-    outcomes = {"bernoulli": size > 0, "hurdle_lognormal": size, "two tails": size * np.where(frame.wave, 1, -0.5)}
-    return frame.assign(y=outcomes.get(family, size.round()))
-
-
-def problem_of(formula, kind, **options):
-    family = "hurdle_lognormal" if kind == "two tails" else kind
-    return rct.Model(formula, trial(kind), family=family, **options)._problem
 
 
 def distance(built, prior, *axes):
@@ -57,7 +44,7 @@ def distance(built, prior, *axes):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_without_the_likelihood_the_effect_has_the_elicited_prior(family, prior):
     prior = PRIORS[prior].rescale(1 if family == "bernoulli" else 5)
-    built = Built(rct.Model("y ~ treat", trial(family), family=family, priors={"treat": prior})._problem)
+    built = Built(rct.Model("y ~ treat", linked_trial(family), family=family, priors={"treat": prior})._problem)
     # Where the means are small, so is the sampler's unit of effect: hence the long reach for counts.
     reach = np.linspace(-1.5, 1.5, 1201) if family == "bernoulli" else np.linspace(-100, 100, 4001)
     assert distance(built, prior, np.linspace(-5, 5, 51), reach) < 0.01
@@ -66,7 +53,9 @@ def test_without_the_likelihood_the_effect_has_the_elicited_prior(family, prior)
 @pytest.mark.parametrize("family", ["bernoulli", "hurdle_lognormal"])
 def test_bambi_s_prior_predictive_draws_have_the_elicited_prior_too(family):
     prior = PRIORS["two peaks"]
-    model = rct.Model("y ~ treat", trial(family), family=family, priors={"treat": prior}).to_bambi().backend.model
+    model = (
+        rct.Model("y ~ treat", linked_trial(family), family=family, priors={"treat": prior}).to_bambi().backend.model
+    )
     base, effect = pm.draw(change_dist_size(model["means(arms)"], 10_000), random_seed=0, mode="FAST_COMPILE").T
     assert stats.kstest(effect, prior.cdf).statistic < 0.02
     assert (base + effect > 0).all()
@@ -75,7 +64,7 @@ def test_bambi_s_prior_predictive_draws_have_the_elicited_prior_too(family):
 @pytest.mark.parametrize("family", [*FAMILIES, "two tails"])
 def test_the_coefficients_imply_the_effects_that_have_the_prior_with_sites_clusters_and_three_arms(family):
     options = {"treatment": "arm", "control": "none", "cluster": "village"}
-    problem = problem_of("y ~ arm * x + (1 + arm + x | site)", family, **options)
+    problem = linked_problem("y ~ arm * x + (1 + arm + x | site)", family, **options)
     built, spec = Built(problem), problem.spec
     draws, rng = built.draws(), np.random.default_rng(0)
     names = [f"average_effect({spec.columns[at].name})" for at in spec.effects]
@@ -90,7 +79,7 @@ def test_new_sites_scatter_around_the_average_effect_by_the_site_sd(family):
     priors = {"sd(1|site)": 0.4, "sd(treat|site)": 0.3}
     if family == "two tails":
         priors |= {f"loss({key})": value for key, value in priors.items()}
-    problem = problem_of("y ~ treat * x + (1 + treat | site)", family, priors=priors)
+    problem = linked_problem("y ~ treat * x + (1 + treat | site)", family, priors=priors)
     draws, rng = Built(problem).draws(), np.random.default_rng(0)
     found = linked_estimands(problem, draws, rng)
     (means,) = over_draws(problem.spec, draws, lambda block: np.stack([block.new_site(rng) for _ in range(5000)], 1))
@@ -100,7 +89,9 @@ def test_new_sites_scatter_around_the_average_effect_by_the_site_sd(family):
 
 
 def test_a_site_s_control_mean_and_effect_average_its_own_rows():
-    problem = rct.Model("y ~ treat + x + (1 + treat | site)", frame := trial("poisson"), family="poisson")._problem
+    problem = rct.Model(
+        "y ~ treat + x + (1 + treat | site)", frame := linked_trial("poisson"), family="poisson"
+    )._problem
     draws = Built(problem).draws()
     (level, effect, slope), own = draws.coefficients[0, 0], draws.group_effects[0][0, 0]
     control = np.exp(level + own[frame.site, 0] + slope * (frame.x - frame.x.mean())).groupby(frame.site).mean()
@@ -109,7 +100,7 @@ def test_a_site_s_control_mean_and_effect_average_its_own_rows():
 
 
 def test_a_hurdle_s_quantiles_and_margins_match_a_simulation_of_its_units():
-    frame = trial("hurdle_lognormal")
+    frame = linked_trial("hurdle_lognormal")
     problem = rct.Model("y ~ treat + x", frame, family="hurdle_lognormal")._problem
     draws, levels, rng = Built(problem).draws(), np.array([0.02, 0.7, 0.9]), np.random.default_rng(0)
     quantiles, margins, means = over_draws(
@@ -128,7 +119,7 @@ def test_a_hurdle_s_quantiles_and_margins_match_a_simulation_of_its_units():
 
 
 def test_with_two_tails_quantiles_means_and_margins_match_replicated_trials():
-    problem = problem_of("y ~ treat + x", "two tails")
+    problem = linked_problem("y ~ treat + x", "two tails")
     spec = problem.spec
     draws = Built(problem).draws()
     levels = np.array([0.01, 0.97, 0.99])
@@ -148,8 +139,8 @@ def test_with_two_tails_quantiles_means_and_margins_match_replicated_trials():
 
 
 def test_predictions_from_covariates_average_over_the_clusters_of_each_arm():
-    frame = trial("bernoulli")
-    problem = problem_of("y ~ treat + x", "bernoulli", cluster="village", adjust_shares=False)
+    frame = linked_trial("bernoulli")
+    problem = linked_problem("y ~ treat + x", "bernoulli", cluster="village", adjust_shares=False)
     draws = Built(problem).draws()
     level, effect, slope = draws.coefficients[0, 0]
     sd = draws.scales["sd(1|village)"].item() * np.array([1, draws.scales["sd_ratio(1|village)"].item()])
@@ -160,7 +151,7 @@ def test_predictions_from_covariates_average_over_the_clusters_of_each_arm():
 
 def test_another_arm_s_default_prior_does_not_tilt_an_elicited_one():
     options = {"treatment": "arm", "control": "none", "priors": {"arm[kind]": PRIORS["two peaks"]}}
-    problem = rct.Model("y ~ arm", trial("bernoulli"), family="bernoulli", **options)._problem
+    problem = rct.Model("y ~ arm", linked_trial("bernoulli"), family="bernoulli", **options)._problem
     axes = np.linspace(-8, 8, 21), np.linspace(-1.1, 1.1, 600), np.linspace(-7, 7, 40)
     assert distance(Built(problem), PRIORS["two peaks"], *axes) < 0.01
     priors = [problem.prior("arm[cash]"), problem.prior("arm[kind]")]
@@ -226,12 +217,12 @@ def test_an_outcome_outside_its_family_is_refused_with_its_values(family, values
 )
 def test_a_prior_that_a_family_can_t_honour_is_refused(family, priors, message):
     with pytest.raises(rct.InputError, match=message):
-        rct.Model("y ~ treat + (1|block)", trial(family), family=family, priors=priors)
+        rct.Model("y ~ treat + (1|block)", linked_trial(family), family=family, priors=priors)
 
 
 @pytest.mark.parametrize("term", ["treat * price", "treat + treat:ridge(price)"])
 def test_the_average_is_at_the_mean_of_the_sites_covariates_whatever_their_sizes(term):
-    frame = trial("bernoulli")
+    frame = linked_trial("bernoulli")
     frame = pd.concat([frame, *[frame[frame.site == 0]] * 5], ignore_index=True)
     population = Population.of(rct.Model(f"y ~ {term} + (treat | site)", frame, family="bernoulli")._problem.spec)
     assert population.weights @ frame.price[population.rows] == pytest.approx(frame.groupby("site").price.mean().mean())

@@ -13,7 +13,7 @@ from scipy import optimize
 from bayesrct.core.process import single_threaded
 from bayesrct.engines.collapsed import kernel
 from bayesrct.engines.collapsed.layout import Layout
-from bayesrct.engines.general.peaks import masses
+from bayesrct.engines.peaks import masses
 from bayesrct.models.specification import Specification
 
 Run = tuple[np.ndarray, dict[str, np.ndarray]]

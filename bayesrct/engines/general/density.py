@@ -19,6 +19,7 @@ from pytensor.graph import clone_replace, graph_inputs, rewrite_graph
 from pytensor.scalar import get_scalar_type
 
 from bayesrct.core.process import ignore_warnings
+from bayesrct.engines.nuts import function_model
 
 # From this many rows, chains gain more from running side by side than it costs to compile their release of the GIL.
 _PARALLEL_ROWS = 1500
@@ -75,8 +76,15 @@ class Density:
         return np.where(np.isfinite(values), values, -np.inf)
 
     def quantities(self, points: np.ndarray) -> np.ndarray:
-        """The quantities at points along the last axis."""
-        return np.apply_along_axis(lambda point: self(np.array(point))[2], -1, points)
+        """The quantities at each row of `points`."""
+        found = np.empty((len(points), len(self(self.start)[2])))
+        for point, row in zip(np.ascontiguousarray(points), found, strict=True):
+            row[...] = self(point)[2]
+        return found
+
+    def nutpie_model(self) -> Any:
+        """The density for nutpie."""
+        return function_model(self, self.start)
 
 
 def _is_data(leaf: Any) -> bool:

@@ -10,13 +10,11 @@ import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
 from pymc.logprob.utils import ParameterValueError
 
-from bayesrct.engines.general.peaks import Peaks
+from bayesrct.engines.peaks import Peaks
 from bayesrct.errors import InputError, listing
-from bayesrct.priors.density import arguments, as_mixture
+from bayesrct.priors.density import MIXTURES, arguments, as_mixture, fixed_value
 from bayesrct.priors.distribution import Distribution
 from bayesrct.priors.mixture import Mixture
-
-MIXTURES = ("SkewNormal", "NormalMixture", "SkewNormalMixture")
 
 
 class Standardise(Transform):
@@ -136,11 +134,6 @@ class Laws:
         if (value := fixed_value(prior)) is not None:
             return value
         return pm.modelcontext(None).register_rv(self._checked(name, prior, None), name)
-
-
-def fixed_value(prior: Distribution) -> np.ndarray | None:
-    """The value at which a prior fixes its parameter, if it does."""
-    return args["c"] if prior.name == "DiracDelta" and (args := arguments(prior)) else None
 
 
 def combine(start: Any, scale: Any, mean: Any, sd: Any) -> tuple[Any, Any]:

@@ -11,12 +11,12 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
 
-from bayesrct.engines.general.laws import MIXTURES, Laws, combine, fixed_value, mixture_logp
+from bayesrct.engines.general.laws import Laws, combine, mixture_logp
 from bayesrct.errors import InputError
 from bayesrct.families import get_family
 from bayesrct.families.bernoulli import CHANGE_IN_CHANCE
 from bayesrct.families.links import LOGIT
-from bayesrct.priors.density import arguments, frozen, support
+from bayesrct.priors.density import MIXTURES, arguments, fixed_value, frozen, support
 from bayesrct.priors.distribution import Distribution
 from bayesrct.priors.families import in_order
 from bayesrct.priors.problem import Problem

@@ -9,8 +9,8 @@ import pytensor.tensor as pt
 from bayesrct.engines.general.density import Density
 from bayesrct.engines.general.laws import Laws
 from bayesrct.engines.general.links import linked_predictors
-from bayesrct.engines.general.peaks import Peaks
 from bayesrct.engines.general.predictor import Predictor
+from bayesrct.engines.peaks import Peaks
 from bayesrct.families import get_family
 from bayesrct.families.base import MAIN
 from bayesrct.models.specification import within_squares

@@ -3,18 +3,22 @@
 Each peak is sampled alone, and bridge sampling (Meng and Wong 1996) gives the posterior mass of each.
 """
 
-from collections.abc import Callable, Sequence
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import optimize, special
 
+from bayesrct.errors import LimitError
 from bayesrct.priors.mixture import Mixture
 
 # Components are sampled together if their SDs are within this ratio, and their means within this many SDs.
 _MOST_RATIO, _MOST_DISTANCE = 4.0, 2.5
 # Stands for the log of zero, which has no gradient.
 _OFF = -1e30
+_MOST_RUNS = 36
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,18 @@ class Peaks:
         """For each peak, log weights that switch off the others."""
         components = np.arange(len(self.weights))
         return [np.where(np.isin(components, one), np.log(self.weights), _OFF) for one in self.members]
+
+
+def combinations[Key](peaks: Mapping[Key, Peaks]) -> list[dict[Key, np.ndarray]]:
+    """For each way to pick one peak of every prior, the log weights that switch off the others."""
+    runs = math.prod(len(one.members) for one in peaks.values())
+    if runs > _MOST_RUNS:
+        raise LimitError(
+            f"The priors' separate peaks make {runs} combinations, each to be sampled alone; the limit is "
+            f"{_MOST_RUNS}. Give fewer parameters a mixture."
+        )
+    choices = itertools.product(*(one.each() for one in peaks.values()))
+    return [dict(zip(peaks, choice, strict=True)) for choice in choices]
 
 
 def masses(points: Sequence[np.ndarray], densities: Sequence[Callable[[np.ndarray], np.ndarray]]) -> np.ndarray:

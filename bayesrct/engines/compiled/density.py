@@ -1,0 +1,67 @@
+"""The compiled density of one model, as Python and nutpie call it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+
+from bayesrct.core.compiling import compiled
+from bayesrct.engines.compiled import kernel
+from bayesrct.engines.compiled.layout import Layout
+from bayesrct.engines.compiled.memory import address_of
+from bayesrct.engines.nuts import callback_model
+
+_PARAMETERS = ("scalar", "linear", "level")
+
+
+@functools.cache
+def compile_likelihood(function: Callable[..., tuple[float, float]]) -> Any:
+    """A family's kernel. Each is compiled when it is first used, and kept on disk."""
+    return compiled(numba.njit, kernel.LIKELIHOOD, **kernel.OPTIONS)(function)
+
+
+class Density:
+    """A layout with the Laplace fit's arrays. `arrays` may be changed in place; `value` has the last point's state."""
+
+    def __init__(self, layout: Layout, fitted: dict[str, Any]) -> None:
+        self.layout = layout
+        functions = [*(compile_likelihood(own.part.family.kernel) for own in layout.parts), kernel.evaluate]
+        self._words = kernel.MODEL.pack(layout.arrays | fitted | {"functions": list(map(address_of, functions))})
+        self.arrays = kernel.MODEL.views(self._words)
+        self.size = len(self.arrays["centre"]) + len(self.arrays["pull"])
+        header = self.arrays["state_header"]
+        self._work = np.zeros(2 * self.arrays["state_length"].item(), dtype=np.int64)
+        self._work[: len(header)] = header
+        self.value = kernel.STATE.views(self._work)
+
+    def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
+        """The log density, up to a constant, and its gradient. It is minus infinity where either is not finite."""
+        gradient = np.empty(self.size)
+        return kernel.evaluate(point, gradient, self._words, self._work), gradient
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        """The log density at each row, with a constant that is the same under any whitening."""
+        _, log_volume = np.linalg.slogdet(self.arrays["whitening"])
+        return log_volume + np.array([self(point)[0] for point in np.ascontiguousarray(points)])
+
+    def quantities(self, points: np.ndarray) -> np.ndarray:
+        """The parameters at each row of `points`, as the rows that `unpack` reads."""
+        parameters = [self.value[name].ravel() for name in _PARAMETERS]
+        found = np.empty((len(points), sum(map(len, parameters))))
+        no_gradient = np.empty(0)
+        for point, row in zip(np.ascontiguousarray(points), found, strict=True):
+            kernel.evaluate(point, no_gradient, self._words, self._work)
+            np.concatenate(parameters, out=row)
+        return found
+
+    def unpack(self, quantities: np.ndarray) -> dict[str, Any]:
+        """Each part's draws, from quantities that start with the axes (chain, draw)."""
+        ends = np.cumsum([self.value[name].size for name in _PARAMETERS])
+        scalar, linear, level = np.split(quantities, ends[:-1], axis=-1)
+        return self.layout.draws(scalar, linear, level.reshape(*level.shape[:2], *self.value["level"].shape))
+
+    def nutpie_model(self) -> Any:
+        """The density for nutpie, whose chains start around the mode."""
+        return callback_model(kernel.log_density_callback, kernel.record_callback, self._words, self.size, self)

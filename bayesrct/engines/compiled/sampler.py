@@ -1,0 +1,33 @@
+"""Sample a model with a link, or find its mode."""
+
+import numpy as np
+
+from bayesrct.engines.compiled.laplace import laplace_fit
+from bayesrct.engines.compiled.layout import Layout
+from bayesrct.engines.draws import Draws, Settings
+from bayesrct.engines.peaks import combinations
+from bayesrct.engines.runs import sample_densities
+from bayesrct.priors.problem import Problem
+
+# Warm-up length and target acceptance. The coordinates are white already, so the first warm-up is short.
+_ATTEMPTS = ((150, 0.8), (400, 0.95), (1000, 0.99))
+
+
+def sample_compiled(problem: Problem, settings: Settings) -> Draws:
+    """Draw from the posterior."""
+    layout = Layout(problem)
+    peaks = layout.scalars.priors.peaks
+    densities = []
+    for choice in combinations(peaks):
+        log_weights = layout.arrays["component_log_weight"].copy()
+        for first, chosen in choice.items():
+            log_weights[first : first + len(chosen)] += chosen - np.log(peaks[first].weights)
+        densities.append(laplace_fit(layout, log_weights))
+    return sample_densities(densities, settings, unpack=densities[0].unpack, attempts=_ATTEMPTS, adaptation="diag")
+
+
+def posterior_mode(problem: Problem) -> Draws:
+    """The Laplace fit's mode, as one draw of one chain. Nothing is sampled."""
+    density = laplace_fit(Layout(problem))
+    quantities = density.quantities(np.zeros((1, density.size)))
+    return Draws.of_parts(density.unpack(quantities[None]))

@@ -1,0 +1,181 @@
+"""The compiled engine samples the posterior of the Bambi model, in coordinates of its own."""
+
+import numba
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+import pytest
+from scipy import optimize, special, stats
+
+import bayesrct as rct
+from bayesrct.engines.compiled.laplace import laplace_fit
+from bayesrct.engines.compiled.layout import Layout
+from bayesrct.engines.compiled.sampler import posterior_mode
+from bayesrct.engines.draws import Draws
+from bayesrct.engines.general.sampler import _unpack
+from bayesrct.families import elementary
+from bayesrct.posterior.prediction import covariate_predictions
+from tests.bambi_models import Built, interpret
+from tests.trials import assert_moments, firms, linked_problem
+
+THREE_ARMS = {"treatment": "arm", "control": "none"}
+TWO_PEAKS = rct.ElicitedPrior([0.35, 0.65], [-0.1, 0.15], [0.2, 0.3], [0, 3])
+SITES = "y ~ arm * x + (1 + arm | site)"
+# Between them: every family and kind of term, each prior that the kernel knows, and each coordinate of an arm.
+MODELS = {
+    "bernoulli, sites, clusters, three arms": ("bernoulli", SITES, THREE_ARMS | {"cluster": "village"}),
+    "bernoulli, a fixed and a bounded effect": (
+        "bernoulli",
+        "y ~ arm + x + (1 + arm || site)",
+        THREE_ARMS
+        | {
+            "priors": {
+                "arm[cash]": 0.1,
+                "arm[kind]": rct.Prior("Uniform", lower=-0.2, upper=0.3),
+                "Intercept": rct.Prior("Normal", mu=0.5, sigma=0.3),
+            }
+        },
+    ),
+    "poisson, strata, ridge, a mixture": (
+        "poisson",
+        "y ~ treat + ridge(x, price) + treat:ridge(wave) + (1|block)",
+        {"priors": {"treat": TWO_PEAKS.rescale(10), "Intercept": rct.Prior("LogNormal", mu=1, sigma=1)}},
+    ),
+    "negative binomial, crossed groups, a narrow prior": (
+        "negativebinomial",
+        "y ~ treat + x + (1 + x | block) + (1|wave)",
+        {"priors": {"treat": rct.Prior("StudentT", nu=4, mu=0.2, sigma=0.05), "sd(1|wave)": 0.3}},
+    ),
+    "hurdle, sites, elicited margins": (
+        "hurdle_lognormal",
+        "y ~ treat + x + (1 + treat | site)",
+        {
+            "sigma_by": ["site", "treat"],
+            "priors": {"extensive": TWO_PEAKS.rescale(0.1), "x": rct.Prior("Gamma", alpha=2, beta=3)},
+        },
+    ),
+    "two tails, clusters": ("two tails", "y ~ treat + x", {"cluster": "village"}),
+    "two tails, a fixed effect": ("two tails", SITES, THREE_ARMS | {"priors": {"arm[cash]": 0.3}}),
+}
+
+
+def problem_of(name):
+    kind, formula, options = MODELS[name]
+    return linked_problem(formula, kind, adjust_shares=False, **options)
+
+
+def as_vector(parts):
+    """Every parameter of one draw, with the scales on the log scale."""
+    arrays = []
+    for _, draws in sorted(parts.items()):
+        arrays += [draws.coefficients, *map(np.log, draws.scales.values()), *draws.group_effects, *draws.correlations]
+    return np.concatenate([array.ravel() for array in arrays if array is not None])
+
+
+def differences(function, point, step=1e-5):
+    return np.array(
+        [(function(point + move) - function(point - move)) / (2 * step) for move in step * np.eye(len(point))]
+    )
+
+
+def log_volume(function, point):
+    return np.log(np.linalg.svd(differences(function, point), compute_uv=False)).sum()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_density_of_the_parameters_is_that_of_the_bambi_model(name):
+    problem = problem_of(name)
+    density = laplace_fit(Layout(problem))
+    built = Built(problem)
+    predictors = built.translation.parameters.predictors
+    outputs = pt.concatenate([output for predictor in predictors.values() for output in predictor.outputs()])
+    bambi_outputs = interpret(built.model.value_vars, built.model.replace_rvs_by_values([outputs])[0])
+    bambi_density = interpret(built.model.value_vars, built.model.logp(sum=False))
+    ends = np.cumsum([value.size for value in built.point])[:-1]
+
+    def as_values(point):
+        return [part.reshape(value.shape) for part, value in zip(np.split(point, ends), built.point, strict=True)]
+
+    def theirs(point):
+        specs = {part: predictor.spec for part, predictor in predictors.items()}
+        return as_vector(_unpack(bambi_outputs(*as_values(point))[None, None], specs))
+
+    def ours(point):
+        return as_vector(density.unpack(density.quantities(point[None])[None]))
+
+    start = np.concatenate([value.ravel() for value in built.model.initial_point(0).values()])
+    gaps = []
+    for point in start + np.random.default_rng(0).uniform(-0.4, 0.4, (2, len(start))):
+        wanted = theirs(point)
+        found = optimize.least_squares(lambda x, wanted=wanted: ours(x) - wanted, np.zeros(density.size), gtol=1e-12)
+        assert np.abs(found.fun).max() < 1e-5
+        our_density = density(found.x)[0] - log_volume(ours, found.x)
+        their_density = sum(map(np.sum, bambi_density(*as_values(point)))) - log_volume(theirs, point)
+        gaps.append(our_density - their_density)
+    assert gaps[0] == pytest.approx(gaps[1], abs=1e-3)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_gradient_is_that_of_the_density(name):
+    density = laplace_fit(Layout(problem_of(name)))
+    point = np.random.default_rng(0).normal(0, 0.3, density.size)
+    assert density(point)[1] == pytest.approx(differences(lambda x: density(x)[0], point), abs=1e-5)
+
+
+def test_the_compiled_elementary_functions_match_scipy_s():
+    @numba.njit
+    def compiled(x):
+        return elementary.exp(x - 700), elementary.log(x), elementary.digamma(x)
+
+    x = np.r_[np.geomspace(1e-6, 1400, 2000), np.linspace(690, 710, 500)]
+    exp, log, digamma = np.transpose([compiled(value) for value in x])
+    np.testing.assert_allclose(exp, np.exp(x - 700), rtol=1e-15)
+    np.testing.assert_allclose(log, np.log(x), rtol=1e-15)
+    np.testing.assert_allclose(digamma, special.digamma(x), rtol=1e-13, atol=1e-13)
+
+
+@pytest.mark.parametrize(
+    ("prior", "law"),
+    [
+        (rct.Prior("Uniform", lower=0, upper=1), stats.uniform(0, 1)),
+        (rct.Prior("Normal", mu=-1, sigma=0.01), stats.norm(-1, 0.01)),
+        (rct.ElicitedPrior([0.2, 0.8], [0, 1], [0.02, 2]),) * 2,
+    ],
+)
+def test_a_poisson_effect_matches_quadrature_under_a_bounded_a_narrow_and_a_spiked_prior(prior, law):
+    frame = pd.DataFrame({"y": [1, 3, 2, 0, 4, 2, 5, 1, 3, 4], "treat": np.repeat([0, 1], 5)})
+    priors = {"treat": prior, "Intercept": rct.Prior("Exponential", lam=0.5)}
+    fit = rct.fit("y ~ treat", frame, family="poisson", priors=priors, adjust_shares=False, engine="compiled", seed=1)
+    effect = law.ppf((np.arange(4000) + 0.5) / 4000)[:, None]
+    lowest = (np.arange(600) + 0.5) / 60
+    control = lowest + np.maximum(-effect, 0)
+    weight = stats.poisson.pmf(10, 5 * control) * stats.poisson.pmf(15, 5 * (control + effect)) * np.exp(-lowest / 2)
+    assert_moments(fit.rct.effect(), effect + 0 * control, weight)
+    assert_moments(fit["posterior"]["control_mean"], control, weight)
+
+
+def test_the_mode_s_predictions_are_those_of_the_maximum_likelihood_fit_in_a_large_trial():
+    import statsmodels.formula.api as smf
+
+    frame = firms(4000)
+    frame["y"] = (frame.y > 0) * 1
+    problem = rct.Model("y ~ treat * x", frame, family="bernoulli", adjust_shares=False)._problem
+    mode = posterior_mode(problem)
+    assert isinstance(mode, Draws)
+    logit = smf.logit("y ~ treat * x", frame).fit(disp=False)
+    wanted = np.column_stack([logit.predict(frame.assign(treat=arm)) for arm in (0, 1)])
+    assert covariate_predictions(problem.spec, mode) == pytest.approx(wanted, abs=0.003)
+
+
+@pytest.mark.parametrize(
+    ("kind", "priors", "reason"),
+    [
+        ("gaussian", {}, "the family is gaussian"),
+        ("bernoulli", {"Intercept": rct.Prior("Beta", alpha=2, beta=2)}, "of the prior Beta"),
+        ("poisson", {"x": rct.Prior("Gumbel", mu=0, beta=1)}, "of the prior Gumbel"),
+    ],
+)
+def test_the_compiled_engine_says_what_it_can_t_do(kind, priors, reason):
+    frame = firms().assign(y=lambda rows: rows.y > 0)
+    with pytest.raises(rct.InputError, match=f"compiled engine is not exact here, because {reason}"):
+        rct.fit("y ~ treat + x", frame, family=kind, priors=priors, adjust_shares=False, engine="compiled")
