@@ -4,6 +4,7 @@ from bayesrct.engines.collapsed.plan import NoShortcutError, make_plan
 from bayesrct.engines.compiled.plan import check_compiled
 from bayesrct.engines.draws import Draws, Settings
 from bayesrct.errors import InputError
+from bayesrct.families import get_family
 from bayesrct.limits import check_cells
 from bayesrct.priors.families import parts_of
 from bayesrct.priors.problem import Problem
@@ -13,13 +14,17 @@ from bayesrct.priors.problem import Problem
 
 def run_engine(problem: Problem, settings: Settings) -> tuple[Draws, str]:
     """Draws, and the name of their engine: a fast one wherever that is exact, and Bambi otherwise."""
+    wanted = settings.engine
+    if wanted == "compiled" and get_family(problem.spec.family).is_linear:
+        # A fit of another family may hold a Gaussian model too.
+        wanted = "collapsed"
     for name, shortcut in {"collapsed": _collapsed, "compiled": _compiled}.items():
-        if settings.engine not in (name, "auto"):
+        if wanted not in (name, "auto"):
             continue
         try:
             return shortcut(problem, settings), name
         except NoShortcutError as reason:
-            if settings.engine == name:
+            if wanted == name:
                 raise InputError(f"The {name} engine is not exact here, because {reason}. Leave engine= out.") from None
     _check_size(problem, settings)
     from bayesrct.engines.general.sampler import sample_bambi

@@ -170,7 +170,6 @@ def test_the_mode_s_predictions_are_those_of_the_maximum_likelihood_fit_in_a_lar
 @pytest.mark.parametrize(
     ("kind", "priors", "reason"),
     [
-        ("gaussian", {}, "the family is gaussian"),
         ("bernoulli", {"Intercept": rct.Prior("Beta", alpha=2, beta=2)}, "of the prior Beta"),
         ("poisson", {"x": rct.Prior("Gumbel", mu=0, beta=1)}, "of the prior Gumbel"),
     ],

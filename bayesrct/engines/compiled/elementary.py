@@ -6,6 +6,7 @@ calls or branches, so a loop over rows runs on several at once. They are good to
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numba.extending import overload
@@ -13,7 +14,7 @@ from numba.extending import overload
 from bayesrct.families import elementary
 
 # No reordering of sums, which would undo the rounding below.
-_OPTIONS = {"fastmath": {"contract"}, "error_model": "numpy", "forceinline": True, "no_cfunc_wrapper": True}
+_OPTIONS: Any = {"fastmath": {"contract"}, "error_model": "numpy", "forceinline": True, "no_cfunc_wrapper": True}
 # Adding this rounds a number to a whole one, which then stands in the lowest bits.
 _ROUNDER = 1.5 * 2.0**52
 # The log of two, in two parts, of which the first has few enough digits for its multiples to be exact.

@@ -142,8 +142,10 @@ STATE = BlockType(
 LIKELIHOOD = types.UniTuple(float64, 2)(Numbers, Numbers, Numbers, Numbers, float64, Numbers)
 _EVALUATE = float64(Numbers, Numbers, int64[::1], int64[::1])
 
-OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}, "nogil": True, "_nrt": False}
-step = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
+# Nothing here allocates memory, so numba's counting of references is switched off.
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}, "nogil": True, "_nrt": False}
+_NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+step = numba.njit(**_NO_WRAPPERS, **OPTIONS)
 _as_model = MODEL.reader()
 _as_state = STATE.reader()
 _call_likelihood = caller(LIKELIHOOD)

@@ -321,7 +321,7 @@ class Layout:
         signs = {True: 1.0, False: -1.0, None: 0.0}
         loss = next((at for at, part in enumerate(parts) if part.sign < 0), len(parts))
         has_sites = structure.spec.site_term is not None
-        of_parts = {
+        of_parts: dict[str, Any] = {
             "is_logit": [part.family.link is LOGIT for part in parts],
             "is_noisy": [has_sites or part.family.sigma_adds_to_mean for part in parts],
             "given": [[signs[part.given.get(other.name)] for other in parts] for part in parts],

@@ -77,7 +77,7 @@ class _BlockModel(models.PrimitiveModel):
 class _BlockAttributes(AttributeTemplate):
     key = BlockType
 
-    def generic_resolve(self, kind: BlockType, name: str) -> Any:
+    def generic_resolve(self, kind: BlockType, name: str) -> Any:  # type: ignore[override]
         return kind.arrays.get(name)
 
 
@@ -86,7 +86,7 @@ def _array_of_block(context: Any, builder: Any, kind: BlockType, address: Any, n
     array_type = kind.arrays[name]
     entry = list(kind.arrays).index(name) * _ENTRY
     position, *shape = (builder.load(builder.gep(address, [_WORD(entry + at)])) for at in range(1 + array_type.ndim))
-    item_size = _WORD(array_type.dtype.bitwidth // 8)
+    item_size = _WORD(np.dtype(str(array_type.dtype)).itemsize)
     strides = [item_size]
     for length in reversed(shape[1:]):
         strides.insert(0, builder.mul(strides[0], length))
@@ -118,4 +118,4 @@ def caller(wanted: Any) -> Any:
 def address_of(function: Any) -> int:
     """Where `caller` finds a function that numba has compiled for one signature."""
     (compiled,) = function.overloads.values()
-    return types.CompileResultWAP(compiled).address
+    return types.CompileResultWAP(compiled).__wrapper_address__()
