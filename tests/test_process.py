@@ -70,6 +70,28 @@ def test_two_processes_share_a_cold_cache_from_an_install_that_they_cannot_write
     assert means == [output(start(code, tmp_path, **cache)).strip()] * 2
 
 
+def test_compiled_code_priors_and_plots_work_with_no_folder_for_any_cache(tmp_path):
+    # Nothing can be made under a file, even by root.
+    home = tmp_path / "home"
+    home.touch()
+    code = """
+        import os
+        from numba.core import caching
+        # As if every package were installed read-only.
+        caching.CacheImpl._locator_classes.remove(caching.InTreeCacheLocator)
+        import bayesrct as rct
+        import bayesrct.engines.collapsed.kernel, bayesrct.heterogeneity.kernels
+        from bayesrct.engines.kernels import mean_chance
+        assert abs(mean_chance(0.0, 1.0) - 0.5) < 1e-7
+        rct.plots.plot_realised({"experts": rct.Prior("Normal", mu=0, sigma=1)}, 0.5).figure.draw_without_rendering()
+        assert not os.environ.get("PYTENSOR_FLAGS")
+    """
+    folders = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME"], str(home))
+    unset = dict.fromkeys(["NUMBA_CACHE_DIR", "MPLCONFIGDIR", "PYTENSOR_FLAGS"], "")
+    output(start(textwrap.dedent(code), TMPDIR=str(tmp_path), **folders, **unset))
+    assert list(tmp_path.iterdir()) == [home]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is Linux's")
 def test_input_past_the_limits_is_refused_under_a_memory_cap():
     code = """

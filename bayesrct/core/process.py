@@ -6,40 +6,14 @@ finds the first one's change, and leaves it behind for good. Use this module in 
 
 import threading
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-
-class _SharedContext:
-    """A context that the first thread to arrive enters, and the last one to leave exits."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
-        self._entered = ExitStack()
-
-    @contextmanager
-    def hold(self, make_context: Callable[[], AbstractContextManager[Any]]) -> Iterator[None]:
-        with self._lock:
-            if self._holders == 0:
-                self._entered.enter_context(make_context())
-            self._holders += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if self._holders == 0:
-                    self._entered.close()
-
-
-_warning_filters = _SharedContext()
-_blas_limit = _SharedContext()
 _ignored_here: ContextVar[tuple[type[Warning], ...]] = ContextVar("ignored_here", default=())
+_blas_owner = threading.Lock()
 
 
 class _AsksTheThread(type):
@@ -51,18 +25,37 @@ class _IgnoredHere(Warning, metaclass=_AsksTheThread):
     """As a filter's category, this matches only what the thread that warns has asked to ignore."""
 
 
-@contextmanager
-def keep_warning_filters() -> Iterator[None]:
-    """Leave the warning filters as they were found, whatever libraries do to them meanwhile. Also a decorator."""
-    with _warning_filters.hold(warnings.catch_warnings):
-        warnings.simplefilter("ignore", _IgnoredHere)
-        yield
+class _SavedFilters:
+    """The first thread to enter saves the warning filters, and the last one to leave restores them."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders = 0
+        self._saved = ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._holders == 0:
+                self._saved.enter_context(warnings.catch_warnings(action="ignore", category=_IgnoredHere))
+            self._holders += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if self._holders == 0:
+                self._saved.close()
+
+
+# Every public call runs inside this, since pandas and xarray use `catch_warnings` too, and overlap in the same way.
+saved_warning_filters = _SavedFilters()
 
 
 @contextmanager
 def ignore_warnings(category: type[Warning] = Warning) -> Iterator[None]:
     """Ignore this thread's warnings. Another thread's fit must still be able to say that it did not converge."""
-    with keep_warning_filters():
+    with saved_warning_filters:
+        # Ahead of any filter that was added since they were saved.
+        warnings.simplefilter("ignore", _IgnoredHere)
         token = _ignored_here.set((*_ignored_here.get(), category))
         try:
             yield
@@ -72,9 +65,16 @@ def ignore_warnings(category: type[Warning] = Warning) -> Iterator[None]:
 
 @contextmanager
 def single_threaded() -> Iterator[None]:
-    """Limit BLAS and OpenMP to one thread. BLAS has one limit for the process, and OpenMP one for each thread."""
+    """Limit BLAS and OpenMP to one thread.
+
+    OpenMP has a limit for each thread. OpenBLAS has one for the process, which only the thread that set it can restore,
+    so a thread that comes second leaves it alone.
+    """
     libraries = ThreadpoolController()
-    blas = libraries.select(user_api="blas")
-    openmp = libraries.select(user_api="openmp")
-    with _blas_limit.hold(lambda: blas.limit(limits=1)), openmp.limit(limits=1):
-        yield
+    with ExitStack() as stack:
+        if _blas_owner.acquire(blocking=False):
+            stack.callback(_blas_owner.release)
+        else:
+            libraries = libraries.select(user_api="openmp")
+        with libraries.limit(limits=1):
+            yield
