@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
-from bayesrct.data.expressions import CONSTANTS, CONTRASTS
+from bayesrct.data.expressions import CONSTANTS, CONTRASTS, is_function
 from bayesrct.data.frame import column
 from bayesrct.data.terms import CATEGORY, COUNT_PAIRS, OFFSET, RIDGE, Variable, alias
 from bayesrct.errors import InputError
@@ -105,7 +105,7 @@ class Names:
         columns: list[str] = []
         call = _Restorer(self, columns).visit(copy.deepcopy(node))
         function = ast.unparse(call.func)
-        if self._is_column(function) and not columns:
+        if self._is_column(function) and not is_function(function) and function not in (RIDGE, OFFSET, *COUNT_PAIRS):
             raise InputError(f"Can't read {name!r}: is a '+' missing after {function!r}?")
         return Variable(name=name, code=ast.unparse(call), columns=tuple(columns), function=function)
 

@@ -167,16 +167,19 @@ class Covariates:
                 self._add(variable)
         features = features_of(terms, self._codings)
         check_cells(len(self.frame) * len(features), "The covariate matrix", "Use fewer covariates, or (1|group).")
-        values = Encoder(tuple(self._codings), tuple(features)).matrix(self._observed, n_rows=len(self.frame))
+        values = self._values(features)
         if separate:
             features = keep_apart(features, values, self._codings)
+        if any(feature.less for feature in features):
+            # Through the encoder, so that even the rounding is that of new rows.
+            values = self._values(features)
         names = [self._keep(feature) for feature in features]
         return Matrix(values=values, names=names, terms=[feature.term for feature in features])
 
     def indicator_matrix(self) -> Matrix:
         """An indicator for each covariate that was filled with its mean. A category has a level for that instead."""
         names = list(self._indicators.values())
-        values = self.encoder.select(names).matrix(self._observed, n_rows=len(self.frame))
+        values = self._values([self._features[name] for name in names])
         return Matrix(values=values, names=names, terms=names)
 
     def seen(self, name: str) -> np.ndarray:
@@ -186,6 +189,10 @@ class Covariates:
             if self._codings[position].has_missing:
                 seen &= ~np.isnan(self._observed[position][:, 0])
         return seen
+
+    def _values(self, features: list[Feature]) -> np.ndarray:
+        encoder = Encoder(codings=tuple(self._codings), features=tuple(features))
+        return encoder.matrix(self._observed, n_rows=len(self.frame))
 
     def _keep(self, feature: Feature) -> str:
         """Record a feature under a name of its own: a user's column may be called `a:b`."""

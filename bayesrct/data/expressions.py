@@ -109,6 +109,11 @@ class Numbers:
     suffixes: tuple[str, ...] = ("",)
 
 
+def is_function(name: str) -> bool:
+    """Whether a formula may know a function by this name."""
+    return name in ("I", "c", CATEGORY, "relevel", *_STATEFUL, *CONTRASTS, *_R_NAMES) or name in vars(np)
+
+
 def evaluate(variable: Variable, frame: pd.DataFrame, state: dict[str, Any], *, learn: bool) -> Numbers | Categories:
     """The values of a call. A row is missing if a column that the call reads is missing there.
 

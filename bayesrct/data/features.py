@@ -87,7 +87,7 @@ def _check_width(widths: list[tuple[str, int]]) -> None:
 def keep_apart(features: list[Feature], values: np.ndarray, codings: Sequence[Coding]) -> list[Feature]:
     """Reduce a feature to its own part, where earlier functions of the same columns explain nearly all of it.
 
-    The model stays the same. `values` is changed to match.
+    The model stays the same. `values` are the features' own, and are overwritten.
     """
     sources = [{name for at in feature.codings for name in codings[at].variable.columns} for feature in features]
     is_numeric = [all(factor.kind == "value" for factor in feature.factors) for feature in features]
