@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesrct.core.keywords import checks_keywords, keywords_of, refuse_unknown
+from bayesrct.core.process import saved_warning_filters
 from bayesrct.data.arms import read_arms
 from bayesrct.data.frame import as_frame, column, read_numbers
 from bayesrct.errors import InputError, listing
@@ -61,9 +62,10 @@ def compare_outcomes(
             rows.append(model.fit(**sampling).rct.compare_priors(own, cut))
             bar.update()
     names = list(dict.fromkeys(name for each in chosen for name in each))
-    rows = [row.reindex(prior=names, fill_value={"sampled_again": False}) for row in rows]
-    table = xr.concat(rows, "outcome", data_vars="all", coords=["threshold"], join="exact")
-    return table.assign_coords(outcome=list(formulas))
+    with saved_warning_filters:
+        rows = [row.reindex(prior=names, fill_value={"sampled_again": False}) for row in rows]
+        table = xr.concat(rows, "outcome", data_vars="all", coords=["threshold"], join="exact")
+        return table.assign_coords(outcome=list(formulas))
 
 
 @checks_keywords

@@ -76,11 +76,11 @@ class Table(pd.DataFrame):
         """pandas' `to_csv`, with an apostrophe before any text that a spreadsheet would take for a formula."""
         return _export(self, "to_csv", escaping.for_csv, args, options)
 
-    def to_clipboard(self, *args: Any, **options: Any) -> Any:  # type: ignore[override]
+    def to_clipboard(self, *args: Any, **options: Any) -> Any:  # type: ignore[override, misc]
         """pandas' `to_clipboard`, with the apostrophes of `to_csv`."""
         return _export(self, "to_clipboard", escaping.for_csv, args, options)
 
-    def to_excel(self, *args: Any, **options: Any) -> Any:  # type: ignore[override]
+    def to_excel(self, *args: Any, **options: Any) -> Any:  # type: ignore[override, misc]
         """pandas' `to_excel`, with an apostrophe before any text that would be written as a formula."""
         return _export(self, "to_excel", escaping.for_workbook, args, options)
 
@@ -105,11 +105,11 @@ class TableColumn(pd.Series):
         """As `Table.to_csv`."""
         return self.to_frame().to_csv(*args, **options)
 
-    def to_clipboard(self, *args: Any, **options: Any) -> Any:  # type: ignore[override]
+    def to_clipboard(self, *args: Any, **options: Any) -> Any:  # type: ignore[override, misc]
         """As `Table.to_clipboard`."""
         return self.to_frame().to_clipboard(*args, **options)
 
-    def to_excel(self, *args: Any, **options: Any) -> Any:  # type: ignore[override]
+    def to_excel(self, *args: Any, **options: Any) -> Any:  # type: ignore[override, misc]
         """As `Table.to_excel`."""
         return self.to_frame().to_excel(*args, **options)
 

@@ -11,7 +11,7 @@ import pytest
 from threadpoolctl import threadpool_info
 
 import bayesrct as rct
-from bayesrct.core.process import ignore_warnings, single_threaded
+from bayesrct.core.process import ignore_warnings
 from tests.test_process import output, start
 from tests.trials import firms, households
 
@@ -53,6 +53,7 @@ def test_threads_that_leave_in_the_order_they_came_restore_the_filters():
 
 def test_threads_that_leave_in_the_order_they_came_restore_blas():
     code = """
+        from bayesrct.core.process import single_threaded
         from tests.test_threads import *
         before = blas_threads()
         with entered_by_another_thread(single_threaded) as leave, single_threaded():

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from bayesrct.core.process import saved_warning_filters
 from bayesrct.errors import InputError
 
 
@@ -31,14 +32,15 @@ def refuse_unknown(call: str, given: Iterable[str], known: list[str]) -> None:
 
 
 def checks_keywords[**P, R](function: Callable[P, R]) -> Callable[P, R]:
-    """Decorate a public function or method, all of whose keywords are explicit."""
+    """Decorate a public function or method, all of whose keywords are explicit. It leaves warning filters as found."""
     known = keywords_of(function)
     call = function.__qualname__.removesuffix(".__init__")
 
     @functools.wraps(function)
     def checked(*args: P.args, **kwargs: P.kwargs) -> R:
         refuse_unknown(call, kwargs, known)
-        return function(*args, **kwargs)
+        with saved_warning_filters:
+            return function(*args, **kwargs)
 
     return checked
 

@@ -36,7 +36,7 @@ def has_broken_heap(file: bytes) -> bool:
 def has_zeroed_values(tree: xr.DataTree) -> bool:
     """Whether a result in format 1 holds zeros where its release can't have written them."""
     if "units" in tree.children and "row" in tree["units"].variables:
-        return np.count_nonzero(tree["units/row"] == 0) > 1
+        return bool(np.count_nonzero(tree["units/row"] == 0) > 1)
     if tree.attrs.get("bayesrct_kind") != "fit":
         return False
     return _has_zeroed_draws(tree) or _has_zeroed_outcomes(tree)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 import xarray as xr
 
+from bayesrct.core.keywords import checks_keywords
 from bayesrct.data.units import plain
 from bayesrct.errors import InputError
 from bayesrct.io import checksum, damage, format_1
@@ -23,6 +24,7 @@ _LEVELS = "bayesrct_levels"
 Result = xr.DataTree | xr.Dataset | xr.DataArray
 
 
+@checks_keywords
 def save(result: Result, path: str | os.PathLike[str]) -> None:
     """Write a fit, a forest or any other result to `path`. If the write fails, a file already there stays whole.
 
@@ -57,6 +59,7 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
         draft.replace(target)
 
 
+@checks_keywords
 def load(path: str | os.PathLike[str]) -> Result:
     """Read a result that `save` wrote, whole, into memory. A file that has changed since then is refused."""
     tree = _read_tree(path)

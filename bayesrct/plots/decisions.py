@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import StrMethodFormatter
 from scipy import stats
 
+from bayesrct.core.keywords import checks_keywords
 from bayesrct.errors import InputError, listing
 from bayesrct.plots.style import COLOURS, GREY, axes, plain
 from bayesrct.priors.arguments import named
@@ -20,6 +21,7 @@ _PRIOR, _POSTERIOR, _DATA = COLOURS[5], COLOURS[0], COLOURS[1]
 _MOST_UNITS = 1_000
 
 
+@checks_keywords
 def plot_update(fit: xr.DataTree, prior: Any = None, ax: Axes | None = None, *, arm: object = None) -> Axes:
     """Draw the prior, the likelihood and the posterior of the effect (Iacovone et al., Figure A8).
 
@@ -47,6 +49,7 @@ def plot_update(fit: xr.DataTree, prior: Any = None, ax: Axes | None = None, *, 
     return ax
 
 
+@checks_keywords
 def plot_intervals(comparison: xr.Dataset, ax: Axes | None = None) -> Axes:
     """Draw each prior's and posterior's median and 95% interval above the OLS one (Iacovone et al., Figures 4 to 8).
 
@@ -81,6 +84,7 @@ def plot_intervals(comparison: xr.Dataset, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@checks_keywords
 def plot_threshold(
     fit: xr.DataTree,
     priors: Mapping[Any, Any] | None = None,
@@ -117,6 +121,7 @@ def plot_threshold(
     return ax
 
 
+@checks_keywords
 def plot_individual_effects(effects: xr.DataArray, ax: Axes | None = None) -> Axes:
     """Draw `fit.rct.individual_effects` in order of their medians (Iacovone et al., Figure 9).
 
@@ -139,6 +144,7 @@ def plot_individual_effects(effects: xr.DataArray, ax: Axes | None = None) -> Ax
     return ax
 
 
+@checks_keywords
 def plot_plan(plan: xr.Dataset, ax: Axes | None = None) -> Axes:
     """Draw the chance of a conclusive result against the sample size, from `rct.plan`."""
     if not isinstance(plan, xr.Dataset) or "prob_conclusive" not in plan:

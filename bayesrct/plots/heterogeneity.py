@@ -4,9 +4,11 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
+from bayesrct.core.keywords import checks_keywords
 from bayesrct.plots.style import COLOURS, GREY, axes, plain
 
 
+@checks_keywords
 def plot_gates(gates: xr.Dataset, ate: xr.Dataset, ax: Axes | None = None) -> Axes:
     """Draw each group's effect and interval over the band of the average effect."""
     ax = axes(ax)
@@ -32,6 +34,7 @@ def plot_gates(gates: xr.Dataset, ate: xr.Dataset, ax: Axes | None = None) -> Ax
     return ax
 
 
+@checks_keywords
 def plot_importance(importance: xr.DataArray, ax: Axes | None = None) -> Axes:
     """Draw each covariate's share of the splits, in grey if the pilot forest did not keep it."""
     ax = _rows(ax, importance["covariate"].values, 0.25)
@@ -45,6 +48,7 @@ def plot_importance(importance: xr.DataArray, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@checks_keywords
 def plot_clan(clan: xr.Dataset, ax: Axes | None = None) -> Axes:
     """Draw a `clan` or `trade_off` table's differences in SDs, hollow where no heterogeneity was found."""
     if "outcome" not in clan.dims:

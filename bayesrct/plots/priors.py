@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from bayesrct.core.keywords import checks_keywords
 from bayesrct.errors import InputError
 from bayesrct.plots.style import COLOURS, GREY, axes, plain
 from bayesrct.priors.derived import check_realised
@@ -12,6 +13,7 @@ from bayesrct.priors.elicited import ElicitedPrior
 from bayesrct.priors.stones import Stones
 
 
+@checks_keywords
 def plot_stones(
     prior: ElicitedPrior, ax: Axes | None = None, *, cumulative: bool = False, experts: bool = False
 ) -> Axes:
@@ -42,6 +44,7 @@ def plot_stones(
     return ax
 
 
+@checks_keywords
 def plot_realised(priors: Any, realised: float, ax: Axes | None = None) -> Axes:
     """Draw each prior's median and 95% interval against the value that came about (Iacovone et al., Figure 1)."""
     check = check_realised(priors, realised)

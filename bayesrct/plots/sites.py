@@ -9,6 +9,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from scipy import stats
 
+from bayesrct.core.keywords import checks_keywords
 from bayesrct.engines.record import read_problem
 from bayesrct.errors import InputError, LimitError, NotApplicableError, listing
 from bayesrct.plots.style import COLOURS, GREY, axes, plain
@@ -24,6 +25,7 @@ _EFFECT = "Effect, with 50% and 95% intervals"
 _FACTORS = {"conventional": "Conventional", "brute_force": "Brute force", "generalized": "Generalized"}
 
 
+@checks_keywords
 def plot_sites(fit: xr.DataTree, ax: Axes | None = None, *, arm: object = None) -> Axes:
     """Draw a forest plot: each site's own estimate against its partially pooled one (Meager, Figures 3 and 4).
 
@@ -48,6 +50,7 @@ def plot_sites(fit: xr.DataTree, ax: Axes | None = None, *, arm: object = None) 
     return _legend(ax)
 
 
+@checks_keywords
 def plot_outcomes(
     fits: Fits, ax: Axes | None = None, *, of: str = "effect", by_site: bool = False, arm: object = None
 ) -> Axes:
@@ -66,6 +69,7 @@ def plot_outcomes(
     return _legend(ax)
 
 
+@checks_keywords
 def plot_pooling(fits: Fits, ax: Axes | None = None, *, parameter: str = "effect", arm: object = None) -> Axes:
     """Draw the pooling factors of the effect or ``"control_mean"`` (Meager, Figures 6 and 7).
 
@@ -92,6 +96,7 @@ def plot_pooling(fits: Fits, ax: Axes | None = None, *, parameter: str = "effect
     return _legend(ax)
 
 
+@checks_keywords
 def plot_new_site(fit: xr.DataTree, ax: Axes | None = None, *, threshold: float = 0.0, arm: object = None) -> Axes:
     """Draw the distribution of a new site's effect beside the average effect's, shaded below `threshold`."""
     at = _arm(fit, arm)
@@ -116,6 +121,7 @@ def plot_new_site(fit: xr.DataTree, ax: Axes | None = None, *, threshold: float 
     return ax
 
 
+@checks_keywords
 def plot_subgroups(fits: Fits, by: str, ax: Axes | None = None, *, of: str = "effect", arm: object = None) -> Axes:
     """Draw the effect in each subgroup of the column `by` (Meager, Figures 10 to 12).
 
@@ -145,6 +151,7 @@ def plot_subgroups(fits: Fits, by: str, ax: Axes | None = None, *, of: str = "ef
     return _legend(ax)
 
 
+@checks_keywords
 def plot_ridge(fits: Fits, ax: Axes | None = None, *, parameter: str = "effect") -> Axes:
     """Draw the sizes of the ridge coefficients' posterior means, largest first (Meager, Figures 13 and 14).
 
@@ -161,6 +168,7 @@ def plot_ridge(fits: Fits, ax: Axes | None = None, *, parameter: str = "effect")
     return _legend(ax) if len(means) > 1 else ax
 
 
+@checks_keywords
 def plot_ridge_path(path: pd.DataFrame, ax: Axes | None = None, *, parameter: str = "effect") -> Axes:
     """Draw each coefficient's posterior mean against the ridge's scale. `path` is from `fit.rct.ridge_path`."""
     if not isinstance(path, pd.DataFrame) or path.columns.name != "scale":

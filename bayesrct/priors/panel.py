@@ -6,6 +6,8 @@ Experts weigh equally, so either would move the prior as much as a real expert d
 import difflib
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -20,24 +22,37 @@ _TELLING_BINS = 5
 
 @dataclass(frozen=True)
 class Panel:
-    """A row for each expert of each group, and a column for each bin that anyone lists."""
+    """A row for each expert of each group, and a column for each stretch between the sheet's edges.
+
+    A bin's `stones` stand in its first stretch. `listed` marks the stretches that an expert has a bin over.
+    """
 
     group: np.ndarray
     name: np.ndarray
     stones: np.ndarray
     listed: np.ndarray
+    lists_empty_bins: bool
 
     @classmethod
     def of(cls, rows: pd.DataFrame) -> Self:
         """From a row for each expert and bin. `name` is what the sheet calls the expert."""
-        expert = rows.groupby(["group", "expert"], sort=False).ngroup().to_numpy()
-        in_bin = rows.groupby(["lower", "upper"]).ngroup().to_numpy()
-        stones = np.zeros((expert.max() + 1, in_bin.max() + 1))
-        np.add.at(stones, (expert, in_bin), rows["stones"].to_numpy())
+        experts = rows.groupby(["group", "expert"], sort=False).ngroup().to_numpy()
+        edges = np.unique(rows[["lower", "upper"]])
+        starts = np.searchsorted(edges, rows["lower"])
+        ends = np.searchsorted(edges, rows["upper"])
+        stones = np.zeros((experts.max() + 1, len(edges)))
         listed = np.zeros(stones.shape, dtype=bool)
-        listed[expert, in_bin] = True
+        for expert, start, end, count in zip(experts, starts, ends, rows["stones"], strict=True):
+            stones[expert, start] += count
+            listed[expert, start:end] = True
         first_rows = rows.drop_duplicates(["group", "expert"])
-        return cls(first_rows["group"].to_numpy(), first_rows["name"].to_numpy(), stones, listed)
+        return cls(
+            group=first_rows["group"].to_numpy(),
+            name=first_rows["name"].to_numpy(),
+            stones=stones,
+            listed=listed,
+            lists_empty_bins=bool((rows["stones"] == 0).any()),
+        )
 
 
 def refuse_split_experts(panel: Panel) -> None:
@@ -46,31 +61,37 @@ def refuse_split_experts(panel: Panel) -> None:
     Likeness alone shows nothing, since Ana and Anna may both be on the panel. But then each lists her own bins, while
     a slip on some rows takes those bins from the right name.
     """
-    totals = panel.stones.sum(axis=1)
-    lists_empty_bins = (panel.listed & (panel.stones == 0)).any()
-    for first in range(len(totals)):
-        same_group = panel.group == panel.group[first]
-        same_name = panel.name == panel.name[first]
-        no_shared_bin = ~panel.listed[:, panel.listed[first]].any(axis=1)
-        for second in np.flatnonzero((same_group | same_name) & no_shared_bin):
-            if second < first:
-                continue
-            others = np.delete(np.arange(len(totals)), [first, second])
-            labels = (panel.name if same_group[second] else panel.group)[[first, second]]
+    totals = panel.stones.sum(axis=1).round(6).tolist()
+    experts_with_total = Counter(totals)
+    other_experts = len(totals) - 2
+    whole_sheets = {listed.tobytes() for listed in panel.listed} if panel.lists_empty_bins else set()
+    for first, second in _pairs_with_no_shared_bin(panel):
+        same_group = panel.group[first] == panel.group[second]
+        labels = (panel.name if same_group else panel.group)[[first, second]]
 
-            joint_bins = panel.listed[first] | panel.listed[second]
-            fill_one_sheet = lists_empty_bins and (panel.listed[others] == joint_bins).all(axis=1).any()
-            have_full_budgets = totals[first] == totals[second] and (
-                len(others) == 0 or totals[first] in totals[others]
+        fill_one_sheet = (panel.listed[first] | panel.listed[second]).tobytes() in whole_sheets
+        joint_total = round(totals[first] + totals[second], 6)
+        fill_one_budget = 0 < other_experts == experts_with_total[joint_total]
+        is_usual_total = other_experts == 0 or experts_with_total[totals[first]] > 2
+        have_full_budgets = totals[first] == totals[second] and is_usual_total
+        if fill_one_sheet or fill_one_budget or (not have_full_budgets and _are_alike(*labels)):
+            kind = "experts" if same_group else f"groups of {listing([panel.name[first]])}"
+            raise InputError(
+                f"The {kind} {listing(labels[:1])} and {listing(labels[1:])} look like one name spelt in several "
+                f"ways: they have no bin in common, and hold {totals[first]:g} and {totals[second]:g} stones. "
+                "Use one spelling. If they are two, list the empty bins of each, with 0 stones."
             )
-            fill_one_budget = len(others) > 0 and np.allclose(totals[others], totals[first] + totals[second])
-            if fill_one_sheet or fill_one_budget or (not have_full_budgets and _are_alike(*labels)):
-                kind = "experts" if same_group[second] else f"groups of {listing([panel.name[first]])}"
-                raise InputError(
-                    f"The {kind} {listing(labels[:1])} and {listing(labels[1:])} look like one name spelt in several "
-                    f"ways: they have no bin in common, and hold {totals[first]:g} and {totals[second]:g} stones. "
-                    "Use one spelling. If they are two, list the empty bins of each, with 0 stones."
-                )
+
+
+def _pairs_with_no_shared_bin(panel: Panel) -> Iterator[tuple[int, int]]:
+    """Of the experts in one group, and of those with one name in two groups. One with no valid bin is in no pair."""
+    has_bins = panel.listed.any(axis=1)
+    for first in np.flatnonzero(has_bins).tolist():
+        is_related = (panel.group == panel.group[first]) | (panel.name == panel.name[first])
+        shares_a_bin = panel.listed[:, panel.listed[first]].any(axis=1)
+        for second in np.flatnonzero(has_bins & is_related & ~shares_a_bin).tolist():
+            if first < second:
+                yield first, second
 
 
 def refuse_misspelt_groups(panel: Panel) -> None:

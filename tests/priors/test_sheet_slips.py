@@ -177,3 +177,8 @@ def test_numbers_beside_text_are_taken_as_they_are():
 def test_a_file_read_with_the_wrong_separator_is_refused_for_that():
     with pytest.raises(rct.InputError, match="sep="):
         elicit(pd.DataFrame({"expert;0 to 1;1 to 2": ["Ana;5;15"]}))
+
+
+def test_like_names_with_overlapping_bins_of_their_own_are_two_experts():
+    stones = pd.concat([sheet({"Ana": [10, 10]}, [0, 2, 4]), sheet({"Anna": [5, 25]}, [1, 2, 3])])
+    assert list(elicit(stones)["all"].experts) == ["Ana", "Anna"]
