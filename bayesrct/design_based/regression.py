@@ -180,6 +180,9 @@ def regress(
     """
     weights = np.ones(len(y)) if weights is None else weights
     used = weights > 0
+    if clusters is not None:
+        # A cluster of one row is a separate unit, which is much quicker to handle.
+        clusters = np.where(np.bincount(clusters[used], minlength=clusters.max() + 1)[clusters] > 1, clusters, -1)
     regression = Regression(
         x[used],
         levels=None if strata is None else renumber(strata[used]),

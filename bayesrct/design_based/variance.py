@@ -17,16 +17,15 @@ from bayesrct.design_based.estimates import Estimates
 PRIOR_VARIANCE = 0.25
 # The pooled correlations always count a little, which keeps the covariance invertible.
 LEAST_POOLED_SHARE = 0.01
-MOST_GRID_DF = 50
 
 
 @dataclass(frozen=True)
 class Steadied:
-    """Variances and their correlations. `df` is what the variances are worth, given the residuals' kurtosis."""
+    """Variances and their correlations. `excess` is the relative variance that long tails add to each variance."""
 
     variance: np.ndarray
     correlation: np.ndarray
-    df: np.ndarray
+    excess: np.ndarray
 
     @classmethod
     def of(cls, estimates: Estimates, components: Components, influence: np.ndarray) -> "Steadied":
@@ -44,32 +43,35 @@ class Steadied:
         if not (np.diag(pooled) > 0).all():
             blend = components.design_factors(influence)[1]
         sd = np.sqrt(np.diag(blend))
-        return cls(variance, blend / np.outer(sd, sd), np.nan_to_num(2 / (allowed + excess)))
+        return cls(variance, blend / np.outer(sd, sd), np.nan_to_num(excess))
 
 
-def pool_variances(variance: np.ndarray, df: np.ndarray) -> np.ndarray:
-    """The posterior geometric means of several sites' variances, given relative to a pooled one.
+def pool_variances(variance: np.ndarray, df: np.ndarray, excess: np.ndarray) -> np.ndarray:
+    """The posterior means of several sites' variances, which are given relative to a pooled one.
 
-    Each is a scaled chi-squared on its `df`, and their logs are normal between sites. Sites that truly differ keep
-    their own variances, and a site with no events or no degrees of freedom gets one like the others'.
+    The logs of the true variances are normal between sites, and each estimate's log is normal around its own. So sites
+    that truly differ keep their own variances, and a site with no degrees of freedom gets one like the others'.
     """
-    measured = (variance > 0) & (df > 0)
+    measured = df > 0
     if not measured.any():
         return np.ones(len(variance))
-    lowest = min(np.log(variance[measured]).min(), 0)
-    highest = max(np.log(variance[measured]).max(), 0)
-    grid = np.linspace(lowest - 4, highest + 4, 200)
-    centres = np.linspace(lowest - 1, highest + 1, 41)[:, None, None]
-    sds = np.geomspace(0.1, 1 + (highest - lowest) / 2, 12)[:, None]
-    priors = special.softmax(-(((grid - centres) / sds) ** 2) / 2, axis=-1).reshape(-1, len(grid))
+    half_df = df[measured] / 2
+    noise = special.polygamma(1, half_df) + np.log1p(excess[measured])
+    bias = special.digamma(half_df) - np.log(half_df) - np.log1p(excess[measured]) / 2
+    # A site with no events is given the variance of half an event.
+    half_event = np.minimum((1 / half_df + excess[measured]) / 2, 1)
+    observed = np.log(np.where(variance[measured] > 0, variance[measured], half_event)) - bias
 
-    grid_df = np.minimum(df, MOST_GRID_DF)
-    likelihood = special.softmax(-grid_df[:, None] / 2 * (grid + variance[:, None] / np.exp(grid)), axis=1)
-    evidence = np.maximum(likelihood @ priors.T, 1e-300)
-    prior_weights = special.softmax(np.log(evidence).sum(axis=0))
-    posterior = likelihood * ((prior_weights / evidence) @ priors)
-    pooled = np.exp(posterior @ grid)
+    between = np.geomspace(0.1, 1 + np.ptp(observed), 30)[:, None] ** 2
+    precision = 1 / (between + noise)
+    total = precision.sum(axis=1, keepdims=True)
+    centre = (precision * observed).sum(axis=1, keepdims=True) / total
+    log_evidence = (np.log(precision) - precision * (observed - centre) ** 2).sum(axis=1) - np.log(total[:, 0])
 
-    # A variance that is known better than the grid can show moves that much less.
-    pull = np.divide(grid_df, df, out=np.ones(len(df)), where=measured)
-    return pooled**pull * variance ** (1 - pull)
+    own_share = np.zeros((len(between), len(variance)))
+    own_share[:, measured] = between * precision
+    departure = np.zeros(own_share.shape)
+    departure[:, measured] = observed - centre
+    mean = centre + own_share * departure
+    uncertainty = (1 - own_share) * between + (1 - own_share) ** 2 / total
+    return np.exp(special.softmax(log_evidence / 2) @ (mean + uncertainty / 2))

@@ -8,7 +8,6 @@ from bayesrct.engines.choice import run_engine
 from bayesrct.engines.draws import Draws, Settings
 from bayesrct.engines.estimands import site_loading
 from bayesrct.models.design_model import DesignModel
-from bayesrct.models.specification import Specification
 from bayesrct.priors.defaults import default_priors
 from bayesrct.priors.problem import Problem
 
@@ -42,30 +41,32 @@ def sample_by_design(problem: Problem, outcome: Draws, settings: Settings) -> tu
     correlations = list(outcome.correlations)
     for at, term in enumerate(spec.groups):
         if term.role == "site":
-            group_effects[at] = _site_effects(spec, model, design, centre - coefficients)
-            correlations[at] = design.correlations[0]
+            own = slice(len(term.columns))
+            group_effects[at] = _site_effects(model, design, centre - coefficients)[..., own]
+            correlation = design.correlations[0]
+            correlations[at] = None if correlation is None else correlation[..., own, own]
     stats = design.stats | {"diverging": design.stats["diverging"] | outcome.stats["diverging"]}
     draws = Draws(coefficients, scales, group_effects, correlations, outcome.stats | stats, design.effect_likelihood)
     return draws, centre, engine
 
 
-def _site_effects(spec: Specification, model: DesignModel, design: Draws, gap: np.ndarray) -> np.ndarray:
+def _site_effects(model: DesignModel, design: Draws, gap: np.ndarray) -> np.ndarray:
     """The sites' effects around the population's mean, from those around their centre, which lies `gap` above it.
 
     Given its estimates a site's effects are normal, with a mean that is linear in the population's.
     """
-    assert spec.site_term is not None
+    (term,) = model.problem.spec.groups
     around_centre = design.group_effects[0]
     assert around_centre is not None
     rows = model.site_rows
-    sites = len(spec.site_term.group)
+    sites = rows.site.max() + 1
     varying = rows.z.shape[1]
     precision = np.zeros((sites, varying, varying))
     np.add.at(precision, rows.site, rows.z[:, :, None] * rows.z[:, None, :])
     pull = np.zeros((sites, varying, len(model.averaged)))
     np.add.at(pull, rows.site, rows.z[:, :, None] * rows.x[:, None, model.averaged])
 
-    loading = site_loading(spec.site_term, design.scales, design.correlations[0])
+    loading = site_loading(term, design.scales, design.correlations[0])
     covariance = (loading @ loading.mT).reshape(-1, 1, varying, varying)
     gap = gap[..., model.averaged].reshape(len(covariance), 1, -1, 1)
     shift = np.empty((len(covariance), sites, varying))

@@ -37,3 +37,17 @@ def read_outcome_draws(tree: xr.DataTree, spec: Specification) -> Draws:
     posterior = tree["posterior"].to_dataset().assign(tree[GROUP].to_dataset().data_vars)
     diverging = tree["sample_stats"]["diverging"].transpose(*SAMPLE).to_numpy()
     return replace(read_draws(xr.DataTree.from_dict({"posterior": posterior}), spec), stats={"diverging": diverging})
+
+
+def read_centred_draws(tree: xr.DataTree, spec: Specification) -> Draws:
+    """The draws reported, with the centre around which the sites vary in place of the population's mean."""
+    draws = read_draws(tree, spec)
+    if spec.design is None or spec.site_term is None:
+        return draws
+    return replace(draws, coefficients=tree[GROUP]["centre"].transpose(*SAMPLE, "term").to_numpy())
+
+
+def written_effects(tree: xr.DataTree, spec: Specification) -> list[np.ndarray]:
+    """Draws of each arm's effect under the model as written, with its default prior."""
+    coefficients = tree[GROUP]["coefficient"]
+    return [coefficients.sel(term=spec.columns[at].name).to_numpy() for at in spec.effects]

@@ -174,7 +174,7 @@ class HTEAccessor:
         if scale is not None and not (isinstance(scale, numbers.Real) and 0 < scale < np.inf):
             raise InputError(f"scale= is a prior SD in the outcome's units, above zero; got {scale!r}.")
         fits = [test.gates(np.eye(n_groups)) for test in self._tests(learner)]
-        estimate = inference.median([fit.estimate[:, 0] for fit in fits])
+        estimate = inference.median([fit.value for fit in fits])
         widths = [stats.t.ppf(0.975, fit.df) / stats.norm.ppf(0.975) for fit in fits]
         covariance = np.mean([fit.covariance * np.outer(w, w) for fit, w in zip(fits, widths, strict=True)], axis=0)
         if not np.isfinite(covariance).all():

@@ -131,8 +131,8 @@ def _one_split(
             )
             predictions[:, k] = untreated, treated - untreated
             test = HeldOut(rows, y[main], design, 0 * rows, treated - untreated, untreated, lots[main])
-            explained = test.blp().estimate[1, 0] ** 2 * test.centred.var()
-            scores[k] = explained, np.mean(test.gates(np.eye(_CRITERION_GROUPS)).estimate ** 2), test.degenerate
+            explained = test.blp().value[1] ** 2 * test.centred.var()
+            scores[k] = explained, np.mean(test.gates(np.eye(_CRITERION_GROUPS)).value ** 2), test.degenerate
     return predictions, scores
 
 

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from bayesrct.design_based.estimates import Estimates
+from bayesrct.design_based.regression import regress
 from bayesrct.heterogeneity.assignment import Assignment
-from bayesrct.heterogeneity.regression import Estimates, regress
 
 
 def average_effect(y: np.ndarray, assignment: Assignment) -> Estimates:
@@ -18,7 +19,7 @@ def average_effect(y: np.ndarray, assignment: Assignment) -> Estimates:
     Where `y` is the outcome less (1 - p) mu1 + p mu0, this is the augmented inverse-propensity (doubly robust) form.
     """
     w, weights = assignment.contrast()
-    return regress(y[:, None], w[:, None], np.eye(1), weights, assignment.stratum, assignment.blocks())
+    return regress(y, w[:, None], np.eye(1), weights=weights, strata=assignment.stratum, clusters=assignment.blocks())
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,9 @@ class HeldOut:
     def _effects_along(self, moderators: np.ndarray, contrasts: np.ndarray) -> Estimates:
         w, weights = self.assignment.contrast()
         x = np.column_stack([w[:, None] * moderators, self.centred, self.baseline])
-        return regress(self.y[:, None], x, contrasts, weights, self.assignment.stratum, self.assignment.blocks())
+        return regress(
+            self.y, x, contrasts, weights=weights, strata=self.assignment.stratum, clusters=self.assignment.blocks()
+        )
 
     def blp(self) -> Estimates:
         """The average effect, and the slope of the effect on the proxy. Noise stands in for a constant proxy."""
@@ -89,11 +92,13 @@ class HeldOut:
             columns = np.flatnonzero(patterns == pattern)
             rows = seen[:, columns[0]]
             if (rows & top).any() and (rows & bottom).any():
-                some, ones = values[np.ix_(rows, columns)], np.ones(rows.sum())
-                fit = regress(some, top[rows, None] * 1.0, np.eye(1), ones, ones, blocks[rows])
-                estimate[columns], se[columns], df[columns] = fit.estimate[0], fit.se[0], fit.df[0]
+                some = values[np.ix_(rows, columns)]
+                fit = regress(some, top[rows, None] * 1.0, np.eye(1), clusters=blocks[rows])
+                estimate[columns] = fit.value[:, 0]
+                se[columns] = fit.se[:, 0]
+                df[columns] = fit.df[0]
                 means[0][columns], means[1][columns] = some[top[rows]].mean(axis=0), some[bottom[rows]].mean(axis=0)
-        return Estimates(estimate[:, None], se[:, None], df, np.empty((0, 0))), np.array(means)
+        return Estimates(estimate, np.diag(se**2), df), np.array(means)
 
 
 def median(values: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
@@ -103,7 +108,8 @@ def median(values: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
 
 def over_splits(splits: Sequence[Estimates], level: float) -> dict[str, np.ndarray]:
     """Take medians over splits: of estimates, errors, interval ends, and of the one-sided p-values."""
-    estimate, se = (np.array([getattr(split, name)[:, 0] for split in splits]) for name in ("estimate", "se"))
+    estimate = np.array([split.value for split in splits])
+    se = np.array([split.se for split in splits])
     df = np.array([split.df for split in splits])
     margin = stats.t.ppf((1 + level) / 2, df) * se
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -1,14 +1,17 @@
 """The design-based estimates that stand beside a posterior: the trial's, each site's, and the subgroups'."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from bayesrct.data.frame import Grouping
 from bayesrct.design_based import estimates as design_based
 from bayesrct.design_based.regression import Regression
 from bayesrct.models.as_written import describe_errors
-from bayesrct.models.design_estimates import Analysis, SiteEstimates
+from bayesrct.models.design_estimates import Analysis, SiteEstimates, stack_estimates
+from bayesrct.models.sample import Sample
 from bayesrct.models.site_weights import site_weights
-from bayesrct.models.specification import Benchmark, DesignEstimates, Estimates
+from bayesrct.models.specification import Benchmark, Column, DesignEstimates, Estimates
 
 
 def own_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> Estimates:
@@ -43,26 +46,37 @@ def design_benchmark(analysis: Analysis, design: DesignEstimates, own: Estimates
     return Benchmark(estimates, np.concatenate([one.df for one in means[1:]]), method)
 
 
-def subgroup_estimates(
-    analysis: Analysis, design: DesignEstimates, group: Grouping, arm: int
+def subgroup_estimates(sample: Sample, group: Grouping) -> list[design_based.Estimates]:
+    """For each treated arm, its effect in each subgroup, then each later subgroup's less the first's."""
+    dummies = (group.codes[:, None] == np.arange(len(group))) * 1.0
+    columns = [Column(group.name, group.name, "moderator", arm=1, covariate=group.name)] * len(group)
+    analysis = Analysis(replace(sample, columns=(*sample.columns, *columns), x=np.hstack([sample.x, dummies])))
+    design = None if sample.site is None else stack_estimates(analysis, analysis.site_estimates())
+    return [_in_subgroups(analysis, design, dummies, arm) for arm in range(1, len(sample.arms))]
+
+
+def _in_subgroups(
+    analysis: Analysis, design: DesignEstimates | None, dummies: np.ndarray, arm: int
 ) -> design_based.Estimates:
-    """An arm's effect in each subgroup, then each later subgroup's less the first's."""
-    contrasts = np.vstack([np.eye(len(group)), np.eye(len(group))[1:] - np.eye(len(group))[0]])
+    each = np.eye(dummies.shape[1])
+    contrasts = np.vstack([each, each[1:] - each[0]])
     values = []
     for site, (rows, regression) in enumerate(zip(analysis.rows, analysis.regressions, strict=True)):
         weights = analysis.sample.size[rows] * regression.comparable(arm)
-        targets = weights[:, None] * (group.codes[rows, None] == np.arange(len(group)))
+        targets = weights[:, None] * dummies[rows]
         totals = targets.sum(axis=0)
         seen = np.flatnonzero(totals)
         if not len(seen):
             continue
         influence = regression.influence(arm, targets[:, seen] / totals[seen])
-        if analysis.sample.site is None:
+        if design is None:
             complete = ~contrasts[:, totals == 0].any(axis=1)
             return regression.estimates(np.where(complete, influence @ contrasts[:, seen].T, np.nan))
         estimates = (regression.assignment.size * regression.y) @ influence
         # A site counts as it does in the average effect, and less for a subgroup that it has little of.
         values += [(site, at, value, totals[at] / totals.sum()) for at, value in zip(seen, estimates, strict=True)]
+    if design is None or not values:
+        return _unknown(len(contrasts))
     site_codes, subgroup, estimate, share = map(np.array, zip(*values, strict=True))
     own_rows = design.quantity == arm
     site_weight = np.bincount(design.site[own_rows], site_weights(design)[own_rows], len(analysis.rows))
@@ -73,12 +87,14 @@ def _across_sites(
     values: np.ndarray, kinds: np.ndarray, sites: np.ndarray, weights: np.ndarray, contrasts: np.ndarray
 ) -> design_based.Estimates:
     """Contrasts of the weighted means of each kind of estimate, with errors clustered by site."""
-    if not len(values):
-        return design_based.Estimates(np.full(1, np.nan), np.full((1, 1), np.nan), np.full(1, np.nan))
     regression = Regression(np.eye(contrasts.shape[1])[kinds], weights=weights, clusters=sites)
     # A mean is the constant plus its own dummy's coefficient.
     influence = regression.influence(contrasts, of_levels=contrasts.sum(axis=1, keepdims=True))
     return regression.estimates(values, influence)
+
+
+def _unknown(count: int) -> design_based.Estimates:
+    return design_based.Estimates(np.full(count, np.nan), np.full((count, count), np.nan), np.full(count, np.nan))
 
 
 def _describe(analysis: Analysis) -> str:

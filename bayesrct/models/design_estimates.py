@@ -117,11 +117,11 @@ def stack_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> Desi
         variance[certain] = design_variance[certain]
         df = np.nan_to_num(df, nan=1.0)
     else:
-        worth = np.concatenate([site.df for site in steadied])
+        excess = np.concatenate([site.excess for site in steadied])
         for one in np.unique(quantity):
             rows = quantity == one
             relative = (variance[rows] / design_variance[rows]).round(14)
-            variance[rows] = design_variance[rows] * pool_variances(relative, worth[rows])
+            variance[rows] = design_variance[rows] * pool_variances(relative, df[rows], excess[rows])
         # The pooled variances already allow for their own uncertainty.
         df = np.full(len(df), np.inf)
 

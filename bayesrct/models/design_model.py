@@ -16,6 +16,7 @@ from scipy import linalg
 from bayesrct.data.frame import Grouping
 from bayesrct.design_based.groups import members
 from bayesrct.design_based.rank import independent_columns
+from bayesrct.models.scales import effect_spread
 from bayesrct.models.site_weights import site_weights
 from bayesrct.models.specification import DesignEstimates, Product, Scale, Specification
 from bayesrct.priors.defaults import PriorInForce, default_priors
@@ -51,7 +52,9 @@ class DesignModel:
     @classmethod
     def of(cls, problem: Problem) -> "DesignModel":
         """The design model of a problem, under that problem's priors."""
-        spec = problem.spec
+        spec = _with_varying_slopes(problem.spec)
+        defaults = default_priors(spec)
+        problem = Problem(spec, defaults | problem.priors)
         design = spec.design
         assert design is not None
         informed = np.flatnonzero(design.informed)
@@ -71,7 +74,6 @@ class DesignModel:
             site=np.append(rows.site, len(spec.site_term.group) + means.site),
         )
         small = as_specification(spec, both, informed)
-        defaults = default_priors(spec)
         centres = [spec.columns[at] for at in averaged]
         priors = {f"centre({column.name})": defaults[column.name] for column in centres}
         columns = [replace(column, name=f"centre({column.name})", role="covariate", arm=0) for column in centres]
@@ -121,6 +123,36 @@ def as_specification(spec: Specification, rows: Rows, columns: np.ndarray) -> Sp
         left_out={},
         known_sd=np.ones(count),
     )
+
+
+def _with_varying_slopes(spec: Specification) -> Specification:
+    """Let the sites differ in each moderator's slope, as they may where the formula gives them one slope.
+
+    Otherwise a difference of subgroups would be too sure of holding in the population of sites.
+    """
+    design = spec.design
+    term = spec.site_term
+    assert design is not None
+    if term is None:
+        return spec
+    varying = {column.name for column in term.columns}
+    shared = [
+        at
+        for at, column in enumerate(spec.columns)
+        if column.role == "moderator" and column.name not in varying and (design.quantity == at).sum() > 1
+    ]
+    estimates = design.quantity[:, None] == np.array(shared, int)
+    scales = []
+    for at, rows in zip(shared, estimates.T, strict=True):
+        typical = effect_spread(design.value[rows], design.se[rows])
+        scales.append(Scale(f"sd({spec.columns[at].name}|{term.group.name})", "effect", np.array([typical])))
+    term = replace(
+        term,
+        columns=(*term.columns, *(spec.columns[at] for at in shared)),
+        sd=(*term.sd, *(Product.shared(scale.key, len(term.group)) for scale in scales)),
+    )
+    design = replace(design, z=np.hstack([design.z, estimates]))
+    return replace(spec, groups=(term,), scales=(*spec.scales, *scales), design=design)
 
 
 def _with_t_errors(spec: Specification, df: np.ndarray) -> Specification:

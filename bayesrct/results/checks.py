@@ -8,8 +8,9 @@ import pandas as pd
 import xarray as xr
 
 from bayesrct.core.keywords import checks_keywords
+from bayesrct.engines.outcome_model import read_outcome_draws
 from bayesrct.engines.record import read_problem, read_settings
-from bayesrct.engines.tree import SAMPLE, read_draws
+from bayesrct.engines.tree import SAMPLE
 from bayesrct.errors import InputError, NotApplicableError
 from bayesrct.families import get_family
 from bayesrct.limits import check_cells
@@ -76,7 +77,7 @@ class Checks(Effects):
         from bayesrct.results.rows import Rows
 
         spec = self._problem.spec
-        return Rows.blocks(spec, read_draws(self._tree, spec))
+        return Rows.blocks(spec, read_outcome_draws(self._tree, spec))
 
     def _with_group(self, group: str, read: Callable[["Rows"], np.ndarray]) -> xr.DataTree:
         effect, rows = self.effect(), len(self._problem.spec.y)

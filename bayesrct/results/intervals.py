@@ -10,6 +10,8 @@ from scipy import special
 from bayesrct.engines.tree import SAMPLE
 from bayesrct.errors import InputError
 
+OLS_COLUMNS = ("ols", "ols_se", "ols_lower", "ols_upper")
+
 
 def tails(prob: float) -> tuple[float, float]:
     """The quantiles that bound a central interval."""

@@ -15,7 +15,7 @@ from bayesrct.engines.sampling import sample
 from bayesrct.engines.tree import SAMPLE, read_draws
 from bayesrct.errors import InputError, LimitError, NotApplicableError, listing
 from bayesrct.limits import MAX_SITE_REFITS
-from bayesrct.models.specification import Estimates, Product, Specification
+from bayesrct.models.specification import DesignEstimates, Estimates, Product, Specification
 from bayesrct.priors.distribution import Distribution
 from bayesrct.priors.problem import Problem
 from bayesrct.progress import progress_bar
@@ -128,9 +128,17 @@ def without_site(problem: Problem, site: int) -> Problem:
         residual=renumbered(residual),
         sites=replace(spec.sites, x=spec.sites.x[others], z=spec.sites.z[others], own=own),
         categories=(),
+        design=None if spec.design is None else _design_without(spec.design, site),
         **changes,
     )
     return Problem(spec, priors)
+
+
+def _design_without(design: DesignEstimates, site: int) -> DesignEstimates:
+    others = design.site != site
+    by_row = {name: values[others] for name, values in vars(design).items() if name != "informed"}
+    by_row["site"] -= by_row["site"] > site
+    return replace(design, **by_row)
 
 
 def _elements(prior: Distribution, kept: np.ndarray) -> Distribution:

@@ -8,9 +8,10 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from bayesrct.engines.draws import Draws
+from bayesrct.engines.outcome_model import read_centred_draws
 from bayesrct.engines.record import read_settings
 from bayesrct.engines.sampling import sample
-from bayesrct.engines.tree import part_prefix, read_draws
+from bayesrct.engines.tree import part_prefix
 from bayesrct.errors import InputError, NotApplicableError
 from bayesrct.models.specification import Specification
 from bayesrct.priors.arguments import finite
@@ -40,7 +41,7 @@ class Ridge(Effects):
         at = [at for at, column in enumerate(spec.columns) if column.ridge]
         if not at:
             raise NotApplicableError("This fit has no ridge. Add a term such as treat:ridge(a, b) to its formula.")
-        means = _posterior_means(spec, read_draws(self._tree, spec))[at]
+        means = _posterior_means(spec, read_centred_draws(self._tree, spec))[at]
         tables = [self._ranked(spec, at, "coefficient", prob, means)]
         for part in parts_of(spec)[:-1]:
             table = self._ranked(spec, at, f"{part_prefix(part.name)}coefficient", prob)

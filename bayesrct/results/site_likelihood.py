@@ -5,7 +5,7 @@ when it lies near the mean, or a coefficient that a tight ridge holds near zero.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from scipy import sparse
 from bayesrct.data.frame import Grouping
 from bayesrct.engines.draws import Draws
 from bayesrct.engines.estimands import site_loading
+from bayesrct.models.design_model import as_specification, site_rows
 from bayesrct.models.specification import GroupTerm, Specification
 
 _BLOCK = 2_000_000
@@ -37,7 +38,7 @@ class SiteLikelihood:
 
 def has_site_likelihood(spec: Specification, draws: Draws) -> bool:
     """Whether `site_likelihoods` applies."""
-    kept = all(effects is not None for effects in draws.group_effects)
+    kept = spec.design is not None or all(effects is not None for effects in draws.group_effects)
     return spec.family == "gaussian" and spec.site_term is not None and kept
 
 
@@ -54,6 +55,8 @@ def loading_of_sites(spec: Specification, draws: Draws) -> np.ndarray:
 
 def site_likelihoods(spec: Specification, draws: Draws) -> Iterator[SiteLikelihood]:
     """The likelihoods given every other parameter, a block of draws at a time."""
+    if spec.design is not None:
+        spec, draws = _of_estimates(spec, draws)
     term = spec.site_term
     assert term is not None
     # A cell is the rows of a site that share a residual SD.
@@ -85,6 +88,13 @@ def site_likelihoods(spec: Specification, draws: Draws) -> Iterator[SiteLikeliho
         means = (covariance @ solved[..., q:])[..., 0]
         gain = ((means * both[..., q]).sum(axis=-1) - np.linalg.slogdet(inflation)[1]) / 2
         yield SiteLikelihood(at, means, solved[..., q], solved[..., :q], gain)
+
+
+def _of_estimates(spec: Specification, draws: Draws) -> tuple[Specification, Draws]:
+    """The sites' design-based estimates in place of their rows."""
+    at = next(at for at, term in enumerate(spec.groups) if term.role == "site")
+    draws = replace(draws, group_effects=[draws.group_effects[at]], correlations=[draws.correlations[at]])
+    return as_specification(spec, site_rows(spec), np.arange(len(spec.columns))), draws
 
 
 def _by_group(spec: Specification, term: GroupTerm, group: Grouping) -> sparse.coo_array:

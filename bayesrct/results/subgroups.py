@@ -15,9 +15,11 @@ from bayesrct.engines.record import read_settings
 from bayesrct.engines.tree import SAMPLE, read_draws
 from bayesrct.errors import InputError, listing
 from bayesrct.limits import check_cells
+from bayesrct.models.design_benchmark import subgroup_estimates
+from bayesrct.models.sample import Sample
 from bayesrct.models.specification import Column, Specification
 from bayesrct.results.effects import Effects
-from bayesrct.results.intervals import posterior_interval
+from bayesrct.results.intervals import OLS_COLUMNS, posterior_interval, tails
 from bayesrct.results.profiles import expected, of_sites, require_gaussian, spread
 from bayesrct.table import Table
 
@@ -27,7 +29,7 @@ _NAMES = {"effect": "effect", "site_sd": "site SD of effect", "new_site": "new s
 class Subgroups(Effects):
     """The part of `fit.rct` on subgroups."""
 
-    def subgroups(self, by: str) -> xr.Dataset:
+    def subgroups(self, by: str, prob: float = 0.95) -> xr.Dataset:
         """Draws of the effect in each subgroup of the column `by`, and of the difference between subgroups.
 
         The formula must let the effect differ, as ``treat * by`` does. For each subgroup to vary between sites in its
@@ -41,6 +43,7 @@ class Subgroups(Effects):
             The labels as text, then ``"difference"``: the second less the first. With more than two, ``"b - a"`` for
             each against the first.
             ``effect``: the average effect.
+            ``ols``, ``ols_se``, ``ols_lower``, ``ols_upper``: its design-based estimate and interval.
             ``site_effect``, ``site_sd``, ``new_site``: with sites, as for the whole trial.
             ``observed``: with sites, whether each has both arms in the subgroup. Where not, its ``site_effect`` is a
             prediction from its other subgroups and the other sites.
@@ -58,9 +61,13 @@ class Subgroups(Effects):
             effects = values[..., 1:].reshape(*values.shape[:-1], *template.shape[2:])
             variables[name] = ((*dims, *template.dims[2:]), effects)
 
-        x, term = _subgroup_columns(spec, group), spec.site_term
+        x = subgroup_columns(spec, group)
+        term = spec.site_term
         average = expected(spec, draws, _with_differences(x))
         add("effect", average, *SAMPLE, "subgroup")
+        if spec.known_sd is None:
+            for name, values in design_based_columns(spec, group, prob).items():
+                variables[name] = (("subgroup", *template.dims[2:]), values.reshape(-1, *template.shape[2:]))
         if term is not None:
             check_cells(6 * template.size * len(term.group) * len(group), "The sites' subgroups", "Use fewer draws.")
             z = _means(term.z, term.columns, group, spec.weights)
@@ -76,9 +83,11 @@ class Subgroups(Effects):
         return xr.Dataset(variables, coords)
 
     def subgroup_summary(self, by: str, prob: float = 0.95) -> pd.DataFrame:
-        """The means, SDs and intervals of `subgroups`: each one's effect, its site SD and a new site's effect."""
-        found = self.subgroups(by)
+        """The means, SDs and intervals of `subgroups`: each one's effect beside OLS, its site SD and a new site's."""
+        found = self.subgroups(by, prob)
         rows = {_NAMES[name]: posterior_interval(found[name], prob).to_dataframe() for name in _NAMES if name in found}
+        if "ols" in found:
+            rows["effect"] = rows["effect"].join(found[list(OLS_COLUMNS)].to_dataframe())
         table = Table(pd.concat(rows, names=["quantity"]).rename_axis(index={"subgroup": by}))
         if "observed" in found:
             observed = found["observed"].isel(subgroup=slice((found.sizes["subgroup"] + 1) // 2))
@@ -91,18 +100,31 @@ class Subgroups(Effects):
         return table
 
 
-def _find(spec: Specification, by: str) -> Grouping:
-    """The subgroups of a column that the effect depends on."""
+def design_based_columns(spec: Specification, group: Grouping, prob: float) -> dict[str, np.ndarray]:
+    """Each of `OLS_COLUMNS`, as (subgroup or difference, treated arm)."""
+    tails(prob)  # refuses what is no probability
+    by_arm = [(one.value, one.se, *one.interval(prob)) for one in subgroup_estimates(Sample.of(spec), group)]
+    return dict(zip(OLS_COLUMNS, np.moveaxis(np.array(by_arm), 0, -1), strict=True))
+
+
+def moderating_categories(spec: Specification) -> dict[str, Grouping]:
+    """By name, the columns with labels or two values that the effect depends on."""
     columns = [*spec.columns, *(spec.site_term.columns if spec.site_term else ())]
     moderators = [one.covariate for one in columns if one.role == "moderator"]
-    usable = {one.name: one for one in spec.categories if one.name in spec.encoder.sources(moderators)}
+    found = [one for one in spec.categories if one.name in spec.encoder.sources(moderators)]
+    everyone = np.ones(len(spec.y), dtype=bool)
+    return {one.name: replace(one, codes=one.codes.astype(int)).take(everyone) for one in found}
+
+
+def _find(spec: Specification, by: str) -> Grouping:
+    usable = moderating_categories(spec)
     if (group := usable.get(str(by).strip())) is None:
         nearest = difflib.get_close_matches(str(by), list(usable), n=1)
         hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Write {spec.arms.name} * C({by}) in the formula."
         raise InputError(
             f"This fit has no effects by subgroups of {by!r}, which must have labels or two values. {hint}"
         )
-    return replace(group, codes=group.codes.astype(int)).take(np.ones(len(group.codes), dtype=bool))
+    return group
 
 
 def _require_zero_level(spec: Specification, group: Grouping) -> None:
@@ -122,7 +144,7 @@ def _require_zero_level(spec: Specification, group: Grouping) -> None:
             )
 
 
-def _subgroup_columns(spec: Specification, group: Grouping) -> np.ndarray:
+def subgroup_columns(spec: Specification, group: Grouping) -> np.ndarray:
     """The subgroups' columns. The sites' covariates are at the mean over sites: all, or those that form a subgroup."""
     x, term = _means(spec.x, spec.columns, group, spec.weights), spec.site_term
     if term is None or spec.sites is None:

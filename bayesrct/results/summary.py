@@ -12,8 +12,10 @@ from bayesrct.engines.tree import SAMPLE
 from bayesrct.errors import listing
 from bayesrct.priors.conflict import conflict_notes
 from bayesrct.priors.problem import Problem
+from bayesrct.results.design_notes import design_notes, imbalance_notes
 from bayesrct.results.families import Families
-from bayesrct.results.intervals import tails
+from bayesrct.results.intervals import OLS_COLUMNS, tails
+from bayesrct.results.levels import effects_by_level, level_notes
 from bayesrct.table import Table
 
 # Longer lists of parameters stay in `fit.posterior`.
@@ -38,18 +40,22 @@ class Summary(Families):
         notes, printed beneath and kept in ``.attrs["notes"]``, give the rows left out by arm, what was adjusted, and
         whether the sampler converged.
         """
-        effects, problem, ends = self.effect().sizes.get("arm", 1), self._problem, tails(prob)
-        rows = {
-            name: (draws.mean(), draws.std(ddof=1), *np.quantile(draws, ends), *rhat_and_ess(draws))
-            for name, draws in _quantities(self._tree["posterior"].to_dataset(), problem, self._family_quantities())
-        }
+        effects = self.effect().sizes.get("arm", 1)
+        problem = self._problem
+        ends = tails(prob)
+        levels = effects_by_level(self._tree, problem.spec, prob)
+        quantities = list(_quantities(self._tree["posterior"].to_dataset(), problem, self._family_quantities()))
+        quantities[effects:effects] = [(level.name, level.draws) for level in levels]
+        rows = {name: _describe(draws, ends) for name, draws in quantities}
         table = Table.from_dict(rows, orient="index", columns=["mean", "sd", "lower", "upper", "r_hat", "ess_bulk"])
+
         ols = problem.spec.ols
-        estimate, se = ols.estimates.value[1:], ols.estimates.se[1:]
-        reach = special.stdtrit(ols.df, ends[1]) * se
-        beside = {"ols": estimate, "ols_se": se, "ols_lower": estimate - reach, "ols_upper": estimate + reach}
-        for at, (name, values) in enumerate(beside.items(), start=4):
-            table.insert(at, name, pd.Series(values, table.index[:effects]))
+        estimate = ols.estimates.value[1:]
+        se = ols.estimates.se[1:]
+        margin = special.stdtrit(ols.df, ends[1]) * se
+        beside = np.vstack([np.c_[estimate, se, estimate - margin, estimate + margin], *(one.ols for one in levels)])
+        for at, name in enumerate(OLS_COLUMNS):
+            table.insert(4 + at, name, pd.Series(beside[:, at], table.index[: len(beside)]))
         table["ess_bulk"] = table["ess_bulk"].round()
         table["divergences"] = self._tree.attrs["divergences"]
         table.attrs = {"notes": self._notes(problem, prob), "left_out": problem.spec.left_out}
@@ -69,14 +75,21 @@ class Summary(Families):
             notes.append(
                 f"{spec.weights.sum():,.0f} units. {lost if any(spec.left_out.values()) else 'None left out.'}"
             )
+        notes += [*design_notes(self._tree, problem), *level_notes(spec), *imbalance_notes(spec)]
         notes += [*spec.notes, *_site_notes(problem), *self._family_notes(), *conflict_notes(problem)]
         worst = f"largest R-hat {attrs['max_r_hat']:.3f}, smallest bulk ESS {attrs['min_ess_bulk']:,.0f}"
         return [*notes, f"Sampling: {worst}, {attrs['divergences']} divergences."]
 
 
+def _describe(draws: np.ndarray | None, ends: tuple[float, float]) -> list[float]:
+    if draws is None:
+        return [np.nan] * 6
+    return [draws.mean(), draws.std(ddof=1), *np.quantile(draws, ends), *rhat_and_ess(draws)]
+
+
 def _quantities(
     posterior: xr.Dataset, problem: Problem, derived: dict[str, xr.DataArray]
-) -> Iterator[tuple[str, np.ndarray]]:
+) -> Iterator[tuple[str, np.ndarray | None]]:
     for variable, name in _NAMES.items():
         if variable in posterior:
             elements = list(_elements(posterior[variable]))

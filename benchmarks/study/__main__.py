@@ -1,0 +1,64 @@
+"""Judge every reported effect on composed designs, or on placebo reassignments of the real trials.
+
+An estimand that misses its bar is judged again on further trials, since with hundreds of them some miss by chance.
+"""
+
+import argparse
+
+import pandas as pd
+from joblib import Parallel, delayed
+
+from benchmarks.study.composed import Composed
+from benchmarks.study.judging import judge, replicate
+from benchmarks.study.placebo import PLACEBOS
+
+
+def run(design, trials, further):
+    records = replicate(design, range(trials))
+    table = judge(records)
+    if further and not table["passes"].all():
+        table = judge(pd.concat([records, replicate(design, range(trials, trials + further))]))
+    print(f"{design.name}: {design}\n{table.round(3).to_string()}\n", flush=True)
+    return table
+
+
+def overview(table):
+    kinds = table.index.get_level_values("estimand").str.replace(r" \d$", "", regex=True)
+    columns = {
+        "estimands": ("passes", "size"),
+        "pass": ("passes", "sum"),
+        "mean coverage": ("coverage", "mean"),
+        "least coverage": ("coverage", "min"),
+        "design's mean": ("design coverage", "mean"),
+        "design's least": ("design coverage", "min"),
+        "mean |bias|": ("bias", lambda bias: bias.abs().mean()),
+        "most |bias|": ("bias", lambda bias: bias.abs().max()),
+        "median width": ("width ratio", "median"),
+        "most width": ("width ratio", "max"),
+    }
+    return pd.concat([table.groupby(kinds).agg(**columns), table.groupby(["all"] * len(table)).agg(**columns)])
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.study", description=__doc__)
+    parser.add_argument("kind", choices=["composed", "placebo"])
+    parser.add_argument("--seed", type=int, default=1, help="composes the designs")
+    parser.add_argument("--designs", type=int, default=60)
+    parser.add_argument("--only", type=int, nargs="+", help="the numbers of the designs to run")
+    parser.add_argument("--trials", type=int, default=300)
+    parser.add_argument("--further", type=int, default=900)
+    parser.add_argument("--jobs", type=int, default=-1)
+    arguments = parser.parse_args()
+
+    designs = PLACEBOS
+    if arguments.kind == "composed":
+        designs = [Composed.draw(arguments.seed, number) for number in range(arguments.designs)]
+    designs = [designs[number] for number in arguments.only or range(len(designs))]
+    tables = Parallel(arguments.jobs)(delayed(run)(design, arguments.trials, arguments.further) for design in designs)
+    table = pd.concat(dict(zip((design.name for design in designs), tables, strict=True)), names=["design"])
+    print(overview(table).round(3).to_string())
+    print(table[~table["passes"]].round(3).to_string())
+
+
+if __name__ == "__main__":
+    main()
