@@ -24,8 +24,7 @@ class Model:
     Parameters
     ----------
     formula : str
-        Such as ``"y ~ treat + lag + (1|strata)"`` or ``"y ~ treat + (1 + treat | site)"``. A formula is code: never
-        run one from a source that you don't trust.
+        Such as ``"y ~ treat + lag + (1|strata)"`` or ``"y ~ treat + (1 + treat | site)"``.
     data : DataFrame
         pandas or polars. It is never changed.
     treatment : str

@@ -148,31 +148,41 @@ def _evaluate_known_rows(
         known &= ~missing[name]
     if learn and not known.any():
         raise InputError("Every row has a missing value. Remove it from the formula.")
-    result = _Interpreter({name: values[known] for name, values in inputs.items()}, state, learn).visit(tree)
+    interpreter = _Interpreter({name: values[known] for name, values in inputs.items()}, state, learn)
+    result = interpreter.visit(tree)
+    complete = ~np.any(list(missing.values()), axis=0)
+    compared_nan = np.zeros(len(frame), dtype=bool)
+    compared_nan[known] = interpreter.compared_nan & complete[known]
+    # A call may ask for missing values, as np.where(x < 0, np.nan, x) does.
+    asks_for_missing = any(isinstance(node, ast.Attribute) and node.attr == "nan" for node in ast.walk(tree))
+    if not asks_for_missing:
+        _refuse_undefined(variable, frame.index[compared_nan])
 
     if _is_text(result):
         result = Categories(pd.Series(result))
     if isinstance(result, Categories):
         labels = result.values.astype(object).set_axis(np.flatnonzero(known)).reindex(range(len(frame)))
-        return Categories(labels.rename(variable.name), result.levels, result.contrast)
+        return Categories(labels.mask(compared_nan).rename(variable.name), result.levels, result.contrast)
     if not isinstance(result, Numbers):
         result = Numbers(np.broadcast_to(_numbers(result), known.sum())[:, None])
     values = np.full((len(frame), len(result.suffixes)), np.nan)
     values[known] = result.values
+    values[compared_nan] = np.nan
+    undefined = np.isinf(values).any(axis=1)
+    if not asks_for_missing:
+        undefined |= np.isnan(values).any(axis=1) & complete
+    _refuse_undefined(variable, frame.index[undefined])
+    return Numbers(values, result.suffixes)
 
-    # A call may ask for missing values, as np.where(x < 0, np.nan, x) does.
-    asks_for_missing = any(isinstance(node, ast.Attribute) and node.attr == "nan" for node in ast.walk(tree))
-    complete = ~np.any(list(missing.values()), axis=0)
-    undefined = np.isinf(values) if asks_for_missing else np.isinf(values) | (np.isnan(values) & complete[:, None])
-    if undefined.any():
-        rows = frame.index[undefined.any(axis=1)]
+
+def _refuse_undefined(variable: Variable, rows: pd.Index) -> None:
+    if len(rows):
         error = UndefinedError(
             f"{variable.name!r} is infinite or undefined in {len(rows):,} rows ({listing(rows, 4)}), as the log of "
             "zero or of a negative number is. Use a transform that every value allows, such as asinh."
         )
         error.labels = rows
         raise error
-    return Numbers(values, result.suffixes)
 
 
 def _tested_for_missing(tree: ast.expr) -> set[str]:
@@ -193,6 +203,13 @@ class _Interpreter(ast.NodeVisitor):
         self.inputs = inputs
         self.state = state
         self.learn = learn
+        # NaN is neither above nor below anything, which would put its rows in a real group.
+        self.compared_nan: Any = False
+
+    def _note_nan(self, values: list[Any]) -> None:
+        for value in values:
+            if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+                self.compared_nan = self.compared_nan | np.isnan(value)
 
     def generic_visit(self, node: ast.AST) -> Any:
         raise InputError("Only arithmetic, comparisons and functions can be used. Add the result to the data.")
@@ -237,6 +254,7 @@ class _Interpreter(ast.NodeVisitor):
         if any(isinstance(side, ast.BinOp) and isinstance(side.op, ast.BitAnd | ast.BitOr) for side in sides):
             raise InputError("Put each comparison in brackets, as in (a > 1) & (b < 2).")
         values = [self.visit(side) for side in sides]
+        self._note_nan(values)
         result = np.True_
         for sign, left, right in zip(node.ops, values, values[1:], strict=False):
             if isinstance(sign, ast.In | ast.NotIn):
@@ -263,6 +281,8 @@ class _Interpreter(ast.NodeVisitor):
             return _relevel(*arguments, **options)
         if name in CONTRASTS:
             return Contrast(CONTRASTS[name], tuple(arguments), tuple(options.items()))
+        if name in ("isin", "digitize"):
+            self._note_nan(arguments[:1])
         if name == "isin":
             return _is_in(*arguments, **options)
         if name == "where":

@@ -50,6 +50,8 @@ class Grouping:
 
     def varies(self, values: np.ndarray) -> np.ndarray:
         """Whether `values` differ inside each group."""
+        if not len(self):
+            return np.zeros(0, dtype=bool)
         differs = (self.codes >= 0) & (self.per_group(values)[self.codes] != values)
         return np.bincount(self.codes[differs], minlength=len(self)) > 0
 
@@ -104,6 +106,8 @@ def column(frame: pd.DataFrame, name: str, role: str = "") -> pd.Series:
         folded = {heading.casefold(): heading for heading in frame.columns}
         nearest = difflib.get_close_matches(name.casefold(), folded, n=1, cutoff=0.0)
         hint = f"Did you mean {folded[nearest[0]]!r}? " if nearest else ""
+        if len(folded) == 1:
+            hint = "It has one column only: was the file read with the wrong sep=, or does it start with a title? "
         raise InputError(
             f"{name!r}{f' ({role})' if role else ''} is not a column of the data. "
             f"{hint}The columns are {listing(frame.columns, 12)}."
@@ -324,7 +328,8 @@ def _is_text(values: pd.Series | pd.Index) -> bool:
 
 
 def _refuse_spellings(name: str, tidy: pd.Series, raw: Any, as_typed: bool) -> None:
-    folded = tidy.str.casefold().str.replace(r"\s+", " ", regex=True)
+    folded = tidy.str.normalize("NFKC").str.casefold().str.replace(r"\s+", " ", regex=True)
+    folded = folded.str.replace(r"(\w)[.,;]$", r"\1", regex=True)
     if not as_typed:
         # A spreadsheet drops the zeros of "007" in some files and not in others.
         folded = folded.str.replace(r"^0+(\d+)$", r"\1", regex=True)

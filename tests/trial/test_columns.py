@@ -111,6 +111,26 @@ def test_a_call_that_asks_for_missing_values_gets_them(data):
     np.testing.assert_allclose(columns, np.column_stack([data.age.fillna(0), data.age.isna()]), atol=1e-9)
 
 
+def test_a_value_that_a_call_makes_missing_or_undefined_joins_no_group(data):
+    coded = data.assign(age=data.age.mask(ROWS % 7 == 0, -99))
+    expected = spec("y ~ treat + I(age >= 40)", data.assign(age=data.age.mask(ROWS % 7 == 0))).x
+    np.testing.assert_allclose(spec("y ~ treat + I(np.where(age < 0, np.nan, age) >= 40)", coded).x, expected)
+    with pytest.raises(rct.InputError, match="undefined in 35 rows"):
+        rct.Model("y ~ treat + I(np.log(age) > 3)", coded)
+
+
+@pytest.mark.parametrize("slip", ["a.", "\uff41"])
+def test_a_label_with_a_stray_full_stop_or_wide_letters_is_no_new_level(data, slip):
+    with pytest.raises(rct.InputError, match="spells one label in several ways"):
+        rct.Model("y ~ treat + region", data.assign(region=data.region.mask(ROWS == 0, slip)))
+
+
+@pytest.mark.parametrize("keyword", ["strata", "cluster"])
+def test_an_empty_group_column_is_refused_by_name(data, keyword):
+    with pytest.raises(rct.InputError, match="'g' is missing in 240 rows"):
+        rct.Model("y ~ treat", data.assign(g=np.nan), **{keyword: "g"})
+
+
 def test_an_outcome_made_by_a_call_is_missing_where_its_column_is(data):
     assert spec("I(y > 0) ~ treat", data.assign(y=data.y.mask(ROWS < 3))).left_out == {
         "0": 2,
