@@ -69,7 +69,8 @@ def test_other_dtypes_and_layouts_give_the_same_draws(change, clean):
 def test_shuffled_rows_give_the_same_sites_under_the_users_labels():
     data = households().assign(site=lambda d: np.array(list("edcba"))[d.site])
     first, second = (
-        rct.fit("y ~ treat + (treat|site)", d, seed=1) for d in (data, data.sample(frac=1, random_state=0))
+        rct.fit("y ~ treat + (treat|site)", rows, seed=seed)
+        for seed, rows in enumerate([data, data.sample(frac=1, random_state=0)])
     )
     for site in "abcde":
         assert_same_posterior(first.rct.site_effects().sel(site=site), second.rct.site_effects().sel(site=site))
@@ -153,7 +154,9 @@ def test_constant_and_duplicated_covariates_change_nothing(clean):
 @pytest.mark.parametrize(("factor", "shift"), [(1e-6, 0), (1e9, 0), (1, 1e9)])
 def test_effects_scale_with_the_outcome_and_pooling_does_not_move(factor, shift):
     data, formula = households(), "y ~ treat + x + (1 + treat | site)"
-    plain, moved = (rct.fit(formula, d, seed=1) for d in (data, data.assign(y=data.y * factor + shift)))
+    # Two seeds, since the comparison's Monte Carlo error is that of independent draws.
+    plain = rct.fit(formula, data, seed=1)
+    moved = rct.fit(formula, data.assign(y=data.y * factor + shift), seed=2)
     assert_same_posterior(plain.rct.effect(), moved.rct.effect() / factor)
     assert_same_posterior(plain.rct.site_sd(), moved.rct.site_sd() / factor)
     np.testing.assert_allclose(plain.rct.pooling().conventional, moved.rct.pooling().conventional, atol=0.03)
@@ -171,7 +174,7 @@ def test_unequal_shares_give_the_average_effect_over_units(sizes):
     data = pd.concat(parts)
     summary = rct.fit("y ~ treat", data, strata="strata", seed=1).rct.summary()
     assert abs(summary.loc["effect", "mean"] - data.gain.mean()) < 3 * summary.loc["effect", "sd"]
-    assert "treated share" in repr(summary)
+    assert "blocked by strata" in repr(summary)
     written = rct.fit("y ~ treat", data, strata="strata", adjust_shares=False, seed=1).rct.effect()
     assert abs(written.mean() - data.gain.mean()) > 3 * written.std()
 

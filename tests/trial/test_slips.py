@@ -118,7 +118,7 @@ def test_one_miscoded_row_does_not_turn_clusters_into_strata(trial):
 
 def test_an_arm_with_no_control_in_its_strata_is_refused_by_name(trial):
     trial.loc[trial["block"] == 0, "treat"] = 2
-    with pytest.raises(InputError, match="No stratum holds both the control and the arm 2"):
+    with pytest.raises(InputError, match="No stratum or site compares the arm 2 with the control"):
         rct.Model("y ~ treat", trial, control=0, strata="block")
 
 
