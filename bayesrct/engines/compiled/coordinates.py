@@ -21,7 +21,7 @@ from bayesrct.priors.families import in_order
 from bayesrct.priors.problem import USERS_RULE, Problem
 
 # With fewer sizes than this in an arm, its sigma is so unsure that the prior on its mean shapes the posterior.
-_FEW_SIZES = 12
+_FEW_SIZES = 30
 # A prior is narrow if its SD is under this many standard errors.
 _NARROW = 0.5
 

@@ -36,6 +36,10 @@ class Density:
         self._work[: len(header)] = header
         self.value = kernel.STATE.views(self._work)
 
+    def replace(self, **arrays: Any) -> "Density":
+        """A copy with some of its arrays replaced."""
+        return Density(self.layout, self.arrays | arrays)
+
     def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         """The log density, up to a constant, and its gradient. It is minus infinity where either is not finite."""
         gradient = np.empty(self.size)

@@ -42,6 +42,8 @@ SITE_SLOT = 1
 NOISE_SLOTS = 2
 # Columns are multiplied this many at a time.
 BUNDLE = 4
+# From this many rows to a cell, a loop for each cell is faster than a look-up for each row.
+_LARGE_CELLS = 8
 
 Numbers = float64[::1]
 # Unsigned, which spares each look-up the test for a negative index.
@@ -63,6 +65,8 @@ MODEL = BlockType(
     whitening=float64[:, ::1],
     lower=Numbers,
     upper=Numbers,
+    # Where positive, the scalar is a signed SD: this times the hyperbolic sine of what the sampler moves.
+    knee=Numbers,
     scalar_prior=Indices,
     constants=Numbers,
     # Products (product, factor). A complemented factor is the root of one less the scalar's square.
@@ -82,6 +86,9 @@ MODEL = BlockType(
     coupling_start=Indices,
     coupling_place=Indices,
     coupling=Numbers,
+    # A few of the scalars' coordinates also move the latents', by `drift` (coordinate, latent).
+    drifting=Indices,
+    drift=float64[:, ::1],
     # Each entry adds its weight, times a product, times a standardised latent, to a slot of a cell.
     entry_slot=Indices,
     entry_weight=Numbers,
@@ -89,6 +96,7 @@ MODEL = BlockType(
     entry_latent=Indices,
     # Rows, cell after cell. `x` is (bundle, column, row); a bundle counts in one arm, or in all if that is 0.
     cell_start=Indices,
+    row_cell=Indices,
     weights=Numbers,
     offset=Numbers,
     x=float64[:, :, ::1],
@@ -126,6 +134,7 @@ STATE = BlockType(
     scalar=Numbers,
     product=Numbers,
     standard=Numbers,
+    distance=Numbers,
     surprise=Numbers,
     linear=Numbers,
     cell=float64[:, :, :, ::1],
@@ -137,6 +146,7 @@ STATE = BlockType(
     eta=float64[:, :, ::1],
     rows=float64[:, :, ::1],
     noise_sd=Numbers,
+    cell_sd=Numbers,
     observed_eta=Numbers,
 )
 LIKELIHOOD = types.UniTuple(float64, 2)(Numbers, Numbers, Numbers, Numbers, float64, Numbers)
@@ -276,7 +286,11 @@ def set_scalars(model: Any, value: Any, slope: Any, point: np.ndarray) -> float:
         lower = model.lower[at]
         upper = model.upper[at]
         stretch = 1.0
-        if lower > -np.inf and upper < np.inf:
+        if model.knee[at] > 0:
+            stretch = model.knee[at] * math.cosh(x)
+            x = model.knee[at] * math.sinh(x)
+            slope.stretch[at] = x / stretch
+        elif lower > -np.inf and upper < np.inf:
             share = 1 / (1 + math.exp(-x))
             x = lower + (upper - lower) * share
             stretch = (upper - lower) * share * (1 - share)
@@ -341,7 +355,15 @@ def set_latents(model: Any, value: Any, point: np.ndarray) -> float:
     for at in range(len(linear)):
         linear[at] = value.scalar[model.linear_scalar[at]]
     first = len(model.whitening)
-    latents = len(model.pull)
+    distance = value.distance
+    latents = len(distance)
+    for at in range(latents):
+        distance[at] = point[first + at]
+    for scalar in range(len(model.drifting)):
+        drift = model.drift[scalar]
+        moved = point[model.drifting[scalar]]
+        for at in range(latents):
+            distance[at] += drift[at] * moved
     total = 0.0
     volume = 1.0
     for at in range(latents):
@@ -354,7 +376,7 @@ def set_latents(model: Any, value: Any, point: np.ndarray) -> float:
             surprise -= coupling[entry] * linear[coupling_place[entry]]
         sd = product[model.latent_sd[at]]
         width = 1 / math.sqrt(1 + information * sd * sd)
-        standard[at] = width * (sd * width * surprise + point[first + at])
+        standard[at] = width * (sd * width * surprise + distance[at])
         value.surprise[at] = surprise
         linear[model.latent_place[at]] = inherited + sd * standard[at]
         total -= standard[at] * standard[at] / 2
@@ -368,8 +390,9 @@ def set_latents(model: Any, value: Any, point: np.ndarray) -> float:
 
 
 @step
-def pull_latents(model: Any, value: Any, slope: Any, point: np.ndarray, gradient: np.ndarray) -> None:
+def pull_latents(model: Any, value: Any, slope: Any, gradient: np.ndarray) -> None:
     linear_slope = slope.linear
+    distance = value.distance
     standard = value.standard
     product = value.product
     coupling = model.coupling
@@ -383,7 +406,7 @@ def pull_latents(model: Any, value: Any, slope: Any, point: np.ndarray, gradient
         effect_slope = linear_slope[model.latent_place[at]]
         standard_slope = slope.standard[at] + effect_slope * sd - standard[at]
         gradient[first + at] = standard_slope * width
-        log_width_slope = 1 + standard_slope * width * (2 * sd * width * surprise + point[first + at])
+        log_width_slope = 1 + standard_slope * width * (2 * sd * width * surprise + distance[at])
         through_width = (standard_slope * surprise - log_width_slope * information * sd) * width * width
         slope.product[model.latent_sd[at]] += effect_slope * standard[at] + through_width
         surprise_slope = standard_slope * sd * width * width
@@ -395,6 +418,12 @@ def pull_latents(model: Any, value: Any, slope: Any, point: np.ndarray, gradient
             slope.standard[model.loading_latent[entry]] += inherited_slope * product[model.loading_product[entry]]
     for at in range(len(linear_slope)):
         slope.scalar[model.linear_scalar[at]] += linear_slope[at]
+    for scalar in range(len(model.drifting)):
+        drift = model.drift[scalar]
+        total = 0.0
+        for at in range(len(drift)):
+            total += drift[at] * gradient[first + at]
+        gradient[model.drifting[scalar]] += total
 
 
 # Cells and rows
@@ -407,18 +436,60 @@ def set_cells(model: Any, value: Any) -> None:
     standard = value.standard
     for at in range(value.cell.size):
         slots[at] = 0.0
-    for at in range(len(model.entry_slot)):
-        loading = model.entry_weight[at] * product[model.entry_product[at]]
-        slots[model.entry_slot[at]] += loading * standard[model.entry_latent[at]]
+    entry_slot = model.entry_slot
+    entry_weight = model.entry_weight
+    entry_product = model.entry_product
+    entry_latent = model.entry_latent
+    for at in range(len(entry_slot)):
+        slots[entry_slot[at]] += entry_weight[at] * product[entry_product[at]] * standard[entry_latent[at]]
 
 
 @step
 def pull_cells(model: Any, value: Any, slope: Any) -> None:
     slots = slope.cell.flat
-    for at in range(len(model.entry_slot)):
-        weighted = model.entry_weight[at] * slots[model.entry_slot[at]]
-        slope.product[model.entry_product[at]] += weighted * value.standard[model.entry_latent[at]]
-        slope.standard[model.entry_latent[at]] += weighted * value.product[model.entry_product[at]]
+    entry_slot = model.entry_slot
+    entry_weight = model.entry_weight
+    entry_product = model.entry_product
+    entry_latent = model.entry_latent
+    product = value.product
+    standard = value.standard
+    product_slope = slope.product
+    standard_slope = slope.standard
+    for at in range(len(entry_slot)):
+        weighted = entry_weight[at] * slots[entry_slot[at]]
+        product_slope[entry_product[at]] += weighted * standard[entry_latent[at]]
+        standard_slope[entry_latent[at]] += weighted * product[entry_product[at]]
+
+
+@step
+def spread(model: Any, of_cells: np.ndarray, of_rows: np.ndarray) -> None:
+    """Add each cell's value to its rows."""
+    cell_start = model.cell_start
+    row_cell = model.row_cell
+    if len(of_rows) < _LARGE_CELLS * len(of_cells):
+        for row in range(len(of_rows)):
+            of_rows[row] += of_cells[row_cell[row]]
+        return
+    for cell in range(len(of_cells)):
+        shared = of_cells[cell]
+        for row in range(cell_start[cell], cell_start[cell + 1]):
+            of_rows[row] += shared
+
+
+@step
+def collect(model: Any, of_rows: np.ndarray, of_cells: np.ndarray) -> None:
+    """Add each row's value to its cell."""
+    cell_start = model.cell_start
+    row_cell = model.row_cell
+    if len(of_rows) < _LARGE_CELLS * len(of_cells):
+        for row in range(len(of_rows)):
+            of_cells[row_cell[row]] += of_rows[row]
+        return
+    for cell in range(len(of_cells)):
+        total = 0.0
+        for row in range(cell_start[cell], cell_start[cell + 1]):
+            total += of_rows[row]
+        of_cells[cell] += total
 
 
 @step
@@ -459,33 +530,24 @@ def set_eta(model: Any, value: Any, part: int) -> None:
     """The control arm's rows first hold what all arms share, so that arm comes last."""
     shared = value.eta[part, 0]
     offset = model.offset
-    cell_start = model.cell_start
     for row in range(len(shared)):
         shared[row] = offset[row]
     add_columns(model, value, part, 0)
     for arm in range(value.eta.shape[1] - 1, -1, -1):
         eta = value.eta[part, arm]
-        effects = value.cell[part, arm, GROUP_SLOT]
-        for cell in range(len(effects)):
-            effect = effects[cell]
-            for row in range(cell_start[cell], cell_start[cell + 1]):
-                eta[row] = shared[row] + effect
         if arm > 0:
+            for row in range(len(eta)):
+                eta[row] = shared[row]
             add_columns(model, value, part, arm)
+        spread(model, value.cell[part, arm, GROUP_SLOT], eta)
 
 
 @step
 def pull_eta(model: Any, slope: Any, part: int) -> None:
     shared = slope.eta[part, 0]
-    cell_start = model.cell_start
     for arm in range(slope.eta.shape[1]):
         eta_slope = slope.eta[part, arm]
-        effects = slope.cell[part, arm, GROUP_SLOT]
-        for cell in range(len(effects)):
-            total = 0.0
-            for row in range(cell_start[cell], cell_start[cell + 1]):
-                total += eta_slope[row]
-            effects[cell] = total
+        collect(model, eta_slope, slope.cell[part, arm, GROUP_SLOT])
         if arm > 0:
             pull_columns(model, slope, part, arm)
             for row in range(len(shared)):
@@ -495,36 +557,41 @@ def pull_eta(model: Any, slope: Any, part: int) -> None:
 
 @step
 def set_noise(model: Any, value: Any, part: int, arm: int) -> float:
-    """The SD of each row's noise, in an array that every part and arm reuses. Returns the largest."""
+    """The SD of each row's noise, in arrays that every part and arm reuses. Returns the largest."""
+    if not model.is_noisy[part]:
+        return 0.0
+    slots = value.cell[part, arm]
+    cell_sd = value.cell_sd
+    noise_sd = value.noise_sd
     largest = 0.0
-    if model.is_noisy[part]:
-        slots = value.cell[part, arm]
-        noise_sd = value.noise_sd
-        for cell in range(slots.shape[1]):
-            variance = 0.0
-            for slot in range(NOISE_SLOTS, len(slots)):
-                variance += slots[slot, cell] * slots[slot, cell]
-            sd = math.sqrt(variance)
-            largest = sd if sd > largest else largest
-            for row in range(model.cell_start[cell], model.cell_start[cell + 1]):
-                noise_sd[row] = sd
-    return largest
+    for cell in range(len(cell_sd)):
+        variance = 0.0
+        for slot in range(NOISE_SLOTS, len(slots)):
+            variance += slots[slot, cell] * slots[slot, cell]
+        cell_sd[cell] = math.sqrt(variance)
+        largest = variance if variance > largest else largest
+    for row in range(len(noise_sd)):
+        noise_sd[row] = 0.0
+    spread(model, cell_sd, noise_sd)
+    return math.sqrt(largest)
 
 
 @step
 def pull_noise(model: Any, value: Any, slope: Any, part: int, arm: int) -> None:
-    """Leaves the rows' slopes at zero for their next use."""
+    """Leaves the slopes of the SDs at zero for their next use."""
     slots = value.cell[part, arm]
-    sd_slope = slope.noise_sd
-    for cell in range(slots.shape[1]):
-        total = 0.0
-        for row in range(model.cell_start[cell], model.cell_start[cell + 1]):
-            total += sd_slope[row]
-            sd_slope[row] = 0.0
-        sd = value.noise_sd[model.cell_start[cell]]
-        if sd > 0:
-            for slot in range(NOISE_SLOTS, len(slots)):
-                slope.cell[part, arm, slot, cell] += total * slots[slot, cell] / sd
+    slot_slopes = slope.cell[part, arm]
+    cell_sd = value.cell_sd
+    cell_slope = slope.cell_sd
+    row_slope = slope.noise_sd
+    collect(model, row_slope, cell_slope)
+    for slot in range(NOISE_SLOTS, len(slots)):
+        for cell in range(len(cell_sd)):
+            slot_slopes[slot, cell] += cell_slope[cell] * slots[slot, cell] / (cell_sd[cell] + 1e-300)
+    for cell in range(len(cell_slope)):
+        cell_slope[cell] = 0.0
+    for row in range(len(row_slope)):
+        row_slope[row] = 0.0
 
 
 # The arms' means
@@ -815,7 +882,7 @@ def evaluate(point: np.ndarray, gradient: np.ndarray, words: np.ndarray, work: n
     pull_cells(model, value, slope)
     for at in range(len(gradient)):
         gradient[at] = 0.0
-    pull_latents(model, value, slope, point, gradient)
+    pull_latents(model, value, slope, gradient)
     pull_scalars(model, value, slope, gradient)
     checksum = total
     for at in range(len(gradient)):

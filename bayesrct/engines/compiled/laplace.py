@@ -2,7 +2,8 @@
 
 Two steps alternate. The likelihood is expanded to second order around the rows' current predictors, and the latents are
 eliminated from that, finest first: a sparse Cholesky factor, whose cost is in proportion to the number of groups.
-Then the few scalars take a Newton step on the density with the latents at their conditional modes.
+Then the few scalars take a Newton step. Both steps average over two points, at which every latent is one SD to either
+side of its conditional mean. With the latents at their modes, the SDs of small or nested groups would be far too low.
 """
 
 from dataclasses import dataclass
@@ -15,34 +16,37 @@ from bayesrct.engines.collapsed.plan import NoShortcutError
 from bayesrct.engines.compiled.density import Density, compile_likelihood
 from bayesrct.engines.compiled.layout import Layout, PartLayout
 
-_MOST_ROUNDS = 30
+_MOST_ITERATIONS = 30
 # The fit ends when a Newton step is under this many posterior SDs.
 _CLOSE = 0.3
 # Below this size, dense matrices are faster than sparse ones.
 _DENSE = 200
+# In posterior SDs.
+_FAR_FROM_ZERO = 5
+_MOST_DRIFTING = 8
 
 
 def laplace_fit(layout: Layout, log_weights: np.ndarray | None = None) -> Density:
     """The density, whitened, with its mode at the origin. `log_weights` replaces those of the priors' components."""
     latents = len(layout.arrays["latent_place"])
-    fitted = {name: layout.arrays[name] for name in ("centre", "whitening", "component_log_weight")}
+    fitted = _as_arrays(np.zeros(latents), np.zeros(latents), sparse.csr_array((latents, 1)))
+    fitted |= {"drifting": [], "drift": np.empty((0, latents))}
     if log_weights is not None:
         fitted["component_log_weight"] = log_weights
-    density = Density(layout, fitted | _as_arrays(np.zeros(latents), np.zeros(latents), sparse.csr_array((latents, 1))))
+    density = Density(layout, fitted)
     expansions = [Expansion.of(layout, own) for own in layout.parts] if latents else []
     origin = np.zeros(density.size)
-    for round_ in range(_MOST_ROUNDS):
-        if density(origin)[0] == -np.inf:
-            raise NoShortcutError("it found no point to start from")
+    if density(origin)[0] == -np.inf:
+        raise NoShortcutError("it found no point to start from")
+    for iteration in range(_MOST_ITERATIONS):
         if latents:
-            fitted = {name: density.arrays[name] for name in fitted}
-            expanded = Density(layout, fitted | _eliminate_all(expansions, density, from_data=round_ == 0))
+            expanded = density.replace(**_eliminate_all(expansions, density, from_data=iteration == 0))
             if expanded(origin)[0] > -np.inf:
                 density = expanded
-        if _newton_step(density) < _CLOSE and round_ > 0:
+        if _newton_step(density) < _CLOSE and iteration > 0:
             break
-    density.arrays["whitening"][...] = _nearest_to_axes(density.arrays["whitening"])
-    return density
+    density.arrays["whitening"][...] = _final_whitening(density.arrays)
+    return density.replace(**_drift(density))
 
 
 @dataclass(frozen=True)
@@ -61,21 +65,21 @@ class Expansion:
         dense, groups = layout.structure.design(own.observed_row, own.observed_arm)
         return cls(own=own, observations=slice(start, start + len(dense)), dense=dense, groups=groups)
 
-    def quadratic(self, density: Density, *, from_data: bool) -> tuple[np.ndarray, Any]:
+    def quadratic(self, density: Density, etas: list[np.ndarray], *, from_data: bool) -> tuple[np.ndarray, Any]:
         """The log likelihood's gradient in the part's stretch of `linear`, and its information matrix.
 
         At first the rows are expanded around their own outcomes, as in a GLM: a poor start would overshoot.
         """
-        eta = density.value["observed_eta"][self.observations]
-        around = eta
+        sides = [eta[self.observations] for eta in etas]
+        eta = np.mean(sides, axis=0)
         if from_data:
             count, total = (density.arrays[name][self.observations] for name in ("count", "total"))
-            around = self.own.part.family.start(count, total)
+            sides = [self.own.part.family.start(count, total)]
         step = 1e-3
-        below = self._score(density, around - step)
-        above = self._score(density, around + step)
+        below = np.mean([self._score(density, side - step) for side in sides], axis=0)
+        above = np.mean([self._score(density, side + step) for side in sides], axis=0)
         weights = np.maximum(below - above, 0) / (2 * step)
-        score = (below + above) / 2 + weights * (around - eta)
+        score = (below + above) / 2 + weights * (np.mean(sides, axis=0) - eta)
         weighted = self.dense * weights[:, None]
         information: Any = weighted.T @ self.dense
         transposed = self.groups.T
@@ -107,6 +111,11 @@ def _eliminate_all(expansions: list[Expansion], density: Density, *, from_data: 
     """Each latent's likelihood, given what comes before it, with what comes after it integrated out."""
     structure = density.layout.structure
     arrays = density.arrays
+    etas = []
+    for point in _sides(density):
+        density(point)
+        etas.append(density.value["observed_eta"].copy())
+    density(np.zeros(density.size))
     squares = density.value["product"] ** 2
     owners = np.repeat(np.arange(len(arrays["pull"])), np.diff(arrays["loading_start"]))
     # The prior's correlations are left out of this approximation.
@@ -117,7 +126,7 @@ def _eliminate_all(expansions: list[Expansion], density: Density, *, from_data: 
     for expansion in reversed(expansions):
         first = expansion.own.position * structure.width
         linear = density.value["linear"][first : first + structure.width]
-        gradient, matrix = expansion.quadratic(density, from_data=from_data)
+        gradient, matrix = expansion.quadratic(density, etas, from_data=from_data)
         stop = structure.width
         for size in reversed(structure.block_sizes):
             start = stop - size
@@ -154,38 +163,59 @@ def _as_arrays(information: np.ndarray, pull: np.ndarray, coupling: sparse.csr_a
     }
 
 
+def _sides(density: Density) -> list[np.ndarray]:
+    """Two opposite points, with the scalars at their centre. Their signs are arbitrary, and the same in every fit."""
+    latents = len(density.arrays["pull"])
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], latents)
+    point = np.r_[np.zeros(density.size - latents), signs]
+    return [point, -point] if latents else [point]
+
+
+def _average(density: Density, sides: list[np.ndarray], scalars: np.ndarray) -> tuple[float, np.ndarray]:
+    """The log density and its gradient, averaged over the sides with the scalars' coordinates moved to these."""
+    total = 0.0
+    total_gradient = np.zeros(density.size)
+    for side in sides:
+        log_density, gradient = density(np.concatenate([scalars, side[len(scalars) :]]))
+        if log_density == -np.inf:
+            return log_density, np.zeros(density.size)
+        total += log_density
+        total_gradient += gradient
+    return total / len(sides), total_gradient / len(sides)
+
+
+def _curvature(density: Density, sides: list[np.ndarray], at: int) -> np.ndarray:
+    """How fast the gradient falls along one scalar's coordinate."""
+    move = np.zeros(len(density.arrays["centre"]))
+    # Wide differences smooth over the kink that a prior may have at no effect.
+    for reach in (0.5, 0.05, 0.005):
+        move[at] = reach
+        below, gradient_below = _average(density, sides, -move)
+        above, gradient_above = _average(density, sides, move)
+        if min(below, above) > -np.inf:
+            return (gradient_below - gradient_above) / (2 * reach)
+    return np.eye(1, density.size, at)[0]
+
+
 def _newton_step(density: Density) -> float:
     """Move the centre uphill, and whiten the scalars by the curvature. Returns the full step's length in SDs."""
     centre = density.arrays["centre"]
     whitening = density.arrays["whitening"]
     scalars = len(centre)
 
-    def at(scalar_point: np.ndarray) -> tuple[float, np.ndarray]:
-        point = np.zeros(density.size)
-        point[:scalars] = scalar_point
-        log_density, gradient = density(point)
-        return log_density, gradient[:scalars]
-
-    current, gradient = at(np.zeros(scalars))
-    curvature = np.eye(scalars)
-    for row, direction in zip(curvature, np.eye(scalars), strict=True):
-        # Wide differences smooth over the kink that a prior may have at no effect.
-        for reach in (0.5, 0.05, 0.005):
-            below, gradient_below = at(-reach * direction)
-            above, gradient_above = at(reach * direction)
-            if min(below, above) > -np.inf:
-                row[...] = (gradient_below - gradient_above) / (2 * reach)
-                break
+    sides = _sides(density)
+    current, gradient = _average(density, sides, np.zeros(scalars))
+    curvature = np.array([_curvature(density, sides, at)[:scalars] for at in range(scalars)])
     values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
     # Where the density is flat or curves upwards, the coordinates widen a little at a time.
     root = vectors / np.sqrt(np.maximum(np.abs(values), 0.02))
-    whitened_gradient = gradient @ root
+    whitened_gradient = gradient[:scalars] @ root
     step = root @ whitened_gradient
     # No step changes an SD, or anything else with a bound, more than a few times over.
     is_bounded = np.isfinite(density.arrays["lower"]) | np.isfinite(density.arrays["upper"])
     step /= np.abs(whitening @ step)[is_bounded].max(initial=1.0)
     for _ in range(30):
-        if at(step)[0] > current:
+        if _average(density, sides, step)[0] > current:
             centre += whitening @ step
             break
         step /= 2
@@ -194,11 +224,32 @@ def _newton_step(density: Density) -> float:
     return np.inf if is_rescaled else float(np.linalg.norm(whitened_gradient))
 
 
-def _nearest_to_axes(whitening: np.ndarray) -> np.ndarray:
-    """The whitening of the same covariance that keeps each coordinate closest to one scalar.
+def _final_whitening(arrays: dict[str, np.ndarray]) -> np.ndarray:
+    """The whitening that keeps each coordinate closest to one scalar, since the warm-up rescales them one by one."""
+    sd = np.linalg.norm(arrays["whitening"], axis=1)
+    standardised = arrays["whitening"] / sd[:, None]
+    correlation = standardised @ standardised.T
+    # An SD that may change sign would reverse its correlations with it.
+    may_cross = _may_change_sign(arrays)
+    correlation[may_cross] = 0
+    correlation[:, may_cross] = 0
+    np.fill_diagonal(correlation, 1)
+    values, vectors = np.linalg.eigh(correlation)
+    return sd[:, None] * (vectors * np.sqrt(np.maximum(values, 1e-14))) @ vectors.T
 
-    The sampler's warm-up rescales coordinates one by one, and so can widen the one of a skewed SD.
-    """
-    sd = np.linalg.norm(whitening, axis=1, keepdims=True)
-    vectors, values, _ = np.linalg.svd(whitening / sd)
-    return sd * (vectors * values) @ vectors.T
+
+def _may_change_sign(arrays: dict[str, np.ndarray]) -> np.ndarray:
+    sd = np.linalg.norm(arrays["whitening"], axis=1)
+    return (arrays["knee"] > 0) & (np.abs(arrays["centre"]) < _FAR_FROM_ZERO * sd)
+
+
+def _drift(density: Density) -> dict[str, Any]:
+    """How the latents' coordinates follow the scalars that move them most, as an inner group's SD moves the outer's."""
+    scalars = len(density.arrays["centre"])
+    sides = _sides(density)
+    drift = -np.array([_curvature(density, sides, at)[scalars:] for at in range(scalars)])
+    strength = np.sum(drift**2, axis=1) * ~_may_change_sign(density.arrays)
+    strongest = np.argsort(-strength)[:_MOST_DRIFTING]
+    # The scalars' own curvature is one, so a strength above that is no part of a normal approximation.
+    drifting = strongest[(strength[strongest] > 0.05) & (strength[strongest] < 1)]
+    return {"drifting": drifting, "drift": drift[drifting]}

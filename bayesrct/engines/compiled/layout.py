@@ -92,6 +92,11 @@ class Structure:
         slots = kernel.NOISE_SLOTS + (0 if site is None else len(site.columns)) + 1
         return len(self.spec.arms), slots, len(self.cell_start) - 1
 
+    @property
+    def row_cell(self) -> np.ndarray:
+        """The cell of each row."""
+        return np.repeat(np.arange(len(self.cell_start) - 1), np.diff(self.cell_start))
+
     def design(self, rows: np.ndarray, arms: np.ndarray) -> tuple[np.ndarray, sparse.csr_array]:
         """The matrices that take the levels and coefficients, and the groups' effects, to some rows in given arms."""
         spec = self.spec
@@ -125,6 +130,7 @@ class Structure:
             bundle_place[at, : len(places)] = len(spec.arms) + np.array(places)
         return {
             "cell_start": self.cell_start,
+            "row_cell": self.row_cell,
             "weights": self.population.weights,
             "offset": self.population.offset,
             "x": values,
@@ -171,6 +177,7 @@ class Layout:
         shape = scalar.shape[:2]
         found = {}
         for own, stretch in zip(self.parts, np.split(linear, len(self.parts), axis=-1), strict=True):
+            signed = {key: scalar[..., self.scalars.position(elements)] for key, elements in own.scales.items()}
             levels = level[..., own.position, :]
             start = len(spec.arms) + len(structure.columns)
             coefficients = np.empty((*shape, len(spec.columns)))
@@ -185,8 +192,10 @@ class Layout:
                 effects[at] = stretch[..., start:stop].reshape(*shape, len(term.columns), -1).swapaxes(-1, -2)
                 start = stop
                 if term.blocks:
-                    correlations[at] = _correlation(len(term.columns), own.partials[at], scalar)
-            scales = {key: scalar[..., self.scalars.position(elements)] for key, elements in own.scales.items()}
+                    signs = np.concatenate([np.copysign(1, sd.evaluate(signed, slice(1))) for sd in term.sd], axis=-1)
+                    correlation = _correlation(len(term.columns), own.partials[at], scalar)
+                    correlations[at] = correlation * signs[..., None] * signs[..., None, :]
+            scales = {key: np.abs(values) for key, values in signed.items()}
             found[own.part.name] = Draws(coefficients, scales, effects, correlations)
         return found
 
@@ -199,11 +208,12 @@ class Layout:
         structure = self.structure
         spec = own.problem.spec
         unit, _ = own.part.family.link_unit(own.part.y)
+        information = own.part.family.information(own.part.y, own.part.weights)
         for scale in spec.scales:
-            start = _typical_scale(scale, spec, unit)
+            start, knee = _typical_scale(scale, spec, unit, information)
             prior = own.problem.prior(scale.key)
             elements = [
-                self.scalars.add(prior, start=start, error=start, element=element)
+                self.scalars.add(prior, start=start, error=start, element=element, knee=knee)
                 for element in range(len(scale.typical))
             ]
             own.scales[scale.key] = np.array(elements)
@@ -306,7 +316,7 @@ class Layout:
             self._append(statistics=statistics)
             self._append(observed_row=merged, count=count, total=total)
             if spec.site_term is not None:
-                self._append(observed_cell=np.searchsorted(structure.cell_start, merged, side="right") - 1)
+                self._append(observed_cell=structure.row_cell[merged])
             own.observed_row = np.r_[own.observed_row, merged]
             own.observed_arm = np.r_[own.observed_arm, np.full(len(merged), arms[first])]
 
@@ -348,6 +358,7 @@ class Layout:
             "scalar": (sampled + len(arrays["constants"]),),
             "product": (len(arrays["factor"]),),
             "standard": (latents + 1,),
+            "distance": (latents,),
             "surprise": (latents,),
             "linear": (parts * self.structure.width,),
             "cell": (parts, *self.structure.cell_shape),
@@ -357,21 +368,21 @@ class Layout:
             "eta": (parts, arms, rows),
             "rows": (parts, arms, rows),
             "noise_sd": (rows,),
+            "cell_sd": (self.structure.cell_shape[-1],),
             "observed_eta": (len(arrays["count"]),),
         }
 
 
-def _typical_scale(scale: Scale, spec: Specification, unit: float) -> float:
-    """Where the search for a scale starts."""
-    if "_ratio(" in scale.key:
-        return 1.0
-    if scale.key in spec.residual.keys:
-        return unit
+def _typical_scale(scale: Scale, spec: Specification, unit: float, information: np.ndarray) -> tuple[float, float]:
+    """Where the search for a scale starts, and the standard error of the latents whose SD it is, if any."""
     for term in spec.groups:
-        for column, sd in zip(term.columns, term.sd, strict=True):
+        for column, sd, z in zip(term.columns, term.sd, spec.matrix(term).T, strict=True):
             if sd.keys[0] == scale.key:
-                return 0.5 * unit / (column.spread or 1.0)
-    return 0.1 * unit
+                start = 0.5 * unit / (column.spread or 1.0)
+                return start, 1 / np.sqrt(information @ z**2 / len(term.group) + 0.01 / start**2)
+    if scale.role == "ridge":
+        return 0.1 * unit, 1 / np.sqrt(information.sum())
+    return (1.0 if "_ratio(" in scale.key else unit), 0.0
 
 
 def _in_arm(sd: Product, arm: int) -> Product:

@@ -1,6 +1,6 @@
 """A model's priors, scalars and products of scalars, as the kernel's tables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from bayesrct.priors.density import MIXTURES, arguments, as_mixture, fixed_value
 from bayesrct.priors.distribution import Distribution
 
 FLAT = 0
+_HALF_SYMMETRIC = ("HalfNormal", "HalfStudentT", "HalfCauchy")
 
 
 class Priors:
@@ -75,16 +76,23 @@ class Priors:
 
 @dataclass(frozen=True)
 class Sampled:
-    """A sampled scalar: its prior's position and its bounds; where to start, and how far it may be from there."""
+    """A sampled scalar: its prior's position and its bounds; where to start, and how far it may be from there.
+
+    An SD with a `knee` may take either sign, as the density is the same for both. Its logarithm would have a long tail
+    wherever zero is plausible. The sampler's scale is linear below the knee, and logarithmic above it.
+    """
 
     prior: int
     lower: float
     upper: float
     start: float
     error: float
+    knee: float = 0.0
 
     def unbounded(self) -> tuple[float, float]:
         """The start and its error in the sampler's unbounded form."""
+        if self.knee:
+            return np.arcsinh(self.start / self.knee), 0.1 * self.start / np.hypot(self.start, self.knee)
         above = self.start - self.lower
         below = self.upper - self.start
         if above == below == np.inf:
@@ -119,12 +127,15 @@ class Scalars:
         self.sampled.append(Sampled(prior=prior, lower=lower, upper=upper, start=start, error=error))
         return len(self.sampled) - 1
 
-    def add(self, prior: Distribution, *, start: float, error: float, element: int = 0) -> int:
-        """Add a scalar that has this prior."""
+    def add(self, prior: Distribution, *, start: float, error: float, element: int = 0, knee: float = 0) -> int:
+        """Add a scalar that has this prior. `knee` is for an SD of latents: the standard error of one of them."""
         if (value := fixed_value(prior)) is not None:
             return self.constant(_element(value, element))
         lower, upper = (_element(end, element) for end in support(prior))
-        return self.sample(start=start, error=error, prior=self.priors.add(prior, element), lower=lower, upper=upper)
+        position = self.priors.add(prior, element)
+        knee = knee if prior.name in _HALF_SYMMETRIC else 0.0
+        self.sampled.append(Sampled(prior=position, lower=lower, upper=upper, start=start, error=error, knee=knee))
+        return len(self.sampled) - 1
 
     def products(
         self, sd: Product, elements: dict[str, np.ndarray], times: tuple[tuple[int, bool], ...] = ()
@@ -150,12 +161,17 @@ class Scalars:
         width = max(map(len, self._products))
         padded = [[*factors, *[(self.one, False)] * (width - len(factors))] for factors in self._products]
         table = np.array(padded, dtype=int).reshape(len(padded), width, 2)
-        centre, error = np.transpose([scalar.unbounded() for scalar in self.sampled])
+        sampled = self.sampled
+        if self.priors.peaks:
+            # The peaks' masses are compared, and a run that stayed on one sign would have half of its own.
+            sampled = [replace(scalar, knee=0.0) for scalar in sampled]
+        centre, error = np.transpose([scalar.unbounded() for scalar in sampled])
         return self.priors.arrays() | {
             "centre": centre,
             "whitening": np.diag(error),
             "lower": [scalar.lower for scalar in self.sampled],
             "upper": [scalar.upper for scalar in self.sampled],
+            "knee": [scalar.knee for scalar in sampled],
             "scalar_prior": [scalar.prior for scalar in self.sampled],
             "constants": self._constants,
             "factor": self.position(table[..., 0]),

@@ -10,7 +10,7 @@ from bayesrct.engines.runs import sample_densities
 from bayesrct.priors.problem import Problem
 
 # Warm-up length and target acceptance. The coordinates are white already, so the first warm-up is short.
-_ATTEMPTS = ((150, 0.8), (400, 0.95), (1000, 0.99))
+_ATTEMPTS = ((150, 0.85), (400, 0.95), (1000, 0.99))
 
 
 def sample_compiled(problem: Problem, settings: Settings) -> Draws:
