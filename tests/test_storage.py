@@ -1,4 +1,5 @@
 import dataclasses
+import gc
 import json
 from pathlib import Path
 
@@ -200,6 +201,7 @@ def test_a_file_with_a_zeroed_block_anywhere_is_refused(fit, length, tmp_path):
                 path.write_bytes(content)
                 with pytest.raises(rct.InputError, match="damaged"):
                     rct.load(path)
+    gc.collect()
 
 
 def test_xarray_opens_a_saved_file_and_a_copy_that_it_changed_is_refused(fit, tmp_path):
