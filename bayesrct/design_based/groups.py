@@ -1,25 +1,28 @@
 """Sums and means by group, on plain integer codes."""
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
+
+# Below this many numbers, building a sparse matrix takes longer than the sums do.
+_SMALL = 20_000
 
 
 def sum_by(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Sum the rows of `values` by their codes, which count from zero."""
     if values.ndim == 1:
         return np.bincount(codes, values)
-    rows = len(codes)
-    adder = sparse.csc_array((np.ones(rows), codes, np.arange(rows + 1)), shape=(codes.max() + 1, rows))
-    return adder @ values
+    rows, columns = values.shape
+    groups = codes.max() + 1
+    if values.size < _SMALL:
+        cells = codes[:, None] * columns + np.arange(columns)
+        return np.bincount(cells.ravel(), values.ravel(), groups * columns).reshape(groups, columns)
+    return sparse.csc_array((np.ones(rows), codes, np.arange(rows + 1)), shape=(groups, rows)) @ values
 
 
 def renumber(codes: np.ndarray) -> np.ndarray:
     """Codes that count from zero with no gap, in the same order. A code of -1 stays."""
-    labelled = codes >= 0
-    result = np.full(len(codes), -1)
-    result[labelled] = pd.factorize(codes[labelled], sort=True)[0]
-    return result
+    used = np.bincount(codes + 1)[1:] > 0
+    return np.append(np.cumsum(used) - 1, -1)[codes]
 
 
 def with_singles(codes: np.ndarray) -> np.ndarray:

@@ -121,7 +121,7 @@ class Regression:
         total = (self.size @ influence).round(10)
         value = (outcomes - outcomes[0]).T @ (self.size[:, None] * influence) + np.outer(outcomes[0], total)
         adjusted, unseen = self.sandwich.adjust(influence)
-        df = np.array([self.sandwich.degrees_of_freedom(contrast) for contrast in adjusted.T])
+        df = self.sandwich.degrees_of_freedom(adjusted)
         # A unit or cluster that fits itself exactly has no residual, so it is given the others' variance.
         has_unseen = np.abs(unseen).max(axis=0) > UNIDENTIFIED * np.abs(influence).max(axis=0)
         covariances = []

@@ -8,6 +8,7 @@ levels, which counts only between rows of the same level. So nothing of the size
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -29,13 +30,14 @@ class Sandwich:
     levels: np.ndarray
     clusters: np.ndarray
 
+    @cached_property
     def residual_variance(self) -> np.ndarray:
         """The variance of each unit's residual, as a share of its error's."""
         return np.maximum(1 - 2 * np.einsum("ij,ij->i", self.u, self.v), 0)
 
     def adjust(self, influence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The influence to multiply residuals by, and the part of it that falls where residuals are always zero."""
-        variance = self.residual_variance()[:, None]
+        variance = self.residual_variance[:, None]
         adjusted = influence * _inverse_root(variance)
         unseen = influence * (variance <= EXACT_FIT)
         for rows in self._clusters_by_length():
@@ -48,27 +50,36 @@ class Sandwich:
             unseen[rows] = directions @ ((variances <= EXACT_FIT) * along) / root_size
         return adjusted, unseen
 
-    def degrees_of_freedom(self, adjusted: np.ndarray) -> float:
-        """tr(P)^2 / tr(P^2) for one contrast, where P is the covariance of the clusters' scores."""
+    def degrees_of_freedom(self, adjusted: np.ndarray) -> np.ndarray:
+        """tr(P)^2 / tr(P^2) for each contrast, where P is the covariance of the clusters' scores."""
         clustered = self.clusters >= 0
         codes = with_singles(self.clusters)
         # A row of separate units is that many copies of one cluster.
-        units = np.where(clustered, self.size, 1.0)
+        units = np.where(clustered, self.size, 1.0)[:, None]
         copies = per_group(codes, np.where(clustered, 1.0, self.size))
-        own = sum_by(codes, units * adjusted**2)
-        u = sum_by(codes, (units * adjusted)[:, None] * self.u)
-        v = sum_by(codes, (units * adjusted)[:, None] * self.v)
-        fitted = 2 * np.einsum("ij,ij->i", u, v)
-
-        trace = copies @ (own - fitted)
-        if trace <= EXACT_FIT * (copies @ own):
-            return 0.0
-        upper_bound = trace**2 / (copies @ (own - fitted) ** 2)
-        if upper_bound > MANY_DF:
-            return float(upper_bound)
-        root_copies = np.sqrt(copies)[:, None]
-        shrinkage = _squared_norm(root_copies * u, root_copies * v, per_group(codes, self.levels))
-        return float(trace**2 / (copies @ (own * (own - 2 * fitted)) + shrinkage))
+        levels = per_group(codes, self.levels)
+        squares = sum_by(codes, units * adjusted**2)
+        df = np.zeros(adjusted.shape[1])
+        for at, (contrast, own) in enumerate(zip((units * adjusted).T, squares.T, strict=True)):
+            if clustered.any():
+                u = sum_by(codes, contrast[:, None] * self.u)
+                v = sum_by(codes, contrast[:, None] * self.v)
+                fitted = 2 * np.einsum("ij,ij->i", u, v)
+            else:
+                fitted = own * (1 - self.residual_variance)
+            trace = copies @ (own - fitted)
+            if trace <= EXACT_FIT * (copies @ own):
+                continue
+            df[at] = trace**2 / (copies @ (own - fitted) ** 2)
+            if df[at] > MANY_DF:
+                continue
+            if not clustered.any():
+                u = contrast[:, None] * self.u
+                v = contrast[:, None] * self.v
+            root_copies = np.sqrt(copies)[:, None]
+            shrinkage = _squared_norm(root_copies * u, root_copies * v, levels)
+            df[at] = trace**2 / (copies @ (own * (own - 2 * fitted)) + shrinkage)
+        return df
 
     def _clusters_by_length(self) -> list[np.ndarray]:
         """Arrays (cluster, row), one for each number of rows that clusters have."""
@@ -96,16 +107,15 @@ def _shrunk_directions(u: np.ndarray, v: np.ndarray) -> tuple[np.ndarray, np.nda
 
 def _squared_norm(u: np.ndarray, v: np.ndarray, levels: np.ndarray) -> float:
     """The sum of the squares of U V' + V U', for a row of U and V from each cluster."""
+    u_regressors = u[:, :-1]
+    v_regressors = v[:, :-1]
+    cross = u_regressors.T @ v_regressors
+    regressors = ((u_regressors.T @ u_regressors) * (v_regressors.T @ v_regressors)).sum() + (cross * cross.T).sum()
+
+    # The levels' column meets the others, and itself, only inside each level.
     u_level = u[:, -1:]
     v_level = v[:, -1:]
-    u = u[:, :-1]
-    v = v[:, :-1]
-    cross = u.T @ v
-    regressors = ((u.T @ u) * (v.T @ v)).sum() + (cross * cross.T).sum()
-
-    def inside_levels(u: np.ndarray, v: np.ndarray) -> float:
-        alike = sum_by(levels, u_level * u) * sum_by(levels, v_level * v)
-        crossed = sum_by(levels, u_level * v) * sum_by(levels, v_level * u)
-        return float((alike + crossed).sum())
-
-    return 2 * (regressors + 2 * inside_levels(u, v) + inside_levels(u_level, v_level))
+    alike = sum_by(levels, u_level * u) * sum_by(levels, v_level * v)
+    crossed = sum_by(levels, u_level * v) * sum_by(levels, v_level * u)
+    with_levels = (alike + crossed).sum(axis=0)
+    return float(2 * (regressors + 2 * with_levels[:-1].sum() + with_levels[-1]))

@@ -165,6 +165,7 @@ RECORDS = {
         {
             "value": "value",
             "se": "se",
+            "df": "df",
         },
     ),
     "benchmark": Record(

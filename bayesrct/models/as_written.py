@@ -21,12 +21,12 @@ def written_regression(sample: Sample) -> Regression:
 
 def written_benchmark(sample: Sample, regression: Regression) -> Benchmark:
     """The estimates of `written_regression`, with HC2 or CR2 errors."""
-    estimates, df = _estimates(sample, np.arange(len(sample.y)), regression)
+    value, se, df = _estimates(sample, np.arange(len(sample.y)), regression)
     method = [describe_errors(sample, Blocks.of(sample.assignment()).lone & (sample.cluster is not None))]
     dummies = [group.name for group in (sample.site, sample.strata) if group is not None]
     if dummies:
         method.append(f"{' and '.join(dummies)} dummies")
-    return Benchmark(estimates, df, ", ".join(method))
+    return Benchmark(Estimates(value, se), df[1:], ", ".join(method))
 
 
 def clustered_by_site(sample: Sample) -> Benchmark:
@@ -37,8 +37,8 @@ def clustered_by_site(sample: Sample) -> Benchmark:
     x = strata.residuals(_matrix(sample, slice(None), covariates=True))
     regression = Regression(x, levels=sample.site.codes, size=sample.size, clusters=sample.site.codes)
     demeaned = replace(sample, y=strata.residuals(sample.y))
-    estimates, df = _estimates(demeaned, np.arange(len(sample.y)), regression)
-    return Benchmark(estimates, df, f"CR2 errors clustered by {sample.site.name}")
+    value, se, df = _estimates(demeaned, np.arange(len(sample.y)), regression)
+    return Benchmark(Estimates(value, se), df[1:], f"CR2 errors clustered by {sample.site.name}")
 
 
 def written_site_estimates(sample: Sample) -> Estimates:
@@ -48,8 +48,8 @@ def written_site_estimates(sample: Sample) -> Estimates:
     for rows in sample.site_rows():
         covariates = sample.size[rows].sum() >= UNITS_FOR_COLUMN * len(sample.columns)
         regression = _regression(assignment.take(rows), _matrix(sample, rows, covariates=covariates))
-        found.append(_estimates(sample, rows, regression)[0])
-    return Estimates(np.array([site.value for site in found]), np.array([site.se for site in found]))
+        found.append(_estimates(sample, rows, regression))
+    return Estimates(*np.stack(found, axis=1))
 
 
 def describe_errors(sample: Sample, by_stratum: np.ndarray) -> str:
@@ -81,15 +81,15 @@ def _regression(assignment: Assignment, x: np.ndarray) -> Regression:
     return Regression(x, levels=assignment.strata, size=assignment.size, clusters=clusters)
 
 
-def _estimates(sample: Sample, rows: np.ndarray, regression: Regression) -> tuple[Estimates, np.ndarray]:
-    """The control arm's plain mean, then the effects; and the effects' degrees of freedom."""
+def _estimates(sample: Sample, rows: np.ndarray, regression: Regression) -> np.ndarray:
+    """Rows of values, errors and degrees of freedom: for the control arm's plain mean, then for the effects."""
     treated = len(sample.arms) - 1
     units = None if sample.cluster is None else renumber(sample.cluster.codes[rows])
     influence = regression.influence(np.eye(treated, regression.level_means.shape[1]))
     effects = regression.estimates(sample.y[rows], influence, within=sample.within[rows], units=units)
 
-    value = np.append(np.nan, effects.value)
-    se = np.append(np.nan, effects.se)
+    found = np.full((3, 1 + treated), np.nan)
+    found[:, 1:] = effects.value, effects.se, effects.df
     is_control = sample.arms.codes[rows] == 0
     if is_control.any():
         control = rows[is_control]
@@ -97,6 +97,5 @@ def _estimates(sample: Sample, rows: np.ndarray, regression: Regression) -> tupl
         constant = Regression(np.empty((len(control), 0)), size=sample.size[control], clusters=clusters)
         influence = constant.influence(np.empty((1, 0)), of_levels=np.ones((1, 1)))
         mean = constant.estimates(sample.y[control], influence, within=sample.within[control])
-        value[0] = mean.value[0]
-        se[0] = mean.se[0]
-    return Estimates(value, se), effects.df
+        found[:, :1] = mean.value, mean.se, mean.df
+    return found

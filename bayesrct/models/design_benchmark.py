@@ -19,13 +19,15 @@ def own_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> Estima
     sample = analysis.sample
     value = np.full((len(analysis.rows), len(sample.arms)), np.nan)
     se = value.copy()
+    df = value.copy()
     for site, found in sites.items():
         main = found.quantity < len(sample.arms)
         value[site, found.quantity[main]] = found.estimates.value[main]
         se[site, found.quantity[main]] = found.estimates.se[main]
+        df[site, found.quantity[main]] = found.estimates.df[main]
     if sample.site is not None:
         value[:, 0] += sample.site.means(sample.x, sample.size) @ analysis.slopes
-    return Estimates(value, se)
+    return Estimates(value, se, df)
 
 
 def design_benchmark(analysis: Analysis, design: DesignEstimates, own: Estimates) -> Benchmark:
@@ -33,8 +35,8 @@ def design_benchmark(analysis: Analysis, design: DesignEstimates, own: Estimates
     sample = analysis.sample
     arms = range(len(sample.arms))
     if sample.site is None:
-        df = np.array([design.df[design.quantity == arm].max(initial=1.0) for arm in arms[1:]])
-        return Benchmark(Estimates(own.value[0], own.se[0]), df, _describe(analysis))
+        assert own.df is not None
+        return Benchmark(Estimates(own.value[0], own.se[0]), own.df[0, 1:], _describe(analysis))
     weights = site_weights(design)
     means = []
     for arm in arms:

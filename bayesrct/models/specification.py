@@ -100,10 +100,14 @@ class GroupTerm:
 
 @dataclass(frozen=True)
 class Estimates:
-    """Frequentist estimates and standard errors, along a last axis of arms: the control mean, then each effect."""
+    """Frequentist estimates and standard errors, along a last axis of arms: the control mean, then each effect.
+
+    Without degrees of freedom `df`, the errors are taken as known.
+    """
 
     value: np.ndarray
     se: np.ndarray
+    df: np.ndarray | None = None
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,8 @@ class Pooling(Effects):
             template.copy(data=values[:, arms_of(parameter)].reshape(template.shape))
             for values in (sites.own.value, sites.own.se)
         )
-        return estimate_interval(estimate, se, prob)
+        df = np.inf if sites.own.df is None else sites.own.df[:, arms_of(parameter)].reshape(template.shape)
+        return estimate_interval(estimate, se, prob, df)
 
     def pooling(self) -> xr.Dataset:
         """Pooling factors, from 0 (each site stands alone) to 1 (the sites are as one), for effects and control means.

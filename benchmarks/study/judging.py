@@ -40,7 +40,7 @@ class Trial:
         return self.data[self.data[self.formula.split("~")[0].strip()].notna()]
 
 
-def fit_effects(trial, seed, draws=2000):
+def fit_effects(trial, seed, draws=1000):
     """The effects of `rct.fit` with this seed. They don't depend on the model of the rows, which is not sampled."""
     problem = rct.Model(trial.formula, trial.data, **trial.options)._problem
     spec = problem.spec
