@@ -57,7 +57,7 @@ class DesignRegression:
         if arm > 0:
             level_means = level_means - self.regression.level_means[self.blocks.levels(0)]
         contrasts = self._in_columns(arm, self._added if arm else self.adjustment.values)
-        return rows & self.regression.identifies(contrasts, level_means)
+        return rows & self.regression.identifies(contrasts, level_means, level_weight=1.0)
 
     def influence(self, arm: int, targets: np.ndarray) -> np.ndarray:
         """The influence of sums of the rows' predicted effects of `arm`, with the weights in each column of `targets`.

@@ -77,12 +77,17 @@ class Regression:
         fitted = self.basis @ (self.basis.T @ (self.mass[:, None] * centred))
         return (centred - fitted).reshape(y.shape)
 
-    def identifies(self, contrasts: np.ndarray, level_means: np.ndarray) -> np.ndarray:
-        """Whether each row of `contrasts` is identified, together with levels whose means of `x` add up as given."""
+    def identifies(
+        self, contrasts: np.ndarray, level_means: np.ndarray, level_weight: np.ndarray | float
+    ) -> np.ndarray:
+        """Whether each row of `contrasts` is identified, together with some levels.
+
+        Those levels' weights come to `level_weight` in size, and their weighted means of `x` to `level_means`.
+        """
         if self.is_full_rank:
             return np.ones(len(contrasts), dtype=bool)
         stray = np.linalg.norm((contrasts - level_means) @ self._null, axis=1)
-        length = np.linalg.norm((np.abs(contrasts) + np.abs(level_means)) / self._norms, axis=1)
+        length = np.linalg.norm(contrasts / self._norms, axis=1) + level_weight / np.sqrt(self.mass.sum())
         return stray <= UNIDENTIFIED * length
 
     def influence(self, contrasts: np.ndarray, of_levels: np.ndarray | None = None) -> np.ndarray:
@@ -96,7 +101,8 @@ class Regression:
         through_x = self.basis @ ((contrasts - level_means) @ self._root).T
         through_levels = (of_levels / self.level_mass).T[self.levels]
         influence = self.weights[:, None] * (through_x + through_levels)
-        return np.where(self.identifies(contrasts, level_means), influence, np.nan)
+        identified = self.identifies(contrasts, level_means, np.abs(of_levels).sum(axis=1))
+        return np.where(identified, influence, np.nan)
 
     def on_residuals(self, weights: np.ndarray) -> np.ndarray:
         """The influence of sums of the residuals with these weights, as (row, sum)."""

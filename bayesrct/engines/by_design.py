@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bayesrct.design_based.groups import sum_by
 from bayesrct.engines.choice import run_engine
 from bayesrct.engines.draws import Draws, Settings
 from bayesrct.engines.estimands import site_loading
@@ -12,6 +13,7 @@ from bayesrct.priors.defaults import default_priors
 from bayesrct.priors.problem import Problem
 
 _STREAM = 3
+_SITE_STREAM = 5
 _BLOCK_CELLS = 2_000_000
 
 
@@ -42,7 +44,7 @@ def sample_by_design(problem: Problem, outcome: Draws, settings: Settings) -> tu
     for at, term in enumerate(spec.groups):
         if term.role == "site":
             own = slice(len(term.columns))
-            group_effects[at] = _site_effects(model, design, centre - coefficients)[..., own]
+            group_effects[at] = _site_effects(model, design, coefficients, settings.rng(_SITE_STREAM))[..., own]
             correlation = design.correlations[0]
             correlations[at] = None if correlation is None else correlation[..., own, own]
     stats = design.stats | {"diverging": design.stats["diverging"] | outcome.stats["diverging"]}
@@ -50,29 +52,26 @@ def sample_by_design(problem: Problem, outcome: Draws, settings: Settings) -> tu
     return draws, centre, engine
 
 
-def _site_effects(model: DesignModel, design: Draws, gap: np.ndarray) -> np.ndarray:
-    """The sites' effects around the population's mean, from those around their centre, which lies `gap` above it.
-
-    Given its estimates a site's effects are normal, with a mean that is linear in the population's.
-    """
+def _site_effects(model: DesignModel, design: Draws, coefficients: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draw each site's effects from their normal posterior, given the population's mean and SD."""
     (term,) = model.problem.spec.groups
-    around_centre = design.group_effects[0]
-    assert around_centre is not None
     rows = model.site_rows
-    sites = rows.site.max() + 1
-    varying = rows.z.shape[1]
-    precision = np.zeros((sites, varying, varying))
-    np.add.at(precision, rows.site, rows.z[:, :, None] * rows.z[:, None, :])
-    pull = np.zeros((sites, varying, len(model.averaged)))
-    np.add.at(pull, rows.site, rows.z[:, :, None] * rows.x[:, None, model.averaged])
+    sites, varying = model.prior_stretch.shape
+    z = rows.z * model.prior_stretch[rows.site]
+    precision = sum_by(rows.site, (z[:, :, None] * z[:, None, :]).reshape(len(z), -1)).reshape(sites, varying, varying)
+    all_loadings = site_loading(term, design.scales, design.correlations[0]).reshape(-1, 1, varying, varying)
+    all_coefficients = coefficients.reshape(len(all_loadings), -1)
 
-    loading = site_loading(term, design.scales, design.correlations[0])
-    covariance = (loading @ loading.mT).reshape(-1, 1, varying, varying)
-    gap = gap[..., model.averaged].reshape(len(covariance), 1, -1, 1)
-    shift = np.empty((len(covariance), sites, varying))
+    effects = np.empty((len(all_loadings), sites, varying))
     step = max(_BLOCK_CELLS // precision.size, 1)
-    for start in range(0, len(covariance), step):
+    for start in range(0, len(effects), step):
         block = slice(start, start + step)
-        inflation = np.eye(varying) + covariance[block] @ precision
-        shift[block] = np.linalg.solve(inflation, covariance[block] @ (pull @ gap[block]))[..., 0]
-    return around_centre[:, :, :sites] + shift.reshape(*around_centre.shape[:2], sites, varying)
+        loading = all_loadings[block]
+        # An estimate and a prior draw that are both perturbed by their own noise give a draw of the posterior.
+        residuals = rows.y[:, None] - rows.x @ all_coefficients[block].T
+        residuals += rng.standard_normal(residuals.shape)
+        scores = np.stack([sum_by(rows.site, column[:, None] * residuals).T for column in z.T], axis=-1)
+        pull = loading.mT @ scores[..., None] + rng.standard_normal((*scores.shape, 1))
+        standard = np.linalg.solve(np.eye(varying) + loading.mT @ precision @ loading, pull)
+        effects[block] = model.prior_stretch * (loading @ standard)[..., 0]
+    return effects.reshape(*coefficients.shape[:2], sites, varying)

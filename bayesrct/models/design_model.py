@@ -6,6 +6,8 @@ The estimates are made independent by their Cholesky factor. Without sites each 
 With sites, a hierarchical model would weight each by its own variance. So the sites vary around a free *centre*, which
 tells of their SD alone, and the population's mean is informed by further rows: the means under `site_weights`. Such a
 mean varies as one site would, times the root of the sum of its squared weights.
+
+Each site's effects are then drawn given the population's mean and SD, and its own estimates.
 """
 
 from dataclasses import dataclass, replace
@@ -17,7 +19,7 @@ from bayesrct.data.frame import Grouping
 from bayesrct.design_based.groups import members
 from bayesrct.design_based.rank import independent_columns
 from bayesrct.models.scales import effect_spread
-from bayesrct.models.site_weights import site_weights
+from bayesrct.models.site_weights import site_stretch, site_weights
 from bayesrct.models.specification import DesignEstimates, Product, Scale, Specification
 from bayesrct.priors.defaults import PriorInForce, default_priors
 from bayesrct.priors.distribution import Distribution
@@ -25,6 +27,9 @@ from bayesrct.priors.problem import Problem
 
 # Past this a t likelihood is taken as normal.
 MOST_DF = 1000
+# Sites are seldom normal around their mean, and shrinking them as if they were leaves the unusual ones outside their
+# intervals. So each is shrunk as if the variance between sites were twice what it is.
+CAUTION = np.sqrt(2)
 
 
 @dataclass(frozen=True)
@@ -42,12 +47,14 @@ class DesignModel:
     """A problem whose coefficients are the model's own `informed` ones, then a centre for each of `averaged`.
 
     Both are positions among the model's columns. `site_rows` are the sites' own estimates, over all those columns.
+    Given the population's SDs, each site's effects have the prior SDs of those times its row of `prior_stretch`.
     """
 
     problem: Problem
     informed: np.ndarray
     averaged: np.ndarray
     site_rows: Rows
+    prior_stretch: np.ndarray
 
     @classmethod
     def of(cls, problem: Problem) -> "DesignModel":
@@ -62,15 +69,16 @@ class DesignModel:
         if spec.site_term is None:
             small = _with_t_errors(as_specification(spec, replace(rows, x=rows.x[:, informed]), informed), design.df)
             priors = {_error_key(row): _t_prior(df) for row, df in enumerate(design.df) if df < MOST_DF}
-            return cls(_with_priors(problem, small, priors), informed, np.empty(0, int), rows)
+            return cls(_with_priors(problem, small, priors), informed, np.empty(0, int), rows, np.empty((1, 0)))
 
-        averaged, means = _mean_rows(spec, design)
+        stretch = site_stretch(spec)
+        averaged, means = _mean_rows(spec, design, stretch)
         around_centre = np.hstack([rows.x * ~np.isin(np.arange(len(spec.columns)), averaged), rows.x[:, averaged]])
         x = np.vstack([around_centre, np.pad(means.x, ((0, 0), (0, len(averaged))))])
         both = Rows(
             y=np.append(rows.y, means.y),
             x=x[:, np.append(informed, len(spec.columns) + np.arange(len(averaged)))],
-            z=np.vstack([rows.z, means.z]),
+            z=np.vstack([rows.z * stretch[rows.site], means.z]),
             site=np.append(rows.site, len(spec.site_term.group) + means.site),
         )
         small = as_specification(spec, both, informed)
@@ -78,7 +86,7 @@ class DesignModel:
         priors = {f"centre({column.name})": defaults[column.name] for column in centres}
         columns = [replace(column, name=f"centre({column.name})", role="covariate", arm=0) for column in centres]
         small = replace(small, columns=(*small.columns, *columns))
-        return cls(_with_priors(problem, small, priors), informed, averaged, rows)
+        return cls(_with_priors(problem, small, priors), informed, averaged, rows, CAUTION * stretch)
 
 
 def site_rows(spec: Specification) -> Rows:
@@ -178,7 +186,7 @@ def _with_priors(problem: Problem, spec: Specification, added: dict[str, PriorIn
     return Problem(spec, {key: problem.priors[key] for key in keys if key in problem.priors} | added)
 
 
-def _mean_rows(spec: Specification, design: DesignEstimates) -> tuple[np.ndarray, Rows]:
+def _mean_rows(spec: Specification, design: DesignEstimates, stretch: np.ndarray) -> tuple[np.ndarray, Rows]:
     """The coefficients that weighted means over sites inform, and those means as rows of further sites."""
     assert spec.site_term is not None
     weights = site_weights(design)
@@ -202,7 +210,8 @@ def _mean_rows(spec: Specification, design: DesignEstimates) -> tuple[np.ndarray
 
     combination = np.array(sums)
     squares = combination**2
-    z = squares @ design.z / np.sqrt(squares.sum(axis=1, keepdims=True))
+    mean_z = squares @ design.z / squares.sum(axis=1, keepdims=True)
+    z = mean_z * np.sqrt(squares @ stretch[design.site] ** 2)
     table = np.column_stack([combination @ design.value, combination @ design.x, z])
     covariance = np.zeros((len(combination), len(combination)))
     for rows in members(design.site):

@@ -1,4 +1,4 @@
-"""How much each site counts in the mean over sites.
+"""How much each site counts in the mean over sites, and how far it may lie from that mean.
 
 Weights from a site's own variance bias the mean wherever that variance rises with the estimate, as it does for skewed
 and rare outcomes and for effects in proportion to a site's scale. These weights use the variance that a site of its
@@ -7,7 +7,10 @@ size and design would have if all outcomes were spread alike.
 
 import numpy as np
 
-from bayesrct.models.specification import DesignEstimates
+from bayesrct.models.specification import DesignEstimates, Specification
+
+# A site whose outcomes barely vary still differs from the others: by this much, beside 1 for a site of average noise.
+QUIET_SITE_VARIANCE = 0.3
 
 
 def site_weights(design: DesignEstimates) -> np.ndarray:
@@ -19,6 +22,25 @@ def site_weights(design: DesignEstimates) -> np.ndarray:
         precision = 1 / (variance + _variance_between(design.value[rows], variance))
         weights[rows] = precision / precision.sum()
     return weights
+
+
+def site_stretch(spec: Specification) -> np.ndarray:
+    """Each site's multiple of the site SD, as (site, varying column). Their squares average one.
+
+    Effects are larger where outcomes are, so noisy sites differ more. With one SD for all, the quiet sites would set
+    it, and the noisy ones would be shrunk too far.
+    """
+    design = spec.design
+    term = spec.site_term
+    assert design is not None
+    assert term is not None
+    effects = np.isin(design.quantity, spec.effects)
+    sites = design.site[effects]
+    counts = np.bincount(sites, minlength=len(term.group))
+    noise = np.bincount(sites, (design.se**2 / design.design_variance)[effects], len(term.group))
+    variance = QUIET_SITE_VARIANCE + np.divide(noise, counts, out=np.ones(len(counts)), where=counts > 0)
+    acts_on_effects = np.array([column.arm > 0 for column in term.columns])
+    return np.where(acts_on_effects, np.sqrt(variance / variance.mean())[:, None], 1.0)
 
 
 def _variance_between(values: np.ndarray, variance: np.ndarray) -> float:

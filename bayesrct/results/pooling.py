@@ -145,7 +145,7 @@ class Pooling(Effects):
             return None
         assert spec.sites is not None
         assert spec.site_term is not None
-        total = sum(block.effects.sum(axis=0) for block in site_likelihoods(spec, draws))
+        total = sum(block.effects.sum(axis=0) for block in site_likelihoods(spec, draws, as_shrunk=True))
         weights = by_arm(spec.sites.z, spec.site_term.columns, len(spec.arms))
         return np.einsum("sq,sqa->sa", total / draws.coefficients[..., 0].size, weights)
 

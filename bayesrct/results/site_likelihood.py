@@ -14,7 +14,8 @@ from scipy import sparse
 from bayesrct.data.frame import Grouping
 from bayesrct.engines.draws import Draws
 from bayesrct.engines.estimands import site_loading
-from bayesrct.models.design_model import as_specification, site_rows
+from bayesrct.models.design_model import CAUTION, as_specification, site_rows
+from bayesrct.models.site_weights import site_stretch
 from bayesrct.models.specification import GroupTerm, Specification
 
 _BLOCK = 2_000_000
@@ -53,9 +54,14 @@ def loading_of_sites(spec: Specification, draws: Draws) -> np.ndarray:
     return site_loading(spec.groups[at], draws.scales, draws.correlations[at])
 
 
-def site_likelihoods(spec: Specification, draws: Draws) -> Iterator[SiteLikelihood]:
-    """The likelihoods given every other parameter, a block of draws at a time."""
+def site_likelihoods(spec: Specification, draws: Draws, *, as_shrunk: bool = False) -> Iterator[SiteLikelihood]:
+    """The likelihoods given every other parameter, a block of draws at a time.
+
+    `as_shrunk` asks for the variance under which the design model shrinks each site, and not that which it estimates.
+    """
+    stretch = np.ones((1, 1))
     if spec.design is not None:
+        stretch = site_stretch(spec) * (CAUTION if as_shrunk else 1.0)
         spec, draws = _of_estimates(spec, draws)
     term = spec.site_term
     assert term is not None
@@ -82,7 +88,7 @@ def site_likelihoods(spec: Specification, draws: Draws) -> Iterator[SiteLikeliho
         sd = spec.residual.evaluate({key: values[at] for key, values in scales.items()}, first_rows)
         both = np.concatenate([np.broadcast_to(cross, (len(residual), *cross.shape)), residual[..., None]], axis=-1)
         both = np.add.reduceat(both / sd[..., None, None] ** 2, starts, axis=1)
-        covariance = (loading[at] @ loading[at].swapaxes(-1, -2))[:, None]
+        covariance = (loading[at] @ loading[at].swapaxes(-1, -2))[:, None] * stretch[:, :, None] * stretch[:, None]
         inflation = np.eye(q) + both[..., :q] @ covariance
         solved = np.linalg.solve(inflation, both)
         means = (covariance @ solved[..., q:])[..., 0]
