@@ -11,7 +11,7 @@ import xarray as xr
 import bayesrct as rct
 from bayesrct.engines import record, schema
 from tests.answers import answers, results
-from tests.saved.write_format_1 import RESULTS, questions
+from tests.saved.write_format_1 import RESULTS, questions, released_summary
 from tests.test_process import output, start
 from tests.trials import firms, households
 
@@ -118,7 +118,7 @@ def test_a_file_of_the_first_format_opens_and_answers_as_it_did(kind):
     # Sampling a hurdle again would compile it, which tests/results/test_families.py already does.
     found = answers(result, skip=("with_prior", "compare_priors") if kind == "hurdle" else ())
     assert {name for name, answer in found.items() if not str(answer).startswith("refused")} >= set(then["answered"])
-    figures = result.rct.summary()["mean"] if "posterior" in result else result.hte.gates().estimate
+    figures = released_summary(result)["mean"] if "posterior" in result else result.hte.gates().estimate
     np.testing.assert_allclose(figures, then["figures"], rtol=1e-8)
 
 

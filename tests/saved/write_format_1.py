@@ -73,11 +73,17 @@ def dataset():
 RESULTS = {make.__name__: make for make in (unequal_shares, unequal_clusters, joint_meta, cells, bernoulli, dataset)}
 
 
+def released_summary(fit):
+    """The summary, without the rows for each level of a moderator, which 0.1.0 did not have."""
+    summary = fit.rct.summary()
+    return summary[~summary.index.str.match(r"effect\[.*=")]
+
+
 def questions(result):
     """Answers that follow from what a file holds, with no further sampling, by name."""
     if isinstance(result, xr.Dataset):
         return dict(result.variables)
-    summary = result.rct.summary()
+    summary = released_summary(result)
     effects = summary[summary.index.str.contains("effect")]
     found = {
         f"summary {name}": effects[name]
