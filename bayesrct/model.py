@@ -38,8 +38,8 @@ class Model:
     sigma_by : list of str, optional
         The columns by which the residual SD differs, additively on the log scale. By default, site and arm.
     family : str
-        ``"gaussian"``, ``"bernoulli"``, ``"poisson"``, ``"negativebinomial"`` or ``"hurdle_lognormal"``. In each,
-        the priors on the treatment and on ``"Intercept"`` are in outcome units.
+        ``"gaussian"``, ``"bernoulli"``, ``"binomial"``, ``"poisson"``, ``"negativebinomial"`` or
+        ``"hurdle_lognormal"``. In each, the priors on the treatment and on ``"Intercept"`` are in outcome units.
     n, sd : str, optional
         Columns that make each row a cell's mean, with its size and SD, in place of microdata.
     adjust_shares : bool

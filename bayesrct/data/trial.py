@@ -20,7 +20,7 @@ class Trial:
     Attributes
     ----------
     outcome
-        NaN where it is missing. For `p(events, n)` and `cbind(events, others)`, the events.
+        NaN where it is missing. For `p(events, n)` and `cbind(events, others)`, the events; in a model, their share.
     arms
         Arm 0 is the control, and -1 is no assignment.
     kept

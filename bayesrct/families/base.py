@@ -1,11 +1,12 @@
 """What every family provides. Each method works on plain arrays."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 
+from bayesrct.data.frame import Grouping
 from bayesrct.errors import InputError, listing
 from bayesrct.families.links import IDENTITY, Link
 from bayesrct.priors.distribution import Distribution
@@ -42,6 +43,15 @@ class Fitted:
     eta: np.ndarray
     sigma: np.ndarray
     parts: Mapping[str, "Fitted"] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Observed:
+    """The rows' outcomes, their numbers of units, and their arms."""
+
+    y: np.ndarray
+    weights: np.ndarray
+    arms: Grouping
 
 
 class Family:
@@ -130,7 +140,7 @@ class Family:
         """What kind of number the likelihood is. Only fits of one kind can be ranked."""
         return "a probability mass"
 
-    def notes(self, y: np.ndarray, arms: np.ndarray, labels: np.ndarray, fitted: Callable[[], Any]) -> list[str]:
+    def notes(self, observed: Observed, fitted: Callable[[], Iterator[Fitted]]) -> list[str]:
         """What the summary should say of this fit. `fitted()` goes through the draws, a block of `Fitted` at a time."""
         return []
 
@@ -171,3 +181,17 @@ class Family:
     def information(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Roughly the precision with which each row measures its linear predictor, to shape PyMC's coordinates."""
         raise NotImplementedError
+
+
+def overdispersion_notes(
+    counts: np.ndarray, moments: Iterator[tuple[np.ndarray, np.ndarray]], *, family: str, remedy: str
+) -> list[str]:
+    """A note if counts vary more than a family allows. `moments` has blocks of draws of their means and variances."""
+    ratios = [((counts - mean) ** 2).sum(axis=1) / variance.sum(axis=1) for mean, variance in moments]
+    dispersion = np.concatenate(ratios).mean()
+    if dispersion <= 1.2 + 4 / np.sqrt(len(counts)):
+        return []
+    return [
+        f"THE COUNTS ARE OVERDISPERSED: their variance is {dispersion:.1f} times the {family}'s, so these "
+        f"intervals are too narrow. {remedy}"
+    ]

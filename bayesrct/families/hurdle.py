@@ -1,6 +1,6 @@
 """A spike at zero with a log-normal tail above it, and another below it where any outcome is negative."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,7 +8,7 @@ from scipy import special
 
 from bayesrct.errors import InputError, listing
 from bayesrct.families import bernoulli, gaussian
-from bayesrct.families.base import MAIN, Default, Fitted, Part
+from bayesrct.families.base import MAIN, Default, Fitted, Observed, Part
 from bayesrct.families.poisson import LogLinear, largest_mean
 from bayesrct.priors.distribution import Distribution
 
@@ -111,12 +111,13 @@ class Hurdle(LogLinear):
     def measure(self, y: np.ndarray) -> str:
         return "a probability mass at zero and a density above it" if (y == 0).any() else "a density"
 
-    def notes(self, y: np.ndarray, arms: np.ndarray, labels: np.ndarray, fitted: Callable[[], Any]) -> list[str]:
-        sides = {"above": y > 0, "below": y < 0}
+    def notes(self, observed: Observed, fitted: Callable[[], Iterator[Fitted]]) -> list[str]:
+        sides = {"above": observed.y > 0, "below": observed.y < 0}
         notes = []
         for side, rows in sides.items():
-            few = np.bincount(arms, rows) < _FEW
+            few = np.bincount(observed.arms.codes, rows) < _FEW
             if rows.any() and few.any():
+                labels = observed.arms.labels
                 notes.append(
                     f"Fewer than {_FEW} outcomes are {side} zero in the arm {listing(labels[few])}, so their size "
                     "rests on the priors, and so do the ratio of means and the split into margins."

@@ -1,19 +1,19 @@
 """Counts whose variance is their mean, through the log."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import ClassVar
 
 import numpy as np
 from scipy import special
 
-from bayesrct.families.base import Default, Family, Fitted
+from bayesrct.families.base import Default, Family, Fitted, Observed, overdispersion_notes
 from bayesrct.families.elementary import exp
 from bayesrct.families.links import LOG
 from bayesrct.priors.distribution import Distribution
 
 
 class LogLinear(Family):
-    """A family with the log link. Together, its default priors give two arms' means independent exponential priors."""
+    """A family with the log link. Its default priors treat two arms alike: their density falls with the larger mean."""
 
     link = LOG
 
@@ -61,19 +61,10 @@ class Poisson(Count):
     def replicate(self, weights: np.ndarray, fitted: Fitted, rng: np.random.Generator) -> np.ndarray:
         return rng.poisson(np.exp(fitted.eta)) * 1.0
 
-    def notes(self, y: np.ndarray, arms: np.ndarray, labels: np.ndarray, fitted: Callable[[], Any]) -> list[str]:
-        # Squared residuals over the Poisson's variance are one if the model holds.
-        ratios = []
-        for block in fitted():
-            mean = np.exp(block.eta)
-            ratios.append(((y - mean) ** 2).sum(axis=1) / mean.sum(axis=1))
-        dispersion = np.concatenate(ratios).mean()
-        if dispersion <= 1.2 + 4 / np.sqrt(len(y)):
-            return []
-        return [
-            f"THE COUNTS ARE OVERDISPERSED: their variance is {dispersion:.1f} times the Poisson's, so these "
-            "intervals are too narrow. Fit with family='negativebinomial'."
-        ]
+    def notes(self, observed: Observed, fitted: Callable[[], Iterator[Fitted]]) -> list[str]:
+        means = (np.exp(block.eta) for block in fitted())
+        moments = ((mean, mean) for mean in means)
+        return overdispersion_notes(observed.y, moments, family="Poisson", remedy="Fit with family='negativebinomial'.")
 
     @staticmethod
     def kernel(

@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bayesrct.data.covariates import Covariates
-from bayesrct.data.formula import parse_formula
 from bayesrct.data.frame import Grouping, as_frame, column, read_labels
-from bayesrct.data.terms import Formula, term_name
+from bayesrct.data.terms import COUNT_PAIRS, Formula, term_name
 from bayesrct.data.trial import Trial, check_labelled, read_trial
 from bayesrct.design_based.regression import Regression
 from bayesrct.errors import InputError, listing
@@ -20,7 +19,7 @@ from bayesrct.models.cluster_size import size_column
 from bayesrct.models.columns import ColumnSet, split_treatment
 from bayesrct.models.design_benchmark import design_benchmark, own_estimates
 from bayesrct.models.design_estimates import Analysis, stack_estimates
-from bayesrct.models.outcome import check_outcome, read_cells
+from bayesrct.models.outcome import check_outcome, read_cells, read_formula, trials_as_cells
 from bayesrct.models.roles import Factor, read_factors
 from bayesrct.models.sample import Sample
 from bayesrct.models.scales import effect_spread, group_scales, residual_scales, ridge_scales
@@ -56,11 +55,13 @@ class Options:
 def specify(text: str, data: Any, options: Options) -> Specification:
     """Check the trial and turn it into arrays."""
     frame = as_frame(data)
-    formula = parse_formula(text, frame)
-    cells = options.n is not None
+    formula = read_formula(text, frame, options.family)
+    cells = options.n is not None or formula.outcome.function in COUNT_PAIRS
     trial = read_trial(formula, frame, treatment=options.treatment, control=options.control, of_cells=cells)
     _check_formula(formula, trial.arms.name)
     size, spread = read_cells(frame, trial.outcome, options.n, options.sd, options.family)
+    if trial.trials is not None:
+        trial, size, spread = trials_as_cells(trial)
     if cells:
         trial = trial.with_sizes(size)
     trial, factors = read_factors(formula, frame, trial, size, options.cluster, options.strata)
@@ -149,6 +150,7 @@ def specify(text: str, data: Any, options: Options) -> Specification:
         strata=analysed.strata,
         cluster=analysed.cluster,
         design=estimates,
+        offset=analysed.offset,
         trial=trial,
         encoder=covariates.encoder,
     )

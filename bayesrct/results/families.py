@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from bayesrct.engines.tree import SAMPLE, read_draws
 from bayesrct.errors import InputError, NotApplicableError
 from bayesrct.families import all_families, get_family
-from bayesrct.families.base import Family, Fitted
+from bayesrct.families.base import Family, Fitted, Observed
 from bayesrct.priors.arguments import finite
 from bayesrct.priors.families import chance_keys, impossible_mass
 from bayesrct.priors.problem import USERS_RULE
@@ -147,4 +147,4 @@ class Families(Effects):
 
             return (rows.fitted for rows in Rows.blocks(spec, read_draws(self._tree, spec)))
 
-        return notes + family.notes(spec.y, spec.arms.codes, spec.arms.labels, fitted)
+        return notes + family.notes(Observed(y=spec.y, weights=spec.weights, arms=spec.arms), fitted)

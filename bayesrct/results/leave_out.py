@@ -117,7 +117,7 @@ def without_site(problem: Problem, site: int) -> Problem:
             labels = None if scale.labels is None else scale.labels[kept]
             scales.append(replace(scale, typical=scale.typical[kept], labels=labels))
             priors[scale.key] = replace(prior, distribution=_elements(prior.distribution, kept))
-    per_row = {name: getattr(spec, name) for name in ("y", "x", "size", "spread", "known_sd")}
+    per_row = {name: getattr(spec, name) for name in ("y", "x", "size", "spread", "known_sd", "offset")}
     own = Estimates(spec.sites.own.value[others], spec.sites.own.se[others])
     changes: dict[str, Any] = {name: values[rows] for name, values in per_row.items() if values is not None}
     spec = replace(

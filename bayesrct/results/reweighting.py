@@ -16,6 +16,8 @@ from scipy.interpolate import CubicHermiteSpline
 
 from bayesrct.engines.record import read_problem
 from bayesrct.engines.tree import SAMPLE
+from bayesrct.families import get_family
+from bayesrct.families.links import LOGIT
 from bayesrct.priors.density import as_mixture, frozen, is_far
 from bayesrct.priors.distribution import Distribution
 from bayesrct.priors.families import chance_keys, log_possible
@@ -78,7 +80,7 @@ class Sampled:
             mean, sd = (tree["effect_likelihood"].to_dataset()[name].transpose(*SAMPLE) for name in ("mean", "sd"))
             likelihood = mean.to_numpy().ravel(), sd.to_numpy().ravel()
         effects = effect.to_numpy().reshape(effect.sizes.get("arm", 1), -1)
-        if tree.attrs["family"] != "bernoulli":
+        if get_family(tree.attrs["family"]).link is not LOGIT:
             return cls(priors, effects[arms], likelihood)
         problem = read_problem(tree)
         own = dict(enumerate(map(problem.prior, chance_keys(problem.spec))))

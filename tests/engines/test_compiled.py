@@ -54,6 +54,8 @@ MODELS = {
             "priors": {"extensive": TWO_PEAKS.rescale(0.1), "x": rct.Prior("Gamma", alpha=2, beta=3)},
         },
     ),
+    "binomial, strata": ("binomial", "p(y, I(y + wave + 1)) ~ treat + x + (1|block)", {}),
+    "negative binomial, an offset": ("negativebinomial", "y ~ treat + offset(log(wave + 1)) + (1|block)", {}),
     "two tails, clusters": ("two tails", "y ~ treat + x", {"cluster": "village"}),
     "two tails, a fixed effect": ("two tails", SITES, THREE_ARMS | {"priors": {"arm[cash]": 0.3}}),
 }

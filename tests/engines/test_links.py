@@ -195,6 +195,7 @@ def test_the_solved_shift_hits_extreme_targets_and_has_the_right_gradient():
         ("hurdle_lognormal", [0, -99, 2, 3], r"one value below zero \(-99, in 1 of"),
         ("hurdle_lognormal", [0, -1, -2, -3], "no value above zero"),
         ("hurdle_lognormal", [0, 5, 5, 0], "family='bernoulli'"),
+        ("binomial", [0, 0.5, 1, 1], r"has 0\.5 in 1 of its rows. Write the outcome as p\(events, n\)"),
         ("logit", [0, 1, 1, 0], "not one of 'bernoulli', "),
     ],
 )

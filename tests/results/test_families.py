@@ -11,6 +11,7 @@ from tests.trials import assert_mean, assert_moments, firms
 
 FAMILIES = {"bernoulli": "any", "poisson": "count", "negativebinomial": "count", "hurdle_lognormal": "value"}
 TWO_PEAKS = rct.ElicitedPrior([0.5, 0.5], [-0.05, 0.45], [0.03, 0.05])
+AS_WRITTEN = {"adjust_shares": False}
 WIDE = rct.Prior("Normal", mu=0.6, sigma=0.5)
 
 
@@ -164,3 +165,64 @@ def test_a_hurdle_s_arm_of_zeros_keeps_its_whole_prior_on_sigma():
     assert_moments(np.log(fit.posterior["sigma"][..., 0]), grid, stats.norm.pdf(grid, 2.6))
     assert not fit.sample_stats["diverging"].any()
     assert np.isfinite(fit.rct.effect()).all()
+
+
+@pytest.mark.parametrize("outcome", ["p(events, n)", "cbind(events, n - events)"])
+def test_binomial_counts_give_the_posterior_of_their_trials_one_by_one(outcome, tmp_path):
+    counts = pd.DataFrame({"events": [2, 4, 10, 0, None], "n": [5, 15, 20, 0, 7], "treat": [0, 0, 1, 1, 1]})
+    priors = {"treat": TWO_PEAKS}
+    fit = rct.fit(f"{outcome} ~ treat", counts, family="binomial", priors=priors, seed=1, **AS_WRITTEN)
+    rct.save(fit, tmp_path / "fit.nc")
+    fit = rct.load(tmp_path / "fit.nc")
+    effect, base, weight = quadrature(TWO_PEAKS, 6, 10)
+    assert_moments(fit.rct.effect(), effect, weight)
+    assert_moments(np.log(fit.rct.risk_ratio()), np.log1p(effect / base), weight)
+    assert fit.rct.summary().loc["effect", "ols"] == pytest.approx(0.2)
+    control = fit["posterior"]["control_mean"].to_numpy()
+    found = fit.rct.with_log_likelihood()["log_likelihood"]["outcome"]
+    np.testing.assert_allclose(found[..., 1], stats.binom.logpmf(4, 15, control))
+
+
+def test_binomial_rows_that_vary_more_than_their_trials_allow_are_reported():
+    rng = np.random.default_rng(0)
+    frame = firms().assign(even=rng.binomial(20, 0.5, 120), uneven=rng.binomial(20, rng.beta(2, 2, 120)), n=20)
+    flagged = []
+    for events in ("even", "uneven"):
+        fit = rct.fit(f"p({events}, n) ~ treat", frame, family="binomial", seed=1, **AS_WRITTEN)
+        flagged.append("OVERDISPERSED" in " ".join(fit.rct.summary().attrs["notes"]))
+    assert flagged == [False, True]
+    assert (fit.rct.predictive_check().loc["sd", "p_value"] < 0.001).all()
+
+
+def test_with_an_offset_each_arm_s_mean_is_its_rate_times_the_trial_s_mean_exposure():
+    frame = pd.DataFrame({"y": [3, 9, 4, 20, 31, 2], "days": [1, 4, 2, 5, 9, 1], "treat": [0, 0, 0, 1, 1, 1]})
+    # These give the arms' means independent exponential priors of mean 10, so each posterior is a gamma.
+    priors = {"treat": rct.Prior("Laplace", mu=0, b=10), "Intercept": rct.Prior("Exponential", lam=2 / 10)}
+    fit = rct.fit("y ~ treat + offset(log(days))", frame, family="poisson", priors=priors, seed=1, **AS_WRITTEN)
+    totals = frame.groupby("treat").sum()
+    rates = totals.days / frame.days.mean() + 1 / 10
+    control = fit["posterior"]["control_mean"]
+    grid = np.linspace(0, 40, 2000)
+    for arm, draws in enumerate([control, control + fit.rct.effect()]):
+        assert_moments(draws, grid, stats.gamma.pdf(grid, totals.y[arm] + 1, scale=1 / rates[arm]))
+
+
+def test_a_hurdle_of_profits_and_losses_recovers_the_effect_and_survives_saving(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = firms(4000)
+    side = rng.choice([-1, 0, 1], 4000, p=[0.3, 0.3, 0.4])
+    # Treatment raises the gains by half, and leaves the losses, which make the control mean negative.
+    frame["y"] = side * rng.lognormal(np.where(side > 0, np.log1p(frame.treat / 2), 1), 0.5)
+    rct.save(rct.fit("y ~ treat", frame, family="hurdle_lognormal", seed=1, **AS_WRITTEN), tmp_path / "fit.nc")
+    fit = rct.load(tmp_path / "fit.nc")
+    table = fit.rct.summary()
+    truth = pd.Series({"effect": 0.2, "control mean": 0.4 - 0.3 * np.e}) * np.exp(0.125)
+    assert ((table.loc[truth.index, "mean"] - truth).abs() < 3 * table.loc[truth.index, "sd"]).all()
+    margins = fit.rct.margins()
+    np.testing.assert_allclose(margins["extensive"] + margins["intensive"], fit.rct.effect(), atol=1e-9)
+    quantiles = fit.rct.quantile_effects([0.1, 0.45, 0.8])
+    assert abs(quantiles[..., 0].mean()) < 3 * quantiles[..., 0].std()
+    assert (quantiles[..., 1] == 0).all()
+    assert abs(quantiles[..., 2].mean() - 0.5) < 3 * quantiles[..., 2].std()
+    with pytest.raises(NotApplicableError, match="may be negative"):
+        fit.rct.rate_ratio()

@@ -101,7 +101,8 @@ class _Joint(Transform):
         self.laws = {at: frozen(self.priors[at]) for at in self.free}
         self.quantiles = {at: np.ravel(law.ppf([0.16, 0.5, 0.84])) for at, law in self.laws.items()}
         self.midpoint = float(np.log(guess / (1 - guess) if self.chance else guess).mean())
-        self.errors = np.fmax(spec.ols.estimates.se[1:] * (not self.chance), spec.y.std() * 2 / np.sqrt(len(spec.y)))
+        sd = np.sqrt(np.mean(guess * (1 - guess))) if self.chance else spec.y.std()
+        self.errors = np.fmax(spec.ols.estimates.se[1:] * (not self.chance), 2 * sd / np.sqrt(spec.weights.sum()))
         if spec.site_term is not None:
             self.errors = np.hypot(self.errors, 0.4 * guess.mean() / np.sqrt(len(spec.site_term.group)))
 
