@@ -1,20 +1,19 @@
 """Simulation-based calibration (Talts and others 2018) of the binary, count and hurdle families.
 
-    python benchmarks/family_calibration.py [--replications 100] [--family bernoulli] [--prior-only]
+    python benchmarks/family_calibration.py [--replications 100] [--family bernoulli] [--engine bambi] [--prior-only]
 
 Parameters are drawn from fixed priors and data from the model, by NumPy and SciPy code that shares nothing with the
-engine. If the engine samples the stated posterior, the rank of each true value among its draws is uniform. The model
-is compiled once for each family, and the outcome swapped.
+engine. If the engine samples the stated posterior, the rank of each true value among its draws is uniform.
 """
 
 import argparse
 
 import numpy as np
 import pandas as pd
-import pytensor
 from scipy import optimize, special, stats
 
 import bayesrct as rct
+from bayesrct.engines.choice import run_engine
 from bayesrct.engines.draws import Settings
 from bayesrct.engines.general.model import Translation
 from bayesrct.engines.general.sampler import Compiled
@@ -36,9 +35,9 @@ SD = rct.Prior("HalfNormal", sigma=0.5), stats.halfnorm(0, 0.5)
 SIGMA = rct.Prior("LogNormal", mu=-0.5, sigma=0.3), stats.lognorm(0.3, scale=np.exp(-0.5))
 # Wide enough that the baseline's prior is often cut by the effect.
 CHANGE = rct.Prior("SkewNormal", mu=-0.1, sigma=0.35, alpha=3), stats.skewnorm(3, -0.1, 0.35)
-CHANCE = rct.Prior("Beta", alpha=3, beta=3), stats.beta(3, 3)
+CHANCE = rct.Prior("Normal", mu=0.5, sigma=0.2), stats.norm(0.5, 0.2)
 EFFECT = rct.Prior("SkewNormal", mu=1, sigma=2.5, alpha=-3), stats.skewnorm(-3, 1, 2.5)
-MEAN = rct.Prior("Gamma", alpha=4, beta=1), stats.gamma(4)
+MEAN = rct.Prior("LogNormal", mu=1.3, sigma=0.5), stats.lognorm(0.5, scale=np.exp(1.3))
 
 
 def priors(family):
@@ -86,19 +85,19 @@ def placeholder(family):
     return DESIGN.assign(y=np.arange(ROWS) // 2 % (2 if family == "bernoulli" else 6))
 
 
-def ranks(family, replications):
+def ranks(family, replications, engine):
     """A row for each replication: the ranks, from 0 to `KEPT`, and the divergences."""
     rng = np.random.default_rng(FAMILIES.index(family))
-    problem = rct.Model(FORMULA, placeholder(family), family=family, priors=priors(family))._problem
-    translation = Translation(problem, lean=True)
-    model = translation.parameters.model
-    (outcome,) = model.observed_RVs
-    model.rvs_to_values[outcome] = pytensor.shared(model.rvs_to_values[outcome].data, "y", shape=(ROWS,))
-    compiled, rows = Compiled.of(translation), []
-    for seed in range(replications):
+    rows = []
+    while len(rows) < replications:
         truth, y = simulate(family, rng)
-        swapped = Compiled(compiled.density.with_data({"y": y}), compiled.specs, compiled.peaks)
-        draws = swapped.sample(Settings(seed, draws=KEPT * THIN, chains=1))
+        try:
+            model = rct.Model(FORMULA, DESIGN.assign(y=y), family=family, priors=priors(family), adjust_shares=False)
+        except rct.InputError:
+            # An outcome that never varies is refused. Choosing trials by their data leaves the ranks uniform.
+            continue
+        problem = model._problem
+        draws, _ = run_engine(problem, Settings(len(rows), draws=KEPT * THIN, chains=1, engine=engine))
         average = linked_estimands(problem, draws, rng).average
         found = {"effect": average[..., 1], "control mean": average[..., 0], "slope": draws.coefficients[..., 2]}
         found |= {"strata SD": draws.scales["sd(1|strata)"][..., 0]}
@@ -116,7 +115,9 @@ def uniformity(rank):
 
 def prior_distance(family, prior):
     """The Kolmogorov distance from a prior of the effect that NUTS samples with the likelihood switched off."""
-    problem = rct.Model(FORMULA, placeholder(family), family=family, priors={"treat": prior})._problem
+    problem = rct.Model(
+        FORMULA, placeholder(family), family=family, priors={"treat": prior}, adjust_shares=False
+    )._problem
     translation = Translation(problem, lean=True)
     translation.parameters.model.observed_RVs.clear()
     draws = Compiled.of(translation).sample(Settings(0, draws=5000))
@@ -129,6 +130,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replications", type=int, default=100)
     parser.add_argument("--family", choices=FAMILIES, nargs="*", default=FAMILIES)
+    parser.add_argument("--engine", choices=["compiled", "bambi"], default="compiled")
     parser.add_argument("--prior-only", action="store_true", help="sample elicited priors without the likelihood")
     options = parser.parse_args()
     for family in options.family:
@@ -137,7 +139,7 @@ if __name__ == "__main__":
                 distance = prior_distance(family, prior if family == "bernoulli" else prior.rescale(10))
                 print(f"{family}, {name} prior: Kolmogorov distance {distance:.4f}", flush=True)
             continue
-        table = ranks(family, options.replications)
+        table = ranks(family, options.replications, options.engine)
         divergences = table.pop("divergences")
         tests = ", ".join(f"{name} {uniformity(rank):.2f}" for name, rank in table.items())
         print(

@@ -40,7 +40,7 @@ def linked_trial(kind):
 def linked_problem(formula, kind, **options):
     """The problem of a model of `linked_trial`."""
     family = "hurdle_lognormal" if kind == "two tails" else kind
-    return rct.Model(formula, linked_trial(kind), family=family, **options)._problem
+    return rct.Model(formula, linked_trial(kind), family=family, adjust_shares=False, **options)._problem
 
 
 def assert_mean(draws, expected):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from bayesrct.engines.draws import Draws
 from bayesrct.engines.estimands import site_loading
@@ -103,7 +103,7 @@ class Outcomes:
         """The mean over the rows' units and the population of sites."""
         return self.means(self.rows.weights)
 
-    def means(self, weights: np.ndarray, site: Site = "population") -> np.ndarray:
+    def means(self, weights: np.ndarray | sparse.csr_array, site: Site = "population") -> np.ndarray:
         """Averages of the predictions, under one set of weights on the rows or a matrix (set, row) of them."""
         return np.stack([(weights @ self.predict(arm, site)).T for arm in self._arms], axis=-1)
 

@@ -63,7 +63,7 @@ MODELS = {
 
 def problem_of(name):
     kind, formula, options = MODELS[name]
-    return linked_problem(formula, kind, adjust_shares=False, **options)
+    return linked_problem(formula, kind, **options)
 
 
 def as_vector(parts):

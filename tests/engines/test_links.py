@@ -140,7 +140,7 @@ def test_with_two_tails_quantiles_means_and_margins_match_replicated_trials():
 
 def test_predictions_from_covariates_average_over_the_clusters_of_each_arm():
     frame = linked_trial("bernoulli")
-    problem = linked_problem("y ~ treat + x", "bernoulli", cluster="village", adjust_shares=False)
+    problem = linked_problem("y ~ treat + x", "bernoulli", cluster="village")
     draws = Built(problem).draws()
     level, effect, slope = draws.coefficients[0, 0]
     sd = draws.scales["sd(1|village)"].item() * np.array([1, draws.scales["sd_ratio(1|village)"].item()])

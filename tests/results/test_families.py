@@ -30,7 +30,7 @@ def quadrature(prior, control, treated, size=20):
 
 @pytest.fixture(scope="module")
 def binary():
-    return rct.fit("y ~ treat", two_arms(6, 10), family="bernoulli", priors={"treat": TWO_PEAKS}, seed=1)
+    return rct.fit("y ~ treat", two_arms(6, 10), family="bernoulli", priors={"treat": TWO_PEAKS}, seed=1, **AS_WRITTEN)
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,7 @@ def fits():
     frame["count"] = rng.poisson(np.exp(1.5 + level + 0.3 * frame.treat) * rng.gamma(1.5, 1 / 1.5, 200))
     frame["value"] = frame["any"] * rng.lognormal(9 + level - frame.treat, 0.8)
     return {
-        family: rct.fit(f"{name} ~ treat + x + (1|strata)", frame, family=family, seed=1)
+        family: rct.fit(f"{name} ~ treat + x + (1|strata)", frame, family=family, seed=1, **AS_WRITTEN)
         for family, name in FAMILIES.items()
     }
 
@@ -57,7 +57,7 @@ def test_the_two_arm_binary_posterior_matches_quadrature_under_two_peaks(binary)
 
 
 def test_complete_separation_gives_the_proper_posterior():
-    fit = rct.fit("y ~ treat", two_arms(0, 20), family="bernoulli", seed=1)
+    fit = rct.fit("y ~ treat", two_arms(0, 20), family="bernoulli", seed=1, **AS_WRITTEN)
     effect, _, weight = quadrature(stats.norm(0, 0.5), 0, 20)
     assert fit.attrs["divergences"] == 0
     assert_moments(fit.rct.effect(), effect, weight)
@@ -117,7 +117,7 @@ def test_a_density_is_not_compared_with_a_probability_mass(fits, binary):
 
 def test_a_gaussian_fit_has_its_pointwise_likelihood_and_replications_on_request():
     frame = firms()
-    fit = rct.fit("y ~ treat", frame, seed=1)
+    fit = rct.fit("y ~ treat", frame, seed=1, **AS_WRITTEN)
     posterior, full = fit["posterior"], fit.rct.with_log_likelihood().rct.with_predictive()
     mean = posterior["control_mean"].to_numpy()[..., None] + fit.rct.effect().to_numpy()[..., None] * [*frame.treat]
     sigma = posterior["sigma"].to_numpy()[..., frame.treat]
@@ -160,7 +160,7 @@ def test_a_hurdle_s_arm_of_zeros_keeps_its_whole_prior_on_sigma():
     frame = firms(200).assign(y=lambda rows: rows.treat * (rows.x > 0) * np.exp(3 * rows.x))
     # A sixth of this lies where exp(sigma^2 / 2) overflows.
     priors = {"sigma": rct.Prior("LogNormal", mu=2.6, sigma=1)}
-    fit = rct.fit("y ~ treat", frame, family="hurdle_lognormal", priors=priors, draws=2000, seed=1)
+    fit = rct.fit("y ~ treat", frame, family="hurdle_lognormal", priors=priors, draws=2000, seed=1, **AS_WRITTEN)
     grid = np.linspace(-4, 9, 500)
     assert_moments(np.log(fit.posterior["sigma"][..., 0]), grid, stats.norm.pdf(grid, 2.6))
     assert not fit.sample_stats["diverging"].any()

@@ -1,0 +1,60 @@
+"""Effects for some of a trial's units, or for a site with chosen covariates, in any family.
+
+Each is an average of `Outcomes.predict`. Results run from (chain, draw) to a last axis with the control arm's mean,
+then each treated arm's effect.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from bayesrct.engines.draws import Draws
+from bayesrct.engines.population import Population
+from bayesrct.models.specification import Specification
+from bayesrct.posterior.prediction import Outcomes, Site, contrasts_of, over_draws
+
+
+def subgroup_effects(spec: Specification, draws: Draws, codes: np.ndarray, site: Site = "population") -> np.ndarray:
+    """The averages over each subgroup's units, as (chain, draw, subgroup, arm).
+
+    `codes` numbers each analysed row's subgroup from 0, and is -1 for a row in none. With `site="own"`, units keep the
+    effects of their own sites, as a subgroup inside one site should.
+    """
+    rows = Population.of(spec)
+    # Each row's part of the weight of the rows that are merged with it.
+    shares = spec.weights * (rows.weights / np.bincount(rows.members, spec.weights))[rows.members]
+    inside = codes >= 0
+    shares = shares[inside] / np.bincount(codes[inside], shares[inside])[codes[inside]]
+    weights = sparse.csr_array((shares, (codes[inside], rows.members[inside])), (codes.max() + 1, len(rows.rows)))
+    (means,) = over_draws(rows, draws, lambda outcomes: outcomes.means(weights, site))
+    return contrasts_of(means)
+
+
+@dataclass(frozen=True)
+class NewSite:
+    """Draws of the `mean` and the `sd` among sites with some covariates, and of one such site, `drawn` afresh."""
+
+    mean: np.ndarray
+    sd: np.ndarray
+    drawn: np.ndarray
+
+
+def predict_site(spec: Specification, draws: Draws, x: np.ndarray, z: np.ndarray, rng: np.random.Generator) -> NewSite:
+    """A site that has the trial's units, but for these values of the columns of `spec.x` and of the site term's `z`.
+
+    Where a value is NaN, each unit keeps its own. Through a link that is not the same as giving them all the mean.
+    """
+    term = spec.site_term
+    assert term is not None
+    assert spec.sites is not None
+    changed_term = replace(term, z=np.where(np.isnan(z), term.z, z))
+    changed = replace(
+        spec,
+        x=np.where(np.isnan(x), spec.x, x),
+        groups=tuple(changed_term if other is term else other for other in spec.groups),
+        sites=replace(spec.sites, average_z=np.where(np.isnan(z), spec.sites.average_z, z)),
+    )
+    rows = replace(Population.of(spec), spec=changed)
+    mean, sd, drawn = over_draws(rows, draws, Outcomes.average, Outcomes.site_sd, lambda block: block.new_site(rng))
+    return NewSite(mean=contrasts_of(mean), sd=sd, drawn=contrasts_of(drawn))
