@@ -8,9 +8,10 @@ import xarray as xr
 from scipy import special
 
 from bayesrct.engines.convergence import convergence_failure, rhat_and_ess
-from bayesrct.engines.tree import SAMPLE
+from bayesrct.engines.tree import SAMPLE, part_prefix
 from bayesrct.errors import listing
 from bayesrct.priors.conflict import conflict_notes
+from bayesrct.priors.families import parts_of
 from bayesrct.priors.problem import Problem
 from bayesrct.results.design_notes import design_notes, imbalance_notes
 from bayesrct.results.families import Families
@@ -109,11 +110,15 @@ def _quantities(
                 yield f"sigma[{label}]" if label else "sigma", draws
             elif label in shown if variable == "coefficient" else label not in repeated:
                 yield f"{label} (coefficient)" if label in (*_NAMES.values(), "sigma") else label, draws
-    for variable in ("nonzero_coefficient", "nonzero_sd"):
-        elements = list(_elements(posterior[variable])) if variable in posterior else []
-        for label, draws in elements if len(elements) <= _MOST_ROWS else []:
-            if label in shown or variable == "nonzero_sd":
-                yield f"nonzero({label})", draws
+    for part in parts_of(problem.spec)[:-1]:
+        for kind in ("coefficient", "sd", "sigma"):
+            variable = part_prefix(part.name) + kind
+            elements = list(_elements(posterior[variable])) if variable in posterior else []
+            for label, draws in elements if len(elements) <= _MOST_ROWS else []:
+                if kind == "sigma":
+                    yield f"{part.name}(sigma[{label}])" if label else f"{part.name}(sigma)", draws
+                elif label in shown or kind == "sd":
+                    yield f"{part.name}({label})", draws
 
 
 def _elements(variable: xr.DataArray) -> Iterator[tuple[str, np.ndarray]]:

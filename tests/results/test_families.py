@@ -216,6 +216,7 @@ def test_a_hurdle_of_profits_and_losses_recovers_the_effect_and_survives_saving(
     rct.save(rct.fit("y ~ treat", frame, family="hurdle_lognormal", seed=1, **AS_WRITTEN), tmp_path / "fit.nc")
     fit = rct.load(tmp_path / "fit.nc")
     table = fit.rct.summary()
+    assert abs(table.loc["loss(sigma[0])", "mean"] - 0.5) < 3 * table.loc["loss(sigma[0])", "sd"]
     truth = pd.Series({"effect": 0.2, "control mean": 0.4 - 0.3 * np.e}) * np.exp(0.125)
     assert ((table.loc[truth.index, "mean"] - truth).abs() < 3 * table.loc[truth.index, "sd"]).all()
     margins = fit.rct.margins()
