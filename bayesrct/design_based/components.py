@@ -63,6 +63,11 @@ class Components:
             kurtosis = np.average(fourth / variance**2, weights=informative) / mean_square**2
         return cls(float(between), float(inside), float(kurtosis), df, units, size)
 
+    @property
+    def clustered(self) -> bool:
+        """Whether the randomised units are clusters."""
+        return bool((self.units >= 0).any())
+
     def covariance(self, influence: np.ndarray) -> np.ndarray:
         """The covariance of estimates with this influence."""
         shared, own = self.design_factors(influence)

@@ -40,14 +40,21 @@ class Sandwich:
         variance = self.residual_variance[:, None]
         adjusted = influence * _inverse_root(variance)
         unseen = influence * (variance <= EXACT_FIT)
+        level_rows = np.bincount(self.levels)
         for rows in self._clusters_by_length():
             root_size = np.sqrt(self.size[rows])[..., None]
-            own = root_size * influence[rows]
-            variances, directions = _shrunk_directions(root_size * self.u[rows], root_size * self.v[rows])
+            # A cluster that is a whole level has no residual along its constant, whatever the weights.
+            is_level = level_rows[self.levels[rows[:, :1, None]]] == rows.shape[1]
+            constant = is_level * root_size / np.linalg.norm(root_size, axis=1, keepdims=True)
+            whole = root_size * influence[rows]
+            own = _without(constant, whole)
+            u = _without(constant, root_size * self.u[rows])
+            v = _without(constant, root_size * self.v[rows])
+            variances, directions = _shrunk_directions(u, v)
             variances = variances[..., None]
             along = directions.mT @ own
             adjusted[rows] = (own + directions @ ((_inverse_root(variances) - 1) * along)) / root_size
-            unseen[rows] = directions @ ((variances <= EXACT_FIT) * along) / root_size
+            unseen[rows] = (whole - own + directions @ ((variances <= EXACT_FIT) * along)) / root_size
         return adjusted, unseen
 
     def degrees_of_freedom(self, adjusted: np.ndarray) -> np.ndarray:
@@ -87,6 +94,10 @@ class Sandwich:
         rows = rows[np.argsort(self.clusters[rows], kind="stable")]
         lengths = np.bincount(self.clusters[rows])[self.clusters[rows]]
         return [rows[lengths == length].reshape(-1, length) for length in np.unique(lengths)]
+
+
+def _without(direction: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return values - direction @ (direction.mT @ values)
 
 
 def _inverse_root(variance: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ In each site, the design's regression predicts every unit's effect. Those predic
 moderators, which gives the site's average effect and its slopes. The control mean is found in the same way.
 """
 
+import statistics
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -97,13 +98,16 @@ def stack_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> Desi
     """Steady the sites' variances, and lay their estimates out as the rows of one table."""
     found = list(sites.values())
     pooled = _pooled_components([site.components for site in found], analysis.sample.sd())
+    kurtosis: dict[bool, list[float]] = {True: [], False: []}
+    for site in found:
+        kurtosis[site.components.clustered].append(site.components.kurtosis)
     steadied = []
     design_variances = []
     for site in found:
         alike = replace(pooled, units=site.components.units, size=site.components.size)
         own = site.components if site.components.df else alike
         # A small site that missed the rare values shows neither their variance nor their kurtosis.
-        own = replace(own, kurtosis=max(own.kurtosis, pooled.kurtosis))
+        own = replace(own, kurtosis=max(own.kurtosis, statistics.median(kurtosis[own.clustered])))
         steadied.append(Steadied.of(site.estimates, own, site.influence))
         design_variances.append(np.diag(alike.covariance(site.influence)))
     quantity = np.concatenate([site.quantity for site in found])
@@ -211,16 +215,15 @@ def _projection(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np
 
 
 def _pooled_components(sites: list[Components], outcome_sd: float) -> Components:
-    """One variance, intracluster correlation and kurtosis for all sites."""
+    """One variance and intracluster correlation for all sites."""
     measured = [site for site in sites if site.df and site.between + site.inside > 1e-18 * outcome_sd**2]
     if not measured:
         return replace(sites[0], between=0.0, inside=outcome_sd**2)
     df = np.array([site.df for site in measured])
     totals = np.array([site.between + site.inside for site in measured])
     total = np.average(totals, weights=[site.size.sum() for site in measured])
-    clustered = np.array([(site.units >= 0).any() for site in measured])
+    clustered = np.array([site.clustered for site in measured])
     correlation = 0.0
     if clustered.any():
         correlation = np.average(np.array([site.between for site in measured]) / totals, weights=df * clustered)
-    kurtosis = np.median([site.kurtosis for site in measured])
-    return replace(sites[0], between=total * correlation, inside=total * (1 - correlation), kurtosis=float(kurtosis))
+    return replace(sites[0], between=total * correlation, inside=total * (1 - correlation))

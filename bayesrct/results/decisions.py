@@ -88,22 +88,25 @@ class Decisions(Effects):
         """
         return cost_benefit(self._draws(of), cost, value)
 
-    def individual_effects(self, rho: Any, *, arm: object = None) -> xr.DataArray:
+    def individual_effects(self, rho: Any, *, shape: str = "observed", arm: object = None) -> xr.DataArray:
         """Draws of each unit's own effect, `(chain, draw, unit)`, where `unit` is the frame's index.
 
         Parameters
         ----------
         rho : number or prior
             The correlation of a unit's two potential outcomes, given the covariates and strata. The data say nothing
-            of it. A prior is cut to [-1, 1]. At 1, with one residual SD, every unit has the average effect.
+            of it. A prior is cut to [-1, 1]. At 1, every unit keeps its rank.
+        shape : {"observed", "normal"}
+            ``"observed"`` takes each arm's own distribution, joined by a Gaussian copula, so an imputed outcome is one
+            that the arm really has. ``"normal"`` takes the residuals as bivariate normal.
         arm : optional
             With several treated arms, the one to set against the control. The units are those of the two.
 
         References
         ----------
-        Iacovone, McKenzie and Meager, equation 5.1, with each residual scaled by its own arm's SD.
+        The normal shape is equation 5.1 of Iacovone, McKenzie and Meager, with each residual scaled by its own arm's SD.
         """
-        units, sample_index = UnitEffects(self._tree, arm), self._per_draw()
+        units, sample_index = UnitEffects(self._tree, arm, shape), self._per_draw()
         remedy = "share_who_gain needs no such array; or thin the fit, as in fit.isel(draw=slice(0, None, 10))."
         check_cells(sample_index.size * len(units.rows), "The individual effects", remedy)
         values, start = np.empty((sample_index.size, len(units.rows))), 0
@@ -115,14 +118,20 @@ class Decisions(Effects):
         return xr.DataArray(values, coords, (*sample_index.dims, "unit"), "individual_effect")
 
     def share_who_gain(
-        self, rho: Any, threshold: float = 0.0, *, lower_is_better: bool = False, arm: object = None
+        self,
+        rho: Any,
+        threshold: float = 0.0,
+        *,
+        shape: str = "observed",
+        lower_is_better: bool = False,
+        arm: object = None,
     ) -> xr.DataArray:
         """Draws of the share of units whose own effect is above `threshold`, or below it if `lower_is_better`.
 
         It is that of `individual_effects`, in memory that does not grow with draws times units.
         """
         threshold, sign = number(threshold, "threshold"), -1 if lower_is_better else 1
-        blocks, sample_index = UnitEffects(self._tree, arm).blocks(rho), self._per_draw()
+        blocks, sample_index = UnitEffects(self._tree, arm, shape).blocks(rho), self._per_draw()
         shares = np.concatenate([(sign * block > sign * threshold).mean(axis=1) for block in blocks])
         return sample_index.copy(data=shares.reshape(sample_index.shape)).rename("share_who_gain")
 

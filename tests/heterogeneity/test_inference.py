@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+from scipy import stats
+from statsmodels.stats.multitest import multipletests
+
+from bayesrct.design_based.estimates import Estimates
+from bayesrct.heterogeneity.inference import holm, over_splits
+from bayesrct.heterogeneity.pooling import pool
+
+
+def test_splits_that_disagree_in_sign_are_no_evidence():
+    splits = [Estimates(np.array([t]), np.eye(1), np.array([1e9])) for t in (-4.0, 4.0, 0.5)]
+    assert over_splits(splits, 0.95)["p_value"][0] == pytest.approx(2 * stats.norm.sf(0.5))
+
+
+def test_adjusted_p_values_are_holms():
+    p = np.array([0.04, 0.001, 0.3, 0.012, 0.011])
+    np.testing.assert_allclose(holm(p), multipletests(p, method="holm")[1])
+
+
+def test_pooling_agrees_with_importance_sampling_from_the_prior():
+    estimate, covariance = np.array([0.0, 1.0, 2.5]), np.array([[1.0, 0.5, -0.2], [0.5, 0.8, 0.1], [-0.2, 0.1, 1.5]])
+    rng = np.random.default_rng(0)
+    sd = np.abs(rng.normal(0, 1.5, 1_000_000))
+    effects = rng.uniform(-9, 11, (len(sd), 1)) + sd[:, None] * rng.normal(size=(len(sd), 3))
+    weights = stats.multivariate_normal(estimate, covariance).pdf(effects)
+    weights /= weights.sum()
+    posterior = pool(estimate, covariance, 1.5)
+    mean, spread = posterior.moments()
+    np.testing.assert_allclose(mean, weights @ effects, atol=0.015)
+    np.testing.assert_allclose(spread**2, weights @ (effects - mean) ** 2, rtol=0.02)
+    np.testing.assert_allclose(posterior.exceeds(1.0), weights @ (effects > 1), atol=0.007)
+    np.testing.assert_allclose(weights @ (effects < posterior.quantile(0.025)), 0.025, atol=0.002)
+    assert posterior.weights @ posterior.between_sd == pytest.approx(weights @ sd, rel=0.01)
