@@ -26,7 +26,7 @@ from bayesrct.core.compiling import compiled
 from bayesrct.engines.collapsed.laws import log_ndtr, log_prior
 from bayesrct.engines.collapsed.layout import Law
 from bayesrct.engines.compiled.memory import BlockType, caller
-from bayesrct.families.elementary import exp
+from bayesrct.families.elementary import exp, log
 
 # Kinds of prior, beside those of `Law`. The last is an LKJ prior's on one partial correlation.
 LAPLACE = -1
@@ -73,7 +73,8 @@ MODEL = BlockType(
     factor=uint32[:, ::1],
     complemented=uint32[:, ::1],
     # `linear` holds each part's levels, coefficients and group effects. Those that are no latents copy a scalar.
-    linear_scalar=Indices,
+    copied_place=Indices,
+    copied_scalar=Indices,
     # Latents: where each goes in `linear`, its own SD, and its loadings on earlier latents.
     latent_place=Indices,
     latent_sd=Indices,
@@ -90,9 +91,10 @@ MODEL = BlockType(
     drifting=Indices,
     drift=float64[:, ::1],
     # Each entry adds its weight, times a product, times a standardised latent, to a slot of a cell.
+    # Those of product p start at `entry_start[p]`.
+    entry_start=Indices,
     entry_slot=Indices,
     entry_weight=Numbers,
-    entry_product=Indices,
     entry_latent=Indices,
     # Rows, cell after cell. `x` is (bundle, column, row); a bundle counts in one arm, or in all if that is 0.
     cell_start=Indices,
@@ -135,6 +137,7 @@ STATE = BlockType(
     product=Numbers,
     standard=Numbers,
     distance=Numbers,
+    width=Numbers,
     surprise=Numbers,
     linear=Numbers,
     cell=float64[:, :, :, ::1],
@@ -350,79 +353,93 @@ def set_latents(model: Any, value: Any, point: np.ndarray) -> float:
     linear = value.linear
     standard = value.standard
     product = value.product
-    coupling = model.coupling
-    coupling_place = model.coupling_place
-    for at in range(len(linear)):
-        linear[at] = value.scalar[model.linear_scalar[at]]
-    first = len(model.whitening)
     distance = value.distance
+    width = value.width
+    surprise = value.surprise
+    information = model.information
+    latent_sd = model.latent_sd
+    latent_place = model.latent_place
+    loading_start = model.loading_start
+    coupling_start = model.coupling_start
+    coupling_place = model.coupling_place
+    coupling = model.coupling
+    pull = model.pull
     latents = len(distance)
+    for at in range(len(model.copied_place)):
+        linear[model.copied_place[at]] = value.scalar[model.copied_scalar[at]]
+    own_point = point[len(model.whitening) :]
     for at in range(latents):
-        distance[at] = point[first + at]
+        width[at] = product[latent_sd[at]]
+    log_volume = 0.0
+    for at in range(latents):
+        distance[at] = own_point[at]
+        width[at] = 1 / math.sqrt(1 + information[at] * width[at] * width[at])
+        log_volume += log(width[at])
     for scalar in range(len(model.drifting)):
         drift = model.drift[scalar]
         moved = point[model.drifting[scalar]]
         for at in range(latents):
             distance[at] += drift[at] * moved
-    total = 0.0
-    volume = 1.0
+    squares = 0.0
     for at in range(latents):
         inherited = 0.0
-        for entry in range(model.loading_start[at], model.loading_start[at + 1]):
+        for entry in range(loading_start[at], loading_start[at + 1]):
             inherited += product[model.loading_product[entry]] * standard[model.loading_latent[entry]]
-        information = model.information[at]
-        surprise = model.pull[at] - information * inherited
-        for entry in range(model.coupling_start[at], model.coupling_start[at + 1]):
-            surprise -= coupling[entry] * linear[coupling_place[entry]]
-        sd = product[model.latent_sd[at]]
-        width = 1 / math.sqrt(1 + information * sd * sd)
-        standard[at] = width * (sd * width * surprise + distance[at])
-        value.surprise[at] = surprise
-        linear[model.latent_place[at]] = inherited + sd * standard[at]
-        total -= standard[at] * standard[at] / 2
-        # One logarithm serves many latents.
-        volume *= width
-        if volume < 1e-100:
-            total += math.log(volume)
-            volume = 1.0
+        unexplained = pull[at] - information[at] * inherited
+        for entry in range(coupling_start[at], coupling_start[at + 1]):
+            unexplained -= coupling[entry] * linear[coupling_place[entry]]
+        sd = product[latent_sd[at]]
+        z = width[at] * (sd * width[at] * unexplained + distance[at])
+        standard[at] = z
+        surprise[at] = unexplained
+        linear[latent_place[at]] = inherited + sd * z
+        squares += z * z
     standard[latents] = 1.0
-    return total + math.log(volume)
+    return log_volume - squares / 2
 
 
 @step
 def pull_latents(model: Any, value: Any, slope: Any, gradient: np.ndarray) -> None:
-    linear_slope = slope.linear
-    distance = value.distance
     standard = value.standard
     product = value.product
-    coupling = model.coupling
+    distance = value.distance
+    width = value.width
+    surprise = value.surprise
+    linear_slope = slope.linear
+    standard_slope = slope.standard
+    product_slope = slope.product
+    information = model.information
+    latent_sd = model.latent_sd
+    latent_place = model.latent_place
+    loading_start = model.loading_start
+    coupling_start = model.coupling_start
     coupling_place = model.coupling_place
-    first = len(model.whitening)
-    for at in range(len(model.pull) - 1, -1, -1):
-        information = model.information[at]
-        sd = product[model.latent_sd[at]]
-        width = 1 / math.sqrt(1 + information * sd * sd)
-        surprise = value.surprise[at]
-        effect_slope = linear_slope[model.latent_place[at]]
-        standard_slope = slope.standard[at] + effect_slope * sd - standard[at]
-        gradient[first + at] = standard_slope * width
-        log_width_slope = 1 + standard_slope * width * (2 * sd * width * surprise + distance[at])
-        through_width = (standard_slope * surprise - log_width_slope * information * sd) * width * width
-        slope.product[model.latent_sd[at]] += effect_slope * standard[at] + through_width
-        surprise_slope = standard_slope * sd * width * width
-        for entry in range(model.coupling_start[at], model.coupling_start[at + 1]):
-            linear_slope[coupling_place[entry]] -= coupling[entry] * surprise_slope
-        inherited_slope = effect_slope - information * surprise_slope
-        for entry in range(model.loading_start[at], model.loading_start[at + 1]):
-            slope.product[model.loading_product[entry]] += inherited_slope * standard[model.loading_latent[entry]]
-            slope.standard[model.loading_latent[entry]] += inherited_slope * product[model.loading_product[entry]]
-    for at in range(len(linear_slope)):
-        slope.scalar[model.linear_scalar[at]] += linear_slope[at]
+    coupling = model.coupling
+    own_gradient = gradient[len(model.whitening) :]
+    for at in range(len(distance) - 1, -1, -1):
+        sd = product[latent_sd[at]]
+        shrinkage = width[at] * width[at]
+        by_effect = linear_slope[latent_place[at]]
+        by_standard = standard_slope[at] + by_effect * sd - standard[at]
+        by_log_width = 1 + by_standard * (2 * sd * shrinkage * surprise[at] + width[at] * distance[at])
+        through_width = (by_standard * surprise[at] - by_log_width * information[at] * sd) * shrinkage
+        by_sd = by_effect * standard[at] + through_width
+        by_surprise = by_standard * sd * shrinkage
+        by_inherited = by_effect - information[at] * by_surprise
+        own_gradient[at] = by_standard * width[at]
+        product_slope[latent_sd[at]] += by_sd
+        for entry in range(coupling_start[at], coupling_start[at + 1]):
+            linear_slope[coupling_place[entry]] -= coupling[entry] * by_surprise
+        for entry in range(loading_start[at], loading_start[at + 1]):
+            product_slope[model.loading_product[entry]] += by_inherited * standard[model.loading_latent[entry]]
+            standard_slope[model.loading_latent[entry]] += by_inherited * product[model.loading_product[entry]]
+    for at in range(len(model.copied_place)):
+        slope.scalar[model.copied_scalar[at]] += linear_slope[model.copied_place[at]]
     for scalar in range(len(model.drifting)):
         drift = model.drift[scalar]
         total = 0.0
         for at in range(len(drift)):
-            total += drift[at] * gradient[first + at]
+            total += drift[at] * own_gradient[at]
         gradient[model.drifting[scalar]] += total
 
 
@@ -432,33 +449,38 @@ def pull_latents(model: Any, value: Any, slope: Any, gradient: np.ndarray) -> No
 @step
 def set_cells(model: Any, value: Any) -> None:
     slots = value.cell.flat
-    product = value.product
     standard = value.standard
-    for at in range(value.cell.size):
-        slots[at] = 0.0
     entry_slot = model.entry_slot
     entry_weight = model.entry_weight
-    entry_product = model.entry_product
     entry_latent = model.entry_latent
-    for at in range(len(entry_slot)):
-        slots[entry_slot[at]] += entry_weight[at] * product[entry_product[at]] * standard[entry_latent[at]]
+    for at in range(value.cell.size):
+        slots[at] = 0.0
+    for at in range(len(value.product)):
+        product = value.product[at]
+        for entry in range(model.entry_start[at], model.entry_start[at + 1]):
+            slots[entry_slot[entry]] += entry_weight[entry] * product * standard[entry_latent[entry]]
 
 
 @step
 def pull_cells(model: Any, value: Any, slope: Any) -> None:
     slots = slope.cell.flat
+    standard = value.standard
+    standard_slope = slope.standard
     entry_slot = model.entry_slot
     entry_weight = model.entry_weight
-    entry_product = model.entry_product
     entry_latent = model.entry_latent
-    product = value.product
-    standard = value.standard
-    product_slope = slope.product
-    standard_slope = slope.standard
-    for at in range(len(entry_slot)):
-        weighted = entry_weight[at] * slots[entry_slot[at]]
-        product_slope[entry_product[at]] += weighted * standard[entry_latent[at]]
-        standard_slope[entry_latent[at]] += weighted * product[entry_product[at]]
+    # The last latent is the constant one, which needs no slope.
+    constant = len(standard) - 1
+    for at in range(len(value.product)):
+        product = value.product[at]
+        total = 0.0
+        for entry in range(model.entry_start[at], model.entry_start[at + 1]):
+            weighted = entry_weight[entry] * slots[entry_slot[entry]]
+            latent = entry_latent[entry]
+            total += weighted * standard[latent]
+            if latent != constant:
+                standard_slope[latent] += weighted * product
+        slope.product[at] += total
 
 
 @step

@@ -21,7 +21,8 @@ from bayesrct.priors.problem import Problem
 
 # The lists to which each part adds.
 _APPENDED = (
-    *("linear_scalar", "latent_place", "latent_sd", "loading_count", "loading_product", "loading_latent"),
+    *("copied_place", "copied_scalar"),
+    *("latent_place", "latent_sd", "loading_count", "loading_product", "loading_latent"),
     *("entry_slot", "entry_weight", "entry_product", "entry_latent"),
     *("batch_part", "batch_arm", "batch_sigma", "batch_length", "statistics_length", "statistics"),
     *("observed_row", "observed_cell", "count", "total"),
@@ -217,12 +218,12 @@ class Layout:
                 for element in range(len(scale.typical))
             ]
             own.scales[scale.key] = np.array(elements)
-        self._append(linear_scalar=own.arms.proxies)
+        self._append(copied_scalar=own.arms.proxies)
         for at in structure.plain:
             error = unit / (spec.x[:, at].std() * np.sqrt(spec.weights.sum()))
-            self._append(linear_scalar=self.scalars.add(own.problem.prior(spec.columns[at].name), start=0, error=error))
+            self._append(copied_scalar=self.scalars.add(own.problem.prior(spec.columns[at].name), start=0, error=error))
         latents = structure.width - structure.first_latent
-        self._append(linear_scalar=np.full(latents, self.scalars.zero))
+        self._append(copied_place=own.position * structure.width + np.arange(structure.first_latent))
         self._append(latent_place=own.position * structure.width + structure.first_latent + np.arange(latents))
         for at in structure.ridge:
             sd = Product.shared(str(spec.columns[at].ridge), 1)
@@ -324,7 +325,7 @@ class Layout:
         structure = self.structure
         parts = [own.part for own in self.parts]
         arrays = {name: np.concatenate(self._lists[name] or [np.empty(0, dtype=int)]) for name in _APPENDED}
-        arrays["linear_scalar"] = self.scalars.position(arrays["linear_scalar"])
+        arrays["copied_scalar"] = self.scalars.position(arrays["copied_scalar"])
         arrays["loading_start"] = np.r_[0, arrays.pop("loading_count").cumsum()]
         arrays["batch_start"] = np.r_[0, arrays.pop("batch_length").cumsum()]
         arrays["statistics_start"] = np.r_[0, arrays.pop("statistics_length").cumsum()]
@@ -343,6 +344,11 @@ class Layout:
             "is_normalised": [own.arms.is_normalised for own in self.parts],
         }
         arrays |= of_parts | structure.arrays(len(parts)) | self.scalars.arrays()
+        order = np.argsort(arrays["entry_product"], kind="stable")
+        arrays |= {name: arrays[name][order] for name in ("entry_slot", "entry_weight", "entry_latent")}
+        arrays["entry_start"] = np.searchsorted(
+            arrays.pop("entry_product")[order], np.arange(len(arrays["factor"]) + 1)
+        )
         arrays["state_header"], length = kernel.STATE.header(self._state_shapes(arrays))
         arrays["state_length"] = np.array([length])
         return arrays
@@ -359,6 +365,7 @@ class Layout:
             "product": (len(arrays["factor"]),),
             "standard": (latents + 1,),
             "distance": (latents,),
+            "width": (latents,),
             "surprise": (latents,),
             "linear": (parts * self.structure.width,),
             "cell": (parts, *self.structure.cell_shape),

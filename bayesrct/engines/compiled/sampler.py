@@ -9,8 +9,11 @@ from bayesrct.engines.peaks import combinations
 from bayesrct.engines.runs import sample_densities
 from bayesrct.priors.problem import Problem
 
-# Warm-up length and target acceptance. The coordinates are white already, so the first warm-up is short.
-_ATTEMPTS = ((150, 0.85), (400, 0.95), (1000, 0.99))
+# The coordinates are white already, so the first warm-up is short. Its successors follow divergences.
+_WARM_UP = 150
+_LATER_ATTEMPTS = ((400, 0.96), (1000, 0.99))
+# With this many coordinates, their number keeps the steps small. With fewer, a higher target acceptance must.
+_MANY_COORDINATES = 200
 
 
 def sample_compiled(problem: Problem, settings: Settings) -> Draws:
@@ -23,7 +26,9 @@ def sample_compiled(problem: Problem, settings: Settings) -> Draws:
         for first, chosen in choice.items():
             log_weights[first : first + len(chosen)] += chosen - np.log(peaks[first].weights)
         densities.append(laplace_fit(layout, log_weights))
-    return sample_densities(densities, settings, unpack=densities[0].unpack, attempts=_ATTEMPTS, adaptation="diag")
+    target_accept = 0.8 if densities[0].size >= _MANY_COORDINATES else 0.9
+    attempts = [(_WARM_UP, target_accept), *_LATER_ATTEMPTS]
+    return sample_densities(densities, settings, unpack=densities[0].unpack, attempts=attempts, adaptation="diag")
 
 
 def posterior_mode(problem: Problem) -> Draws:
