@@ -22,6 +22,8 @@ from bayesrct.priors.problem import USERS_RULE, Problem
 
 # With fewer sizes than this in an arm, its sigma is so unsure that the prior on its mean shapes the posterior.
 _FEW_SIZES = 30
+# Among sites the mean is a poor coordinate, as it rests on their SD.
+_FEW_SIZES_AMONG_SITES = 5
 # A prior is narrow if its SD is under this many standard errors.
 _NARROW = 0.5
 
@@ -30,14 +32,13 @@ _NARROW = 0.5
 class Arms:
     """For each arm of one part: what the sampler moves and its scalar; and the prior of its mean or its effect.
 
-    `proxies` are the scalars on which latents are centred in place of the levels, and `levels` is a first guess at
-    those. The priors are taken in `order`, and the default ones on a probability are normalised.
+    `proxies` are the scalars whose unbounded forms move as the levels do. The priors are taken in `order`, and the
+    default ones on a probability are normalised.
     """
 
     coordinates: list[int]
     scalars: list[int]
     proxies: list[int]
-    levels: np.ndarray
     priors: list[int]
     order: list[int]
     is_normalised: list[bool]
@@ -80,10 +81,11 @@ def choose_arms(problem: Problem, part: Part, population: Population, scalars: S
         lower = 0.0 if part.family.is_signed(part.y) else -min(fixed)
         found[0] = BY_MEAN, scalars.sample(start=start, error=errors[0], lower=lower, upper=top - max(fixed))
     sizes = np.bincount(spec.arms.codes, part.weights)
+    few = _FEW_SIZES if spec.site_term is None else _FEW_SIZES_AMONG_SITES
     for arm in range(len(priors)):
         if arm in found:
             continue
-        if part.family.sigma_adds_to_mean and sizes[arm] < _FEW_SIZES:
+        if part.family.sigma_adds_to_mean and sizes[arm] < few:
             found[arm] = BY_MEAN, scalars.sample(start=means[arm], error=errors[arm], lower=0)
         else:
             found[arm] = BY_LEVEL, scalars.sample(start=levels[arm], error=1 / np.sqrt(sizes[arm] + 1))
@@ -92,8 +94,7 @@ def choose_arms(problem: Problem, part: Part, population: Population, scalars: S
     return Arms(
         coordinates=[coordinate for coordinate, _ in chosen],
         scalars=[scalar for _, scalar in chosen],
-        proxies=[scalar if coordinate == BY_LEVEL else scalars.zero for coordinate, scalar in chosen],
-        levels=levels,
+        proxies=[chosen[0][1] if coordinate == BY_EFFECT else scalar for coordinate, scalar in chosen],
         priors=[scalars.priors.add(prior) for prior in priors],
         order=[0, *(at + 1 for at in in_order(priors[1:]))],
         is_normalised=[is_chance and prior == CHANGE_IN_CHANCE for prior in priors],

@@ -72,9 +72,12 @@ MODEL = BlockType(
     # Products (product, factor). A complemented factor is the root of one less the scalar's square.
     factor=uint32[:, ::1],
     complemented=uint32[:, ::1],
-    # `linear` holds each part's levels, coefficients and group effects. Those that are no latents copy a scalar.
+    # `linear` holds each part's levels, coefficients and group effects. Plain coefficients copy a scalar. The
+    # levels there serve only to centre the latents, and copy the unbounded form of one that is close to them.
     copied_place=Indices,
     copied_scalar=Indices,
+    proxy_place=Indices,
+    proxy_scalar=Indices,
     # Latents: where each goes in `linear`, its own SD, and its loadings on earlier latents.
     latent_place=Indices,
     latent_sd=Indices,
@@ -131,7 +134,8 @@ MODEL = BlockType(
 )
 STATE = BlockType(
     "State",
-    # The value is each sampled scalar's derivative in its unbounded form, and the slope is in that form.
+    # Each sampled scalar's unbounded form, and its derivative in that.
+    unbounded=Numbers,
     stretch=Numbers,
     scalar=Numbers,
     product=Numbers,
@@ -286,22 +290,23 @@ def set_scalars(model: Any, value: Any, slope: Any, point: np.ndarray) -> float:
         x = model.centre[at]
         for other in range(sampled):
             x += whitening[at, other] * point[other]
+        value.unbounded[at] = x
         lower = model.lower[at]
         upper = model.upper[at]
         stretch = 1.0
         if model.knee[at] > 0:
             stretch = model.knee[at] * math.cosh(x)
             x = model.knee[at] * math.sinh(x)
-            slope.stretch[at] = x / stretch
+            slope.unbounded[at] = x / stretch
         elif lower > -np.inf and upper < np.inf:
             share = 1 / (1 + math.exp(-x))
             x = lower + (upper - lower) * share
             stretch = (upper - lower) * share * (1 - share)
-            slope.stretch[at] = 1 - 2 * share
+            slope.unbounded[at] = 1 - 2 * share
         elif lower > -np.inf or upper < np.inf:
             stretch = math.exp(x) if lower > -np.inf else -math.exp(x)
             x = stretch + (lower if lower > -np.inf else upper)
-            slope.stretch[at] = 1.0
+            slope.unbounded[at] = 1.0
         density, slope.scalar[at] = log_mixture(model, model.scalar_prior[at], x)
         total += density + math.log(abs(stretch))
         value.scalar[at] = x
@@ -334,7 +339,7 @@ def pull_scalars(model: Any, value: Any, slope: Any, gradient: np.ndarray) -> No
             slope.scalar[model.factor[at, position]] += slope.product[at] * product_without(model, value, at, position)
     whitening = model.whitening
     for at in range(len(whitening)):
-        unbounded = slope.stretch[at] + slope.scalar[at] * value.stretch[at]
+        unbounded = slope.unbounded[at] + slope.scalar[at] * value.stretch[at]
         for other in range(len(whitening)):
             gradient[other] += whitening[at, other] * unbounded
 
@@ -367,6 +372,8 @@ def set_latents(model: Any, value: Any, point: np.ndarray) -> float:
     latents = len(distance)
     for at in range(len(model.copied_place)):
         linear[model.copied_place[at]] = value.scalar[model.copied_scalar[at]]
+    for at in range(len(model.proxy_place)):
+        linear[model.proxy_place[at]] = value.unbounded[model.proxy_scalar[at]]
     own_point = point[len(model.whitening) :]
     for at in range(latents):
         width[at] = product[latent_sd[at]]
@@ -435,6 +442,8 @@ def pull_latents(model: Any, value: Any, slope: Any, gradient: np.ndarray) -> No
             standard_slope[model.loading_latent[entry]] += by_inherited * product[model.loading_product[entry]]
     for at in range(len(model.copied_place)):
         slope.scalar[model.copied_scalar[at]] += linear_slope[model.copied_place[at]]
+    for at in range(len(model.proxy_place)):
+        slope.unbounded[model.proxy_scalar[at]] += linear_slope[model.proxy_place[at]]
     for scalar in range(len(model.drifting)):
         drift = model.drift[scalar]
         total = 0.0

@@ -21,7 +21,7 @@ from bayesrct.priors.problem import Problem
 
 # The lists to which each part adds.
 _APPENDED = (
-    *("copied_place", "copied_scalar"),
+    *("copied_place", "copied_scalar", "proxy_place", "proxy_scalar"),
     *("latent_place", "latent_sd", "loading_count", "loading_product", "loading_latent"),
     *("entry_slot", "entry_weight", "entry_product", "entry_latent"),
     *("batch_part", "batch_arm", "batch_sigma", "batch_length", "statistics_length", "statistics"),
@@ -218,12 +218,13 @@ class Layout:
                 for element in range(len(scale.typical))
             ]
             own.scales[scale.key] = np.array(elements)
-        self._append(copied_scalar=own.arms.proxies)
+        places = own.position * structure.width + np.arange(structure.first_latent)
+        self._append(proxy_place=places[: len(spec.arms)], proxy_scalar=own.arms.proxies)
+        self._append(copied_place=places[len(spec.arms) :])
         for at in structure.plain:
             error = unit / (spec.x[:, at].std() * np.sqrt(spec.weights.sum()))
             self._append(copied_scalar=self.scalars.add(own.problem.prior(spec.columns[at].name), start=0, error=error))
         latents = structure.width - structure.first_latent
-        self._append(copied_place=own.position * structure.width + np.arange(structure.first_latent))
         self._append(latent_place=own.position * structure.width + structure.first_latent + np.arange(latents))
         for at in structure.ridge:
             sd = Product.shared(str(spec.columns[at].ridge), 1)
@@ -360,6 +361,7 @@ class Layout:
         sampled = len(arrays["centre"])
         latents = len(arrays["latent_place"])
         return {
+            "unbounded": (sampled,),
             "stretch": (sampled,),
             "scalar": (sampled + len(arrays["constants"]),),
             "product": (len(arrays["factor"]),),

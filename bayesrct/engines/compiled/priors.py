@@ -112,7 +112,6 @@ class Scalars:
         self._constants: list[float] = []
         # A product is a list of scalars, each with whether it is complemented.
         self._products: dict[tuple[tuple[int, bool], ...], int] = {}
-        self.zero = self.constant(0.0)
         self.one = self.constant(1.0)
 
     def constant(self, value: float) -> int:
