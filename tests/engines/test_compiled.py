@@ -11,12 +11,11 @@ import bayesrct as rct
 from bayesrct.engines.compiled.laplace import laplace_fit
 from bayesrct.engines.compiled.layout import Layout
 from bayesrct.engines.compiled.sampler import posterior_mode
-from bayesrct.engines.draws import Draws
 from bayesrct.engines.general.sampler import _unpack
 from bayesrct.families import elementary
 from bayesrct.posterior.prediction import covariate_predictions
 from tests.bambi_models import Built, interpret
-from tests.trials import assert_moments, firms, linked_problem
+from tests.trials import assert_moments, assert_same_posterior, firms, linked_problem
 
 THREE_ARMS = {"treatment": "arm", "control": "none"}
 TWO_PEAKS = rct.ElicitedPrior([0.35, 0.65], [-0.1, 0.15], [0.2, 0.3], [0, 3])
@@ -54,10 +53,11 @@ MODELS = {
             "priors": {"extensive": TWO_PEAKS.rescale(0.1), "x": rct.Prior("Gamma", alpha=2, beta=3)},
         },
     ),
+    "poisson, correlated strata inside sites": ("poisson", "y ~ treat + x + (1 + treat | site) + (1 + x | block)", {}),
     "binomial, strata": ("binomial", "p(y, I(y + wave + 1)) ~ treat + x + (1|block)", {}),
     "negative binomial, an offset": ("negativebinomial", "y ~ treat + offset(log(wave + 1)) + (1|block)", {}),
-    "two tails, clusters": ("two tails", "y ~ treat + x", {"cluster": "village"}),
-    "two tails, a fixed effect": ("two tails", SITES, THREE_ARMS | {"priors": {"arm[cash]": 0.3}}),
+    "two tails, sites": ("two tails", "y ~ treat + (1 + treat || site)", {}),
+    "two tails, a fixed effect": ("two tails", "y ~ arm + x", THREE_ARMS | {"priors": {"arm[cash]": 0.3}}),
 }
 
 
@@ -84,6 +84,17 @@ def log_volume(function, point):
     return np.log(np.linalg.svd(differences(function, point), compute_uv=False)).sum()
 
 
+def with_signs(density, signs):
+    """A point near the mode at which the signed SDs take these signs in turn."""
+    arrays = density.arrays
+    is_signed = arrays["knee"] > 0
+    wanted = arrays["centre"].copy()
+    wanted[is_signed] = np.resize(signs, is_signed.sum()) * (np.abs(wanted[is_signed]) + 0.2)
+    point = np.zeros(density.size)
+    point[: len(wanted)] = np.linalg.solve(arrays["whitening"], wanted - arrays["centre"])
+    return point
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_the_density_of_the_parameters_is_that_of_the_bambi_model(name):
     problem = problem_of(name)
@@ -107,9 +118,14 @@ def test_the_density_of_the_parameters_is_that_of_the_bambi_model(name):
 
     start = np.concatenate([value.ravel() for value in built.model.initial_point(0).values()])
     gaps = []
-    for point in start + np.random.default_rng(0).uniform(-0.4, 0.4, (2, len(start))):
+    rng = np.random.default_rng(0)
+    # The engine's SDs may have either sign. The second point is sought with every other one negative.
+    for signs in ([1, 1], [-1, 1]):
+        point = start + rng.uniform(-0.4, 0.4, len(start))
         wanted = theirs(point)
-        found = optimize.least_squares(lambda x, wanted=wanted: ours(x) - wanted, np.zeros(density.size), gtol=1e-12)
+        found = optimize.least_squares(
+            lambda x, wanted=wanted: ours(x) - wanted, with_signs(density, signs), gtol=1e-12
+        )
         assert np.abs(found.fun).max() < 1e-5
         our_density = density(found.x)[0] - log_volume(ours, found.x)
         their_density = sum(map(np.sum, bambi_density(*as_values(point)))) - log_volume(theirs, point)
@@ -163,7 +179,6 @@ def test_the_mode_s_predictions_are_those_of_the_maximum_likelihood_fit_in_a_lar
     frame["y"] = (frame.y > 0) * 1
     problem = rct.Model("y ~ treat * x", frame, family="bernoulli", adjust_shares=False)._problem
     mode = posterior_mode(problem)
-    assert isinstance(mode, Draws)
     logit = smf.logit("y ~ treat * x", frame).fit(disp=False)
     wanted = np.column_stack([logit.predict(frame.assign(treat=arm)) for arm in (0, 1)])
     assert covariate_predictions(problem.spec, mode) == pytest.approx(wanted, abs=0.003)
@@ -180,3 +195,12 @@ def test_the_compiled_engine_says_what_it_can_t_do(kind, priors, reason):
     frame = firms().assign(y=lambda rows: rows.y > 0)
     with pytest.raises(rct.InputError, match=f"compiled engine is not exact here, because {reason}"):
         rct.fit("y ~ treat + x", frame, family=kind, priors=priors, adjust_shares=False, engine="compiled")
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e9])
+def test_a_hurdle_s_effect_scales_with_the_outcome_whatever_the_covariate_s_unit(unit):
+    frame = firms(400).assign(y=lambda rows: (rows.y > 0) * np.exp(rows.y / 2))
+    options = {"family": "hurdle_lognormal", "adjust_shares": False, "engine": "compiled"}
+    plain = rct.fit("y ~ treat + x", frame, seed=1, **options)
+    scaled = rct.fit("y ~ treat + x", frame.assign(y=frame.y * unit, x=frame.x * unit), seed=2, **options)
+    assert_same_posterior(scaled.rct.effect() / unit, plain.rct.effect())

@@ -61,12 +61,14 @@ def choose_arms(problem: Problem, part: Part, population: Population, scalars: S
     starts = [0.0]
     fixed = [0.0]
     for arm, prior in enumerate(priors[1:], start=1):
+        lower, upper = (float(np.squeeze(end)) for end in support(prior))
+        has_edge = lower > -top or upper < top
+        is_given = problem.priors[keys[arm]].rule == USERS_RULE
         if (value := fixed_value(prior)) is not None:
             found[arm] = BY_EFFECT, scalars.constant(value.item())
             fixed.append(value.item())
             starts.append(value.item())
-        elif problem.priors[keys[arm]].rule == USERS_RULE and _rules_the_effect(prior, errors[arm], top):
-            lower, upper = (float(np.squeeze(end)) for end in support(prior))
+        elif has_edge or (is_given and _narrowest_sd(prior) < _NARROW * errors[arm]):
             law = frozen(prior)
             possible = np.ravel(law.cdf([-top, top]))
             low, start, high = np.ravel(law.ppf(np.interp([0.16, 0.5, 0.84], [0, 1], possible)))
@@ -108,14 +110,8 @@ def _guess_levels(part: Part, population: Population, means: np.ndarray) -> np.n
     return family.link.apply(means) - np.log(population.weights @ np.exp(population.offset))
 
 
-def _rules_the_effect(prior: Distribution, error: float, top: float) -> bool:
-    """Whether a prior has an edge among the possible effects, or a peak much narrower than the likelihood."""
-    lower, upper = support(prior)
-    if lower > -top or upper < top:
-        return True
+def _narrowest_sd(prior: Distribution) -> float:
     if prior.name in MIXTURES and (mixture := as_mixture(prior)) is not None:
         # A skewed component falls off more steeply on its short side.
-        width = np.min(mixture.sigma / np.hypot(1, mixture.alpha))
-    else:
-        width = np.ptp(frozen(prior).ppf([0.16, 0.84])) / 2
-    return bool(width < _NARROW * error)
+        return float(np.min(mixture.sigma / np.hypot(1, mixture.alpha)))
+    return float(np.ptp(frozen(prior).ppf([0.16, 0.84])) / 2)

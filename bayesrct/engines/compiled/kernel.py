@@ -10,8 +10,8 @@ The sampler's point becomes, in turn:
 6. the likelihood, by the family's own kernel.
 
 `value` holds these, and `slope` the derivative of the log density in each. Every `set_` step has a `pull_` step, which
-passes the slopes of its results back to its inputs. All compiled code is in this one file, since numba's cache does not
-notice changes in another. Keep to plain loops: array expressions take many times as long to compile.
+passes the slopes of its results back to its inputs. The steps share this one file, since numba's cache does not notice
+changes in another. Keep to plain loops: array expressions take many times as long to compile.
 """
 
 import math

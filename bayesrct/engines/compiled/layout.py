@@ -383,11 +383,14 @@ class Layout:
 
 
 def _typical_scale(scale: Scale, spec: Specification, unit: float, information: np.ndarray) -> tuple[float, float]:
-    """Where the search for a scale starts, and the standard error of the latents whose SD it is, if any."""
+    """Where the search for a scale starts, and its knee: the standard error of the latents whose SD it is, or 0."""
     for term in spec.groups:
         for column, sd, z in zip(term.columns, term.sd, spec.matrix(term).T, strict=True):
             if sd.keys[0] == scale.key:
                 start = 0.5 * unit / (column.spread or 1.0)
+                if term.blocks and len(scale.typical) > 1:
+                    # SDs that share a correlation can't change sign one at a time.
+                    return start, 0.0
                 return start, 1 / np.sqrt(information @ z**2 / len(term.group) + 0.01 / start**2)
     if scale.role == "ridge":
         return 0.1 * unit, 1 / np.sqrt(information.sum())
