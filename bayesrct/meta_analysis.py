@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,9 @@ from bayesrct.models.studies import Reported, specify_studies
 from bayesrct.priors.defaults import default_priors
 from bayesrct.priors.problem import Problem
 from bayesrct.table import Table
+
+if TYPE_CHECKING:
+    import bambi
 
 _HETEROGENEITY = ("sd(effect)", "sd(control_mean)", "cor")
 
@@ -67,11 +70,19 @@ class MetaModel(Model):
         site_data: Any = None,
     ) -> None:
         frame = with_site_data(formula, data, site_data)
+        self._frame = frame.copy(deep=False)
+        self._se = se
         spec = specify_studies(formula, frame, Reported(se, control_mean, control_se, covariance))
         if isinstance(priors, Mapping) and spec.arms.codes.sum() == 1:
             # So that one set of priors serves a review from its first study on.
             priors = {key: prior for key, prior in priors.items() if key not in _HETEROGENEITY}
         self._problem = _with_defaults(spec).with_priors({} if priors is None else priors)
+
+    def to_bambi(self) -> "bambi.Model":
+        """A Bambi model of the same posterior, with a row for each estimate."""
+        from bayesrct.engines.general.model import Source, to_bambi
+
+        return to_bambi(self._problem, Source(self._frame, se=self._se))
 
     def __repr__(self) -> str:
         spec = self._problem.spec

@@ -1,6 +1,7 @@
 """`Model` and `fit`: one trial, or several sites, from a formula."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -10,8 +11,9 @@ from bayesrct.core.keywords import checks_keywords
 from bayesrct.data.site_table import with_site_data
 from bayesrct.engines.draws import Settings
 from bayesrct.engines.sampling import sample
+from bayesrct.families import get_family
 from bayesrct.models.build import Options, specify
-from bayesrct.priors.problem import Problem
+from bayesrct.priors.problem import USERS_RULE, Problem
 from bayesrct.table import Table
 
 if TYPE_CHECKING:
@@ -68,7 +70,10 @@ class Model:
         site_data: Any = None,
     ) -> None:
         options = Options(treatment, control, cluster, strata, sigma_by, family, n, sd, adjust_shares)
-        self._problem = Problem.of(specify(formula, with_site_data(formula, data, site_data), options), priors)
+        self._options = options
+        # A copy, which pandas makes only if the user changes their frame.
+        self._frame = with_site_data(formula, data, site_data).copy(deep=False)
+        self._problem = Problem.of(specify(formula, self._frame, options), priors)
 
     @property
     def priors(self) -> pd.DataFrame:
@@ -76,10 +81,20 @@ class Model:
         return Table(self._problem.table())
 
     def to_bambi(self) -> "bambi.Model":
-        """A Bambi model of the same posterior."""
-        from bayesrct.engines.general.model import to_bambi
+        """A Bambi model of the same posterior, in the columns and units of the data.
 
-        return to_bambi(self._problem)
+        Outside the Gaussian family it is the model as written, which ``adjust_shares=False`` fits.
+        """
+        from bayesrct.engines.general.model import Source, to_bambi
+
+        problem = self._problem
+        if self._options.adjust_shares and not get_family(problem.spec.family).is_linear:
+            written = Problem.of(
+                specify(problem.spec.formula, self._frame, replace(self._options, adjust_shares=False))
+            )
+            given = {key: prior for key, prior in problem.priors.items() if prior.rule == USERS_RULE}
+            problem = Problem(written.spec, {key: given.get(key, prior) for key, prior in written.priors.items()})
+        return to_bambi(problem, Source(self._frame, n=self._options.n))
 
     @checks_keywords
     def fit(self, *, seed: int | None = None, draws: int = 1000, chains: int = 4, engine: str = "auto") -> xr.DataTree:

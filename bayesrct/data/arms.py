@@ -47,6 +47,19 @@ def read_arms(frame: pd.DataFrame, treatment: str, control: object = None, *, of
     return Grouping(arms.name, np.append(np.argsort(order), -1)[arms.codes], arms.labels[order])
 
 
+def arm_positions(values: pd.Series, arms: Grouping) -> np.ndarray:
+    """Each row's position among a trial's arms, for rows that may not be the trial's own."""
+    found = read_labels(values, keep_marks=True)
+    keys = [_arm_key(label) for label in arms.labels]
+    unknown = [label for label in found.labels if _arm_key(label) not in keys]
+    if unknown or (found.codes < 0).any():
+        raise InputError(
+            f"Column {arms.name!r} must be one of the arms {listing(arms.labels)}, but has "
+            f"{listing(unknown) if unknown else 'missing values'}."
+        )
+    return np.array([keys.index(_arm_key(label)) for label in found.labels])[found.codes]
+
+
 def _arm_key(label: object) -> float | str:
     """Let 1, 1.0, "1" and True name the same arm."""
     text = str(label).strip().casefold()

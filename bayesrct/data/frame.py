@@ -74,15 +74,20 @@ class Grouping:
         return Grouping(self.name, codes, np.array(labels))
 
 
-def as_frame(data: Any) -> pd.DataFrame:
-    """Return a pandas view of `data` with trimmed headings and without its wholly empty rows."""
+def as_pandas(data: Any) -> pd.DataFrame:
+    """Return a pandas view of `data` with trimmed headings."""
     if not isinstance(data, pd.DataFrame):
         if not hasattr(data, "to_pandas"):
             raise InputError(f"The data must be a pandas or polars DataFrame, not {type(data).__name__}.")
         data = data.to_pandas()
     given = data.columns.tolist()
     headings = [str(name).strip() for name in given]
-    frame = data if headings == given else data.set_axis(headings, axis="columns")
+    return data if headings == given else data.set_axis(headings, axis="columns")
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """Return a pandas view of `data` with trimmed headings and without its wholly empty rows."""
+    frame = as_pandas(data)
     empty = np.ones(len(frame), dtype=bool)
     for _, cells in frame.items():
         if not _is_text(cells):

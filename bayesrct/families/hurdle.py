@@ -1,6 +1,7 @@
 """A spike at zero with a log-normal tail above it, and another below it where any outcome is negative."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -138,7 +139,7 @@ class Hurdle(LogLinear):
 
         links = {"mu": "identity", "sigma": "log", "psi": "logit", "phi": "logit"}
         links |= {"lossmu": "identity", "losssigma": "log"}
-        likelihood = bambi.Likelihood("TwoTailedHurdle", params=list(links), parent="mu", dist=_two_tailed)
+        likelihood = bambi.Likelihood("TwoTailedHurdle", params=list(links), parent="mu", dist=_TwoTailed())
         return bambi.Family("two_tailed_hurdle", likelihood, links)
 
     def information(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -157,7 +158,21 @@ def _rarest_mean(y: np.ndarray, arms: np.ndarray) -> float:
     return float(2 * share_above.min() * mean_above.max())
 
 
-def _two_tailed(name: str, mu: Any, sigma: Any, psi: Any, phi: Any, lossmu: Any, losssigma: Any, **options: Any) -> Any:
+class _TwoTailed:
+    """Stands for a PyMC distribution: Bambi calls it to build a model, and its `dist` to predict."""
+
+    def __call__(self, name: str, **arguments: Any) -> Any:
+        import pymc as pm
+
+        return _two_tailed(partial(pm.CustomDist, name), **arguments)
+
+    def dist(self, **arguments: Any) -> Any:
+        import pymc as pm
+
+        return _two_tailed(pm.CustomDist.dist, **arguments)
+
+
+def _two_tailed(make: Any, mu: Any, sigma: Any, psi: Any, phi: Any, lossmu: Any, losssigma: Any, **options: Any) -> Any:
     """The PyMC variable of an outcome that is nonzero with probability `psi`, and then negative with `phi`."""
     import pymc as pm
     import pytensor.tensor as pt
@@ -173,7 +188,7 @@ def _two_tailed(name: str, mu: Any, sigma: Any, psi: Any, phi: Any, lossmu: Any,
         loss = rng.lognormal(lossmu, losssigma, size)
         return (rng.random(gain.shape) < psi) * np.where(rng.random(gain.shape) < phi, -loss, gain)
 
-    return pm.CustomDist(name, mu, sigma, psi, phi, lossmu, losssigma, logp=logp, random=random, **options)
+    return make(mu, sigma, psi, phi, lossmu, losssigma, logp=logp, random=random, **options)
 
 
 FAMILY = Hurdle()

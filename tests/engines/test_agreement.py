@@ -33,21 +33,19 @@ GRID = {
 @pytest.mark.parametrize("lean", [False, True])
 @pytest.mark.parametrize("name", GRID)
 def test_bambi_has_the_specification_s_likelihood(name, lean, monkeypatch):
-    monkeypatch.setattr(bambi_model, "_MOST_DUMMIES", 0)
-    monkeypatch.setattr(bambi_model, "_MOST_COLUMNS", 0)
+    monkeypatch.setattr(bambi_model, "_MOST_LEVELS", 0 if lean else 24)
     problem = GRID[name]()._problem
     built, spec = Built(problem, lean), problem.spec
     (rows,) = Rows.blocks(spec, built.draws())
     # Bambi's cells are means, whose density differs from their units' by a constant.
     constant = (np.log(spec.weights) + (spec.weights - 1) * np.log(2 * np.pi)).sum() / 2
     assert built.log_likelihood() == pytest.approx(rows.log_likelihood().sum() + constant, rel=1e-9)
-    assert not lean or not built.translation.model.parameters["mu"].group_specific_terms
 
 
 def test_site_effects_have_the_stated_prior_whatever_the_sampler_s_coordinates():
     priors = {"sd(1|site)": 2.0, "sd(treat|site)": 0.5, "sd(x|site)": 1.0, "cor(site)": rct.Prior("LKJ", eta=1.5)}
     built = Built(rct.Model("y ~ treat + x + (1 + treat + x | site)", households(), priors=priors)._problem)
-    (predictor,) = built.translation.parameters.predictors
+    (predictor,) = built.translation.parameters.predictors.values()
     rng = np.random.default_rng(1)
     graph = [*predictor.effects[0], predictor.factors[0]]
     raw = [variable for variable in built.model.free_RVs if variable.name.startswith("raw(")]
@@ -88,7 +86,7 @@ def test_the_engines_agree_on_sites_clusters_a_ridge_and_two_peaks_at_any_scale(
 def test_bambi_s_own_fit_gives_the_conjugate_posterior_under_the_treatment_s_name():
     frame = firms(40).rename(columns={"treat": "grant"})
     priors = {"grant": rct.Prior("Normal", mu=0, tau=4), "sigma": 1.5, "Intercept": rct.Prior("Flat")}
-    model = rct.Model("y ~ grant", frame, treatment="grant", sigma_by=[], priors=priors).to_bambi()
+    model = rct.Model("y ~ grant", frame, treatment="grant", sigma_by=[], priors=priors, adjust_shares=False).to_bambi()
     options = {"compile_kwargs": {"mode": "FAST_COMPILE"}, "progressbar": False}
     draws = model.fit(300, tune=150, chains=2, cores=1, random_seed=1, **options)["posterior"]["grant"]
     precision = 10 / 1.5**2
@@ -101,7 +99,7 @@ def test_any_pymc_distribution_and_a_hyperprior_have_their_own_densities():
     hyper = rct.Prior("HalfNormal", sigma=rct.Prior("Weibull", alpha=2, beta=1))
     priors = {"treat": rct.Prior("Logistic", mu=1, s=2), "sd(1|strata)": hyper}
     built = Built(rct.Model("y ~ treat + (1|strata)", firms(), priors=priors)._problem)
-    variables = [built.model[name] for name in ("coefficient(treat)", "sd(1|strata)", "sd(1|strata)_sigma")]
+    variables = [built.model[name] for name in ("coefficient(treat)_offset", "sd(1|strata)", "sd(1|strata)_sigma")]
     effect, sd, scale = built.values(*variables)
     found = interpret(built.model.value_vars, built.model.logp(variables, jacobian=False))(*built.point)
     wanted = (

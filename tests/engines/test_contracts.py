@@ -6,7 +6,6 @@ import sys
 import bambi as bmb
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 import pytest
 
 import bayesrct as rct
@@ -37,18 +36,16 @@ def test_bambi_calls_a_prior_s_function_in_its_model_with_the_term_s_name_and_di
     assert all(call[3] is model.backend.model for call in calls)
 
 
-def test_bambi_adds_an_intercept_with_a_value_for_each_row_as_it_is():
+def test_bambi_uses_its_dense_matrix_of_rows_by_groups_only_to_find_each_row_s_group():
     frame = firms()
-    priors = {"Intercept": bmb.Prior("Rows", dist=lambda label: pt.as_tensor(frame.x.to_numpy())), "sigma": 1}
-    model = bmb.Model("y ~ 1", frame, priors=priors, auto_scale=False, center_predictors=False)
+    model = bmb.Model("y ~ 0 + (1|strata)", frame)
+    term = model.parameters["mu"].terms["1|strata"]
+    assert term.grouper.shape == (120, 30)
+    term.term.factor.data = None
     model.build()
-    assert model.backend.model["mu"].eval(mode="FAST_COMPILE") == pytest.approx(frame.x.to_numpy())
-
-
-def test_bambi_keeps_a_dense_matrix_of_rows_by_groups_so_large_terms_must_stay_out_of_it():
-    grouper = bmb.Model("y ~ (1|strata)", firms()).parameters["mu"].terms["1|strata"].grouper
-    assert isinstance(grouper, np.ndarray)
-    assert grouper.shape == (120, 30)
+    built = model.backend.model
+    mean, effects = pm.draw([built["mu"], built["1|strata"]], random_seed=1, mode="FAST_COMPILE")
+    assert mean == pytest.approx(effects[frame.strata])
 
 
 def test_a_translated_model_can_be_printed_and_built_again():

@@ -16,6 +16,9 @@ from bayesrct.priors.density import MIXTURES, arguments, as_mixture, fixed_value
 from bayesrct.priors.distribution import Distribution
 from bayesrct.priors.mixture import Mixture
 
+# Bambi leaves a variable whose name ends so out of its draws and plots. It marks the sampler's own coordinates.
+HIDDEN = "_offset"
+
 
 class Standardise(Transform):
     """Let the sampler move `(value - start) / scale`."""
@@ -45,6 +48,11 @@ class Laws:
     def name(self, key: str) -> str:
         """A variable's name. Keys hold brackets, so no name is one that Bambi gives to a term."""
         return self.prefix + key.replace("%", "%25").replace("/", "%2F").replace("::", "%3A:")
+
+    @staticmethod
+    def scale_key(key: str) -> str:
+        """A scale's key, with brackets."""
+        return key if "(" in key else f"{key}(residual)"
 
     def dims(self, key: str, **labels: Any) -> tuple[str, ...]:
         """Name a variable's dimensions, since Bambi drops variables without."""
@@ -79,7 +87,7 @@ class Laws:
         size = 1 if labels is None else len(labels)
         if (value := fixed_value(prior)) is not None:
             return pt.as_tensor(np.full(size, value, dtype=float))
-        name = self.name(key if "(" in key else f"{key}(residual)")
+        name = self.name(self.scale_key(key))
         if prior.name == "InverseChi":
             return pt.atleast_1d(pm.Gamma(name, prior.args["nu"] / 2, prior.args["nu"] / 2) ** -0.5)
         law = self._checked(name, prior, None if labels is None else size)

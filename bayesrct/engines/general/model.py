@@ -1,194 +1,229 @@
-"""A problem as a Bambi model. The only module that knows how Bambi names and builds its terms.
+"""A problem as a Bambi model.
 
-Bambi lays out the terms and the likelihood. Their priors are functions that hand out the variables of `Parameters`,
-since Bambi has no priors that tie terms together, as a correlation or a prior on the average effect does.
+Bambi lays out the terms and the likelihood. The terms' values are the variables of `Parameters`.
 """
 
-import keyword
-import re
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 # Before PyMC, whose import would leave a log handler behind.
-from bayesrct.priors.quiet_bambi import Prior, bambi
+from bayesrct.priors.quiet_bambi import bambi
 
 # isort: split
 import pymc as pm
 import pytensor.tensor as pt
 
 from bayesrct.core.process import ignore_warnings
+from bayesrct.data.frame import Grouping
+from bayesrct.engines.general.adapter import TrialModel
+from bayesrct.engines.general.frames import FrameInputs, Source
 from bayesrct.engines.general.parameters import Parameters
-from bayesrct.engines.general.predictor import Predictor
+from bayesrct.engines.general.reported import reported_parameters
+from bayesrct.engines.general.terms import NO_GROUP, Common, Inputs, Terms, Varying
+from bayesrct.errors import InputError
 from bayesrct.families import get_family
 from bayesrct.families.base import MAIN, Part
-from bayesrct.limits import check_cells
-from bayesrct.models.specification import Product
+from bayesrct.models.specification import Column, Scale, Specification
 from bayesrct.priors.families import part_key, parts_of
 from bayesrct.priors.problem import Problem
 
-# Bambi holds a dense matrix of rows by groups for each group term, and compiles code for each column.
-_MOST_DUMMIES, _MOST_COLUMNS = 2_000_000, 24
-# The further parameters of a hurdle with two tails.
-_TAILS = ("phi", "lossmu", "losssigma")
-_RESERVED = ("mu", "sigma", "alpha", "p", "psi", "Intercept", "chain", "draw", "offset", "common", "group_specific")
+# A factor of sigma with more levels is a group term, which needs no dense matrix of rows by levels.
+_MOST_LEVELS = 24
 
 
-def to_bambi(problem: Problem) -> "bambi.Model":
-    """A Bambi model of the problem's posterior, in which every column and group is a term."""
-    spec = problem.spec
-    dummies = len(spec.y) * sum(len(term.group) * len(term.columns) for term in spec.groups)
-    check_cells(dummies, "Bambi's matrices of rows by groups", "Use .fit(engine='bambi'), which builds none.")
-    return Translation(problem, lean=False).model
+def to_bambi(problem: Problem, source: Source) -> "bambi.Model":
+    """A Bambi model of the problem's posterior, in the columns and units of the user's frame."""
+    return Translation(problem, lean=False, source=source).model
 
 
 class Translation:
     """A built Bambi `model` and its `parameters`.
 
-    In a `lean` model, terms that are too large for Bambi's design matrices reach the rows through the intercept.
+    With a `source`, it reads the user's frames and has the design's likelihood too. Without one it is the model of the
+    rows as written. In a `lean` model all slopes are one term, since compiling takes time for each.
     """
 
-    def __init__(self, problem: Problem, *, lean: bool) -> None:
-        self._problem, self._spec, self._lean = problem, problem.spec, lean
-        self._data: dict[str, Any] = {}
+    def __init__(self, problem: Problem, *, lean: bool, source: Source | None = None) -> None:
+        spec = problem.spec
+        self._problem = problem
+        self._spec = spec
+        self._lean = lean
+        self._is_for_users = source is not None
+        self._inputs = Inputs(spec) if source is None else FrameInputs(spec, source)
+        # To its user, a meta-analysis has a row for each estimate. Control means are further data.
+        self._hides_control_means = self._is_for_users and spec.trial is None and spec.columns[0].role == "intercept"
         self._built: Parameters | None = None
-        spec = self._spec
-        # The treatment is named first, so that it keeps its own name.
-        order = sorted(range(len(spec.columns)), key=lambda at: at not in spec.effects)
-        matrix = spec.matrix()
-        self._names = {at: self._add(spec.columns[at].name, matrix[:, at]) for at in order if np.ptp(matrix[:, at])}
-        family = get_family(spec.family)
-        outcome = family.bambi_response(spec.outcome, spec.y, spec.weights, add=self._add)
-        terms, priors = self._terms(MAIN)
-        if spec.offset is not None:
-            terms += f" + offset({self._add('log_exposure', spec.offset)})"
-        formulas = [f"{outcome} ~ {terms}"]
-        for parameter, (terms, priors[parameter]) in self._other_parameters().items():
-            formulas.append(f"{parameter} ~ {terms}")
-        with ignore_warnings():
-            self.model = bambi.Model(
-                bambi.Formula(*formulas),
-                pd.DataFrame(self._data),
-                family=family.bambi_family(spec.y),
-                priors=priors,
-                auto_scale=False,
-                noncentered=False,
-                center_predictors=False,
-            )
-            if spec.columns[0].role == "effect" and 0 not in self._names:
-                # Where every row is an estimate of the effect, the effect is the intercept.
-                self.model.set_alias({"mu": {"Intercept": spec.columns[0].name}})
-            self.model.build()
-        assert self._built is not None
-        self.parameters: Parameters = self._built
 
-    def _other_parameters(self) -> dict[str, tuple[str, dict[str, Any]]]:
-        found = {}
-        for part in reversed(parts_of(self._spec)):
+        terms: dict[str | None, Terms] = {None: self._mean(MAIN)}
+        for part in reversed(parts_of(spec)):
             if part.bambi_sigma is not None:
-                found[part.bambi_sigma] = self._spread(part)
+                terms[part.bambi_sigma] = self._log_sigma(part)
             if part.bambi_mean is not None:
-                found[part.bambi_mean] = self._terms(part.name)
-        return found
+                terms[part.bambi_mean] = self._mean(part.name)
+        has_more_data = self._hides_control_means or (self._is_for_users and spec.design is not None)
+        likelihood = (lambda: self.parameters.log_likelihood) if has_more_data else None
+        with ignore_warnings():
+            self.model = TrialModel(self._inputs, terms, self._in_current_model, likelihood)
+        self.model.build()
 
-    def _terms(self, part: str) -> tuple[str, dict[str, Any]]:
-        """The right-hand side of one linear predictor, and its terms' priors."""
+    @property
+    def parameters(self) -> Parameters:
+        """The variables of the PyMC model that was built last."""
+        assert self._built is not None
+        return self._built
+
+    def _in_current_model(self) -> Parameters:
+        if self._built is None or self._built.model is not pm.modelcontext(None):
+            self._built = reported_parameters(self._problem) if self._is_for_users else Parameters.of(self._problem)
+        return self._built
+
+    def _is_shown(self, column: Column) -> bool:
+        return not (self._hides_control_means and column.arm == 0)
+
+    def _mean(self, part: str) -> Terms:
+        """The terms of one linear predictor."""
         spec = self._spec
-        many = self._lean and len(spec.columns) > _MOST_COLUMNS
-        shown = [at for at in sorted(self._names) if not many or at in spec.effects]
-        priors = {
-            self._names[at]: self._prior(part, self._rule(spec.columns[at].name, part), _coefficient(at))
-            for at in shown
-        }
-        terms, folded = list(priors), []
+        shown = [at for at, column in enumerate(spec.columns) if self._is_shown(column)]
+        common = []
+        # Where every row is an estimate of the effect, the effect is the intercept.
+        if (Inputs.common(self._inputs, shown[:1]).values == 1).all():
+            first = shown.pop(0)
+            name = spec.columns[first].name
+            common.append(Common(name, self._rule(name, part), _coefficients(part, first)))
+        by_term: dict[str, list[int]] = {}
+        for at in shown:
+            by_term.setdefault("slopes" if self._lean else spec.columns[at].term, []).append(at)
+        common += [self._common(part, name, positions) for name, positions in by_term.items()]
+
+        varying = []
         for at, term in enumerate(spec.groups):
-            if self._lean and len(spec.y) * len(term.group) > _MOST_DUMMIES:
-                folded.append(at)
-                continue
-            codes, labels = term.group.codes, pd.Index([str(label) for label in term.group.labels])
-            group = self._add(term.group.name, pd.Categorical.from_codes(np.maximum(codes, 0), labels, ordered=True))
-            for j, z in enumerate((spec.matrix(term) * (codes >= 0)[:, None]).T):
-                slope = "1" if (z == 1).all() else self._add(term.columns[j].name, z)
-                terms.append(f"(1|{group})" if slope == "1" else f"(0 + {slope}|{group})")
-                # Bambi wants a hyperprior in a group term's prior, and builds it first.
-                sd = self._prior(part, self._rule(term.sd[j].keys[0], part), None)
-                priors[f"{slope}|{group}"] = self._prior(part, "Normal", _effects(at, j), sigma=sd)
-        rest = [at for at in range(len(spec.columns)) if at not in shown]
-        values = spec.matrix()[:, rest]
+            codes = self._inputs.codes(term.group)
+            for position, column in enumerate(term.columns):
+                if not self._is_shown(column):
+                    continue
+                z = self._inputs.varying(term, position)
+                is_level = not column.covariate and (z.values == 1).all()
+                one = Varying(
+                    name="1" if is_level else column.name,
+                    factor=term.group.name,
+                    labels=[str(label) for label in term.group.labels],
+                    codes=codes,
+                    prior=f"Normal(mu=0, sigma={self._rule(term.sd[position].keys[0], part)})",
+                    value=_effects(part, at, position),
+                    z=None if is_level else z,
+                )
+                varying.append(one)
+        return Terms(common, varying, offset=self._inputs.offset())
 
-        def level(predictor: Predictor) -> Any:
-            if len(rest) == 1 and (values == 1).all() and not folded:
-                return predictor.coefficients[rest[0]]
-            return values @ predictor.coefficients[rest] + sum(map(predictor.group_part, folded))
+    def _common(self, part: str, name: str, positions: list[int]) -> Common:
+        columns = [self._spec.columns[at] for at in positions]
+        rules = [self._rule(column.name, part, ridge=column.ridge) for column in columns]
+        prior = ", ".join(rules) if len(set(rules)) > 1 else rules[0]
+        x = self._inputs.common(positions)
+        if len(columns) == 1 and (self._lean or columns[0].name == name):
+            return Common(name, prior, _coefficients(part, positions[0]), x.map(np.ravel))
+        labels = [column.name for column in columns] if self._lean else _labels(self._spec, columns)
+        return Common(name, prior, _coefficients(part, positions), x, labels)
 
-        if rest or folded:
-            priors["Intercept"] = self._prior(part, self._rule(spec.columns[0].name, part), level)
-        return " + ".join(["1" if "Intercept" in priors else "0", *terms]), priors
-
-    def _spread(self, part: Part) -> tuple[str, dict[str, Any]]:
-        """The terms of the log of Bambi's power of a part's sigma: one level for each cell of rows that share it."""
+    def _log_sigma(self, part: Part) -> Terms:
+        """The log of Bambi's power of a part's sigma: an intercept, and a term for each factor that it differs by."""
         spec = self._spec
         power = part.family.bambi_sigma_power
-        index, codes = np.unique(np.c_[np.zeros(len(spec.y), int), spec.residual.index], axis=0, return_inverse=True)
-        cells = Product(spec.residual.keys, index[:, 1:])
-        as_term = len(index) > 1 and not (self._lean and len(spec.y) * len(index) > _MOST_DUMMIES)
-        picked = slice(None) if as_term else codes if len(index) > 1 else 0
-        name = self._add("cell", pd.Categorical(codes)) if as_term else "Intercept"
-        terms = f"0 + {name}" if as_term else "1"
-        if spec.size is not None or spec.known_sd is not None:
-            known = np.log((1.0 if spec.known_sd is None else spec.known_sd) / np.sqrt(spec.weights))
-            terms += f" + offset({self._add('log_known_sd', known)})"
-        rule = " * ".join(self._rule(key, part.name) for key in cells.keys) or "1"
-        rule = f"log({rule})" if power == 1 else f"{power:g} log({rule})"
-        return terms, {name: self._prior(part.name, rule, lambda one: power * pt.log(one.evaluate(cells))[picked])}
+        scales = {scale.key: scale for scale in spec.scales}
+        site = None if spec.site_term is None else spec.site_term.group.name
+        # What each factor adds to the intercept.
+        shifts = []
+        common = []
+        varying = []
+        for key, index in zip(spec.residual.keys, spec.residual.index.T, strict=True):
+            group = _levels(scales[key], index)
+            logs = _log_scales(part, key, has_reference=len(group) > len(scales[key].typical))
+            rule = f"differences in {_power_of_log(power, self._rule(key, part.name))}"
+            labels = [str(label) for label in group.labels]
+            if len(group) == 1:
+                shifts.append(_after(logs, lambda values: values[0]))
+            elif group.name == site or len(group) > _MOST_LEVELS:
+                shifts.append(_after(logs, pt.mean))
+                factor = group.name if group.name == site else f"{group.name} levels"
+                deviations = _after(logs, lambda values: values - values.mean())
+                varying.append(Varying("1", factor, labels, self._inputs.codes(group), rule, deviations))
+            else:
+                shifts.append(_after(logs, lambda values: values[0]))
+                differences = _after(logs, lambda values: values[1:] - values[0])
+                x = self._inputs.codes(group).map(_indicators(group))
+                common.append(Common(group.name, rule, differences, x, labels[1:]))
+        rule = _power_of_log(power, self._rule(spec.residual.keys[0], part.name) if shifts else "1")
+        intercept = Common("Intercept", rule, lambda built: sum((shift(built) for shift in shifts), pt.zeros(())))
+        known_sd = self._inputs.known_sd()
+        return Terms([intercept, *common], varying, offset=None if known_sd is None else known_sd.map(np.log))
 
-    def _rule(self, key: str, part: str) -> str:
+    def _rule(self, key: str, part: str, ridge: str | None = None) -> str:
         """What the printed model shows for a parameter."""
         spec = self._spec
-        prior = self._problem.priors.get(part_key(spec, part, key))
+        if ridge is not None:
+            return f"Normal(mu=0, sigma={self._rule(ridge, part)})"
+        prior = self._problem.prior(part_key(spec, part, key))
         is_solved = key in [spec.columns[at].name for at in (0, *spec.effects)]
-        if is_solved and prior and not get_family(spec.family).is_linear:
+        if is_solved and not get_family(spec.family).is_linear:
             quantity = "control mean" if key == spec.columns[0].name else "average effect"
-            return f"solved from the {quantity} ~ {prior.distribution}"
-        return "Normal" if prior is None else str(prior.distribution)
-
-    def _prior(self, part: str, shown: str, pick: Callable[[Predictor], Any] | None, **args: Any) -> Prior:
-        # A closure, since Bambi deep-copies its priors and would copy a bound method's object with them.
-        def build(label: str, dims: Any = None, **_: Any) -> Any:
-            if self._built is None or self._built.model is not pm.modelcontext(None):
-                self._built = Parameters.of(self._problem)
-            if pick is None:
-                return None
-            return pm.Deterministic(label, pick(self._built.predictors[part]), dims=dims)
-
-        return _Shown(shown, auto_scale=False, dist=build, **args)
-
-    def _add(self, name: str, values: Any) -> str:
-        """Put a column in Bambi's data, under its own name where that is safe."""
-        safe = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
-        clashes = safe.startswith(tuple(f"{word}_" for word in ("sigma", "alpha", "psi", *_TAILS))) or safe.endswith(
-            ("_offset", "_dim")
-        )
-        if not safe[:1].isalpha() or safe in _RESERVED + _TAILS or keyword.iskeyword(safe) or clashes:
-            safe = f"x_{safe}_"
-        while safe in self._data and not np.array_equal(self._data[safe], values):
-            safe += "_"
-        self._data[safe] = values
-        return safe
+            return f"solved from the {quantity} ~ {prior}"
+        return str(prior)
 
 
-class _Shown(Prior):
-    """A prior that prints as its name, which holds its arguments already."""
+def _labels(spec: Specification, columns: list[Column]) -> list[str]:
+    """What tells a term's columns apart, as Bambi writes it: `cash, north` for `arm[cash]:region[north]`."""
+    labels = []
+    for column in columns:
+        parts = [str(spec.arms.labels[column.arm])] if column.arm and len(spec.arms) > 2 else []
+        if column.ridge is not None:
+            parts.append(column.covariate)
+        elif column.covariate:
+            (feature,) = spec.encoder.select([column.covariate]).features
+            for factor in feature.factors:
+                coding = spec.encoder.codings[factor.coding]
+                parts.append(factor.name(coding).removeprefix(coding.stem).removeprefix("[").removesuffix("]"))
+        labels.append(", ".join(part for part in parts if part))
+    return labels if len(set(labels)) == len(labels) else [column.name for column in columns]
 
-    def __str__(self) -> str:
-        return f"{self.name}(mu=0, sigma={self.args['sigma']})" if self.args else self.name
+
+def _levels(scale: Scale, index: np.ndarray) -> Grouping:
+    """The levels by which a scale multiplies sigma. Where some rows skip it, they are the first."""
+    labels = [str(label) for label in ([scale.key] if scale.labels is None else scale.labels)]
+    if (index == NO_GROUP).any():
+        return Grouping(scale.by or scale.key, index + 1, np.array(["(first)", *labels]))
+    return Grouping(scale.by or scale.key, index, np.array(labels))
 
 
-def _coefficient(at: int) -> Callable[[Predictor], Any]:
-    return lambda predictor: predictor.coefficients[at]
+def _indicators(group: Grouping) -> Callable[[np.ndarray], np.ndarray]:
+    def of_later_levels(codes: np.ndarray) -> np.ndarray:
+        if (codes == len(group)).any():
+            raise InputError(f"Column {group.name!r} has labels that the trial never saw, so they have no sigma.")
+        return (codes[:, None] == np.arange(1, len(group))) * 1.0
+
+    return of_later_levels
 
 
-def _effects(at: int, column: int) -> Callable[[Predictor], Any]:
-    return lambda predictor: predictor.effects[at][column]
+def _power_of_log(power: float, rule: str) -> str:
+    return f"log({rule})" if power == 1 else f"{power:g} log({rule})"
+
+
+def _log_scales(part: Part, key: str, *, has_reference: bool) -> Callable[[Parameters], Any]:
+    def logs(built: Parameters) -> Any:
+        values = part.family.bambi_sigma_power * pt.log(built.predictors[part.name].scales[key])
+        return pt.concatenate([[0.0], values]) if has_reference else values
+
+    return logs
+
+
+def _after(first: Callable[[Parameters], Any], then: Callable[[Any], Any]) -> Callable[[Parameters], Any]:
+    return lambda built: then(first(built))
+
+
+def _coefficients(part: str, at: int | list[int]) -> Callable[[Parameters], Any]:
+    return lambda built: built.predictors[part].coefficients[at]
+
+
+def _effects(part: str, at: int, column: int) -> Callable[[Parameters], Any]:
+    return lambda built: built.predictors[part].effects[at][column]

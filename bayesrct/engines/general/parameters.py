@@ -1,6 +1,7 @@
 """All the parameters of a problem, inside the PyMC model that is being built."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -19,18 +20,22 @@ from bayesrct.priors.problem import Problem
 
 @dataclass(frozen=True)
 class Parameters:
-    """The model's linear predictors by the name of their part, and its priors' peaks."""
+    """The model's linear predictors by the name of their part, and its priors' peaks.
+
+    `log_likelihood` is that of all the data, where those are more than the rows that Bambi observes.
+    """
 
     model: pm.Model
     predictors: dict[str, Predictor]
     peaks: dict[str, Peaks]
+    log_likelihood: Any = None
 
     @classmethod
     def of(cls, problem: Problem) -> "Parameters":
         """Add a problem's variables to the current model."""
         laws = Laws()
         if get_family(problem.spec.family).is_linear:
-            predictors = {MAIN: _gaussian(problem, laws)}
+            predictors = {MAIN: gaussian_predictor(problem, laws)}
         else:
             predictors = linked_predictors(problem, laws)
         return cls(pm.modelcontext(None), predictors, laws.peaks)
@@ -41,7 +46,8 @@ class Parameters:
         return Density.of(self.model, pt.concatenate(outputs))
 
 
-def _gaussian(problem: Problem, laws: Laws) -> Predictor:
+def gaussian_predictor(problem: Problem, laws: Laws) -> Predictor:
+    """The parameters of a model with the identity link."""
     spec = problem.spec
     known = 1.0 if spec.known_sd is None else spec.known_sd
     typical = spec.residual.evaluate({scale.key: scale.typical for scale in spec.scales}) * known

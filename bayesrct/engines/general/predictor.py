@@ -8,7 +8,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesrct.engines.general.laws import Laws, combine
+from bayesrct.engines.general.laws import HIDDEN, Laws, combine
 from bayesrct.models.specification import GroupTerm, Product
 from bayesrct.priors.density import arguments
 from bayesrct.priors.problem import Problem
@@ -48,7 +48,8 @@ class Predictor:
             elif (prior := self.problem.prior(column.name)).name == "Normal" and (args := arguments(prior)):
                 normal[at] = (args["mu"].item(), args["sigma"].item())
             else:
-                value = self.laws.coefficient(f"coefficient({column.name})", prior, start[at], self.errors[at])
+                key = f"coefficient({column.name}){HIDDEN}"
+                value = self.laws.coefficient(key, prior, start[at], self.errors[at])
                 self.coefficients = self.coefficients[at].set(value)
         if places := list(normal):
             # One variable for them all: compiling takes time for each.
@@ -81,7 +82,7 @@ class Predictor:
                 mean = mean + self.coefficients[names.index(column.name)] - start[names.index(column.name)]
             width = pt.sqrt(1 + precision * own**2)
             centre = mean * precision * own / width if earlier or start is not None else 0.0
-            key = f"raw({column.name}|{term.group.name})"
+            key = f"raw({column.name}|{term.group.name}){HIDDEN}"
             raw = pm.Normal(self.laws.name(key), centre, width, dims=self.laws.dims(key, level=term.group.labels))
             standard.append((raw - centre) / width)
             effects.append(inherited + own * standard[-1])
@@ -104,7 +105,7 @@ class Predictor:
 
     def _raw(self, key: str, mu: Any, sigma: Any, places: list[int]) -> Any:
         dims = self.laws.dims(key, term=[self.spec.columns[at].name for at in places])
-        return pm.Normal(self.laws.name(key), mu, sigma, dims=dims)
+        return pm.Normal(self.laws.name(key + HIDDEN), mu, sigma, dims=dims)
 
     def _ridge_errors(self, places: list[int]) -> np.ndarray:
         """Covariates of sites are measured no better than the sites themselves."""
@@ -123,7 +124,7 @@ class Predictor:
             for j, i in itertools.combinations(range(len(block)), 2)
         ]
         rows, columns, shape = map(np.array, zip(*pairs, strict=True))
-        key = f"partial_{term.cor_key}"
+        key = f"partial_{term.cor_key}{HIDDEN}"
         dims = self.laws.dims(key, pair=np.arange(len(pairs)))
         partial = 2 * pm.Beta(self.laws.name(key), shape, shape, dims=dims) - 1
         size = len(term.columns)

@@ -1,0 +1,399 @@
+"""`to_bambi()` has the fit's posterior, and Bambi's own tools read the user's frame with it."""
+
+from dataclasses import replace
+from functools import cache
+
+import arviz as az
+import bambi as bmb
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor
+import pytest
+from scipy import stats
+
+import bayesrct as rct
+from bayesrct.engines.by_design import _site_effects, outcome_problem
+from bayesrct.engines.draws import Draws
+from bayesrct.engines.general.model import Translation
+from bayesrct.engines.tree import read_draws
+from bayesrct.models.design_model import DesignModel
+from bayesrct.results.rows import Rows
+from tests.bambi_models import Exported, interpret
+from tests.trials import assert_mean, assert_same_posterior, firms, households, linked_trial
+
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+
+
+@pytest.fixture(autouse=True)
+def _without_compiling():
+    with pytensor.config.change_flags(mode="FAST_COMPILE"):
+        yield
+    plt.close("all")
+
+
+def shops():
+    frame = firms().set_axis(np.arange(120)[::-1])
+    rng = np.random.default_rng(1)
+    frame["region"] = rng.choice(["north", "south", "east"], len(frame))
+    frame["age"] = rng.integers(20, 60, len(frame))
+    frame["female"] = rng.random(len(frame)) < 0.5
+    frame["y"] += frame.age / 10 + frame.treat * (frame.region == "north")
+    return frame
+
+
+SHOPS = shops()
+GAPS = SHOPS.assign(x=SHOPS.x.where(SHOPS.age % 7 > 0), region=SHOPS.region.where(SHOPS.age % 5 > 0))
+UNTREATED_EAST = SHOPS.assign(treat=SHOPS.treat * (SHOPS.region != "east"))
+TEXT = SHOPS.assign(treat=SHOPS.treat.map({0: "waitlist", 1: "grant"}), x=SHOPS.x.astype(str))
+NAMES = SHOPS.rename(columns={"y": "sigma", "x": "mu", "strata": "block | no.", "age": "age_offset", "treat": "got it"})
+HOMES = households()
+PARTLY_CLUSTERED = HOMES.assign(village=HOMES.village.where(HOMES.site > 0))
+CELLS = HOMES.groupby(["site", "treat"]).y.agg(["mean", "std", "size"]).reset_index()
+STUDIES = pd.DataFrame({"study": list("ecabd"), "est": [1, 3, -2, 0.5, 4], "se": [1, 2, 1.5, 0.7, 3]})
+STUDIES = STUDIES.assign(base=[5, 9, 7, 3, 8], base_se=0.5, covariance=-0.25, x=[1.0, 4, 2, 2, 6])
+JOINT = {"control_mean": "base", "control_se": "base_se", "covariance": "covariance"}
+COUNTS = linked_trial("poisson").assign(days=lambda frame: 1 + frame.wave, n=lambda frame: frame.y + 1 + frame.wave)
+
+TRIALS = {
+    "plain": ("y ~ treat", SHOPS, {}),
+    "covariates": ("y ~ treat + x + region + np.log(age) + female", SHOPS, {}),
+    "gaps": ("y ~ treat + poly(x, 2) + C(region) + scale(age)", GAPS, {}),
+    "interactions": ("y ~ treat * (age + region) + x:female", SHOPS, {}),
+    "a subgroup with one arm": ("y ~ treat * region + x", UNTREATED_EAST, {}),
+    "text": ("y ~ treat + x", TEXT, {"control": "waitlist"}),
+    "three arms": ("y ~ arm * x", SHOPS, {"treatment": "arm", "control": "none"}),
+    "booleans": ("y ~ treat * female + x", SHOPS.assign(treat=SHOPS.treat == 1), {}),
+    "strata": ("y ~ treat + x + (1|strata)", SHOPS, {"sigma_by": []}),
+    "clusters": ("y ~ treat + x", HOMES.assign(village=HOMES.index // 5), {"cluster": "village"}),
+    "sites": ("y ~ treat * x + (1 + treat | site)", PARTLY_CLUSTERED, {"cluster": "village"}),
+    "ridge": ("y ~ treat + ridge(x, region) + treat:ridge(age, x)", SHOPS, {}),
+    "cells": ("mean ~ treat + (1 + treat | site)", CELLS, {"n": "size", "sd": "std"}),
+    "names": ("sigma ~ `got it` * mu + age_offset + (1|`block | no.`)", NAMES, {"treatment": "got it"}),
+}
+FAMILIES = {
+    "bernoulli": ("y ~ treat * x + (1|block)", linked_trial("bernoulli"), {"family": "bernoulli"}),
+    "binomial": ("p(y, n) ~ treat + x", COUNTS, {"family": "binomial"}),
+    "poisson": ("y ~ treat + x + offset(log(days))", COUNTS, {"family": "poisson"}),
+    "negativebinomial": ("y ~ treat + (1 + treat | site)", COUNTS, {"family": "negativebinomial"}),
+    "hurdle": ("y ~ treat + x", linked_trial("hurdle_lognormal"), {"family": "hurdle_lognormal"}),
+    "two tails": ("y ~ treat + x", linked_trial("two tails"), {"family": "hurdle_lognormal"}),
+}
+DESIGNS = TRIALS | {name: (*case[:2], case[2] | {"adjust_shares": False}) for name, case in FAMILIES.items()}
+
+
+@cache
+def exported(name):
+    """The frame, the model, and a few draws: the fit's own for a Gaussian trial, with their effects."""
+    formula, frame, options = DESIGNS[name]
+    model = rct.Model(formula, frame, **options)
+    export = Exported(model)
+    if name in FAMILIES:
+        return frame, export, export.random_draws(), None
+    fit = model.fit(seed=1, chains=2)
+    return frame, export, read_draws(fit, export.spec).take(np.s_[:, :5]), fit.rct.effect().isel(draw=slice(5))
+
+
+def predicted(model, tree, data=None, name=None, **options):
+    """As (draw, row)."""
+    found = model.predict(tree, data=data, inplace=False, **options)["posterior"]
+    return found[name or model.family.likelihood.parent].stack(sample=("chain", "draw")).T.to_numpy()
+
+
+def fitted(spec, draws):
+    """The package's own linear predictors and sigmas, as (draw, row)."""
+    blocks = [rows.fitted for rows in Rows.blocks(spec, draws)]
+    return np.vstack([one.eta for one in blocks]), np.vstack([one.sigma for one in blocks])
+
+
+def inverse_link(model):
+    return model.family.link[model.family.likelihood.parent].linkinv
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+def test_predictions_on_the_user_s_frame_are_the_fit_s_own(name):
+    frame, export, draws, _ = exported(name)
+    model, spec, tree = export.bambi, export.spec, export.tree(draws)
+    eta, sigma = fitted(spec, draws)
+    assert isinstance(model, bmb.Model)
+    assert predicted(model, tree) == pytest.approx(inverse_link(model)(eta))
+    assert predicted(model, tree, frame) == pytest.approx(inverse_link(model)(eta))
+    some = [7, 3, 3]
+    assert predicted(model, tree, frame.iloc[some]) == pytest.approx(inverse_link(model)(eta[:, some]))
+    if "sigma" in model.parameters:
+        assert predicted(model, tree, frame, "sigma") == pytest.approx(sigma / np.sqrt(spec.weights))
+
+    treated = replace(spec, arms=replace(spec.arms, codes=np.ones(len(spec.y), int)))
+    counterfactual = frame.assign(**{spec.arms.name: spec.arms.labels[1]})
+    assert predicted(model, tree, counterfactual) == pytest.approx(inverse_link(model)(fitted(treated, draws)[0]))
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+def test_predictive_draws_and_the_log_likelihood_are_of_the_user_s_outcome(name):
+    frame, export, draws, _ = exported(name)
+    model, spec, tree = export.bambi, export.spec, export.tree(draws)
+    outcome = model.response_term.name
+    model.predict(tree, kind="response", data=frame, random_seed=1)
+    replicated = tree["posterior_predictive"][outcome]
+    assert replicated.shape == (*draws.coefficients.shape[:2], len(frame))
+    if name in TRIALS:
+        errors = (replicated - tree["posterior"]["mu"]) / tree["posterior"]["sigma"]
+        assert stats.kstest(errors.to_numpy().ravel(), "norm").pvalue > 1e-4
+    if name != "cells":
+        model.compute_log_likelihood(tree, data=frame)
+        wanted = np.vstack([rows.log_likelihood() for rows in Rows.blocks(spec, draws)])
+        assert tree["log_likelihood"][outcome].to_numpy().reshape(wanted.shape) == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize("name", TRIALS)
+def test_interpret_s_average_comparison_is_the_effect(name):
+    _, export, draws, effect = exported(name)
+    spec = export.spec
+    if spec.site_term is not None:
+        # The effect is that of the population of sites, around which these ones vary.
+        effects = [
+            0 * own if term.role == "site" else own for term, own in zip(spec.groups, draws.group_effects, strict=True)
+        ]
+        draws = replace(draws, group_effects=effects)
+    found = bmb.interpret.comparisons(export.bambi, export.tree(draws), spec.arms.name, average_by="all").summary
+    wanted = np.atleast_1d(effect.mean(("chain", "draw")))
+    labels = [f"{spec.arms.labels[0]}_vs_{label}" for label in spec.arms.labels[1:]]
+    assert found.set_index("value").estimate[labels].to_numpy() == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+def test_interpret_s_grids_and_slopes_work(name):
+    _, export, draws, _ = exported(name)
+    model, spec, tree = export.bambi, export.spec, export.tree(draws)
+    by_arm = bmb.interpret.predictions(model, tree, conditional=spec.arms.name).summary
+    assert by_arm[spec.arms.name].tolist() == spec.arms.labels.tolist()
+    assert np.isfinite(by_arm.estimate).all()
+    names = [column.name for column in spec.columns]
+    if "x" in names and name != "interactions":
+        slopes = bmb.interpret.slopes(model, tree, "x", conditional=spec.arms.name).summary
+        coefficient = draws.coefficients[..., names.index("x")].mean()
+        if name in TRIALS:
+            assert slopes.estimate[0] == pytest.approx(coefficient, rel=1e-6)
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+def test_the_prior_predictive_has_the_terms_and_the_outcome(name):
+    frame, export, _, _ = exported(name)
+    prior = export.bambi.prior_predictive(5, random_seed=1)
+    assert prior["prior_predictive"][export.bambi.response_term.name].shape == (1, 5, len(frame))
+    assert {"Intercept", export.spec.arms.name} <= set(prior["prior"].data_vars)
+    assert not [name for name in prior["prior"].data_vars if "raw(" in name or "_model_" in name]
+
+
+@pytest.mark.parametrize("name", ["sites", "three arms", "bernoulli"])
+def test_the_plots_need_no_arguments(name):
+    _, export, draws, _ = exported(name)
+    model, tree, treatment = export.bambi, export.tree(draws), export.spec.arms.name
+    panels = model.plot_priors(draws=30, random_seed=1).viz["plot"].data_vars
+    assert treatment in panels
+    assert not [name for name in panels if name.endswith(("|site", "|village", "|block"))]
+    bmb.interpret.plot_predictions(model, tree, ["x", treatment]).plot()
+    bmb.interpret.plot_comparisons(model, tree, treatment, "x").plot()
+    bmb.interpret.plot_slopes(model, tree, "x", treatment).plot()
+    model.predict(tree, kind="response")
+    if name in TRIALS:
+        az.plot_ppc_dist(tree, num_samples=4)
+    else:
+        az.plot_ppc_pava(tree)
+
+
+def test_terms_carry_the_user_s_names_and_labels():
+    model = rct.Model("y ~ treat * (x + region) + np.log(age) + (1|strata)", SHOPS).to_bambi()
+    terms = model.parameters["mu"].terms
+    assert set(terms) == {"Intercept", "treat", "x", "region", "np.log(age)", "treat:x", "treat:region", "1|strata"}
+    assert terms["treat:region"].levels == ["north", "south"]
+    assert "treat ~ Normal(" in str(model)
+    assert exported("three arms")[1].bambi.parameters["mu"].terms["arm"].levels == ["cash", "kind"]
+
+
+def test_predictions_for_new_rows_are_those_of_least_squares():
+    model = rct.Model("y ~ treat * age + region + I(x**2)", SHOPS, sigma_by=[], adjust_shares=False)
+    export = Exported(model)
+    draws = read_draws(model.fit(seed=1), export.spec)
+    mean = Draws(draws.coefficients.mean(axis=(0, 1), keepdims=True), {"sigma": np.ones((1, 1, 1))}, [], [])
+    new = pd.DataFrame({"treat": [1, 0, 1], "age": [70, 25, 33], "region": ["east", "south", "north"], "x": [2, 0, -1]})
+
+    def design(rows):
+        dummies = [rows.region == label for label in ("north", "south", "east")]
+        return np.column_stack([rows.treat, rows.age, rows.treat * rows.age, rows.x**2, *dummies]).astype(float)
+
+    coefficients, squares = np.linalg.lstsq(design(SHOPS), SHOPS.y)[:2]
+    variance = np.diag(design(new) @ np.linalg.inv(design(SHOPS).T @ design(SHOPS)) @ design(new).T) * squares / 113
+    error = predicted(export.bambi, export.tree(mean), new)[0] - design(new) @ coefficients
+    assert (np.abs(error) < 0.1 * np.sqrt(variance)).all()
+
+
+def test_rows_without_an_outcome_are_predicted_where_they_can_be_and_keep_their_places():
+    frame = SHOPS.reset_index(drop=True).astype({"treat": float, "strata": float})
+    frame.loc[:11, "y"] = np.nan
+    frame.loc[4, "x"] = frame.loc[5, "strata"] = frame.loc[20, "treat"] = np.nan
+    frame.loc[6, "region"] = "west"
+    export = Exported(rct.Model("y ~ treat + x + region + (1|strata)", frame))
+    draws = export.random_draws()
+    found = export.bambi.predict(export.tree(draws), kind="response", data=frame, inplace=False)
+    for values in (found["posterior"]["mu"], found["posterior_predictive"]["y"]):
+        assert np.flatnonzero(values.isnull().any(("chain", "draw"))).tolist() == [4, 6, 20]
+    analysed = export.spec.trial.kept
+    assert found["posterior"]["mu"][0, :, analysed].to_numpy() == pytest.approx(fitted(export.spec, draws)[0])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"treat": 2}, "one of the arms 0, 1"), ({"region": "west"}, "never saw"), ({"x": np.nan}, "'x' is missing")],
+)
+def test_a_new_row_that_the_trial_can_t_describe_is_refused(change, message):
+    frame, export, draws, _ = exported("covariates")
+    with pytest.raises(rct.InputError, match=message):
+        export.bambi.predict(export.tree(draws), data=frame.drop(columns="y").assign(**change))
+
+
+def test_a_new_site_must_be_asked_for():
+    frame, export, draws, _ = exported("sites")
+    new = frame.head(3).assign(site=99)
+    with pytest.raises(ValueError, match="new groups"):
+        predicted(export.bambi, export.tree(draws), new)
+    assert np.isfinite(predicted(export.bambi, export.tree(draws), new, sample_new_groups=True)).all()
+    population = new[["x", "treat"]].assign(x=frame.x.mean(), treat=0)
+    found = predicted(export.bambi, export.tree(draws), population, include_group_specific=False)
+    assert found[:, 0] == pytest.approx(draws.coefficients[..., 0].ravel())
+
+
+def test_the_sites_own_table_need_not_be_joined_again():
+    table = HOMES.groupby("site", as_index=False).price.first()
+    frame = HOMES.drop(columns="price")
+    export = Exported(rct.Model("y ~ treat * price + (1 + treat | site)", frame, site_data=table))
+    draws = export.random_draws()
+    assert predicted(export.bambi, export.tree(draws), frame) == pytest.approx(fitted(export.spec, draws)[0])
+
+
+def test_priors_can_t_be_changed_behind_the_model_s_back():
+    with pytest.raises(rct.NotApplicableError, match="Give the priors to"):
+        exported("plain")[1].bambi.set_priors({"treat": bmb.Prior("Normal", mu=0, sigma=1)})
+
+
+def test_outside_the_gaussian_family_the_model_is_as_written_under_the_user_s_priors():
+    frame = unequal_shares().assign(y=lambda frame: frame.y > 1)
+    priors = {"treat": rct.Prior("Normal", mu=0.1, sigma=0.05)}
+    options = {"strata": "strata", "family": "bernoulli", "priors": priors}
+    default, written = (rct.Model("y ~ treat", frame, adjust_shares=one, **options).to_bambi() for one in (True, False))
+    assert str(default) == str(written)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"), [("est ~ 1 + (1|study)", {}), ("est ~ 1", {}), ("est ~ x + (1|study)", JOINT)]
+)
+def test_a_meta_analysis_has_the_table_s_rows_in_their_order_and_the_fit_s_density(formula, options):
+    model = rct.MetaModel(formula, STUDIES, **options)
+    export = Exported(model)
+    draws = export.random_draws()
+    tree = export.tree(draws)
+    posterior = tree["posterior"].to_dataset().isel(chain=0)
+    wanted = posterior["effect"].to_numpy()[:, None] + np.zeros(len(STUDIES))
+    if "x" in posterior:
+        wanted += np.outer(posterior["x"], STUDIES.x - STUDIES.x.mean())
+    if "1|study" in posterior:
+        wanted += posterior["1|study"].sel(study__factor_dim=STUDIES.study.to_numpy()).to_numpy()
+    assert tree["observed_data"]["est"].to_numpy().tolist() == STUDIES.est.tolist()
+    for data in (None, STUDIES):
+        assert predicted(export.bambi, tree, data) == pytest.approx(wanted)
+        assert predicted(export.bambi, tree, data, "sigma")[0] == pytest.approx(STUDIES.se)
+    assert np.isfinite(bmb.interpret.predictions(export.bambi, tree).summary.estimate).all()
+    assert "effect" in export.bambi.plot_priors(draws=30, random_seed=1).viz["plot"].data_vars
+    (point,) = export.points(1)
+    assert log_density(export.pymc, point) == pytest.approx(log_density(written(model._problem), point))
+
+
+# The posterior
+
+
+def written(problem):
+    return Translation(problem, lean=True).parameters.model
+
+
+def log_density(model, point):
+    return interpret(model.value_vars, model.logp())(*point)
+
+
+@pytest.mark.parametrize("name", ["three arms", "ridge", "sites", "cells"])
+def test_the_density_is_the_design_model_s_times_the_outcome_model_s(name):
+    formula, frame, options = TRIALS[name]
+    problem = rct.Model(formula, frame, **options)._problem
+    export = exported(name)[1]
+    design, outcome = written(DesignModel.of(problem).problem), written(outcome_problem(problem))
+    (point,) = export.points(1)
+    first, second = len(design.value_vars), len(design.value_vars) + len(outcome.value_vars)
+    wanted = log_density(design, point[:first]) + log_density(outcome, point[first:second])
+    wanted += sum(stats.norm.logpdf(errors).sum() for errors in point[second:])
+    assert log_density(export.pymc, point) == pytest.approx(wanted, rel=1e-9)
+
+
+def test_given_the_population_the_sites_effects_are_distributed_as_the_fit_draws_them():
+    priors = {"Intercept": 1.0, "treat": 0.5, "sd(1|site)": 2.0, "sd(treat|site)": 0.7}
+    model = rct.Model("y ~ treat + (1 + treat || site)", HOMES, cluster="village", priors=priors)
+    export = Exported(model)
+    graphs = export.pymc.replace_rvs_by_values([export.pymc["1|site"], export.pymc["treat|site"]])
+    effects = interpret(export.pymc.value_vars, graphs)
+    *point, errors = export.points(1)[0]
+    mean = np.transpose(effects(*point, 0 * errors))
+    variance = sum((np.transpose(effects(*point, 0 * errors + unit)) - mean) ** 2 for unit in np.eye(2))
+
+    ones = np.ones((2, 4000, 1))
+    population = Draws(ones * [1.0, 0.5], {"sd(1|site)": 2 * ones, "sd(treat|site)": 0.7 * ones}, [None], [None])
+    drawn = _site_effects(DesignModel.of(model._problem), population, population.coefficients, np.random.default_rng(0))
+    for at in np.ndindex(mean.shape):
+        assert_mean(drawn[..., *at], mean[at])
+        assert_mean((drawn[..., *at] - mean[at]) ** 2, variance[at])
+
+    # Before the data, they have their prior.
+    before = pm.draw(export.pymc["treat|site"], 400, random_seed=1, mode="FAST_COMPILE")
+    stretch = DesignModel.of(model._problem).prior_stretch[:, 1]
+    assert stats.kstest((before / (0.7 * stretch)).ravel(), "norm").pvalue > 1e-4
+
+
+def unequal_shares():
+    """One of four treated in half the strata and two in the rest, which gain more and start higher."""
+    rng = np.random.default_rng(0)
+    strata = np.arange(160) // 4
+    half = strata % 2
+    treat = (np.arange(160) % 4 <= half).astype(int)
+    y = 3 * half + treat * 6 * half + rng.normal(size=160) * 0.5
+    return pd.DataFrame({"strata": strata, "treat": treat, "y": y})
+
+
+def unequal_clusters():
+    """Large villages gain more."""
+    rng = np.random.default_rng(0)
+    size = np.tile([2, 2, 14, 14], 8)
+    village = np.repeat(np.arange(32), size)
+    y = village % 2 * size[village] / 4 + rng.normal(size=32)[village] / 2 + rng.normal(size=len(village))
+    return pd.DataFrame({"village": village, "treat": village % 2, "y": y})
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("frame", "options"),
+    [
+        (unequal_shares(), {"strata": "strata"}),
+        (unequal_clusters(), {"cluster": "village", "priors": {"treat": rct.Prior("Normal", mu=4, sigma=0.4)}}),
+    ],
+    ids=["unequal shares", "unequal clusters and a prior"],
+)
+def test_bambi_s_own_fit_has_the_fit_s_effect_where_the_model_as_written_has_another(frame, options):
+    model = rct.Model("y ~ treat", frame, **options)
+    effect = model.fit(seed=1, chains=2).rct.effect()
+    as_written = rct.fit("y ~ treat", frame, adjust_shares=False, seed=1, **options).rct.effect()
+    assert abs(as_written.mean() - effect.mean()) > effect.std() / 2
+    bambi_model = model.to_bambi()
+    with pytensor.config.change_flags(mode="NUMBA"):
+        draws = bambi_model.fit(
+            tune=500, chains=2, cores=1, random_seed=1, inference_method="nutpie", progressbar=False
+        )
+    assert_same_posterior(draws["posterior"]["treat"], effect)
+    found = bmb.interpret.comparisons(bambi_model, draws, "treat", average_by="all").summary
+    assert found.estimate.item() == pytest.approx(draws["posterior"]["treat"].mean().item())
