@@ -52,11 +52,13 @@ def gaussian_predictor(problem: Problem, laws: Laws) -> Predictor:
     known = 1.0 if spec.known_sd is None else spec.known_sd
     typical = spec.residual.evaluate({scale.key: scale.typical for scale in spec.scales}) * known
     predictor = Predictor(problem, laws, spec.weights / typical**2)
-    # The mean is taken out first, or one of 1e9 would swamp the other coefficients.
-    intercept = np.array([column.role == "intercept" for column in spec.columns])
-    level, root = spec.y.mean() * intercept.any(), np.sqrt(predictor.information)
+    root = np.sqrt(predictor.information)
     standardised = spec.matrix() * root[:, None] * predictor.errors
-    start = np.linalg.lstsq(standardised, (spec.y - level) * root, rcond=1e-6)[0] * predictor.errors + level * intercept
+    start = np.zeros(len(spec.columns))
+    # Twice, since the rounding of a mean of 1e9 swamps the other coefficients the first time.
+    for _ in range(2):
+        residuals = spec.y - spec.matrix() @ start
+        start += np.linalg.lstsq(standardised, residuals * root, rcond=1e-6)[0] * predictor.errors
     predictor.add_coefficients(list(range(len(spec.columns))), start)
     coarsest = min(range(len(spec.groups)), key=lambda at: len(spec.groups[at].group), default=None)
     for at in range(len(spec.groups)):

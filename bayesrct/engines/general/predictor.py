@@ -70,6 +70,7 @@ class Predictor:
         """
         term, factor = self.spec.groups[at], self.factors[at]
         codes, names = term.group.codes + 1, [column.name for column in self.spec.columns]
+        matrix = self.spec.matrix()
         effects, standard = [], []  # type: ignore[var-annotated]
         for j, (column, z) in enumerate(zip(term.columns, self.spec.matrix(term).T, strict=True)):
             precision = np.bincount(codes, self.information * z**2, len(term.group) + 1)[1:]
@@ -78,8 +79,12 @@ class Predictor:
             inherited = sd * sum(factor[j, k] * standard[k] for k in earlier) if earlier else 0.0
             own = sd * factor[j, j] if earlier else sd
             mean = inherited
-            if start is not None and column.name in names:
-                mean = mean + self.coefficients[names.index(column.name)] - start[names.index(column.name)]
+            # In a design model, the sites vary around a centre, and only their mean around the coefficient itself.
+            for common, name in enumerate(names):
+                if start is not None and name in (column.name, f"centre({column.name})"):
+                    overlap = np.bincount(codes, self.information * z * matrix[:, common], len(term.group) + 1)[1:]
+                    share = np.divide(overlap, precision, out=np.zeros(len(overlap)), where=precision > 0)
+                    mean = mean + share * (self.coefficients[common] - start[common])
             width = pt.sqrt(1 + precision * own**2)
             centre = mean * precision * own / width if earlier or start is not None else 0.0
             key = f"raw({column.name}|{term.group.name}){HIDDEN}"
