@@ -14,6 +14,7 @@ from bayesrct.engines.sampling import sample
 from bayesrct.families import get_family
 from bayesrct.models.build import Options, specify
 from bayesrct.priors.problem import USERS_RULE, Problem
+from bayesrct.posterior.panels import within_panels
 from bayesrct.table import Table
 
 if TYPE_CHECKING:
@@ -99,7 +100,7 @@ class Model:
     @checks_keywords
     def fit(self, *, seed: int | None = None, draws: int = 1000, chains: int = 4, engine: str = "auto") -> xr.DataTree:
         """Sample the posterior: `draws` for each of `chains`. ``engine="bambi"`` forces the general path."""
-        return sample(self._problem, Settings(seed, draws, chains, engine))
+        return within_panels(sample(self._problem, Settings(seed, draws, chains, engine)))
 
     def __repr__(self) -> str:
         spec = self._problem.spec

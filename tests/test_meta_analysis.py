@@ -232,3 +232,21 @@ def test_the_joint_model_is_checked_against_the_estimates_as_reported():
     assert np.allclose(full["observed_data"]["outcome"][:7], table.estimate)
     errors = (full["posterior_predictive"]["outcome"][..., :7].to_numpy() - fit.rct.site_effects()) / [*table.se]
     assert stats.kstest(errors.to_numpy().ravel(), "norm").statistic < 0.015
+
+
+@pytest.mark.parametrize("joint", [{}, {"control_mean": "mean", "control_se": "se"}])
+def test_a_study_whose_error_is_a_billionth_of_the_others_is_fitted_as_known(joint):
+    schools = rct.datasets.eight_schools().astype({"se": float}).assign(mean=np.arange(8.0) * 20)
+    schools.loc[schools.index[0], "se"] = 1e-8
+    priors = {"effect": rct.Prior("Normal", mu=0, sigma=20), "sd(effect)": rct.Prior("HalfNormal", sigma=20)}
+    fit = rct.meta("estimate ~ 1 + (1||school)", schools, priors=priors, seed=1, **joint)
+    assert fit.attrs["divergences"] == 0
+    precise = fit.rct.site_effects().sel(site=schools["school"].iloc[0])
+    assert precise.mean() == pytest.approx(schools["estimate"].iloc[0], abs=1e-9)
+    assert precise.std() == pytest.approx(1e-8, rel=0.05)
+
+    effect, sd = np.meshgrid(np.linspace(-40, 60, 2001), np.linspace(0.05, 100, 1000))
+    density = stats.norm.pdf(effect, 0, 20) * stats.norm.pdf(sd, 0, 20)
+    for estimate, se in zip(schools["estimate"], schools["se"], strict=True):
+        density *= stats.norm.pdf(estimate, effect, np.hypot(sd, se))
+    assert_moments(fit.rct.effect(), effect, density)

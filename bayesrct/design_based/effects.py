@@ -4,6 +4,8 @@ Each arm's predictions are right on average, in the whole trial and along every 
 the weighted residuals sum to zero there, and the weights make each arm stand for the whole trial.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from bayesrct.design_based.adjustment import Adjustment, Covariates, ridge_penalty
@@ -74,9 +76,21 @@ class DesignRegression:
         return influence
 
     def estimates(self, influence: np.ndarray) -> Estimates:
-        """The estimates with this influence, and their CR2 covariance."""
-        return self.regression.estimates(self.y, influence, within=self.within, units=self.assignment.clusters)
+        """The estimates with this influence, and their CR2 covariance.
 
+        Where means of a few clusters are added up, CR2's shortfall adds up too, and is made good.
+        """
+        found = self.regression.estimates(self.y, influence, within=self.within, units=self.assignment.clusters)
+        return found.inflated(self._shortfall(influence)) if self._corrects_ratios else found
+
+    def remaining_shortfall(self, influence: np.ndarray) -> np.ndarray | float:
+        """The factor by which the variances of `estimates` still fall short."""
+        return 1.0 if self._corrects_ratios or not self.assignment.clustered else self._shortfall(influence)
+
+    def _shortfall(self, influence: np.ndarray) -> np.ndarray:
+        return self.regression.shortfall(influence, self.components)
+
+    @cached_property
     def components(self) -> Components:
         """The residuals' variance, pooled over the arms."""
         return Components.of(

@@ -1,6 +1,6 @@
 """What the design-based regression returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -22,6 +22,11 @@ class Estimates:
     def se(self) -> np.ndarray:
         """The standard errors."""
         return np.sqrt(np.diagonal(self.covariance, axis1=-2, axis2=-1))
+
+    def inflated(self, factors: np.ndarray | float) -> "Estimates":
+        """The same, with each variance multiplied by its factor."""
+        root = np.broadcast_to(np.sqrt(factors), self.df.shape)
+        return replace(self, covariance=self.covariance * np.outer(root, root))
 
     def interval(self, prob: float) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of Student's t intervals."""

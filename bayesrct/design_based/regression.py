@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesrct.design_based.components import Components
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.design_based.groups import renumber, sum_by, with_singles
+from bayesrct.design_based.groups import per_group, renumber, sum_by, with_singles
 from bayesrct.design_based.sandwich import Sandwich
 
 # A column, scaled to length one, is a combination of the others if less than this is left of it.
@@ -144,6 +144,36 @@ class Regression:
         if y.ndim == 1:
             return Estimates(value[0] * known, covariance[0], df * measured)
         return Estimates(value * known, covariance, df * measured)
+
+    def shortfall(self, influence: np.ndarray, components: Components) -> np.ndarray:
+        """Each contrast's variance over the mean of its CR2 estimate, if the errors have these components.
+
+        CR2 is unbiased for independent errors. If a cluster's errors share a part, and that cluster outweighs the
+        others of its level, its residuals show too little of that part.
+        """
+        influence = np.nan_to_num(influence)
+        adjusted, unseen = self.sandwich.adjust(influence)
+        unit = components.units
+        cluster = per_group(unit, self.clusters)
+        level = per_group(unit, self.levels)
+        # How much a step of one in each randomised unit moves the fit, along each column of U.
+        step = sum_by(unit, self.mass[:, None] * self.sandwich.u)
+        spread = step[:, :-1].T @ step[:, :-1]
+        by_level = sum_by(level, step[:, -1:] * step)[per_group(self.clusters, self.levels)]
+        seen = np.empty(influence.shape[1])
+        for at, weights in enumerate((self.size[:, None] * adjusted).T):
+            own = sum_by(unit, weights)
+            score = sum_by(self.clusters, weights[:, None] * self.sandwich.u)
+            through_x = score[:, :-1]
+            through_level = score[:, -1]
+            fitted = ((through_x @ spread) * through_x).sum()
+            fitted += through_level @ (2 * (by_level[:, :-1] * through_x).sum(axis=1) + by_level[:, -1] * through_level)
+            seen[at] = own @ (own - 2 * (score[cluster] * step).sum(axis=1)) + fitted
+        shared, separate = map(np.diag, components.design_factors(influence - unseen))
+        with np.errstate(invalid="ignore", divide="ignore"):
+            inside = components.inside * separate
+            ratio = (components.between * shared + inside) / (components.between * seen + inside)
+        return np.where(np.isfinite(ratio) & (ratio > 0), ratio, 1.0)
 
     @cached_property
     def sandwich(self) -> Sandwich:

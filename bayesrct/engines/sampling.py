@@ -8,6 +8,7 @@ from bayesrct.engines.choice import run_engine
 from bayesrct.engines.convergence import record_convergence
 from bayesrct.engines.draws import Draws, Settings
 from bayesrct.engines.estimands import linear_estimands
+from bayesrct.engines.precise_studies import run_with_precise_studies
 from bayesrct.engines.record import read_problem, read_settings
 from bayesrct.engines.tree import build_tree
 from bayesrct.limits import check_cells
@@ -24,7 +25,7 @@ def sample(problem: Problem, settings: Settings) -> xr.DataTree:
     if spec.design is not None:
         outcome, engine = run_engine(outcome_problem(problem), settings)
         return sample_effects(problem, settings, outcome, engine)
-    draws, engine = run_engine(problem, settings)
+    draws, engine = run_with_precise_studies(problem, settings)
     if spec.family == "gaussian":
         estimands = linear_estimands(spec, draws, settings.rng(1))
     else:

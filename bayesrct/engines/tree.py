@@ -125,6 +125,23 @@ def add_parameters(spec: Specification, draws: Draws, variables: dict[str, Any],
             add(f"group_{at}", effects, **{f"group_{at}_level": term.group.labels, f"group_{at}_term": columns})
 
 
+def parameter_labels(spec: Specification) -> dict[str, Any]:
+    """The labels along each dimension of a fit's posterior, after its chains and draws."""
+    labels: dict[str, Any] = {}
+    _add_estimands(spec, Estimands(np.empty((0, 0, len(spec.arms)))), {}, labels)
+    for part in parts_of(spec):
+        own = part_spec(spec, part)
+        widths = [len(term.columns) for term in own.groups]
+        no_draws = Draws(
+            coefficients=np.empty(0),
+            scales={scale.key: np.empty((0, 1)) for scale in own.scales},
+            group_effects=[np.empty(0) for _ in widths],
+            correlations=[np.empty((0, width, width)) for width in widths],
+        )
+        add_parameters(own, no_draws, {}, labels)
+    return labels
+
+
 def element_names(scale: Scale) -> list[str]:
     """A name for each element of a scale."""
     return [scale.key] if scale.labels is None else [f"{scale.key}[{label}]" for label in scale.labels]

@@ -15,6 +15,7 @@ from bayesrct.priors.distribution import Distribution
 Default = tuple[Distribution, str]
 # The name of the part that has the formula's own coefficients.
 MAIN = ""
+MASS = "a probability mass"
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,7 @@ class Family:
 
     def measure(self, y: np.ndarray) -> str:
         """What kind of number the likelihood is. Only fits of one kind can be ranked."""
-        return "a probability mass"
+        return MASS
 
     def notes(self, observed: Observed, fitted: Callable[[], Iterator[Fitted]]) -> list[str]:
         """What the summary should say of this fit. `fitted()` goes through the draws, a block of `Fitted` at a time."""

@@ -31,6 +31,7 @@ class SiteEstimates:
     z: np.ndarray
     influence: np.ndarray
     estimates: Estimates
+    shortfall: np.ndarray | float
     components: Components
 
 
@@ -89,9 +90,15 @@ class Analysis:
                 influences.append(regression.influence(arm, targets))
         x, z = np.split(np.vstack(means), [len(sample.columns)], axis=1)
         influence = np.hstack(influences)
-        estimates = regression.estimates(influence)
-        estimates = replace(estimates, covariance=estimates.covariance * self.overfit)
-        return SiteEstimates(np.concatenate(quantities), x, z, influence, estimates, regression.components())
+        return SiteEstimates(
+            quantity=np.concatenate(quantities),
+            x=x,
+            z=z,
+            influence=influence,
+            estimates=regression.estimates(influence).inflated(self.overfit),
+            shortfall=regression.remaining_shortfall(influence),
+            components=regression.components,
+        )
 
 
 def stack_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> DesignEstimates:
@@ -108,7 +115,7 @@ def stack_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> Desi
         own = site.components if site.components.df else alike
         # A small site that missed the rare values shows neither their variance nor their kurtosis.
         own = replace(own, kurtosis=max(own.kurtosis, statistics.median(kurtosis[own.clustered])))
-        steadied.append(Steadied.of(site.estimates, own, site.influence))
+        steadied.append(Steadied.of(site.estimates.inflated(site.shortfall), own, site.influence))
         design_variances.append(np.diag(alike.covariance(site.influence)))
     quantity = np.concatenate([site.quantity for site in found])
     design_variance = np.concatenate(design_variances)

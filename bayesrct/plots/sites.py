@@ -203,7 +203,12 @@ def _choose(options: dict[str, str], chosen: str, name: str) -> str:
 
 
 def _arm(fit: xr.DataTree, arm: object) -> dict[str, int]:
-    return {"arm": one_arm(read_problem(fit).spec, arm)}
+    """The place of a treated arm along the fit's own `arm`, which a selection may have reordered."""
+    spec = read_problem(fit).spec
+    at = one_arm(spec, arm)
+    if "arm" not in fit["posterior"].dims:
+        return {"arm": 0}
+    return {"arm": list(fit["posterior"].indexes["arm"]).index(spec.arms.labels[1 + at])}
 
 
 def _block(table: pd.DataFrame, parameter: str) -> pd.DataFrame:

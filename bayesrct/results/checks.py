@@ -13,6 +13,7 @@ from bayesrct.engines.record import read_problem, read_settings
 from bayesrct.engines.tree import SAMPLE
 from bayesrct.errors import InputError, NotApplicableError
 from bayesrct.families import get_family
+from bayesrct.families.base import MASS
 from bayesrct.limits import check_cells
 from bayesrct.models.specification import Specification
 from bayesrct.models.studies import as_reported
@@ -64,7 +65,13 @@ class Checks(Effects):
     def with_predictive(self) -> xr.DataTree:
         """A copy of the fit with the group ``posterior_predictive``, for ArviZ's ``plot_ppc_*`` functions."""
         spec, rng = self._problem.spec, read_settings(self._tree).rng(30)
-        return self._with_group("posterior_predictive", lambda rows: as_reported(spec, rows.replicate(rng)))
+        tree = self._with_group("posterior_predictive", lambda rows: as_reported(spec, rows.replicate(rng)))
+        family = get_family(spec.family)
+        if family.measure(spec.y) == MASS and not family.takes_trials:
+            # ArviZ tells counts from measurements by their type.
+            for group in ("observed_data", "posterior_predictive"):
+                tree[group] = tree[group].to_dataset().astype(int)
+        return tree
 
     def with_log_likelihood(self) -> xr.DataTree:
         """A copy of the fit with the group ``log_likelihood``, row by row, for ArviZ's ``loo``.

@@ -64,8 +64,6 @@ class Effects:
     def _variable(self, pattern: str, parameter: str) -> xr.DataArray:
         if parameter not in PARAMETERS:
             raise InputError(f"parameter={parameter!r} is not one of {listing(PARAMETERS)}.")
-        if self._tree.attrs.get("bayesrct_kind") != "fit":
-            raise NotApplicableError(".rct needs a result of rct.fit or rct.meta. For who gains most, use .hte.")
         posterior = self._tree["posterior"].to_dataset()
         if parameter not in posterior:
             raise NotApplicableError("This fit has no control means. Give rct.meta control_mean= and control_se=.")

@@ -16,6 +16,7 @@ from bayesrct.engines.tree import SAMPLE, read_draws
 from bayesrct.errors import InputError, LimitError, NotApplicableError, listing
 from bayesrct.limits import MAX_SITE_REFITS
 from bayesrct.models.specification import DesignEstimates, Estimates, Product, Specification
+from bayesrct.posterior.labels import in_fit_order
 from bayesrct.priors.distribution import Distribution
 from bayesrct.priors.problem import Problem
 from bayesrct.progress import progress_bar
@@ -66,6 +67,7 @@ def compare_site_models(fits: Mapping[Any, xr.DataTree]) -> xr.Dataset:
     """
     if not isinstance(fits, Mapping) or len(fits) < 2 or not all(isinstance(fit, xr.DataTree) for fit in fits.values()):
         raise InputError("Give two fits or more in a dict by name, such as {'plain': fit, 'ridge': other}.")
+    fits = {name: in_fit_order(fit) for name, fit in fits.items()}
     first, *others = fits
     own = _own(fits[first])
     for name in others:

@@ -70,7 +70,11 @@ def _moderators(spec: Specification) -> list[tuple[Grouping, bool]]:
         is_number = column.name == column.term or column.term.endswith(f":{column.covariate}")
         if column.arm != 1 or column.role != "moderator" or column.ridge or not is_number:
             continue
-        if column.covariate not in categories and 2 < len(np.unique(values)) <= FEW_LEVELS:
+        if (
+            column.covariate in spec.encoder.names
+            and column.covariate not in categories
+            and 2 < len(np.unique(values)) <= FEW_LEVELS
+        ):
             original = pd.Series(values + column.centre, name=column.covariate).map("{:.10g}".format).astype(float)
             found.append((read_labels(original.round(10)), False))
     return [(group, own) for group, own in found if len(group) <= FEW_LEVELS]

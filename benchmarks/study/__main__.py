@@ -15,9 +15,9 @@ from benchmarks.study.placebo import PLACEBOS
 
 def run(design, trials, further):
     records = replicate(design, range(trials))
-    table = judge(records)
+    table = judge(records, design.skewed)
     if further and not table["passes"].all():
-        table = judge(pd.concat([records, replicate(design, range(trials, trials + further))]))
+        table = judge(pd.concat([records, replicate(design, range(trials, trials + further))]), design.skewed)
     print(f"{design.name}: {design}\n{table.round(3).to_string()}\n", flush=True)
     return table
 

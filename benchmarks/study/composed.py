@@ -71,6 +71,10 @@ class Composed:
             traits["units"] = max(traits["units"], 600 if traits["sites"] == 1 else 200)
         return cls(f"{seed}/{number}", traits)
 
+    @property
+    def skewed(self):
+        return self.traits["outcome"] in ("skewed", "zero-heavy", "rare")
+
     def __str__(self):
         unused = ["treated"] if self.traits["strata"] != "none" else []
         unused += ["units"] if self.traits["clusters"] else ["clusters", "cluster sizes", "size goes with"]

@@ -121,10 +121,10 @@ def replicate(design, replications):
     return pd.concat(records)
 
 
-def judge(records):
+def judge(records, skewed):
     """For each estimand: coverage, bias in posterior SDs, the median width over the design's, and whether it passes.
 
-    Where the design-based interval itself covers under 93%, the posterior's must cover as well as it does.
+    Where a `skewed` outcome holds the design-based interval under 93%, the posterior's must cover as well as it does.
     """
     rows = {}
     for estimand, own in records.groupby("estimand", sort=False):
@@ -133,7 +133,7 @@ def judge(records):
         coverage = each["covers"].mean()
         bias = each["error"].mean() / mean_sd
         design_coverage = own["design covers"].mean()
-        wanted = np.fmin(LEAST_COVERAGE, design_coverage)
+        wanted = np.fmin(LEAST_COVERAGE, design_coverage) if skewed else LEAST_COVERAGE
         covers = coverage + ALLOWANCE * each["covers"].sem() >= wanted
         is_centred = abs(bias) - ALLOWANCE * each["error"].sem() / mean_sd < MOST_BIAS
         rows[estimand] = {

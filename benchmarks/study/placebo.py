@@ -23,6 +23,10 @@ class Placebo:
     moderator: str | None = None
     site: str | None = None
 
+    @property
+    def skewed(self):
+        return abs(self.data[self.formula.split("~")[0].strip()].skew()) > 2
+
     def __str__(self):
         return self.formula
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from bayesrct.design_based.components import Components
 from bayesrct.design_based.rank import independent_columns
 from bayesrct.design_based.regression import Regression, regress
 
@@ -59,6 +60,21 @@ def test_cells_give_the_estimates_of_their_units(clustered):
     expected = of_units.estimates(y, of_units.influence(np.eye(2)))
     for name in ("value", "covariance", "df"):
         np.testing.assert_allclose(getattr(found, name), getattr(expected, name))
+
+
+def test_the_shortfall_is_the_true_variance_over_the_mean_of_its_estimate():
+    rng = np.random.default_rng(0)
+    cluster = np.arange(12).repeat([2, 20, 3, 15, 2, 2, 9, 1, 4, 30, 5, 5])
+    n = len(cluster)
+    regression = Regression(rng.normal(size=(n, 2)), levels=cluster // 3, weights=1.0 + cluster % 2, clusters=cluster)
+    influence = regression.influence(np.zeros((1, 2)), of_levels=np.array([[1, -1, 1, -1]]) / 2)
+    components = Components(between=0.5, inside=1.0, kurtosis=3.0, df=8.0, units=cluster, size=np.ones(n))
+    # The estimate is a quadratic form, so its mean is its sum over the columns of a root of the errors' covariance.
+    root = np.hstack([np.eye(n), np.sqrt(0.5) * np.eye(12)[cluster]])
+    mean_estimate = regression.estimates(root, influence).covariance.sum()
+    shortfall = regression.shortfall(influence, components)
+    assert shortfall[0] == pytest.approx(((influence.T @ root) ** 2).sum() / mean_estimate)
+    assert shortfall[0] > 1.5
 
 
 def test_a_contrast_that_the_data_cannot_identify_is_missing():

@@ -6,8 +6,8 @@ from scipy import special, stats
 
 import bayesrct as rct
 from bayesrct.engines.collapsed import kernel
-from bayesrct.engines.collapsed.plan import make_plan
 from bayesrct.engines.collapsed.patterns import share_patterns
+from bayesrct.engines.collapsed.plan import make_plan
 from bayesrct.engines.collapsed.reduction import reduce
 from bayesrct.priors.distribution import Distribution as Law
 from tests.trials import assert_mean, assert_moments, firms, households

@@ -1,0 +1,92 @@
+"""Read a fit by its labels, whatever `sel`, `isel` or thinning has done to it."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesrct.engines.record import GROUP, read_problem
+from bayesrct.engines.tree import SAMPLE, parameter_labels
+from bayesrct.errors import NotApplicableError, listing
+
+
+def with_draws_aligned(tree: xr.DataTree) -> xr.DataTree:
+    """The fit with every variable starting at (chain, draw), and the same draws in every group as in its posterior."""
+    if "posterior" not in tree.children or "effect" not in tree["posterior"].variables:
+        raise NotApplicableError(".rct needs a result of rct.fit or rct.meta. For who gains most, use .hte.")
+    if "draw" not in tree["posterior"].dims:
+        raise NotApplicableError("This fit is reduced to one draw, or to a summary of its draws. Ask the whole fit.")
+    posterior = _with_sample_axes(tree["posterior"].to_dataset())
+    groups = {"posterior": posterior}
+    for name, node in tree.children.items():
+        if name != "posterior" and "draw" in node.dims:
+            groups[name] = _with_sample_axes(node.to_dataset())
+            for dim in SAMPLE:
+                groups[name] = _in_order(groups[name], dim, posterior.get_index(dim), name)
+    return _with_groups(tree, groups)
+
+
+def in_fit_order(tree: xr.DataTree) -> xr.DataTree:
+    """The same, with its sites, arms and parameters whole and in the order of the model's arrays."""
+    tree = with_draws_aligned(tree)
+    if GROUP not in tree.children:
+        raise NotApplicableError(
+            "This tree has only a fit's posterior, as arviz.thin leaves it, and the question needs its data too. Thin "
+            "the whole fit, as in fit.isel(draw=slice(None, None, 5))."
+        )
+    labels = parameter_labels(read_problem(tree).spec)
+    groups = {}
+    for name, node in tree.children.items():
+        if "draw" in node.dims:
+            group = node.to_dataset()
+            expected = labels if name == "posterior" else {dim: labels[dim] for dim in labels if dim in group.coords}
+            for dim, wanted in expected.items():
+                # The draws of very many strata or clusters are never kept.
+                if dim in group.coords or "group_" not in dim:
+                    group = _in_order(group, dim, pd.Index(wanted), name)
+            groups[name] = group
+    return _with_groups(tree, groups)
+
+
+def in_order_of(answer: Any, selected: xr.DataTree) -> Any:
+    """An answer about the whole fit, with its sites and arms in the order that they have in `selected`."""
+    if not isinstance(answer, xr.DataArray | xr.Dataset):
+        return answer
+    for dim in ("site", "arm"):
+        if dim in answer.indexes and dim in selected["posterior"].indexes:
+            wanted = selected["posterior"].indexes[dim]
+            own = answer.indexes[dim]
+            if not own.equals(wanted) and len(own) == len(wanted) and own.isin(wanted).all():
+                answer = answer.sel({dim: wanted})
+    return answer
+
+
+def _with_sample_axes(group: xr.Dataset) -> xr.Dataset:
+    # Those that ArviZ is not to plot are kept as coordinates.
+    if hidden := [name for name, coord in group.coords.items() if "draw" in coord.dims and name != "draw"]:
+        group = group.reset_coords(hidden)
+    if "chain" not in group.dims:
+        group = group.expand_dims("chain")
+    if any(variable.dims[:2] != SAMPLE for variable in group.data_vars.values()):
+        group = group.transpose(*SAMPLE, ...)
+    return group
+
+
+def _in_order(group: xr.Dataset, dim: str, wanted: pd.Index, name: str) -> xr.Dataset:
+    own = group.get_index(dim) if dim in group.dims else pd.Index(np.atleast_1d(group.coords.get(dim, [])))
+    if dim in group.dims and own.equals(wanted):
+        return group
+    lacking = wanted.difference(own, sort=False)
+    if len(lacking) or dim not in group.dims or not own.is_unique:
+        fault = f"lacks the {dim} {listing(lacking)}" if len(lacking) else f"does not have each {dim} once"
+        raise NotApplicableError(
+            f"This fit's {name} {fault}, and the question needs them all. Ask the whole fit and select from its "
+            f"answer, as in fit.rct.pooling().sel({dim}=...); or fit again to the rows wanted."
+        )
+    return group.sel({dim: wanted})
+
+
+def _with_groups(tree: xr.DataTree, groups: dict[str, xr.Dataset]) -> xr.DataTree:
+    unchanged = {name: node.to_dataset() for name, node in tree.children.items()}
+    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=tree.attrs), **unchanged, **groups})
