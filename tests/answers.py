@@ -39,7 +39,7 @@ def answers(result, skip=()):
         "predict": [rows],
         "trade_off": [result],
     }
-    accessor, found = result.rct if "posterior" in result else result.hte, {}
+    accessor, found = result.rct if "posterior" in (*result.children, result.name) else result.hte, {}
     for name in dir(accessor):
         if not name.startswith(("_", "plot_", *skip)):
             try:

@@ -189,21 +189,20 @@ def test_site_estimates_are_each_sites_own_regression(cluster):
     data["village"] = data.village.where(data.site > 0)
     table = rct.site_estimates("y ~ treat", data, cluster=cluster).set_index("site")
     for site, rows in data.groupby("site"):
-        errors = (
-            {"cov_type": "cluster", "cov_kwds": {"groups": rows.village}} if cluster and site else {"cov_type": "HC2"}
-        )
-        ols, found = smf.ols("y ~ treat", rows).fit(**errors), table.loc[site]
+        # With clusters of one size, CR2 is HC2 on their means.
+        units = rows.groupby("village").mean() if cluster and site else rows
+        ols = smf.ols("y ~ treat", units).fit(cov_type="HC2")
+        found = table.loc[site]
         assert [found.control_mean, found.estimate, found.se, found.n] == pytest.approx(
             [*ols.params, ols.bse.treat, 60]
         )
-        if errors["cov_type"] == "HC2":
-            assert found.covariance == pytest.approx(ols.cov_params().iloc[0, 1])
+        assert found.covariance == pytest.approx(ols.cov_params().iloc[0, 1])
 
 
 def test_site_estimates_adjust_for_covariates_and_list_several_arms():
     data = households(sites=3).assign(arm=lambda rows: np.array(["none", "cash", "kind"])[rows.wave])
     table = rct.site_estimates("y ~ arm + x", data, treatment="arm", control="none").set_index(["site", "arm"])
-    ols = smf.ols("y ~ C(arm, Treatment('none')) + x", data[data.site == 1]).fit(cov_type="HC2")
+    ols = smf.ols("y ~ C(arm, Treatment('none')) * center(x)", data[data.site == 1]).fit(cov_type="HC2")
     assert table.loc[(1, "kind"), ["estimate", "se"]].tolist() == pytest.approx([ols.params.iloc[2], ols.bse.iloc[2]])
     assert "covariance" not in table
 

@@ -66,7 +66,7 @@ def test_two_processes_share_a_cold_cache_from_an_install_that_they_cannot_write
     cache = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "HOME": str(tmp_path), "NUMBA_CACHE_DIR": ""}
     pair = [start(code, tmp_path, **cache) for _ in range(2)]
     means = [output(process).splitlines()[-1] for process in pair]
-    assert list(tmp_path.glob("**/numba/**/kernel.log_density*"))
+    assert list(tmp_path.glob("**/numba/**/kernel.log_densities*"))
     assert means == [output(start(code, tmp_path, **cache)).strip()] * 2
 
 

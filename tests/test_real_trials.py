@@ -1,6 +1,7 @@
 """Published and independently computed results, on real trials."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 
@@ -31,7 +32,14 @@ def assert_converged(fit):
 @pytest.mark.parametrize("outcome", OUTCOMES)
 def test_microcredit_matches_meagers_appendix(outcome, microcredit, shared_csv):
     paper = shared_csv("meager_appendix_a", "reference").query("outcome == @outcome").set_index("parameter")
-    fit = rct.fit(f"{outcome} ~ treat + (1 + treat | site)", microcredit, priors=MEAGER, sigma_by=["site"], seed=1)
+    fit = rct.fit(
+        f"{outcome} ~ treat + (1 + treat | site)",
+        microcredit,
+        priors=MEAGER,
+        sigma_by=["site"],
+        adjust_shares=False,
+        seed=1,
+    )
     assert_converged(fit)
     sites = paper.loc["site_effect"]
     for draws, published in (
@@ -57,7 +65,9 @@ def test_brazils_posterior_sd_is_near_the_clustered_standard_error(shared_csv):
 
 def test_ghanas_ols_matches_the_published_estimates_and_statsmodels_hc2(shared_csv):
     ghana = shared_csv("ghana").query("not 991 <= strata <= 994")
-    summary = rct.fit("profit_final ~ arm + (1|strata)", ghana, treatment="arm", control="none", seed=1).rct.summary()
+    summary = rct.fit(
+        "profit_final ~ arm + (1|strata)", ghana, treatment="arm", control="none", adjust_shares=False, seed=1
+    ).rct.summary()
     ghana = ghana.dropna(subset="profit_final")
     ghana = ghana[ghana.groupby("strata").arm.transform("size") > 1]
     peer = smf.ols("profit_final ~ C(arm, Treatment('none')) + C(strata)", ghana).fit(cov_type="HC2")
@@ -65,12 +75,24 @@ def test_ghanas_ols_matches_the_published_estimates_and_statsmodels_hc2(shared_c
     np.testing.assert_allclose(summary["ols_se"].dropna(), peer.bse.iloc[1:3])
 
 
-def test_moroccos_matched_pairs_are_clustered_by_pair_with_statas_figure_beside(shared_csv):
+def test_moroccos_pairs_of_villages_give_the_published_estimate_as_written_and_one_near_it_by_design(shared_csv):
     morocco = shared_csv("morocco")
-    summary = rct.fit("loans ~ treat", morocco, cluster="village", strata="pair", seed=1).rct.summary()
-    within = morocco[["loans", "treat"]] - morocco.groupby("pair")[["loans", "treat"]].transform("mean")
-    peer = smf.ols("loans ~ treat", within).fit(cov_type="cluster", cov_kwds={"groups": morocco.pair})
-    assert summary.loc["effect", "ols"] == pytest.approx(1145.2, abs=0.05)
-    assert summary.loc["effect", "ols_se"] == pytest.approx(peer.bse["treat"])
-    assert summary.loc["effect", "sd"] == pytest.approx(peer.bse["treat"], rel=0.15)
-    assert "254.3" in repr(summary)
+    design = {"cluster": "village", "strata": "pair"}
+    written = rct.Model("loans ~ treat", morocco, adjust_shares=False, **design)._problem.spec.ols.estimates
+    assert written.value[1] == pytest.approx(1145.2, abs=0.05)
+
+    effect = rct.fit("loans ~ treat", morocco, seed=1, **design).rct.summary().loc["effect"]
+    peer = smf.ols("loans ~ treat", morocco).fit(cov_type="cluster", cov_kwds={"groups": morocco.pair})
+    assert effect["ols"] == pytest.approx(peer.params["treat"])
+    assert effect["ols_se"] == pytest.approx(peer.bse["treat"], rel=0.01)
+    assert effect["sd"] == pytest.approx(peer.bse["treat"], rel=0.15)
+
+
+def test_two_waves_of_vendors_give_the_interaction_its_clustered_error(shared_csv):
+    first = shared_csv("bogota_vendors").query("round2 == 0 and round3 == 0 and miss_b_dayscorab == 0").dropna()
+    waves = pd.concat([first.assign(y=first.b_dayscorab, post=0), first.assign(y=first.dayscorab, post=1)])
+    fit = rct.fit("y ~ b_treat * post", waves, treatment="b_treat", cluster="b_block", seed=1)
+    peer = smf.ols("y ~ b_treat * post", waves).fit(cov_type="cluster", cov_kwds={"groups": waves.b_block})
+    interaction = fit.rct.summary().loc["b_treat:post"]
+    assert interaction["mean"] == pytest.approx(peer.params["b_treat:post"], abs=0.1 * interaction["sd"])
+    assert interaction["sd"] == pytest.approx(peer.bse["b_treat:post"], rel=0.15)

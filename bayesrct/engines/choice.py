@@ -1,5 +1,6 @@
 """Choose the engine for a problem, and run it."""
 
+from bayesrct.core.compiling import showing_compilation
 from bayesrct.engines.collapsed.plan import NoShortcutError, make_plan
 from bayesrct.engines.compiled.plan import check_compiled
 from bayesrct.engines.draws import Draws, Settings
@@ -22,7 +23,8 @@ def run_engine(problem: Problem, settings: Settings) -> tuple[Draws, str]:
         if wanted not in (name, "auto"):
             continue
         try:
-            return shortcut(problem, settings), name
+            with showing_compilation():
+                return shortcut(problem, settings), name
         except NoShortcutError as reason:
             if wanted == name:
                 raise InputError(f"The {name} engine is not exact here, because {reason}. Leave engine= out.") from None

@@ -37,12 +37,15 @@ def design_benchmark(analysis: Analysis, design: DesignEstimates, own: Estimates
     if sample.site is None:
         assert own.df is not None
         return Benchmark(Estimates(own.value[0], own.se[0]), own.df[0, 1:], _describe(analysis))
-    weights = site_weights(design)
     means = []
     for arm in arms:
         rows = design.quantity == arm
         sites = design.site[rows]
-        means.append(_across_sites(own.value[sites, arm], np.zeros_like(sites), sites, weights[rows], np.eye(1)))
+        means.append(
+            _across_sites(
+                own.value[sites, arm], np.zeros_like(sites), sites, site_weights(design, arm)[rows], np.eye(1)
+            )
+        )
     estimates = Estimates(np.concatenate([one.value for one in means]), np.concatenate([one.se for one in means]))
     method = f"the mean of the sites' own estimates, with HC2 errors from how those of {sample.site.name} differ"
     return Benchmark(estimates, np.concatenate([one.df for one in means[1:]]), method)
@@ -81,7 +84,7 @@ def _in_subgroups(
         return _unknown(len(contrasts))
     site_codes, subgroup, estimate, share = map(np.array, zip(*values, strict=True))
     own_rows = design.quantity == arm
-    site_weight = np.bincount(design.site[own_rows], site_weights(design)[own_rows], len(analysis.rows))
+    site_weight = np.bincount(design.site[own_rows], site_weights(design, arm)[own_rows], len(analysis.rows))
     return _across_sites(estimate, subgroup, site_codes, site_weight[site_codes] * share, contrasts)
 
 

@@ -90,12 +90,14 @@ class Analysis:
                 influences.append(regression.influence(arm, targets))
         x, z = np.split(np.vstack(means), [len(sample.columns)], axis=1)
         influence = np.hstack(influences)
+        # A site that fits its own slopes owes nothing to the shared ones.
+        overfit = self.overfit if regression.adjustment.shrunk.any() else 1.0
         return SiteEstimates(
             quantity=np.concatenate(quantities),
             x=x,
             z=z,
             influence=influence,
-            estimates=regression.estimates(influence).inflated(self.overfit),
+            estimates=regression.estimates(influence).inflated(overfit),
             shortfall=regression.remaining_shortfall(influence),
             components=regression.components,
         )

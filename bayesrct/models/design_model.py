@@ -16,7 +16,7 @@ import numpy as np
 from scipy import linalg
 
 from bayesrct.data.frame import Grouping
-from bayesrct.design_based.groups import members
+from bayesrct.design_based.groups import members, sum_by
 from bayesrct.design_based.rank import independent_columns
 from bayesrct.models.scales import effect_spread
 from bayesrct.models.site_weights import site_stretch, site_weights
@@ -189,36 +189,59 @@ def _with_priors(problem: Problem, spec: Specification, added: dict[str, PriorIn
 def _mean_rows(spec: Specification, design: DesignEstimates, stretch: np.ndarray) -> tuple[np.ndarray, Rows]:
     """The coefficients that weighted means over sites inform, and those means as rows of further sites."""
     assert spec.site_term is not None
-    weights = site_weights(design)
     varying_arms = {column.arm for column in spec.site_term.columns}
-    averaged = []
-    sums = []
-    sites = []
-    for quantity in np.unique(design.quantity[design.quantity < len(spec.columns)]):
-        column = spec.columns[quantity]
-        if column.ridge is not None or (column.arm == 0 and 0 not in varying_arms):
-            continue
-        rows = design.quantity == quantity
-        averaged.append(quantity)
-        sums.append(weights * rows)
-        sites.append(0)
-        if column.role == "effect":
-            for moderator, slope in _slopes_between_sites(spec, design, column.arm, weights * rows):
-                averaged.append(moderator)
-                sums.append(slope)
-                sites.append(max(sites) + 1)
+    estimated = [at for at in np.unique(design.quantity) if at < len(spec.columns) and not spec.columns[at].ridge]
+    averaged: list[int] = []
+    means: list[_Means] = []
+    sites: list[int] = []
+    for arm in [*range(1, len(spec.arms)), *varying_arms & {0}]:
+        weights = site_weights(design, arm)
+        quantities = [at for at in estimated if spec.columns[at].arm == arm]
+        shares = weights * (design.quantity == np.array(quantities)[:, None])
+        averaged += quantities
+        means.append(_Means.of(spec, shares / shares.sum(axis=1, keepdims=True), stretch))
+        sites += [0] * len(quantities)
+        for moderator, slope in _slopes_between_sites(spec, design, arm, weights * (design.quantity == arm)):
+            averaged.append(moderator)
+            means.append(_Means.of(spec, slope[None], stretch))
+            sites.append(max(sites) + 1)
 
-    combination = np.array(sums)
-    squares = combination**2
-    mean_z = squares @ design.z / squares.sum(axis=1, keepdims=True)
-    z = mean_z * np.sqrt(squares @ stretch[design.site] ** 2)
-    table = np.column_stack([combination @ design.value, combination @ design.x, z])
-    covariance = np.zeros((len(combination), len(combination)))
+    weights = np.vstack([one.weights for one in means])
+    table = np.column_stack([weights @ design.value, weights @ design.x, np.vstack([one.z for one in means])])
+    covariance = linalg.block_diag(*(one.further_covariance for one in means))
     for rows in members(design.site):
-        covariance += combination[:, rows] @ _covariance(design, rows) @ combination[:, rows].T
+        covariance += weights[:, rows] @ _covariance(design, rows) @ weights[:, rows].T
     for rows in members(np.array(sites)):
         table[rows] = _whiten(covariance[np.ix_(rows, rows)], table[rows])
     return np.array(averaged), _as_rows(table, len(spec.columns), np.array(sites))
+
+
+@dataclass(frozen=True)
+class _Means:
+    """Weighted sums of the sites' estimates. The sites' own effects enter as one further site's would, through `z`.
+
+    That is not exact where a site lacks a subgroup or has an unusual mix of
+    them, and what that adds is `further_covariance`, taken at the typical site SDs.
+    """
+
+    weights: np.ndarray
+    z: np.ndarray
+    further_covariance: np.ndarray
+
+    @classmethod
+    def of(cls, spec: Specification, weights: np.ndarray, stretch: np.ndarray) -> "_Means":
+        design = spec.design
+        assert design is not None
+        assert spec.site_term is not None
+        own_effects = design.z * stretch[design.site]
+        loadings = np.stack([sum_by(design.site, row[:, None] * own_effects) for row in weights], axis=1)
+        typical = {scale.key: scale.typical[0] for scale in spec.scales}
+        sd = np.array([typical[product.keys[0]] for product in spec.site_term.sd])
+        direction = np.linalg.svd(loadings[:, 0] * sd, full_matrices=False)[0][:, 0]
+        direction *= np.sign(direction @ sum_by(design.site, weights[0]))
+        z = np.tensordot(direction, loadings, axes=1)
+        rest = (loadings - direction[:, None, None] * z) * sd
+        return cls(weights, z, np.einsum("siq,sjq->ij", rest, rest))
 
 
 def _slopes_between_sites(

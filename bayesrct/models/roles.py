@@ -90,6 +90,9 @@ def _with_implied_strata(trial: Trial, factors: list[Grouping], dummies: list[Gr
     One whose treated shares differ far beyond chance was a block of the randomisation. Otherwise it is the finest
     factor, or the finest covariate whose levels are too small for each arm to have its own dummies.
     """
+    # Ties go by name, so that the order of the terms changes nothing.
+    factors = sorted(factors, key=lambda group: group.name, reverse=True)
+    dummies = sorted(dummies, key=lambda group: group.name, reverse=True)
     factors = [group for group in factors if _could_be_strata(group, trial, size)]
     dummies = [group for group in dummies if _could_be_strata(group, trial, size)]
     uneven = min(factors + dummies, key=lambda group: equal_shares_p_value(trial, group, size), default=None)
@@ -113,7 +116,7 @@ def _could_be_strata(group: Grouping, trial: Trial, size: np.ndarray) -> bool:
 def _settle(trial: Trial, factors: list[Factor], declared: set[str]) -> tuple[Trial, list[Factor]]:
     """Choose the design's clusters and strata: those declared, or else the coarsest clusters and the finest strata."""
     clusters = [factor.group for factor in factors if factor.role == "cluster"]
-    cluster = min(clusters, key=lambda group: (group.name not in declared, len(group)), default=None)
+    cluster = min(clusters, key=lambda group: (group.name not in declared, len(group), group.name), default=None)
     if cluster is not None:
         # A factor that cuts through the clusters was no block of their randomisation.
         inner = cluster.take(trial.kept)
@@ -126,7 +129,7 @@ def _settle(trial: Trial, factors: list[Factor], declared: set[str]) -> tuple[Tr
             for factor in factors
         ]
     blocks = [factor.group for factor in factors if factor.role == "strata"]
-    strata = max(blocks, key=lambda group: (group.name in declared, len(group)), default=None)
+    strata = max(blocks, key=lambda group: (group.name in declared, len(group), group.name), default=None)
     return replace(trial, strata=strata, cluster=cluster), [factor for factor in factors if factor.parts]
 
 

@@ -13,15 +13,15 @@ from bayesrct.models.specification import DesignEstimates, Specification
 QUIET_SITE_VARIANCE = 0.3
 
 
-def site_weights(design: DesignEstimates) -> np.ndarray:
-    """Each estimate's share of the mean of its quantity."""
-    weights = np.empty(len(design.value))
-    for quantity in np.unique(design.quantity):
-        rows = design.quantity == quantity
-        variance = design.design_variance[rows]
-        precision = 1 / (variance + _variance_between(design.value[rows], variance))
-        weights[rows] = precision / precision.sum()
-    return weights
+def site_weights(design: DesignEstimates, arm: int) -> np.ndarray:
+    """The weight of each estimate's site in the mean effect of an arm; for arm 0, in the control mean.
+
+    Those of the sites that estimate it sum to one.
+    """
+    rows = design.quantity == arm
+    variance = design.design_variance[rows]
+    precision = 1 / (variance + _variance_between(design.value[rows], variance))
+    return np.bincount(design.site[rows], precision / precision.sum(), design.site.max() + 1)[design.site]
 
 
 def site_stretch(spec: Specification) -> np.ndarray:

@@ -13,6 +13,8 @@ from bayesrct.errors import NotApplicableError, listing
 
 def with_draws_aligned(tree: xr.DataTree) -> xr.DataTree:
     """The fit with every variable starting at (chain, draw), and the same draws in every group as in its posterior."""
+    if tree.name == "posterior":
+        tree = xr.DataTree.from_dict({"posterior": tree.to_dataset()})
     if "posterior" not in tree.children or "effect" not in tree["posterior"].variables:
         raise NotApplicableError(".rct needs a result of rct.fit or rct.meta. For who gains most, use .hte.")
     if "draw" not in tree["posterior"].dims:

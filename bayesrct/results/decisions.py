@@ -104,7 +104,7 @@ class Decisions(Effects):
 
         References
         ----------
-        The normal shape is equation 5.1 of Iacovone, McKenzie and Meager, with each residual scaled by its own arm's SD.
+        The normal shape is Iacovone, McKenzie and Meager's equation 5.1, with each arm's own SD.
         """
         units, sample_index = UnitEffects(self._tree, arm, shape), self._per_draw()
         remedy = "share_who_gain needs no such array; or thin the fit, as in fit.isel(draw=slice(0, None, 10))."

@@ -1,5 +1,6 @@
 """The collapsed engine against dense linear algebra, finite differences and quadrature."""
 
+import numba
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -9,8 +10,16 @@ from bayesrct.engines.collapsed import kernel
 from bayesrct.engines.collapsed.patterns import share_patterns
 from bayesrct.engines.collapsed.plan import make_plan
 from bayesrct.engines.collapsed.reduction import reduce
+from bayesrct.engines.collapsed.sampler import log_densities
 from bayesrct.priors.distribution import Distribution as Law
 from tests.trials import assert_mean, assert_moments, firms, households
+
+
+def panel():
+    """People in villages, some of whom are seen once and some twice."""
+    data = households(1, 400).assign(person=np.arange(400) // 2, wave=np.arange(400) % 2, village=np.arange(400) // 40)
+    return data.assign(treat=data.village % 2).drop(np.arange(0, 400, 7))
+
 
 PEAKS = Law("NormalMixture", {"w": [0.4, 0.6], "mu": [-0.5, 2.5], "sigma": [0.2, 0.3]})
 SKEW = Law("SkewNormal", {"mu": 1.5, "sigma": 1.0, "alpha": 5.0})
@@ -38,6 +47,7 @@ MODELS = {
     "four slopes": ("y ~ treat * x + (1 + treat * x | site)", households, {}),
     "two blocks": ("y ~ treat * x + (1 + treat | site) + (0 + x + treat:x | site)", households, {}),
     "nested": ("y ~ treat + x + (1 + treat | site)", households, {"cluster": "village", "strata": "block"}),
+    "waves": ("y ~ treat * wave + (1|person)", panel, {"cluster": "village"}),
     "crossed": ("y ~ treat + (1|block) + (1|wave)", households, {}),
 }
 
@@ -49,7 +59,14 @@ def problem_of(name):
 
 def density(layout, point):
     gradient = np.empty(len(point))
-    return kernel.log_density(point, layout, gradient), gradient
+    value = kernel.log_density(point, layout, gradient)
+    assert log_densities(layout, point[None])[0] == pytest.approx(value, rel=1e-12)
+    return value, gradient
+
+
+@numba.njit
+def constrain(point, layout):
+    return kernel._constrain(point, layout, point.copy())
 
 
 def some_point(layout, seed=0):
@@ -66,8 +83,9 @@ def test_gradient_matches_finite_differences(name):
     np.testing.assert_allclose(density(layout, point)[1], numeric, rtol=1e-5, atol=1e-5)
 
 
-def test_groups_of_one_pattern_share_work_without_changing_the_density():
-    problem = problem_of("strata")
+@pytest.mark.parametrize("name", ["strata", "waves"])
+def test_groups_of_one_pattern_share_work_without_changing_the_density(name):
+    problem = problem_of(name)
     full = reduce(problem, make_plan(problem)).layout
     shared, point = share_patterns(full), some_point(full)
     assert len(shared.node) < len(full.node) / 2
@@ -83,7 +101,7 @@ def test_marginal_likelihood_matches_a_dense_multivariate_normal(name):
     gaps = []
     for seed in range(3):
         point = some_point(reduction.layout, seed)
-        log_prior, value, _, _, chol = kernel._constrain(point, reduction.layout, point.copy())
+        log_prior, value, _, _, chol = constrain(point, reduction.layout)
         scales = {key: value[places] for key, places in reduction.values.items()}
         covariance = np.diag(spec.residual.evaluate(scales) ** 2) + x * [p["sigma"] ** 2 for p in priors] @ x.T
         for term in spec.groups:
@@ -114,7 +132,7 @@ def test_marginal_likelihood_matches_a_dense_multivariate_normal(name):
 def test_two_arm_posterior_matches_quadrature(prior, log_density):
     data = firms(24)
     priors = {"treat": prior, "Intercept": Law("Flat", {}), "sigma": Law("HalfNormal", {"sigma": 3})}
-    fit = rct.fit("y ~ treat", data, priors=priors, sigma_by=[], seed=1)
+    fit = rct.fit("y ~ treat", data, priors=priors, sigma_by=[], adjust_shares=False, seed=1)
     effect, sigma = np.meshgrid(np.arange(-5, 12, 0.005) + 0.0025, np.linspace(0.3, 9, 300))
     squares = len(data) * (data.y.var(ddof=0) - 2 * effect * data.y.cov(data.treat, ddof=0) + effect**2 / 4)
     log_posterior = log_density(effect) - (len(data) - 1) * np.log(sigma) - squares / sigma**2 / 2 - sigma**2 / 18
@@ -131,7 +149,7 @@ def test_strata_posterior_matches_quadrature_over_both_sds():
     data = firms(32)
     priors = {"treat": Law("Normal", {}), "Intercept": Law("Normal", {}), "sigma": Law("LogNormal", {})}
     priors["sd(1|strata)"] = Law("HalfCauchy", {"beta": 1})
-    fit = rct.fit("y ~ treat + (1|strata)", data, priors=priors, sigma_by=[], seed=1)
+    fit = rct.fit("y ~ treat + (1|strata)", data, priors=priors, sigma_by=[], adjust_shares=False, seed=1)
     sigma, sd = (grid.ravel() for grid in np.meshgrid(np.linspace(0.6, 3, 60), np.arange(0.025, 6, 0.05)))
     y, treat, strata = (data[name].to_numpy() for name in ("y", "treat", "strata"))
     covariance = np.multiply.outer(sigma**2, np.eye(32)) + np.multiply.outer(sd**2, strata[:, None] == strata)
@@ -146,7 +164,15 @@ def test_strata_posterior_matches_quadrature_over_both_sds():
 
 def test_two_peaked_priors_on_two_arms_get_the_right_mass_on_each_pair_of_peaks():
     data = firms(12)
-    fit = rct.fit("y ~ arm", data, **ARMS, priors={"arm": PEAKS, "sigma": 4, "Intercept": 0}, sigma_by=[], seed=1)
+    fit = rct.fit(
+        "y ~ arm",
+        data,
+        **ARMS,
+        priors={"arm": PEAKS, "sigma": 4, "Intercept": 0},
+        sigma_by=[],
+        adjust_shares=False,
+        seed=1,
+    )
     for arm in ("cash", "kind"):
         evidence = [0.4, 0.6] * stats.norm.pdf(data.y[data.arm == arm].mean(), [-0.5, 2.5], np.hypot([0.2, 0.3], 2))
         assert_mean(fit.rct.effect().sel(arm=arm) > 1, evidence[1] / evidence.sum())
@@ -155,6 +181,7 @@ def test_two_peaked_priors_on_two_arms_get_the_right_mass_on_each_pair_of_peaks(
 def test_nested_effects_are_drawn_from_their_exact_conditional():
     data = households(3, 40)
     formula, options = "y ~ treat + x + (1 + treat || site)", {"cluster": "village", "strata": "block"}
+    options["adjust_shares"] = False
     scales = rct.Model(formula, data, **options)._problem.spec.scales
     model = rct.Model(formula, data, priors=dict.fromkeys([scale.key for scale in scales], 1.0), **options)
     spec, fit = model._problem.spec, model.fit(seed=1)
@@ -174,7 +201,9 @@ def test_nested_effects_are_drawn_from_their_exact_conditional():
 
 def test_correlations_follow_the_lkj_prior_where_the_data_say_nothing():
     priors = {"sigma": 1e6, "cor(site)": Law("LKJ", {"eta": 3})}
-    fit = rct.fit("y ~ treat + x + (1 + treat + x | site)", households(), priors=priors, sigma_by=[], seed=1)
+    fit = rct.fit(
+        "y ~ treat + x + (1 + treat + x | site)", households(), priors=priors, sigma_by=[], adjust_shares=False, seed=1
+    )
     for draws in fit.posterior["cor"].transpose("cor_term", ...):
         assert_mean(draws**2, 1 / (2 * 3 + 3 - 1))
 

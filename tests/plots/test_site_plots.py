@@ -38,7 +38,7 @@ def test_outcomes_are_drawn_against_ols_on_the_users_axes(fit):
     ax = plt.subplots()[1]
     assert plots.plot_outcomes({"$y": fit}, ax, of="new_site") is ax
     assert points(ax, "New site") == pytest.approx(float(fit.rct.new_site().mean()))
-    assert points(ax, "Full pooling (OLS)") == pytest.approx(fit.rct.summary().loc["effect", "ols"])
+    assert points(ax, "Full pooling (OLS)") == pytest.approx(fit.rct.pooled_ols()["mean"].item())
 
 
 def test_the_bars_are_the_pooling_factors(fit):

@@ -60,7 +60,9 @@ def test_conditional_means_agree_with_the_draws_where_clusters_lie_inside_sites(
     spec = read_problem(fit).spec
     draws = read_draws(fit, spec)
     effects = draws.group_effects[[term.role for term in spec.groups].index("site")]
-    gaps = effects - np.concatenate([block.effects for block in site_likelihoods(spec, draws)]).reshape(effects.shape)
+    gaps = effects - np.concatenate([block.effects for block in site_likelihoods(spec, draws, as_shrunk=True)]).reshape(
+        effects.shape
+    )
     for gap in np.moveaxis(gaps.reshape(4, 1000, -1), -1, 0):
         assert_mean(gap, 0)
     assert gaps.std() < effects.std(axis=(0, 1)).mean() / 2
@@ -69,11 +71,13 @@ def test_conditional_means_agree_with_the_draws_where_clusters_lie_inside_sites(
 def test_pooled_ols_can_be_clustered_by_site_and_every_table_has_each_arm():
     data = households().assign(treat=lambda rows: rows.wave)
     fit = rct.fit("y ~ treat + (1 + treat | site)", data, control=0, seed=1)
-    ols = smf.ols("y ~ C(treat) + C(site)", data).fit(cov_type="cluster", cov_kwds={"groups": data.site})
+    ols = smf.ols("y ~ C(treat) + C(site)", data).fit(
+        cov_type="cluster", cov_kwds={"groups": data.site, "use_correction": False}
+    )
     found = fit.rct.pooled_ols(by_site=True)
     assert found["mean"].values == pytest.approx(ols.params[1:3])
-    # statsmodels counts the dummies, which lie inside the clusters, against the degrees of freedom.
-    assert found["sd"].values == pytest.approx(ols.bse[1:3] * np.sqrt(293 / 297))
+    # With five sites alike in their design, CR2 is the plain clustered variance times 5 / 4.
+    assert found["sd"].values == pytest.approx(ols.bse[1:3] * np.sqrt(5 / 4))
     assert fit.rct.site_weights().sum("site").values == pytest.approx([1, 1])
     for table in (fit.rct.pooling(), fit.rct.heterogeneity(), fit.rct.compare_pooling(), fit.rct.new_sites(2)):
         assert table["arm"].values.tolist() == [1, 2]

@@ -24,7 +24,9 @@ def fit():
         "sigma": 300,
     }
     cells = rct.datasets.microcredit_cells("profit")
-    found = rct.fit(formula, cells, n="n", sd="sd", sigma_by=[], priors=priors, site_data=SITES, seed=1)
+    found = rct.fit(
+        formula, cells, n="n", sd="sd", sigma_by=[], priors=priors, site_data=SITES, adjust_shares=False, seed=1
+    )
     return found, 300 * np.sqrt((1 / cells.groupby(["site", "treat"]).n.sum()).groupby("site").sum().to_numpy())
 
 

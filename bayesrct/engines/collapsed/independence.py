@@ -12,8 +12,8 @@ from scipy import optimize, special
 
 from bayesrct.engines.draws import Settings
 
-# The log densities and their gradients at rows of points.
-Density = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+# The log density at each row of points.
+Density = Callable[[np.ndarray], np.ndarray]
 
 MOST_PARAMETERS = 10
 # Tails this heavy outlast those of the posterior, so the weights stay bounded.
@@ -22,10 +22,11 @@ _PILOT_DRAWS = 600
 _PILOT_ROUNDS = 2
 _WARM_UP = 20
 # Each draw kept follows enough proposals to be worth this many independent ones.
-_WANTED_WORTH = 1.1
+_WANTED_WORTH = 0.75
 _MOST_PROPOSALS_PER_DRAW = 6
 # A proposal whose weight passes this many draws' worth would hold a chain for too long.
 _LONGEST_STAY = 12
+_STEP = 1e-3
 _STREAM = 4
 
 
@@ -39,7 +40,7 @@ class _Proposal:
         size = len(self.centre)
         standard = rng.standard_normal((count, size)) / np.sqrt(rng.chisquare(_PROPOSAL_DF, (count, 1)) / _PROPOSAL_DF)
         points = self.centre + standard @ self.root.T
-        log_density = density(points)[0]
+        log_density = density(points)
         log_proposal = -(_PROPOSAL_DF + size) / 2 * np.log1p((standard**2).sum(axis=1) / _PROPOSAL_DF)
         return points, log_density, log_density - log_proposal
 
@@ -95,14 +96,23 @@ def _fit_proposal(density: Density, size: int, rng: np.random.Generator) -> tupl
     return None if proposal is None else (proposal, efficiency)
 
 
+def _with_gradients(density: Density, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The log density at each point, and its gradient by central differences."""
+    count, size = points.shape
+    steps = _STEP * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
+    values = density((points[:, None] + steps).reshape(-1, size)).reshape(count, -1)
+    with np.errstate(invalid="ignore"):
+        return values[:, 0], (values[:, 1 : size + 1] - values[:, size + 1 :]) / (2 * _STEP)
+
+
 def _at_mode(density: Density, size: int) -> _Proposal | None:
     def cost(point: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = density(point[None])
-        return (-value[0], -gradient[0]) if np.isfinite(value[0]) else (1e300, np.zeros(size))
+        (value,), (gradient,) = _with_gradients(density, point[None])
+        return (-value, -gradient) if np.isfinite(gradient).all() else (1e300, np.zeros(size))
 
-    mode = optimize.minimize(cost, np.zeros(size), jac=True, method="L-BFGS-B").x
-    step = 1e-4 * np.eye(size)
-    curvature = (density(mode - step)[1] - density(mode + step)[1]) / 2e-4
+    mode = optimize.minimize(cost, np.zeros(size), jac=True, method="L-BFGS-B", options={"gtol": 0.01}).x
+    steps = 5 * _STEP * np.eye(size)
+    curvature = (_with_gradients(density, mode - steps)[1] - _with_gradients(density, mode + steps)[1]) / (10 * _STEP)
     if not np.isfinite(curvature).all():
         return None
     precisions, directions = np.linalg.eigh((curvature + curvature.T) / 2)

@@ -17,10 +17,11 @@ import numpy as np
 from numba import types
 
 from bayesrct.core import compiling
-from bayesrct.engines.collapsed.laws import compiled, log_ndtr, log_prior, mills_ratio, normal_above
+from bayesrct.engines.collapsed.laws import compiled, entry_point, log_ndtr, log_prior, mills_ratio, normal_above
 from bayesrct.engines.collapsed.layout import Layout, load_layout, store_layout
 
 Array = np.ndarray
+_BLOCK = 4
 
 
 @compiled
@@ -67,13 +68,27 @@ def _constrain(x: Array, m: Layout, grad: Array) -> tuple[float, Array, Array, A
 @compiled
 def _eliminate(a: Array, count: int) -> float:
     """Integrate out the first variables of a quadratic form, in its upper triangle. Returns the log of the integral."""
-    logp, size = 0.0, np.uint64(len(a))
+    logp = 0.0
+    # Unsigned, so that numba need not check for negative indices, and the inner loops are vectorised.
+    size = np.uint64(len(a))
+    blocked = count - count % _BLOCK
     for k in range(count):
         logp -= 0.5 * math.log(a[k, k])
-        for i in range(k + 1, len(a)):
+        end = k - k % _BLOCK + _BLOCK if k < blocked else len(a)
+        for i in range(k + 1, end):
             ratio = a[k, i] / a[k, k]
             for j in range(np.uint64(i), size):
                 a[i, j] -= ratio * a[k, j]
+        if k + 1 < end:
+            continue
+        # The later rows take a block of four variables in one pass, which is what makes many columns quick.
+        for i in range(end, len(a)):
+            first = a[k - 3, i] / a[k - 3, k - 3]
+            second = a[k - 2, i] / a[k - 2, k - 2]
+            third = a[k - 1, i] / a[k - 1, k - 1]
+            fourth = a[k, i] / a[k, k]
+            for j in range(np.uint64(i), size):
+                a[i, j] -= first * a[k - 3, j] + second * a[k - 2, j] + third * a[k - 1, j] + fourth * a[k, j]
     return logp
 
 
@@ -112,8 +127,11 @@ def _integrate_groups(m: Layout, sd: Array, chol: Array) -> tuple[float, Array, 
         logp -= m.cell_count[c] * math.log(spread)
         weight = 1 / (spread * spread)
         for i in range(size):
-            for j in range(size):
-                sites[site, q + i, q + j] += weight * m.cross[c, i, j]
+            row = sites[site, q + i, q:]
+            products = m.cross[c, i]
+            # Without sites only the upper triangle is read.
+            for j in range(np.uint64(0 if q else i), np.uint64(size)):
+                row[j] += weight * products[j]
     for c in range(len(m.part)):
         weight = 1 / sd[m.part[c, 1]] ** 2
         for i in range(size + 1):
@@ -125,8 +143,10 @@ def _integrate_groups(m: Layout, sd: Array, chol: Array) -> tuple[float, Array, 
         logp += 0.5 * m.node_copies[g] * math.log(shrink)
         for i in range(size):
             scaled = variance * shrink * nodes[g, i]
-            for j in range(size):
-                sites[site, q + i, q + j] -= scaled * nodes[g, j]
+            row = sites[site, q + i, q:]
+            sums = nodes[g]
+            for j in range(np.uint64(0 if q else i), np.uint64(size)):
+                row[j] -= scaled * sums[j]
         if parent >= 0:
             for i in range(size + 1):
                 nodes[parent, i] += shrink * nodes[g, i]
@@ -222,6 +242,7 @@ def _coefficient_moments(m: Layout, form: Array, value: Array, sd: Array, d_sd: 
     normal = size - 1 - (len(parts) > 0)
     for option in range(len(m.option_mean)):
         found = _integrate_coefficients(m, form, value, sd, option, a, prior) + _integrate_effect(m, a, parts)
+        logp = np.logaddexp(logp, found) if option else found
         z[-1, -1] = 1.0
         if len(parts):
             first = second = 0.0
@@ -232,7 +253,6 @@ def _coefficient_moments(m: Layout, form: Array, value: Array, sd: Array, d_sd: 
                 first, second = first + parts[k, 0] * mean, second + parts[k, 0] * (variance + mean * mean)
             z[-2, -1], z[-1, -2], z[-2, -2] = first, first, second
         _restore(a, normal, z)
-        logp = np.logaddexp(logp, found) if option else found
         share = math.exp(found - logp)
         for i in range(len(d_sd)):
             d_sd[i] *= 1 - share
@@ -280,7 +300,7 @@ def _site_moments(m: Layout, sites: Array, loading: Array, moments: Array) -> tu
     return result, d_loading
 
 
-@compiled
+@entry_point
 def log_density(x: Array, m: Layout, grad: Array) -> float:
     """The log posterior at an unconstrained point, up to a constant. Fills `grad`."""
     logp, value, slope, sd, chol = _constrain(x, m, grad)
@@ -340,14 +360,25 @@ def log_density(x: Array, m: Layout, grad: Array) -> float:
     return logp + groups + coefficients
 
 
-@compiled
-def log_densities(points: Array, m: Layout, values: Array, gradients: Array) -> None:
-    """Fill `values` and `gradients` with `log_density` at each row of `points`."""
+@entry_point
+def log_densities(points: Array, m: Layout, values: Array) -> None:
+    """Fill `values` with `log_density` at each row of `points`. Without a gradient it is quicker to compile."""
+    size = m.cross.shape[1]
+    a = np.empty((size, size))
+    prior = np.empty((2, size))
+    parts = np.empty((len(m.effect_prior), 5))
+    unused = np.empty(points.shape[1])
     for at in range(len(points)):
-        values[at] = log_density(points[at], m, gradients[at])
+        priors, value, _, sd, chol = _constrain(points[at], m, unused)
+        groups, form, _, _, _ = _integrate_groups(m, sd, chol)
+        coefficients = -np.inf
+        for option in range(len(m.option_mean)):
+            found = _integrate_coefficients(m, form, value, sd, option, a, prior) + _integrate_effect(m, a, parts)
+            coefficients = np.logaddexp(coefficients, found)
+        values[at] = priors + groups + coefficients
 
 
-@compiled
+@entry_point
 def draw(points: Array, m: Layout, rng: Any, out: tuple[Array, Array, Array, Array, Array, Array]) -> None:
     """Draw all that was integrated out, exactly, at each sampled point.
 
@@ -364,7 +395,7 @@ def draw(points: Array, m: Layout, rng: Any, out: tuple[Array, Array, Array, Arr
         _, form, nodes, sites, loading = _integrate_groups(m, sd, chol)
         for k in range(len(value)):
             values[d, k] = value[k]
-        chosen, mass = 0, -np.inf
+        chosen, mass = np.int64(0), -np.inf
         for option in range(len(m.option_mean) if len(m.option_mean) > 1 else 0):
             found = _integrate_coefficients(m, form, value, sd, option, a, prior) + _integrate_effect(m, a, parts)
             mass = np.logaddexp(mass, found)

@@ -8,7 +8,10 @@ import numpy as np
 from bayesrct.core import compiling
 from bayesrct.engines.collapsed.layout import Law
 
-compiled = compiling.compiled(nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+# Only the functions that Python calls get the code that unpacks its objects, which takes long to compile.
+entry_point = compiling.compiled(no_cfunc_wrapper=True, **_OPTIONS)
+compiled = compiling.compiled(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 
 
 @compiled

@@ -20,8 +20,8 @@ from bayesrct.priors.problem import Problem
 
 # Warm-up length and target acceptance. A run with divergences is repeated with the next, smaller steps.
 _ATTEMPTS = ((300, 0.85), (500, 0.95), (1000, 0.99))
-# Fewer points than this are not worth a thread each.
-_POINTS_FOR_THREADS = 1000
+# Fewer points times columns than this are not worth starting threads for.
+_WORK_FOR_THREADS = 15_000
 
 
 def sample_collapsed(problem: Problem, plan: Plan, settings: Settings) -> Draws:
@@ -82,7 +82,7 @@ def _sample_points(
     priors = [problem.prior(spec.columns[at].name) for at in spec.effects]
     may_have_modes = any(map(is_far, priors, spec.ols.estimates.value[1:], spec.ols.estimates.se[1:]))
     if size <= MOST_PARAMETERS and not may_have_modes:
-        found = sample_independently(partial(_log_densities, layout), size, settings)
+        found = sample_independently(partial(log_densities, layout), size, settings)
         if found is not None:
             return found
 
@@ -98,22 +98,21 @@ def _sample_points(
     return runs[0] if len(runs) == 1 else mix_runs(modes, runs, log_density(model), settings.rng(2))
 
 
-def _log_densities(layout: Layout, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The log density and its gradient at each row of `points`; minus infinity where there is none."""
+def log_densities(layout: Layout, points: np.ndarray) -> np.ndarray:
+    """The log density at each row of `points`; minus infinity where there is none."""
     points = np.ascontiguousarray(points)
     values = np.empty(len(points))
-    gradients = np.empty(points.shape)
 
     def evaluate(rows: slice) -> None:
-        kernel.log_densities(points[rows], layout, values[rows], gradients[rows])
+        kernel.log_densities(points[rows], layout, values[rows])
 
-    if len(points) < _POINTS_FOR_THREADS:
+    if len(points) * layout.cross.shape[1] < _WORK_FOR_THREADS:
         evaluate(slice(None))
     else:
         step = len(points) // 4 + 1
         with ThreadPoolExecutor() as pool:
             list(pool.map(evaluate, [slice(start, start + step) for start in range(0, len(points), step)]))
-    return np.where(np.isfinite(values), values, -np.inf), gradients
+    return np.where(np.isfinite(values), values, -np.inf)
 
 
 def _run(model: Any, settings: Settings) -> tuple[np.ndarray, dict[str, np.ndarray]]:

@@ -1,0 +1,186 @@
+"""The design makes the effect right, whatever the outcome looks like. All trials here are simulated."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import bayesrct as rct
+from tests.trials import assert_moments, firms, households
+
+SAMPLE = ("chain", "draw")
+
+
+def notes(fit):
+    return " ".join(fit.rct.summary().attrs["notes"])
+
+
+def assert_centred(draws, value, se):
+    """The posterior has this mean, to a tenth of its SD, and this SD, to 15%."""
+    assert draws.mean() == pytest.approx(value, abs=0.1 * se)
+    assert draws.std() == pytest.approx(se, rel=0.15)
+
+
+def small_strata(kinds, count=80, seed=0):
+    """Strata of two kinds, given as (units, treated), whose outcomes and effects differ."""
+    rng = np.random.default_rng(seed)
+    rows = [(s, s % 2, unit < kinds[s % 2][1]) for s in range(count) for unit in range(kinds[s % 2][0])]
+    data = pd.DataFrame(rows, columns=["stratum", "kind", "treat"]).astype(int)
+    return data.assign(y=1.5 * data.kind + data.treat * (0.2 + 0.6 * data.kind) + rng.normal(size=len(data)))
+
+
+def blocked_difference(data):
+    """The strata's differences in means, weighted by size, and the error from how they differ."""
+    means = data.pivot_table("y", "stratum", "treat").dropna()
+    weights = data.groupby("stratum")["y"].count()[means.index]
+    differences = means[1] - means[0]
+    estimate = np.average(differences, weights=weights)
+    return estimate, np.linalg.norm(weights * (differences - estimate)) / weights.sum()
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [rct.ElicitedPrior(1, 0.2, 0.8, 4), rct.ElicitedPrior([0.5, 0.5], [0, 2], [0.2, 0.3]), rct.ElicitedPrior(1, 9, 1)],
+)
+def test_the_posterior_is_the_prior_times_the_estimates_t_likelihood(prior):
+    data = firms(12)
+    welch = stats.ttest_ind(data.y[data.treat == 1], data.y[data.treat == 0])
+    estimate = data.groupby("treat")["y"].mean().diff().iloc[1]
+    fit = rct.fit("y ~ treat", data, priors={"treat": prior, "Intercept": rct.Prior("Flat")}, seed=1)
+    se = rct.Model("y ~ treat", data)._problem.spec.design.se[0]
+    assert se == pytest.approx(estimate / welch.statistic)
+    grid = np.linspace(-10, 15, 20001)
+    assert_moments(fit.rct.effect(), grid, prior.pdf(grid) * stats.t.pdf(grid, 10, estimate, se))
+
+
+@pytest.mark.parametrize("kinds", [((4, 1), (4, 2)), ((2, 1), (5, 1))])
+@pytest.mark.parametrize("strata", [" + (1|stratum)", " + C(stratum)"])
+def test_small_strata_with_unequal_shares_give_the_blocked_difference(kinds, strata):
+    data = small_strata(kinds)
+    assert_centred(rct.fit(f"y ~ treat{strata}", data, seed=1, draws=500).rct.effect(), *blocked_difference(data))
+
+
+def test_attrition_that_differs_by_stratum_and_arm_leaves_the_blocked_difference():
+    data = small_strata(((6, 3), (6, 3)))
+    lost = (data.kind == data.treat) & (np.random.default_rng(1).random(len(data)) < 0.5)
+    data.loc[lost, "y"] = np.nan
+    fit = rct.fit("y ~ treat", data, strata="stratum", seed=1)
+    assert_centred(fit.rct.effect(), *blocked_difference(data))
+    assert "strata that lack an arm" in notes(fit)
+
+
+def test_a_slope_that_varies_by_cluster_gives_the_interaction_the_error_of_the_clusters_slopes():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"village": np.arange(2400) // 40, "x": np.arange(2400) % 2}).eval("treat = village % 2")
+    data["y"] = data.x * rng.normal(0, 1, 60)[data.village] + rng.normal(size=2400)
+    slopes = data.pivot_table("y", ["treat", "village"], "x").diff(axis=1)[1].groupby("treat")
+    found = rct.fit("y ~ treat * x", data, cluster="village", seed=1).rct.subgroups("x")
+    expected = slopes.mean().diff().iloc[1], np.linalg.norm(slopes.sem())
+    assert_centred(found["effect"].sel(subgroup="difference"), *expected)
+
+
+@pytest.mark.parametrize("formula", ["y ~ treat", "y ~ treat + (1 + treat | site)"])
+@pytest.mark.parametrize("strata", [None, "pair"])
+def test_where_large_clusters_gain_more_the_effect_is_the_average_over_people(formula, strata):
+    rng = np.random.default_rng(0)
+    size = rng.choice([5, 50], 480)
+    cluster = np.arange(480).repeat(size)
+    data = pd.DataFrame({"cluster": cluster, "site": cluster // 60, "pair": cluster // 2, "treat": cluster % 2})
+    gain = size[cluster] == 50
+    data["y"] = data.treat * gain + rng.normal(0, 0.3, 480)[cluster] + rng.normal(size=len(data))
+    effect = rct.fit(formula, data, cluster="cluster", strata=strata, seed=1, draws=500).rct.effect()
+    assert effect.std() < 0.08
+    assert effect.mean() == pytest.approx(gain.mean(), abs=3 * effect.std().item())
+
+
+def test_skewed_sites_are_not_weighted_by_their_own_variance():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"site": np.arange(4000) // 100, "treat": np.arange(4000) % 2})
+    data["y"] = rng.lognormal(0.5 * data.treat + rng.normal(0, 0.3, 40)[data.site], 1.2)
+    own = data.pivot_table("y", "site", "treat").diff(axis=1)[1]
+    fit = rct.fit("y ~ treat + (1 + treat | site)", data, sigma_by=[], seed=1)
+    assert_centred(fit.rct.effect(), own.mean(), own.sem())
+
+
+def test_a_pilot_site_with_no_events_barely_moves_a_rare_outcomes_effect():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"site": np.arange(6000) // 1000, "treat": np.arange(6000) % 2})
+    data["y"] = (rng.random(6000) < 0.05 - 0.02 * data.treat) * 1.0
+    pilot = pd.DataFrame({"site": 9, "treat": np.arange(20) % 2, "y": 0.0})
+    before, after = (
+        rct.fit("y ~ treat + (1 + treat | site)", one, seed=1).rct.effect() for one in (data, pd.concat([data, pilot]))
+    )
+    assert after.mean().item() == pytest.approx(before.mean().item(), abs=0.1 * before.std().item())
+    assert before.std() > np.sqrt(data.groupby("treat")["y"].var().sum() / 3000)
+
+
+def test_a_small_arm_that_missed_the_large_values_borrows_their_variance():
+    y = stats.lognorm(1.2).ppf(np.r_[(np.arange(160) + 0.5) / 160, (np.arange(40) + 0.5) / 50])
+    fit = rct.fit("y ~ treat", pd.DataFrame({"y": y, "treat": np.arange(200) >= 160}), seed=1)
+    effect = fit.rct.summary().loc["effect"]
+    assert effect["ols_upper"] < 0 < effect["upper"] + 0.3
+    assert effect["sd"] > 1.4 * effect["ols_se"]
+    assert "widened" in notes(fit)
+
+
+def test_the_summary_shows_the_effect_in_each_wave_and_what_the_headline_averages():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"id": np.arange(800) // 2, "post": np.arange(800) % 2}).eval("treat = id % 2")
+    data["y"] = rng.normal(size=400)[data.id] + 2 * data.treat * data.post + rng.normal(size=800)
+    fit = rct.fit("y ~ treat * post + (1|id)", data, seed=1)
+    summary = fit.rct.summary()
+    for post, difference in data.pivot_table("y", "post", "treat").diff(axis=1)[1].items():
+        row = summary.loc[f"effect[post={post}]"]
+        assert row["ols"] == pytest.approx(difference)
+        assert row["mean"] == pytest.approx(difference, abs=0.1 * row["sd"])
+    assert "averages over all rows, with post at 0 (50%), 1 (50%)" in notes(fit)
+
+
+def test_a_numeric_moderator_with_few_levels_gets_the_design_based_effect_at_each():
+    data = households(1, 300).assign(treat=np.arange(300) % 2)
+    fit = rct.fit("y ~ treat * wave", data, seed=1)
+    found = fit.rct.summary().loc[[f"effect[wave={wave}]" for wave in range(3)], "ols"]
+    np.testing.assert_allclose(found, data.pivot_table("y", "wave", "treat").diff(axis=1)[1])
+    assert "write C(wave)" in notes(fit)
+
+
+def test_a_covariate_that_the_treatment_moved_is_named_and_a_baseline_one_is_not():
+    data = firms(400).assign(later=lambda d: 0.8 * d.treat + np.random.default_rng(1).normal(size=400))
+    assert "THE ARMS DIFFER in 'later' far" in notes(rct.fit("y ~ treat + x + later", data, seed=1))
+    assert "DIFFER" not in notes(rct.fit("y ~ treat + x", data, seed=1))
+
+
+def test_the_summary_has_the_users_coefficients_alone_and_says_what_the_design_changed():
+    data = small_strata(((4, 1), (4, 2)))
+    fit = rct.fit("y ~ treat + (1|stratum)", data, seed=1)
+    assert fit.posterior["term"].values.tolist() == ["Intercept", "treat"]
+    (line,) = [note for note in fit.rct.summary().attrs["notes"] if note.startswith("Effects follow the design")]
+    written = rct.fit("y ~ treat + (1|stratum)", data, adjust_shares=False, seed=1).rct.effect().mean()
+    assert "with 25% to 50% treated" in line
+    assert f"gives {written:.4g}" in line
+
+
+def test_a_prior_that_the_effect_makes_no_use_of_is_named():
+    assert "priors on 'sigma' act on the model of the rows" in notes(rct.fit("y ~ treat", firms(), priors={"sigma": 1}))
+
+
+def test_pooled_ols_does_not_depend_on_the_order_of_the_terms():
+    terms = ["treat", "x", "(1|block)", "(1|wave)", "(1 + treat | site)"]
+    fits = [rct.fit(f"y ~ {' + '.join(order)}", households(), seed=1) for order in (terms, terms[::-1])]
+    for by_site in (False, True):
+        first, second = (fit.rct.pooled_ols(by_site=by_site).to_array() for fit in fits)
+        np.testing.assert_allclose(first, second)
+
+
+def test_many_covariates_under_a_ridge_sharpen_the_effect_and_keep_its_error_honest():
+    errors = []
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        data = pd.DataFrame(rng.normal(size=(120, 60))).add_prefix("x")
+        data["y"] = data.sum(axis=1) / 3 + rng.normal(size=120)
+        formula = f"y ~ treat + ridge({', '.join(data.columns[:60])})"
+        ols = rct.Model(formula, data.assign(treat=np.arange(120) % 2))._problem.spec.ols.estimates
+        errors.append((ols.value[1], ols.se[1]))
+    estimate, se = np.transpose(errors)
+    assert se.mean() < 0.85 * 2 * np.sqrt((60 / 9 + 1) / 120)
+    assert stats.chi2.cdf(((estimate / se) ** 2).sum(), 60) < 0.99
