@@ -13,8 +13,8 @@ from bayesrct.engines.draws import Settings
 from bayesrct.engines.sampling import sample
 from bayesrct.families import get_family
 from bayesrct.models.build import Options, specify
-from bayesrct.priors.problem import USERS_RULE, Problem
 from bayesrct.posterior.panels import within_panels
+from bayesrct.priors.problem import USERS_RULE, Problem
 from bayesrct.table import Table
 
 if TYPE_CHECKING:
@@ -89,12 +89,10 @@ class Model:
         from bayesrct.engines.general.model import Source, to_bambi
 
         problem = self._problem
-        if self._options.adjust_shares and not get_family(problem.spec.family).is_linear:
-            written = Problem.of(
-                specify(problem.spec.formula, self._frame, replace(self._options, adjust_shares=False))
-            )
+        if not get_family(problem.spec.family).is_linear:
+            written = Problem.of(replace(problem.spec, design=None))
             given = {key: prior for key, prior in problem.priors.items() if prior.rule == USERS_RULE}
-            problem = Problem(written.spec, {key: given.get(key, prior) for key, prior in written.priors.items()})
+            problem = replace(written, priors=written.priors | given)
         return to_bambi(problem, Source(self._frame, n=self._options.n))
 
     @checks_keywords

@@ -12,7 +12,7 @@ Where an arm has one randomised unit in a stratum, as in a matched pair, the var
 differ, so its errors are clustered by stratum (Pashley and Miratrix 2021; de Chaisemartin and Ramirez-Cuellar 2024).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,22 +21,36 @@ from bayesrct.design_based.groups import per_group, renumber, sum_by, with_singl
 # Both forms are unbiased for people. With fewer in an arm, a level for each arm would cost covariates much precision.
 PEOPLE_FOR_OWN_LEVEL = 10
 CLUSTERS_FOR_OWN_LEVEL = 2
+# With fewer spare rows than this, binomial counts are a table of totals, whose trials are separate people.
+ROWS_TO_CLUSTER = 10
 
 
 @dataclass(frozen=True)
 class Assignment:
-    """Each row's arm (0 is the control), stratum and cluster (-1 for none), and its number of units."""
+    """Each row's arm (0 is the control), stratum and cluster (-1 for none), and its number of units.
+
+    `response` is the share of its stratum's units that have an outcome, over that share in its own arm. The units of a
+    row are `correlated` if they are the trials of one binomial count.
+    """
 
     arms: np.ndarray
     n_arms: int
     strata: np.ndarray
     clusters: np.ndarray
     size: np.ndarray
+    response: np.ndarray
+    correlated: bool = False
 
     def take(self, rows: np.ndarray) -> "Assignment":
-        """The same for some rows, of which all or none have a stratum."""
-        strata = renumber(np.maximum(self.strata[rows], 0))
-        return Assignment(self.arms[rows], self.n_arms, strata, renumber(self.clusters[rows]), self.size[rows])
+        """The same for some rows."""
+        return replace(
+            self,
+            arms=self.arms[rows],
+            strata=renumber(self.strata[rows]),
+            clusters=renumber(self.clusters[rows]),
+            size=self.size[rows],
+            response=self.response[rows],
+        )
 
     @property
     def clustered(self) -> bool:
@@ -96,13 +110,18 @@ class Blocks:
         return self.level_table[self.assignment.strata, self.assignment.arms if arm is None else arm]
 
     def weights(self) -> np.ndarray:
-        """One over the share of each row's arm in its stratum."""
-        return 1 / self.shares[self.assignment.strata, self.assignment.arms]
+        """One over the share of each row's arm in its stratum. Counts of clusters don't show the people lost."""
+        assignment = self.assignment
+        response = np.where(assignment.clusters >= 0, assignment.response, 1.0)
+        return response / self.shares[assignment.strata, assignment.arms]
 
-    def error_clusters(self) -> np.ndarray:
-        """The groups by which errors are clustered; -1 for separate units."""
+    def error_clusters(self, columns: int = 0) -> np.ndarray:
+        """The groups by which errors are clustered, in a regression on this many columns; -1 for separate units."""
         strata = self.assignment.strata
         clusters = self.assignment.clusters
+        spare_rows = len(strata) - self.level_table.max() - 1 - columns
+        if self.assignment.correlated and spare_rows >= ROWS_TO_CLUSTER:
+            clusters = with_singles(clusters)
         return np.where(self.lone[strata], clusters.max() + 1 + strata, clusters)
 
     def variance_levels(self) -> np.ndarray:
@@ -119,13 +138,22 @@ class Blocks:
         """How much more each row's residual must count to take out the bias of a mean of a few unequal clusters.
 
         That mean is a ratio, and leans towards the mean over clusters. The bias is small beside its own error, but it
-        does not fall as strata or sites are added up. This is the jackknife's correction, for a finite population.
+        does not fall as strata or sites are added up. Mickey's (1959) form of the jackknife takes it out exactly.
         """
         assignment = self.assignment
         codes = with_singles(assignment.clusters)
         cell = per_group(codes, renumber(self.levels() * assignment.n_arms + assignment.arms))
+        share = self.shares[assignment.strata, assignment.arms]
         mass = sum_by(codes, assignment.size * self.weights())
-        part = mass / sum_by(cell, mass)[cell]
+        cell_mass = sum_by(cell, mass)[cell]
+        part = mass / cell_mass
         odds = np.divide(part, 1 - part, out=np.zeros_like(part), where=part < 1)
         excess = odds - sum_by(cell, part * odds)[cell]
-        return (1 - 1 / self.weights()) * excess[codes]
+
+        # Each cell's clusters were drawn from those of its stratum, or of all the strata that share its level.
+        drawn = np.bincount(cell)[cell]
+        population = sum_by(cell, per_group(codes, 1 / share))[cell]
+        pool = self.levels(0)
+        people = per_group(codes, sum_by(pool, assignment.size)[pool])
+        factor = (population - drawn + 1) * cell_mass / (population * people) - 1 / drawn
+        return (factor * excess)[codes]

@@ -46,7 +46,7 @@ class DesignRegression:
             levels=levels,
             weights=weights,
             size=assignment.size,
-            clusters=self.blocks.error_clusters(),
+            clusters=self.blocks.error_clusters(x.shape[1]),
             penalty=ridge_penalty(x, y, shrunk, levels=levels, weights=weights, blocks=self.blocks),
         )
 

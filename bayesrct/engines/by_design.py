@@ -8,7 +8,9 @@ from bayesrct.design_based.groups import sum_by
 from bayesrct.engines.choice import run_engine
 from bayesrct.engines.draws import Draws, Settings
 from bayesrct.engines.estimands import site_loading
+from bayesrct.families import get_family
 from bayesrct.models.design_model import DesignModel
+from bayesrct.models.specification import Specification
 from bayesrct.priors.defaults import default_priors
 from bayesrct.priors.problem import Problem
 
@@ -21,9 +23,28 @@ def outcome_problem(problem: Problem) -> Problem:
     """The model of the rows. The priors on what the design informs belong to the design model, so here it has none."""
     spec = problem.spec
     assert spec.design is not None
-    defaults = default_priors(spec)
-    names = [column.name for column, informed in zip(spec.columns, spec.design.informed, strict=True) if informed]
-    return Problem(spec, problem.priors | {name: defaults[name] for name in names if name in defaults})
+    columns = [column for column, informed in zip(spec.columns, spec.design.informed, strict=True) if informed]
+    if not get_family(spec.family).is_linear:
+        # The others are on the scale of the link, and so belong here.
+        columns = [column for column in columns if column.role in ("intercept", "effect")]
+    written = replace(spec, design=None)
+    defaults = default_priors(written)
+    return Problem(written, problem.priors | {one.name: defaults[one.name] for one in columns if one.name in defaults})
+
+
+def unsampled_rows(spec: Specification, settings: Settings) -> Draws:
+    """A stand-in for a linear model of the rows, where only effects are wanted: its slopes alone, and those fixed."""
+    assert spec.design is not None
+    shape = (settings.chains, settings.draws)
+    return Draws(
+        coefficients=np.tile(spec.design.slopes, (*shape, 1)),
+        scales={scale.key: np.tile(scale.typical, (*shape, 1)) for scale in spec.scales},
+        group_effects=[None] * len(spec.groups),
+        correlations=[
+            np.tile(np.eye(len(term.columns)), (*shape, 1, 1)) if term.blocks else None for term in spec.groups
+        ],
+        stats={"diverging": np.zeros(shape, dtype=bool)},
+    )
 
 
 def sample_by_design(problem: Problem, outcome: Draws, settings: Settings) -> tuple[Draws, np.ndarray, str]:

@@ -14,6 +14,7 @@ from bayesrct.engines.tree import SAMPLE, add_parameters, read_draws
 from bayesrct.models.specification import Specification
 
 GROUP = "outcome_model"
+_DRAWS_FOR_A_NOTE = 1000
 
 
 def outcome_group(spec: Specification, outcome: Draws, centre: np.ndarray, posterior: xr.Dataset) -> xr.Dataset:
@@ -34,7 +35,10 @@ def read_outcome_draws(tree: xr.DataTree, spec: Specification) -> Draws:
     """The draws of the model of the rows."""
     if spec.design is None:
         return read_draws(tree, spec)
-    posterior = tree["posterior"].to_dataset().assign(tree[GROUP].to_dataset().data_vars)
+    posterior = tree["posterior"].to_dataset()
+    # Through a link, the posterior's own parameters are all those of the model of the rows.
+    if GROUP in tree.children:
+        posterior = posterior.assign(tree[GROUP].to_dataset().data_vars)
     diverging = tree["sample_stats"]["diverging"].transpose(*SAMPLE).to_numpy()
     return replace(read_draws(xr.DataTree.from_dict({"posterior": posterior}), spec), stats={"diverging": diverging})
 
@@ -42,12 +46,18 @@ def read_outcome_draws(tree: xr.DataTree, spec: Specification) -> Draws:
 def read_centred_draws(tree: xr.DataTree, spec: Specification) -> Draws:
     """The draws reported, with the centre around which the sites vary in place of the population's mean."""
     draws = read_draws(tree, spec)
-    if spec.design is None or spec.site_term is None:
+    if GROUP not in tree.children or spec.site_term is None:
         return draws
     return replace(draws, coefficients=tree[GROUP]["centre"].transpose(*SAMPLE, "term").to_numpy())
 
 
-def written_effects(tree: xr.DataTree, spec: Specification) -> list[np.ndarray]:
-    """Draws of each arm's effect under the model as written, with its default prior."""
-    coefficients = tree[GROUP]["coefficient"]
-    return [coefficients.sel(term=spec.columns[at].name).to_numpy() for at in spec.effects]
+def written_effects(tree: xr.DataTree, spec: Specification) -> np.ndarray:
+    """Draws of the effects under the model as written, with its default prior, as (draw, treated arm)."""
+    draws = read_outcome_draws(tree, spec)
+    if GROUP in tree.children:
+        return draws.coefficients[..., spec.effects].reshape(-1, len(spec.effects))
+    from bayesrct.posterior.prediction import Outcomes, contrasts_of, over_draws
+
+    step = max(draws.coefficients[..., 0].size // _DRAWS_FOR_A_NOTE, 1)
+    (means,) = over_draws(spec, draws.take(np.s_[:, ::step]), Outcomes.average)
+    return contrasts_of(means)[..., 1:].reshape(-1, len(spec.effects))

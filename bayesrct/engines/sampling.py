@@ -1,17 +1,23 @@
 """Sample a problem, and return the result."""
 
+from dataclasses import replace
+
 import xarray as xr
 
 from bayesrct.engines import outcome_model
-from bayesrct.engines.by_design import outcome_problem, sample_by_design
+from bayesrct.engines.by_design import outcome_problem, sample_by_design, unsampled_rows
 from bayesrct.engines.choice import run_engine
 from bayesrct.engines.convergence import record_convergence
 from bayesrct.engines.draws import Draws, Settings
 from bayesrct.engines.estimands import linear_estimands
+from bayesrct.engines.linear_tree import DESIGN_GROUP, design_group
 from bayesrct.engines.precise_studies import run_with_precise_studies
 from bayesrct.engines.record import read_problem, read_settings
 from bayesrct.engines.tree import build_tree
+from bayesrct.engines.within_support import within_support
+from bayesrct.families import get_family
 from bayesrct.limits import check_cells
+from bayesrct.models.linear_view import linear_problem, with_predictions
 from bayesrct.priors.problem import Problem
 
 
@@ -22,30 +28,24 @@ def sample(problem: Problem, settings: Settings) -> xr.DataTree:
         3 * len(term.group) * len(term.columns) for term in spec.groups if term.role == "site"
     )
     check_cells(settings.chains * settings.draws * (width + 10), "The draws", "Ask for fewer draws= or chains=.")
-    if spec.design is not None:
-        outcome, engine = run_engine(outcome_problem(problem), settings)
-        return sample_effects(problem, settings, outcome, engine)
-    draws, engine = run_with_precise_studies(problem, settings)
-    if spec.family == "gaussian":
-        estimands = linear_estimands(spec, draws, settings.rng(1))
-    else:
-        from bayesrct.engines.linked import linked_estimands
+    if spec.design is None:
+        return _as_written(problem, settings)
+    rows = outcome_problem(problem)
+    outcome, engine = run_engine(rows, settings)
+    if not get_family(spec.family).is_linear:
+        from bayesrct.posterior.prediction import covariate_predictions
 
-        estimands = linked_estimands(problem, draws, settings.rng(1))
-    tree = build_tree(problem, draws, estimands, settings, engine)
-    record_convergence(tree, coefficients=engine != "collapsed")
-    return tree
+        predictions = covariate_predictions(rows.spec, outcome, own_site=True)
+        problem = replace(problem, spec=with_predictions(spec, predictions))
+    return sample_beside(problem, settings, outcome, engine)
 
 
-def sample_effects(problem: Problem, settings: Settings, outcome: Draws, engine: str) -> xr.DataTree:
-    """Fit the design model beside these draws of the model of the rows, which `engine` made."""
-    spec = problem.spec
-    draws, centre, own_engine = sample_by_design(problem, outcome, settings)
-    engine = "bambi" if own_engine == "bambi" else engine
-    tree = build_tree(problem, draws, linear_estimands(spec, draws, settings.rng(1)), settings, engine)
-    tree[outcome_model.GROUP] = outcome_model.outcome_group(spec, outcome, centre, tree["posterior"].to_dataset())
-    record_convergence(tree, coefficients=engine != "collapsed")
-    return tree
+def sample_effects(problem: Problem, settings: Settings) -> xr.DataTree:
+    """Fit a problem of which only the effects will be read. Where it has a design model, that is all they need."""
+    if problem.spec.design is None:
+        return _as_written(problem, settings)
+    linear = linear_problem(problem)
+    return sample_beside(linear, settings, unsampled_rows(linear.spec, settings), "collapsed")
 
 
 def sample_again(tree: xr.DataTree, problem: Problem) -> xr.DataTree:
@@ -56,4 +56,40 @@ def sample_again(tree: xr.DataTree, problem: Problem) -> xr.DataTree:
     outcome = outcome_model.read_outcome_draws(tree, problem.spec)
     if outcome.coefficients.shape[:2] != (settings.chains, settings.draws):
         return sample(problem, settings)
-    return sample_effects(problem, settings, outcome, tree.attrs["engine"])
+    return sample_beside(problem, settings, outcome, tree.attrs["engine"])
+
+
+def sample_beside(problem: Problem, settings: Settings, outcome: Draws, engine: str) -> xr.DataTree:
+    """Fit the design model beside these draws of the model of the rows, which `engine` made."""
+    linear = linear_problem(problem)
+    rows = outcome if linear is problem else replace(unsampled_rows(linear.spec, settings), stats=outcome.stats)
+    draws, centre, own_engine = sample_by_design(linear, rows, settings)
+    if own_engine == "bambi":
+        engine = own_engine
+    estimands = linear_estimands(linear.spec, draws, settings.rng(1))
+    tree = build_tree(linear, draws, estimands, settings, engine)
+    tree[outcome_model.GROUP] = outcome_model.outcome_group(linear.spec, rows, centre, tree["posterior"].to_dataset())
+    if linear is not problem:
+        design = design_group(tree)
+        possible = within_support(problem.spec, estimands)
+        # The effect's likelihood says nothing of draws that had to be brought back within bounds.
+        is_unchanged = (possible.average[..., 1:] == estimands.average[..., 1:]).all()
+        likelihood = draws.effect_likelihood if is_unchanged else None
+        outcome = replace(outcome, stats=draws.stats, effect_likelihood=likelihood)
+        tree = build_tree(problem, outcome, possible, settings, engine)
+        tree[DESIGN_GROUP] = design
+    record_convergence(tree, coefficients=engine != "collapsed")
+    return tree
+
+
+def _as_written(problem: Problem, settings: Settings) -> xr.DataTree:
+    draws, engine = run_with_precise_studies(problem, settings)
+    if get_family(problem.spec.family).is_linear:
+        estimands = linear_estimands(problem.spec, draws, settings.rng(1))
+    else:
+        from bayesrct.engines.linked import linked_estimands
+
+        estimands = linked_estimands(problem, draws, settings.rng(1))
+    tree = build_tree(problem, draws, estimands, settings, engine)
+    record_convergence(tree, coefficients=engine != "collapsed")
+    return tree

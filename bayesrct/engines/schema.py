@@ -96,6 +96,7 @@ RECORDS = {
         specification.DesignEstimates,
         {
             "informed": "informed",
+            "slopes": "slopes",
             "site": "site",
             "quantity": "quantity",
             "value": "value",

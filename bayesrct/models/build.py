@@ -10,12 +10,11 @@ import pandas as pd
 from bayesrct.data.covariates import Covariates
 from bayesrct.data.frame import Grouping, as_frame, column, read_labels
 from bayesrct.data.terms import COUNT_PAIRS, Formula, term_name
-from bayesrct.data.trial import Trial, check_labelled, read_trial
+from bayesrct.data.trial import check_labelled, read_trial
 from bayesrct.design_based.regression import Regression
 from bayesrct.errors import InputError, listing
 from bayesrct.families import get_family
 from bayesrct.models.as_written import written_benchmark, written_regression, written_site_estimates
-from bayesrct.models.cluster_size import size_column
 from bayesrct.models.columns import ColumnSet, split_treatment
 from bayesrct.models.design_benchmark import design_benchmark, own_estimates
 from bayesrct.models.design_estimates import Analysis, stack_estimates
@@ -23,7 +22,6 @@ from bayesrct.models.outcome import check_outcome, read_cells, read_formula, tri
 from bayesrct.models.roles import Factor, read_factors
 from bayesrct.models.sample import Sample
 from bayesrct.models.scales import effect_spread, group_scales, residual_scales, ridge_scales
-from bayesrct.models.shares import share_columns
 from bayesrct.models.specification import (
     Benchmark,
     Column,
@@ -78,13 +76,10 @@ def specify(text: str, data: Any, options: Options) -> Specification:
     fixed.add_terms([(), *formula.terms], centred=True)
     fixed.refuse_consequences(analysed.cluster)
     varying = [_varying_columns(factor, arms, covariates) for factor in factors]
-    by_design = options.adjust_shares and get_family(options.family).is_linear
     notes = _add_indicators(fixed)
-    if options.adjust_shares and not by_design:
-        notes += _add_adjustments(fixed, trial, size)
     columns, x, dropped = fixed.identified()
     notes += fixed.notes
-    if dropped := [name for name in dropped if not name.endswith(" (missing)") and not name.startswith("share[")]:
+    if dropped := [name for name in dropped if not name.endswith(" (missing)")]:
         notes.append(f"Left out, as constant or a combination of other columns: {listing(dropped)}.")
 
     by_site = [z for factor, (z, _) in zip(factors, varying, strict=True) if factor.role == "site"]
@@ -100,13 +95,14 @@ def specify(text: str, data: Any, options: Options) -> Specification:
         site=site,
         strata=analysed.strata,
         cluster=analysed.cluster,
+        trial=trial,
     )
     written = written_regression(sample)
     if get_family(options.family).is_linear:
         _refuse_exact_fit(formula.outcome.name, sample, written)
     sigma_by = _read_sigma_by(rows, options, sample)
     scales, residual = residual_scales(sigma_by, sample, written)
-    if by_design:
+    if options.adjust_shares:
         del written
         estimates, benchmark, own = _estimate_by_design(sample)
     else:
@@ -189,20 +185,6 @@ def _add_indicators(fixed: ColumnSet) -> list[str]:
     if covariates.gaps:
         counts = [f"{name} ({int(covariates.weights @ gaps):,})" for name, gaps in covariates.gaps.items()]
         notes.append(f"Units with a missing covariate are kept, filled in and with an indicator: {', '.join(counts)}.")
-    return notes
-
-
-def _add_adjustments(fixed: ColumnSet, trial: Trial, size: np.ndarray) -> list[str]:
-    """Add what the design needs beyond the formula: columns for unequal shares and cluster sizes."""
-    notes = []
-    if (shares := share_columns(trial, size)) is not None:
-        fixed.add(shares[0], moderates=False)
-        fixed.add(shares[1], moderates=True)
-        notes.append(shares[2])
-    if (sizes := size_column(trial, size)) is not None:
-        fixed.add(sizes[0], moderates=False)
-        fixed.add(sizes[0], moderates=True)
-        notes.append(sizes[1])
     return notes
 
 

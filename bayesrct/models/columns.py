@@ -11,8 +11,6 @@ from bayesrct.data.terms import RIDGE, Term, term_name
 from bayesrct.design_based.ols import independent_columns
 from bayesrct.errors import InputError, LimitError, listing
 from bayesrct.limits import MAX_COLUMNS
-from bayesrct.models.cluster_size import SIZE_TERM
-from bayesrct.models.shares import TERM as SHARE_TERM
 from bayesrct.models.specification import Column, assign
 
 
@@ -43,9 +41,7 @@ class ColumnSet:
                 raise InputError("ridge(...) can't be inside a (terms | group). Add it as a term of its own.")
             matrix = self.covariates.matrix([term for term in rest if term not in ridges], separate=centred)
             self._note_reduced(matrix.names)
-            # Backticks keep the user's own column from getting the tight prior of the design's cluster size.
-            owners = [f"`{term}`" if term.endswith(SIZE_TERM) else term for term in matrix.terms]
-            self.add(replace(matrix, terms=owners), moderates, centred=centred)
+            self.add(matrix, moderates, centred=centred)
             for term in ridges:
                 self._add_ridge(term, moderates)
 
@@ -200,11 +196,6 @@ class ColumnSet:
             explained = gram[at, covariates] ** 2 / (np.diag(gram)[covariates] * variance)
             if not keep[at] or (explained > 1 - 1e-9).any():
                 culprit = self.columns[covariates[int(explained.argmax())]].term
-                if culprit == SHARE_TERM and culprit not in self.covariates.frame.columns:
-                    raise InputError(
-                        f"No stratum holds both the control and the arm {listing(self.arms.labels[[column.arm]])}, so "
-                        "its effect can't be told from the strata's own levels. Check that arm's label and strata."
-                    )
                 raise InputError(
                     f"The covariate {culprit!r}, alone or with the others, copies the treatment {column.name!r}, so "
                     "the effect can't be told from it. Remove it; if it names the unit of randomisation, pass it as "

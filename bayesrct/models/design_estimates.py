@@ -40,7 +40,7 @@ class Analysis:
 
     def __init__(self, sample: Sample, predictions: np.ndarray | None = None) -> None:
         self.sample = sample
-        self.informed = _informed_columns(sample)
+        self.informed = _informed_columns(sample, has_own_ridge=predictions is None)
         self.rows = sample.site_rows()
         covariates = _covariates(sample, self.informed, predictions)
         self.slopes, self.overfit = _shared_slopes(sample, self.informed)
@@ -142,6 +142,7 @@ def stack_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> Desi
     correlations = [np.pad(site.correlation, ((0, 0), (0, width - len(site.correlation)))) for site in steadied]
     return DesignEstimates(
         informed=analysis.informed,
+        slopes=analysis.slopes,
         site=np.repeat(list(sites), [len(site.quantity) for site in found]),
         quantity=quantity,
         value=np.concatenate([site.estimates.value for site in found]),
@@ -154,13 +155,13 @@ def stack_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> Desi
     )
 
 
-def _informed_columns(sample: Sample) -> np.ndarray:
+def _informed_columns(sample: Sample, *, has_own_ridge: bool) -> np.ndarray:
     """Mark the coefficients that the design informs: all but the slopes of plain covariates of the units."""
     varying = {column.name for column in sample.site_columns}
     smallest_arm = np.bincount(sample.arms.codes, sample.assignment().randomised()).min()
     moderators = sum(column.arm == 1 for column in sample.columns)
-    # More moderators than the arms can afford are estimated only through their ridge, in the model of the rows.
-    affordable = sample.site is not None or smallest_arm >= UNITS_FOR_ARM_SLOPE * moderators
+    # More moderators than the arms can afford are estimated only by their ridge, in a linear model of the rows.
+    affordable = not has_own_ridge or sample.site is not None or smallest_arm >= UNITS_FOR_ARM_SLOPE * moderators
     informed = []
     for column, values in zip(sample.columns, sample.x.T, strict=True):
         if column.role == "covariate":
@@ -227,7 +228,9 @@ def _pooled_components(sites: list[Components], outcome_sd: float) -> Components
     """One variance and intracluster correlation for all sites."""
     measured = [site for site in sites if site.df and site.between + site.inside > 1e-18 * outcome_sd**2]
     if not measured:
-        return replace(sites[0], between=0.0, inside=outcome_sd**2)
+        # Where no arm's outcome varies, it is as if one unit of each had the other arm's.
+        df = sum(site.df for site in sites)
+        return replace(sites[0], between=0.0, inside=outcome_sd**2 * 4 / (df + 4))
     df = np.array([site.df for site in measured])
     totals = np.array([site.between + site.inside for site in measured])
     total = np.average(totals, weights=[site.size.sum() for site in measured])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesrct.data.frame import Grouping
+from bayesrct.data.trial import Trial
 from bayesrct.design_based.blocks import Assignment
 from bayesrct.design_based.groups import members, renumber
 from bayesrct.models.specification import Column, Specification, within_squares
@@ -14,7 +15,7 @@ from bayesrct.models.specification import Column, Specification, within_squares
 class Sample:
     """Each row is the mean of `size` units, whose sum of squares around it is `within`.
 
-    `x` holds the coefficients' `columns`, and `z` those that vary by site.
+    `x` holds the coefficients' `columns`, and `z` those that vary by site. `trial` has the rows left out too.
     """
 
     y: np.ndarray
@@ -28,6 +29,7 @@ class Sample:
     site: Grouping | None
     strata: Grouping | None
     cluster: Grouping | None
+    trial: Trial | None
 
     @classmethod
     def of(cls, spec: Specification) -> "Sample":
@@ -45,6 +47,7 @@ class Sample:
             site=None if term is None else term.group,
             strata=spec.strata,
             cluster=spec.cluster,
+            trial=spec.trial,
         )
 
     def sd(self, rows: np.ndarray | slice = slice(None)) -> float:
@@ -67,7 +70,31 @@ class Sample:
         if self.strata is not None:
             strata = np.where(self.strata.codes >= 0, strata.max() + 1 + self.strata.codes, strata)
         clusters = np.full(rows, -1) if self.cluster is None else self.cluster.codes
-        return Assignment(self.arms.codes, len(self.arms), renumber(strata), clusters, self.size)
+        return Assignment(
+            arms=self.arms.codes,
+            n_arms=len(self.arms),
+            strata=renumber(strata),
+            clusters=clusters,
+            size=self.size,
+            response=self._response(),
+            correlated=self.trial is not None and self.trial.trials is not None,
+        )
+
+    def _response(self) -> np.ndarray:
+        trial = self.trial
+        if trial is None or trial.strata is None or trial.cluster is None or trial.kept.all():
+            return np.ones(len(self.y))
+        size = np.ones(len(trial.kept)) if trial.size is None else np.nan_to_num(trial.size)
+        # A cluster that is wholly lost already shows in the count of clusters.
+        assigned = size * (trial.arms.codes >= 0) * np.isin(trial.cluster.codes, trial.cluster.codes[trial.kept])
+        strata = trial.strata.codes + 1
+        cells = strata * (len(trial.arms) + 1) + trial.arms.codes + 1
+
+        def share_seen(groups: np.ndarray) -> np.ndarray:
+            own = groups[trial.kept]
+            return np.bincount(own, self.size)[own] / np.bincount(groups, assigned)[own]
+
+        return share_seen(strata) / share_seen(cells)
 
     def is_of_sites(self, values: np.ndarray) -> bool:
         """Whether a column is constant inside every site."""

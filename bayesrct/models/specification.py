@@ -139,10 +139,11 @@ class DesignEstimates:
     A trial without sites is site 0. A row estimates the coefficient `quantity`, counting the site term's columns after
     the model's own. Its mean is its row of `x` times the coefficients, plus its row of `z` times its site's effects.
     `correlation` is with each row of the same site, and is padded with zeros. `design_variance` is the variance that it
-    would have if outcomes were spread alike in all arms and sites.
+    would have if outcomes were spread alike in all arms and sites. The other columns' `slopes` were taken out first.
     """
 
     informed: np.ndarray
+    slopes: np.ndarray
     site: np.ndarray
     quantity: np.ndarray
     value: np.ndarray

@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesrct.engines.linear_tree import DESIGN_GROUP
 from bayesrct.engines.record import GROUP, read_problem
 from bayesrct.engines.tree import SAMPLE, parameter_labels
 from bayesrct.errors import NotApplicableError, listing
+from bayesrct.models.linear_view import linear_problem
 
 
 def with_draws_aligned(tree: xr.DataTree) -> xr.DataTree:
@@ -37,15 +39,15 @@ def in_fit_order(tree: xr.DataTree) -> xr.DataTree:
             "This tree has only a fit's posterior, as arviz.thin leaves it, and the question needs its data too. Thin "
             "the whole fit, as in fit.isel(draw=slice(None, None, 5))."
         )
-    labels = parameter_labels(read_problem(tree).spec)
+    problem = read_problem(tree)
     groups = {}
     for name, node in tree.children.items():
         if "draw" in node.dims:
             group = node.to_dataset()
-            expected = labels if name == "posterior" else {dim: labels[dim] for dim in labels if dim in group.coords}
-            for dim, wanted in expected.items():
+            labels = parameter_labels((linear_problem(problem) if name == DESIGN_GROUP else problem).spec)
+            for dim, wanted in labels.items():
                 # The draws of very many strata or clusters are never kept.
-                if dim in group.coords or "group_" not in dim:
+                if dim in group.coords or (name == "posterior" and "group_" not in dim):
                     group = _in_order(group, dim, pd.Index(wanted), name)
             groups[name] = group
     return _with_groups(tree, groups)

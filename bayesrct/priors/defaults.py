@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesrct.families import get_family
-from bayesrct.models.cluster_size import SIZE_PRIOR, SIZE_TERM
 from bayesrct.models.specification import Column, Scale, Specification
 from bayesrct.priors.distribution import Distribution
 from bayesrct.priors.families import family_priors
@@ -22,11 +21,20 @@ class PriorInForce:
 def default_priors(spec: Specification) -> dict[str, PriorInForce]:
     """A prior for every parameter, by its key. Coefficients under a ridge have none of their own."""
     if not get_family(spec.family).is_linear:
-        return {key: PriorInForce(*prior) for key, prior in family_priors(spec).items()}
+        priors = {key: PriorInForce(*prior) for key, prior in family_priors(spec).items()}
+        return priors if spec.design is None else priors | _of_design_model(spec)
     priors = {column.name: _coefficient(column, spec) for column in spec.columns if column.ridge is None}
     priors |= {scale.key: _scale(scale) for scale in spec.scales}
     lkj = PriorInForce(Distribution("LKJ", {"eta": 2.0}), "mildly against extreme correlations")
     return priors | {term.cor_key: lkj for term in spec.groups if term.blocks}
+
+
+def _of_design_model(spec: Specification) -> dict[str, PriorInForce]:
+    """The design's likelihood needs no help from a prior on the scale of the means, which would pull a noisy one."""
+    roles = ["intercept"]
+    if np.isinf(get_family(spec.family).link.largest_mean):
+        roles.append("effect")
+    return {column.name: _coefficient(column, spec) for column in spec.columns if column.role in roles}
 
 
 def _coefficient(column: Column, spec: Specification) -> PriorInForce:
@@ -34,9 +42,6 @@ def _coefficient(column: Column, spec: Specification) -> PriorInForce:
         mean = float(spec.ols.estimates.value[0])
         normal = Distribution("Normal", {"mu": mean, "sigma": 5 * spec.outcome_sd})
         return PriorInForce(normal, "the control arm's mean, give or take 5 outcome SDs")
-    if column.term.endswith(SIZE_TERM):
-        normal = Distribution("Normal", {"mu": 0.0, "sigma": SIZE_PRIOR * spec.outcome_sd / column.spread})
-        return PriorInForce(normal, f"{SIZE_PRIOR} outcome SDs per SD of the size")
     # Nearly collinear terms, such as a year and its square, need large coefficients that almost cancel.
     own_sd = column.spread / column.inflation
     normal = Distribution("Normal", {"mu": 0.0, "sigma": 10 * spec.outcome_sd / own_sd})

@@ -16,7 +16,6 @@ from bayesrct.families.base import MAIN, Default, Part
 from bayesrct.families.bernoulli import CHANGE_IN_CHANCE
 from bayesrct.families.hurdle import NONZERO
 from bayesrct.families.links import LOGIT
-from bayesrct.models.cluster_size import SIZE_PRIOR, SIZE_TERM
 from bayesrct.models.specification import Column, Product, Scale, Specification
 from bayesrct.priors.density import arguments, frozen, support
 from bayesrct.priors.distribution import Distribution
@@ -25,6 +24,7 @@ EXTENSIVE = "extensive"
 # Those whose CDF PyMC knows: the control mean's prior is normalised over what each effect leaves possible.
 _PRIORS_OF_A_PROBABILITY = ("Beta", "Uniform", "Normal", "TruncatedNormal", "HalfNormal", "LogNormal", "Exponential")
 _PRIORS_OF_A_MEAN = ("Gamma", "LogNormal", "Exponential", "Normal", "TruncatedNormal", "HalfNormal")
+_COVARIATE_SD = 2.5
 
 
 def parts_of(spec: Specification) -> tuple[Part, ...]:
@@ -96,9 +96,8 @@ def _coefficient(column: Column, spec: Specification, unit: float, name: str) ->
         return family.control_mean_prior(spec.y, spec.arms.codes)
     if column.role == "effect":
         return family.effect_prior(spec.y, spec.arms.codes)
-    width = 2 * SIZE_PRIOR if column.term.endswith(SIZE_TERM) else 2.5
-    normal = Distribution("Normal", {"mu": 0.0, "sigma": width * unit * column.inflation / column.spread})
-    return normal, f"{width} {name} per SD of the covariate"
+    normal = Distribution("Normal", {"mu": 0.0, "sigma": _COVARIATE_SD * unit * column.inflation / column.spread})
+    return normal, f"{_COVARIATE_SD} {name} per SD of the covariate"
 
 
 def _scale(scale: Scale, spec: Specification, unit: float, name: str) -> Default:

@@ -8,6 +8,7 @@ from typing import Any
 import xarray as xr
 
 from bayesrct.core.keywords import methods_check_keywords
+from bayesrct.engines.linear_tree import effects_tree
 from bayesrct.posterior.labels import in_fit_order, in_order_of, with_draws_aligned
 from bayesrct.posterior.panels import within_panels
 from bayesrct.results.checks import Checks
@@ -23,6 +24,9 @@ from bayesrct.results.summary import Summary
 
 # These only read draws, so they serve any selection of a fit's sites or arms.
 _READERS = {name for name in vars(Effects) if not name.startswith("_")} | {"cost_benefit"}
+# These ask about effects alone, which are linear in every family unless the model is as written.
+_OF_EFFECTS = {name for part in (Subgroups, Prediction, LeaveOut) for name in vars(part)}
+_OF_EFFECTS |= {"pooling", "compare_pooling"}
 
 
 class _Questions(Summary, Pooling, Subgroups, Ridge, Prediction, LeaveOut, Decisions, Families, Checks):
@@ -34,7 +38,10 @@ def _by_label(question: Callable[..., Any]) -> Callable[..., Any]:
     def ask(self: "RCTAccessor", *args: Any, **kwargs: Any) -> Any:
         if question.__name__ in _READERS:
             return question(_Questions(with_draws_aligned(self._tree)), *args, **kwargs)
-        answer = question(_Questions(in_fit_order(self._tree)), *args, **kwargs)
+        tree = in_fit_order(self._tree)
+        if question.__name__ in _OF_EFFECTS:
+            tree = effects_tree(tree)
+        answer = question(_Questions(tree), *args, **kwargs)
         if isinstance(answer, xr.DataTree):
             return within_panels(answer)
         # New sites have labels of their own.

@@ -8,6 +8,9 @@ from bayesrct.design_based.blocks import Blocks
 from bayesrct.design_based.regression import Regression
 from bayesrct.engines.outcome_model import written_effects
 from bayesrct.errors import listing
+from bayesrct.families import get_family
+from bayesrct.models.design_model import DesignModel
+from bayesrct.models.linear_view import linear_problem
 from bayesrct.models.sample import Sample
 from bayesrct.models.specification import Specification
 from bayesrct.priors.problem import USERS_RULE, Problem
@@ -26,7 +29,7 @@ def design_notes(tree: xr.DataTree, problem: Problem) -> list[str]:
         return []
     blocks = Blocks.of(Sample.of(spec).assignment())
     written = written_effects(tree, spec)
-    figures = [f"{format_number(draws.mean())} (SD {format_number(draws.std())})" for draws in written]
+    figures = [f"{format_number(draws.mean())} (SD {format_number(draws.std())})" for draws in written.T]
     notes = [
         f"Effects follow the design: {'; '.join(_adjustments(spec, blocks))}. The model as written, with "
         f"adjust_shares=False and the default prior, gives {', '.join(figures)}."
@@ -85,6 +88,8 @@ def _adjustments(spec: Specification, blocks: Blocks) -> list[str]:
     if spec.site_term is not None:
         phrases.append("sites count by their size and design, and not by their own variance")
     else:
+        if not get_family(spec.family).is_linear and any(column.covariate for column in spec.columns):
+            phrases.append(f"the {spec.family} model's predictions serve as a covariate")
         se = spec.design.se[np.isin(spec.design.quantity, spec.effects)]
         plain = spec.ols.estimates.se[1:]
         widening = np.divide(se, plain, out=np.ones(len(se)), where=plain > 0).max()
@@ -95,10 +100,5 @@ def _adjustments(spec: Specification, blocks: Blocks) -> list[str]:
 
 def _priors_of_rows(problem: Problem) -> list[str]:
     """The keys with a prior of the user's that the design model does not have."""
-    spec = problem.spec
-    assert spec.design is not None
-    informed = [column for column, used in zip(spec.columns, spec.design.informed, strict=True) if used]
-    keys = {column.name for column in informed} | {column.ridge for column in informed}
-    if (term := spec.site_term) is not None:
-        keys |= {term.cor_key, *(product.keys[0] for product in term.sd)}
-    return [key for key, prior in problem.priors.items() if prior.rule == USERS_RULE and key not in keys]
+    in_use = DesignModel.of(linear_problem(problem)).problem.priors
+    return [key for key, prior in problem.priors.items() if prior.rule == USERS_RULE and in_use.get(key) != prior]

@@ -60,6 +60,8 @@ class Families(Effects):
         """
         self._require("Splitting the effect into margins", lambda family: family.has_margins)
         effects = self._ask(lambda outcomes: outcomes.margins())
+        if self._problem.spec.design is not None:
+            effects = _summing_to(self.effect().to_numpy(), effects)
         found = self._by_arm(effects[..., 1:], margin=["extensive", "intensive", "chance"])
         return found.to_dataset("margin")
 
@@ -147,4 +149,21 @@ class Families(Effects):
 
             return (rows.fitted for rows in Rows.blocks(spec, read_draws(self._tree, spec)))
 
+        if spec.design is not None and not family.has_margins:
+            # The others' notes are on intervals that rest on the family's shape, which the design's do not.
+            return notes
         return notes + family.notes(Observed(y=spec.y, weights=spec.weights, arms=spec.arms), fitted)
+
+
+def _summing_to(effect: np.ndarray, margins: np.ndarray) -> np.ndarray:
+    """The model's margins, as (chain, draw, margin, arm), made to add up to the design's draws of the effect.
+
+    Draws are paired by the ranks of their effects. The intensive margin takes up the difference, since it is the one
+    that leans on the log-normal.
+    """
+    paired = margins.reshape(-1, *margins.shape[2:]).copy()
+    for arm, own in enumerate(effect.reshape(len(paired), -1).T, start=1):
+        by_size = np.argsort(paired[:, 0, arm] + paired[:, 1, arm])
+        paired[np.argsort(own), :, arm] = paired[by_size, :, arm]
+        paired[:, 1, arm] = own - paired[:, 0, arm]
+    return paired.reshape(margins.shape)

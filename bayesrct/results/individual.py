@@ -13,17 +13,18 @@ import xarray as xr
 from bayesrct.design_based.components import Components
 from bayesrct.design_based.groups import members, renumber, with_singles
 from bayesrct.engines.draws import Draws
+from bayesrct.engines.linear_tree import DESIGN_GROUP, effects_tree
 from bayesrct.engines.outcome_model import read_outcome_draws
 from bayesrct.engines.record import read_problem, read_settings
 from bayesrct.engines.tree import read_draws
 from bayesrct.errors import InputError, NotApplicableError, listing
-from bayesrct.families import get_family
 from bayesrct.limits import MAX_GROUP_DRAWS
 from bayesrct.models.specification import Product
 from bayesrct.priors.arguments import curve, is_prior, number
 from bayesrct.progress import progress_bar
 from bayesrct.results.copula import Imputation, Marginal
 from bayesrct.results.prior_comparison import chosen_arms
+from bayesrct.results.profiles import require_gaussian
 from bayesrct.results.site_likelihood import flat
 
 SHAPES = ("observed", "normal")
@@ -35,11 +36,16 @@ class UnitEffects:
     """The effect of one arm against the control, for the units of those two arms."""
 
     def __init__(self, tree: xr.DataTree, arm: object, shape: str) -> None:
+        self._whole = tree
+        tree = effects_tree(tree)
         self.spec = spec = read_problem(tree).spec
         if shape not in SHAPES:
             raise InputError(f"shape={shape!r} is not one of {listing(SHAPES)}.")
-        if not get_family(spec.family).is_linear or spec.size is not None or spec.known_sd is not None:
-            raise NotApplicableError("Individual effects need a Gaussian fit to data with a row for each unit.")
+        require_gaussian(spec, "Imputing individual effects")
+        if spec.size is not None or spec.known_sd is not None:
+            raise NotApplicableError("Individual effects need a fit to data with a row for each unit.")
+        if shape == "normal" and tree is not self._whole:
+            raise NotApplicableError("shape='normal' needs a Gaussian fit. Leave shape= out.")
         arms = chosen_arms(spec, arm)
         if len(arms) > 1:
             raise InputError(f"Say which arm to set against the control, with arm=: {listing(spec.arms.labels[1:])}.")
@@ -83,7 +89,7 @@ class UnitEffects:
         return total
 
     def _copula_blocks(self, all_rho: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
-        fitted = self._predict(_posterior_mean(self._outcome_model), self._assigned, slice(1), clusters=False)[0]
+        fitted = self._fitted()
         imputations = self._imputations(fitted)
         clusters, shared = self._cluster_share(fitted)
         for block in self._slices():
@@ -99,6 +105,16 @@ class UnitEffects:
                     expected[:, one.rows], noise[:, one.rows], all_rho[block], block, rng
                 )
             yield effects
+
+    def _fitted(self) -> np.ndarray:
+        """Each unit's expected outcome in its own arm, without its cluster's effect."""
+        if DESIGN_GROUP not in self._whole.children:
+            return self._predict(_posterior_mean(self._outcome_model), self._assigned, slice(1), clusters=False)[0]
+        from bayesrct.posterior.prediction import covariate_predictions
+
+        spec = read_problem(self._whole).spec
+        predictions = covariate_predictions(spec, read_draws(self._whole, spec), own_site=True)
+        return predictions[self.rows, spec.arms.codes[self.rows]].clip(spec.y.min(), spec.y.max())
 
     def _imputations(self, fitted: np.ndarray) -> list[Imputation]:
         """One for each arm of each site. A site that lacks an arm takes its shape from the arm that it has."""

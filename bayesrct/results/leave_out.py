@@ -10,8 +10,9 @@ from scipy import special
 
 from bayesrct.core.keywords import checks_keywords
 from bayesrct.engines.draws import Draws
+from bayesrct.engines.linear_tree import effects_tree
 from bayesrct.engines.record import read_problem, read_settings
-from bayesrct.engines.sampling import sample
+from bayesrct.engines.sampling import sample_effects
 from bayesrct.engines.tree import SAMPLE, read_draws
 from bayesrct.errors import InputError, LimitError, NotApplicableError, listing
 from bayesrct.limits import MAX_SITE_REFITS
@@ -67,7 +68,7 @@ def compare_site_models(fits: Mapping[Any, xr.DataTree]) -> xr.Dataset:
     """
     if not isinstance(fits, Mapping) or len(fits) < 2 or not all(isinstance(fit, xr.DataTree) for fit in fits.values()):
         raise InputError("Give two fits or more in a dict by name, such as {'plain': fit, 'ridge': other}.")
-    fits = {name: in_fit_order(fit) for name, fit in fits.items()}
+    fits = {name: effects_tree(in_fit_order(fit)) for name, fit in fits.items()}
     first, *others = fits
     own = _own(fits[first])
     for name in others:
@@ -138,7 +139,7 @@ def without_site(problem: Problem, site: int) -> Problem:
 
 def _design_without(design: DesignEstimates, site: int) -> DesignEstimates:
     others = design.site != site
-    by_row = {name: values[others] for name, values in vars(design).items() if name != "informed"}
+    by_row = {name: values[others] for name, values in vars(design).items() if name not in ("informed", "slopes")}
     by_row["site"] -= by_row["site"] > site
     return replace(design, **by_row)
 
@@ -235,7 +236,7 @@ def _held_out(tree: xr.DataTree, problem: Problem) -> Iterator[_HeldOut]:
                 yield _HeldOut(Effects(tree), spec, draws, special.softmax(log_weights), refitted=False)
             else:
                 rest, size = without_site(problem, site), settings.chains * settings.draws
-                fit = sample(rest, settings)
+                fit = sample_effects(rest, settings)
                 yield _HeldOut(Effects(fit), rest.spec, read_draws(fit, rest.spec), np.full(size, 1 / size), True)
             bar.update()
 

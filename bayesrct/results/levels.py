@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesrct.data.frame import Grouping, read_labels
+from bayesrct.engines.record import read_problem
 from bayesrct.engines.tree import read_draws
 from bayesrct.families import get_family
 from bayesrct.models.specification import Specification
@@ -28,8 +29,9 @@ class LevelEffect:
     ols: np.ndarray
 
 
-def effects_by_level(tree: xr.DataTree, spec: Specification, prob: float) -> list[LevelEffect]:
+def effects_by_level(tree: xr.DataTree, prob: float) -> list[LevelEffect]:
     """Each arm's effect at each level of each such moderator."""
+    spec = read_problem(tree).spec
     rows = []
     for group, has_own_effects in _moderators(spec):
         ols = np.stack(list(design_based_columns(spec, group, prob).values()), axis=-1)

@@ -5,7 +5,7 @@ import xarray as xr
 
 from bayesrct.engines.estimands import by_arm
 from bayesrct.engines.record import read_settings
-from bayesrct.engines.sampling import sample
+from bayesrct.engines.sampling import sample_effects
 from bayesrct.engines.tree import SAMPLE, read_draws
 from bayesrct.errors import NotApplicableError
 from bayesrct.models.as_written import clustered_by_site, written_benchmark, written_regression
@@ -79,7 +79,7 @@ class Pooling(Effects):
             is the plain mean of these sites' estimates, and its error allows for no other site.
         """
         own = self.own_estimates(prob=prob)
-        fits = [self, Effects(sample(fully_pooled(self._problem), read_settings(self._tree)))]
+        fits = [self, Effects(sample_effects(fully_pooled(self._problem), read_settings(self._tree)))]
         error = (own["sd"] ** 2).sum("site") ** 0.5 / own["mean"].count("site")
         sites = [own, *(posterior_interval(fit.site_effects(), prob) for fit in fits)]
         averages = [estimate_interval(own["mean"].mean("site"), error, prob)]

@@ -21,8 +21,8 @@ def require_gaussian(spec: Specification, what: str) -> None:
     """Refuse a question that is answered by adding up coefficients, where those are on a link's scale."""
     if spec.family != "gaussian":
         raise NotApplicableError(
-            f"{what} needs a Gaussian fit, and this one is {spec.family}. Fit with the default family, whose effects "
-            "are in the same units, or use rct.meta on rct.site_estimates."
+            f"{what} needs effects that are linear, and this {spec.family} fit is the model as written. Fit again "
+            "without adjust_shares=False."
         )
 
 

@@ -8,8 +8,10 @@ import xarray as xr
 from scipy import special
 
 from bayesrct.engines.convergence import convergence_failure, rhat_and_ess
+from bayesrct.engines.linear_tree import effects_tree
 from bayesrct.engines.tree import SAMPLE, part_prefix
 from bayesrct.errors import listing
+from bayesrct.models.linear_view import linear_problem
 from bayesrct.priors.conflict import conflict_notes
 from bayesrct.priors.families import parts_of
 from bayesrct.priors.problem import Problem
@@ -44,7 +46,7 @@ class Summary(Families):
         effects = self.effect().sizes.get("arm", 1)
         problem = self._problem
         ends = tails(prob)
-        levels = effects_by_level(self._tree, problem.spec, prob)
+        levels = effects_by_level(effects_tree(self._tree), prob)
         quantities = list(_quantities(self._tree["posterior"].to_dataset(), problem, self._family_quantities()))
         quantities[effects:effects] = [(level.name, level.draws) for level in levels]
         rows = {name: _describe(draws, ends) for name, draws in quantities}
@@ -77,7 +79,12 @@ class Summary(Families):
                 f"{spec.weights.sum():,.0f} units. {lost if any(spec.left_out.values()) else 'None left out.'}"
             )
         notes += [*design_notes(self._tree, problem), *level_notes(spec), *imbalance_notes(spec)]
-        notes += [*spec.notes, *_site_notes(problem), *self._family_notes(), *conflict_notes(problem)]
+        notes += [
+            *spec.notes,
+            *_site_notes(problem if spec.design is None else linear_problem(problem)),
+            *self._family_notes(),
+            *conflict_notes(problem),
+        ]
         worst = f"largest R-hat {attrs['max_r_hat']:.3f}, smallest bulk ESS {attrs['min_ess_bulk']:,.0f}"
         return [*notes, f"Sampling: {worst}, {attrs['divergences']} divergences."]
 

@@ -41,7 +41,7 @@ def overview(table):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.study", description=__doc__)
-    parser.add_argument("kind", choices=["composed", "placebo"])
+    parser.add_argument("kind", choices=["composed", "families", "placebo"])
     parser.add_argument("--seed", type=int, default=1, help="composes the designs")
     parser.add_argument("--designs", type=int, default=60)
     parser.add_argument("--only", type=int, nargs="+", help="the numbers of the designs to run")
@@ -51,8 +51,9 @@ def main():
     arguments = parser.parse_args()
 
     designs = PLACEBOS
-    if arguments.kind == "composed":
-        designs = [Composed.draw(arguments.seed, number) for number in range(arguments.designs)]
+    if arguments.kind != "placebo":
+        with_link = arguments.kind == "families"
+        designs = [Composed.draw(arguments.seed, number, with_link=with_link) for number in range(arguments.designs)]
     designs = [designs[number] for number in arguments.only or range(len(designs))]
     tables = Parallel(arguments.jobs)(delayed(run)(design, arguments.trials, arguments.further) for design in designs)
     table = pd.concat(dict(zip((design.name for design in designs), tables, strict=True)), names=["design"])

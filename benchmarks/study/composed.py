@@ -28,6 +28,15 @@ OUTCOMES = {
     "zero-heavy": lambda mean, noise: np.expm1(np.maximum(mean / 2 + noise, 0)),
     "bounded": lambda mean, noise: np.round(10 * special.expit(1 + mean + 1.5 * noise)),
     "rare": lambda mean, noise: (mean / 2 + noise > 1.9) * 1.0,
+    "binary": lambda mean, noise: (mean + 0.3 * mean**2 + noise > 0.5) * 1.0,
+    "counts": lambda mean, noise: np.floor(np.exp(mean / 2 + noise)),
+}
+# The outcomes that each family can be fitted to. None of them is drawn from it.
+FAMILIES = {
+    "bernoulli": ["rare", "binary"],
+    "poisson": ["bounded", "counts"],
+    "negativebinomial": ["bounded", "counts"],
+    "hurdle_lognormal": ["zero-heavy", "bounded", "normal"],
 }
 # A value that is repeated is drawn more often.
 DIMENSIONS = {
@@ -39,7 +48,7 @@ DIMENSIONS = {
     "clusters": [0, 0, 0, 16, 40, 100],
     "cluster sizes": ["equal", "log-normal", "5 or 50"],
     "size goes with": ["nothing", "outcome", "effect"],
-    "outcome": list(OUTCOMES),
+    "outcome": ["normal", "skewed", "heavy-tailed", "zero-heavy", "bounded", "rare"],
     "effect": ["none", "constant", "varying", "varying"],
     "covariate": ["none", "linear", "nonlinear", "skewed", "partly missing"],
     "attrition": ["none", "none", "by covariate", "by stratum and arm"],
@@ -58,10 +67,14 @@ class Composed:
     family: str = "gaussian"
 
     @classmethod
-    def draw(cls, seed, number):
-        """The design of this number under this seed."""
+    def draw(cls, seed, number, *, with_link=False):
+        """The design of this number under this seed. Those `with_link` take the other families in turn."""
         rng = np.random.default_rng([seed, number])
         traits = {name: values[rng.integers(len(values))] for name, values in DIMENSIONS.items()}
+        family = "gaussian"
+        if with_link:
+            family = list(FAMILIES)[number % len(FAMILIES)]
+            traits["outcome"] = str(rng.choice(FAMILIES[family]))
         if traits["sites"] > 1:
             # Sites are smaller than whole trials.
             traits["units"] = min(traits["units"], 200)
@@ -69,16 +82,17 @@ class Composed:
         if traits["outcome"] == "rare":
             # With fewer, an arm would often have no events at all.
             traits["units"] = max(traits["units"], 600 if traits["sites"] == 1 else 200)
-        return cls(f"{seed}/{number}", traits)
+        return cls(f"{seed}/{number}", traits, family)
 
     @property
     def skewed(self):
-        return self.traits["outcome"] in ("skewed", "zero-heavy", "rare")
+        return self.traits["outcome"] in ("skewed", "zero-heavy", "rare", "counts")
 
     def __str__(self):
         unused = ["treated"] if self.traits["strata"] != "none" else []
         unused += ["units"] if self.traits["clusters"] else ["clusters", "cluster sizes", "size goes with"]
-        return "; ".join(f"{name}: {value}" for name, value in self.traits.items() if name not in unused)
+        shown = [f"{name}: {value}" for name, value in self.traits.items() if name not in unused]
+        return "; ".join([self.family, *shown])
 
     def trial(self, rng):
         """A trial of this design, with the call that fits it."""

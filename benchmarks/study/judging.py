@@ -4,7 +4,7 @@ To add an estimand, write a function that yields its records, and list it in `ES
 """
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -12,8 +12,13 @@ from scipy import stats
 
 import bayesrct as rct
 from bayesrct.core.process import ignore_warnings
-from bayesrct.engines.draws import Draws, Settings
+from bayesrct.engines.by_design import outcome_problem
+from bayesrct.engines.compiled.sampler import posterior_mode
+from bayesrct.engines.draws import Settings
 from bayesrct.engines.sampling import sample_effects
+from bayesrct.families import get_family
+from bayesrct.models.linear_view import with_predictions
+from bayesrct.posterior.prediction import covariate_predictions
 
 LEAST_COVERAGE = 0.93
 MOST_BIAS = 0.15
@@ -41,19 +46,15 @@ class Trial:
 
 
 def fit_effects(trial, seed, draws=1000):
-    """The effects of `rct.fit` with this seed. They don't depend on the model of the rows, which is not sampled."""
+    """The effects of `rct.fit` with this seed. The model of the rows is not sampled."""
     problem = rct.Model(trial.formula, trial.data, **trial.options)._problem
-    spec = problem.spec
-    shape = (1, draws)
-    unsampled = Draws(
-        coefficients=np.zeros((*shape, len(spec.columns))),
-        scales={scale.key: np.ones((*shape, len(scale.typical))) for scale in spec.scales},
-        group_effects=[None] * len(spec.groups),
-        correlations=[np.ones((*shape, *[len(term.columns)] * 2)) if term.blocks else None for term in spec.groups],
-        stats={"diverging": np.zeros(shape, dtype=bool)},
-    )
+    if not get_family(problem.spec.family).is_linear:
+        # The model's mode stands in for its posterior mean, which would take a hundred times as long.
+        rows = outcome_problem(problem)
+        predictions = covariate_predictions(rows.spec, posterior_mode(rows), own_site=True)
+        problem = replace(problem, spec=with_predictions(problem.spec, predictions))
     with ignore_warnings(rct.ConvergenceWarning):
-        return sample_effects(problem, Settings(seed, draws, chains=1), unsampled, "collapsed"), spec
+        return sample_effects(problem, Settings(seed, draws, chains=1)), problem.spec
 
 
 def _records(name, truth, draws, lower, upper):
