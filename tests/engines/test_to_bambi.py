@@ -11,6 +11,7 @@ import pandas as pd
 import pymc as pm
 import pytensor
 import pytest
+from pytensor.graph import rewrite_graph
 from scipy import stats
 
 import bayesrct as rct
@@ -170,11 +171,12 @@ def test_interpret_s_grids_and_slopes_work(name):
     assert by_arm[spec.arms.name].tolist() == spec.arms.labels.tolist()
     assert np.isfinite(by_arm.estimate).all()
     names = [column.name for column in spec.columns]
-    if "x" in names and name != "interactions":
-        slopes = bmb.interpret.slopes(model, tree, "x", conditional=spec.arms.name).summary
+    if "x" in names:
+        slope = bmb.interpret.slopes(model, tree, "x", conditional=spec.arms.name).summary.estimate[0]
         coefficient = draws.coefficients[..., names.index("x")].mean()
-        if name in TRIALS:
-            assert slopes.estimate[0] == pytest.approx(coefficient, rel=1e-6)
+        assert np.isfinite(slope)
+        if name in TRIALS and name != "interactions":
+            assert slope == pytest.approx(coefficient, rel=1e-6)
 
 
 @pytest.mark.parametrize("name", DESIGNS)
@@ -333,6 +335,20 @@ def test_the_density_is_the_design_model_s_times_the_outcome_model_s(name):
     assert log_density(export.pymc, point) == pytest.approx(wanted, rel=1e-9)
 
 
+def test_the_observed_likelihood_cancels_so_that_the_sampler_need_not_compile_it():
+    model = exported("sites")[1].pymc
+    density = rewrite_graph(model.logp(), include=["canonicalize", "stabilize"])
+    assert "Cholesky" in pytensor.dprint(model.logp(), file="str")
+    assert "Cholesky" not in pytensor.dprint(density, file="str")
+
+
+def test_the_effect_s_prior_draws_are_from_the_user_s_prior():
+    prior = rct.Prior("NormalMixture", w=[0.5, 0.5], mu=[0, 3], sigma=[0.3, 0.3])
+    model = rct.Model("y ~ treat * x", SHOPS, priors={"treat": prior}).to_bambi()
+    draws = model.prior_predictive(300, var_names=["treat"], random_seed=1)["prior"]["treat"].to_numpy().ravel()
+    assert stats.kstest(draws, lambda x: stats.norm([0, 3], 0.3).cdf(x[:, None]).mean(axis=1)).pvalue > 1e-4
+
+
 def test_given_the_population_the_sites_effects_are_distributed_as_the_fit_draws_them():
     priors = {"Intercept": 1.0, "treat": 0.5, "sd(1|site)": 2.0, "sd(treat|site)": 0.7}
     model = rct.Model("y ~ treat + (1 + treat || site)", HOMES, cluster="village", priors=priors)
@@ -397,3 +413,11 @@ def test_bambi_s_own_fit_has_the_fit_s_effect_where_the_model_as_written_has_ano
     assert_same_posterior(draws["posterior"]["treat"], effect)
     found = bmb.interpret.comparisons(bambi_model, draws, "treat", average_by="all").summary
     assert found.estimate.item() == pytest.approx(draws["posterior"]["treat"].mean().item())
+
+
+def test_the_bambi_engine_has_the_fast_engine_s_effect_under_default_settings():
+    priors = {"treat": rct.Prior("Normal", mu=2, sigma=0.5)}
+    model = rct.Model("y ~ treat", unequal_shares(), strata="strata", priors=priors)
+    general, fast = (model.fit(seed=1, chains=2, engine=engine) for engine in ("bambi", "auto"))
+    assert (general.attrs["engine"], fast.attrs["engine"]) == ("bambi", "collapsed")
+    assert_same_posterior(general.rct.effect(), fast.rct.effect())

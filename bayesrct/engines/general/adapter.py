@@ -83,9 +83,9 @@ class TrialModel(bambi.Model):
             super().build()
             if self._likelihood is not None:
                 with self.backend.model as model:
-                    (observed,) = model.observed_RVs
-                    pm.Potential("likelihood(used)", self._likelihood())
-                    pm.Potential("likelihood(replaced)", -pm.logp(observed, model.rvs_to_values[observed]).sum())
+                    # The very graph that PyMC adds for the observed variable, so that PyTensor cancels the two.
+                    replaced = model.logp(model.observed_RVs, sum=False)[0].sum()
+                    pm.Potential("likelihood(all data, less that observed)", self._likelihood() - replaced)
 
     def set_priors(self, *args: Any, **kwargs: Any) -> None:
         """Refuse: a term cut loose from the variables behind it would lose its part of the likelihood."""

@@ -88,7 +88,7 @@ class Translation:
         shown = [at for at, column in enumerate(spec.columns) if self._is_shown(column)]
         common = []
         # Where every row is an estimate of the effect, the effect is the intercept.
-        if (Inputs.common(self._inputs, shown[:1]).values == 1).all():
+        if (self._inputs.common(shown[:1]).values == 1).all():
             first = shown.pop(0)
             name = spec.columns[first].name
             common.append(Common(name, self._rule(name, part), _coefficients(part, first)))
