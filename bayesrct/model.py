@@ -46,8 +46,8 @@ class Model:
     n, sd : str, optional
         Columns that make each row a cell's mean, with its size and SD, in place of microdata.
     adjust_shares : bool
-        Whether to adjust for assignment shares that differ between strata, and for clusters of unequal size.
-        ``False`` gives the formula as written.
+        Whether effects take their likelihood from the design, which keeps them right whatever the outcome's shape.
+        ``False`` gives the model exactly as written.
     site_data : DataFrame, optional
         The sites' covariates, if they are in a table of their own with a row for each site.
     """

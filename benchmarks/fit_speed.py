@@ -3,6 +3,7 @@
     python -m benchmarks.fit_speed firms
     python -m benchmarks.fit_speed microcredit [--bambi]    # Bambi takes about 20 minutes
     python -m benchmarks.fit_speed scaling
+    python -m benchmarks.fit_speed shapes
     python -m benchmarks.fit_speed imports
 
 Every first fit runs in a new process, and its time includes the imports. Leave PYTHONDONTWRITEBYTECODE unset.
@@ -15,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -29,8 +31,9 @@ def simulated(rows, strata, covariates, seed, equal_sizes=True):
     rng = np.random.default_rng(seed)
     block = np.sort(np.arange(rows) % strata if equal_sizes else rng.integers(strata, size=rows))
     lags = {f"lag{k}": rng.normal(size=rows) for k in range(1, covariates + 1)}
-    data = pd.DataFrame({"strata": block, "treat": np.arange(rows) % 2, **lags}, copy=False)
-    data["y"] = 0.2 * data.treat + 0.3 * sum(lags.values()) + rng.normal(0, 0.4, strata)[block] + rng.normal(size=rows)
+    treat = np.arange(rows) % 2
+    y = 0.2 * treat + 0.3 * sum(lags.values()) + rng.normal(0, 0.4, strata)[block] + rng.normal(size=rows)
+    data = pd.DataFrame({"strata": block, "treat": treat, **lags, "y": y}, copy=False)
     return f"y ~ treat + {' + '.join(lags)} + (1|strata)", data
 
 
@@ -112,6 +115,48 @@ def scaling():
             print(f"{rows:,} rows, {strata:,} {sizes} strata: {found['seconds'][1]:.1f} s, {found['GB']:.2f} GB")
 
 
+def two_waves(people=5000, clusters=150):
+    rng = np.random.default_rng(0)
+    person = np.arange(2 * people) // 2
+    village = rng.integers(clusters, size=people)[person]
+    data = pd.DataFrame({"id": person, "village": village, "treat": village % 2, "post": np.arange(2 * people) % 2})
+    levels = rng.normal(0, 0.4, clusters)[village] + rng.normal(size=people)[person]
+    return data.assign(y=levels + 0.3 * data.treat * data.post + rng.normal(size=len(data)))
+
+
+def shapes():
+    """Repeat fits of trials that are wide or deep, and the cost of further priors."""
+    import bayesrct as rct
+
+    def seconds(call):
+        times = []
+        for _ in range(3):
+            start = time.perf_counter()
+            call()
+            times.append(time.perf_counter() - start)
+        return np.median(times)
+
+    waves = two_waves()
+    found = seconds(lambda: rct.fit("y ~ treat * post + (1|id)", waves, cluster="village", seed=1))
+    print(f"Two waves of 5,000 people in 150 clusters: {found:.2f} s")
+    for covariates in (20, 200):
+        trial = simulated(2000, 50, covariates, 0)
+        print(f"2,000 rows, 50 strata, {covariates} covariates: {seconds(partial(fit_ours, *trial, None)):.2f} s")
+
+    formula, data = simulated(2000, 50, 5, 0)
+    priors = {mean: rct.ElicitedPrior(1, mean, 0.1, 2) for mean in (-0.1, 0, 0.05, 0.1, 0.3)}
+    outcomes = {
+        "bernoulli": data.y > 0,
+        "negativebinomial": np.floor(np.exp(data.y)),
+        "hurdle_lognormal": data.y.clip(0),
+    }
+    for family, y in outcomes.items():
+        fit = partial(rct.fit, formula, data.assign(y=y), family=family, priors={"treat": priors[0]}, seed=1)
+        one = seconds(fit)
+        five = seconds(lambda fit=fit: fit().rct.compare_priors(priors))
+        print(f"{family}: one prior {one:.2f} s, five {five:.2f} s, ratio {five / one:.2f}")
+
+
 def imports():
     def seconds(package):
         code = f"import time; start = time.perf_counter(); import {package}; print(time.perf_counter() - start)"
@@ -122,4 +167,6 @@ def imports():
 
 
 if __name__ == "__main__":
-    {part.__name__: part for part in (firms, microcredit, scaling, imports, measure)}[sys.argv[1]](*sys.argv[2:])
+    {part.__name__: part for part in (firms, microcredit, scaling, shapes, imports, measure)}[sys.argv[1]](
+        *sys.argv[2:]
+    )

@@ -67,7 +67,8 @@ plt.show()
 # %% [markdown]
 # ## The trial
 #
-# The model is the paper's equation 4.2: five lags, pooled strata effects and one residual SD.
+# The model is the paper's equation 4.2: five lags, pooled strata effects and one residual SD. `adjust_shares=False`
+# fits it exactly as written.
 
 
 # %%
@@ -76,7 +77,8 @@ def ancova(name, year):
     return f"{name}_{year} ~ treat + {lags} + (1|strata)"
 
 
-fit = rct.fit(ancova("products", 2020), firms, priors={"treat": priors["academics"]}, sigma_by=[], seed=1)
+as_in_the_paper = {"sigma_by": [], "adjust_shares": False}
+fit = rct.fit(ancova("products", 2020), firms, priors={"treat": priors["academics"]}, seed=1, **as_in_the_paper)
 print(f"True effect in the simulation: {true_effects['products_2020']:.2f}")
 fit.rct.summary()
 
@@ -146,8 +148,8 @@ table = rct.compare_outcomes(
     data,
     priors={label: beliefs[name] | {"default": None} for label, (name, _) in cells.items()},
     threshold={label: smallest[name] for label, (name, _) in cells.items()},
-    sigma_by=[],
     seed=1,
+    **as_in_the_paper,
 )
 table["prob_exceeds"].to_pandas().round(3)
 

@@ -26,7 +26,8 @@ cells["profit"].head(6)
 #
 # Each site has its own control mean, effect and residual SD (equation 2.3). The priors are those of equation 2.6;
 # equation 2.7 prints others, which do not give the paper's appendix. The *joint* model lets effects be correlated with
-# control means, and the *independent* model does not.
+# control means, and the *independent* model does not. `adjust_shares=False` gives these models exactly as written, in
+# which each site counts by its own precision. By default sites count by their size, as in the README.
 
 # %%
 wide, half_cauchy, lkj = (
@@ -44,8 +45,11 @@ uncorrelated = {
 priors = uncorrelated | {"cor(site)": lkj}
 
 
+as_in_the_paper = {"sigma_by": ["site"], "adjust_shares": False}
+
+
 def fit(terms, data, priors=priors, **options):
-    return rct.fit(f"mean ~ {terms}", data, n="n", sd="sd", sigma_by=["site"], priors=priors, seed=1, **options)
+    return rct.fit(f"mean ~ {terms}", data, n="n", sd="sd", priors=priors, seed=1, **as_in_the_paper, **options)
 
 
 joint = {outcome: fit("treat + (1 + treat | site)", cells[outcome]) for outcome in OUTCOMES}

@@ -31,7 +31,7 @@ class Covariates:
     moderator: np.ndarray
     shrunk: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "Covariates":
+    def take(self, rows: np.ndarray | slice) -> "Covariates":
         """The same columns for some rows."""
         return Covariates(self.values[rows], self.term, self.moderator, self.shrunk)
 

@@ -41,7 +41,7 @@ class Assignment:
     response: np.ndarray
     correlated: bool = False
 
-    def take(self, rows: np.ndarray) -> "Assignment":
+    def take(self, rows: np.ndarray | slice) -> "Assignment":
         """The same for some rows."""
         return replace(
             self,

@@ -51,7 +51,8 @@ class Regression:
 
         norms = np.sqrt(np.einsum("ij,ij,i->j", x, x, self.mass))
         self._norms = np.where(norms > 0, norms, 1.0)
-        centred = x - self.level_means[self.levels]
+        centred = self.level_means[self.levels]
+        np.subtract(x, centred, out=centred)
         triangle = np.linalg.qr(np.sqrt(self.mass)[:, None] * centred, mode="r")
         root_penalty = np.zeros(columns) if penalty is None else np.sqrt(penalty)
         _, lengths, rotation = np.linalg.svd(np.vstack([triangle, np.diag(root_penalty)]) / self._norms)
@@ -69,6 +70,10 @@ class Regression:
     def coefficients(self, y: np.ndarray) -> np.ndarray:
         """The coefficients of `x`; the shortest set of them if columns are collinear."""
         return self._root @ (self.basis.T @ (self.mass * (y - y[0])))
+
+    def leverage(self) -> np.ndarray:
+        """How much each unit's own outcome counts in its fitted value."""
+        return self.weights * (np.einsum("ij,ij->i", self.basis, self.basis) + 1 / self.level_mass[self.levels])
 
     def residuals(self, y: np.ndarray) -> np.ndarray:
         """The residuals of one outcome, or of each column of several."""
@@ -182,12 +187,16 @@ class Regression:
         weights = self.weights[:, None]
         u = np.hstack([self.basis, level])
         # With W the weights, H = U U' W, and V = W U - U (U' W W U) / 2.
-        weighted = (self.mass * self.weights)[:, None] * u
-        with_level = sum_by(self.levels, level * weighted)
-        v = weights * u
-        v[:, :-1] -= self.basis @ (self.basis.T @ weighted[:, :-1] / 2)
-        v[:, :-1] -= level * with_level[self.levels, :-1]
-        v[:, -1:] -= level * with_level[self.levels, -1:] / 2
+        # One array is reused, since a million rows make each of them large.
+        v = (self.mass * self.weights)[:, None] * u
+        among_regressors = self.basis.T @ v / 2
+        among_regressors[:, -1] = 0
+        v *= level
+        with_level = sum_by(self.levels, v)
+        with_level[:, -1] /= 2
+        np.multiply(weights, u, out=v)
+        v -= self.basis @ among_regressors
+        v -= (with_level * self.level_mass[:, None] ** -0.5)[self.levels]
         return Sandwich(u, v, self.size, self.levels, self.clusters)
 
     def _level_means(self, values: np.ndarray) -> np.ndarray:

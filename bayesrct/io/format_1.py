@@ -45,9 +45,21 @@ def upgrade(tree: xr.DataTree) -> None:
             structure = json.loads(node.attrs.pop("problem"))
             model = _with_stored_names(structure)
             model["trial"]["encoder"] = encoder_of_fit(model["trial"], node)
+            _name_the_design(model["trial"], node)
             node.attrs["model"] = json.dumps(model)
         if node.name == "covariates" and "encoding" in node.attrs:
             upgrade_covariates(node)
+
+
+def _name_the_design(trial: dict[str, Any], arrays: xr.DataTree) -> None:
+    """Format 1 kept the strata and clusters only as terms of the model: the finest strata, and the coarsest clusters."""
+
+    def levels(group: dict[str, Any]) -> int:
+        return arrays[group["labels"]["@array"]].size
+
+    terms = trial["groups"]["@tuple"]
+    trial["strata"] = max((term["group"] for term in terms if term["role"] == "strata"), key=levels, default=None)
+    trial["cluster"] = min((term["group"] for term in terms if term["role"] == "cluster"), key=levels, default=None)
 
 
 def _with_stored_names(value: Any) -> Any:

@@ -41,7 +41,7 @@ class Analysis:
     def __init__(self, sample: Sample, predictions: np.ndarray | None = None) -> None:
         self.sample = sample
         self.informed = _informed_columns(sample, has_own_ridge=predictions is None)
-        self.rows = sample.site_rows()
+        self.rows = [slice(None)] if sample.site is None else sample.site_rows()
         covariates = _covariates(sample, self.informed, predictions)
         self.slopes, self.overfit = _shared_slopes(sample, self.informed)
         y = sample.y - sample.x @ self.slopes
@@ -68,7 +68,7 @@ class Analysis:
             )
         return found
 
-    def _estimate(self, rows: np.ndarray, regression: DesignRegression) -> SiteEstimates:
+    def _estimate(self, rows: np.ndarray | slice, regression: DesignRegression) -> SiteEstimates:
         sample = self.sample
         values = np.hstack([sample.x[rows], sample.z[rows]])
         columns = (*sample.columns, *sample.site_columns)

@@ -60,8 +60,9 @@ class Sample:
         return float(np.sqrt(squares / max(size.sum() - 1, 1)))
 
     def site_rows(self) -> list[np.ndarray]:
-        """The rows of each site. A trial without sites is one."""
-        return [np.arange(len(self.y))] if self.site is None else members(self.site.codes)
+        """The rows of each site."""
+        assert self.site is not None
+        return members(self.site.codes)
 
     def assignment(self) -> Assignment:
         """The randomisation of all rows, in which a site without strata is one stratum."""

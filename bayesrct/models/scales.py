@@ -16,7 +16,7 @@ def residual_scales(by: Sequence[Grouping], sample: Sample, fit: Regression) -> 
     rows = len(sample.y)
     first = by[0] if by else Grouping("", np.zeros(rows, int), np.zeros(1))
     squares = np.bincount(first.codes, sample.size * fit.residuals(sample.y) ** 2 + sample.within)
-    freedom = np.bincount(first.codes, sample.size * fit.sandwich.residual_variance)
+    freedom = np.bincount(first.codes, sample.size * (1 - fit.leverage()))
     own = np.sqrt(squares / np.maximum(freedom, 1e-9)) * (freedom > 0.5)
     typical = _steadied(own * [sample.sd(level) > 0 for level in members(first.codes)], freedom, sample.sd())
     scales = [Scale("sigma", "sigma", typical, *((first.name, first.labels) if by else (None, None)))]

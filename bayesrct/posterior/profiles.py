@@ -4,7 +4,7 @@ Each is an average of `Outcomes.predict`. Results run from (chain, draw) to a la
 then each treated arm's effect.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +12,7 @@ from scipy import sparse
 from bayesrct.engines.draws import Draws
 from bayesrct.engines.population import Population
 from bayesrct.models.specification import Specification
-from bayesrct.posterior.prediction import Outcomes, Site, contrasts_of, over_draws
+from bayesrct.posterior.prediction import Site, contrasts_of, over_draws
 
 
 def subgroup_effects(spec: Specification, draws: Draws, codes: np.ndarray, site: Site = "population") -> np.ndarray:
@@ -31,17 +31,10 @@ def subgroup_effects(spec: Specification, draws: Draws, codes: np.ndarray, site:
     return contrasts_of(means)
 
 
-@dataclass(frozen=True)
-class NewSite:
-    """Draws of the `mean` and the `sd` among sites with some covariates, and of one such site, `drawn` afresh."""
-
-    mean: np.ndarray
-    sd: np.ndarray
-    drawn: np.ndarray
-
-
-def predict_site(spec: Specification, draws: Draws, x: np.ndarray, z: np.ndarray, rng: np.random.Generator) -> NewSite:
-    """A site that has the trial's units, but for these values of the columns of `spec.x` and of the site term's `z`.
+def predict_site(
+    spec: Specification, draws: Draws, x: np.ndarray, z: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """A site drawn afresh, with the trial's units but these values of `spec.x` and of the site term's `z`.
 
     Where a value is NaN, each unit keeps its own. Through a link that is not the same as giving them all the mean.
     """
@@ -56,5 +49,5 @@ def predict_site(spec: Specification, draws: Draws, x: np.ndarray, z: np.ndarray
         sites=replace(spec.sites, average_z=np.where(np.isnan(z), spec.sites.average_z, z)),
     )
     rows = replace(Population.of(spec), spec=changed)
-    mean, sd, drawn = over_draws(rows, draws, Outcomes.average, Outcomes.site_sd, lambda block: block.new_site(rng))
-    return NewSite(mean=contrasts_of(mean), sd=sd, drawn=contrasts_of(drawn))
+    (drawn,) = over_draws(rows, draws, lambda block: block.new_site(rng))
+    return contrasts_of(drawn)

@@ -12,10 +12,8 @@ import xarray as xr
 from bayesrct.data.frame import Grouping, read_labels
 from bayesrct.engines.record import read_problem
 from bayesrct.engines.tree import read_draws
-from bayesrct.families import get_family
 from bayesrct.models.specification import Specification
-from bayesrct.results.profiles import expected
-from bayesrct.results.subgroups import design_based_columns, moderating_categories, subgroup_columns
+from bayesrct.results.subgroups import design_based_columns, moderating_categories, subgroup_means
 
 FEW_LEVELS = 8
 
@@ -35,9 +33,7 @@ def effects_by_level(tree: xr.DataTree, prob: float) -> list[LevelEffect]:
     rows = []
     for group, has_own_effects in _moderators(spec):
         ols = np.stack(list(design_based_columns(spec, group, prob).values()), axis=-1)
-        draws = None
-        if has_own_effects and get_family(spec.family).is_linear:
-            draws = expected(spec, read_draws(tree, spec), subgroup_columns(spec, group))
+        draws = subgroup_means(spec, read_draws(tree, spec), group) if has_own_effects else None
         for arm, arm_label in enumerate(spec.arms.labels[1:]):
             of_arm = f"{arm_label}, " if len(spec.arms) > 2 else ""
             for at, label in enumerate(group.labels):

@@ -14,12 +14,13 @@ from bayesrct.data.frame import as_frame, column
 from bayesrct.engines.record import read_settings
 from bayesrct.engines.tree import SAMPLE, read_draws
 from bayesrct.errors import InputError, listing
+from bayesrct.families import get_family
 from bayesrct.limits import check_cells
 from bayesrct.models.specification import Specification
 from bayesrct.priors.elicited import ElicitedPrior
 from bayesrct.results.effects import Effects
 from bayesrct.results.pooling import arms_of
-from bayesrct.results.profiles import NewSites, expected, one_arm, require_gaussian, spread
+from bayesrct.results.profiles import NewSites, expected, one_arm, spread
 
 # Equally likely values of a new site's standard normal, which leave its tails less to chance than draws would.
 _NORMALS = special.ndtri((np.arange(100) + 0.5) / 100)
@@ -42,9 +43,9 @@ class Prediction(Effects):
         seed : int, optional
             By default the fit's, so that a call can be repeated.
         """
-        mean, scatter, labels = self._predict(sites, parameter)
         settings = read_settings(self._tree)
         rng = (settings if seed is None else replace(settings, seed=seed)).rng(30)
+        mean, scatter, labels = self._predict(sites, parameter, rng)
         normals = rng.standard_normal((*mean.shape[:3], scatter.shape[-1], 1))
         values, template = mean + (scatter @ normals)[..., 0], self.new_site(parameter)
         dims = (*SAMPLE, "site", *template.dims[2:])
@@ -66,24 +67,33 @@ class Prediction(Effects):
         """
         draws, spec = self.new_site(), self._problem.spec
         at = one_arm(spec, arm)
-        if covariates is None and spec.family != "gaussian":
+        if covariates is None and not get_family(spec.family).is_linear:
             return ElicitedPrior.from_draws(np.atleast_3d(draws)[..., at])
-        mean, scatter, labels = self._predict(1 if covariates is None else covariates, "effect")
+        rng = read_settings(self._tree).rng(30)
+        mean, scatter, labels = self._predict(1 if covariates is None else covariates, "effect", rng)
         if len(labels) > 1:
             raise InputError(f"A prior is for one site, but the covariates have {len(labels):,} rows. Pick one.")
         return ElicitedPrior.from_draws(mean[..., at] + np.linalg.norm(scatter[..., at, :], axis=-1) * _NORMALS)
 
-    def _predict(self, sites: Any, parameter: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Draws of the new sites' means and of what their standard normals add, and their labels."""
+    def _predict(
+        self, sites: Any, parameter: str, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Draws of the new sites' means and of what their standard normals add, and their labels.
+
+        Through a link those don't add up, so the sites are drawn here, and nothing is left to add.
+        """
         size, spec = self.new_site(parameter).size, self._problem.spec
-        require_gaussian(spec, "Predicting several sites, or one from its covariates,")
         term, wanted = spec.site_term, arms_of(parameter)
         assert term is not None
         counted = isinstance(sites, numbers.Integral)
         frame = _read_sites(sites, term.group.name)
         check_cells(2 * size * len(frame) * (len(term.columns) + 2), "The new sites' draws", "Ask for fewer at a time.")
-        table, arms = NewSites(spec, frame), [] if counted else range(len(spec.arms))[wanted]
-        x, z = table.encode(spec.columns, arms, centred=True), table.encode(term.columns, arms, centred=False)
+        is_linear = get_family(spec.family).is_linear
+        # Through a link, the effect depends on the control arm's covariates too.
+        arms = range(len(spec.arms))[wanted if is_linear else slice(None)]
+        table = NewSites(spec, frame)
+        x = table.encode(spec.columns, [] if counted else arms, centred=True, by_unit=not is_linear)
+        z = table.encode(term.columns, [] if counted else arms, centred=False, by_unit=not is_linear)
         given = frame.columns.drop(term.group.name, errors="ignore")
         _refuse_misspelt(spec, given)
         if not table.used and given.size:
@@ -93,7 +103,12 @@ class Prediction(Effects):
             )
         draws = read_draws(self._tree, spec)
         labels = frame.index.to_flat_index().to_numpy()
-        return expected(spec, draws, x)[..., wanted], spread(spec, draws, z)[..., wanted, :], labels
+        if is_linear:
+            return expected(spec, draws, x)[..., wanted], spread(spec, draws, z)[..., wanted, :], labels
+        from bayesrct.posterior.profiles import predict_site
+
+        drawn = np.stack([predict_site(spec, draws, *one, rng) for one in zip(x, z, strict=True)], axis=2)
+        return drawn[..., wanted], np.zeros((*drawn[..., wanted].shape, 1)), labels
 
 
 def _refuse_misspelt(spec: Specification, given: pd.Index) -> None:

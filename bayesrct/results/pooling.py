@@ -8,6 +8,7 @@ from bayesrct.engines.record import read_settings
 from bayesrct.engines.sampling import sample_effects
 from bayesrct.engines.tree import SAMPLE, read_draws
 from bayesrct.errors import NotApplicableError
+from bayesrct.families import get_family
 from bayesrct.models.as_written import clustered_by_site, written_benchmark, written_regression
 from bayesrct.models.sample import Sample
 from bayesrct.priors.families import in_both_parts
@@ -153,7 +154,7 @@ class Pooling(Effects):
         """Draws of each site's effect or control mean as its covariates alone predict it."""
         spec, sites = self._problem.spec, self.site_effects(parameter)
         assert spec.sites is not None
-        if spec.family != "gaussian":
+        if not get_family(spec.family).is_linear:
             from bayesrct.posterior.prediction import Outcomes, contrasts_of, over_draws
 
             (means,) = over_draws(spec, read_draws(self._tree, spec), Outcomes.site_predictions)

@@ -12,6 +12,7 @@ from bayesrct.data.frame import column, read_numbers
 from bayesrct.engines.draws import Draws
 from bayesrct.engines.estimands import by_arm
 from bayesrct.errors import InputError, NotApplicableError, listing
+from bayesrct.families import get_family
 from bayesrct.models.specification import Column, Specification
 from bayesrct.results.prior_comparison import chosen_arms
 from bayesrct.results.site_likelihood import loading_of_sites
@@ -19,7 +20,7 @@ from bayesrct.results.site_likelihood import loading_of_sites
 
 def require_gaussian(spec: Specification, what: str) -> None:
     """Refuse a question that is answered by adding up coefficients, where those are on a link's scale."""
-    if spec.family != "gaussian":
+    if not get_family(spec.family).is_linear:
         raise NotApplicableError(
             f"{what} needs effects that are linear, and this {spec.family} fit is the model as written. Fit again "
             "without adjust_shares=False."
@@ -73,14 +74,21 @@ class NewSites:
         self._centres = {one.covariate: one.centre for one in columns}
         self._features = {feature.name: feature for feature in self.spec.encoder.features}
 
-    def encode(self, columns: Sequence[Column], arms: Sequence[int], *, centred: bool) -> np.ndarray:
-        """The values of these columns, for each new site. Those of other arms stay at the trial's mean."""
+    def encode(
+        self, columns: Sequence[Column], arms: Sequence[int], *, centred: bool, by_unit: bool = False
+    ) -> np.ndarray:
+        """The values of these columns, for each new site. Those of other arms stay at the trial's mean.
+
+        With `by_unit`, those not given are NaN instead, for each unit to keep its own.
+        """
         values = np.ones((len(self.frame), len(columns)))
         for at, one in enumerate(columns):
             if one.covariate:
                 raw = self._given(one.covariate) if one.arm in arms else None
                 values[:, at] = (one.centre if raw is None else raw) - one.centre * centred
                 values[:, at] /= one.spread if one.ridge else 1.0
+                if by_unit and raw is None:
+                    values[:, at] = np.nan
         return values
 
     def _given(self, name: str) -> np.ndarray | None:

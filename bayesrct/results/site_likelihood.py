@@ -14,6 +14,7 @@ from scipy import sparse
 from bayesrct.data.frame import Grouping
 from bayesrct.engines.draws import Draws
 from bayesrct.engines.estimands import site_loading
+from bayesrct.families import get_family
 from bayesrct.models.design_model import CAUTION, as_specification, site_rows
 from bayesrct.models.site_weights import site_stretch
 from bayesrct.models.specification import GroupTerm, Specification
@@ -40,7 +41,7 @@ class SiteLikelihood:
 def has_site_likelihood(spec: Specification, draws: Draws) -> bool:
     """Whether `site_likelihoods` applies."""
     kept = spec.design is not None or all(effects is not None for effects in draws.group_effects)
-    return spec.family == "gaussian" and spec.site_term is not None and kept
+    return get_family(spec.family).is_linear and spec.site_term is not None and kept
 
 
 def flat(draws: np.ndarray) -> np.ndarray:

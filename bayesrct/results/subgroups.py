@@ -14,13 +14,14 @@ from bayesrct.engines.estimands import by_arm
 from bayesrct.engines.record import read_settings
 from bayesrct.engines.tree import SAMPLE, read_draws
 from bayesrct.errors import InputError, listing
+from bayesrct.families import get_family
 from bayesrct.limits import check_cells
 from bayesrct.models.design_benchmark import subgroup_estimates
 from bayesrct.models.sample import Sample
 from bayesrct.models.specification import Column, Specification
 from bayesrct.results.effects import Effects
 from bayesrct.results.intervals import OLS_COLUMNS, posterior_interval, tails
-from bayesrct.results.profiles import expected, of_sites, require_gaussian, spread
+from bayesrct.results.profiles import expected, of_sites, spread
 from bayesrct.table import Table
 
 _NAMES = {"effect": "effect", "site_sd": "site SD of effect", "new_site": "new site effect"}
@@ -42,14 +43,14 @@ class Subgroups(Effects):
         Dataset along `subgroup`
             The labels as text, then ``"difference"``: the second less the first. With more than two, ``"b - a"`` for
             each against the first.
-            ``effect``: the average effect.
+            ``effect``: the average effect; NaN for a subgroup that lacks the arm or the control.
             ``ols``, ``ols_se``, ``ols_lower``, ``ols_upper``: its design-based estimate and interval.
             ``site_effect``, ``site_sd``, ``new_site``: with sites, as for the whole trial.
             ``observed``: with sites, whether each has both arms in the subgroup. Where not, its ``site_effect`` is a
             prediction from its other subgroups and the other sites.
+            A fit with a link and ``adjust_shares=False`` has none of the variables by site.
         """
         template, spec = self.effect(), self._problem.spec
-        require_gaussian(spec, "An effect by subgroup")
         group, draws = _find(spec, by), read_draws(self._tree, spec)
         _require_zero_level(spec, group)
         labels = [str(label) for label in group.labels]
@@ -61,15 +62,15 @@ class Subgroups(Effects):
             effects = values[..., 1:].reshape(*values.shape[:-1], *template.shape[2:])
             variables[name] = ((*dims, *template.dims[2:]), effects)
 
-        x = subgroup_columns(spec, group)
         term = spec.site_term
-        average = expected(spec, draws, _with_differences(x))
+        average = _with_differences(subgroup_means(spec, draws, group), axis=2)
         add("effect", average, *SAMPLE, "subgroup")
         if spec.known_sd is None:
             for name, values in design_based_columns(spec, group, prob).items():
                 variables[name] = (("subgroup", *template.dims[2:]), values.reshape(-1, *template.shape[2:]))
-        if term is not None:
+        if term is not None and get_family(spec.family).is_linear:
             check_cells(6 * template.size * len(term.group) * len(group), "The sites' subgroups", "Use fewer draws.")
+            x = _subgroup_columns(spec, group)
             z = _means(term.z, term.columns, group, spec.weights)
             scatter = spread(spec, draws, _with_differences(z))
             # One new site holds all the subgroups, and is the one of `new_site`.
@@ -105,6 +106,21 @@ def design_based_columns(spec: Specification, group: Grouping, prob: float) -> d
     tails(prob)  # refuses what is no probability
     by_arm = [(one.value, one.se, *one.interval(prob)) for one in subgroup_estimates(Sample.of(spec), group)]
     return dict(zip(OLS_COLUMNS, np.moveaxis(np.array(by_arm), 0, -1), strict=True))
+
+
+def subgroup_means(spec: Specification, draws: Draws, group: Grouping) -> np.ndarray:
+    """Draws of each subgroup's control mean and effects, as (chain, draw, subgroup, arm); NaN without a comparison."""
+    if get_family(spec.family).is_linear:
+        means = expected(spec, draws, _subgroup_columns(spec, group))
+    else:
+        from bayesrct.posterior.profiles import subgroup_effects
+
+        means = subgroup_effects(spec, draws, group.codes)
+    present = np.zeros((len(group) + 1, len(spec.arms)), dtype=bool)
+    present[group.codes, spec.arms.codes] = True
+    # A reported estimate is a comparison in itself.
+    compared = present & (present[:, :1] | (spec.known_sd is not None))
+    return np.where(compared[:-1], means, np.nan)
 
 
 def moderating_categories(spec: Specification) -> dict[str, Grouping]:
@@ -144,7 +160,7 @@ def _require_zero_level(spec: Specification, group: Grouping) -> None:
             )
 
 
-def subgroup_columns(spec: Specification, group: Grouping) -> np.ndarray:
+def _subgroup_columns(spec: Specification, group: Grouping) -> np.ndarray:
     """The subgroups' columns. The sites' covariates are at the mean over sites: all, or those that form a subgroup."""
     x, term = _means(spec.x, spec.columns, group, spec.weights), spec.site_term
     if term is None or spec.sites is None:
@@ -186,5 +202,6 @@ def _means(values: np.ndarray, columns: tuple[Column, ...], group: Grouping, wei
     return np.where([bool(one.covariate) for one in columns], means, 1.0)
 
 
-def _with_differences(values: np.ndarray) -> np.ndarray:
-    return np.concatenate([values, values[1:] - values[0]])
+def _with_differences(values: np.ndarray, axis: int = 0) -> np.ndarray:
+    first, later = np.split(values, [1], axis=axis)
+    return np.concatenate([values, later - first], axis=axis)

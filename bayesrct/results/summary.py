@@ -11,6 +11,7 @@ from bayesrct.engines.convergence import convergence_failure, rhat_and_ess
 from bayesrct.engines.linear_tree import effects_tree
 from bayesrct.engines.tree import SAMPLE, part_prefix
 from bayesrct.errors import listing
+from bayesrct.families import get_family
 from bayesrct.models.linear_view import linear_problem
 from bayesrct.priors.conflict import conflict_notes
 from bayesrct.priors.families import parts_of
@@ -90,7 +91,7 @@ class Summary(Families):
 
 
 def _describe(draws: np.ndarray | None, ends: tuple[float, float]) -> list[float]:
-    if draws is None:
+    if draws is None or np.isnan(draws).all():
         return [np.nan] * 6
     return [draws.mean(), draws.std(ddof=1), *np.quantile(draws, ends), *rhat_and_ess(draws)]
 
@@ -108,7 +109,11 @@ def _quantities(
     shown = {column.name for column in problem.spec.columns if column.role in ("covariate", "moderator")}
     # In a linear model with plain site slopes, these SDs are the rows above.
     term = problem.spec.site_term
-    plain = problem.spec.family == "gaussian" and term and all(c.role in ("intercept", "effect") for c in term.columns)
+    plain = (
+        get_family(problem.spec.family).is_linear
+        and term
+        and all(c.role in ("intercept", "effect") for c in term.columns)
+    )
     repeated = {product.keys[0] for product in term.sd} if plain and term else set()
     for variable in ("coefficient", "sd", "sd_ratio", "cor", "sigma", "sigma_ratio"):
         elements = list(_elements(posterior[variable])) if variable in posterior else []

@@ -72,7 +72,8 @@ def _records(name, truth, draws, lower, upper):
         "design covers": np.where(np.isnan(lower), np.nan, (lower <= truth) & (truth <= upper)),
         "design width": upper - lower,
     }
-    return pd.DataFrame(columns).assign(estimand=name)
+    # An effect that the trial can't identify is reported as missing.
+    return pd.DataFrame(columns).assign(estimand=name).dropna(subset="error")
 
 
 def average_effects(trial, fit, spec):

@@ -184,3 +184,15 @@ def test_many_covariates_under_a_ridge_sharpen_the_effect_and_keep_its_error_hon
     estimate, se = np.transpose(errors)
     assert se.mean() < 0.85 * 2 * np.sqrt((60 / 9 + 1) / 120)
     assert stats.chi2.cdf(((estimate / se) ** 2).sum(), 60) < 0.99
+
+
+def test_a_subgroup_that_lacks_an_arm_has_no_effect_of_its_own():
+    data = firms().assign(region=lambda d: np.where((d.treat == 1) & (d.x > 1), "east", d.strata % 2))
+    found = rct.fit("y ~ treat * C(region)", data, seed=1).rct.subgroups("region")["effect"].mean(SAMPLE)
+    assert found.isnull().to_series().to_dict() == {
+        "0": False,
+        "1": False,
+        "east": True,
+        "1 - 0": False,
+        "east - 0": True,
+    }

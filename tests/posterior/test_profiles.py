@@ -5,7 +5,7 @@ import pytest
 
 from bayesrct.engines.compiled.sampler import posterior_mode
 from bayesrct.posterior.profiles import predict_site, subgroup_effects
-from tests.trials import linked_problem, linked_trial
+from tests.trials import assert_mean, linked_problem, linked_trial
 
 FRAME = linked_trial("poisson")
 
@@ -27,7 +27,9 @@ def test_a_new_site_has_the_trial_s_units_at_its_own_covariate_and_log_normal_mo
     draws = posterior_mode(problem)
     level, effect, slope, of_price = draws.coefficients[0, 0]
     x = np.array([np.nan, np.nan, np.nan, 2.0])
-    found = predict_site(problem.spec, draws, x=x, z=np.full(2, np.nan), rng=np.random.default_rng(0))
+    many = draws.take(np.s_[:, np.zeros(4000, int)])
+    found = predict_site(problem.spec, many, x=x, z=np.full(2, np.nan), rng=np.random.default_rng(0))
     control = np.exp(level + slope * (FRAME.x - FRAME.x.mean()) + 2 * of_price + 0.5**2 / 2).mean()
-    assert found.mean[0, 0] == pytest.approx([control, control * np.expm1(effect + 0.2**2 / 2)])
-    assert found.sd[0, 0, 0] == pytest.approx(control * np.sqrt(np.expm1(0.5**2)))
+    assert_mean(found[..., 0], control)
+    assert_mean(found[..., 1], control * np.expm1(effect + 0.2**2 / 2))
+    assert_mean((found[..., 0] - control) ** 2, control**2 * np.expm1(0.5**2))

@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesrct.data.frame import Grouping
 from bayesrct.engines.collapsed.layout import Law
+from bayesrct.families import get_family
 from bayesrct.priors.density import arguments, as_mixture, support
 from bayesrct.priors.distribution import Distribution
 from bayesrct.priors.problem import Problem
@@ -37,7 +38,7 @@ class Plan:
 def make_plan(problem: Problem) -> Plan:
     """Return the plan, or raise `NoShortcutError`."""
     spec = problem.spec
-    if spec.family != "gaussian":
+    if not get_family(spec.family).is_linear:
         raise NoShortcutError(f"the family is {spec.family}")
     sloped = [at for at, term in enumerate(spec.groups) if not term.intercept_only]
     if len(sloped) > 1 or any((spec.groups[at].group.codes < 0).any() for at in sloped):
