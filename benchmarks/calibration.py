@@ -2,8 +2,8 @@
 
     python -m benchmarks.calibration [REPLICATIONS]
 
-Parameters drawn from fixed priors must rank uniformly among their posterior draws. `benchmarks.study` has the coverage of
-the default intervals.
+Parameters drawn from fixed priors must rank uniformly among their posterior draws. `benchmarks.study` has the
+coverage of the default intervals.
 """
 
 import sys

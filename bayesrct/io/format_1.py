@@ -52,7 +52,7 @@ def upgrade(tree: xr.DataTree) -> None:
 
 
 def _name_the_design(trial: dict[str, Any], arrays: xr.DataTree) -> None:
-    """Format 1 kept the strata and clusters only as terms of the model: the finest strata, and the coarsest clusters."""
+    """Format 1 kept the strata and clusters only as terms: the finest strata, and the coarsest clusters."""
 
     def levels(group: dict[str, Any]) -> int:
         return arrays[group["labels"]["@array"]].size

@@ -5,6 +5,7 @@ moderators, which gives the site's average effect and its slopes. The control me
 """
 
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -41,7 +42,7 @@ class Analysis:
     def __init__(self, sample: Sample, predictions: np.ndarray | None = None) -> None:
         self.sample = sample
         self.informed = _informed_columns(sample, has_own_ridge=predictions is None)
-        self.rows = [slice(None)] if sample.site is None else sample.site_rows()
+        self.rows: Sequence[np.ndarray | slice] = [slice(None)] if sample.site is None else sample.site_rows()
         covariates = _covariates(sample, self.informed, predictions)
         self.slopes, self.overfit = _shared_slopes(sample, self.informed)
         y = sample.y - sample.x @ self.slopes
@@ -229,8 +230,8 @@ def _pooled_components(sites: list[Components], outcome_sd: float) -> Components
     measured = [site for site in sites if site.df and site.between + site.inside > 1e-18 * outcome_sd**2]
     if not measured:
         # Where no arm's outcome varies, it is as if one unit of each had the other arm's.
-        df = sum(site.df for site in sites)
-        return replace(sites[0], between=0.0, inside=outcome_sd**2 * 4 / (df + 4))
+        units = sum(site.df for site in sites)
+        return replace(sites[0], between=0.0, inside=outcome_sd**2 * 4 / (units + 4))
     df = np.array([site.df for site in measured])
     totals = np.array([site.between + site.inside for site in measured])
     total = np.average(totals, weights=[site.size.sum() for site in measured])

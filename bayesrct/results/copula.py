@@ -53,8 +53,8 @@ class Marginal:
         edges, below = _latent_cdf(fitted, self.sd)
         lowest, highest = self.cuts[[1, -2]] - edges[[-1, 0]]
         # The shifts crowd around zero, which is where the data put them.
-        ends = np.arcsinh(np.array([lowest, highest]) * 20 / self.sd)
-        shifts = np.sinh(np.linspace(*ends, 201)) * self.sd / 20
+        finest = self.sd / 20
+        shifts = finest * np.sinh(np.linspace(np.arcsinh(lowest / finest), np.arcsinh(highest / finest), 201))
         steps = np.diff(self.values)
         expected = [self.values[0] + steps @ (1 - np.interp(self.cuts[1:-1] - one, edges, below)) for one in shifts]
         return np.interp(means, expected, shifts)

@@ -399,7 +399,7 @@ def draw(points: Array, m: Layout, rng: Any, out: tuple[Array, Array, Array, Arr
         for option in range(len(m.option_mean) if len(m.option_mean) > 1 else 0):
             found = _integrate_coefficients(m, form, value, sd, option, a, prior) + _integrate_effect(m, a, parts)
             mass = np.logaddexp(mass, found)
-            chosen = option if rng.random() < math.exp(found - mass) else chosen
+            chosen = np.int64(option) if rng.random() < math.exp(found - mass) else chosen
         _integrate_coefficients(m, form, value, sd, chosen, a, prior)
         _integrate_effect(m, a, parts)
         z[size - 1] = 1.0
