@@ -48,7 +48,8 @@ SHOPS = shops()
 GAPS = SHOPS.assign(x=SHOPS.x.where(SHOPS.age % 7 > 0), region=SHOPS.region.where(SHOPS.age % 5 > 0))
 UNTREATED_EAST = SHOPS.assign(treat=SHOPS.treat * (SHOPS.region != "east"))
 TEXT = SHOPS.assign(treat=SHOPS.treat.map({0: "waitlist", 1: "grant"}), x=SHOPS.x.astype(str))
-NAMES = SHOPS.rename(columns={"y": "sigma", "x": "mu", "strata": "block | no.", "age": "age_offset", "treat": "got it"})
+NAMES = SHOPS.rename(columns={"y": "sigma", "x": "mu", "age": "age_offset"})
+NAMES = NAMES.rename(columns={"strata": "block, | no.", "treat": "got it"})
 HOMES = households()
 PARTLY_CLUSTERED = HOMES.assign(village=HOMES.village.where(HOMES.site > 0))
 CELLS = HOMES.groupby(["site", "treat"]).y.agg(["mean", "std", "size"]).reset_index()
@@ -71,7 +72,7 @@ TRIALS = {
     "sites": ("y ~ treat * x + (1 + treat | site)", PARTLY_CLUSTERED, {"cluster": "village"}),
     "ridge": ("y ~ treat + ridge(x, region) + treat:ridge(age, x)", SHOPS, {}),
     "cells": ("mean ~ treat + (1 + treat | site)", CELLS, {"n": "size", "sd": "std"}),
-    "names": ("sigma ~ `got it` * mu + age_offset + (1|`block | no.`)", NAMES, {"treatment": "got it"}),
+    "names": ("sigma ~ `got it` * mu + age_offset + (1|`block, | no.`)", NAMES, {"treatment": "got it"}),
 }
 FAMILIES = {
     "bernoulli": ("y ~ treat * x + (1|block)", linked_trial("bernoulli"), {"family": "bernoulli"}),
@@ -203,6 +204,12 @@ def test_the_plots_need_no_arguments(name):
         az.plot_ppc_dist(tree, num_samples=4)
     else:
         az.plot_ppc_pava(tree)
+
+
+@pytest.mark.parametrize("name", ["gaps", "names"])
+def test_no_dimension_has_a_comma_at_which_nutpie_would_split_it(name):
+    dims = exported(name)[1].pymc.named_vars_to_dims
+    assert not [dim for own in dims.values() for dim in own if "," in dim]
 
 
 def test_terms_carry_the_user_s_names_and_labels():

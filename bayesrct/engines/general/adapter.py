@@ -24,6 +24,7 @@ from formulae.utils import row_khatri_rao_sparse
 
 from bayesrct.core.process import ignore_warnings
 from bayesrct.engines.general.frames import FrameInputs
+from bayesrct.engines.general.laws import dimension
 from bayesrct.engines.general.terms import NO_GROUP, Common, Input, Inputs, Terms, Varying
 from bayesrct.errors import NotApplicableError
 from bayesrct.families import get_family
@@ -191,7 +192,8 @@ class _GroupTerm(formulae_terms.GroupSpecificTerm):
         in_groups = Input(z.values * (term.codes.values != NO_GROUP), z.columns)
         # Bambi would find each row's group in a dense matrix of rows by groups. It gets `group_index` instead.
         no_matrix = Input(np.ones((1, 1)), term.codes.columns)
-        super().__init__(_Term(name, "numeric", in_groups), _Term(_escaped(term.factor), "categoric", no_matrix))
+        factor = dimension(_escaped(term.factor))
+        super().__init__(_Term(name, "numeric", in_groups), _Term(factor, "categoric", no_matrix))
         self.kind = "intercept" if term.z is None else "numeric"
         self.groups = list(term.labels)
         self.group_index = np.maximum(term.codes.values, 0)
@@ -268,7 +270,10 @@ def _prior(term: Common | Varying, parameters: Callable[[], Any], **args: Prior)
     """Bambi has no priors that tie terms together, so this one hands out variables that are made elsewhere."""
 
     def build(label: str, dims: Any = None, **_: Any) -> Any:
-        return pm.Deterministic(label, term.value(parameters()), dims=dims)
+        model = pm.modelcontext(None)
+        coords = {dimension(dim): model.coords[dim] for dim in dims or ()}
+        model.add_coords(coords)
+        return pm.Deterministic(label, term.value(parameters()), dims=tuple(coords) or None)
 
     return _Shown(term.prior, auto_scale=False, dist=build, **args)
 

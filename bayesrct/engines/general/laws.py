@@ -56,7 +56,7 @@ class Laws:
 
     def dims(self, key: str, **labels: Any) -> tuple[str, ...]:
         """Name a variable's dimensions, since Bambi drops variables without."""
-        coords = {f"{self.name(key)}_{axis}": values for axis, values in labels.items()}
+        coords = {dimension(f"{self.name(key)}_{axis}"): values for axis, values in labels.items()}
         pm.modelcontext(None).add_coords(coords)
         return tuple(coords)
 
@@ -142,6 +142,11 @@ class Laws:
         if (value := fixed_value(prior)) is not None:
             return value
         return pm.modelcontext(None).register_rv(self._checked(name, prior, None), name)
+
+
+def dimension(name: str) -> str:
+    """A name that survives nutpie, which joins a variable's dimensions with commas and splits them again."""
+    return name.replace(",", ";")
 
 
 def combine(start: Any, scale: Any, mean: Any, sd: Any) -> tuple[Any, Any]:
