@@ -24,8 +24,8 @@ def cells(households: pd.DataFrame, outcome: str) -> pd.DataFrame:
 
 def estimates(households: pd.DataFrame, outcome: str) -> pd.DataFrame:
     """Each site's difference in means, with errors that respect its clusters and errors that ignore them."""
-    clustered = rct.site_estimates(f"{outcome} ~ treat", households, cluster="cluster")
-    robust = rct.site_estimates(f"{outcome} ~ treat", households)
+    clustered = rct.site_estimates(f"{outcome} ~ treat", households, cluster="cluster", adjust_shares=False)
+    robust = rct.site_estimates(f"{outcome} ~ treat", households, adjust_shares=False)
     return clustered.assign(se_unclustered=robust["se"], control_se_unclustered=robust["control_se"])
 
 

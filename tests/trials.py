@@ -5,6 +5,9 @@ import numpy as np
 import pandas as pd
 
 import bayesrct as rct
+from bayesrct.engines.compiled.laplace import laplace_fit
+from bayesrct.engines.compiled.layout import Layout
+from bayesrct.engines.draws import Draws
 
 
 def firms(n=120, seed=0):
@@ -62,3 +65,9 @@ def assert_same_posterior(first, second):
     first, second = np.asarray(first), np.asarray(second)
     assert_mean(first - second, 0)
     assert_mean((first - first.mean()) ** 2 - (second - second.mean()) ** 2, 0)
+
+
+def posterior_mode(problem):
+    """The Laplace fit's mode, as one draw of one chain."""
+    density = laplace_fit(Layout(problem))
+    return Draws.of_parts(density.unpack(density.quantities(np.zeros((1, density.size)))[None]))

@@ -35,6 +35,11 @@ class Covariates:
         """The same columns for some rows."""
         return Covariates(self.values[rows], self.term, self.moderator, self.shrunk)
 
+    def moderators(self) -> "Covariates":
+        """The moderators alone."""
+        kept = self.moderator
+        return Covariates(self.values[:, kept], self.term[kept], kept[kept], self.shrunk[kept])
+
 
 @dataclass(frozen=True)
 class Adjustment:

@@ -8,7 +8,7 @@ the other sites, suggest: the more so, the less the data say of it.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
 from bayesrct.design_based.components import Components
 from bayesrct.design_based.estimates import Estimates
@@ -32,6 +32,7 @@ class Steadied:
         """Raise each variance towards the one that pools the arms. Normal residuals leave it much as it is."""
         robust = np.nan_to_num(estimates.covariance)
         pooled = np.nan_to_num(components.covariance(influence))
+        robust = robust + _one_event(robust, pooled, components, influence)
         # Student's t already allows for this much uncertainty in the variance; NaN where there is no estimate of it.
         allowed = 2 / estimates.df
         excess = np.maximum(components.relative_variance(influence) - allowed, 0)
@@ -44,6 +45,16 @@ class Steadied:
             blend = components.design_factors(influence)[1]
         sd = np.sqrt(np.diag(blend))
         return cls(variance, blend / np.outer(sd, sd), np.nan_to_num(excess))
+
+
+def _one_event(robust: np.ndarray, pooled: np.ndarray, components: Components, influence: np.ndarray) -> np.ndarray:
+    """The covariance that one event would add to contrasts with none, as in a subgroup whose outcomes are all zero."""
+    # With few units, a covariance lacks some directions whatever the outcomes are.
+    if components.df < 5 * len(robust) or not (np.diag(pooled) > 0).all():
+        return np.zeros_like(robust)
+    relative, directions = linalg.eigh(robust, pooled)
+    unseen = pooled @ directions[:, relative < 1e-9]
+    return min(2 * components.relative_variance(influence).max(), 1.0) * unseen @ unseen.T
 
 
 def pool_variances(variance: np.ndarray, df: np.ndarray, excess: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Sample the design model, and put its parameters in place of the outcome model's."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,21 @@ from bayesrct.priors.problem import Problem
 _STREAM = 3
 _SITE_STREAM = 5
 _BLOCK_CELLS = 2_000_000
+
+
+@dataclass(frozen=True)
+class SiteVariation:
+    """How the sites vary in the design model, beyond what the formula has parameters for.
+
+    `centre` is the coefficients with the sites' centre for their mean. Each of the columns named in `moderators` has a
+    slope that departs from the shared one by `slopes` in each site. `loading` makes those from the standard
+    normals of a site: first the ones of the formula's own varying effects, then one for each moderator.
+    """
+
+    centre: np.ndarray
+    moderators: list[str]
+    slopes: np.ndarray
+    loading: np.ndarray
 
 
 def outcome_problem(problem: Problem) -> Problem:
@@ -47,8 +62,8 @@ def unsampled_rows(spec: Specification, settings: Settings) -> Draws:
     )
 
 
-def sample_by_design(problem: Problem, outcome: Draws, settings: Settings) -> tuple[Draws, np.ndarray, str]:
-    """The draws to report, the same coefficients with the sites' centre for their mean, and the engine that ran."""
+def sample_by_design(problem: Problem, outcome: Draws, settings: Settings) -> tuple[Draws, SiteVariation | None, str]:
+    """The draws to report, how any sites vary, and the engine that ran."""
     spec = problem.spec
     model = DesignModel.of(problem)
     own_seed = int(settings.rng(_STREAM).integers(2**31))
@@ -62,15 +77,22 @@ def sample_by_design(problem: Problem, outcome: Draws, settings: Settings) -> tu
 
     group_effects = list(outcome.group_effects)
     correlations = list(outcome.correlations)
+    variation = None
     for at, term in enumerate(spec.groups):
         if term.role == "site":
             own = slice(len(term.columns))
-            group_effects[at] = _site_effects(model, design, coefficients, settings.rng(_SITE_STREAM))[..., own]
+            added = slice(len(term.columns), None)
+            effects = _site_effects(model, design, coefficients, settings.rng(_SITE_STREAM))
+            group_effects[at] = effects[..., own]
+            (wider,) = model.problem.spec.groups
+            loading = site_loading(wider, design.scales, design.correlations[0])
+            moderators = [column.name for column in wider.columns[added]]
+            variation = SiteVariation(centre, moderators, effects[..., added], loading[..., added, :])
             correlation = design.correlations[0]
             correlations[at] = None if correlation is None else correlation[..., own, own]
     stats = design.stats | {"diverging": design.stats["diverging"] | outcome.stats["diverging"]}
     draws = Draws(coefficients, scales, group_effects, correlations, outcome.stats | stats, design.effect_likelihood)
-    return draws, centre, engine
+    return draws, variation, engine
 
 
 def _site_effects(model: DesignModel, design: Draws, coefficients: np.ndarray, rng: np.random.Generator) -> np.ndarray:

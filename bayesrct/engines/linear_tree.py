@@ -13,7 +13,7 @@ def design_group(linear: xr.DataTree) -> xr.Dataset:
     """What a fit with a link keeps of its linear one."""
     group = linear["posterior"].to_dataset()
     own = linear[outcome_model.GROUP].to_dataset()
-    return group.assign(centre=own["centre"]) if "centre" in own else group
+    return group.assign({name: own[name] for name in outcome_model.OF_SITES if name in own})
 
 
 def effects_tree(tree: xr.DataTree) -> xr.DataTree:
@@ -25,7 +25,7 @@ def effects_tree(tree: xr.DataTree) -> xr.DataTree:
     estimands = [name for name in design.data_vars if str(name).endswith(("effect", "control_mean"))]
     groups = {
         "/": xr.Dataset(attrs=tree.attrs | {"family": "gaussian"}),
-        "posterior": design.assign(reported[estimands].data_vars).drop_vars("centre", errors="ignore"),
+        "posterior": design.assign(reported[estimands].data_vars).drop_vars(outcome_model.OF_SITES, errors="ignore"),
         "sample_stats": tree["sample_stats"].to_dataset(),
         outcome_model.GROUP: design,
         GROUP: write_problem(linear_problem(read_problem(tree))),

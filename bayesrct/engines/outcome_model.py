@@ -9,26 +9,49 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayesrct.engines.by_design import SiteVariation
 from bayesrct.engines.draws import Draws
 from bayesrct.engines.tree import SAMPLE, add_parameters, read_draws
 from bayesrct.models.specification import Specification
 
 GROUP = "outcome_model"
+OF_SITES = ["centre", "site_slope", "site_slope_loading"]
 _DRAWS_FOR_A_NOTE = 1000
 
 
-def outcome_group(spec: Specification, outcome: Draws, centre: np.ndarray, posterior: xr.Dataset) -> xr.Dataset:
-    """The variables that differ from those of `posterior`. `centre` is the coefficients around which sites vary."""
+def outcome_group(
+    spec: Specification, outcome: Draws, variation: SiteVariation | None, posterior: xr.Dataset
+) -> xr.Dataset:
+    """The variables that differ from those of `posterior`, and those of the sites' `variation`."""
     variables: dict[str, Any] = {}
     add_parameters(spec, outcome, variables, {})
-    names = ["coefficient"]
+    names = ["coefficient", "sd"]
     for at, term in enumerate(spec.groups):
         if term.role == "site":
             names += [f"group_{at}", "cor"]
-            variables["centre"] = (variables["coefficient"][0], centre)
-    kept = {name: variables[name] for name in (*names, "sd", "centre") if name in variables}
-    dims = {dim for dims, _ in kept.values() for dim in dims}
-    return xr.Dataset(kept, {dim: posterior[dim].variable for dim in dims})
+    kept = {name: variables[name] for name in names if name in variables}
+    coords: dict[Any, Any] = {dim: posterior[dim].variable for dims, _ in kept.values() for dim in dims}
+    if variation is not None:
+        kept["centre"] = (variables["coefficient"][0], variation.centre)
+    if variation is not None and variation.moderators:
+        kept["site_slope"] = ((*SAMPLE, "site", "moderator"), variation.slopes)
+        kept["site_slope_loading"] = ((*SAMPLE, "moderator", "normal"), variation.loading)
+        coords |= {"site": posterior["site"].variable, "moderator": variation.moderators}
+        coords["normal"] = np.arange(variation.loading.shape[-1])
+    return xr.Dataset(kept, coords)
+
+
+def read_site_slopes(tree: xr.DataTree, spec: Specification) -> tuple[list[int], np.ndarray, np.ndarray] | None:
+    """The positions of the `SiteVariation`'s moderators, then draws of its slopes and of their loading."""
+    if GROUP not in tree.children or "site_slope" not in tree[GROUP]:
+        return None
+    group = tree[GROUP].to_dataset()
+    names = [column.name for column in spec.columns]
+    return (
+        [names.index(name) for name in group["moderator"].to_numpy()],
+        group["site_slope"].transpose(*SAMPLE, "site", "moderator").to_numpy(),
+        group["site_slope_loading"].transpose(*SAMPLE, "moderator", "normal").to_numpy(),
+    )
 
 
 def read_outcome_draws(tree: xr.DataTree, spec: Specification) -> Draws:

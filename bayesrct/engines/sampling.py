@@ -17,7 +17,7 @@ from bayesrct.engines.tree import build_tree
 from bayesrct.engines.within_support import within_support
 from bayesrct.families import get_family
 from bayesrct.limits import check_cells
-from bayesrct.models.linear_view import linear_problem, with_predictions
+from bayesrct.models.linear_view import linear_problem, needs_rows
 from bayesrct.priors.problem import Problem
 
 
@@ -30,13 +30,7 @@ def sample(problem: Problem, settings: Settings) -> xr.DataTree:
     check_cells(settings.chains * settings.draws * (width + 10), "The draws", "Ask for fewer draws= or chains=.")
     if spec.design is None:
         return _as_written(problem, settings)
-    rows = outcome_problem(problem)
-    outcome, engine = run_engine(rows, settings)
-    if not get_family(spec.family).is_linear:
-        from bayesrct.posterior.prediction import covariate_predictions
-
-        predictions = covariate_predictions(rows.spec, outcome, own_site=True)
-        problem = replace(problem, spec=with_predictions(spec, predictions))
+    outcome, engine = run_engine(outcome_problem(problem), settings)
     return sample_beside(problem, settings, outcome, engine)
 
 
@@ -45,7 +39,7 @@ def sample_effects(problem: Problem, settings: Settings) -> xr.DataTree:
     if problem.spec.design is None:
         return _as_written(problem, settings)
     linear = linear_problem(problem)
-    return sample_beside(linear, settings, unsampled_rows(linear.spec, settings), "collapsed")
+    return sample_beside(linear, settings, _rows_for_effects(linear, settings), "collapsed")
 
 
 def sample_again(tree: xr.DataTree, problem: Problem) -> xr.DataTree:
@@ -62,13 +56,14 @@ def sample_again(tree: xr.DataTree, problem: Problem) -> xr.DataTree:
 def sample_beside(problem: Problem, settings: Settings, outcome: Draws, engine: str) -> xr.DataTree:
     """Fit the design model beside these draws of the model of the rows, which `engine` made."""
     linear = linear_problem(problem)
-    rows = outcome if linear is problem else replace(unsampled_rows(linear.spec, settings), stats=outcome.stats)
-    draws, centre, own_engine = sample_by_design(linear, rows, settings)
+    rows = outcome if linear is problem else replace(_rows_for_effects(linear, settings), stats=outcome.stats)
+    draws, variation, own_engine = sample_by_design(linear, rows, settings)
     if own_engine == "bambi":
         engine = own_engine
     estimands = linear_estimands(linear.spec, draws, settings.rng(1))
     tree = build_tree(linear, draws, estimands, settings, engine)
-    tree[outcome_model.GROUP] = outcome_model.outcome_group(linear.spec, rows, centre, tree["posterior"].to_dataset())
+    posterior = tree["posterior"].to_dataset()
+    tree[outcome_model.GROUP] = outcome_model.outcome_group(linear.spec, rows, variation, posterior)
     if linear is not problem:
         design = design_group(tree)
         possible = within_support(problem.spec, estimands)
@@ -80,6 +75,13 @@ def sample_beside(problem: Problem, settings: Settings, outcome: Draws, engine: 
         tree[DESIGN_GROUP] = design
     record_convergence(tree, coefficients=engine != "collapsed")
     return tree
+
+
+def _rows_for_effects(linear: Problem, settings: Settings) -> Draws:
+    """As much of the linear model of the rows as the effects need."""
+    if needs_rows(linear.spec):
+        return run_engine(outcome_problem(linear), settings)[0]
+    return unsampled_rows(linear.spec, settings)
 
 
 def _as_written(problem: Problem, settings: Settings) -> xr.DataTree:

@@ -17,6 +17,10 @@ class Link:
     largest_mean: float
     unit: str
 
+    def slope(self, mean: np.ndarray) -> np.ndarray:
+        """How fast the mean rises with the linear predictor, under the log or the logit."""
+        return mean * (1 - mean / self.largest_mean)
+
 
 IDENTITY = Link(name="identity", apply=np.asarray, inverse=np.asarray, largest_mean=np.inf, unit="outcome units")
 LOGIT = Link(name="logit", apply=special.logit, inverse=special.expit, largest_mean=1.0, unit="log odds")

@@ -16,10 +16,12 @@ from bayesrct.errors import InputError, listing
 from bayesrct.families import get_family
 from bayesrct.models.as_written import written_benchmark, written_regression, written_site_estimates
 from bayesrct.models.columns import ColumnSet, split_treatment
+from bayesrct.models.curvature import curvature
 from bayesrct.models.design_benchmark import design_benchmark, own_estimates
 from bayesrct.models.design_estimates import Analysis, stack_estimates
+from bayesrct.models.exposure import at_common_exposure
 from bayesrct.models.outcome import check_outcome, read_cells, read_formula, trials_as_cells
-from bayesrct.models.roles import Factor, read_factors
+from bayesrct.models.roles import Factor, implied_strata_notes, read_factors
 from bayesrct.models.sample import Sample
 from bayesrct.models.scales import effect_spread, group_scales, residual_scales, ridge_scales
 from bayesrct.models.specification import (
@@ -79,6 +81,8 @@ def specify(text: str, data: Any, options: Options) -> Specification:
     notes = _add_indicators(fixed)
     columns, x, dropped = fixed.identified()
     notes += fixed.notes
+    if options.strata is None:
+        notes += implied_strata_notes(trial, factors, size)
     if dropped := [name for name in dropped if not name.endswith(" (missing)")]:
         notes.append(f"Left out, as constant or a combination of other columns: {listing(dropped)}.")
 
@@ -96,6 +100,7 @@ def specify(text: str, data: Any, options: Options) -> Specification:
         strata=analysed.strata,
         cluster=analysed.cluster,
         trial=trial,
+        offset=analysed.offset,
     )
     written = written_regression(sample)
     if get_family(options.family).is_linear:
@@ -104,11 +109,11 @@ def specify(text: str, data: Any, options: Options) -> Specification:
     scales, residual = residual_scales(sigma_by, sample, written)
     if options.adjust_shares:
         del written
-        estimates, benchmark, own = _estimate_by_design(sample)
+        estimates, benchmark, own = _estimate_by_design(sample, options.family)
     else:
         estimates = None
-        benchmark = written_benchmark(sample, written)
-        own = None if site is None else written_site_estimates(sample)
+        benchmark = written_benchmark(at_common_exposure(sample), written)
+        own = None if site is None else written_site_estimates(at_common_exposure(sample))
     if not get_family(options.family).has_sigma:
         scales, residual = [], Product((), np.empty((len(rows), 0), int))
     groups = []
@@ -152,13 +157,17 @@ def specify(text: str, data: Any, options: Options) -> Specification:
     )
 
 
-def _estimate_by_design(sample: Sample) -> tuple[DesignEstimates, Benchmark, Estimates | None]:
+def _estimate_by_design(sample: Sample, family: str) -> tuple[DesignEstimates, Benchmark, Estimates | None]:
     """The design model's data, the estimates to show beside the posterior, and each site's own."""
     analysis = Analysis(sample)
     sites = analysis.site_estimates()
     estimates = stack_estimates(analysis, sites)
     own = own_estimates(analysis, sites)
-    return estimates, design_benchmark(analysis, estimates, own), None if sample.site is None else own
+    benchmark = design_benchmark(analysis, estimates, own)
+    if (bend := curvature(analysis.sample, family)) is not None:
+        analysis = Analysis(analysis.sample, bend)
+        estimates = stack_estimates(analysis, analysis.site_estimates())
+    return estimates, benchmark, None if sample.site is None else own
 
 
 def _refuse_exact_fit(outcome: str, sample: Sample, regression: Regression) -> None:

@@ -26,7 +26,8 @@ def own_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> Estima
         se[site, found.quantity[main]] = found.estimates.se[main]
         df[site, found.quantity[main]] = found.estimates.df[main]
     if sample.site is not None:
-        value[:, 0] += sample.site.means(sample.x, sample.size) @ analysis.slopes
+        owner = np.eye(len(sample.arms))[[column.arm for column in sample.columns]]
+        value += (sample.site.means(sample.x, sample.size) * analysis.slopes) @ owner
     return Estimates(value, se, df)
 
 
@@ -55,7 +56,8 @@ def subgroup_estimates(sample: Sample, group: Grouping) -> list[design_based.Est
     """For each treated arm, its effect in each subgroup, then each later subgroup's less the first's."""
     dummies = (group.codes[:, None] == np.arange(len(group))) * 1.0
     columns = [Column(group.name, group.name, "moderator", arm=1, covariate=group.name)] * len(group)
-    analysis = Analysis(replace(sample, columns=(*sample.columns, *columns), x=np.hstack([sample.x, dummies])))
+    sample = replace(sample, columns=(*sample.columns, *columns), x=np.hstack([sample.x, dummies]))
+    analysis = Analysis(sample, every_subgroup=True)
     design = None if sample.site is None else stack_estimates(analysis, analysis.site_estimates())
     return [_in_subgroups(analysis, design, dummies, arm) for arm in range(1, len(sample.arms))]
 

@@ -19,8 +19,12 @@ from bayesrct.design_based.rank import independent_columns
 from bayesrct.design_based.regression import Regression
 from bayesrct.design_based.variance import Steadied, pool_variances
 from bayesrct.errors import InputError, listing
+from bayesrct.models.exposure import at_common_exposure
 from bayesrct.models.sample import Sample
 from bayesrct.models.specification import DesignEstimates, assign
+
+# An arm of a site needs this many people for its mean and for each slope.
+_PEOPLE_FOR_MEAN = 4
 
 
 @dataclass(frozen=True)
@@ -37,29 +41,45 @@ class SiteEstimates:
 
 
 class Analysis:
-    """The design's regression in every site of a sample. `predictions` are further covariates, from a fitted model."""
+    """The design's regression in every site of a sample. `predicted` is taken out of the outcome first.
 
-    def __init__(self, sample: Sample, predictions: np.ndarray | None = None) -> None:
-        self.sample = sample
-        self.informed = _informed_columns(sample, has_own_ridge=predictions is None)
+    With `every_subgroup`, each moderator outside a ridge has its own slope in every site, however small.
+    """
+
+    def __init__(self, sample: Sample, predicted: np.ndarray | None = None, *, every_subgroup: bool = False) -> None:
+        self.sample = sample = at_common_exposure(sample)
+        self.informed = _informed_columns(sample, every_subgroup)
         self.rows: Sequence[np.ndarray | slice] = [slice(None)] if sample.site is None else sample.site_rows()
-        covariates = _covariates(sample, self.informed, predictions)
+        covariates = _covariates(sample, self.informed)
         self.slopes, self.overfit = _shared_slopes(sample, self.informed)
-        y = sample.y - sample.x @ self.slopes
+        y = sample.y
+        if self.slopes.any():
+            y = y - assign(sample.x, sample.columns, sample.arms.codes) @ self.slopes
+        if predicted is not None:
+            y = y.copy()
+            for rows in self.rows:
+                # What is left has no mean and no slope on a moderator, so the control means stay as they are.
+                moderators = Regression(covariates.take(rows).moderators().values, size=sample.size[rows])
+                y[rows] -= moderators.residuals(predicted[rows])
         assignment = sample.assignment()
-        self.regressions = [
-            DesignRegression(
-                y[rows], sample.within[rows], assignment.take(rows), covariates.take(rows), summed=len(self.rows) > 1
-            )
-            for rows in self.rows
-        ]
+        self.regressions = []
+        self.borrows = []
+        for rows in self.rows:
+            own = assignment.take(rows)
+            by_arm = np.bincount(own.arms, own.randomised())
+            # A slope from a few clusters leaves a small bias, which does not fall as many sites are added up.
+            borrows = own.clustered and by_arm[by_arm > 0].min().round(6) < len(self.rows)
+            kept = covariates.moderators() if borrows else covariates
+            regression = DesignRegression(y[rows], sample.within[rows], own, kept.take(rows), summed=len(self.rows) > 1)
+            self.regressions.append(regression)
+            self.borrows.append(bool(borrows or regression.adjustment.shrunk.any()))
 
     def site_estimates(self) -> dict[int, SiteEstimates]:
         """The estimates of each site that has a control arm."""
         found = {}
         for site, (rows, regression) in enumerate(zip(self.rows, self.regressions, strict=True)):
             if regression.comparable(0).any():
-                found[site] = self._estimate(rows, regression)
+                found[site] = self._estimate(rows, regression, self.borrows[site])
         compared = np.concatenate([site.quantity for site in found.values()])
         arms = self.sample.arms
         if len(lacking := np.setdiff1d(np.arange(len(arms)), compared)):
@@ -69,7 +89,7 @@ class Analysis:
             )
         return found
 
-    def _estimate(self, rows: np.ndarray | slice, regression: DesignRegression) -> SiteEstimates:
+    def _estimate(self, rows: np.ndarray | slice, regression: DesignRegression, borrows: bool) -> SiteEstimates:
         sample = self.sample
         values = np.hstack([sample.x[rows], sample.z[rows]])
         columns = (*sample.columns, *sample.site_columns)
@@ -92,7 +112,7 @@ class Analysis:
         x, z = np.split(np.vstack(means), [len(sample.columns)], axis=1)
         influence = np.hstack(influences)
         # A site that fits its own slopes owes nothing to the shared ones.
-        overfit = self.overfit if regression.adjustment.shrunk.any() else 1.0
+        overfit = self.overfit if borrows or owner[~informed].any() else 1.0
         return SiteEstimates(
             quantity=np.concatenate(quantities),
             x=x,
@@ -156,23 +176,39 @@ def stack_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> Desi
     )
 
 
-def _informed_columns(sample: Sample, *, has_own_ridge: bool) -> np.ndarray:
-    """Mark the coefficients that the design informs: all but the slopes of plain covariates of the units."""
+def _informed_columns(sample: Sample, every_subgroup: bool) -> np.ndarray:
+    """Mark the coefficients that the design informs.
+
+    That is all but the slopes of the units' plain covariates, and of more moderators than a typical site's arms can
+    afford. Those come from a linear model of the rows.
+    """
     varying = {column.name for column in sample.site_columns}
-    smallest_arm = np.bincount(sample.arms.codes, sample.assignment().randomised()).min()
-    moderators = sum(column.arm == 1 for column in sample.columns)
-    # More moderators than the arms can afford are estimated only by their ridge, in a linear model of the rows.
-    affordable = not has_own_ridge or sample.site is not None or smallest_arm >= UNITS_FOR_ARM_SLOPE * moderators
+    of_sites = np.array([sample.is_of_sites(values) for values in sample.x.T])
+    of_units = [column for column, whole in zip(sample.columns, of_sites, strict=True) if not whole]
+    moderators = sum(column.role == "moderator" and column.arm == 1 for column in of_units)
+    affords_ridge = _smallest_arm(sample, sample.assignment().randomised()) >= UNITS_FOR_ARM_SLOPE * (moderators + 1)
+    plain = sum(column.role == "moderator" and column.arm == 1 and column.ridge is None for column in of_units)
+    affords_plain = (
+        every_subgroup or sample.site is None or _smallest_arm(sample, sample.size) >= _PEOPLE_FOR_MEAN * (plain + 1)
+    )
     informed = []
-    for column, values in zip(sample.columns, sample.x.T, strict=True):
-        if column.role == "covariate":
-            informed.append(column.name in varying or sample.is_of_sites(values))
+    for column, whole in zip(sample.columns, of_sites, strict=True):
+        if column.name in varying or whole or column.role in ("intercept", "effect"):
+            informed.append(True)
         else:
-            informed.append(column.ridge is None or bool(affordable))
+            informed.append(column.role == "moderator" and (affords_plain if column.ridge is None else affords_ridge))
     return np.array(informed)
 
 
-def _covariates(sample: Sample, informed: np.ndarray, predictions: np.ndarray | None) -> Covariates:
+def _smallest_arm(sample: Sample, counts: np.ndarray) -> float:
+    """The total of `counts` in the smallest arm of the median site."""
+    sites = np.zeros(len(counts), int) if sample.site is None else sample.site.codes
+    arms = len(sample.arms)
+    table = np.bincount(sites * arms + sample.arms.codes, counts, (sites.max() + 1) * arms).reshape(-1, arms)
+    return float(np.median(np.where(table > 0, table, np.inf).min(axis=1)).round(6))
+
+
+def _covariates(sample: Sample, informed: np.ndarray) -> Covariates:
     columns = (*sample.columns, *sample.site_columns)
     informed = np.append(informed, np.ones(len(sample.site_columns), dtype=bool))
     used = [at for at, column in enumerate(columns) if column.covariate and (informed[at] or not column.arm)]
@@ -180,15 +216,7 @@ def _covariates(sample: Sample, informed: np.ndarray, predictions: np.ndarray | 
     term = np.unique([columns[at].term for at in used], return_inverse=True)[1]
     moderator = informed[used]
     shrunk = np.array([columns[at].ridge is not None for at in used], dtype=bool) & ~moderator
-    if predictions is None:
-        return Covariates(values, term, moderator, shrunk)
-    added = predictions.shape[1]
-    return Covariates(
-        values=np.hstack([values, predictions]),
-        term=np.append(term, len(used) + np.arange(added)),
-        moderator=np.pad(moderator, (0, added)),
-        shrunk=np.pad(shrunk, (0, added)),
-    )
+    return Covariates(values, term, moderator, shrunk)
 
 
 def _shared_slopes(sample: Sample, informed: np.ndarray) -> tuple[np.ndarray, float]:

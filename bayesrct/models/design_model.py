@@ -30,6 +30,7 @@ MOST_DF = 1000
 # Sites are seldom normal around their mean, and shrinking them as if they were leaves the unusual ones outside their
 # intervals. So each is shrunk as if the variance between sites were twice what it is.
 CAUTION = np.sqrt(2)
+_MOST_CORRELATED = 6
 
 
 @dataclass(frozen=True)
@@ -154,8 +155,14 @@ def _with_varying_slopes(spec: Specification) -> Specification:
     for at, rows in zip(shared, estimates.T, strict=True):
         typical = effect_spread(design.value[rows], design.se[rows])
         scales.append(Scale(f"sd({spec.columns[at].name}|{term.group.name})", "effect", np.array([typical])))
+    blocks = term.blocks
+    width = len(term.columns) + len(shared)
+    if blocks == (tuple(range(len(term.columns))),) and width <= _MOST_CORRELATED:
+        # Where one subgroup's effect varies more than another's, the slope goes with the average effect.
+        blocks = (tuple(range(width)),)
     term = replace(
         term,
+        blocks=blocks,
         columns=(*term.columns, *(spec.columns[at] for at in shared)),
         sd=(*term.sd, *(Product.shared(scale.key, len(term.group)) for scale in scales)),
     )

@@ -1,7 +1,6 @@
 """Any trial as a linear model of its effects, in outcome units.
 
-The design model is linear in every family. A family's own model of the rows sharpens it by predicting each row, which
-can only help (Cohen and Fogarty's no-harm calibration): the design's regression decides how far to believe that.
+The design model is linear in every family. A family's link only sharpens its estimates, through `curvature`.
 """
 
 from dataclasses import replace
@@ -9,19 +8,17 @@ from dataclasses import replace
 import numpy as np
 
 from bayesrct.families import get_family
-from bayesrct.models.design_estimates import Analysis, stack_estimates
+from bayesrct.models.exposure import at_common_exposure
 from bayesrct.models.sample import Sample
-from bayesrct.models.specification import Product, Specification
+from bayesrct.models.specification import Product, Scale, Specification
 from bayesrct.priors.defaults import default_priors
 from bayesrct.priors.problem import Problem
 
 
-def with_predictions(spec: Specification, predictions: np.ndarray) -> Specification:
-    """Estimate the effects again, with a model's `predictions` for each row and arm as a further covariate."""
-    # A log link can explode on one large covariate, and that row would then decide the slope.
-    covariate = predictions.mean(axis=1, keepdims=True).clip(spec.y.min(), spec.y.max())
-    analysis = Analysis(Sample.of(spec), covariate)
-    return replace(spec, design=stack_estimates(analysis, analysis.site_estimates()))
+def needs_rows(spec: Specification) -> bool:
+    """Whether some moderator's slope is left to a linear model of the rows."""
+    assert spec.design is not None
+    return any(column.arm and not informed for column, informed in zip(spec.columns, spec.design.informed, strict=True))
 
 
 def linear_problem(problem: Problem) -> Problem:
@@ -33,17 +30,16 @@ def linear_problem(problem: Problem) -> Problem:
     spec = problem.spec
     if get_family(spec.family).is_linear:
         return problem
-    groups = tuple(term for term in spec.groups if term.role == "site")
-    site_keys = {product.keys[0] for term in groups for product in term.sd}
-    linear = replace(
-        spec,
-        family="gaussian",
-        groups=groups,
-        scales=tuple(replace(one, fixed=None) for one in spec.scales if one.key in site_keys or one.role == "ridge"),
-        residual=Product((), np.empty((len(spec.y), 0), int)),
-        offset=None,
-    )
+    groups = tuple(term for term in spec.groups if term.role == "site" or needs_rows(spec))
+    keys = {key for term in groups for product in term.sd for key in product.keys}
+    scales = [replace(one, fixed=None) for one in spec.scales if one.key in keys or one.role == "ridge"]
+    residual = Product((), np.empty((len(spec.y), 0), int))
+    if needs_rows(spec):
+        scales.insert(0, Scale("sigma", "sigma", np.array([spec.outcome_sd])))
+        residual = Product.shared("sigma", len(spec.y))
+    y = spec.y if spec.offset is None else at_common_exposure(Sample.of(spec)).y
+    linear = replace(spec, family="gaussian", y=y, offset=None, groups=groups, scales=tuple(scales), residual=residual)
     shared = [column.name for column in spec.columns if column.role in ("intercept", "effect")]
     shared += [term.cor_key for term in groups if term.blocks]
-    shared += [key for key in site_keys if problem.prior(key).args == {"c": 0}]
+    shared += [key for key in keys if problem.prior(key).args == {"c": 0}]
     return Problem(linear, default_priors(linear) | {key: problem.priors[key] for key in shared})

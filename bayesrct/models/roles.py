@@ -11,7 +11,7 @@ from bayesrct.data.trial import Trial, check_labelled, check_trial
 from bayesrct.design_based.adjustment import UNITS_FOR_ARM_SLOPE
 from bayesrct.errors import InputError, listing
 from bayesrct.models.columns import split_treatment
-from bayesrct.models.shares import assigned_counts, equal_shares_p_value
+from bayesrct.models.shares import assigned_counts, crossed, equal_shares_p_value
 from bayesrct.models.specification import GroupRole
 
 _BEYOND_CHANCE = 0.001
@@ -76,12 +76,38 @@ def read_factors(
         check_labelled(group, trial.kept, site if role != "site" else None)
         factors.append(Factor(group, role, parts[by]))
     trial, factors = _settle(replace(trial, site=site), factors, {by[0] for by in declared})
+    blocks = [factor.group for factor in factors if factor.role == "strata"]
     if site is None and strata is None:
         names = [term[0].columns[0] for term in formula.terms if len(term) == 1 and len(term[0].columns) == 1]
         dummies = [name for name in names if name != trial.arms.name and _has_dummies(formula, frame, name)]
-        blocks = [factor.group for factor in factors if factor.role == "strata"]
         trial = _with_implied_strata(trial, blocks, [read_labels(column(frame, name)) for name in dummies], size)
-    return check_trial(trial), factors
+    return check_trial(_with_uneven_factors(trial, blocks, size)), factors
+
+
+def implied_strata_notes(trial: Trial, factors: list[Factor], size: np.ndarray) -> list[str]:
+    """Say so if a covariate was taken as the strata because the arms differ in it."""
+    strata = trial.strata
+    if strata is None or any(factor.group.name in strata.name for factor in factors):
+        return []
+    if equal_shares_p_value(trial, strata, size) >= _BEYOND_CHANCE:
+        return []
+    return [
+        f"THE ARMS DIFFER in {strata.name!r} far more than chance allows, so it is taken as the strata. If it was, "
+        "declare it with strata=. If it was measured after treatment, adjusting for it biases the effect: remove it."
+    ]
+
+
+def _with_uneven_factors(trial: Trial, factors: list[Grouping], size: np.ndarray) -> Trial:
+    """Split the strata by each further factor whose treated shares differ far beyond chance inside them."""
+    for group in sorted(factors, key=lambda group: (len(group), group.name)):
+        strata = trial.strata
+        if strata is None or group is strata or (group.codes[trial.kept & (strata.codes >= 0)] < 0).any():
+            continue
+        if equal_shares_p_value(trial, group, size, given=strata) < _BEYOND_CHANCE:
+            finer = crossed(strata, group)
+            if _could_be_strata(finer, trial, size):
+                trial = replace(trial, strata=finer)
+    return trial
 
 
 def _with_implied_strata(trial: Trial, factors: list[Grouping], dummies: list[Grouping], size: np.ndarray) -> Trial:
@@ -114,10 +140,14 @@ def _could_be_strata(group: Grouping, trial: Trial, size: np.ndarray) -> bool:
 
 
 def _settle(trial: Trial, factors: list[Factor], declared: set[str]) -> tuple[Trial, list[Factor]]:
-    """Choose the design's clusters and strata: those declared, or else the coarsest clusters and the finest strata."""
+    """Choose the design's clusters and strata: the coarsest clusters, and the declared or else the finest strata."""
     clusters = [factor.group for factor in factors if factor.role == "cluster"]
     cluster = min(clusters, key=lambda group: (group.name not in declared, len(group), group.name), default=None)
     if cluster is not None:
+        # Where groups of the declared clusters each hold one arm, those groups are what was randomised.
+        declared_cluster = cluster.take(trial.kept)
+        coarser = [group for group in clusters if not declared_cluster.varies(group.codes[trial.kept]).any()]
+        cluster = min(coarser, key=lambda group: (len(group), group.name not in declared, group.name), default=cluster)
         # A factor that cuts through the clusters was no block of their randomisation.
         inner = cluster.take(trial.kept)
         factors = [

@@ -30,6 +30,7 @@ class Sample:
     strata: Grouping | None
     cluster: Grouping | None
     trial: Trial | None
+    offset: np.ndarray | None
 
     @classmethod
     def of(cls, spec: Specification) -> "Sample":
@@ -48,6 +49,7 @@ class Sample:
             strata=spec.strata,
             cluster=spec.cluster,
             trial=spec.trial,
+            offset=spec.offset,
         )
 
     def sd(self, rows: np.ndarray | slice = slice(None)) -> float:

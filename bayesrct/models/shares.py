@@ -5,15 +5,29 @@ from scipy import special
 
 from bayesrct.data.frame import Grouping
 from bayesrct.data.trial import Trial
+from bayesrct.design_based.groups import renumber, sum_by
 
 
-def equal_shares_p_value(trial: Trial, group: Grouping, size: np.ndarray) -> float:
-    """Pearson's test that every group's units, or clusters, had the same chance of each arm."""
-    counts = assigned_counts(trial, group, size)
-    counts = counts[counts.any(axis=1)]
-    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
-    freedom = (len(counts) - 1) * (len(trial.arms) - 1)
-    return float(special.chdtrc(freedom, ((counts - expected) ** 2 / expected).sum())) if freedom else 1.0
+def equal_shares_p_value(trial: Trial, group: Grouping, size: np.ndarray, given: Grouping | None = None) -> float:
+    """Pearson's test that every group's units, or clusters, had the same chance of each arm, inside those `given`."""
+    cells = group if given is None else crossed(given, group)
+    counts = assigned_counts(trial, cells, size)
+    outer = np.zeros(len(cells), int) if given is None else cells.per_group(given.codes)
+    used = counts.any(axis=1)
+    counts, outer = counts[used], renumber(outer[used])
+    by_arm = sum_by(outer, counts)
+    total = by_arm.sum(axis=1, keepdims=True)
+    expected = counts.sum(axis=1, keepdims=True) * (by_arm / total)[outer]
+    # Under randomisation the statistic's mean is n / (n - 1) times its degrees of freedom, which tells in small strata.
+    squares = (counts - expected) ** 2 * (1 - 1 / total)[outer]
+    freedom = (np.bincount(outer) - 1) @ ((by_arm > 0).sum(axis=1) - 1)
+    return float(special.chdtrc(freedom, (squares[expected > 0] / expected[expected > 0]).sum())) if freedom else 1.0
+
+
+def crossed(outer: Grouping, inner: Grouping) -> Grouping:
+    """The groups that share a label of both."""
+    codes = renumber(np.where((outer.codes < 0) | (inner.codes < 0), -1, outer.codes * len(inner) + inner.codes))
+    return Grouping(f"{outer.name}:{inner.name}", codes, np.arange(codes.max() + 1))
 
 
 def assigned_counts(trial: Trial, strata: Grouping, size: np.ndarray) -> np.ndarray:

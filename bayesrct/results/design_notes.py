@@ -89,7 +89,7 @@ def _adjustments(spec: Specification, blocks: Blocks) -> list[str]:
         phrases.append("sites count by their size and design, and not by their own variance")
     else:
         if not get_family(spec.family).is_linear and any(column.covariate for column in spec.columns):
-            phrases.append(f"the {spec.family} model's predictions serve as a covariate")
+            phrases.append(f"the {spec.family} model's link sharpens the covariates' adjustment")
         se = spec.design.se[np.isin(spec.design.quantity, spec.effects)]
         plain = spec.ols.estimates.se[1:]
         widening = np.divide(se, plain, out=np.ones(len(se)), where=plain > 0).max()

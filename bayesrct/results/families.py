@@ -7,13 +7,16 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from bayesrct.core.process import ignore_warnings
+from bayesrct.engines.record import read_settings
 from bayesrct.engines.tree import SAMPLE, read_draws
-from bayesrct.errors import InputError, NotApplicableError
+from bayesrct.errors import ConvergenceWarning, InputError, NotApplicableError
 from bayesrct.families import all_families, get_family
 from bayesrct.families.base import Family, Fitted, Observed
 from bayesrct.priors.arguments import finite
+from bayesrct.priors.defaults import default_priors
 from bayesrct.priors.families import chance_keys, impossible_mass
-from bayesrct.priors.problem import USERS_RULE
+from bayesrct.priors.problem import USERS_RULE, Problem
 from bayesrct.results.effects import Effects
 
 if TYPE_CHECKING:
@@ -76,8 +79,33 @@ class Families(Effects):
         if levels.ndim > 1 or not levels.size or not ((levels > 0) & (levels < 1)).all():
             raise InputError(f"quantiles must lie strictly between 0 and 1, such as [0.5, 0.9], not {quantiles!r}.")
         values = self._ask(lambda outcomes: outcomes.quantiles(np.atleast_1d(levels)))
+        if self._problem.spec.design is not None:
+            values[..., 1:] *= np.where(values[..., 1:] > 0, self._stretch_by_prior()[:, :, None], 1.0)
         found = self._by_arm(values[..., 1:] - values[..., :1], quantile=np.atleast_1d(levels))
         return (found if levels.ndim else found.squeeze("quantile")).rename("quantile_effect")
+
+    def _stretch_by_prior(self) -> np.ndarray:
+        """The factor on each treated arm's gains that moves its mean as far as the user's prior moves the effect."""
+        from bayesrct.engines.sampling import sample_effects
+
+        problem = self._problem
+        spec = problem.spec
+        defaults = default_priors(spec)
+        own = {spec.columns[at].name: defaults[spec.columns[at].name] for at in spec.effects}
+        effect = np.atleast_3d(self.effect().to_numpy())
+        if all(problem.priors[key].rule != USERS_RULE for key in own):
+            return np.ones(effect.shape)
+        with ignore_warnings(ConvergenceWarning):
+            vague = sample_effects(Problem(spec, problem.priors | own), read_settings(self._tree))
+        without = np.atleast_3d(vague["posterior"]["effect"].to_numpy())
+        means = self._ask(lambda outcomes: outcomes.average())
+        pull = np.empty(effect.shape)
+        for arm in range(effect.shape[-1]):
+            modelled = means[..., arm + 1] - means[..., 0]
+            ranks = (modelled.argsort(axis=None).argsort().reshape(modelled.shape) + 0.5) / modelled.size
+            pull[..., arm] = np.quantile(effect[..., arm], ranks) - np.quantile(without[..., arm], ranks)
+        losses = spec.arms.means(np.maximum(-spec.y, 0)[:, None], spec.weights)[1:, 0]
+        return np.maximum(1 + pull / (means[..., 1:] + losses), 0)
 
     def impossible_mass(self) -> xr.DataArray:
         """The share of the prior that was cut off because it would change a probability by one or more.
@@ -106,7 +134,27 @@ class Families(Effects):
     def _means(self, of: str, what: str, ratio: str) -> tuple[xr.DataArray, xr.DataArray]:
         self._require(what, lambda family: ratio in family.ratios)
         control = self._draws(of, "control_mean")
-        return self._draws(of) + control, control
+        effect = self._draws(of)
+        if of != "new_site" or self._problem.spec.design is None:
+            return effect + control, control
+        means = self._new_site_through_link()
+        return effect.copy(data=means[..., 1:].reshape(effect.shape)), control.copy(data=means[..., 0])
+
+    def _new_site_through_link(self) -> np.ndarray:
+        """Draws of a new site's mean in each arm, which departs from the reported one as the family's sites do.
+
+        A ratio needs this: where sites' control means differ manyfold, their effects are not normal in outcome units.
+        """
+        from bayesrct.posterior.prediction import Outcomes, over_draws
+
+        spec = self._problem.spec
+        rng = read_settings(self._tree).rng(1)
+        draws = read_draws(self._tree, spec)
+        average, new_site = over_draws(spec, draws, Outcomes.average, lambda block: block.new_site(rng))
+        control = self._draws("effect", "control_mean").to_numpy()[..., None]
+        reported = np.concatenate([control, control + np.atleast_3d(self.effect().to_numpy())], axis=-1)
+        link = self._family.link
+        return link.inverse(link.apply(new_site) - link.apply(average) + link.apply(reported))
 
     def _ask(self, question: Callable[["Outcomes"], np.ndarray]) -> np.ndarray:
         from bayesrct.posterior.prediction import over_draws

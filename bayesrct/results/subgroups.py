@@ -11,6 +11,7 @@ import xarray as xr
 from bayesrct.data.frame import Grouping
 from bayesrct.engines.draws import Draws
 from bayesrct.engines.estimands import by_arm
+from bayesrct.engines.outcome_model import read_site_slopes
 from bayesrct.engines.record import read_settings
 from bayesrct.engines.tree import SAMPLE, read_draws
 from bayesrct.errors import InputError, listing
@@ -74,8 +75,20 @@ class Subgroups(Effects):
             z = _means(term.z, term.columns, group, spec.weights)
             scatter = spread(spec, draws, _with_differences(z))
             # One new site holds all the subgroups, and is the one of `new_site`.
-            normals = read_settings(self._tree).rng(1).standard_normal((*scatter.shape[:2], 1, scatter.shape[-1], 1))
-            effects, observed = _in_sites(spec, draws, group, x, z)
+            rng = read_settings(self._tree).rng(1)
+            normals = rng.standard_normal((*scatter.shape[:2], 1, scatter.shape[-1], 1))
+            effects, observed, own_x = _in_sites(spec, draws, group, x, z)
+            if (found := read_site_slopes(self._tree, spec)) is not None:
+                at, slopes, loading = found
+                columns = tuple(spec.columns[one] for one in at)
+                assert spec.sites is not None
+                # A site's own slope leaves its average effect as it is.
+                inside = by_arm(_with_differences(own_x - spec.sites.x)[..., at], columns, len(spec.arms))
+                effects += np.einsum("cdsq,gsqa->cdgsa", slopes, inside)
+                outside = by_arm(_with_differences(x)[:, at], columns, len(spec.arms))
+                scatter = np.pad(scatter, [*[(0, 0)] * 4, (0, len(at))])
+                scatter += np.einsum("cdqk,gqa->cdgak", loading, outside)
+                normals = np.concatenate([normals, rng.standard_normal((*loading.shape[:2], 1, len(at), 1))], axis=-2)
             add("site_sd", np.linalg.norm(scatter, axis=-1), *SAMPLE, "subgroup")
             add("new_site", average + (scatter @ normals)[..., 0], *SAMPLE, "subgroup")
             add("site_effect", effects, *SAMPLE, "subgroup", "site")
@@ -173,8 +186,8 @@ def _subgroup_columns(spec: Specification, group: Grouping) -> np.ndarray:
 
 def _in_sites(
     spec: Specification, draws: Draws, group: Grouping, x: np.ndarray, z: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Draws by subgroup and site, and whether each was observed. An absent subgroup has its columns `x` and `z`."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Draws by subgroup and site, whether each was observed, and its columns. An absent subgroup has `x` and `z`."""
     at, term = next((at, term) for at, term in enumerate(spec.groups) if term.role == "site")
     effects, shape = draws.group_effects[at], (len(group), len(term.group), -1)
     assert spec.sites is not None
@@ -184,14 +197,15 @@ def _in_sites(
     own_x = _means(spec.x, spec.columns, cells, spec.weights).reshape(shape)
     own_z = _means(term.z, term.columns, cells, spec.weights).reshape(shape)
     absent_x = np.where(of_sites(spec) & term.group.varies(group.codes).any(), spec.sites.x, x[:, None])
-    own_x = _with_differences(np.where(np.isnan(own_x), absent_x, own_x))
+    own_x = np.where(np.isnan(own_x), absent_x, own_x)
     own_z = _with_differences(np.where(np.isnan(own_z), z[:, None], own_z))
     varying = np.einsum("cdsq,gsqa->cdgsa", effects, by_arm(own_z, term.columns, len(spec.arms)))
     present = np.zeros((len(cells) + 1, len(spec.arms)), dtype=bool)
     present[codes, spec.arms.codes] = True
     # A reported estimate is a comparison in itself.
     observed = (present & (present[:, :1] | (spec.known_sd is not None)))[:-1].reshape(shape)
-    return expected(spec, draws, own_x) + varying, np.concatenate([observed, observed[1:] & observed[0]])
+    effects = expected(spec, draws, _with_differences(own_x)) + varying
+    return effects, np.concatenate([observed, observed[1:] & observed[0]]), own_x
 
 
 def _means(values: np.ndarray, columns: tuple[Column, ...], group: Grouping, weights: np.ndarray) -> np.ndarray:

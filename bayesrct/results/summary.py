@@ -82,7 +82,7 @@ class Summary(Families):
         notes += [*design_notes(self._tree, problem), *level_notes(spec), *imbalance_notes(spec)]
         notes += [
             *spec.notes,
-            *_site_notes(problem if spec.design is None else linear_problem(problem)),
+            *_site_notes(problem),
             *self._family_notes(),
             *conflict_notes(problem),
         ]
@@ -145,7 +145,10 @@ def _site_notes(problem: Problem) -> list[str]:
     if term is None or spec.sites is None:
         return []
     keys = [product.keys[0] for column, product in zip(term.columns, term.sd, strict=True) if column.arm]
-    notes = [f"{len(term.group):,} sites. Prior on {', '.join(f'{key}: {problem.prior(key)}' for key in keys)}."]
+    priors = [f"{key}: {problem.prior(key)}" for key in keys]
+    if spec.design is not None and (linear := linear_problem(problem)) is not problem:
+        priors = [f"the site SD of {key[3:].split('|')[0]}, in outcome units: {linear.prior(key)}" for key in keys]
+    notes = [f"{len(term.group):,} sites. Prior on {', '.join(priors)}."]
     lacking = np.isnan(spec.sites.own.value[:, 1:]).any(axis=1)
     if (~lacking).sum() <= 3:
         notes.append("With so few sites, the heterogeneity between them rests on its prior more than on the data.")

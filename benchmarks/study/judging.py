@@ -4,7 +4,7 @@ To add an estimand, write a function that yields its records, and list it in `ES
 """
 
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -12,13 +12,8 @@ from scipy import stats
 
 import bayesrct as rct
 from bayesrct.core.process import ignore_warnings
-from bayesrct.engines.by_design import outcome_problem
-from bayesrct.engines.compiled.sampler import posterior_mode
 from bayesrct.engines.draws import Settings
 from bayesrct.engines.sampling import sample_effects
-from bayesrct.families import get_family
-from bayesrct.models.linear_view import with_predictions
-from bayesrct.posterior.prediction import covariate_predictions
 
 LEAST_COVERAGE = 0.93
 MOST_BIAS = 0.15
@@ -46,13 +41,8 @@ class Trial:
 
 
 def fit_effects(trial, seed, draws=1000):
-    """The effects of `rct.fit` with this seed. The model of the rows is not sampled."""
+    """The effects of `rct.fit` with this seed. The model of the rows is sampled only if they need it."""
     problem = rct.Model(trial.formula, trial.data, **trial.options)._problem
-    if not get_family(problem.spec.family).is_linear:
-        # The model's mode stands in for its posterior mean, which would take a hundred times as long.
-        rows = outcome_problem(problem)
-        predictions = covariate_predictions(rows.spec, posterior_mode(rows), own_site=True)
-        problem = replace(problem, spec=with_predictions(problem.spec, predictions))
     with ignore_warnings(rct.ConvergenceWarning):
         return sample_effects(problem, Settings(seed, draws, chains=1)), problem.spec
 
@@ -95,6 +85,16 @@ def subgroup_effects(trial, fit, spec):
     truth = np.vstack([means, means[1:] - means[0]])
     names = ["subgroup 1", "subgroup 2", "difference"]
     yield _records(np.repeat(names, truth.shape[1]), truth, found["effect"], found["ols_lower"], found["ols_upper"])
+    if trial.population is not None:
+        yield _subgroups_of_sites(trial, found)
+
+
+def _subgroups_of_sites(trial, found):
+    cells = [trial.analysed[name].to_numpy() for name in (trial.moderator, "site")]
+    truth = pd.Series(trial.effects[:, 0]).groupby(cells).mean().unstack().to_numpy()
+    draws = found["site_effect"].isel(subgroup=[0, 1], arm=0, missing_dims="ignore")
+    unknown = np.full(truth.shape, np.nan)
+    return _records("subgroup of a site", truth, draws, unknown, unknown)
 
 
 def site_effects(trial, fit, spec):

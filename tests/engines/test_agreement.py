@@ -71,7 +71,7 @@ def test_the_engines_agree_on_sites_clusters_a_ridge_and_two_peaks_at_any_scale(
     peaks = rct.Prior("NormalMixture", w=[0.4, 0.6], mu=[0.1 * unit, 1.7 * unit], sigma=[0.03 * unit, 0.05 * unit])
     priors = {"treat": peaks, "x": rct.Prior("StudentT", nu=4, mu=0.3 * unit, sigma=0.3 * unit)}
     formula = "y ~ treat + x + treat:ridge(price) + (1 + treat | site)"
-    model = rct.Model(formula, frame, cluster="village", priors=priors)
+    model = rct.Model(formula, frame, cluster="village", priors=priors, adjust_shares=False)
     general, collapsed = (model.fit(seed=1, draws=900, chains=2, engine=engine) for engine in ("bambi", "collapsed"))
     assert (general.attrs["engine"], general.attrs["divergences"]) == ("bambi", 0)
     assert 0.1 < collapsed.rct.prob_exceeds(unit) < 0.9

@@ -10,12 +10,11 @@ from scipy import optimize, special, stats
 import bayesrct as rct
 from bayesrct.engines.compiled.laplace import laplace_fit
 from bayesrct.engines.compiled.layout import Layout
-from bayesrct.engines.compiled.sampler import posterior_mode
 from bayesrct.engines.general.sampler import _unpack
 from bayesrct.families import elementary
 from bayesrct.posterior.prediction import covariate_predictions
 from tests.bambi_models import Built, interpret
-from tests.trials import assert_moments, assert_same_posterior, firms, linked_problem
+from tests.trials import assert_moments, assert_same_posterior, firms, linked_problem, posterior_mode
 
 THREE_ARMS = {"treatment": "arm", "control": "none"}
 TWO_PEAKS = rct.ElicitedPrior([0.35, 0.65], [-0.1, 0.15], [0.2, 0.3], [0, 3])

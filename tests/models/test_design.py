@@ -168,7 +168,7 @@ def test_pooled_ols_does_not_depend_on_the_order_of_the_terms():
     terms = ["treat", "x", "(1|block)", "(1|wave)", "(1 + treat | site)"]
     fits = [rct.fit(f"y ~ {' + '.join(order)}", households(), seed=1) for order in (terms, terms[::-1])]
     for by_site in (False, True):
-        first, second = (fit.rct.pooled_ols(by_site=by_site).to_array() for fit in fits)
+        first, second = (fit.rct.pooled_ols(by_site=by_site).to_dataarray() for fit in fits)
         np.testing.assert_allclose(first, second)
 
 
@@ -196,3 +196,65 @@ def test_a_subgroup_that_lacks_an_arm_has_no_effect_of_its_own():
         "1 - 0": False,
         "east - 0": True,
     }
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [("y ~ treat + (1 + treat | site) + (1|kind) + (1|other)", {}), ("y ~ treat + (1|kind)", {"strata": "site"})],
+)
+def test_a_second_factor_with_unequal_shares_joins_the_strata(formula, options):
+    rng = np.random.default_rng(0)
+    row = np.arange(4000)
+    data = pd.DataFrame({"site": row // 800, "kind": row // 4 % 2, "other": rng.integers(10, size=4000)})
+    data["treat"] = (row % 4 < 1 + 2 * data.kind) * 1
+    data["y"] = 3 * data.kind + data.treat + rng.normal(size=4000)
+    ols = rct.Model(formula, data, **options)._problem.spec.ols.estimates
+    assert ols.value[1] == pytest.approx(1, abs=0.12)
+
+
+def test_villages_that_each_hold_one_arm_are_the_clusters_though_households_are_declared():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"village": np.arange(2000) // 100, "household": np.arange(2000) // 2})
+    data["treat"] = data.village % 2
+    data["y"] = rng.normal(size=20)[data.village] + rng.normal(size=2000)
+    found = rct.Model("y ~ treat + (1|village)", data, cluster="household")._problem.spec.ols.estimates.se[1]
+    assert found == pytest.approx(
+        np.sqrt(data.groupby(["treat", "village"]).y.mean().groupby("treat").var().sum() / 10)
+    )
+
+
+def test_a_label_that_the_treatment_changed_is_named():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"treat": np.arange(400) % 2, "y": rng.normal(size=400)})
+    data["status"] = np.where(rng.random(400) < 0.3 + 0.4 * data.treat, "open", "closed")
+    assert "THE ARMS DIFFER in 'status'" in str(rct.fit("y ~ treat + status", data, seed=1).rct.summary())
+
+
+def test_each_site_s_subgroups_follow_its_own_data_though_the_formula_shares_one_slope():
+    rng = np.random.default_rng(0)
+    row = np.arange(12_000)
+    data = pd.DataFrame({"site": row // 400, "treat": row % 2, "group": row // 2 % 2})
+    gain = rng.normal(size=30)
+    data["y"] = data.treat * data.group * gain[data.site] + rng.normal(size=len(row))
+    fit = rct.fit("y ~ treat * group + (1 + treat | site)", data, seed=1)
+    found = fit.rct.subgroups("group").sel(subgroup="difference")
+    low, high = found["site_effect"].quantile([0.025, 0.975], dim=("chain", "draw")).to_numpy()
+    assert ((low < gain) & (gain < high)).mean() >= 0.85
+    assert found["site_sd"].mean() == pytest.approx(gain.std(), rel=0.25)
+    sd = fit.rct.subgroups("group")["effect"].std(("chain", "draw"))
+    assert sd[1] == pytest.approx(gain.std() / np.sqrt(30), rel=0.2)
+    assert sd[0] < sd[1] / 2
+    shuffled = fit.isel(site=rng.permutation(30)).rct.subgroups("group").sel(subgroup="difference")
+    assert shuffled["site_effect"].sortby("site").equals(found["site_effect"])
+
+
+@pytest.mark.parametrize(("each", "moderators"), [(20, "ridge(a, b, c, d, e, f, g, h, i)"), (4, "a")])
+def test_more_moderators_than_a_site_can_afford_cost_the_average_effect_little(each, moderators):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(240, 9)), columns=list("abcdefghi"))
+    data = data.assign(treat=np.arange(240) % 2, site=np.arange(240) // each)
+    data["y"] = data.treat + rng.normal(size=240)
+    plain = rct.fit("y ~ treat + (1 + treat | site)", data, seed=1).rct.effect()
+    effect = rct.fit(f"y ~ treat * {moderators} + (1 + treat | site)", data, seed=1).rct.effect()
+    assert effect.mean() == pytest.approx(float(plain.mean()), abs=0.05)
+    assert effect.std() == pytest.approx(float(plain.std()), rel=0.15)

@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from bayesrct.engines.compiled.sampler import posterior_mode
 from bayesrct.posterior.profiles import predict_site, subgroup_effects
-from tests.trials import assert_mean, linked_problem, linked_trial
+from tests.trials import assert_mean, linked_problem, linked_trial, posterior_mode
 
 FRAME = linked_trial("poisson")
 

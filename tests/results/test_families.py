@@ -135,7 +135,7 @@ def test_a_gaussian_fit_has_its_pointwise_likelihood_and_replications_on_request
         ("bernoulli", lambda fit: fit.rate_ratio(), "use risk_ratio"),
         ("bernoulli", lambda fit: fit.margins(), "hurdle_lognormal"),
         ("negativebinomial", lambda fit: fit.quantile_effects(), "hurdle_lognormal"),
-        ("hurdle_lognormal", lambda fit: fit.individual_effects(0.5), "Gaussian"),
+        ("hurdle_lognormal", lambda fit: fit.individual_effects(0.5), "model as written"),
         ("bernoulli", lambda fit: fit.risk_ratio(of="sites"), "no sites"),
     ],
 )
@@ -149,7 +149,8 @@ def test_a_hurdle_s_arm_of_zeros_does_not_get_the_other_arm_s_mean_as_its_prior(
     frame = firms(200).assign(y=lambda rows: np.exp(rows.x))
 
     def prior_mean(data):
-        return 1 / rct.Model("y ~ treat", data, family="hurdle_lognormal")._problem.prior("Intercept").args["lam"]
+        model = rct.Model("y ~ treat", data, family="hurdle_lognormal", adjust_shares=False)
+        return 1 / model._problem.prior("Intercept").args["lam"]
 
     means = frame.groupby("treat").y.mean()
     assert prior_mean(frame) == pytest.approx(means.max())

@@ -63,7 +63,7 @@ def test_a_subgroup_absent_from_a_site_is_marked_as_a_prediction(large):
 def test_subgroups_a_learnt_ridge_and_clusters_match_the_bambi_engine():
     data = households(sites=5, n=30).assign(pb=lambda rows: (rows.wave == 0) * 1)
     formula = f"y ~ {BLOCKS} + treat:ridge(price, x)"
-    model = rct.Model(formula, data, cluster="village", sigma_by=[])
+    model = rct.Model(formula, data, cluster="village", sigma_by=[], adjust_shares=False)
     fits = [model.fit(seed=1, chains=2, engine=engine) for engine in ("collapsed", "bambi")]
     for name in ("effect", "site_sd"):
         for subgroup in ("0", "1"):

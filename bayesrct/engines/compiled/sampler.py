@@ -1,4 +1,4 @@
-"""Sample a model with a link, or find its mode."""
+"""Sample a model with a link."""
 
 import numpy as np
 
@@ -29,10 +29,3 @@ def sample_compiled(problem: Problem, settings: Settings) -> Draws:
     target_accept = 0.8 if densities[0].size >= _MANY_COORDINATES else 0.9
     attempts = [(_WARM_UP, target_accept), *_LATER_ATTEMPTS]
     return sample_densities(densities, settings, unpack=densities[0].unpack, attempts=attempts, adaptation="diag")
-
-
-def posterior_mode(problem: Problem) -> Draws:
-    """The Laplace fit's mode, as one draw of one chain. Nothing is sampled."""
-    density = laplace_fit(Layout(problem))
-    quantities = density.quantities(np.zeros((1, density.size)))
-    return Draws.of_parts(density.unpack(quantities[None]))
