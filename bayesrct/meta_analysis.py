@@ -135,11 +135,13 @@ def site_estimates(
     strata: str | None = None,
     n: str | None = None,
     sd: str | None = None,
+    adjust_shares: bool = True,
 ) -> pd.DataFrame:
     """Analyse each site alone by OLS, giving the table that `meta` takes.
 
     `formula` is one site's, such as ``"profit ~ treat"``, and the keywords are those of `Model`. Errors are HC2, or
-    clustered with Stata's correction in the sites that have labels in `cluster`.
+    CR2 in the sites that have labels in `cluster`. There the design takes out the small bias of a mean of unequal
+    clusters; ``adjust_shares=False`` gives plain least squares.
 
     Returns
     -------
@@ -154,7 +156,9 @@ def site_estimates(
         raise InputError(f"Column {site!r} names one site only. For one trial's OLS estimate, see fit.rct.summary().")
     if not groups_by(formula, site):
         formula = f"{formula} + (1 + `{treatment}` | `{site}`)"
-    spec = specify(formula, frame, Options(treatment, control, cluster, strata, n=n, sd=sd))
+    spec = specify(
+        formula, frame, Options(treatment, control, cluster, strata, n=n, sd=sd, adjust_shares=adjust_shares)
+    )
     term = spec.site_term
     if term is None or spec.sites is None or term.group.name != site:
         raise InputError(f"Give one site's formula, such as 'y ~ {treatment}', and name the sites with site= alone.")

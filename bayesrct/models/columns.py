@@ -8,7 +8,7 @@ import numpy as np
 from bayesrct.data.covariates import Covariates, Matrix
 from bayesrct.data.frame import Grouping
 from bayesrct.data.terms import RIDGE, Term, term_name
-from bayesrct.design_based.ols import independent_columns
+from bayesrct.design_based.rank import independent_in
 from bayesrct.errors import InputError, LimitError, listing
 from bayesrct.limits import MAX_COLUMNS
 from bayesrct.models.specification import Column, assign
@@ -86,7 +86,7 @@ class ColumnSet:
             (at for at, c in enumerate(self.columns) if not c.ridge), key=lambda at: rank[self.columns[at].role]
         )
         keep = np.diag(gram) > 0
-        keep[free] = independent_columns(gram[np.ix_(free, free)])
+        keep[free] = independent_in(gram[np.ix_(free, free)])
         self._refuse_copies(gram, keep)
         self._refuse_crowded_sites(values, keep)
         for arm in range(1, len(self.arms)):
