@@ -17,6 +17,8 @@ UNITS_FOR_ARM_SLOPE = 10
 UNITS_FOR_SHARED_SLOPE = 5
 # A dummy gets a slope in each arm only if each arm has this many units on both sides of it.
 UNITS_FOR_ARM_DUMMY = 3
+# With fewer, the bias that such a slope takes out is small beside the error.
+_UNITS_FOR_SLOPE_BY_SHARE = 40
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Adjustment:
     @classmethod
     def of(cls, covariates: Covariates, blocks: Blocks) -> "Adjustment":
         """Choose from the numbers of units alone, never from the outcomes."""
+        covariates = _with_slopes_by_share(covariates, blocks)
         size = blocks.assignment.size
         centred = covariates.values - size @ covariates.values / size.sum()
         used = (np.ptp(covariates.values, axis=0) > 0) & (covariates.moderator | ~_left_to_strata(covariates, blocks))
@@ -100,6 +103,31 @@ class _Room:
         enough_people = people.round(6) >= units_for_each * columns.sum()
         enough_clusters = randomised.round(6) >= units_for_each * (columns & self.of_clusters).sum()
         return bool(enough_people and enough_clusters)
+
+
+def _with_slopes_by_share(covariates: Covariates, blocks: Blocks) -> Covariates:
+    """Let the moderators' slopes differ between small strata of different treated shares.
+
+    A dummy takes more from the arm that has fewer units in its stratum. So each arm's slope would lean to other strata,
+    and their difference would be read as moderation.
+    """
+    assignment = blocks.assignment
+    treated = 1 - blocks.shares[assignment.strata, 0]
+    has_dummy = ~blocks.own_levels[assignment.strata] & (treated > 0) & (treated < 1)
+    if assignment.clustered or not covariates.moderator.any() or len(np.unique(treated[has_dummy])) < 2:
+        return covariates
+    moderators = covariates.moderators()
+    centred = moderators.values - np.average(moderators.values, axis=0, weights=assignment.size)
+    if assignment.size[has_dummy].sum() < _UNITS_FOR_SLOPE_BY_SHARE * independent_columns(centred).sum():
+        return covariates
+    share = has_dummy * (treated - np.average(treated, weights=assignment.size * has_dummy))
+    added = centred.shape[1]
+    return Covariates(
+        values=np.hstack([covariates.values, share[:, None] * centred]),
+        term=np.append(covariates.term, covariates.term.max() + 1 + moderators.term),
+        moderator=np.pad(covariates.moderator, (0, added)),
+        shrunk=np.pad(covariates.shrunk, (0, added)),
+    )
 
 
 def _left_to_strata(covariates: Covariates, blocks: Blocks) -> np.ndarray:

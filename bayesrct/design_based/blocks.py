@@ -30,7 +30,8 @@ class Assignment:
     """Each row's arm (0 is the control), stratum and cluster (-1 for none), and its number of units.
 
     `response` is the share of its stratum's units that have an outcome, over that share in its own arm. The units of a
-    row are `correlated` if they are the trials of one binomial count.
+    row are `correlated` if they are the trials of one binomial count. Where attrition took a whole arm from some
+    strata, a unit of a whole stratum `stands_for` more than itself.
     """
 
     arms: np.ndarray
@@ -40,6 +41,7 @@ class Assignment:
     size: np.ndarray
     response: np.ndarray
     correlated: bool = False
+    stands_for: np.ndarray | float = 1.0
 
     def take(self, rows: np.ndarray | slice) -> "Assignment":
         """The same for some rows."""
@@ -50,6 +52,7 @@ class Assignment:
             clusters=renumber(self.clusters[rows]),
             size=self.size[rows],
             response=self.response[rows],
+            stands_for=np.broadcast_to(self.stands_for, len(self.arms))[rows],
         )
 
     @property
@@ -113,7 +116,7 @@ class Blocks:
         """One over the share of each row's arm in its stratum. Counts of clusters don't show the people lost."""
         assignment = self.assignment
         response = np.where(assignment.clusters >= 0, assignment.response, 1.0)
-        return response / self.shares[assignment.strata, assignment.arms]
+        return assignment.stands_for * response / self.shares[assignment.strata, assignment.arms]
 
     def error_clusters(self, columns: int = 0) -> np.ndarray:
         """The groups by which errors are clustered, in a regression on this many columns; -1 for separate units."""

@@ -61,6 +61,10 @@ class DesignRegression:
         contrasts = self._in_columns(arm, self._added if arm else self.adjustment.values)
         return rows & self.regression.identifies(contrasts, level_means, level_weight=1.0)
 
+    def target_weights(self, arm: int) -> np.ndarray:
+        """How much each row counts in an average effect of this arm."""
+        return self.assignment.size * self.assignment.stands_for * self.comparable(arm)
+
     def influence(self, arm: int, targets: np.ndarray) -> np.ndarray:
         """The influence of sums of the rows' predicted effects of `arm`, with the weights in each column of `targets`.
 

@@ -69,7 +69,7 @@ def _in_subgroups(
     contrasts = np.vstack([each, each[1:] - each[0]])
     values = []
     for site, (rows, regression) in enumerate(zip(analysis.rows, analysis.regressions, strict=True)):
-        weights = analysis.sample.size[rows] * regression.comparable(arm)
+        weights = regression.target_weights(arm)
         targets = weights[:, None] * dummies[rows]
         totals = targets.sum(axis=0)
         seen = np.flatnonzero(totals)

@@ -100,7 +100,7 @@ class Analysis:
         influences = []
         # The control mean comes last, so that the effects' likelihoods stand alone.
         for arm in [*range(1, len(sample.arms)), 0]:
-            weights = sample.size[rows] * regression.comparable(arm)
+            weights = regression.target_weights(arm)
             if weights.any():
                 own = np.flatnonzero(informed & (owner == arm))
                 kept, targets = _projection(values[:, own], weights)

@@ -7,7 +7,7 @@ import numpy as np
 from bayesrct.data.frame import Grouping
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.blocks import Assignment
-from bayesrct.design_based.groups import members, renumber
+from bayesrct.design_based.groups import members, renumber, sum_by
 from bayesrct.models.specification import Column, Specification, within_squares
 
 
@@ -81,7 +81,28 @@ class Sample:
             size=self.size,
             response=self._response(),
             correlated=self.trial is not None and self.trial.trials is not None,
+            stands_for=self._stands_for(),
         )
+
+    def _stands_for(self) -> np.ndarray | float:
+        """Let the strata that kept every arm stand for those that were assigned alike and lost one.
+
+        A stratum with one treated unit loses that arm more often than one with two, so its kind would count too little.
+        """
+        trial = self.trial
+        if trial is None or trial.strata is None or trial.cluster is not None or trial.kept.all():
+            return 1.0
+        strata = trial.strata.codes + 1
+        in_arm = trial.arms.codes[:, None] == np.arange(len(trial.arms))
+        assigned = sum_by(strata, 1.0 * in_arm)
+        seen = sum_by(strata, 1.0 * in_arm * trial.kept[:, None])
+        own = strata[trial.kept]
+        is_whole = ((seen > 0) == (assigned > 0)).all(axis=1)[own]
+        kinds = np.unique(assigned, axis=0, return_inverse=True)[1].ravel()[own]
+        if self.site is not None:
+            kinds = renumber(kinds * len(self.site) + self.site.codes)
+        whole_units = np.bincount(kinds, self.size * is_whole)[kinds]
+        return np.divide(np.bincount(kinds, self.size)[kinds], whole_units, out=np.ones(len(own)), where=is_whole)
 
     def _response(self) -> np.ndarray:
         trial = self.trial

@@ -258,3 +258,23 @@ def test_more_moderators_than_a_site_can_afford_cost_the_average_effect_little(e
     effect = rct.fit(f"y ~ treat * {moderators} + (1 + treat | site)", data, seed=1).rct.effect()
     assert effect.mean() == pytest.approx(float(plain.mean()), abs=0.05)
     assert effect.std() == pytest.approx(float(plain.std()), rel=0.15)
+
+
+def test_a_subgroup_whose_baseline_differs_between_kinds_of_small_strata_is_not_read_as_a_moderator():
+    rng = np.random.default_rng(0)
+    row = np.arange(8000)
+    data = pd.DataFrame({"block": row // 4, "kind": row // 4 % 2, "group": rng.integers(2, size=8000)})
+    data["treat"] = (row % 4 < 1 + 2 * data.kind) * 1
+    data["y"] = 3 * data.group * data.kind + rng.normal(size=8000)
+    found = rct.fit("y ~ treat * group", data, strata="block", seed=1).rct.subgroups("group").sel(subgroup="difference")
+    assert abs(found["effect"].mean()) < 0.2
+
+
+def test_strata_that_lost_their_one_treated_unit_count_through_others_of_their_kind():
+    rng = np.random.default_rng(0)
+    row = np.arange(8000)
+    data = pd.DataFrame({"block": row // 4, "kind": row // 4 % 2})
+    data["treat"] = (row % 4 < 1 + data.kind) * 1
+    data["y"] = np.where(rng.random(8000) < 0.3, np.nan, 4 * data.treat * data.kind + rng.normal(0, 0.1, 8000))
+    ols = rct.Model("y ~ treat", data, strata="block")._problem.spec.ols.estimates
+    assert ols.value[1] == pytest.approx(4 * data.dropna().kind.mean(), abs=0.02)
