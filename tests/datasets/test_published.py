@@ -11,7 +11,7 @@ def test_the_summaries_are_what_the_script_computes_from_the_microdata(outcome, 
     households = shared_csv("microcredit")
     for name in ("cells", "estimates"):
         kept = getattr(rct.datasets, f"microcredit_{name}")(outcome).drop(columns="outcome")
-        fresh = getattr(microcredit_summaries, name)(households, outcome)
+        fresh = pd.DataFrame(getattr(microcredit_summaries, name)(households, outcome))
         numbers = kept.columns.drop("site")
         pd.testing.assert_frame_equal(kept[numbers].astype(float), fresh[numbers].astype(float), rtol=1e-8)
         assert kept.site.tolist() == fresh.site.tolist()
@@ -24,7 +24,9 @@ def test_the_cells_hold_every_household_and_single_out_none():
 
 def test_clustering_doubles_moroccos_error_for_consumption():
     morocco = rct.datasets.microcredit_estimates("consumption").set_index("site").loc["Morocco"]
-    assert [morocco.se_unclustered, morocco.se] == pytest.approx([6.0, 13.0], abs=0.05)
+    assert morocco.se_unclustered == pytest.approx(6.0, abs=0.05)
+    # estimatr's lm_robust(consumption ~ treat, clusters = cluster).
+    assert morocco.se == pytest.approx(13.0844799)
 
 
 def test_the_cells_and_the_papers_priors_give_its_appendix():
