@@ -16,13 +16,13 @@ UNITS_FOR_COLUMN = 5
 
 def written_regression(sample: Sample) -> Regression:
     """The regression on all rows. Its first coefficients are the effects."""
-    return _regression(sample.assignment(), _matrix(sample, slice(None), covariates=True))
+    return _regression(sample.assignment, _matrix(sample, slice(None), covariates=True))
 
 
 def written_benchmark(sample: Sample, regression: Regression) -> Benchmark:
     """The estimates of `written_regression`, with HC2 or CR2 errors."""
     value, se, df = _estimates(sample, np.arange(len(sample.y)), regression)
-    method = [describe_errors(sample, Blocks.of(sample.assignment()).lone & (sample.cluster is not None))]
+    method = [describe_errors(sample, Blocks.of(sample.assignment).lone & (sample.cluster is not None))]
     dummies = [group.name for group in (sample.site, sample.strata) if group is not None]
     if dummies:
         method.append(f"{' and '.join(dummies)} dummies")
@@ -33,7 +33,7 @@ def clustered_by_site(sample: Sample) -> Benchmark:
     """The same estimates, with errors clustered by site."""
     assert sample.site is not None
     # Dummies that lie inside the clusters can be taken out first, which leaves CR2 as it is.
-    strata = Regression(np.empty((len(sample.y), 0)), levels=sample.assignment().strata, size=sample.size)
+    strata = Regression(np.empty((len(sample.y), 0)), levels=sample.assignment.strata, size=sample.size)
     x = strata.residuals(_matrix(sample, slice(None), covariates=True))
     regression = Regression(x, levels=sample.site.codes, size=sample.size, clusters=sample.site.codes)
     demeaned = replace(sample, y=strata.residuals(sample.y))
@@ -43,7 +43,7 @@ def clustered_by_site(sample: Sample) -> Benchmark:
 
 def written_site_estimates(sample: Sample) -> Estimates:
     """Each site analysed alone."""
-    assignment = sample.assignment()
+    assignment = sample.assignment
     found = []
     for rows in sample.site_rows():
         covariates = sample.size[rows].sum() >= UNITS_FOR_COLUMN * len(sample.columns)

@@ -58,7 +58,7 @@ def _held_out_predictions(sample: Sample, x: np.ndarray, link: Link) -> np.ndarr
             break
         coefficients += step * min(_LONGEST_STEP / length, 1.0)
 
-    units = with_singles(sample.assignment().clusters)
+    units = with_singles(sample.assignment.clusters)
     pull = x @ covariance
     leverage = sum_by(units, weights * np.einsum("ij,ij->i", pull, x)).clip(max=_MOST_LEVERAGE)
     own_pull = np.einsum("ij,ij->i", pull, sum_by(units, scores[:, None] * x)[units]) / (1 - leverage[units])

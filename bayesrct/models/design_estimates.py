@@ -61,7 +61,7 @@ class Analysis:
                 # What is left has no mean and no slope on a moderator, so the control means stay as they are.
                 moderators = Regression(covariates.take(rows).moderators().values, size=sample.size[rows])
                 y[rows] -= moderators.residuals(predicted[rows])
-        assignment = sample.assignment()
+        assignment = sample.assignment
         self.regressions = []
         self.borrows = []
         for rows in self.rows:
@@ -186,7 +186,7 @@ def _informed_columns(sample: Sample, every_subgroup: bool) -> np.ndarray:
     of_sites = np.array([sample.is_of_sites(values) for values in sample.x.T])
     of_units = [column for column, whole in zip(sample.columns, of_sites, strict=True) if not whole]
     moderators = sum(column.role == "moderator" and column.arm == 1 for column in of_units)
-    affords_ridge = _smallest_arm(sample, sample.assignment().randomised()) >= UNITS_FOR_ARM_SLOPE * (moderators + 1)
+    affords_ridge = _smallest_arm(sample, sample.assignment.randomised()) >= UNITS_FOR_ARM_SLOPE * (moderators + 1)
     plain = sum(column.role == "moderator" and column.arm == 1 and column.ridge is None for column in of_units)
     affords_plain = (
         every_subgroup or sample.site is None or _smallest_arm(sample, sample.size) >= _PEOPLE_FOR_MEAN * (plain + 1)
@@ -227,7 +227,7 @@ def _shared_slopes(sample: Sample, informed: np.ndarray) -> tuple[np.ndarray, fl
     """
     if sample.site is None or informed.all():
         return np.zeros(len(informed)), 1.0
-    blocks = Blocks.of(sample.assignment())
+    blocks = Blocks.of(sample.assignment)
     x = assign(sample.x, sample.columns, sample.arms.codes)
     shrunk = np.array([column.ridge is not None for column in sample.columns]) & ~informed
     levels = blocks.variance_levels()

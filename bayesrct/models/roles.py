@@ -168,8 +168,7 @@ def _read_group(frame: pd.DataFrame, by: tuple[str, ...], treatment: str) -> Gro
         raise InputError(f"The treatment {treatment!r} can't be a grouping factor. Add it as a plain term.")
     group = read_labels(column(frame, by[0]))
     for name in by[1:]:
-        inner = read_labels(column(frame, name))
-        group = replace(inner, codes=np.where(group.codes < 0, -1, inner.codes)).within(group)
+        group = crossed(group, read_labels(column(frame, name)))
     return replace(group, name=":".join(by))
 
 

@@ -1,6 +1,7 @@
 """The rows analysed, as the design-based regressions need them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -66,6 +67,7 @@ class Sample:
         assert self.site is not None
         return members(self.site.codes)
 
+    @cached_property
     def assignment(self) -> Assignment:
         """The randomisation of all rows, in which a site without strata is one stratum."""
         rows = len(self.y)

@@ -1,5 +1,7 @@
 """How the randomised units were shared between the arms, inside the groups of a factor."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import special
 
@@ -26,8 +28,8 @@ def equal_shares_p_value(trial: Trial, group: Grouping, size: np.ndarray, given:
 
 def crossed(outer: Grouping, inner: Grouping) -> Grouping:
     """The groups that share a label of both."""
-    codes = renumber(np.where((outer.codes < 0) | (inner.codes < 0), -1, outer.codes * len(inner) + inner.codes))
-    return Grouping(f"{outer.name}:{inner.name}", codes, np.arange(codes.max() + 1))
+    labelled = replace(inner, codes=np.where(outer.codes < 0, -1, inner.codes))
+    return replace(labelled.within(outer), name=f"{outer.name}:{inner.name}")
 
 
 def assigned_counts(trial: Trial, strata: Grouping, size: np.ndarray) -> np.ndarray:

@@ -27,7 +27,7 @@ def design_notes(tree: xr.DataTree, problem: Problem) -> list[str]:
     spec = problem.spec
     if spec.design is None:
         return []
-    blocks = Blocks.of(Sample.of(spec).assignment())
+    blocks = Blocks.of(Sample.of(spec).assignment)
     written = written_effects(tree, spec)
     figures = [f"{format_number(draws.mean())} (SD {format_number(draws.std())})" for draws in written.T]
     notes = [
@@ -53,7 +53,7 @@ def imbalance_notes(spec: Specification) -> list[str]:
     covariates = [at for at, column in enumerate(spec.columns) if column.covariate and column.arm <= 1]
     if spec.known_sd is not None or not covariates:
         return []
-    assignment = Sample.of(spec).assignment()
+    assignment = Sample.of(spec).assignment
     arms = (assignment.arms[:, None] == np.arange(1, assignment.n_arms)) * 1.0
     clusters = Blocks.of(assignment).error_clusters() if assignment.clustered else None
     regression = Regression(arms, levels=assignment.strata, size=assignment.size, clusters=clusters)
