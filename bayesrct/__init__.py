@@ -15,7 +15,7 @@ __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 @xr.register_datatree_accessor("rct")
 def _rct(tree: xr.DataTree) -> Any:
-    from bayesrct.results.accessor import RCTAccessor
+    from bayesrct.api.accessor import RCTAccessor
 
     return RCTAccessor(tree)
 

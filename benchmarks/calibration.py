@@ -16,12 +16,12 @@ from joblib import Parallel, delayed
 from scipy import stats
 
 import bayesrct as rct
-from bayesrct.priors.distribution import Distribution
+from bayesrct.distributions.distribution import Distribution
 
 NORMAL = Distribution("Normal", {"mu": 0, "sigma": 1})
 HALF_NORMAL = Distribution("HalfNormal", {"sigma": 1})
 LOG_NORMAL = Distribution("LogNormal", {"mu": 0, "sigma": 0.5})
-PEAKS = Distribution("NormalMixture", {"w": [0.3, 0.7], "mu": [-0.5, 0.8], "sigma": [0.2, 0.3]})
+TWO_MODES = Distribution("NormalMixture", {"w": [0.3, 0.7], "mu": [-0.5, 0.8], "sigma": [0.2, 0.3]})
 KEPT, THINNING = 99, 5
 
 
@@ -30,13 +30,13 @@ def sampling(rng, draws):
 
 
 def single_trial(rng):
-    peak = rng.choice(2, p=PEAKS.args["w"])
-    effect = rng.normal(PEAKS.args["mu"][peak], PEAKS.args["sigma"][peak])
+    mode = rng.choice(2, p=TWO_MODES.args["w"])
+    effect = rng.normal(TWO_MODES.args["mu"][mode], TWO_MODES.args["sigma"][mode])
     (intercept, slope), sd, sigma = rng.normal(size=2), abs(rng.normal()), rng.lognormal(0, 0.5, 2)
     data = pd.DataFrame({"treat": np.arange(48) % 2, "strata": np.arange(48) // 4, "x": np.sin(np.arange(48))})
     data["y"] = intercept + effect * data.treat + slope * (data.x - data.x.mean())
     data["y"] += rng.normal(0, sd, 12)[data.strata] + rng.normal(0, sigma[data.treat])
-    priors = {"Intercept": NORMAL, "treat": PEAKS, "x": NORMAL, "sd(1|strata)": HALF_NORMAL, "sigma": LOG_NORMAL}
+    priors = {"Intercept": NORMAL, "treat": TWO_MODES, "x": NORMAL, "sd(1|strata)": HALF_NORMAL, "sigma": LOG_NORMAL}
     draws = rct.fit(
         "y ~ treat + x + (1|strata)", data, priors=priors, adjust_shares=False, **sampling(rng, KEPT * THINNING)
     ).posterior

@@ -13,11 +13,11 @@ import pandas as pd
 from scipy import optimize, special, stats
 
 import bayesrct as rct
+from bayesrct.engines.bambi.model import Translation
+from bayesrct.engines.bambi.sampler import sample_parameters
 from bayesrct.engines.choice import run_engine
 from bayesrct.engines.draws import Settings
-from bayesrct.engines.general.model import Translation
-from bayesrct.engines.general.sampler import Compiled
-from bayesrct.engines.linked import linked_estimands
+from bayesrct.posterior.linked import linked_estimands
 
 FAMILIES = ("bernoulli", "poisson", "negativebinomial", "hurdle_lognormal")
 ROWS, STRATA, KEPT, THIN, BINS = 60, 10, 99, 4, 10
@@ -26,7 +26,7 @@ DESIGN["x"] = stats.zscore(np.random.default_rng(0).normal(size=ROWS))
 FORMULA = "y ~ treat + x + (1|strata)"
 ELICITED = {
     "skewed": rct.ElicitedPrior(1, -0.05, 0.2, 4),
-    "two-peaked": rct.ElicitedPrior([0.35, 0.65], [-0.3, 0.25], [0.04, 0.06]),
+    "bimodal": rct.ElicitedPrior([0.35, 0.65], [-0.3, 0.25], [0.04, 0.06]),
 }
 ARM = DESIGN.treat.to_numpy()
 
@@ -35,26 +35,26 @@ SD = rct.Prior("HalfNormal", sigma=0.5), stats.halfnorm(0, 0.5)
 SIGMA = rct.Prior("LogNormal", mu=-0.5, sigma=0.3), stats.lognorm(0.3, scale=np.exp(-0.5))
 # Wide enough that the baseline's prior is often cut by the effect.
 CHANGE = rct.Prior("SkewNormal", mu=-0.1, sigma=0.35, alpha=3), stats.skewnorm(3, -0.1, 0.35)
-CHANCE = rct.Prior("Normal", mu=0.5, sigma=0.2), stats.norm(0.5, 0.2)
+PROBABILITY = rct.Prior("Normal", mu=0.5, sigma=0.2), stats.norm(0.5, 0.2)
 EFFECT = rct.Prior("SkewNormal", mu=1, sigma=2.5, alpha=-3), stats.skewnorm(-3, 1, 2.5)
 MEAN = rct.Prior("LogNormal", mu=1.3, sigma=0.5), stats.lognorm(0.5, scale=np.exp(1.3))
 
 
 def priors(family):
-    chance = {"treat": CHANGE, "Intercept": CHANCE, "x": SLOPE, "sd(1|strata)": SD}
-    found = chance if family == "bernoulli" else chance | {"treat": EFFECT, "Intercept": MEAN}
+    probability = {"treat": CHANGE, "Intercept": PROBABILITY, "x": SLOPE, "sd(1|strata)": SD}
+    found = probability if family == "bernoulli" else probability | {"treat": EFFECT, "Intercept": MEAN}
     if family in FAMILIES[2:]:
         found["sigma"] = SIGMA
     if family == "hurdle_lognormal":
-        found |= {"extensive" if key == "treat" else f"nonzero({key})": law for key, law in chance.items()}
+        found |= {"extensive" if key == "treat" else f"nonzero({key})": pair for key, pair in probability.items()}
     return {key: prior for key, (prior, _) in found.items()}
 
 
-def draw_part(rng, effect_law, mean_law, top):
+def draw_part(rng, effect_prior, mean_prior, top):
     """The effect, the control mean given the effect, the slope, the strata's SD, and the rest of the predictor."""
-    while not abs(effect := effect_law[1].rvs(random_state=rng)) < top:
+    while not abs(effect := effect_prior[1].rvs(random_state=rng)) < top:
         pass
-    mean = mean_law[1].ppf(rng.uniform(*mean_law[1].cdf([max(0, -effect), top - max(0, effect)])))
+    mean = mean_prior[1].ppf(rng.uniform(*mean_prior[1].cdf([max(0, -effect), top - max(0, effect)])))
     slope, sd = SLOPE[1].rvs(random_state=rng), SD[1].rvs(random_state=rng)
     rest = slope * DESIGN.x.to_numpy() + rng.normal(0, sd, STRATA)[DESIGN.strata]
     return {"effect": effect, "control mean": mean, "slope": slope, "strata SD": sd}, [mean, mean + effect], rest
@@ -63,10 +63,10 @@ def draw_part(rng, effect_law, mean_law, top):
 def simulate(family, rng):
     """True values and an outcome."""
     if family in ("bernoulli", "hurdle_lognormal"):
-        truth, means, rest = draw_part(rng, CHANGE, CHANCE, 1)
+        truth, means, rest = draw_part(rng, CHANGE, PROBABILITY, 1)
         levels = [optimize.brentq(lambda a, m: special.expit(a + rest).mean() - m, -40, 40, (m,)) for m in means]
-        chance = special.expit(np.array(levels) + rest[:, None])
-        nonzero = rng.random(ROWS) < chance[np.arange(ROWS), ARM]
+        probability = special.expit(np.array(levels) + rest[:, None])
+        nonzero = rng.random(ROWS) < probability[np.arange(ROWS), ARM]
         if family == "bernoulli":
             return truth, nonzero * 1.0
     truth, means, rest = draw_part(rng, EFFECT, MEAN, np.inf)
@@ -77,7 +77,7 @@ def simulate(family, rng):
     if family == "negativebinomial":
         mixing = rng.gamma(sigma[ARM] ** -2, sigma[ARM] ** 2)
         return truth, rng.poisson(mixing * np.take(means, ARM) * np.exp(rest) / np.exp(rest).mean())
-    levels = np.log(means / (chance * np.exp(rest[:, None] + sigma**2 / 2)).mean(axis=0))
+    levels = np.log(means / (probability * np.exp(rest[:, None] + sigma**2 / 2)).mean(axis=0))
     return truth, nonzero * rng.lognormal(levels[ARM] + rest, sigma[ARM])
 
 
@@ -92,13 +92,13 @@ def ranks(family, replications, engine):
     while len(rows) < replications:
         truth, y = simulate(family, rng)
         try:
-            model = rct.Model(FORMULA, DESIGN.assign(y=y), family=family, priors=priors(family), adjust_shares=False)
+            written = rct.Model(FORMULA, DESIGN.assign(y=y), family=family, priors=priors(family), adjust_shares=False)
         except rct.InputError:
             # An outcome that never varies is refused. Choosing trials by their data leaves the ranks uniform.
             continue
-        problem = model._problem
-        draws, _ = run_engine(problem, Settings(len(rows), draws=KEPT * THIN, chains=1, engine=engine))
-        average = linked_estimands(problem, draws, rng).average
+        model = written._model
+        draws, _ = run_engine(model, Settings(len(rows), draws=KEPT * THIN, chains=1, engine=engine))
+        average = linked_estimands(model, draws, rng).average
         found = {"effect": average[..., 1], "control mean": average[..., 0], "slope": draws.coefficients[..., 2]}
         found |= {"strata SD": draws.scales["sd(1|strata)"][..., 0]}
         if "sigma" in truth:
@@ -115,14 +115,12 @@ def uniformity(rank):
 
 def prior_distance(family, prior):
     """The Kolmogorov distance from a prior of the effect that NUTS samples with the likelihood switched off."""
-    problem = rct.Model(
-        FORMULA, placeholder(family), family=family, priors={"treat": prior}, adjust_shares=False
-    )._problem
-    translation = Translation(problem, lean=True)
+    model = rct.Model(FORMULA, placeholder(family), family=family, priors={"treat": prior}, adjust_shares=False)._model
+    translation = Translation(model, lean=True)
     translation.parameters.model.observed_RVs.clear()
-    draws = Compiled.of(translation).sample(Settings(0, draws=5000))
+    draws = sample_parameters(translation.parameters, Settings(0, draws=5000))
     # Recomputed from the coefficients, not read from the parameter that has the prior.
-    effect = linked_estimands(problem, draws, np.random.default_rng(0)).average[..., 1]
+    effect = linked_estimands(model, draws, np.random.default_rng(0)).average[..., 1]
     return stats.kstest(effect.ravel(), prior.cdf).statistic
 
 

@@ -11,7 +11,7 @@ without those of single groups. Bambi has its default priors, and the same terms
 `--bambi-draws` shortens its long runs: its warm-up is cut in proportion, and its ESS per second is from those fewer
 draws, which the output says. Compiling is then a larger share of its time, which flatters the ratio.
 
-The data are not part of the package. Their sources are in docs/families.md.
+The data are not part of the package. Their sources are in docs/reference/datasets.md.
 """
 
 import argparse

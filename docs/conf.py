@@ -1,4 +1,4 @@
-"""Sphinx builds the manual, and runs each vignette to show it with its figures."""
+"""Sphinx builds the manual, and runs each task page and vignette to show its output and plots."""
 
 import os
 import shutil
@@ -23,6 +23,7 @@ nb_custom_formats = {".py": ["jupytext.reads", {"fmt": "py:percent"}]}
 nb_execution_mode = "force"
 nb_execution_timeout = 900
 nb_execution_raise_on_error = True
+nb_merge_streams = True
 # Every step of a progress bar would show on the page.
 os.environ["TQDM_DISABLE"] = "1"
 

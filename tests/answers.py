@@ -24,16 +24,19 @@ def results():
 
 
 def answers(result, skip=()):
-    """Each accessor's answer as text, or its reason for not applying."""
+    """Each accessor's answer as text, or its reason for not applying. Plots and the report are tested apart."""
     prior, rows = rct.ElicitedPrior(1, 0.5, 1, 2), pd.DataFrame({"x": [0.0, 1.0], "arm": "cash", "old": True})
     arguments = {
         "with_prior": [prior],
         "compare_priors": [{"default": None, "skewed": prior}],
         "cost_benefit": [1, 2],
+        "contrast": [1, 0],
         "individual_effects": [0.5],
         "share_who_gain": [0.5],
         "new_sites": [rows],
         "ridge_path": [[1.0]],
+        "effect_curve": ["x"],
+        "effect_curve_summary": ["x"],
         "subgroups": ["old"],
         "subgroup_summary": ["old"],
         "predict": [rows],
@@ -41,7 +44,7 @@ def answers(result, skip=()):
     }
     accessor, found = result.rct if "posterior" in (*result.children, result.name) else result.hte, {}
     for name in dir(accessor):
-        if not name.startswith(("_", "plot_", *skip)):
+        if not name.startswith(("_", "plot_", "report", *skip)):
             try:
                 found[name] = _text(getattr(accessor, name)(*arguments.get(name, [])))
             except rct.BayesRCTError as reason:

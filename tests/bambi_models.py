@@ -1,17 +1,15 @@
-"""Evaluate a problem's Bambi model in Python, which spares the seconds that compiling takes."""
+"""Evaluate a model's Bambi model in Python, which spares the seconds that compiling takes."""
 
 from unittest import mock
 
 import numpy as np
 import pytensor
-import pytensor.tensor as pt
 import xarray as xr
 from pytensor.graph import clone_replace
 
+from bayesrct.engines.bambi.model import Translation
+from bayesrct.engines.bambi.reported import reported_parameters
 from bayesrct.engines.draws import Draws
-from bayesrct.engines.general.model import Translation
-from bayesrct.engines.general.reported import reported_parameters
-from bayesrct.engines.general.sampler import _unpack
 
 
 def interpret(inputs, outputs):
@@ -20,11 +18,13 @@ def interpret(inputs, outputs):
 
 
 class Built:
-    """A problem's PyMC model, at one random point near the start."""
+    """A model's PyMC model, at one random point near the start."""
 
-    def __init__(self, problem, lean=False):
-        self.translation = Translation(problem, lean=lean)
-        self.model, rng = self.translation.parameters.model, np.random.default_rng(0)
+    def __init__(self, model, lean=False):
+        self.translation = Translation(model, lean=lean)
+        self.parameters = self.translation.parameters
+        self.model = self.parameters.model
+        rng = np.random.default_rng(0)
         self.point = [value + rng.uniform(-1, 1, value.shape) for value in self.model.initial_point(0).values()]
 
     def values(self, *graphs):
@@ -32,9 +32,8 @@ class Built:
 
     def draws(self):
         """The parameters at the point, as one draw of one chain."""
-        predictors = self.translation.parameters.predictors
-        (vector,) = self.values(pt.concatenate([part for one in predictors.values() for part in one.outputs()]))
-        return Draws.of_parts(_unpack(vector[None, None], {name: one.spec for name, one in predictors.items()}))
+        (vector,) = self.values(self.parameters.vector())
+        return Draws.of_parts(self.parameters.unpack(vector[None, None]))
 
     def log_likelihood(self):
         return interpret(self.model.value_vars, self.model.datalogp)(*self.point)
@@ -43,15 +42,15 @@ class Built:
 class Exported:
     """What `to_bambi()` returns, with draws laid out as its `fit` lays them out, but made without compiling."""
 
-    def __init__(self, model):
+    def __init__(self, declared):
         made = []
 
-        def record(problem):
-            made.append((problem.spec, reported_parameters(problem)))
+        def record(model):
+            made.append((model.spec, reported_parameters(model)))
             return made[-1][1]
 
-        with mock.patch("bayesrct.engines.general.model.reported_parameters", record):
-            self.bambi = model.to_bambi()
+        with mock.patch("bayesrct.engines.bambi.model.reported_parameters", record):
+            self.bambi = declared.to_bambi()
         ((self.spec, self.parameters),) = made
         self.pymc = self.bambi.backend.model
 
@@ -62,11 +61,9 @@ class Exported:
 
     def random_draws(self, count=4):
         """The parameters at random points, as one chain."""
-        predictors = self.parameters.predictors
-        vector = pt.concatenate([part for one in predictors.values() for part in one.outputs()])
-        function = interpret(self.pymc.value_vars, self.pymc.replace_rvs_by_values([vector]))
+        function = interpret(self.pymc.value_vars, self.pymc.replace_rvs_by_values([self.parameters.vector()]))
         values = np.array([function(*point)[0] for point in self.points(count)])
-        return Draws.of_parts(_unpack(values[None], {name: one.spec for name, one in predictors.items()}))
+        return Draws.of_parts(self.parameters.unpack(values[None]))
 
     def tree(self, draws):
         """The terms' draws, given those of the parameters."""
@@ -92,3 +89,13 @@ class Exported:
         y = self.pymc.rvs_to_values[outcome].data
         observed = xr.Dataset({outcome.name: ("__obs__", y)}, {"__obs__": np.arange(len(y))})
         return xr.DataTree.from_dict({"posterior": posterior, "observed_data": observed})
+
+
+def differences(function, point, step=1e-5):
+    return np.array(
+        [(function(point + move) - function(point - move)) / (2 * step) for move in step * np.eye(len(point))]
+    )
+
+
+def log_volume(function, point):
+    return np.log(np.linalg.svd(differences(function, point), compute_uv=False)).sum()

@@ -1,10 +1,7 @@
 from pathlib import Path
 
-import matplotlib
 import pandas as pd
 import pytest
-
-matplotlib.use("Agg")
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 

@@ -1,11 +1,14 @@
 """Quick versions of benchmarks/calibration.py and benchmarks/study."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
 import bayesrct as rct
+from bayesrct.engines.collapsed import sampler
 from benchmarks.calibration import MODELS, rank_p_values
 from benchmarks.study.composed import Composed
 from benchmarks.study.judging import fit_effects, judge, replicate
@@ -26,9 +29,27 @@ SLICE = {
 }
 
 
+def is_calibrated(model):
+    return rank_p_values(model, 60).min() > 0.001
+
+
 @pytest.mark.parametrize("model", MODELS)
 def test_true_values_rank_uniformly_among_their_posterior_draws(model):
-    assert rank_p_values(model, 60).min() > 0.001
+    assert is_calibrated(model)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_the_same_check_fails_an_engine_whose_likelihood_counts_every_row_four_times(model, monkeypatch):
+    reduce = sampler.reduce
+
+    def overconfident(*args):
+        reduction = reduce(*args)
+        layout = reduction.layout
+        counted = {name: 4 * getattr(layout, name) for name in ("cross", "cell_count", "part_sums")}
+        return replace(reduction, layout=layout._replace(**counted))
+
+    monkeypatch.setattr(sampler, "reduce", overconfident)
+    assert not is_calibrated(model)
 
 
 @pytest.mark.parametrize("name", SLICE)

@@ -6,14 +6,14 @@ import pytest
 import statsmodels.formula.api as smf
 
 import bayesrct as rct
-from bayesrct.priors.distribution import Distribution as Law
+from bayesrct.distributions.distribution import Distribution
 
 OUTCOMES = ["profit", "revenues", "expenditures", "consumption", "durables", "temptation"]
 MEAGER = {
-    **dict.fromkeys(["Intercept", "treat"], Law("Normal", {"mu": 0, "sigma": 1000})),
-    **dict.fromkeys(["sd(1|site)", "sd(treat|site)"], Law("HalfCauchy", {"beta": 10})),
-    "cor(site)": Law("LKJ", {"eta": 3}),
-    "sigma": Law("Uniform", {"lower": 0, "upper": 1e5}),
+    **dict.fromkeys(["Intercept", "treat"], Distribution("Normal", {"mu": 0, "sigma": 1000})),
+    **dict.fromkeys(["sd(1|site)", "sd(treat|site)"], Distribution("HalfCauchy", {"beta": 10})),
+    "cor(site)": Distribution("LKJ", {"eta": 3}),
+    "sigma": Distribution("Uniform", {"lower": 0, "upper": 1e5}),
 }
 
 
@@ -78,7 +78,7 @@ def test_ghanas_ols_matches_the_published_estimates_and_statsmodels_hc2(shared_c
 def test_moroccos_pairs_of_villages_give_the_published_estimate_as_written_and_one_near_it_by_design(shared_csv):
     morocco = shared_csv("morocco")
     design = {"cluster": "village", "strata": "pair"}
-    written = rct.Model("loans ~ treat", morocco, adjust_shares=False, **design)._problem.spec.ols.estimates
+    written = rct.Model("loans ~ treat", morocco, adjust_shares=False, **design)._model.spec.ols.estimates
     assert written.value[1] == pytest.approx(1145.2, abs=0.05)
 
     effect = rct.fit("loans ~ treat", morocco, seed=1, **design).rct.summary().loc["effect"]

@@ -37,13 +37,14 @@ def linked_trial(kind):
     frame["arm"] = np.array(["none", "cash", "kind"])[frame.village % 3]
     size = np.abs(frame.y) * (frame.x > -0.3)
     outcomes = {"bernoulli": size > 0, "hurdle_lognormal": size, "two tails": size * np.where(frame.wave, 1, -0.5)}
+    outcomes |= {"ordinal": size.round().clip(upper=4), "survival": size}
     return frame.assign(y=outcomes.get(kind, size.round()))
 
 
-def linked_problem(formula, kind, **options):
-    """The problem of a model of `linked_trial`."""
+def linked_model(formula, kind, **options):
+    """The model of a model of `linked_trial`."""
     family = "hurdle_lognormal" if kind == "two tails" else kind
-    return rct.Model(formula, linked_trial(kind), family=family, adjust_shares=False, **options)._problem
+    return rct.Model(formula, linked_trial(kind), family=family, adjust_shares=False, **options)._model
 
 
 def assert_mean(draws, expected):
@@ -67,7 +68,17 @@ def assert_same_posterior(first, second):
     assert_mean((first - first.mean()) ** 2 - (second - second.mean()) ** 2, 0)
 
 
-def posterior_mode(problem):
+def posterior_mode(model):
     """The Laplace fit's mode, as one draw of one chain."""
-    density = laplace_fit(Layout(problem))
+    density = laplace_fit(Layout(model))
     return Draws.of_parts(density.unpack(density.quantities(np.zeros((1, density.size)))[None]))
+
+
+def unequal_shares():
+    """One of four treated in half the strata and two in the rest, which gain more and start higher."""
+    rng = np.random.default_rng(0)
+    strata = np.arange(160) // 4
+    half = strata % 2
+    treat = (np.arange(160) % 4 <= half).astype(int)
+    y = 3 * half + treat * 6 * half + rng.normal(size=160) * 0.5
+    return pd.DataFrame({"strata": strata, "treat": treat, "y": y})

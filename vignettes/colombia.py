@@ -10,14 +10,57 @@
 # estimates uses real figures.
 
 # %%
+import json
+import tempfile
+from pathlib import Path
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
 import bayesrct as rct
 
-firms, stones, true_effects = rct.datasets.simulate_colombia()
-beliefs = {outcome: rct.elicit(rows) for outcome, rows in stones.groupby("outcome")}
+firms, simulated_stones, true_effects = rct.datasets.simulate_colombia()
+scratch = tempfile.TemporaryDirectory()
+folder = Path(scratch.name)
+
+# %% [markdown]
+# ## Ask the experts
+#
+# One page asks every question. As in the paper, it asks about the effect of being offered the programme, on all the
+# firms that are offered it.
+
+# %%
+asked = {
+    "exports": "By how much will the offer change the share of firms that export?",
+    "products": "By how much will it change the number of products that a firm exports?",
+    "countries": "By how much will it change the number of countries that a firm exports to?",
+    "value": "By what percent will it change the value of a firm's exports?",
+    "take_up": "What share of the firms will take up the offer?",
+    "rho": "How strongly are a firm's exports with the programme correlated with what they would be without it?",
+}
+questions = []
+for outcome, text in asked.items():
+    bins = simulated_stones[simulated_stones["outcome"] == outcome]
+    questions.append({"outcome": outcome, "text": text, "edges": np.union1d(bins["lower"], bins["upper"])})
+page = rct.elicitation_page(folder / "questions.html", questions, groups=["academics", "firms", "policymakers"])
+
+# %% [markdown]
+# Real experts would open that page, place their stones, and send back the file that it downloads. This cell does so
+# for the simulated ones, by filling in the blank form that the page holds. You would not need it.
+
+# %%
+content = page.read_text(encoding="utf-8").partition('id="content">')[2].partition("</script>")[0]
+form = json.loads(content)["form"]
+for (group, expert), placed in simulated_stones.groupby(["group", "expert"]):
+    for answer in form["answers"]:
+        answer["stones"] = placed.loc[placed["outcome"] == answer["outcome"], "stones"].tolist()
+    form.update(expert=expert, group=group, sitting=expert)
+    (folder / f"answers-{expert}.json").write_text(json.dumps(form))
+
+# %%
+stones = rct.read_stones(folder)
+beliefs = {outcome: rct.elicit(stones, outcome=outcome) for outcome in asked}
 stones.query("outcome == 'products' and expert == 'A1' and stones > 0")
 
 # %% [markdown]
@@ -67,6 +110,12 @@ plt.show()
 # %% [markdown]
 # ## The trial
 #
+# First, did the lottery give like groups?
+
+# %%
+rct.balance("~ exports_lag1 + products_lag1 + countries_lag1 + value_lag1", firms, strata="strata")
+
+# %% [markdown]
 # The model is the paper's equation 4.2: five lags, pooled strata effects and one residual SD. `adjust_shares=False`
 # fits it exactly as written.
 
@@ -135,7 +184,21 @@ plt.show()
 # %% [markdown]
 # ## Every outcome under every prior
 #
-# This is the layout of the paper's Table 4: the probability of reaching the smallest effect worth scaling up. Export
+# The main table sets each design-based estimate beside its tests, which allow for there being several outcomes, and
+# beside the academics' posterior.
+
+# %%
+outcomes = ["exports", "products", "countries"]
+rct.effects_table(
+    outcomes,
+    "{outcome}_2020 ~ treat + {outcome}_lag1 + (1|strata)",
+    firms,
+    priors={name: {"academics": beliefs[name]["academics"]} for name in outcomes},
+    seed=1,
+)
+
+# %% [markdown]
+# Next is the layout of the paper's Table 4: the probability of reaching the smallest effect worth scaling up. Export
 # value is modelled as an inverse hyperbolic sine, while its stones were percent changes, so its priors change scale.
 
 # %%
@@ -231,3 +294,45 @@ hurdle.rct.margins().quantile(interval).to_pandas().T.round(2)
 # %%
 quantile_effects = hurdle.rct.quantile_effects([0.25, 0.5, 0.75, 0.9]).rename(quantile="of firms")
 quantile_effects.quantile(interval, ["chain", "draw"]).to_pandas().T.round(1)
+
+# %% [markdown]
+# ## The firms that took part
+#
+# Some firms turned the offer down, and consultants are paid only for those that did not. With `takeup=`, the fit also
+# has the effect on these compliers. The experts were asked about the offer, so their priors stay on `treat`, and reach
+# the compliers through take-up.
+#
+# The paper notes that one could wait until take-up is known, and ask about the compliers. Such a prior goes on
+# `"compliers"`. To show what mistaking one for the other does, the last row reads the academics' stones that way.
+
+# %%
+as_run = rct.fit(ancova("products", 2020), firms, takeup="take_up", seed=1)
+readings = {
+    "default": as_run,
+    "academics, on the offer": as_run.rct.with_prior(priors["academics"]),
+    "the same, on compliers": as_run.rct.with_prior(priors["academics"], of="compliers"),
+}
+on_compliers = {name: one.rct.complier_effect().quantile(interval).to_series() for name, one in readings.items()}
+pd.DataFrame(on_compliers).T.round(2)
+
+# %% [markdown]
+# ## The report
+#
+# Last, [one page for the ministry](../report.md). Here the cost is that of each firm that takes part, and each offer
+# costs 500 dollars more. The reader can change those figures, and choose whose prior to start from.
+
+# %%
+money = {"cost": cost, "cost_offered": 500, "value": 20_000, "of": "compliers"}
+report = as_run.rct.report(
+    folder / "report.html",
+    priors={name: priors[name] for name in ("academics", "firms", "policymakers", "literature")},
+    priors_of="effect",
+    title="Consulting for exporters (simulated firms and experts)",
+    labels={"products_2020": "products exported"},
+    currency="$",
+    per="firm",
+    **money,
+)
+print(f"{report.name}: {report.stat().st_size / 1000:.0f} kB")
+print(f"On the evidence alone, it pays with probability {as_run.rct.cost_benefit(**money)['prob_pass']:.2f}")
+scratch.cleanup()

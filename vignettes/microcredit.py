@@ -317,6 +317,59 @@ pd.DataFrame(changes).T.round(2)
 # is then sampling error, so pooling rises. The effect on revenues falls by about a third, and the one on consumption
 # becomes less certain. The conclusion stands: small, probably positive, and possibly negative in the next site.
 #
+# ## Quantile effects
+#
+# An average near zero may hide gains at the top and losses at the bottom. Meager's later paper ("Aggregating
+# distributional treatment effects", 2022) pools quantile effects, with a model of its own for each shape of outcome.
+# Here one call serves any shape. It needs the households' own figures, which are not in the package:
+#
+# ```python
+# fit = rct.fit("profit ~ treat + (1 + treat | site)", households, cluster="cluster", seed=1)
+# fit.rct.quantile_summary(np.arange(1, 20) / 20)  # and of="sites", of="new_site"
+# ```
+#
+# Its results are bundled, with and without the clusters, beside hers.
+
+# %%
+quantiles = rct.datasets.microcredit_quantiles()
+styles = {"clustered": (-0.008, "Ours"), "unclustered": (0.0, "Ours, ignoring clusters"), "Meager": (0.008, "Meager")}
+_, panels = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")
+for panel, outcome in zip(panels, ["profit", "consumption"], strict=True):
+    for source, (nudge, label) in styles.items():
+        rows = quantiles.query(f"outcome == {outcome!r} and source == {source!r} and site == 'Average'")
+        reach = [rows["estimate"] - rows["lower"], rows["upper"] - rows["estimate"]]
+        panel.errorbar(rows["quantile"] + nudge, rows["estimate"], reach, fmt=".", linewidth=1, label=label)
+    panel.axhline(0, color="grey", linewidth=0.8)
+    panel.set(xlabel=f"Quantile of {outcome}", ylabel="Effect over all sites, with 95% intervals")
+panels[0].legend(frameon=False, loc="upper left")
+plt.show()
+
+# %%
+hers = quantiles.query("quantile in [0.05, 0.45, 0.75, 0.95] and site != 'New site'")
+text = hers.apply(lambda row: "{estimate:.1f} ({lower:.1f}, {upper:.1f})".format(**row), axis=1)
+hers.assign(text=text).pivot(index=["outcome", "site", "quantile"], columns="source", values="text")
+
+# %% [markdown]
+# **Her results: microcredit does next to nothing up to the 75th percentile, and its effect above that is larger and
+# uncertain.** We agree, for both outcomes. Profit's effect is exactly zero in the same places: the middle quantiles
+# of Bosnia, India, Mexico and Mongolia, where most households have no profit in either arm. Four things differ.
+#
+# - **The average of profit is another quantity.** Hers is the effect in a site whose parameters are the average ones.
+#   That site has a large spike, so her estimate is exactly zero up to the 65th percentile. Ours is the mean of the
+#   sites' own effects, which adds up to the average effect over the quantiles. It is not exactly zero while any site
+#   is outside its spike, and at the top it is about three times hers, because profits in the Philippines and Bosnia
+#   are far larger than elsewhere.
+# - **She gives profit log-normal tails.** That ties a site's quantiles together and narrows their intervals. Ours rest
+#   on the households near each quantile. They differ most in the Philippines, where her median household gains a
+#   little and ours loses, though both intervals include zero. Consumption has no assumed shape in either, and agrees
+#   more closely.
+# - **She ignores the clusters.** Allowing for them about doubles the width of the intervals for the middle quantiles of
+#   consumption in India, Mexico and Morocco. Mexico's gain at the 75th percentile is then no longer clear.
+# - **We pool less.** Each site is shrunk on its own scale, one quantile at a time, and cautiously. So ours stay nearer
+#   to their own estimates, with wider intervals, above all at the 95th percentile.
+#
+# These compare distributions. They don't say that the households at the top are those that gained.
+#
 # ## Beyond the paper
 #
 # Leaving each site out shows how well the others predict it, and how far it moves the average effect on profit.

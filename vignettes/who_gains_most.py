@@ -11,7 +11,7 @@
 #
 # Chowdhury, Ceballos-Sierra and Sulaiman ("Grow the pie or have it?") ask which households gained most from BRAC's
 # graduation programme in Bangladesh, and find a trade-off between building assets and consuming more. This vignette
-# follows their Tables 1, 2 and A3 and Figures 1 to 3, and then turns to a real trial.
+# follows their Tables 1, 2 and A3 and Figures 1 to 3, turns to a real trial, and ends with a rule for whom to treat.
 #
 # **The households here are simulated.** They share the paper's design (5,315 households, 40 branches, 50 covariates)
 # and have a trade-off built in. No number in this part is evidence about the programme.
@@ -40,13 +40,13 @@ wealth, expenditure = forests.values()
 wealth.hte.summary()
 
 # %% [markdown]
-# Generic ML asks the same questions of any learner. Four splits keep this vignette quick; for a paper, keep the
-# default of 50.
+# Generic ML asks the same questions of any learner. Ten splits keep this vignette quick; for a paper, keep the
+# default of 100.
 
 # %%
 learners = ["random_forest", "elastic_net", "neural_network", "boosting"]
 generic = {
-    outcome: rct.generic_ml(formula, households, learners=learners, n_splits=4, **design)
+    outcome: rct.generic_ml(formula, households, learners=learners, n_splits=10, **design)
     for outcome, formula in formulas.items()
 }
 generic["wealth"].hte.learners().to_pandas().round(3)
@@ -88,7 +88,7 @@ plt.show()
 # %% [markdown]
 # The paper's causal-forest intervals for the fifths are far narrower than its interval for the average effect. Ours
 # are not: they come from the outcomes of a fifth of the households, clustered as the trial was randomised, and not
-# from the spread of the forest's predictions.
+# from the variation of the forest's predictions.
 #
 # ## Figure 2: which covariates?
 
@@ -99,7 +99,7 @@ plt.show()
 # ## Table A3 and Figure 3: who?
 #
 # CLAN compares the top and bottom fifths' baseline means, here on the covariates that the pilot forest kept. Read it
-# only for an outcome where heterogeneity was found: the groups are made from the covariates, so they always differ.
+# only for an outcome where heterogeneity was found: the groups are made from the covariates, so they can differ anyway.
 
 # %%
 importance = wealth.hte.importance()
@@ -155,9 +155,35 @@ plt.show()
 earnings.hte.cate().to_pandas().describe().round()
 
 # %% [markdown]
-# But 445 men are too few to tell that spread from noise. The gap between the top and bottom fifths can look large, and
-# it moves much with the seed; the verdict rests on the slope. This trial gives no firm ground for targeting, and CLAN
+# But 445 men are too few to tell that variation from noise. This trial gives no firm ground for targeting, and CLAN
 # should stay unread. Pooled, the groups' effects move towards the average:
 
 # %%
 earnings.hte.pooled_gates(0)[["unpooled", "mean", "lower", "upper", "prob_exceeds"]].to_pandas().round(2)
+
+# %% [markdown]
+# ## Whom should the programme go to?
+#
+# Back to the simulated households, and to the paper's last question. Suppose now that the programme costs as much as
+# a gain of 2.5 in log wealth, about its average effect. The curves show the net gain from treating the top share: by
+# the forest's ranking, and by the usual rule of poorest first.
+
+# %%
+ax = wealth.hte.plot_targeting(cost=2.5)
+wealth.hte.plot_targeting(cost=2.5, rule="baseline_wealth", lowest_first=True, ax=ax).set_title("Simulated data")
+plt.show()
+
+# %% [markdown]
+# `rate` tests whether each ranking beats chance. Remember the trade-off: those who gain most wealth gain least
+# expenditure, so the choice of an outcome is also a choice of people.
+
+# %%
+rankings = {"forest": wealth.hte.rate(), "poorest first": wealth.hte.rate(rule="baseline_wealth", lowest_first=True)}
+pd.DataFrame({name: rate.to_pandas() for name, rate in rankings.items()}).T.round(3)
+
+# %% [markdown]
+# A programme needs a rule that fits on a form. This is the best one of two questions, among all 50 covariates, and
+# what it is worth for each household of the population, on branches that did not choose it.
+
+# %%
+wealth.hte.policy(depth=2, cost=2.5)

@@ -6,8 +6,8 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from bayesrct.core.errors import InputError
 from bayesrct.core.process import saved_warning_filters
-from bayesrct.errors import InputError
 
 
 class KeywordError(InputError, TypeError):

@@ -6,9 +6,9 @@ import itertools
 import numpy as np
 import pandas as pd
 
+from bayesrct.core.errors import InputError, LimitError, listing
+from bayesrct.core.limits import MAX_ARMS
 from bayesrct.data.frame import Grouping, column, read_labels
-from bayesrct.errors import InputError, LimitError, listing
-from bayesrct.limits import MAX_ARMS
 
 _NOT_ARMS = frozenset({".", "..", "?", "na", "n/a", "nan", "null", "#n/a"})
 # A label is taken for a slip of another if it is this alike, and has at most this share of its rows.
@@ -58,6 +58,14 @@ def arm_positions(values: pd.Series, arms: Grouping) -> np.ndarray:
             f"{listing(unknown) if unknown else 'missing values'}."
         )
     return np.array([keys.index(_arm_key(label)) for label in found.labels])[found.codes]
+
+
+def arm_position(label: object, arms: Grouping) -> int:
+    """The position of the arm that a user names."""
+    keys = [_arm_key(known) for known in arms.labels]
+    if _arm_key(label) not in keys:
+        raise InputError(f"{label!r} is not an arm of {arms.name!r}, which has {listing(arms.labels)}.")
+    return keys.index(_arm_key(label))
 
 
 def _arm_key(label: object) -> float | str:

@@ -11,10 +11,11 @@ from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
+from bayesrct.core.errors import InputError
 from bayesrct.data.expressions import CONSTANTS, CONTRASTS, is_function
 from bayesrct.data.frame import column
-from bayesrct.data.terms import CATEGORY, COUNT_PAIRS, OFFSET, RIDGE, Variable, alias
-from bayesrct.errors import InputError
+from bayesrct.data.terms import CATEGORY, LASSO, OFFSET, PAIRS, POOLS, RIDGE, Variable, alias
+from bayesrct.data.winsorising import WINSORIZE
 
 _QUOTES = "`'\""
 _KEYWORDS = ("and", "or", "not", "in")
@@ -25,6 +26,7 @@ _SYNONYMS = {
     "is.na": "isnan",
     "prop": "p",
     "proportion": "p",
+    "winsorise": WINSORIZE,
 }
 
 
@@ -89,10 +91,16 @@ class Names:
         variable = self._variable(node)
         if variable.function == RIDGE:
             return self._with_ridge_members(variable, node)
-        if variable.function in (OFFSET, *COUNT_PAIRS):
+        if variable.function == LASSO:
+            if not node.args or node.keywords:
+                raise InputError(f"Can't read {variable.name!r}: write lasso(a, b, c). It sets its own penalty.")
+            return with_members(variable, self._members(variable, node))
+        if variable.function in (OFFSET, *PAIRS):
             wanted = 1 if variable.function == OFFSET else 2
             if len(node.args) != wanted or node.keywords:
-                raise InputError(f"Can't read {variable.name!r}: write offset(x), p(events, n) or cbind(a, b).")
+                raise InputError(
+                    f"Can't read {variable.name!r}: write offset(x), p(events, n), cbind(a, b) or Surv(time, event)."
+                )
             return replace(variable, members=tuple(self._variable(argument) for argument in node.args))
         return variable
 
@@ -105,7 +113,7 @@ class Names:
         columns: list[str] = []
         call = _Restorer(self, columns).visit(copy.deepcopy(node))
         function = ast.unparse(call.func)
-        if self._is_column(function) and not is_function(function) and function not in (RIDGE, OFFSET, *COUNT_PAIRS):
+        if self._is_column(function) and not is_function(function) and function not in (*POOLS, OFFSET, *PAIRS):
             raise InputError(f"Can't read {name!r}: is a '+' missing after {function!r}?")
         return Variable(name=name, code=ast.unparse(call), columns=tuple(columns), function=function)
 
@@ -117,14 +125,17 @@ class Names:
             raise InputError(
                 f"Can't read {ridge.name!r}: write ridge(a, b), or ridge(a, b, scale=0.5) with a positive scale."
             )
+        scaled = replace(ridge, scale=None if scale is None else float(scale))
+        return with_members(scaled, self._members(ridge, node))
+
+    def _members(self, pool: Variable, node: ast.Call) -> tuple[Variable, ...]:
         for argument in node.args:
             if isinstance(argument, ast.BinOp) and isinstance(argument.op, ast.Add | ast.Sub | ast.Mult):
                 raise InputError(
-                    f"In {ridge.name!r}, +, - and * could join terms or be arithmetic. Separate covariates with "
-                    "commas, as in ridge(a, b), and put arithmetic inside I(...)."
+                    f"In {pool.name!r}, +, - and * could join terms or be arithmetic. Separate covariates with "
+                    f"commas, as in {pool.function}(a, b), and put arithmetic inside I(...)."
                 )
-        members = dict.fromkeys(self._variable(argument) for argument in node.args)
-        return ridge_of(tuple(members), name=ridge.name, scale=None if scale is None else float(scale))
+        return tuple(dict.fromkeys(self._variable(argument) for argument in node.args))
 
     def _is_column(self, name: str) -> bool:
         return self.frame is not None and name in self.frame.columns
@@ -160,10 +171,10 @@ class Names:
                     raise InputError(f"The column name {name!r} needs backticks in a formula: write `{name}`.")
 
 
-def ridge_of(members: tuple[Variable, ...], name: str, scale: float | None) -> Variable:
-    """The variable that shrinks these members together."""
+def with_members(pool: Variable, members: tuple[Variable, ...]) -> Variable:
+    """A ridge or a lasso of these covariates."""
     columns = dict.fromkeys(name for member in members for name in member.columns)
-    return Variable(name=name, code=RIDGE, columns=tuple(columns), function=RIDGE, members=members, scale=scale)
+    return replace(pool, code=str(pool.function), columns=tuple(columns), members=members)
 
 
 class _Restorer(ast.NodeTransformer):
@@ -192,6 +203,23 @@ class _Restorer(ast.NodeTransformer):
         if name not in self.columns:
             self.columns.append(name)
         return ast.Name(alias(self.columns.index(name)))
+
+
+def split_sum(text: str) -> list[str]:
+    """The parts of a formula's right side that "+" joins outside any brackets or quotes."""
+    parts = [""]
+    depth = 0
+    start = 0
+    while start < len(text):
+        end = _end_of_piece(text, start)
+        piece = text[start:end]
+        depth += (piece == "(") - (piece == ")")
+        if piece == "+" and depth == 0:
+            parts.append("")
+        else:
+            parts[-1] += piece
+        start = end
+    return [part.strip() for part in parts if part.strip()]
 
 
 def _is_word(text: str) -> bool:

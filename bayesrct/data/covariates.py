@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesrct.core.errors import InputError, listing
+from bayesrct.core.limits import MAX_COLUMNS, check_cells
 from bayesrct.data.encoder import MISSING_LEVEL, Coding, Encoder, Factor, Feature, fill_column
 from bayesrct.data.expressions import Categories, Contrast, Numbers, evaluate
 from bayesrct.data.features import features_of, keep_apart
@@ -23,8 +25,6 @@ from bayesrct.data.frame import (
     read_values,
 )
 from bayesrct.data.terms import Term, Variable
-from bayesrct.errors import InputError, listing
-from bayesrct.limits import MAX_COLUMNS, check_cells
 
 
 @dataclass(frozen=True)
@@ -130,17 +130,21 @@ class Covariates:
 
     Attributes
     ----------
-    gaps
+    missing
         The rows in which each covariate is missing.
     categories
         The covariates with labels or with two values, which can mark subgroups.
+    transformed
+        The columns of numbers that the features don't show as they were: those inside calls such as `poly(age, 2)`,
+        and those whose missing values were filled with a value that other rows really have.
     """
 
     frame: pd.DataFrame
     weights: np.ndarray
     site: Grouping | None = None
-    gaps: dict[str, np.ndarray] = field(default_factory=dict)
+    missing: dict[str, np.ndarray] = field(default_factory=dict)
     categories: dict[str, Grouping] = field(default_factory=dict)
+    transformed: dict[str, np.ndarray] = field(default_factory=dict)
     _codings: list[Coding] = field(default_factory=list)
     _observed: list[np.ndarray] = field(default_factory=list)
     _features: dict[str, Feature] = field(default_factory=dict)
@@ -215,11 +219,13 @@ class Covariates:
             )
         if coding.has_missing:
             name = self._source_of(missing, variable)
-            self.gaps[name] = missing
+            self.missing[name] = missing
             if coding.levels is None:
                 means = np.average(observed[~missing], axis=0, weights=self.weights[~missing])
                 coding = replace(coding, fill=tuple(means.tolist()))
                 self._add_indicator(name)
+                if variable.is_column and np.isclose(observed, means).any():
+                    self.transformed[name] = observed[:, 0].copy()
         self._codings.append(coding)
         self._observed.append(observed)
         self._add_categories(variable, observed[:, 0] if groups is None else groups)
@@ -245,7 +251,10 @@ class Covariates:
         for name in variable.columns:
             # A call can use a column that could not be a covariate as it stands.
             with contextlib.suppress(InputError):
-                self._add_category(name, read_covariate(column(self.frame, name)))
+                as_given = read_covariate(column(self.frame, name))
+                self._add_category(name, as_given)
+                if not isinstance(as_given, Grouping):
+                    self.transformed[name] = as_given.copy()
 
     def _add_category(self, name: str, values: np.ndarray | Grouping) -> None:
         if isinstance(values, Grouping):

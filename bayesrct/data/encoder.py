@@ -11,10 +11,10 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from bayesrct.core.errors import InputError, listing
 from bayesrct.data.expressions import Categories, evaluate
 from bayesrct.data.frame import column, is_missing, label_positions, read_labels, read_numbers
 from bayesrct.data.terms import CATEGORY, Variable, alias
-from bayesrct.errors import InputError, listing
 
 MISSING_LEVEL = "(missing)"
 
@@ -141,14 +141,6 @@ class Encoder:
 
     A model's `Column.covariate` is the name of its feature. `select` and `term` give the encoder of some features only.
     `site_values` has, for each covariate of the sites that had missing values, its value by label of the column `site`.
-
-    Examples
-    --------
-    >>> age = spec.encoder.term("poly(age, 2)")
-    >>> age.names, age.columns
-    (['poly(age, 2)[1]', 'poly(age, 2)[2]'], ['age'])
-    >>> age.encode(new_rows).shape
-    (10, 2)
     """
 
     codings: tuple[Coding, ...] = ()

@@ -6,16 +6,17 @@ remember what they learnt from the trial. So it means the same on new rows, and 
 
 import ast
 import operator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayesrct.core.errors import InputError, LimitError, listing
+from bayesrct.core.limits import MAX_COLUMNS, check_cells
 from bayesrct.data.frame import column, read_numbers, read_values
-from bayesrct.data.terms import CATEGORY, Variable, alias
-from bayesrct.errors import InputError, LimitError, listing
-from bayesrct.limits import MAX_COLUMNS, check_cells
+from bayesrct.data.terms import CATEGORY, LASSO, Variable, alias
+from bayesrct.data.winsorising import WINSORIZE, Cuts
 
 CONSTANTS = {
     "True": True,
@@ -47,7 +48,7 @@ _R_NAMES = {"ifelse": "where", "pmin": "minimum", "pmax": "maximum", "numeric": 
 _ROW_BY_ROW = ("around", "clip", "digitize", "nan_to_num", "round")
 _SUMMARIES = ("max", "mean", "median", "min", "percentile", "quantile", "std", "sum", "var")
 _BASES = ("bs", "cc", "cr", "cs", "poly")
-_STATEFUL = ("center", "scale", "standardize", *_BASES)
+_STATEFUL = ("center", "scale", "standardize", WINSORIZE, *_BASES)
 _ABOUT_MISSING = ("isnan", "isfinite", "nan_to_num")
 _GIVE_VALUES = "Add its values under exactly that name, or fit again."
 _ARITHMETIC: dict[type, Any] = {
@@ -121,6 +122,11 @@ def evaluate(variable: Variable, frame: pd.DataFrame, state: dict[str, Any], *, 
     """
     if not variable.code:
         raise InputError(f"This fit does not hold how {variable.name!r} was computed. {_GIVE_VALUES}")
+    if variable.function == LASSO:
+        raise InputError(
+            f"Can't use {variable.name!r} here. It chooses the controls of a trial in rct.fit, as a term of its own: "
+            "'y ~ treat + lasso(a, b, c)'."
+        )
     if not variable.columns:
         raise InputError(f"{variable.name!r} names no column of the data.")
     try:
@@ -136,6 +142,18 @@ def evaluate(variable: Variable, frame: pd.DataFrame, state: dict[str, Any], *, 
         raise type(error)(f"In {variable.name!r}: {error}") from None
     except (SyntaxError, ValueError, TypeError, IndexError, OverflowError) as error:
         raise InputError(f"Can't evaluate {variable.name!r}: {str(error).rstrip('.')}.") from error
+
+
+def is_winsorised(variable: Variable) -> bool:
+    """Whether a call has `winsorize` in it."""
+    return f"{WINSORIZE}(" in variable.code
+
+
+def cuts_of(variable: Variable, frame: pd.DataFrame) -> list[Cuts]:
+    """Where each `winsorize` of a call cuts these rows."""
+    state: dict[str, Any] = {}
+    evaluate(variable, frame, state, learn=True)
+    return [Cuts(**learnt) for call, learnt in state.items() if call.startswith(WINSORIZE)]
 
 
 def _evaluate_known_rows(
@@ -257,6 +275,9 @@ class _Interpreter(ast.NodeVisitor):
         self._note_nan(values)
         result = np.True_
         for sign, left, right in zip(node.ops, values, values[1:], strict=False):
+            if self.learn and isinstance(sign, ast.In | ast.NotIn | ast.Eq | ast.NotEq):
+                _refuse_absent_labels(left, right)
+                _refuse_absent_labels(right, left)
             if isinstance(sign, ast.In | ast.NotIn):
                 result = result & (_is_in(left, right) == isinstance(sign, ast.In))
             elif type(sign) in _COMPARISONS:
@@ -298,6 +319,10 @@ class _Interpreter(ast.NodeVisitor):
         if not self.learn and key not in self.state:
             raise InputError(f"This fit does not hold what {name}() learnt. {_GIVE_VALUES}")
         values = _numbers(arguments[0])
+        if name == WINSORIZE:
+            if self.learn:
+                self.state[key] = asdict(Cuts.of(values, arguments[1:], options))
+            return Cuts(**self.state[key]).apply(values)
         if name not in _STATEFUL:
             if self.learn:
                 self.state[key] = np.asarray(getattr(np, name)(values, *arguments[1:], **options)).tolist()
@@ -378,6 +403,19 @@ def _compare(test: Any, left: Any, right: Any) -> np.ndarray:
     if is_ordered and not tests_equality:
         return np.asarray(test(left, right))
     return test(np.asarray(left, dtype=object), np.asarray(right, dtype=object))
+
+
+def _refuse_absent_labels(values: Any, wanted: Any) -> None:
+    """A mistyped label matches no row, and would silently put them all on one side. A list may name some spare ones."""
+    typed = [label for label in (wanted if isinstance(wanted, list) else [wanted]) if isinstance(label, str)]
+    if not typed or not isinstance(values, pd.Series):
+        return
+    labels = [str(label) for label in values.dropna().unique()]
+    absent = [label for label in typed if label not in labels]
+    in_any_case = {label.casefold() for label in labels}
+    slips = absent if absent == typed else [label for label in absent if label.strip().casefold() in in_any_case]
+    if slips:
+        raise InputError(f"No row of {values.name!r} is {listing(slips)}. Its labels are {listing(sorted(labels))}.")
 
 
 def _is_in(values: Any, choices: Any) -> np.ndarray:

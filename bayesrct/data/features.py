@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from bayesrct.core.errors import LimitError
+from bayesrct.core.limits import MAX_COLUMNS
 from bayesrct.data.encoder import Coding, Factor, Feature
 from bayesrct.data.terms import Term, term_name
-from bayesrct.errors import LimitError
-from bayesrct.limits import MAX_COLUMNS
 
 # Below this share of its variance, a feature's own part would be lost in the sums of squares that the engines use.
 _SMALLEST_OWN_SHARE = 1e-9

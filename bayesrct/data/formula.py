@@ -7,10 +7,21 @@ from typing import Any
 
 import pandas as pd
 
-from bayesrct.data.calls import Names, ridge_of
-from bayesrct.data.terms import CATEGORY, COUNT_PAIRS, OFFSET, RIDGE, Formula, GroupFormula, Term, Variable, term_name
-from bayesrct.errors import InputError, LimitError
-from bayesrct.limits import MAX_COLUMNS
+from bayesrct.core.errors import InputError, LimitError
+from bayesrct.core.limits import MAX_COLUMNS
+from bayesrct.data.calls import Names, with_members
+from bayesrct.data.terms import (
+    CATEGORY,
+    OFFSET,
+    PAIRS,
+    POOLS,
+    SURVIVAL,
+    Formula,
+    GroupFormula,
+    Term,
+    Variable,
+    term_name,
+)
 
 # R's order, loosest first. formulaic's own puts %in% level with *, and has no group terms.
 _PRECEDENCE = {"~": 0, "|": 1, "||": 1, "+": 2, "-": 2, "*": 3, "/": 3, "in": 4, ":": 5, "^": 6, "**": 6}
@@ -63,14 +74,17 @@ def expand_formula(text: str, frame: pd.DataFrame | None = None, dot: Sequence[s
 
 
 def _check_places(formula: Formula) -> None:
+    outcomes = [formula.outcome]
+    if formula.outcome.function == SURVIVAL:
+        outcomes += formula.outcome.members
     for term in formula.all_terms:
-        if formula.outcome in [*term, *(member for variable in term for member in variable.members)]:
+        on_right = [*term, *(member for variable in term for member in variable.members)]
+        for outcome in outcomes:
+            if outcome in on_right:
+                raise InputError(f"The outcome {outcome.name!r} is also on the right of the formula. Remove it there.")
+        if any(variable.function in (OFFSET, *PAIRS) for variable in term):
             raise InputError(
-                f"The outcome {formula.outcome.name!r} is also on the right of the formula. Remove it there."
-            )
-        if any(variable.function in (OFFSET, *COUNT_PAIRS) for variable in term):
-            raise InputError(
-                f"Can't use {term_name(term)!r}: an offset is added on its own, and a pair of counts is an outcome."
+                f"Can't use {term_name(term)!r}: an offset is added on its own, and a pair of columns is an outcome."
             )
 
 
@@ -260,19 +274,19 @@ def _crossed(left: Sequence[Term], right: Sequence[Term]) -> tuple[Term, ...]:
 
 
 def _without(terms: Sequence[Term], removed: Sequence[Term]) -> tuple[Term, ...]:
-    """Remove terms, also from among the members of a ridge."""
+    """Remove terms, also from among the members of a ridge or a lasso."""
     unwanted = {frozenset(term) for term in removed}
     kept = []
     for term in terms:
         if frozenset(term) in unwanted:
             continue
-        ridge = next((variable for variable in term if variable.function == RIDGE), None)
-        if ridge is None:
+        pool = next((variable for variable in term if variable.function in POOLS), None)
+        if pool is None:
             kept.append(term)
             continue
-        others = frozenset(term) - {ridge}
-        members = tuple(member for member in ridge.members if others | {member} not in unwanted)
+        others = frozenset(term) - {pool}
+        members = tuple(member for member in pool.members if others | {member} not in unwanted)
         if members:
-            smaller = ridge_of(members, name=ridge.name, scale=ridge.scale)
-            kept.append(tuple(smaller if variable is ridge else variable for variable in term))
+            smaller = with_members(pool, members)
+            kept.append(tuple(smaller if variable is pool else variable for variable in term))
     return _distinct(kept)

@@ -12,7 +12,7 @@ import pandas as pd
 from pandas.api import types
 from pandas.io.stata import StataMissingValue  # type: ignore[attr-defined]
 
-from bayesrct.errors import InputError, listing
+from bayesrct.core.errors import InputError, listing
 
 # A number with a decimal comma, thousands separators, a currency or a percent sign.
 _NUMBER_LIKE = r"[-+\u2212]?[$€£]?\s?[-+]?[\d.,\s]*\d[.,]?\s?[%$€£]?"
@@ -121,6 +121,13 @@ def column(frame: pd.DataFrame, name: str, role: str = "") -> pd.Series:
     if isinstance(found, pd.DataFrame):
         raise InputError(f"The data has {found.shape[1]} columns called {name!r}. Rename or drop all but one.")
     return found
+
+
+def unused_name(frame: pd.DataFrame, name: str) -> str:
+    """A name for a column that the package adds: this one, with underscores after it if the user has it."""
+    while name in frame.columns:
+        name += "_"
+    return name
 
 
 def tidy_text(values: pd.Series) -> pd.Series:

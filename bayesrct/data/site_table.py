@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesrct.core.errors import InputError, listing
 from bayesrct.data.formula import expand_formula
 from bayesrct.data.frame import as_frame, column, label_positions, read_labels
-from bayesrct.errors import InputError, listing
 
 
 def groups_by(formula: str, name: str) -> bool:
@@ -40,13 +40,14 @@ def with_site_data(formula: str, data: Any, site_data: Any) -> pd.DataFrame:
             raise InputError(f"Column {name!r} is both in the data and in site_data=. Drop it from one of them.")
     site = read_labels(column(frame, key))
     found = label_positions(site.labels, among=listed.labels)
-    ours, theirs = site.labels[found < 0], np.delete(listed.labels, found[found >= 0])
+    ours = site.labels[found < 0]
+    theirs = np.delete(listed.labels, found[found >= 0])
     if (found < 0).all() or _folded(ours) & _folded(theirs):
         raise InputError(
             f"site_data= lists the {key} {listing(theirs)}, but the data has {listing(ours)}. "
             "Use the same labels in both."
         )
-    # A site that is not listed gets gaps, which are refused by name if it has rows to analyse.
+    # A site that is not listed gets missing values, which are refused by name if it has rows to analyse.
     row_of_label = np.append(listed.per_group(np.arange(len(table))), -1)
     rows = np.append(row_of_label[found], -1)[site.codes]
     added = table.loc[:, ~table.columns.isin(frame.columns)].reset_index(drop=True).reindex(rows)

@@ -2,13 +2,19 @@
 
 from dataclasses import dataclass, field
 
-from bayesrct.errors import InputError
+from bayesrct.core.errors import InputError
 
 CATEGORY = "C"
 RIDGE = "ridge"
+LASSO = "lasso"
+# These take a list of covariates.
+POOLS = (RIDGE, LASSO)
 OFFSET = "offset"
 # `p(events, trials)` as in Bambi, and `cbind(events, failures)` as in R.
 COUNT_PAIRS = ("p", "cbind")
+SURVIVAL = "Surv"
+# The outcomes that have two columns.
+PAIRS = (*COUNT_PAIRS, SURVIVAL)
 
 
 def alias(position: int) -> str:
@@ -30,7 +36,7 @@ class Variable:
     function
         The outermost function, or None for a column as it is.
     members
-        The arguments of `ridge`, `offset`, `p` or `cbind`, each a variable of its own.
+        The arguments of `ridge`, `lasso`, `offset`, `p`, `cbind` or `Surv`, each a variable of its own.
     scale
         The prior SD that a `ridge` fixes.
     """
@@ -46,6 +52,11 @@ class Variable:
     def of_column(cls, name: str) -> "Variable":
         """The variable that is just this column."""
         return cls(name=name, code=alias(0), columns=(name,))
+
+    @classmethod
+    def of_categories(cls, name: str) -> "Variable":
+        """The variable `C(name)`."""
+        return cls(name=f"{CATEGORY}({name})", code=f"{CATEGORY}({alias(0)})", columns=(name,), function=CATEGORY)
 
     @property
     def is_column(self) -> bool:
@@ -108,6 +119,8 @@ class Formula:
                 f"This model takes no offset({self.offsets[0].name}). Add {self.offsets[0].name} as a covariate, or "
                 "make the outcome a rate with I(y / exposure)."
             )
+        if self.outcome.function == SURVIVAL:
+            raise InputError(f"This model takes no censored outcome. Fit {self.outcome.name!r} with rct.fit.")
         if self.outcome.function in COUNT_PAIRS:
             raise InputError(
                 f"This model takes one column as its outcome, not {self.outcome.name!r}. Give a row for each unit, "

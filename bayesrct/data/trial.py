@@ -1,16 +1,20 @@
 """The trial, read and checked once: every randomised row, with its outcome, arm, site, stratum and cluster."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
+from bayesrct.core.errors import InputError, listing
 from bayesrct.data.arms import read_arms
 from bayesrct.data.covariates import read_outcome
+from bayesrct.data.expressions import is_winsorised
+from bayesrct.data.factorial import Factorial
 from bayesrct.data.frame import Grouping, column, read_labels
 from bayesrct.data.terms import COUNT_PAIRS, Formula, Variable
 from bayesrct.data.units import Units
-from bayesrct.errors import InputError, listing
+from bayesrct.data.waves import Waves
+from bayesrct.data.weights import read_weights
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Trial:
     ----------
     outcome
         NaN where it is missing. For `p(events, n)` and `cbind(events, others)`, the events; in a model, their share.
+        For `Surv(time, event)`, the time; in a model, its pseudo-value.
     arms
         Arm 0 is the control, and -1 is no assignment.
     kept
@@ -35,6 +40,16 @@ class Trial:
         The number of trials that each row's events came from.
     offset
         The sum of the formula's `offset()` terms.
+    weights
+        The sampling weights, with a mean of one. A row of weight zero is not kept.
+    takeup
+        Whether each row received the treatment; NaN where that is not known.
+    waves, follow_up
+        Where rows are units at later waves: those, and the weights that make up for the waves that others missed.
+    factorial
+        The factors that were crossed to make the arms.
+    covariates
+        The formula's columns by name, kept only if rows were lost, to say who those were.
     """
 
     outcome: np.ndarray
@@ -47,6 +62,74 @@ class Trial:
     size: np.ndarray | None = None
     trials: np.ndarray | None = None
     offset: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    takeup: np.ndarray | None = None
+    waves: Waves | None = None
+    follow_up: np.ndarray | None = None
+    factorial: Factorial | None = None
+    covariates: dict[str, np.ndarray | Grouping] = field(default_factory=dict)
+
+    @property
+    def sampled(self) -> np.ndarray:
+        """How much of the population each row was sampled to stand for."""
+        sampled = np.ones(len(self.kept)) if self.size is None else np.nan_to_num(self.size)
+        return sampled if self.weights is None else sampled * self.weights
+
+    @property
+    def analysis_weights(self) -> np.ndarray:
+        """How much each unit counts in an average over the rows analysed."""
+        weights = np.ones(len(self.kept)) if self.weights is None else self.weights
+        return weights if self.follow_up is None else weights * self.follow_up
+
+    @property
+    def lost(self) -> np.ndarray:
+        """Mark the rows that were assigned to an arm, and have no outcome."""
+        return (self.arms.codes >= 0) & np.isnan(self.outcome)
+
+    @property
+    def has_lost_without_weight(self) -> bool:
+        """Whether some lost rows have no weight, as where weights were made for the respondents alone."""
+        return self.weights is not None and bool((self.weights[self.lost] == 0).any())
+
+    @property
+    def followed(self) -> np.ndarray:
+        """Mark the rows analysed, and the waves that their units missed."""
+        if self.waves is None or self.waves.unit is None:
+            return self.kept
+        unit = self.waves.unit.codes
+        return (np.bincount(unit, self.kept)[unit] > 0) & (self.arms.codes >= 0)
+
+    @property
+    def is_split(self) -> bool:
+        """Whether a cluster holds several arms, as where one factor was randomised by village and one by person."""
+        if self.factorial is None or self.cluster is None:
+            return False
+        return bool(self.cluster.take(self.kept).varies(self.arms.codes[self.kept]).any())
+
+    def of_all_randomised(self) -> "Trial":
+        """The trial that keeps the rows lost too, for questions about who they were. Their outcomes stay missing.
+
+        It has weights only if all the lost do.
+        """
+        weights = None if self.has_lost_without_weight else self.weights
+        everyone = replace(self, weights=weights, follow_up=None)
+        return replace(everyone, kept=(self.arms.codes >= 0) & (everyone.sampled > 0))
+
+    def unplaced(self) -> tuple[str, np.ndarray] | None:
+        """A column of the design that some lost rows lack, and those rows. Their arms' losses can't be compared."""
+        if self.waves is not None and self.waves.baseline is not None:
+            # A unit seen at the baseline alone may have had its arm written only in the later waves.
+            rows = (self.arms.codes < 0) & ~np.isnan(self.waves.baseline)
+            if rows.any():
+                return self.arms.name, rows
+        site = np.zeros(len(self.kept), int) if self.site is None else self.site.codes
+        for group in (self.site, self.strata, self.cluster):
+            if group is not None:
+                sites_with_labels = site[self.kept & (group.codes >= 0)]
+                rows = self.lost & (group.codes < 0) & (np.isin(site, sites_with_labels) | (site < 0))
+                if rows.any():
+                    return group.name, rows
+        return None
 
     def with_sizes(self, size: np.ndarray) -> "Trial":
         """The trial whose rows are cells of these sizes. An empty cell is not analysed."""
@@ -74,11 +157,20 @@ class Trial:
             size=rows_of(self.size),
             trials=rows_of(self.trials),
             offset=rows_of(self.offset),
+            weights=rows_of(self.weights),
+            takeup=rows_of(self.takeup),
+            waves=None if self.waves is None else self.waves.take(self.kept),
+            follow_up=rows_of(self.follow_up),
+            factorial=self.factorial,
+            covariates={
+                name: values.take(self.kept) if isinstance(values, Grouping) else values[self.kept]
+                for name, values in self.covariates.items()
+            },
         )
 
     def left_out(self) -> dict[str, int]:
         """Count the units left out: by arm for a missing outcome, then those with no assignment."""
-        lost = ~self.kept
+        lost = self.lost | (self.arms.codes < 0)
         weights = None if self.size is None else self.size[lost]
         counts = np.bincount(self.arms.codes[lost] + 1, weights, len(self.arms) + 1)
         by_arm = {str(label): int(count) for label, count in zip(self.arms.labels, counts[1:], strict=True)}
@@ -93,18 +185,35 @@ def read_trial(
     control: object = None,
     cluster: str | None = None,
     strata: str | None = None,
+    weights: str | None = None,
     of_cells: bool = False,
+    factorial: Factorial | None = None,
+    missed: np.ndarray | None = None,
+    outcomes: tuple[np.ndarray, np.ndarray | None] | None = None,
 ) -> Trial:
-    """Read a trial with the groups that are declared. Pass it to `check_trial` once it has all its groups."""
-    arms = read_arms(frame, treatment, control, of_cells=of_cells)
+    """Read a trial with the groups that are declared. Pass it to `check_trial` once it has all its groups.
+
+    Rows marked as `missed` stand for a wave that their unit missed, and have no outcome whatever the frame holds.
+    `outcomes` take the place of what `read_outcomes` would read.
+    """
+    if factorial is None:
+        arms = read_arms(frame, treatment, control, of_cells=of_cells)
+    else:
+        arms = factorial.arms_of(frame, treatment)
     if arms.name in formula.outcome.columns:
         raise InputError(f"The treatment {arms.name!r} can't be part of the outcome.")
-    trials = None
-    if formula.outcome.function in COUNT_PAIRS:
-        outcome, trials = _read_counts(formula.outcome, frame)
-    else:
-        outcome = read_outcome(formula.outcome, frame)
+    outcome, trials = outcomes or read_outcomes(formula, frame)
+    if missed is not None:
+        outcome = np.where(missed, np.nan, outcome)
     kept = ~np.isnan(outcome) & (arms.codes >= 0)
+    sampling = None if weights is None else read_weights(frame, weights, kept)
+    if sampling is not None:
+        kept &= sampling > 0
+    if is_winsorised(formula.outcome):
+        if of_cells:
+            raise InputError(f"{formula.outcome.name!r} needs each unit's own outcome, and each row is several units.")
+        # The rows analysed alone set the cut.
+        outcome[kept] = read_outcome(formula.outcome, frame[kept])
     return Trial(
         outcome=outcome,
         arms=arms,
@@ -114,7 +223,16 @@ def read_trial(
         cluster=None if cluster is None else read_labels(column(frame, cluster, "cluster=")),
         trials=trials,
         offset=_read_offset(formula.offsets, frame, kept) if formula.offsets else None,
+        weights=sampling,
+        factorial=factorial,
     )
+
+
+def read_outcomes(formula: Formula, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each row's outcome, and its number of trials if the outcome is a pair of counts."""
+    if formula.outcome.function in COUNT_PAIRS:
+        return _read_counts(formula.outcome, frame)
+    return read_outcome(formula.outcome, frame), None
 
 
 def _read_counts(pair: Variable, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
@@ -149,7 +267,8 @@ def _read_offset(offsets: tuple[Variable, ...], frame: pd.DataFrame, kept: np.nd
 
 def check_trial(trial: Trial) -> Trial:
     """Refuse a design that can't be that of a randomised trial."""
-    arms, kept = trial.arms, trial.kept
+    arms = trial.arms
+    kept = trial.kept
     absent = np.bincount(arms.codes[kept], minlength=len(arms)) == 0
     if absent.any():
         raise InputError(
@@ -167,15 +286,15 @@ def check_trial(trial: Trial) -> Trial:
 
 
 def check_labelled(group: Grouping, kept: np.ndarray, site: Grouping | None) -> None:
-    """Refuse gaps in an identifier, unless a whole site goes without it."""
-    gaps = kept & (group.codes < 0)
+    """Refuse rows without a label, unless a whole site goes without it."""
+    unlabelled = kept & (group.codes < 0)
     where = ""
-    if site is not None and (kept & ~gaps).any():
-        gaps &= np.isin(site.codes, site.codes[kept & ~gaps])
-        where = f" of the site {listing(site.labels[np.unique(site.codes[gaps])])}"
-    if gaps.any():
+    if site is not None and (kept & ~unlabelled).any():
+        unlabelled &= np.isin(site.codes, site.codes[kept & ~unlabelled])
+        where = f" of the site {listing(site.labels[np.unique(site.codes[unlabelled])])}"
+    if unlabelled.any():
         raise InputError(
-            f"Column {group.name!r} is missing in {gaps.sum():,} rows{where} that have an outcome and an arm. "
+            f"Column {group.name!r} is missing in {unlabelled.sum():,} rows{where} that have an outcome and an arm. "
             "Fill in their labels, or drop those rows."
         )
 
@@ -185,15 +304,18 @@ def _check_clusters(trial: Trial, cluster: Grouping) -> None:
     assigned = arms.codes >= 0
     clusters = cluster.take(assigned)
     mixed = clusters.varies(arms.codes[assigned])
-    if mixed.any():
+    if mixed.any() and trial.factorial is None:
         raise InputError(
             f"The treatment {arms.name!r} varies inside the cluster {listing(clusters.labels[mixed], 4)} of "
             f"{cluster.name!r}, so those clusters were not the unit of randomisation. If their labels repeat "
             "between strata, make them unique; if units were randomised inside them, pass the column as strata=."
         )
-    clusters, arm_of_row = cluster.take(trial.kept), arms.codes[trial.kept]
-    units = np.append(clusters.per_group(arm_of_row), arm_of_row[clusters.codes < 0])
-    lone = np.bincount(units, minlength=len(arms)) < 2
+    clusters = cluster.take(trial.kept)
+    arm_of_row = arms.codes[trial.kept]
+    in_cluster = clusters.codes >= 0
+    holds_arm = np.zeros((len(clusters), len(arms)), dtype=bool)
+    holds_arm[clusters.codes[in_cluster], arm_of_row[in_cluster]] = True
+    lone = holds_arm.sum(axis=0) + np.bincount(arm_of_row[~in_cluster], minlength=len(arms)) < 2
     if lone.any():
         raise InputError(
             f"The arm {listing(arms.labels[lone])} has only one cluster of {cluster.name!r}, so its effect can't be "

@@ -1,14 +1,18 @@
 """A simulation of the design of BRAC's graduation trial in Bangladesh. None of its values are real."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesrct.errors import InputError
+from bayesrct.core.errors import InputError
+from bayesrct.core.keywords import checks_keywords
 
 _OTHER_COVARIATES = 34
 
 
+@checks_keywords
 def simulate_graduation(
     n_households: int = 5315,
     n_branches: int = 40,
@@ -25,72 +29,135 @@ def simulate_graduation(
 
     Parameters
     ----------
-    n_households, n_branches
+    n_households, n_branches : int
         The trial's size. Branches differ in size, and their number must be even.
-    heterogeneity
+    heterogeneity : float
         Multiplies each household's departure from the average effects. At 0, all have the same effects.
-    true_effects
+    true_effects : bool
         Add each household's `wealth_effect` and `expenditure_effect`. Keep them out of the covariates.
+    seed : int, optional
+        Fixes the draws.
 
     Returns
     -------
-    pandas.DataFrame
+    DataFrame
         The outcomes `wealth` and `expenditure`; `treat`, `branch` and `subdistrict`; and 50 baseline covariates.
+
+    Examples
+    --------
+    >>> households = rct.datasets.simulate_graduation(n_households=400, n_branches=8, seed=1)
+    >>> households.shape
+    (400, 55)
     """
     if n_branches < 4 or n_branches % 2 or n_households < n_branches:
         raise InputError(
             f"n_branches must be even, 4 or more, and no more than n_households; got {n_branches} and {n_households}."
         )
-    rng, n = np.random.default_rng(seed), n_households
-    sizes = 1 + rng.multinomial(n - n_branches, rng.dirichlet(np.full(n_branches, 12.0)))
-    branch = np.repeat(np.arange(n_branches), sizes)
-    treat = (branch % 2 == rng.integers(2, size=n_branches // 2)[branch // 2]).astype(int)
+    rng = np.random.default_rng(seed)
+    branch_shares = rng.dirichlet(np.full(n_branches, 12.0))
+    branch_sizes = 1 + rng.multinomial(n_households - n_branches, branch_shares)
+    branch = np.repeat(np.arange(n_branches), branch_sizes)
+    subdistrict = branch // 2
+    treated_of_pair = rng.integers(2, size=n_branches // 2)
+    treat = (branch % 2 == treated_of_pair[subdistrict]).astype(int)
 
-    def by_branch() -> np.ndarray:
-        return rng.normal(size=n_branches)[branch]
+    draw = _Normals(rng=rng, branch=branch, subdistrict=subdistrict)
+    traits = _traits(draw)
+    covariates = _covariates(traits, draw)
 
-    def like(source: np.ndarray, correlation: float) -> np.ndarray:
-        return correlation * source + np.sqrt(1 - correlation**2) * rng.normal(size=n)
+    thrift = np.tanh(0.6 * traits.age + 0.6 * traits.wages - 0.6 * traits.voice)
+    wealth_effect = 2.5 + heterogeneity * (0.7 * thrift - 0.4 * traits.assets)
+    expenditure_effect = 0.14 + heterogeneity * (-0.11 * thrift - 0.02 * traits.assets)
+    control_wealth = 6 + 0.8 * traits.assets - 0.2 * traits.livelihood + 1.6 * draw.noise()
+    control_expenditure = 9.3 + 0.1 * traits.spending + 0.33 * draw.noise()
 
-    means, livelihood, remoteness = like(by_branch(), 0.3), like(by_branch(), 0.2), by_branch()
-    age, wages, voice = like(livelihood, 0.5), like(livelihood, 0.7), like(livelihood, -0.5)
-    spending = like(means, 0.4)
-    covariates = {
-        "baseline_wealth": 5.5 + 1.5 * means,
-        "baseline_expenditure": 9.2 + 0.35 * spending,
-        "age": np.round(18 + 55 * special.expit(age - 0.6)),
-        "head_age": np.round(22 + 55 * special.expit(like(age, 0.8) - 0.4)),
-        "wage_income": np.where(wages > -0.5, 8 + wages, 0.0),
-        "self_employment_income": np.where((own := like(livelihood, -0.6)) > 0, 7 + own, 0.0),
-        "decision_making": np.clip(np.round(5 + 2.5 * voice), 0, 10),
-        "farm_labourer": (like(wages, 0.6) > 0.4).astype(int),
-        "members_over_10": 1 + rng.poisson(1.5 * np.exp(-0.2 * age)),
-        "migrant_member": (like(livelihood, -0.3) > 0.8).astype(int),
-        "savings": np.maximum(2 + 2.5 * like(means, 0.4), 0),
-        "livestock": np.maximum(1 + 4 * like(means, 0.6), 0),
-        "years_of_school": rng.poisson(0.7 * np.exp(-0.5 * age)),
-        "km_to_market": np.exp(0.4 + 0.4 * like(remoteness, 0.7)),
-        "km_to_paved_road": np.exp(0.2 + 0.6 * like(remoteness, 0.7)),
-        "livestock_gini": special.expit(0.8 + 0.3 * like(by_branch(), 0.7)),
+    columns = {
+        "wealth": control_wealth + treat * wealth_effect,
+        "expenditure": control_expenditure + treat * expenditure_effect,
+        "treat": treat,
+        "branch": branch + 1,
+        "subdistrict": subdistrict + 1,
+        **covariates,
     }
-    for k in range(_OTHER_COVARIATES):
-        other = like(means, 0.2)
-        covariates[f"other_{k + 1:02}"] = (other > 0.5).astype(int) if k % 2 else other
+    if true_effects:
+        columns["wealth_effect"] = wealth_effect
+        columns["expenditure_effect"] = expenditure_effect
+    return pd.DataFrame(columns)
 
-    saver = np.tanh(0.6 * age + 0.6 * wages - 0.6 * voice)
-    effects = {
-        "wealth": 2.5 + heterogeneity * (0.7 * saver - 0.4 * means),
-        "expenditure": 0.14 + heterogeneity * (-0.11 * saver - 0.02 * means),
-    }
 
-    def noise() -> np.ndarray:
-        return 0.25 * rng.normal(size=n_branches // 2)[branch // 2] + 0.15 * by_branch() + rng.normal(size=n)
+@dataclass(frozen=True)
+class _Normals:
+    """Draws of normal variables, with a value for each household."""
 
-    outcomes = {
-        "wealth": 6 + 0.8 * means - 0.2 * livelihood + 1.6 * noise() + treat * effects["wealth"],
-        "expenditure": 9.3 + 0.1 * spending + 0.33 * noise() + treat * effects["expenditure"],
-    }
-    frame = pd.DataFrame(
-        {**outcomes, "treat": treat, "branch": branch + 1, "subdistrict": branch // 2 + 1, **covariates}
+    rng: np.random.Generator
+    branch: np.ndarray
+    subdistrict: np.ndarray
+
+    def shared_by(self, group: np.ndarray) -> np.ndarray:
+        """A standard normal that is the same for all households of a group."""
+        return self.rng.normal(size=group.max() + 1)[group]
+
+    def like(self, source: np.ndarray, correlation: float) -> np.ndarray:
+        """A standard normal that has this correlation with another."""
+        return correlation * source + np.sqrt(1 - correlation**2) * self.rng.normal(size=len(source))
+
+    def noise(self) -> np.ndarray:
+        """An outcome's noise, part of which neighbours share."""
+        shared = 0.25 * self.shared_by(self.subdistrict) + 0.15 * self.shared_by(self.branch)
+        return shared + self.rng.normal(size=len(self.branch))
+
+
+@dataclass(frozen=True)
+class _Traits:
+    """The standard normals that lie behind the households' covariates and effects."""
+
+    assets: np.ndarray
+    livelihood: np.ndarray
+    remoteness: np.ndarray
+    age: np.ndarray
+    wages: np.ndarray
+    voice: np.ndarray
+    spending: np.ndarray
+
+
+def _traits(draw: _Normals) -> _Traits:
+    assets = draw.like(draw.shared_by(draw.branch), 0.3)
+    livelihood = draw.like(draw.shared_by(draw.branch), 0.2)
+    return _Traits(
+        assets=assets,
+        livelihood=livelihood,
+        remoteness=draw.shared_by(draw.branch),
+        age=draw.like(livelihood, 0.5),
+        wages=draw.like(livelihood, 0.7),
+        voice=draw.like(livelihood, -0.5),
+        spending=draw.like(assets, 0.4),
     )
-    return frame.assign(**{f"{name}_effect": effect for name, effect in effects.items() if true_effects})
+
+
+def _covariates(traits: _Traits, draw: _Normals) -> dict[str, np.ndarray]:
+    head_age = draw.like(traits.age, 0.8)
+    own_business = draw.like(traits.livelihood, -0.6)
+    covariates = {
+        "baseline_wealth": 5.5 + 1.5 * traits.assets,
+        "baseline_expenditure": 9.2 + 0.35 * traits.spending,
+        "age": np.round(18 + 55 * special.expit(traits.age - 0.6)),
+        "head_age": np.round(22 + 55 * special.expit(head_age - 0.4)),
+        "wage_income": np.where(traits.wages > -0.5, 8 + traits.wages, 0.0),
+        "self_employment_income": np.where(own_business > 0, 7 + own_business, 0.0),
+        "decision_making": np.clip(np.round(5 + 2.5 * traits.voice), 0, 10),
+        "farm_labourer": (draw.like(traits.wages, 0.6) > 0.4).astype(int),
+        "members_over_10": 1 + draw.rng.poisson(1.5 * np.exp(-0.2 * traits.age)),
+        "migrant_member": (draw.like(traits.livelihood, -0.3) > 0.8).astype(int),
+        "savings": np.maximum(2 + 2.5 * draw.like(traits.assets, 0.4), 0),
+        "livestock": np.maximum(1 + 4 * draw.like(traits.assets, 0.6), 0),
+        "years_of_school": draw.rng.poisson(0.7 * np.exp(-0.5 * traits.age)),
+        "km_to_market": np.exp(0.4 + 0.4 * draw.like(traits.remoteness, 0.7)),
+        "km_to_paved_road": np.exp(0.2 + 0.6 * draw.like(traits.remoteness, 0.7)),
+        "livestock_gini": special.expit(0.8 + 0.3 * draw.like(draw.shared_by(draw.branch), 0.7)),
+    }
+    for number in range(1, _OTHER_COVARIATES + 1):
+        values = draw.like(traits.assets, 0.2)
+        if number % 2 == 0:
+            values = (values > 0.5).astype(int)
+        covariates[f"other_{number:02}"] = values
+    return covariates

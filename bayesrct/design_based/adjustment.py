@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesrct.design_based.blocks import Blocks
-from bayesrct.design_based.groups import per_group
+from bayesrct.design_based.groups import constant_inside
 from bayesrct.design_based.rank import independent_columns
 from bayesrct.design_based.regression import Regression
 
@@ -33,6 +33,11 @@ class Covariates:
     moderator: np.ndarray
     shrunk: np.ndarray
 
+    @classmethod
+    def none(cls, rows: int) -> "Covariates":
+        """No columns."""
+        return cls(np.empty((rows, 0)), term=np.empty(0, int), moderator=np.empty(0, bool), shrunk=np.empty(0, bool))
+
     def take(self, rows: np.ndarray | slice) -> "Covariates":
         """The same columns for some rows."""
         return Covariates(self.values[rows], self.term, self.moderator, self.shrunk)
@@ -55,6 +60,7 @@ class Adjustment:
     def of(cls, covariates: Covariates, blocks: Blocks) -> "Adjustment":
         """Choose from the numbers of units alone, never from the outcomes."""
         covariates = _with_slopes_by_share(covariates, blocks)
+        covariates = _with_treated_share(covariates, blocks)
         size = blocks.assignment.size
         centred = covariates.values - size @ covariates.values / size.sum()
         used = (np.ptp(covariates.values, axis=0) > 0) & (covariates.moderator | ~_left_to_strata(covariates, blocks))
@@ -65,7 +71,7 @@ class Adjustment:
 
         moderator = covariates.moderator[used]
         shrunk = covariates.shrunk[used]
-        values = centred[:, used]
+        values = centred if used.all() else centred[:, used]
         optional = ~moderator & ~shrunk
         own_slopes = optional & _well_supported(covariates, blocks)[used]
         room = _Room.of(values, blocks)
@@ -92,7 +98,7 @@ class _Room:
         levels = blocks.level_table.max() + 1 - np.count_nonzero(people)
         of_clusters = np.zeros(values.shape[1], dtype=bool)
         if assignment.clustered:
-            of_clusters = (per_group(assignment.clusters, values)[assignment.clusters] == values).all(axis=0)
+            of_clusters = constant_inside(assignment.clusters, values)
         people = people[people > 0]
         randomised = randomised[randomised > 0]
         return cls(people * (1 - levels / people.sum()), randomised * (1 - levels / randomised.sum()), of_clusters)
@@ -105,6 +111,25 @@ class _Room:
         return bool(enough_people and enough_clusters)
 
 
+def _with_treated_share(covariates: Covariates, blocks: Blocks) -> Covariates:
+    """Adjust for the treated share of the strata that share a level.
+
+    A weighted mean of a few clusters leans towards their plain mean, and so each arm towards the strata that favour it.
+    Where those strata's outcomes differ too, the lean would be read as an effect.
+    """
+    assignment = blocks.assignment
+    treated = 1 - blocks.shares[:, 0]
+    shares_level = blocks.lone & (blocks.shares > 0).all(axis=1)
+    if not assignment.has_unequal_units or len(np.unique(treated[shares_level].round(9))) < 2:
+        return covariates
+    return Covariates(
+        values=np.column_stack([covariates.values, (treated * shares_level)[assignment.strata]]),
+        term=np.append(covariates.term, covariates.term.max(initial=0) + 1),
+        moderator=np.append(covariates.moderator, False),
+        shrunk=np.append(covariates.shrunk, False),
+    )
+
+
 def _with_slopes_by_share(covariates: Covariates, blocks: Blocks) -> Covariates:
     """Let the moderators' slopes differ between small strata of different treated shares.
 
@@ -114,7 +139,7 @@ def _with_slopes_by_share(covariates: Covariates, blocks: Blocks) -> Covariates:
     assignment = blocks.assignment
     treated = 1 - blocks.shares[assignment.strata, 0]
     has_dummy = ~blocks.own_levels[assignment.strata] & (treated > 0) & (treated < 1)
-    if assignment.clustered or not covariates.moderator.any() or len(np.unique(treated[has_dummy])) < 2:
+    if assignment.has_unequal_units or not covariates.moderator.any() or len(np.unique(treated[has_dummy])) < 2:
         return covariates
     moderators = covariates.moderators()
     centred = moderators.values - np.average(moderators.values, axis=0, weights=assignment.size)
@@ -133,8 +158,8 @@ def _with_slopes_by_share(covariates: Covariates, blocks: Blocks) -> Covariates:
 def _left_to_strata(covariates: Covariates, blocks: Blocks) -> np.ndarray:
     """Mark the columns that only tell strata apart, where the strata's own form already does all that it should."""
     strata = blocks.assignment.strata
-    of_strata = (per_group(strata, covariates.values)[strata] == covariates.values).all(axis=0)
-    if not blocks.assignment.clustered or blocks.own_levels.all():
+    of_strata = constant_inside(strata, covariates.values)
+    if not blocks.assignment.has_unequal_units or blocks.own_levels.all():
         return of_strata
     # Strata that share a level can use a covariate of theirs, but not a dummy for each.
     columns_of_term = np.bincount(covariates.term, of_strata)[covariates.term]
@@ -166,13 +191,28 @@ def _well_supported(covariates: Covariates, blocks: Blocks) -> np.ndarray:
 def ridge_penalty(
     x: np.ndarray, y: np.ndarray, shrunk: np.ndarray, *, levels: np.ndarray, weights: np.ndarray, blocks: Blocks
 ) -> np.ndarray:
+    """`penalty_by_likelihood`, for the rows of these blocks."""
+    size = blocks.assignment.size
+    n_randomised = blocks.assignment.randomised().sum()
+    return penalty_by_likelihood(x, y, shrunk, levels=levels, weights=weights, size=size, n_randomised=n_randomised)
+
+
+def penalty_by_likelihood(
+    x: np.ndarray,
+    y: np.ndarray,
+    shrunk: np.ndarray,
+    *,
+    levels: np.ndarray,
+    weights: np.ndarray,
+    size: np.ndarray,
+    n_randomised: float,
+) -> np.ndarray:
     """A penalty for each column: none where it is not `shrunk`, and otherwise that of the restricted likelihood.
 
     The shrunk columns may use up no more degrees of freedom than plain ones could have.
     """
     if not shrunk.any():
         return np.zeros(len(shrunk))
-    size = blocks.assignment.size
     plain = Regression(x[:, ~shrunk], levels=levels, weights=weights, size=size)
     root_mass = np.sqrt(plain.mass)
     norms = np.linalg.norm(root_mass[:, None] * x[:, shrunk], axis=0)
@@ -185,7 +225,7 @@ def ridge_penalty(
     unexplained = outcome @ outcome - fitted_share @ (directions.T @ outcome) ** 2
     spent = len(plain.level_mass) + plain.basis.shape[1]
     deviance = (len(y) - spent) * np.log(np.maximum(unexplained, 1e-300)) - np.log1p(-fitted_share).sum(axis=1)
-    room = max(blocks.assignment.randomised().sum() - spent, 0) / UNITS_FOR_SHARED_SLOPE
+    room = max(n_randomised - spent, 0) / UNITS_FOR_SHARED_SLOPE
     deviance[1:][fitted_share[1:].sum(axis=1) > room] = np.inf
 
     penalty = np.zeros(len(shrunk))

@@ -6,16 +6,20 @@ that, a stratum takes one of three forms.
 - With enough randomised units in each arm, each arm has a level of its own: Neyman's blocked estimator.
 - A smaller stratum of people has one level, as with a dummy.
 - Smaller strata of clusters share one level. A dummy for each would take weight from the large clusters, and bias the
-  effect wherever size goes with the outcome or the effect.
+  effect wherever size goes with the outcome or the effect. People of unequal weights are treated alike.
 
 Where an arm has one randomised unit in a stratum, as in a matched pair, the variance can come only from how strata
 differ, so its errors are clustered by stratum (Pashley and Miratrix 2021; de Chaisemartin and Ramirez-Cuellar 2024).
+
+Where a cluster holds several arms, those can't have levels of their own. Many strata then share one level, with errors
+clustered by stratum, and a few have a dummy each.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
+from bayesrct.design_based.assignment import Assignment
 from bayesrct.design_based.groups import per_group, renumber, sum_by, with_singles
 
 # Both forms are unbiased for people. With fewer in an arm, a level for each arm would cost covariates much precision.
@@ -23,61 +27,15 @@ PEOPLE_FOR_OWN_LEVEL = 10
 CLUSTERS_FOR_OWN_LEVEL = 2
 # With fewer spare rows than this, binomial counts are a table of totals, whose trials are separate people.
 ROWS_TO_CLUSTER = 10
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """Each row's arm (0 is the control), stratum and cluster (-1 for none), and its number of units.
-
-    `response` is the share of its stratum's units that have an outcome, over that share in its own arm. The units of a
-    row are `correlated` if they are the trials of one binomial count. Where attrition took a whole arm from some
-    strata, a unit of a whole stratum `stands_for` more than itself.
-    """
-
-    arms: np.ndarray
-    n_arms: int
-    strata: np.ndarray
-    clusters: np.ndarray
-    size: np.ndarray
-    response: np.ndarray
-    correlated: bool = False
-    stands_for: np.ndarray | float = 1.0
-
-    def take(self, rows: np.ndarray | slice) -> "Assignment":
-        """The same for some rows."""
-        return replace(
-            self,
-            arms=self.arms[rows],
-            strata=renumber(self.strata[rows]),
-            clusters=renumber(self.clusters[rows]),
-            size=self.size[rows],
-            response=self.response[rows],
-            stands_for=np.broadcast_to(self.stands_for, len(self.arms))[rows],
-        )
-
-    @property
-    def clustered(self) -> bool:
-        """Whether clusters were randomised."""
-        return bool((self.clusters >= 0).any())
-
-    def randomised(self) -> np.ndarray:
-        """The number of randomised units in each row, in which a cluster's rows add up to one."""
-        codes = with_singles(self.clusters)
-        return np.where(self.clusters >= 0, 1 / np.bincount(codes)[codes], self.size)
-
-    def counts(self) -> np.ndarray:
-        """The randomised units by stratum and arm."""
-        cells = (self.strata.max() + 1) * self.n_arms
-        counts = np.bincount(self.strata * self.n_arms + self.arms, self.randomised(), cells)
-        return counts.round().reshape(-1, self.n_arms)
+STRATA_TO_CLUSTER = 10
 
 
 @dataclass(frozen=True)
 class Blocks:
     """An assignment as the regression takes it.
 
-    `level_table` has the level of each stratum in each arm, and `shares` each arm's share of each stratum. A stratum
-    with `own_levels` needs no column for its arms. One that is `lone` has a single randomised unit in some arm.
+    `level_table` has the level of each stratum in each arm, and `shares` a unit's probability of each arm. A stratum
+    with `own_levels` needs no column for its arms. One that is `lone` is a single cluster of errors.
     """
 
     assignment: Assignment
@@ -94,19 +52,28 @@ class Blocks:
         present = counts > 0
         fewest = np.where(present, counts, np.inf).min(axis=1)
         compared = present[:, 0] & present[:, 1:].any(axis=1)
-        needed = CLUSTERS_FOR_OWN_LEVEL if assignment.clustered else PEOPLE_FOR_OWN_LEVEL
+        needed = CLUSTERS_FOR_OWN_LEVEL if assignment.has_unequal_units else PEOPLE_FOR_OWN_LEVEL
         own_levels = (compared & (fewest >= needed)) | (n_strata == 1)
+        lone = (fewest == 1) & ~own_levels
+        shares_level = ~own_levels & assignment.has_unequal_units
+        if assignment.is_split:
+            own_levels = np.zeros(n_strata, dtype=bool)
+            lone |= n_strata >= STRATA_TO_CLUSTER
+            shares_level = lone
 
         cells = np.arange(n_strata * n_arms).reshape(n_strata, n_arms)
         table = np.where(own_levels[:, None], cells, cells[:, :1])
-        if assignment.clustered:
-            complete = present[:, present.any(axis=0)].all(axis=1)
-            table[complete & ~own_levels] = cells.size
+        complete = present[:, present.any(axis=0)].all(axis=1)
+        table[complete & shares_level] = cells.size
         # An arm that a stratum lacks gets one of its other levels, which no estimate reads.
         first_present = np.take_along_axis(table, present.argmax(axis=1)[:, None], axis=1)
         table = renumber(np.where(present, table, first_present).ravel()).reshape(table.shape)
-        shares = counts / counts.sum(axis=1, keepdims=True)
-        return cls(assignment, shares, table, own_levels, lone=(fewest == 1) & ~own_levels)
+        totals = counts.sum(axis=1)
+        if assignment.is_split:
+            # A cluster counts once in each arm that it holds, and once in the total.
+            totals = np.bincount(per_group(with_singles(assignment.clusters), assignment.strata))
+        shares = counts / totals[:, None]
+        return cls(assignment, shares, table, own_levels, lone)
 
     def levels(self, arm: int | None = None) -> np.ndarray:
         """Each row's level: in its own arm, or in `arm`."""
@@ -115,8 +82,7 @@ class Blocks:
     def weights(self) -> np.ndarray:
         """One over the share of each row's arm in its stratum. Counts of clusters don't show the people lost."""
         assignment = self.assignment
-        response = np.where(assignment.clusters >= 0, assignment.response, 1.0)
-        return assignment.stands_for * response / self.shares[assignment.strata, assignment.arms]
+        return assignment.stands_for * assignment.response / self.shares[assignment.strata, assignment.arms]
 
     def error_clusters(self, columns: int = 0) -> np.ndarray:
         """The groups by which errors are clustered, in a regression on this many columns; -1 for separate units."""
@@ -137,26 +103,56 @@ class Blocks:
         """Mark the rows whose stratum holds both the control and this arm."""
         return (self.shares[:, [0, arm]] > 0).all(axis=1)[self.assignment.strata]
 
+    def needs_ratio_correction(self, *, summed: bool) -> bool:
+        """Whether the biases of `ratio_correction` add up, over strata or over `summed` sites, or differ by arm."""
+        assignment = self.assignment
+        if not assignment.has_unequal_units:
+            return False
+        is_compared = (self.shares[:, 0] > 0) & self.shares[:, 1:].any(axis=1)
+        shares = self.shares[self.lone & (self.shares > 0).all(axis=1)]
+        return bool(summed or (~self.lone & is_compared).sum() > 1 or (shares != shares[:, :1]).any())
+
     def ratio_correction(self) -> np.ndarray:
         """How much more each row's residual must count to take out the bias of a mean of a few unequal clusters.
 
         That mean is a ratio, and leans towards the mean over clusters. The bias is small beside its own error, but it
-        does not fall as strata or sites are added up. Mickey's (1959) form of the jackknife takes it out exactly.
+        does not fall as strata or sites are added up.
         """
         assignment = self.assignment
-        codes = with_singles(assignment.clusters)
-        cell = per_group(codes, renumber(self.levels() * assignment.n_arms + assignment.arms))
-        share = self.shares[assignment.strata, assignment.arms]
-        mass = sum_by(codes, assignment.size * self.weights())
-        cell_mass = sum_by(cell, mass)[cell]
-        part = mass / cell_mass
+        cell = renumber(self.levels() * assignment.n_arms + assignment.arms)
+        mass = assignment.size * self.weights()
+        pool = self.levels(0)
+        people = sum_by(pool, assignment.mass)[pool]
+        inside_stratum = self._mickey(cell, mass, people)
+        across_strata = self._leaving_strata_out(cell, mass, people)
+        return np.where(self.lone[assignment.strata], across_strata, inside_stratum)
+
+    def _mickey(self, cell: np.ndarray, mass: np.ndarray, people: np.ndarray) -> np.ndarray:
+        """Mickey's (1959) form of the jackknife, which is exact for clusters drawn at random from one stratum."""
+        assignment = self.assignment
+        codes = assignment.randomised_units()
+        cell = per_group(codes, cell)
+        cell_mass = sum_by(cell, sum_by(codes, mass))[cell]
+        part = sum_by(codes, mass) / cell_mass
         odds = np.divide(part, 1 - part, out=np.zeros_like(part), where=part < 1)
         excess = odds - sum_by(cell, part * odds)[cell]
 
-        # Each cell's clusters were drawn from those of its stratum, or of all the strata that share its level.
         drawn = np.bincount(cell)[cell]
-        population = sum_by(cell, per_group(codes, 1 / share))[cell]
-        pool = self.levels(0)
-        people = per_group(codes, sum_by(pool, assignment.size)[pool])
-        factor = (population - drawn + 1) * cell_mass / (population * people) - 1 / drawn
+        population = drawn / per_group(codes, self.shares[assignment.strata, assignment.arms])
+        factor = (population - drawn + 1) * cell_mass / (population * per_group(codes, people)) - 1 / drawn
         return (factor * excess)[codes]
+
+    def _leaving_strata_out(self, cell: np.ndarray, mass: np.ndarray, people: np.ndarray) -> np.ndarray:
+        """For strata that share a level: the people whom an arm over- or undercounts in one get the others' mean.
+
+        That mean owes nothing to this stratum's assignment, so the result has no bias.
+        """
+        assignment = self.assignment
+        strata = assignment.strata
+        in_stratum = strata * assignment.n_arms + assignment.arms
+        counted = sum_by(in_stratum, mass)[in_stratum]
+        overcount = counted - sum_by(strata, assignment.mass)[strata]
+        total = sum_by(cell, mass)[cell]
+        elsewhere = total - counted
+        has_others = elsewhere > 1e-9 * total
+        return total / people * np.divide(overcount, elsewhere, out=np.zeros(len(mass)), where=has_others)

@@ -46,9 +46,9 @@ class Components:
             return cls(np.nan, np.nan, NORMAL_KURTOSIS, 0.0, units, size)
 
         # Separate people in one row are spread normally around its mean, for all that a summary says.
-        spread = np.where(is_cluster, 0.0, squares / people)
-        second = means**2 + spread
-        fourth = means**4 + 6 * means**2 * spread + NORMAL_KURTOSIS * spread**2
+        in_row = np.where(is_cluster, 0.0, squares / people)
+        second = means**2 + in_row
+        fourth = means**4 + 6 * means**2 * in_row + NORMAL_KURTOSIS * in_row**2
         total = copies @ second / df
         inside_df = (people - 1)[is_cluster].sum()
         inside = squares[is_cluster].sum() / inside_df if inside_df else total

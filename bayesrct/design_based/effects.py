@@ -9,7 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from bayesrct.design_based.adjustment import Adjustment, Covariates, ridge_penalty
-from bayesrct.design_based.blocks import Assignment, Blocks
+from bayesrct.design_based.assignment import Assignment
+from bayesrct.design_based.blocks import Blocks
 from bayesrct.design_based.components import Components
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.groups import sum_by
@@ -27,16 +28,19 @@ class DesignRegression:
         self.assignment = assignment
         self.blocks = Blocks.of(assignment)
         self.adjustment = Adjustment.of(covariates, self.blocks)
-        self._corrects_ratios = assignment.clustered and (summed or self.blocks.own_levels.sum() > 1)
+        self._corrects_ratios = self.blocks.needs_ratio_correction(summed=summed)
 
         # What a treated arm adds: a step in the strata that have no level for it, and its own slopes.
         needs_step = ~self.blocks.own_levels[assignment.strata]
-        self._added = self.adjustment.values[:, self.adjustment.by_arm]
+        self._added = self.adjustment.values
+        if not self.adjustment.by_arm.all():
+            self._added = self._added[:, self.adjustment.by_arm]
         if needs_step.any():
             self._added = np.column_stack([needs_step, self._added])
         self._treated = [arm for arm in np.unique(assignment.arms).tolist() if arm > 0]
-        by_arm = [self._added * (assignment.arms == arm)[:, None] for arm in self._treated]
-        x = np.hstack([self.adjustment.values, *by_arm])
+        x = self._in_columns(0, self.adjustment.values)
+        for arm in self._treated:
+            np.multiply(self._added, (assignment.arms == arm)[:, None], out=x[:, self._columns_of(arm)])
 
         levels = self.blocks.levels()
         weights = self.blocks.weights()
@@ -63,7 +67,14 @@ class DesignRegression:
 
     def target_weights(self, arm: int) -> np.ndarray:
         """How much each row counts in an average effect of this arm."""
-        return self.assignment.size * self.assignment.stands_for * self.comparable(arm)
+        return self.assignment.mass * self.comparable(arm)
+
+    def average(self, arm: int) -> np.ndarray:
+        """The influence of an arm's average effect, as one column; for arm 0, of the control mean."""
+        weights = self.target_weights(arm)
+        if not weights.any():
+            return np.full((len(weights), 1), np.nan)
+        return self.influence(arm, weights[:, None] / weights.sum())
 
     def influence(self, arm: int, targets: np.ndarray) -> np.ndarray:
         """The influence of sums of the rows' predicted effects of `arm`, with the weights in each column of `targets`.
@@ -76,22 +87,59 @@ class DesignRegression:
         contrasts = self._in_columns(arm, targets.T @ (self._added if arm else self.adjustment.values))
         influence = self.regression.influence(contrasts, of_levels)
         if self._corrects_ratios:
-            influence += self.regression.on_residuals(self.blocks.ratio_correction()[:, None] * influence)
+            in_ratios = self._through_ratios(influence, of_levels)
+            influence += self.regression.on_residuals(self.blocks.ratio_correction()[:, None] * in_ratios)
         return influence
+
+    def _through_ratios(self, influence: np.ndarray, of_levels: np.ndarray) -> np.ndarray:
+        """The part of an influence that has the bias of a stratum's own means.
+
+        A slope is one ratio over all strata, so it takes on a stratum's bias only by that stratum's share of the arm.
+        """
+        regression = self.regression
+        arms = self.assignment.arms
+        share_of_arm = regression.level_mass[regression.levels] / sum_by(arms, regression.mass)[arms]
+        share = np.where(self.blocks.own_levels[self.assignment.strata], share_of_arm, 1.0)
+        through_levels = regression.weights[:, None] * regression.through_levels(of_levels)
+        return through_levels + share[:, None] * (influence - through_levels)
 
     def estimates(self, influence: np.ndarray) -> Estimates:
         """The estimates with this influence, and their CR2 covariance.
 
         Where means of a few clusters are added up, CR2's shortfall adds up too, and is made good.
         """
-        found = self.regression.estimates(self.y, influence, within=self.within, units=self.assignment.clusters)
+        return self._estimates(influence, self.y, self.within)
+
+    def joint(self, influence: np.ndarray, outcomes: np.ndarray, loading: np.ndarray) -> Estimates:
+        """One contrast's estimates on each of several outcomes, with their covariance.
+
+        Inside a row of several units, each outcome is its `loading` times the regression's own, plus a constant.
+        """
+        count = outcomes.shape[1]
+        scale = np.sqrt(outcomes.var(axis=0) + (self.within / self.assignment.size) @ loading**2 / len(outcomes))
+        scale[scale == 0] = 1.0
+        # The variance of each sum of two outcomes gives their covariance.
+        first, second = np.triu_indices(count)
+        sums = (np.eye(count)[:, first] + np.eye(count)[:, second]) / scale[:, None]
+        found = self._estimates(influence, outcomes @ sums, self.within[:, None] * (loading @ sums) ** 2)
+        of_sums = np.empty((count, count))
+        of_sums[first, second] = of_sums[second, first] = found.covariance[:, 0, 0]
+        variance = np.diag(of_sums) / 4
+        covariance = (of_sums - variance - variance[:, None]) / 2
+        value = found.value[first == second, 0] / 2
+        return Estimates(value * scale, covariance * np.outer(scale, scale), found.df.repeat(count))
+
+    def _estimates(self, influence: np.ndarray, y: np.ndarray, within: np.ndarray) -> Estimates:
+        found = self.regression.estimates(y, influence, within=within, units=self.assignment.clusters)
         return found.inflated(self._shortfall(influence)) if self._corrects_ratios else found
 
     def remaining_shortfall(self, influence: np.ndarray) -> np.ndarray | float:
         """The factor by which the variances of `estimates` still fall short."""
-        return 1.0 if self._corrects_ratios or not self.assignment.clustered else self._shortfall(influence)
+        return 1.0 if self._corrects_ratios else self._shortfall(influence)
 
     def _shortfall(self, influence: np.ndarray) -> np.ndarray:
+        if not self.assignment.clustered:
+            return np.ones(influence.shape[1])
         return self.regression.shortfall(influence, self.components)
 
     @cached_property
@@ -107,12 +155,17 @@ class DesignRegression:
 
     def _in_columns(self, arm: int, values: np.ndarray) -> np.ndarray:
         """Put values of what an arm adds, or for arm 0 of the covariates, in their place among all the columns."""
-        shared = self.adjustment.values.shape[1]
-        width = self._added.shape[1]
-        start = shared + width * self._treated.index(arm) if arm else 0
-        result = np.zeros((len(values), shared + width * len(self._treated)))
-        result[:, start : start + values.shape[1]] = values
+        width = self.adjustment.values.shape[1] + self._added.shape[1] * len(self._treated)
+        result = np.zeros((len(values), width))
+        result[:, self._columns_of(arm)] = values
         return result
+
+    def _columns_of(self, arm: int) -> slice:
+        shared = self.adjustment.values.shape[1]
+        if arm == 0:
+            return slice(shared)
+        start = shared + self._added.shape[1] * self._treated.index(arm)
+        return slice(start, start + self._added.shape[1])
 
     def _by_level(self, arm: int, targets: np.ndarray) -> np.ndarray:
         totals = sum_by(self.blocks.levels(arm), targets)

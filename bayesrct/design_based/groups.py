@@ -5,18 +5,26 @@ from scipy import sparse
 
 # Below this many numbers, building a sparse matrix takes longer than the sums do.
 _SMALL = 20_000
+_BLOCK_ROWS = 4096
 
 
-def sum_by(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Sum the rows of `values` by their codes, which count from zero."""
+def sum_by(codes: np.ndarray, values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """Sum the rows of `values`, times any `weights`, by their codes, which count from zero."""
     if values.ndim == 1:
-        return np.bincount(codes, values)
+        return np.bincount(codes, values if weights is None else weights * values)
     rows, columns = values.shape
     groups = codes.max() + 1
     if values.size < _SMALL:
+        values = values if weights is None else weights[:, None] * values
         cells = codes[:, None] * columns + np.arange(columns)
         return np.bincount(cells.ravel(), values.ravel(), groups * columns).reshape(groups, columns)
-    return sparse.csc_array((np.ones(rows), codes, np.arange(rows + 1)), shape=(groups, rows)) @ values
+    weights = np.ones(rows) if weights is None else weights
+    return sparse.csc_array((weights, codes, np.arange(rows + 1)), shape=(groups, rows)) @ values
+
+
+def row_blocks(rows: int) -> list[slice]:
+    """Slices of the rows that each fit in the processor's cache, so that no step needs a copy of a large matrix."""
+    return [slice(start, start + _BLOCK_ROWS) for start in range(0, max(rows, 1), _BLOCK_ROWS)]
 
 
 def renumber(codes: np.ndarray) -> np.ndarray:
@@ -36,6 +44,17 @@ def per_group(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
     result = np.zeros((codes.max() + 1, *values.shape[1:]), values.dtype)
     result[codes] = values
     return result
+
+
+def constant_inside(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Mark the columns that are constant inside every group."""
+    one_row = per_group(codes, np.arange(len(codes)))[codes]
+    constant = np.ones(values.shape[1], dtype=bool)
+    for block in row_blocks(len(codes)):
+        constant &= (values[one_row[block]] == values[block]).all(axis=0)
+        if not constant.any():
+            break
+    return constant
 
 
 def members(codes: np.ndarray) -> list[np.ndarray]:

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from bayesrct.design_based.regression import COLLINEAR
+from bayesrct.design_based.groups import row_blocks
+from bayesrct.design_based.regression import COLLINEAR, qr_triangle
 
 
 def independent_columns(x: np.ndarray, collinear: float = COLLINEAR) -> np.ndarray:
     """Mark the columns that are no combination of earlier ones."""
-    rest = np.linalg.qr(x, mode="r")
+    rest = qr_triangle(x[block] for block in row_blocks(len(x)))
     floors = collinear * np.linalg.norm(rest, axis=0)
     keep = np.zeros(x.shape[1], dtype=bool)
     for at, floor in enumerate(floors):

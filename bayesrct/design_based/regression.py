@@ -3,13 +3,14 @@
 Every estimate is a weighted sum of the outcomes. Its weights, the *influence*, depend on the design alone.
 """
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
 
 from bayesrct.design_based.components import Components
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.design_based.groups import per_group, renumber, sum_by, with_singles
+from bayesrct.design_based.groups import per_group, renumber, row_blocks, sum_by, with_singles
 from bayesrct.design_based.sandwich import Sandwich
 
 # A column, scaled to length one, is a combination of the others if less than this is left of it.
@@ -49,18 +50,22 @@ class Regression:
         self.level_mass = sum_by(self.levels, self.mass)
         self.level_means = self._level_means(x)
 
-        norms = np.sqrt(np.einsum("ij,ij,i->j", x, x, self.mass))
+        root_mass = np.sqrt(self.mass)[:, None]
+        triangle = qr_triangle(root_mass[block] * self._centred(x, block) for block in row_blocks(rows))
+        norms = np.sqrt((triangle**2).sum(axis=0) + self.level_mass @ self.level_means**2)
         self._norms = np.where(norms > 0, norms, 1.0)
-        centred = self.level_means[self.levels]
-        np.subtract(x, centred, out=centred)
-        triangle = np.linalg.qr(np.sqrt(self.mass)[:, None] * centred, mode="r")
         root_penalty = np.zeros(columns) if penalty is None else np.sqrt(penalty)
         _, lengths, rotation = np.linalg.svd(np.vstack([triangle, np.diag(root_penalty)]) / self._norms)
         rank = int((lengths > COLLINEAR).sum())
         # `root @ root.T` is the inverse of the weighted cross-product, and `basis` is x made orthonormal.
         self._root = rotation[:rank].T / lengths[:rank] / self._norms[:, None]
         self._null = rotation[rank:].T / self._norms[:, None]
-        self.basis = centred @ self._root
+        # The sandwich needs the basis with one more column, for the levels.
+        self._basis_and_level = np.empty((rows, rank + 1))
+        self._basis_and_level[:, rank] = self.level_mass[self.levels] ** -0.5
+        self.basis = self._basis_and_level[:, :rank]
+        for block in row_blocks(rows):
+            self.basis[block] = self._centred(x, block) @ self._root
 
     @property
     def is_full_rank(self) -> bool:
@@ -104,10 +109,13 @@ class Regression:
             of_levels = np.zeros((len(contrasts), len(self.level_mass)))
         level_means = of_levels @ self.level_means
         through_x = self.basis @ ((contrasts - level_means) @ self._root).T
-        through_levels = (of_levels / self.level_mass).T[self.levels]
-        influence = self.weights[:, None] * (through_x + through_levels)
+        influence = self.weights[:, None] * (through_x + self.through_levels(of_levels))
         identified = self.identifies(contrasts, level_means, np.abs(of_levels).sum(axis=1))
         return np.where(identified, influence, np.nan)
+
+    def through_levels(self, of_levels: np.ndarray) -> np.ndarray:
+        """Each row's part, per unit of its weight, in these sums of the levels' mean outcomes."""
+        return (of_levels / self.level_mass).T[self.levels]
 
     def on_residuals(self, weights: np.ndarray) -> np.ndarray:
         """The influence of sums of the residuals with these weights, as (row, sum)."""
@@ -119,13 +127,13 @@ class Regression:
     ) -> Estimates:
         """Estimate the contrasts for one outcome, or for each column of several.
 
-        `within` is each row's sum of squares around its own mean. `units` are the randomised clusters, if they are
-        smaller than those of the errors.
+        `within` is each row's sum of squares around its own mean, in the shape of `y`. `units` are the randomised
+        clusters, if they are smaller than those of the errors.
         """
         identified = ~np.isnan(influence[0])
         influence = np.nan_to_num(influence)
         outcomes = y.reshape(len(y), -1)
-        within = np.zeros(len(y)) if within is None else within
+        within = np.zeros(outcomes.shape) if within is None else within.reshape(outcomes.shape)
         units = self.clusters if units is None else units
 
         # The first outcome is taken out and put back, so that a large mean costs no digits.
@@ -136,10 +144,10 @@ class Regression:
         # A unit or cluster that fits itself exactly has no residual, so it is given the others' variance.
         has_unseen = np.abs(unseen).max(axis=0) > UNIDENTIFIED * np.abs(influence).max(axis=0)
         covariances = []
-        for residuals in self.residuals(outcomes).T:
-            covariance = self._score_covariance(adjusted, residuals, within)
+        for residuals, squares in zip(self.residuals(outcomes).T, within.T, strict=True):
+            covariance = self._score_covariance(adjusted, residuals, squares)
             if has_unseen.any():
-                components = Components.of(residuals, size=self.size, within=within, units=units, levels=self.levels)
+                components = Components.of(residuals, size=self.size, within=squares, units=units, levels=self.levels)
                 covariance += components.covariance(unseen * has_unseen)
             covariances.append(covariance)
 
@@ -158,20 +166,22 @@ class Regression:
         """
         influence = np.nan_to_num(influence)
         adjusted, unseen = self.sandwich.adjust(influence)
-        unit = components.units
-        cluster = per_group(unit, self.clusters)
+        # People who were randomised one by one are each their own unit and cluster.
+        unit = with_singles(components.units)
+        clusters = with_singles(self.clusters)
+        cluster = per_group(unit, clusters)
         level = per_group(unit, self.levels)
         # How much a step of one in each randomised unit moves the fit, along each column of U.
-        step = sum_by(unit, self.mass[:, None] * self.sandwich.u)
-        spread = step[:, :-1].T @ step[:, :-1]
-        by_level = sum_by(level, step[:, -1:] * step)[per_group(self.clusters, self.levels)]
+        step = sum_by(unit, self.sandwich.u, self.mass)
+        step_products = step[:, :-1].T @ step[:, :-1]
+        by_level = sum_by(level, step[:, -1:] * step)[per_group(clusters, self.levels)]
         seen = np.empty(influence.shape[1])
         for at, weights in enumerate((self.size[:, None] * adjusted).T):
             own = sum_by(unit, weights)
-            score = sum_by(self.clusters, weights[:, None] * self.sandwich.u)
+            score = sum_by(clusters, self.sandwich.u, weights)
             through_x = score[:, :-1]
             through_level = score[:, -1]
-            fitted = ((through_x @ spread) * through_x).sum()
+            fitted = ((through_x @ step_products) * through_x).sum()
             fitted += through_level @ (2 * (by_level[:, :-1] * through_x).sum(axis=1) + by_level[:, -1] * through_level)
             seen[at] = own @ (own - 2 * (score[cluster] * step).sum(axis=1)) + fitted
         shared, separate = map(np.diag, components.design_factors(influence - unseen))
@@ -183,24 +193,26 @@ class Regression:
     @cached_property
     def sandwich(self) -> Sandwich:
         """The covariance of the residuals, in the form that CR2 needs."""
-        level = self.level_mass[self.levels, None] ** -0.5
-        weights = self.weights[:, None]
-        u = np.hstack([self.basis, level])
         # With W the weights, H = U U' W, and V = W U - U (U' W W U) / 2.
-        # One array is reused, since a million rows make each of them large.
-        v = (self.mass * self.weights)[:, None] * u
-        among_regressors = self.basis.T @ v / 2
+        u = self._basis_and_level
+        blocks = row_blocks(len(u))
+        squared_weights = self.mass * self.weights
+        among_regressors = np.zeros((self.basis.shape[1], u.shape[1]))
+        for block in blocks:
+            among_regressors += self.basis[block].T @ (squared_weights[block, None] * u[block]) / 2
         among_regressors[:, -1] = 0
-        v *= level
-        with_level = sum_by(self.levels, v)
+        with_level = sum_by(self.levels, u, squared_weights) / self.level_mass[:, None]
         with_level[:, -1] /= 2
-        np.multiply(weights, u, out=v)
-        v -= self.basis @ among_regressors
-        v -= (with_level * self.level_mass[:, None] ** -0.5)[self.levels]
+        v = self.weights[:, None] * u
+        for block in blocks:
+            v[block] -= self.basis[block] @ among_regressors + with_level[self.levels[block]]
         return Sandwich(u, v, self.size, self.levels, self.clusters)
 
     def _level_means(self, values: np.ndarray) -> np.ndarray:
-        return sum_by(self.levels, self.mass[:, None] * values) / self.level_mass[:, None]
+        return sum_by(self.levels, values, self.mass) / self.level_mass[:, None]
+
+    def _centred(self, x: np.ndarray, block: slice) -> np.ndarray:
+        return x[block] - self.level_means[self.levels[block]]
 
     def _score_covariance(self, adjusted: np.ndarray, residuals: np.ndarray, within: np.ndarray) -> np.ndarray:
         separate = self.clusters < 0
@@ -208,6 +220,12 @@ class Regression:
         totals = np.where(separate, np.sqrt(self.size * residuals**2 + within), self.size * residuals)
         scores = sum_by(with_singles(self.clusters), totals[:, None] * adjusted)
         return scores.T @ scores
+
+
+def qr_triangle(blocks: Iterable[np.ndarray]) -> np.ndarray:
+    """The R of a matrix's QR decomposition, from blocks of its rows. Their own triangles have the same one."""
+    triangles = [np.linalg.qr(block, mode="r") for block in blocks]
+    return triangles[0] if len(triangles) == 1 else np.linalg.qr(np.vstack(triangles), mode="r")
 
 
 def regress(

@@ -57,8 +57,15 @@ class Sandwich:
             unseen[rows] = (whole - own + directions @ ((variances <= EXACT_FIT) * along)) / root_size
         return adjusted, unseen
 
+    def standing_in(self, unseen: np.ndarray) -> np.ndarray:
+        """The influence on residuals that stands in for the `unseen` part of an influence.
+
+        What a pair's two units share leaves no residual. It is taken to vary as their difference does.
+        """
+        return unseen / np.sqrt(np.maximum(self.residual_variance, EXACT_FIT))[:, None]
+
     def degrees_of_freedom(self, adjusted: np.ndarray) -> np.ndarray:
-        """tr(P)^2 / tr(P^2) for each contrast, where P is the covariance of the clusters' scores."""
+        """tr(P)^2 / tr(P^2) for each contrast, where P is the covariance of the clusters' scores; 0 if that is nil."""
         clustered = self.clusters >= 0
         codes = with_singles(self.clusters)
         # A row of separate units is that many copies of one cluster.
@@ -69,8 +76,8 @@ class Sandwich:
         df = np.zeros(adjusted.shape[1])
         for at, (contrast, own) in enumerate(zip((units * adjusted).T, squares.T, strict=True)):
             if clustered.any():
-                u = sum_by(codes, contrast[:, None] * self.u)
-                v = sum_by(codes, contrast[:, None] * self.v)
+                u = sum_by(codes, self.u, contrast)
+                v = sum_by(codes, self.v, contrast)
                 fitted = 2 * np.einsum("ij,ij->i", u, v)
             else:
                 fitted = own * (1 - self.residual_variance)

@@ -28,7 +28,9 @@ class Steadied:
     excess: np.ndarray
 
     @classmethod
-    def of(cls, estimates: Estimates, components: Components, influence: np.ndarray) -> "Steadied":
+    def of(
+        cls, estimates: Estimates, components: Components, influence: np.ndarray, *, least_pooled_share: float = 0.0
+    ) -> "Steadied":
         """Raise each variance towards the one that pools the arms. Normal residuals leave it much as it is."""
         robust = np.nan_to_num(estimates.covariance)
         pooled = np.nan_to_num(components.covariance(influence))
@@ -39,7 +41,7 @@ class Steadied:
         pooled_share = np.nan_to_num(excess / (excess + PRIOR_VARIANCE), nan=1.0)
         variance = np.diag(robust) + pooled_share * np.maximum(np.diag(pooled - robust), 0)
 
-        share = max(pooled_share.max(), LEAST_POOLED_SHARE)
+        share = max(pooled_share.max(), least_pooled_share, LEAST_POOLED_SHARE)
         blend = (1 - share) * robust + share * pooled
         if not (np.diag(pooled) > 0).all():
             blend = components.design_factors(influence)[1]

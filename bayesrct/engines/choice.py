@@ -1,56 +1,48 @@
-"""Choose the engine for a problem, and run it."""
+"""Choose the engine for a model, and run it."""
 
-from bayesrct.core.compiling import showing_compilation
-from bayesrct.engines.collapsed.plan import NoShortcutError, make_plan
-from bayesrct.engines.compiled.plan import check_compiled
+from contextlib import suppress
+
+from bayesrct.core.errors import InputError
+from bayesrct.engines.bambi.engine import BambiEngine
+from bayesrct.engines.collapsed.engine import CollapsedEngine
+from bayesrct.engines.compiled.engine import CompiledEngine
 from bayesrct.engines.draws import Draws, Settings
-from bayesrct.errors import InputError
+from bayesrct.engines.protocol import Engine, NoShortcutError
+from bayesrct.engines.selection import SelectionEngine
 from bayesrct.families import get_family
-from bayesrct.limits import check_cells
-from bayesrct.priors.families import parts_of
-from bayesrct.priors.problem import Problem
+from bayesrct.models.bayesian_model import BayesianModel
 
-# Each engine is imported when it runs: loading one takes longer than most fits.
+# From the quickest to the most general, which can sample any model.
+_ENGINES: tuple[Engine, ...] = (CollapsedEngine(), SelectionEngine(), CompiledEngine(), BambiEngine())
 
 
-def run_engine(problem: Problem, settings: Settings) -> tuple[Draws, str]:
-    """Draws, and the name of their engine: a fast one wherever that is exact, and Bambi otherwise."""
-    wanted = settings.engine
-    if wanted == "compiled" and get_family(problem.spec.family).is_linear:
+def run_engine(model: BayesianModel, settings: Settings) -> tuple[Draws, Engine]:
+    """Draws, and their engine: the one asked for, or else the quickest that is exact for the model."""
+    if settings.engine == "auto":
+        return _run_quickest(model, settings)
+    engine = engine_named(settings.engine)
+    if isinstance(engine, CompiledEngine) and get_family(model.spec.family).is_linear:
         # A fit of another family may hold a Gaussian model too.
-        wanted = "collapsed"
-    for name, shortcut in {"collapsed": _collapsed, "compiled": _compiled}.items():
-        if wanted not in (name, "auto"):
-            continue
-        try:
-            with showing_compilation():
-                return shortcut(problem, settings), name
-        except NoShortcutError as reason:
-            if wanted == name:
-                raise InputError(f"The {name} engine is not exact here, because {reason}. Leave engine= out.") from None
-    _check_size(problem, settings)
-    from bayesrct.engines.general.sampler import sample_bambi
-
-    return sample_bambi(problem, settings), "bambi"
+        engine = engine_named(CollapsedEngine.name)
+    try:
+        return engine.sample(model, settings), engine
+    except NoShortcutError as reason:
+        raise InputError(f"The {engine.name} engine is not exact here, because {reason}. Leave engine= out.") from None
 
 
-def _collapsed(problem: Problem, settings: Settings) -> Draws:
-    plan = make_plan(problem)
-    from bayesrct.engines.collapsed.sampler import sample_collapsed
-
-    return sample_collapsed(problem, plan, settings)
+def engine_named(name: str) -> Engine:
+    """The engine of a name that `engine=` takes, or that a fit records."""
+    return next(engine for engine in _ENGINES if engine.name == name)
 
 
-def _compiled(problem: Problem, settings: Settings) -> Draws:
-    check_compiled(problem)
-    _check_size(problem, settings)
-    from bayesrct.engines.compiled.sampler import sample_compiled
-
-    return sample_compiled(problem, settings)
+def most_general(*engines: Engine) -> Engine:
+    """The one that stands for a fit in which all these engines took part."""
+    return max(engines, key=_ENGINES.index)
 
 
-def _check_size(problem: Problem, settings: Settings) -> None:
-    """These engines sample every group's effects, and hold them twice."""
-    spec = problem.spec
-    effects = len(parts_of(spec)) * sum(len(term.group) * len(term.columns) for term in spec.groups)
-    check_cells(2 * settings.chains * settings.draws * effects, "The draws", "Ask for fewer draws= or chains=.")
+def _run_quickest(model: BayesianModel, settings: Settings) -> tuple[Draws, Engine]:
+    *shortcuts, general = _ENGINES
+    for engine in shortcuts:
+        with suppress(NoShortcutError):
+            return engine.sample(model, settings), engine
+    return general.sample(model, settings), general

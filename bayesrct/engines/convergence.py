@@ -1,17 +1,19 @@
 """R-hat, bulk ESS and divergences (Vehtari and others 2021), and the warning when they are poor."""
 
+import math
 import warnings
-from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
-from bayesrct.errors import ConvergenceWarning
+from bayesrct.core.errors import PACKAGE_FOLDER, ConvergenceWarning
+from bayesrct.core.notes import Note
+from bayesrct.core.notes import sampling as wording
 
-_MOST_RHAT = 1.01
-_LEAST_ESS = 400
-# With hundreds of sites, checking each one's SD would take longer than sampling it.
-_MOST_ELEMENTS = 20
+MAX_RHAT = 1.01
+MIN_ESS = 400
+# Of one variable. With hundreds of sites, checking each one's SD would take longer than sampling it.
+MAX_ELEMENTS = 20
 _NOT_CHECKED = ("group_", "nonzero_group_", "negative_group_", "loss_group_", "site_", "new_site_")
 
 
@@ -21,9 +23,13 @@ def rhat_and_ess(draws: np.ndarray) -> tuple[float, float]:
 
     if np.ptp(draws) == 0:
         return np.nan, np.nan
-    # Standardised, since ArviZ takes a spread below 1e-15 for none.
+    # Standardised, since ArviZ takes a range below 1e-15 for none.
     draws = (draws - draws.mean()) / draws.std()
-    chains = draws if len(draws) > 1 else draws[0, : draws.size // 2 * 2].reshape(2, -1)
+    chains = draws
+    if len(draws) == 1:
+        # R-hat needs two chains, so a single one is cut in half.
+        half = draws.size // 2
+        chains = draws[0, : 2 * half].reshape(2, half)
     return float(array_stats.rhat(chains)), float(array_stats.ess(draws))
 
 
@@ -32,31 +38,34 @@ def record_convergence(tree: xr.DataTree, *, coefficients: bool) -> None:
 
     `coefficients` is false where those are exact draws given the parameters that are checked.
     """
-    found = []
+    diagnostics = []
     for name, variable in tree["posterior"].data_vars.items():
-        if not str(name).startswith(_NOT_CHECKED) and not str(name).endswith("_site_sd"):
-            if name == "coefficient" and not coefficients:
-                continue
+        if _is_checked(str(name), coefficients=coefficients):
             elements = np.moveaxis(np.atleast_3d(variable.to_numpy()), -1, 0)
-            found += [rhat_and_ess(draws) for draws in elements[:: -(-len(elements) // _MOST_ELEMENTS)]]
-    rhat, ess = np.fmax.reduce(found)[0], np.fmin.reduce(found)[1]
-    divergences = int(tree["sample_stats"]["diverging"].sum())
-    tree.attrs.update(max_r_hat=float(rhat), min_ess_bulk=float(ess), divergences=divergences)
-    if (message := convergence_failure(tree)) is not None:
-        warnings.warn(message, ConvergenceWarning, skip_file_prefixes=(str(Path(__file__).parents[1]),))
-
-
-def convergence_failure(tree: xr.DataTree) -> str | None:
-    """What is wrong with a fit's sampling, its consequence and the remedy; None if nothing is."""
-    rhat, ess, divergences = (tree.attrs[name] for name in ("max_r_hat", "min_ess_bulk", "divergences"))
-    faults = [
-        *[f"R-hat reaches {rhat:.3f} (wanted: under {_MOST_RHAT})"] * bool(rhat >= _MOST_RHAT),
-        *[f"bulk ESS falls to {ess:.0f} (wanted: over {_LEAST_ESS})"] * bool(ess < _LEAST_ESS),
-        *[f"{divergences} transitions diverged"] * bool(divergences),
-    ]
-    if not faults:
-        return None
-    return (
-        f"THE FIT HAS NOT CONVERGED: {'; '.join(faults)}. Its intervals and probabilities may be wrong. "
-        "Fit again with more draws=, or with tighter priors on the SDs."
+            step = math.ceil(len(elements) / MAX_ELEMENTS)
+            diagnostics += [rhat_and_ess(draws) for draws in elements[::step]]
+    rhats, sizes = np.transpose(diagnostics)
+    tree.attrs.update(
+        max_r_hat=float(np.fmax.reduce(rhats)),
+        min_ess_bulk=float(np.fmin.reduce(sizes)),
+        divergences=int(tree["sample_stats"]["diverging"].sum()),
     )
+    message = convergence_failure(tree)
+    if message is not None:
+        warnings.warn(str(message), ConvergenceWarning, skip_file_prefixes=(PACKAGE_FOLDER,))
+
+
+def convergence_failure(tree: xr.DataTree) -> Note | None:
+    """What is wrong with a fit's sampling, its consequence and the remedy; None if nothing is."""
+    rhat = tree.attrs["max_r_hat"]
+    ess = tree.attrs["min_ess_bulk"]
+    divergences = tree.attrs["divergences"]
+    if not (rhat >= MAX_RHAT or ess < MIN_ESS or divergences):
+        return None
+    return wording.not_converged(rhat=rhat, max_rhat=MAX_RHAT, ess=ess, min_ess=MIN_ESS, divergences=divergences)
+
+
+def _is_checked(name: str, *, coefficients: bool) -> bool:
+    if name == "coefficient":
+        return coefficients
+    return not name.startswith(_NOT_CHECKED) and not name.endswith("_site_sd")

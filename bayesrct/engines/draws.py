@@ -7,8 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from bayesrct.errors import InputError, listing
+from bayesrct.core.errors import InputError, listing
+from bayesrct.core.limits import check_cells
+from bayesrct.core.streams import generator
 from bayesrct.families.base import MAIN
+from bayesrct.models.priors.links import parts_of
+from bayesrct.models.specification import Specification
 
 ENGINES = ("auto", "collapsed", "compiled", "bambi")
 
@@ -25,15 +29,33 @@ class Settings:
     def __post_init__(self) -> None:
         if self.engine not in ENGINES:
             raise InputError(f"engine={self.engine!r} is not one of {listing(ENGINES)}.")
-        seed = np.random.default_rng().integers(2**31) if self.seed is None else self.seed
-        for name, value, least in (("seed", seed, 0), ("draws", self.draws, 10), ("chains", self.chains, 1)):
-            if not isinstance(value, numbers.Integral) or value < least:
-                raise InputError(f"{name}= must be a whole number of at least {least}, not {value!r}.")
+        if self.seed is None:
+            object.__setattr__(self, "seed", np.random.default_rng().integers(2**31))
+        for name, minimum in {"seed": 0, "draws": 10, "chains": 1}.items():
+            value = getattr(self, name)
+            if not isinstance(value, numbers.Integral) or value < minimum:
+                raise InputError(f"{name}= must be a whole number of at least {minimum}, not {value!r}.")
             object.__setattr__(self, name, int(value))
 
-    def rng(self, stream: int) -> np.random.Generator:
+    def rng(self, stream: int | str) -> np.random.Generator:
         """One of the seed's independent streams."""
-        return np.random.default_rng([self.seed or 0, stream])
+        return generator(self.seed or 0, stream)
+
+
+def check_draws(settings: Settings, *, values_per_draw: int) -> None:
+    """Refuse draws that would not fit in memory."""
+    check_cells(settings.chains * settings.draws * values_per_draw, "The draws", "Ask for fewer draws= or chains=.")
+
+
+def check_group_draws(spec: Specification, settings: Settings) -> None:
+    """The same, for an engine that samples every group's effects, and holds them twice."""
+    effects_per_part = sum(len(term.group) * len(term.columns) for term in spec.groups)
+    check_draws(settings, values_per_draw=2 * len(parts_of(spec)) * effects_per_part)
+
+
+def part_prefix(part: str) -> str:
+    """What starts the names of the variables of one of a family's parts."""
+    return "" if part == MAIN else f"{part}_"
 
 
 @dataclass(frozen=True)

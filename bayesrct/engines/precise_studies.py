@@ -9,35 +9,53 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesrct.engines.choice import run_engine
+from bayesrct.distributions.density import fixed_value
+from bayesrct.engines.correlated_errors import run_with_correlated_errors
 from bayesrct.engines.draws import Draws, Settings
-from bayesrct.priors.problem import Problem
+from bayesrct.engines.protocol import Engine
+from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.specification import GroupTerm, Specification
 
 # As a share of the typical SD between studies.
-LEAST_ERROR = 1e-4
+_MIN_ERROR = 1e-4
 
 
-def run_with_precise_studies(problem: Problem, settings: Settings) -> tuple[Draws, str]:
+def run_with_precise_studies(model: BayesianModel, settings: Settings) -> tuple[Draws, Engine]:
     """`run_engine`, for any model."""
-    spec = problem.spec
-    term = spec.site_term
-    if spec.known_sd is None or term is None:
-        return run_engine(problem, settings)
-    floors = np.zeros(len(spec.arms))
-    for column, sd in zip(term.columns, term.sd, strict=True):
-        prior = problem.prior(sd.keys[0])
-        typical = next(scale.typical[0] for scale in spec.scales if scale.key == sd.keys[0])
-        floors[column.arm] = LEAST_ERROR * (np.squeeze(prior.args["c"]) if prior.name == "DiracDelta" else typical)
-    raised = np.maximum(spec.known_sd, floors[spec.arms.codes])
-    draws, engine = run_engine(replace(problem, spec=replace(spec, known_sd=raised)), settings)
-
-    (effects,) = draws.group_effects
-    assert effects is not None
-    x = spec.matrix()
-    z = spec.matrix(term)
-    for study in np.unique(term.group.codes[raised > spec.known_sd]):
-        rows = term.group.codes == study
-        residuals = spec.y[rows] - draws.coefficients @ x[rows].T - effects[:, :, study] @ z[rows].T
-        excess = residuals * (1 - spec.known_sd[rows] / raised[rows])
-        effects[:, :, study] += excess @ np.linalg.pinv(z[rows]).T
+    spec = model.spec
+    studies = spec.site_term
+    # A selection model tests each estimate against its true error, and its engine subtracts no such numbers.
+    if spec.known_sd is None or studies is None or spec.selection is not None:
+        return run_with_correlated_errors(model, settings)
+    raised_se = np.maximum(spec.known_sd, _min_errors(model, studies)[spec.row_effects])
+    draws, engine = run_with_correlated_errors(replace(model, spec=replace(spec, known_sd=raised_se)), settings)
+    _draw_back(spec, draws, share=1 - spec.known_sd / raised_se)
     return draws, engine
+
+
+def _draw_back(spec: Specification, draws: Draws, share: np.ndarray) -> None:
+    """Move this `share` of each row's residual into the finest effect that it has: its own, or else its study's."""
+    finest = spec.groups[-1]
+    x = spec.matrix()
+    z = [spec.matrix(term) for term in spec.groups]
+    effects = [own for own in draws.group_effects if own is not None]
+    if len(effects) < len(spec.groups):
+        return
+    for group in np.unique(finest.group.codes[share > 0]):
+        rows = np.flatnonzero(finest.group.codes == group)
+        residuals = spec.y[rows] - draws.coefficients @ x[rows].T
+        for term, own_z, own_effects in zip(spec.groups, z, effects, strict=True):
+            residuals -= own_effects[:, :, term.group.codes[rows[0]]] @ own_z[rows].T
+        effects[-1][:, :, group] += (residuals * share[rows]) @ np.linalg.pinv(z[-1][rows]).T
+
+
+def _min_errors(model: BayesianModel, studies: GroupTerm) -> np.ndarray:
+    """The smallest standard error that the engine is given, for the control mean and for each effect."""
+    typical = {scale.key: scale.typical[0] for scale in model.spec.scales}
+    errors = np.zeros(model.spec.n_estimands)
+    for column, sd in zip(studies.columns, studies.sd, strict=True):
+        key = sd.keys[0]
+        fixed = fixed_value(model.prior(key))
+        between_studies = typical[key] if fixed is None else np.squeeze(fixed)
+        errors[column.arm] = _MIN_ERROR * between_studies
+    return errors

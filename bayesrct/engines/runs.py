@@ -1,105 +1,136 @@
-"""Run NUTS on a density for each peak of the priors, repeat the runs that fail, and mix them by posterior mass."""
+"""The one driver of NUTS: run it on each mode, repeat the runs that fail, and mix them by posterior mass."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from bayesrct.engines.convergence import rhat_and_ess
+from bayesrct.engines.convergence import MAX_ELEMENTS, MAX_RHAT, MIN_ESS, rhat_and_ess
 from bayesrct.engines.draws import Draws, Settings
+from bayesrct.engines.mixing import Run, choose_modes, interleave
 from bayesrct.engines.nuts import run_nuts
-from bayesrct.engines.peaks import masses
 
 # A run of at least this many draws that has not converged is repeated, longer and thinned.
 _FULL_RUN = 2000
 _THIN = 3
 
 
-class Density(Protocol):
-    """What an engine gives for each peak. Points are rows."""
+class Attempt(NamedTuple):
+    """The length of the warm-up, and the acceptance rate to which it tunes the step size."""
+
+    tune: int
+    target_accept: float
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """A run with divergences is repeated with the next of `attempts`. `adaptation` is nutpie's, of the mass matrix."""
+
+    attempts: Sequence[Attempt]
+    adaptation: str = "diag"
+
+
+class Target(Protocol):
+    """A density that NUTS can sample."""
 
     def nutpie_model(self) -> Any:
         """The density for nutpie."""
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
-        """Up to a constant that all peaks share."""
+        """At each row of `points`, up to a constant that all the modes of a model share."""
+
+
+class Density(Target, Protocol):
+    """A density whose points give all of a model's parameters."""
 
     def quantities(self, points: np.ndarray) -> np.ndarray:
-        """The model's parameters, as one row for each point."""
+        """The parameters, as one row for each point."""
 
 
-@dataclass(frozen=True)
-class _Run:
-    points: np.ndarray
-    stats: dict[str, np.ndarray]
+def sample_points(target: Target, settings: Settings, tuning: Tuning) -> Run:
+    """Sample one density, in its own coordinates."""
+    driver = _Driver([target], settings, tuning)
+    driver.run([0])
+    return driver.runs[0]
 
 
 def sample_densities(
     densities: Sequence[Density],
     settings: Settings,
+    tuning: Tuning,
     *,
     unpack: Callable[[np.ndarray], Mapping[str, Draws]],
-    attempts: Sequence[tuple[int, float]],
-    adaptation: str,
 ) -> Draws:
-    """Sample the sum of some densities. `unpack` turns their quantities into each part's draws.
+    """Sample the sum of some densities, one for each mode. `unpack` turns their quantities into each part's draws."""
+    driver = _Driver(densities, settings, tuning)
 
-    `attempts` has warm-up lengths and target acceptances. A run with divergences is repeated with the next.
-    """
-    runs = {}
-    pending = np.arange(len(densities))
-    attempt = 0
-    thin = 1
-    while True:
-        tune, target_accept = attempts[attempt]
-        for at in pending.tolist():
-            runs[at] = _run(
-                densities[at], settings, thin, tune=tune, target_accept=target_accept, adaptation=adaptation
+    def mixed_parts() -> Mapping[str, Draws]:
+        rows = [densities[mode].quantities(run.points[driver.chosen == mode]) for mode, run in driver.runs.items()]
+        return unpack(interleave(rows, driver.chosen))
+
+    driver.run(range(len(densities)))
+    parts = mixed_parts()
+    may_lengthen = driver.chosen.size >= _FULL_RUN and not driver.statistic("diverging").any()
+    if may_lengthen and _mixes_slowly(parts):
+        driver.run(np.unique(driver.chosen).tolist(), thin=_THIN)
+        parts = mixed_parts()
+    stats = {name: driver.statistic(name) for name in driver.runs[0].stats}
+    return replace(Draws.of_parts(parts), stats=stats)
+
+
+class _Driver:
+    """The latest of `runs` on each mode, and the mode that is `chosen` to supply each (chain, draw)."""
+
+    chosen: np.ndarray
+
+    def __init__(self, targets: Sequence[Target], settings: Settings, tuning: Tuning) -> None:
+        self._targets = targets
+        self._settings = settings
+        self._adaptation = tuning.adaptation
+        self._attempts_left = list(tuning.attempts)
+        self.runs: dict[int, Run] = {}
+
+    def run(self, modes: Sequence[int], thin: int = 1) -> None:
+        """Sample these modes. Repeat, with smaller steps, each that supplies a divergent draw."""
+        while True:
+            for mode in modes:
+                self.runs[mode] = self._run_once(self._targets[mode], thin)
+            self.chosen = choose_modes(
+                points=[np.concatenate(run.points) for run in self.runs.values()],
+                log_densities=[target.log_density for target in self._targets],
+                settings=self._settings,
             )
-        chosen = _choose(densities, list(runs.values()), settings)
-        stats = {
-            name: _mix([run.stats[name][chosen == at] for at, run in runs.items()], chosen) for name in runs[0].stats
-        }
-        if stats["diverging"].any() and attempt + 1 < len(attempts):
-            pending = np.unique(chosen[stats["diverging"]])
-            attempt += 1
-            continue
-        parts = unpack(_mix([densities[at].quantities(run.points[chosen == at]) for at, run in runs.items()], chosen))
-        may_lengthen = thin == 1 and chosen.size >= _FULL_RUN and not stats["diverging"].any()
-        if not may_lengthen or not _mixes_slowly(parts):
-            return replace(Draws.of_parts(parts), stats=stats)
-        pending = np.unique(chosen)
-        thin = _THIN
+            modes = np.unique(self.chosen[self.statistic("diverging")]).tolist()
+            if not modes or len(self._attempts_left) == 1:
+                return
+            self._attempts_left.pop(0)
 
+    def statistic(self, name: str) -> np.ndarray:
+        """One of the sampler's statistics, at the draws that are chosen."""
+        return interleave([run.stats[name][self.chosen == mode] for mode, run in self.runs.items()], self.chosen)
 
-def _run(density: Density, settings: Settings, thin: int, **options: Any) -> _Run:
-    """Every `thin`-th point of a longer run. A divergence counts even where its draw is dropped."""
-    longer = replace(settings, draws=thin * settings.draws)
-    variables, stats = run_nuts(density.nutpie_model(), longer, **options)
-    kept = {name: values[:, ::thin] for name, values in stats.items()}
-    kept["diverging"] = stats["diverging"].reshape(settings.chains, settings.draws, thin).any(axis=-1)
-    return _Run(points=variables["point"][:, ::thin], stats=kept)
+    def _run_once(self, target: Target, thin: int) -> Run:
+        """Every `thin`-th point of a longer run. A divergence counts even where its draw is dropped."""
+        settings = self._settings
+        attempt = self._attempts_left[0]
+        points, stats = run_nuts(
+            target.nutpie_model(),
+            replace(settings, draws=thin * settings.draws),
+            tune=attempt.tune,
+            target_accept=attempt.target_accept,
+            adaptation=self._adaptation,
+        )
+        kept = {name: values[:, ::thin] for name, values in stats.items()}
+        kept["diverging"] = stats["diverging"].reshape(settings.chains, settings.draws, thin).any(axis=-1)
+        return Run(points=points[:, ::thin], stats=kept)
 
 
 def _mixes_slowly(parts: Mapping[str, Draws]) -> bool:
-    arrays = [array for part in parts.values() for array in (part.coefficients, *part.scales.values())]
-    found = (rhat_and_ess(array[..., at]) for array in arrays for at in range(min(array.shape[-1], 20)))
-    return any(rhat >= 1.01 or ess < 400 for rhat, ess in found)
-
-
-def _choose(densities: Sequence[Density], runs: Sequence[_Run], settings: Settings) -> np.ndarray:
-    """The run that supplies each draw."""
-    shape = (settings.chains, settings.draws)
-    if len(runs) == 1:
-        return np.zeros(shape, dtype=int)
-    shares = masses([np.concatenate(run.points) for run in runs], [density.log_density for density in densities])
-    return settings.rng(2).choice(len(runs), shape, p=shares)
-
-
-def _mix(chosen_rows: Sequence[np.ndarray], chosen: np.ndarray) -> np.ndarray:
-    """Put the rows that each run supplies in their places, along the axes (chain, draw)."""
-    mixed = np.empty(chosen.shape + chosen_rows[0].shape[1:], dtype=chosen_rows[0].dtype)
-    for at, rows in enumerate(chosen_rows):
-        mixed[chosen == at] = rows
-    return mixed
+    for part in parts.values():
+        for values in (part.coefficients, *part.scales.values()):
+            for element in range(min(values.shape[-1], MAX_ELEMENTS)):
+                rhat, ess = rhat_and_ess(values[..., element])
+                if rhat >= MAX_RHAT or ess < MIN_ESS:
+                    return True
+    return False

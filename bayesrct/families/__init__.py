@@ -4,7 +4,7 @@ import functools
 import importlib
 import pkgutil
 
-from bayesrct.errors import InputError, listing
+from bayesrct.core.errors import InputError, listing
 from bayesrct.families.base import Family
 
 

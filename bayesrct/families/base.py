@@ -6,16 +6,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from bayesrct.core.errors import InputError, listing
+from bayesrct.core.notes import Note, results
 from bayesrct.data.frame import Grouping
-from bayesrct.errors import InputError, listing
+from bayesrct.distributions.distribution import Distribution
 from bayesrct.families.links import IDENTITY, Link
-from bayesrct.priors.distribution import Distribution
 
 # A default prior, with the rule that chose it.
 Default = tuple[Distribution, str]
 # The name of the part that has the formula's own coefficients.
 MAIN = ""
 MASS = "a probability mass"
+DENSITY = "a density"
 
 
 @dataclass(frozen=True)
@@ -39,11 +41,16 @@ class Part:
 
 @dataclass(frozen=True)
 class Fitted:
-    """Arrays (draw, row) of one part's linear predictor and sigma, and the model's other parts by name."""
+    """Arrays (draw, row) of one part's linear predictor and sigma, and the model's other parts by name.
+
+    A family with a baseline also has its `steps`, and draws (draw, step) of the `baseline`.
+    """
 
     eta: np.ndarray
     sigma: np.ndarray
     parts: Mapping[str, "Fitted"] = field(default_factory=dict)
+    steps: np.ndarray = field(default_factory=lambda: np.empty(0))
+    baseline: np.ndarray = field(default_factory=lambda: np.empty(0))
 
 
 @dataclass(frozen=True)
@@ -60,22 +67,25 @@ class Family:
 
     name: ClassVar[str]
     link: ClassVar[Link]
+    is_discrete: ClassVar[bool] = False
     has_sigma: ClassVar[bool] = False
     # Whether sigma is the SD of normal noise on the scale of the link, so that it raises the mean.
     sigma_adds_to_mean: ClassVar[bool] = False
-    # Bambi's parameter is this power of sigma.
+    # Bambi's name for the parameter of spread or shape, which is sigma to the power `bambi_sigma_power`.
     bambi_sigma: ClassVar[str | None] = None
     bambi_sigma_power: ClassVar[float] = 1.0
     takes_offset: ClassVar[bool] = False
     # Whether a row is a number of events among a number of trials. `y` is then their share.
     takes_trials: ClassVar[bool] = False
+    # Whether the outcome is `Surv(time, event)`, with a horizon. No unit's own outcome is then known.
+    is_censored: ClassVar[bool] = False
     # What the outcome must hold, and what to do with other values.
     support: ClassVar[str] = "numbers"
     remedy: ClassVar[str] = "Correct them, or set them to missing"
     # The scale of the coefficients, and the summary's label for each method of `fit.rct` that gives a ratio.
     scale: ClassVar[str]
     ratios: ClassVar[Mapping[str, str]] = {}
-    # Whether the effect splits into extensive and intensive margins, and has quantile effects.
+    # Whether the effect splits into extensive and intensive margins, and the model has quantiles of its own.
     has_margins: ClassVar[bool] = False
     # The statistics that a predictive check compares.
     checked: ClassVar[tuple[str, ...]] = ("mean", "sd", "share of zeros", "minimum", "median", "maximum")
@@ -109,6 +119,10 @@ class Family:
         """Whether a model of this outcome has a part that counts against the mean, so that the mean may be negative."""
         return False
 
+    def bounds_mean(self, y: np.ndarray) -> bool:
+        """Whether the link is of the outcome's mean, and keeps that between zero and its largest."""
+        return not self.is_linear and not self.is_signed(y)
+
     # Default priors, for the families with a link. The others' follow the scale of the outcome.
 
     def link_unit(self, y: np.ndarray) -> tuple[float, str]:
@@ -139,13 +153,17 @@ class Family:
 
     def measure(self, y: np.ndarray) -> str:
         """What kind of number the likelihood is. Only fits of one kind can be ranked."""
-        return MASS
+        return MASS if self.is_discrete else DENSITY
 
-    def notes(self, observed: Observed, fitted: Callable[[], Iterator[Fitted]]) -> list[str]:
+    def notes(self, observed: Observed, fitted: Callable[[], Iterator[Fitted]]) -> list[Note]:
         """What the summary should say of this fit. `fitted()` goes through the draws, a block of `Fitted` at a time."""
         return []
 
     # The compiled engine. It merges rows with one predictor and one sigma into their `count` and `total`.
+
+    def kinds(self, y: np.ndarray) -> np.ndarray:
+        """As (row, column): what else rows must share to be merged. The kernel gets it before any `statistics`."""
+        return np.empty((len(y), 0))
 
     def response(self, y: np.ndarray) -> np.ndarray:
         """What is added up into `total`."""
@@ -165,7 +183,8 @@ class Family:
     ) -> tuple[float, float]:
         """The log likelihood of merged rows up to a constant, and its slope in sigma. `score` gets the slopes in eta.
 
-        It is compiled by numba: write plain loops, with `math` and the functions of `elementary`.
+        The constant may depend on the data, but not on sigma. The kernel is compiled by numba: write plain loops, with
+        `math` and the functions of `elementary`.
         """
         raise NotImplementedError
 
@@ -175,9 +194,17 @@ class Family:
         """Bambi's name for the family, or a `bambi.Family`."""
         return self.name
 
+    def bambi_link(self) -> str | None:
+        """Bambi's name for the link of the main part. None leaves that of Bambi's family."""
+        return self.link.name
+
     def bambi_response(self, name: str, y: np.ndarray, weights: np.ndarray, add: Callable[..., str]) -> str:
         """The left side of Bambi's formula. `add(name, values)` puts a column in its data, and returns its name."""
         return add(name, y)
+
+    def bambi_observed(self, y: np.ndarray, weights: np.ndarray, trial_y: np.ndarray) -> np.ndarray:
+        """Other rows' outcomes as Bambi holds its response, in a model of the outcomes `trial_y`."""
+        return y
 
     def information(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Roughly the precision with which each row measures its linear predictor, to shape PyMC's coordinates."""
@@ -185,14 +212,11 @@ class Family:
 
 
 def overdispersion_notes(
-    counts: np.ndarray, moments: Iterator[tuple[np.ndarray, np.ndarray]], *, family: str, remedy: str
-) -> list[str]:
+    counts: np.ndarray, moments: Iterator[tuple[np.ndarray, np.ndarray]], *, family: str
+) -> list[Note]:
     """A note if counts vary more than a family allows. `moments` has blocks of draws of their means and variances."""
     ratios = [((counts - mean) ** 2).sum(axis=1) / variance.sum(axis=1) for mean, variance in moments]
     dispersion = np.concatenate(ratios).mean()
     if dispersion <= 1.2 + 4 / np.sqrt(len(counts)):
         return []
-    return [
-        f"THE COUNTS ARE OVERDISPERSED: their variance is {dispersion:.1f} times the {family}'s, so these "
-        f"intervals are too narrow. {remedy}"
-    ]
+    return [results.overdispersed(dispersion=float(dispersion), family=family)]

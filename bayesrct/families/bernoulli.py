@@ -6,10 +6,10 @@ from typing import ClassVar
 import numpy as np
 from scipy import special
 
+from bayesrct.distributions.distribution import Distribution
 from bayesrct.families.base import Default, Family, Fitted
 from bayesrct.families.elementary import exp, log
 from bayesrct.families.links import LOGIT
-from bayesrct.priors.distribution import Distribution
 
 CHANGE_IN_CHANCE = Distribution("Normal", {"mu": 0.0, "sigma": 0.5})
 
@@ -19,6 +19,7 @@ class Bernoulli(Family):
 
     name = "bernoulli"
     link = LOGIT
+    is_discrete = True
     support = "only 0 and 1"
     remedy = "Recode them, or set them to missing"
     scale = "log odds"

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy import special
 
+from bayesrct.core.notes import Note
 from bayesrct.families.base import Fitted, Observed, overdispersion_notes
 from bayesrct.families.bernoulli import Bernoulli
 
@@ -26,19 +27,22 @@ class Binomial(Bernoulli):
     def replicate(self, weights: np.ndarray, fitted: Fitted, rng: np.random.Generator) -> np.ndarray:
         return rng.binomial(weights.astype(int), special.expit(fitted.eta)) / weights
 
-    def notes(self, observed: Observed, fitted: Callable[[], Iterator[Fitted]]) -> list[str]:
+    def notes(self, observed: Observed, fitted: Callable[[], Iterator[Fitted]]) -> list[Note]:
         def moments() -> Iterator[tuple[np.ndarray, np.ndarray]]:
             for block in fitted():
                 probability = special.expit(block.eta)
                 yield observed.weights * probability, observed.weights * probability * (1 - probability)
 
-        remedy = "Give each row an identifier, and pass it as cluster=."
-        return overdispersion_notes(observed.y * observed.weights, moments(), family="binomial", remedy=remedy)
+        return overdispersion_notes(observed.y * observed.weights, moments(), family="binomial")
 
     def bambi_response(self, name: str, y: np.ndarray, weights: np.ndarray, add: Callable[..., str]) -> str:
         events = add("events", np.round(y * weights).astype(int))
         trials = add("trials", weights.astype(int))
         return f"p({events}, {trials})"
+
+    def bambi_observed(self, y: np.ndarray, weights: np.ndarray, trial_y: np.ndarray) -> np.ndarray:
+        """A prediction of events needs only the numbers of trials."""
+        return np.nan_to_num(np.column_stack([np.round(y * weights), weights])).astype(int)
 
 
 FAMILY = Binomial()

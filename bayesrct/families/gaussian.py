@@ -25,9 +25,6 @@ class Gaussian(Family):
     def replicate(self, weights: np.ndarray, fitted: Fitted, rng: np.random.Generator) -> np.ndarray:
         return rng.normal(fitted.eta, fitted.sigma / np.sqrt(weights))
 
-    def measure(self, y: np.ndarray) -> str:
-        return "a density"
-
     def statistics(self, response: np.ndarray, merged_mean: np.ndarray) -> np.ndarray:
         """The sum of squares inside the merged rows."""
         return np.array([np.sum((response - merged_mean) ** 2)])

@@ -7,11 +7,12 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special
 
-from bayesrct.errors import InputError, listing
+from bayesrct.core.errors import InputError
+from bayesrct.core.notes import Note, results
+from bayesrct.distributions.distribution import Distribution
 from bayesrct.families import bernoulli, gaussian
-from bayesrct.families.base import MAIN, Default, Fitted, Observed, Part
-from bayesrct.families.poisson import LogLinear, largest_mean
-from bayesrct.priors.distribution import Distribution
+from bayesrct.families.base import DENSITY, MAIN, Default, Fitted, Observed, Part
+from bayesrct.families.log_linear import LogLinear, largest_mean
 
 # The parts: whether the outcome is not zero; if so, whether it is negative; and if so, its size.
 NONZERO = "nonzero"
@@ -110,19 +111,16 @@ class Hurdle(LogLinear):
         return is_nonzero * size
 
     def measure(self, y: np.ndarray) -> str:
-        return "a probability mass at zero and a density above it" if (y == 0).any() else "a density"
+        return "a probability mass at zero and a density above it" if (y == 0).any() else DENSITY
 
-    def notes(self, observed: Observed, fitted: Callable[[], Iterator[Fitted]]) -> list[str]:
+    def notes(self, observed: Observed, fitted: Callable[[], Iterator[Fitted]]) -> list[Note]:
         sides = {"above": observed.y > 0, "below": observed.y < 0}
         notes = []
         for side, rows in sides.items():
             few = np.bincount(observed.arms.codes, rows) < _FEW
             if rows.any() and few.any():
-                labels = observed.arms.labels
-                notes.append(
-                    f"Fewer than {_FEW} outcomes are {side} zero in the arm {listing(labels[few])}, so their size "
-                    "rests on the priors, and so do the ratio of means and the split into margins."
-                )
+                arms = observed.arms.labels[few].tolist()
+                notes.append(results.few_nonzero_outcomes(fewer_than=_FEW, side=side, arms=arms))
         return notes
 
     def response(self, y: np.ndarray) -> np.ndarray:
@@ -135,12 +133,15 @@ class Hurdle(LogLinear):
     def bambi_family(self, y: np.ndarray) -> Any:
         if not self.is_signed(y):
             return self.name
-        from bayesrct.priors.quiet_bambi import bambi
+        from bayesrct.distributions.quiet_bambi import bambi
 
         links = {"mu": "identity", "sigma": "log", "psi": "logit", "phi": "logit"}
         links |= {"lossmu": "identity", "losssigma": "log"}
         likelihood = bambi.Likelihood("TwoTailedHurdle", params=list(links), parent="mu", dist=_TwoTailed())
         return bambi.Family("two_tailed_hurdle", likelihood, links)
+
+    def bambi_link(self) -> None:
+        """Bambi's `mu` is the mean of the log, so its own link stands."""
 
     def information(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return (y > 0) / np.log(y[y > 0]).var()

@@ -5,10 +5,10 @@ import math
 import numpy as np
 from scipy import special
 
+from bayesrct.distributions.distribution import Distribution
 from bayesrct.families.base import Default, Fitted
 from bayesrct.families.elementary import digamma, exp, log
 from bayesrct.families.poisson import Count
-from bayesrct.priors.distribution import Distribution
 
 
 class NegativeBinomial(Count):

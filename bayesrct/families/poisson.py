@@ -6,35 +6,17 @@ from typing import ClassVar
 import numpy as np
 from scipy import special
 
-from bayesrct.families.base import Default, Family, Fitted, Observed, overdispersion_notes
+from bayesrct.core.notes import Note
+from bayesrct.families.base import Fitted, Observed, overdispersion_notes
 from bayesrct.families.elementary import exp
-from bayesrct.families.links import LOG
-from bayesrct.priors.distribution import Distribution
-
-
-class LogLinear(Family):
-    """A family with the log link. Its default priors treat two arms alike: their density falls with the larger mean."""
-
-    link = LOG
-
-    def control_mean_prior(self, y: np.ndarray, arms: np.ndarray) -> Default:
-        exponential = Distribution("Exponential", {"lam": 1 / largest_mean(y, arms)})
-        return exponential, "the control arm's mean, as large as the largest arm's"
-
-    def effect_prior(self, y: np.ndarray, arms: np.ndarray) -> Default:
-        laplace = Distribution("Laplace", {"mu": 0.0, "b": largest_mean(y, arms)})
-        return laplace, "the average effect, as large as the largest arm's mean"
-
-
-def largest_mean(y: np.ndarray, arms: np.ndarray) -> float:
-    """The largest of the arms' mean absolute outcomes."""
-    return float((np.bincount(arms, np.abs(y)) / np.bincount(arms)).max())
+from bayesrct.families.log_linear import LogLinear
 
 
 class Count(LogLinear):
     """A family of whole numbers."""
 
     takes_offset = True
+    is_discrete = True
     support = "whole numbers from zero up"
     scale = "the log of the mean"
     ratios: ClassVar[Mapping[str, str]] = {"rate_ratio": "rate ratio"}
@@ -61,10 +43,10 @@ class Poisson(Count):
     def replicate(self, weights: np.ndarray, fitted: Fitted, rng: np.random.Generator) -> np.ndarray:
         return rng.poisson(np.exp(fitted.eta)) * 1.0
 
-    def notes(self, observed: Observed, fitted: Callable[[], Iterator[Fitted]]) -> list[str]:
+    def notes(self, observed: Observed, fitted: Callable[[], Iterator[Fitted]]) -> list[Note]:
         means = (np.exp(block.eta) for block in fitted())
         moments = ((mean, mean) for mean in means)
-        return overdispersion_notes(observed.y, moments, family="Poisson", remedy="Fit with family='negativebinomial'.")
+        return overdispersion_notes(observed.y, moments, family="Poisson")
 
     @staticmethod
     def kernel(

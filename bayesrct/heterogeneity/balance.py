@@ -3,92 +3,129 @@
 import numpy as np
 from scipy import stats
 
+from bayesrct.core.errors import InputError
+from bayesrct.core.notes import Note
+from bayesrct.core.notes import heterogeneity as notes
 from bayesrct.data.encoder import Encoder
-from bayesrct.errors import InputError, listing
 from bayesrct.heterogeneity.assignment import Assignment
 from bayesrct.heterogeneity.screening import owners_of
 
-# The most that chance alone may explain of a pattern in one covariate, and of an imbalance in any of them.
-_IMPOSSIBLE, _UNLIKELY = 1e-5, 1e-3
-_BIASED = (
-    "by more than randomisation explains, so the effects may be biased. Remove what was measured after treatment, "
-    "and give the design's cluster= and strata=."
-)
+# Randomisation is ruled out as the cause of a pattern in one covariate if its probability is below this.
+_IMPOSSIBLE = 1e-5
+# The same for an imbalance in any of the covariates.
+_UNLIKELY = 1e-3
 
 
 def refuse_consequences(columns: dict[str, np.ndarray], y: np.ndarray, assignment: Assignment) -> None:
     """Refuse the outcome under another name, and take-up. Adjusting for either takes the effect out of the outcome."""
-    control, p = assignment.treated == 0, assignment.propensity()
+    propensity = assignment.propensity()
     for name, column in columns.items():
         seen = ~np.isnan(column)
         if _same_order(column[seen], y[seen]):
             raise InputError(
                 f"The covariate {name!r} puts the units in exactly the outcome's order, so it is the outcome in "
-                "another form. Remove it from the formula, which lists baseline covariates only."
+                "another form. Leave it out: only baseline covariates can be used."
             )
-        base = column[seen & control]
-        if len(base) and np.ptp(base) > 0:
-            continue
-        differs = seen & (column != base[0]) if len(base) else seen
-        if p[differs][np.unique(assignment.cluster[differs], return_index=True)[1]].prod() < _IMPOSSIBLE:
-            raise InputError(
-                f"The covariate {name!r} is {'the same' if len(base) else 'missing'} for every control unit, as "
-                "take-up is, so it is no baseline covariate. Remove it from the formula; if whole groups were "
-                "randomised, give them as cluster=."
-            )
+        _refuse_takeup(name, column, assignment, propensity)
 
 
-def doubts(columns: dict[str, np.ndarray], encoder: Encoder, x: np.ndarray, assignment: Assignment) -> str:
-    """Say why the design as given is not that of the data, if it is not. `columns` has screened covariates too."""
-    if markers := [name for name, column in columns.items() if _marks_clusters(column, assignment)]:
-        return (
-            f"Units that share a value of {listing(markers)} always share an arm, so they were assigned together. "
-            "Unless those groups are given as cluster=, intervals are too narrow and heterogeneity may be spurious."
+def _refuse_takeup(name: str, column: np.ndarray, assignment: Assignment, propensity: np.ndarray) -> None:
+    seen = ~np.isnan(column)
+    of_controls = column[seen & (assignment.treated == 0)]
+    if len(of_controls) == 0:
+        pattern = "missing"
+        differs = seen
+    elif np.ptp(of_controls) == 0:
+        pattern = "the same"
+        differs = seen & (column != of_controls[0])
+    else:
+        return
+    _, one_per_cluster = np.unique(assignment.cluster[differs], return_index=True)
+    probability_all_treated = propensity[differs][one_per_cluster].prod()
+    if probability_all_treated < _IMPOSSIBLE:
+        raise InputError(
+            f"The covariate {name!r} is {pattern} for every control unit, as take-up is, so it is no baseline "
+            "covariate. Leave it out; if whole groups were randomised, give them as cluster=."
         )
-    if unbalanced := [encoder.codings[owner].name for owner in _unbalanced(x, owners_of(encoder), assignment)]:
-        return f"The arms differ in {listing(unbalanced)} {_BIASED}"
-    return ""
 
 
-def doubts_of_adjustment(expected: np.ndarray, assignment: Assignment) -> str:
+def _same_order(column: np.ndarray, y: np.ndarray) -> bool:
+    if np.ptp(y) == 0:
+        return False
+    # Comparing each row with the first rules out nearly every column without sorting it.
+    agreement = np.sign(column - column[0]) @ np.sign(y - y[0])
+    if abs(agreement) < np.count_nonzero(y - y[0]):
+        return False
+    ranks = stats.rankdata(y)
+    return np.array_equal(stats.rankdata(column), ranks) or np.array_equal(stats.rankdata(-column), ranks)
+
+
+def doubt_of_design(
+    columns: dict[str, np.ndarray], encoder: Encoder, x: np.ndarray, assignment: Assignment
+) -> Note | None:
+    """Say why the design as given is not that of the data, if it is not. `columns` has screened covariates too."""
+    markers = [name for name, column in columns.items() if _marks_clusters(column, assignment)]
+    if markers:
+        return notes.undeclared_clusters(covariates=markers)
+    unbalanced = np.unique(owners_of(encoder)[_is_unbalanced(x, assignment)])
+    if len(unbalanced):
+        return notes.unbalanced_covariates(covariates=[encoder.codings[owner].name for owner in unbalanced])
+    return None
+
+
+def doubt_of_columns(columns: dict[str, np.ndarray], assignment: Assignment) -> Note | None:
+    """Check columns that were no covariates, by their ranks and by where they are missing."""
+    owners = []
+    features = []
+    for name, column in columns.items():
+        ranks = stats.rankdata(column, nan_policy="omit")
+        for feature in (np.nan_to_num(ranks, nan=np.nanmean(ranks)), np.isnan(column).astype(float)):
+            if np.ptp(feature) > 0:
+                owners.append(name)
+                features.append(feature)
+    if not features:
+        return None
+    unbalanced = np.unique(np.array(owners)[_is_unbalanced(np.column_stack(features), assignment)])
+    return notes.unbalanced_covariates(covariates=unbalanced.tolist()) if len(unbalanced) else None
+
+
+def doubt_of_adjustment(expected: np.ndarray, assignment: Assignment) -> Note | None:
     """Check the outcome that the covariates predict, which adds up imbalances too small to show one by one."""
-    if np.ptp(expected) > 0 and _unbalanced(expected[:, None], np.zeros(1, int), assignment):
-        return f"The covariates predict outcomes that differ between the arms {_BIASED}"
-    return ""
+    if np.ptp(expected) > 0 and _is_unbalanced(expected[:, None], assignment).any():
+        return notes.unbalanced_predictions()
+    return None
 
 
-def _unbalanced(x: np.ndarray, owners: np.ndarray, assignment: Assignment) -> list[int]:
-    w, stratum = assignment.contrast()[0], assignment.stratum
-    sizes, unbalanced = np.bincount(stratum), set()
-    clusters = assignment.counts().sum(axis=1)[stratum]
+def _is_unbalanced(x: np.ndarray, assignment: Assignment) -> np.ndarray:
+    """Mark the features that differ between the arms by more than Hoeffding's bound allows.
+
+    A t test would raise false alarms for a rare feature in a small arm.
+    """
+    w = assignment.centred_treatment()
+    n_clusters = assignment.counts().sum(axis=1)[assignment.stratum]
     # Centring a stratum of m clusters takes 1 / m of their variance.
-    inflation = np.sqrt(clusters / np.maximum(clusters - 1, 1))
-    for owner, feature in zip(owners, x.T, strict=True):
-        shifted = (feature - feature[0]) / np.ptp(feature)
-        centred = shifted - (np.bincount(stratum, shifted) / sizes)[stratum]
+    inflation = np.sqrt(n_clusters / np.maximum(n_clusters - 1, 1))
+    bound = np.log(2 * x.shape[1] / _UNLIKELY)
+    is_unbalanced = np.empty(x.shape[1], bool)
+    for at, feature in enumerate(x.T):
+        scaled = (feature - feature[0]) / np.ptp(feature)
+        centred = scaled - assignment.stratum_means(scaled)
         totals = np.bincount(assignment.cluster, centred * inflation)
-        # Hoeffding's bound, since a t test raises false alarms for a rare feature in a small arm.
-        if 2 * (w @ centred) ** 2 > (totals @ totals + 1e-9) * np.log(2 * len(owners) / _UNLIKELY):
-            unbalanced.add(owner)
-    return sorted(unbalanced)
+        is_unbalanced[at] = 2 * (w @ centred) ** 2 > (totals @ totals + 1e-9) * bound
+    return is_unbalanced
 
 
 def _marks_clusters(column: np.ndarray, assignment: Assignment) -> bool:
     """Whether clusters that share a value always share an arm, too often for chance: they were assigned together."""
-    first = np.unique(assignment.cluster, return_index=True)[1]
-    if not np.array_equal(column[first][assignment.cluster], column, equal_nan=True):
+    _, first_rows = np.unique(assignment.cluster, return_index=True)
+    is_constant_in_clusters = np.array_equal(column[first_rows][assignment.cluster], column, equal_nan=True)
+    if not is_constant_in_clusters:
         return False
-    first = first[~np.isnan(column[first])]
-    _, leader, group = np.unique(column[first], return_index=True, return_inverse=True)
-    treated = assignment.treated[first]
-    if (treated[leader][group] != treated).any():
+    first_rows = first_rows[~np.isnan(column[first_rows])]
+    _, leaders, group = np.unique(column[first_rows], return_index=True, return_inverse=True)
+    treated = assignment.treated[first_rows]
+    if (treated[leaders][group] != treated).any():
         return False
-    p = assignment.propensity()[first]
-    return bool(np.delete(np.maximum(p, 1 - p), leader).prod() < _IMPOSSIBLE)
-
-
-def _same_order(column: np.ndarray, y: np.ndarray) -> bool:
-    if np.ptp(y) == 0 or abs(np.sign(column - column[0]) @ np.sign(y - y[0])) < np.count_nonzero(y - y[0]):
-        return False
-    ranks = stats.rankdata(y)
-    return any(np.array_equal(stats.rankdata(sign * column), ranks) for sign in (1, -1))
+    p = assignment.propensity()[first_rows]
+    probability_all_follow = np.delete(np.maximum(p, 1 - p), leaders).prod()
+    return bool(probability_all_follow < _IMPOSSIBLE)

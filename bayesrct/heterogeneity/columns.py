@@ -1,73 +1,96 @@
-"""The columns that CLAN compares: the result's own covariates, or any column of the frame it was fitted on."""
+"""The columns that a question names: the result's own covariates, or any column of the frame it was fitted on."""
 
+import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
+from bayesrct.core.errors import PACKAGE_FOLDER, InputError, listing
 from bayesrct.data.encoder import Coding
-from bayesrct.data.frame import as_frame, column
+from bayesrct.data.frame import column
 from bayesrct.data.terms import Variable
-from bayesrct.data.units import Units
-from bayesrct.errors import InputError, LimitError, listing
-from bayesrct.heterogeneity import result
-from bayesrct.heterogeneity.screening import rare_below, read_term
-from bayesrct.limits import MAX_COLUMNS
+from bayesrct.distributions.arguments import number
+from bayesrct.heterogeneity import balance, result
+from bayesrct.heterogeneity.matching import rows_analysed
+from bayesrct.heterogeneity.screening import read_term
+
+OTHER_COLUMNS = "To use any column that is no covariate, pass the frame too, as data=."
 
 
-def describe(tree: xr.DataTree, names: str | Sequence[str] | None, data: Any) -> tuple[list[str], np.ndarray]:
-    """Return labels and a (unit, column) matrix with NaN for gaps. A category gives one indicator for each level."""
-    known = {covariate.name: (k, covariate) for k, covariate in enumerate(result.encoder_of(tree).codings)}
-    wanted = list(known) if names is None else [names] if isinstance(names, str) else list(names)
-    if not wanted:
-        raise InputError("No column was named. Name one or more, or leave columns= out to compare every covariate.")
-    frame = None if data is None else _rows_analysed(tree, as_frame(data))
-    columns: dict[str, np.ndarray] = {}
-    for name in wanted:
-        if name in known:
-            position, covariate = known[name]
-            values = result.values(tree, "covariates/observed")[:, position]
+@dataclass(frozen=True)
+class Column:
+    """Each unit's number, or its position among the coding's levels; NaN if it is missing."""
+
+    coding: Coding
+    values: np.ndarray
+    is_covariate: bool
+
+
+def read_columns(tree: xr.DataTree, names: str | Sequence[str] | None, data: Any) -> list[Column]:
+    """The columns of these names, for the units analysed. None is every covariate."""
+    covariates = {}
+    observed = result.values(tree, "covariates/observed")
+    for at, coding in enumerate(result.encoder_of(tree).codings):
+        covariates[coding.name] = Column(coding=coding, values=observed[:, at], is_covariate=True)
+    if names is None:
+        names = list(covariates)
+    elif isinstance(names, str):
+        names = [names]
+    if len(names) == 0:
+        raise InputError("No column was named. Name one or more, or leave columns= out to use every covariate.")
+
+    frame = None if data is None else rows_analysed(tree, data)
+    columns = []
+    for name in names:
+        if name in covariates:
+            columns.append(covariates[name])
         elif frame is not None:
             variable = Variable.of_column(str(column(frame, name).name))
-            covariate, values = read_term((variable,), frame)
+            coding, values = read_term((variable,), frame)
+            columns.append(Column(coding=coding, values=values, is_covariate=False))
         else:
-            raise InputError(
-                f"{name!r} is not among this result's covariates ({listing(known)}). "
-                "To compare any other column, pass the frame too, as data=."
-            )
-        if covariate.levels is None:
-            columns[covariate.name] = values
-            continue
-        # The learners had no indicator for a rare level, and hundreds of them would swamp the adjusted p-values.
-        counts = np.bincount(values[~np.isnan(values)].astype(int))
-        codes = np.flatnonzero(counts >= (rare_below(len(values)) if name in known else 1))
-        if len(codes) > MAX_COLUMNS:
-            raise LimitError(f"{name!r} has {len(codes):,} levels; the limit is {MAX_COLUMNS}. Merge some.")
-        for code in codes:
-            columns[f"{covariate.name}[{covariate.levels[code]}]"] = np.where(np.isnan(values), np.nan, values == code)
-    if not columns:
-        raise InputError(f"{listing(wanted)} is missing for every unit that was analysed.")
-    return list(columns), np.column_stack(list(columns.values()))
+            raise InputError(f"{name!r} is not among this result's covariates ({listing(covariates)}). {OTHER_COLUMNS}")
+    return columns
 
 
-def _rows_analysed(tree: xr.DataTree, frame: pd.DataFrame) -> pd.DataFrame:
-    """Line the frame up with the result's units: by label, or by position where labels repeat."""
-    index, labels = result.index_of(tree), Units.of(frame.index).index()
-    rows = labels.get_indexer(index) if labels.is_unique else result.values(tree, "units/row")
-    refusal = "data= does not hold the rows that were analysed{}. Pass the frame of the fit, with its own index."
-    if rows.min() < 0 or rows.max() >= len(frame) or not labels[rows].equals(index):
-        raise InputError(refusal.format(""))
-    frame, outcome = frame.iloc[rows], tree.attrs["outcome"]
-    # A frame that was sorted and renumbered has the right labels on the wrong rows.
-    stored = zip(
-        [Coding(Variable.of_column(outcome)), *result.encoder_of(tree).codings],
-        [result.values(tree, "units/outcome"), *result.values(tree, "covariates/observed").T],
-        strict=True,
-    )
-    for covariate, values in stored:
-        is_given = set(covariate.variable.columns) <= set(frame.columns)
-        if is_given and not result.agree(covariate.read(frame)[:, 0], values):
-            raise InputError(refusal.format(f": its {covariate.name!r} has other values"))
-    return frame
+def read_baseline_columns(tree: xr.DataTree, names: str | Sequence[str] | None, data: Any) -> list[Column]:
+    """The same, for columns that decide whom to treat. Those must be known before treatment."""
+    columns = read_columns(tree, names, data)
+    unchecked = {column.coding.name: column.values for column in columns if not column.is_covariate}
+    for name, values in unchecked.items():
+        if np.isnan(values).all():
+            raise InputError(f"{name!r} is missing for every unit that was analysed.")
+    assignment = result.assignment_of(tree)
+    balance.refuse_consequences(unchecked, result.values(tree, "units/outcome"), assignment)
+    doubt = balance.doubt_of_columns(unchecked, assignment)
+    if doubt is not None:
+        warnings.warn(doubt.text, skip_file_prefixes=(PACKAGE_FOLDER,))
+    return columns
+
+
+def read_number_column(tree: xr.DataTree, name: str, data: Any, *, role: str) -> np.ndarray:
+    """One baseline column of numbers or booleans."""
+    if not isinstance(name, str):
+        raise InputError(f"Give {role} as the name of a column, not as {type(name).__name__}. {OTHER_COLUMNS}")
+    (found,) = read_baseline_columns(tree, name, data)
+    if found.coding.levels is not None:
+        raise InputError(f"{role} needs a column of numbers, but {name!r} has {listing(found.coding.levels)}.")
+    return found.values
+
+
+def read_costs(tree: xr.DataTree, cost: float | str, data: Any) -> np.ndarray:
+    """What treating each unit would cost, from one number or from a column."""
+    index = result.index_of(tree)
+    if np.ndim(cost) == 0 and not isinstance(cost, str):
+        return np.full(len(index), number(cost, "cost", least=0))
+    costs = read_number_column(tree, cost, data, role="cost=")  # type: ignore[arg-type]
+    is_valid = costs >= 0
+    if not is_valid.all():
+        raise InputError(
+            f"cost={cost!r} is missing or negative in the rows {listing(index[~is_valid])}. Every unit needs what "
+            "treating it would cost, the controls too."
+        )
+    return costs

@@ -1,35 +1,27 @@
-"""The honest causal forest: centring, the pilot, the final forest, and the held-out forests that the tests use."""
+"""The honest causal forest: the pilot, the final forest, and the small forests on halves that the tests use."""
 
-from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from bayesrct.core.keywords import checks_keywords
+from bayesrct.core.limits import check_cells
+from bayesrct.core.progress import progress_bar
 from bayesrct.heterogeneity import result
 from bayesrct.heterogeneity.assignment import Assignment
-from bayesrct.heterogeneity.sample import FEWEST_COMPARISONS, generator, read_sample, whole_number, workers
-from bayesrct.heterogeneity.screening import feature_matrix, owners_of
-from bayesrct.heterogeneity.trees import Grower, Grown, Trees, find_edges, to_bins
-from bayesrct.limits import check_cells
-from bayesrct.progress import progress_bar
+from bayesrct.heterogeneity.baseline import calibrated_moderation, fit_baseline
+from bayesrct.heterogeneity.options import named_streams, whole_number, workers
+from bayesrct.heterogeneity.sample import Design, read_sample
+from bayesrct.heterogeneity.scores import Scores
+from bayesrct.heterogeneity.screening import owners_of
+from bayesrct.heterogeneity.training import Training, count_halvings, draw_halvings, random_forest, stored_halvings
+from bayesrct.heterogeneity.trees import Grower, Grown, find_edges, map_on_threads, to_bins
 
-_FOLDS = FEWEST_COMPARISONS
-_FEWEST_TREES = 100
+_FEWEST_TREES = 50
+_FEWEST_HELPER_TREES = 100
 # One strong modifier takes most splits and pushes the weaker ones below average, so the best few always stay.
 _FEWEST_SELECTED = 10
-
-
-@dataclass(frozen=True)
-class _Fit:
-    grown: Grown
-    blocks: np.ndarray
-    features: np.ndarray
-    importance: np.ndarray
-    expected: np.ndarray
-    rough_effect: float
 
 
 @checks_keywords
@@ -43,9 +35,11 @@ def causal_forest(
     cluster: str | None = None,
     strata: str | None = None,
     propensity: float | str | None = None,
+    weights: str | None = None,
     n_trees: int = 2000,
     min_leaf: int = 5,
     select: bool = True,
+    n_splits: int = 100,
     seed: int | None = None,
     n_jobs: int = -1,
 ) -> xr.DataTree:
@@ -62,13 +56,18 @@ def causal_forest(
     cluster, strata
         The unit and the blocks of randomisation. Clusters and matched pairs stay whole in every subsample.
     propensity
-        The design's chance of treatment, as a number or a column. By default, each stratum's treated share.
+        The design's probability of treatment, as a number or a column. By default, each stratum's treated share.
+    weights
+        A column of sampling weights. Every figure is then for the population that they describe.
     n_trees
-        Trees in the final forest. The helper forests have a quarter as many.
+        Trees in the final forest. The baseline's forest and the pilot have a quarter as many.
     min_leaf
         The fewest units of each arm on either side of a split.
     select
         Grow the final forest on the covariates of above-average importance in a pilot forest, and on ten at least.
+    n_splits
+        The number of times that a small forest is grown on half the trial, and tested on the other half. Tests are
+        means over them. With fewer, the seed matters more.
     seed, n_jobs
         The same seed gives the same result on any number of threads. -1 uses every core.
 
@@ -80,103 +79,109 @@ def causal_forest(
     References
     ----------
     Wager and Athey (2018), JASA 113; Athey, Tibshirani and Wager (2019), Annals of Statistics 47.
+
+    Examples
+    --------
+    >>> homes = rct.datasets.simulate_graduation(800, heterogeneity=3, seed=1)
+    >>> quick = {"cluster": "branch", "n_trees": 50, "n_splits": 10, "seed": 1}
+    >>> forest = rct.causal_forest("wealth ~ age + savings", homes, **quick)
+    >>> forest.hte.found()
+    True
     """
-    n_trees, min_leaf = whole_number("n_trees", n_trees, _FEWEST_TREES // 2), whole_number("min_leaf", min_leaf, 1)
-    rng, threads = generator(seed), workers(n_jobs)
-    sample = read_sample(formula, data, treatment, control, treated, cluster, strata, propensity)
-    check_cells(n_trees * len(sample.y) // min_leaf // 2, "The forest", "Lower n_trees=, or raise min_leaf=.")
-    y, scale, assignment = sample.standard_outcome(), sample.y.std(), sample.assignment
-    edges = find_edges(sample.x)
-    bins, owners = to_bins(sample.x, edges), owners_of(sample.encoder)
-    select = select and owners.max() >= _FEWEST_SELECTED
-
-    def trees_in(final: int) -> int:
-        return final + (1 + select) * _helper_size(final)
-
-    with progress_bar(trees_in(n_trees) + _FOLDS * trees_in(_helper_size(n_trees)), "Growing trees") as bar:
-        grower = Grower(threads, min_leaf, bar.update)
-        fit = _fit(grower, bins, owners, y, assignment, n_trees, select, rng)
-        cate, se = grower.effects(fit.grown.trees, bins[:, fit.features], fit.blocks, fit.grown.in_bag)
-
-        # Each fold is ranked by forests grown, from centring on, on the next two of the five folds. Were it ranked by
-        # all four others, two folds would each rank the other, their errors would be correlated, and tests would
-        # reject too often.
-        fold = assignment.deal(_FOLDS, rng)
-        proxy = np.empty(len(y))
-        for tested in range(_FOLDS):
-            rows = np.flatnonzero(np.isin((fold - tested) % _FOLDS, range(1, _FOLDS // 2 + 1)))
-            own = _fit(grower, bins[rows], owners, y[rows], assignment.take(rows), _helper_size(n_trees), select, rng)
-            effects = grower.effects(own.grown.trees, bins[fold == tested][:, own.features])[0]
-            proxy[fold == tested] = np.nan_to_num(effects) + own.rough_effect
-
-    expected = fit.expected + (1 - 2 * assignment.propensity()) * np.nan_to_num(cate)
-    tree = result.build(
-        sample,
-        "causal_forest",
-        units={
-            "cate": (cate + fit.rough_effect) * scale,
-            "cate_se": se * scale,
-            "expected": expected * scale,
-            "lots": rng.random(len(y)),
-        },
-        splits=xr.Dataset(
-            {"fold": (("split", "unit"), fold[None]), "proxy": (("learner", "split", "unit"), [[proxy * scale]])},
-            coords={"learner": ["causal_forest"]},
-            attrs={"best": 0},
-        ),
-        importance=fit.importance,
-        selected=np.isin(np.arange(len(fit.importance)), owners[fit.features]),
+    n_trees = whole_number("n_trees", n_trees, least=_FEWEST_TREES)
+    min_leaf = whole_number("min_leaf", min_leaf, least=1)
+    n_halvings = count_halvings(n_splits)
+    stream = named_streams(seed)
+    threads = workers(n_jobs)
+    design = Design(
+        treatment=treatment,
+        control=control,
+        treated=treated,
+        cluster=cluster,
+        strata=strata,
+        propensity=propensity,
+        weights=weights,
     )
-    trees = fit.grown.trees
-    tree["forest"] = xr.Dataset(
-        {
-            "roots": ("tree", trees.roots),
-            **{name: ("node", getattr(trees, name)) for name in ("feature", "threshold", "child")},
-            "moments": (("leaf", "moment"), trees.moments),
-            "features": ("column", fit.features),
-            "edges": (("column", "edge"), edges[fit.features]),
-        },
-        attrs={"scale": scale, "rough_effect": fit.rough_effect},
+    sample = read_sample(formula, data, design)
+    assignment = sample.assignment
+    check_cells(n_trees * len(sample.y) // min_leaf // 2, "The forest", "Lower n_trees=, or raise min_leaf=.")
+    halvings = draw_halvings(assignment, n_halvings=n_halvings, n_learners=1, rng=stream("halvings"))
+
+    y = sample.standard_outcome()
+    scale = sample.y.std()
+    edges = find_edges(sample.x)
+    bins = to_bins(sample.x, edges)
+    owners = owners_of(sample.encoder)
+    n_helper = max(n_trees // 4, _FEWEST_HELPER_TREES)
+    n_pilot = n_helper if select and owners.max() >= _FEWEST_SELECTED else 0
+    with progress_bar(n_helper + n_pilot + n_trees, "Growing trees") as bar:
+        grower = Grower(threads=threads, min_leaf=min_leaf, advance=bar.update)
+        expected = fit_baseline(sample.x, bins, y, assignment, grower=grower, n_trees=n_helper, rng=stream("baseline"))
+        level, rough_effect = assignment.level(y - expected)
+        centred = y - expected - level - rough_effect * assignment.centred_treatment()
+        grown, features, importance = _grow_on_selected(
+            bins, centred, assignment, owners, grower=grower, n_pilot=n_pilot, n_trees=n_trees, rng=stream("forest")
+        )
+    cate, se = grower.effects(grown.trees, bins[:, features], assignment.blocks(), grown.in_bag)
+
+    scores = Scores.of(y - expected, assignment)
+    proxy = scores.average + _predict_halves(Training.of(sample.x, scores), halvings, threads=threads)
+    units = {
+        "cate": (cate + rough_effect) * scale,
+        "cate_se": se * scale,
+        "expected": expected * scale,
+        "moderation": calibrated_moderation(cate, y - expected, assignment) * scale,
+        "lots": stream("lots").random(len(y)),
+    }
+    splits = stored_halvings(halvings, proxy * scale, labels=[result.FOREST])
+    selected = np.isin(np.arange(len(importance)), owners[features])
+    tree = result.build(sample, result.FOREST, units=units, splits=splits, importance=importance, selected=selected)
+    tree["forest"] = result.stored_forest(
+        grown.trees, features=features, edges=edges, scale=scale, rough_effect=rough_effect
     )
     return tree
 
 
-def predict(tree: xr.DataTree, frame: pd.DataFrame, threads: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the effect and its standard error for each row of new data."""
-    encoder = result.encoder_of(tree)
-    attrs = tree["forest"].attrs
-    observed = np.hstack([coding.read(frame) for coding in encoder.codings])
-    x = feature_matrix(encoder, observed)[:, result.values(tree, "forest/features")]
-    trees = Trees(*(result.values(tree, f"forest/{field.name}") for field in fields(Trees)))
-    trees.check(x.shape[1])
-    effect, se = Grower(threads).effects(trees, to_bins(x, result.values(tree, "forest/edges")))
-    return (effect + attrs["rough_effect"]) * attrs["scale"], se * attrs["scale"]
-
-
-def _helper_size(n_trees: int) -> int:
-    return max(n_trees // 4, _FEWEST_TREES)
-
-
-def _fit(
-    grower: Grower,
+def _grow_on_selected(
     bins: np.ndarray,
-    owners: np.ndarray,
     y: np.ndarray,
     assignment: Assignment,
+    owners: np.ndarray,
+    *,
+    grower: Grower,
+    n_pilot: int,
     n_trees: int,
-    select: bool,
     rng: np.random.Generator,
-) -> _Fit:
-    """Centre the outcome out of bag, choose the covariates, and grow a forest for the effect less its rough average."""
-    blocks, (w, weights) = assignment.blocks(), assignment.contrast()
-    # With the average effect left in, covariates that mark a cluster would let the centring learn its arm.
-    level, rough_effect = assignment.level(y)
-    y = y - level - rough_effect * w
-    expected = grower.means_out_of_bag(grower.grow(bins, blocks, y, _helper_size(n_trees), rng), bins, blocks)
-    grown = grower.grow(bins, blocks, y - expected, _helper_size(n_trees) if select else n_trees, rng, w, weights)
-    importance, features = np.bincount(owners, grown.importance), np.arange(len(owners))
-    if select:
-        cut = min(importance.mean(), np.sort(importance)[-_FEWEST_SELECTED])
-        features = np.flatnonzero(importance[owners] >= cut)
-        grown = grower.grow(bins[:, features], blocks, y - expected, n_trees, rng, w, weights)
-    return _Fit(grown, blocks, features, importance, expected, rough_effect)
+) -> tuple[Grown, np.ndarray, np.ndarray]:
+    """The final forest, the features that a pilot (if any) kept for it, and each covariate's importance.
+
+    `owners` has the covariate that each feature comes from.
+    """
+    blocks = assignment.blocks()
+    w = assignment.centred_treatment()
+    weights = len(y) * assignment.population_shares() * assignment.regression_weights()
+
+    def grow(features: np.ndarray, size: int) -> Grown:
+        return grower.grow(bins[:, features], blocks, y, n_trees=size, rng=rng, w=w, weights=weights)
+
+    features = np.arange(len(owners))
+    grown = grow(features, n_pilot or n_trees)
+    importance = np.bincount(owners, grown.importance())
+    if n_pilot:
+        least_kept = min(importance.mean(), np.sort(importance)[-_FEWEST_SELECTED])
+        features = np.flatnonzero(importance[owners] >= least_kept)
+        grown = grow(features, n_trees)
+    return grown, features, importance
+
+
+def _predict_halves(training: Training, halvings: list[tuple[np.ndarray, int]], *, threads: int) -> np.ndarray:
+    """The small forests' predictions, as (learner, halving, unit)."""
+    with progress_bar(len(halvings), "Testing on halves") as bar:
+
+        def predict(halving: tuple[np.ndarray, int]) -> np.ndarray:
+            fold, seed = halving
+            predictions = training.predict_halves([random_forest], fold, seed)
+            bar.update()
+            return predictions
+
+        return np.stack(map_on_threads(predict, halvings, threads=threads), axis=1)

@@ -1,12 +1,21 @@
-"""The compiled loops that grow honest trees on binned covariates and send units down them.
+"""The compiled loops that grow honest trees on binned covariates.
 
 A tree is a run of nodes in flat arrays. A node with `feature >= 0` sends a unit to the node `child` if its bin is at
 most `threshold`, and to `child + 1` otherwise. In a leaf, `feature` is -1 and `child` is a row of `moments`.
-Trees come in pairs that share one half-sample of blocks: the "little bags" of Athey, Tibshirani and Wager (2019).
+
+Trees come in pairs that share one half-sample of blocks: the "little bags" of Athey, Tibshirani and Wager (2019). A
+node gives each of its rows the influence r that it has on the node's estimate, and takes the split that maximises
+(the sum on the left of r less its mean)^2 / (n_left n_right). That is their gradient tree, of section 2.3.
+
+`score_forest` calls these functions too. Numba notices a change only in the file of the function that it cached, so
+after editing this file, touch that one.
 """
 
+from typing import Any
+
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numba import types
+from numba.extending import intrinsic
 
 from bayesrct.core.compiling import compiled
 
@@ -15,24 +24,39 @@ IMPORTANCE_DEPTH = 4
 # The columns of `moments`: a leaf's means of the weight, and of the weight times w, y, wy and ww.
 ONE, W, Y, WY, WW = range(5)
 _SMALLEST_SHARE = 0.05
+WORDS = BINS // 64
 
 _compiled = compiled(nogil=True, error_model="numpy")
 
 
+@intrinsic
+def _lowest_bit(typing_context: Any, word: Any) -> Any:
+    """The position of the lowest bit that is set, in one instruction."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], context.get_constant(types.boolean, False))
+
+    return word(word), emit
+
+
 @_compiled
-def _shuffle(values: np.ndarray, count: int, state: np.ndarray) -> None:
+def shuffle(values: np.ndarray, count: int, state: np.ndarray) -> None:
     """Put a random `count` of the values first. The generator is SplitMix64, so that each bag has its own stream."""
-    for i in range(count):
+    for place in range(count):
         state[0] += np.uint64(0x9E3779B97F4A7C15)
-        z = state[0]
-        z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        j = i + ((np.int64(z >> np.uint64(33)) * (len(values) - i)) >> 31)
-        values[i], values[j] = values[j], values[i]
+        random = state[0]
+        random = (random ^ (random >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        random = (random ^ (random >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        # The top 31 bits, as a share of the values that are left.
+        other = place + ((np.int64(random >> np.uint64(33)) * (len(values) - place)) >> 31)
+        drawn = values[other]
+        values[other] = values[place]
+        values[place] = drawn
 
 
 @_compiled
-def _rows_of(blocks: np.ndarray, starts: np.ndarray, rows: np.ndarray) -> int:
+def rows_of(blocks: np.ndarray, starts: np.ndarray, rows: np.ndarray) -> int:
+    """Write the rows of these blocks into `rows`, and count them."""
     count = 0
     for block in blocks:
         for row in range(starts[block], starts[block + 1]):
@@ -42,46 +66,78 @@ def _rows_of(blocks: np.ndarray, starts: np.ndarray, rows: np.ndarray) -> int:
 
 
 @_compiled
-def _sums(rows: np.ndarray, data: np.ndarray) -> tuple[float, float, float, float, float]:
-    one = sw = sy = swy = sww = 0.0
+def sums(rows: np.ndarray, data: np.ndarray) -> tuple[float, float, float, float, float]:
+    """The sums over these rows of the weight, and of the weight times w, y, wy and ww."""
+    mass = sum_w = sum_y = sum_wy = sum_ww = 0.0
     for row in rows:
-        weight, w, y = data[row, 0], data[row, 1], data[row, 2]
-        one += weight
-        sw += weight * w
-        sy += weight * y
-        swy += weight * w * y
-        sww += weight * w * w
-    return one, sw, sy, swy, sww
+        weight = data[row, 0]
+        w = data[row, 1]
+        y = data[row, 2]
+        mass += weight
+        sum_w += weight * w
+        sum_y += weight * y
+        sum_wy += weight * w * y
+        sum_ww += weight * w * w
+    return mass, sum_w, sum_y, sum_wy, sum_ww
 
 
 @_compiled
-def _label(rows: np.ndarray, data: np.ndarray, causal: bool, influence: np.ndarray, packed: np.ndarray) -> int:
-    """Give each row its influence on the node's estimate, and return the width in bits of a count (0: don't split).
+def influence_of(rows: np.ndarray, data: np.ndarray, causal: bool, influence: np.ndarray) -> float:
+    """Write each row's influence on the node's estimate, and return the sum of their sizes.
 
-    One integer holds the rounded influence, a count of the treated and a count of rows. A histogram then costs one
-    addition a row, and its sums are exact, so ties between splits never hang on rounding.
+    For a mean it is the row's weight times its residual. For an effect, it is that times w less its mean.
     """
-    one, sw, sy, swy, sww = _sums(rows, data)
-    mean_w, mean_y = sw / one, sy / one
-    effect = (swy - sw * mean_y) / (sww - sw * mean_w) if causal else 0.0
+    mass, sum_w, sum_y, sum_wy, sum_ww = sums(rows, data)
+    mean_w = sum_w / mass
+    mean_y = sum_y / mass
+    effect = (sum_wy - sum_w * mean_y) / (sum_ww - sum_w * mean_w) if causal else 0.0
     total = 0.0
-    for i, row in enumerate(rows):
+    for at, row in enumerate(rows):
         w = data[row, 1] - mean_w
-        influence[i] = data[row, 0] * (data[row, 2] - mean_y - effect * w) * (w if causal else 1.0)
-        total += abs(influence[i])
-    if not 1e-10 * len(rows) < total < np.inf:
-        return 0
+        residual = data[row, 2] - mean_y - effect * w
+        influence[at] = data[row, 0] * residual * (w if causal else 1.0)
+        total += abs(influence[at])
+    return total
+
+
+@_compiled
+def pack(rows: np.ndarray, data: np.ndarray, influence: np.ndarray, total: float, packed: np.ndarray) -> int:
+    """Write one integer for each row, and return the width in bits of a count.
+
+    From the top, the integer holds the rounded influence, a count of the treated and a count of rows. A histogram then
+    costs one addition a row, and its sums are exact, so ties between splits never hang on rounding.
+    """
     bits = 1
     while len(rows) >> bits:
         bits += 1
     scale = (1 << min(61 - 2 * bits, 40)) / total
-    for i, row in enumerate(rows):
-        packed[i] = (np.int64(np.rint(influence[i] * scale)) << (2 * bits)) + (np.int64(data[row, 1] > 0) << bits) + 1
+    for at, row in enumerate(rows):
+        rounded = np.int64(np.rint(influence[at] * scale))
+        is_treated = np.int64(data[row, 1] > 0)
+        packed[at] = (rounded << (2 * bits)) + (is_treated << bits) + 1
     return bits
 
 
+@compiled(nogil=True, inline="always")
+def _fill_histogram(
+    column: np.ndarray, rows: np.ndarray, packed: np.ndarray, histogram: np.ndarray, occupied: np.ndarray
+) -> None:
+    """Add up the packed rows by bin, and set a bit in `occupied` for each bin that may hold some."""
+    if len(rows) >= BINS:
+        for word in range(WORDS):
+            occupied[word] = -1
+        for at in range(len(rows)):
+            histogram[column[rows[at]]] += packed[at]
+    else:
+        # Most nodes are small, and visit only the bins that they fill.
+        for at in range(len(rows)):
+            code = column[rows[at]]
+            histogram[code] += packed[at]
+            occupied[code >> 6] |= 1 << (code & 63)
+
+
 @_compiled
-def _best_split(
+def best_split(
     bins: np.ndarray,
     rows: np.ndarray,
     packed: np.ndarray,
@@ -92,61 +148,61 @@ def _best_split(
     histogram: np.ndarray,
     occupied: np.ndarray,
 ) -> tuple[int, int]:
-    """Return the feature and threshold that best separate the influences, or -1 if no split is allowed."""
-    size, mask = len(rows), (1 << bits) - 1
-    total = 0
-    for i in range(size):
-        total += packed[i]
-    treated, mean = (total >> bits) & mask, (total >> (2 * bits)) / size
-    per_arm = min_leaf if causal else 0
-    smallest = max(min_leaf, int(_SMALLEST_SHARE * size))
-    best, best_feature, best_threshold = 0.0, -1, 0
-    if min(treated, size - treated) < 2 * per_arm:
+    """Return the feature and threshold that best separate the influences; the feature is -1 if no split is allowed.
+
+    `histogram` and `occupied` are working space, which is zero before and after.
+    """
+    size = len(rows)
+    count_mask = (1 << bits) - 1
+    total = packed[:size].sum()
+    treated = (total >> bits) & count_mask
+    mean_influence = (total >> (2 * bits)) / size
+    fewest_of_an_arm = min_leaf if causal else 0
+    fewest_rows = max(min_leaf, int(_SMALLEST_SHARE * size))
+    best_score = 0.0
+    best_feature = -1
+    best_threshold = 0
+    if min(treated, size - treated) < 2 * fewest_of_an_arm:
         return best_feature, best_threshold
+
     for feature in candidates:
-        column = bins[:, feature]
-        if size >= BINS:
-            for word in range(BINS // 64):
-                occupied[word] = -1
-            for i in range(size):
-                histogram[column[rows[i]]] += packed[i]
-        else:
-            # Most nodes are small, and visit only the bins that they fill.
-            for i in range(size):
-                code = column[rows[i]]
-                histogram[code] += packed[i]
-                occupied[code >> 6] |= 1 << (code & 63)
-        left = previous = 0
-        for word in range(BINS // 64):
+        _fill_histogram(bins[:, feature], rows, packed, histogram, occupied)
+        left = 0
+        previous_code = 0
+        for word in range(WORDS):
             remaining = occupied[word]
             occupied[word] = 0
             while remaining:
-                code = 64 * word + trailing_zeros(remaining)  # type: ignore[call-arg]
+                code = 64 * word + _lowest_bit(remaining)  # type: ignore[call-arg]
                 remaining &= remaining - 1
                 content = histogram[np.uint64(code)]
                 if content == 0:
                     continue
                 histogram[np.uint64(code)] = 0
-                count = left & mask
-                gap = (left >> (2 * bits)) - mean * count
-                if gap * gap > best * (count * (size - count)):
-                    ones = (left >> bits) & mask
-                    fewest = min(ones, count - ones, treated - ones, size - count - treated + ones)
-                    if fewest >= per_arm and min(count, size - count) >= smallest:
+                n_left = left & count_mask
+                n_right = size - n_left
+                excess = (left >> (2 * bits)) - mean_influence * n_left
+                if excess * excess > best_score * (n_left * n_right):
+                    treated_left = (left >> bits) & count_mask
+                    treated_right = treated - treated_left
+                    smallest_arm = min(treated_left, n_left - treated_left, treated_right, n_right - treated_right)
+                    if smallest_arm >= fewest_of_an_arm and min(n_left, n_right) >= fewest_rows:
                         # The margin keeps the first of two features that part the rows alike.
-                        best = gap * gap / (count * (size - count)) * (1 + 1e-9)
-                        best_feature, best_threshold = feature, (previous + code) // 2
+                        best_score = excess * excess / (n_left * n_right) * (1 + 1e-9)
+                        best_feature = feature
+                        best_threshold = (previous_code + code) // 2
                 left += content
-                previous = code
+                previous_code = code
     return best_feature, best_threshold
 
 
 @_compiled
-def _partition(column: np.ndarray, rows: np.ndarray, threshold: int) -> int:
+def partition(column: np.ndarray, rows: np.ndarray, threshold: int) -> int:
+    """Put the rows that go left first, and count them. Every row is swapped, since a branch would cost more."""
     count = 0
-    for i in range(len(rows)):
-        row = rows[i]
-        rows[i] = rows[count]
+    for at in range(len(rows)):
+        row = rows[at]
+        rows[at] = rows[count]
         rows[count] = row
         count += column[row] <= threshold
     return count
@@ -156,70 +212,91 @@ def _partition(column: np.ndarray, rows: np.ndarray, threshold: int) -> int:
 def grow_bags(
     bins: np.ndarray, data: np.ndarray, starts: np.ndarray, seeds: np.ndarray, tries: int, min_leaf: int, causal: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Grow two honest trees for each seed.
+    """Grow two honest trees for each seed. Each node tries `tries` features, drawn at random.
 
     `data` has the columns weight, centred treatment and centred outcome. Block `b` is the rows from `starts[b]` to
     `starts[b + 1]`. Returns the roots, the three node arrays, the leaves' moments, a bit for each bag and block that
     says whether the bag holds it, and the count of splits by depth and feature.
     """
-    n, n_features = bins.shape
+    n_rows, n_features = bins.shape
     n_blocks = len(starts) - 1
-    most_leaves = 2 * len(seeds) * (n // min_leaf + 1)
+    half = n_blocks // 2
+    fewest_to_split = (4 if causal else 2) * min_leaf
+
+    most_leaves = 2 * len(seeds) * (n_rows // min_leaf + 1)
     roots = np.empty(2 * len(seeds), np.int32)
-    feature, child = np.empty(2 * most_leaves, np.int16), np.empty(2 * most_leaves, np.int32)
+    feature = np.empty(2 * most_leaves, np.int16)
     threshold = np.empty(2 * most_leaves, np.uint8)
+    child = np.empty(2 * most_leaves, np.int32)
     moments = np.empty((most_leaves, 5), np.float32)
     in_bag = np.zeros((len(seeds), (n_blocks + 7) // 8), np.uint8)
     splits = np.zeros((IMPORTANCE_DEPTH, n_features), np.int64)
-    choosers, fillers = np.empty(n, np.uint32), np.empty(n, np.uint32)
-    influence, packed = np.empty(n), np.empty(n, np.int64)
-    histogram, occupied = np.zeros(BINS, np.int64), np.zeros(BINS // 64, np.int64)
-    n_nodes = n_leaves = 0
-    half = n_blocks // 2
+    n_nodes = 0
+    n_leaves = 0
+
+    choosers = np.empty(n_rows, np.uint32)
+    fillers = np.empty(n_rows, np.uint32)
+    influence = np.empty(n_rows)
+    packed = np.empty(n_rows, np.int64)
+    histogram = np.zeros(BINS, np.int64)
+    occupied = np.zeros(WORDS, np.int64)
+
     for bag in range(len(seeds)):
         state = seeds[bag : bag + 1].copy()
-        blocks, features = np.arange(n_blocks), np.arange(n_features)
-        _shuffle(blocks, half, state)
+        blocks = np.arange(n_blocks)
+        features = np.arange(n_features)
+        shuffle(blocks, half, state)
         for block in blocks[:half]:
             in_bag[bag, block >> 3] |= 1 << (block & 7)
+
         for tree in range(2 * bag, 2 * bag + 2):
             # Honesty: some blocks choose the splits, and the others fill the leaves.
-            _shuffle(blocks[:half], half // 2, state)
-            n_choosers = _rows_of(blocks[: half // 2], starts, choosers)
-            n_fillers = _rows_of(blocks[half // 2 : half], starts, fillers)
+            shuffle(blocks[:half], half // 2, state)
+            n_choosers = rows_of(blocks[: half // 2], starts, choosers)
+            n_fillers = rows_of(blocks[half // 2 : half], starts, fillers)
             roots[tree] = n_nodes
-            stack = [(n_nodes, 0, 0, n_choosers, 0, n_fillers)]
+            # A node that waits to be split: its number, its depth, and its stretches of `choosers` and of `fillers`.
+            waiting = [(n_nodes, 0, 0, n_choosers, 0, n_fillers)]
             n_nodes += 1
-            while stack:
-                node, depth, start, stop, first, last = stack.pop()
-                rows, filling = choosers[start:stop], fillers[first:last]
-                chosen, cut = -1, 0
-                if len(rows) >= (4 if causal else 2) * min_leaf and len(filling) > 1:
-                    bits = _label(rows, data, causal, influence, packed)
-                    if bits:
-                        _shuffle(features, tries, state)
-                        chosen, cut = _best_split(
+
+            while waiting:
+                node, depth, start, stop, fill_start, fill_stop = waiting.pop()
+                rows = choosers[start:stop]
+                filling = fillers[fill_start:fill_stop]
+                chosen = -1
+                cut = 0
+                if len(rows) >= fewest_to_split and len(filling) > 1:
+                    total = influence_of(rows, data, causal, influence)
+                    if 1e-10 * len(rows) < total < np.inf:
+                        bits = pack(rows, data, influence, total, packed)
+                        shuffle(features, tries, state)
+                        chosen, cut = best_split(
                             bins, rows, packed, bits, features[:tries], min_leaf, causal, histogram, occupied
                         )
                 if chosen < 0:
-                    feature[node], threshold[node], child[node] = -1, 0, n_leaves
-                    for k, value in enumerate(_sums(filling, data)):
-                        moments[n_leaves, k] = value / len(filling)
+                    feature[node] = -1
+                    threshold[node] = 0
+                    child[node] = n_leaves
+                    for moment, value in enumerate(sums(filling, data)):
+                        moments[n_leaves, moment] = value / len(filling)
                     n_leaves += 1
                     continue
-                middle = start + _partition(bins[:, chosen], rows, cut)
-                centre = first + _partition(bins[:, chosen], filling, cut)
+
+                middle = start + partition(bins[:, chosen], rows, cut)
+                fill_middle = fill_start + partition(bins[:, chosen], filling, cut)
                 # A side that no row would fill is dropped, and the other takes the node's place.
-                if centre == first:
-                    stack.append((node, depth, middle, stop, first, last))
-                elif centre == last:
-                    stack.append((node, depth, start, middle, first, last))
+                if fill_middle == fill_start:
+                    waiting.append((node, depth, middle, stop, fill_start, fill_stop))
+                elif fill_middle == fill_stop:
+                    waiting.append((node, depth, start, middle, fill_start, fill_stop))
                 else:
-                    feature[node], threshold[node], child[node] = chosen, cut, n_nodes
+                    feature[node] = chosen
+                    threshold[node] = cut
+                    child[node] = n_nodes
                     if depth < IMPORTANCE_DEPTH:
                         splits[depth, chosen] += 1
-                    stack.append((n_nodes, depth + 1, start, middle, first, centre))
-                    stack.append((n_nodes + 1, depth + 1, middle, stop, centre, last))
+                    waiting.append((n_nodes, depth + 1, start, middle, fill_start, fill_middle))
+                    waiting.append((n_nodes + 1, depth + 1, middle, stop, fill_middle, fill_stop))
                     n_nodes += 2
     return (
         roots,
@@ -230,58 +307,3 @@ def grow_bags(
         in_bag,
         splits,
     )
-
-
-@_compiled
-def average_leaves(
-    bins: np.ndarray,
-    blocks: np.ndarray,
-    in_bag: np.ndarray,
-    roots: np.ndarray,
-    feature: np.ndarray,
-    threshold: np.ndarray,
-    child: np.ndarray,
-    moments: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's leaf in every tree and its moments summed over trees, skipping the bags that hold its block.
-
-    A block of -1 is in no bag. A skipped tree has the leaf -1.
-    """
-    n = len(bins)
-    leaves = np.full((len(roots), n), -1, np.int32)
-    sums = np.zeros((n, 5))
-    outside = np.empty(n, np.uint32)
-    for bag in range(len(roots) // 2):
-        count = 0
-        for row in range(n):
-            outside[count] = row
-            count += 1 if blocks[row] < 0 else 1 - ((in_bag[bag, blocks[row] >> 3] >> (blocks[row] & 7)) & 1)
-        for tree in range(2 * bag, 2 * bag + 2):
-            for row in outside[:count]:
-                node = np.uint32(roots[tree])
-                while feature[node] >= 0:
-                    node = np.uint32(child[node] + (bins[row, np.uint16(feature[node])] > threshold[node]))
-                leaves[tree, row] = child[node]
-                for k in range(5):
-                    sums[row, k] += moments[np.uint32(child[node]), k]
-    return leaves, sums
-
-
-@_compiled
-def bag_products(leaves: np.ndarray, moments: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-    """For each row: the number of its bags, and the sums of `ab` and `(ab)^2` over them.
-
-    `a` and `b` are the errors of a bag's two trees: their leaves' moments times the row's `gradient`.
-    """
-    result = np.zeros((len(gradient), 3))
-    for tree in range(0, len(leaves), 2):
-        for row in range(len(gradient)):
-            if leaves[tree, row] >= 0:
-                a = b = 0.0
-                for k in range(5):
-                    a += gradient[row, k] * moments[leaves[tree, row], k]
-                    b += gradient[row, k] * moments[leaves[tree + 1, row], k]
-                result[row, 0] += 1
-                result[row, 1] += a * b
-                result[row, 2] += (a * b) ** 2
-    return result

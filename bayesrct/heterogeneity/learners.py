@@ -1,75 +1,120 @@
-"""scikit-learn's regressors by name, and the fitting of any regressor inside one split."""
+"""Generic ML's learners: those that it has by name, and any regressor with `fit` and `predict`."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.dummy import DummyRegressor
-from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import ElasticNetCV
-from sklearn.model_selection import GroupKFold
+from sklearn.model_selection import PredefinedSplit
 from sklearn.neural_network import MLPRegressor
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.utils.validation import has_fit_parameter
 
+from bayesrct.core.errors import InputError, listing
 from bayesrct.core.process import ignore_warnings
-from bayesrct.errors import InputError, listing
+from bayesrct.heterogeneity.training import Learner, Rows, random_forest
 
-NAMES = ("elastic_net", "random_forest", "boosting", "neural_network")
+_LASSO_SHARE = 0.5
+_TUNING_FOLDS = 4
+# As shares of the least penalty that would leave no covariate. A faint prediction still ranks units; a constant can't.
+_PENALTIES = np.geomspace(0.8, 0.02, 10)
 
 
-def read_learners(learners: Any) -> dict[str, Any]:
-    """Label the learners, given as one, as a list or as a dict by label. Each is a name or a regressor."""
-    if isinstance(learners, Mapping):
-        labelled = {str(label): learner for label, learner in learners.items()}
-    else:
-        labelled = {}
-        for learner in learners if isinstance(learners, list | tuple) else [learners]:
-            label = learner if isinstance(learner, str) else type(learner).__name__
-            labelled[f"{label}_{len(labelled) + 1}" if label in labelled else label] = learner
+def _elastic_net(known: Rows, scores: np.ndarray, new: Rows, seed: int) -> np.ndarray:
+    x, new_x = _standardised(known, new)
+    leaves_none = np.abs((known.weights * scores) @ x).max() / known.weights.sum() / _LASSO_SHARE
+    if leaves_none == 0:
+        return np.zeros(len(new_x))
+    # The penalty is tuned on whole clusters: by row, it would reward learning each cluster's own noise.
+    fold_of_cluster = np.random.default_rng(seed).permutation(known.cluster.max() + 1) % _TUNING_FOLDS
+    folds = PredefinedSplit(fold_of_cluster[known.cluster])
+    model = ElasticNetCV(l1_ratio=_LASSO_SHARE, alphas=leaves_none * _PENALTIES, cv=folds, tol=1e-3)
+    return _fit_and_predict(model, x, scores, new_x, weights=known.weights, seed=seed)
+
+
+def _boosting(known: Rows, scores: np.ndarray, new: Rows, seed: int) -> np.ndarray:
+    model = HistGradientBoostingRegressor(learning_rate=0.05, max_iter=40, max_depth=2, early_stopping=False)
+    return _fit_and_predict(model, known.bins, scores, new.bins, weights=known.weights, seed=seed)
+
+
+def _neural_network(known: Rows, scores: np.ndarray, new: Rows, seed: int) -> np.ndarray:
+    x, new_x = _standardised(known, new)
+    model = MLPRegressor(hidden_layer_sizes=(8,), alpha=50.0, solver="lbfgs")
+    return _fit_and_predict(model, x, scores, new_x, weights=known.weights, seed=seed)
+
+
+def _users_own(regressor: Any, known: Rows, scores: np.ndarray, new: Rows, seed: int) -> np.ndarray:
+    return _fit_and_predict(clone(regressor, safe=False), known.x, scores, new.x, weights=known.weights, seed=seed)
+
+
+NAMED: dict[str, Learner] = {
+    "elastic_net": _elastic_net,
+    "random_forest": random_forest,
+    "boosting": _boosting,
+    "neural_network": _neural_network,
+}
+
+
+def read_learners(learners: Any) -> dict[str, Learner]:
+    """The learners by label. They are given as one, as a list or as a dict, and each is a name or a regressor."""
+    labelled = _labelled(learners)
     if not labelled:
-        raise InputError(f"learners= is empty. Give one or more of {listing(NAMES)}, or a regressor.")
-    for learner in labelled.values():
-        regressor = hasattr(learner, "fit") and hasattr(learner, "predict") and not isinstance(learner, type)
-        if not regressor and not (isinstance(learner, str) and learner in NAMES):
-            raise InputError(
-                f"{learner!r} is not a learner. Give {listing(NAMES)}, or a regressor with fit and predict, such as "
-                "sklearn.linear_model.Ridge()."
-            )
+        raise InputError(f"learners= is empty. Give one or more of {listing(NAMED)}, or a regressor.")
+    return {label: _read_learner(learner) for label, learner in labelled.items()}
+
+
+def _read_learner(learner: Any) -> Learner:
+    if isinstance(learner, str) and learner in NAMED:
+        return NAMED[learner]
+    if hasattr(learner, "fit") and hasattr(learner, "predict") and not isinstance(learner, type):
+        return partial(_users_own, learner)
+    raise InputError(
+        f"{learner!r} is not a learner. Give {listing(NAMED)}, or a regressor with fit and predict, such as "
+        "sklearn.linear_model.Ridge()."
+    )
+
+
+def _labelled(learners: Any) -> dict[str, Any]:
+    if isinstance(learners, Mapping):
+        return {str(label): learner for label, learner in learners.items()}
+    if not isinstance(learners, list | tuple):
+        learners = [learners]
+    labelled = {}
+    for position, learner in enumerate(learners, 1):
+        label = learner if isinstance(learner, str) else type(learner).__name__
+        if label in labelled:
+            label = f"{label}_{position}"
+        labelled[label] = learner
     return labelled
 
 
-def _named(name: str, clusters: np.ndarray) -> Any:
-    if name == "random_forest":
-        return RandomForestRegressor(100, min_samples_leaf=5, max_features=1 / 3, max_samples=0.5)
-    if name == "boosting":
-        return HistGradientBoostingRegressor(learning_rate=0.05, max_depth=3, max_bins=63, early_stopping=False)
-    if name == "neural_network":
-        return make_pipeline(StandardScaler(), MLPRegressor(hidden_layer_sizes=(8,), alpha=50.0, solver="lbfgs"))
-    n_folds = min(5, len(np.unique(clusters)))
-    if n_folds < 2:
-        return DummyRegressor()
-    # The penalty is tuned on whole clusters: by row, it would reward learning each cluster's own noise.
-    folds = list(GroupKFold(n_folds).split(clusters, groups=clusters))
-    return make_pipeline(StandardScaler(), ElasticNetCV(l1_ratio=0.5, alphas=np.geomspace(2, 2e-3, 30), cv=folds))
+def _standardised(known: Rows, new: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """Both sets of features in SDs of the known rows. New values are kept inside the range that was learnt from."""
+    lowest = known.x.min(axis=0)
+    highest = known.x.max(axis=0)
+    mean = known.x.mean(axis=0)
+    sd = np.where(highest > lowest, known.x.std(axis=0), np.inf)
+    return (known.x - mean) / sd, (new.x.clip(lowest, highest) - mean) / sd
 
 
-def fit_and_predict(
-    learner: Any, x: np.ndarray, y: np.ndarray, clusters: np.ndarray, new: np.ndarray, seed: int
+def _fit_and_predict(
+    model: Any, x: np.ndarray, y: np.ndarray, new_x: np.ndarray, *, weights: np.ndarray, seed: int
 ) -> np.ndarray:
-    """Fit a fresh copy of the learner, seeded unless it has its own seed, and predict for `new`."""
-    model = _named(learner, clusters) if isinstance(learner, str) else clone(learner, safe=False)
+    """Fit the model, seeded unless it has its own seed, and predict for the new rows."""
     if hasattr(model, "get_params"):
-        unseeded = [
-            name for name, value in model.get_params().items() if name.endswith("random_state") and value is None
-        ]
-        model.set_params(**dict.fromkeys(unseeded, seed))
-    # A learner that stops short is a worse proxy, and no threat to the tests.
+        for name, value in model.get_params().items():
+            if name.endswith("random_state") and value is None:
+                model.set_params(**{name: seed})
+    # A learner that takes no weights, or stops short, is a worse proxy, and no threat to the tests.
     with ignore_warnings(ConvergenceWarning):
-        model.fit(x, y)
-    predictions = np.ravel(model.predict(new))
-    if len(predictions) != len(new) or not np.isfinite(predictions).all():
-        raise InputError(f"The learner {learner!r} must predict one finite number for each row, and did not.")
+        if np.ptp(weights) > 0 and has_fit_parameter(model, "sample_weight"):
+            model.fit(x, y, sample_weight=weights)
+        else:
+            model.fit(x, y)
+    predictions = np.ravel(model.predict(new_x))
+    if len(predictions) != len(new_x) or not np.isfinite(predictions).all():
+        raise InputError(f"The learner {model!r} must predict one finite number for each row, and did not.")
     return predictions

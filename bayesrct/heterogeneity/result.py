@@ -2,20 +2,24 @@
 
 import json
 import warnings
+from dataclasses import fields
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesrct.core.errors import InputError, NotApplicableError, listing
 from bayesrct.data.encoder import Encoder
-from bayesrct.data.trial import Trial
 from bayesrct.data.units import Units
-from bayesrct.engines import record
-from bayesrct.errors import InputError
 from bayesrct.heterogeneity import balance
 from bayesrct.heterogeneity.assignment import Assignment
-from bayesrct.heterogeneity.inference import HeldOut
-from bayesrct.heterogeneity.sample import Sample
+from bayesrct.heterogeneity.sample import USERS_LINE, Sample
+from bayesrct.heterogeneity.trees import Trees
+from bayesrct.posterior import record
+
+FOREST = "causal_forest"
+GENERIC = "generic_ml"
+_KIND = "bayesrct_kind"
 
 
 def build(
@@ -29,23 +33,20 @@ def build(
 ) -> xr.DataTree:
     """Assemble a result, with its units back in the frame's order.
 
-    `units` has `lots` and `expected`: the out-of-sample prediction (1 - p) mu1 + p mu0, up to the strata's
-    levels. `splits` has `fold` (split, unit), -1 where a unit is not tested, and `proxy` (learner, split, unit). It
-    may have a `baseline` beside each proxy.
+    `units` has `expected`, each outcome's held-out baseline; `moderation`, its held-out effect less the average; and
+    random `lots`. `splits` is what `training.stored_halvings` returns.
     """
-    attrs = {"bayesrct_kind": kind, **sample.attrs}
-    if not attrs["doubts"] and (doubts := balance.doubts_of_adjustment(units["expected"], sample.assignment)):
-        warnings.warn(doubts, stacklevel=4)
-        attrs["doubts"] = doubts
+    doubt = sample.doubt
+    if doubt is None:
+        doubt = balance.doubt_of_adjustment(units["expected"], sample.assignment)
+        if doubt is not None:
+            warnings.warn(doubt.text, stacklevel=USERS_LINE)
+    attrs = {_KIND: kind, **sample.attrs, "doubts": "" if doubt is None else doubt.text}
+
     order = np.argsort(sample.rows)
-    design = {name: codes for name, codes in vars(sample.assignment).items() if codes is not None}
-    columns = {"outcome": sample.y, "row": sample.rows, **design, **units}
-    table = xr.Dataset({name: ("unit", values[order]) for name, values in columns.items()})
-    labels = sample.trial.analysed().units
-    table = table.assign({f"index_{k}": ("unit", level) for k, level in enumerate(labels.levels)})
     covariates = xr.Dataset(
         {
-            "observed": (("unit", "covariate"), sample.values[order]),
+            "observed": (("unit", "covariate"), sample.observed[order]),
             "importance": ("covariate", importance),
             "selected": ("covariate", selected),
         },
@@ -60,12 +61,52 @@ def build(
     return xr.DataTree.from_dict(
         {
             "/": xr.Dataset(attrs=attrs),
-            "units": table.assign_attrs(index_names=json.dumps(labels.names)),
+            "units": _table_of_units(sample, units, order),
             "trial": xr.Dataset(trial_arrays, attrs={"trial": json.dumps(trial)}),
             "covariates": covariates,
             "splits": splits.isel(unit=order),
         }
     )
+
+
+def _table_of_units(sample: Sample, units: dict[str, np.ndarray], order: np.ndarray) -> xr.Dataset:
+    design = {name: codes for name, codes in vars(sample.assignment).items() if codes is not None}
+    columns = {"outcome": sample.y, "row": sample.rows, **design, **units}
+    table = {name: ("unit", column[order]) for name, column in columns.items()}
+    labels = sample.trial.analysed().units
+    for at, level in enumerate(labels.levels):
+        table[f"index_{at}"] = ("unit", level)
+    return xr.Dataset(table, attrs={"index_names": json.dumps(labels.names)})
+
+
+def stored_forest(
+    trees: Trees, *, features: np.ndarray, edges: np.ndarray, scale: float, rough_effect: float
+) -> xr.Dataset:
+    """The group `forest`. Its trees split on these `features`, and predict the effect less a rough one, in SDs."""
+    return xr.Dataset(
+        {
+            "roots": ("tree", trees.roots),
+            "feature": ("node", trees.feature),
+            "threshold": ("node", trees.threshold),
+            "child": ("node", trees.child),
+            "moments": (("leaf", "moment"), trees.moments),
+            "features": ("column", features),
+            "edges": (("column", "edge"), edges[features]),
+        },
+        attrs={"scale": scale, "rough_effect": rough_effect},
+    )
+
+
+def checked(tree: xr.DataTree) -> xr.DataTree:
+    """Refuse anything but a result of the forest or of generic ML."""
+    if not isinstance(tree, xr.DataTree) or tree.attrs.get(_KIND) not in (FOREST, GENERIC):
+        raise NotApplicableError("This needs a result of causal_forest or generic_ml. Read a Bayesian fit with .rct.")
+    return tree
+
+
+def is_forest(tree: xr.DataTree) -> bool:
+    """Whether it is the causal forest's result, and not generic ML's."""
+    return tree.attrs[_KIND] == FOREST
 
 
 def values(tree: xr.DataTree, path: str) -> np.ndarray:
@@ -76,14 +117,13 @@ def values(tree: xr.DataTree, path: str) -> np.ndarray:
 def index_of(tree: xr.DataTree) -> pd.Index:
     """The frame's own labels for the units."""
     names = json.loads(tree["units"].attrs["index_names"])
-    return Units(tuple(names), tuple(values(tree, f"units/index_{k}") for k in range(len(names)))).index()
+    levels = [values(tree, f"units/index_{at}") for at in range(len(names))]
+    return Units(names=tuple(names), levels=tuple(levels)).index()
 
 
-def trial_of(tree: xr.DataTree) -> Trial | None:
-    """Every randomised row of the two arms, those without an outcome too. A file of format 1 has none."""
-    if "trial" not in tree.children:
-        return None
-    return record.decode(tree["trial"].attrs["trial"], arrays=tree.children["trial"].variables)
+def covariates_of(tree: xr.DataTree) -> list[str]:
+    """The names of the covariates that passed screening."""
+    return values(tree, "covariates/covariate").tolist()
 
 
 def encoder_of(tree: xr.DataTree) -> Encoder:
@@ -98,70 +138,31 @@ def screened_of(tree: xr.DataTree) -> dict[str, str]:
 
 def assignment_of(tree: xr.DataTree) -> Assignment:
     """The design of the units analysed."""
-    names = ("treated", "cluster", "stratum", "stated_propensity")
-    return Assignment(*(values(tree, f"units/{name}") for name in names if name in tree["units"].data_vars))
+    units = tree["units"].data_vars
+    stored = [field.name for field in fields(Assignment) if field.name in units]
+    return Assignment(**{name: values(tree, f"units/{name}") for name in stored})
 
 
-def adjusted_outcome(tree: xr.DataTree) -> np.ndarray:
-    """The outcome less what the covariates predict of it out of sample."""
-    return values(tree, "units/outcome") - values(tree, "units/expected")
+def trees_of(tree: xr.DataTree) -> Trees:
+    """A causal forest's trees, checked."""
+    trees = Trees(**{field.name: values(tree, f"forest/{field.name}") for field in fields(Trees)})
+    trees.check(n_features=len(values(tree, "forest/features")))
+    return trees
 
 
-def held_out(tree: xr.DataTree, learner: int, by: xr.DataTree | None = None) -> list[HeldOut]:
-    """Each split's test of this result's outcome, on units ranked by its own learner or by one of the result `by`."""
-    ranker = tree if by is None else by
-    mine, theirs = _common_units(tree, ranker)
-    if by is not None:
-        _check_covariates(tree, by, mine, theirs)
-    has_baseline = by is None and "baseline" in tree["splits"].data_vars
-    y = values(tree, "units/outcome") if has_baseline else adjusted_outcome(tree)
-    assignment, lots = assignment_of(tree), values(ranker, "units/lots")
-    proxies = values(ranker, "splits/proxy")[learner]
-    baselines = values(tree, "splits/baseline")[learner] if has_baseline else np.zeros_like(proxies)
-    tests = []
-    for folds, proxy, baseline in zip(values(ranker, "splits/fold"), proxies, baselines, strict=True):
-        fold = np.zeros(len(y), int)
-        fold[mine] = folds[theirs]
-        rows, ranked = mine[folds[theirs] >= 0], theirs[folds[theirs] >= 0]
-        design = assignment.take(rows, fold)
-        tests.append(
-            HeldOut(rows, y[rows], design, fold[rows], proxy[ranked].astype(float), baseline[ranked], lots[ranked])
-        )
-    return tests
+def has_halvings(tree: xr.DataTree) -> bool:
+    """Whether it holds repeated halvings, as every result does but those that bayesrct 0.1.0 saved."""
+    return "halving" in tree["splits"].dims
 
 
-def agree(first: np.ndarray, second: np.ndarray) -> bool:
-    """Whether two readings of a column are the same where both have a value, up to a file's rounding."""
-    both = ~np.isnan(first - second)
-    return not both.any() or bool(np.abs(first - second)[both].max() <= 1e-4 * second[both].std())
+def learners_of(tree: xr.DataTree) -> list[str]:
+    """The learners' labels."""
+    return values(tree, "splits/learner").tolist()
 
 
-def _common_units(tree: xr.DataTree, other: xr.DataTree) -> tuple[np.ndarray, np.ndarray]:
-    """The positions in each result of the units that both analysed."""
-    first, second = index_of(tree), index_of(other)
-    if first.is_unique and second.is_unique:
-        found = second.get_indexer(first)
-        mine, theirs = np.flatnonzero(found >= 0), found[found >= 0]
-    else:
-        _, mine, theirs = np.intersect1d(values(tree, "units/row"), values(other, "units/row"), return_indices=True)
-    if len(mine):
-        a, b = assignment_of(tree).take(mine), assignment_of(other).take(theirs)
-        if all(np.array_equal(getattr(a, name), getattr(b, name)) for name in ("treated", "cluster", "stratum")):
-            return mine, theirs
-    raise InputError(
-        "The two results are not of the same units and design. Fit both on the same frame, with the same "
-        "treatment=, cluster= and strata=."
-    )
-
-
-def _check_covariates(tree: xr.DataTree, other: xr.DataTree, mine: np.ndarray, theirs: np.ndarray) -> None:
-    """Frames sorted differently inside clusters, and then renumbered, agree in their design but not in these."""
-    first, second = (values(side, "covariates/observed") for side in (tree, other))
-    shared = [(coding.name, coding.levels, coding.state) for coding in encoder_of(other).codings]
-    for k, covariate in enumerate(encoder_of(tree).codings):
-        reading = (covariate.name, covariate.levels, covariate.state)
-        if reading in shared and not agree(first[mine, k], second[theirs, shared.index(reading)]):
-            raise InputError(
-                f"The two results give the same units other values of {covariate.name!r}. Fit both on the same "
-                "frame, with the same index."
-            )
+def learner_position(tree: xr.DataTree, learner: str) -> int:
+    """Where a learner stands among the result's."""
+    names = learners_of(tree)
+    if learner not in names:
+        raise InputError(f"learner={learner!r} is not one of this result's learners: {listing(names)}.")
+    return names.index(learner)

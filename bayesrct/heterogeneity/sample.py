@@ -9,142 +9,147 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from joblib import cpu_count
 
+from bayesrct.core.errors import InputError, LimitError, listing
+from bayesrct.core.limits import check_cells
+from bayesrct.core.notes import Note
 from bayesrct.data.arms import read_arms
 from bayesrct.data.encoder import Encoder
 from bayesrct.data.formula import parse_formula
 from bayesrct.data.frame import Grouping, as_frame, column, read_numbers
+from bayesrct.data.terms import Formula
 from bayesrct.data.trial import Trial, check_trial, read_trial
-from bayesrct.errors import InputError, LimitError, listing
+from bayesrct.design_based import assignment as design_based
 from bayesrct.heterogeneity import balance
 from bayesrct.heterogeneity.assignment import Assignment
+from bayesrct.heterogeneity.ordering import order_by_content
 from bayesrct.heterogeneity.screening import feature_matrix, read_term, screen
-from bayesrct.limits import check_cells
 
 # The trees count a node's rows in 20 bits.
 MAX_ROWS = 1_000_000
 FEWEST_COMPARISONS = 5
+# From the function that warns, through the public call and its check of keywords, to the user's line.
+USERS_LINE = 4
+
+
+@dataclass(frozen=True)
+class Design:
+    """The keywords of a call that describe the trial."""
+
+    treatment: str = "treat"
+    control: object = None
+    treated: object = None
+    cluster: str | None = None
+    strata: str | None = None
+    propensity: float | str | None = None
+    weights: str | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that a formula's dot leaves out."""
+        given = (self.treatment, self.cluster, self.strata, self.propensity, self.weights)
+        return [name.strip() for name in given if isinstance(name, str)]
 
 
 @dataclass(frozen=True)
 class Sample:
     """The rows analysed, sorted by their content so that the frame's order changes no result.
 
-    `rows` gives each one's position in the frame. `trial` has every row of the two arms, in the frame's order.
+    Attributes
+    ----------
+    x
+        The features that learners get.
+    observed
+        The covariates as they were read, with NaN where they are missing.
+    screened
+        The covariates left out, each with its reason.
+    rows
+        Each row's position in the frame.
+    trial
+        Every row of the two arms, in the frame's order.
+    doubt
+        Why the design as given may not be that of the data.
     """
 
     y: np.ndarray
     x: np.ndarray
-    values: np.ndarray
+    observed: np.ndarray
     assignment: Assignment
     encoder: Encoder
     screened: dict[str, str]
     rows: np.ndarray
     trial: Trial
+    doubt: Note | None
     attrs: dict[str, str]
 
     def standard_outcome(self) -> np.ndarray:
         """The outcome in SDs from its mean, rounded so that its units leave no trace in a learner's choices."""
-        return np.round((self.y - self.y.mean()) / self.y.std() * 2**16) / 2**16
+        standardised = (self.y - self.y.mean()) / self.y.std()
+        return np.round(standardised * 2**16) / 2**16
 
 
-def read_sample(
-    formula: str,
-    data: Any,
-    treatment: str,
-    control: object,
-    treated: object,
-    cluster: str | None,
-    strata: str | None,
-    propensity: float | str | None,
-) -> Sample:
+def read_sample(formula: str, data: Any, design: Design) -> Sample:
     """Read and check everything, before any learner runs."""
     frame = as_frame(data)
     if len(frame) > MAX_ROWS:
         raise LimitError(f"The data has {len(frame):,} rows; the limit for heterogeneity is {MAX_ROWS:,}.")
-    of_design = [name.strip() for name in (treatment, cluster, strata, propensity) if isinstance(name, str)]
-    parsed = parse_formula(formula, frame, dot=[name for name in frame.columns if name not in of_design])
+    parsed = parse_formula(formula, frame, dot=[name for name in frame.columns if name not in design.columns])
     if parsed.groups:
         raise InputError("This formula lists covariates only. Give the groups of (1|g) as cluster= or strata=.")
-    rows = np.flatnonzero(_rows_of_two_arms(frame, treatment, control, treated))
-    frame = frame.iloc[rows]
-    trial = read_trial(parsed, frame, treatment=treatment, control=control, cluster=cluster, strata=strata)
-    check_trial(trial)
-    analysed = trial.analysed()
-    frame = frame.iloc[trial.kept]
+
+    rows = np.flatnonzero(_is_in_the_two_arms(frame, design))
+    trial = _read_trial(parsed, frame.iloc[rows], design)
     rows = rows[trial.kept]
-    y = analysed.outcome
-    if np.ptp(y) == 0:
-        raise InputError(
-            f"The outcome {parsed.outcome.name!r} is {y[0]:g} in every row, so there is no effect to find."
-        )
-    assignment = _read_assignment(analysed, frame, propensity)
+    frame = frame.iloc[rows]
+    y = trial.outcome[trial.kept]
+    assignment = _read_assignment(trial, frame, design.propensity)
+
     check_cells(len(frame) * len(parsed.terms), "The covariate matrix", "Use fewer covariates.")
     covariates = [read_term(term, frame) for term in parsed.terms]
-    columns = {coding.name: observed for coding, observed in covariates}
-    encoder, screened = screen(
-        codings=[coding for coding, _ in covariates],
-        values=[observed for _, observed in covariates],
-        treated=assignment.treated,
-    )
+    columns = {coding.name: values for coding, values in covariates}
+    encoder, screened = screen(covariates, treated=assignment.treated)
     kept = {coding.name: columns[coding.name] for coding in encoder.codings}
     balance.refuse_consequences(kept, y, assignment)
-    values = np.column_stack(list(kept.values()))
-    x = feature_matrix(encoder, values)
-    if doubts := balance.doubts(columns, encoder, x, assignment):
-        warnings.warn(doubts, stacklevel=4)
-    order = _by_content([assignment.propensity(), y, assignment.treated, *x.T], assignment)
-    attrs = {
-        "formula": formula,
-        "outcome": parsed.outcome.name,
-        "control": str(trial.arms.labels[0]),
-        "treated": str(trial.arms.labels[1]),
-        "cluster": (cluster or "").strip(),
-        "strata": (strata or "").strip(),
-        "left_out": json.dumps(trial.left_out()),
-        "doubts": doubts,
-    }
+    observed = np.column_stack(list(kept.values()))
+    x = feature_matrix(encoder, observed)
+    doubt = balance.doubt_of_design(columns, encoder, x, assignment)
+    if doubt is not None:
+        warnings.warn(doubt.text, stacklevel=USERS_LINE)
+
+    keys = [assignment.population_shares(), assignment.propensity(), y, assignment.treated, *x.T]
+    order = order_by_content(keys, assignment)
     return Sample(
         y=y[order],
         x=x[order],
-        values=values[order],
+        observed=observed[order],
         assignment=assignment.take(order),
         encoder=encoder,
         screened=screened,
         rows=rows[order],
         trial=trial,
-        attrs=attrs,
+        doubt=doubt,
+        attrs={
+            "formula": formula,
+            "outcome": parsed.outcome.name,
+            "control": str(trial.arms.labels[0]),
+            "treated": str(trial.arms.labels[1]),
+            "cluster": (design.cluster or "").strip(),
+            "strata": (design.strata or "").strip(),
+            "weights": (design.weights or "").strip(),
+            "left_out": json.dumps(trial.left_out()),
+        },
     )
 
 
-def _by_content(keys: list[np.ndarray], assignment: Assignment) -> np.ndarray:
-    """Sort rows by `keys`, and equal rows by what their stratum and cluster hold, which no relabelling changes."""
-    order = np.lexsort(keys)
-    steps = np.zeros(len(order), bool)
-    for key in keys:
-        steps[1:] |= np.diff(key[order]) != 0
-    rank = np.cumsum(steps)[np.argsort(order)]
-
-    def signature(groups: np.ndarray, content: np.ndarray) -> np.ndarray:
-        sums = np.zeros(groups.max() + 1, np.uint64)
-        np.add.at(sums, groups, pd.util.hash_array(content + 1))
-        return sums[groups]
-
-    of_cluster = signature(assignment.cluster, rank)
-    of_stratum = signature(assignment.stratum, of_cluster)
-    return np.lexsort((assignment.cluster, of_cluster, assignment.stratum, of_stratum, rank))
-
-
-def _rows_of_two_arms(frame: pd.DataFrame, treatment: str, control: object, treated: object) -> np.ndarray:
+def _is_in_the_two_arms(frame: pd.DataFrame, design: Design) -> np.ndarray:
     """Mark every row but those of the treated arms that were not asked for."""
-    arms = read_arms(frame, treatment, control)
-    if treated is None and len(arms) == 2:
+    arms = read_arms(frame, design.treatment, design.control)
+    if design.treated is None and len(arms) == 2:
         return np.ones(len(frame), bool)
-    if treated is not None:
+    if design.treated is not None:
         with contextlib.suppress(InputError):
             # Arms are matched as the control is: asking for this one as the control puts it first.
-            chosen = read_arms(frame, treatment, treated).codes == 0
+            chosen = read_arms(frame, design.treatment, design.treated).codes == 0
             if (arms.codes[chosen] > 0).all():
                 return chosen | (arms.codes <= 0)
     raise InputError(
@@ -153,23 +158,54 @@ def _rows_of_two_arms(frame: pd.DataFrame, treatment: str, control: object, trea
     )
 
 
-def _read_assignment(analysed: Trial, frame: pd.DataFrame, propensity: float | str | None) -> Assignment:
+def _read_trial(formula: Formula, frame: pd.DataFrame, design: Design) -> Trial:
+    trial = read_trial(
+        formula,
+        frame,
+        treatment=design.treatment,
+        control=design.control,
+        cluster=design.cluster,
+        strata=design.strata,
+        weights=design.weights,
+    )
+    check_trial(trial)
+    y = trial.outcome[trial.kept]
+    if np.ptp(y) == 0:
+        raise InputError(
+            f"The outcome {formula.outcome.name!r} is {y[0]:g} in every row, so there is no effect to find."
+        )
+    return trial
+
+
+def _read_assignment(trial: Trial, frame: pd.DataFrame, propensity: float | str | None) -> Assignment:
+    """The assignment of the rows analysed, which are those of `frame`."""
+    analysed = trial.analysed()
     treated = analysed.arms.codes
     clusters = analysed.cluster
+    strata = analysed.strata
     assignment = Assignment(
-        treated,
-        np.arange(len(frame)) if clusters is None else clusters.codes,
-        np.zeros(len(frame), int) if analysed.strata is None else analysed.strata.codes,
-        None if propensity is None else _read_propensity(frame, propensity, treated, clusters),
+        treated=treated,
+        cluster=np.arange(len(frame)) if clusters is None else clusters.codes,
+        stratum=np.zeros(len(frame), int) if strata is None else strata.codes,
+        stated_propensity=None if propensity is None else _read_propensity(frame, propensity, treated, clusters),
+        weight=_weights(trial),
     )
-    if (found := assignment.counts().min(axis=1).sum()) < FEWEST_COMPARISONS:
+    comparisons = assignment.smaller_arm().sum()
+    if comparisons < FEWEST_COMPARISONS:
         units = "units" if clusters is None else f"clusters of {clusters.name!r}"
-        where = "" if analysed.strata is None else f" inside the strata of {analysed.strata.name!r}"
+        where = "" if strata is None else f" inside the strata of {strata.name!r}"
         raise InputError(
-            f"Only {found} treated {units} can be set against a control of their own{where}. Looking for "
+            f"Only {comparisons} treated {units} can be set against a control of their own{where}. Looking for "
             f"heterogeneity on one part of the trial and testing it on another needs {FEWEST_COMPARISONS} or more."
         )
     return assignment
+
+
+def _weights(trial: Trial) -> np.ndarray | None:
+    """The weights that a fit gives the rows, rounded so that their scale leaves no trace in a learner's choices."""
+    as_in_a_fit = design_based.Assignment.of(trial)
+    weights = (as_in_a_fit.stands_for * as_in_a_fit.response).astype(np.float32).astype(float)
+    return None if np.ptp(weights) == 0 else weights
 
 
 def _read_propensity(
@@ -179,41 +215,31 @@ def _read_propensity(
         p = np.full(len(frame), float(propensity))
     else:
         p = read_numbers(column(frame, propensity, "propensity="))  # type: ignore[arg-type]
-    if (outside := ~((p > 0) & (p < 1))).any():
+    is_probability = (p > 0) & (p < 1)
+    if not is_probability.all():
         raise InputError(
-            f"propensity={propensity!r} has {listing(np.unique(p[outside]))}. It is the design's chance of "
-            "treatment: strictly between 0 and 1, in every row."
+            f"propensity={propensity!r} has {listing(np.unique(p[~is_probability]))}. It is the design's probability "
+            "of treatment: strictly between 0 and 1, in every row."
         )
-    chance, drawn = p, treated
-    if clusters is not None:
-        if (varies := clusters.varies(p)).any():
-            raise InputError(
-                f"propensity={propensity!r} varies inside the cluster {listing(clusters.labels[varies], 4)}, which "
-                "was assigned as a whole. Give the design's chance of treatment, not a fitted one."
-            )
-        chance, drawn = clusters.per_group(p), clusters.per_group(treated)
-    if abs((drawn - chance).sum()) > max(5 * np.sqrt(chance @ (1 - chance)), 0.1 * len(chance)):
+    if clusters is None:
+        _check_share_treated(propensity, p, treated)
+        return p
+    varies = clusters.varies(p)
+    if varies.any():
         raise InputError(
-            f"propensity={propensity!r} averages {chance.mean():.2f}, but a share of {drawn.mean():.2f} was treated. "
-            "Correct it, or leave it out to use each stratum's share."
+            f"propensity={propensity!r} varies inside the cluster {listing(clusters.labels[varies], 4)}, which "
+            "was assigned as a whole. Give the design's probability of treatment, not a fitted one."
         )
+    _check_share_treated(propensity, clusters.per_group(p), clusters.per_group(treated))
     return p
 
 
-def whole_number(name: str, value: object, least: int) -> int:
-    """Check an option that counts something."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise InputError(f"{name}= must be a whole number, {least} or more; got {value!r}.")
-    return int(value)
-
-
-def workers(n_jobs: int) -> int:
-    """The number of cores that `n_jobs` asks for: -1 is all of them."""
-    return cpu_count() if n_jobs == -1 else whole_number("n_jobs", n_jobs, 1)
-
-
-def generator(seed: int | np.random.Generator | None) -> np.random.Generator:
-    """Start the one stream that every random choice comes from."""
-    return np.random.default_rng(
-        seed if seed is None or isinstance(seed, np.random.Generator) else whole_number("seed", seed, 0)
-    )
+def _check_share_treated(propensity: float | str, p: np.ndarray, treated: np.ndarray) -> None:
+    """Refuse probabilities that miss the number treated by both five SDs and a tenth of those randomised."""
+    excess = (treated - p).sum()
+    sd = np.sqrt(p @ (1 - p))
+    if abs(excess) > max(5 * sd, 0.1 * len(p)):
+        raise InputError(
+            f"propensity={propensity!r} averages {p.mean():.2f}, but a share of {treated.mean():.2f} was treated. "
+            "Correct it, or leave it out to use each stratum's share."
+        )

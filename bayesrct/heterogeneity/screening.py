@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from bayesrct.core.errors import InputError, LimitError
+from bayesrct.core.limits import MAX_COLUMNS, check_cells
 from bayesrct.data.covariates import fit_coding
 from bayesrct.data.encoder import Coding, Encoder, Factor, Feature
 from bayesrct.data.terms import RIDGE, Term, term_name
-from bayesrct.errors import InputError, LimitError
-from bayesrct.limits import MAX_COLUMNS, check_cells
 
 COLLINEAR = 0.99
 
@@ -39,57 +39,69 @@ def owners_of(encoder: Encoder) -> np.ndarray:
 
 def feature_matrix(encoder: Encoder, observed: np.ndarray) -> np.ndarray:
     """The features, from a (row, covariate) array. Any covariate may be missing, even if it never was in the trial."""
-    return np.ascontiguousarray(encoder.matrix(list(observed.T[:, :, None]), n_rows=len(observed)))
+    by_coding = [values[:, None] for values in observed.T]
+    return np.ascontiguousarray(encoder.matrix(by_coding, n_rows=len(observed)))
 
 
 def rare_below(n_rows: int) -> float:
-    """The number of rows that a level, or a covariate's gaps, must reach to get an indicator."""
+    """The number of rows that a level, or a covariate's missing values, must reach to get an indicator."""
     return float(np.clip(0.01 * n_rows, 2, 100))
 
 
-def screen(codings: list[Coding], values: list[np.ndarray], treated: np.ndarray) -> tuple[Encoder, dict[str, str]]:
+def screen(covariates: list[tuple[Coding, np.ndarray]], treated: np.ndarray) -> tuple[Encoder, dict[str, str]]:
     """Leave out the mostly missing, near-constant and collinear covariates. Return the rest's encoder, and why."""
     screened: dict[str, str] = {}
-    codings = list(codings)
+    codings = [coding for coding, _ in covariates]
     factors: list[Factor] = []
-    for owner, coding in enumerate(codings):
-        missing = np.isnan(values[owner])
+    for owner, (coding, values) in enumerate(covariates):
+        missing = np.isnan(values)
         if missing.mean() > 0.5:
             screened[coding.name] = f"missing in {missing.mean():.0%} of rows"
             continue
-        codings[owner] = replace(coding, fill=(float(np.median(values[owner][~missing])),))
-        own, reason = _common_factors(owner, coding, values[owner], treated)
+        codings[owner] = replace(coding, fill=(float(np.median(values[~missing])),))
+        own, reason = _common_factors(owner, coding, values, treated)
         if not own:
             screened[coding.name] = reason
         factors += own
-    if not factors:
-        reasons = "; ".join(f"{name!r}: {reason}" for name, reason in screened.items())
-        raise InputError(f"No covariate is left to look for heterogeneity in ({reasons or 'the formula has none'}).")
-    if len(factors) > MAX_COLUMNS:
-        raise LimitError(
-            f"The covariates make {len(factors):,} columns, counting levels and indicators of gaps; the limit is "
-            f"{MAX_COLUMNS:,}. Use fewer covariates, or merge small levels."
-        )
-    check_cells(len(treated) * len(factors), "The covariate matrix", "Use fewer covariates.")
-    x = np.column_stack([one.values(codings[one.coding], values[one.coding][:, None]) for one in factors])
+    _check_width(len(factors), n_rows=len(treated), screened=screened)
+
+    x = np.empty((len(treated), len(factors)))
+    for at, factor in enumerate(factors):
+        _, values = covariates[factor.coding]
+        x[:, at] = factor.values(codings[factor.coding], values[:, None])
     copies = _copies(x)
     # Features are ordered by their content, so that the order of columns and the names of levels change no result.
-    order = sorted(range(len(factors)), key=lambda j: _fingerprint(x[:, j], treated))
-    kept = [factors[j] for j in order if j not in copies]
-    owners = sorted({factor.coding for factor in kept})
+    order = sorted(range(len(factors)), key=lambda at: _fingerprint(x[:, at], treated))
+    kept = [factors[at] for at in order if at not in copies]
+    owners = {factor.coding for factor in kept}
     for copy, original in copies.items():
         if factors[copy].coding not in owners:
             name = codings[factors[copy].coding].name
             screened.setdefault(name, f"collinear with {codings[factors[original].coding].name}")
-    features = [
-        Feature(
-            name=factor.name(codings[factor.coding]),
-            term=codings[factor.coding].name,
-            factors=(replace(factor, coding=owners.index(factor.coding)),),
+    return _encoder_of(kept, codings), screened
+
+
+def _check_width(n_features: int, n_rows: int, screened: dict[str, str]) -> None:
+    if n_features == 0:
+        reasons = "; ".join(f"{name!r}: {reason}" for name, reason in screened.items())
+        raise InputError(f"No covariate is left to look for heterogeneity in ({reasons or 'the formula has none'}).")
+    if n_features > MAX_COLUMNS:
+        raise LimitError(
+            f"The covariates make {n_features:,} columns, counting levels and indicators of missing values; the "
+            f"limit is {MAX_COLUMNS:,}. Use fewer covariates, or merge small levels."
         )
-        for factor in kept
-    ]
-    return Encoder(codings=tuple(codings[owner] for owner in owners), features=tuple(features)), screened
+    check_cells(n_rows * n_features, "The covariate matrix", "Use fewer covariates.")
+
+
+def _encoder_of(factors: list[Factor], codings: list[Coding]) -> Encoder:
+    """The encoder with a feature for each factor, and only the codings that those read."""
+    owners = sorted({factor.coding for factor in factors})
+    features = []
+    for factor in factors:
+        coding = codings[factor.coding]
+        renumbered = replace(factor, coding=owners.index(factor.coding))
+        features.append(Feature(name=factor.name(coding), term=coding.name, factors=(renumbered,)))
+    return Encoder(codings=tuple(codings[owner] for owner in owners), features=tuple(features))
 
 
 def _common_factors(owner: int, coding: Coding, values: np.ndarray, treated: np.ndarray) -> tuple[list[Factor], str]:
@@ -105,11 +117,14 @@ def _common_factors(owner: int, coding: Coding, values: np.ndarray, treated: np.
                 factors.append(Factor(owner, "level", int(distinct[at])))
     elif len(seen) - counts.max() >= fewest:
         factors.append(Factor(owner, "value"))
-    _refuse_copy(coding.name, [factor.values(coding, seen[:, None]) for factor in factors], treated[~missing])
-    # A column of names is left out even if it has gaps: its labels would be stored, and refused in new data.
-    if missing.sum() >= fewest and (factors or counts.max() >= fewest):
+    for factor in factors:
+        _refuse_treatment(coding.name, factor.values(coding, seen[:, None]), treated[~missing])
+
+    has_common_value = counts.max() >= fewest
+    # A column of names is left out even if some are missing: its labels would be stored, and refused in new data.
+    if missing.sum() >= fewest and (factors or has_common_value):
         factors.append(Factor(owner, "missing"))
-    return factors, "near-constant" if counts.max() >= fewest else "every level is rare"
+    return factors, "near-constant" if has_common_value else "every level is rare"
 
 
 def _fingerprint(feature: np.ndarray, treated: np.ndarray) -> tuple[int, int]:
@@ -117,14 +132,14 @@ def _fingerprint(feature: np.ndarray, treated: np.ndarray) -> tuple[int, int]:
     return int(ranks.sum()), int(ranks @ treated)
 
 
-def _refuse_copy(name: str, features: list[np.ndarray], treated: np.ndarray) -> None:
-    for feature in features:
-        differs = feature != feature[0]
-        if (differs == (treated != treated[0])).all() and np.ptp(feature[differs]) == 0:
-            raise InputError(
-                f"The covariate {name!r} is the treatment, or a copy of it. Remove it from the formula, which lists "
-                "baseline covariates only."
-            )
+def _refuse_treatment(name: str, feature: np.ndarray, treated: np.ndarray) -> None:
+    differs = feature != feature[0]
+    in_other_arm = treated != treated[0]
+    if (differs == in_other_arm).all() and np.ptp(feature[differs]) == 0:
+        raise InputError(
+            f"The covariate {name!r} is the treatment, or a copy of it. Remove it from the formula, which lists "
+            "baseline covariates only."
+        )
 
 
 def _copies(x: np.ndarray) -> dict[int, int]:
@@ -133,8 +148,9 @@ def _copies(x: np.ndarray) -> dict[int, int]:
         alike = np.abs(np.atleast_2d(np.corrcoef(x, rowvar=False))) > COLLINEAR
     copies: dict[int, int] = {}
     for later, earlier in np.argwhere(np.tril(alike, -1)).tolist():
+        if later in copies or earlier in copies:
+            continue
         # One shared outlier can correlate the values of two unrelated columns, but not their ranks.
-        fresh = later not in copies and earlier not in copies
-        if fresh and abs(stats.spearmanr(x[:, later], x[:, earlier]).statistic) > COLLINEAR:
+        if abs(stats.spearmanr(x[:, later], x[:, earlier]).statistic) > COLLINEAR:
             copies[later] = earlier
     return copies

@@ -7,9 +7,13 @@ are stored names, so neither follows a renaming in the code.
 import json
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
+from bayesrct.core.notes import Note
+from bayesrct.design_based.estimates import Estimates
 from bayesrct.io.format_1_encoders import encoder_of_fit, upgrade_covariates
+from bayesrct.posterior.record import encode
 
 _RECORDS = {
     "Problem": "model",
@@ -46,6 +50,8 @@ def upgrade(tree: xr.DataTree) -> None:
             model = _with_stored_names(structure)
             model["trial"]["encoder"] = encoder_of_fit(model["trial"], node)
             _name_the_design(model["trial"], node)
+            _restate_estimates(model["trial"], node)
+            _record_notes(model["trial"])
             node.attrs["model"] = json.dumps(model)
         if node.name == "covariates" and "encoding" in node.attrs:
             upgrade_covariates(node)
@@ -60,6 +66,32 @@ def _name_the_design(trial: dict[str, Any], arrays: xr.DataTree) -> None:
     terms = trial["groups"]["@tuple"]
     trial["strata"] = max((term["group"] for term in terms if term["role"] == "strata"), key=levels, default=None)
     trial["cluster"] = min((term["group"] for term in terms if term["role"] == "cluster"), key=levels, default=None)
+
+
+def _restate_estimates(trial: dict[str, Any], arrays: xr.DataTree) -> None:
+    """Format 1 kept standard errors alone, and gave reported estimates the arms of a trial."""
+    if trial["known_sd"] is not None:
+        trial["estimand"] = trial.pop("arms")["codes"]
+    _add_covariance(trial["ols"]["estimates"], arrays, df=trial["ols"].pop("df"))
+    if trial["sites"] is not None:
+        _add_covariance(trial["sites"]["own"], arrays, df=np.inf)
+
+
+def _add_covariance(stored: dict[str, Any], arrays: xr.DataTree, df: float) -> None:
+    se_name = stored.pop("se")["@array"]
+    value = arrays[stored["value"]["@array"]].to_numpy()
+    estimates = Estimates.independent(value, arrays[se_name].to_numpy(), df)
+    del arrays[se_name]
+    added: dict[str, xr.Variable] = {}
+    stored["covariance"] = encode(estimates.covariance, f"{se_name}_covariance", added)
+    stored["df"] = encode(estimates.df, f"{se_name}_df", added)
+    arrays.update(added)
+
+
+def _record_notes(trial: dict[str, Any]) -> None:
+    """Format 1 kept a note's text alone."""
+    notes = tuple(Note(kind="text", facts={}, text=text) for text in trial["notes"]["@tuple"])
+    trial["notes"] = encode(notes, "notes", {})
 
 
 def _with_stored_names(value: Any) -> Any:

@@ -8,12 +8,12 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from bayesrct.core.errors import InputError
 from bayesrct.data.encoder import MISSING_LEVEL, Coding, Encoder, Factor, Feature
 from bayesrct.data.formula import expand_formula
 from bayesrct.data.frame import label_text
 from bayesrct.data.terms import RIDGE, Term, Variable, alias, term_name
-from bayesrct.engines import record
-from bayesrct.errors import InputError
+from bayesrct.posterior import record
 
 # A forest's feature was a covariate's value, the indicator that it is missing, or (from zero up) that of a level.
 _VALUE = -2

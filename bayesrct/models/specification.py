@@ -10,22 +10,26 @@ from typing import Literal
 
 import numpy as np
 
+from bayesrct.core.errors import NotApplicableError
+from bayesrct.core.notes import Note
 from bayesrct.data.encoder import Encoder
 from bayesrct.data.frame import Grouping
 from bayesrct.data.trial import Trial
 from bayesrct.data.units import Units
+from bayesrct.design_based.estimates import Estimates
+from bayesrct.families.baseline import Recorded
 
 ColumnRole = Literal["intercept", "effect", "covariate", "moderator"]
 GroupRole = Literal["site", "strata", "cluster", "other"]
-ScaleRole = Literal["sigma", "ratio", "strata", "cluster", "control_mean", "effect", "slope", "ridge"]
+ScaleRole = Literal["sigma", "ratio", "strata", "cluster", "control_mean", "effect", "slope", "ridge", "baseline"]
 
 
 @dataclass(frozen=True)
 class Column:
     """One coefficient, or one column of a group term.
 
-    A column with `arm` above 0 counts only in that arm. `centre` and `spread` are the mean and SD of the covariate
-    as the user gave it. A column under a ridge is also divided by `spread`, and `ridge` is the key of its prior SD.
+    A column with `arm` above 0 counts only in that arm. `mean` and `sd` are the mean and SD of the covariate
+    as the user gave it. A column under a ridge is also divided by `sd`, and `ridge` is the key of its prior SD.
     `covariate` is its name without the arm or the ridge, which is its feature's name in the encoder. `inflation` is
     its SD over that of the part which the other covariates, or its arm's other moderators, don't explain.
     """
@@ -34,8 +38,8 @@ class Column:
     term: str
     role: ColumnRole
     arm: int = 0
-    centre: float = 0.0
-    spread: float = 1.0
+    mean: float = 0.0
+    sd: float = 1.0
     ridge: str | None = None
     covariate: str = ""
     inflation: float = 1.0
@@ -68,6 +72,11 @@ class Product:
         """The same SD for every item."""
         return cls((key,), np.zeros((items, 1), dtype=int))
 
+    @classmethod
+    def empty(cls, items: int) -> "Product":
+        """An SD of one, for a family that has none or rows whose SDs are known."""
+        return cls((), np.empty((items, 0), dtype=int))
+
     def evaluate(self, scales: dict[str, np.ndarray], items: slice | np.ndarray = slice(None)) -> np.ndarray:
         """The SDs of these items, along the last axis, from draws of the scales whose last axis is their elements."""
         result = np.ones(len(self.index[items]))
@@ -99,22 +108,10 @@ class GroupTerm:
 
 
 @dataclass(frozen=True)
-class Estimates:
-    """Frequentist estimates and standard errors, along a last axis of arms: the control mean, then each effect.
-
-    Without degrees of freedom `df`, the errors are taken as known.
-    """
-
-    value: np.ndarray
-    se: np.ndarray
-    df: np.ndarray | None = None
-
-
-@dataclass(frozen=True)
 class Sites:
     """Each site's mean of the columns of `x` and of the site term's `z`, and its own estimates (NaN where it has none).
 
-    `average_z` is the mean of `z` at which a new site is predicted.
+    `own` runs along the control mean, then each effect. A new site is predicted at `average_z`.
     """
 
     x: np.ndarray
@@ -125,10 +122,9 @@ class Sites:
 
 @dataclass(frozen=True)
 class Benchmark:
-    """The design-based OLS estimates, with each effect's degrees of freedom and a name for the method."""
+    """The design-based estimates of the control mean and then of each effect, with a name for the method."""
 
     estimates: Estimates
-    df: float | np.ndarray
     method: str
 
 
@@ -140,6 +136,7 @@ class DesignEstimates:
     the model's own. Its mean is its row of `x` times the coefficients, plus its row of `z` times its site's effects.
     `correlation` is with each row of the same site, and is padded with zeros. `design_variance` is the variance that it
     would have if outcomes were spread alike in all arms and sites. The other columns' `slopes` were taken out first.
+    With a `basis`, `df` is that of each of its rows times the estimates.
     """
 
     informed: np.ndarray
@@ -153,19 +150,54 @@ class DesignEstimates:
     design_variance: np.ndarray
     x: np.ndarray
     z: np.ndarray
+    basis: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Takeup:
+    """What the randomisation says of the compliers, whose treatment is in `column`.
+
+    `joint` has the estimates of `takeup.estimates.joint_estimates`. `two_stage` has take-up and the two-stage least
+    squares estimate, for each treated arm. No effect can be larger than the outcome's range, `largest_effect`.
+    """
+
+    column: str
+    joint: Estimates
+    two_stage: Estimates
+    largest_effect: float
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The one-sided p-values at which a study's probability of publication changes; `sign` is their favoured side."""
+
+    steps: np.ndarray
+    sign: int
 
 
 @dataclass(frozen=True)
 class Specification:
     """Everything about a model but its priors, over the rows analysed.
 
-    With `size` and `spread`, row `i` is the mean of `size[i]` units whose SD is `spread[i]`. A Gaussian row's residual
-    SD is `residual`, times `known_sd` where that is given. `outcome_sd` is the scale of the default priors.
+    The rows are of one of two kinds. A trial's are units, each `assigned` to an arm; with `size` and `cell_sd`, row `i`
+    is the mean of `size[i]` units whose SD is `cell_sd[i]`. Or they are estimates with the errors `known_sd`, and
+    `estimand` says what each estimates: 0 for the control mean, then a number for each effect.
+
+    In a review, `error_correlation` has each row's correlation with each row of its study, padded with zeros. Its
+    effects may be those on several outcomes, `outcome_labels`, and the logs of what `ratio` names.
+
+    `weights` are for averages, and never enter the likelihood of the rows. They are sampling weights, times those that
+    make up for missed waves.
+
+    A Gaussian row's SD is `residual`, times any `known_sd`. `outcome_sd` is the scale of the default priors.
     `categories` are the covariates with labels or with two values, which can mark subgroups. `strata` and `cluster` are
     those of the randomisation. Without `design`, the effects are those of the model as written.
 
     `trial` has every randomised row, those that were not analysed too. It is None for reported estimates, and in a
-    file of format 1. `encoder` makes the covariates' columns from any frame.
+    file of format 1. `encoder` makes the covariates' columns from any frame. `transformed` has the columns of numbers
+    inside the formula's calls, as they were given.
+
+    An ordinal or survival outcome is `recorded`. `y` is then each row's score, or its pseudo-value.
     """
 
     formula: str
@@ -173,7 +205,6 @@ class Specification:
     outcome: str
     outcome_sd: float
     y: np.ndarray
-    arms: Grouping
     columns: tuple[Column, ...]
     x: np.ndarray
     groups: tuple[GroupTerm, ...]
@@ -181,29 +212,85 @@ class Specification:
     residual: Product
     ols: Benchmark
     units: Units
-    left_out: dict[str, int]
-    notes: tuple[str, ...] = ()
+    assigned: Grouping | None = None
+    estimand: np.ndarray | None = None
+    left_out: dict[str, int] = field(default_factory=dict)
+    notes: tuple[Note, ...] = ()
     sites: Sites | None = None
     size: np.ndarray | None = None
-    spread: np.ndarray | None = None
+    cell_sd: np.ndarray | None = None
+    weights: np.ndarray | None = None
     known_sd: np.ndarray | None = None
     categories: tuple[Grouping, ...] = ()
+    transformed: dict[str, np.ndarray] = field(default_factory=dict)
     offset: np.ndarray | None = None
     strata: Grouping | None = None
     cluster: Grouping | None = None
     design: DesignEstimates | None = None
+    takeup: Takeup | None = None
     trial: Trial | None = None
     encoder: Encoder = field(default_factory=Encoder)
+    error_correlation: np.ndarray | None = None
+    outcome_labels: np.ndarray | None = None
+    ratio: str | None = None
+    selection: Selection | None = None
+    recorded: Recorded | None = None
 
     @property
-    def weights(self) -> np.ndarray:
+    def modelled(self) -> np.ndarray:
+        """The outcomes that the family's model describes."""
+        return self.y if self.recorded is None else self.recorded.y
+
+    @property
+    def is_of_estimates(self) -> bool:
+        """Whether the rows are estimates, and not a trial's units."""
+        return self.assigned is None
+
+    @property
+    def arms(self) -> Grouping:
+        """The arm of each row, with the control first."""
+        if self.assigned is None:
+            raise NotApplicableError("This needs a trial's own rows, and the fit is of reported estimates.")
+        return self.assigned
+
+    @property
+    def n_estimands(self) -> int:
+        """The length of an axis that holds the control mean, then each effect."""
+        return 1 + len(self.effects)
+
+    @property
+    def effect_labels(self) -> np.ndarray:
+        """What tells the effects apart: in a trial, the treated arms."""
+        if self.outcome_labels is not None:
+            return self.outcome_labels
+        if self.is_of_estimates:
+            return np.array([self.columns[at].name for at in self.effects])
+        return self.arms.labels[1:]
+
+    @property
+    def row_effects(self) -> np.ndarray:
+        """The effect whose columns count in each row, numbered from 1; 0 in a row of none."""
+        return self.arms.codes if self.estimand is None else self.estimand
+
+    @property
+    def counts(self) -> np.ndarray:
         """How many units each row stands for."""
         return np.ones(len(self.y)) if self.size is None else self.size
+
+    @property
+    def mass(self) -> np.ndarray:
+        """How much each row counts in an average: its units, times their weight."""
+        return self.counts if self.weights is None else self.counts * self.weights
 
     @property
     def effects(self) -> list[int]:
         """The position of each treated arm's coefficient."""
         return [at for at, column in enumerate(self.columns) if column.role == "effect"]
+
+    @property
+    def effect_keys(self) -> list[str]:
+        """The key of each effect's prior."""
+        return [self.columns[at].name for at in self.effects]
 
     @property
     def site_term(self) -> GroupTerm | None:
@@ -213,15 +300,18 @@ class Specification:
     def matrix(self, term: GroupTerm | None = None, arm: int | None = None) -> np.ndarray:
         """The design matrix of the coefficients, or of a group term: as assigned, or with every row in `arm`."""
         values, columns = (self.x, self.columns) if term is None else (term.z, term.columns)
-        return assign(values, columns, self.arms.codes if arm is None else np.full(len(self.y), arm))
+        return assign(values, columns, self.row_effects if arm is None else np.full(len(self.y), arm))
 
 
 def assign(values: np.ndarray, columns: tuple[Column, ...], arms: np.ndarray) -> np.ndarray:
     """Zero each arm's columns in the rows of the other arms."""
-    owner = np.array([column.arm for column in columns])
-    return values * ((owner == 0) | (owner == arms[:, None]))
+    assigned = values.astype(float)
+    for at, column in enumerate(columns):
+        if column.arm:
+            assigned[:, at] *= arms == column.arm
+    return assigned
 
 
-def within_squares(size: np.ndarray | None, spread: np.ndarray | None) -> np.ndarray | float:
+def within_squares(size: np.ndarray | None, cell_sd: np.ndarray | None) -> np.ndarray | float:
     """Each cell's sum of squares around its own mean."""
-    return 0.0 if size is None or spread is None else (size - 1) * spread**2
+    return 0.0 if size is None or cell_sd is None else (size - 1) * cell_sd**2

@@ -1,5 +1,6 @@
 """Plots that lead from priors and data to a decision."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,78 +10,139 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import StrMethodFormatter
 from scipy import stats
 
+from bayesrct.core.errors import InputError, listing
 from bayesrct.core.keywords import checks_keywords
-from bayesrct.errors import InputError, listing
-from bayesrct.plots.style import COLOURS, GREY, axes, plain
-from bayesrct.priors.arguments import named
-from bayesrct.priors.density import frozen
-from bayesrct.results.prior_comparison import Refits
-from bayesrct.results.reweighting import Posterior, Sampled
+from bayesrct.core.plot_style import GREY, axes, plain
+from bayesrct.distributions.arguments import named
+from bayesrct.distributions.density import frozen
+from bayesrct.plots.common import DATA, POSTERIOR, PRIOR, legend_above, nth_colour
+from bayesrct.posterior.fit import Fit
+from bayesrct.posterior.refits import Refits, refits_of
+from bayesrct.posterior.reweighting import Posterior, Priors, Sampled
 
-_PRIOR, _POSTERIOR, _DATA = COLOURS[5], COLOURS[0], COLOURS[1]
 _MOST_UNITS = 1_000
 
 
 @checks_keywords
-def plot_update(fit: xr.DataTree, prior: Any = None, ax: Axes | None = None, *, arm: object = None) -> Axes:
-    """Draw the prior, the likelihood and the posterior of the effect (Iacovone et al., Figure A8).
+def plot_update(
+    fit: xr.DataTree, prior: Any = None, ax: Axes | None = None, *, arm: object = None, of: str = "effect"
+) -> Axes:
+    """Draw the prior, the likelihood and the posterior of the effect.
 
-    The prior is the fit's own unless one is given. The likelihood is drawn as the posterior under the default prior.
+    Parameters
+    ----------
+    fit : DataTree
+    prior : ElicitedPrior or rct.Prior, optional
+        By default the fit's own.
+    ax : Axes, optional
+        Where to draw. By default, in a new figure.
+    arm : optional
+        With several treated arms, the one to draw.
+    of : {"effect", "compliers"}
+        The effect of assignment, or the compliers' in a fit with ``takeup=``.
+
+    Returns
+    -------
+    Axes
+        The likelihood is drawn as the posterior under the default prior. The posterior lies nearer to whichever of
+        the other two is narrower.
+
+    References
+    ----------
+    Iacovone, McKenzie and Meager, "Bayesian impact evaluation with informative priors", Figure A8.
+
+    Examples
+    --------
+    >>> firms = rct.datasets.simulate_colombia().firms
+    >>> fit = rct.fit("products_2020 ~ treat + products_lag1", firms, seed=1)
+    >>> ax = rct.plots.plot_update(fit, rct.Prior("Normal", mu=1, sigma=1))
+    >>> [line.get_label() for line in ax.lines]
+    ['Prior', 'Likelihood', 'Posterior']
     """
-    refits = _one_arm(fit, arm)
+    refits = _refits_of_one_arm(fit, arm, of)
     priors = refits.own.priors if prior is None else refits.read(prior)
-    before, default = frozen(priors[0]), refits.read(None)
+    before = frozen(priors[0])
     source = refits.own if prior is None else refits.source(priors)
-    alone, after = refits.base.posteriors(default)[0], source.posteriors(priors)[0]
-    ends = np.r_[_reach(alone), _reach(after)]
+    (data_alone,) = refits.base.posteriors(refits.default)
+    (after,) = source.posteriors(priors)
+
+    in_view = np.r_[_ends(data_alone), _ends(after)]
+    prior_ends = before.ppf([0.002, 0.998])
     # A vague prior would leave the rest as spikes.
-    spread = before.ppf([0.002, 0.998])
-    if np.ptp(spread) < 6 * np.ptp(ends):
-        ends = np.r_[ends, spread]
-    x = np.union1d(np.linspace(ends.min(), ends.max(), 300), np.linspace(ends[2], ends[3], 200))
+    if np.ptp(prior_ends) < 6 * np.ptp(in_view):
+        in_view = np.r_[in_view, prior_ends]
+    low, high = _ends(after)
+    x = np.union1d(np.linspace(in_view.min(), in_view.max(), 300), np.linspace(low, high, 200))
+    likelihood = _density(data_alone, refits.base, refits.default, x)
+    posterior = _density(after, source, priors, x)
+
     ax = axes(ax)
-    ax.plot(x, before.pdf(x), color=_PRIOR, linewidth=2, label="Prior")
-    ax.plot(x, _density(alone, refits.base, default, x), color=_DATA, linestyle="--", label="Likelihood")
-    density = _density(after, source, priors, x)
-    ax.plot(x, density, color=_POSTERIOR, linewidth=2, label="Posterior")
-    ax.fill_between(x, density, color=_POSTERIOR, alpha=0.12, linewidth=0)
-    ax.set(xlabel=_effect_label(refits), ylabel="Density", xlim=(x[0], x[-1]), ylim=(0, None))
+    ax.plot(x, before.pdf(x), color=PRIOR, linewidth=2, label="Prior")
+    ax.plot(x, likelihood, color=DATA, linestyle="--", label="Likelihood")
+    ax.plot(x, posterior, color=POSTERIOR, linewidth=2, label="Posterior")
+    ax.fill_between(x, posterior, color=POSTERIOR, alpha=0.12, linewidth=0)
+    ax.set(xlabel=f"Effect{_on_outcome(refits.fit, of)}", ylabel="Density", xlim=(x[0], x[-1]), ylim=(0, None))
     ax.legend(frameon=False)
     return ax
 
 
 @checks_keywords
 def plot_intervals(comparison: xr.Dataset, ax: Axes | None = None) -> Axes:
-    """Draw each prior's and posterior's median and 95% interval above the OLS one (Iacovone et al., Figures 4 to 8).
+    """Draw each prior's and posterior's median and 95% interval, above the OLS one.
 
-    `comparison` comes from `fit.rct.compare_priors`, or is one outcome of `rct.compare_outcomes`. A prior far wider
-    than the data's interval runs off the plot.
+    Parameters
+    ----------
+    comparison : Dataset
+        From `fit.rct.compare_priors`, or one outcome of `rct.compare_outcomes`.
+    ax : Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    Axes
+        Where the posteriors agree, the data have settled the matter. A prior far wider than the data's interval runs
+        off the plot.
+
+    References
+    ----------
+    Iacovone, McKenzie and Meager, "Bayesian impact evaluation with informative priors", Figures 4 to 8.
+
+    Examples
+    --------
+    >>> firms = rct.datasets.simulate_colombia().firms
+    >>> fit = rct.fit("products_2020 ~ treat + products_lag1", firms, seed=1)
+    >>> comparison = fit.rct.compare_priors({"default": None, "hopeful": rct.Prior("Normal", mu=1, sigma=1)})
+    >>> [label.get_text() for label in rct.plots.plot_intervals(comparison).get_yticklabels()]
+    ['default', 'hopeful', 'OLS']
     """
     if not isinstance(comparison, xr.Dataset) or "prior_median" not in comparison:
         raise InputError("plot_intervals draws the result of fit.rct.compare_priors.")
-    if others := [dim for dim in comparison["median"].dims if dim != "prior"]:
-        raise InputError(f"Pick one {listing(others)} first, as in comparison.sel({others[0]}=...).")
+    other_dims = [dim for dim in comparison["median"].dims if dim != "prior"]
+    if other_dims:
+        raise InputError(f"Pick one {listing(other_dims)} first, as in comparison.sel({other_dims[0]}=...).")
     shown = comparison.isel(prior=comparison["median"].notnull())
     rows = np.arange(shown.sizes["prior"])
-    ax = axes(ax, height=1.9 + 0.5 * len(rows))
+    widest_in_view = 12 * float((shown["upper"] - shown["lower"]).max())
     series = (
-        ("Prior", rows - 0.14, _PRIOR, "o", ("prior_lower", "prior_median", "prior_upper")),
-        ("Posterior", rows + 0.14, _POSTERIOR, "o", ("lower", "median", "upper")),
-        ("OLS", np.array([len(rows)]), _DATA, "s", ("ols_lower", "ols", "ols_upper")),
+        ("Prior", rows - 0.14, PRIOR, "o", ("prior_lower", "prior_median", "prior_upper")),
+        ("Posterior", rows + 0.14, POSTERIOR, "o", ("lower", "median", "upper")),
+        ("OLS", np.array([len(rows)]), DATA, "s", ("ols_lower", "ols", "ols_upper")),
     )
-    ends = []
+
+    ax = axes(ax, height=1.9 + 0.5 * len(rows))
+    in_view = []
     for label, y, colour, marker, names in series:
         lower, middle, upper = (np.atleast_1d(shown[name]) for name in names)
         ax.hlines(y, lower, upper, color=colour, linewidth=2)
         ax.plot(middle, y, marker, color=colour, markersize=5.5, label=label)
-        near = upper - lower < 12 * float((shown["upper"] - shown["lower"]).max())
-        ends += [*lower[near], *middle[np.isfinite(middle)], *upper[near]]
+        is_narrow = upper - lower < widest_in_view
+        in_view += [*lower[is_narrow], *middle[np.isfinite(middle)], *upper[is_narrow]]
     ax.axvline(0, color=GREY, linewidth=0.8, zorder=0)
-    margin = 0.05 * np.ptp(ends)
+    margin = 0.05 * np.ptp(in_view)
     ax.set_yticks(np.arange(len(rows) + 1), [*map(plain, shown["prior"].to_numpy()), "OLS"])
-    ax.set(xlim=(min(ends) - margin, max(ends) + margin), ylim=(len(rows) + 0.5, -0.6))
+    ax.set(xlim=(min(in_view) - margin, max(in_view) + margin), ylim=(len(rows) + 0.5, -0.6))
     ax.set_xlabel("Effect, with 95% interval")
-    ax.legend(frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1), borderaxespad=0)
+    legend_above(ax)
     return ax
 
 
@@ -93,28 +155,60 @@ def plot_threshold(
     threshold: float | None = None,
     lower_is_better: bool = False,
     arm: object = None,
+    of: str = "effect",
 ) -> Axes:
-    """Draw the probability that the effect passes a threshold, against that threshold: a curve for each prior.
+    """Draw the probability that the effect passes a threshold, against that threshold.
 
-    Without `priors` the curve is the fit's own. `threshold` marks the one that matters.
+    Parameters
+    ----------
+    fit : DataTree
+    priors : dict, optional
+        By name, as for `fit.rct.compare_priors`, for a curve each. Without it the curve is the fit's own.
+    ax : Axes, optional
+        Where to draw. By default, in a new figure.
+    threshold : float, optional
+        The one that matters, to be marked by a line.
+    lower_is_better : bool
+        Draw the probability of an effect below the threshold.
+    arm : optional
+        With several treated arms, the one to draw.
+    of : {"effect", "compliers"}
+        The effect of assignment, or the compliers' in a fit with ``takeup=``.
+
+    Returns
+    -------
+    Axes
+        Readers find the effect that would justify the programme, and read off its probability.
+
+    Examples
+    --------
+    >>> fit = rct.meta("estimate ~ 1 + (1|school)", rct.datasets.eight_schools(), seed=1)
+    >>> rct.plots.plot_threshold(fit, threshold=5).get_ylabel()
+    'Probability of an effect above it'
     """
-    refits = _one_arm(fit, arm)
+    refits = _refits_of_one_arm(fit, arm, of)
+    posteriors = {}
     if priors is None:
         draws = refits.own.effects[0]
-        posteriors = {"": Posterior.of_draws(draws, np.full(len(draws), 1 / len(draws)))}
+        posteriors[""] = Posterior.of_draws(draws, weight=np.full(len(draws), 1 / len(draws)))
     else:
         wanted = {plain(name): refits.read(prior) for name, prior in named(priors).items()}
-        posteriors = {name: refits.source(each).posteriors(each)[0] for name, each in wanted.items()}
-    ends = np.concatenate([*map(_reach, posteriors.values()), [] if threshold is None else [threshold]])
-    x = np.linspace(ends.min(), ends.max(), 400)
+        for name, own in wanted.items():
+            (posteriors[name],) = refits.source(own).posteriors(own)
+    in_view = np.concatenate([_ends(posterior) for posterior in posteriors.values()])
+    if threshold is not None:
+        in_view = np.append(in_view, threshold)
+    x = np.linspace(in_view.min(), in_view.max(), 400)
+
     ax = axes(ax)
-    for at, (name, posterior) in enumerate(posteriors.items()):
+    styles = itertools.cycle(("-", "--", "-.", ":"))
+    for n, (name, posterior) in enumerate(posteriors.items()):
         y = posterior.cdf(x) if lower_is_better else 1 - posterior.cdf(x)
-        ax.plot(x, y, color=COLOURS[at % len(COLOURS)], linestyle=("-", "--", "-.", ":")[at % 4], label=name)
+        ax.plot(x, y, color=nth_colour(n), linestyle=next(styles), label=name)
     if threshold is not None:
         ax.axvline(threshold, color=GREY, linewidth=0.8, zorder=0)
     side = "below" if lower_is_better else "above"
-    ax.set(xlabel=f"Threshold: {_effect_label(refits, 'effect')}", ylabel=f"Probability of an effect {side} it")
+    ax.set(xlabel=f"Threshold: effect{_on_outcome(refits.fit, of)}", ylabel=f"Probability of an effect {side} it")
     ax.set_ylim(-0.01, 1.01)
     if priors is not None:
         ax.legend(frameon=False, title="Prior")
@@ -123,21 +217,44 @@ def plot_threshold(
 
 @checks_keywords
 def plot_individual_effects(effects: xr.DataArray, ax: Axes | None = None) -> Axes:
-    """Draw `fit.rct.individual_effects` in order of their medians (Iacovone et al., Figure 9).
+    """Draw the units' own effects, in order of their medians.
 
-    The bands are each unit's 50% and 95% intervals. Of more than 1,000 units, evenly spaced ones are drawn.
+    Parameters
+    ----------
+    effects : DataArray
+        From `fit.rct.individual_effects`.
+    ax : Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    Axes
+        The bands are each unit's 50% and 95% intervals. Of more than 1,000 units, evenly spaced ones are drawn.
+
+    References
+    ----------
+    Iacovone, McKenzie and Meager, "Bayesian impact evaluation with informative priors", Figure 9.
+
+    Examples
+    --------
+    >>> firms = rct.datasets.simulate_colombia().firms
+    >>> fit = rct.fit("products_2020 ~ treat + products_lag1", firms, seed=1)
+    >>> ax = rct.plots.plot_individual_effects(fit.rct.individual_effects(rho=0.8))
+    >>> ax.get_legend_handles_labels()[1]
+    ['Median', '50% interval', '95% interval']
     """
     if not isinstance(effects, xr.DataArray) or "unit" not in effects.dims:
         raise InputError("plot_individual_effects draws the result of fit.rct.individual_effects(rho).")
     draws = effects.transpose(..., "unit").to_numpy().reshape(-1, effects.sizes["unit"])
     order = np.argsort(np.median(draws, axis=0))
     ranks = np.linspace(0, len(order) - 1, min(len(order), _MOST_UNITS)).round().astype(int)
-    quantiles = np.quantile(draws[:, order[ranks]], [0.025, 0.25, 0.5, 0.75, 0.975], axis=0)
+    lowest, low, median, high, highest = np.quantile(draws[:, order[ranks]], [0.025, 0.25, 0.5, 0.75, 0.975], axis=0)
+    x = ranks + 1
+
     ax = axes(ax)
-    ax.plot(ranks + 1, quantiles[2], color=_POSTERIOR, linewidth=1.8, label="Median")
-    for inner, alpha, label in ((1, 0.35, "50% interval"), (0, 0.15, "95% interval")):
-        band = quantiles[inner], quantiles[-1 - inner]
-        ax.fill_between(ranks + 1, *band, step="mid", color=_POSTERIOR, alpha=alpha, linewidth=0, label=label)
+    ax.plot(x, median, color=POSTERIOR, linewidth=1.8, label="Median")
+    ax.fill_between(x, low, high, step="mid", color=POSTERIOR, alpha=0.35, linewidth=0, label="50% interval")
+    ax.fill_between(x, lowest, highest, step="mid", color=POSTERIOR, alpha=0.15, linewidth=0, label="95% interval")
     ax.axhline(0, color=GREY, linewidth=0.8, zorder=0)
     ax.set(xlabel="Units, in order of their median effect", ylabel="Individual effect", xlim=(1, len(order)))
     ax.legend(frameon=False, loc="upper left")
@@ -146,14 +263,34 @@ def plot_individual_effects(effects: xr.DataArray, ax: Axes | None = None) -> Ax
 
 @checks_keywords
 def plot_plan(plan: xr.Dataset, ax: Axes | None = None) -> Axes:
-    """Draw the chance of a conclusive result against the sample size, from `rct.plan`."""
+    """Draw the probability of a conclusive result against the sample size.
+
+    Parameters
+    ----------
+    plan : Dataset
+        From `rct.plan`.
+    ax : Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    Axes
+        Where the top curve flattens, further units buy little.
+
+    Examples
+    --------
+    >>> design = rct.plan(rct.Prior("Normal", mu=0.1, sigma=0.1), n=[200, 1000, 5000], outcome_sd=1)
+    >>> rct.plots.plot_plan(design).get_xlabel()
+    'Units in the trial'
+    """
     if not isinstance(plan, xr.Dataset) or "prob_conclusive" not in plan:
         raise InputError("plot_plan draws the result of rct.plan.")
-    ax, plan = axes(ax), plan.sortby("n")
+    plan = plan.sortby("n")
+    ax = axes(ax)
     for name, label, colour, style in (
-        ("prob_conclusive", "Conclusive either way", COLOURS[6], "-"),
-        ("prob_pass", "Passes the threshold", _POSTERIOR, "--"),
-        ("prob_fail", "Falls short of it", _DATA, "-."),
+        ("prob_conclusive", "Conclusive either way", "black", "-"),
+        ("prob_pass", "Passes the threshold", POSTERIOR, "--"),
+        ("prob_fail", "Falls short of it", DATA, "-."),
     ):
         ax.plot(plan["n"], plan[name], color=colour, linestyle=style, marker="o", markersize=3, label=label)
     ax.set(xlabel="Units in the trial", ylabel="Probability, before the trial", ylim=(0, 1.01))
@@ -162,26 +299,28 @@ def plot_plan(plan: xr.Dataset, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _one_arm(fit: xr.DataTree, arm: object) -> Refits:
-    refits = Refits(fit, arm)
-    if len(refits.arms) > 1:
-        raise InputError(f"Say which arm to draw, with arm=: {listing(refits.problem.spec.arms.labels[1:])}.")
-    return refits
+def _refits_of_one_arm(tree: xr.DataTree, arm: object, of: str) -> Refits:
+    fit = Fit.whole(tree)
+    fit.one_arm(arm)  # refuses several
+    return refits_of(fit, arm, of)
 
 
-def _effect_label(refits: Refits, start: str = "Effect") -> str:
-    spec = refits.problem.spec
-    return f"{start} on {plain(spec.outcome)}" if spec.known_sd is None else start
+def _on_outcome(fit: Fit, of: str) -> str:
+    if fit.spec.is_of_estimates:
+        return "" if fit.spec.ratio is None else f" (log {fit.spec.ratio})"
+    among = " among compliers" if of == "compliers" else ""
+    return f" on {plain(fit.spec.outcome)}{among}"
 
 
-def _reach(posterior: Posterior) -> np.ndarray:
+def _ends(posterior: Posterior) -> np.ndarray:
+    """The range that is worth drawing."""
     return np.interp([0.001, 0.999], posterior.below, posterior.edges)
 
 
-def _density(posterior: Posterior, source: Sampled, priors: Any, x: np.ndarray) -> np.ndarray:
+def _density(posterior: Posterior, source: Sampled, priors: Priors, x: np.ndarray) -> np.ndarray:
     if not source.integrates(priors):
         return stats.gaussian_kde(posterior.x, weights=posterior.weight)(x)
     edges = posterior.edges
-    return np.interp(
-        x, (edges[1:] + edges[:-1]) / 2, posterior.weight.reshape(len(edges) - 1, -1).sum(1) / np.diff(edges)
-    )
+    middles = (edges[1:] + edges[:-1]) / 2
+    masses = posterior.weight.reshape(len(middles), -1).sum(axis=1)
+    return np.interp(x, middles, masses / np.diff(edges))

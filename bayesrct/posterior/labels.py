@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesrct.engines.linear_tree import DESIGN_GROUP
-from bayesrct.engines.record import GROUP, read_problem
-from bayesrct.engines.tree import SAMPLE, parameter_labels
-from bayesrct.errors import NotApplicableError, listing
-from bayesrct.models.linear_view import linear_problem
+from bayesrct.core.errors import NotApplicableError, listing
+from bayesrct.models.design.linear_view import linear_model
+from bayesrct.posterior.linear_tree import DESIGN_GROUP
+from bayesrct.posterior.record import GROUP, read_model
+from bayesrct.posterior.tree import SAMPLE, parameter_labels
 
 
 def with_draws_aligned(tree: xr.DataTree) -> xr.DataTree:
@@ -39,13 +39,13 @@ def in_fit_order(tree: xr.DataTree) -> xr.DataTree:
             "This tree has only a fit's posterior, as arviz.thin leaves it, and the question needs its data too. Thin "
             "the whole fit, as in fit.isel(draw=slice(None, None, 5))."
         )
-    problem = read_problem(tree)
+    model = read_model(tree)
     groups = {}
     for name, node in tree.children.items():
         if "draw" in node.dims:
             group = node.to_dataset()
-            labels = parameter_labels((linear_problem(problem) if name == DESIGN_GROUP else problem).spec)
-            for dim, wanted in labels.items():
+            own_model = linear_model(model) if name == DESIGN_GROUP else model
+            for dim, wanted in parameter_labels(own_model.spec).items():
                 # The draws of very many strata or clusters are never kept.
                 if dim in group.coords or (name == "posterior" and "group_" not in dim):
                     group = _in_order(group, dim, pd.Index(wanted), name)
@@ -68,7 +68,8 @@ def in_order_of(answer: Any, selected: xr.DataTree) -> Any:
 
 def _with_sample_axes(group: xr.Dataset) -> xr.Dataset:
     # Those that ArviZ is not to plot are kept as coordinates.
-    if hidden := [name for name, coord in group.coords.items() if "draw" in coord.dims and name != "draw"]:
+    hidden = [name for name, coord in group.coords.items() if "draw" in coord.dims and name != "draw"]
+    if hidden:
         group = group.reset_coords(hidden)
     if "chain" not in group.dims:
         group = group.expand_dims("chain")

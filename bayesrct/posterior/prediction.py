@@ -3,19 +3,21 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal
 
 import numpy as np
 from scipy import sparse, special
 
+from bayesrct.core.progress import progress_bar
 from bayesrct.engines.draws import Draws
-from bayesrct.engines.estimands import site_loading
-from bayesrct.engines.population import Population
 from bayesrct.families.base import Part
+from bayesrct.families.baseline import BaselineFamily
 from bayesrct.families.hurdle import NONZERO
 from bayesrct.families.links import LOG, LOGIT
+from bayesrct.models.population import Population
 from bayesrct.models.specification import Specification
-from bayesrct.progress import progress_bar
+from bayesrct.posterior.linear import loading_of_sites
 
 # Where a row is predicted: on average over the population of sites, in its own site, or in a new one, which is given
 # as each part's effects (column, draw).
@@ -33,22 +35,20 @@ _TO_HERMITE = (
 )
 
 
-def covariate_predictions(spec: Specification, draws: Draws, *, own_site: bool = False) -> np.ndarray:
-    """Each analysed row's posterior-mean expected outcome in each arm, from its covariates alone, as (row, arm).
+def covariate_predictions(spec: Specification, draws: Draws) -> np.ndarray:
+    """Each analysed row's posterior-mean expected outcome in each arm, from its covariates and site, as (row, arm).
 
-    The effects of strata and clusters are averaged over their distributions, and so are those of sites unless
-    `own_site` is true.
+    The effects of strata and clusters are averaged over their distributions.
     """
     rows = Population.of(spec)
     chains, length = draws.coefficients.shape[:2]
     step = max(chains * length // _DRAWS_FOR_A_MEAN, 1)
     thinned = draws.take(np.s_[:, ::step])
-    site: Site = "own" if own_site else "population"
     total = np.zeros((len(rows.rows), len(spec.arms)))
     for block in draw_blocks(thinned, width=total.size):
         outcomes = Outcomes(rows=rows, draws=block, own_groups=False)
         for arm in range(len(spec.arms)):
-            total[:, arm] += outcomes.predict(arm, site).sum(axis=1)
+            total[:, arm] += outcomes.predict(arm, site="own").sum(axis=1)
     return total[rows.members] / math.prod(thinned.coefficients.shape[:2])
 
 
@@ -67,7 +67,7 @@ def over_draws(
 
 
 def draw_blocks(draws: Draws, width: int) -> Iterator[Draws]:
-    """A few draws at a time, chain after chain, with one leading axis. Each will be spread over `width` cells."""
+    """A few draws at a time, chain after chain, with one leading axis. Each draw will fill `width` cells."""
     chains, length = draws.coefficients.shape[:2]
     step = max(_BLOCK_CELLS // width, 1)
     with progress_bar(chains * length, "Outcomes") as bar:
@@ -126,19 +126,19 @@ class Outcomes:
     def site_sd(self) -> np.ndarray:
         """The SD of the control mean, then of each effect, between sites with the rows' units.
 
-        Log-normal moments are closed forms. Those of the chances follow from their Hermite series (Mehler's formula).
+        Log-normal moments are closed forms. Those of probabilities follow from Hermite series (Mehler's formula).
         """
         covariances = {part.name: self._site_covariance(part) for part in self._parts}
         variances = {name: np.einsum("daa->ad", covariance) for name, covariance in covariances.items()}
-        chances = [part for part in self._parts if part.family.link is LOGIT]
+        logit_parts = [part for part in self._parts if part.family.link is LOGIT]
         summands = [part for part in self._parts if part.sign]
         series = {
             part.name: np.stack([self._hermite_series(part, arm, variances) for arm in self._arms], axis=1)
             for part in summands
         }
-        # A family has at most two chances, and the series an axis for each.
+        # A family has at most two logit parts, and the series an axis for each.
         powers = [np.ones((*covariances[summands[0].name].shape, 1))] * 2
-        for at, part in enumerate(chances):
+        for at, part in enumerate(logit_parts):
             sd = np.sqrt(variances[part.name].T)
             correlation = covariances[part.name] / np.maximum(sd[:, None] * sd[..., None], 1e-300)
             powers[at] = correlation[..., None] ** np.arange(len(_NODES))
@@ -155,24 +155,24 @@ class Outcomes:
         return np.sqrt(np.einsum("dab,ak,bk->dk", covariance, contrasts, contrasts).clip(0))
 
     def margins(self) -> np.ndarray:
-        """A hurdle's extensive and intensive margins, then the change in the chance of a nonzero outcome."""
-        chances = []
+        """A hurdle's extensive and intensive margins, then the change in the probability of a nonzero outcome."""
+        probabilities = []
         sizes = []
         for arm in self._arms:
             means = self._part_means(arm, "population")
-            chances.append(means[NONZERO])
+            probabilities.append(means[NONZERO])
             sizes.append(self._combine(means | {NONZERO: np.ones(1)}))
         by_arm = []
-        for chance, size in zip(chances, sizes, strict=True):
-            change = chance - chances[0]
+        for probability, size in zip(probabilities, sizes, strict=True):
+            change = probability - probabilities[0]
             extensive = change * (size + sizes[0]) / 2
-            intensive = (size - sizes[0]) * (chance + chances[0]) / 2
+            intensive = (size - sizes[0]) * (probability + probabilities[0]) / 2
             by_arm.append([self.rows.weights @ margin for margin in (extensive, intensive, change)])
         return np.transpose(by_arm)
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
         """Quantiles of a hurdle's outcome, zeros included, over the rows' units and the population of sites."""
-        from bayesrct.engines.kernels import hurdle_quantiles
+        from bayesrct.engines.link_integrals import hurdle_quantiles
 
         found = np.zeros((len(self.draws.coefficients), len(levels), len(self._arms)))
         for arm in self._arms:
@@ -209,9 +209,14 @@ class Outcomes:
         for part in self._parts:
             eta, variance = self._distribution(part, arm, site)
             if part.family.link is LOGIT:
-                means[part.name] = _chance(eta, variance)
+                means[part.name] = _mean_probability(eta, variance)
             elif part.family.link is LOG:
                 means[part.name] = np.exp(eta + variance / 2)
+            elif isinstance(part.family, BaselineFamily):
+                parameters = self.draws.scales[part.family.baseline_key]
+                means[part.name] = part.family.mean(
+                    part.y, parameters, eta, partial(_mean_probability, variance=variance)
+                )
             else:
                 means[part.name] = eta
         return means
@@ -262,7 +267,8 @@ class Outcomes:
         stretch = self._stretch(draws, at, arm)
         sds = [z[:, [j]] * (sd.evaluate(draws.scales) * stretch).T[codes] for j, sd in enumerate(term.sd)]
         variance = np.sum(np.square(sds), axis=0)
-        if (correlation := draws.correlations[at]) is not None:
+        correlation = draws.correlations[at]
+        if correlation is not None:
             for j, k in zip(*np.tril_indices(len(sds), -1), strict=True):
                 variance += 2 * correlation[:, j, k] * sds[j] * sds[k]
         return variance.clip(0)
@@ -285,10 +291,7 @@ class Outcomes:
         return (sigmas.evaluate(self.draws.part(part.name).scales).T ** 2)[of_row[:, arm]]
 
     def _site_loading(self, part: Part) -> np.ndarray:
-        draws = self.draws.part(part.name)
-        groups = self.rows.spec.groups
-        at = next(at for at, term in enumerate(groups) if term.role == "site")
-        return site_loading(groups[at], draws.scales, draws.correlations[at])
+        return loading_of_sites(self.rows.spec, self.draws.part(part.name))
 
     def _site_covariance(self, part: Part) -> np.ndarray:
         """Between the arms' predictors, in sites with the trial's average covariates."""
@@ -299,7 +302,7 @@ class Outcomes:
         return loading @ loading.swapaxes(-1, -2)
 
     def _hermite_series(self, part: Part, arm: int, variances: Mapping[str, np.ndarray]) -> np.ndarray:
-        """What a part adds to a site's mean, as a series (draw, order, order) in that site's effects on the chances."""
+        """What a part adds to a site's mean, as a series (draw, order, order) in that site's effects on the logits."""
         eta = self._eta(part, arm)
         size = part.sign * self.rows.weights[:, None] * np.ones(eta.shape[1])
         events = dict(part.given)
@@ -309,28 +312,29 @@ class Outcomes:
             size *= np.exp(eta + (variances[part.name][arm] + self._residual_variance(part, arm)) / 2)
         at_nodes = [np.ones((*size.T.shape, 1))] * 2
         to_series = [np.ones((1, 1))] * 2
-        for at, chance in enumerate(one for one in self._parts if one.name in events):
-            noise = np.sqrt(variances[chance.name][arm])[:, None, None] * _NODES
-            log_odds = self._eta(chance, arm).T[..., None] + noise
-            at_nodes[at] = _chance(log_odds if events[chance.name] else -log_odds, np.zeros(1))
+        logit_parts = [one for one in self._parts if one.name in events]
+        for at, logit in enumerate(logit_parts):
+            noise = np.sqrt(variances[logit.name][arm])[:, None, None] * _NODES
+            log_odds = self._eta(logit, arm).T[..., None] + noise
+            at_nodes[at] = _mean_probability(log_odds if events[logit.name] else -log_odds, np.zeros(1))
             to_series[at] = _TO_HERMITE
         totals = at_nodes[0].swapaxes(1, 2) @ (size.T[..., None] * at_nodes[1])
         return to_series[0].T @ totals @ to_series[1]
 
 
-def _given(values: np.ndarray, events: Mapping[str, bool], chances: Mapping[str, np.ndarray]) -> np.ndarray:
+def _given(values: np.ndarray, events: Mapping[str, bool], probabilities: Mapping[str, np.ndarray]) -> np.ndarray:
     """Values times the probability that each of these events happens, or does not."""
     for name, happens in events.items():
-        values = values * (chances[name] if happens else 1 - chances[name])
+        values = values * (probabilities[name] if happens else 1 - probabilities[name])
     return values
 
 
-def _chance(eta: np.ndarray, variance: np.ndarray) -> np.ndarray:
+def _mean_probability(eta: np.ndarray, variance: np.ndarray) -> np.ndarray:
     """The mean of `expit(eta + noise)`, for normal noise."""
     if variance.any():
-        from bayesrct.engines.kernels import mean_chance
+        from bayesrct.engines.link_integrals import mean_probability
 
-        return mean_chance(eta, variance)
+        return mean_probability(eta, variance)
     # Several times as fast as SciPy's expit.
     odds_against = np.negative(eta)
     with np.errstate(over="ignore"):

@@ -10,24 +10,24 @@ import numpy as np
 from scipy import sparse
 
 from bayesrct.engines.draws import Draws
-from bayesrct.engines.population import Population
+from bayesrct.models.population import Population
 from bayesrct.models.specification import Specification
-from bayesrct.posterior.prediction import Site, contrasts_of, over_draws
+from bayesrct.posterior.prediction import contrasts_of, over_draws
 
 
-def subgroup_effects(spec: Specification, draws: Draws, codes: np.ndarray, site: Site = "population") -> np.ndarray:
+def subgroup_effects(spec: Specification, draws: Draws, codes: np.ndarray) -> np.ndarray:
     """The averages over each subgroup's units, as (chain, draw, subgroup, arm).
 
-    `codes` numbers each analysed row's subgroup from 0, and is -1 for a row in none. With `site="own"`, units keep the
-    effects of their own sites, as a subgroup inside one site should.
+    `codes` numbers each analysed row's subgroup from 0, and is -1 for a row in none.
     """
     rows = Population.of(spec)
     # Each row's part of the weight of the rows that are merged with it.
-    shares = spec.weights * (rows.weights / np.bincount(rows.members, spec.weights))[rows.members]
+    shares = spec.counts * (rows.weights / np.bincount(rows.members, spec.counts))[rows.members]
     inside = codes >= 0
     shares = shares[inside] / np.bincount(codes[inside], shares[inside])[codes[inside]]
-    weights = sparse.csr_array((shares, (codes[inside], rows.members[inside])), (codes.max() + 1, len(rows.rows)))
-    (means,) = over_draws(rows, draws, lambda outcomes: outcomes.means(weights, site))
+    places = (codes[inside], rows.members[inside])
+    weights = sparse.csr_array((shares, places), shape=(codes.max() + 1, len(rows.rows)))
+    (means,) = over_draws(rows, draws, lambda outcomes: outcomes.means(weights))
     return contrasts_of(means)
 
 

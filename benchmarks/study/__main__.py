@@ -8,16 +8,20 @@ import argparse
 import pandas as pd
 from joblib import Parallel, delayed
 
+from benchmarks.study import reviews
+from benchmarks.study.as_run import AsRun
+from benchmarks.study.beyond_mean import BeyondMean
 from benchmarks.study.composed import Composed
 from benchmarks.study.judging import judge, replicate
 from benchmarks.study.placebo import PLACEBOS
 
 
 def run(design, trials, further):
-    records = replicate(design, range(trials))
+    records_of = reviews.replicate if isinstance(design, reviews.Review) else replicate
+    records = records_of(design, range(trials))
     table = judge(records, design.skewed)
     if further and not table["passes"].all():
-        table = judge(pd.concat([records, replicate(design, range(trials, trials + further))]), design.skewed)
+        table = judge(pd.concat([records, records_of(design, range(trials, trials + further))]), design.skewed)
     print(f"{design.name}: {design}\n{table.round(3).to_string()}\n", flush=True)
     return table
 
@@ -41,7 +45,7 @@ def overview(table):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.study", description=__doc__)
-    parser.add_argument("kind", choices=["composed", "families", "placebo"])
+    parser.add_argument("kind", choices=["composed", "families", "as_run", "beyond_mean", "reviews", "placebo"])
     parser.add_argument("--seed", type=int, default=1, help="composes the designs")
     parser.add_argument("--designs", type=int, default=60)
     parser.add_argument("--only", type=int, nargs="+", help="the numbers of the designs to run")
@@ -51,7 +55,13 @@ def main():
     arguments = parser.parse_args()
 
     designs = PLACEBOS
-    if arguments.kind != "placebo":
+    if arguments.kind == "as_run":
+        designs = [AsRun.draw(arguments.seed, number) for number in range(arguments.designs)]
+    elif arguments.kind == "beyond_mean":
+        designs = [BeyondMean.draw(arguments.seed, number) for number in range(arguments.designs)]
+    elif arguments.kind == "reviews":
+        designs = [reviews.Review.draw(arguments.seed, number) for number in range(arguments.designs)]
+    elif arguments.kind != "placebo":
         with_link = arguments.kind == "families"
         designs = [Composed.draw(arguments.seed, number, with_link=with_link) for number in range(arguments.designs)]
     designs = [designs[number] for number in arguments.only or range(len(designs))]

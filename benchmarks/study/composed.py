@@ -1,6 +1,6 @@
 """Simulated trials, composed at random from the ways in which real ones differ.
 
-To add a dimension, give it a line in `DIMENSIONS` and a step in `_site`.
+To add a dimension, give it a line in `DIMENSIONS` and a step in `draw_units` or `_site`.
 """
 
 from dataclasses import dataclass
@@ -94,25 +94,31 @@ class Composed:
         shown = [f"{name}: {value}" for name, value in self.traits.items() if name not in unused]
         return "; ".join([self.family, *shown])
 
-    def trial(self, rng):
-        """A trial of this design, with the call that fits it."""
+    def call(self, treatment="treat"):
+        """The formula and the keywords of the fit."""
         traits = self.traits
-        data = pd.concat([pd.DataFrame(_site(traits, rng)).assign(site=site) for site in range(traits["sites"])])
-        terms = ["treat" if traits["moderator"] == "none" else "treat * group"]
+        terms = [treatment if traits["moderator"] == "none" else f"{treatment} * group"]
         options = {"family": self.family}
         if traits["covariate"] != "none":
             terms.append("x")
         if traits["sites"] > 1:
-            terms.append("(1 + treat | site)")
+            terms.append(f"(1 + {treatment} | site)")
         if traits["strata"] != "none":
             options["strata"] = "stratum"
         if traits["clusters"]:
             options["cluster"] = "cluster"
         if traits["arms"] > 2:
             options["control"] = 0
+        return f"y ~ {' + '.join(terms)}", options
+
+    def trial(self, rng):
+        """A trial of this design, with the call that fits it."""
+        traits = self.traits
+        data = pd.concat([pd.DataFrame(_site(traits, rng)).assign(site=site) for site in range(traits["sites"])])
+        formula, options = self.call()
         effects = data.filter(like="effect_")[data["y"].notna()]
         return Trial(
-            formula=f"y ~ {' + '.join(terms)}",
+            formula=formula,
             data=data,
             options=options,
             effects=effects.to_numpy(),
@@ -135,8 +141,25 @@ class Composed:
         return np.nanmean(means, axis=0)
 
 
-def _site(traits, rng):
-    """The columns of one site, or of a whole trial, with every unit's true effects."""
+@dataclass(frozen=True)
+class Units:
+    """One site's units, with the latent `level` and `effect` from which their outcomes are made."""
+
+    arm: np.ndarray
+    stratum: np.ndarray
+    cluster: np.ndarray
+    x: np.ndarray
+    signal: np.ndarray
+    group: np.ndarray
+    level: np.ndarray
+    effect: np.ndarray
+
+    def columns(self):
+        return {"treat": self.arm, "stratum": self.stratum, "cluster": self.cluster, "x": self.x, "group": self.group}
+
+
+def draw_units(traits, rng):
+    """Of one site, or of a whole trial."""
     many_sites = traits["sites"] > 1
     wanted = traits["clusters"] or traits["units"]
     if many_sites and not traits["clusters"]:
@@ -168,20 +191,36 @@ def _site(traits, rng):
     level += 0.4 * log_size * (traits["size goes with"] == "outcome")
     effect += 0.4 * log_size * (traits["size goes with"] == "effect")
     level += many_sites * rng.normal(0, 0.5)
+    return Units(arm, stratum, cluster, x, signal, group * 1, level, effect)
 
+
+def site_scale(traits, rng):
+    """Sites differ in the scale of an outcome that has units."""
+    has_units = traits["outcome"] in ("normal", "heavy-tailed", "skewed", "zero-heavy")
+    return rng.lognormal(0, 0.4) if traits["sites"] > 1 and has_units else 1.0
+
+
+def draw_lost(traits, units, rng):
+    """Mark the units that attrition takes."""
+    probability = {
+        "none": 0.0,
+        "by covariate": special.expit(-1.5 + units.signal),
+        "by stratum and arm": np.where((units.stratum % 2 == 1) == (units.arm > 0), 0.3, 0.05),
+    }[traits["attrition"]]
+    return rng.random(len(units.arm)) < probability
+
+
+def _site(traits, rng):
+    """The columns of one site, or of a whole trial, with every unit's true effects."""
+    units = draw_units(traits, rng)
+    rows = len(units.arm)
     noise = rng.normal(size=rows)
     outcome = OUTCOMES[traits["outcome"]]
-    potential = np.column_stack([outcome(level + effect * np.sqrt(one), noise) for one in range(traits["arms"])])
-    if many_sites and traits["outcome"] in ("normal", "heavy-tailed", "skewed", "zero-heavy"):
-        potential *= rng.lognormal(0, 0.4)
-    chance_lost = {
-        "none": 0.0,
-        "by covariate": special.expit(-1.5 + signal),
-        "by stratum and arm": np.where((kind > 0) == (arm > 0), 0.3, 0.05),
-    }[traits["attrition"]]
-    y = np.where(rng.random(rows) < chance_lost, np.nan, potential[np.arange(rows), arm])
+    potential = [outcome(units.level + units.effect * np.sqrt(one), noise) for one in range(traits["arms"])]
+    potential = np.column_stack(potential) * site_scale(traits, rng)
+    y = np.where(draw_lost(traits, units, rng), np.nan, potential[np.arange(rows), units.arm])
     effects = {f"effect_{one}": potential[:, one] - potential[:, 0] for one in range(1, traits["arms"])}
-    return {"y": y, "treat": arm, "stratum": stratum, "cluster": cluster, "x": x, "group": group * 1, **effects}
+    return {"y": y, **units.columns(), **effects}
 
 
 def _assign(traits, wanted):

@@ -13,7 +13,7 @@ from scipy import stats
 import bayesrct as rct
 from bayesrct.core.process import ignore_warnings
 from bayesrct.engines.draws import Settings
-from bayesrct.engines.sampling import sample_effects
+from bayesrct.posterior.sampling import sample_effects
 
 LEAST_COVERAGE = 0.93
 MOST_BIAS = 0.15
@@ -42,9 +42,9 @@ class Trial:
 
 def fit_effects(trial, seed, draws=1000):
     """The effects of `rct.fit` with this seed. The model of the rows is sampled only if they need it."""
-    problem = rct.Model(trial.formula, trial.data, **trial.options)._problem
+    model = rct.Model(trial.formula, trial.data, **trial.options)._model
     with ignore_warnings(rct.ConvergenceWarning):
-        return sample_effects(problem, Settings(seed, draws, chains=1)), problem.spec
+        return sample_effects(model, Settings(seed, draws, chains=1)), model.spec
 
 
 def _records(name, truth, draws, lower, upper):
@@ -68,7 +68,7 @@ def _records(name, truth, draws, lower, upper):
 
 def average_effects(trial, fit, spec):
     truth = trial.effects.mean(axis=0) if trial.population is None else trial.population[0]
-    margin = stats.t.ppf(0.975, spec.ols.df) * spec.ols.estimates.se[1:]
+    margin = stats.t.ppf(0.975, spec.ols.estimates.df[1:]) * spec.ols.estimates.se[1:]
     estimate = spec.ols.estimates.value[1:]
     names = ["average"] if len(truth) == 1 else [f"arm {arm + 1}" for arm in range(len(truth))]
     yield _records(names, truth, fit.rct.effect(), estimate - margin, estimate + margin)
@@ -109,14 +109,17 @@ ESTIMANDS = (average_effects, subgroup_effects, site_effects)
 
 
 def replicate(design, replications):
-    """The records of these replications of a design, each from its own seed. A trial that is refused has none."""
+    """The records of these replications of a design, each from its own seed. A trial that is refused has none.
+
+    A design may name its own `estimands`.
+    """
     records = []
     for replication in replications:
         rng = np.random.default_rng([zlib.crc32(design.name.encode()), replication])
         trial = design.trial(rng)
         try:
             fit, spec = fit_effects(trial, seed=int(rng.integers(2**31)))
-            found = [one for estimand in ESTIMANDS for one in estimand(trial, fit, spec)]
+            found = [one for estimand in getattr(design, "estimands", ESTIMANDS) for one in estimand(trial, fit, spec)]
         except rct.InputError:
             continue
         records.append(pd.concat(found).assign(replication=replication))

@@ -21,6 +21,11 @@ people$school_pair <- (people$school + 1) %/% 2
 people$by_school_pair <- as.vector(replicate(24, sample(0:1)))[people$school]
 people$y <- round(people$x + people$block + rnorm(24)[people$village] + rexp(240) * (1 + people$simple), 3)
 people$person <- 1:240
+people$took <- rbinom(240, 1, plogis(-2 + 2.5 * people$simple + (people$y - 3) / 2))
+people$village_took <- rbinom(240, 1, 0.7 * people$by_village)
+people$centred <- people$x - mean(people$x)
+people$second <- sample(rep(0:1, 120))
+people$lost <- rbinom(240, 1, 0.1 + 0.2 * people$by_village)
 
 # With each person as a cluster, CR2 is HC2, and its degrees of freedom are Satterthwaite's.
 calls <- c(
@@ -38,7 +43,17 @@ calls <- c(
   subgroups = "lm_robust(y ~ by_village * old, people, clusters = village)",
   as_written = "lm_robust(y ~ by_school + x + factor(district), people, clusters = school)",
   weighted = "lm_robust(y ~ by_school + x + factor(district), people, weights = weight, clusters = school)",
-  weighted_people = "lm_robust(y ~ simple + x + factor(four), people, weights = weight, clusters = person)"
+  weighted_people = "lm_robust(y ~ simple + x + factor(four), people, weights = weight, clusters = person)",
+  sampling_weights = "lm_robust(y ~ simple, people, weights = weight, clusters = person)",
+  lin_weights = "lm_lin(y ~ simple, ~ x + old, people, weights = weight, clusters = person)",
+  weighted_clusters = "lm_robust(y ~ by_village, people, weights = weight, clusters = village)",
+  two_stage = "iv_robust(y ~ took | simple, people, clusters = person)",
+  two_stage_clusters = "iv_robust(y ~ village_took | by_village, people, clusters = village)",
+  two_stage_weights = "iv_robust(y ~ village_took | by_village, people, weights = weight, clusters = village)",
+  two_stage_lin = "iv_robust(y ~ took + centred + simple:centred | simple * centred, people, clusters = person)",
+  first_stage = "lm_robust(took ~ simple, people, clusters = person)",
+  factorial = "lm_robust(y ~ I(simple - 0.5) * I(second - 0.5), people, clusters = person)",
+  attrition = "lm_robust(lost ~ by_village, people, clusters = village)"
 )
 results <- lapply(calls, function(call) {
   table <- tidy(eval(parse(text = call)))

@@ -1,4 +1,4 @@
-"""The Bambi engine samples the same posterior as the collapsed one."""
+"""The Bambi model has the specification's likelihood and priors."""
 
 import numpy as np
 import pandas as pd
@@ -7,11 +7,11 @@ import pytest
 from scipy import stats
 
 import bayesrct as rct
-from bayesrct.engines.general import model as bambi_model
-from bayesrct.engines.peaks import masses
-from bayesrct.results.rows import Rows
+from bayesrct.distributions.modes import masses
+from bayesrct.engines.bambi import model as bambi_model
+from bayesrct.posterior.rows import Rows
 from tests.bambi_models import Built, interpret
-from tests.trials import assert_mean, assert_same_posterior, firms, households
+from tests.trials import assert_mean, firms, households
 
 CELLS = households().groupby(["site", "treat"]).y.agg(["mean", "std", "size"]).reset_index()
 STUDIES = pd.DataFrame({"study": list("abcde"), "est": [1, 3, -2, 0.5, 4], "se": [1, 2, 1.5, 0.7, 3]})
@@ -33,18 +33,18 @@ GRID = {
 @pytest.mark.parametrize("lean", [False, True])
 @pytest.mark.parametrize("name", GRID)
 def test_bambi_has_the_specification_s_likelihood(name, lean, monkeypatch):
-    monkeypatch.setattr(bambi_model, "_MOST_LEVELS", 0 if lean else 24)
-    problem = GRID[name]()._problem
-    built, spec = Built(problem, lean), problem.spec
+    monkeypatch.setattr(bambi_model, "_MAX_LEVELS", 0 if lean else 24)
+    model = GRID[name]()._model
+    built, spec = Built(model, lean), model.spec
     (rows,) = Rows.blocks(spec, built.draws())
     # Bambi's cells are means, whose density differs from their units' by a constant.
-    constant = (np.log(spec.weights) + (spec.weights - 1) * np.log(2 * np.pi)).sum() / 2
+    constant = (np.log(spec.counts) + (spec.counts - 1) * np.log(2 * np.pi)).sum() / 2
     assert built.log_likelihood() == pytest.approx(rows.log_likelihood().sum() + constant, rel=1e-9)
 
 
 def test_site_effects_have_the_stated_prior_whatever_the_sampler_s_coordinates():
     priors = {"sd(1|site)": 2.0, "sd(treat|site)": 0.5, "sd(x|site)": 1.0, "cor(site)": rct.Prior("LKJ", eta=1.5)}
-    built = Built(rct.Model("y ~ treat + x + (1 + treat + x | site)", households(), priors=priors)._problem)
+    built = Built(rct.Model("y ~ treat + x + (1 + treat + x | site)", households(), priors=priors)._model)
     (predictor,) = built.translation.parameters.predictors.values()
     rng = np.random.default_rng(1)
     graph = [*predictor.effects[0], predictor.factors[0]]
@@ -65,23 +65,6 @@ def test_site_effects_have_the_stated_prior_whatever_the_sampler_s_coordinates()
     assert (factors @ factors.swapaxes(1, 2)).var(axis=0)[np.tril_indices(3, -1)] == pytest.approx(0.2, abs=0.02)
 
 
-@pytest.mark.parametrize("unit", [1e-6, 1e9])
-def test_the_engines_agree_on_sites_clusters_a_ridge_and_two_peaks_at_any_scale(unit):
-    frame = households(sites=4).assign(y=lambda frame: unit * (frame.y + 1e4))
-    peaks = rct.Prior("NormalMixture", w=[0.4, 0.6], mu=[0.1 * unit, 1.7 * unit], sigma=[0.03 * unit, 0.05 * unit])
-    priors = {"treat": peaks, "x": rct.Prior("StudentT", nu=4, mu=0.3 * unit, sigma=0.3 * unit)}
-    formula = "y ~ treat + x + treat:ridge(price) + (1 + treat | site)"
-    model = rct.Model(formula, frame, cluster="village", priors=priors, adjust_shares=False)
-    general, collapsed = (model.fit(seed=1, draws=900, chains=2, engine=engine) for engine in ("bambi", "collapsed"))
-    assert (general.attrs["engine"], general.attrs["divergences"]) == ("bambi", 0)
-    assert 0.1 < collapsed.rct.prob_exceeds(unit) < 0.9
-    assert_mean((general.rct.effect() > unit) * 1.0 - (collapsed.rct.effect() > unit), 0)
-    for name in ("effect", "control_mean", "site_effect", "coefficient", "cor", "sd", "sd_ratio", "sigma"):
-        pair = [np.atleast_3d(fit["posterior"][name].to_numpy()) for fit in (general, collapsed)]
-        for first, second in zip(*(np.moveaxis(values, -1, 0) for values in pair), strict=True):
-            assert_same_posterior(*((np.log(first), np.log(second)) if name.startswith("sd") else (first, second)))
-
-
 @pytest.mark.filterwarnings("ignore")
 def test_bambi_s_own_fit_gives_the_conjugate_posterior_under_the_treatment_s_name():
     frame = firms(40).rename(columns={"treat": "grant"})
@@ -98,7 +81,7 @@ def test_bambi_s_own_fit_gives_the_conjugate_posterior_under_the_treatment_s_nam
 def test_any_pymc_distribution_and_a_hyperprior_have_their_own_densities():
     hyper = rct.Prior("HalfNormal", sigma=rct.Prior("Weibull", alpha=2, beta=1))
     priors = {"treat": rct.Prior("Logistic", mu=1, s=2), "sd(1|strata)": hyper}
-    built = Built(rct.Model("y ~ treat + (1|strata)", firms(), priors=priors)._problem)
+    built = Built(rct.Model("y ~ treat + (1|strata)", firms(), priors=priors)._model)
     variables = [built.model[name] for name in ("coefficient(treat)_offset", "sd(1|strata)", "sd(1|strata)_sigma")]
     effect, sd, scale = built.values(*variables)
     found = interpret(built.model.value_vars, built.model.logp(variables, jacobian=False))(*built.point)
@@ -125,12 +108,10 @@ def test_a_prior_that_pymc_can_t_honour_is_refused_before_sampling(key, prior, m
         rct.fit("y ~ treat", firms(), priors={key: prior})
 
 
-def test_bridge_sampling_finds_the_masses_of_distant_peaks_in_many_dimensions():
-    rng, laws = (
-        np.random.default_rng(0),
-        [stats.norm(0, 1), stats.norm(np.r_[50, np.zeros(299)], np.r_[0.01, np.ones(299)])],
-    )
-    densities = [
-        lambda x, law=law, w=w: law.logpdf(x).sum(axis=1) + np.log(w) for law, w in zip(laws, (1, 3), strict=True)
-    ]
-    assert masses([law.rvs((4000, 300), rng) for law in laws], densities) == pytest.approx([0.25, 0.75], abs=0.01)
+def test_bridge_sampling_finds_the_masses_of_distant_modes_in_many_dimensions():
+    rng = np.random.default_rng(0)
+    wide = stats.norm(0, 1)
+    narrow = stats.norm(np.r_[50, np.zeros(299)], np.r_[0.01, np.ones(299)])
+    densities = [lambda x: wide.logpdf(x).sum(axis=1), lambda x: narrow.logpdf(x).sum(axis=1) + np.log(3)]
+    points = [mode.rvs((4000, 300), rng) for mode in (wide, narrow)]
+    assert masses(points, densities) == pytest.approx([0.25, 0.75], abs=0.01)

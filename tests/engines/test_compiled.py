@@ -3,21 +3,20 @@
 import numba
 import numpy as np
 import pandas as pd
-import pytensor.tensor as pt
 import pytest
 from scipy import optimize, special, stats
 
 import bayesrct as rct
 from bayesrct.engines.compiled.laplace import laplace_fit
 from bayesrct.engines.compiled.layout import Layout
-from bayesrct.engines.general.sampler import _unpack
 from bayesrct.families import elementary
+from bayesrct.models.design.rows_model import model_of_rows
 from bayesrct.posterior.prediction import covariate_predictions
-from tests.bambi_models import Built, interpret
-from tests.trials import assert_moments, assert_same_posterior, firms, linked_problem, posterior_mode
+from tests.bambi_models import Built, differences, interpret, log_volume
+from tests.trials import assert_moments, assert_same_posterior, firms, linked_model, linked_trial, posterior_mode
 
 THREE_ARMS = {"treatment": "arm", "control": "none"}
-TWO_PEAKS = rct.ElicitedPrior([0.35, 0.65], [-0.1, 0.15], [0.2, 0.3], [0, 3])
+TWO_MODES = rct.ElicitedPrior([0.35, 0.65], [-0.1, 0.15], [0.2, 0.3], [0, 3])
 SITES = "y ~ arm * x + (1 + arm | site)"
 # Between them: every family and kind of term, each prior that the kernel knows, and each coordinate of an arm.
 MODELS = {
@@ -37,7 +36,7 @@ MODELS = {
     "poisson, strata, ridge, a mixture": (
         "poisson",
         "y ~ treat + ridge(x, price) + treat:ridge(wave) + (1|block)",
-        {"priors": {"treat": TWO_PEAKS.rescale(10), "Intercept": rct.Prior("LogNormal", mu=1, sigma=1)}},
+        {"priors": {"treat": TWO_MODES.rescale(10), "Intercept": rct.Prior("LogNormal", mu=1, sigma=1)}},
     ),
     "negative binomial, crossed groups, a narrow prior": (
         "negativebinomial",
@@ -49,7 +48,7 @@ MODELS = {
         "y ~ treat + x + (1 + treat | site)",
         {
             "sigma_by": ["site", "treat"],
-            "priors": {"extensive": TWO_PEAKS.rescale(0.1), "x": rct.Prior("Gamma", alpha=2, beta=3)},
+            "priors": {"extensive": TWO_MODES.rescale(0.1), "x": rct.Prior("Gamma", alpha=2, beta=3)},
         },
     ),
     "poisson, correlated strata inside sites": ("poisson", "y ~ treat + x + (1 + treat | site) + (1 + x | block)", {}),
@@ -57,12 +56,16 @@ MODELS = {
     "negative binomial, an offset": ("negativebinomial", "y ~ treat + offset(log(wave + 1)) + (1|block)", {}),
     "two tails, sites": ("two tails", "y ~ treat + (1 + treat || site)", {}),
     "two tails, a fixed effect": ("two tails", "y ~ arm + x", THREE_ARMS | {"priors": {"arm[cash]": 0.3}}),
+    "ordinal, sites, clusters, three arms": ("ordinal", SITES, THREE_ARMS | {"cluster": "village"}),
+    "survival, strata": ("survival", "Surv(y, wave > 0) ~ treat + x + (1|block)", {"horizon": 1}),
 }
 
 
-def problem_of(name):
+def model_of(name):
     kind, formula, options = MODELS[name]
-    return linked_problem(formula, kind, **options)
+    if kind in ("ordinal", "survival"):
+        return model_of_rows(rct.Model(formula, linked_trial(kind), family=kind, **options)._model)
+    return linked_model(formula, kind, **options)
 
 
 def as_vector(parts):
@@ -71,16 +74,6 @@ def as_vector(parts):
     for _, draws in sorted(parts.items()):
         arrays += [draws.coefficients, *map(np.log, draws.scales.values()), *draws.group_effects, *draws.correlations]
     return np.concatenate([array.ravel() for array in arrays if array is not None])
-
-
-def differences(function, point, step=1e-5):
-    return np.array(
-        [(function(point + move) - function(point - move)) / (2 * step) for move in step * np.eye(len(point))]
-    )
-
-
-def log_volume(function, point):
-    return np.log(np.linalg.svd(differences(function, point), compute_uv=False)).sum()
 
 
 def with_signs(density, signs):
@@ -96,12 +89,10 @@ def with_signs(density, signs):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_the_density_of_the_parameters_is_that_of_the_bambi_model(name):
-    problem = problem_of(name)
-    density = laplace_fit(Layout(problem))
-    built = Built(problem)
-    predictors = built.translation.parameters.predictors
-    outputs = pt.concatenate([output for predictor in predictors.values() for output in predictor.outputs()])
-    bambi_outputs = interpret(built.model.value_vars, built.model.replace_rvs_by_values([outputs])[0])
+    model = model_of(name)
+    density = laplace_fit(Layout(model))
+    built = Built(model)
+    bambi_outputs = interpret(built.model.value_vars, built.model.replace_rvs_by_values([built.parameters.vector()])[0])
     bambi_density = interpret(built.model.value_vars, built.model.logp(sum=False))
     ends = np.cumsum([value.size for value in built.point])[:-1]
 
@@ -109,14 +100,13 @@ def test_the_density_of_the_parameters_is_that_of_the_bambi_model(name):
         return [part.reshape(value.shape) for part, value in zip(np.split(point, ends), built.point, strict=True)]
 
     def theirs(point):
-        specs = {part: predictor.spec for part, predictor in predictors.items()}
-        return as_vector(_unpack(bambi_outputs(*as_values(point))[None, None], specs))
+        return as_vector(built.parameters.unpack(bambi_outputs(*as_values(point))[None, None]))
 
     def ours(point):
         return as_vector(density.unpack(density.quantities(point[None])[None]))
 
     start = np.concatenate([value.ravel() for value in built.model.initial_point(0).values()])
-    gaps = []
+    log_ratios = []
     rng = np.random.default_rng(0)
     # The engine's SDs may have either sign. The second point is sought with every other one negative.
     for signs in ([1, 1], [-1, 1]):
@@ -128,13 +118,13 @@ def test_the_density_of_the_parameters_is_that_of_the_bambi_model(name):
         assert np.abs(found.fun).max() < 1e-5
         our_density = density(found.x)[0] - log_volume(ours, found.x)
         their_density = sum(map(np.sum, bambi_density(*as_values(point)))) - log_volume(theirs, point)
-        gaps.append(our_density - their_density)
-    assert gaps[0] == pytest.approx(gaps[1], abs=1e-3)
+        log_ratios.append(our_density - their_density)
+    assert log_ratios[0] == pytest.approx(log_ratios[1], abs=1e-3)
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_the_gradient_is_that_of_the_density(name):
-    density = laplace_fit(Layout(problem_of(name)))
+    density = laplace_fit(Layout(model_of(name)))
     point = np.random.default_rng(0).normal(0, 0.3, density.size)
     assert density(point)[1] == pytest.approx(differences(lambda x: density(x)[0], point), abs=1e-5)
 
@@ -152,18 +142,18 @@ def test_the_compiled_elementary_functions_match_scipy_s():
 
 
 @pytest.mark.parametrize(
-    ("prior", "law"),
+    ("prior", "distribution"),
     [
         (rct.Prior("Uniform", lower=0, upper=1), stats.uniform(0, 1)),
         (rct.Prior("Normal", mu=-1, sigma=0.01), stats.norm(-1, 0.01)),
         (rct.ElicitedPrior([0.2, 0.8], [0, 1], [0.02, 2]),) * 2,
     ],
 )
-def test_a_poisson_effect_matches_quadrature_under_a_bounded_a_narrow_and_a_spiked_prior(prior, law):
+def test_a_poisson_effect_matches_quadrature_under_a_bounded_a_narrow_and_a_spiked_prior(prior, distribution):
     frame = pd.DataFrame({"y": [1, 3, 2, 0, 4, 2, 5, 1, 3, 4], "treat": np.repeat([0, 1], 5)})
     priors = {"treat": prior, "Intercept": rct.Prior("Exponential", lam=0.5)}
     fit = rct.fit("y ~ treat", frame, family="poisson", priors=priors, adjust_shares=False, engine="compiled", seed=1)
-    effect = law.ppf((np.arange(4000) + 0.5) / 4000)[:, None]
+    effect = distribution.ppf((np.arange(4000) + 0.5) / 4000)[:, None]
     lowest = (np.arange(600) + 0.5) / 60
     control = lowest + np.maximum(-effect, 0)
     weight = stats.poisson.pmf(10, 5 * control) * stats.poisson.pmf(15, 5 * (control + effect)) * np.exp(-lowest / 2)
@@ -176,11 +166,11 @@ def test_the_mode_s_predictions_are_those_of_the_maximum_likelihood_fit_in_a_lar
 
     frame = firms(4000)
     frame["y"] = (frame.y > 0) * 1
-    problem = rct.Model("y ~ treat * x", frame, family="bernoulli", adjust_shares=False)._problem
-    mode = posterior_mode(problem)
+    model = rct.Model("y ~ treat * x", frame, family="bernoulli", adjust_shares=False)._model
+    mode = posterior_mode(model)
     logit = smf.logit("y ~ treat * x", frame).fit(disp=False)
     wanted = np.column_stack([logit.predict(frame.assign(treat=arm)) for arm in (0, 1)])
-    assert covariate_predictions(problem.spec, mode) == pytest.approx(wanted, abs=0.003)
+    assert covariate_predictions(model.spec, mode) == pytest.approx(wanted, abs=0.003)
 
 
 @pytest.mark.parametrize(

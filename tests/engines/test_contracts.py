@@ -1,15 +1,20 @@
-"""What the general engine relies on in Bambi, PyTensor and nutpie."""
+"""What the engines rely on in the private parts of Bambi, formulae, nutpie and numba."""
 
+import dataclasses
+import inspect
 import subprocess
 import sys
+from typing import NamedTuple
 
 import bambi as bmb
+import numba
 import numpy as np
 import pymc as pm
 import pytest
 
 import bayesrct as rct
 from bayesrct.engines.draws import Settings
+from bayesrct.engines.numerics import numba_internals
 from bayesrct.engines.nuts import function_model, run_nuts
 from tests.trials import assert_mean, firms, households
 
@@ -62,11 +67,55 @@ def test_nutpie_samples_a_python_function_and_steps_back_from_where_it_has_no_de
         return (-x @ x / 2 if x[0] < 4 else np.nan), -x, None
 
     model = function_model(density, np.zeros(2))
-    variables, _ = run_nuts(model, Settings(1, 500, 2), tune=200, target_accept=0.8, adaptation="low_rank")
-    assert variables["point"].shape == (2, 500, 2)
-    assert_mean(variables["point"][..., 1] ** 2, 1)
+    points, _ = run_nuts(model, Settings(1, 500, 2), tune=200, target_accept=0.8, adaptation="low_rank")
+    assert points.shape == (2, 500, 2)
+    assert_mean(points[..., 1] ** 2, 1)
 
 
 def test_the_general_engine_leaves_no_log_handler_behind():
-    code = "import bayesrct.engines.general.sampler, logging; print(logging.getLogger('pymc').handlers)"
+    code = "import bayesrct.engines.bambi.sampler, logging; print(logging.getLogger('pymc').handlers)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_bambi_and_formulae_have_the_private_parts_that_the_adapter_replaces():
+    model = bmb.Model("y ~ x + (1|strata)", firms())
+    assert "mu" in model._components
+    arguments = list(inspect.signature(model._compute_likelihood_params).parameters)
+    assert arguments[:4] == ["idata", "data", "include_group_specific", "sample_new_groups"]
+    design = model.parameters["mu"].design
+    for term in (design.common.terms["x"], design.group.terms["1|strata"]):
+        assert {"data", "kind", "labels", "eval_new_data"} <= set(dir(term))
+
+
+def test_nutpie_s_compiled_model_has_the_fields_that_a_callback_model_fills():
+    from nutpie.compile_pymc import CompiledPyMCModel
+
+    fields = {field.name for field in dataclasses.fields(CompiledPyMCModel)}
+    assert {"compiled_logp_func", "compiled_expand_func", "user_data", "shape_info", "_n_dim", "_shapes"} <= fields
+
+
+class Pair(NamedTuple):
+    count: int
+    matrix: np.ndarray
+
+
+def test_numba_reads_a_block_and_a_tuple_and_calls_a_function_through_their_addresses():
+    block = numba_internals.BlockType("Test", matrix=numba.float64[:, ::1])
+    as_block = block.reader()
+    pair = Pair(2, np.arange(6.0).reshape(2, 3))
+    kind = numba.typeof(pair)
+    write = numba_internals.tuple_writer(kind)
+    read = numba_internals.tuple_reader(kind)
+    signature = numba.float64(numba.float64)
+    double = numba.njit(signature)(lambda x: 2 * x)
+    call = numba_internals.caller(signature)
+
+    @numba.njit
+    def through_addresses(words, pair, buffer, address):
+        write(pair, buffer.ctypes.data)
+        return as_block(words).matrix[1, 2], read(as_block(buffer)).matrix[1, 0], call(address, (4.0,))
+
+    # The last word is past the tuple's end, and must stay zero.
+    buffer = np.zeros(numba_internals.tuple_words(kind) + 1, dtype=np.int64)
+    found = through_addresses(block.pack({"matrix": pair.matrix}), pair, buffer, numba_internals.address_of(double))
+    assert (*found, buffer[-1]) == (5, 3, 8, 0)

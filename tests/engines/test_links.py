@@ -12,20 +12,20 @@ from pytensor.graph import vectorize_graph
 from scipy import integrate, special, stats
 
 import bayesrct as rct
-from bayesrct.engines.general.links import SolveLogit
-from bayesrct.engines.kernels import mean_chance, solve_logit
-from bayesrct.engines.linked import linked_estimands
-from bayesrct.engines.population import Population
+from bayesrct.engines.bambi.links import SolveLogit
+from bayesrct.engines.link_integrals import mean_probability, solve_logit
+from bayesrct.models.population import Population
+from bayesrct.models.priors.links import log_possible
+from bayesrct.posterior.linked import linked_estimands
 from bayesrct.posterior.prediction import Outcomes, covariate_predictions, over_draws
-from bayesrct.priors.families import log_possible
-from bayesrct.results.rows import Rows
+from bayesrct.posterior.rows import Rows
 from tests.bambi_models import Built, interpret
-from tests.trials import linked_problem, linked_trial
+from tests.trials import linked_model, linked_trial
 
 FAMILIES = ("bernoulli", "poisson", "negativebinomial", "hurdle_lognormal")
 PRIORS = {
     "skewed": rct.ElicitedPrior(1, -0.05, 0.2, 4),
-    "two peaks": rct.ElicitedPrior([0.35, 0.65], [-0.3, 0.25], [0.04, 0.06]),
+    "two modes": rct.ElicitedPrior([0.35, 0.65], [-0.3, 0.25], [0.04, 0.06]),
 }
 
 
@@ -45,7 +45,7 @@ def distance(built, prior, *axes):
 def test_without_the_likelihood_the_effect_has_the_elicited_prior(family, prior):
     prior = PRIORS[prior].rescale(1 if family == "bernoulli" else 5)
     model = rct.Model("y ~ treat", linked_trial(family), family=family, priors={"treat": prior}, adjust_shares=False)
-    built = Built(model._problem)
+    built = Built(model._model)
     # Where the means are small, so is the sampler's unit of effect: hence the long reach for counts.
     reach = np.linspace(-1.5, 1.5, 1201) if family == "bernoulli" else np.linspace(-100, 100, 4001)
     assert distance(built, prior, np.linspace(-5, 5, 51), reach) < 0.01
@@ -53,7 +53,7 @@ def test_without_the_likelihood_the_effect_has_the_elicited_prior(family, prior)
 
 @pytest.mark.parametrize("family", ["bernoulli", "hurdle_lognormal"])
 def test_bambi_s_prior_predictive_draws_have_the_elicited_prior_too(family):
-    prior = PRIORS["two peaks"]
+    prior = PRIORS["two modes"]
     model = (
         rct.Model("y ~ treat", linked_trial(family), family=family, priors={"treat": prior}).to_bambi().backend.model
     )
@@ -65,11 +65,11 @@ def test_bambi_s_prior_predictive_draws_have_the_elicited_prior_too(family):
 @pytest.mark.parametrize("family", [*FAMILIES, "two tails"])
 def test_the_coefficients_imply_the_effects_that_have_the_prior_with_sites_clusters_and_three_arms(family):
     options = {"treatment": "arm", "control": "none", "cluster": "village"}
-    problem = linked_problem("y ~ arm * x + (1 + arm + x | site)", family, **options)
-    built, spec = Built(problem), problem.spec
+    model = linked_model("y ~ arm * x + (1 + arm + x | site)", family, **options)
+    built, spec = Built(model), model.spec
     draws, rng = built.draws(), np.random.default_rng(0)
     names = [f"average_effect({spec.columns[at].name})" for at in spec.effects]
-    found = linked_estimands(problem, draws, rng)
+    found = linked_estimands(model, draws, rng)
     assert found.average[0, 0, 1:] == pytest.approx(np.array(built.values(*(built.model[name] for name in names))))
     (rows,) = Rows.blocks(spec, draws)
     assert built.log_likelihood() == pytest.approx(rows.log_likelihood().sum())
@@ -80,32 +80,30 @@ def test_new_sites_scatter_around_the_average_effect_by_the_site_sd(family):
     priors = {"sd(1|site)": 0.4, "sd(treat|site)": 0.3}
     if family == "two tails":
         priors |= {f"loss({key})": value for key, value in priors.items()}
-    problem = linked_problem("y ~ treat * x + (1 + treat | site)", family, priors=priors)
-    draws, rng = Built(problem).draws(), np.random.default_rng(0)
-    found = linked_estimands(problem, draws, rng)
-    (means,) = over_draws(problem.spec, draws, lambda block: np.stack([block.new_site(rng) for _ in range(5000)], 1))
+    model = linked_model("y ~ treat * x + (1 + treat | site)", family, priors=priors)
+    draws, rng = Built(model).draws(), np.random.default_rng(0)
+    found = linked_estimands(model, draws, rng)
+    (means,) = over_draws(model.spec, draws, lambda block: np.stack([block.new_site(rng) for _ in range(5000)], 1))
     sites = np.column_stack([means[0, 0, :, 0], np.diff(means[0, 0])])
     assert (np.abs(sites.mean(axis=0) - found.average[0, 0]) < 4 * sites.std(axis=0) / np.sqrt(5000)).all()
     assert sites.std(axis=0) == pytest.approx(found.site_sd[0, 0], rel=0.08)
 
 
 def test_a_site_s_control_mean_and_effect_average_its_own_rows():
-    problem = rct.Model(
-        "y ~ treat + x + (1 + treat | site)", frame := linked_trial("poisson"), family="poisson"
-    )._problem
-    draws = Built(problem).draws()
+    model = rct.Model("y ~ treat + x + (1 + treat | site)", frame := linked_trial("poisson"), family="poisson")._model
+    draws = Built(model).draws()
     (level, effect, slope), own = draws.coefficients[0, 0], draws.group_effects[0][0, 0]
     control = np.exp(level + own[frame.site, 0] + slope * (frame.x - frame.x.mean())).groupby(frame.site).mean()
     wanted = np.column_stack([control, control * np.expm1(effect + own[:, 1])])
-    assert linked_estimands(problem, draws, np.random.default_rng(0)).sites[0, 0] == pytest.approx(wanted)
+    assert linked_estimands(model, draws, np.random.default_rng(0)).sites[0, 0] == pytest.approx(wanted)
 
 
 def test_a_hurdle_s_quantiles_and_margins_match_a_simulation_of_its_units():
     frame = linked_trial("hurdle_lognormal")
-    problem = rct.Model("y ~ treat + x", frame, family="hurdle_lognormal")._problem
-    draws, levels, rng = Built(problem).draws(), np.array([0.02, 0.7, 0.9]), np.random.default_rng(0)
+    model = rct.Model("y ~ treat + x", frame, family="hurdle_lognormal")._model
+    draws, levels, rng = Built(model).draws(), np.array([0.02, 0.7, 0.9]), np.random.default_rng(0)
     quantiles, margins, means = over_draws(
-        problem.spec, draws, lambda block: block.quantiles(levels), Outcomes.margins, Outcomes.average
+        model.spec, draws, lambda block: block.quantiles(levels), Outcomes.margins, Outcomes.average
     )
     x, shares = rng.choice(frame.x - frame.x.mean(), 1_000_000), []
     for arm in (0, 1):
@@ -120,9 +118,9 @@ def test_a_hurdle_s_quantiles_and_margins_match_a_simulation_of_its_units():
 
 
 def test_with_two_tails_quantiles_means_and_margins_match_replicated_trials():
-    problem = linked_problem("y ~ treat + x", "two tails")
-    spec = problem.spec
-    draws = Built(problem).draws()
+    model = linked_model("y ~ treat + x", "two tails")
+    spec = model.spec
+    draws = Built(model).draws()
     levels = np.array([0.01, 0.97, 0.99])
     quantiles, margins, means = over_draws(
         spec, draws, lambda block: block.quantiles(levels), Outcomes.margins, Outcomes.average
@@ -131,7 +129,7 @@ def test_with_two_tails_quantiles_means_and_margins_match_replicated_trials():
     for arm in (0, 1):
         all_in_arm = replace(spec.arms, codes=np.full(len(spec.y), arm))
         residual = replace(spec.residual, index=all_in_arm.codes[:, None])
-        (rows,) = Rows.blocks(replace(spec, arms=all_in_arm, residual=residual), draws)
+        (rows,) = Rows.blocks(replace(spec, assigned=all_in_arm, residual=residual), draws)
         y = np.concatenate([rows.replicate(rng)[0] for _ in range(4000)])
         assert np.sign(quantiles[0, 0, :, arm]).tolist() == [-1, 1, 1]
         assert (y[:, None] <= quantiles[0, 0, :, arm]).mean(axis=0) == pytest.approx(levels, abs=0.0015)
@@ -141,21 +139,21 @@ def test_with_two_tails_quantiles_means_and_margins_match_replicated_trials():
 
 def test_predictions_from_covariates_average_over_the_clusters_of_each_arm():
     frame = linked_trial("bernoulli")
-    problem = linked_problem("y ~ treat + x", "bernoulli", cluster="village")
-    draws = Built(problem).draws()
+    model = linked_model("y ~ treat + x", "bernoulli", cluster="village")
+    draws = Built(model).draws()
     level, effect, slope = draws.coefficients[0, 0]
     sd = draws.scales["sd(1|village)"].item() * np.array([1, draws.scales["sd_ratio(1|village)"].item()])
     eta = level + np.array([0, effect]) + slope * (frame.x - frame.x.mean()).to_numpy()[:, None]
     wanted, _ = integrate.quad_vec(lambda z: special.expit(eta + sd * z) * stats.norm.pdf(z), -10, 10)
-    assert covariate_predictions(problem.spec, draws) == pytest.approx(wanted, rel=1e-5)
+    assert covariate_predictions(model.spec, draws) == pytest.approx(wanted, rel=1e-5)
 
 
 def test_another_arm_s_default_prior_does_not_tilt_an_elicited_one():
-    options = {"treatment": "arm", "control": "none", "priors": {"arm[kind]": PRIORS["two peaks"]}}
-    problem = rct.Model("y ~ arm", linked_trial("bernoulli"), family="bernoulli", **options)._problem
+    options = {"treatment": "arm", "control": "none", "priors": {"arm[kind]": PRIORS["two modes"]}}
+    model = rct.Model("y ~ arm", linked_trial("bernoulli"), family="bernoulli", **options)._model
     axes = np.linspace(-8, 8, 21), np.linspace(-1.1, 1.1, 600), np.linspace(-7, 7, 40)
-    assert distance(Built(problem), PRIORS["two peaks"], *axes) < 0.01
-    priors = [problem.prior("arm[cash]"), problem.prior("arm[kind]")]
+    assert distance(Built(model), PRIORS["two modes"], *axes) < 0.01
+    priors = [model.prior("arm[cash]"), model.prior("arm[kind]")]
     wanted = np.diff(stats.norm(0, 0.5).cdf([-0.7, 1]))
     assert np.exp(log_possible(priors, np.array([[0.1], [0.3]]))) == pytest.approx(wanted)
 
@@ -164,7 +162,7 @@ def test_another_arm_s_default_prior_does_not_tilt_an_elicited_one():
 def test_the_logistic_normal_mean_matches_quadrature(sd):
     for eta in (-6, -0.7, 2):
         wanted = integrate.quad(lambda z, eta=eta: special.expit(eta + sd * z) * stats.norm.pdf(z), -12, 12)[0]
-        assert mean_chance(eta, sd**2) == pytest.approx(wanted, rel=1e-5)
+        assert mean_probability(eta, sd**2) == pytest.approx(wanted, rel=1e-5)
 
 
 def test_the_solved_shift_hits_extreme_targets_and_has_the_right_gradient():
@@ -172,14 +170,16 @@ def test_the_solved_shift_hits_extreme_targets_and_has_the_right_gradient():
     eta, variance, target = rng.normal(size=(6, 2)), rng.uniform(0.2, 2, (6, 2)), np.array([0.3, 0.8])
     for hard in (np.array([1e-9, 1 - 1e-6]), np.array([0.5, 0.34])):
         shift = solve_logit(30 * eta, variance, weights, hard)[0]
-        assert weights @ mean_chance(30 * eta + shift, variance) == pytest.approx(hard, rel=1e-7)
+        assert weights @ mean_probability(30 * eta + shift, variance) == pytest.approx(hard, rel=1e-7)
     many, even = rng.normal(0, 2, (500, 2)), np.full((500, 2), 1.5)
-    shift, chance, slope, _ = solve_logit(many, even, np.full(500, 1 / 500), target)
-    assert chance == pytest.approx(mean_chance(many + shift, even), rel=1e-5)
-    assert slope == pytest.approx((mean_chance(many + shift + 1e-4, even) - chance) / 1e-4, rel=0.01, abs=1e-3)
+    shift, probability, slope, _ = solve_logit(many, even, np.full(500, 1 / 500), target)
+    assert probability == pytest.approx(mean_probability(many + shift, even), rel=1e-5)
+    assert slope == pytest.approx(
+        (mean_probability(many + shift + 1e-4, even) - probability) / 1e-4, rel=0.01, abs=1e-3
+    )
     inputs = pt.matrix(), pt.matrix(), pt.vector()
-    shift, chance = SolveLogit()(inputs[0], inputs[1], weights, inputs[2])[:2]
-    cost = shift @ [1.0, -2.0] + (chance * rng.normal(size=(6, 2))).sum()
+    shift, probability = SolveLogit()(inputs[0], inputs[1], weights, inputs[2])[:2]
+    cost = shift @ [1.0, -2.0] + (probability * rng.normal(size=(6, 2))).sum()
     function, point = interpret(inputs, [cost, *pt.grad(cost, inputs)]), (eta, variance, target)
     steps = [1e-4 * rng.normal(size=value.shape) for value in point]
     up, down = (function(*(value + s * step for value, step in zip(point, steps, strict=True)))[0] for s in (1, -1))
@@ -226,5 +226,5 @@ def test_a_prior_that_a_family_can_t_honour_is_refused(family, priors, message):
 def test_the_average_is_at_the_mean_of_the_sites_covariates_whatever_their_sizes(term):
     frame = linked_trial("bernoulli")
     frame = pd.concat([frame, *[frame[frame.site == 0]] * 5], ignore_index=True)
-    population = Population.of(rct.Model(f"y ~ {term} + (treat | site)", frame, family="bernoulli")._problem.spec)
+    population = Population.of(rct.Model(f"y ~ {term} + (treat | site)", frame, family="bernoulli")._model.spec)
     assert population.weights @ frame.price[population.rows] == pytest.approx(frame.groupby("site").price.mean().mean())

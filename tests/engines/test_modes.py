@@ -6,9 +6,9 @@ import pytest
 from scipy import special, stats
 
 import bayesrct as rct
-from bayesrct.priors.distribution import Distribution
+from bayesrct.distributions.distribution import Distribution
 
-pytestmark = pytest.mark.filterwarnings("error::bayesrct.errors.ConvergenceWarning")
+pytestmark = pytest.mark.filterwarnings("error::bayesrct.core.errors.ConvergenceWarning")
 PRIORS = {"Intercept": Distribution("Flat", {}), "sigma": Distribution("InverseGamma", {"alpha": 1.0, "beta": 0.1})}
 
 

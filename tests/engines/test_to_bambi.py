@@ -15,14 +15,15 @@ from pytensor.graph import rewrite_graph
 from scipy import stats
 
 import bayesrct as rct
-from bayesrct.engines.by_design import _site_effects, outcome_problem
+from bayesrct.engines.bambi.model import Translation
 from bayesrct.engines.draws import Draws
-from bayesrct.engines.general.model import Translation
-from bayesrct.engines.tree import read_draws
-from bayesrct.models.design_model import DesignModel
-from bayesrct.results.rows import Rows
+from bayesrct.models.design.model import DesignModel
+from bayesrct.models.design.rows_model import model_of_rows
+from bayesrct.posterior.by_design import _site_effects
+from bayesrct.posterior.rows import Rows
+from bayesrct.posterior.tree import read_draws
 from tests.bambi_models import Exported, interpret
-from tests.trials import assert_mean, assert_same_posterior, firms, households, linked_trial
+from tests.trials import assert_mean, assert_same_posterior, firms, households, linked_trial, unequal_shares
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 
@@ -45,11 +46,12 @@ def shops():
 
 
 SHOPS = shops()
-GAPS = SHOPS.assign(x=SHOPS.x.where(SHOPS.age % 7 > 0), region=SHOPS.region.where(SHOPS.age % 5 > 0))
+INCOMPLETE = SHOPS.assign(x=SHOPS.x.where(SHOPS.age % 7 > 0), region=SHOPS.region.where(SHOPS.age % 5 > 0))
 UNTREATED_EAST = SHOPS.assign(treat=SHOPS.treat * (SHOPS.region != "east"))
 TEXT = SHOPS.assign(treat=SHOPS.treat.map({0: "waitlist", 1: "grant"}), x=SHOPS.x.astype(str))
 NAMES = SHOPS.rename(columns={"y": "sigma", "x": "mu", "age": "age_offset"})
 NAMES = NAMES.rename(columns={"strata": "block, | no.", "treat": "got it"})
+SLASHES = SHOPS.rename(columns={"y": "y/n", "age": "km/h", "strata": "block/town"})
 HOMES = households()
 PARTLY_CLUSTERED = HOMES.assign(village=HOMES.village.where(HOMES.site > 0))
 CELLS = HOMES.groupby(["site", "treat"]).y.agg(["mean", "std", "size"]).reset_index()
@@ -61,7 +63,7 @@ COUNTS = linked_trial("poisson").assign(days=lambda frame: 1 + frame.wave, n=lam
 TRIALS = {
     "plain": ("y ~ treat", SHOPS, {}),
     "covariates": ("y ~ treat + x + region + np.log(age) + female", SHOPS, {}),
-    "gaps": ("y ~ treat + poly(x, 2) + C(region) + scale(age)", GAPS, {}),
+    "missing values": ("y ~ treat + poly(x, 2) + C(region) + scale(age)", INCOMPLETE, {}),
     "interactions": ("y ~ treat * (age + region) + x:female", SHOPS, {}),
     "a subgroup with one arm": ("y ~ treat * region + x", UNTREATED_EAST, {}),
     "text": ("y ~ treat + x", TEXT, {"control": "waitlist"}),
@@ -73,6 +75,8 @@ TRIALS = {
     "ridge": ("y ~ treat + ridge(x, region) + treat:ridge(age, x)", SHOPS, {}),
     "cells": ("mean ~ treat + (1 + treat | site)", CELLS, {"n": "size", "sd": "std"}),
     "names": ("sigma ~ `got it` * mu + age_offset + (1|`block, | no.`)", NAMES, {"treatment": "got it"}),
+    "slashes": ("`y/n` ~ treat * x + `km/h` + (1|`block/town`)", SLASHES, {}),
+    "unequal shares": ("y ~ treat", unequal_shares(), {"strata": "strata"}),
 }
 FAMILIES = {
     "bernoulli": ("y ~ treat * x + (1|block)", linked_trial("bernoulli"), {"family": "bernoulli"}),
@@ -83,6 +87,19 @@ FAMILIES = {
     "two tails": ("y ~ treat + x", linked_trial("two tails"), {"family": "hurdle_lognormal"}),
 }
 DESIGNS = TRIALS | {name: (*case[:2], case[2] | {"adjust_shares": False}) for name, case in FAMILIES.items()}
+REVIEWS = {
+    "random effects": ("est ~ 1 + (1|study)", {}),
+    "a common effect": ("est ~ 1", {}),
+    "a joint meta-regression": ("est ~ x + (1|study)", JOINT),
+}
+
+
+@cache
+def exported_review(name):
+    formula, options = REVIEWS[name]
+    model = rct.MetaModel(formula, STUDIES, **options)
+    export = Exported(model)
+    return model, export, export.random_draws()
 
 
 @cache
@@ -124,9 +141,9 @@ def test_predictions_on_the_user_s_frame_are_the_fit_s_own(name):
     some = [7, 3, 3]
     assert predicted(model, tree, frame.iloc[some]) == pytest.approx(inverse_link(model)(eta[:, some]))
     if "sigma" in model.parameters:
-        assert predicted(model, tree, frame, "sigma") == pytest.approx(sigma / np.sqrt(spec.weights))
+        assert predicted(model, tree, frame, "sigma") == pytest.approx(sigma / np.sqrt(spec.counts))
 
-    treated = replace(spec, arms=replace(spec.arms, codes=np.ones(len(spec.y), int)))
+    treated = replace(spec, assigned=replace(spec.arms, codes=np.ones(len(spec.y), int)))
     counterfactual = frame.assign(**{spec.arms.name: spec.arms.labels[1]})
     assert predicted(model, tree, counterfactual) == pytest.approx(inverse_link(model)(fitted(treated, draws)[0]))
 
@@ -164,6 +181,25 @@ def test_interpret_s_average_comparison_is_the_effect(name):
     assert found.set_index("value").estimate[labels].to_numpy() == pytest.approx(wanted)
 
 
+@pytest.mark.parametrize("name", FAMILIES)
+def test_through_a_link_interpret_s_comparison_is_the_mean_difference_of_the_fit_s_predictions(name):
+    _, export, draws, _ = exported(name)
+    spec = export.spec
+    means = []
+    for arm in (0, 1):
+        in_arm = replace(spec, assigned=replace(spec.arms, codes=np.full(len(spec.y), arm)))
+        means.append(inverse_link(export.bambi)(fitted(in_arm, draws)[0]).mean())
+    found = bmb.interpret.comparisons(export.bambi, export.tree(draws), "treat", average_by="all").summary
+    assert found.estimate.item() == pytest.approx(means[1] - means[0])
+
+
+def test_interpret_knows_a_column_with_a_slash_by_its_term_s_name():
+    _, export, draws, _ = exported("slashes")
+    tree = export.tree(draws)
+    found = bmb.interpret.comparisons(export.bambi, tree, {"km%2Fh": [30, 31]}, average_by="all").summary
+    assert found.estimate.item() == pytest.approx(tree["posterior"]["km%2Fh"].mean().item())
+
+
 @pytest.mark.parametrize("name", DESIGNS)
 def test_interpret_s_grids_and_slopes_work(name):
     _, export, draws, _ = exported(name)
@@ -189,24 +225,35 @@ def test_the_prior_predictive_has_the_terms_and_the_outcome(name):
     assert not [name for name in prior["prior"].data_vars if "raw(" in name or "_model_" in name]
 
 
-@pytest.mark.parametrize("name", ["sites", "three arms", "bernoulli"])
-def test_the_plots_need_no_arguments(name):
+@pytest.mark.parametrize("name", DESIGNS)
+def test_the_plots_of_priors_and_of_predictive_checks_need_no_arguments(name):
     _, export, draws, _ = exported(name)
-    model, tree, treatment = export.bambi, export.tree(draws), export.spec.arms.name
-    panels = model.plot_priors(draws=30, random_seed=1).viz["plot"].data_vars
-    assert treatment in panels
+    # ArviZ's backend "none" does all the work of a plot but the drawing.
+    backend = "matplotlib" if name == "sites" else "none"
+    panels = export.bambi.plot_priors(draws=30, random_seed=1, backend=backend).viz["plot"].data_vars
+    assert export.spec.arms.name in panels
     assert not [name for name in panels if name.endswith(("|site", "|village", "|block"))]
-    bmb.interpret.plot_predictions(model, tree, ["x", treatment]).plot()
-    bmb.interpret.plot_comparisons(model, tree, treatment, "x").plot()
-    bmb.interpret.plot_slopes(model, tree, "x", treatment).plot()
-    model.predict(tree, kind="response")
-    if name in TRIALS:
-        az.plot_ppc_dist(tree, num_samples=4)
+    tree = export.tree(draws)
+    export.bambi.predict(tree, kind="response", random_seed=1)
+    if name == "bernoulli":
+        az.plot_ppc_pava(tree, backend=backend)
+    elif name in ("binomial", "poisson", "negativebinomial"):
+        az.plot_ppc_rootogram(tree, backend=backend)
     else:
-        az.plot_ppc_pava(tree)
+        az.plot_ppc_dist(tree, num_samples=4, backend=backend)
 
 
-@pytest.mark.parametrize("name", ["gaps", "names"])
+@pytest.mark.parametrize("name", ["sites", "three arms", "bernoulli"])
+def test_interpret_s_plots_are_drawn(name):
+    _, export, draws, _ = exported(name)
+    tree = export.tree(draws)
+    treatment = export.spec.arms.name
+    bmb.interpret.plot_predictions(export.bambi, tree, ["x", treatment]).plot()
+    bmb.interpret.plot_comparisons(export.bambi, tree, treatment, "x").plot()
+    bmb.interpret.plot_slopes(export.bambi, tree, "x", treatment).plot()
+
+
+@pytest.mark.parametrize("name", ["missing values", "names"])
 def test_no_dimension_has_a_comma_at_which_nutpie_would_split_it(name):
     dims = exported(name)[1].pymc.named_vars_to_dims
     assert not [dim for own in dims.values() for dim in own if "," in dim]
@@ -294,13 +341,9 @@ def test_outside_the_gaussian_family_the_model_is_as_written_under_the_user_s_pr
     assert str(default) == str(written)
 
 
-@pytest.mark.parametrize(
-    ("formula", "options"), [("est ~ 1 + (1|study)", {}), ("est ~ 1", {}), ("est ~ x + (1|study)", JOINT)]
-)
-def test_a_meta_analysis_has_the_table_s_rows_in_their_order_and_the_fit_s_density(formula, options):
-    model = rct.MetaModel(formula, STUDIES, **options)
-    export = Exported(model)
-    draws = export.random_draws()
+@pytest.mark.parametrize("name", REVIEWS)
+def test_a_meta_analysis_has_the_table_s_rows_in_their_order_and_the_fit_s_density(name):
+    model, export, draws = exported_review(name)
     tree = export.tree(draws)
     posterior = tree["posterior"].to_dataset().isel(chain=0)
     wanted = posterior["effect"].to_numpy()[:, None] + np.zeros(len(STUDIES))
@@ -312,29 +355,50 @@ def test_a_meta_analysis_has_the_table_s_rows_in_their_order_and_the_fit_s_densi
     for data in (None, STUDIES):
         assert predicted(export.bambi, tree, data) == pytest.approx(wanted)
         assert predicted(export.bambi, tree, data, "sigma")[0] == pytest.approx(STUDIES.se)
-    assert np.isfinite(bmb.interpret.predictions(export.bambi, tree).summary.estimate).all()
-    assert "effect" in export.bambi.plot_priors(draws=30, random_seed=1).viz["plot"].data_vars
+    assert predicted(export.bambi, tree, STUDIES.iloc[[3, 0, 0]]) == pytest.approx(wanted[:, [3, 0, 0]])
     (point,) = export.points(1)
-    assert log_density(export.pymc, point) == pytest.approx(log_density(written(model._problem), point))
+    assert log_density(export.pymc, point) == pytest.approx(log_density(written(model._model), point))
+
+
+@pytest.mark.parametrize("name", REVIEWS)
+def test_bambi_s_tools_work_on_a_review(name):
+    _, export, draws = exported_review(name)
+    model = export.bambi
+    tree = export.tree(draws)
+    new = pd.DataFrame({"study": ["new"], "se": [2.0], "x": [STUDIES.x.mean()]})
+    found = predicted(model, tree, new, include_group_specific=False)
+    assert found[:, 0] == pytest.approx(tree["posterior"]["effect"].to_numpy().ravel())
+    assert np.isfinite(predicted(model, tree, new, sample_new_groups=True)).all()
+    assert np.isfinite(bmb.interpret.predictions(model, tree).summary.estimate).all()
+    if "x" in tree["posterior"]:
+        slope = tree["posterior"]["x"].mean().item()
+        assert bmb.interpret.slopes(model, tree, "x", average_by="all").summary.estimate.item() == pytest.approx(slope)
+        compared = bmb.interpret.comparisons(model, tree, {"x": [1.0, 3.0]}, average_by="all").summary
+        assert compared.estimate.item() == pytest.approx(2 * slope)
+    assert "effect" in model.plot_priors(draws=30, random_seed=1, backend="none").viz["plot"].data_vars
+    model.predict(tree, kind="response", random_seed=1)
+    errors = (tree["posterior_predictive"]["est"] - tree["posterior"]["mu"]) / STUDIES.se.to_numpy()
+    assert stats.kstest(errors.to_numpy().ravel(), "norm").pvalue > 1e-4
+    az.plot_ppc_dist(tree, num_samples=4, backend="none")
 
 
 # The posterior
 
 
-def written(problem):
-    return Translation(problem, lean=True).parameters.model
+def written(model):
+    return Translation(model, lean=True).parameters.model
 
 
 def log_density(model, point):
     return interpret(model.value_vars, model.logp())(*point)
 
 
-@pytest.mark.parametrize("name", ["three arms", "ridge", "sites", "cells"])
+@pytest.mark.parametrize("name", ["three arms", "ridge", "sites", "cells", "unequal shares"])
 def test_the_density_is_the_design_model_s_times_the_outcome_model_s(name):
     formula, frame, options = TRIALS[name]
-    problem = rct.Model(formula, frame, **options)._problem
+    model = rct.Model(formula, frame, **options)._model
     export = exported(name)[1]
-    design, outcome = written(DesignModel.of(problem).problem), written(outcome_problem(problem))
+    design, outcome = written(DesignModel.of(model).model), written(model_of_rows(model))
     (point,) = export.points(1)
     first, second = len(design.value_vars), len(design.value_vars) + len(outcome.value_vars)
     wanted = log_density(design, point[:first]) + log_density(outcome, point[first:second])
@@ -368,25 +432,15 @@ def test_given_the_population_the_sites_effects_are_distributed_as_the_fit_draws
 
     ones = np.ones((2, 4000, 1))
     population = Draws(ones * [1.0, 0.5], {"sd(1|site)": 2 * ones, "sd(treat|site)": 0.7 * ones}, [None], [None])
-    drawn = _site_effects(DesignModel.of(model._problem), population, population.coefficients, np.random.default_rng(0))
+    drawn = _site_effects(DesignModel.of(model._model), population, population.coefficients, np.random.default_rng(0))
     for at in np.ndindex(mean.shape):
         assert_mean(drawn[..., *at], mean[at])
         assert_mean((drawn[..., *at] - mean[at]) ** 2, variance[at])
 
     # Before the data, they have their prior.
     before = pm.draw(export.pymc["treat|site"], 400, random_seed=1, mode="FAST_COMPILE")
-    stretch = DesignModel.of(model._problem).prior_stretch[:, 1]
+    stretch = DesignModel.of(model._model).prior_stretch[:, 1]
     assert stats.kstest((before / (0.7 * stretch)).ravel(), "norm").pvalue > 1e-4
-
-
-def unequal_shares():
-    """One of four treated in half the strata and two in the rest, which gain more and start higher."""
-    rng = np.random.default_rng(0)
-    strata = np.arange(160) // 4
-    half = strata % 2
-    treat = (np.arange(160) % 4 <= half).astype(int)
-    y = 3 * half + treat * 6 * half + rng.normal(size=160) * 0.5
-    return pd.DataFrame({"strata": strata, "treat": treat, "y": y})
 
 
 def unequal_clusters():
@@ -399,15 +453,9 @@ def unequal_clusters():
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    ("frame", "options"),
-    [
-        (unequal_shares(), {"strata": "strata"}),
-        (unequal_clusters(), {"cluster": "village", "priors": {"treat": rct.Prior("Normal", mu=4, sigma=0.4)}}),
-    ],
-    ids=["unequal shares", "unequal clusters and a prior"],
-)
-def test_bambi_s_own_fit_has_the_fit_s_effect_where_the_model_as_written_has_another(frame, options):
+def test_bambi_s_own_fit_has_the_fit_s_effect_where_the_model_as_written_has_another():
+    frame = unequal_clusters()
+    options = {"cluster": "village", "priors": {"treat": rct.Prior("Normal", mu=4, sigma=0.4)}}
     model = rct.Model("y ~ treat", frame, **options)
     effect = model.fit(seed=1, chains=2).rct.effect()
     as_written = rct.fit("y ~ treat", frame, adjust_shares=False, seed=1, **options).rct.effect()
@@ -422,9 +470,10 @@ def test_bambi_s_own_fit_has_the_fit_s_effect_where_the_model_as_written_has_ano
     assert found.estimate.item() == pytest.approx(draws["posterior"]["treat"].mean().item())
 
 
-def test_the_bambi_engine_has_the_fast_engine_s_effect_under_default_settings():
-    priors = {"treat": rct.Prior("Normal", mu=2, sigma=0.5)}
+def test_the_bambi_engine_has_the_fast_engine_s_effect_under_default_settings_and_a_prior_with_two_modes():
+    priors = {"treat": rct.Prior("NormalMixture", w=[0.4, 0.6], mu=[2.5, 3.5], sigma=[0.05, 0.1])}
     model = rct.Model("y ~ treat", unequal_shares(), strata="strata", priors=priors)
     general, fast = (model.fit(seed=1, chains=2, engine=engine) for engine in ("bambi", "auto"))
     assert (general.attrs["engine"], fast.attrs["engine"]) == ("bambi", "collapsed")
+    assert 0.1 < fast.rct.prob_exceeds(3) < 0.9
     assert_same_posterior(general.rct.effect(), fast.rct.effect())

@@ -33,7 +33,8 @@ def simulate():
 @pytest.fixture(scope="session", params=["causal_forest", "generic_ml"])
 def method(request):
     """Either method, at a small size."""
-    small = {"n_trees": 100} if request.param == "causal_forest" else {"learners": "elastic_net", "n_splits": 2}
+    small = {"n_trees": 100} if request.param == "causal_forest" else {"learners": "elastic_net"}
+    small["n_splits"] = 4
 
     def fit(formula, data, **options):
         return getattr(rct, request.param)(formula, data, **{"seed": 1, "n_jobs": 1, **small, **options})

@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import bayesrct as rct
-from bayesrct.errors import NotApplicableError
+from bayesrct.core.errors import NotApplicableError
 
 DESIGN = {"cluster": "branch", "strata": "subdistrict"}
 COVARIATES = "baseline_wealth + age + wage_income + decision_making + savings"
@@ -80,7 +80,7 @@ def test_clan_takes_categories_and_gaps_and_refuses_another_frame(wealth, househ
 def test_a_sorted_and_renumbered_frame_is_not_taken_for_the_same_units(simulate, formula):
     trial = simulate(200).assign(y=lambda d: d.y + 1e6)
     one, other = (trial.sort_values(["treat", name], ignore_index=True) for name in ("x0", "x1"))
-    first, second = (rct.causal_forest(formula, data, n_trees=50, seed=1) for data in (one, other))
+    first, second = (rct.causal_forest(formula, data, n_trees=50, n_splits=2, seed=1) for data in (one, other))
     with pytest.raises(rct.InputError, match="rows that were analysed"):
         first.hte.clan("x2", other)
     with pytest.raises(rct.InputError, match="other values of 'x0'"):

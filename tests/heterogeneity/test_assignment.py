@@ -19,7 +19,7 @@ def design():
 @pytest.mark.parametrize("n_folds", [2, 5])
 def test_folds_keep_clusters_and_small_strata_whole_and_both_arms_in_each_part(design, n_folds):
     for seed in range(10):
-        rows = pd.DataFrame(vars(design)).assign(fold=design.deal(n_folds, np.random.default_rng(seed)))
+        rows = pd.DataFrame(vars(design)).assign(fold=design.split(n_folds, np.random.default_rng(seed)))
         assert (rows.groupby("cluster").fold.nunique() == 1).all()
         assert rows.groupby("stratum").fold.nunique().tolist() == [1, 1, 1, 2, n_folds, 1, n_folds]
         assert (rows.query("stratum != 5").groupby(["stratum", "fold"]).treated.nunique() == 2).all()

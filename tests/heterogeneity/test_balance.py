@@ -3,11 +3,11 @@ import pandas as pd
 import pytest
 
 import bayesrct as rct
-from bayesrct.heterogeneity.sample import read_sample
+from bayesrct.heterogeneity.sample import Design, read_sample
 
 
 def doubts(formula, data, cluster=None, strata=None):
-    return read_sample(formula, data, "treat", None, None, cluster, strata, None).attrs["doubts"]
+    return read_sample(formula, data, Design(cluster=cluster, strata=strata)).doubt
 
 
 def test_clusters_that_were_not_declared_are_named_in_a_warning_and_in_the_summary(simulate):

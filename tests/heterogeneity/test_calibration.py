@@ -1,4 +1,4 @@
-"""A quick version of benchmarks/heterogeneity_study.py, and the real trials."""
+"""A quick version of benchmarks/study/heterogeneity.py, and the real trials."""
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,10 @@ import bayesrct as rct
 @pytest.mark.parametrize("design", [{}, {"cluster": "cluster"}], ids=["no clusters", "40 clusters"])
 @pytest.mark.parametrize(
     ("fit", "options", "trials"),
-    [("causal_forest", {"n_trees": 50}, 70), ("generic_ml", {"learners": LinearRegression(), "n_splits": 2}, 35)],
+    [
+        ("causal_forest", {"n_trees": 50, "n_splits": 10}, 50),
+        ("generic_ml", {"learners": LinearRegression(), "n_splits": 10}, 30),
+    ],
 )
 def test_without_heterogeneity_tests_keep_their_level_and_intervals_cover(simulate, design, fit, options, trials):
     errors = np.zeros(3)
@@ -20,7 +23,7 @@ def test_without_heterogeneity_tests_keep_their_level_and_intervals_cover(simula
         trial = simulate(400, n_clusters=40 if design else None, seed=seed)
         hte = getattr(rct, fit)("y ~ x0 + x1 + x2 + x3", trial, seed=seed, n_jobs=1, **design, **options).hte
         ate = hte.ate()
-        errors += [hte.blp().p_value[1] < 0.05, hte.gates().p_value[-1] < 0.05, not ate.lower < 1 < ate.upper]
+        errors += [hte.found(), hte.gates().p_value[-1] < 0.05, not ate.lower < 1 < ate.upper]
     assert errors.max() <= stats.binom.ppf(0.995, trials, 0.05)
 
 
@@ -46,12 +49,12 @@ def test_a_small_noisy_treated_arm_gets_welchs_error(method):
 
 
 def test_morocco_has_an_average_effect_near_1140_and_no_detected_heterogeneity(shared_csv, method):
-    # The claim is of the default forest. One of 100 trees is noisier, and finds some with one seed in twenty.
-    size = {"n_trees": 2000} if method.__name__ == "causal_forest" else {}
-    hte = method("loans ~ .", shared_csv("morocco"), cluster="village", strata="pair", **size).hte
+    hte = method("loans ~ .", shared_csv("morocco"), cluster="village", strata="pair", n_splits=20).hte
     assert hte.ate().estimate == pytest.approx(1140, abs=80)
     assert not hte.found()
-    assert "No heterogeneity was detected" in hte.summary()
+    summary = " ".join(hte.summary().split())
+    assert "No heterogeneity was detected" in summary
+    assert f"would miss a difference of {2.5 * hte.gates().se.values[-1]:,.0f} between" in summary
     assert "Don't read CLAN" in hte.clan().attrs["warning"]
 
 

@@ -1,9 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 
 import bayesrct as rct
+from bayesrct.heterogeneity.assignment import Assignment
+from bayesrct.heterogeneity.scores import Scores
+from bayesrct.heterogeneity.training import Training, random_forest
 from bayesrct.heterogeneity.trees import Grower, find_edges, to_bins
 
 
@@ -27,7 +32,8 @@ def test_standard_errors_match_the_spread_of_predictions_over_trials(simulate, n
         trial = simulate(400, n_clusters=n_clusters, seed=seed)
         bins, blocks = to_bins(trial.filter(like="x").to_numpy(), edges), np.arange(400) % (n_clusters or 400)
         y, w = (trial.y - trial.x1).to_numpy(), trial.treat.to_numpy() - 0.5
-        results.append(grower.effects(grower.grow(bins, blocks, y, 1000, np.random.default_rng(seed), w).trees, new))
+        grown = grower.grow(bins, blocks, y, n_trees=1000, rng=np.random.default_rng(seed), w=w)
+        results.append(grower.effects(grown.trees, new))
     effects, errors = np.array(results)[:, :, 0].T
     assert 0.8 < np.sqrt(np.mean(errors**2)) / effects.std() < 1.4
 
@@ -43,29 +49,29 @@ def test_a_clusters_own_outcomes_never_reach_its_out_of_bag_effects(simulate):
     bins, grower = to_bins(x, find_edges(x)), Grower(1)
 
     def effects(y):
-        grown = grower.grow(bins, blocks, y, 100, np.random.default_rng(0), w)
+        grown = grower.grow(bins, blocks, y, n_trees=100, rng=np.random.default_rng(0), w=w)
         return grower.effects(grown.trees, bins, blocks, grown.in_bag)[0]
 
     before, after = effects(trial.y.to_numpy()), effects(trial.y.to_numpy() + 50 * (blocks == 7))
     assert ((before == after) == (blocks == 7)).all()
 
 
-def test_what_ranks_a_fold_never_sees_its_outcomes_and_no_two_folds_rank_each_other(simulate):
-    trial = simulate(n_clusters=40, spread=1.0, p=14)
+def test_what_ranks_a_half_never_sees_its_scores(simulate):
+    trial = simulate(n_clusters=40, spread=1.0)
+    assignment = Assignment(trial.treat.to_numpy(), trial.cluster.to_numpy(), trial.pair.to_numpy())
+    training = Training.of(trial.filter(like="x").to_numpy(), Scores.of(trial.y.to_numpy(), assignment))
+    fold = assignment.split(2, np.random.default_rng(0))
+    changed = replace(training, scores=np.where(fold == 0, training.scores[::-1], training.scores))
+    before, after = (one.predict_halves([random_forest], fold, seed=1)[0] for one in (training, changed))
+    assert ((before == after) == (fold == 0)).all()
 
-    def splits(frame):
-        tree = rct.causal_forest("y ~ .", frame, cluster="cluster", strata="pair", n_trees=50, seed=1)
-        return tree["splits/fold"].values[0], tree["splits/proxy"].values[0, 0]
 
-    fold, proxy = splits(trial)
-    sees = np.empty((5, 5), bool)
-    for changed in range(5):
-        y = trial.y.to_numpy(copy=True)
-        y[fold == changed] = y[fold == changed][::-1]
-        moved = np.abs(splits(trial.assign(y=y))[1] - proxy) > 1e-6
-        sees[changed] = np.bincount(fold, moved) > 0
-    assert sees.sum() == 10
-    assert not (sees & sees.T).any()
+def test_the_seed_moves_no_estimate_by_a_quarter_of_its_error(simulate):
+    trial = simulate(spread=0.2)
+    results = [rct.causal_forest("y ~ .", trial, n_trees=50, seed=seed, n_jobs=1).hte for seed in range(6)]
+    for question in ("ate", "blp", "gates", "clan", "rate"):
+        tables = xr.concat([getattr(hte, question)() for hte in results], "seed")
+        assert (tables.estimate.std("seed", ddof=1) < 0.25 * tables.se.mean("seed")).all(), question
 
 
 @pytest.fixture(scope="module")

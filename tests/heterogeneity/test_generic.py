@@ -23,10 +23,16 @@ def test_the_criterion_is_the_variance_of_the_effect_that_the_proxy_explains(sim
     table = hte.learners()
     assert table.best.values.tolist() == [False, True]
     assert table.blp_criterion.values == pytest.approx([0, 100], rel=0.12)
-    assert hte.blp().estimate.values == pytest.approx([10, 1], rel=0.07)
+    assert hte.blp(learner="line").estimate.values == pytest.approx([10, 1], rel=0.07)
     # The means of a standard normal's fifths.
     assert hte.gates().estimate.values[:5] == pytest.approx(10 + 10 * np.array([-1.4, -0.53, 0, 0.53, 1.4]), abs=2)
     assert hte.clan("x0").estimate.item() == pytest.approx(2.8, abs=0.1)
+
+
+def test_by_default_the_learners_are_averaged_so_that_none_is_picked_for_its_luck(simulate):
+    hte = rct.generic_ml("y ~ .", simulate(spread=1.0), n_splits=4, seed=1, n_jobs=1).hte
+    each = [hte.cate(learner=name) for name in ("elastic_net", "random_forest")]
+    np.testing.assert_allclose(hte.cate(), np.mean(each, axis=0), atol=1e-5)
 
 
 def test_a_constant_learner_keeps_the_tables_shapes_and_is_counted(simulate):
@@ -47,8 +53,7 @@ def test_no_learner_is_tested_on_a_pair_that_it_was_trained_on(simulate):
 
     options = {"cluster": "cluster", "strata": "pair", "n_splits": 4, "n_jobs": 1, "seed": 1}
     tree = rct.generic_ml("y ~ pair", simulate(n_clusters=20), learners=Memory(), **options)
-    assert tree["splits/baseline"].max() == 0
-    assert (tree["splits/fold"] == 0).sum("split").values.tolist() == [2] * 600
+    np.testing.assert_allclose(tree["splits/proxy"], tree.hte.ate().estimate.item(), atol=0.02)
 
 
 def test_workers_change_no_number_and_the_users_learner_is_left_alone(simulate):

@@ -4,13 +4,14 @@ from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.heterogeneity.inference import holm, over_splits
 from bayesrct.heterogeneity.pooling import pool
+from bayesrct.heterogeneity.questions.clan import holm
+from bayesrct.heterogeneity.split_regressions import over_splits
 
 
 def test_splits_that_disagree_in_sign_are_no_evidence():
     splits = [Estimates(np.array([t]), np.eye(1), np.array([1e9])) for t in (-4.0, 4.0, 0.5)]
-    assert over_splits(splits, 0.95)["p_value"][0] == pytest.approx(2 * stats.norm.sf(0.5))
+    assert over_splits(splits, 0.95)["p_value"].item() == pytest.approx(2 * stats.norm.sf(0.5))
 
 
 def test_adjusted_p_values_are_holms():

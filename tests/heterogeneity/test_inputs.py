@@ -115,6 +115,8 @@ def test_what_was_left_out_screened_or_filled_in_is_reported(trial, method):
         ("y ~ x0", {}, {"propensity": 1}, "strictly between"),
         ("y ~ x0", {}, {"propensity": 0.1}, "share of 0.50"),
         ("y ~ x0", {"p": lambda d: 0.5 + d.x0 / 99}, {"propensity": "p", **DESIGN}, "not a fitted one"),
+        ("y ~ x0", {"w": lambda d: d.x1}, {"weights": "w"}, "negative in the rows"),
+        ("y ~ x0", {}, {"n_splits": 1}, "n_splits="),
         ("y ~ x0", {}, {"n_jobs": 0}, "n_jobs="),
     ],
 )

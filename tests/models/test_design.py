@@ -47,7 +47,7 @@ def test_the_posterior_is_the_prior_times_the_estimates_t_likelihood(prior):
     welch = stats.ttest_ind(data.y[data.treat == 1], data.y[data.treat == 0])
     estimate = data.groupby("treat")["y"].mean().diff().iloc[1]
     fit = rct.fit("y ~ treat", data, priors={"treat": prior, "Intercept": rct.Prior("Flat")}, seed=1)
-    se = rct.Model("y ~ treat", data)._problem.spec.design.se[0]
+    se = rct.Model("y ~ treat", data)._model.spec.design.se[0]
     assert se == pytest.approx(estimate / welch.statistic)
     grid = np.linspace(-10, 15, 20001)
     assert_moments(fit.rct.effect(), grid, prior.pdf(grid) * stats.t.pdf(grid, 10, estimate, se))
@@ -91,6 +91,22 @@ def test_where_large_clusters_gain_more_the_effect_is_the_average_over_people(fo
     effect = rct.fit(formula, data, cluster="cluster", strata=strata, seed=1, draws=500).rct.effect()
     assert effect.std() < 0.08
     assert effect.mean() == pytest.approx(gain.mean(), abs=3 * effect.std().item())
+
+
+def test_where_one_subgroup_gains_only_in_large_clusters_both_subgroups_are_unbiased():
+    rng = np.random.default_rng(0)
+    size = rng.choice([4, 40], 400)
+    cluster = np.arange(400).repeat(size)
+    data = pd.DataFrame({"cluster": cluster, "stratum": cluster // 4, "x": np.arange(len(cluster)) % 2})
+    gain = data.x * (size[cluster] == 40)
+    estimates = []
+    for _ in range(20):
+        treat = rng.permuted(np.tile([0, 0, 1, 1], (100, 1)), axis=1).ravel()[cluster]
+        trial = data.assign(treat=treat, y=treat * gain + rng.normal(0, 0.1, len(data)))
+        fit = rct.fit("y ~ treat * x", trial, cluster="cluster", strata="stratum", seed=1)
+        estimates.append(fit.rct.subgroups("x")["effect"].mean(SAMPLE).values[:2])
+    error = np.mean(estimates, axis=0) - gain.groupby(data.x).mean()
+    assert (np.abs(error) < 3 * stats.sem(estimates)).all()
 
 
 def test_skewed_sites_are_not_weighted_by_their_own_variance():
@@ -179,7 +195,7 @@ def test_many_covariates_under_a_ridge_sharpen_the_effect_and_keep_its_error_hon
         data = pd.DataFrame(rng.normal(size=(120, 60))).add_prefix("x")
         data["y"] = data.sum(axis=1) / 3 + rng.normal(size=120)
         formula = f"y ~ treat + ridge({', '.join(data.columns[:60])})"
-        ols = rct.Model(formula, data.assign(treat=np.arange(120) % 2))._problem.spec.ols.estimates
+        ols = rct.Model(formula, data.assign(treat=np.arange(120) % 2))._model.spec.ols.estimates
         errors.append((ols.value[1], ols.se[1]))
     estimate, se = np.transpose(errors)
     assert se.mean() < 0.85 * 2 * np.sqrt((60 / 9 + 1) / 120)
@@ -208,7 +224,7 @@ def test_a_second_factor_with_unequal_shares_joins_the_strata(formula, options):
     data = pd.DataFrame({"site": row // 800, "kind": row // 4 % 2, "other": rng.integers(10, size=4000)})
     data["treat"] = (row % 4 < 1 + 2 * data.kind) * 1
     data["y"] = 3 * data.kind + data.treat + rng.normal(size=4000)
-    ols = rct.Model(formula, data, **options)._problem.spec.ols.estimates
+    ols = rct.Model(formula, data, **options)._model.spec.ols.estimates
     assert ols.value[1] == pytest.approx(1, abs=0.12)
 
 
@@ -217,7 +233,7 @@ def test_villages_that_each_hold_one_arm_are_the_clusters_though_households_are_
     data = pd.DataFrame({"village": np.arange(2000) // 100, "household": np.arange(2000) // 2})
     data["treat"] = data.village % 2
     data["y"] = rng.normal(size=20)[data.village] + rng.normal(size=2000)
-    found = rct.Model("y ~ treat + (1|village)", data, cluster="household")._problem.spec.ols.estimates.se[1]
+    found = rct.Model("y ~ treat + (1|village)", data, cluster="household")._model.spec.ols.estimates.se[1]
     assert found == pytest.approx(
         np.sqrt(data.groupby(["treat", "village"]).y.mean().groupby("treat").var().sum() / 10)
     )
@@ -276,5 +292,5 @@ def test_strata_that_lost_their_one_treated_unit_count_through_others_of_their_k
     data = pd.DataFrame({"block": row // 4, "kind": row // 4 % 2})
     data["treat"] = (row % 4 < 1 + data.kind) * 1
     data["y"] = np.where(rng.random(8000) < 0.3, np.nan, 4 * data.treat * data.kind + rng.normal(0, 0.1, 8000))
-    ols = rct.Model("y ~ treat", data, strata="block")._problem.spec.ols.estimates
+    ols = rct.Model("y ~ treat", data, strata="block")._model.spec.ols.estimates
     assert ols.value[1] == pytest.approx(4 * data.dropna().kind.mean(), abs=0.02)

@@ -11,7 +11,7 @@ SAMPLE = ("chain", "draw")
 
 
 def design_estimate(formula, data, family):
-    design = rct.Model(formula, data, family=family)._problem.spec.design
+    design = rct.Model(formula, data, family=family)._model.spec.design
     return design.value[0], design.se[0]
 
 
@@ -69,15 +69,16 @@ def test_a_ridge_of_more_moderators_than_the_arms_can_afford_leaves_a_binary_eff
     assert [effect.mean(), effect.std()] == pytest.approx(plain, abs=0.03)
 
 
-def test_a_prior_that_allows_no_effect_takes_a_hurdle_s_quantile_effects_away_too():
+def test_a_prior_that_allows_no_effect_takes_a_hurdle_s_log_normal_quantile_effects_away_too():
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"treat": np.arange(2000) % 2})
     data["y"] = (np.arange(2000) % 10 >= 2) * rng.lognormal(0.5 * data.treat, 0.5)
     fit = rct.fit("y ~ treat", data, family="hurdle_lognormal", seed=1)
     sceptic = fit.rct.with_prior(rct.Prior("Normal", mu=0, sigma=0.001))
     medians = data.groupby("treat").y.median()
-    assert fit.rct.quantile_effects(0.5).mean() == pytest.approx(medians[1] - medians[0], abs=0.06)
-    assert sceptic.rct.quantile_effects(0.5).mean() == pytest.approx(0, abs=0.06)
+    for draws in (fit.rct.quantile_effects(0.5), fit.rct.quantile_effects(0.5, shape="lognormal")):
+        assert draws.mean() == pytest.approx(medians[1] - medians[0], abs=0.06)
+    assert sceptic.rct.quantile_effects(0.5, shape="lognormal").mean() == pytest.approx(0, abs=0.06)
 
 
 def test_a_new_site_s_risk_ratio_is_that_of_all_sites_when_only_their_baselines_differ():

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import bayesrct as rct
-from bayesrct.errors import InputError
+from bayesrct.core.errors import InputError
 from bayesrct.plots import decisions, priors
 
 ODD = "_$5 or $6 <b>"

@@ -4,123 +4,154 @@ Once the coefficients are integrated out, a handful of SDs are left, whose poste
 come from a t that is fitted to it. The chain is exact whatever the fit; where the fit is poor, NUTS runs instead.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from scipy import optimize, special
 
+from bayesrct.core.streams import Stream
 from bayesrct.engines.draws import Settings
+from bayesrct.engines.mixing import LogDensity, Run
 
-# The log density at each row of points.
-Density = Callable[[np.ndarray], np.ndarray]
-
-MOST_PARAMETERS = 10
+MAX_PARAMETERS = 10
 # Tails this heavy outlast those of the posterior, so the weights stay bounded.
-_PROPOSAL_DF = 5
+PROPOSAL_DF = 5
 _PILOT_DRAWS = 600
 _PILOT_ROUNDS = 2
 _WARM_UP = 20
 # Each draw kept follows enough proposals to be worth this many independent ones.
 _WANTED_WORTH = 0.75
-_MOST_PROPOSALS_PER_DRAW = 6
+_MAX_PROPOSALS_PER_DRAW = 6
 # A proposal whose weight passes this many draws' worth would hold a chain for too long.
 _LONGEST_STAY = 12
+# Of the finite differences.
 _STEP = 1e-3
-_STREAM = 4
+
+
+class Proposal(Protocol):
+    """A distribution from which the sampler draws its proposals."""
+
+    def draw(
+        self, count: int, density: LogDensity, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Points, their log densities, and their log importance weights."""
 
 
 @dataclass(frozen=True)
-class _Proposal:
+class StudentT:
+    """A multivariate t, whose scale matrix is `root @ root.T`."""
+
     centre: np.ndarray
     root: np.ndarray
 
-    def draw(self, count: int, density: Density, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def draw(
+        self, count: int, density: LogDensity, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Points, their log densities, and their log importance weights."""
         size = len(self.centre)
-        standard = rng.standard_normal((count, size)) / np.sqrt(rng.chisquare(_PROPOSAL_DF, (count, 1)) / _PROPOSAL_DF)
+        normal = rng.standard_normal((count, size))
+        standard = normal / np.sqrt(rng.chisquare(PROPOSAL_DF, (count, 1)) / PROPOSAL_DF)
         points = self.centre + standard @ self.root.T
         log_density = density(points)
-        log_proposal = -(_PROPOSAL_DF + size) / 2 * np.log1p((standard**2).sum(axis=1) / _PROPOSAL_DF)
+        log_proposal = -(PROPOSAL_DF + size) / 2 * np.log1p((standard**2).sum(axis=1) / PROPOSAL_DF)
         return points, log_density, log_density - log_proposal
 
 
-def sample_independently(
-    density: Density, size: int, settings: Settings
-) -> tuple[np.ndarray, dict[str, np.ndarray]] | None:
-    """Points (chain, draw, parameter) and the sampler's statistics; None if no t is near enough to the posterior."""
-    rng = settings.rng(_STREAM)
+def sample_independently(density: LogDensity, size: int, settings: Settings) -> Run | None:
+    """Sample a density of `size` parameters; None if no t is near enough to it."""
+    rng = settings.rng(Stream.INDEPENDENCE_SAMPLER)
     fitted = _fit_proposal(density, size, rng)
     if fitted is None:
         return None
     proposal, efficiency = fitted
+    return run_chains(proposal, efficiency, density, settings, rng)
+
+
+def run_chains(
+    proposal: Proposal, efficiency: float, density: LogDensity, settings: Settings, rng: np.random.Generator
+) -> Run | None:
+    """Sample with a proposal whose draws are each worth `efficiency` of an independent one; None if it is too poor."""
     thin = int(np.ceil(_WANTED_WORTH / efficiency))
-    if thin > _MOST_PROPOSALS_PER_DRAW:
+    if thin > _MAX_PROPOSALS_PER_DRAW:
         return None
 
     length = (_WARM_UP + settings.draws) * thin
     points, log_density, log_weight = proposal.draw(settings.chains * length, density, rng)
-    if special.softmax(log_weight).max() * len(points) > _LONGEST_STAY * thin:
+    largest_weight = special.softmax(log_weight).max() * len(points)
+    if largest_weight > _LONGEST_STAY * thin:
         return None
-    states = np.array(
-        [start + _walk(log_weight[start : start + length], rng) for start in range(0, len(points), length)]
-    )
-    accepted = (states == np.arange(len(points)).reshape(states.shape)).reshape(settings.chains, -1, thin)
+    # Each chain walks along its own stretch of the proposals.
+    proposed = np.arange(len(points)).reshape(settings.chains, length)
+    states = np.array([own[_walk(log_weight[own], rng)] for own in proposed])
+    accepted = (states == proposed).reshape(settings.chains, -1, thin)
     kept = states[:, (_WARM_UP + 1) * thin - 1 :: thin]
     stats = {
         "diverging": np.zeros(kept.shape, dtype=bool),
         # With a fresh momentum, as NUTS would have, for ArviZ's plot of the energy.
-        "energy": rng.chisquare(size, kept.shape) / 2 - log_density[kept],
+        "energy": rng.chisquare(points.shape[1], kept.shape) / 2 - log_density[kept],
         "lp": log_density[kept],
         "acceptance_rate": accepted[:, _WARM_UP:].mean(axis=-1),
     }
-    return points[kept], stats
+    return Run(points=points[kept], stats=stats)
 
 
-def _fit_proposal(density: Density, size: int, rng: np.random.Generator) -> tuple[_Proposal, float] | None:
+def _fit_proposal(density: LogDensity, size: int, rng: np.random.Generator) -> tuple[StudentT, float] | None:
     """A t at the mode, moved to the moments of weighted pilot draws; and what each of its draws is worth."""
-    proposal = _at_mode(density, size)
-    efficiency = 0.0
+    proposal = at_mode(density, size)
+    if proposal is None:
+        return None
     for _ in range(_PILOT_ROUNDS):
-        if proposal is None:
-            return None
         points, _, log_weight = proposal.draw(_PILOT_DRAWS, density, rng)
         weights = special.softmax(log_weight)
         effective_draws = 1 / (weights @ weights)
         if not effective_draws > 5 * size:
             return None
-        efficiency = effective_draws / _PILOT_DRAWS
         centre = weights @ points
-        covariance = (points - centre).T @ (weights[:, None] * (points - centre))
-        proposal = _Proposal(centre, 0.95 * np.linalg.cholesky(covariance))
-    return None if proposal is None else (proposal, efficiency)
+        deviations = points - centre
+        covariance = deviations.T @ (weights[:, None] * deviations)
+        proposal = StudentT(centre=centre, root=0.95 * np.linalg.cholesky(covariance))
+    return proposal, effective_draws / _PILOT_DRAWS
 
 
-def _with_gradients(density: Density, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _with_gradients(density: LogDensity, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The log density at each point, and its gradient by central differences."""
     count, size = points.shape
     steps = _STEP * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
     values = density((points[:, None] + steps).reshape(-1, size)).reshape(count, -1)
+    above = values[:, 1 : size + 1]
+    below = values[:, size + 1 :]
     with np.errstate(invalid="ignore"):
-        return values[:, 0], (values[:, 1 : size + 1] - values[:, size + 1 :]) / (2 * _STEP)
+        return values[:, 0], (above - below) / (2 * _STEP)
 
 
-def _at_mode(density: Density, size: int) -> _Proposal | None:
+def at_mode(density: LogDensity, size: int) -> StudentT | None:
+    """A t a little wider than the Laplace approximation; None if the density does not curve down at its top."""
+
     def cost(point: np.ndarray) -> tuple[float, np.ndarray]:
         (value,), (gradient,) = _with_gradients(density, point[None])
-        return (-value, -gradient) if np.isfinite(gradient).all() else (1e300, np.zeros(size))
+        if not np.isfinite(gradient).all():
+            return 1e300, np.zeros(size)
+        return -value, -gradient
 
     mode = optimize.minimize(cost, np.zeros(size), jac=True, method="L-BFGS-B", options={"gtol": 0.01}).x
     steps = 5 * _STEP * np.eye(size)
-    curvature = (_with_gradients(density, mode - steps)[1] - _with_gradients(density, mode + steps)[1]) / (10 * _STEP)
+    _, gradients_below = _with_gradients(density, mode - steps)
+    _, gradients_above = _with_gradients(density, mode + steps)
+    curvature = (gradients_below - gradients_above) / (10 * _STEP)
     if not np.isfinite(curvature).all():
         return None
     precisions, directions = np.linalg.eigh((curvature + curvature.T) / 2)
-    return _Proposal(mode, 1.2 * directions / np.sqrt(precisions)) if precisions.min() > 0 else None
+    if precisions.min() <= 0:
+        return None
+    return StudentT(centre=mode, root=1.2 * directions / np.sqrt(precisions))
 
 
 def _walk(log_weight: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The proposal at which one chain stands after each step."""
+    """The proposal at which one chain stands after each step.
+
+    A proposal is accepted with the ratio of its weight to the current one's. Minus a uniform's log is exponential.
+    """
     thresholds = (log_weight + rng.standard_exponential(len(log_weight))).tolist()
     weights = log_weight.tolist()
     states = []

@@ -1,111 +1,95 @@
-"""The arrays that describe a model to the compiled kernel, and their passage through nutpie's one data pointer."""
+"""The arrays that describe a model to the kernel."""
 
-from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba import float64, int64, types
 
-
-class Law(IntEnum):
-    """The priors that NUTS can sample; half and truncated forms differ only in their bounds."""
-
-    FLAT = 0
-    SKEW_NORMAL = 1
-    STUDENT = 2
-    GAMMA = 3
-    INVERSE_GAMMA = 4
-    LOG_NORMAL = 5
-    INVERSE_CHI = 6
+# The columns of `Layout.prior_args`: the bounds, where the sampler starts, the prior's three arguments, and the step.
+LOWER, UPPER, START, FIRST, SECOND, THIRD, STEP = range(7)
+# Of `pair`.
+LATER, EARLIER = range(2)
+# Of `cell`, `node` and `part`.
+CELL_SITE, CELL_SD = range(2)
+NODE_SITE, NODE_PARENT, NODE_SD = range(3)
+PART_NODE, PART_SD = range(2)
+# Of `coefficient`: the value that is added to its prior mean, or -1; and the SD that multiplies its prior SD.
+ADDED_VALUE, SCALING_SD = range(2)
+# Of `effect_prior`.
+LOG_WEIGHT, LOCATION, SCALE, SKEW = range(4)
 
 
 class Layout(NamedTuple):
     """A model as plain arrays, so that one compiled kernel serves all data and priors.
 
-    A *value* is a scalar parameter, sampled ones first. An *SD* is a product of values. A *cell* is the rows of a site
-    with one residual SD, a *node* is a group with an intercept (children come before parents), and a *part* is a node's
-    own rows with one residual SD. An *option* picks one component from each normal-mixture prior.
+    - A *value* is a scalar parameter. The sampled ones come first.
+    - An *SD* is a product of values.
+    - A *cell* is the rows of a site that have one residual SD.
+    - A *node* is a group with an intercept. Children come before their parents, and a parent of -1 is none.
+    - A *part* is those of a node's own rows that have one residual SD.
+    - An *option* picks one component from each prior that is a mixture of normals.
+
+    The model's columns are followed by one more, which holds minus the outcome.
     """
 
-    law: np.ndarray  # (sampled,)
-    args: np.ndarray  # (sampled, 7): lower, upper, start, three arguments of the law, step
-    fixed: np.ndarray  # (values,): only those after the sampled ones are read
-    factors: np.ndarray  # (SDs, factors): values, or -1
-    pair: np.ndarray  # (correlations, 2): row and column in the Cholesky factor, row by row
-    pair_shape: np.ndarray  # (correlations,): the shape of each partial correlation's beta prior
-    cell: np.ndarray  # (cells, 2): site, SD
-    cell_count: np.ndarray
-    cross: np.ndarray  # (cells, columns + 1, columns + 1)
-    node: np.ndarray  # (nodes, 3): site, parent or -1, SD
-    node_copies: np.ndarray  # how many groups of one pattern a node stands for
-    node_share: np.ndarray  # its variance is its SD's square times this, which is less for a mean of several groups
-    part: np.ndarray  # (parts, 2): node, SD
-    part_sums: np.ndarray  # (parts, columns + 2): column sums, then the number of units
+    prior_kind: np.ndarray  # (sampled value,): a `PriorKind`
+    prior_args: np.ndarray  # (sampled value, 7)
+    fixed: np.ndarray  # (value,): only those after the sampled ones are read
+    factors: np.ndarray  # (SD, factor): a value, or -1
+    pair: np.ndarray  # (partial correlation, 2): its place in the Cholesky factor, row by row
+    pair_shape: np.ndarray  # (partial correlation,): the shape of its beta prior
+    cell: np.ndarray  # (cell, 2)
+    cell_count: np.ndarray  # (cell,): its number of units
+    cross: np.ndarray  # (cell, column, column): the cross-products of its rows
+    node: np.ndarray  # (node, 3)
+    node_copies: np.ndarray  # (node,): how many groups of one pattern it stands for
+    node_share: np.ndarray  # (node,): its variance over its SD's square, which is under 1 for a mean of several groups
+    part: np.ndarray  # (part, 2)
+    part_sums: np.ndarray  # (part, column + 1): the sums of its columns, then its number of units
     sites: int
     site_column: np.ndarray  # the columns that vary by site
-    site_sd: np.ndarray
-    coefficient: (
-        np.ndarray
-    )  # (columns, 2): the value added to its prior mean or -1, the SD that multiplies its prior SD
-    option_mean: np.ndarray  # (options, columns)
-    option_sd: np.ndarray
-    option_log_weight: np.ndarray
-    effect_prior: np.ndarray  # (components, 4) for the last column: log weight, location, scale, skew
+    site_sd: np.ndarray  # the SD between sites of each of those
+    coefficient: np.ndarray  # (coefficient, 2)
+    option_mean: np.ndarray  # (option, coefficient): the prior mean
+    option_sd: np.ndarray  # (option, coefficient): the prior SD
+    option_log_weight: np.ndarray  # (option,)
+    effect_prior: np.ndarray  # (component, 4): the skew-normals of the last coefficient's prior, if it has them
+
+    @property
+    def size(self) -> int:
+        """The number of the sampler's coordinates: the sampled values, then the partial correlations."""
+        return len(self.prior_kind) + len(self.pair)
 
 
-_WHOLE = {"law": 1, "factors": 2, "pair": 2, "cell": 2, "node": 2, "part": 2, "site_column": 1, "site_sd": 1}
-_WHOLE |= {"coefficient": 2}
-_REAL = {"args": 2, "cross": 3, "part_sums": 2, "option_mean": 2, "option_sd": 2, "effect_prior": 2}
+_FIELD_TYPES: dict[str, Any] = {
+    "prior_kind": int64[::1],
+    "prior_args": float64[:, ::1],
+    "fixed": float64[::1],
+    "factors": int64[:, ::1],
+    "pair": int64[:, ::1],
+    "pair_shape": float64[::1],
+    "cell": int64[:, ::1],
+    "cell_count": float64[::1],
+    "cross": float64[:, :, ::1],
+    "node": int64[:, ::1],
+    "node_copies": float64[::1],
+    "node_share": float64[::1],
+    "part": int64[:, ::1],
+    "part_sums": float64[:, ::1],
+    "sites": int64,
+    "site_column": int64[::1],
+    "site_sd": int64[::1],
+    "coefficient": int64[:, ::1],
+    "option_mean": float64[:, ::1],
+    "option_sd": float64[:, ::1],
+    "option_log_weight": float64[::1],
+    "effect_prior": float64[:, ::1],
+}
+LAYOUT_TYPE = types.NamedTuple([_FIELD_TYPES[name] for name in Layout._fields], Layout)
 
 
-def _field_type(name: str) -> Any:
-    if name == "sites":
-        return types.int64
-    return types.Array(types.int64 if name in _WHOLE else types.float64, (_WHOLE | _REAL).get(name, 1), "C")
-
-
-_TYPE = types.NamedTuple([_field_type(name) for name in Layout._fields], Layout)
-# Numba holds an array in five words and two for each dimension.
-BUFFER_WORDS = 11 * len(Layout._fields)
-
-
-def make_layout(**fields: Any) -> Layout:
+def make_layout(*, sites: int, **arrays: Any) -> Layout:
     """Build a layout whose arrays have exactly the types that the kernel is compiled for."""
-    return Layout(
-        **{
-            name: int(value) if name == "sites" else np.require(value, np.int64 if name in _WHOLE else float, "CW")  # type: ignore[arg-type]
-            for name, value in fields.items()
-        }
-    )
-
-
-def _store(_: Any, layout: Any, address: Any) -> Any:
-    """Copy a layout's array headers to memory. They lose their owners, so that threads count no references."""
-
-    def generate(context: Any, builder: Any, __: Any, arguments: Any) -> None:
-        value = arguments[0]
-        for at, kind in enumerate(_TYPE):
-            if isinstance(kind, types.Array):
-                array = context.make_array(kind)(context, builder, builder.extract_value(value, at))
-                array.meminfo = cgutils.get_null_value(array.meminfo.type)
-                array.parent = cgutils.get_null_value(array.parent.type)
-                value = builder.insert_value(value, array._getvalue(), at)
-        builder.store(value, builder.inttoptr(arguments[1], value.type.as_pointer()))
-
-    return types.none(_TYPE, address), generate
-
-
-def _load(_: Any, pointer: Any) -> Any:
-    """Read back what `store_layout` wrote."""
-
-    def generate(context: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        return builder.load(builder.bitcast(arguments[0], context.get_value_type(_TYPE).as_pointer()))
-
-    return _TYPE(pointer), generate
-
-
-# Compiled code calls these without their first argument, the typing context.
-store_layout: Any = intrinsic(_store)
-load_layout: Any = intrinsic(_load)
+    for name, values in arrays.items():
+        arrays[name] = np.require(values, dtype=_FIELD_TYPES[name].dtype.name, requirements=["C", "W"])
+    return Layout(sites=int(sites), **arrays)

@@ -5,15 +5,13 @@ fewer rows. Groups inside one parent are first split into their total, which sta
 from their mean, which don't depend on it.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesrct.design_based.groups import members, sum_by
-from bayesrct.engines.collapsed.layout import Layout, make_layout
-from bayesrct.engines.collapsed.reduction import distinct_rows
-
-_PARENT = 1
+from bayesrct.engines.collapsed.layout import NODE_PARENT, PART_NODE, PART_SD, Layout, make_layout
+from bayesrct.engines.scalars import group_equal_rows
 
 
 class _Nodes(NamedTuple):
@@ -30,22 +28,24 @@ def share_patterns(layout: Layout) -> Layout:
     """A layout with the same density, which can't give each group's draws."""
     if not len(layout.node):
         return layout
-    is_parent = np.isin(np.arange(len(layout.node)), layout.node[:, _PARENT])
-    leaves = [merged for alike in _alike_leaves(layout, is_parent) for merged in _merge(alike)]
+    is_parent = np.isin(np.arange(len(layout.node)), layout.node[:, NODE_PARENT])
+    leaves = []
+    for alike in _alike_leaves(layout, is_parent):
+        leaves += _merge(alike)
     leaf_count = sum(len(nodes.node) for nodes in leaves)
     # Parents follow the leaves, in their old order. The last place stands for no parent.
     place = np.append(leaf_count + np.cumsum(is_parent) - 1, -1)
     node = np.vstack([*(nodes.node for nodes in leaves), layout.node[is_parent]])
-    node[:, _PARENT] = place[node[:, _PARENT]]
+    node[:, NODE_PARENT] = place[node[:, NODE_PARENT]]
 
     parts_of_leaf = np.concatenate([np.full(len(nodes.node), len(nodes.part_sd)) for nodes in leaves])
     part_sd = np.concatenate([np.tile(nodes.part_sd, len(nodes.node)) for nodes in leaves])
     leaf_parts = np.column_stack([np.arange(leaf_count).repeat(parts_of_leaf), part_sd])
-    of_parents = is_parent[layout.part[:, 0]]
-    parent_parts = np.column_stack([place[layout.part[of_parents, 0]], layout.part[of_parents, 1]])
+    of_parents = is_parent[layout.part[:, PART_NODE]]
+    parent_parts = np.column_stack([place[layout.part[of_parents, PART_NODE]], layout.part[of_parents, PART_SD]])
     width = layout.part_sums.shape[1]
     ones = np.ones(is_parent.sum())
-    changes = {
+    changes: dict[str, Any] = {
         "node": node,
         "node_copies": np.concatenate([*(nodes.copies for nodes in leaves), ones]),
         "node_share": np.concatenate([*(nodes.share for nodes in leaves), ones]),
@@ -57,36 +57,40 @@ def share_patterns(layout: Layout) -> Layout:
 
 def _alike_leaves(layout: Layout, is_parent: np.ndarray) -> list[_Nodes]:
     """The nodes without children, by their site, their SD, and their parts' SDs and counts."""
-    owner = layout.part[:, 0]
+    owner = layout.part[:, PART_NODE]
     first_part = np.searchsorted(owner, np.arange(len(layout.node)))
     slot = np.arange(len(owner)) - first_part[owner]
+    # For each node, the SD and the count of each of its parts.
     signature = np.full((len(layout.node), slot.max() + 1, 2), -1.0)
-    signature[owner, slot] = np.column_stack([layout.part[:, 1], layout.part_sums[:, -1]])
-    keys = np.column_stack([np.delete(layout.node, _PARENT, axis=1), signature.reshape(len(layout.node), -1)])
+    signature[owner, slot] = np.column_stack([layout.part[:, PART_SD], layout.part_sums[:, -1]])
+    keys = np.column_stack([np.delete(layout.node, NODE_PARENT, axis=1), signature.reshape(len(layout.node), -1)])
 
     leaves = np.flatnonzero(~is_parent)
     part_counts = np.bincount(owner, minlength=len(layout.node))
     found = []
-    for rows in members(distinct_rows(keys[leaves]).codes):
+    for rows in members(group_equal_rows(keys[leaves]).codes):
         alike = leaves[rows]
         parts = first_part[alike, None] + np.arange(part_counts[alike[0]])
         ones = np.ones(len(alike))
-        found.append(_Nodes(layout.node[alike], ones, ones, layout.part_sums[parts], layout.part[parts[0], 1]))
+        part_sd = layout.part[parts[0], PART_SD]
+        found.append(_Nodes(layout.node[alike], copies=ones, share=ones, sums=layout.part_sums[parts], part_sd=part_sd))
     return found
 
 
 def _merge(alike: _Nodes) -> list[_Nodes]:
-    nested = alike.node[:, _PARENT] >= 0
+    """One node for the total in each parent, and a few that stand for all the rest."""
+    nested = alike.node[:, NODE_PARENT] >= 0
     if not nested.any():
         return [_compress(alike, alike.sums, copies=len(alike.node))]
-    parents, family, children = np.unique(alike.node[nested, _PARENT], return_inverse=True, return_counts=True)
+    parents, family, children = np.unique(alike.node[nested, NODE_PARENT], return_inverse=True, return_counts=True)
     sums = alike.sums[nested]
     totals = sum_by(family, sums.reshape(len(sums), -1)).reshape(-1, *sums.shape[1:])
     node = alike.node[: len(parents)].copy()
-    node[:, _PARENT] = parents
-    merged = [_Nodes(node, np.ones(len(parents)), 1 / children, totals, alike.part_sd)]
+    node[:, NODE_PARENT] = parents
+    merged = [_Nodes(node, copies=np.ones(len(parents)), share=1 / children, sums=totals, part_sd=alike.part_sd)]
 
-    sums[..., :-1] -= (totals / children[:, None, None])[family, :, :-1]
+    means = totals / children[:, None, None]
+    sums[..., :-1] -= means[family, :, :-1]
     free = np.concatenate([alike.sums[~nested], sums[children[family] > 1]])
     if len(free):
         merged.append(_compress(alike, free, copies=len(alike.node) - len(parents)))
@@ -100,5 +104,6 @@ def _compress(alike: _Nodes, sums: np.ndarray, copies: int) -> _Nodes:
         sums = sums[: len(factor)].copy()
         sums[..., :-1] = factor.reshape(len(factor), sums.shape[1], -1)
     node = alike.node[: len(sums)].copy()
-    node[:, _PARENT] = -1
-    return _Nodes(node, np.full(len(sums), copies / len(sums)), np.ones(len(sums)), sums, alike.part_sd)
+    node[:, NODE_PARENT] = -1
+    copies_each = np.full(len(sums), copies / len(sums))
+    return _Nodes(node, copies=copies_each, share=np.ones(len(sums)), sums=sums, part_sd=alike.part_sd)

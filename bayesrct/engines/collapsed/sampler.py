@@ -1,123 +1,128 @@
-"""Sample the variance parameters, then everything else exactly."""
+"""Sample the SDs and correlations, and then everything else exactly."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import Any
 
 import numpy as np
 
-from bayesrct.engines.collapsed import kernel
-from bayesrct.engines.collapsed.independence import MOST_PARAMETERS, sample_independently
-from bayesrct.engines.collapsed.layout import BUFFER_WORDS, Layout
+from bayesrct.core.limits import MAX_GROUP_DRAWS
+from bayesrct.core.streams import Stream
+from bayesrct.distributions.density import is_far
+from bayesrct.engines.collapsed.density import Density
+from bayesrct.engines.collapsed.independence import MAX_PARAMETERS, sample_independently
+from bayesrct.engines.collapsed.kernel.draws import Drawn, draw
+from bayesrct.engines.collapsed.layout import Layout
+from bayesrct.engines.collapsed.modes import find_modes
 from bayesrct.engines.collapsed.patterns import share_patterns
 from bayesrct.engines.collapsed.plan import Plan
-from bayesrct.engines.collapsed.reduction import reduce
+from bayesrct.engines.collapsed.reduction import Reduction, reduce
 from bayesrct.engines.draws import Draws, Settings
-from bayesrct.engines.nuts import callback_model, log_density, run_nuts, started_at
-from bayesrct.limits import MAX_GROUP_DRAWS
-from bayesrct.priors.density import is_far
-from bayesrct.priors.problem import Problem
+from bayesrct.engines.mixing import Run, mix_regions
+from bayesrct.engines.runs import Attempt, Tuning, sample_points
+from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.specification import Specification
 
-# Warm-up length and target acceptance. A run with divergences is repeated with the next, smaller steps.
-_ATTEMPTS = ((300, 0.85), (500, 0.95), (1000, 0.99))
-# Fewer points times columns than this are not worth starting threads for.
-_WORK_FOR_THREADS = 15_000
-
-
-def sample_collapsed(problem: Problem, plan: Plan, settings: Settings) -> Draws:
-    """Draw from the exact posterior of a Gaussian model."""
-    spec, shape = problem.spec, (settings.chains, settings.draws)
-    reduction = reduce(problem, plan)
-    shared = share_patterns(reduction.layout)
-    points, stats = _sample_points(problem, shared, reduction.values, settings)
-    keep_nodes = len(reduction.layout.node) * shape[0] * shape[1] <= MAX_GROUP_DRAWS
-    layout = reduction.layout if keep_nodes else shared
-    q = len(layout.site_column)
-    sizes = [
-        layout.fixed.shape,
-        (q, q),
-        layout.cross.shape[1:2],
-        (layout.sites, q),
-        (len(layout.node) * keep_nodes,),
-        (2,),
+_TUNING = Tuning(
+    attempts=[
+        Attempt(tune=300, target_accept=0.85),
+        Attempt(tune=500, target_accept=0.95),
+        Attempt(tune=1000, target_accept=0.99),
     ]
-    out = [np.zeros((*shape, *size)) for size in sizes]
+)
 
-    def draw_chain(chain: int) -> None:
-        kernel.draw(points[chain], layout, settings.rng(100 + chain), tuple(array[chain] for array in out))
 
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(draw_chain, range(settings.chains)))
-    values, chols, thetas, site_effects, node_effects, likelihood = out
-    thetas = thetas[..., reduction.position]
-    effects: list[np.ndarray | None] = [None] * len(spec.groups)
-    correlations: list[np.ndarray | None] = [None] * len(spec.groups)
-    if plan.top is not None:
-        effects[plan.top] = site_effects
-        if spec.groups[plan.top].blocks:
-            correlations[plan.top] = chols @ chols.swapaxes(-1, -2)
-    crossed = thetas[..., len(spec.columns) :]
-    for terms, source in ((plan.nested if keep_nodes else (), node_effects), (plan.crossed, crossed)):
-        ends = np.cumsum([len(spec.groups[at].group) for at in terms], dtype=int)
-        for at, block in zip(terms, np.split(source, ends, axis=-1), strict=False):
-            effects[at] = block[..., None]
-    exact = plan.effect is not None and len(spec.effects) == 1 and len(layout.option_mean) == 1
+def sample_collapsed(model: BayesianModel, plan: Plan, settings: Settings) -> Draws:
+    """Draw from the exact posterior of a Gaussian model."""
+    reduction = reduce(model, plan)
+    merged = share_patterns(reduction.layout)
+    run = _sample_parameters(model, merged, reduction.values, settings)
+    return draws_at(run, model, plan, reduction, merged, settings)
+
+
+def draws_at(
+    run: Run, model: BayesianModel, plan: Plan, reduction: Reduction, merged: Layout, settings: Settings
+) -> Draws:
+    """All the parameters at a run's points. Where the nodes are too many to keep, the `merged` layout is enough."""
+    spec = model.spec
+    keeps_nodes = len(reduction.layout.node) * settings.chains * settings.draws <= MAX_GROUP_DRAWS
+    layout = reduction.layout if keeps_nodes else merged
+    drawn = _draw_given(run.points, layout, settings, keeps_nodes=keeps_nodes)
+    theta = drawn.theta[..., reduction.position]
+
+    effects = _split_by_term(spec, plan.crossed, theta[..., len(spec.columns) :])
+    if keeps_nodes:
+        effects |= _split_by_term(spec, plan.nested, drawn.node_effects)
+    correlations = {}
+    if plan.sloped is not None:
+        effects[plan.sloped] = drawn.site_effects
+        if spec.groups[plan.sloped].blocks:
+            correlations[plan.sloped] = drawn.cholesky @ drawn.cholesky.mT
+
+    effect_likelihood = None
+    if plan.effect is not None and len(spec.effects) == 1 and len(layout.option_mean) == 1:
+        effect_likelihood = drawn.effect_likelihood + np.array([reduction.origin[plan.effect], 0])
     return Draws(
-        coefficients=thetas[..., : len(spec.columns)] + reduction.origin,
-        scales={key: values[..., places] for key, places in reduction.values.items()},
-        group_effects=effects,
-        correlations=correlations,
-        stats=stats,
-        effect_likelihood=likelihood + np.array([reduction.origin[plan.effect], 0]) if exact else None,
+        coefficients=theta[..., : len(spec.columns)] + reduction.origin,
+        scales={key: drawn.value[..., places] for key, places in reduction.values.items()},
+        group_effects=[effects.get(at) for at in range(len(spec.groups))],
+        correlations=[correlations.get(at) for at in range(len(spec.groups))],
+        stats=run.stats,
+        effect_likelihood=effect_likelihood,
     )
 
 
-def _sample_points(
-    problem: Problem, layout: Layout, places: dict[str, np.ndarray], settings: Settings
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    size, shape = len(layout.law) + len(layout.pair), (settings.chains, settings.draws)
-    if size == 0:
-        return np.empty((*shape, 0)), {"diverging": np.zeros(shape, dtype=bool)}
-    spec = problem.spec
-    priors = [problem.prior(spec.columns[at].name) for at in spec.effects]
-    may_have_modes = any(map(is_far, priors, spec.ols.estimates.value[1:], spec.ols.estimates.se[1:]))
-    if size <= MOST_PARAMETERS and not may_have_modes:
-        found = sample_independently(partial(log_densities, layout), size, settings)
-        if found is not None:
-            return found
+def _draw_given(points: np.ndarray, layout: Layout, settings: Settings, *, keeps_nodes: bool) -> Drawn:
+    """Draw all that was integrated out at each of the points (chain, draw, coordinate), a chain to a thread."""
+    shape = points.shape[:2]
+    varying = len(layout.site_column)
+    drawn = Drawn(
+        value=np.zeros((*shape, len(layout.fixed))),
+        cholesky=np.zeros((*shape, varying, varying)),
+        theta=np.zeros((*shape, layout.cross.shape[1])),
+        site_effects=np.zeros((*shape, layout.sites, varying)),
+        node_effects=np.zeros((*shape, len(layout.node) if keeps_nodes else 0)),
+        effect_likelihood=np.zeros((*shape, 2)),
+    )
 
-    buffer = np.zeros(BUFFER_WORDS, dtype=np.int64)
-    kernel.store(layout, buffer)
-    model = callback_model(*kernel.callbacks(), buffer, size, layout)
-    if not may_have_modes:
-        return _run(model, settings)
-    from bayesrct.engines.collapsed.modes import find_modes, mix_runs
+    def draw_chain(chain: int) -> None:
+        rng = settings.rng(Stream.CONDITIONAL_DRAWS + chain)
+        draw(points[chain], layout, rng, Drawn(*(array[chain] for array in drawn)))
 
-    modes = find_modes(spec, layout, places)
-    runs = [_run(started_at(model, mode), settings) for mode in modes]
-    return runs[0] if len(runs) == 1 else mix_runs(modes, runs, log_density(model), settings.rng(2))
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(draw_chain, range(len(points))))
+    return drawn
 
 
-def log_densities(layout: Layout, points: np.ndarray) -> np.ndarray:
-    """The log density at each row of `points`; minus infinity where there is none."""
-    points = np.ascontiguousarray(points)
-    values = np.empty(len(points))
+def _sample_parameters(model: BayesianModel, layout: Layout, places: dict[str, np.ndarray], settings: Settings) -> Run:
+    """Sample what can't be integrated out, in the quickest way that is safe."""
+    shape = (settings.chains, settings.draws)
+    if layout.size == 0:
+        return Run(points=np.empty((*shape, 0)), stats={"diverging": np.zeros(shape, dtype=bool)})
+    density = Density(layout)
+    if _has_far_prior(model):
+        modes = find_modes(model.spec, layout, places)
+        runs = [sample_points(Density(layout, start=mode), settings, _TUNING) for mode in modes]
+        return runs[0] if len(runs) == 1 else mix_regions(runs, modes, density.log_density, settings)
+    if layout.size <= MAX_PARAMETERS:
+        run = sample_independently(density.log_density, layout.size, settings)
+        if run is not None:
+            return run
+    return sample_points(density, settings, _TUNING)
 
-    def evaluate(rows: slice) -> None:
-        kernel.log_densities(points[rows], layout, values[rows])
 
-    if len(points) * layout.cross.shape[1] < _WORK_FOR_THREADS:
-        evaluate(slice(None))
-    else:
-        step = len(points) // 4 + 1
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(evaluate, [slice(start, start + step) for start in range(0, len(points), step)]))
-    return np.where(np.isfinite(values), values, -np.inf)
+def _has_far_prior(model: BayesianModel) -> bool:
+    """Whether the prior of some effect is so far from its estimate that the posterior may have separate modes."""
+    spec = model.spec
+    estimates = spec.ols.estimates
+    priors = [model.prior(spec.columns[at].name) for at in spec.effects]
+    return any(map(is_far, priors, estimates.value[1:], estimates.se[1:]))
 
 
-def _run(model: Any, settings: Settings) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    for tune, target_accept in _ATTEMPTS:
-        variables, stats = run_nuts(model, settings, tune=tune, target_accept=target_accept)
-        if not stats["diverging"].any():
-            break
-    return variables["point"], stats
+def _split_by_term(spec: Specification, terms: tuple[int, ...], intercepts: np.ndarray) -> dict[int, np.ndarray]:
+    """Each term's effects (chain, draw, group, 1), from the intercepts of these terms side by side."""
+    effects = {}
+    start = 0
+    for at in terms:
+        stop = start + len(spec.groups[at].group)
+        effects[at] = intercepts[..., start:stop, None]
+        start = stop
+    return effects

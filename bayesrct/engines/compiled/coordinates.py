@@ -6,19 +6,22 @@ moves the effect or the mean itself, and the level is solved from it.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from bayesrct.engines.compiled.kernel import BY_EFFECT, BY_LEVEL, BY_MEAN
+from bayesrct.distributions.density import MIXTURES, as_mixture, fixed_value, frozen, support
+from bayesrct.distributions.distribution import Distribution
+from bayesrct.engines.compiled.kernel.blocks import BY_EFFECT, BY_LEVEL, BY_MEAN
 from bayesrct.engines.compiled.priors import Scalars
-from bayesrct.engines.population import Population, guess_means
 from bayesrct.families.base import Part
+from bayesrct.families.baseline import BaselineFamily
 from bayesrct.families.bernoulli import CHANGE_IN_CHANCE
 from bayesrct.families.links import LOGIT
-from bayesrct.priors.density import MIXTURES, as_mixture, fixed_value, frozen, support
-from bayesrct.priors.distribution import Distribution
-from bayesrct.priors.families import in_order
-from bayesrct.priors.problem import USERS_RULE, Problem
+from bayesrct.models.bayesian_model import USERS_RULE, BayesianModel
+from bayesrct.models.population import Population, guess_levels, guess_means
+from bayesrct.models.priors.links import in_order
+from bayesrct.models.specification import Specification
 
 # With fewer sizes than this in an arm, its sigma is so unsure that the prior on its mean shapes the posterior.
 _FEW_SIZES = 30
@@ -44,74 +47,120 @@ class Arms:
     is_normalised: list[bool]
 
 
-def choose_arms(problem: Problem, part: Part, population: Population, scalars: Scalars) -> Arms:
+class _Choice(NamedTuple):
+    """What the sampler moves for one arm, and the scalar that holds it."""
+
+    coordinate: int
+    scalar: int
+
+
+@dataclass(frozen=True)
+class _Guess:
+    """What the data say of each arm: its mean, and the standard error of its difference from the control's."""
+
+    means: np.ndarray
+    errors: np.ndarray
+
+    @classmethod
+    def of(cls, spec: Specification, part: Part) -> "_Guess":
+        means = guess_means(part, spec.arms.codes)
+        units = np.bincount(spec.arms.codes, spec.counts)
+        variance = means * (1 - means) if part.family.link is LOGIT else np.full(len(means), part.y.var())
+        return cls(means=means, errors=np.sqrt(variance / units + variance[0] / units[0]))
+
+
+def choose_arms(model: BayesianModel, part: Part, population: Population, scalars: Scalars) -> Arms:
     """Add the scalars of one part's arms."""
-    spec = problem.spec
-    keys = [spec.columns[at].name for at in (0, *spec.effects)]
-    priors = [problem.prior(key) for key in keys]
-    top = part.family.link.largest_mean
-    is_chance = part.family.link is LOGIT
-    means = guess_means(part, spec.arms.codes)
-    levels = _guess_levels(part, population, means)
-    units = np.bincount(spec.arms.codes, spec.weights)
-    variance = means * (1 - means) if is_chance else np.full(len(means), part.y.var())
-    errors = np.sqrt(variance / units + variance[0] / units[0])
-
-    found = {}
-    starts = [0.0]
-    fixed = [0.0]
-    for arm, prior in enumerate(priors[1:], start=1):
-        lower, upper = (float(np.squeeze(end)) for end in support(prior))
-        has_edge = lower > -top or upper < top
-        is_given = problem.priors[keys[arm]].rule == USERS_RULE
-        if (value := fixed_value(prior)) is not None:
-            found[arm] = BY_EFFECT, scalars.constant(value.item())
-            fixed.append(value.item())
-            starts.append(value.item())
-        elif has_edge or (is_given and _narrowest_sd(prior) < _NARROW * errors[arm]):
-            law = frozen(prior)
-            possible = np.ravel(law.cdf([-top, top]))
-            low, start, high = np.ravel(law.ppf(np.interp([0.16, 0.5, 0.84], [0, 1], possible)))
-            error = min(errors[arm], (high - low) / 2)
-            found[arm] = BY_EFFECT, scalars.sample(start=start, error=error, lower=lower, upper=upper)
-            starts.append(start)
-    if found:
-        # The control mean must leave room for those effects.
-        room = top - np.ptp(starts)
-        margin = min(means[0] if not is_chance else min(means[0], 1 - means[0]), room / 2)
-        start = np.clip(means[0], margin - min(starts), top - max(starts) - margin)
-        lower = 0.0 if part.family.is_signed(part.y) else -min(fixed)
-        found[0] = BY_MEAN, scalars.sample(start=start, error=errors[0], lower=lower, upper=top - max(fixed))
-    sizes = np.bincount(spec.arms.codes, part.weights)
-    few = _FEW_SIZES if spec.site_term is None else _FEW_SIZES_AMONG_SITES
-    for arm in range(len(priors)):
-        if arm in found:
-            continue
-        if part.family.sigma_adds_to_mean and sizes[arm] < few:
-            found[arm] = BY_MEAN, scalars.sample(start=means[arm], error=errors[arm], lower=0)
-        else:
-            found[arm] = BY_LEVEL, scalars.sample(start=levels[arm], error=1 / np.sqrt(sizes[arm] + 1))
-
-    chosen = [found[arm] for arm in range(len(priors))]
+    spec = model.spec
+    priors = [model.prior(spec.columns[at].name) for at in (0, *spec.effects)]
+    if isinstance(part.family, BaselineFamily):
+        # The baseline is centred on the data, and the priors are on the levels themselves.
+        errors = np.bincount(spec.arms.codes, part.family.information(part.y, part.weights)) ** -0.5
+        by_arm = [_Choice(BY_LEVEL, scalars.sample(start=0.0, error=min(error, 1.0))) for error in errors]
+    else:
+        by_arm = _choose_for_means(model, part, population, scalars)
+    control = by_arm[0]
     return Arms(
-        coordinates=[coordinate for coordinate, _ in chosen],
-        scalars=[scalar for _, scalar in chosen],
-        proxies=[chosen[0][1] if coordinate == BY_EFFECT else scalar for coordinate, scalar in chosen],
+        coordinates=[choice.coordinate for choice in by_arm],
+        scalars=[choice.scalar for choice in by_arm],
+        proxies=[control.scalar if choice.coordinate == BY_EFFECT else choice.scalar for choice in by_arm],
         priors=[scalars.priors.add(prior) for prior in priors],
         order=[0, *(at + 1 for at in in_order(priors[1:]))],
-        is_normalised=[is_chance and prior == CHANGE_IN_CHANCE for prior in priors],
+        is_normalised=[part.family.link is LOGIT and prior == CHANGE_IN_CHANCE for prior in priors],
     )
 
 
-def _guess_levels(part: Part, population: Population, means: np.ndarray) -> np.ndarray:
-    family = part.family
-    if family.sigma_adds_to_mean:
-        return np.full(len(means), family.response(part.y[part.weights > 0]).mean())
-    return family.link.apply(means) - np.log(population.weights @ np.exp(population.offset))
+def _choose_for_means(model: BayesianModel, part: Part, population: Population, scalars: Scalars) -> list[_Choice]:
+    """For each arm of a part whose priors are on the arms' means."""
+    spec = model.spec
+    guess = _Guess.of(spec, part)
+    choices = _choose_by_prior(model, part, guess, scalars)
+
+    levels = guess_levels(part, guess.means)
+    if not part.family.sigma_adds_to_mean:
+        levels = levels - np.log(population.weights @ np.exp(population.offset))
+    sizes = np.bincount(spec.arms.codes, part.weights)
+    few = _FEW_SIZES if spec.site_term is None else _FEW_SIZES_AMONG_SITES
+    for arm in range(len(spec.arms)):
+        if arm in choices:
+            continue
+        if part.family.sigma_adds_to_mean and sizes[arm] < few:
+            choices[arm] = _Choice(BY_MEAN, scalars.sample(start=guess.means[arm], error=guess.errors[arm], lower=0))
+        else:
+            choices[arm] = _Choice(BY_LEVEL, scalars.sample(start=levels[arm], error=1 / np.sqrt(sizes[arm] + 1)))
+    return [choices[arm] for arm in range(len(spec.arms))]
+
+
+def _choose_by_prior(model: BayesianModel, part: Part, guess: _Guess, scalars: Scalars) -> dict[int, _Choice]:
+    """Move the effects whose priors are fixed, narrow or have an edge. If there are any, move the control mean too."""
+    spec = model.spec
+    largest = part.family.link.largest_mean
+    choices = {}
+    # Of effects, the control arm's zero among them.
+    starts = [0.0]
+    fixed = [0.0]
+    for arm, at in enumerate(spec.effects, start=1):
+        key = spec.columns[at].name
+        prior = model.prior(key)
+        value = fixed_value(prior)
+        lower, upper = (float(np.squeeze(end)) for end in support(prior))
+        has_edge = lower > -largest or upper < largest
+        is_given = model.priors[key].rule == USERS_RULE
+        if value is not None:
+            choices[arm] = _Choice(BY_EFFECT, scalars.constant(value.item()))
+            fixed.append(value.item())
+            starts.append(value.item())
+        elif has_edge or (is_given and _narrowest_sd(prior) < _NARROW * guess.errors[arm]):
+            median, sd = _median_and_sd(prior, largest)
+            scalar = scalars.sample(start=median, error=min(guess.errors[arm], sd), lower=lower, upper=upper)
+            choices[arm] = _Choice(BY_EFFECT, scalar)
+            starts.append(median)
+    if choices:
+        # The control mean must leave room for those effects.
+        mean = guess.means[0]
+        room = largest - np.ptp(starts)
+        margin = min(mean, largest - mean, room / 2)
+        scalar = scalars.sample(
+            start=np.clip(mean, margin - min(starts), largest - max(starts) - margin),
+            error=guess.errors[0],
+            lower=0.0 if part.family.is_signed(part.y) else -min(fixed),
+            upper=largest - max(fixed),
+        )
+        choices[0] = _Choice(BY_MEAN, scalar)
+    return choices
+
+
+def _median_and_sd(prior: Distribution, largest: float) -> tuple[float, float]:
+    """Of an effect's prior, cut to what is possible. The SD is half the width of its central 68%."""
+    distribution = frozen(prior)
+    possible = np.ravel(distribution.cdf([-largest, largest]))
+    low, median, high = np.ravel(distribution.ppf(np.interp([0.16, 0.5, 0.84], [0, 1], possible)))
+    return median, (high - low) / 2
 
 
 def _narrowest_sd(prior: Distribution) -> float:
-    if prior.name in MIXTURES and (mixture := as_mixture(prior)) is not None:
+    mixture = as_mixture(prior) if prior.name in MIXTURES else None
+    if mixture is not None:
         # A skewed component falls off more steeply on its short side.
         return float(np.min(mixture.sigma / np.hypot(1, mixture.alpha)))
     return float(np.ptp(frozen(prior).ppf([0.16, 0.84])) / 2)

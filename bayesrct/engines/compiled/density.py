@@ -1,25 +1,31 @@
 """The compiled density of one model, as Python and nutpie call it."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
 
 from bayesrct.core.compiling import compiled
-from bayesrct.engines.compiled import kernel
+from bayesrct.engines.compiled.kernel.blocks import MODEL, STATE
+from bayesrct.engines.compiled.kernel.evaluate import evaluate, log_density_callback
+from bayesrct.engines.compiled.kernel.likelihood import BASELINE_LIKELIHOOD, LIKELIHOOD
+from bayesrct.engines.compiled.kernel.steps import OPTIONS, SOURCES
 from bayesrct.engines.compiled.layout import Layout
-from bayesrct.engines.compiled.memory import address_of
+from bayesrct.engines.numerics.numba_internals import address_of
 from bayesrct.engines.nuts import callback_model
+from bayesrct.families.base import Family
+from bayesrct.families.baseline import BaselineFamily
 
 _PARAMETERS = ("scalar", "linear", "level")
 
 
 @functools.cache
-def compile_likelihood(function: Callable[..., tuple[float, float]]) -> Any:
+def compile_likelihood(family: Family) -> Any:
     """A family's kernel. Each is compiled when it is first used, and kept on disk."""
-    return compiled(numba.njit, kernel.LIKELIHOOD, **kernel.OPTIONS)(function)
+    if isinstance(family, BaselineFamily):
+        return compiled(numba.njit, BASELINE_LIKELIHOOD, sources=SOURCES, **OPTIONS)(family.baseline_kernel)
+    return compiled(numba.njit, LIKELIHOOD, sources=SOURCES, **OPTIONS)(family.kernel)
 
 
 class Density:
@@ -27,14 +33,15 @@ class Density:
 
     def __init__(self, layout: Layout, fitted: dict[str, Any]) -> None:
         self.layout = layout
-        functions = [*(compile_likelihood(own.part.family.kernel) for own in layout.parts), kernel.evaluate]
-        self._words = kernel.MODEL.pack(layout.arrays | fitted | {"functions": list(map(address_of, functions))})
-        self.arrays = kernel.MODEL.views(self._words)
+        likelihoods = [compile_likelihood(own.part.family) for own in layout.parts]
+        addresses = [address_of(function) for function in (*likelihoods, evaluate)]
+        self._words = MODEL.pack(layout.arrays | fitted | {"functions": addresses})
+        self.arrays = MODEL.views(self._words)
         self.size = len(self.arrays["centre"]) + len(self.arrays["pull"])
         header = self.arrays["state_header"]
         self._work = np.zeros(2 * self.arrays["state_length"].item(), dtype=np.int64)
         self._work[: len(header)] = header
-        self.value = kernel.STATE.views(self._work)
+        self.value = STATE.views(self._work)
 
     def replace(self, **arrays: Any) -> "Density":
         """A copy with some of its arrays replaced."""
@@ -43,7 +50,7 @@ class Density:
     def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         """The log density, up to a constant, and its gradient. It is minus infinity where either is not finite."""
         gradient = np.empty(self.size)
-        return kernel.evaluate(point, gradient, self._words, self._work), gradient
+        return evaluate(point, gradient, self._words, self._work), gradient
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         """The log density at each row, with a constant that is the same under any whitening."""
@@ -56,7 +63,7 @@ class Density:
         found = np.empty((len(points), sum(map(len, parameters))))
         no_gradient = np.empty(0)
         for point, row in zip(np.ascontiguousarray(points), found, strict=True):
-            kernel.evaluate(point, no_gradient, self._words, self._work)
+            evaluate(point, no_gradient, self._words, self._work)
             np.concatenate(parameters, out=row)
         return found
 
@@ -68,4 +75,4 @@ class Density:
 
     def nutpie_model(self) -> Any:
         """The density for nutpie, whose chains start around the mode."""
-        return callback_model(kernel.log_density_callback, kernel.record_callback, self._words, self.size, self)
+        return callback_model(log_density_callback, data=self._words, size=self.size, keep_alive=self)

@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bayesrct.engines.collapsed.plan import NoShortcutError
 from bayesrct.engines.compiled.density import Density, compile_likelihood
 from bayesrct.engines.compiled.layout import Layout, PartLayout
+from bayesrct.engines.protocol import NoShortcutError
 
-_MOST_ITERATIONS = 30
+_MAX_ITERATIONS = 30
 # The fit ends when a Newton step is under this many posterior SDs.
 _CLOSE = 0.3
 # Below this size, dense matrices are faster than sparse ones.
 _DENSE = 200
 # In posterior SDs.
 _FAR_FROM_ZERO = 5
-_MOST_DRIFTING = 8
+_MAX_DRIFTING = 8
 
 
 def laplace_fit(layout: Layout, log_weights: np.ndarray | None = None) -> Density:
@@ -38,7 +38,7 @@ def laplace_fit(layout: Layout, log_weights: np.ndarray | None = None) -> Densit
     origin = np.zeros(density.size)
     if density(origin)[0] == -np.inf:
         raise NoShortcutError("it found no point to start from")
-    for iteration in range(_MOST_ITERATIONS):
+    for iteration in range(_MAX_ITERATIONS):
         if latents:
             expanded = density.replace(**_eliminate_all(expansions, density, from_data=iteration == 0))
             if expanded(origin)[0] > -np.inf:
@@ -93,17 +93,19 @@ class Expansion:
 
     def _score(self, density: Density, eta: np.ndarray) -> np.ndarray:
         arrays = density.arrays
-        likelihood = compile_likelihood(self.own.part.family.kernel)
+        likelihood = compile_likelihood(self.own.part.family)
         score = np.empty(len(eta))
         first = self.observations.start
         for batch in np.flatnonzero(arrays["batch_part"] == self.own.position):
             start, stop = arrays["batch_start"][batch : batch + 2]
             own = slice(start - first, stop - first)
             statistics = arrays["statistics"][slice(*arrays["statistics_start"][batch : batch + 2])]
-            sigma = density.value["product"][arrays["batch_sigma"][batch]]
-            likelihood(
-                eta[own], arrays["count"][start:stop], arrays["total"][start:stop], statistics, sigma, score[own]
-            )
+            merged = (eta[own], arrays["count"][start:stop], arrays["total"][start:stop], statistics)
+            if len(arrays["baseline"]):
+                baseline = density.value["scalar"][slice(*arrays["baseline"])]
+                likelihood(*merged, baseline, score[own], np.zeros(len(baseline)))
+            else:
+                likelihood(*merged, density.value["product"][arrays["batch_sigma"][batch]], score[own])
         return score
 
 
@@ -249,7 +251,7 @@ def _drift(density: Density) -> dict[str, Any]:
     sides = _sides(density)
     drift = -np.array([_curvature(density, sides, at)[scalars:] for at in range(scalars)])
     strength = np.sum(drift**2, axis=1) * ~_may_change_sign(density.arrays)
-    strongest = np.argsort(-strength)[:_MOST_DRIFTING]
+    strongest = np.argsort(-strength)[:_MAX_DRIFTING]
     # The scalars' own curvature is one, so a strength above that is no part of a normal approximation.
     drifting = strongest[(strength[strongest] > 0.05) & (strength[strongest] < 1)]
     return {"drifting": drifting, "drift": drift[drifting]}

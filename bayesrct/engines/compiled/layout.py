@@ -1,23 +1,23 @@
-"""Turn a problem into the kernel's arrays, and the kernel's parameters back into draws."""
+"""Turn a model into the kernel's arrays, and the kernel's parameters back into draws."""
 
-import itertools
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from bayesrct.engines.compiled import kernel
 from bayesrct.engines.compiled.coordinates import Arms, choose_arms
+from bayesrct.engines.compiled.kernel import blocks
 from bayesrct.engines.compiled.priors import Scalars
+from bayesrct.engines.compiled.structure import Structure
 from bayesrct.engines.draws import Draws
-from bayesrct.engines.population import Population, distinct_rows
+from bayesrct.engines.scalars import partial_correlations
 from bayesrct.families.base import Part
+from bayesrct.families.baseline import BaselineFamily
 from bayesrct.families.links import LOGIT
+from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.population import distinct_rows
 from bayesrct.models.specification import GroupTerm, Product, Scale, Specification
-from bayesrct.priors.density import arguments
-from bayesrct.priors.problem import Problem
 
 # The lists to which each part adds.
 _APPENDED = (
@@ -29,123 +29,12 @@ _APPENDED = (
 )
 
 
-@dataclass(frozen=True)
-class Structure:
-    """What all parts share: the rows and their cells, and the order of each part's stretch of `linear`.
-
-    That is the arms' levels, the `plain` columns, the `ridge` columns, then the effects of each of `terms`, column
-    after column. Coarse terms come first, so that fine ones can be centred on them.
-    """
-
-    population: Population
-    plain: list[int]
-    ridge: list[int]
-    terms: list[int]
-    cell_start: np.ndarray
-
-    @classmethod
-    def of(cls, spec: Specification) -> "Structure":
-        """Merge identical rows, and find their cells."""
-        population = Population.of(spec)
-        covariates = [at for at, column in enumerate(spec.columns) if column.role not in ("intercept", "effect")]
-        shared = [population.sigmas[1]]
-        for term in spec.groups:
-            shared += [term.group.codes[population.rows], term.z[population.rows]]
-        changes = np.diff(np.column_stack(shared), axis=0).any(axis=1)
-        return cls(
-            population=population,
-            plain=[at for at in covariates if spec.columns[at].ridge is None],
-            ridge=[at for at in covariates if spec.columns[at].ridge is not None],
-            terms=sorted(range(len(spec.groups)), key=lambda at: len(spec.groups[at].group)),
-            cell_start=np.flatnonzero(np.r_[True, changes, True]),
-        )
-
-    @property
-    def spec(self) -> Specification:
-        """The whole model's."""
-        return self.population.spec
-
-    @property
-    def columns(self) -> list[int]:
-        """The covariates and moderators, in their order in `linear`."""
-        return self.plain + self.ridge
-
-    @property
-    def first_latent(self) -> int:
-        """The position of the first coefficient under a ridge."""
-        return len(self.spec.arms) + len(self.plain)
-
-    @property
-    def block_sizes(self) -> list[int]:
-        """The latents in blocks, no two members of which share a row."""
-        groups = [self.spec.groups[at] for at in self.terms]
-        return [1] * len(self.ridge) + [len(term.group) for term in groups for _ in term.columns]
-
-    @property
-    def width(self) -> int:
-        """The length of each part's stretch."""
-        return self.first_latent + sum(self.block_sizes)
-
-    @property
-    def cell_shape(self) -> tuple[int, int, int]:
-        """Arms, slots and cells. The last slot is for sigma."""
-        site = self.spec.site_term
-        slots = kernel.NOISE_SLOTS + (0 if site is None else len(site.columns)) + 1
-        return len(self.spec.arms), slots, len(self.cell_start) - 1
-
-    @property
-    def row_cell(self) -> np.ndarray:
-        """The cell of each row."""
-        return np.repeat(np.arange(len(self.cell_start) - 1), np.diff(self.cell_start))
-
-    def design(self, rows: np.ndarray, arms: np.ndarray) -> tuple[np.ndarray, sparse.csr_array]:
-        """The matrices that take the levels and coefficients, and the groups' effects, to some rows in given arms."""
-        spec = self.spec
-        x = self.population.x[rows] * self.population.mask(spec.columns).T[arms]
-        dense = np.column_stack([np.eye(len(spec.arms))[arms], x[:, self.columns]])
-        values = [np.empty((len(rows), 0))]
-        places = [np.empty((len(rows), 0), dtype=int)]
-        effects = 0
-        for at in self.terms:
-            term = spec.groups[at]
-            codes = np.maximum(term.group.codes[self.population.rows[rows]], 0)
-            values.append(self.population.z(term)[rows, arms])
-            places.append(effects + codes[:, None] + len(term.group) * np.arange(len(term.columns)))
-            effects += len(term.group) * len(term.columns)
-        z = np.hstack(values)
-        starts = np.arange(len(rows) + 1) * z.shape[1]
-        return dense, sparse.csr_array((z.ravel(), np.hstack(places).ravel(), starts), (len(rows), effects))
-
-    def arrays(self, parts: int) -> dict[str, Any]:
-        """The kernel's arrays of rows. A short bundle is filled up with columns of zeros."""
-        spec = self.spec
-        x = self.population.x
-        bundles = []
-        for arm in range(len(spec.arms)):
-            own = [place for place, at in enumerate(self.columns) if spec.columns[at].arm == arm]
-            bundles += [(arm, list(places)) for places in itertools.batched(own, kernel.BUNDLE)]
-        values = np.zeros((len(bundles), kernel.BUNDLE, len(x)))
-        bundle_place = np.zeros((len(bundles), kernel.BUNDLE), dtype=int)
-        for at, (_, places) in enumerate(bundles):
-            values[at, : len(places)] = x[:, np.take(self.columns, places)].T
-            bundle_place[at, : len(places)] = len(spec.arms) + np.array(places)
-        return {
-            "cell_start": self.cell_start,
-            "row_cell": self.row_cell,
-            "weights": self.population.weights,
-            "offset": self.population.offset,
-            "x": values,
-            "bundle_arm": [arm for arm, _ in bundles],
-            "bundle_place": bundle_place + self.width * np.arange(parts)[:, None, None],
-        }
-
-
 @dataclass
 class PartLayout:
     """One part's scalars, by their use, and its merged observations."""
 
     part: Part
-    problem: Problem
+    model: BayesianModel
     position: int
     arms: Arms
     scales: dict[str, np.ndarray] = field(default_factory=dict)
@@ -156,17 +45,17 @@ class PartLayout:
 
 
 class Layout:
-    """A problem as the kernel's `arrays`, but for the Laplace fit's."""
+    """A model as the kernel's `arrays`, but for the Laplace fit's."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.structure = Structure.of(problem.spec)
+    def __init__(self, model: BayesianModel) -> None:
+        self.structure = Structure.of(model.spec)
         self.scalars = Scalars()
         self.parts: list[PartLayout] = []
         self._lists: dict[str, list[Any]] = defaultdict(list)
         for position, part in enumerate(self.structure.population.parts):
-            own = problem.part(part)
+            own = model.part(part)
             arms = choose_arms(own, part, self.structure.population, self.scalars)
-            self.parts.append(PartLayout(part=part, problem=own, position=position, arms=arms))
+            self.parts.append(PartLayout(part=part, model=own, position=position, arms=arms))
             self._add_parameters(self.parts[-1])
             self._add_observations(self.parts[-1])
         self.arrays = self._arrays()
@@ -193,11 +82,12 @@ class Layout:
                 effects[at] = stretch[..., start:stop].reshape(*shape, len(term.columns), -1).swapaxes(-1, -2)
                 start = stop
                 if term.blocks:
+                    # An SD that is negative reverses its correlations.
                     signs = np.concatenate([np.copysign(1, sd.evaluate(signed, slice(1))) for sd in term.sd], axis=-1)
                     correlation = _correlation(len(term.columns), own.partials[at], scalar)
                     correlations[at] = correlation * signs[..., None] * signs[..., None, :]
             scales = {key: np.abs(values) for key, values in signed.items()}
-            found[own.part.name] = Draws(coefficients, scales, effects, correlations)
+            found[own.part.name] = Draws(coefficients, scales, group_effects=effects, correlations=correlations)
         return found
 
     def _append(self, **values: Any) -> None:
@@ -206,24 +96,42 @@ class Layout:
             self._lists[name].append(array.ravel())
 
     def _add_parameters(self, own: PartLayout) -> None:
-        structure = self.structure
-        spec = own.problem.spec
+        self._add_scales(own)
+        self._add_plain_coefficients(own)
+        self._add_latents(own)
+        if own.part.family.sigma_adds_to_mean:
+            self._add_sigma_as_noise(own)
+
+    def _add_scales(self, own: PartLayout) -> None:
+        spec = own.model.spec
         unit, _ = own.part.family.link_unit(own.part.y)
         information = own.part.family.information(own.part.y, own.part.weights)
         for scale in spec.scales:
             start, knee = _typical_scale(scale, spec, unit, information)
-            prior = own.problem.prior(scale.key)
+            starts = scale.typical if scale.role == "baseline" else np.full(len(scale.typical), start)
+            prior = own.model.prior(scale.key)
             elements = [
                 self.scalars.add(prior, start=start, error=start, element=element, knee=knee)
-                for element in range(len(scale.typical))
+                for element, start in enumerate(starts)
             ]
             own.scales[scale.key] = np.array(elements)
+
+    def _add_plain_coefficients(self, own: PartLayout) -> None:
+        """The start of the part's stretch of `linear`: the arms' levels, and the coefficients under no ridge."""
+        structure = self.structure
+        spec = own.model.spec
+        unit, _ = own.part.family.link_unit(own.part.y)
         places = own.position * structure.width + np.arange(structure.first_latent)
         self._append(proxy_place=places[: len(spec.arms)], proxy_scalar=own.arms.proxies)
         self._append(copied_place=places[len(spec.arms) :])
         for at in structure.plain:
-            error = unit / (spec.x[:, at].std() * np.sqrt(spec.weights.sum()))
-            self._append(copied_scalar=self.scalars.add(own.problem.prior(spec.columns[at].name), start=0, error=error))
+            error = unit / (spec.x[:, at].std() * np.sqrt(spec.counts.sum()))
+            self._append(copied_scalar=self.scalars.add(own.model.prior(spec.columns[at].name), start=0, error=error))
+
+    def _add_latents(self, own: PartLayout) -> None:
+        """The rest of that stretch: the coefficients under a ridge, and the groups' effects."""
+        structure = self.structure
+        spec = own.model.spec
         latents = structure.width - structure.first_latent
         self._append(latent_place=own.position * structure.width + structure.first_latent + np.arange(latents))
         for at in structure.ridge:
@@ -232,24 +140,27 @@ class Layout:
         first = own.position * latents + len(structure.ridge)
         for at in structure.terms:
             term = spec.groups[at]
-            own.partials[at] = self._partial_correlations(own.problem, term)
+            own.partials[at] = self._partial_correlations(own.model, term)
             self._add_effects(own, term, own.partials[at], first)
             first += len(term.group) * len(term.columns)
-        if own.part.family.sigma_adds_to_mean:
-            sigmas, of_row = structure.population.sigmas
-            products = self.scalars.products(sigmas, own.scales)[of_row[structure.cell_start[:-1]]]
-            self._add_entries(own, slot=structure.cell_shape[1] - 1, weight=1.0, product=products)
 
-    def _partial_correlations(self, problem: Problem, term: GroupTerm) -> dict[tuple[int, int], int]:
-        """Under an LKJ prior they are independent (Lewandowski, Kurowicka and Joe 2009)."""
-        partials = {}
-        for block in term.blocks:
-            eta = (arguments(problem.prior(term.cor_key)) or {})["eta"].item()
-            for earlier, later in itertools.combinations(range(len(block)), 2):
-                prior = self.scalars.priors.add_partial_correlation(eta + (len(block) - 2 - earlier) / 2)
-                scalar = self.scalars.sample(start=0, error=0.3, prior=prior, lower=-1, upper=1)
-                partials[block[later], block[earlier]] = scalar
-        return partials
+    def _add_sigma_as_noise(self, own: PartLayout) -> None:
+        """Put each cell's sigma in its last slot."""
+        structure = self.structure
+        _, slots, _ = structure.cell_shape
+        sigmas, of_row = structure.population.sigmas
+        of_cell = of_row[structure.cell_start[:-1]]
+        products = self.scalars.products(sigmas, own.scales)[of_cell]
+        self._add_entries(own, slot=slots - 1, weight=1.0, product=products)
+
+    def _partial_correlations(self, model: BayesianModel, term: GroupTerm) -> dict[tuple[int, int], int]:
+        """Add a scalar for each."""
+        scalars = {}
+        for partial in partial_correlations(model, term):
+            prior = self.scalars.priors.add_partial_correlation(partial.shape)
+            scalar = self.scalars.sample(start=0, error=0.3, prior=prior, lower=-1, upper=1)
+            scalars[partial.later, partial.earlier] = scalar
+        return scalars
 
     def _add_effects(self, own: PartLayout, term: GroupTerm, partials: dict[tuple[int, int], int], first: int) -> None:
         """A term's latents, from the position `first`, and what each adds to the cells in each arm."""
@@ -272,10 +183,10 @@ class Layout:
                 entries = {"weight": z[..., column], "product": np.transpose(by_arm)}
                 latent = first + other * groups + codes[:, None]
                 if term.role == "site":
-                    self._add_entries(own, slot=kernel.SITE_SLOT, latent=latent, **entries)
-                    self._add_entries(own, slot=kernel.NOISE_SLOTS + other, **entries)
+                    self._add_entries(own, slot=blocks.SITE_SLOT, latent=latent, **entries)
+                    self._add_entries(own, slot=blocks.NOISE_SLOTS + other, **entries)
                 else:
-                    self._add_entries(own, slot=kernel.GROUP_SLOT, latent=latent, **entries)
+                    self._add_entries(own, slot=blocks.GROUP_SLOT, latent=latent, **entries)
             self._append(latent_sd=loadings[-1], loading_count=len(earlier))
             self._append(
                 loading_product=np.transpose(loadings)[:, :-1],
@@ -296,9 +207,9 @@ class Layout:
         )
 
     def _add_observations(self, own: PartLayout) -> None:
-        """Merge the rows that have one arm and one linear predictor, in batches by arm and sigma."""
+        """Merge the rows that have one arm and one linear predictor, in batches by arm, sigma and kind."""
         structure = self.structure
-        spec = own.problem.spec
+        spec = own.model.spec
         family = own.part.family
         used = own.part.weights > 0
         rows = structure.population.members[used]
@@ -306,13 +217,14 @@ class Layout:
         weights = own.part.weights[used]
         response = family.response(own.part.y[used])
         sigmas = self.scalars.products(spec.residual, own.scales)[used]
-        firsts, batches = distinct_rows(np.column_stack([arms, sigmas]))
+        kinds = family.kinds(own.part.y[used])
+        firsts, batches = distinct_rows(np.column_stack([arms, sigmas, kinds]))
         for batch, first in enumerate(firsts):
             inside = batches == batch
             merged, members = np.unique(rows[inside], return_inverse=True)
             count = np.bincount(members, weights[inside])
             total = np.bincount(members, weights[inside] * response[inside])
-            statistics = family.statistics(response[inside], (total / count)[members])
+            statistics = np.append(kinds[first], family.statistics(response[inside], (total / count)[members]))
             self._append(batch_part=own.position, batch_arm=arms[first], batch_sigma=sigmas[first])
             self._append(batch_length=len(merged), statistics_length=len(statistics))
             self._append(statistics=statistics)
@@ -345,14 +257,23 @@ class Layout:
             "is_normalised": [own.arms.is_normalised for own in self.parts],
         }
         arrays |= of_parts | structure.arrays(len(parts)) | self.scalars.arrays()
+        arrays["baseline"] = self._baseline_range()
+        # The kernel takes the entries product by product.
         order = np.argsort(arrays["entry_product"], kind="stable")
         arrays |= {name: arrays[name][order] for name in ("entry_slot", "entry_weight", "entry_latent")}
         arrays["entry_start"] = np.searchsorted(
             arrays.pop("entry_product")[order], np.arange(len(arrays["factor"]) + 1)
         )
-        arrays["state_header"], length = kernel.STATE.header(self._state_shapes(arrays))
+        arrays["state_header"], length = blocks.STATE.header(self._state_shapes(arrays))
         arrays["state_length"] = np.array([length])
         return arrays
+
+    def _baseline_range(self) -> np.ndarray:
+        main = self.parts[-1]
+        if not isinstance(main.part.family, BaselineFamily):
+            return np.empty(0, dtype=int)
+        positions = self.scalars.position(main.scales[main.part.family.baseline_key])
+        return np.array([positions[0], positions[-1] + 1])
 
     def _state_shapes(self, arrays: dict[str, Any]) -> dict[str, tuple[int, ...]]:
         parts = len(self.parts)
@@ -387,7 +308,7 @@ def _typical_scale(scale: Scale, spec: Specification, unit: float, information: 
     for term in spec.groups:
         for column, sd, z in zip(term.columns, term.sd, spec.matrix(term).T, strict=True):
             if sd.keys[0] == scale.key:
-                start = 0.5 * unit / (column.spread or 1.0)
+                start = 0.5 * unit / (column.sd or 1.0)
                 if term.blocks and len(scale.typical) > 1:
                     # SDs that share a correlation can't change sign one at a time.
                     return start, 0.0

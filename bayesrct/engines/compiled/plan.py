@@ -1,24 +1,34 @@
 """Decide whether the compiled engine can sample a model. This loads no compiler."""
 
-from bayesrct.engines.collapsed.plan import NoShortcutError, sampled_law
+from bayesrct.distributions.density import MIXTURES, arguments
+from bayesrct.distributions.distribution import Distribution
+from bayesrct.engines.numerics.prior_kinds import kernel_prior
+from bayesrct.engines.protocol import NoShortcutError
 from bayesrct.families import get_family
-from bayesrct.priors.density import MIXTURES, arguments
-from bayesrct.priors.families import in_both_parts
-from bayesrct.priors.problem import Problem
+from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.priors.links import in_both_parts
 
-_BEYOND_THE_LAWS = (*MIXTURES, "Laplace", "Flat", "DiracDelta", "LKJ")
+# The priors that the kernel takes, beside those of `kernel_prior`.
+_FURTHER_PRIORS = (*MIXTURES, "Laplace", "Flat", "DiracDelta", "LKJ")
 # The control mean's prior is normalised, and the kernel has the distribution functions of these.
 _OF_A_CONTROL_MEAN = ("Uniform", "Exponential", "Normal", "HalfNormal", "TruncatedNormal", "LogNormal")
 
 
-def check_compiled(problem: Problem) -> None:
+def check_compiled(model: BayesianModel) -> None:
     """Raise `NoShortcutError` for a model that the kernel can't express."""
-    spec = problem.spec
+    spec = model.spec
     if get_family(spec.family).is_linear:
         raise NoShortcutError(f"the family is {spec.family}")
     control_means = in_both_parts(spec, [spec.columns[0].name])
-    for key in problem.priors:
-        prior = problem.prior(key)
-        is_known = arguments(prior) is not None and (prior.name in _BEYOND_THE_LAWS or sampled_law(prior) is not None)
-        if not is_known or (key in control_means and prior.name not in _OF_A_CONTROL_MEAN):
+    for key in model.priors:
+        prior = model.prior(key)
+        if not _is_known(prior, of_control_mean=key in control_means):
             raise NoShortcutError(f"of the prior {prior} on {key!r}")
+
+
+def _is_known(prior: Distribution, *, of_control_mean: bool) -> bool:
+    if arguments(prior) is None:
+        return False
+    if of_control_mean:
+        return prior.name in _OF_A_CONTROL_MEAN
+    return prior.name in _FURTHER_PRIORS or kernel_prior(prior) is not None

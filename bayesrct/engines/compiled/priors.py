@@ -5,54 +5,47 @@ from typing import Any
 
 import numpy as np
 
-from bayesrct.engines.collapsed.layout import Law
-from bayesrct.engines.collapsed.plan import sampled_law
-from bayesrct.engines.compiled.kernel import LAPLACE, SYMMETRIC_BETA
-from bayesrct.engines.peaks import Peaks
+from bayesrct.distributions.density import MIXTURES, as_mixture, fixed_value, support
+from bayesrct.distributions.distribution import Distribution
+from bayesrct.distributions.mixture import Mixture
+from bayesrct.distributions.modes import Modes
+from bayesrct.engines.numerics.prior_kinds import KernelPrior, PriorKind, kernel_prior
+from bayesrct.engines.scalars import distinct_factors
 from bayesrct.models.specification import Product
-from bayesrct.priors.density import MIXTURES, arguments, as_mixture, fixed_value, support
-from bayesrct.priors.distribution import Distribution
 
+# The position of the flat prior.
 FLAT = 0
 _HALF_SYMMETRIC = ("HalfNormal", "HalfStudentT", "HalfCauchy")
 
 
 class Priors:
-    """The priors, each a mixture of components. `peaks` has those with separate peaks, by their first component."""
+    """The priors, each a mixture of components. `modes` has those with separate modes, by their first component."""
 
     def __init__(self) -> None:
-        self.peaks: dict[int, Peaks] = {}
+        self.modes: dict[int, Modes] = {}
         self._starts = [0]
         self._kinds: list[int] = []
         self._log_weights: list[float] = []
         self._arguments: list[Any] = []
-        self._add_one(Law.FLAT, (0, 0, 0))
+        self._add_one(KernelPrior(PriorKind.FLAT))
 
     def add(self, prior: Distribution, element: int = 0) -> int:
         """Returns the prior's position. Its arguments may have a value for each element of a vector."""
-        args = arguments(prior)
-        assert args is not None
-        if prior.name in MIXTURES and (mixture := as_mixture(prior)) is not None:
-            peaks = Peaks.of(mixture)
-            if len(peaks.members) > 1:
-                self.peaks[len(self._kinds)] = peaks
-            self._kinds += [Law.SKEW_NORMAL] * len(mixture.w)
-            # The kernel's density of a skewed component lacks its factor of two.
-            self._log_weights += list(np.log(mixture.w / mixture.sigma * np.where(mixture.alpha, 2, 1)))
-            self._arguments += zip(mixture.mu, mixture.sigma, mixture.alpha, strict=True)
-            return self._close()
-        if prior.name == "Laplace":
-            return self._add_one(LAPLACE, (args["mu"].item(), args["b"].item(), 0))
         if prior.name in ("Flat", "DiracDelta"):
             return FLAT
-        law = sampled_law(prior)
-        assert law is not None
-        kind, (_, _, *values) = law
-        return self._add_one(kind, [_element(value, element) for value in values])
+        if prior.name in MIXTURES:
+            mixture = as_mixture(prior)
+            assert mixture is not None
+            return self._add_mixture(mixture)
+        if prior.name == "Laplace":
+            return self._add_one(KernelPrior(PriorKind.LAPLACE, prior.args["mu"], prior.args["b"]))
+        known = kernel_prior(prior)
+        assert known is not None
+        return self._add_one(known, element)
 
     def add_partial_correlation(self, shape: float) -> int:
         """A Beta(shape, shape) prior stretched over -1 to 1."""
-        return self._add_one(SYMMETRIC_BETA, (shape, 0, 0))
+        return self._add_one(KernelPrior(PriorKind.SYMMETRIC_BETA, shape))
 
     def arrays(self) -> dict[str, Any]:
         """The kernel's arrays."""
@@ -63,10 +56,20 @@ class Priors:
             "component_arguments": self._arguments,
         }
 
-    def _add_one(self, kind: int, values: Any) -> int:
-        self._kinds.append(kind)
+    def _add_one(self, prior: KernelPrior, element: int = 0) -> int:
+        self._kinds.append(prior.kind)
         self._log_weights.append(0.0)
-        self._arguments.append(values)
+        self._arguments.append([_element(values, element) for values in (prior.first, prior.second, prior.third)])
+        return self._close()
+
+    def _add_mixture(self, mixture: Mixture) -> int:
+        modes = Modes.of(mixture)
+        if len(modes.members) > 1:
+            self.modes[len(self._kinds)] = modes
+        self._kinds += [PriorKind.SKEW_NORMAL] * len(mixture.w)
+        # The kernel's density of a skewed component lacks its factor of two.
+        self._log_weights += list(np.log(mixture.w / mixture.sigma * np.where(mixture.alpha, 2, 1)))
+        self._arguments += zip(mixture.mu, mixture.sigma, mixture.alpha, strict=True)
         return self._close()
 
     def _close(self) -> int:
@@ -99,8 +102,10 @@ class Sampled:
             return self.start, self.error
         is_inside = above > 0 and below > 0
         if above < np.inf and below < np.inf:
-            return (np.log(above / below) if is_inside else 0.0), 0.1
-        return np.log(min(above, below) if is_inside else self.error), 0.1
+            log_odds = np.log(above / below) if is_inside else 0.0
+            return log_odds, 0.1
+        distance = min(above, below) if is_inside else self.error
+        return np.log(distance), 0.1
 
 
 class Scalars:
@@ -128,7 +133,8 @@ class Scalars:
 
     def add(self, prior: Distribution, *, start: float, error: float, element: int = 0, knee: float = 0) -> int:
         """Add a scalar that has this prior. `knee` is for an SD of latents: the standard error of one of them."""
-        if (value := fixed_value(prior)) is not None:
+        value = fixed_value(prior)
+        if value is not None:
             return self.constant(_element(value, element))
         lower, upper = (_element(end, element) for end in support(prior))
         position = self.priors.add(prior, element)
@@ -140,14 +146,11 @@ class Scalars:
         self, sd: Product, elements: dict[str, np.ndarray], times: tuple[tuple[int, bool], ...] = ()
     ) -> np.ndarray:
         """The position of each item's SD, multiplied by further factors. `elements` has each scale's scalars."""
-        codes = np.zeros(len(sd.index), dtype=int)
-        for key, index in zip(sd.keys, sd.index.T, strict=True):
-            codes = codes * (len(elements[key]) + 1) + index + 1
-        _, first, members = np.unique(codes, return_index=True, return_inverse=True)
+        distinct, members = distinct_factors(sd, elements)
         positions = []
-        for index in sd.index[first]:
-            factors = [(elements[key][at], False) for key, at in zip(sd.keys, index, strict=True) if at >= 0]
-            positions.append(self._products.setdefault((*factors, *times), len(self._products)))
+        for scalars in distinct:
+            factors = tuple((scalar, False) for scalar in scalars) + times
+            positions.append(self._products.setdefault(factors, len(self._products)))
         return np.array(positions, dtype=int)[members]
 
     def position(self, scalars: Any) -> np.ndarray:
@@ -158,11 +161,13 @@ class Scalars:
     def arrays(self) -> dict[str, Any]:
         """The kernel's arrays."""
         width = max(map(len, self._products))
-        padded = [[*factors, *[(self.one, False)] * (width - len(factors))] for factors in self._products]
-        table = np.array(padded, dtype=int).reshape(len(padded), width, 2)
+        # Short products are filled up with ones.
+        table = np.tile([self.one, False], (len(self._products), width, 1))
+        for at, factors in enumerate(self._products):
+            table[at, : len(factors)] = np.reshape(factors, (-1, 2))
         sampled = self.sampled
-        if self.priors.peaks:
-            # The peaks' masses are compared, and a run that stayed on one sign would have half of its own.
+        if self.priors.modes:
+            # The modes' masses are compared, and a run that stayed on one sign would have half of its own.
             sampled = [replace(scalar, knee=0.0) for scalar in sampled]
         centre, error = np.transpose([scalar.unbounded() for scalar in sampled])
         return self.priors.arrays() | {

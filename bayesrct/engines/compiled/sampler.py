@@ -1,31 +1,31 @@
-"""Sample a model with a link."""
+"""Sample a model with a link, once for each combination of its priors' modes."""
 
 import numpy as np
 
+from bayesrct.distributions.modes import combinations
 from bayesrct.engines.compiled.laplace import laplace_fit
 from bayesrct.engines.compiled.layout import Layout
 from bayesrct.engines.draws import Draws, Settings
-from bayesrct.engines.peaks import combinations
-from bayesrct.engines.runs import sample_densities
-from bayesrct.priors.problem import Problem
+from bayesrct.engines.runs import Attempt, Tuning, sample_densities
+from bayesrct.models.bayesian_model import BayesianModel
 
 # The coordinates are white already, so the first warm-up is short. Its successors follow divergences.
 _WARM_UP = 150
-_LATER_ATTEMPTS = ((400, 0.96), (1000, 0.99))
+_LATER_ATTEMPTS = (Attempt(tune=400, target_accept=0.96), Attempt(tune=1000, target_accept=0.99))
 # With this many coordinates, their number keeps the steps small. With fewer, a higher target acceptance must.
 _MANY_COORDINATES = 200
 
 
-def sample_compiled(problem: Problem, settings: Settings) -> Draws:
+def sample_compiled(model: BayesianModel, settings: Settings) -> Draws:
     """Draw from the posterior."""
-    layout = Layout(problem)
-    peaks = layout.scalars.priors.peaks
+    layout = Layout(model)
+    modes = layout.scalars.priors.modes
     densities = []
-    for choice in combinations(peaks):
+    for choice in combinations(modes):
         log_weights = layout.arrays["component_log_weight"].copy()
         for first, chosen in choice.items():
-            log_weights[first : first + len(chosen)] += chosen - np.log(peaks[first].weights)
+            log_weights[first : first + len(chosen)] += chosen - np.log(modes[first].weights)
         densities.append(laplace_fit(layout, log_weights))
     target_accept = 0.8 if densities[0].size >= _MANY_COORDINATES else 0.9
-    attempts = [(_WARM_UP, target_accept), *_LATER_ATTEMPTS]
-    return sample_densities(densities, settings, unpack=densities[0].unpack, attempts=attempts, adaptation="diag")
+    tuning = Tuning(attempts=[Attempt(tune=_WARM_UP, target_accept=target_accept), *_LATER_ATTEMPTS])
+    return sample_densities(densities, settings, tuning, unpack=densities[0].unpack)

@@ -1,0 +1,1 @@
+"""The public calls and the accessors, which check keywords and delegate."""

@@ -1,0 +1,205 @@
+"""`balance`: how alike the arms were before the treatment."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesrct.core.errors import InputError
+from bayesrct.core.headings import variables_among
+from bayesrct.core.keywords import checks_keywords
+from bayesrct.core.notes import Note
+from bayesrct.core.notes import tables as wording
+from bayesrct.core.table import Table, labels_of
+from bayesrct.data.baseline import baseline_rows, covariate_columns, listed_variables
+from bayesrct.data.formula import parse_formula
+from bayesrct.data.frame import as_frame, column, unused_name
+from bayesrct.data.terms import Formula
+from bayesrct.data.trial import Trial
+from bayesrct.design_based.balance import Balance
+from bayesrct.design_based.p_values import redraw_p_values
+from bayesrct.design_based.randomisation import Measured, imbalance_statistics
+from bayesrct.design_based.redraws import (
+    RandomisedUnits,
+    block_names,
+    describe_redraws,
+    redraw_generator,
+    why_not_redrawn,
+)
+from bayesrct.models.trial.declared import Options, declare, refuse_combinations
+from bayesrct.models.trial.reading import read_design
+
+
+@checks_keywords
+def balance(
+    formula: str,
+    data: Any,
+    *,
+    treatment: str | Sequence[str] = "treat",
+    control: object = None,
+    cluster: str | None = None,
+    strata: str | None = None,
+    weights: str | None = None,
+    unit: str | None = None,
+    time: str | None = None,
+    baseline: object = None,
+    labels: Mapping[Any, str] | None = None,
+    draws: int = 10_000,
+    seed: int = 0,
+) -> Table:
+    """The balance table: each covariate's mean by arm, its difference from the control, and a joint test.
+
+    Parameters
+    ----------
+    formula : str
+        The baseline covariates, such as ``"~ age + C(region)"``. For several sites, add ``(1 + treat | site)``.
+    data : DataFrame
+        Every unit that was randomised, or for balance after attrition, those that stayed.
+    treatment, control, cluster, strata, weights
+        The design, as for `rct.fit`.
+    unit, time, baseline
+        For long data, as for `rct.fit`. The baseline wave is compared, or without one the first.
+    labels : dict, optional
+        What to show for a covariate or an arm, by its name. Those in ``data.attrs["variable_labels"]`` are used too.
+    draws, seed : int
+        The number of assignments that the joint test draws, and their seed.
+
+    Returns
+    -------
+    Table, with a row for each covariate and for each level of a category
+        ``control_mean``, ``treated_mean``: each arm's mean, with strata weighted by their size.
+        ``difference``, ``se``, ``p_value``: the design-based estimate. About one in twenty is below 0.05 by chance.
+        ``std_difference``: the difference in SDs. Beyond 0.25, results may depend on how the covariate is adjusted for.
+        ``n``: the units that have the covariate.
+        With several treated arms, each has its own columns, such as ``mean[cash]`` and ``difference[cash]``.
+        The joint test is in the notes and in ``.attrs["joint_p_value"]``. If it is tiny, the design was not as
+        declared, or a covariate was measured after the treatment.
+
+    References
+    ----------
+    Hansen and Bowers (2008), "Covariate balance in simple, stratified and clustered comparative studies".
+    Imbens and Rubin (2015), "Causal inference for statistics, social, and biomedical sciences", chapter 14.
+
+    Examples
+    --------
+    >>> firms = rct.datasets.simulate_colombia().firms
+    >>> table = rct.balance("~ products_lag1 + C(exports_lag1)", firms, strata="strata")
+    >>> table.index.tolist()
+    ['products_lag1', 'exports_lag1[0]', 'exports_lag1[1]']
+    >>> table.attrs["joint_p_value"] > 0.05
+    True
+    """
+    options = Options(
+        treatment=treatment,
+        control=control,
+        cluster=cluster,
+        strata=strata,
+        weights=weights,
+        unit=unit,
+        time=time,
+        baseline=baseline,
+    )
+    shown_as = labels_of(data, labels)
+    rng = redraw_generator(seed)
+    frame = as_frame(data)
+    trial, covariates = _read(formula, frame, options)
+    arms = [str(label) for label in trial.arms.labels]
+    rows = {name: _row(Balance.of(name, values, trial), arms) for name, values in covariates.items()}
+    joint_p_value, joint_note = _joint_test(covariates, trial, draws, rng)
+
+    table = Table(pd.DataFrame.from_dict(rows, orient="index").rename_axis("covariate"))
+    sizes = np.bincount(trial.arms.codes[trial.kept]).tolist()
+    names = ["control", "treatment"] if set(arms) in ({"0", "1"}, {"False", "True"}) else arms
+    names = [shown_as.get(arm, shown_as.get(name, name)) for arm, name in zip(trial.arms.labels, names, strict=True)]
+    notes = [
+        wording.arm_sizes(units=dict(zip(names, sizes, strict=True))),
+        wording.balance_method(
+            cluster=None if trial.cluster is None else trial.cluster.name, blocks=block_names(trial), weights=weights
+        ),
+        joint_note,
+    ]
+    table.attrs = {
+        "notes": [str(note) for note in notes],
+        "labels": shown_as,
+        "variables": variables_among(table.columns, frame.columns),
+        "beneath": {f"difference{suffix}": [f"se{suffix}"] for suffix in _suffixes(arms)},
+        "joint_p_value": joint_p_value,
+    }
+    return table
+
+
+def _read(text: str, frame: pd.DataFrame, options: Options) -> tuple[Trial, dict[str, np.ndarray]]:
+    """The trial of everyone who was randomised, and each covariate in its rows."""
+    refuse_combinations(options)
+    factors = [str(column(frame, name, "treatment=").name) for name in options.factors]
+    # A trial is read with an outcome, so it is given one that every row has.
+    outcome = unused_name(frame, "randomised")
+    with_outcome = f"{outcome} ~ {' + '.join(f'`{name}`' for name in factors)} + {_right_side(text, factors)}"
+    formula = parse_formula(with_outcome, frame.assign(**{outcome: 0.0}))
+    variables = listed_variables(formula.terms, factors)
+    if options.time is not None:
+        frame = _baseline_wave(frame, formula, options, factors)
+        options = replace(options, unit=None, time=None, baseline=None)
+
+    declared = declare(with_outcome, frame.assign(**{outcome: 0.0}), options)
+    # A fit takes a category in which the arms differ as the strata. Here that difference is what is to be shown.
+    of_arms = tuple(term for term in declared.formula.terms if [one.name for one in term] == [declared.treatment])
+    trial = read_design(replace(declared, formula=replace(declared.formula, terms=of_arms))).trial
+    return trial.analysed(), covariate_columns(variables, declared.frame[trial.kept])
+
+
+def _right_side(text: str, factors: list[str]) -> str:
+    if not isinstance(text, str):
+        raise InputError(f"Give the covariates as a formula, such as '~ age + C(region)'; got {text!r}.")
+    left, tilde, right = text.partition("~")
+    if tilde and left.strip(" `") not in ("", *factors):
+        raise InputError(
+            f"A balance table has no outcome. Start the formula with '~', and if {left.strip()!r} is the column of "
+            "random assignment, name it with treatment=."
+        )
+    return (right if tilde else left).strip() or "1"
+
+
+def _baseline_wave(frame: pd.DataFrame, formula: Formula, options: Options, factors: list[str]) -> pd.DataFrame:
+    declared = [str(column(frame, name).name) for name in (options.cluster, options.strata, options.weights) if name]
+    grouping = [name for group in formula.groups for name in group.by]
+    return baseline_rows(
+        frame,
+        unit=options.unit,
+        time=str(options.time),
+        baseline=options.baseline,
+        design={*factors, *declared, *grouping},
+        covariates=formula.columns - {formula.outcome.name},
+    )
+
+
+def _joint_test(
+    covariates: dict[str, np.ndarray], trial: Trial, draws: int, rng: np.random.Generator
+) -> tuple[float, Note]:
+    refusal = why_not_redrawn(trial)
+    if refusal:
+        return np.nan, wording.not_redrawn(what="joint test", reason=refusal)
+    units = RandomisedUnits.of(trial)
+    units.check_redraws(draws, keyword="draws", columns=len(covariates) * len(trial.arms))
+    measured = [Measured.unadjusted(values, trial.sampled) for values in covariates.values()]
+    p_value = float(redraw_p_values(imbalance_statistics(measured, units, redraws=draws, rng=rng)))
+    return p_value, wording.joint_balance(p_value=p_value, redraws=int(draws), how=describe_redraws(trial))
+
+
+def _suffixes(arms: list[str]) -> list[str]:
+    """What each treated arm adds to the names of its columns."""
+    return [""] if len(arms) == 2 else [f"[{arm}]" for arm in arms[1:]]
+
+
+def _row(found: Balance, arms: list[str]) -> dict[str, float]:
+    row = {"control_mean": found.means[0]}
+    for suffix, mean in zip(_suffixes(arms), found.means[1:], strict=True):
+        row[f"mean{suffix}" if suffix else "treated_mean"] = mean
+    for at, suffix in enumerate(_suffixes(arms)):
+        row[f"difference{suffix}"] = found.difference[at]
+        row[f"se{suffix}"] = found.se[at]
+        row[f"std_difference{suffix}"] = found.std_difference[at]
+        row[f"p_value{suffix}"] = found.p_value[at]
+    return row | {"n": found.n}

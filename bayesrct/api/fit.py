@@ -1,0 +1,284 @@
+"""`Model` and `fit`: one trial, or several sites, from a formula."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import xarray as xr
+
+from bayesrct.core.keywords import checks_keywords
+from bayesrct.core.table import Table
+from bayesrct.data.site_table import with_site_data
+from bayesrct.engines.draws import Settings
+from bayesrct.families import get_family
+from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.design.rows_model import model_of_rows
+from bayesrct.models.takeup.priors import with_implied_priors
+from bayesrct.models.trial.build import specify
+from bayesrct.models.trial.declared import Options, declare
+from bayesrct.posterior.panels import within_panels
+from bayesrct.posterior.sampling import sample
+
+if TYPE_CHECKING:
+    import bambi
+
+
+class Model:
+    """A model of a randomised trial, which can be inspected before it is sampled.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"y ~ treat + lag + (1|strata)"`` or ``"y ~ treat + (1 + treat | site)"``.
+    data : DataFrame
+        pandas or polars. It is never changed.
+    treatment : str or list of str
+        The column of random assignment: 0/1, boolean, or labels of two or more arms. For a factorial, its factors.
+    control : optional
+        The control arm's label. Required unless the column is 0/1 or boolean. For a factorial, also a list or a dict
+        with one for each factor.
+    cluster, strata : str, optional
+        The unit and the blocks of randomisation. Each adds its ``(1|g)`` unless the formula has it.
+    takeup : str, optional
+        The column of treatment received, for the compliers' effect. `effect` stays the effect of assignment.
+    weights : str, optional
+        The column of sampling weights. Every average is then over the population that they describe.
+    unit, time : str, optional
+        For long data: who was surveyed, and in which wave. `effect` is then the mean over the later waves.
+    baseline : optional
+        The last wave before the treatment. Its outcome becomes a covariate, as does that of any earlier wave.
+    priors : dict, optional
+        By the keys in `priors`: an ``rct.Prior``, an elicited prior, or a number, which fixes the parameter.
+    sigma_by : list of str, optional
+        The columns by which the residual SD differs, additively on the log scale. By default, site and arm.
+    family : str
+        ``"gaussian"``, ``"bernoulli"``, ``"binomial"``, ``"poisson"``, ``"negativebinomial"``,
+        ``"hurdle_lognormal"``, ``"ordinal"`` or ``"survival"``. In each, the priors on the treatment and on
+        ``"Intercept"`` are in outcome units.
+    horizon : float, optional
+        For ``family="survival"``, whose outcome is ``Surv(time, event)``: the effect is on mean survival time up to it.
+    n, sd : str, optional
+        Columns that make each row a cell's mean, with its size and SD, in place of microdata.
+    adjust_shares : bool
+        Whether effects take their likelihood from the design, which keeps them right whatever the outcome's shape.
+        ``False`` gives the model exactly as written.
+    site_data : DataFrame, optional
+        The sites' covariates, if they are in a table of their own with a row for each site.
+
+    Examples
+    --------
+    >>> firms = rct.datasets.simulate_colombia().firms
+    >>> model = rct.Model("products_2020 ~ treat + products_lag1", firms)
+    >>> model.priors.loc["treat", "rule"]
+    '10 outcome SDs'
+    """
+
+    @checks_keywords
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        *,
+        treatment: str | Sequence[str] = "treat",
+        control: object = None,
+        cluster: str | None = None,
+        strata: str | None = None,
+        takeup: str | None = None,
+        weights: str | None = None,
+        unit: str | None = None,
+        time: str | None = None,
+        baseline: object = None,
+        priors: Mapping[str, Any] | None = None,
+        sigma_by: Sequence[str] | None = None,
+        family: str = "gaussian",
+        horizon: float | None = None,
+        n: str | None = None,
+        sd: str | None = None,
+        adjust_shares: bool = True,
+        site_data: Any = None,
+    ) -> None:
+        options = Options(
+            treatment=treatment,
+            control=control,
+            cluster=cluster,
+            strata=strata,
+            takeup=takeup,
+            weights=weights,
+            unit=unit,
+            time=time,
+            baseline=baseline,
+            sigma_by=sigma_by,
+            family=family,
+            horizon=horizon,
+            n=n,
+            sd=sd,
+            adjust_shares=adjust_shares,
+        )
+        # A copy, which pandas makes only if the user changes their frame.
+        frame = with_site_data(formula, data, site_data).copy(deep=False)
+        self._declared = declare(formula, frame, options)
+        self._model = BayesianModel.of(specify(self._declared), priors)
+
+    @property
+    def priors(self) -> pd.DataFrame:
+        """Every prior in force, with the rule that chose it."""
+        return Table(self._model.table())
+
+    def to_bambi(self) -> "bambi.Model":
+        """A Bambi model of the same posterior, in the columns and units of the data.
+
+        Outside the Gaussian family it is the model as written, which ``adjust_shares=False`` fits. For an ordinal
+        or survival outcome it is the model that gives the ratio, and has no prior in outcome units.
+
+        Returns
+        -------
+        bambi.Model
+            Built, and ready for its own ``fit``, ``predict``, ``plot_priors`` and for ``bambi.interpret``.
+
+        Examples
+        --------
+        >>> model = rct.Model("products_2020 ~ treat", rct.datasets.simulate_colombia().firms)
+        >>> model.to_bambi().family.name
+        'gaussian'
+        """
+        from bayesrct.engines.bambi.model import Source, to_bambi
+
+        model = with_implied_priors(self._model)
+        if model.spec.recorded is not None:
+            model = model_of_rows(model)
+        elif not get_family(model.spec.family).is_linear:
+            written = BayesianModel.of(replace(model.spec, design=None, takeup=None))
+            given = {key: model.priors[key] for key in written.priors if model.is_given(key)}
+            model = replace(written, priors=written.priors | given)
+        return to_bambi(model, Source(self._declared.frame, n=self._declared.options.n, derive=self._declared.derive))
+
+    @checks_keywords
+    def fit(self, *, seed: int | None = None, draws: int = 1000, chains: int = 4, engine: str = "auto") -> xr.DataTree:
+        """Sample the posterior.
+
+        Parameters
+        ----------
+        seed : int, optional
+            Makes the draws the same each time. Without it one is drawn, and kept in the result.
+        draws, chains : int
+            The number of draws in each chain, and of chains.
+        engine : {"auto", "collapsed", "compiled", "bambi"}
+            By default the fastest that is exact for this model. ``"bambi"`` samples the Bambi model with PyMC.
+
+        Returns
+        -------
+        DataTree
+            In ArviZ's layout. Ask it questions through ``.rct``.
+
+        Examples
+        --------
+        >>> model = rct.Model("products_2020 ~ treat", rct.datasets.simulate_colombia().firms)
+        >>> model.fit(seed=1, draws=500).rct.effect().shape
+        (4, 500)
+        """
+        return within_panels(sample(self._model, Settings(seed, draws, chains, engine)))
+
+    def __repr__(self) -> str:
+        spec = self._model.spec
+        control, *treated = map(str, spec.arms.labels)
+        lines = [
+            spec.formula,
+            f"{spec.family}; {spec.counts.sum():,.0f} units; {spec.arms.name}: {', '.join(treated)} against {control}",
+            *(f"{term.role}: {len(term.group):,} of {term.group.name}" for term in spec.groups),
+            *map(str, spec.notes),
+        ]
+        return "\n".join([*lines, "", self.priors.to_string()])
+
+
+@checks_keywords
+def fit(
+    formula: str,
+    data: Any,
+    *,
+    treatment: str | Sequence[str] = "treat",
+    control: object = None,
+    cluster: str | None = None,
+    strata: str | None = None,
+    takeup: str | None = None,
+    weights: str | None = None,
+    unit: str | None = None,
+    time: str | None = None,
+    baseline: object = None,
+    priors: Mapping[str, Any] | None = None,
+    sigma_by: Sequence[str] | None = None,
+    family: str = "gaussian",
+    horizon: float | None = None,
+    n: str | None = None,
+    sd: str | None = None,
+    adjust_shares: bool = True,
+    site_data: Any = None,
+    seed: int | None = None,
+    draws: int = 1000,
+    chains: int = 4,
+    engine: str = "auto",
+) -> xr.DataTree:
+    """Fit a randomised trial, or several sites of one.
+
+    The effect takes its likelihood from the randomisation, so it is right whatever the outcome's shape.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"y ~ treat + lag"``, or ``"y ~ treat + (1 + treat | site)"`` for several sites.
+    data : DataFrame
+        pandas or polars. It is never changed.
+    treatment, control
+        The column of random assignment, or a factorial's columns; and the control's label, unless that is 0 or False.
+    cluster, strata : str, optional
+        The unit and the blocks of randomisation.
+    takeup, weights : str, optional
+        The columns of treatment received, and of sampling weights.
+    unit, time, baseline : optional
+        For long data: who was surveyed, in which wave, and the last wave before the treatment.
+    priors : dict, optional
+        By parameter, as in ``{"treat": prior}``. `Model.priors` lists the keys and the defaults.
+    sigma_by, family, n, sd, adjust_shares, site_data
+        As for `Model`.
+    seed, draws, chains, engine
+        As for `Model.fit`.
+
+    Returns
+    -------
+    DataTree
+        In ArviZ's layout. Ask it questions through ``.rct``, starting with ``.rct.summary()``.
+
+    References
+    ----------
+    Iacovone, McKenzie and Meager (2023), "Bayesian impact evaluation with informative priors".
+    Lin (2013), "Agnostic notes on regression adjustments to experimental data".
+
+    Examples
+    --------
+    >>> applicants = rct.datasets.bosnia_applicants()
+    >>> fit = rct.fit("business ~ treat", applicants, seed=1)
+    >>> round(fit.rct.summary().loc["effect", "ols"].item(), 3)
+    0.047
+    """
+    model = Model(
+        formula,
+        data,
+        treatment=treatment,
+        control=control,
+        cluster=cluster,
+        strata=strata,
+        takeup=takeup,
+        weights=weights,
+        unit=unit,
+        time=time,
+        baseline=baseline,
+        priors=priors,
+        sigma_by=sigma_by,
+        family=family,
+        horizon=horizon,
+        n=n,
+        sd=sd,
+        adjust_shares=adjust_shares,
+        site_data=site_data,
+    )
+    return model.fit(seed=seed, draws=draws, chains=chains, engine=engine)

@@ -1,0 +1,1 @@
+"""A fit set against its own data and priors."""

@@ -1,0 +1,80 @@
+"""How surprised a prior is by a trial's estimate."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from bayesrct.core.errors import NotApplicableError
+from bayesrct.core.notes import Note, results
+from bayesrct.distributions.density import frozen
+from bayesrct.distributions.quadrature import finer, panels
+from bayesrct.elicitation.elicited import matching_mixture
+from bayesrct.models.priors.takeup import TAKEUP_KEYS
+from bayesrct.models.specification import Specification
+from bayesrct.posterior.fit import Fit
+
+_SURPRISING = 0.05
+
+
+def conflict_p(prior: Any, estimate: float, se: float) -> float:
+    """The prior's probability of an estimate that it finds no likelier than this one (Evans and Moshonov 2006).
+
+    Under a normal prior this is the two-sided p-value. It is also small for an estimate between two modes.
+    """
+    predicted = matching_mixture(prior).noisy(se)
+    x = finer(panels(predicted, np.array([estimate])), 16)
+    excess = predicted.logpdf(x) - predicted.logpdf(estimate)
+    likelier = excess > 0
+
+    # The stretches that are no likelier end where the excess crosses zero, or run on for ever.
+    at = np.flatnonzero(likelier[1:] != likelier[:-1])
+    edges = x[at] + np.diff(x)[at] * excess[at] / (excess[at] - excess[at + 1])
+    if not likelier[0]:
+        edges = np.r_[-np.inf, edges]
+    if not likelier[-1]:
+        edges = np.r_[edges, np.inf]
+    starts = edges[::2]
+    ends = edges[1::2]
+
+    # Each is measured from its own tail, where a small probability keeps its digits.
+    from_above = predicted.sf(starts) - predicted.sf(ends)
+    from_below = predicted.cdf(ends) - predicted.cdf(starts)
+    return float(np.where(starts > predicted.mean(), from_above, from_below).sum())
+
+
+def conflict_notes(fit: Fit) -> Iterator[Note]:
+    """A note for each prior of the user's on an effect that finds the frequentist estimate surprising."""
+    spec = fit.spec
+    for key, estimate, se in _estimates_by_key(spec):
+        if not fit.model.is_given(key) or not se > 0:
+            continue
+        try:
+            prior = frozen(fit.model.prior(key))
+        except NotApplicableError:
+            # Its density is not known.
+            continue
+        p_value = conflict_p(prior, estimate, se)
+        if p_value < _SURPRISING:
+            lower, upper = prior.ppf([0.025, 0.975]).tolist()
+            yield results.prior_conflict(key=key, lower=lower, upper=upper, estimate=estimate, se=se, p_value=p_value)
+
+
+def _estimates_by_key(spec: Specification) -> Iterator[tuple[str, float, float]]:
+    """The key of each prior that the data can surprise, with their estimate and its error."""
+    ols = spec.ols.estimates
+    for arm, key in enumerate(spec.effect_keys, start=1):
+        yield key, float(ols.value[arm]), float(max(ols.se[arm], _se_between_sites(spec, arm)))
+    if spec.takeup is not None:
+        two_stage = spec.takeup.two_stage
+        for values, errors in zip(two_stage.value.tolist(), two_stage.se.tolist(), strict=True):
+            yield from zip(TAKEUP_KEYS, values, errors, strict=True)
+
+
+def _se_between_sites(spec: Specification, arm: int) -> float:
+    """The error of the sites' mean estimate. The prior is on the population of sites, of which these are a sample."""
+    if spec.sites is None:
+        return 0.0
+    own = spec.sites.own.value[:, arm]
+    own = own[np.isfinite(own)]
+    return own.std(ddof=1) / np.sqrt(len(own)) if len(own) > 1 else 0.0

@@ -1,0 +1,154 @@
+"""Trials replicated from a fit, and the likelihood of each of its rows."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesrct.core.errors import NotApplicableError
+from bayesrct.core.limits import check_cells
+from bayesrct.core.streams import Stream
+from bayesrct.core.table import Table
+from bayesrct.families.base import MASS
+from bayesrct.models.reviews.joint import as_reported
+from bayesrct.models.specification import Specification
+from bayesrct.posterior.arrays import stack_blocks
+from bayesrct.posterior.fit import Fit
+from bayesrct.posterior.outcome_model import read_outcome_draws
+from bayesrct.posterior.questions import Needs, question
+from bayesrct.posterior.rows import Rows
+from bayesrct.posterior.tree import SAMPLE
+
+_STATISTICS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "mean": lambda y: y.mean(axis=-1),
+    "sd": lambda y: y.std(axis=-1),
+    "share of zeros": lambda y: (y == 0).mean(axis=-1),
+    "minimum": lambda y: y.min(axis=-1),
+    "median": lambda y: np.median(y, axis=-1),
+    "maximum": lambda y: y.max(axis=-1),
+}
+
+
+@question(Needs.WHOLE_FIT)
+def predictive_check(fit: Fit) -> pd.DataFrame:
+    """Statistics of the outcome in each arm, beside those of trials replicated from the fit.
+
+    Replications keep the trial's own strata, clusters and sites. No array of draws by rows is built. The statistics
+    are over the data's rows: with summaries, those are cells' means or reported estimates.
+
+    Returns
+    -------
+    DataFrame by `statistic` and `arm`
+        ``observed`` should lie between ``lower`` and ``upper``, the replications' 95% interval, whose median is
+        ``replicated``. ``p_value`` is the share of replications above it, ties counting half; near 0 or 1, the model
+        misses that feature.
+
+    References
+    ----------
+    Gelman, Meng and Stern (1996), "Posterior predictive assessment of model fitness via realized discrepancies".
+
+    Examples
+    --------
+    A Gaussian model of counts misses their zeros.
+
+    >>> firms = rct.datasets.simulate_colombia().firms
+    >>> fit = rct.fit("products_2020 ~ treat + products_lag1", firms, seed=1)
+    >>> fit.rct.predictive_check().loc["share of zeros", "p_value"].tolist()
+    [0.0, 0.0]
+    """
+    spec = fit.spec
+    names = list(fit.family.checked)
+    arms = np.unique(spec.row_effects)
+
+    def describe(y: np.ndarray) -> np.ndarray:
+        by_arm = [y[..., spec.row_effects == arm] for arm in arms]
+        return np.stack([_STATISTICS[name](values) for name in names for values in by_arm], axis=-1)
+
+    observed = describe(as_reported(spec, spec.y))
+    replicated = np.vstack([describe(y) for y in _replications(fit)])
+    lower, median, upper = np.quantile(replicated, [0.025, 0.5, 0.975], axis=0)
+    p_value = (1 + np.sign(replicated - observed).mean(axis=0)) / 2
+    labels = _labels_of_rows(spec)
+    return Table(
+        {"observed": observed, "replicated": median, "lower": lower, "upper": upper, "p_value": p_value},
+        index=pd.MultiIndex.from_product([names, labels[arms]], names=["statistic", "arm"]),
+    )
+
+
+@question(Needs.WHOLE_FIT)
+def with_predictive(fit: Fit) -> xr.DataTree:
+    """A copy of the fit with a replication of the trial for each draw, for ArviZ's ``plot_ppc_*`` functions.
+
+    Returns
+    -------
+    DataTree
+        Its group ``posterior_predictive`` has ``outcome`` along `chain`, `draw` and `row`.
+
+    Examples
+    --------
+    >>> fit = rct.meta("estimate ~ 1 + (1|school)", rct.datasets.eight_schools(), seed=1)
+    >>> fit.rct.with_predictive()["posterior_predictive"]["outcome"].shape
+    (4, 1000, 8)
+    """
+    tree = _with_group(fit, "posterior_predictive", _replications(fit))
+    if fit.family.measure(fit.spec.y) == MASS and not fit.family.takes_trials:
+        # ArviZ tells counts from measurements by their type.
+        for group in ("observed_data", "posterior_predictive"):
+            tree[group] = tree[group].to_dataset().astype(int)
+    return tree
+
+
+@question(Needs.WHOLE_FIT)
+def with_log_likelihood(fit: Fit) -> xr.DataTree:
+    """A copy of the fit with the log likelihood of each row, for ArviZ's ``loo``.
+
+    To rank fits use `rct.compare_fits`, which refuses those whose likelihoods are not on one scale.
+
+    Returns
+    -------
+    DataTree
+        Its group ``log_likelihood`` has ``outcome`` along `chain`, `draw` and `row`.
+
+    Examples
+    --------
+    >>> fit = rct.meta("estimate ~ 1 + (1|school)", rct.datasets.eight_schools(), seed=1)
+    >>> fit.rct.with_log_likelihood()["log_likelihood"]["outcome"].shape
+    (4, 1000, 8)
+    """
+    return _with_group(fit, "log_likelihood", (rows.log_likelihood() for rows in _row_blocks(fit)))
+
+
+def _labels_of_rows(spec: Specification) -> np.ndarray:
+    """A name for each value of `row_effects`."""
+    if not spec.is_of_estimates:
+        return spec.arms.labels
+    estimates = ["estimate"] if spec.outcome_labels is None else spec.outcome_labels.tolist()
+    return np.array(["control mean", *estimates], dtype=object)
+
+
+def _row_blocks(fit: Fit) -> Iterator[Rows]:
+    if fit.spec.selection is not None:
+        raise NotApplicableError(
+            "Under selection an estimate's likelihood is not that of its own effect alone. Check the model with "
+            "leave_one_site_out() and rct.plots.plot_funnel, and rank models with rct.compare_site_models."
+        )
+    return Rows.blocks(fit.spec, read_outcome_draws(fit.tree, fit.spec))
+
+
+def _replications(fit: Fit) -> Iterator[np.ndarray]:
+    """New outcomes for the same rows, as arrays (draw, row) of a few draws each."""
+    rng = fit.settings.rng(Stream.PREDICTION)
+    for rows in _row_blocks(fit):
+        yield as_reported(fit.spec, rows.replicate(rng))
+
+
+def _with_group(fit: Fit, group: str, blocks: Iterator[np.ndarray]) -> xr.DataTree:
+    coords = {dim: fit.posterior[dim].to_numpy() for dim in SAMPLE}
+    shape = (len(coords["chain"]), len(coords["draw"]), len(fit.spec.y))
+    remedy = "Thin the fit first, as in fit.isel(draw=slice(0, None, 10))."
+    check_cells(math.prod(shape), f"The {group.replace('_', ' ')}", remedy)
+    tree = fit.tree.copy()
+    tree[group] = xr.Dataset({"outcome": ((*SAMPLE, "row"), stack_blocks(blocks, shape))}, coords)
+    return tree

@@ -1,0 +1,185 @@
+"""Notes beneath the summary and the other tables of a fit."""
+
+from bayesrct.core.errors import listing
+from bayesrct.core.notes import note
+from bayesrct.core.table import format_number
+
+# The model and its sample
+
+
+@note
+def model_fitted(*, formula: str, family: str, engine: str, prob: float) -> str:
+    return f"{formula}: {family}, {engine} engine; {100 * prob:g}% intervals."
+
+
+@note
+def ols_method(*, method: str) -> str:
+    return f"OLS: {method}."
+
+
+@note
+def units_analysed(*, units: float, treatment: str, left_out: dict[str, int]) -> str:
+    """`left_out` has a count for each arm, and last one for the rows that lack something else."""
+    if not any(left_out.values()):
+        return f"{units:,.0f} units. None left out."
+    *by_arm, other = (f"{reason}: {count:,}" for reason, count in left_out.items())
+    return f"{units:,.0f} units. Left out for a missing outcome, by {treatment} ({', '.join(by_arm)}), or with {other}."
+
+
+@note
+def sampling(*, r_hat: float, ess: float, divergences: int) -> str:
+    return f"Sampling: largest R-hat {r_hat:.3f}, smallest bulk ESS {ess:,.0f}, {divergences} divergences."
+
+
+# The design
+
+
+@note
+def effects_follow_design(
+    *,
+    treated_shares: list[float] | None,
+    cluster_sizes: list[float] | None,
+    has_sites: bool,
+    link_of: str | None,
+    widening: float | None,
+    written_means: list[float],
+    written_sds: list[float],
+) -> str:
+    """The shares and sizes are the smallest and the largest. An adjustment that was not made is None."""
+    phrases = []
+    if treated_shares:
+        phrases.append(f"strata count by their units, with {treated_shares[0]:.0%} to {treated_shares[1]:.0%} treated")
+    if cluster_sizes:
+        phrases.append(f"clusters count by their units, from {cluster_sizes[0]:,.0f} to {cluster_sizes[1]:,.0f}")
+    if has_sites:
+        phrases.append("sites count by their size and design, and not by their own variance")
+    if link_of:
+        phrases.append(f"the {link_of} model's link sharpens the covariates' adjustment")
+    if widening:
+        phrases.append(f"the error is widened by {widening - 1:.0%}, since a few large outcomes drive it")
+    adjustments = "; ".join(phrases) or "their likelihood is that of the OLS estimate"
+    if not written_means:
+        return f"Effects follow the design: {adjustments}."
+    pairs = zip(written_means, written_sds, strict=True)
+    figures = ", ".join(f"{format_number(mean)} (SD {format_number(sd)})" for mean, sd in pairs)
+    return (
+        f"Effects follow the design: {adjustments}. The model as written, with adjust_shares=False and the default "
+        f"prior, gives {figures}."
+    )
+
+
+@note
+def strata_without_arm(*, units: float) -> str:
+    return (
+        f"{units:,.0f} units are in strata that lack an arm. They are taken to have the average effect of the others."
+    )
+
+
+@note
+def priors_on_rows_only(*, keys: list[str], has_written_fit: bool) -> str:
+    remedy = " For them to act on the effect too, fit with adjust_shares=False." if has_written_fit else ""
+    return f"The priors on {listing(keys)} act on the model of the rows.{remedy}"
+
+
+@note
+def imbalance(*, covariates: list[str], p_value: float) -> str:
+    return (
+        f"THE ARMS DIFFER in {listing(covariates)} far more than chance allows (p = {p_value:.1g}). A covariate like "
+        "that was probably measured after treatment, and adjusting for it biases the effect: remove it. If it set the "
+        "probability of treatment, declare it with strata=."
+    )
+
+
+# Subgroups
+
+
+@note
+def averaged_over_levels(
+    *, column: str, levels: list[str], shares: list[float], missing: float, as_number: bool
+) -> str:
+    parts = [f"{level} ({share:.0%})" for level, share in zip(levels, shares, strict=True)]
+    if missing:
+        parts.append(f"missing ({missing:.0%})")
+    text = f"The effect averages over all rows, with {column} at {', '.join(parts)}."
+    if as_number:
+        text += f" The formula takes it as a number; write C({column}) for a posterior at each level."
+    return text
+
+
+@note
+def subgroup_not_compared(*, column: str, subgroup: str, sites: list[object]) -> str:
+    return f"No comparison for {column} {subgroup} in {listing(sites)}."
+
+
+# Sites
+
+
+@note
+def site_priors(*, sites: int, priors: dict[str, str], in_outcome_units: bool) -> str:
+    """`priors` are by their keys, such as `sd(treat|site)`."""
+    parts = []
+    for key, prior in priors.items():
+        if in_outcome_units:
+            coefficient = key.removeprefix("sd(").partition("|")[0]
+            parts.append(f"the site SD of {coefficient}, in outcome units: {prior}")
+        else:
+            parts.append(f"{key}: {prior}")
+    return f"{sites:,} sites. Prior on {', '.join(parts)}."
+
+
+@note
+def few_sites() -> str:
+    return "With so few sites, the heterogeneity between them rests on its prior more than on the data."
+
+
+@note
+def sites_without_estimate(*, sites: list[object]) -> str:
+    return (
+        f"No estimate of its own for the site {listing(sites)}, which lacks an arm: its effect is a prediction from "
+        "the other sites."
+    )
+
+
+# Families
+
+
+@note
+def link_scale(*, scale: str) -> str:
+    return f"Effects and means are in outcome units; covariates' coefficients and sd(...) are on {scale}."
+
+
+@note
+def overdispersed(*, dispersion: float, family: str) -> str:
+    remedies = {
+        "Poisson": "Fit with family='negativebinomial'.",
+        "binomial": "Give each row an identifier, and pass it as cluster=.",
+    }
+    return (
+        f"THE COUNTS ARE OVERDISPERSED: their variance is {dispersion:.1f} times the {family}'s, so these intervals "
+        f"are too narrow. {remedies[family]}"
+    )
+
+
+@note
+def few_nonzero_outcomes(*, fewer_than: int, side: str, arms: list[object]) -> str:
+    return (
+        f"Fewer than {fewer_than} outcomes are {side} zero in the arm {listing(arms)}, so their size rests on the "
+        "priors, and so do the ratio of means and the split into margins."
+    )
+
+
+# Priors
+
+
+@note
+def impossible_effects(*, key: str, mass: float) -> str:
+    return f"{mass:.1%} of the prior on {key} is on impossible effects, beyond -1 or 1: cut off."
+
+
+@note
+def prior_conflict(*, key: str, lower: float, upper: float, estimate: float, se: float, p_value: float) -> str:
+    p = f"= {p_value:.2g}" if p_value > 1e-6 else "< 1e-06"
+    return (
+        f"The prior on {key} (95%: {lower:.3g} to {upper:.3g}) is in conflict with the data's {estimate:.3g} "
+        f"(SE {se:.3g}): p {p}. Check its units, and see compare_priors and rct.robust."
+    )

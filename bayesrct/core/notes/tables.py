@@ -1,0 +1,108 @@
+"""Notes beneath the balance table, the table of effects and the randomisation test."""
+
+from bayesrct.core.errors import listing
+from bayesrct.core.notes import note
+
+
+@note
+def redraws(*, cluster: str | None, blocks: list[str]) -> str:
+    units = "units" if cluster is None else f"whole clusters ({cluster})"
+    return f"{units} inside their blocks ({', '.join(blocks)})" if blocks else units
+
+
+@note
+def randomisation_p_values(*, redraws: int, how: str) -> str:
+    return f"Randomisation p-values test that no unit was affected, from {redraws:,} reassignments of {how}."
+
+
+@note
+def not_redrawn(*, what: str, reason: str) -> str:
+    return f"There is no {what}. {reason}"
+
+
+@note
+def balance_method(*, cluster: str | None, blocks: list[str], weights: str | None) -> str:
+    inside = f", inside blocks ({', '.join(blocks)})" if blocks else ""
+    errors = "robust standard errors" if cluster is None else f"standard errors that allow for clusters ({cluster})"
+    weighted = "" if weights is None else f" Units are weighted by {weights}."
+    reweighted = " Each arm's mean weights the strata by their size." if blocks else ""
+    return (
+        f"Differences are from the control{inside}, with {errors}. A standardised difference is in SDs, from the mean "
+        f"of the two arms' variances.{reweighted}{weighted} N counts the units that have the covariate."
+    )
+
+
+@note
+def arm_sizes(*, units: dict[str, int]) -> str:
+    counts = ", ".join(f"{count:,} to {arm}" for arm, count in units.items())
+    return f"Units assigned: {counts}."
+
+
+@note
+def joint_balance(*, p_value: float, redraws: int, how: str) -> str:
+    shown = "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
+    return f"Joint test that the arms differ by chance alone: {shown}, from {redraws:,} reassignments of {how}."
+
+
+@note
+def effects_method(*, methods: dict[str, list[str]]) -> str:
+    if len(methods) == 1:
+        described = next(iter(methods))
+    else:
+        described = ". ".join(f"For {listing(outcomes, 3)}, {method}" for method, outcomes in methods.items())
+    return f"OLS, with its standard error and p-value: {described}."
+
+
+@note
+def posterior_columns(*, formula: str | None) -> str:
+    model = "" if formula is None else f" Model: {formula}."
+    return f"Posteriors are means with 95% intervals.{model}"
+
+
+@note
+def two_stage_columns(*, takeup: str) -> str:
+    return f"2SLS is the effect on compliers, with assignment as the instrument for {takeup}."
+
+
+@note
+def multiple_testing(*, tests: int, has_romano_wolf: bool, has_indices: bool) -> str:
+    familywise = "Romano-Wolf p-values hold the familywise error, and sharpened" if has_romano_wolf else "Sharpened"
+    verb = "" if has_romano_wolf else "hold "
+    apart = " Indices are adjusted apart, among themselves." if has_indices else ""
+    return f"{familywise} q-values {verb}the false discovery rate, over the {tests:,} effects on outcomes.{apart}"
+
+
+@note
+def tests_of_sites(*, site: str) -> str:
+    return (
+        f"Reassignment tests the units of these sites ({site}). OLS, q-values and posteriors are for the population "
+        "of sites, which is less certain."
+    )
+
+
+@note
+def index_members(*, name: str, members: list[str], flipped: list[str]) -> str:
+    reversed_signs = f", with the sign of {listing(flipped, len(flipped))} reversed" if flipped else ""
+    return (
+        f"{name} is the mean of the z-scores of {listing(members, len(members))}, each by the control arm's mean and "
+        f"SD{reversed_signs}."
+    )
+
+
+@note
+def winsorised_outcomes(*, cuts: list[tuple[str, float | None, float | None]]) -> str:
+    described = []
+    for outcome, lower, upper in cuts:
+        ends = [f"{side} {cut:,.7g}" for side, cut in (("below", lower), ("above", upper)) if cut is not None]
+        described.append(f"{outcome} {' and '.join(ends)}")
+    return f"Effects are on winsorised outcomes, with one cut for all arms: {'; '.join(described)}."
+
+
+@note
+def covariates_filled_in(*, covariates: list[str]) -> str:
+    return f"Units that lack {listing(covariates)} are kept, filled in and with an indicator."
+
+
+@note
+def of_outcomes(*, outcomes: list[str], text: str) -> str:
+    return f"{', '.join(outcomes)}: {text}" if outcomes else text

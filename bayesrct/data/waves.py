@@ -1,0 +1,186 @@
+"""Lay a trial of several waves out as a row for each unit at each later wave, with its baseline as a covariate.
+
+A wave that a unit missed gets a row without an outcome, so that it counts as attrition however the file left it out.
+"""
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from bayesrct.core.errors import InputError, LimitError, listing
+from bayesrct.core.limits import MAX_WAVES
+from bayesrct.data.frame import Grouping, column, is_missing, label_positions, read_labels
+
+# The order of the usual names of waves.
+_STAGES = {"baseline": 0, "base": 0, "pre": 0, "midline": 1, "mid": 1, "endline": 2, "end": 2, "post": 2, "followup": 3}
+
+
+@dataclass(frozen=True)
+class Waves:
+    """Each row's later `wave`, in order of time, and its `unit` if units were followed.
+
+    `elapsed` is each wave's time since the baseline, or else since the first wave: in the units of a column of numbers,
+    in years for dates, and otherwise in waves. `baseline` is each row's outcome at the baseline, if there was one.
+    """
+
+    wave: Grouping
+    elapsed: np.ndarray
+    unit: Grouping | None = None
+    baseline: np.ndarray | None = None
+
+    def take(self, rows: np.ndarray) -> "Waves":
+        """The same for some rows, which hold every wave."""
+        return replace(
+            self,
+            wave=replace(self.wave, codes=self.wave.codes[rows]),
+            unit=None if self.unit is None else self.unit.take(rows),
+            baseline=None if self.baseline is None else self.baseline[rows],
+        )
+
+
+def read_times(frame: pd.DataFrame, time: str, baseline: object) -> tuple[Grouping, np.ndarray, int]:
+    """Each row's wave in order of time, each wave's time, and how many waves came before the treatment."""
+    values = column(frame, time, "time=")
+    wave = read_labels(values)
+    if (wave.codes < 0).any():
+        raise InputError(
+            f"The wave {time!r} is missing in the rows {listing(frame.index[wave.codes < 0])}. Fill it in."
+        )
+    if len(wave) > MAX_WAVES:
+        raise LimitError(
+            f"Column {time!r} has {len(wave):,} distinct values ({listing(wave.labels, 4)}); the limit is {MAX_WAVES} "
+            "waves. Give the survey round, and not each interview's date."
+        )
+    at_baseline = None if baseline is None else _find_baseline(wave, baseline)
+    times = _times(values, wave, at_baseline)
+    order = np.argsort(times)
+    wave = Grouping(wave.name, np.argsort(order)[wave.codes], wave.labels[order])
+    if at_baseline is None:
+        if _stage(wave.labels[0]) == 0:
+            raise InputError(f"The wave {listing(wave.labels[:1])} came before the treatment. Name it with baseline=.")
+        return wave, times[order], 0
+    earlier = int(np.count_nonzero(times <= times[at_baseline]))
+    if earlier == len(wave):
+        raise InputError(
+            f"No wave of {time!r} comes after baseline={baseline!r}; the waves are {listing(wave.labels)}."
+        )
+    return wave, times[order], earlier
+
+
+def refuse_repeats(frame: pd.DataFrame, unit: Grouping, wave: Grouping) -> None:
+    """Refuse a unit with no label, or with two rows in one wave."""
+    if (unit.codes < 0).any():
+        raise InputError(f"The unit {unit.name!r} is missing in the rows {listing(frame.index[unit.codes < 0])}.")
+    cells = unit.codes * len(wave) + wave.codes
+    repeated = np.bincount(cells)[cells] > 1
+    if repeated.any():
+        first = int(repeated.argmax())
+        raise InputError(
+            f"The unit {listing(unit.labels[[unit.codes[first]]])} of {unit.name!r} is twice in the wave "
+            f"{listing(wave.labels[[wave.codes[first]]])}. The rows {listing(frame.index[repeated])} repeat a unit in "
+            "a wave: keep one of each, or make the labels unique across the trial."
+        )
+
+
+def later_rows(
+    frame: pd.DataFrame, unit: Grouping, wave: Grouping, earlier: int, *, carried: list[str]
+) -> tuple[pd.DataFrame, Grouping, Grouping, np.ndarray]:
+    """A row for every unit at every later wave: the frame, its units and waves, and the rows that the file had.
+
+    Each column that is `carried` takes its unit's value wherever it is missing, as long as it never changes inside a
+    unit. So a covariate, an arm or a weight may be written once, in any wave.
+    """
+    later = len(wave) - earlier
+    source = np.full((len(unit), len(wave)), -1)
+    source[unit.codes, wave.codes] = np.arange(len(frame))
+    own_row = source[:, earlier:].ravel()
+    is_own = own_row >= 0
+    units = np.arange(len(unit)).repeat(later)
+    waves = np.tile(np.arange(later), len(unit))
+    # A missed wave copies the last row that its unit has.
+    last_row = source[np.arange(len(unit)), len(wave) - 1 - (source[:, ::-1] >= 0).argmax(axis=1)]
+    rows = np.where(is_own, own_row, last_row[units])
+
+    result = frame.iloc[rows].copy(deep=False)
+    for name in carried:
+        values = column(frame, name)
+        result[name] = values.iloc[_known_rows(values, unit)[rows]].set_axis(result.index)
+    row_of_wave = wave.per_group(np.arange(len(frame)))[earlier:]
+    result[wave.name] = column(frame, wave.name).iloc[row_of_wave[waves]].set_axis(result.index)
+    return result, replace(unit, codes=units), Grouping(wave.name, waves, wave.labels[earlier:]), is_own
+
+
+def _known_rows(values: pd.Series, unit: Grouping) -> np.ndarray:
+    """For each row, the row to read this column from: its own, or another of its unit if its own is missing."""
+    rows = np.arange(len(values))
+    missing = is_missing(values)
+    if not missing.any():
+        return rows
+    known = replace(unit, codes=np.where(missing, -1, unit.codes))
+    if known.varies(pd.factorize(values)[0]).any():
+        return rows
+    has_value = np.isin(unit.codes, known.codes)
+    return np.where(missing & has_value, known.per_group(rows)[unit.codes], rows)
+
+
+def _find_baseline(wave: Grouping, baseline: object) -> int:
+    if wave.labels.dtype.kind == "M":
+        baseline = pd.to_datetime(str(baseline), errors="coerce")
+    if wave.labels.dtype.kind == "m":
+        baseline = pd.to_timedelta(str(baseline), errors="coerce").to_numpy().astype(wave.labels.dtype)
+    folded = [label.casefold() if isinstance(label, str) else label for label in (baseline, *wave.labels)]
+    position = int(label_positions(folded[:1], among=folded[1:])[0])
+    if position < 0:
+        raise InputError(f"baseline={baseline!r} is not a wave of {wave.name!r}, which has {listing(wave.labels)}.")
+    return position
+
+
+def _times(values: pd.Series, wave: Grouping, at_baseline: int | None) -> np.ndarray:
+    """The time of each label. Text is never put in alphabetical order, in which an endline precedes a midline."""
+    labels = wave.labels
+    if labels.dtype.kind in "Mm":
+        return _in_years(labels)
+    numbers = pd.to_numeric(pd.Series(labels), errors="coerce").to_numpy(dtype=float)
+    if not np.isnan(numbers).any():
+        return numbers
+    if isinstance(values.dtype, pd.CategoricalDtype) and values.cat.ordered:
+        return label_positions(labels, among=values.cat.categories).astype(float)
+    dates = pd.to_datetime(pd.Series(labels), format="ISO8601", errors="coerce", utc=True)
+    if dates.notna().all():
+        return _in_years(dates.dt.tz_localize(None).to_numpy())
+
+    places = _places(labels)
+    if places is None and at_baseline is not None:
+        # A baseline whose name is unlike the others', as "pre" beside "month 6", comes first.
+        later = _places(np.delete(labels, at_baseline))
+        places = None if later is None else np.insert(later + 1, at_baseline, 0)
+    if places is None:
+        raise InputError(
+            f"The order of the waves {listing(labels)} is not known. Give {wave.name!r} as numbers or dates, or as "
+            "pd.Categorical(..., categories=[...], ordered=True)."
+        )
+    return places.astype(float)
+
+
+def _in_years(times: np.ndarray) -> np.ndarray:
+    return (times - times[0]) / np.timedelta64(1, "D") / 365.25
+
+
+def _places(labels: np.ndarray) -> np.ndarray | None:
+    """The place in time of each label, if all are usual names of waves or differ in one number alone."""
+    stages = np.array([_stage(label) for label in labels])
+    if len(labels) == 1:
+        stages = np.zeros(1)
+    elif len({re.sub(r"\d+", "0", label) for label in labels}) == 1:
+        numbers = np.array([re.findall(r"\d+", label) for label in labels], dtype=float)
+        varying = numbers[:, np.ptp(numbers, axis=0) > 0]
+        stages = varying[:, 0] if varying.shape[1] == 1 else np.full(len(labels), np.nan)
+    if np.isnan(stages).any() or len(set(stages)) < len(stages):
+        return None
+    return np.argsort(np.argsort(stages))
+
+
+def _stage(label: object) -> float:
+    return _STAGES.get(re.sub(r"[\W_]", "", str(label).casefold()), np.nan)

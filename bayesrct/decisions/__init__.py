@@ -1,0 +1,1 @@
+"""From a fit, or a prior, to what should be done."""

@@ -1,0 +1,34 @@
+"""Draw the errors of design-based estimates, with their correlations and Student's tails."""
+
+import numpy as np
+from scipy import special
+
+
+def correlation_of(covariance: np.ndarray) -> np.ndarray:
+    """The correlations. A quantity of no variance has none with the others."""
+    sd = np.sqrt(np.diag(covariance))
+    sd = np.where(sd > 0, sd, np.inf)
+    correlation = covariance / np.outer(sd, sd)
+    np.fill_diagonal(correlation, 1.0)
+    return correlation
+
+
+def correlated_normals(correlation: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Standard normals, as (draw, quantity). The correlation may be singular."""
+    variances, directions = np.linalg.eigh(correlation)
+    # The symmetric root is the same whatever signs the directions come with, so a seed means the same everywhere.
+    root = directions * np.sqrt(variances.clip(0)) @ directions.T
+    return rng.standard_normal((count, len(root))) @ root
+
+
+def student_errors(covariance: np.ndarray, df: np.ndarray | float, count: int, rng: np.random.Generator) -> np.ndarray:
+    """As (draw, quantity): each is its standard error times Student's t, with its own degrees of freedom."""
+    normals = correlated_normals(correlation_of(covariance), count, rng)
+    # One uniform serves all, since their variances are estimated from the same residuals.
+    chi_squared = special.chdtri(df, rng.random((count, 1)))
+    return normals * np.sqrt(np.diag(covariance) * df / chi_squared)
+
+
+def ranks_of(draws: np.ndarray) -> np.ndarray:
+    """The share of the draws that lies below each, along the first axis, counting half of the draw itself."""
+    return (draws.argsort(axis=0).argsort(axis=0) + 0.5) / len(draws)

@@ -1,0 +1,113 @@
+"""Priors with separate modes, between which NUTS can't travel.
+
+Each mode is sampled alone, and bridge sampling (Meng and Wong 1996) gives the posterior mass of each.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, special
+
+from bayesrct.core.errors import LimitError
+from bayesrct.distributions.mixture import Mixture
+
+# Components are sampled together if their SDs are within this ratio, and their means within this many SDs.
+_MAX_RATIO = 4.0
+_MAX_DISTANCE = 2.5
+# Stands for the log of zero, which has no gradient.
+_OFF = -1e30
+_MAX_RUNS = 36
+
+
+@dataclass(frozen=True)
+class Modes:
+    """A mixture's weights, and its components in sets that overlap enough for one run."""
+
+    weights: np.ndarray
+    members: list[list[int]]
+
+    @classmethod
+    def of(cls, mixture: Mixture) -> "Modes":
+        """Group a mixture's components, the heaviest first."""
+        components = [Mixture(1, *one) for one in zip(mixture.mu, mixture.sigma, mixture.alpha, strict=True)]
+        mean = np.array([component.mean() for component in components])
+        sd = np.array([component.std() for component in components])
+        wider = np.maximum.outer(sd, sd)
+        is_alike = wider < _MAX_RATIO * np.minimum.outer(sd, sd)
+        is_near = np.abs(mean - mean[:, None]) < _MAX_DISTANCE * wider
+        overlaps = is_alike & is_near
+
+        members: list[list[int]] = []
+        for at in np.argsort(-mixture.w, kind="stable").tolist():
+            homes = [mode for mode in members if overlaps[at, mode].all()]
+            if homes:
+                homes[0].append(at)
+            else:
+                members.append([at])
+        return cls(weights=mixture.w, members=members)
+
+    def each(self) -> list[np.ndarray]:
+        """For each mode, log weights that switch off the others."""
+        components = np.arange(len(self.weights))
+        return [np.where(np.isin(components, one), np.log(self.weights), _OFF) for one in self.members]
+
+
+def combinations[Key](modes: Mapping[Key, Modes]) -> list[dict[Key, np.ndarray]]:
+    """For each way to pick one mode of every prior, the log weights that switch off the others."""
+    runs = math.prod(len(one.members) for one in modes.values())
+    if runs > _MAX_RUNS:
+        raise LimitError(
+            f"The priors' separate modes make {runs} combinations, each to be sampled alone; the limit is "
+            f"{_MAX_RUNS}. Give fewer parameters a mixture."
+        )
+    choices = itertools.product(*(one.each() for one in modes.values()))
+    return [dict(zip(modes, choice, strict=True)) for choice in choices]
+
+
+def masses(points: Sequence[np.ndarray], densities: Sequence[Callable[[np.ndarray], np.ndarray]]) -> np.ndarray:
+    """The share of each unnormalised log density in their sum, from draws (draw, parameter) of each."""
+    own = [density(draws) for density, draws in zip(densities, points, strict=True)]
+    # Each density is compared with the one that has roughly the most mass: its height times its draws' SDs.
+    rough_mass = [height.mean() + np.log(draws.std(axis=0)).sum() for height, draws in zip(own, points, strict=True)]
+    best = int(np.argmax(rough_mass))
+    log_mass = np.zeros(len(points))
+    for at in range(len(points)):
+        if at == best:
+            continue
+        shift, stretch = _warp(points[best], points[at])
+        log_volume = np.log(stretch).sum()
+        at_best_draws = densities[at](shift + stretch * points[best]) + log_volume - own[best]
+        at_own_draws = own[at] + log_volume - densities[best]((points[at] - shift) / stretch)
+        log_mass[at] = _bridge(at_best_draws, at_own_draws)
+    return special.softmax(log_mass)
+
+
+def _warp(source: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The shift and stretch that map one run's draws onto another's.
+
+    Differences within noise are left, or thousands of them would add up.
+    """
+    mean = source.mean(axis=0)
+    sd = source.std(axis=0)
+    difference = target.mean(axis=0) - mean
+    stretch = target.std(axis=0) / sd
+    noise = 6 / np.sqrt(len(source))
+    is_moved = (np.abs(difference) > noise * sd) | (np.abs(np.log(stretch)) > noise)
+    shift = mean + difference - stretch * mean
+    return np.where(is_moved, shift, 0.0), np.where(is_moved, stretch, 1.0)
+
+
+def _bridge(at_first: np.ndarray, at_second: np.ndarray) -> float:
+    """The log of a second density's mass over a first's, from the log of their ratio at the draws of each."""
+    at_first = np.clip(at_first, -1e12, 1e12)
+    at_second = np.clip(at_second, -1e12, 1e12)
+
+    def imbalance(log_ratio: float) -> float:
+        first = special.log_expit(at_first - log_ratio)
+        second = special.log_expit(log_ratio - at_second)
+        return special.logsumexp(first) - special.logsumexp(second)
+
+    return optimize.brentq(imbalance, -2e12, 2e12, xtol=1e-6, maxiter=500)

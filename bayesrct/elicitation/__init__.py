@@ -1,0 +1,1 @@
+"""From experts' stones and published quantiles to priors."""

@@ -1,0 +1,47 @@
+"""The collapsed density of one model, as the samplers call it."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayesrct.engines.collapsed import kernel
+from bayesrct.engines.collapsed.layout import Layout
+from bayesrct.engines.nuts import started_at
+
+# Fewer points times columns than this are not worth starting threads for.
+_WORK_FOR_THREADS = 15_000
+_BATCHES = 4
+
+
+@dataclass(frozen=True)
+class Density:
+    """Chains start near `start`, or else near the origin."""
+
+    layout: Layout
+    start: np.ndarray | None = None
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        """The log density at each row of `points`; minus infinity where there is none."""
+        points = np.ascontiguousarray(points)
+        values = np.empty(len(points))
+
+        def evaluate(rows: slice) -> None:
+            kernel.log_densities(points[rows], self.layout, values[rows])
+
+        if len(points) * self.layout.cross.shape[1] < _WORK_FOR_THREADS:
+            evaluate(slice(None))
+        else:
+            length = len(points) // _BATCHES + 1
+            batches = [slice(first, first + length) for first in range(0, len(points), length)]
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(evaluate, batches))
+        return np.where(np.isfinite(values), values, -np.inf)
+
+    def nutpie_model(self) -> Any:
+        """The density for nutpie."""
+        from bayesrct.engines.collapsed.kernel.callback import nutpie_model
+
+        model = nutpie_model(self.layout)
+        return model if self.start is None else started_at(model, self.start)

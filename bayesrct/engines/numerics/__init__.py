@@ -1,0 +1,1 @@
+"""Compiled code that the collapsed and the compiled engine share."""

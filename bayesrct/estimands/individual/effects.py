@@ -1,0 +1,151 @@
+"""Each unit's own effect, and the share of units who gain."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesrct.core.errors import InputError, NotApplicableError, listing
+from bayesrct.core.limits import check_cells
+from bayesrct.core.progress import progress_bar
+from bayesrct.core.streams import Stream
+from bayesrct.data.units import by_unit
+from bayesrct.distributions.arguments import curve, is_prior, number
+from bayesrct.estimands.individual.normal import normal_effects
+from bayesrct.estimands.individual.observed import observed_effects
+from bayesrct.estimands.individual.units import ComparedUnits
+from bayesrct.posterior.arrays import stack_blocks
+from bayesrct.posterior.fit import Fit
+from bayesrct.posterior.questions import Needs, question, require_linear, require_own_outcomes
+from bayesrct.posterior.tree import SAMPLE
+
+_SHAPES = {"observed": observed_effects, "normal": normal_effects}
+
+
+@question(Needs.WHOLE_FIT)
+def individual_effects(fit: Fit, rho: Any, *, shape: str = "observed", arm: object = None) -> xr.DataArray:
+    """Draws of each unit's own effect.
+
+    Parameters
+    ----------
+    rho : number or prior
+        The correlation of a unit's two potential outcomes, given the covariates and strata. The data say nothing
+        of it. A prior is cut to [-1, 1]. At 1, every unit keeps its rank.
+    shape : {"observed", "normal"}
+        ``"observed"`` takes each arm's own distribution, joined by a Gaussian copula, so an imputed outcome is one
+        that the arm really has. ``"normal"`` takes the residuals as bivariate normal.
+    arm : optional
+        With several treated arms, the one to set against the control. The units are those of the two.
+
+    Returns
+    -------
+    DataArray along `chain`, `draw` and `unit`, which is the frame's index
+        In outcome units. How far the effects differ between units rests on `rho`, so try several.
+
+    References
+    ----------
+    Iacovone, McKenzie and Meager, "Bayesian impact evaluation with informative priors": the normal shape is their
+    equation 5.1, with each arm's own SD.
+    Imbens and Rubin (2015), "Causal Inference for Statistics, Social, and Biomedical Sciences", chapter 8.
+
+    Examples
+    --------
+    >>> firms = rct.datasets.simulate_colombia().firms
+    >>> fit = rct.fit("products_2020 ~ treat + products_lag1", firms, seed=1)
+    >>> dict(fit.rct.individual_effects(rho=0.8).sizes)
+    {'chain': 4, 'draw': 1000, 'unit': 200}
+    """
+    units = _compared_units(fit, arm, shape)
+    remedy = "share_who_gain needs no such array; or thin the fit, as in fit.isel(draw=slice(0, None, 10))."
+    check_cells(units.draw_count * len(units.rows), "The individual effects", remedy)
+    full_shape = (*units.reported.coefficients.shape[:2], len(units.rows))
+    values = stack_blocks(_effect_blocks(fit, units, rho, shape), full_shape)
+    coords = by_unit(units.spec.units.index()[units.rows])
+    coords = coords.assign({dim: fit.posterior[dim].to_numpy() for dim in SAMPLE})
+    return xr.DataArray(values, coords=coords, dims=(*SAMPLE, "unit"), name="individual_effect")
+
+
+@question(Needs.WHOLE_FIT)
+def share_who_gain(
+    fit: Fit,
+    rho: Any,
+    threshold: float = 0.0,
+    *,
+    shape: str = "observed",
+    lower_is_better: bool = False,
+    arm: object = None,
+) -> xr.DataArray:
+    """Draws of the share of units whose own effect passes a threshold.
+
+    It is that of `individual_effects`, in memory that does not grow with draws times units.
+
+    Parameters
+    ----------
+    rho, shape, arm
+        As for `individual_effects`.
+    threshold : float
+        In outcome units. An effect exactly at it is no gain.
+    lower_is_better : bool
+        Count the effects below the threshold instead.
+
+    Returns
+    -------
+    DataArray along `chain` and `draw`
+        Between 0 and 1. A positive average effect can go with a share well under a half.
+
+    References
+    ----------
+    Iacovone, McKenzie and Meager, "Bayesian impact evaluation with informative priors", section 5.
+
+    Examples
+    --------
+    >>> firms = rct.datasets.simulate_colombia().firms
+    >>> fit = rct.fit("products_2020 ~ treat + products_lag1", firms, seed=1)
+    >>> fit.rct.share_who_gain(rho=0.8).mean().item() < 0.5
+    True
+    """
+    threshold = number(threshold, "threshold")
+    units = _compared_units(fit, arm, shape)
+    shares = []
+    for effects in _effect_blocks(fit, units, rho, shape):
+        gains = effects < threshold if lower_is_better else effects > threshold
+        shares.append(np.average(gains, axis=1, weights=fit.spec.mass[units.rows]))
+    values = np.concatenate(shares).reshape(*units.reported.coefficients.shape[:2], 1)
+    return fit.label(values, SAMPLE).rename("share_who_gain")
+
+
+def _compared_units(fit: Fit, arm: object, shape: str) -> ComparedUnits:
+    if shape not in _SHAPES:
+        raise InputError(f"shape={shape!r} is not one of {listing(_SHAPES)}.")
+    require_own_outcomes(fit, "Imputing individual effects")
+    require_linear(fit.linear, "Imputing individual effects")
+    if fit.linear.spec.size is not None or fit.spec.is_of_estimates:
+        raise NotApplicableError("Individual effects need a fit to data with a row for each unit.")
+    if shape == "normal" and not fit.family.is_linear:
+        raise NotApplicableError("shape='normal' needs a Gaussian fit. Leave shape= out.")
+    return ComparedUnits(fit, arm=fit.one_arm(arm) + 1)
+
+
+def _effect_blocks(fit: Fit, units: ComparedUnits, rho: Any, shape: str) -> Iterator[np.ndarray]:
+    """Draws of the effects, as arrays (draw, unit) of a few draws each, chain after chain."""
+    rng = fit.settings.rng(Stream.INDIVIDUAL_EFFECTS)
+    correlations = _draw_rho(rho, units.draw_count, rng)[:, None]
+    with progress_bar(units.draw_count, "Individual effects") as bar:
+        for effects in _SHAPES[shape](units, correlations, rng):
+            yield effects
+            bar.update(len(effects))
+
+
+def _draw_rho(rho: Any, size: int, rng: np.random.Generator) -> np.ndarray:
+    """One correlation for each posterior draw: the number given, or draws of the prior cut to [-1, 1]."""
+    if not is_prior(rho):
+        return np.full(size, number(rho, "rho", -1, 1))
+    prior = curve(rho)
+    low, high = prior.cdf([-1, 1])
+    if high - low < 0.5:
+        raise InputError(
+            f"The prior on rho puts {1 - high + low:.0%} of its weight outside [-1, 1], where no correlation lies. "
+            "If it was elicited in percent, pass prior.rescale(0.01)."
+        )
+    return np.clip(prior.ppf(rng.uniform(low, high, size)), -1, 1)

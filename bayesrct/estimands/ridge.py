@@ -1,0 +1,158 @@
+"""The coefficients under a ridge, ranked."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from bayesrct.core.errors import InputError, NotApplicableError
+from bayesrct.core.table import Table
+from bayesrct.distributions.arguments import finite
+from bayesrct.engines.draws import Draws
+from bayesrct.estimands.intervals import posterior_interval
+from bayesrct.models.priors.links import in_both_parts, parts_of
+from bayesrct.models.specification import Column, Specification
+from bayesrct.posterior.arrays import flat
+from bayesrct.posterior.fit import Fit
+from bayesrct.posterior.linear import is_site_covariate
+from bayesrct.posterior.outcome_model import read_centred_draws
+from bayesrct.posterior.questions import Needs, question
+from bayesrct.posterior.sampling import sample
+from bayesrct.posterior.site_likelihood import has_site_likelihood, site_likelihoods
+from bayesrct.posterior.tree import part_prefix
+
+
+@question(Needs.WHOLE_FIT)
+def ridge_coefficients(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
+    """The coefficients under each ridge, per SD of their covariates, from the largest in size down.
+
+    Parameters
+    ----------
+    prob : float
+        The probability of the intervals.
+
+    Returns
+    -------
+    DataFrame by `parameter` (``"effect"`` or ``"control_mean"``) and `covariate`
+        Read a ``rank`` beside its ``sd``: with few sites or a tight scale the means are a small part of it, and the
+        order is weak evidence. The means for the sites' covariates are averages of conditional means, so that the
+        order is not Monte Carlo noise.
+
+        Outside the Gaussian family they are on the link's scale. A hurdle has further rows, such as
+        ``"nonzero(effect)"``, for the log odds of a nonzero outcome.
+
+    References
+    ----------
+    Meager, "Understanding the impact of microcredit expansions", equation 2.5 and Figures 13 and 14.
+
+    Examples
+    --------
+    >>> sites = rct.datasets.microcredit_estimates("profit").merge(rct.datasets.microcredit_sites())
+    >>> fit = rct.meta("estimate ~ ridge(apr, loan_size, scale=1) + (1|site)", sites, seed=1)
+    >>> list(fit.rct.ridge_coefficients().columns)
+    ['mean', 'sd', 'lower', 'upper', 'rank']
+    """
+    spec = fit.spec
+    shrunk = [at for at, column in enumerate(spec.columns) if column.ridge]
+    if not shrunk:
+        raise NotApplicableError("This fit has no ridge. Add a term such as treat:ridge(a, b) to its formula.")
+    labels = [(_parameter_name(spec, spec.columns[at]), spec.columns[at].covariate) for at in shrunk]
+    index = pd.MultiIndex.from_tuples(labels, names=["parameter", "covariate"])
+
+    def describe(variable: str) -> pd.DataFrame:
+        coefficients = fit.posterior[variable].isel(term=shrunk)
+        return posterior_interval(coefficients, prob).to_dataframe().set_axis(index)
+
+    main = describe("coefficient")
+    main["mean"] = _posterior_means(spec, read_centred_draws(fit.tree, spec))[shrunk]
+    tables = [_ranked(main)]
+    for part in parts_of(spec)[:-1]:
+        table = _ranked(describe(f"{part_prefix(part.name)}coefficient"))
+        names = {name: f"{part.name}({name})" for name in index.unique("parameter")}
+        tables.append(table.rename(index=names, level="parameter"))
+    return Table(pd.concat(tables))
+
+
+@question(Needs.WHOLE_FIT)
+def ridge_path(fit: Fit, scales: ArrayLike) -> pd.DataFrame:
+    """The ridge coefficients' posterior means, from a further fit with every ridge's scale fixed at each value.
+
+    Parameters
+    ----------
+    scales : list of positive numbers
+        The prior SDs of the coefficients, per SD of their covariates.
+
+    Returns
+    -------
+    DataFrame
+        The rows of `ridge_coefficients`, with a column for each scale. An order that holds along the path does not
+        rest on the strength of the ridge.
+
+    Examples
+    --------
+    >>> sites = rct.datasets.microcredit_estimates("profit").merge(rct.datasets.microcredit_sites())
+    >>> fit = rct.meta("estimate ~ ridge(apr, loan_size, scale=1) + (1|site)", sites, seed=1)
+    >>> path = fit.rct.ridge_path([0.1, 3])
+    >>> bool((path[0.1].abs() < path[3].abs()).all())
+    True
+    """
+    values = np.atleast_1d(finite(scales, "scales"))
+    if values.ndim > 1 or (values <= 0).any():
+        raise InputError(f"scales must be a list of positive numbers, not {scales!r}.")
+    order = ridge_coefficients(fit).index
+    # A scale that the formula fixes would refuse any prior.
+    freed = tuple(replace(scale, fixed=None) for scale in fit.spec.scales)
+    model = replace(fit.model, spec=replace(fit.spec, scales=freed))
+    keys = in_both_parts(model.spec, [scale.key for scale in freed if scale.role == "ridge"])
+    path = {}
+    for value in values.tolist():
+        refit = Fit(sample(model.with_priors(dict.fromkeys(keys, value)), fit.settings))
+        path[value] = ridge_coefficients(refit)["mean"].reindex(order)
+    return Table(pd.DataFrame(path).rename_axis(columns="scale"))
+
+
+def _parameter_name(spec: Specification, column: Column) -> str:
+    """What a coefficient acts on."""
+    if not column.arm:
+        return "control_mean"
+    if len(spec.effects) == 1:
+        return "effect"
+    return f"effect[{spec.effect_labels[column.arm - 1]}]"
+
+
+def _ranked(table: pd.DataFrame) -> pd.DataFrame:
+    sizes = table["mean"].abs().groupby("parameter")
+    ranks = sizes.rank(method="first", ascending=False).astype(int)
+    return table.assign(rank=ranks).sort_values(["parameter", "rank"], ascending=[False, True])
+
+
+def _posterior_means(spec: Specification, draws: Draws) -> np.ndarray:
+    """Every coefficient's mean. A site covariate under a ridge is normal given the rest, with the sites integrated."""
+    coefficients = flat(draws.coefficients)
+    means = coefficients.mean(axis=0)
+    term = spec.site_term
+    if term is None or spec.sites is None or not has_site_likelihood(spec, draws):
+        return means
+    # For each arm, the column of the site term by which its mean or effect varies.
+    varying = {column.arm: at for at, column in enumerate(term.columns) if not column.covariate}
+    is_shrunk = [bool(column.ridge) and column.arm in varying for column in spec.columns]
+    chosen = np.flatnonzero(is_site_covariate(spec) & is_shrunk)
+    if not len(chosen):
+        return means
+
+    columns = [spec.columns[at] for at in chosen]
+    x = spec.sites.x[:, chosen]
+    acts_on = [varying[column.arm] for column in columns]
+    each = np.arange(len(chosen))
+    prior_variance = np.column_stack([flat(draws.scales[str(column.ridge)]) for column in columns]) ** 2
+    total = np.zeros(len(chosen))
+    for block in site_likelihoods(spec, draws):
+        score = (block.score.swapaxes(1, 2) @ x)[:, acts_on, each]
+        precision = np.diagonal(block.precision, axis1=2, axis2=3)
+        curvature = (precision.swapaxes(1, 2) @ x**2)[:, acts_on, each]
+        variance = prior_variance[block.at] / (1 + prior_variance[block.at] * curvature)
+        conditional_means = variance * (score + curvature * coefficients[block.at, chosen])
+        total += conditional_means.sum(axis=0)
+    means[chosen] = total / len(coefficients)
+    return means

@@ -1,0 +1,149 @@
+"""How much the sites borrow from each other."""
+
+import numpy as np
+import xarray as xr
+
+from bayesrct.design_based.estimates import Estimates
+from bayesrct.estimands.intervals import estimate_interval, posterior_interval
+from bayesrct.estimands.sites.own_estimates import own_estimates
+from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.priors.links import in_both_parts
+from bayesrct.posterior.arrays import flat
+from bayesrct.posterior.averages import by_arm
+from bayesrct.posterior.fit import PARAMETERS, Fit
+from bayesrct.posterior.linear import expected
+from bayesrct.posterior.prediction import Outcomes, contrasts_of, over_draws
+from bayesrct.posterior.questions import Needs, question
+from bayesrct.posterior.sampling import sample_effects
+from bayesrct.posterior.site_likelihood import has_site_likelihood, site_likelihoods
+from bayesrct.posterior.tree import SAMPLE
+
+_OF_AVERAGE = {"mean": "average", "sd": "average_sd", "lower": "average_lower", "upper": "average_upper"}
+
+
+@question(Needs.LINEAR_FIT)
+def pooling(fit: Fit) -> xr.Dataset:
+    """Pooling factors, from 0 (each site stands alone) to 1 (the sites are as one), for effects and control means.
+
+    With site covariates, the population's mean is the one that they predict. A site with no estimate of its own is
+    fully pooled.
+
+    Returns
+    -------
+    Dataset along `parameter` and `site`
+        ``conventional``: a site's sampling variance as a share of that plus the variance between sites (2.8).
+        ``brute_force``: how far a site's estimate moved from its own towards the population's mean (2.9).
+        ``generalized``: Gelman and Pardoe's factor for all sites together (2.10).
+
+    References
+    ----------
+    Meager, "Understanding the impact of microcredit expansions", section 2.3, whose equations are numbered above.
+    Gelman and Pardoe (2006), "Bayesian measures of explained variance and pooling in multilevel (hierarchical) models".
+
+    Examples
+    --------
+    >>> fit = rct.meta("estimate ~ 1 + (1|school)", rct.datasets.eight_schools(), seed=1)
+    >>> factors = fit.rct.pooling().sel(parameter="effect")
+    >>> factors["conventional"].min().item() > 0.5
+    True
+    """
+    fit.require_sites()
+    parameters = [name for name in PARAMETERS if name in fit.posterior]
+    predictions = _site_predictions(fit)
+    departures = _mean_departures(fit)
+    factors = [_factors(fit, parameter, predictions, departures) for parameter in parameters]
+    return xr.concat(factors, "parameter", data_vars="all").assign_coords(parameter=parameters)
+
+
+@question(Needs.LINEAR_FIT)
+def compare_pooling(fit: Fit, prob: float = 0.95) -> xr.Dataset:
+    """The effects under no, partial and full pooling, side by side.
+
+    ``"none"`` is each site's own estimate, and ``"partial"`` is this fit. ``"full"`` is this model fitted again with no
+    variation in the effect between sites, beyond what their covariates explain. In a model as written with a link, the
+    sites then share their effect on the link's scale, so in outcome units it still differs with their levels.
+
+    Parameters
+    ----------
+    prob : float
+        The probability of the intervals.
+
+    Returns
+    -------
+    Dataset along `pooling` and `site`
+        ``mean``, ``sd``, ``lower``, ``upper``: each site's effect.
+        ``average``, ``average_sd``, ``average_lower``, ``average_upper``: the average effect. Without pooling it is
+        the plain mean of these sites' estimates, and its error allows for no other site.
+
+    Examples
+    --------
+    >>> fit = rct.meta("estimate ~ 1 + (1|school)", rct.datasets.eight_schools(), seed=1)
+    >>> none, partial, full = fit.rct.compare_pooling()["mean"].sel(site="A").to_numpy().tolist()
+    >>> none > partial > full
+    True
+    """
+    rows = [_side_by_side(own_estimates(fit, prob=prob), estimate_interval(fit, _plain_mean(fit.sites.own), prob))]
+    pooled = Fit(sample_effects(fully_pooled(fit.model), fit.settings))
+    for one in (fit, pooled):
+        sites = posterior_interval(one.draws_of("sites"), prob)
+        average = posterior_interval(one.draws_of("effect"), prob)
+        rows.append(_side_by_side(sites, average))
+    return xr.concat(rows, "pooling", data_vars="all").assign_coords(pooling=["none", "partial", "full"])
+
+
+def fully_pooled(model: BayesianModel) -> BayesianModel:
+    """The same model with no variation in the treatment's coefficients between sites."""
+    term = model.spec.site_term
+    assert term is not None
+    keys = [sd.keys[0] for column, sd in zip(term.columns, term.sd, strict=True) if column.arm]
+    return model.with_priors(dict.fromkeys(in_both_parts(model.spec, keys), 0))
+
+
+def _side_by_side(sites: xr.Dataset, average: xr.Dataset) -> xr.Dataset:
+    return sites.merge(average.rename(_OF_AVERAGE), compat="equals")
+
+
+def _plain_mean(own: Estimates) -> Estimates:
+    """The unweighted mean over the sites that have an estimate."""
+    count = np.isfinite(own.value).sum(axis=0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        mean = np.nansum(own.value, axis=0) / count
+        se = np.sqrt(np.nansum(own.se**2, axis=0)) / count
+    return Estimates.independent(mean, se)
+
+
+def _site_predictions(fit: Fit) -> np.ndarray:
+    """Draws of each site's control mean and effects as its covariates alone predict them."""
+    if fit.family.is_linear:
+        return expected(fit.spec, fit.draws, fit.sites.x)
+    (means,) = over_draws(fit.spec, fit.draws, Outcomes.site_predictions)
+    return contrasts_of(means)
+
+
+def _mean_departures(fit: Fit) -> np.ndarray | None:
+    """The posterior mean of each site's distance from its prediction, by arm, where it has a closed form."""
+    if not has_site_likelihood(fit.spec, fit.draws):
+        return None
+    blocks = site_likelihoods(fit.spec, fit.draws, as_shrunk=True)
+    total = sum(block.effects.sum(axis=0) for block in blocks)
+    mean_effects = total / len(flat(fit.draws.coefficients))
+    weights = by_arm(fit.sites.z, fit.site_term.columns, fit.spec.n_estimands)
+    return np.einsum("sq,sqa->sa", mean_effects, weights)
+
+
+def _factors(fit: Fit, parameter: str, predictions: np.ndarray, departures: np.ndarray | None) -> xr.Dataset:
+    place = PARAMETERS[parameter]
+    own = own_estimates(fit, parameter)
+    predicted = fit.label(predictions[..., place], (*SAMPLE, "site"))
+    errors = fit.draws_of("sites", parameter) - predicted
+    departure = errors.mean(SAMPLE) if departures is None else fit.label(departures[:, place], ["site"])
+
+    sampling_variance = own["sd"] ** 2
+    site_variance = (fit.site_sd(parameter) ** 2).mean(SAMPLE)
+    own_departure = own["mean"] - predicted.mean(SAMPLE)
+    factors = {
+        "conventional": sampling_variance / (sampling_variance + site_variance),
+        "brute_force": (1 - departure / own_departure).clip(0, 1),
+        "generalized": (1 - departure.var("site") / errors.var("site").mean(SAMPLE)).clip(0, 1),
+    }
+    return xr.Dataset(factors).fillna(1.0)

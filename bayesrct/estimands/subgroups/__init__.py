@@ -1,0 +1,1 @@
+"""Effects by subgroup: on average, in each site and in a new one."""

@@ -1,0 +1,75 @@
+"""The effect at each wave."""
+
+import itertools
+
+import xarray as xr
+
+from bayesrct.core.errors import NotApplicableError
+from bayesrct.data.waves import Waves
+from bayesrct.estimands.subgroups.means import subgroup_means
+from bayesrct.posterior.fit import Fit
+from bayesrct.posterior.questions import Needs, question
+from bayesrct.posterior.tree import SAMPLE
+
+
+@question(Needs.LINEAR_FIT)
+def wave_effects(fit: Fit) -> xr.DataArray:
+    """Draws of the effect at each wave after the baseline.
+
+    Returns
+    -------
+    DataArray along `chain`, `draw` and `wave`
+        In order of time. Each is over all the units that were followed up at any wave, and `effect` is their mean.
+
+    References
+    ----------
+    Robins, Rotnitzky and Zhao (1995), "Analysis of semiparametric regression models for repeated outcomes in the
+    presence of missing data".
+
+    Examples
+    --------
+    >>> firms = rct.datasets.simulate_colombia().firms.reset_index(names="id")
+    >>> years = {"products_lag1": 2018, "products_2019": 2019, "products_2020": 2020}
+    >>> long = firms.rename(columns=years).melt(["id", "treat"], list(years.values()), "year", "products")
+    >>> fit = rct.fit("products ~ treat", long, unit="id", time="year", baseline=2018, seed=1)
+    >>> fit.rct.wave_effects()["wave"].values.tolist()
+    [2019, 2020]
+    """
+    wave = analysed_waves(fit).wave
+    effects = subgroup_means(fit, wave)[..., 1:]
+    return fit.label(effects, (*SAMPLE, "wave"), wave=wave.labels).rename("wave_effect")
+
+
+@question(Needs.LINEAR_FIT)
+def wave_differences(fit: Fit) -> xr.DataArray:
+    """Draws of the effect at each wave less that at each earlier one.
+
+    Returns
+    -------
+    DataArray along `chain`, `draw` and `waves`
+        Labelled as in ``"2020 - 2019"``. A difference of the opposite sign to the effect means that it fades.
+
+    Examples
+    --------
+    >>> firms = rct.datasets.simulate_colombia().firms.reset_index(names="id")
+    >>> long = firms.melt(["id", "treat"], ["products_2019", "products_2020"], "year", "products")
+    >>> fit = rct.fit("products ~ treat", long, unit="id", time="year", seed=1)
+    >>> fit.rct.wave_differences()["waves"].values.tolist()
+    ['products_2020 - products_2019']
+    """
+    effects = wave_effects(fit)
+    labels = effects.get_index("wave").astype(str)
+    if len(labels) < 2:
+        raise NotApplicableError("This trial has one wave after its baseline, so there is no difference to take.")
+    earlier, later = map(list, zip(*itertools.combinations(range(len(labels)), 2), strict=True))
+    effects = effects.drop_vars("wave").rename(wave="waves")
+    differences = effects.isel(waves=later) - effects.isel(waves=earlier)
+    return differences.assign_coords(waves=(labels[later] + " - " + labels[earlier]).tolist()).rename("wave_difference")
+
+
+def analysed_waves(fit: Fit) -> Waves:
+    """The waves of the rows analysed. A fit that has none is refused."""
+    trial = fit.spec.trial
+    if trial is None or trial.waves is None:
+        raise NotApplicableError("This fit has no waves. Give rct.fit long data, with unit=, time= and baseline=.")
+    return trial.waves.take(trial.kept)

@@ -1,0 +1,16 @@
+"""`.hte`: the questions that a causal forest and generic ML both answer. The methods only document and delegate."""
+
+from bayesrct.core.keywords import methods_check_keywords
+from bayesrct.heterogeneity.accessor.effects import EffectMethods
+from bayesrct.heterogeneity.accessor.groups import GroupMethods
+from bayesrct.heterogeneity.accessor.targeting import TargetingMethods
+
+
+@methods_check_keywords
+class HTEAccessor(EffectMethods, GroupMethods, TargetingMethods):
+    """Read a result of `causal_forest` or `generic_ml`.
+
+    Effects are in the outcome's units, and for the population that any sampling weights describe. Errors are CR2 by
+    cluster (or by matched pair), with a t reference. With generic ML, the learners' predictions are averaged, unless
+    `learner=` picks one.
+    """

@@ -1,0 +1,38 @@
+"""Check the options that the calls and questions share."""
+
+import numbers
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from joblib import cpu_count
+
+from bayesrct.core import streams
+from bayesrct.core.errors import InputError
+
+
+def whole_number(name: str, value: object, *, least: int) -> int:
+    """Check an option that counts something."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InputError(f"{name}= must be a whole number, {least} or more; got {value!r}.")
+    return int(value)
+
+
+def workers(n_jobs: int) -> int:
+    """The number of cores that `n_jobs` asks for: -1 is all of them."""
+    if n_jobs == -1:
+        return cpu_count()
+    return whole_number("n_jobs", n_jobs, least=1)
+
+
+def named_streams(seed: int | np.random.Generator | None) -> Callable[[str], np.random.Generator]:
+    """A function from a stream's name to its random numbers."""
+    if seed is None or isinstance(seed, np.random.Generator):
+        seed = int(np.random.default_rng(seed).integers(2**63))
+    return partial(streams.generator, whole_number("seed", seed, least=0))
+
+
+def check_level(level: float) -> None:
+    """Check the share of trials in which an interval should cover."""
+    if not (isinstance(level, numbers.Real) and 0 < level < 1):
+        raise InputError(f"level= must be between 0 and 1, such as 0.95; got {level!r}.")

@@ -1,0 +1,122 @@
+"""CLAN: how the groups predicted to gain most and least differ, for one outcome or for two."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesrct.core.errors import InputError, LimitError, listing
+from bayesrct.core.limits import MAX_COLUMNS
+from bayesrct.core.notes import heterogeneity as notes
+from bayesrct.heterogeneity import result
+from bayesrct.heterogeneity.columns import Column, read_columns
+from bayesrct.heterogeneity.inference import held_out_tests
+from bayesrct.heterogeneity.questions.blp import Verdict
+from bayesrct.heterogeneity.questions.fitting import importance
+from bayesrct.heterogeneity.questions.gates import read_n_groups
+from bayesrct.heterogeneity.screening import rare_below
+from bayesrct.heterogeneity.tables import labelled
+
+_MOST_PLOTTED = 15
+
+
+def clan(
+    tree: xr.DataTree,
+    columns: str | Sequence[str] | None,
+    data: Any,
+    *,
+    n_groups: int,
+    learner: str | None = None,
+    level: float = 0.95,
+) -> xr.Dataset:
+    """See `result.hte.clan`."""
+    compared = _as_numbers(read_columns(tree, columns, data))
+    tests = held_out_tests(tree, learner)
+    table = tests.clan(compared.to_numpy(), read_n_groups(tree, n_groups), level)
+    table = labelled(table, "covariate", list(compared))
+    table["p_adjusted"] = ("covariate", holm(table["p_value"].to_numpy()))
+    table["sd"] = ("covariate", _population_sds(compared, result.assignment_of(tree).weight))
+    table = table[["estimate", "se", "lower", "upper", "p_value", "p_adjusted", "top", "bottom", "sd"]]
+    table.attrs["outcome"] = tree.attrs["outcome"]
+    if not Verdict.of(tests).is_found:
+        table.attrs["warning"] = notes.clan_without_heterogeneity().text
+    return table
+
+
+def trade_off(
+    tree: xr.DataTree,
+    other: xr.DataTree,
+    columns: str | Sequence[str] | None,
+    data: Any,
+    *,
+    n_groups: int,
+    level: float = 0.95,
+) -> xr.Dataset:
+    """See `result.hte.trade_off`."""
+    both = (tree, result.checked(other))
+    outcomes = [side.attrs["outcome"] for side in both]
+    if outcomes[0] == outcomes[1]:
+        outcomes = [f"{name} ({position})" for position, name in enumerate(outcomes, 1)]
+    if columns is None:
+        columns = [name for name in result.covariates_of(tree) if name in result.covariates_of(other)]
+
+    tables = []
+    for side in both:
+        table = clan(side, columns, data, n_groups=n_groups, level=level)
+        tables.append(table.assign(found="warning" not in table.attrs).drop_attrs())
+    return xr.concat(tables, pd.Index(outcomes, name="outcome"), join="inner")
+
+
+def table_to_plot(
+    tree: xr.DataTree, columns: str | Sequence[str] | None, data: Any, *, other: xr.DataTree | None, n_groups: int
+) -> xr.Dataset:
+    """The CLAN of one outcome or of two; by default, for the most important covariates."""
+    if columns is None:
+        shared = result.covariates_of(tree if other is None else result.checked(other))
+        by_importance = importance(tree)["covariate"].to_numpy().tolist()
+        columns = [name for name in by_importance if name in shared][:_MOST_PLOTTED]
+    if other is None:
+        return clan(tree, columns, data, n_groups=n_groups)
+    return trade_off(tree, other, columns, data, n_groups=n_groups)
+
+
+def holm(p: np.ndarray) -> np.ndarray:
+    """Holm's (1979) adjusted p-values, which bound the probability of any false finding."""
+    order = np.argsort(p)
+    tests_left = np.isfinite(p).sum() - np.arange(len(p))
+    adjusted = np.empty(len(p))
+    adjusted[order] = np.maximum.accumulate(p[order] * tests_left)
+    return np.minimum(adjusted, 1.0)
+
+
+def _population_sds(columns: pd.DataFrame, weights: np.ndarray | None) -> np.ndarray:
+    if weights is None:
+        return columns.std().to_numpy()
+    values = np.ma.masked_invalid(columns.to_numpy())
+    deviations = values - np.ma.average(values, axis=0, weights=weights)
+    return np.ma.sqrt(np.ma.average(deviations**2, axis=0, weights=weights)).filled(np.nan)
+
+
+def _as_numbers(columns: list[Column]) -> pd.DataFrame:
+    """The columns with NaN where they are missing. A category gives one indicator for each level."""
+    numbers: dict[str, np.ndarray] = {}
+    for column in columns:
+        numbers |= _indicators(column) if column.coding.levels is not None else {column.coding.name: column.values}
+    if not numbers:
+        names = [column.coding.name for column in columns]
+        raise InputError(f"{listing(names)} is missing for every unit that was analysed.")
+    return pd.DataFrame(numbers)
+
+
+def _indicators(column: Column) -> dict[str, np.ndarray]:
+    name = column.coding.name
+    levels = column.coding.levels or ()
+    missing = np.isnan(column.values)
+    # The learners had no indicator for a rare level, and hundreds of them would swamp the adjusted p-values.
+    fewest = rare_below(len(missing)) if column.is_covariate else 1
+    codes = np.flatnonzero(np.bincount(column.values[~missing].astype(int)) >= fewest)
+    if len(codes) > MAX_COLUMNS:
+        raise LimitError(f"{name!r} has {len(codes):,} levels; the limit is {MAX_COLUMNS}. Merge some.")
+    return {f"{name}[{levels[code]}]": np.where(missing, np.nan, column.values == code) for code in codes}

@@ -1,0 +1,153 @@
+"""The best shallow tree for whom to treat, and what such a tree gains on rows that did not choose it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesrct.core.errors import InputError, LimitError
+from bayesrct.core.progress import progress_bar
+from bayesrct.design_based.estimates import Estimates
+from bayesrct.distributions.arguments import money_per_effect
+from bayesrct.heterogeneity import tree_search
+from bayesrct.heterogeneity.candidates import Candidate, Candidates
+from bayesrct.heterogeneity.columns import Column, read_baseline_columns, read_costs
+from bayesrct.heterogeneity.halvings import centred_in_folds, over_halvings
+from bayesrct.heterogeneity.inference import halvings_of
+from bayesrct.heterogeneity.options import whole_number, workers
+from bayesrct.heterogeneity.rules import AT_RANDOM, EVERYONE, NO_ONE, Condition, Policy
+from bayesrct.heterogeneity.scores import Scores
+from bayesrct.heterogeneity.tables import labelled, table_of
+from bayesrct.heterogeneity.tree_search import Leaf, Split
+from bayesrct.heterogeneity.trees import map_on_threads
+
+MAX_DEPTH = 3
+# In the steps of `tree_search.work`: a few minutes.
+MAX_WORK = 5e10
+
+
+def policy(
+    tree: xr.DataTree,
+    depth: int,
+    *,
+    cost: float | str,
+    value: float,
+    columns: str | Sequence[str] | None,
+    data: Any,
+    n_jobs: int,
+) -> Policy:
+    """See `result.hte.policy`."""
+    depth = whole_number("depth", depth, least=1)
+    if depth > MAX_DEPTH:
+        raise LimitError(f"depth={depth} is past the limit of {MAX_DEPTH}. For a finer rule, rank by cate().")
+    threads = workers(n_jobs)
+    halvings = halvings_of(tree)
+    scores = halvings.scores.net(value=money_per_effect(value), cost=read_costs(tree, cost, data))
+    allowed = read_baseline_columns(tree, columns, data)
+    search = _Search(Candidates(allowed), scores, depth=depth)
+    search.check_work(n_halves=2 * len(halvings.fold))
+
+    with progress_bar(len(halvings.fold), "Testing rules") as bar:
+
+        def test(fold: np.ndarray) -> Estimates:
+            gains = _gains(scores, search.treats_held_out(fold), fold)
+            bar.update()
+            return gains
+
+        gains = over_halvings(map_on_threads(test, halvings.fold, threads=threads))
+
+    best = tree_search.best_tree(search.codes, search.reward, rows=search.is_counted, depth=depth, threads=threads)
+    clauses = _clauses(best, search.candidates, allowed, rows=search.is_counted)
+    used = sorted({condition.column for clause in clauses for condition in clause})
+    return Policy._of(
+        labelled(table_of(gains, level=0.95), "against", [NO_ONE, EVERYONE, AT_RANDOM]),
+        clauses=clauses,
+        codings={position: allowed[position].coding for position in used},
+        sentences=_sentences(clauses, allowed),
+        share=float(scores.weights @ tree_search.treats(best, search.codes)),
+    )
+
+
+class _Search:
+    """The search for trees on all rows, or on half of them. A row's `reward` is its weight times its score."""
+
+    def __init__(self, candidates: Candidates, scores: Scores, *, depth: int) -> None:
+        self._source = candidates
+        self._weights = scores.weights
+        self._scores = scores.values()
+        self._depth = depth
+        self.reward = self._weights * self._scores
+        self.is_counted = self._weights > 0
+        self.candidates = candidates.given(self._scores, self._weights)
+        if not self.candidates:
+            raise InputError("None of these columns has two common values, so no rule can split on them.")
+        self.codes = np.array([candidate.codes for candidate in self.candidates])
+
+    def check_work(self, *, n_halves: int) -> None:
+        """Refuse a search that would take more than a few minutes."""
+        coarse = np.array([candidate.coarse[::2] for candidate in self.candidates])
+        work = tree_search.work(self.codes, depth=self._depth) + n_halves * tree_search.work(coarse, depth=self._depth)
+        if work > MAX_WORK:
+            raise LimitError(
+                f"The exact search for a tree of depth {self._depth} would take about {work:.0e} steps; the limit is "
+                f"{MAX_WORK:.0e}. Lower depth=, name fewer columns=, or round them to fewer values."
+            )
+
+    def treats_held_out(self, fold: np.ndarray) -> np.ndarray:
+        """Mark the units that the tree of the other half treats."""
+        is_treated = np.empty(len(fold), bool)
+        for half in (0, 1):
+            is_treated[fold == half] = self._treats(known=self.is_counted & (fold != half))[fold == half]
+        return is_treated
+
+    def _treats(self, known: np.ndarray) -> np.ndarray:
+        """A hundred exact searches would be slow. So coarse codes choose the columns, and exact ones the thresholds."""
+        candidates = self._source.given(self._scores, self._weights * known)
+        codes = np.array([candidate.coarse for candidate in candidates])
+        tree = tree_search.best_tree(codes, self.reward, rows=known, depth=self._depth)
+        chosen = sorted(tree_search.candidates_of(tree))
+        if chosen and self._depth <= 2:
+            codes = np.array([candidates[at].codes for at in chosen])
+            tree = tree_search.best_tree(codes, self.reward, rows=known, depth=self._depth)
+        return tree_search.treats(tree, codes)
+
+
+def _gains(scores: Scores, is_treated: np.ndarray, fold: np.ndarray) -> Estimates:
+    """The gains over treating no one, everyone, and the same share of each half at random."""
+    treated = is_treated.astype(float)
+    multipliers = np.column_stack([treated, treated - 1, centred_in_folds(treated, weights=scores.weights, fold=fold)])
+    # Against a blanket rule the share treated varies between samples too, and carries the average benefit with it.
+    return scores.mean_of(multipliers, explained=np.array([0.0, 0.0, scores.average]))
+
+
+def _clauses(
+    tree: Leaf | Split, candidates: list[Candidate], columns: list[Column], *, rows: np.ndarray
+) -> list[list[Condition]]:
+    """For each leaf that treats, the conditions on the way to it, with one for each column."""
+    if isinstance(tree, Leaf):
+        return [[]] if tree.treats else []
+    candidate = candidates[tree.candidate]
+    conditions = candidate.conditions(columns[candidate.position], tree.threshold, rows)
+    goes_left = candidate.codes <= tree.threshold
+    clauses = []
+    for condition, branch, side in zip(conditions, (tree.left, tree.right), (goes_left, ~goes_left), strict=True):
+        for below in _clauses(branch, candidates, columns, rows=rows & side):
+            first = condition
+            for other in below:
+                if other.column == condition.column:
+                    first = first.and_also(other)
+            clauses.append([first, *(other for other in below if other.column != condition.column)])
+    return clauses
+
+
+def _sentences(clauses: list[list[Condition]], columns: list[Column]) -> list[str]:
+    if not clauses:
+        return ["Treat no one."]
+    if clauses == [[]]:
+        return ["Treat everyone."]
+    sentences = []
+    for clause in clauses:
+        parts = [one.words(columns[one.column].coding, columns[one.column].values) for one in clause]
+        sentences.append(f"Treat if {', and '.join(parts)}.")
+    return [*sentences, "Treat no one else."]

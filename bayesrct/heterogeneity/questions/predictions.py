@@ -1,0 +1,55 @@
+"""Each unit's predicted effect."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import special
+
+from bayesrct.core.errors import NotApplicableError
+from bayesrct.data.frame import as_frame
+from bayesrct.data.units import by_unit
+from bayesrct.heterogeneity import result
+from bayesrct.heterogeneity.inference import held_out_tests
+from bayesrct.heterogeneity.options import check_level, workers
+from bayesrct.heterogeneity.screening import feature_matrix
+from bayesrct.heterogeneity.trees import Grower, to_bins
+
+
+def cate(tree: xr.DataTree, data: Any, *, learner: str | None) -> xr.DataArray:
+    """See `result.hte.cate`."""
+    if learner is not None:
+        result.learner_position(tree, learner)
+    if data is not None or result.is_forest(tree):
+        return predict(tree, data)["estimate"].rename("cate")
+    effects = held_out_tests(tree, learner).cate()
+    return xr.DataArray(effects, coords=by_unit(result.index_of(tree)), dims="unit", name="cate")
+
+
+def predict(tree: xr.DataTree, data: Any, *, level: float = 0.95, n_jobs: int = -1) -> xr.Dataset:
+    """See `result.hte.predict`."""
+    if not result.is_forest(tree):
+        raise NotApplicableError("Generic ML keeps no learner to predict with. Use causal_forest for that.")
+    check_level(level)
+    if data is None:
+        index = result.index_of(tree)
+        effect = result.values(tree, "units/cate").copy()
+        se = result.values(tree, "units/cate_se").copy()
+    else:
+        frame = as_frame(data)
+        index = frame.index
+        effect, se = _effects_of_new_rows(tree, frame, threads=workers(n_jobs))
+    margin = special.ndtri((1 + level) / 2) * se
+    columns = {"estimate": effect, "se": se, "lower": effect - margin, "upper": effect + margin}
+    return xr.Dataset({name: ("unit", column) for name, column in columns.items()}, coords=by_unit(index))
+
+
+def _effects_of_new_rows(tree: xr.DataTree, frame: pd.DataFrame, *, threads: int) -> tuple[np.ndarray, np.ndarray]:
+    encoder = result.encoder_of(tree)
+    observed = np.hstack([coding.read(frame) for coding in encoder.codings])
+    x = feature_matrix(encoder, observed)[:, result.values(tree, "forest/features")]
+    bins = to_bins(x, result.values(tree, "forest/edges"))
+    effect, se = Grower(threads).effects(result.trees_of(tree), bins)
+    attrs = tree["forest"].attrs
+    return (effect + attrs["rough_effect"]) * attrs["scale"], se * attrs["scale"]

@@ -1,0 +1,117 @@
+"""The gain from treating the top share of a ranking."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesrct.core.errors import InputError
+from bayesrct.design_based.estimates import Estimates
+from bayesrct.distributions.arguments import finite, money_per_effect, number
+from bayesrct.heterogeneity.columns import read_costs
+from bayesrct.heterogeneity.inference import halvings_of
+from bayesrct.heterogeneity.options import check_level
+from bayesrct.heterogeneity.questions.priorities import Priorities
+from bayesrct.heterogeneity.ranking import Standing
+from bayesrct.heterogeneity.scores import Scores
+
+_STEPS = 20
+MAX_SHARES = 101
+
+
+def targeting(
+    tree: xr.DataTree,
+    *,
+    cost: float | str,
+    value: float,
+    budget: float | None,
+    shares: Any,
+    rule: str | None,
+    lowest_first: bool,
+    data: Any,
+    learner: str | None,
+    level: float,
+) -> xr.Dataset:
+    """See `result.hte.targeting`."""
+    check_level(level)
+    value = money_per_effect(value)
+    halvings = halvings_of(tree, learner)
+    costs = read_costs(tree, cost, data)
+    if budget is not None:
+        budget = number(budget, "budget", least=0, strict=True)
+        if not costs.any():
+            raise InputError("A budget needs a cost. Give cost=, the cost of treating one unit.")
+    priorities = Priorities.read(tree, halvings, rule=rule, lowest_first=lowest_first, data=data)
+    scores = halvings.scores.net(value=value, cost=costs)
+    offer = _Offer(scores=scores, costs=costs, value=value, budget=budget, shares=_read_shares(shares))
+
+    estimates = priorities.estimate(offer.figures, priority_of=offer.priority_of)
+    lower, upper = estimates.interval(level)
+    # Each is (figure, share), with the figures in the order of `_Offer.figures`.
+    point, se, lower, upper = np.reshape([estimates.value, estimates.se, lower, upper], (4, -1, len(offer.shares)))
+    gain, advantage, treated, spent = point
+    columns = {
+        "gain": gain,
+        "se": se[0],
+        "lower": lower[0],
+        "upper": upper[0],
+        "at_random": gain - advantage,
+        "advantage": advantage,
+        "advantage_se": se[1],
+        "advantage_lower": lower[1],
+        "advantage_upper": upper[1],
+        "treated": treated,
+        "spent": spent,
+    }
+    table = xr.Dataset({name: ("share", column) for name, column in columns.items()}, coords={"share": offer.shares})
+    table["everyone"] = scores.mean_of(np.ones((len(costs), 1))).value[0]
+    ranked_by = "predicted gain"
+    if rule is not None:
+        ranked_by = f"{rule}, {'lowest' if lowest_first else 'highest'} first"
+    return table.assign_attrs(outcome=tree.attrs["outcome"], ranked_by=ranked_by, level=level)
+
+
+def _read_shares(shares: Any) -> np.ndarray:
+    if shares is None:
+        return np.arange(_STEPS + 1) / _STEPS
+    found = np.unique(finite(shares, "shares"))
+    if found[0] < 0 or found[-1] > 1 or len(found) > MAX_SHARES:
+        raise InputError(f"shares= takes up to {MAX_SHARES} numbers from 0 to 1, such as [0.1, 0.25]; got {shares!r}.")
+    return found
+
+
+@dataclass(frozen=True)
+class _Offer:
+    """The programme on offer. `scores` are of its net benefit."""
+
+    scores: Scores
+    costs: np.ndarray
+    value: float
+    budget: float | None
+    shares: np.ndarray
+
+    def priority_of(self, effect: np.ndarray) -> np.ndarray:
+        """Where places are scarce, the net benefit. Where money is, the benefit for each unit of cost."""
+        benefit = self.value * effect
+        if self.budget is None:
+            return benefit - self.costs
+        if_free = np.where(benefit > 0, np.inf, -np.inf)
+        return np.divide(benefit, self.costs, out=if_free, where=self.costs > 0)
+
+    def figures(self, fold: np.ndarray, priority: np.ndarray) -> Estimates:
+        """For each share in turn: the gains; their advantages over chance; the shares treated; the money spent."""
+        weights = self.scores.weights
+        is_treated = Standing.of(priority, weights=weights, fold=fold).in_top(self.shares)
+        if self.budget is not None:
+            spending = Standing.of(priority, weights=weights, fold=fold, amount=self.costs)
+            is_treated = np.minimum(is_treated, spending.in_top(np.array([self.budget])))
+        treated = weights @ is_treated
+        spent = (weights * self.costs) @ is_treated
+        # Rounding must not leave an advantage, with an error of its own, where everyone is treated.
+        gains = self.scores.mean_of(np.hstack([is_treated, (is_treated - treated).round(12)]))
+        return Estimates.independent(
+            value=np.concatenate([gains.value, treated, spent]),
+            se=np.append(gains.se, np.zeros(2 * len(self.shares))),
+            df=gains.df[0],
+        )

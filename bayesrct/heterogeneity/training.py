@@ -1,0 +1,96 @@
+"""Halve the trial again and again, and predict each half's effects from the scores of the other."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from bayesrct.core.limits import check_cells
+from bayesrct.design_based.groups import renumber
+from bayesrct.heterogeneity.assignment import Assignment
+from bayesrct.heterogeneity.options import whole_number
+from bayesrct.heterogeneity.score_forest import SCORE_BINS, predict_by_forest
+from bayesrct.heterogeneity.scores import Scores
+from bayesrct.heterogeneity.trees import find_edges, to_bins
+
+
+@dataclass(frozen=True)
+class Rows:
+    """What a learner sees of some rows: their features as numbers and in bins, their weights and their clusters."""
+
+    x: np.ndarray
+    bins: np.ndarray
+    weights: np.ndarray
+    cluster: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Rows":
+        """The same for some of them."""
+        return Rows(
+            x=self.x[rows], bins=self.bins[rows], weights=self.weights[rows], cluster=renumber(self.cluster[rows])
+        )
+
+
+# From the training rows, their standardised scores, the rows to predict for and a seed, to those rows' predictions.
+Learner = Callable[[Rows, np.ndarray, Rows, int], np.ndarray]
+
+
+def random_forest(known: Rows, scores: np.ndarray, new: Rows, seed: int) -> np.ndarray:
+    """The learner of `score_forest`."""
+    return predict_by_forest(known.bins, scores, new.bins, weights=known.weights, cluster=known.cluster, seed=seed)
+
+
+@dataclass(frozen=True)
+class Training:
+    """Every row with its score. Rows of no weight are predicted for, and never learnt from."""
+
+    rows: Rows
+    scores: np.ndarray
+
+    @classmethod
+    def of(cls, x: np.ndarray, scores: Scores) -> "Training":
+        """From the features and the scores."""
+        rows = Rows(
+            x=x,
+            bins=to_bins(x, find_edges(x, n_bins=SCORE_BINS)),
+            weights=scores.weights / scores.weights.mean(),
+            cluster=scores.assignment.cluster,
+        )
+        return cls(rows=rows, scores=scores.values())
+
+    def predict_halves(self, learners: list[Learner], fold: np.ndarray, seed: int) -> np.ndarray:
+        """As (learner, unit), how far each unit's effect is predicted to lie from the average, by the other half."""
+        predictions = np.empty((len(learners), len(fold)), np.float32)
+        for half in (0, 1):
+            is_new = fold == half
+            is_known = ~is_new & (self.rows.weights > 0)
+            known = self.rows.take(is_known)
+            new = self.rows.take(is_new)
+            scores = self.scores[is_known] - np.average(self.scores[is_known], weights=known.weights)
+            sd = scores.std() or 1.0
+            for at, learner in enumerate(learners):
+                predictions[at, is_new] = sd * learner(known, scores / sd, new, seed + half)
+        return predictions
+
+
+def count_halvings(n_splits: int) -> int:
+    """A halving gives two splits, since each half takes its turn to be tested."""
+    return (whole_number("n_splits", n_splits, least=2) + 1) // 2
+
+
+def draw_halvings(
+    assignment: Assignment, *, n_halvings: int, n_learners: int, rng: np.random.Generator
+) -> list[tuple[np.ndarray, int]]:
+    """For each halving, each unit's half and the learners' seed."""
+    cells = n_learners * n_halvings * len(assignment.treated)
+    check_cells(cells, "The splits' predictions", "Lower n_splits=, or use fewer learners.")
+    return [(assignment.split(2, rng), int(rng.integers(2**30))) for _ in range(n_halvings)]
+
+
+def stored_halvings(halvings: list[tuple[np.ndarray, int]], proxy: np.ndarray, labels: list[str]) -> xr.Dataset:
+    """The group `splits`, from the predicted effects as (learner, halving, unit)."""
+    folds = np.array([fold for fold, _ in halvings])
+    return xr.Dataset(
+        {"fold": (("halving", "unit"), folds), "proxy": (("learner", "halving", "unit"), proxy.astype(np.float32))},
+        coords={"learner": labels},
+    )

@@ -1,0 +1,178 @@
+"""Effects in the cells of several covariates, or along a curve, whatever moderators the formula has.
+
+The design's regression is given the further columns as moderators, and predicts each unit's effect. Those predictions
+are projected on a *basis*: a dummy for each cell, or a spline. The coefficients are the effects wanted.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesrct.design_based.components import Components
+from bayesrct.design_based.effects import DesignRegression
+from bayesrct.design_based.random_errors import student_errors
+from bayesrct.design_based.variance import Steadied
+from bayesrct.models.design.benchmark import with_moderators
+from bayesrct.models.design.estimates import Analysis
+from bayesrct.models.design.model import CAUTION, MOST_DF
+from bayesrct.models.design.site_scatter import Population, weights_of_sites
+from bayesrct.models.sample import Sample
+from bayesrct.models.specification import Specification
+
+
+def without_moderators(sample: Sample) -> Sample:
+    """The same rows without the formula's moderators, so that no unit is left out for a subgroup that lacks an arm."""
+    kept = [at for at, column in enumerate(sample.columns) if column.role != "moderator"]
+    plain = [at for at, column in enumerate(sample.site_columns) if not column.covariate]
+    return replace(
+        sample,
+        columns=tuple(sample.columns[at] for at in kept),
+        x=sample.x[:, kept],
+        site_columns=tuple(sample.site_columns[at] for at in plain),
+        z=sample.z[:, plain],
+    )
+
+
+@dataclass(frozen=True)
+class _Moments:
+    """One site's part in the projection.
+
+    Attributes
+    ----------
+    gram
+        The weighted cross-product of the basis, as (treated arm, column, column).
+    sums
+        The weighted sums of the predicted effects times each column, as (treated arm, column).
+    influence
+        That of those sums, as (row, treated arm, column).
+    """
+
+    regression: DesignRegression
+    gram: np.ndarray
+    sums: np.ndarray
+    influence: np.ndarray
+
+    @classmethod
+    def of(cls, regression: DesignRegression, basis: np.ndarray, site_weights: np.ndarray) -> "_Moments":
+        gram = np.zeros((len(site_weights), basis.shape[1], basis.shape[1]))
+        influence = np.zeros((len(basis), *gram.shape[:2]))
+        for at, site_weight in enumerate(site_weights):
+            weights = regression.target_weights(at + 1)
+            if weights.any():
+                targets = site_weight * weights[:, None] / weights.sum() * basis
+                gram[at] = targets.T @ basis
+                influence[:, at] = regression.influence(at + 1, targets)
+        sums = np.tensordot(regression.assignment.size * regression.y, influence, axes=1)
+        return cls(regression=regression, gram=gram, sums=sums, influence=influence)
+
+
+class LocalEffects:
+    """The coefficients of `basis`, whose rows sum to one, or are zero for a unit that is left out.
+
+    `moderators` are what each site's regression is given, and may be coarser than the basis in a small site. `estimate`
+    and `identified` are (treated arm, column).
+    """
+
+    def __init__(self, spec: Specification, *, basis: np.ndarray, moderators: np.ndarray) -> None:
+        self.sample = Sample.of(spec)
+        analysis = Analysis(with_moderators(without_moderators(self.sample), moderators), every_subgroup=True)
+        self.sites = []
+        for rows, regression, weights in zip(analysis.rows, analysis.regressions, weights_of_sites(spec), strict=True):
+            self.sites.append(_Moments.of(regression, basis[rows], weights))
+        self.gram = np.sum([site.gram for site in self.sites], axis=0)
+        self.inverse = _inverse(self.gram)
+        self.identified = np.isclose(np.diagonal(self.inverse @ self.gram, axis1=1, axis2=2), 1)
+        self.estimate = _times(self.inverse, np.sum([site.sums for site in self.sites], axis=0))
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Each coefficient's weight in the average effect."""
+        return self.gram.sum(axis=-1)
+
+    def draws(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, Population | None]:
+        """As (draw, treated arm, column), with NaN for those not identified. With sites, the others' population too."""
+        draws = np.full((count, *self.estimate.shape), np.nan)
+        if self.sample.site is None:
+            draws[:, self.identified] = self.estimate[self.identified] + self._errors_of_trial(count, rng)
+            return draws, None
+        population = self._population(count, rng)
+        draws[:, self.identified] = population.mean
+        return draws, population
+
+    def in_sites(
+        self, mean: np.ndarray, population: Population, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For a basis of dummies: draws of each site's effects around `mean`, and whether it has an estimate of each.
+
+        Both are of the identified coefficients, and end in an axis of sites.
+        """
+        draws = np.empty((*mean.shape, len(self.sites)))
+        observed = np.empty(draws.shape[1:], dtype=bool)
+        between = (CAUTION * population.sd) ** 2
+        for at, site in enumerate(self.sites):
+            weight = np.diagonal(site.gram, axis1=1, axis2=2)[self.identified]
+            observed[:, at] = weight > 0
+            weight = np.where(weight > 0, weight, 1.0)
+            # A site's cell is often too small to show its own variance.
+            robust, pooled = self._covariances(site.regression, site.influence[:, self.identified] / weight)
+            variance = np.maximum(np.diag(robust), np.diag(pooled))
+            own_share = between / (between + np.where(observed[:, at], variance, np.inf))
+            centre = mean + own_share * (site.sums[self.identified] / weight - mean)
+            draws[..., at] = centre + np.sqrt((1 - own_share) * between) * rng.standard_normal(mean.shape)
+        return draws, observed
+
+    def _influence(self, site: _Moments) -> np.ndarray:
+        """Of a site's rows on the identified coefficients."""
+        return _times(self.inverse, site.influence)[:, self.identified]
+
+    def _errors_of_trial(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        (site,) = self.sites
+        regression = site.regression
+        influence = self._influence(site)
+        estimates = regression.estimates(influence).inflated(regression.remaining_shortfall(influence))
+        components = self._components(regression)
+        steadied = Steadied.of(estimates, components, influence)
+        sd = np.sqrt(_never_certain(steadied.variance, np.diag(components.covariance(influence))))
+        df = np.nan_to_num(estimates.df, nan=1.0).clip(1, MOST_DF)
+        return student_errors(steadied.correlation * np.outer(sd, sd), df, count, rng)
+
+    def _population(self, count: int, rng: np.random.Generator) -> Population:
+        robust, pooled = np.sum([self._covariances(site.regression, self._influence(site)) for site in self.sites], 0)
+        np.fill_diagonal(robust, _never_certain(np.diag(robust), np.diag(pooled)))
+        weights = []
+        pulls = []
+        for site in self.sites:
+            weights.append(_times(self.inverse, site.gram.sum(axis=-1)))
+            pulls.append(_times(_inverse(self.gram - site.gram), site.sums - _times(site.gram, self.estimate)))
+        return Population.of(
+            self.estimate[self.identified],
+            errors=student_errors(robust, MOST_DF, count, rng),
+            weights=np.array(weights)[:, self.identified],
+            pulls=np.array(pulls)[:, self.identified],
+            rng=rng,
+        )
+
+    def _covariances(self, regression: DesignRegression, influence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A site's robust covariance, and the one that it would have if its outcomes varied alike everywhere."""
+        robust = np.nan_to_num(regression.estimates(influence).covariance)
+        return robust, self._components(regression).covariance(influence)
+
+    def _components(self, regression: DesignRegression) -> Components:
+        """A site's own; or, if it has no residuals to show them, those of the outcome over all sites."""
+        own = regression.components
+        overall = self.sample.sd() ** 2
+        return own if own.between + own.inside > 1e-18 * overall else replace(own, between=0.0, inside=overall)
+
+
+def _never_certain(variance: np.ndarray, pooled: np.ndarray) -> np.ndarray:
+    """An outcome can be constant in both arms of a cell, which does not make its effect certain."""
+    return np.where(variance > 1e-12 * pooled, variance, pooled)
+
+
+def _inverse(gram: np.ndarray) -> np.ndarray:
+    return np.linalg.pinv(gram, rtol=1e-11, hermitian=True)
+
+
+def _times(matrices: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Multiply values (..., treated arm, column) by each arm's matrix."""
+    return np.einsum("aij,...aj->...ai", matrices, values, optimize=True)

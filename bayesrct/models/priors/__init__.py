@@ -1,0 +1,1 @@
+"""Default priors, each with the rule that chose it."""

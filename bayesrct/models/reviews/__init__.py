@@ -1,0 +1,1 @@
+"""From a table of reported estimates to a checked `Specification`."""

@@ -1,0 +1,76 @@
+"""A review without the model: each study's own estimates, and all of them fully pooled."""
+
+import numpy as np
+
+from bayesrct.design_based.estimates import Estimates
+from bayesrct.models.reviews.covariance import block, study_rows
+from bayesrct.models.reviews.rotation import Rotation
+from bayesrct.models.reviews.table import Review
+from bayesrct.models.reviews.within_studies import Within
+from bayesrct.models.specification import Benchmark
+
+
+def own_estimates(review: Review, within: Within) -> tuple[Estimates, np.ndarray]:
+    """Each study's estimate of each effect, after an unknown control mean; and each row's weight in its study's.
+
+    Several estimates of one effect are averaged by generalised least squares. They differ by their errors and by the
+    SD within studies, so twenty of them are not twenty times as precise as one.
+    """
+    estimand = review.estimand
+    shape = (len(review.study), estimand.max() + 1)
+    own = Estimates.independent(np.full(shape, np.nan), np.full(shape, np.nan))
+    weights = np.ones(len(estimand))
+    if not review.rows.has_several:
+        own.value[review.study.codes, estimand] = review.value
+        own.covariance[review.study.codes, estimand, estimand] = review.se**2
+        return own, weights
+
+    for study, rows in enumerate(study_rows(review.study.codes)):
+        se = review.se[rows]
+        correlation = np.eye(len(se)) if within.correlation is None else block(within.correlation, rows)
+        covariance = correlation * np.outer(se, se) + within.sd**2 * np.eye(len(se))
+        effects = np.unique(estimand[rows])
+        averages = np.array([_least_variance_weights(covariance, estimand[rows] == effect) for effect in effects])
+        own.value[study, effects] = averages @ review.value[rows]
+        own.covariance[study][np.ix_(effects, effects)] = averages @ covariance @ averages.T
+        weights[rows] = averages.sum(axis=0)
+    return own, weights
+
+
+def _least_variance_weights(covariance: np.ndarray, marked: np.ndarray) -> np.ndarray:
+    weights = np.zeros(len(marked))
+    weights[marked] = np.linalg.solve(covariance[np.ix_(marked, marked)], np.ones(marked.sum()))
+    return weights / weights.sum()
+
+
+def is_identified(review: Review, design: np.ndarray) -> np.ndarray:
+    """Whether the rows can tell each effect from its moderators. `design` starts with a column for each effect.
+
+    Moderators are centred over all studies, and those that report one outcome may all lie to one side.
+    """
+    scaled = design / np.linalg.norm(design, axis=0)
+    projection = np.linalg.pinv(scaled, rtol=1e-10) @ scaled
+    return np.isclose(projection.diagonal()[: review.estimand.max()], 1)
+
+
+def full_pooling(review: Review, within: Within, design: np.ndarray, own: Estimates) -> Benchmark:
+    """Least squares weighted by the known precisions, beside the plain mean of any control means.
+
+    `design` starts with a column for each effect.
+    """
+    rotation = Rotation.of(review.study.codes, review.se, within.correlation, orthogonal=False)
+    weighted = rotation.matrix @ design / rotation.sd[:, None]
+    norms = np.linalg.norm(weighted, axis=0)
+    influence = (np.linalg.pinv(weighted / norms) / norms[:, None])[: review.estimand.max()]
+    influence[~is_identified(review, design)] = np.nan
+    effects = influence @ (rotation.matrix @ review.value / rotation.sd)
+
+    has_mean = ~np.isnan(own.value[:, 0])
+    mean = mean_se = np.nan
+    if has_mean.any():
+        mean = own.value[has_mean, 0].mean()
+        mean_se = np.linalg.norm(own.se[has_mean, 0]) / has_mean.sum()
+    pooled = Estimates.independent(np.append(mean, effects), np.append(mean_se, np.linalg.norm(influence, axis=1)))
+    return Benchmark(
+        estimates=pooled, method="the reported estimates weighted by their precisions, which is full pooling"
+    )

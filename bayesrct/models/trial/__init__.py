@@ -1,0 +1,1 @@
+"""From a formula and a trial to a checked `Specification`."""

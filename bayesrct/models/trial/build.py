@@ -1,0 +1,168 @@
+"""From a declared trial to a `Specification`. Every refusal comes before any sampling."""
+
+import numpy as np
+
+from bayesrct.core.errors import InputError
+from bayesrct.core.notes import Note
+from bayesrct.core.notes import trials as wording
+from bayesrct.data.covariates import Covariates
+from bayesrct.design_based.estimates import Estimates
+from bayesrct.design_based.regression import Regression
+from bayesrct.families import get_family
+from bayesrct.families.baseline import BaselineFamily
+from bayesrct.models.columns import ColumnSet
+from bayesrct.models.design.as_written import written_regression
+from bayesrct.models.sample import Sample
+from bayesrct.models.scales import residual_scales, ridge_scales, sd_of_effects
+from bayesrct.models.specification import Column, GroupTerm, Product, Sites, Specification
+from bayesrct.models.trial.consequences import refuse_covariates_of_treated, refuse_own_interactions
+from bayesrct.models.trial.declared import Declared
+from bayesrct.models.trial.frequentist import estimate_as_written, estimate_by_design
+from bayesrct.models.trial.group_terms import VaryingColumns, group_terms
+from bayesrct.models.trial.lasso import with_lasso_choice
+from bayesrct.models.trial.outcome import baseline_scale, check_outcome, with_unit_outcomes
+from bayesrct.models.trial.reading import read_design
+from bayesrct.models.trial.sigma import read_sigma_by
+
+
+def specify(declared: Declared) -> Specification:
+    """Check the trial and turn it into arrays."""
+    formula = declared.formula
+    options = declared.options
+    family = get_family(options.family)
+    design = read_design(declared)
+    trial = design.trial
+    analysed = trial.analysed()
+    rows = declared.frame if trial.kept.all() else declared.frame[trial.kept]
+
+    size = design.size[trial.kept]
+    cell_sd = design.cell_sd[trial.kept]
+    within = (size - 1) * cell_sd**2
+    check_outcome(formula.outcome.name, analysed.outcome, within, options.family)
+    has_weights = trial.weights is not None or trial.follow_up is not None
+    weights = analysed.analysis_weights
+
+    formula, lasso_notes = with_lasso_choice(formula, rows, trial)
+    covariates = Covariates(rows, size * weights, analysed.site)
+    common = ColumnSet(analysed.arms, covariates)
+    common.add_terms([(), *formula.terms], centred=True)
+    refuse_own_interactions(common)
+    refuse_covariates_of_treated(common, size, analysed.cluster)
+    varying = [VaryingColumns.of(factor, trial.kept, analysed.arms, covariates) for factor in design.factors]
+    columns, x, notes = _finish_columns(common, size)
+    by_site = next((one for one in varying if one.role == "site"), None)
+    sample = Sample(
+        y=analysed.outcome,
+        size=size,
+        weights=weights,
+        within=within,
+        arms=analysed.arms,
+        columns=columns,
+        x=x,
+        site_columns=() if by_site is None else by_site.columns,
+        z=np.empty((len(x), 0)) if by_site is None else by_site.z,
+        site=analysed.site,
+        strata=analysed.strata,
+        cluster=analysed.cluster,
+        trial=trial,
+        offset=analysed.offset,
+    )
+    recorded = None
+    baseline = []
+    if isinstance(family, BaselineFamily):
+        recorded = family.read(formula.outcome, declared.frame).take(trial.kept)
+        recorded = family.with_horizon(recorded, sample.arms, options.horizon)
+        sample = with_unit_outcomes(sample, family, recorded)
+        baseline.append(baseline_scale(family, recorded))
+        notes += family.reading_notes(recorded, sample.randomised())
+
+    sigma_by = read_sigma_by(rows, options, sample)
+    written = written_regression(sample)
+    if family.is_linear:
+        _refuse_exact_fit(formula.outcome.name, sample, written)
+    scales, residual = residual_scales(sigma_by, sample, written) if family.has_sigma else ([], Product.empty(len(x)))
+    if options.adjust_shares:
+        # With a million rows, two regressions are too much to hold at once.
+        del written
+        found = estimate_by_design(sample, options.family, options.takeup)
+    else:
+        found = estimate_as_written(sample, written)
+
+    sd_by_arm = not family.has_sigma or any(factor is analysed.arms for factor in sigma_by)
+    groups, group_scales = group_terms(varying, sample, found.own, is_linear=family.is_linear, by_arm=sd_by_arm)
+    scales += group_scales
+    scales += ridge_scales(common.ridge_scales, columns, sample.sd(), _typical_effect(sample, found.own))
+    has_cells = trial.size is not None
+    return Specification(
+        formula=formula.text,
+        family=options.family,
+        outcome=formula.outcome.name,
+        outcome_sd=sample.sd(),
+        y=sample.y,
+        assigned=analysed.arms,
+        columns=columns,
+        x=x,
+        groups=tuple(groups),
+        scales=(*scales, *baseline),
+        residual=residual,
+        ols=found.benchmark,
+        units=analysed.units,
+        left_out=trial.left_out(),
+        notes=(*lasso_notes, *notes, *design.notes),
+        sites=_sites(groups, sample, found.own),
+        size=size if has_cells else None,
+        cell_sd=cell_sd if has_cells else None,
+        weights=weights if has_weights else None,
+        categories=tuple(covariates.categories.values()),
+        transformed=covariates.transformed,
+        strata=analysed.strata,
+        cluster=analysed.cluster,
+        design=found.design,
+        takeup=found.takeup,
+        offset=analysed.offset,
+        trial=sample.trial,
+        encoder=covariates.encoder,
+        recorded=recorded,
+    )
+
+
+def _finish_columns(common: ColumnSet, size: np.ndarray) -> tuple[tuple[Column, ...], np.ndarray, list[Note]]:
+    """Add an indicator for each covariate that was filled in, and keep the columns that the data can tell apart."""
+    covariates = common.covariates
+    common.add(covariates.indicator_matrix(), moderates=False)
+    columns, x, dropped = common.identified()
+    notes = []
+    if covariates.missing:
+        missing = {name: int(size @ rows) for name, rows in covariates.missing.items()}
+        notes.append(wording.filled_covariates(missing=missing))
+    notes += common.notes
+    dropped = [name for name in dropped if not name.endswith(" (missing)")]
+    if dropped:
+        notes.append(wording.dropped_columns(columns=dropped))
+    return columns, x, notes
+
+
+def _refuse_exact_fit(outcome: str, sample: Sample, regression: Regression) -> None:
+    units = sample.size.sum()
+    squares = sample.size @ regression.residuals(sample.y) ** 2 + sample.within.sum()
+    has_residuals = units > len(regression.level_mass) + regression.basis.shape[1]
+    if has_residuals and squares < 1e-18 * units * sample.sd() ** 2:
+        raise InputError(f"The terms reproduce the outcome {outcome!r} exactly. Is one of them a copy of it?")
+
+
+def _typical_effect(sample: Sample, own: Estimates | None) -> float:
+    """How much effects vary: between the sites, or else by half the outcome's SD."""
+    between_sites = 0.0 if own is None else sd_of_effects(own.value[:, 1:].ravel(), own.se[:, 1:].ravel())
+    return between_sites or sample.sd() / 2
+
+
+def _sites(groups: list[GroupTerm], sample: Sample, own: Estimates | None) -> Sites | None:
+    if own is None:
+        return None
+    term = next(term for term in groups if term.role == "site")
+    return Sites(
+        x=term.group.means(sample.x, sample.mass),
+        z=term.group.means(term.z, sample.mass),
+        average_z=np.array([1.0 if one.role in ("intercept", "effect") else one.mean for one in term.columns]),
+        own=own,
+    )

@@ -1,0 +1,285 @@
+"""What the user declares beside the formula, and the formula and frame that those declarations come to."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesrct.core.errors import InputError, listing
+from bayesrct.data.factorial import Factorial, arms_column
+from bayesrct.data.frame import Grouping, as_frame, column, label_positions, label_text, read_labels, unused_name
+from bayesrct.data.terms import Formula, GroupFormula, Variable
+from bayesrct.data.waves import Waves, later_rows, read_times, refuse_repeats
+from bayesrct.models.trial.outcome import check_family_options, outcomes_of, read_formula
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user declares beside the formula; `Model` documents each."""
+
+    treatment: str | Sequence[str] = "treat"
+    control: object = None
+    cluster: str | None = None
+    strata: str | None = None
+    takeup: str | None = None
+    weights: str | None = None
+    unit: str | None = None
+    time: str | None = None
+    baseline: object = None
+    sigma_by: Sequence[str] | None = None
+    family: str = "gaussian"
+    horizon: float | None = None
+    n: str | None = None
+    sd: str | None = None
+    adjust_shares: bool = True
+
+    @property
+    def factors(self) -> list[str]:
+        """The columns of random assignment: several in a factorial."""
+        if isinstance(self.treatment, list | tuple) and self.treatment:
+            return [name.strip() if isinstance(name, str) else name for name in self.treatment]
+        return [self.treatment]  # type: ignore[list-item]
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A trial with one column of arms, called `treatment`, and with any waves laid out.
+
+    `baselines` has the outcome at each earlier wave, by the unit or cluster in `key_columns`, under the names that it
+    has in the formula. `missed` marks the rows that stand for a wave which their unit missed.
+    """
+
+    formula: Formula
+    frame: pd.DataFrame
+    options: Options
+    treatment: str
+    factorial: Factorial | None = None
+    waves: Waves | None = None
+    baselines: pd.DataFrame | None = None
+    key_columns: tuple[str, ...] = ()
+    missed: np.ndarray | None = None
+
+    def derive(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Another frame in the user's columns, with any of the columns made here that it lacks."""
+        if self.factorial is not None and self.treatment not in frame.columns:
+            frame = _with_arms(frame, self.factorial.arms_of(frame, self.treatment))
+        if self.baselines is not None and not self.baselines.columns.isin(frame.columns).all():
+            frame = _with_baselines(frame, self.baselines, self.key_columns)
+        return frame
+
+
+def declare(text: str, data: Any, options: Options) -> Declared:
+    """Check the declarations against each other, and add to the formula and the frame what they imply."""
+    check_family_options(
+        options.family, horizon=options.horizon, has_waves=options.time is not None, adjust_shares=options.adjust_shares
+    )
+    refuse_combinations(options)
+    frame = as_frame(data)
+    # The formula may name the baseline, as in `treat * y_baseline`, before that column is made.
+    awaited = [] if options.baseline is None else re.findall(r"[\w.]+_baseline\b", str(text))
+    placeholders = {name: np.nan for name in awaited if name not in frame.columns}
+    formula = read_formula(text, frame.assign(**placeholders), options.family)
+    declared = Declared(formula=formula, frame=frame, options=options, treatment=options.factors[0])
+    if options.time is not None:
+        declared = _with_later_rows(declared, options.time)
+    if len(options.factors) > 1:
+        declared = _with_crossed_arms(declared)
+    if declared.waves is not None:
+        declared = _with_wave_terms(declared, declared.waves)
+    return declared
+
+
+def refuse_combinations(options: Options) -> None:
+    """Refuse keywords that lack, or can't go with, one another."""
+    if options.time is None and (options.unit is not None or options.baseline is not None):
+        raise InputError("unit= and baseline= describe long data, so they need time=, the column of waves.")
+    if options.time is not None and options.unit is None and options.cluster is None:
+        raise InputError(
+            "time= needs unit=, the column that names who was surveyed, or each row would count as another person. "
+            "If other people of the same clusters were surveyed in each wave, cluster= is enough."
+        )
+    if options.time is not None and options.n is not None:
+        raise InputError("Waves can't be combined with cell summaries, which don't say how a unit's waves go together.")
+    if options.takeup is not None and len(options.factors) > 1:
+        raise InputError(
+            "takeup= can't be combined with a factorial: one column can't say which of the factors a unit received. "
+            "Fit the rows of one arm and the control with takeup=."
+        )
+    for keyword in ("takeup", "weights"):
+        if getattr(options, keyword) is not None and not options.adjust_shares:
+            raise InputError(
+                f"{keyword}= can't be combined with adjust_shares=False: it acts through the design, which the model "
+                "as written leaves out. Remove one of them."
+            )
+
+
+def _with_crossed_arms(declared: Declared) -> Declared:
+    frame = declared.frame
+    factorial = Factorial.of(frame, declared.options.factors, declared.options.control)
+    name = arms_column(frame)
+    arms = factorial.arms_of(frame, name)
+    factorial.check(arms)
+    return replace(
+        declared,
+        formula=factorial.in_formula(declared.formula, name),
+        frame=_with_arms(frame, arms),
+        treatment=name,
+        factorial=factorial,
+    )
+
+
+def _with_arms(frame: pd.DataFrame, arms: Grouping) -> pd.DataFrame:
+    return frame.assign(**{arms.name: pd.Categorical.from_codes(arms.codes, pd.Index(arms.labels))})
+
+
+def _with_later_rows(declared: Declared, time: str) -> Declared:
+    """Keep the waves after the baseline, and add the outcome of each earlier one as a column."""
+    options = declared.options
+    frame = declared.frame
+    wave, times, earlier = read_times(frame, time, options.baseline)
+    is_later = wave.codes >= earlier
+    key_columns = _key_columns(declared)
+    key = _read_key(frame, key_columns)
+    if options.unit is not None:
+        refuse_repeats(frame, key, wave)
+    baselines = _baselines(declared, key, wave, earlier)
+    frame = _with_baselines(frame, baselines, key_columns)
+
+    unit = None
+    missed = None
+    if options.unit is None:
+        frame = frame[is_later]
+        wave = wave.take(is_later)
+    else:
+        frame = _without_blank_start(frame, [*options.factors, options.takeup], is_later)
+        frame, unit, wave, is_own = later_rows(frame, key, wave, earlier, carried=_carried(declared, wave.name))
+        missed = ~is_own
+        _refuse_changing_arms(frame, unit, options.factors)
+    waves = Waves(
+        wave=wave,
+        elapsed=times[earlier:] - times[max(earlier - 1, 0)],
+        unit=unit,
+        baseline=frame[baselines.columns[-1]].to_numpy() if earlier else None,
+    )
+    return replace(declared, frame=frame, waves=waves, baselines=baselines, key_columns=key_columns, missed=missed)
+
+
+def _key_columns(declared: Declared) -> tuple[str, ...]:
+    """The column of units, or else of clusters. The sites' comes first, where each site has its own numbering."""
+    options = declared.options
+    frame = declared.frame
+    own = (
+        column(frame, str(options.cluster), "cluster=")
+        if options.unit is None
+        else column(frame, options.unit, "unit=")
+    )
+    for part in declared.formula.groups:
+        has_slope = any(
+            name in variable.columns for term in part.terms for variable in term for name in options.factors
+        )
+        if has_slope and len(part.by) == 1:
+            site = read_labels(column(frame, part.by[0]))
+            labelled = site.codes >= 0
+            if read_labels(own).take(labelled).varies(site.codes[labelled]).any():
+                return site.name, str(own.name)
+    return (str(own.name),)
+
+
+def _read_key(frame: pd.DataFrame, names: tuple[str, ...]) -> Grouping:
+    *sites, own = (read_labels(column(frame, name)) for name in names)
+    if not sites:
+        return own
+    site_text, own_text = (
+        pd.Series([label_text(label) for label in group.labels], dtype="str")
+        .reindex(group.codes)
+        .reset_index(drop=True)
+        for group in (sites[0], own)
+    )
+    return read_labels((site_text + ": " + own_text).rename(own.name))
+
+
+def _baselines(declared: Declared, key: Grouping, wave: Grouping, earlier: int) -> pd.DataFrame:
+    """Each unit's outcome, or each cluster's mean, at each wave before the treatment."""
+    outcome, trials = outcomes_of(declared.formula, declared.frame, declared.options.family)
+    if trials is not None:
+        outcome = outcome / np.maximum(trials, 1)
+    variable = declared.formula.outcome
+    stem = variable.name if variable.function is None else "outcome"
+    columns = {}
+    for at, label in enumerate(wave.labels[:earlier]):
+        rows = (wave.codes == at) & (key.codes >= 0) & ~np.isnan(outcome)
+        if not rows.any():
+            raise InputError(
+                f"The outcome {variable.name!r} is missing in all of the wave {listing([label])}. Drop that wave's "
+                "rows, and leave baseline= out if no other is before the treatment."
+            )
+        name = f"{stem}_baseline" if at == earlier - 1 else f"{stem}_at_{label_text(label)}"
+        means = pd.Series(outcome[rows]).groupby(key.codes[rows]).mean()
+        columns[unused_name(declared.frame, name)] = means.reindex(range(len(key))).to_numpy()
+    return pd.DataFrame(columns, index=pd.Index(key.labels, name=key.name))
+
+
+def _with_baselines(frame: pd.DataFrame, baselines: pd.DataFrame, key_columns: tuple[str, ...]) -> pd.DataFrame:
+    """The frame with the baseline outcomes of its units. One that the trial never saw has none."""
+    key = _read_key(frame, key_columns)
+    positions = np.append(label_positions(key.labels, among=baselines.index.to_numpy()), -1)[key.codes]
+    values = baselines.reset_index(drop=True).reindex(positions)
+    return frame.assign(**{name: values[name].to_numpy() for name in values.columns})
+
+
+def _without_blank_start(frame: pd.DataFrame, names: list[str | None], is_later: np.ndarray) -> pd.DataFrame:
+    """Where everyone is coded as untreated before the treatment, those rows say nothing of a unit's arm."""
+    for name in filter(None, names):
+        values = column(frame, name, "treatment=")
+        if values[~is_later].nunique() == 1:
+            frame = frame.assign(**{str(values.name): values.astype(object).where(is_later).array})
+    return frame
+
+
+def _carried(declared: Declared, time: str) -> list[str]:
+    """The columns that describe a unit, and so need to be written in only one of its waves."""
+    options = declared.options
+    formula = declared.formula
+    design = [*options.factors, options.cluster, options.strata, options.takeup, options.weights]
+    names = formula.columns | {str(column(declared.frame, name).name) for name in filter(None, design)}
+    of_rows = {name for variable in (formula.outcome, *formula.offsets) for name in variable.columns}
+    return sorted(names - of_rows - {time})
+
+
+def _refuse_changing_arms(frame: pd.DataFrame, unit: Grouping, factors: list[str]) -> None:
+    for name in factors:
+        arms = read_labels(column(frame, name))
+        assigned = arms.codes >= 0
+        units = unit.take(assigned)
+        changes = units.varies(arms.codes[assigned])
+        if changes.any():
+            raise InputError(
+                f"The treatment {name!r} changes between the later waves of the unit {listing(units.labels[changes])}. "
+                "Give the arm that each was assigned to in all its rows; for treatment received, use takeup=."
+            )
+
+
+def _with_wave_terms(declared: Declared, waves: Waves) -> Declared:
+    """Adjust for the baseline, give each wave its own level and effect, and tie a unit's rows together."""
+    assert declared.baselines is not None
+    formula = declared.formula
+    options = declared.options
+    baselines = [(Variable.of_column(name),) for name in declared.baselines.columns]
+    terms = list(dict.fromkeys([*formula.terms, *baselines]))
+    groups = formula.groups
+    if len(waves.wave) > 1:
+        wave = Variable.of_categories(waves.wave.name)
+        written = [set(term) for term in terms]
+        added = [(wave,), (Variable.of_column(declared.treatment.strip()), wave)]
+        terms += [term for term in added if set(term) not in written]
+    if len(waves.wave) > 1 and waves.unit is not None:
+        by = (waves.unit.name,)
+        if options.cluster is None:
+            options = replace(options, cluster=waves.unit.name)
+        elif all(group.by != by for group in groups):
+            groups = (*groups, GroupFormula(by=by, terms=((),), correlated=True))
+    formula = replace(formula, terms=tuple(sorted(terms, key=len)), groups=groups)
+    return replace(declared, formula=formula, options=options)

@@ -1,0 +1,71 @@
+"""The estimates that a specification carries: the design model's data, and those shown beside the posterior."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesrct.design_based.estimates import Estimates
+from bayesrct.design_based.regression import Regression
+from bayesrct.models.design.as_written import written_benchmark, written_site_estimates
+from bayesrct.models.design.benchmark import design_benchmark, own_estimates
+from bayesrct.models.design.curvature import curvature
+from bayesrct.models.design.estimates import Analysis, stack_estimates
+from bayesrct.models.design.exposure import at_common_exposure
+from bayesrct.models.design.factor_basis import in_factor_basis
+from bayesrct.models.sample import Sample
+from bayesrct.models.specification import Benchmark, DesignEstimates, Takeup
+from bayesrct.models.takeup.estimates import joint_estimates, two_stage
+
+
+@dataclass(frozen=True)
+class Frequentist:
+    """`own` has each site's estimates, where there are sites."""
+
+    benchmark: Benchmark
+    own: Estimates | None
+    design: DesignEstimates | None = None
+    takeup: Takeup | None = None
+
+
+def estimate_as_written(sample: Sample, regression: Regression) -> Frequentist:
+    """Least squares on the formula."""
+    sample = at_common_exposure(sample)
+    own = None if sample.site is None else written_site_estimates(sample)
+    return Frequentist(benchmark=written_benchmark(sample, regression), own=own)
+
+
+def estimate_by_design(sample: Sample, family: str, takeup: str | None) -> Frequentist:
+    """The estimates shown are linear. The design model's are sharpened by the family's link, if it has one."""
+    analysis, design, own = _analyse(sample)
+    benchmark = design_benchmark(analysis, design, own)
+    instrumented = None if takeup is None else two_stage(analysis, design, own)
+
+    sharpened = own
+    bend = curvature(analysis.sample, family)
+    if bend is not None:
+        analysis, design, sharpened = _analyse(analysis.sample, bend)
+    found = None
+    if takeup is not None and instrumented is not None:
+        found = Takeup(
+            column=takeup,
+            joint=joint_estimates(analysis, design, sharpened),
+            two_stage=instrumented,
+            largest_effect=outcome_range(sample),
+        )
+    return Frequentist(benchmark=benchmark, own=None if sample.site is None else own, design=design, takeup=found)
+
+
+def _analyse(sample: Sample, predicted: np.ndarray | None = None) -> tuple[Analysis, DesignEstimates, Estimates]:
+    analysis = Analysis(sample, predicted)
+    sites = analysis.site_estimates()
+    design = stack_estimates(analysis, sites)
+    if sample.trial.factorial is not None and sample.site is None:
+        design = in_factor_basis(analysis, sites[0], design)
+    return analysis, design, own_estimates(analysis, sites)
+
+
+def outcome_range(sample: Sample) -> float:
+    """How far apart two outcomes can be. The means of cells hide their units' range."""
+    if sample.trial.trials is not None:
+        return 1.0
+    return float(np.ptp(sample.y) + 6 * np.sqrt(sample.within / sample.size).max())

@@ -1,0 +1,97 @@
+"""The formula's `(terms | group)` parts as a model's group terms, with their SDs."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesrct.core.errors import InputError
+from bayesrct.data.covariates import Covariates
+from bayesrct.data.frame import Grouping
+from bayesrct.data.terms import term_name
+from bayesrct.design_based.estimates import Estimates
+from bayesrct.models.columns import ColumnSet
+from bayesrct.models.sample import Sample
+from bayesrct.models.scales import group_scales
+from bayesrct.models.specification import Column, GroupRole, GroupTerm, Scale
+from bayesrct.models.trial.roles import Factor
+
+
+@dataclass(frozen=True)
+class VaryingColumns:
+    """The columns that vary by one factor, over the rows analysed. Each of `blocks` lists correlated ones."""
+
+    group: Grouping
+    role: GroupRole
+    columns: tuple[Column, ...]
+    z: np.ndarray
+    blocks: tuple[tuple[int, ...], ...]
+
+    @classmethod
+    def of(cls, factor: Factor, kept: np.ndarray, arms: Grouping, covariates: Covariates) -> "VaryingColumns":
+        """Expand all of a factor's parts."""
+        name = factor.group.name
+        terms = [frozenset(term) for part in factor.parts for term in part.terms]
+        repeated = [term for term in terms if terms.count(term) > 1]
+        if repeated:
+            raise InputError(
+                f"The term {term_name(tuple(repeated[0]))!r} varies by {name!r} twice. Start the later bracket with "
+                "'0 +', or remove the repeat."
+            )
+        found = ColumnSet(arms, covariates)
+        blocks = []
+        for part in factor.parts:
+            start = len(found.columns)
+            found.add_terms(part.terms, centred=False)
+            if part.correlated and len(found.columns) > start + 1:
+                blocks.append(tuple(range(start, len(found.columns))))
+        has_categories = any(column.role == "covariate" and column.name != column.term for column in found.columns)
+        if has_categories and frozenset() not in terms:
+            raise InputError(f"Categories that vary by {name!r} need its intercept too. Remove the '0 +'.")
+        return cls(
+            group=factor.group.take(kept),
+            role=factor.role,
+            columns=tuple(found.columns),
+            z=np.column_stack(found.values),
+            blocks=tuple(blocks),
+        )
+
+
+def group_terms(
+    factors: list[VaryingColumns], sample: Sample, own: Estimates | None, *, is_linear: bool, by_arm: bool
+) -> tuple[list[GroupTerm], list[Scale]]:
+    """A term for each factor, and all their SDs. With `by_arm`, clusters that hold one arm have an SD for each."""
+    terms = []
+    scales = []
+    for factor in factors:
+        group = factor.group
+        if is_linear and [column.role for column in factor.columns] == ["intercept"]:
+            group = _without_lone_units(group, sample)
+        if not len(group):
+            continue
+        has_one_arm = not group.varies(sample.arms.codes).any()
+        products = []
+        for column in factor.columns:
+            own_scales, product = group_scales(group, factor.role, column, sample, own, by_arm and has_one_arm)
+            scales += own_scales
+            products.append(product)
+        term = GroupTerm(
+            group=group,
+            role=factor.role,
+            columns=factor.columns,
+            z=factor.z,
+            sd=tuple(products),
+            blocks=factor.blocks,
+            cor_key=f"cor({group.name})",
+        )
+        terms.append(term)
+    return terms, scales
+
+
+def _without_lone_units(group: Grouping, sample: Sample) -> Grouping:
+    """Where every group of a site is one unit, their effects are just the residuals."""
+    site = np.zeros(len(group.codes), int) if sample.site is None else sample.site.codes
+    units = np.bincount(group.codes + 1, sample.size)[group.codes + 1]
+    has_company = (units > 1) & (group.codes >= 0)
+    site_has_groups = np.bincount(site, has_company)[site] > 0
+    codes = np.where(site_has_groups, group.codes, -1)
+    return replace(group, codes=codes).take(np.ones(len(codes), dtype=bool))

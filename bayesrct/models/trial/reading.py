@@ -1,0 +1,103 @@
+"""Read a declared trial's rows into a `Trial` that has all of its design."""
+
+import contextlib
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+
+from bayesrct.core.errors import InputError
+from bayesrct.core.notes import Note
+from bayesrct.core.notes.terms import winsorised_outcome
+from bayesrct.data.expressions import cuts_of, is_winsorised
+from bayesrct.data.frame import Grouping, column, read_covariate, read_labels
+from bayesrct.data.takeup import read_takeup
+from bayesrct.data.terms import COUNT_PAIRS, Formula
+from bayesrct.data.trial import Trial, read_trial
+from bayesrct.models.columns import split_treatment
+from bayesrct.models.design.follow_up import follow_up_weights
+from bayesrct.models.trial.declared import Declared
+from bayesrct.models.trial.outcome import outcomes_of, read_cells, trials_as_cells
+from bayesrct.models.trial.roles import Factor, design_notes, read_factors
+
+
+@dataclass(frozen=True)
+class Design:
+    """A trial with its grouping factors. Each row of its frame is `size` units whose SD is `cell_sd`."""
+
+    trial: Trial
+    factors: list[Factor]
+    size: np.ndarray
+    cell_sd: np.ndarray
+    notes: list[Note]
+
+
+def read_design(declared: Declared) -> Design:
+    """Read and check who was assigned to what, and how."""
+    formula = declared.formula
+    frame = declared.frame
+    options = declared.options
+    has_cells = options.n is not None or formula.outcome.function in COUNT_PAIRS
+    trial = read_trial(
+        formula,
+        frame,
+        treatment=declared.treatment,
+        control=options.control,
+        weights=options.weights,
+        of_cells=has_cells,
+        factorial=declared.factorial,
+        missed=declared.missed,
+        outcomes=outcomes_of(formula, frame, options.family),
+    )
+    _require_treatment(formula, trial.arms.name)
+    size, cell_sd = read_cells(frame, trial.outcome, options.n, options.sd, options.family)
+    if trial.trials is not None:
+        trial, size, cell_sd = trials_as_cells(trial)
+    if has_cells:
+        trial = trial.with_sizes(size)
+    trial, factors = read_factors(formula, frame, trial, size, options.cluster, options.strata)
+
+    if options.takeup is not None:
+        _refuse_takeup_in_formula(formula, options.takeup.strip() if isinstance(options.takeup, str) else "")
+        trial = replace(trial, takeup=read_takeup(frame, options.takeup, trial))
+    if declared.waves is not None:
+        trial = replace(trial, waves=declared.waves)
+        if options.adjust_shares:
+            trial = replace(trial, follow_up=follow_up_weights(trial))
+    if trial.lost.any():
+        trial = replace(trial, covariates=_covariates_of_all(declared))
+    notes = design_notes(trial, factors, size, has_declared_strata=options.strata is not None)
+    if is_winsorised(formula.outcome):
+        for cuts in cuts_of(formula.outcome, frame[trial.kept]):
+            notes.append(winsorised_outcome(outcome=formula.outcome.name, **asdict(cuts)))
+    return Design(trial=trial, factors=factors, size=size, cell_sd=cell_sd, notes=notes)
+
+
+def _require_treatment(formula: Formula, treatment: str) -> None:
+    if (True, ()) not in [split_treatment(term, treatment) for term in formula.terms]:
+        raise InputError(
+            f"The formula needs the treatment as a term of its own, as in 'y ~ {treatment} + ...'. If {treatment!r} is "
+            "not the column of random assignment, name that with treatment=."
+        )
+
+
+def _refuse_takeup_in_formula(formula: Formula, takeup: str) -> None:
+    if takeup in formula.columns:
+        raise InputError(
+            f"The take-up column {takeup!r} is in the formula too. Take-up was not randomised: keep the assignment in "
+            "the formula, and name the treatment received with takeup= alone."
+        )
+
+
+def _covariates_of_all(declared: Declared) -> dict[str, np.ndarray | Grouping]:
+    """The formula's columns in every row, those that were lost too."""
+    variables = [variable for term in declared.formula.terms for variable in term]
+    as_categories = {variable.columns[0] for variable in variables if variable.is_column and variable.function}
+    names = dict.fromkeys(name for variable in variables for name in variable.columns)
+    del names[declared.treatment.strip()]
+    covariates: dict[str, np.ndarray | Grouping] = {}
+    for name in names:
+        read = read_labels if name in as_categories else read_covariate
+        # A call can use a column that is no covariate as it stands, and a lost row may hold anything.
+        with contextlib.suppress(InputError):
+            covariates[name] = read(column(declared.frame, name))
+    return covariates

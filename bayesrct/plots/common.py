@@ -1,0 +1,115 @@
+"""What the plots of fits share: their colours, rows of intervals, and reading `fits` and `arm=`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.ticker import Locator, LogLocator, MaxNLocator
+
+from bayesrct.core.errors import InputError, LimitError, listing
+from bayesrct.core.plot_style import COLOURS, GREY, axes, plain
+from bayesrct.estimands.intervals import posterior_interval
+from bayesrct.posterior.fit import Fit
+
+Fits = xr.DataTree | Mapping[Any, xr.DataTree]
+
+POSTERIOR = COLOURS[0]
+DATA = COLOURS[1]
+PRIOR = COLOURS[5]
+EFFECT_LABEL = "Effect, with 50% and 95% intervals"
+_MARKERS = "osD^vPX"
+_MOST_ROWS = 150
+
+
+class Intervals(NamedTuple):
+    """The 50% and 95% intervals of some quantities, each with `mean`, `lower` and `upper`."""
+
+    inner: xr.Dataset
+    outer: xr.Dataset
+
+    @classmethod
+    def of_draws(cls, draws: xr.DataArray) -> "Intervals":
+        """The posterior's."""
+        return cls(inner=posterior_interval(draws, 0.5), outer=posterior_interval(draws, 0.95))
+
+    def draw(self, ax: Axes, y: Any, *, colour: str, marker: str, label: str = "") -> None:
+        """A thick line, a thin one and a marker at the mean, at each height `y`."""
+        for interval, width in ((self.inner, 3), (self.outer, 1.1)):
+            ax.hlines(y, interval["lower"].to_numpy(), interval["upper"].to_numpy(), color=colour, linewidth=width)
+        ax.plot(self.inner["mean"].to_numpy(), y, marker, color=colour, markersize=5.5, label=label)
+
+
+class OneArm:
+    """Picks the treated arm that `arm=` names out of a fit's answers, by its label."""
+
+    def __init__(self, tree: xr.DataTree, arm: object) -> None:
+        fit = Fit(tree)
+        self._label = fit.spec.effect_labels[fit.one_arm(arm)]
+
+    def __call__[T: (xr.DataArray, xr.Dataset)](self, answer: T) -> T:
+        return answer.sel(arm=self._label) if "arm" in answer.dims else answer
+
+
+def nth_colour(n: int) -> str:
+    """The palette's colours, in a cycle."""
+    return COLOURS[n % len(COLOURS)]
+
+
+def nth_marker(n: int) -> str:
+    """Markers, in a cycle."""
+    return _MARKERS[n % len(_MARKERS)]
+
+
+def named_fits(fits: Fits) -> dict[Any, xr.DataTree]:
+    """Fits by name. One alone is named by its outcome."""
+    if isinstance(fits, xr.DataTree):
+        return {Fit(fits).spec.outcome: fits}
+    by_name: dict[Any, Any] = dict(fits) if isinstance(fits, Mapping) else {}
+    if not by_name or not all(isinstance(fit, xr.DataTree) for fit in by_name.values()):
+        raise InputError("Give a fit, or a dict of fits by name, such as {'profit': fit, 'revenues': other}.")
+    return by_name
+
+
+def read_of(of: str, drawn: Mapping[str, str]) -> str:
+    """What `drawn` has for `of=`, which must be among those that a plot can draw."""
+    if of not in drawn:
+        raise InputError(f"of={of!r} is not one of {listing(drawn)}.")
+    return drawn[of]
+
+
+def row_axes(ax: Axes | None, labels: Sequence[Any], xlabel: str, row_height: float = 0.38) -> Axes:
+    """Axes with a row for each label, from the top down, and a line at zero."""
+    if len(labels) > _MOST_ROWS:
+        raise LimitError(
+            f"{len(labels):,} rows are too many to read; the limit is {_MOST_ROWS}. Tabulate them instead."
+        )
+    ax = axes(ax, height=1.3 + row_height * len(labels))
+    ax.set_yticks(np.arange(len(labels)), [plain(label) for label in labels])
+    ax.set(ylim=(len(labels) - 0.5, -0.5), xlabel=xlabel)
+    ax.axvline(0, color=GREY, linewidth=0.8, zorder=0)
+    return ax
+
+
+def label_as_ratios(ax: Axes, name: str) -> None:
+    """Mark an x axis of log ratios with round ratios. `name` is their kind."""
+    limits = ax.get_xlim()
+    low, high = np.exp(np.clip(limits, -100, 100))
+    locator: Locator = MaxNLocator(6)
+    if high > 5 * low:
+        locator = LogLocator(subs=(1, 2, 5) if high < 500 * low else (1,), numticks=9)
+    ratios = np.array([ratio for ratio in locator.tick_values(low, high) if low <= ratio <= high])
+    ax.set_xticks(np.log(ratios), [f"{ratio:g}" for ratio in ratios])
+    _, comma, rest = ax.get_xlabel().partition(",")
+    ax.set(xlim=limits, xlabel=f"{name.capitalize()} (log scale){comma}{rest}")
+
+
+def offset_in_row(n: int, count: int, height: float) -> float:
+    """How far from a row's middle the nth of `count` series stands, when they share this height."""
+    return height * ((n + 0.5) / count - 0.5)
+
+
+def legend_above(ax: Axes) -> None:
+    """A legend that covers no row."""
+    ax.legend(frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1), borderaxespad=0)

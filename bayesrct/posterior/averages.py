@@ -1,0 +1,56 @@
+"""Average effects, site effects and new sites, computed within each draw."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesrct.engines.draws import Draws
+from bayesrct.models.reviews.estimate_level import ESTIMATE_SD_KEY, has_estimate_level
+from bayesrct.models.specification import Column, GroupTerm, Specification
+
+
+@dataclass(frozen=True)
+class Estimands:
+    """Draws in outcome units. The last axis is the arms: the control arm's mean, then each treated arm's effect.
+
+    `sites` has an axis of sites before it. `site_sd` is the SD between sites with the trial's average covariates, and
+    `new_site` is one such site, drawn afresh from the population. In a review it is one estimate of a new study.
+    """
+
+    average: np.ndarray
+    sites: np.ndarray | None = None
+    site_sd: np.ndarray | None = None
+    new_site: np.ndarray | None = None
+
+
+def linear_estimands(spec: Specification, draws: Draws, rng: np.random.Generator) -> Estimands:
+    """The estimands of a model with the identity link."""
+    arms = spec.n_estimands
+    main = np.array([column.role in ("intercept", "effect") for column in spec.columns], dtype=float)
+    average = draws.coefficients @ by_arm(main, spec.columns, arms)
+    at = next((at for at, term in enumerate(spec.groups) if term.role == "site"), None)
+    if at is None or spec.sites is None:
+        return Estimands(average)
+    term, effects = spec.groups[at], draws.group_effects[at]
+    assert effects is not None
+    sites = np.einsum("cdp,spa->cdsa", draws.coefficients, by_arm(spec.sites.x, spec.columns, arms), optimize=True)
+    sites += np.einsum("cdsq,sqa->cdsa", effects, by_arm(spec.sites.z, term.columns, arms))
+    loading = site_loading(term, draws.scales, draws.correlations[at])
+    spread = by_arm(spec.sites.average_z, term.columns, arms).T @ loading
+    new_site = average + (spread @ rng.standard_normal((*loading.shape[:-1], 1)))[..., 0]
+    if has_estimate_level(spec):
+        new_site[..., 1:] += draws.scales[ESTIMATE_SD_KEY] * rng.standard_normal(new_site[..., 1:].shape)
+    return Estimands(average, sites, np.linalg.norm(spread, axis=-1), new_site)
+
+
+def by_arm(values: np.ndarray, columns: tuple[Column, ...], arms: int) -> np.ndarray:
+    """Spread the columns' values over a last axis of arms: the control mean's columns, then each effect's."""
+    return values[..., None] * np.eye(arms)[[column.arm for column in columns]]
+
+
+def site_loading(term: GroupTerm, scales: dict[str, np.ndarray], correlation: np.ndarray | None) -> np.ndarray:
+    """Draws of the matrix that turns standard normals into one group's varying effects."""
+    sd = np.concatenate([product.evaluate(scales, slice(1)) for product in term.sd], axis=-1)
+    identity = np.eye(len(term.columns))
+    # The jitter covers correlations that round to one.
+    return sd[..., None] * (identity if correlation is None else np.linalg.cholesky(correlation + 1e-12 * identity))

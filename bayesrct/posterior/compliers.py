@@ -1,0 +1,152 @@
+"""Draws of take-up and of the compliers' effect, to go with those of the effect of assignment.
+
+Take-up is drawn given the effect, and the compliers' effect is the one over the other. A ratio's interval fails when
+take-up is weak, since draws in which it is negative turn the ratio's sign. Such a draw has no compliers, and says
+nothing of their effect, which is then drawn from its prior: anywhere in the outcome's range. The interval then widens
+to all that the data leave open, as Anderson and Rubin's (1949) does.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from bayesrct.core.errors import NotApplicableError
+from bayesrct.engines.draws import Settings
+from bayesrct.families import get_family
+from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.design.model import CAUTION
+from bayesrct.models.design.site_weights import site_stretch
+from bayesrct.models.specification import Specification
+from bayesrct.models.takeup.estimates import EFFECT, TAKEUP, UNTREATED
+from bayesrct.models.takeup.likelihood import TakeupLikelihood, residual_variance
+from bayesrct.models.takeup.priors import Joint, grid_quantiles, has_takeup_priors, is_on_compliers
+from bayesrct.posterior.within_support import possible_means
+
+_DRAWS_AT_ONCE = 2000
+
+
+def complier_variables(model: BayesianModel, effect: xr.DataArray, settings: Settings) -> dict[str, xr.Variable]:
+    """The posterior's variables about compliers, with the dimensions of `effect` and any of sites."""
+    spec = model.spec
+    rng = settings.rng("compliers")
+    by_arm = effect.to_numpy().reshape(-1, len(spec.effects))
+    found = [_ArmDraws(model, arm, rng).given(by_arm[:, arm - 1]) for arm in range(1, len(spec.arms))]
+    variables = {}
+    for name in found[0]:
+        values = np.stack([one[name] for one in found], axis=-1)
+        sites = ("site",) if values.ndim == 3 else ()
+        shape = (*effect.shape[:2], *values.shape[1:-1], *effect.shape[2:])
+        variables[name] = xr.Variable((*effect.dims[:2], *sites, *effect.dims[2:]), values.reshape(shape))
+    return variables
+
+
+@dataclass(frozen=True)
+class _ArmDraws:
+    model: BayesianModel
+    arm: int
+    rng: np.random.Generator
+
+    def given(self, effect: np.ndarray) -> dict[str, np.ndarray]:
+        spec = self.model.spec
+        assert spec.takeup is not None
+        likelihood = TakeupLikelihood.of(spec, self.arm)
+        if likelihood.between is not None:
+            effect = self._at_these_sites_takeup(effect)
+        takeup = self._takeup(likelihood, effect)
+
+        largest = np.inf if is_on_compliers(self.model) else spec.takeup.largest_effect
+        has_compliers = takeup > 0
+        share = np.where(has_compliers, takeup, np.nan)
+        from_prior = self.rng.uniform(-1, 1, len(effect)) * spec.takeup.largest_effect
+        compliers = np.where(has_compliers, np.clip(effect / share, -largest, largest), from_prior)
+
+        untreated = self._untreated(likelihood, effect, takeup) / share
+        from_prior = self.rng.uniform(spec.y.min(), spec.y.max(), len(effect))
+        margin = spec.takeup.largest_effect
+        control_mean = np.where(has_compliers, untreated, from_prior).clip(spec.y.min() - margin, spec.y.max() + margin)
+        found = {
+            "takeup": takeup.clip(0, 1),
+            "complier_effect": compliers,
+            "complier_control_mean": _possible_mean(spec, control_mean, compliers),
+        }
+        if likelihood.between is not None:
+            found |= self._in_sites(likelihood, effect, compliers)
+        return found
+
+    def _at_these_sites_takeup(self, effect: np.ndarray) -> np.ndarray:
+        """The population's compliers' effect times these sites' take-up, in the order of the fit's effects.
+
+        The fit's effect is less sure than that, since take-up too differs between sites, and dividing would keep it so.
+        """
+        try:
+            joint = Joint.of(self.model, self.arm)
+        except NotApplicableError:
+            # The effect is fixed, or has a prior of no known density.
+            return effect
+        levels = (np.argsort(np.argsort(effect)) + 0.5) / len(effect)
+        return grid_quantiles(*joint.effect_density(), levels)
+
+    def _takeup(self, likelihood: TakeupLikelihood, effect: np.ndarray) -> np.ndarray:
+        if not has_takeup_priors(self.model):
+            centre, scale = likelihood.takeup_given(effect)
+            return np.minimum(centre + scale * self.rng.standard_t(likelihood.df + 1, len(effect)), 1.0)
+        joint = Joint.of(self.model, self.arm)
+        blocks = np.array_split(effect, -(-len(effect) // _DRAWS_AT_ONCE))
+        return np.concatenate([grid_quantiles(*joint.takeup_density(one), self.rng.random(len(one))) for one in blocks])
+
+    def _untreated(self, likelihood: TakeupLikelihood, effect: np.ndarray, takeup: np.ndarray) -> np.ndarray:
+        """The third of the joint estimates' effects, given the other two."""
+        given = [EFFECT, TAKEUP]
+        sd = np.sqrt(np.diag(likelihood.covariance)[given]).clip(min=1e-12)
+        correlation = likelihood.covariance[np.ix_(given, given)] / np.outer(sd, sd)
+        cross = likelihood.covariance[UNTREATED, given] / sd
+        slopes = np.linalg.pinv(correlation, rcond=1e-9) @ cross
+        errors = (np.column_stack([effect, takeup]) - likelihood.value[given]) / sd
+        own_sd = np.sqrt(max(likelihood.covariance[UNTREATED, UNTREATED] - slopes @ cross, 0))
+        return likelihood.value[UNTREATED] + errors @ slopes + own_sd * self.rng.standard_normal(len(effect))
+
+    def _in_sites(
+        self, likelihood: TakeupLikelihood, effect: np.ndarray, compliers: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """Each site's compliers, shrunk towards the population's as its effect of assignment is."""
+        spec = self.model.spec
+        assert spec.takeup is not None
+        assert spec.site_term is not None
+        sd = self._sd_between(likelihood, effect)
+        own = spec.takeup.joint.take(np.s_[:, self.arm - 1])
+        column = next(at for at, one in enumerate(spec.site_term.columns) if one.arm)
+        prior_variance = (CAUTION * sd[:, None] * site_stretch(spec)[:, column]) ** 2
+        takeup = np.nan_to_num(own.value[:, TAKEUP])
+        residual = np.nan_to_num(own.value[:, EFFECT]) - compliers[:, None] * takeup
+
+        # A site's error depends on its own compliers' effect, so that is found first at the population's.
+        departure = np.zeros(residual.shape)
+        for _ in range(2):
+            variance = np.nan_to_num(residual_variance(own.covariance, compliers[:, None] + departure), nan=np.inf)
+            precision = 1 / prior_variance + takeup**2 / variance
+            departure = takeup * residual / variance / precision
+        departure += self.rng.standard_normal(departure.shape) / np.sqrt(precision)
+        site_takeup = own.value[:, TAKEUP] + own.se[:, TAKEUP] * self.rng.standard_normal(departure.shape)
+        return {
+            "site_takeup": site_takeup.clip(0, 1),
+            "site_complier_effect": compliers[:, None] + departure,
+            "complier_effect_site_sd": sd,
+            "new_site_complier_effect": compliers + sd * self.rng.standard_normal(len(sd)),
+        }
+
+    def _sd_between(self, likelihood: TakeupLikelihood, effect: np.ndarray) -> np.ndarray:
+        between = likelihood.between
+        assert between is not None
+        log_density = likelihood.log_density_of_sd(effect)
+        grid = np.broadcast_to(np.log(between.sd), log_density.shape)
+        return np.exp(grid_quantiles(grid, log_density, self.rng.random(len(effect))))
+
+
+def _possible_mean(spec: Specification, control_mean: np.ndarray, effect: np.ndarray) -> np.ndarray:
+    """The compliers' mean without the treatment, among those that the family allows."""
+    family = get_family(spec.family)
+    if not family.bounds_mean(spec.y):
+        return control_mean
+    both = np.column_stack([control_mean, effect])[None]
+    return possible_means(both, family.link.largest_mean)[0, :, 0]

@@ -1,0 +1,163 @@
+"""A fitted tree, as the questions of `fit.rct` read it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesrct.core.errors import InputError, NotApplicableError, listing
+from bayesrct.engines.draws import Draws, Settings
+from bayesrct.families import get_family
+from bayesrct.families.base import Family
+from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.specification import GroupTerm, Sites, Specification
+from bayesrct.posterior.labels import in_fit_order
+from bayesrct.posterior.linear_tree import effects_tree
+from bayesrct.posterior.record import read_model, read_settings
+from bayesrct.posterior.tree import read_draws
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A variable of the posterior, with `{}` for the parameter in its name, and what to say of a fit that lacks it."""
+
+    pattern: str
+    if_absent: str
+
+
+_NO_CONTROL_MEANS = "This fit has no control means. Give rct.meta control_mean= and control_se=."
+_NO_TAKEUP = "This fit has no compliers. Give rct.fit the column of treatment received, as takeup=."
+_NO_SITES = (
+    "This fit has no sites, or only one, so it says nothing of how effects vary between them. "
+    "Sites are a term such as (1 + treat | site)."
+)
+
+# Every value that `of=` takes.
+OF = {
+    "effect": Stored("{}", if_absent=_NO_CONTROL_MEANS),
+    "compliers": Stored("complier_{}", if_absent=_NO_TAKEUP),
+    "sites": Stored("site_{}", if_absent=_NO_SITES),
+    "new_site": Stored("new_site_{}", if_absent=_NO_SITES),
+}
+_SITE_SD = Stored("{}_site_sd", if_absent=_NO_SITES)
+
+# Every value that `parameter=` takes, with its place along an axis that holds the control mean and then each effect.
+PARAMETERS = {"effect": slice(1, None), "control_mean": slice(1)}
+
+
+class Fit:
+    """A tree, with each of its parts read once, when first wanted."""
+
+    def __init__(self, tree: xr.DataTree) -> None:
+        self.tree = tree
+
+    @classmethod
+    def whole(cls, tree: xr.DataTree) -> "Fit":
+        """A user's tree, put in the order of the model's arrays. One that lacks some sites or arms is refused."""
+        return cls(in_fit_order(tree))
+
+    @cached_property
+    def linear(self) -> "Fit":
+        """The Gaussian fit with this one's effects. A Gaussian fit is its own, and so is a model as written."""
+        tree = effects_tree(self.tree)
+        return self if tree is self.tree else Fit(tree)
+
+    @cached_property
+    def model(self) -> BayesianModel:
+        """The specification with its priors."""
+        return read_model(self.tree)
+
+    @property
+    def spec(self) -> Specification:
+        """The model's arrays."""
+        return self.model.spec
+
+    @property
+    def family(self) -> Family:
+        """The outcome's distribution."""
+        return get_family(self.spec.family)
+
+    @cached_property
+    def settings(self) -> Settings:
+        """The seed, and the numbers of draws and chains that were asked for."""
+        return read_settings(self.tree)
+
+    @cached_property
+    def posterior(self) -> xr.Dataset:
+        """The labelled draws."""
+        return self.tree["posterior"].to_dataset()
+
+    @cached_property
+    def draws(self) -> Draws:
+        """The draws of the parameters, as plain arrays."""
+        return read_draws(self.tree, self.spec)
+
+    def draws_of(self, of: str = "effect", parameter: str = "effect") -> xr.DataArray:
+        """Draws of the effect or the control mean, for one of the values of `OF`."""
+        if of not in OF:
+            raise InputError(f"of={of!r} is not one of {listing(OF)}.")
+        return self._variable(OF[of], parameter).copy()
+
+    def site_sd(self, parameter: str = "effect") -> xr.DataArray:
+        """Draws of the SD between sites of the effect or the control mean."""
+        return self._variable(_SITE_SD, parameter).copy()
+
+    def require_sites(self, parameter: str = "effect") -> None:
+        """Refuse a fit without sites, or without this parameter."""
+        self._variable(_SITE_SD, parameter)
+
+    @property
+    def sites(self) -> Sites:
+        """The sites' covariates and own estimates."""
+        if self.spec.sites is None:
+            raise NotApplicableError(_NO_SITES)
+        return self.spec.sites
+
+    @property
+    def site_term(self) -> GroupTerm:
+        """The effects that vary by site."""
+        if self.spec.site_term is None:
+            raise NotApplicableError(_NO_SITES)
+        return self.spec.site_term
+
+    def chosen_arms(self, arm: object) -> list[int]:
+        """Positions among the treated arms: of the one that `arm=` names, or of all."""
+        labels = [str(label) for label in self.spec.effect_labels]
+        if arm is None:
+            return list(range(len(labels)))
+        name = str(arm).strip()
+        if name not in labels:
+            raise InputError(f"arm={arm!r} is not a treated arm; those are {listing(labels)}.")
+        return [labels.index(name)]
+
+    def one_arm(self, arm: object) -> int:
+        """The position of one treated arm, which must be named if there are several."""
+        arms = self.chosen_arms(arm)
+        if len(arms) > 1:
+            raise InputError(f"Say which arm you mean, with arm=: {listing(self.spec.effect_labels)}.")
+        return arms[0]
+
+    def label(self, values: np.ndarray, dims: Sequence[str] = (), **labels: Any) -> xr.DataArray:
+        """Label an array whose axes are `dims` and then the treated arms. A last axis of length one is dropped.
+
+        Chains, draws, sites and arms take the fit's own labels. Give those of any other dimension by keyword.
+        """
+        if values.shape[-1] == 1:
+            values = values[..., 0]
+        else:
+            dims = (*dims, "arm")
+        coords = {dim: labels[dim] if dim in labels else self.posterior[dim].to_numpy() for dim in dims}
+        return xr.DataArray(values, coords=coords, dims=dims)
+
+    def _variable(self, stored: Stored, parameter: str) -> xr.DataArray:
+        if parameter not in PARAMETERS:
+            raise InputError(f"parameter={parameter!r} is not one of {listing(PARAMETERS)}.")
+        if parameter not in self.posterior:
+            raise NotApplicableError(_NO_CONTROL_MEANS)
+        name = stored.pattern.format(parameter)
+        if name not in self.posterior:
+            raise NotApplicableError(stored.if_absent)
+        return self.posterior[name]

@@ -1,0 +1,95 @@
+"""Mark a function of a `Fit` as a question of `fit.rct`, and refuse the fits that a question does not suit.
+
+The accessor finds every marked function in `estimands/`, `checks/`, `decisions/` and `report/`. It imports all their
+files to do so, so import matplotlib and other slow libraries inside the functions that use them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+import xarray as xr
+
+from bayesrct.core.errors import NotApplicableError
+from bayesrct.families import all_families
+from bayesrct.families.base import Family
+from bayesrct.posterior.fit import Fit
+from bayesrct.posterior.labels import in_order_of, with_draws_aligned
+from bayesrct.posterior.panels import within_panels
+
+
+class Needs(Enum):
+    """What a question is given, of a tree that the user may have thinned, reordered or selected from."""
+
+    # The tree as it stands. The question reads labelled draws alone, so it serves any selection of sites or arms.
+    DRAWS = auto()
+    # Every site, arm and parameter, in the order of the model's arrays.
+    WHOLE_FIT = auto()
+    # The same, of `Fit.linear`: its coefficients are in outcome units, unless it is a model as written with a link.
+    LINEAR_FIT = auto()
+
+
+@dataclass(frozen=True)
+class Question:
+    """A function whose first argument is a `Fit`, and what it needs of that fit."""
+
+    function: Callable[..., Any]
+    needs: Needs
+    keeps_order: bool
+
+    def ask(self, tree: xr.DataTree, /, *args: Any, **kwargs: Any) -> Any:
+        """The answer for a user's tree, with sites and arms in the order that they have there."""
+        if self.needs is Needs.DRAWS:
+            return self.function(Fit(with_draws_aligned(tree)), *args, **kwargs)
+        fit = Fit.whole(tree)
+        if self.needs is Needs.LINEAR_FIT:
+            fit = fit.linear
+        answer = self.function(fit, *args, **kwargs)
+        if isinstance(answer, xr.DataTree):
+            return within_panels(answer)
+        return answer if self.keeps_order else in_order_of(answer, tree)
+
+
+def question[F: Callable[..., Any]](needs: Needs, *, keeps_order: bool = False) -> Callable[[F], F]:
+    """Make `def name(fit: Fit, ...)` the method `fit.rct.name(...)`. It stays a plain function for other code to call.
+
+    `keeps_order` is for an answer whose sites are not the fit's own, and so must not be put in their order.
+    """
+
+    def mark(function: F) -> F:
+        vars(function)["question"] = Question(function=function, needs=needs, keeps_order=keeps_order)
+        return function
+
+    return mark
+
+
+def require_family(fit: Fit, what: str, offers: Callable[[Family], bool]) -> None:
+    """Refuse a fit whose family does not offer `what`, and name those that do."""
+    if offers(fit.family):
+        return
+    wanted = " or ".join(repr(name) for name, family in all_families().items() if offers(family))
+    instead = " or ".join(f"{method}()" for method in fit.family.ratios) or "effect()"
+    if fit.spec.ratio is not None:
+        instead = "ratio()"
+    raise NotApplicableError(
+        f"{what} needs a fit with family={wanted}, and this one is {fit.family.name}. "
+        f"Fit again with that family, or use {instead}."
+    )
+
+
+def require_linear(fit: Fit, what: str) -> None:
+    """Refuse a question that is answered by adding up coefficients, where those are on a link's scale."""
+    if not fit.family.is_linear:
+        raise NotApplicableError(
+            f"{what} needs effects that are linear, and this {fit.family.name} fit is the model as written. Fit again "
+            "without adjust_shares=False."
+        )
+
+
+def require_own_outcomes(fit: Fit, what: str) -> None:
+    """Refuse a question about more than means, where each unit's outcome is only a stand-in for a censored time."""
+    if fit.family.is_censored:
+        raise NotApplicableError(
+            f"{what} needs each unit's own outcome, and censoring hides some. Use effect() or survival_curves()."
+        )

@@ -1,0 +1,160 @@
+"""Lay draws out as a DataTree in ArviZ's layout. Users' labels are coordinates, never variable names."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesrct.engines.draws import Draws, Settings, part_prefix
+from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.priors.links import part_spec, parts_of
+from bayesrct.models.reviews.joint import as_reported
+from bayesrct.models.specification import Scale, Specification
+from bayesrct.posterior.averages import Estimands
+from bayesrct.posterior.record import GROUP, read_model, write_model, write_settings
+
+SAMPLE = ("chain", "draw")
+
+
+def build_tree(
+    model: BayesianModel, draws: Draws, estimands: Estimands, settings: Settings, engine: str
+) -> xr.DataTree:
+    """Assemble a fit."""
+    spec = model.spec
+    index = {"chain": np.arange(settings.chains), "draw": np.arange(settings.draws)}
+    variables: dict[str, Any] = {}
+    coords: dict[str, Any] = dict(index)
+    _add_estimands(spec, estimands, variables, coords)
+    for part in reversed(parts_of(spec)):
+        own: dict[str, Any] = {}
+        add_parameters(part_spec(spec, part), draws.part(part.name), own, coords)
+        variables |= {part_prefix(part.name) + name: variable for name, variable in own.items()}
+    groups = {
+        "posterior": xr.Dataset(variables, coords),
+        "sample_stats": xr.Dataset({name: (SAMPLE, values) for name, values in draws.stats.items()}, index),
+        "observed_data": xr.Dataset({"outcome": ("row", as_reported(spec, spec.y))}),
+        GROUP: write_model(model),
+    }
+    if draws.effect_likelihood is not None:
+        mean, sd = np.moveaxis(draws.effect_likelihood, -1, 0)
+        groups["effect_likelihood"] = xr.Dataset({"mean": (SAMPLE, mean), "sd": (SAMPLE, sd)}, index)
+    attrs = {"bayesrct_kind": "fit", "formula": spec.formula, "family": spec.family, "engine": engine}
+    root = xr.Dataset(attrs=attrs | {"settings": write_settings(settings)})
+    return xr.DataTree.from_dict({"/": root, **groups})
+
+
+def read_draws(tree: xr.DataTree, spec: Specification | None = None) -> Draws:
+    """A fit's parameters as an engine returned them, without the sampler's statistics."""
+    spec = spec or read_model(tree).spec
+    posterior = tree["posterior"].to_dataset()
+    parts = {part.name: _read_part(posterior, part_spec(spec, part), part_prefix(part.name)) for part in parts_of(spec)}
+    return Draws.of_parts(parts)
+
+
+def _read_part(posterior: xr.Dataset, spec: Specification, prefix: str) -> Draws:
+    def values(name: str) -> np.ndarray:
+        return posterior[prefix + name].transpose(*SAMPLE, ...).to_numpy()
+
+    scales: dict[str, np.ndarray] = {}
+    for name, members in _scale_variables(spec).items():
+        ends = np.cumsum([len(scale.typical) for scale in members])
+        blocks = np.split(np.atleast_3d(values(name)), ends[:-1], axis=-1)
+        scales |= {scale.key: block for scale, block in zip(members, blocks, strict=True)}
+    effects = [values(name) if (name := f"group_{at}") in posterior else None for at in range(len(spec.groups))]
+    correlations: list[np.ndarray | None] = [None] * len(spec.groups)
+    for k, (at, i, j) in enumerate(_pairs(spec)):
+        if (matrix := correlations[at]) is None:
+            identity = np.eye(len(spec.groups[at].columns))
+            matrix = correlations[at] = np.tile(identity, (*values("cor").shape[:2], 1, 1))
+        matrix[..., i, j] = matrix[..., j, i] = values("cor")[..., k]
+    return Draws(values("coefficient"), scales, effects, correlations)
+
+
+def _add_estimands(spec: Specification, found: Estimands, variables: dict[str, Any], coords: dict[str, Any]) -> None:
+    several = len(spec.effects) > 1
+    if several:
+        coords["arm"] = spec.effect_labels
+    if spec.site_term is not None:
+        coords["site"] = spec.site_term.group.labels
+    has_mean = any(column.role == "intercept" for column in spec.columns)
+    for pattern, values, dims in (
+        ("{}", found.average, SAMPLE),
+        ("site_{}", found.sites, (*SAMPLE, "site")),
+        ("{}_site_sd", found.site_sd, SAMPLE),
+        ("new_site_{}", found.new_site, SAMPLE),
+    ):
+        if values is not None:
+            variables[pattern.format("effect")] = (
+                ((*dims, "arm"), values[..., 1:]) if several else (dims, values[..., 1])
+            )
+            if has_mean:
+                variables[pattern.format("control_mean")] = (dims, values[..., 0])
+
+
+def add_parameters(spec: Specification, draws: Draws, variables: dict[str, Any], coords: dict[str, Any]) -> None:
+    def add(name: str, values: np.ndarray, **labels: Any) -> None:
+        variables[name] = ((*SAMPLE, *labels), values)
+        coords.update(labels)
+
+    add("coefficient", draws.coefficients, term=[column.name for column in spec.columns])
+    for name, members in _scale_variables(spec).items():
+        values = np.concatenate([draws.scales[scale.key] for scale in members], axis=-1)
+        if name != "sigma":
+            add(name, values, **{f"{name}_term": [label for scale in members for label in element_names(scale)]})
+        elif members[0].labels is None:
+            add(name, values[..., 0])
+        else:
+            add(name, values, sigma_level=members[0].labels)
+    names, values_of_pairs = [], []
+    for at, i, j in _pairs(spec):
+        term, matrix = spec.groups[at], draws.correlations[at]
+        assert matrix is not None
+        first, second = ("1" if term.columns[k].role == "intercept" else term.columns[k].name for k in (i, j))
+        names.append(f"cor({first}, {second}|{term.group.name})")
+        values_of_pairs.append(matrix[..., i, j])
+    if names:
+        add("cor", np.stack(values_of_pairs, axis=-1), cor_term=names)
+    for at, (term, effects) in enumerate(zip(spec.groups, draws.group_effects, strict=True)):
+        if effects is not None:
+            columns = [f"{column.name}|{term.group.name}" for column in term.columns]
+            add(f"group_{at}", effects, **{f"group_{at}_level": term.group.labels, f"group_{at}_term": columns})
+
+
+def parameter_labels(spec: Specification) -> dict[str, Any]:
+    """The labels along each dimension of a fit's posterior, after its chains and draws."""
+    labels: dict[str, Any] = {}
+    _add_estimands(spec, Estimands(np.empty((0, 0, spec.n_estimands))), {}, labels)
+    for part in parts_of(spec):
+        own = part_spec(spec, part)
+        widths = [len(term.columns) for term in own.groups]
+        no_draws = Draws(
+            coefficients=np.empty(0),
+            scales={scale.key: np.empty((0, 1)) for scale in own.scales},
+            group_effects=[np.empty(0) for _ in widths],
+            correlations=[np.empty((0, width, width)) for width in widths],
+        )
+        add_parameters(own, no_draws, {}, labels)
+    return labels
+
+
+def element_names(scale: Scale) -> list[str]:
+    """A name for each element of a scale."""
+    return [scale.key] if scale.labels is None else [f"{scale.key}[{label}]" for label in scale.labels]
+
+
+def _scale_variables(spec: Specification) -> dict[str, list[Scale]]:
+    """The scales by the variable that holds them: `sigma`, `sigma_ratio`, `sd` or `sd_ratio`."""
+    found: dict[str, list[Scale]] = {}
+    for scale in spec.scales:
+        found.setdefault(scale.key.partition("(")[0], []).append(scale)
+    return found
+
+
+def _pairs(spec: Specification) -> list[tuple[int, int, int]]:
+    return [
+        (at, i, j)
+        for at, term in enumerate(spec.groups)
+        for block in term.blocks
+        for i, j in itertools.combinations(block, 2)
+    ]

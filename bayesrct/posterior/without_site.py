@@ -1,0 +1,112 @@
+"""A model without one of its sites, to be sampled again."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesrct.distributions.distribution import Distribution
+from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.reviews.selection import WEIGHTS_KEY
+from bayesrct.models.specification import DesignEstimates, GroupTerm, Product, Specification
+
+# The fields of a specification that are arrays with an entry for each row.
+_PER_ROW = ("y", "x", "size", "cell_sd", "estimand", "known_sd", "error_correlation", "offset", "weights")
+# The fields of the design's estimates that have no entry for each estimate.
+_OF_WHOLE_DESIGN = ("informed", "slopes", "basis")
+
+
+def without_site(model: BayesianModel, site: int) -> BayesianModel:
+    """The same model and priors, with the same centring, on the rows of the other sites."""
+    spec = model.spec
+    assert spec.site_term is not None
+    assert spec.sites is not None
+    rows = spec.site_term.group.codes != site
+    others = np.arange(len(spec.site_term.group)) != site
+    arrays: dict[str, Any] = {}
+    for name in _PER_ROW:
+        if getattr(spec, name) is not None:
+            arrays[name] = getattr(spec, name)[rows]
+    rest = replace(
+        spec,
+        assigned=None if spec.is_of_estimates else replace(spec.arms, codes=spec.arms.codes[rows]),
+        groups=_groups_of(spec, rows),
+        residual=replace(spec.residual, index=spec.residual.index[rows]),
+        sites=replace(spec.sites, x=spec.sites.x[others], z=spec.sites.z[others], own=spec.sites.own.take(others)),
+        categories=(),
+        design=None if spec.design is None else _design_without(spec.design, site),
+        takeup=None if spec.takeup is None else replace(spec.takeup, joint=spec.takeup.joint.take(others)),
+        **arrays,
+    )
+    # The site's own SDs go with it: nothing would inform them, and their priors may be improper.
+    return _without_unused_scales(replace(model, spec=rest))
+
+
+def _groups_of(spec: Specification, rows: np.ndarray) -> tuple[GroupTerm, ...]:
+    """The group terms, with only the groups that these rows are in."""
+    terms = []
+    for term in spec.groups:
+        left = np.setdiff1d(term.group.codes[rows], [-1])
+        if len(left):
+            sd = tuple(replace(product, index=product.index[left]) for product in term.sd)
+            terms.append(replace(term, group=term.group.take(rows), z=term.z[rows], sd=sd))
+    return tuple(terms)
+
+
+def _design_without(design: DesignEstimates, site: int) -> DesignEstimates:
+    others = design.site != site
+    by_row = {name: values[others] for name, values in vars(design).items() if name not in _OF_WHOLE_DESIGN}
+    by_row["site"] -= by_row["site"] > site
+    return replace(design, **by_row)
+
+
+def _without_unused_scales(model: BayesianModel) -> BayesianModel:
+    spec = model.spec
+    used = _used_elements(spec)
+    scales = []
+    priors = dict(model.priors)
+    for scale in spec.scales:
+        kept = used[scale.key]
+        prior = priors.pop(scale.key)
+        if kept.any():
+            labels = None if scale.labels is None else scale.labels[kept]
+            scales.append(replace(scale, typical=scale.typical[kept], labels=labels))
+            priors[scale.key] = replace(prior, distribution=_prior_of_elements(prior.distribution, kept))
+    groups = []
+    for term in spec.groups:
+        groups.append(replace(term, sd=tuple(_renumbered(product, used) for product in term.sd)))
+    spec = replace(spec, groups=tuple(groups), scales=tuple(scales), residual=_renumbered(spec.residual, used))
+    return BayesianModel(spec, priors)
+
+
+def _used_elements(spec: Specification) -> dict[str, np.ndarray]:
+    """For each scale, which of its elements a row, a group, a ridge or a selection model has."""
+    used = {scale.key: np.full(len(scale.typical), scale.role == "ridge") for scale in spec.scales}
+    if spec.selection is not None:
+        used[WEIGHTS_KEY][:] = True
+    products = [spec.residual]
+    for term in spec.groups:
+        products += term.sd
+    for product in products:
+        for key, index in zip(product.keys, product.index.T, strict=True):
+            used[key][index[index >= 0]] = True
+    return used
+
+
+def _renumbered(product: Product, used: dict[str, np.ndarray]) -> Product:
+    index = product.index.copy()
+    for at, key in enumerate(product.keys):
+        # The last entry keeps -1 as it is.
+        new_numbers = np.append(np.cumsum(used[key]) - 1, -1)
+        index[:, at] = new_numbers[index[:, at]]
+    live = [at for at, key in enumerate(product.keys) if used[key].any()]
+    return Product(keys=tuple(product.keys[at] for at in live), index=index[:, live])
+
+
+def _prior_of_elements(prior: Distribution, kept: np.ndarray) -> Distribution:
+    """Cut down the arguments that have a value for each element of the scale."""
+    arguments = dict(prior.args)
+    for name, value in prior.args.items():
+        if isinstance(value, list) and len(value) == len(kept):
+            arguments[name] = np.squeeze(np.array(value)[kept]).tolist()
+    return replace(prior, args=arguments)

@@ -1,1 +1,0 @@
-"""Default, elicited and derived priors."""

@@ -1,0 +1,1 @@
+"""What is written for a reader: the summary and its notes."""

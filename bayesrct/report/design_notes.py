@@ -1,0 +1,118 @@
+"""What the summary says of the design: what it adjusted, what that changed, and covariates that it can't explain."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import special
+
+from bayesrct.core.notes import Note, results
+from bayesrct.design_based.blocks import Blocks
+from bayesrct.design_based.regression import Regression
+from bayesrct.models.bayesian_model import USERS_RULE, BayesianModel
+from bayesrct.models.design.linear_view import linear_model
+from bayesrct.models.design.model import DesignModel
+from bayesrct.models.priors.takeup import takeup_defaults
+from bayesrct.models.sample import Sample
+from bayesrct.models.specification import Specification
+from bayesrct.posterior.fit import Fit
+from bayesrct.posterior.outcome_model import written_effects
+
+# The probability that a trial with sound randomisation is told of an imbalance.
+FALSE_ALARMS = 0.001
+# An error that is widened by less than this factor is not mentioned.
+NOTABLE_WIDENING = 1.05
+
+
+def design_notes(fit: Fit) -> Iterator[Note]:
+    """One line on the design's adjustments, and any on units and priors that the effects make no use of."""
+    spec = fit.spec
+    if spec.design is None:
+        return
+    blocks = Blocks.of(Sample.of(spec).assignment)
+    has_sites = spec.site_term is not None
+    has_waves = spec.trial is not None and spec.trial.waves is not None
+    has_covariates = any(column.covariate for column in spec.columns)
+    # A family with a baseline has no link to the mean, and so no effect as written.
+    has_written_fit = spec.recorded is None
+    link_sharpens = has_covariates and not has_sites and not fit.family.is_linear and has_written_fit
+    written = written_effects(fit.tree, spec) if has_written_fit else np.empty((1, 0))
+    yield results.effects_follow_design(
+        treated_shares=None if spec.strata is None or blocks.assignment.is_split else _range_of_shares(blocks),
+        cluster_sizes=None if has_waves else _range_of_cluster_sizes(blocks),
+        has_sites=has_sites,
+        link_of=spec.family if link_sharpens else None,
+        widening=None if has_sites else _notable_widening(spec),
+        written_means=written.mean(axis=0).tolist(),
+        written_sds=written.std(axis=0).tolist(),
+    )
+    has_every_arm = np.all([blocks.holds(arm) for arm in range(spec.n_estimands)], axis=0)
+    if spec.strata is not None and not has_every_arm.all():
+        yield results.strata_without_arm(units=float(spec.counts[~has_every_arm].sum()))
+    unused = _priors_of_rows(fit.model)
+    if unused:
+        yield results.priors_on_rows_only(keys=unused, has_written_fit=has_written_fit)
+
+
+def imbalance_notes(fit: Fit) -> Iterator[Note]:
+    """Name the covariates that differ between the arms far more than the randomisation allows."""
+    spec = fit.spec
+    positions = [at for at, column in enumerate(spec.columns) if column.covariate and column.arm <= 1]
+    if spec.trial is not None and spec.trial.waves is not None:
+        # The arms may differ in the waves that they missed.
+        time = spec.trial.waves.wave.name
+        positions = [at for at in positions if time not in spec.encoder.sources([spec.columns[at].covariate])]
+    if spec.is_of_estimates or not positions:
+        return
+    p_values = _balance_p_values(spec, spec.x[:, positions])
+    flagged = (p_values < FALSE_ALARMS / p_values.size).any(axis=1)
+    names = dict.fromkeys(spec.columns[at].covariate for at in np.array(positions)[flagged])
+    if names:
+        yield results.imbalance(covariates=list(names), p_value=float(np.nanmin(p_values)))
+
+
+def _balance_p_values(spec: Specification, covariates: np.ndarray) -> np.ndarray:
+    """The test of each covariate's difference from the control arm, as (covariate, treated arm)."""
+    assignment = Sample.of(spec).assignment
+    dummies = (assignment.arms[:, None] == np.arange(1, assignment.n_arms)).astype(float)
+    clusters = Blocks.of(assignment).error_clusters() if assignment.clustered else None
+    regression = Regression(dummies, levels=assignment.strata, size=assignment.size, clusters=clusters)
+    differences = regression.estimates(covariates, regression.influence(np.eye(dummies.shape[1])))
+    # A covariate that is the same in both arms of every stratum has a difference and an error of rounding alone.
+    se = np.maximum(differences.se, 1e-6 * covariates.std(axis=0)[:, None])
+    return 2 * special.stdtr(differences.df, -np.abs(differences.value) / se)
+
+
+def _range_of_shares(blocks: Blocks) -> list[float] | None:
+    treated = 1 - blocks.shares[:, 0]
+    return _range(treated[(treated > 0) & (treated < 1)])
+
+
+def _range_of_cluster_sizes(blocks: Blocks) -> list[float] | None:
+    assignment = blocks.assignment
+    if not assignment.clustered:
+        return None
+    return _range(np.bincount(assignment.clusters + 1, assignment.size)[1:])
+
+
+def _range(values: np.ndarray) -> list[float] | None:
+    """The smallest and the largest, if they differ."""
+    return [float(values.min()), float(values.max())] if np.ptp(values) > 0 else None
+
+
+def _notable_widening(spec: Specification) -> float | None:
+    """The largest ratio of an effect's error in the likelihood to its OLS error."""
+    assert spec.design is not None
+    if spec.design.basis is not None:
+        # A factorial's arms borrow each other's variance, whatever the outcomes' tails.
+        return None
+    se = spec.design.se[np.isin(spec.design.quantity, spec.effects)]
+    ols_se = spec.ols.estimates.se[1:]
+    widening = np.divide(se, ols_se, out=np.ones(len(se)), where=ols_se > 0).max()
+    return float(widening) if widening > NOTABLE_WIDENING else None
+
+
+def _priors_of_rows(model: BayesianModel) -> list[str]:
+    """The keys with a prior of the user's that the design model does not have."""
+    in_use = DesignModel.of(linear_model(model)).model.priors
+    in_use |= {key: model.priors[key] for key in takeup_defaults(model.spec)}
+    return [key for key, prior in model.priors.items() if prior.rule == USERS_RULE and in_use.get(key) != prior]

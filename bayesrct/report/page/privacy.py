@@ -1,0 +1,97 @@
+"""Keep out of a page whatever could tell of one person: small groups' figures, and labels in the notes."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from bayesrct.core.notes import Note, pages
+from bayesrct.data.frame import Grouping
+from bayesrct.models.specification import Specification
+
+# A group with fewer people than this in any arm has no figure of its own.
+FEWEST_PEOPLE = 10
+# These notes list columns of the model, such as 'C(village)[Tuzla]'. "text" is any note of a file of format 1.
+_OF_COLUMNS = ("dropped_columns", "nearly_collinear", "imbalance", "lasso_choice", "priors_on_rows_only", "text")
+_LEVEL = re.compile(r"""\[.*?\](?=['":])""")
+
+
+def people_in(spec: Specification, group: Grouping) -> np.ndarray:
+    """The people of each group, as (group, arm). With waves, they are those of its fullest wave."""
+    waves = np.zeros(len(spec.y), dtype=int)
+    people = spec.counts
+    trial = spec.trial
+    if trial is not None and trial.waves is not None:
+        waves = trial.waves.take(trial.kept).wave.codes
+    elif trial is not None and trial.trials is not None and _has_one_row_per_arm(spec, group):
+        # Such a row is a whole arm's count, and its trials are people.
+        people = trial.trials[trial.kept]
+    # The extra group takes the rows that are in none.
+    counts = np.zeros((waves.max() + 1, len(group) + 1, spec.n_estimands))
+    np.add.at(counts, (waves, group.codes, spec.arms.codes), people)
+    return counts.max(axis=0)[:-1]
+
+
+def large_groups(spec: Specification, group: Grouping) -> np.ndarray:
+    """Mark the groups that may be shown. Reported estimates are no one's data."""
+    if spec.is_of_estimates:
+        return np.ones(len(group), dtype=bool)
+    return people_in(spec, group).min(axis=1) >= FEWEST_PEOPLE
+
+
+def shown_subgroups(spec: Specification, group: Grouping) -> np.ndarray:
+    """The same, where the average less the groups shown would give away the rest, which must then be many."""
+    shown = large_groups(spec, group)
+    if shown.all():
+        return shown
+    people = people_in(spec, group)
+    if shown.any() and people[~shown].sum(axis=0).min() < FEWEST_PEOPLE:
+        smallest = np.where(shown, people.sum(axis=1), np.inf).argmin()
+        shown[smallest] = False
+    return shown
+
+
+def public_notes(spec: Specification, notes: Iterable[Note]) -> list[Note]:
+    """The notes without the levels of covariates, the cuts of winsorising, or any that names a small group."""
+    if spec.is_of_estimates:
+        return list(notes)
+    private = _private_labels(spec)
+    kept = []
+    withheld = 0
+    for note in notes:
+        if note.kind == "winsorised_outcome":
+            note = pages.winsorised_without_cuts()
+        elif note.kind in _OF_COLUMNS:
+            note = replace(note, text=_LEVEL.sub("[...]", note.text))
+        if _is_of_small_groups(spec, note) or any(label in note.text for label in private):
+            withheld += 1
+        else:
+            kept.append(note)
+    if withheld:
+        kept.append(pages.notes_withheld(count=withheld))
+    return kept
+
+
+def _has_one_row_per_arm(spec: Specification, group: Grouping) -> bool:
+    cells = group.codes * spec.n_estimands + spec.arms.codes
+    return len(np.unique(cells)) == len(cells)
+
+
+def _is_of_small_groups(spec: Specification, note: Note) -> bool:
+    if note.kind == "averaged_over_levels":
+        group = next((one for one in spec.categories if one.name == note.facts["column"]), None)
+        is_design = any(one is not None and one.name == note.facts["column"] for one in (spec.cluster, spec.strata))
+        return group is None or is_design or not large_groups(spec, replace(group, codes=group.codes.astype(int))).all()
+    return note.kind == "sites_without_estimate"
+
+
+def _private_labels(spec: Specification) -> set[str]:
+    """The labels of strata, clusters, small sites and other groups, quoted as a note would quote them."""
+    groups = [spec.strata, spec.cluster, *(term.group for term in spec.groups if term.role != "site")]
+    labels = {repr(str(label)) for group in groups if group is not None for label in group.labels}
+    if spec.site_term is not None:
+        site = spec.site_term.group
+        labels |= {repr(str(label)) for label in site.labels[~large_groups(spec, site)]}
+    # A stratum may be called 1, as an arm is.
+    return {label for label in labels if any(map(str.isalpha, label))}

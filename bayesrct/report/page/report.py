@@ -1,0 +1,160 @@
+"""The question that writes the page."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from bayesrct.core.pages import html_path, read_template, write_page
+from bayesrct.elicitation.questions import read_text
+from bayesrct.engines.convergence import convergence_failure
+from bayesrct.models.priors.takeup import TAKEUP_KEY
+from bayesrct.posterior.fit import Fit
+from bayesrct.posterior.questions import Needs, question
+from bayesrct.report.page import figures
+from bayesrct.report.page.dropout import dropout_by_arm
+from bayesrct.report.page.privacy import FEWEST_PEOPLE, public_notes
+from bayesrct.report.page.sections import Sections
+from bayesrct.report.page.terms import read_names, read_terms
+from bayesrct.report.page.verdict import Verdict, standing_warnings
+from bayesrct.report.page.views import sample_views
+from bayesrct.report.summary import summary_notes
+
+_PACKAGE = "bayesrct.report.page"
+
+
+@question(Needs.WHOLE_FIT)
+def report(
+    fit: Fit,
+    path: str | os.PathLike[str],
+    *,
+    cost: Any,
+    value: float,
+    priors: Mapping[Any, Any] | None = None,
+    of: str = "effect",
+    cost_offered: float = 0.0,
+    discount: float | None = None,
+    priors_of: str | None = None,
+    title: str | None = None,
+    introduction: str | None = None,
+    currency: str | None = None,
+    per: str = "person",
+    labels: Mapping[Any, str] | None = None,
+) -> Path:
+    """Write a page that tells a reader with no statistics whether the programme pays, and how sure that is.
+
+    The reader can change the cost, the value and the prior, and the probability follows: it is `cost_benefit`'s, of
+    the fit `with_prior`. The page opens under this fit's own prior. It is one HTML file that works offline and prints.
+    It holds no rows, and no figure of a site, subgroup or wave with under ten people in an arm.
+
+    Parameters
+    ----------
+    path : str or Path
+        The file to write, ending in .html. One that is there is replaced.
+    cost : number, prior, array of draws, or dict of those by treated arm
+        As for `cost_benefit`. A reader who changes an uncertain cost scales it, and its SD with it.
+    value : float
+        Money for each unit of effect. Negative if a lower outcome is the good one.
+    priors : dict, optional
+        The priors to choose from, by name. Each takes a further fit. The default prior is always offered.
+    of : {"effect", "compliers", "new_site"}
+        Whose effect the decision rests on.
+    cost_offered, discount : float, optional
+        As for `cost_benefit`.
+    priors_of : {"effect", "compliers"}, optional
+        What `priors` are about. By default, the compliers' effect if ``of="compliers"``, and otherwise the effect.
+    title, introduction : str, optional
+        The page's heading, and what to say of the programme below the verdict. A blank line starts a paragraph.
+    currency : str, optional
+        Written before each sum, such as "$" or "KES".
+    per : str
+        What one `cost` pays for, such as "firm".
+    labels : dict, optional
+        Words for the outcome, arms, sites, columns and priors, by their names. The key of a subgroup or a wave is
+        written as ``"female=1"`` or ``"year=2020"``.
+
+    Returns
+    -------
+    Path
+        The file that was written.
+
+    Examples
+    --------
+    The trial is real, and the money is made up.
+
+    >>> import tempfile
+    >>> fit = rct.fit("business ~ treat", rct.datasets.bosnia_applicants(), seed=1)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     page = fit.rct.report(f"{folder}/loans.html", cost=80, value=2000, labels={"business": "owning a business"})
+    >>> page.name
+    'loans.html'
+    """
+    target = html_path(path, call="report")
+    title = read_text(title, "title")
+    introduction = read_text(introduction, "introduction")
+    terms = read_terms(fit, cost=cost, value=value, of=of, cost_offered=cost_offered, discount=discount)
+    names = read_names(fit, labels=labels, per=per, currency=currency)
+    if priors_of is None:
+        priors_of = "compliers" if of == "compliers" else "effect"
+    views = sample_views(fit, priors, priors_of, terms, names)
+
+    words = tomllib.loads(read_template(_PACKAGE, "wording.toml"))
+    notes = summary_notes(fit, prob=0.95)
+    sections = Sections(views=views, names=names)
+    break_evens = [terms.decide(fit, arm)["break_even"] for arm in range(len(names.arms))]
+    verdict = Verdict(
+        terms=terms,
+        names=names,
+        views=views,
+        dropout=dropout_by_arm(fit, terms, names),
+        warnings=standing_warnings(fit.spec, notes, words["warnings"]),
+        axis=sections.effect_axis(break_evens),
+        words=words,
+    )
+    write_page(
+        target,
+        package=_PACKAGE,
+        scripts=["verdict.js", "page.js"],
+        title=title or "Does the programme pay?",
+        introduction=introduction,
+        terms=terms,
+        names=names,
+        views=views,
+        priors_of=priors_of,
+        verdict=verdict,
+        state=verdict.opening(),
+        sections=sections,
+        study=_study(fit),
+        failure=convergence_failure(fit.tree),
+        notes=public_notes(fit.spec, notes),
+        words=words,
+        figures=figures,
+        fewest_people=FEWEST_PEOPLE,
+        version=metadata.version("bayesrct"),
+    )
+    return target
+
+
+def _study(fit: Fit) -> dict[str, Any]:
+    """The size and design of the study. A count that does not apply is None."""
+    spec = fit.spec
+    trial = spec.trial
+    people = None if spec.is_of_estimates else int(spec.counts.sum())
+    if trial is not None and trial.trials is not None:
+        # A row may be one person or many.
+        people = None
+    has_clusters = spec.cluster is not None
+    if trial is not None and trial.waves is not None:
+        unit = trial.waves.take(trial.kept).unit
+        people = None if unit is None else len(unit)
+        # Units that were followed are clusters of rows, but were not assigned in groups.
+        has_clusters = spec.cluster is not None and len(spec.cluster) != people
+    return {
+        "is_review": spec.is_of_estimates,
+        "people": people,
+        "sites": None if spec.site_term is None else len(spec.site_term.group),
+        "has_clusters": has_clusters,
+        "has_takeup_prior": fit.model.is_given(TAKEUP_KEY),
+    }

@@ -1,0 +1,157 @@
+"""The figures of the sections below the first screen. One that a fit does not have is empty."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesrct.core.errors import NotApplicableError
+from bayesrct.estimands.compliers import complier_effect, takeup
+from bayesrct.estimands.effects import effect, new_site, site_effects
+from bayesrct.estimands.subgroups.means import moderating_categories, subgroup_means
+from bayesrct.estimands.waves import analysed_waves, wave_effects
+from bayesrct.posterior.fit import Fit
+from bayesrct.posterior.reweighting import INTERVAL_LEVELS
+from bayesrct.posterior.tree import SAMPLE
+from bayesrct.report.levels import FEW_LEVELS
+from bayesrct.report.page.charts import Axis, Chart, Range
+from bayesrct.report.page.privacy import large_groups, shown_subgroups
+from bayesrct.report.page.terms import Names
+from bayesrct.report.page.views import View, by_arm
+
+_MOST_SITES = 60
+
+
+@dataclass(frozen=True)
+class Sections:
+    """Each method gives an item for each treated arm, in the units shown, unless it says otherwise."""
+
+    views: list[View]
+    names: Names
+
+    @property
+    def fit(self) -> Fit:
+        """The fit as the analyst gave it."""
+        return self.views[0].fit
+
+    def effect_axis(self, break_evens: list[float]) -> Axis:
+        """One axis for every view and arm, which reaches to each break-even that is not far off."""
+        ends = []
+        for view in self.views:
+            lower, upper = np.quantile(self._shown(view.gain.effect), [0.025, 0.975], axis=1)
+            # A share of the interval, and not a further quantile: under weak take-up the tails are very long.
+            ends += [*(lower - 0.25 * (upper - lower)), *(upper + 0.25 * (upper - lower))]
+        width = max(ends) - min(ends)
+        marks = self.names.scale * np.array(break_evens)
+        is_near = (marks > min(ends) - 2 * width) & (marks < max(ends) + 2 * width)
+        return Axis.around([*ends, *marks[is_near]])
+
+    def effects(self, view: View, axis: Axis) -> list[dict[str, Any]]:
+        """The effect that the decision rests on, under one view."""
+        found = []
+        for draws in self._shown(view.gain.effect):
+            found.append(
+                {"range": Range.of_draws("", draws), "rises": np.mean(draws > 0), "path": axis.histogram(draws)}
+            )
+        return found
+
+    def control_mean(self) -> float | None:
+        """The mean outcome without the programme, where the fit has one."""
+        try:
+            return self.names.scale * float(self.fit.draws_of("effect", "control_mean").median())
+        except NotApplicableError:
+            return None
+
+    def beliefs(self, priors_of: str) -> list[Chart]:
+        """For each view, a row for before the evidence if it has a density to draw, and one for after."""
+        if len(self.views) == 1:
+            return []
+        charts = []
+        for arm, title in enumerate(self._titles):
+            rows = []
+            for view in self.views:
+                if view.beliefs[arm] is not None:
+                    lower, middle, upper = self.names.scale * view.beliefs[arm].ppf(INTERVAL_LEVELS)
+                    rows.append(Range(f"{view.name}: before", lower, middle, upper, style="before"))
+                label = view.name if view.is_default else f"{view.name}: after"
+                rows.append(Range.of_draws(label, self._shown(view.fit.draws_of(priors_of))[arm]))
+            charts.append(Chart(title, rows))
+        return charts
+
+    def takeup(self) -> list[tuple[Range, Chart]]:
+        """The share of compliers in percent, with the effects of the offer and of taking part."""
+        try:
+            shares = 100 * by_arm(takeup(self.fit))
+        except NotApplicableError:
+            return []
+        draws = [("Being offered it", effect(self.fit)), ("Taking part", complier_effect(self.fit))]
+        charts = self._charts(draws)
+        return [(Range.of_draws("", share), chart) for share, chart in zip(shares, charts, strict=True)]
+
+    def waves(self) -> list[Chart]:
+        """The effect at each wave."""
+        try:
+            wave = analysed_waves(self.fit).wave
+        except NotApplicableError:
+            return []
+        effects = wave_effects(self.fit.linear)
+        shown = shown_subgroups(self.fit.spec, wave)
+        draws = [
+            (self.names.of_level(wave.name, wave.labels[at]), effects.isel(wave=at)) for at in np.flatnonzero(shown)
+        ]
+        return self._charts(draws, hidden=int((~shown).sum()))
+
+    def sites(self) -> list[Chart]:
+        """The effect in each site, then on average and in a new one."""
+        try:
+            effects = site_effects(self.fit)
+        except NotApplicableError:
+            return []
+        site = self.fit.site_term.group
+        shown = large_groups(self.fit.spec, site) & (len(site) <= _MOST_SITES)
+        draws = [(self.names.of(site.labels[at]), effects.isel(site=at)) for at in np.flatnonzero(shown)]
+        charts = self._charts(draws, hidden=int((~shown).sum()))
+        overall = self._charts([("On average", effect(self.fit)), ("Somewhere new", new_site(self.fit))], style="key")
+        for chart, last in zip(charts, overall, strict=True):
+            chart.rows.sort(key=lambda row: -row.middle)
+            chart.rows.extend(last.rows)
+        return charts
+
+    def subgroups(self) -> list[list[Chart]]:
+        """For each column that the formula lets the effect differ by: each subgroup's effect, then differences."""
+        fit = self.fit.linear
+        spec = fit.spec
+        not_subgroups = [spec.cluster, None if spec.site_term is None else spec.site_term.group]
+        if spec.trial is not None and spec.trial.waves is not None:
+            not_subgroups += [spec.trial.waves.wave, spec.trial.waves.unit]
+        skipped = {group.name for group in not_subgroups if group is not None}
+
+        by_column = []
+        for column, group in moderating_categories(spec).items():
+            if column in skipped or len(group) > FEW_LEVELS:
+                continue
+            means = subgroup_means(fit, group)
+            effects = fit.label(means[..., 1:], (*SAMPLE, "subgroup"), subgroup=np.arange(len(group)))
+            shown = np.flatnonzero(shown_subgroups(spec, group))
+            draws = [(self.names.of_level(column, group.labels[at]), effects.isel(subgroup=at)) for at in shown]
+            charts = self._charts(draws, hidden=len(group) - len(shown))
+            differences = [(f"“{label}” minus “{draws[0][0]}”", later - draws[0][1]) for label, later in draws[1:]]
+            for chart, last in zip(charts, self._charts(differences, style="key"), strict=True):
+                chart.rows.extend(last.rows)
+            by_column.append(charts)
+        return by_column
+
+    @property
+    def _titles(self) -> list[str]:
+        return self.names.arms if len(self.names.arms) > 1 else [""]
+
+    def _shown(self, draws: xr.DataArray) -> np.ndarray:
+        return self.names.scale * by_arm(draws)
+
+    def _charts(self, draws: list[tuple[str, xr.DataArray]], hidden: int = 0, style: str = "") -> list[Chart]:
+        charts = []
+        for arm, title in enumerate(self._titles):
+            rows = [Range.of_draws(label, self._shown(values)[arm], style) for label, values in draws]
+            charts.append(Chart(title, [row for row in rows if np.isfinite(row.middle)], hidden=hidden))
+        return charts

@@ -1,0 +1,124 @@
+"""What the user asks of a report, read and checked: the money, and the words for things."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayesrct.core.errors import InputError, NotApplicableError, listing
+from bayesrct.data.frame import label_text
+from bayesrct.decisions.cost_benefit import cost_benefit, read_costs
+from bayesrct.distributions.arguments import money_per_effect, number
+from bayesrct.elicitation.questions import read_text
+from bayesrct.posterior.fit import Fit
+
+_DECIDED_ON = ("effect", "compliers", "new_site")
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The keywords of `cost_benefit`. `costs` has each treated arm's equally likely costs, in order."""
+
+    costs: list[np.ndarray]
+    value: float
+    of: str
+    cost_offered: float
+    discount: float | None
+
+    def stated_cost(self, arm: int) -> float:
+        """The figure that the reader sees and changes: the cost, or an uncertain one's mean to four digits."""
+        costs = self.costs[arm]
+        return float(costs[0]) if len(costs) == 1 else float(f"{costs.mean():.4g}")
+
+    def decide(self, fit: Fit, arm: int) -> dict[str, float]:
+        """`cost_benefit` for one treated arm."""
+        found = cost_benefit(
+            fit, self.costs[arm], self.value, self.of, cost_offered=self.cost_offered, discount=self.discount
+        )
+        return {str(name): float(values.to_numpy().ravel()[arm]) for name, values in found.items()}
+
+
+@dataclass(frozen=True)
+class Names:
+    """The reader's words. Effects on an outcome of yes or no are shown in percentage points."""
+
+    labels: dict[str, str]
+    outcome: str
+    arms: list[str]
+    per: str
+    currency: str
+    is_yes_or_no: bool
+
+    @property
+    def scale(self) -> float:
+        """What an effect is multiplied by, to be shown."""
+        return 100.0 if self.is_yes_or_no else 1.0
+
+    def of(self, label: object) -> str:
+        """The user's word for a column, site or prior."""
+        return self.labels.get(label_text(label), str(label))
+
+    def of_level(self, column: str, level: object) -> str:
+        """The same for a column's level, whose key may be `column=level`, since many columns have a 0 and a 1."""
+        return self.labels.get(label_text(f"{column}={level}"), f"{self.of(column)}: {level}")
+
+
+def read_terms(fit: Fit, cost: Any, value: Any, of: str, cost_offered: Any, discount: Any) -> Terms:
+    """Check the money, by putting it to the fit as it stands."""
+    if of not in _DECIDED_ON:
+        raise InputError(f"A report's of= is one of {listing(_DECIDED_ON)}, not {of!r}. It shows each site anyway.")
+    if fit.spec.is_of_estimates and len(fit.spec.effects) > 1:
+        raise NotApplicableError("A report puts a value on one outcome, and this review has several. Fit one alone.")
+    terms = Terms(
+        costs=_costs_by_arm(fit, cost),
+        value=money_per_effect(value),
+        of=of,
+        cost_offered=number(cost_offered, "cost_offered", 0),
+        discount=None if discount is None else number(discount, "discount", 0, 1),
+    )
+    terms.decide(fit, arm=0)
+    return terms
+
+
+def read_names(fit: Fit, labels: Any, per: Any, currency: Any) -> Names:
+    """Check the user's words."""
+    if labels is not None and not isinstance(labels, Mapping):
+        raise InputError(f"Give labels as a dict, such as {{{fit.spec.outcome!r}: 'yearly profit'}}.")
+    words = {}
+    for key, text in (labels or {}).items():
+        words[label_text(key)] = read_text(text, f"labels[{key!r}]", required=True)
+    currency = read_text(currency, "currency")
+    if currency[-1:].isalpha():
+        currency += "\N{NO-BREAK SPACE}"
+
+    spec = fit.spec
+    arms = [words.get(label_text(label), str(label)) for label in spec.effect_labels]
+    if len(set(arms)) < len(arms):
+        raise InputError(f"The arms' labels must differ, but are {listing(arms)}.")
+    are_units = not spec.is_of_estimates and spec.size is None and spec.offset is None
+    outcome = spec.outcome
+    if spec.recorded is not None and spec.recorded.horizon is not None:
+        outcome = f"time without the event, up to {spec.recorded.horizon:g}"
+    return Names(
+        labels=words,
+        outcome=words.get(label_text(spec.outcome), outcome),
+        arms=arms,
+        per=read_text(per, "per", required=True),
+        currency=currency,
+        is_yes_or_no=are_units and bool(np.isin(spec.y, (0, 1)).all()),
+    )
+
+
+def _costs_by_arm(fit: Fit, cost: Any) -> list[np.ndarray]:
+    arms = range(len(fit.spec.effects))
+    if isinstance(cost, Mapping):
+        given = {fit.one_arm(label): one for label, one in cost.items()}
+        if len(given) < len(arms) or len(given) < len(cost):
+            raise InputError(f"cost= needs one entry for each treated arm: {listing(fit.spec.effect_labels)}.")
+        by_arm = [read_costs(given[arm]) for arm in arms]
+    else:
+        by_arm = [read_costs(cost)] * len(arms)
+    if any(len(costs) > 1 and costs.mean() <= 0 for costs in by_arm):
+        raise InputError("A report's reader scales an uncertain cost up or down, so its mean must be above zero.")
+    return by_arm

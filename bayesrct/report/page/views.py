@@ -1,0 +1,116 @@
+"""The fit under each prior that the reader may choose. The page calls a prior a starting view."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesrct.checks.conflict import conflict_notes
+from bayesrct.core.errors import InputError, LimitError, NotApplicableError, listing
+from bayesrct.core.progress import progress_bar
+from bayesrct.decisions.cost_benefit import Gain, gain_of
+from bayesrct.distributions.arguments import named
+from bayesrct.distributions.density import frozen
+from bayesrct.engines.convergence import convergence_failure
+from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.priors.takeup import COMPLIERS_KEY
+from bayesrct.posterior.fit import Fit
+from bayesrct.posterior.refits import refits_of
+from bayesrct.posterior.sampling import sample_again
+from bayesrct.posterior.tree import SAMPLE
+from bayesrct.report.page.terms import Names, Terms
+
+# About five megabytes of page.
+MAX_NUMBERS = 1_000_000
+_TRIAL_ALONE = "The evidence alone"
+_ANALYSTS = "The analyst's view"
+
+
+@dataclass(frozen=True)
+class View:
+    """One prior's fit. `beliefs` has the prior's density for each treated arm, or None where it has none to draw."""
+
+    name: str
+    fit: Fit
+    gain: Gain
+    beliefs: list[Any]
+    is_default: bool
+    has_failed: bool
+    is_in_conflict: bool
+
+
+def by_arm(draws: xr.DataArray) -> np.ndarray:
+    """Draws as (treated arm, draw)."""
+    return draws.transpose(..., *SAMPLE).to_numpy().reshape(draws.sizes.get("arm", 1), -1)
+
+
+def sample_views(fit: Fit, priors: Any, priors_of: str, terms: Terms, names: Names) -> list[View]:
+    """The fit's own prior first, then the others. The default prior is always among them."""
+    refits = refits_of(fit, arm=None, of=priors_of)
+    has_own_prior = any(map(fit.model.is_given, [*fit.spec.effect_keys, COMPLIERS_KEY]))
+    # A saved fit keeps the default prior of the release that made it.
+    default = refits.changed(None) if has_own_prior else fit.model
+    models = []
+    for name, prior in _without_experts_names(priors):
+        models.append((names.of(name), default if prior is None else refits.changed(prior)))
+    if not any(model.priors == default.priors for _, model in models):
+        models.insert(0, (_TRIAL_ALONE, default))
+    if not any(model.priors == fit.model.priors for _, model in models):
+        models.insert(0, (_ANALYSTS, fit.model))
+    models.sort(key=lambda pair: pair[1].priors != fit.model.priors)
+    _check_views(fit, [name for name, _ in models], terms)
+
+    views = []
+    with progress_bar(len(models), "Priors") as bar:
+        for name, model in models:
+            refit = fit if model.priors == fit.model.priors else Fit(sample_again(fit.tree, model))
+            is_default = model.priors == default.priors
+            view = View(
+                name=f"{name} (the evidence alone)" if is_default and name != _TRIAL_ALONE else name,
+                fit=refit,
+                gain=gain_of(refit, terms.of, terms.discount),
+                beliefs=[_belief(model, key) for key in refits.keys],
+                is_default=is_default,
+                has_failed=convergence_failure(refit.tree) is not None,
+                is_in_conflict=any(conflict_notes(refit)),
+            )
+            views.append(view)
+            bar.update()
+    return views
+
+
+def _without_experts_names(priors: Any) -> list[tuple[str, Any]]:
+    """The user's priors by name. One that is named for its only expert, as in `prior.experts`, gets a number."""
+    if priors is None:
+        return []
+    pairs = []
+    experts = 0
+    for name, prior in named(priors).items():
+        stones = getattr(prior, "stones", None)
+        if stones is not None and set(map(str, stones.expert)) == {str(name)}:
+            experts += 1
+            name = f"Expert {experts}"
+        pairs.append((str(name), prior))
+    return pairs
+
+
+def _check_views(fit: Fit, names: list[str], terms: Terms) -> None:
+    if len(set(names)) < len(names):
+        raise InputError(f"The report's priors would be named {listing(names)}. Rename the one that is repeated.")
+    variables = 2 if terms.of == "compliers" else 1
+    numbers = len(names) * variables * fit.posterior["effect"].size + sum(map(len, terms.costs))
+    if numbers > MAX_NUMBERS:
+        raise LimitError(
+            f"The report would hold {numbers:,} draws; the limit is {MAX_NUMBERS:,}. Use fewer priors, or fewer draws "
+            "of the fit or of the cost."
+        )
+
+
+def _belief(model: BayesianModel, key: str) -> Any:
+    if not model.is_given(key):
+        return None
+    try:
+        return frozen(model.prior(key))
+    except NotApplicableError:
+        return None

@@ -1,0 +1,135 @@
+"""The summary's rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import xarray as xr
+
+from bayesrct.estimands import ratios
+from bayesrct.estimands.intervals import estimate_columns
+from bayesrct.estimands.margins import margins
+from bayesrct.models.priors.links import parts_of
+from bayesrct.posterior.fit import Fit
+from bayesrct.posterior.tree import SAMPLE, part_prefix
+
+# Longer lists of parameters stay in `fit.posterior`.
+_MOST_ROWS = 30
+# The rows that follow the effect's, by the variable of the posterior that holds them.
+_NAMES = {
+    "control_mean": "control mean",
+    "effect_site_sd": "site SD of effect",
+    "control_mean_site_sd": "site SD of control mean",
+    "new_site_effect": "new site effect",
+    "site_effect": "site effect",
+}
+_MARGIN_NAMES = {
+    "extensive": "extensive margin",
+    "intensive": "intensive margin",
+    "chance": "change in chance of nonzero",
+}
+# A covariate with one of these names must not take that row's place.
+_RESERVED = {"effect", "sigma", *_NAMES.values()}
+
+
+@dataclass(frozen=True)
+class Row:
+    """One quantity: its draws as (chain, draw), and the values of `OLS_COLUMNS`. Either may be left blank."""
+
+    name: str
+    draws: np.ndarray | None
+    ols: np.ndarray | None = None
+
+
+def rows_of(name: str, variable: xr.DataArray) -> list[Row]:
+    """A row for each element of some labelled draws, such as `name[cash]`."""
+    return [Row(_indexed(name, label), draws) for label, draws in _elements(variable)]
+
+
+def effect_rows(fit: Fit, prob: float) -> list[Row]:
+    """Each treated arm's average effect, beside its OLS estimate."""
+    rows = rows_of("effect", fit.posterior["effect"])
+    by_arm = estimate_columns(fit.spec.ols.estimates, prob).T[1:]
+    return [replace(row, ols=ols) for row, ols in zip(rows, by_arm, strict=True)]
+
+
+def mean_and_site_rows(fit: Fit) -> Iterator[Row]:
+    """The control mean, and how it and the effect vary between sites."""
+    for variable, name in _NAMES.items():
+        for label, draws in _short_list(fit, variable):
+            yield Row(_indexed(name, label), draws)
+
+
+def ratio_rows(fit: Fit) -> Iterator[Row]:
+    """The ratios that the family offers."""
+    if not fit.family.is_signed(fit.spec.y):
+        for method, name in fit.family.ratios.items():
+            yield from rows_of(name, getattr(ratios, method)(fit))
+
+
+def margin_rows(fit: Fit) -> Iterator[Row]:
+    """A hurdle's margins."""
+    if fit.family.has_margins:
+        draws = margins(fit)
+        for margin, name in _MARGIN_NAMES.items():
+            yield from rows_of(name, draws[margin])
+
+
+def parameter_rows(fit: Fit) -> Iterator[Row]:
+    """The covariates' coefficients, the SDs and the correlations: of the main part, then of a family's others."""
+    covariates = {column.name for column in fit.spec.columns if column.role in ("covariate", "moderator")}
+    yield from _main_rows(fit, covariates)
+    for part in parts_of(fit.spec)[:-1]:
+        prefix = part_prefix(part.name)
+        for label, draws in _short_list(fit, f"{prefix}coefficient"):
+            if label in covariates:
+                yield Row(f"{part.name}({label})", draws)
+        for label, draws in _short_list(fit, f"{prefix}sd"):
+            yield Row(f"{part.name}({label})", draws)
+        for label, draws in _short_list(fit, f"{prefix}sigma"):
+            yield Row(f"{part.name}({_indexed('sigma', label)})", draws)
+
+
+def _main_rows(fit: Fit, covariates: set[str]) -> Iterator[Row]:
+    for label, draws in _short_list(fit, "coefficient"):
+        if label in covariates:
+            yield Row(f"{label} (coefficient)" if label in _RESERVED else label, draws)
+    shown_above = _sds_shown_above(fit)
+    for variable in ("sd", "sd_ratio", "cor", "sigma", "sigma_ratio"):
+        for label, draws in _short_list(fit, variable):
+            if variable == "sigma":
+                yield Row(_indexed("sigma", label), draws)
+            elif label not in shown_above:
+                yield Row(label, draws)
+
+
+def _sds_shown_above(fit: Fit) -> set[str]:
+    """In a linear model with plain site slopes, the site term's SDs are those of the effect and the control mean."""
+    term = fit.spec.site_term
+    if term is None or not fit.family.is_linear:
+        return set()
+    if any(column.role not in ("intercept", "effect") for column in term.columns):
+        return set()
+    return {sd.keys[0] for sd in term.sd}
+
+
+def _short_list(fit: Fit, variable: str) -> list[tuple[str, np.ndarray]]:
+    """The elements of a variable of the posterior; none if the fit lacks it, or if they are too many to print."""
+    if variable not in fit.posterior:
+        return []
+    elements = list(_elements(fit.posterior[variable]))
+    return elements if len(elements) <= _MOST_ROWS else []
+
+
+def _elements(variable: xr.DataArray) -> Iterator[tuple[str, np.ndarray]]:
+    """The label and the draws of each element. A single number has an empty label."""
+    variable = variable.transpose(*SAMPLE, ...)
+    values = variable.to_numpy()
+    labels = [variable.get_index(dim).astype(str) for dim in variable.dims[2:]]
+    for index in np.ndindex(values.shape[2:]):
+        label = ", ".join(along[at] for along, at in zip(labels, index, strict=True))
+        yield label, values[(..., *index)]
+
+
+def _indexed(name: str, label: str) -> str:
+    return f"{name}[{label}]" if label else name

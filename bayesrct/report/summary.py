@@ -1,0 +1,115 @@
+"""The table that a paper would report. To add to it, write a source of rows or notes, and list it below."""
+
+import numpy as np
+import pandas as pd
+
+from bayesrct.checks.conflict import conflict_notes
+from bayesrct.checks.impossible_effects import impossible_effect_notes
+from bayesrct.core.notes import Note
+from bayesrct.core.table import Table
+from bayesrct.engines.convergence import convergence_failure, rhat_and_ess
+from bayesrct.estimands.intervals import INTERVAL_COLUMNS, OLS_COLUMNS, check_prob, tails
+from bayesrct.posterior.fit import Fit
+from bayesrct.posterior.questions import Needs, question
+from bayesrct.report.as_run import attrition_notes, factor_rows, takeup_notes, takeup_rows, wave_notes
+from bayesrct.report.design_notes import design_notes, imbalance_notes
+from bayesrct.report.levels import level_notes, level_rows
+from bayesrct.report.model_notes import family_notes, model_notes, sampling_notes, scale_notes, site_notes
+from bayesrct.report.review_rows import review_rows
+from bayesrct.report.rows import Row, effect_rows, margin_rows, mean_and_site_rows, parameter_rows, ratio_rows
+
+_COLUMNS = [*INTERVAL_COLUMNS, *OLS_COLUMNS, "r_hat", "ess_bulk"]
+
+
+def _rows(fit: Fit, prob: float) -> list[Row]:
+    return [
+        *effect_rows(fit, prob),
+        *takeup_rows(fit, prob),
+        *factor_rows(fit, prob),
+        *review_rows(fit, prob),
+        *level_rows(fit, prob),
+        *mean_and_site_rows(fit),
+        *ratio_rows(fit),
+        *margin_rows(fit),
+        *parameter_rows(fit),
+    ]
+
+
+def summary_notes(fit: Fit, prob: float) -> list[Note]:
+    """What a fit says of itself, but for a failure to converge."""
+    return [
+        *model_notes(fit, prob),
+        *attrition_notes(fit, prob),
+        *wave_notes(fit),
+        *takeup_notes(fit),
+        *design_notes(fit),
+        *level_notes(fit),
+        *imbalance_notes(fit),
+        *fit.spec.notes,
+        *site_notes(fit),
+        *scale_notes(fit),
+        *impossible_effect_notes(fit),
+        *family_notes(fit),
+        *conflict_notes(fit),
+        *sampling_notes(fit),
+    ]
+
+
+@question(Needs.WHOLE_FIT)
+def summary(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
+    """The table of a fit's main quantities, with notes on how they were reached.
+
+    Parameters
+    ----------
+    prob : float
+        The probability of the intervals.
+
+    Returns
+    -------
+    DataFrame with a row for each quantity, the average effect first
+        ``mean``, ``sd``, ``lower``, ``upper``: the posterior's mean, SD and central interval.
+        ``ols``, ``ols_se``, ``ols_lower``, ``ols_upper``: beside each effect, the design-based OLS estimate, its robust
+        or clustered error, and its confidence interval.
+        ``r_hat``, ``ess_bulk``, ``divergences``: the sampler's checks. They should be near 1, in the hundreds or more,
+        and 0.
+
+        The notes, printed beneath and kept in ``.attrs["notes"]``, give the rows left out by arm, what was adjusted,
+        and whether the sampler converged.
+
+    References
+    ----------
+    Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), "Rank-normalization, folding, and localization: an improved
+    R-hat for assessing convergence of MCMC".
+
+    Examples
+    --------
+    >>> fit = rct.meta("estimate ~ 1 + (1|school)", rct.datasets.eight_schools(), seed=1)
+    >>> table = fit.rct.summary()
+    >>> list(table.index[:3])
+    ['effect', 'site SD of effect', 'new site effect']
+    >>> table.loc["effect", ["ols", "ols_se"]].round(1).tolist()
+    [7.7, 4.1]
+    """
+    check_prob(prob)
+    cells = {row.name: _describe(row, prob) for row in _rows(fit, prob)}
+    table = Table.from_dict(cells, orient="index", columns=_COLUMNS)
+    table["divergences"] = fit.tree.attrs["divergences"]
+
+    notes = [str(note) for note in summary_notes(fit, prob)]
+    failure = convergence_failure(fit.tree)
+    if failure:
+        notes.insert(0, str(failure))
+    table.attrs = {"notes": notes, "left_out": fit.spec.left_out}
+    return table
+
+
+def _describe(row: Row, prob: float) -> list[float]:
+    """A row's cells, in the order of the columns."""
+    posterior = np.full(len(INTERVAL_COLUMNS), np.nan)
+    r_hat = ess = np.nan
+    draws = row.draws
+    if draws is not None and not np.isnan(draws).all():
+        posterior[:] = [draws.mean(), draws.std(ddof=1), *np.quantile(draws, tails(prob))]
+        r_hat, ess = rhat_and_ess(draws)
+    ols = np.full(len(OLS_COLUMNS), np.nan) if row.ols is None else row.ols
+    return [*posterior, *ols, r_hat, np.round(ess)]

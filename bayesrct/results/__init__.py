@@ -1,1 +1,0 @@
-"""What a fit answers: thin accessors over small functions on arrays."""

@@ -1,0 +1,153 @@
+"""Time each public call on a small and a large real input: its first use in the process, and a repeat.
+
+    python -m benchmarks.call_speed
+
+Every question of `fit.rct` and `result.hte`, and every plot of a fit, is put to each result that can answer it. The
+table has each call's slowest input. Compiled code is read from the cache. Needs ../shared/data.
+"""
+
+import contextlib
+import inspect
+import tempfile
+import time
+import warnings
+from functools import partial
+from pathlib import Path
+
+import matplotlib
+import matplotlib.pyplot as plt
+import pandas as pd
+
+import bayesrct as rct
+from benchmarks.as_run_speed import read, trials
+
+SITES = "profit ~ treat * prior_business + (1 + treat | site)"
+ADULTS = "sex + age + married + hsorged + black + hispanic + wkless13"
+SCEPTIC = rct.Prior("Normal", mu=0, sigma=1)
+
+
+def fits():
+    """By name: a call that makes a result, and a moderator with few levels and a numeric one, where it has them."""
+    firms = read("ghana")
+    adults = read("jtpa")
+    fit = partial(rct.fit, seed=1)
+    meta = partial(rct.meta, variance="vi", seed=1)
+    in_ghana = {"strata": "strata", "seed": 1}
+    in_jtpa = {"treatment": "assignmt", "strata": "site", "seed": 1}
+    deaths = read("colon").query("etype == 2")
+    households = read("microcredit").dropna(subset=["treat", "profit"])
+    patients, by_month, in_waves, _ = trials()["btheb"]
+    plots, by_factor, in_blocks, _ = trials()["npk"]
+    ghana = "profit_final ~ treat * female + ridge(profit_lag)"
+    jtpa = f"earnings ~ assignmt * sex + {ADULTS}"
+    return {
+        "Ghana": (partial(fit, ghana, firms, **in_ghana), "female", "profit_lag"),
+        "Ghana, hurdle": (partial(fit, ghana, firms, family="hurdle_lognormal", **in_ghana), "female", "profit_lag"),
+        "JTPA": (partial(fit, jtpa, adults, takeup="training", **in_jtpa), "sex", "age"),
+        "Job Corps": (partial(fit, "log_wage_208 ~ treat + AGE", read("job_corps")), None, "AGE"),
+        "microcredit": (partial(fit, SITES, households, cluster="cluster"), "prior_business", None),
+        "Beat the Blues": (partial(fit, by_month, patients, **in_waves), None, None),
+        "npk": (partial(fit, by_factor, plots, **in_blocks), None, None),
+        "streptomycin": (
+            partial(fit, "rad_num ~ arm", read("strep_tb"), treatment="arm", control="Control", family="ordinal"),
+            None,
+            None,
+        ),
+        "colon": (
+            partial(
+                fit, "Surv(time, status) ~ rx", deaths, treatment="rx", control="Obs", family="survival", horizon=1826
+            ),
+            None,
+            None,
+        ),
+        "Hackshaw": (partial(meta, "yi ~ 1 + (1|study)", read("hackshaw1998"), selection=[0.025]), None, None),
+        "Konstantopoulos": (partial(meta, "yi ~ 1 + (1|district/study)", read("konstantopoulos2011")), None, None),
+        "Ghana, forest": (
+            partial(rct.causal_forest, "profit_final ~ female + profit_lag", firms, **in_ghana),
+            None,
+            None,
+        ),
+        "JTPA, forest": (partial(rct.causal_forest, f"earnings ~ {ADULTS}", adults, **in_jtpa), None, None),
+        "Ghana, generic": (
+            partial(rct.generic_ml, "profit_final ~ female + profit_lag", firms, **in_ghana),
+            None,
+            None,
+        ),
+        "JTPA, generic": (partial(rct.generic_ml, f"earnings ~ {ADULTS}", adults, **in_jtpa), None, None),
+    }
+
+
+def questions(result, *, by, along, folder):
+    """By name, each call that takes this result and whose required arguments are known."""
+    known = {"fit": result, "fits": result, "result": result, "other": result, "by": by, "along": along}
+    known |= {"prior": SCEPTIC, "priors": {"default": None, "sceptic": SCEPTIC}, "cost": 1, "value": 1, "rho": 0.5}
+    known |= {"first": 1, "second": 0, "sites": 5, "scales": [0.1, 1, 10], "path": folder / "report.html"}
+    is_fit = "posterior" in result.children
+    accessor = result.rct if is_fit else result.hte
+    calls = {name: getattr(accessor, name) for name in dir(accessor) if not name.startswith("_")}
+    if is_fit:
+        plots = {name: getattr(rct.plots, name) for name in dir(rct.plots) if name.startswith("plot_")}
+        calls |= {name: plot for name, plot in plots.items() if required(plot)[0] == "fit" or "by" in required(plot)}
+    for name, call in calls.items():
+        if all(known.get(argument) is not None for argument in required(call)):
+            yield name, partial(call, **{argument: known[argument] for argument in required(call)})
+    yield "save", partial(rct.save, result, folder / "result.nc")
+    yield "load", partial(rct.load, folder / "result.nc")
+
+
+def required(call):
+    return [name for name, found in inspect.signature(call).parameters.items() if found.default is found.empty]
+
+
+def other_calls():
+    """The name, the input and the call, for those that take a sheet."""
+    households = read("microcredit").dropna(subset="treat")
+    firms = read("ghana")
+    adults = read("jtpa")
+    outcomes = ["profit", "revenues", "expenditures"]
+    in_jtpa = {"treatment": "assignmt", "strata": "site", "seed": 1}
+    yield "elicit", "experts' stones", partial(rct.elicit, read("expert_stones"))
+    yield "plan", "a normal prior", partial(rct.plan, SCEPTIC, [100, 1000, 10_000], outcome_sd=10)
+    yield "site_estimates", "microcredit", partial(rct.site_estimates, "profit ~ treat", households, cluster="cluster")
+    yield "z_index", "microcredit", partial(rct.z_index, households, outcomes)
+    yield "balance", "Ghana", partial(rct.balance, "~ female + profit_lag", firms, strata="strata", seed=1)
+    yield "balance", "JTPA", partial(rct.balance, f"~ {ADULTS}", adults, **in_jtpa)
+    profits = ["profit_round5", "profit_round6", "profit_final"]
+    yield "effects_table", "Ghana", partial(rct.effects_table, profits, "treat", firms, strata="strata", seed=1)
+    yield "effects_table", "JTPA", partial(rct.effects_table, ["earnings", "training"], "assignmt", adults, **in_jtpa)
+
+
+def twice(name, on, call, rows):
+    """Add the call's two times to `rows`, and return its answer."""
+    seconds = []
+    for _ in range(2):
+        start = time.perf_counter()
+        answer = call()
+        seconds.append(time.perf_counter() - start)
+        plt.close("all")
+    rows.append({"call": name, "input": on, "first": seconds[0], "repeat": seconds[1]})
+    if max(seconds) > 1:
+        print(f"{name} on {on}: {seconds[0]:.1f} s, then {seconds[1]:.1f} s", flush=True)
+    return answer
+
+
+def main():
+    warnings.simplefilter("ignore")
+    matplotlib.use("Agg")
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        for on, (make, by, along) in fits().items():
+            result = twice(make.func.__name__, on, make, rows)
+            for name, call in questions(result, by=by, along=along, folder=Path(folder)):
+                with contextlib.suppress(rct.BayesRCTError):
+                    twice(name, on, call, rows)
+    for name, on, call in other_calls():
+        twice(name, on, call, rows)
+    table = pd.DataFrame(rows)
+    slowest = table.sort_values("repeat", ascending=False).drop_duplicates("call")
+    print(slowest.round(2).to_string(index=False))
+    print(f"{len(slowest)} calls, {len(table)} timings; {(table['repeat'] < 1).mean():.0%} of repeats are under 1 s")
+
+
+if __name__ == "__main__":
+    main()

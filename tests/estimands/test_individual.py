@@ -1,0 +1,161 @@
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import bayesrct as rct
+from bayesrct.core.errors import InputError, LimitError, NotApplicableError
+
+SAMPLE = ("chain", "draw")
+
+
+def potential_outcomes(n, rho, treated_sd=1.0, seed=0):
+    rng = np.random.default_rng(seed)
+    x, first, second = rng.standard_normal((3, n))
+    treat, y0 = np.arange(n) % 2, x + first
+    y1 = x + 0.5 + treated_sd * (rho * first + np.sqrt(1 - rho**2) * second)
+    frame = pd.DataFrame({"treat": treat, "x": x, "y": np.where(treat, y1, y0), "truth": y1 - y0})
+    return frame.assign(strata=np.arange(n) // 10).set_axis([f"firm {at}" for at in range(n)])
+
+
+@pytest.fixture(scope="module")
+def firms():
+    return potential_outcomes(200, 0.6)
+
+
+@pytest.fixture(scope="module")
+def fit(firms):
+    gaps = firms.assign(y=firms["y"].mask(firms.index == "firm 3"))
+    return rct.fit("y ~ treat + x + (1|strata)", gaps, sigma_by=[], seed=1)
+
+
+def test_with_rho_one_and_one_sd_every_unit_has_the_average_effect(firms, fit):
+    effects = fit.rct.individual_effects(1, shape="normal")
+    assert effects.dims == ("chain", "draw", "unit")
+    assert list(effects["unit"].to_numpy()) == list(firms.index.drop("firm 3"))
+    assert abs(effects - fit.rct.effect()).max() < 1e-12
+
+
+def test_with_known_parameters_the_draws_follow_equation_5_1_with_each_arms_sd(firms):
+    data = firms.assign(y=firms["y"] * (1 + firms["treat"]))
+    fit = rct.fit("y ~ treat", data, priors={"Intercept": 0.1, "treat": 0.5}, adjust_shares=False, seed=1)
+    sd0, sd1 = (fit.posterior["sigma"].isel(sigma_level=arm).to_numpy()[..., None] for arm in (0, 1))
+    y, treat = data["y"].to_numpy(), data["treat"].to_numpy() == 1
+    missing = np.where(treat, 0.1 + 0.6 * sd0 / sd1 * (y - 0.6), 0.6 + 0.6 * sd1 / sd0 * (y - 0.1))
+    z = (fit.rct.individual_effects(0.6, shape="normal").to_numpy() - np.where(treat, y - missing, missing - y)) / 0.8
+    z /= np.where(treat, sd0, sd1)
+    assert abs(z.mean(axis=(0, 1))).max() < 4.5 / np.sqrt(4000)
+    assert abs(z.std(axis=(0, 1)) - 1).max() < 4.5 / np.sqrt(8000)
+
+
+@pytest.mark.parametrize("shape", ["observed", "normal"])
+def test_intervals_cover_the_true_effects_when_the_arms_sds_differ(shape):
+    data = potential_outcomes(2000, 0.7, treated_sd=2.5)
+    fit = rct.fit("y ~ treat + x", data, seed=1, draws=300)
+    effects = fit.rct.individual_effects(0.7, shape=shape)
+    lower, upper = effects.quantile([0.1, 0.9], SAMPLE).to_numpy()
+    covered = (lower < data["truth"]) & (data["truth"] < upper)
+    assert covered.groupby(data["treat"]).mean().to_numpy() == pytest.approx(0.8, abs=0.04)
+    share = fit.rct.share_who_gain(0.7, shape=shape)
+    np.testing.assert_array_equal(share, (effects > 0).mean("unit"))
+    assert share.mean() == pytest.approx(stats.norm.cdf(0.5 / np.sqrt(1 + 2.5**2 - 2 * 0.7 * 2.5)), abs=0.04)
+    np.testing.assert_allclose(fit.rct.share_who_gain(0.7, shape=shape, lower_is_better=True), 1 - share)
+
+
+@pytest.mark.parametrize("shape", ["observed", "normal"])
+def test_a_clusters_level_in_the_other_arm_is_imputed_too(shape):
+    rng, village = np.random.default_rng(0), np.repeat(np.arange(100), 8)
+    data = pd.DataFrame(
+        {"village": village, "treat": village % 2, "y": rng.normal(2 * rng.standard_normal(100)[village])}
+    )
+    fit = rct.fit("y ~ treat", data, cluster="village", seed=1, draws=500)
+    assert fit.rct.individual_effects(0, shape=shape).var("unit").mean() == pytest.approx(2 * data["y"].var(), rel=0.1)
+
+
+def test_with_sites_and_moderators_units_average_to_their_sites_effect():
+    data = potential_outcomes(600, 0.5).assign(site=np.arange(600) // 150)
+    data["y"] += data["treat"] * (data["site"] + data["x"])
+    fit = rct.fit("y ~ treat * x + (1 + treat | site)", data, sigma_by=["site"], seed=1)
+    by_site = fit.rct.individual_effects(1, shape="normal").to_numpy().reshape(4, 1000, 4, 150).mean(axis=-1)
+    np.testing.assert_allclose(by_site, fit.rct.site_effects(), atol=1e-10)
+
+
+def test_a_prior_on_rho_is_cut_to_what_a_correlation_can_be(fit):
+    spread = (
+        fit.rct.individual_effects(rct.ElicitedPrior(1, 0.8, 0.3), shape="normal").var("unit")
+        / fit.posterior["sigma"] ** 2
+    )
+    assert spread.mean() == pytest.approx(2 * (1 - stats.truncnorm.mean(-6, 2 / 3, 0.8, 0.3)), rel=0.05)
+    with pytest.raises(InputError, match="rescale"):
+        fit.rct.individual_effects(rct.ElicitedPrior(1, 60, 15))
+    with pytest.raises(InputError, match="at most 1"):
+        fit.rct.individual_effects(1.2)
+
+
+def test_with_several_arms_one_is_set_against_the_control(firms):
+    data = firms.assign(treat=np.resize(["none", "cash", "goods"], 200))
+    fit = rct.fit("y ~ treat", data, control="none", sigma_by=[], seed=1)
+    effects = fit.rct.individual_effects(1, shape="normal", arm="goods")
+    assert list(effects["unit"].to_numpy()) == list(data.index[data["treat"] != "cash"])
+    assert abs(effects - fit.rct.effect().sel(arm="goods")).max() < 1e-12
+    with pytest.raises(InputError, match="arm="):
+        fit.rct.individual_effects(1)
+
+
+def test_a_large_trial_gets_its_share_without_an_array_of_draws_by_units():
+    fit = rct.fit("y ~ treat + x", potential_outcomes(60_000, 0.5), seed=1)
+    with pytest.raises(LimitError, match="share_who_gain"):
+        fit.rct.individual_effects(0.5)
+    thinned = fit.isel(draw=slice(100))
+    tracemalloc.start()
+    share = thinned.rct.share_who_gain(0.5)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 400 * 60_000 * 8 / 3
+    assert share.mean() == pytest.approx(stats.norm.cdf(0.5), abs=0.01)
+
+
+def test_cells_have_no_individual_effects():
+    cells = pd.DataFrame({"treat": [0, 1], "y": [1.0, 1.5], "n": 100, "sd": 1.0})
+    with pytest.raises(NotApplicableError, match="a row for each unit"):
+        rct.fit("y ~ treat", cells, n="n", sd="sd", seed=1).rct.individual_effects(0.5)
+
+
+@pytest.mark.parametrize("rho", [-1, 0, 0.5, 1])
+def test_the_share_who_gain_on_a_binary_outcome_is_that_of_the_bivariate_normal(rho):
+    y = np.r_[np.arange(2000) < 400, np.arange(2000) < 600] * 1.0
+    fit = rct.fit("y ~ treat", pd.DataFrame({"treat": np.arange(4000) // 2000, "y": y}), seed=1, draws=100)
+    correlation = np.clip(rho, -0.99999, 0.99999)
+    neither = stats.multivariate_normal(cov=[[1, correlation], [correlation, 1]]).cdf(stats.norm.ppf([0.8, 0.7]))
+    assert fit.rct.share_who_gain(rho).mean() == pytest.approx(0.8 - neither, abs=0.005)
+    assert set(np.unique(fit.rct.individual_effects(rho))) <= {-1, 0, 1}
+
+
+def test_covariates_leave_a_binary_outcomes_share_within_what_its_margins_allow():
+    data = potential_outcomes(3000, 0.5).eval("y = 1.0 * (y > 1.2)")
+    fit = rct.fit("y ~ treat + x", data, seed=1, draws=100)
+    effect = fit.rct.effect().mean().item()
+    for rho in (-1, 0, 1):
+        gain = fit.rct.share_who_gain(rho).mean().item()
+        lose = fit.rct.share_who_gain(rho, lower_is_better=True).mean().item()
+        assert gain - lose == pytest.approx(effect, abs=0.01)
+        assert gain <= data.query("treat == 1")["y"].mean() + 0.01
+    assert lose < 0.005
+
+
+def test_the_share_who_gain_on_a_skewed_outcome_is_that_of_its_logs():
+    data = potential_outcomes(4000, 0.6).eval("y = exp(y - x)")
+    share = rct.fit("y ~ treat", data, seed=1, draws=100).rct.share_who_gain(0.6)
+    assert share.mean() == pytest.approx(stats.norm.cdf(0.5 / np.sqrt(2 - 2 * 0.6)), abs=0.04)
+
+
+def test_imputed_effects_follow_the_prior_and_each_sites_effect():
+    data = potential_outcomes(900, 0.5).assign(site=np.arange(900) // 300)
+    data["y"] += data["treat"] * data["site"] + 20 * data["site"]
+    sites = rct.fit("y ~ treat + x + (1 + treat | site)", data, seed=1, draws=200)
+    by_site = sites.rct.individual_effects(0.5).mean(SAMPLE).to_numpy().reshape(3, 300).mean(axis=1)
+    np.testing.assert_allclose(by_site, sites.rct.site_effects().mean(SAMPLE), atol=0.03)
+    sceptic = rct.fit("y ~ treat + x", data.query("site == 0"), priors={"treat": 0.1}, seed=1, draws=200)
+    assert sceptic.rct.individual_effects(0.5).mean() == pytest.approx(0.1, abs=0.02)

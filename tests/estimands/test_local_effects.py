@@ -1,0 +1,184 @@
+"""Crossed subgroups and the effect along a covariate, where the effect is neither additive nor linear."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+import xarray as xr
+from scipy import stats
+
+import bayesrct as rct
+from bayesrct.design_based.shrinkage import shrink_together
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayesrct.ConvergenceWarning")
+
+SAMPLE = ["chain", "draw"]
+BY = ["female", "region"]
+AGES = np.array([25.0, 32, 40, 48, 55])
+TERMS = "treat + female + region + age"
+
+
+def hump(age):
+    return 2 * np.exp(-(((age - 40) / 10) ** 2))
+
+
+def people(n=3000, seed=0):
+    """Women of the west gain 3 more than the others, and the middle-aged gain most."""
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame({"treat": np.arange(n) % 2, "site": np.arange(n) * 6 // n, "female": rng.integers(2, size=n)})
+    data["region"] = rng.choice(["east", "north", "west"], n)
+    data["age"] = rng.uniform(20, 60, n)
+    data["gain"] = 3.0 * ((data.female == 1) & (data.region == "west")) + hump(data.age)
+    return data.assign(y=data.female + data.age / 20 + data.treat * data.gain + rng.normal(size=n))
+
+
+def fit(data, terms=TERMS, **options):
+    return rct.fit(f"y ~ {terms}", data, seed=1, draws=250, **options)
+
+
+def assert_near(draws, truth):
+    assert (np.abs(draws.mean(SAMPLE) - truth) <= 3.5 * draws.std(SAMPLE)).all()
+
+
+@pytest.fixture(scope="module")
+def result():
+    return fit(people())
+
+
+def test_a_subgroup_unlike_the_rest_keeps_its_own_effect(result):
+    found = result.rct.subgroups(BY)
+    assert found["subgroup"][-1] == "female = 1, region = west"
+    assert found["region"].to_numpy().tolist() == ["east", "north", "west"] * 2
+    assert_near(found["effect"], people().groupby(BY).gain.mean().to_numpy())
+    assert (found["effect"].std(SAMPLE) < 1.3 * found["ols_se"]).all()
+
+
+@pytest.mark.parametrize("correlation", [0.0, 0.6])
+def test_shrinking_lowers_the_error_and_still_covers_the_unusual_subgroup(correlation):
+    rng = np.random.default_rng(0)
+    levels = np.array([(row, column) for row in range(2) for column in range(4)])
+    truth = np.array([0, 0, 0, 0, 0, 0, 0, 2.5])
+    errors = stats.multivariate_normal(cov=correlation + (1 - correlation) * np.eye(8), seed=rng)
+    estimates = truth + errors.rvs(150)
+    shrunk = np.array([shrink_together(one + errors.rvs(400), levels) for one in estimates])
+    lower, median, upper = np.quantile(shrunk, [0.05, 0.5, 0.95], axis=1)
+    coverage = ((lower <= truth) & (truth <= upper)).mean(axis=0)
+    assert coverage.mean() == pytest.approx(0.9, abs=0.05)
+    assert coverage[-1] > 0.9 - 3 * np.sqrt(0.09 / 150)
+    assert ((median - truth) ** 2).mean() < ((estimates - truth) ** 2).mean()
+
+
+def test_the_curve_follows_a_hump_that_the_formula_takes_for_a_line():
+    curve = fit(people(), "treat * age").rct.effect_curve("age", at=AGES)
+    assert_near(curve, 0.5 + hump(AGES))
+    assert (curve.std(SAMPLE) < 0.25).all()
+
+
+def test_a_curve_of_two_degrees_of_freedom_is_the_interaction_of_least_squares():
+    data = people()
+    curve = fit(data, "treat + age").rct.effect_curve("age", at=AGES, df=2)
+    peer = smf.ols("y ~ treat * age", data).fit(cov_type="HC2").t_test([[0, 1, 0, age] for age in AGES])
+    np.testing.assert_allclose(curve.mean(SAMPLE), peer.effect, atol=0.01)
+    np.testing.assert_allclose(curve.std(SAMPLE), peer.sd, rtol=0.1)
+
+
+def test_the_curve_is_the_same_however_the_formula_holds_the_covariate_and_after_loading(tmp_path):
+    data = people()
+    data.loc[::7, "age"] = np.nan
+    plain = fit(data, "treat + age").rct.effect_curve("age", at=AGES)
+    assert_near(plain, 0.5 + hump(AGES))
+    for terms in ("treat + np.log(age)", "treat + ridge(age)"):
+        rct.save(fit(data, terms), tmp_path / "fit.nc")
+        curve = rct.load(tmp_path / "fit.nc").rct.effect_curve("age", at=AGES)
+        np.testing.assert_allclose(curve.mean(SAMPLE), plain.mean(SAMPLE), atol=0.03)
+
+
+def test_weights_give_the_population_s_subgroups_and_curve():
+    data = people(6000)
+    young = fit(data.assign(w=np.where(data.age < 28, 10, 1)), weights="w").rct.subgroups(BY)["effect"]
+    weights = pd.Series(np.where(data.age < 28, 10, 1))
+    cells = [data.female, data.region]
+    assert_near(young, ((weights * data.gain).groupby(cells).sum() / weights.groupby(cells).sum()).to_numpy())
+    women = fit(data.assign(w=1 + 8 * data.female), weights="w").rct.effect_curve("age", at=AGES)
+    assert_near(women, 0.9 + hump(AGES))
+
+
+def test_across_sites_a_subgroup_that_a_site_lacks_is_predicted(tmp_path):
+    data = people()
+    data["y"] += data.treat * (data.site - 2.5) / 2
+    data = data[(data.site > 0) | (data.region != "east")]
+    rct.save(fit(data, f"{TERMS} + (1 + treat | site)"), tmp_path / "fit.nc")
+    result = rct.load(tmp_path / "fit.nc")
+    found = result.rct.subgroups(BY)
+    assert found["observed"].sel(site=0).to_numpy().tolist() == [False, True, True] * 2
+    assert_near(found["site_effect"].sel(site=5), data.groupby(BY).gain.mean().to_numpy() + 1.25)
+    assert (found["site_sd"].mean(SAMPLE) > 0.5).all()
+    assert "No comparison" in repr(result.rct.subgroup_summary(BY))
+    curve = result.rct.effect_curve("age", at=AGES)
+    assert_near(curve, 0.5 + hump(AGES))
+    # The sites' own levels are in the error of the mean over their population.
+    assert (curve.std(SAMPLE) > 0.3).all()
+
+
+def test_a_binary_outcome_s_effects_are_on_the_probability():
+    data = people()
+    data["y"] = np.random.default_rng(1).random(3000) < 0.2 + data.treat * data.gain / 10
+    result = fit(data, family="bernoulli")
+    assert_near(result.rct.subgroups(BY)["effect"], data.groupby(BY).gain.mean().to_numpy() / 10)
+    assert_near(result.rct.effect_curve("age", at=AGES), (0.5 + hump(AGES)) / 10)
+
+
+def test_a_prior_on_the_average_effect_moves_them_all_alike(result):
+    sceptic = result.rct.with_prior(rct.Prior("Normal", mu=0, sigma=0.001))
+    for ask in (lambda one: one.subgroups(BY)["effect"], lambda one: one.effect_curve("age")):
+        moved = (ask(result.rct) - ask(sceptic.rct)).mean(SAMPLE)
+        np.testing.assert_allclose(moved, result.rct.effect().mean(), atol=0.01)
+
+
+def test_a_prior_on_the_compliers_moves_them_as_it_moves_the_average():
+    data = people(600)
+    result = fit(data.assign(took=data.treat * data.female), takeup="took")
+    sceptic = result.rct.with_prior(rct.Prior("Normal", mu=0, sigma=0.1), of="compliers")
+    moved = (result.rct.subgroups(BY)["effect"] - sceptic.rct.subgroups(BY)["effect"]).mean(SAMPLE)
+    np.testing.assert_allclose(moved, result.rct.effect().mean() - sceptic.rct.effect().mean(), atol=0.03)
+
+
+def test_a_subgroup_without_an_arm_is_missing_and_one_column_in_a_list_is_that_column():
+    data = people(600)
+    result = fit(data[(data.treat == 0) | (data.female == 1) | (data.region != "east")], "treat * female + region")
+    assert result.rct.subgroups(BY)["effect"].isnull().all(SAMPLE).to_numpy().tolist() == [True] + [False] * 5
+    xr.testing.assert_identical(result.rct.subgroups(["female"]), result.rct.subgroups("female"))
+
+
+def test_the_plots_show_what_the_tables_hold(result):
+    ax = rct.plots.plot_effect_curve(result, "age")
+    np.testing.assert_allclose(ax.lines[1].get_ydata(), result.rct.effect_curve_summary("age")["median"])
+    ax = rct.plots.plot_quantile_effects(result, [0.2, 0.5, 0.8])
+    np.testing.assert_allclose(ax.lines[1].get_ydata(), result.rct.quantile_summary([0.2, 0.5, 0.8])["median"])
+    ax = rct.plots.plot_subgroups(result, BY)
+    means = result.rct.subgroup_summary(BY)["mean"]["effect"]
+    assert [label.get_text() for label in ax.get_yticklabels()] == list(means.index)
+    np.testing.assert_allclose(ax.lines[1].get_xdata(), means)
+
+
+@pytest.mark.parametrize(
+    ("ask", "message"),
+    [
+        (lambda fit: fit.subgroups(["female", "regoin"]), "Did you mean 'region'"),
+        (lambda fit: fit.subgroups(["female", "age"]), "labels or two values"),
+        (lambda fit: fit.subgroups([]), "name of a column"),
+        (lambda fit: fit.effect_curve("Age"), "Did you mean 'age'"),
+        (lambda fit: fit.effect_curve("region"), "has labels"),
+        (lambda fit: fit.effect_curve("age", at=[30, 90]), "says nothing of the effect beyond"),
+        (lambda fit: fit.effect_curve("age", df=1), "whole number from 2"),
+    ],
+)
+def test_a_bad_question_is_refused(result, ask, message):
+    with pytest.raises(rct.InputError, match=message):
+        ask(result.rct)
+
+
+def test_units_at_the_value_that_fills_a_missing_covariate_stay_in_the_curve():
+    data = people(1600).assign(age=np.resize([20, 20, 21, 21, 22, 22, np.nan, np.nan], 1600))
+    data["y"] = 3 * data.treat * (data.age == 21) + np.random.default_rng(1).normal(size=1600)
+    assert_near(fit(data, "treat + age").rct.effect_curve("age", at=[20, 21, 22]), [0, 3, 0])

@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+from scipy import integrate, stats
+
+import bayesrct as rct
+from bayesrct.engines.draws import Settings
+from bayesrct.engines.protocol import NoShortcutError
+from bayesrct.engines.selection import SelectionEngine
+from tests.reviews import RUBIN, log_likelihood, maximum, normal, published, selected_density
+from tests.trials import assert_mean, assert_moments, assert_same_posterior
+
+PRIORS = {
+    "effect": normal(0.5),
+    "sd(effect)": rct.Prior("HalfStudentT", nu=4, sigma=0.15),
+    "selection": rct.Prior("LogNormal", mu=0, sigma=1),
+}
+
+
+def test_the_likelihood_peaks_at_metafors_figures_for_hackshaw(shared_csv):
+    model = rct.MetaModel(
+        "yi ~ 1 + (1|study)", shared_csv("hackshaw1998"), variance="vi", selection=[0.05, 0.1, 0.5, 1]
+    )
+
+    def at(point):
+        return log_likelihood(model, point[:1], {"sd(effect)": np.exp(point[1]), "selection": np.exp(point[2:])})
+
+    best = maximum(at, [0.2, -2, 0, 0, 0])
+    assert np.exp(2 * best[1]) == pytest.approx(0.0307, abs=5e-5)
+    assert np.exp(best[2:]) == pytest.approx([2.42, 0.98, 0.40], abs=0.005)
+
+
+@pytest.mark.parametrize("case", ["simulated", "hackshaw1998"])
+def test_the_posterior_matches_quadrature(case, shared_csv):
+    sheet = published() if case == "simulated" else shared_csv(case).eval("y = yi\nse = vi**0.5")
+    fit = rct.meta(RUBIN, sheet, selection=[0.025], priors=PRIORS, seed=1)
+    axes = np.linspace(-0.8, 0.8, 65), np.arange(0.01, 0.8, 0.02), np.linspace(-4.5, 3.5, 33)
+    effect, sd, log_weight = np.meshgrid(*axes)
+    density = stats.norm.pdf(effect, 0, 0.5) * stats.t.pdf(sd, 4, scale=0.15) * stats.norm.pdf(log_weight)
+    for y, se in zip(sheet.y, sheet.se, strict=True):
+        density *= selected_density(y, se, effect, sd, np.exp(log_weight))
+
+    assert fit.attrs["engine"] == "selection"
+    assert_moments(fit.rct.effect(), effect, density)
+    assert_moments(fit.rct.site_sd(), sd, density)
+    assert_moments(np.log(fit.rct.selection_weights().sel(interval="p > 0.025")), log_weight, density)
+    own = effect + (y - effect) * sd**2 / (sd**2 + se**2)
+    assert_mean(fit.rct.site_effects().isel(site=-1), np.average(own, weights=density))
+
+
+def test_with_a_weight_of_one_a_meta_regression_is_the_unadjusted_one():
+    fit = rct.meta("y ~ x + (1|study)", published(), selection=[0.025], priors={"selection": 1}, seed=1)
+    unadjusted = rct.meta("y ~ x + (1|study)", published(), seed=2)
+    for term in ("effect", "x"):
+        assert_same_posterior(*(one.posterior["coefficient"].sel(term=term) for one in (fit, unadjusted)))
+    assert_same_posterior(fit.rct.site_effects().sel(site=3), unadjusted.rct.site_effects().sel(site=3))
+
+
+def test_selection_for_lower_outcomes_is_the_mirror_image():
+    sheet = published()
+    fit = rct.meta(RUBIN, sheet, selection=[0.025, 0.5], seed=1)
+    mirrored = rct.meta(RUBIN, sheet.assign(y=-sheet.y), selection=[0.025, 0.5], alternative="less", seed=2)
+    assert_same_posterior(fit.rct.effect(), -mirrored.rct.effect())
+
+
+def test_the_summary_sets_the_unadjusted_effect_beside_one_that_has_lost_its_bias():
+    sheet = published(count=300)
+    table = rct.meta(RUBIN, sheet, selection=[0.025], seed=1).rct.summary()
+    assert table.loc["effect", "lower"] < 0.15 < table.loc["effect", "upper"]
+    assert table.loc["effect, without selection", "lower"] > 0.15
+    assert table.loc["effect, without selection", "mean"] == rct.meta(RUBIN, sheet, seed=1).rct.effect().mean()
+    assert table.loc["selection weight[p > 0.025]", "lower"] < 0.3 < table.loc["selection weight[p > 0.025]", "upper"]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_study_left_out_is_predicted_as_a_published_one(sign):
+    sheet = published(count=4)
+    priors = {"effect": 0.1 * sign, "sd(effect)": 0.1}
+    options = {"selection": [0.025], "alternative": "greater" if sign > 0 else "less"}
+    fit = rct.meta(RUBIN, sheet.assign(y=sign * sheet.y), priors=priors | {"selection": 0.3}, seed=1, **options)
+    found = fit.rct.leave_one_site_out()
+    for at, (y, se) in enumerate(zip(sheet.y, sheet.se, strict=True)):
+        below, _ = integrate.quad(selected_density, -3, y, (se, 0.1, 0.1, 0.3), points=[min(1.96 * se, y)])
+        assert found["elpd"][at] == pytest.approx(np.log(selected_density(y, se, 0.1, 0.1, 0.3)))
+        assert found["prob_below"][at] == pytest.approx(below if sign > 0 else 1 - below, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "priors",
+    [
+        {"effect": rct.Prior("NormalMixture", w=[0.5, 0.5], mu=[0, 0.4], sigma=[0.01, 0.01])},
+        {"effect": normal(0.01, mu=5)},
+        {"selection": rct.Prior("Uniform", lower=0, upper=1)},
+    ],
+)
+def test_the_quick_engine_leaves_priors_that_it_could_get_wrong_to_bambi(priors):
+    model = rct.MetaModel(RUBIN, published(), selection=[0.025], priors=priors)
+    with pytest.raises(NoShortcutError):
+        SelectionEngine().sample(model._model, Settings(1))
+    with pytest.raises(rct.InputError, match="not Gaussian"):
+        model.fit(engine="collapsed")
