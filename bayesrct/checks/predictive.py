@@ -1,7 +1,7 @@
 """Trials replicated from a fit, and the likelihood of each of its rows."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -14,20 +14,21 @@ from bayesrct.core.table import Table
 from bayesrct.families.base import MASS
 from bayesrct.models.reviews.joint import as_reported
 from bayesrct.models.specification import Specification
-from bayesrct.posterior.arrays import stack_blocks
+from bayesrct.posterior.blocks import Work, fill_blocks, map_blocks
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.outcome_model import read_outcome_draws
 from bayesrct.posterior.questions import Needs, question
-from bayesrct.posterior.rows import Rows
+from bayesrct.posterior.rows import RowsUnder
 from bayesrct.posterior.tree import SAMPLE
 
+# Each takes the outcomes in rising order.
 _STATISTICS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "mean": lambda y: y.mean(axis=-1),
     "sd": lambda y: y.std(axis=-1),
     "share of zeros": lambda y: (y == 0).mean(axis=-1),
-    "minimum": lambda y: y.min(axis=-1),
-    "median": lambda y: np.median(y, axis=-1),
-    "maximum": lambda y: y.max(axis=-1),
+    "minimum": lambda y: y[..., 0],
+    "median": lambda y: (y[..., (y.shape[-1] - 1) // 2] + y[..., y.shape[-1] // 2]) / 2,
+    "maximum": lambda y: y[..., -1],
 }
 
 
@@ -61,13 +62,20 @@ def predictive_check(fit: Fit) -> pd.DataFrame:
     spec = fit.spec
     names = list(fit.family.checked)
     arms = np.unique(spec.row_effects)
+    rows_of_arms = [np.flatnonzero(spec.row_effects == arm) for arm in arms]
+    replicate = _replications(fit)
 
     def describe(y: np.ndarray) -> np.ndarray:
-        by_arm = [y[..., spec.row_effects == arm] for arm in arms]
+        by_arm = [np.sort(y.take(rows, axis=-1)) for rows in rows_of_arms]
         return np.stack([_STATISTICS[name](values) for name in names for values in by_arm], axis=-1)
 
+    def describe_replications(block: slice, rng: np.random.Generator) -> np.ndarray:
+        return describe(replicate(block, rng))
+
     observed = describe(as_reported(spec, spec.y))
-    replicated = np.vstack([describe(y) for y in _replications(fit)])
+    draws = math.prod(fit.posterior.sizes[dim] for dim in SAMPLE)
+    rng = fit.settings.rng(Stream.PREDICTION)
+    replicated = np.vstack(map_blocks(describe_replications, draws=draws, rows=len(spec.y), rng=rng))
     lower, median, upper = np.quantile(replicated, [0.025, 0.5, 0.975], axis=0)
     p_value = (1 + np.sign(replicated - observed).mean(axis=0)) / 2
     labels = _labels_of_rows(spec)
@@ -117,7 +125,8 @@ def with_log_likelihood(fit: Fit) -> xr.DataTree:
     >>> fit.rct.with_log_likelihood()["log_likelihood"]["outcome"].shape
     (4, 1000, 8)
     """
-    return _with_group(fit, "log_likelihood", (rows.log_likelihood() for rows in _row_blocks(fit)))
+    rows = _rows(fit)
+    return _with_group(fit, "log_likelihood", lambda block, _: rows.at(block).log_likelihood())
 
 
 def _labels_of_rows(spec: Specification) -> np.ndarray:
@@ -128,27 +137,27 @@ def _labels_of_rows(spec: Specification) -> np.ndarray:
     return np.array(["control mean", *estimates], dtype=object)
 
 
-def _row_blocks(fit: Fit) -> Iterator[Rows]:
+def _rows(fit: Fit) -> RowsUnder:
     if fit.spec.selection is not None:
         raise NotApplicableError(
             "Under selection an estimate's likelihood is not that of its own effect alone. Check the model with "
             "leave_one_site_out() and rct.plots.plot_funnel, and rank models with rct.compare_site_models."
         )
-    return Rows.blocks(fit.spec, read_outcome_draws(fit.tree, fit.spec))
+    return RowsUnder(fit.spec, read_outcome_draws(fit.tree, fit.spec))
 
 
-def _replications(fit: Fit) -> Iterator[np.ndarray]:
-    """New outcomes for the same rows, as arrays (draw, row) of a few draws each."""
-    rng = fit.settings.rng(Stream.PREDICTION)
-    for rows in _row_blocks(fit):
-        yield as_reported(fit.spec, rows.replicate(rng))
+def _replications(fit: Fit) -> Work[np.ndarray]:
+    """The work of drawing new outcomes for the same rows, as (draw, row)."""
+    rows = _rows(fit)
+    return lambda block, rng: as_reported(rows.spec, rows.at(block).replicate(rng))
 
 
-def _with_group(fit: Fit, group: str, blocks: Iterator[np.ndarray]) -> xr.DataTree:
+def _with_group(fit: Fit, group: str, work: Work[np.ndarray]) -> xr.DataTree:
     coords = {dim: fit.posterior[dim].to_numpy() for dim in SAMPLE}
     shape = (len(coords["chain"]), len(coords["draw"]), len(fit.spec.y))
     remedy = "Thin the fit first, as in fit.isel(draw=slice(0, None, 10))."
     check_cells(math.prod(shape), f"The {group.replace('_', ' ')}", remedy)
+    values = fill_blocks(work, shape, fit.settings.rng(Stream.PREDICTION))
     tree = fit.tree.copy()
-    tree[group] = xr.Dataset({"outcome": ((*SAMPLE, "row"), stack_blocks(blocks, shape))}, coords)
+    tree[group] = xr.Dataset({"outcome": ((*SAMPLE, "row"), values)}, coords)
     return tree

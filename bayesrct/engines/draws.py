@@ -88,7 +88,12 @@ class Draws:
         """The draws of one of the family's parts."""
         return self if name == MAIN else getattr(self, name)
 
-    def take(self, index: tuple[int | slice, slice]) -> "Draws":
+    def block(self, positions: slice) -> "Draws":
+        """Some draws, counted chain after chain, with one leading axis."""
+        chains, length = self.coefficients.shape[:2]
+        return self.take(np.divmod(np.arange(*positions.indices(chains * length)), length))
+
+    def take(self, index: tuple[Any, Any]) -> "Draws":
         """The parameters at some chains and draws."""
         parts: dict[str, Any] = {name: part.take(index) for name, part in vars(self).items() if isinstance(part, Draws)}
         return Draws(

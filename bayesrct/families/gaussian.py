@@ -23,7 +23,7 @@ class Gaussian(Family):
         return -weights * (np.log(np.sqrt(2 * np.pi) * fitted.sigma) + z**2 / 2)
 
     def replicate(self, weights: np.ndarray, fitted: Fitted, rng: np.random.Generator) -> np.ndarray:
-        return rng.normal(fitted.eta, fitted.sigma / np.sqrt(weights))
+        return fitted.eta + fitted.sigma * weights**-0.5 * rng.standard_normal(fitted.eta.shape)
 
     def statistics(self, response: np.ndarray, merged_mean: np.ndarray) -> np.ndarray:
         """The sum of squares inside the merged rows."""

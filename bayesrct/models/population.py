@@ -61,12 +61,8 @@ class Population:
         matrices = []
         for term in self.spec.groups:
             z = self.z(term)
-            rows, arms, columns = z.shape
-            codes = np.maximum(term.group.codes[self.rows], 0)
-            places = (codes[:, None] * columns + np.arange(columns)).ravel()
-            starts = np.arange(rows + 1) * columns
-            shape = (rows, len(term.group) * columns)
-            matrices.append([sparse.csr_array((z[:, arm].ravel(), places, starts), shape) for arm in range(arms)])
+            codes = term.group.codes[self.rows]
+            matrices.append([group_matrix(z[:, arm], codes, len(term.group)) for arm in range(len(self.spec.arms))])
         return matrices
 
     @cached_property
@@ -81,9 +77,8 @@ class Population:
     @cached_property
     def sigmas(self) -> tuple[Product, np.ndarray]:
         """The distinct residual SDs, and which one each row has in each arm."""
-        residual = self.residual()
-        first, members = distinct_rows(np.column_stack([np.zeros(len(residual.index)), residual.index]))
-        return Product(residual.keys, residual.index[first]), members.reshape(len(self.rows), -1)
+        sigmas, members = distinct_sds(self.residual())
+        return sigmas, members.reshape(len(self.rows), -1)
 
     def mask(self, columns: tuple[Column, ...]) -> np.ndarray:
         """Whether each column counts in each arm."""
@@ -111,6 +106,13 @@ class Population:
         return Product((key,), np.arange(len(self.spec.arms))[:, None] - 1)
 
 
+def group_matrix(z: np.ndarray, codes: np.ndarray, groups: int) -> sparse.csr_array:
+    """The matrix that takes a term's effects, group after group, to rows with these columns and groups."""
+    rows, columns = np.nonzero(z * (codes >= 0)[:, None])
+    places = codes[rows] * z.shape[1] + columns
+    return sparse.csr_array((z[rows, columns], (rows, places)), shape=(len(z), groups * z.shape[1]))
+
+
 def guess_means(part: Part, arms: np.ndarray) -> np.ndarray:
     """Each arm's observed mean of one part, kept off the ends where an arm's outcome is constant."""
     totals = np.bincount(arms, part.y * part.weights)
@@ -135,6 +137,12 @@ def distinct_rows(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     as_bytes = numbers.view(f"V{numbers.shape[1] * numbers.itemsize}").ravel()
     _, first, members = np.unique(as_bytes, return_index=True, return_inverse=True)
     return first, members
+
+
+def distinct_sds(sds: Product) -> tuple[Product, np.ndarray]:
+    """The distinct ones among the items' SDs, and which of these each item has."""
+    first, members = distinct_rows(np.column_stack([np.zeros(len(sds.index)), sds.index]))
+    return Product(sds.keys, sds.index[first]), members
 
 
 def _covariates(spec: Specification) -> list[np.ndarray]:

@@ -10,10 +10,12 @@ from bayesrct.engines.draws import Draws
 from bayesrct.families import get_family
 from bayesrct.families.base import Fitted, Part
 from bayesrct.families.baseline import BaselineFamily
+from bayesrct.models.population import distinct_sds
 from bayesrct.models.priors.links import parts_of
 from bayesrct.models.reviews.rotation import draw_errors
 from bayesrct.models.specification import Specification, within_squares
 from bayesrct.posterior.prediction import draw_blocks
+from bayesrct.posterior.predictor import Predictor
 
 
 @dataclass(frozen=True)
@@ -25,31 +27,8 @@ class Rows:
 
     @classmethod
     def blocks(cls, spec: Specification, draws: Draws) -> Iterator["Rows"]:
-        """The rows as they were assigned, with their own groups' effects, chain after chain."""
-        if any(effects is None for effects in draws.group_effects):
-            raise NotApplicableError("This fit was too large to keep its groups' effects. Fit with fewer draws=.")
-        matrix = spec.matrix()
-        columns = [spec.matrix(term) * (term.group.codes >= 0)[:, None] for term in spec.groups]
-        known_sd = 1.0 if spec.known_sd is None else spec.known_sd
-
-        def fitted(part: Part, block: Draws) -> Fitted:
-            own = block.part(part.name)
-            eta = own.coefficients @ matrix.T
-            if spec.offset is not None:
-                eta += spec.offset
-            for term, z, effects in zip(spec.groups, columns, own.group_effects, strict=True):
-                assert effects is not None
-                eta += np.einsum("drq,rq->dr", effects[:, term.group.codes], z)
-            sigma = spec.residual.evaluate(own.scales) * known_sd if part.family.has_sigma else np.ones(1)
-            if not isinstance(part.family, BaselineFamily):
-                return Fitted(eta=eta, sigma=sigma)
-            baseline = part.family.baseline(part.y, own.scales[part.family.baseline_key])
-            return Fitted(eta=eta, sigma=sigma, steps=part.family.steps(part.y), baseline=baseline)
-
-        *others, main = parts_of(spec)
-        for block in draw_blocks(draws, len(spec.y)):
-            parts = {part.name: fitted(part, block) for part in others}
-            yield cls(spec, replace(fitted(main, block), parts=parts))
+        """Under all the draws in turn, chain after chain."""
+        return map(RowsUnder(spec, draws).of_block, draw_blocks(draws, len(spec.y)))
 
     def log_likelihood(self) -> np.ndarray:
         """Of each observed row. A cell's is that of all its units."""
@@ -61,7 +40,7 @@ class Rows:
             )
         family = get_family(spec.family)
         log_likelihood = family.log_likelihood(spec.modelled, spec.counts, self.fitted)
-        if family.is_linear:
+        if family.is_linear and spec.size is not None:
             log_likelihood -= within_squares(spec.size, spec.cell_sd) / (2 * self.fitted.sigma**2)
         return log_likelihood
 
@@ -70,3 +49,42 @@ class Rows:
         if self.spec.error_correlation is not None:
             return self.fitted.eta + draw_errors(self.spec, len(self.fitted.eta), rng)
         return get_family(self.spec.family).replicate(self.spec.counts, self.fitted, rng)
+
+
+class RowsUnder:
+    """The rows as they were assigned, with their own groups' effects, under a fit's `draws`."""
+
+    def __init__(self, spec: Specification, draws: Draws) -> None:
+        if any(effects is None for effects in draws.group_effects):
+            raise NotApplicableError("This fit was too large to keep its groups' effects. Fit with fewer draws=.")
+        self.spec = spec
+        self.draws = draws
+        self._parts = parts_of(spec)
+        self._predictor = Predictor.of(spec, spec.matrix, rows=slice(None))
+        self._sigmas, self._sigma_of_row = distinct_sds(spec.residual)
+
+    def at(self, positions: slice) -> Rows:
+        """Under some of the draws, counted chain after chain."""
+        return self.of_block(self.draws.block(positions))
+
+    def of_block(self, block: Draws) -> Rows:
+        """Under draws with one leading axis."""
+        *others, main = self._parts
+        parts = {part.name: self._fitted(part, block) for part in others}
+        return Rows(self.spec, replace(self._fitted(main, block), parts=parts))
+
+    def _fitted(self, part: Part, block: Draws) -> Fitted:
+        spec = self.spec
+        own = block.part(part.name)
+        eta = self._predictor.at(own)
+        if spec.offset is not None:
+            eta += spec.offset
+        sigma = np.ones(1)
+        if part.family.has_sigma:
+            sigma = self._sigmas.evaluate(own.scales).take(self._sigma_of_row, axis=-1)
+        if spec.known_sd is not None:
+            sigma = sigma * spec.known_sd
+        if not isinstance(part.family, BaselineFamily):
+            return Fitted(eta=eta, sigma=sigma)
+        baseline = part.family.baseline(part.y, own.scales[part.family.baseline_key])
+        return Fitted(eta=eta, sigma=sigma, steps=part.family.steps(part.y), baseline=baseline)

@@ -7,6 +7,7 @@ profits. For a normal outcome the function is the identity, and this is the usua
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage, special
@@ -43,10 +44,6 @@ class Marginal:
         cuts = np.interp(np.cumsum(shares)[:-1], below, edges)
         return cls(values=values, cuts=np.r_[-np.inf, cuts, np.inf], sd=sd)
 
-    def outcome(self, latent: np.ndarray) -> np.ndarray:
-        """The outcomes at these latent values."""
-        return self.values[_interval_of(latent.ravel(), self.cuts).reshape(latent.shape)]
-
     def residual_range(self, y: np.ndarray, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The standard latent residuals between which each of this arm's units has its outcome."""
         at = np.searchsorted(self.values, y)
@@ -65,65 +62,86 @@ class Marginal:
 
 
 @dataclass(frozen=True)
-class Imputation:
-    """The units `rows` of one arm of one site, whose outcomes in the other arm are wanted.
+class Cell:
+    """The units `rows` of one arm of one site, with that arm's distribution and the other's.
 
-    `sign` is 1 if the other arm is the treated one, and -1 if it is the control.
+    `shifts` has one for each draw, which is added to their latent outcomes in the other arm.
     """
 
     rows: np.ndarray
-    sign: float
-    y: np.ndarray
-    fitted: np.ndarray
-    residual_range: tuple[np.ndarray, np.ndarray]
+    own: Marginal
     other: Marginal
     shifts: np.ndarray
 
-    @classmethod
-    def of(
-        cls,
-        rows: np.ndarray,
-        sign: float,
-        y: np.ndarray,
-        fitted: np.ndarray,
-        *,
-        weights: np.ndarray,
-        own: Marginal,
-        other: Marginal,
-        unit_effects: np.ndarray,
-        mean_effects: np.ndarray,
-    ) -> "Imputation":
-        """`unit_effects` is each unit's posterior mean, and `mean_effects` is each draw's mean over these units.
 
-        The other arm is shifted in each draw so that the imputed effects have that mean, whatever the prior.
-        """
-        shifts = other.shift_for(
-            fitted + sign * unit_effects, weights, np.average(y, weights=weights) + sign * mean_effects
+class Imputation:
+    """The effects of all the units. `sign` is 1 where a unit's other arm is the treated one, and -1 elsewhere."""
+
+    def __init__(self, cells: list[Cell], *, y: np.ndarray, fitted: np.ndarray, sign: np.ndarray) -> None:
+        self.y = y
+        self.fitted = fitted
+        self.sign = sign
+        self.cell = np.empty(len(y), int)
+        low, high = np.empty((2, len(y)))
+        for at, cell in enumerate(cells):
+            self.cell[cell.rows] = at
+            low[cell.rows], high[cell.rows] = cell.own.residual_range(y[cell.rows], fitted[cell.rows])
+        self.own_residual = _CutNormal.between(low, high)
+        self.shifts = np.column_stack([cell.shifts for cell in cells])
+        self.other_sd = np.array([cell.other.sd for cell in cells])[self.cell]
+        self.tables = _Tables(
+            rows=np.concatenate([cell.rows for cell in cells]),
+            row_starts=np.cumsum([0, *(len(cell.rows) for cell in cells)]),
+            values=np.concatenate([cell.other.values for cell in cells]),
+            cuts=np.concatenate([cell.other.cuts[:-1] for cell in cells]),
+            value_starts=np.cumsum([0, *(len(cell.other.values) for cell in cells)]),
         )
-        shifts += sign * (np.average(unit_effects, weights=weights) - mean_effects)
-        residual_range = own.residual_range(y, fitted)
-        return cls(rows=rows, sign=sign, y=y, fitted=fitted, residual_range=residual_range, other=other, shifts=shifts)
 
     def effects(
         self, expected: np.ndarray, noise: np.ndarray, rho: np.ndarray, draws: slice, rng: np.random.Generator
     ) -> np.ndarray:
         """Some `draws` of the units' effects, given the regression's `expected` ones and standard normal `noise`."""
-        residual = _normal_between(*self.residual_range, rng.random(expected.shape))
-        other_residual = rho * residual + np.sqrt(1 - rho**2) * noise
-        latent = self.fitted + self.sign * expected + self.shifts[draws, None] + self.other.sd * other_residual
-        return self.sign * (self.other.outcome(latent) - self.y)
+        other_residual = rho * self.own_residual.at(rng.random(expected.shape)) + np.sqrt(1 - rho**2) * noise
+        shifts = self.shifts[draws].take(self.cell, axis=1)
+        latent = self.fitted + self.sign * expected + shifts + self.other_sd * other_residual
+        return self.sign * (_outcomes_at(latent, self.tables) - self.y)
 
 
-@compiled()
-def _interval_of(latent: np.ndarray, cuts: np.ndarray) -> np.ndarray:
-    """The last cut below each value. It halves every range at once, where `searchsorted` stalls on each comparison."""
-    found = np.zeros(len(latent), np.intp)
-    left = len(cuts) - 1
+class _Tables(NamedTuple):
+    """Cell after cell: its units, and the other arm's values with the cut below each."""
+
+    rows: np.ndarray
+    row_starts: np.ndarray
+    values: np.ndarray
+    cuts: np.ndarray
+    value_starts: np.ndarray
+
+
+@compiled(nogil=True)
+def _outcomes_at(latent: np.ndarray, tables: _Tables) -> np.ndarray:
+    """The value above the last cut that lies below each latent outcome, as (draw, unit)."""
+    outcomes = np.empty(latent.shape)
+    for cell in range(len(tables.row_starts) - 1):
+        rows = tables.rows[tables.row_starts[cell] : tables.row_starts[cell + 1]]
+        in_cell = slice(tables.value_starts[cell], tables.value_starts[cell + 1])
+        values = tables.values[in_cell]
+        for draw in range(len(latent)):
+            found = _last_cuts_below(latent[draw].take(rows), tables.cuts[in_cell])
+            for at, row in enumerate(rows):
+                outcomes[draw, row] = values[found[at]]
+    return outcomes
+
+
+@compiled(nogil=True)
+def _last_cuts_below(latent: np.ndarray, cuts: np.ndarray) -> np.ndarray:
+    """It halves every range at once, where `searchsorted` stalls on each comparison."""
+    found = np.zeros(len(latent), np.uintp)
+    left = len(cuts)
     while left > 1:
-        half = left // 2
+        half = np.uintp(left // 2)
         for at in range(len(latent)):
-            found[at] += half * (cuts[found[at] + half] < latent[at])
-        left -= half
+            found[at] += half * np.uintp(cuts[found[at] + half] < latent[at])
+        left -= left // 2
     return found
 
 
@@ -135,9 +153,19 @@ def _latent_cdf(fitted: np.ndarray, weights: np.ndarray, sd: float) -> tuple[np.
     return edges, np.r_[0, np.cumsum(mass)] / mass.sum()
 
 
-def _normal_between(low: np.ndarray, high: np.ndarray, uniform: np.ndarray) -> np.ndarray:
-    """Standard normals cut to these ranges. Ranges above zero are mirrored, where the CDF keeps its digits."""
-    mirror = np.where(low > 0, -1.0, 1.0)
-    start = special.ndtr(mirror * low)
-    end = special.ndtr(mirror * high)
-    return mirror * special.ndtri(start + (end - start) * uniform).clip(-30, 30)
+@dataclass(frozen=True)
+class _CutNormal:
+    """Standard normals, each cut to a range. Ranges above zero are mirrored, where the CDF keeps its digits."""
+
+    mirror: np.ndarray
+    start: np.ndarray
+    width: np.ndarray
+
+    @classmethod
+    def between(cls, low: np.ndarray, high: np.ndarray) -> "_CutNormal":
+        mirror = np.where(low > 0, -1.0, 1.0)
+        start = special.ndtr(mirror * low)
+        return cls(mirror=mirror, start=start, width=special.ndtr(mirror * high) - start)
+
+    def at(self, uniform: np.ndarray) -> np.ndarray:
+        return self.mirror * special.ndtri(self.start + self.width * uniform).clip(-30, 30)

@@ -1,6 +1,5 @@
 """Each unit's own effect, and the share of units who gain."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,14 +7,13 @@ import xarray as xr
 
 from bayesrct.core.errors import InputError, NotApplicableError, listing
 from bayesrct.core.limits import check_cells
-from bayesrct.core.progress import progress_bar
 from bayesrct.core.streams import Stream
 from bayesrct.data.units import by_unit
 from bayesrct.distributions.arguments import curve, is_prior, number
 from bayesrct.estimands.individual.normal import normal_effects
 from bayesrct.estimands.individual.observed import observed_effects
 from bayesrct.estimands.individual.units import ComparedUnits
-from bayesrct.posterior.arrays import stack_blocks
+from bayesrct.posterior.blocks import fill_blocks, map_blocks
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question, require_linear, require_own_outcomes
 from bayesrct.posterior.tree import SAMPLE
@@ -59,8 +57,10 @@ def individual_effects(fit: Fit, rho: Any, *, shape: str = "observed", arm: obje
     units = _compared_units(fit, arm, shape)
     remedy = "share_who_gain needs no such array; or thin the fit, as in fit.isel(draw=slice(0, None, 10))."
     check_cells(units.draw_count * len(units.rows), "The individual effects", remedy)
-    full_shape = (*units.reported.coefficients.shape[:2], len(units.rows))
-    values = stack_blocks(_effect_blocks(fit, units, rho, shape), full_shape)
+    rng = fit.settings.rng(Stream.INDIVIDUAL_EFFECTS)
+    draw_effects = _SHAPES[shape](units, _draw_rho(rho, units.draw_count, rng))
+    chains, length = units.reported.coefficients.shape[:2]
+    values = fill_blocks(draw_effects, (chains, length, len(units.rows)), rng)
     coords = by_unit(units.spec.units.index()[units.rows])
     coords = coords.assign({dim: fit.posterior[dim].to_numpy() for dim in SAMPLE})
     return xr.DataArray(values, coords=coords, dims=(*SAMPLE, "unit"), name="individual_effect")
@@ -107,10 +107,16 @@ def share_who_gain(
     """
     threshold = number(threshold, "threshold")
     units = _compared_units(fit, arm, shape)
-    shares = []
-    for effects in _effect_blocks(fit, units, rho, shape):
+    rng = fit.settings.rng(Stream.INDIVIDUAL_EFFECTS)
+    draw_effects = _SHAPES[shape](units, _draw_rho(rho, units.draw_count, rng))
+    mass = fit.spec.mass[units.rows]
+
+    def draw_shares(block: slice, own_rng: np.random.Generator) -> np.ndarray:
+        effects = draw_effects(block, own_rng)
         gains = effects < threshold if lower_is_better else effects > threshold
-        shares.append(np.average(gains, axis=1, weights=fit.spec.mass[units.rows]))
+        return gains @ mass / mass.sum()
+
+    shares = map_blocks(draw_shares, draws=units.draw_count, rows=len(units.rows), rng=rng)
     values = np.concatenate(shares).reshape(*units.reported.coefficients.shape[:2], 1)
     return fit.label(values, SAMPLE).rename("share_who_gain")
 
@@ -127,20 +133,10 @@ def _compared_units(fit: Fit, arm: object, shape: str) -> ComparedUnits:
     return ComparedUnits(fit, arm=fit.one_arm(arm) + 1)
 
 
-def _effect_blocks(fit: Fit, units: ComparedUnits, rho: Any, shape: str) -> Iterator[np.ndarray]:
-    """Draws of the effects, as arrays (draw, unit) of a few draws each, chain after chain."""
-    rng = fit.settings.rng(Stream.INDIVIDUAL_EFFECTS)
-    correlations = _draw_rho(rho, units.draw_count, rng)[:, None]
-    with progress_bar(units.draw_count, "Individual effects") as bar:
-        for effects in _SHAPES[shape](units, correlations, rng):
-            yield effects
-            bar.update(len(effects))
-
-
 def _draw_rho(rho: Any, size: int, rng: np.random.Generator) -> np.ndarray:
-    """One correlation for each posterior draw: the number given, or draws of the prior cut to [-1, 1]."""
+    """A column with a correlation for each posterior draw: the number given, or draws of the prior cut to [-1, 1]."""
     if not is_prior(rho):
-        return np.full(size, number(rho, "rho", -1, 1))
+        return np.full((size, 1), number(rho, "rho", -1, 1))
     prior = curve(rho)
     low, high = prior.cdf([-1, 1])
     if high - low < 0.5:
@@ -148,4 +144,4 @@ def _draw_rho(rho: Any, size: int, rng: np.random.Generator) -> np.ndarray:
             f"The prior on rho puts {1 - high + low:.0%} of its weight outside [-1, 1], where no correlation lies. "
             "If it was elicited in percent, pass prior.rescale(0.01)."
         )
-    return np.clip(prior.ppf(rng.uniform(low, high, size)), -1, 1)
+    return np.clip(prior.ppf(rng.uniform(low, high, (size, 1))), -1, 1)

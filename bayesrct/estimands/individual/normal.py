@@ -3,20 +3,19 @@
 This is the shape of Imbens and Rubin (2015), chapter 8, and of Iacovone, McKenzie and Meager, equation 5.1.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from bayesrct.estimands.individual.units import ComparedUnits
+from bayesrct.models.population import distinct_sds
 from bayesrct.models.specification import Product
-from bayesrct.posterior.arrays import flat
+from bayesrct.posterior.blocks import Work
 
 
-def normal_effects(units: ComparedUnits, rho: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """Draws of the units' effects, a block at a time. `rho` is a column with a correlation for each draw."""
+def normal_effects(units: ComparedUnits, rho: np.ndarray) -> Work[np.ndarray]:
+    """The work of drawing the units' effects. `rho` is a column with a correlation for each draw."""
     spec = units.spec
-    model = units.outcome_model
     sign = np.where(units.treated, 1.0, -1.0)
     residual_sds = _BothArms.of(units, spec.residual, spec.arms.codes, units.rows)
     cluster_sds = {}
@@ -24,25 +23,27 @@ def normal_effects(units: ComparedUnits, rho: np.ndarray, rng: np.random.Generat
         if term.role == "cluster" and term.intercept_only:
             cluster_sds[at] = _BothArms.of(units, term.sd[0], term.group.per_group(spec.arms.codes), slice(None))
 
-    for block in units.blocks():
-        scales = {key: flat(values)[block] for key, values in model.scales.items()}
+    def draw(block: slice, rng: np.random.Generator) -> np.ndarray:
+        drawn = units.outcome_model.block(block)
         effects = units.expected_effects(block)
         # A cluster, like a unit, is seen in one arm only, so its level in the other is imputed too.
         for at, sds in cluster_sds.items():
-            levels = model.group_effects[at]
+            levels = drawn.group_effects[at]
             assert levels is not None
             codes = spec.groups[at].group.codes[units.rows]
-            difference = sds.seen_less_imputed(flat(levels)[block, :, 0], scales, rho[block], rng)
-            effects += (codes >= 0) * sign * difference[:, codes]
-        yield effects + sign * residual_sds.seen_less_imputed(units.residuals(block), scales, rho[block], rng)
+            difference = sds.seen_less_imputed(levels[..., 0], drawn.scales, rho[block], rng)
+            effects += (codes >= 0) * sign * difference.take(codes, axis=1)
+        return effects + sign * residual_sds.seen_less_imputed(units.residuals(block), drawn.scales, rho[block], rng)
+
+    return draw
 
 
 @dataclass(frozen=True)
 class _BothArms:
-    """The SDs of some rows or clusters in their own arm, and in the other."""
+    """The SDs of some rows or clusters in their own arm, and in the other: the distinct ones, and which each has."""
 
-    own: Product
-    other: Product
+    own: tuple[Product, np.ndarray]
+    other: tuple[Product, np.ndarray]
 
     @classmethod
     def of(cls, units: ComparedUnits, sd: Product, arms: np.ndarray, items: np.ndarray | slice) -> "_BothArms":
@@ -54,14 +55,16 @@ class _BothArms:
                 # A ratio has no element for the control arm.
                 skipped = len(spec.arms) - len(scale.typical)
                 other[:, sd.keys.index(scale.key)] = other_arm - skipped
-        return cls(own=Product(sd.keys, sd.index[items]), other=Product(sd.keys, other[items]))
+        return cls(
+            own=distinct_sds(Product(sd.keys, sd.index[items])), other=distinct_sds(Product(sd.keys, other[items]))
+        )
 
     def seen_less_imputed(
         self, seen: np.ndarray, scales: dict[str, np.ndarray], rho: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         """A residual in its own arm, less a draw of what it would have been in the other."""
-        own_sd = self.own.evaluate(scales)
+        own_sd, other_sd = (sds.evaluate(scales).take(which, axis=-1) for sds, which in (self.own, self.other))
         # A cluster SD may be fixed at zero.
         standard = np.divide(seen, own_sd, out=np.zeros_like(seen), where=own_sd > 0)
         imputed = rho * standard + np.sqrt(1 - rho**2) * rng.standard_normal(seen.shape)
-        return seen - self.other.evaluate(scales) * imputed
+        return seen - other_sd * imputed

@@ -1,5 +1,7 @@
 """The units of one treated arm and of the control, and what the regression expects of each."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from bayesrct.core.errors import NotApplicableError
@@ -9,8 +11,7 @@ from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.outcome_model import read_outcome_draws
 from bayesrct.posterior.prediction import covariate_predictions
-
-_BLOCK_CELLS = 250_000
+from bayesrct.posterior.predictor import Predictor
 
 
 class ComparedUnits:
@@ -33,52 +34,38 @@ class ComparedUnits:
         if any(effects is None for effects in self.outcome_model.group_effects):
             most = MAX_GROUP_DRAWS // sum(len(term.group) for term in spec.groups) // fit.settings.chains
             raise NotApplicableError(f"This fit was too large to keep its groups' effects. Fit with draws={most}.")
-        terms = [None, *spec.groups]
-        self._assigned = [spec.matrix(term)[self.rows] for term in terms]
-        self._changes = [(spec.matrix(term, arm) - spec.matrix(term, 0))[self.rows] for term in terms]
-
-    def blocks(self) -> list[slice]:
-        """The draws, a few at a time."""
-        step = max(_BLOCK_CELLS // len(self.rows), 1)
-        return [slice(start, start + step) for start in range(0, self.draw_count, step)]
+        self._assigned = Predictor.of(spec, spec.matrix, self.rows)
+        self._changes = Predictor.of(spec, lambda term: spec.matrix(term, arm) - spec.matrix(term, 0), self.rows)
 
     def expected_effects(self, block: slice) -> np.ndarray:
         """Some draws of the effect that each unit's covariates and groups predict."""
-        return self._predict(self.reported, self._changes, block)
+        return self._changes.at(self.reported.block(block))
 
     def mean_expected_effects(self) -> np.ndarray:
         """The posterior mean of each unit's expected effect."""
-        return self._predict(_posterior_mean(self.reported), self._changes, slice(1))[0]
+        return self._changes.at(_posterior_mean(self.reported))[0]
+
+    def expected_effects_of(self, cells: np.ndarray) -> np.ndarray:
+        """All draws of the mean expected effect in each cell, given the units' codes, as (draw, cell)."""
+        return self._changes.averaged(cells, self.spec.mass[self.rows]).at(self.reported.block(slice(None)))
 
     def residuals(self, block: slice) -> np.ndarray:
         """Some draws of each unit's residual in its own arm."""
-        return self.y - self._predict(self.outcome_model, self._assigned, block)
+        return self.y - self._assigned.at(self.outcome_model.block(block))
 
     def fitted(self) -> np.ndarray:
         """The posterior mean of each unit's expected outcome in its own arm, without its cluster's effect."""
         fit = self._fit
         if fit.family.is_linear:
-            return self._predict(_posterior_mean(self.outcome_model), self._assigned, slice(1), clusters=False)[0]
+            kept = {at: z for at, z in self._assigned.groups.items() if self.spec.groups[at].role != "cluster"}
+            return replace(self._assigned, groups=kept).at(_posterior_mean(self.outcome_model))[0]
         by_arm = covariate_predictions(fit.spec, fit.draws)
         in_own_arm = by_arm[self.rows, fit.spec.arms.codes[self.rows]]
         return in_own_arm.clip(fit.spec.y.min(), fit.spec.y.max())
 
-    def _predict(self, draws: Draws, matrices: list[np.ndarray], block: slice, *, clusters: bool = True) -> np.ndarray:
-        """These columns times some draws of their coefficients and group effects."""
-        x, *of_groups = matrices
-        total = flat(draws.coefficients)[block] @ x.T
-        for term, effects, z in zip(self.spec.groups, draws.group_effects, of_groups, strict=True):
-            if term.role == "cluster" and not clusters:
-                continue
-            assert effects is not None
-            codes = term.group.codes[self.rows]
-            for column in np.flatnonzero(z.any(axis=0)):
-                total += flat(effects)[block, codes, column] * (z[:, column] * (codes >= 0))
-        return total
-
 
 def _posterior_mean(draws: Draws) -> Draws:
     """The mean of the coefficients and group effects, as one draw."""
-    effects = [None if one is None else one.mean(axis=(0, 1), keepdims=True) for one in draws.group_effects]
-    coefficients = draws.coefficients.mean(axis=(0, 1), keepdims=True)
+    effects = [None if one is None else flat(one).mean(axis=0, keepdims=True) for one in draws.group_effects]
+    coefficients = flat(draws.coefficients).mean(axis=0, keepdims=True)
     return Draws(coefficients=coefficients, scales={}, group_effects=effects, correlations=draws.correlations)
