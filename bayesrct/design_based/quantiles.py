@@ -42,17 +42,29 @@ def _floor(y: np.ndarray) -> float:
 
 @dataclass(frozen=True)
 class SortedOutcomes:
-    """One arm's outcomes in rising order, with the share of its weight that each and those before it make up."""
+    """One arm's outcomes in rising order, with the share of its weight that each and those before it make up.
+
+    `share` is the arm's share of the randomised units.
+    """
 
     values: np.ndarray
     cumulative: np.ndarray
+    share: float
     support: Support
 
     def at(self, ranks: np.ndarray) -> np.ndarray:
-        """The outcomes at these ranks. Past the middle of the first or last unit's weight, the tail is exponential."""
+        """The outcomes at these ranks: the sample's own values, but for the tails."""
+        return self._with_tails(self.values[np.searchsorted(self.cumulative[:-1], ranks)], ranks)
+
+    def smoothly_at(self, ranks: np.ndarray) -> np.ndarray:
+        """The same, along straight lines that join the middles of the units' weights."""
+        middles = self.cumulative - np.diff(self.cumulative, prepend=0) / 2
+        return self._with_tails(np.interp(ranks, middles, self.values), ranks)
+
+    def _with_tails(self, inside: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+        """Past the middle of the first or last unit's weight, the tail is exponential."""
         values = self.values
         count = len(values)
-        inside = values[np.searchsorted(self.cumulative[:-1], ranks)]
         in_tail = int(np.sqrt(count))
         lower_scale = np.mean(values[in_tail] - values[:in_tail])
         upper_scale = np.mean(values[-in_tail:] - values[-in_tail - 1])
@@ -126,6 +138,7 @@ def _rank(
     """Each row's rank in its own arm, at the middle of its weight, and the outcomes of `arms` among `rows`."""
     assigned = regression.assignment.arms
     weights = regression.blocks.weights()
+    units = regression.assignment.randomised() * rows
     ranks = np.empty(len(y))
     outcomes = {}
     for positions in members(renumber(2 * assigned + rows)[order]):
@@ -134,7 +147,9 @@ def _rank(
         cumulative = shares.cumsum()
         ranks[own] = cumulative - shares / 2
         if rows[own[0]]:
-            outcomes[assigned[own[0]]] = SortedOutcomes(values=y[own], cumulative=cumulative, support=support)
+            outcomes[assigned[own[0]]] = SortedOutcomes(
+                values=y[own], cumulative=cumulative, share=units[own].sum() / units.sum(), support=support
+            )
     return ranks, [outcomes[arm] for arm in arms]
 
 

@@ -28,15 +28,19 @@ class _Predictions:
     shared_error: np.ndarray
 
 
-def shrink_together(draws: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """Shrink draws (draw, subgroup) that rest on each subgroup's data alone. `levels` is (subgroup, covariate)."""
+def shrink_together(draws: np.ndarray, levels: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Shrink draws (draw, subgroup) that rest on each subgroup's data alone. `levels` is (subgroup, covariate).
+
+    Their average under `shares` stays where it was.
+    """
     if draws.shape[1] < 2:
         return draws
     ranks = ranks_of(draws)
     normals = special.ndtri(ranks)
     lower, estimate, upper = np.quantile(draws, special.ndtr([-1, 0, 1]), axis=0)
     se = (upper - lower) / 2
-    others = _predict_from_others(estimate, np.corrcoef(normals.T) * np.outer(se, se), levels)
+    covariance = np.corrcoef(normals.T) * np.outer(se, se)
+    others = _predict_from_others(estimate, covariance, levels)
 
     # Each draw is a value to test. If it were the truth, the others' errors would be partly known, and are taken out.
     distance = draws - others.mean + others.shared_error * (estimate - draws)
@@ -50,7 +54,10 @@ def shrink_together(draws: np.ndarray, levels: np.ndarray) -> np.ndarray:
     shrunk = np.empty(draws.shape)
     for at, order in enumerate(ranks.argsort(axis=0).T):
         shrunk[:, at] = np.interp(ranks[:, at], np.sort(confidence[:, at]), draws[order, at])
-    return shrunk
+    # Noisy subgroups move furthest, and with a skewed outcome those are the high ones, so the average would fall.
+    # Each gives that back by its slope on the average's error.
+    lost = (draws - shrunk).mean(axis=0) @ shares
+    return shrunk + lost * (covariance @ shares) / (shares @ covariance @ shares)
 
 
 def _predict_from_others(estimate: np.ndarray, covariance: np.ndarray, levels: np.ndarray) -> _Predictions:

@@ -60,12 +60,29 @@ def test_shrinking_lowers_the_error_and_still_covers_the_unusual_subgroup(correl
     truth = np.array([0, 0, 0, 0, 0, 0, 0, 2.5])
     errors = stats.multivariate_normal(cov=correlation + (1 - correlation) * np.eye(8), seed=rng)
     estimates = truth + errors.rvs(150)
-    shrunk = np.array([shrink_together(one + errors.rvs(400), levels) for one in estimates])
+    shrunk = np.array([shrink_together(one + errors.rvs(400), levels, np.full(8, 1 / 8)) for one in estimates])
     lower, median, upper = np.quantile(shrunk, [0.05, 0.5, 0.95], axis=1)
     coverage = ((lower <= truth) & (truth <= upper)).mean(axis=0)
     assert coverage.mean() == pytest.approx(0.9, abs=0.05)
     assert coverage[-1] > 0.9 - 3 * np.sqrt(0.09 / 150)
     assert ((median - truth) ** 2).mean() < ((estimates - truth) ** 2).mean()
+
+
+def test_shrunk_subgroups_of_a_skewed_outcome_still_add_up_to_the_average_of_their_own_estimates():
+    data = people(1200)
+    found = fit(data.assign(y=np.exp(data.y / 2))).rct.subgroups(BY)
+    shares = xr.DataArray(data.groupby(BY).size().to_numpy() / len(data), dims="subgroup")
+    average = xr.dot(found["effect"], shares)
+    assert np.abs(average.mean() - xr.dot(found["ols"], shares)) < 0.1 * average.std()
+
+
+def test_a_noisy_site_s_subgroups_are_not_shrunk_to_those_of_the_quiet_sites():
+    data = people(4800).assign(site=np.arange(4800) // 400)
+    scale = np.where(data.site == 0, 8, 1)
+    data["y"] = scale * (data.y - data.treat * (data.gain - 1))
+    found = fit(data, f"{TERMS} + (1 + treat | site)").rct.subgroups(BY)["site_effect"]
+    own = data[data.site == 0].groupby("treat").y.mean().diff()[1]
+    assert found.sel(site=0).mean() == pytest.approx(own, rel=0.15)
 
 
 def test_the_curve_follows_a_hump_that_the_formula_takes_for_a_line():

@@ -9,7 +9,7 @@ from scipy import stats
 import bayesrct as rct
 from bayesrct.design_based.quantiles import SortedOutcomes, Support
 from bayesrct.estimands.bands import simultaneous_band
-from bayesrct.models.design.quantile_pooling import unbiased_quantiles
+from bayesrct.models.design.site_quantiles import unbiased_quantiles
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesrct.ConvergenceWarning")
 
@@ -167,9 +167,20 @@ def test_a_small_sample_s_quantiles_are_rid_of_the_bias_that_would_add_up_over_s
     ranks = levels + np.sqrt(levels * (1 - levels) / 35) * stats.norm.ppf(np.linspace(0.005, 0.995, 199))[:, None]
     errors = []
     for sample in np.sort(outcome.rvs((1500, 35), random_state=rng)):
-        outcomes = SortedOutcomes(sample, cumulative=np.arange(1, 36) / 35, support=Support(-np.inf, np.inf))
-        errors.append(unbiased_quantiles(outcomes, ranks, levels, df=1000) - outcome.ppf(levels))
+        outcomes = SortedOutcomes(sample, np.arange(1, 36) / 35, share=0, support=Support(-np.inf, np.inf))
+        errors.append(unbiased_quantiles(outcomes, ranks, levels, df=1000)[0] - outcome.ppf(levels))
     assert (np.abs(np.mean(errors, axis=0)) < 0.12 * np.std(errors, axis=0)).all()
+
+
+def test_with_dominant_clusters_and_a_long_tail_the_general_median_effect_is_surer_than_one_site_s():
+    rng = np.random.default_rng(0)
+    cluster = np.arange(200).repeat(np.tile([120, 10, 10, 10, 10], 40))
+    data = pd.DataFrame({"cluster": cluster, "site": cluster // 10, "treat": cluster // 5 % 2})
+    data["y"] = np.exp(2 * (rng.normal(0, 0.5, 200)[cluster] + rng.normal(size=len(data))))
+    draws = fit(data, "treat + (1 + treat | site)", cluster="cluster").rct.quantile_effects(0.5)
+    medians = data.groupby(["site", "treat"]).y.median().unstack()
+    assert_near(draws, 0)
+    assert draws.std() < (medians[1] - medians[0]).std()
 
 
 def test_the_band_of_independent_points_is_sidak_s():

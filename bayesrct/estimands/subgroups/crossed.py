@@ -39,7 +39,8 @@ def crossed_subgroups(fit: Fit, by: Sequence[str], prob: float) -> xr.Dataset:
     rng = fit.settings.rng("crossed subgroups")
     draws, population = effects.draws(count, rng)
     for arm, identified in enumerate(effects.identified):
-        draws[:, arm, identified] = shrink_together(draws[:, arm, identified], levels[identified])
+        shares = effects.shares[arm, identified]
+        draws[:, arm, identified] = shrink_together(draws[:, arm, identified], levels[identified], shares)
     draws = under_prior(fit, draws, effects.shares)
 
     variables = {"effect": _label(fit, draws, cells)}

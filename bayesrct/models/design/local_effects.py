@@ -16,6 +16,7 @@ from bayesrct.models.design.benchmark import with_moderators
 from bayesrct.models.design.estimates import Analysis
 from bayesrct.models.design.model import CAUTION, MOST_DF
 from bayesrct.models.design.site_scatter import Population, weights_of_sites
+from bayesrct.models.design.site_weights import stretch_of
 from bayesrct.models.sample import Sample
 from bayesrct.models.specification import Specification
 
@@ -106,20 +107,26 @@ class LocalEffects:
 
         Both are of the identified coefficients, and end in an axis of sites.
         """
-        draws = np.empty((*mean.shape, len(self.sites)))
-        observed = np.empty(draws.shape[1:], dtype=bool)
-        between = (CAUTION * population.sd) ** 2
-        for at, site in enumerate(self.sites):
-            weight = np.diagonal(site.gram, axis1=1, axis2=2)[self.identified]
-            observed[:, at] = weight > 0
-            weight = np.where(weight > 0, weight, 1.0)
-            # A site's cell is often too small to show its own variance.
-            robust, pooled = self._covariances(site.regression, site.influence[:, self.identified] / weight)
-            variance = np.maximum(np.diag(robust), np.diag(pooled))
-            own_share = between / (between + np.where(observed[:, at], variance, np.inf))
-            centre = mean + own_share * (site.sums[self.identified] / weight - mean)
-            draws[..., at] = centre + np.sqrt((1 - own_share) * between) * rng.standard_normal(mean.shape)
-        return draws, observed
+        estimate, variance, design_factor = np.stack([self._own_estimates(site) for site in self.sites], axis=-1)
+        observed = np.isfinite(variance)
+        noise = np.divide(variance, design_factor, out=np.full(variance.shape, np.nan), where=observed)
+        stretch = stretch_of(np.nan_to_num(noise / np.nanmean(noise, axis=-1, keepdims=True), nan=1.0))
+        between = (CAUTION * population.sd[..., None] * stretch) ** 2
+        own_share = between / (between + variance)
+        centre = mean[..., None] + own_share * (estimate - mean[..., None])
+        return centre + np.sqrt((1 - own_share) * between) * rng.standard_normal(centre.shape), observed
+
+    def _own_estimates(self, site: _Moments) -> np.ndarray:
+        """A site's estimates; their variances, infinite where it has none; and those if its residual SD were one."""
+        weight = np.diagonal(site.gram, axis1=1, axis2=2)[self.identified]
+        observed = weight > 0
+        weight = np.where(observed, weight, 1.0)
+        # A site's cell is often too small to show its own variance.
+        robust, pooled = self._covariances(site.regression, site.influence[:, self.identified] / weight)
+        variance = np.where(observed, np.maximum(np.diag(robust), np.diag(pooled)), np.inf)
+        components = self._components(site.regression)
+        design_factor = np.diag(pooled) / (components.between + components.inside)
+        return np.array([site.sums[self.identified] / weight, variance, design_factor])
 
     def _influence(self, site: _Moments) -> np.ndarray:
         """Of a site's rows on the identified coefficients."""

@@ -4,116 +4,17 @@ The mean is that of the sites' own effects at each level, in outcome units. A si
 and its outcomes are read afterwards. So sites of any scale can learn from each other, and each keeps its spikes.
 """
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
-from bayesrct.design_based.quantiles import Comparison, SortedOutcomes, Support
+from bayesrct.design_based.quantiles import Comparison, Support
 from bayesrct.models.design.model import CAUTION
+from bayesrct.models.design.site_quantiles import OwnQuantiles
 from bayesrct.models.design.site_scatter import SD_GRID, Population, draw_from_grid
 from bayesrct.models.scales import sd_of_effects
 
-# How many standard errors out a site's draws are read: for its error, and for its bias, which one large outcome upsets.
-_REACH_FOR_ERROR = 1.6
-_REACH_FOR_BIAS = 1.0
-# A site's scale at a level is measured over ranks within this multiple of level x (1 - level).
-_WINDOW = 0.5
-
 Arms = tuple[np.ndarray, np.ndarray]
-
-
-@dataclass(frozen=True)
-class OwnQuantiles:
-    """One site alone. The arrays run along levels, after any axis of draws.
-
-    Attributes
-    ----------
-    scale
-        How fast its outcomes rise with their rank. An effect over this is a shift in rank.
-    movable
-        The share of its draws that differ from the middle one. It is zero inside a spike, which hides any shift.
-    gap
-        Draws of the error of the treated arm's rank less that of the control's.
-    """
-
-    comparison: Comparison
-    control: np.ndarray
-    effect: np.ndarray
-    estimate: np.ndarray
-    se: np.ndarray
-    scale: np.ndarray
-    movable: np.ndarray
-    gap: np.ndarray
-
-    @classmethod
-    def of(cls, comparison: Comparison, levels: np.ndarray) -> "OwnQuantiles":
-        """Summarise a site's draws."""
-        control, treated = comparison.quantiles()
-        effect = treated - control
-        gap = comparison.treated_ranks - comparison.control_ranks
-        gap = gap - gap.mean(axis=0)
-        window = np.hypot(_WINDOW * levels * (1 - levels), gap.std(axis=0) / 2)
-        rises = [arm.at(levels + window) - arm.at(levels - window) for arm in (comparison.control, comparison.treated)]
-        control_estimate = unbiased_quantiles(comparison.control, comparison.control_ranks, levels, comparison.df)
-        treated_estimate = unbiased_quantiles(comparison.treated, comparison.treated_ranks, levels, comparison.df)
-        return cls(
-            comparison=comparison,
-            control=control,
-            effect=effect,
-            estimate=treated_estimate - control_estimate,
-            se=_parabola(effect, comparison.df, _REACH_FOR_ERROR)[1],
-            scale=np.mean(rises, axis=0) / (2 * window),
-            movable=(effect != np.quantile(effect, 0.5, axis=0, method="nearest")).mean(axis=0),
-            gap=gap,
-        )
-
-    @cached_property
-    def gap_sd(self) -> np.ndarray:
-        """The SD of `gap`, which is above zero so as to be divided by."""
-        return np.maximum(self.gap.std(axis=0), 1e-12)
-
-    def gap_at(self, effects: np.ndarray) -> np.ndarray:
-        """The gap at which this site would show each of these effects, (draw, level): that of the same rank."""
-        gaps = np.empty(effects.shape)
-        for level, ordered in enumerate(np.sort(self.gap, axis=0).T):
-            values, counts = np.unique(self.effect[:, level], return_counts=True)
-            middles = (counts.cumsum() - counts / 2).astype(int)
-            gaps[:, level] = np.interp(effects[:, level], values, ordered[middles])
-        return gaps
-
-    def moved(self, change: np.ndarray) -> Comparison:
-        """The comparison with `change` added to each draw's gap. The arm whose rank is less certain moves more."""
-        comparison = self.comparison
-        treated_part = (comparison.treated_ranks * self.gap).mean(axis=0) / self.gap_sd**2
-        return replace(
-            comparison,
-            treated_ranks=comparison.treated_ranks + treated_part * change,
-            control_ranks=comparison.control_ranks - (1 - treated_part) * change,
-        )
-
-
-def unbiased_quantiles(outcomes: SortedOutcomes, ranks: np.ndarray, levels: np.ndarray, df: float) -> np.ndarray:
-    """An arm's quantiles, without the two biases of a small sample's, which would not fall as sites are added up.
-
-    Its rank errs, which adds to the quantile wherever the outcomes bend upwards. And its rank lies too near the middle:
-    the kth of n units is on average at k / (n + 1).
-    """
-    centre, se, bend = _parabola(outcomes.at(ranks), df, _REACH_FOR_BIAS)
-    _, se_of_rank, _ = _parabola(ranks, df, _REACH_FOR_BIAS)
-    towards_middle = se * se_of_rank * (0.5 - levels) / (levels * (1 - levels))
-    return centre - bend - towards_middle
-
-
-def _parabola(draws: np.ndarray, df: float, reach: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The value, slope and bend of each column of draws, as a function of the Student's t that has the same rank."""
-    scores = np.linspace(-reach, reach, 33)
-    ordered = np.sort(draws, axis=0)[(special.stdtr(df, scores) * len(draws)).astype(int)]
-    # Taking the median out first leaves a spike's value exact.
-    median = ordered[len(ordered) // 2]
-    centre, slope, bend = np.polynomial.polynomial.polyfit(scores, ordered - median, deg=2)
-    return median + centre, slope, bend
 
 
 @dataclass(frozen=True)
@@ -136,7 +37,7 @@ class PooledQuantiles:
         mean = weights @ estimates
         errors = np.zeros(sites[0].gap.shape)
         for weight, site in zip(weights, sites, strict=True):
-            errors += weight * site.se * site.gap / site.gap_sd
+            errors += weight * site.errors
         odds = np.divide(weights, 1 - weights, out=np.zeros(len(weights)), where=weights < 1)
         population = Population.of(
             mean,
@@ -199,7 +100,7 @@ class _Shifts:
         movable = np.array([site.movable for site in sites]) * (scale > 0)
         scale = np.where(scale > 0, scale, np.inf)
         # At the edge of a spike the effect barely varies, which does not make the shift certain.
-        se = np.maximum([site.se for site in sites] / scale, [site.gap_sd / 2 for site in sites])
+        se = np.maximum([site.errors.std(axis=0) for site in sites] / scale, [site.gap_sd / 2 for site in sites])
         # A site that alone is outside a spike has no other to learn from.
         movable *= np.count_nonzero(movable, axis=0) > 1
         # Medians are less noisy than the unbiased estimates, which matters more to one site.

@@ -44,9 +44,15 @@ def site_stretch(spec: Specification) -> np.ndarray:
     sites = design.site[effects]
     counts = np.bincount(sites, minlength=len(term.group))
     noise = np.bincount(sites, (design.se**2 / design.design_variance)[effects], len(term.group))
-    variance = QUIET_SITE_VARIANCE + np.divide(noise, counts, out=np.ones(len(counts)), where=counts > 0)
+    stretch = stretch_of(np.divide(noise, counts, out=np.ones(len(counts)), where=counts > 0))
     acts_on_effects = np.array([column.arm > 0 for column in term.columns])
-    return np.where(acts_on_effects, np.sqrt(variance / variance.mean())[:, None], 1.0)
+    return np.where(acts_on_effects, stretch[:, None], 1.0)
+
+
+def stretch_of(noise: np.ndarray) -> np.ndarray:
+    """The multiples for sites, along the last axis, whose variances are these multiples of a pooled one."""
+    variance = QUIET_SITE_VARIANCE + noise
+    return np.sqrt(variance / variance.mean(axis=-1, keepdims=True))
 
 
 def _variance_between(values: np.ndarray, variance: np.ndarray) -> float:
