@@ -15,10 +15,13 @@ def correlation_of(covariance: np.ndarray) -> np.ndarray:
 
 def correlated_normals(correlation: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Standard normals, as (draw, quantity). The correlation may be singular."""
-    variances, directions = np.linalg.eigh(correlation)
-    # The symmetric root is the same whatever signs the directions come with, so a seed means the same everywhere.
-    root = directions * np.sqrt(variances.clip(0)) @ directions.T
-    return rng.standard_normal((count, len(root))) @ root
+    return rng.standard_normal((count, len(correlation))) @ symmetric_root(correlation)
+
+
+def symmetric_root(covariance: np.ndarray) -> np.ndarray:
+    """It is the same whatever signs the eigenvectors come with, so a seed means the same everywhere."""
+    variances, directions = np.linalg.eigh(covariance)
+    return directions * np.sqrt(variances.clip(0)) @ directions.T
 
 
 def student_errors(covariance: np.ndarray, df: np.ndarray | float, count: int, rng: np.random.Generator) -> np.ndarray:

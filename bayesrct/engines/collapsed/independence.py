@@ -1,7 +1,7 @@
 """Sample a few parameters by independence Metropolis-Hastings, which takes a tenth of the time that NUTS does.
 
-Once the coefficients are integrated out, a handful of SDs are left, whose posterior is nearly Student's t. Proposals
-come from a t that is fitted to it. The chain is exact whatever the fit; where the fit is poor, NUTS runs instead.
+Once the coefficients are integrated out, a handful of SDs are left, whose posterior is nearly a skewed Student's t.
+Proposals come from one that is fitted to it. The chain is exact whatever the fit; where the fit is poor, NUTS runs.
 """
 
 from dataclasses import dataclass
@@ -11,14 +11,21 @@ import numpy as np
 from scipy import optimize, special
 
 from bayesrct.core.streams import Stream
+from bayesrct.design_based.random_errors import correlation_of, symmetric_root
 from bayesrct.engines.draws import Settings
 from bayesrct.engines.mixing import LogDensity, Run
 
-MAX_PARAMETERS = 10
+MAX_PARAMETERS = 12
 # Tails this heavy outlast those of the posterior, so the weights stay bounded.
 PROPOSAL_DF = 5
-_PILOT_DRAWS = 600
-_PILOT_ROUNDS = 2
+_SKEWED_DF = 4
+# The skewed t is fitted to these quantiles, and then widened.
+_TAIL = 0.05
+_WIDENING = 1.2
+_MOST_SKEW = 0.7
+# The last round is left out if the fit is already good.
+_PILOT_DRAWS = (600, 600, 1500)
+_GOOD_EFFICIENCY = 0.7
 _WARM_UP = 20
 # Each draw kept follows enough proposals to be worth this many independent ones.
 _WANTED_WORTH = 0.75
@@ -56,6 +63,49 @@ class StudentT:
         log_density = density(points)
         log_proposal = -(PROPOSAL_DF + size) / 2 * np.log1p((standard**2).sum(axis=1) / PROPOSAL_DF)
         return points, log_density, log_density - log_proposal
+
+
+@dataclass(frozen=True)
+class _SkewedT:
+    """`centre + root @ z`, where each z is `median + scale * t + skew * (sqrt(1 + t**2) - 1)` for a t of its own.
+
+    The log of an SD has one long tail, along which the other parameters stay ordinary. A multivariate t has neither.
+    """
+
+    centre: np.ndarray
+    root: np.ndarray
+    median: np.ndarray
+    scale: np.ndarray
+    skew: np.ndarray
+
+    @classmethod
+    def fitted(cls, points: np.ndarray, weights: np.ndarray) -> "_SkewedT":
+        """To weighted points."""
+        centre = np.average(points, axis=0, weights=weights)
+        covariance = np.atleast_2d(np.cov(points.T, aweights=weights, ddof=0))
+        # The symmetric root keeps each z as near as it can be to one parameter.
+        root = np.sqrt(np.diag(covariance))[:, None] * symmetric_root(correlation_of(covariance))
+        z = np.linalg.solve(root, (points - centre).T)
+        low, median, high = np.quantile(z, [_TAIL, 0.5, 1 - _TAIL], axis=1, weights=weights, method="inverted_cdf")
+
+        t = special.stdtrit(_SKEWED_DF, 1 - _TAIL)
+        bend = np.hypot(1, t) - 1
+        middle = (low + high) / 2
+        scale = _WIDENING * (high - middle) / t
+        skew = ((middle - median) / bend).clip(-_MOST_SKEW * scale, _MOST_SKEW * scale)
+        return cls(centre=centre, root=root, median=middle - skew * bend, scale=scale, skew=skew)
+
+    def draw(
+        self, count: int, density: LogDensity, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Points, their log densities, and their log importance weights."""
+        t = rng.standard_t(_SKEWED_DF, (count, len(self.centre)))
+        bent = np.sqrt(1 + t**2)
+        points = self.centre + (self.median + self.scale * t + self.skew * (bent - 1)) @ self.root.T
+        log_density = density(points)
+        log_jacobian = np.log(self.scale + self.skew * t / bent)
+        log_proposal = -(_SKEWED_DF + 1) / 2 * np.log1p(t**2 / _SKEWED_DF) - log_jacobian
+        return points, log_density, log_density - log_proposal.sum(axis=1)
 
 
 def sample_independently(density: LogDensity, size: int, settings: Settings) -> Run | None:
@@ -96,22 +146,23 @@ def run_chains(
     return Run(points=points[kept], stats=stats)
 
 
-def _fit_proposal(density: LogDensity, size: int, rng: np.random.Generator) -> tuple[StudentT, float] | None:
-    """A t at the mode, moved to the moments of weighted pilot draws; and what each of its draws is worth."""
-    proposal = at_mode(density, size)
+def _fit_proposal(density: LogDensity, size: int, rng: np.random.Generator) -> tuple[Proposal, float] | None:
+    """From a t at the mode, a skewed one fitted to weighted pilot draws; and what each of its draws is worth."""
+    proposal: Proposal | None = at_mode(density, size)
     if proposal is None:
         return None
-    for _ in range(_PILOT_ROUNDS):
-        points, _, log_weight = proposal.draw(_PILOT_DRAWS, density, rng)
+    for round_number, count in enumerate(_PILOT_DRAWS):
+        points, _, log_weight = proposal.draw(count, density, rng)
         weights = special.softmax(log_weight)
-        effective_draws = 1 / (weights @ weights)
-        if not effective_draws > 5 * size:
+        efficiency = 1 / (count * weights @ weights)
+        # Cut so, no one draw decides the fit (Ionides 2008).
+        weights = weights.clip(max=count**-0.5)
+        if not weights.sum() ** 2 / (weights @ weights) > 5 * size:
             return None
-        centre = weights @ points
-        deviations = points - centre
-        covariance = deviations.T @ (weights[:, None] * deviations)
-        proposal = StudentT(centre=centre, root=0.95 * np.linalg.cholesky(covariance))
-    return proposal, effective_draws / _PILOT_DRAWS
+        proposal = _SkewedT.fitted(points, weights)
+        if round_number > 0 and efficiency > _GOOD_EFFICIENCY:
+            break
+    return proposal, efficiency
 
 
 def _with_gradients(density: LogDensity, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
