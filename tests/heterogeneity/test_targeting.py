@@ -73,6 +73,8 @@ def test_costs_by_person_enter_the_ranking_and_a_budget_buys_the_best_value_for_
     assert last.spent == pytest.approx(0.5)
     assert last.treated == pytest.approx(len(bought) / 4000, abs=0.02)
     assert last.gain == pytest.approx(net[bought].sum() / 4000, abs=0.04)
+    assert last.at_random == pytest.approx(0.5 / trial.price.mean() * last.everyone.item())
+    assert "budget of 0.5" in rct.as_table(last).to_markdown()
 
 
 def test_the_projection_takes_categories_products_and_other_columns(hte, trial):

@@ -145,3 +145,12 @@ def gains_are_held_out() -> str:
         "Gains are net of costs, for each member of the population. They are those of rules chosen on half the trial "
         "and tested on the other half."
     )
+
+
+@note
+def targeting_gains(*, ranked_by: str, level: float, budget: float | None) -> str:
+    limit = "" if budget is None else f" Both stop at a budget of {budget:g} for each member."
+    return (
+        f"Gains are net of costs, for each member of the population, from treating the top share by {ranked_by}, or a "
+        f"share drawn at random.{limit} Each {100 * level:g}% interval is for its own share."
+    )

@@ -55,9 +55,10 @@ class TargetingMethods(HoldsResult):
         -------
         xarray.Dataset
             Along `share`, net of costs and for each member of the population: the `gain` over treating no one, with
-            `se`, `lower` and `upper`; the gain from treating as many `at_random`; and their difference, `advantage`,
-            with its own error and interval. `treated` is the share that the budget reaches, `spent` its cost, and
-            `everyone` the gain from treating all. The curve's highest point flatters, since it was picked as such.
+            `se`, `lower` and `upper`; the gain from a lottery with the same places and budget, `at_random`; and their
+            difference, `advantage`, with its own error and interval. `treated` is the share that the budget reaches,
+            `spent` its cost, and `everyone` the gain from treating all. The curve's highest point flatters, since it
+            was picked as such.
 
         References
         ----------

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from bayesrct.core.errors import InputError
+from bayesrct.core.notes import heterogeneity as notes
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.distributions.arguments import finite, money_per_effect, number
 from bayesrct.heterogeneity.columns import read_costs
@@ -69,7 +70,8 @@ def targeting(
     ranked_by = "predicted gain"
     if rule is not None:
         ranked_by = f"{rule}, {'lowest' if lowest_first else 'highest'} first"
-    return table.assign_attrs(outcome=tree.attrs["outcome"], ranked_by=ranked_by, level=level)
+    note = notes.targeting_gains(ranked_by=ranked_by, level=level, budget=budget)
+    return table.assign_attrs(outcome=tree.attrs["outcome"], ranked_by=ranked_by, level=level, notes=note.text)
 
 
 def _read_shares(shares: Any) -> np.ndarray:
@@ -108,8 +110,10 @@ class _Offer:
             is_treated = np.minimum(is_treated, spending.in_top(np.array([self.budget])))
         treated = weights @ is_treated
         spent = (weights * self.costs) @ is_treated
+        # A lottery has the same places and the same money.
+        by_lot = self.shares if self.budget is None else self.shares.clip(max=self.budget / (weights @ self.costs))
         # Rounding must not leave an advantage, with an error of its own, where everyone is treated.
-        gains = self.scores.mean_of(np.hstack([is_treated, (is_treated - treated).round(12)]))
+        gains = self.scores.mean_of(np.hstack([is_treated, (is_treated - by_lot).round(12)]))
         return Estimates.independent(
             value=np.concatenate([gains.value, treated, spent]),
             se=np.append(gains.se, np.zeros(2 * len(self.shares))),
