@@ -2,8 +2,9 @@
 
     python -m benchmarks.call_speed
 
-Every question of `fit.rct` and `result.hte`, and every plot of a fit, is put to each result that can answer it. The
-table has each call's slowest input. Compiled code is read from the cache. Needs ../shared/data.
+Every question of `fit.rct` and `result.hte`, and every plot, is put to each result that can answer it. The table has
+each call's slowest input, and any public call that was not timed is named. Compiled code is read from the cache. Needs
+../shared/data.
 """
 
 import contextlib
@@ -16,14 +17,18 @@ from pathlib import Path
 
 import matplotlib
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 
 import bayesrct as rct
+from bayesrct.api.accessor import RCTAccessor
+from bayesrct.heterogeneity.accessor import HTEAccessor
 from benchmarks.as_run_speed import read, trials
 
 SITES = "profit ~ treat * prior_business + (1 + treat | site)"
 ADULTS = "sex + age + married + hsorged + black + hispanic + wkless13"
 SCEPTIC = rct.Prior("Normal", mu=0, sigma=1)
+ANSWERS = Path(__file__).resolve().parents[1] / "docs" / "answers"
 
 
 def fits():
@@ -87,26 +92,63 @@ def questions(result, *, by, along, folder):
     calls = {name: getattr(accessor, name) for name in dir(accessor) if not name.startswith("_")}
     if is_fit:
         plots = {name: getattr(rct.plots, name) for name in dir(rct.plots) if name.startswith("plot_")}
-        calls |= {name: plot for name, plot in plots.items() if required(plot)[0] == "fit" or "by" in required(plot)}
+        calls |= {name: plot for name, plot in plots.items() if required(plot)[0] in ("fit", "fits")}
     for name, call in calls.items():
         if all(known.get(argument) is not None for argument in required(call)):
             yield name, partial(call, **{argument: known[argument] for argument in required(call)})
+    if is_fit:
+        for compare in (rct.compare_fits, rct.compare_site_models):
+            yield compare.__name__, partial(compare, {"one": result, "again": result})
     yield "save", partial(rct.save, result, folder / "result.nc")
     yield "load", partial(rct.load, folder / "result.nc")
+
+
+def uses_of(name, answer, folder):
+    """By name, the calls that take the answer of this one."""
+    plots = {
+        "individual_effects": rct.plots.plot_individual_effects,
+        "compare_priors": rct.plots.plot_intervals,
+        "ridge_path": rct.plots.plot_ridge_path,
+        "plan": rct.plots.plot_plan,
+    }
+    if name in plots:
+        yield plots[name].__name__, partial(plots[name], answer)
+    if name == "Model":
+        yield "to_bambi", answer.to_bambi
+    if name in ("summary", "balance", "effects_table") and isinstance(answer, pd.DataFrame):
+        yield "as_table", partial(rct.as_table, answer)
+        for export in ("to_latex", "to_html", "to_markdown", "to_csv"):
+            yield export, getattr(answer, export)
+        yield "to_excel", partial(answer.to_excel, folder / "table.xlsx")
 
 
 def required(call):
     return [name for name, found in inspect.signature(call).parameters.items() if found.default is found.empty]
 
 
-def other_calls():
-    """The name, the input and the call, for those that take a sheet."""
+def other_calls(folder):
+    """The name, the input and the call, for those that take a sheet or a prior."""
     households = read("microcredit").dropna(subset="treat")
     firms = read("ghana")
     adults = read("jtpa")
     outcomes = ["profit", "revenues", "expenditures"]
     in_jtpa = {"treatment": "assignmt", "strata": "site", "seed": 1}
-    yield "elicit", "experts' stones", partial(rct.elicit, read("expert_stones"))
+    yield "Model", "Ghana", partial(rct.Model, "profit_final ~ treat + profit_lag", firms, strata="strata")
+    yield "Model", "microcredit", partial(rct.Model, SITES, households, cluster="cluster")
+    yield "MetaModel", "Hackshaw", partial(rct.MetaModel, "yi ~ 1 + (1|study)", read("hackshaw1998"), variance="vi")
+    formulas = [f"{outcome} ~ treat + (1 + treat | site)" for outcome in outcomes]
+    priors = {"default": None, "sceptic": SCEPTIC}
+    compare = partial(rct.compare_outcomes, priors=priors, seed=1)
+    yield "compare_outcomes", "microcredit", partial(compare, formulas, households, cluster="cluster")
+    yield "compare_outcomes", "Ghana", partial(compare, ["profit_final ~ treat", "profit_round5 ~ treat"], firms)
+    rule = rct.causal_forest(f"earnings ~ {ADULTS}", adults, n_trees=50, n_splits=4, **in_jtpa).hte.policy()
+    yield "Policy", "JTPA", partial(rule.predict, adults)
+    for name, call in calls_on_priors(folder):
+        yield name, "experts' stones", call
+    for name in rct.datasets.__all__:
+        if callable(load := getattr(rct.datasets, name)) and not required(load):
+            yield name, "its own data", load
+    yield "microcredit_cells", "its own data", partial(rct.datasets.microcredit_cells, "profit")
     yield "plan", "a normal prior", partial(rct.plan, SCEPTIC, [100, 1000, 10_000], outcome_sd=10)
     yield "site_estimates", "microcredit", partial(rct.site_estimates, "profit ~ treat", households, cluster="cluster")
     yield "z_index", "microcredit", partial(rct.z_index, households, outcomes)
@@ -117,8 +159,35 @@ def other_calls():
     yield "effects_table", "JTPA", partial(rct.effects_table, ["earnings", "training"], "assignmt", adults, **in_jtpa)
 
 
-def twice(name, on, call, rows):
-    """Add the call's two times to `rows`, and return its answer."""
+def calls_on_priors(folder):
+    """By name. The six answer files are simulated, and the sheet of stones is real."""
+    question = {"outcome": "score", "text": "How much will scores change?", "edges": [None, *range(-10, 40, 5), None]}
+    yield "elicitation_page", partial(rct.elicitation_page, folder / "questions.html", [question])
+    yield "read_stones", partial(rct.read_stones, ANSWERS)
+    stones = read("expert_stones")
+    yield "elicit", partial(rct.elicit, stones)
+    priors = rct.elicit(stones)
+    prior = next(iter(priors.values()))
+    yield "robust", partial(rct.robust, prior)
+    yield "check_realised", partial(rct.check_realised, priors, prior.median())
+    yield "plot_realised", partial(rct.plots.plot_realised, priors, prior.median())
+    yield "plot_stones", partial(rct.plots.plot_stones, prior, experts=True)
+    yield "ElicitedPrior", partial(rct.ElicitedPrior.from_draws, prior.ppf(np.linspace(0.001, 0.999, 4000)))
+    yield "from_quantiles", partial(rct.ElicitedPrior.from_quantiles, {0.025: -1, 0.5: 1.5, 0.975: 9.6})
+    yield "from_literature", partial(rct.ElicitedPrior.from_literature, 0.1, 0.03, slope=13, slope_se=4)
+    yield "percent_to", partial(prior.percent_to, "log")
+
+
+def public_calls():
+    """The names of all that users can call, but for the errors and Bambi's `Prior`."""
+    found = [getattr(module, name) for module in (rct, rct.plots, rct.datasets) for name in module.__all__]
+    errors = [one for one in found if inspect.isclass(one) and issubclass(one, Exception)]
+    names = {one.__name__ for one in found if callable(one) and one not in errors} - {"Prior"}
+    return names | {name for accessor in (RCTAccessor, HTEAccessor) for name in dir(accessor) if name[0] != "_"}
+
+
+def twice(name, on, call, rows, folder):
+    """Add to `rows` the call's two times, and those of the calls that take its answer. Return that answer."""
     seconds = []
     for _ in range(2):
         start = time.perf_counter()
@@ -128,6 +197,8 @@ def twice(name, on, call, rows):
     rows.append({"call": name, "input": on, "first": seconds[0], "repeat": seconds[1]})
     if max(seconds) > 1:
         print(f"{name} on {on}: {seconds[0]:.1f} s, then {seconds[1]:.1f} s", flush=True)
+    for use, follower in uses_of(name, answer, folder):
+        twice(use, on, follower, rows, folder)
     return answer
 
 
@@ -135,18 +206,20 @@ def main():
     warnings.simplefilter("ignore")
     matplotlib.use("Agg")
     rows = []
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as place:
+        folder = Path(place)
         for on, (make, by, along) in fits().items():
-            result = twice(make.func.__name__, on, make, rows)
-            for name, call in questions(result, by=by, along=along, folder=Path(folder)):
+            result = twice(make.func.__name__, on, make, rows, folder)
+            for name, call in questions(result, by=by, along=along, folder=folder):
                 with contextlib.suppress(rct.BayesRCTError):
-                    twice(name, on, call, rows)
-    for name, on, call in other_calls():
-        twice(name, on, call, rows)
+                    twice(name, on, call, rows, folder)
+        for name, on, call in other_calls(folder):
+            twice(name, on, call, rows, folder)
     table = pd.DataFrame(rows)
     slowest = table.sort_values("repeat", ascending=False).drop_duplicates("call")
     print(slowest.round(2).to_string(index=False))
     print(f"{len(slowest)} calls, {len(table)} timings; {(table['repeat'] < 1).mean():.0%} of repeats are under 1 s")
+    print("Not timed:", ", ".join(sorted(public_calls() - set(table["call"]))) or "none")
 
 
 if __name__ == "__main__":

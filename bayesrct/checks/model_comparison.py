@@ -1,6 +1,7 @@
 """Rank fits by cross-validation: over rows, or over sites."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesrct.checks.leave_out import cross_validate, require_sites_to_leave_out
-from bayesrct.checks.predictive import with_log_likelihood
+from bayesrct.checks.row_scores import row_scores
 from bayesrct.core.errors import InputError, NotApplicableError
 from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.table import Table
@@ -62,8 +63,11 @@ def compare_fits(fits: Mapping[Any, xr.DataTree]) -> pd.DataFrame:
                 "density changes with the outcome's units and a probability does not, so their ranking would mean "
                 "nothing. Compare their predictive_check() instead."
             )
-    scores = {name: arviz_stats.loo(with_log_likelihood(fit), pointwise=True) for name, fit in by_name.items()}
-    return Table(arviz_stats.compare(scores))
+    scores = {name: row_scores(fit) for name, fit in by_name.items()}
+    # Only a row's differences between fits count. An outlier's own density would round to zero, and void the weights.
+    best = np.max([score.elpd_i for score in scores.values()], axis=0)
+    relative = {name: replace(score, elpd_i=score.elpd_i - best) for name, score in scores.items()}
+    return Table(arviz_stats.compare(relative))
 
 
 @checks_keywords

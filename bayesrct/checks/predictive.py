@@ -75,7 +75,7 @@ def predictive_check(fit: Fit) -> pd.DataFrame:
     observed = describe(as_reported(spec, spec.y))
     draws = math.prod(fit.posterior.sizes[dim] for dim in SAMPLE)
     rng = fit.settings.rng(Stream.PREDICTION)
-    replicated = np.vstack(map_blocks(describe_replications, draws=draws, rows=len(spec.y), rng=rng))
+    replicated = np.vstack(map_blocks(describe_replications, count=draws, width=len(spec.y), rng=rng))
     lower, median, upper = np.quantile(replicated, [0.025, 0.5, 0.975], axis=0)
     p_value = (1 + np.sign(replicated - observed).mean(axis=0)) / 2
     labels = _labels_of_rows(spec)

@@ -1,4 +1,4 @@
-"""Work through every draw of every row: a few draws at a time, so that memory stays small, and on all cores."""
+"""Work through every draw of every row: a block at a time, so that memory stays small, and on all cores."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,14 +11,14 @@ from bayesrct.core.progress import progress_bar
 
 _BLOCK_CELLS = 250_000
 
-# Takes some of the draws, counted chain after chain, and random numbers of its own.
+# Takes a block, such as some draws counted chain after chain, and random numbers of its own.
 type Work[Answer] = Callable[[slice, np.random.Generator], Answer]
 
 
-def map_blocks[Answer](work: Work[Answer], *, draws: int, rows: int, rng: np.random.Generator) -> list[Answer]:
-    """The answers for each block in turn. They are the same on any number of cores."""
-    step = max(_BLOCK_CELLS // rows, 1)
-    blocks = [slice(start, min(start + step, draws)) for start in range(0, draws, step)]
+def map_blocks[Answer](work: Work[Answer], *, count: int, width: int, rng: np.random.Generator) -> list[Answer]:
+    """The answers for each block of `count` items, which fill `width` cells each. The cores don't change them."""
+    step = max(_BLOCK_CELLS // width, 1)
+    blocks = [slice(start, min(start + step, count)) for start in range(0, count, step)]
     answers = []
     with single_threaded(), ThreadPoolExecutor(joblib.cpu_count()) as pool, progress_bar(len(blocks), "Rows") as bar:
         for answer in pool.map(work, blocks, rng.spawn(len(blocks))):
@@ -35,5 +35,5 @@ def fill_blocks(work: Work[np.ndarray], shape: tuple[int, int, int], rng: np.ran
     def fill(block: slice, own_rng: np.random.Generator) -> None:
         values[block] = work(block, own_rng)
 
-    map_blocks(fill, draws=len(values), rows=rows, rng=rng)
+    map_blocks(fill, count=len(values), width=rows, rng=rng)
     return values.reshape(shape)

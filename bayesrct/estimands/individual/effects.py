@@ -116,7 +116,7 @@ def share_who_gain(
         gains = effects < threshold if lower_is_better else effects > threshold
         return gains @ mass / mass.sum()
 
-    shares = map_blocks(draw_shares, draws=units.draw_count, rows=len(units.rows), rng=rng)
+    shares = map_blocks(draw_shares, count=units.draw_count, width=len(units.rows), rng=rng)
     values = np.concatenate(shares).reshape(*units.reported.coefficients.shape[:2], 1)
     return fit.label(values, SAMPLE).rename("share_who_gain")
 
