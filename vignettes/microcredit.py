@@ -30,11 +30,9 @@ cells["profit"].head(6)
 # which each site counts by its own precision. By default sites count by their size, as in the README.
 
 # %%
-wide, half_cauchy, lkj = (
-    rct.Prior("Normal", mu=0, sigma=1000),
-    rct.Prior("HalfCauchy", beta=10),
-    rct.Prior("LKJ", eta=3),
-)
+wide = rct.Prior("Normal", mu=0, sigma=1000)
+half_cauchy = rct.Prior("HalfCauchy", beta=10)
+lkj = rct.Prior("LKJ", eta=3)
 uncorrelated = {
     "Intercept": wide,
     "treat": wide,
@@ -43,8 +41,6 @@ uncorrelated = {
     "sigma": rct.Prior("Uniform", lower=0, upper=100_000),
 }
 priors = uncorrelated | {"cor(site)": lkj}
-
-
 as_in_the_paper = {"sigma_by": ["site"], "adjust_shares": False}
 
 
@@ -228,7 +224,8 @@ sites
 
 # %%
 names = ", ".join(sites.columns.drop("site"))
-with_means, on_both = {}, {}
+with_means = {}
+on_both = {}
 for outcome in OUTCOMES:
     table = sites.merge(estimates[outcome][["site", "control_mean"]])
     terms = f"treat + treat:ridge(control_mean, {names}, scale=0.5) + (1 + treat | site)"
