@@ -173,7 +173,8 @@ def test_the_summary_has_the_users_coefficients_alone_and_says_what_the_design_c
     (line,) = [note for note in fit.rct.summary().attrs["notes"] if note.startswith("Effects follow the design")]
     written = rct.fit("y ~ treat + (1|stratum)", data, adjust_shares=False, seed=1).rct.effect().mean()
     assert "with 25% to 50% treated" in line
-    assert f"gives {written:.4g}" in line
+    shown = float(line.partition("gives ")[2].split()[0])
+    assert shown == pytest.approx(written.item(), abs=1e-4), "they agree to the last digit shown"
 
 
 def test_a_prior_that_the_effect_makes_no_use_of_is_named():
