@@ -14,6 +14,14 @@ def quantiles_compare_distributions() -> str:
 
 
 @note
+def spike_in_every_site(*, sites: int) -> str:
+    return (
+        f"An effect with an SD of zero is at a quantile that lies inside a spike in all {sites} sites. It holds for "
+        "other sites whose spikes reach as far."
+    )
+
+
+@note
 def quantiles_ignore_prior() -> str:
     return "They rest on the data alone: your prior on the average effect does not act on them."
 
