@@ -44,7 +44,7 @@ def row_scores(fit: Fit) -> Any:
     return replace(
         smoothed,
         elpd=held_out.sum(),
-        se=np.sqrt(rows * held_out.var()),
+        se=np.sqrt(rows * held_out.var(ddof=1)),
         p=(in_sample - held_out).sum(),
         n_data_points=rows,
         elpd_i=xr.DataArray(held_out, dims="row"),

@@ -153,7 +153,7 @@ def plot_targeting(targeting: xr.Dataset, ax: Axes | None = None) -> Axes:
     Returns
     -------
     matplotlib.axes.Axes
-        The further the curve bows above the straight line, the more the ranking is worth.
+        The further the curve bows above the dashed line, the more the ranking is worth.
 
     Examples
     --------
@@ -170,7 +170,9 @@ def plot_targeting(targeting: xr.Dataset, ax: Axes | None = None) -> Axes:
     if not earlier_bands:
         everyone = targeting["everyone"].item()
         ax.axhline(0, color="black", linewidth=0.6)
-        ax.plot([0, 1], [0, everyone], color=GREY, linestyle="--", linewidth=1, label="At random")
+        # Straight, until a budget runs out.
+        lottery = [np.append(0, targeting[name]) for name in ("treated", "at_random")]
+        ax.plot(*lottery, color=GREY, linestyle="--", linewidth=1, label="At random")
         ax.plot(1, everyone, "s", color=GREY, label="Everyone", zorder=3)
     colour = COLOURS[earlier_bands % len(COLOURS)]
     label = f"By {plain(targeting.attrs['ranked_by'])}, {100 * targeting.attrs['level']:g}% band"

@@ -28,6 +28,13 @@ def test_smoothing_only_the_uneven_rows_gives_the_scores_of_smoothing_all():
     assert (ours.pareto_k > 0.7).sum() == (theirs.pareto_k > 0.7).sum()
 
 
+def test_a_small_fit_has_arviz_s_own_scores():
+    fit = rct.meta("estimate ~ 1 + (1|school)", rct.datasets.eight_schools(), seed=1)
+    ours = row_scores(Fit(fit))
+    theirs = arviz_stats.loo(fit.rct.with_log_likelihood(), pointwise=True)
+    np.testing.assert_allclose([ours.elpd, ours.se, ours.p], [theirs.elpd, theirs.se, theirs.p])
+
+
 def test_a_row_that_no_fit_can_predict_leaves_the_weight_on_the_better_fit():
     data = trial(4000)
     data.loc[0, "y"] = 100

@@ -148,7 +148,7 @@ def test_a_spike_of_every_site_is_one_of_the_average_and_of_a_new_site():
     result = fit(data.assign(y=profit(data.e + 0.1 * data.treat)), "treat + (1 + treat | site)")
     for of in ("effect", "sites", "new_site"):
         assert (result.rct.quantile_effects(NINETEEN, of=of).sel(quantile=0.5) == 0).all()
-    assert "inside a spike in all 4 sites" in result.rct.quantile_summary().attrs["notes"][-1]
+    assert "inside a spike in every site" in result.rct.quantile_summary().attrs["notes"][-1]
 
 
 def test_sites_that_differ_pool_little_and_average_to_the_general_effect():

@@ -74,6 +74,9 @@ def test_costs_by_person_enter_the_ranking_and_a_budget_buys_the_best_value_for_
     assert last.treated == pytest.approx(len(bought) / 4000, abs=0.02)
     assert last.gain == pytest.approx(net[bought].sum() / 4000, abs=0.04)
     assert last.at_random == pytest.approx(0.5 / trial.price.mean() * last.everyone.item())
+    ax = rct.plots.plot_targeting(hte.targeting(cost="price", value=2, budget=0.5, data=trial))
+    (lottery,) = [line for line in ax.lines if line.get_label() == "At random"]
+    assert lottery.get_ydata()[-1] == pytest.approx(last.at_random.item())
     assert "budget of 0.5" in rct.as_table(last).to_markdown()
 
 

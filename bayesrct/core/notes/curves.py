@@ -14,10 +14,10 @@ def quantiles_compare_distributions() -> str:
 
 
 @note
-def spike_in_every_site(*, sites: int) -> str:
+def spike_in_every_site() -> str:
     return (
-        f"An effect with an SD of zero is at a quantile that lies inside a spike in all {sites} sites. It holds for "
-        "other sites whose spikes reach as far."
+        "An effect with an SD of zero is at a quantile that lies inside a spike in every site that could be compared. "
+        "It holds for other sites whose spikes reach as far."
     )
 
 

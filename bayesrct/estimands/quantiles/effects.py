@@ -143,7 +143,7 @@ def quantile_summary(fit: Fit, q: ArrayLike = DEFAULT_LEVELS, of: str = "effect"
     table = Table(intervals_and_band(effects_along_quantiles(fit, q, of), "quantile", prob).to_dataframe())
     notes = [wording.intervals_and_band(prob=prob, points="quantiles"), wording.quantiles_compare_distributions()]
     if fit.spec.site_term is not None and of != "sites" and (table["sd"] == 0).any():
-        notes.append(wording.spike_in_every_site(sites=len(fit.site_term.group)))
+        notes.append(wording.spike_in_every_site())
     if has_own_prior(fit):
         notes.append(wording.quantiles_ignore_prior())
     table.attrs["notes"] = [str(note) for note in notes]

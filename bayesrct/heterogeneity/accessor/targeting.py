@@ -110,7 +110,7 @@ class TargetingMethods(HoldsResult):
         Returns
         -------
         matplotlib.axes.Axes
-            The further the curve bows above the straight line, the more the ranking is worth.
+            The further the curve bows above the dashed line, the more the ranking is worth.
 
         Examples
         --------
