@@ -295,7 +295,7 @@ def check_labelled(group: Grouping, kept: np.ndarray, site: Grouping | None) -> 
     if unlabelled.any():
         raise InputError(
             f"Column {group.name!r} is missing in {unlabelled.sum():,} rows{where} that have an outcome and an arm. "
-            "Fill in their labels, or drop those rows."
+            "Fill in their labels, or drop those rows. Among clusters, a unit randomised alone gets a label of its own."
         )
 
 

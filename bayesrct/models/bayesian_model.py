@@ -136,9 +136,9 @@ class BayesianModel:
         elif "Mixture" not in prior.name and lengths - {1, 1 if scale is None else len(scale.typical)}:
             fault = "its arguments must be single numbers"
         elif scale is not None and known is not None and np.any(support(prior)[0] < 0):
-            fault = "an SD can't be negative, so use a prior such as HalfNormal, or set lower=0"
+            fault = "it can't be negative, so use a prior such as HalfNormal, or set lower=0"
         elif scale is not None and scale.role in ("sigma", "ratio") and np.any(support(prior)[1] == 0):
-            fault = "a residual SD can't be zero"
+            fault = "it can't be zero"
         elif scale is not None and scale.fixed is not None:
             fault = "the formula fixes it with scale="
         if fault := fault or family_fault(self.spec, key, prior) or takeup_fault(self.spec, key, prior):

@@ -115,7 +115,7 @@ print(json.dumps({{kind: answers(result) for kind, result in loaded.items()}}))
 def test_a_file_of_the_first_format_opens_and_answers_as_it_did(kind):
     result = rct.load(SAVED / f"format_1_{kind}.nc")
     then = json.loads((SAVED / "format_1.json").read_text())[kind]
-    # Sampling a hurdle again would compile it, which tests/results/test_families.py already does.
+    # Sampling a hurdle again would compile it, which tests/families/test_families.py already does.
     found = answers(result, skip=("with_prior", "compare_priors") if kind == "hurdle" else ())
     assert {name for name, answer in found.items() if not str(answer).startswith("refused")} >= set(then["answered"])
     figures = released_summary(result)["mean"] if "posterior" in result else result.hte.gates().estimate

@@ -92,7 +92,7 @@ class Variables:
         variable = _unnamed_variable(name, prior, size)
         if _may_be_negative(variable):
             raise InputError(
-                f"The model can't honour {prior} for {key!r}: an SD can't be negative, so use a prior such as "
+                f"The model can't honour {prior} for {key!r}: it can't be negative, so use a prior such as "
                 "HalfNormal, or set lower=0."
             )
         dims = None if labels is None else self.dims(key, level=labels)
