@@ -43,6 +43,9 @@ def fits():
     households = read("microcredit").dropna(subset=["treat", "profit"])
     patients, by_month, in_waves, _ = trials()["btheb"]
     plots, by_factor, in_blocks, _ = trials()["npk"]
+    children, by_arm, with_takeup, _ = trials()["vitamin_a"]
+    reported = rct.datasets.microcredit_estimates("profit").merge(rct.datasets.microcredit_sites())
+    by_traits = "estimate ~ ridge(apr, loan_size, women) + (1|site)"
     ghana = "profit_final ~ treat * female + ridge(profit_lag)"
     jtpa = f"earnings ~ assignmt * sex + {ADULTS}"
     return {
@@ -66,6 +69,9 @@ def fits():
             None,
         ),
         "Hackshaw": (partial(meta, "yi ~ 1 + (1|study)", read("hackshaw1998"), selection=[0.025]), None, None),
+        "Hackshaw, ratios": (partial(meta, "exp(yi) ~ 1 + (1|study)", read("hackshaw1998"), ratio="odds"), None, None),
+        "vitamin A": (partial(fit, by_arm, children, family="bernoulli", **with_takeup), None, None),
+        "seven sites' ridge": (partial(rct.meta, by_traits, reported, seed=1), None, None),
         "Konstantopoulos": (partial(meta, "yi ~ 1 + (1|district/study)", read("konstantopoulos2011")), None, None),
         "Ghana, forest": (
             partial(rct.causal_forest, "profit_final ~ female + profit_lag", firms, **in_ghana),
