@@ -61,3 +61,12 @@ def members(codes: np.ndarray) -> list[np.ndarray]:
     """The rows of each group. Every row must have one."""
     order = np.argsort(codes, kind="stable")
     return np.split(order, np.cumsum(np.bincount(codes))[:-1])
+
+
+def distinct_rows(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One position of each distinct row of a table, and which of these each row is, in an order that nests."""
+    # Rows sort many times faster as strings of bytes. Adding zero makes -0.0 the same bytes as 0.0.
+    numbers = np.ascontiguousarray(table + 0.0)
+    as_bytes = numbers.view(f"V{numbers.shape[1] * numbers.itemsize}").ravel()
+    _, first, members = np.unique(as_bytes, return_index=True, return_inverse=True)
+    return first, members

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from bayesrct.design_based.groups import distinct_rows
 from bayesrct.families.base import Part
 from bayesrct.models.priors.links import parts_of
 from bayesrct.models.specification import Column, GroupTerm, Product, Specification
@@ -29,7 +30,7 @@ class Population:
         columns = []
         for term in spec.groups:
             columns += [term.group.codes, term.z]
-        columns += [_in_arm(spec, spec.residual.keys, spec.residual.index, arm=0), spec.x]
+        columns += [index_in_arm(spec, spec.residual.keys, spec.residual.index, arm=0), spec.x]
         if spec.offset is not None:
             columns.append(spec.offset)
         rows, members = distinct_rows(np.column_stack(columns))
@@ -77,7 +78,7 @@ class Population:
     @cached_property
     def sigmas(self) -> tuple[Product, np.ndarray]:
         """The distinct residual SDs, and which one each row has in each arm."""
-        sigmas, members = distinct_sds(self.residual())
+        sigmas, members = self.residual().distinct
         return sigmas, members.reshape(len(self.rows), -1)
 
     def mask(self, columns: tuple[Column, ...]) -> np.ndarray:
@@ -94,7 +95,7 @@ class Population:
         """The residual SD of each row in each arm, row after row."""
         keys = self.spec.residual.keys
         index = self.spec.residual.index[self.rows]
-        by_arm = [_in_arm(self.spec, keys, index, arm) for arm in range(len(self.spec.arms))]
+        by_arm = [index_in_arm(self.spec, keys, index, arm) for arm in range(len(self.spec.arms))]
         return Product(keys, np.stack(by_arm, axis=1).reshape(len(index) * len(by_arm), len(keys)))
 
     def ratio(self, term: GroupTerm) -> Product | None:
@@ -130,27 +131,12 @@ def guess_levels(part: Part, means: np.ndarray) -> np.ndarray:
     return family.link.apply(means)
 
 
-def distinct_rows(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """One position of each distinct row of a table, and which of these each row is, in an order that nests."""
-    # Rows sort many times faster as strings of bytes. Adding zero makes -0.0 the same bytes as 0.0.
-    numbers = np.ascontiguousarray(table + 0.0)
-    as_bytes = numbers.view(f"V{numbers.shape[1] * numbers.itemsize}").ravel()
-    _, first, members = np.unique(as_bytes, return_index=True, return_inverse=True)
-    return first, members
-
-
-def distinct_sds(sds: Product) -> tuple[Product, np.ndarray]:
-    """The distinct ones among the items' SDs, and which of these each item has."""
-    first, members = distinct_rows(np.column_stack([np.zeros(len(sds.index)), sds.index]))
-    return Product(sds.keys, sds.index[first]), members
-
-
 def _covariates(spec: Specification) -> list[np.ndarray]:
     return [x for x, column in zip(spec.x.T, spec.columns, strict=True) if column.role in ("covariate", "moderator")]
 
 
-def _in_arm(spec: Specification, keys: tuple[str, ...], index: np.ndarray, arm: int) -> np.ndarray:
-    """A product's index, as it would be if every row were in this arm."""
+def index_in_arm(spec: Specification, keys: tuple[str, ...], index: np.ndarray, arm: int | np.ndarray) -> np.ndarray:
+    """A product's index, as it would be if every item were in this arm, or each in its own of these."""
     index = index.copy()
     for scale in spec.scales:
         if scale.key in keys and scale.by == spec.arms.name:

@@ -6,6 +6,7 @@ average effect (on the scale of the link, outside the Gaussian family).
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -17,6 +18,7 @@ from bayesrct.data.frame import Grouping
 from bayesrct.data.trial import Trial
 from bayesrct.data.units import Units
 from bayesrct.design_based.estimates import Estimates
+from bayesrct.design_based.groups import distinct_rows
 from bayesrct.families.baseline import Recorded
 
 ColumnRole = Literal["intercept", "effect", "covariate", "moderator"]
@@ -77,12 +79,21 @@ class Product:
         """An SD of one, for a family that has none or rows whose SDs are known."""
         return cls((), np.empty((items, 0), dtype=int))
 
-    def evaluate(self, scales: dict[str, np.ndarray], items: slice | np.ndarray = slice(None)) -> np.ndarray:
-        """The SDs of these items, along the last axis, from draws of the scales whose last axis is their elements."""
-        result = np.ones(len(self.index[items]))
-        for key, index in zip(self.keys, self.index[items].T, strict=True):
+    @cached_property
+    def distinct(self) -> tuple["Product", np.ndarray]:
+        """The distinct ones among the items' SDs, and which of these each item has."""
+        first, members = distinct_rows(np.column_stack([np.zeros(len(self.index)), self.index]))
+        return Product(self.keys, self.index[first]), members
+
+    def evaluate(self, scales: dict[str, np.ndarray], items: slice | np.ndarray | None = None) -> np.ndarray:
+        """The SDs of all items or some, along the last axis, from draws of the scales with their elements last."""
+        chosen = self if items is None else Product(self.keys, self.index[items])
+        # Many items share a few SDs, so each is multiplied out once.
+        distinct, members = chosen.distinct
+        result = np.ones(len(distinct.index))
+        for key, index in zip(self.keys, distinct.index.T, strict=True):
             result = result * np.where(index >= 0, scales[key][..., index], 1.0)
-        return result
+        return result.take(members, axis=-1)
 
 
 @dataclass(frozen=True)

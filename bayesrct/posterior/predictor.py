@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from bayesrct.design_based.groups import distinct_rows
 from bayesrct.engines.draws import Draws
-from bayesrct.models.population import distinct_rows, group_matrix
+from bayesrct.models.population import group_matrix
 from bayesrct.models.specification import GroupTerm, Specification
 
 

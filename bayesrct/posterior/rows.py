@@ -10,7 +10,6 @@ from bayesrct.engines.draws import Draws
 from bayesrct.families import get_family
 from bayesrct.families.base import Fitted, Part
 from bayesrct.families.baseline import BaselineFamily
-from bayesrct.models.population import distinct_sds
 from bayesrct.models.priors.links import parts_of
 from bayesrct.models.reviews.rotation import draw_errors
 from bayesrct.models.specification import Specification, within_squares
@@ -61,7 +60,6 @@ class RowsUnder:
         self.draws = draws
         self._parts = parts_of(spec)
         self._predictor = Predictor.of(spec, spec.matrix, rows=slice(None))
-        self._sigmas, self._sigma_of_row = distinct_sds(spec.residual)
 
     def at(self, positions: slice) -> Rows:
         """Under some of the draws, counted chain after chain."""
@@ -79,9 +77,7 @@ class RowsUnder:
         eta = self._predictor.at(own)
         if spec.offset is not None:
             eta += spec.offset
-        sigma = np.ones(1)
-        if part.family.has_sigma:
-            sigma = self._sigmas.evaluate(own.scales).take(self._sigma_of_row, axis=-1)
+        sigma = spec.residual.evaluate(own.scales) if part.family.has_sigma else np.ones(1)
         if spec.known_sd is not None:
             sigma = sigma * spec.known_sd
         if not isinstance(part.family, BaselineFamily):

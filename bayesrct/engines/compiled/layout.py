@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesrct.design_based.groups import distinct_rows
 from bayesrct.engines.compiled.coordinates import Arms, choose_arms
 from bayesrct.engines.compiled.kernel import blocks
 from bayesrct.engines.compiled.priors import Scalars
@@ -16,7 +17,6 @@ from bayesrct.families.base import Part
 from bayesrct.families.baseline import BaselineFamily
 from bayesrct.families.links import LOGIT
 from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.population import distinct_rows
 from bayesrct.models.specification import GroupTerm, Product, Scale, Specification
 
 # The lists to which each part adds.

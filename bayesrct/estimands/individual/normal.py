@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesrct.estimands.individual.units import ComparedUnits
-from bayesrct.models.population import distinct_sds
+from bayesrct.models.population import index_in_arm
 from bayesrct.models.specification import Product
 from bayesrct.posterior.blocks import Work
 
@@ -40,31 +40,23 @@ def normal_effects(units: ComparedUnits, rho: np.ndarray) -> Work[np.ndarray]:
 
 @dataclass(frozen=True)
 class _BothArms:
-    """The SDs of some rows or clusters in their own arm, and in the other: the distinct ones, and which each has."""
+    """The SDs of some rows or clusters in their own arm, and in the other."""
 
-    own: tuple[Product, np.ndarray]
-    other: tuple[Product, np.ndarray]
+    own: Product
+    other: Product
 
     @classmethod
     def of(cls, units: ComparedUnits, sd: Product, arms: np.ndarray, items: np.ndarray | slice) -> "_BothArms":
-        spec = units.spec
         other_arm = np.where(arms > 0, 0, units.arm)
-        other = sd.index.copy()
-        for scale in spec.scales:
-            if scale.key in sd.keys and scale.by == spec.arms.name:
-                # A ratio has no element for the control arm.
-                skipped = len(spec.arms) - len(scale.typical)
-                other[:, sd.keys.index(scale.key)] = other_arm - skipped
-        return cls(
-            own=distinct_sds(Product(sd.keys, sd.index[items])), other=distinct_sds(Product(sd.keys, other[items]))
-        )
+        other = index_in_arm(units.spec, sd.keys, sd.index, other_arm)
+        return cls(own=Product(sd.keys, sd.index[items]), other=Product(sd.keys, other[items]))
 
     def seen_less_imputed(
         self, seen: np.ndarray, scales: dict[str, np.ndarray], rho: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         """A residual in its own arm, less a draw of what it would have been in the other."""
-        own_sd, other_sd = (sds.evaluate(scales).take(which, axis=-1) for sds, which in (self.own, self.other))
+        own_sd = self.own.evaluate(scales)
         # A cluster SD may be fixed at zero.
         standard = np.divide(seen, own_sd, out=np.zeros_like(seen), where=own_sd > 0)
         imputed = rho * standard + np.sqrt(1 - rho**2) * rng.standard_normal(seen.shape)
-        return seen - other_sd * imputed
+        return seen - self.other.evaluate(scales) * imputed

@@ -76,6 +76,7 @@ class LocalEffects:
 
     def __init__(self, spec: Specification, *, basis: np.ndarray, moderators: np.ndarray) -> None:
         self.sample = Sample.of(spec)
+        self._outcome_variance = self.sample.sd() ** 2
         analysis = Analysis(with_moderators(without_moderators(self.sample), moderators), every_subgroup=True)
         self.sites = []
         for rows, regression, weights in zip(analysis.rows, analysis.regressions, weights_of_sites(spec), strict=True):
@@ -167,7 +168,7 @@ class LocalEffects:
     def _components(self, regression: DesignRegression) -> Components:
         """A site's own; or, if it has no residuals to show them, those of the outcome over all sites."""
         own = regression.components
-        overall = self.sample.sd() ** 2
+        overall = self._outcome_variance
         return own if own.between + own.inside > 1e-18 * overall else replace(own, between=0.0, inside=overall)
 
 
