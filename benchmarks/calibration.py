@@ -38,7 +38,7 @@ def single_trial(rng):
     data["y"] += rng.normal(0, sd, 12)[data.strata] + rng.normal(0, sigma[data.treat])
     priors = {"Intercept": NORMAL, "treat": TWO_MODES, "x": NORMAL, "sd(1|strata)": HALF_NORMAL, "sigma": LOG_NORMAL}
     draws = rct.fit(
-        "y ~ treat + x + (1|strata)", data, priors=priors, adjust_shares=False, **sampling(rng, KEPT * THINNING)
+        "y ~ treat + x + (1|strata)", data, priors=priors, likelihood="model", **sampling(rng, KEPT * THINNING)
     ).posterior
     return {
         "effect": (effect, draws["effect"]),
@@ -58,7 +58,7 @@ def joint_sites(rng):
     priors |= {"sigma": LOG_NORMAL, "sigma_ratio(treat)": LOG_NORMAL, "cor(site)": Distribution("LKJ", {"eta": 2})}
     data = pd.DataFrame({"y": y, "treat": treat, "site": site})
     fit = rct.fit(
-        "y ~ treat + (1 + treat | site)", data, priors=priors, adjust_shares=False, **sampling(rng, KEPT * THINNING)
+        "y ~ treat + (1 + treat | site)", data, priors=priors, likelihood="model", **sampling(rng, KEPT * THINNING)
     )
     return {
         **site_quantities(fit, rng, means[1], sd[1], sites[0, 1]),

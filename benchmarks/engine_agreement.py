@@ -18,13 +18,13 @@ def two_modes(unit):
     modes = rct.Prior("NormalMixture", w=[0.4, 0.6], mu=[0.1 * unit, 1.7 * unit], sigma=[0.03 * unit, 0.05 * unit])
     priors = {"treat": modes, "x": rct.Prior("StudentT", nu=4, mu=0.3 * unit, sigma=0.3 * unit)}
     formula = "y ~ treat + x + treat:ridge(price) + (1 + treat | site)"
-    return rct.Model(formula, frame, cluster="village", priors=priors, adjust_shares=False)
+    return rct.Model(formula, frame, cluster="village", priors=priors, likelihood="model")
 
 
 def subgroups():
     frame = households(sites=5, n=30).assign(pb=lambda rows: (rows.wave == 0) * 1)
     formula = "y ~ treat * pb + (1 + treat | site) + (0 + pb + treat:pb | site) + treat:ridge(price, x)"
-    return rct.Model(formula, frame, cluster="village", sigma_by=[], adjust_shares=False)
+    return rct.Model(formula, frame, cluster="village", sigma_by=[], likelihood="model")
 
 
 def joint_meta_regression():

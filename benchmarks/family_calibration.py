@@ -92,7 +92,7 @@ def ranks(family, replications, engine):
     while len(rows) < replications:
         truth, y = simulate(family, rng)
         try:
-            written = rct.Model(FORMULA, DESIGN.assign(y=y), family=family, priors=priors(family), adjust_shares=False)
+            written = rct.Model(FORMULA, DESIGN.assign(y=y), family=family, priors=priors(family), likelihood="model")
         except rct.InputError:
             # An outcome that never varies is refused. Choosing trials by their data leaves the ranks uniform.
             continue
@@ -115,7 +115,7 @@ def uniformity(rank):
 
 def prior_distance(family, prior):
     """The Kolmogorov distance from a prior of the effect that NUTS samples with the likelihood switched off."""
-    model = rct.Model(FORMULA, placeholder(family), family=family, priors={"treat": prior}, adjust_shares=False)._model
+    model = rct.Model(FORMULA, placeholder(family), family=family, priors={"treat": prior}, likelihood="model")._model
     translation = Translation(model, lean=True)
     translation.parameters.model.observed_RVs.clear()
     draws = sample_parameters(translation.parameters, Settings(0, draws=5000))

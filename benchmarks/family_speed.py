@@ -100,8 +100,8 @@ def read(fit, folder):
 def fit_bayesrct(fit, data, terms, seed, options):
     import bayesrct as rct
 
-    adjust = not options.as_written
-    return rct.fit(f"y ~ {terms}", data, family=fit.family, seed=seed, adjust_shares=adjust, **fit.design)
+    likelihood = "model" if options.as_written else "design"
+    return rct.fit(f"y ~ {terms}", data, family=fit.family, seed=seed, likelihood=likelihood, **fit.design)
 
 
 def fit_bambi(fit, data, terms, seed, options):
@@ -176,7 +176,7 @@ if __name__ == "__main__":
     parser.add_argument("fits", nargs="*", metavar="FIT", help=f"any of {', '.join(FITS)}; by default, all")
     parser.add_argument("--only", nargs=1, choices=["bayesrct", "bambi"], default=["bayesrct", "bambi"])
     parser.add_argument("--bambi-draws", type=int, default=FULL_RUN, help="Bambi's draws and warm-up for each chain")
-    parser.add_argument("--as-written", action="store_true", help="fit with adjust_shares=False")
+    parser.add_argument("--as-written", action="store_true", help="fit with likelihood='model'")
     parser.add_argument("--data", default=Path(__file__).resolve().parents[2] / "shared" / "data")
     parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -25,7 +25,7 @@ def posterior_sds(family, seed):
     rng = np.random.default_rng(seed)
     data = pd.DataFrame({"treat": np.arange(1000) % 2, "x": rng.normal(size=1000)})
     data["y"] = OUTCOMES[family](0.8 * data.x.to_numpy() + 0.2 * data.treat.to_numpy(), rng)
-    fits = {"gaussian": {}, "default": {"family": family}, "as written": {"family": family, "adjust_shares": False}}
+    fits = {"gaussian": {}, "default": {"family": family}, "as written": {"family": family, "likelihood": "model"}}
     return {
         name: float(rct.fit("y ~ treat + x", data, seed=seed, **one).rct.effect().std()) for name, one in fits.items()
     }

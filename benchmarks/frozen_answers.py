@@ -62,7 +62,7 @@ def one_trial():
         "strata": of_fit("y ~ treat + x + (1|strata)", firms(), OF_PRIORS | OF_UNITS),
         "arms": of_fit("y ~ arm * x", firms(), OF_PRIORS, treatment="arm", control="none"),
         "clusters": of_fit("y ~ treat * old + x", villages, OF_SUBGROUPS | OF_UNITS, cluster="village"),
-        "as written": of_fit("y ~ treat + x", firms(), OF_PRIORS, strata="strata", adjust_shares=False),
+        "as written": of_fit("y ~ treat + x", firms(), OF_PRIORS, strata="strata", likelihood="model"),
         "two camps": of_fit("y ~ treat + x", firms(), {}, priors={"treat": two_camps}),
         "priors": rct.Model("y ~ treat + poly(x, 2) + arm", firms()).priors,
     }
@@ -77,7 +77,7 @@ def sites():
             "y ~ treat * old + x + (treat | site)", homes(), OF_SITES | OF_SUBGROUPS, cluster="village"
         ),
         "ridge": of_fit(ridge, homes(), OF_RIDGES | {"new_sites": [NEW_SITES]}),
-        "cells": of_fit(by_site, cells, OF_SITES | OF_PRIORS, n="n", sd="sd", adjust_shares=False),
+        "cells": of_fit(by_site, cells, OF_SITES | OF_PRIORS, n="n", sd="sd", likelihood="model"),
         "estimates": rct.site_estimates("y ~ treat + x", homes(), cluster="village"),
     }
 
@@ -107,7 +107,7 @@ def families():
         for family, asked in questions.items()
     }
     by_site = "y ~ treat + (1 + treat | site)"
-    answers["sites"] = of_fit(by_site, linked_trial("poisson"), {"pooling": []}, family="poisson", adjust_shares=False)
+    answers["sites"] = of_fit(by_site, linked_trial("poisson"), {"pooling": []}, family="poisson", likelihood="model")
     return answers
 
 

@@ -26,8 +26,8 @@ def cells(households: pd.DataFrame, outcome: str, by: str = "prior_business") ->
 
 def estimates(households: pd.DataFrame, outcome: str) -> pd.DataFrame:
     """Each site's difference in means, with errors that respect its clusters and errors that ignore them."""
-    clustered = rct.site_estimates(f"{outcome} ~ treat", households, cluster="cluster", adjust_shares=False)
-    robust = rct.site_estimates(f"{outcome} ~ treat", households, adjust_shares=False)
+    clustered = rct.site_estimates(f"{outcome} ~ treat", households, cluster="cluster", likelihood="model")
+    robust = rct.site_estimates(f"{outcome} ~ treat", households, likelihood="model")
     return clustered.assign(se_unclustered=robust["se"], control_se_unclustered=robust["control_se"])
 
 

@@ -37,7 +37,7 @@ def test_microcredit_matches_meagers_appendix(outcome, microcredit, shared_csv):
         microcredit,
         priors=MEAGER,
         sigma_by=["site"],
-        adjust_shares=False,
+        likelihood="model",
         seed=1,
     )
     assert_converged(fit)
@@ -66,7 +66,7 @@ def test_brazils_posterior_sd_is_near_the_clustered_standard_error(shared_csv):
 def test_ghanas_ols_matches_the_published_estimates_and_statsmodels_hc2(shared_csv):
     ghana = shared_csv("ghana").query("not 991 <= strata <= 994")
     summary = rct.fit(
-        "profit_final ~ arm + (1|strata)", ghana, treatment="arm", control="none", adjust_shares=False, seed=1
+        "profit_final ~ arm + (1|strata)", ghana, treatment="arm", control="none", likelihood="model", seed=1
     ).rct.summary()
     ghana = ghana.dropna(subset="profit_final")
     ghana = ghana[ghana.groupby("strata").arm.transform("size") > 1]
@@ -78,7 +78,7 @@ def test_ghanas_ols_matches_the_published_estimates_and_statsmodels_hc2(shared_c
 def test_moroccos_pairs_of_villages_give_the_published_estimate_as_written_and_one_near_it_by_design(shared_csv):
     morocco = shared_csv("morocco")
     design = {"cluster": "village", "strata": "pair"}
-    written = rct.Model("loans ~ treat", morocco, adjust_shares=False, **design)._model.spec.ols.estimates
+    written = rct.Model("loans ~ treat", morocco, likelihood="model", **design)._model.spec.ols.estimates
     assert written.value[1] == pytest.approx(1145.2, abs=0.05)
 
     effect = rct.fit("loans ~ treat", morocco, seed=1, **design).rct.summary().loc["effect"]

@@ -44,7 +44,7 @@ def linked_trial(kind):
 def linked_model(formula, kind, **options):
     """The model of a model of `linked_trial`."""
     family = "hurdle_lognormal" if kind == "two tails" else kind
-    return rct.Model(formula, linked_trial(kind), family=family, adjust_shares=False, **options)._model
+    return rct.Model(formula, linked_trial(kind), family=family, likelihood="model", **options)._model
 
 
 def assert_mean(draws, expected):

@@ -116,7 +116,7 @@ plt.show()
 rct.balance("~ exports_lag1 + products_lag1 + countries_lag1 + value_lag1", firms, strata="strata")
 
 # %% [markdown]
-# The model is the paper's equation 4.2: five lags, pooled strata effects and one residual SD. `adjust_shares=False`
+# The model is the paper's equation 4.2: five lags, pooled strata effects and one residual SD. `likelihood="model"`
 # fits it exactly as written.
 
 
@@ -126,7 +126,7 @@ def ancova(name, year):
     return f"{name}_{year} ~ treat + {lags} + (1|strata)"
 
 
-as_in_the_paper = {"sigma_by": [], "adjust_shares": False}
+as_in_the_paper = {"sigma_by": [], "likelihood": "model"}
 fit = rct.fit(ancova("products", 2020), firms, priors={"treat": priors["academics"]}, seed=1, **as_in_the_paper)
 print(f"True effect in the simulation: {true_effects['products_2020']:.2f}")
 fit.rct.summary()

@@ -26,7 +26,7 @@ cells["profit"].head(6)
 #
 # Each site has its own control mean, effect and residual SD (equation 2.3). The priors are those of equation 2.6;
 # equation 2.7 prints others, which do not give the paper's appendix. The *joint* model lets effects be correlated with
-# control means, and the *independent* model does not. `adjust_shares=False` gives these models exactly as written, in
+# control means, and the *independent* model does not. `likelihood="model"` gives these models exactly as written, in
 # which each site counts by its own precision. By default sites count by their size, as in the README.
 
 # %%
@@ -41,7 +41,7 @@ uncorrelated = {
     "sigma": rct.Prior("Uniform", lower=0, upper=100_000),
 }
 priors = uncorrelated | {"cor(site)": lkj}
-as_in_the_paper = {"sigma_by": ["site"], "adjust_shares": False}
+as_in_the_paper = {"sigma_by": ["site"], "likelihood": "model"}
 
 
 def fit(terms, data, priors=priors, **options):

@@ -50,7 +50,7 @@ def effects_table(
     sigma_by: Sequence[str] | None = None,
     family: str | Mapping[str, str] = "gaussian",
     horizon: float | None = None,
-    adjust_shares: bool = True,
+    likelihood: str = "design",
     redraws: int = 10_000,
     seed: int | None = None,
     draws: int = 1000,
@@ -76,7 +76,7 @@ def effects_table(
         The outcomes for which lower is better, and whose sign an index reverses.
     labels : dict, optional
         What to show for an outcome, arm or prior, by its name. Those in ``data.attrs["variable_labels"]`` are used too.
-    treatment, control, cluster, strata, takeup, weights, unit, time, baseline, sigma_by, adjust_shares
+    treatment, control, cluster, strata, takeup, weights, unit, time, baseline, sigma_by, likelihood
         As for `rct.fit`.
     family : str, or dict by outcome
         As for `rct.fit`. It changes the posteriors alone.
@@ -125,7 +125,7 @@ def effects_table(
         time=time,
         baseline=baseline,
         sigma_by=sigma_by,
-        adjust_shares=adjust_shares,
+        likelihood=likelihood,
     )
     settings = Settings(seed, draws, chains, engine)
     shown_as = labels_of(data, labels)

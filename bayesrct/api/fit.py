@@ -60,9 +60,9 @@ class Model:
         For ``family="survival"``, whose outcome is ``Surv(time, event)``: the effect is on mean survival time up to it.
     n, sd : str, optional
         Columns that make each row a cell's mean, with its size and SD, in place of microdata.
-    adjust_shares : bool
-        Whether effects take their likelihood from the design, which keeps them right whatever the outcome's shape.
-        ``False`` gives the model exactly as written.
+    likelihood : {"design", "model"}
+        By default the data are the design's estimates, which are right whatever the outcome's shape. With ``"model"``
+        they are the rows, under the model exactly as written.
     site_data : DataFrame, optional
         The sites' covariates, if they are in a table of their own with a row for each site.
 
@@ -95,7 +95,7 @@ class Model:
         horizon: float | None = None,
         n: str | None = None,
         sd: str | None = None,
-        adjust_shares: bool = True,
+        likelihood: str = "design",
         site_data: Any = None,
     ) -> None:
         options = Options(
@@ -113,7 +113,7 @@ class Model:
             horizon=horizon,
             n=n,
             sd=sd,
-            adjust_shares=adjust_shares,
+            likelihood=likelihood,
         )
         # A copy, which pandas makes only if the user changes their frame.
         frame = with_site_data(formula, data, site_data).copy(deep=False)
@@ -128,7 +128,7 @@ class Model:
     def to_bambi(self) -> "bambi.Model":
         """A Bambi model of the same posterior, in the columns and units of the data.
 
-        Outside the Gaussian family it is the model as written, which ``adjust_shares=False`` fits. For an ordinal
+        Outside the Gaussian family it is the model as written, which ``likelihood="model"`` fits. For an ordinal
         or survival outcome it is the model that gives the ratio, and has no prior in outcome units.
 
         Returns
@@ -211,7 +211,7 @@ def fit(
     horizon: float | None = None,
     n: str | None = None,
     sd: str | None = None,
-    adjust_shares: bool = True,
+    likelihood: str = "design",
     site_data: Any = None,
     seed: int | None = None,
     draws: int = 1000,
@@ -238,7 +238,7 @@ def fit(
         For long data: who was surveyed, in which wave, and the last wave before the treatment.
     priors : dict, optional
         By parameter, as in ``{"treat": prior}``. `Model.priors` lists the keys and the defaults.
-    sigma_by, family, n, sd, adjust_shares, site_data
+    sigma_by, family, n, sd, likelihood, site_data
         As for `Model`.
     seed, draws, chains, engine
         As for `Model.fit`.
@@ -278,7 +278,7 @@ def fit(
         horizon=horizon,
         n=n,
         sd=sd,
-        adjust_shares=adjust_shares,
+        likelihood=likelihood,
         site_data=site_data,
     )
     return model.fit(seed=seed, draws=draws, chains=chains, engine=engine)

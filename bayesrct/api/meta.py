@@ -275,7 +275,7 @@ def site_estimates(
     weights: str | None = None,
     n: str | None = None,
     sd: str | None = None,
-    adjust_shares: bool = True,
+    likelihood: str = "design",
 ) -> pd.DataFrame:
     """Analyse each site alone by OLS, giving the table that `meta` takes.
 
@@ -291,8 +291,8 @@ def site_estimates(
         As in `Model`.
     cluster : str, optional
         Errors are HC2, or CR2 in the sites that have labels in this column.
-    adjust_shares : bool
-        The design takes out the small bias of a mean of unequal clusters. ``False`` gives plain least squares.
+    likelihood : {"design", "model"}
+        The design takes out the small bias of a mean of unequal clusters. ``"model"`` gives plain least squares.
 
     Returns
     -------
@@ -323,7 +323,7 @@ def site_estimates(
         weights=weights,
         n=n,
         sd=sd,
-        adjust_shares=adjust_shares,
+        likelihood=likelihood,
     )
     spec = specify(declare(formula, frame, options))
     if spec.site_term is None or spec.site_term.group.name != site:

@@ -37,7 +37,7 @@ def compare_outcomes(
     horizon: float | None = None,
     n: str | None = None,
     sd: str | None = None,
-    adjust_shares: bool = True,
+    likelihood: str = "design",
     site_data: Any = None,
     seed: int | None = None,
     draws: int = 1000,
@@ -57,7 +57,7 @@ def compare_outcomes(
         In outcome units.
     treatment, control, cluster, strata, takeup, weights, unit, time, baseline
         The design, as for `rct.fit`.
-    sigma_by, family, horizon, n, sd, adjust_shares, site_data, seed, draws, chains, engine
+    sigma_by, family, horizon, n, sd, likelihood, site_data, seed, draws, chains, engine
         As for `rct.fit`.
 
     Returns
@@ -103,7 +103,7 @@ def compare_outcomes(
             horizon=horizon,
             n=n,
             sd=sd,
-            adjust_shares=adjust_shares,
+            likelihood=likelihood,
             site_data=site_data,
         )
 

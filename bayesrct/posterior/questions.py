@@ -83,7 +83,7 @@ def require_linear(fit: Fit, what: str) -> None:
     if not fit.family.is_linear:
         raise NotApplicableError(
             f"{what} needs effects that are linear, and this {fit.family.name} fit is the model as written. Fit again "
-            "without adjust_shares=False."
+            "without likelihood='model'."
         )
 
 

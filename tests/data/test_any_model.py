@@ -175,7 +175,7 @@ def test_unequal_shares_give_the_average_effect_over_units(sizes):
     summary = rct.fit("y ~ treat", data, strata="strata", seed=1).rct.summary()
     assert abs(summary.loc["effect", "mean"] - data.gain.mean()) < 3 * summary.loc["effect", "sd"]
     assert "blocked by strata" in repr(summary)
-    written = rct.fit("y ~ treat", data, strata="strata", adjust_shares=False, seed=1).rct.effect()
+    written = rct.fit("y ~ treat", data, strata="strata", likelihood="model", seed=1).rct.effect()
     assert abs(written.mean() - data.gain.mean()) > 3 * written.std()
 
 
@@ -187,7 +187,7 @@ def test_the_effect_is_the_average_over_units_where_large_clusters_gain_more():
     data["y"] = gain * data.treat + rng.normal(0, 0.3, 800)[village] + rng.normal(size=len(data))
     effect = rct.fit("y ~ treat", data, cluster="village", seed=1).rct.summary().loc["effect"]
     assert abs(effect["mean"] - gain.mean()) < 3 * effect["sd"] < 0.3
-    written = rct.fit("y ~ treat", data, cluster="village", adjust_shares=False, seed=1).rct.effect()
+    written = rct.fit("y ~ treat", data, cluster="village", likelihood="model", seed=1).rct.effect()
     assert gain.mean() - written.mean() > 3 * written.std()
 
 

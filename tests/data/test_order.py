@@ -47,7 +47,7 @@ def answers(spec):
 
 @pytest.mark.parametrize(
     ("groups", "options"),
-    [([], {}), (["(1|block)"], {"cluster": "village"}), (["(treat|site)"], {}), ([], {"adjust_shares": False})],
+    [([], {}), (["(1|block)"], {"cluster": "village"}), (["(treat|site)"], {}), ([], {"likelihood": "model"})],
 )
 @quick
 @given(terms=st.permutations(TERMS), seed=SHUFFLES)

@@ -34,7 +34,7 @@ def test_the_cells_and_the_papers_priors_give_its_appendix():
     priors = {"Intercept": wide, "treat": wide, "sd(1|site)": half_cauchy, "sd(treat|site)": half_cauchy}
     priors |= {"cor(site)": rct.Prior("LKJ", eta=3), "sigma": rct.Prior("Uniform", lower=0, upper=1e5)}
     cells, formula = rct.datasets.microcredit_cells("revenues"), "mean ~ treat + (1 + treat | site)"
-    options = {"n": "n", "sd": "sd", "sigma_by": ["site"], "adjust_shares": False}
+    options = {"n": "n", "sd": "sd", "sigma_by": ["site"], "likelihood": "model"}
     found = rct.fit(formula, cells, priors=priors, seed=1, **options).rct.summary()
     published = rct.datasets.microcredit_published("revenues").set_index("quantity")
     assert (np.abs(found["mean"] - published["mean"]) / found["sd"])[published.index].max() < 0.1

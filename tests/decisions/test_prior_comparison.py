@@ -29,7 +29,7 @@ def trial():
 
 def fit_under(trial, prior=None):
     priors = SIMPLE | ({"treat": prior} if prior else {})
-    return rct.fit("y ~ treat", trial, sigma_by=[], priors=priors, adjust_shares=False, seed=1)
+    return rct.fit("y ~ treat", trial, sigma_by=[], priors=priors, likelihood="model", seed=1)
 
 
 @pytest.fixture(scope="module")
@@ -117,7 +117,7 @@ def test_one_fit_serves_every_prior_but_one_far_from_the_data(fit):
 
 
 def test_with_a_known_sd_every_figure_has_its_conjugate_form(trial):
-    fit = rct.fit("y ~ treat", trial, sigma_by=[], priors=SIMPLE | {"sigma": 1.0}, adjust_shares=False, seed=1)
+    fit = rct.fit("y ~ treat", trial, sigma_by=[], priors=SIMPLE | {"sigma": 1.0}, likelihood="model", seed=1)
     means, se = trial.groupby("treat")["y"].mean(), 2 / np.sqrt(N)
     estimate, mu, sd = means[1] - means[0], np.array([0.3, -1.0]), np.array([0.2, 0.4])
     priors = {"near": rct.ElicitedPrior(1, mu[0], sd[0]), "far": rct.ElicitedPrior(1, mu[1], sd[1])}

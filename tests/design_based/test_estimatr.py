@@ -33,7 +33,7 @@ def estimatr(name):
         ("lin_clusters", "y ~ by_village + x", {"cluster": "village"}, True),
         ("blocked_clusters", "y ~ by_school", {"cluster": "school", "strata": "district"}, False),
         ("pairs_of_clusters", "y ~ by_school_pair", {"cluster": "school", "strata": "school_pair"}, True),
-        ("as_written", "y ~ by_school + x", {"cluster": "school", "strata": "district", "adjust_shares": False}, True),
+        ("as_written", "y ~ by_school + x", {"cluster": "school", "strata": "district", "likelihood": "model"}, True),
     ],
 )
 def test_the_ols_column_is_estimatrs(name, formula, design, same_df):

@@ -69,7 +69,7 @@ def test_site_effects_have_the_stated_prior_whatever_the_sampler_s_coordinates()
 def test_bambi_s_own_fit_gives_the_conjugate_posterior_under_the_treatment_s_name():
     frame = firms(40).rename(columns={"treat": "grant"})
     priors = {"grant": rct.Prior("Normal", mu=0, tau=4), "sigma": 1.5, "Intercept": rct.Prior("Flat")}
-    model = rct.Model("y ~ grant", frame, treatment="grant", sigma_by=[], priors=priors, adjust_shares=False).to_bambi()
+    model = rct.Model("y ~ grant", frame, treatment="grant", sigma_by=[], priors=priors, likelihood="model").to_bambi()
     options = {"compile_kwargs": {"mode": "FAST_COMPILE"}, "progressbar": False}
     draws = model.fit(300, tune=150, chains=2, cores=1, random_seed=1, **options)["posterior"]["grant"]
     precision = 10 / 1.5**2

@@ -133,7 +133,7 @@ def test_marginal_likelihood_matches_a_dense_multivariate_normal(name):
 def test_two_arm_posterior_matches_quadrature(prior, log_density):
     data = firms(24)
     priors = {"treat": prior, "Intercept": Distribution("Flat", {}), "sigma": Distribution("HalfNormal", {"sigma": 3})}
-    fit = rct.fit("y ~ treat", data, priors=priors, sigma_by=[], adjust_shares=False, seed=1)
+    fit = rct.fit("y ~ treat", data, priors=priors, sigma_by=[], likelihood="model", seed=1)
     effect, sigma = np.meshgrid(np.arange(-5, 12, 0.005) + 0.0025, np.linspace(0.3, 9, 300))
     squares = len(data) * (data.y.var(ddof=0) - 2 * effect * data.y.cov(data.treat, ddof=0) + effect**2 / 4)
     log_posterior = log_density(effect) - (len(data) - 1) * np.log(sigma) - squares / sigma**2 / 2 - sigma**2 / 18
@@ -154,7 +154,7 @@ def test_strata_posterior_matches_quadrature_over_both_sds():
         "sigma": Distribution("LogNormal", {}),
     }
     priors["sd(1|strata)"] = Distribution("HalfCauchy", {"beta": 1})
-    fit = rct.fit("y ~ treat + (1|strata)", data, priors=priors, sigma_by=[], adjust_shares=False, seed=1)
+    fit = rct.fit("y ~ treat + (1|strata)", data, priors=priors, sigma_by=[], likelihood="model", seed=1)
     sigma, sd = (grid.ravel() for grid in np.meshgrid(np.linspace(0.6, 3, 60), np.arange(0.025, 6, 0.05)))
     y, treat, strata = (data[name].to_numpy() for name in ("y", "treat", "strata"))
     covariance = np.multiply.outer(sigma**2, np.eye(32)) + np.multiply.outer(sd**2, strata[:, None] == strata)
@@ -175,7 +175,7 @@ def test_bimodal_priors_on_two_arms_get_the_right_mass_on_each_pair_of_modes():
         **ARMS,
         priors={"arm": TWO_MODES, "sigma": 4, "Intercept": 0},
         sigma_by=[],
-        adjust_shares=False,
+        likelihood="model",
         seed=1,
     )
     for arm in ("cash", "kind"):
@@ -186,7 +186,7 @@ def test_bimodal_priors_on_two_arms_get_the_right_mass_on_each_pair_of_modes():
 def test_nested_effects_are_drawn_from_their_exact_conditional():
     data = households(3, 40)
     formula, options = "y ~ treat + x + (1 + treat || site)", {"cluster": "village", "strata": "block"}
-    options["adjust_shares"] = False
+    options["likelihood"] = "model"
     scales = rct.Model(formula, data, **options)._model.spec.scales
     model = rct.Model(formula, data, priors=dict.fromkeys([scale.key for scale in scales], 1.0), **options)
     spec, fit = model._model.spec, model.fit(seed=1)
@@ -207,7 +207,7 @@ def test_nested_effects_are_drawn_from_their_exact_conditional():
 def test_correlations_follow_the_lkj_prior_where_the_data_say_nothing():
     priors = {"sigma": 1e6, "cor(site)": Distribution("LKJ", {"eta": 3})}
     fit = rct.fit(
-        "y ~ treat + x + (1 + treat + x | site)", households(), priors=priors, sigma_by=[], adjust_shares=False, seed=1
+        "y ~ treat + x + (1 + treat + x | site)", households(), priors=priors, sigma_by=[], likelihood="model", seed=1
     )
     for draws in fit.posterior["cor"].transpose("cor_term", ...):
         assert_mean(draws**2, 1 / (2 * 3 + 3 - 1))

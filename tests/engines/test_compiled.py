@@ -152,7 +152,7 @@ def test_the_compiled_elementary_functions_match_scipy_s():
 def test_a_poisson_effect_matches_quadrature_under_a_bounded_a_narrow_and_a_spiked_prior(prior, distribution):
     frame = pd.DataFrame({"y": [1, 3, 2, 0, 4, 2, 5, 1, 3, 4], "treat": np.repeat([0, 1], 5)})
     priors = {"treat": prior, "Intercept": rct.Prior("Exponential", lam=0.5)}
-    fit = rct.fit("y ~ treat", frame, family="poisson", priors=priors, adjust_shares=False, engine="compiled", seed=1)
+    fit = rct.fit("y ~ treat", frame, family="poisson", priors=priors, likelihood="model", engine="compiled", seed=1)
     effect = distribution.ppf((np.arange(4000) + 0.5) / 4000)[:, None]
     lowest = (np.arange(600) + 0.5) / 60
     control = lowest + np.maximum(-effect, 0)
@@ -166,7 +166,7 @@ def test_the_mode_s_predictions_are_those_of_the_maximum_likelihood_fit_in_a_lar
 
     frame = firms(4000)
     frame["y"] = (frame.y > 0) * 1
-    model = rct.Model("y ~ treat * x", frame, family="bernoulli", adjust_shares=False)._model
+    model = rct.Model("y ~ treat * x", frame, family="bernoulli", likelihood="model")._model
     mode = posterior_mode(model)
     logit = smf.logit("y ~ treat * x", frame).fit(disp=False)
     wanted = np.column_stack([logit.predict(frame.assign(treat=arm)) for arm in (0, 1)])
@@ -183,13 +183,13 @@ def test_the_mode_s_predictions_are_those_of_the_maximum_likelihood_fit_in_a_lar
 def test_the_compiled_engine_says_what_it_can_t_do(kind, priors, reason):
     frame = firms().assign(y=lambda rows: rows.y > 0)
     with pytest.raises(rct.InputError, match=f"compiled engine is not exact here, because {reason}"):
-        rct.fit("y ~ treat + x", frame, family=kind, priors=priors, adjust_shares=False, engine="compiled")
+        rct.fit("y ~ treat + x", frame, family=kind, priors=priors, likelihood="model", engine="compiled")
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1e9])
 def test_a_hurdle_s_effect_scales_with_the_outcome_whatever_the_covariate_s_unit(unit):
     frame = firms(400).assign(y=lambda rows: (rows.y > 0) * np.exp(rows.y / 2))
-    options = {"family": "hurdle_lognormal", "adjust_shares": False, "engine": "compiled"}
+    options = {"family": "hurdle_lognormal", "likelihood": "model", "engine": "compiled"}
     plain = rct.fit("y ~ treat + x", frame, seed=1, **options)
     scaled = rct.fit("y ~ treat + x", frame.assign(y=frame.y * unit, x=frame.x * unit), seed=2, **options)
     assert_same_posterior(scaled.rct.effect() / unit, plain.rct.effect())

@@ -44,7 +44,7 @@ def distance(built, prior, *axes):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_without_the_likelihood_the_effect_has_the_elicited_prior(family, prior):
     prior = PRIORS[prior].rescale(1 if family == "bernoulli" else 5)
-    model = rct.Model("y ~ treat", linked_trial(family), family=family, priors={"treat": prior}, adjust_shares=False)
+    model = rct.Model("y ~ treat", linked_trial(family), family=family, priors={"treat": prior}, likelihood="model")
     built = Built(model._model)
     # Where the means are small, so is the sampler's unit of effect: hence the long reach for counts.
     reach = np.linspace(-1.5, 1.5, 1201) if family == "bernoulli" else np.linspace(-100, 100, 4001)

@@ -31,7 +31,7 @@ def test_a_prior_in_percent_on_fractions_gets_the_exact_posterior(n, prior_sd):
     data, sd, prior = fractions(n), np.geomspace(0.02, 50, 4000), rct.ElicitedPrior(1, 10, prior_sd)
     log_likelihood, effect = given_sds(data, prior_sd, sd, sd)
     weight = special.softmax(log_likelihood - np.log(sd) - 0.1 / sd)
-    direct = rct.fit("y ~ treat", data, sigma_by=[], priors=PRIORS | {"treat": prior}, adjust_shares=False, seed=1)
+    direct = rct.fit("y ~ treat", data, sigma_by=[], priors=PRIORS | {"treat": prior}, likelihood="model", seed=1)
     assert direct.rct.prob_exceeds(2).item() == pytest.approx(weight[effect > 2].sum(), abs=0.03)
     compared = direct.rct.with_prior(None).rct.compare_priors({"percent": prior}, 2)
     assert compared["prob_exceeds"].item() == pytest.approx(weight[effect > 2].sum(), abs=0.03)
@@ -44,7 +44,7 @@ def test_with_an_sd_for_each_arm_every_mode_gets_its_mass(n, prior_sd):
     log_likelihood, effect = given_sds(data, prior_sd, control, treated)
     weight = special.softmax(log_likelihood - np.log(control * treated) - 0.1 / control - 0.1 / treated)
     fit = rct.fit(
-        "y ~ treat", data, priors=PRIORS | {"treat": rct.ElicitedPrior(1, 10, prior_sd)}, adjust_shares=False, seed=1
+        "y ~ treat", data, priors=PRIORS | {"treat": rct.ElicitedPrior(1, 10, prior_sd)}, likelihood="model", seed=1
     )
     assert fit.rct.prob_exceeds(2).item() == pytest.approx(weight[effect > 2].sum(), abs=0.03)
     assert (fit.posterior["sigma"].isel(sigma_level=0) > 1).mean() == pytest.approx(weight[control > 1].sum(), abs=0.03)

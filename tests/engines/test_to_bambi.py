@@ -86,7 +86,7 @@ FAMILIES = {
     "hurdle": ("y ~ treat + x", linked_trial("hurdle_lognormal"), {"family": "hurdle_lognormal"}),
     "two tails": ("y ~ treat + x", linked_trial("two tails"), {"family": "hurdle_lognormal"}),
 }
-DESIGNS = TRIALS | {name: (*case[:2], case[2] | {"adjust_shares": False}) for name, case in FAMILIES.items()}
+DESIGNS = TRIALS | {name: (*case[:2], case[2] | {"likelihood": "model"}) for name, case in FAMILIES.items()}
 REVIEWS = {
     "random effects": ("est ~ 1 + (1|study)", {}),
     "a common effect": ("est ~ 1", {}),
@@ -269,7 +269,7 @@ def test_terms_carry_the_user_s_names_and_labels():
 
 
 def test_predictions_for_new_rows_are_those_of_least_squares():
-    model = rct.Model("y ~ treat * age + region + I(x**2)", SHOPS, sigma_by=[], adjust_shares=False)
+    model = rct.Model("y ~ treat * age + region + I(x**2)", SHOPS, sigma_by=[], likelihood="model")
     export = Exported(model)
     draws = read_draws(model.fit(seed=1), export.spec)
     mean = Draws(draws.coefficients.mean(axis=(0, 1), keepdims=True), {"sigma": np.ones((1, 1, 1))}, [], [])
@@ -337,7 +337,9 @@ def test_outside_the_gaussian_family_the_model_is_as_written_under_the_user_s_pr
     frame = unequal_shares().assign(y=lambda frame: frame.y > 1)
     priors = {"treat": rct.Prior("Normal", mu=0.1, sigma=0.05)}
     options = {"strata": "strata", "family": "bernoulli", "priors": priors}
-    default, written = (rct.Model("y ~ treat", frame, adjust_shares=one, **options).to_bambi() for one in (True, False))
+    default, written = (
+        rct.Model("y ~ treat", frame, likelihood=one, **options).to_bambi() for one in ("design", "model")
+    )
     assert str(default) == str(written)
 
 
@@ -458,7 +460,7 @@ def test_bambi_s_own_fit_has_the_fit_s_effect_where_the_model_as_written_has_ano
     options = {"cluster": "village", "priors": {"treat": rct.Prior("Normal", mu=4, sigma=0.4)}}
     model = rct.Model("y ~ treat", frame, **options)
     effect = model.fit(seed=1, chains=2).rct.effect()
-    as_written = rct.fit("y ~ treat", frame, adjust_shares=False, seed=1, **options).rct.effect()
+    as_written = rct.fit("y ~ treat", frame, likelihood="model", seed=1, **options).rct.effect()
     assert abs(as_written.mean() - effect.mean()) > effect.std() / 2
     bambi_model = model.to_bambi()
     with pytensor.config.change_flags(mode="NUMBA"):

@@ -39,7 +39,7 @@ def test_yates_s_fertiliser_trial_has_its_main_effects_though_blocks_confound_an
     assert fit.rct.summary().loc[rows, "ols"].tolist() == pytest.approx([5.617, -1.183, -3.983], abs=0.001)
     assert fit.rct.factor_effects().sel(factor="N").median() == pytest.approx(5.617, abs=0.25)
     # The reference error assumes one SD for all plots, and has 12 degrees of freedom.
-    written = rct.fit("`yield` ~ N * P * K", shared_csv("npk"), sigma_by=[], adjust_shares=False, **design)
+    written = rct.fit("`yield` ~ N * P * K", shared_csv("npk"), sigma_by=[], likelihood="model", **design)
     assert written.rct.factor_effects().sel(factor="N").std() == pytest.approx(1.634 * np.sqrt(12 / 10), rel=0.12)
 
 
@@ -47,7 +47,7 @@ def test_insurance_defaults_by_village_and_sessions_by_household_have_the_refere
     farmers = pytest.importorskip("causaldata").social_insure.load_pandas().data
     design = {"treatment": ["intensive", "default"], "cluster": "address", "seed": 1}
     rows = ["effect[default]", "interaction[intensive:default]"]
-    written = rct.fit("takeup_survey ~ intensive * default", farmers, adjust_shares=False, **design).rct.summary()
+    written = rct.fit("takeup_survey ~ intensive * default", farmers, likelihood="model", **design).rct.summary()
     assert written.loc[rows, ["ols", "ols_se"]].to_numpy() == pytest.approx(
         np.array([[0.108, 0.043], [-0.005, 0.053]]), abs=0.001
     )

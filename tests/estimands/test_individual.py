@@ -40,7 +40,7 @@ def test_with_rho_one_and_one_sd_every_unit_has_the_average_effect(firms, fit):
 
 def test_with_known_parameters_the_draws_follow_equation_5_1_with_each_arms_sd(firms):
     data = firms.assign(y=firms["y"] * (1 + firms["treat"]))
-    fit = rct.fit("y ~ treat", data, priors={"Intercept": 0.1, "treat": 0.5}, adjust_shares=False, seed=1)
+    fit = rct.fit("y ~ treat", data, priors={"Intercept": 0.1, "treat": 0.5}, likelihood="model", seed=1)
     sd0, sd1 = (fit.posterior["sigma"].isel(sigma_level=arm).to_numpy()[..., None] for arm in (0, 1))
     y, treat = data["y"].to_numpy(), data["treat"].to_numpy() == 1
     missing = np.where(treat, 0.1 + 0.6 * sd0 / sd1 * (y - 0.6), 0.6 + 0.6 * sd1 / sd0 * (y - 0.1))

@@ -25,7 +25,7 @@ def fit():
     }
     cells = rct.datasets.microcredit_cells("profit")
     found = rct.fit(
-        formula, cells, n="n", sd="sd", sigma_by=[], priors=priors, site_data=SITES, adjust_shares=False, seed=1
+        formula, cells, n="n", sd="sd", sigma_by=[], priors=priors, site_data=SITES, likelihood="model", seed=1
     )
     return found, 300 * np.sqrt((1 / cells.groupby(["site", "treat"]).n.sum()).groupby("site").sum().to_numpy())
 

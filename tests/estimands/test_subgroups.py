@@ -17,7 +17,7 @@ def large():
     cells = pd.MultiIndex.from_product([range(12), [0, 1], [0, 1]], names=["site", "pb", "treat"]).to_frame(index=False)
     cells["y"] = rng.normal(size=(12, 2))[cells.site, cells.pb] + cells.treat * effects[cells.site, cells.pb]
     cells = cells.assign(n=np.where(cells.pb, 20_000, 60_000), sd=1.0)[2:]
-    return rct.fit(f"y ~ {BLOCKS}", cells, n="n", sd="sd", adjust_shares=False, seed=1), effects
+    return rct.fit(f"y ~ {BLOCKS}", cells, n="n", sd="sd", likelihood="model", seed=1), effects
 
 
 def test_each_subgroup_has_its_own_effects_site_sd_and_new_site(large):

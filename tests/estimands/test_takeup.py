@@ -136,7 +136,7 @@ def test_takeup_may_be_words_booleans_or_text(fit, coding):
         (lambda data: data.took.mask(data.index == 7, 2), {}, "has 2.0 in the rows 7"),
         (lambda data: data.took.where(data.treat == 1), {}, "missing in all of the arm 0.*fillna"),
         (lambda data: 1 - data.took, {}, "reverse its coding"),
-        (lambda data: data.took, {"adjust_shares": False}, "can't be combined"),
+        (lambda data: data.took, {"likelihood": "model"}, "can't be combined"),
         (lambda data: data.took, {"priors": {"takeup": rct.ElicitedPrior(1, 60, 5, 0)}}, "in percent"),
         (
             lambda data: data.took,

@@ -68,7 +68,7 @@ def test_beat_the_blues_has_the_mixed_model_s_effect(shared_csv):
 
     later = long.query("month != 0").assign(pre=lambda rows: wide[0].to_numpy()[rows.id])
     formula = "bdi ~ treatment + pre + month + drug + length + (1|id)"
-    written = rct.fit(formula, later, sigma_by=[], adjust_shares=False, **design).rct.effect()
+    written = rct.fit(formula, later, sigma_by=[], likelihood="model", **design).rct.effect()
     assert (written.mean(), written.std()) == pytest.approx((-2.373, 1.665), abs=0.15)
 
 
@@ -76,7 +76,7 @@ def test_bogota_s_vendors_have_the_reference_estimate_as_written_and_one_near_it
     vendors = shared_csv("bogota_vendors").assign(round=lambda rows: 1 + rows.round2 + 2 * rows.round3)
     design = {"treatment": "b_treat", "cluster": "b_block", "strata": "b_pair", "seed": 1}
     formula = "dayscorab ~ b_treat + b_dayscorab + miss_b_dayscorab"
-    written = rct.fit(f"{formula} + round2 + round3", vendors, adjust_shares=False, **design)
+    written = rct.fit(f"{formula} + round2 + round3", vendors, likelihood="model", **design)
     assert written.rct.summary().loc["effect", "ols"] == pytest.approx(-0.180738, abs=1e-6)
     later = vendors.dropna(subset=["b_block", "round"]).query("round > 1")
     effect = rct.fit(formula, later, time="round", **design).rct.effect()

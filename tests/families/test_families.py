@@ -11,7 +11,7 @@ from tests.trials import assert_mean, assert_moments, firms
 
 FAMILIES = {"bernoulli": "any", "poisson": "count", "negativebinomial": "count", "hurdle_lognormal": "value"}
 TWO_PEAKS = rct.ElicitedPrior([0.5, 0.5], [-0.05, 0.45], [0.03, 0.05])
-AS_WRITTEN = {"adjust_shares": False}
+AS_WRITTEN = {"likelihood": "model"}
 WIDE = rct.Prior("Normal", mu=0.6, sigma=0.5)
 
 
@@ -149,7 +149,7 @@ def test_a_hurdle_s_arm_of_zeros_does_not_get_the_other_arm_s_mean_as_its_prior(
     frame = firms(200).assign(y=lambda rows: np.exp(rows.x))
 
     def prior_mean(data):
-        model = rct.Model("y ~ treat", data, family="hurdle_lognormal", adjust_shares=False)
+        model = rct.Model("y ~ treat", data, family="hurdle_lognormal", likelihood="model")
         return 1 / model._model.prior("Intercept").args["lam"]
 
     means = frame.groupby("treat").y.mean()

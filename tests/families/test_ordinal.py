@@ -160,7 +160,7 @@ def test_what_the_family_cannot_honour_is_refused(fit):
     with pytest.raises(LimitError, match="at most 200"):
         scores_of(np.arange(300))
     with pytest.raises(rct.InputError, match="to_bambi"):
-        rct.Model("health ~ treat", patients(), family="ordinal", adjust_shares=False)
+        rct.Model("health ~ treat", patients(), family="ordinal", likelihood="model")
     with pytest.raises(NotApplicableError, match="family='survival'"):
         fit.rct.survival_curves()
 

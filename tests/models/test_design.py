@@ -171,7 +171,7 @@ def test_the_summary_has_the_users_coefficients_alone_and_says_what_the_design_c
     fit = rct.fit("y ~ treat + (1|stratum)", data, seed=1)
     assert fit.posterior["term"].values.tolist() == ["Intercept", "treat"]
     (line,) = [note for note in fit.rct.summary().attrs["notes"] if note.startswith("Effects follow the design")]
-    written = rct.fit("y ~ treat + (1|stratum)", data, adjust_shares=False, seed=1).rct.effect().mean()
+    written = rct.fit("y ~ treat + (1|stratum)", data, likelihood="model", seed=1).rct.effect().mean()
     assert "with 25% to 50% treated" in line
     shown = float(line.partition("gives ")[2].split()[0])
     assert shown == pytest.approx(written.item(), abs=1e-4), "they agree to the last digit shown"

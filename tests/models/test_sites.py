@@ -78,7 +78,7 @@ def test_a_ridge_with_many_controls_in_one_trial_is_ridge_regression_on_standard
     data["y"] = data.treat + data.x0 * 100 + rng.normal(size=40)
     priors = {"sigma": 1.0, "Intercept": rct.Prior("Flat"), "treat": rct.Prior("Flat")}
     formula = f"y ~ treat + ridge({', '.join(data.columns[:50])}, scale=0.3)"
-    fit = rct.fit(formula, data, sigma_by=[], priors=priors, adjust_shares=False, seed=1)
+    fit = rct.fit(formula, data, sigma_by=[], priors=priors, likelihood="model", seed=1)
     design = np.column_stack([np.ones(40), data.treat, (x - x.mean(axis=0)) / x.std(axis=0, ddof=1)])
     expected = np.linalg.solve(design.T @ design + np.diag([0, 0] + [0.3**-2] * 50), design.T @ data.y)
     assert_mean(fit.rct.effect(), expected[1])

@@ -63,7 +63,7 @@ def effects_follow_design(
     pairs = zip(written_means, written_sds, strict=True)
     figures = ", ".join(f"{format_number(mean)} (SD {format_number(sd)})" for mean, sd in pairs)
     return (
-        f"Effects follow the design: {adjustments}. The model as written, with adjust_shares=False and the default "
+        f"Effects follow the design: {adjustments}. The model as written, with likelihood='model' and the default "
         f"prior, gives {figures}."
     )
 
@@ -77,7 +77,7 @@ def strata_without_arm(*, units: float) -> str:
 
 @note
 def priors_on_rows_only(*, keys: list[str], has_written_fit: bool) -> str:
-    remedy = " For them to act on the effect too, fit with adjust_shares=False." if has_written_fit else ""
+    remedy = " For them to act on the effect too, fit with likelihood='model'." if has_written_fit else ""
     return f"The priors on {listing(keys)} act on the model of the rows.{remedy}"
 
 

@@ -56,7 +56,7 @@ def subgroups(fit: Fit, by: str | Sequence[str], prob: float = 0.95) -> xr.Datas
         ``site_effect``, ``site_sd``, ``new_site``: with sites, as for the whole trial.
         ``observed``: with sites, whether each has both arms in the subgroup. Where not, its ``site_effect`` is a
         prediction from its other subgroups and the other sites.
-        A fit with a link and ``adjust_shares=False`` has none of the variables by site.
+        A fit with a link and ``likelihood="model"`` has none of the variables by site.
 
     References
     ----------

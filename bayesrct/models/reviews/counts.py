@@ -53,7 +53,7 @@ def model_of_counts(
         raise InputError(_SHAPE)
 
     # The design's likelihood is a normal approximation, which a handful of events does not bear.
-    declared = declare(text, frame, Options(treatment=treatment, family="binomial", adjust_shares=False))
+    declared = declare(text, frame, Options(treatment=treatment, family="binomial", likelihood="model"))
     spec = _with_errors_for_zero_cells(specify(declared))
     if isinstance(priors, Mapping):
         keys = {"effect": treatment, "control_mean": "Intercept"}

@@ -81,7 +81,7 @@ def specify(declared: Declared) -> Specification:
     if family.is_linear:
         _refuse_exact_fit(formula.outcome.name, sample, written)
     scales, residual = residual_scales(sigma_by, sample, written) if family.has_sigma else ([], Product.empty(len(x)))
-    if options.adjust_shares:
+    if options.follows_design:
         # With a million rows, two regressions are too much to hold at once.
         del written
         found = estimate_by_design(sample, options.family, options.takeup)

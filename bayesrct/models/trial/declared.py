@@ -15,6 +15,8 @@ from bayesrct.data.terms import Formula, GroupFormula, Variable
 from bayesrct.data.waves import Waves, later_rows, read_times, refuse_repeats
 from bayesrct.models.trial.outcome import check_family_options, outcomes_of, read_formula
 
+LIKELIHOODS = ("design", "model")
+
 
 @dataclass(frozen=True)
 class Options:
@@ -34,7 +36,16 @@ class Options:
     horizon: float | None = None
     n: str | None = None
     sd: str | None = None
-    adjust_shares: bool = True
+    likelihood: str = "design"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.likelihood, str) or self.likelihood not in LIKELIHOODS:
+            raise InputError(f"likelihood={self.likelihood!r} is not one of {listing(LIKELIHOODS)}.")
+
+    @property
+    def follows_design(self) -> bool:
+        """Whether the data are the design's estimates, and not the rows."""
+        return self.likelihood == "design"
 
     @property
     def factors(self) -> list[str]:
@@ -74,7 +85,7 @@ class Declared:
 def declare(text: str, data: Any, options: Options) -> Declared:
     """Check the declarations against each other, and add to the formula and the frame what they imply."""
     check_family_options(
-        options.family, horizon=options.horizon, has_waves=options.time is not None, adjust_shares=options.adjust_shares
+        options.family, horizon=options.horizon, has_waves=options.time is not None, likelihood=options.likelihood
     )
     refuse_combinations(options)
     frame = as_frame(data)
@@ -109,9 +120,9 @@ def refuse_combinations(options: Options) -> None:
             "Fit the rows of one arm and the control with takeup=."
         )
     for keyword in ("takeup", "weights"):
-        if getattr(options, keyword) is not None and not options.adjust_shares:
+        if getattr(options, keyword) is not None and not options.follows_design:
             raise InputError(
-                f"{keyword}= can't be combined with adjust_shares=False: it acts through the design, which the model "
+                f"{keyword}= can't be combined with likelihood='model': it acts through the design, which the model "
                 "as written leaves out. Remove one of them."
             )
 

@@ -57,7 +57,7 @@ def read_formula(text: str, frame: pd.DataFrame, family: str) -> Formula:
     return formula
 
 
-def check_family_options(family: str, *, horizon: object, has_waves: bool, adjust_shares: bool) -> None:
+def check_family_options(family: str, *, horizon: object, has_waves: bool, likelihood: str) -> None:
     """Refuse the keywords that a family can't honour."""
     own = get_family(family)
     if horizon is not None and not own.is_censored:
@@ -70,9 +70,9 @@ def check_family_options(family: str, *, horizon: object, has_waves: bool, adjus
             f"time= names the waves of long data, and family={family!r} has one row for each unit. Remove time=, and "
             "give the column of times in Surv(time, event)."
         )
-    if isinstance(own, BaselineFamily) and not adjust_shares:
+    if isinstance(own, BaselineFamily) and likelihood == "model":
         raise InputError(
-            f"family={family!r} can't be combined with adjust_shares=False: its effect comes from the design alone. "
+            f"family={family!r} can't be combined with likelihood='model': its effect comes from the design alone. "
             "For the model as written, use rct.Model(...).to_bambi()."
         )
 

@@ -61,7 +61,7 @@ def read_design(declared: Declared) -> Design:
         trial = replace(trial, takeup=read_takeup(frame, options.takeup, trial))
     if declared.waves is not None:
         trial = replace(trial, waves=declared.waves)
-        if options.adjust_shares:
+        if options.follows_design:
             trial = replace(trial, follow_up=follow_up_weights(trial))
     if trial.lost.any():
         trial = replace(trial, covariates=_covariates_of_all(declared))

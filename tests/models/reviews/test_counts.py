@@ -30,7 +30,7 @@ def test_a_row_for_each_study_is_the_trial_with_a_row_for_each_arm():
     by_arm = pd.concat([sheet.assign(treat=0, a=sheet.c, n=sheet.m), sheet.assign(treat=1)]).sort_values(
         ["study", "treat"]
     )
-    expected = rct.Model("p(a, n) ~ treat * year + (1 + treat | study)", by_arm, family="binomial", adjust_shares=False)
+    expected = rct.Model("p(a, n) ~ treat * year + (1 + treat | study)", by_arm, family="binomial", likelihood="model")
     for model in (
         rct.MetaModel("p(a, n) ~ year + (1|study)", sheet, **COUNTS),
         rct.MetaModel("cbind(a, n - a) ~ year + (1|study)", sheet.iloc[::-1], **COUNTS),
