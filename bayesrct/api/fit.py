@@ -1,7 +1,6 @@
 """`Model` and `fit`: one trial, or several sites, from a formula."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -11,12 +10,10 @@ from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.table import Table
 from bayesrct.data.site_table import with_site_data
 from bayesrct.engines.draws import Settings
-from bayesrct.families import get_family
 from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.design.rows_model import model_of_rows
-from bayesrct.models.takeup.priors import with_implied_priors
 from bayesrct.models.trial.build import specify
 from bayesrct.models.trial.declared import Options, declare
+from bayesrct.models.written import written_model
 from bayesrct.posterior.panels import within_panels
 from bayesrct.posterior.sampling import sample
 
@@ -126,10 +123,9 @@ class Model:
         return Table(self._model.table())
 
     def to_bambi(self) -> "bambi.Model":
-        """A Bambi model of the same posterior, in the columns and units of the data.
+        """The model as written, which ``likelihood="model"`` fits, as a Bambi model in the data's columns and units.
 
-        Outside the Gaussian family it is the model as written, which ``likelihood="model"`` fits. For an ordinal
-        or survival outcome it is the model that gives the ratio, and has no prior in outcome units.
+        It has all your priors. For an ordinal or survival outcome it has none in outcome units.
 
         Returns
         -------
@@ -144,14 +140,8 @@ class Model:
         """
         from bayesrct.engines.bambi.model import Source, to_bambi
 
-        model = with_implied_priors(self._model)
-        if model.spec.recorded is not None:
-            model = model_of_rows(model)
-        elif not get_family(model.spec.family).is_linear:
-            written = BayesianModel.of(replace(model.spec, design=None, takeup=None))
-            given = {key: model.priors[key] for key in written.priors if model.is_given(key)}
-            model = replace(written, priors=written.priors | given)
-        return to_bambi(model, Source(self._declared.frame, n=self._declared.options.n, derive=self._declared.derive))
+        source = Source(self._declared.frame, n=self._declared.options.n, derive=self._declared.derive)
+        return to_bambi(written_model(self._model), source)
 
     @checks_keywords
     def fit(self, *, seed: int | None = None, draws: int = 1000, chains: int = 4, engine: str = "auto") -> xr.DataTree:

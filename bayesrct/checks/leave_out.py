@@ -17,7 +17,7 @@ from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.linear import expected, loading_at
 from bayesrct.posterior.questions import Needs, question, require_linear
-from bayesrct.posterior.sampling import sample_effects
+from bayesrct.posterior.sampling import sample
 from bayesrct.posterior.study_likelihood import study_log_likelihood
 from bayesrct.posterior.tree import SAMPLE
 from bayesrct.posterior.without_site import without_site
@@ -27,7 +27,7 @@ _MOST_EXACT = 30
 _MOST_PARETO_K = 0.7
 
 
-@question(Needs.LINEAR_FIT)
+@question(Needs.WHOLE_FIT)
 def leave_one_site_out(fit: Fit) -> xr.Dataset:
     """Fit the model without each site in turn, under the same priors, and predict that site's own estimate.
 
@@ -171,6 +171,6 @@ def _reweighted(fit: Fit, log_likelihood: np.ndarray) -> _HeldOut | None:
 
 
 def _refitted(fit: Fit, site: int) -> _HeldOut:
-    tree = sample_effects(without_site(fit.model, site), fit.settings)
+    tree = sample(without_site(fit.model, site), fit.settings)
     size = fit.settings.chains * fit.settings.draws
     return _HeldOut(fit=Fit(tree), weights=np.full(size, 1 / size))

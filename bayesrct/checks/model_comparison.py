@@ -13,6 +13,7 @@ from bayesrct.checks.row_scores import row_scores
 from bayesrct.core.errors import InputError, NotApplicableError
 from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.table import Table
+from bayesrct.posterior.as_written import written_notes
 from bayesrct.posterior.fit import Fit
 
 
@@ -21,7 +22,8 @@ def compare_fits(fits: Mapping[Any, xr.DataTree]) -> pd.DataFrame:
     """Rank fits of the same outcome by how well each predicts a row from the others.
 
     The method is Pareto-smoothed leave-one-out cross-validation. A density can't be set against a probability mass,
-    since it changes with the outcome's units, so such a pair is refused.
+    since it changes with the outcome's units, so such a pair is refused. A default fit is scored by its model as
+    written, under all of its priors.
 
     Parameters
     ----------
@@ -67,7 +69,9 @@ def compare_fits(fits: Mapping[Any, xr.DataTree]) -> pd.DataFrame:
     # Only a row's differences between fits count. An outlier's own density would round to zero, and void the weights.
     best = np.max([score.elpd_i for score in scores.values()], axis=0)
     relative = {name: replace(score, elpd_i=score.elpd_i - best) for name, score in scores.items()}
-    return Table(arviz_stats.compare(relative))
+    table = Table(arviz_stats.compare(relative))
+    table.attrs["notes"] = [str(note) for note in written_notes(*by_name.values())]
+    return table
 
 
 @checks_keywords
@@ -102,7 +106,7 @@ def compare_site_models(fits: Mapping[Any, xr.DataTree]) -> xr.Dataset:
     >>> rct.compare_site_models(fits)["elpd_diff"].min().item() > -4
     True
     """
-    by_name = {name: fit.linear for name, fit in _read_fits(fits, example="{'plain': fit, 'ridge': other}").items()}
+    by_name = _read_fits(fits, example="{'plain': fit, 'ridge': other}")
     (first_name, first), *others = by_name.items()
     require_sites_to_leave_out(first)
     for name, other in others:

@@ -14,9 +14,9 @@ from bayesrct.core.table import Table
 from bayesrct.families.base import MASS
 from bayesrct.models.reviews.joint import as_reported
 from bayesrct.models.specification import Specification
+from bayesrct.posterior.as_written import written_fit, written_notes
 from bayesrct.posterior.blocks import Work, fill_blocks, map_blocks
 from bayesrct.posterior.fit import Fit
-from bayesrct.posterior.outcome_model import read_outcome_draws
 from bayesrct.posterior.questions import Needs, question
 from bayesrct.posterior.rows import RowsUnder
 from bayesrct.posterior.tree import SAMPLE
@@ -34,7 +34,7 @@ _STATISTICS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 @question(Needs.WHOLE_FIT)
 def predictive_check(fit: Fit) -> pd.DataFrame:
-    """Statistics of the outcome in each arm, beside those of trials replicated from the fit.
+    """Statistics of the outcome in each arm, beside those of trials replicated from `as_written()`.
 
     Replications keep the trial's own strata, clusters and sites. No array of draws by rows is built. The statistics
     are over the data's rows: with summaries, those are cells' means or reported estimates.
@@ -59,6 +59,8 @@ def predictive_check(fit: Fit) -> pd.DataFrame:
     >>> fit.rct.predictive_check().loc["share of zeros", "p_value"].tolist()
     [0.0, 0.0]
     """
+    notes = written_notes(fit)
+    fit = written_fit(fit)
     spec = fit.spec
     names = list(fit.family.checked)
     arms = np.unique(spec.row_effects)
@@ -79,15 +81,39 @@ def predictive_check(fit: Fit) -> pd.DataFrame:
     lower, median, upper = np.quantile(replicated, [0.025, 0.5, 0.975], axis=0)
     p_value = (1 + np.sign(replicated - observed).mean(axis=0)) / 2
     labels = _labels_of_rows(spec)
-    return Table(
+    table = Table(
         {"observed": observed, "replicated": median, "lower": lower, "upper": upper, "p_value": p_value},
         index=pd.MultiIndex.from_product([names, labels[arms]], names=["statistic", "arm"]),
     )
+    table.attrs["notes"] = [str(note) for note in notes]
+    return table
+
+
+@question(Needs.WHOLE_FIT)
+def as_written(fit: Fit) -> xr.DataTree:
+    """The fit of the formula as a model of the rows, under all of this fit's priors and with its seed.
+
+    It is the model of ``likelihood="model"``, and is sampled when first asked for. It has what the design's estimates
+    say nothing of: `sigma`, the effects of strata and clusters, and coefficients on the scale of a link. Predictive
+    checks and cross-validation use it. Its effects are right only if its shape is.
+
+    Returns
+    -------
+    DataTree
+        A fit of its own, which answers every question of `fit.rct`.
+
+    Examples
+    --------
+    >>> fit = rct.fit("products_2020 ~ treat", rct.datasets.simulate_colombia().firms, seed=1)
+    >>> "sigma" in fit.posterior, "sigma" in fit.rct.as_written().posterior
+    (False, True)
+    """
+    return written_fit(fit).tree.copy()
 
 
 @question(Needs.WHOLE_FIT)
 def with_predictive(fit: Fit) -> xr.DataTree:
-    """A copy of the fit with a replication of the trial for each draw, for ArviZ's ``plot_ppc_*`` functions.
+    """`as_written()` with a replication of the trial for each draw, for ArviZ's ``plot_ppc_*`` functions.
 
     Returns
     -------
@@ -100,6 +126,7 @@ def with_predictive(fit: Fit) -> xr.DataTree:
     >>> fit.rct.with_predictive()["posterior_predictive"]["outcome"].shape
     (4, 1000, 8)
     """
+    fit = written_fit(fit)
     tree = _with_group(fit, "posterior_predictive", _replications(fit))
     if fit.family.measure(fit.spec.y) == MASS and not fit.family.takes_trials:
         # ArviZ tells counts from measurements by their type.
@@ -110,7 +137,7 @@ def with_predictive(fit: Fit) -> xr.DataTree:
 
 @question(Needs.WHOLE_FIT)
 def with_log_likelihood(fit: Fit) -> xr.DataTree:
-    """A copy of the fit with the log likelihood of each row, for ArviZ's ``loo``.
+    """`as_written()` with the log likelihood of each row, for ArviZ's ``loo``.
 
     To rank fits use `rct.compare_fits`, which refuses those whose likelihoods are not on one scale.
 
@@ -125,6 +152,7 @@ def with_log_likelihood(fit: Fit) -> xr.DataTree:
     >>> fit.rct.with_log_likelihood()["log_likelihood"]["outcome"].shape
     (4, 1000, 8)
     """
+    fit = written_fit(fit)
     rows = _rows(fit)
     return _with_group(fit, "log_likelihood", lambda block, _: rows.at(block).log_likelihood())
 
@@ -143,7 +171,7 @@ def _rows(fit: Fit) -> RowsUnder:
             "Under selection an estimate's likelihood is not that of its own effect alone. Check the model with "
             "leave_one_site_out() and rct.plots.plot_funnel, and rank models with rct.compare_site_models."
         )
-    return RowsUnder(fit.spec, read_outcome_draws(fit.tree, fit.spec))
+    return RowsUnder(fit.spec, fit.draws)
 
 
 def _replications(fit: Fit) -> Work[np.ndarray]:

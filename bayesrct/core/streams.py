@@ -12,9 +12,8 @@ class Stream(IntEnum):
     NUTS = 0
     NEW_SITE = 1
     MODES = 2
-    DESIGN_MODEL = 3
+    CONTROL_MEANS = 3
     INDEPENDENCE_SAMPLER = 4
-    SITE_EFFECTS = 5
     INDIVIDUAL_EFFECTS = 20
     PREDICTION = 30
     # Each chain adds its own number.

@@ -126,7 +126,7 @@ def _over_waves(fit: Fit, of: str, takeup: xr.DataArray, rate: float) -> tuple[x
     """Draws of the waves' discounted mean effect, and the discounted number of waves."""
     if of not in ("effect", "compliers"):
         raise InputError("discount= goes with of='effect' or of='compliers', which are known wave by wave.")
-    linear = Fit.whole(fit.tree).linear
+    linear = Fit.whole(fit.tree)
     factors = xr.DataArray((1 + rate) ** -analysed_waves(linear).elapsed, dims="wave")
     by_wave = wave_effects(linear)
     departure = by_wave.weighted(factors).mean("wave") - by_wave.mean("wave")

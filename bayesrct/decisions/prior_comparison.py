@@ -19,7 +19,7 @@ from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
 from bayesrct.posterior.refits import ComplierRefits, Refits, refits_of
 from bayesrct.posterior.reweighting import INTERVAL_LEVELS, Posterior
-from bayesrct.posterior.sampling import sample_again
+from bayesrct.posterior.sampling import sample
 
 
 @question(Needs.WHOLE_FIT)
@@ -47,7 +47,7 @@ def with_prior(fit: Fit, prior: Any, *, arm: object = None, of: str = "effect") 
     >>> sceptical.rct.effect().mean().item() < fit.rct.effect().mean().item()
     True
     """
-    return sample_again(fit.tree, refits_of(fit, arm, of).changed(prior))
+    return sample(refits_of(fit, arm, of).changed(prior), fit.settings)
 
 
 @question(Needs.WHOLE_FIT)

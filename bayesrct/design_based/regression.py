@@ -145,7 +145,7 @@ class Regression:
         has_unseen = np.abs(unseen).max(axis=0) > UNIDENTIFIED * np.abs(influence).max(axis=0)
         covariances = []
         for residuals, squares in zip(self.residuals(outcomes).T, within.T, strict=True):
-            covariance = self._score_covariance(adjusted, residuals, squares)
+            covariance = self.score_covariance(adjusted, residuals, squares)
             if has_unseen.any():
                 components = Components.of(residuals, size=self.size, within=squares, units=units, levels=self.levels)
                 covariance += components.covariance(unseen * has_unseen)
@@ -214,7 +214,8 @@ class Regression:
     def _centred(self, x: np.ndarray, block: slice) -> np.ndarray:
         return x[block] - self.level_means[self.levels[block]]
 
-    def _score_covariance(self, adjusted: np.ndarray, residuals: np.ndarray, within: np.ndarray) -> np.ndarray:
+    def score_covariance(self, adjusted: np.ndarray, residuals: np.ndarray, within: np.ndarray) -> np.ndarray:
+        """The robust covariance of contrasts with this influence, from these residuals as they are."""
         separate = self.clusters < 0
         # The units of a row that is no cluster each add their own squared residual.
         totals = np.where(separate, np.sqrt(self.size * residuals**2 + within), self.size * residuals)

@@ -70,7 +70,7 @@ def pool_variances(variance: np.ndarray, df: np.ndarray, excess: np.ndarray) -> 
         return np.ones(len(variance))
     half_df = df[measured] / 2
     noise = special.polygamma(1, half_df) + np.log1p(excess[measured])
-    bias = special.digamma(half_df) - np.log(half_df) - np.log1p(excess[measured]) / 2
+    bias = special.digamma(half_df) - np.log(half_df)
     # A site with no events is given the variance of half an event.
     half_event = np.minimum((1 / half_df + excess[measured]) / 2, 1)
     observed = np.log(np.where(variance[measured] > 0, variance[measured], half_event)) - bias

@@ -76,7 +76,7 @@ def effect_curve(fit: Fit, along: str, at: ArrayLike | None = None, *, df: int |
             f"Some arm has too few different values of {name!r} for a curve with {len(spline.knots)} degrees of "
             "freedom. Give a smaller df=, or use subgroups."
         )
-    coefficients, _ = effects.draws(count, fit.settings.rng("effect curve"))
+    coefficients = effects.draws(count, fit.settings.rng("effect curve"))
     values = under_prior(fit, coefficients, effects.shares) @ spline.basis(np.atleast_1d(points)).T
 
     curve = label_draws(fit, np.moveaxis(values, 1, -1), "at", labels={"at": np.atleast_1d(points)})

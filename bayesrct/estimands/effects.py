@@ -11,11 +11,17 @@ from bayesrct.posterior.tree import SAMPLE
 
 
 @question(Needs.DRAWS)
-def effect(fit: Fit) -> xr.DataArray:
+def effect(fit: Fit, of: str = "effect") -> xr.DataArray:
     """Draws of the average effect, in outcome units.
 
     Without sites it is the mean over the trial's units. With sites it is the mean over the population of sites, at
     the trial's covariates.
+
+    Parameters
+    ----------
+    of : {"effect", "sample", "compliers", "sites", "new_site"}
+        Whose effect. With sites, ``"sample"`` is the mean over the trial's own units, or over the population that their
+        weights describe: each site counts by its size.
 
     Returns
     -------
@@ -31,7 +37,7 @@ def effect(fit: Fit) -> xr.DataArray:
     >>> 6 < draws.mean().item() < 10
     True
     """
-    return fit.draws_of("effect")
+    return fit.draws_of(of)
 
 
 @question(Needs.DRAWS)
@@ -122,8 +128,8 @@ def prob_exceeds(fit: Fit, threshold: ArrayLike = 0.0, of: str = "effect") -> xr
     ----------
     threshold : number or list
         In outcome units. In a review of ratios it is a log ratio, such as ``np.log(1.2)``.
-    of : {"effect", "compliers", "sites", "new_site"}
-        Whose effect: the average, the compliers', each site's, or a new site's.
+    of : {"effect", "sample", "compliers", "sites", "new_site"}
+        Whose effect: the average, that over the trial's own units, the compliers', each site's, or a new site's.
 
     Returns
     -------
@@ -150,8 +156,8 @@ def prob_below(fit: Fit, threshold: ArrayLike = 0.0, of: str = "effect") -> xr.D
     ----------
     threshold : number or list
         In outcome units. In a review of ratios it is a log ratio, such as ``np.log(1.2)``.
-    of : {"effect", "compliers", "sites", "new_site"}
-        Whose effect: the average, the compliers', each site's, or a new site's.
+    of : {"effect", "sample", "compliers", "sites", "new_site"}
+        Whose effect: the average, that over the trial's own units, the compliers', each site's, or a new site's.
 
     Returns
     -------

@@ -12,7 +12,7 @@ from bayesrct.models.trial.frequentist import outcome_range
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.refits import Refits
-from bayesrct.posterior.sampling import sample_effects
+from bayesrct.posterior.sampling import sample
 from bayesrct.posterior.tree import SAMPLE
 
 # Pooling and shrinking read the draws' own moments, which a thinned fit would have too few draws for.
@@ -42,7 +42,7 @@ def pull_of_prior(fit: Fit, average: np.ndarray) -> np.ndarray:
     if not has_own_prior(fit):
         return pull
     with ignore_warnings(ConvergenceWarning):
-        under_default = Fit(sample_effects(Refits(fit).changed(None), fit.settings))
+        under_default = Fit(sample(Refits(fit).changed(None), fit.settings))
     with_prior, without_prior = (flat(np.atleast_3d(one.draws_of("effect"))) for one in (fit, under_default))
     for arm, ranks in enumerate(ranks_of(average).T):
         pull[:, arm] = np.quantile(with_prior[:, arm], ranks) - np.quantile(without_prior[:, arm], ranks)

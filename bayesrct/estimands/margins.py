@@ -7,6 +7,7 @@ from bayesrct.design_based.differences import arm_differences
 from bayesrct.models.sample import Sample
 from bayesrct.models.specification import Specification
 from bayesrct.posterior.arrays import flat
+from bayesrct.posterior.as_written import written_fit
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.prediction import Outcomes, over_draws
 from bayesrct.posterior.questions import Needs, question, require_family
@@ -40,7 +41,7 @@ def margins(fit: Fit) -> xr.Dataset:
     True
     """
     require_family(fit, "Splitting the effect into margins", lambda family: family.has_margins)
-    (by_arm,) = over_draws(fit.spec, fit.draws, Outcomes.margins)
+    (by_arm,) = over_draws(fit.spec, written_fit(fit).draws, Outcomes.margins)
     values = by_arm[..., 1:]
     if fit.spec.weights is not None:
         values = _weighted(fit.spec, values)

@@ -5,6 +5,7 @@ import xarray as xr
 
 from bayesrct.core.errors import NotApplicableError
 from bayesrct.core.streams import Stream
+from bayesrct.posterior.as_written import written_fit
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.model_ratio import log_ratios
 from bayesrct.posterior.prediction import Outcomes, over_draws
@@ -148,7 +149,7 @@ def hazard_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
 def _of_model(fit: Fit, of: str) -> xr.DataArray:
     """The ratio of a family with a baseline."""
     effect = fit.draws_of(of)
-    found = log_ratios(fit.spec, fit.draws, fit.settings.rng(Stream.NEW_SITE))
+    found = log_ratios(fit.spec, written_fit(fit).draws, fit.settings.rng(Stream.NEW_SITE))
     log_ratio = {"effect": found.average, "sites": found.sites, "new_site": found.new_site}.get(of)
     if log_ratio is None:
         raise NotApplicableError(f"This ratio is of the effect of assignment, and takes no of={of!r}. Use effect().")
@@ -172,7 +173,9 @@ def _new_site_through_link(fit: Fit) -> np.ndarray:
     A ratio needs this: where sites' control means differ manyfold, their effects are not normal in outcome units.
     """
     rng = fit.settings.rng(Stream.NEW_SITE)
-    average, new_site = over_draws(fit.spec, fit.draws, Outcomes.average, lambda block: block.new_site(rng))
+    average, new_site = over_draws(
+        fit.spec, written_fit(fit).draws, Outcomes.average, lambda block: block.new_site(rng)
+    )
     control = np.atleast_3d(fit.draws_of("effect", "control_mean"))
     treated = control + np.atleast_3d(fit.draws_of("effect"))
     reported = np.concatenate([control, treated], axis=-1)

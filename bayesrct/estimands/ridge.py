@@ -11,12 +11,13 @@ from bayesrct.core.table import Table
 from bayesrct.distributions.arguments import finite
 from bayesrct.engines.draws import Draws
 from bayesrct.estimands.intervals import posterior_interval
+from bayesrct.estimands.sites.regression import SiteRegression
 from bayesrct.models.priors.links import in_both_parts, parts_of
 from bayesrct.models.specification import Column, Specification
 from bayesrct.posterior.arrays import flat
+from bayesrct.posterior.as_written import written_fit, written_notes
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.linear import is_site_covariate
-from bayesrct.posterior.outcome_model import read_centred_draws
 from bayesrct.posterior.questions import Needs, question
 from bayesrct.posterior.sampling import sample
 from bayesrct.posterior.site_likelihood import has_site_likelihood, site_likelihoods
@@ -39,7 +40,7 @@ def ridge_coefficients(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
         order is weak evidence. The means for the sites' covariates are averages of conditional means, so that the
         order is not Monte Carlo noise.
 
-        Outside the Gaussian family they are on the link's scale. A hurdle has further rows, such as
+        Outside the Gaussian family they are on the link's scale, from `as_written()`. A hurdle has further rows, such as
         ``"nonzero(effect)"``, for the log odds of a nonzero outcome.
 
     References
@@ -53,6 +54,10 @@ def ridge_coefficients(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
     >>> list(fit.rct.ridge_coefficients().columns)
     ['mean', 'sd', 'lower', 'upper', 'rank']
     """
+    notes = []
+    if not fit.family.is_linear:
+        notes = written_notes(fit)
+        fit = written_fit(fit)
     spec = fit.spec
     shrunk = [at for at, column in enumerate(spec.columns) if column.ridge]
     if not shrunk:
@@ -65,13 +70,16 @@ def ridge_coefficients(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
         return posterior_interval(coefficients, prob).to_dataframe().set_axis(index)
 
     main = describe("coefficient")
-    main["mean"] = _posterior_means(spec, read_centred_draws(fit.tree, spec))[shrunk]
+    means = _posterior_means(spec, fit.draws) if spec.design is None else _means_by_design(fit)
+    main["mean"] = means[shrunk]
     tables = [_ranked(main)]
     for part in parts_of(spec)[:-1]:
         table = _ranked(describe(f"{part_prefix(part.name)}coefficient"))
         names = {name: f"{part.name}({name})" for name in index.unique("parameter")}
         tables.append(table.rename(index=names, level="parameter"))
-    return Table(pd.concat(tables))
+    table = Table(pd.concat(tables))
+    table.attrs["notes"] = [str(note) for note in notes]
+    return table
 
 
 @question(Needs.WHOLE_FIT)
@@ -101,6 +109,7 @@ def ridge_path(fit: Fit, scales: ArrayLike) -> pd.DataFrame:
     if values.ndim > 1 or (values <= 0).any():
         raise InputError(f"scales must be a list of positive numbers, not {scales!r}.")
     order = ridge_coefficients(fit).index
+    fit = fit if fit.family.is_linear else written_fit(fit)
     # A scale that the formula fixes would refuse any prior.
     freed = tuple(replace(scale, fixed=None) for scale in fit.spec.scales)
     model = replace(fit.model, spec=replace(fit.spec, scales=freed))
@@ -125,6 +134,20 @@ def _ranked(table: pd.DataFrame) -> pd.DataFrame:
     sizes = table["mean"].abs().groupby("parameter")
     ranks = sizes.rank(method="first", ascending=False).astype(int)
     return table.assign(rank=ranks).sort_values(["parameter", "rank"], ascending=[False, True])
+
+
+def _means_by_design(fit: Fit) -> np.ndarray:
+    """Every coefficient's mean. Those of the sites' covariates are averages of conditional means."""
+    spec = fit.spec
+    draws = flat(fit.draws.coefficients)
+    means = draws.mean(axis=0)
+    found = means.copy()
+    for estimand in {column.arm for column, whole in zip(spec.columns, is_site_covariate(spec), strict=True) if whole}:
+        regression = SiteRegression.of(fit, estimand)
+        found[regression.columns] = regression.coefficients.mean(axis=0)[: len(regression.columns)]
+    # The regression takes one estimand at a time, so it may only remove what the draws' own noise could be.
+    noise = 3 * draws.std(axis=0) / np.sqrt(len(draws))
+    return found.clip(means - noise, means + noise)
 
 
 def _posterior_means(spec: Specification, draws: Draws) -> np.ndarray:

@@ -12,7 +12,7 @@ from bayesrct.posterior.questions import Needs, question
 from bayesrct.posterior.tree import SAMPLE
 
 
-@question(Needs.LINEAR_FIT)
+@question(Needs.WHOLE_FIT)
 def wave_effects(fit: Fit) -> xr.DataArray:
     """Draws of the effect at each wave after the baseline.
 
@@ -40,7 +40,7 @@ def wave_effects(fit: Fit) -> xr.DataArray:
     return fit.label(effects, (*SAMPLE, "wave"), wave=wave.labels).rename("wave_effect")
 
 
-@question(Needs.LINEAR_FIT)
+@question(Needs.WHOLE_FIT)
 def wave_differences(fit: Fit) -> xr.DataArray:
     """Draws of the effect at each wave less that at each earlier one.
 

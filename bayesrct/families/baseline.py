@@ -74,6 +74,11 @@ class BaselineFamily(Family):
     bambi_baseline: ClassVar[str]
     # The SD of the prior on the log of the ratio.
     log_ratio_sd: ClassVar[float]
+    # The SD of the latent error on the scale of the link; negative where a higher predictor lowers the outcome.
+    latent_sd: ClassVar[float]
+
+    def outcome_per_link(self, y: np.ndarray) -> float:
+        return float(y.std()) / self.latent_sd
 
     # The data
 

@@ -40,6 +40,7 @@ class Ordinal(BaselineFamily):
     bambi_baseline = "threshold"
     # Odds ratios of five are not rare, and a narrower prior would pull them in a small trial.
     log_ratio_sd = 5.0
+    latent_sd = np.pi / np.sqrt(3)
 
     # The data
 

@@ -47,6 +47,7 @@ class Survival(BaselineFamily):
     bambi_baseline = "hazard"
     # Under a wider prior, an arm with no events would be too sure of having none.
     log_ratio_sd = 2.5
+    latent_sd = -np.pi / np.sqrt(6)
 
     # The data
 

@@ -13,9 +13,9 @@ from bayesrct.core.errors import InputError
 from bayesrct.core.keywords import checks_keywords
 from bayesrct.data.units import plain
 from bayesrct.heterogeneity.rules import Policy
-from bayesrct.io import checksum, damage, format_1
+from bayesrct.io import checksum, damage, format_1, format_2
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _VERSION = "bayesrct_format"
 # Set where the tree only wraps another kind of result, such as a comparison of priors.
 _WRAPPED = "bayesrct_wraps"
@@ -170,7 +170,7 @@ def _read_tree(path: str | os.PathLike[str]) -> xr.DataTree:
     version = tree.attrs.pop(_VERSION, None)
     if version is None:
         raise InputError(f"{name} is a NetCDF file, but rct.save did not write it. Open it with xarray.")
-    if version not in (1, FORMAT_VERSION):
+    if version not in range(1, FORMAT_VERSION + 1):
         raise InputError(
             f"{name} has format version {version}, from a newer bayesrct; this one reads up to {FORMAT_VERSION}. "
             "Upgrade bayesrct."
@@ -184,4 +184,6 @@ def _read_tree(path: str | os.PathLike[str]) -> xr.DataTree:
             raise damaged from error
     elif not has_checksum:
         raise damaged
+    if version <= 2:
+        format_2.upgrade(tree)
     return tree

@@ -108,9 +108,18 @@ def ridge_scales(
 
 
 def sd_of_effects(estimates: np.ndarray, se: np.ndarray) -> float:
+    """`spread_of_effects` as the scale of a half t, which puts much mass near zero, and so is widened for few sites."""
+    known = np.isfinite(estimates) & np.isfinite(se)
+    if not se[known].any():
+        return spread_of_effects(estimates, se)
+    # This keeps the coverage of the average effect nominal down to two sites, which can be close by chance.
+    return spread_of_effects(estimates, se) * (1 + 16 / np.count_nonzero(known) ** 2)
+
+
+def spread_of_effects(estimates: np.ndarray, se: np.ndarray) -> float:
     """The root of the sites' variance in estimates plus their median squared error; 0 if no site has an estimate.
 
-    Weights of 1 / (se² + median se²) keep one noisy site from setting the scale. It is widened where sites are few.
+    Weights of 1 / (se² + median se²) keep one noisy site from setting the scale.
     """
     known = np.isfinite(estimates) & np.isfinite(se)
     estimates = estimates[known]
@@ -121,12 +130,7 @@ def sd_of_effects(estimates: np.ndarray, se: np.ndarray) -> float:
     weights = 1 / (noise + typical)
     variance = np.average((estimates - np.average(estimates, weights=weights)) ** 2, weights=weights)
     count = len(estimates)
-    return float(np.sqrt(variance * count / max(count - 1, 1) + typical) * widening_for_few_sites(count))
-
-
-def widening_for_few_sites(count: np.ndarray | int) -> np.ndarray | float:
-    """Few sites can be close by chance. This keeps the coverage of the average effect nominal down to two."""
-    return 1 + 16 / count**2
+    return float(np.sqrt(variance * count / max(count - 1, 1) + typical))
 
 
 def _steadied(own: np.ndarray, df: np.ndarray, overall: float) -> np.ndarray:

@@ -33,7 +33,8 @@ class Column:
     A column with `arm` above 0 counts only in that arm. `mean` and `sd` are the mean and SD of the covariate
     as the user gave it. A column under a ridge is also divided by `sd`, and `ridge` is the key of its prior SD.
     `covariate` is its name without the arm or the ridge, which is its feature's name in the encoder. `inflation` is
-    its SD over that of the part which the other covariates, or its arm's other moderators, don't explain.
+    its SD over that of the part which the other covariates, or its arm's other moderators, don't explain. `ratio` is
+    the key of a scale that multiplies the ridge's.
     """
 
     name: str
@@ -45,6 +46,13 @@ class Column:
     ridge: str | None = None
     covariate: str = ""
     inflation: float = 1.0
+    ratio: str | None = None
+
+    @property
+    def prior_sd(self) -> "Product":
+        """Of a column under a ridge."""
+        keys = tuple(key for key in (self.ridge, self.ratio) if key is not None)
+        return Product(keys, np.zeros((1, len(keys)), dtype=int))
 
 
 @dataclass(frozen=True)
@@ -140,6 +148,28 @@ class Benchmark:
 
 
 @dataclass(frozen=True)
+class SlopeEstimates:
+    """What the rows say of the other coefficients: each `value` is its row of `x` times them, plus an error of SD one.
+
+    Each of the design's estimates is off by its row of `imbalance` times those coefficients, and its error holds its
+    row of `loading` times these errors. `squares` is the cross-product of the outcome and those columns, over the
+    residuals' sum of squares.
+    """
+
+    value: np.ndarray
+    x: np.ndarray
+    df: float
+    imbalance: np.ndarray
+    loading: np.ndarray
+    squares: np.ndarray
+
+    def inflation(self, slopes: np.ndarray) -> float:
+        """How many times larger the residuals' variance is at these slopes than at their estimates."""
+        contrast = np.append(1, -slopes)
+        return max(float(contrast @ self.squares @ contrast), 1.0)
+
+
+@dataclass(frozen=True)
 class DesignEstimates:
     """What the randomisation says of the coefficients marked as `informed`: a row for each estimate of each `site`.
 
@@ -148,6 +178,8 @@ class DesignEstimates:
     `correlation` is with each row of the same site, and is padded with zeros. `design_variance` is the variance that it
     would have if outcomes were spread alike in all arms and sites. The other columns' `slopes` were taken out first.
     With a `basis`, `df` is that of each of its rows times the estimates.
+
+    A site with no control compares its arms with its first one. Its quantities are negative: `~q` in place of `q`.
     """
 
     informed: np.ndarray
@@ -162,6 +194,12 @@ class DesignEstimates:
     x: np.ndarray
     z: np.ndarray
     basis: np.ndarray | None = None
+    of_slopes: SlopeEstimates | None = None
+
+    @property
+    def columns(self) -> np.ndarray:
+        """Each row's quantity, whichever arm its site compares with."""
+        return np.where(self.quantity < 0, ~self.quantity, self.quantity)
 
 
 @dataclass(frozen=True)

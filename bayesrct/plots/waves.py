@@ -39,7 +39,7 @@ def plot_waves(fit: xr.DataTree, ax: Axes | None = None, *, prob: float = 0.95) 
     >>> rct.plots.plot_waves(fit).get_xlabel()
     'year'
     """
-    linear = Fit.whole(fit).linear
+    linear = Fit.whole(fit)
     waves = analysed_waves(linear)
     found = posterior_interval(wave_effects(linear), prob)
     labels = linear.spec.effect_labels

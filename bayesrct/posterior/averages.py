@@ -31,16 +31,31 @@ def linear_estimands(spec: Specification, draws: Draws, rng: np.random.Generator
     at = next((at for at, term in enumerate(spec.groups) if term.role == "site"), None)
     if at is None or spec.sites is None:
         return Estimands(average)
-    term, effects = spec.groups[at], draws.group_effects[at]
-    assert effects is not None
-    sites = np.einsum("cdp,spa->cdsa", draws.coefficients, by_arm(spec.sites.x, spec.columns, arms), optimize=True)
-    sites += np.einsum("cdsq,sqa->cdsa", effects, by_arm(spec.sites.z, term.columns, arms))
+    term = spec.groups[at]
     loading = site_loading(term, draws.scales, draws.correlations[at])
     spread = by_arm(spec.sites.average_z, term.columns, arms).T @ loading
     new_site = average + (spread @ rng.standard_normal((*loading.shape[:-1], 1)))[..., 0]
     if has_estimate_level(spec):
         new_site[..., 1:] += draws.scales[ESTIMATE_SD_KEY] * rng.standard_normal(new_site[..., 1:].shape)
-    return Estimands(average, sites, np.linalg.norm(spread, axis=-1), new_site)
+    return Estimands(average, site_means(spec, draws), np.linalg.norm(spread, axis=-1), new_site)
+
+
+def site_means(spec: Specification, draws: Draws) -> np.ndarray:
+    """Draws of each site's control mean and effects, at its own covariates."""
+    at = next(at for at, term in enumerate(spec.groups) if term.role == "site")
+    effects = draws.group_effects[at]
+    assert spec.sites is not None
+    assert effects is not None
+    common = by_arm(spec.sites.x, spec.columns, spec.n_estimands)
+    varying = by_arm(spec.sites.z, spec.groups[at].columns, spec.n_estimands)
+    sites = np.einsum("cdp,spa->cdsa", draws.coefficients, common, optimize=True)
+    return sites + np.einsum("cdsq,sqa->cdsa", effects, varying)
+
+
+def sample_shares(spec: Specification) -> np.ndarray:
+    """Each site's share of the trial's units, or of the population that their weights describe."""
+    assert spec.site_term is not None
+    return np.bincount(spec.site_term.group.codes, spec.mass) / spec.mass.sum()
 
 
 def by_arm(values: np.ndarray, columns: tuple[Column, ...], arms: int) -> np.ndarray:

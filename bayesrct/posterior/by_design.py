@@ -1,133 +1,221 @@
-"""Sample the design model, and put its parameters in place of the outcome model's."""
+"""Sample the design model.
+
+With sites, the effects are pooled on their own estimates alone, so that no site's level can move them. The control
+means are then drawn given the effects. This is a cut (Plummer 2015), and it makes one joint distribution.
+"""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bayesrct.core.streams import Stream
-from bayesrct.design_based.groups import sum_by
-from bayesrct.engines.choice import run_engine
+from bayesrct.engines.choice import most_general, run_engine
 from bayesrct.engines.draws import Draws, Settings
 from bayesrct.engines.protocol import Engine
 from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.design.model import DesignModel
+from bayesrct.models.design.model import RATIO_KEY, DesignModel, with_varying_slopes
+from bayesrct.models.design.pooling import NoiseTerms, relative_sds
+from bayesrct.models.design.rows import Rows
 from bayesrct.models.specification import Specification
-from bayesrct.posterior.averages import site_loading
-
-# The sites' effects are drawn in blocks of draws, whose matrices hold about this many numbers.
-_BLOCK_CELLS = 2_000_000
+from bayesrct.posterior.arrays import flat
+from bayesrct.posterior.averages import by_arm, site_loading, site_means
+from bayesrct.posterior.linear import site_position
 
 
 @dataclass(frozen=True)
-class SiteVariation:
-    """How the sites vary in the design model, beyond what the formula has parameters for.
+class SiteModel:
+    """What the hierarchy has beyond the formula's parameters.
 
-    `centre` is the coefficients with the sites' centre for their mean. Each of the columns named in `moderators` has a
-    slope that departs from the shared one by `slopes` in each site. `loading` makes those from the standard
+    `sd` and `slope_sd` are those of `pooling`, as (chain, draw, estimand). Each of the columns named in `moderators`
+    has a slope that departs from the shared one by `slopes` in each site. `loading` makes those from the standard
     normals of a site: first the ones of the formula's own varying effects, then one for each moderator.
     """
 
-    centre: np.ndarray
+    sd: np.ndarray
+    slope_sd: np.ndarray
     moderators: list[str]
     slopes: np.ndarray
     loading: np.ndarray
 
 
-def unsampled_rows(spec: Specification, settings: Settings) -> Draws:
-    """A stand-in for a linear model of the rows, where only effects are wanted: its slopes alone, and those fixed."""
-    assert spec.design is not None
-    shape = (settings.chains, settings.draws)
+@dataclass(frozen=True)
+class _Stage:
+    """Draws of a design model in outcome units, over all columns. Those that it lacks are zero.
 
-    def in_every_draw(values: np.ndarray) -> np.ndarray:
-        return np.tile(values, shape + (1,) * values.ndim)
-
-    return Draws(
-        coefficients=in_every_draw(spec.design.slopes),
-        scales={scale.key: in_every_draw(scale.typical) for scale in spec.scales},
-        group_effects=[None] * len(spec.groups),
-        correlations=[in_every_draw(np.eye(len(term.columns))) if term.blocks else None for term in spec.groups],
-        stats={"diverging": np.zeros(shape, dtype=bool)},
-    )
-
-
-def sample_by_design(
-    model: BayesianModel, outcome: Draws, settings: Settings
-) -> tuple[Draws, SiteVariation | None, Engine]:
-    """The draws to report, how any sites vary, and the engine that ran."""
-    design_model = DesignModel.of(model)
-    own_seed = int(settings.rng(Stream.DESIGN_MODEL).integers(2**31))
-    design, engine = run_engine(design_model.model, replace(settings, seed=own_seed))
-
-    coefficients = outcome.coefficients.copy()
-    coefficients[..., design_model.informed] = design.coefficients[..., : len(design_model.informed)]
-
-    group_effects = list(outcome.group_effects)
-    correlations = list(outcome.correlations)
-    variation = None
-    for at, term in enumerate(model.spec.groups):
-        if term.role != "site":
-            continue
-        # The design model's sites vary in the formula's own columns, and then in the moderators.
-        own = len(term.columns)
-        effects = _site_effects(design_model, design, coefficients, settings.rng(Stream.SITE_EFFECTS))
-        group_effects[at] = effects[..., :own]
-        correlation = design.correlations[0]
-        correlations[at] = None if correlation is None else correlation[..., :own, :own]
-        variation = _site_variation(design_model, design, coefficients, effects, first_moderator=own)
-
-    stats = outcome.stats | design.stats
-    stats["diverging"] = outcome.stats["diverging"] | design.stats["diverging"]
-    draws = Draws(
-        coefficients=coefficients,
-        scales={key: design.scales.get(key, values) for key, values in outcome.scales.items()},
-        group_effects=group_effects,
-        correlations=correlations,
-        stats=stats,
-        effect_likelihood=design.effect_likelihood,
-    )
-    return draws, variation, engine
-
-
-def _site_variation(
-    model: DesignModel, design: Draws, coefficients: np.ndarray, effects: np.ndarray, first_moderator: int
-) -> SiteVariation:
-    (term,) = model.model.spec.groups
-    centre = coefficients.copy()
-    centre[..., model.averaged] = design.coefficients[..., len(model.informed) :]
-    loading = site_loading(term, design.scales, design.correlations[0])
-    return SiteVariation(
-        centre=centre,
-        moderators=[column.name for column in term.columns[first_moderator:]],
-        slopes=effects[..., first_moderator:],
-        loading=loading[..., first_moderator:, :],
-    )
-
-
-def _site_effects(model: DesignModel, design: Draws, coefficients: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Draw each site's effects from their normal posterior, given the population's mean and SD.
-
-    The effects are `L @ u` for a loading L and standard normal u. With a site's whitened columns Z and residuals r,
-    u has the precision `I + L'Z'ZL`, and that times its mean is `L'Z'r`.
+    Its `draws` hold the whole of the sites' departures and of their covariance, the part that goes with their outcome
+    SDs included. `sd` and `slope_sd` are the hierarchy's own, for each varying column.
     """
-    (term,) = model.model.spec.groups
-    rows = model.site_rows
-    sites, varying = model.prior_stretch.shape
-    z = rows.z * model.prior_stretch[rows.site]
-    outer_products = z[:, :, None] * z[:, None, :]
-    precision = sum_by(rows.site, outer_products.reshape(len(z), -1)).reshape(sites, varying, varying)
-    all_loadings = site_loading(term, design.scales, design.correlations[0]).reshape(-1, 1, varying, varying)
-    all_coefficients = coefficients.reshape(len(all_loadings), -1)
 
-    effects = np.empty((len(all_loadings), sites, varying))
-    step = max(_BLOCK_CELLS // precision.size, 1)
-    for start in range(0, len(effects), step):
-        block = slice(start, start + step)
-        loading = all_loadings[block]
-        # An estimate and a prior draw that are both perturbed by their own noise give a draw of the posterior.
-        residuals = rows.y[:, None] - rows.x @ all_coefficients[block].T
-        residuals += rng.standard_normal(residuals.shape)
-        scores = np.stack([sum_by(rows.site, column[:, None] * residuals).T for column in z.T], axis=-1)
-        pull = loading.mT @ scores[..., None] + rng.standard_normal((*scores.shape, 1))
-        standard = np.linalg.solve(np.eye(varying) + loading.mT @ precision @ loading, pull)
-        effects[block] = model.prior_stretch * (loading @ standard)[..., 0]
-    return effects.reshape(*coefficients.shape[:2], sites, varying)
+    model: DesignModel
+    draws: Draws
+    sd: np.ndarray
+    slope_sd: np.ndarray
+    engine: Engine
+
+
+def sample_by_design(model: BayesianModel, settings: Settings) -> tuple[Draws, SiteModel | None, Engine]:
+    """The draws of the formula's parameters, the rest of any hierarchy, and the engine that ran."""
+    spec = model.spec
+    assert spec.design is not None
+    has_sites = spec.site_term is not None
+    model = with_varying_slopes(model)
+    assert model.spec.design is not None
+    rows = Rows.of(model.spec.design)
+    first = _sample(model, rows, settings, with_control_means=not has_sites)
+    if spec.design.of_slopes is not None and _has_slope_priors(model):
+        # A robust variance is that of the residuals, which grow where a prior holds a slope from its estimate.
+        slopes = flat(first.draws.coefficients).mean(axis=0)[~spec.design.informed]
+        rows = Rows.of(model.spec.design, spec.design.of_slopes.inflation(slopes))
+        first = _sample(model, rows, settings, with_control_means=not has_sites)
+    if not has_sites:
+        nothing: list[np.ndarray | None] = [None] * len(spec.groups)
+        return replace(first.draws, group_effects=nothing, correlations=nothing), None, first.engine
+
+    own_seed = int(settings.rng(Stream.CONTROL_MEANS).integers(2**31))
+    joint = _sample(model, rows, replace(settings, seed=own_seed), with_control_means=True)
+    whole = _with_control_means(model.spec, first, joint)
+    draws = _of_formula(spec, whole.draws)
+    draws = _given_effects(spec, draws, _of_formula(spec, joint.draws))
+    return draws, _site_model(spec, model.spec, whole), most_general(first.engine, joint.engine)
+
+
+def _has_slope_priors(model: BayesianModel) -> bool:
+    spec = model.spec
+    assert spec.design is not None
+    keys = {spec.columns[at].ridge or spec.columns[at].name for at in np.flatnonzero(~spec.design.informed)}
+    return any(map(model.is_given, keys)) or any(one.key in keys and one.fixed is not None for one in spec.scales)
+
+
+def _sample(model: BayesianModel, rows: Rows, settings: Settings, *, with_control_means: bool) -> _Stage:
+    spec = model.spec
+    assert spec.design is not None
+    small = DesignModel.of(model, rows, with_control_means=with_control_means)
+    raw, engine = run_engine(small.model, settings)
+    shape = raw.coefficients.shape[:2]
+    own, noise_slopes = np.split(raw.coefficients, [len(small.columns)], axis=-1)
+    coefficients = np.zeros((*shape, len(spec.columns)))
+    coefficients[..., small.columns] = own
+    coefficients *= [small.units[column.ridge or column.name] for column in spec.columns]
+    scales = {key: abs(small.units[key]) * values for key, values in raw.scales.items() if key in small.units}
+    draws = replace(raw, coefficients=coefficients, scales=scales)
+    term = spec.site_term
+    if term is None:
+        return _Stage(small, draws, np.empty(0), np.empty(0), engine)
+
+    varying = small.varying
+    sloped = varying[small.sloped]
+    keys = [sd.keys[0] for sd in term.sd]
+    sd, slope_sd, slope = np.zeros((3, *shape, len(keys)))
+    sd[..., varying] = np.concatenate([scales[keys[at]] for at in varying], axis=-1)
+    slope_sd[..., sloped] = sd[..., sloped] * raw.scales.get(RATIO_KEY, 0.0)
+    g_and_h = noise_slopes.reshape(*shape, len(sloped), 2)
+    slope[..., sloped] = g_and_h[..., 0]
+
+    noise = NoiseTerms.of(relative_sds(spec.design, len(term.group)))
+    assert raw.group_effects[0] is not None
+    plain, of_noise = np.split(raw.group_effects[0], [len(varying)], axis=-1)
+    effects = np.zeros((*shape, len(term.group), len(keys)))
+    effects[..., varying] = plain * [abs(small.units[keys[at]]) for at in varying]
+    effects[..., sloped] += of_noise * noise.spread[:, None] + noise.columns @ g_and_h.mT
+
+    correlation = np.tile(np.eye(len(keys)), (*shape, 1, 1))
+    if raw.correlations[0] is not None:
+        correlation[..., varying[:, None], varying] = raw.correlations[0][..., : len(varying), : len(varying)]
+    total = np.sqrt(sd**2 + slope**2 + np.mean(noise.spread**2) * slope_sd**2)
+    plain_share = np.divide(sd, total, out=np.ones(sd.shape), where=total > 0)
+    slope_share = np.divide(slope, total, out=np.zeros(sd.shape), where=total > 0)
+    correlation = correlation * _outer(plain_share) + _outer(slope_share)
+    in_block = np.array([np.isin(np.arange(len(keys)), block) for block in term.blocks]).reshape(-1, len(keys))
+    correlation = np.where(np.eye(len(keys)), 1.0, correlation * (in_block.T @ in_block))
+
+    scales |= {keys[at]: total[..., [at]] for at in varying}
+    draws = replace(draws, scales=scales, group_effects=[effects], correlations=[correlation])
+    return _Stage(small, draws, sd, slope_sd, engine)
+
+
+def _outer(values: np.ndarray) -> np.ndarray:
+    return values[..., :, None] * values[..., None, :]
+
+
+def _with_control_means(spec: Specification, first: _Stage, joint: _Stage) -> _Stage:
+    """The first stage's parameters, and the joint model's for the rest."""
+    has_column = np.isin(np.arange(len(spec.columns)), first.model.columns)
+    has_varying = np.isin(np.arange(first.sd.shape[-1]), first.model.varying)
+    (effects,), (joint_effects,) = first.draws.group_effects, joint.draws.group_effects
+    (correlation,), (joint_correlation,) = first.draws.correlations, joint.draws.correlations
+    assert effects is not None
+    assert joint_effects is not None
+    assert correlation is not None
+    assert joint_correlation is not None
+
+    # With the effects first, the later rows of a Cholesky factor describe the control means given the effects.
+    order = np.argsort(~has_varying, kind="stable")
+    jitter = 1e-12 * np.eye(len(order))
+    own, other = (
+        np.linalg.cholesky(one[..., order[:, None], order] + jitter) for one in (correlation, joint_correlation)
+    )
+    root = np.where(has_varying[order, None], own, other)[..., np.argsort(order), :]
+
+    stats = first.draws.stats | {"diverging": first.draws.stats["diverging"] | joint.draws.stats["diverging"]}
+    draws = replace(
+        first.draws,
+        coefficients=np.where(has_column, first.draws.coefficients, joint.draws.coefficients),
+        scales=joint.draws.scales | first.draws.scales,
+        group_effects=[np.where(has_varying, effects, joint_effects)],
+        correlations=[root @ root.mT],
+        stats=stats,
+    )
+    sd = np.where(has_varying, first.sd, joint.sd)
+    return replace(first, draws=draws, sd=sd, slope_sd=np.where(has_varying, first.slope_sd, joint.slope_sd))
+
+
+def _of_formula(spec: Specification, draws: Draws) -> Draws:
+    """The draws in the places of the formula's own terms, without the moderators that it does not let vary."""
+    at = site_position(spec)
+    own = len(spec.groups[at].columns)
+    (effects,), (correlation,) = draws.group_effects, draws.correlations
+    assert effects is not None
+    assert correlation is not None
+    group_effects: list[np.ndarray | None] = [None] * len(spec.groups)
+    correlations = list(group_effects)
+    group_effects[at] = effects[..., :own].copy()
+    correlations[at] = correlation[..., :own, :own]
+    return replace(draws, group_effects=group_effects, correlations=correlations)
+
+
+def _given_effects(spec: Specification, draws: Draws, joint: Draws) -> Draws:
+    """Move the joint model's control means along their regression on its effects, to the effects of `draws`."""
+
+    def moved(wanted: np.ndarray, found: np.ndarray) -> np.ndarray:
+        """Both are (chain, draw, item, arm)."""
+        centred = np.moveaxis(flat(found) - flat(found).mean(axis=0), 0, 1)
+        slopes = np.linalg.pinv(centred[..., 1:], rtol=1e-9) @ centred[..., :1]
+        return found[..., 0] + np.einsum("cdia,ia->cdi", (wanted - found)[..., 1:], slopes[..., 0])
+
+    main = [0, *spec.effects]
+    coefficients = draws.coefficients.copy()
+    coefficients[..., :1] = moved(coefficients[..., None, main], joint.coefficients[..., None, main])
+    draws = replace(draws, coefficients=coefficients)
+    at = site_position(spec)
+    effects = draws.group_effects[at]
+    if effects is not None and spec.groups[at].columns[0].role == "intercept":
+        sites = site_means(spec, draws)
+        effects[..., 0] += moved(sites, site_means(spec, joint)) - sites[..., 0]
+    return draws
+
+
+def _site_model(spec: Specification, wider: Specification, whole: _Stage) -> SiteModel:
+    """`wider` has the moderators' slopes in its site term."""
+    assert spec.sites is not None
+    (term,) = wider.groups
+    own = len(spec.sites.average_z)
+    (effects,), (correlation,) = whole.draws.group_effects, whole.draws.correlations
+    assert effects is not None
+    squares = by_arm(spec.sites.average_z**2, term.columns[:own], spec.n_estimands)
+    return SiteModel(
+        sd=np.sqrt(whole.sd[..., :own] ** 2 @ squares),
+        slope_sd=np.sqrt(whole.slope_sd[..., :own] ** 2 @ squares),
+        moderators=[column.name for column in term.columns[own:]],
+        slopes=effects[..., own:],
+        loading=site_loading(term, whole.draws.scales, correlation)[..., own:, :],
+    )

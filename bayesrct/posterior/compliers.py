@@ -15,8 +15,7 @@ from bayesrct.core.errors import NotApplicableError
 from bayesrct.engines.draws import Settings
 from bayesrct.families import get_family
 from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.design.model import CAUTION
-from bayesrct.models.design.site_weights import site_stretch
+from bayesrct.models.design.pooling import Pooled
 from bayesrct.models.specification import Specification
 from bayesrct.models.takeup.estimates import EFFECT, TAKEUP, UNTREATED
 from bayesrct.models.takeup.likelihood import TakeupLikelihood, residual_variance
@@ -71,7 +70,7 @@ class _ArmDraws:
             "complier_control_mean": _possible_mean(spec, control_mean, compliers),
         }
         if likelihood.between is not None:
-            found |= self._in_sites(likelihood, effect, compliers)
+            found |= self._in_sites(likelihood.between, compliers)
         return found
 
     def _at_these_sites_takeup(self, effect: np.ndarray) -> np.ndarray:
@@ -106,41 +105,28 @@ class _ArmDraws:
         own_sd = np.sqrt(max(likelihood.covariance[UNTREATED, UNTREATED] - slopes @ cross, 0))
         return likelihood.value[UNTREATED] + errors @ slopes + own_sd * self.rng.standard_normal(len(effect))
 
-    def _in_sites(
-        self, likelihood: TakeupLikelihood, effect: np.ndarray, compliers: np.ndarray
-    ) -> dict[str, np.ndarray]:
-        """Each site's compliers, shrunk towards the population's as its effect of assignment is."""
-        spec = self.model.spec
-        assert spec.takeup is not None
-        assert spec.site_term is not None
-        sd = self._sd_between(likelihood, effect)
-        own = spec.takeup.joint.take(np.s_[:, self.arm - 1])
-        column = next(at for at, one in enumerate(spec.site_term.columns) if one.arm)
-        prior_variance = (CAUTION * sd[:, None] * site_stretch(spec)[:, column]) ** 2
+    def _in_sites(self, between: Pooled, compliers: np.ndarray) -> dict[str, np.ndarray]:
+        """Each site's compliers, shrunk towards what the hierarchy expects of them."""
+        assert self.model.spec.takeup is not None
+        own = self.model.spec.takeup.joint.take(np.s_[:, self.arm - 1])
+        prior = between.site_priors(compliers, self.rng)
         takeup = np.nan_to_num(own.value[:, TAKEUP])
-        residual = np.nan_to_num(own.value[:, EFFECT]) - compliers[:, None] * takeup
+        residual = np.nan_to_num(own.value[:, EFFECT]) - prior.centre * takeup
 
-        # A site's error depends on its own compliers' effect, so that is found first at the population's.
+        # A site's error depends on its own compliers' effect, so that is found first at the one expected.
         departure = np.zeros(residual.shape)
         for _ in range(2):
-            variance = np.nan_to_num(residual_variance(own.covariance, compliers[:, None] + departure), nan=np.inf)
-            precision = 1 / prior_variance + takeup**2 / variance
+            variance = np.nan_to_num(residual_variance(own.covariance, prior.centre + departure), nan=np.inf)
+            precision = 1 / prior.variance + takeup**2 / variance
             departure = takeup * residual / variance / precision
         departure += self.rng.standard_normal(departure.shape) / np.sqrt(precision)
         site_takeup = own.value[:, TAKEUP] + own.se[:, TAKEUP] * self.rng.standard_normal(departure.shape)
         return {
             "site_takeup": site_takeup.clip(0, 1),
-            "site_complier_effect": compliers[:, None] + departure,
-            "complier_effect_site_sd": sd,
-            "new_site_complier_effect": compliers + sd * self.rng.standard_normal(len(sd)),
+            "site_complier_effect": prior.centre + departure,
+            "complier_effect_site_sd": prior.sd,
+            "new_site_complier_effect": compliers + prior.sd * self.rng.standard_normal(len(compliers)),
         }
-
-    def _sd_between(self, likelihood: TakeupLikelihood, effect: np.ndarray) -> np.ndarray:
-        between = likelihood.between
-        assert between is not None
-        log_density = likelihood.log_density_of_sd(effect)
-        grid = np.broadcast_to(np.log(between.sd), log_density.shape)
-        return np.exp(grid_quantiles(grid, log_density, self.rng.random(len(effect))))
 
 
 def _possible_mean(spec: Specification, control_mean: np.ndarray, effect: np.ndarray) -> np.ndarray:

@@ -17,8 +17,8 @@ from bayesrct.design_based.random_errors import correlated_normals, correlation_
 from bayesrct.design_based.regression import UNIDENTIFIED
 from bayesrct.families import get_family
 from bayesrct.families.baseline import BaselineFamily, Tabulated
+from bayesrct.models.design.design_weights import weights_by_site
 from bayesrct.models.design.estimates import Analysis
-from bayesrct.models.design.site_weights import weights_by_site
 from bayesrct.models.sample import Sample
 from bayesrct.models.specification import Specification
 

@@ -15,7 +15,6 @@ from bayesrct.families.base import Family
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.specification import GroupTerm, Sites, Specification
 from bayesrct.posterior.labels import in_fit_order
-from bayesrct.posterior.linear_tree import effects_tree
 from bayesrct.posterior.record import read_model, read_settings
 from bayesrct.posterior.tree import read_draws
 
@@ -30,6 +29,7 @@ class Stored:
 
 _NO_CONTROL_MEANS = "This fit has no control means. Give rct.meta control_mean= and control_se=."
 _NO_TAKEUP = "This fit has no compliers. Give rct.fit the column of treatment received, as takeup=."
+_NO_UNITS = "Reported estimates don't say how many units each stands for, so there is no average over units."
 _NO_SITES = (
     "This fit has no sites, or only one, so it says nothing of how effects vary between them. "
     "Sites are a term such as (1 + treat | site)."
@@ -38,6 +38,7 @@ _NO_SITES = (
 # Every value that `of=` takes.
 OF = {
     "effect": Stored("{}", if_absent=_NO_CONTROL_MEANS),
+    "sample": Stored("sample_{}", if_absent=_NO_UNITS),
     "compliers": Stored("complier_{}", if_absent=_NO_TAKEUP),
     "sites": Stored("site_{}", if_absent=_NO_SITES),
     "new_site": Stored("new_site_{}", if_absent=_NO_SITES),
@@ -60,12 +61,6 @@ class Fit:
         return cls(in_fit_order(tree))
 
     @cached_property
-    def linear(self) -> "Fit":
-        """The Gaussian fit with this one's effects. A Gaussian fit is its own, and so is a model as written."""
-        tree = effects_tree(self.tree)
-        return self if tree is self.tree else Fit(tree)
-
-    @cached_property
     def model(self) -> BayesianModel:
         """The specification with its priors."""
         return read_model(self.tree)
@@ -79,6 +74,11 @@ class Fit:
     def family(self) -> Family:
         """The outcome's distribution."""
         return get_family(self.spec.family)
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the coefficients are in outcome units, as they are but in a model as written with a link."""
+        return self.spec.design is not None or self.family.is_linear
 
     @cached_property
     def settings(self) -> Settings:
@@ -99,6 +99,9 @@ class Fit:
         """Draws of the effect or the control mean, for one of the values of `OF`."""
         if of not in OF:
             raise InputError(f"of={of!r} is not one of {listing(OF)}.")
+        if of == "sample" and "effect_site_sd" not in self.posterior and not self.spec.is_of_estimates:
+            # Without sites the average effect is that over the trial's own units.
+            of = "effect"
         return self._variable(OF[of], parameter).copy()
 
     def site_sd(self, parameter: str = "effect") -> xr.DataArray:

@@ -7,8 +7,6 @@ import pandas as pd
 import xarray as xr
 
 from bayesrct.core.errors import NotApplicableError, listing
-from bayesrct.models.design.linear_view import linear_model
-from bayesrct.posterior.linear_tree import DESIGN_GROUP
 from bayesrct.posterior.record import GROUP, read_model
 from bayesrct.posterior.tree import SAMPLE, parameter_labels
 
@@ -44,8 +42,7 @@ def in_fit_order(tree: xr.DataTree) -> xr.DataTree:
     for name, node in tree.children.items():
         if "draw" in node.dims:
             group = node.to_dataset()
-            own_model = linear_model(model) if name == DESIGN_GROUP else model
-            for dim, wanted in parameter_labels(own_model.spec).items():
+            for dim, wanted in parameter_labels(model.spec).items():
                 # The draws of very many strata or clusters are never kept.
                 if dim in group.coords or (name == "posterior" and "group_" not in dim):
                     group = _in_order(group, dim, pd.Index(wanted), name)

@@ -26,8 +26,6 @@ class Needs(Enum):
     DRAWS = auto()
     # Every site, arm and parameter, in the order of the model's arrays.
     WHOLE_FIT = auto()
-    # The same, of `Fit.linear`: its coefficients are in outcome units, unless it is a model as written with a link.
-    LINEAR_FIT = auto()
 
 
 @dataclass(frozen=True)
@@ -42,10 +40,7 @@ class Question:
         """The answer for a user's tree, with sites and arms in the order that they have there."""
         if self.needs is Needs.DRAWS:
             return self.function(Fit(with_draws_aligned(tree)), *args, **kwargs)
-        fit = Fit.whole(tree)
-        if self.needs is Needs.LINEAR_FIT:
-            fit = fit.linear
-        answer = self.function(fit, *args, **kwargs)
+        answer = self.function(Fit.whole(tree), *args, **kwargs)
         if isinstance(answer, xr.DataTree):
             return within_panels(answer)
         return answer if self.keeps_order else in_order_of(answer, tree)
@@ -80,7 +75,7 @@ def require_family(fit: Fit, what: str, offers: Callable[[Family], bool]) -> Non
 
 def require_linear(fit: Fit, what: str) -> None:
     """Refuse a question that is answered by adding up coefficients, where those are on a link's scale."""
-    if not fit.family.is_linear:
+    if not fit.is_linear:
         raise NotApplicableError(
             f"{what} needs effects that are linear, and this {fit.family.name} fit is the model as written. Fit again "
             "without likelihood='model'."

@@ -11,7 +11,7 @@ from bayesrct.models.priors.takeup import COMPLIERS_KEY
 from bayesrct.models.takeup.priors import Joint, is_on_compliers, with_implied_priors
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.reweighting import Priors, Sampled
-from bayesrct.posterior.sampling import sample_again
+from bayesrct.posterior.sampling import sample
 
 
 class Refits:
@@ -66,7 +66,7 @@ class Refits:
         """Fit again, with the first fit's settings and seed."""
         if priors == self.own.priors:
             return self.own
-        return self._sampled(Fit(sample_again(self.fit.tree, self.model_under(priors))), priors)
+        return self._sampled(Fit(sample(self.model_under(priors), self.fit.settings)), priors)
 
     def model_under(self, priors: Priors) -> BayesianModel:
         """The model with these priors, one for each of `keys`."""
@@ -112,7 +112,7 @@ class ComplierRefits(Refits):
         model = self.model_under(priors)
         if model.priors == self.fit.model.priors:
             return self.own
-        return self._sampled(Fit(sample_again(self.fit.tree, model)), priors)
+        return self._sampled(Fit(sample(model, self.fit.settings)), priors)
 
     def source(self, priors: Priors) -> Sampled:
         """Draws of the posterior under `priors`."""

@@ -144,8 +144,20 @@ RECORDS = {
             "df": "df",
             "design_variance": "design_variance",
             "basis": "basis",
+            "of_slopes": "of_slopes",
             "x": "x",
             "z": "z",
+        },
+    ),
+    "slope_estimates": Record(
+        specification.SlopeEstimates,
+        {
+            "value": "value",
+            "x": "x",
+            "df": "df",
+            "imbalance": "imbalance",
+            "loading": "loading",
+            "squares": "squares",
         },
     ),
     "column": Record(
@@ -160,6 +172,7 @@ RECORDS = {
             "ridge": "ridge",
             "covariate": "covariate",
             "inflation": "inflation",
+            "ratio": "ratio",
         },
     ),
     "scale": Record(

@@ -1,11 +1,11 @@
-"""Each site's likelihood with its varying effects integrated out, draw by draw, in a Gaussian model.
+"""Each site's likelihood with its varying effects integrated out, draw by draw, in a Gaussian model as written.
 
 Averaging conditional means, not draws, takes the Monte Carlo noise out of small differences: a site's shrinkage
 when it lies near the mean, or a coefficient that a tight ridge holds near zero.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,6 @@ from scipy import sparse
 from bayesrct.data.frame import Grouping
 from bayesrct.engines.draws import Draws
 from bayesrct.families import get_family
-from bayesrct.models.design.model import CAUTION, as_specification, site_rows
-from bayesrct.models.design.site_weights import site_stretch
 from bayesrct.models.specification import GroupTerm, Specification
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.linear import loading_of_sites, site_position
@@ -40,20 +38,13 @@ class SiteLikelihood:
 
 def has_site_likelihood(spec: Specification, draws: Draws) -> bool:
     """Whether `site_likelihoods` applies."""
-    kept = spec.design is not None or all(effects is not None for effects in draws.group_effects)
+    kept = spec.design is None and all(effects is not None for effects in draws.group_effects)
     has_independent_rows = spec.error_correlation is None and spec.selection is None
     return get_family(spec.family).is_linear and spec.site_term is not None and kept and has_independent_rows
 
 
-def site_likelihoods(spec: Specification, draws: Draws, *, as_shrunk: bool = False) -> Iterator[SiteLikelihood]:
-    """The likelihoods given every other parameter, a block of draws at a time.
-
-    `as_shrunk` asks for the variance under which the design model shrinks each site, and not that which it estimates.
-    """
-    stretch = np.ones((1, 1))
-    if spec.design is not None:
-        stretch = site_stretch(spec) * (CAUTION if as_shrunk else 1.0)
-        spec, draws = _of_estimates(spec, draws)
+def site_likelihoods(spec: Specification, draws: Draws) -> Iterator[SiteLikelihood]:
+    """The likelihoods given every other parameter, a block of draws at a time."""
     cells = _Cells.of(spec, draws)
     scales = {key: flat(values) for key, values in draws.scales.items()}
     loading = flat(loading_of_sites(spec, draws))
@@ -62,8 +53,7 @@ def site_likelihoods(spec: Specification, draws: Draws, *, as_shrunk: bool = Fal
         at = slice(start, start + step)
         sd = spec.residual.evaluate({key: values[at] for key, values in scales.items()}, cells.one_row)
         covariance = loading[at] @ loading[at].swapaxes(-1, -2)
-        covariance = covariance[:, None] * stretch[:, :, None] * stretch[:, None]
-        yield _integrate(at, cells.by_site(at, sd), covariance)
+        yield _integrate(at, cells.by_site(at, sd), covariance[:, None])
 
 
 def _integrate(at: slice, products: np.ndarray, covariance: np.ndarray) -> SiteLikelihood:
@@ -125,13 +115,6 @@ class _Cells:
         cross = np.broadcast_to(self.cross, (len(residual), *self.cross.shape))
         products = np.concatenate([cross, residual], axis=-1)
         return np.add.reduceat(products / sd[..., None, None] ** 2, self.starts, axis=1)
-
-
-def _of_estimates(spec: Specification, draws: Draws) -> tuple[Specification, Draws]:
-    """The sites' design-based estimates in place of their rows."""
-    at = site_position(spec)
-    draws = replace(draws, group_effects=[draws.group_effects[at]], correlations=[draws.correlations[at]])
-    return as_specification(spec, site_rows(spec), np.arange(len(spec.columns))), draws
 
 
 def _by_group(spec: Specification, term: GroupTerm, group: Grouping) -> sparse.coo_array:

@@ -1,6 +1,7 @@
 """Lay draws out as a DataTree in ArviZ's layout. Users' labels are coordinates, never variable names."""
 
 import itertools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,16 @@ import xarray as xr
 
 from bayesrct.engines.draws import Draws, Settings, part_prefix
 from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.design.model import design_keys
 from bayesrct.models.priors.links import part_spec, parts_of
 from bayesrct.models.reviews.joint import as_reported
 from bayesrct.models.specification import Scale, Specification
-from bayesrct.posterior.averages import Estimands
+from bayesrct.posterior.averages import Estimands, sample_shares
 from bayesrct.posterior.record import GROUP, read_model, write_model, write_settings
 
 SAMPLE = ("chain", "draw")
+# A result of format 2 with a link has its design model's parameters here, and the family's own in its posterior.
+DESIGN_GROUP = "design_model"
 
 
 def build_tree(
@@ -26,9 +30,10 @@ def build_tree(
     variables: dict[str, Any] = {}
     coords: dict[str, Any] = dict(index)
     _add_estimands(spec, estimands, variables, coords)
-    for part in reversed(parts_of(spec)):
+    drawn = _as_drawn(spec)
+    for part in reversed(parts_of(drawn)):
         own: dict[str, Any] = {}
-        add_parameters(part_spec(spec, part), draws.part(part.name), own, coords)
+        _add_parameters(part_spec(drawn, part), draws.part(part.name), own, coords)
         variables |= {part_prefix(part.name) + name: variable for name, variable in own.items()}
     groups = {
         "posterior": xr.Dataset(variables, coords),
@@ -46,10 +51,20 @@ def build_tree(
 
 def read_draws(tree: xr.DataTree, spec: Specification | None = None) -> Draws:
     """A fit's parameters as an engine returned them, without the sampler's statistics."""
-    spec = spec or read_model(tree).spec
-    posterior = tree["posterior"].to_dataset()
+    spec = _as_drawn(spec or read_model(tree).spec)
+    posterior = tree[DESIGN_GROUP if DESIGN_GROUP in tree.children else "posterior"].to_dataset()
     parts = {part.name: _read_part(posterior, part_spec(spec, part), part_prefix(part.name)) for part in parts_of(spec)}
     return Draws.of_parts(parts)
+
+
+def _as_drawn(spec: Specification) -> Specification:
+    """With the parameters that a fit has draws of. The design model is linear, and has no SDs of rows or strata."""
+    if spec.design is None:
+        return spec
+    keys = design_keys(spec)
+    groups = tuple(term if term.role == "site" else replace(term, blocks=()) for term in spec.groups)
+    scales = tuple(scale for scale in spec.scales if scale.key in keys)
+    return replace(spec, family="gaussian", recorded=None, groups=groups, scales=scales)
 
 
 def _read_part(posterior: xr.Dataset, spec: Specification, prefix: str) -> Draws:
@@ -78,8 +93,10 @@ def _add_estimands(spec: Specification, found: Estimands, variables: dict[str, A
     if spec.site_term is not None:
         coords["site"] = spec.site_term.group.labels
     has_mean = any(column.role == "intercept" for column in spec.columns)
+    in_sample = None if found.sites is None or spec.is_of_estimates else sample_shares(spec) @ found.sites
     for pattern, values, dims in (
         ("{}", found.average, SAMPLE),
+        ("sample_{}", in_sample, SAMPLE),
         ("site_{}", found.sites, (*SAMPLE, "site")),
         ("{}_site_sd", found.site_sd, SAMPLE),
         ("new_site_{}", found.new_site, SAMPLE),
@@ -92,7 +109,7 @@ def _add_estimands(spec: Specification, found: Estimands, variables: dict[str, A
                 variables[pattern.format("control_mean")] = (dims, values[..., 0])
 
 
-def add_parameters(spec: Specification, draws: Draws, variables: dict[str, Any], coords: dict[str, Any]) -> None:
+def _add_parameters(spec: Specification, draws: Draws, variables: dict[str, Any], coords: dict[str, Any]) -> None:
     def add(name: str, values: np.ndarray, **labels: Any) -> None:
         variables[name] = ((*SAMPLE, *labels), values)
         coords.update(labels)
@@ -123,6 +140,7 @@ def add_parameters(spec: Specification, draws: Draws, variables: dict[str, Any],
 
 def parameter_labels(spec: Specification) -> dict[str, Any]:
     """The labels along each dimension of a fit's posterior, after its chains and draws."""
+    spec = _as_drawn(spec)
     labels: dict[str, Any] = {}
     _add_estimands(spec, Estimands(np.empty((0, 0, spec.n_estimands))), {}, labels)
     for part in parts_of(spec):
@@ -134,7 +152,7 @@ def parameter_labels(spec: Specification) -> dict[str, Any]:
             group_effects=[np.empty(0) for _ in widths],
             correlations=[np.empty((0, width, width)) for width in widths],
         )
-        add_parameters(own, no_draws, {}, labels)
+        _add_parameters(own, no_draws, {}, labels)
     return labels
 
 

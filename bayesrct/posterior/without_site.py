@@ -13,7 +13,7 @@ from bayesrct.models.specification import DesignEstimates, GroupTerm, Product, S
 # The fields of a specification that are arrays with an entry for each row.
 _PER_ROW = ("y", "x", "size", "cell_sd", "estimand", "known_sd", "error_correlation", "offset", "weights")
 # The fields of the design's estimates that have no entry for each estimate.
-_OF_WHOLE_DESIGN = ("informed", "slopes", "basis")
+_OF_WHOLE_DESIGN = ("informed", "slopes", "basis", "of_slopes")
 
 
 def without_site(model: BayesianModel, site: int) -> BayesianModel:
@@ -57,6 +57,9 @@ def _design_without(design: DesignEstimates, site: int) -> DesignEstimates:
     others = design.site != site
     by_row = {name: values[others] for name, values in vars(design).items() if name not in _OF_WHOLE_DESIGN}
     by_row["site"] -= by_row["site"] > site
+    if (slopes := design.of_slopes) is not None:
+        # The slopes inside sites, which say nothing of any site's effect, keep all the rows.
+        by_row["of_slopes"] = replace(slopes, imbalance=slopes.imbalance[others], loading=slopes.loading[others])
     return replace(design, **by_row)
 
 

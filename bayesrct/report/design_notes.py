@@ -8,14 +8,12 @@ from scipy import special
 from bayesrct.core.notes import Note, results
 from bayesrct.design_based.blocks import Blocks
 from bayesrct.design_based.regression import Regression
-from bayesrct.models.bayesian_model import USERS_RULE, BayesianModel
-from bayesrct.models.design.linear_view import linear_model
-from bayesrct.models.design.model import DesignModel
+from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.design.model import design_keys
 from bayesrct.models.priors.takeup import takeup_defaults
 from bayesrct.models.sample import Sample
 from bayesrct.models.specification import Specification
 from bayesrct.posterior.fit import Fit
-from bayesrct.posterior.outcome_model import written_effects
 
 # The probability that a trial with sound randomisation is told of an imbalance.
 FALSE_ALARMS = 0.001
@@ -35,15 +33,13 @@ def design_notes(fit: Fit) -> Iterator[Note]:
     # A family with a baseline has no link to the mean, and so no effect as written.
     has_written_fit = spec.recorded is None
     link_sharpens = has_covariates and not has_sites and not fit.family.is_linear and has_written_fit
-    written = written_effects(fit.tree, spec) if has_written_fit else np.empty((1, 0))
     yield results.effects_follow_design(
         treated_shares=None if spec.strata is None or blocks.assignment.is_split else _range_of_shares(blocks),
         cluster_sizes=None if has_waves else _range_of_cluster_sizes(blocks),
         has_sites=has_sites,
         link_of=spec.family if link_sharpens else None,
         widening=None if has_sites else _notable_widening(spec),
-        written_means=written.mean(axis=0).tolist(),
-        written_sds=written.std(axis=0).tolist(),
+        widened_for=_reason_for_widening(spec),
     )
     has_every_arm = np.all([blocks.holds(arm) for arm in range(spec.n_estimands)], axis=0)
     if spec.strata is not None and not has_every_arm.all():
@@ -111,8 +107,13 @@ def _notable_widening(spec: Specification) -> float | None:
     return float(widening) if widening > NOTABLE_WIDENING else None
 
 
+def _reason_for_widening(spec: Specification) -> str:
+    if spec.cluster is not None:
+        return "clusters"
+    return "events" if len(np.unique(spec.y)) == 2 or spec.family == "binomial" else "outcomes"
+
+
 def _priors_of_rows(model: BayesianModel) -> list[str]:
     """The keys with a prior of the user's that the design model does not have."""
-    in_use = DesignModel.of(linear_model(model)).model.priors
-    in_use |= {key: model.priors[key] for key in takeup_defaults(model.spec)}
-    return [key for key, prior in model.priors.items() if prior.rule == USERS_RULE and in_use.get(key) != prior]
+    in_use = design_keys(model.spec) | set(takeup_defaults(model.spec))
+    return [key for key in model.priors if model.is_given(key) and key not in in_use]

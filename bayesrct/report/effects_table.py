@@ -19,14 +19,13 @@ from bayesrct.design_based.randomisation import effect_statistics
 from bayesrct.design_based.redraws import RandomisedUnits, describe_redraws, redraw_generator, why_not_redrawn
 from bayesrct.engines.convergence import convergence_failure
 from bayesrct.engines.draws import Settings
-from bayesrct.families import get_family
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.design.measured import measured_outcome
 from bayesrct.models.sample import Sample
 from bayesrct.models.specification import Specification
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.refits import Refits
-from bayesrct.posterior.sampling import sample, sample_effects
+from bayesrct.posterior.sampling import sample
 from bayesrct.report.design_notes import imbalance_notes
 
 # Each column has a row for each outcome, and along it a value for each treated arm.
@@ -59,9 +58,7 @@ def tabulate_effects(
     posteriors = []
     with progress_bar(len(outcomes), "Outcomes") as bar:
         for outcome in outcomes:
-            # Under a link, the whole fit keeps the effect's draws to those that are possible.
-            sampler = sample_effects if get_family(outcome.spec.family).is_linear else sample
-            fits.append(Fit(sampler(outcome.model, settings)))
+            fits.append(Fit(sample(outcome.model, settings)))
             posteriors.append(_posteriors(fits[-1], outcome.priors))
             bar.update()
 

@@ -28,10 +28,10 @@ class _Moderator(NamedTuple):
 
 def level_rows(fit: Fit, prob: float) -> Iterator[Row]:
     """Each arm's effect at each level of each such moderator."""
-    spec = fit.linear.spec
+    spec = fit.spec
     for group, as_number in _moderators(spec):
         ols = subgroup_ols(spec, group, prob)
-        means = None if as_number else subgroup_means(fit.linear, group)
+        means = None if as_number else subgroup_means(fit, group)
         for arm, arm_label in enumerate(spec.effect_labels):
             of_arm = f"{arm_label}, " if len(spec.effects) > 1 else ""
             for at, label in enumerate(group.labels):

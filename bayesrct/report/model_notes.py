@@ -6,9 +6,9 @@ import numpy as np
 
 from bayesrct.core.notes import Note, outcomes, results
 from bayesrct.families.base import Fitted, Observed
-from bayesrct.models.design.linear_view import linear_model
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.rows import Rows
+from bayesrct.posterior.tree import DESIGN_GROUP
 
 _FEW_SITES = 3
 
@@ -28,10 +28,9 @@ def site_notes(fit: Fit) -> Iterator[Note]:
     term = spec.site_term
     if term is None or spec.sites is None:
         return
-    model = fit.model if spec.design is None else linear_model(fit.model)
     keys = [sd.keys[0] for column, sd in zip(term.columns, term.sd, strict=True) if column.arm]
-    priors = {key: str(model.prior(key)) for key in keys}
-    yield results.site_priors(sites=len(term.group), priors=priors, in_outcome_units=model is not fit.model)
+    priors = {key: str(fit.model.prior(key)) for key in keys}
+    yield results.site_priors(sites=len(term.group), priors=priors)
     lacks_estimate = np.isnan(spec.sites.own.value[:, 1:]).any(axis=1)
     if np.count_nonzero(~lacks_estimate) <= _FEW_SITES:
         yield results.few_sites()
@@ -42,7 +41,8 @@ def site_notes(fit: Fit) -> Iterator[Note]:
 def scale_notes(fit: Fit) -> Iterator[Note]:
     """Which rows are on the scale of a link."""
     if not fit.family.is_linear:
-        yield results.link_scale(scale=fit.family.scale)
+        is_on_link = fit.spec.design is None or DESIGN_GROUP in fit.tree.children
+        yield (results.link_scale if is_on_link else results.slopes_in_outcome_units)(scale=fit.family.scale)
     if fit.spec.recorded is not None:
         (ratio,) = fit.family.ratios.values()
         yield outcomes.ratio_of_model(ratio=ratio)
@@ -51,10 +51,8 @@ def scale_notes(fit: Fit) -> Iterator[Note]:
 def family_notes(fit: Fit) -> list[Note]:
     """Where the data don't suit the family."""
     spec = fit.spec
-    if fit.family.is_linear:
-        return []
-    if spec.design is not None and not fit.family.has_margins:
-        # These families' notes are on intervals that rest on the family's shape, which the design's do not.
+    if fit.is_linear:
+        # The notes are on intervals that rest on the family's shape, which the design's do not.
         return []
 
     def fitted() -> Iterator[Fitted]:

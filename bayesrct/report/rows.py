@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import xarray as xr
 
+from bayesrct.design_based.estimates import Estimates
 from bayesrct.estimands import ratios
 from bayesrct.estimands.intervals import estimate_columns
 from bayesrct.estimands.margins import margins
 from bayesrct.models.priors.links import parts_of
+from bayesrct.posterior.averages import sample_shares
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.tree import SAMPLE, part_prefix
 
@@ -23,13 +25,14 @@ _NAMES = {
     "new_site_effect": "new site effect",
     "site_effect": "site effect",
 }
+_SAMPLE_EFFECT = "sample effect"
 _MARGIN_NAMES = {
     "extensive": "extensive margin",
     "intensive": "intensive margin",
     "chance": "change in chance of nonzero",
 }
 # A covariate with one of these names must not take that row's place.
-_RESERVED = {"effect", "sigma", *_NAMES.values()}
+_RESERVED = {"effect", "sigma", _SAMPLE_EFFECT, *_NAMES.values()}
 
 
 @dataclass(frozen=True)
@@ -53,8 +56,14 @@ def effect_rows(fit: Fit, prob: float) -> list[Row]:
     return [replace(row, ols=ols) for row, ols in zip(rows, by_arm, strict=True)]
 
 
-def mean_and_site_rows(fit: Fit) -> Iterator[Row]:
-    """The control mean, and how it and the effect vary between sites."""
+def mean_and_site_rows(fit: Fit, prob: float) -> Iterator[Row]:
+    """The effect over the sites' own units, the control mean, and how it and the effect vary between sites."""
+    if "sample_effect" in fit.posterior:
+        own = fit.sites.own
+        shares = sample_shares(fit.spec)
+        by_size = Estimates.independent(shares @ own.value, np.sqrt(shares**2 @ own.se**2))
+        rows = rows_of(_SAMPLE_EFFECT, fit.posterior["sample_effect"])
+        yield from (replace(row, ols=ols) for row, ols in zip(rows, estimate_columns(by_size, prob).T[1:], strict=True))
     for variable, name in _NAMES.items():
         for label, draws in _short_list(fit, variable):
             yield Row(_indexed(name, label), draws)
@@ -106,7 +115,7 @@ def _main_rows(fit: Fit, covariates: set[str]) -> Iterator[Row]:
 def _sds_shown_above(fit: Fit) -> set[str]:
     """In a linear model with plain site slopes, the site term's SDs are those of the effect and the control mean."""
     term = fit.spec.site_term
-    if term is None or not fit.family.is_linear:
+    if term is None or not fit.is_linear:
         return set()
     if any(column.role not in ("intercept", "effect") for column in term.columns):
         return set()

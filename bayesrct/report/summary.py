@@ -28,7 +28,7 @@ def _rows(fit: Fit, prob: float) -> list[Row]:
         *factor_rows(fit, prob),
         *review_rows(fit, prob),
         *level_rows(fit, prob),
-        *mean_and_site_rows(fit),
+        *mean_and_site_rows(fit, prob),
         *ratio_rows(fit),
         *margin_rows(fit),
         *parameter_rows(fit),

@@ -13,7 +13,7 @@ from scipy import stats
 import bayesrct as rct
 from bayesrct.core.process import ignore_warnings
 from bayesrct.engines.draws import Settings
-from bayesrct.posterior.sampling import sample_effects
+from bayesrct.posterior.sampling import sample
 
 LEAST_COVERAGE = 0.93
 MOST_BIAS = 0.15
@@ -44,7 +44,7 @@ def fit_effects(trial, seed, draws=1000):
     """The effects of `rct.fit` with this seed. The model of the rows is sampled only if they need it."""
     model = rct.Model(trial.formula, trial.data, **trial.options)._model
     with ignore_warnings(rct.ConvergenceWarning):
-        return sample_effects(model, Settings(seed, draws, chains=1)), model.spec
+        return sample(model, Settings(seed, draws, chains=1)), model.spec
 
 
 def _records(name, truth, draws, lower, upper):

@@ -11,6 +11,7 @@ import pandas as pd
 import pymc as pm
 import pytensor
 import pytest
+from bayesrct.models.design.rows_model import model_of_rows
 from pytensor.graph import rewrite_graph
 from scipy import stats
 
@@ -18,7 +19,6 @@ import bayesrct as rct
 from bayesrct.engines.bambi.model import Translation
 from bayesrct.engines.draws import Draws
 from bayesrct.models.design.model import DesignModel
-from bayesrct.models.design.rows_model import model_of_rows
 from bayesrct.posterior.by_design import _site_effects
 from bayesrct.posterior.rows import Rows
 from bayesrct.posterior.tree import read_draws

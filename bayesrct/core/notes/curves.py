@@ -16,8 +16,8 @@ def quantiles_compare_distributions() -> str:
 @note
 def spike_in_every_site() -> str:
     return (
-        "An effect with an SD of zero is at a quantile that lies inside a spike in every site that could be compared. "
-        "It holds for other sites whose spikes reach as far."
+        "An effect with a median of zero is at a quantile that lies inside a spike in the sites that were compared. "
+        "The rest of its probability is for sites whose spikes don't reach as far."
     )
 
 

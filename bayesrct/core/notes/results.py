@@ -2,7 +2,6 @@
 
 from bayesrct.core.errors import listing
 from bayesrct.core.notes import note
-from bayesrct.core.table import format_number
 
 # The model and its sample
 
@@ -42,8 +41,7 @@ def effects_follow_design(
     has_sites: bool,
     link_of: str | None,
     widening: float | None,
-    written_means: list[float],
-    written_sds: list[float],
+    widened_for: str,
 ) -> str:
     """The shares and sizes are the smallest and the largest. An adjustment that was not made is None."""
     phrases = []
@@ -52,20 +50,18 @@ def effects_follow_design(
     if cluster_sizes:
         phrases.append(f"clusters count by their units, from {cluster_sizes[0]:,.0f} to {cluster_sizes[1]:,.0f}")
     if has_sites:
-        phrases.append("sites count by their size and design, and not by their own variance")
+        phrases.append("sites are pooled on their own estimates, allowing for larger effects where outcomes vary more")
     if link_of:
         phrases.append(f"the {link_of} model's link sharpens the covariates' adjustment")
     if widening:
-        phrases.append(f"the error is widened by {widening - 1:.0%}, since a few large outcomes drive it")
+        reason = {
+            "clusters": "it rests on a few clusters, or on ones much larger than the rest",
+            "events": "it rests on a few units with the rarer outcome",
+            "outcomes": "a few large outcomes drive it",
+        }[widened_for]
+        phrases.append(f"the error is widened by {widening - 1:.0%}, since {reason}")
     adjustments = "; ".join(phrases) or "their likelihood is that of the OLS estimate"
-    if not written_means:
-        return f"Effects follow the design: {adjustments}."
-    pairs = zip(written_means, written_sds, strict=True)
-    figures = ", ".join(f"{format_number(mean)} (SD {format_number(sd)})" for mean, sd in pairs)
-    return (
-        f"Effects follow the design: {adjustments}. The model as written, with likelihood='model' and the default "
-        f"prior, gives {figures}."
-    )
+    return f"Effects follow the design: {adjustments}."
 
 
 @note
@@ -78,7 +74,12 @@ def strata_without_arm(*, units: float) -> str:
 @note
 def priors_on_rows_only(*, keys: list[str], has_written_fit: bool) -> str:
     remedy = " For them to act on the effect too, fit with likelihood='model'." if has_written_fit else ""
-    return f"The priors on {listing(keys)} act on the model of the rows.{remedy}"
+    return f"The priors on {listing(keys)} act only on the model as written.{remedy}"
+
+
+@note
+def of_model_as_written() -> str:
+    return "This is from the model as written, under all your priors, and not from the design model of the effects."
 
 
 @note
@@ -115,15 +116,9 @@ def subgroup_not_compared(*, column: str, subgroup: str, sites: list[object]) ->
 
 
 @note
-def site_priors(*, sites: int, priors: dict[str, str], in_outcome_units: bool) -> str:
+def site_priors(*, sites: int, priors: dict[str, str]) -> str:
     """`priors` are by their keys, such as `sd(treat|site)`."""
-    parts = []
-    for key, prior in priors.items():
-        if in_outcome_units:
-            coefficient = key.removeprefix("sd(").partition("|")[0]
-            parts.append(f"the site SD of {coefficient}, in outcome units: {prior}")
-        else:
-            parts.append(f"{key}: {prior}")
+    parts = [f"{key}: {prior}" for key, prior in priors.items()]
     return f"{sites:,} sites. Prior on {', '.join(parts)}."
 
 
@@ -146,6 +141,11 @@ def sites_without_estimate(*, sites: list[object]) -> str:
 @note
 def link_scale(*, scale: str) -> str:
     return f"Effects and means are in outcome units; covariates' coefficients and sd(...) are on {scale}."
+
+
+@note
+def slopes_in_outcome_units(*, scale: str) -> str:
+    return f"Slopes and SDs are in outcome units. fit.rct.as_written() has them on {scale}."
 
 
 @note

@@ -43,8 +43,8 @@ def to_bambi(model: BayesianModel, source: Source) -> "bambi.Model":
 class Translation:
     """A built Bambi `model` and its `parameters`.
 
-    With a `source`, it reads the user's frames and has the design's likelihood too. Without one it is the model of the
-    rows as written. In a `lean` model all slopes are one term, since compiling takes time for each.
+    With a `source`, it reads the user's frames. In a `lean` model all slopes are one term, since compiling takes time
+    for each.
     """
 
     def __init__(self, model: BayesianModel, *, lean: bool, source: Source | None = None) -> None:
@@ -64,8 +64,7 @@ class Translation:
                 terms[part.bambi_sigma] = self._log_sigma(part)
             if part.bambi_mean is not None:
                 terms[part.bambi_mean] = self._mean(part.name)
-        has_more_data = self._hides_control_means or (self._is_for_users and spec.design is not None)
-        has_own_likelihood = has_more_data or spec.error_correlation is not None
+        has_own_likelihood = self._hides_control_means or spec.error_correlation is not None
         likelihood = (lambda: self.parameters.log_likelihood) if has_own_likelihood else None
         with ignore_warnings():
             self.model = TrialModel(self._inputs, terms, self._in_current_model, likelihood, self._baseline())

@@ -154,7 +154,7 @@ class Predictor:
         self.coefficients = self.coefficients[places].set(centre + scale * raw)
 
     def _add_ridge(self, key: str, places: list[int]) -> None:
-        sd = self.scales[key][0]
+        sd = self.evaluate(self.spec.columns[places[0]].prior_sd)[0]
         width = pt.sqrt(1 + (sd / self._ridge_errors(places)) ** 2)
         raw = self._raw(f"coefficient({key})", places, mu=0.0, sigma=width)
         self.coefficients = self.coefficients[places].set(sd * raw / width)

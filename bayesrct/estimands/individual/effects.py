@@ -125,8 +125,8 @@ def _compared_units(fit: Fit, arm: object, shape: str) -> ComparedUnits:
     if shape not in _SHAPES:
         raise InputError(f"shape={shape!r} is not one of {listing(_SHAPES)}.")
     require_own_outcomes(fit, "Imputing individual effects")
-    require_linear(fit.linear, "Imputing individual effects")
-    if fit.linear.spec.size is not None or fit.spec.is_of_estimates:
+    require_linear(fit, "Imputing individual effects")
+    if fit.spec.size is not None or fit.spec.is_of_estimates:
         raise NotApplicableError("Individual effects need a fit to data with a row for each unit.")
     if shape == "normal" and not fit.family.is_linear:
         raise NotApplicableError("shape='normal' needs a Gaussian fit. Leave shape= out.")

@@ -7,31 +7,35 @@ import numpy as np
 from bayesrct.core.errors import NotApplicableError
 from bayesrct.core.limits import MAX_GROUP_DRAWS
 from bayesrct.engines.draws import Draws
+from bayesrct.models.design.exposure import at_common_exposure
+from bayesrct.models.sample import Sample
 from bayesrct.posterior.arrays import flat
+from bayesrct.posterior.as_written import written_fit
 from bayesrct.posterior.fit import Fit
-from bayesrct.posterior.outcome_model import read_outcome_draws
 from bayesrct.posterior.prediction import covariate_predictions
 from bayesrct.posterior.predictor import Predictor
+from bayesrct.posterior.refits import Refits
 
 
 class ComparedUnits:
     """The `rows` of the arm numbered `arm` and of the control. Arrays run along (draw, unit), chain after chain.
 
-    `reported` are the draws of the linear fit, and `outcome_model` those of its model of the rows.
+    The expected effects are those of the fit's own draws, `reported`. The residuals are those of the model as written,
+    `outcome_model`, under the default prior on the effect, so that each arm's have a mean of zero.
     """
 
     def __init__(self, fit: Fit, arm: int) -> None:
-        self._fit = fit
-        spec = fit.linear.spec
+        self._fit = written_fit(fit, Refits(fit).changed(None))
+        spec = replace(fit.spec, y=at_common_exposure(Sample.of(fit.spec)).y)
         self.spec = spec
         self.arm = arm
         self.rows = np.flatnonzero(np.isin(spec.arms.codes, (0, arm)))
         self.y = spec.y[self.rows]
         self.treated = spec.arms.codes[self.rows] > 0
-        self.reported = fit.linear.draws
-        self.outcome_model = read_outcome_draws(fit.linear.tree, spec)
+        self.reported = fit.draws
+        self.outcome_model = self._fit.draws
         self.draw_count = len(flat(self.reported.coefficients))
-        if any(effects is None for effects in self.outcome_model.group_effects):
+        if fit.family.is_linear and any(effects is None for effects in self.outcome_model.group_effects):
             most = MAX_GROUP_DRAWS // sum(len(term.group) for term in spec.groups) // fit.settings.chains
             raise NotApplicableError(f"This fit was too large to keep its groups' effects. Fit with draws={most}.")
         self._assigned = Predictor.of(spec, spec.matrix, self.rows)

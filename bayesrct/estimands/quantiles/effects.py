@@ -142,7 +142,7 @@ def quantile_summary(fit: Fit, q: ArrayLike = DEFAULT_LEVELS, of: str = "effect"
     check_prob(prob)
     table = Table(intervals_and_band(effects_along_quantiles(fit, q, of), "quantile", prob).to_dataframe())
     notes = [wording.intervals_and_band(prob=prob, points="quantiles"), wording.quantiles_compare_distributions()]
-    if fit.spec.site_term is not None and of != "sites" and (table["sd"] == 0).any():
+    if fit.spec.site_term is not None and of != "sites" and (table["median"] == 0).any():
         notes.append(wording.spike_in_every_site())
     if has_own_prior(fit):
         notes.append(wording.quantiles_ignore_prior())
@@ -205,7 +205,7 @@ def quantile_pooling(fit: Fit, q: ArrayLike = DEFAULT_LEVELS) -> xr.Dataset:
     -------
     Dataset along `quantile`
         ``conventional``: each site's pooling factor, from 0 (it stands alone) to 1 (the sites are as one). It is the
-        site's sampling variance as a share of that plus the variance between sites, both relative to its own scale.
+        site's sampling variance as a share of that plus the variance between sites.
         It is 0 inside a site's spike, where the effect is known to be zero.
         ``site_sd``: the posterior mean of the SD of the effect between sites, in outcome units.
 

@@ -1,9 +1,11 @@
 """How much the sites differ, and how much each counts, in the terms of meta-analysis."""
 
+import numpy as np
 import xarray as xr
 
 from bayesrct.estimands.intervals import tails
 from bayesrct.estimands.sites.own_estimates import own_estimates
+from bayesrct.estimands.sites.regression import regressions_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
 from bayesrct.posterior.tree import SAMPLE
@@ -51,13 +53,16 @@ def heterogeneity(fit: Fit, prob: float = 0.95) -> xr.Dataset:
 
 @question(Needs.WHOLE_FIT)
 def site_weights(fit: Fit) -> xr.DataArray:
-    """Each site's share of the precision behind the average effect: 1 / (se² + site SD²), averaged over draws.
+    """The weight of each site's own estimate in the average effect.
+
+    In Rubin's model it is the site's share of 1 / (se² + site SD²), averaged over draws. Where effects go with the
+    sites' covariates or with their outcomes' SDs, it also allows for that, and may be negative.
 
     Returns
     -------
     DataArray along `site`
-        They sum to one. In Rubin's model under a flat prior, the posterior mean of the effect is the sum of the sites'
-        estimates times these. A site with no estimate of its own has none.
+        They sum to one. Under a wide prior, the posterior mean of the effect is the sum of the sites' estimates times
+        these. A site with no estimate of its own has none.
 
     Examples
     --------
@@ -67,10 +72,9 @@ def site_weights(fit: Fit) -> xr.DataArray:
     >>> fit.rct.site_weights().idxmax().item()
     'E'
     """
-    variance = own_estimates(fit)["sd"] ** 2 + fit.site_sd() ** 2
-    precision = (1 / variance.where(variance > 0)).fillna(0)
-    shares = precision / precision.sum("site")
-    return shares.mean(SAMPLE).rename("weight")
+    fit.require_sites()
+    weights = [regression.given.weights.mean(axis=0) for regression in regressions_of(fit)]
+    return fit.label(np.column_stack(weights), ["site"]).rename("weight")
 
 
 def _typical_variance(se: xr.DataArray) -> xr.DataArray:

@@ -25,7 +25,7 @@ from bayesrct.posterior.tree import SAMPLE
 _NORMALS = special.ndtri((np.arange(100) + 0.5) / 100)
 
 
-@question(Needs.LINEAR_FIT, keeps_order=True)
+@question(Needs.WHOLE_FIT, keeps_order=True)
 def new_sites(fit: Fit, sites: Any, parameter: str = "effect", *, seed: int | None = None) -> xr.DataArray:
     """Draws of the effect in sites that were not in the trial.
 
@@ -62,7 +62,7 @@ def new_sites(fit: Fit, sites: Any, parameter: str = "effect", *, seed: int | No
     return fit.label(values, (*SAMPLE, "site"), site=prediction.labels).rename(f"new_site_{parameter}")
 
 
-@question(Needs.LINEAR_FIT)
+@question(Needs.WHOLE_FIT)
 def new_site_prior(
     fit: Fit, covariates: Any = None, *, arm: object = None, control_mean: float | None = None
 ) -> ElicitedPrior:
@@ -103,7 +103,7 @@ def new_site_prior(
             "control_mean=, the mean or risk that you expect in the new control arm. For a prior on the log ratio "
             "itself, use rct.ElicitedPrior.from_draws(fit.rct.new_site())."
         )
-    if covariates is None and control_mean is None and not fit.family.is_linear:
+    if covariates is None and control_mean is None and not fit.is_linear:
         return ElicitedPrior.from_draws(np.atleast_3d(fit.draws_of("new_site"))[..., at])
     sites = 1 if covariates is None else covariates
     prediction = _predict(fit, sites, "effect", fit.settings.rng(Stream.PREDICTION))
@@ -129,7 +129,7 @@ def _predict(fit: Fit, sites: Any, parameter: str, rng: np.random.Generator) -> 
     draws_per_site = fit.draws_of("new_site", parameter).size
     spec = fit.spec
     term = fit.site_term
-    is_linear = fit.family.is_linear
+    is_linear = fit.is_linear
     place = PARAMETERS[parameter]
     frame = read_sites(sites, term.group.name)
     cells = 2 * draws_per_site * len(frame) * (len(term.columns) + 2)

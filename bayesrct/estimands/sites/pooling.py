@@ -6,6 +6,7 @@ import xarray as xr
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.estimands.intervals import estimate_interval, posterior_interval
 from bayesrct.estimands.sites.own_estimates import own_estimates
+from bayesrct.estimands.sites.regression import regressions_of
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.priors.links import in_both_parts
 from bayesrct.posterior.arrays import flat
@@ -14,14 +15,14 @@ from bayesrct.posterior.fit import PARAMETERS, Fit
 from bayesrct.posterior.linear import expected
 from bayesrct.posterior.prediction import Outcomes, contrasts_of, over_draws
 from bayesrct.posterior.questions import Needs, question
-from bayesrct.posterior.sampling import sample_effects
+from bayesrct.posterior.sampling import sample
 from bayesrct.posterior.site_likelihood import has_site_likelihood, site_likelihoods
 from bayesrct.posterior.tree import SAMPLE
 
 _OF_AVERAGE = {"mean": "average", "sd": "average_sd", "lower": "average_lower", "upper": "average_upper"}
 
 
-@question(Needs.LINEAR_FIT)
+@question(Needs.WHOLE_FIT)
 def pooling(fit: Fit) -> xr.Dataset:
     """Pooling factors, from 0 (each site stands alone) to 1 (the sites are as one), for effects and control means.
 
@@ -31,7 +32,9 @@ def pooling(fit: Fit) -> xr.Dataset:
     Returns
     -------
     Dataset along `parameter` and `site`
-        ``conventional``: a site's sampling variance as a share of that plus the variance between sites (2.8).
+        ``conventional``: a site's sampling variance as a share of that plus the variance between sites (2.8). In a
+        default fit it is averaged over draws, and is how far the site moved from its own estimate to ``predicted``.
+        ``predicted``: what the hierarchy expects of the site, from its covariates and, by default, its outcomes' SD.
         ``brute_force``: how far a site's estimate moved from its own towards the population's mean (2.9).
         ``generalized``: Gelman and Pardoe's factor for all sites together (2.10).
 
@@ -55,7 +58,7 @@ def pooling(fit: Fit) -> xr.Dataset:
     return xr.concat(factors, "parameter", data_vars="all").assign_coords(parameter=parameters)
 
 
-@question(Needs.LINEAR_FIT)
+@question(Needs.WHOLE_FIT)
 def compare_pooling(fit: Fit, prob: float = 0.95) -> xr.Dataset:
     """The effects under no, partial and full pooling, side by side.
 
@@ -83,7 +86,7 @@ def compare_pooling(fit: Fit, prob: float = 0.95) -> xr.Dataset:
     True
     """
     rows = [_side_by_side(own_estimates(fit, prob=prob), estimate_interval(fit, _plain_mean(fit.sites.own), prob))]
-    pooled = Fit(sample_effects(fully_pooled(fit.model), fit.settings))
+    pooled = Fit(sample(fully_pooled(fit.model), fit.settings))
     for one in (fit, pooled):
         sites = posterior_interval(one.draws_of("sites"), prob)
         average = posterior_interval(one.draws_of("effect"), prob)
@@ -114,7 +117,7 @@ def _plain_mean(own: Estimates) -> Estimates:
 
 def _site_predictions(fit: Fit) -> np.ndarray:
     """Draws of each site's control mean and effects as its covariates alone predict them."""
-    if fit.family.is_linear:
+    if fit.is_linear:
         return expected(fit.spec, fit.draws, fit.sites.x)
     (means,) = over_draws(fit.spec, fit.draws, Outcomes.site_predictions)
     return contrasts_of(means)
@@ -124,7 +127,7 @@ def _mean_departures(fit: Fit) -> np.ndarray | None:
     """The posterior mean of each site's distance from its prediction, by arm, where it has a closed form."""
     if not has_site_likelihood(fit.spec, fit.draws):
         return None
-    blocks = site_likelihoods(fit.spec, fit.draws, as_shrunk=True)
+    blocks = site_likelihoods(fit.spec, fit.draws)
     total = sum(block.effects.sum(axis=0) for block in blocks)
     mean_effects = total / len(flat(fit.draws.coefficients))
     weights = by_arm(fit.sites.z, fit.site_term.columns, fit.spec.n_estimands)
@@ -146,4 +149,10 @@ def _factors(fit: Fit, parameter: str, predictions: np.ndarray, departures: np.n
         "brute_force": (1 - departure / own_departure).clip(0, 1),
         "generalized": (1 - departure.var("site") / errors.var("site").mean(SAMPLE)).clip(0, 1),
     }
+    if fit.spec.design is None:
+        return xr.Dataset(factors).fillna(1.0).assign(predicted=predicted.mean(SAMPLE))
+    regressions = regressions_of(fit, parameter)
+    share = np.column_stack([one.pooling.mean(axis=0) for one in regressions])
+    pull = np.column_stack([(one.pooling * one.predicted).mean(axis=0) for one in regressions])
+    factors |= {"conventional": fit.label(share, ["site"]), "predicted": fit.label(pull / share, ["site"])}
     return xr.Dataset(factors).fillna(1.0)

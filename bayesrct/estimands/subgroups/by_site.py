@@ -10,7 +10,7 @@ from bayesrct.estimands.subgroups.means import column_means, has_comparison, sub
 from bayesrct.posterior.averages import by_arm
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.linear import expected, is_site_covariate, loading_at, site_position
-from bayesrct.posterior.outcome_model import read_site_slopes
+from bayesrct.posterior.site_model import read_site_slopes
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,7 @@ from bayesrct.design_based.shrinkage import shrink_together
 from bayesrct.estimands.further_draws import draws_to_make, label_draws, under_prior
 from bayesrct.estimands.intervals import OLS_COLUMNS
 from bayesrct.estimands.subgroups.means import subgroup_ols
-from bayesrct.models.design.local_effects import LocalEffects
-from bayesrct.models.design.site_scatter import Population
+from bayesrct.models.design.local_effects import CellsInSites, LocalEffects
 from bayesrct.models.specification import Specification
 from bayesrct.posterior.fit import Fit
 
@@ -37,7 +36,8 @@ def crossed_subgroups(fit: Fit, by: Sequence[str], prob: float) -> xr.Dataset:
             f"No combination of {listing(by)} has units in both an arm and the control. Cross fewer columns."
         )
     rng = fit.settings.rng("crossed subgroups")
-    draws, population = effects.draws(count, rng)
+    in_sites = None if spec.site_term is None else effects.cells_in_sites()
+    draws = effects.draws(count, rng, in_sites)
     for arm, identified in enumerate(effects.identified):
         shares = effects.shares[arm, identified]
         draws[:, arm, identified] = shrink_together(draws[:, arm, identified], levels[identified], shares)
@@ -46,8 +46,8 @@ def crossed_subgroups(fit: Fit, by: Sequence[str], prob: float) -> xr.Dataset:
     variables = {"effect": _label(fit, draws, cells)}
     for name, values in zip(OLS_COLUMNS, ols, strict=True):
         variables[name] = fit.label(values, ["subgroup"], subgroup=cells.labels)
-    if population is not None:
-        variables |= _by_site(fit, effects, draws, population, cells, rng)
+    if in_sites is not None:
+        variables |= _by_site(fit, effects, draws, in_sites, cells, rng)
     own_levels = {group.name: ("subgroup", group.labels[codes]) for group, codes in zip(groups, levels.T, strict=True)}
     answer = xr.Dataset(variables, attrs={"crossed": list(by)})
     return answer.assign_coords({name: own for name, own in own_levels.items() if name not in answer.variables})
@@ -57,22 +57,20 @@ def _by_site(
     fit: Fit,
     effects: LocalEffects,
     mean: np.ndarray,
-    population: Population,
+    in_sites: CellsInSites,
     cells: Grouping,
     rng: np.random.Generator,
 ) -> dict[str, xr.DataArray]:
     identified = effects.identified
-    sd = np.full(mean.shape, np.nan)
-    sd[:, identified] = population.sd
-    new_site = mean.copy()
-    new_site[:, identified] += population.sd * population.normals(rng)
-    in_sites = np.full((*mean.shape, len(effects.sites)), np.nan)
-    observed = np.zeros(in_sites.shape[1:], dtype=bool)
-    in_sites[:, identified], observed[identified] = effects.in_sites(mean[:, identified], population, rng)
+    sd, new_site = np.full((2, *mean.shape), np.nan)
+    by_site = np.full((*mean.shape, len(effects.sites)), np.nan)
+    sd[:, identified], new_site[:, identified], by_site[:, identified] = in_sites.given(mean[:, identified], rng)
+    observed = np.zeros(by_site.shape[1:], dtype=bool)
+    observed[identified] = np.isfinite(in_sites.variance)
     return {
         "site_sd": _label(fit, sd, cells),
         "new_site": _label(fit, new_site, cells),
-        "site_effect": _label(fit, in_sites, cells),
+        "site_effect": _label(fit, by_site, cells),
         "observed": fit.label(np.moveaxis(observed, 0, -1), ["subgroup", "site"], subgroup=cells.labels),
     }
 

@@ -76,7 +76,7 @@ def subgroups(fit: Fit, by: str | Sequence[str], prob: float = 0.95) -> xr.Datas
     names = column_names(by)
     if len(names) > 1:
         return crossed_subgroups(fit, names, prob)
-    return _of_one_column(fit.linear, names[0], prob)
+    return _of_one_column(fit, names[0], prob)
 
 
 def _of_one_column(fit: Fit, name: str, prob: float) -> xr.Dataset:
@@ -93,7 +93,7 @@ def _of_one_column(fit: Fit, name: str, prob: float) -> xr.Dataset:
     if not spec.is_of_estimates:
         for name, values in zip(OLS_COLUMNS, subgroup_ols(spec, group, prob), strict=True):
             variables[name] = fit.label(values, ["subgroup"], subgroup=labels)
-    if spec.site_term is not None and fit.family.is_linear:
+    if spec.site_term is not None and fit.is_linear:
         cells = 6 * fit.posterior["effect"].size * len(spec.site_term.group) * len(group)
         check_cells(cells, "The sites' subgroups", "Use fewer draws.")
         by_site = subgroups_by_site(fit, group)

@@ -30,7 +30,7 @@ def moderating_categories(spec: Specification) -> dict[str, Grouping]:
 
 def subgroup_means(fit: Fit, group: Grouping) -> np.ndarray:
     """Draws of each subgroup's control mean and effects, as (chain, draw, subgroup, arm); NaN without a comparison."""
-    if fit.family.is_linear:
+    if fit.is_linear:
         means = expected(fit.spec, fit.draws, subgroup_columns(fit.spec, group))
     else:
         means = subgroup_effects(fit.spec, fit.draws, group.codes)

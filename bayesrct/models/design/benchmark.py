@@ -8,8 +8,8 @@ from bayesrct.data.frame import Grouping
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.regression import Regression
 from bayesrct.models.design.as_written import describe_errors
+from bayesrct.models.design.design_weights import site_weights, weights_by_site
 from bayesrct.models.design.estimates import Analysis, SiteEstimates, stack_estimates
-from bayesrct.models.design.site_weights import site_weights, weights_by_site
 from bayesrct.models.sample import Sample
 from bayesrct.models.specification import Benchmark, Column, DesignEstimates
 
@@ -21,7 +21,7 @@ def own_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> Estima
     se = value.copy()
     df = value.copy()
     for site, found in sites.items():
-        main = found.quantity < len(sample.arms)
+        main = (found.quantity >= 0) & (found.quantity < len(sample.arms))
         value[site, found.quantity[main]] = found.estimates.value[main]
         se[site, found.quantity[main]] = found.estimates.se[main]
         df[site, found.quantity[main]] = found.estimates.df[main]

@@ -11,7 +11,6 @@ An estimate's variance starts as CR2, and four steps can raise it. docs/referenc
 4. `pool_variances`: with sites, towards the other sites', as far as they agree.
 """
 
-import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -58,6 +57,9 @@ class Analysis:
         self.sample = sample = at_common_exposure(sample)
         self.informed = _informed_columns(sample, every_subgroup)
         self.rows: Sequence[np.ndarray | slice] = [slice(None)] if sample.site is None else sample.site_rows()
+        # A moderator has a slope in each arm, so the control's is estimated too.
+        moderators = {one.covariate for one, own in zip(sample.columns, self.informed, strict=True) if own and one.arm}
+        self.estimated = self.informed | [one.covariate in moderators and not one.arm for one in sample.columns]
         covariates = _covariates(sample, self.informed)
         self.slopes, self.overfit = _shared_slopes(sample, self.informed)
         y = sample.y
@@ -67,14 +69,15 @@ class Analysis:
             y = y.copy()
             for rows in self.rows:
                 # What is left has no mean and no slope on a moderator, so the control means stay as they are.
-                moderators = Regression(
+                line = Regression(
                     covariates.take(rows).moderators().values, weights=sample.weights[rows], size=sample.size[rows]
                 )
-                y[rows] -= moderators.residuals(predicted[rows])
+                y[rows] -= line.residuals(predicted[rows])
         assignment = sample.assignment
         self.regressions = []
         # Whether each site leans on the shared slopes, since its own are absent or shrunk.
         self.borrows = []
+        self._covariates = []
         for rows in self.rows:
             own = assignment.take(rows)
             by_arm = np.bincount(own.arms, own.randomised())
@@ -84,13 +87,20 @@ class Analysis:
             kept = covariates.moderators() if fits_no_slopes else covariates
             regression = DesignRegression(y[rows], sample.within[rows], own, kept.take(rows), summed=len(self.rows) > 1)
             self.regressions.append(regression)
+            self._covariates.append(kept.take(rows) if by_arm[0] == 0 else None)
             self.borrows.append(bool(fits_no_slopes or regression.adjustment.shrunk.any()))
 
     def site_estimates(self) -> dict[int, SiteEstimates]:
-        """The estimates of each site that has a control arm."""
+        """The estimates of each site. One with no control compares its arms with its first."""
         found = {}
         for site, (rows, regression) in enumerate(zip(self.rows, self.regressions, strict=True)):
-            if regression.comparable(0).any():
+            if (covariates := self._covariates[site]) is not None:
+                arms = regression.assignment.arms
+                relabelled = replace(regression.assignment, arms=np.where(arms == arms.min(), 0, arms))
+                other = DesignRegression(regression.y, regression.within, relabelled, covariates, summed=True)
+                if other.comparable(0).any():
+                    found[site] = self._estimate(rows, other, self.borrows[site], reference=arms.min())
+            elif regression.comparable(0).any():
                 found[site] = self._estimate(rows, regression, self.borrows[site])
         compared = np.concatenate([site.quantity for site in found.values()])
         arms = self.sample.arms
@@ -101,12 +111,15 @@ class Analysis:
             )
         return found
 
-    def _estimate(self, rows: np.ndarray | slice, regression: DesignRegression, borrows: bool) -> SiteEstimates:
+    def _estimate(
+        self, rows: np.ndarray | slice, regression: DesignRegression, borrows: bool, reference: int = 0
+    ) -> SiteEstimates:
         sample = self.sample
         values = sample.x_and_z[rows]
         columns = (*sample.columns, *sample.site_columns)
         owner = np.array([column.arm for column in columns])
-        informed = np.append(self.informed, np.ones(len(sample.site_columns), dtype=bool))
+        informed = np.append(self.estimated, np.ones(len(sample.site_columns), dtype=bool))
+        of_reference = informed & (owner == reference) & (owner > 0)
         quantities = []
         means = []
         influences = []
@@ -118,7 +131,8 @@ class Analysis:
                 kept, targets = _projection(values[:, own], weights)
                 mean = np.zeros((len(kept), len(columns)))
                 mean[:, own] = targets.T @ values[:, own]
-                quantities.append(own[kept])
+                mean[:, of_reference] = (-1 if arm else 1) * targets.T @ values[:, of_reference]
+                quantities.append(~own[kept] if reference else own[kept])
                 means.append(mean)
                 influences.append(regression.influence(arm, targets))
         x, z = np.split(np.vstack(means), [len(sample.columns)], axis=1)
@@ -140,16 +154,11 @@ def stack_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> Desi
     """Steady the sites' variances, and lay their estimates out as the rows of one table."""
     found = list(sites.values())
     pooled = _pooled_components([site.components for site in found], analysis.sample.sd())
-    kurtosis: dict[bool, list[float]] = {True: [], False: []}
-    for site in found:
-        kurtosis[site.components.clustered].append(site.components.kurtosis)
     steadied = []
     design_variances = []
     for site in found:
         alike = replace(pooled, units=site.components.units, size=site.components.size)
         own = site.components if site.components.df else alike
-        # A small site that missed the rare values shows neither their variance nor their kurtosis.
-        own = replace(own, kurtosis=max(own.kurtosis, statistics.median(kurtosis[own.clustered])))
         steadied.append(Steadied.of(site.estimates.inflated(site.shortfall), own, site.influence))
         design_variances.append(np.diag(alike.covariance(site.influence)))
     quantity = np.concatenate([site.quantity for site in found])
@@ -164,8 +173,9 @@ def stack_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> Desi
         df = np.nan_to_num(df, nan=1.0)
     else:
         excess = np.concatenate([site.excess for site in steadied])
-        for one in np.unique(quantity):
-            rows = quantity == one
+        columns = np.where(quantity < 0, ~quantity, quantity)
+        for one in np.unique(columns):
+            rows = columns == one
             # Rounded, so that a site with no events has a variance of exactly zero.
             relative = (variance[rows] / design_variance[rows]).round(14)
             variance[rows] = design_variance[rows] * pool_variances(relative, df[rows], excess[rows])
@@ -175,7 +185,7 @@ def stack_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> Desi
     width = max(len(site.quantity) for site in found)
     correlations = [np.pad(site.correlation, ((0, 0), (0, width - len(site.correlation)))) for site in steadied]
     return DesignEstimates(
-        informed=analysis.informed,
+        informed=analysis.estimated,
         slopes=analysis.slopes,
         site=np.repeat(list(sites), [len(site.quantity) for site in found]),
         quantity=quantity,

@@ -10,13 +10,13 @@ import numpy as np
 
 from bayesrct.design_based.components import Components
 from bayesrct.design_based.effects import DesignRegression
-from bayesrct.design_based.random_errors import student_errors
-from bayesrct.design_based.variance import Steadied
+from bayesrct.design_based.random_errors import correlated_normals, correlation_of, student_errors
+from bayesrct.design_based.variance import Steadied, pool_variances
 from bayesrct.models.design.benchmark import with_moderators
-from bayesrct.models.design.estimates import Analysis
-from bayesrct.models.design.model import CAUTION, MOST_DF
-from bayesrct.models.design.site_scatter import Population, weights_of_sites
-from bayesrct.models.design.site_weights import stretch_of
+from bayesrct.models.design.design_weights import weights_by_site
+from bayesrct.models.design.estimates import Analysis, stack_estimates
+from bayesrct.models.design.model import MOST_DF
+from bayesrct.models.design.pooling import Pooled, draw_means, pool
 from bayesrct.models.sample import Sample
 from bayesrct.models.specification import Specification
 
@@ -32,6 +32,42 @@ def without_moderators(sample: Sample) -> Sample:
         site_columns=tuple(sample.site_columns[at] for at in plain),
         z=sample.z[:, plain],
     )
+
+
+def weights_of_sites(spec: Specification) -> np.ndarray:
+    """Each site's design weight in each average effect, as (site, treated arm). A trial without sites is one site."""
+    arms = range(1, len(spec.arms))
+    if spec.site_term is None:
+        return np.ones((1, len(arms)))
+    design = spec.design
+    if design is None:
+        analysis = Analysis(Sample.of(spec))
+        design = stack_estimates(analysis, analysis.site_estimates())
+    return np.column_stack([weights_by_site(design, arm, len(spec.site_term.group)) for arm in arms])
+
+
+@dataclass(frozen=True)
+class CellsInSites:
+    """The sites' estimates of each cell's effect, as (cell, site), and the hierarchy of each cell.
+
+    `variance` is infinite where a site has no estimate. `correlation` is that of the cells' means.
+    """
+
+    estimate: np.ndarray
+    variance: np.ndarray
+    pooled: list[Pooled]
+    correlation: np.ndarray
+
+    def given(self, means: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Given draws of the means, as (draw, cell): those of the SD between sites, of a new site, and of each site."""
+        priors = [pooled.site_priors(mean, rng) for pooled, mean in zip(self.pooled, means.T, strict=True)]
+        sd = np.column_stack([prior.sd for prior in priors])
+        centre = np.stack([prior.centre for prior in priors], axis=1)
+        between = np.stack([prior.variance for prior in priors], axis=1)
+        own_share = between / (between + self.variance)
+        sites = centre + own_share * (self.estimate - centre)
+        sites += np.sqrt((1 - own_share) * between) * rng.standard_normal(sites.shape)
+        return sd, means + sd * correlated_normals(self.correlation, len(means), rng), sites
 
 
 @dataclass(frozen=True)
@@ -91,43 +127,42 @@ class LocalEffects:
         """Each coefficient's weight in the average effect."""
         return self.gram.sum(axis=-1)
 
-    def draws(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, Population | None]:
-        """As (draw, treated arm, column), with NaN for those not identified. With sites, the others' population too."""
-        draws = np.full((count, *self.estimate.shape), np.nan)
+    def draws(self, count: int, rng: np.random.Generator, cells: CellsInSites | None = None) -> np.ndarray:
+        """As (draw, treated arm, column), with NaN for those not identified. With sites, `cells` may pool them."""
         if self.sample.site is None:
-            draws[:, self.identified] = self.estimate[self.identified] + self._errors_of_trial(count, rng)
-            return draws, None
-        population = self._population(count, rng)
-        draws[:, self.identified] = population.mean
-        return draws, population
+            found = self.estimate[self.identified] + self._errors_of_trial(count, rng)
+        elif cells is not None:
+            found = draw_means(cells.pooled, cells.correlation, count, rng)
+        else:
+            found = self._over_sites(count, rng)
+        draws = np.full((count, *self.estimate.shape), np.nan)
+        draws[:, self.identified] = found
+        return draws
 
-    def in_sites(
-        self, mean: np.ndarray, population: Population, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """For a basis of dummies: draws of each site's effects around `mean`, and whether it has an estimate of each.
-
-        Both are of the identified coefficients, and end in an axis of sites.
-        """
-        estimate, variance, design_factor = np.stack([self._own_estimates(site) for site in self.sites], axis=-1)
-        observed = np.isfinite(variance)
-        noise = np.divide(variance, design_factor, out=np.full(variance.shape, np.nan), where=observed)
-        stretch = stretch_of(np.nan_to_num(noise / np.nanmean(noise, axis=-1, keepdims=True), nan=1.0))
-        between = (CAUTION * population.sd[..., None] * stretch) ** 2
-        own_share = between / (between + variance)
-        centre = mean[..., None] + own_share * (estimate - mean[..., None])
-        return centre + np.sqrt((1 - own_share) * between) * rng.standard_normal(centre.shape), observed
+    def cells_in_sites(self) -> CellsInSites:
+        """For a basis of dummies, pool the sites' own estimates of each identified coefficient."""
+        by_site = np.stack([self._own_estimates(site) for site in self.sites], axis=-1)
+        estimate, relative, df, excess, pooled_variance, outcome_sd = by_site
+        variance = np.full(estimate.shape, np.inf)
+        for cell, seen in enumerate(pooled_variance > 0):
+            # A site's cell is often too small to show its own variance.
+            ratio = pool_variances(relative[cell, seen], df[cell, seen], excess[cell, seen])
+            variance[cell, seen] = ratio * pooled_variance[cell, seen]
+        pooled = [pool(*cell) for cell in zip(estimate, variance, outcome_sd, strict=True)]
+        return CellsInSites(estimate, variance, pooled, self._across_sites()[2])
 
     def _own_estimates(self, site: _Moments) -> np.ndarray:
-        """A site's estimates; their variances, infinite where it has none; and those if its residual SD were one."""
+        """A site's estimates, what `pool_variances` needs of them, their variances if outcomes vary alike, and its SD."""
         weight = np.diagonal(site.gram, axis1=1, axis2=2)[self.identified]
-        observed = weight > 0
-        weight = np.where(observed, weight, 1.0)
-        # A site's cell is often too small to show its own variance.
-        robust, pooled = self._covariances(site.regression, site.influence[:, self.identified] / weight)
-        variance = np.where(observed, np.maximum(np.diag(robust), np.diag(pooled)), np.inf)
+        weight = np.where(weight > 0, weight, np.inf)
+        influence = site.influence[:, self.identified] / weight
+        found = site.regression.estimates(influence)
         components = self._components(site.regression)
-        design_factor = np.diag(pooled) / (components.between + components.inside)
-        return np.array([site.sums[self.identified] / weight, variance, design_factor])
+        pooled = np.diag(components.covariance(influence))
+        relative = np.divide(np.nan_to_num(found.se) ** 2, pooled, out=np.zeros(len(pooled)), where=pooled > 0)
+        excess = np.fmax(components.relative_variance(influence) - 2 / found.df, 0)
+        outcome_sd = np.full(len(pooled), np.sqrt(components.between + components.inside))
+        return np.array([site.sums[self.identified] / weight, relative.round(14), found.df, excess, pooled, outcome_sd])
 
     def _influence(self, site: _Moments) -> np.ndarray:
         """Of a site's rows on the identified coefficients."""
@@ -144,21 +179,22 @@ class LocalEffects:
         df = np.nan_to_num(estimates.df, nan=1.0).clip(1, MOST_DF)
         return student_errors(steadied.correlation * np.outer(sd, sd), df, count, rng)
 
-    def _population(self, count: int, rng: np.random.Generator) -> Population:
+    def _across_sites(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The estimates' sampling variances; each site's pull on them, as (site, estimate); and their correlation."""
         robust, pooled = np.sum([self._covariances(site.regression, self._influence(site)) for site in self.sites], 0)
         np.fill_diagonal(robust, _never_certain(np.diag(robust), np.diag(pooled)))
-        weights = []
-        pulls = []
-        for site in self.sites:
-            weights.append(_times(self.inverse, site.gram.sum(axis=-1)))
-            pulls.append(_times(_inverse(self.gram - site.gram), site.sums - _times(site.gram, self.estimate)))
-        return Population.of(
-            self.estimate[self.identified],
-            errors=student_errors(robust, MOST_DF, count, rng),
-            weights=np.array(weights)[:, self.identified],
-            pulls=np.array(pulls)[:, self.identified],
-            rng=rng,
-        )
+        residuals = [site.sums - _times(site.gram, self.estimate) for site in self.sites]
+        pulls = _times(self.inverse, np.array(residuals))[:, self.identified]
+        return np.diag(robust), pulls, correlation_of(robust + pulls.T @ pulls)
+
+    def _over_sites(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """A small site has no whole curve of its own, so each stands in by its pull on the design-based mean."""
+        variance, pulls, correlation = self._across_sites()
+        sites = len(pulls)
+        pooled = []
+        for estimate, noise, own in zip(self.estimate[self.identified], variance, pulls.T, strict=True):
+            pooled.append(pool(estimate + sites * own, np.full(sites, sites * noise), outcome_sd=np.ones(sites)))
+        return draw_means(pooled, correlation, count, rng)
 
     def _covariances(self, regression: DesignRegression, influence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A site's robust covariance, and the one that it would have if its outcomes varied alike everywhere."""

@@ -1,7 +1,7 @@
 """Quantile effects across sites: their mean over the population of sites, each site's own, and a new site's.
 
-The mean is that of the sites' own effects at each level, in outcome units. A site is shrunk on the scale of its ranks,
-and its outcomes are read afterwards. So sites of any scale can learn from each other, and each keeps its spikes.
+At each level, the sites that lie outside a spike are pooled in outcome units. Those inside one have an effect that is
+known. A site is shrunk on the scale of its ranks, and its outcomes are read afterwards, so each keeps its spikes.
 """
 
 from dataclasses import dataclass
@@ -9,129 +9,142 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesrct.design_based.quantiles import Comparison, Support
-from bayesrct.models.design.model import CAUTION
+from bayesrct.design_based.random_errors import correlated_normals, correlation_of
+from bayesrct.design_based.variance import pool_variances
+from bayesrct.models.design.pooling import Pooled, SitePriors, draw_means, pool
 from bayesrct.models.design.site_quantiles import OwnQuantiles
-from bayesrct.models.design.site_scatter import SD_GRID, Population, draw_from_grid
-from bayesrct.models.scales import sd_of_effects
 
 Arms = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
 class PooledQuantiles:
-    """One treated arm's comparisons in the sites that have them, with those sites' `weights` in the mean."""
+    """One treated arm's comparisons in the sites that have them. Draws are (draw, level), and others (site, level).
+
+    `shares` are draws of the sites' shares of the population. Those `outside` a spike have the sampling `variance`,
+    and effects around `outside_mean`, with a hierarchy of `priors` for each level. `mean` and `sd` are over all sites.
+    """
 
     sites: list[OwnQuantiles]
-    weights: np.ndarray
-    population: Population
+    shares: np.ndarray
+    outside: np.ndarray
+    variance: np.ndarray
+    outside_mean: np.ndarray
+    priors: list[SitePriors]
+    correlation: np.ndarray
+    mean: np.ndarray
+    sd: np.ndarray
     support: Support
 
     @classmethod
     def of(
         cls, comparisons: list[Comparison], weights: np.ndarray, levels: np.ndarray, rng: np.random.Generator
     ) -> "PooledQuantiles":
-        """Find the population's mean and SD."""
+        """`weights` are the sites' own in the design-based mean."""
         sites = [OwnQuantiles.of(comparison, levels) for comparison in comparisons]
+        count = len(sites[0].gap)
         weights = weights / weights.sum()
         estimates = np.array([site.estimate for site in sites])
-        mean = weights @ estimates
-        errors = np.zeros(sites[0].gap.shape)
-        for weight, site in zip(weights, sites, strict=True):
-            errors += weight * site.errors
-        odds = np.divide(weights, 1 - weights, out=np.zeros(len(weights)), where=weights < 1)
-        population = Population.of(
-            mean,
-            errors=errors,
-            weights=np.broadcast_to(weights[:, None], estimates.shape),
-            pulls=odds[:, None] * (estimates - mean),
-            rng=rng,
-        )
-        return cls(sites=sites, weights=weights, population=population, support=comparisons[0].control.support)
+        outside = np.array([(site.movable > 0) & (site.scale > 0) for site in sites])
+        # Where no site is outside the spike, those that might be are stood in for below.
+        variance = np.full(estimates.shape, np.inf)
+        pooled = {}
+        for level in np.flatnonzero(outside.any(axis=0)):
+            own = outside[:, level]
+            variance[own, level], pooled[level] = _pool_level([sites[at] for at in np.flatnonzero(own)], levels, level)
 
-    def average(self, rng: np.random.Generator) -> Arms:
+        errors = sum(weight * site.errors for weight, site in zip(weights, sites, strict=True))
+        pulls = weights[:, None] * (estimates - weights @ estimates)
+        correlation = correlation_of(np.transpose(errors) @ errors / count + pulls.T @ pulls)
+        outside_mean = np.zeros((count, len(levels)))
+        if pooled:
+            known = list(pooled)
+            outside_mean[:, known] = draw_means(list(pooled.values()), correlation[np.ix_(known, known)], count, rng)
+
+        # The Bayesian bootstrap (Rubin 1981), since control outcomes and spikes are far from normal between sites.
+        shares = rng.dirichlet(len(sites) * weights, count)
+        inside = np.where(outside, 0.0, estimates)
+        share_outside = shares @ outside
+        priors = []
+        for level in range(len(levels)):
+            if level in pooled:
+                priors.append(pooled[level].site_priors(outside_mean[:, level], rng))
+                continue
+            # As many sites again might hold some that are outside, under a uniform prior on their share.
+            share_outside[:, level] = rng.binomial(len(sites), rng.beta(1, len(sites) + 1, count)) / len(sites)
+            outside_mean[:, level] = inside[:, level].mean() + _step_out(sites, levels[level]) * rng.normal(size=count)
+            priors.append(SitePriors(np.zeros(count), *np.empty((2, count, 0))))
+
+        of_inside = np.divide(
+            1 - share_outside, shares @ ~outside, out=np.zeros(outside_mean.shape), where=~outside.all(0)
+        )
+        mean = share_outside * outside_mean + of_inside * (shares @ inside)
+        outside_sd = np.column_stack([prior.sd for prior in priors])
+        square = share_outside * (outside_mean**2 + outside_sd**2) + of_inside * (shares @ inside**2)
+        sd = np.sqrt(np.maximum(square - mean**2, 0))
+        support = comparisons[0].control.support
+        return cls(sites, shares, outside, variance, outside_mean, priors, correlation, mean, sd, support)
+
+    def average(self) -> Arms:
         """Draws of each arm's quantiles, averaged over the population of sites."""
-        # The Bayesian bootstrap (Rubin 1981), since control outcomes are far from normal between sites.
-        shares = rng.dirichlet(len(self.sites) * self.weights, len(self.population.mean))
-        control = np.zeros(self.population.mean.shape)
-        for share, site in zip(shares.T, self.sites, strict=True):
+        control = np.zeros(self.mean.shape)
+        for share, site in zip(self.shares.T, self.sites, strict=True):
             control += share[:, None] * site.control
-        return _without_crossing(control, self.population.mean, self.support)
+        return _without_crossing(control, self.mean, self.support)
 
     def new_site(self, rng: np.random.Generator) -> Arms:
         """Draws of each arm's quantiles in a new site, which has the control outcomes and spikes of one of these."""
-        population = self.population
-        model_site = rng.integers(len(self.sites), size=len(population.mean))
-        control = np.empty(population.mean.shape)
-        in_spike = np.empty(control.shape, dtype=bool)
+        count = len(self.mean)
+        model_site = rng.integers(len(self.sites), size=count)
+        control, effect = np.empty((2, *self.mean.shape))
         for at, site in enumerate(self.sites):
             control[model_site == at] = site.control[model_site == at]
-            in_spike[model_site == at] = site.effect[model_site == at] == 0
-        # The sites outside a spike make up the whole of the mean and of the variance.
-        outside = np.maximum(1 - in_spike.mean(axis=0), 1 / len(control))
-        effect = population.mean / outside + population.sd / np.sqrt(outside) * population.normals(rng)
-        return _without_crossing(control, np.where(in_spike, 0.0, effect), self.support)
+            effect[model_site == at] = site.effect[model_site == at]
+        # Laplace's rule of succession gives the chance of leaving a spike that holds every site.
+        is_unlike_all = rng.random((count, 1)) < 1 / (len(self.sites) + 2)
+        is_outside = self.outside[model_site] | (is_unlike_all & ~self.outside.any(axis=0))
+        sd = np.column_stack([prior.sd for prior in self.priors])
+        of_outside = self.outside_mean + sd * correlated_normals(self.correlation, count, rng)
+        return _without_crossing(control, np.where(is_outside, of_outside, effect), self.support)
 
     def each_site(self, rng: np.random.Generator) -> tuple[list[Comparison], np.ndarray]:
         """The sites' comparisons after partial pooling, and their pooling factors as (site, level)."""
-        shifts = _Shifts.of(self.sites)
-        mean, sd = shifts.draw_population(self.population, rng)
+        places = self.outside.cumsum(axis=0) - 1
         comparisons = []
         factors = []
-        for site, variance, movable in zip(self.sites, shifts.variance, shifts.movable, strict=True):
+        for at, site in enumerate(self.sites):
+            centre, between, shrinkage = np.zeros((3, *self.mean.shape))
+            # A site that alone is outside a spike has no other to learn from.
+            for level in np.flatnonzero(self.outside[at] & (self.outside.sum(axis=0) > 1)):
+                centre[:, level] = self.priors[level].centre[:, places[at, level]]
+                between[:, level] = self.priors[level].variance[:, places[at, level]]
+                variance = self.variance[at, level]
+                shrinkage[:, level] = site.movable[level] * variance / (variance + between[:, level])
             # Moving each draw towards one from the prior gives a draw from the posterior.
-            from_prior = site.gap_at(site.scale * (mean + CAUTION * sd * self.population.normals(rng)))
-            shrinkage = movable * variance / (variance + (CAUTION * sd) ** 2)
+            from_prior = site.gap_at(centre + np.sqrt(between) * correlated_normals(self.correlation, len(centre), rng))
             comparisons.append(site.moved(shrinkage * (from_prior - site.gap)))
-            factors.append(movable * (variance / (variance + sd**2)).mean(axis=0))
+            factors.append(shrinkage.mean(axis=0))
         return comparisons, np.array(factors)
 
 
-@dataclass(frozen=True)
-class _Shifts:
-    """The sites' effects as shifts in rank, which are normal between sites. Each array is (site, level)."""
+def _pool_level(sites: list[OwnQuantiles], levels: np.ndarray, level: int) -> tuple[np.ndarray, Pooled]:
+    """The variances of these sites' effects at one level, and their hierarchy."""
+    gap_sd = np.array([site.gap_sd[level] for site in sites])
+    # How fast outcomes rise with rank. At the edge of a spike the effect barely varies, which does not make it certain.
+    rise = np.array([max(site.errors[:, level].std() / site.gap_sd[level], site.scale[level] / 2) for site in sites])
+    # It is read from the units within 1.6 errors of each arm's rank, and its square has half their degrees of freedom.
+    df = 1.6 * np.sqrt(8) * levels[level] * (1 - levels[level]) / gap_sd
+    typical = np.mean(rise**2)
+    rise = np.sqrt(typical * pool_variances(rise**2 / typical, df, np.zeros(len(df))))
+    variance = (rise * gap_sd) ** 2
+    return variance, pool(np.array([site.estimate[level] for site in sites]), variance, outcome_sd=rise)
 
-    value: np.ndarray
-    variance: np.ndarray
-    movable: np.ndarray
 
-    @classmethod
-    def of(cls, sites: list[OwnQuantiles]) -> "_Shifts":
-        scale = np.array([site.scale for site in sites])
-        movable = np.array([site.movable for site in sites]) * (scale > 0)
-        scale = np.where(scale > 0, scale, np.inf)
-        # At the edge of a spike the effect barely varies, which does not make the shift certain.
-        se = np.maximum([site.errors.std(axis=0) for site in sites] / scale, [site.gap_sd / 2 for site in sites])
-        # A site that alone is outside a spike has no other to learn from.
-        movable *= np.count_nonzero(movable, axis=0) > 1
-        # Medians are less noisy than the unbiased estimates, which matters more to one site.
-        medians = np.array([np.median(site.effect, axis=0) for site in sites])
-        return cls(value=medians / scale, variance=se**2, movable=movable)
-
-    def draw_population(self, population: Population, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Draws of the shifts' mean and SD, as (draw, level). A site counts as far as it is movable."""
-        counted = np.where(self.movable.any(axis=0), self.movable, 1.0)
-        values = np.where(counted > 0, self.value, np.nan)
-        typical = [sd_of_effects(*level) for level in zip(values.T, np.sqrt(self.variance).T, strict=True)]
-        grid = SD_GRID[:, None] * typical
-
-        mean, precision = self._given(grid, counted)
-        log_likelihood = -np.log(precision) / 2
-        for value, variance, weight in zip(self.value, self.variance, counted, strict=True):
-            total = variance + grid**2
-            log_likelihood -= weight * (np.log(total) + (value - mean) ** 2 / total) / 2
-        sd = draw_from_grid(grid, log_likelihood, population.correlation, len(population.mean), rng)
-        mean, precision = self._given(sd, counted)
-        return mean + population.normals(rng) / np.sqrt(precision), sd
-
-    def _given(self, sd: np.ndarray, counted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The estimate of the shifts' mean, and its precision, for each of these SDs."""
-        precision = np.zeros(sd.shape)
-        total = np.zeros(sd.shape)
-        for value, variance, weight in zip(self.value, self.variance, counted, strict=True):
-            own = weight / (variance + sd**2)
-            precision += own
-            total += own * value
-        return total / precision, precision
+def _step_out(sites: list[OwnQuantiles], level: float) -> float:
+    """How far from a spike the outcomes that are not in it typically lie."""
+    arms = [arm for site in sites for arm in (site.comparison.control, site.comparison.treated)]
+    distances = np.concatenate([np.abs(arm.values - arm.at(np.array([level]))) for arm in arms])
+    return float(np.median(distances[distances > 0])) if distances.any() else 0.0
 
 
 def _without_crossing(control: np.ndarray, effect: np.ndarray, support: Support) -> Arms:

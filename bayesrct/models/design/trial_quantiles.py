@@ -9,9 +9,8 @@ from bayesrct.core.limits import check_cells
 from bayesrct.core.streams import generator
 from bayesrct.design_based.quantiles import FEWEST_UNITS, Comparison, Support, compare_quantiles
 from bayesrct.models.design.estimates import Analysis, smallest_arm
-from bayesrct.models.design.local_effects import without_moderators
+from bayesrct.models.design.local_effects import weights_of_sites, without_moderators
 from bayesrct.models.design.quantile_pooling import Arms, PooledQuantiles
-from bayesrct.models.design.site_scatter import weights_of_sites
 from bayesrct.models.sample import Sample
 from bayesrct.models.specification import Specification
 
@@ -36,7 +35,7 @@ class TrialQuantiles:
         """In the trial, or averaged over the population of sites, as (draw, level, treated arm)."""
         if self.sample.site is None:
             return _stack([sites[0].quantiles() for sites in self.by_arm])
-        return _stack([pooled.average(self._rng("average")) for pooled in self._pooled])
+        return _stack([pooled.average() for pooled in self._pooled])
 
     def new_site(self) -> Arms:
         """In a site drawn afresh, as (draw, level, treated arm)."""
@@ -59,11 +58,10 @@ class TrialQuantiles:
 
     def site_sd(self) -> np.ndarray:
         """The SD of the effect between sites, as (draw, level, treated arm)."""
-        return np.stack([pooled.population.sd for pooled in self._pooled], axis=-1)
+        return np.stack([pooled.sd for pooled in self._pooled], axis=-1)
 
     @cached_property
     def _pooled(self) -> list[PooledQuantiles]:
-        # The sites count as they do in the average effect, which is then the mean of the effects at all levels.
         rng = self._rng("population")
         pooled = []
         for weights, compared in zip(weights_of_sites(self.spec).T, self.by_arm, strict=True):

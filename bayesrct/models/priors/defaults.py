@@ -1,15 +1,17 @@
 """Default priors. Each follows the scale of the data, so none depends on the units, and none on another prior."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bayesrct.core.errors import InputError
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.families import get_family
+from bayesrct.models.design.pooling import site_sd_prior
 from bayesrct.models.priors.links import family_priors
 from bayesrct.models.priors.takeup import takeup_defaults
-from bayesrct.models.specification import Column, Scale, Specification
+from bayesrct.models.scales import spread_of_effects
+from bayesrct.models.specification import Column, Scale, Specification, within_squares
 
 
 @dataclass(frozen=True)
@@ -33,21 +35,57 @@ def default_priors(spec: Specification) -> dict[str, PriorInForce]:
 
 
 def _of_parameters(spec: Specification) -> dict[str, PriorInForce]:
-    if not get_family(spec.family).is_linear:
+    if get_family(spec.family).is_linear:
+        priors = {column.name: _coefficient(column, spec) for column in spec.columns if column.ridge is None}
+        priors |= {scale.key: _scale(scale) for scale in spec.scales}
+        lkj = PriorInForce(Distribution("LKJ", {"eta": 2.0}), "mildly against extreme correlations")
+        priors |= {term.cor_key: lkj for term in spec.groups if term.blocks}
+    else:
         priors = {key: PriorInForce(*prior) for key, prior in family_priors(spec).items()}
-        return priors if spec.design is None else priors | _of_design_model(spec)
-    priors = {column.name: _coefficient(column, spec) for column in spec.columns if column.ridge is None}
-    priors |= {scale.key: _scale(scale) for scale in spec.scales}
-    lkj = PriorInForce(Distribution("LKJ", {"eta": 2.0}), "mildly against extreme correlations")
-    return priors | {term.cor_key: lkj for term in spec.groups if term.blocks}
+    return priors if spec.design is None else priors | _of_design_model(spec)
 
 
 def _of_design_model(spec: Specification) -> dict[str, PriorInForce]:
-    """The design's likelihood needs no help from a prior on the scale of the means, which would pull a noisy one."""
-    roles = ["intercept"]
-    if np.isinf(get_family(spec.family).link.largest_mean):
-        roles.append("effect")
-    return {column.name: _coefficient(column, spec) for column in spec.columns if column.role in roles}
+    """All in outcome units. Those that bear on the effects owe nothing to the sites' levels."""
+    assert spec.design is not None
+    inside = replace(spec, outcome_sd=_sd_inside_sites(spec))
+    priors = {}
+    of_levels = {}
+    for column, informed in zip(spec.columns, spec.design.informed, strict=True):
+        of_levels[column.ridge] = informed and not column.arm
+        if column.ridge is None:
+            priors[column.name] = _coefficient(column, spec if of_levels[None] else inside)
+    for scale in spec.scales:
+        if scale.role == "ridge":
+            columns = [column for column in spec.columns if column.ridge == scale.key]
+            ratio = 1.0 if columns[0].arm or of_levels[scale.key] else inside.outcome_sd / spec.outcome_sd
+            priors[scale.key] = _scale(replace(scale, typical=ratio * scale.typical))
+    return priors | _of_sites(spec)
+
+
+def _of_sites(spec: Specification) -> dict[str, PriorInForce]:
+    term = spec.site_term
+    if term is None or spec.sites is None:
+        return {}
+    own = spec.sites.own
+    scales = {scale.key: scale for scale in spec.scales}
+    priors = {}
+    for column, sd in zip(term.columns, term.sd, strict=True):
+        key = sd.keys[0]
+        priors[key] = _scale(scales[key])
+        if column.arm and (typical := spread_of_effects(own.value[:, column.arm], own.se[:, column.arm])):
+            rule = "around the SD of the sites' own effects and errors; for what their outcome SDs leave unexplained"
+            priors[key] = PriorInForce(site_sd_prior(typical / (column.sd or 1.0)), rule)
+    return priors
+
+
+def _sd_inside_sites(spec: Specification) -> float:
+    if spec.site_term is None:
+        return spec.outcome_sd
+    site = spec.site_term.group
+    residuals = spec.y - site.means(spec.y[:, None], spec.counts)[site.codes, 0]
+    squares = spec.counts @ residuals**2 + np.sum(within_squares(spec.size, spec.cell_sd))
+    return float(np.sqrt(squares / spec.counts.sum())) or spec.outcome_sd
 
 
 def _coefficient(column: Column, spec: Specification) -> PriorInForce:
@@ -55,12 +93,26 @@ def _coefficient(column: Column, spec: Specification) -> PriorInForce:
         mean = float(spec.ols.estimates.value[0])
         normal = Distribution("Normal", {"mu": mean, "sigma": 5 * spec.outcome_sd})
         return PriorInForce(normal, "the control arm's mean, give or take 5 outcome SDs")
+    if column.role == "effect" and np.isfinite(span := _span(spec)):
+        normal = Distribution("Normal", {"mu": 0.0, "sigma": span / 2})
+        return PriorInForce(normal, "half the outcome's range, which no effect can pass")
     # Nearly collinear terms, such as a year and its square, need large coefficients that almost cancel.
     own_sd = column.sd / column.inflation
     normal = Distribution("Normal", {"mu": 0.0, "sigma": 10 * spec.outcome_sd / own_sd})
     if column.role == "effect":
         return PriorInForce(normal, "10 outcome SDs")
     return PriorInForce(normal, "10 outcome SDs per SD of the covariate, given the others")
+
+
+def _span(spec: Specification) -> float:
+    """The range of an outcome that has bounds: a probability, two values, a rating, or a time up to a horizon."""
+    if spec.recorded is not None:
+        return spec.recorded.horizon or float(np.ptp(spec.recorded.scores))
+    if spec.is_of_estimates:
+        return np.inf
+    has_two_values = spec.size is None and np.isin(spec.y, [spec.y.min(), spec.y.max()]).all()
+    family = get_family(spec.family)
+    return float(np.ptp(spec.y)) if has_two_values and family.is_linear else family.link.largest_mean
 
 
 def _scale(scale: Scale) -> PriorInForce:

@@ -11,8 +11,8 @@ from bayesrct.design_based.blocks import Blocks
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.groups import renumber, sum_by
 from bayesrct.models.design.benchmark import across_sites
+from bayesrct.models.design.design_weights import weights_by_site
 from bayesrct.models.design.estimates import Analysis
-from bayesrct.models.design.site_weights import weights_by_site
 from bayesrct.models.specification import DesignEstimates
 
 # The places, in a site's joint estimates, of the effects of assignment on the outcome, on take-up, and on minus the

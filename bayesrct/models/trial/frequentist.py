@@ -1,6 +1,6 @@
 """The estimates that a specification carries: the design model's data, and those shown beside the posterior."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,9 +9,10 @@ from bayesrct.design_based.regression import Regression
 from bayesrct.models.design.as_written import written_benchmark, written_site_estimates
 from bayesrct.models.design.benchmark import design_benchmark, own_estimates
 from bayesrct.models.design.curvature import curvature
-from bayesrct.models.design.estimates import Analysis, stack_estimates
+from bayesrct.models.design.estimates import Analysis, SiteEstimates, stack_estimates
 from bayesrct.models.design.exposure import at_common_exposure
 from bayesrct.models.design.factor_basis import in_factor_basis
+from bayesrct.models.design.slopes import slope_estimates
 from bayesrct.models.sample import Sample
 from bayesrct.models.specification import Benchmark, DesignEstimates, Takeup
 from bayesrct.models.takeup.estimates import joint_estimates, two_stage
@@ -36,14 +37,15 @@ def estimate_as_written(sample: Sample, regression: Regression) -> Frequentist:
 
 def estimate_by_design(sample: Sample, family: str, takeup: str | None) -> Frequentist:
     """The estimates shown are linear. The design model's are sharpened by the family's link, if it has one."""
-    analysis, design, own = _analyse(sample)
+    analysis, sites, design, own = _analyse(sample)
     benchmark = design_benchmark(analysis, design, own)
     instrumented = None if takeup is None else two_stage(analysis, design, own)
 
     sharpened = own
     bend = curvature(analysis.sample, family)
     if bend is not None:
-        analysis, design, sharpened = _analyse(analysis.sample, bend)
+        analysis, sites, design, sharpened = _analyse(analysis.sample, bend)
+    design = replace(design, of_slopes=slope_estimates(analysis, sites, design))
     found = None
     if takeup is not None and instrumented is not None:
         found = Takeup(
@@ -55,13 +57,15 @@ def estimate_by_design(sample: Sample, family: str, takeup: str | None) -> Frequ
     return Frequentist(benchmark=benchmark, own=None if sample.site is None else own, design=design, takeup=found)
 
 
-def _analyse(sample: Sample, predicted: np.ndarray | None = None) -> tuple[Analysis, DesignEstimates, Estimates]:
+def _analyse(
+    sample: Sample, predicted: np.ndarray | None = None
+) -> tuple[Analysis, dict[int, SiteEstimates], DesignEstimates, Estimates]:
     analysis = Analysis(sample, predicted)
     sites = analysis.site_estimates()
     design = stack_estimates(analysis, sites)
     if sample.trial.factorial is not None and sample.site is None:
         design = in_factor_basis(analysis, sites[0], design)
-    return analysis, design, own_estimates(analysis, sites)
+    return analysis, sites, design, own_estimates(analysis, sites)
 
 
 def outcome_range(sample: Sample) -> float:

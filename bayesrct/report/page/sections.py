@@ -95,7 +95,7 @@ class Sections:
             wave = analysed_waves(self.fit).wave
         except NotApplicableError:
             return []
-        effects = wave_effects(self.fit.linear)
+        effects = wave_effects(self.fit)
         shown = shown_subgroups(self.fit.spec, wave)
         draws = [
             (self.names.of_level(wave.name, wave.labels[at]), effects.isel(wave=at)) for at in np.flatnonzero(shown)
@@ -120,7 +120,7 @@ class Sections:
 
     def subgroups(self) -> list[list[Chart]]:
         """For each column that the formula lets the effect differ by: each subgroup's effect, then differences."""
-        fit = self.fit.linear
+        fit = self.fit
         spec = fit.spec
         not_subgroups = [spec.cluster, None if spec.site_term is None else spec.site_term.group]
         if spec.trial is not None and spec.trial.waves is not None:

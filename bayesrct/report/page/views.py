@@ -17,7 +17,7 @@ from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.priors.takeup import COMPLIERS_KEY
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.refits import refits_of
-from bayesrct.posterior.sampling import sample_again
+from bayesrct.posterior.sampling import sample
 from bayesrct.posterior.tree import SAMPLE
 from bayesrct.report.page.terms import Names, Terms
 
@@ -64,7 +64,7 @@ def sample_views(fit: Fit, priors: Any, priors_of: str, terms: Terms, names: Nam
     views = []
     with progress_bar(len(models), "Priors") as bar:
         for name, model in models:
-            refit = fit if model.priors == fit.model.priors else Fit(sample_again(fit.tree, model))
+            refit = fit if model.priors == fit.model.priors else Fit(sample(model, fit.settings))
             is_default = model.priors == default.priors
             view = View(
                 name=f"{name} (the evidence alone)" if is_default and name != _TRIAL_ALONE else name,

@@ -1,0 +1,71 @@
+"""Bring a result in format 2, which bayesrct 0.2.0 wrote, up to format 3. Every stored draw stays as it is.
+
+A default fit then held draws of two models. It gains what a fit has now: the estimates of the slopes, by which it can
+be sampled again, and the average over its own units.
+"""
+
+from dataclasses import replace
+
+import xarray as xr
+
+from bayesrct.families import get_family
+from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.design.model import design_keys
+from bayesrct.models.sample import Sample
+from bayesrct.models.trial.frequentist import estimate_by_design
+from bayesrct.posterior import record, site_model
+from bayesrct.posterior.averages import sample_shares
+from bayesrct.posterior.linear import site_position
+from bayesrct.posterior.tree import DESIGN_GROUP
+
+_SLOPES = ["site_slope", "site_slope_loading"]
+
+
+def upgrade(tree: xr.DataTree) -> None:
+    """Rewrite a freshly loaded tree in place."""
+    if not record.has_model(tree):
+        return
+    model = record.read_model(tree)
+    if model.spec.site_term is not None and not model.spec.is_of_estimates:
+        _add_sample_averages(tree, model)
+    if model.spec.design is None:
+        return
+    tree[record.GROUP] = record.write_model(_as_declared_now(model))
+    for name in {"outcome_model", DESIGN_GROUP} & set(tree.children):
+        group = tree[name].to_dataset().reset_coords()
+        if _SLOPES[0] in group:
+            tree[site_model.GROUP] = group[_SLOPES]
+    if DESIGN_GROUP in tree.children and model.spec.site_term is not None:
+        _renumber_site_term(tree, site_position(model.spec))
+
+
+def _add_sample_averages(tree: xr.DataTree, model: BayesianModel) -> None:
+    posterior = tree["posterior"].to_dataset()
+    assert model.spec.site_term is not None
+    labels = model.spec.site_term.group.labels
+    if "site" not in posterior.dims or set(posterior["site"].to_numpy()) != set(labels):
+        # Only some sites were saved.
+        return
+    shares = xr.DataArray(sample_shares(model.spec), coords={"site": labels})
+    for name in ("effect", "control_mean"):
+        by_site = xr.DataArray(posterior[f"site_{name}"].variable, coords={"site": posterior["site"].variable})
+        posterior[f"sample_{name}"] = (by_site * shares).sum("site").variable
+    tree["posterior"] = posterior
+
+
+def _as_declared_now(model: BayesianModel) -> BayesianModel:
+    spec = model.spec
+    spec = replace(spec, design=estimate_by_design(Sample.of(spec), spec.family, takeup=None).design)
+    model = replace(model, spec=spec)
+    if get_family(spec.family).is_linear:
+        return model
+    # Its default priors on slopes and SDs were those of the link's scale.
+    keys = design_keys(spec) & set(model.priors) - {spec.columns[0].name, *spec.effect_keys}
+    return model.with_defaults([key for key in keys if not model.is_given(key)])
+
+
+def _renumber_site_term(tree: xr.DataTree, at: int) -> None:
+    """The design model's group may have left out the other group terms, and so numbered that of the sites 0."""
+    group = tree[DESIGN_GROUP].to_dataset()
+    if f"group_{at}" not in group:
+        tree[DESIGN_GROUP] = group.rename({f"group_0{end}": f"group_{at}{end}" for end in ("", "_level", "_term")})

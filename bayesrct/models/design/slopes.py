@@ -1,0 +1,113 @@
+"""What the rows say of the slopes that the design's regression only adjusts for, and how its estimates lean on them.
+
+An adjusted effect is the plain difference, less the covariates' imbalance times their slopes. So its error is that
+imbalance times the slopes' error, plus an error of its own. Written so, a prior or a ridge on the slopes acts on the
+effect, and under a wide prior the effect is as the design's regression has it.
+"""
+
+import numpy as np
+from scipy import linalg
+
+from bayesrct.design_based.adjustment import ridge_penalty
+from bayesrct.design_based.blocks import Blocks
+from bayesrct.design_based.components import Components
+from bayesrct.design_based.groups import renumber, sum_by, with_singles
+from bayesrct.design_based.regression import COLLINEAR, Regression
+from bayesrct.models.design.estimates import Analysis, SiteEstimates
+from bayesrct.models.design.pooling import relative_sds
+from bayesrct.models.sample import Sample
+from bayesrct.models.specification import DesignEstimates, SlopeEstimates, assign
+
+# With fewer degrees of freedom, Student's t has no variance.
+_FEWEST_DF = 3.0
+
+
+def slope_estimates(
+    analysis: Analysis, sites: dict[int, SiteEstimates], design: DesignEstimates
+) -> SlopeEstimates | None:
+    """From one regression on all sites, in which each counts by its precision. None if there are no such slopes."""
+    sample = analysis.sample
+    free = ~design.informed
+    if not free.any():
+        return None
+    site = np.zeros(len(sample.y), int) if sample.site is None else sample.site.codes
+    noise = relative_sds(design, len(analysis.rows))[site]
+    blocks = Blocks.of(sample.assignment)
+    weights = blocks.weights() / noise**2
+    assigned = assign(sample.x, sample.columns, sample.arms.codes)
+    x = assigned[:, free]
+
+    def apart_from(levels: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """What these levels and the other coefficients leave of each column; zero where that is only rounding."""
+        left = Regression(assigned[:, ~free], levels=levels, weights=weights, size=sample.size).residuals(values)
+        return left * (left.std(axis=0) > COLLINEAR * values.std(axis=0))
+
+    inside = apart_from(blocks.variance_levels(), np.column_stack([sample.y, x]))
+    compared = inside[:, 1:].copy()
+    # A covariate of the strata has no slope inside them, so its slope is that between them.
+    of_strata = ~compared.any(axis=0)
+    if of_strata.any():
+        compared[:, of_strata] = apart_from(renumber(site * len(sample.arms) + sample.arms.codes), x[:, of_strata])
+    regression = Regression(compared, weights=weights, size=sample.size, clusters=blocks.error_clusters(x.shape[1]))
+    influence = weights[:, None] * regression.basis
+
+    shrunk = np.array([column.ridge is not None for column in sample.columns])[free] & ~of_strata
+    residuals, spent = _residuals(sample, blocks, inside, shrunk, weights)
+    covariance, df = _covariance(sample, blocks, regression, influence * noise[:, None], residuals / noise, noise)
+    root = np.linalg.cholesky(covariance)
+    table = (sample.size[:, None] * influence).T @ np.column_stack([sample.y - sample.y.mean(), x])
+    table = linalg.solve_triangular(root, table, lower=True) if len(root) else table
+
+    by_site = [(analysis.rows[at], sample.size[analysis.rows[at], None] * one.influence) for at, one in sites.items()]
+    within = weights**2 @ (sample.within * (sample.assignment.clusters < 0))
+    totals = _totals(sample, weights[:, None] * np.column_stack([residuals, inside]))
+    squares = totals.T @ totals
+    squares[:2, :2] += within
+    return SlopeEstimates(
+        value=table[:, 0],
+        x=table[:, 1:],
+        df=max(df * (1 - spent / sample.size.sum()), _FEWEST_DF),
+        imbalance=np.vstack([own.T @ x[rows] for rows, own in by_site]),
+        loading=np.vstack([own.T @ regression.basis[rows] for rows, own in by_site]) @ root,
+        squares=squares[1:, 1:] / (squares[0, 0] or np.inf),
+    )
+
+
+def _residuals(
+    sample: Sample, blocks: Blocks, inside: np.ndarray, shrunk: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """Of the first column on the others, enlarged as in HC2; and the degrees of freedom that the slopes spend."""
+    y, x = inside[:, 0], inside[:, 1:]
+    penalty = ridge_penalty(x, y, shrunk, levels=blocks.variance_levels(), weights=weights, blocks=blocks)
+    regression = Regression(x, weights=weights, size=sample.size, penalty=penalty)
+    leverage = regression.leverage()
+    return regression.residuals(y) / np.sqrt(np.maximum(1 - leverage, COLLINEAR)), float(sample.size @ leverage)
+
+
+def _covariance(
+    sample: Sample,
+    blocks: Blocks,
+    regression: Regression,
+    influence: np.ndarray,
+    residuals: np.ndarray,
+    noise: np.ndarray,
+) -> tuple[np.ndarray, float]:
+    """The robust covariance, and its degrees of freedom.
+
+    A few units can't show the covariance of many slopes. So the one of equal variances counts as a unit for each slope,
+    as the weakest proper inverse-Wishart prior does.
+    """
+    within = sample.within / noise**2
+    units = sample.assignment.clusters
+    pooled = Components.of(residuals, size=sample.size, within=within, units=units, levels=blocks.variance_levels())
+    if not pooled.between + pooled.inside > (COLLINEAR * sample.sd()) ** 2:
+        return sample.sd() ** 2 * pooled.design_factors(influence)[1], pooled.df
+    pooled_share = influence.shape[1] / (influence.shape[1] + pooled.df)
+    robust = regression.score_covariance(influence, residuals, within)
+    return (1 - pooled_share) * robust + pooled_share * pooled.covariance(influence), pooled.df
+
+
+def _totals(sample: Sample, values: np.ndarray) -> np.ndarray:
+    """Of each cluster; for a row of separate people, what has the same sum of squares as theirs."""
+    clusters = sample.assignment.clusters
+    return sum_by(with_singles(clusters), values, np.where(clusters >= 0, sample.size, np.sqrt(sample.size)))

@@ -1,0 +1,20 @@
+"""The model as written: the formula as a model of the rows, under all of the user's priors."""
+
+from dataclasses import replace
+
+from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.takeup.priors import with_implied_priors
+
+
+def written_model(model: BayesianModel) -> BayesianModel:
+    """The model that ``likelihood="model"`` fits."""
+    spec = model.spec
+    if spec.design is None:
+        return model
+    model = with_implied_priors(model)
+    written = BayesianModel.of(replace(spec, design=None, takeup=None))
+    keys = [key for key in written.priors if model.is_given(key)]
+    if spec.recorded is not None:
+        # An ordinal or survival model has no parameter in outcome units.
+        keys = [key for key in keys if key not in (spec.columns[0].name, *spec.effect_keys)]
+    return replace(written, priors=written.priors | {key: model.priors[key] for key in keys})
