@@ -1,4 +1,4 @@
-"""Simulation-based calibration of the Gaussian models as written (Talts and others 2018).
+"""Simulation-based calibration of the design model, and of the Gaussian models as written (Talts and others 2018).
 
     python -m benchmarks.calibration [REPLICATIONS]
 
@@ -17,6 +17,7 @@ from scipy import stats
 
 import bayesrct as rct
 from bayesrct.distributions.distribution import Distribution
+from bayesrct.models.priors.defaults import PriorInForce
 
 NORMAL = Distribution("Normal", {"mu": 0, "sigma": 1})
 HALF_NORMAL = Distribution("HalfNormal", {"sigma": 1})
@@ -85,7 +86,57 @@ def site_quantities(fit, rng, effect, sd, first):
     }
 
 
-MODELS = {"single trial": single_trial, "joint site model": joint_sites, "Rubin's model": rubin}
+def trial_by_design(rng):
+    """The covariate is out of balance, so that its prior acts on the effect. The arms' variances differ."""
+    mode = rng.choice(2, p=TWO_MODES.args["w"])
+    effect = rng.normal(TWO_MODES.args["mu"][mode], TWO_MODES.args["sigma"][mode])
+    intercept, slope = rng.normal(size=2) * [1, 0.2]
+    treat = np.arange(200) % 2
+    data = pd.DataFrame({"treat": treat, "x": np.sin(np.arange(200)) + treat / 2})
+    data["y"] = intercept + effect * treat + slope * (data.x - data.x.mean()) + rng.normal(0, 2 + treat)
+    priors = {"Intercept": NORMAL, "treat": TWO_MODES, "x": Distribution("Normal", {"mu": 0, "sigma": 0.2})}
+    draws = rct.fit("y ~ treat + x", data, priors=priors, **sampling(rng, KEPT * THINNING)).posterior
+    return {
+        "effect": (effect, draws["effect"]),
+        "control mean": (intercept, draws["control_mean"]),
+        "slope": (slope, draws["coefficient"].sel(term="x")),
+    }
+
+
+def sites_by_design(rng):
+    """The default hierarchy, with fixed scales in place of those that its priors take from the data."""
+    outcome_sd = np.geomspace(3, 30, 7)
+    relative = outcome_sd / np.sqrt(np.mean(outcome_sd**2))
+    effect, control_mean, g, h = rng.normal(size=4)
+    sd = rng.gamma(2, 1 / 4)
+    slope_sd = sd * abs(0.3 * rng.standard_cauchy())
+    of_noise = g * stats.zscore(outcome_sd) + h / np.sqrt(7) + np.sqrt(0.1) * relative * rng.normal(size=7)
+    effects = rng.normal(effect, sd, 7) + slope_sd * of_noise
+    control_means = rng.normal(control_mean, abs(rng.normal()), 7)
+
+    site, treat = np.arange(14) // 2, np.arange(14) % 2
+    cells = pd.DataFrame({"site": site, "treat": treat, "n": 1000})
+    cells["y"] = rng.normal(control_means[site] + treat * effects[site], outcome_sd[site] / np.sqrt(1000))
+    cells["sd"] = outcome_sd[site] * np.sqrt(rng.chisquare(999, 14) / 999)
+    priors = {"Intercept": NORMAL, "treat": NORMAL, "sd(1|site)": HALF_NORMAL}
+    model = rct.Model("y ~ treat + (1 + treat | site)", cells, n="n", sd="sd", priors=priors)
+    # A prior that a user gives to this SD would leave out the sites' outcome SDs.
+    model._model.priors["sd(treat|site)"] = PriorInForce(Distribution("Gamma", {"alpha": 2, "beta": 4}), "fixed")
+    fit = model.fit(**sampling(rng, KEPT * THINNING))
+    return {
+        **site_quantities(fit, rng, effect, np.sqrt(sd**2 + slope_sd**2 * (g**2 + 0.1)), effects[0]),
+        "the noisiest site's effect": (effects[-1], fit.rct.site_effects().isel(site=-1)),
+        "a site's control mean": (control_means[3], fit.rct.site_effects("control_mean").isel(site=3)),
+    }
+
+
+MODELS = {
+    "default, single trial": trial_by_design,
+    "default, sites": sites_by_design,
+    "single trial": single_trial,
+    "joint site model": joint_sites,
+    "Rubin's model": rubin,
+}
 
 
 def replicate(function, name, replications, jobs):

@@ -100,7 +100,8 @@ def as_written(fit: Fit) -> xr.DataTree:
     Returns
     -------
     DataTree
-        A fit of its own, which answers every question of `fit.rct`.
+        A fit of its own, which answers the questions of `fit.rct`. For an ordinal or survival outcome it holds the
+        model's parameters alone.
 
     Examples
     --------

@@ -14,6 +14,7 @@ class Stream(IntEnum):
     MODES = 2
     CONTROL_MEANS = 3
     INDEPENDENCE_SAMPLER = 4
+    SITE_EFFECTS = 5
     INDIVIDUAL_EFFECTS = 20
     PREDICTION = 30
     # Each chain adds its own number.

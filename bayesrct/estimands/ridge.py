@@ -40,8 +40,8 @@ def ridge_coefficients(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
         order is weak evidence. The means for the sites' covariates are averages of conditional means, so that the
         order is not Monte Carlo noise.
 
-        Outside the Gaussian family they are on the link's scale, from `as_written()`. A hurdle has further rows, such as
-        ``"nonzero(effect)"``, for the log odds of a nonzero outcome.
+        Outside the Gaussian family they are on the link's scale, from `as_written()`. A hurdle has further rows,
+        such as ``"nonzero(effect)"``, for the log odds of a nonzero outcome.
 
     References
     ----------

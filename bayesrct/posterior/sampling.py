@@ -22,7 +22,7 @@ from bayesrct.posterior.within_support import within_support
 
 
 def sample(model: BayesianModel, settings: Settings) -> xr.DataTree:
-    """Fit a model under its one likelihood: that of the design's estimates if it has them, and else that of the rows."""
+    """Fit a model under its one likelihood: of the design's estimates if it has them, or else of the rows."""
     check_draws(settings, values_per_draw=_values_per_draw(model.spec))
     if model.spec.design is None:
         return _sample_as_written(model, settings)
@@ -43,9 +43,11 @@ def _values_per_draw(spec: Specification) -> int:
 def _sample_as_written(model: BayesianModel, settings: Settings) -> xr.DataTree:
     draws, engine = run_with_precise_studies(model, settings)
     rng = settings.rng(Stream.NEW_SITE)
+    # An ordinal or survival model has no link to the mean, and so has parameters alone.
+    estimands = None
     if get_family(model.spec.family).is_linear:
         estimands = linear_estimands(model.spec, draws, rng)
-    else:
+    elif model.spec.recorded is None:
         from bayesrct.posterior.linked import linked_estimands
 
         estimands = linked_estimands(model, draws, rng)

@@ -22,14 +22,15 @@ DESIGN_GROUP = "design_model"
 
 
 def build_tree(
-    model: BayesianModel, draws: Draws, estimands: Estimands, settings: Settings, engine: str
+    model: BayesianModel, draws: Draws, estimands: Estimands | None, settings: Settings, engine: str
 ) -> xr.DataTree:
     """Assemble a fit."""
     spec = model.spec
     index = {"chain": np.arange(settings.chains), "draw": np.arange(settings.draws)}
     variables: dict[str, Any] = {}
     coords: dict[str, Any] = dict(index)
-    _add_estimands(spec, estimands, variables, coords)
+    if estimands is not None:
+        _add_estimands(spec, estimands, variables, coords)
     drawn = _as_drawn(spec)
     for part in reversed(parts_of(drawn)):
         own: dict[str, Any] = {}

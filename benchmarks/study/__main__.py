@@ -12,16 +12,21 @@ from benchmarks.study import reviews
 from benchmarks.study.as_run import AsRun
 from benchmarks.study.beyond_mean import BeyondMean
 from benchmarks.study.composed import Composed
-from benchmarks.study.judging import judge, replicate
+from benchmarks.study.judging import AS_WRITTEN, LEAST_COVERAGE, judge, replicate
 from benchmarks.study.placebo import PLACEBOS
+from benchmarks.study.sites import SITES
+
+KINDS = ["composed", "sites", "families", "as_run", "beyond_mean", "reviews", "placebo"]
 
 
-def run(design, trials, further):
+def run(design, trials, further, as_written):
+    AS_WRITTEN.set(as_written)
+    bars = (design.skewed, getattr(design, "least_coverage", LEAST_COVERAGE))
     records_of = reviews.replicate if isinstance(design, reviews.Review) else replicate
     records = records_of(design, range(trials))
-    table = judge(records, design.skewed)
+    table = judge(records, *bars)
     if further and not table["passes"].all():
-        table = judge(pd.concat([records, records_of(design, range(trials, trials + further))]), design.skewed)
+        table = judge(pd.concat([records, records_of(design, range(trials, trials + further))]), *bars)
     print(f"{design.name}: {design}\n{table.round(3).to_string()}\n", flush=True)
     return table
 
@@ -37,6 +42,8 @@ def overview(table):
         "design's least": ("design coverage", "min"),
         "mean |bias|": ("bias", lambda bias: bias.abs().mean()),
         "most |bias|": ("bias", lambda bias: bias.abs().max()),
+        "median error": ("error ratio", "median"),
+        "most error": ("error ratio", "max"),
         "median width": ("width ratio", "median"),
         "most width": ("width ratio", "max"),
     }
@@ -45,7 +52,9 @@ def overview(table):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.study", description=__doc__)
-    parser.add_argument("kind", choices=["composed", "families", "as_run", "beyond_mean", "reviews", "placebo"])
+    parser.add_argument("kind", choices=KINDS)
+    parser.add_argument("--sites", choices=["with", "without"], help="take only the composed designs of this kind")
+    parser.add_argument("--as-written", action="store_true", help="fit each single trial's model as written too")
     parser.add_argument("--seed", type=int, default=1, help="composes the designs")
     parser.add_argument("--designs", type=int, default=60)
     parser.add_argument("--only", type=int, nargs="+", help="the numbers of the designs to run")
@@ -61,11 +70,16 @@ def main():
         designs = [BeyondMean.draw(arguments.seed, number) for number in range(arguments.designs)]
     elif arguments.kind == "reviews":
         designs = [reviews.Review.draw(arguments.seed, number) for number in range(arguments.designs)]
+    elif arguments.kind == "sites":
+        designs = SITES
     elif arguments.kind != "placebo":
         with_link = arguments.kind == "families"
         designs = [Composed.draw(arguments.seed, number, with_link=with_link) for number in range(arguments.designs)]
     designs = [designs[number] for number in arguments.only or range(len(designs))]
-    tables = Parallel(arguments.jobs)(delayed(run)(design, arguments.trials, arguments.further) for design in designs)
+    if arguments.sites:
+        designs = [design for design in designs if (design.traits["sites"] > 1) == (arguments.sites == "with")]
+    sizes = (arguments.trials, arguments.further)
+    tables = Parallel(arguments.jobs)(delayed(run)(design, *sizes, arguments.as_written) for design in designs)
     table = pd.concat(dict(zip((design.name for design in designs), tables, strict=True)), names=["design"])
     print(overview(table).round(3).to_string())
     print(table[~table["passes"]].round(3).to_string())

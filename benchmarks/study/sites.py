@@ -25,7 +25,7 @@ class Sites:
 
     @property
     def least_coverage(self):
-        return {"average": 0.85} if self.in_proportion else {"average": LEAST_COVERAGE}
+        return 0.85 if self.in_proportion else LEAST_COVERAGE
 
     def __str__(self):
         return "sites"

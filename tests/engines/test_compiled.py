@@ -4,7 +4,7 @@ import numba
 import numpy as np
 import pandas as pd
 import pytest
-from bayesrct.models.design.rows_model import model_of_rows
+from bayesrct.models.written import written_model
 from scipy import optimize, special, stats
 
 import bayesrct as rct
@@ -64,7 +64,7 @@ MODELS = {
 def model_of(name):
     kind, formula, options = MODELS[name]
     if kind in ("ordinal", "survival"):
-        return model_of_rows(rct.Model(formula, linked_trial(kind), family=kind, **options)._model)
+        return written_model(rct.Model(formula, linked_trial(kind), family=kind, **options)._model)
     return linked_model(formula, kind, **options)
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pymc as pm
 import pytensor
 import pytest
-from bayesrct.models.design.rows_model import model_of_rows
+from bayesrct.models.written import written_model
 from pytensor.graph import rewrite_graph
 from scipy import stats
 
@@ -400,7 +400,7 @@ def test_the_density_is_the_design_model_s_times_the_outcome_model_s(name):
     formula, frame, options = TRIALS[name]
     model = rct.Model(formula, frame, **options)._model
     export = exported(name)[1]
-    design, outcome = written(DesignModel.of(model).model), written(model_of_rows(model))
+    design, outcome = written(DesignModel.of(model).model), written(written_model(model))
     (point,) = export.points(1)
     first, second = len(design.value_vars), len(design.value_vars) + len(outcome.value_vars)
     wanted = log_density(design, point[:first]) + log_density(outcome, point[first:second])

@@ -152,7 +152,7 @@ class LocalEffects:
         return CellsInSites(estimate, variance, pooled, self._across_sites()[2])
 
     def _own_estimates(self, site: _Moments) -> np.ndarray:
-        """A site's estimates, what `pool_variances` needs of them, their variances if outcomes vary alike, and its SD."""
+        """A site's estimates, what `pool_variances` needs of them, their pooled variances, and its outcomes' SD."""
         weight = np.diagonal(site.gram, axis1=1, axis2=2)[self.identified]
         weight = np.where(weight > 0, weight, np.inf)
         influence = site.influence[:, self.identified] / weight
