@@ -56,7 +56,8 @@ def test_leaving_out_a_site_of_microdata_is_fitting_the_other_rows(site):
     model = read_model(rct.Model(formula, data, **cluster).fit(seed=1))
     expected = rct.fit(formula, data[data.site != site], seed=2, **({"priors": priors} if site else cluster))
     found = sample(without_site(model, site), Settings(3))
-    assert found.posterior["sigma_level"].equals(expected.posterior["sigma_level"])
+    written = [one.rct.as_written().posterior for one in (found, expected)]
+    assert written[0]["sigma_level"].equals(written[1]["sigma_level"])
     assert_same_posterior(found.rct.effect(), expected.rct.effect())
     assert_same_posterior(found.rct.site_effects().sel(site=3), expected.rct.site_effects().sel(site=3))
 

@@ -84,7 +84,7 @@ def test_awkward_column_names_work_in_formulas_and_prior_keys(name):
     data = firms().rename(columns={"x": name})
     fit = rct.fit(f"y ~ treat + `{name}`", data, priors={f"`{name}`": prior}, seed=1)
     assert fit.rct.effect().equals(rct.fit("y ~ treat + x", firms(), priors={"x": prior}, seed=1).rct.effect())
-    assert len(fit.rct.summary()) == 5
+    assert len(fit.rct.summary()) == 3
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,7 @@ def test_any_pymc_distribution_and_a_hyperprior_have_their_own_densities():
 )
 def test_a_prior_that_pymc_can_t_honour_is_refused_before_sampling(key, prior, message):
     with pytest.raises(rct.InputError, match=message):
-        rct.fit("y ~ treat", firms(), priors={key: prior})
+        rct.fit("y ~ treat", firms(), priors={key: prior}, likelihood="model")
 
 
 def test_bridge_sampling_finds_the_masses_of_distant_modes_in_many_dimensions():

@@ -4,13 +4,13 @@ import numba
 import numpy as np
 import pandas as pd
 import pytest
-from bayesrct.models.written import written_model
 from scipy import optimize, special, stats
 
 import bayesrct as rct
 from bayesrct.engines.compiled.laplace import laplace_fit
 from bayesrct.engines.compiled.layout import Layout
 from bayesrct.families import elementary
+from bayesrct.models.written import written_model
 from bayesrct.posterior.prediction import covariate_predictions
 from tests.bambi_models import Built, differences, interpret, log_volume
 from tests.trials import assert_moments, assert_same_posterior, firms, linked_model, linked_trial, posterior_mode

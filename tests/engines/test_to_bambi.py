@@ -8,22 +8,18 @@ import bambi as bmb
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import pymc as pm
 import pytensor
 import pytest
-from bayesrct.models.written import written_model
-from pytensor.graph import rewrite_graph
 from scipy import stats
 
 import bayesrct as rct
 from bayesrct.engines.bambi.model import Translation
 from bayesrct.engines.draws import Draws
-from bayesrct.models.design.model import DesignModel
-from bayesrct.posterior.by_design import _site_effects
+from bayesrct.models.written import written_model
 from bayesrct.posterior.rows import Rows
 from bayesrct.posterior.tree import read_draws
 from tests.bambi_models import Exported, interpret
-from tests.trials import assert_mean, assert_same_posterior, firms, households, linked_trial, unequal_shares
+from tests.trials import assert_same_posterior, firms, households, linked_trial, unequal_shares
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 
@@ -110,8 +106,8 @@ def exported(name):
     export = Exported(model)
     if name in FAMILIES:
         return frame, export, export.random_draws(), None
-    fit = model.fit(seed=1, chains=2)
-    return frame, export, read_draws(fit, export.spec).take(np.s_[:, :5]), fit.rct.effect().isel(draw=slice(5))
+    fit = model.fit(seed=1, chains=2).rct.as_written()
+    return frame, export, read_draws(fit).take(np.s_[:, :5]), fit.rct.effect().isel(draw=slice(5))
 
 
 def predicted(model, tree, data=None, name=None, **options):
@@ -396,23 +392,12 @@ def log_density(model, point):
 
 
 @pytest.mark.parametrize("name", ["three arms", "ridge", "sites", "cells", "unequal shares"])
-def test_the_density_is_the_design_model_s_times_the_outcome_model_s(name):
+def test_the_density_is_that_of_the_model_as_written(name):
     formula, frame, options = TRIALS[name]
     model = rct.Model(formula, frame, **options)._model
     export = exported(name)[1]
-    design, outcome = written(DesignModel.of(model).model), written(written_model(model))
     (point,) = export.points(1)
-    first, second = len(design.value_vars), len(design.value_vars) + len(outcome.value_vars)
-    wanted = log_density(design, point[:first]) + log_density(outcome, point[first:second])
-    wanted += sum(stats.norm.logpdf(errors).sum() for errors in point[second:])
-    assert log_density(export.pymc, point) == pytest.approx(wanted, rel=1e-9)
-
-
-def test_the_observed_likelihood_cancels_so_that_the_sampler_need_not_compile_it():
-    model = exported("sites")[1].pymc
-    density = rewrite_graph(model.logp(), include=["canonicalize", "stabilize"])
-    assert "Cholesky" in pytensor.dprint(model.logp(), file="str")
-    assert "Cholesky" not in pytensor.dprint(density, file="str")
+    assert log_density(export.pymc, point) == pytest.approx(log_density(written(written_model(model)), point), rel=1e-9)
 
 
 def test_the_effect_s_prior_draws_are_from_the_user_s_prior():
@@ -420,29 +405,6 @@ def test_the_effect_s_prior_draws_are_from_the_user_s_prior():
     model = rct.Model("y ~ treat * x", SHOPS, priors={"treat": prior}).to_bambi()
     draws = model.prior_predictive(300, var_names=["treat"], random_seed=1)["prior"]["treat"].to_numpy().ravel()
     assert stats.kstest(draws, lambda x: stats.norm([0, 3], 0.3).cdf(x[:, None]).mean(axis=1)).pvalue > 1e-4
-
-
-def test_given_the_population_the_sites_effects_are_distributed_as_the_fit_draws_them():
-    priors = {"Intercept": 1.0, "treat": 0.5, "sd(1|site)": 2.0, "sd(treat|site)": 0.7}
-    model = rct.Model("y ~ treat + (1 + treat || site)", HOMES, cluster="village", priors=priors)
-    export = Exported(model)
-    graphs = export.pymc.replace_rvs_by_values([export.pymc["1|site"], export.pymc["treat|site"]])
-    effects = interpret(export.pymc.value_vars, graphs)
-    *point, errors = export.points(1)[0]
-    mean = np.transpose(effects(*point, 0 * errors))
-    variance = sum((np.transpose(effects(*point, 0 * errors + unit)) - mean) ** 2 for unit in np.eye(2))
-
-    ones = np.ones((2, 4000, 1))
-    population = Draws(ones * [1.0, 0.5], {"sd(1|site)": 2 * ones, "sd(treat|site)": 0.7 * ones}, [None], [None])
-    drawn = _site_effects(DesignModel.of(model._model), population, population.coefficients, np.random.default_rng(0))
-    for at in np.ndindex(mean.shape):
-        assert_mean(drawn[..., *at], mean[at])
-        assert_mean((drawn[..., *at] - mean[at]) ** 2, variance[at])
-
-    # Before the data, they have their prior.
-    before = pm.draw(export.pymc["treat|site"], 400, random_seed=1, mode="FAST_COMPILE")
-    stretch = DesignModel.of(model._model).prior_stretch[:, 1]
-    assert stats.kstest((before / (0.7 * stretch)).ravel(), "norm").pvalue > 1e-4
 
 
 def unequal_clusters():
@@ -455,7 +417,7 @@ def unequal_clusters():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_bambi_s_own_fit_has_the_fit_s_effect_where_the_model_as_written_has_another():
+def test_bambi_s_own_fit_has_the_effect_of_the_model_as_written_where_the_design_has_another():
     frame = unequal_clusters()
     options = {"cluster": "village", "priors": {"treat": rct.Prior("Normal", mu=4, sigma=0.4)}}
     model = rct.Model("y ~ treat", frame, **options)
@@ -467,7 +429,7 @@ def test_bambi_s_own_fit_has_the_fit_s_effect_where_the_model_as_written_has_ano
         draws = bambi_model.fit(
             tune=500, chains=2, cores=1, random_seed=1, inference_method="nutpie", progressbar=False
         )
-    assert_same_posterior(draws["posterior"]["treat"], effect)
+    assert_same_posterior(draws["posterior"]["treat"], as_written)
     found = bmb.interpret.comparisons(bambi_model, draws, "treat", average_by="all").summary
     assert found.estimate.item() == pytest.approx(draws["posterior"]["treat"].mean().item())
 

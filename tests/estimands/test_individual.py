@@ -85,7 +85,7 @@ def test_with_sites_and_moderators_units_average_to_their_sites_effect():
 def test_a_prior_on_rho_is_cut_to_what_a_correlation_can_be(fit):
     spread = (
         fit.rct.individual_effects(rct.ElicitedPrior(1, 0.8, 0.3), shape="normal").var("unit")
-        / fit.posterior["sigma"] ** 2
+        / fit.rct.as_written().posterior["sigma"] ** 2
     )
     assert spread.mean() == pytest.approx(2 * (1 - stats.truncnorm.mean(-6, 2 / 3, 0.8, 0.3)), rel=0.05)
     with pytest.raises(InputError, match="rescale"):

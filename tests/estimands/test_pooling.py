@@ -56,13 +56,11 @@ def test_no_pooling_is_the_reported_table_and_full_pooling_its_weighted_mean(fix
 
 
 def test_conditional_means_agree_with_the_draws_where_clusters_lie_inside_sites():
-    fit = rct.fit("y ~ treat + x + (1 + treat + x | site)", households(), cluster="village", seed=1)
+    fit = rct.fit("y ~ treat + x + (1 + treat + x | site)", households(), cluster="village", seed=1).rct.as_written()
     spec = read_model(fit).spec
     draws = read_draws(fit, spec)
     effects = draws.group_effects[[term.role for term in spec.groups].index("site")]
-    gaps = effects - np.concatenate([block.effects for block in site_likelihoods(spec, draws, as_shrunk=True)]).reshape(
-        effects.shape
-    )
+    gaps = effects - np.concatenate([block.effects for block in site_likelihoods(spec, draws)]).reshape(effects.shape)
     for gap in np.moveaxis(gaps.reshape(4, 1000, -1), -1, 0):
         assert_mean(gap, 0)
     assert gaps.std() < effects.std(axis=(0, 1)).mean() / 2

@@ -143,12 +143,15 @@ def test_pooled_sites_keep_their_own_spikes_and_scales(sites):
     assert (sites.rct.quantile_effects(0.45, of="new_site") == 0).mean() == pytest.approx(5 / 7, abs=0.05)
 
 
-def test_a_spike_of_every_site_is_one_of_the_average_and_of_a_new_site():
+def test_a_spike_of_every_site_leaves_the_average_and_a_new_site_a_mass_at_zero():
     data = trial(2400).assign(site=np.arange(2400) // 600)
     result = fit(data.assign(y=profit(data.e + 0.1 * data.treat)), "treat + (1 + treat | site)")
-    for of in ("effect", "sites", "new_site"):
-        assert (result.rct.quantile_effects(NINETEEN, of=of).sel(quantile=0.5) == 0).all()
-    assert "inside a spike in every site" in result.rct.quantile_summary().attrs["notes"][-1]
+    # Under a uniform prior on the share outside it, four more sites are all inside with probability 5/9, and one 5/6.
+    for of, mass in {"sites": 1, "effect": 5 / 9, "new_site": 5 / 6}.items():
+        assert (result.rct.quantile_effects(0.5, of=of) == 0).mean() == pytest.approx(mass, abs=0.05 * (mass < 1))
+    lower, upper = result.rct.quantile_effects(0.5).quantile([0.025, 0.975])
+    assert lower < 0 < upper
+    assert "inside a spike in the sites" in result.rct.quantile_summary().attrs["notes"][-1]
 
 
 def test_sites_that_differ_pool_little_and_average_to_the_general_effect():

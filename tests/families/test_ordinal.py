@@ -41,7 +41,8 @@ def test_the_streptomycin_trial_has_its_known_odds_ratio(shared_csv):
 
 
 def test_the_effect_is_that_of_a_gaussian_fit_of_the_scores(fit):
-    gaussian = rct.fit("score ~ treat", patients(), seed=1)
+    half_range = rct.Prior("Normal", mu=0, sigma=np.ptp(patients()["score"]) / 2)
+    gaussian = rct.fit("score ~ treat", patients(), priors={"treat": half_range}, seed=1)
     np.testing.assert_allclose(fit.rct.effect(), gaussian.rct.effect())
 
 

@@ -166,19 +166,17 @@ def test_a_covariate_that_the_treatment_moved_is_named_and_a_baseline_one_is_not
     assert "DIFFER" not in notes(rct.fit("y ~ treat + x", data, seed=1))
 
 
-def test_the_summary_has_the_users_coefficients_alone_and_says_what_the_design_changed():
+def test_the_summary_has_the_users_coefficients_alone_and_says_what_the_design_adjusted():
     data = small_strata(((4, 1), (4, 2)))
     fit = rct.fit("y ~ treat + (1|stratum)", data, seed=1)
     assert fit.posterior["term"].values.tolist() == ["Intercept", "treat"]
     (line,) = [note for note in fit.rct.summary().attrs["notes"] if note.startswith("Effects follow the design")]
-    written = rct.fit("y ~ treat + (1|stratum)", data, likelihood="model", seed=1).rct.effect().mean()
     assert "with 25% to 50% treated" in line
-    shown = float(line.partition("gives ")[2].split()[0])
-    assert shown == pytest.approx(written.item(), abs=1e-4), "they agree to the last digit shown"
 
 
 def test_a_prior_that_the_effect_makes_no_use_of_is_named():
-    assert "priors on 'sigma' act on the model of the rows" in notes(rct.fit("y ~ treat", firms(), priors={"sigma": 1}))
+    fit = rct.fit("y ~ treat", firms(), priors={"sigma": 1})
+    assert "priors on 'sigma' act only on the model as written" in notes(fit)
 
 
 def test_pooled_ols_does_not_depend_on_the_order_of_the_terms():

@@ -25,9 +25,11 @@ def test_cell_summaries_give_the_posterior_of_their_microdata():
     models = rct.Model(formula, data), rct.Model(formula, cells, n="n", sd="sd")
     assert models[0].priors.equals(models[1].priors)
     fits = [one.fit(seed=seed) for seed, one in enumerate(models)]
-    for name in ("effect", "effect_site_sd", "sigma_ratio"):
-        assert_same_posterior(*(fit.posterior[name].squeeze() for fit in fits))
-    assert_same_posterior(*(fit.posterior["sigma"][..., 0] for fit in fits))
+    written = [fit.rct.as_written().posterior for fit in fits]
+    for name in ("effect", "effect_site_sd"):
+        assert_same_posterior(*(fit.posterior[name] for fit in fits))
+    assert_same_posterior(*(posterior["sigma_ratio"].squeeze() for posterior in written))
+    assert_same_posterior(*(posterior["sigma"][..., 0] for posterior in written))
     assert fits[0].rct.own_estimates()["sd"].values == pytest.approx(fits[1].rct.own_estimates()["sd"].values)
 
 
@@ -60,7 +62,7 @@ def test_cluster_labels_are_local_and_a_site_without_them_was_randomised_individ
         for rows in (data, data.assign(village=data.village + 100 * data.site))
     ]
     assert fits[0].rct.effect().equals(fits[1].rct.effect())
-    sd = fits[0].posterior["sd"].median(["chain", "draw"]).to_series().filter(like="village")
+    sd = fits[0].rct.as_written().posterior["sd"].median(["chain", "draw"]).to_series().filter(like="village")
     assert list(sd.index) == [f"sd(1|village)[{site}]" for site in range(1, 5)]
     assert sd.iloc[-1] > 20 * sd.iloc[:-1].max()
 

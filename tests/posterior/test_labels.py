@@ -35,7 +35,7 @@ def fit():
 )
 def test_reordered_sites_arms_and_terms_keep_their_numbers(fit, question):
     backwards = slice(None, None, -1)
-    reordered = fit.isel(site=ORDER, arm=[1, 0], term=backwards, group_0_level=backwards, sd_term=backwards)
+    reordered = fit.isel(site=ORDER, arm=[1, 0], term=backwards, group_1_level=backwards, sd_term=backwards)
     expected = question(fit).isel(site=ORDER, arm=[1, 0], missing_dims="ignore")
     xr.testing.assert_allclose(question(reordered), expected)
 
@@ -89,7 +89,7 @@ def test_some_of_the_sites_give_their_own_draws_and_no_pooling_factor(fit):
 
 @pytest.mark.parametrize("plot", [az.plot_trace, az.plot_dist, az.plot_energy])
 def test_arvizs_plots_need_no_arguments_however_many_strata_there_are(plot):
-    stratified = rct.fit("y ~ treat + x + (1|strata)", firms(400), seed=1, draws=50, chains=2)
+    stratified = rct.fit("y ~ treat + x + (1|strata)", firms(400), seed=1, draws=50, chains=2).rct.as_written()
     assert plot(stratified).viz["figure"].item().axes
     assert stratified["posterior"]["group_0"].sizes["group_0_level"] == 100
     plt.close("all")

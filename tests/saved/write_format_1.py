@@ -74,9 +74,9 @@ RESULTS = {make.__name__: make for make in (unequal_shares, unequal_clusters, jo
 
 
 def released_summary(fit):
-    """The summary, without the rows for each level of a moderator, which 0.1.0 did not have."""
+    """The summary, without the rows for each level of a moderator or for the sample, which 0.1.0 did not have."""
     summary = fit.rct.summary()
-    return summary[~summary.index.str.match(r"effect\[.*=")]
+    return summary[~summary.index.str.match(r"effect\[.*=|sample effect")]
 
 
 def questions(result):

@@ -45,14 +45,18 @@ def reduce(model: BayesianModel, plan: Plan) -> Reduction:
     spec = model.spec
     precision = spec.counts if spec.known_sd is None else spec.counts / spec.known_sd**2
     x = spec.matrix()
-    origin, error = _least_squares(x, spec.y, precision, spec.outcome_sd)
+    # A column under a product of scales may repeat the intercept's, and must not take a share of the outcome's level.
+    is_measured = np.array([column.ratio is None for column in spec.columns]) & x.any(axis=0)
+    origin, error = np.zeros(len(is_measured)), np.ones(len(is_measured))
+    measured = x if is_measured.all() else x[:, is_measured]
+    origin[is_measured], error[is_measured] = _least_squares(measured, spec.y, precision, spec.outcome_sd)
     tables = PriorTables(model, plan, origin, error)
 
     dummies = [_dummies(spec.groups[at]) for at in plan.crossed]
     sloped = None if plan.sloped is None else spec.groups[plan.sloped]
     site_columns, extra = _site_columns(spec, sloped, width=sum(block.shape[1] for block in (x, *dummies)))
     columns = np.column_stack([x, *dummies, *extra, x @ origin - spec.y])
-    del x
+    del x, measured
     # The kernel wants the effect as the last coefficient, and the outcome after it.
     coefficients = sorted(range(columns.shape[1] - 1), key=lambda at: at == plan.effect)
     rows = _Rows(

@@ -154,11 +154,17 @@ def stack_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> Desi
     """Steady the sites' variances, and lay their estimates out as the rows of one table."""
     found = list(sites.values())
     pooled = _pooled_components([site.components for site in found], analysis.sample.sd())
+    kurtosis = np.median([site.components.kurtosis for site in found])
     steadied = []
     design_variances = []
     for site in found:
         alike = replace(pooled, units=site.components.units, size=site.components.size)
-        own = site.components if site.components.df else alike
+        own = site.components
+        if not own.df:
+            own = alike
+        elif own.between + own.inside <= 1e-18 * pooled.inside and len(found) > 1:
+            # A small site that missed the rare values shows neither their variance nor their kurtosis.
+            own = replace(alike, kurtosis=kurtosis, df=own.df)
         steadied.append(Steadied.of(site.estimates.inflated(site.shortfall), own, site.influence))
         design_variances.append(np.diag(alike.covariance(site.influence)))
     quantity = np.concatenate([site.quantity for site in found])

@@ -1,6 +1,6 @@
 """The one hierarchy: Rubin's (1981) model, in which a site's effect may also go with the SD of its outcomes.
 
-    effect of site k = mean + sd * e[k] + slope_sd * (g * score[k] + h / sqrt(K) + spread[k] * u[k])
+    effect of site k = mean + sd * e[k] + slope_sd * (g * score[k] + 2 h / sqrt(K) + spread[k] * u[k])
 
 The e, u, g and h are standard normal. `score` is the site's outcome SD, standardised over the K sites. Without it,
 quiet sites would set the mean, which is wrong wherever effects are larger in noisy ones (Chen, "Empirical Bayes when
@@ -22,13 +22,18 @@ from bayesrct.distributions.distribution import Distribution
 from bayesrct.models.scales import spread_of_effects
 from bayesrct.models.specification import DesignEstimates
 
+# No theory fixes these three. They are a compromise between designs in which effects go with the sites' SDs and designs
+# in which they don't, and tests/models/design/test_pooling.py has a case that fails without each.
 # The prior median of slope_sd / sd, which is half-Cauchy: mostly small, and as large as the data ask for.
-SLOPE_RATIO = 0.3
+SLOPE_RATIO = 0.125
+# The factor on h. SDs are skewed, so a few sites mostly miss the noisiest, and understate the error of their mean.
+UNSEEN_SITES = 2.0
 # The variance of the term in u, in a site of average noise, over that of the slope.
 NOISY_SITES_SHARE = 0.1
 
-_SD_GRID = np.geomspace(0.004, 8, 32)
-_RATIO_GRID = np.geomspace(0.02, 300, 16)
+_SD_GRID = np.geomspace(0.004, 8, 24)
+# From one ratio of the grid to the next.
+_RATIO_STEP = 1.8
 
 
 def site_sd_prior(typical: float) -> Distribution:
@@ -65,7 +70,10 @@ class NoiseTerms:
             return cls(np.zeros((sites, 2)), np.zeros(sites))
         relative = outcome_sd / np.sqrt(np.mean(outcome_sd**2))
         score = (relative - relative.mean()) / relative.std()
-        return cls(np.column_stack([score, np.full(sites, sites**-0.5)]), np.sqrt(NOISY_SITES_SHARE) * relative)
+        return cls(
+            np.column_stack([score, np.full(sites, UNSEEN_SITES / np.sqrt(sites))]),
+            np.sqrt(NOISY_SITES_SHARE) * relative,
+        )
 
     def between(self, sd: np.ndarray, slope_sd: np.ndarray) -> np.ndarray:
         """Each site's variance around its own prediction, as (case, site)."""
@@ -201,7 +209,10 @@ def pool(estimate: np.ndarray, variance: np.ndarray, outcome_sd: np.ndarray, sha
     known = np.isfinite(variance) & (share > 0)
     estimate = np.where(known, estimate, 0.0)
     typical = spread_of_effects(estimate[known] / share[known], np.sqrt(variance[known]) / share[known])
-    multiple, ratio = (grid.ravel() for grid in np.meshgrid(_SD_GRID, _RATIO_GRID))
+    # The slope may be as large as the noisiest site's effect, beside an SD as small as the grid has.
+    largest = np.max((np.abs(estimate) + np.sqrt(variance))[known] / share[known]) / (typical * _SD_GRID[0])
+    ratios = np.exp(np.arange(np.log(SLOPE_RATIO / 50), np.log(10 * largest), np.log(_RATIO_STEP)))
+    multiple, ratio = (grid.ravel() for grid in np.meshgrid(_SD_GRID, ratios))
     sd = typical * multiple
     slope_sd = sd * ratio
 

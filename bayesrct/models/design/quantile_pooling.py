@@ -7,6 +7,7 @@ known. A site is shrunk on the scale of its ranks, and its outcomes are read aft
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from bayesrct.design_based.quantiles import Comparison, Support
 from bayesrct.design_based.random_errors import correlated_normals, correlation_of
@@ -129,9 +130,13 @@ class PooledQuantiles:
 
 def _pool_level(sites: list[OwnQuantiles], levels: np.ndarray, level: int) -> tuple[np.ndarray, Pooled]:
     """The variances of these sites' effects at one level, and their hierarchy."""
-    gap_sd = np.array([site.gap_sd[level] for site in sites])
+    # With few clusters the ranks' errors have long tails, so their SD is read from their middle.
+    gap_sd = np.array([np.ptp(np.quantile(site.gap[:, level], special.ndtr([-1, 1]))) / 2 for site in sites]).clip(
+        1e-12
+    )
     # How fast outcomes rise with rank. At the edge of a spike the effect barely varies, which does not make it certain.
-    rise = np.array([max(site.errors[:, level].std() / site.gap_sd[level], site.scale[level] / 2) for site in sites])
+    rise = np.array([site.errors[:, level].std() for site in sites]) / gap_sd
+    rise = np.maximum(rise, [(1 - site.movable[level]) * site.scale[level] / 2 for site in sites])
     # It is read from the units within 1.6 errors of each arm's rank, and its square has half their degrees of freedom.
     df = 1.6 * np.sqrt(8) * levels[level] * (1 - levels[level]) / gap_sd
     typical = np.mean(rise**2)
