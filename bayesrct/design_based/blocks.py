@@ -25,8 +25,6 @@ from bayesrct.design_based.groups import per_group, renumber, sum_by, with_singl
 # Both forms are unbiased for people. With fewer in an arm, a level for each arm would cost covariates much precision.
 PEOPLE_FOR_OWN_LEVEL = 10
 CLUSTERS_FOR_OWN_LEVEL = 2
-# With fewer spare rows than this, binomial counts are a table of totals, whose trials are separate people.
-ROWS_TO_CLUSTER = 10
 STRATA_TO_CLUSTER = 10
 
 
@@ -84,13 +82,10 @@ class Blocks:
         assignment = self.assignment
         return assignment.stands_for * assignment.response / self.shares[assignment.strata, assignment.arms]
 
-    def error_clusters(self, columns: int = 0) -> np.ndarray:
-        """The groups by which errors are clustered, in a regression on this many columns; -1 for separate units."""
+    def error_clusters(self) -> np.ndarray:
+        """The groups by which errors are clustered; -1 for separate units."""
         strata = self.assignment.strata
         clusters = self.assignment.clusters
-        spare_rows = len(strata) - self.level_table.max() - 1 - columns
-        if self.assignment.correlated and spare_rows >= ROWS_TO_CLUSTER:
-            clusters = with_singles(clusters)
         return np.where(self.lone[strata], clusters.max() + 1 + strata, clusters)
 
     def variance_levels(self) -> np.ndarray:

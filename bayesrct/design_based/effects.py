@@ -50,7 +50,7 @@ class DesignRegression:
             levels=levels,
             weights=weights,
             size=assignment.size,
-            clusters=self.blocks.error_clusters(x.shape[1]),
+            clusters=self.blocks.error_clusters(),
             penalty=ridge_penalty(x, y, shrunk, levels=levels, weights=weights, blocks=self.blocks),
         )
 
