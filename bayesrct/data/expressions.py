@@ -15,6 +15,8 @@ import pandas as pd
 from bayesrct.core.errors import InputError, LimitError, listing
 from bayesrct.core.limits import MAX_COLUMNS, check_cells
 from bayesrct.data.frame import column, read_numbers, read_values
+from bayesrct.data.order import is_merely_alphabetical
+from bayesrct.data.ratings import in_own_order
 from bayesrct.data.terms import CATEGORY, LASSO, Variable, alias
 from bayesrct.data.winsorising import WINSORIZE, Cuts
 
@@ -401,8 +403,14 @@ def _compare(test: Any, left: Any, right: Any) -> np.ndarray:
         return test(_numbers(left), _numbers(right))
     is_ordered = any(isinstance(side, pd.Series) and getattr(side.dtype, "ordered", False) for side in (left, right))
     if is_ordered and not tests_equality:
-        return np.asarray(test(left, right))
+        return np.asarray(test(_truly_ordered(left), _truly_ordered(right)))
     return test(np.asarray(left, dtype=object), np.asarray(right, dtype=object))
+
+
+def _truly_ordered(side: Any) -> Any:
+    if not isinstance(side, pd.Series) or not is_merely_alphabetical(side):
+        return side
+    return side.cat.reorder_categories(in_own_order(str(side.name), side.cat.categories.to_numpy(dtype=str)))
 
 
 def _refuse_absent_labels(values: Any, wanted: Any) -> None:

@@ -13,6 +13,7 @@ from pandas.api import types
 from pandas.io.stata import StataMissingValue  # type: ignore[attr-defined]
 
 from bayesrct.core.errors import InputError, listing
+from bayesrct.data.dates import are_dates
 
 # A number with a decimal comma, thousands separators, a currency or a percent sign.
 _NUMBER_LIKE = r"[-+\u2212]?[$€£]?\s?[-+]?[\d.,\s]*\d[.,]?\s?[%$€£]?"
@@ -159,17 +160,41 @@ def read_numbers(values: pd.Series) -> np.ndarray:
 
 
 def _numbers_from_text(values: pd.Series) -> np.ndarray:
-    text = tidy_text(values)
+    # A figure copied from a paper has a true minus sign.
+    text = tidy_text(values).str.replace("\u2212", "-")
     numbers = pd.to_numeric(text, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
     unread = text[np.isnan(numbers) & text.notna().to_numpy()]
     if len(unread):
-        words = np.isnan(numbers).all() and not unread.str.contains(r"\d").any()
-        remedy = ".map({'no': 0, 'yes': 1})" if words else "pd.read_csv(..., na_values='.', decimal=',')"
         raise InputError(
             f"Column {values.name!r} should hold numbers, but has the text {listing(unread.unique())}. "
-            f"Convert it first, for example with {remedy}."
+            f"{_remedy(unread, text[~np.isnan(numbers)])}"
         )
     return numbers
+
+
+def _remedy(unread: pd.Series, read: pd.Series) -> str:
+    """How to turn this text into numbers. Advice on a comma is given only if the whole column bears it out."""
+    is_mark = unread.str.casefold().isin(_MISSING_MARKS)
+    if is_mark.all():
+        return f"If that means missing, read the file with pd.read_csv(..., na_values={unread.unique().tolist()})."
+    if not len(read) and not unread.str.contains(r"\d").any():
+        return "Convert it first, for example with .map({'no': 0, 'yes': 1})."
+    figures = pd.concat([unread[~is_mark], read])
+    styles = {
+        "thousands=','": r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d*)(?:\.\d+)?",
+        "decimal=','": r"[-+]?\d*(?:,\d+)?(?:[eE][-+]?\d+)?",
+    }
+    fitting = [keywords for keywords, style in styles.items() if figures.str.fullmatch(style).all()]
+    if len(fitting) == 2:
+        return (
+            "The comma could separate thousands or decimals. Read the file with pd.read_csv(..., thousands=',') if "
+            "'1,250' is 1250, or with decimal=',' if it is 1.25."
+        )
+    if not fitting and figures.str.fullmatch(r"[-+]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d*)(?:,\d+)?").all():
+        fitting = ["thousands='.', decimal=','"]
+    if fitting:
+        return f"Read the file with pd.read_csv(..., {fitting[0]})."
+    return "Write each as a plain number, such as 1250.5, or set it to missing."
 
 
 def read_labels(values: pd.Series, *, keep_marks: bool = False, as_typed: bool = False) -> Grouping:
@@ -215,6 +240,8 @@ def read_covariate(values: pd.Series) -> np.ndarray | Grouping:
     if _is_text(values):
         text = pd.Series(tidy_text(pd.Series(values.dropna().unique())).dropna().unique(), dtype="str")
         text = text[~text.str.casefold().isin(_MISSING_MARKS)]
+        if 2 * are_dates(text).sum() > len(text):
+            raise _holds_dates(values)
         numeric = pd.to_numeric(text, errors="coerce").notna() | text.map(_is_number_like).astype(bool)
         if len(text) and numeric.mean() <= 0.5:
             return read_labels(values)
@@ -283,7 +310,14 @@ def _with_own_type(values: pd.Series) -> pd.Series:
 def _refuse_dates(values: pd.Series) -> None:
     is_time = values.dtype == object and types.infer_dtype(values) in ("datetime", "time", "timedelta", "period")
     if is_time or values.dtype.kind in "mM" or isinstance(values.dtype, pd.PeriodDtype):
-        raise InputError(f"Column {values.name!r} holds dates. Convert it to a number, or write C({values.name}).")
+        raise _holds_dates(values)
+
+
+def _holds_dates(values: pd.Series) -> InputError:
+    return InputError(
+        f"Column {values.name!r} holds dates. For a trend, convert it to a number of days; for a category of each "
+        f"date, write C({values.name})."
+    )
 
 
 def _refuse_labelled_numbers(values: pd.Series) -> None:

@@ -11,6 +11,7 @@ from bayesrct.data.covariates import read_outcome
 from bayesrct.data.expressions import is_winsorised
 from bayesrct.data.factorial import Factorial
 from bayesrct.data.frame import Grouping, column, read_labels
+from bayesrct.data.ratings import refuse_missing_codes
 from bayesrct.data.terms import COUNT_PAIRS, Formula, Variable
 from bayesrct.data.units import Units
 from bayesrct.data.waves import Waves
@@ -232,7 +233,10 @@ def read_outcomes(formula: Formula, frame: pd.DataFrame) -> tuple[np.ndarray, np
     """Each row's outcome, and its number of trials if the outcome is a pair of counts."""
     if formula.outcome.function in COUNT_PAIRS:
         return _read_counts(formula.outcome, frame)
-    return read_outcome(formula.outcome, frame), None
+    outcome = read_outcome(formula.outcome, frame)
+    if formula.outcome.function is None:
+        refuse_missing_codes(formula.outcome.name, outcome)
+    return outcome, None
 
 
 def _read_counts(pair: Variable, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,9 @@ import pandas as pd
 
 from bayesrct.core.errors import InputError, LimitError, listing
 from bayesrct.core.limits import MAX_WAVES
+from bayesrct.data.dates import are_dates, read_dates
 from bayesrct.data.frame import Grouping, column, is_missing, label_positions, read_labels
+from bayesrct.data.order import is_merely_alphabetical, numbers_in
 
 # The order of the usual names of waves.
 _STAGES = {"baseline": 0, "base": 0, "pre": 0, "midline": 1, "mid": 1, "endline": 2, "end": 2, "post": 2, "followup": 3}
@@ -138,48 +140,52 @@ def _find_baseline(wave: Grouping, baseline: object) -> int:
 
 
 def _times(values: pd.Series, wave: Grouping, at_baseline: int | None) -> np.ndarray:
-    """The time of each label. Text is never put in alphabetical order, in which an endline precedes a midline."""
+    """The time of each label, or its place in time."""
     labels = wave.labels
     if labels.dtype.kind in "Mm":
         return _in_years(labels)
     numbers = pd.to_numeric(pd.Series(labels), errors="coerce").to_numpy(dtype=float)
     if not np.isnan(numbers).any():
         return numbers
-    if isinstance(values.dtype, pd.CategoricalDtype) and values.cat.ordered:
+    is_ordered = isinstance(values.dtype, pd.CategoricalDtype) and values.cat.ordered
+    if is_ordered and not is_merely_alphabetical(values):
         return label_positions(labels, among=values.cat.categories).astype(float)
-    dates = pd.to_datetime(pd.Series(labels), format="ISO8601", errors="coerce", utc=True)
-    if dates.notna().all():
-        return _in_years(dates.dt.tz_localize(None).to_numpy())
+    if are_dates(pd.Series(labels)).all():
+        return _in_years(read_dates(wave.name, labels))
 
-    places = _places(labels)
-    if places is None and at_baseline is not None:
-        # A baseline whose name is unlike the others', as "pre" beside "month 6", comes first.
-        later = _places(np.delete(labels, at_baseline))
-        places = None if later is None else np.insert(later + 1, at_baseline, 0)
+    places = numbers_in(labels)
     if places is None:
+        places = _places_of_names(labels, at_baseline)
+    if len(labels) > 1 and (np.isnan(places).any() or len(set(places)) < len(places)):
+        cause = " Its categories are in alphabetical order, as Stata's encode leaves them." if is_ordered else ""
         raise InputError(
-            f"The order of the waves {listing(labels)} is not known. Give {wave.name!r} as numbers or dates, or as "
-            "pd.Categorical(..., categories=[...], ordered=True)."
+            f"The order of the waves {listing(labels)} is not known.{cause} Give {wave.name!r} as numbers or dates, or "
+            "as pd.Categorical(..., categories=[...], ordered=True) in an order that is not the alphabet's."
         )
-    return places.astype(float)
+    return np.argsort(np.argsort(places)).astype(float)
 
 
 def _in_years(times: np.ndarray) -> np.ndarray:
     return (times - times[0]) / np.timedelta64(1, "D") / 365.25
 
 
-def _places(labels: np.ndarray) -> np.ndarray | None:
-    """The place in time of each label, if all are usual names of waves or differ in one number alone."""
-    stages = np.array([_stage(label) for label in labels])
-    if len(labels) == 1:
-        stages = np.zeros(1)
-    elif len({re.sub(r"\d+", "0", label) for label in labels}) == 1:
-        numbers = np.array([re.findall(r"\d+", label) for label in labels], dtype=float)
-        varying = numbers[:, np.ptp(numbers, axis=0) > 0]
-        stages = varying[:, 0] if varying.shape[1] == 1 else np.full(len(labels), np.nan)
-    if np.isnan(stages).any() or len(set(stages)) < len(stages):
-        return None
-    return np.argsort(np.argsort(stages))
+def _places_of_names(labels: np.ndarray, at_baseline: int | None) -> np.ndarray:
+    """Numbers that rise with time, from the usual names of waves and from which is the baseline; NaN where unknown."""
+    places = np.array([_stage(label) for label in labels])
+    if at_baseline is None or (places[at_baseline] > 0 and not np.isnan(places).any()):
+        return places
+    # The baseline is the last wave before the treatment, so another named like one, as "pre" is, came earlier.
+    places[places == 0] = -1
+    places[at_baseline] = 0
+    unnamed = np.isnan(places)
+    if len(labels) == 2:
+        places[unnamed] = 1
+    elif not (places > 0).any() and not re.search(r"\d", labels[at_baseline]):
+        # "week -2" and "week 6" count from the baseline. Years don't, and a dated baseline may lie anywhere.
+        counted = numbers_in(labels[unnamed])
+        if counted is not None and not any(re.search(r"\d{4}", label) for label in labels):
+            places[unnamed] = counted
+    return places
 
 
 def _stage(label: object) -> float:

@@ -24,8 +24,7 @@ class Recorded:
     """An outcome as it was recorded. `y` is what the family's model describes, with NaN where it is missing.
 
     For an ordinal outcome that is each row's score, and `scores` has that of each of the levels in `labels`. For a
-    survival outcome it has two columns, the time and whether an event ended it. `labels` then has the user's code for
-    an event.
+    survival outcome it has two columns, the time and whether an event ended it, and there are no `labels`.
     """
 
     y: np.ndarray

@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from pandas.api import types
 from scipy import special
 
 from bayesrct.core.errors import InputError, LimitError, listing
@@ -14,7 +13,8 @@ from bayesrct.core.limits import MAX_LEVELS
 from bayesrct.core.notes import Note
 from bayesrct.core.notes import outcomes as wording
 from bayesrct.data.covariates import read_outcome
-from bayesrct.data.frame import column, label_positions, label_text, read_labels
+from bayesrct.data.frame import column, label_text, read_labels
+from bayesrct.data.ratings import read_ordered, refuse_missing_codes
 from bayesrct.data.terms import Variable
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.families.base import Default, Fitted
@@ -48,9 +48,11 @@ class Ordinal(BaselineFamily):
         if outcome.function is None:
             values = column(frame, outcome.name)
             if isinstance(values.dtype, pd.CategoricalDtype) and values.cat.ordered:
-                return _read_ordered(values)
+                return Recorded(*read_ordered(values))
             _refuse_unordered(values)
         y = read_outcome(outcome, frame)
+        if outcome.function is None:
+            refuse_missing_codes(outcome.name, y, is_rating=True)
         levels = read_labels(pd.Series(y)).labels
         return Recorded(y=y, labels=levels, scores=levels.astype(float))
 
@@ -184,34 +186,6 @@ class Ordinal(BaselineFamily):
         """Whitehead's (1993) formula."""
         shares = np.unique(y, return_counts=True)[1] / len(y)
         return weights * (1 - np.sum(shares**3)) / 3
-
-
-def _read_ordered(values: pd.Series) -> Recorded:
-    """Rising numbers are their own scores. Any other levels count from 1, in the order given."""
-    _refuse_labelled_codes(values)
-    declared = read_labels(pd.Series(values.cat.categories, name=values.name))
-    # Blank levels are missing values, and two that differ only in stray spaces are one.
-    levels = declared.labels[pd.unique(declared.codes[declared.codes >= 0])]
-    numbers = pd.to_numeric(pd.Series(levels), errors="coerce").to_numpy(dtype=float)
-    if np.isfinite(numbers).all() and (np.diff(numbers) > 0).all():
-        scores = numbers
-        labels = read_labels(pd.Series(numbers)).labels
-    else:
-        scores = np.arange(1.0, len(levels) + 1)
-        labels = levels.astype(str)
-    by_code = np.append(scores[label_positions(declared.labels, among=levels)], np.nan)
-    by_category = np.append(by_code[declared.codes], np.nan)
-    return Recorded(y=by_category[values.cat.codes.to_numpy()], labels=labels, scores=scores)
-
-
-def _refuse_labelled_codes(values: pd.Series) -> None:
-    """Where Stata labels only some codes, their numbers are lost, and they may stand for missing values."""
-    words = [label for label in values.cat.categories if isinstance(label, str)]
-    if words and any(types.is_number(label) for label in values.cat.categories):
-        raise InputError(
-            f"The outcome {values.name!r} has numbers mixed with the labels {listing(words, 4)}, whose scores are not "
-            "known. Use pd.read_stata(..., convert_categoricals=False), and set codes for missing values to NaN."
-        )
 
 
 def _refuse_unordered(values: pd.Series) -> None:

@@ -5,6 +5,7 @@ baseline hazard that is constant inside each of several pieces of time (Friedman
 """
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -29,6 +30,8 @@ from bayesrct.families.links import Link
 _EVENTS_IN_PIECE = 10
 _MOST_PIECES = 10
 _FEW_FOLLOWED = 5
+# Names that speak of having had no event. CDISC's CNSR is 1 for censoring, yet `cens` in some of R's data is the event.
+_NAMES_OF_NO_EVENT = r"cnsr|(?<!un)cens[ou]r|(?<![a-z])cens(?![a-z])|alive|surviv(ed|ing|or)|free$"
 
 
 class Survival(BaselineFamily):
@@ -58,11 +61,11 @@ class Survival(BaselineFamily):
                 f"The time {outcome.members[0].name!r} is negative in the rows {listing(frame.index[time < 0])}. "
                 "Correct them, or set them to missing."
             )
-        event, code = _read_events(outcome, frame)
+        event = _read_events(outcome, frame)
         _refuse_blanks_for_censoring(outcome, time, event)
         y = np.column_stack([time, event])
         y[np.isnan(y).any(axis=1)] = np.nan
-        return Recorded(y=y, labels=np.array([code]))
+        return Recorded(y=y, labels=np.empty(0))
 
     def with_horizon(self, recorded: Recorded, arms: Grouping, horizon: float | None) -> Recorded:
         time, event = recorded.y.T
@@ -110,7 +113,6 @@ class Survival(BaselineFamily):
         notes = [
             wording.restricted_mean(
                 horizon=recorded.horizon,
-                code=str(recorded.labels[0]),
                 events=int(event[time <= recorded.horizon].sum()),
                 censored=int(is_censored.sum()),
             )
@@ -248,26 +250,22 @@ def _ending_early(groups: np.ndarray, arms: Grouping, time: np.ndarray, is_censo
     return np.unique(groups[last_rows[is_censored[last_rows]]])
 
 
-def _read_events(outcome: Variable, frame: pd.DataFrame) -> tuple[np.ndarray, str]:
-    """One for an event and zero for censoring, and the user's code for an event. As in R, 2 is the event beside 1."""
+def _read_events(outcome: Variable, frame: pd.DataFrame) -> np.ndarray:
+    """One for an event and zero for censoring. No other coding is guessed: R's event is 2, where a survey's yes is 1."""
     time, status = outcome.members
-
-    def refusal(codes: list[Any]) -> InputError:
-        return InputError(
-            f"The event {status.name!r} must be 1 or True for an event and 0 or False for censoring, but has "
-            f"{listing(codes)}. Say which is the event, as in Surv({time.name}, {status.name} == {codes[-1]!r})."
-        )
-
-    words = text_levels(column(frame, status.name)) if status.function is None else []
-    if words:
-        raise refusal(words)
-    event = read_outcome(status, frame)
-    codes = read_labels(pd.Series(event)).labels.tolist()
-    if set(codes) <= {0, 1}:
-        return event, "1 or True"
-    if set(codes) <= {1, 2}:
-        return event - 1, "2"
-    raise refusal(codes)
+    is_column = status.function is None
+    codes: list[Any] = text_levels(column(frame, status.name)) if is_column else []
+    if not codes:
+        event = read_outcome(status, frame)
+        codes = read_labels(pd.Series(event)).labels.tolist()
+    if not set(codes) <= {0, 1}:
+        cause = f"must be 1 or True for an event and 0 or False for censoring, but has {listing(codes)}"
+    elif is_column and re.search(_NAMES_OF_NO_EVENT, status.name.casefold()):
+        cause = "is named as if 1 meant that there was no event"
+    else:
+        return event
+    choices = " or ".join(f"Surv({time.name}, {status.name} == {code!r})" for code in codes[:4])
+    raise InputError(f"The event {status.name!r} {cause}. Say which value is the event: {choices}.")
 
 
 def _refuse_blanks_for_censoring(outcome: Variable, time: np.ndarray, event: np.ndarray) -> None:

@@ -187,12 +187,6 @@ def test_a_wave_before_the_baseline_is_a_covariate_whatever_its_label(labels):
         estimate(named, labels[3])
 
 
-def test_labels_in_which_several_numbers_vary_have_no_known_order():
-    data = panel().assign(wave=lambda data: data.wave.map({0: "Q3 2019", 1: "Q4 2019", 2: "Q1 2020", 3: "Q2 2020"}))
-    with pytest.raises(rct.InputError, match="order of the waves"):
-        rct.Model("y ~ treat", data, unit="id", time="wave", baseline="Q3 2019")
-
-
 @pytest.mark.parametrize("design", [{"unit": "id"}, {"cluster": "village"}])
 def test_each_site_may_number_its_own_units_and_clusters(design):
     data = panel().assign(site=lambda data: data.id // 100, village=lambda data: data.id // 10 * 2 + data.treat)

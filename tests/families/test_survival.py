@@ -154,7 +154,7 @@ def test_a_saved_fit_gives_the_same_answers(fit, tmp_path):
     ("coding", "event"),
     [
         (lambda died: died * 1, "died"),
-        (lambda died: died + 1, "died"),
+        (lambda died: died + 1, "died == 2"),
         (lambda died: died.astype("boolean"), "died"),
         (lambda died: (died * 1).astype(str), "died"),
         (lambda died: died.map({True: "dead", False: "alive"}), "died == 'dead'"),

@@ -10,10 +10,10 @@ def scored_levels(*, labels: list[str]) -> str:
 
 
 @note
-def restricted_mean(*, horizon: float, code: str, events: int, censored: int) -> str:
+def restricted_mean(*, horizon: float, events: int, censored: int) -> str:
     return (
-        f"The effect is on mean survival time up to {horizon:g}. By then {events:,} units had the event, which is "
-        f"coded {code}, and {censored:,} were censored."
+        f"The effect is on mean survival time up to {horizon:g}. By then {events:,} units had the event, "
+        f"and {censored:,} were censored."
     )
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from bayesrct.core.errors import InputError, listing
 from bayesrct.data.factorial import Factorial, arms_column
 from bayesrct.data.frame import Grouping, as_frame, column, label_positions, label_text, read_labels, unused_name
-from bayesrct.data.terms import Formula, GroupFormula, Variable
+from bayesrct.data.terms import COUNT_PAIRS, Formula, GroupFormula, Variable
 from bayesrct.data.waves import Waves, later_rows, read_times, refuse_repeats
 from bayesrct.models.trial.outcome import check_family_options, outcomes_of, read_formula
 
@@ -286,7 +286,9 @@ def _with_wave_terms(declared: Declared, waves: Waves) -> Declared:
         written = [set(term) for term in terms]
         added = [(wave,), (Variable.of_column(declared.treatment.strip()), wave)]
         terms += [term for term in added if set(term) not in written]
-    if len(waves.wave) > 1 and waves.unit is not None:
+    # A count of events is several trials of one unit, even at a single wave.
+    has_repeats = len(waves.wave) > 1 or formula.outcome.function in COUNT_PAIRS
+    if has_repeats and waves.unit is not None:
         by = (waves.unit.name,)
         if options.cluster is None:
             options = replace(options, cluster=waves.unit.name)

@@ -18,6 +18,7 @@ from bayesrct.models.design.follow_up import follow_up_weights
 from bayesrct.models.trial.declared import Declared
 from bayesrct.models.trial.outcome import outcomes_of, read_cells, trials_as_cells
 from bayesrct.models.trial.roles import Factor, design_notes, read_factors
+from bayesrct.models.trial.totals import require_totals
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,8 @@ def read_design(declared: Declared) -> Design:
     if options.takeup is not None:
         _refuse_takeup_in_formula(formula, options.takeup.strip() if isinstance(options.takeup, str) else "")
         trial = replace(trial, takeup=read_takeup(frame, options.takeup, trial))
+    if trial.trials is not None and options.follows_design:
+        require_totals(formula, frame, trial, factors)
     if declared.waves is not None:
         trial = replace(trial, waves=declared.waves)
         if options.follows_design:
