@@ -251,7 +251,7 @@ def _ending_early(groups: np.ndarray, arms: Grouping, time: np.ndarray, is_censo
 
 
 def _read_events(outcome: Variable, frame: pd.DataFrame) -> np.ndarray:
-    """One for an event and zero for censoring. No other coding is guessed: R's event is 2, where a survey's yes is 1."""
+    """One for an event and zero for censoring. No other coding is guessed: R's event is 2, but a survey's is 1."""
     time, status = outcome.members
     is_column = status.function is None
     codes: list[Any] = text_levels(column(frame, status.name)) if is_column else []

@@ -8,9 +8,9 @@ those, and follow the user's prior as far as they go with the effect.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
 
-from bayesrct.core.limits import check_cells
+from bayesrct.core.errors import LimitError
+from bayesrct.core.limits import MAX_CURVE_STEPS, check_cells
 from bayesrct.design_based.effects import DesignRegression
 from bayesrct.design_based.groups import sum_by, with_singles
 from bayesrct.design_based.random_errors import correlated_normals, correlation_of
@@ -30,10 +30,23 @@ def survival_draws(
     spec: Specification, times: np.ndarray, reported: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Each arm's curve at rising times, as (draw, arm, time)."""
-    curves = distribution_draws(spec, times, reported, rng)
-    curves[:, 1:] += curves[:, :1]
+    assert spec.recorded is not None
+    check_cells(reported.size * len(times), "The curves' draws", "Ask for fewer times, or fit with fewer draws=.")
+    # A curve steps only at an event, and just after zero, where an event that was not seen could have been.
+    time, event = spec.recorded.y.T
+    step = np.searchsorted(np.sort(time[event == 1]), times, side="right") + (times > 0)
+    _, first, position = np.unique(step, return_index=True, return_inverse=True)
+    if len(first) * len(spec.arms) > MAX_CURVE_STEPS:
+        raise LimitError(
+            f"At these times the arms' curves take {len(first) * len(spec.arms):,} steps in all; the limit is "
+            f"{MAX_CURVE_STEPS:,}. Ask for at most {MAX_CURVE_STEPS // len(spec.arms):,} times."
+        )
+    steps = distribution_draws(spec, times[first], reported, rng)
+    steps[:, 1:] += steps[:, :1]
+    curves = steps.clip(0, 1).take(position, axis=-1)
     # Sorting keeps a curve's area, and never takes it further from a falling one (Chernozhukov and others 2009).
-    return -np.sort(-curves.clip(0, 1), axis=-1)
+    curves.sort(axis=-1)
+    return curves[..., ::-1]
 
 
 def distribution_draws(
@@ -79,13 +92,14 @@ def distribution_draws(
 
 @dataclass(frozen=True)
 class _SiteTable:
-    """One site's estimates (estimand, column), which are zero where it lacks the arm, and their flattened covariance.
+    """One site's estimates (estimand, column), which are zero where it lacks the arm.
 
-    `unit_share` is how much one unit of each arm counts in that arm's mean. `df` is the least of the effects'.
+    The cross-product of `scores` is their flattened covariance. `unit_share` is how much one unit of each arm counts in
+    that arm's mean. `df` is the least of the effects'.
     """
 
     value: np.ndarray
-    covariance: np.ndarray
+    scores: np.ndarray
     unit_share: np.ndarray
     df: float
 
@@ -110,7 +124,7 @@ class _SiteTable:
         on_own_arm = influence[np.arange(len(arms)), arms]
         return cls(
             value=influence.T @ columns,
-            covariance=scores.T @ scores,
+            scores=scores,
             unit_share=np.bincount(arms, on_own_arm**2, influence.shape[1]),
             df=float(np.nan_to_num(of_outcome.df[1:]).min()),
         )
@@ -127,22 +141,19 @@ def _noise_covariance(
 ) -> np.ndarray:
     """That of the weighted sum of the sites' estimates, with what the units that no arm saw would add."""
     arms, columns = estimate.shape
-    total = np.zeros((estimate.size, estimate.size))
-    unit_share = np.zeros(arms)
-    for site, weight in zip(sites, weights, strict=True):
-        by_column = weight.repeat(columns)
-        total += site.covariance * np.outer(by_column, by_column)
-        unit_share += weight**2 * site.unit_share
+    pairs = list(zip(sites, weights, strict=True))
+    scores = [site.scores * weight.repeat(columns) for site, weight in pairs]
+    unit_share = np.sum([weight**2 * site.unit_share for site, weight in pairs], axis=0)
 
-    by_arm = []
-    for arm in range(arms):
-        mean = estimate[0] + (arm > 0) * estimate[arm]
-        scores = unit_share[arm] * (table.unseen - mean)
-        by_arm.append(table.unseen_units * scores.T @ scores)
+    # The control's mean enters its own estimate, and is taken from every other arm's.
     less_control = np.eye(arms)
     less_control[1:, 0] = -1
-    contrasts = np.kron(less_control, np.eye(columns))
-    return total + contrasts @ linalg.block_diag(*by_arm) @ contrasts.T
+    for arm in range(arms):
+        mean = estimate[0] + (arm > 0) * estimate[arm]
+        unseen = np.sqrt(table.unseen_units) * unit_share[arm] * (table.unseen - mean)
+        scores.append(np.kron(less_control[:, arm], unseen))
+    stacked = np.vstack(scores)
+    return stacked.T @ stacked
 
 
 def _between_sites(

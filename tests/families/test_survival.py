@@ -259,3 +259,21 @@ def test_the_funder_s_page_and_the_table_of_effects_are_on_time_up_to_the_horizo
     table = rct.effects_table(list(families), "treat", patients(), family=families, horizon=1.5, redraws=200, seed=1)
     control_mean, _ = restricted_mean(patients().query("treat == 0"))
     assert np.isclose(table.select_dtypes("number").iloc[0], control_mean).any()
+
+
+def test_a_curve_at_thousands_of_times_is_the_kaplan_meier_curve():
+    frame = patients(200)
+    times = np.linspace(0, 1.5, 5000)
+    curves = rct.fit(FORMULA, frame, family="survival", horizon=1.5, draws=500, seed=1).rct.survival_curves(times)
+    treated = frame[frame.treat == 1]
+    reference = SurvfuncRight(treated.time, treated.died)
+    observed = np.append(1, reference.surv_prob)[np.searchsorted(reference.surv_times, times, side="right")]
+    np.testing.assert_allclose(curves.sel(arm=1).mean(["chain", "draw"]), observed, atol=0.02)
+
+
+def test_curves_past_the_limits_are_refused_at_once():
+    fit = rct.fit(FORMULA, patients(6000), family="survival", horizon=2.5, seed=1)
+    with pytest.raises(rct.LimitError, match="at most 2,000 times"):
+        fit.rct.survival_curves(np.linspace(0, 2.5, 10_000))
+    with pytest.raises(rct.LimitError, match="fewer times"):
+        fit.rct.survival_curves(np.linspace(0, 2.5, 100_000))
