@@ -42,7 +42,7 @@ def effects_table(
     control: object = None,
     cluster: str | None = None,
     strata: str | None = None,
-    takeup: str | None = None,
+    takeup: str | Mapping[str, str] | None = None,
     weights: str | None = None,
     unit: str | None = None,
     time: str | None = None,

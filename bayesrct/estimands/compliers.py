@@ -60,6 +60,7 @@ def complier_effect(fit: Fit, of: str = "effect") -> xr.DataArray:
     -------
     DataArray along `chain` and `draw`
         In outcome units. If take-up is weak the draws have long tails, so read their median and interval.
+        In a factorial they are along `comparison`: the factor's effect beside each combination of the others.
 
     References
     ----------
@@ -78,7 +79,8 @@ def complier_effect(fit: Fit, of: str = "effect") -> xr.DataArray:
 def _of_compliers(fit: Fit, variables: dict[str, str], of: str) -> xr.DataArray:
     if of not in variables:
         raise InputError(f"of={of!r} is not one of {listing(variables)}.")
-    fit.draws_of("compliers")  # refuses a fit without take-up
+    if "takeup" not in fit.posterior:
+        fit.draws_of("compliers")  # refuses, with the remedy
     if "site" in of:
         fit.require_sites()
     return fit.posterior[variables[of]].copy()

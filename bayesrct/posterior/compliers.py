@@ -25,18 +25,28 @@ from bayesrct.posterior.within_support import possible_means
 _DRAWS_AT_ONCE = 2000
 
 
-def complier_variables(model: BayesianModel, effect: xr.DataArray, settings: Settings) -> dict[str, xr.Variable]:
-    """The posterior's variables about compliers, with the dimensions of `effect` and any of sites."""
-    spec = model.spec
+def complier_variables(model: BayesianModel, effect: xr.DataArray, settings: Settings) -> dict[str, xr.DataArray]:
+    """The posterior's variables about compliers, with the dimensions of `effect` and any of sites.
+
+    A factorial's are along `comparison`: each arm that has the factor offered, less the same arm without it.
+    """
+    trial = model.spec.trial
+    assert trial is not None
     rng = settings.rng("compliers")
-    by_arm = effect.to_numpy().reshape(-1, len(spec.effects))
-    found = [_ArmDraws(model, arm, rng).given(by_arm[:, arm - 1]) for arm in range(1, len(spec.arms))]
+    by_arm = np.pad(effect.to_numpy().reshape(-1, len(trial.arms) - 1), ((0, 0), (1, 0)))
+    found = [_ArmDraws(model, arm, rng).given(by_arm[:, arm] - by_arm[:, other]) for arm, other in trial.offers.items()]
+    last = dict(zip(effect.dims[2:], effect.shape[2:], strict=True))
+    coords = {}
+    if trial.factorial is not None:
+        labels = trial.arms.labels
+        coords["comparison"] = [f"{labels[arm]} - {labels[other]}" for arm, other in trial.offers.items()]
+        last = {"comparison": len(found)}
     variables = {}
     for name in found[0]:
         values = np.stack([one[name] for one in found], axis=-1)
         sites = ("site",) if values.ndim == 3 else ()
-        shape = (*effect.shape[:2], *values.shape[1:-1], *effect.shape[2:])
-        variables[name] = xr.Variable((*effect.dims[:2], *sites, *effect.dims[2:]), values.reshape(shape))
+        shape = (*effect.shape[:2], *values.shape[1:-1], *last.values())
+        variables[name] = xr.DataArray(values.reshape(shape), coords, (*effect.dims[:2], *sites, *last))
     return variables
 
 
@@ -50,7 +60,9 @@ class _ArmDraws:
         spec = self.model.spec
         assert spec.takeup is not None
         likelihood = TakeupLikelihood.of(spec, self.arm)
-        if likelihood.between is not None:
+        assert spec.trial is not None
+        # An arm's prior is on its effect against the control.
+        if likelihood.between is not None and spec.trial.offers[self.arm] == 0:
             effect = self._at_these_sites_takeup(effect)
         takeup = self._takeup(likelihood, effect)
 

@@ -30,6 +30,10 @@ class Stored:
 _NO_CONTROL_MEANS = "This fit has no control means. Give rct.meta control_mean= and control_se=."
 _NO_TAKEUP = "This fit has no compliers. Give rct.fit the column of treatment received, as takeup=."
 _NO_UNITS = "Reported estimates don't say how many units each stands for, so there is no average over units."
+_COMPLIERS_OF_FACTORIAL = (
+    "In a factorial, compliers belong to a pair of arms, and complier_effect() has their draws. For of='compliers', "
+    "fit the rows of one pair, with the factor offered as treatment=."
+)
 _NO_SITES = (
     "This fit has no sites, or only one, so it says nothing of how effects vary between them. "
     "Sites are a term such as (1 + treat | site)."
@@ -102,6 +106,8 @@ class Fit:
         if of == "sample" and "effect_site_sd" not in self.posterior and not self.spec.is_of_estimates:
             # Without sites the average effect is that over the trial's own units.
             of = "effect"
+        if of == "compliers" and "comparison" in self.posterior.dims:
+            raise NotApplicableError(_COMPLIERS_OF_FACTORIAL)
         return self._variable(OF[of], parameter).copy()
 
     def site_sd(self, parameter: str = "effect") -> xr.DataArray:

@@ -271,6 +271,7 @@ RECORDS = {
         Factorial,
         {
             "factors": "factors",
+            "offered": "offered",
         },
     ),
     "encoder": Record(

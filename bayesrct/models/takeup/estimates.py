@@ -6,7 +6,9 @@ treatment, its effect is the share of compliers times their effect (Angrist, Imb
 
 import numpy as np
 
-from bayesrct.core.errors import InputError, listing
+from bayesrct.core.errors import InputError
+from bayesrct.data.takeup import arm_name
+from bayesrct.data.trial import Trial
 from bayesrct.design_based.blocks import Blocks
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.groups import renumber, sum_by
@@ -23,7 +25,10 @@ _LEAST_KNOWN = 5
 
 
 def joint_estimates(analysis: Analysis, design: DesignEstimates, own: Estimates) -> Estimates:
-    """Those three effects and their covariance, as (site, treated arm, effect); NaN where a site lacks the arm."""
+    """Those three effects and their covariance, as (site, treated arm, effect); NaN where a site lacks the arm.
+
+    In a factorial they are against the arm without the factor offered, and NaN in the arms that lack it.
+    """
     sample = analysis.sample
     assert sample.trial.takeup is not None
     takeup = sample.trial.takeup[sample.trial.kept]
@@ -39,53 +44,65 @@ def joint_estimates(analysis: Analysis, design: DesignEstimates, own: Estimates)
     for row in np.flatnonzero((design.quantity > 0) & (design.quantity < len(sample.arms))):
         site = design.site[row]
         arm = design.quantity[row]
+        other = sample.trial.offers.get(arm)
+        if other is None or np.isnan(own.value[site, other]):
+            continue
         rows = analysis.rows[site]
         regression = analysis.regressions[site]
         outcomes = np.column_stack([regression.y, received[rows], untreated[rows]])
-        found = regression.joint(regression.average(arm), outcomes, loading[rows])
+        influence = regression.average(arm) - regression.average(other) if other else regression.average(arm)
+        found = regression.joint(influence, outcomes, loading[rows])
         value[site, arm - 1] = found.value
-        value[site, arm - 1, EFFECT] = own.value[site, arm]
+        value[site, arm - 1, EFFECT] = own.value[site, arm] - (own.value[site, other] if other else 0)
         covariance[site, arm - 1] = np.nan_to_num(found.covariance)
-        # Where the design widened the effect's error, so is the compliers'.
-        covariance[site, arm - 1, EFFECT, EFFECT] = np.fmax(found.se[EFFECT], design.se[row]) ** 2
-        df[site, arm - 1] = design.df[row]
+        df[site, arm - 1] = found.df if other else design.df[row]
+        if not other:
+            # Where the design widened the effect's error, so is the compliers'.
+            covariance[site, arm - 1, EFFECT, EFFECT] = np.fmax(found.se[EFFECT], design.se[row]) ** 2
     return Estimates(value=value, covariance=covariance, df=df)
 
 
 def two_stage(analysis: Analysis, design: DesignEstimates, own: Estimates) -> Estimates:
     """For each treated arm, take-up and the two-stage least squares estimate, with the design's own errors."""
     joint = joint_estimates(analysis, design, own)
-    found = []
-    for arm in range(1, len(analysis.sample.arms)):
-        weights = weights_by_site(design, arm, len(joint.value))
-        sites = np.flatnonzero(weights)
-        weights = weights[sites]
+    trial = analysis.sample.trial
+    found = np.full((3, len(trial.arms) - 1, 2), np.nan)
+    for arm, other in trial.offers.items():
+        sites, weights = compared_sites(design, joint, arm)
         value = joint.value[sites, arm - 1]
         covariance = joint.covariance[sites, arm - 1]
-        covariance[:, EFFECT, EFFECT] = own.se[sites, arm] ** 2
+        if not other:
+            covariance[:, EFFECT, EFFECT] = own.se[sites, arm] ** 2
         effect, takeup, _ = weights @ value
         takeup_se = np.sqrt(weights**2 @ covariance[:, TAKEUP, TAKEUP])
-        _refuse_defiers(analysis, arm, takeup, takeup_se)
+        _refuse_defiers(trial, arm, takeup, takeup_se)
 
         # The error of the ratio is that of the effect on its residual, the outcome less the ratio times take-up.
         ratio = effect / takeup if abs(takeup) > 1e-12 else np.nan
         contrast = np.array([1.0, -ratio, 0.0])
         if analysis.sample.site is None:
             residual_se = np.sqrt(np.maximum(contrast @ covariance[0] @ contrast, 0))
-            takeup_df = ratio_df = own.df[0, arm]
+            takeup_df = ratio_df = joint.df[0, arm - 1, EFFECT] if other else own.df[0, arm]
         else:
             residual = across_sites(value @ contrast, np.zeros_like(sites), sites, weights, np.eye(1))
             residual_se = residual.se[0]
             takeup_df = np.inf
             ratio_df = residual.df[0]
-        found.append([[takeup, ratio], [takeup_se, residual_se / abs(takeup or np.nan)], [takeup_df, ratio_df]])
-    return Estimates.independent(*np.moveaxis(np.array(found), 1, 0))
+        found[:, arm - 1] = [[takeup, ratio], [takeup_se, residual_se / abs(takeup or np.nan)], [takeup_df, ratio_df]]
+    return Estimates.independent(*found)
 
 
-def _refuse_defiers(analysis: Analysis, arm: int, takeup: float, se: float) -> None:
+def compared_sites(design: DesignEstimates, joint: Estimates, arm: int) -> tuple[np.ndarray, np.ndarray]:
+    """The sites that have joint estimates of an arm, and their weights."""
+    weights = weights_by_site(design, arm, len(joint.value)) * ~np.isnan(joint.value[:, arm - 1, TAKEUP])
+    sites = np.flatnonzero(weights)
+    return sites, weights[sites] / weights.sum()
+
+
+def _refuse_defiers(trial: Trial, arm: int, takeup: float, se: float) -> None:
     if takeup < min(_SURELY_NEGATIVE * se, -1e-9):
         raise InputError(
-            f"Take-up is lower in the arm {listing(analysis.sample.arms.labels[[arm]])} than in the control, by "
+            f"Take-up is lower in {arm_name(trial, arm)} than in {arm_name(trial, trial.offers[arm])}, by "
             f"{-takeup:.0%}. The takeup= column must be 1 for those who received the treatment: reverse its coding."
         )
 

@@ -82,6 +82,7 @@ class Sections:
     def takeup(self) -> list[tuple[Range, Chart]]:
         """The share of compliers in percent, with the effects of the offer and of taking part."""
         try:
+            self.fit.draws_of("compliers")  # refuses a factorial, whose compliers are not by arm
             shares = 100 * by_arm(takeup(self.fit))
         except NotApplicableError:
             return []
