@@ -152,6 +152,8 @@ def _update(refits: Refits, arm: int, prior: Any, posterior: Posterior, data_alo
     extra_information = (data_width / (upper - lower)) ** 2 - 1
     spec = refits.fit.spec
     participants = np.nan if spec.is_of_estimates else spec.counts.sum()
+    if spec.trial is not None:
+        participants = spec.trial.count_units(spec.trial.kept)
 
     ols = refits.estimates
     t = (ols.value[arm] - prior_median) / ols.se[arm]

@@ -43,7 +43,7 @@ def design_notes(fit: Fit) -> Iterator[Note]:
     )
     has_every_arm = np.all([blocks.holds(arm) for arm in range(spec.n_estimands)], axis=0)
     if spec.strata is not None and not has_every_arm.all():
-        yield results.strata_without_arm(units=float(spec.counts[~has_every_arm].sum()))
+        yield results.strata_without_arm(units=Sample.of(spec).trial.analysed().count_units(~has_every_arm))
     unused = _priors_of_rows(fit.model)
     if unused:
         yield results.priors_on_rows_only(keys=unused, has_written_fit=has_written_fit)

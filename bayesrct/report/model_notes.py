@@ -9,6 +9,7 @@ from bayesrct.families.base import Fitted, Observed
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.rows import Rows
 from bayesrct.posterior.tree import DESIGN_GROUP
+from bayesrct.report.as_run import units_note
 
 _FEW_SITES = 3
 
@@ -19,7 +20,7 @@ def model_notes(fit: Fit, prob: float) -> Iterator[Note]:
     yield results.model_fitted(formula=spec.formula, family=spec.family, engine=fit.tree.attrs["engine"], prob=prob)
     yield results.ols_method(method=spec.ols.method)
     if spec.left_out:
-        yield results.units_analysed(units=float(spec.counts.sum()), treatment=spec.arms.name, left_out=spec.left_out)
+        yield units_note(spec)
 
 
 def site_notes(fit: Fit) -> Iterator[Note]:

@@ -91,6 +91,11 @@ def missing_outcomes(*, by_arm: dict[str, int]) -> str:
 
 
 @note
+def weights_of_zero(*, units: int) -> str:
+    return f"Left out for a weight of zero: {units:,}."
+
+
+@note
 def sampling_weights(*, column: str) -> str:
     return f"Every figure is for the population that the sampling weights {column!r} describe."
 

@@ -18,11 +18,16 @@ def ols_method(*, method: str) -> str:
 
 @note
 def units_analysed(*, units: float, treatment: str, left_out: dict[str, int]) -> str:
-    """`left_out` has a count for each arm, and last one for the rows that lack something else."""
-    if not any(left_out.values()):
-        return f"{units:,.0f} units. None left out."
-    *by_arm, other = (f"{reason}: {count:,}" for reason, count in left_out.items())
-    return f"{units:,.0f} units. Left out for a missing outcome, by {treatment} ({', '.join(by_arm)}), or with {other}."
+    """`left_out` has a count for each arm, one for the rows that lack something else, and any of weight zero."""
+    counts = dict(left_out)
+    weightless = counts.pop("weight of zero", 0)
+    text = f"{units:,.0f} units."
+    if any(counts.values()):
+        *by_arm, other = (f"{reason}: {count:,}" for reason, count in counts.items())
+        text += f" Left out for a missing outcome, by {treatment} ({', '.join(by_arm)}), or with {other}."
+    if weightless:
+        text += f" Left out for a weight of zero: {weightless:,}."
+    return text if any(left_out.values()) else f"{text} None left out."
 
 
 @note

@@ -93,10 +93,13 @@ def _notes_on_design(tree: xr.DataTree) -> list[Note]:
     remarks = []
     lost = json.loads(tree.attrs["left_out"])
     unassigned = lost.pop("no assignment")
+    weightless = lost.pop("weight of zero", 0)
     if unassigned:
         remarks.append(notes.missing_assignments(units=unassigned))
     if any(lost.values()):
         remarks.append(notes.missing_outcomes(by_arm=lost))
+    if weightless:
+        remarks.append(notes.weights_of_zero(units=weightless))
 
     if tree.attrs.get("weights"):
         remarks.append(notes.sampling_weights(column=tree.attrs["weights"]))
