@@ -37,8 +37,9 @@ class Model:
         with one for each factor.
     cluster, strata : str, optional
         The unit and the blocks of randomisation. Each adds its ``(1|g)`` unless the formula has it.
-    takeup : str, optional
-        The column of treatment received, for the compliers' effect. `effect` stays the effect of assignment.
+    takeup : str or dict, optional
+        The column of treatment received, for the compliers' effect. `effect` stays the effect of assignment. In a
+        factorial, ``{factor: column}``.
     weights : str, optional
         The column of sampling weights. Every average is then over the population that they describe.
     unit, time : str, optional
@@ -81,7 +82,7 @@ class Model:
         control: object = None,
         cluster: str | None = None,
         strata: str | None = None,
-        takeup: str | None = None,
+        takeup: str | Mapping[str, str] | None = None,
         weights: str | None = None,
         unit: str | None = None,
         time: str | None = None,
@@ -172,9 +173,10 @@ class Model:
     def __repr__(self) -> str:
         spec = self._model.spec
         control, *treated = map(str, spec.arms.labels)
+        units = spec.counts.sum() if spec.trial is None else spec.trial.count_units(spec.trial.kept)
         lines = [
             spec.formula,
-            f"{spec.family}; {spec.counts.sum():,.0f} units; {spec.arms.name}: {', '.join(treated)} against {control}",
+            f"{spec.family}; {units:,.0f} units; {spec.arms.name}: {', '.join(treated)} against {control}",
             *(f"{term.role}: {len(term.group):,} of {term.group.name}" for term in spec.groups),
             *map(str, spec.notes),
         ]
@@ -190,7 +192,7 @@ def fit(
     control: object = None,
     cluster: str | None = None,
     strata: str | None = None,
-    takeup: str | None = None,
+    takeup: str | Mapping[str, str] | None = None,
     weights: str | None = None,
     unit: str | None = None,
     time: str | None = None,

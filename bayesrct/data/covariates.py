@@ -136,7 +136,7 @@ class Covariates:
         The covariates with labels or with two values, which can mark subgroups.
     transformed
         The columns of numbers that the features don't show as they were: those inside calls such as `poly(age, 2)`,
-        and those whose missing values were filled with a value that other rows really have.
+        those whose missing values were filled with a value that other rows really have, and those with no feature.
     """
 
     frame: pd.DataFrame
@@ -185,6 +185,14 @@ class Covariates:
         names = list(self._indicators.values())
         values = self._values([self._features[name] for name in names])
         return Matrix(values=values, names=names, terms=names)
+
+    def keep_for_questions(self, variables: Sequence[Variable]) -> None:
+        """Hold covariates that the model has no term for, so that subgroups and curves can still use them."""
+        for variable in variables:
+            _, observed, groups = fit_coding(variable, self.frame)
+            self._add_categories(variable, observed[:, 0] if groups is None else groups)
+            if groups is None and observed.shape[1] == 1:
+                self.transformed[variable.name] = observed[:, 0]
 
     def seen(self, name: str) -> np.ndarray:
         """Mark the rows in which nothing that a feature reads is missing."""

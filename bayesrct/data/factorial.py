@@ -20,9 +20,11 @@ class Factorial:
     """Each of `factors` has the arms as its rows: `factors[k].codes[arm]` is that arm's level, and 0 is the control's.
 
     The arms are every combination of levels. Arm 0 is the pure control, and the first factor changes fastest.
+    `offered` names the factor whose take-up is known, if one's is.
     """
 
     factors: tuple[Grouping, ...]
+    offered: str | None = None
 
     @classmethod
     def of(cls, frame: pd.DataFrame, names: Sequence[str], control: object) -> "Factorial":
@@ -63,6 +65,12 @@ class Factorial:
                     names.append(level_name(factor, level))
             rows[":".join(names)] = weights[1:]
         return pd.DataFrame.from_dict(rows, orient="index", columns=self.arm_labels[1:].tolist())
+
+    def without_offer(self) -> dict[int, int]:
+        """For each arm that has the factor `offered`, the arm that differs only in lacking it."""
+        levels = [factor.codes * (factor.name != self.offered) for factor in self.factors]
+        without = np.ravel_multi_index(levels, [len(factor) for factor in self.factors], order="F")
+        return {arm: other for arm, other in enumerate(without.tolist()) if other != arm}
 
     def arms_of(self, frame: pd.DataFrame, name: str) -> Grouping:
         """Each row's arm. A row that lacks any factor has no assignment."""

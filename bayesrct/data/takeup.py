@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from bayesrct.core.errors import InputError, listing
+from bayesrct.data.factorial import Factorial
 from bayesrct.data.frame import Grouping, column, read_covariate
 from bayesrct.data.trial import Trial
 
@@ -28,13 +29,28 @@ def read_takeup(frame: pd.DataFrame, name: str, trial: Trial) -> np.ndarray:
             f"({listing(frame.index[known], 4)}). Assignment then changed no one's treatment, and there are no "
             "compliers. Give the column of treatment received, or leave takeup= out."
         )
-    for arm in range(1, len(trial.arms)):
-        if np.ptp(takeup[known & np.isin(trial.arms.codes, (0, arm))]) == 0:
+    for arm, other in trial.offers.items():
+        if np.ptp(takeup[known & np.isin(trial.arms.codes, (other, arm))]) == 0:
             raise InputError(
-                f"The take-up column {name!r} is constant over the control and the arm "
-                f"{listing(trial.arms.labels[[arm]])}, so that arm has no compliers. Leave its rows out."
+                f"The take-up column {name!r} is constant over {arm_name(trial, other)} and {arm_name(trial, arm)}, so "
+                "that arm has no compliers. Leave its rows out."
             )
     return takeup
+
+
+def arm_name(trial: Trial, arm: int) -> str:
+    """An arm, as a message names it."""
+    return f"the arm {listing(trial.arms.labels[[arm]])}" if arm else "the control"
+
+
+def offered_factor(frame: pd.DataFrame, name: str, factorial: Factorial, arms: Grouping) -> str:
+    """The one factor without which no one took the treatment."""
+    took = (read_yes_or_no(column(frame, name, "takeup=")) == 1) & (arms.codes >= 0)
+    needed = [factor.name for factor in factorial.factors if factor.codes[arms.codes[took]].all()]
+    if len(needed) != 1:
+        example = {factorial.factors[0].name: name}
+        raise InputError(f"Say which factor {name!r} is the take-up of, as in takeup={example}.")
+    return needed[0]
 
 
 def read_yes_or_no(values: pd.Series) -> np.ndarray:

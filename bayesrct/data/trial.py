@@ -95,10 +95,7 @@ class Trial:
     @property
     def followed(self) -> np.ndarray:
         """Mark the rows analysed, and the waves that their units missed."""
-        if self.waves is None or self.waves.unit is None:
-            return self.kept
-        unit = self.waves.unit.codes
-        return (np.bincount(unit, self.kept)[unit] > 0) & (self.arms.codes >= 0)
+        return self._in_any_wave(self.kept) & (self.arms.codes >= 0)
 
     @property
     def is_split(self) -> bool:
@@ -106,6 +103,13 @@ class Trial:
         if self.factorial is None or self.cluster is None:
             return False
         return bool(self.cluster.take(self.kept).varies(self.arms.codes[self.kept]).any())
+
+    @property
+    def offers(self) -> dict[int, int]:
+        """For each arm that offers the treatment of `takeup`, the arm that it is compared with."""
+        if self.factorial is None:
+            return dict.fromkeys(range(1, len(self.arms)), 0)
+        return self.factorial.without_offer()
 
     def of_all_randomised(self) -> "Trial":
         """The trial that keeps the rows lost too, for questions about who they were. Their outcomes stay missing.
@@ -169,13 +173,32 @@ class Trial:
             },
         )
 
+    def count_units(self, rows: np.ndarray) -> int:
+        """The units that some rows hold. One that was followed over several waves counts once."""
+        if self.waves is not None and self.waves.unit is not None:
+            return len(np.unique(self.waves.unit.codes[rows]))
+        return int(np.count_nonzero(rows) if self.size is None else self.size[rows].sum())
+
     def left_out(self) -> dict[str, int]:
-        """Count the units left out: by arm for a missing outcome, then those with no assignment."""
-        lost = self.lost | (self.arms.codes < 0)
-        weights = None if self.size is None else self.size[lost]
-        counts = np.bincount(self.arms.codes[lost] + 1, weights, len(self.arms) + 1)
-        by_arm = {str(label): int(count) for label, count in zip(self.arms.labels, counts[1:], strict=True)}
-        return {**by_arm, "no assignment": int(counts[0])}
+        """Count the units with no row analysed: by arm for a missing outcome, then those with no assignment.
+
+        Any with an outcome and a weight of zero come last.
+        """
+        absent = ~self._in_any_wave(self.kept)
+        weightless = absent & self._in_any_wave((self.arms.codes >= 0) & ~self.lost)
+        lost = absent & ~weightless
+        arms = [*enumerate(map(str, self.arms.labels)), (-1, "no assignment")]
+        counts = {label: self.count_units(lost & (self.arms.codes == arm)) for arm, label in arms}
+        if self.count_units(weightless):
+            counts["weight of zero"] = self.count_units(weightless)
+        return counts
+
+    def _in_any_wave(self, rows: np.ndarray) -> np.ndarray:
+        """Mark these rows, and the other waves of their units."""
+        if self.waves is None or self.waves.unit is None:
+            return rows
+        unit = self.waves.unit.codes
+        return np.bincount(unit, rows)[unit] > 0
 
 
 def read_trial(

@@ -7,12 +7,16 @@ import numpy as np
 
 from bayesrct.core.notes import Note
 from bayesrct.core.notes import as_run as wording
+from bayesrct.core.notes.results import units_analysed
+from bayesrct.data.trial import Trial
 from bayesrct.design_based.attrition import differences_in_loss, shares_lost
+from bayesrct.design_based.estimates import Estimates
 from bayesrct.estimands.contrasts import factor_effects
 from bayesrct.estimands.intervals import estimate_columns
 from bayesrct.models.design.as_written import written_contrasts
 from bayesrct.models.design.benchmark import contrast_estimates
 from bayesrct.models.sample import Sample
+from bayesrct.models.specification import Specification
 from bayesrct.posterior.fit import Fit
 from bayesrct.report.rows import Row, rows_of
 
@@ -28,13 +32,20 @@ def takeup_rows(fit: Fit, prob: float) -> Iterator[Row]:
     """Take-up and the compliers' effect, beside the first stage and two-stage least squares."""
     if fit.spec.takeup is None:
         return
-    ols = estimate_columns(fit.spec.takeup.two_stage, prob)
+    ols = estimate_columns(_two_stage(fit.spec), prob)
     for at, (variable, name) in enumerate({"takeup": "take-up", "complier_effect": "complier effect"}.items()):
         for row, columns in zip(rows_of(name, fit.posterior[variable]), ols[..., at].T, strict=True):
             yield replace(row, ols=columns)
     for variable, name in _OF_SITES.items():
         if variable in fit.posterior:
             yield from rows_of(name, fit.posterior[variable])
+
+
+def _two_stage(spec: Specification) -> Estimates:
+    """Of the arms that offer the treatment."""
+    assert spec.takeup is not None
+    assert spec.trial is not None
+    return spec.takeup.two_stage.take(np.array(list(spec.trial.offers)) - 1)
 
 
 def factor_rows(fit: Fit, prob: float) -> Iterator[Row]:
@@ -52,14 +63,22 @@ def factor_rows(fit: Fit, prob: float) -> Iterator[Row]:
         yield Row(name=f"{kind}[{name}]", draws=draws.isel(factor=at).to_numpy(), ols=ols[:, at])
 
 
+def units_note(spec: Specification) -> Note:
+    """How many units were analysed, and how many were left out."""
+    trial = spec.trial
+    units = spec.counts.sum() if trial is None else trial.count_units(trial.kept)
+    left_out = spec.left_out if trial is None else trial.left_out()
+    return units_analysed(units=float(units), treatment=spec.arms.name, left_out=left_out)
+
+
 def takeup_notes(fit: Fit) -> Iterator[Note]:
     """What the compliers' effect rests on."""
     spec = fit.spec
     if spec.takeup is None or spec.trial is None or spec.trial.takeup is None:
         return
-    unknown = spec.counts @ np.isnan(spec.trial.takeup[spec.trial.kept])
-    yield wording.compliers(column=spec.takeup.column, unknown=int(unknown))
-    first_stage = spec.takeup.two_stage
+    unknown = spec.trial.count_units(spec.trial.kept & np.isnan(spec.trial.takeup))
+    yield wording.compliers(column=spec.takeup.column, unknown=unknown)
+    first_stage = _two_stage(spec)
     f_statistic = np.min((first_stage.value[:, 0] / np.maximum(first_stage.se[:, 0], 1e-12)) ** 2)
     if f_statistic < _WEAK_F:
         yield wording.weak_takeup(f_statistic=float(f_statistic))
@@ -73,13 +92,25 @@ def attrition_notes(fit: Fit, prob: float) -> Iterator[Note]:
     unplaced = trial.unplaced()
     if unplaced is None and not (trial.lost & trial.of_all_randomised().kept).any():
         return
-    shares = dict(zip(map(str, trial.arms.labels), shares_lost(trial).tolist(), strict=True))
+    waves = {} if trial.waves is None else {str(label): at for at, label in enumerate(trial.waves.wave.labels)}
+    by_wave = [_at_wave(trial, at) for at in waves.values()] or [trial]
+    lost = np.column_stack([shares_lost(one) for one in by_wave])
+    shares = dict(zip(map(str, trial.arms.labels), lost.tolist(), strict=True))
     if unplaced is not None:
-        yield wording.attrition_not_compared(shares=shares, column=unplaced[0], rows=int(unplaced[1].sum()))
+        column, rows = unplaced
+        yield wording.attrition_not_compared(shares=shares, waves=list(waves), column=column, rows=int(rows.sum()))
         return
-    found = differences_in_loss(trial)
+    found = differences_in_loss(by_wave[-1])
     differences = np.column_stack([found.value, *found.interval(prob)])[1:]
-    yield wording.attrition(shares=shares, differences=differences.tolist())
+    yield wording.attrition(shares=shares, waves=list(waves), differences=differences.tolist())
+
+
+def _at_wave(trial: Trial, wave: int) -> Trial:
+    """The trial in which only one wave's rows count as assigned."""
+    assert trial.waves is not None
+    rows = trial.waves.wave.codes == wave
+    arms = replace(trial.arms, codes=np.where(rows, trial.arms.codes, -1))
+    return replace(trial, arms=arms, kept=trial.kept & rows, waves=None)
 
 
 def wave_notes(fit: Fit) -> Iterator[Note]:
@@ -93,6 +124,7 @@ def wave_notes(fit: Fit) -> Iterator[Note]:
     yield wording.waves(
         waves=[str(label) for label in waves.wave.labels],
         has_baseline=waves.baseline is not None,
+        outcomes=len(fit.spec.y),
         followed=followed,
         is_weighted=has_missed_waves and trial.follow_up is not None,
     )

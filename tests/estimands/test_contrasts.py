@@ -92,7 +92,7 @@ def test_factors_may_be_labelled_have_more_levels_and_take_priors_by_arm(fit, tm
     [
         ("y ~ cash", "y == y", {}, "lacks the factor 'training'"),
         ("y ~ cash * training", "cash + training < 2", {}, "No row has the combination 'cash\\+training'"),
-        ("y ~ cash * training", "y == y", {"takeup": "old"}, "can't be combined with a factorial"),
+        ("y ~ cash * training", "y == y", {"takeup": "old"}, "Say which factor 'old' is the take-up of"),
     ],
 )
 def test_a_factorial_that_can_t_be_fitted_is_refused(formula, rows, options, message):

@@ -222,3 +222,42 @@ def test_an_arm_without_compliers_is_refused():
     data = encouraged(always=0).assign(treat=lambda data: data.treat.mask(data.index % 4 == 0, 2))
     with pytest.raises(rct.InputError, match="the arm 2, so that arm has no compliers"):
         rct.Model("y ~ treat", data, takeup="took", control=0)
+
+
+def offered_with_cash(always=0.0, n=1600):
+    """Training adds 1 for those who attend, and 2 if they also have cash, which draws more of them to it."""
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"training": np.arange(n) % 2, "cash": np.arange(n) // 2 % 2, "site": np.arange(n) // 200})
+    ability = rng.normal(size=n)
+    data["took"] = stats.norm.sf(ability) < always + data.training * (0.4 + 0.3 * data.cash)
+    return data.assign(y=data.took * (1 + data.cash) + 3 * data.cash + ability + 0.3 * rng.normal(size=n))
+
+
+@pytest.mark.parametrize(("always", "takeup"), [(0, "took"), (0.1, {"training": "took"})])
+def test_a_factor_s_compliers_are_those_of_each_pair_of_arms_that_differ_in_it(always, takeup, tmp_path):
+    data = offered_with_cash(always)
+    factorial = rct.fit("y ~ cash * training", data, treatment=["cash", "training"], takeup=takeup, seed=1)
+    rct.save(factorial, tmp_path / "fit.nc")
+    loaded = rct.load(tmp_path / "fit.nc")
+    summary = loaded.rct.summary()
+    for cash, comparison in enumerate(["training - control", "cash+training - cash"]):
+        rows = data[data.cash == cash]
+        differences = rows.groupby("training")[["y", "took"]].mean().diff().loc[1]
+        pair = rct.fit("y ~ training", rows, treatment="training", takeup="took", seed=2).rct.summary()
+        found = summary.loc[f"complier effect[{comparison}]"]
+        assert found["ols"] == pytest.approx(differences.y / differences.took)
+        assert found["ols_se"] == pytest.approx(pair.loc["complier effect", "ols_se"])
+        assert found["sd"] == pytest.approx(pair.loc["complier effect", "sd"], rel=0.1)
+        assert abs(found["mean"] - (1 + cash)) < 3 * found["sd"]
+    product = (loaded.rct.complier_effect() * loaded.rct.takeup()).sel(comparison="cash+training - cash")
+    np.testing.assert_allclose(product, loaded.rct.contrast("cash+training", "cash"))
+    with pytest.raises(rct.NotApplicableError, match="fit the rows of one pair"):
+        loaded.rct.prob_best(of="compliers")
+
+
+def test_a_factor_s_compliers_are_found_in_sites():
+    design = {"treatment": ["cash", "training"], "takeup": "took", "seed": 1}
+    fit = rct.fit("y ~ cash * training + (1 + cash * training || site)", offered_with_cash(), **design)
+    effect = fit.rct.complier_effect()
+    assert (abs(effect.mean(["chain", "draw"]) - [1, 2]) < 3 * effect.std(["chain", "draw"])).all()
+    assert fit.rct.complier_effect(of="sites").shape[2:] == (8, 2)

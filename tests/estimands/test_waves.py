@@ -217,3 +217,38 @@ def test_bambi_predicts_the_user_s_own_long_frame():
     own = export.bambi.predict(tree, inplace=False)["posterior"]["mu"]
     again = export.bambi.predict(tree, data=panel(20).query("wave > 0"), inplace=False)["posterior"]["mu"]
     np.testing.assert_allclose(again, own)
+
+
+def notes_of(fit):
+    return " ".join(fit.rct.summary().attrs["notes"])
+
+
+def test_patients_are_counted_once_and_their_losses_by_visit(shared_csv):
+    visits = shared_csv("antidepressant")
+    design = {"treatment": "therapy", "control": "PLACEBO", "unit": "patient", "time": "visit"}
+    model = rct.Model("change ~ therapy + basval", visits, **design)
+    notes = notes_of(model.fit(seed=1))
+    assert "172 units" in repr(model)
+    assert "172 units. None left out." in notes
+    assert "608 outcomes" in notes
+    seen = pd.crosstab(visits.visit, visits.therapy)
+    for arm, lost in (1 - seen / seen.loc[4]).items():
+        assert f"{', '.join(f'{share:.1%}' for share in lost)} of arm {arm}" in notes
+    last = 1 - seen.loc[7] / seen.loc[4]
+    assert f"at the last wave, {100 * (last.DRUG - last.PLACEBO):.1f} (" in notes
+
+
+def test_a_person_is_left_out_once_and_only_if_no_wave_is_analysed():
+    data = panel().assign(
+        weight=lambda data: 1.0 * (data.id >= 10), female=lambda data: data.female.mask(data.id > 292)
+    )
+    data["y"] = data.y.mask((data.id.between(10, 14) & (data.wave > 0)) | ((data.id < 50) & (data.wave == 3)))
+    fit = rct.fit("y ~ treat + female", data, weights="weight", **WAVES)
+    assert fit.rct.summary().attrs["left_out"] == {"0": 3, "1": 2, "no assignment": 0, "weight of zero": 10}
+    assert "285 units. Left out for a missing outcome, by treat (0: 3, 1: 2)" in notes_of(fit)
+    assert "female (7)" in notes_of(fit)
+
+
+def test_rows_of_weight_zero_are_counted_as_left_out():
+    data = panel().query("wave == 1").assign(weight=lambda data: 1.0 * (data.id >= 21))
+    assert "279 units. Left out for a weight of zero: 21." in notes_of(rct.fit("y ~ treat", data, weights="weight"))

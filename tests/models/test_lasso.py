@@ -83,3 +83,27 @@ def test_there_may_be_more_candidates_than_rows():
 def test_a_lasso_that_is_not_a_list_of_controls_is_refused(terms, message):
     with pytest.raises(rct.InputError, match=message):
         rct.Model(f"y ~ {terms}", trial())
+
+
+def test_a_candidate_that_was_not_chosen_still_has_its_curve(tmp_path):
+    frame = trial(2000).assign(y=lambda d: d.y + (d.treat - 0.5) * d.x20)
+    assert "x20" not in chosen(f"y ~ treat + {LASSO}", frame)
+    rct.save(rct.fit(f"y ~ treat + {LASSO}", frame, seed=1), tmp_path / "fit.nc")
+    curve = rct.load(tmp_path / "fit.nc").rct.effect_curve("x20", at=[-1, 1])
+    assert (abs(curve.mean(["chain", "draw"]) - [0, 2]) < 3 * curve.std(["chain", "draw"])).all()
+    assert (curve.std(["chain", "draw"]) < 0.15).all()
+
+
+def test_candidates_may_outnumber_the_columns_that_a_formula_can_have():
+    frame = trial().assign(y=lambda d: d.y.mask(d.index < 20))
+    more = pd.DataFrame(np.random.default_rng(1).normal(size=(400, 560))).add_prefix("z")
+    fit = rct.fit(f"y ~ treat + lasso({', '.join([*NAMES, *more])})", frame.join(more), seed=1)
+    wanted = rct.fit("y ~ treat + x3 + x7", frame, seed=1)
+    pd.testing.assert_frame_equal(fit.rct.summary(), wanted.rct.summary())
+    assert fit.rct.attrition().equals(wanted.rct.attrition())
+
+
+def test_candidates_past_the_limit_are_refused():
+    ids = pd.DataFrame({f"id{at}": np.arange(400).astype(str) for at in range(13)}).radd("unit ")
+    with pytest.raises(rct.LimitError, match="more than 5,000 columns"):
+        spec_of(f"y ~ treat + lasso({', '.join(ids)})", trial().join(ids))

@@ -24,36 +24,43 @@ def weak_takeup(*, f_statistic: float) -> str:
 
 
 @note
-def attrition(*, shares: dict[str, float], differences: list[list[float]]) -> str:
+def attrition(*, shares: dict[str, list[float]], waves: list[str], differences: list[list[float]]) -> str:
     """Each of `differences` is a treated arm's share less the control's, with the ends of its interval."""
-    by_arm = _by_arm(shares)
     gaps = ", ".join(
         f"{100 * value:.1f} ({100 * lower:.1f} to {100 * upper:.1f})" for value, lower, upper in differences
     )
+    when = " at the last wave" if len(waves) > 1 else ""
     return (
-        f"Attrition: {by_arm}; in points more than the control, {gaps}. See attrition(), bounds() and tipping_point()."
+        f"{_shares_lost(shares, waves)}; in points more than the control{when}, {gaps}. See attrition(), bounds() and "
+        "tipping_point()."
     )
 
 
 @note
-def attrition_not_compared(*, shares: dict[str, float], column: str, rows: int) -> str:
+def attrition_not_compared(*, shares: dict[str, list[float]], waves: list[str], column: str, rows: int) -> str:
     return (
-        f"Attrition: {_by_arm(shares)}. THE ARMS' LOSSES CAN'T BE COMPARED, since {rows:,} rows without an outcome "
+        f"{_shares_lost(shares, waves)}. THE ARMS' LOSSES CAN'T BE COMPARED, since {rows:,} rows without an outcome "
         f"lack {column!r}. Fill it in for attrition() and bounds()."
     )
 
 
-def _by_arm(shares: dict[str, float]) -> str:
-    return ", ".join(f"{share:.1%} of arm {arm}" for arm, share in shares.items())
+def _shares_lost(shares: dict[str, list[float]], waves: list[str]) -> str:
+    """Each arm has a share for each wave, or just one."""
+    by_arm = [f"{', '.join(f'{share:.1%}' for share in own)} of arm {arm}" for arm, own in shares.items()]
+    if len(waves) > 1:
+        return f"Attrition at the waves {', '.join(waves)}: {'; '.join(by_arm)}"
+    return f"Attrition: {', '.join(by_arm)}"
 
 
 @note
-def waves(*, waves: list[str], has_baseline: bool, followed: int | None, is_weighted: bool) -> str:
-    text = f"Counts of units are of rows: a unit at one of the waves {listing(waves)}"
+def waves(*, waves: list[str], has_baseline: bool, outcomes: int, followed: int | None, is_weighted: bool) -> str:
+    text = f"There are {outcomes:,} outcomes at the waves {listing(waves)}"
     if has_baseline:
         text += ", with the baseline as a covariate."
     else:
         text += ". ALL COUNT AS AFTER THE TREATMENT; name any before it with baseline=."
-    if followed is not None and is_weighted:
+    if followed is None:
+        text += " Without unit=, each counts as a unit."
+    elif is_weighted:
         text += f" Those seen at each are weighted for dropout, to stand for all {followed:,} units followed up."
     return text

@@ -1,11 +1,14 @@
 """From a declared trial to a `Specification`. Every refusal comes before any sampling."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from bayesrct.core.errors import InputError
 from bayesrct.core.notes import Note
 from bayesrct.core.notes import trials as wording
 from bayesrct.data.covariates import Covariates
+from bayesrct.data.trial import Trial
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.regression import Regression
 from bayesrct.families import get_family
@@ -19,7 +22,7 @@ from bayesrct.models.trial.consequences import refuse_covariates_of_treated, ref
 from bayesrct.models.trial.declared import Declared
 from bayesrct.models.trial.frequentist import estimate_as_written, estimate_by_design
 from bayesrct.models.trial.group_terms import VaryingColumns, group_terms
-from bayesrct.models.trial.lasso import with_lasso_choice
+from bayesrct.models.trial.lasso import lasso_choice
 from bayesrct.models.trial.outcome import baseline_scale, check_outcome, with_unit_outcomes
 from bayesrct.models.trial.reading import read_design
 from bayesrct.models.trial.sigma import read_sigma_by
@@ -42,14 +45,17 @@ def specify(declared: Declared) -> Specification:
     has_weights = trial.weights is not None or trial.follow_up is not None
     weights = analysed.analysis_weights
 
-    formula, lasso_notes = with_lasso_choice(formula, rows, trial)
+    lasso = lasso_choice(formula, rows, trial)
+    formula = lasso.formula
+    trial = replace(trial, covariates={name: one for name, one in trial.covariates.items() if name in formula.columns})
     covariates = Covariates(rows, size * weights, analysed.site)
+    covariates.keep_for_questions(lasso.unchosen)
     common = ColumnSet(analysed.arms, covariates)
     common.add_terms([(), *formula.terms], centred=True)
     refuse_own_interactions(common)
     refuse_covariates_of_treated(common, size, analysed.cluster)
     varying = [VaryingColumns.of(factor, trial.kept, analysed.arms, covariates) for factor in design.factors]
-    columns, x, notes = _finish_columns(common, size)
+    columns, x, notes = _finish_columns(common, analysed)
     by_site = next((one for one in varying if one.role == "site"), None)
     sample = Sample(
         y=analysed.outcome,
@@ -84,7 +90,7 @@ def specify(declared: Declared) -> Specification:
     if options.follows_design:
         # With a million rows, two regressions are too much to hold at once.
         del written
-        found = estimate_by_design(sample, options.family, options.takeup)
+        found = estimate_by_design(sample, options.family, options.takeup_column)
     else:
         found = estimate_as_written(sample, written)
 
@@ -108,7 +114,7 @@ def specify(declared: Declared) -> Specification:
         ols=found.benchmark,
         units=analysed.units,
         left_out=trial.left_out(),
-        notes=(*lasso_notes, *notes, *design.notes),
+        notes=(*lasso.notes, *notes, *design.notes),
         sites=_sites(groups, sample, found.own),
         size=size if has_cells else None,
         cell_sd=cell_sd if has_cells else None,
@@ -126,14 +132,14 @@ def specify(declared: Declared) -> Specification:
     )
 
 
-def _finish_columns(common: ColumnSet, size: np.ndarray) -> tuple[tuple[Column, ...], np.ndarray, list[Note]]:
+def _finish_columns(common: ColumnSet, analysed: Trial) -> tuple[tuple[Column, ...], np.ndarray, list[Note]]:
     """Add an indicator for each covariate that was filled in, and keep the columns that the data can tell apart."""
     covariates = common.covariates
     common.add(covariates.indicator_matrix(), moderates=False)
     columns, x, dropped = common.identified()
     notes = []
     if covariates.missing:
-        missing = {name: int(size @ rows) for name, rows in covariates.missing.items()}
+        missing = {name: analysed.count_units(rows) for name, rows in covariates.missing.items()}
         notes.append(wording.filled_covariates(missing=missing))
     notes += common.notes
     dropped = [name for name in dropped if not name.endswith(" (missing)")]

@@ -1,7 +1,7 @@
 """What the user declares beside the formula, and the formula and frame that those declarations come to."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ import pandas as pd
 from bayesrct.core.errors import InputError, listing
 from bayesrct.data.factorial import Factorial, arms_column
 from bayesrct.data.frame import Grouping, as_frame, column, label_positions, label_text, read_labels, unused_name
+from bayesrct.data.takeup import offered_factor
 from bayesrct.data.terms import COUNT_PAIRS, Formula, GroupFormula, Variable
 from bayesrct.data.waves import Waves, later_rows, read_times, refuse_repeats
 from bayesrct.models.trial.outcome import check_family_options, outcomes_of, read_formula
@@ -26,7 +27,7 @@ class Options:
     control: object = None
     cluster: str | None = None
     strata: str | None = None
-    takeup: str | None = None
+    takeup: str | Mapping[str, str] | None = None
     weights: str | None = None
     unit: str | None = None
     time: str | None = None
@@ -53,6 +54,11 @@ class Options:
         if isinstance(self.treatment, list | tuple) and self.treatment:
             return [name.strip() if isinstance(name, str) else name for name in self.treatment]
         return [self.treatment]  # type: ignore[list-item]
+
+    @property
+    def takeup_column(self) -> str | None:
+        """The column of treatment received."""
+        return next(iter(self.takeup.values())) if isinstance(self.takeup, Mapping) else self.takeup
 
 
 @dataclass(frozen=True)
@@ -114,10 +120,10 @@ def refuse_combinations(options: Options) -> None:
         )
     if options.time is not None and options.n is not None:
         raise InputError("Waves can't be combined with cell summaries, which don't say how a unit's waves go together.")
-    if options.takeup is not None and len(options.factors) > 1:
+    if isinstance(options.takeup, Mapping) and (len(options.takeup) != 1 or set(options.takeup) - set(options.factors)):
         raise InputError(
-            "takeup= can't be combined with a factorial: one column can't say which of the factors a unit received. "
-            "Fit the rows of one arm and the control with takeup=."
+            f"takeup= takes one of the factors {listing(options.factors)} with its column of treatment received, not "
+            f"{options.takeup!r}. For the take-up of several, fit once for each."
         )
     for keyword in ("takeup", "weights"):
         if getattr(options, keyword) is not None and not options.follows_design:
@@ -133,6 +139,10 @@ def _with_crossed_arms(declared: Declared) -> Declared:
     name = arms_column(frame)
     arms = factorial.arms_of(frame, name)
     factorial.check(arms)
+    takeup = declared.options.takeup
+    if takeup is not None:
+        offered = next(iter(takeup)) if isinstance(takeup, Mapping) else offered_factor(frame, takeup, factorial, arms)
+        factorial = replace(factorial, offered=offered)
     return replace(
         declared,
         formula=factorial.in_formula(declared.formula, name),
@@ -165,7 +175,7 @@ def _with_later_rows(declared: Declared, time: str) -> Declared:
         frame = frame[is_later]
         wave = wave.take(is_later)
     else:
-        frame = _without_blank_start(frame, [*options.factors, options.takeup], is_later)
+        frame = _without_blank_start(frame, [*options.factors, options.takeup_column], is_later)
         frame, unit, wave, is_own = later_rows(frame, key, wave, earlier, carried=_carried(declared, wave.name))
         missed = ~is_own
         _refuse_changing_arms(frame, unit, options.factors)
@@ -254,7 +264,7 @@ def _carried(declared: Declared, time: str) -> list[str]:
     """The columns that describe a unit, and so need to be written in only one of its waves."""
     options = declared.options
     formula = declared.formula
-    design = [*options.factors, options.cluster, options.strata, options.takeup, options.weights]
+    design = [*options.factors, options.cluster, options.strata, options.takeup_column, options.weights]
     names = formula.columns | {str(column(declared.frame, name).name) for name in filter(None, design)}
     of_rows = {name for variable in (formula.outcome, *formula.offsets) for name in variable.columns}
     return sorted(names - of_rows - {time})

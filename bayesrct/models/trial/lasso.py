@@ -1,31 +1,43 @@
 """Put the covariates that `lasso(...)` chooses in its place in the formula."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from bayesrct.core.errors import LimitError
+from bayesrct.core.limits import MAX_CANDIDATES, check_cells
 from bayesrct.core.notes import Note
 from bayesrct.core.notes import terms as wording
 from bayesrct.data.covariates import Covariates
-from bayesrct.data.terms import LASSO, RIDGE, Formula, Term
+from bayesrct.data.terms import LASSO, RIDGE, Formula, Term, Variable
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.assignment import Assignment
 from bayesrct.design_based.lasso import double_selection
 from bayesrct.models.columns import split_treatment
 
 
-def with_lasso_choice(formula: Formula, rows: pd.DataFrame, trial: Trial) -> tuple[Formula, list[Note]]:
-    """The formula without `lasso(...)`, and a note of the choice. `rows` are those that the trial keeps."""
+@dataclass(frozen=True)
+class Choice:
+    """The formula without `lasso(...)`, the candidates that it left out, and a note of that."""
+
+    formula: Formula
+    unchosen: tuple[Variable, ...] = ()
+    notes: tuple[Note, ...] = ()
+
+
+def lasso_choice(formula: Formula, rows: pd.DataFrame, trial: Trial) -> Choice:
+    """Choose among the formula's candidates. `rows` are those that the trial keeps."""
     lassos = [term for term in formula.terms if len(term) == 1 and term[0].function == LASSO]
     if not lassos:
-        return formula, []
+        return Choice(formula)
     for term in lassos:
         # It refuses a treatment among the candidates.
         split_treatment(term, trial.arms.name)
     written = [term for term in formula.terms if term not in lassos]
     members = dict.fromkeys(member for (lasso,) in lassos for member in lasso.members)
-    offered = [(member,) for member in members if (member,) not in written]
+    offered = [member for member in members if (member,) not in written]
+    _check_size(len(offered), len(rows))
 
     analysed = trial.analysed()
     assignment = Assignment.of(trial)
@@ -34,13 +46,29 @@ def with_lasso_choice(formula: Formula, rows: pd.DataFrame, trial: Trial) -> tup
     forced = np.hstack([forced, covariates.indicator_matrix().values])
     chosen = []
     if offered:
-        candidates = covariates.matrix(offered)
-        is_chosen = double_selection(analysed.outcome, candidates.values, forced, assignment)
+        blocks = []
+        width = 0
+        # One at a time, since a formula's limit on columns is not theirs.
+        for member in offered:
+            blocks.append(Covariates(rows, assignment.mass, analysed.site).matrix([(member,)]).values)
+            width += blocks[-1].shape[1]
+            _check_size(width, len(rows))
+        is_chosen = double_selection(analysed.outcome, np.hstack(blocks), forced, assignment)
         # A category comes in whole if any of its levels does.
-        names = set(np.array(candidates.terms)[is_chosen])
-        chosen = [term for term in offered if term[0].name in names]
-    note = wording.lasso_choice(chosen=[term[0].name for term in chosen], candidates=len(offered))
-    return replace(formula, terms=tuple(sorted([*written, *chosen], key=len))), [note]
+        owner = np.arange(len(offered)).repeat([block.shape[1] for block in blocks])
+        chosen = [offered[at] for at in np.unique(owner[is_chosen])]
+    terms = sorted([*written, *((member,) for member in chosen)], key=len)
+    return Choice(
+        formula=replace(formula, terms=tuple(terms)),
+        unchosen=tuple(member for member in offered if member not in chosen),
+        notes=(wording.lasso_choice(chosen=[member.name for member in chosen], candidates=len(offered)),),
+    )
+
+
+def _check_size(columns: int, rows: int) -> None:
+    if columns > MAX_CANDIDATES:
+        raise LimitError(f"The lasso's candidates make more than {MAX_CANDIDATES:,} columns, the limit. Offer fewer.")
+    check_cells(columns * rows, "The lasso's candidates", "Offer fewer.")
 
 
 def _controls(terms: list[Term], treatment: str) -> list[Term]:

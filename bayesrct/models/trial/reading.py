@@ -57,9 +57,10 @@ def read_design(declared: Declared) -> Design:
         trial = trial.with_sizes(size)
     trial, factors = read_factors(formula, frame, trial, size, options.cluster, options.strata)
 
-    if options.takeup is not None:
-        _refuse_takeup_in_formula(formula, options.takeup.strip() if isinstance(options.takeup, str) else "")
-        trial = replace(trial, takeup=read_takeup(frame, options.takeup, trial))
+    takeup = options.takeup_column
+    if takeup is not None:
+        _refuse_takeup_in_formula(formula, takeup.strip() if isinstance(takeup, str) else "")
+        trial = replace(trial, takeup=read_takeup(frame, takeup, trial))
     if trial.trials is not None and options.follows_design:
         require_totals(formula, frame, trial, factors)
     if declared.waves is not None:
