@@ -114,6 +114,8 @@ def column(frame: pd.DataFrame, name: str, role: str = "") -> pd.Series:
         hint = f"Did you mean {folded[nearest[0]]!r}? " if nearest else ""
         if len(folded) == 1:
             hint = "It has one column only: was the file read with the wrong sep=, or does it start with a title? "
+        elif 2 * sum(heading.startswith("unnamed: ") for heading in folded) >= len(folded):
+            hint = "Most columns have no name: if the file starts with a title, read it with skiprows=. "
         raise InputError(
             f"{name!r}{f' ({role})' if role else ''} is not a column of the data. "
             f"{hint}The columns are {listing(frame.columns, 12)}."
@@ -162,6 +164,7 @@ def read_numbers(values: pd.Series) -> np.ndarray:
 def _numbers_from_text(values: pd.Series) -> np.ndarray:
     # A figure copied from a paper has a true minus sign.
     text = tidy_text(values).str.replace("\u2212", "-")
+    text = text.replace({r"(?i)^true$": "1", r"(?i)^false$": "0"}, regex=True)
     numbers = pd.to_numeric(text, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
     unread = text[np.isnan(numbers) & text.notna().to_numpy()]
     if len(unread):
@@ -179,6 +182,9 @@ def _remedy(unread: pd.Series, read: pd.Series) -> str:
         return f"If that means missing, read the file with pd.read_csv(..., na_values={unread.unique().tolist()})."
     if not len(read) and not unread.str.contains(r"\d").any():
         return "Convert it first, for example with .map({'no': 0, 'yes': 1})."
+    plain = "Write each as a plain number, such as 1250.5, or set it to missing."
+    if not unread.str.contains(",").any():
+        return plain
     figures = pd.concat([unread[~is_mark], read])
     styles = {
         "thousands=','": r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d*)(?:\.\d+)?",
@@ -192,9 +198,7 @@ def _remedy(unread: pd.Series, read: pd.Series) -> str:
         )
     if not fitting and figures.str.fullmatch(r"[-+]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d*)(?:,\d+)?").all():
         fitting = ["thousands='.', decimal=','"]
-    if fitting:
-        return f"Read the file with pd.read_csv(..., {fitting[0]})."
-    return "Write each as a plain number, such as 1250.5, or set it to missing."
+    return f"Read the file with pd.read_csv(..., {fitting[0]})." if fitting else plain
 
 
 def read_labels(values: pd.Series, *, keep_marks: bool = False, as_typed: bool = False) -> Grouping:
@@ -375,6 +379,8 @@ def _is_text(values: pd.Series | pd.Index) -> bool:
 
 def _refuse_spellings(name: str, tidy: pd.Series, raw: Any, as_typed: bool) -> None:
     folded = tidy.str.normalize("NFKC").str.casefold().str.replace(r"\s+", " ", regex=True)
+    # A word processor curls apostrophes and lengthens hyphens.
+    folded = folded.str.replace("[\u2018\u2019]", "'", regex=True).str.replace("[\u2010-\u2014]", "-", regex=True)
     folded = folded.str.replace(r"(\w)[.,;]$", r"\1", regex=True)
     if not as_typed:
         # A spreadsheet drops the zeros of "007" in some files and not in others.
@@ -384,5 +390,5 @@ def _refuse_spellings(name: str, tidy: pd.Series, raw: Any, as_typed: bool) -> N
         spellings = np.asarray(raw, dtype=object)[folded.isin(clashes).to_numpy()]
         raise InputError(
             f"Column {name!r} spells one label in several ways: {listing(spellings)}. "
-            f"Use one spelling for each, for example with data[{name!r}].str.strip().str.lower()."
+            f"Use one spelling for each, with data[{name!r}].replace(...) or .str.strip().str.lower()."
         )

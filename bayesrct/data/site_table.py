@@ -55,4 +55,4 @@ def with_site_data(formula: str, data: Any, site_data: Any) -> pd.DataFrame:
 
 
 def _folded(labels: np.ndarray) -> set[str]:
-    return {"".join(str(label).casefold().split()) for label in labels}
+    return {"".join(filter(str.isalnum, str(label).casefold())) for label in labels}

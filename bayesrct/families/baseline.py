@@ -166,5 +166,6 @@ def text_levels(values: pd.Series) -> list[str]:
     labels = read_labels(values).labels
     if labels.dtype.kind != "U":
         return []
-    is_number = pd.to_numeric(pd.Series(labels), errors="coerce").notna()
+    text = pd.Series(labels)
+    is_number = pd.to_numeric(text, errors="coerce").notna() | text.str.casefold().isin(["true", "false"])
     return labels.tolist() if is_number.mean() <= 0.5 else []

@@ -293,6 +293,7 @@ def test_a_covariate_of_dates_is_refused_as_text_too(form):
         (["1,25", "0,980", "40"], "decimal=','", "thousands="),
         (["1.250,5", "980", "40"], r"thousands='\.', decimal=','", "$^"),
         (["1,250", "1,5", "0.4"], "plain number", "decimal=|thousands="),
+        (["\uff11\uff12", "980", "40"], "plain number", "decimal=|thousands="),
         (["12**", "980", "40"], "plain number", "decimal=|thousands="),
         ([".", "980", "40"], r"na_values=\['\.'\]", "decimal=|thousands="),
     ],
@@ -307,3 +308,19 @@ def test_advice_on_a_comma_never_changes_a_number(typed, advice, wrong):
 def test_a_printed_minus_sign_is_a_minus():
     sheet = pd.DataFrame({"study": list("ABC"), "estimate": ["\u22120.5", "1", "2"], "se": 1})
     assert rct.MetaModel("estimate ~ 1 + (1|study)", sheet)._model.spec.y.tolist() == [-0.5, 1, 2]
+
+
+def test_a_title_above_the_headings_is_named_as_the_cause():
+    sheet = pd.read_csv(io.StringIO("Our review,,\n,,\nstudy,estimate,se\nA,1,1\nB,2,1\n"))
+    with pytest.raises(rct.InputError, match=r"starts with a title.*skiprows="):
+        rct.MetaModel("estimate ~ 1 + (1|study)", sheet)
+
+
+def test_a_curled_apostrophe_makes_no_second_site():
+    straight, curled = "Cote d'Ivoire", "Cote d\u2019Ivoire"
+    data = rated().assign(site=np.repeat([straight, "Mali", "Peru"], 100))
+    with pytest.raises(rct.InputError, match="spells one label in several ways"):
+        ols("y ~ treat + (1 + treat | site)", data.assign(site=data.site.mask(data.index < 20, curled)))
+    sites = pd.DataFrame({"site": [curled, "Mali", "Peru"], "gdp": [2, 1, 6]})
+    with pytest.raises(rct.InputError, match="Use the same labels in both"):
+        ols("y ~ treat * gdp + (1 + treat | site)", data, site_data=sites)

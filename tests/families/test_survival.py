@@ -157,6 +157,7 @@ def test_a_saved_fit_gives_the_same_answers(fit, tmp_path):
         (lambda died: died + 1, "died == 2"),
         (lambda died: died.astype("boolean"), "died"),
         (lambda died: (died * 1).astype(str), "died"),
+        (lambda died: died.map({True: " TRUE", False: " FALSE"}), "died"),
         (lambda died: died.map({True: "dead", False: "alive"}), "died == 'dead'"),
         (lambda died: ~died, "1 - died"),
     ],
