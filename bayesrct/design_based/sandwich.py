@@ -87,11 +87,16 @@ class Sandwich:
             df[at] = trace**2 / (copies @ (own - fitted) ** 2)
             if df[at] > MANY_DF:
                 continue
-            if not clustered.any():
-                u = contrast[:, None] * self.u
-                v = contrast[:, None] * self.v
-            root_copies = np.sqrt(copies)[:, None]
-            shrinkage = _squared_norm(root_copies * u, root_copies * v, levels)
+            # Among many arms, a contrast of two has no influence on the rest, but for rounding.
+            used = own > np.finfo(float).eps ** 1.5 * own.max()
+            if clustered.any():
+                u = u[used]
+                v = v[used]
+            else:
+                u = contrast[used, None] * self.u[used]
+                v = contrast[used, None] * self.v[used]
+            root_copies = np.sqrt(copies[used])[:, None]
+            shrinkage = _squared_norm(root_copies * u, root_copies * v, levels[used])
             df[at] = trace**2 / (copies @ (own * (own - 2 * fitted)) + shrinkage)
         return df
 
