@@ -6,12 +6,16 @@ be sampled again, and the average over its own units.
 
 from dataclasses import replace
 
+import numpy as np
 import xarray as xr
 
+from bayesrct.data.frame import Grouping
 from bayesrct.families import get_family
 from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.design.estimates import Analysis
 from bayesrct.models.design.model import design_keys
 from bayesrct.models.sample import Sample
+from bayesrct.models.specification import Specification
 from bayesrct.models.trial.frequentist import estimate_by_design
 from bayesrct.posterior import record, site_model
 from bayesrct.posterior.averages import sample_shares
@@ -54,7 +58,7 @@ def _add_sample_averages(tree: xr.DataTree, model: BayesianModel) -> None:
 
 
 def _as_declared_now(model: BayesianModel) -> BayesianModel:
-    spec = model.spec
+    spec = _with_binomial_clusters(model.spec)
     spec = replace(spec, design=estimate_by_design(Sample.of(spec), spec.family, takeup=None).design)
     model = replace(model, spec=spec)
     if get_family(spec.family).is_linear:
@@ -62,6 +66,27 @@ def _as_declared_now(model: BayesianModel) -> BayesianModel:
     # Its default priors on slopes and SDs were those of the link's scale.
     keys = design_keys(spec) & set(model.priors) - {spec.columns[0].name, *spec.effect_keys}
     return model.with_defaults([key for key in keys if not model.is_given(key)])
+
+
+def _with_binomial_clusters(spec: Specification) -> Specification:
+    """Binomial rows then counted as clusters unasked, in a site with ten more of them than levels and slopes."""
+    trial = spec.trial
+    if trial is None or trial.trials is None or trial.cluster is not None:
+        return spec
+    analysis = Analysis(Sample.of(spec))
+    is_cluster = np.zeros(len(spec.y), dtype=bool)
+    for rows, design in zip(analysis.rows, analysis.regressions, strict=True):
+        is_cluster[rows] = len(design.y) - len(design.regression.level_mass) - design.regression.basis.shape[1] >= 10
+    if not is_cluster.any():
+        return spec
+    # The rows that were lost are clusters too, so that the arms' losses can be compared.
+    is_row = ~trial.kept if is_cluster.all() else np.zeros(len(trial.kept), dtype=bool)
+    is_row[trial.kept] = is_cluster
+    positions = np.flatnonzero(is_row)
+    codes = np.full(len(trial.kept), -1)
+    codes[positions] = np.arange(len(positions))
+    cluster = Grouping("row", codes, positions)
+    return replace(spec, trial=replace(trial, cluster=cluster), cluster=cluster.take(trial.kept))
 
 
 def _renumber_site_term(tree: xr.DataTree, at: int) -> None:

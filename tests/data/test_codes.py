@@ -4,12 +4,14 @@ The trials are simulated unless they are read from ../shared.
 """
 
 import io
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import bayesrct as rct
+from bayesrct.posterior.record import read_model
 
 SCALE = ["Poor", "Fair", "Good", "Very good", "Excellent"]
 
@@ -257,6 +259,11 @@ def test_a_unit_s_trials_at_one_wave_are_its_cluster():
     found = ols("p(k, n) ~ treat", long, family="binomial", unit="ward", time="wave", baseline=0)
     wide = wards(40).assign(before=long.k[:40] / 200)
     assert found == pytest.approx(ols("p(k, n) ~ treat + before", wide, family="binomial", cluster="ward"))
+
+
+def test_rows_that_a_saved_fit_took_as_clusters_stay_so():
+    fit = rct.load(Path(__file__).parents[1] / "saved" / "format_2_wards.nc")
+    assert read_model(fit).spec.design.se[0] == pytest.approx(fit.rct.summary().loc["effect", "ols_se"], rel=0.02)
 
 
 def test_published_tables_of_totals_are_separate_people(shared_csv):

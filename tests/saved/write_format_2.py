@@ -50,11 +50,16 @@ def ordinal():
     return rct.fit("y ~ treat + x", frame.assign(y=frame.y.clip(0, 3).round()), family="ordinal", **SAMPLING)
 
 
+def wards():
+    frame = people().assign(n=200, k=np.random.default_rng(2).integers(200, size=120))
+    return rct.fit("p(k, n) ~ treat", frame, family="binomial", **SAMPLING)
+
+
 def review():
     return rct.meta("estimate ~ 1 + (1|school)", rct.datasets.eight_schools(), **SAMPLING)
 
 
-RESULTS = {make.__name__: make for make in (trial, sites, bernoulli_sites, hurdle, ordinal, review)}
+RESULTS = {make.__name__: make for make in (trial, sites, bernoulli_sites, hurdle, ordinal, wards, review)}
 
 
 def questions(fit):

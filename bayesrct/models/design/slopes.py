@@ -48,7 +48,7 @@ def slope_estimates(
     of_strata = ~compared.any(axis=0)
     if of_strata.any():
         compared[:, of_strata] = apart_from(renumber(site * len(sample.arms) + sample.arms.codes), x[:, of_strata])
-    regression = Regression(compared, weights=weights, size=sample.size, clusters=blocks.error_clusters(x.shape[1]))
+    regression = Regression(compared, weights=weights, size=sample.size, clusters=blocks.error_clusters())
     influence = weights[:, None] * regression.basis
 
     shrunk = np.array([column.ridge is not None for column in sample.columns])[free] & ~of_strata

@@ -68,7 +68,7 @@ def two_stage(analysis: Analysis, design: DesignEstimates, own: Estimates) -> Es
     trial = analysis.sample.trial
     found = np.full((3, len(trial.arms) - 1, 2), np.nan)
     for arm, other in trial.offers.items():
-        sites, weights = compared_sites(design, joint, arm)
+        sites, weights = _compared_sites(design, joint, arm)
         value = joint.value[sites, arm - 1]
         covariance = joint.covariance[sites, arm - 1]
         if not other:
@@ -92,7 +92,7 @@ def two_stage(analysis: Analysis, design: DesignEstimates, own: Estimates) -> Es
     return Estimates.independent(*found)
 
 
-def compared_sites(design: DesignEstimates, joint: Estimates, arm: int) -> tuple[np.ndarray, np.ndarray]:
+def _compared_sites(design: DesignEstimates, joint: Estimates, arm: int) -> tuple[np.ndarray, np.ndarray]:
     """The sites that have joint estimates of an arm, and their weights."""
     weights = weights_by_site(design, arm, len(joint.value)) * ~np.isnan(joint.value[:, arm - 1, TAKEUP])
     sites = np.flatnonzero(weights)
