@@ -77,7 +77,8 @@ def takeup_notes(fit: Fit) -> Iterator[Note]:
     if spec.takeup is None or spec.trial is None or spec.trial.takeup is None:
         return
     unknown = spec.trial.count_units(spec.trial.kept & np.isnan(spec.trial.takeup))
-    yield wording.compliers(column=spec.takeup.column, unknown=unknown)
+    factor = None if spec.trial.factorial is None else spec.trial.factorial.offered
+    yield wording.compliers(column=spec.takeup.column, unknown=unknown, factor=factor)
     first_stage = _two_stage(spec)
     f_statistic = np.min((first_stage.value[:, 0] / np.maximum(first_stage.se[:, 0], 1e-12)) ** 2)
     if f_statistic < _WEAK_F:

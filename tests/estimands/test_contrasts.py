@@ -115,3 +115,16 @@ def test_any_arms_can_be_contrasted_and_ranked_the_control_too():
         assert found.values == pytest.approx(np.bincount(pick(means, axis=1)) / len(means), abs=0.03)
     with pytest.raises(rct.InputError, match="'csah' is not an arm"):
         fit.rct.contrast("csah", "kind")
+
+
+def test_each_of_56_arms_has_the_error_and_degrees_of_freedom_of_its_own_comparison():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.integers((2, 4, 7), size=(14_000, 3)), columns=list("abc"))
+    data["y"] = rng.normal(data.a, 1 + data.b)
+    found = rct.Model("y ~ a * b * c", data, treatment=list("abc"), control=0)._model.spec.ols.estimates
+    arms = data.groupby(["c", "b", "a"]).y.agg(["var", "size"]).to_numpy()
+    (control_variance, control_size), (variance, size) = arms[0], arms[1:].T
+    assert found.se[1:] == pytest.approx(np.sqrt(variance / size + control_variance / control_size))
+    # Satterthwaite's formula, with equal variances.
+    squares = 1 / (size**2 * (size - 1)) + 1 / (control_size**2 * (control_size - 1))
+    assert found.df[1:] == pytest.approx((1 / size + 1 / control_size) ** 2 / squares)

@@ -5,9 +5,10 @@ from bayesrct.core.notes import note
 
 
 @note
-def compliers(*, column: str, unknown: int) -> str:
+def compliers(*, column: str, unknown: int, factor: str | None) -> str:
+    assigned = "assignment" if factor is None else f"the factor {factor!r}"
     text = (
-        f"Take-up is {column!r}. The complier effect assumes that assignment acts only through it, and its OLS columns "
+        f"Take-up is {column!r}. The complier effect assumes that {assigned} acts only through it, and its OLS columns "
         "are two-stage least squares."
     )
     if unknown:
