@@ -13,6 +13,7 @@ from pandas.api import types
 from pandas.io.stata import StataMissingValue  # type: ignore[attr-defined]
 
 from bayesrct.core.errors import InputError, listing
+from bayesrct.data.dates import are_dates
 
 # A number with a decimal comma, thousands separators, a currency or a percent sign.
 _NUMBER_LIKE = r"[-+\u2212]?[$€£]?\s?[-+]?[\d.,\s]*\d[.,]?\s?[%$€£]?"
@@ -113,6 +114,8 @@ def column(frame: pd.DataFrame, name: str, role: str = "") -> pd.Series:
         hint = f"Did you mean {folded[nearest[0]]!r}? " if nearest else ""
         if len(folded) == 1:
             hint = "It has one column only: was the file read with the wrong sep=, or does it start with a title? "
+        elif 2 * sum(heading.startswith("unnamed: ") for heading in folded) >= len(folded):
+            hint = "Most columns have no name: if the file starts with a title, read it with skiprows=. "
         raise InputError(
             f"{name!r}{f' ({role})' if role else ''} is not a column of the data. "
             f"{hint}The columns are {listing(frame.columns, 12)}."
@@ -159,17 +162,43 @@ def read_numbers(values: pd.Series) -> np.ndarray:
 
 
 def _numbers_from_text(values: pd.Series) -> np.ndarray:
-    text = tidy_text(values)
+    # A figure copied from a paper has a true minus sign.
+    text = tidy_text(values).str.replace("\u2212", "-")
+    text = text.replace({r"(?i)^true$": "1", r"(?i)^false$": "0"}, regex=True)
     numbers = pd.to_numeric(text, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
     unread = text[np.isnan(numbers) & text.notna().to_numpy()]
     if len(unread):
-        words = np.isnan(numbers).all() and not unread.str.contains(r"\d").any()
-        remedy = ".map({'no': 0, 'yes': 1})" if words else "pd.read_csv(..., na_values='.', decimal=',')"
         raise InputError(
             f"Column {values.name!r} should hold numbers, but has the text {listing(unread.unique())}. "
-            f"Convert it first, for example with {remedy}."
+            f"{_remedy(unread, text[~np.isnan(numbers)])}"
         )
     return numbers
+
+
+def _remedy(unread: pd.Series, read: pd.Series) -> str:
+    """How to turn this text into numbers. Advice on a comma is given only if the whole column bears it out."""
+    is_mark = unread.str.casefold().isin(_MISSING_MARKS)
+    if is_mark.all():
+        return f"If that means missing, read the file with pd.read_csv(..., na_values={unread.unique().tolist()})."
+    if not len(read) and not unread.str.contains(r"\d").any():
+        return "Convert it first, for example with .map({'no': 0, 'yes': 1})."
+    plain = "Write each as a plain number, such as 1250.5, or set it to missing."
+    if not unread.str.contains(",").any():
+        return plain
+    figures = pd.concat([unread[~is_mark], read])
+    styles = {
+        "thousands=','": r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d*)(?:\.\d+)?",
+        "decimal=','": r"[-+]?\d*(?:,\d+)?(?:[eE][-+]?\d+)?",
+    }
+    fitting = [keywords for keywords, style in styles.items() if figures.str.fullmatch(style).all()]
+    if len(fitting) == 2:
+        return (
+            "The comma could separate thousands or decimals. Read the file with pd.read_csv(..., thousands=',') if "
+            "'1,250' is 1250, or with decimal=',' if it is 1.25."
+        )
+    if not fitting and figures.str.fullmatch(r"[-+]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d*)(?:,\d+)?").all():
+        fitting = ["thousands='.', decimal=','"]
+    return f"Read the file with pd.read_csv(..., {fitting[0]})." if fitting else plain
 
 
 def read_labels(values: pd.Series, *, keep_marks: bool = False, as_typed: bool = False) -> Grouping:
@@ -215,6 +244,8 @@ def read_covariate(values: pd.Series) -> np.ndarray | Grouping:
     if _is_text(values):
         text = pd.Series(tidy_text(pd.Series(values.dropna().unique())).dropna().unique(), dtype="str")
         text = text[~text.str.casefold().isin(_MISSING_MARKS)]
+        if 2 * are_dates(text).sum() > len(text):
+            raise _holds_dates(values)
         numeric = pd.to_numeric(text, errors="coerce").notna() | text.map(_is_number_like).astype(bool)
         if len(text) and numeric.mean() <= 0.5:
             return read_labels(values)
@@ -283,7 +314,14 @@ def _with_own_type(values: pd.Series) -> pd.Series:
 def _refuse_dates(values: pd.Series) -> None:
     is_time = values.dtype == object and types.infer_dtype(values) in ("datetime", "time", "timedelta", "period")
     if is_time or values.dtype.kind in "mM" or isinstance(values.dtype, pd.PeriodDtype):
-        raise InputError(f"Column {values.name!r} holds dates. Convert it to a number, or write C({values.name}).")
+        raise _holds_dates(values)
+
+
+def _holds_dates(values: pd.Series) -> InputError:
+    return InputError(
+        f"Column {values.name!r} holds dates. For a trend, convert it to a number of days; for a category of each "
+        f"date, write C({values.name})."
+    )
 
 
 def _refuse_labelled_numbers(values: pd.Series) -> None:
@@ -341,6 +379,8 @@ def _is_text(values: pd.Series | pd.Index) -> bool:
 
 def _refuse_spellings(name: str, tidy: pd.Series, raw: Any, as_typed: bool) -> None:
     folded = tidy.str.normalize("NFKC").str.casefold().str.replace(r"\s+", " ", regex=True)
+    # A word processor curls apostrophes and lengthens hyphens.
+    folded = folded.str.replace("[\u2018\u2019]", "'", regex=True).str.replace("[\u2010-\u2014]", "-", regex=True)
     folded = folded.str.replace(r"(\w)[.,;]$", r"\1", regex=True)
     if not as_typed:
         # A spreadsheet drops the zeros of "007" in some files and not in others.
@@ -350,5 +390,5 @@ def _refuse_spellings(name: str, tidy: pd.Series, raw: Any, as_typed: bool) -> N
         spellings = np.asarray(raw, dtype=object)[folded.isin(clashes).to_numpy()]
         raise InputError(
             f"Column {name!r} spells one label in several ways: {listing(spellings)}. "
-            f"Use one spelling for each, for example with data[{name!r}].str.strip().str.lower()."
+            f"Use one spelling for each, with data[{name!r}].replace(...) or .str.strip().str.lower()."
         )

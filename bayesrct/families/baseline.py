@@ -24,8 +24,7 @@ class Recorded:
     """An outcome as it was recorded. `y` is what the family's model describes, with NaN where it is missing.
 
     For an ordinal outcome that is each row's score, and `scores` has that of each of the levels in `labels`. For a
-    survival outcome it has two columns, the time and whether an event ended it. `labels` then has the user's code for
-    an event.
+    survival outcome it has two columns, the time and whether an event ended it, and there are no `labels`.
     """
 
     y: np.ndarray
@@ -167,5 +166,6 @@ def text_levels(values: pd.Series) -> list[str]:
     labels = read_labels(values).labels
     if labels.dtype.kind != "U":
         return []
-    is_number = pd.to_numeric(pd.Series(labels), errors="coerce").notna()
+    text = pd.Series(labels)
+    is_number = pd.to_numeric(text, errors="coerce").notna() | text.str.casefold().isin(["true", "false"])
     return labels.tolist() if is_number.mean() <= 0.5 else []

@@ -18,6 +18,7 @@ from bayesrct.models.design.follow_up import follow_up_weights
 from bayesrct.models.trial.declared import Declared
 from bayesrct.models.trial.outcome import outcomes_of, read_cells, trials_as_cells
 from bayesrct.models.trial.roles import Factor, design_notes, read_factors
+from bayesrct.models.trial.totals import require_totals
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,12 @@ def read_design(declared: Declared) -> Design:
         trial = trial.with_sizes(size)
     trial, factors = read_factors(formula, frame, trial, size, options.cluster, options.strata)
 
-    if options.takeup is not None:
-        _refuse_takeup_in_formula(formula, options.takeup.strip() if isinstance(options.takeup, str) else "")
-        trial = replace(trial, takeup=read_takeup(frame, options.takeup, trial))
+    takeup = options.takeup_column
+    if takeup is not None:
+        _refuse_takeup_in_formula(formula, takeup.strip() if isinstance(takeup, str) else "")
+        trial = replace(trial, takeup=read_takeup(frame, takeup, trial))
+    if trial.trials is not None and options.follows_design:
+        require_totals(formula, frame, trial, factors)
     if declared.waves is not None:
         trial = replace(trial, waves=declared.waves)
         if options.follows_design:
