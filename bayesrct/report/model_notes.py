@@ -33,7 +33,7 @@ def site_notes(fit: Fit) -> Iterator[Note]:
     priors = {key: str(fit.model.prior(key)) for key in keys}
     yield results.site_priors(sites=len(term.group), priors=priors)
     lacks_estimate = np.isnan(spec.sites.own.value[:, 1:]).any(axis=1)
-    if np.count_nonzero(~lacks_estimate) <= _FEW_SITES:
+    if np.isfinite(spec.sites.own.value[:, 1:]).sum(axis=0).min() <= _FEW_SITES:
         yield results.few_sites()
     if lacks_estimate.any():
         yield results.sites_without_estimate(sites=term.group.labels[lacks_estimate].tolist())

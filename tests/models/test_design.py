@@ -109,13 +109,16 @@ def test_where_one_subgroup_gains_only_in_large_clusters_both_subgroups_are_unbi
     assert (np.abs(error) < 3 * stats.sem(estimates)).all()
 
 
-def test_skewed_sites_are_not_weighted_by_their_own_variance():
+def test_skewed_sites_give_a_mean_much_nearer_their_plain_one_than_that_by_precision():
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"site": np.arange(4000) // 100, "treat": np.arange(4000) % 2})
     data["y"] = rng.lognormal(0.5 * data.treat + rng.normal(0, 0.3, 40)[data.site], 1.2)
     own = data.pivot_table("y", "site", "treat").diff(axis=1)[1]
     fit = rct.fit("y ~ treat + (1 + treat | site)", data, sigma_by=[], seed=1)
-    assert_centred(fit.rct.effect(), own.mean(), own.sem())
+    variance = data.groupby(["site", "treat"]).y.sem().pow(2).groupby("site").sum()
+    by_precision = np.average(own, weights=1 / variance)
+    assert own.mean() - by_precision > own.sem()
+    assert abs(fit.rct.effect().mean() - own.mean()) < (own.mean() - by_precision) / 3
 
 
 def test_a_pilot_site_with_no_events_barely_moves_a_rare_outcomes_effect():

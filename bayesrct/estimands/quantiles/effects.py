@@ -205,7 +205,7 @@ def quantile_pooling(fit: Fit, q: ArrayLike = DEFAULT_LEVELS) -> xr.Dataset:
     -------
     Dataset along `quantile`
         ``conventional``: each site's pooling factor, from 0 (it stands alone) to 1 (the sites are as one). It is the
-        site's sampling variance as a share of that plus the variance between sites.
+        site's sampling variance as a share of that plus the variance between sites, both relative to its own scale.
         It is 0 inside a site's spike, where the effect is known to be zero.
         ``site_sd``: the posterior mean of the SD of the effect between sites, in outcome units.
 

@@ -13,7 +13,8 @@ from bayesrct.design_based.shrinkage import shrink_together
 from bayesrct.estimands.further_draws import draws_to_make, label_draws, under_prior
 from bayesrct.estimands.intervals import OLS_COLUMNS
 from bayesrct.estimands.subgroups.means import subgroup_ols
-from bayesrct.models.design.local_effects import CellsInSites, LocalEffects
+from bayesrct.models.design.cells_in_sites import CellsInSites
+from bayesrct.models.design.local_effects import LocalEffects
 from bayesrct.models.specification import Specification
 from bayesrct.posterior.fit import Fit
 
@@ -36,12 +37,19 @@ def crossed_subgroups(fit: Fit, by: Sequence[str], prob: float) -> xr.Dataset:
             f"No combination of {listing(by)} has units in both an arm and the control. Cross fewer columns."
         )
     rng = fit.settings.rng("crossed subgroups")
-    in_sites = None if spec.site_term is None else effects.cells_in_sites()
-    draws = effects.draws(count, rng, in_sites)
+    if spec.site_term is None:
+        in_sites = None
+        draws = effects.draws(count, rng)
+    else:
+        in_sites = CellsInSites.of(effects)
+        draws = np.full((count, *effects.identified.shape), np.nan)
+        draws[:, effects.identified] = in_sites.means(count, rng)
+        draws += _of_fit(fit, "effect", count)[..., None]
     for arm, identified in enumerate(effects.identified):
         shares = effects.shares[arm, identified]
         draws[:, arm, identified] = shrink_together(draws[:, arm, identified], levels[identified], shares)
-    draws = under_prior(fit, draws, effects.shares)
+    if in_sites is None:
+        draws = under_prior(fit, draws, effects.shares)
 
     variables = {"effect": _label(fit, draws, cells)}
     for name, values in zip(OLS_COLUMNS, ols, strict=True):
@@ -64,7 +72,12 @@ def _by_site(
     identified = effects.identified
     sd, new_site = np.full((2, *mean.shape), np.nan)
     by_site = np.full((*mean.shape, len(effects.sites)), np.nan)
-    sd[:, identified], new_site[:, identified], by_site[:, identified] = in_sites.given(mean[:, identified], rng)
+    count = len(mean)
+    departures = (mean - _of_fit(fit, "effect", count)[..., None])[:, identified]
+    sd[:, identified], new_site[:, identified], by_site[:, identified] = in_sites.given(departures, rng)
+    sd = np.hypot(sd, _repeated(fit.site_sd(), count).reshape(count, -1, 1))
+    new_site += _of_fit(fit, "new_site", count)[..., None]
+    by_site += _of_fit(fit, "sites", count).reshape(count, len(effects.sites), -1).mT[:, :, None]
     observed = np.zeros(by_site.shape[1:], dtype=bool)
     observed[identified] = np.isfinite(in_sites.variance)
     return {
@@ -73,6 +86,17 @@ def _by_site(
         "site_effect": _label(fit, by_site, cells),
         "observed": fit.label(np.moveaxis(observed, 0, -1), ["subgroup", "site"], subgroup=cells.labels),
     }
+
+
+def _of_fit(fit: Fit, of: str, count: int) -> np.ndarray:
+    """The fit's own draws of an effect, as (draw, any sites and treated arms)."""
+    return _repeated(fit.draws_of(of), count)
+
+
+def _repeated(draws: xr.DataArray, count: int) -> np.ndarray:
+    """A thinned fit has fewer draws than `count`."""
+    values = draws.to_numpy().reshape(draws.sizes["chain"] * draws.sizes["draw"], -1)
+    return values[np.arange(count) % len(values)]
 
 
 def _label(fit: Fit, draws: np.ndarray, cells: Grouping) -> xr.DataArray:

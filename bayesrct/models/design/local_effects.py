@@ -10,13 +10,13 @@ import numpy as np
 
 from bayesrct.design_based.components import Components
 from bayesrct.design_based.effects import DesignRegression
-from bayesrct.design_based.random_errors import correlated_normals, correlation_of, student_errors
-from bayesrct.design_based.variance import Steadied, pool_variances
+from bayesrct.design_based.random_errors import correlation_of, student_errors
+from bayesrct.design_based.variance import Steadied
 from bayesrct.models.design.benchmark import with_moderators
 from bayesrct.models.design.design_weights import weights_by_site
 from bayesrct.models.design.estimates import Analysis, stack_estimates
 from bayesrct.models.design.model import MOST_DF
-from bayesrct.models.design.pooling import Pooled, draw_means, pool
+from bayesrct.models.design.pooling import draw_means, pool
 from bayesrct.models.sample import Sample
 from bayesrct.models.specification import Specification
 
@@ -47,31 +47,7 @@ def weights_of_sites(spec: Specification) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class CellsInSites:
-    """The sites' estimates of each cell's effect, as (cell, site), and the hierarchy of each cell.
-
-    `variance` is infinite where a site has no estimate. `correlation` is that of the cells' means.
-    """
-
-    estimate: np.ndarray
-    variance: np.ndarray
-    pooled: list[Pooled]
-    correlation: np.ndarray
-
-    def given(self, means: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Given draws of the means, as (draw, cell): those of the SD between sites, of a new site, and of each site."""
-        priors = [pooled.site_priors(mean, rng) for pooled, mean in zip(self.pooled, means.T, strict=True)]
-        sd = np.column_stack([prior.sd for prior in priors])
-        centre = np.stack([prior.centre for prior in priors], axis=1)
-        between = np.stack([prior.variance for prior in priors], axis=1)
-        own_share = between / (between + self.variance)
-        sites = centre + own_share * (self.estimate - centre)
-        sites += np.sqrt((1 - own_share) * between) * rng.standard_normal(sites.shape)
-        return sd, means + sd * correlated_normals(self.correlation, len(means), rng), sites
-
-
-@dataclass(frozen=True)
-class _Moments:
+class Moments:
     """One site's part in the projection.
 
     Attributes
@@ -90,7 +66,7 @@ class _Moments:
     influence: np.ndarray
 
     @classmethod
-    def of(cls, regression: DesignRegression, basis: np.ndarray, site_weights: np.ndarray) -> "_Moments":
+    def of(cls, regression: DesignRegression, basis: np.ndarray, site_weights: np.ndarray) -> "Moments":
         gram = np.zeros((len(site_weights), basis.shape[1], basis.shape[1]))
         influence = np.zeros((len(basis), *gram.shape[:2]))
         for at, site_weight in enumerate(site_weights):
@@ -116,7 +92,7 @@ class LocalEffects:
         analysis = Analysis(with_moderators(without_moderators(self.sample), moderators), every_subgroup=True)
         self.sites = []
         for rows, regression, weights in zip(analysis.rows, analysis.regressions, weights_of_sites(spec), strict=True):
-            self.sites.append(_Moments.of(regression, basis[rows], weights))
+            self.sites.append(Moments.of(regression, basis[rows], weights))
         self.gram = np.sum([site.gram for site in self.sites], axis=0)
         self.inverse = _inverse(self.gram)
         self.identified = np.isclose(np.diagonal(self.inverse @ self.gram, axis1=1, axis2=2), 1)
@@ -127,44 +103,16 @@ class LocalEffects:
         """Each coefficient's weight in the average effect."""
         return self.gram.sum(axis=-1)
 
-    def draws(self, count: int, rng: np.random.Generator, cells: CellsInSites | None = None) -> np.ndarray:
-        """As (draw, treated arm, column), with NaN for those not identified. With sites, `cells` may pool them."""
-        if self.sample.site is None:
-            found = self.estimate[self.identified] + self._errors_of_trial(count, rng)
-        elif cells is not None:
-            found = draw_means(cells.pooled, cells.correlation, count, rng)
-        else:
-            found = self._over_sites(count, rng)
+    def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """As (draw, treated arm, column), with NaN for those not identified."""
         draws = np.full((count, *self.estimate.shape), np.nan)
-        draws[:, self.identified] = found
+        if self.sample.site is None:
+            draws[:, self.identified] = self.estimate[self.identified] + self._errors_of_trial(count, rng)
+        else:
+            draws[:, self.identified] = self._over_sites(count, rng)
         return draws
 
-    def cells_in_sites(self) -> CellsInSites:
-        """For a basis of dummies, pool the sites' own estimates of each identified coefficient."""
-        by_site = np.stack([self._own_estimates(site) for site in self.sites], axis=-1)
-        estimate, relative, df, excess, pooled_variance, outcome_sd = by_site
-        variance = np.full(estimate.shape, np.inf)
-        for cell, seen in enumerate(pooled_variance > 0):
-            # A site's cell is often too small to show its own variance.
-            ratio = pool_variances(relative[cell, seen], df[cell, seen], excess[cell, seen])
-            variance[cell, seen] = ratio * pooled_variance[cell, seen]
-        pooled = [pool(*cell) for cell in zip(estimate, variance, outcome_sd, strict=True)]
-        return CellsInSites(estimate, variance, pooled, self._across_sites()[2])
-
-    def _own_estimates(self, site: _Moments) -> np.ndarray:
-        """A site's estimates, what `pool_variances` needs of them, their pooled variances, and its outcomes' SD."""
-        weight = np.diagonal(site.gram, axis1=1, axis2=2)[self.identified]
-        weight = np.where(weight > 0, weight, np.inf)
-        influence = site.influence[:, self.identified] / weight
-        found = site.regression.estimates(influence)
-        components = self._components(site.regression)
-        pooled = np.diag(components.covariance(influence))
-        relative = np.divide(np.nan_to_num(found.se) ** 2, pooled, out=np.zeros(len(pooled)), where=pooled > 0)
-        excess = np.fmax(components.relative_variance(influence) - 2 / found.df, 0)
-        outcome_sd = np.full(len(pooled), np.sqrt(components.between + components.inside))
-        return np.array([site.sums[self.identified] / weight, relative.round(14), found.df, excess, pooled, outcome_sd])
-
-    def _influence(self, site: _Moments) -> np.ndarray:
+    def _influence(self, site: Moments) -> np.ndarray:
         """Of a site's rows on the identified coefficients."""
         return _times(self.inverse, site.influence)[:, self.identified]
 
@@ -173,35 +121,30 @@ class LocalEffects:
         regression = site.regression
         influence = self._influence(site)
         estimates = regression.estimates(influence).inflated(regression.remaining_shortfall(influence))
-        components = self._components(regression)
+        components = self.components(regression)
         steadied = Steadied.of(estimates, components, influence)
         sd = np.sqrt(_never_certain(steadied.variance, np.diag(components.covariance(influence))))
         df = np.nan_to_num(estimates.df, nan=1.0).clip(1, MOST_DF)
         return student_errors(steadied.correlation * np.outer(sd, sd), df, count, rng)
 
-    def _across_sites(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The estimates' sampling variances; each site's pull on them, as (site, estimate); and their correlation."""
-        robust, pooled = np.sum([self._covariances(site.regression, self._influence(site)) for site in self.sites], 0)
-        np.fill_diagonal(robust, _never_certain(np.diag(robust), np.diag(pooled)))
-        residuals = [site.sums - _times(site.gram, self.estimate) for site in self.sites]
-        pulls = _times(self.inverse, np.array(residuals))[:, self.identified]
-        return np.diag(robust), pulls, correlation_of(robust + pulls.T @ pulls)
-
     def _over_sites(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """A small site has no whole curve of its own, so each stands in by its pull on the design-based mean."""
-        variance, pulls, correlation = self._across_sites()
+        robust, alike = np.sum([self._covariances(site.regression, self._influence(site)) for site in self.sites], 0)
+        np.fill_diagonal(robust, _never_certain(np.diag(robust), np.diag(alike)))
+        residuals = [site.sums - _times(site.gram, self.estimate) for site in self.sites]
+        pulls = _times(self.inverse, np.array(residuals))[:, self.identified]
         sites = len(pulls)
         pooled = []
-        for estimate, noise, own in zip(self.estimate[self.identified], variance, pulls.T, strict=True):
+        for estimate, noise, own in zip(self.estimate[self.identified], np.diag(robust), pulls.T, strict=True):
             pooled.append(pool(estimate + sites * own, np.full(sites, sites * noise), outcome_sd=np.ones(sites)))
-        return draw_means(pooled, correlation, count, rng)
+        return draw_means(pooled, correlation_of(robust + pulls.T @ pulls), count, rng)
 
     def _covariances(self, regression: DesignRegression, influence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A site's robust covariance, and the one that it would have if its outcomes varied alike everywhere."""
         robust = np.nan_to_num(regression.estimates(influence).covariance)
-        return robust, self._components(regression).covariance(influence)
+        return robust, self.components(regression).covariance(influence)
 
-    def _components(self, regression: DesignRegression) -> Components:
+    def components(self, regression: DesignRegression) -> Components:
         """A site's own; or, if it has no residuals to show them, those of the outcome over all sites."""
         own = regression.components
         overall = self._outcome_variance

@@ -12,7 +12,7 @@ from bayesrct.data.frame import Grouping
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.families import get_family
 from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.design.pooling import NoiseTerms, relative_sds, site_sd_prior, slope_ratio_prior
+from bayesrct.models.design.pooling import NoiseTerms, relative_sds, site_sd_prior
 from bayesrct.models.design.rows import Rows
 from bayesrct.models.priors.defaults import PriorInForce
 from bayesrct.models.scales import spread_of_effects
@@ -62,7 +62,8 @@ class DesignModel:
             term = _some_columns(term, varying, rows, units)
             # A prior of the user's is on all the variation between sites, as in Rubin's model.
             sloped = np.flatnonzero([not model.is_given(sd.keys[0]) for sd in term.sd])
-            term, slopes, x = _with_noise_terms(term, sloped, NoiseTerms.of(relative_sds(spec.design, len(term.group))))
+            noise = NoiseTerms.of(relative_sds(spec.design, len(term.group)))
+            term, slopes, x = _with_noise_terms(term, sloped, noise)
             groups = (term,)
             kept += slopes
             rows = replace(rows, x=np.hstack([rows.x, x]))
@@ -72,8 +73,8 @@ class DesignModel:
         keys = {column.ridge for column in kept} | {sd.keys[0] for term in groups for sd in term.sd}
         scales += [replace(one, typical=one.typical / abs(units[one.key])) for one in spec.scales if one.key in keys]
         if len(sloped):
-            scales.append(Scale(RATIO_KEY, "slope", np.ones(1)))
-            added[RATIO_KEY] = PriorInForce(slope_ratio_prior(), "mostly small")
+            scales.append(Scale(RATIO_KEY, "slope", np.array([noise.ratio])))
+            added[RATIO_KEY] = PriorInForce(Distribution("HalfCauchy", {"beta": noise.ratio}), "mostly small")
         small = Specification(
             formula=spec.formula,
             family="gaussian",

@@ -1,6 +1,6 @@
 """The one hierarchy: Rubin's (1981) model, in which a site's effect may also go with the SD of its outcomes.
 
-    effect of site k = mean + sd * e[k] + slope_sd * (g * score[k] + 2 h / sqrt(K) + spread[k] * u[k])
+    effect of site k = mean + sd * e[k] + slope_sd * (g * score[k] + h * unseen + spread[k] * u[k])
 
 The e, u, g and h are standard normal. `score` is the site's outcome SD, standardised over the K sites. Without it,
 quiet sites would set the mean, which is wrong wherever effects are larger in noisy ones (Chen, "Empirical Bayes when
@@ -24,10 +24,11 @@ from bayesrct.models.specification import DesignEstimates
 
 # No theory fixes these three. They are a compromise between designs in which effects go with the sites' SDs and designs
 # in which they don't, and tests/models/design/test_pooling.py has a case that fails without each.
-# The prior median of slope_sd / sd, which is half-Cauchy: mostly small, and as large as the data ask for.
-SLOPE_RATIO = 0.125
-# The factor on h. SDs are skewed, so a few sites mostly miss the noisiest, and understate the error of their mean.
-UNSEEN_SITES = 2.0
+# With v the variance of the logs of the sites' SDs, slope_sd / sd is half-Cauchy with a median of this over 1 + v. The
+# further apart the SDs, the more a slope would let the noisiest site move the mean, and the more evidence it needs.
+SLOPE_RATIO = 0.5
+# `unseen` is 1 + v times this, over the root of the number of sites. Skewed SDs understate the error of their own mean.
+UNSEEN_SITES = 1 / 3
 # The variance of the term in u, in a site of average noise, over that of the slope.
 NOISY_SITES_SHARE = 0.1
 
@@ -41,11 +42,6 @@ def site_sd_prior(typical: float) -> Distribution:
     return Distribution("Gamma", {"alpha": 2.0, "beta": 2 / typical})
 
 
-def slope_ratio_prior() -> Distribution:
-    """The prior of slope_sd / sd."""
-    return Distribution("HalfCauchy", {"beta": SLOPE_RATIO})
-
-
 def relative_sds(design: DesignEstimates, sites: int) -> np.ndarray:
     """Each site's SD of outcomes, over the one that pools the sites; 1 for a site with no estimate."""
     is_used = ~np.isin(design.quantity, (0, ~0)) | (np.bincount(design.site)[design.site] == 1)
@@ -57,23 +53,26 @@ def relative_sds(design: DesignEstimates, sites: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class NoiseTerms:
-    """What the sites' outcome SDs bring: `columns` for g and h, as (site, 2), and each site's `spread`."""
+    """What the sites' outcome SDs bring: `columns` for g and h, as (site, 2), and each site's `spread`.
+
+    `ratio` is the prior median of slope_sd / sd.
+    """
 
     columns: np.ndarray
     spread: np.ndarray
+    ratio: float
 
     @classmethod
     def of(cls, outcome_sd: np.ndarray) -> "NoiseTerms":
         """The SDs may be in any unit."""
         sites = len(outcome_sd)
         if outcome_sd.std() <= 1e-9 * outcome_sd.mean():
-            return cls(np.zeros((sites, 2)), np.zeros(sites))
+            return cls(np.zeros((sites, 2)), np.zeros(sites), SLOPE_RATIO)
         relative = outcome_sd / np.sqrt(np.mean(outcome_sd**2))
         score = (relative - relative.mean()) / relative.std()
-        return cls(
-            np.column_stack([score, np.full(sites, UNSEEN_SITES / np.sqrt(sites))]),
-            np.sqrt(NOISY_SITES_SHARE) * relative,
-        )
+        v = float(np.log(relative).var())
+        unseen = np.full(sites, (1 + UNSEEN_SITES * v) / np.sqrt(sites))
+        return cls(np.column_stack([score, unseen]), np.sqrt(NOISY_SITES_SHARE) * relative, SLOPE_RATIO / (1 + v))
 
     def between(self, sd: np.ndarray, slope_sd: np.ndarray) -> np.ndarray:
         """Each site's variance around its own prediction, as (case, site)."""
@@ -209,19 +208,19 @@ def pool(estimate: np.ndarray, variance: np.ndarray, outcome_sd: np.ndarray, sha
     known = np.isfinite(variance) & (share > 0)
     estimate = np.where(known, estimate, 0.0)
     typical = spread_of_effects(estimate[known] / share[known], np.sqrt(variance[known]) / share[known])
+    noise = NoiseTerms.of(outcome_sd)
     # The slope may be as large as the noisiest site's effect, beside an SD as small as the grid has.
     largest = np.max((np.abs(estimate) + np.sqrt(variance))[known] / share[known]) / (typical * _SD_GRID[0])
-    ratios = np.exp(np.arange(np.log(SLOPE_RATIO / 50), np.log(10 * largest), np.log(_RATIO_STEP)))
+    ratios = np.exp(np.arange(np.log(noise.ratio / 50), np.log(10 * largest), np.log(_RATIO_STEP)))
     multiple, ratio = (grid.ravel() for grid in np.meshgrid(_SD_GRID, ratios))
     sd = typical * multiple
     slope_sd = sd * ratio
 
-    noise = NoiseTerms.of(outcome_sd)
     x = share[:, None] * np.column_stack([np.ones(len(estimate)), noise.columns])
     prior_sd = np.column_stack([np.full(len(sd), np.inf), slope_sd, slope_sd])
     given = GivenSds.of(estimate, variance + share**2 * noise.between(sd, slope_sd), x, prior_sd)
     # The two priors, as densities of the logs.
-    log_prior = 2 * np.log(multiple) - 2 * multiple + np.log(ratio / (SLOPE_RATIO**2 + ratio**2))
+    log_prior = 2 * np.log(multiple) - 2 * multiple + np.log(ratio / (noise.ratio**2 + ratio**2))
     probability = special.softmax(given.log_likelihood + log_prior)
 
     kept = probability > 1e-5

@@ -1,7 +1,8 @@
 """Quantile effects across sites: their mean over the population of sites, each site's own, and a new site's.
 
-At each level, the sites that lie outside a spike are pooled in outcome units. Those inside one have an effect that is
-known. A site is shrunk on the scale of its ranks, and its outcomes are read afterwards, so each keeps its spikes.
+At each level, a site's effect is a shift in rank times how fast its outcomes rise with their rank. The shifts are
+pooled, since in the tails those rises differ manyfold between sites. A site inside a spike has an effect that is known.
+Each site is shrunk on the scale of its ranks, and its outcomes are read afterwards, so it keeps its spikes.
 """
 
 from dataclasses import dataclass
@@ -19,72 +20,99 @@ Arms = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
-class PooledQuantiles:
-    """One treated arm's comparisons in the sites that have them. Draws are (draw, level), and others (site, level).
+class _Level:
+    """The sites that are outside any spike at one level. Their effects are their shifts times their `rise`."""
 
-    `shares` are draws of the sites' shares of the population. Those `outside` a spike have the sampling `variance`,
-    and effects around `outside_mean`, with a hierarchy of `priors` for each level. `mean` and `sd` are over all sites.
+    sites: np.ndarray
+    rise: np.ndarray
+    shift: np.ndarray
+    variance: np.ndarray
+    pooled: Pooled
+
+    @classmethod
+    def of(cls, all_sites: list[OwnQuantiles], outside: np.ndarray, level: int, rank: float) -> "_Level":
+        places = np.flatnonzero(outside)
+        sites = [all_sites[at] for at in places]
+        # With few clusters the ranks' errors have long tails, so their SD is read from their middle.
+        gap_sd = np.array([np.ptp(np.quantile(site.gap[:, level], special.ndtr([-1, 1]))) / 2 for site in sites])
+        gap_sd = gap_sd.clip(min=1e-12)
+        # At the edge of a spike the effect barely varies, which does not make it certain.
+        rise = np.array([site.errors[:, level].std() for site in sites]) / gap_sd
+        rise = np.maximum(rise, [(1 - site.movable[level]) * site.scale[level] / 2 for site in sites]).clip(min=1e-300)
+        # It is read from the units within 1.6 errors of each arm's rank. Its square has half their degrees of freedom.
+        df = 1.6 * np.sqrt(8) * rank * (1 - rank) / gap_sd
+        typical = np.mean(rise**2)
+        rise = np.sqrt(typical * pool_variances(rise**2 / typical, df, np.zeros(len(df))))
+        shift = np.array([site.estimate[level] for site in sites]) / rise
+        return cls(places, rise, shift, gap_sd**2, pool(shift, gap_sd**2, outcome_sd=rise))
+
+    def effects(self, mean: np.ndarray, prior: SitePriors, rng: np.random.Generator) -> np.ndarray:
+        """Draws of the effect in the population's sites that are like each of these, given the shifts' `mean`."""
+        own_share = prior.variance / (prior.variance + self.variance)
+        shifts = prior.centre + own_share * (self.shift - prior.centre)
+        shifts += np.sqrt(own_share * self.variance) * rng.standard_normal(shifts.shape)
+        return self.rise * (shifts - shifts.mean(axis=1, keepdims=True) + mean[:, None])
+
+
+@dataclass(frozen=True)
+class PooledQuantiles:
+    """One treated arm's comparisons in the sites that have them. Draws are (draw, level).
+
+    `shares` are draws of the sites' shares of the population. A level at which some site is outside a spike has an entry
+    in `levels`, with draws of its `priors` and of its `mean_shift`. At the others, a site outside would have the effect
+    `beyond`. `mean` and `sd` are those of the effect over all sites.
     """
 
     sites: list[OwnQuantiles]
     shares: np.ndarray
-    outside: np.ndarray
-    variance: np.ndarray
-    outside_mean: np.ndarray
-    priors: list[SitePriors]
+    levels: dict[int, _Level]
+    priors: dict[int, SitePriors]
+    mean_shift: np.ndarray
+    beyond: np.ndarray
     correlation: np.ndarray
     mean: np.ndarray
     sd: np.ndarray
     support: Support
 
     @classmethod
-    def of(
-        cls, comparisons: list[Comparison], weights: np.ndarray, levels: np.ndarray, rng: np.random.Generator
-    ) -> "PooledQuantiles":
-        """`weights` are the sites' own in the design-based mean."""
-        sites = [OwnQuantiles.of(comparison, levels) for comparison in comparisons]
+    def of(cls, comparisons: list[Comparison], ranks: np.ndarray, rng: np.random.Generator) -> "PooledQuantiles":
+        """At these quantiles."""
+        sites = [OwnQuantiles.of(comparison, ranks) for comparison in comparisons]
         count = len(sites[0].gap)
-        weights = weights / weights.sum()
         estimates = np.array([site.estimate for site in sites])
         outside = np.array([(site.movable > 0) & (site.scale > 0) for site in sites])
-        # Where no site is outside the spike, those that might be are stood in for below.
-        variance = np.full(estimates.shape, np.inf)
-        pooled = {}
-        for level in np.flatnonzero(outside.any(axis=0)):
-            own = outside[:, level]
-            variance[own, level], pooled[level] = _pool_level([sites[at] for at in np.flatnonzero(own)], levels, level)
+        known = np.flatnonzero(outside.any(axis=0))
+        levels = {at: _Level.of(sites, outside[:, at], at, ranks[at]) for at in known.tolist()}
 
-        errors = sum(weight * site.errors for weight, site in zip(weights, sites, strict=True))
-        pulls = weights[:, None] * (estimates - weights @ estimates)
-        correlation = correlation_of(np.transpose(errors) @ errors / count + pulls.T @ pulls)
-        outside_mean = np.zeros((count, len(levels)))
-        if pooled:
-            known = list(pooled)
-            outside_mean[:, known] = draw_means(list(pooled.values()), correlation[np.ix_(known, known)], count, rng)
+        pulls = np.zeros(estimates.shape)
+        for at, level in levels.items():
+            pulls[level.sites, at] = level.shift - level.shift.mean()
+        errors = np.sum([site.gap for site in sites], axis=0)
+        correlation = correlation_of(errors.T @ errors / count + pulls.T @ pulls)
+        mean_shift, beyond, mean, square = np.zeros((4, count, len(ranks)))
+        if levels:
+            pooled = [level.pooled for level in levels.values()]
+            mean_shift[:, known] = draw_means(pooled, correlation[np.ix_(known, known)], count, rng)
 
-        # The Bayesian bootstrap (Rubin 1981), since control outcomes and spikes are far from normal between sites.
-        shares = rng.dirichlet(len(sites) * weights, count)
-        inside = np.where(outside, 0.0, estimates)
-        share_outside = shares @ outside
-        priors = []
-        for level in range(len(levels)):
-            if level in pooled:
-                priors.append(pooled[level].site_priors(outside_mean[:, level], rng))
-                continue
-            # As many sites again might hold some that are outside, under a uniform prior on their share.
-            share_outside[:, level] = rng.binomial(len(sites), rng.beta(1, len(sites) + 1, count)) / len(sites)
-            outside_mean[:, level] = inside[:, level].mean() + _step_out(sites, levels[level]) * rng.normal(size=count)
-            priors.append(SitePriors(np.zeros(count), *np.empty((2, count, 0))))
-
-        of_inside = np.divide(
-            1 - share_outside, shares @ ~outside, out=np.zeros(outside_mean.shape), where=~outside.all(0)
-        )
-        mean = share_outside * outside_mean + of_inside * (shares @ inside)
-        outside_sd = np.column_stack([prior.sd for prior in priors])
-        square = share_outside * (outside_mean**2 + outside_sd**2) + of_inside * (shares @ inside**2)
-        sd = np.sqrt(np.maximum(square - mean**2, 0))
+        # The Bayesian bootstrap (Rubin 1981), since the sites' scales and spikes are far from normal.
+        shares = rng.dirichlet(np.ones(len(sites)), count)
+        priors = {}
+        for at, rank in enumerate(ranks):
+            effects = np.tile(estimates[:, at], (count, 1))
+            if at in levels:
+                priors[at] = levels[at].pooled.site_priors(mean_shift[:, at], rng)
+                effects[:, levels[at].sites] = levels[at].effects(mean_shift[:, at], priors[at], rng)
+            mean[:, at] = np.vecdot(shares, effects)
+            square[:, at] = np.vecdot(shares, effects**2)
+            if at not in levels:
+                # As many sites again might hold some that are outside, under a uniform prior on their share.
+                share = rng.binomial(len(sites), rng.beta(1, len(sites) + 1, count)) / len(sites)
+                beyond[:, at] = _step_out(sites, rank) * rng.standard_normal(count)
+                mean[:, at] += share * beyond[:, at]
+                square[:, at] += share * beyond[:, at] ** 2
+        sd = np.sqrt(np.maximum(square - mean**2, 0) * len(sites) / max(len(sites) - 1, 1))
         support = comparisons[0].control.support
-        return cls(sites, shares, outside, variance, outside_mean, priors, correlation, mean, sd, support)
+        return cls(sites, shares, levels, priors, mean_shift, beyond, correlation, mean, sd, support)
 
     def average(self) -> Arms:
         """Draws of each arm's quantiles, averaged over the population of sites."""
@@ -96,53 +124,41 @@ class PooledQuantiles:
     def new_site(self, rng: np.random.Generator) -> Arms:
         """Draws of each arm's quantiles in a new site, which has the control outcomes and spikes of one of these."""
         count = len(self.mean)
-        model_site = rng.integers(len(self.sites), size=count)
+        like = rng.integers(len(self.sites), size=count)
         control, effect = np.empty((2, *self.mean.shape))
         for at, site in enumerate(self.sites):
-            control[model_site == at] = site.control[model_site == at]
-            effect[model_site == at] = site.effect[model_site == at]
+            control[like == at] = site.control[like == at]
+            effect[like == at] = site.effect[like == at]
         # Laplace's rule of succession gives the chance of leaving a spike that holds every site.
-        is_unlike_all = rng.random((count, 1)) < 1 / (len(self.sites) + 2)
-        is_outside = self.outside[model_site] | (is_unlike_all & ~self.outside.any(axis=0))
-        sd = np.column_stack([prior.sd for prior in self.priors])
-        of_outside = self.outside_mean + sd * correlated_normals(self.correlation, count, rng)
-        return _without_crossing(control, np.where(is_outside, of_outside, effect), self.support)
+        effect += self.beyond * (rng.random((count, 1)) < 1 / (len(self.sites) + 2))
+        normals = correlated_normals(self.correlation, count, rng)
+        for at, level in self.levels.items():
+            draws = np.flatnonzero(np.isin(like, level.sites))
+            places = np.searchsorted(level.sites, like[draws])
+            prior = self.priors[at]
+            shift = prior.centre[draws, places] + np.sqrt(prior.variance[draws, places]) * normals[draws, at]
+            effect[draws, at] = level.rise[places] * shift
+        return _without_crossing(control, effect, self.support)
 
     def each_site(self, rng: np.random.Generator) -> tuple[list[Comparison], np.ndarray]:
         """The sites' comparisons after partial pooling, and their pooling factors as (site, level)."""
-        places = self.outside.cumsum(axis=0) - 1
         comparisons = []
         factors = []
-        for at, site in enumerate(self.sites):
-            centre, between, shrinkage = np.zeros((3, *self.mean.shape))
-            # A site that alone is outside a spike has no other to learn from.
-            for level in np.flatnonzero(self.outside[at] & (self.outside.sum(axis=0) > 1)):
-                centre[:, level] = self.priors[level].centre[:, places[at, level]]
-                between[:, level] = self.priors[level].variance[:, places[at, level]]
-                variance = self.variance[at, level]
-                shrinkage[:, level] = site.movable[level] * variance / (variance + between[:, level])
+        for number, site in enumerate(self.sites):
+            from_prior, shrinkage = np.zeros((2, *self.mean.shape))
+            normals = correlated_normals(self.correlation, len(self.mean), rng)
+            for at, level in self.levels.items():
+                # A site that alone is outside a spike has no other to learn from.
+                if number in level.sites and len(level.sites) > 1:
+                    place = np.searchsorted(level.sites, number)
+                    between = self.priors[at].variance[:, place]
+                    shift = self.priors[at].centre[:, place] + np.sqrt(between) * normals[:, at]
+                    from_prior[:, at] = level.rise[place] * shift
+                    shrinkage[:, at] = site.movable[at] * level.variance[place] / (level.variance[place] + between)
             # Moving each draw towards one from the prior gives a draw from the posterior.
-            from_prior = site.gap_at(centre + np.sqrt(between) * correlated_normals(self.correlation, len(centre), rng))
-            comparisons.append(site.moved(shrinkage * (from_prior - site.gap)))
+            comparisons.append(site.moved(shrinkage * (site.gap_at(from_prior) - site.gap)))
             factors.append(shrinkage.mean(axis=0))
         return comparisons, np.array(factors)
-
-
-def _pool_level(sites: list[OwnQuantiles], levels: np.ndarray, level: int) -> tuple[np.ndarray, Pooled]:
-    """The variances of these sites' effects at one level, and their hierarchy."""
-    # With few clusters the ranks' errors have long tails, so their SD is read from their middle.
-    gap_sd = np.array([np.ptp(np.quantile(site.gap[:, level], special.ndtr([-1, 1]))) / 2 for site in sites]).clip(
-        1e-12
-    )
-    # How fast outcomes rise with rank. At the edge of a spike the effect barely varies, which does not make it certain.
-    rise = np.array([site.errors[:, level].std() for site in sites]) / gap_sd
-    rise = np.maximum(rise, [(1 - site.movable[level]) * site.scale[level] / 2 for site in sites])
-    # It is read from the units within 1.6 errors of each arm's rank, and its square has half their degrees of freedom.
-    df = 1.6 * np.sqrt(8) * levels[level] * (1 - levels[level]) / gap_sd
-    typical = np.mean(rise**2)
-    rise = np.sqrt(typical * pool_variances(rise**2 / typical, df, np.zeros(len(df))))
-    variance = (rise * gap_sd) ** 2
-    return variance, pool(np.array([site.estimate[level] for site in sites]), variance, outcome_sd=rise)
 
 
 def _step_out(sites: list[OwnQuantiles], level: float) -> float:

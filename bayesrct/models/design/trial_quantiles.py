@@ -9,7 +9,7 @@ from bayesrct.core.limits import check_cells
 from bayesrct.core.streams import generator
 from bayesrct.design_based.quantiles import FEWEST_UNITS, Comparison, Support, compare_quantiles
 from bayesrct.models.design.estimates import Analysis, smallest_arm
-from bayesrct.models.design.local_effects import weights_of_sites, without_moderators
+from bayesrct.models.design.local_effects import without_moderators
 from bayesrct.models.design.quantile_pooling import Arms, PooledQuantiles
 from bayesrct.models.sample import Sample
 from bayesrct.models.specification import Specification
@@ -63,10 +63,7 @@ class TrialQuantiles:
     @cached_property
     def _pooled(self) -> list[PooledQuantiles]:
         rng = self._rng("population")
-        pooled = []
-        for weights, compared in zip(weights_of_sites(self.spec).T, self.by_arm, strict=True):
-            pooled.append(PooledQuantiles.of(list(compared.values()), weights[list(compared)], self.levels, rng))
-        return pooled
+        return [PooledQuantiles.of(list(compared.values()), self.levels, rng) for compared in self.by_arm]
 
     def _compare(self) -> list[dict[int, Comparison]]:
         """For each treated arm, its comparison with the control in each site that has one."""
