@@ -1,6 +1,7 @@
 from . import datasets as datasets
 from . import plots as plots
 from .api.balance import balance as balance
+from .api.balance import wave_means as wave_means
 from .api.effects_table import effects_table as effects_table
 from .api.fit import Model as Model
 from .api.fit import fit as fit

@@ -1,4 +1,4 @@
-"""`balance`: how alike the arms were before the treatment."""
+"""The arms side by side: `balance`, before the treatment, and `wave_means`, over time."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bayesrct.core.errors import InputError
 from bayesrct.core.headings import variables_among
@@ -14,11 +15,14 @@ from bayesrct.core.notes import Note
 from bayesrct.core.notes import tables as wording
 from bayesrct.core.table import Table, labels_of
 from bayesrct.data.baseline import baseline_rows, covariate_columns, listed_variables
+from bayesrct.data.covariates import read_outcome
 from bayesrct.data.formula import parse_formula
-from bayesrct.data.frame import as_frame, column, unused_name
+from bayesrct.data.frame import as_frame, column, label_positions, read_labels, unused_name
+from bayesrct.data.templates import formula_for
 from bayesrct.data.terms import Formula
 from bayesrct.data.trial import Trial
-from bayesrct.design_based.balance import Balance
+from bayesrct.data.waves import read_times
+from bayesrct.design_based.balance import Balance, spread
 from bayesrct.design_based.p_values import redraw_p_values
 from bayesrct.design_based.randomisation import Measured, imbalance_statistics
 from bayesrct.design_based.redraws import (
@@ -28,6 +32,7 @@ from bayesrct.design_based.redraws import (
     redraw_generator,
     why_not_redrawn,
 )
+from bayesrct.distributions.arguments import finite
 from bayesrct.models.trial.declared import Options, declare, refuse_combinations
 from bayesrct.models.trial.reading import read_design
 
@@ -45,6 +50,7 @@ def balance(
     unit: str | None = None,
     time: str | None = None,
     baseline: object = None,
+    percentiles: ArrayLike | None = None,
     labels: Mapping[Any, str] | None = None,
     draws: int = 10_000,
     seed: int = 0,
@@ -61,6 +67,8 @@ def balance(
         The design, as for `rct.fit`.
     unit, time, baseline
         For long data, as for `rct.fit`. The baseline wave is compared, or without one the first.
+    percentiles : list of numbers, optional
+        Such as ``[10, 25, 50, 75, 90]``. Adds those of each covariate, with its mean and SD. ``[]`` adds the last two.
     labels : dict, optional
         What to show for a covariate or an arm, by its name. Those in ``data.attrs["variable_labels"]`` are used too.
     draws, seed : int
@@ -73,6 +81,7 @@ def balance(
         ``difference``, ``se``, ``p_value``: the design-based estimate. About one in twenty is below 0.05 by chance.
         ``std_difference``: the difference in SDs. Beyond 0.25, results may depend on how the covariate is adjusted for.
         ``n``: the units that have the covariate.
+        ``mean``, ``sd``, ``percentile[10]`` and so on: with `percentiles`, of all arms together.
         With several treated arms, each has its own columns, such as ``mean[cash]`` and ``difference[cash]``.
         The joint test is in the notes and in ``.attrs["joint_p_value"]``. If it is tiny, the design was not as
         declared, or a covariate was measured after the treatment.
@@ -107,6 +116,9 @@ def balance(
     trial, covariates = _read(formula, frame, options)
     arms = [str(label) for label in trial.arms.labels]
     rows = {name: _row(Balance.of(name, values, trial), arms) for name, values in covariates.items()}
+    if percentiles is not None:
+        percents = _read_percents(percentiles)
+        rows = {name: rows[name] | _spread_row(values, trial, percents) for name, values in covariates.items()}
     joint_p_value, joint_note = _joint_test(covariates, trial, draws, rng)
 
     table = Table(pd.DataFrame.from_dict(rows, orient="index").rename_axis("covariate"))
@@ -118,6 +130,7 @@ def balance(
         wording.balance_method(
             cluster=None if trial.cluster is None else trial.cluster.name, blocks=block_names(trial), weights=weights
         ),
+        *([] if percentiles is None else [wording.spread_columns()]),
         joint_note,
     ]
     table.attrs = {
@@ -128,6 +141,108 @@ def balance(
         "joint_p_value": joint_p_value,
     }
     return table
+
+
+@checks_keywords
+def wave_means(
+    outcome: str,
+    data: Any,
+    *,
+    time: str,
+    unit: str | None = None,
+    baseline: object = None,
+    treatment: str | Sequence[str] = "treat",
+    control: object = None,
+    cluster: str | None = None,
+    strata: str | None = None,
+    weights: str | None = None,
+    labels: Mapping[Any, str] | None = None,
+) -> Table:
+    """Each arm's mean outcome at every wave, those before the treatment too. `rct.plots.plot_wave_means` draws them.
+
+    Parameters
+    ----------
+    outcome : str
+        A column, or a call on one.
+    data : DataFrame
+        Long, with a row for each unit at each wave.
+    time, unit, baseline, treatment, control, cluster, strata, weights
+        The design, as for `rct.fit`. For a trial in several sites, give those as the strata.
+    labels : dict, optional
+        What to show for the outcome, a wave or an arm, by its name.
+
+    Returns
+    -------
+    Table, with a row for each wave in order of time
+        The columns of `rct.balance`. They describe the units seen at each wave: for effects that allow for the
+        baseline and for dropout, use `fit.rct.wave_effects`.
+
+    References
+    ----------
+    Iacovone, McKenzie and Meager (2025), "Bayesian impact evaluation with informative priors", Figure 3 of the working
+    paper.
+
+    Examples
+    --------
+    >>> firms = rct.datasets.simulate_colombia().firms.reset_index()
+    >>> years = {"products_lag1": 2018, "products_2019": 2019, "products_2020": 2020}
+    >>> long = firms.rename(columns=years).melt(["firm", "treat"], list(years.values()), "year", "products")
+    >>> rct.wave_means("products", long, unit="firm", time="year", baseline=2018)["n"].to_dict()
+    {2018: 200, 2019: 200, 2020: 200}
+    """
+    options = Options(treatment=treatment, control=control, cluster=cluster, strata=strata, weights=weights)
+    of_waves = replace(options, unit=unit, time=time, baseline=baseline)
+    refuse_combinations(of_waves)
+    shown_as = labels_of(data, labels)
+    frame = as_frame(data)
+    measured = unused_name(frame, "measured")
+    formula = parse_formula(formula_for(outcome, "1", frame), frame)
+    frame = frame.assign(**{measured: read_outcome(formula.outcome, frame)})
+    wave, times, earlier = read_times(frame, time, baseline)
+    factors = [str(column(frame, name, "treatment=").name) for name in options.factors]
+    # A unit's arm may be written in any wave, and a baseline often codes everyone as untreated.
+    units = None if unit is None else _baseline_wave(frame, formula, of_waves, factors)
+
+    found = {}
+    for at, label in enumerate(wave.labels):
+        rows = frame[wave.codes == at]
+        if rows[measured].isna().all():
+            continue
+        if units is not None:
+            own = read_labels(column(rows, str(unit)))
+            positions = label_positions(own.labels, among=units.index.to_numpy())[own.codes]
+            rows = units.iloc[positions].assign(**{measured: rows[measured].to_numpy()})
+        trial, values = _read(f"~ `{measured}`", rows.rename_axis(None), options)
+        arms = [str(arm) for arm in trial.arms.labels]
+        found[at] = _row(Balance.of(f"{outcome} at {label}", values[measured], trial), arms)
+    if not found:
+        raise InputError(f"The outcome {outcome!r} is missing in every row.")
+
+    table = Table(list(found.values()), index=pd.Index(wave.labels[list(found)], name=wave.name))
+    note = wording.means_by_wave(outcome=shown_as.get(outcome, outcome), cluster=cluster, blocks=block_names(trial))
+    table.attrs = {
+        "notes": [str(note)],
+        "labels": shown_as,
+        "variables": variables_among(table.columns, frame.columns),
+        "beneath": {f"difference{suffix}": [f"se{suffix}"] for suffix in _suffixes(arms)},
+        "outcome": outcome,
+        "arms": arms,
+        "times": dict(zip(pd.Index(wave.labels), times.tolist(), strict=True)),
+        "baseline_time": times[earlier - 1].item() if earlier else None,
+    }
+    return table
+
+
+def _read_percents(percentiles: ArrayLike) -> np.ndarray:
+    percents = np.ravel(finite(percentiles, "percentiles") if np.size(percentiles) else [])
+    if ((percents < 0) | (percents > 100)).any() or (len(percents) and 0 < percents.max() < 1):
+        raise InputError(f"Give percentiles= from 0 to 100, such as [25, 50, 75]; got {percentiles!r}.")
+    return percents
+
+
+def _spread_row(values: np.ndarray, trial: Trial, percents: np.ndarray) -> dict[str, float]:
+    mean, sd, found = spread(values, trial.sampled, percents)
+    return {"mean": mean, "sd": sd} | {f"percentile[{at:g}]": one for at, one in zip(percents, found, strict=True)}
 
 
 def _read(text: str, frame: pd.DataFrame, options: Options) -> tuple[Trial, dict[str, np.ndarray]]:

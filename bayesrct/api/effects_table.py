@@ -1,30 +1,30 @@
 """`effects_table`: many outcomes of one trial, from one formula."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from bayesrct.api.outcomes import as_list, by_outcome, priors_by_outcome, z_index
+from bayesrct.api.indices import Index
+from bayesrct.api.outcomes import as_list, by_outcome, priors_by_outcome
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.headings import variables_among
 from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.notes import Note
 from bayesrct.core.notes import tables as wording
 from bayesrct.core.table import Table, labels_of
-from bayesrct.data.arms import read_arms
-from bayesrct.data.factorial import Factorial
 from bayesrct.data.frame import as_frame
-from bayesrct.data.templates import formula_for, index_formula
+from bayesrct.data.templates import formula_for
 from bayesrct.engines.draws import Settings
 from bayesrct.families import get_family
-from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.trial.build import specify
 from bayesrct.models.trial.declared import Options, declare
-from bayesrct.report.effects_table import Outcome, tabulate_effects
+from bayesrct.report.effects_layout import ONLY_PANEL, outcomes_in_columns, outcomes_in_rows
+from bayesrct.report.effects_table import STATISTICS, Outcome, tabulate_effects
 
+# The statistics that each layout shows by default.
+_LAYOUTS = {"rows": STATISTICS, "columns": ("p_value", "posterior")}
+_LABELS_OF_ROWS = {"treat": "Treatment", "p_value": "p-value"}
 _DEFAULT_PRIOR = {"default": None}
 
 
@@ -34,6 +34,9 @@ def effects_table(
     formula: str | Mapping[str, str],
     data: Any,
     *,
+    controls: Mapping[str, str] | None = None,
+    layout: str = "rows",
+    statistics: Sequence[str] | None = None,
     priors: Mapping[Any, Any] | None = None,
     index: bool | str | Mapping[str, Sequence[str]] = False,
     flip: Sequence[str] = (),
@@ -67,6 +70,14 @@ def effects_table(
         Such as ``"treat + {outcome}_lag + (1|strata)"``, where ``{outcome}`` stands for each one's name. It may have a
         left side too: ``"asinh({outcome}_2020) ~ treat + asinh({outcome}_lag)"``.
     data : DataFrame
+    controls : dict, optional
+        A panel for each set of further terms, by its title: ``{"No controls": "", "Controls": "age + {outcome}_lag"}``.
+    layout : {"rows", "columns"}
+        Where the outcomes go. ``"columns"`` is the table of economics journals: each arm's estimate above its error,
+        then each interaction with the treatment, and the control mean and N at the foot.
+    statistics : list of str, optional
+        What to show beside the estimate and its error, of ``"p_value"``, ``"p_randomisation"``, ``"p_romano_wolf"``,
+        ``"q_value"`` and ``"posterior"``. By default all of them, or in columns the first and the last.
     priors : dict, optional
         Priors on the effect by name, with None for the default. Or, for each outcome, such a dict.
     index : bool, str or dict
@@ -91,12 +102,15 @@ def effects_table(
     -------
     Table, with a row for each outcome, or for each outcome and treated arm
         ``control_mean``, ``n``: the control arm's unadjusted mean, and the number of rows analysed.
+        ``n_units``, ``n_clusters``: with several waves, the units that were followed up; and any clusters.
         ``ols``, ``ols_se``, ``p_value``: the design-based estimate, as in the summary of a fit.
         ``tsls``, ``tsls_se``: with `takeup`, the effect on compliers by two-stage least squares.
         ``p_randomisation``: that of ``fit.rct.randomisation_test()``.
         ``p_romano_wolf``: the same, adjusted. Reject all below 0.05, and the risk of any false rejection is 5%.
         ``q_value``: from ``p_value``. Of all those below 0.05, about 5% at most are expected to be false rejections.
         ``posterior_mean[NAME]``, ``lower[NAME]``, ``upper[NAME]``: the mean and 95% interval under the prior NAME.
+        With `controls`, the rows are by `panel` too. In columns, these are the rows, by `panel`, `term` and
+        `statistic`. The control mean and the counts have the term "", and the panel "" if all panels share them.
 
     References
     ----------
@@ -113,6 +127,12 @@ def effects_table(
     {'products': 200, 'countries': 200, 'index': 200}
     >>> bool((table["p_romano_wolf"] >= table["p_randomisation"]).all())
     True
+    >>> controls = {"No controls": "", "With the lag": "{outcome}_lag1"}
+    >>> table = rct.effects_table(
+    ...     ["products", "countries"], "{outcome}_2020 ~ treat", firms, controls=controls, layout="columns", seed=1
+    ... )
+    >>> table.xs("With the lag").xs("treat").index[:3].tolist()
+    ['ols', 'ols_se', 'p_value']
     """
     options = Options(
         treatment=treatment,
@@ -134,67 +154,94 @@ def effects_table(
     indices = _read_indices(index, names, as_list(flip))
     needed = dict.fromkeys([*names, *(member for one in indices for member in one.members)])
     templates = by_outcome(needed, formula, "formula", is_by_outcome=isinstance(formula, Mapping))
-    formulas = {name: formula_for(name, template, frame) for name, template in templates.items()}
-    if isinstance(formula, str) and len({one.partition("~")[0] for one in formulas.values()}) < len(formulas):
-        raise InputError("The formula gives every outcome the same left side. Leave it out, or write {outcome} in it.")
     families = by_outcome(names, family, "family", is_by_outcome=isinstance(family, Mapping))
     priors_of = _read_priors(priors, names, [one.name for one in indices])
+    statistics = _read_statistics(statistics, layout)
+    further_terms = _read_controls(controls)
 
     # Every model is built first, so that a fault in the last formula costs no sampling.
-    rows = []
-    for name in names:
-        own_horizon = horizon if get_family(families[name]).is_censored else None
-        model = _model(name, formulas[name], frame, replace(options, family=families[name], horizon=own_horizon))
-        rows.append(Outcome(name, model, priors_of[name]))
-    notes = [wording.posterior_columns(formula=formula if isinstance(formula, str) else None)]
-    for one in indices:
-        model = _model(one.name, *one.formula_and_frame(formulas, frame, options), options)
-        rows.append(Outcome(one.name, model, priors_of[one.name], is_index=True))
-        notes.append(one.note(shown_as))
-    table = tabulate_effects(rows, settings, redraws=redraws, labels=shown_as, notes=notes)
-    table.attrs["variables"] = variables_among(table.columns, frame.columns)
+    rows: dict[str, list[Outcome]] = {}
+    for panel, terms in further_terms.items():
+        formulas = {name: formula_for(name, _with_terms(one, terms), frame) for name, one in templates.items()}
+        if isinstance(formula, str) and len({one.partition("~")[0] for one in formulas.values()}) < len(formulas):
+            raise InputError(
+                "The formula gives every outcome the same left side. Leave it out, or write {outcome} in it."
+            )
+        rows[panel] = []
+        for name in names:
+            own_horizon = horizon if get_family(families[name]).is_censored else None
+            with _naming(name):
+                declared = declare(formulas[name], frame, replace(options, family=families[name], horizon=own_horizon))
+                template = _with_terms(templates[name], terms)
+                rows[panel].append(Outcome.of(name, specify(declared), priors_of[name], template=template))
+        for one in indices:
+            with _naming(one.name):
+                spec = specify(one.declare(formulas, frame, options))
+                rows[panel].append(Outcome.of(one.name, spec, priors_of[one.name], is_index=True))
+
+    if layout == "columns":
+        # In a term such as "arm[2]", an arm's number is text.
+        shown_as = _LABELS_OF_ROWS | {str(name): label for name, label in shown_as.items()} | shown_as
+    panels = {}
+    for panel, terms in further_terms.items():
+        notes = [wording.model_of_table(formula=_with_terms(formula, terms))] if isinstance(formula, str) else []
+        notes += [_index_note(one, shown_as, by_wave=time is not None) for one in indices]
+        panels[panel] = tabulate_effects(
+            rows[panel],
+            settings,
+            statistics=statistics,
+            by_term=layout == "columns",
+            redraws=redraws,
+            labels=shown_as,
+            notes=notes,
+        )
+    table = outcomes_in_columns(panels) if layout == "columns" else outcomes_in_rows(panels)
+    table.attrs["variables"] = variables_among(next(iter(panels.values())).columns, frame.columns)
     return table
 
 
-@dataclass(frozen=True)
-class _Index:
-    """The mean of the z-scores of `members`, with the signs of those `flipped` reversed."""
-
-    name: str
-    members: list[str]
-    flipped: list[str]
-
-    def formula_and_frame(
-        self, formulas: dict[str, str], frame: pd.DataFrame, options: Options
-    ) -> tuple[str, pd.DataFrame]:
-        if len(options.factors) > 1:
-            arms = Factorial.of(frame, options.factors, options.control).arms_of(frame, "arm")
-        else:
-            arms = read_arms(frame, options.factors[0], options.control)
-        is_treated = np.where(arms.codes < 0, np.nan, arms.codes > 0)
-
-        def combine(columns: list[pd.Series]) -> pd.Series:
-            names = [str(column.name) for column in columns]
-            flip = [name for name, member in zip(names, self.members, strict=True) if member in self.flipped]
-            table = pd.concat(columns, axis="columns").assign(**{arms.name: is_treated})
-            return z_index(table, names, flip=flip, treatment=arms.name)
-
-        of_members = [formulas[member] for member in self.members]
-        return index_formula(self.name, of_members, frame, combine, is_control=arms.codes == 0)
-
-    def note(self, labels: Mapping[Any, str]) -> Note:
-        return wording.index_members(
-            name=labels.get(self.name, self.name),
-            members=[labels.get(member, member) for member in self.members],
-            flipped=[labels.get(member, member) for member in self.flipped],
-        )
-
-
-def _model(name: str, formula: str, frame: pd.DataFrame, options: Options) -> BayesianModel:
+@contextmanager
+def _naming(outcome: str) -> Iterator[None]:
     try:
-        return BayesianModel.of(specify(declare(formula, frame, options)))
+        yield
     except InputError as error:
-        raise type(error)(f"For the outcome {name!r}: {error}") from None
+        raise type(error)(f"For the outcome {outcome!r}: {error}") from None
+
+
+def _with_terms(template: str, terms: str) -> str:
+    return f"{template} + {terms}" if terms and isinstance(template, str) else template
+
+
+def _index_note(index: Index, labels: Mapping[Any, str], *, by_wave: bool) -> Note:
+    return wording.index_members(
+        name=labels.get(index.name, index.name),
+        members=[labels.get(member, member) for member in index.members],
+        flipped=[labels.get(member, member) for member in index.flipped],
+        by_wave=by_wave,
+    )
+
+
+def _read_controls(controls: Mapping[str, str] | None) -> dict[str, str]:
+    if controls is None:
+        return {ONLY_PANEL: ""}
+    pairs = list(controls.items()) if isinstance(controls, Mapping) else []
+    is_valid = all(isinstance(title, str) and title.strip() and isinstance(terms, str) for title, terms in pairs)
+    if not pairs or not is_valid or any("~" in terms for _, terms in pairs):
+        raise InputError(
+            "Give controls= as a dict of each panel's title and the terms that it adds to the formula, such as "
+            f"{{'No controls': '', 'With controls': 'age + female'}}; got {controls!r}."
+        )
+    return {title: terms.strip() for title, terms in pairs}
+
+
+def _read_statistics(statistics: Sequence[str] | None, layout: str) -> list[str]:
+    if not isinstance(layout, str) or layout not in _LAYOUTS:
+        raise InputError(f"layout={layout!r} is not one of {listing(_LAYOUTS)}.")
+    chosen = as_list(_LAYOUTS[layout] if statistics is None else statistics)
+    unknown = [name for name in chosen if name not in STATISTICS]
+    if unknown:
+        raise InputError(f"statistics= has {listing(unknown)}, which is not one of {listing(STATISTICS)}.")
+    return chosen
 
 
 def _distinct_names(given: Sequence[str], what: str) -> list[str]:
@@ -204,7 +251,7 @@ def _distinct_names(given: Sequence[str], what: str) -> list[str]:
     return names
 
 
-def _read_indices(index: bool | str | Mapping[str, Sequence[str]], names: list[str], flip: list[str]) -> list[_Index]:
+def _read_indices(index: bool | str | Mapping[str, Sequence[str]], names: list[str], flip: list[str]) -> list[Index]:
     if isinstance(index, str):
         index = {index: names}
     elif index is True:
@@ -218,7 +265,7 @@ def _read_indices(index: bool | str | Mapping[str, Sequence[str]], names: list[s
         if name in names:
             raise InputError(f"The index {name!r} has the name of an outcome. Give it another, as in index='all'.")
         members = _distinct_names(given, f"the outcomes of the index {name!r}")
-        indices.append(_Index(name, members, flipped=[member for member in members if member in flip]))
+        indices.append(Index(name, members, flipped=[member for member in members if member in flip]))
     unused = [name for name in flip if all(name not in one.members for one in indices)]
     if unused:
         raise InputError(f"flip= reverses outcomes inside an index, and {listing(unused)} is in none. Add index=.")

@@ -11,7 +11,7 @@ from bayesrct.core.headings import are_quantities, stem_of
 NO_NUMBER = -1
 _P_VALUES = {"p_value", "p_adjusted", "p_randomisation", "p_romano_wolf", "q_value", "conflict_p"}
 _PROBABILITIES = {"prob_exceeds", "prob_below", "prob_pass", "prob_conclusive", "p_worse"}
-_COUNTS = {"n", "ess_bulk", "divergences", "extra_participants", "rank"}
+_COUNTS = {"n", "n_units", "n_clusters", "ess_bulk", "divergences", "extra_participants", "rank"}
 _FIXED = dict.fromkeys([*_P_VALUES, *_PROBABILITIES, "r_hat", "std_difference"], 3) | dict.fromkeys(_COUNTS, 0)
 _ERRORS = {"sd", "se", "ols_se"}
 # These columns are in the units of their row, so a row shows them all alike.
@@ -20,10 +20,10 @@ _OF_ROW = {
     *("mean", "median", "lower", "upper", "posterior_mean", "prior_lower", "prior_median", "prior_upper", "shift"),
     *("effect", "estimate", "ols", "ols_lower", "ols_upper", "tsls", "tsls_se", "lower_bound", "upper_bound"),
     *("control_mean", "control_se", "treated_mean", "difference", "observed", "replicated", "top", "bottom"),
-    *("expected_net_benefit", "loss_if_adopted", "loss_if_rejected", "value_of_information"),
+    *("expected_net_benefit", "loss_if_adopted", "loss_if_rejected", "value_of_information", "percentile"),
 }
-# Rows share their decimals, but one that needs more than this does not make the others show them.
-_USUAL = 3
+# A 95% interval is about this many errors wide.
+_ERRORS_IN_INTERVAL = 4
 
 
 def format_number(value: float) -> str:
@@ -34,6 +34,8 @@ def format_number(value: float) -> str:
 def decimals_of(table: pd.DataFrame) -> np.ndarray:
     """The decimals of each cell, or `NO_NUMBER`. `attrs["decimals"]` sets those of all but counts and probabilities."""
     given = table.attrs.get("decimals")
+    if has_panels(table):
+        return _decimals_of_panels(table, given)
     if _is_transposed(table):
         return _decimals_by_column(table.T.infer_objects(), given).T
     return _decimals_by_column(table, given)
@@ -52,7 +54,25 @@ def as_text(table: pd.DataFrame, missing: str) -> np.ndarray:
     return text
 
 
+def has_panels(table: pd.DataFrame) -> bool:
+    """Whether the table has a column for each outcome, and a row for each panel, term and statistic."""
+    return list(table.index.names) == ["panel", "term", "statistic"] and table.columns.nlevels == 1
+
+
+def _decimals_of_panels(table: pd.DataFrame, given: int | None) -> np.ndarray:
+    """Each term's figures follow its own error. The rows at the foot, which have no term, follow the first's."""
+    decimals = np.full(table.shape, NO_NUMBER)
+    terms = table.index.droplevel(-1).factorize()[0]
+    terms[table.index.get_level_values("term") == ""] = 0
+    for term in np.unique(terms):
+        rows = terms == term
+        decimals[rows] = _decimals_by_column(table[rows].T.infer_objects(), given).T
+    return decimals
+
+
 def _is_transposed(table: pd.DataFrame) -> bool:
+    if has_panels(table):
+        return True
     return are_quantities(table.index) and not any(stem_of(name) in (*_FIXED, *_OF_ROW) for name in table.columns)
 
 
@@ -79,8 +99,7 @@ def _decimals_by_column(table: pd.DataFrame, given: int | None) -> np.ndarray:
         else:
             decimals[:, at] = _decimals_of_column(values[:, at])
     if of_row:
-        is_error = np.array([stems[at] in _ERRORS for at in of_row])
-        decimals[:, of_row] = _decimals_of_rows(values[:, of_row], is_error)[:, None]
+        decimals[:, of_row] = _decimals_of_rows(values[:, of_row], [stems[at] for at in of_row])[:, None]
     return decimals
 
 
@@ -92,21 +111,23 @@ def _decimals_of_column(values: np.ndarray) -> int:
     return _held(values, most=int(_needed(np.quantile(sizes, 0.25, method="lower"))))
 
 
-def _decimals_of_rows(values: np.ndarray, is_error: np.ndarray) -> np.ndarray:
-    """Enough for each row's smallest error, or without one for its largest value."""
-    sizes = np.nan_to_num(np.abs(values))
-    largest = sizes.max(axis=1)
+def _decimals_of_rows(values: np.ndarray, stems: list[Any]) -> np.ndarray:
+    """Enough for each row's smallest error. Without one, for what its interval implies, or for its largest value."""
+
+    def columns(*wanted: str) -> np.ndarray:
+        return values[:, [stem in wanted for stem in stems]]
+
+    largest = np.nan_to_num(np.abs(values)).max(axis=1)
+    errors = columns(*_ERRORS)
+    if not errors.size and columns("lower").shape == columns("upper").shape:
+        errors = (columns("upper") - columns("lower")) / _ERRORS_IN_INTERVAL
     # An error far below the value is that of rounding.
-    errors = np.where(is_error & (sizes > 1e-6 * largest[:, None]), sizes, np.inf).min(axis=1)
-    scale = np.minimum(errors, largest)
+    smallest_error = errors.min(axis=1, where=errors > 1e-6 * largest[:, None], initial=np.inf)
+    scale = np.minimum(smallest_error, largest)
     has_scale = scale > 0
     if not has_scale.any():
         return np.zeros(len(values), dtype=int)
     needed = _needed(np.where(has_scale, scale, scale.max()))
-    most_shared = max(_USUAL, needed.min() + 1)
-    # A row that needs just one more still shows the first digit of its error.
-    shares = needed <= most_shared + 1
-    needed[shares] = min(needed[shares].max(), most_shared)
     return np.minimum(needed, _held(values, most=needed.max()))
 
 

@@ -1,10 +1,10 @@
 """The readable labels that an exported table shows in place of the names by which programs index it."""
 
-import re
-from collections.abc import Collection, Hashable, Mapping
-from typing import Any
+from collections.abc import Collection, Hashable
 
 import pandas as pd
+
+from bayesrct.core.words import WITH_LEVEL, Labels, arm_words, quantity_words, term_words
 
 HEADINGS = {
     # Posteriors and priors.
@@ -33,6 +33,9 @@ HEADINGS = {
     "divergences": "Divergences",
     # Estimates and tests.
     "n": "N",
+    "n_units": "Units",
+    "n_clusters": "Clusters",
+    "percentile": "Percentile",
     "effect": "Effect",
     "estimate": "Estimate",
     "se": "SE",
@@ -97,6 +100,7 @@ HEADINGS = {
     "covariate": "Covariate",
     "group": "Group",
     "outcome": "Outcome",
+    "panel": "Panel",
     "parameter": "Parameter",
     "prior": "Prior",
     "quantile": "Quantile",
@@ -108,15 +112,22 @@ HEADINGS = {
     "threshold": "Threshold",
     "wave": "Wave",
 }
-# Such as "region[north]" and "mean[cash]".
-_WITH_LEVEL = re.compile(r"([^\[]+)\[(.*)\]", re.DOTALL)
+# How the labels of a level of the index are read, by its name. Those of any other level are the user's own text.
+_READERS = {
+    "arm": arm_words,
+    "subgroup": arm_words,
+    "covariate": term_words,
+    "term": term_words,
+    "parameter": quantity_words,
+    "quantity": quantity_words,
+}
 
 
 def stem_of(name: Hashable) -> Hashable:
     """What a column holds: "mean" for "mean[cash]", and for ("paper", "mean")."""
     if isinstance(name, tuple):
         name = next((part for part in reversed(name) if part in HEADINGS), name[-1])
-    parts = _WITH_LEVEL.fullmatch(name) if isinstance(name, str) else None
+    parts = WITH_LEVEL.fullmatch(name) if isinstance(name, str) else None
     return name if parts is None else parts[1]
 
 
@@ -131,21 +142,16 @@ def variables_among(headings: pd.Index, variables: Collection[Hashable]) -> list
 
 
 def with_labels(table: pd.DataFrame, *, headings: bool) -> pd.DataFrame:
-    """A plain copy under the user's labels from `attrs["labels"]` and, with `headings`, the package's."""
+    """A plain copy under the user's labels from `attrs["labels"]` and, with `headings`, in the package's words."""
     own = table.attrs.get("labels", {})
     # The label of a variable called "n" is not for the package's own "n".
     of_quantities = {name: label for name, label in own.items() if name not in table.attrs.get("variables", [])}
-    both = HEADINGS | of_quantities if headings else of_quantities
+    stems = HEADINGS | of_quantities if headings else of_quantities
     frame = pd.DataFrame(table, copy=True)
-    if not both and not own:
+    if not stems and not own:
         return frame
-    rows = [_relabelled(level, both if are_quantities(level) else own, both) for level in _levels(frame.index)]
-    # In a column's name, such as "mean[1]", an arm's number is text.
-    of_columns = {str(name): label for name, label in both.items()} | both
-    columns = [
-        _relabelled(level, of_columns if are_quantities(level) else both | own, both)
-        for level in _levels(frame.columns)
-    ]
+    rows = [_relabelled(level, own, stems, headings, is_of_columns=False) for level in _levels(frame.index)]
+    columns = [_relabelled(level, own, stems, headings, is_of_columns=True) for level in _levels(frame.columns)]
     frame.index = rows[0] if len(rows) == 1 else pd.MultiIndex.from_arrays(rows)
     frame.columns = columns[0] if len(columns) == 1 else pd.MultiIndex.from_arrays(columns)
     return frame
@@ -155,24 +161,30 @@ def _levels(index: pd.Index) -> list[pd.Index]:
     return [index.get_level_values(level) for level in range(index.nlevels)]
 
 
-def _relabelled(level: pd.Index, labels: Mapping[Any, str], of_name: Mapping[Any, str]) -> pd.Index:
-    return pd.Index([_label(name, labels) for name in level], name=_label(level.name, of_name), tupleize_cols=False)
+def _relabelled(level: pd.Index, own: Labels, stems: Labels, headings: bool, *, is_of_columns: bool) -> pd.Index:
+    # A summary's rows have no name, and start with the effect.
+    is_summary = level.name is None and any(stem_of(name) == "effect" for name in level)
+    reader = quantity_words if is_summary else _READERS.get(str(level.name))
+    has_quantities_alone = are_quantities(level) and level.name != "outcome"
+    may_have_quantities = is_of_columns and level.name != "outcome"
+
+    def label(name: Hashable) -> Hashable:
+        if stem_of(name) in stems and (has_quantities_alone or (may_have_quantities and name not in own)):
+            return _heading(name, stems, own)
+        words = (reader or term_words)(name, own)
+        has_own_label = words != (reader or term_words)(name, {})
+        return words if has_own_label or (headings and reader is not None and isinstance(name, str)) else name
+
+    return pd.Index([label(name) for name in level], name=stems.get(level.name, level.name), tupleize_cols=False)
 
 
-def _label(name: Hashable, labels: Mapping[Any, str]) -> Hashable:
-    """A name's label. In "region[north]" and "treat:age", each part takes its own."""
-    if name in labels:
-        return labels[name]
-    if not isinstance(name, str):
-        return name
-    if parts := _WITH_LEVEL.fullmatch(name):
-        stem, level = parts.groups()
-        # A level is the user's word, even if it is spelt like one of the package's.
-        level_label = level if labels.get(level) == HEADINGS.get(level) else labels.get(level, level)
-        if _label(stem, labels) != stem or level_label != level:
-            return f"{_label(stem, labels)}: {level_label}"
-        return name
-    factors = name.split(":")
-    if len(factors) > 1 and any(factor in labels for factor in factors):
-        return " x ".join(labels.get(factor, factor) for factor in factors)
-    return name
+def _heading(name: Hashable, stems: Labels, own: Labels) -> Hashable:
+    """Of one of the package's columns, such as "mean" or "mean[cash]"."""
+    parts = WITH_LEVEL.fullmatch(name) if isinstance(name, str) else None
+    if name in stems or parts is None:
+        return stems.get(name, name)
+    stem, level = parts.groups()
+    if stem == "percentile":
+        return f"P{level}"
+    # In a column's name, an arm's number is text.
+    return f"{stems[stem]}: {arm_words(level, {str(key): label for key, label in own.items()})}"

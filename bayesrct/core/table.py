@@ -2,6 +2,7 @@
 
 import html
 import numbers
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,11 +14,14 @@ from pandas.api import types
 
 from bayesrct.core import escaping
 from bayesrct.core.decimals import format_number as format_number
+from bayesrct.core.decimals import has_panels
 from bayesrct.core.errors import InputError
 from bayesrct.core.headings import with_labels
 from bayesrct.core.keywords import checks_keywords
+from bayesrct.core.panels import html_of_panels, latex_of_panels
 from bayesrct.core.table_layout import (
     ONLY_ROW,
+    fitted_to_page,
     laid_out,
     notes_paragraph,
     styled,
@@ -25,6 +29,7 @@ from bayesrct.core.table_layout import (
     with_one_heading_row,
     write_sheet,
 )
+from bayesrct.core.words import read_labels
 
 _NO_MATHJAX = "tex2jax_ignore mathjax_ignore"
 
@@ -52,6 +57,8 @@ class Table(pd.DataFrame):
         return "\n".join([text, "", *notes]) if notes else text
 
     def _repr_html_(self) -> str:
+        if has_panels(self):
+            return self.to_html()
         # On the screen, columns keep the names by which they are indexed.
         frame, _ = laid_out(self, {}, str, on_screen=True)
         notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.attrs.get("notes", []))
@@ -62,6 +69,7 @@ class Table(pd.DataFrame):
         frame, options = laid_out(self, options, str)
         defaults: dict[str, Any] = {"classes": _NO_MATHJAX, "border": 0}
         text = styled(with_name_in_corner(frame, options).to_html(**defaults | options))
+        text = html_of_panels(text, frame.attrs["parts"])
         if notes := notes_paragraph(self):
             width = frame.shape[1] + frame.index.nlevels * options.get("index", True)
             # With no width of its own, a long note does not widen the table.
@@ -73,14 +81,25 @@ class Table(pd.DataFrame):
     def to_latex(self, buf: Any = None, *, encoding: str | None = None, **options: Any) -> Any:  # type: ignore[override]
         """pandas' `to_latex`, with all text escaped and the notes beneath. It needs LaTeX's booktabs package.
 
-        A `caption` or `header` is LaTeX of your own, and is left as written.
+        With a `caption` the table is centred and, if graphicx is loaded, made small enough for the page.
+        With ``escape=False``, a `caption`, a `header` and what a format writes are LaTeX of your own, left as written.
         """
+        if re.search(r"[%#\\{}~]", options.get("label") or ""):
+            raise InputError(f"label={options['label']!r} is a key for \\ref, and can't hold any of % # \\ {{ }} ~.")
         frame, options = laid_out(self, options, escaping.for_latex)
+        if options.get("escape") is not False:
+            options = escaping.latex_options(options)
+        parts = frame.attrs["parts"]
         labels = "l" * frame.index.nlevels if options.get("index", True) else ""
-        alignment = labels + "".join("r" if is_number else "l" for is_number in frame.attrs["is_number"])
-        defaults: dict[str, Any] = {"column_format": alignment, "multirow": False}
+        of_numbers = "c" if parts else "r"
+        alignment = labels + "".join(of_numbers if is_number else "l" for is_number in frame.attrs["is_number"])
+        defaults: dict[str, Any] = {"column_format": alignment, "multirow": False, "multicolumn_format": "c"}
         options = defaults | options | {"escape": False}
+        if types.is_list_like(options.get("header")):
+            # pandas would read the braces of LaTeX in these as fields to fill in.
+            options["header"] = [str(label).replace("{", "{{").replace("}", "}}") for label in options["header"]]
         text = with_name_in_corner(frame, options).to_latex(buf=None, **options)
+        text = fitted_to_page(latex_of_panels(text, parts))
         if notes := notes_paragraph(self):
             paragraph = f"\\par\\smallskip\n{{\\footnotesize\\noindent {escaping.for_latex(notes)}\\par}}\n"
             # With a caption the table floats, and its notes must float with it.
@@ -91,6 +110,7 @@ class Table(pd.DataFrame):
     def to_markdown(self, buf: Any = None, *, mode: str = "wt", **options: Any) -> Any:  # type: ignore[override]
         """pandas' `to_markdown`, with all text escaped, a column for each level of the index, and the notes beneath."""
         frame, options = laid_out(self, options, escaping.for_markdown)
+        options = escaping.escaped_options(options, escaping.for_markdown)
         is_number = frame.attrs["is_number"]
         frame = with_one_heading_row(frame)
         if options.pop("index", True):
@@ -204,7 +224,7 @@ def as_table(
     if isinstance(table.attrs.get("notes"), str):
         table.attrs["notes"] = [table.attrs["notes"]]
     if labels is not None:
-        table.attrs["labels"] = table.attrs.get("labels", {}) | _read_labels(labels)
+        table.attrs["labels"] = table.attrs.get("labels", {}) | read_labels(labels)
     if decimals is not None:
         if not isinstance(decimals, numbers.Integral) or not 0 <= int(decimals) <= 15:
             raise InputError(f"decimals= must be a whole number from 0 to 15, not {decimals!r}.")
@@ -217,14 +237,7 @@ def as_table(
 def labels_of(data: Any, labels: Mapping[Any, str] | None) -> dict[Any, str]:
     """The labels of a frame's variables, kept in `attrs["variable_labels"]`, and over them those of `labels=`."""
     of_frame = getattr(data, "attrs", {}).get("variable_labels", {})
-    return _read_labels(of_frame) | _read_labels({} if labels is None else labels)
-
-
-def _read_labels(labels: Mapping[Any, str]) -> dict[Any, str]:
-    """Check a dict of labels. Stata gives a blank one to a variable that has none, and those are left out."""
-    if not isinstance(labels, Mapping | pd.Series):
-        raise InputError(f"Give labels= as a dict by name, such as {{'re78': 'Earnings'}}, not {labels!r}.")
-    return {name: str(label) for name, label in labels.items() if not pd.isna(label) and str(label).strip()}
+    return read_labels(of_frame) | read_labels(labels)
 
 
 def _as_frame(result: pd.DataFrame | pd.Series | xr.Dataset | xr.DataArray) -> Table:

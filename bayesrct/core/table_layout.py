@@ -9,8 +9,9 @@ import pandas as pd
 from pandas.api import types
 
 from bayesrct.core import escaping
-from bayesrct.core.decimals import NO_NUMBER, as_text, decimals_of, format_number
+from bayesrct.core.decimals import NO_NUMBER, as_text, decimals_of, format_number, has_panels
 from bayesrct.core.headings import with_labels
+from bayesrct.core.panels import with_panels
 
 # The index of a table made from single numbers, which has no label to show.
 ONLY_ROW = "row"
@@ -26,7 +27,7 @@ def laid_out(
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """A plain frame of what a document shows, and pandas' options for it.
 
-    Its `attrs["is_number"]` marks the columns to align on the right.
+    Its `attrs["is_number"]` marks the columns of numbers, and `attrs["parts"]` says what each row of panels is.
     """
     options = dict(options)
     table = _chosen_columns(table, options.pop("columns", None))
@@ -49,13 +50,16 @@ def laid_out(
         options["header"] = list(itertools.compress(options["header"], is_shown))
 
     frame = with_labels(shown, headings=not on_screen)
+    parts: list[str] = []
+    if has_panels(table) and shown is not table and not on_screen:
+        frame, parts = with_panels(frame, table.index)
     # As text, a label such as a threshold of 1234.5 is never rounded.
     frame = escaping.escaped(frame.rename(index=str, columns=str), escape)
     for name in ("formatters", "col_space"):
         if isinstance(options.get(name), dict):
             pairs = zip(shown.columns, frame.columns, strict=True)
             options[name] = {heading: options[name][own] for own, heading in pairs if own in options[name]}
-    frame.attrs = {"is_number": is_number.tolist()}
+    frame.attrs = {"is_number": is_number.tolist(), "parts": parts}
     return frame, options
 
 
@@ -89,10 +93,23 @@ def styled(html: str) -> str:
     return head + tag + body.replace("<td>", f'<td style="{_PADDING}; text-align: right">')
 
 
+def fitted_to_page(latex: str) -> str:
+    """Centre a floating table, and shrink one that is wider than the text. Without graphicx it keeps its size."""
+    if not latex.startswith(r"\begin{table}"):
+        return latex
+    opening = (
+        "\\smallskip\n"
+        "\\providecommand{\\resizebox}[3]{#3}\n"
+        "{\\centering\\resizebox{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}{!}{%\n"
+    )
+    latex = latex.replace(r"\begin{tabular}", opening + r"\begin{tabular}", 1)
+    return latex.replace("\\end{tabular}\n", "\\end{tabular}}\\par}\n", 1)
+
+
 def write_sheet(table: pd.DataFrame, writer: pd.ExcelWriter, options: dict[str, Any]) -> None:
     """Write a table and its notes to a workbook. Each number has a cell of its own."""
     defaults: dict[str, Any] = {"sheet_name": "Sheet1", "startrow": 0, "startcol": 0, "index": True, "header": True}
-    options = defaults | options
+    options = defaults | escaping.escaped_options(options, escaping.for_workbook)
     table = _chosen_columns(table, options.pop("columns", None))
     frame = escaping.escaped(with_one_heading_row(with_labels(table, headings=True)), escaping.for_workbook)
     frame.to_excel(writer, **options)

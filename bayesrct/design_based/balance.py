@@ -61,6 +61,20 @@ class Balance:
         )
 
 
+def spread(values: np.ndarray, weights: np.ndarray, percents: np.ndarray) -> tuple[float, float, np.ndarray]:
+    """The weighted mean, SD and percentiles of the values that are known.
+
+    A percentile that falls between two values is their mean: Hyndman and Fan's (1996) second definition.
+    """
+    known = ~np.isnan(values)
+    values = values[known]
+    weights = weights[known]
+    mean = float(np.average(values, weights=weights))
+    sd = float(np.sqrt(np.cov(values, aweights=weights)))
+    sides = np.clip(np.add.outer([-_ROUNDING, _ROUNDING], percents), 0, 100)
+    return mean, sd, np.percentile(values, sides, weights=weights, method="inverted_cdf").mean(axis=0)
+
+
 def _variances(deviations: np.ndarray, arms: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each arm's, with Bessel's correction."""
     counts = np.bincount(arms)

@@ -6,80 +6,162 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.notes import Note
 from bayesrct.core.notes import tables as wording
 from bayesrct.core.progress import progress_bar
 from bayesrct.core.table import Table
+from bayesrct.data.templates import PLACEHOLDER
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.assignment import strata_codes
+from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.p_values import redraw_p_values, romano_wolf, sharpened_q_values, t_p_values
 from bayesrct.design_based.randomisation import effect_statistics
 from bayesrct.design_based.redraws import RandomisedUnits, describe_redraws, redraw_generator, why_not_redrawn
 from bayesrct.engines.convergence import convergence_failure
 from bayesrct.engines.draws import Settings
+from bayesrct.estimands.intervals import posterior_interval
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.design.measured import measured_outcome
 from bayesrct.models.sample import Sample
 from bayesrct.models.specification import Specification
 from bayesrct.posterior.fit import Fit
-from bayesrct.posterior.refits import Refits
 from bayesrct.posterior.sampling import sample
 from bayesrct.report.design_notes import imbalance_notes
+from bayesrct.report.interactions import interaction_columns, interaction_estimates
 
 # Each column has a row for each outcome, and along it a value for each treated arm.
 Columns = dict[str, np.ndarray]
 
 
+REDRAWN = ("p_randomisation", "p_romano_wolf", "q_value")
+STATISTICS = ("p_value", *REDRAWN, "posterior")
+_POSTERIOR_COLUMNS = {"mean": "posterior_mean", "lower": "lower", "upper": "upper"}
+
+
 @dataclass(frozen=True)
 class Outcome:
-    """One outcome's model, and its priors by name. Indices are a family of tests of their own."""
+    """One outcome's model under each prior, by its name. Indices are a family of tests of their own.
+
+    `template` is its formula as the user gave it.
+    """
 
     name: str
-    model: BayesianModel
-    priors: Mapping[Any, Any]
+    models: Mapping[Any, BayesianModel]
+    template: str = ""
     is_index: bool = False
+
+    @classmethod
+    def of(cls, name: str, spec: Specification, priors: Mapping[Any, Any], **rest: Any) -> "Outcome":
+        """Give each prior to every treated arm, as `rct.fit` would be given it. None is the default prior."""
+        models = {}
+        for label, prior in priors.items():
+            models[label] = BayesianModel.of(spec, None if prior is None else dict.fromkeys(spec.effect_keys, prior))
+        return cls(name, models, **rest)
 
     @property
     def spec(self) -> Specification:
         """The model's arrays."""
-        return self.model.spec
+        return next(iter(self.models.values())).spec
 
 
 def tabulate_effects(
-    outcomes: Sequence[Outcome], settings: Settings, *, redraws: int, labels: Mapping[Any, str], notes: list[Note]
+    outcomes: Sequence[Outcome],
+    settings: Settings,
+    *,
+    statistics: Sequence[str],
+    by_term: bool,
+    redraws: int,
+    labels: Mapping[Any, str],
+    notes: list[Note],
 ) -> Table:
-    """Fit every outcome, and lay out the table. `notes` follow those on its columns."""
-    trial = _common_trial(outcomes)
-    estimates = _estimates([outcome.spec for outcome in outcomes])
-    tests, test_notes = _tests(outcomes, trial, estimates["p_value"], redraws, settings)
-    fits = []
-    posteriors = []
-    with progress_bar(len(outcomes), "Outcomes") as bar:
-        for outcome in outcomes:
-            fits.append(Fit(sample(outcome.model, settings)))
-            posteriors.append(_posteriors(fits[-1], outcome.priors))
-            bar.update()
+    """Fit every outcome, for a row by outcome and arm. `notes` follow those on the columns.
 
+    With `by_term`, the rows are by outcome and term, and interactions with the treatment follow the arms.
+    """
+    trial = _common_trial(outcomes)
+    columns = _estimates([outcome.spec for outcome in outcomes])
     names = [outcome.name for outcome in outcomes]
-    arms = outcomes[0].spec.effect_labels
-    index = pd.MultiIndex.from_product([names, arms], names=["outcome", "arm"])
-    table = pd.DataFrame({name: values.ravel() for name, values in (estimates | tests).items()}, index=index)
-    table = Table(pd.concat([table, pd.concat(posteriors).set_axis(index)], axis="columns"))
-    if len(arms) == 1:
+    shown = [labels.get(name, name) for name in names]
+    method_notes = _method_notes(outcomes, shown)
+    if set(statistics) & set(REDRAWN):
+        tests, test_notes = _tests(outcomes, trial, columns["p_value"], redraws, settings)
+        columns |= tests
+        method_notes += test_notes
+    if "posterior" in statistics:
+        method_notes.append(wording.posterior_columns())
+
+    tables = {}
+    fits = []
+    with progress_bar(len(outcomes), "Outcomes") as bar:
+        for at, outcome in enumerate(outcomes):
+            by_prior = {name: Fit(sample(model, settings)) for name, model in outcome.models.items()}
+            own = {name: values[at] for name, values in columns.items()}
+            tables[outcome.name] = _rows(outcome, own, by_prior if "posterior" in statistics else {}, by_term)
+            fits.append(list(by_prior.values()))
+            bar.update()
+    table = Table(pd.concat(tables, names=["outcome"]))
+    table = Table(table.drop(columns=[name for name in STATISTICS if name in table and name not in statistics]))
+    if by_term and any(interaction_columns(outcome.spec) for outcome in outcomes):
+        site = None if trial.site is None or outcomes[0].spec.design is None else trial.site.name
+        method_notes.append(wording.interaction_rows(site=site))
+    if not by_term and len(outcomes[0].spec.effects) == 1:
         table = Table(table.droplevel("arm"))
 
-    shown = [labels.get(name, name) for name in names]
-    all_notes = [*_method_notes(outcomes, shown), *test_notes, *notes, *_notes_of_fits(fits, shown)]
-    priors = dict.fromkeys(prior for outcome in outcomes for prior in outcome.priors)
+    priors = dict.fromkeys(prior for outcome in outcomes for prior in outcome.models)
     beneath = {f"posterior_mean[{prior}]": [f"lower[{prior}]", f"upper[{prior}]"] for prior in priors}
     table.attrs = {
-        "notes": [str(note) for note in all_notes],
+        "notes": [str(note) for note in (*method_notes, *notes, *_notes_of_fits(fits, shown))],
         "labels": dict(labels),
         "beneath": {"ols": ["ols_se"], "tsls": ["tsls_se"], **beneath},
     }
     return table
+
+
+def _rows(outcome: Outcome, columns: Columns, fits: Mapping[Any, Fit], by_term: bool) -> pd.DataFrame:
+    """One outcome's rows."""
+    spec = outcome.spec
+    arms = pd.Index(_arm_terms(spec), name="term") if by_term else pd.Index(spec.effect_labels, name="arm")
+    effects = {name: fit.draws_of("effect") for name, fit in fits.items()}
+    rows = pd.DataFrame(columns | _posterior_columns(effects), index=arms)
+    moderators = interaction_columns(spec)
+    if not by_term or not moderators:
+        return rows
+
+    terms = []
+    for at in moderators:
+        column = spec.columns[at]
+        # Each outcome's own lag goes in one row.
+        shared = column.covariate.replace(outcome.name, PLACEHOLDER, 1)
+        terms.append(f"{arms[column.arm - 1]}:{shared if shared in outcome.template else column.covariate}")
+    # On the scale of a link, a coefficient is no change in the effect.
+    linear = {name: fit.linear for name, fit in fits.items() if fit.linear.family.is_linear}
+    slopes = {name: fit.posterior["coefficient"].isel(term=moderators) for name, fit in linear.items()}
+    of_slopes = _ols_columns(interaction_estimates(spec)) | _posterior_columns(slopes)
+    return pd.concat([rows, pd.DataFrame(of_slopes, index=pd.Index(terms, name="term"))])
+
+
+def _arm_terms(spec: Specification) -> list[str]:
+    """Each treated arm's name, or the treatment's where its arms are mere codes."""
+    labels = spec.effect_labels.tolist()
+    if all(isinstance(label, str) for label in labels):
+        return labels
+    return [spec.arms.name] if len(labels) == 1 else [f"{spec.arms.name}[{label}]" for label in labels]
+
+
+def _ols_columns(estimates: Estimates) -> Columns:
+    return {"ols": estimates.value, "ols_se": estimates.se, "p_value": t_p_values(estimates)}
+
+
+def _posterior_columns(draws_by_prior: Mapping[Any, xr.DataArray]) -> Columns:
+    columns = {}
+    for prior, draws in draws_by_prior.items():
+        found = posterior_interval(draws, 0.95)
+        for part, name in _POSTERIOR_COLUMNS.items():
+            columns[f"{name}[{prior}]"] = np.atleast_1d(found[part])
+    return columns
 
 
 def _common_trial(outcomes: Sequence[Outcome]) -> Trial:
@@ -109,7 +191,7 @@ def _estimates(specs: list[Specification]) -> Columns:
         for_each_arm = np.ones(len(spec.effects), dtype=int)
         row = {
             "control_mean": for_each_arm * control_mean,
-            "n": for_each_arm * len(spec.y),
+            **{name: for_each_arm * count for name, count in _counts(trial.analysed()).items()},
             "ols": ols.value[1:],
             "ols_se": ols.se[1:],
         }
@@ -119,6 +201,19 @@ def _estimates(specs: list[Specification]) -> Columns:
             row["tsls_se"] = spec.takeup.two_stage.se[:, 1]
         rows.append(row | {"p_value": t_p_values(ols)[1:]})
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}
+
+
+def _counts(trial: Trial) -> dict[str, int]:
+    """The rows analysed and, where they are fewer, the units that were followed and the clusters."""
+    counts = {"n": len(trial.kept)}
+    unit = None if trial.waves is None else trial.waves.unit
+    if unit is not None and trial.waves is not None and len(trial.waves.wave) > 1:
+        counts["n_units"] = len(np.unique(unit.codes))
+    if trial.cluster is not None and (unit is None or unit.name != trial.cluster.name):
+        codes = trial.cluster.codes
+        # In a site that randomised individuals, each is a cluster.
+        counts["n_clusters"] = len(np.unique(codes[codes >= 0])) + int((codes < 0).sum())
+    return counts
 
 
 def _tests(
@@ -150,20 +245,6 @@ def _tests(
     return {"p_randomisation": redraw_p_values(statistics), "p_romano_wolf": familywise, "q_value": q_values}, notes
 
 
-def _posteriors(fit: Fit, priors: Mapping[Any, Any]) -> pd.DataFrame:
-    """A row for each treated arm."""
-    refits = Refits(fit)
-    columns = {}
-    for name, prior in priors.items():
-        by_arm = refits.read(prior)
-        posteriors = refits.source(by_arm).posteriors(by_arm)
-        lower, _, upper = np.transpose([posterior.interval() for posterior in posteriors])
-        columns[f"posterior_mean[{name}]"] = [posterior.moments()[0] for posterior in posteriors]
-        columns[f"lower[{name}]"] = lower
-        columns[f"upper[{name}]"] = upper
-    return pd.DataFrame(columns)
-
-
 def _method_notes(outcomes: Sequence[Outcome], shown: list[str]) -> list[Note]:
     methods: dict[str, list[str]] = {}
     for name, outcome in zip(shown, outcomes, strict=True):
@@ -175,13 +256,15 @@ def _method_notes(outcomes: Sequence[Outcome], shown: list[str]) -> list[Note]:
     return notes
 
 
-def _notes_of_fits(fits: list[Fit], shown: list[str]) -> list[Note]:
-    """What the fits say of themselves, each thing once."""
+def _notes_of_fits(fits: list[list[Fit]], shown: list[str]) -> list[Note]:
+    """What each outcome's fits say of themselves, each thing once."""
     outcomes_by_text: dict[str, list[str]] = {}
     cuts = []
     filled = []
-    for name, fit in zip(shown, fits, strict=True):
-        remarks = [convergence_failure(fit.tree), *imbalance_notes(fit)]
+    for name, by_prior in zip(shown, fits, strict=True):
+        fit = by_prior[0]
+        failure = next(filter(None, (convergence_failure(one.tree) for one in by_prior)), None)
+        remarks = [failure, *imbalance_notes(fit)]
         for note in fit.spec.notes:
             if note.kind == "winsorised_outcome":
                 cuts.append((name, note.facts["lower"], note.facts["upper"]))

@@ -4,7 +4,7 @@ import pytest
 import statsmodels.formula.api as smf
 
 import bayesrct as rct
-from tests.trials import firms, households
+from tests.trials import firms, households, unequal_shares
 
 
 def test_a_simple_trial_has_its_raw_means_and_robust_errors_over_the_rows_that_have_each_covariate():
@@ -123,3 +123,27 @@ def test_a_table_exports_with_no_rows_or_with_a_heading_for_each_of_its_columns(
     for export in ("to_latex", "to_html", "to_markdown"):
         assert "Control mean" in getattr(table[table["p_value"] < 0], export)()
     assert "Gap & Firms" in table[["difference", "se", "n"]].to_latex(header=["Gap", "Error", "Firms"])
+
+
+def test_percentiles_are_those_of_all_arms_together_and_follow_the_weights():
+    frame = firms().assign(w=lambda d: 1 + d.index % 3)
+    names = ["percentile[10]", "percentile[50]", "percentile[100]"]
+    row = rct.balance("~ x", frame, percentiles=[10, 50, 100], draws=10).loc["x"]
+    assert row[["mean", "sd"]].tolist() == pytest.approx([frame.x.mean(), frame.x.std()])
+    np.testing.assert_allclose(row[names], np.percentile(frame.x, [10, 50, 100], method="averaged_inverted_cdf"))
+    weighted = rct.balance("~ x", frame, weights="w", percentiles=[10, 50, 100], draws=10)
+    repeated = np.percentile(frame.x.repeat(frame.w), [10, 50, 100], method="averaged_inverted_cdf")
+    np.testing.assert_allclose(weighted.loc["x", names], repeated)
+    assert "& SD & P10 & P50" in weighted.to_latex()
+    with pytest.raises(rct.InputError, match="from 0 to 100"):
+        rct.balance("~ x", frame, percentiles=[0.25, 0.75])
+
+
+def test_the_means_over_time_are_each_waves_balance_even_if_the_baseline_codes_nobody_as_treated():
+    wide = unequal_shares().assign(id=range(160), before=lambda d: d.y[::-1].to_numpy(), after=lambda d: d.y)
+    wide.loc[::9, "after"] = np.nan
+    waves = [wide.assign(y=wide.after, year=2021), wide.assign(y=wide.before, year=2018, treat=0)]
+    long = pd.concat(waves).sample(frac=1, random_state=0)
+    table = rct.wave_means("y", long, unit="id", time="year", baseline=2018, strata="strata")
+    assert table.index.tolist() == [2018, 2021]
+    np.testing.assert_allclose(table, rct.balance("~ before + after", wide, strata="strata", draws=10))

@@ -29,11 +29,25 @@ def test_each_row_is_what_that_outcomes_own_fit_says():
     assert row["control_mean"] == pytest.approx(frame.debt[frame.treat == 0].mean())
     np.testing.assert_allclose(row[["ols", "ols_se"]], fit.rct.summary().loc["effect", ["ols", "ols_se"]])
     assert row["p_randomisation"] == fit.rct.randomisation_test()["p_value"]
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ treat + x", {}),
+        ("y ~ treat + x", {"likelihood": "model"}),
+        ("y ~ treat + (1 + treat | site)", {"cluster": "village"}),
+        ("I(y > 1) ~ treat", {"family": "bernoulli"}),
+    ],
+)
+def test_one_model_with_one_seed_has_the_figures_of_its_summary(formula, options):
+    options = options | {"seed": 1}
+    row = rct.effects_table(["a"], {"a": formula}, households(), priors=PRIORS, redraws=10, **options).loc["a"]
     for name, prior in PRIORS.items():
-        given = {} if prior is None else {"treat": prior}
-        effect = rct.fit("debt ~ treat + debt_lag + (1|strata)", frame, priors=given, seed=2).rct.effect().values
-        assert row[f"posterior_mean[{name}]"] == pytest.approx(effect.mean(), abs=0.1 * effect.std())
-        assert row[f"upper[{name}]"] == pytest.approx(np.quantile(effect, 0.975), abs=0.25 * effect.std())
+        fit = rct.fit(formula, households(), priors={} if prior is None else {"treat": prior}, **options)
+        expected = fit.rct.summary().loc["effect", ["mean", "lower", "upper"]]
+        found = row[[f"posterior_mean[{name}]", f"lower[{name}]", f"upper[{name}]"]]
+        np.testing.assert_allclose(found, expected, rtol=1e-12)
 
 
 def test_a_copy_of_an_outcome_costs_nothing_even_with_other_rows_lost():
@@ -105,6 +119,10 @@ def test_a_split_plot_has_q_values_and_says_why_it_has_no_redraws():
         ({"formula": "y ~ treat"}, "the same left side"),
         ({"formula": {"sales": FORMULA, "debt": "treat"}}, "different strata"),
         ({"priors": {"sales": PRIORS}}, "no entry for the outcome 'debt'"),
+        ({"layout": "wide"}, "layout='wide'"),
+        ({"statistics": ["stars"]}, "'stars'"),
+        ({"controls": ["x"]}, "controls= as a dict"),
+        ({"controls": {"None": "", "Some": "absent"}}, "'absent'"),
         ({"redraws": 0}, "redraws="),
         ({"labels": ["Sales"]}, "labels= as a dict"),
     ],
@@ -128,3 +146,104 @@ def test_an_index_takes_terms_in_any_order_and_an_indicator_that_is_always_zero(
     for formula in (in_any_order, "treat + {outcome}_lag + {outcome}_missing"):
         table = table_of(formula=formula, frame=frame, index=True, redraws=10)
         assert table.loc["index", "ols"] == pytest.approx(expected)
+
+
+INDEX_FIGURES = ["control_mean", "n", "ols", "ols_se"]
+
+
+def index_row(formula, frame, outcomes=("sales", "debt"), **options):
+    table = table_of(outcomes, formula, frame, index=True, flip=[outcomes[1]], statistics=[], draws=500, **options)
+    return table.loc["index", INDEX_FIGURES].to_numpy(float)
+
+
+@pytest.mark.parametrize("formula", ["treat", "treat + {outcome}_baseline"])
+@pytest.mark.parametrize("is_blank_start", [False, True])
+def test_an_index_of_long_data_is_that_of_the_wide_frame(formula, is_blank_start):
+    wide = survey().assign(id=range(120), sales=lambda d: d.sales + 10, debt_lag=lambda d: 5 * d.debt_lag)
+    before = wide.assign(sales=wide.sales_lag, debt=wide.debt_lag, year=0, treat=0 if is_blank_start else wide.treat)
+    long = pd.concat([before, wide.assign(year=1)]).sample(frac=1, random_state=0)
+    found = index_row(formula, long, unit="id", time="year", baseline=0)
+    np.testing.assert_allclose(found, index_row("treat + {outcome}_lag", wide), atol=1e-9)
+
+
+def test_an_index_of_several_waves_is_scored_wave_by_wave():
+    first = survey().dropna().assign(id=lambda d: d.index, year=1)
+    second = first.assign(year=2, sales=10 * first.sales + 50, debt=first.debt - 7)
+    long = pd.concat([first, second])
+    assert index_row("treat", long, unit="id", time="year")[2] == pytest.approx(index_row("treat", first)[2])
+    counts = table_of(["sales"], "treat", long, unit="id", time="year", statistics=[]).loc["sales", ["n", "n_units"]]
+    assert counts.tolist() == [2 * len(first), len(first)]
+
+
+@pytest.mark.parametrize("outcomes", [("sales", "debt"), ("winsorize(sales, 0.9)", "debt")])
+def test_rows_of_weight_zero_do_not_set_an_indexs_scale(outcomes):
+    clean = survey().assign(w=lambda d: 1.0 + d.index % 5)
+    junk = clean.iloc[:40].assign(w=0.0, sales=1e3, debt=-500.0, sales_lag=77.0)
+    found = index_row("treat + {outcome}_lag", pd.concat([junk, clean]), outcomes, weights="w")
+    np.testing.assert_allclose(found, index_row("treat + {outcome}_lag", clean, outcomes, weights="w"), atol=1e-9)
+
+
+def test_the_index_of_one_outcome_is_its_effect_in_weighted_sds_of_the_control():
+    frame = survey().assign(w=lambda d: 1.0 + d.index % 5)
+    table = table_of(["sales"], "treat", frame, index=True, weights="w", statistics=[])
+    controls = frame[frame.treat == 0]
+    sd = np.sqrt(np.cov(controls.sales, aweights=controls.w))
+    assert table.loc["index", ["control_mean", "ols"]].tolist() == pytest.approx([0, table.loc["sales", "ols"] / sd])
+
+
+CONTROLS = {"No controls": "", "With controls": "{outcome}_lag"}
+
+
+def test_the_economics_table_has_outcomes_in_columns_and_each_panel_is_that_formulas_table():
+    table = table_of(formula="treat", controls=CONTROLS, layout="columns", labels={"debt": "Debt"})
+    in_rows = table_of(formula="treat", controls=CONTROLS, redraws=10)
+    for panel, formula in zip(CONTROLS, ["treat", "treat + {outcome}_lag"], strict=True):
+        alone = table_of(formula=formula, redraws=10)
+        np.testing.assert_allclose(in_rows.loc[panel], alone)
+        shown = table.xs(panel).xs("treat")
+        np.testing.assert_allclose(shown, alone[shown.index].T)
+    lines = [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.to_markdown().splitlines()]
+    of_panel = ["Treatment", "", "p-value", "Posterior: default", ""]
+    labels = ["", "Panel A. No controls", *of_panel, "Panel B. With controls", *of_panel, "Control mean", "N"]
+    assert [line[0] for line in lines[2:] if line] == labels
+    assert lines[0][1:] == ["sales", "Debt"]
+    assert lines[11][1:] == [f"({se:.3f})" for se in alone["ols_se"]]
+    assert lines[16][1:] == ["120", "102"]
+
+
+@pytest.mark.parametrize("likelihood", ["design", "model"])
+def test_an_interaction_is_the_difference_in_differences_with_neymans_error(likelihood):
+    frame = survey().assign(female=lambda d: d.index // 2 % 3 == 0).astype({"female": int})
+    table = table_of(["sales"], "treat * female", frame, layout="columns", likelihood=likelihood)
+    cells = frame.groupby(["treat", "female"]).sales.agg(["mean", "sem"])
+    row = table["sales"].xs("").xs("treat:female")
+    assert row["ols"] == pytest.approx(cells["mean"] @ [1, -1, -1, 1])
+    assert row["ols_se"] == pytest.approx(np.linalg.norm(cells["sem"]))
+    summary = rct.fit("sales ~ treat * female", frame, likelihood=likelihood, seed=1).rct.summary()
+    assert row["lower[default]"] == pytest.approx(summary.loc["treat:female", "lower"])
+
+
+def test_with_sites_an_interaction_is_the_mean_of_theirs_with_the_error_of_their_scatter():
+    frame = households().assign(old=lambda d: (d.wave == 0) * 1)
+    table = table_of(["y"], "treat * old + (1 + treat | site)", frame, layout="columns")
+    own = frame.groupby(["site", "treat", "old"]).y.mean().to_numpy().reshape(5, 4) @ [1, -1, -1, 1]
+    found = table["y"].xs("").xs("treat:old")[["ols", "ols_se"]]
+    assert found.tolist() == pytest.approx([own.mean(), own.std(ddof=1) / np.sqrt(5)])
+
+
+def test_each_outcomes_interaction_with_its_own_lag_is_one_row_and_has_its_own_decimals():
+    frame = survey().assign(sales_lag=lambda d: 1e4 * d.sales_lag)
+    table = table_of(formula="treat * {outcome}_lag", frame=frame, layout="columns", statistics=[], cluster="x")
+    assert table.index.unique("term").tolist() == ["treat", "treat:{outcome}_lag", ""]
+    effect_se, slope_se = table["sales"].xs("ols_se", level="statistic")
+    for shown in (f"({effect_se:.3f})", f"({slope_se:.6f})", "Clusters"):
+        assert shown in table.to_html()
+
+
+def test_outcomes_named_like_the_tables_own_figures_keep_their_names_and_decimals():
+    table = table_of(
+        ["n", "effect"], "treat", survey().assign(n=lambda d: d.sales, effect=lambda d: d.x), layout="columns"
+    )
+    heading, _, _, estimates = table.to_markdown().splitlines()[:4]
+    assert heading.replace("|", " ").split() == ["n", "effect"]
+    assert f"{table['n'].iloc[0]:.3f}" in estimates

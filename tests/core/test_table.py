@@ -35,7 +35,7 @@ def test_labels_come_back_from_html_and_markdown_as_they_were_written(fit, rende
     summary = shown_text(render(fit.rct.summary()[["mean", "sd"]].round(2)))
     probabilities = shown_text(render(rct.as_table(fit.rct.prob_exceeds([0, 1], of="sites"))))
     for label in LABELS:
-        assert f"site effect[{label}]" in summary
+        assert f"Site effect: {label}" in summary
         assert label in probabilities
 
 
@@ -148,11 +148,11 @@ def cells_of(markdown):
     return [[cell.strip() for cell in line.split("|")[1:-1]] for line in markdown.splitlines() if line.startswith("|")]
 
 
-def test_an_export_has_readable_labels_and_steady_decimals_and_the_table_keeps_its_names():
+def test_an_export_has_readable_labels_and_decimals_by_each_rows_error_and_the_table_keeps_its_names():
     table = estimates(labels={"loans": "Loans taken", "region": "Region", "n": "Households", "unused": ""})
     heading, _, first, second = cells_of(table.to_markdown())
     assert heading == ["", "OLS", "OLS SE", "p", "Households"]
-    assert first == ["Loans taken", "1,145.200", "254.300", "\\<0.001", "5,513"]
+    assert first == ["Loans taken", "1,145", "254", "\\<0.001", "5,513"]
     assert second == ["Region: n\\_1", "0.000", "0.034", "0.500", "12"]
     assert table.loc["loans", "ols_se"] == 254.3
     assert table.to_csv().startswith(",ols,ols_se,p_value,n")
@@ -188,7 +188,7 @@ def test_labels_and_notes_stay_text_beneath_every_export(label, tmp_path):
     sheet = openpyxl.load_workbook(tmp_path / "table.xlsx").active
     assert [sheet[place].value.removeprefix("'") for place in ("D2", "C3", "C6")] == [label] * 3
     assert {sheet[place].data_type for place in ("D2", "C3", "C6")} == {"s"}
-    assert (sheet["E3"].value, sheet["E3"].number_format, sheet["G3"].number_format) == (254.3, "#,##0.000", "#,##0")
+    assert (sheet["E3"].value, sheet["E3"].number_format, sheet["E4"].number_format) == (254.3, "#,##0", "#,##0.000")
 
 
 def test_a_table_with_no_rows_or_with_levels_exports(tmp_path):
@@ -196,3 +196,48 @@ def test_a_table_with_no_rows_or_with_levels_exports(tmp_path):
     for table in (estimates().iloc[:0], levels, levels.T, estimates()[[]]):
         assert all([table.to_latex(), table.to_html(), table._repr_html_(), table.to_markdown() + "."])
         table.to_excel(tmp_path / "table.xlsx")
+
+
+def test_an_interval_with_no_error_beside_it_keeps_its_ends_apart():
+    table = rct.as_table(
+        pd.DataFrame({"mean": [1000.2123, 28680.227], "lower": [1000.1, 6012], "upper": [1000.3, 51348]})
+    )
+    rows = [row[1:] for row in cells_of(table.to_markdown())[2:]]
+    assert rows == [["1,000.212", "1,000.100", "1,000.300"], ["28,680", "6,012", "51,348"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("effect[assigned+pct0[0.75]]", "Effect: Offered and pct0 = 0.75"),
+        ("interaction[assigned:pct0[0.75]]", "Interaction: Offered \N{MULTIPLICATION SIGN} pct0 = 0.75"),
+        ("effect[cash, region=north]", "Effect: cash, Region = north"),
+        ("assigned:region[north]", "Offered \N{MULTIPLICATION SIGN} Region: north"),
+        ("sd(assigned|region)", "SD of Offered across Region"),
+        ("site effect[K+L]", "Site effect: K+L"),
+        ("effect[65+]", "Effect: 65+"),
+        ("age[[0, 5)]", "age: [0, 5)"),
+    ],
+)
+def test_a_summarys_rows_are_exported_as_words_and_keep_their_names_on_the_screen(name, words):
+    table = rct.as_table(pd.DataFrame({"mean": 1.0}, index=["effect", name]))
+    assert name in repr(table)
+    assert words in shown_text(rct.as_table(table, labels={"assigned": "Offered", "region": "Region"}).to_html())
+
+
+def test_text_given_to_an_export_stays_text_too(tmp_path):
+    table = estimates()[["ols"]].assign(missing=np.nan)
+    markdown = from_markdown(table.to_markdown(headers=["*a*", "b|c", "<d>"], na_rep="_e_"))
+    assert {"*a*", "b|c", "<d>", "_e_"} <= set(markdown)
+    as_formulas = {"header": ["=1", "=2"], "index_label": "=3", "na_rep": "=4"}
+    assert all(f"'={number}" in table.to_csv(**as_formulas) for number in "1234")
+    rct.as_table(table, labels={"loans": "a\x07b"}).to_excel(tmp_path / "table.xlsx", **as_formulas)
+    cells = [cell for row in openpyxl.load_workbook(tmp_path / "table.xlsx").active for cell in row]
+    assert "f" not in {cell.data_type for cell in cells}
+
+
+def test_latex_escapes_a_caption_unless_told_that_it_is_latex():
+    assert r"\caption{95\% intervals}" in estimates().to_latex(caption="95% intervals")
+    assert r"\caption{$\tau$}" in estimates().to_latex(caption=r"$\tau$", escape=False)
+    with pytest.raises(rct.InputError, match="key for"):
+        estimates().to_latex(caption="Effects", label="tab:95%")

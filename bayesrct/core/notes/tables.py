@@ -54,9 +54,22 @@ def effects_method(*, methods: dict[str, list[str]]) -> str:
 
 
 @note
-def posterior_columns(*, formula: str | None) -> str:
-    model = "" if formula is None else f" Model: {formula}."
-    return f"Posteriors are means with 95% intervals.{model}"
+def posterior_columns() -> str:
+    return "Posteriors are means with 95% intervals."
+
+
+@note
+def model_of_table(*, formula: str) -> str:
+    return f"Model: {formula}."
+
+
+@note
+def interaction_rows(*, site: str | None) -> str:
+    of_sites = "" if site is None else f" Its OLS estimate is the mean of the sites' own ({site}), weighted by size."
+    return (
+        "A treatment's own row is its average effect, and not the effect where the covariates are zero. An interaction "
+        f"is the change in the effect for one unit of the covariate.{of_sites}"
+    )
 
 
 @note
@@ -81,11 +94,11 @@ def tests_of_sites(*, site: str) -> str:
 
 
 @note
-def index_members(*, name: str, members: list[str], flipped: list[str]) -> str:
+def index_members(*, name: str, members: list[str], flipped: list[str], by_wave: bool) -> str:
     reversed_signs = f", with the sign of {listing(flipped, len(flipped))} reversed" if flipped else ""
     return (
         f"{name} is the mean of the z-scores of {listing(members, len(members))}, each by the control arm's mean and "
-        f"SD{reversed_signs}."
+        f"SD{' at each wave' if by_wave else ''}{reversed_signs}."
     )
 
 
@@ -106,3 +119,23 @@ def covariates_filled_in(*, covariates: list[str]) -> str:
 @note
 def of_outcomes(*, outcomes: list[str], text: str) -> str:
     return f"{', '.join(outcomes)}: {text}" if outcomes else text
+
+
+@note
+def of_panel(*, panel: str, text: str) -> str:
+    return f"In the panel {panel!r}: {text}"
+
+
+@note
+def spread_columns() -> str:
+    return "The mean, SD and percentiles are of all arms together."
+
+
+@note
+def means_by_wave(*, outcome: str, cluster: str | None, blocks: list[str]) -> str:
+    inside = f", inside blocks ({', '.join(blocks)})" if blocks else ""
+    errors = "robust standard errors" if cluster is None else f"standard errors that allow for clusters ({cluster})"
+    return (
+        f"Means of {outcome} among the units seen at each wave, with no adjustment for the baseline or for dropout. "
+        f"Differences are from the control{inside}, with {errors}."
+    )
