@@ -69,6 +69,8 @@ def simulate_colombia(seed: int | None = 0, *, effect: float = -0.2) -> Colombia
         `treat`, `strata`, `take_up`, and for each outcome the columns `NAME_2019`, `NAME_2020` and `NAME_lag1` to
         `NAME_lag5`. The outcomes are `exports` (0/1), `products`, `countries`, `product_countries`, `innovation` (0/1),
         `value` (thousands of dollars; about half are zero) and `productivity` (dollars exported for each worker).
+        `firm_size`, `exported_before`, `export_practices` and `outlier` stand for the covariates by which the real
+        trial was stratified. Here the strata were formed on `export_practices`, and are each of one size of firm.
     stones : DataFrame
         `outcome`, `group`, `expert`, `lower`, `upper`, `stones`. Pass one outcome's rows to `rct.elicit`. Those on
         `value` and `productivity` are percent changes; `take_up` and `rho` are also asked about.
@@ -77,7 +79,7 @@ def simulate_colombia(seed: int | None = 0, *, effect: float = -0.2) -> Colombia
 
     References
     ----------
-    Iacovone, McKenzie and Meager, "Bayesian impact evaluation with informative priors".
+    Iacovone, McKenzie and Meager (2025), "Bayesian impact evaluation with informative priors", Econometrica 93(5).
 
     Examples
     --------
@@ -104,6 +106,7 @@ def simulate_colombia(seed: int | None = 0, *, effect: float = -0.2) -> Colombia
                 effects[name] = np.mean(treated[outcome] - control[outcome])
 
     firms = pd.DataFrame(columns, index=pd.RangeIndex(1, _FIRMS + 1, name="firm"))
+    firms = firms.assign(**_stratifiers(firms, workers))
     return Colombia(firms=firms, stones=_stones(rng), effects=pd.Series(effects, name="effect"))
 
 
@@ -116,7 +119,26 @@ def _design(ability: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarr
     treat_by_rank = np.concatenate([rng.permutation(size) % 2 for size in sizes])
     treat = treat_by_rank[rank]
     would_take_up = rng.random(_FIRMS) < _TAKE_UP
-    return {"treat": treat, "strata": stratum_by_rank[rank], "take_up": treat * would_take_up}
+    return {
+        "treat": treat,
+        "strata": stratum_by_rank[rank],
+        "take_up": treat * would_take_up,
+        "export_practices": special.expit(0.9 * measured_ability - 0.6).round(2),
+    }
+
+
+def _stratifiers(firms: pd.DataFrame, workers: np.ndarray) -> dict[str, pd.Series]:
+    """Sizes and outliers in about the shares of the paper's Table 1."""
+
+    def rank_of_stratum(values: pd.Series) -> pd.Series:
+        return values.groupby(firms["strata"]).transform("mean").rank(pct=True)
+
+    by_workers = rank_of_stratum(pd.Series(np.log(workers), firms.index))
+    return {
+        "firm_size": pd.cut(by_workers, [0, 0.465, 0.91, 1], labels=["small", "medium", "large"]).astype(str),
+        "exported_before": firms[["exports_lag1", "exports_lag2", "exports_lag3"]].max(axis="columns"),
+        "outlier": (rank_of_stratum(firms["value_lag1"]) > 0.905).astype(int),
+    }
 
 
 def _outcomes(ability: np.ndarray, luck: np.ndarray, workers: np.ndarray) -> dict[str, np.ndarray]:

@@ -18,6 +18,7 @@ def simulate_graduation(
     n_branches: int = 40,
     *,
     heterogeneity: float = 1.0,
+    secondary_outcomes: bool = False,
     true_effects: bool = False,
     seed: int | None = None,
 ) -> pd.DataFrame:
@@ -33,6 +34,9 @@ def simulate_graduation(
         The trial's size. Branches differ in size, and their number must be even.
     heterogeneity : float
         Multiplies each household's departure from the average effects. At 0, all have the same effects.
+    secondary_outcomes : bool
+        Add the logs `later_savings`, whose effects go with those on wealth, and `later_business_income`, whose effect
+        is the same for all. Their average effects are those of the paper's Table A4. Keep them out of the covariates.
     true_effects : bool
         Add each household's `wealth_effect` and `expenditure_effect`. Keep them out of the covariates.
     seed : int, optional
@@ -79,6 +83,10 @@ def simulate_graduation(
         "subdistrict": subdistrict + 1,
         **covariates,
     }
+    if secondary_outcomes:
+        savings_effect = 9.6 + heterogeneity * 2.5 * thrift
+        columns["later_savings"] = -5 + 1.5 * traits.assets + 5 * draw.noise() + treat * savings_effect
+        columns["later_business_income"] = -2 - 1.5 * traits.livelihood + 6 * draw.noise() + treat * 5.7
     if true_effects:
         columns["wealth_effect"] = wealth_effect
         columns["expenditure_effect"] = expenditure_effect
