@@ -62,7 +62,7 @@ def has_panels(table: pd.DataFrame) -> bool:
 def _decimals_of_panels(table: pd.DataFrame, given: int | None) -> np.ndarray:
     """Each term's figures follow its own error. The rows at the foot, which have no term, follow the first's."""
     decimals = np.full(table.shape, NO_NUMBER)
-    terms = table.index.droplevel(-1).factorize()[0]
+    terms = pd.Index([row[:-1] for row in table.index]).factorize()[0]
     terms[table.index.get_level_values("term") == ""] = 0
     for term in np.unique(terms):
         rows = terms == term

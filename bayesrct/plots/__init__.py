@@ -1,4 +1,4 @@
-"""Plots: results in, matplotlib axes out. Each takes `ax=`. `__init__.pyi` lists them, to load on first use."""
+"""Plots: results in, matplotlib axes out. Each takes `ax=` and `labels=`. `__init__.pyi` lists them, to load lazily."""
 
 import lazy_loader
 

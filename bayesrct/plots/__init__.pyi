@@ -7,6 +7,7 @@ from .decisions import plot_threshold as plot_threshold
 from .decisions import plot_update as plot_update
 from .distributions import plot_category_effects as plot_category_effects
 from .distributions import plot_survival as plot_survival
+from .forest import plot_sites as plot_sites
 from .heterogeneity import plot_clan as plot_clan
 from .heterogeneity import plot_gates as plot_gates
 from .heterogeneity import plot_importance as plot_importance
@@ -19,6 +20,6 @@ from .ridge import plot_ridge_path as plot_ridge_path
 from .sites import plot_new_site as plot_new_site
 from .sites import plot_outcomes as plot_outcomes
 from .sites import plot_pooling as plot_pooling
-from .sites import plot_sites as plot_sites
 from .sites import plot_subgroups as plot_subgroups
+from .waves import plot_wave_means as plot_wave_means
 from .waves import plot_waves as plot_waves

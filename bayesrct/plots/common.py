@@ -1,6 +1,6 @@
 """What the plots of fits share: their colours, rows of intervals, and reading `fits` and `arm=`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +8,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.ticker import Locator, LogLocator, MaxNLocator
 
-from bayesrct.core.errors import InputError, LimitError, listing
-from bayesrct.core.plot_style import COLOURS, GREY, axes, plain
+from bayesrct.core.errors import InputError, listing
+from bayesrct.core.plot_style import COLOURS, Words
 from bayesrct.estimands.intervals import posterior_interval
 from bayesrct.posterior.fit import Fit
 
@@ -18,9 +18,8 @@ Fits = xr.DataTree | Mapping[Any, xr.DataTree]
 POSTERIOR = COLOURS[0]
 DATA = COLOURS[1]
 PRIOR = COLOURS[5]
-EFFECT_LABEL = "Effect, with 50% and 95% intervals"
+INTERVALS = ", with 50% and 95% intervals"
 _MARKERS = "osD^vPX"
-_MOST_ROWS = 150
 
 
 class Intervals(NamedTuple):
@@ -79,20 +78,23 @@ def read_of(of: str, drawn: Mapping[str, str]) -> str:
     return drawn[of]
 
 
-def row_axes(ax: Axes | None, labels: Sequence[Any], xlabel: str, row_height: float = 0.38) -> Axes:
-    """Axes with a row for each label, from the top down, and a line at zero."""
-    if len(labels) > _MOST_ROWS:
-        raise LimitError(
-            f"{len(labels):,} rows are too many to read; the limit is {_MOST_ROWS}. Tabulate them instead."
-        )
-    ax = axes(ax, height=1.3 + row_height * len(labels))
-    ax.set_yticks(np.arange(len(labels)), [plain(label) for label in labels])
-    ax.set(ylim=(len(labels) - 0.5, -0.5), xlabel=xlabel)
-    ax.axvline(0, color=GREY, linewidth=0.8, zorder=0)
-    return ax
+def effect_on(fit: Fit, words: Words, start: str = "Effect", end: str = "") -> str:
+    """The title of an axis of effects. A column of estimates or of cells' means names no outcome, unless labelled."""
+    spec = fit.spec
+    if spec.ratio is not None:
+        return f"{start} (log {spec.ratio})"
+    is_named = spec.outcome in words.labels or not (spec.is_of_estimates or spec.size is not None)
+    return words.in_units(f"{start} on {words.name(spec.outcome)}{end}" if is_named else f"{start}{end}")
 
 
-def label_as_ratios(ax: Axes, name: str) -> None:
+def arm_label(treatment: str, arm: object, words: Words) -> str:
+    """An arm's name or label. A mere code is shown with its column, as in "treat = 1"."""
+    if isinstance(arm, str) or str(arm) in words.labels:
+        return words.arm(arm)
+    return f"{words.name(treatment)} = {arm}"
+
+
+def label_as_ratios(ax: Axes, name: str, end: str = "") -> None:
     """Mark an x axis of log ratios with round ratios. `name` is their kind."""
     limits = ax.get_xlim()
     low, high = np.exp(np.clip(limits, -100, 100))
@@ -101,15 +103,9 @@ def label_as_ratios(ax: Axes, name: str) -> None:
         locator = LogLocator(subs=(1, 2, 5) if high < 500 * low else (1,), numticks=9)
     ratios = np.array([ratio for ratio in locator.tick_values(low, high) if low <= ratio <= high])
     ax.set_xticks(np.log(ratios), [f"{ratio:g}" for ratio in ratios])
-    _, comma, rest = ax.get_xlabel().partition(",")
-    ax.set(xlim=limits, xlabel=f"{name.capitalize()} (log scale){comma}{rest}")
+    ax.set(xlim=limits, xlabel=f"{name.capitalize()} (log scale){end}")
 
 
 def offset_in_row(n: int, count: int, height: float) -> float:
     """How far from a row's middle the nth of `count` series stands, when they share this height."""
     return height * ((n + 0.5) / count - 0.5)
-
-
-def legend_above(ax: Axes) -> None:
-    """A legend that covers no row."""
-    ax.legend(frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1), borderaxespad=0)

@@ -9,12 +9,20 @@ from numpy.typing import ArrayLike
 
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.keywords import checks_keywords
-from bayesrct.core.plot_style import GREY, axes, plain
+from bayesrct.core.plot_style import GREY, Words, axes, finish
+from bayesrct.core.words import Labels
 from bayesrct.estimands.bands import intervals_and_band
 from bayesrct.estimands.curves import curve_along_points
 from bayesrct.estimands.intervals import check_prob
 from bayesrct.estimands.quantiles.effects import effects_along_quantiles
-from bayesrct.plots.common import DATA, POSTERIOR, OneArm, legend_above, nth_colour, nth_marker
+from bayesrct.plots.common import (
+    DATA,
+    POSTERIOR,
+    OneArm,
+    effect_on,
+    nth_colour,
+    nth_marker,
+)
 from bayesrct.posterior.fit import Fit
 
 DECILES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
@@ -30,6 +38,8 @@ def plot_quantile_effects(
     site: object = None,
     arm: object = None,
     prob: float = 0.95,
+    labels: Labels | None = None,
+    units: str | None = None,
 ) -> Axes:
     """Draw the effect at each quantile, with its intervals and a band that holds for all of them at once.
 
@@ -48,6 +58,8 @@ def plot_quantile_effects(
         With several treated arms, the one to draw.
     prob : float
         The probability of each interval, and of the whole band.
+    labels, units : optional
+        What to show for any name, as a dict; and the outcome's units, as text.
 
     Returns
     -------
@@ -61,21 +73,21 @@ def plot_quantile_effects(
     >>> ax.get_xlabel()
     'Quantile of value_2020'
     """
+    words = Words(labels, units)
     check_prob(prob)
     whole = Fit.whole(fit)
     one_arm = OneArm(fit, arm)
     draws = one_arm(effects_along_quantiles(whole, q, of if site is None else "sites")).sortby("quantile")
     if site is not None:
         draws = _one_site(draws, site)
-    ax = _axes(ax, f"Quantile of {whole.spec.outcome}", "Treated less control")
+    ax = _axes(ax, f"Quantile of {words.name(whole.spec.outcome)}", words.in_units("Treated less control"))
     if "site" in draws.dims:
         for n, median in enumerate(draws.median(["chain", "draw"]).transpose("site", "quantile")):
-            label = plain(median["site"].item())
+            label = words.name(median["site"].item())
             ax.plot(median["quantile"], median, color=nth_colour(n), marker=nth_marker(n), markersize=4, label=label)
     else:
         _draw_curve(ax, draws, prob)
-    legend_above(ax)
-    return ax
+    return finish(ax, words)
 
 
 @checks_keywords
@@ -88,6 +100,8 @@ def plot_effect_curve(
     df: int | None = None,
     arm: object = None,
     prob: float = 0.95,
+    labels: Labels | None = None,
+    units: str | None = None,
 ) -> Axes:
     """Draw the effect along a continuous covariate, with its intervals and a band that holds for the whole curve.
 
@@ -102,6 +116,8 @@ def plot_effect_curve(
         With several treated arms, the one to draw.
     prob : float
         The probability of each interval, and of the whole band.
+    labels, units : optional
+        What to show for any name, as a dict; and the outcome's units, as text.
 
     Returns
     -------
@@ -115,15 +131,15 @@ def plot_effect_curve(
     >>> rct.plots.plot_effect_curve(fit, "products_lag1").get_xlabel()
     'products_lag1'
     """
+    words = Words(labels, units)
     check_prob(prob)
     whole = Fit.whole(fit)
     one_arm = OneArm(fit, arm)
     draws = one_arm(curve_along_points(whole, along, at, df))
-    ax = _axes(ax, along, f"Effect on {whole.spec.outcome}")
+    ax = _axes(ax, words.term(along), effect_on(whole, words))
     _draw_curve(ax, draws.sortby(draws.dims[-1]), prob)
     ax.axhline(float(one_arm(whole.draws_of("effect")).mean()), color=DATA, linestyle="--", label="Average effect")
-    legend_above(ax)
-    return ax
+    return finish(ax, words)
 
 
 def _one_site(draws: xr.DataArray, site: object) -> xr.DataArray:
@@ -135,7 +151,7 @@ def _one_site(draws: xr.DataArray, site: object) -> xr.DataArray:
 
 def _axes(ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
     ax = axes(ax)
-    ax.set(xlabel=plain(xlabel), ylabel=plain(ylabel))
+    ax.set(xlabel=xlabel, ylabel=ylabel)
     ax.axhline(0, color=GREY, linewidth=0.8, zorder=0)
     return ax
 

@@ -12,10 +12,17 @@ from scipy import stats
 
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.keywords import checks_keywords
-from bayesrct.core.plot_style import GREY, axes, plain
+from bayesrct.core.plot_style import GREY, Words, axes, finish, plain
+from bayesrct.core.words import Labels
 from bayesrct.distributions.arguments import named
 from bayesrct.distributions.density import frozen
-from bayesrct.plots.common import DATA, POSTERIOR, PRIOR, legend_above, nth_colour
+from bayesrct.plots.common import (
+    DATA,
+    POSTERIOR,
+    PRIOR,
+    effect_on,
+    nth_colour,
+)
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.refits import Refits, refits_of
 from bayesrct.posterior.reweighting import Posterior, Priors, Sampled
@@ -25,7 +32,14 @@ _MOST_UNITS = 1_000
 
 @checks_keywords
 def plot_update(
-    fit: xr.DataTree, prior: Any = None, ax: Axes | None = None, *, arm: object = None, of: str = "effect"
+    fit: xr.DataTree,
+    prior: Any = None,
+    ax: Axes | None = None,
+    *,
+    arm: object = None,
+    of: str = "effect",
+    labels: Labels | None = None,
+    units: str | None = None,
 ) -> Axes:
     """Draw the prior, the likelihood and the posterior of the effect.
 
@@ -40,6 +54,8 @@ def plot_update(
         With several treated arms, the one to draw.
     of : {"effect", "compliers"}
         The effect of assignment, or the compliers' in a fit with ``takeup=``.
+    labels, units : optional
+        What to show for any name, as a dict; and the outcome's units, as text.
 
     Returns
     -------
@@ -59,6 +75,7 @@ def plot_update(
     >>> [line.get_label() for line in ax.lines]
     ['Prior', 'Likelihood', 'Posterior']
     """
+    words = Words(labels, units)
     refits = _refits_of_one_arm(fit, arm, of)
     priors = refits.own.priors if prior is None else refits.read(prior)
     before = frozen(priors[0])
@@ -81,13 +98,14 @@ def plot_update(
     ax.plot(x, likelihood, color=DATA, linestyle="--", label="Likelihood")
     ax.plot(x, posterior, color=POSTERIOR, linewidth=2, label="Posterior")
     ax.fill_between(x, posterior, color=POSTERIOR, alpha=0.12, linewidth=0)
-    ax.set(xlabel=f"Effect{_on_outcome(refits.fit, of)}", ylabel="Density", xlim=(x[0], x[-1]), ylim=(0, None))
-    ax.legend(frameon=False)
-    return ax
+    ax.set(xlabel=effect_on(refits.fit, words, end=_among(of)), ylabel="Density", xlim=(x[0], x[-1]), ylim=(0, None))
+    return finish(ax, words)
 
 
 @checks_keywords
-def plot_intervals(comparison: xr.Dataset, ax: Axes | None = None) -> Axes:
+def plot_intervals(
+    comparison: xr.Dataset, ax: Axes | None = None, *, labels: Labels | None = None, units: str | None = None
+) -> Axes:
     """Draw each prior's and posterior's median and 95% interval, above the OLS one.
 
     Parameters
@@ -96,6 +114,8 @@ def plot_intervals(comparison: xr.Dataset, ax: Axes | None = None) -> Axes:
         From `fit.rct.compare_priors`, or one outcome of `rct.compare_outcomes`.
     ax : Axes, optional
         Where to draw. By default, in a new figure.
+    labels, units : optional
+        What to show for any name, as a dict; and the outcome's units, as text.
 
     Returns
     -------
@@ -115,6 +135,7 @@ def plot_intervals(comparison: xr.Dataset, ax: Axes | None = None) -> Axes:
     >>> [label.get_text() for label in rct.plots.plot_intervals(comparison).get_yticklabels()]
     ['default', 'hopeful', 'OLS']
     """
+    words = Words(labels, units)
     if not isinstance(comparison, xr.Dataset) or "prior_median" not in comparison:
         raise InputError("plot_intervals draws the result of fit.rct.compare_priors.")
     other_dims = [dim for dim in comparison["median"].dims if dim != "prior"]
@@ -139,11 +160,11 @@ def plot_intervals(comparison: xr.Dataset, ax: Axes | None = None) -> Axes:
         in_view += [*lower[is_narrow], *middle[np.isfinite(middle)], *upper[is_narrow]]
     ax.axvline(0, color=GREY, linewidth=0.8, zorder=0)
     margin = 0.05 * np.ptp(in_view)
-    ax.set_yticks(np.arange(len(rows) + 1), [*map(plain, shown["prior"].to_numpy()), "OLS"])
+    ax.set_yticks(np.arange(len(rows) + 1), [words.name(name) for name in (*shown["prior"].to_numpy(), "OLS")])
     ax.set(xlim=(min(in_view) - margin, max(in_view) + margin), ylim=(len(rows) + 0.5, -0.6))
-    ax.set_xlabel("Effect, with 95% interval")
-    legend_above(ax)
-    return ax
+    on_outcome = f" on {words.name(shown['outcome'].item())}" if "outcome" in shown.coords else ""
+    ax.set_xlabel(f"{words.in_units(words.name('Effect') + on_outcome)}, with 95% interval")
+    return finish(ax, words)
 
 
 @checks_keywords
@@ -156,6 +177,8 @@ def plot_threshold(
     lower_is_better: bool = False,
     arm: object = None,
     of: str = "effect",
+    labels: Labels | None = None,
+    units: str | None = None,
 ) -> Axes:
     """Draw the probability that the effect passes a threshold, against that threshold.
 
@@ -174,6 +197,8 @@ def plot_threshold(
         With several treated arms, the one to draw.
     of : {"effect", "compliers"}
         The effect of assignment, or the compliers' in a fit with ``takeup=``.
+    labels, units : optional
+        What to show for any name, as a dict; and the outcome's units, as text.
 
     Returns
     -------
@@ -186,13 +211,14 @@ def plot_threshold(
     >>> rct.plots.plot_threshold(fit, threshold=5).get_ylabel()
     'Probability of an effect above it'
     """
+    words = Words(labels, units)
     refits = _refits_of_one_arm(fit, arm, of)
     posteriors = {}
     if priors is None:
         draws = refits.own.effects[0]
         posteriors[""] = Posterior.of_draws(draws, weight=np.full(len(draws), 1 / len(draws)))
     else:
-        wanted = {plain(name): refits.read(prior) for name, prior in named(priors).items()}
+        wanted = {name: refits.read(prior) for name, prior in named(priors).items()}
         for name, own in wanted.items():
             (posteriors[name],) = refits.source(own).posteriors(own)
     in_view = np.concatenate([_ends(posterior) for posterior in posteriors.values()])
@@ -204,19 +230,20 @@ def plot_threshold(
     styles = itertools.cycle(("-", "--", "-.", ":"))
     for n, (name, posterior) in enumerate(posteriors.items()):
         y = posterior.cdf(x) if lower_is_better else 1 - posterior.cdf(x)
-        ax.plot(x, y, color=nth_colour(n), linestyle=next(styles), label=name)
+        ax.plot(x, y, color=nth_colour(n), linestyle=next(styles), label=words.name(name))
     if threshold is not None:
         ax.axvline(threshold, color=GREY, linewidth=0.8, zorder=0)
     side = "below" if lower_is_better else "above"
-    ax.set(xlabel=f"Threshold: effect{_on_outcome(refits.fit, of)}", ylabel=f"Probability of an effect {side} it")
+    xlabel = effect_on(refits.fit, words, start="Threshold: effect", end=_among(of))
+    ax.set(xlabel=xlabel, ylabel=f"Probability of an effect {side} it")
     ax.set_ylim(-0.01, 1.01)
-    if priors is not None:
-        ax.legend(frameon=False, title="Prior")
-    return ax
+    return finish(ax, words, title=words.name("Prior"))
 
 
 @checks_keywords
-def plot_individual_effects(effects: xr.DataArray, ax: Axes | None = None) -> Axes:
+def plot_individual_effects(
+    effects: xr.DataArray, ax: Axes | None = None, *, labels: Labels | None = None, units: str | None = None
+) -> Axes:
     """Draw the units' own effects, in order of their medians.
 
     Parameters
@@ -225,6 +252,8 @@ def plot_individual_effects(effects: xr.DataArray, ax: Axes | None = None) -> Ax
         From `fit.rct.individual_effects`.
     ax : Axes, optional
         Where to draw. By default, in a new figure.
+    labels, units : optional
+        What to show for any name, as a dict; and the outcome's units, as text.
 
     Returns
     -------
@@ -243,6 +272,7 @@ def plot_individual_effects(effects: xr.DataArray, ax: Axes | None = None) -> Ax
     >>> ax.get_legend_handles_labels()[1]
     ['Median', '50% interval', '95% interval']
     """
+    words = Words(labels, units)
     if not isinstance(effects, xr.DataArray) or "unit" not in effects.dims:
         raise InputError("plot_individual_effects draws the result of fit.rct.individual_effects(rho).")
     draws = effects.transpose(..., "unit").to_numpy().reshape(-1, effects.sizes["unit"])
@@ -256,13 +286,15 @@ def plot_individual_effects(effects: xr.DataArray, ax: Axes | None = None) -> Ax
     ax.fill_between(x, low, high, step="mid", color=POSTERIOR, alpha=0.35, linewidth=0, label="50% interval")
     ax.fill_between(x, lowest, highest, step="mid", color=POSTERIOR, alpha=0.15, linewidth=0, label="95% interval")
     ax.axhline(0, color=GREY, linewidth=0.8, zorder=0)
-    ax.set(xlabel="Units, in order of their median effect", ylabel="Individual effect", xlim=(1, len(order)))
-    ax.legend(frameon=False, loc="upper left")
-    return ax
+    ax.set(xlabel="Units, in order of their median effect", xlim=(1, len(order)))
+    ax.set_ylabel(words.in_units(words.name("Individual effect")))
+    return finish(ax, words)
 
 
 @checks_keywords
-def plot_plan(plan: xr.Dataset, ax: Axes | None = None) -> Axes:
+def plot_plan(
+    plan: xr.Dataset, ax: Axes | None = None, *, labels: Labels | None = None, units: str | None = None
+) -> Axes:
     """Draw the probability of a conclusive result against the sample size.
 
     Parameters
@@ -271,6 +303,8 @@ def plot_plan(plan: xr.Dataset, ax: Axes | None = None) -> Axes:
         From `rct.plan`.
     ax : Axes, optional
         Where to draw. By default, in a new figure.
+    labels, units : optional
+        What to show for any of its words, as a dict; and what the units are, such as "firms".
 
     Returns
     -------
@@ -283,6 +317,7 @@ def plot_plan(plan: xr.Dataset, ax: Axes | None = None) -> Axes:
     >>> rct.plots.plot_plan(design).get_xlabel()
     'Units in the trial'
     """
+    words = Words(labels, units)
     if not isinstance(plan, xr.Dataset) or "prob_conclusive" not in plan:
         raise InputError("plot_plan draws the result of rct.plan.")
     plan = plan.sortby("n")
@@ -293,10 +328,12 @@ def plot_plan(plan: xr.Dataset, ax: Axes | None = None) -> Axes:
         ("prob_fail", "Falls short of it", DATA, "-."),
     ):
         ax.plot(plan["n"], plan[name], color=colour, linestyle=style, marker="o", markersize=3, label=label)
-    ax.set(xlabel="Units in the trial", ylabel="Probability, before the trial", ylim=(0, 1.01))
+    counted = plain(words.units or "units")
+    ax.set(
+        xlabel=f"{counted[0].upper()}{counted[1:]} in the trial", ylabel="Probability, before the trial", ylim=(0, 1.01)
+    )
     ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-    ax.legend(frameon=False)
-    return ax
+    return finish(ax, words)
 
 
 def _refits_of_one_arm(tree: xr.DataTree, arm: object, of: str) -> Refits:
@@ -305,11 +342,8 @@ def _refits_of_one_arm(tree: xr.DataTree, arm: object, of: str) -> Refits:
     return refits_of(fit, arm, of)
 
 
-def _on_outcome(fit: Fit, of: str) -> str:
-    if fit.spec.is_of_estimates:
-        return "" if fit.spec.ratio is None else f" (log {fit.spec.ratio})"
-    among = " among compliers" if of == "compliers" else ""
-    return f" on {plain(fit.spec.outcome)}{among}"
+def _among(of: str) -> str:
+    return " among compliers" if of == "compliers" else ""
 
 
 def _ends(posterior: Posterior) -> np.ndarray:

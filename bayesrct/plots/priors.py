@@ -7,14 +7,21 @@ from matplotlib.axes import Axes
 
 from bayesrct.core.errors import InputError
 from bayesrct.core.keywords import checks_keywords
-from bayesrct.core.plot_style import COLOURS, axes, plain
+from bayesrct.core.plot_style import COLOURS, Words, axes, finish
+from bayesrct.core.words import Labels
 from bayesrct.elicitation.derived import check_realised
 from bayesrct.elicitation.elicited import ElicitedPrior
 
 
 @checks_keywords
 def plot_stones(
-    prior: ElicitedPrior, ax: Axes | None = None, *, cumulative: bool = False, experts: bool = False
+    prior: ElicitedPrior,
+    ax: Axes | None = None,
+    *,
+    cumulative: bool = False,
+    experts: bool = False,
+    labels: Labels | None = None,
+    units: str | None = None,
 ) -> Axes:
     """Draw a group's pooled stones and the prior fitted to them, as `prior.plot()` does.
 
@@ -28,6 +35,8 @@ def plot_stones(
         Show the CDFs, on which the fit is judged.
     experts : bool
         Add each expert's own prior.
+    labels, units : optional
+        What to show for any of its words, such as "Elicited quantity", as a dict; and the units, as text.
 
     Returns
     -------
@@ -39,13 +48,18 @@ def plot_stones(
     >>> sheet = pd.DataFrame({"<0": [3], "0 to 5": [14], "5+": [3]})
     >>> ax = rct.plots.plot_stones(rct.elicit(sheet)["all"])
     """
+    words = Words(labels, units)
     if not isinstance(prior, ElicitedPrior):
         raise InputError(f"plot_stones draws one elicited prior, not a {type(prior).__name__}. Pick one group's.")
-    return prior.plot(ax, cumulative=cumulative, experts=experts)
+    ax = prior.plot(ax, cumulative=cumulative, experts=experts)
+    ax.set_xlabel(words.in_units(words.name("Elicited quantity")))
+    return finish(ax, words)
 
 
 @checks_keywords
-def plot_realised(priors: Any, realised: float, ax: Axes | None = None) -> Axes:
+def plot_realised(
+    priors: Any, realised: float, ax: Axes | None = None, *, labels: Labels | None = None, units: str | None = None
+) -> Axes:
     """Draw each prior's median and 95% interval against the value that came about.
 
     Parameters
@@ -56,6 +70,8 @@ def plot_realised(priors: Any, realised: float, ax: Axes | None = None) -> Axes:
         The value that is now known, in the priors' units.
     ax : Axes, optional
         Where to draw. By default, on a new figure.
+    labels, units : optional
+        What to show for any name, as a dict; and the priors' units, as text.
 
     Returns
     -------
@@ -71,15 +87,14 @@ def plot_realised(priors: Any, realised: float, ax: Axes | None = None) -> Axes:
     >>> take_up = {"firms": rct.ElicitedPrior(w=1, mu=0.58, sigma=0.1)}
     >>> ax = rct.plots.plot_realised(take_up, realised=0.83)
     """
+    words = Words(labels, units)
     check = check_realised(priors, realised)
-    names = [plain(name) for name in check["prior"].to_numpy()]
+    names = [words.name(name) for name in check["prior"].to_numpy()]
     rows = np.arange(len(names))
     ax = axes(ax, height=1.4 + 0.4 * len(rows))
     ax.hlines(rows, check["lower"], check["upper"], color=COLOURS[0], linewidth=2)
     ax.plot(check["median"], rows, "o", color=COLOURS[0])
-    ax.axvline(realised, color=COLOURS[1], linestyle="--")
-    label = f"Realised: {realised:g}"
-    ax.text(realised, 1.01, label, color=COLOURS[1], ha="center", transform=ax.get_xaxis_transform())
+    ax.axvline(realised, color=COLOURS[1], linestyle="--", label=f"{words.name('Realised')}: {realised:g}")
     ax.set_yticks(rows, names)
-    ax.set(ylim=(len(rows) - 0.5, -0.5), xlabel="Prior median and 95% interval")
-    return ax
+    ax.set(ylim=(len(rows) - 0.5, -0.5), xlabel=words.in_units(words.name("Prior median and 95% interval")))
+    return finish(ax, words)

@@ -6,7 +6,8 @@ from matplotlib.axes import Axes
 from scipy import special
 
 from bayesrct.core.keywords import checks_keywords
-from bayesrct.core.plot_style import GREY, axes
+from bayesrct.core.plot_style import GREY, Words, axes, finish
+from bayesrct.core.words import Labels
 from bayesrct.plots.common import DATA, POSTERIOR, OneArm, label_as_ratios
 from bayesrct.posterior.fit import Fit
 
@@ -15,7 +16,14 @@ _BANDS = ((0.10, 0.05, 0.45), (0.05, 0.01, 0.2))
 
 
 @checks_keywords
-def plot_funnel(fit: xr.DataTree, ax: Axes | None = None, *, arm: object = None) -> Axes:
+def plot_funnel(
+    fit: xr.DataTree,
+    ax: Axes | None = None,
+    *,
+    arm: object = None,
+    labels: Labels | None = None,
+    units: str | None = None,
+) -> Axes:
     """Draw each estimate against its standard error, over the contours of statistical significance.
 
     Parameters
@@ -26,6 +34,8 @@ def plot_funnel(fit: xr.DataTree, ax: Axes | None = None, *, arm: object = None)
         Where to draw. By default, in a new figure.
     arm : optional
         With several outcomes or treated arms, the one to draw.
+    labels, units : optional
+        What to show for any name, as a dict; and the outcome's units, as text.
 
     Returns
     -------
@@ -45,6 +55,7 @@ def plot_funnel(fit: xr.DataTree, ax: Axes | None = None, *, arm: object = None)
     >>> rct.plots.plot_funnel(fit).get_ylabel()
     'Standard error'
     """
+    words = Words(labels, units)
     whole = Fit.whole(fit)
     estimate, se = _estimates(whole, whole.one_arm(arm) + 1)
     ax = axes(ax)
@@ -63,12 +74,11 @@ def plot_funnel(fit: xr.DataTree, ax: Axes | None = None, *, arm: object = None)
         unadjusted = float(fit.rct.without_selection().rct.effect().mean())
         ax.axvline(average, color=POSTERIOR, label="Average, adjusted for selection")
         ax.axvline(unadjusted, color=POSTERIOR, linestyle="--", label="Average, unadjusted")
-    ax.set(xlabel="Estimate", ylabel="Standard error", ylim=(deepest, 0))
+    ax.set(xlabel=words.in_units(words.name("Estimate")), ylabel="Standard error", ylim=(deepest, 0))
     if whole.spec.ratio is not None:
         label_as_ratios(ax, whole.spec.ratio)
         ax.set_ylabel("Standard error of the log")
-    ax.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
-    return ax
+    return finish(ax, words)
 
 
 def _estimates(fit: Fit, effect: int) -> tuple[np.ndarray, np.ndarray]:

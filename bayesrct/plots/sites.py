@@ -10,23 +10,22 @@ from scipy import stats
 
 from bayesrct.core.errors import InputError, NotApplicableError
 from bayesrct.core.keywords import checks_keywords
-from bayesrct.core.plot_style import GREY, axes, plain
+from bayesrct.core.plot_style import GREY, Words, axes, finish, plain, row_axes
+from bayesrct.core.words import Labels
 from bayesrct.estimands.subgroups.effects import column_names, is_crossed, without_differences
 from bayesrct.plots.common import (
     DATA,
-    EFFECT_LABEL,
+    INTERVALS,
     POSTERIOR,
     Fits,
     Intervals,
     OneArm,
-    label_as_ratios,
-    legend_above,
+    effect_on,
     named_fits,
     nth_colour,
     nth_marker,
     offset_in_row,
     read_of,
-    row_axes,
 )
 from bayesrct.posterior.fit import Fit
 
@@ -36,67 +35,15 @@ _APART = 0.16
 
 
 @checks_keywords
-def plot_sites(fit: xr.DataTree, ax: Axes | None = None, *, arm: object = None) -> Axes:
-    """Draw a forest plot: each site's own estimate against its partially pooled one.
-
-    Parameters
-    ----------
-    fit : DataTree
-        Of several sites or studies.
-    ax : Axes, optional
-        Where to draw. By default, in a new figure.
-    arm : optional
-        With several treated arms, the one to draw.
-
-    Returns
-    -------
-    Axes
-        Thick lines are 50% intervals, and thin ones 95%. Beneath the sites stand the average effect and a new site's.
-        A site's own interval runs off the plot if it would dwarf the rest. A review of ratios has ratios on its
-        axis.
-
-    References
-    ----------
-    Meager, "Understanding the impact of microcredit expansions", Figures 3 and 4.
-
-    Examples
-    --------
-    >>> fit = rct.meta("estimate ~ 1 + (1|school)", rct.datasets.eight_schools(), seed=1)
-    >>> ax = rct.plots.plot_sites(fit)
-    >>> [label.get_text() for label in ax.get_yticklabels()][-3:]
-    ['H', 'Average', 'New site']
-    """
-    of_arm = OneArm(fit, arm)
-    site_effects = of_arm(fit.rct.site_effects())
-    count = site_effects.sizes["site"]
-    ax = row_axes(ax, [*site_effects["site"].to_numpy(), "Average", "New site"], EFFECT_LABEL)
-    own = Intervals(inner=of_arm(fit.rct.own_estimates(prob=0.5)), outer=of_arm(fit.rct.own_estimates(prob=0.95)))
-    pooled = Intervals.of_draws(site_effects)
-    average = Intervals.of_draws(of_arm(fit.rct.effect()))
-    new_site = Intervals.of_draws(of_arm(fit.rct.new_site()))
-
-    own.draw(ax, np.arange(count) - _APART, colour=DATA, marker="s", label="Own estimate")
-    pooled.draw(ax, np.arange(count) + _APART, colour=POSTERIOR, marker="o", label="Partial pooling")
-    average.draw(ax, count, colour="black", marker="D")
-    new_site.draw(ax, count + 1, colour="black", marker="D")
-    ax.axhline(count - 0.5, color=GREY, linewidth=0.5)
-
-    in_view = [np.zeros(1), own.outer["mean"].fillna(0).to_numpy()]
-    for posterior in (pooled, average, new_site):
-        in_view += [posterior.outer["lower"].to_numpy(), posterior.outer["upper"].to_numpy()]
-    points = np.hstack(in_view)
-    margin = np.ptp(points) / 2
-    ax.set_xlim(*np.clip(ax.get_xlim(), points.min() - margin, points.max() + margin))
-    ratio = Fit(fit).spec.ratio
-    if ratio is not None:
-        label_as_ratios(ax, ratio)
-    legend_above(ax)
-    return ax
-
-
-@checks_keywords
 def plot_outcomes(
-    fits: Fits, ax: Axes | None = None, *, of: str = "effect", by_site: bool = False, arm: object = None
+    fits: Fits,
+    ax: Axes | None = None,
+    *,
+    of: str = "effect",
+    by_site: bool = False,
+    arm: object = None,
+    labels: Labels | None = None,
+    units: str | None = None,
 ) -> Axes:
     """Draw several outcomes' effects against their full-pooling OLS estimates.
 
@@ -111,6 +58,8 @@ def plot_outcomes(
         Cluster the OLS errors by site.
     arm : optional
         With several treated arms, the one to draw.
+    labels, units : optional
+        What to show for any name, as a dict; and the outcome's units, as text.
 
     Returns
     -------
@@ -130,9 +79,10 @@ def plot_outcomes(
     >>> [label.get_text() for label in ax.get_yticklabels()]
     ['profit', 'revenues']
     """
+    words = Words(labels, units)
     fits = named_fits(fits)
     name = read_of(of, {"effect": "Partial pooling", "new_site": "New site"})
-    ax = row_axes(ax, list(fits), EFFECT_LABEL)
+    ax = row_axes(ax, [words.name(outcome) for outcome in fits], words.in_units("Effect") + INTERVALS)
     for row, fit in enumerate(fits.values()):
         of_arm = OneArm(fit, arm)
         posterior = Intervals.of_draws(of_arm(Fit.whole(fit).draws_of(of)))
@@ -142,12 +92,13 @@ def plot_outcomes(
         )
         posterior.draw(ax, row - _APART, colour=POSTERIOR, marker="o", label="" if row else name)
         ols.draw(ax, row + _APART, colour=DATA, marker="s", label="" if row else "Full pooling (OLS)")
-    legend_above(ax)
-    return ax
+    return finish(ax, words)
 
 
 @checks_keywords
-def plot_pooling(fits: Fits, ax: Axes | None = None, *, parameter: str = "effect", arm: object = None) -> Axes:
+def plot_pooling(
+    fits: Fits, ax: Axes | None = None, *, parameter: str = "effect", arm: object = None, labels: Labels | None = None
+) -> Axes:
     """Draw the factors of `fit.rct.pooling` as bars.
 
     Parameters
@@ -160,6 +111,8 @@ def plot_pooling(fits: Fits, ax: Axes | None = None, *, parameter: str = "effect
         The effect, or the mean outcome without treatment.
     arm : optional
         With several treated arms, the one to draw.
+    labels : dict, optional
+        What to show for any name.
 
     Returns
     -------
@@ -176,6 +129,7 @@ def plot_pooling(fits: Fits, ax: Axes | None = None, *, parameter: str = "effect
     >>> rct.plots.plot_pooling(fit).get_xlabel()
     'Pooling of the effects (0: none, 1: full)'
     """
+    words = Words(labels)
 
     def factors_of(fit: xr.DataTree) -> xr.Dataset:
         Fit.whole(fit).require_sites(parameter)
@@ -183,25 +137,33 @@ def plot_pooling(fits: Fits, ax: Axes | None = None, *, parameter: str = "effect
 
     if isinstance(fits, xr.DataTree):
         factors = factors_of(fits)
-        labels = list(factors["site"].to_numpy())
+        rows = list(factors["site"].to_numpy())
     else:
         means = [factors_of(fit).mean("site") for fit in named_fits(fits).values()]
         factors = xr.concat([mean.drop_vars("arm", errors="ignore") for mean in means], "fit", data_vars="all")
-        labels = list(fits)
-    ax = row_axes(ax, labels, f"Pooling of the {parameter.replace('_', ' ')}s (0: none, 1: full)")
+        rows = list(fits)
+    xlabel = f"Pooling of the {parameter.replace('_', ' ')}s (0: none, 1: full)"
+    ax = row_axes(ax, [words.name(row) for row in rows], xlabel)
     for n, (name, label) in enumerate(_FACTORS.items()):
         if factors[name].ndim:
-            y = np.arange(len(labels)) + offset_in_row(n, len(_FACTORS), height=0.78)
+            y = np.arange(len(rows)) + offset_in_row(n, len(_FACTORS), height=0.78)
             ax.barh(y, factors[name], height=0.24, color=nth_colour(n), label=label)
         else:
             ax.axvline(float(factors[name]), color=nth_colour(n), linestyle="--", label=f"{label} (all sites)")
     ax.set_xlim(0, 1)
-    legend_above(ax)
-    return ax
+    return finish(ax, words)
 
 
 @checks_keywords
-def plot_new_site(fit: xr.DataTree, ax: Axes | None = None, *, threshold: float = 0.0, arm: object = None) -> Axes:
+def plot_new_site(
+    fit: xr.DataTree,
+    ax: Axes | None = None,
+    *,
+    threshold: float = 0.0,
+    arm: object = None,
+    labels: Labels | None = None,
+    units: str | None = None,
+) -> Axes:
     """Draw the distribution of a new site's effect beside the average effect's.
 
     Parameters
@@ -214,6 +176,8 @@ def plot_new_site(fit: xr.DataTree, ax: Axes | None = None, *, threshold: float 
         In outcome units.
     arm : optional
         With several treated arms, the one to draw.
+    labels, units : optional
+        What to show for any name, as a dict; and the outcome's units, as text.
 
     Returns
     -------
@@ -227,6 +191,7 @@ def plot_new_site(fit: xr.DataTree, ax: Axes | None = None, *, threshold: float 
     >>> [line.get_label() for line in ax.lines]
     ['New site', 'Average effect']
     """
+    words = Words(labels, units)
     of_arm = OneArm(fit, arm)
     new_site = of_arm(fit.rct.new_site()).to_numpy().ravel()
     average = of_arm(fit.rct.effect()).to_numpy().ravel()
@@ -247,16 +212,20 @@ def plot_new_site(fit: xr.DataTree, ax: Axes | None = None, *, threshold: float 
         ax.axvline(average[0], color=GREY, linestyle="--", label="Average effect")
     label = f"P(new site < {threshold:g}) = {prob_below:.2f}"
     ax.fill_between(x, density, where=(x <= threshold).tolist(), color=POSTERIOR, alpha=0.2, linewidth=0, label=label)
-    ratio = Fit(fit).spec.ratio
-    xlabel = "Effect" if ratio is None else f"Effect (log {ratio})"
-    ax.set(xlabel=xlabel, ylabel="Density", xlim=(low, high), ylim=(0, None))
-    ax.legend(frameon=False)
-    return ax
+    ax.set(xlabel=effect_on(Fit(fit), words), ylabel="Density", xlim=(low, high), ylim=(0, None))
+    return finish(ax, words)
 
 
 @checks_keywords
 def plot_subgroups(
-    fits: Fits, by: str | Sequence[str], ax: Axes | None = None, *, of: str = "effect", arm: object = None
+    fits: Fits,
+    by: str | Sequence[str],
+    ax: Axes | None = None,
+    *,
+    of: str = "effect",
+    arm: object = None,
+    labels: Labels | None = None,
+    units: str | None = None,
 ) -> Axes:
     """Draw the effect in each subgroup of a column, or in each combination of several.
 
@@ -272,6 +241,8 @@ def plot_subgroups(
         The average effect or a new site's, with a row for each fit; or each site's, for one fit.
     arm : optional
         With several treated arms, the one to draw.
+    labels, units : optional
+        What to show for any name, as a dict; and the outcome's units, as text.
 
     Returns
     -------
@@ -290,6 +261,7 @@ def plot_subgroups(
     >>> ax.get_legend_handles_labels()[1]
     ['exports_lag1 = 0', 'exports_lag1 = 1']
     """
+    words = Words(labels, units)
     fits = named_fits(fits)
     variable = read_of(of, {"effect": "effect", "sites": "site_effect", "new_site": "new_site"})
     by_site = of == "sites"
@@ -300,20 +272,25 @@ def plot_subgroups(
         if of != "effect":
             Fit.whole(fit).require_sites()
         answers.append(without_differences(OneArm(fit, arm)(fit.rct.subgroups(by))))
+    first, *others = fits.values()
+    xlabel = (words.in_units("Effect") if others else effect_on(Fit(first), words)) + INTERVALS
     if is_crossed(answers[0]):
-        return _plot_crossed(dict(zip(fits, answers, strict=True)), variable, ax)
+        return _plot_crossed(dict(zip(fits, answers, strict=True)), variable, ax, xlabel, words)
     levels = list(dict.fromkeys(level for answer in answers for level in answer["subgroup"].to_numpy()))
-    labels = list(answers[0]["site"].to_numpy()) if by_site else list(fits)
+    names = list(answers[0]["site"].to_numpy()) if by_site else list(fits)
+    column = column_names(by)[0]
 
-    ax = row_axes(ax, labels, EFFECT_LABEL)
+    ax = row_axes(ax, [words.name(name) for name in names], xlabel, row_height=max(0.38, 0.14 * len(levels)))
     in_legend = set()
     for row, answer in enumerate(answers):
-        rows = np.arange(len(labels)) if by_site else np.array(row)
+        rows = np.arange(len(names)) if by_site else np.array(row)
         for level in answer["subgroup"].to_numpy():
             n = levels.index(level)
             subgroup = answer.sel(subgroup=level)
             y = rows + offset_in_row(n, len(levels), height=0.64)
-            label = "" if level in in_legend else plain(f"{column_names(by)[0]} = {level}")
+            # A level is labelled as in "female[1]".
+            label = plain(words.labels.get(f"{column}[{level}]", f"{words.labels.get(column, column)} = {level}"))
+            label = "" if level in in_legend else label
             in_legend.add(level)
             intervals = Intervals.of_draws(subgroup[variable])
             intervals.draw(ax, y, colour=nth_colour(n), marker=nth_marker(n), label=label)
@@ -321,8 +298,7 @@ def plot_subgroups(
                 absent = ~subgroup["observed"].to_numpy()
                 predicted = intervals.inner["mean"][absent]
                 ax.plot(predicted, y[absent], nth_marker(n), color=nth_colour(n), mfc="white", markersize=5.5)
-    legend_above(ax)
-    return ax
+    return finish(ax, words)
 
 
 def _density(draws: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -331,17 +307,16 @@ def _density(draws: np.ndarray, x: np.ndarray) -> np.ndarray:
     return stats.gaussian_kde(draws, bandwidth)(x)
 
 
-def _plot_crossed(answers: dict[Any, xr.Dataset], variable: str, ax: Axes | None) -> Axes:
+def _plot_crossed(answers: dict[Any, xr.Dataset], variable: str, ax: Axes | None, xlabel: str, words: Words) -> Axes:
     """A row for each combination, since they are too many for a legend; and a series for each fit, or each site."""
     series = {name: answer[variable] for name, answer in answers.items()}
     if variable == "site_effect":
         (draws,) = series.values()
         series = {site: draws.sel(site=site) for site in draws["site"].to_numpy()}
     labels = list(dict.fromkeys(label for draws in series.values() for label in draws["subgroup"].to_numpy()))
-    ax = row_axes(ax, labels, EFFECT_LABEL, row_height=max(0.38, 0.12 * len(series)))
+    ax = row_axes(ax, [words.arm(label) for label in labels], xlabel, row_height=max(0.38, 0.12 * len(series)))
     for n, (name, draws) in enumerate(series.items()):
         rows = np.array([labels.index(label) for label in draws["subgroup"].to_numpy()])
         y = rows + offset_in_row(n, len(series), height=0.64)
-        Intervals.of_draws(draws).draw(ax, y, colour=nth_colour(n), marker=nth_marker(n), label=plain(name))
-    legend_above(ax)
-    return ax
+        Intervals.of_draws(draws).draw(ax, y, colour=nth_colour(n), marker=nth_marker(n), label=words.name(name))
+    return finish(ax, words, legend=len(series) > 1)

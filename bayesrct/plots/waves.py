@@ -1,19 +1,36 @@
-"""The effect over time."""
+"""The effect over time, and the arms' means."""
+
+import itertools
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 
+from bayesrct.core.errors import InputError
 from bayesrct.core.keywords import checks_keywords
-from bayesrct.core.plot_style import GREY, axes, plain
+from bayesrct.core.plot_style import GREY, Words, axes, finish
+from bayesrct.core.words import Labels, read_labels
 from bayesrct.estimands.intervals import posterior_interval
 from bayesrct.estimands.waves import analysed_waves, wave_effects
-from bayesrct.plots.common import nth_colour
+from bayesrct.plots.common import (
+    arm_label,
+    effect_on,
+    nth_colour,
+    nth_marker,
+)
 from bayesrct.posterior.fit import Fit
 
 
 @checks_keywords
-def plot_waves(fit: xr.DataTree, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
+def plot_waves(
+    fit: xr.DataTree,
+    ax: Axes | None = None,
+    *,
+    prob: float = 0.95,
+    labels: Labels | None = None,
+    units: str | None = None,
+) -> Axes:
     """Draw each arm's effect at each wave after the baseline, with its interval.
 
     Parameters
@@ -24,6 +41,8 @@ def plot_waves(fit: xr.DataTree, ax: Axes | None = None, *, prob: float = 0.95) 
         Where to draw. By default, in a new figure.
     prob : float
         The probability of the intervals.
+    labels, units : optional
+        What to show for any name, as a dict; and the outcome's units, as text.
 
     Returns
     -------
@@ -39,22 +58,87 @@ def plot_waves(fit: xr.DataTree, ax: Axes | None = None, *, prob: float = 0.95) 
     >>> rct.plots.plot_waves(fit).get_xlabel()
     'year'
     """
-    linear = Fit.whole(fit)
-    waves = analysed_waves(linear)
-    found = posterior_interval(wave_effects(linear), prob)
-    labels = linear.spec.effect_labels
+    words = Words(labels, units)
+    whole = Fit.whole(fit)
+    waves = analysed_waves(whole)
+    found = posterior_interval(wave_effects(whole), prob)
+    arms = whole.spec.effect_labels
     step = np.diff(waves.elapsed).min() if len(waves.elapsed) > 1 else 1.0
 
     ax = axes(ax)
-    for at, label in enumerate(labels):
+    for at, arm in enumerate(arms):
         own = found.isel(arm=at, missing_dims="ignore")
-        x = waves.elapsed + 0.3 * step * (at - (len(labels) - 1) / 2) / len(labels)
+        x = waves.elapsed + 0.3 * step * (at - (len(arms) - 1) / 2) / len(arms)
         ax.vlines(x, own["lower"], own["upper"], color=nth_colour(at), linewidth=2)
-        ax.plot(x, own["mean"], "o-", color=nth_colour(at), linewidth=1, label=plain(label))
+        label = arm_label(whole.spec.arms.name, arm, words)
+        ax.plot(x, own["mean"], color=nth_colour(at), marker=nth_marker(at), linewidth=1, label=label)
     ax.axhline(0, color=GREY, linewidth=0.8, zorder=0)
-    ax.set_xticks(waves.elapsed, [plain(label) for label in found.get_index("wave").astype(str)])
-    ax.set_xlabel(plain(waves.wave.name))
-    ax.set_ylabel(f"Effect on {plain(linear.spec.outcome)}, with {prob:.0%} interval")
-    if len(labels) > 1:
-        ax.legend(frameon=False)
-    return ax
+    _mark_waves(ax, waves.elapsed, found.get_index("wave").rename(waves.wave.name), words)
+    ax.set_ylabel(f"{effect_on(whole, words)}, with {prob:.0%} interval")
+    return finish(ax, words, legend=len(arms) > 1)
+
+
+@checks_keywords
+def plot_wave_means(
+    means: pd.DataFrame, ax: Axes | None = None, *, labels: Labels | None = None, units: str | None = None
+) -> Axes:
+    """Draw each arm's mean outcome over time, from before the treatment.
+
+    Parameters
+    ----------
+    means : Table
+        From `rct.wave_means`.
+    ax : Axes, optional
+        Where to draw. By default, in a new figure.
+    labels, units : optional
+        What to show for any name, as a dict, beside the table's own; and the outcome's units, as text.
+
+    Returns
+    -------
+    Axes
+        The dotted line marks the baseline. Up to it the arms should move together. For whether a later gap is more
+        than chance, see the table, or `plot_waves`.
+
+    References
+    ----------
+    Iacovone, McKenzie and Meager (2025), "Bayesian impact evaluation with informative priors", Figure 3 of the working
+    paper.
+
+    Examples
+    --------
+    >>> firms = rct.datasets.simulate_colombia().firms.reset_index()
+    >>> years = {"products_lag1": 2018, "products_2019": 2019, "products_2020": 2020}
+    >>> long = firms.rename(columns=years).melt(["firm", "treat"], list(years.values()), "year", "products")
+    >>> means = rct.wave_means("products", long, unit="firm", time="year", baseline=2018)
+    >>> rct.plots.plot_wave_means(means).get_legend_handles_labels()[1]
+    ['Control', 'Treated', 'Baseline']
+    """
+    if not isinstance(means, pd.DataFrame) or "times" not in means.attrs:
+        raise InputError("plot_wave_means draws the result of rct.wave_means.")
+    words = Words(means.attrs["labels"] | read_labels(labels), units)
+    times = np.array([means.attrs["times"][wave] for wave in means.index])
+    control, *treated = means.attrs["arms"]
+    columns = ["control_mean", *(["treated_mean"] if len(treated) == 1 else [f"mean[{arm}]" for arm in treated])]
+    usual = dict.fromkeys(["0", "False"], "Control") | dict.fromkeys(["1", "True"], "Treated")
+
+    ax = axes(ax)
+    for n, (arm, column) in enumerate(zip([control, *treated], columns, strict=True)):
+        label = usual.get(arm, arm) if len(treated) == 1 and arm not in words.labels else arm
+        colour, style = (nth_colour(n - 1), "-") if n else (GREY, "--")
+        ax.plot(times, means[column], style, color=colour, marker=nth_marker(n), markersize=4.5, label=words.arm(label))
+    if means.attrs["baseline_time"] is not None:
+        ax.axvline(means.attrs["baseline_time"], color="black", linewidth=0.8, linestyle=":", label="Baseline")
+    _mark_waves(ax, times, means.index, words)
+    ax.set_ylabel(words.in_units(f"Mean of {words.name(means.attrs['outcome'])}"))
+    return finish(ax, words)
+
+
+def _mark_waves(ax: Axes, times: np.ndarray, waves: pd.Index, words: Words) -> None:
+    """A tick for each wave. Their labels slant if they would run into each other."""
+    ax.set_xticks(times, [words.name(wave) for wave in waves.astype(str)])
+    ax.set_xlabel(words.name(waves.name))
+    boxes = [label.get_window_extent().padded(2) for label in ax.get_xticklabels()]
+    if any(left.overlaps(right) for left, right in itertools.pairwise(boxes)):
+        ax.tick_params(axis="x", labelrotation=45)
+        for label in ax.get_xticklabels():
+            label.set(ha="right", rotation_mode="anchor")

@@ -142,3 +142,14 @@ def test_plots_keep_users_text_and_flag_undetected_heterogeneity(simulate, metho
         ax.figure.canvas.draw()
     assert "don't interpret" in clan.get_legend().get_texts()[0].get_text()
     plt.close("all")
+
+
+def test_the_boxes_beside_the_groups_are_the_fifths_of_the_predictions():
+    homes = rct.datasets.simulate_graduation(800, heterogeneity=3, seed=1)
+    forest = rct.causal_forest("wealth ~ age + savings", homes, cluster="branch", n_trees=50, n_splits=10, seed=1)
+    ax = forest.hte.plot_gates(predictions=True)
+    boxes = [np.unique(patch.get_path().vertices[:, 1]) for patch in ax.patches[1:]]
+    quartiles = np.quantile(np.sort(forest.hte.cate()).reshape(5, -1), [0.25, 0.75], axis=1)
+    np.testing.assert_allclose(boxes, quartiles.T)
+    with pytest.raises(rct.InputError, match="by="):
+        forest.hte.plot_gates(predictions=True, by=forest)

@@ -1,4 +1,8 @@
+import re
+
 import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
 import pytest
 
 import bayesrct as rct
@@ -59,9 +63,45 @@ def test_a_subgroup_that_a_site_lacks_is_hollow(fit):
     assert [round(y) for line in hollow for y in line.get_ydata()] == [LABELS.index("c")]
 
 
-def test_ridge_plots_show_sizes_and_paths(fit):
-    sizes = fit.rct.ridge_coefficients()["mean"].abs().to_numpy()
-    assert plots.plot_ridge(fit).containers[0].datavalues == pytest.approx(sizes)
+def test_the_forest_plot_prints_each_sites_n_and_figures(fit):
+    texts = [text.get_text().replace("\N{MINUS SIGN}", "-") for text in plots.plot_sites(fit).texts]
+    assert texts[:8] == ["N", *["60"] * 5, "300", "Mean [95%]"]
+    own = fit.rct.own_estimates().to_dataframe()[["mean", "lower", "upper"]]
+    printed = [[float(number) for number in re.findall(r"-?[\d.]+", text)] for text in texts[8:]]
+    np.testing.assert_allclose(printed[:5], own, atol=0.05)
+    assert printed[-2][0] == pytest.approx(float(fit.rct.effect().mean()), abs=0.05)
+    assert not plots.plot_sites(fit, figures=False).texts
+
+
+def test_a_forest_plot_counts_people_in_cells_and_over_waves_and_prints_ratios_as_ratios():
+    def texts(fit):
+        return [text.get_text() for text in plots.plot_sites(fit).texts]
+
+    cells = rct.datasets.microcredit_cells("profit")
+    assert "35,303" in texts(rct.fit("mean ~ treat + (treat | site)", cells, n="n", sd="sd", seed=1))
+    long = households().assign(id=lambda d: d.index // 3, treat=lambda d: d.index // 3 % 2)
+    assert texts(rct.fit("y ~ treat + (treat | site)", long, unit="id", time="wave", seed=1))[1:7] == [
+        *["20"] * 5,
+        "100",
+    ]
+    sheet = pd.DataFrame({"study": list("abc"), "odds": [2, 1, 0.5], "low": [1, 0.5, 0.25], "high": [4, 2, 1]})
+    review = rct.meta("odds ~ (1|study)", sheet, lower="low", upper="high", ratio=True, seed=1)
+    assert texts(review)[:2] == ["Ratio [95%]", "2.00 [1.00, 4.00]"]
+
+
+def test_the_means_over_time_are_drawn_at_their_times_with_the_baseline_marked():
+    long = households().assign(id=lambda d: d.index // 3, treat=lambda d: d.index // 3 % 2, year=lambda d: d.wave**2)
+    ax = plots.plot_wave_means(rct.wave_means("y", long, unit="id", time="year", baseline=1))
+    control, treated, baseline = ax.lines
+    np.testing.assert_allclose([control.get_ydata(), treated.get_ydata()], long.pivot_table("y", "treat", "year"))
+    assert (list(treated.get_xdata()), list(baseline.get_xdata())) == ([0, 1, 4], [1, 1])
+
+
+def test_ridge_plots_show_signs_intervals_and_paths(fit):
+    table = fit.rct.ridge_coefficients()
+    ax = plots.plot_ridge(fit)
+    assert points(ax, "y") == pytest.approx(table["mean"].to_numpy())
+    np.testing.assert_allclose([line[:, 0] for line in ax.collections[1].get_segments()], table[["lower", "upper"]])
     assert list(points(plots.plot_ridge_path(fit.rct.ridge_path([2, 0.5])), "price")) == [0.5, 2]
     with pytest.raises(rct.BayesRCTError, match="No ridge acts on 'control_mean'"):
         plots.plot_ridge(fit, parameter="control_mean")

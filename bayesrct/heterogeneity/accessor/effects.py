@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import xarray as xr
 
+from bayesrct.core.words import Labels
 from bayesrct.heterogeneity.accessor.base import HoldsResult
 from bayesrct.heterogeneity.options import whole_number
 from bayesrct.heterogeneity.questions import blp, fitting, predictions, projection, summary
@@ -230,7 +231,7 @@ class EffectMethods(HoldsResult):
         """
         return fitting.importance(self._tree)
 
-    def plot_importance(self, most: int = 15, *, ax: "Axes | None" = None) -> "Axes":
+    def plot_importance(self, most: int = 15, *, ax: "Axes | None" = None, labels: Labels | None = None) -> "Axes":
         """Plot the covariates that the trees split on most.
 
         Parameters
@@ -239,6 +240,8 @@ class EffectMethods(HoldsResult):
             The number of covariates to show.
         ax
             The axes to draw on. By default, new ones.
+        labels
+            What to show for any name, as a dict.
 
         Returns
         -------
@@ -255,7 +258,7 @@ class EffectMethods(HoldsResult):
         """
         from bayesrct.heterogeneity.plots import plot_importance
 
-        return plot_importance(self.importance()[: whole_number("most", most, least=1)], ax=ax)
+        return plot_importance(self.importance()[: whole_number("most", most, least=1)], ax=ax, labels=labels)
 
     def screened(self) -> pd.Series:
         """The covariates that were left out before fitting.

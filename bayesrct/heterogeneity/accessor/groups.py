@@ -5,9 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
+from bayesrct.core.errors import InputError
+from bayesrct.core.words import Labels
 from bayesrct.heterogeneity.accessor.base import HoldsResult
 from bayesrct.heterogeneity.questions import blp, clan, gates, pooled_gates
 from bayesrct.heterogeneity.questions.gates import Contrasts
+from bayesrct.heterogeneity.questions.predictions import cate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -63,7 +66,15 @@ class GroupMethods(HoldsResult):
         return gates.gates(self._tree, n_groups, contrasts=contrasts, by=by, learner=learner, level=level)
 
     def plot_gates(
-        self, n_groups: int = 5, *, by: xr.DataTree | None = None, learner: str | None = None, ax: "Axes | None" = None
+        self,
+        n_groups: int = 5,
+        *,
+        by: xr.DataTree | None = None,
+        learner: str | None = None,
+        predictions: bool = False,
+        ax: "Axes | None" = None,
+        labels: Labels | None = None,
+        units: str | None = None,
     ) -> "Axes":
         """Plot the groups' effects around the average effect.
 
@@ -71,8 +82,13 @@ class GroupMethods(HoldsResult):
         ----------
         n_groups, by, learner
             As for `gates`.
+        predictions
+            Add a box plot of the predicted effects in each group, as in Figure 1 of Chowdhury, Ceballos-Sierra
+            and Sulaiman. The boxes show how predictions vary, and not how sure they are.
         ax
             The axes to draw on. By default, new ones.
+        labels, units
+            What to show for any name, as a dict; and the outcome's units, as text.
 
         Returns
         -------
@@ -89,7 +105,11 @@ class GroupMethods(HoldsResult):
         """
         from bayesrct.heterogeneity.plots import plot_gates
 
-        return plot_gates(self.gates(n_groups, by=by, learner=learner), blp.ate(self._tree), ax=ax)
+        if predictions and by is not None:
+            raise InputError("predictions=True draws this outcome's own groups, so it can't be combined with by=.")
+        table = self.gates(n_groups, by=by, learner=learner)
+        predicted = cate(self._tree, None, learner=learner) if predictions else None
+        return plot_gates(table, blp.ate(self._tree), ax=ax, predictions=predicted, labels=labels, units=units)
 
     def pooled_gates(
         self,
@@ -221,6 +241,7 @@ class GroupMethods(HoldsResult):
         other: xr.DataTree | None = None,
         n_groups: int = 5,
         ax: "Axes | None" = None,
+        labels: Labels | None = None,
     ) -> "Axes":
         """Plot how the top and bottom groups differ.
 
@@ -232,6 +253,8 @@ class GroupMethods(HoldsResult):
             Another outcome's result, to draw beside this one.
         ax
             The axes to draw on. By default, new ones.
+        labels
+            What to show for any name, as a dict.
 
         Returns
         -------
@@ -248,4 +271,6 @@ class GroupMethods(HoldsResult):
         """
         from bayesrct.heterogeneity.plots import plot_clan
 
-        return plot_clan(clan.table_to_plot(self._tree, columns, data, other=other, n_groups=n_groups), ax=ax)
+        return plot_clan(
+            clan.table_to_plot(self._tree, columns, data, other=other, n_groups=n_groups), ax=ax, labels=labels
+        )

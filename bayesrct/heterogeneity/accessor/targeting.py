@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
+from bayesrct.core.words import Labels
 from bayesrct.heterogeneity.accessor.base import HoldsResult
 from bayesrct.heterogeneity.questions import policy, rate, targeting
 from bayesrct.heterogeneity.rules import Policy
@@ -97,6 +98,8 @@ class TargetingMethods(HoldsResult):
         data: Any = None,
         learner: str | None = None,
         ax: "Axes | None" = None,
+        labels: Labels | None = None,
+        units: str | None = None,
     ) -> "Axes":
         """Plot the gain from treating each top share, beside treating at random and treating everyone.
 
@@ -106,6 +109,8 @@ class TargetingMethods(HoldsResult):
             As for `targeting`.
         ax
             The axes to draw on. Pass those of an earlier plot to compare two rankings.
+        labels, units
+            What to show for any name, as a dict; and the outcome's units, as text.
 
         Returns
         -------
@@ -125,7 +130,7 @@ class TargetingMethods(HoldsResult):
         curve = self.targeting(
             cost=cost, value=value, budget=budget, rule=rule, lowest_first=lowest_first, data=data, learner=learner
         )
-        return plot_targeting(curve, ax=ax)
+        return plot_targeting(curve, ax=ax, labels=labels, units=units)
 
     def rate(
         self,
