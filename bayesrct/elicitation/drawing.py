@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from bayesrct.core.plot_style import COLOURS, GREY, axes
+from bayesrct.core.plot_style import COLOURS, GREY, Words, axes, finish
 from bayesrct.distributions.mixture import Mixture
 from bayesrct.elicitation.stones import Stones
 
@@ -41,9 +41,7 @@ def draw_prior(
 
     ax.set(xlabel="Elicited quantity", ylabel="Cumulative probability" if cumulative else "Density")
     ax.set_ylim(bottom=0)
-    legend_columns = 2 if experts else 3
-    ax.legend(frameon=False, ncols=legend_columns, loc="lower center", bbox_to_anchor=(0.5, 1), borderaxespad=0)
-    return ax
+    return finish(ax, Words())
 
 
 def _grid(prior: Mixture, stones: Stones | None) -> np.ndarray:
