@@ -50,7 +50,9 @@ for name, one in fits.items():
 
 # %%
 break_even = fit.rct.cost_benefit(**money)["break_even"].item()
-rct.plots.plot_threshold(fit, {"default": None, "sceptic": sceptic}, threshold=break_even, of="compliers")
+priors = {"Default": None, "Sceptic": sceptic}
+labels = {"business": "the share with a business"}
+rct.plots.plot_threshold(fit, priors, threshold=break_even, of="compliers", labels=labels)
 plt.show()
 
 # %% [markdown]
@@ -89,3 +91,16 @@ pooled.rct.summary().iloc[:5, :6]
 # %%
 by_site = {"take-up": pooled.rct.takeup(of="sites"), "complier effect": pooled.rct.complier_effect(of="sites")}
 pd.DataFrame({name: draws.median(["chain", "draw"]).to_series() for name, draws in by_site.items()}).round(2)
+
+# %% [markdown]
+# ## The exhibits
+#
+# This vignette reproduces none of its paper's tables or figures: it has only the counts of one outcome. Its own are:
+#
+# | Exhibit | Made by | Section |
+# |---|---|---|
+# | The effects of the offer and of the loan | `rct.fit(takeup=)` | [The offer and the loan](#the-offer-and-the-loan) |
+# | The probability that it pays | `fit.rct.cost_benefit`, `plot_threshold` | [Does it pay?](#does-it-pay) |
+# | Losses by arm, and bounds | `fit.rct.attrition`, `bounds` | [Attrition](#could-attrition-explain-it) |
+# | What would change the decision | `fit.rct.tipping_point` | [Attrition](#could-attrition-explain-it) |
+# | Borrowers in seven trials | `fit.rct.complier_effect` | [Seven trials](#seven-trials-borrowers) |

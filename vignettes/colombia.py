@@ -2,8 +2,9 @@
 # # From experts' stones to "should we scale this up?"
 #
 # Iacovone, McKenzie and Meager evaluated a consulting programme meant to raise the exports of Colombian firms
-# ("Bayesian impact evaluation with informative priors"). Before the results were in, they asked academics, policymakers
-# and the firms what they expected. This vignette follows their analysis.
+# ("Bayesian impact evaluation with informative priors", *Econometrica* 93(5), 2025, pages 1915 to 1935). Before the
+# results were in, they asked academics, policymakers and the firms what they expected. This vignette follows their
+# analysis. Table, figure and section numbers are those of the working paper.
 #
 # **The firms and the experts here are simulated.** They follow the trial's design: 200 firms in 54 strata, five years
 # of lags, and three groups of experts. Costs and thresholds are made up too. Only the section on the published
@@ -23,6 +24,23 @@ import bayesrct as rct
 firms, simulated_stones, true_effects = rct.datasets.simulate_colombia()
 scratch = tempfile.TemporaryDirectory()
 folder = Path(scratch.name)
+
+labels = {
+    "exports": "Exports at all",
+    "products": "Products",
+    "countries": "Countries",
+    "product_countries": "Product-countries",
+    "innovation": "Export innovation",
+    "value": "Export value ($000)",
+    "productivity": "Exports per worker ($)",
+    "firm_size": "Size",
+    "exported_before": "Exported in last three years",
+    "export_practices": "Export practices index",
+    "outlier": "Outlier in export data",
+    "products_2020": "products exported in 2020",
+    "year": "Year",
+}
+labels |= {name: name.capitalize() for name in ("academics", "firms", "policymakers", "literature", "default")}
 
 # %% [markdown]
 # ## Ask the experts
@@ -74,9 +92,10 @@ priors = beliefs["products"]
 priors["policymakers"]
 
 # %%
-figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.6), layout="constrained")
-priors["policymakers"].plot(left).set_xlabel("Effect on products exported")
-priors["policymakers"].plot(right, cumulative=True, experts=True).set_xlabel("Effect on products exported")
+figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.8), layout="constrained")
+asked_about = {"Elicited quantity": "Effect on products exported"}
+rct.plots.plot_stones(priors["policymakers"], left, labels=asked_about)
+rct.plots.plot_stones(priors["policymakers"], right, cumulative=True, experts=True, labels=asked_about)
 plt.show()
 
 # %% [markdown]
@@ -84,7 +103,7 @@ plt.show()
 
 # %%
 take_up = firms.query("treat == 1")["take_up"].mean()
-rct.plots.plot_realised(beliefs["take_up"], take_up)
+rct.plots.plot_realised(beliefs["take_up"], take_up, labels=labels, units="share that takes up the offer")
 plt.show()
 
 # %% [markdown]
@@ -104,26 +123,50 @@ priors["default"] = None
 # %%
 sizes = [50, 100, 200, 400, 800]
 plan = rct.plan(priors["academics"], sizes, outcome_sd=firms["products_lag1"].std(), r2=0.7, threshold=0.5)
-rct.plots.plot_plan(plan)
+rct.plots.plot_plan(plan, units="firms")
 plt.show()
 
 # %% [markdown]
 # ## The trial
 #
-# First, did the lottery give like groups?
+# First, did the lottery give like groups? This is the paper's Table 1. Size and being an outlier are the same inside
+# each stratum, so the arms can't differ in them.
 
 # %%
-rct.balance("~ exports_lag1 + products_lag1 + countries_lag1 + value_lag1", firms, strata="strata")
+stratifiers = "firm_size + exported_before + export_practices + outlier"
+measured = ["exports", "products", "countries", "product_countries", "innovation", "value", "productivity"]
+last_year = {f"{name}_lag1": f"{labels[name]}, last year" for name in measured}
+formula = f"~ {stratifiers} + {' + '.join(last_year)}"
+rct.balance(formula, firms, strata="strata", percentiles=[10, 25, 50, 75, 90], labels=labels | last_year)
 
 # %% [markdown]
-# The model is the paper's equation 4.2: five lags, pooled strata effects and one residual SD. `likelihood="model"`
-# fits it exactly as written.
+# The arms should also move together until the programme starts, as in the paper's Figure 3. In the simulation it does
+# nothing in 2019, and lowers exports a little in 2020.
+
+# %%
+years = {f"lag{lag}": str(2018 - lag) for lag in range(1, 6)}
+by_year = firms.rename(columns=lambda name: name[:-4] + years.get(name[-4:], name[-4:])).reset_index()
+long = pd.wide_to_long(by_year, measured, i="firm", j="year", sep="_").reset_index()
+long["index"] = long.groupby("year", group_keys=False).apply(rct.z_index, measured)
+figure, panels = plt.subplots(2, 4, figsize=(12, 5.5), layout="constrained")
+for name, ax in zip([*measured, "index"], panels.flat, strict=True):
+    means = rct.wave_means(name, long, unit="firm", time="year", baseline=2017, strata="strata", labels=labels)
+    rct.plots.plot_wave_means(means, ax).set(title=labels.get(name, "Index of z-scores"), ylabel="")
+    ax.get_legend().remove()
+figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+figure.supylabel("Mean (simulated firms)")
+plt.show()
+
+# %% [markdown]
+# The model is the paper's equation 4.2: five lags, pooled strata effects and one residual SD. As in its section 4.3,
+# the covariates that made the strata are plain terms, so that they are not shrunk with the strata's effects.
+# `likelihood="model"` fits it exactly as written.
 
 
 # %%
 def ancova(name, year):
     lags = " + ".join(f"{name}_lag{lag}" for lag in range(1, 6))
-    return f"{name}_{year} ~ treat + {lags} + (1|strata)"
+    return f"{name}_{year} ~ treat + {lags} + {stratifiers} + (1|strata)"
 
 
 as_in_the_paper = {"sigma_by": [], "likelihood": "model"}
@@ -132,7 +175,7 @@ print(f"True effect in the simulation: {true_effects['products_2020']:.2f}")
 fit.rct.summary()
 
 # %%
-rct.plots.plot_update(fit)
+rct.plots.plot_update(fit, labels=labels)
 plt.show()
 
 # %% [markdown]
@@ -148,8 +191,8 @@ comparison.to_dataframe()[[*columns, "extra_participants"]].round(3)
 
 # %%
 figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")
-rct.plots.plot_intervals(comparison, left)
-rct.plots.plot_threshold(fit, priors, right, threshold=0.5)
+rct.plots.plot_intervals(comparison, left, labels=labels, units="products exported")
+rct.plots.plot_threshold(fit, priors, right, threshold=0.5, labels=labels)
 plt.show()
 
 # %% [markdown]
@@ -178,22 +221,26 @@ fit.rct.cost_benefit(cost=cost, value=20_000).to_pandas().round(3)
 # %%
 rho = beliefs["rho"]["academics"]
 print("Share who gain:", fit.rct.share_who_gain(rho).quantile([0.025, 0.5, 0.975]).to_numpy().round(2))
-rct.plots.plot_individual_effects(fit.rct.individual_effects(rho))
+rct.plots.plot_individual_effects(fit.rct.individual_effects(rho), units="products exported")
 plt.show()
 
 # %% [markdown]
 # ## Every outcome under every prior
 #
-# The main table sets each design-based estimate beside its tests, which allow for there being several outcomes, and
-# beside the academics' posterior.
+# The main table has each design-based estimate, a test that allows for there being several outcomes, and the
+# academics' posterior. `to_latex` prints it as it stands.
 
 # %%
 outcomes = ["exports", "products", "countries"]
 rct.effects_table(
     outcomes,
-    "{outcome}_2020 ~ treat + {outcome}_lag1 + (1|strata)",
+    "{outcome}_2020 ~ treat + (1|strata)",
     firms,
+    controls={"Strata alone": "", "With five lags": " + ".join(f"{{outcome}}_lag{lag}" for lag in range(1, 6))},
+    layout="columns",
+    statistics=["p_romano_wolf", "posterior"],
     priors={name: {"academics": beliefs[name]["academics"]} for name in outcomes},
+    labels=labels,
     seed=1,
 )
 
@@ -336,3 +383,23 @@ report = as_run.rct.report(
 print(f"{report.name}: {report.stat().st_size / 1000:.0f} kB")
 print(f"On the evidence alone, it pays with probability {as_run.rct.cost_benefit(**money)['prob_pass']:.2f}")
 scratch.cleanup()
+
+# %% [markdown]
+# ## The paper's exhibits
+#
+# Each is made on the simulated firms, since the real ones are not in the package.
+#
+# | Exhibit | Made by | Section |
+# |---|---|---|
+# | Table 1, baseline means, SDs and percentiles | `rct.balance(percentiles=)` | [The trial](#the-trial) |
+# | Table 3, effects | `rct.effects_table` | [Every outcome](#every-outcome-under-every-prior) |
+# | Table 3, tests of the priors' medians | `fit.rct.compare_priors` | [Every prior](#one-fit-every-prior) |
+# | Table 4, reaching the smallest effect | `rct.compare_outcomes` | [Every outcome](#every-outcome-under-every-prior) |
+# | Figure 1, take-up against the priors | `plot_realised` | [Priors from stones](#priors-from-stones) |
+# | Figure 3, the arms' means over time | `rct.wave_means`, `plot_wave_means` | [The trial](#the-trial) |
+# | Figures 4 to 8, priors and posteriors | `plot_intervals`, for one outcome | [Every prior](#one-fit-every-prior) |
+# | Figures 9 and A9, individual effects | `plot_individual_effects`, for one outcome | [Any firm](#did-any-firm-gain) |
+# | Figure A8, updating a prior | `plot_update` | [The trial](#the-trial) |
+# | Figures D1 and D2, the experts' grids | `rct.elicitation_page` | [Ask the experts](#ask-the-experts) |
+# | Table 2, Figures A1 and B1, the consulting's hours and timing | Not made: they are not simulated | |
+# | Tables E1 and E2, Figures 2, C1, C2 and E1, other outcomes and samples | Not made: Table 3's call serves | |

@@ -11,6 +11,7 @@
 
 # %%
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 
 import bayesrct as rct
@@ -19,6 +20,12 @@ from bayesrct import plots
 OUTCOMES = rct.datasets.MICROCREDIT_OUTCOMES
 cells = {outcome: rct.datasets.microcredit_cells(outcome) for outcome in OUTCOMES}
 estimates = {outcome: rct.datasets.microcredit_estimates(outcome) for outcome in OUTCOMES}
+labels = {outcome: outcome.capitalize() for outcome in OUTCOMES} | {"temptation": "Temptation goods"}
+labels |= {"prior_business[0]": "Had no business", "prior_business[1]": "Had a business"}
+labels |= {"apr": "Interest rate", "loan_size": "Loan size", "individual": "Individuals randomised"}
+labels |= {"women": "Women targeted", "saturation": "Market saturation", "promotion": "Loans promoted"}
+labels |= {"collateral": "Collateral", "control_mean": "Control mean"}
+words = {"labels": labels, "units": "USD a fortnight"}
 cells["profit"].head(6)
 
 # %% [markdown]
@@ -27,7 +34,7 @@ cells["profit"].head(6)
 # Each site has its own control mean, effect and residual SD (equation 2.3). The priors are those of equation 2.6;
 # equation 2.7 prints others, which do not give the paper's appendix. The *joint* model lets effects be correlated with
 # control means, and the *independent* model does not. `likelihood="model"` gives these models exactly as written, in
-# which each site counts by its own precision. By default sites count by their size, as in the README.
+# which each site counts by its own precision. [The default](../sites.md) differs.
 
 # %%
 wide = rct.Prior("Normal", mu=0, sigma=1000)
@@ -74,13 +81,13 @@ rct.as_table(pd.concat({"paper": published, "ours": ours.loc[published.index, pu
 
 # %%
 def side_by_side(plot, **options):
-    _, panels = plt.subplots(1, 2, figsize=(11, 3.8), sharex=True, layout="constrained")
+    _, panels = plt.subplots(1, 2, figsize=(11, 4.2), sharex=True, layout="constrained")
     for ax, (name, fits) in zip(panels, {"Joint model": joint, "Independent model": independent}.items(), strict=True):
-        plot(fits, ax, **options).set_title(name, pad=24)
+        plot(fits, ax, **options).set_title(name)
     plt.show()
 
 
-side_by_side(plots.plot_outcomes)
+side_by_side(plots.plot_outcomes, **words)
 
 # %%
 intervals = {
@@ -104,9 +111,9 @@ rct.as_table(pd.DataFrame({outcome: pd.concat(row) for outcome, row in intervals
 
 # %%
 def each_outcome(plot, fits, *arguments, **options):
-    _, panels = plt.subplots(3, 2, figsize=(11, 11), layout="constrained")
+    _, panels = plt.subplots(3, 2, figsize=(11, 13), layout="constrained")
     for ax, (outcome, each) in zip(panels.flat, fits.items(), strict=True):
-        plot(each, *arguments, ax=ax, **options).set_title(outcome.capitalize(), pad=24)
+        plot(each, *arguments, ax=ax, **options, **words).set_title(labels[outcome])
     plt.show()
 
 
@@ -119,8 +126,8 @@ each_outcome(plots.plot_sites, independent)
 # ## Pooling (Figures 6 and 7)
 
 # %%
-side_by_side(plots.plot_pooling)
-side_by_side(plots.plot_pooling, parameter="control_mean")
+side_by_side(plots.plot_pooling, labels=labels)
+side_by_side(plots.plot_pooling, parameter="control_mean", labels=labels)
 
 # %%
 pooling = {
@@ -139,8 +146,8 @@ pooling.assign(all_three=pooling.mean(axis=1)).round(3)
 # ## The next site (Figures 8 and 9)
 
 # %%
-side_by_side(plots.plot_outcomes, of="new_site")
-plots.plot_new_site(joint["profit"]).set_xlabel("Effect on profit")
+side_by_side(plots.plot_outcomes, of="new_site", **words)
+plots.plot_new_site(joint["profit"], **words).set_title("Profit")
 plt.show()
 
 # %%
@@ -164,9 +171,9 @@ split = {outcome: fit(terms, cells[outcome].dropna(subset="prior_business"), pri
 split["profit"].rct.subgroup_summary("prior_business")
 
 # %%
-_, panels = plt.subplots(1, 2, figsize=(11, 3.8), layout="constrained")
-plots.plot_subgroups(split, "prior_business", panels[0]).set_title("Average effect", pad=24)
-plots.plot_subgroups(split, "prior_business", panels[1], of="new_site").set_title("New site", pad=24)
+_, panels = plt.subplots(1, 2, figsize=(11, 4.2), layout="constrained")
+plots.plot_subgroups(split, "prior_business", panels[0], **words).set_title("Average effect")
+plots.plot_subgroups(split, "prior_business", panels[1], of="new_site", **words).set_title("New site")
 plt.show()
 each_outcome(plots.plot_subgroups, split, "prior_business", of="sites")
 
@@ -212,54 +219,77 @@ pd.DataFrame(site_sds).T.round(2)
 #
 # ## What differs between the sites (Figures 13 and 14)
 #
-# Table 1 has as many covariates as there are sites, so they go under a ridge, with the paper's scale of 0.5.
-#
-# Figure 13 adds each site's observed control mean as a covariate. **That mean shares its sampling error with the
-# site's effect**: a control arm that is high by chance lowers the estimated effect, which pushes this coefficient
-# down even where no relation exists. Figure 14 avoids that, and puts a ridge on the control mean instead.
+# Table 1 has as many covariates as there are sites, so they go under a ridge. The paper has two.
 
 # %%
 sites = rct.datasets.microcredit_sites()
 sites
 
-# %%
-names = ", ".join(sites.columns.drop("site"))
-with_means = {}
-on_both = {}
-for outcome in OUTCOMES:
-    table = sites.merge(estimates[outcome][["site", "control_mean"]])
-    terms = f"treat + treat:ridge(control_mean, {names}, scale=0.5) + (1 + treat | site)"
-    with_means[outcome] = fit(terms, cells[outcome], site_data=table)
-    on_both[outcome] = fit(f"treat * ridge({names}, scale=0.5) + (1 + treat | site)", cells[outcome], site_data=sites)
+# %% [markdown]
+# **Figure 13 takes two steps.** It is a ridge regression of the sites' estimated effects on the standardised covariates
+# and the sites' control means. It treats those estimates as known, so it has no intervals. The paper plots the
+# coefficients' sizes, as on the left. Their signs are on the right.
 
-_, panels = plt.subplots(1, 2, figsize=(11, 5.5), layout="constrained")
-plots.plot_ridge(with_means, panels[0]).set_title("With the observed control mean", pad=42)
-plots.plot_ridge(on_both, panels[1]).set_title("With a ridge on the control mean", pad=42)
+
+# %%
+def two_step_ridge(each, penalty):
+    site_means = each.posterior.to_dataset()[["site_effect", "site_control_mean"]].mean(["chain", "draw"]).to_pandas()
+    x = sites.set_index("site").loc[site_means.index].assign(control_mean=site_means["site_control_mean"])
+    x = (x - x.mean()) / x.std()
+    coefficients = np.linalg.solve(x.T @ x + penalty * np.eye(x.shape[1]), x.T @ site_means["site_effect"])
+    return pd.Series(coefficients, x.columns)
+
+
+def two_step_ridges(penalty):
+    table = pd.DataFrame({outcome: two_step_ridge(each, penalty) for outcome, each in joint.items()})
+    return table.rename(index=labels, columns=labels)
+
+
+two_step = two_step_ridges(0.5)
+two_step = two_step.loc[two_step.abs().mean(axis=1).sort_values().index]
+figure, panels = plt.subplots(1, 2, figsize=(11, 6), sharey=True, layout="constrained")
+for ax, (name, values) in zip(
+    panels, {"Size of coefficient": two_step.abs(), "Coefficient": two_step}.items(), strict=True
+):
+    values.iloc[:, ::-1].plot.barh(
+        ax=ax, width=0.8, legend=False, colormap="viridis", xlabel=f"{name} (USD a fortnight per SD)"
+    )
+    ax.axvline(0, color="grey", linewidth=0.8)
+    ax.spines[["top", "right"]].set_visible(False)
+figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False, reverse=True)
 plt.show()
 
 # %%
-means = pd.DataFrame({name: each.rct.ridge_coefficients().loc["effect", "mean"] for name, each in with_means.items()})
-means.assign(mean_size=means.abs().mean(axis=1)).sort_values("mean_size", ascending=False).round(3)
+sizes = pd.DataFrame({penalty: two_step_ridges(penalty).abs().mean(axis=1) for penalty in (0.25, 0.5, 1, 3)})
+sizes.rename_axis(columns="Mean size, at a penalty of").sort_values(0.5, ascending=False).round(2)
+
+# %% [markdown]
+# **The paper: the interest rate ranks first and loan size second; the unit of randomisation matters little; and the
+# order is the same at penalties from 0.25 to 3.** We find the same two at the top at penalties from 0.25 to 1, both
+# negative for profit, revenues and expenditures. At 3 the interest rate is still first, and the targeting of women
+# draws level with loan size.
+#
+# **Figure 14 is the full Bayesian ridge**, on both the effect and the control mean, with the paper's prior SD of 0.5.
 
 # %%
-with_means["profit"].rct.ridge_coefficients()
+terms = f"treat * ridge({', '.join(sites.columns.drop('site'))}, scale=0.5) + (1 + treat | site)"
+on_both = {outcome: fit(terms, cells[outcome], site_data=sites) for outcome in OUTCOMES}
+plots.plot_ridge(on_both, **words)
+plt.show()
 
 # %%
-path = with_means["profit"].rct.ridge_path([0.25, 0.5, 1, 3])
-plots.plot_ridge_path(path).set_title("Profit")
+means = pd.DataFrame({name: each.rct.ridge_coefficients().loc["effect", "mean"] for name, each in on_both.items()})
+means = means.assign(mean_size=means.abs().mean(axis=1)).sort_values("mean_size", ascending=False)
+means.rename(index=labels).round(3)
+
+# %%
+plots.plot_ridge_path(on_both["profit"].rct.ridge_path([0.25, 0.5, 1, 3]), **words).set_title("Profit")
 plt.show()
 
 # %% [markdown]
-# **The paper: the interest rate ranks first and loan size second, both with negative signs; the unit of randomisation
-# matters little; and the order is the same at scales from 0.25 to 3.** We agree only in part.
-#
-# - The interest rate does rank first on average, in both models, and well above the unit of randomisation. It is
-#   negative for four outcomes, and positive for consumption and temptation goods.
-# - **Loan size is not second. It is last or next to last**, and its sign varies.
-# - For profit the first four keep their order over the scales, but the rest do not.
-# - At this scale the data hardly move the prior: every posterior SD is still about 0.5, and no mean is half of that.
-#   So no ranking here is much evidence. A plain mean of 4,000 draws has a Monte Carlo error near 0.01, as large as many
-#   of the gaps; `ridge_coefficients` averages conditional means to avoid that.
+# **The paper: here too the interest rate matters much more than the unit of randomisation.** We agree on the order of
+# the means. But the intervals, which the paper does not draw, show that the data hardly move this prior: every one
+# spans about -1 to 1. With seven sites, neither ranking is much evidence.
 #
 # ## What clustering changes
 #
@@ -329,15 +359,17 @@ pd.DataFrame(changes).T.round(2)
 
 # %%
 quantiles = rct.datasets.microcredit_quantiles()
-styles = {"clustered": (-0.008, "Ours"), "unclustered": (0.0, "Ours, ignoring clusters"), "Meager": (0.008, "Meager")}
+styles = {"clustered": (-0.012, "o", "Ours"), "unclustered": (0, "s", "Ours, ignoring clusters")}
+styles["Meager"] = (0.012, "D", "Meager")
 _, panels = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")
 for panel, outcome in zip(panels, ["profit", "consumption"], strict=True):
-    for source, (nudge, label) in styles.items():
+    for source, (nudge, marker, label) in styles.items():
         rows = quantiles.query(f"outcome == {outcome!r} and source == {source!r} and site == 'Average'")
         reach = [rows["estimate"] - rows["lower"], rows["upper"] - rows["estimate"]]
-        panel.errorbar(rows["quantile"] + nudge, rows["estimate"], reach, fmt=".", linewidth=1, label=label)
+        panel.errorbar(rows["quantile"] + nudge, rows["estimate"], reach, fmt=marker, ms=3, lw=1, label=label)
     panel.axhline(0, color="grey", linewidth=0.8)
-    panel.set(xlabel=f"Quantile of {outcome}", ylabel="Effect over all sites, with 95% intervals")
+    panel.set(xlabel=f"Quantile of {outcome}", ylabel="Effect (USD a fortnight), with 95% intervals")
+    panel.spines[["top", "right"]].set_visible(False)
 panels[0].legend(frameon=False, loc="upper left")
 plt.show()
 
@@ -386,3 +418,19 @@ rct.meta("estimate ~ 1 + (1|site)", eighth, priors={"effect": prior}, seed=1).rc
 
 # %%
 rct.as_table(profit.rct.cost_benefit(cost=4, value=1, of="new_site"))
+
+# %% [markdown]
+# ## The paper's exhibits
+#
+# | Exhibit | Made by | Section |
+# |---|---|---|
+# | Figures 1 and 2, average effects | `plot_outcomes` | [The average](#the-average-effect-figures-1-and-2) |
+# | Figures 3 and 4, each site | `plot_sites` | [Each site](#each-site-figures-3-and-4) |
+# | Figure 5, a summary of the seven studies | Not made: it is no result | |
+# | Figures 6 and 7, pooling | `plot_pooling` | [Pooling](#pooling-figures-6-and-7) |
+# | Figures 8 and 9, the next site | `plot_outcomes(of="new_site")` | [The next site](#the-next-site-figures-8-and-9) |
+# | Figures 10 to 12 | `plot_subgroups` | [Owners](#households-that-already-had-a-business-figures-10-to-12) |
+# | Table 1, covariates | `microcredit_sites` | [What differs](#what-differs-between-the-sites-figures-13-and-14) |
+# | Figure 13, two steps | `two_step_ridge` above | [What differs](#what-differs-between-the-sites-figures-13-and-14) |
+# | Figure 14, Bayesian ridge | `plot_ridge` | [What differs](#what-differs-between-the-sites-figures-13-and-14) |
+# | Appendix A, the posteriors | `fit.rct.summary` | [Appendix A](#appendix-a-beside-our-values) |

@@ -11,7 +11,7 @@
 #
 # Chowdhury, Ceballos-Sierra and Sulaiman ("Grow the pie or have it?") ask which households gained most from BRAC's
 # graduation programme in Bangladesh, and find a trade-off between building assets and consuming more. This vignette
-# follows their Tables 1, 2 and A3 and Figures 1 to 3, turns to a real trial, and ends with a rule for whom to treat.
+# follows their tables and figures, turns to a real trial, and ends with a rule for whom to treat.
 #
 # **The households here are simulated.** They share the paper's design (5,315 households, 40 branches, 50 covariates)
 # and have a trade-off built in. No number in this part is evidence about the programme.
@@ -22,8 +22,24 @@ import pandas as pd
 
 import bayesrct as rct
 
-households = rct.datasets.simulate_graduation(seed=1)
-households.iloc[:5, :9].round(2)
+everything = rct.datasets.simulate_graduation(secondary_outcomes=True, seed=1)
+secondary = ["later_savings", "later_business_income"]
+households = everything.drop(columns=secondary)
+labels = {name: name.replace("_", " ").capitalize() for name in households.columns.drop(["wealth", "expenditure"])}
+labels |= {"wealth": "log wealth", "expenditure": "log expenditure", "km_to_market": "Distance to market (km)"}
+labels |= {"km_to_paved_road": "Distance to paved road (km)", "livestock_gini": "Gini of livestock"}
+labels |= {"later_savings": "log savings", "later_business_income": "log business income"}
+
+# %% [markdown]
+# ## Table A1: the households
+#
+# The first sixteen covariates. The rest stand for the others that the paper had, and have no bearing on the effects.
+
+# %%
+named = " + ".join(households.columns[5:21])
+of_trial = {"cluster": "branch", "strata": "subdistrict"}
+balance = rct.balance(f"~ {named}", households, percentiles=[25, 50, 75], labels=labels, **of_trial)
+balance[["n", "mean", "sd", "percentile[25]", "percentile[50]", "percentile[75]", "difference", "se"]]
 
 # %% [markdown]
 # ## Fit
@@ -32,7 +48,7 @@ households.iloc[:5, :9].round(2)
 # and those of the design; the other outcome is no baseline covariate, and must be taken out.
 
 # %%
-design = {"cluster": "branch", "strata": "subdistrict", "seed": 1}
+design = of_trial | {"seed": 1}
 formulas = {"wealth": "wealth ~ . - expenditure", "expenditure": "expenditure ~ . - wealth"}
 
 forests = {outcome: rct.causal_forest(formula, households, **design) for outcome, formula in formulas.items()}
@@ -59,10 +75,10 @@ generic["wealth"].hte.learners().to_pandas().round(3)
 
 
 # %%
-def by_method(question):
-    """Put one question to the forest and to each learner, for both outcomes."""
+def by_method(question, outcomes=tuple(formulas)):
+    """Put one question to the forest and to each learner, for each outcome."""
     tables = {}
-    for outcome in formulas:
+    for outcome in outcomes:
         answers = {"causal_forest": question(forests[outcome].hte, None)}
         answers |= {learner: question(generic[outcome].hte, learner) for learner in learners}
         tables[outcome] = pd.concat({name: table.drop_vars("se").to_pandas() for name, table in answers.items()})
@@ -79,10 +95,13 @@ by_method(lambda hte, learner: hte.blp(learner=learner))
 # %%
 by_method(lambda hte, learner: hte.gates(learner=learner).sel(group=["5", "1", "top-bottom"]))
 
+# %% [markdown]
+# The boxes are the paper's Figure 1: the forest's predictions in each fifth.
+
 # %%
-figure, axes = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")
+figure, axes = plt.subplots(1, 2, figsize=(11, 4.6), layout="constrained")
 for forest, ax in zip(forests.values(), axes, strict=True):
-    forest.hte.plot_gates(ax=ax)
+    forest.hte.plot_gates(predictions=True, ax=ax, labels=labels)
 figure.suptitle("Simulated data")
 plt.show()
 # %% [markdown]
@@ -90,10 +109,17 @@ plt.show()
 # are not: they come from the outcomes of a fifth of the households, clustered as the trial was randomised, and not
 # from the variation of the forest's predictions.
 #
+# ## Table A2: the middle fifths
+
+# %%
+middle = {name: forest.hte.gates(contrasts=[(3, 1), (4, 2)]).to_pandas() for name, forest in forests.items()}
+rct.as_table(pd.concat(middle, names=["outcome"]).drop(["5", "top-bottom"], level="group"), labels=labels)
+
+# %% [markdown]
 # ## Figure 2: which covariates?
 
 # %%
-wealth.hte.plot_importance().set_title("Simulated data")
+wealth.hte.plot_importance(labels=labels).set_title("Simulated data")
 plt.show()
 # %% [markdown]
 # ## Table A3 and Figure 3: who?
@@ -112,7 +138,7 @@ table = clan[["top", "bottom", "estimate", "p_adjusted"]].to_dataframe().unstack
 table.round(3)
 
 # %%
-wealth.hte.plot_clan(kept, other=expenditure).figure.suptitle("Simulated data")
+wealth.hte.plot_clan(kept, other=expenditure, labels=labels).set_title("Simulated data")
 plt.show()
 # %% [markdown]
 # Older wage workers with little say at home gain most wealth, and their opposites most expenditure. The direct test
@@ -122,6 +148,29 @@ plt.show()
 expenditure.hte.gates(by=wealth).to_pandas().round(3)
 
 # %% [markdown]
+# ## Table A4 and Figure A1: savings and business income
+#
+# Do those who gain most wealth also save most, or earn most from a business? In the simulation, effects on savings go
+# with those on wealth, and the effect on business income is the same for all. This part fits the forest and two
+# learners to each.
+
+# %%
+learners = ["random_forest", "elastic_net"]
+for outcome in secondary:
+    data = households.drop(columns=["wealth", "expenditure"]).assign(**{outcome: everything[outcome]})
+    forests[outcome] = rct.causal_forest(f"{outcome} ~ .", data, **design)
+    generic[outcome] = rct.generic_ml(f"{outcome} ~ .", data, learners=learners, n_splits=10, **design)
+by_method(lambda hte, learner: hte.blp(learner=learner), secondary)
+
+# %%
+savings, income = (forests[outcome] for outcome in secondary)
+savings.hte.plot_clan(kept, other=income, labels=labels).set_title("Simulated data")
+plt.show()
+
+# %% [markdown]
+# The top gainers in savings resemble those in wealth. For business income no heterogeneity is found, as none was built
+# in, so its points are hollow: its groups differ in their covariates, but not in their effects.
+#
 # ## Which groups clear the bar?
 #
 # Suppose that the programme is worth its cost where it raises log wealth by 2. Partial pooling draws the groups'
@@ -145,7 +194,7 @@ earnings = rct.causal_forest("re78 ~ . - data_id", men, seed=1)
 earnings.hte.summary()
 
 # %%
-earnings.hte.plot_gates()
+earnings.hte.plot_gates(labels={"re78": "earnings in 1978"}, units="dollars")
 plt.show()
 
 # %% [markdown]
@@ -169,8 +218,10 @@ earnings.hte.pooled_gates(0)[["unpooled", "mean", "lower", "upper", "prob_exceed
 # the forest's ranking, and by the usual rule of poorest first.
 
 # %%
-ax = wealth.hte.plot_targeting(cost=2.5)
-wealth.hte.plot_targeting(cost=2.5, rule="baseline_wealth", lowest_first=True, ax=ax).set_title("Simulated data")
+words = {"labels": {"baseline_wealth": "baseline wealth"}, "units": "log wealth"}
+ax = wealth.hte.plot_targeting(cost=2.5, **words)
+wealth.hte.plot_targeting(cost=2.5, rule="baseline_wealth", lowest_first=True, ax=ax, **words)
+ax.set_title("Simulated data")
 plt.show()
 
 # %% [markdown]
@@ -187,3 +238,21 @@ pd.DataFrame({name: rate.to_pandas() for name, rate in rankings.items()}).T.roun
 
 # %%
 wealth.hte.policy(depth=2, cost=2.5)
+
+# %% [markdown]
+# ## The paper's exhibits
+#
+# Each is made on the simulated households.
+#
+# | Exhibit | Made by | Section |
+# |---|---|---|
+# | Table 1, average effect and heterogeneity | `hte.blp` | [Is there any?](#table-1-is-there-heterogeneity) |
+# | Table 2, top and bottom fifths | `hte.gates` | [How much?](#table-2-and-figure-1-how-much) |
+# | Figure 1, boxes by fifth | `hte.plot_gates(predictions=True)` | [How much?](#table-2-and-figure-1-how-much) |
+# | Figure 2, covariates used most | `hte.plot_importance` | [Which covariates?](#figure-2-which-covariates) |
+# | Figure 3, who gains most | `hte.plot_clan(other=)` | [Who?](#table-a3-and-figure-3-who) |
+# | Table A1, the covariates | `rct.balance(percentiles=)` | [The households](#table-a1-the-households) |
+# | Table A2, the middle fifths | `hte.gates(contrasts=)` | [The middle fifths](#table-a2-the-middle-fifths) |
+# | Table A3, classification analysis | `hte.trade_off` | [Who?](#table-a3-and-figure-3-who) |
+# | Table A4, two further outcomes | `hte.blp` | [Savings](#table-a4-and-figure-a1-savings-and-business-income) |
+# | Figure A1, their top gainers | `hte.plot_clan` | [Savings](#table-a4-and-figure-a1-savings-and-business-income) |

@@ -137,7 +137,7 @@ def _rows(outcome: Outcome, columns: Columns, fits: Mapping[Any, Fit], by_term: 
         shared = column.covariate.replace(outcome.name, PLACEHOLDER, 1)
         terms.append(f"{arms[column.arm - 1]}:{shared if shared in outcome.template else column.covariate}")
     # On the scale of a link, a coefficient is no change in the effect.
-    linear = {name: fit.linear for name, fit in fits.items() if fit.linear.family.is_linear}
+    linear = {name: fit for name, fit in fits.items() if fit.is_linear}
     slopes = {name: fit.posterior["coefficient"].isel(term=moderators) for name, fit in linear.items()}
     of_slopes = _ols_columns(interaction_estimates(spec)) | _posterior_columns(slopes)
     return pd.concat([rows, pd.DataFrame(of_slopes, index=pd.Index(terms, name="term"))])

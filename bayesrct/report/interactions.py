@@ -29,7 +29,9 @@ def interaction_estimates(spec: Specification) -> Estimates:
     analysis = Analysis(sample, every_subgroup=True)
     own = np.full((3, len(analysis.rows), len(spec.columns) + len(sample.site_columns)), np.nan)
     for site, found in analysis.site_estimates().items():
-        own[:, site, found.quantity] = found.estimates.value, found.estimates.se, found.estimates.df
+        # A site with no control has no estimate of the model's own coefficients.
+        if (found.quantity >= 0).all():
+            own[:, site, found.quantity] = found.estimates.value, found.estimates.se, found.estimates.df
     values, errors, df = own[:, :, wanted]
     sites, terms = np.nonzero(~np.isnan(values))
     if sample.site is None or not len(sites):
