@@ -141,7 +141,7 @@ rct.balance(formula, firms, strata="strata", percentiles=[10, 25, 50, 75, 90], l
 
 # %% [markdown]
 # The arms should also move together until the programme starts, as in the paper's Figure 3. In the simulation it does
-# nothing in 2019, and lowers exports a little in 2020.
+# nothing in 2019, and lowers exports a little in 2020. The gaps before that are chance, and largest in 2017.
 
 # %%
 years = {f"lag{lag}": str(2018 - lag) for lag in range(1, 6)}
@@ -153,7 +153,7 @@ for name, ax in zip([*measured, "index"], panels.flat, strict=True):
     means = rct.wave_means(name, long, unit="firm", time="year", baseline=2017, strata="strata", labels=labels)
     rct.plots.plot_wave_means(means, ax).set(title=labels.get(name, "Index of z-scores"), ylabel="")
     ax.get_legend().remove()
-figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
 figure.supylabel("Mean (simulated firms)")
 plt.show()
 
@@ -187,7 +187,7 @@ plt.show()
 # %%
 comparison = fit.rct.compare_priors(priors, threshold=0.5)
 columns = ["prior_median", "median", "lower", "upper", "prob_exceeds", "conflict_p", "bayes_factor", "p_value"]
-comparison.to_dataframe()[[*columns, "extra_participants"]].round(3)
+rct.as_table(comparison, labels=labels)[[*columns, "extra_participants"]]
 
 # %%
 figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")
@@ -210,7 +210,7 @@ fit.rct.compare_priors(doubts).to_dataframe()[["median", "lower", "upper"]].roun
 
 # %%
 cost = rct.ElicitedPrior.from_quantiles({0.025: 8_000, 0.975: 12_000})
-fit.rct.cost_benefit(cost=cost, value=20_000).to_pandas().round(3)
+rct.as_table(fit.rct.cost_benefit(cost=cost, value=20_000))
 
 # %% [markdown]
 # ## Did any firm gain?

@@ -103,24 +103,24 @@ rct.as_table(pd.DataFrame({outcome: pd.concat(row) for outcome, row in intervals
 # %% [markdown]
 # **The paper: the effects are probably positive but small, and full pooling misleadingly finds two of the six
 # significant, revenues and temptation goods.** We agree. Every partially pooled interval includes zero, and OLS with
-# site dummies and robust errors excludes it for just those two. Clustered by country, OLS excludes zero for
-# expenditures instead, which shows how little seven clusters can be trusted.
+# site dummies and robust errors excludes it for just those two. Clustered by country, it excludes zero for none.
 #
 # ## Each site (Figures 3 and 4)
 
 
 # %%
-def each_outcome(plot, fits, *arguments, **options):
-    _, panels = plt.subplots(3, 2, figsize=(11, 13), layout="constrained")
+def each_outcome(title, plot, fits, *arguments, **options):
+    figure, panels = plt.subplots(3, 2, figsize=(11, 13), layout="constrained")
     for ax, (outcome, each) in zip(panels.flat, fits.items(), strict=True):
         plot(each, *arguments, ax=ax, **options, **words).set_title(labels[outcome])
+    figure.suptitle(title, weight="bold")
     plt.show()
 
 
-each_outcome(plots.plot_sites, joint)
+each_outcome("Joint model", plots.plot_sites, joint)
 
 # %%
-each_outcome(plots.plot_sites, independent)
+each_outcome("Independent model", plots.plot_sites, independent)
 
 # %% [markdown]
 # ## Pooling (Figures 6 and 7)
@@ -131,7 +131,7 @@ side_by_side(plots.plot_pooling, parameter="control_mean", labels=labels)
 
 # %%
 pooling = {
-    (model, outcome): each.rct.pooling().mean("site").to_pandas()
+    (model, outcome): each.rct.pooling()[["conventional", "brute_force", "generalized"]].mean("site").to_pandas()
     for model, fits in {"joint": joint, "independent": independent}.items()
     for outcome, each in fits.items()
 }
@@ -175,7 +175,7 @@ _, panels = plt.subplots(1, 2, figsize=(11, 4.2), layout="constrained")
 plots.plot_subgroups(split, "prior_business", panels[0], **words).set_title("Average effect")
 plots.plot_subgroups(split, "prior_business", panels[1], of="new_site", **words).set_title("New site")
 plt.show()
-each_outcome(plots.plot_subgroups, split, "prior_business", of="sites")
+each_outcome("Each site, by prior business", plots.plot_subgroups, split, "prior_business", of="sites")
 
 # %%
 draws = {outcome: each.rct.subgroups("prior_business") for outcome, each in split.items()}
@@ -214,7 +214,7 @@ pd.DataFrame(site_sds).T.round(2)
 # **The paper: the heterogeneity sits with the 27% of households that had a business.** We agree for profit, where the
 # owners' site SD is about 40 and the others' about 5, whichever model is used. For the other outcomes it is two to five
 # times the others', and for consumption and temptation goods the order itself is uncertain. Two details differ. The
-# owners' additional effect on profit runs from about -16 to 75 across the sites, against the paper's -22 to 68. And the
+# owners' additional effect on profit runs from about -16 to 74 across the sites, against the paper's -22 to 68. And the
 # paper finds zero inside the 95% interval of its average, where we find zero at the very edge.
 #
 # ## What differs between the sites (Figures 13 and 14)
@@ -267,7 +267,7 @@ sizes.rename_axis(columns="Mean size, at a penalty of").sort_values(0.5, ascendi
 # **The paper: the interest rate ranks first and loan size second; the unit of randomisation matters little; and the
 # order is the same at penalties from 0.25 to 3.** We find the same two at the top at penalties from 0.25 to 1, both
 # negative for profit, revenues and expenditures. At 3 the interest rate is still first, and the targeting of women
-# draws level with loan size.
+# just passes loan size.
 #
 # **Figure 14 is the full Bayesian ridge**, on both the effect and the control mean, with the paper's prior SD of 0.5.
 
@@ -287,9 +287,10 @@ plots.plot_ridge_path(on_both["profit"].rct.ridge_path([0.25, 0.5, 1, 3]), **wor
 plt.show()
 
 # %% [markdown]
-# **The paper: here too the interest rate matters much more than the unit of randomisation.** We agree on the order of
-# the means. But the intervals, which the paper does not draw, show that the data hardly move this prior: every one
-# spans about -1 to 1. With seven sites, neither ranking is much evidence.
+# **The paper: here too the interest rate matters much more than the unit of randomisation.** Its means are
+# the largest on average, and twice those of the unit of randomisation. Loan size now comes last.
+# But the intervals, which the paper does not draw, show that the data hardly move this prior: each is nearly as
+# wide as the prior's -1 to 1. With seven sites, neither ranking is much evidence.
 #
 # ## What clustering changes
 #
@@ -340,7 +341,7 @@ changes = {
 pd.DataFrame(changes).T.round(2)
 
 # %% [markdown]
-# Clustering raises the standard errors by up to 2.2 times, most for consumption. More of the spread between the sites
+# Clustering raises the standard errors by up to 2.3 times, most for consumption. More of the spread between the sites
 # is then sampling error, so pooling rises. The effect on revenues falls by about a third, and the one on consumption
 # becomes less certain. The conclusion stands: small, probably positive, and possibly negative in the next site.
 #

@@ -33,7 +33,7 @@ labels |= {"later_savings": "log savings", "later_business_income": "log busines
 # %% [markdown]
 # ## Table A1: the households
 #
-# The first sixteen covariates. The rest stand for the others that the paper had, and have no bearing on the effects.
+# The first sixteen covariates. The other 34 are mostly noise, and stand for the rest of the paper's.
 
 # %%
 named = " + ".join(households.columns[5:21])
@@ -82,7 +82,7 @@ def by_method(question, outcomes=tuple(formulas)):
         answers = {"causal_forest": question(forests[outcome].hte, None)}
         answers |= {learner: question(generic[outcome].hte, learner) for learner in learners}
         tables[outcome] = pd.concat({name: table.drop_vars("se").to_pandas() for name, table in answers.items()})
-    return pd.concat(tables, axis=1).round(3)
+    return rct.as_table(pd.concat(tables, axis=1), labels=labels)
 
 
 by_method(lambda hte, learner: hte.blp(learner=learner))
@@ -168,8 +168,8 @@ savings.hte.plot_clan(kept, other=income, labels=labels).set_title("Simulated da
 plt.show()
 
 # %% [markdown]
-# The top gainers in savings resemble those in wealth. For business income no heterogeneity is found, as none was built
-# in, so its points are hollow: its groups differ in their covariates, but not in their effects.
+# The top gainers in savings, like those in wealth, are older wage workers with little say at home. For business income
+# no heterogeneity is found, as none was built in, so its points are hollow.
 #
 # ## Which groups clear the bar?
 #

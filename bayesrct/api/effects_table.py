@@ -180,8 +180,7 @@ def effects_table(
                 rows[panel].append(Outcome.of(one.name, spec, priors_of[one.name], is_index=True))
 
     if layout == "columns":
-        # In a term such as "arm[2]", an arm's number is text.
-        shown_as = _LABELS_OF_ROWS | {str(name): label for name, label in shown_as.items()} | shown_as
+        shown_as = _LABELS_OF_ROWS | shown_as
     panels = {}
     for panel, terms in further_terms.items():
         notes = [wording.model_of_table(formula=_with_terms(formula, terms))] if isinstance(formula, str) else []

@@ -92,9 +92,10 @@ def finish(ax: Axes, words: Words, *, legend: bool = True, title: str | None = N
     beneath = ax.transAxes + ScaledTranslation(0, -depth / ax.figure.dpi, ax.figure.dpi_scale_trans)
     place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": beneath}
     style: dict[str, Any] = {"frameon": False, "fontsize": "small", "columnspacing": 1.2, "borderaxespad": 0.2}
+    style["title_fontproperties"] = {"size": "small", "weight": "bold"}
     entries = [_relabelled(entry, words) for entry in entries]
     for columns in range(len(handles), 0, -1):
-        drawn = ax.legend(handles, entries, ncols=columns, title=title, title_fontsize="small", **place, **style)
+        drawn = ax.legend(handles, entries, ncols=columns, title=title, **place, **style)
         if drawn.get_window_extent().width <= room:
             return ax
     longest = max(text.get_window_extent().width for text in drawn.texts)

@@ -71,8 +71,9 @@ def spread(values: np.ndarray, weights: np.ndarray, percents: np.ndarray) -> tup
     weights = weights[known]
     mean = float(np.average(values, weights=weights))
     sd = float(np.sqrt(np.cov(values, aweights=weights)))
-    sides = np.clip(np.add.outer([-_ROUNDING, _ROUNDING], percents), 0, 100)
-    return mean, sd, np.percentile(values, sides, weights=weights, method="inverted_cdf").mean(axis=0)
+    sides = np.clip(np.add.outer(percents, [-_ROUNDING, _ROUNDING]), 0, 100)
+    found = [np.percentile(values, pair, weights=weights, method="inverted_cdf").mean() for pair in sides]
+    return mean, sd, np.array(found)
 
 
 def _variances(deviations: np.ndarray, arms: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -54,7 +54,7 @@ def plot_sites(
     Axes
         Thick lines are 50% intervals, and thin ones 95%. Beneath the sites stand the average effect and a new site's.
         N counts the units analysed in this arm and the control; reported estimates have none. A site's own interval
-        runs off the plot if it would dwarf the rest. A review of ratios has ratios on its axis and in its figures.
+        ends in an arrow if it would dwarf the rest. A review of ratios has ratios on its axis and in its figures.
 
     References
     ----------
@@ -94,6 +94,10 @@ def plot_sites(
     points = np.hstack(in_view)
     margin = np.ptp(points) / 2
     ax.set_xlim(*np.clip(ax.get_xlim(), points.min() - margin, points.max() + margin))
+    for end, limit, arrow in zip(("lower", "upper"), ax.get_xlim(), "<>", strict=True):
+        runs_off = (own.outer[end] < limit if end == "lower" else own.outer[end] > limit).to_numpy()
+        heights = np.flatnonzero(runs_off) - _APART
+        ax.plot(np.full(len(heights), limit), heights, arrow, color=DATA, markersize=5.5, clip_on=False, scalex=False)
     ratio = whole.spec.ratio
     if ratio is not None:
         label_as_ratios(ax, ratio, INTERVALS)
@@ -124,12 +128,12 @@ def _units_by_site(fit: Fit, arm: int) -> pd.Series:
 
 
 def _figures(rows: np.ndarray) -> list[str]:
-    """Each mean with its interval: to two digits of the median margin of error, and at least one of its own."""
+    """Each mean with its interval: to a twentieth of the median margin of error, and to at least its own."""
     # A ratio's interval is lopsided, and its shorter side counts.
     margins = np.diff(np.sort(rows), axis=1).min(axis=1)
     has_margin = margins > 0
     typical = np.median(margins[has_margin]) if has_margin.any() else 1.0
-    smallest = np.minimum(typical / 10, np.where(has_margin, margins, np.inf))
+    smallest = np.minimum(typical / 20, np.where(has_margin, margins, np.inf))
     texts = []
     for (mean, lower, upper), decimals in zip(rows, np.maximum(-np.floor(np.log10(smallest)), 0), strict=True):
         digits = f"z,.{int(decimals)}f"

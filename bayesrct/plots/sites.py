@@ -298,6 +298,8 @@ def plot_subgroups(
                 absent = ~subgroup["observed"].to_numpy()
                 predicted = intervals.inner["mean"][absent]
                 ax.plot(predicted, y[absent], nth_marker(n), color=nth_colour(n), mfc="white", markersize=5.5)
+    if by_site and not answers[0]["observed"].all():
+        ax.plot([], [], "o", color=GREY, mfc="white", markersize=5.5, label="Predicted from the rest")
     return finish(ax, words)
 
 

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from bayesrct.core.errors import InputError
 from bayesrct.core.keywords import checks_keywords
-from bayesrct.core.plot_style import GREY, Words, axes, finish
+from bayesrct.core.plot_style import GREY, Words, axes, finish, plain
 from bayesrct.core.words import Labels, read_labels
 from bayesrct.estimands.intervals import posterior_interval
 from bayesrct.estimands.waves import analysed_waves, wave_effects
@@ -96,8 +96,8 @@ def plot_wave_means(
     Returns
     -------
     Axes
-        The dotted line marks the baseline. Up to it the arms should move together. For whether a later gap is more
-        than chance, see the table, or `plot_waves`.
+        The dotted line marks the baseline. Up to it the arms should move together. A treated arm's bars are two
+        standard errors of its gap from the control, so a gap that they span may well be chance.
 
     References
     ----------
@@ -111,14 +111,15 @@ def plot_wave_means(
     >>> long = firms.rename(columns=years).melt(["firm", "treat"], list(years.values()), "year", "products")
     >>> means = rct.wave_means("products", long, unit="firm", time="year", baseline=2018)
     >>> rct.plots.plot_wave_means(means).get_legend_handles_labels()[1]
-    ['Control', 'Treated', 'Baseline']
+    ['Control', 'Treated', 'Two standard errors of the gap', 'Baseline']
     """
     if not isinstance(means, pd.DataFrame) or "times" not in means.attrs:
         raise InputError("plot_wave_means draws the result of rct.wave_means.")
     words = Words(means.attrs["labels"] | read_labels(labels), units)
     times = np.array([means.attrs["times"][wave] for wave in means.index])
     control, *treated = means.attrs["arms"]
-    columns = ["control_mean", *(["treated_mean"] if len(treated) == 1 else [f"mean[{arm}]" for arm in treated])]
+    suffixes = [""] if len(treated) == 1 else [f"[{arm}]" for arm in treated]
+    columns = ["control_mean", *(f"mean{suffix}" if suffix else "treated_mean" for suffix in suffixes)]
     usual = dict.fromkeys(["0", "False"], "Control") | dict.fromkeys(["1", "True"], "Treated")
 
     ax = axes(ax)
@@ -126,6 +127,10 @@ def plot_wave_means(
         label = usual.get(arm, arm) if len(treated) == 1 and arm not in words.labels else arm
         colour, style = (nth_colour(n - 1), "-") if n else (GREY, "--")
         ax.plot(times, means[column], style, color=colour, marker=nth_marker(n), markersize=4.5, label=words.arm(label))
+    for n, (column, suffix) in enumerate(zip(columns[1:], suffixes, strict=True)):
+        ends = [means[column] + side * means[f"se{suffix}"] for side in (-2, 2)]
+        label = "" if n else "Two standard errors of the gap"
+        ax.vlines(times, ends[0], ends[1], color=nth_colour(n), linewidth=2.5, alpha=0.3, label=label)
     if means.attrs["baseline_time"] is not None:
         ax.axvline(means.attrs["baseline_time"], color="black", linewidth=0.8, linestyle=":", label="Baseline")
     _mark_waves(ax, times, means.index, words)
@@ -135,7 +140,10 @@ def plot_wave_means(
 
 def _mark_waves(ax: Axes, times: np.ndarray, waves: pd.Index, words: Words) -> None:
     """A tick for each wave. Their labels slant if they would run into each other."""
-    ax.set_xticks(times, [words.name(wave) for wave in waves.astype(str)])
+    # A wave's number may be an arm's too, so it is labelled as in "year[1]".
+    named = waves.astype(str) if waves.dtype.kind == "O" else [f"{waves.name}[{wave}]" for wave in waves.astype(str)]
+    ticks = [plain(words.labels.get(name, wave)) for name, wave in zip(named, waves.astype(str), strict=True)]
+    ax.set_xticks(times, ticks)
     ax.set_xlabel(words.name(waves.name))
     boxes = [label.get_window_extent().padded(2) for label in ax.get_xticklabels()]
     if any(left.overlaps(right) for left, right in itertools.pairwise(boxes)):

@@ -89,7 +89,7 @@ def tabulate_effects(
     if set(statistics) & set(REDRAWN):
         tests, test_notes = _tests(outcomes, trial, columns["p_value"], redraws, settings)
         columns |= tests
-        method_notes += test_notes
+        method_notes += [_of_those_shown(note, statistics) for note in test_notes]
     if "posterior" in statistics:
         method_notes.append(wording.posterior_columns())
 
@@ -110,11 +110,14 @@ def tabulate_effects(
     if not by_term and len(outcomes[0].spec.effects) == 1:
         table = Table(table.droplevel("arm"))
 
+    # An arm that is a number has its label under that number.
+    arms = zip(_arm_terms(outcomes[0].spec), outcomes[0].spec.effect_labels.tolist(), strict=True)
+    of_terms = {term: labels[arm] for term, arm in arms if by_term and arm in labels}
     priors = dict.fromkeys(prior for outcome in outcomes for prior in outcome.models)
     beneath = {f"posterior_mean[{prior}]": [f"lower[{prior}]", f"upper[{prior}]"] for prior in priors}
     table.attrs = {
         "notes": [str(note) for note in (*method_notes, *notes, *_notes_of_fits(fits, shown))],
-        "labels": dict(labels),
+        "labels": dict(labels) | of_terms,
         "beneath": {"ols": ["ols_se"], "tsls": ["tsls_se"], **beneath},
     }
     return table
@@ -243,6 +246,16 @@ def _tests(
     if trial.site is not None:
         notes.append(wording.tests_of_sites(site=trial.site.name))
     return {"p_randomisation": redraw_p_values(statistics), "p_romano_wolf": familywise, "q_value": q_values}, notes
+
+
+def _of_those_shown(note: Note, statistics: Sequence[str]) -> Note:
+    """A note on the tests, without a word of any adjustment that the table leaves out."""
+    if note.kind != "multiple_testing":
+        return note
+    has_romano_wolf = note.facts["has_romano_wolf"] and "p_romano_wolf" in statistics
+    return wording.multiple_testing(
+        **{**note.facts, "has_romano_wolf": has_romano_wolf, "has_q": "q_value" in statistics}
+    )
 
 
 def _method_notes(outcomes: Sequence[Outcome], shown: list[str]) -> list[Note]:

@@ -134,6 +134,7 @@ def test_percentiles_are_those_of_all_arms_together_and_follow_the_weights():
     weighted = rct.balance("~ x", frame, weights="w", percentiles=[10, 50, 100], draws=10)
     repeated = np.percentile(frame.x.repeat(frame.w), [10, 50, 100], method="averaged_inverted_cdf")
     np.testing.assert_allclose(weighted.loc["x", names], repeated)
+    assert rct.balance("~ x", frame, percentiles=[], draws=10).columns[-2:].tolist() == ["mean", "sd"]
     assert "& SD & P10 & P50" in weighted.to_latex()
     with pytest.raises(rct.InputError, match="from 0 to 100"):
         rct.balance("~ x", frame, percentiles=[0.25, 0.75])

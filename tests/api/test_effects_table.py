@@ -247,3 +247,11 @@ def test_outcomes_named_like_the_tables_own_figures_keep_their_names_and_decimal
     heading, _, _, estimates = table.to_markdown().splitlines()[:4]
     assert heading.replace("|", " ").split() == ["n", "effect"]
     assert f"{table['n'].iloc[0]:.3f}" in estimates
+
+
+def test_the_label_of_a_numbered_arm_is_not_given_to_a_covariates_level():
+    frame = survey().assign(dose=lambda d: d.index % 3, region=lambda d: d.index // 60)
+    options = {"treatment": "dose", "control": 0, "labels": {1: "Low"}, "statistics": ["p_romano_wolf"], "redraws": 10}
+    text = table_of(["sales"], "dose * C(region)", frame, layout="columns", **options).to_markdown()
+    assert "| Low \N{MULTIPLICATION SIGN} region: 1" in text
+    assert "q-values" not in text

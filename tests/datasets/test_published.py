@@ -29,13 +29,20 @@ def test_clustering_doubles_moroccos_error_for_consumption():
     assert morocco.se == pytest.approx(13.0844799)
 
 
-def test_the_cells_and_the_papers_priors_give_its_appendix():
+@pytest.fixture(scope="module")
+def papers_fits():
     wide, half_cauchy = rct.Prior("Normal", mu=0, sigma=1000), rct.Prior("HalfCauchy", beta=10)
     priors = {"Intercept": wide, "treat": wide, "sd(1|site)": half_cauchy, "sd(treat|site)": half_cauchy}
     priors |= {"cor(site)": rct.Prior("LKJ", eta=3), "sigma": rct.Prior("Uniform", lower=0, upper=1e5)}
-    cells, formula = rct.datasets.microcredit_cells("revenues"), "mean ~ treat + (1 + treat | site)"
-    options = {"n": "n", "sd": "sd", "sigma_by": ["site"], "likelihood": "model"}
-    found = rct.fit(formula, cells, priors=priors, seed=1, **options).rct.summary()
+    options = {"n": "n", "sd": "sd", "sigma_by": ["site"], "likelihood": "model", "priors": priors, "seed": 1}
+    return {
+        outcome: rct.fit("mean ~ treat + (1 + treat | site)", rct.datasets.microcredit_cells(outcome), **options)
+        for outcome in rct.datasets.MICROCREDIT_OUTCOMES
+    }
+
+
+def test_the_cells_and_the_papers_priors_give_its_appendix(papers_fits):
+    found = papers_fits["revenues"].rct.summary()
     published = rct.datasets.microcredit_published("revenues").set_index("quantity")
     assert (np.abs(found["mean"] - published["mean"]) / found["sd"])[published.index].max() < 0.1
 
@@ -43,3 +50,15 @@ def test_the_cells_and_the_papers_priors_give_its_appendix():
 def test_an_unknown_outcome_is_refused():
     with pytest.raises(rct.InputError, match="'profit', 'revenues'"):
         rct.datasets.microcredit_cells("profits")
+
+
+@pytest.mark.parametrize("penalty", [0.25, 1])
+def test_a_two_step_ridge_on_the_sites_effects_ranks_the_interest_rate_and_loan_size_first(penalty, papers_fits):
+    sizes = []
+    for fit in papers_fits.values():
+        means = fit.posterior.to_dataset()[["site_effect", "site_control_mean"]].mean(["chain", "draw"]).to_pandas()
+        x = rct.datasets.microcredit_sites().set_index("site").loc[means.index].join(means["site_control_mean"])
+        x = (x - x.mean()) / x.std()
+        coefficients = np.linalg.solve(x.T @ x + penalty * np.eye(8), x.T @ means["site_effect"])
+        sizes.append(pd.Series(np.abs(coefficients), x.columns))
+    assert pd.DataFrame(sizes).mean().nlargest(2).index.tolist() == ["apr", "loan_size"]

@@ -78,11 +78,15 @@ def two_stage_columns(*, takeup: str) -> str:
 
 
 @note
-def multiple_testing(*, tests: int, has_romano_wolf: bool, has_indices: bool) -> str:
-    familywise = "Romano-Wolf p-values hold the familywise error, and sharpened" if has_romano_wolf else "Sharpened"
-    verb = "" if has_romano_wolf else "hold "
-    apart = " Indices are adjusted apart, among themselves." if has_indices else ""
-    return f"{familywise} q-values {verb}the false discovery rate, over the {tests:,} effects on outcomes.{apart}"
+def multiple_testing(*, tests: int, has_romano_wolf: bool, has_indices: bool, has_q: bool = True) -> str:
+    held = {
+        (True, True): "Romano-Wolf p-values hold the familywise error, and sharpened q-values the false discovery rate",
+        (True, False): "Romano-Wolf p-values hold the familywise error",
+        (False, True): "Sharpened q-values hold the false discovery rate",
+        (False, False): "No p-value is adjusted for testing",
+    }[has_romano_wolf, has_q]
+    apart = " Indices are adjusted apart, among themselves." if has_indices and (has_romano_wolf or has_q) else ""
+    return f"{held} over the {tests:,} effects on outcomes.{apart}"
 
 
 @note
