@@ -94,7 +94,7 @@ def finish(ax: Axes, words: Words, *, legend: bool = True, title: str | None = N
     style: dict[str, Any] = {"frameon": False, "fontsize": "small", "columnspacing": 1.2, "borderaxespad": 0.2}
     style["title_fontproperties"] = {"size": "small", "weight": "bold"}
     entries = [_relabelled(entry, words) for entry in entries]
-    for columns in range(len(handles), 0, -1):
+    for columns in dict.fromkeys(math.ceil(len(handles) / rows) for rows in range(1, len(handles) + 1)):
         drawn = ax.legend(handles, entries, ncols=columns, title=title, **place, **style)
         if drawn.get_window_extent().width <= room:
             return ax

@@ -96,8 +96,8 @@ def plot_sites(
     ax.set_xlim(*np.clip(ax.get_xlim(), points.min() - margin, points.max() + margin))
     for end, limit, arrow in zip(("lower", "upper"), ax.get_xlim(), "<>", strict=True):
         runs_off = (own.outer[end] < limit if end == "lower" else own.outer[end] > limit).to_numpy()
-        heights = np.flatnonzero(runs_off) - _APART
-        ax.plot(np.full(len(heights), limit), heights, arrow, color=DATA, markersize=5.5, clip_on=False, scalex=False)
+        for row in np.flatnonzero(runs_off):
+            ax.plot(limit, row - _APART, arrow, color=DATA, markersize=5.5, clip_on=False)
     ratio = whole.spec.ratio
     if ratio is not None:
         label_as_ratios(ax, ratio, INTERVALS)
