@@ -382,21 +382,17 @@ hers.assign(text=text).pivot(index=["outcome", "site", "quantile"], columns="sou
 # %% [markdown]
 # **Her results: microcredit does next to nothing up to the 75th percentile, and its effect above that is larger and
 # uncertain.** We agree, for both outcomes. Profit's effect is exactly zero in the same places: the middle quantiles
-# of Bosnia, India, Mexico and Mongolia, where most households have no profit in either arm. Four things differ.
+# of Bosnia, India, Mexico and Mongolia, where most households have no profit in either arm. Three things differ.
 #
 # - **The average of profit is another quantity.** Hers is the effect in a site whose parameters are the average ones.
-#   That site has a large spike, so her estimate is exactly zero up to the 65th percentile. Ours is the mean of the
-#   sites' own effects, which adds up to the average effect over the quantiles. It is not exactly zero while any site
-#   is outside its spike, and at the top it is about three times hers, because profits in the Philippines and Bosnia
-#   are far larger than elsewhere.
-# - **She gives profit log-normal tails.** That ties a site's quantiles together and narrows their intervals. Ours rest
-#   on the households near each quantile. They differ most in the Philippines, where her median household gains a
-#   little and ours loses, though both intervals include zero. Consumption has no assumed shape in either, and agrees
-#   more closely.
+#   That site has a large spike, so her estimate is exactly zero up to the 65th percentile. Ours is the mean over
+#   the population of sites. It is not exactly zero while any site is outside its spike. At the 75th percentile it is
+#   well above hers, and at the 95th near it.
+# - **She gives profit log-normal tails.** That ties a site's quantiles together. Ours rest on the households near each
+#   quantile, and are pooled one quantile at a time, so at the 95th percentile most sites' intervals are wider than
+#   hers. She finds a clear loss at Morocco's 5th percentile, and we don't.
 # - **She ignores the clusters.** Allowing for them about doubles the width of the intervals for the middle quantiles of
 #   consumption in India, Mexico and Morocco. Mexico's gain at the 75th percentile is then no longer clear.
-# - **We pool less.** Each site is shrunk on its own scale, one quantile at a time, and cautiously. So ours stay nearer
-#   to their own estimates, with wider intervals, above all at the 95th percentile.
 #
 # These compare distributions. They don't say that the households at the top are those that gained.
 #
