@@ -61,6 +61,21 @@ class Balance:
         )
 
 
+def spread(values: np.ndarray, weights: np.ndarray, percents: np.ndarray) -> tuple[float, float, np.ndarray]:
+    """The weighted mean, SD and percentiles of the values that are known.
+
+    A percentile that falls between two values is their mean: Hyndman and Fan's (1996) second definition.
+    """
+    known = ~np.isnan(values)
+    values = values[known]
+    weights = weights[known]
+    mean = float(np.average(values, weights=weights))
+    sd = float(np.sqrt(np.cov(values, aweights=weights)))
+    sides = np.clip(np.add.outer(percents, [-_ROUNDING, _ROUNDING]), 0, 100)
+    found = [np.percentile(values, pair, weights=weights, method="inverted_cdf").mean() for pair in sides]
+    return mean, sd, np.array(found)
+
+
 def _variances(deviations: np.ndarray, arms: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each arm's, with Bessel's correction."""
     counts = np.bincount(arms)
