@@ -58,7 +58,7 @@ class _Level:
 class PooledQuantiles:
     """One treated arm's comparisons in the sites that have them. Draws are (draw, level).
 
-    `shares` are draws of the sites' shares of the population. A level at which some site is outside a spike has an entry
+    `shares` are draws of the sites' shares of the population. A level where some site is outside a spike has an entry
     in `levels`, with draws of its `priors` and of its `mean_shift`. At the others, a site outside would have the effect
     `beyond`. `mean` and `sd` are those of the effect over all sites.
     """
