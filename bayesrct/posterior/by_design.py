@@ -109,9 +109,9 @@ def _sample(model: BayesianModel, rows: Rows, settings: Settings, *, with_contro
     sd[..., varying] = np.concatenate([scales[keys[at]] for at in varying], axis=-1)
     slope_sd[..., sloped] = sd[..., sloped] * raw.scales.get(RATIO_KEY, 0.0)
     g_and_h = noise_slopes.reshape(*shape, len(sloped), 2)
-    slope[..., sloped] = g_and_h[..., 0]
-
     noise = NoiseTerms.of(relative_sds(spec.design, len(term.group)))
+    slope[..., sloped] = g_and_h[..., 0] * noise.columns[:, 0].std()
+
     assert raw.group_effects[0] is not None
     plain, of_noise = np.split(raw.group_effects[0], [len(varying)], axis=-1)
     effects = np.zeros((*shape, len(term.group), len(keys)))

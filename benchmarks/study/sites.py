@@ -97,7 +97,7 @@ def sites_lacking_arms(rng):
     site = np.arange(18).repeat(200)
     pairs = np.array([[0, 1], [0, 2], [1, 2]])[site % 3]
     treat = pairs[np.arange(len(site)), np.arange(len(site)) % 2]
-    effects = ([0.3, 0.6, *rng.normal(0, 0.12, (18, 2)), *rng.normal(0, 0.12, (18, 1))])[site]
+    effects = (rng.normal([0.3, 0.6], 0.12, (18, 2)) + rng.normal(0, 0.12, (18, 1)))[site]
     received = np.pad(effects, ((0, 0), (1, 0)))[np.arange(len(site)), treat]
     y = rng.normal(0, 1, 18)[site] + received + rng.normal(size=len(site))
     data = pd.DataFrame({"site": site, "treat": treat, "y": y})

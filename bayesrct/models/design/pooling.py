@@ -188,7 +188,7 @@ class Pooled:
         normals[:, 0] = (mean - self.means[case]) / self.errors[case]
         slopes = (self.given.mean[case] + np.matvec(root, normals))[:, 1:]
         variance = self.noise.between(self.sd[case], self.slope_sd[case])
-        sd = np.sqrt(variance.mean(axis=1) + slopes[:, 0] ** 2)
+        sd = np.sqrt(variance.mean(axis=1) + slopes[:, 0] ** 2 * self.noise.columns[:, 0].var())
         return SitePriors(sd=sd, centre=mean[:, None] + slopes @ self.noise.columns.T, variance=variance)
 
 
