@@ -20,7 +20,8 @@ def randomisation_test(fit: Fit, draws: int = 10_000, *, seed: int | None = None
 
     Whole clusters are redrawn inside their strata and sites, with each stratum's counts, from all the units randomised,
     lost ones too. The statistic is the studentised difference in the outcome's residuals on the strata and the
-    formula's covariates. The test needs no large sample, and no prior or family plays a part in it.
+    formula's covariates, with the fit's weights. No prior or family plays a part in it. It needs no large sample,
+    unless units dropped out between waves: their weights are then held fixed over the draws.
 
     Parameters
     ----------

@@ -7,6 +7,9 @@ import xarray as xr
 from scipy import stats
 
 import bayesrct as rct
+from bayesrct.design_based.p_values import redraw_p_values
+from bayesrct.design_based.randomisation import effect_statistics
+from bayesrct.design_based.redraws import RandomisedUnits
 from bayesrct.models.design.measured import measured_outcome
 from tests.trials import firms, households
 
@@ -63,6 +66,34 @@ def test_clusters_are_redrawn_inside_strata_and_a_lost_cluster_with_them():
     found = randomisation_test("y ~ treat + x", frame, cluster="village", strata="block", weights="w")
     assert abs(found["statistic"].item()) == pytest.approx(every[0])
     assert_within_monte_carlo_error(found, np.mean(every >= every[0]))
+
+
+def with_dropout(seed, people=400):
+    """Three waves with no effect. Controls whose last outcome was low drop out."""
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame({"id": np.arange(people).repeat(3), "wave": np.tile([1, 2, 3], people)})
+    frame["treat"] = frame.id % 2
+    frame["y"] = rng.normal(size=people)[frame.id] + 0.7 * rng.normal(size=len(frame))
+    leaves = (rng.logistic(size=len(frame)) < -1.2 - frame.groupby("id").y.shift()) & (frame.treat == 0)
+    return frame[~leaves.groupby(frame.id).cummax()]
+
+
+def test_with_dropout_the_tests_are_of_the_weighted_estimate():
+    frame = with_dropout(0, people=3000).assign(z=lambda d: d.y**3)
+    assert frame.groupby("treat").y.mean().diff()[1] < -0.15
+    table = rct.effects_table(["y", "z"], "{outcome} ~ treat", frame, unit="id", time="wave", redraws=1000, seed=1)
+    assert table["p_randomisation"].tolist() == pytest.approx(table["p_value"].tolist(), abs=0.05)
+    assert table["p_romano_wolf"].min() > 0.05
+
+
+def test_with_dropout_the_test_holds_its_size():
+    rng = np.random.default_rng(0)
+    p_values = []
+    for seed in range(100):
+        spec = rct.Model("y ~ treat", with_dropout(seed), unit="id", time="wave")._model.spec
+        statistics = effect_statistics([measured_outcome(spec)], RandomisedUnits.of(spec.trial), redraws=99, rng=rng)
+        p_values.append(redraw_p_values(statistics).item())
+    assert np.mean(np.array(p_values) <= 0.05) <= 0.1
 
 
 def test_five_pairs_can_never_give_less_than_one_in_sixteen():

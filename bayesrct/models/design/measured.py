@@ -13,9 +13,9 @@ from bayesrct.models.specification import Specification
 
 
 def measured_outcome(spec: Specification) -> Measured:
-    """Nothing in it may depend on the arms, so it has the sampling weights and not those that make up for attrition."""
+    """With the fit's own weights. Only those for dropout depend on the arms, and the redraws hold them fixed."""
     sample = Sample.of(spec)
-    weights = sample.trial.sampled[sample.trial.kept]
+    weights = sample.mass
     columns = (*sample.columns, *sample.site_columns)
     # A moderator's column is the same for every arm, and often that of a covariate too.
     first_position: dict[str, int] = {}
