@@ -54,6 +54,26 @@ def test_dropout_that_follows_earlier_outcomes_biases_no_wave():
     assert abs(last.mean() - 3) < 3 * last.std() < among_stayers - 3
 
 
+def test_a_change_and_a_level_have_the_same_effect_given_the_baseline(shared_csv):
+    design = {"treatment": "therapy", "control": "PLACEBO", "unit": "patient", "time": "visit"}
+    change, level = (
+        rct.Model(f"{outcome} ~ therapy + basval", shared_csv("antidepressant"), **design)._model.spec.ols.estimates
+        for outcome in ("change", "hamdtl17")
+    )
+    assert [change.value[1], change.se[1]] == pytest.approx([level.value[1], level.se[1]])
+
+
+def test_a_change_in_logs_and_its_level_have_the_same_effect_under_dropout():
+    data = panel().assign(y=lambda rows: np.exp(rows.y))
+    data["before"] = data.groupby("id").y.transform("first")
+    data = data[(data.wave > 0) & ((data.wave < 2) | (data.groupby("id").y.shift() + data.id % 3 > 1))]
+    change, level = (
+        rct.Model(f"{outcome} ~ treat + np.log(before)", data, unit="id", time="wave")._model.spec.ols.estimates
+        for outcome in ("np.log(y / before)", "np.log(y)")
+    )
+    assert change.value[1] == pytest.approx(level.value[1])
+
+
 def test_beat_the_blues_has_the_mixed_model_s_effect(shared_csv):
     months = {"bdi.pre": 0, "bdi.2m": 2, "bdi.4m": 4, "bdi.6m": 6, "bdi.8m": 8}
     wide = shared_csv("btheb").rename(columns=months).reset_index(names="id")

@@ -1,9 +1,11 @@
 """Weights that let each wave's respondents stand for every unit that was followed up at all.
 
 People who do badly, or well, often drop out. So each unit is weighted by one over its probability of having stayed so
-far, given its arm, its baseline and its latest outcome (Robins, Rotnitzky and Zhao 1995). Those weights fall a little
+far, given its arm, its covariates and its latest outcome (Robins, Rotnitzky and Zhao 1995). Those weights fall a little
 short in a small arm, or if the logit is not the true shape. They are therefore tilted, until those who stay had the
 same mean outcome at the last wave as all who could have.
+
+The outcome enters as its residual on the covariates, so a change from the baseline gets the same weights as a level.
 
 A wave that is missed by a unit who comes back is taken as missed at random. Every wave then has the same total, and
 counts alike in the mean.
@@ -14,20 +16,23 @@ import pandas as pd
 from scipy import optimize, special
 
 from bayesrct.core.errors import InputError, listing
+from bayesrct.data.covariates import fit_coding
+from bayesrct.data.terms import POOLS, Formula
 from bayesrct.data.trial import Trial
 from bayesrct.data.waves import Waves
 from bayesrct.design_based.groups import renumber, sum_by
+from bayesrct.design_based.regression import Regression
 from bayesrct.families.links import LOGIT
 from bayesrct.models.design.quasi_likelihood import fit_link
 
-# The prior SDs of the log odds of staying: of each wave's level, and per SD of an outcome.
+# The prior SDs of the log odds of staying: of each wave's level, and per SD of the outcome or of all covariates.
 _LEVEL_SD = 10.0
 _SLOPE_SD = 2.0
 # Of the log weights, per SD of the outcome. No tilt can make up for an outlier who left.
 _MOST_TILT = 0.3
 
 
-def follow_up_weights(trial: Trial) -> np.ndarray:
+def follow_up_weights(trial: Trial, formula: Formula, frame: pd.DataFrame) -> np.ndarray:
     """For every row of a trial with waves; zero where it is not analysed."""
     waves = trial.waves
     assert waves is not None
@@ -39,7 +44,7 @@ def follow_up_weights(trial: Trial) -> np.ndarray:
         weights = 1.0 * kept
         group = site
     else:
-        weights = kept * _weights_for_dropout(trial, waves, site)
+        weights = kept * _weights_for_dropout(trial, waves, site, _numeric_covariates(trial, formula, frame))
         group = site * len(trial.arms) + trial.arms.codes
         unit = waves.unit.codes
         waves_seen = sum_by(unit, 1.0 * kept)[unit]
@@ -63,13 +68,24 @@ def _refuse_empty_waves(trial: Trial, waves: Waves) -> None:
         )
 
 
-def _weights_for_dropout(trial: Trial, waves: Waves, site: np.ndarray) -> np.ndarray:
+def _numeric_covariates(trial: Trial, formula: Formula, frame: pd.DataFrame) -> np.ndarray:
+    """Those outside `ridge()` and `lasso()`, the baseline among them. A missing value is taken at the mean."""
+    columns = [np.empty((np.count_nonzero(trial.kept), 0))]
+    for variable in dict.fromkeys(variable for term in formula.all_terms for variable in term):
+        if variable.function not in POOLS and trial.arms.name not in variable.columns:
+            _, values, categories = fit_coding(variable, frame[trial.kept])
+            if categories is None:
+                columns.append(values)
+    table = pd.DataFrame(np.hstack(columns), index=np.flatnonzero(trial.kept))
+    return (table - table.mean()).reindex(range(len(frame))).fillna(0.0).to_numpy()
+
+
+def _weights_for_dropout(trial: Trial, waves: Waves, site: np.ndarray, covariates: np.ndarray) -> np.ndarray:
     """For each row, how many units of the first wave it stands for. Each unit's rows are in order of time."""
     n_waves = len(waves.wave)
     seen = trial.kept.reshape(-1, n_waves)
     stays = (seen[:, ::-1].cumsum(axis=1)[:, ::-1] > seen).ravel()
     at_risk = trial.kept & (waves.wave.codes < n_waves - 1)
-    outcomes = [trial.outcome] if waves.baseline is None else [trial.outcome, waves.baseline]
     sampled = trial.sampled
 
     weights = np.ones(len(at_risk))
@@ -78,24 +94,37 @@ def _weights_for_dropout(trial: Trial, waves: Waves, site: np.ndarray) -> np.nda
         if stays[rows].all():
             continue
         wave = waves.wave.codes[rows]
-        scores = [_normal_scores(values[rows], site[rows] * n_waves + wave) for values in outcomes]
+        cells = renumber(site[rows] * n_waves + wave)
+        residuals = _residuals(trial.outcome[rows], covariates[rows], cells)
+        scores = _normal_scores(np.column_stack([residuals, covariates[rows]]), cells)
         probability = _probability_of_staying(stays[rows], np.eye(n_waves - 1)[wave], scores)
         for at in np.unique(wave[~stays[rows]]):
             own = rows[wave == at]
             step = _tilted(
                 stays[own] / probability[wave == at],
                 mass=weights[own] * sampled[own],
-                y=trial.outcome[own],
-                score=scores[0][wave == at],
+                y=residuals[wave == at],
+                score=scores[wave == at, 0],
                 site=renumber(site[own]),
             )
             weights.reshape(-1, n_waves)[own // n_waves, at + 1 :] *= step[:, None]
     return weights
 
 
-def _probability_of_staying(stays: np.ndarray, levels: np.ndarray, scores: list[np.ndarray]) -> np.ndarray:
-    prior_sd = np.append(np.full(levels.shape[1], _LEVEL_SD), np.full(len(scores), _SLOPE_SD))
-    x = np.column_stack([levels, *scores])
+def _residuals(y: np.ndarray, covariates: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """In SDs, and rounded, so that rounding error breaks no ties among their ranks."""
+    residuals = Regression(covariates, levels=cells).residuals(y)
+    if residuals.std() <= 1e-10 * np.ptp(y):
+        return np.zeros(len(y))
+    return (residuals / residuals.std()).round(8)
+
+
+def _probability_of_staying(stays: np.ndarray, levels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """`scores` has the outcome's column first, and then the covariates'."""
+    of_covariates = scores[:, 1:].any(axis=0)
+    covariate_sd = np.full(len(of_covariates), _SLOPE_SD / np.sqrt(max(of_covariates.sum(), 1)))
+    prior_sd = np.r_[np.full(levels.shape[1], _LEVEL_SD), _SLOPE_SD, covariate_sd]
+    x = np.hstack([levels, scores])
     fit = fit_link(x, 1.0 * stays, LOGIT, size=np.ones(len(x)), penalty=prior_sd**-2, start=np.zeros(x.shape[1]))
     return special.expit(fit.eta)
 
@@ -121,7 +150,7 @@ def _tilted(step: np.ndarray, *, mass: np.ndarray, y: np.ndarray, score: np.ndar
 
 
 def _normal_scores(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Ranks inside each group on a normal scale, so that no outlier sets a weight; zero for a missing value."""
-    grouped = pd.Series(values).groupby(groups)
+    """Each column's ranks inside each group on a normal scale, so that no outlier sets a weight."""
+    grouped = pd.DataFrame(values).groupby(groups)
     levels = (grouped.rank() - 0.5) / grouped.transform("count")
-    return np.nan_to_num(special.ndtri(levels.to_numpy()))
+    return special.ndtri(levels.to_numpy())

@@ -66,7 +66,7 @@ def read_design(declared: Declared) -> Design:
     if declared.waves is not None:
         trial = replace(trial, waves=declared.waves)
         if options.follows_design:
-            trial = replace(trial, follow_up=follow_up_weights(trial))
+            trial = replace(trial, follow_up=follow_up_weights(trial, formula, frame))
     if trial.lost.any():
         trial = replace(trial, covariates=_covariates_of_all(declared))
     notes = design_notes(trial, factors, size, has_declared_strata=options.strata is not None)
