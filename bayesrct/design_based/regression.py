@@ -73,8 +73,8 @@ class Regression:
         return self._null.shape[1] == 0
 
     def coefficients(self, y: np.ndarray) -> np.ndarray:
-        """The coefficients of `x`; the shortest set of them if columns are collinear."""
-        return self._root @ (self.basis.T @ (self.mass * (y - y[0])))
+        """The coefficients of `x`, for one outcome or several; the shortest set of them if columns are collinear."""
+        return self._root @ (self.basis.T @ (self.mass * (y - y[0]).T).T)
 
     def leverage(self) -> np.ndarray:
         """How much each unit's own outcome counts in its fitted value."""

@@ -61,7 +61,7 @@ class Analysis:
         moderators = {one.covariate for one, own in zip(sample.columns, self.informed, strict=True) if own and one.arm}
         self.estimated = self.informed | [one.covariate in moderators and not one.arm for one in sample.columns]
         covariates = _covariates(sample, self.informed)
-        self.slopes, self.overfit = _shared_slopes(sample, self.informed)
+        self.slopes, self.overfit = shared_slopes(sample, self.informed, sample.y)
         y = sample.y
         if self.slopes.any():
             y = y - assign(sample.x, sample.columns, sample.arms.codes) @ self.slopes
@@ -248,14 +248,14 @@ def _covariates(sample: Sample, informed: np.ndarray) -> Covariates:
     return Covariates(values, term, moderator, shrunk)
 
 
-def _shared_slopes(sample: Sample, informed: np.ndarray) -> tuple[np.ndarray, float]:
+def shared_slopes(sample: Sample, informed: np.ndarray, outcomes: np.ndarray) -> tuple[np.ndarray, float]:
     """The plain covariates' slopes inside sites, and the factor by which fitting them shrinks a variance.
 
     Taken out of the outcome first, they serve a site that is too small to fit its own, and leave the sites' control
-    means comparable.
+    means comparable. `outcomes` is one column, or several.
     """
     if sample.site is None or informed.all():
-        return np.zeros(len(informed)), 1.0
+        return np.zeros((len(informed), *outcomes.shape[1:])), 1.0
     blocks = Blocks.of(sample.assignment)
     x = assign(sample.x, sample.columns, sample.arms.codes)
     shrunk = np.array([column.ridge is not None for column in sample.columns]) & ~informed
@@ -264,7 +264,7 @@ def _shared_slopes(sample: Sample, informed: np.ndarray) -> tuple[np.ndarray, fl
     regression = Regression(x, levels=levels, size=sample.size, penalty=penalty)
     fitted = min(sample.size @ (regression.basis**2).sum(axis=1), np.count_nonzero(~informed))
     left = max(sample.size.sum() - len(regression.level_mass) - fitted, 1.0)
-    return regression.coefficients(sample.y) * ~informed, 1 + fitted / left
+    return (regression.coefficients(outcomes).T * ~informed).T, 1 + fitted / left
 
 
 def _projection(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
