@@ -11,14 +11,14 @@ from scipy import special
 from bayesrct.core.errors import InputError, NotApplicableError, listing
 from bayesrct.data.frame import Grouping, read_covariate
 from bayesrct.data.trial import Trial
-from bayesrct.design_based.assignment import Assignment, by_stratum_and_arm
+from bayesrct.design_based.assignment import by_stratum_and_arm
 from bayesrct.design_based.attrition import differences_in_loss, selection_p_value, shares_lost
-from bayesrct.design_based.bounds import lee_bounds
-from bayesrct.design_based.groups import renumber
 from bayesrct.distributions.arguments import number
 from bayesrct.estimands.intervals import check_prob
+from bayesrct.models.design.bounds import lee_bounds
+from bayesrct.models.sample import Sample
 from bayesrct.posterior.fit import Fit
-from bayesrct.posterior.questions import Needs, question, require_own_outcomes
+from bayesrct.posterior.questions import Needs, question
 from bayesrct.posterior.tree import SAMPLE
 
 # A covariate with more values than this is cut into fifths.
@@ -78,15 +78,17 @@ def attrition(fit: Fit, prob: float = 0.95) -> xr.Dataset:
 def bounds(fit: Fit, by: Any = None, prob: float = 0.95) -> xr.Dataset:
     """Lee's bounds on the effect among the units who would have an outcome in either arm.
 
-    They assume only that assignment moves everyone's response the same way. The arm that kept more of its units is
-    trimmed by the difference, from the top and then from the bottom. They obey strata, clusters and weights. Each
-    site and each wave is trimmed apart. The formula's covariates and the priors play no part.
+    They assume only that assignment moves everyone's response the same way. In the arm that kept more of its units,
+    the residuals on the formula's covariates are trimmed by the difference, from the top and then from the bottom.
+    The bounds obey the design as the effect does, and close on its estimate as trimming goes to zero. Each wave is
+    trimmed apart. The priors play no part.
 
     Parameters
     ----------
     by : str or Series, optional
-        Tighten the bounds by trimming inside groups: those of the strata, of a covariate in the formula, or of a Series
-        with the data's index. A number is cut into fifths. Groups with under 20 outcomes in an arm are joined.
+        Trim each group by its own share, in whichever arm kept more there: the strata, the sites, a covariate in the
+        formula, or a Series with the data's index. A number is cut into fifths. Groups with under 20 outcomes in an
+        arm are joined.
     prob : float
         The probability of the interval.
 
@@ -94,6 +96,8 @@ def bounds(fit: Fit, by: Any = None, prob: float = 0.95) -> xr.Dataset:
     -------
     Dataset
         ``lower_bound``, ``upper_bound``, with ``lower_bound_se`` and ``upper_bound_se``: in outcome units.
+        ``estimate``: the effect on the same population with no trimming. With sites that is the trial's own units, as
+        for ``effect(of="sample")``. ``attrs["population"]`` names it.
         ``trimmed``: the share of the fuller arm's outcomes that was cut.
         ``lower``, ``upper``: a confidence interval for the effect. If it excludes zero, attrition can't explain it.
 
@@ -110,7 +114,6 @@ def bounds(fit: Fit, by: Any = None, prob: float = 0.95) -> xr.Dataset:
     0.2
     """
     check_prob(prob)
-    require_own_outcomes(fit, "Trimming for bounds")
     trial = _with_lost_placed(fit)
     if trial.has_lost_without_weight:
         assert trial.weights is not None
@@ -119,24 +122,14 @@ def bounds(fit: Fit, by: Any = None, prob: float = 0.95) -> xr.Dataset:
             f"Bounds need the sampling weights of the lost too, and the rows {listing(rows_without)} have none. Give "
             "the weights of the design, before any adjustment for non-response; or drop rows that are out of scope."
         )
-    everyone = trial.of_all_randomised()
-    rows = everyone.analysed()
-    if rows.size is not None or rows.offset is not None:
-        raise NotApplicableError(
-            "Bounds trim the units' own outcomes, which cell summaries, counts out of a total and counts over an "
-            "exposure don't show. Fit a row for each unit, with its rate as the outcome if it has one."
-        )
-    cells = _cells(rows, by)
-    if rows.site is not None:
-        cells = renumber((cells + 1) * len(rows.site) + rows.site.codes)
-    waves = np.zeros(len(cells), int) if rows.waves is None else rows.waves.wave.codes
-    assignment = Assignment.of(everyone)
+    _refuse_unknown_units(trial)
+    sample = Sample.of(fit.spec)
     by_arm = []
-    for arm in range(1, len(rows.arms)):
-        found = lee_bounds(rows.outcome, assignment, arm, cells=cells, waves=waves)
-        by_arm.append([*found.value, found.trimmed, *found.interval(prob), *found.se])
-    names = ["lower_bound", "upper_bound", "trimmed", "lower", "upper", "lower_bound_se", "upper_bound_se"]
-    return fit.label(np.transpose(by_arm), ("figure",), figure=names).to_dataset("figure")
+    for found in lee_bounds(sample, _cells(trial.of_all_randomised().analysed(), by)):
+        by_arm.append([*found.value, found.estimate, found.trimmed, *found.interval(prob), *found.se])
+    names = ["lower_bound", "upper_bound", "estimate", "trimmed", "lower", "upper", "lower_bound_se", "upper_bound_se"]
+    result = fit.label(np.transpose(by_arm), ("figure",), figure=names).to_dataset("figure")
+    return result.assign_attrs(population=sample.population)
 
 
 @question(Needs.WHOLE_FIT)
@@ -215,6 +208,18 @@ def _with_lost_placed(fit: Fit) -> Trial:
     return trial
 
 
+def _refuse_unknown_units(trial: Trial) -> None:
+    if trial.trials is None and trial.size is not None:
+        raise NotApplicableError(
+            "Bounds trim the units' own outcomes, which cell summaries don't show. Fit a row for each unit."
+        )
+    if trial.trials is not None and (unknown := trial.lost & np.isnan(trial.trials)).any():
+        raise NotApplicableError(
+            f"Bounds need the number of trials that were lost, and the rows {listing(trial.units.index()[unknown])} "
+            "have none. Give the number planned, as n in p(events, n), and leave the events missing."
+        )
+
+
 def _lost_by_wave(rows: Trial) -> xr.DataArray:
     assert rows.waves is not None
     wave = rows.waves.wave
@@ -248,11 +253,13 @@ def _read_by(rows: Trial, by: Any) -> np.ndarray | Grouping:
             raise InputError("by= needs a value for each row of the data, under the data's own index with no repeats.")
         return read_covariate(by.reindex(index))
     known = dict(rows.covariates)
+    if rows.site is not None:
+        known[rows.site.name] = rows.site
     if rows.strata is not None:
         known = {"strata": rows.strata, rows.strata.name: rows.strata} | known
     if not isinstance(by, str) or by.strip() not in known:
         raise InputError(
-            f"by={reprlib.repr(by)} is not the strata or a covariate of this fit "
+            f"by={reprlib.repr(by)} is not the strata, the sites or a covariate of this fit "
             f"({listing(known) or 'it has none'}). Pass the column as a Series, as in by=data['region']."
         )
     return known[by.strip()]

@@ -99,6 +99,12 @@ class Sample:
         """How much each row counts in an average."""
         return self.size * self.weights
 
+    @property
+    def population(self) -> str:
+        """Whom an average over these rows describes."""
+        whom = "the trial's own units" if self.trial.weights is None else "the population that the weights describe"
+        return whom if self.site is None else f'{whom}, in these sites, as for effect(of="sample")'
+
     def is_of_sites(self, values: np.ndarray) -> bool:
         """Whether a column is constant inside every site."""
         return self.site is not None and not self.site.varies(values).any()

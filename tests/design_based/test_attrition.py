@@ -3,6 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
+import xarray as xr
+from scipy import stats
 
 import bayesrct as rct
 from bayesrct.design_based.attrition import selection_p_value
@@ -41,14 +44,112 @@ def test_the_bounds_are_trimmed_means_whichever_arm_lost_more():
     assert both(reversed_arms) == pytest.approx(-trimmed_by_hand(data)[::-1])
 
 
-@pytest.mark.parametrize("design", [{"formula": "y ~ treat + old"}, {"formula": "y ~ treat", "strata": "old"}])
-def test_a_covariate_or_the_strata_tighten_the_bounds(design):
+@pytest.mark.parametrize("design", [{}, {"strata": "old"}])
+def test_groups_are_trimmed_apart_which_tightens_the_bounds(design):
     data = with_loss()
-    fit = rct.fit(data=data, seed=1, **design)
+    fit = rct.fit("y ~ treat", data, seed=1, **design)
     wanted = np.mean([trimmed_by_hand(cell) for _, cell in data.groupby("old")], axis=0)
-    assert both(fit.rct.bounds(by="old")) == pytest.approx(wanted)
     assert both(fit.rct.bounds(by=data["old"].sample(frac=1, random_state=0))) == pytest.approx(wanted)
+    if design:
+        assert both(fit.rct.bounds(by="old")) == pytest.approx(wanted)
     assert np.ptp(wanted) < 0.7 * np.ptp(both(fit.rct.bounds()))
+
+
+def test_with_a_covariate_its_residuals_are_trimmed():
+    data = with_loss()
+    n = data.groupby("treat").y.transform("count")
+    regression = smf.wls("y ~ treat + old", data, weights=1 / n).fit()
+    # A unit's leverage is 1/n through its arm's mean, and half of that through the slope, which the arms share.
+    residuals = regression.resid * np.sqrt((n - 1) / (n - 1.5))
+    wanted = regression.params["treat"] + trimmed_by_hand(data.assign(y=residuals))
+    assert both(rct.fit("y ~ treat + old", data, seed=1).rct.bounds()) == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize("outcome", ["change", "hamdtl17"])
+def test_the_antidepressant_trial_s_bounds_lie_around_its_effect(shared_csv, outcome):
+    design = {"treatment": "therapy", "control": "PLACEBO", "unit": "patient", "time": "visit", "seed": 1}
+    fit = rct.fit(f"{outcome} ~ therapy + basval", shared_csv("antidepressant"), **design)
+    found = fit.rct.bounds()
+    assert found["estimate"].item() == pytest.approx(fit.rct.summary().loc["effect", "ols"])
+    assert found["lower_bound"] < fit.rct.effect().mean() < found["upper_bound"] < found["lower_bound"] + 0.4
+
+
+def test_the_bounds_close_on_the_adjusted_effect_as_trimming_goes_to_zero():
+    data = with_loss().assign(y=lambda rows: 5 * rows.x + np.random.default_rng(1).normal(size=2000))
+    widths = []
+    for extra in (50, 5, 0):
+        fit = rct.fit("y ~ treat + x", data.assign(y=data.y.mask(data.index // 2 < 100 + extra * data.treat)), seed=1)
+        widths.append(abs(both(fit.rct.bounds()) - fit.rct.summary().loc["effect", "ols"]).max())
+    # Trimming a share p of a normal moves its mean by the density at that point, over 1 - p.
+    wanted = [stats.norm.pdf(stats.norm.ppf(share)) / (1 - share) for share in (50 / 900, 5 / 900)]
+    assert widths == pytest.approx([*wanted, 0], rel=0.15)
+
+
+def with_sites(sites, size, seed=0):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame({"site": np.arange(sites * size) // size, "treat": np.arange(sites * size) % 2})
+    y = 3 * rng.normal(size=sites)[data.site] + rng.normal(size=len(data))
+    return data.assign(y=np.where(rng.random(len(data)) < 0.15, np.nan, y))
+
+
+def test_attrition_at_random_in_thirty_sites_does_not_widen_the_bounds():
+    data = with_sites(30, 200)
+    fit = rct.fit("y ~ treat + (1 + treat | site)", data, seed=1)
+    response = data.y.notna().groupby(data.treat).mean()
+    found = fit.rct.bounds()
+    assert found["trimmed"].item() == pytest.approx(1 - response.min() / response.max())
+    assert np.ptp(both(found)) < 0.4 * np.ptp(both(fit.rct.bounds(by="site")))
+
+
+def test_with_sites_of_unequal_weights_the_bounds_name_their_population_and_its_effect():
+    data = with_sites(6, 400).assign(w=lambda rows: np.where(rows.site == 0, 20, 1))
+    data["y"] += 3 * data.treat * (data.site == 0)
+    found = rct.fit("y ~ treat + (1 + treat | site)", data, weights="w", seed=1).rct.bounds()
+    by_site = data.groupby(["site", "treat"]).y.mean().unstack().diff(axis=1)[1]
+    wanted = np.average(by_site, weights=data.dropna().groupby("site").w.sum())
+    assert found["lower_bound"] < found["estimate"].item() == pytest.approx(wanted)
+    assert found["upper_bound"] > wanted
+    assert "the population that the weights describe, in these sites" in found.attrs["population"]
+
+
+def test_a_table_of_counts_has_the_bounds_of_its_people():
+    table = pd.DataFrame({"treat": [0, 0, 1, 1], "events": [120, np.nan, 200, np.nan], "n": [400, 100, 480, 20]})
+    people = pd.DataFrame({"treat": np.repeat([0, 1], 500)})
+    people["y"] = np.repeat([1, 0, np.nan] * 2, [120, 280, 100, 200, 280, 20])
+    found = rct.fit("p(events, n) ~ treat", table, family="binomial", seed=1).rct.bounds()
+    assert both(found) == pytest.approx([120 / 400 - 0.3, 200 / 400 - 0.3])
+    xr.testing.assert_allclose(found, rct.fit("y ~ treat", people, seed=1).rct.bounds(), rtol=1e-3)
+
+    unknown = table.assign(n=table.n.where(table.events.notna()))
+    with pytest.raises(rct.NotApplicableError, match="number of trials that were lost, and the rows 1, 3"):
+        rct.fit("p(events, n) ~ treat", unknown, family="binomial", seed=1).rct.bounds()
+
+
+def test_binomial_rows_that_were_randomised_whole_are_trimmed_whole():
+    data = with_loss(400).assign(n=20, ward=range(400), events=lambda rows: (3 * rows.y + 5).round().clip(0, 20))
+    found = rct.fit("p(events, n) ~ treat", data, family="binomial", cluster="ward", seed=1).rct.bounds()
+    assert both(found) == pytest.approx(trimmed_by_hand(data.assign(y=data.events / 20)))
+
+
+def test_counts_over_an_exposure_are_trimmed_by_their_departure_from_the_rate():
+    rng = np.random.default_rng(0)
+    data = with_loss(8000).assign(days=rng.uniform(1, 9, 8000))
+    data["y"] = np.where(data.y.isna(), np.nan, rng.poisson(4 * data.days))
+    found = rct.fit("y ~ treat + offset(np.log(days))", data, family="poisson", seed=1).rct.bounds()
+    assert both(found) == pytest.approx(trimmed_by_hand(data.assign(y=data.y - 4 * data.days)), abs=0.03)
+
+
+def test_survival_has_the_bounds_of_its_restricted_times_and_no_narrower_under_censoring():
+    data = with_loss(8000).assign(time=lambda rows: np.exp(rows.y / 2), died=True)
+    wanted = trimmed_by_hand(data.assign(y=data.time.clip(upper=6)))
+    options = {"family": "survival", "horizon": 6, "seed": 1}
+    assert both(rct.fit("Surv(time, died) ~ treat", data, **options).rct.bounds()) == pytest.approx(wanted)
+
+    end = np.random.default_rng(0).exponential(10, 8000)
+    censored = data.assign(died=data.time < end, time=np.minimum(data.time, end))
+    lower, upper = both(rct.fit("Surv(time, died) ~ treat", censored, **options).rct.bounds()) - wanted
+    assert -0.2 < lower < 0.03
+    assert -0.03 < upper < 0.2
 
 
 def test_the_bounds_errors_are_the_bootstrap_s_and_copies_of_a_unit_add_nothing():

@@ -245,7 +245,7 @@ def test_pairs_that_predict_nothing_leave_each_arm_s_curve_with_greenwood_s_erro
 
 
 def test_questions_about_units_own_outcomes_are_refused(fit):
-    questions = [fit.rct.quantile_effects, fit.rct.prob_no_harm, fit.rct.bounds, fit.rct.predictive_check]
+    questions = [fit.rct.quantile_effects, fit.rct.prob_no_harm, fit.rct.predictive_check]
     for question in (lambda: fit.rct.individual_effects(0.5), *questions):
         with pytest.raises(NotApplicableError, match="censor"):
             question()
