@@ -41,11 +41,11 @@ def test_the_covariance_of_two_columns_is_that_of_their_arms_means():
     frame = firms()
     derived = estimate(sample_of("y ~ treat", frame)[0], frame[["y", "x"]].to_numpy())
     wanted = sum(rows[["y", "x"]].cov().to_numpy() / len(rows) for _, rows in frame.groupby("treat"))
-    np.testing.assert_allclose(derived.covariance[0, 2:, 2:], wanted)
+    np.testing.assert_allclose(derived.average(derived.shares).covariance[2:, 2:], wanted)
 
 
 def test_a_table_of_counts_has_the_errors_of_its_people():
     table = pd.DataFrame({"treat": [0, 1], "events": [12, 20], "n": [40, 50]})
     sample, _ = sample_of("p(events, n) ~ treat", table, family="binomial")
     derived = estimate(sample, -3 * sample.y[:, None], loading=np.array([-3.0]))
-    assert derived.covariance[0, 1, 1] == pytest.approx(9 * (0.3 * 0.7 / 39 + 0.4 * 0.6 / 49))
+    assert derived.average(derived.shares).covariance[1, 1] == pytest.approx(9 * (0.3 * 0.7 / 39 + 0.4 * 0.6 / 49))

@@ -28,8 +28,9 @@ class Derived:
     ----------
     value
         As (site, estimand, column).
-    covariance
-        Of each site's values, flattened.
+    scores
+        For each site, the independent parts of its error, as (part, estimand, column). Their cross-product is its
+        covariance.
     df, mass
         As (site, estimand): the degrees of freedom, and the weighted count of the units that it averages over.
     influence
@@ -37,7 +38,7 @@ class Derived:
     """
 
     value: np.ndarray
-    covariance: np.ndarray
+    scores: tuple[np.ndarray, ...]
     df: np.ndarray
     mass: np.ndarray
     influence: np.ndarray
@@ -49,17 +50,14 @@ class Derived:
 
     def average(self, weights: np.ndarray) -> Estimates:
         """The sum of these very sites under weights (site, estimand), flattened. Its df are Satterthwaite's."""
-        n_columns = self.value.shape[-1]
-        weights = weights.repeat(n_columns, axis=1)
-        df = self.df.repeat(n_columns, axis=1)
-        variances = weights**2 * np.diagonal(self.covariance, axis1=1, axis2=2)
+        scores = [own * weight[:, None] for own, weight in zip(self.scores, weights, strict=True)]
+        stacked = np.concatenate(scores).reshape(-1, self.value[0].size)
+        variances = np.array([(own**2).sum(axis=0) for own in scores])
         # Where nothing varies, the sites count by their weights.
-        variances = np.where(variances.any(axis=0), variances, weights**2)
-        return Estimates(
-            value=(weights * self.value.reshape(weights.shape)).sum(axis=0),
-            covariance=np.einsum("si,sij,sj->ij", weights, self.covariance, weights),
-            df=variances.sum(axis=0) ** 2 / (variances**2 / np.maximum(df, 1)).sum(axis=0),
-        )
+        variances = np.where(variances.any(axis=0), variances, weights[..., None] ** 2)
+        df = variances.sum(axis=0) ** 2 / (variances**2 / np.maximum(self.df[..., None], 1)).sum(axis=0)
+        value = np.einsum("se,sec->ec", weights, self.value)
+        return Estimates(value=value.ravel(), covariance=stacked.T @ stacked, df=df.ravel())
 
 
 def estimate(sample: Sample, outcomes: np.ndarray, *, loading: np.ndarray | None = None) -> Derived:
@@ -84,17 +82,17 @@ def estimate(sample: Sample, outcomes: np.ndarray, *, loading: np.ndarray | None
         mass = np.array([design.target_weights(arm).sum() for arm in estimands])
         value = (own.T * sample.size[rows]) @ outcomes[rows]
         value += (owner * (mass > 0)).T * np.average(sample.x[rows], axis=0, weights=sample.mass[rows]) @ slopes
-        covariance, df = _covariance(design, own, outcomes[rows], spread[rows])
-        sites.append((value, covariance * (analysis.overfit if borrows else 1.0), df, mass))
+        scores, df = _errors(design, own, outcomes[rows], spread[rows])
+        sites.append((value, scores * np.sqrt(analysis.overfit if borrows else 1.0), df, mass))
         influence[rows] = own
-    value, covariance, df, mass = map(np.array, zip(*sites, strict=True))
-    return Derived(value=value, covariance=covariance, df=df, mass=mass, influence=influence)
+    values, by_site, dfs, masses = zip(*sites, strict=True)
+    return Derived(value=np.array(values), scores=by_site, df=np.array(dfs), mass=np.array(masses), influence=influence)
 
 
-def _covariance(
+def _errors(
     design: DesignRegression, influence: np.ndarray, outcomes: np.ndarray, spread: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """One site's CR2 covariance over estimands and columns, and each estimand's degrees of freedom.
+    """One site's CR2 scores, and each estimand's degrees of freedom.
 
     `spread` is the root of each row's sum of squares around its own mean, with the sign of its loading.
     """
@@ -113,8 +111,7 @@ def _covariance(
     of_outcome = design.estimates(influence).inflated(design.remaining_shortfall(influence))
     plain_se = np.linalg.norm(scores[..., -1], axis=0)
     widening = np.divide(of_outcome.se, plain_se, out=np.ones(len(plain_se)), where=plain_se > 1e-6 * of_outcome.se)
-    scores = (scores[..., :-1] * np.fmax(widening, 1)[:, None]).reshape(len(scores), -1)
-    return scores.T @ scores, np.nan_to_num(of_outcome.df)
+    return scores[..., :-1] * np.fmax(widening, 1)[:, None], np.nan_to_num(of_outcome.df)
 
 
 def _scores(
