@@ -9,6 +9,7 @@ from bayesrct.distributions.arguments import finite
 from bayesrct.families.baseline import BaselineFamily
 from bayesrct.posterior.distributions import distribution_draws, survival_draws
 from bayesrct.posterior.fit import Fit
+from bayesrct.posterior.given_effect import reported_draws
 from bayesrct.posterior.questions import Needs, question, require_family
 from bayesrct.posterior.tree import SAMPLE
 
@@ -43,7 +44,7 @@ def category_effects(fit: Fit) -> xr.DataArray:
     recorded = fit.spec.recorded
     assert recorded is not None
     assert recorded.scores is not None
-    draws = distribution_draws(fit.spec, recorded.scores, _reported(fit), fit.settings.rng("category effects"))
+    draws = distribution_draws(fit.spec, recorded.scores, reported_draws(fit), fit.settings.rng("category effects"))
     effects = draws[:, 1:]
     return fit.label(_by_chain(fit, effects), (*SAMPLE, "category"), category=recorded.labels).rename("category_effect")
 
@@ -90,16 +91,10 @@ def survival_curves(fit: Fit, times: ArrayLike | None = None) -> xr.DataArray:
             "later horizon=."
         )
     rising, position = np.unique(wanted, return_inverse=True)
-    draws = survival_draws(fit.spec, rising, _reported(fit), fit.settings.rng("survival curves"))
+    draws = survival_draws(fit.spec, rising, reported_draws(fit), fit.settings.rng("survival curves"))
     values = _by_chain(fit, draws[..., position.ravel()])
     curves = fit.label(values, (*SAMPLE, "time"), time=wanted.ravel(), arm=fit.spec.arms.labels)
     return (curves if wanted.ndim else curves.squeeze("time")).rename("survival")
-
-
-def _reported(fit: Fit) -> np.ndarray:
-    """The control mean and then each effect, as (draw, estimand)."""
-    control_mean = fit.draws_of(parameter="control_mean").to_numpy().reshape(-1, 1)
-    return np.hstack([control_mean, fit.draws_of().to_numpy().reshape(len(control_mean), -1)])
 
 
 def _by_chain(fit: Fit, draws: np.ndarray) -> np.ndarray:

@@ -3,26 +3,25 @@
 import numpy as np
 import xarray as xr
 
-from bayesrct.design_based.differences import arm_differences
-from bayesrct.models.sample import Sample
-from bayesrct.models.specification import Specification
-from bayesrct.posterior.arrays import flat
-from bayesrct.posterior.as_written import written_fit
+from bayesrct.families.baseline import Tabulated
+from bayesrct.families.hurdle import NONZERO
+from bayesrct.models.priors.links import part_key
 from bayesrct.posterior.fit import Fit
+from bayesrct.posterior.given_effect import arm_values, given_effect, reported_draws
 from bayesrct.posterior.prediction import Outcomes, over_draws
 from bayesrct.posterior.questions import Needs, question, require_family
 from bayesrct.posterior.tree import SAMPLE
+from bayesrct.posterior.within_support import possible_means
 
 # In the order of `Outcomes.margins`.
 _MARGINS = ["extensive", "intensive", "chance"]
-_EXTENSIVE = 0
-_INTENSIVE = 1
-_PROBABILITY = 2
 
 
 @question(Needs.WHOLE_FIT)
 def margins(fit: Fit) -> xr.Dataset:
     """Draws of a hurdle's average effect, split in two parts that sum to it and may have opposite signs.
+
+    They obey the design as `effect` does, and assume no shape. With ``likelihood="model"`` they are the model's own.
 
     Returns
     -------
@@ -41,39 +40,30 @@ def margins(fit: Fit) -> xr.Dataset:
     True
     """
     require_family(fit, "Splitting the effect into margins", lambda family: family.has_margins)
-    (by_arm,) = over_draws(fit.spec, written_fit(fit).draws, Outcomes.margins)
-    values = by_arm[..., 1:]
-    if fit.spec.weights is not None:
-        values = _weighted(fit.spec, values)
-    if fit.spec.design is not None:
-        values = _summing_to(np.atleast_3d(fit.draws_of("effect")), values)
+    if fit.spec.design is None:
+        values = over_draws(fit.spec, fit.draws, Outcomes.margins)[0][..., 1:]
+    else:
+        values = _by_design(fit)
     return fit.label(values, (*SAMPLE, "margin"), margin=_MARGINS).to_dataset("margin")
 
 
-def _weighted(spec: Specification, modelled: np.ndarray) -> np.ndarray:
-    """The model of the rows has no weights, so its change in probability is moved and scaled to the design's."""
+def _by_design(fit: Fit) -> np.ndarray:
+    """As (chain, draw, margin, treated arm), from the design's regression of whether an outcome is nonzero."""
+    spec = fit.spec
+    rng = fit.settings.rng("margins")
     is_nonzero = spec.y != 0
-    change = arm_differences(1.0 * is_nonzero, Sample.of(spec).assignment)
-    draws = modelled[:, :, _PROBABILITY]
-    standard = (draws - draws.mean(axis=(0, 1))) / draws.std(axis=(0, 1))
-    nonzero_mass = np.bincount(spec.arms.codes, spec.mass * is_nonzero)
-    nonzero_mean = np.bincount(spec.arms.codes, spec.mass * spec.y) / np.maximum(nonzero_mass, np.finfo(float).tiny)
+    unseen = np.array([[0, 0], [1, spec.y[is_nonzero].mean()]])
+    table = Tabulated(values=np.column_stack([is_nonzero, spec.y]), unseen=unseen, unseen_units=0.5)
+    priors = {}
+    for arm, effect_key in enumerate(spec.effect_keys, start=1):
+        if fit.model.is_given(key := part_key(spec, NONZERO, effect_key)):
+            priors[arm, 0] = fit.model.prior(key)
+    draws = given_effect(spec, table, reported_draws(fit), rng).under_priors(priors, rng)
 
-    weighted = modelled.copy()
-    weighted[:, :, _PROBABILITY] = change.value[1:] + change.se[1:] * standard
-    weighted[:, :, _EXTENSIVE] = weighted[:, :, _PROBABILITY] * (nonzero_mean[0] + nonzero_mean[1:]) / 2
-    return weighted
-
-
-def _summing_to(effects: np.ndarray, modelled: np.ndarray) -> np.ndarray:
-    """The model's margins, as (chain, draw, margin, treated arm), made to add up to the design's draws of the effect.
-
-    Draws are paired by the ranks of their effects. The intensive margin takes up the difference, since it is the one
-    that leans on the log-normal.
-    """
-    paired = flat(modelled).copy()
-    for arm, effect in enumerate(flat(effects).T):
-        by_size = np.argsort(paired[:, _EXTENSIVE, arm] + paired[:, _INTENSIVE, arm])
-        paired[np.argsort(effect), :, arm] = paired[by_size, :, arm]
-        paired[:, _INTENSIVE, arm] = effect - paired[:, _EXTENSIVE, arm]
-    return paired.reshape(modelled.shape)
+    draws = draws.reshape(fit.posterior.sizes["chain"], -1, *draws.shape[1:])
+    draws[..., 0] = possible_means(draws[..., 0], largest=1.0)
+    probability, mean = np.moveaxis(arm_values(draws), -1, 0)
+    size = mean / probability
+    chance, effect = np.moveaxis(draws[..., 1:, :], -1, 0)
+    extensive = chance * (size[..., :1] + size[..., 1:]) / 2
+    return np.stack([extensive, effect - extensive, chance], axis=2)

@@ -2,12 +2,13 @@
 
 import numpy as np
 import xarray as xr
+from scipy import special
 
 from bayesrct.core.errors import NotApplicableError
 from bayesrct.core.streams import Stream
-from bayesrct.posterior.as_written import written_fit
+from bayesrct.posterior.common_ratio import log_ratio_draws, log_ratios_of_sites
 from bayesrct.posterior.fit import Fit
-from bayesrct.posterior.model_ratio import log_ratios
+from bayesrct.posterior.given_effect import reported_draws
 from bayesrct.posterior.prediction import Outcomes, over_draws
 from bayesrct.posterior.questions import Needs, question, require_family
 
@@ -54,10 +55,9 @@ def odds_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
     Returns
     -------
     DataArray along `chain` and `draw`
-        One is no effect. Of a probability it is the marginal odds ratio, which with covariates or groups is nearer
-        to one than the exponential of the treatment's coefficient. Of an ordinal outcome it is that exponential: it
-        holds the covariates and groups fixed, is taken to be the same at every level, and ignores a prior on the
-        effect.
+        One is no effect. It is the marginal odds ratio, which compares whole arms. With covariates or groups it is
+        nearer to one than the exponential of a logit's coefficient. Of an ordinal outcome it is the ratio common to
+        all splits of the scale, or their weighted mean if they differ.
 
     References
     ----------
@@ -74,7 +74,7 @@ def odds_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
     """
     require_family(fit, "An odds ratio", lambda family: "odds_ratio" in family.ratios)
     if fit.spec.recorded is not None:
-        return _of_model(fit, of).rename("odds_ratio")
+        return _of_distributions(fit, of).rename("odds_ratio")
     treated, control = arm_means(fit, of)
     treated_odds = treated / (1 - treated)
     control_odds = control / (1 - control)
@@ -123,14 +123,13 @@ def hazard_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
     Returns
     -------
     DataArray along `chain` and `draw`
-        One is no effect, and below one the treatment delays the event. It holds the covariates and groups fixed, and
-        ignores a prior on the effect. If hazards are not proportional it is an average over time, which depends on the
-        length of follow-up; `effect` and `survival_curves` do not.
+        One is no effect, and below one the treatment delays the event. It compares whole arms: the covariates sharpen
+        it, and are not held fixed. Tied times are treated exactly. If hazards are not proportional it is an average
+        over time, which depends on the length of follow-up; `effect` and `survival_curves` do not.
 
     References
     ----------
-    Cox (1972), "Regression models and life-tables". Friedman (1982), "Piecewise exponential models for survival data
-    with covariates".
+    Cox (1972), "Regression models and life-tables".
 
     Examples
     --------
@@ -143,17 +142,39 @@ def hazard_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
     True
     """
     require_family(fit, "A hazard ratio", lambda family: "hazard_ratio" in family.ratios)
-    return _of_model(fit, of).rename("hazard_ratio")
+    return _of_distributions(fit, of).rename("hazard_ratio")
 
 
-def _of_model(fit: Fit, of: str) -> xr.DataArray:
-    """The ratio of a family with a baseline."""
+def _of_distributions(fit: Fit, of: str) -> xr.DataArray:
+    """The ratio of an ordinal or a survival outcome."""
     effect = fit.draws_of(of)
-    found = log_ratios(fit.spec, written_fit(fit).draws, fit.settings.rng(Stream.NEW_SITE))
-    log_ratio = {"effect": found.average, "sites": found.sites, "new_site": found.new_site}.get(of)
-    if log_ratio is None:
+    if of not in ("effect", "sites", "new_site"):
         raise NotApplicableError(f"This ratio is of the effect of assignment, and takes no of={of!r}. Use effect().")
-    return effect.copy(data=np.exp(log_ratio[..., 1:]).reshape(effect.shape))
+    rng = fit.settings.rng("common ratio")
+    log_ratio = log_ratio_draws(fit.spec, reported_draws(fit), rng)
+    if of != "effect":
+        sites, new_site = _pooled(*log_ratios_of_sites(fit.spec), log_ratio - log_ratio.mean(axis=0), rng)
+        log_ratio = sites if of == "sites" else new_site
+    return effect.copy(data=np.exp(log_ratio).reshape(effect.shape))
+
+
+def _pooled(
+    own: np.ndarray, variance: np.ndarray, errors: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rubin's model of the sites' log ratios, whose mean has these errors: each site's draws, and a new site's."""
+    grid = 0.5 * special.ndtri(0.5 + (np.arange(200) + 0.5) / 400)
+    precision = 1 / (variance + grid[:, None, None] ** 2)
+    total = precision.sum(axis=1)
+    centre = (precision * own).sum(axis=1) / total
+    fit_of_sites = np.log(np.where(precision > 0, precision, 1)) - precision * (own - centre[:, None]) ** 2
+    weights = special.softmax((fit_of_sites.sum(axis=1) - np.log(total)) / 2, axis=0)
+    at = (weights.cumsum(axis=0)[:-1, None] < rng.random(errors.shape)).sum(axis=0)
+    mean = np.take_along_axis(centre, at, axis=0) + errors
+    between = grid[at][:, None] ** 2
+    own_share = between / (between + variance)
+    sites = mean[:, None] + own_share * (own - mean[:, None])
+    sites += np.sqrt((1 - own_share) * between) * rng.standard_normal(sites.shape)
+    return sites, mean + grid[at] * rng.standard_normal(mean.shape)
 
 
 def arm_means(fit: Fit, of: str) -> tuple[xr.DataArray, xr.DataArray]:
@@ -173,9 +194,7 @@ def _new_site_through_link(fit: Fit) -> np.ndarray:
     A ratio needs this: where sites' control means differ manyfold, their effects are not normal in outcome units.
     """
     rng = fit.settings.rng(Stream.NEW_SITE)
-    average, new_site = over_draws(
-        fit.spec, written_fit(fit).draws, Outcomes.average, lambda block: block.new_site(rng)
-    )
+    average, new_site = over_draws(fit.spec, fit.draws, Outcomes.average, lambda block: block.new_site(rng))
     control = np.atleast_3d(fit.draws_of("effect", "control_mean"))
     treated = control + np.atleast_3d(fit.draws_of("effect"))
     reported = np.concatenate([control, treated], axis=-1)

@@ -11,7 +11,7 @@ from bayesrct.families import get_family
 from bayesrct.families.baseline import BaselineFamily
 from bayesrct.models.sample import Sample
 from bayesrct.models.specification import Specification
-from bayesrct.posterior.given_effect import draws_given_effect
+from bayesrct.posterior.given_effect import given_effect
 
 
 def survival_draws(
@@ -47,4 +47,4 @@ def distribution_draws(
     check_cells(len(spec.y) * len(spec.arms) * len(points), "The rows' distributions", "Ask for fewer points.")
     sample = Sample.of(spec)
     table = family.tabulate(spec.recorded, sample.randomised(), points)
-    return draws_given_effect(spec, table, reported, rng)
+    return given_effect(spec, table, reported, rng).draws[..., :-1]

@@ -35,10 +35,10 @@ def possible_means(values: np.ndarray, largest: float) -> np.ndarray:
     span = highest - lowest
     shrinkage = _shrinkage(span, largest)
 
-    lowest_mean = _above_zero(control_mean + lowest)
+    lowest_mean = above_zero(control_mean + lowest)
     if np.isfinite(largest):
         # Share the room that the effects leave between the two ends.
-        headroom = _above_zero(largest - control_mean - highest)
+        headroom = above_zero(largest - control_mean - highest)
         lowest_mean *= (largest - span * shrinkage) / (lowest_mean + headroom)
     return np.concatenate([lowest_mean - lowest * shrinkage, effects * shrinkage], axis=-1)
 
@@ -52,6 +52,6 @@ def _shrinkage(span: np.ndarray, largest: float) -> np.ndarray:
     return shrinkage
 
 
-def _above_zero(draws: np.ndarray) -> np.ndarray:
+def above_zero(draws: np.ndarray) -> np.ndarray:
     """A hyperbola that is near the draws themselves wherever they lie a few of their SDs above zero."""
     return (draws + np.hypot(draws, draws.std(axis=(0, 1)))) / 2

@@ -46,11 +46,10 @@ def test_the_effect_is_that_of_a_gaussian_fit_of_the_scores(fit):
     np.testing.assert_allclose(fit.rct.effect(), gaussian.rct.effect())
 
 
-def test_the_odds_ratio_and_a_slope_match_maximum_likelihood():
+def test_a_slope_matches_maximum_likelihood():
     frame = patients()
     fit = rct.fit("health ~ treat + x", frame, family="ordinal", seed=1)
     expected = OrderedModel(frame.score, frame[["treat", "x"]], distr="logit").fit(method="bfgs", disp=False)
-    assert np.log(fit.rct.odds_ratio()).mean() == pytest.approx(expected.params["treat"], abs=0.02)
     slope = fit.rct.summary().loc["x"]
     assert slope["mean"] == pytest.approx(expected.params["x"], abs=0.02)
     assert slope["sd"] == pytest.approx(expected.bse["x"], rel=0.05)
@@ -58,6 +57,39 @@ def test_the_odds_ratio_and_a_slope_match_maximum_likelihood():
         expected.llf, abs=0.5
     )
     assert 0 < fit.rct.share_who_gain(rho=0.8).mean() < 0.5
+
+
+def test_a_covariate_sharpens_the_marginal_odds_ratio_and_is_not_held_fixed():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"treat": np.arange(2000) % 2, "x": rng.normal(size=1000).repeat(2)})
+    frame["score"] = np.searchsorted([-2, 0, 2], 2 * frame.x + frame.treat + rng.logistic(size=2000))
+    marginal = OrderedModel(frame.score, frame[["treat"]], distr="logit").fit(method="bfgs", disp=False)
+    log_odds_ratio = np.log(rct.fit("score ~ treat + x", frame, family="ordinal", seed=1).rct.odds_ratio())
+    assert log_odds_ratio.mean() == pytest.approx(marginal.params["treat"], abs=0.02)
+    assert log_odds_ratio.std() < 0.8 * marginal.bse["treat"]
+
+
+def test_a_yes_or_no_over_three_waves_has_one_odds_ratio_in_both_families():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"id": np.arange(400).repeat(3), "wave": np.tile([1, 2, 3], 400)})
+    frame["treat"] = frame.id % 2
+    frame["y"] = 1 * (rng.logistic(size=1200) < 2 * frame.treat - 1 + 2.5 * rng.normal(size=400)[frame.id])
+    of_table = special.logit(frame.groupby("treat").y.mean()).diff()[1]
+    binary, ordinal = (
+        np.log(rct.fit("y ~ treat", frame, unit="id", time="wave", family=family, seed=1).rct.odds_ratio())
+        for family in ("bernoulli", "ordinal")
+    )
+    assert [binary.mean(), ordinal.mean()] == pytest.approx([of_table, of_table], abs=0.02)
+    assert ordinal.std() == pytest.approx(binary.std().item(), rel=0.05)
+
+
+def test_large_sites_keep_the_odds_ratios_of_their_own_tables():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"treat": np.arange(12_000) % 2, "site": np.arange(12_000) // 3000})
+    frame["y"] = 1 * (rng.logistic(size=12_000) < frame.treat * (frame.site - 1) - frame.site / 2)
+    wanted = special.logit(frame.groupby(["site", "treat"]).y.mean().unstack()).diff(axis=1)[1]
+    fit = rct.fit("y ~ treat + (1 + treat | site)", frame, family="ordinal", seed=1)
+    assert np.log(fit.rct.odds_ratio(of="sites")).mean(SAMPLE).values == pytest.approx(wanted.to_numpy(), abs=0.03)
 
 
 def test_category_effects_are_the_differences_in_shares_though_odds_are_not_proportional(fit):

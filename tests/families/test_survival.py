@@ -111,14 +111,38 @@ def test_every_draw_of_the_curves_falls_and_has_the_effect_as_its_area_under_any
     assert abs(area - hopeful.rct.effect()).max() < 0.1 * fit.rct.effect().std()
 
 
-def test_the_hazard_ratio_and_a_slope_match_cox_s():
+def test_a_slope_matches_cox_s():
     frame = patients()
     fit = rct.fit(f"{FORMULA} + x", frame, seed=1, **SURVIVAL)
     cox = PHReg(frame.time, frame[["treat", "x"]], frame.died).fit()
     summary = fit.rct.summary()
-    assert np.log(fit.rct.hazard_ratio()).mean() == pytest.approx(cox.params[0], abs=0.02)
     assert summary.loc["x", "mean"] == pytest.approx(cox.params[1], abs=0.02)
     assert summary.loc["x", "sd"] == pytest.approx(cox.bse[1], rel=0.05)
+
+
+def test_the_hazard_ratio_is_cox_s_though_the_hazards_cross(fit):
+    frame = patients()
+    cox = PHReg(frame.time, frame[["treat"]], frame.died).fit()
+    assert np.log(fit.rct.hazard_ratio()).mean() == pytest.approx(cox.params[0], abs=0.02)
+    assert np.log(fit.rct.hazard_ratio()).std() == pytest.approx(cox.bse[0], rel=0.1)
+
+
+def test_events_seen_at_three_yearly_visits_have_the_true_hazard_ratio():
+    # Each arm's times are the quantiles of its exponential, so that no noise hides a bias.
+    true = -np.log((np.arange(2000) + 0.5) / 2000)
+    frame = pd.DataFrame({"treat": np.repeat([0, 1], 2000), "true": np.append(true, 2 * true)})
+    frame = frame.assign(time=np.ceil(frame.true).clip(upper=3), died=frame.true <= 3)
+    fit = rct.fit(FORMULA, frame, family="survival", horizon=3, seed=1)
+    assert fit.rct.hazard_ratio().median() == pytest.approx(0.5, abs=0.005)
+
+
+def test_censoring_that_goes_with_a_covariate_and_the_arm_makes_no_hazard_ratio():
+    frame = patients(6000).assign(true=lambda rows: np.exp(rows.x) * np.random.default_rng(1).exponential(size=6000))
+    end = np.random.default_rng(2).exponential(2, 6000) * np.exp(0.8 * frame.x.clip(-2, 2) * (1 - 2 * frame.treat))
+    frame = frame.assign(time=np.minimum(frame.true, end), died=frame.true <= end)
+    log_ratio = np.log(rct.fit(f"{FORMULA} + x", frame, seed=1, **SURVIVAL).rct.hazard_ratio())
+    unadjusted = PHReg(frame.time, frame[["treat"]], frame.died).fit().params[0]
+    assert abs(log_ratio.mean()) < 3 * log_ratio.std() < unadjusted
 
 
 def test_an_arm_with_no_events_leaves_room_for_a_few():

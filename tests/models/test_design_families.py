@@ -69,7 +69,7 @@ def test_a_ridge_of_more_moderators_than_the_arms_can_afford_leaves_a_binary_eff
     assert [effect.mean(), effect.std()] == pytest.approx(plain, abs=0.03)
 
 
-def test_a_prior_that_allows_no_effect_takes_a_hurdle_s_log_normal_quantile_effects_away_too():
+def test_a_hurdle_s_log_normal_quantile_effects_average_to_the_effect_under_any_prior():
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"treat": np.arange(2000) % 2})
     data["y"] = (np.arange(2000) % 10 >= 2) * rng.lognormal(0.5 * data.treat, 0.5)
@@ -78,7 +78,9 @@ def test_a_prior_that_allows_no_effect_takes_a_hurdle_s_log_normal_quantile_effe
     medians = data.groupby("treat").y.median()
     for draws in (fit.rct.quantile_effects(0.5), fit.rct.quantile_effects(0.5, shape="lognormal")):
         assert draws.mean() == pytest.approx(medians[1] - medians[0], abs=0.06)
-    assert sceptic.rct.quantile_effects(0.5, shape="lognormal").mean() == pytest.approx(0, abs=0.06)
+    for one in (fit, sceptic):
+        effects = one.rct.quantile_effects((np.arange(200) + 0.5) / 200, shape="lognormal")
+        assert effects.mean() == pytest.approx(one.rct.effect().mean().item(), abs=0.02)
 
 
 def test_a_new_site_s_risk_ratio_is_that_of_all_sites_when_only_their_baselines_differ():
