@@ -1,16 +1,19 @@
-"""Ratios: of the arms' average outcomes, or of the odds or hazards in a family with a baseline."""
+"""Ratios: of the arms' average outcomes, of their odds, or of their hazards."""
 
 import numpy as np
 import xarray as xr
-from scipy import special
 
 from bayesrct.core.errors import NotApplicableError
 from bayesrct.core.streams import Stream
-from bayesrct.posterior.common_ratio import log_ratio_draws, log_ratios_of_sites
+from bayesrct.design_based.random_errors import ranks_of
+from bayesrct.estimands.further_draws import pull_of_prior
+from bayesrct.models.design.pooling import pool
+from bayesrct.posterior.common_ratio import CommonRatio
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.given_effect import reported_draws
-from bayesrct.posterior.prediction import Outcomes, over_draws
 from bayesrct.posterior.questions import Needs, question, require_family
+
+_STREAM = "common ratio"
 
 
 @question(Needs.WHOLE_FIT)
@@ -19,8 +22,8 @@ def risk_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
 
     Parameters
     ----------
-    of : {"effect", "compliers", "sites", "new_site"}
-        Whose effect: the average, the compliers', each site's, or a new site's.
+    of : {"effect", "sample", "compliers", "sites", "new_site"}
+        Whose effect: the average, that over the trial's own units, the compliers', each site's, or a new site's.
 
     Returns
     -------
@@ -37,8 +40,7 @@ def risk_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
     1.5
     """
     require_family(fit, "A risk ratio", lambda family: "risk_ratio" in family.ratios)
-    treated, control = arm_means(fit, of)
-    return (treated / control).rename("risk_ratio")
+    return _ratio(fit, "risk_ratio", of)
 
 
 @question(Needs.WHOLE_FIT)
@@ -49,8 +51,8 @@ def odds_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
 
     Parameters
     ----------
-    of : {"effect", "compliers", "sites", "new_site"}
-        Whose effect: the average, the compliers', each site's, or a new site's.
+    of : {"effect", "sample", "compliers", "sites", "new_site"}
+        Whose effect: the average, that over the trial's own units, the compliers', each site's, or a new site's.
 
     Returns
     -------
@@ -73,12 +75,7 @@ def odds_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
     True
     """
     require_family(fit, "An odds ratio", lambda family: "odds_ratio" in family.ratios)
-    if fit.spec.recorded is not None:
-        return _of_distributions(fit, of).rename("odds_ratio")
-    treated, control = arm_means(fit, of)
-    treated_odds = treated / (1 - treated)
-    control_odds = control / (1 - control)
-    return (treated_odds / control_odds).rename("odds_ratio")
+    return _ratio(fit, "odds_ratio", of)
 
 
 @question(Needs.WHOLE_FIT)
@@ -87,8 +84,8 @@ def rate_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
 
     Parameters
     ----------
-    of : {"effect", "compliers", "sites", "new_site"}
-        Whose effect: the average, the compliers', each site's, or a new site's.
+    of : {"effect", "sample", "compliers", "sites", "new_site"}
+        Whose effect: the average, that over the trial's own units, the compliers', each site's, or a new site's.
 
     Returns
     -------
@@ -103,10 +100,9 @@ def rate_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
     1.5
     """
     require_family(fit, "A rate ratio", lambda family: "rate_ratio" in family.ratios)
-    treated, control = arm_means(fit, of)
     if fit.family.is_signed(fit.spec.y):
         raise NotApplicableError("A ratio says nothing of means that may be negative. Use effect().")
-    return (treated / control).rename("rate_ratio")
+    return _ratio(fit, "rate_ratio", of)
 
 
 @question(Needs.WHOLE_FIT)
@@ -117,8 +113,8 @@ def hazard_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
 
     Parameters
     ----------
-    of : {"effect", "sites", "new_site"}
-        Whose effect: the average, each site's, or a new site's.
+    of : {"effect", "sample", "sites", "new_site"}
+        Whose effect: the average, that over the trial's own units, each site's, or a new site's.
 
     Returns
     -------
@@ -142,62 +138,49 @@ def hazard_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
     True
     """
     require_family(fit, "A hazard ratio", lambda family: "hazard_ratio" in family.ratios)
-    return _of_distributions(fit, of).rename("hazard_ratio")
+    return _ratio(fit, "hazard_ratio", of)
 
 
-def _of_distributions(fit: Fit, of: str) -> xr.DataArray:
-    """The ratio of an ordinal or a survival outcome."""
+def _ratio(fit: Fit, name: str, of: str) -> xr.DataArray:
     effect = fit.draws_of(of)
-    if of not in ("effect", "sites", "new_site"):
+    is_of_means = fit.spec.recorded is None
+    if fit.spec.design is None or (is_of_means and of != "new_site"):
+        control = fit.draws_of(of, "control_mean")
+        treated = effect + control
+        ratio = treated / control
+        return (ratio * (1 - control) / (1 - treated) if name == "odds_ratio" else ratio).rename(name)
+    if of == "compliers":
         raise NotApplicableError(f"This ratio is of the effect of assignment, and takes no of={of!r}. Use effect().")
-    rng = fit.settings.rng("common ratio")
-    log_ratio = log_ratio_draws(fit.spec, reported_draws(fit), rng)
-    if of != "effect":
-        sites, new_site = _pooled(*log_ratios_of_sites(fit.spec), log_ratio - log_ratio.mean(axis=0), rng)
-        log_ratio = sites if of == "sites" else new_site
-    return effect.copy(data=np.exp(log_ratio).reshape(effect.shape))
+    common = CommonRatio.of(fit.spec, name)
+    if of in ("effect", "sample"):
+        logs = common.log_draws(reported_draws(fit, of), fit.settings.rng(_STREAM), of)
+    else:
+        logs = _pooled_logs(fit, common, of)
+    return effect.copy(data=np.exp(logs).reshape(effect.shape)).rename(name)
 
 
-def _pooled(
-    own: np.ndarray, variance: np.ndarray, errors: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Rubin's model of the sites' log ratios, whose mean has these errors: each site's draws, and a new site's."""
-    grid = 0.5 * special.ndtri(0.5 + (np.arange(200) + 0.5) / 400)
-    precision = 1 / (variance + grid[:, None, None] ** 2)
-    total = precision.sum(axis=1)
-    centre = (precision * own).sum(axis=1) / total
-    fit_of_sites = np.log(np.where(precision > 0, precision, 1)) - precision * (own - centre[:, None]) ** 2
-    weights = special.softmax((fit_of_sites.sum(axis=1) - np.log(total)) / 2, axis=0)
-    at = (weights.cumsum(axis=0)[:-1, None] < rng.random(errors.shape)).sum(axis=0)
-    mean = np.take_along_axis(centre, at, axis=0) + errors
-    between = grid[at][:, None] ** 2
-    own_share = between / (between + variance)
-    sites = mean[:, None] + own_share * (own - mean[:, None])
-    sites += np.sqrt((1 - own_share) * between) * rng.standard_normal(sites.shape)
-    return sites, mean + grid[at] * rng.standard_normal(mean.shape)
+def _pooled_logs(fit: Fit, common: CommonRatio, of: str) -> np.ndarray:
+    """Draws of each site's log ratio, or of a new site's, with a last axis of treated arms.
 
-
-def arm_means(fit: Fit, of: str) -> tuple[xr.DataArray, xr.DataArray]:
-    """Draws of the mean outcome under treatment, and under control."""
-    control = fit.draws_of(of, "control_mean")
-    effect = fit.draws_of(of)
-    if of != "new_site" or fit.spec.design is None or not fit.family.bounds_mean(fit.spec.y):
-        return effect + control, control
-    means = _new_site_through_link(fit)
-    treated = effect.copy(data=means[..., 1:].reshape(effect.shape))
-    return treated, control.copy(data=means[..., 0])
-
-
-def _new_site_through_link(fit: Fit) -> np.ndarray:
-    """Draws of a new site's mean in each arm, which departs from the reported one as the family's sites do.
-
-    A ratio needs this: where sites' control means differ manyfold, their effects are not normal in outcome units.
+    The sites' own log ratios are pooled: where their control means differ manyfold, effects are not normal in outcome
+    units. Their mean goes with the average effect's ratio, and moves as far as the user's prior moves that.
     """
+    reported = reported_draws(fit)
+    without_prior = reported - np.pad(pull_of_prior(fit, reported[:, 1:]), ((0, 0), (1, 0)))
+    average, by_design = (common.log_draws(one, fit.settings.rng(_STREAM)) for one in (reported, without_prior))
     rng = fit.settings.rng(Stream.NEW_SITE)
-    average, new_site = over_draws(fit.spec, fit.draws, Outcomes.average, lambda block: block.new_site(rng))
-    control = np.atleast_3d(fit.draws_of("effect", "control_mean"))
-    treated = control + np.atleast_3d(fit.draws_of("effect"))
-    reported = np.concatenate([control, treated], axis=-1)
-    link = fit.family.link
-    departure = link.apply(new_site) - link.apply(average)
-    return link.inverse(departure + link.apply(reported))
+    by_arm = []
+    for arm, (own, variance) in enumerate(zip(*map(np.transpose, common.logs_of_sites()), strict=True)):
+        if np.isinf(variance).all():
+            raise NotApplicableError("No site has an event in this arm or its control, so none has a ratio.")
+        # A log ratio's size does not go with the SD of its site's outcomes.
+        pooled = pool(own, variance, outcome_sd=np.ones(len(own)))
+        mean = pooled.quantiles(ranks_of(by_design[:, arm])) + average[:, arm] - by_design[:, arm]
+        priors = pooled.site_priors(mean, rng)
+        if of == "new_site":
+            by_arm.append(rng.normal(mean, priors.sd))
+        else:
+            own_share = priors.variance / (priors.variance + variance)
+            centre = priors.centre + own_share * (own - priors.centre)
+            by_arm.append(rng.normal(centre, np.sqrt((1 - own_share) * priors.variance)))
+    return np.stack(by_arm, axis=-1)

@@ -54,18 +54,23 @@ class GivenEffect:
         return (draws + (values - draws[:, chosen]) @ precision @ self.covariance[chosen]).reshape(self.draws.shape)
 
 
-def reported_draws(fit: Fit) -> np.ndarray:
+def reported_draws(fit: Fit, of: str = "effect") -> np.ndarray:
     """The control mean and then each effect, as (draw, estimand)."""
-    control_mean = fit.draws_of(parameter="control_mean").to_numpy().reshape(-1, 1)
-    return np.hstack([control_mean, fit.draws_of().to_numpy().reshape(len(control_mean), -1)])
+    control_mean = fit.draws_of(of, "control_mean").to_numpy().reshape(-1, 1)
+    return np.hstack([control_mean, fit.draws_of(of).to_numpy().reshape(len(control_mean), -1)])
 
 
-def given_effect(spec: Specification, table: Tabulated, reported: np.ndarray, rng: np.random.Generator) -> GivenEffect:
-    """One draw for each of those `reported`. The table's last column is the outcome."""
+def given_effect(
+    spec: Specification, table: Tabulated, reported: np.ndarray, rng: np.random.Generator, of: str = "effect"
+) -> GivenEffect:
+    """One draw for each of those `reported`, which are `of` "effect" or "sample". The table ends with the outcome."""
     assert spec.design is not None
     sample = Sample.of(spec)
     derived = estimate(sample, table.values)
-    weights = np.column_stack([weights_by_site(spec.design, arm, len(derived.value)) for arm in range(len(spec.arms))])
+    weights = derived.shares
+    of_population = spec.site_term is not None and of == "effect"
+    if of_population:
+        weights = np.column_stack([weights_by_site(spec.design, arm, len(weights)) for arm in range(len(spec.arms))])
     average = derived.average(weights)
     centre = average.value.reshape(derived.value.shape[1:])
     unseen = unseen_scores(sample, derived, weights, table)
@@ -73,8 +78,8 @@ def given_effect(spec: Specification, table: Tabulated, reported: np.ndarray, rn
 
     # Through the correlations, since a time in seconds would swamp the shares beside it.
     errors = np.sqrt(np.diag(noise)) * correlated_normals(correlation_of(noise), len(reported), rng)
-    if spec.site_term is None:
-        errors *= np.sqrt(_variance_ratios(derived.df[0, 1:].min(), len(reported), rng))[:, None]
+    if not of_population:
+        errors *= np.sqrt(_variance_ratios(derived.df[:, 1:].sum(axis=0).min(), len(reported), rng))[:, None]
         covariance = noise
     else:
         between, of_sites = _between_sites(derived.value - centre, weights, noise, len(reported), rng)

@@ -60,14 +60,14 @@ class Derived:
         return Estimates(value=value.ravel(), covariance=stacked.T @ stacked, df=df.ravel())
 
 
-def estimate(sample: Sample, outcomes: np.ndarray, *, loading: np.ndarray | None = None) -> Derived:
+def estimate(sample: Sample, outcomes: np.ndarray, *, loading: np.ndarray | float = 1.0) -> Derived:
     """Estimate each column of `outcomes`, which has a row for each row analysed.
 
     Inside a row of several units, each column is its `loading` times the outcome, plus a constant.
     """
     analysis = Analysis(sample)
     sample = analysis.sample
-    spread = np.sqrt(sample.within)[:, None] * (np.zeros(outcomes.shape[1]) if loading is None else loading)
+    spread = np.broadcast_to(np.sqrt(sample.within)[:, None] * loading, outcomes.shape)
     # The slopes that the sites share are taken out first, and put back at each site's own covariates.
     slopes = shared_slopes(sample, analysis.informed, outcomes)[0]
     if slopes.any():
