@@ -159,3 +159,24 @@ def test_imputed_effects_follow_the_prior_and_each_sites_effect():
     np.testing.assert_allclose(by_site, sites.rct.site_effects().mean(SAMPLE), atol=0.03)
     sceptic = rct.fit("y ~ treat + x", data.query("site == 0"), priors={"treat": 0.1}, seed=1, draws=200)
     assert sceptic.rct.individual_effects(0.5).mean() == pytest.approx(0.1, abs=0.02)
+
+
+def test_with_sites_of_unequal_weights_the_share_is_set_beside_the_effect_on_its_own_population():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"site": np.arange(1800) // 300, "treat": np.arange(1800) % 2})
+    data["w"] = np.where(data.site == 0, 20, 1)
+    data["y"] = np.where(data.site == 0, 3, -1) * data.treat + 0.2 * rng.normal(size=1800)
+    fit = rct.fit("y ~ treat + (1 + treat | site)", data, weights="w", seed=1, draws=200)
+    share = fit.rct.share_who_gain(rho=0.9)
+    assert share.mean() == pytest.approx(20 / 25, abs=0.01)
+    assert share.attrs["mean_effect"] == pytest.approx((20 * 3 - 5) / 25, abs=0.06)
+    assert 'the weights describe, in these sites, as for effect(of="sample")' in share.attrs["population"]
+
+
+def test_the_share_is_of_the_whole_trial_where_a_third_arm_fills_most_of_one_stratum():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"old": np.arange(2000) // 1000})
+    data["treat"] = np.minimum(data.index % np.where(data.old, 10, 4), 2)
+    data["y"] = (data.treat == 1) * np.where(data.old, 2, -2) + 0.2 * rng.normal(size=2000)
+    fit = rct.fit("y ~ treat * old", data, strata="old", control=0, seed=1, draws=200)
+    assert fit.rct.share_who_gain(rho=0.9, arm=1).mean() == pytest.approx(0.5, abs=0.01)

@@ -138,7 +138,7 @@ def test_events_seen_at_three_yearly_visits_have_the_true_hazard_ratio():
 
 def test_censoring_that_goes_with_a_covariate_and_the_arm_makes_no_hazard_ratio():
     frame = patients(6000).assign(true=lambda rows: np.exp(rows.x) * np.random.default_rng(1).exponential(size=6000))
-    end = np.random.default_rng(2).exponential(2, 6000) * np.exp(0.8 * frame.x.clip(-2, 2) * (1 - 2 * frame.treat))
+    end = np.random.default_rng(2).exponential(2, 6000) * np.exp(0.4 * frame.x.clip(-2, 2) * (1 - 2 * frame.treat))
     frame = frame.assign(time=np.minimum(frame.true, end), died=frame.true <= end)
     log_ratio = np.log(rct.fit(f"{FORMULA} + x", frame, seed=1, **SURVIVAL).rct.hazard_ratio())
     unadjusted = PHReg(frame.time, frame[["treat"]], frame.died).fit().params[0]

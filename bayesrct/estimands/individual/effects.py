@@ -13,6 +13,7 @@ from bayesrct.distributions.arguments import curve, is_prior, number
 from bayesrct.estimands.individual.normal import normal_effects
 from bayesrct.estimands.individual.observed import observed_effects
 from bayesrct.estimands.individual.units import ComparedUnits
+from bayesrct.models.sample import Sample
 from bayesrct.posterior.blocks import fill_blocks, map_blocks
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question, require_linear, require_own_outcomes
@@ -92,7 +93,9 @@ def share_who_gain(
     Returns
     -------
     DataArray along `chain` and `draw`
-        Between 0 and 1. A positive average effect can go with a share well under a half.
+        Between 0 and 1. A positive average effect can go with a share well under a half. ``attrs["population"]`` says
+        whose share it is, and ``attrs["mean_effect"]`` is their average effect. With sites they are the trial's own
+        units, as for ``effect(of="sample")``.
 
     References
     ----------
@@ -109,16 +112,17 @@ def share_who_gain(
     units = _compared_units(fit, arm, shape)
     rng = fit.settings.rng(Stream.INDIVIDUAL_EFFECTS)
     draw_effects = _SHAPES[shape](units, _draw_rho(rho, units.draw_count, rng))
-    mass = fit.spec.mass[units.rows]
 
     def draw_shares(block: slice, own_rng: np.random.Generator) -> np.ndarray:
         effects = draw_effects(block, own_rng)
         gains = effects < threshold if lower_is_better else effects > threshold
-        return gains @ mass / mass.sum()
+        return gains @ units.mass / units.mass.sum()
 
     shares = map_blocks(draw_shares, count=units.draw_count, width=len(units.rows), rng=rng)
     values = np.concatenate(shares).reshape(*units.reported.coefficients.shape[:2], 1)
-    return fit.label(values, SAMPLE).rename("share_who_gain")
+    effect = np.atleast_3d(fit.draws_of("sample"))[..., units.arm - 1].mean()
+    named = {"population": Sample.of(fit.spec).population, "mean_effect": float(effect)}
+    return fit.label(values, SAMPLE).rename("share_who_gain").assign_attrs(named)
 
 
 def _compared_units(fit: Fit, arm: object, shape: str) -> ComparedUnits:

@@ -31,7 +31,7 @@ def observed_effects(units: ComparedUnits, rho: np.ndarray) -> Work[np.ndarray]:
 def _cells(units: ComparedUnits, fitted: np.ndarray) -> list[Cell]:
     """One for each arm of each site. A site that lacks an arm takes its shape from the arm that it has."""
     y = units.y
-    weights = units.spec.mass[units.rows]
+    weights = units.mass
     term = units.spec.site_term
     site = np.zeros(len(y), int) if term is None else renumber(term.group.codes[units.rows])
     codes = renumber(2 * site + units.treated)

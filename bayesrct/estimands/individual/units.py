@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesrct.core.errors import NotApplicableError
 from bayesrct.core.limits import MAX_GROUP_DRAWS
+from bayesrct.design_based.blocks import Blocks
 from bayesrct.engines.draws import Draws
 from bayesrct.models.design.exposure import at_common_exposure
 from bayesrct.models.sample import Sample
@@ -31,6 +32,7 @@ class ComparedUnits:
         self.arm = arm
         self.rows = np.flatnonzero(np.isin(spec.arms.codes, (0, arm)))
         self.y = spec.y[self.rows]
+        self.mass = _standing_for_all(Sample.of(spec), arm)[self.rows]
         self.treated = spec.arms.codes[self.rows] > 0
         self.reported = fit.draws
         self.outcome_model = self._fit.draws
@@ -51,7 +53,7 @@ class ComparedUnits:
 
     def expected_effects_of(self, cells: np.ndarray) -> np.ndarray:
         """All draws of the mean expected effect in each cell, given the units' codes, as (draw, cell)."""
-        return self._changes.averaged(cells, self.spec.mass[self.rows]).at(self.reported.block(slice(None)))
+        return self._changes.averaged(cells, self.mass).at(self.reported.block(slice(None)))
 
     def residuals(self, block: slice) -> np.ndarray:
         """Some draws of each unit's residual in its own arm."""
@@ -66,6 +68,13 @@ class ComparedUnits:
         by_arm = covariate_predictions(fit.spec, fit.draws)
         in_own_arm = by_arm[self.rows, fit.spec.arms.codes[self.rows]]
         return in_own_arm.clip(fit.spec.y.min(), fit.spec.y.max())
+
+
+def _standing_for_all(sample: Sample, arm: int) -> np.ndarray:
+    """Each row's weight, where the units of this arm and the control stand for their stratum's other arms too."""
+    shares = Blocks.of(sample.assignment).shares
+    of_both = (shares[:, [0, arm]].sum(axis=1) / shares.sum(axis=1))[sample.assignment.strata]
+    return np.divide(sample.mass, of_both, out=np.zeros(len(of_both)), where=of_both > 0)
 
 
 def _posterior_mean(draws: Draws) -> Draws:
