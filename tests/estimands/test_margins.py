@@ -65,10 +65,14 @@ def test_log_normal_quantiles_are_those_of_the_weighted_moments_on_both_sides_of
 def test_a_prior_on_the_extensive_margin_shapes_the_split(arms):
     frame = exporters(arms=arms)
     plain = rct.fit("y ~ treat", frame, control=0, **HURDLE)
-    fit = rct.fit("y ~ treat", frame, control=0, priors={"extensive": rct.Prior("Normal", mu=0.1, sigma=0.03)}, **HURDLE)
+    fit = rct.fit(
+        "y ~ treat", frame, control=0, priors={"extensive": rct.Prior("Normal", mu=0.1, sigma=0.03)}, **HURDLE
+    )
 
     # Given the effects and the control mean, the chances are normal, so the posterior mean is a closed form.
-    given = np.column_stack([plain.rct.effect().values.reshape(4000, -1), plain["posterior"]["control_mean"].values.ravel()])
+    given = np.column_stack(
+        [plain.rct.effect().values.reshape(4000, -1), plain["posterior"]["control_mean"].values.ravel()]
+    )
     chances = plain.rct.margins()["chance"].values.reshape(4000, -1)
     covariance = np.cov(np.column_stack([chances, given]).T)
     precision = np.linalg.inv(covariance)[: arms - 1, : arms - 1]

@@ -41,8 +41,8 @@ def quantile_effects(
         The trial's effect, which with sites is the mean of the sites' effects over their population; each site's,
         partially pooled; or that of a site drawn afresh.
     shape : {None, "lognormal"}
-        For a hurdle, ``"lognormal"`` takes the quantiles from the model's own shape. They are then sharper, and follow
-        your priors, but are wrong if that shape is.
+        For a hurdle, ``"lognormal"`` takes each arm's nonzero outcomes as log-normal. The quantiles are then sharper,
+        and follow a prior on the effect, but are wrong if that shape is.
     quantiles : number or list, optional
         Another name for `q`.
 
