@@ -178,7 +178,7 @@ def _pooled_logs(fit: Fit, common: CommonRatio, of: str) -> np.ndarray:
         mean = pooled.quantiles(ranks_of(by_design[:, arm])) + average[:, arm] - by_design[:, arm]
         priors = pooled.site_priors(mean, rng)
         if of == "new_site":
-            by_arm.append(rng.normal(mean, priors.sd))
+            by_arm.append(rng.normal(mean, np.sqrt(priors.variance.mean(axis=1))))
         else:
             own_share = priors.variance / (priors.variance + variance)
             centre = priors.centre + own_share * (own - priors.centre)

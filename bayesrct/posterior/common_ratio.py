@@ -93,7 +93,8 @@ class CommonRatio:
             sums.append(np.maximum(own, 0) * alone[site, 1:])
             scores = np.vstack([derived.scores[site].reshape(-1, len(steps)), unseen])
             errors.append(scores @ (stepped - own[:, None]) / _STEP)
-        return _with_half_events(*np.stack(sums, axis=1), errors)
+        treated, control = np.stack(sums, axis=1)
+        return _with_half_events(treated, control, errors)
 
     def _sums(self, above: np.ndarray, centre: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
         """The ratio's numerator and denominator, as (2, ..., treated arm), from the shares above (..., arm, point).

@@ -92,6 +92,18 @@ def test_large_sites_keep_the_odds_ratios_of_their_own_tables():
     assert np.log(fit.rct.odds_ratio(of="sites")).mean(SAMPLE).values == pytest.approx(wanted.to_numpy(), abs=0.03)
 
 
+def test_a_new_site_s_odds_ratio_varies_as_the_sites_do_and_follows_a_prior_on_the_effect():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"treat": np.arange(30_000) % 2, "site": np.arange(30_000) // 1000})
+    log_ratios = 0.5 + 0.4 * special.ndtri((np.arange(30) + 0.5) / 30)
+    frame["y"] = np.searchsorted([-1, 0, 1], frame.treat * log_ratios[frame.site] + rng.logistic(size=30_000))
+    fit = rct.fit("y ~ treat + (1 + treat | site)", frame, family="ordinal", seed=1)
+    new_site = np.log(fit.rct.odds_ratio(of="new_site"))
+    assert [new_site.mean(), new_site.std()] == pytest.approx([0.5, 0.4], abs=0.07)
+    sceptic = fit.rct.with_prior(rct.Prior("Normal", mu=0, sigma=0.001))
+    assert np.log(sceptic.rct.odds_ratio(of="new_site")).mean() == pytest.approx(0, abs=0.07)
+
+
 def test_category_effects_are_the_differences_in_shares_though_odds_are_not_proportional(fit):
     frame = patients()
     shares = pd.crosstab(frame.treat, frame.health, normalize="index", dropna=False).to_numpy()

@@ -122,7 +122,7 @@ def _residuals(y: np.ndarray, covariates: np.ndarray, cells: np.ndarray) -> np.n
 def _probability_of_staying(stays: np.ndarray, levels: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """`scores` has the outcome's column first, and then the covariates'."""
     of_covariates = scores[:, 1:].any(axis=0)
-    covariate_sd = np.full(len(of_covariates), _SLOPE_SD / np.sqrt(max(of_covariates.sum(), 1)))
+    covariate_sd = np.full(len(of_covariates), _SLOPE_SD / np.sqrt(max(int(of_covariates.sum()), 1)))
     prior_sd = np.r_[np.full(levels.shape[1], _LEVEL_SD), _SLOPE_SD, covariate_sd]
     x = np.hstack([levels, scores])
     fit = fit_link(x, 1.0 * stays, LOGIT, size=np.ones(len(x)), penalty=prior_sd**-2, start=np.zeros(x.shape[1]))
