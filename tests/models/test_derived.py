@@ -44,6 +44,15 @@ def test_the_covariance_of_two_columns_is_that_of_their_arms_means():
     np.testing.assert_allclose(derived.average(derived.shares).covariance[2:, 2:], wanted)
 
 
+def test_sites_of_one_cluster_in_each_arm_have_the_error_of_pairs():
+    frame = households(40, n=10)
+    derived = estimate(
+        sample_of("y ~ treat + (1 + treat | site)", frame, cluster="village")[0], frame[["y"]].to_numpy()
+    )
+    differences = frame.groupby(["site", "treat"]).y.mean().unstack().diff(axis=1)[1]
+    assert derived.average(derived.shares).se[1] == pytest.approx(differences.sem(), rel=0.02)
+
+
 def test_a_table_of_counts_has_the_errors_of_its_people():
     table = pd.DataFrame({"treat": [0, 1], "events": [12, 20], "n": [40, 50]})
     sample, _ = sample_of("p(events, n) ~ treat", table, family="binomial")

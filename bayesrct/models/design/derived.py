@@ -50,13 +50,18 @@ class Derived:
 
     def average(self, weights: np.ndarray) -> Estimates:
         """The sum of these very sites under weights (site, estimand), flattened. Its df are Satterthwaite's."""
-        scores = [own * weight[:, None] for own, weight in zip(self.scores, weights, strict=True)]
+        value = np.einsum("se,sec->ec", weights, self.value)
+        # A site with one unit in an arm shows no error of its own. As for a pair, its distance from the mean stands in.
+        distances = (self.value - value) * (self.df == 0)[..., None]
+        scores = [
+            np.concatenate([own, distance[None]]) * weight[:, None]
+            for own, distance, weight in zip(self.scores, distances, weights, strict=True)
+        ]
         stacked = np.concatenate(scores).reshape(-1, self.value[0].size)
         variances = np.array([(own**2).sum(axis=0) for own in scores])
         # Where nothing varies, the sites count by their weights.
         variances = np.where(variances.any(axis=0), variances, weights[..., None] ** 2)
         df = variances.sum(axis=0) ** 2 / (variances**2 / np.maximum(self.df[..., None], 1)).sum(axis=0)
-        value = np.einsum("se,sec->ec", weights, self.value)
         return Estimates(value=value.ravel(), covariance=stacked.T @ stacked, df=df.ravel())
 
 
