@@ -54,9 +54,7 @@ def dropout_by_arm(fit: Fit, terms: Terms, names: Names) -> list[Dropout]:
             shifts = (-room, room)
             extremes = interval = None
         else:
-            lower_bound, upper_bound, lower, upper = lee[arm]
-            # The bounds use no covariates, so the estimate may lie outside them.
-            estimate = np.clip(fit.spec.ols.estimates.value[arm + 1], lower_bound, upper_bound)
+            lower_bound, upper_bound, lower, upper, estimate = lee[arm]
             shifts = (min(-room, lower_bound - estimate), max(room, upper_bound - estimate))
             extremes = Range("", *(names.scale * np.array([lower_bound, estimate, upper_bound])))
             interval = Range("", *(names.scale * np.array([lower, estimate, upper])))
@@ -76,12 +74,12 @@ def dropout_by_arm(fit: Fit, terms: Terms, names: Names) -> list[Dropout]:
 
 
 def _lee_bounds(fit: Fit) -> np.ndarray | None:
-    """For each treated arm, the two bounds and the ends of their interval."""
+    """For each treated arm, the two bounds, the ends of their interval, and the estimate on their population."""
     try:
         found = bounds(fit)
     except NotApplicableError:
         return None
-    figures = np.column_stack([found[name] for name in ("lower_bound", "upper_bound", "lower", "upper")])
+    figures = np.column_stack([found[name] for name in ("lower_bound", "upper_bound", "lower", "upper", "estimate")])
     return figures if np.isfinite(figures).all() else None
 
 
