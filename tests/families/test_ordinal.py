@@ -41,18 +41,18 @@ def test_the_streptomycin_trial_has_its_known_odds_ratio(shared_csv):
 
 
 def test_the_effect_is_that_of_a_gaussian_fit_of_the_scores(fit):
-    half_range = rct.Prior("Normal", mu=0, sigma=np.ptp(patients()["score"]) / 2)
+    half_range = rct.Prior("Normal", mu=0, sigma=(len(LEVELS) - 1) / 2)
     gaussian = rct.fit("score ~ treat", patients(), priors={"treat": half_range}, seed=1)
     np.testing.assert_allclose(fit.rct.effect(), gaussian.rct.effect())
 
 
-def test_a_slope_matches_maximum_likelihood():
+def test_the_model_as_written_matches_maximum_likelihood():
     frame = patients()
     fit = rct.fit("health ~ treat + x", frame, family="ordinal", seed=1)
     expected = OrderedModel(frame.score, frame[["treat", "x"]], distr="logit").fit(method="bfgs", disp=False)
-    slope = fit.rct.summary().loc["x"]
-    assert slope["mean"] == pytest.approx(expected.params["x"], abs=0.02)
-    assert slope["sd"] == pytest.approx(expected.bse["x"], rel=0.05)
+    slopes = fit.rct.as_written()["posterior"]["coefficient"].sel(term=["treat", "x"])
+    assert slopes.mean(SAMPLE).values == pytest.approx(expected.params[:2].to_numpy(), abs=0.02)
+    assert slopes.std(SAMPLE).values == pytest.approx(expected.bse[:2].to_numpy(), rel=0.05)
     assert fit.rct.with_log_likelihood()["log_likelihood"]["outcome"].sum("row").max() == pytest.approx(
         expected.llf, abs=0.5
     )
@@ -139,7 +139,7 @@ def test_strata_of_unequal_shares_do_not_leak_into_the_odds_ratio():
     score = np.searchsorted([0, 1, 2], 2 * is_high + rng.logistic(size=2000))
     frame = pd.DataFrame({"score": score, "treat": treat, "stratum": stratum})
     fit = rct.fit("score ~ treat", frame, strata="stratum", family="ordinal", seed=1, chains=2)
-    assert fit["posterior"]["coefficient"].sel(term="treat").mean() > 0.4
+    assert fit.rct.as_written()["posterior"]["coefficient"].sel(term="treat").mean() > 0.4
     assert abs(np.log(fit.rct.odds_ratio()).mean()) < 0.2
 
 

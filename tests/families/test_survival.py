@@ -111,13 +111,13 @@ def test_every_draw_of_the_curves_falls_and_has_the_effect_as_its_area_under_any
     assert abs(area - hopeful.rct.effect()).max() < 0.1 * fit.rct.effect().std()
 
 
-def test_a_slope_matches_cox_s():
+def test_the_model_as_written_matches_cox_s():
     frame = patients()
     fit = rct.fit(f"{FORMULA} + x", frame, seed=1, **SURVIVAL)
     cox = PHReg(frame.time, frame[["treat", "x"]], frame.died).fit()
-    summary = fit.rct.summary()
-    assert summary.loc["x", "mean"] == pytest.approx(cox.params[1], abs=0.02)
-    assert summary.loc["x", "sd"] == pytest.approx(cox.bse[1], rel=0.05)
+    slopes = fit.rct.as_written()["posterior"]["coefficient"].sel(term=["treat", "x"])
+    assert slopes.mean(SAMPLE).values == pytest.approx(cox.params, abs=0.02)
+    assert slopes.std(SAMPLE).values == pytest.approx(cox.bse, rel=0.05)
 
 
 def test_the_hazard_ratio_is_cox_s_though_the_hazards_cross(fit):
