@@ -1,15 +1,19 @@
-"""Ratios: of the arms' average outcomes, or of the odds or hazards in a family with a baseline."""
+"""Ratios: of the arms' average outcomes, of their odds, or of their hazards."""
 
 import numpy as np
 import xarray as xr
 
 from bayesrct.core.errors import NotApplicableError
 from bayesrct.core.streams import Stream
-from bayesrct.posterior.as_written import written_fit
+from bayesrct.design_based.random_errors import ranks_of
+from bayesrct.estimands.further_draws import pull_of_prior
+from bayesrct.models.design.pooling import pool
+from bayesrct.posterior.common_ratio import CommonRatio
 from bayesrct.posterior.fit import Fit
-from bayesrct.posterior.model_ratio import log_ratios
-from bayesrct.posterior.prediction import Outcomes, over_draws
+from bayesrct.posterior.given_effect import reported_draws
 from bayesrct.posterior.questions import Needs, question, require_family
+
+_STREAM = "common ratio"
 
 
 @question(Needs.WHOLE_FIT)
@@ -18,8 +22,8 @@ def risk_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
 
     Parameters
     ----------
-    of : {"effect", "compliers", "sites", "new_site"}
-        Whose effect: the average, the compliers', each site's, or a new site's.
+    of : {"effect", "sample", "compliers", "sites", "new_site"}
+        Whose effect: the average, that over the trial's own units, the compliers', each site's, or a new site's.
 
     Returns
     -------
@@ -36,8 +40,7 @@ def risk_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
     1.5
     """
     require_family(fit, "A risk ratio", lambda family: "risk_ratio" in family.ratios)
-    treated, control = arm_means(fit, of)
-    return (treated / control).rename("risk_ratio")
+    return _ratio(fit, "risk_ratio", of)
 
 
 @question(Needs.WHOLE_FIT)
@@ -48,16 +51,15 @@ def odds_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
 
     Parameters
     ----------
-    of : {"effect", "compliers", "sites", "new_site"}
-        Whose effect: the average, the compliers', each site's, or a new site's.
+    of : {"effect", "sample", "compliers", "sites", "new_site"}
+        Whose effect: the average, that over the trial's own units, the compliers', each site's, or a new site's.
 
     Returns
     -------
     DataArray along `chain` and `draw`
-        One is no effect. Of a probability it is the marginal odds ratio, which with covariates or groups is nearer
-        to one than the exponential of the treatment's coefficient. Of an ordinal outcome it is that exponential: it
-        holds the covariates and groups fixed, is taken to be the same at every level, and ignores a prior on the
-        effect.
+        One is no effect. It is the marginal odds ratio, which compares whole arms. With covariates or groups it is
+        nearer to one than the exponential of a logit's coefficient. Of an ordinal outcome it is the ratio common to
+        all splits of the scale, or their weighted mean if they differ.
 
     References
     ----------
@@ -73,12 +75,7 @@ def odds_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
     True
     """
     require_family(fit, "An odds ratio", lambda family: "odds_ratio" in family.ratios)
-    if fit.spec.recorded is not None:
-        return _of_model(fit, of).rename("odds_ratio")
-    treated, control = arm_means(fit, of)
-    treated_odds = treated / (1 - treated)
-    control_odds = control / (1 - control)
-    return (treated_odds / control_odds).rename("odds_ratio")
+    return _ratio(fit, "odds_ratio", of)
 
 
 @question(Needs.WHOLE_FIT)
@@ -87,8 +84,8 @@ def rate_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
 
     Parameters
     ----------
-    of : {"effect", "compliers", "sites", "new_site"}
-        Whose effect: the average, the compliers', each site's, or a new site's.
+    of : {"effect", "sample", "compliers", "sites", "new_site"}
+        Whose effect: the average, that over the trial's own units, the compliers', each site's, or a new site's.
 
     Returns
     -------
@@ -103,10 +100,9 @@ def rate_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
     1.5
     """
     require_family(fit, "A rate ratio", lambda family: "rate_ratio" in family.ratios)
-    treated, control = arm_means(fit, of)
     if fit.family.is_signed(fit.spec.y):
         raise NotApplicableError("A ratio says nothing of means that may be negative. Use effect().")
-    return (treated / control).rename("rate_ratio")
+    return _ratio(fit, "rate_ratio", of)
 
 
 @question(Needs.WHOLE_FIT)
@@ -117,20 +113,19 @@ def hazard_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
 
     Parameters
     ----------
-    of : {"effect", "sites", "new_site"}
-        Whose effect: the average, each site's, or a new site's.
+    of : {"effect", "sample", "sites", "new_site"}
+        Whose effect: the average, that over the trial's own units, each site's, or a new site's.
 
     Returns
     -------
     DataArray along `chain` and `draw`
-        One is no effect, and below one the treatment delays the event. It holds the covariates and groups fixed, and
-        ignores a prior on the effect. If hazards are not proportional it is an average over time, which depends on the
-        length of follow-up; `effect` and `survival_curves` do not.
+        One is no effect, and below one the treatment delays the event. It compares whole arms: the covariates sharpen
+        it, and are not held fixed. Tied times are treated exactly. If hazards are not proportional it is an average
+        over time, which depends on the length of follow-up; `effect` and `survival_curves` do not.
 
     References
     ----------
-    Cox (1972), "Regression models and life-tables". Friedman (1982), "Piecewise exponential models for survival data
-    with covariates".
+    Cox (1972), "Regression models and life-tables".
 
     Examples
     --------
@@ -143,42 +138,49 @@ def hazard_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
     True
     """
     require_family(fit, "A hazard ratio", lambda family: "hazard_ratio" in family.ratios)
-    return _of_model(fit, of).rename("hazard_ratio")
+    return _ratio(fit, "hazard_ratio", of)
 
 
-def _of_model(fit: Fit, of: str) -> xr.DataArray:
-    """The ratio of a family with a baseline."""
+def _ratio(fit: Fit, name: str, of: str) -> xr.DataArray:
     effect = fit.draws_of(of)
-    found = log_ratios(fit.spec, written_fit(fit).draws, fit.settings.rng(Stream.NEW_SITE))
-    log_ratio = {"effect": found.average, "sites": found.sites, "new_site": found.new_site}.get(of)
-    if log_ratio is None:
+    is_of_means = fit.spec.recorded is None
+    if fit.spec.design is None or (is_of_means and of != "new_site"):
+        control = fit.draws_of(of, "control_mean")
+        treated = effect + control
+        ratio = treated / control
+        return (ratio * (1 - control) / (1 - treated) if name == "odds_ratio" else ratio).rename(name)
+    if of == "compliers":
         raise NotApplicableError(f"This ratio is of the effect of assignment, and takes no of={of!r}. Use effect().")
-    return effect.copy(data=np.exp(log_ratio[..., 1:]).reshape(effect.shape))
+    common = CommonRatio.of(fit.spec, name)
+    if of in ("effect", "sample"):
+        logs = common.log_draws(reported_draws(fit, of), fit.settings.rng(_STREAM), of)
+    else:
+        logs = _pooled_logs(fit, common, of)
+    return effect.copy(data=np.exp(logs).reshape(effect.shape)).rename(name)
 
 
-def arm_means(fit: Fit, of: str) -> tuple[xr.DataArray, xr.DataArray]:
-    """Draws of the mean outcome under treatment, and under control."""
-    control = fit.draws_of(of, "control_mean")
-    effect = fit.draws_of(of)
-    if of != "new_site" or fit.spec.design is None or not fit.family.bounds_mean(fit.spec.y):
-        return effect + control, control
-    means = _new_site_through_link(fit)
-    treated = effect.copy(data=means[..., 1:].reshape(effect.shape))
-    return treated, control.copy(data=means[..., 0])
+def _pooled_logs(fit: Fit, common: CommonRatio, of: str) -> np.ndarray:
+    """Draws of each site's log ratio, or of a new site's, with a last axis of treated arms.
 
-
-def _new_site_through_link(fit: Fit) -> np.ndarray:
-    """Draws of a new site's mean in each arm, which departs from the reported one as the family's sites do.
-
-    A ratio needs this: where sites' control means differ manyfold, their effects are not normal in outcome units.
+    The sites' own log ratios are pooled: where their control means differ manyfold, effects are not normal in outcome
+    units. Their mean goes with the average effect's ratio, and moves as far as the user's prior moves that.
     """
+    reported = reported_draws(fit)
+    without_prior = reported - np.pad(pull_of_prior(fit, reported[:, 1:]), ((0, 0), (1, 0)))
+    average, by_design = (common.log_draws(one, fit.settings.rng(_STREAM)) for one in (reported, without_prior))
     rng = fit.settings.rng(Stream.NEW_SITE)
-    average, new_site = over_draws(
-        fit.spec, written_fit(fit).draws, Outcomes.average, lambda block: block.new_site(rng)
-    )
-    control = np.atleast_3d(fit.draws_of("effect", "control_mean"))
-    treated = control + np.atleast_3d(fit.draws_of("effect"))
-    reported = np.concatenate([control, treated], axis=-1)
-    link = fit.family.link
-    departure = link.apply(new_site) - link.apply(average)
-    return link.inverse(departure + link.apply(reported))
+    by_arm = []
+    for arm, (own, variance) in enumerate(zip(*map(np.transpose, common.logs_of_sites()), strict=True)):
+        if np.isinf(variance).all():
+            raise NotApplicableError("No site has an event in this arm or its control, so none has a ratio.")
+        # A log ratio's size does not go with the SD of its site's outcomes.
+        pooled = pool(own, variance, outcome_sd=np.ones(len(own)))
+        mean = pooled.quantiles(ranks_of(by_design[:, arm])) + average[:, arm] - by_design[:, arm]
+        priors = pooled.site_priors(mean, rng)
+        if of == "new_site":
+            by_arm.append(rng.normal(mean, np.sqrt(priors.variance.mean(axis=1))))
+        else:
+            own_share = priors.variance / (priors.variance + variance)
+            centre = priors.centre + own_share * (own - priors.centre)
+            by_arm.append(rng.normal(centre, np.sqrt((1 - own_share) * priors.variance)))
+    return np.stack(by_arm, axis=-1)

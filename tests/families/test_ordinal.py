@@ -41,23 +41,67 @@ def test_the_streptomycin_trial_has_its_known_odds_ratio(shared_csv):
 
 
 def test_the_effect_is_that_of_a_gaussian_fit_of_the_scores(fit):
-    half_range = rct.Prior("Normal", mu=0, sigma=np.ptp(patients()["score"]) / 2)
+    half_range = rct.Prior("Normal", mu=0, sigma=(len(LEVELS) - 1) / 2)
     gaussian = rct.fit("score ~ treat", patients(), priors={"treat": half_range}, seed=1)
     np.testing.assert_allclose(fit.rct.effect(), gaussian.rct.effect())
 
 
-def test_the_odds_ratio_and_a_slope_match_maximum_likelihood():
+def test_the_model_as_written_matches_maximum_likelihood():
     frame = patients()
     fit = rct.fit("health ~ treat + x", frame, family="ordinal", seed=1)
     expected = OrderedModel(frame.score, frame[["treat", "x"]], distr="logit").fit(method="bfgs", disp=False)
-    assert np.log(fit.rct.odds_ratio()).mean() == pytest.approx(expected.params["treat"], abs=0.02)
-    slope = fit.rct.summary().loc["x"]
-    assert slope["mean"] == pytest.approx(expected.params["x"], abs=0.02)
-    assert slope["sd"] == pytest.approx(expected.bse["x"], rel=0.05)
+    slopes = fit.rct.as_written()["posterior"]["coefficient"].sel(term=["treat", "x"])
+    assert slopes.mean(SAMPLE).values == pytest.approx(expected.params[:2].to_numpy(), abs=0.02)
+    assert slopes.std(SAMPLE).values == pytest.approx(expected.bse[:2].to_numpy(), rel=0.05)
     assert fit.rct.with_log_likelihood()["log_likelihood"]["outcome"].sum("row").max() == pytest.approx(
         expected.llf, abs=0.5
     )
     assert 0 < fit.rct.share_who_gain(rho=0.8).mean() < 0.5
+
+
+def test_a_covariate_sharpens_the_marginal_odds_ratio_and_is_not_held_fixed():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"treat": np.arange(2000) % 2, "x": rng.normal(size=1000).repeat(2)})
+    frame["score"] = np.searchsorted([-2, 0, 2], 2 * frame.x + frame.treat + rng.logistic(size=2000))
+    marginal = OrderedModel(frame.score, frame[["treat"]], distr="logit").fit(method="bfgs", disp=False)
+    log_odds_ratio = np.log(rct.fit("score ~ treat + x", frame, family="ordinal", seed=1).rct.odds_ratio())
+    assert log_odds_ratio.mean() == pytest.approx(marginal.params["treat"], abs=0.02)
+    assert log_odds_ratio.std() < 0.8 * marginal.bse["treat"]
+
+
+def test_a_yes_or_no_over_three_waves_has_one_odds_ratio_in_both_families():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"id": np.arange(400).repeat(3), "wave": np.tile([1, 2, 3], 400)})
+    frame["treat"] = frame.id % 2
+    frame["y"] = 1 * (rng.logistic(size=1200) < 2 * frame.treat - 1 + 2.5 * rng.normal(size=400)[frame.id])
+    of_table = special.logit(frame.groupby("treat").y.mean()).diff()[1]
+    binary, ordinal = (
+        np.log(rct.fit("y ~ treat", frame, unit="id", time="wave", family=family, seed=1).rct.odds_ratio())
+        for family in ("bernoulli", "ordinal")
+    )
+    assert [binary.mean(), ordinal.mean()] == pytest.approx([of_table, of_table], abs=0.02)
+    assert ordinal.std() == pytest.approx(binary.std().item(), rel=0.05)
+
+
+def test_large_sites_keep_the_odds_ratios_of_their_own_tables():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"treat": np.arange(12_000) % 2, "site": np.arange(12_000) // 3000})
+    frame["y"] = 1 * (rng.logistic(size=12_000) < frame.treat * (frame.site - 1) - frame.site / 2)
+    wanted = special.logit(frame.groupby(["site", "treat"]).y.mean().unstack()).diff(axis=1)[1]
+    fit = rct.fit("y ~ treat + (1 + treat | site)", frame, family="ordinal", seed=1)
+    assert np.log(fit.rct.odds_ratio(of="sites")).mean(SAMPLE).values == pytest.approx(wanted.to_numpy(), abs=0.03)
+
+
+def test_a_new_site_s_odds_ratio_varies_as_the_sites_do_and_follows_a_prior_on_the_effect():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"treat": np.arange(30_000) % 2, "site": np.arange(30_000) // 1000})
+    log_ratios = 0.5 + 0.4 * special.ndtri((np.arange(30) + 0.5) / 30)
+    frame["y"] = np.searchsorted([-1, 0, 1], frame.treat * log_ratios[frame.site] + rng.logistic(size=30_000))
+    fit = rct.fit("y ~ treat + (1 + treat | site)", frame, family="ordinal", seed=1)
+    new_site = np.log(fit.rct.odds_ratio(of="new_site"))
+    assert [new_site.mean(), new_site.std()] == pytest.approx([0.5, 0.4], abs=0.07)
+    sceptic = fit.rct.with_prior(rct.Prior("Normal", mu=0, sigma=0.001))
+    assert np.log(sceptic.rct.odds_ratio(of="new_site")).mean() == pytest.approx(0, abs=0.07)
 
 
 def test_category_effects_are_the_differences_in_shares_though_odds_are_not_proportional(fit):
@@ -95,7 +139,7 @@ def test_strata_of_unequal_shares_do_not_leak_into_the_odds_ratio():
     score = np.searchsorted([0, 1, 2], 2 * is_high + rng.logistic(size=2000))
     frame = pd.DataFrame({"score": score, "treat": treat, "stratum": stratum})
     fit = rct.fit("score ~ treat", frame, strata="stratum", family="ordinal", seed=1, chains=2)
-    assert fit["posterior"]["coefficient"].sel(term="treat").mean() > 0.4
+    assert fit.rct.as_written()["posterior"]["coefficient"].sel(term="treat").mean() > 0.4
     assert abs(np.log(fit.rct.odds_ratio()).mean()) < 0.2
 
 
