@@ -12,6 +12,7 @@ import bayesrct as rct
 from bayesrct.posterior import record, schema
 from tests.answers import answers, results
 from tests.core.test_process import output, start
+from tests.saved import write_format_2
 from tests.saved.write_format_1 import RESULTS, questions, released_summary
 from tests.trials import firms, households
 
@@ -245,3 +246,25 @@ def test_zeroed_text_in_the_first_format_is_refused_and_does_not_hang(start, tmp
     (tmp_path / "damaged.nc").write_bytes(zeroed(whole, start, 512))
     with pytest.raises(rct.InputError, match="damaged"):
         rct.load(tmp_path / "damaged.nc")
+
+
+@pytest.mark.filterwarnings("ignore::bayesrct.ConvergenceWarning")
+@pytest.mark.parametrize("name", write_format_2.RESULTS)
+def test_the_second_format_opens_with_its_stored_draws_and_answers_every_question(name, tmp_path):
+    path = SAVED / f"format_2_{name}.nc"
+    result = rct.load(path)
+    now = write_format_2.questions(result)
+    for question, answer in json.loads(path.with_suffix(".json").read_text()).items():
+        np.testing.assert_allclose(np.ravel(now[question]).astype(float), answer, rtol=1e-8, err_msg=question)
+    for group, stored in xr.load_datatree(path, engine="h5netcdf").children.items():
+        if "draw" in stored.dims and group != "design_model":
+            assert all(result[group].variables[key].identical(values) for key, values in stored.variables.items())
+    found = answers(result)
+    assert not any(str(found[question]).startswith("refused") for question in ("summary", "with_prior", "effect"))
+    rct.save(result, tmp_path / "again.nc")
+    xr.testing.assert_identical(rct.load(tmp_path / "again.nc"), result)
+
+
+def test_an_old_fit_with_sites_gains_the_average_over_its_units():
+    fit = rct.load(SAVED / "format_2_sites.nc")
+    np.testing.assert_allclose(fit.rct.effect(of="sample"), fit.rct.site_effects().mean("site"))

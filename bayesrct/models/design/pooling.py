@@ -23,7 +23,7 @@ from bayesrct.models.scales import spread_of_effects
 from bayesrct.models.specification import DesignEstimates
 
 # No theory fixes these three. They are a compromise between designs in which effects go with the sites' SDs and designs
-# in which they don't, and tests/models/design/test_pooling.py has a case that fails without each.
+# in which they don't, and tests/models/test_hierarchy.py has a case that fails without each.
 # With v the variance of the logs of the sites' SDs, slope_sd / sd is half-Cauchy with a median of this over 1 + v. The
 # further apart the SDs, the more a slope would let the noisiest site move the mean, and the more evidence it needs.
 SLOPE_RATIO = 0.5
@@ -187,7 +187,9 @@ class Pooled:
         normals = rng.standard_normal((len(mean), 3))
         normals[:, 0] = (mean - self.means[case]) / self.errors[case]
         slopes = (self.given.mean[case] + np.matvec(root, normals))[:, 1:]
-        variance = self.noise.between(self.sd[case], self.slope_sd[case])
+        # Spread over the cell of the grid, so that the SD has no steps.
+        in_cell = (_SD_GRID[1] / _SD_GRID[0]) ** (rng.random(len(case)) - 0.5)
+        variance = self.noise.between(in_cell * self.sd[case], in_cell * self.slope_sd[case])
         sd = np.sqrt(variance.mean(axis=1) + slopes[:, 0] ** 2 * self.noise.columns[:, 0].var())
         return SitePriors(sd=sd, centre=mean[:, None] + slopes @ self.noise.columns.T, variance=variance)
 

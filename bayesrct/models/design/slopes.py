@@ -13,6 +13,7 @@ from bayesrct.design_based.blocks import Blocks
 from bayesrct.design_based.components import Components
 from bayesrct.design_based.groups import renumber, sum_by, with_singles
 from bayesrct.design_based.regression import COLLINEAR, Regression
+from bayesrct.design_based.variance import PRIOR_VARIANCE
 from bayesrct.models.design.estimates import Analysis, SiteEstimates
 from bayesrct.models.design.pooling import relative_sds
 from bayesrct.models.sample import Sample
@@ -94,15 +95,16 @@ def _covariance(
 ) -> tuple[np.ndarray, float]:
     """The robust covariance, and its degrees of freedom.
 
-    A few units can't show the covariance of many slopes. So the one of equal variances counts as a unit for each slope,
-    as the weakest proper inverse-Wishart prior does.
+    A few units can't show the covariance of many slopes. So it is drawn towards the one of equal variances, as far as
+    its own noise outweighs what a variance is taken to stray by (Ledoit and Wolf 2004).
     """
     within = sample.within / noise**2
     units = sample.assignment.clusters
     pooled = Components.of(residuals, size=sample.size, within=within, units=units, levels=blocks.variance_levels())
     if not pooled.between + pooled.inside > (COLLINEAR * sample.sd()) ** 2:
         return sample.sd() ** 2 * pooled.design_factors(influence)[1], pooled.df
-    pooled_share = influence.shape[1] / (influence.shape[1] + pooled.df)
+    noise_of_robust = 2 * influence.shape[1] / pooled.df
+    pooled_share = noise_of_robust / (noise_of_robust + PRIOR_VARIANCE)
     robust = regression.score_covariance(influence, residuals, within)
     return (1 - pooled_share) * robust + pooled_share * pooled.covariance(influence), pooled.df
 
