@@ -131,7 +131,7 @@ class Family:
 
     def outcome_per_link(self, y: np.ndarray) -> float:
         """How far the mean of these outcomes moves for a small step on the scale of the link, over that step."""
-        return 1.0 if self.is_linear else float(self.link.slope(np.abs(y).mean()))
+        return 1.0 if self.is_linear else float(self.link.slope(np.abs(y).mean(keepdims=True))[0])
 
     def control_mean_prior(self, y: np.ndarray, arms: np.ndarray) -> Default:
         """The default prior of the control arm's mean, in outcome units."""

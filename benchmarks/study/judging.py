@@ -13,14 +13,14 @@ from scipy import special, stats
 
 import bayesrct as rct
 from bayesrct.core.process import ignore_warnings
-from bayesrct.engines.draws import Settings
 from bayesrct.distributions.mixture import Mixture
+from bayesrct.engines.draws import Settings
 from bayesrct.models.scales import sd_of_effects
 from bayesrct.posterior.sampling import sample
 
 LEAST_COVERAGE = 0.93
 MOST_BIAS = 0.15
-# An average's RMSE and width, over those of the best simple alternative. A site's RMSE must be below its own estimate's.
+# An average's RMSE and width, over the best simple alternative's. A site's RMSE must be below its own estimate's.
 MOST_ERROR = 1.35
 MOST_WIDTH = 1.6
 RIVALS = ("design", "written", "size")

@@ -95,11 +95,11 @@ class Analysis:
         found = {}
         for site, (rows, regression) in enumerate(zip(self.rows, self.regressions, strict=True)):
             if (covariates := self._covariates[site]) is not None:
-                arms = regression.assignment.arms
-                relabelled = replace(regression.assignment, arms=np.where(arms == arms.min(), 0, arms))
+                codes = regression.assignment.arms
+                relabelled = replace(regression.assignment, arms=np.where(codes == codes.min(), 0, codes))
                 other = DesignRegression(regression.y, regression.within, relabelled, covariates, summed=True)
                 if other.comparable(0).any():
-                    found[site] = self._estimate(rows, other, self.borrows[site], reference=arms.min())
+                    found[site] = self._estimate(rows, other, self.borrows[site], reference=codes.min())
             elif regression.comparable(0).any():
                 found[site] = self._estimate(rows, regression, self.borrows[site])
         compared = np.concatenate([site.quantity for site in found.values()])

@@ -52,8 +52,12 @@ def slope_estimates(
     regression = Regression(compared, weights=weights, size=sample.size, clusters=blocks.error_clusters())
     influence = weights[:, None] * regression.basis
 
-    shrunk = np.array([column.ridge is not None for column in sample.columns])[free] & ~of_strata
-    residuals, spent = _residuals(sample, blocks, inside, shrunk, weights)
+    y, x_inside = inside[:, 0], inside[:, 1:]
+    levels = blocks.variance_levels()
+    plain = Regression(x_inside, weights=weights, size=sample.size) if of_strata.any() else regression
+    spare = sample.size.sum() - levels.max() - 1 - plain.basis.shape[1]
+    # With more slopes than units there are no residuals, and the outcome's own variance is a weak guess at theirs.
+    residuals = _enlarged_residuals(plain, y) if spare >= _FEWEST_DF else y
     covariance, df = _covariance(sample, blocks, regression, influence * noise[:, None], residuals / noise, noise)
     root = np.linalg.cholesky(covariance)
     table = (sample.size[:, None] * influence).T @ np.column_stack([sample.y - sample.y.mean(), x])
@@ -61,28 +65,27 @@ def slope_estimates(
 
     by_site = [(analysis.rows[at], sample.size[analysis.rows[at], None] * one.influence) for at, one in sites.items()]
     within = weights**2 @ (sample.within * (sample.assignment.clusters < 0))
+    shrunk = np.array([column.ridge is not None for column in sample.columns])[free] & ~of_strata
+    if shrunk.any():
+        # The design's own errors are those of its shrunk regression.
+        penalty = ridge_penalty(x_inside, y, shrunk, levels=levels, weights=weights, blocks=blocks)
+        residuals = _enlarged_residuals(Regression(x_inside, weights=weights, size=sample.size, penalty=penalty), y)
     totals = _totals(sample, weights[:, None] * np.column_stack([residuals, inside]))
     squares = totals.T @ totals
     squares[:2, :2] += within
     return SlopeEstimates(
         value=table[:, 0],
         x=table[:, 1:],
-        df=max(df * (1 - spent / sample.size.sum()), _FEWEST_DF),
+        df=max(df * spare / (spare + plain.basis.shape[1] or 1), _FEWEST_DF),
         imbalance=np.vstack([own.T @ x[rows] for rows, own in by_site]),
         loading=np.vstack([own.T @ regression.basis[rows] for rows, own in by_site]) @ root,
         squares=squares[1:, 1:] / (squares[0, 0] or np.inf),
     )
 
 
-def _residuals(
-    sample: Sample, blocks: Blocks, inside: np.ndarray, shrunk: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, float]:
-    """Of the first column on the others, enlarged as in HC2; and the degrees of freedom that the slopes spend."""
-    y, x = inside[:, 0], inside[:, 1:]
-    penalty = ridge_penalty(x, y, shrunk, levels=blocks.variance_levels(), weights=weights, blocks=blocks)
-    regression = Regression(x, weights=weights, size=sample.size, penalty=penalty)
-    leverage = regression.leverage()
-    return regression.residuals(y) / np.sqrt(np.maximum(1 - leverage, COLLINEAR)), float(sample.size @ leverage)
+def _enlarged_residuals(regression: Regression, y: np.ndarray) -> np.ndarray:
+    """As in HC2."""
+    return regression.residuals(y) / np.sqrt(np.maximum(1 - regression.leverage(), COLLINEAR))
 
 
 def _covariance(

@@ -107,7 +107,7 @@ def _coefficient(column: Column, spec: Specification) -> PriorInForce:
 def _span(spec: Specification) -> float:
     """The range of an outcome that has bounds: a probability, two values, a rating, or a time up to a horizon."""
     if spec.recorded is not None:
-        return spec.recorded.horizon or float(np.ptp(spec.recorded.scores))
+        return spec.recorded.horizon or float(np.ptp(spec.recorded.values))
     if spec.is_of_estimates:
         return np.inf
     has_two_values = spec.size is None and np.isin(spec.y, [spec.y.min(), spec.y.max()]).all()
