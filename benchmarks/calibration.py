@@ -109,10 +109,10 @@ def sites_by_design(rng):
     relative = outcome_sd / np.sqrt(np.mean(outcome_sd**2))
     effect, control_mean, g, h = rng.normal(size=4)
     sd = rng.gamma(2, 1 / 4)
-    v = np.log(outcome_sd).var()
-    slope_sd = sd * abs(rng.standard_cauchy()) / (2 + 2 * v)
+    v = np.mean(np.log(relative) ** 2)
+    slope_sd = sd * abs(rng.standard_cauchy()) / (8 / 7 + v**2 / 4)
     of_noise = (
-        g * stats.zscore(outcome_sd) + h * (1 + v / 3) / np.sqrt(7) + np.sqrt(0.1) * relative * rng.normal(size=7)
+        g * stats.zscore(outcome_sd) + h * (1 + v / 5) / np.sqrt(7) + np.sqrt(0.1) * relative * rng.normal(size=7)
     )
     effects = rng.normal(effect, sd, 7) + slope_sd * of_noise
     control_means = rng.normal(control_mean, abs(rng.normal()), 7)

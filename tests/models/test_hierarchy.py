@@ -212,7 +212,7 @@ def thousandfold(rng):
 
 @pytest.mark.parametrize(
     ("constant", "without", "figure", "least"),
-    [("SLOPE_RATIO", 1e-9, "average", 0.85), ("NOISY_SITES_SHARE", 0, "sites", 0.93)],
+    [("FEW_SITES", 1e12, "average", 0.85), ("NOISY_SITES_SHARE", 0, "sites", 0.93)],
 )
 def test_effects_in_proportion_to_the_sds_are_covered_only_with_each_term(
     constant, without, figure, least, monkeypatch
@@ -220,6 +220,16 @@ def test_effects_in_proportion_to_the_sds_are_covered_only_with_each_term(
     assert replicate(in_proportion)[figure] >= least
     monkeypatch.setattr(pooling, constant, without)
     assert replicate(in_proportion)[figure] < least
+
+
+def test_without_allowing_for_few_sites_a_handful_of_like_ones_would_give_a_far_wider_average(monkeypatch):
+    def interval():
+        pooled = pool(np.array([0.1, 0.5, 0.3, 0.2]), np.full(4, 0.04), outcome_sd=np.array([1, 1.1, 0.9, 1.05]))
+        return np.ptp(pooled.quantiles(np.array([0.025, 0.975])))
+
+    allowed = interval()
+    monkeypatch.setattr(pooling, "FEW_SITES", 0)
+    assert interval() > 1.5 * allowed
 
 
 def test_allowing_for_unseen_sites_covers_more_of_the_averages_of_effects_in_proportion(monkeypatch):
@@ -232,5 +242,5 @@ def test_a_wider_prior_on_the_slope_would_let_the_noisiest_sites_move_the_averag
     error = replicate(thousandfold)["error"]
     by_precision = np.sum(1 / (0.5**2 + (np.geomspace(1, 1000, 10) / 25) ** 2)) ** -0.5
     assert error < 1.35 * by_precision
-    monkeypatch.setattr(pooling, "SLOPE_RATIO", 5.0)
+    monkeypatch.setattr(pooling, "UNEQUAL_SDS", 0)
     assert replicate(thousandfold)["error"] > 1.35 * by_precision

@@ -22,13 +22,14 @@ from bayesrct.distributions.distribution import Distribution
 from bayesrct.models.scales import spread_of_effects
 from bayesrct.models.specification import DesignEstimates
 
-# No theory fixes these three. They are a compromise between designs in which effects go with the sites' SDs and designs
+# No theory fixes these four. They are a compromise between designs in which effects go with the sites' SDs and designs
 # in which they don't, and tests/models/test_hierarchy.py has a case that fails without each.
-# With v the variance of the logs of the sites' SDs, slope_sd / sd is half-Cauchy with a median of this over 1 + v. The
-# further apart the SDs, the more a slope would let the noisiest site move the mean, and the more evidence it needs.
-SLOPE_RATIO = 0.5
-# `unseen` is 1 + v times this, over the root of the number of sites. Skewed SDs understate the error of their own mean.
-UNSEEN_SITES = 1 / 3
+# Let v be the mean squared log of the sites' relative SDs. The prior of slope_sd / sd is half-Cauchy, with a median of
+# 1 / (FEW_SITES / K + UNEQUAL_SDS * v²). With few sites, or very unequal SDs, a slope costs the mean much precision.
+FEW_SITES = 8.0
+UNEQUAL_SDS = 0.25
+# `unseen` is 1 + v times this, over the root of K. Skewed SDs understate the error of their own mean.
+UNSEEN_SITES = 0.2
 # The variance of the term in u, in a site of average noise, over that of the slope.
 NOISY_SITES_SHARE = 0.1
 
@@ -67,12 +68,13 @@ class NoiseTerms:
         """The SDs may be in any unit."""
         sites = len(outcome_sd)
         if outcome_sd.std() <= 1e-9 * outcome_sd.mean():
-            return cls(np.zeros((sites, 2)), np.zeros(sites), SLOPE_RATIO)
+            return cls(np.zeros((sites, 2)), np.zeros(sites), 1.0)
         relative = outcome_sd / np.sqrt(np.mean(outcome_sd**2))
         score = (relative - relative.mean()) / relative.std()
-        v = float(np.log(relative).var())
+        v = float(np.mean(np.log(relative) ** 2))
         unseen = np.full(sites, (1 + UNSEEN_SITES * v) / np.sqrt(sites))
-        return cls(np.column_stack([score, unseen]), np.sqrt(NOISY_SITES_SHARE) * relative, SLOPE_RATIO / (1 + v))
+        ratio = 1 / (FEW_SITES / sites + UNEQUAL_SDS * v**2)
+        return cls(np.column_stack([score, unseen]), np.sqrt(NOISY_SITES_SHARE) * relative, ratio)
 
     def between(self, sd: np.ndarray, slope_sd: np.ndarray) -> np.ndarray:
         """Each site's variance around its own prediction, as (case, site)."""
