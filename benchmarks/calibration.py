@@ -110,7 +110,7 @@ def sites_by_design(rng):
     effect, control_mean, g, h = rng.normal(size=4)
     sd = rng.gamma(2, 1 / 4)
     v = np.mean(np.log(relative) ** 2)
-    slope_sd = sd * abs(rng.standard_cauchy()) / (8 / 7 + v**2 / 4)
+    slope_sd = sd * abs(rng.standard_cauchy()) / (10 / 7 + v**2 / 4)
     of_noise = (
         g * stats.zscore(outcome_sd) + h * (1 + v / 5) / np.sqrt(7) + np.sqrt(0.1) * relative * rng.normal(size=7)
     )

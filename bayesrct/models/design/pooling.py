@@ -26,21 +26,23 @@ from bayesrct.models.specification import DesignEstimates
 # in which they don't, and tests/models/test_hierarchy.py has a case that fails without each.
 # Let v be the mean squared log of the sites' relative SDs. The prior of slope_sd / sd is half-Cauchy, with a median of
 # 1 / (FEW_SITES / K + UNEQUAL_SDS * v²). With few sites, or very unequal SDs, a slope costs the mean much precision.
-FEW_SITES = 8.0
+FEW_SITES = 10.0
 UNEQUAL_SDS = 0.25
 # `unseen` is 1 + v times this, over the root of K. Skewed SDs understate the error of their own mean.
 UNSEEN_SITES = 0.2
 # The variance of the term in u, in a site of average noise, over that of the slope.
 NOISY_SITES_SHARE = 0.1
 
+# Of the two shapes of Chung and others (2013), this one leaves fewer sites outside their intervals.
+_SD_SHAPE = 3.0
 _SD_GRID = np.geomspace(0.004, 8, 24)
 # From one ratio of the grid to the next.
 _RATIO_STEP = 1.8
 
 
 def site_sd_prior(typical: float) -> Distribution:
-    """A gamma of shape two keeps the SD off zero, where a few sites would often put it (Chung and others 2013)."""
-    return Distribution("Gamma", {"alpha": 2.0, "beta": 2 / typical})
+    """A gamma keeps the SD off zero, where a few sites would often put it (Chung and others 2013)."""
+    return Distribution("Gamma", {"alpha": _SD_SHAPE, "beta": _SD_SHAPE / typical})
 
 
 def relative_sds(design: DesignEstimates, sites: int) -> np.ndarray:
@@ -224,7 +226,7 @@ def pool(estimate: np.ndarray, variance: np.ndarray, outcome_sd: np.ndarray, sha
     prior_sd = np.column_stack([np.full(len(sd), np.inf), slope_sd, slope_sd])
     given = GivenSds.of(estimate, variance + share**2 * noise.between(sd, slope_sd), x, prior_sd)
     # The two priors, as densities of the logs.
-    log_prior = 2 * np.log(multiple) - 2 * multiple + np.log(ratio / (noise.ratio**2 + ratio**2))
+    log_prior = _SD_SHAPE * (np.log(multiple) - multiple) + np.log(ratio / (noise.ratio**2 + ratio**2))
     probability = special.softmax(given.log_likelihood + log_prior)
 
     kept = probability > 1e-5
