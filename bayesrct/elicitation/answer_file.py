@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bayesrct.core.errors import InputError
+from bayesrct.elicitation.about import read_about
 from bayesrct.elicitation.questions import Question
 
 FORMAT = "bayesrct stones"
@@ -27,10 +28,14 @@ class Answer:
 
 @dataclass(frozen=True)
 class AnswerFile:
-    """One expert's answers. `sitting` is random, and stays the same until the page is started again."""
+    """One expert's answers. `sitting` is random, and stays the same until the page is started again.
+
+    `about` is the effect that the page explained, if that is known.
+    """
 
     path: Path
     questionnaire: str
+    about: str | None
     expert: str
     group: str
     sitting: str
@@ -42,7 +47,7 @@ def fingerprint(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def blank_form(questionnaire: str, questions: list[Question]) -> dict[str, Any]:
+def blank_form(questionnaire: str, questions: list[Question], about: str | None) -> dict[str, Any]:
     """The file of an expert who has answered nothing."""
     answers = []
     for question in questions:
@@ -53,6 +58,7 @@ def blank_form(questionnaire: str, questions: list[Question]) -> dict[str, Any]:
         "version": VERSION,
         "questionnaire": questionnaire,
         "checksum": _checksum(questionnaire, answers),
+        "about": about,
         "expert": "",
         "group": "",
         "sitting": "",
@@ -79,6 +85,7 @@ def read_answer_file(path: Path) -> AnswerFile:
         file = AnswerFile(
             path=path,
             questionnaire=_text(content["questionnaire"]),
+            about=read_about(content.get("about")),
             expert=_text(content["expert"]),
             group=_text(content["group"]),
             sitting=_text(content["sitting"]),

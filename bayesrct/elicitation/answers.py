@@ -36,8 +36,8 @@ def read_stones(paths: Location | Iterable[Location]) -> Table:
     -------
     DataFrame
         A row for each `outcome`, `expert` and bin, with the expert's `group`, the bin's `lower` and `upper` edges in
-        the question's `units`, and its `stones`. An open end is infinite. Pass it to `rct.elicit`, with `outcome=` if
-        there were several questions.
+        the question's `units`, its `stones`, and the effect that the page was `about`. An open end is infinite. Pass it
+        to `rct.elicit`, with `outcome=` if there were several questions.
 
     Examples
     --------
@@ -144,8 +144,8 @@ def _sheet(files: list[AnswerFile]) -> Table:
             for (lower, upper), stones in zip(pairwise(answer.edges), answer.stones, strict=True):
                 lower = -np.inf if lower is None else float(lower)
                 upper = np.inf if upper is None else float(upper)
-                rows.append((answer.outcome, group, expert, lower, upper, int(stones), answer.units))
-    return Table(rows, columns=["outcome", "group", "expert", "lower", "upper", "stones", "units"])
+                rows.append((answer.outcome, group, expert, lower, upper, int(stones), answer.units, file.about))
+    return Table(rows, columns=["outcome", "group", "expert", "lower", "upper", "stones", "units", "about"])
 
 
 def _expert_labels(files: list[AnswerFile]) -> list[str]:

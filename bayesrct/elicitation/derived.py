@@ -47,6 +47,7 @@ def robust(prior: Any, weight: float = 0.1, *, sd: float | None = None) -> Elici
         mu=np.append(base.mu, base.mean()),
         sigma=np.append(base.sigma, vague_sd),
         alpha=np.append(base.alpha, 0),
+        about=getattr(prior, "about", None),
     )
 
 

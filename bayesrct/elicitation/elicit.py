@@ -28,7 +28,8 @@ def elicit(stones: Any, *, outcome: str | None = None) -> dict[Any, ElicitedPrio
         Long, with the columns `expert`, `lower`, `upper` and `stones`, where a blank or infinite edge is an open end.
         Or wide, with a row for each expert and a column for each bin, headed like `<-10`, `-10 to 0`, `0-5%` or `50+`.
         Either may have a column `group`. Numbers are taken as written: see `ElicitedPrior.percent_to`.
-        `rct.read_stones` returns such a sheet.
+        A column `about` says whether the experts were asked about the "effect" of the offer or the "compliers", and the
+        priors keep that. `rct.read_stones` returns such a sheet.
     outcome : str, optional
         Which rows to use, where the sheet's column `outcome` has several.
 
@@ -67,6 +68,7 @@ def elicit(stones: Any, *, outcome: str | None = None) -> dict[Any, ElicitedPrio
             usual_width=closed_widths.median(),
         )
         priors[group] = ElicitedPrior.from_stones(pooled, name=repr(group))
+        priors[group].about = own["about"].iloc[0]
     return priors
 
 

@@ -16,6 +16,7 @@ from bayesrct.distributions.arguments import finite, number
 from bayesrct.distributions.bambi_priors import to_bambi
 from bayesrct.distributions.mixture import Mixture
 from bayesrct.elicitation import scales, targets
+from bayesrct.elicitation.about import read_about
 from bayesrct.elicitation.fitting import fit_mixture
 from bayesrct.elicitation.stones import Stones
 from bayesrct.elicitation.targets import LEVELS, TOLERANCE, Target
@@ -35,6 +36,9 @@ class ElicitedPrior(Mixture):
     ----------
     w, mu, sigma, alpha : numbers, or lists with one value for each component
         Weight, location, scale and skew, as in PyMC. A skew of zero, the default, gives a normal.
+    about : {"effect", "compliers"}, optional
+        Whether the belief is about the offer or about taking part. A prior that says so is never put on the other, and
+        passes it on to those made from it. `rct.elicit` takes it from the questionnaire.
 
     Attributes
     ----------
@@ -56,6 +60,13 @@ class ElicitedPrior(Mixture):
 
     stones: Stones | None = None
     elicited: pd.Series | None = None
+    about: str | None = None
+
+    def __init__(
+        self, w: ArrayLike, mu: ArrayLike, sigma: ArrayLike, alpha: ArrayLike = 0.0, *, about: str | None = None
+    ) -> None:
+        super().__init__(w, mu, sigma, alpha)
+        self.about = read_about(about)
 
     @classmethod
     def from_stones(cls, stones: Stones, name: str) -> Self:
@@ -202,7 +213,7 @@ class ElicitedPrior(Mixture):
         if self.stones is None:
             raise NotApplicableError("This prior was not fitted to stones, so it has no experts.")
         names = pd.unique(self.stones.expert).tolist()
-        return {name: self.from_stones(self.stones.of(name), f"expert {name!r}") for name in names}
+        return {name: self._hand_on(self.from_stones(self.stones.of(name), f"expert {name!r}")) for name in names}
 
     @checks_keywords
     def quantiles(self, levels: ArrayLike | None = None) -> pd.DataFrame:
@@ -270,7 +281,12 @@ class ElicitedPrior(Mixture):
                 upper=factor * self.stones.upper + shift,
                 usual_width=abs(factor) * self.stones.usual_width,
             )
-        return prior
+        return self._hand_on(prior)
+
+    def _hand_on(self, derived: "ElicitedPrior") -> "ElicitedPrior":
+        """A prior that was made from this one is about the same thing."""
+        derived.about = self.about
+        return derived
 
     @checks_keywords
     def percent_to(
@@ -301,9 +317,10 @@ class ElicitedPrior(Mixture):
             return self.rescale(0.01)
         convert = scales.log_change if baseline is None else scales.asinh_change(baseline)
         if self.stones is not None:
-            return self.from_stones(scales.converted_stones(self.stones, convert, scale), f"the {scale} scale")
+            stones = scales.converted_stones(self.stones, convert, scale)
+            return self._hand_on(self.from_stones(stones, f"the {scale} scale"))
         cdf = pd.Series(LEVELS, index=self.ppf(LEVELS)) if self.elicited is None else self.elicited
-        return self.from_quantiles(scales.converted_quantiles(cdf, convert, scale))
+        return self._hand_on(self.from_quantiles(scales.converted_quantiles(cdf, convert, scale)))
 
     def to_bambi(self) -> Any:
         """The same distribution as a `bambi.Prior`, for a model that you build in Bambi yourself.

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.pages import html_path, read_template, write_page
+from bayesrct.elicitation.about import read_about
 from bayesrct.elicitation.answer_file import blank_form, fingerprint
 from bayesrct.elicitation.questions import (
     Question,
@@ -38,6 +39,7 @@ def elicitation_page(
     introduction: str | None = None,
     groups: Iterable[str] | None = None,
     stones: int = 20,
+    about: Literal["effect", "compliers"] | None = None,
     wording: Mapping[str, str] | None = None,
     language: str = "en",
     direction: Literal["ltr", "rtl"] | None = None,
@@ -64,6 +66,9 @@ def elicitation_page(
         a group or leave it blank.
     stones : int
         How many stones an expert has for each question. With 20, each stands for a probability of 5%.
+    about : {"effect", "compliers"}, optional
+        Whether the page explains the effect of the offer, as it does by default, or that of taking part. The answers
+        and their priors keep this. If `wording` replaces the explanation, they do so only where it is given.
     wording : dict, optional
         Replacements for the page's own words, such as `{"next": "Siguiente"}`. The manual lists the keys.
     language : str
@@ -103,7 +108,10 @@ def elicitation_page(
     title = read_text(title, "title")
     introduction = read_text(introduction, "introduction")
     groups = _read_groups(groups)
-    words = _read_wording(wording)
+    about = read_about(about)
+    words = _read_wording(wording, about)
+    if about is None and "effect_text" not in (wording or {}):
+        about = "effect"
 
     # Answers are pooled, and a browser's saved stones are restored, only where all that the user asked is the same.
     questionnaire = fingerprint([title, introduction, groups, [vars(question) for question in asked]])
@@ -115,7 +123,7 @@ def elicitation_page(
         introduction=introduction,
         groups=groups,
         questions=[vars(question) for question in [_practice_question(words, stones), *asked]],
-        form=blank_form(questionnaire, asked),
+        form=blank_form(questionnaire, asked, about),
         words=words,
         language=language,
         direction=_read_direction(language, direction),
@@ -133,9 +141,11 @@ def _read_groups(groups: Any) -> list[str]:
     return names
 
 
-def _read_wording(wording: Any) -> dict[str, str]:
+def _read_wording(wording: Any, about: str | None) -> dict[str, str]:
     """The page's own words, with the user's replacements."""
     words = tomllib.loads(read_template(_PACKAGE, "wording.toml"))
+    if about == "compliers":
+        words["effect_text"] = read_template(_PACKAGE, "compliers.txt").strip()
     if wording is None:
         return words
     if not isinstance(wording, Mapping):

@@ -10,11 +10,12 @@ import pandas as pd
 from bayesrct.core.errors import InputError, listing
 from bayesrct.data.frame import as_frame, column, is_missing, label_positions, read_labels, read_numbers, tidy_text
 from bayesrct.elicitation import numerals
+from bayesrct.elicitation.about import read_about
 from bayesrct.elicitation.headings import read_headings
 from bayesrct.elicitation.panel import words
 
 _LONG = ("lower", "upper", "stones")
-_KNOWN = ("expert", "group", *_LONG)
+_KNOWN = ("expert", "group", "about", *_LONG)
 _QUESTIONS = ("outcome", "question")
 # In any column, these mark a row of totals.
 _TOTALS = ("total", "totals", "sum", "grand total")
@@ -24,7 +25,10 @@ _FILLER_WORDS = {"grand", "sub", "of", "the", "row", "group", "panel", "expert",
 
 
 def read_sheet(sheet: Any, outcome: Any = None) -> pd.DataFrame:
-    """The columns `group`, `expert`, `name` (for messages), `lower`, `upper` and `stones`. Open ends are infinite."""
+    """The columns `group`, `expert`, `name` (for messages), `lower`, `upper`, `stones` and `about`.
+
+    Open ends are infinite.
+    """
     frame = _without_totals(_with_known_columns(as_frame(sheet)))
     if outcome is not None:
         frame = _rows_about(outcome, frame)
@@ -33,9 +37,18 @@ def read_sheet(sheet: Any, outcome: Any = None) -> pd.DataFrame:
     for name in frame.columns:
         if name.casefold() in _QUESTIONS:
             _refuse_several_outcomes(column(frame, name))
-    if frame.columns.isin(_LONG).any():
-        return _read_long(frame)
-    return _read_wide(frame)
+    rows = _read_long(frame) if frame.columns.isin(_LONG).any() else _read_wide(frame)
+    return rows.assign(about=_about(frame))
+
+
+def _about(frame: pd.DataFrame) -> str | None:
+    """What the experts were asked about, if the sheet says."""
+    if "about" not in frame.columns:
+        return None
+    given = [str(label).casefold() for label in read_labels(column(frame, "about")).labels]
+    if len(given) > 1:
+        raise InputError(f"Column 'about' has {listing(given)}, whose stones must not be pooled. Take one at a time.")
+    return read_about(given[0]) if given else None
 
 
 def _refuse_several_outcomes(values: pd.Series) -> None:

@@ -5,9 +5,10 @@ import tomllib
 from importlib import resources
 
 import pytest
+from selenium.webdriver import Keys
 
 import bayesrct as rct
-from tests.browser import scrolls_sideways
+from tests.browser import PHONE
 
 EXPORTS = {
     "outcome": "exports",
@@ -18,62 +19,69 @@ EXPORTS = {
     "above_zero": "exports rise",
 }
 TAKE_UP = {"outcome": "take_up", "text": "What share will join?", "edges": [0, 0.25, 0.5, 1], "stones": 5}
+JOBS = {"outcome": "jobs", "text": "Jobs?", "edges": [None, -5, 5, 20, None]}
 
 
 def go_on(page):
-    page.locator(".next:visible").press("Enter")
+    page.enter(".next")
 
 
 def reach_first_question(page, name="Ana"):
-    page.locator("#name").fill(name)
-    for choice in page.get_by_role("radio").all()[-1:]:
-        choice.check()
+    page.paste("#name", name)
+    for choice in page.all("[type=radio]")[-1:]:
+        page.focus(choice)
+        page.press(Keys.SPACE)
     for _ in ("welcome", "practice", "effect"):
         go_on(page)
 
 
-def bins(page):
-    return page.locator(".bin:visible").all()
-
-
 def counts(page):
-    return [int(row.locator("input").input_value()) for row in bins(page)]
+    """The stones that are drawn in each bin."""
+    return page.all(".bin .stones", "one.children.length")
 
 
 def type_stones(page, stones):
-    page.locator(".clear:visible").press("Enter")
-    for row, count in zip(bins(page), stones, strict=True):
+    if any(counts(page)):
+        page.enter(".clear")
+    for box, count in zip(page.all(".bin input"), stones, strict=True):
         if count:
-            row.locator("input").fill(str(count))
+            page.type(box, count)
 
 
-def download(page, folder):
-    with page.expect_download() as started:
-        page.locator("#download").click()
-    path = folder / started.value.suggested_filename
-    started.value.save_as(path)
-    return path
+def sent_as_text(page, folder, name="answers.txt"):
+    (folder / name).write_text(page.run("return document.getElementById('copy').value"), encoding="utf-8")
+    return rct.read_stones(folder / name)
 
 
-@pytest.mark.parametrize(("screen", "gesture"), [("phone", "tap"), ("desktop", "click")])
-def test_stones_placed_by_touch_or_mouse_equal_stones_read(visit, tmp_path, screen, gesture):
+@pytest.fixture
+def first_question(visit, tmp_path):
+    """Opens a page of these questions, and goes on to the first."""
+
+    def reach(questions, screen="desktop", **options):
+        page = visit(rct.elicitation_page(tmp_path / "page.html", questions, **options), screen)
+        reach_first_question(page)
+        return page
+
+    return reach
+
+
+@pytest.mark.parametrize("screen", ["phone", "desktop"])
+def test_stones_placed_by_touch_or_mouse_equal_stones_read(visit, tmp_path, screen):
     questions = [EXPORTS | {"stones": 10}, TAKE_UP]
     page = visit(rct.elicitation_page(tmp_path / "page.html", questions, groups=["firms", "academics"]), screen)
     reach_first_question(page, "José Ñúñez")
-    for stones, target in [([0, 2, 4, 3, 1], ".add"), ([1, 0, 4], ".stones")]:
-        rows = bins(page)
-        for control in (".add", ".remove", ".remove"):
-            getattr(rows[0].locator(control), gesture)()
-        for row, count in zip(rows, stones, strict=True):
-            for _ in range(count):
-                getattr(row.locator(target), gesture)()
-        assert [row.locator("i").count() for row in rows] == stones
-        assert not scrolls_sideways(page)
-        assert min(rows[0].locator(".add").bounding_box()[side] for side in ("width", "height")) >= 44
+    for stones, target in [([0, 2, 4, 3, 1], ".add"), ([1, 0, 4], ".bin .stones")]:
+        page.tap(".add")
+        page.tap(".remove", times=2)
+        for control, count in zip(page.all(target), stones, strict=True):
+            page.tap(control, times=count)
+        assert counts(page) == stones
+        assert page.values(".bin input") == list(map(str, stones))
+        assert not page.scrolls_sideways()
+        assert min(page.boxes(".add")[0][side] for side in ("width", "height")) >= 44
         go_on(page)
-    download(page, tmp_path)
 
-    sheet = rct.read_stones(tmp_path)
+    sheet = sent_as_text(page, tmp_path)
     assert sheet["stones"].tolist() == [0, 2, 4, 3, 1, 1, 0, 4]
     assert sheet["upper"].tolist() == [-10, 0, 10, 30, float("inf"), 0.25, 0.5, 1]
     assert set(sheet["expert"]) == {"José Ñúñez"}
@@ -82,41 +90,39 @@ def test_stones_placed_by_touch_or_mouse_equal_stones_read(visit, tmp_path, scre
 
 def test_the_keyboard_alone_answers_the_page(visit, tmp_path):
     page = visit(rct.elicitation_page(tmp_path / "page.html", [TAKE_UP], wording={"effect_text": ""}))
-    welcome = "Tab A Enter"
-    practice = "Tab " * 9 + "Enter"
-    question = "Tab Tab ArrowUp ArrowUp ArrowDown Tab 3 Tab ArrowUp Tab Tab Enter"
-    for key in f"{welcome} {practice} {question} Tab Tab Tab".split():
-        page.keyboard.press(key)
-    with page.expect_download() as started:
-        page.keyboard.press("Enter")
-    assert rct.read_stones(started.value.path())["stones"].tolist() == [1, 3, 1]
+    page.run("document.getElementById('welcome').focus()")
+    welcome = "TAB A ENTER"
+    practice = "TAB " * 9 + "ENTER"
+    question = "TAB TAB UP UP DOWN TAB 3 TAB UP TAB TAB ENTER"
+    page.press(*[getattr(Keys, key, key) for key in f"{welcome} {practice} {question} TAB TAB TAB".split()])
+    assert page.run("return document.activeElement.id") == "download"
+    assert sent_as_text(page, tmp_path)["stones"].tolist() == [1, 3, 1]
 
 
 def test_nobody_goes_on_without_a_name_a_group_and_exactly_their_stones(visit, tmp_path):
     page = visit(rct.elicitation_page(tmp_path / "page.html", [EXPORTS], groups=["firms", "academics"]))
     for name, problem in [(" ", "Please give your name."), ("Ana", "Please choose a group.")]:
-        page.locator("#name").fill(name)
+        page.type("#name", name)
         go_on(page)
-        assert page.locator(".problem:visible").inner_text() == problem
+        assert page.text(".problem") == problem
     reach_first_question(page)
-    type_stones(page, [0, 12, -3, 0, 0])
-    assert page.locator(".left:visible").inner_text() == "Stones left: 8"
+    type_stones(page, [0, 12, 0, 0, 0])
+    assert page.text(".left") == "Stones left: 8"
     go_on(page)
-    assert page.locator(".problem:visible").inner_text() == "Please place all your stones first."
-    page.get_by_role("spinbutton", name="Above 30").fill("50")
-    page.get_by_role("button", name="Add a stone: 0 to 10").click()
+    assert page.text(".problem") == "Please place all your stones first."
+    page.type(page.all(".bin input")[4], 8)
+    page.tap("[aria-label='Add a stone: 0 to 10']")
     assert counts(page) == [0, 12, 0, 0, 8]
+    assert page.text(".left") == "None left. Remove one first."
 
 
-def test_the_belief_is_read_back_rightly_wherever_zero_lies(visit, tmp_path):
-    straddling = {"outcome": "jobs", "text": "Jobs?", "edges": [None, -5, 5, 20, None]}
-    page = visit(rct.elicitation_page(tmp_path / "page.html", [EXPORTS, straddling, TAKE_UP]))
+def test_the_belief_is_read_back_rightly_wherever_zero_lies(first_question):
+    page = first_question([EXPORTS, JOBS, TAKE_UP])
 
     def belief(stones):
         type_stones(page, stones)
-        return page.locator(".belief li:visible").all_inner_texts()
+        return page.texts(".belief li")
 
-    reach_first_question(page)
     assert belief([0, 4, 9, 0, 0]) == []
     assert belief([0, 4, 9, 7, 0]) == [
         "The chance that exports fall is 1 in 5 (20%).",
@@ -144,54 +150,213 @@ def test_the_belief_is_read_back_rightly_wherever_zero_lies(visit, tmp_path):
 def test_a_reload_or_a_second_tab_loses_nothing_and_another_questionnaire_starts_blank(visit, tmp_path):
     path = rct.elicitation_page(tmp_path / "page.html", [EXPORTS], groups=["firms", "academics"])
     page = visit(path)
-    second_tab = page.context.new_page()
-    second_tab.goto(page.url)
+    first_tab = page.driver.current_window_handle
+    page.driver.switch_to.new_window("tab")
+    page.open(path)
     reach_first_question(page)
     type_stones(page, [0, 4, 9, 0, 0])
-    second_tab.get_by_text("Stones left: 7").wait_for()
-    assert counts(second_tab) == [0, 4, 9, 0, 0]
-    second_tab.close()
+    second_tab = page.driver.current_window_handle
+    page.driver.switch_to.window(first_tab)
+    page.until(lambda: counts(page) == [0, 4, 9, 0, 0])
+    page.driver.close()
+    page.driver.switch_to.window(second_tab)
 
     rct.elicitation_page(path, [EXPORTS | {"text": "And next year?"}], groups=["firms", "academics"])
-    page.reload()
-    assert page.get_by_role("textbox").input_value() == ""
+    assert page.reopen().values("#name") == [""]
 
     rct.elicitation_page(path, [EXPORTS], groups=["firms", "academics"])
-    page.reload()
+    page.reopen().enter("#continue")
     assert counts(page) == [0, 4, 9, 0, 0]
-    assert page.locator("#name").input_value() == "Ana"
-    assert page.get_by_label("academics").is_checked()
+    assert page.run("return document.querySelector(':checked').value") == "academics"
+
+
+def test_whoever_reopens_the_page_chooses_to_go_on_as_the_last_person_or_to_start_anew(first_question):
+    page = first_question([EXPORTS], "phone")
+    type_stones(page, [0, 4, 9, 0, 0])
+    page.reopen()
+    assert page.texts("main button") == ["Continue as Ana", "Start again for another person"]
+    page.tap(".start-again")
+    assert "have not been downloaded" in page.text("#erase")
+    page.tap("#keep")
+    page.tap("#continue")
+    assert counts(page) == [0, 4, 9, 0, 0]
+
+    # The next person may also find the page still open.
+    assert page.text("#person") == "Answering as Ana Not you?"
+    page.tap("#person button")
+    page.tap("#erase-now")
+    assert page.reopen().values("#name") == [""]
+    reach_first_question(page, "Ben")
+    assert counts(page) == [0, 0, 0, 0, 0]
+
+
+def test_only_answers_that_are_in_a_downloaded_file_are_erased_without_a_warning(first_question):
+    page = first_question([TAKE_UP])
+    type_stones(page, [1, 1, 3])
+    go_on(page)
+    file = page.download("#download")
+    assert file.name == "answers-Ana.json"
+    assert rct.read_stones(file)["stones"].tolist() == [1, 1, 3]
+    page.reopen().enter(".start-again")
+    assert "have not been downloaded" not in page.text("#erase")
+
+    for button in ("#keep", "#continue", ".review button"):
+        page.enter(button)
+    type_stones(page, [1, 2, 2])
+    page.enter("#person button")
+    assert "have not been downloaded" in page.text("#erase")
+
+
+@pytest.mark.parametrize("screen", ["phone", "desktop"])
+def test_a_double_tap_on_next_goes_one_step_and_places_no_stone(first_question, screen):
+    many_bins = {"outcome": "many", "text": "How many?", "edges": list(range(30))}
+    page = first_question([TAKE_UP, many_bins], screen)
+    type_stones(page, [1, 1, 3])
+    page.reach(".next")
+    (button,) = page.boxes(".next")
+    page.tap(".next", times=2)
+    assert page.text(".step") == "Question 2 of 2"
+    assert sum(counts(page)) == 0
+
+    # Which means something only because a bin's controls now lie where the button was.
+    page.reach(".add")
+    page.run("scrollTo(0, 0)")
+    under_finger = "return document.elementFromPoint(...arguments).closest('.bin') !== null"
+    assert page.run(under_finger, button["x"] + button["width"] / 2, button["y"] + button["height"] / 2)
+
+
+def test_the_keys_plus_and_minus_move_one_stone_and_the_wheel_moves_none(first_question):
+    page = first_question([EXPORTS])
+    page.type(".bin input", 5)
+    page.press("+", "+", "+", "-")
+    assert counts(page)[0] == 7
+    page.wheel(".bin input")
+    assert counts(page)[0] == 7
+    assert page.values(".bin input")[0] == "7"
+
+
+def test_typing_what_is_no_count_leaves_the_bin_as_it_was_and_says_why(first_question):
+    page = first_question([EXPORTS])
+    page.tap(".add", times=3)
+    for text, reason in {"2.5": "Whole", "2,5": "Whole", "1e1": "Whole", "25": "Not that many"}.items():
+        page.type(".bin input", text)
+        assert page.text(".left").startswith(reason)
+        page.press(Keys.TAB)
+        assert counts(page) == [3, 0, 0, 0, 0]
+        assert page.values(".bin input")[0] == "3"
+    page.paste(".bin input", "\N{ARABIC-INDIC DIGIT ONE}\N{ARABIC-INDIC DIGIT TWO}")
+    assert counts(page)[0] == 12
+
+
+def test_clear_can_be_undone_until_another_stone_is_placed(first_question):
+    page = first_question([EXPORTS])
+    type_stones(page, [0, 4, 9, 7, 0])
+    page.tap(".clear")
+    assert (sum(counts(page)), page.text(".clear")) == (0, "Undo")
+    page.tap(".clear")
+    assert counts(page) == [0, 4, 9, 7, 0]
+    page.tap(".clear")
+    page.tap(".add")
+    assert page.text(".clear") == "Clear"
+
+
+@pytest.mark.parametrize(("text_size", "stones"), [(100, 100), (130, 20), (150, 20), (200, 20)])
+def test_long_words_and_large_text_hide_no_stone_button_or_unit(first_question, text_size, stones):
+    edges = [None, *range(-3_000_000, 6_000_001, 500_000), None]
+    question = {"outcome": "pay", "text": "¿Cuánto?", "edges": edges, "units": "pesos colombianos al año"}
+    wording = {"stones_left": "Piedras que quedan por colocar: {left}", "clear_stones": "Borrar todas"}
+    page = first_question([question], "phone", wording=wording, language="es", stones=stones)
+    page.enlarge_text(text_size)
+    (empty_bar,) = page.boxes(".supply")
+    page.type(page.all(".bin input")[12], 7)
+    page.reach(page.all(".bin")[12])
+
+    (bar,) = page.boxes(".supply")
+    left = page.boxes(".supply i:not(.spent)")
+    placed = page.boxes(".bin i")
+    assert (len(left), len(placed)) == (stones - 7, 7)
+    assert "pesos colombianos al año" in page.text(".range-heading")
+    assert 0 <= round(bar["top"]) < bar["bottom"] < PHONE["height"] / 3
+    for box in [*left, *page.boxes(".left, .clear, .range-heading")]:
+        assert bar["top"] <= box["top"] < box["bottom"] <= bar["bottom"]
+    for box in [*left, *placed, *page.boxes("button")]:
+        assert 0 <= box["left"] <= box["right"] - 8 <= bar["right"] - 8
+    assert max(box["right"] for box in placed) <= page.boxes(".remove")[12]["left"]
+    assert not page.scrolls_sideways()
+
+    page.type(page.all(".bin input")[12], stones)
+    assert page.boxes(".supply")[0]["height"] == pytest.approx(empty_bar["height"])
+
+
+def test_changing_one_answer_leads_straight_back_to_the_last_step(first_question, tmp_path):
+    page = first_question([TAKE_UP, JOBS, EXPORTS])
+    for stones in ([1, 1, 3], [5, 5, 5, 5], [4, 4, 4, 4, 4]):
+        type_stones(page, stones)
+        go_on(page)
+    page.enter(".review button")
+    type_stones(page, [2, 2, 0])
+    go_on(page)
+    assert page.text(".problem") == "Please place all your stones first."
+    type_stones(page, [2, 2, 1])
+    assert page.text(".next") == "Done"
+    go_on(page)
+    assert page.text(".step") == "Last step"
+    assert sent_as_text(page, tmp_path)["stones"].tolist()[:4] == [2, 2, 1, 5]
+
+
+def test_on_paper_the_page_is_the_whole_questionnaire(visit, tmp_path):
+    printed = " ".join(visit(rct.elicitation_page(tmp_path / "page.html", [EXPORTS, TAKE_UP])).printed())
+    for words in ("Your name", "What we mean", EXPORTS["text"], "Range (percent)", TAKE_UP["text"], "0.25 to 0.5"):
+        assert words in printed
+    assert "Next" not in printed
 
 
 def test_two_people_can_share_a_device_that_keeps_nothing_and_send_their_answers_as_text(visit, tmp_path):
     page = visit(rct.elicitation_page(tmp_path / "page.html", [TAKE_UP]))
-    page.add_init_script("Object.defineProperty(window, 'localStorage', {get() { throw new Error('Denied') }})")
-    page.reload()
-    page.on("dialog", lambda dialog: dialog.accept())
-    assert page.locator("#not-saved").is_visible()
+    page.run("Object.defineProperty(window, 'localStorage', {get() { throw new Error('Denied') }})")
     for name in ("Ana", "Ben"):
         reach_first_question(page, name)
+        assert page.all("#not-saved")
         assert counts(page) == [0, 0, 0]
         type_stones(page, [1, 1, 3])
         go_on(page)
-        (tmp_path / f"{name}.txt").write_text(page.locator("#copy").input_value())
-        page.locator("#start-again").press("Enter")
+        sent_as_text(page, tmp_path, f"{name}.txt")
+        page.enter("#start-again")
+        page.enter("#erase-now")
     assert rct.read_stones(tmp_path)["expert"].unique().tolist() == ["Ana", "Ben"]
+
+
+@pytest.mark.parametrize(
+    ("options", "explained", "about"),
+    [
+        ({}, "The effect is then 5, not 10", "effect"),
+        ({"about": "compliers"}, "The effect is then 10, not 5", "compliers"),
+        ({"wording": {"effect_text": "El efecto"}}, "El efecto", None),
+        ({"wording": {"effect_text": "El efecto"}, "about": "effect"}, "El efecto", "effect"),
+    ],
+)
+def test_a_prior_is_about_the_effect_that_the_page_explained(first_question, tmp_path, options, explained, about):
+    page = first_question([EXPORTS], **options)
+    page.enter(".back")
+    assert explained in page.text("#effect")
+    go_on(page)
+    type_stones(page, [1, 4, 9, 5, 1])
+    go_on(page)
+    assert rct.elicit(sent_as_text(page, tmp_path))["all"].about == about
 
 
 def test_users_text_stays_text(visit, tmp_path):
     odd = """</script><b>"R&D" $& {{ 7*7 }} <!--"""
     question = dict.fromkeys(("outcome", "text", "details", "units", "below_zero"), odd) | {"edges": [-1, 0, 1]}
-    options = {"title": odd, "introduction": odd, "groups": [odd], "wording": {"next": odd}}
+    options = {"title": odd, "introduction": odd, "groups": [odd], "wording": {"next": odd, "undo": odd}}
     page = visit(rct.elicitation_page(tmp_path / "page.html", [question], **options), "phone")
     reach_first_question(page, odd)
     type_stones(page, [20, 0])
-    assert page.title() == page.locator("h2:visible").inner_text() == page.locator(".next:visible").inner_text() == odd
-    assert page.locator("li:visible").first.inner_text() == f"You are certain that {odd}."
+    assert page.run("return document.title") == page.text("h2") == page.text(".next") == odd
+    assert page.texts("li")[0] == f"You are certain that {odd}."
     go_on(page)
-    assert page.locator("b").count() == 0
-    sheet = rct.read_stones(download(page, tmp_path))
-    assert sheet.loc[0, ["outcome", "group", "expert", "units"]].tolist() == [odd] * 4
+    assert page.run("return document.querySelector('b')") is None
+    assert sent_as_text(page, tmp_path).loc[0, ["outcome", "group", "expert", "units"]].tolist() == [odd] * 4
 
 
 def test_every_word_can_be_replaced_and_the_page_reads_from_the_right(visit, tmp_path):
@@ -204,14 +369,14 @@ def test_every_word_can_be_replaced_and_the_page_reads_from_the_right(visit, tmp
     reach_first_question(page, "ليلى")
     type_stones(page, [0, 8, 8, 4])
 
-    labels = page.locator("[aria-label]").evaluate_all("all => all.map(each => each.ariaLabel)")
-    shown = [page.title(), *page.locator("header, main").all_text_contents(), *labels]
+    shown = page.run("""
+        const parts = [...document.querySelectorAll("title, header, main")].map((one) => one.textContent);
+        return [...parts, ...[...document.querySelectorAll("[aria-label]")].map((one) => one.ariaLabel)];""")
     assert re.findall("[A-Za-z]+", " ".join(shown)) == []
-    row = bins(page)[0]
-    assert row.locator("label").bounding_box()["x"] > row.locator(".add").bounding_box()["x"]
-    assert not scrolls_sideways(page)
+    assert page.boxes(".bin label")[0]["x"] > page.boxes(".add")[0]["x"]
+    assert not page.scrolls_sideways()
 
 
 def test_a_preview_that_runs_no_script_says_what_to_do(visit, tmp_path):
-    page = visit(rct.elicitation_page(tmp_path / "page.html", [TAKE_UP]), java_script_enabled=False)
-    assert "open it in a web browser" in page.locator("main").inner_text()
+    page = visit(rct.elicitation_page(tmp_path / "page.html", [TAKE_UP]), scripts=False)
+    assert "open it in a web browser" in page.text("main")

@@ -20,6 +20,20 @@ function showNumber(value) {
   return direction === "rtl" ? `\u2068${text}\u2069` : text;
 }
 
+// A whole number in any script's digits, which Unicode keeps in runs of ten; NaN for any other text. Blank is zero.
+function readCount(text) {
+  const isDigit = (code) => /\p{Nd}/u.test(String.fromCodePoint(code));
+  let count = 0;
+  for (const character of text.trim()) {
+    const code = character.codePointAt(0);
+    if (!isDigit(code)) return NaN;
+    let zero = code;
+    while (isDigit(zero - 1)) zero -= 1;
+    count = 10 * count + ((code - zero) % 10);
+  }
+  return count;
+}
+
 function showAmount(question, value) {
   return question.units ? say("with_units", { value: showNumber(value), units: question.units }) : showNumber(value);
 }

@@ -1,0 +1,27 @@
+"""What a prior is about: the effect of the offer, or the effect of taking part on the compliers.
+
+The two differ by the share who take part, so a belief about one is a wrong prior for the other.
+"""
+
+from typing import Any
+
+from bayesrct.core.errors import InputError, listing
+
+_MEANINGS = {"effect": "the effect of the offer", "compliers": "the effect of taking part"}
+
+
+def read_about(about: Any) -> str | None:
+    """Check an `about=`. None is a belief that does not say."""
+    if about is not None and about not in list(_MEANINGS):
+        raise InputError(f"about={about!r} is not one of {listing(_MEANINGS)}.")
+    return about
+
+
+def check_about(prior: Any, put_on: str) -> None:
+    """Refuse a prior that says it is about the other effect."""
+    about = read_about(getattr(prior, "about", None))
+    if about not in (None, put_on):
+        raise InputError(
+            f"This prior is about {_MEANINGS[about]}, and would be put on {_MEANINGS[put_on]}. Use of={about!r}, or "
+            f"that effect's key in priors=. If it holds for {_MEANINGS[put_on]}, set prior.about = {put_on!r}."
+        )
