@@ -12,6 +12,7 @@ from bayesrct.core.errors import InputError, listing
 from bayesrct.distributions.density import arguments, support
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.distributions.reading import as_distribution
+from bayesrct.elicitation.about import check_about
 from bayesrct.families.base import MAIN, Part
 from bayesrct.models.priors.defaults import PriorInForce, default_priors
 from bayesrct.models.priors.links import (
@@ -52,6 +53,9 @@ class BayesianModel:
             example = self.spec.columns[self.spec.effects[0]].name
             raise InputError(f"priors= must be a dict by parameter, such as {{{example!r}: prior}}.")
         found = [(self._keys(str(key)), as_distribution(prior)) for key, prior in priors.items()]
+        for (keys, _), prior in zip(found, priors.values(), strict=True):
+            if set(keys) & {COMPLIERS_KEY, *self.spec.effect_keys}:
+                check_about(prior, put_on="compliers" if COMPLIERS_KEY in keys else "effect")
         changed = dict(self.priors)
         for keys, distribution in sorted(found, key=lambda item: -len(item[0])):
             for key in keys:

@@ -5,7 +5,6 @@ from typing import Any
 
 from bayesrct.core.errors import InputError, NotApplicableError, listing
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.distributions.reading import as_distribution
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.priors.takeup import COMPLIERS_KEY
 from bayesrct.models.takeup.priors import Joint, is_on_compliers, with_implied_priors
@@ -60,7 +59,7 @@ class Refits:
         """The model under a user's prior."""
         # A prior on the effect takes the place of one on the compliers, and the reverse.
         model = self.fit.model.with_defaults([*self.keys, *self._replaced_keys()])
-        return model if prior is None else model.with_priors(dict.fromkeys(self.keys, as_distribution(prior)))
+        return model if prior is None else model.with_priors(dict.fromkeys(self.keys, prior))
 
     def sample(self, priors: Priors) -> Sampled:
         """Fit again, with the first fit's settings and seed."""
