@@ -1,11 +1,12 @@
 """Whether to adopt a programme, from draws of its effect."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from bayesrct.core.errors import InputError, NotApplicableError
+from bayesrct.core.errors import InputError, NotApplicableError, listing
 from bayesrct.distributions.arguments import curve, finite, is_prior, money_per_effect, number
 from bayesrct.estimands.waves import analysed_waves, wave_effects
 from bayesrct.posterior.fit import Fit
@@ -38,13 +39,15 @@ def cost_benefit(
 
     Parameters
     ----------
-    cost : number, prior, or array of draws
-        In money, for as many units as `value` covers. An uncertain cost is independent of the effect.
+    cost : number, prior, array of draws, or dict of those by treated arm
+        In money, for as many units as `value` covers. An uncertain cost is independent of the effect, and those of a
+        dict are independent of each other.
     value : float
         Money for each unit of effect. Negative if a lower outcome is the good one.
-    of : {"effect", "compliers", "sites", "new_site"}
-        Whose effect: the average, the compliers', each site's, or a new site's. For compliers, `cost` is that of
-        each person served, and the sums of money are for each further person whom the programme is expected to serve.
+    of : {"effect", "sample", "compliers", "sites", "new_site"}
+        Whose effect: the average, that over the trial's own units, the compliers', each site's, or a new site's. For
+        compliers, `cost` is that of each person served, and the sums of money are for each further person whom the
+        programme is expected to serve.
     cost_offered : float
         With ``of="compliers"``, the cost of each person offered the programme, whether or not they take it.
     discount : float, optional
@@ -59,6 +62,11 @@ def cost_benefit(
         ``expected_net_benefit``: adopt if it is positive.
         ``loss_if_adopted``, ``loss_if_rejected``: the expected regret of each choice.
         ``value_of_information``: the smaller of those, which is what perfect knowledge would be worth.
+
+        Those set each arm against the control. With several arms, two more choose among them all, by the gain for each
+        person offered:
+        ``adopt``: true of the arm with the largest expected gain, and of none if it is best to do nothing.
+        ``prob_best``: the probability that the arm beats every other, and doing nothing, which has the rest.
 
     References
     ----------
@@ -82,28 +90,58 @@ def cost_benefit(
         )
     value = money_per_effect(value)
     cost_offered = number(cost_offered, "cost_offered", 0)
-    costs = read_costs(cost)
     if cost_offered and of != "compliers":
         raise InputError("cost_offered= goes with of='compliers'. Otherwise cost is that of each person offered.")
-    gain_of_one = gain_of(fit, of, discount)
+    return decide(gain_of(fit, of, discount), read_costs(fit, cost), value, cost_offered)
+
+
+def decide(gain: Gain, costs: list[np.ndarray], value: float, cost_offered: float) -> xr.Dataset:
+    """`cost_benefit`, once its keywords are read."""
+    if "arm" not in gain.effect.dims:
+        return _against_control(gain, costs[0], value, cost_offered)
+    by_arm = []
+    for arm, own_costs in enumerate(costs):
+        own = gain._replace(effect=gain.effect.isel(arm=[arm]), takeup=gain.takeup.isel(arm=[arm]))
+        by_arm.append(_against_control(own, own_costs, value, cost_offered))
+    found = xr.concat(by_arm, "arm")
+
+    # Arms that draw in different shares can be compared only for each person offered.
+    expected = found["expected_net_benefit"] * gain.takeup.mean(SAMPLE)
+    found["adopt"] = _is_best(expected)
+    # Each draw meets one value of each cost. The chance of paying is exact, and caps what that pairing gives.
+    shape = [gain.effect.sizes[dim] for dim in SAMPLE]
+    paired = xr.DataArray([np.resize(own_costs, shape) for own_costs in costs], dims=("arm", *SAMPLE))
+    net = gain.takeup * (gain.benefit(value, cost_offered) - paired)
+    found["prob_best"] = np.minimum(_is_best(net).mean(SAMPLE), found["prob_pass"])
+    return found
+
+
+def _is_best(net: xr.DataArray) -> xr.DataArray:
+    """Mark the arm that gains most, if it gains at all."""
+    position = xr.DataArray(np.arange(net.sizes["arm"]), dims="arm")
+    return (net > 0) & (position == net.argmax("arm", skipna=False))
+
+
+def _against_control(gain: Gain, costs: np.ndarray, value: float, cost_offered: float) -> xr.Dataset:
     # A draw with more compliers has more of them gain, or lose.
-    mean_takeup = gain_of_one.takeup.mean(SAMPLE)
-    weight = gain_of_one.takeup / mean_takeup
-    benefit = gain_of_one.benefit(value, cost_offered)
+    mean_takeup = gain.takeup.mean(SAMPLE)
+    weight = gain.takeup / mean_takeup
+    benefit = gain.benefit(value, cost_offered)
 
     # Every draw of the benefit meets every value of the cost, without an array of all the pairs.
+    costs = np.sort(costs)
     covered = np.searchsorted(costs, benefit.to_numpy())
     running_total = np.r_[0, np.cumsum(costs)]
     covered_total = running_total[covered]
-    gain = (benefit * covered - covered_total) / len(costs)
+    surplus = (benefit * covered - covered_total) / len(costs)
     loss = (running_total[-1] - covered_total - benefit * (len(costs) - covered)) / len(costs)
 
     loss_if_adopted = (loss * weight).mean(SAMPLE)
-    loss_if_rejected = (gain * weight).mean(SAMPLE)
+    loss_if_rejected = (surplus * weight).mean(SAMPLE)
     return xr.Dataset(
         {
             "prob_pass": benefit.copy(data=covered / len(costs)).mean(SAMPLE),
-            "break_even": (costs.mean() + cost_offered / mean_takeup) / (value * gain_of_one.waves),
+            "break_even": (costs.mean() + cost_offered / mean_takeup) / (value * gain.waves),
             "expected_net_benefit": (benefit * weight).mean(SAMPLE) - costs.mean(),
             "loss_if_adopted": loss_if_adopted,
             "loss_if_rejected": loss_if_rejected,
@@ -124,23 +162,55 @@ def gain_of(fit: Fit, of: str, discount: float | None) -> Gain:
 
 def _over_waves(fit: Fit, of: str, takeup: xr.DataArray, rate: float) -> tuple[xr.DataArray, float]:
     """Draws of the waves' discounted mean effect, and the discounted number of waves."""
-    if of not in ("effect", "compliers"):
-        raise InputError("discount= goes with of='effect' or of='compliers', which are known wave by wave.")
-    linear = Fit.whole(fit.tree)
-    factors = xr.DataArray((1 + rate) ** -analysed_waves(linear).elapsed, dims="wave")
-    by_wave = wave_effects(linear)
+    if of not in ("effect", "compliers", "new_site"):
+        raise InputError("discount= goes with of='effect', 'compliers' or 'new_site', which are known wave by wave.")
+    whole = Fit.whole(fit.tree)
+    waves = analysed_waves(whole)
+    if of == "new_site" and not _sites_share_a_course(whole, waves.wave.name):
+        raise NotApplicableError(
+            "discount= with of='new_site' needs an effect that changes over the waves by the same amount in every "
+            f"site. Keep {waves.wave.name!r} out of the sites' term, and leave likelihood= at its default."
+        )
+    factors = xr.DataArray((1 + rate) ** -waves.elapsed, dims="wave")
+    by_wave = wave_effects(whole)
     departure = by_wave.weighted(factors).mean("wave") - by_wave.mean("wave")
     return fit.draws_of(of) + departure / takeup, float(factors.sum())
 
 
-def read_costs(cost: Any) -> np.ndarray:
-    """Equally likely values of the cost, in order."""
+def _sites_share_a_course(fit: Fit, time: str) -> bool:
+    """Whether a site's effect lies as far from the average at every wave."""
+    moderators = [column.covariate for column in fit.site_term.columns if column.role == "moderator"]
+    return fit.is_linear and time not in fit.spec.encoder.sources(moderators)
+
+
+def read_costs(fit: Fit, cost: Any) -> list[np.ndarray]:
+    """Each treated arm's equally likely costs, in a random order that is always the same."""
+    effect = fit.posterior["effect"]
+    rng = np.random.default_rng(0)
+    if not isinstance(cost, Mapping):
+        return [rng.permutation(_equally_likely(cost))] * effect.sizes.get("arm", 1)
+    labels = np.atleast_1d(effect["arm"]) if "arm" in effect.coords else fit.spec.effect_labels
+    arms = [str(label) for label in labels]
+    given = {str(label).strip(): own for label, own in cost.items()}
+    unknown = [label for label in given if label not in arms]
+    if unknown:
+        raise InputError(f"In cost=, {listing(unknown)} is not a treated arm; those are {listing(arms)}.")
+    if not len(cost) == len(given) == len(arms):
+        raise InputError(f"cost= needs one entry for each treated arm: {listing(arms)}.")
+    by_arm = {arm: rng.permutation(_equally_likely(given[arm])) for arm in sorted(arms)}
+    return [by_arm[arm] for arm in arms]
+
+
+def _equally_likely(cost: Any) -> np.ndarray:
     if is_prior(cost):
         return curve(cost).ppf((np.arange(_COST_QUANTILES) + 0.5) / _COST_QUANTILES)
-    costs = np.sort(finite(cost, "cost"), axis=None)
-    if 1 < len(costs) < _FEWEST_COST_DRAWS:
+    costs = finite(cost, "cost").ravel()
+    if len(costs) == 1:
+        return costs
+    if len(costs) < _FEWEST_COST_DRAWS:
         raise InputError(
-            f"{len(costs)} costs could be scenarios or draws. For scenarios, call cost_benefit once with each; for an "
-            f"uncertain cost, give a prior or {_FEWEST_COST_DRAWS} or more draws."
+            f"{len(costs)} costs could be scenarios, arms or draws. For scenarios, call cost_benefit once with each; "
+            f"for arms, give a dict; for an uncertain cost, give a prior or {_FEWEST_COST_DRAWS} or more draws."
         )
-    return costs
+    # A few draws are repeated, so that two arms' costs meet in many pairs.
+    return np.tile(costs, max(1, _COST_QUANTILES // len(costs)))

@@ -41,7 +41,9 @@ class Range(NamedTuple):
         se = (self.upper - self.lower) / 4
         if not se > 0:
             return signed(number)
-        return signed(round(float(number), 1 - int(np.floor(np.log10(se)))), exact=True)
+        decimals = 1 - int(np.floor(np.log10(se)))
+        rounded = round(float(number), decimals)
+        return f"{rounded:+,.{max(decimals, 0)}f}".replace("-", "\N{MINUS SIGN}") if rounded else "0"
 
 
 @dataclass(frozen=True)
@@ -83,13 +85,21 @@ class Axis:
 
 @dataclass(frozen=True)
 class Chart:
-    """Ranges on one axis. `hidden` counts those left out."""
+    """One arm's ranges."""
 
     title: str
     rows: list[Range]
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A chart for each treated arm, all on one axis. `hidden` counts the rows left out of each."""
+
+    charts: list[Chart]
+    title: str = ""
     hidden: int = 0
 
     @property
     def axis(self) -> Axis:
         """Wide enough for every row."""
-        return Axis.around([end for row in self.rows for end in (row.lower, row.upper)])
+        return Axis.around([end for chart in self.charts for row in chart.rows for end in (row.lower, row.upper)])

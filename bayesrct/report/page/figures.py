@@ -13,11 +13,16 @@ def whole_percent(probability: float) -> int:
 
 
 def percent(probability: float) -> str:
-    """A probability or a share, which is never shown as none or all."""
+    """A probability, which is never shown as none or all."""
     whole = whole_percent(probability)
     if whole < 1:
         return "under 1%"
     return "over 99%" if whole > 99 else f"{whole}%"
+
+
+def share(part: float) -> str:
+    """A share that was observed, which may well be none or all."""
+    return {0.0: "none", 1.0: "all"}.get(round(part, 12), percent(part))
 
 
 def amount(number: float, *, exact: bool = False) -> str:

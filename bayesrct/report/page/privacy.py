@@ -10,10 +10,12 @@ from bayesrct.core.notes import Note, pages
 from bayesrct.data.frame import Grouping
 from bayesrct.models.specification import Specification
 
-# A group with fewer people than this in any arm has no figure of its own.
+# An arm with fewer people than this has no figure of its own, and nor has a group with fewer in any arm.
 FEWEST_PEOPLE = 10
 # These notes list columns of the model, such as 'C(village)[Tuzla]'. "text" is any note of a file of format 1.
 _OF_COLUMNS = ("dropped_columns", "nearly_collinear", "imbalance", "lasso_choice", "priors_on_rows_only", "text")
+# These give each arm's losses, or say what its outcomes were.
+_OF_ARMS = ("units_analysed", "attrition", "attrition_not_compared", "few_nonzero_outcomes")
 _LEVEL = re.compile(r"""\[.*?\](?=['":])""")
 
 
@@ -31,6 +33,15 @@ def people_in(spec: Specification, group: Grouping) -> np.ndarray:
     counts = np.zeros((waves.max() + 1, len(group) + 1, spec.n_estimands))
     np.add.at(counts, (waves, group.codes, spec.arms.codes), people)
     return counts.max(axis=0)[:-1]
+
+
+def has_large_arms(spec: Specification) -> bool:
+    """Whether an arm's own figures may be shown. With the effects, one arm's mean would give away every other's."""
+    if spec.is_of_estimates:
+        return True
+    everyone = Grouping("everyone", np.zeros(len(spec.y), dtype=int), np.array(["everyone"]))
+    group = everyone if spec.site_term is None else spec.site_term.group
+    return bool(people_in(spec, group).sum(axis=0).min() >= FEWEST_PEOPLE)
 
 
 def large_groups(spec: Specification, group: Grouping) -> np.ndarray:
@@ -83,6 +94,8 @@ def _is_of_small_groups(spec: Specification, note: Note) -> bool:
         group = next((one for one in spec.categories if one.name == note.facts["column"]), None)
         is_design = any(one is not None and one.name == note.facts["column"] for one in (spec.cluster, spec.strata))
         return group is None or is_design or not large_groups(spec, replace(group, codes=group.codes.astype(int))).all()
+    if note.kind in _OF_ARMS:
+        return not has_large_arms(spec)
     return note.kind == "sites_without_estimate"
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from bayesrct.core.errors import NotApplicableError
+from bayesrct.data.frame import Grouping
 from bayesrct.estimands.compliers import complier_effect, takeup
 from bayesrct.estimands.effects import effect, new_site, site_effects
 from bayesrct.estimands.subgroups.means import moderating_categories, subgroup_means
@@ -14,18 +15,18 @@ from bayesrct.estimands.waves import analysed_waves, wave_effects
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.reweighting import INTERVAL_LEVELS
 from bayesrct.posterior.tree import SAMPLE
-from bayesrct.report.levels import FEW_LEVELS
-from bayesrct.report.page.charts import Axis, Chart, Range
-from bayesrct.report.page.privacy import large_groups, shown_subgroups
+from bayesrct.report.page.charts import Axis, Chart, Figure, Range
+from bayesrct.report.page.privacy import has_large_arms, large_groups, shown_subgroups
 from bayesrct.report.page.terms import Names
 from bayesrct.report.page.views import View, by_arm
 
-_MOST_SITES = 60
+# More sites or subgroups than this are too many to list.
+MOST_ROWS = 60
 
 
 @dataclass(frozen=True)
 class Sections:
-    """Each method gives an item for each treated arm, in the units shown, unless it says otherwise."""
+    """Each list has an item for each treated arm, unless it says otherwise. Effects are in the units shown."""
 
     views: list[View]
     names: Names
@@ -57,91 +58,102 @@ class Sections:
         return found
 
     def control_mean(self) -> float | None:
-        """The mean outcome without the programme, where the fit has one."""
+        """The mean outcome without the programme, where the fit has one and may show it."""
+        if not has_large_arms(self.fit.spec):
+            return None
         try:
             return self.names.scale * float(self.fit.draws_of("effect", "control_mean").median())
         except NotApplicableError:
             return None
 
-    def beliefs(self, priors_of: str) -> list[Chart]:
-        """For each view, a row for before the evidence if it has a density to draw, and one for after."""
-        if len(self.views) == 1:
-            return []
-        charts = []
-        for arm, title in enumerate(self._titles):
-            rows = []
-            for view in self.views:
-                if view.beliefs[arm] is not None:
-                    lower, middle, upper = self.names.scale * view.beliefs[arm].ppf(INTERVAL_LEVELS)
-                    rows.append(Range(f"{view.name}: before", lower, middle, upper, style="before"))
+    def beliefs(self) -> dict[str, Figure]:
+        """By what the priors are about: each one before the evidence, if it has a density to draw, and after it."""
+        figures = {}
+        for about in dict.fromkeys(view.about for view in self.views if not view.is_default):
+            views = [view for view in self.views if view.is_default or view.about == about]
+            charts = [Chart(title, []) for title in self._titles]
+            for view in views:
                 label = view.name if view.is_default else f"{view.name}: after"
-                rows.append(Range.of_draws(label, self._shown(view.fit.draws_of(priors_of))[arm]))
-            charts.append(Chart(title, rows))
-        return charts
+                for chart, belief, draws in zip(
+                    charts, view.beliefs, self._shown(view.fit.draws_of(about)), strict=True
+                ):
+                    if belief is not None:
+                        lower, middle, upper = self.names.scale * belief.ppf(INTERVAL_LEVELS)
+                        chart.rows.append(Range(f"{view.name}: before", lower, middle, upper, style="before"))
+                    chart.rows.append(Range.of_draws(label, draws))
+            figures[about] = Figure(charts)
+        return figures
 
-    def takeup(self) -> list[tuple[Range, Chart]]:
+    def takeup(self) -> tuple[list[Range], Figure] | None:
         """The share of compliers in percent, with the effects of the offer and of taking part."""
         try:
             self.fit.draws_of("compliers")  # refuses a factorial, whose compliers are not by arm
             shares = 100 * by_arm(takeup(self.fit))
         except NotApplicableError:
-            return []
+            return None
         draws = [("Being offered it", effect(self.fit)), ("Taking part", complier_effect(self.fit))]
-        charts = self._charts(draws)
-        return [(Range.of_draws("", share), chart) for share, chart in zip(shares, charts, strict=True)]
+        return [Range.of_draws("", share) for share in shares], Figure(self._charts(draws))
 
-    def waves(self) -> list[Chart]:
+    def took_part(self) -> list[float]:
+        """The share of each arm that was seen to take part, the control first. Empty if that may not be shown."""
+        trial = self.fit.spec.trial
+        if trial is None or trial.takeup is None or not has_large_arms(self.fit.spec):
+            return []
+        known = trial.kept & ~np.isnan(trial.takeup)
+        people = trial.analysis_weights * (1 if trial.size is None else trial.size)
+        return trial.arms.take(known).means(trial.takeup[known, None], people[known])[:, 0].tolist()
+
+    def waves(self) -> Figure | None:
         """The effect at each wave."""
         try:
             wave = analysed_waves(self.fit).wave
         except NotApplicableError:
-            return []
+            return None
         effects = wave_effects(self.fit)
         shown = shown_subgroups(self.fit.spec, wave)
         draws = [
             (self.names.of_level(wave.name, wave.labels[at]), effects.isel(wave=at)) for at in np.flatnonzero(shown)
         ]
-        return self._charts(draws, hidden=int((~shown).sum()))
+        return Figure(self._charts(draws), hidden=int((~shown).sum()))
 
-    def sites(self) -> list[Chart]:
+    def sites(self) -> Figure | None:
         """The effect in each site, then on average and in a new one."""
         try:
             effects = site_effects(self.fit)
         except NotApplicableError:
-            return []
+            return None
         site = self.fit.site_term.group
-        shown = large_groups(self.fit.spec, site) & (len(site) <= _MOST_SITES)
+        shown = large_groups(self.fit.spec, site) & (len(site) <= MOST_ROWS)
         draws = [(self.names.of(site.labels[at]), effects.isel(site=at)) for at in np.flatnonzero(shown)]
-        charts = self._charts(draws, hidden=int((~shown).sum()))
+        charts = self._charts(draws)
         overall = self._charts([("On average", effect(self.fit)), ("Somewhere new", new_site(self.fit))], style="key")
         for chart, last in zip(charts, overall, strict=True):
             chart.rows.sort(key=lambda row: -row.middle)
             chart.rows.extend(last.rows)
-        return charts
+        return Figure(charts, hidden=int((~shown).sum()))
 
-    def subgroups(self) -> list[list[Chart]]:
+    def subgroups(self) -> list[Figure]:
         """For each column that the formula lets the effect differ by: each subgroup's effect, then differences."""
-        fit = self.fit
-        spec = fit.spec
+        spec = self.fit.spec
         not_subgroups = [spec.cluster, None if spec.site_term is None else spec.site_term.group]
         if spec.trial is not None and spec.trial.waves is not None:
             not_subgroups += [spec.trial.waves.wave, spec.trial.waves.unit]
         skipped = {group.name for group in not_subgroups if group is not None}
+        return [self._subgroups_of(group) for name, group in moderating_categories(spec).items() if name not in skipped]
 
-        by_column = []
-        for column, group in moderating_categories(spec).items():
-            if column in skipped or len(group) > FEW_LEVELS:
-                continue
-            means = subgroup_means(fit, group)
-            effects = fit.label(means[..., 1:], (*SAMPLE, "subgroup"), subgroup=np.arange(len(group)))
-            shown = np.flatnonzero(shown_subgroups(spec, group))
-            draws = [(self.names.of_level(column, group.labels[at]), effects.isel(subgroup=at)) for at in shown]
-            charts = self._charts(draws, hidden=len(group) - len(shown))
-            differences = [(f"“{label}” minus “{draws[0][0]}”", later - draws[0][1]) for label, later in draws[1:]]
-            for chart, last in zip(charts, self._charts(differences, style="key"), strict=True):
-                chart.rows.extend(last.rows)
-            by_column.append(charts)
-        return by_column
+    def _subgroups_of(self, group: Grouping) -> Figure:
+        title = f"By “{self.names.of(group.name)}”"
+        if len(group) > MOST_ROWS:
+            return Figure([], title, hidden=len(group))
+        fit = self.fit
+        effects = fit.label(subgroup_means(fit, group)[..., 1:], (*SAMPLE, "subgroup"), subgroup=np.arange(len(group)))
+        shown = np.flatnonzero(shown_subgroups(fit.spec, group))
+        draws = [(self.names.of_level(group.name, group.labels[at]), effects.isel(subgroup=at)) for at in shown]
+        charts = self._charts(draws)
+        differences = [(f"“{label}” minus “{draws[0][0]}”", later - draws[0][1]) for label, later in draws[1:]]
+        for chart, last in zip(charts, self._charts(differences, style="key"), strict=True):
+            chart.rows.extend(last.rows)
+        return Figure(charts, title, hidden=len(group) - len(shown))
 
     @property
     def _titles(self) -> list[str]:
@@ -150,9 +162,9 @@ class Sections:
     def _shown(self, draws: xr.DataArray) -> np.ndarray:
         return self.names.scale * by_arm(draws)
 
-    def _charts(self, draws: list[tuple[str, xr.DataArray]], hidden: int = 0, style: str = "") -> list[Chart]:
+    def _charts(self, draws: list[tuple[str, xr.DataArray]], style: str = "") -> list[Chart]:
         charts = []
         for arm, title in enumerate(self._titles):
             rows = [Range.of_draws(label, self._shown(values)[arm], style) for label, values in draws]
-            charts.append(Chart(title, [row for row in rows if np.isfinite(row.middle)], hidden=hidden))
+            charts.append(Chart(title, [row for row in rows if np.isfinite(row.middle)]))
         return charts

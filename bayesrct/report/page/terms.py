@@ -5,20 +5,21 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from bayesrct.core.errors import InputError, NotApplicableError, listing
 from bayesrct.data.frame import label_text
-from bayesrct.decisions.cost_benefit import cost_benefit, read_costs
+from bayesrct.decisions.cost_benefit import Gain, cost_benefit, decide, read_costs
 from bayesrct.distributions.arguments import money_per_effect, number
 from bayesrct.elicitation.questions import read_text
-from bayesrct.posterior.fit import Fit
+from bayesrct.posterior.fit import OF, Fit
 
-_DECIDED_ON = ("effect", "compliers", "new_site")
+_DECIDED_ON = [of for of in OF if of != "sites"]
 
 
 @dataclass(frozen=True)
 class Terms:
-    """The keywords of `cost_benefit`. `costs` has each treated arm's equally likely costs, in order."""
+    """The keywords of `cost_benefit`. `costs` has each treated arm's equally likely costs."""
 
     costs: list[np.ndarray]
     value: float
@@ -31,12 +32,11 @@ class Terms:
         costs = self.costs[arm]
         return float(costs[0]) if len(costs) == 1 else float(f"{costs.mean():.4g}")
 
-    def decide(self, fit: Fit, arm: int) -> dict[str, float]:
-        """`cost_benefit` for one treated arm."""
-        found = cost_benefit(
-            fit, self.costs[arm], self.value, self.of, cost_offered=self.cost_offered, discount=self.discount
-        )
-        return {str(name): float(values.to_numpy().ravel()[arm]) for name, values in found.items()}
+    def decide(self, gain: Gain) -> xr.Dataset:
+        """`cost_benefit` along `arm`, however many there are. One arm is chosen, or not, against doing nothing."""
+        if "arm" not in gain.effect.dims:
+            gain = gain._replace(effect=gain.effect.expand_dims("arm"), takeup=gain.takeup.expand_dims("arm"))
+        return decide(gain, self.costs, self.value, self.cost_offered)
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class Names:
     outcome: str
     arms: list[str]
     per: str
+    outcome_unit: str
     currency: str
     is_yes_or_no: bool
 
@@ -70,18 +71,20 @@ def read_terms(fit: Fit, cost: Any, value: Any, of: str, cost_offered: Any, disc
         raise InputError(f"A report's of= is one of {listing(_DECIDED_ON)}, not {of!r}. It shows each site anyway.")
     if fit.spec.is_of_estimates and len(fit.spec.effects) > 1:
         raise NotApplicableError("A report puts a value on one outcome, and this review has several. Fit one alone.")
-    terms = Terms(
-        costs=_costs_by_arm(fit, cost),
+    cost_benefit(fit, cost, value, of, cost_offered=cost_offered, discount=discount)
+    costs = read_costs(fit, cost)
+    if any(len(own) > 1 and own.mean() <= 0 for own in costs):
+        raise InputError("A report's reader scales an uncertain cost up or down, so its mean must be above zero.")
+    return Terms(
+        costs=costs,
         value=money_per_effect(value),
         of=of,
         cost_offered=number(cost_offered, "cost_offered", 0),
         discount=None if discount is None else number(discount, "discount", 0, 1),
     )
-    terms.decide(fit, arm=0)
-    return terms
 
 
-def read_names(fit: Fit, labels: Any, per: Any, currency: Any) -> Names:
+def read_names(fit: Fit, labels: Any, per: Any, outcome_unit: Any, currency: Any) -> Names:
     """Check the user's words."""
     if labels is not None and not isinstance(labels, Mapping):
         raise InputError(f"Give labels as a dict, such as {{{fit.spec.outcome!r}: 'yearly profit'}}.")
@@ -97,6 +100,7 @@ def read_names(fit: Fit, labels: Any, per: Any, currency: Any) -> Names:
     if len(set(arms)) < len(arms):
         raise InputError(f"The arms' labels must differ, but are {listing(arms)}.")
     are_units = not spec.is_of_estimates and spec.size is None and spec.offset is None
+    is_yes_or_no = are_units and bool(np.isin(spec.y, (0, 1)).all())
     outcome = spec.outcome
     if spec.recorded is not None and spec.recorded.horizon is not None:
         outcome = f"time without the event, up to {spec.recorded.horizon:g}"
@@ -105,20 +109,7 @@ def read_names(fit: Fit, labels: Any, per: Any, currency: Any) -> Names:
         outcome=words.get(label_text(spec.outcome), outcome),
         arms=arms,
         per=read_text(per, "per", required=True),
+        outcome_unit=read_text(outcome_unit, "outcome_unit") or ("case" if is_yes_or_no else "unit"),
         currency=currency,
-        is_yes_or_no=are_units and bool(np.isin(spec.y, (0, 1)).all()),
+        is_yes_or_no=is_yes_or_no,
     )
-
-
-def _costs_by_arm(fit: Fit, cost: Any) -> list[np.ndarray]:
-    arms = range(len(fit.spec.effects))
-    if isinstance(cost, Mapping):
-        given = {fit.one_arm(label): one for label, one in cost.items()}
-        if len(given) < len(arms) or len(given) < len(cost):
-            raise InputError(f"cost= needs one entry for each treated arm: {listing(fit.spec.effect_labels)}.")
-        by_arm = [read_costs(given[arm]) for arm in arms]
-    else:
-        by_arm = [read_costs(cost)] * len(arms)
-    if any(len(costs) > 1 and costs.mean() <= 0 for costs in by_arm):
-        raise InputError("A report's reader scales an uncertain cost up or down, so its mean must be above zero.")
-    return by_arm

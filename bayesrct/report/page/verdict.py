@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from bayesrct.core.notes import Note
 from bayesrct.models.specification import Specification
@@ -28,7 +29,7 @@ class Verdict:
     terms: Terms
     names: Names
     views: list[View]
-    dropout: list[Dropout]
+    dropout: Dropout | None
     warnings: list[str]
     axis: Axis
     words: dict[str, Any]
@@ -36,27 +37,30 @@ class Verdict:
     def opening(self) -> dict[str, Any]:
         """The page under the first view: `texts` by slot, the `flags` that show its parts, and each arm's `marks`."""
         view = self.views[0]
-        arms = range(len(self.names.arms))
-        decisions = [[self.terms.decide(one.fit, arm) for one in self.views] for arm in arms]
+        decisions = [self.terms.decide(one.gain) for one in self.views]
+        own = decisions[0]
         flags = ["view-0"]
-        if any(self._dropout_matters(arm, decisions[arm][0]["prob_pass"]) for arm in arms):
+        if not view.has_failed:
+            flags.append("reliable")
+        if any(
+            _best(other) != _best(own) for other, one in zip(decisions, self.views, strict=True) if not one.has_failed
+        ):
+            flags.append("disputed")
+        if self._dropout_matters(own):
             flags.append("dropout")
         is_in_doubt = bool(self.warnings) or view.is_in_conflict or "dropout" in flags
 
-        texts = {
-            "view": view.name,
-            "value": money(self.terms.value, self.names.currency, exact=True),
-            "offered": money(self.terms.cost_offered, self.names.currency, exact=True),
-        }
-        marks: list[dict[str, Any]] = []
-        for arm in arms:
-            own = decisions[arm][0]
-            band = "failed" if view.has_failed else _band(own["prob_pass"], is_in_doubt=is_in_doubt)
-            texts |= self._texts_of_arm(arm, decisions[arm], band)
-            break_even = self.axis.place(self.names.scale * own["break_even"])
-            marks.append({"band": band, "percent": 100 * own["prob_pass"], "breakEven": break_even})
-        texts["headline"] = self._headline([mark["band"] for mark in marks])
-        return {"texts": texts, "flags": flags, "marks": marks}
+        texts = self._texts_of_choice(decisions, is_in_doubt=is_in_doubt)
+        marks = []
+        for arm in range(len(self.names.arms)):
+            texts |= self._texts_of_arm(arm, decisions)
+            probability = own["prob_pass"][arm].item()
+            band = "failed" if view.has_failed else _band(probability, is_in_doubt=is_in_doubt)
+            break_even = self.axis.place(self.names.scale * own["break_even"][arm].item())
+            marks.append({"band": band, "percent": 100 * probability, "breakEven": break_even})
+        if len(marks) == 1 or view.has_failed:
+            texts["headline"] = self.words["verdict"]["headline"][marks[0]["band"]]
+        return {"texts": texts, "flags": flags, "marks": marks, "best": None if view.has_failed else _best(own)}
 
     def for_script(self) -> dict[str, Any]:
         """What the script needs to do the same. Its only numbers of the trial are posterior draws."""
@@ -79,9 +83,11 @@ class Verdict:
             multiples.append(_packed(np.ones(1) if len(costs) == 1 else costs / self.terms.stated_cost(arm)))
         return {
             "views": views,
+            "arms": self.names.arms,
+            "direction": np.sign(self.terms.value),
             "costMultiples": multiples,
             "waves": self.views[0].gain.waves,
-            "shifts": [arm.shifts for arm in self.dropout],
+            "shifts": [] if self.dropout is None else [arm.shifts for arm in self.dropout.arms],
             "axis": asdict(self.axis),
             "scale": self.names.scale,
             "currency": self.names.currency,
@@ -89,23 +95,57 @@ class Verdict:
             "words": self.words["verdict"],
         }
 
-    def _texts_of_arm(self, arm: int, decisions: list[dict[str, float]], band: str) -> dict[str, str]:
+    def _texts_of_choice(self, decisions: list[xr.Dataset], *, is_in_doubt: bool) -> dict[str, str]:
         words = self.words["verdict"]
         currency = self.names.currency
         own = decisions[0]
-        probabilities = [decision["prob_pass"] for decision in decisions]
+        best = _best(own)
+        chances = _chances_of_being_best(own)
+        band = _band(chances[best], is_in_doubt=is_in_doubt)
+        sureness = words["best"].get(band, words["best"]["unclear"])
+        direction = "more" if self.terms.value > 0 else "less"
+        texts = {
+            "headline": sureness.format(choice=self._name_of_choice(best)),
+            "chance-of-best": percent(chances[best]),
+            "chance-of-nothing": percent(chances[-1]),
+            "view": self.views[0].name,
+            "direction": words[direction],
+            "better": words["better"][direction],
+            "value": money(abs(self.terms.value), currency, exact=True),
+            "offered": money(self.terms.cost_offered, currency, exact=True),
+            "best": self._name_of_choice(best),
+        }
+        for at, view in enumerate(self.views):
+            texts[f"best-under-{at}"] = (
+                words["unreliable"] if view.has_failed else self._name_of_choice(_best(decisions[at]))
+            )
+        return texts
+
+    def _name_of_choice(self, choice: int) -> str:
+        words = self.words["verdict"]
+        if choice == len(self.names.arms):
+            return words["nothing"]
+        return words["programme"] if len(self.names.arms) == 1 else words["option"].format(name=self.names.arms[choice])
+
+    def _texts_of_arm(self, arm: int, decisions: list[xr.Dataset]) -> dict[str, str]:
+        words = self.words["verdict"]
+        currency = self.names.currency
+        own = decisions[0].isel(arm=arm)
+        probabilities = [decision["prob_pass"][arm].item() for decision in decisions]
         others = zip(probabilities, self.views, strict=True)
-        reliable = [own["prob_pass"], *(probability for probability, view in others if not view.has_failed)]
-        net = own["expected_net_benefit"]
-        costs = self.terms.costs[arm]
+        reliable = [probabilities[0], *(probability for probability, view in others if not view.has_failed)]
+        lowest, highest = percent(min(reliable)), percent(max(reliable))
+        net = own["expected_net_benefit"].item()
+        net_of_offer = net * by_arm(self.views[0].gain.takeup)[arm].mean()
+        costs = np.sort(self.terms.costs[arm])
         low_cost, high_cost = costs[[int(0.025 * len(costs)), int(0.975 * len(costs))]]
         texts = {
-            "band": words["short"][band],
-            "probability": percent(own["prob_pass"]),
-            "lowest": percent(min(reliable)),
-            "highest": percent(max(reliable)),
+            "probability": percent(probabilities[0]),
+            "chance": percent(own["prob_best"].item()),
+            "across": words["same" if lowest == highest else "across"].format(lowest=lowest, highest=highest),
             "net": words["gain" if net >= 0 else "loss"].format(money=money(abs(net), currency)),
-            "break-even": signed(self.names.scale * own["break_even"]),
+            "gain": money(net_of_offer, currency),
+            "break-even": signed(self.names.scale * own["break_even"].item()),
             "cost": money(self.terms.stated_cost(arm), currency, exact=True),
             "cost-range": f"{money(low_cost, currency)} to {money(high_cost, currency)}",
         }
@@ -113,29 +153,33 @@ class Verdict:
             texts[f"under-{at}"] = words["unreliable"] if self.views[at].has_failed else percent(probability)
         return {f"{slot}-{arm}": text for slot, text in texts.items()}
 
-    def _headline(self, bands: list[str]) -> str:
-        words = self.words["verdict"]
-        if len(bands) == 1 or bands[0] == "failed":
-            return words["headline"][bands[0]]
-        paying = sum(band in ("yes", "surely_yes") for band in bands)
-        if paying:
-            return words["some"].format(paying=paying, options=len(bands))
-        return words["unclear" if "unclear" in bands else "none"]
-
-    def _dropout_matters(self, arm: int, probability: float) -> bool:
-        """Whether attrition could take the probability far towards the other answer."""
-        if not self.dropout:
+    def _dropout_matters(self, own: xr.Dataset) -> bool:
+        """Whether one arm's attrition could go far to reverse its verdict, or to unseat the best choice."""
+        if self.dropout is None:
             return False
         gain = self.views[0].gain
-        costs = self.terms.costs[arm]
-        towards_other = -1 if probability >= 0.5 else 1
-        for shift in self.dropout[arm].shifts:
-            shifted = gain._replace(effect=gain.effect + shift / gain.takeup)
-            benefit = by_arm(shifted.benefit(self.terms.value, self.terms.cost_offered))[arm]
-            moved = np.searchsorted(costs, benefit).mean() / len(costs)
-            if towards_other * (moved - probability) > _RULES["dropout_matters"]:
-                return True
+        best = _best(own)
+        for arm, losses in enumerate(self.dropout.arms):
+            probability = own["prob_pass"][arm].item()
+            towards_other = -1 if probability >= 0.5 else 1
+            is_arm = self.views[0].fit.label(np.arange(len(self.names.arms)) == arm)
+            for shift in losses.shifts:
+                moved = self.terms.decide(gain._replace(effect=gain.effect + is_arm * shift / gain.takeup))
+                reverses = towards_other * (moved["prob_pass"][arm].item() - probability)
+                unseats = _chances_of_being_best(own)[best] - _chances_of_being_best(moved)[best]
+                if max(reverses, unseats) > _RULES["dropout_matters"]:
+                    return True
         return False
+
+
+def _best(decision: xr.Dataset) -> int:
+    """The place of the best choice: an arm's, or the one after the last for doing nothing."""
+    return [*decision["adopt"].to_numpy(), True].index(True)
+
+
+def _chances_of_being_best(decision: xr.Dataset) -> list[float]:
+    chances = decision["prob_best"].to_numpy().tolist()
+    return [*chances, 1 - sum(chances)]
 
 
 def standing_warnings(spec: Specification, notes: list[Note], words: dict[str, str]) -> list[str]:

@@ -29,9 +29,13 @@ _ANALYSTS = "The analyst's view"
 
 @dataclass(frozen=True)
 class View:
-    """One prior's fit. `beliefs` has the prior's density for each treated arm, or None where it has none to draw."""
+    """The fit under one prior, which is `about` the effect or the compliers.
+
+    `beliefs` has the prior's density for each treated arm, or None where it has none to draw.
+    """
 
     name: str
+    about: str
     fit: Fit
     gain: Gain
     beliefs: list[Any]
@@ -45,15 +49,16 @@ def by_arm(draws: xr.DataArray) -> np.ndarray:
     return draws.transpose(..., *SAMPLE).to_numpy().reshape(draws.sizes.get("arm", 1), -1)
 
 
-def sample_views(fit: Fit, priors: Any, priors_of: str, terms: Terms, names: Names) -> list[View]:
+def sample_views(fit: Fit, priors: Any, priors_of: str | None, terms: Terms, names: Names) -> list[View]:
     """The fit's own prior first, then the others. The default prior is always among them."""
-    refits = refits_of(fit, arm=None, of=priors_of)
+    refits = refits_of(fit, arm=None, of=priors_of or "effect")
     has_own_prior = any(map(fit.model.is_given, [*fit.spec.effect_keys, COMPLIERS_KEY]))
     # A saved fit keeps the default prior of the release that made it.
     default = refits.changed(None) if has_own_prior else fit.model
     models = []
     for name, prior in _without_experts_names(priors):
-        models.append((names.of(name), default if prior is None else refits.changed(prior)))
+        about = priors_of or _about(name, prior, terms.of)
+        models.append((names.of(name), default if prior is None else refits_of(fit, None, about).changed(prior)))
     if not any(model.priors == default.priors for _, model in models):
         models.insert(0, (_TRIAL_ALONE, default))
     if not any(model.priors == fit.model.priors for _, model in models):
@@ -66,11 +71,13 @@ def sample_views(fit: Fit, priors: Any, priors_of: str, terms: Terms, names: Nam
         for name, model in models:
             refit = fit if model.priors == fit.model.priors else Fit(sample(model, fit.settings))
             is_default = model.priors == default.priors
+            about = "compliers" if model.is_given(COMPLIERS_KEY) else "effect"
             view = View(
                 name=f"{name} (the evidence alone)" if is_default and name != _TRIAL_ALONE else name,
+                about=about,
                 fit=refit,
                 gain=gain_of(refit, terms.of, terms.discount),
-                beliefs=[_belief(model, key) for key in refits.keys],
+                beliefs=[_belief(model, key) for key in refits_of(fit, None, about).keys],
                 is_default=is_default,
                 has_failed=convergence_failure(refit.tree) is not None,
                 is_in_conflict=any(conflict_notes(refit)),
@@ -78,6 +85,19 @@ def sample_views(fit: Fit, priors: Any, priors_of: str, terms: Terms, names: Nam
             views.append(view)
             bar.update()
     return views
+
+
+def _about(name: str, prior: Any, of: str) -> str:
+    """What a prior says it is about. One that the user wrote is about what the decision rests on."""
+    about = getattr(prior, "about", None)
+    if about is not None or of != "compliers":
+        return about or "effect"
+    if getattr(prior, "stones", None) is not None:
+        raise InputError(
+            f"The stones of the prior {name!r} don't say what the experts were asked about. Pass priors_of='effect' if "
+            "it was the offer, or priors_of='compliers' if it was taking part."
+        )
+    return "compliers"
 
 
 def _without_experts_names(priors: Any) -> list[tuple[str, Any]]:

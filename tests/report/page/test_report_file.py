@@ -10,6 +10,7 @@ import pytest
 import bayesrct as rct
 from bayesrct.core.errors import InputError, LimitError, NotApplicableError
 from bayesrct.report.page import views
+from bayesrct.report.page.figures import percent
 from tests.trials import firms, households
 
 SAVED = Path(__file__).parents[2] / "saved"
@@ -43,6 +44,13 @@ def test_no_label_of_a_unit_stratum_or_cluster_and_no_outcome_is_in_the_file(tmp
     assert "trader" not in html
 
 
+def test_a_report_on_the_trials_own_units_is_decided_on_their_effect(tmp_path):
+    fit = rct.fit("y ~ treat + (1 + treat | site)", households(), seed=1)
+    html = written(fit, tmp_path, of="sample")
+    assert f'"probability-0">{percent(fit.rct.prob_exceeds(0.5, of="sample").item())}<' in html
+    assert "larger ones count for more" in html
+
+
 def test_small_sites_have_no_name_or_figure(tmp_path):
     trial = households(5, n=60)
     trial["site"] = trial.site.map(dict(enumerate(["North", "South", "East", "SECRET few", "SECRET one arm"])))
@@ -68,6 +76,61 @@ def test_waves_do_not_make_few_people_count_as_many(tmp_path):
     long = pd.concat([people.assign(year=year, y=people.y + rng.normal(size=100)) for year in range(4)])
     fit = rct.fit("y ~ treat * faith", long.reset_index(drop=True), unit="id", time="year", baseline=0, seed=1)
     assert "SECRET" not in written(fit, tmp_path)
+
+
+@pytest.mark.parametrize("small_arm", [0, 1])
+def test_an_arm_of_under_ten_has_no_figure_of_its_own_and_none_to_work_it_out_from(tmp_path, small_arm):
+    def page(size):
+        trial = firms(60).assign(treat=np.where(np.arange(60) <= size, small_arm, 1 - small_arm))
+        trial = trial.assign(y=trial.y.mask(trial.index == 0) + 700, took=trial.treat * (trial.index % 4 > 0))
+        return written(rct.fit("y ~ treat", trial, takeup="took", seed=1), tmp_path)
+
+    few, enough = page(9), page(10)
+    for figure in ("stood at 70", "took part. Of those", "With the offer</th>", "very highest", "Attrition:"):
+        assert figure in enough
+        assert figure not in few
+    assert "no group's own figures are shown" in few
+
+
+@pytest.mark.parametrize(
+    ("column", "rows", "entry", "has_bounds"),
+    [
+        ("w", slice(0, 19), np.nan, False),
+        ("w", 0, 0, False),
+        ("village", slice(0, 19), np.nan, False),
+        ("w", 50, 0, True),
+    ],
+    ids=["the lost have no weight", "one of them has zero", "they have no village", "a respondent has zero"],
+)
+def test_the_page_is_written_whatever_is_unknown_of_the_lost(tmp_path, column, rows, entry, has_bounds):
+    trial = households(1, n=200).astype({"village": float}).assign(w=lambda frame: 1.0 + frame.wave)
+    trial.loc[:19, "y"] = np.nan
+    trial.loc[rows, column] = entry
+    fit = rct.fit("y ~ treat", trial, cluster="village", weights="w", seed=1)
+    html = written(fit, tmp_path)
+    assert "<b>20 of 200</b> participants have no result" in html
+    assert "would just break even" in html
+    assert ("very highest" in html) == has_bounds
+    assert ("don't allow a worst case" in html) != has_bounds
+
+
+def test_each_prior_is_put_on_the_effect_that_it_is_about(tmp_path):
+    trial = firms(400).assign(took=lambda frame: frame.treat * (frame.index % 8 == 1))
+    fit = rct.fit("y ~ treat", trial.assign(y=trial.x + 2 * trial.took), takeup="took", seed=1)
+    sheet = pd.DataFrame({"<0.4": [3], "0.4 to 0.6": [14], "0.6+": [3]})
+    priors = {about: rct.elicit(sheet.assign(about=about))["all"] for about in ("effect", "compliers")}
+    html = written(fit, tmp_path, cost=1.5, value=1, of="compliers", priors=priors)
+    shown = re.findall(r'"under-[12]-0">(.*?)<', html)
+    right = fit.rct.with_prior(priors["effect"]).rct.cost_benefit(1.5, 1, "compliers")["prob_pass"].item()
+    assert right > 0.8
+    assert shown == [percent(right), "under 1%"]
+
+    unsaid = {"cost": 1.5, "value": 1, "of": "compliers", "priors": rct.elicit(sheet)}
+    with pytest.raises(InputError, match="don't say what the experts were asked about"):
+        written(fit, tmp_path, **unsaid)
+    assert f'"under-1-0">{shown[0]}<' in written(fit, tmp_path, **unsaid, priors_of="effect")
+    with pytest.raises(InputError, match="about the effect of the offer"):
+        written(fit, tmp_path, of="compliers", priors=priors, priors_of="compliers")
 
 
 def test_experts_are_not_named(tmp_path, fit):

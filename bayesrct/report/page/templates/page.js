@@ -3,14 +3,34 @@
 const form = document.querySelector("form");
 const inputs = [...form.querySelectorAll("input")];
 const all = (selector) => document.querySelectorAll(selector);
+const sumIn = (id) => readSum(document.getElementById(id)?.value ?? "0");
 
 function readChoice() {
   return {
-    costs: costMultiples.map((_, arm) => document.getElementById(`cost-${arm}`).valueAsNumber),
-    offered: document.getElementById("offered")?.valueAsNumber ?? 0,
-    value: document.getElementById("value").valueAsNumber,
+    costs: content.arms.map((_, arm) => sumIn(`cost-${arm}`)),
+    offered: sumIn("offered"),
+    // The box holds the worth of a step in the direction that the analyst calls good.
+    value: content.direction * sumIn("value"),
     view: document.getElementById("view")?.selectedIndex ?? 0,
   };
+}
+
+// Why a box's figure can't be used; empty if it can.
+function faultOf(input) {
+  const sum = readSum(input.value);
+  if (!Number.isFinite(sum)) return words.box.no_number;
+  if (input.id === "value") return sum === 0 ? words.box.zero : "";
+  // Only a programme that the analyst says saves money can have a negative cost.
+  return sum < 0 && readSum(input.defaultValue) >= 0 ? words.box.negative : "";
+}
+
+// Under each box: its fault, or how anything but plain digits was read.
+function drawBox(input) {
+  const fault = faultOf(input);
+  const isPlain = input.value === input.defaultValue || /^\d+$/.test(input.value);
+  const reading = isPlain ? "" : fill(words.box.read_as, { money: money(readSum(input.value), 12) });
+  input.setAttribute("aria-invalid", fault !== "");
+  document.getElementById(`${input.id}-note`).textContent = fault || reading;
 }
 
 function drawArm(arm, mark, higherPays) {
@@ -30,20 +50,23 @@ function drawArm(arm, mark, higherPays) {
 
 function update() {
   const choice = readChoice();
-  const isComplete = inputs.every((input) => input.validity.valid) && choice.value !== 0;
+  const isComplete = !inputs.some(faultOf);
   // An answer for earlier figures is never left standing.
-  const unanswered = { texts: { headline: words.incomplete }, flags: [`view-${choice.view}`, "incomplete"], marks: [] };
-  const { texts, flags, marks } = isComplete ? verdict(choice) : unanswered;
-  const isChanged = choice.view !== 0 || inputs.some((input) => input.valueAsNumber !== Number(input.defaultValue));
+  const unanswered = { texts: { headline: words.incomplete }, flags: [`view-${choice.view}`], marks: [] };
+  const { texts, flags, marks, best } = isComplete ? verdict(choice) : unanswered;
+  const isChanged = choice.view !== 0 || inputs.some((input) => readSum(input.value) !== readSum(input.defaultValue));
   if (isChanged) flags.push("changed");
 
   document.body.classList.toggle("incomplete", !isComplete);
   for (const slot of all("[data-slot]")) slot.textContent = texts[slot.dataset.slot] ?? "";
   for (const part of all("[data-when]")) part.hidden = !flags.includes(part.dataset.when);
+  all(".options tbody tr").forEach((row, at) => row.classList.toggle("best", at === best));
+  inputs.forEach(drawBox);
   marks.forEach((mark, arm) => drawArm(arm, mark, choice.value > 0));
 }
 
 form.addEventListener("input", update);
+form.addEventListener("change", update);
 form.addEventListener("submit", (event) => event.preventDefault());
 // The boxes get their first figures back only after this event.
 form.addEventListener("reset", () => setTimeout(update));

@@ -1,41 +1,20 @@
-// The verdict at the reader's figures. verdict.py and figures.py work out the same for the page as it opens.
-
-const content = JSON.parse(document.getElementById("content").textContent);
-const { words, rules } = content;
+// The verdict at the reader's figures. verdict.py works out the same for the page as it opens.
 
 function unpack(text) {
   const bytes = Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
   return new Float32Array(bytes.buffer);
 }
 
-// Each arm's equally likely costs, in order, as multiples of the figure in its box.
-const costMultiples = content.costMultiples.map(unpack);
+// Each arm's equally likely costs, as multiples of the figure in its box: in a random order, and then sorted.
+const pairedMultiples = content.costMultiples.map(unpack);
+const costMultiples = pairedMultiples.map((multiples) => multiples.slice().sort());
+// The choices are the arms, and then this.
+const NOTHING = content.arms.length;
 const views = content.views.map((view) => ({
   ...view,
   effect: view.effect.map(unpack),
   takeup: view.takeup && view.takeup.map(unpack),
 }));
-
-// Figures as text
-
-const wholePercent = (probability) => Math.floor(100 * probability + 0.5);
-const signed = (number) => (number > 0 ? "+" : "") + amount(number);
-const fill = (text, values) => text.replace(/\{(\w+)\}/g, (_, name) => values[name]);
-
-function percent(probability) {
-  const whole = wholePercent(probability);
-  if (whole < 1) return "under 1%";
-  return whole > 99 ? "over 99%" : `${whole}%`;
-}
-
-function amount(number, digits = 3) {
-  const sign = number < 0 ? "−" : "";
-  return sign + Math.abs(number).toLocaleString("en-US", { maximumSignificantDigits: digits });
-}
-
-function money(number, digits = 3) {
-  return (number < 0 ? "−" : "") + content.currency + amount(Math.abs(number), digits).replace(/\.\d$/, "$&0");
-}
 
 // The decision
 
@@ -54,35 +33,59 @@ function costsOf(choice, arm) {
   return Array.from(costMultiples[arm], (multiple) => multiple * choice.costs[arm]);
 }
 
-// As cost_benefit does. `shift` is added to the effect of assignment.
-function decide(view, arm, choice, shift = 0) {
+// One arm against the control. `shift` is added to the effect of assignment. `nets` are for each person offered.
+function judge(view, arm, choice, shift = 0) {
   const costs = costsOf(choice, arm);
   const meanCost = costs.reduce((total, cost) => total + cost) / costs.length;
   const value = choice.value * content.waves;
   const effects = view.effect[arm];
+  const nets = new Float64Array(effects.length);
   let covered = 0;
   let totalBenefit = 0;
   let totalTakeup = 0;
   effects.forEach((effect, draw) => {
     const takeup = view.takeup ? view.takeup[arm][draw] : 1;
     const benefit = value * (effect + shift / takeup) - choice.offered / takeup;
+    nets[draw] = takeup * (benefit - pairedMultiples[arm][draw % costs.length] * choice.costs[arm]);
     covered += countBelow(costs, benefit);
     totalBenefit += benefit * takeup;
     totalTakeup += takeup;
   });
+  const net = totalBenefit / totalTakeup - meanCost;
   return {
     probability: covered / costs.length / effects.length,
-    net: totalBenefit / totalTakeup - meanCost,
+    net,
+    netOfOffer: (net * totalTakeup) / effects.length,
     breakEven: (meanCost + (choice.offered * effects.length) / totalTakeup) / value,
+    nets,
   };
 }
 
-function dropoutMatters(arm, choice, probability) {
-  const towardsOther = probability >= 0.5 ? -1 : 1;
-  return (content.shifts[arm] ?? []).some((shift) => {
-    const moved = decide(views[choice.view], arm, choice, shift).probability;
-    return towardsOther * (moved - probability) > rules.dropout_matters;
-  });
+function bestOf(nets) {
+  const most = Math.max(...nets);
+  return most > 0 ? nets.indexOf(most) : NOTHING;
+}
+
+// The best choice, and each one's chance of being best, as cost_benefit has them.
+function decide(arms) {
+  const draws = arms[0].nets.length;
+  const wins = new Array(NOTHING + 1).fill(0);
+  for (let draw = 0; draw < draws; draw++) wins[bestOf(arms.map((arm) => arm.nets[draw]))] += 1;
+  const chances = arms.map((arm, at) => Math.min(wins[at] / draws, arm.probability));
+  chances.push(1 - chances.reduce((total, chance) => total + chance));
+  return { arms, chances, best: bestOf(arms.map((arm) => arm.netOfOffer)) };
+}
+
+// Whether one arm's attrition could go far to reverse its verdict, or to unseat the best choice.
+function dropoutMatters(choice, { arms, chances, best }) {
+  const matters = (arm, shift) => {
+    const moved = judge(views[choice.view], arm, choice, shift);
+    const towardsOther = arms[arm].probability >= 0.5 ? -1 : 1;
+    const reverses = towardsOther * (moved.probability - arms[arm].probability);
+    const unseats = chances[best] - decide(arms.map((one, at) => (at === arm ? moved : one))).chances[best];
+    return Math.max(reverses, unseats) > rules.dropout_matters;
+  };
+  return content.shifts.some((shifts, arm) => shifts.some((shift) => matters(arm, shift)));
 }
 
 function bandOf(probability, isInDoubt) {
@@ -95,25 +98,45 @@ function bandOf(probability, isInDoubt) {
 
 // The page
 
-function headline(bands) {
-  if (bands.length === 1 || bands[0] === "failed") return words.headline[bands[0]];
-  const paying = bands.filter((band) => band === "yes" || band === "surely_yes").length;
-  if (paying) return fill(words.some, { paying, options: bands.length });
-  return bands.includes("unclear") ? words.unclear : words.none;
+function nameOfChoice(at) {
+  if (at === NOTHING) return words.nothing;
+  return content.arms.length === 1 ? words.programme : fill(words.option, { name: content.arms[at] });
 }
 
-function textsOfArm(arm, choice, decisions, band) {
-  const own = decisions[choice.view];
-  const probabilities = decisions.map((decision) => decision.probability);
+function textsOfChoice(choice, decisions, isInDoubt) {
+  const { chances, best } = decisions[choice.view];
+  const sureness = words.best[bandOf(chances[best], isInDoubt)] ?? words.best.unclear;
+  const direction = choice.value > 0 ? "more" : "less";
+  const texts = {
+    headline: fill(sureness, { choice: nameOfChoice(best) }),
+    "chance-of-best": percent(chances[best]),
+    "chance-of-nothing": percent(chances[NOTHING]),
+    view: views[choice.view].name,
+    direction: words[direction],
+    better: words.better[direction],
+    value: money(Math.abs(choice.value), 12),
+    offered: money(choice.offered, 12),
+    best: nameOfChoice(best),
+  };
+  decisions.forEach((decision, at) => {
+    texts[`best-under-${at}`] = views[at].hasFailed ? words.unreliable : nameOfChoice(decision.best);
+  });
+  return texts;
+}
+
+function textsOfArm(arm, choice, decisions) {
+  const own = decisions[choice.view].arms[arm];
+  const probabilities = decisions.map((decision) => decision.arms[arm].probability);
   const reliable = probabilities.filter((_, at) => at === choice.view || !views[at].hasFailed);
+  const [lowest, highest] = [Math.min(...reliable), Math.max(...reliable)].map(percent);
   const costs = costsOf(choice, arm);
   const costAt = (level) => money(costs[Math.floor(level * costs.length)]);
   const texts = {
-    band: words.short[band],
     probability: percent(own.probability),
-    lowest: percent(Math.min(...reliable)),
-    highest: percent(Math.max(...reliable)),
+    chance: percent(decisions[choice.view].chances[arm]),
+    across: fill(lowest === highest ? words.same : words.across, { lowest, highest }),
     net: fill(own.net >= 0 ? words.gain : words.loss, { money: money(Math.abs(own.net)) }),
+    gain: money(own.netOfOffer),
     "break-even": signed(content.scale * own.breakEven),
     cost: money(choice.costs[arm], 12),
     "cost-range": `${costAt(0.025)} to ${costAt(0.975)}`,
@@ -130,21 +153,24 @@ function place(effect) {
   return 100 * Math.min(Math.max(share, 0), 1);
 }
 
-// The texts by slot, the flags that show parts of the page, and each arm's marks.
+// The texts by slot, the flags that show parts of the page, each arm's marks, and the best choice.
 function verdict(choice) {
   const view = views[choice.view];
-  const decisions = choice.costs.map((_, arm) => views.map((one) => decide(one, arm, choice)));
-  const own = decisions.map((byView) => byView[choice.view]);
+  const decisions = views.map((one) => decide(content.arms.map((_, arm) => judge(one, arm, choice))));
+  const own = decisions[choice.view];
   const flags = [`view-${choice.view}`];
-  if (own.some((decision, arm) => dropoutMatters(arm, choice, decision.probability))) flags.push("dropout");
+  if (!view.hasFailed) flags.push("reliable");
+  if (Math.sign(choice.value) !== content.direction) flags.push("reversed");
+  if (decisions.some((other, at) => !views[at].hasFailed && other.best !== own.best)) flags.push("disputed");
+  if (dropoutMatters(choice, own)) flags.push("dropout");
   const isInDoubt = view.isInDoubt || flags.includes("dropout");
 
-  const texts = { view: view.name, value: money(choice.value, 12), offered: money(choice.offered, 12) };
-  const marks = own.map((decision, arm) => {
-    const band = view.hasFailed ? "failed" : bandOf(decision.probability, isInDoubt);
-    Object.assign(texts, textsOfArm(arm, choice, decisions[arm], band));
-    return { band, percent: 100 * decision.probability, breakEven: place(decision.breakEven) };
+  const texts = textsOfChoice(choice, decisions, isInDoubt);
+  const marks = own.arms.map(({ probability, breakEven }, arm) => {
+    Object.assign(texts, textsOfArm(arm, choice, decisions));
+    const band = view.hasFailed ? "failed" : bandOf(probability, isInDoubt);
+    return { band, percent: 100 * probability, breakEven: place(breakEven) };
   });
-  texts.headline = headline(marks.map((mark) => mark.band));
-  return { texts, flags, marks };
+  if (marks.length === 1 || view.hasFailed) texts.headline = words.headline[marks[0].band];
+  return { texts, flags, marks, best: view.hasFailed ? null : own.best };
 }
