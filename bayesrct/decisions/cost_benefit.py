@@ -30,6 +30,12 @@ class Gain(NamedTuple):
         """Draws of the money to set against the cost of one person."""
         return value * self.waves * self.effect - cost_offered / self.takeup
 
+    def along_arms(self) -> "Gain":
+        """The same with the dimension `arm`, even if there is only one."""
+        if "arm" in self.effect.dims:
+            return self
+        return self._replace(effect=self.effect.expand_dims("arm"), takeup=self.takeup.expand_dims("arm"))
+
 
 @question(Needs.DRAWS)
 def cost_benefit(
@@ -98,12 +104,8 @@ def cost_benefit(
 def decide(gain: Gain, costs: list[np.ndarray], value: float, cost_offered: float) -> xr.Dataset:
     """`cost_benefit`, once its keywords are read."""
     if "arm" not in gain.effect.dims:
-        return _against_control(gain, costs[0], value, cost_offered)
-    by_arm = []
-    for arm, own_costs in enumerate(costs):
-        own = gain._replace(effect=gain.effect.isel(arm=[arm]), takeup=gain.takeup.isel(arm=[arm]))
-        by_arm.append(_against_control(own, own_costs, value, cost_offered))
-    found = xr.concat(by_arm, "arm")
+        return _against_control(gain.along_arms(), costs, value, cost_offered).isel(arm=0)
+    found = _against_control(gain, costs, value, cost_offered)
 
     # Arms that draw in different shares can be compared only for each person offered.
     expected = found["expected_net_benefit"] * gain.takeup.mean(SAMPLE)
@@ -113,7 +115,7 @@ def decide(gain: Gain, costs: list[np.ndarray], value: float, cost_offered: floa
     paired = xr.DataArray([np.resize(own_costs, shape) for own_costs in costs], dims=("arm", *SAMPLE))
     net = gain.takeup * (gain.benefit(value, cost_offered) - paired)
     found["prob_best"] = np.minimum(_is_best(net).mean(SAMPLE), found["prob_pass"])
-    return found
+    return found.transpose(..., "arm")
 
 
 def _is_best(net: xr.DataArray) -> xr.DataArray:
@@ -122,32 +124,39 @@ def _is_best(net: xr.DataArray) -> xr.DataArray:
     return (net > 0) & (position == net.argmax("arm", skipna=False))
 
 
-def _against_control(gain: Gain, costs: np.ndarray, value: float, cost_offered: float) -> xr.Dataset:
+def _against_control(gain: Gain, costs: list[np.ndarray], value: float, cost_offered: float) -> xr.Dataset:
     # A draw with more compliers has more of them gain, or lose.
     mean_takeup = gain.takeup.mean(SAMPLE)
     weight = gain.takeup / mean_takeup
-    benefit = gain.benefit(value, cost_offered)
-
-    # Every draw of the benefit meets every value of the cost, without an array of all the pairs.
-    costs = np.sort(costs)
-    covered = np.searchsorted(costs, benefit.to_numpy())
-    running_total = np.r_[0, np.cumsum(costs)]
-    covered_total = running_total[covered]
-    surplus = (benefit * covered - covered_total) / len(costs)
-    loss = (running_total[-1] - covered_total - benefit * (len(costs) - covered)) / len(costs)
+    benefit = gain.benefit(value, cost_offered).transpose("arm", ...)
+    mean_cost = xr.DataArray([own.mean() for own in costs], dims="arm")
+    by_arm = [_against_costs(draws, own) for draws, own in zip(benefit.to_numpy(), costs, strict=True)]
+    passes, surplus, loss = (benefit.copy(data=np.array(part)) for part in zip(*by_arm, strict=True))
 
     loss_if_adopted = (loss * weight).mean(SAMPLE)
     loss_if_rejected = (surplus * weight).mean(SAMPLE)
     return xr.Dataset(
         {
-            "prob_pass": benefit.copy(data=covered / len(costs)).mean(SAMPLE),
-            "break_even": (costs.mean() + cost_offered / mean_takeup) / (value * gain.waves),
-            "expected_net_benefit": (benefit * weight).mean(SAMPLE) - costs.mean(),
+            "prob_pass": passes.mean(SAMPLE),
+            "break_even": (mean_cost + cost_offered / mean_takeup) / (value * gain.waves),
+            "expected_net_benefit": (benefit * weight).mean(SAMPLE) - mean_cost,
             "loss_if_adopted": loss_if_adopted,
             "loss_if_rejected": loss_if_rejected,
             "value_of_information": np.minimum(loss_if_adopted, loss_if_rejected),
         }
     )
+
+
+def _against_costs(benefit: np.ndarray, costs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each draw of the benefit: the share of the costs that it covers, its mean surplus and its mean shortfall."""
+    # Every draw meets every value of the cost, without an array of all the pairs.
+    costs = np.sort(costs)
+    covered = np.searchsorted(costs, benefit)
+    running_total = np.r_[0, np.cumsum(costs)]
+    covered_total = running_total[covered]
+    surplus = benefit * covered - covered_total
+    shortfall = running_total[-1] - covered_total - benefit * (len(costs) - covered)
+    return covered / len(costs), surplus / len(costs), shortfall / len(costs)
 
 
 def gain_of(fit: Fit, of: str, discount: float | None) -> Gain:

@@ -3,14 +3,14 @@
 The two differ by the share who take part, so a belief about one is a wrong prior for the other.
 """
 
-from typing import Any
+from typing import Any, Literal
 
 from bayesrct.core.errors import InputError, listing
 
 _MEANINGS = {"effect": "the effect of the offer", "compliers": "the effect of taking part"}
 
 
-def read_about(about: Any) -> str | None:
+def read_about(about: Any) -> Literal["effect", "compliers"] | None:
     """Check an `about=`. None is a belief that does not say."""
     if about is not None and about not in list(_MEANINGS):
         raise InputError(f"about={about!r} is not one of {listing(_MEANINGS)}.")

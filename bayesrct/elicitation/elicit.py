@@ -67,8 +67,7 @@ def elicit(stones: Any, *, outcome: str | None = None) -> dict[Any, ElicitedPrio
             share=own["share"].to_numpy(),
             usual_width=closed_widths.median(),
         )
-        priors[group] = ElicitedPrior.from_stones(pooled, name=repr(group))
-        priors[group].about = own["about"].iloc[0]
+        priors[group] = ElicitedPrior.from_stones(pooled, name=repr(group), about=own["about"].iloc[0])
     return priors
 
 

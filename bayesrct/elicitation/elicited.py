@@ -69,7 +69,7 @@ class ElicitedPrior(Mixture):
         self.about = read_about(about)
 
     @classmethod
-    def from_stones(cls, stones: Stones, name: str) -> Self:
+    def from_stones(cls, stones: Stones, name: str, about: str | None = None) -> Self:
         """Fit stones that are already checked. To read and check a sheet, use `rct.elicit`.
 
         Parameters
@@ -78,6 +78,8 @@ class ElicitedPrior(Mixture):
             Another prior's `stones`, or a part of them.
         name : str
             What a warning of a poor fit calls them.
+        about : {"effect", "compliers"}, optional
+            What the experts were asked about.
 
         Examples
         --------
@@ -87,6 +89,7 @@ class ElicitedPrior(Mixture):
         """
         prior = cls._fitted(targets.target_of_stones(stones), name)
         prior.stones = stones
+        prior.about = read_about(about)
         return prior
 
     @classmethod
@@ -213,7 +216,7 @@ class ElicitedPrior(Mixture):
         if self.stones is None:
             raise NotApplicableError("This prior was not fitted to stones, so it has no experts.")
         names = pd.unique(self.stones.expert).tolist()
-        return {name: self._hand_on(self.from_stones(self.stones.of(name), f"expert {name!r}")) for name in names}
+        return {name: self.from_stones(self.stones.of(name), f"expert {name!r}", self.about) for name in names}
 
     @checks_keywords
     def quantiles(self, levels: ArrayLike | None = None) -> pd.DataFrame:
@@ -281,12 +284,8 @@ class ElicitedPrior(Mixture):
                 upper=factor * self.stones.upper + shift,
                 usual_width=abs(factor) * self.stones.usual_width,
             )
-        return self._hand_on(prior)
-
-    def _hand_on(self, derived: "ElicitedPrior") -> "ElicitedPrior":
-        """A prior that was made from this one is about the same thing."""
-        derived.about = self.about
-        return derived
+        prior.about = self.about
+        return prior
 
     @checks_keywords
     def percent_to(
@@ -318,9 +317,11 @@ class ElicitedPrior(Mixture):
         convert = scales.log_change if baseline is None else scales.asinh_change(baseline)
         if self.stones is not None:
             stones = scales.converted_stones(self.stones, convert, scale)
-            return self._hand_on(self.from_stones(stones, f"the {scale} scale"))
+            return self.from_stones(stones, f"the {scale} scale", self.about)
         cdf = pd.Series(LEVELS, index=self.ppf(LEVELS)) if self.elicited is None else self.elicited
-        return self._hand_on(self.from_quantiles(scales.converted_quantiles(cdf, convert, scale)))
+        prior = self.from_quantiles(scales.converted_quantiles(cdf, convert, scale))
+        prior.about = self.about
+        return prior
 
     def to_bambi(self) -> Any:
         """The same distribution as a `bambi.Prior`, for a model that you build in Bambi yourself.

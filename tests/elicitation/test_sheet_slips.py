@@ -77,7 +77,7 @@ def test_honest_experts_with_like_names_and_no_stones_in_common_are_both_kept(na
 
 
 def test_simulated_panels_are_never_taken_for_slips_or_totals(monkeypatch):
-    monkeypatch.setattr(rct.ElicitedPrior, "from_stones", lambda stones, name: stones)
+    monkeypatch.setattr(rct.ElicitedPrior, "from_stones", lambda stones, name, about: stones)
     for seed in range(60):
         stones = without_empty_bins(generated(seed))
         assert set(elicit(stones)["all"].expert) == set(stones["expert"])

@@ -34,9 +34,7 @@ class Terms:
 
     def decide(self, gain: Gain) -> xr.Dataset:
         """`cost_benefit` along `arm`, however many there are. One arm is chosen, or not, against doing nothing."""
-        if "arm" not in gain.effect.dims:
-            gain = gain._replace(effect=gain.effect.expand_dims("arm"), takeup=gain.takeup.expand_dims("arm"))
-        return decide(gain, self.costs, self.value, self.cost_offered)
+        return decide(gain.along_arms(), self.costs, self.value, self.cost_offered)
 
 
 @dataclass(frozen=True)

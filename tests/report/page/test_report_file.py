@@ -195,7 +195,7 @@ def test_a_review_of_ratios_is_refused(tmp_path):
     ],
 )
 def test_bad_input_is_refused_before_sampling_and_leaves_an_earlier_page(tmp_path, fit, monkeypatch, keywords, message):
-    monkeypatch.delattr(views, "sample_again")
+    monkeypatch.delattr(views, "sample")
     (tmp_path / "r.html").write_text("earlier")
     with pytest.raises((InputError, NotApplicableError), match=message):
         written(fit, tmp_path, **keywords)
