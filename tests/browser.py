@@ -220,6 +220,4 @@ def visit(browser):
     """`visit(path, screen)` opens a file and returns its `Page`. The test fails if the page has any fault."""
     page = Page(*browser)
     yield page.open
-    if page.path is not None:
-        page.run("try { localStorage.clear() } catch {}")
-        page.assert_no_faults()
+    page.assert_no_faults()

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import zlib
 from importlib import resources
 
 import pytest
@@ -20,6 +21,18 @@ EXPORTS = {
 }
 TAKE_UP = {"outcome": "take_up", "text": "What share will join?", "edges": [0, 0.25, 0.5, 1], "stones": 5}
 JOBS = {"outcome": "jobs", "text": "Jobs?", "edges": [None, -5, 5, 20, None]}
+
+
+def write(folder, questions, **options):
+    """Each test has a questionnaire of its own, so that the browser holds no other test's answers to it."""
+    own = {"introduction": str(zlib.crc32(bytes(folder)))}
+    return rct.elicitation_page(folder / "page.html", questions, **own | options)
+
+
+def reopen_with_answers(page):
+    """A busy Chromium may take a moment to hand a file what it has just saved."""
+    page.until(lambda: page.reopen().all("#resume"))
+    return page
 
 
 def go_on(page):
@@ -58,7 +71,7 @@ def first_question(visit, tmp_path):
     """Opens a page of these questions, and goes on to the first."""
 
     def reach(questions, screen="desktop", **options):
-        page = visit(rct.elicitation_page(tmp_path / "page.html", questions, **options), screen)
+        page = visit(write(tmp_path, questions, **options), screen)
         reach_first_question(page)
         return page
 
@@ -68,7 +81,7 @@ def first_question(visit, tmp_path):
 @pytest.mark.parametrize("screen", ["phone", "desktop"])
 def test_stones_placed_by_touch_or_mouse_equal_stones_read(visit, tmp_path, screen):
     questions = [EXPORTS | {"stones": 10}, TAKE_UP]
-    page = visit(rct.elicitation_page(tmp_path / "page.html", questions, groups=["firms", "academics"]), screen)
+    page = visit(write(tmp_path, questions, groups=["firms", "academics"]), screen)
     reach_first_question(page, "José Ñúñez")
     for stones, target in [([0, 2, 4, 3, 1], ".add"), ([1, 0, 4], ".bin .stones")]:
         page.tap(".add")
@@ -89,7 +102,7 @@ def test_stones_placed_by_touch_or_mouse_equal_stones_read(visit, tmp_path, scre
 
 
 def test_the_keyboard_alone_answers_the_page(visit, tmp_path):
-    page = visit(rct.elicitation_page(tmp_path / "page.html", [TAKE_UP], wording={"effect_text": ""}))
+    page = visit(write(tmp_path, [TAKE_UP], wording={"effect_text": ""}))
     page.run("document.getElementById('welcome').focus()")
     welcome = "TAB A ENTER"
     practice = "TAB " * 9 + "ENTER"
@@ -100,7 +113,7 @@ def test_the_keyboard_alone_answers_the_page(visit, tmp_path):
 
 
 def test_nobody_goes_on_without_a_name_a_group_and_exactly_their_stones(visit, tmp_path):
-    page = visit(rct.elicitation_page(tmp_path / "page.html", [EXPORTS], groups=["firms", "academics"]))
+    page = visit(write(tmp_path, [EXPORTS], groups=["firms", "academics"]))
     for name, problem in [(" ", "Please give your name."), ("Ana", "Please choose a group.")]:
         page.type("#name", name)
         go_on(page)
@@ -148,7 +161,7 @@ def test_the_belief_is_read_back_rightly_wherever_zero_lies(first_question):
 
 
 def test_a_reload_or_a_second_tab_loses_nothing_and_another_questionnaire_starts_blank(visit, tmp_path):
-    path = rct.elicitation_page(tmp_path / "page.html", [EXPORTS], groups=["firms", "academics"])
+    path = write(tmp_path, [EXPORTS], groups=["firms", "academics"])
     page = visit(path)
     first_tab = page.driver.current_window_handle
     page.driver.switch_to.new_window("tab")
@@ -161,11 +174,11 @@ def test_a_reload_or_a_second_tab_loses_nothing_and_another_questionnaire_starts
     page.driver.close()
     page.driver.switch_to.window(second_tab)
 
-    rct.elicitation_page(path, [EXPORTS | {"text": "And next year?"}], groups=["firms", "academics"])
+    write(tmp_path, [EXPORTS | {"text": "And next year?"}], groups=["firms", "academics"])
     assert page.reopen().values("#name") == [""]
 
-    rct.elicitation_page(path, [EXPORTS], groups=["firms", "academics"])
-    page.reopen().enter("#continue")
+    write(tmp_path, [EXPORTS], groups=["firms", "academics"])
+    reopen_with_answers(page).enter("#continue")
     assert counts(page) == [0, 4, 9, 0, 0]
     assert page.run("return document.querySelector(':checked').value") == "academics"
 
@@ -173,7 +186,7 @@ def test_a_reload_or_a_second_tab_loses_nothing_and_another_questionnaire_starts
 def test_whoever_reopens_the_page_chooses_to_go_on_as_the_last_person_or_to_start_anew(first_question):
     page = first_question([EXPORTS], "phone")
     type_stones(page, [0, 4, 9, 0, 0])
-    page.reopen()
+    reopen_with_answers(page)
     assert page.texts("main button") == ["Continue as Ana", "Start again for another person"]
     page.tap(".start-again")
     assert "have not been downloaded" in page.text("#erase")
@@ -185,7 +198,7 @@ def test_whoever_reopens_the_page_chooses_to_go_on_as_the_last_person_or_to_star
     assert page.text("#person") == "Answering as Ana Not you?"
     page.tap("#person button")
     page.tap("#erase-now")
-    assert page.reopen().values("#name") == [""]
+    page.until(lambda: page.reopen().values("#name") == [""])
     reach_first_question(page, "Ben")
     assert counts(page) == [0, 0, 0, 0, 0]
 
@@ -197,7 +210,7 @@ def test_only_answers_that_are_in_a_downloaded_file_are_erased_without_a_warning
     file = page.download("#download")
     assert file.name == "answers-Ana.json"
     assert rct.read_stones(file)["stones"].tolist() == [1, 1, 3]
-    page.reopen().enter(".start-again")
+    reopen_with_answers(page).enter(".start-again")
     assert "have not been downloaded" not in page.text("#erase")
 
     for button in ("#keep", "#continue", ".review button"):
@@ -305,14 +318,14 @@ def test_changing_one_answer_leads_straight_back_to_the_last_step(first_question
 
 
 def test_on_paper_the_page_is_the_whole_questionnaire(visit, tmp_path):
-    printed = " ".join(visit(rct.elicitation_page(tmp_path / "page.html", [EXPORTS, TAKE_UP])).printed())
+    printed = " ".join(visit(write(tmp_path, [EXPORTS, TAKE_UP])).printed())
     for words in ("Your name", "What we mean", EXPORTS["text"], "Range (percent)", TAKE_UP["text"], "0.25 to 0.5"):
         assert words in printed
     assert "Next" not in printed
 
 
 def test_two_people_can_share_a_device_that_keeps_nothing_and_send_their_answers_as_text(visit, tmp_path):
-    page = visit(rct.elicitation_page(tmp_path / "page.html", [TAKE_UP]))
+    page = visit(write(tmp_path, [TAKE_UP]))
     page.run("Object.defineProperty(window, 'localStorage', {get() { throw new Error('Denied') }})")
     for name in ("Ana", "Ben"):
         reach_first_question(page, name)
@@ -349,7 +362,7 @@ def test_users_text_stays_text(visit, tmp_path):
     odd = """</script><b>"R&D" $& {{ 7*7 }} <!--"""
     question = dict.fromkeys(("outcome", "text", "details", "units", "below_zero"), odd) | {"edges": [-1, 0, 1]}
     options = {"title": odd, "introduction": odd, "groups": [odd], "wording": {"next": odd, "undo": odd}}
-    page = visit(rct.elicitation_page(tmp_path / "page.html", [question], **options), "phone")
+    page = visit(write(tmp_path, [question], **options), "phone")
     reach_first_question(page, odd)
     type_stones(page, [20, 0])
     assert page.run("return document.title") == page.text("h2") == page.text(".next") == odd
@@ -365,7 +378,7 @@ def test_every_word_can_be_replaced_and_the_page_reads_from_the_right(visit, tmp
     for key, text in tomllib.loads(source.read_text(encoding="utf-8")).items():
         wording[key] = " ".join(["كلمة", *re.findall(r"\{\w+\}", text)])
     question = {"outcome": "exports", "text": "سؤال", "edges": [None, -5, 5, 20, None]}
-    page = visit(rct.elicitation_page(tmp_path / "page.html", [question], wording=wording, language="ar"), "phone")
+    page = visit(write(tmp_path, [question], wording=wording, language="ar"), "phone")
     reach_first_question(page, "ليلى")
     type_stones(page, [0, 8, 8, 4])
 
@@ -378,5 +391,5 @@ def test_every_word_can_be_replaced_and_the_page_reads_from_the_right(visit, tmp
 
 
 def test_a_preview_that_runs_no_script_says_what_to_do(visit, tmp_path):
-    page = visit(rct.elicitation_page(tmp_path / "page.html", [TAKE_UP]), scripts=False)
+    page = visit(write(tmp_path, [TAKE_UP]), scripts=False)
     assert "open it in a web browser" in page.text("main")

@@ -329,5 +329,6 @@ byId("erase-now").addEventListener("click", startAgain);
 for (const event of ["storage", "focus", "visibilitychange"]) window.addEventListener(event, catchUp);
 
 byId("needs-script").hidden = true;
+// Opening saves nothing, lest a blank page be written over answers that the browser has yet to hand back.
 drawExpert();
-update();
+draw();
