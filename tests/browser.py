@@ -81,6 +81,7 @@ class Page:
         else:
             self.driver.get(path.as_uri())
         self.until(lambda: self.run(_IS_LOADED, path.name))
+        self.until(lambda: not scripts or not self.all("#needs-script"))
         self.run(_NOTE_FAULTS)
         if screen == "phone" and self.engine == "webkit":
             # It lets a frame take the keyboard only after a click.

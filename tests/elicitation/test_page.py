@@ -29,12 +29,6 @@ def write(folder, questions, **options):
     return rct.elicitation_page(folder / "page.html", questions, **own | options)
 
 
-def reopen_with_answers(page):
-    """A busy Chromium may take a moment to hand a file what it has just saved."""
-    page.until(lambda: page.reopen().all("#resume"))
-    return page
-
-
 def go_on(page):
     page.enter(".next")
 
@@ -178,15 +172,23 @@ def test_a_reload_or_a_second_tab_loses_nothing_and_another_questionnaire_starts
     assert page.reopen().values("#name") == [""]
 
     write(tmp_path, [EXPORTS], groups=["firms", "academics"])
-    reopen_with_answers(page).enter("#continue")
+    page.reopen().enter("#continue")
     assert counts(page) == [0, 4, 9, 0, 0]
     assert page.run("return document.querySelector(':checked').value") == "academics"
+
+
+def test_every_one_of_many_reloads_keeps_the_stones(first_question):
+    page = first_question([EXPORTS])
+    for count in range(1, 13):
+        page.type(".bin input", count)
+        page.reopen().enter("#continue")
+        assert counts(page)[0] == count
 
 
 def test_whoever_reopens_the_page_chooses_to_go_on_as_the_last_person_or_to_start_anew(first_question):
     page = first_question([EXPORTS], "phone")
     type_stones(page, [0, 4, 9, 0, 0])
-    reopen_with_answers(page)
+    page.reopen()
     assert page.texts("main button") == ["Continue as Ana", "Start again for another person"]
     page.tap(".start-again")
     assert "have not been downloaded" in page.text("#erase")
@@ -198,7 +200,7 @@ def test_whoever_reopens_the_page_chooses_to_go_on_as_the_last_person_or_to_star
     assert page.text("#person") == "Answering as Ana Not you?"
     page.tap("#person button")
     page.tap("#erase-now")
-    page.until(lambda: page.reopen().values("#name") == [""])
+    assert page.reopen().values("#name") == [""]
     reach_first_question(page, "Ben")
     assert counts(page) == [0, 0, 0, 0, 0]
 
@@ -210,7 +212,7 @@ def test_only_answers_that_are_in_a_downloaded_file_are_erased_without_a_warning
     file = page.download("#download")
     assert file.name == "answers-Ana.json"
     assert rct.read_stones(file)["stones"].tolist() == [1, 1, 3]
-    reopen_with_answers(page).enter(".start-again")
+    page.reopen().enter(".start-again")
     assert "have not been downloaded" not in page.text("#erase")
 
     for button in ("#keep", "#continue", ".review button"):

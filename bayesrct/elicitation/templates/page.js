@@ -51,6 +51,10 @@ function save() {
   }
 }
 
+// In Chromium, a file that touches localStorage the moment it loads is at times cut off from it, and keeps nothing.
+// Waiting for any answer on storage avoids that.
+await navigator.storage?.persisted?.().catch(() => {});
+
 // What the browser held when this tab last looked.
 let saved = readSaved();
 let state = stateOf(saved);
@@ -329,6 +333,5 @@ byId("erase-now").addEventListener("click", startAgain);
 for (const event of ["storage", "focus", "visibilitychange"]) window.addEventListener(event, catchUp);
 
 byId("needs-script").hidden = true;
-// Opening saves nothing, lest a blank page be written over answers that the browser has yet to hand back.
 drawExpert();
 draw();
