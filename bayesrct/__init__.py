@@ -9,7 +9,7 @@ from typing import Any
 import lazy_loader
 import xarray as xr
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 

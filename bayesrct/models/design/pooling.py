@@ -110,7 +110,7 @@ class GivenSds:
         units = unit[:, :, None] * unit[:, None]
         scaled = information * units + (prior_share**2 + 1e-12)[:, None] * np.eye(x.shape[1])
         covariance = np.linalg.inv(scaled) * units
-        mean = np.matvec(covariance, precision * estimate @ x)
+        mean = np.vecdot(covariance, (precision * estimate @ x)[:, None])
 
         is_flat = np.isinf(prior_sd)
         standard = np.divide(mean, prior_sd, out=np.zeros(mean.shape), where=prior_sd > 0)
@@ -190,7 +190,7 @@ class Pooled:
         root = (sds[..., None] * np.linalg.cholesky(correlation))[case]
         normals = rng.standard_normal((len(mean), 3))
         normals[:, 0] = (mean - self.means[case]) / self.errors[case]
-        slopes = (self.given.mean[case] + np.matvec(root, normals))[:, 1:]
+        slopes = (self.given.mean[case] + np.vecdot(root, normals[:, None]))[:, 1:]
         # Spread over the cell of the grid, so that the SD has no steps.
         in_cell = (_SD_GRID[1] / _SD_GRID[0]) ** (rng.random(len(case)) - 0.5)
         variance = self.noise.between(in_cell * self.sd[case], in_cell * self.slope_sd[case])
