@@ -49,7 +49,8 @@ class Model:
     priors : dict, optional
         By the keys in `priors`: an ``rct.Prior``, an elicited prior, or a number, which fixes the parameter.
     sigma_by : list of str, optional
-        The columns by which the residual SD differs, additively on the log scale. By default, site and arm.
+        The columns by which the residual SD differs in the model as written, additively on the log scale. By default,
+        site and arm.
     family : str
         ``"gaussian"``, ``"bernoulli"``, ``"binomial"``, ``"poisson"``, ``"negativebinomial"``,
         ``"hurdle_lognormal"``, ``"ordinal"`` or ``"survival"``. In each, the priors on the treatment and on
@@ -59,8 +60,8 @@ class Model:
     n, sd : str, optional
         Columns that make each row a cell's mean, with its size and SD, in place of microdata.
     likelihood : {"design", "model"}
-        By default the data are the design's estimates, which are right whatever the outcome's shape. With ``"model"``
-        they are the rows, under the model exactly as written.
+        ``"design"`` fits the design model, whose data are design-based estimates and so right whatever the outcome's
+        shape. ``"model"`` fits the model as written, whose data are the rows.
     site_data : DataFrame, optional
         The sites' covariates, if they are in a table of their own with a row for each site.
 

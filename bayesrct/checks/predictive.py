@@ -91,7 +91,7 @@ def predictive_check(fit: Fit) -> pd.DataFrame:
 
 @question(Needs.WHOLE_FIT)
 def as_written(fit: Fit) -> xr.DataTree:
-    """The fit of the formula as a model of the rows, under all of this fit's priors and with its seed.
+    """The fit of the model as written, under all of this fit's priors and with its seed.
 
     It is the model of ``likelihood="model"``, and is sampled when first asked for. It has what the design's estimates
     say nothing of: `sigma`, the effects of strata and clusters, and coefficients on the scale of a link. Predictive

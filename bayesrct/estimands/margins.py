@@ -21,7 +21,7 @@ _MARGINS = ["extensive", "intensive", "chance"]
 def margins(fit: Fit) -> xr.Dataset:
     """Draws of a hurdle's average effect, split in two parts that sum to it and may have opposite signs.
 
-    They obey the design as `effect` does, and assume no shape. With ``likelihood="model"`` they are the model's own.
+    They obey the design as `effect` does, and assume no shape. With ``likelihood="model"`` they rest on that shape.
 
     Returns
     -------

@@ -1,4 +1,4 @@
-"""The model as written: the formula as a model of the rows, under all of the user's priors."""
+"""The model as written: the formula as a regression on the rows, under all of the user's priors."""
 
 from dataclasses import replace
 

@@ -46,7 +46,7 @@ def scale_notes(fit: Fit) -> Iterator[Note]:
         yield (results.link_scale if is_on_link else results.slopes_in_outcome_units)(scale=fit.family.scale)
     if fit.spec.recorded is not None:
         (ratio,) = fit.family.ratios.values()
-        yield outcomes.ratio_of_model(ratio=ratio)
+        yield outcomes.marginal_ratio(ratio=ratio)
 
 
 def family_notes(fit: Fit) -> list[Note]:

@@ -42,8 +42,8 @@ def strata_end_early(*, count: int) -> str:
 
 
 @note
-def ratio_of_model(*, ratio: str) -> str:
+def marginal_ratio(*, ratio: str) -> str:
     return (
-        f"The {ratio} is taken to be the same throughout, which the effect does not rely on. It holds any covariates "
-        "and groups fixed, and a prior on the effect does not move it."
+        f"The {ratio} compares whole arms, with no covariate held fixed. It is taken to be the same throughout, which "
+        "the effect does not rely on."
     )

@@ -209,7 +209,7 @@ def _informed_columns(sample: Sample, every_subgroup: bool) -> np.ndarray:
     """Mark the coefficients that the design informs.
 
     That is all but the slopes of the units' plain covariates, and of more moderators than a typical site's arms can
-    afford. Those come from a linear model of the rows.
+    afford. Those come from one linear regression on all rows.
     """
     varying = {column.name for column in sample.site_columns}
     of_sites = np.array([sample.is_of_sites(values) for values in sample.x.T])
