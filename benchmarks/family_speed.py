@@ -121,7 +121,7 @@ def diagnostics(result):
 
     ess = []
     r_hat = []
-    for group in {"posterior", "outcome_model", "design_model"} & set(result.children):
+    for group in {"posterior", "site_model"} & set(result.children):
         for name, variable in result[group].to_dataset().reset_coords().data_vars.items():
             of_groups = any("group_" in dim or dim.endswith("__factor_dim") for dim in (name, *variable.dims))
             if not of_groups and variable.dims[:2] == ("chain", "draw"):

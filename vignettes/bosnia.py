@@ -61,9 +61,10 @@ plt.show()
 # ## Could attrition explain it?
 
 # %%
-lost = fit.rct.attrition()
-print(lost["lost"].to_series().round(3))
-fit.rct.bounds().to_pandas().round(3)
+fit.rct.attrition()
+
+# %%
+fit.rct.bounds()
 
 # %% [markdown]
 # The control lost nearly twice as many. If the extra people found in the treated arm all had a business, the offer made

@@ -160,7 +160,7 @@ plt.show()
 # %% [markdown]
 # The model is the paper's equation 4.2: five lags, pooled strata effects and one residual SD. As in its section 4.3,
 # the covariates that made the strata are plain terms, so that they are not shrunk with the strata's effects.
-# `likelihood="model"` fits it exactly as written.
+# `likelihood="model"` fits this model as written, in place of the default design model.
 
 
 # %%

@@ -33,8 +33,8 @@ cells["profit"].head(6)
 #
 # Each site has its own control mean, effect and residual SD (equation 2.3). The priors are those of equation 2.6;
 # equation 2.7 prints others, which do not give the paper's appendix. The *joint* model lets effects be correlated with
-# control means, and the *independent* model does not. `likelihood="model"` gives these models exactly as written, in
-# which each site counts by its own precision. [The default](../sites.md) differs.
+# control means, and the *independent* model does not. `likelihood="model"` fits the model as written, as she does.
+# [The default](../sites.md) pools the sites' design-based estimates, and lets effects go with their outcomes' SDs.
 
 # %%
 wide = rct.Prior("Normal", mu=0, sigma=1000)
@@ -381,15 +381,17 @@ hers.assign(text=text).pivot(index=["outcome", "site", "quantile"], columns="sou
 
 # %% [markdown]
 # **Her results: microcredit does next to nothing up to the 75th percentile, and its effect above that is larger and
-# uncertain.** We agree, for both outcomes. Profit's effect is exactly zero in the same places: the middle quantiles
+# uncertain.** We agree, but that profit's effect is already larger and uncertain at the 75th.
+# Profit's effect is exactly zero in the same places: the middle quantiles
 # of Bosnia, India, Mexico and Mongolia, where most households have no profit in either arm. Three things differ.
 #
 # - **The average of profit is another quantity.** Hers is the effect in a site whose parameters are the average ones.
 #   That site has a large spike, so her estimate is exactly zero up to the 65th percentile. Ours is the mean over
-#   the population of sites. It is not exactly zero while any site is outside its spike. At the 75th percentile it is
-#   well above hers, and at the 95th near it.
+#   the population of sites. It is not exactly zero while any site is outside its spike. At the 75th and 95th
+#   percentiles it is well above hers, since Bosnia and the Philippines, whose profits are large, count in full. Each
+#   estimate there lies inside the other's interval.
 # - **She gives profit log-normal tails.** That ties a site's quantiles together. Ours rest on the households near each
-#   quantile, and are pooled one quantile at a time, so at the 95th percentile most sites' intervals are wider than
+#   quantile, and are pooled one quantile at a time, so at the 95th percentile every site's interval is wider than
 #   hers. She finds a clear loss at Morocco's 5th percentile, and we don't.
 # - **She ignores the clusters.** Allowing for them about doubles the width of the intervals for the middle quantiles of
 #   consumption in India, Mexico and Morocco. Mexico's gain at the 75th percentile is then no longer clear.

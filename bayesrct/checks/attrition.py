@@ -9,6 +9,8 @@ import xarray as xr
 from scipy import special
 
 from bayesrct.core.errors import InputError, NotApplicableError, listing
+from bayesrct.core.notes import as_run as wording
+from bayesrct.core.readable import readable
 from bayesrct.data.frame import Grouping, read_covariate
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.assignment import by_stratum_and_arm
@@ -71,7 +73,7 @@ def attrition(fit: Fit, prob: float = 0.95) -> xr.Dataset:
     result["selection_p_value"] = selection_p_value(trial)
     if trial.waves is not None:
         result["lost_by_wave"] = _lost_by_wave(trial.of_all_randomised().analysed())
-    return result
+    return readable(result, [wording.attrition_figures(prob=prob)])
 
 
 @question(Needs.WHOLE_FIT)
@@ -129,7 +131,8 @@ def bounds(fit: Fit, by: Any = None, prob: float = 0.95) -> xr.Dataset:
         by_arm.append([*found.value, found.estimate, found.trimmed, *found.interval(prob), *found.se])
     names = ["lower_bound", "upper_bound", "estimate", "trimmed", "lower", "upper", "lower_bound_se", "upper_bound_se"]
     result = fit.label(np.transpose(by_arm), ("figure",), figure=names).to_dataset("figure")
-    return result.assign_attrs(population=sample.population)
+    note = wording.bounds_figures(prob=prob, population=sample.population)
+    return readable(result.assign_attrs(population=sample.population), [note])
 
 
 @question(Needs.WHOLE_FIT)

@@ -29,13 +29,13 @@ class Mixture:
             given = [np.atleast_1d(values) for values in (w, mu, sigma, alpha)]
             parameters = np.array(np.broadcast_arrays(*given), dtype=float)
         except (TypeError, ValueError):
-            raise refusal("A mixture needs one number of each kind for every component") from None
+            raise refusal("A mixture needs one number of each kind for every component.") from None
         weights = parameters[0]
         if parameters.ndim != 2 or not np.isfinite(parameters).all() or (weights < 0).any() or weights.sum() <= 0:
-            raise refusal("A prior needs finite numbers, and weights that are not negative")
+            raise refusal("A prior needs finite numbers, and weights that are not negative.")
         weights, self.mu, self.sigma, self.alpha = parameters[:, weights > 0]
         if (self.sigma <= 0).any():
-            raise refusal("A prior's sigma must be positive")
+            raise refusal("A prior's sigma must be positive.")
         self.w = weights / weights.sum()
 
     def __repr__(self) -> str:

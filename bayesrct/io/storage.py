@@ -102,7 +102,7 @@ def _as_tree(result: Result) -> xr.DataTree:
             "as a summary, save its fit or use .to_csv()."
         )
     tree = xr.DataTree.from_dict({"result": _with_plain_labels(data)})
-    tree.attrs[_WRAPPED] = type(result).__name__
+    tree.attrs[_WRAPPED] = "Dataset" if isinstance(result, xr.Dataset) else type(result).__name__
     return tree
 
 

@@ -12,7 +12,7 @@ from bayesrct.core.notes import trials as wording
 from bayesrct.data.covariates import Covariates, Matrix
 from bayesrct.data.frame import Grouping
 from bayesrct.data.terms import RIDGE, Term, term_name
-from bayesrct.models.identification import Identification
+from bayesrct.models.identification import Identification, Uncompared
 from bayesrct.models.specification import Column
 
 
@@ -26,6 +26,7 @@ class ColumnSet:
     values: list[np.ndarray] = field(default_factory=list)
     ridge_scales: dict[str, float | None] = field(default_factory=dict)
     notes: list[Note] = field(default_factory=list)
+    uncompared: list[Uncompared] = field(default_factory=list)
 
     @classmethod
     def of_covariates(cls, covariates: Covariates) -> "ColumnSet":
@@ -80,7 +81,7 @@ class ColumnSet:
         values = np.column_stack(self.values)
         self.values.clear()
         found = Identification(self.columns, values, self.arms, self.covariates)
-        self.notes += found.notes
+        self.uncompared = found.uncompared
         columns = tuple(column for column, kept in zip(found.columns, found.keep, strict=True) if kept)
         dropped = [column.name for column, kept in zip(found.columns, found.keep, strict=True) if not kept]
         return columns, values[:, found.keep] if dropped else values, dropped

@@ -1,12 +1,11 @@
 """Which of a model's columns the rows can tell apart, and what follows for the others."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesrct.core.errors import InputError, listing
-from bayesrct.core.notes import Note
-from bayesrct.core.notes import trials as wording
 from bayesrct.data.covariates import Covariates
 from bayesrct.data.frame import Grouping
 from bayesrct.design_based.groups import row_blocks
@@ -17,12 +16,20 @@ from bayesrct.models.specification import Column, assign
 _PRECEDENCE = {"intercept": 0, "covariate": 1, "effect": 2, "moderator": 3}
 
 
+class Uncompared(NamedTuple):
+    """The `rows` in subgroups of some `terms` that lack the control or an `arm`, which is given by its label."""
+
+    terms: list[str]
+    arm: object
+    rows: np.ndarray
+
+
 class Identification:
     """Marks the `columns` to `keep`. Where a subgroup lacks an arm, its moderators' `values` are changed in place."""
 
     def __init__(self, columns: list[Column], values: np.ndarray, arms: Grouping, covariates: Covariates) -> None:
         self.columns = list(columns)
-        self.notes: list[Note] = []
+        self.uncompared: list[Uncompared] = []
         self._values = values
         self._arms = arms
         self._covariates = covariates
@@ -107,8 +114,7 @@ class Identification:
                 shift = float(np.average(values[is_known], weights=self._centring_weights(values)[is_known]))
                 self._values[:, at] = (values - shift) * (is_known | (column.term not in terms))
                 self.columns[at] = replace(column, mean=column.mean + shift)
-        units = float(self._covariates.weights[~is_known].sum())
-        self.notes.append(wording.subgroups_without_arm(terms=terms, units=units, arm=self._arms.labels.tolist()[arm]))
+        self.uncompared.append(Uncompared(terms, self._arms.labels.tolist()[arm], ~is_known))
 
     def _breaks_relations(self, dropped: np.ndarray, kept: np.ndarray, is_own: np.ndarray) -> np.ndarray:
         """Each dropped column is a combination of kept ones. A row that breaks that relation has no known effect."""

@@ -77,8 +77,8 @@ def require_linear(fit: Fit, what: str) -> None:
     """Refuse a question that is answered by adding up coefficients, where those are on a link's scale."""
     if not fit.is_linear:
         raise NotApplicableError(
-            f"{what} needs effects that are linear, and this {fit.family.name} fit is the model as written. Fit again "
-            "without likelihood='model'."
+            f"{what} needs coefficients in outcome units, and this {fit.family.name} fit is the model as written. Fit "
+            "again without likelihood='model'."
         )
 
 

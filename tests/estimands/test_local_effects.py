@@ -130,7 +130,7 @@ def test_across_sites_a_subgroup_that_a_site_lacks_is_predicted(tmp_path):
     assert found["observed"].sel(site=0).to_numpy().tolist() == [False, True, True] * 2
     assert_near(found["site_effect"].sel(site=5), data.groupby(BY).gain.mean().to_numpy() + 1.25)
     assert (found["site_sd"].mean(SAMPLE) > 0.5).all()
-    assert "No comparison" in repr(result.rct.subgroup_summary(BY))
+    assert "The arms can't be compared" in repr(result.rct.subgroup_summary(BY))
     curve = result.rct.effect_curve("age", at=AGES)
     assert_near(curve, 0.5 + hump(AGES))
     # The sites' own levels are in the error of the mean over their population.

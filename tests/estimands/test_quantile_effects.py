@@ -151,7 +151,7 @@ def test_a_spike_of_every_site_leaves_the_average_and_a_new_site_a_mass_at_zero(
         assert (result.rct.quantile_effects(0.5, of=of) == 0).mean() == pytest.approx(mass, abs=0.05 * (mass < 1))
     lower, upper = result.rct.quantile_effects(0.5).quantile([0.025, 0.975])
     assert lower < 0 < upper
-    assert "inside a spike in the sites" in result.rct.quantile_summary().attrs["notes"][-1]
+    assert "inside a spike of tied outcomes" in result.rct.quantile_summary().attrs["notes"][-1]
 
 
 def test_sites_that_differ_pool_little_and_average_to_the_general_effect():

@@ -57,7 +57,9 @@ def test_a_subgroup_absent_from_a_site_is_marked_as_a_prediction(large):
     assert found["observed"].isel(site=slice(1, None)).all()
     spread = found["site_effect"].sel(subgroup="0").std(SAMPLE)
     assert spread[0] > 10 * spread[1:].max()
-    assert large[0].rct.subgroup_summary("pb").attrs["notes"] == ["No comparison for pb 0 in 0."]
+    assert large[0].rct.subgroup_summary("pb").attrs["notes"] == [
+        "The arms can't be compared for pb = 0 in the site 0."
+    ]
 
 
 def test_labelled_subgroups_of_one_trial_are_their_differences_in_means():

@@ -269,6 +269,13 @@ def test_a_person_is_left_out_once_and_only_if_no_wave_is_analysed():
     assert "female (7)" in notes_of(fit)
 
 
+def test_a_subgroup_that_lacks_an_arm_counts_each_person_once():
+    data = panel()
+    is_alone = data.id.isin(data.id[data.treat == 1].unique()[:20])
+    data["region"] = np.where(is_alone, "east", np.where(data.id % 4 < 2, "north", "south"))
+    assert ", 20 units are in subgroups that lack" in notes_of(rct.fit("y ~ treat * region", data, **WAVES))
+
+
 def test_rows_of_weight_zero_are_counted_as_left_out():
     data = panel().query("wave == 1").assign(weight=lambda data: 1.0 * (data.id >= 21))
     assert "279 units. Left out for a weight of zero: 21." in notes_of(rct.fit("y ~ treat", data, weights="weight"))

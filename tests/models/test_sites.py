@@ -51,7 +51,7 @@ def test_a_site_with_one_arm_or_a_constant_arm_has_a_proper_posterior():
         assert np.isfinite(found).all().to_dataarray().all()
     assert np.isnan(fit.rct.own_estimates()["mean"][0])
     assert fit.rct.site_weights()[0] == 0
-    assert "No estimate of its own for the site 0" in " ".join(fit.rct.summary().attrs["notes"])
+    assert "The site 0 lacks an arm" in " ".join(fit.rct.summary().attrs["notes"])
 
 
 def test_cluster_labels_are_local_and_a_site_without_them_was_randomised_individually():

@@ -1,4 +1,4 @@
-"""The summary's notes on take-up, attrition and waves."""
+"""Notes on take-up, attrition and waves."""
 
 from bayesrct.core.errors import listing
 from bayesrct.core.notes import note
@@ -8,11 +8,11 @@ from bayesrct.core.notes import note
 def compliers(*, column: str, unknown: int, factor: str | None) -> str:
     assigned = "assignment" if factor is None else f"the factor {factor!r}"
     text = (
-        f"Take-up is {column!r}. The complier effect assumes that {assigned} acts only through it, and its OLS columns "
-        "are two-stage least squares."
+        f"Take-up is read from {column!r}. The complier effect assumes that {assigned} acts only through take-up, and "
+        "its OLS columns are two-stage least squares."
     )
     if unknown:
-        text += f" It is missing for {unknown:,} units, who are taken to be like the rest of their arm."
+        text += f" Take-up is missing for {unknown:,} units, who are taken to be like the rest of their arm."
     return text
 
 
@@ -20,7 +20,7 @@ def compliers(*, column: str, unknown: int, factor: str | None) -> str:
 def weak_takeup(*, f_statistic: float) -> str:
     return (
         f"TAKE-UP IS WEAK (first-stage F = {f_statistic:.1f}). The complier effect's interval allows for that, and the "
-        "two-stage one does not. Read its interval and probabilities, since its mean and SD follow its long tails."
+        "2SLS interval does not. Read its interval and probabilities, since its mean and SD follow its long tails."
     )
 
 
@@ -32,8 +32,8 @@ def attrition(*, shares: dict[str, list[float]], waves: list[str], differences: 
     )
     when = " at the last wave" if len(waves) > 1 else ""
     return (
-        f"{_shares_lost(shares, waves)}; in points more than the control{when}, {gaps}. See attrition(), bounds() and "
-        "tipping_point()."
+        f"{_shares_lost(shares, waves)}. The difference from the control{when} is {gaps} percentage points. See "
+        "attrition(), bounds() and tipping_point()."
     )
 
 
@@ -42,6 +42,24 @@ def attrition_not_compared(*, shares: dict[str, list[float]], waves: list[str], 
     return (
         f"{_shares_lost(shares, waves)}. THE ARMS' LOSSES CAN'T BE COMPARED, since {rows:,} rows without an outcome "
         f"lack {column!r}. Fill it in for attrition() and bounds()."
+    )
+
+
+@note
+def attrition_figures(*, prob: float) -> str:
+    return (
+        "'lost' is the share of each arm that has no outcome. 'difference' is a treated arm's share less the "
+        f"control's, with its {100 * prob:g}% confidence interval. 'selection_p_value' tests that the covariates "
+        "predict loss alike in all arms, and is blank if there are none."
+    )
+
+
+@note
+def bounds_figures(*, prob: float, population: str) -> str:
+    return (
+        f"Lee's bounds are on the effect among those who would have an outcome in either arm. The population is "
+        f"{population}. 'estimate' is the effect with no trimming, and 'trimmed' is the share of outcomes that was cut "
+        f"from the arm that lost fewer. 'lower' and 'upper' are a {100 * prob:g}% confidence interval for the effect."
     )
 
 

@@ -16,8 +16,8 @@ def quantiles_compare_distributions() -> str:
 @note
 def spike_in_every_site() -> str:
     return (
-        "An effect with a median of zero is at a quantile that lies inside a spike in the sites that were compared. "
-        "The rest of its probability is for sites whose spikes don't reach as far."
+        "An effect with a median of zero is at a quantile that lies inside a spike of tied outcomes, such as zeros, in "
+        "every site. The rest of its probability is for other sites, whose spikes may not reach as far."
     )
 
 
@@ -36,4 +36,4 @@ def curve_is_spline(*, column: str, df: int) -> str:
 
 @note
 def subgroups_shrunk() -> str:
-    return "Each subgroup is drawn towards what the others predict for it; the OLS columns are its own data alone."
+    return "Each subgroup is shrunk towards what the others predict for it. The OLS columns use its own data alone."

@@ -8,7 +8,7 @@ from bayesrct.core.notes import note
 
 @note
 def model_fitted(*, formula: str, family: str, engine: str, prob: float) -> str:
-    return f"{formula}: {family}, {engine} engine; {100 * prob:g}% intervals."
+    return f"{formula}: {family} family, sampled by the {engine} engine, with {100 * prob:g}% intervals."
 
 
 @note
@@ -23,8 +23,11 @@ def units_analysed(*, units: float, treatment: str, left_out: dict[str, int]) ->
     weightless = counts.pop("weight of zero", 0)
     text = f"{units:,.0f} units."
     if any(counts.values()):
-        *by_arm, other = (f"{reason}: {count:,}" for reason, count in counts.items())
-        text += f" Left out for a missing outcome, by {treatment} ({', '.join(by_arm)}), or with {other}."
+        *by_arm, (reason, others) = counts.items()
+        lost = ", ".join(f"{arm}: {count:,}" for arm, count in by_arm)
+        text += f" Left out for a missing outcome, by {treatment} ({lost})."
+        if others:
+            text += f" Left out with {reason}: {others:,}."
     if weightless:
         text += f" Left out for a weight of zero: {weightless:,}."
     return text if any(left_out.values()) else f"{text} None left out."
@@ -51,21 +54,25 @@ def effects_follow_design(
     """The shares and sizes are the smallest and the largest. An adjustment that was not made is None."""
     phrases = []
     if treated_shares:
-        phrases.append(f"strata count by their units, with {treated_shares[0]:.0%} to {treated_shares[1]:.0%} treated")
+        phrases.append(
+            f"strata are weighted by their size, with {treated_shares[0]:.0%} to {treated_shares[1]:.0%} treated"
+        )
     if cluster_sizes:
-        phrases.append(f"clusters count by their units, from {cluster_sizes[0]:,.0f} to {cluster_sizes[1]:,.0f}")
+        phrases.append(
+            f"clusters are weighted by their size, from {cluster_sizes[0]:,.0f} to {cluster_sizes[1]:,.0f} units"
+        )
     if has_sites:
-        phrases.append("sites are pooled on their own estimates, allowing for larger effects where outcomes vary more")
+        phrases.append("the sites' estimates are partially pooled, and effects may be larger where outcomes vary more")
     if link_of:
-        phrases.append(f"the {link_of} model's link sharpens the covariates' adjustment")
+        phrases.append(f"covariates are adjusted for through the {link_of} family's link")
     if widening:
         reason = {
-            "clusters": "it rests on a few clusters, or on ones much larger than the rest",
-            "events": "it rests on a few units with the rarer outcome",
-            "outcomes": "a few large outcomes drive it",
+            "clusters": "the estimate rests on a few clusters, or on ones much larger than the rest",
+            "events": "the estimate rests on a few units with the rarer outcome",
+            "outcomes": "a few large outcomes drive the estimate",
         }[widened_for]
-        phrases.append(f"the error is widened by {widening - 1:.0%}, since {reason}")
-    adjustments = "; ".join(phrases) or "their likelihood is that of the OLS estimate"
+        phrases.append(f"the standard error is widened by {widening - 1:.0%}, since {reason}")
+    adjustments = "; ".join(phrases) or "the likelihood is the OLS estimate with its robust standard error"
     return f"Effects follow the design: {adjustments}."
 
 
@@ -84,7 +91,7 @@ def priors_on_rows_only(*, keys: list[str], has_written_fit: bool) -> str:
 
 @note
 def of_model_as_written() -> str:
-    return "This is from the model as written, under all your priors, and not from the design model of the effects."
+    return "This comes from the model as written, under all your priors. The fit's effects come from the design model."
 
 
 @note
@@ -114,7 +121,7 @@ def averaged_over_levels(
 
 @note
 def subgroup_not_compared(*, column: str, subgroup: str, sites: list[object]) -> str:
-    return f"No comparison for {column} {subgroup} in {listing(sites)}."
+    return f"The arms can't be compared for {column} = {subgroup} in the site {listing(sites)}."
 
 
 # Sites
@@ -123,8 +130,8 @@ def subgroup_not_compared(*, column: str, subgroup: str, sites: list[object]) ->
 @note
 def site_priors(*, sites: int, priors: dict[str, str]) -> str:
     """`priors` are by their keys, such as `sd(treat|site)`."""
-    parts = [f"{key}: {prior}" for key, prior in priors.items()]
-    return f"{sites:,} sites. Prior on {', '.join(parts)}."
+    parts = [f"on {key} is {prior}" for key, prior in priors.items()]
+    return f"{sites:,} sites. The prior {', and '.join(parts)}."
 
 
 @note
@@ -135,8 +142,18 @@ def few_sites() -> str:
 @note
 def sites_without_estimate(*, sites: list[object]) -> str:
     return (
-        f"No estimate of its own for the site {listing(sites)}, which lacks an arm: its effect is a prediction from "
+        f"The site {listing(sites)} lacks an arm, and so has no estimate of its own. Its effect is a prediction from "
         "the other sites."
+    )
+
+
+@note
+def pooling_factors() -> str:
+    return (
+        "A pooling factor is 0 if a site stands alone, and 1 if the sites are as one. 'conventional' is the share of "
+        "the way that a site is drawn from its own estimate to 'predicted', which is what the hierarchy expects of it. "
+        "'brute_force' is how far it ended towards the mean over sites. 'generalized' is Gelman and Pardoe's factor "
+        "for all sites together."
     )
 
 
@@ -150,7 +167,7 @@ def link_scale(*, scale: str) -> str:
 
 @note
 def slopes_in_outcome_units(*, scale: str) -> str:
-    return f"Slopes and SDs are in outcome units. fit.rct.as_written() has them on {scale}."
+    return f"Slopes and SDs are in outcome units. fit.rct.as_written() has them on the link's scale: {scale}."
 
 
 @note
@@ -178,7 +195,7 @@ def few_nonzero_outcomes(*, fewer_than: int, side: str, arms: list[object]) -> s
 
 @note
 def impossible_effects(*, key: str, mass: float) -> str:
-    return f"{mass:.1%} of the prior on {key} is on impossible effects, beyond -1 or 1: cut off."
+    return f"{mass:.1%} of the prior on {key} is on impossible effects, beyond -1 or 1. That part is cut off."
 
 
 @note

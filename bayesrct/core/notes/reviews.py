@@ -104,8 +104,9 @@ def selection(*, steps: list[float], sign: int, studies: list[int]) -> str:
     side = "above" if sign > 0 else "below"
     return (
         f"Adjusted for publication bias, with steps at the one-sided p-values {listing(steps)} for an effect {side} "
-        f"none. The intervals hold {listing(studies)} studies. A selection weight is the probability of publication, "
-        "relative to the most significant interval's. The correction rests on true effects being normal."
+        f"the null. The ranges of p between the steps hold {listing(studies)} studies. A selection weight is the "
+        "probability of publication, relative to that in the most significant range. The correction assumes that true "
+        "effects are normally distributed."
     )
 
 

@@ -80,10 +80,11 @@ def two_stage_columns(*, takeup: str) -> str:
 @note
 def multiple_testing(*, tests: int, has_romano_wolf: bool, has_indices: bool, has_q: bool = True) -> str:
     held = {
-        (True, True): "Romano-Wolf p-values hold the familywise error, and sharpened q-values the false discovery rate",
-        (True, False): "Romano-Wolf p-values hold the familywise error",
-        (False, True): "Sharpened q-values hold the false discovery rate",
-        (False, False): "No p-value is adjusted for testing",
+        (True, True): "Romano-Wolf p-values control the familywise error rate, and sharpened q-values the false "
+        "discovery rate,",
+        (True, False): "Romano-Wolf p-values control the familywise error rate",
+        (False, True): "Sharpened q-values control the false discovery rate",
+        (False, False): "No p-value is adjusted for multiple testing",
     }[has_romano_wolf, has_q]
     apart = " Indices are adjusted apart, among themselves." if has_indices and (has_romano_wolf or has_q) else ""
     return f"{held} over the {tests:,} effects on outcomes.{apart}"
@@ -92,8 +93,8 @@ def multiple_testing(*, tests: int, has_romano_wolf: bool, has_indices: bool, ha
 @note
 def tests_of_sites(*, site: str) -> str:
     return (
-        f"Reassignment tests the units of these sites ({site}). OLS, q-values and posteriors are for the population "
-        "of sites, which is less certain."
+        f"Randomisation tests are about the units of these sites ({site}). OLS, q-values and posteriors are about the "
+        "population of sites, and so are less certain."
     )
 
 

@@ -3,6 +3,8 @@
 import numpy as np
 import xarray as xr
 
+from bayesrct.core.notes import results
+from bayesrct.core.readable import readable
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.estimands.intervals import estimate_interval, posterior_interval
 from bayesrct.estimands.sites.own_estimates import own_estimates
@@ -55,7 +57,8 @@ def pooling(fit: Fit) -> xr.Dataset:
     predictions = _site_predictions(fit)
     departures = _mean_departures(fit)
     factors = [_factors(fit, parameter, predictions, departures) for parameter in parameters]
-    return xr.concat(factors, "parameter", data_vars="all").assign_coords(parameter=parameters)
+    result = xr.concat(factors, "parameter", data_vars="all").assign_coords(parameter=parameters)
+    return readable(result, [results.pooling_factors()])
 
 
 @question(Needs.WHOLE_FIT)

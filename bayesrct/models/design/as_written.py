@@ -25,7 +25,10 @@ def written_regression(sample: Sample) -> Regression:
 def written_benchmark(sample: Sample, regression: Regression) -> Benchmark:
     """The estimates of `written_regression`, with HC2 or CR2 errors."""
     value, se, df = _estimates(sample, np.arange(len(sample.y)), regression)
-    method = [describe_errors(sample, Blocks.of(sample.assignment).lone & (sample.cluster is not None))]
+    method = [
+        "least squares on the formula",
+        describe_errors(sample, Blocks.of(sample.assignment).lone & (sample.cluster is not None)),
+    ]
     dummies = [group.name for group in (sample.site, sample.strata) if group is not None]
     if dummies:
         method.append(f"{' and '.join(dummies)} dummies")

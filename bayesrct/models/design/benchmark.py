@@ -49,7 +49,7 @@ def design_benchmark(analysis: Analysis, design: DesignEstimates, own: Estimates
         se=np.concatenate([one.se for one in means]),
         df=np.concatenate([one.df for one in means]),
     )
-    method = f"the mean of the sites' own estimates, with HC2 errors from how those of {sample.site.name} differ"
+    method = "the mean of the sites' own estimates. Standard errors allow for variation between sites"
     return Benchmark(estimates, method)
 
 
@@ -116,7 +116,7 @@ def _describe(analysis: Analysis) -> str:
     elif len(adjustment.by_arm) and adjustment.by_arm.all():
         parts = ["Lin's regression, with each arm's own slopes"]
     elif adjustment.by_arm.any():
-        parts = ["Lin's regression, with each arm's own slopes but for those that too few of its units inform"]
+        parts = ["Lin's regression, with each arm's own slopes where it has enough units"]
     elif len(adjustment.by_arm):
         parts = ["regression with shared slopes, since an arm has too few units for its own"]
     if sample.trial.weights is not None:

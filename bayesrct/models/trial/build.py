@@ -142,6 +142,8 @@ def _finish_columns(common: ColumnSet, analysed: Trial) -> tuple[tuple[Column, .
         missing = {name: analysed.count_units(rows) for name, rows in covariates.missing.items()}
         notes.append(wording.filled_covariates(missing=missing))
     notes += common.notes
+    for terms, arm, rows in common.uncompared:
+        notes.append(wording.subgroups_without_arm(terms=terms, units=analysed.count_units(rows), arm=arm))
     dropped = [name for name in dropped if not name.endswith(" (missing)")]
     if dropped:
         notes.append(wording.dropped_columns(columns=dropped))

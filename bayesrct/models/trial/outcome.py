@@ -73,7 +73,7 @@ def check_family_options(family: str, *, horizon: object, has_waves: bool, likel
     if isinstance(own, BaselineFamily) and likelihood == "model":
         raise InputError(
             f"family={family!r} can't be combined with likelihood='model': its effect comes from the design alone. "
-            "For the model as written, use rct.Model(...).to_bambi()."
+            "Leave likelihood= out, and read the model as written from fit.rct.as_written()."
         )
 
 
