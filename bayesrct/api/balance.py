@@ -12,7 +12,6 @@ from bayesrct.core.errors import InputError
 from bayesrct.core.headings import variables_among
 from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.notes import Note
-from bayesrct.core.notes import tables as wording
 from bayesrct.core.table import Table, labels_of
 from bayesrct.data.baseline import baseline_rows, covariate_columns, listed_variables
 from bayesrct.data.covariates import read_outcome
@@ -35,6 +34,7 @@ from bayesrct.design_based.redraws import (
 from bayesrct.distributions.arguments import finite
 from bayesrct.models.trial.declared import Options, declare, refuse_combinations
 from bayesrct.models.trial.reading import read_design
+from bayesrct.report import table_notes as wording
 
 
 @checks_keywords

@@ -11,7 +11,6 @@ from bayesrct.core.errors import InputError, listing
 from bayesrct.core.headings import variables_among
 from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.notes import Note
-from bayesrct.core.notes import tables as wording
 from bayesrct.core.table import Table, labels_of
 from bayesrct.data.frame import as_frame
 from bayesrct.data.templates import formula_for
@@ -19,6 +18,7 @@ from bayesrct.engines.draws import Settings
 from bayesrct.families import get_family
 from bayesrct.models.trial.build import specify
 from bayesrct.models.trial.declared import Options, declare
+from bayesrct.report import table_notes as wording
 from bayesrct.report.effects_layout import ONLY_PANEL, outcomes_in_columns, outcomes_in_rows
 from bayesrct.report.effects_table import STATISTICS, Outcome, tabulate_effects
 

@@ -9,7 +9,7 @@ import xarray as xr
 from scipy import special
 
 from bayesrct.core.errors import InputError, NotApplicableError, listing
-from bayesrct.core.notes import as_run as wording
+from bayesrct.core.notes import note
 from bayesrct.core.readable import readable
 from bayesrct.data.frame import Grouping, read_covariate
 from bayesrct.data.trial import Trial
@@ -73,7 +73,7 @@ def attrition(fit: Fit, prob: float = 0.95) -> xr.Dataset:
     result["selection_p_value"] = selection_p_value(trial)
     if trial.waves is not None:
         result["lost_by_wave"] = _lost_by_wave(trial.of_all_randomised().analysed())
-    return readable(result, [wording.attrition_figures(prob=prob)])
+    return readable(result, [attrition_figures(prob=prob)])
 
 
 @question(Needs.WHOLE_FIT)
@@ -131,8 +131,8 @@ def bounds(fit: Fit, by: Any = None, prob: float = 0.95) -> xr.Dataset:
         by_arm.append([*found.value, found.estimate, found.trimmed, *found.interval(prob), *found.se])
     names = ["lower_bound", "upper_bound", "estimate", "trimmed", "lower", "upper", "lower_bound_se", "upper_bound_se"]
     result = fit.label(np.transpose(by_arm), ("figure",), figure=names).to_dataset("figure")
-    note = wording.bounds_figures(prob=prob, population=sample.population)
-    return readable(result.assign_attrs(population=sample.population), [note])
+    key = bounds_figures(prob=prob, population=sample.population)
+    return readable(result.assign_attrs(population=sample.population), [key])
 
 
 @question(Needs.WHOLE_FIT)
@@ -278,3 +278,21 @@ def _refuse_missing_if_lost(missing: np.ndarray, lost: np.ndarray) -> None:
             "so it was not measured at baseline, and would narrow the bounds falsely. If it was, give its missing "
             "values a label."
         )
+
+
+@note
+def attrition_figures(*, prob: float) -> str:
+    return (
+        "'lost' is the share of each arm that has no outcome. 'difference' is a treated arm's share less the "
+        f"control's, with its {100 * prob:g}% confidence interval. 'selection_p_value' tests that the covariates "
+        "predict loss alike in all arms, and is blank if there are none."
+    )
+
+
+@note
+def bounds_figures(*, prob: float, population: str) -> str:
+    return (
+        f"Lee's bounds are on the effect among those who would have an outcome in either arm. The population is "
+        f"{population}. 'estimate' is the effect with no trimming, and 'trimmed' is the share of outcomes that was cut "
+        f"from the arm that lost fewer. 'lower' and 'upper' are a {100 * prob:g}% confidence interval for the effect."
+    )

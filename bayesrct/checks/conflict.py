@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayesrct.core.errors import NotApplicableError
-from bayesrct.core.notes import Note, results
+from bayesrct.core.notes import Note, note
 from bayesrct.distributions.density import frozen
 from bayesrct.distributions.quadrature import finer, panels
 from bayesrct.elicitation.elicited import matching_mixture
@@ -57,7 +57,7 @@ def conflict_notes(fit: Fit) -> Iterator[Note]:
         p_value = conflict_p(prior, estimate, se)
         if p_value < _SURPRISING:
             lower, upper = prior.ppf([0.025, 0.975]).tolist()
-            yield results.prior_conflict(key=key, lower=lower, upper=upper, estimate=estimate, se=se, p_value=p_value)
+            yield prior_conflict(key=key, lower=lower, upper=upper, estimate=estimate, se=se, p_value=p_value)
 
 
 def _estimates_by_key(spec: Specification) -> Iterator[tuple[str, float, float]]:
@@ -78,3 +78,12 @@ def _se_between_sites(spec: Specification, arm: int) -> float:
     own = spec.sites.own.value[:, arm]
     own = own[np.isfinite(own)]
     return own.std(ddof=1) / np.sqrt(len(own)) if len(own) > 1 else 0.0
+
+
+@note
+def prior_conflict(*, key: str, lower: float, upper: float, estimate: float, se: float, p_value: float) -> str:
+    p = f"= {p_value:.2g}" if p_value > 1e-6 else "< 1e-06"
+    return (
+        f"The prior on {key} (95%: {lower:.3g} to {upper:.3g}) is in conflict with the data's {estimate:.3g} "
+        f"(SE {se:.3g}): p {p}. Check its units, and see compare_priors and rct.robust."
+    )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from bayesrct.core.notes import Note, results
+from bayesrct.core.notes import Note, note
 from bayesrct.models.bayesian_model import USERS_RULE
 from bayesrct.models.priors import links
 from bayesrct.posterior.fit import Fit
@@ -46,4 +46,9 @@ def impossible_effect_notes(fit: Fit) -> Iterator[Note]:
             continue
         mass = links.impossible_mass(fit.model.prior(key))
         if mass >= _NOTABLE_MASS:
-            yield results.impossible_effects(key=key, mass=float(mass))
+            yield impossible_effects(key=key, mass=float(mass))
+
+
+@note
+def impossible_effects(*, key: str, mass: float) -> str:
+    return f"{mass:.1%} of the prior on {key} is on impossible effects, beyond -1 or 1. That part is cut off."

@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 
 from bayesrct.core.errors import NotApplicableError
-from bayesrct.core.notes import tables as wording
+from bayesrct.core.notes import note
 from bayesrct.design_based.p_values import redraw_p_values
 from bayesrct.design_based.randomisation import effect_statistics
 from bayesrct.design_based.redraws import RandomisedUnits, describe_redraws, redraw_generator
@@ -63,5 +63,10 @@ def randomisation_test(fit: Fit, draws: int = 10_000, *, seed: int | None = None
         "monte_carlo_se": fit.label(np.sqrt(p_value * (1 - p_value) / draws)),
         "statistic": fit.label(statistics[0]),
     }
-    note = wording.randomisation_p_values(redraws=int(draws), how=describe_redraws(sample.trial))
-    return xr.Dataset(variables, attrs={"draws": int(draws), "notes": str(note)})
+    method = randomisation_p_values(redraws=int(draws), how=describe_redraws(sample.trial))
+    return xr.Dataset(variables, attrs={"draws": int(draws), "notes": str(method)})
+
+
+@note
+def randomisation_p_values(*, redraws: int, how: str) -> str:
+    return f"Randomisation p-values test that no unit was affected, from {redraws:,} reassignments of {how}."

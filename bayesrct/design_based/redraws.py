@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesrct.core.errors import InputError, LimitError, NotApplicableError
 from bayesrct.core.limits import check_cells
-from bayesrct.core.notes import tables as wording
+from bayesrct.core.notes import note
 from bayesrct.core.streams import generator
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.assignment import strata_codes
@@ -110,7 +110,7 @@ def block_names(trial: Trial) -> list[str]:
 def describe_redraws(trial: Trial) -> str:
     """What is reassigned, and inside what."""
     cluster = None if trial.cluster is None else trial.cluster.name
-    return str(wording.redraws(cluster=cluster, blocks=block_names(trial)))
+    return str(reassignment_scheme(cluster=cluster, blocks=block_names(trial)))
 
 
 def why_not_redrawn(trial: Trial) -> str | None:
@@ -129,3 +129,9 @@ def why_not_redrawn(trial: Trial) -> str | None:
             "or, if whole rows were randomised, name them with cluster=."
         )
     return None
+
+
+@note
+def reassignment_scheme(*, cluster: str | None, blocks: list[str]) -> str:
+    units = "units" if cluster is None else f"whole clusters ({cluster})"
+    return f"{units} inside their blocks ({', '.join(blocks)})" if blocks else units

@@ -7,8 +7,7 @@ import numpy as np
 import xarray as xr
 
 from bayesrct.core.errors import PACKAGE_FOLDER, ConvergenceWarning
-from bayesrct.core.notes import Note
-from bayesrct.core.notes import sampling as wording
+from bayesrct.core.notes import Note, note
 
 MAX_RHAT = 1.01
 MIN_ESS = 400
@@ -62,10 +61,25 @@ def convergence_failure(tree: xr.DataTree) -> Note | None:
     divergences = tree.attrs["divergences"]
     if not (rhat >= MAX_RHAT or ess < MIN_ESS or divergences):
         return None
-    return wording.not_converged(rhat=rhat, max_rhat=MAX_RHAT, ess=ess, min_ess=MIN_ESS, divergences=divergences)
+    return not_converged(rhat=rhat, max_rhat=MAX_RHAT, ess=ess, min_ess=MIN_ESS, divergences=divergences)
 
 
 def _is_checked(name: str, *, coefficients: bool) -> bool:
     if name == "coefficient":
         return coefficients
     return not name.startswith(_NOT_CHECKED) and not name.endswith("_site_sd")
+
+
+@note
+def not_converged(*, rhat: float, max_rhat: float, ess: float, min_ess: float, divergences: int) -> str:
+    faults = []
+    if rhat >= max_rhat:
+        faults.append(f"R-hat reaches {rhat:.3f} (wanted: under {max_rhat})")
+    if ess < min_ess:
+        faults.append(f"bulk ESS falls to {ess:.0f} (wanted: over {min_ess})")
+    if divergences:
+        faults.append(f"{divergences} transitions diverged")
+    return (
+        f"THE FIT HAS NOT CONVERGED: {'; '.join(faults)}. Its intervals and probabilities may be wrong. "
+        "Fit again with more draws=, or with tighter priors on the SDs."
+    )

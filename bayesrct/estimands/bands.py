@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+from bayesrct.core.notes import note
 from bayesrct.estimands.intervals import tails
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.tree import SAMPLE
@@ -43,3 +44,8 @@ def simultaneous_band(draws: np.ndarray, prob: float) -> tuple[np.ndarray, np.nd
     depth = np.minimum(from_below, from_above).min(axis=-1, keepdims=True)
     inside = depth >= np.quantile(depth, 1 - prob, axis=0, method="lower")
     return draws.min(axis=0, where=inside, initial=np.inf), draws.max(axis=0, where=inside, initial=-np.inf)
+
+
+@note
+def band_probability(*, prob: float, points: str) -> str:
+    return f"Each interval has a probability of {100 * prob:g}%. The band has that for all these {points} at once."

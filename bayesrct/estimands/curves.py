@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 
 from bayesrct.core.errors import InputError, NotApplicableError
 from bayesrct.core.limits import check_cells
-from bayesrct.core.notes import curves as wording
+from bayesrct.core.notes import note
 from bayesrct.core.table import Table
 from bayesrct.distributions.arguments import finite
-from bayesrct.estimands.bands import intervals_and_band
+from bayesrct.estimands.bands import band_probability, intervals_and_band
 from bayesrct.estimands.further_draws import draws_to_make, label_draws, under_prior
 from bayesrct.estimands.intervals import check_prob
 from bayesrct.models.design.local_effects import LocalEffects
@@ -120,8 +120,8 @@ def effect_curve_summary(
     curve = curve_along_points(fit, along, at, df)
     table = Table(intervals_and_band(curve, str(curve.dims[2]), prob).to_dataframe())
     notes = [
-        wording.intervals_and_band(prob=prob, points="values"),
-        wording.curve_is_spline(column=str(along).strip(), df=curve.attrs["df"]),
+        band_probability(prob=prob, points="values"),
+        curve_is_spline(column=str(along).strip(), df=curve.attrs["df"]),
     ]
     table.attrs["notes"] = [str(note) for note in notes]
     return table
@@ -179,3 +179,11 @@ def _read_df(df: int) -> int:
     if not isinstance(df, Integral) or not 2 <= df <= MOST_KNOTS:
         raise InputError(f"df= must be a whole number from 2, for a line, to {MOST_KNOTS}, not {df!r}.")
     return int(df)
+
+
+@note
+def curve_is_spline(*, column: str, df: int) -> str:
+    return (
+        f"The curve is a spline in {column} with {df} degrees of freedom, which smooths over any sudden step. Units "
+        "that differ in it differ in other ways too, so it need not be the cause of a larger effect."
+    )

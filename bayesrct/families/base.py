@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bayesrct.core.errors import InputError, listing
-from bayesrct.core.notes import Note, results
+from bayesrct.core.notes import Note, note
 from bayesrct.data.frame import Grouping
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.families.links import IDENTITY, Link
@@ -223,4 +223,16 @@ def overdispersion_notes(
     dispersion = np.concatenate(ratios).mean()
     if dispersion <= 1.2 + 4 / np.sqrt(len(counts)):
         return []
-    return [results.overdispersed(dispersion=float(dispersion), family=family)]
+    return [overdispersed(dispersion=float(dispersion), family=family)]
+
+
+@note
+def overdispersed(*, dispersion: float, family: str) -> str:
+    remedies = {
+        "Poisson": "Fit with family='negativebinomial'.",
+        "binomial": "Give each row an identifier, and pass it as cluster=.",
+    }
+    return (
+        f"THE COUNTS ARE OVERDISPERSED: their variance is {dispersion:.1f} times the {family}'s, so these intervals "
+        f"are too narrow. {remedies[family]}"
+    )

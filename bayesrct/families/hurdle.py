@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special
 
-from bayesrct.core.errors import InputError
-from bayesrct.core.notes import Note, results
+from bayesrct.core.errors import InputError, listing
+from bayesrct.core.notes import Note, note
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.families import bernoulli, gaussian
 from bayesrct.families.base import DENSITY, MAIN, Default, Fitted, Observed, Part
@@ -120,7 +120,7 @@ class Hurdle(LogLinear):
             few = np.bincount(observed.arms.codes, rows) < _FEW
             if rows.any() and few.any():
                 arms = observed.arms.labels[few].tolist()
-                notes.append(results.few_nonzero_outcomes(fewer_than=_FEW, side=side, arms=arms))
+                notes.append(few_nonzero_outcomes(fewer_than=_FEW, side=side, arms=arms))
         return notes
 
     def response(self, y: np.ndarray) -> np.ndarray:
@@ -193,3 +193,11 @@ def _two_tailed(make: Any, mu: Any, sigma: Any, psi: Any, phi: Any, lossmu: Any,
 
 
 FAMILY = Hurdle()
+
+
+@note
+def few_nonzero_outcomes(*, fewer_than: int, side: str, arms: list[object]) -> str:
+    return (
+        f"Fewer than {fewer_than} outcomes are {side} zero in the arm {listing(arms)}, so their size rests on the "
+        "priors, and so do the ratio of means and the split into margins."
+    )

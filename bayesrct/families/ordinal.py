@@ -10,8 +10,7 @@ from scipy import special
 
 from bayesrct.core.errors import InputError, LimitError, listing
 from bayesrct.core.limits import MAX_LEVELS
-from bayesrct.core.notes import Note
-from bayesrct.core.notes import outcomes as wording
+from bayesrct.core.notes import Note, note
 from bayesrct.data.covariates import read_outcome
 from bayesrct.data.frame import column, label_text, read_labels
 from bayesrct.data.ratings import read_ordered, refuse_missing_codes
@@ -73,7 +72,7 @@ class Ordinal(BaselineFamily):
     def reading_notes(self, recorded: Recorded, rows: Randomised) -> list[Note]:
         if recorded.labels.dtype.kind != "U":
             return []
-        return [wording.scored_levels(labels=recorded.labels.tolist())]
+        return [scored_levels(labels=recorded.labels.tolist())]
 
     # The baseline
 
@@ -209,3 +208,8 @@ def _middle_cutpoint(y: np.ndarray) -> int:
 
 
 FAMILY = Ordinal()
+
+
+@note
+def scored_levels(*, labels: list[str]) -> str:
+    return f"The effect is on the mean score, where {labels[0]!r} counts as 1 and {labels[-1]!r} as {len(labels)}."

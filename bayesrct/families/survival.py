@@ -15,8 +15,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesrct.core.errors import InputError, NotApplicableError, listing
-from bayesrct.core.notes import Note
-from bayesrct.core.notes import outcomes as wording
+from bayesrct.core.notes import Note, note
 from bayesrct.data.covariates import read_outcome
 from bayesrct.data.frame import Grouping, column, read_labels
 from bayesrct.data.terms import Variable
@@ -111,7 +110,7 @@ class Survival(BaselineFamily):
         is_followed = time >= recorded.horizon
         is_censored = ~is_followed & (event == 0)
         notes = [
-            wording.restricted_mean(
+            restricted_mean(
                 horizon=recorded.horizon,
                 events=int(event[time <= recorded.horizon].sum()),
                 censored=int(is_censored.sum()),
@@ -120,17 +119,17 @@ class Survival(BaselineFamily):
         arms = rows.arms
         few = (np.bincount(arms.codes, is_followed) < _FEW_FOLLOWED) & (np.bincount(arms.codes, is_censored) > 0)
         if few.any():
-            notes.append(wording.few_followed(arms=arms.labels[few].astype(str).tolist(), fewer_than=_FEW_FOLLOWED))
+            notes.append(few_followed(arms=arms.labels[few].astype(str).tolist(), fewer_than=_FEW_FOLLOWED))
         if rows.site is not None:
             early = _ending_early(rows.site.codes, arms, time, is_censored)
             if len(early):
-                notes.append(wording.sites_end_early(sites=rows.site.labels[early].astype(str).tolist()))
+                notes.append(sites_end_early(sites=rows.site.labels[early].astype(str).tolist()))
         else:
             # Many small strata end early by chance, and share their arm's curve of censoring, which makes up for it.
             is_large = np.bincount(rows.strata) >= ROWS_FOR_OWN_CURVE * len(arms)
             early_strata = is_large[_ending_early(rows.strata, arms, time, is_censored)].sum()
             if early_strata:
-                notes.append(wording.strata_end_early(count=int(early_strata)))
+                notes.append(strata_end_early(count=int(early_strata)))
         return notes
 
     # The baseline
@@ -361,3 +360,35 @@ def _bambi_family(steps: np.ndarray) -> Any:
 
 
 FAMILY = Survival()
+
+
+@note
+def restricted_mean(*, horizon: float, events: int, censored: int) -> str:
+    return (
+        f"The effect is on mean survival time up to {horizon:g}. By then {events:,} units had the event, "
+        f"and {censored:,} were censored."
+    )
+
+
+@note
+def few_followed(*, arms: list[str], fewer_than: int) -> str:
+    return (
+        f"FEW WERE FOLLOWED TO THE HORIZON: under {fewer_than} in the arm {listing(arms)}, where others were censored. "
+        "The end of its curve rests on them, and the interval may be too narrow. Choose an earlier horizon."
+    )
+
+
+@note
+def sites_end_early(*, sites: list[str]) -> str:
+    return (
+        f"In the site {listing(sites)}, an arm's follow-up ends before the horizon. From then on it is taken to have "
+        "the hazard of that arm in all sites."
+    )
+
+
+@note
+def strata_end_early(*, count: int) -> str:
+    return (
+        f"In {count:,} of the strata, an arm's follow-up ends before the horizon. From then on it is taken to have the "
+        "hazard of that arm in all strata. If they differ, choose an earlier horizon."
+    )

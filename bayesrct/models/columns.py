@@ -5,10 +5,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from bayesrct.core.errors import InputError, LimitError
+from bayesrct.core.errors import InputError, LimitError, listing
 from bayesrct.core.limits import MAX_COLUMNS
-from bayesrct.core.notes import Note
-from bayesrct.core.notes import trials as wording
+from bayesrct.core.notes import Note, note
 from bayesrct.data.covariates import Covariates, Matrix
 from bayesrct.data.frame import Grouping
 from bayesrct.data.terms import RIDGE, Term, term_name
@@ -88,9 +87,9 @@ class ColumnSet:
 
     def _note_reduced(self, names: list[str]) -> None:
         reduced = [feature.name for feature in self.covariates.encoder.select(names).features if feature.less]
-        note = wording.nearly_collinear(columns=reduced)
-        if reduced and note not in self.notes:
-            self.notes.append(note)
+        remark = nearly_collinear(columns=reduced)
+        if reduced and remark not in self.notes:
+            self.notes.append(remark)
 
     def _append(self, column: Column, values: np.ndarray) -> None:
         if len(self.columns) >= MAX_COLUMNS:
@@ -142,3 +141,16 @@ def split_treatment(term: Term, treatment: str) -> tuple[bool, Term]:
             )
     rest = tuple(variable for variable in term if treatment not in variable.columns)
     return len(rest) < len(term), rest
+
+
+@note
+def dropped_columns(*, columns: list[str]) -> str:
+    return f"Left out, as constant or a combination of other columns: {listing(columns)}."
+
+
+@note
+def nearly_collinear(*, columns: list[str]) -> str:
+    return (
+        f"Related terms explain all but a billionth of {listing(columns)}, which is fitted as the part that they "
+        "don't explain. The model is the same, but their coefficients include the rest."
+    )

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 import xarray as xr
 
-from bayesrct.core.notes import Note, results
+from bayesrct.core.notes import Note, note
 from bayesrct.engines.draws import Settings
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.written import written_model
@@ -35,7 +35,7 @@ def written_fit(fit: Fit, model: BayesianModel | None = None) -> Fit:
 
 def written_notes(*fits: Fit) -> list[Note]:
     """What an answer from `written_fit` says of itself."""
-    return [results.of_model_as_written()] if any(fit.spec.design is not None for fit in fits) else []
+    return [of_model_as_written()] if any(fit.spec.design is not None for fit in fits) else []
 
 
 @dataclass(frozen=True)
@@ -58,3 +58,8 @@ def _digest(model: BayesianModel) -> bytes:
         values = variable.to_numpy()
         digest.update((values.astype(str) if values.dtype == object else values).tobytes())
     return digest.digest()
+
+
+@note
+def of_model_as_written() -> str:
+    return "This comes from the model as written, under all your priors. The fit's effects come from the design model."

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesrct.core.notes import Note
-from bayesrct.core.notes import as_run as wording
-from bayesrct.core.notes.results import units_analysed
+from bayesrct.core.errors import listing
+from bayesrct.core.notes import Note, note
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.attrition import differences_in_loss, shares_lost
 from bayesrct.design_based.estimates import Estimates
@@ -78,11 +77,11 @@ def takeup_notes(fit: Fit) -> Iterator[Note]:
         return
     unknown = spec.trial.count_units(spec.trial.kept & np.isnan(spec.trial.takeup))
     factor = None if spec.trial.factorial is None else spec.trial.factorial.offered
-    yield wording.compliers(column=spec.takeup.column, unknown=unknown, factor=factor)
+    yield complier_assumptions(column=spec.takeup.column, unknown=unknown, factor=factor)
     first_stage = _two_stage(spec)
     f_statistic = np.min((first_stage.value[:, 0] / np.maximum(first_stage.se[:, 0], 1e-12)) ** 2)
     if f_statistic < _WEAK_F:
-        yield wording.weak_takeup(f_statistic=float(f_statistic))
+        yield weak_takeup(f_statistic=float(f_statistic))
 
 
 def attrition_notes(fit: Fit, prob: float) -> Iterator[Note]:
@@ -99,11 +98,11 @@ def attrition_notes(fit: Fit, prob: float) -> Iterator[Note]:
     shares = dict(zip(map(str, trial.arms.labels), lost.tolist(), strict=True))
     if unplaced is not None:
         column, rows = unplaced
-        yield wording.attrition_not_compared(shares=shares, waves=list(waves), column=column, rows=int(rows.sum()))
+        yield attrition_not_compared(shares=shares, waves=list(waves), column=column, rows=int(rows.sum()))
         return
     found = differences_in_loss(by_wave[-1])
     differences = np.column_stack([found.value, *found.interval(prob)])[1:]
-    yield wording.attrition(shares=shares, waves=list(waves), differences=differences.tolist())
+    yield attrition_by_arm(shares=shares, waves=list(waves), differences=differences.tolist())
 
 
 def _at_wave(trial: Trial, wave: int) -> Trial:
@@ -122,10 +121,92 @@ def wave_notes(fit: Fit) -> Iterator[Note]:
     waves = trial.waves.take(trial.kept)
     followed = None if waves.unit is None else len(waves.unit)
     has_missed_waves = followed is not None and len(fit.spec.y) < followed * len(waves.wave)
-    yield wording.waves(
+    yield outcomes_by_wave(
         waves=[str(label) for label in waves.wave.labels],
         has_baseline=waves.baseline is not None,
         outcomes=len(fit.spec.y),
         followed=followed,
         is_weighted=has_missed_waves and trial.follow_up is not None,
     )
+
+
+@note
+def complier_assumptions(*, column: str, unknown: int, factor: str | None) -> str:
+    assigned = "assignment" if factor is None else f"the factor {factor!r}"
+    text = (
+        f"Take-up is read from {column!r}. The complier effect assumes that {assigned} acts only through take-up, and "
+        "its OLS columns are two-stage least squares."
+    )
+    if unknown:
+        text += f" Take-up is missing for {unknown:,} units, who are taken to be like the rest of their arm."
+    return text
+
+
+@note
+def weak_takeup(*, f_statistic: float) -> str:
+    return (
+        f"TAKE-UP IS WEAK (first-stage F = {f_statistic:.1f}). The complier effect's interval allows for that, and the "
+        "2SLS interval does not. Read its interval and probabilities, since its mean and SD follow its long tails."
+    )
+
+
+@note
+def attrition_by_arm(*, shares: dict[str, list[float]], waves: list[str], differences: list[list[float]]) -> str:
+    """Each of `differences` is a treated arm's share less the control's, with the ends of its interval."""
+    gaps = ", ".join(
+        f"{100 * value:.1f} ({100 * lower:.1f} to {100 * upper:.1f})" for value, lower, upper in differences
+    )
+    when = " at the last wave" if len(waves) > 1 else ""
+    return (
+        f"{_shares_lost(shares, waves)}. The difference from the control{when} is {gaps} percentage points. See "
+        "attrition(), bounds() and tipping_point()."
+    )
+
+
+@note
+def attrition_not_compared(*, shares: dict[str, list[float]], waves: list[str], column: str, rows: int) -> str:
+    return (
+        f"{_shares_lost(shares, waves)}. THE ARMS' LOSSES CAN'T BE COMPARED, since {rows:,} rows without an outcome "
+        f"lack {column!r}. Fill it in for attrition() and bounds()."
+    )
+
+
+def _shares_lost(shares: dict[str, list[float]], waves: list[str]) -> str:
+    """Each arm has a share for each wave, or just one."""
+    by_arm = [f"{', '.join(f'{share:.1%}' for share in own)} of arm {arm}" for arm, own in shares.items()]
+    if len(waves) > 1:
+        return f"Attrition at the waves {', '.join(waves)}: {'; '.join(by_arm)}"
+    return f"Attrition: {', '.join(by_arm)}"
+
+
+@note
+def outcomes_by_wave(
+    *, waves: list[str], has_baseline: bool, outcomes: int, followed: int | None, is_weighted: bool
+) -> str:
+    text = f"There are {outcomes:,} outcomes at the waves {listing(waves)}"
+    if has_baseline:
+        text += ", with the baseline as a covariate."
+    else:
+        text += ". ALL COUNT AS AFTER THE TREATMENT; name any before it with baseline=."
+    if followed is None:
+        text += " Without unit=, each counts as a unit."
+    elif is_weighted:
+        text += f" Those seen at each are weighted for dropout, to stand for all {followed:,} units followed up."
+    return text
+
+
+@note
+def units_analysed(*, units: float, treatment: str, left_out: dict[str, int]) -> str:
+    """`left_out` has a count for each arm, one for the rows that lack something else, and any of weight zero."""
+    counts = dict(left_out)
+    weightless = counts.pop("weight of zero", 0)
+    text = f"{units:,.0f} units."
+    if any(counts.values()):
+        *by_arm, (reason, others) = counts.items()
+        lost = ", ".join(f"{arm}: {count:,}" for arm, count in by_arm)
+        text += f" Left out for a missing outcome, by {treatment} ({lost})."
+        if others:
+            text += f" Left out with {reason}: {others:,}."
+    if weightless:
+        text += f" Left out for a weight of zero: {weightless:,}."
+    return text if any(left_out.values()) else f"{text} None left out."

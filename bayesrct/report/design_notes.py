@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
-from bayesrct.core.notes import Note, results
+from bayesrct.core.errors import listing
+from bayesrct.core.notes import Note, note
 from bayesrct.design_based.blocks import Blocks
 from bayesrct.design_based.regression import Regression
 from bayesrct.models.bayesian_model import BayesianModel
@@ -33,7 +34,7 @@ def design_notes(fit: Fit) -> Iterator[Note]:
     # A family with a baseline has no link to the mean, and so no effect as written.
     has_written_fit = spec.recorded is None
     link_sharpens = has_covariates and not has_sites and not fit.family.is_linear and has_written_fit
-    yield results.effects_follow_design(
+    yield effects_follow_design(
         treated_shares=None if spec.strata is None or blocks.assignment.is_split else _range_of_shares(blocks),
         cluster_sizes=None if has_waves else _range_of_cluster_sizes(blocks),
         has_sites=has_sites,
@@ -43,10 +44,10 @@ def design_notes(fit: Fit) -> Iterator[Note]:
     )
     has_every_arm = np.all([blocks.holds(arm) for arm in range(spec.n_estimands)], axis=0)
     if spec.strata is not None and not has_every_arm.all():
-        yield results.strata_without_arm(units=Sample.of(spec).trial.analysed().count_units(~has_every_arm))
+        yield strata_without_arm(units=Sample.of(spec).trial.analysed().count_units(~has_every_arm))
     unused = _priors_of_rows(fit.model)
     if unused:
-        yield results.priors_on_rows_only(keys=unused, has_written_fit=has_written_fit)
+        yield priors_on_rows_only(keys=unused, has_written_fit=has_written_fit)
 
 
 def imbalance_notes(fit: Fit) -> Iterator[Note]:
@@ -63,7 +64,7 @@ def imbalance_notes(fit: Fit) -> Iterator[Note]:
     flagged = (p_values < FALSE_ALARMS / p_values.size).any(axis=1)
     names = dict.fromkeys(spec.columns[at].covariate for at in np.array(positions)[flagged])
     if names:
-        yield results.imbalance(covariates=list(names), p_value=float(np.nanmin(p_values)))
+        yield imbalance(covariates=list(names), p_value=float(np.nanmin(p_values)))
 
 
 def _balance_p_values(spec: Specification, covariates: np.ndarray) -> np.ndarray:
@@ -117,3 +118,60 @@ def _priors_of_rows(model: BayesianModel) -> list[str]:
     """The keys with a prior of the user's that the design model does not have."""
     in_use = design_keys(model.spec) | set(takeup_defaults(model.spec))
     return [key for key in model.priors if model.is_given(key) and key not in in_use]
+
+
+@note
+def effects_follow_design(
+    *,
+    treated_shares: list[float] | None,
+    cluster_sizes: list[float] | None,
+    has_sites: bool,
+    link_of: str | None,
+    widening: float | None,
+    widened_for: str,
+) -> str:
+    """The shares and sizes are the smallest and the largest. An adjustment that was not made is None."""
+    phrases = []
+    if treated_shares:
+        phrases.append(
+            f"strata are weighted by their size, with {treated_shares[0]:.0%} to {treated_shares[1]:.0%} treated"
+        )
+    if cluster_sizes:
+        phrases.append(
+            f"clusters are weighted by their size, from {cluster_sizes[0]:,.0f} to {cluster_sizes[1]:,.0f} units"
+        )
+    if has_sites:
+        phrases.append("the sites' estimates are partially pooled, and effects may be larger where outcomes vary more")
+    if link_of:
+        phrases.append(f"covariates are adjusted for through the {link_of} family's link")
+    if widening:
+        reason = {
+            "clusters": "the estimate rests on a few clusters, or on ones much larger than the rest",
+            "events": "the estimate rests on a few units with the rarer outcome",
+            "outcomes": "a few large outcomes drive the estimate",
+        }[widened_for]
+        phrases.append(f"the standard error is widened by {widening - 1:.0%}, since {reason}")
+    adjustments = "; ".join(phrases) or "the likelihood is the OLS estimate with its robust standard error"
+    return f"Effects follow the design: {adjustments}."
+
+
+@note
+def strata_without_arm(*, units: float) -> str:
+    return (
+        f"{units:,.0f} units are in strata that lack an arm. They are taken to have the average effect of the others."
+    )
+
+
+@note
+def priors_on_rows_only(*, keys: list[str], has_written_fit: bool) -> str:
+    remedy = " For them to act on the effect too, fit with likelihood='model'." if has_written_fit else ""
+    return f"The priors on {listing(keys)} act only on the model as written.{remedy}"
+
+
+@note
+def imbalance(*, covariates: list[str], p_value: float) -> str:
+    return (
+        f"THE ARMS DIFFER in {listing(covariates)} far more than chance allows (p = {p_value:.1g}). A covariate like "
+        "that was probably measured after treatment, and adjusting for it biases the effect: remove it. If it set the "
+        "probability of treatment, declare it with strata=."
+    )

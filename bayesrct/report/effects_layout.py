@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from bayesrct.core.notes import tables as wording
 from bayesrct.core.table import Table
+from bayesrct.report import table_notes as wording
 
 _OF_OUTCOME = ("control_mean", "n", "n_units", "n_clusters")
 # The name of the one panel of a table that has no others.

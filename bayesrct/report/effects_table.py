@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesrct.checks.randomisation import randomisation_p_values
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.notes import Note
-from bayesrct.core.notes import tables as wording
 from bayesrct.core.progress import progress_bar
 from bayesrct.core.table import Table
 from bayesrct.data.templates import PLACEHOLDER
@@ -29,6 +29,7 @@ from bayesrct.models.sample import Sample
 from bayesrct.models.specification import Specification
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.sampling import sample
+from bayesrct.report import table_notes as wording
 from bayesrct.report.design_notes import imbalance_notes
 from bayesrct.report.interactions import interaction_columns, interaction_estimates
 
@@ -242,7 +243,7 @@ def _tests(
     familywise = np.empty(p_values.shape)
     for rows in families:
         familywise[rows] = romano_wolf(statistics[:, rows])
-    notes = [wording.randomisation_p_values(redraws=int(redraws), how=describe_redraws(trial)), adjusted]
+    notes = [randomisation_p_values(redraws=int(redraws), how=describe_redraws(trial)), adjusted]
     if trial.site is not None:
         notes.append(wording.tests_of_sites(site=trial.site.name))
     return {"p_randomisation": redraw_p_values(statistics), "p_romano_wolf": familywise, "q_value": q_values}, notes

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesrct.core.notes import Note, results
+from bayesrct.core.notes import Note, note
 from bayesrct.data.frame import Grouping, read_labels
 from bayesrct.estimands.subgroups.means import moderating_categories, subgroup_means, subgroup_ols
 from bayesrct.models.specification import Column, Specification
@@ -45,7 +45,7 @@ def level_notes(fit: Fit) -> Iterator[Note]:
     for group, as_number in _moderators(fit.spec):
         missing, *shares = (np.bincount(group.codes + 1, counts, len(group) + 1) / counts.sum()).tolist()
         levels = [str(label) for label in group.labels]
-        yield results.averaged_over_levels(
+        yield averaged_over_levels(
             column=group.name, levels=levels, shares=shares, missing=missing, as_number=as_number
         )
 
@@ -72,3 +72,16 @@ def _is_plain_number(spec: Specification, column: Column) -> bool:
         return False
     is_whole_term = column.name == column.term or column.term.endswith(f":{column.covariate}")
     return is_whole_term and column.covariate in spec.encoder.names
+
+
+@note
+def averaged_over_levels(
+    *, column: str, levels: list[str], shares: list[float], missing: float, as_number: bool
+) -> str:
+    parts = [f"{level} ({share:.0%})" for level, share in zip(levels, shares, strict=True)]
+    if missing:
+        parts.append(f"missing ({missing:.0%})")
+    text = f"The effect averages over all rows, with {column} at {', '.join(parts)}."
+    if as_number:
+        text += f" The formula takes it as a number; write C({column}) for a posterior at each level."
+    return text

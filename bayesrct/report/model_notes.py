@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bayesrct.core.notes import Note, outcomes, results
+from bayesrct.core.errors import listing
+from bayesrct.core.notes import Note, note
 from bayesrct.families.base import Fitted, Observed
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.rows import Rows
@@ -17,8 +18,8 @@ _FEW_SITES = 3
 def model_notes(fit: Fit, prob: float) -> Iterator[Note]:
     """What was fitted, and to how many units."""
     spec = fit.spec
-    yield results.model_fitted(formula=spec.formula, family=spec.family, engine=fit.tree.attrs["engine"], prob=prob)
-    yield results.ols_method(method=spec.ols.method)
+    yield model_fitted(formula=spec.formula, family=spec.family, engine=fit.tree.attrs["engine"], prob=prob)
+    yield ols_method(method=spec.ols.method)
     if spec.left_out:
         yield units_note(spec)
 
@@ -31,22 +32,22 @@ def site_notes(fit: Fit) -> Iterator[Note]:
         return
     keys = [sd.keys[0] for column, sd in zip(term.columns, term.sd, strict=True) if column.arm]
     priors = {key: str(fit.model.prior(key)) for key in keys}
-    yield results.site_priors(sites=len(term.group), priors=priors)
+    yield site_priors(sites=len(term.group), priors=priors)
     lacks_estimate = np.isnan(spec.sites.own.value[:, 1:]).any(axis=1)
     if np.isfinite(spec.sites.own.value[:, 1:]).sum(axis=0).min() <= _FEW_SITES:
-        yield results.few_sites()
+        yield few_sites()
     if lacks_estimate.any():
-        yield results.sites_without_estimate(sites=term.group.labels[lacks_estimate].tolist())
+        yield sites_without_estimate(sites=term.group.labels[lacks_estimate].tolist())
 
 
 def scale_notes(fit: Fit) -> Iterator[Note]:
     """Which rows are on the scale of a link."""
     if not fit.family.is_linear:
         is_on_link = fit.spec.design is None or DESIGN_GROUP in fit.tree.children
-        yield (results.link_scale if is_on_link else results.slopes_in_outcome_units)(scale=fit.family.scale)
+        yield (link_scale if is_on_link else slopes_in_outcome_units)(scale=fit.family.scale)
     if fit.spec.recorded is not None:
         (ratio,) = fit.family.ratios.values()
-        yield outcomes.marginal_ratio(ratio=ratio)
+        yield marginal_ratio(ratio=ratio)
 
 
 def family_notes(fit: Fit) -> list[Note]:
@@ -65,4 +66,57 @@ def family_notes(fit: Fit) -> list[Note]:
 def sampling_notes(fit: Fit) -> Iterator[Note]:
     """The worst of the sampler's checks."""
     attrs = fit.tree.attrs
-    yield results.sampling(r_hat=attrs["max_r_hat"], ess=attrs["min_ess_bulk"], divergences=attrs["divergences"])
+    yield sampler_diagnostics(r_hat=attrs["max_r_hat"], ess=attrs["min_ess_bulk"], divergences=attrs["divergences"])
+
+
+@note
+def marginal_ratio(*, ratio: str) -> str:
+    return (
+        f"The {ratio} compares whole arms, with no covariate held fixed. It is taken to be the same throughout, which "
+        "the effect does not rely on."
+    )
+
+
+@note
+def model_fitted(*, formula: str, family: str, engine: str, prob: float) -> str:
+    return f"{formula}: {family} family, sampled by the {engine} engine, with {100 * prob:g}% intervals."
+
+
+@note
+def ols_method(*, method: str) -> str:
+    return f"OLS: {method}."
+
+
+@note
+def sampler_diagnostics(*, r_hat: float, ess: float, divergences: int) -> str:
+    return f"Sampling: largest R-hat {r_hat:.3f}, smallest bulk ESS {ess:,.0f}, {divergences} divergences."
+
+
+@note
+def site_priors(*, sites: int, priors: dict[str, str]) -> str:
+    """`priors` are by their keys, such as `sd(treat|site)`."""
+    parts = [f"on {key} is {prior}" for key, prior in priors.items()]
+    return f"{sites:,} sites. The prior {', and '.join(parts)}."
+
+
+@note
+def few_sites() -> str:
+    return "With so few sites, the heterogeneity between them rests on its prior more than on the data."
+
+
+@note
+def sites_without_estimate(*, sites: list[object]) -> str:
+    return (
+        f"The site {listing(sites)} lacks an arm, and so has no estimate of its own. Its effect is a prediction from "
+        "the other sites."
+    )
+
+
+@note
+def link_scale(*, scale: str) -> str:
+    return f"Effects and means are in outcome units; covariates' coefficients and sd(...) are on {scale}."
+
+
+@note
+def slopes_in_outcome_units(*, scale: str) -> str:
+    return f"Slopes and SDs are in outcome units. fit.rct.as_written() has them on the link's scale: {scale}."

@@ -1,7 +1,7 @@
-"""Notes: what a result says of itself, beside its numbers. Every one is worded in this folder.
+"""Notes: what a result says of itself, beside its numbers.
 
-Code that notices something calls a function here with the facts, and gets a `Note`. Its `kind` and `facts` are for
-programs, and its text is for people.
+Each is worded by a function under `@note`, beside the code that notices it. A note's `kind` and `facts` are for
+programs, and its text is for people. The kind is the function's name, which saved results keep.
 """
 
 import functools

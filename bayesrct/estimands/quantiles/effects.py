@@ -6,10 +6,10 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from bayesrct.core.errors import InputError
-from bayesrct.core.notes import curves as wording
+from bayesrct.core.notes import note
 from bayesrct.core.table import Table
 from bayesrct.distributions.arguments import number
-from bayesrct.estimands.bands import intervals_and_band
+from bayesrct.estimands.bands import band_probability, intervals_and_band
 from bayesrct.estimands.further_draws import has_own_prior
 from bayesrct.estimands.intervals import check_prob
 from bayesrct.estimands.quantiles.lognormal import lognormal_effects
@@ -141,11 +141,11 @@ def quantile_summary(fit: Fit, q: ArrayLike = DEFAULT_LEVELS, of: str = "effect"
     """
     check_prob(prob)
     table = Table(intervals_and_band(effects_along_quantiles(fit, q, of), "quantile", prob).to_dataframe())
-    notes = [wording.intervals_and_band(prob=prob, points="quantiles"), wording.quantiles_compare_distributions()]
+    notes = [band_probability(prob=prob, points="quantiles"), quantiles_compare_distributions()]
     if fit.spec.site_term is not None and of != "sites" and (table["median"] == 0).any():
-        notes.append(wording.spike_in_every_site())
+        notes.append(spike_in_every_site())
     if has_own_prior(fit):
-        notes.append(wording.quantiles_ignore_prior())
+        notes.append(quantiles_ignore_prior())
     table.attrs["notes"] = [str(note) for note in notes]
     return table
 
@@ -231,3 +231,21 @@ def quantile_pooling(fit: Fit, q: ArrayLike = DEFAULT_LEVELS) -> xr.Dataset:
 def effects_along_quantiles(fit: Fit, q: ArrayLike, of: str) -> xr.DataArray:
     """The draws of `quantile_effects`, along `quantile` even where there is only one."""
     return quantile_effects(fit, np.atleast_1d(Levels.read(q).given), of)
+
+
+@note
+def quantiles_compare_distributions() -> str:
+    return "These are differences between the arms' distributions, and not any unit's own effect."
+
+
+@note
+def spike_in_every_site() -> str:
+    return (
+        "An effect with a median of zero is at a quantile that lies inside a spike of tied outcomes, such as zeros, in "
+        "every site. The rest of its probability is for other sites, whose spikes may not reach as far."
+    )
+
+
+@note
+def quantiles_ignore_prior() -> str:
+    return "They rest on the data alone: your prior on the average effect does not act on them."

@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from bayesrct.core.notes import results
+from bayesrct.core.notes import note
 from bayesrct.core.readable import readable
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.estimands.intervals import estimate_interval, posterior_interval
@@ -58,7 +58,7 @@ def pooling(fit: Fit) -> xr.Dataset:
     departures = _mean_departures(fit)
     factors = [_factors(fit, parameter, predictions, departures) for parameter in parameters]
     result = xr.concat(factors, "parameter", data_vars="all").assign_coords(parameter=parameters)
-    return readable(result, [results.pooling_factors()])
+    return readable(result, [pooling_factors()])
 
 
 @question(Needs.WHOLE_FIT)
@@ -159,3 +159,13 @@ def _factors(fit: Fit, parameter: str, predictions: np.ndarray, departures: np.n
     pull = np.column_stack([(one.pooling * one.predicted).mean(axis=0) for one in regressions])
     factors |= {"conventional": fit.label(share, ["site"]), "predicted": fit.label(pull / share, ["site"])}
     return xr.Dataset(factors).fillna(1.0)
+
+
+@note
+def pooling_factors() -> str:
+    return (
+        "A pooling factor is 0 if a site stands alone, and 1 if the sites are as one. 'conventional' is the share of "
+        "the way that a site is drawn from its own estimate to 'predicted', which is what the hierarchy expects of it. "
+        "'brute_force' is how far it ended towards the mean over sites. 'generalized' is Gelman and Pardoe's factor "
+        "for all sites together."
+    )

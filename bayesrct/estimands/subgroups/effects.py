@@ -9,7 +9,7 @@ import xarray as xr
 
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.limits import check_cells
-from bayesrct.core.notes import Note, curves, results
+from bayesrct.core.notes import Note, note
 from bayesrct.core.table import Table
 from bayesrct.data.frame import Grouping
 from bayesrct.estimands.intervals import OLS_COLUMNS, posterior_interval
@@ -141,7 +141,7 @@ def subgroup_summary(fit: Fit, by: str | Sequence[str], prob: float = 0.95) -> p
         blocks["effect"] = blocks["effect"].join(draws[list(OLS_COLUMNS)].to_dataframe())
     heading = "subgroup" if is_crossed(draws) else column_names(by)[0]
     table = Table(pd.concat(blocks, names=["quantity"]).rename_axis(index={"subgroup": heading}))
-    notes = [curves.subgroups_shrunk()] if is_crossed(draws) else []
+    notes = [subgroups_shrunk()] if is_crossed(draws) else []
     if "observed" in draws:
         notes += _unobserved_notes(draws, heading)
     table.attrs["notes"] = [str(note) for note in notes]
@@ -184,7 +184,7 @@ def _unobserved_notes(answer: xr.Dataset, by: str) -> list[Note]:
     for row in observed:
         sites = answer["site"][~row].to_numpy().tolist()
         if sites:
-            notes.append(results.subgroup_not_compared(column=by, subgroup=row["subgroup"].item(), sites=sites))
+            notes.append(subgroup_not_compared(column=by, subgroup=row["subgroup"].item(), sites=sites))
     return notes
 
 
@@ -214,3 +214,13 @@ def _require_zero_level(spec: Specification, group: Grouping) -> None:
                 "subgroups, and their site SDs and intervals would be distorted. Code it as 0 and 1, or as text, and "
                 "fit again."
             )
+
+
+@note
+def subgroups_shrunk() -> str:
+    return "Each subgroup is shrunk towards what the others predict for it. The OLS columns use its own data alone."
+
+
+@note
+def subgroup_not_compared(*, column: str, subgroup: str, sites: list[object]) -> str:
+    return f"The arms can't be compared for {column} = {subgroup} in the site {listing(sites)}."

@@ -7,7 +7,6 @@ import pandas as pd
 import xarray as xr
 
 from bayesrct.core.errors import InputError
-from bayesrct.core.notes import trials as notes
 from bayesrct.data.covariates import Covariates
 from bayesrct.data.formula import parse_formula
 from bayesrct.data.terms import Formula
@@ -17,6 +16,7 @@ from bayesrct.heterogeneity.columns import OTHER_COLUMNS, read_baseline_columns,
 from bayesrct.heterogeneity.inference import halvings_of
 from bayesrct.heterogeneity.matching import rows_analysed
 from bayesrct.heterogeneity.tables import labelled, table_of
+from bayesrct.models.columns import dropped_columns
 
 
 def projection(tree: xr.DataTree, terms: str, data: Any, *, level: float) -> xr.Dataset:
@@ -40,7 +40,7 @@ def projection(tree: xr.DataTree, terms: str, data: Any, *, level: float) -> xr.
 
     table = labelled(table_of(scores.projection(x[:, is_kept]), level), "term", names[is_kept])
     if not is_kept.all():
-        table.attrs["warning"] = notes.dropped_columns(columns=names[~is_kept].tolist()).text
+        table.attrs["warning"] = dropped_columns(columns=names[~is_kept].tolist()).text
     return table
 
 

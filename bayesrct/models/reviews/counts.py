@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 
 from bayesrct.core.errors import InputError
-from bayesrct.core.notes import reviews as wording
 from bayesrct.data.covariates import read_outcome
 from bayesrct.data.formula import expand_formula
 from bayesrct.data.frame import column, read_numbers, unused_name
 from bayesrct.data.terms import COUNT_PAIRS, Formula, Term
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.reviews import notes as wording
 from bayesrct.models.reviews.options import ReviewOptions
 from bayesrct.models.reviews.rows import Rows, mark_repeats, read_rows
 from bayesrct.models.specification import Specification

@@ -9,8 +9,8 @@ import numpy as np
 
 from bayesrct.core.errors import InputError
 from bayesrct.core.notes import Note
-from bayesrct.core.notes import reviews as wording
 from bayesrct.design_based.estimates import Estimates
+from bayesrct.models.reviews import notes as wording
 from bayesrct.models.reviews.rotation import study_codes
 from bayesrct.models.reviews.standard_errors import read_error_column
 from bayesrct.models.reviews.table import Review

@@ -9,8 +9,8 @@ import pandas as pd
 
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.notes import Note
-from bayesrct.core.notes import reviews as wording
 from bayesrct.data.frame import Grouping, column, label_text, read_labels, read_numbers, tidy_text
+from bayesrct.models.reviews import notes as wording
 from bayesrct.models.reviews.layout import Layout
 
 # What people and meta-analysis programs call the row under the studies.

@@ -13,8 +13,8 @@ from scipy import special
 
 from bayesrct.core.errors import InputError, LimitError
 from bayesrct.core.notes import Note
-from bayesrct.core.notes import reviews as wording
 from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.reviews import notes as wording
 from bayesrct.models.reviews.table import Review
 from bayesrct.models.specification import Scale, Selection
 

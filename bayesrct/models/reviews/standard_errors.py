@@ -9,8 +9,8 @@ from scipy import special
 
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.notes import Note
-from bayesrct.core.notes import reviews as wording
 from bayesrct.data.frame import column, read_numbers
+from bayesrct.models.reviews import notes as wording
 from bayesrct.models.reviews.options import ReviewOptions
 from bayesrct.models.reviews.rows import Rows
 

@@ -10,14 +10,13 @@ import numpy as np
 
 from bayesrct.core.errors import InputError
 from bayesrct.core.notes import Note
-from bayesrct.core.notes import reviews as wording
-from bayesrct.core.notes.trials import dropped_columns
 from bayesrct.data.covariates import Covariates
 from bayesrct.data.frame import label_text
 from bayesrct.data.units import Units
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.groups import sum_by
-from bayesrct.models.columns import ColumnSet
+from bayesrct.models.columns import ColumnSet, dropped_columns
+from bayesrct.models.reviews import notes as wording
 from bayesrct.models.reviews.estimate_level import with_estimate_level
 from bayesrct.models.reviews.joint import CONTROL_MEAN, JointRows, with_control_means
 from bayesrct.models.reviews.own_estimates import full_pooling, is_identified, own_estimates

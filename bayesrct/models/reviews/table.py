@@ -8,10 +8,10 @@ import pandas as pd
 from bayesrct.core.errors import InputError, LimitError
 from bayesrct.core.limits import MAX_ARMS
 from bayesrct.core.notes import Note
-from bayesrct.core.notes import reviews as wording
 from bayesrct.data.covariates import read_outcome
 from bayesrct.data.frame import Grouping
 from bayesrct.models.reviews import covariance
+from bayesrct.models.reviews import notes as wording
 from bayesrct.models.reviews.layout import Layout, read_layout
 from bayesrct.models.reviews.options import ReviewOptions
 from bayesrct.models.reviews.rows import Rows, mark_repeats, read_estimate_level, read_rows, refuse_repeated_studies

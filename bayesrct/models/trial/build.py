@@ -4,16 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesrct.core.errors import InputError
-from bayesrct.core.notes import Note
-from bayesrct.core.notes import trials as wording
+from bayesrct.core.errors import InputError, listing
+from bayesrct.core.notes import Note, note
 from bayesrct.data.covariates import Covariates
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.regression import Regression
 from bayesrct.families import get_family
 from bayesrct.families.baseline import BaselineFamily
-from bayesrct.models.columns import ColumnSet
+from bayesrct.models.columns import ColumnSet, dropped_columns
 from bayesrct.models.design.as_written import written_regression
 from bayesrct.models.sample import Sample
 from bayesrct.models.scales import residual_scales, ridge_scales, sd_of_effects
@@ -22,7 +21,7 @@ from bayesrct.models.trial.consequences import refuse_covariates_of_treated, ref
 from bayesrct.models.trial.declared import Declared
 from bayesrct.models.trial.frequentist import estimate_as_written, estimate_by_design
 from bayesrct.models.trial.group_terms import VaryingColumns, group_terms
-from bayesrct.models.trial.lasso import lasso_choice
+from bayesrct.models.trial.lasso import choose_covariates
 from bayesrct.models.trial.outcome import baseline_scale, check_outcome, with_unit_outcomes
 from bayesrct.models.trial.reading import read_design
 from bayesrct.models.trial.sigma import read_sigma_by
@@ -45,7 +44,7 @@ def specify(declared: Declared) -> Specification:
     has_weights = trial.weights is not None or trial.follow_up is not None
     weights = analysed.analysis_weights
 
-    lasso = lasso_choice(formula, rows, trial)
+    lasso = choose_covariates(formula, rows, trial)
     formula = lasso.formula
     trial = replace(trial, covariates={name: one for name, one in trial.covariates.items() if name in formula.columns})
     covariates = Covariates(rows, size * weights, analysed.site)
@@ -140,13 +139,13 @@ def _finish_columns(common: ColumnSet, analysed: Trial) -> tuple[tuple[Column, .
     notes = []
     if covariates.missing:
         missing = {name: analysed.count_units(rows) for name, rows in covariates.missing.items()}
-        notes.append(wording.filled_covariates(missing=missing))
+        notes.append(filled_covariates(missing=missing))
     notes += common.notes
     for terms, arm, rows in common.uncompared:
-        notes.append(wording.subgroups_without_arm(terms=terms, units=analysed.count_units(rows), arm=arm))
+        notes.append(subgroups_without_arm(terms=terms, units=analysed.count_units(rows), arm=arm))
     dropped = [name for name in dropped if not name.endswith(" (missing)")]
     if dropped:
-        notes.append(wording.dropped_columns(columns=dropped))
+        notes.append(dropped_columns(columns=dropped))
     return columns, x, notes
 
 
@@ -173,4 +172,18 @@ def _sites(groups: list[GroupTerm], sample: Sample, own: Estimates | None) -> Si
         z=term.group.means(term.z, sample.mass),
         average_z=np.array([1.0 if one.role in ("intercept", "effect") else one.mean for one in term.columns]),
         own=own,
+    )
+
+
+@note
+def filled_covariates(*, missing: dict[str, int]) -> str:
+    counts = ", ".join(f"{name} ({count:,})" for name, count in missing.items())
+    return f"Units with a missing covariate are kept, filled in and with an indicator: {counts}."
+
+
+@note
+def subgroups_without_arm(*, terms: list[str], units: float, arm: object) -> str:
+    return (
+        f"Under {listing(terms)}, {units:,.0f} units are in subgroups that lack the control or "
+        f"the arm {listing([arm])}. They are taken to have the average effect of the others."
     )

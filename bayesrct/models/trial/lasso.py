@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from bayesrct.core.errors import LimitError
+from bayesrct.core.errors import LimitError, listing
 from bayesrct.core.limits import MAX_CANDIDATES, check_cells
-from bayesrct.core.notes import Note
-from bayesrct.core.notes import terms as wording
+from bayesrct.core.notes import Note, note
 from bayesrct.data.covariates import Covariates
 from bayesrct.data.terms import LASSO, RIDGE, Formula, Term, Variable
 from bayesrct.data.trial import Trial
@@ -26,7 +25,7 @@ class Choice:
     notes: tuple[Note, ...] = ()
 
 
-def lasso_choice(formula: Formula, rows: pd.DataFrame, trial: Trial) -> Choice:
+def choose_covariates(formula: Formula, rows: pd.DataFrame, trial: Trial) -> Choice:
     """Choose among the formula's candidates. `rows` are those that the trial keeps."""
     lassos = [term for term in formula.terms if len(term) == 1 and term[0].function == LASSO]
     if not lassos:
@@ -61,7 +60,7 @@ def lasso_choice(formula: Formula, rows: pd.DataFrame, trial: Trial) -> Choice:
     return Choice(
         formula=replace(formula, terms=tuple(terms)),
         unchosen=tuple(member for member in offered if member not in chosen),
-        notes=(wording.lasso_choice(chosen=[member.name for member in chosen], candidates=len(offered)),),
+        notes=(lasso_choice(chosen=[member.name for member in chosen], candidates=len(offered)),),
     )
 
 
@@ -76,3 +75,11 @@ def _controls(terms: list[Term], treatment: str) -> list[Term]:
     rests = [split_treatment(term, treatment)[1] for term in terms]
     plain = [rest for rest in rests if rest and all(variable.function != RIDGE for variable in rest)]
     return list(dict.fromkeys(plain))
+
+
+@note
+def lasso_choice(*, chosen: list[str], candidates: int) -> str:
+    if not chosen:
+        return f"Post-double selection by the lasso chose none of its {candidates:,} candidates."
+    names = listing(chosen, most=len(chosen))
+    return f"Post-double selection by the lasso chose {len(chosen):,} of its {candidates:,} candidates: {names}."

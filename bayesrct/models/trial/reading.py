@@ -6,8 +6,7 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from bayesrct.core.errors import InputError
-from bayesrct.core.notes import Note
-from bayesrct.core.notes.terms import winsorised_outcome
+from bayesrct.core.notes import Note, note
 from bayesrct.data.expressions import cuts_of, is_winsorised
 from bayesrct.data.frame import Grouping, column, read_covariate, read_labels
 from bayesrct.data.takeup import read_takeup
@@ -105,3 +104,18 @@ def _covariates_of_all(declared: Declared) -> dict[str, np.ndarray | Grouping]:
         with contextlib.suppress(InputError):
             covariates[name] = read(column(declared.frame, name))
     return covariates
+
+
+@note
+def winsorised_outcome(*, outcome: str, lower: float | None, upper: float | None, below: int, above: int) -> str:
+    changes = []
+    if lower is not None:
+        changes.append(f"values below {lower:,.7g} are raised to it ({below:,} of them)")
+    if upper is not None:
+        changes.append(f"values above {upper:,.7g} are lowered to it ({above:,} of them)")
+    if lower is None or upper is None:
+        changes.append(f"the {'lower' if lower is None else 'upper'} end is left as it is")
+    return (
+        f"The effect is on the winsorised outcome, {outcome}, and leaves out any effect beyond the cut. All arms "
+        f"share the cut: {', and '.join(changes)}."
+    )

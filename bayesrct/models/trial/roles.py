@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesrct.core.errors import InputError, listing
-from bayesrct.core.notes import Note
-from bayesrct.core.notes import trials as wording
+from bayesrct.core.notes import Note, note
 from bayesrct.data.frame import Grouping, column, read_covariate, read_labels
 from bayesrct.data.terms import CATEGORY, Formula, GroupFormula
 from bayesrct.data.trial import Trial, check_labelled, check_trial
@@ -115,7 +114,7 @@ def design_notes(trial: Trial, factors: list[Factor], size: np.ndarray, *, has_d
     """Say so if a covariate was taken as the strata because the arms differ in it, or strata as clusters."""
     if any(factor.role == "strata" and factor.group is trial.cluster for factor in factors):
         assert trial.cluster is not None
-        return [wording.incomplete_blocks(column=trial.cluster.name)]
+        return [incomplete_blocks(column=trial.cluster.name)]
     strata = trial.strata
     if strata is None or has_declared_strata:
         return []
@@ -124,7 +123,7 @@ def design_notes(trial: Trial, factors: list[Factor], size: np.ndarray, *, has_d
         return []
     if equal_shares_p_value(trial, strata, size) >= _BEYOND_CHANCE:
         return []
-    return [wording.implied_strata(column=strata.name)]
+    return [implied_strata(column=strata.name)]
 
 
 def _with_incomplete_blocks(trial: Trial, size: np.ndarray) -> Trial:
@@ -249,3 +248,19 @@ def _check_sites(site: Grouping, trial: Trial, declared: GroupRole | None) -> No
         )
     if len(site.take(trial.kept)) < 2:
         raise InputError(f"Only one site of {site.name!r} has outcomes. Remove its (... | {site.name}) term.")
+
+
+@note
+def implied_strata(*, column: str) -> str:
+    return (
+        f"THE ARMS DIFFER in {column!r} far more than chance allows, so it is taken as the strata. If it was, "
+        "declare it with strata=. If it was measured after treatment, adjusting for it biases the effect: remove it."
+    )
+
+
+@note
+def incomplete_blocks(*, column: str) -> str:
+    return (
+        f"No block of {column!r} holds some of the arms together with the control, so the blocks are taken as "
+        "clusters, each assigned its set of arms at random."
+    )

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesrct.core.notes import Note, pages
+from bayesrct.core.notes import Note, note
 from bayesrct.data.frame import Grouping
 from bayesrct.models.specification import Specification
 
@@ -15,7 +15,7 @@ FEWEST_PEOPLE = 10
 # These notes list columns of the model, such as 'C(village)[Tuzla]'. "text" is any note of a file of format 1.
 _OF_COLUMNS = ("dropped_columns", "nearly_collinear", "imbalance", "lasso_choice", "priors_on_rows_only", "text")
 # These give each arm's losses, or say what its outcomes were.
-_OF_ARMS = ("units_analysed", "attrition", "attrition_not_compared", "few_nonzero_outcomes")
+_OF_ARMS = ("units_analysed", "attrition_by_arm", "attrition_not_compared", "few_nonzero_outcomes")
 _LEVEL = re.compile(r"""\[.*?\](?=['":])""")
 
 
@@ -70,18 +70,22 @@ def public_notes(spec: Specification, notes: Iterable[Note]) -> list[Note]:
     private = _private_labels(spec)
     kept = []
     withheld = 0
-    for note in notes:
-        if note.kind == "winsorised_outcome":
-            note = pages.winsorised_without_cuts()
-        elif note.kind in _OF_COLUMNS:
-            note = replace(note, text=_LEVEL.sub("[...]", note.text))
-        if _is_of_small_groups(spec, note) or any(label in note.text for label in private):
+    for public in map(_without_details, notes):
+        if _is_of_small_groups(spec, public) or any(label in public.text for label in private):
             withheld += 1
         else:
-            kept.append(note)
+            kept.append(public)
     if withheld:
-        kept.append(pages.notes_withheld(count=withheld))
+        kept.append(notes_withheld(count=withheld))
     return kept
+
+
+def _without_details(original: Note) -> Note:
+    if original.kind == "winsorised_outcome":
+        return winsorised_without_cuts()
+    if original.kind in _OF_COLUMNS:
+        return replace(original, text=_LEVEL.sub("[...]", original.text))
+    return original
 
 
 def _has_one_row_per_arm(spec: Specification, group: Grouping) -> bool:
@@ -108,3 +112,13 @@ def _private_labels(spec: Specification) -> set[str]:
         labels |= {repr(str(label)) for label in site.labels[~large_groups(spec, site)]}
     # A stratum may be called 1, as an arm is.
     return {label for label in labels if any(map(str.isalpha, label))}
+
+
+@note
+def winsorised_without_cuts() -> str:
+    return "The most extreme outcomes were capped, at the same cut in all arms. Any effect beyond the cut is left out."
+
+
+@note
+def notes_withheld(*, count: int) -> str:
+    return f"Notes left out because they name small groups: {count}. The analyst has them, in the fit's summary."

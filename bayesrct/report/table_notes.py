@@ -1,18 +1,7 @@
-"""Notes beneath the balance table, the table of effects and the randomisation test."""
+"""Notes beneath the balance table and the table of effects."""
 
 from bayesrct.core.errors import listing
 from bayesrct.core.notes import note
-
-
-@note
-def redraws(*, cluster: str | None, blocks: list[str]) -> str:
-    units = "units" if cluster is None else f"whole clusters ({cluster})"
-    return f"{units} inside their blocks ({', '.join(blocks)})" if blocks else units
-
-
-@note
-def randomisation_p_values(*, redraws: int, how: str) -> str:
-    return f"Randomisation p-values test that no unit was affected, from {redraws:,} reassignments of {how}."
 
 
 @note
