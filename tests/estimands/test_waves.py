@@ -255,7 +255,7 @@ def test_patients_are_counted_once_and_their_losses_by_visit(shared_csv):
     for arm, lost in (1 - seen / seen.loc[4]).items():
         assert f"{', '.join(f'{share:.1%}' for share in lost)} of arm {arm}" in notes
     last = 1 - seen.loc[7] / seen.loc[4]
-    assert f"at the last wave, {100 * (last.DRUG - last.PLACEBO):.1f} (" in notes
+    assert f"at the last wave is {100 * (last.DRUG - last.PLACEBO):.1f} (" in notes
 
 
 def test_a_person_is_left_out_once_and_only_if_no_wave_is_analysed():
