@@ -1,11 +1,11 @@
 """`Model` and `fit`: one trial, or several sites, from a formula."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import pandas as pd
-import xarray as xr
 
+from bayesrct.api.result import Result
 from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.table import Table
 from bayesrct.data.site_table import with_site_data
@@ -146,7 +146,7 @@ class Model:
         return to_bambi(written_model(self._model), source)
 
     @checks_keywords
-    def fit(self, *, seed: int | None = None, draws: int = 1000, chains: int = 4, engine: str = "auto") -> xr.DataTree:
+    def fit(self, *, seed: int | None = None, draws: int = 1000, chains: int = 4, engine: str = "auto") -> Result:
         """Sample the posterior.
 
         Parameters
@@ -169,7 +169,8 @@ class Model:
         >>> model.fit(seed=1, draws=500).rct.effect().shape
         (4, 500)
         """
-        return within_panels(sample(self._model, Settings(seed, draws, chains, engine)))
+        tree = sample(self._model, Settings(seed, draws, chains, engine))
+        return cast(Result, within_panels(tree))
 
     def __repr__(self) -> str:
         spec = self._model.spec
@@ -210,7 +211,7 @@ def fit(
     draws: int = 1000,
     chains: int = 4,
     engine: str = "auto",
-) -> xr.DataTree:
+) -> Result:
     """Fit a randomised trial, or several sites of one.
 
     The effect takes its likelihood from the randomisation, so it is right whatever the outcome's shape.
@@ -243,7 +244,7 @@ def fit(
 
     References
     ----------
-    Iacovone, McKenzie and Meager (2023), "Bayesian impact evaluation with informative priors".
+    Iacovone, McKenzie and Meager (2025), "Bayesian impact evaluation with informative priors", Econometrica 93(5).
     Lin (2013), "Agnostic notes on regression adjustments to experimental data".
 
     Examples

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from bayesrct.api.fit import Model
+from bayesrct.api.result import Result
 from bayesrct.core.errors import InputError
 from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.table import Table
@@ -194,7 +194,7 @@ def meta(
     draws: int = 1000,
     chains: int = 4,
     engine: str = "auto",
-) -> xr.DataTree:
+) -> Result:
     """Pool the estimates that studies reported: `MetaModel`, then its `fit`.
 
     Parameters

@@ -1,7 +1,7 @@
 """Mark a function of a `Fit` as a question of `fit.rct`, and refuse the fits that a question does not suit.
 
-The accessor finds every marked function in `estimands/`, `checks/`, `decisions/` and `report/`. It imports all their
-files to do so, so import matplotlib and other slow libraries inside the functions that use them.
+`api/accessor.py` lists the questions, and imports all their files. So import matplotlib and other slow libraries inside
+the functions that use them.
 """
 
 from collections.abc import Callable

@@ -1,8 +1,10 @@
 """Every function marked as a question is a method of `fit.rct`, which looks like one written by hand."""
 
 import inspect
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -14,30 +16,26 @@ from bayesrct.core.keywords import keywords_of
 from tests.trials import firms
 
 QUESTIONS = [name for name in dir(RCTAccessor) if not name.startswith("_")]
-NEW_FILE = '''
-from bayesrct.posterior.questions import Needs, question
-
-@question(Needs.DRAWS)
-def doubled(fit, of="effect"):
-    """Twice the effect."""
-    return 2 * fit.draws_of(of)
-'''
 FIRST_USE = """
-import inspect, sys
+import sys
 import xarray as xr
-from bayesrct import estimands
+import bayesrct
 
-estimands.__path__.append(sys.argv[1])
 tree = xr.DataTree.from_dict({"posterior": xr.Dataset({"effect": (("chain", "draw"), [[1.0, 2.0]])})})
-print(tree.rct.doubled().sum().item(), inspect.signature(tree.rct.doubled), tree.rct.doubled.__doc__)
-print(sorted({"matplotlib", "pymc", "bambi", "sklearn"} & set(sys.modules)))
+print(tree.rct.effect().sum().item(), sorted({"matplotlib", "pymc", "bambi", "sklearn"} & set(sys.modules)))
 """
 
 
-def test_one_new_file_adds_a_question_and_first_use_loads_no_plotting_or_modelling_library(tmp_path):
-    (tmp_path / "doubled.py").write_text(NEW_FILE)
-    run = subprocess.run([sys.executable, "-c", FIRST_USE, tmp_path], capture_output=True, text=True, check=True)
-    assert run.stdout.splitlines() == ["6.0 (of='effect') Twice the effect.", "[]"]
+def test_first_use_loads_no_plotting_or_modelling_library():
+    run = subprocess.run([sys.executable, "-c", FIRST_USE], capture_output=True, text=True, check=True)
+    assert run.stdout.strip() == "3.0 []"
+
+
+def test_the_source_of_the_accessor_lists_every_question():
+    sources = [path.read_text(encoding="utf-8") for path in Path(rct.__file__).parent.rglob("*.py")]
+    marked = re.findall(r"^@question\(.*\)\ndef (\w+)", "\n".join(sources), flags=re.MULTILINE)
+    listed = re.findall(r"^    (\w+) = _method\(\1\)", inspect.getsource(RCTAccessor), flags=re.MULTILINE)
+    assert sorted(listed) == sorted(marked) == QUESTIONS
 
 
 @pytest.mark.parametrize("name", QUESTIONS)
