@@ -27,7 +27,7 @@ def conflict_p(prior: Any, estimate: float, se: float) -> float:
     excess = predicted.logpdf(x) - predicted.logpdf(estimate)
     likelier = excess > 0
 
-    # The stretches that are no likelier end where the excess crosses zero, or run on for ever.
+    # The intervals that are no likelier end where the excess crosses zero, or run on for ever.
     at = np.flatnonzero(likelier[1:] != likelier[:-1])
     edges = x[at] + np.diff(x)[at] * excess[at] / (excess[at] - excess[at + 1])
     if not likelier[0]:

@@ -37,7 +37,7 @@ _NO_MATHJAX = "tex2jax_ignore mathjax_ignore"
 class Table(pd.DataFrame):
     """A DataFrame that is ready to paste, and whose text stays text in every export.
 
-    Programs index it by its own names. LaTeX, HTML, Markdown and Excel show readable labels, steady decimals and notes.
+    Programs index it by its own names. LaTeX, HTML, Markdown and Excel show readable labels, fixed decimals and notes.
     These follow `attrs`: "notes" is a list, "labels" has the user's label for any name, "decimals" is a number, and
     "beneath" has, for a column, its error or the two ends of its interval, which are printed in the line below it.
     "variables" lists names whose label is that of the user's variable, and not of the column that is spelt like it.
@@ -144,7 +144,7 @@ class Table(pd.DataFrame):
         return frame.to_clipboard(*args, **options)
 
     def to_excel(self, excel_writer: Any, **options: Any) -> None:  # type: ignore[override, misc]
-        """pandas' `to_excel`, with the notes beneath. Numbers keep all their digits, and show steady decimals."""
+        """pandas' `to_excel`, with the notes beneath. Numbers keep all their digits, and show fixed decimals."""
         if isinstance(excel_writer, pd.ExcelWriter):
             write_sheet(self, excel_writer, options)
             return
@@ -206,7 +206,7 @@ def as_table(
     Returns
     -------
     Table
-        A DataFrame. Its `to_latex`, `to_html`, `to_markdown` and `to_excel` show readable labels, steady decimals and
+        A DataFrame. Its `to_latex`, `to_html`, `to_markdown` and `to_excel` show readable labels, fixed decimals and
         the notes. Labels stay text in those, in CSV and in the clipboard.
 
     Examples

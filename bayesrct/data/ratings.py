@@ -112,8 +112,8 @@ def _refuse_non_answers(values: pd.Series, levels: np.ndarray) -> None:
     found = [label for label in values.dropna().unique() if str(label).strip() in levels[~is_inside]]
     if found:
         raise InputError(
-            f"The outcome {values.name!r} has {listing(found)} among its levels, which is no place on a scale. Set it "
-            f"to missing: data[{values.name!r}].cat.remove_categories({found}). If it is a true level, rename it."
+            f"The outcome {values.name!r} has {listing(found)} among its levels, which is not a point on a scale. "
+            f"Set it to missing: data[{values.name!r}].cat.remove_categories({found}). If it is a level, rename it."
         )
 
 

@@ -96,9 +96,9 @@ def simulate_colombia(seed: int | None = 0, *, effect: float = -0.2) -> Colombia
     effects = {}
     for period in _YEARS + _LAGS:
         shift = effect if period == "2020" else 0.0
-        luck = rng.standard_normal((6, _FIRMS))
-        control = _outcomes(ability, luck, workers)
-        treated = _outcomes(ability + shift, luck, workers)
+        shocks = rng.standard_normal((6, _FIRMS))
+        control = _outcomes(ability, shocks, workers)
+        treated = _outcomes(ability + shift, shocks, workers)
         for outcome in control:
             name = f"{outcome}_{period}"
             columns[name] = np.where(columns["treat"], treated[outcome], control[outcome])
@@ -141,20 +141,20 @@ def _stratifiers(firms: pd.DataFrame, workers: np.ndarray) -> dict[str, pd.Serie
     }
 
 
-def _outcomes(ability: np.ndarray, luck: np.ndarray, workers: np.ndarray) -> dict[str, np.ndarray]:
-    """One year's outcomes. `luck` has a row of standard normals for each source of noise."""
-    latent = ability + 0.35 * luck[0]
+def _outcomes(ability: np.ndarray, shocks: np.ndarray, workers: np.ndarray) -> dict[str, np.ndarray]:
+    """One year's outcomes. `shocks` has a row of standard normals for each source of noise."""
+    latent = ability + 0.35 * shocks[0]
     exports = (latent > -0.1).astype(int)
-    products = exports * np.ceil(np.exp(0.9 + 0.9 * latent + 0.3 * luck[1])).astype(int)
-    countries = exports * np.ceil(np.exp(0.5 + 0.8 * latent + 0.25 * luck[2])).astype(int)
-    value = exports * np.exp(3.8 + 1.6 * latent + 0.6 * luck[3])
-    product_countries = np.maximum(products, countries) * np.exp(0.6 * np.abs(luck[4]))
+    products = exports * np.ceil(np.exp(0.9 + 0.9 * latent + 0.3 * shocks[1])).astype(int)
+    countries = exports * np.ceil(np.exp(0.5 + 0.8 * latent + 0.25 * shocks[2])).astype(int)
+    value = exports * np.exp(3.8 + 1.6 * latent + 0.6 * shocks[3])
+    product_countries = np.maximum(products, countries) * np.exp(0.6 * np.abs(shocks[4]))
     return {
         "exports": exports,
         "products": products,
         "countries": countries,
         "product_countries": np.ceil(product_countries).astype(int),
-        "innovation": exports * (latent + luck[5] > 0),
+        "innovation": exports * (latent + shocks[5] > 0),
         "value": value.round(1),
         "productivity": (1000 * value / workers).round(),
     }

@@ -1,8 +1,8 @@
-"""Steady a robust variance that rests on a few large residuals.
+"""Empirical Bayes shrinkage of a robust variance that rests on a few large residuals.
 
 With a skewed or rare outcome, a small arm often misses the large values. Its mean and its variance are then both too
-low, and the interval is narrow just when it is wrong. So an estimated variance is drawn towards what the other arms, or
-the other sites, suggest: the more so, the less the data say of it.
+low, and the interval is narrow just when it is wrong. So an estimated variance is shrunk towards what the other arms,
+or the other sites, suggest: the more so, the less the data say of it.
 """
 
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ LEAST_POOLED_SHARE = 0.01
 
 
 @dataclass(frozen=True)
-class Steadied:
+class ShrunkVariance:
     """Variances and their correlations. `excess` is the relative variance that long tails add to each variance."""
 
     variance: np.ndarray
@@ -30,7 +30,7 @@ class Steadied:
     @classmethod
     def of(
         cls, estimates: Estimates, components: Components, influence: np.ndarray, *, least_pooled_share: float = 0.0
-    ) -> "Steadied":
+    ) -> "ShrunkVariance":
         """Raise each variance towards the one that pools the arms. Normal residuals leave it much as it is."""
         robust = np.nan_to_num(estimates.covariance)
         pooled = np.nan_to_num(components.covariance(influence))

@@ -77,27 +77,27 @@ def masses(points: Sequence[np.ndarray], densities: Sequence[Callable[[np.ndarra
     for at in range(len(points)):
         if at == best:
             continue
-        shift, stretch = _warp(points[best], points[at])
-        log_volume = np.log(stretch).sum()
-        at_best_draws = densities[at](shift + stretch * points[best]) + log_volume - own[best]
-        at_own_draws = own[at] + log_volume - densities[best]((points[at] - shift) / stretch)
+        shift, scale = _warp(points[best], points[at])
+        log_volume = np.log(scale).sum()
+        at_best_draws = densities[at](shift + scale * points[best]) + log_volume - own[best]
+        at_own_draws = own[at] + log_volume - densities[best]((points[at] - shift) / scale)
         log_mass[at] = _bridge(at_best_draws, at_own_draws)
     return special.softmax(log_mass)
 
 
 def _warp(source: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The shift and stretch that map one run's draws onto another's.
+    """The shift and scale that map one run's draws onto another's.
 
     Differences within noise are left, or thousands of them would add up.
     """
     mean = source.mean(axis=0)
     sd = source.std(axis=0)
     difference = target.mean(axis=0) - mean
-    stretch = target.std(axis=0) / sd
+    scale = target.std(axis=0) / sd
     noise = 6 / np.sqrt(len(source))
-    is_moved = (np.abs(difference) > noise * sd) | (np.abs(np.log(stretch)) > noise)
-    shift = mean + difference - stretch * mean
-    return np.where(is_moved, shift, 0.0), np.where(is_moved, stretch, 1.0)
+    is_moved = (np.abs(difference) > noise * sd) | (np.abs(np.log(scale)) > noise)
+    shift = mean + difference - scale * mean
+    return np.where(is_moved, shift, 0.0), np.where(is_moved, scale, 1.0)
 
 
 def _bridge(at_first: np.ndarray, at_second: np.ndarray) -> float:

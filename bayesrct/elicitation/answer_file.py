@@ -104,7 +104,7 @@ def read_answer_file(path: Path) -> AnswerFile:
 
 
 def _read_json(path: Path) -> dict[str, Any]:
-    foreign = InputError("is no file of answers from an elicitation page. Leave it out.")
+    foreign = InputError("is not a file of answers from an elicitation page. Leave it out.")
     if path.stat().st_size > _MAX_BYTES:
         raise foreign
     if path.suffix.casefold() in (".html", ".htm"):
@@ -114,7 +114,7 @@ def _read_json(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise _damaged("it is not UTF-8 text") from None
     except json.JSONDecodeError as error:
-        raise _damaged(f"it is cut short or no valid JSON, at line {error.lineno}") from None
+        raise _damaged(f"it is cut short or not valid JSON, at line {error.lineno}") from None
     if not isinstance(content, dict):
         raise foreign
     if content.get("format") != FORMAT:

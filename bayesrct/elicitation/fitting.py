@@ -78,7 +78,7 @@ def _candidates(target: Target) -> Iterator[Mixture]:
 
 
 def _slices(target: Target) -> np.ndarray:
-    """A row of mass, mean and variance for each occupied stretch between neighbouring points."""
+    """A row of mass, mean and variance for each occupied interval between neighbouring points."""
     x, position = np.unique(np.r_[target.x, target.guide_x], return_index=True)
     p = np.r_[target.p, target.guide_p][position]
     mass = np.diff(p)

@@ -22,9 +22,9 @@ _TELLING_BINS = 5
 
 @dataclass(frozen=True)
 class Panel:
-    """A row for each expert of each group, and a column for each stretch between the sheet's edges.
+    """A row for each expert of each group, and a column for each interval between the sheet's edges.
 
-    A bin's `stones` stand in its first stretch. `listed` marks the stretches that an expert has a bin over.
+    A bin's `stones` stand in its first interval. `listed` marks the intervals that an expert has a bin over.
     """
 
     group: np.ndarray

@@ -78,7 +78,7 @@ def refuse_unknown_keys(given: Iterable[Any], known: list[str], what: str) -> No
         if key not in known:
             nearest = difflib.get_close_matches(str(key).casefold(), known, n=1)
             hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-            raise InputError(f"{key!r} is no key of {what}.{hint} The keys are {', '.join(known)}.")
+            raise InputError(f"{key!r} is not a key of {what}.{hint} The keys are {', '.join(known)}.")
 
 
 def is_collection(value: Any) -> bool:

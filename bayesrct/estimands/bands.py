@@ -48,4 +48,4 @@ def simultaneous_band(draws: np.ndarray, prob: float) -> tuple[np.ndarray, np.nd
 
 @note
 def band_probability(*, prob: float, points: str) -> str:
-    return f"Each interval has a probability of {100 * prob:g}%. The band has that for all these {points} at once."
+    return f"The {100 * prob:g}% intervals are pointwise. The band is simultaneous over all these {points}."

@@ -105,7 +105,7 @@ def factor_effects(fit: Fit, of: str = "effect") -> xr.DataArray:
     """
     trial = fit.spec.trial
     if trial is None or trial.factorial is None:
-        raise NotApplicableError("This fit is no factorial. Give rct.fit its factors, as in treatment=['a', 'b'].")
+        raise NotApplicableError("This fit is not factorial. Give rct.fit its factors, as in treatment=['a', 'b'].")
     weights = xr.DataArray(trial.factorial.contrasts(), dims=("factor", "arm"))
     return xr.dot(fit.draws_of(of), weights, dim="arm").rename("factor_effect")
 

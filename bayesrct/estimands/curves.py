@@ -155,7 +155,7 @@ def read_covariate(spec: Specification, name: str) -> np.ndarray:
         raise InputError(f"{name!r} has labels, and a curve needs numbers. Use subgroups({name!r}).")
     nearest = difflib.get_close_matches(name, list(usable), n=1)
     hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Add {name} to the formula."
-    raise InputError(f"{name!r} is not among this fit's covariates of numbers. {hint}")
+    raise InputError(f"{name!r} is not among this fit's numeric covariates. {hint}")
 
 
 def _read_points(at: ArrayLike | None, seen: np.ndarray, name: str) -> np.ndarray:

@@ -14,11 +14,11 @@ class LogLinear(Family):
 
     def control_mean_prior(self, y: np.ndarray, arms: np.ndarray) -> Default:
         exponential = Distribution("Exponential", {"lam": 1 / largest_mean(y, arms)})
-        return exponential, "the control arm's mean, as large as the largest arm's"
+        return exponential, "the control arm's mean, scaled by the largest arm's"
 
     def effect_prior(self, y: np.ndarray, arms: np.ndarray) -> Default:
         laplace = Distribution("Laplace", {"mu": 0.0, "b": largest_mean(y, arms)})
-        return laplace, "the average effect, as large as the largest arm's mean"
+        return laplace, "the average effect, scaled by the largest arm's mean"
 
 
 def largest_mean(y: np.ndarray, arms: np.ndarray) -> float:

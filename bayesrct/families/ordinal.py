@@ -98,7 +98,7 @@ class Ordinal(BaselineFamily):
 
     def baseline_prior(self, y: np.ndarray) -> Default:
         wide = Distribution("LogNormal", {"mu": math.log(4 / len(self.steps(y))), "sigma": 2.0})
-        return wide, "each level's width in log odds: 4 over the number of levels, within 50-fold"
+        return wide, "the gaps between cutpoints in log odds: within a factor of 50 of 4 / levels"
 
     # Each row's distribution
 

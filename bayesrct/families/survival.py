@@ -152,7 +152,7 @@ class Survival(BaselineFamily):
 
     def baseline_prior(self, y: np.ndarray) -> Default:
         wide = Distribution("LogNormal", {"mu": 0.0, "sigma": 2.0})
-        return wide, "the hazard summed over each piece of time, relative to the others: within 50-fold"
+        return wide, "the baseline cumulative hazard of each interval, within a factor of 50 of the others"
 
     def _pooled_hazard(self, y: np.ndarray) -> np.ndarray:
         """Summed over each piece, with half an event added."""

@@ -111,7 +111,7 @@ class BayesianModel:
             nearest = difflib.get_close_matches(key, list(self.priors), n=1)
             hint = f"; did you mean {nearest[0]!r}?" if nearest else "."
             raise InputError(
-                f"The prior key {key!r} is no parameter of this model{hint}"
+                f"The prior key {key!r} is not a parameter of this model{hint}"
                 f" The valid keys are {listing(self.priors, 40)}."
             )
         return found

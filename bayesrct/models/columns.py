@@ -145,12 +145,12 @@ def split_treatment(term: Term, treatment: str) -> tuple[bool, Term]:
 
 @note
 def dropped_columns(*, columns: list[str]) -> str:
-    return f"Left out, as constant or a combination of other columns: {listing(columns)}."
+    return f"These columns are left out, since they are constant or collinear with others: {listing(columns)}."
 
 
 @note
 def nearly_collinear(*, columns: list[str]) -> str:
     return (
-        f"Related terms explain all but a billionth of {listing(columns)}, which is fitted as the part that they "
-        "don't explain. The model is the same, but their coefficients include the rest."
+        f"Nearly collinear with related terms: {listing(columns)}. Each is replaced by its residual on those terms. "
+        "The model is the same, but their coefficients change."
     )

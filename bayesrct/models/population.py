@@ -99,7 +99,7 @@ class Population:
         return Product(keys, np.stack(by_arm, axis=1).reshape(len(index) * len(by_arm), len(keys)))
 
     def ratio(self, term: GroupTerm) -> Product | None:
-        """How each arm stretches the SD of a term's clusters. A cluster would keep its rank in another arm."""
+        """How each arm scales the SD of a term's clusters. A cluster would keep its rank in another arm."""
         key = term.sd[0].keys[-1]
         if not key.startswith("sd_ratio("):
             return None

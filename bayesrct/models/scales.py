@@ -20,7 +20,7 @@ def residual_scales(by: Sequence[Grouping], sample: Sample, fit: Regression) -> 
     df = np.bincount(first.codes, sample.size * (1 - fit.leverage()))
     varies = np.array([sample.sd(level) > 0 for level in members(first.codes)])
     own_sd = np.sqrt(squares / np.maximum(df, 1e-9)) * (df > 0.5) * varies
-    sigma = Scale(key="sigma", role="sigma", typical=_steadied(own_sd, df, sample.sd()))
+    sigma = Scale(key="sigma", role="sigma", typical=_shrunk_sds(own_sd, df, sample.sd()))
     if by:
         sigma = replace(sigma, by=first.name, labels=first.labels)
     scales = [sigma, *(_sigma_ratio(factor, first, sample) for factor in by[1:])]
@@ -61,7 +61,7 @@ def group_scales(
         site = sample.site
         rows = members(site.codes)
         df = np.array([sample.size[level].sum() - 1 for level in rows])
-        typical = _steadied(np.array([sample.sd(level) for level in rows]), df, sample.sd())
+        typical = _shrunk_sds(np.array([sample.sd(level) for level in rows]), df, sample.sd())
         used, element = np.unique(group.per_group(site.codes), return_inverse=True)
         scale = replace(scale, typical=typical[used], by=site.name, labels=site.labels[used])
     if role != "cluster" or not by_arm:
@@ -133,7 +133,7 @@ def spread_of_effects(estimates: np.ndarray, se: np.ndarray) -> float:
     return float(np.sqrt(variance * count / max(count - 1, 1) + typical))
 
 
-def _steadied(own: np.ndarray, df: np.ndarray, overall: float) -> np.ndarray:
+def _shrunk_sds(own: np.ndarray, df: np.ndarray, overall: float) -> np.ndarray:
     """Pull the SDs of small levels towards the median level's, on the log scale, since scales can differ a lot."""
     known = own > 1e-9 * overall
     if not known.any():

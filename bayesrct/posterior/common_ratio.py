@@ -1,11 +1,11 @@
 """Ratios from the design's estimates of the arms' distributions: of odds, of hazards or of means.
 
 Each compares whole arms: the covariates sharpen it, and are not held fixed. Each is one sum over another, in the manner
-of Mantel and Haenszel, which stays finite where a level or a stretch of time is empty.
+of Mantel and Haenszel, which stays finite where a level or an interval of time is empty.
 
 - The odds ratio sums the two cross-products of each split of the scale. With two levels it is the table's own.
-- The hazard ratio sums each arm's hazard over stretches of time. A stretch's hazard is the fall in the log of survival,
-  so events that are tied inside it are treated exactly. The stretches are weighted as in Cox's estimate.
+- The hazard ratio sums each arm's hazard over intervals of time. Each one's hazard is the fall in log survival,
+  so events that are tied inside it are treated exactly. The intervals are weighted as in Cox's estimate.
 """
 
 from dataclasses import dataclass, replace
@@ -23,7 +23,7 @@ from bayesrct.posterior.given_effect import arm_values, given_effect, unseen_sco
 from bayesrct.posterior.within_support import above_zero
 
 # Of time. More would only weight the times a little more finely.
-_STRETCHES = 30
+_INTERVALS = 30
 _STEP = 1e-6
 
 
@@ -53,7 +53,7 @@ class CommonRatio:
             return cls(name, spec, sample, np.zeros(1), Tabulated(np.tile(sample.y, (2, 1)).T, unseen, 0.5))
 
         assert isinstance(family, BaselineFamily)
-        points = _ends_of_stretches(*recorded.y.T) if family.is_censored else family.steps(recorded.y)[:-1]
+        points = _ends_of_intervals(*recorded.y.T) if family.is_censored else family.steps(recorded.y)[:-1]
         check_cells(len(spec.y) * len(spec.arms) * len(points), "The rows' distributions", "Use effect().")
         if family.is_censored:
             assert recorded.horizon is not None
@@ -113,7 +113,7 @@ class CommonRatio:
         time, event = self.spec.recorded.y[rows, :, None].swapaxes(0, 1)
         entered = time > np.append(-1, self.points[:-1])
         survived = (time > self.points) | ((time == self.points) & (event == 0))
-        # The number at risk through a stretch. Half a survivor keeps a stretch that emptied an arm.
+        # The number at risk through an interval. Half a survivor keeps an interval that emptied an arm.
         at_risk = np.sqrt((mass @ entered) * np.maximum(mass @ survived, 0.5))
         return _summed_hazards(above, np.maximum(centre, 0.5 / np.maximum(units, 1)), at_risk)
 
@@ -138,9 +138,9 @@ def _with_half_events(
     return np.log(common * treated / control), np.where(is_known, variance / (treated * control), np.inf)
 
 
-def _ends_of_stretches(time: np.ndarray, event: np.ndarray) -> np.ndarray:
+def _ends_of_intervals(time: np.ndarray, event: np.ndarray) -> np.ndarray:
     """Times of events, between which the root of the number at risk falls in equal steps."""
-    ends = np.quantile(time, 1 - np.linspace(0, 1, _STRETCHES, endpoint=False) ** 2, method="inverted_cdf")
+    ends = np.quantile(time, 1 - np.linspace(0, 1, _INTERVALS, endpoint=False) ** 2, method="inverted_cdf")
     event_times = np.unique(time[event == 1])
     return np.unique(event_times[np.maximum(np.searchsorted(event_times, ends, side="right") - 1, 0)])
 

@@ -32,13 +32,13 @@ def log_evidence(refits: Refits, priors: Sequence[Priors], sources: Sequence[Sam
             ceilings[at] = _ceiling(anchor, source)
 
     # At most 15 further fits for a prior where they are quick, and otherwise 3.
-    halvings = 4 if is_quick_to_refit(refits.fit.tree) else 2
+    bisections = 4 if is_quick_to_refit(refits.fit.tree) else 2
     too_far = np.flatnonzero(np.isnan(evidence)).tolist()
     for at in sorted(too_far, key=lambda at: -ceilings[at]):
         if ceilings[at] < np.fmax.reduce(evidence) - _HOPELESS:
             evidence[at] = -np.inf
         else:
-            evidence[at] = _bridge_in_steps(refits, anchor, sources[at], halvings)
+            evidence[at] = _bridge_in_steps(refits, anchor, sources[at], bisections)
     return evidence
 
 
@@ -62,10 +62,10 @@ def _bridge(first: Sampled, second: Sampled) -> float:
     return float(offset + np.log(len(at_second) / len(at_first)))
 
 
-def _bridge_in_steps(refits: Refits, first: Sampled, second: Sampled, halvings: int) -> float:
+def _bridge_in_steps(refits: Refits, first: Sampled, second: Sampled, bisections: int) -> float:
     """Bridge two fits, through further ones under priors that lie between them."""
     direct = _bridge(first, second)
-    if not np.isnan(direct) or not halvings:
+    if not np.isnan(direct) or not bisections:
         return direct
     means = (first.effects.mean(axis=1) + second.effects.mean(axis=1)) / 2
     sds = np.sqrt(first.effects.std(axis=1) * second.effects.std(axis=1))
@@ -73,10 +73,10 @@ def _bridge_in_steps(refits: Refits, first: Sampled, second: Sampled, halvings: 
     for mean, sd in zip(means.tolist(), sds.tolist(), strict=True):
         between.append(Distribution("Normal", {"mu": mean, "sigma": sd}))
     middle = refits.sample(tuple(between))
-    far_half = _bridge_in_steps(refits, middle, second, halvings - 1)
+    far_half = _bridge_in_steps(refits, middle, second, bisections - 1)
     if np.isnan(far_half):
         return np.nan
-    return far_half + _bridge_in_steps(refits, first, middle, halvings - 1)
+    return far_half + _bridge_in_steps(refits, first, middle, bisections - 1)
 
 
 def _ceiling(first: Sampled, second: Sampled) -> float:

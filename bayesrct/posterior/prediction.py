@@ -256,16 +256,16 @@ class Outcomes:
         """What the effects of its own group in one term add to each row."""
         effects = draws.group_effects[at]
         assert effects is not None
-        stretched = effects * self._stretch(draws, at, arm)[..., None]
-        return self.rows.group_matrices[at][arm] @ stretched.reshape(len(effects), -1).T
+        scaled = effects * self._sd_ratio(draws, at, arm)[..., None]
+        return self.rows.group_matrices[at][arm] @ scaled.reshape(len(effects), -1).T
 
     def _group_variance(self, draws: Draws, at: int, arm: int) -> np.ndarray:
         """The variance that one term would add to each row, were its group drawn afresh."""
         term = self.rows.spec.groups[at]
         z = self.rows.z(term)[:, arm]
         codes = term.group.codes[self.rows.rows]
-        stretch = self._stretch(draws, at, arm)
-        sds = [z[:, [j]] * (sd.evaluate(draws.scales) * stretch).T[codes] for j, sd in enumerate(term.sd)]
+        ratio = self._sd_ratio(draws, at, arm)
+        sds = [z[:, [j]] * (sd.evaluate(draws.scales) * ratio).T[codes] for j, sd in enumerate(term.sd)]
         variance = np.sum(np.square(sds), axis=0)
         correlation = draws.correlations[at]
         if correlation is not None:
@@ -273,7 +273,7 @@ class Outcomes:
                 variance += 2 * correlation[:, j, k] * sds[j] * sds[k]
         return variance.clip(0)
 
-    def _stretch(self, draws: Draws, at: int, arm: int) -> np.ndarray:
+    def _sd_ratio(self, draws: Draws, at: int, arm: int) -> np.ndarray:
         """How much larger each cluster's effect would be in this arm than it is in its own, as (draw, group)."""
         spec = self.rows.spec
         term = spec.groups[at]

@@ -18,14 +18,14 @@ from bayesrct.posterior.predictor import Predictor
 
 
 @dataclass(frozen=True)
-class Rows:
+class FittedRows:
     """Some draws of the rows' linear predictors and sigmas."""
 
     spec: Specification
     fitted: Fitted
 
     @classmethod
-    def blocks(cls, spec: Specification, draws: Draws) -> Iterator["Rows"]:
+    def blocks(cls, spec: Specification, draws: Draws) -> Iterator["FittedRows"]:
         """Under all the draws in turn, chain after chain."""
         return map(RowsUnder(spec, draws).of_block, draw_blocks(draws, len(spec.y)))
 
@@ -61,15 +61,15 @@ class RowsUnder:
         self._parts = parts_of(spec)
         self._predictor = Predictor.of(spec, spec.matrix, rows=slice(None))
 
-    def at(self, positions: slice) -> Rows:
+    def at(self, positions: slice) -> FittedRows:
         """Under some of the draws, counted chain after chain."""
         return self.of_block(self.draws.block(positions))
 
-    def of_block(self, block: Draws) -> Rows:
+    def of_block(self, block: Draws) -> FittedRows:
         """Under draws with one leading axis."""
         *others, main = self._parts
         parts = {part.name: self._fitted(part, block) for part in others}
-        return Rows(self.spec, replace(self._fitted(main, block), parts=parts))
+        return FittedRows(self.spec, replace(self._fitted(main, block), parts=parts))
 
     def _fitted(self, part: Part, block: Draws) -> Fitted:
         spec = self.spec

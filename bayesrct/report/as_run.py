@@ -187,11 +187,11 @@ def outcomes_by_wave(
     if has_baseline:
         text += ", with the baseline as a covariate."
     else:
-        text += ". ALL COUNT AS AFTER THE TREATMENT; name any before it with baseline=."
+        text += ". ALL COUNT AS AFTER THE TREATMENT. If one came before it, name it with baseline=."
     if followed is None:
-        text += " Without unit=, each counts as a unit."
+        text += " Without unit=, each row counts as a different unit."
     elif is_weighted:
-        text += f" Those seen at each are weighted for dropout, to stand for all {followed:,} units followed up."
+        text += f" Those seen at each wave are weighted for dropout, to stand for all {followed:,} units followed up."
     return text
 
 

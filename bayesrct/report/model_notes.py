@@ -8,7 +8,7 @@ from bayesrct.core.errors import listing
 from bayesrct.core.notes import Note, note
 from bayesrct.families.base import Fitted, Observed
 from bayesrct.posterior.fit import Fit
-from bayesrct.posterior.rows import Rows
+from bayesrct.posterior.rows import FittedRows
 from bayesrct.posterior.tree import DESIGN_GROUP
 from bayesrct.report.as_run import units_note
 
@@ -58,7 +58,7 @@ def family_notes(fit: Fit) -> list[Note]:
         return []
 
     def fitted() -> Iterator[Fitted]:
-        return (rows.fitted for rows in Rows.blocks(spec, fit.draws))
+        return (rows.fitted for rows in FittedRows.blocks(spec, fit.draws))
 
     return fit.family.notes(Observed(y=spec.y, weights=spec.counts, arms=spec.arms), fitted)
 
@@ -72,8 +72,8 @@ def sampling_notes(fit: Fit) -> Iterator[Note]:
 @note
 def marginal_ratio(*, ratio: str) -> str:
     return (
-        f"The {ratio} compares whole arms, with no covariate held fixed. It is taken to be the same throughout, which "
-        "the effect does not rely on."
+        f"The {ratio} is marginal, with no covariate held fixed. It assumes one ratio across the whole "
+        "distribution; the effect does not."
     )
 
 

@@ -75,7 +75,7 @@ def multiple_testing(*, tests: int, has_romano_wolf: bool, has_indices: bool, ha
         (False, True): "Sharpened q-values control the false discovery rate",
         (False, False): "No p-value is adjusted for multiple testing",
     }[has_romano_wolf, has_q]
-    apart = " Indices are adjusted apart, among themselves." if has_indices and (has_romano_wolf or has_q) else ""
+    apart = " Indices are adjusted separately." if has_indices and (has_romano_wolf or has_q) else ""
     return f"{held} over the {tests:,} effects on outcomes.{apart}"
 
 
@@ -107,7 +107,7 @@ def winsorised_outcomes(*, cuts: list[tuple[str, float | None, float | None]]) -
 
 @note
 def covariates_filled_in(*, covariates: list[str]) -> str:
-    return f"Units that lack {listing(covariates)} are kept, filled in and with an indicator."
+    return f"Units that lack {listing(covariates)} are kept. The value is imputed, with a missingness indicator."
 
 
 @note

@@ -128,7 +128,7 @@ def test_gaps_in_estimates_and_control_means_are_left_out_by_name():
     fit = pickle.loads(pickle.dumps(rct.meta("estimate ~ (1||site)", table, covariance="covariance", seed=1, **JOINT)))
     notes = " ".join(fit.rct.summary().attrs["notes"])
     assert "missing estimate: 1 of the rows ('Bosnia')" in notes
-    assert "No control mean for 'Ethiopia'" in notes
+    assert "no control mean for 'Ethiopia'" in notes
     assert fit.rct.site_effects().sizes["site"] == 6
     assert "cor" not in fit.posterior
     assert fit.rct.site_effects("control_mean").sel(site="Ethiopia").std() > 100

@@ -187,7 +187,7 @@ def test_a_label_for_no_answer_is_never_scored(label, is_first):
     data = rated()
     answers = pd.Series([SCALE[score - 1] for score in data.y]).mask(data.gap < 0.1, label)
     words = data.assign(y=pd.Categorical(answers, [label, *SCALE] if is_first else [*SCALE, label], ordered=True))
-    with pytest.raises(rct.InputError, match=r"no place on a scale.*remove_categories"):
+    with pytest.raises(rct.InputError, match=r"not a point on a scale.*remove_categories"):
         ols("y ~ treat", words, family="ordinal")
     removed = words.assign(y=words.y.cat.remove_categories([label]))
     assert ols("y ~ treat", removed, family="ordinal") == pytest.approx(ols("y ~ treat", data[data.gap >= 0.1]))

@@ -52,7 +52,7 @@ def test_a_cubic_in_years_is_kept_and_fitted(data, years, terms):
     data["y"] = data.x + (data.year - data.year.mean()) ** 3
     fit = rct.fit(f"y ~ treat + {terms}", data, seed=1)
     cubic = fit.posterior["coefficient"].isel(term=-1)
-    assert "Left out, as" not in repr(fit.rct.summary())
+    assert "constant or collinear" not in repr(fit.rct.summary())
     assert abs(cubic.mean() - np.polyfit(data.year - 2000, data.y, 3)[0]) < 0.3 * cubic.std() < 0.02
     assert fit.attrs["divergences"] == 0
 

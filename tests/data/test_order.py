@@ -38,7 +38,7 @@ def shuffled(data, seed):
 
 
 def answers(spec):
-    """The design's estimates and errors, and the outcome model's least-squares fit of each unit."""
+    """The design's estimates and errors, and the formula's least-squares fit of each unit."""
     matrix = spec.matrix()
     basis = np.linalg.qr(matrix / np.abs(matrix).max(axis=0))[0]
     fitted = pd.Series(basis @ (basis.T @ spec.y), spec.units.index()).sort_index()

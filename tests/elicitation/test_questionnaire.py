@@ -159,7 +159,7 @@ def test_a_page_another_program_s_file_and_a_folder_without_answers_are_refused(
     with pytest.raises(rct.InputError, match="holds no file of answers"):
         rct.read_stones(tmp_path)
     (tmp_path / "settings.json").write_text('{"theme": "dark"}')
-    assert "is no file of answers" in faults(tmp_path)[0]
+    assert "is not a file of answers" in faults(tmp_path)[0]
 
 
 def test_names_that_look_like_totals_or_blanks_still_count(send, tmp_path):

@@ -9,7 +9,7 @@ from scipy import stats
 import bayesrct as rct
 from bayesrct.distributions.modes import masses
 from bayesrct.engines.bambi import model as bambi_model
-from bayesrct.posterior.rows import Rows
+from bayesrct.posterior.rows import FittedRows
 from tests.bambi_models import Built, interpret
 from tests.trials import assert_mean, firms, households
 
@@ -36,7 +36,7 @@ def test_bambi_has_the_specification_s_likelihood(name, lean, monkeypatch):
     monkeypatch.setattr(bambi_model, "_MAX_LEVELS", 0 if lean else 24)
     model = GRID[name]()._model
     built, spec = Built(model, lean), model.spec
-    (rows,) = Rows.blocks(spec, built.draws())
+    (rows,) = FittedRows.blocks(spec, built.draws())
     # Bambi's cells are means, whose density differs from their units' by a constant.
     constant = (np.log(spec.counts) + (spec.counts - 1) * np.log(2 * np.pi)).sum() / 2
     assert built.log_likelihood() == pytest.approx(rows.log_likelihood().sum() + constant, rel=1e-9)

@@ -18,7 +18,7 @@ from bayesrct.models.population import Population
 from bayesrct.models.priors.links import log_possible
 from bayesrct.posterior.linked import linked_estimands
 from bayesrct.posterior.prediction import Outcomes, covariate_predictions, over_draws
-from bayesrct.posterior.rows import Rows
+from bayesrct.posterior.rows import FittedRows
 from tests.bambi_models import Built, interpret
 from tests.trials import linked_model, linked_trial
 
@@ -71,7 +71,7 @@ def test_the_coefficients_imply_the_effects_that_have_the_prior_with_sites_clust
     names = [f"average_effect({spec.columns[at].name})" for at in spec.effects]
     found = linked_estimands(model, draws, rng)
     assert found.average[0, 0, 1:] == pytest.approx(np.array(built.values(*(built.model[name] for name in names))))
-    (rows,) = Rows.blocks(spec, draws)
+    (rows,) = FittedRows.blocks(spec, draws)
     assert built.log_likelihood() == pytest.approx(rows.log_likelihood().sum())
 
 
@@ -129,7 +129,7 @@ def test_with_two_tails_quantiles_means_and_margins_match_replicated_trials():
     for arm in (0, 1):
         all_in_arm = replace(spec.arms, codes=np.full(len(spec.y), arm))
         residual = replace(spec.residual, index=all_in_arm.codes[:, None])
-        (rows,) = Rows.blocks(replace(spec, assigned=all_in_arm, residual=residual), draws)
+        (rows,) = FittedRows.blocks(replace(spec, assigned=all_in_arm, residual=residual), draws)
         y = np.concatenate([rows.replicate(rng)[0] for _ in range(4000)])
         assert np.sign(quantiles[0, 0, :, arm]).tolist() == [-1, 1, 1]
         assert (y[:, None] <= quantiles[0, 0, :, arm]).mean(axis=0) == pytest.approx(levels, abs=0.0015)

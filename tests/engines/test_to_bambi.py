@@ -16,7 +16,7 @@ import bayesrct as rct
 from bayesrct.engines.bambi.model import Translation
 from bayesrct.engines.draws import Draws
 from bayesrct.models.written import written_model
-from bayesrct.posterior.rows import Rows
+from bayesrct.posterior.rows import FittedRows
 from bayesrct.posterior.tree import read_draws
 from tests.bambi_models import Exported, interpret
 from tests.trials import assert_same_posterior, firms, households, linked_trial, unequal_shares
@@ -118,7 +118,7 @@ def predicted(model, tree, data=None, name=None, **options):
 
 def fitted(spec, draws):
     """The package's own linear predictors and sigmas, as (draw, row)."""
-    blocks = [rows.fitted for rows in Rows.blocks(spec, draws)]
+    blocks = [rows.fitted for rows in FittedRows.blocks(spec, draws)]
     return np.vstack([one.eta for one in blocks]), np.vstack([one.sigma for one in blocks])
 
 
@@ -157,7 +157,7 @@ def test_predictive_draws_and_the_log_likelihood_are_of_the_user_s_outcome(name)
         assert stats.kstest(errors.to_numpy().ravel(), "norm").pvalue > 1e-4
     if name != "cells":
         model.compute_log_likelihood(tree, data=frame)
-        wanted = np.vstack([rows.log_likelihood() for rows in Rows.blocks(spec, draws)])
+        wanted = np.vstack([rows.log_likelihood() for rows in FittedRows.blocks(spec, draws)])
         assert tree["log_likelihood"][outcome].to_numpy().reshape(wanted.shape) == pytest.approx(wanted)
 
 

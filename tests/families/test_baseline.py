@@ -6,7 +6,7 @@ import xarray as xr
 
 import bayesrct as rct
 from bayesrct.families import get_family
-from bayesrct.posterior.rows import Rows
+from bayesrct.posterior.rows import FittedRows
 from tests.answers import answers
 from tests.bambi_models import Exported, interpret
 from tests.families import test_ordinal, test_survival
@@ -28,7 +28,7 @@ def test_bambi_s_likelihood_of_the_user_s_rows_is_the_family_s(name):
     assert f"treat ~ Normal(mu=0, sigma={get_family(name).log_ratio_sd:g})" in str(exported.bambi)
 
     draws = exported.random_draws(2)
-    (rows,) = Rows.blocks(exported.spec, draws)
+    (rows,) = FittedRows.blocks(exported.spec, draws)
     density = interpret(exported.pymc.value_vars, exported.pymc.datalogp)
     assert [density(*point) for point in exported.points(2)] == pytest.approx(rows.log_likelihood().sum(axis=1))
 

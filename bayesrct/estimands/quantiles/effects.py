@@ -248,4 +248,4 @@ def spike_in_every_site() -> str:
 
 @note
 def quantiles_ignore_prior() -> str:
-    return "They rest on the data alone: your prior on the average effect does not act on them."
+    return "Quantile effects rest on the data alone: your prior on the average effect does not act on them."

@@ -45,11 +45,11 @@ def as_differences(fit: Fit, log_ratios: np.ndarray, control_mean: float) -> np.
         raise InputError("control_mean= turns a ratio into a difference, and this fit's effect is one already.")
     if name == "ratio":
         raise InputError(
-            "An odds ratio and a risk ratio make different differences. Say which this is: fit again with "
+            "An odds ratio and a risk ratio imply different differences in risk. Say which this is: fit again with "
             "ratio='odds', 'risk', 'rate' or 'mean'."
         )
     if name == "hazard ratio":
-        raise NotApplicableError("A hazard ratio makes no one difference in means, so it gives rct.fit no prior.")
+        raise NotApplicableError("A hazard ratio implies no single difference in means, so it gives rct.fit no prior.")
     is_probability = name in ("odds ratio", "risk ratio")
     highest = 1.0 if is_probability else np.inf
     control = number(control_mean, "control_mean", 0, highest, strict=True)

@@ -164,8 +164,8 @@ def _factors(fit: Fit, parameter: str, predictions: np.ndarray, departures: np.n
 @note
 def pooling_factors() -> str:
     return (
-        "A pooling factor is 0 if a site stands alone, and 1 if the sites are as one. 'conventional' is the share of "
-        "the way that a site is drawn from its own estimate to 'predicted', which is what the hierarchy expects of it. "
+        "A pooling factor is 0 with no pooling, and 1 with full pooling. 'conventional' is the share of "
+        "the way that a site is shrunk from its own estimate to 'predicted', which the hierarchy expects of it. "
         "'brute_force' is how far it ended towards the mean over sites. 'generalized' is Gelman and Pardoe's factor "
         "for all sites together."
     )

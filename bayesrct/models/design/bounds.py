@@ -66,7 +66,7 @@ def lee_bounds(sample: Sample, groups: np.ndarray) -> list[Bounds]:
     assignment = Assignment.of(everyone)
     waves = np.zeros(len(seen), int) if everyone.waves is None else everyone.waves.wave.codes[everyone.kept]
     groups = _large_enough(groups, waves * assignment.n_arms + assignment.arms, seen * assignment.size)
-    rows = _Rows(
+    rows = _Outcomes(
         everyone=Blocks.of(assignment),
         seen=seen,
         cells=renumber(groups * (waves.max() + 1) + waves),
@@ -112,7 +112,7 @@ class _Residuals:
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _Outcomes:
     """`seen` and `cells` run along `everyone` who was randomised, and `residuals` along those `analysed`."""
 
     everyone: Blocks
@@ -134,7 +134,7 @@ class _Trimming:
     trimmed: float
 
     @classmethod
-    def of(cls, rows: _Rows, arm: int) -> "_Trimming":
+    def of(cls, rows: _Outcomes, arm: int) -> "_Trimming":
         mass = _compared_mass(rows.everyone, arm)
         is_treated = 1 * (rows.everyone.assignment.arms == arm)
         analysed_mass = _compared_mass(rows.analysed, arm)
@@ -172,7 +172,7 @@ def _trim(values: np.ndarray, weights: np.ndarray, kept: float, ends: np.ndarray
     return ends * (point + below - signed), ends * np.average(below.reshape(-1, 2), axis=0, weights=weights.ravel())
 
 
-def _bounds_of_arm(sample: Sample, rows: _Rows, arm: int) -> Bounds:
+def _bounds_of_arm(sample: Sample, rows: _Outcomes, arm: int) -> Bounds:
     trimming = _Trimming.of(rows, arm)
     change = np.pad(trimming.change, ((0, 0), (0, 0), (0, 1)))
     columns = sample.y[:, None] + rows.residuals.mean(change)
@@ -186,7 +186,7 @@ def _bounds_of_arm(sample: Sample, rows: _Rows, arm: int) -> Bounds:
     return Bounds(value=value[:2], se=np.sqrt(variance), df=df[2], estimate=value[2], trimmed=trimming.trimmed)
 
 
-def _correlation(rows: _Rows, trimming: _Trimming, arm: int) -> np.ndarray:
+def _correlation(rows: _Outcomes, trimming: _Trimming, arm: int) -> np.ndarray:
     """Of each bound's two errors, as where the clusters that respond less have lower outcomes too."""
     assignment = rows.everyone.assignment
     mass = _compared_mass(rows.analysed, arm)

@@ -7,7 +7,7 @@ An estimate's variance starts as CR2, and four steps can raise it. docs/referenc
 
 1. `overfit`: times 1 + k / (n - k), if the site relies on k slopes that were fitted to all n rows.
 2. `shortfall`: times its true variance over CR2's expectation, if a few clusters dominate.
-3. `Steadied`: towards the variance that pools the arms, by how much long tails (`excess`) unsettle its own.
+3. `ShrunkVariance`: towards the variance that pools the arms, as far as long tails (`excess`) make its own noisy.
 4. `pool_variances`: with sites, towards the other sites', as far as they agree.
 """
 
@@ -25,7 +25,7 @@ from bayesrct.design_based.effects import DesignRegression
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.rank import independent_columns
 from bayesrct.design_based.regression import Regression
-from bayesrct.design_based.variance import Steadied, pool_variances
+from bayesrct.design_based.variance import ShrunkVariance, pool_variances
 from bayesrct.models.design.exposure import at_common_exposure
 from bayesrct.models.sample import Sample
 from bayesrct.models.specification import DesignEstimates, assign
@@ -151,11 +151,11 @@ class Analysis:
 
 
 def stack_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> DesignEstimates:
-    """Steady the sites' variances, and lay their estimates out as the rows of one table."""
+    """Shrink the sites' variances, and lay their estimates out as the rows of one table."""
     found = list(sites.values())
     pooled = _pooled_components([site.components for site in found], analysis.sample.sd())
     kurtosis = np.median([site.components.kurtosis for site in found])
-    steadied = []
+    shrunk = []
     design_variances = []
     for site in found:
         alike = replace(pooled, units=site.components.units, size=site.components.size)
@@ -165,11 +165,11 @@ def stack_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> Desi
         elif own.between + own.inside <= 1e-18 * pooled.inside and len(found) > 1:
             # A small site that missed the rare values shows neither their variance nor their kurtosis.
             own = replace(alike, kurtosis=kurtosis, df=own.df)
-        steadied.append(Steadied.of(site.estimates.inflated(site.shortfall), own, site.influence))
+        shrunk.append(ShrunkVariance.of(site.estimates.inflated(site.shortfall), own, site.influence))
         design_variances.append(np.diag(alike.covariance(site.influence)))
     quantity = np.concatenate([site.quantity for site in found])
     design_variance = np.concatenate(design_variances)
-    variance = np.concatenate([site.variance for site in steadied])
+    variance = np.concatenate([site.variance for site in shrunk])
     df = np.concatenate([site.estimates.df for site in found])
 
     if analysis.sample.site is None:
@@ -178,7 +178,7 @@ def stack_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> Desi
         variance[certain] = design_variance[certain]
         df = np.nan_to_num(df, nan=1.0)
     else:
-        excess = np.concatenate([site.excess for site in steadied])
+        excess = np.concatenate([site.excess for site in shrunk])
         columns = np.where(quantity < 0, ~quantity, quantity)
         for one in np.unique(columns):
             rows = columns == one
@@ -189,7 +189,7 @@ def stack_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> Desi
         df = np.full(len(df), np.inf)
 
     width = max(len(site.quantity) for site in found)
-    correlations = [np.pad(site.correlation, ((0, 0), (0, width - len(site.correlation)))) for site in steadied]
+    correlations = [np.pad(site.correlation, ((0, 0), (0, width - len(site.correlation)))) for site in shrunk]
     return DesignEstimates(
         informed=analysis.estimated,
         slopes=analysis.slopes,

@@ -24,10 +24,10 @@ def at_common_exposure(sample: Sample) -> Sample:
         return (sum_by(groups, sample.mass * values) / sum_by(groups, sample.mass))[groups]
 
     common = mean(exposure, kinds)
-    stretch = common / mean(exposure, cells)
+    ratio = common / mean(exposure, cells)
     rate = mean(sample.y, cells) / mean(exposure, cells)
-    y = rate * common + (sample.y - rate * exposure) * stretch
-    return replace(sample, y=y, within=sample.within * stretch**2, offset=None)
+    y = rate * common + (sample.y - rate * exposure) * ratio
+    return replace(sample, y=y, within=sample.within * ratio**2, offset=None)
 
 
 def _kinds(sample: Sample) -> np.ndarray:

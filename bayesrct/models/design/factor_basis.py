@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesrct.design_based.variance import Steadied
+from bayesrct.design_based.variance import ShrunkVariance
 from bayesrct.models.design.estimates import Analysis, SiteEstimates
 from bayesrct.models.specification import DesignEstimates
 
@@ -29,12 +29,12 @@ def in_factor_basis(analysis: Analysis, site: SiteEstimates, design: DesignEstim
     influence = site.influence @ basis.T
     found = regression.estimates(influence).inflated(regression.remaining_shortfall(influence))
     pooled_share = 1 / (1 + (design.df[effects].min() / _HALF_POOLED_DF) ** 2)
-    steadied = Steadied.of(found, site.components, influence, least_pooled_share=pooled_share)
-    if not (found.df > 0).all() or not (steadied.variance > 1e-12 * design.design_variance).all():
+    shrunk = ShrunkVariance.of(found, site.components, influence, least_pooled_share=pooled_share)
+    if not (found.df > 0).all() or not (shrunk.variance > 1e-12 * design.design_variance).all():
         # Some contrast has no variance of its own, and the arms' were given the design's.
         return design
 
-    to_arms = np.linalg.inv(basis) * np.sqrt(steadied.variance)
-    covariance = to_arms @ steadied.correlation @ to_arms.T
+    to_arms = np.linalg.inv(basis) * np.sqrt(shrunk.variance)
+    covariance = to_arms @ shrunk.correlation @ to_arms.T
     se = np.sqrt(np.diag(covariance))
     return replace(design, se=se, correlation=covariance / np.outer(se, se), df=found.df, basis=basis)

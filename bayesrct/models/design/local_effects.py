@@ -11,7 +11,7 @@ import numpy as np
 from bayesrct.design_based.components import Components
 from bayesrct.design_based.effects import DesignRegression
 from bayesrct.design_based.random_errors import correlation_of, student_errors
-from bayesrct.design_based.variance import Steadied
+from bayesrct.design_based.variance import ShrunkVariance
 from bayesrct.models.design.benchmark import with_moderators
 from bayesrct.models.design.design_weights import weights_by_site
 from bayesrct.models.design.estimates import Analysis, stack_estimates
@@ -122,10 +122,10 @@ class LocalEffects:
         influence = self._influence(site)
         estimates = regression.estimates(influence).inflated(regression.remaining_shortfall(influence))
         components = self.components(regression)
-        steadied = Steadied.of(estimates, components, influence)
-        sd = np.sqrt(_never_certain(steadied.variance, np.diag(components.covariance(influence))))
+        shrunk = ShrunkVariance.of(estimates, components, influence)
+        sd = np.sqrt(_never_certain(shrunk.variance, np.diag(components.covariance(influence))))
         df = np.nan_to_num(estimates.df, nan=1.0).clip(1, MOST_DF)
-        return student_errors(steadied.correlation * np.outer(sd, sd), df, count, rng)
+        return student_errors(shrunk.correlation * np.outer(sd, sd), df, count, rng)
 
     def _over_sites(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """A small site has no whole curve of its own, so each stands in by its pull on the design-based mean."""

@@ -74,7 +74,7 @@ def _of_sites(spec: Specification) -> dict[str, PriorInForce]:
         key = sd.keys[0]
         priors[key] = _scale(scales[key])
         if column.arm and (typical := spread_of_effects(own.value[:, column.arm], own.se[:, column.arm])):
-            rule = "around the SD of the sites' own effects and errors; for what their outcome SDs leave unexplained"
+            rule = "scaled by the spread of the sites' estimates and by their standard errors"
             priors[key] = PriorInForce(site_sd_prior(typical / (column.sd or 1.0)), rule)
     return priors
 
@@ -125,12 +125,18 @@ def _scale(scale: Scale) -> PriorInForce:
     local = ", site by site" if scale.by else ""
     distribution, rule = {
         "sigma": (Distribution("InverseGamma", {"alpha": 1.0, "beta": times(1)}), "wide, around the OLS residual SD"),
-        "ratio": (Distribution("LogNormal", {"mu": 0.0, "sigma": 1.0}), "a ratio to the first level, within 7-fold"),
+        "ratio": (
+            Distribution("LogNormal", {"mu": 0.0, "sigma": 1.0}),
+            "a ratio to the first level, probably from 1/7 to 7",
+        ),
         "strata": (Distribution("HalfNormal", {"sigma": times(0.5)}), f"half the outcome's SD{local}"),
         "cluster": (Distribution("HalfNormal", {"sigma": times(1)}), f"the outcome's SD{local}"),
         "control_mean": (half_t, "the outcome's SD"),
-        "effect": (half_t, "the SD of the sites' own effects and errors, wider with few sites"),
+        "effect": (
+            half_t,
+            "scaled by the spread of the sites' estimates and by their standard errors; wider with few sites",
+        ),
         "slope": (half_t, "the outcome's SD per SD of the covariate"),
-        "ridge": (half_t, "the SD that the ridge acts on, over the root of its number of covariates"),
+        "ridge": (half_t, "the SD that the ridge acts on, divided by the square root of its number of covariates"),
     }[scale.role]
     return PriorInForce(distribution, rule)

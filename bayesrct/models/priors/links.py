@@ -105,7 +105,9 @@ def _scale(scale: Scale, spec: Specification, unit: float, name: str) -> Default
     if scale.fixed is not None:
         return Distribution("DiracDelta", {"c": scale.fixed}), "fixed in the formula"
     if scale.key.startswith(("sigma_ratio(", "sd_ratio(")):
-        return Distribution("LogNormal", {"mu": 0.0, "sigma": 0.5}), "a ratio to the first level, within 3-fold"
+        return Distribution(
+            "LogNormal", {"mu": 0.0, "sigma": 0.5}
+        ), "a ratio to the first level, probably from 1/3 to 3"
     family = get_family(spec.family)
     if scale.key == "sigma":
         return family.sigma_prior(spec.y)
@@ -116,7 +118,7 @@ def _scale(scale: Scale, spec: Specification, unit: float, name: str) -> Default
     if scale.role == "ridge":
         block = [column for column in spec.columns if column.ridge == scale.key]
         size /= np.sqrt(len(block))
-        rule = f"{rule}, over the root of the ridge's number of columns"
+        rule = f"{rule}, divided by the square root of the ridge's number of columns"
     for term in spec.groups:
         for column, product in zip(term.columns, term.sd, strict=True):
             if product.keys[0] == scale.key and column.role in ("covariate", "moderator"):

@@ -21,7 +21,10 @@ def takeup_defaults(spec: Specification) -> dict[str, Default]:
     within_range = Distribution("Uniform", {"lower": -largest, "upper": largest})
     return {
         TAKEUP_KEY: (Distribution("Uniform", {"lower": 0.0, "upper": 1.0}), "any share of compliers"),
-        COMPLIERS_KEY: (within_range, "the effect over take-up; within the outcome's range, if there may be none"),
+        COMPLIERS_KEY: (
+            within_range,
+            "the effect divided by take-up; held within the outcome's range if take-up may be zero",
+        ),
     }
 
 

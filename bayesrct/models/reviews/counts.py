@@ -19,7 +19,7 @@ from bayesrct.design_based.estimates import Estimates
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.reviews import notes as wording
 from bayesrct.models.reviews.options import ReviewOptions
-from bayesrct.models.reviews.rows import Rows, mark_repeats, read_rows
+from bayesrct.models.reviews.rows import StudyRows, mark_repeats, read_rows
 from bayesrct.models.specification import Specification
 from bayesrct.models.trial.build import specify
 from bayesrct.models.trial.declared import Declared, Options, declare
@@ -97,7 +97,7 @@ def _counts(formula: Formula, frame: pd.DataFrame, options: ReviewOptions) -> np
     return np.column_stack([control_events, control_size, events, size]).reshape(-1, 2, 2)
 
 
-def _read_tables(formula: Formula, frame: pd.DataFrame, options: ReviewOptions) -> Rows:
+def _read_tables(formula: Formula, frame: pd.DataFrame, options: ReviewOptions) -> StudyRows:
     """The checked rows that have any counts."""
     (studies,) = formula.groups
     if len(studies.by) > 1 or studies.terms != ((),) or formula.offsets or not formula.has_intercept:
@@ -116,13 +116,13 @@ def _read_tables(formula: Formula, frame: pd.DataFrame, options: ReviewOptions) 
     if not is_table.all():
         control, treated = (f"{some:g} of {total:g}" for some, total in counts[~is_table][0])
         raise InputError(
-            f"The counts of {rows.named(~is_table)} are no two-by-two table: the first has {treated} treated, and "
+            f"The counts of {rows.named(~is_table)} are not a two-by-two table: the first has {treated} treated, and "
             f"{control} controls. Give whole numbers, with no more events than people, and add nothing to a zero."
         )
     return rows
 
 
-def _by_arm(formula: Formula, rows: Rows, options: ReviewOptions, treatment: str) -> tuple[str, pd.DataFrame]:
+def _by_arm(formula: Formula, rows: StudyRows, options: ReviewOptions, treatment: str) -> tuple[str, pd.DataFrame]:
     """The formula and the rows of the trial. A moderator acts on the control arm's level too."""
     (studies,) = formula.groups
     counts = _counts(formula, rows.frame, options).reshape(-1, 2)

@@ -14,7 +14,7 @@ from scipy import sparse
 from bayesrct.core.errors import InputError
 from bayesrct.core.limits import check_cells
 from bayesrct.data.frame import Grouping, column, read_labels, read_numbers
-from bayesrct.models.reviews.rows import Rows
+from bayesrct.models.reviews.rows import StudyRows
 
 # Printed figures are rounded.
 _TOLERANCE = 0.02
@@ -47,7 +47,7 @@ def has_variances(covariance: Any) -> bool:
     return covariance is not None and not isinstance(covariance, str)
 
 
-def equal_correlation(rows: Rows, rho: float) -> np.ndarray:
+def equal_correlation(rows: StudyRows, rho: float) -> np.ndarray:
     """The banded correlation in which any two rows of a study have `rho`."""
     banded = _empty_band(rows.study)
     for own in study_rows(rows.study.codes):
@@ -59,7 +59,7 @@ def equal_correlation(rows: Rows, rho: float) -> np.ndarray:
     return banded
 
 
-def shared_covariance(rows: Rows, name: str, se: np.ndarray) -> np.ndarray:
+def shared_covariance(rows: StudyRows, name: str, se: np.ndarray) -> np.ndarray:
     """The banded covariance from one column, which holds that of any two rows of a study."""
     shared = rows.numbers(name, "covariance=")
     is_alone = np.bincount(rows.study.codes)[rows.study.codes] == 1
@@ -74,7 +74,7 @@ def shared_covariance(rows: Rows, name: str, se: np.ndarray) -> np.ndarray:
     return banded
 
 
-def full_covariance(rows: Rows, covariance: Any, sheet: pd.DataFrame, *, has_errors: bool) -> np.ndarray:
+def full_covariance(rows: StudyRows, covariance: Any, sheet: pd.DataFrame, *, has_errors: bool) -> np.ndarray:
     """The banded covariance from a list of columns, or from a matrix with a row for each of the `sheet`.
 
     `has_errors` says that the user gave standard errors too, against which its variances will be checked.
@@ -121,7 +121,7 @@ def as_matrix(covariance: Any) -> np.ndarray:
         raise InputError("covariance= is the name of a column, a list of such names, or a square matrix.") from None
 
 
-def as_correlation(rows: Rows, banded: np.ndarray, se: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def as_correlation(rows: StudyRows, banded: np.ndarray, se: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """Check a banded covariance, and split it into standard errors and a banded correlation.
 
     Any `se` that the user gave as well must agree with it. That catches a matrix in another order than the rows.
@@ -149,9 +149,9 @@ def as_correlation(rows: Rows, banded: np.ndarray, se: np.ndarray | None) -> tup
         block(correlation, own)[:] = symmetric
     if is_impossible.any():
         raise InputError(
-            f"covariance= is no symmetric, positive definite matrix for {rows.named(is_impossible)}. Check the order "
-            "of those rows, and that each covariance is smaller than the product of its two standard errors. If one "
-            "estimate follows from the others, drop it."
+            f"covariance= is not a symmetric, positive definite matrix for {rows.named(is_impossible)}. Check the "
+            "order of those rows, and that each covariance is smaller than the product of its two standard errors. "
+            "If one estimate follows from the others, drop it."
         )
     return sd, correlation
 
@@ -162,7 +162,7 @@ def _empty_band(study: Grouping) -> np.ndarray:
     return np.zeros(shape)
 
 
-def _from_columns(rows: Rows, names: Sequence[str], sheet: pd.DataFrame, *, has_errors: bool) -> np.ndarray:
+def _from_columns(rows: StudyRows, names: Sequence[str], sheet: pd.DataFrame, *, has_errors: bool) -> np.ndarray:
     """The kth column has each row's covariance with the kth row of its study in the sheet.
 
     A row without an estimate keeps its place, since the columns were written with it there.

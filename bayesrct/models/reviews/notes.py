@@ -29,14 +29,14 @@ def repeated_estimates(*, studies: list[object]) -> str:
 
 @note
 def missing_control_means(*, studies: list[object]) -> str:
-    return f"No control mean for {listing(studies)}: only the effect is used."
+    return f"There is no control mean for {listing(studies)}, so only the effect is used."
 
 
 @note
 def ratios_as_logs(*, ratio: str | None, has_limits: bool) -> str:
     errors = "" if has_limits else f" The standard errors are taken as those of the log {ratio}."
     return (
-        f"The effect, its SDs, thresholds and priors, new_site_prior() too, are on the scale of the log {ratio}, where "
+        f"The effect, its SDs, thresholds and priors, and new_site_prior(), are on the scale of the log {ratio}, where "
         f"0 is no effect. The rows named '{ratio}', fit.rct.ratio(), and the forest and funnel plots show "
         f"ratios.{errors}"
     )
@@ -46,7 +46,7 @@ def ratios_as_logs(*, ratio: str | None, has_limits: bool) -> str:
 def leaning_limits(*, rows: str, as_logs: bool) -> str:
     return (
         f"The limits{', as logs,' if as_logs else ''} are not quite symmetric about the estimate for {rows}. The "
-        "likely cause is an exact or a bootstrap interval, or a slip. The standard error is taken from their width."
+        "likely cause is an exact or a bootstrap interval, or a typo. The standard error is taken from their width."
     )
 
 
@@ -81,7 +81,7 @@ def several_outcomes(*, column: str, share_sd: bool) -> str:
 def unidentified_outcomes(*, outcomes: list[object]) -> str:
     return (
         f"The studies that report {listing(outcomes)} differ too little in the moderators to give its average over all "
-        "studies, which so rests on the priors. Fit that outcome without those moderators."
+        "studies, so that average rests on the priors. Fit that outcome without those moderators."
     )
 
 

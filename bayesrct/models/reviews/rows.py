@@ -24,7 +24,7 @@ _TOTAL = re.compile(
 
 
 @dataclass(frozen=True)
-class Rows:
+class StudyRows:
     """Rows of a sheet, with each one's `study` and its `position` in the sheet. A study's rows keep their order."""
 
     frame: pd.DataFrame
@@ -66,7 +66,7 @@ class Rows:
             )
 
 
-def read_rows(frame: pd.DataFrame, study: str | None, kept: np.ndarray) -> Rows:
+def read_rows(frame: pd.DataFrame, study: str | None, kept: np.ndarray) -> StudyRows:
     """The rows that are `kept`. Without a column of studies, each row is one, under the frame's index."""
     every_study = _each_row_a_study(frame, kept) if study is None else _read_studies(frame, study, kept)
     position = np.flatnonzero(kept)[np.argsort(every_study.codes[kept], kind="stable")]
@@ -75,10 +75,12 @@ def read_rows(frame: pd.DataFrame, study: str | None, kept: np.ndarray) -> Rows:
         lost = every_study.codes[~kept]
         labels = every_study.labels[pd.unique(lost[lost >= 0])]
         notes.append(wording.missing_estimates(rows=len(lost), studies=labels.tolist()))
-    return Rows(frame=frame.iloc[position], position=position, study=every_study.take(position), notes=tuple(notes))
+    return StudyRows(
+        frame=frame.iloc[position], position=position, study=every_study.take(position), notes=tuple(notes)
+    )
 
 
-def read_estimate_level(rows: Rows, layout: Layout, outcome: Grouping | None) -> Grouping:
+def read_estimate_level(rows: StudyRows, layout: Layout, outcome: Grouping | None) -> Grouping:
     """Each row as a group of its own, labelled by its study and its place in it."""
     assert layout.estimate is not None
     # In `estimate ~ (1|study/estimate)` the column holds the figures, which may tie, and no labels.
@@ -99,13 +101,13 @@ def read_estimate_level(rows: Rows, layout: Layout, outcome: Grouping | None) ->
     return Grouping(name=":".join(layout.estimate), codes=np.arange(len(rows)), labels=np.array(labels))
 
 
-def mark_repeats(rows: Rows, outcome: Grouping | None) -> np.ndarray:
+def mark_repeats(rows: StudyRows, outcome: Grouping | None) -> np.ndarray:
     """Mark the rows whose study has another estimate of the same outcome."""
     cells = pd.DataFrame({"study": rows.study.codes, "outcome": 0 if outcome is None else outcome.codes})
     return cells.duplicated(keep=False).to_numpy()
 
 
-def refuse_repeated_studies(rows: Rows, outcome: Grouping | None) -> None:
+def refuse_repeated_studies(rows: StudyRows, outcome: Grouping | None) -> None:
     """Refuse two rows of a study on one outcome, in a model that would take them for one effect measured twice."""
     repeated = mark_repeats(rows, outcome)
     if not repeated.any():

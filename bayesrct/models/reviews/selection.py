@@ -121,6 +121,6 @@ def _refuse_wrong_side(review: Review, step: float, above: int) -> None:
     leans_down = below > above or (below == above and np.sum(review.value / review.se) < 0)
     if leans_down:
         raise InputError(
-            f"These estimates lean below no effect: {below} are significant on that side, and {above} above. Say which "
+            f"These estimates lean below the null: {below} are significant on that side, and {above} above. Say which "
             "results get published more easily, with alternative='less' or alternative='greater'."
         )

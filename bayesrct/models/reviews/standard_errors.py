@@ -12,7 +12,7 @@ from bayesrct.core.notes import Note
 from bayesrct.data.frame import column, read_numbers
 from bayesrct.models.reviews import notes as wording
 from bayesrct.models.reviews.options import ReviewOptions
-from bayesrct.models.reviews.rows import Rows
+from bayesrct.models.reviews.rows import StudyRows
 
 # Headings, without their signs and capitals.
 _SE_HEADINGS = ("se", "sei", "sete", "stderr", "stderror", "sterr", "standarderror", "sebeta", "bse")
@@ -40,7 +40,9 @@ def from_columns(frame: pd.DataFrame, options: ReviewOptions) -> np.ndarray:
     return width / (2 * special.ndtri((1 + options.confidence) / 2))
 
 
-def read_standard_errors(rows: Rows, options: ReviewOptions, reported: np.ndarray) -> tuple[np.ndarray, list[Note]]:
+def read_standard_errors(
+    rows: StudyRows, options: ReviewOptions, reported: np.ndarray
+) -> tuple[np.ndarray, list[Note]]:
     """The checked standard errors of the `reported` estimates, or of their logs if they are ratios."""
     notes = []
     if options.variance is not None:
@@ -87,7 +89,7 @@ def _mirrors_a_column(values: pd.Series, frame: pd.DataFrame, estimate: np.ndarr
     return bool(distance.all() and np.isclose(-others, distance[:, None], rtol=0.05, atol=0).all(axis=0).any())
 
 
-def _check_limits(rows: Rows, options: ReviewOptions, reported: np.ndarray) -> list[Note]:
+def _check_limits(rows: StudyRows, options: ReviewOptions, reported: np.ndarray) -> list[Note]:
     """Refuse limits that can't be those of their estimates, and note those that lean a little."""
     assert options.lower is not None
     assert options.upper is not None

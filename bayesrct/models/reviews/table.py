@@ -14,7 +14,13 @@ from bayesrct.models.reviews import covariance
 from bayesrct.models.reviews import notes as wording
 from bayesrct.models.reviews.layout import Layout, read_layout
 from bayesrct.models.reviews.options import ReviewOptions
-from bayesrct.models.reviews.rows import Rows, mark_repeats, read_estimate_level, read_rows, refuse_repeated_studies
+from bayesrct.models.reviews.rows import (
+    StudyRows,
+    mark_repeats,
+    read_estimate_level,
+    read_rows,
+    refuse_repeated_studies,
+)
 from bayesrct.models.reviews.standard_errors import read_standard_errors
 
 
@@ -28,7 +34,7 @@ class Review:
 
     layout: Layout
     options: ReviewOptions
-    rows: Rows
+    rows: StudyRows
     value: np.ndarray
     se: np.ndarray
     correlation: np.ndarray | None
@@ -89,7 +95,7 @@ def read_review(text: str, frame: pd.DataFrame, options: ReviewOptions) -> Revie
     )
 
 
-def _read_outcomes(rows: Rows, layout: Layout) -> Grouping | None:
+def _read_outcomes(rows: StudyRows, layout: Layout) -> Grouping | None:
     if layout.outcome is None:
         return None
     outcome = rows.labels(layout.outcome, "outcome")
@@ -98,7 +104,9 @@ def _read_outcomes(rows: Rows, layout: Layout) -> Grouping | None:
     return outcome if len(outcome) > 1 else None
 
 
-def _refuse_what_cannot_combine(rows: Rows, layout: Layout, options: ReviewOptions, outcome: Grouping | None) -> None:
+def _refuse_what_cannot_combine(
+    rows: StudyRows, layout: Layout, options: ReviewOptions, outcome: Grouping | None
+) -> None:
     has_several = rows.has_several or outcome is not None
     if options.is_joint and has_several:
         raise InputError(
@@ -121,7 +129,7 @@ def _refuse_what_cannot_combine(rows: Rows, layout: Layout, options: ReviewOptio
 
 
 def _read_errors(
-    rows: Rows, frame: pd.DataFrame, options: ReviewOptions, reported: np.ndarray
+    rows: StudyRows, frame: pd.DataFrame, options: ReviewOptions, reported: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray | None, list[Note]]:
     """The standard errors, their banded correlation if the user gave it, and notes."""
     is_whole = covariance.has_variances(options.covariance) and not options.is_joint
@@ -141,7 +149,7 @@ def _read_errors(
     return se, correlation, notes
 
 
-def _repeated_figures(rows: Rows, value: np.ndarray, se: np.ndarray) -> list[Note]:
+def _repeated_figures(rows: StudyRows, value: np.ndarray, se: np.ndarray) -> list[Note]:
     """Rows of one study may tie, but two studies with the same figures may be one."""
     figures = pd.DataFrame({"value": value, "se": se, "study": rows.study.codes}).drop_duplicates()
     repeated = figures["study"][figures.duplicated(["value", "se"], keep=False)].unique()

@@ -53,7 +53,7 @@ def refuse_covariates_of_treated(common: ColumnSet, size: np.ndarray, cluster: G
         if all_treated_by_chance < _BEYOND_CHANCE and np.ptp(values[seen & ~is_control]) > 0:
             raise InputError(
                 f"The covariate {column.name!r} is the same for every control unit and varies only among the "
-                "treated, so it is no baseline covariate, and the effect would be that at the controls' value. "
+                "treated, so it is not a baseline covariate, and the effect would be that at the controls' value. "
                 "Remove it. If it is the treatment received, pass it as takeup=; if it marks a second arm, give the "
                 "arms as one column, with control=."
             )

@@ -140,7 +140,7 @@ MATRIX = error_covariance(nested(), 0.5)
         ("p(a, n) ~ (1|study)", tables(), {"family": "binomial"}, "control_events="),
         ("p(a, n) ~ 1", tables(), COUNTS, "a row for each study"),
         ("p(a, n) ~ (1|study)", tables(), COUNTS | {"selection": [0.025]}, "selection= is for reported estimates"),
-        ("p(a, n) ~ (1|study)", tables().replace({"a": {0: 0.5}}), COUNTS, "the study 'A', 'D' are no two-by-two"),
+        ("p(a, n) ~ (1|study)", tables().replace({"a": {0: 0.5}}), COUNTS, "the study 'A', 'D' are not a two-by-two"),
         ("p(a, n) ~ (1|study)", tables().replace({"c": {15: 300}}), COUNTS, "300 of 290 controls"),
         ("p(a, n) ~ (1|study)", tables().replace({"B": "A"}), COUNTS, "several tables of counts for the study 'A'"),
         ("p(a, n) ~ (1|study)", tables().replace({"E": "Total"}), COUNTS, "summary of the others"),
