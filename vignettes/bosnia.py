@@ -72,7 +72,7 @@ fit.rct.bounds()
 # How far from the worst case would be enough to change the decision?
 
 # %%
-rct.as_table(fit.rct.tipping_point(threshold=break_even, of="compliers")[["difference", "in_sds"]])
+fit.rct.tipping_point(threshold=break_even, of="compliers")[["difference", "in_sds"]]
 
 # %% [markdown]
 # The row `control` says how much likelier the lost controls would have to be to run a business than the controls who

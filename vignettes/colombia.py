@@ -210,7 +210,7 @@ fit.rct.compare_priors(doubts).to_dataframe()[["median", "lower", "upper"]].roun
 
 # %%
 cost = rct.ElicitedPrior.from_quantiles({0.025: 8_000, 0.975: 12_000})
-rct.as_table(fit.rct.cost_benefit(cost=cost, value=20_000))
+fit.rct.cost_benefit(cost=cost, value=20_000)
 
 # %% [markdown]
 # ## Did any firm gain?

@@ -404,7 +404,7 @@ hers.assign(text=text).pivot(index=["outcome", "site", "quantile"], columns="sou
 
 # %%
 profit = clustered["profit"]
-rct.as_table(profit.rct.leave_one_site_out().assign(weight=profit.rct.site_weights()))
+profit.rct.leave_one_site_out().assign(weight=profit.rct.site_weights())
 
 # %% [markdown]
 # The distribution of a new site's effect is the prior for the next trial, and the basis for adopting without one. The
@@ -416,7 +416,7 @@ eighth = pd.DataFrame({"site": ["Next"], "estimate": [30.0], "se": [15.0]})
 rct.meta("estimate ~ 1 + (1|site)", eighth, priors={"effect": prior}, seed=1).rct.summary()
 
 # %%
-rct.as_table(profit.rct.cost_benefit(cost=4, value=1, of="new_site"))
+profit.rct.cost_benefit(cost=4, value=1, of="new_site")
 
 # %% [markdown]
 # ## The paper's exhibits

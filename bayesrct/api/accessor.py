@@ -14,6 +14,7 @@ from bayesrct.checks.leave_out import leave_one_site_out
 from bayesrct.checks.predictive import as_written, predictive_check, with_log_likelihood, with_predictive
 from bayesrct.checks.randomisation import randomisation_test
 from bayesrct.core.keywords import checks_keywords
+from bayesrct.core.readable import prints_as_tables
 from bayesrct.decisions.cost_benefit import cost_benefit
 from bayesrct.decisions.prior_comparison import compare_priors, with_prior
 from bayesrct.estimands.compliers import complier_effect, takeup
@@ -61,7 +62,7 @@ def _method(function: Any) -> Any:
     fit, *others = signature.parameters.values()
     own = fit.replace(name="self", annotation=fit.empty)
     vars(method)["__signature__"] = signature.replace(parameters=[own, *others])
-    return checks_keywords(method)
+    return checks_keywords(prints_as_tables(method))
 
 
 class RCTAccessor:

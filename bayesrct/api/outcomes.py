@@ -11,12 +11,14 @@ from bayesrct.api.fit import Model
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.progress import progress_bar
+from bayesrct.core.readable import prints_as_tables
 from bayesrct.data.arms import read_arms
 from bayesrct.data.frame import as_frame, column, read_numbers
 from bayesrct.distributions.arguments import curve, named, number
 
 
 @checks_keywords
+@prints_as_tables
 def compare_outcomes(
     formulas: Mapping[Any, str] | Sequence[str],
     data: Any,

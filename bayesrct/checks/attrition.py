@@ -10,7 +10,6 @@ from scipy import special
 
 from bayesrct.core.errors import InputError, NotApplicableError, listing
 from bayesrct.core.notes import note
-from bayesrct.core.readable import readable
 from bayesrct.data.frame import Grouping, read_covariate
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.assignment import by_stratum_and_arm
@@ -73,7 +72,7 @@ def attrition(fit: Fit, prob: float = 0.95) -> xr.Dataset:
     result["selection_p_value"] = selection_p_value(trial)
     if trial.waves is not None:
         result["lost_by_wave"] = _lost_by_wave(trial.of_all_randomised().analysed())
-    return readable(result, [attrition_figures(prob=prob)])
+    return result.assign_attrs(notes=[str(attrition_figures(prob=prob))])
 
 
 @question(Needs.WHOLE_FIT)
@@ -131,8 +130,7 @@ def bounds(fit: Fit, by: Any = None, prob: float = 0.95) -> xr.Dataset:
         by_arm.append([*found.value, found.estimate, found.trimmed, *found.interval(prob), *found.se])
     names = ["lower_bound", "upper_bound", "estimate", "trimmed", "lower", "upper", "lower_bound_se", "upper_bound_se"]
     result = fit.label(np.transpose(by_arm), ("figure",), figure=names).to_dataset("figure")
-    key = bounds_figures(prob=prob, population=sample.population)
-    return readable(result.assign_attrs(population=sample.population), [key])
+    return result.assign_attrs(population=sample.population, notes=[str(bounds_figures(prob=prob))])
 
 
 @question(Needs.WHOLE_FIT)
@@ -290,9 +288,9 @@ def attrition_figures(*, prob: float) -> str:
 
 
 @note
-def bounds_figures(*, prob: float, population: str) -> str:
+def bounds_figures(*, prob: float) -> str:
     return (
-        f"Lee's bounds are on the effect among those who would have an outcome in either arm. The population is "
-        f"{population}. 'estimate' is the effect with no trimming, and 'trimmed' is the share of outcomes that was cut "
-        f"from the arm that lost fewer. 'lower' and 'upper' are a {100 * prob:g}% confidence interval for the effect."
+        "Lee's bounds are on the effect among those who would have an outcome in either arm. 'estimate' is the effect "
+        "with no trimming, and 'trimmed' is the share of outcomes that was cut from the arm that lost fewer. "
+        f"'lower' and 'upper' are a {100 * prob:g}% confidence interval for the effect."
     )

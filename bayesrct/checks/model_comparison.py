@@ -12,6 +12,7 @@ from bayesrct.checks.leave_out import cross_validate, require_sites_to_leave_out
 from bayesrct.checks.row_scores import row_scores
 from bayesrct.core.errors import InputError, NotApplicableError
 from bayesrct.core.keywords import checks_keywords
+from bayesrct.core.readable import prints_as_tables
 from bayesrct.core.table import Table
 from bayesrct.posterior.as_written import written_notes
 from bayesrct.posterior.fit import Fit
@@ -75,6 +76,7 @@ def compare_fits(fits: Mapping[Any, xr.DataTree]) -> pd.DataFrame:
 
 
 @checks_keywords
+@prints_as_tables
 def compare_site_models(fits: Mapping[Any, xr.DataTree]) -> xr.Dataset:
     """Rank models of the same sites by how well each predicts a site from the others.
 

@@ -45,9 +45,13 @@ def checks_keywords[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     return checked
 
 
-def methods_check_keywords[T: type](cls: T) -> T:
-    """Decorate every public method of a class, inherited ones too."""
-    for name, method in inspect.getmembers_static(cls, inspect.isfunction):
-        if not name.startswith("_"):
-            setattr(cls, name, checks_keywords(method))
-    return cls
+def on_public_methods[T: type](decorator: Callable[[Any], Any]) -> Callable[[T], T]:
+    """Apply a decorator to every public method of a class, inherited ones too."""
+
+    def decorate(cls: T) -> T:
+        for name, method in inspect.getmembers_static(cls, inspect.isfunction):
+            if not name.startswith("_"):
+                setattr(cls, name, decorator(method))
+        return cls
+
+    return decorate

@@ -1,60 +1,77 @@
-"""A Dataset of a few figures, which prints them all as tables."""
+"""A Dataset of figures that prints as tables, where xarray would abridge it."""
 
+import functools
 import html
 import textwrap
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import xarray as xr
 
-from bayesrct.core.notes import Note
-from bayesrct.core.table import Table
+from bayesrct.core.table import Table, format_number
 
-# Past this many values in a variable, as after arithmetic with draws, xarray's abridged form is the better one.
-_MOST_VALUES = 5000
+_MOST_ROWS = 120
 
 
 class ReadableDataset(xr.Dataset):
-    """A Dataset in all but how it prints: a table for the variables of each shape, then ``attrs["notes"]``."""
+    """A Dataset in all but how it prints: a table for the variables of each shape, and its `attrs` beneath.
+
+    One that has gained draws, by arithmetic, prints as xarray's do.
+    """
 
     __slots__ = ()
 
     def __repr__(self) -> str:
-        tables = _tables(self)
-        if not tables:
+        if not _is_of_figures(self):
             return super().__repr__()
-        notes = "\n".join(textwrap.fill(note, 110, subsequent_indent="  ") for note in _notes(self))
-        return "\n\n".join([*map(repr, tables), notes]).rstrip()
+        lines = (textwrap.fill(line, 110, subsequent_indent="  ") for line in _lines_beneath(self))
+        return "\n\n".join([*map(repr, _tables(self)), "\n".join(lines)]).rstrip()
 
     def _repr_html_(self) -> str:
-        tables = _tables(self)
-        if not tables:
+        if not _is_of_figures(self):
             return super()._repr_html_()
-        notes = (f"<p>{html.escape(note)}</p>" for note in _notes(self))
-        return "".join([*(table._repr_html_() for table in tables), *notes])
+        lines = (f"<p>{html.escape(line)}</p>" for line in _lines_beneath(self))
+        return "".join([*(table._repr_html_() for table in _tables(self)), *lines])
 
 
-def readable(result: xr.Dataset, notes: Iterable[Note]) -> xr.Dataset:
-    """The same Dataset, printing as tables with these notes beneath."""
-    return ReadableDataset(result.data_vars, result.coords, result.attrs | {"notes": [str(note) for note in notes]})
+def prints_as_tables[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """Decorate a public call, so that a Dataset that it returns is a `ReadableDataset`, unless it holds draws."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        result = function(*args, **kwargs)
+        if not isinstance(result, xr.Dataset) or not _is_of_figures(result):
+            return result
+        return cast("R", ReadableDataset(result.data_vars, result.coords, result.attrs))
+
+    return call
 
 
-def _notes(result: xr.Dataset) -> list[str]:
-    return list(result.attrs.get("notes", []))
+def _is_of_figures(result: xr.Dataset) -> bool:
+    return bool(result.data_vars) and "draw" not in result.dims
+
+
+def _lines_beneath(result: xr.Dataset) -> list[str]:
+    attrs = dict(result.attrs)
+    notes = attrs.pop("notes", [])
+    facts = [f"{name}: {format_number(value) if isinstance(value, float) else value}" for name, value in attrs.items()]
+    return [*facts, notes] if isinstance(notes, str) else [*facts, *notes]
 
 
 def _tables(result: xr.Dataset) -> list[Table]:
-    """No tables if the values are too many to read."""
-    if any(variable.size > _MOST_VALUES for variable in result.data_vars.values()):
-        return []
     by_shape: dict[frozenset[Any], list[Any]] = {}
     for name, variable in result.data_vars.items():
         by_shape.setdefault(frozenset(variable.dims), []).append(name)
-    tables = []
-    for dims, names in by_shape.items():
-        if dims:
-            frame = result[names].to_dataframe(dim_order=result[names[0]].dims)
-            tables.append(Table(frame[names]))
-        else:
-            tables.append(Table({"value": {name: result[name].item() for name in names}}))
-    return tables
+    return [_table(result[names]) for names in by_shape.values()]
+
+
+def _table(alike: xr.Dataset) -> Table:
+    """A column for each variable, or a row for each if they are single numbers."""
+    names = list(alike.data_vars)
+    if not alike.dims:
+        return Table({"value": {name: alike[name].item() for name in names}})
+    frame = alike.to_dataframe(dim_order=alike[names[0]].dims)[names]
+    table = Table(frame.head(_MOST_ROWS))
+    if len(frame) > _MOST_ROWS:
+        table.attrs["notes"] = [f"These are the first {_MOST_ROWS} of {len(frame):,} rows. rct.as_table shows all."]
+    return table

@@ -9,11 +9,13 @@ from scipy import optimize, special
 
 from bayesrct.core.errors import InputError
 from bayesrct.core.keywords import checks_keywords
+from bayesrct.core.readable import prints_as_tables
 from bayesrct.distributions.arguments import curve, finite, money_per_effect, number
 from bayesrct.distributions.quadrature import nodes, panels
 
 
 @checks_keywords
+@prints_as_tables
 def plan(
     prior: Any,
     n: ArrayLike,

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from bayesrct.core.keywords import checks_keywords
+from bayesrct.core.readable import prints_as_tables
 from bayesrct.distributions.arguments import curve, named, number
 from bayesrct.elicitation.elicited import ElicitedPrior, matching_mixture
 
@@ -52,6 +53,7 @@ def robust(prior: Any, weight: float = 0.1, *, sd: float | None = None) -> Elici
 
 
 @checks_keywords
+@prints_as_tables
 def check_realised(priors: Any, realised: float) -> xr.Dataset:
     """Set a value that is now known, such as take-up, against each group's prior for it.
 

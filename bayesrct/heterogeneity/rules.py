@@ -10,9 +10,10 @@ import pandas as pd
 import xarray as xr
 
 from bayesrct.core.errors import InputError
-from bayesrct.core.keywords import methods_check_keywords
+from bayesrct.core.keywords import checks_keywords, on_public_methods
 from bayesrct.core.notes import Note
 from bayesrct.core.notes import heterogeneity as notes
+from bayesrct.core.readable import prints_as_tables
 from bayesrct.data.encoder import Coding
 from bayesrct.data.frame import as_pandas
 from bayesrct.heterogeneity.tables import WIDTH, format_table, one_sided_p
@@ -97,7 +98,7 @@ def _as_written(values: np.ndarray) -> np.ndarray:
     return np.where(distinct % 1 == 0, distinct, single.astype(str).astype(float))[positions]
 
 
-@methods_check_keywords
+@on_public_methods(checks_keywords)
 class Policy:
     """A rule for whom to treat, and what it is worth. Print it to read both. `result.hte.policy` makes one.
 
@@ -156,6 +157,7 @@ class Policy:
         return float(self.dataset.attrs["share"])
 
     @property
+    @prints_as_tables
     def gains(self) -> xr.Dataset:
         """The held-out net gain for each member of the population, with its error, interval and p-value.
 

@@ -11,6 +11,7 @@ import xarray as xr
 
 from bayesrct.core.errors import InputError
 from bayesrct.core.keywords import checks_keywords
+from bayesrct.core.readable import prints_as_tables
 from bayesrct.data.units import plain
 from bayesrct.heterogeneity.rules import Policy
 from bayesrct.io import checksum, damage, format_1, format_2
@@ -57,6 +58,7 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
 
 
 @checks_keywords
+@prints_as_tables
 def load(path: str | os.PathLike[str]) -> Result:
     """Read a result that `rct.save` wrote, whole, into memory.
 

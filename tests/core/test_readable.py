@@ -7,6 +7,7 @@ import xarray as xr
 
 import bayesrct as rct
 from bayesrct.core.table import format_number
+from tests.trials import firms
 
 SITES = [f"<site {number}>" for number in range(12)]
 
@@ -47,3 +48,23 @@ def test_a_selection_prints_as_a_table_and_labels_stay_text_in_a_notebook(fit):
 
 def test_a_result_joined_with_draws_is_abridged(fit):
     assert len(repr(fit.rct.pooling() * fit.rct.site_effects()).splitlines()) < 30
+
+
+def test_no_dataset_of_figures_prints_as_xarray_s(fit, tmp_path):
+    prior = rct.ElicitedPrior(1, 0.5, 1)
+    rct.save(fit.rct.heterogeneity(), tmp_path / "result.nc")
+    forest = rct.causal_forest("y ~ x", firms(80).drop(columns="strata"), n_trees=50, seed=1)
+    for result in [
+        fit.rct.compare_pooling(),
+        rct.load(tmp_path / "result.nc"),
+        rct.plan(prior, n=[100, 200], outcome_sd=1),
+        rct.check_realised({"experts": prior}, realised=0.8),
+        forest.hte.gates(),
+    ]:
+        assert "xarray" not in repr(result) + result._repr_html_()
+        assert set(result.data_vars) <= set(repr(result).split())
+
+
+def test_a_long_table_says_that_it_is_cut_short():
+    plan = rct.plan(rct.ElicitedPrior(1, 0.5, 1), n=[100], outcome_sd=1).isel(n=[0] * 130)
+    assert "the first 120 of 130 rows" in repr(plan)

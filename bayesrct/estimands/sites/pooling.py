@@ -4,7 +4,6 @@ import numpy as np
 import xarray as xr
 
 from bayesrct.core.notes import note
-from bayesrct.core.readable import readable
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.estimands.intervals import estimate_interval, posterior_interval
 from bayesrct.estimands.sites.own_estimates import own_estimates
@@ -58,7 +57,7 @@ def pooling(fit: Fit) -> xr.Dataset:
     departures = _mean_departures(fit)
     factors = [_factors(fit, parameter, predictions, departures) for parameter in parameters]
     result = xr.concat(factors, "parameter", data_vars="all").assign_coords(parameter=parameters)
-    return readable(result, [pooling_factors()])
+    return result.assign_attrs(notes=[str(pooling_factors())])
 
 
 @question(Needs.WHOLE_FIT)

@@ -1,12 +1,14 @@
 """`.hte`: the questions that a causal forest and generic ML both answer. The methods only document and delegate."""
 
-from bayesrct.core.keywords import methods_check_keywords
+from bayesrct.core.keywords import checks_keywords, on_public_methods
+from bayesrct.core.readable import prints_as_tables
 from bayesrct.heterogeneity.accessor.effects import EffectMethods
 from bayesrct.heterogeneity.accessor.groups import GroupMethods
 from bayesrct.heterogeneity.accessor.targeting import TargetingMethods
 
 
-@methods_check_keywords
+@on_public_methods(checks_keywords)
+@on_public_methods(prints_as_tables)
 class HTEAccessor(EffectMethods, GroupMethods, TargetingMethods):
     """Read a result of `causal_forest` or `generic_ml`.
 
