@@ -32,14 +32,17 @@ _LATEX = str.maketrans(
 # Characters that print nothing, and that LaTeX and workbooks refuse.
 _INVISIBLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\u200b\ufeff]")
 _OPENING_QUOTE = re.compile(r"""(?<![^\s(=])['"](?=\S)""")
+# The sign of a number or of its exponent. The hyphen of "wave-2" or "18-24" is none.
+_MINUS = re.compile(r"(?:(?<![^\s(\[=<>])|(?<=\de))-(?=[$£€]?\.?\d|inf\b)")
 _STARTS_A_FORMULA = re.compile(r"\s*[-+=@]")
 _SIGNED_NUMBER = re.compile(r"\s*[-+](?:[\d.,]*\d(?:[eE][-+]?\d+)?%?|inf)")
 
 
 def for_latex(text: str) -> str:
     """Text for a cell of a LaTeX table."""
+    text = _MINUS.sub("\N{MINUS SIGN}", _on_one_line(text))
     # An accent that is a character of its own is joined to its letter, and two hyphens are kept from making a dash.
-    text = unicodedata.normalize("NFC", _on_one_line(text)).translate(_LATEX)
+    text = unicodedata.normalize("NFC", text).translate(_LATEX)
     text = re.sub("-(?=-)", "-{}", text)
     text = _OPENING_QUOTE.sub(lambda quote: "`" if quote[0] == "'" else "``", text)
     # After a row's closing backslashes, LaTeX would read a leading bracket or star as an option.

@@ -74,3 +74,13 @@ def test_users_text_is_printed_as_written_wherever_it_goes(tmp_path):
     assert text.count(AWKWARD) == 3 * 3 + 1
     assert "25% n_a" in text
     assert "$0.2" in text
+
+
+def test_a_negative_number_has_a_minus_sign_and_a_hyphen_stays_one(tmp_path):
+    frame = pd.DataFrame({"mean": [-1.25], "lower": [-2.5], "upper": [-0.5]}, index=["aged 18-24, wave-2, week -2"])
+    table = rct.as_table(frame, notes="From -3 (-.5 to 1).")
+    table.attrs["beneath"] = {"mean": ["lower", "upper"]}
+    text, _ = compiled(tmp_path, [table.to_latex(), table.to_latex(float_format="%.1e")], FONTS)
+    text = text.replace("\N{MINUS SIGN}", "~")
+    for shown in ("aged 18-24, wave-2, week ~2 ~1.25", "[~2.50, ~0.50]", "From ~3 (~.5 to 1)", "~5.0e~01"):
+        assert shown in text

@@ -170,7 +170,7 @@ def test_decimals_follow_the_user_and_never_hide_a_row_in_other_units():
 def test_errors_and_intervals_are_printed_beneath_their_estimates():
     table = estimates(decimals=1).assign(mean=1.0, lower=-2.0, upper=3.0)
     table.attrs["beneath"] = {"ols": ["ols_se"], "mean": ["lower", "upper"]}
-    assert " & (254.3) &  &  & {}[-2.0, 3.0] \\\\" in table.to_latex()
+    assert " & (254.3) &  &  & {}[$-$2.0, 3.0] \\\\" in table.to_latex()
     assert "OLS SE" in table[["ols_se", "mean", "lower"]].to_latex()
 
 
