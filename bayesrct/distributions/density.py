@@ -167,6 +167,15 @@ def frozen(prior: Distribution) -> Any:
     return mixture
 
 
+def log_density(prior: Distribution) -> Callable[[np.ndarray], np.ndarray]:
+    """A known prior's log density inside its support, up to a constant. It may be flat."""
+    if prior.name in ("Flat", "HalfFlat"):
+        return np.zeros_like
+    if prior.name == "HalfStudentT":
+        return frozen(Distribution("StudentT", prior.args)).logpdf
+    return frozen(prior).logpdf
+
+
 def is_far(prior: Distribution, estimate: float, se: float) -> bool:
     """Whether an estimate lies about four SDs or more from all that a known prior expects."""
     if not se > 0:

@@ -11,7 +11,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesrct.core.streams import Stream
-from bayesrct.distributions.density import MIXTURES, arguments, as_mixture, fixed_value, frozen, is_far, support
+from bayesrct.distributions.density import (
+    MIXTURES,
+    arguments,
+    as_mixture,
+    fixed_value,
+    frozen,
+    is_far,
+    log_density,
+    support,
+)
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.distributions.modes import Modes
 from bayesrct.engines.draws import Draws, Settings, check_group_draws
@@ -136,8 +145,8 @@ class _Density:
 
         site_sd = np.zeros((len(points), 1)) if spec.site_term is None else scales[spec.site_term.sd[0].keys[0]]
         free, log_jacobian = self._free_coefficients(points, site_sd)
-        for log_density, values in zip(self._of_coefficients, free.T, strict=True):
-            log_prior += log_density(values)
+        for of_coefficient, values in zip(self._of_coefficients, free.T, strict=True):
+            log_prior += of_coefficient(values)
         coefficients = np.tile(self._fixed, (len(points), 1))
         coefficients[:, self._is_free] = free
         return _Parameters(
@@ -179,11 +188,7 @@ def _log_density(prior: Distribution, *, lowest: float) -> Callable[[np.ndarray]
     low, high = support(prior)
     if arguments(prior) is None or np.any(low != lowest) or np.any(high != np.inf) or _has_several_modes(prior):
         raise NoShortcutError(f"of the prior {prior}")
-    if prior.name in ("Flat", "HalfFlat"):
-        return np.zeros_like
-    if prior.name == "HalfStudentT":
-        return frozen(Distribution("StudentT", prior.args)).logpdf
-    return frozen(prior).logpdf
+    return log_density(prior)
 
 
 def _has_several_modes(prior: Distribution) -> bool:

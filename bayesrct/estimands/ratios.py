@@ -6,8 +6,9 @@ import xarray as xr
 from bayesrct.core.errors import NotApplicableError
 from bayesrct.core.streams import Stream
 from bayesrct.design_based.random_errors import ranks_of
+from bayesrct.distributions.distribution import Distribution
 from bayesrct.estimands.further_draws import pull_of_prior
-from bayesrct.models.design.pooling import pool
+from bayesrct.models.design.pooling import pool, pool_under_prior
 from bayesrct.posterior.common_ratio import CommonRatio
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.given_effect import reported_draws
@@ -169,12 +170,20 @@ def _pooled_logs(fit: Fit, common: CommonRatio, of: str) -> np.ndarray:
     without_prior = reported - np.pad(pull_of_prior(fit, reported[:, 1:]), ((0, 0), (1, 0)))
     average, by_design = (common.log_draws(one, fit.settings.rng(_STREAM)) for one in (reported, without_prior))
     rng = fit.settings.rng(Stream.NEW_SITE)
+    # A prior on the site SD is on the link's scale. Only a risk's log is on another: it moves by 1 - p a logit.
+    treated_mean = reported[:, 0].mean() + reported[:, 1:].mean(axis=0)
+    per_link = 1 - treated_mean if common.name == "risk_ratio" else 1.0
+    average, by_design = average / per_link, by_design / per_link
+    logs, variances = common.logs_of_sites()
     by_arm = []
-    for arm, (own, variance) in enumerate(zip(*map(np.transpose, common.logs_of_sites()), strict=True)):
+    for arm, (own, variance) in enumerate(zip((logs / per_link).T, (variances / per_link**2).T, strict=True)):
         if np.isinf(variance).all():
             raise NotApplicableError("No site has an event in this arm or its control, so none has a ratio.")
-        # A log ratio's size does not go with the SD of its site's outcomes.
-        pooled = pool(own, variance, outcome_sd=np.ones(len(own)))
+        if (sd_prior := _given_site_sd_prior(fit, arm + 1)) is not None:
+            pooled = pool_under_prior(own, variance, sd_prior)
+        else:
+            # A log ratio's size does not go with the SD of its site's outcomes.
+            pooled = pool(own, variance, outcome_sd=np.ones(len(own)))
         mean = pooled.quantiles(ranks_of(by_design[:, arm])) + average[:, arm] - by_design[:, arm]
         priors = pooled.site_priors(mean, rng)
         if of == "new_site":
@@ -183,4 +192,13 @@ def _pooled_logs(fit: Fit, common: CommonRatio, of: str) -> np.ndarray:
             own_share = priors.variance / (priors.variance + variance)
             centre = priors.centre + own_share * (own - priors.centre)
             by_arm.append(rng.normal(centre, np.sqrt((1 - own_share) * priors.variance)))
-    return np.stack(by_arm, axis=-1)
+    return per_link * np.stack(by_arm, axis=-1)
+
+
+def _given_site_sd_prior(fit: Fit, arm: int) -> Distribution | None:
+    """The user's prior on the SD of a treated arm's effect between sites, if they gave one."""
+    term = fit.site_term
+    for column, sd in zip(term.columns, term.sd, strict=True):
+        if column.arm == arm and not column.covariate and fit.model.is_given(sd.keys[0]):
+            return fit.model.prior(sd.keys[0])
+    return None

@@ -92,3 +92,30 @@ def test_a_new_site_s_risk_ratio_is_that_of_all_sites_when_only_their_baselines_
     assert ratio.median() == pytest.approx(0.5, abs=0.06)
     assert ratio.quantile(0.95) < 1
     assert "Slopes and SDs are in outcome units" in str(fit.rct.summary())
+
+
+@pytest.mark.parametrize(
+    ("prior", "log_prior"),
+    [
+        (0, lambda sd: np.where(sd == sd[0], 0, -np.inf)),
+        (1, lambda sd: np.where(np.isclose(sd, 1), 0, -np.inf)),
+        (rct.Prior("HalfStudentT", nu=30, sigma=0.05), lambda sd: -15.5 * np.log1p((sd / 0.05) ** 2 / 30)),
+        (rct.Prior("Uniform", lower=0.8, upper=1.2), lambda sd: np.where(abs(sd - 1) < 0.2, 0, -np.inf)),
+    ],
+)
+def test_a_new_site_s_ratio_is_rubin_s_under_a_prior_on_the_site_sd(prior, log_prior):
+    events = np.column_stack([np.full(8, 500), np.linspace(420, 580, 8).round()])
+    cells = pd.DataFrame({"site": np.arange(16) // 2, "treat": np.arange(16) % 2, "events": events.ravel(), "n": 1000})
+    priors = {"sd(treat|site)": prior}
+    fit = rct.fit("p(events, n) ~ treat + (1 + treat | site)", cells, family="binomial", priors=priors, seed=1)
+
+    # By quadrature, on Woolf's log odds ratios.
+    logs = np.diff(special.logit(events / 1000))[:, 0]
+    sd = np.linspace(0, 2, 2001)
+    weights = 1 / ((1 / events + 1 / (1000 - events)).sum(axis=1) + sd[:, None] ** 2)
+    total = weights.sum(axis=1)
+    squares = weights @ logs**2 - (weights @ logs) ** 2 / total
+    posterior = special.softmax(log_prior(sd) + (np.log(weights).sum(axis=1) - np.log(total) - squares) / 2)
+    wanted = np.sqrt(posterior @ (sd**2 + 1 / total))
+    assert np.log(fit.rct.odds_ratio(of="new_site")).std() == pytest.approx(wanted, rel=0.05)
+    assert np.log(fit.rct.risk_ratio(of="new_site")).std() == pytest.approx(wanted / 2, rel=0.05)

@@ -12,12 +12,13 @@ several correlated quantities under any priors.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
 from bayesrct.design_based.random_errors import correlated_normals
+from bayesrct.distributions.density import fixed_value, log_density, support
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.models.scales import spread_of_effects
 from bayesrct.models.specification import DesignEstimates
@@ -136,13 +137,17 @@ class SitePriors:
 
 @dataclass(frozen=True)
 class Pooled:
-    """The posterior of one quantity: a `probability` for each case of `sd` and `slope_sd`, and the rest given those."""
+    """The posterior of one quantity: a `probability` for each case of `sd` and `slope_sd`, and the rest given those.
+
+    `step` is the ratio of each `sd` of the grid to the one before.
+    """
 
     noise: NoiseTerms
     sd: np.ndarray
     slope_sd: np.ndarray
     probability: np.ndarray
     given: GivenSds
+    step: float = _SD_GRID[1] / _SD_GRID[0]
 
     @property
     def means(self) -> np.ndarray:
@@ -192,7 +197,7 @@ class Pooled:
         normals[:, 0] = (mean - self.means[case]) / self.errors[case]
         slopes = (self.given.mean[case] + np.vecdot(root, normals[:, None]))[:, 1:]
         # Spread over the cell of the grid, so that the SD has no steps.
-        in_cell = (_SD_GRID[1] / _SD_GRID[0]) ** (rng.random(len(case)) - 0.5)
+        in_cell = self.step ** (rng.random(len(case)) - 0.5)
         variance = self.noise.between(in_cell * self.sd[case], in_cell * self.slope_sd[case])
         sd = np.sqrt(variance.mean(axis=1) + slopes[:, 0] ** 2 * self.noise.columns[:, 0].var())
         return SitePriors(sd=sd, centre=mean[:, None] + slopes @ self.noise.columns.T, variance=variance)
@@ -227,8 +232,37 @@ def pool(estimate: np.ndarray, variance: np.ndarray, outcome_sd: np.ndarray, sha
     given = GivenSds.of(estimate, variance + share**2 * noise.between(sd, slope_sd), x, prior_sd)
     # The two priors, as densities of the logs.
     log_prior = _SD_SHAPE * (np.log(multiple) - multiple) + np.log(ratio / (noise.ratio**2 + ratio**2))
-    probability = special.softmax(given.log_likelihood + log_prior)
+    return _likely_cases(noise, sd, slope_sd, given, log_prior)
 
+
+def pool_under_prior(estimate: np.ndarray, variance: np.ndarray, sd_prior: Distribution) -> Pooled:
+    """The same under a user's prior on the site SD. That is on all the variation between sites, as in Rubin's model."""
+    known = np.isfinite(variance)
+    estimate = np.where(known, estimate, 0.0)
+    typical = spread_of_effects(estimate[known], np.sqrt(variance[known]))
+    if (fixed := fixed_value(sd_prior)) is not None:
+        sd, step, log_prior = fixed.ravel(), 1.0, np.zeros(1)
+    else:
+        low, high = map(float, support(sd_prior))
+        # Fine enough for a sharp prior, and wide enough for one that is far from the data.
+        edges = np.geomspace(max(low, min(typical, high) / 1e4), min(high, max(typical, low) * 1e3), 500)
+        sd, step = np.sqrt(edges[:-1] * edges[1:]), edges[1] / edges[0]
+        log_prior = log_density(sd_prior)(sd) + np.log(sd)
+
+    # Sites of equal outcome SDs have no slope on those, whatever its prior.
+    noise = NoiseTerms.of(np.ones(len(estimate)))
+    x = np.column_stack([np.ones(len(estimate)), noise.columns])
+    prior_sd = np.tile([np.inf, typical, typical], (len(sd), 1))
+    given = GivenSds.of(estimate, variance + sd[:, None] ** 2, x, prior_sd)
+    return replace(_likely_cases(noise, sd, prior_sd[:, 1], given, log_prior), step=step)
+
+
+def _likely_cases(
+    noise: NoiseTerms, sd: np.ndarray, slope_sd: np.ndarray, given: GivenSds, log_prior: np.ndarray
+) -> Pooled:
+    probability = special.softmax(given.log_likelihood + log_prior)
     kept = probability > 1e-5
-    given = GivenSds(x, given.precision[kept], given.mean[kept], given.covariance[kept], given.log_likelihood[kept])
+    given = GivenSds(
+        given.x, given.precision[kept], given.mean[kept], given.covariance[kept], given.log_likelihood[kept]
+    )
     return Pooled(noise, sd[kept], slope_sd[kept], probability[kept] / probability[kept].sum(), given)
