@@ -13,7 +13,7 @@ from bayesrct.core.notes import note
 from bayesrct.data.frame import Grouping, read_covariate
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.assignment import by_stratum_and_arm
-from bayesrct.design_based.attrition import differences_in_loss, selection_p_value, shares_lost
+from bayesrct.design_based.attrition import differences_in_loss, selection_p_value, shares_lost, weight_of_lost
 from bayesrct.distributions.arguments import number
 from bayesrct.estimands.intervals import check_prob
 from bayesrct.models.design.bounds import lee_bounds
@@ -172,7 +172,7 @@ def tipping_point(
     certainty = number(certainty, "certainty", 0, 1, strict=True)
     if of not in ("effect", "compliers"):
         raise InputError(f"of={of!r} is not one of 'effect', 'compliers'.")
-    shares = shares_lost(_trial_of(fit))
+    shares = weight_of_lost(_trial_of(fit))
     margin = fit.draws_of(of) - threshold
     if of == "compliers":
         # The lost change the effect of assignment, which is take-up times the compliers'.

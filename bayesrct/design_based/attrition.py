@@ -11,7 +11,7 @@ from bayesrct.data.frame import Grouping
 from bayesrct.data.terms import Variable
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.assignment import Assignment
-from bayesrct.design_based.differences import arm_differences, score_test
+from bayesrct.design_based.differences import arm_differences, arm_means, score_test
 from bayesrct.design_based.estimates import Estimates
 
 
@@ -20,6 +20,13 @@ def shares_lost(trial: Trial) -> np.ndarray:
     everyone = trial.of_all_randomised()
     rows = everyone.kept
     return trial.arms.take(rows).means(1.0 * trial.lost[rows, None], everyone.sampled[rows])[:, 0]
+
+
+def weight_of_lost(trial: Trial) -> np.ndarray:
+    """How much the lost count in each arm's mean, in which a stratum counts by all its units and not by that arm's."""
+    if trial.unplaced() is not None:
+        return shares_lost(trial)
+    return arm_means(1.0 * trial.lost, trial.of_all_randomised())
 
 
 def differences_in_loss(trial: Trial) -> Estimates:

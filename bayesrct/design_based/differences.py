@@ -1,8 +1,11 @@
 """Compare the arms on any column, as the design calls for and with no covariates."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import special
 
+from bayesrct.data.trial import Trial
 from bayesrct.design_based.adjustment import Covariates
 from bayesrct.design_based.assignment import Assignment
 from bayesrct.design_based.blocks import Blocks
@@ -11,6 +14,14 @@ from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.groups import renumber, sum_by, with_singles
 from bayesrct.design_based.rank import independent_columns
 from bayesrct.design_based.regression import Regression
+
+
+def arm_means(values: np.ndarray, trial: Trial) -> np.ndarray:
+    """Each arm's mean, weighted to stand for the whole trial. `values` has one for each of its rows, or NaN."""
+    kept = trial.kept & ~np.isnan(values)
+    assignment = Assignment.of(replace(trial, outcome=values, kept=kept))
+    mass = assignment.size * Blocks.of(assignment).weights()
+    return trial.arms.take(kept).means(values[kept, None], mass)[:, 0]
 
 
 def arm_differences(values: np.ndarray, assignment: Assignment) -> Estimates:

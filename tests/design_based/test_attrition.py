@@ -247,3 +247,16 @@ def test_a_column_measured_after_the_loss_can_t_tighten_the_bounds():
     for by in ("x", data.x, data.y.to_numpy()):
         with pytest.raises(rct.InputError, match="not measured at baseline"):
             fit.rct.bounds(by=by)
+
+
+def test_filling_in_the_lost_at_the_tipping_point_tips_a_trial_of_unequal_shares():
+    row = np.arange(2000)
+    data = pd.DataFrame({"block": row // 1000, "y": np.random.default_rng(0).normal(size=2000)})
+    data["treat"] = 1 * (row % 10 < np.where(data.block == 0, 1, 9))
+    data["y"] += data.treat
+    lost = (data.block == 0) & (row % 20 < 10)
+    fit = rct.fit("y ~ treat", data.assign(y=data.y.mask(lost)), strata="block", seed=1)
+    found = fit.rct.tipping_point()["difference"].sel(lost="treated").item()
+    seen = data.y.mask(lost).groupby([data.block, data.treat]).transform("mean")
+    filled = data.assign(y=data.y.mask(lost, seen + found * data.treat))
+    assert rct.fit("y ~ treat", filled, strata="block", seed=1).rct.effect().mean() == pytest.approx(0, abs=0.05)

@@ -8,7 +8,7 @@ import numpy as np
 from bayesrct.checks.attrition import attrition, bounds, tipping_point
 from bayesrct.core.errors import InputError, NotApplicableError
 from bayesrct.data.trial import Trial
-from bayesrct.design_based.attrition import shares_lost
+from bayesrct.design_based.attrition import shares_lost, weight_of_lost
 from bayesrct.posterior.fit import Fit
 from bayesrct.report.page.charts import Range
 from bayesrct.report.page.terms import Names, Terms
@@ -56,7 +56,7 @@ def dropout_of(fit: Fit, terms: Terms, names: Names, break_evens: list[float]) -
     trial = fit.spec.trial
     if trial is None or not shares_lost(trial).any():
         return None
-    control, *treated = shares_lost(trial)
+    control, *treated = weight_of_lost(trial)
     is_uneven = _is_uneven(fit)
     lee = _lee_bounds(fit)
 

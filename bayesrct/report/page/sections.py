@@ -8,6 +8,7 @@ import xarray as xr
 
 from bayesrct.core.errors import NotApplicableError
 from bayesrct.data.frame import Grouping
+from bayesrct.design_based.differences import arm_means
 from bayesrct.estimands.compliers import complier_effect, takeup
 from bayesrct.estimands.effects import effect, new_site, site_effects
 from bayesrct.estimands.subgroups.means import moderating_categories, subgroup_means
@@ -99,9 +100,7 @@ class Sections:
         trial = self.fit.spec.trial
         if trial is None or trial.takeup is None or not has_large_arms(self.fit.spec):
             return []
-        known = trial.kept & ~np.isnan(trial.takeup)
-        people = trial.analysis_weights * (1 if trial.size is None else trial.size)
-        return trial.arms.take(known).means(trial.takeup[known, None], people[known])[:, 0].tolist()
+        return arm_means(trial.takeup, trial).tolist()
 
     def waves(self) -> Figure | None:
         """The effect at each wave."""

@@ -213,3 +213,13 @@ def test_nothing_is_written_but_an_html_file_at_the_path(tmp_path, fit):
             fit.rct.report(tmp_path / path, cost=1, value=1)
     written(fit, tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["r.html"]
+
+
+def test_the_shares_who_took_part_differ_by_the_offer_s_effect_under_unequal_shares(tmp_path):
+    row = np.arange(2000)
+    data = pd.DataFrame({"block": row // 1000, "y": np.random.default_rng(0).normal(size=2000)})
+    data["treat"] = 1 * (row % 10 < np.where(data.block == 0, 1, 9))
+    # In the first block 20% take part, and 40% of those offered it. In the second it is 60% and 80%.
+    data["took"] = 1 * (row // 10 % 5 < 1 + 2 * data.block + data.treat)
+    page = written(rct.fit("y ~ treat", data, strata="block", takeup="took", seed=1), tmp_path)
+    assert re.search(r"<b>60%</b> took part. Of those with no offer,\s+<b>40%</b>", page)
