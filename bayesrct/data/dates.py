@@ -8,12 +8,13 @@ import pandas as pd
 
 from bayesrct.core.errors import InputError, listing
 
-_MONTH = "|".join([*calendar.month_name[1:], *calendar.month_abbr[1:]])
+_MONTH = "|".join([*calendar.month_name[1:], *calendar.month_abbr[1:], "Sept"])
 _YEAR = r"(?:19|20)\d\d"
 _TIME = r"[ T]\d\d?:\d\d.*"
 _DATES = (
     rf"{_YEAR}[-/.]\d\d?[-/.]\d\d?",
     rf"{_YEAR}-(?:0[1-9]|1[0-2])",
+    rf"(?:0[1-9]|1[0-2])\.{_YEAR}",
     rf"\d\d?[-/.]\d\d?[-/.]{_YEAR}",
     r"\d\d?/\d\d?/\d\d",
     rf"\d\d?\W*(?:{_MONTH})\W*(?:19|20)?\d\d",
@@ -21,7 +22,7 @@ _DATES = (
 )
 # Each is the parts of a date, without their signs.
 _FORMATS = (
-    *("%Y %m %d", "%Y %m", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y"),
+    *("%Y %m %d", "%Y %m", "%m %Y", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y"),
     *("%d %b %Y", "%d %b %y", "%b %d %Y", "%b %Y"),
 )
 

@@ -24,7 +24,8 @@ _NON_ANSWER = (
 def refuse_missing_codes(name: str, y: np.ndarray, *, is_rating: bool = False) -> None:
     """Refuse the usual codes for no answer, where they lie far beyond every other value.
 
-    An amount may have a long tail. One that `is_rating` has none, and its codes may have a single digit.
+    An amount may have a long tail. One that `is_rating` has none, and its codes may have a single digit. A count has
+    none below zero either, where -7, -8 and -9 are codes.
     """
     y = y[~np.isnan(y)]
     is_code = np.isin(np.abs(y), _LONG_CODES)
@@ -32,8 +33,10 @@ def refuse_missing_codes(name: str, y: np.ndarray, *, is_rating: bool = False) -
         return
     is_code &= np.abs(y) > (2 if is_rating else 5) * np.abs(y[~is_code]).max()
     codes = np.unique(y[is_code])
-    if is_rating and (y % 1 == 0).all():
-        codes = np.union1d(codes, _short_codes(np.unique(y[~is_code])))
+    if (y % 1 == 0).all():
+        short = _short_codes(np.unique(y[~is_code]))
+        negative = short[short < 0]
+        codes = np.union1d(codes, short if is_rating else negative if (negative <= -7).all() else [])
     if len(codes):
         scale = y[~np.isin(y, codes)]
         shown = codes.astype(int).tolist()

@@ -17,6 +17,8 @@ from bayesrct.data.order import is_merely_alphabetical, numbers_in
 
 # The order of the usual names of waves.
 _STAGES = {"baseline": 0, "base": 0, "pre": 0, "midline": 1, "mid": 1, "endline": 2, "end": 2, "post": 2, "followup": 3}
+# Beside these words, a wave's number does not count on from the baseline.
+_EARLIER = r"(?<![a-z])(?:pre|prior|before|lag|screen|run.?in)"
 
 
 @dataclass(frozen=True)
@@ -145,12 +147,13 @@ def _times(values: pd.Series, wave: Grouping, at_baseline: int | None) -> np.nda
     if labels.dtype.kind in "Mm":
         return _in_years(labels)
     numbers = pd.to_numeric(pd.Series(labels), errors="coerce").to_numpy(dtype=float)
-    if not np.isnan(numbers).any():
+    is_dated = labels.dtype.kind == "U" and are_dates(pd.Series(labels)).all()
+    if not np.isnan(numbers).any() and not is_dated:
         return numbers
     is_ordered = isinstance(values.dtype, pd.CategoricalDtype) and values.cat.ordered
     if is_ordered and not is_merely_alphabetical(values):
         return label_positions(labels, among=values.cat.categories).astype(float)
-    if are_dates(pd.Series(labels)).all():
+    if is_dated:
         return _in_years(read_dates(wave.name, labels))
 
     places = numbers_in(labels)
@@ -172,6 +175,9 @@ def _in_years(times: np.ndarray) -> np.ndarray:
 def _places_of_names(labels: np.ndarray, at_baseline: int | None) -> np.ndarray:
     """Numbers that rise with time, from the usual names of waves and from which is the baseline; NaN where unknown."""
     places = np.array([_stage(label) for label in labels])
+    if {"endline", "followup"} <= set(map(_plain, labels)):
+        # Some trials follow up after their endline, and others on the way to it.
+        return np.full(len(labels), np.nan)
     if at_baseline is None or (places[at_baseline] > 0 and not np.isnan(places).any()):
         return places
     # The baseline is the last wave before the treatment, so another named like one, as "pre" is, came earlier.
@@ -183,10 +189,14 @@ def _places_of_names(labels: np.ndarray, at_baseline: int | None) -> np.ndarray:
     elif not (places > 0).any() and not re.search(r"\d", labels[at_baseline]):
         # "week -2" and "week 6" count from the baseline. Years don't, and a dated baseline may lie anywhere.
         counted = numbers_in(labels[unnamed])
-        if counted is not None and not any(re.search(r"\d{4}", label) for label in labels):
+        if counted is not None and not any(re.search(rf"\d{{4}}|{_EARLIER}", label, re.I) for label in labels[unnamed]):
             places[unnamed] = counted
     return places
 
 
 def _stage(label: object) -> float:
-    return _STAGES.get(re.sub(r"[\W_]", "", str(label).casefold()), np.nan)
+    return _STAGES.get(_plain(label), np.nan)
+
+
+def _plain(label: object) -> str:
+    return re.sub(r"[\W_]", "", str(label).casefold())

@@ -30,7 +30,7 @@ _EVENTS_IN_PIECE = 10
 _MOST_PIECES = 10
 _FEW_FOLLOWED = 5
 # Names that speak of having had no event. CDISC's CNSR is 1 for censoring, yet `cens` in some of R's data is the event.
-_NAMES_OF_NO_EVENT = r"cnsr|(?<!un)cens[ou]r|(?<![a-z])cens(?![a-z])|alive|surviv(ed|ing|or)|free$"
+_NAMES_OF_NO_EVENT = r"cnsr|(?<!un)cens[ou]r|(?<![a-z])cens(?![a-z])|alive|surviv(ed|ing|or)|free$|^not?_"
 
 
 class Survival(BaselineFamily):

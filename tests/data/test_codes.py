@@ -58,7 +58,10 @@ def waves_model(labels, dtype=list, baseline=1):
         ["3/15/20", "9/15/20", "3/15/21"],
         ["15mar2020", "15sep2020", "15mar2021"],
         ["March 2020", "September 2020", "March 2021"],
+        ["Sept 2019", "March 2020", "Sept 2020"],
+        ["12.2019", "03.2020", "09.2020"],
         ["pre", "baseline", "post"],
+        ["pre", "baseline", "post", "follow-up"],
         ["pre", "baseline", "week 4", "week 12"],
         ["week -2", "week 0", "week 6"],
         ["week -2", "Baseline", "week 6", "week 12"],
@@ -88,6 +91,9 @@ def test_dates_held_as_text_are_discounted_in_years():
         (["Spring 2021", "Fall 2021", "Spring 2022"], "order of the waves"),
         (["2019", "baseline", "2021"], "order of the waves"),
         (["screening", "baseline", "exit"], "order of the waves"),
+        (["lag 1", "baseline", "lag 2"], "order of the waves"),
+        (["Pre2", "baseline", "Pre1"], "order of the waves"),
+        (["pre", "baseline", "follow-up", "endline"], "order of the waves"),
         (["01/03/2020", "01/09/2020", "01/03/2021"], "day or the month first"),
     ],
 )
@@ -147,6 +153,7 @@ def test_a_true_order_may_be_the_alphabet_s_too(levels):
         *(("ordinal", code) for code in (99, 98, 88, 999, -99, 9, 8, -1, -9)),
         ("gaussian", 99),
         ("gaussian", -999),
+        ("gaussian", -9),
         ("poisson", 99),
     ],
 )
@@ -207,7 +214,7 @@ def test_not_knowing_may_be_a_midpoint():
     [
         ("status", 1, 2),
         ("status", 2, 1),
-        *((name, 0, 1) for name in ("CNSR", "censored", "is_censored", "os_cens", "alive", "event_free")),
+        *((name, 0, 1) for name in ("CNSR", "censored", "is_censored", "os_cens", "alive", "event_free", "no_event")),
         ("cens", 1, 0),
     ],
 )
