@@ -63,11 +63,11 @@ def read_baseline_columns(tree: xr.DataTree, names: str | Sequence[str] | None, 
     for name, values in unchecked.items():
         if np.isnan(values).all():
             raise InputError(f"{name!r} is missing for every unit that was analysed.")
-    assignment = result.assignment_of(tree)
-    balance.refuse_consequences(unchecked, result.values(tree, "units/outcome"), assignment)
-    doubt = balance.doubt_of_columns(unchecked, assignment)
-    if doubt is not None:
-        warnings.warn(doubt.text, skip_file_prefixes=(PACKAGE_FOLDER,))
+    design = result.design_of(tree)
+    balance.refuse_consequences(unchecked, result.values(tree, "units/outcome"), design)
+    warning = balance.warning_of_columns(unchecked, design)
+    if warning is not None:
+        warnings.warn(warning, skip_file_prefixes=(PACKAGE_FOLDER,))
     return columns
 
 

@@ -9,13 +9,20 @@ from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.limits import check_cells
 from bayesrct.core.progress import progress_bar
 from bayesrct.heterogeneity import result
-from bayesrct.heterogeneity.assignment import Assignment
 from bayesrct.heterogeneity.baseline import calibrated_moderation, fit_baseline
+from bayesrct.heterogeneity.design import Design
 from bayesrct.heterogeneity.options import named_streams, whole_number, workers
-from bayesrct.heterogeneity.sample import Design, read_sample
+from bayesrct.heterogeneity.sample import read_sample
 from bayesrct.heterogeneity.scores import Scores
 from bayesrct.heterogeneity.screening import owners_of
-from bayesrct.heterogeneity.training import Training, count_halvings, draw_halvings, random_forest, stored_halvings
+from bayesrct.heterogeneity.training import (
+    SPLITS,
+    Training,
+    count_repetitions,
+    draw_splits,
+    random_forest,
+    stored_splits,
+)
 from bayesrct.heterogeneity.trees import Grower, Grown, find_edges, map_on_threads, to_bins
 
 _FEWEST_TREES = 50
@@ -90,10 +97,12 @@ def causal_forest(
     """
     n_trees = whole_number("n_trees", n_trees, least=_FEWEST_TREES)
     min_leaf = whole_number("min_leaf", min_leaf, least=1)
-    n_halvings = count_halvings(n_splits)
+    n_repetitions = count_repetitions(n_splits)
     stream = named_streams(seed)
     threads = workers(n_jobs)
-    design = Design(
+    sample = read_sample(
+        formula,
+        data,
         treatment=treatment,
         control=control,
         treated=treated,
@@ -102,10 +111,9 @@ def causal_forest(
         propensity=propensity,
         weights=weights,
     )
-    sample = read_sample(formula, data, design)
-    assignment = sample.assignment
+    design = sample.design
     check_cells(n_trees * len(sample.y) // min_leaf // 2, "The forest", "Lower n_trees=, or raise min_leaf=.")
-    halvings = draw_halvings(assignment, n_halvings=n_halvings, n_learners=1, rng=stream("halvings"))
+    splits = draw_splits(design, n_repetitions=n_repetitions, n_learners=1, rng=stream(SPLITS))
 
     y = sample.standard_outcome()
     scale = sample.y.std()
@@ -116,26 +124,26 @@ def causal_forest(
     n_pilot = n_helper if select and owners.max() >= _FEWEST_SELECTED else 0
     with progress_bar(n_helper + n_pilot + n_trees, "Growing trees") as bar:
         grower = Grower(threads=threads, min_leaf=min_leaf, advance=bar.update)
-        expected = fit_baseline(sample.x, bins, y, assignment, grower=grower, n_trees=n_helper, rng=stream("baseline"))
-        level, rough_effect = assignment.level(y - expected)
-        centred = y - expected - level - rough_effect * assignment.centred_treatment()
+        expected = fit_baseline(sample.x, bins, y, design, grower=grower, n_trees=n_helper, rng=stream("baseline"))
+        level, rough_effect = design.level(y - expected)
+        centred = y - expected - level - rough_effect * design.centred_treatment()
         grown, features, importance = _grow_on_selected(
-            bins, centred, assignment, owners, grower=grower, n_pilot=n_pilot, n_trees=n_trees, rng=stream("forest")
+            bins, centred, design, owners, grower=grower, n_pilot=n_pilot, n_trees=n_trees, rng=stream("forest")
         )
-    cate, se = grower.effects(grown.trees, bins[:, features], assignment.blocks(), grown.in_bag)
+    cate, se = grower.effects(grown.trees, bins[:, features], design.blocks(), grown.in_bag)
 
-    scores = Scores.of(y - expected, assignment)
-    proxy = scores.average + _predict_halves(Training.of(sample.x, scores), halvings, threads=threads)
+    scores = Scores.of(y - expected, design)
+    proxy = scores.average + _predict_halves(Training.of(sample.x, scores), splits, threads=threads)
     units = {
         "cate": (cate + rough_effect) * scale,
         "cate_se": se * scale,
         "expected": expected * scale,
-        "moderation": calibrated_moderation(cate, y - expected, assignment) * scale,
-        "lots": stream("lots").random(len(y)),
+        "moderation": calibrated_moderation(cate, y - expected, design) * scale,
+        result.NOISE: stream(result.NOISE).random(len(y)),
     }
-    splits = stored_halvings(halvings, proxy * scale, labels=[result.FOREST])
+    stored = stored_splits(splits, proxy * scale, labels=[result.FOREST])
     selected = np.isin(np.arange(len(importance)), owners[features])
-    tree = result.build(sample, result.FOREST, units=units, splits=splits, importance=importance, selected=selected)
+    tree = result.build(sample, result.FOREST, units=units, splits=stored, importance=importance, selected=selected)
     tree["forest"] = result.stored_forest(
         grown.trees, features=features, edges=edges, scale=scale, rough_effect=rough_effect
     )
@@ -145,7 +153,7 @@ def causal_forest(
 def _grow_on_selected(
     bins: np.ndarray,
     y: np.ndarray,
-    assignment: Assignment,
+    design: Design,
     owners: np.ndarray,
     *,
     grower: Grower,
@@ -157,9 +165,9 @@ def _grow_on_selected(
 
     `owners` has the covariate that each feature comes from.
     """
-    blocks = assignment.blocks()
-    w = assignment.centred_treatment()
-    weights = len(y) * assignment.population_shares() * assignment.regression_weights()
+    blocks = design.blocks()
+    w = design.centred_treatment()
+    weights = len(y) * design.population_shares() * design.regression_weights()
 
     def grow(features: np.ndarray, size: int) -> Grown:
         return grower.grow(bins[:, features], blocks, y, n_trees=size, rng=rng, w=w, weights=weights)
@@ -174,14 +182,14 @@ def _grow_on_selected(
     return grown, features, importance
 
 
-def _predict_halves(training: Training, halvings: list[tuple[np.ndarray, int]], *, threads: int) -> np.ndarray:
-    """The small forests' predictions, as (learner, halving, unit)."""
-    with progress_bar(len(halvings), "Testing on halves") as bar:
+def _predict_halves(training: Training, splits: list[tuple[np.ndarray, int]], *, threads: int) -> np.ndarray:
+    """The small forests' predictions, as (learner, repetition, unit)."""
+    with progress_bar(len(splits), "Testing on halves") as bar:
 
-        def predict(halving: tuple[np.ndarray, int]) -> np.ndarray:
-            fold, seed = halving
+        def predict(repetition: tuple[np.ndarray, int]) -> np.ndarray:
+            fold, seed = repetition
             predictions = training.predict_halves([random_forest], fold, seed)
             bar.update()
             return predictions
 
-        return np.stack(map_on_threads(predict, halvings, threads=threads), axis=1)
+        return np.stack(map_on_threads(predict, splits, threads=threads), axis=1)

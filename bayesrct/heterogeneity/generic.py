@@ -13,10 +13,10 @@ from bayesrct.heterogeneity import result
 from bayesrct.heterogeneity.baseline import calibrated_moderation, fit_baseline
 from bayesrct.heterogeneity.learners import read_learners
 from bayesrct.heterogeneity.options import named_streams, workers
-from bayesrct.heterogeneity.sample import Design, read_sample
+from bayesrct.heterogeneity.sample import read_sample
 from bayesrct.heterogeneity.scores import Scores
 from bayesrct.heterogeneity.screening import owners_of
-from bayesrct.heterogeneity.training import Learner, Training, count_halvings, draw_halvings, stored_halvings
+from bayesrct.heterogeneity.training import SPLITS, Learner, Training, count_repetitions, draw_splits, stored_splits
 from bayesrct.heterogeneity.trees import Grower, find_edges, to_bins
 
 _BASELINE_TREES = 400
@@ -74,10 +74,12 @@ def generic_ml(
     True
     """
     labelled = read_learners(learners)
-    n_halvings = count_halvings(n_splits)
+    n_repetitions = count_repetitions(n_splits)
     stream = named_streams(seed)
     grower = Grower(threads=workers(n_jobs))
-    design = Design(
+    sample = read_sample(
+        formula,
+        data,
         treatment=treatment,
         control=control,
         treated=treated,
@@ -86,48 +88,45 @@ def generic_ml(
         propensity=propensity,
         weights=weights,
     )
-    sample = read_sample(formula, data, design)
-    assignment = sample.assignment
-    halvings = draw_halvings(assignment, n_halvings=n_halvings, n_learners=len(labelled), rng=stream("halvings"))
+    design = sample.design
+    splits = draw_splits(design, n_repetitions=n_repetitions, n_learners=len(labelled), rng=stream(SPLITS))
 
     y = sample.standard_outcome()
     scale = sample.y.std()
     bins = to_bins(sample.x, find_edges(sample.x))
-    expected = fit_baseline(
-        sample.x, bins, y, assignment, grower=grower, n_trees=_BASELINE_TREES, rng=stream("baseline")
-    )
-    scores = Scores.of(y - expected, assignment)
-    departures = _predict_halves(Training.of(sample.x, scores), list(labelled.values()), halvings, n_jobs=n_jobs)
+    expected = fit_baseline(sample.x, bins, y, design, grower=grower, n_trees=_BASELINE_TREES, rng=stream("baseline"))
+    scores = Scores.of(y - expected, design)
+    departures = _predict_halves(Training.of(sample.x, scores), list(labelled.values()), splits, n_jobs=n_jobs)
     cate = departures.mean(axis=(0, 1), dtype=float)
 
     # Any learner is described in the causal forest's terms: by the splits of a forest that imitates its predictions.
-    imitation = grower.grow(bins, assignment.blocks(), cate, n_trees=_IMPORTANCE_TREES, rng=stream("importance"))
+    imitation = grower.grow(bins, design.blocks(), cate, n_trees=_IMPORTANCE_TREES, rng=stream("importance"))
     importance = np.bincount(owners_of(sample.encoder), imitation.importance())
     units = {
         "expected": expected * scale,
-        "moderation": calibrated_moderation(cate, y - expected, assignment) * scale,
-        "lots": stream("lots").random(len(y)),
+        "moderation": calibrated_moderation(cate, y - expected, design) * scale,
+        result.NOISE: stream(result.NOISE).random(len(y)),
     }
-    splits = stored_halvings(halvings, (scores.average + departures) * scale, labels=list(labelled))
+    stored = stored_splits(splits, (scores.average + departures) * scale, labels=list(labelled))
     selected = np.ones(len(importance), bool)
-    return result.build(sample, result.GENERIC, units=units, splits=splits, importance=importance, selected=selected)
+    return result.build(sample, result.GENERIC, units=units, splits=stored, importance=importance, selected=selected)
 
 
 def _predict_halves(
-    training: Training, learners: list[Learner], halvings: list[tuple[np.ndarray, int]], *, n_jobs: int
+    training: Training, learners: list[Learner], splits: list[tuple[np.ndarray, int]], *, n_jobs: int
 ) -> np.ndarray:
-    """The learners' predictions, as (learner, halving, unit)."""
-    tasks = (delayed(_one_halving)(training, learners, fold, seed) for fold, seed in halvings)
+    """The learners' predictions, as (learner, repetition, unit)."""
+    tasks = (delayed(_one_repetition)(training, learners, fold, seed) for fold, seed in splits)
     predictions = []
-    with progress_bar(len(halvings), "Testing on halves") as bar:
-        for of_halving in Parallel(n_jobs, return_as="generator")(tasks):
-            predictions.append(of_halving)
+    with progress_bar(len(splits), "Testing on halves") as bar:
+        for of_repetition in Parallel(n_jobs, return_as="generator")(tasks):
+            predictions.append(of_repetition)
             bar.update()
     return np.stack(predictions, axis=1)
 
 
-def _one_halving(training: Training, learners: list[Learner], fold: np.ndarray, seed: int) -> np.ndarray:
-    # One thread a halving: the halvings are what runs in parallel, and sums then add up in one order.
+def _one_repetition(training: Training, learners: list[Learner], fold: np.ndarray, seed: int) -> np.ndarray:
+    # The repetitions are what runs in parallel. With one thread each, sums add up in one order.
     # Left to Dask's backend, a learner's own loops would send every tree to the scheduler as a task.
     with single_threaded(), parallel_config(backend="sequential"):
         return training.predict_halves(learners, fold, seed)

@@ -5,30 +5,30 @@ import xarray as xr
 
 from bayesrct.core.errors import NotApplicableError
 from bayesrct.heterogeneity import result
-from bayesrct.heterogeneity.halvings import Halvings
+from bayesrct.heterogeneity.cross_fitting import CrossFitting
 from bayesrct.heterogeneity.matching import common_units
 from bayesrct.heterogeneity.scores import Scores
 from bayesrct.heterogeneity.split_regressions import SplitRegressions
 
 # Both answer the same questions. The second serves results that bayesrct 0.1.0 saved.
-Tests = Halvings | SplitRegressions
+Tests = CrossFitting | SplitRegressions
 
 
 def held_out_tests(tree: xr.DataTree, learner: str | None = None, by: xr.DataTree | None = None) -> Tests:
     """The tests of this result's outcome, on units ranked by its own learner or by one of the result `by`."""
     ranker = tree if by is None else result.checked(by)
-    if result.has_halvings(tree) or result.has_halvings(ranker):
-        return halvings_of(tree, learner, by)
+    if result.is_cross_fitted(tree) or result.is_cross_fitted(ranker):
+        return cross_fitting_of(tree, learner, by)
     position = ranker["splits"].attrs["best"] if learner is None else result.learner_position(ranker, learner)
     return SplitRegressions(tree=tree, ranker=ranker, learner=int(position))
 
 
-def halvings_of(tree: xr.DataTree, learner: str | None = None, by: xr.DataTree | None = None) -> Halvings:
-    """The same, for questions that only a result with halvings can answer. No learner is the average of them all."""
+def cross_fitting_of(tree: xr.DataTree, learner: str | None = None, by: xr.DataTree | None = None) -> CrossFitting:
+    """The tests on doubly robust scores. Without a `learner`, all predictions are averaged."""
     ranker = tree if by is None else by
-    if not (result.has_halvings(tree) and result.has_halvings(ranker)):
+    if not (result.is_cross_fitted(tree) and result.is_cross_fitted(ranker)):
         raise NotApplicableError(
-            "A result saved by bayesrct 0.1.0 lacks the scores and halvings that this needs. Fit it again."
+            "A result saved by bayesrct 0.1.0 lacks the scores and splits that this needs. Fit it again."
         )
     mine, theirs = common_units(tree, ranker)
     proxies = result.values(ranker, "splits/proxy")
@@ -40,12 +40,12 @@ def halvings_of(tree: xr.DataTree, learner: str | None = None, by: xr.DataTree |
 
     scores = Scores.of(
         of_units("outcome") - of_units("expected"),
-        result.assignment_of(tree).take(mine),
+        result.design_of(tree).take(mine),
         moderation=of_units("moderation"),
     )
-    return Halvings(
+    return CrossFitting(
         scores=scores,
         fold=result.values(ranker, "splits/fold")[:, theirs],
         proxy=proxies.mean(axis=0)[:, theirs],
-        lots=result.values(ranker, "units/lots")[theirs],
+        noise=result.values(ranker, f"units/{result.NOISE}")[theirs],
     )

@@ -15,7 +15,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.process import ignore_warnings
-from bayesrct.heterogeneity.training import Learner, Rows, random_forest
+from bayesrct.heterogeneity.training import Features, Learner, random_forest
 
 _LASSO_SHARE = 0.5
 _TUNING_FOLDS = 4
@@ -23,7 +23,7 @@ _TUNING_FOLDS = 4
 _PENALTIES = np.geomspace(0.8, 0.02, 10)
 
 
-def _elastic_net(known: Rows, scores: np.ndarray, new: Rows, seed: int) -> np.ndarray:
+def _elastic_net(known: Features, scores: np.ndarray, new: Features, seed: int) -> np.ndarray:
     x, new_x = _standardised(known, new)
     leaves_none = np.abs((known.weights * scores) @ x).max() / known.weights.sum() / _LASSO_SHARE
     if leaves_none == 0:
@@ -35,18 +35,18 @@ def _elastic_net(known: Rows, scores: np.ndarray, new: Rows, seed: int) -> np.nd
     return _fit_and_predict(model, x, scores, new_x, weights=known.weights, seed=seed)
 
 
-def _boosting(known: Rows, scores: np.ndarray, new: Rows, seed: int) -> np.ndarray:
+def _boosting(known: Features, scores: np.ndarray, new: Features, seed: int) -> np.ndarray:
     model = HistGradientBoostingRegressor(learning_rate=0.05, max_iter=40, max_depth=2, early_stopping=False)
     return _fit_and_predict(model, known.bins, scores, new.bins, weights=known.weights, seed=seed)
 
 
-def _neural_network(known: Rows, scores: np.ndarray, new: Rows, seed: int) -> np.ndarray:
+def _neural_network(known: Features, scores: np.ndarray, new: Features, seed: int) -> np.ndarray:
     x, new_x = _standardised(known, new)
     model = MLPRegressor(hidden_layer_sizes=(8,), alpha=50.0, solver="lbfgs")
     return _fit_and_predict(model, x, scores, new_x, weights=known.weights, seed=seed)
 
 
-def _users_own(regressor: Any, known: Rows, scores: np.ndarray, new: Rows, seed: int) -> np.ndarray:
+def _users_own(regressor: Any, known: Features, scores: np.ndarray, new: Features, seed: int) -> np.ndarray:
     return _fit_and_predict(clone(regressor, safe=False), known.x, scores, new.x, weights=known.weights, seed=seed)
 
 
@@ -91,7 +91,7 @@ def _labelled(learners: Any) -> dict[str, Any]:
     return labelled
 
 
-def _standardised(known: Rows, new: Rows) -> tuple[np.ndarray, np.ndarray]:
+def _standardised(known: Features, new: Features) -> tuple[np.ndarray, np.ndarray]:
     """Both sets of features in SDs of the known rows. New values are kept inside the range that was learnt from."""
     lowest = known.x.min(axis=0)
     highest = known.x.max(axis=0)

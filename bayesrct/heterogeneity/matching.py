@@ -45,8 +45,8 @@ def _matched(tree: xr.DataTree, other: xr.DataTree) -> tuple[np.ndarray, np.ndar
 
 
 def _same_design(tree: xr.DataTree, other: xr.DataTree, mine: np.ndarray, theirs: np.ndarray) -> bool:
-    first = result.assignment_of(tree).take(mine)
-    second = result.assignment_of(other).take(theirs)
+    first = result.design_of(tree).take(mine)
+    second = result.design_of(other).take(theirs)
     return np.array_equal(first.cell, second.cell) and np.array_equal(first.cluster, second.cluster)
 
 

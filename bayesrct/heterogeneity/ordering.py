@@ -3,15 +3,15 @@
 import numpy as np
 import pandas as pd
 
-from bayesrct.heterogeneity.assignment import Assignment
+from bayesrct.heterogeneity.design import Design
 
 
-def order_by_content(keys: list[np.ndarray], assignment: Assignment) -> np.ndarray:
+def order_by_content(keys: list[np.ndarray], design: Design) -> np.ndarray:
     """Sort rows by `keys`, and equal rows by what their stratum and cluster hold."""
     rank = _dense_rank(keys)
-    of_cluster = _signature(assignment.cluster, rank)
-    of_stratum = _signature(assignment.stratum, of_cluster)
-    return np.lexsort((assignment.cluster, of_cluster, assignment.stratum, of_stratum, rank))
+    of_cluster = _signature(design.cluster, rank)
+    of_stratum = _signature(design.stratum, of_cluster)
+    return np.lexsort((design.cluster, of_cluster, design.stratum, of_stratum, rank))
 
 
 def _dense_rank(keys: list[np.ndarray]) -> np.ndarray:

@@ -8,17 +8,19 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesrct.core.errors import InputError, NotApplicableError, listing
+from bayesrct.core.errors import PACKAGE_FOLDER, InputError, NotApplicableError, listing
 from bayesrct.data.encoder import Encoder
 from bayesrct.data.units import Units
 from bayesrct.heterogeneity import balance
-from bayesrct.heterogeneity.assignment import Assignment
-from bayesrct.heterogeneity.sample import USERS_LINE, Sample
+from bayesrct.heterogeneity.design import Design
+from bayesrct.heterogeneity.sample import Sample
 from bayesrct.heterogeneity.trees import Trees
 from bayesrct.posterior import record
 
 FOREST = "causal_forest"
 GENERIC = "generic_ml"
+# Uniform numbers that break ties, under the name that saved results and their seeds know them by.
+NOISE = "lots"
 _KIND = "bayesrct_kind"
 
 
@@ -34,14 +36,14 @@ def build(
     """Assemble a result, with its units back in the frame's order.
 
     `units` has `expected`, each outcome's held-out baseline; `moderation`, its held-out effect less the average; and
-    random `lots`. `splits` is what `training.stored_halvings` returns.
+    `NOISE`. `splits` is what `training.stored_splits` returns.
     """
-    doubt = sample.doubt
-    if doubt is None:
-        doubt = balance.doubt_of_adjustment(units["expected"], sample.assignment)
-        if doubt is not None:
-            warnings.warn(doubt.text, stacklevel=USERS_LINE)
-    attrs = {_KIND: kind, **sample.attrs, "doubts": "" if doubt is None else doubt.text}
+    warning = sample.warning
+    if warning is None:
+        warning = balance.warning_of_adjustment(units["expected"], sample.design)
+        if warning is not None:
+            warnings.warn(warning, skip_file_prefixes=(PACKAGE_FOLDER,))
+    attrs = {_KIND: kind, **sample.attrs, "doubts": warning or ""}
 
     order = np.argsort(sample.rows)
     covariates = xr.Dataset(
@@ -70,8 +72,8 @@ def build(
 
 
 def _table_of_units(sample: Sample, units: dict[str, np.ndarray], order: np.ndarray) -> xr.Dataset:
-    design = {name: codes for name, codes in vars(sample.assignment).items() if codes is not None}
-    columns = {"outcome": sample.y, "row": sample.rows, **design, **units}
+    of_design = {name: codes for name, codes in vars(sample.design).items() if codes is not None}
+    columns = {"outcome": sample.y, "row": sample.rows, **of_design, **units}
     table = {name: ("unit", column[order]) for name, column in columns.items()}
     labels = sample.trial.analysed().units
     for at, level in enumerate(labels.levels):
@@ -136,11 +138,11 @@ def screened_of(tree: xr.DataTree) -> dict[str, str]:
     return json.loads(tree["covariates"].attrs["screened"])
 
 
-def assignment_of(tree: xr.DataTree) -> Assignment:
+def design_of(tree: xr.DataTree) -> Design:
     """The design of the units analysed."""
     units = tree["units"].data_vars
-    stored = [field.name for field in fields(Assignment) if field.name in units]
-    return Assignment(**{name: values(tree, f"units/{name}") for name in stored})
+    stored = [field.name for field in fields(Design) if field.name in units]
+    return Design(**{name: values(tree, f"units/{name}") for name in stored})
 
 
 def trees_of(tree: xr.DataTree) -> Trees:
@@ -150,9 +152,9 @@ def trees_of(tree: xr.DataTree) -> Trees:
     return trees
 
 
-def has_halvings(tree: xr.DataTree) -> bool:
-    """Whether it holds repeated halvings, as every result does but those that bayesrct 0.1.0 saved."""
-    return "halving" in tree["splits"].dims
+def is_cross_fitted(tree: xr.DataTree) -> bool:
+    """Whether each split predicts for both halves, as in every result but those of 0.1.0."""
+    return "split" not in tree["splits"].dims
 
 
 def learners_of(tree: xr.DataTree) -> list[str]:

@@ -11,8 +11,6 @@ import xarray as xr
 
 from bayesrct.core.errors import InputError
 from bayesrct.core.keywords import checks_keywords, on_public_methods
-from bayesrct.core.notes import Note
-from bayesrct.core.notes import heterogeneity as notes
 from bayesrct.core.readable import prints_as_tables
 from bayesrct.data.encoder import Coding
 from bayesrct.data.frame import as_pandas
@@ -23,6 +21,10 @@ NO_ONE = "no one"
 EVERYONE = "everyone"
 AT_RANDOM = "at random"
 _SIGNIFICANCE = 0.05
+_GAINS_ARE_HELD_OUT = (
+    "Gains are net of costs, for each member of the population. They are those of rules chosen on "
+    "half the trial and tested on the other half."
+)
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,13 @@ class Condition:
 def _number_text(number: float) -> str:
     """In full. Four digits may be a year, and take no comma."""
     return f"{number:,.15g}" if abs(number) >= 10_000 else f"{number:.15g}"
+
+
+def _percent(share: float) -> str:
+    """Only a rule that treats all, or none, is said to treat 100% or 0%."""
+    if 0.99 < round(share, 9) < 1:
+        return "over 99%"
+    return "under 1%" if 0 < share < 0.01 else f"{share:.0%}"
 
 
 def _as_written(values: np.ndarray) -> np.ndarray:
@@ -210,19 +219,24 @@ class Policy:
             is_treated |= meets_all
         return pd.Series(is_treated, index=frame.index, name="treat")
 
-    def _verdict(self) -> Note:
+    def _verdict(self) -> str:
+        share = _percent(self.share)
         if self.beats_blanket:
-            return notes.rule_beats_blanket(share=self.share)
+            return f"This rule treats {share} of the population. It beats both treating everyone and treating no one."
         gains = self.gains["estimate"]
-        everyone_pays = gains.sel(against=NO_ONE) > gains.sel(against=EVERYONE)
-        return notes.no_rule_beats_blanket(share=self.share, better=EVERYONE if everyone_pays else NO_ONE)
+        better = EVERYONE if gains.sel(against=NO_ONE) > gains.sel(against=EVERYONE) else NO_ONE
+        return (
+            "No rule was shown to beat treating everyone or no one. The one above, which treats "
+            f"{share}, fits the trial best, but may fit only its noise. Of those two, treating "
+            f"{better} looks better."
+        )
 
     def __repr__(self) -> str:
         rows = {f"Gain over treating {name}": self.gains.sel(against=name) for name in (NO_ONE, EVERYONE, AT_RANDOM)}
         parts = [
             "\n".join(textwrap.fill(sentence, WIDTH, subsequent_indent="  ") for sentence in self.sentences),
-            textwrap.fill(self._verdict().text, WIDTH),
+            textwrap.fill(self._verdict(), WIDTH),
             format_table(rows),
-            textwrap.fill(notes.gains_are_held_out().text, WIDTH),
+            textwrap.fill(_GAINS_ARE_HELD_OUT, WIDTH),
         ]
         return "\n\n".join(parts)

@@ -10,45 +10,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesrct.core.errors import InputError, LimitError, listing
+from bayesrct.core.errors import PACKAGE_FOLDER, InputError, LimitError, listing
 from bayesrct.core.limits import check_cells
-from bayesrct.core.notes import Note
 from bayesrct.data.arms import read_arms
 from bayesrct.data.encoder import Encoder
 from bayesrct.data.formula import parse_formula
 from bayesrct.data.frame import Grouping, as_frame, column, read_numbers
-from bayesrct.data.terms import Formula
 from bayesrct.data.trial import Trial, check_trial, read_trial
-from bayesrct.design_based import assignment as design_based
+from bayesrct.design_based.assignment import Assignment
 from bayesrct.heterogeneity import balance
-from bayesrct.heterogeneity.assignment import Assignment
+from bayesrct.heterogeneity.design import Design
 from bayesrct.heterogeneity.ordering import order_by_content
 from bayesrct.heterogeneity.screening import feature_matrix, read_term, screen
 
 # The trees count a node's rows in 20 bits.
 MAX_ROWS = 1_000_000
 FEWEST_COMPARISONS = 5
-# From the function that warns, through the public call and its check of keywords, to the user's line.
-USERS_LINE = 4
-
-
-@dataclass(frozen=True)
-class Design:
-    """The keywords of a call that describe the trial."""
-
-    treatment: str = "treat"
-    control: object = None
-    treated: object = None
-    cluster: str | None = None
-    strata: str | None = None
-    propensity: float | str | None = None
-    weights: str | None = None
-
-    @property
-    def columns(self) -> list[str]:
-        """The columns that a formula's dot leaves out."""
-        given = (self.treatment, self.cluster, self.strata, self.propensity, self.weights)
-        return [name.strip() for name in given if isinstance(name, str)]
 
 
 @dataclass(frozen=True)
@@ -67,19 +44,19 @@ class Sample:
         Each row's position in the frame.
     trial
         Every row of the two arms, in the frame's order.
-    doubt
+    warning
         Why the design as given may not be that of the data.
     """
 
     y: np.ndarray
     x: np.ndarray
     observed: np.ndarray
-    assignment: Assignment
+    design: Design
     encoder: Encoder
     screened: dict[str, str]
     rows: np.ndarray
     trial: Trial
-    doubt: Note | None
+    warning: str | None
     attrs: dict[str, str]
 
     def standard_outcome(self) -> np.ndarray:
@@ -88,68 +65,84 @@ class Sample:
         return np.round(standardised * 2**16) / 2**16
 
 
-def read_sample(formula: str, data: Any, design: Design) -> Sample:
+def read_sample(
+    formula: str,
+    data: Any,
+    *,
+    treatment: str = "treat",
+    control: object = None,
+    treated: object = None,
+    cluster: str | None = None,
+    strata: str | None = None,
+    propensity: float | str | None = None,
+    weights: str | None = None,
+) -> Sample:
     """Read and check everything, before any learner runs."""
     frame = as_frame(data)
     if len(frame) > MAX_ROWS:
         raise LimitError(f"The data has {len(frame):,} rows; the limit for heterogeneity is {MAX_ROWS:,}.")
-    parsed = parse_formula(formula, frame, dot=[name for name in frame.columns if name not in design.columns])
+    keywords = (treatment, cluster, strata, propensity, weights)
+    of_design = [name.strip() for name in keywords if isinstance(name, str)]
+    parsed = parse_formula(formula, frame, dot=[name for name in frame.columns if name not in of_design])
     if parsed.groups:
         raise InputError("This formula lists covariates only. Give the groups of (1|g) as cluster= or strata=.")
 
-    rows = np.flatnonzero(_is_in_the_two_arms(frame, design))
-    trial = _read_trial(parsed, frame.iloc[rows], design)
+    rows = np.flatnonzero(_is_in_the_two_arms(frame, treatment, control=control, treated=treated))
+    trial = read_trial(
+        parsed, frame.iloc[rows], treatment=treatment, control=control, cluster=cluster, strata=strata, weights=weights
+    )
+    _check(trial, parsed.outcome.name)
     rows = rows[trial.kept]
     frame = frame.iloc[rows]
     y = trial.outcome[trial.kept]
-    assignment = _read_assignment(trial, frame, design.propensity)
+    design = _read_design(trial, frame, propensity)
 
     check_cells(len(frame) * len(parsed.terms), "The covariate matrix", "Use fewer covariates.")
     covariates = [read_term(term, frame) for term in parsed.terms]
     columns = {coding.name: values for coding, values in covariates}
-    encoder, screened = screen(covariates, treated=assignment.treated)
+    encoder, screened = screen(covariates, treated=design.treated)
     kept = {coding.name: columns[coding.name] for coding in encoder.codings}
-    balance.refuse_consequences(kept, y, assignment)
+    balance.refuse_consequences(kept, y, design)
     observed = np.column_stack(list(kept.values()))
     x = feature_matrix(encoder, observed)
-    doubt = balance.doubt_of_design(columns, encoder, x, assignment)
-    if doubt is not None:
-        warnings.warn(doubt.text, stacklevel=USERS_LINE)
+    warning = balance.warning_of_design(columns, encoder, x, design)
+    if warning is not None:
+        warnings.warn(warning, skip_file_prefixes=(PACKAGE_FOLDER,))
 
-    keys = [assignment.population_shares(), assignment.propensity(), y, assignment.treated, *x.T]
-    order = order_by_content(keys, assignment)
+    keys = [design.population_shares(), design.propensity(), y, design.treated, *x.T]
+    order = order_by_content(keys, design)
     return Sample(
         y=y[order],
         x=x[order],
         observed=observed[order],
-        assignment=assignment.take(order),
+        design=design.take(order),
         encoder=encoder,
         screened=screened,
         rows=rows[order],
         trial=trial,
-        doubt=doubt,
+        warning=warning,
         attrs={
             "formula": formula,
             "outcome": parsed.outcome.name,
             "control": str(trial.arms.labels[0]),
             "treated": str(trial.arms.labels[1]),
-            "cluster": (design.cluster or "").strip(),
-            "strata": (design.strata or "").strip(),
-            "weights": (design.weights or "").strip(),
+            "cluster": (cluster or "").strip(),
+            "strata": (strata or "").strip(),
+            "weights": (weights or "").strip(),
             "left_out": json.dumps(trial.left_out()),
         },
     )
 
 
-def _is_in_the_two_arms(frame: pd.DataFrame, design: Design) -> np.ndarray:
+def _is_in_the_two_arms(frame: pd.DataFrame, treatment: str, *, control: object, treated: object) -> np.ndarray:
     """Mark every row but those of the treated arms that were not asked for."""
-    arms = read_arms(frame, design.treatment, design.control)
-    if design.treated is None and len(arms) == 2:
+    arms = read_arms(frame, treatment, control)
+    if treated is None and len(arms) == 2:
         return np.ones(len(frame), bool)
-    if design.treated is not None:
+    if treated is not None:
         with contextlib.suppress(InputError):
             # Arms are matched as the control is: asking for this one as the control puts it first.
-            chosen = read_arms(frame, design.treatment, design.treated).codes == 0
+            chosen = read_arms(frame, treatment, treated).codes == 0
             if (arms.codes[chosen] > 0).all():
                 return chosen | (arms.codes <= 0)
     raise InputError(
@@ -158,39 +151,27 @@ def _is_in_the_two_arms(frame: pd.DataFrame, design: Design) -> np.ndarray:
     )
 
 
-def _read_trial(formula: Formula, frame: pd.DataFrame, design: Design) -> Trial:
-    trial = read_trial(
-        formula,
-        frame,
-        treatment=design.treatment,
-        control=design.control,
-        cluster=design.cluster,
-        strata=design.strata,
-        weights=design.weights,
-    )
+def _check(trial: Trial, outcome: str) -> None:
     check_trial(trial)
     y = trial.outcome[trial.kept]
     if np.ptp(y) == 0:
-        raise InputError(
-            f"The outcome {formula.outcome.name!r} is {y[0]:g} in every row, so there is no effect to find."
-        )
-    return trial
+        raise InputError(f"The outcome {outcome!r} is {y[0]:g} in every row, so there is no effect to find.")
 
 
-def _read_assignment(trial: Trial, frame: pd.DataFrame, propensity: float | str | None) -> Assignment:
+def _read_design(trial: Trial, frame: pd.DataFrame, propensity: float | str | None) -> Design:
     """The assignment of the rows analysed, which are those of `frame`."""
     analysed = trial.analysed()
     treated = analysed.arms.codes
     clusters = analysed.cluster
     strata = analysed.strata
-    assignment = Assignment(
+    design = Design(
         treated=treated,
         cluster=np.arange(len(frame)) if clusters is None else clusters.codes,
         stratum=np.zeros(len(frame), int) if strata is None else strata.codes,
         stated_propensity=None if propensity is None else _read_propensity(frame, propensity, treated, clusters),
         weight=_weights(trial),
     )
-    comparisons = assignment.smaller_arm().sum()
+    comparisons = design.smaller_arm().sum()
     if comparisons < FEWEST_COMPARISONS:
         units = "units" if clusters is None else f"clusters of {clusters.name!r}"
         where = "" if strata is None else f" inside the strata of {strata.name!r}"
@@ -198,12 +179,12 @@ def _read_assignment(trial: Trial, frame: pd.DataFrame, propensity: float | str 
             f"Only {comparisons} treated {units} can be set against a control of their own{where}. Looking for "
             f"heterogeneity on one part of the trial and testing it on another needs {FEWEST_COMPARISONS} or more."
         )
-    return assignment
+    return design
 
 
 def _weights(trial: Trial) -> np.ndarray | None:
     """The weights that a fit gives the rows, rounded so that their scale leaves no trace in a learner's choices."""
-    as_in_a_fit = design_based.Assignment.of(trial)
+    as_in_a_fit = Assignment.of(trial)
     weights = (as_in_a_fit.stands_for * as_in_a_fit.response).astype(np.float32).astype(float)
     return None if np.ptp(weights) == 0 else weights
 

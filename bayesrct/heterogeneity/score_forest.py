@@ -28,10 +28,10 @@ def predict_by_forest(
     bins: np.ndarray, scores: np.ndarray, new_bins: np.ndarray, *, weights: np.ndarray, cluster: np.ndarray, seed: int
 ) -> np.ndarray:
     """Predict how far the new rows' scores lie from the mean. `scores` are centred, and `cluster` counts from zero."""
-    guide = _whitened(scores, cluster)
-    variance = np.mean((weights * guide) ** 2) / np.mean(weights) ** 2
+    whitened = _whitened(scores, cluster)
+    variance = np.mean((weights * whitened) ** 2) / np.mean(weights) ** 2
     order = np.argsort(cluster, kind="stable")
-    data = np.column_stack([weights, scores, guide])[order]
+    data = np.column_stack([weights, scores, whitened])[order]
     starts = np.append(0, np.cumsum(np.bincount(cluster)))
     state = np.array([seed], np.uint64)
     return _mean_of_trees(np.asfortranarray(bins[order]), data, starts, np.asfortranarray(new_bins), variance, state)
@@ -60,7 +60,8 @@ def _mean_of_trees(
 ) -> np.ndarray:
     """Grow each tree on half the clusters, and add up the shrunk steps from its root to each new row's leaf.
 
-    `data` has the weight, the score, and the guide that chooses the splits, whose variance is `variance`.
+    `data` has the weight, the score, and the whitened score. The last chooses the splits, and has
+    this `variance`.
     """
     n_rows, n_features = bins.shape
     clusters = np.arange(len(starts) - 1)
@@ -97,10 +98,10 @@ def _mean_of_trees(
             n_left = kernels.partition(bins[:, feature], rows, cut)
             left = kernels.sums(rows[:n_left], data)
             right = kernels.sums(rows[n_left:], data)
-            guide_step = left[Y] / left[ONE] - right[Y] / right[ONE]
-            evidence = guide_step**2 / (variance * (1 / n_left + 1 / (len(rows) - n_left)))
-            trust = evidence**2 / (evidence**2 + _STRONG_EVIDENCE**2)
-            step = (trust + (1 - trust) * 0.5**depth) * (left[W] / left[ONE] - right[W] / right[ONE])
+            whitened_step = left[Y] / left[ONE] - right[Y] / right[ONE]
+            evidence = whitened_step**2 / (variance * (1 / n_left + 1 / (len(rows) - n_left)))
+            credibility = evidence**2 / (evidence**2 + _STRONG_EVIDENCE**2)
+            step = (credibility + (1 - credibility) * 0.5**depth) * (left[W] / left[ONE] - right[W] / right[ONE])
             left_share = left[ONE] / (left[ONE] + right[ONE])
 
             new_middle = new_start + kernels.partition(new_bins[:, feature], new[new_start:new_stop], cut)

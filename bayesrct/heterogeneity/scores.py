@@ -17,12 +17,12 @@ import numpy as np
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.groups import per_group, renumber, sum_by
 from bayesrct.design_based.regression import Regression, regress
-from bayesrct.heterogeneity.assignment import Assignment
+from bayesrct.heterogeneity.design import Design
 
 _ROUNDING = 1e-10
 
 
-def _inflation_of_heavy(*, treated: np.ndarray, mass: np.ndarray, variance: np.ndarray) -> np.ndarray:
+def _leverage_correction(*, treated: np.ndarray, mass: np.ndarray, variance: np.ndarray) -> np.ndarray:
     """Residuals were centred on each arm's mean, which a heavy cluster draws towards itself. These factors undo that.
 
     `variance` is that of each cluster's total if units' errors are independent and alike. CR2 makes good what clusters
@@ -38,35 +38,35 @@ def _inflation_of_heavy(*, treated: np.ndarray, mass: np.ndarray, variance: np.n
 class ArmComparison:
     """The design-based regression of cluster totals on the treatment, set up once for any number of outcomes."""
 
-    def __init__(self, assignment: Assignment) -> None:
-        self._cluster = assignment.cluster
-        self._is_compared = per_group(assignment.cluster, assignment.is_compared())
+    def __init__(self, design: Design) -> None:
+        self._cluster = design.cluster
+        self._is_compared = per_group(design.cluster, design.is_compared())
 
         def of_clusters(values: np.ndarray) -> np.ndarray:
-            return per_group(assignment.cluster, values)[self._is_compared]
+            return per_group(design.cluster, values)[self._is_compared]
 
-        blocks = assignment.blocks()
+        blocks = design.blocks()
         self._blocks = renumber(of_clusters(blocks))
         is_alone = np.bincount(self._blocks)[self._blocks] == 1
         self._regression = Regression(
-            of_clusters(assignment.centred_treatment())[:, None],
-            levels=renumber(of_clusters(assignment.stratum)),
-            weights=of_clusters(assignment.regression_weights()),
+            of_clusters(design.centred_treatment())[:, None],
+            levels=renumber(of_clusters(design.stratum)),
+            weights=of_clusters(design.regression_weights()),
             clusters=np.where(is_alone, -1, self._blocks),
         )
         # Totals are of weights that add up to one, so the effect on their mean is too small by their number.
         self._influence = len(self._blocks) * self._regression.influence(np.eye(1))
         self._adjusted, _ = self._regression.sandwich.adjust(self._influence)
 
-        arm_weights = assignment.arm_weights()
-        self._inflation = _inflation_of_heavy(
-            treated=of_clusters(assignment.treated),
-            mass=sum_by(assignment.cluster, arm_weights)[self._is_compared],
-            variance=sum_by(assignment.cluster, arm_weights**2)[self._is_compared],
+        arm_weights = design.arm_weights()
+        self._inflation = _leverage_correction(
+            treated=of_clusters(design.treated),
+            mass=sum_by(design.cluster, arm_weights)[self._is_compared],
+            variance=sum_by(design.cluster, arm_weights**2)[self._is_compared],
         )[:, None]
 
         # A few heavy clusters leave fewer degrees of freedom than their number, as the regression on rows shows.
-        w = assignment.treated[:, None].astype(float)
+        w = design.treated[:, None].astype(float)
         by_rows = regress(np.zeros(len(w)), w, np.eye(1), weights=arm_weights, clusters=blocks)
         self.df = float(np.fmin(by_rows.df, self._regression.sandwich.degrees_of_freedom(self._adjusted))[0])
 
@@ -82,18 +82,18 @@ class ArmComparison:
 class Scores:
     """Each unit's `predicted` effect, and the `residual` of its outcome from what was predicted for its own arm."""
 
-    assignment: Assignment
+    design: Design
     predicted: np.ndarray
     residual: np.ndarray
 
     @classmethod
-    def of(cls, y: np.ndarray, assignment: Assignment, *, moderation: np.ndarray | float = 0.0) -> "Scores":
+    def of(cls, y: np.ndarray, design: Design, *, moderation: np.ndarray | float = 0.0) -> "Scores":
         """From outcomes less their baseline, and a held-out prediction of how each effect departs from the average."""
-        rest = y - moderation * assignment.centred_treatment()
-        weights = assignment.arm_weights()
-        arm_means = sum_by(assignment.treated, weights * rest) / sum_by(assignment.treated, weights)
+        rest = y - moderation * design.centred_treatment()
+        weights = design.arm_weights()
+        arm_means = sum_by(design.treated, weights * rest) / sum_by(design.treated, weights)
         predicted = np.full(len(y), arm_means[1] - arm_means[0]) + moderation
-        return cls(assignment=assignment, predicted=predicted, residual=rest - arm_means[assignment.treated])
+        return cls(design=design, predicted=predicted, residual=rest - arm_means[design.treated])
 
     def net(self, *, value: float, cost: np.ndarray | float) -> "Scores":
         """The scores of the net benefit: the effect times its value, less the cost."""
@@ -102,7 +102,7 @@ class Scores:
     @cached_property
     def weights(self) -> np.ndarray:
         """Each unit's share of the population."""
-        return self.assignment.population_shares()
+        return self.design.population_shares()
 
     @property
     def average(self) -> float:
@@ -111,16 +111,16 @@ class Scores:
 
     def values(self) -> np.ndarray:
         """The scores themselves: for each unit, a noisy but unbiased measure of its effect."""
-        assignment = self.assignment
-        return self.predicted + self.residual * assignment.centred_treatment() * assignment.regression_weights()
+        design = self.design
+        return self.predicted + self.residual * design.centred_treatment() * design.regression_weights()
 
     @cached_property
     def _comparison(self) -> ArmComparison:
-        return ArmComparison(self.assignment)
+        return ArmComparison(self.design)
 
     @cached_property
     def _blocks(self) -> np.ndarray:
-        return self.assignment.blocks()
+        return self.design.blocks()
 
     def mean_of(self, multipliers: np.ndarray, *, explained: np.ndarray | float | None = None) -> Estimates:
         """The population mean of the effect times each column of the (row, figure) `multipliers`.

@@ -11,24 +11,24 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import stats
 
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.regression import regress
 from bayesrct.heterogeneity import result
-from bayesrct.heterogeneity.assignment import Assignment
+from bayesrct.heterogeneity.design import Design
 from bayesrct.heterogeneity.matching import common_units
 from bayesrct.heterogeneity.options import check_level
+from bayesrct.heterogeneity.pooling import as_normal
 from bayesrct.heterogeneity.tables import ROW, table_of, tail_probabilities
 
 
-def _regress_by_design(y: np.ndarray, x: np.ndarray, contrasts: np.ndarray, assignment: Assignment) -> Estimates:
-    weights = assignment.regression_weights()
-    return regress(y, x, contrasts, weights=weights, strata=assignment.stratum, clusters=assignment.blocks())
+def _regress_by_design(y: np.ndarray, x: np.ndarray, contrasts: np.ndarray, design: Design) -> Estimates:
+    weights = design.regression_weights()
+    return regress(y, x, contrasts, weights=weights, strata=design.stratum, clusters=design.blocks())
 
 
 @dataclass(frozen=True)
-class HeldOut:
+class MainSample:
     """One split's test rows, with a `proxy` of their effects from a learner that never saw their outcomes.
 
     Each fold has its own learner, so proxies are compared inside folds only. `lots` are random numbers that break
@@ -37,11 +37,11 @@ class HeldOut:
 
     rows: np.ndarray
     y: np.ndarray
-    assignment: Assignment
+    design: Design
     fold: np.ndarray
     proxy: np.ndarray
     baseline: np.ndarray
-    lots: np.ndarray
+    noise: np.ndarray
 
     @cached_property
     def centred(self) -> np.ndarray:
@@ -64,20 +64,20 @@ class HeldOut:
         """Sort each fold into groups of equal size, from the lowest predicted effect (0) to the highest."""
         groups = np.empty(len(self.proxy), int)
         for rows in self._folds():
-            order = np.lexsort((self.lots[rows], self.centred[rows]))
+            order = np.lexsort((self.noise[rows], self.centred[rows]))
             groups[rows[order]] = (2 * np.arange(len(rows)) + 1) * n_groups // (2 * len(rows))
         return groups
 
     def _effects_along(self, moderators: np.ndarray, contrasts: np.ndarray) -> Estimates:
-        w = self.assignment.centred_treatment()
+        w = self.design.centred_treatment()
         x = np.column_stack([w[:, None] * moderators, self.centred, self.baseline])
-        return _regress_by_design(self.y, x, contrasts, self.assignment)
+        return _regress_by_design(self.y, x, contrasts, self.design)
 
     def blp(self) -> Estimates:
         """The average effect, and the slope of the effect on the proxy. Noise stands in for a constant proxy."""
         proxy = self.centred
         if self.is_degenerate:
-            proxy = (self.lots - self.lots.mean()) * self.y.std()
+            proxy = (self.noise - self.noise.mean()) * self.y.std()
         return self._effects_along(np.column_stack([np.ones(len(proxy)), proxy]), np.eye(2))
 
     def gates(self, contrasts: np.ndarray) -> Estimates:
@@ -88,7 +88,7 @@ class HeldOut:
     def clan(self, values: np.ndarray, n_groups: int) -> tuple[Estimates, np.ndarray]:
         """Each column's difference between the top and bottom groups, and its means in the two."""
         groups = self.groups(n_groups)
-        blocks = self.assignment.blocks()
+        blocks = self.design.blocks()
         top = groups == n_groups - 1
         bottom = groups == 0
         values = values[self.rows]
@@ -134,10 +134,10 @@ class SplitRegressions:
         return result.values(self.tree, "units/outcome") - result.values(self.tree, "units/expected")
 
     @cached_property
-    def _splits(self) -> list[HeldOut]:
+    def _splits(self) -> list[MainSample]:
         mine, theirs = common_units(self.tree, self.ranker)
-        assignment = result.assignment_of(self.tree)
-        lots = result.values(self.ranker, "units/lots")
+        design = result.design_of(self.tree)
+        noise = result.values(self.ranker, f"units/{result.NOISE}")
         folds = result.values(self.ranker, "splits/fold")
         proxies = result.values(self.ranker, "splits/proxy")[self.learner]
         y = self._adjusted_outcome
@@ -153,23 +153,23 @@ class SplitRegressions:
             is_tested = their_fold[theirs] >= 0
             rows = mine[is_tested]
             ranked = theirs[is_tested]
-            split = HeldOut(
+            split = MainSample(
                 rows=rows,
                 y=y[rows],
-                assignment=assignment.take(rows, fold),
+                design=design.take(rows, fold),
                 fold=fold[rows],
                 proxy=proxy[ranked].astype(float),
                 baseline=baseline[ranked],
-                lots=lots[ranked],
+                noise=noise[ranked],
             )
             splits.append(split)
         return splits
 
     def ate(self, level: float) -> xr.Dataset:
         """The average effect. With the outcome less (1 - p) mu1 + p mu0, this is the doubly robust form."""
-        assignment = result.assignment_of(self.tree)
-        w = assignment.centred_treatment()
-        return table_of(_regress_by_design(self._adjusted_outcome, w[:, None], np.eye(1), assignment), level)
+        design = result.design_of(self.tree)
+        w = design.centred_treatment()
+        return table_of(_regress_by_design(self._adjusted_outcome, w[:, None], np.eye(1), design), level)
 
     def cate(self) -> np.ndarray:
         """The median held-out prediction. The learners take no weights, so the average effect sets its level."""
@@ -178,23 +178,23 @@ class SplitRegressions:
 
     def blp(self, level: float) -> xr.Dataset:
         """The average effect, and the slope of the effect on its prediction."""
-        return over_splits([split.blp() for split in self._splits], level)
+        return median_over_splits([split.blp() for split in self._splits], level)
 
     def gates(self, contrasts: np.ndarray, level: float) -> xr.Dataset:
         """Contrasts of the groups' effects."""
-        return over_splits([split.gates(contrasts) for split in self._splits], level)
+        return median_over_splits([split.gates(contrasts) for split in self._splits], level)
 
-    def joint_gates(self, n_groups: int) -> tuple[np.ndarray, np.ndarray]:
-        """The groups' effects, and their covariance, widened so that normal intervals match their t intervals."""
-        fits = [split.gates(np.eye(n_groups)) for split in self._splits]
-        widened = [fit.inflated((stats.t.ppf(0.975, fit.df) / stats.norm.ppf(0.975)) ** 2) for fit in fits]
-        return median([fit.value for fit in fits]), np.mean([fit.covariance for fit in widened], axis=0)
+    def joint_gates(self, n_groups: int) -> Estimates:
+        """The groups' median effects with their mean covariance, as normal estimates."""
+        fits = [as_normal(split.gates(np.eye(n_groups))) for split in self._splits]
+        covariance = np.mean([fit.covariance for fit in fits], axis=0)
+        return Estimates(median([fit.value for fit in fits]), covariance, df=fits[0].df)
 
     def clan(self, values: np.ndarray, n_groups: int, level: float) -> xr.Dataset:
         """Each column's difference between the `top` and `bottom` groups, and its means in the two."""
         fits, means = zip(*(split.clan(values, n_groups) for split in self._splits), strict=True)
         top, bottom = median(means)
-        return over_splits(fits, level).assign(top=(ROW, top), bottom=(ROW, bottom))
+        return median_over_splits(fits, level).assign(top=(ROW, top), bottom=(ROW, bottom))
 
 
 def median(values: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
@@ -202,7 +202,7 @@ def median(values: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
     return np.ma.median(np.ma.masked_invalid(np.asarray(values)), axis=0).filled(np.nan)
 
 
-def over_splits(splits: Sequence[Estimates], level: float) -> xr.Dataset:
+def median_over_splits(splits: Sequence[Estimates], level: float) -> xr.Dataset:
     """Take medians over splits: of estimates, errors, interval ends, and of the one-sided p-values."""
     check_level(level)
     lower, upper = median([np.array(split.interval(level)) for split in splits])

@@ -1,9 +1,11 @@
 """The table in which estimates are reported."""
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy import special
 
+from bayesrct.core.decimals import as_text
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.heterogeneity.options import check_level
 
@@ -44,16 +46,8 @@ def one_sided_p(row: xr.Dataset) -> float:
 
 
 def format_table(rows: dict[str, xr.Dataset]) -> str:
-    """A line for each estimate, with its interval and p-value."""
-    lines = [f"{'':<30}{'estimate':>10}  {'95% interval':^24} {'p':>6}"]
-    for name, row in rows.items():
-        estimate, lower, upper = (three_digits(row[part].item()) for part in ("estimate", "lower", "upper"))
-        p_value = row["p_value"].item()
-        p_text = "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
-        lines.append(f"{name:<30}{estimate:>10}  {lower:>10} to {upper:<10} {p_text:>6}")
-    return "\n".join(lines)
-
-
-def three_digits(value: float) -> str:
-    """Three significant digits or more, with no exponent at the sizes of money."""
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e7 else f"{value:#.3g}"
+    """A line for each estimate, with its 95% interval and p-value, rounded as every table is."""
+    columns = ["estimate", "lower", "upper", "p_value"]
+    table = pd.DataFrame({name: row[columns].to_pandas() for name, row in rows.items()}).T
+    headings = ["estimate", "2.5%", "97.5%", "p"]
+    return pd.DataFrame(as_text(table, missing=""), index=table.index, columns=headings).to_string()

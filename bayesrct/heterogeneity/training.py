@@ -1,4 +1,4 @@
-"""Halve the trial again and again, and predict each half's effects from the scores of the other."""
+"""Split the trial in two again and again, and predict each half's effects from the other."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,15 +8,18 @@ import xarray as xr
 
 from bayesrct.core.limits import check_cells
 from bayesrct.design_based.groups import renumber
-from bayesrct.heterogeneity.assignment import Assignment
+from bayesrct.heterogeneity.design import Design
 from bayesrct.heterogeneity.options import whole_number
 from bayesrct.heterogeneity.score_forest import SCORE_BINS, predict_by_forest
 from bayesrct.heterogeneity.scores import Scores
 from bayesrct.heterogeneity.trees import find_edges, to_bins
 
+# The name of the splits' stream of random numbers. Another name would change every seed's result.
+SPLITS = "halvings"
+
 
 @dataclass(frozen=True)
-class Rows:
+class Features:
     """What a learner sees of some rows: their features as numbers and in bins, their weights and their clusters."""
 
     x: np.ndarray
@@ -24,18 +27,18 @@ class Rows:
     weights: np.ndarray
     cluster: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "Rows":
+    def take(self, rows: np.ndarray) -> "Features":
         """The same for some of them."""
-        return Rows(
+        return Features(
             x=self.x[rows], bins=self.bins[rows], weights=self.weights[rows], cluster=renumber(self.cluster[rows])
         )
 
 
 # From the training rows, their standardised scores, the rows to predict for and a seed, to those rows' predictions.
-Learner = Callable[[Rows, np.ndarray, Rows, int], np.ndarray]
+Learner = Callable[[Features, np.ndarray, Features, int], np.ndarray]
 
 
-def random_forest(known: Rows, scores: np.ndarray, new: Rows, seed: int) -> np.ndarray:
+def random_forest(known: Features, scores: np.ndarray, new: Features, seed: int) -> np.ndarray:
     """The learner of `score_forest`."""
     return predict_by_forest(known.bins, scores, new.bins, weights=known.weights, cluster=known.cluster, seed=seed)
 
@@ -44,17 +47,17 @@ def random_forest(known: Rows, scores: np.ndarray, new: Rows, seed: int) -> np.n
 class Training:
     """Every row with its score. Rows of no weight are predicted for, and never learnt from."""
 
-    rows: Rows
+    rows: Features
     scores: np.ndarray
 
     @classmethod
     def of(cls, x: np.ndarray, scores: Scores) -> "Training":
         """From the features and the scores."""
-        rows = Rows(
+        rows = Features(
             x=x,
             bins=to_bins(x, find_edges(x, n_bins=SCORE_BINS)),
             weights=scores.weights / scores.weights.mean(),
-            cluster=scores.assignment.cluster,
+            cluster=scores.design.cluster,
         )
         return cls(rows=rows, scores=scores.values())
 
@@ -73,24 +76,27 @@ class Training:
         return predictions
 
 
-def count_halvings(n_splits: int) -> int:
-    """A halving gives two splits, since each half takes its turn to be tested."""
+def count_repetitions(n_splits: int) -> int:
+    """A repetition gives two splits, since each half takes its turn to be tested."""
     return (whole_number("n_splits", n_splits, least=2) + 1) // 2
 
 
-def draw_halvings(
-    assignment: Assignment, *, n_halvings: int, n_learners: int, rng: np.random.Generator
+def draw_splits(
+    design: Design, *, n_repetitions: int, n_learners: int, rng: np.random.Generator
 ) -> list[tuple[np.ndarray, int]]:
-    """For each halving, each unit's half and the learners' seed."""
-    cells = n_learners * n_halvings * len(assignment.treated)
+    """For each repetition, each unit's half and the learners' seed."""
+    cells = n_learners * n_repetitions * len(design.treated)
     check_cells(cells, "The splits' predictions", "Lower n_splits=, or use fewer learners.")
-    return [(assignment.split(2, rng), int(rng.integers(2**30))) for _ in range(n_halvings)]
+    return [(design.split(2, rng), int(rng.integers(2**30))) for _ in range(n_repetitions)]
 
 
-def stored_halvings(halvings: list[tuple[np.ndarray, int]], proxy: np.ndarray, labels: list[str]) -> xr.Dataset:
-    """The group `splits`, from the predicted effects as (learner, halving, unit)."""
-    folds = np.array([fold for fold, _ in halvings])
+def stored_splits(splits: list[tuple[np.ndarray, int]], proxy: np.ndarray, labels: list[str]) -> xr.Dataset:
+    """The group `splits`, from the predicted effects as (learner, repetition, unit)."""
+    folds = np.array([fold for fold, _ in splits])
     return xr.Dataset(
-        {"fold": (("halving", "unit"), folds), "proxy": (("learner", "halving", "unit"), proxy.astype(np.float32))},
+        {
+            "fold": (("repetition", "unit"), folds),
+            "proxy": (("learner", "repetition", "unit"), proxy.astype(np.float32)),
+        },
         coords={"learner": labels},
     )

@@ -45,7 +45,7 @@ def with_true_effects(tree, effects):
     """The result with the same rankings, in which every score is the unit's true effect, to a thousandth."""
     known = tree.copy(deep=True)
     units = known["units"].to_dataset()
-    w = result.assignment_of(tree).centred_treatment()
+    w = result.design_of(tree).centred_treatment()
     units["outcome"] = ("unit", w * effects + 1e-3 * (units["outcome"] - units["expected"]).to_numpy())
     units["expected"] = ("unit", np.zeros(len(w)))
     units["moderation"] = ("unit", effects - effects.mean())

@@ -3,11 +3,11 @@ import pandas as pd
 import pytest
 
 import bayesrct as rct
-from bayesrct.heterogeneity.sample import Design, read_sample
+from bayesrct.heterogeneity.sample import read_sample
 
 
-def doubts(formula, data, cluster=None, strata=None):
-    return read_sample(formula, data, Design(cluster=cluster, strata=strata)).doubt
+def warning_of(formula, data, cluster=None, strata=None):
+    return read_sample(formula, data, cluster=cluster, strata=strata).warning
 
 
 def test_clusters_that_were_not_declared_are_named_in_a_warning_and_in_the_summary(simulate):
@@ -15,28 +15,28 @@ def test_clusters_that_were_not_declared_are_named_in_a_warning_and_in_the_summa
     with pytest.warns(UserWarning, match="'x3'.*cluster="):
         forest = rct.causal_forest("y ~ x0 + x3", trial, n_trees=50, seed=1)
     assert "Warning: Units that share" in forest.hte.summary()
-    assert not doubts("y ~ x0 + x3", trial, cluster="cluster")
+    assert not warning_of("y ~ x0 + x3", trial, cluster="cluster")
 
 
 def test_a_covariate_that_the_treatment_moved_is_named(simulate):
     with pytest.warns(UserWarning, match="The arms differ in 'x2' by"):
-        doubts("y ~ .", simulate().assign(x2=lambda d: d.x2 + d.treat))
+        warning_of("y ~ .", simulate().assign(x2=lambda d: d.x2 + d.treat))
 
 
-def test_unequal_shares_raise_a_doubt_only_until_the_strata_are_declared(simulate):
+def test_unequal_shares_raise_a_warning_only_until_the_strata_are_declared(simulate):
     trial = simulate().assign(rich=lambda d: d.x0 > 0)
     trial["treat"] = np.random.default_rng(1).random(600) < np.where(trial.rich, 0.7, 0.2)
     with pytest.warns(UserWarning, match="'x0'.*strata="):
-        doubts("y ~ x0 + x1", trial)
-    assert not doubts("y ~ x0 + x1", trial, strata="rich")
+        warning_of("y ~ x0 + x1", trial)
+    assert not warning_of("y ~ x0 + x1", trial, strata="rich")
 
 
-def test_rare_features_that_a_small_arm_happens_to_lack_raise_no_doubt():
+def test_rare_features_that_a_small_arm_happens_to_lack_raise_no_warning():
     rng = np.random.default_rng(0)
     trial = pd.DataFrame(rng.random((1000, 100)) < 0.03).add_prefix("x").assign(y=rng.normal(size=1000))
     trial["treat"] = trial.index < 50
     assert (trial[trial.treat].sum() == 0).sum() > 10
-    assert not doubts("y ~ .", trial)
+    assert not warning_of("y ~ .", trial)
 
 
 def test_many_covariates_that_the_treatment_moved_a_little_are_caught_together(method):

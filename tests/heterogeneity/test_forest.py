@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import bayesrct as rct
-from bayesrct.heterogeneity.assignment import Assignment
+from bayesrct.heterogeneity.design import Design
 from bayesrct.heterogeneity.scores import Scores
 from bayesrct.heterogeneity.training import Training, random_forest
 from bayesrct.heterogeneity.trees import Grower, find_edges, to_bins
@@ -58,9 +58,9 @@ def test_a_clusters_own_outcomes_never_reach_its_out_of_bag_effects(simulate):
 
 def test_what_ranks_a_half_never_sees_its_scores(simulate):
     trial = simulate(n_clusters=40, spread=1.0)
-    assignment = Assignment(trial.treat.to_numpy(), trial.cluster.to_numpy(), trial.pair.to_numpy())
-    training = Training.of(trial.filter(like="x").to_numpy(), Scores.of(trial.y.to_numpy(), assignment))
-    fold = assignment.split(2, np.random.default_rng(0))
+    design = Design(trial.treat.to_numpy(), trial.cluster.to_numpy(), trial.pair.to_numpy())
+    training = Training.of(trial.filter(like="x").to_numpy(), Scores.of(trial.y.to_numpy(), design))
+    fold = design.split(2, np.random.default_rng(0))
     changed = replace(training, scores=np.where(fold == 0, training.scores[::-1], training.scores))
     before, after = (one.predict_halves([random_forest], fold, seed=1)[0] for one in (training, changed))
     assert ((before == after) == (fold == 0)).all()

@@ -4,14 +4,14 @@ from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.heterogeneity.pooling import pool
+from bayesrct.heterogeneity.pooling import pool_groups
 from bayesrct.heterogeneity.questions.clan import holm
-from bayesrct.heterogeneity.split_regressions import over_splits
+from bayesrct.heterogeneity.split_regressions import median_over_splits
 
 
 def test_splits_that_disagree_in_sign_are_no_evidence():
     splits = [Estimates(np.array([t]), np.eye(1), np.array([1e9])) for t in (-4.0, 4.0, 0.5)]
-    assert over_splits(splits, 0.95)["p_value"].item() == pytest.approx(2 * stats.norm.sf(0.5))
+    assert median_over_splits(splits, 0.95)["p_value"].item() == pytest.approx(2 * stats.norm.sf(0.5))
 
 
 def test_adjusted_p_values_are_holms():
@@ -26,7 +26,7 @@ def test_pooling_agrees_with_importance_sampling_from_the_prior():
     effects = rng.uniform(-9, 11, (len(sd), 1)) + sd[:, None] * rng.normal(size=(len(sd), 3))
     weights = stats.multivariate_normal(estimate, covariance).pdf(effects)
     weights /= weights.sum()
-    posterior = pool(estimate, covariance, 1.5)
+    posterior = pool_groups(Estimates(estimate, covariance, np.full(3, np.inf)), 1.5)
     mean, spread = posterior.moments()
     np.testing.assert_allclose(mean, weights @ effects, atol=0.015)
     np.testing.assert_allclose(spread**2, weights @ (effects - mean) ** 2, rtol=0.02)

@@ -90,7 +90,7 @@ def test_what_was_left_out_screened_or_filled_in_is_reported(trial, method):
         "copy": "collinear with x0",
     }
     assert hte.cate().unit.values.tolist() == rows[3:].tolist()
-    for words in ("missing outcome", "40 units are in strata of one arm", "Screened out", "flagged: x2"):
+    for words in ("missing outcome", "40 units are in strata of one arm", "screened out", "flagged: x2"):
         assert words in hte.summary()
 
 

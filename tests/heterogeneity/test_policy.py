@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import bayesrct as rct
-from bayesrct.heterogeneity.inference import halvings_of
+from bayesrct.heterogeneity.inference import cross_fitting_of
 from bayesrct.heterogeneity.tree_search import best_tree, treats
 
 QUICK = {"n_trees": 50, "n_splits": 10, "seed": 1, "n_jobs": 1}
@@ -41,7 +41,7 @@ def test_the_printed_rule_is_the_best_over_every_set_of_levels_and_either_side_f
         )
         frame = frame.assign(treat=np.arange(90) % 2, y=rng.normal(size=90))
         forest = rct.causal_forest("y ~ age + job", frame, **QUICK)
-        reward = halvings_of(forest).scores.values()
+        reward = cross_fitting_of(forest).scores.values()
         questions = [frame.age.fillna(end) <= cut for end in (0, 99) for cut in (0, 20, 30.5, 41, 52, 60)]
         questions += [frame.job.isin(list(levels)) for levels in ("a", "b", "c", "ab", "ac", "bc", "abc")]
         best = brute_force([question.to_numpy() for question in questions], reward, np.ones(90, bool), depth=2)

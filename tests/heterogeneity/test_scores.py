@@ -8,9 +8,9 @@ import xarray as xr
 from scipy import stats
 
 import bayesrct as rct
-from bayesrct.heterogeneity.assignment import Assignment
 from bayesrct.heterogeneity.baseline import _level_of_others
-from bayesrct.heterogeneity.ranking import Standing
+from bayesrct.heterogeneity.design import Design
+from bayesrct.heterogeneity.ranking import Ranks
 from bayesrct.heterogeneity.scores import ArmComparison, Scores
 
 
@@ -22,7 +22,7 @@ def test_over_every_assignment_of_unequal_pairs_the_estimate_is_unbiased_and_its
     found = []
     for firsts in itertools.product([0, 1], repeat=5):
         treated = (cluster % 2 == np.array(firsts)[cluster // 2]).astype(int)
-        comparison = ArmComparison(Assignment(treated, cluster, cluster // 2))
+        comparison = ArmComparison(Design(treated, cluster, cluster // 2))
         value, covariance = comparison.effects((untreated + treated * effects)[:, None])
         found.append((value.item(), covariance.item()))
     values, variances = np.array(found).T
@@ -36,8 +36,8 @@ def test_a_stratums_level_has_one_expectation_whichever_arm_the_unit_is_in():
     levels = {0: [], 1: []}
     for chosen in itertools.combinations(range(11), 5):
         treated = np.isin(np.arange(13), [*chosen, 12]).astype(int)
-        assignment = Assignment(treated, np.arange(13), (np.arange(13) > 10).astype(int))
-        levels[treated[0]].append(_level_of_others(outcomes[treated, np.arange(13)], assignment)[0])
+        design = Design(treated, np.arange(13), (np.arange(13) > 10).astype(int))
+        levels[treated[0]].append(_level_of_others(outcomes[treated, np.arange(13)], design)[0])
     assert np.mean(levels[0]) == pytest.approx(np.mean(levels[1]))
 
 
@@ -45,7 +45,7 @@ def test_without_covariates_the_average_is_welchs_difference_in_means():
     rng = np.random.default_rng(0)
     treated = (np.arange(60) < 20).astype(int)
     y = rng.normal(size=60) * (1 + treated)
-    average = Scores.of(y, Assignment(treated, np.arange(60), np.zeros(60, int))).mean_of(np.ones((60, 1)))
+    average = Scores.of(y, Design(treated, np.arange(60), np.zeros(60, int))).mean_of(np.ones((60, 1)))
     welch = stats.ttest_ind(y[:20], y[20:], equal_var=False)
     assert (average.value / average.se).item() == pytest.approx(welch.statistic)
 
@@ -54,8 +54,8 @@ def test_without_covariates_the_average_is_welchs_difference_in_means():
 def test_a_unit_of_great_weight_widens_the_interval_until_it_covers(heavy):
     rng = np.random.default_rng(0)
     weight = np.append(heavy, np.ones(99))
-    assignment = Assignment(np.arange(100) % 2, np.arange(100), np.zeros(100, int), weight=weight)
-    averages = [Scores.of(rng.normal(size=100), assignment).mean_of(np.ones((100, 1))) for _ in range(200)]
+    design = Design(np.arange(100) % 2, np.arange(100), np.zeros(100, int), weight=weight)
+    averages = [Scores.of(rng.normal(size=100), design).mean_of(np.ones((100, 1))) for _ in range(200)]
     lower, upper = np.array([average.interval(0.95) for average in averages])[:, :, 0].T
     assert ((lower < 0) & (upper > 0)).mean() > 0.92
     assert np.mean([average.se**2 for average in averages]) > 0.8 * np.var([average.value for average in averages])
@@ -73,16 +73,16 @@ def test_the_projection_is_the_regression_of_the_scores_with_robust_errors():
     treated = np.arange(3000) % 2
     effects = 1 + 2 * x[:, 1] + x[:, 2] ** 2
     y = (treated - 0.5) * effects + rng.normal(size=3000)
-    scores = Scores.of(y, Assignment(treated, np.arange(3000), np.zeros(3000, int)), moderation=effects - 2)
+    scores = Scores.of(y, Design(treated, np.arange(3000), np.zeros(3000, int)), moderation=effects - 2)
     theirs = sm.OLS(scores.values(), x).fit(cov_type="HC2")
     np.testing.assert_allclose(scores.projection(x).value, theirs.params)
     np.testing.assert_allclose(scores.projection(x).se, theirs.bse, rtol=0.05)
 
 
 def test_units_that_tie_share_their_places():
-    standing = Standing.of(np.array([3.0, 1, 1, 0]), weights=np.array([1.0, 1, 3, 5]), fold=np.zeros(4, int))
-    np.testing.assert_allclose(standing.in_top(np.array([0.3]))[:, 0], [1, 0.5, 0.5, 0])
-    np.testing.assert_allclose(standing.in_groups(2), [[0, 1], [0, 1], [0, 1], [1, 0]], atol=1e-12)
+    ranks = Ranks.of(np.array([3.0, 1, 1, 0]), weights=np.array([1.0, 1, 3, 5]), fold=np.zeros(4, int))
+    np.testing.assert_allclose(ranks.in_top(np.array([0.3]))[:, 0], [1, 0.5, 0.5, 0])
+    np.testing.assert_allclose(ranks.in_groups(2), [[0, 1], [0, 1], [0, 1], [1, 0]], atol=1e-12)
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,6 @@ import xarray as xr
 
 from bayesrct.core.errors import InputError, LimitError, listing
 from bayesrct.core.limits import MAX_COLUMNS
-from bayesrct.core.notes import heterogeneity as notes
 from bayesrct.heterogeneity import result
 from bayesrct.heterogeneity.columns import Column, read_columns
 from bayesrct.heterogeneity.inference import held_out_tests
@@ -20,6 +19,10 @@ from bayesrct.heterogeneity.screening import rare_below
 from bayesrct.heterogeneity.tables import labelled
 
 _MOST_PLOTTED = 15
+GROUPS_ALWAYS_DIFFER = (
+    "Don't read CLAN as saying who gains most. The groups are made from the covariates, so they "
+    "can differ in them even when every unit has the same effect."
+)
 
 
 def clan(
@@ -37,11 +40,11 @@ def clan(
     table = tests.clan(compared.to_numpy(), read_n_groups(tree, n_groups), level)
     table = labelled(table, "covariate", list(compared))
     table["p_adjusted"] = ("covariate", holm(table["p_value"].to_numpy()))
-    table["sd"] = ("covariate", _population_sds(compared, result.assignment_of(tree).weight))
+    table["sd"] = ("covariate", _population_sds(compared, result.design_of(tree).weight))
     table = table[["estimate", "se", "lower", "upper", "p_value", "p_adjusted", "top", "bottom", "sd"]]
     table.attrs["outcome"] = tree.attrs["outcome"]
     if not Verdict.of(tests).is_found:
-        table.attrs["warning"] = notes.clan_without_heterogeneity().text
+        table.attrs["warning"] = f"No heterogeneity was detected. {GROUPS_ALWAYS_DIFFER}"
     return table
 
 

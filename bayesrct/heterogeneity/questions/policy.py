@@ -13,8 +13,8 @@ from bayesrct.distributions.arguments import money_per_effect
 from bayesrct.heterogeneity import tree_search
 from bayesrct.heterogeneity.candidates import Candidate, Candidates
 from bayesrct.heterogeneity.columns import Column, read_baseline_columns, read_costs
-from bayesrct.heterogeneity.halvings import centred_in_folds, over_halvings
-from bayesrct.heterogeneity.inference import halvings_of
+from bayesrct.heterogeneity.cross_fitting import centred_in_folds, mean_over_splits
+from bayesrct.heterogeneity.inference import cross_fitting_of
 from bayesrct.heterogeneity.options import whole_number, workers
 from bayesrct.heterogeneity.rules import AT_RANDOM, EVERYONE, NO_ONE, Condition, Policy
 from bayesrct.heterogeneity.scores import Scores
@@ -42,20 +42,20 @@ def policy(
     if depth > MAX_DEPTH:
         raise LimitError(f"depth={depth} is past the limit of {MAX_DEPTH}. For a finer rule, rank by cate().")
     threads = workers(n_jobs)
-    halvings = halvings_of(tree)
-    scores = halvings.scores.net(value=money_per_effect(value), cost=read_costs(tree, cost, data))
+    cross_fitting = cross_fitting_of(tree)
+    scores = cross_fitting.scores.net(value=money_per_effect(value), cost=read_costs(tree, cost, data))
     allowed = read_baseline_columns(tree, columns, data)
     search = _Search(Candidates(allowed), scores, depth=depth)
-    search.check_work(n_halves=2 * len(halvings.fold))
+    search.check_work(n_halves=2 * len(cross_fitting.fold))
 
-    with progress_bar(len(halvings.fold), "Testing rules") as bar:
+    with progress_bar(len(cross_fitting.fold), "Testing rules") as bar:
 
         def test(fold: np.ndarray) -> Estimates:
             gains = _gains(scores, search.treats_held_out(fold), fold)
             bar.update()
             return gains
 
-        gains = over_halvings(map_on_threads(test, halvings.fold, threads=threads))
+        gains = mean_over_splits(map_on_threads(test, cross_fitting.fold, threads=threads))
 
     best = tree_search.best_tree(search.codes, search.reward, rows=search.is_counted, depth=depth, threads=threads)
     clauses = _clauses(best, search.candidates, allowed, rows=search.is_counted)

@@ -9,7 +9,7 @@ import xarray as xr
 from bayesrct.core.errors import InputError
 from bayesrct.heterogeneity.inference import held_out_tests
 from bayesrct.heterogeneity.options import check_level
-from bayesrct.heterogeneity.pooling import pool
+from bayesrct.heterogeneity.pooling import pool_groups
 from bayesrct.heterogeneity.questions.gates import group_labels, read_n_groups
 
 
@@ -31,16 +31,16 @@ def pooled_gates(
     if scale is not None and not (isinstance(scale, numbers.Real) and 0 < scale < np.inf):
         raise InputError(f"scale= is a prior SD in the outcome's units, above zero; got {scale!r}.")
 
-    estimate, covariance = held_out_tests(tree, learner).joint_gates(n_groups)
-    if not np.isfinite(covariance).all():
+    groups = held_out_tests(tree, learner).joint_gates(n_groups)
+    if not np.isfinite(groups.covariance).all():
         raise InputError(f"The trial is too small to estimate the effects of {n_groups} groups. Use fewer.")
     if scale is None:
-        scale = float(np.sqrt(estimate.var(ddof=1) + np.diag(covariance).mean()))
-    posterior = pool(estimate, covariance, scale)
+        scale = float(np.sqrt(groups.value.var(ddof=1) + np.mean(groups.se**2)))
+    posterior = pool_groups(groups, scale)
     mean, sd = posterior.moments()
     table = xr.Dataset(
         {
-            "unpooled": ("group", estimate),
+            "unpooled": ("group", groups.value),
             "mean": ("group", mean),
             "sd": ("group", sd),
             "lower": ("group", posterior.quantile((1 - level) / 2)),

@@ -10,28 +10,28 @@ import xarray as xr
 from bayesrct.core.errors import InputError
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.heterogeneity.columns import read_number_column
-from bayesrct.heterogeneity.halvings import Halvings, over_halvings
+from bayesrct.heterogeneity.cross_fitting import CrossFitting, mean_over_splits
 
 
 @dataclass(frozen=True)
 class Priorities:
-    """The halvings, and each unit's priority under the user's own `rule` if there is one."""
+    """The splits, and each unit's priority under the user's own `rule` if there is one."""
 
-    halvings: Halvings
+    cross_fitting: CrossFitting
     rule: np.ndarray | None
 
     @classmethod
     def read(
-        cls, tree: xr.DataTree, halvings: Halvings, *, rule: str | None, lowest_first: bool, data: Any
+        cls, tree: xr.DataTree, cross_fitting: CrossFitting, *, rule: str | None, lowest_first: bool, data: Any
     ) -> "Priorities":
         """Units that a rule has no value for come last."""
         if rule is None:
             if lowest_first:
                 raise InputError("lowest_first= turns round a rule=. If a lower outcome is good, make value= negative.")
-            return cls(halvings=halvings, rule=None)
+            return cls(cross_fitting=cross_fitting, rule=None)
         values = read_number_column(tree, rule, data, role="rule=")
         priority = -values if lowest_first else values
-        return cls(halvings=halvings, rule=np.where(np.isnan(values), -np.inf, priority))
+        return cls(cross_fitting=cross_fitting, rule=np.where(np.isnan(values), -np.inf, priority))
 
     def estimate(
         self,
@@ -45,4 +45,6 @@ class Priorities:
         """
         if self.rule is not None:
             return of_ranking(np.zeros(len(self.rule), int), self.rule)
-        return over_halvings([of_ranking(fold, priority_of(proxy)) for fold, proxy in self.halvings.predictions()])
+        return mean_over_splits(
+            [of_ranking(fold, priority_of(proxy)) for fold, proxy in self.cross_fitting.predictions()]
+        )

@@ -13,7 +13,7 @@ from bayesrct.data.terms import Formula
 from bayesrct.design_based.rank import independent_columns
 from bayesrct.heterogeneity import result
 from bayesrct.heterogeneity.columns import OTHER_COLUMNS, read_baseline_columns, read_columns
-from bayesrct.heterogeneity.inference import halvings_of
+from bayesrct.heterogeneity.inference import cross_fitting_of
 from bayesrct.heterogeneity.matching import rows_analysed
 from bayesrct.heterogeneity.tables import labelled, table_of
 from bayesrct.models.columns import dropped_columns
@@ -21,7 +21,7 @@ from bayesrct.models.columns import dropped_columns
 
 def projection(tree: xr.DataTree, terms: str, data: Any, *, level: float) -> xr.Dataset:
     """See `result.hte.projection`."""
-    scores = halvings_of(tree).scores
+    scores = cross_fitting_of(tree).scores
     covariates = _covariates_as_given(tree)
     frame = covariates if data is None else rows_analysed(tree, data)
     dot = [name for name in covariates.columns if name in frame.columns]

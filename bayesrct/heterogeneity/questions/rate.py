@@ -8,12 +8,12 @@ import xarray as xr
 from bayesrct.core.errors import InputError, listing
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.distributions.arguments import money_per_effect
-from bayesrct.heterogeneity.inference import halvings_of
+from bayesrct.heterogeneity.inference import cross_fitting_of
 from bayesrct.heterogeneity.questions.priorities import Priorities
-from bayesrct.heterogeneity.ranking import Standing
+from bayesrct.heterogeneity.ranking import Ranks
 from bayesrct.heterogeneity.tables import ROW, one_sided_p, table_of
 
-_MULTIPLIERS = {"autoc": Standing.autoc_multiplier, "qini": Standing.qini_multiplier}
+_MULTIPLIERS = {"autoc": Ranks.autoc_multiplier, "qini": Ranks.qini_multiplier}
 
 
 def rate(
@@ -32,13 +32,13 @@ def rate(
     if multiplier_of is None:
         raise InputError(f"weighting= must be one of {listing(_MULTIPLIERS)}; got {weighting!r}.")
     value = money_per_effect(value)
-    halvings = halvings_of(tree, learner)
-    priorities = Priorities.read(tree, halvings, rule=rule, lowest_first=lowest_first, data=data)
-    scores = halvings.scores.net(value=value, cost=0.0)
+    cross_fitting = cross_fitting_of(tree, learner)
+    priorities = Priorities.read(tree, cross_fitting, rule=rule, lowest_first=lowest_first, data=data)
+    scores = cross_fitting.scores.net(value=value, cost=0.0)
 
     def of_ranking(fold: np.ndarray, priority: np.ndarray) -> Estimates:
-        standing = Standing.of(priority, weights=scores.weights, fold=fold)
-        return scores.mean_of(multiplier_of(standing)[:, None])
+        ranks = Ranks.of(priority, weights=scores.weights, fold=fold)
+        return scores.mean_of(multiplier_of(ranks)[:, None])
 
     estimates = priorities.estimate(of_ranking, priority_of=lambda effect: value * effect)
     table = table_of(estimates, level).squeeze(ROW)

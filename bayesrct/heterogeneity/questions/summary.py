@@ -5,13 +5,13 @@ import textwrap
 
 import xarray as xr
 
-from bayesrct.core.notes import Note
-from bayesrct.core.notes import heterogeneity as notes
+from bayesrct.core.decimals import format_number
 from bayesrct.heterogeneity import result
 from bayesrct.heterogeneity.inference import held_out_tests
 from bayesrct.heterogeneity.questions.blp import Verdict, ate
+from bayesrct.heterogeneity.questions.clan import GROUPS_ALWAYS_DIFFER
 from bayesrct.heterogeneity.questions.gates import gates
-from bayesrct.heterogeneity.tables import WIDTH, format_table, one_sided_p, three_digits
+from bayesrct.heterogeneity.tables import WIDTH, format_table, one_sided_p
 
 # A one-sided test at 5% finds a difference of this many standard errors four times in five.
 _FOUND_FOUR_TIMES_IN_FIVE = 2.5
@@ -36,35 +36,49 @@ def summarise(tree: xr.DataTree, *, learner: str | None) -> Summary:
         "Slope on predicted effect": verdict.slope,
         "Fifth predicted to gain least": groups.sel(group="1"),
         "Fifth predicted to gain most": groups.sel(group="5"),
-        "Most less least": groups.sel(group="top-bottom"),
+        "Difference between the two": groups.sel(group="top-bottom"),
     }
     paragraphs = [_heading(tree, learner)]
     if tree.attrs["doubts"]:
         paragraphs.append(f"Warning: {tree.attrs['doubts']}")
-    paragraphs.append(" ".join(note.text for note in _in_words(verdict, gap=groups.sel(group="top-bottom"))))
+    paragraphs.append(_in_words(verdict, gap=groups.sel(group="top-bottom")))
 
     parts = [textwrap.fill(paragraph, WIDTH) for paragraph in paragraphs]
     parts.append(format_table(rows))
     remarks = _notes_on_design(tree) + _notes_on_covariates(tree)
     if tests.degenerate_splits:
-        remarks.append(notes.constant_predictions(splits=tests.degenerate_splits))
+        remarks.append(
+            f"In {tests.degenerate_splits} splits the learner predicted one effect for all, so the "
+            "groups were drawn at random."
+        )
     if remarks:
-        bullets = [textwrap.fill(note.text, WIDTH, initial_indent="- ", subsequent_indent="  ") for note in remarks]
+        bullets = [textwrap.fill(note, WIDTH, initial_indent="- ", subsequent_indent="  ") for note in remarks]
         parts.append("\n".join(bullets))
     return Summary("\n\n".join(parts))
 
 
-def _in_words(verdict: Verdict, gap: xr.Dataset) -> list[Note]:
+def _in_words(verdict: Verdict, gap: xr.Dataset) -> str:
+    p = "p < 0.001" if verdict.p_value < 0.001 else f"p = {verdict.p_value:.3f}"
     if verdict.is_found:
-        return [notes.heterogeneity_found(p_value=verdict.p_value)]
-    remarks = [
-        notes.heterogeneity_not_found(p_value=verdict.p_value, needed=verdict.significance),
-        notes.could_have_missed(difference=three_digits(_FOUND_FOUR_TIMES_IN_FIVE * gap["se"].item())),
-        notes.groups_always_differ(),
-    ]
+        return (
+            "Heterogeneity was found: units predicted to gain more did gain more, in data that the "
+            f"prediction never saw (one-sided {p}). gates() shows by how much, clan() who they "
+            "are, and targeting() what that is worth."
+        )
+    detectable = format_number(_FOUND_FOUR_TIMES_IN_FIVE * gap["se"].item())
+    words = (
+        f"No heterogeneity was detected (one-sided {p}; it must be below {verdict.significance}). "
+        "That does not prove that all units have the same effect. Even if it knew which fifths "
+        f"gain most and least, this trial would miss a difference of {detectable} between them one "
+        "time in five. It has to learn who they are, so it could miss a larger one. "
+        f"{GROUPS_ALWAYS_DIFFER}"
+    )
     if one_sided_p(gap) < 0.025:
-        remarks.append(notes.verdict_rests_on_slope())
-    return remarks
+        words += (
+            " The difference between the two fifths has p < 0.05, but the verdict rests on the "
+            "slope alone, because two tests would raise more false alarms than one."
+        )
+    return words
 
 
 def _method(tree: xr.DataTree, learner: str | None) -> str:
@@ -72,59 +86,68 @@ def _method(tree: xr.DataTree, learner: str | None) -> str:
         return "Causal forest"
     splits = tree["splits"]
     names = result.learners_of(tree)
-    if result.has_halvings(tree):
-        return f"Generic ML ({learner or ' + '.join(names)}, {2 * splits.sizes['halving']} splits)"
+    if result.is_cross_fitted(tree):
+        return f"Generic ML ({learner or ' + '.join(names)}, {2 * len(splits['fold'])} splits)"
     return f"Generic ML ({learner or names[splits.attrs['best']]}, {splits.sizes['split']} splits)"
 
 
 def _heading(tree: xr.DataTree, learner: str | None) -> str:
     attrs = tree.attrs
     method = _method(tree, learner)
-    assignment = result.assignment_of(tree)
-    units = f"{len(assignment.treated):,} units"
+    design = result.design_of(tree)
+    units = f"{len(design.treated):,} units"
     if attrs["cluster"]:
-        units += f" in {assignment.cluster.max() + 1:,} clusters of {attrs['cluster']}"
+        units += f" in {design.cluster.max() + 1:,} clusters of {attrs['cluster']}"
     if attrs["strata"]:
-        units += f", in {assignment.stratum.max() + 1:,} strata of {attrs['strata']}"
+        units += f", in {design.stratum.max() + 1:,} strata of {attrs['strata']}"
     return f"{method} for {attrs['outcome']}: arm {attrs['treated']} against {attrs['control']}. {units}."
 
 
-def _notes_on_design(tree: xr.DataTree) -> list[Note]:
+def _notes_on_design(tree: xr.DataTree) -> list[str]:
     remarks = []
     lost = json.loads(tree.attrs["left_out"])
     unassigned = lost.pop("no assignment")
     weightless = lost.pop("weight of zero", 0)
     if unassigned:
-        remarks.append(notes.missing_assignments(units=unassigned))
+        remarks.append(f"Units with a missing assignment were left out: {unassigned:,}.")
     if any(lost.values()):
-        remarks.append(notes.missing_outcomes(by_arm=lost))
+        counts = ", ".join(f"{units:,} in arm {arm}" for arm, units in lost.items())
+        remarks.append(f"Units with a missing outcome were left out: {counts}.")
     if weightless:
-        remarks.append(notes.weights_of_zero(units=weightless))
+        remarks.append(f"Units with a weight of zero were left out: {weightless:,}.")
 
-    if tree.attrs.get("weights"):
-        remarks.append(notes.sampling_weights(column=tree.attrs["weights"]))
+    if weights := tree.attrs.get("weights"):
+        remarks.append(f"Every figure is for the population that the sampling weights {weights!r} describe.")
 
-    assignment = result.assignment_of(tree)
-    is_compared = assignment.is_compared()
+    design = result.design_of(tree)
+    is_compared = design.is_compared()
     if not is_compared.all():
-        remarks.append(notes.strata_of_one_arm(units=int((~is_compared).sum())))
-    propensity = assignment.propensity()[is_compared]
+        remarks.append(
+            f"{(~is_compared).sum():,} units are in strata of one arm. They get predicted effects, "
+            "but enter no test of effects."
+        )
+    propensity = design.propensity()[is_compared]
     if propensity.max() - propensity.min() > _SAME_PROPENSITY:
-        remarks.append(notes.unequal_propensities(lowest=float(propensity.min()), highest=float(propensity.max())))
+        remarks.append(
+            f"The probability of treatment runs from {propensity.min():.0%} to "
+            f"{propensity.max():.0%}, and weights adjust for it."
+        )
     return remarks
 
 
-def _notes_on_covariates(tree: xr.DataTree) -> list[Note]:
+def _notes_on_covariates(tree: xr.DataTree) -> list[str]:
     remarks = []
     screened = result.screened_of(tree)
     if screened:
-        remarks.append(notes.screened_out(reasons=screened))
+        reasons = "; ".join(f"{name} ({reason})" for name, reason in screened.items())
+        remarks.append(f"These covariates were screened out: {reasons}.")
 
     covariates = tree["covariates"].to_dataset()
     has_missing = covariates["observed"].isnull().any("unit").to_numpy()
     if has_missing.any():
-        remarks.append(notes.flagged_covariates(covariates=covariates["covariate"].to_numpy()[has_missing].tolist()))
+        names = ", ".join(covariates["covariate"].to_numpy()[has_missing])
+        remarks.append(f"Units with missing covariates are kept. These were filled in and flagged: {names}.")
     selected = covariates["selected"].to_numpy()
     if not selected.all():
-        remarks.append(notes.pilot_selection(kept=int(selected.sum()), total=len(selected)))
+        remarks.append(f"The pilot forest kept {selected.sum()} of {len(selected)} covariates.")
     return remarks

@@ -7,14 +7,13 @@ import numpy as np
 import xarray as xr
 
 from bayesrct.core.errors import InputError
-from bayesrct.core.notes import heterogeneity as notes
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.distributions.arguments import finite, money_per_effect, number
 from bayesrct.heterogeneity.columns import read_costs
-from bayesrct.heterogeneity.inference import halvings_of
+from bayesrct.heterogeneity.inference import cross_fitting_of
 from bayesrct.heterogeneity.options import check_level
 from bayesrct.heterogeneity.questions.priorities import Priorities
-from bayesrct.heterogeneity.ranking import Standing
+from bayesrct.heterogeneity.ranking import Ranks
 from bayesrct.heterogeneity.scores import Scores
 
 _STEPS = 20
@@ -37,20 +36,20 @@ def targeting(
     """See `result.hte.targeting`."""
     check_level(level)
     value = money_per_effect(value)
-    halvings = halvings_of(tree, learner)
+    cross_fitting = cross_fitting_of(tree, learner)
     costs = read_costs(tree, cost, data)
     if budget is not None:
         budget = number(budget, "budget", least=0, strict=True)
         if not costs.any():
             raise InputError("A budget needs a cost. Give cost=, the cost of treating one unit.")
-    priorities = Priorities.read(tree, halvings, rule=rule, lowest_first=lowest_first, data=data)
-    scores = halvings.scores.net(value=value, cost=costs)
-    offer = _Offer(scores=scores, costs=costs, value=value, budget=budget, shares=_read_shares(shares))
+    priorities = Priorities.read(tree, cross_fitting, rule=rule, lowest_first=lowest_first, data=data)
+    scores = cross_fitting.scores.net(value=value, cost=costs)
+    programme = _Programme(scores=scores, costs=costs, value=value, budget=budget, shares=_read_shares(shares))
 
-    estimates = priorities.estimate(offer.figures, priority_of=offer.priority_of)
+    estimates = priorities.estimate(programme.figures, priority_of=programme.priority_of)
     lower, upper = estimates.interval(level)
-    # Each is (figure, share), with the figures in the order of `_Offer.figures`.
-    point, se, lower, upper = np.reshape([estimates.value, estimates.se, lower, upper], (4, -1, len(offer.shares)))
+    # Each is (figure, share), with the figures in the order of `_Programme.figures`.
+    point, se, lower, upper = np.reshape([estimates.value, estimates.se, lower, upper], (4, -1, len(programme.shares)))
     gain, advantage, treated, spent = point
     columns = {
         "gain": gain,
@@ -65,13 +64,20 @@ def targeting(
         "treated": treated,
         "spent": spent,
     }
-    table = xr.Dataset({name: ("share", column) for name, column in columns.items()}, coords={"share": offer.shares})
+    table = xr.Dataset(
+        {name: ("share", column) for name, column in columns.items()}, coords={"share": programme.shares}
+    )
     table["everyone"] = scores.mean_of(np.ones((len(costs), 1))).value[0]
     ranked_by = "predicted gain"
     if rule is not None:
         ranked_by = f"{rule}, {'lowest' if lowest_first else 'highest'} first"
-    note = notes.targeting_gains(ranked_by=ranked_by, level=level, budget=budget)
-    return table.assign_attrs(outcome=tree.attrs["outcome"], ranked_by=ranked_by, level=level, notes=note.text)
+    limit = "" if budget is None else f" Both stop at a budget of {budget:g} for each member."
+    note = (
+        "Gains are net of costs, for each member of the population. They come from treating the "
+        f"top share by {ranked_by}, or a share drawn at random.{limit} Each {100 * level:g}% "
+        "interval is for its own share."
+    )
+    return table.assign_attrs(outcome=tree.attrs["outcome"], ranked_by=ranked_by, level=level, notes=note)
 
 
 def _read_shares(shares: Any) -> np.ndarray:
@@ -84,8 +90,8 @@ def _read_shares(shares: Any) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class _Offer:
-    """The programme on offer. `scores` are of its net benefit."""
+class _Programme:
+    """The programme and its limits. `scores` are of its net benefit."""
 
     scores: Scores
     costs: np.ndarray
@@ -104,16 +110,16 @@ class _Offer:
     def figures(self, fold: np.ndarray, priority: np.ndarray) -> Estimates:
         """For each share in turn: the gains; their advantages over chance; the shares treated; the money spent."""
         weights = self.scores.weights
-        is_treated = Standing.of(priority, weights=weights, fold=fold).in_top(self.shares)
+        is_treated = Ranks.of(priority, weights=weights, fold=fold).in_top(self.shares)
         if self.budget is not None:
-            spending = Standing.of(priority, weights=weights, fold=fold, amount=self.costs)
+            spending = Ranks.of(priority, weights=weights, fold=fold, amount=self.costs)
             is_treated = np.minimum(is_treated, spending.in_top(np.array([self.budget])))
         treated = weights @ is_treated
         spent = (weights * self.costs) @ is_treated
         # A lottery has the same places and the same money.
-        by_lot = self.shares if self.budget is None else self.shares.clip(max=self.budget / (weights @ self.costs))
+        at_random = self.shares if self.budget is None else self.shares.clip(max=self.budget / (weights @ self.costs))
         # Rounding must not leave an advantage, with an error of its own, where everyone is treated.
-        gains = self.scores.mean_of(np.hstack([is_treated, (is_treated - by_lot).round(12)]))
+        gains = self.scores.mean_of(np.hstack([is_treated, (is_treated - at_random).round(12)]))
         return Estimates.independent(
             value=np.concatenate([gains.value, treated, spent]),
             se=np.append(gains.se, np.zeros(2 * len(self.shares))),

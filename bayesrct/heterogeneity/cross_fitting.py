@@ -1,13 +1,15 @@
-"""Tests on repeated halvings of the trial. In each, a learner is trained on either half and tested on the other.
+"""Tests by repeated cross-fitting: each half of the trial is ranked by a learner of the other.
 
-Estimates are means over the halvings, so the seed hardly moves them. The two halves of a halving are not independent,
-since each trained the other's learner, and neither are the halvings. Yet the mean has a simple bound on its variance.
+Estimates are means over the repetitions, so the seed hardly moves them. The two halves are not
+independent, since each trained the other's learner, and neither are the repetitions. Yet the mean
+has a simple bound on its variance.
 
-Write one half's error as a sum of uncorrelated terms, one for each set J of blocks (Hoeffding's decomposition). The
-error is a sum over the tested blocks, and each of those has mean zero given the training half. So the term of J is zero
-unless exactly one of its blocks is tested, which happens in |J| / 2^|J| of all splits: at most half. By Cauchy and
-Schwarz, the mean over all splits then has at most half the variance of one split, whatever the learner. That is the
-usual variance of an estimate from the whole trial. Drawing only H halvings adds at most 1 / H of it.
+Write one half's error as a sum of uncorrelated terms, one for each set J of blocks (Hoeffding's
+decomposition). The error is a sum over the tested blocks, and each of those has mean zero given the
+training half. So the term of J is zero unless exactly one of its blocks is tested, which happens in
+|J| / 2^|J| of all splits: at most half. By Cauchy and Schwarz, the mean over all splits then has at
+most half the variance of one split, whatever the learner. That is the usual variance of an estimate
+from the whole trial. Drawing only R repetitions adds at most 1 / R of it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,22 +18,22 @@ from functools import cached_property
 
 import numpy as np
 import xarray as xr
-from scipy import special
 
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.groups import members, sum_by
-from bayesrct.heterogeneity.ranking import Standing
+from bayesrct.heterogeneity.pooling import as_normal
+from bayesrct.heterogeneity.ranking import Ranks
 from bayesrct.heterogeneity.scores import Scores
 from bayesrct.heterogeneity.tables import ROW, table_of
 
-# In SDs of the residuals: predictions that differ by less are constant, and the lots that then rank the units.
+# In SDs of the residuals: predictions that differ by less are constant, and get this much noise.
 _CONSTANT = 1e-5
-_LOTS = 1e-3
-# A prime, whose multiples turn one set of lots into another for each halving.
+_NOISE = 1e-3
+# A prime, whose multiples turn one set of uniform numbers into another for each repetition.
 _RESHUFFLE = 7919
 
 
-def over_halvings(estimates: Sequence[Estimates]) -> Estimates:
+def mean_over_splits(estimates: Sequence[Estimates]) -> Estimates:
     """The mean of estimates that each used both halves, with the bound on its covariance."""
     covariance = np.mean([one.covariance for one in estimates], axis=0)
     return Estimates(
@@ -47,16 +49,16 @@ def centred_in_folds(values: np.ndarray, *, weights: np.ndarray, fold: np.ndarra
 
 
 @dataclass(frozen=True)
-class Halvings:
-    """The scores, and as (halving, unit) each unit's half and the `proxy` of its effect from the other half.
+class CrossFitting:
+    """The scores, and as (repetition, unit) each unit's half and the `proxy` of its effect.
 
-    `lots` are random numbers. They rank a half whose learner predicted one effect for all.
+    `noise` is uniform, and ranks a half whose learner predicted one effect for all.
     """
 
     scores: Scores
     fold: np.ndarray
     proxy: np.ndarray
-    lots: np.ndarray
+    noise: np.ndarray
 
     # Only a positive slope is evidence of heterogeneity, so its test is one-sided.
     significance = 0.05
@@ -67,31 +69,31 @@ class Halvings:
 
     @cached_property
     def is_degenerate(self) -> np.ndarray:
-        """Mark each (halving, half) in which the learner predicted one effect for all."""
+        """Mark each (repetition, half) in which the learner predicted one effect for all."""
         ranges = np.empty((len(self.fold), 2))
-        for halving, (fold, proxy) in enumerate(zip(self.fold, self.proxy, strict=True)):
-            ranges[halving] = [np.ptp(proxy[rows]) for rows in members(fold)]
+        for repetition, (fold, proxy) in enumerate(zip(self.fold, self.proxy, strict=True)):
+            ranges[repetition] = [np.ptp(proxy[rows]) for rows in members(fold)]
         return ranges <= _CONSTANT * self._residual_sd
 
     @property
     def degenerate_splits(self) -> int:
-        """The number of halves that were ranked by lot."""
+        """The number of halves that were ranked at random."""
         return int(self.is_degenerate.sum())
 
     def predictions(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each halving, each unit's half and its predicted effect."""
-        lot_size = _LOTS * self._residual_sd
-        for halving, fold in enumerate(self.fold):
-            lots = (self.lots * (1 + _RESHUFFLE * halving)) % 1 - 0.5
-            yield fold, self.proxy[halving] + self.is_degenerate[halving][fold] * lot_size * lots
+        """For each repetition, each unit's half and its predicted effect."""
+        noise_size = _NOISE * self._residual_sd
+        for repetition, fold in enumerate(self.fold):
+            noise = (self.noise * (1 + _RESHUFFLE * repetition)) % 1 - 0.5
+            yield fold, self.proxy[repetition] + self.is_degenerate[repetition][fold] * noise_size * noise
 
     def _groups(self, n_groups: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for fold, proxy in self.predictions():
-            yield fold, Standing.of(proxy, weights=self.scores.weights, fold=fold).in_groups(n_groups)
+            yield fold, Ranks.of(proxy, weights=self.scores.weights, fold=fold).in_groups(n_groups)
 
     @cached_property
     def _ate(self) -> Estimates:
-        return self.scores.mean_of(np.ones((len(self.lots), 1)))
+        return self.scores.mean_of(np.ones((len(self.noise), 1)))
 
     def ate(self, level: float) -> xr.Dataset:
         """The average effect, which needs no split."""
@@ -114,10 +116,10 @@ class Halvings:
             fitted = scores.average + centred * (scores.weights @ (centred * scores.predicted)) / variance
             covariances.append(scores.mean_of(centred[:, None], explained=fitted[:, None]))
             variances.append(variance)
-        return over_halvings(covariances), float(np.mean(variances))
+        return mean_over_splits(covariances), float(np.mean(variances))
 
     def blp(self, level: float) -> xr.Dataset:
-        """The average effect, and the slope of the effect on its prediction in one regression over all halvings."""
+        """The average effect, and the slope of the effect on its prediction, over all splits."""
         covariance, variance = self._covariance_with_proxy
         estimates = Estimates.independent(
             value=np.append(self._ate.value, covariance.value / variance),
@@ -133,7 +135,7 @@ class Halvings:
             multipliers = n_groups * groups
             group_means = (scores.weights * scores.predicted) @ multipliers
             estimates.append(scores.mean_of(multipliers, explained=group_means))
-        return over_halvings(estimates)
+        return mean_over_splits(estimates)
 
     def gates(self, contrasts: np.ndarray, level: float) -> xr.Dataset:
         """Contrasts of the groups' effects."""
@@ -142,11 +144,9 @@ class Halvings:
         estimates = Estimates.independent(contrasts @ groups.value, np.sqrt(variances.clip(0)), groups.df[0])
         return table_of(estimates, level)
 
-    def joint_gates(self, n_groups: int) -> tuple[np.ndarray, np.ndarray]:
-        """The groups' effects, and their covariance, widened so that normal intervals match their t intervals."""
-        groups = self._group_effects(n_groups)
-        widening = special.stdtrit(groups.df, 0.975) / special.ndtri(0.975)
-        return groups.value, groups.inflated(widening**2).covariance
+    def joint_gates(self, n_groups: int) -> Estimates:
+        """The groups' effects with their covariance, as normal estimates."""
+        return as_normal(self._group_effects(n_groups))
 
     def criteria(self, n_groups: int) -> tuple[float, float]:
         """The variance of effects that the prediction explains, and the mean squared effect of the groups."""

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayesrct.heterogeneity.assignment import Assignment
+from bayesrct.heterogeneity.design import Design
 
 # Control and treated clusters in each stratum.
 STRATA = [(1, 1), (1, 1), (1, 4), (2, 2), (10, 5), (3, 0), (7, 7)]
@@ -13,7 +13,7 @@ def design():
     arms = np.concatenate([np.repeat([0, 1], counts) for counts in STRATA])
     strata = np.repeat(np.arange(len(STRATA)), np.sum(STRATA, axis=1))
     cluster = np.repeat(np.arange(len(arms)), np.arange(len(arms)) % 4 + 1)
-    return Assignment(arms[cluster], cluster, strata[cluster])
+    return Design(arms[cluster], cluster, strata[cluster])
 
 
 @pytest.mark.parametrize("n_folds", [2, 5])

@@ -18,7 +18,7 @@ def number_by_appearance(codes: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Assignment:
+class Design:
     """Arm, cluster and stratum of each row, numbered from zero. A unit randomised alone is its own cluster.
 
     `weight` is how much each row counts, where rows differ in that: its sampling weight, times what makes up for those
@@ -31,12 +31,12 @@ class Assignment:
     stated_propensity: np.ndarray | None = None
     weight: np.ndarray | None = None
 
-    def take(self, rows: np.ndarray, fold: np.ndarray | None = None) -> "Assignment":
+    def take(self, rows: np.ndarray, fold: np.ndarray | None = None) -> "Design":
         """Keep these rows. With `fold`, each fold's part of a stratum becomes a stratum, so folds share nothing."""
         stratum = self.stratum
         if fold is not None:
             stratum = stratum * (int(fold.max()) + 1) + fold
-        return Assignment(
+        return Design(
             treated=self.treated[rows],
             cluster=number_by_appearance(self.cluster[rows]),
             stratum=number_by_appearance(stratum[rows]),
