@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesrct.design_based.groups import per_group
+from bayesrct.design_based.assignment import Assignment
+from bayesrct.design_based.groups import per_group, with_singles
 
 # A stratum's mean counts for as much as the overall mean once it has this many rows.
 _ROWS_FOR_HALF_WEIGHT = 10
@@ -30,6 +31,18 @@ class Design:
     stratum: np.ndarray
     stated_propensity: np.ndarray | None = None
     weight: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, assignment: Assignment) -> "Design":
+        """The strata, clusters and weights that a fit gives the same rows."""
+        # Rounded, so that the weights' scale leaves no trace in a learner's choices.
+        weight = (assignment.stands_for * assignment.response).astype(np.float32).astype(float)
+        return cls(
+            treated=assignment.arms,
+            cluster=with_singles(assignment.clusters),
+            stratum=assignment.strata,
+            weight=None if np.ptp(weight) == 0 else weight,
+        )
 
     def take(self, rows: np.ndarray, fold: np.ndarray | None = None) -> "Design":
         """Keep these rows. With `fold`, each fold's part of a stratum becomes a stratum, so folds share nothing."""

@@ -62,6 +62,7 @@ def causal_forest(
         The column of assignment, the control arm's label, and, if there are several, the treated arm to study.
     cluster, strata
         The unit and the blocks of randomisation. Clusters and matched pairs stay whole in every subsample.
+        Strata may be sites that each number their own clusters, or that have none and leave the column empty.
     propensity
         The design's probability of treatment, as a number or a column. By default, each stratum's treated share.
     weights

@@ -4,7 +4,7 @@ import contextlib
 import json
 import numbers
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,10 @@ from bayesrct.core.limits import check_cells
 from bayesrct.data.arms import read_arms
 from bayesrct.data.encoder import Encoder
 from bayesrct.data.formula import parse_formula
-from bayesrct.data.frame import Grouping, as_frame, column, read_numbers
+from bayesrct.data.frame import as_frame, column, read_numbers
 from bayesrct.data.trial import Trial, check_trial, read_trial
 from bayesrct.design_based.assignment import Assignment
+from bayesrct.design_based.groups import per_group
 from bayesrct.heterogeneity import balance
 from bayesrct.heterogeneity.design import Design
 from bayesrct.heterogeneity.ordering import order_by_content
@@ -57,7 +58,7 @@ class Sample:
     rows: np.ndarray
     trial: Trial
     warning: str | None
-    attrs: dict[str, str]
+    attrs: dict[str, str | int]
 
     def standard_outcome(self) -> np.ndarray:
         """The outcome in SDs from its mean, rounded so that its units leave no trace in a learner's choices."""
@@ -91,11 +92,18 @@ def read_sample(
     trial = read_trial(
         parsed, frame.iloc[rows], treatment=treatment, control=control, cluster=cluster, strata=strata, weights=weights
     )
-    _check(trial, parsed.outcome.name)
+    trial = check_trial(_with_strata_as_sites(trial))
     rows = rows[trial.kept]
     frame = frame.iloc[rows]
     y = trial.outcome[trial.kept]
-    design = _read_design(trial, frame, propensity)
+    if np.ptp(y) == 0:
+        raise InputError(
+            f"The outcome {parsed.outcome.name!r} is {y[0]:g} in every row, so there is no effect to find."
+        )
+    design = Design.of(Assignment.of(trial))
+    if propensity is not None:
+        design = replace(design, stated_propensity=_read_propensity(frame, propensity, design))
+    _check_comparisons(design, trial)
 
     check_cells(len(frame) * len(parsed.terms), "The covariate matrix", "Use fewer covariates.")
     covariates = [read_term(term, frame) for term in parsed.terms]
@@ -130,6 +138,7 @@ def read_sample(
             "strata": (strata or "").strip(),
             "weights": (weights or "").strip(),
             "left_out": json.dumps(trial.left_out()),
+            "unclustered": 0 if trial.cluster is None else int((trial.cluster.codes[trial.kept] < 0).sum()),
         },
     )
 
@@ -151,47 +160,31 @@ def _is_in_the_two_arms(frame: pd.DataFrame, treatment: str, *, control: object,
     )
 
 
-def _check(trial: Trial, outcome: str) -> None:
-    check_trial(trial)
-    y = trial.outcome[trial.kept]
-    if np.ptp(y) == 0:
-        raise InputError(f"The outcome {outcome!r} is {y[0]:g} in every row, so there is no effect to find.")
+def _with_strata_as_sites(trial: Trial) -> Trial:
+    """Read the clusters as a fit reads those of sites: a stratum may have none, or number its own."""
+    if trial.cluster is None or trial.strata is None:
+        return trial
+    cluster = trial.cluster
+    is_assigned = trial.arms.codes >= 0
+    # A label with both arms can't be one cluster. If every label has one arm, a label in two strata
+    # may be one cluster that straddles them, and `check_trial` refuses that.
+    if cluster.take(is_assigned).varies(trial.arms.codes[is_assigned]).any():
+        cluster = cluster.within(trial.strata)
+    return replace(trial, site=trial.strata, cluster=cluster)
 
 
-def _read_design(trial: Trial, frame: pd.DataFrame, propensity: float | str | None) -> Design:
-    """The assignment of the rows analysed, which are those of `frame`."""
-    analysed = trial.analysed()
-    treated = analysed.arms.codes
-    clusters = analysed.cluster
-    strata = analysed.strata
-    design = Design(
-        treated=treated,
-        cluster=np.arange(len(frame)) if clusters is None else clusters.codes,
-        stratum=np.zeros(len(frame), int) if strata is None else strata.codes,
-        stated_propensity=None if propensity is None else _read_propensity(frame, propensity, treated, clusters),
-        weight=_weights(trial),
-    )
+def _check_comparisons(design: Design, trial: Trial) -> None:
     comparisons = design.smaller_arm().sum()
     if comparisons < FEWEST_COMPARISONS:
-        units = "units" if clusters is None else f"clusters of {clusters.name!r}"
-        where = "" if strata is None else f" inside the strata of {strata.name!r}"
+        units = "units" if trial.cluster is None else f"clusters of {trial.cluster.name!r}"
+        where = "" if trial.strata is None else f" inside the strata of {trial.strata.name!r}"
         raise InputError(
             f"Only {comparisons} treated {units} can be set against a control of their own{where}. Looking for "
             f"heterogeneity on one part of the trial and testing it on another needs {FEWEST_COMPARISONS} or more."
         )
-    return design
 
 
-def _weights(trial: Trial) -> np.ndarray | None:
-    """The weights that a fit gives the rows, rounded so that their scale leaves no trace in a learner's choices."""
-    as_in_a_fit = Assignment.of(trial)
-    weights = (as_in_a_fit.stands_for * as_in_a_fit.response).astype(np.float32).astype(float)
-    return None if np.ptp(weights) == 0 else weights
-
-
-def _read_propensity(
-    frame: pd.DataFrame, propensity: float | str, treated: np.ndarray, clusters: Grouping | None
-) -> np.ndarray:
+def _read_propensity(frame: pd.DataFrame, propensity: float | str, design: Design) -> np.ndarray:
     if isinstance(propensity, numbers.Real):
         p = np.full(len(frame), float(propensity))
     else:
@@ -202,16 +195,14 @@ def _read_propensity(
             f"propensity={propensity!r} has {listing(np.unique(p[~is_probability]))}. It is the design's probability "
             "of treatment: strictly between 0 and 1, in every row."
         )
-    if clusters is None:
-        _check_share_treated(propensity, p, treated)
-        return p
-    varies = clusters.varies(p)
-    if varies.any():
+    of_clusters = per_group(design.cluster, p)
+    differs = of_clusters[design.cluster] != p
+    if differs.any():
         raise InputError(
-            f"propensity={propensity!r} varies inside the cluster {listing(clusters.labels[varies], 4)}, which "
-            "was assigned as a whole. Give the design's probability of treatment, not a fitted one."
+            f"propensity={propensity!r} varies inside the clusters of the rows {listing(frame.index[differs], 4)}, "
+            "which were assigned as wholes. Give the design's probability of treatment, not a fitted one."
         )
-    _check_share_treated(propensity, clusters.per_group(p), clusters.per_group(treated))
+    _check_share_treated(propensity, of_clusters, per_group(design.cluster, design.treated))
     return p
 
 

@@ -97,7 +97,9 @@ def _heading(tree: xr.DataTree, learner: str | None) -> str:
     design = result.design_of(tree)
     units = f"{len(design.treated):,} units"
     if attrs["cluster"]:
-        units += f" in {design.cluster.max() + 1:,} clusters of {attrs['cluster']}"
+        alone = attrs.get("unclustered", 0)
+        units += f" in {design.cluster.max() + 1 - alone:,} clusters of {attrs['cluster']}"
+        units += " or in none" if alone else ""
     if attrs["strata"]:
         units += f", in {design.stratum.max() + 1:,} strata of {attrs['strata']}"
     return f"{method} for {attrs['outcome']}: arm {attrs['treated']} against {attrs['control']}. {units}."
@@ -116,6 +118,10 @@ def _notes_on_design(tree: xr.DataTree) -> list[str]:
     if weightless:
         remarks.append(f"Units with a weight of zero were left out: {weightless:,}.")
 
+    if alone := tree.attrs.get("unclustered"):
+        remarks.append(
+            f"{alone:,} units are in strata with no cluster labels, and were taken as randomised one by one."
+        )
     if weights := tree.attrs.get("weights"):
         remarks.append(f"Every figure is for the population that the sampling weights {weights!r} describe.")
 
