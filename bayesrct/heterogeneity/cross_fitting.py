@@ -62,6 +62,8 @@ class CrossFitting:
 
     # Only a positive slope is evidence of heterogeneity, so its test is one-sided.
     significance = 0.05
+    # The variance already allows for the splits, so p-values are not multiplied as medians' are.
+    price_of_splitting = 1
 
     @property
     def _residual_sd(self) -> float:

@@ -1,14 +1,14 @@
 """The honest causal forest: the pilot, the final forest, and the small forests on halves that the tests use."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-import xarray as xr
 
 from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.limits import check_cells
 from bayesrct.core.progress import progress_bar
 from bayesrct.heterogeneity import result
+from bayesrct.heterogeneity.accessor import HTEResult
 from bayesrct.heterogeneity.baseline import calibrated_moderation, fit_baseline
 from bayesrct.heterogeneity.design import Design
 from bayesrct.heterogeneity.options import named_streams, whole_number, workers
@@ -49,7 +49,7 @@ def causal_forest(
     n_splits: int = 100,
     seed: int | None = None,
     n_jobs: int = -1,
-) -> xr.DataTree:
+) -> HTEResult:
     """Estimate each unit's effect with an honest causal forest that respects the trial's design.
 
     Parameters
@@ -142,13 +142,13 @@ def causal_forest(
         "moderation": calibrated_moderation(cate, y - expected, design) * scale,
         result.NOISE: stream(result.NOISE).random(len(y)),
     }
-    stored = stored_splits(splits, proxy * scale, labels=[result.FOREST])
+    stored = stored_splits(splits, labels=[result.FOREST], proxy=proxy * scale)
     selected = np.isin(np.arange(len(importance)), owners[features])
     tree = result.build(sample, result.FOREST, units=units, splits=stored, importance=importance, selected=selected)
     tree["forest"] = result.stored_forest(
         grown.trees, features=features, edges=edges, scale=scale, rough_effect=rough_effect
     )
-    return tree
+    return cast(HTEResult, tree)
 
 
 def _grow_on_selected(

@@ -1,24 +1,29 @@
 """Generic machine-learning inference on heterogeneous effects, with splits that respect the design."""
 
-from typing import Any
+from functools import partial
+from typing import Any, Literal, cast
 
 import numpy as np
 import xarray as xr
 from joblib import Parallel, delayed, parallel_config
 
+from bayesrct.core.errors import InputError, listing
 from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.process import single_threaded
 from bayesrct.core.progress import progress_bar
 from bayesrct.heterogeneity import result
+from bayesrct.heterogeneity.accessor import HTEResult
 from bayesrct.heterogeneity.baseline import calibrated_moderation, fit_baseline
-from bayesrct.heterogeneity.learners import read_learners
+from bayesrct.heterogeneity.learners import OF_OUTCOMES, OF_SCORES, read_learners
 from bayesrct.heterogeneity.options import named_streams, workers
+from bayesrct.heterogeneity.questions.fitting import best_learner, criteria
 from bayesrct.heterogeneity.sample import read_sample
 from bayesrct.heterogeneity.scores import Scores
 from bayesrct.heterogeneity.screening import owners_of
 from bayesrct.heterogeneity.training import SPLITS, Learner, Training, count_repetitions, draw_splits, stored_splits
 from bayesrct.heterogeneity.trees import Grower, find_edges, to_bins
 
+_RECIPES = (result.CROSS_FITTED, result.PUBLISHED)
 _BASELINE_TREES = 400
 _IMPORTANCE_TREES = 200
 
@@ -36,10 +41,11 @@ def generic_ml(
     propensity: float | str | None = None,
     weights: str | None = None,
     learners: Any = ("elastic_net", "random_forest"),
+    recipe: Literal["cross_fitted", "published"] = "cross_fitted",
     n_splits: int = 100,
     seed: int | None = None,
     n_jobs: int = -1,
-) -> xr.DataTree:
+) -> HTEResult:
     """Test for heterogeneous effects with any learner, by training on half the trial and testing on the rest.
 
     Parameters
@@ -48,16 +54,20 @@ def generic_ml(
         As for `causal_forest`. Splits are by cluster within strata, and keep matched pairs whole.
     learners
         Any of "elastic_net", "random_forest", "boosting" and "neural_network", or regressors with `fit` and
-        `predict`: one, a list, or a dict by label. Each is fitted to standardised doubly robust scores.
+        `predict`: one, a list, or a dict by label.
+    recipe
+        "cross_fitted" fits the learners to doubly robust scores, averages them, and takes means over the splits.
+        "published" follows the paper: it fits each arm's outcomes, reports the best learner, takes medians over the
+        splits, and doubles the p-values. Its intervals are wider.
     n_splits
-        The number of splits, rounded up to an even one. Results are means over them. With fewer, the seed matters more.
+        The number of splits, rounded up to an even one. With fewer, the seed matters more.
     seed, n_jobs
         The same seed gives the same result on any number of workers. -1 uses all of joblib's current backend.
 
     Returns
     -------
     xarray.DataTree
-        Read it through `.hte`, which tests the average of the learners' predictions unless it is given `learner=`.
+        Read it through `.hte`, starting with `.hte.summary()`. Its methods take `learner=` to test one learner.
 
     References
     ----------
@@ -73,7 +83,10 @@ def generic_ml(
     >>> result.hte.found()
     True
     """
-    labelled = read_learners(learners)
+    if recipe not in _RECIPES:
+        raise InputError(f"recipe= must be one of {listing(_RECIPES)}; got {recipe!r}.")
+    is_published = recipe == result.PUBLISHED
+    labelled = read_learners(learners, OF_OUTCOMES if is_published else OF_SCORES)
     n_repetitions = count_repetitions(n_splits)
     stream = named_streams(seed)
     grower = Grower(threads=workers(n_jobs))
@@ -96,7 +109,16 @@ def generic_ml(
     bins = to_bins(sample.x, find_edges(sample.x))
     expected = fit_baseline(sample.x, bins, y, design, grower=grower, n_trees=_BASELINE_TREES, rng=stream("baseline"))
     scores = Scores.of(y - expected, design)
-    departures = _predict_halves(Training.of(sample.x, scores), list(labelled.values()), splits, n_jobs=n_jobs)
+    training = Training.of(sample.x, scores)
+    predict = partial(_predict_halves, learners=list(labelled.values()), splits=splits, n_jobs=n_jobs)
+    baseline = {}
+    if is_published:
+        if_control = predict(training.of_outcomes(y, in_arm=design.treated == 0))
+        if_treated = predict(training.of_outcomes(y, in_arm=design.treated == 1))
+        departures = if_treated - if_control
+        baseline["baseline"] = if_control * scale
+    else:
+        departures = predict(training)
     cate = departures.mean(axis=(0, 1), dtype=float)
 
     # Any learner is described in the causal forest's terms: by the splits of a forest that imitates its predictions.
@@ -107,9 +129,20 @@ def generic_ml(
         "moderation": calibrated_moderation(cate, y - expected, design) * scale,
         result.NOISE: stream(result.NOISE).random(len(y)),
     }
-    stored = stored_splits(splits, (scores.average + departures) * scale, labels=list(labelled))
+    stored = stored_splits(splits, labels=list(labelled), proxy=(scores.average + departures) * scale, **baseline)
     selected = np.ones(len(importance), bool)
-    return result.build(sample, result.GENERIC, units=units, splits=stored, importance=importance, selected=selected)
+    tree = result.build(sample, result.GENERIC, units=units, splits=stored, importance=importance, selected=selected)
+    tree.attrs["recipe"] = recipe
+    if is_published:
+        _store_best_learner(tree)
+    return cast(HTEResult, tree)
+
+
+def _store_best_learner(tree: xr.DataTree) -> None:
+    """Every question starts from the best learner, and choosing it takes regressions in every split."""
+    table = criteria(tree)
+    splits = tree["splits"].to_dataset().assign(table.drop_vars("learner"))
+    tree["splits"] = splits.assign_attrs(best=best_learner(table))
 
 
 def _predict_halves(

@@ -16,63 +16,76 @@ from sklearn.utils.validation import has_fit_parameter
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.process import ignore_warnings
 from bayesrct.heterogeneity.training import Features, Learner, random_forest
+from bayesrct.heterogeneity.trees import Grower
 
 _LASSO_SHARE = 0.5
 _TUNING_FOLDS = 4
+_OUTCOME_TREES = 100
 # As shares of the least penalty that would leave no covariate. A faint prediction still ranks units; a constant can't.
 _PENALTIES = np.geomspace(0.8, 0.02, 10)
 
 
-def _elastic_net(known: Features, scores: np.ndarray, new: Features, seed: int) -> np.ndarray:
+def _elastic_net(known: Features, target: np.ndarray, new: Features, seed: int) -> np.ndarray:
     x, new_x = _standardised(known, new)
-    leaves_none = np.abs((known.weights * scores) @ x).max() / known.weights.sum() / _LASSO_SHARE
+    leaves_none = np.abs((known.weights * target) @ x).max() / known.weights.sum() / _LASSO_SHARE
     if leaves_none == 0:
         return np.zeros(len(new_x))
     # The penalty is tuned on whole clusters: by row, it would reward learning each cluster's own noise.
     fold_of_cluster = np.random.default_rng(seed).permutation(known.cluster.max() + 1) % _TUNING_FOLDS
     folds = PredefinedSplit(fold_of_cluster[known.cluster])
     model = ElasticNetCV(l1_ratio=_LASSO_SHARE, alphas=leaves_none * _PENALTIES, cv=folds, tol=1e-3)
-    return _fit_and_predict(model, x, scores, new_x, weights=known.weights, seed=seed)
+    return _fit_and_predict(model, x, target, new_x, weights=known.weights, seed=seed)
 
 
-def _boosting(known: Features, scores: np.ndarray, new: Features, seed: int) -> np.ndarray:
+def _boosting(known: Features, target: np.ndarray, new: Features, seed: int) -> np.ndarray:
     model = HistGradientBoostingRegressor(learning_rate=0.05, max_iter=40, max_depth=2, early_stopping=False)
-    return _fit_and_predict(model, known.bins, scores, new.bins, weights=known.weights, seed=seed)
+    return _fit_and_predict(model, known.bins, target, new.bins, weights=known.weights, seed=seed)
 
 
-def _neural_network(known: Features, scores: np.ndarray, new: Features, seed: int) -> np.ndarray:
+def _neural_network(known: Features, target: np.ndarray, new: Features, seed: int) -> np.ndarray:
     x, new_x = _standardised(known, new)
     model = MLPRegressor(hidden_layer_sizes=(8,), alpha=50.0, solver="lbfgs")
-    return _fit_and_predict(model, x, scores, new_x, weights=known.weights, seed=seed)
+    return _fit_and_predict(model, x, target, new_x, weights=known.weights, seed=seed)
 
 
-def _users_own(regressor: Any, known: Features, scores: np.ndarray, new: Features, seed: int) -> np.ndarray:
-    return _fit_and_predict(clone(regressor, safe=False), known.x, scores, new.x, weights=known.weights, seed=seed)
+def _regression_forest(known: Features, target: np.ndarray, new: Features, seed: int) -> np.ndarray:
+    grower = Grower(threads=1)
+    rng = np.random.default_rng(seed)
+    grown = grower.grow(
+        known.bins, np.arange(len(target)), target, n_trees=_OUTCOME_TREES, rng=rng, weights=known.weights
+    )
+    return grower.means(grown.trees, new.bins)
 
 
-NAMED: dict[str, Learner] = {
+def _users_own(regressor: Any, known: Features, target: np.ndarray, new: Features, seed: int) -> np.ndarray:
+    return _fit_and_predict(clone(regressor, safe=False), known.x, target, new.x, weights=known.weights, seed=seed)
+
+
+OF_SCORES: dict[str, Learner] = {
     "elastic_net": _elastic_net,
     "random_forest": random_forest,
     "boosting": _boosting,
     "neural_network": _neural_network,
 }
+# The scores' forest stops after a few splits, since scores are mostly noise. Outcomes need a full one.
+OF_OUTCOMES: dict[str, Learner] = OF_SCORES | {"random_forest": _regression_forest}
 
 
-def read_learners(learners: Any) -> dict[str, Learner]:
+def read_learners(learners: Any, named: dict[str, Learner]) -> dict[str, Learner]:
     """The learners by label. They are given as one, as a list or as a dict, and each is a name or a regressor."""
     labelled = _labelled(learners)
     if not labelled:
-        raise InputError(f"learners= is empty. Give one or more of {listing(NAMED)}, or a regressor.")
-    return {label: _read_learner(learner) for label, learner in labelled.items()}
+        raise InputError(f"learners= is empty. Give one or more of {listing(named)}, or a regressor.")
+    return {label: _read_learner(learner, named) for label, learner in labelled.items()}
 
 
-def _read_learner(learner: Any) -> Learner:
-    if isinstance(learner, str) and learner in NAMED:
-        return NAMED[learner]
+def _read_learner(learner: Any, named: dict[str, Learner]) -> Learner:
+    if isinstance(learner, str) and learner in named:
+        return named[learner]
     if hasattr(learner, "fit") and hasattr(learner, "predict") and not isinstance(learner, type):
         return partial(_users_own, learner)
     raise InputError(
-        f"{learner!r} is not a learner. Give {listing(NAMED)}, or a regressor with fit and predict, such as "
+        f"{learner!r} is not a learner. Give {listing(named)}, or a regressor with fit and predict, such as "
         "sklearn.linear_model.Ridge()."
     )
 

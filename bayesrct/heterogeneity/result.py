@@ -21,6 +21,9 @@ FOREST = "causal_forest"
 GENERIC = "generic_ml"
 # Uniform numbers that break ties, under the name that saved results and their seeds know them by.
 NOISE = "lots"
+# Generic ML's recipes.
+CROSS_FITTED = "cross_fitted"
+PUBLISHED = "published"
 _KIND = "bayesrct_kind"
 
 
@@ -157,14 +160,41 @@ def is_cross_fitted(tree: xr.DataTree) -> bool:
     return "split" not in tree["splits"].dims
 
 
+def is_published(tree: xr.DataTree) -> bool:
+    """Whether generic ML was run with `recipe="published"`."""
+    return tree.attrs.get("recipe") == PUBLISHED
+
+
+def takes_medians(tree: xr.DataTree) -> bool:
+    """Whether its tests are medians over splits: by the published recipe, or as 0.1.0 saved them."""
+    return is_published(tree) or not is_cross_fitted(tree)
+
+
+def predictions(tree: xr.DataTree, name: str, learner: str | None) -> np.ndarray:
+    """The chosen learners' mean prediction of each unit's effect ("proxy") or untreated outcome ("baseline")."""
+    return values(tree, f"splits/{name}")[list(chosen_learners(tree, learner).values())].mean(axis=0)
+
+
+def main_folds(tree: xr.DataTree) -> list[tuple[int, np.ndarray]]:
+    """For each split, the row of `splits/proxy` with its predictions, and each unit's fold: -1 if it is not tested."""
+    folds = list(enumerate(values(tree, "splits/fold")))
+    if not is_cross_fitted(tree):
+        return folds
+    return [(repetition, np.where(fold == half, 0, -1)) for repetition, fold in folds for half in (0, 1)]
+
+
 def learners_of(tree: xr.DataTree) -> list[str]:
     """The learners' labels."""
     return values(tree, "splits/learner").tolist()
 
 
-def learner_position(tree: xr.DataTree, learner: str) -> int:
-    """Where a learner stands among the result's."""
-    names = learners_of(tree)
-    if learner not in names:
-        raise InputError(f"learner={learner!r} is not one of this result's learners: {listing(names)}.")
-    return names.index(learner)
+def chosen_learners(tree: xr.DataTree, learner: str | None) -> dict[str, int]:
+    """The position of the learner named. With no name: the best one where medians are taken, and otherwise all."""
+    positions = {name: at for at, name in enumerate(learners_of(tree))}
+    if learner is None:
+        if not takes_medians(tree):
+            return positions
+        learner = learners_of(tree)[tree["splits"].attrs["best"]]
+    if learner not in learners_of(tree):
+        raise InputError(f"learner={learner!r} is not one of this result's learners: {listing(positions)}.")
+    return {learner: positions[learner]}

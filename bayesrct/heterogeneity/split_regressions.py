@@ -1,7 +1,9 @@
-"""The tests of a result that bayesrct 0.1.0 saved, which must give the answers that it gave then.
+"""Generic ML's tests as Chernozhukov, Demirer, Duflo and Fernández-Val published them.
 
-Such a result holds splits of its own kind, and no scores. BLP, GATES and CLAN come from a regression in each split, and
-medians over splits, as in Chernozhukov, Demirer, Duflo and Fernández-Val.
+In each split, learners are trained on an auxiliary sample. BLP, GATES and CLAN are regressions on
+the main sample, which is the rest. Every figure is a median over the splits.
+
+They serve `generic_ml(recipe="published")`, and the results that bayesrct 0.1.0 saved.
 """
 
 from collections.abc import Sequence
@@ -22,8 +24,12 @@ from bayesrct.heterogeneity.pooling import as_normal
 from bayesrct.heterogeneity.tables import ROW, table_of, tail_probabilities
 
 
+def _unit_weights(design: Design) -> np.ndarray:
+    return np.ones(len(design.treated)) if design.weight is None else design.weight
+
+
 def _regress_by_design(y: np.ndarray, x: np.ndarray, contrasts: np.ndarray, design: Design) -> Estimates:
-    weights = design.regression_weights()
+    weights = _unit_weights(design) * design.regression_weights()
     return regress(y, x, contrasts, weights=weights, strata=design.stratum, clusters=design.blocks())
 
 
@@ -31,8 +37,9 @@ def _regress_by_design(y: np.ndarray, x: np.ndarray, contrasts: np.ndarray, desi
 class MainSample:
     """One split's test rows, with a `proxy` of their effects from a learner that never saw their outcomes.
 
-    Each fold has its own learner, so proxies are compared inside folds only. `lots` are random numbers that break
-    ties. `rows` are the test rows' positions among all units.
+    `baseline` is that learner's prediction of their untreated outcomes. `noise` is uniform, and breaks
+    ties. `rows` are the test rows' positions among all units. A forest of 0.1.0 tests several folds
+    in one split, each with its own learner, so proxies are compared inside folds only.
     """
 
     rows: np.ndarray
@@ -47,9 +54,10 @@ class MainSample:
     def centred(self) -> np.ndarray:
         """The proxy less its fold's mean: exactly zero in a fold where it is constant."""
         centred = np.zeros(len(self.proxy))
+        weights = _unit_weights(self.design)
         for rows in self._folds():
             if np.ptp(self.proxy[rows]) > 1e-6 * self.y.std():
-                centred[rows] = self.proxy[rows] - self.proxy[rows].mean()
+                centred[rows] = self.proxy[rows] - np.average(self.proxy[rows], weights=weights[rows])
         return centred
 
     @property
@@ -64,8 +72,10 @@ class MainSample:
         """Sort each fold into groups of equal size, from the lowest predicted effect (0) to the highest."""
         groups = np.empty(len(self.proxy), int)
         for rows in self._folds():
-            order = np.lexsort((self.noise[rows], self.centred[rows]))
-            groups[rows[order]] = (2 * np.arange(len(rows)) + 1) * n_groups // (2 * len(rows))
+            ranked = rows[np.lexsort((self.noise[rows], self.centred[rows]))]
+            weights = _unit_weights(self.design)[ranked]
+            weight_below = np.cumsum(weights) - weights / 2
+            groups[ranked] = weight_below * n_groups // weights.sum()
         return groups
 
     def _effects_along(self, moderators: np.ndarray, contrasts: np.ndarray) -> Estimates:
@@ -85,10 +95,17 @@ class MainSample:
         n_groups = contrasts.shape[1]
         return self._effects_along(np.eye(n_groups)[self.groups(n_groups)], contrasts)
 
+    def criteria(self, n_groups: int) -> tuple[float, float]:
+        """The variance of effects that the proxy explains, and the mean squared effect of the groups."""
+        slope = self.blp().value[1]
+        variance = np.average(self.centred**2, weights=_unit_weights(self.design))
+        return slope**2 * variance, np.mean(self.gates(np.eye(n_groups)).value ** 2)
+
     def clan(self, values: np.ndarray, n_groups: int) -> tuple[Estimates, np.ndarray]:
         """Each column's difference between the top and bottom groups, and its means in the two."""
         groups = self.groups(n_groups)
         blocks = self.design.blocks()
+        weights = _unit_weights(self.design)
         top = groups == n_groups - 1
         bottom = groups == 0
         values = values[self.rows]
@@ -102,32 +119,35 @@ class MainSample:
             if not (top[rows].any() and bottom[rows].any()):
                 continue
             some = values[np.ix_(rows, columns)]
-            fit = regress(some, top[rows, None].astype(float), np.eye(1), clusters=blocks[rows])
+            fit = regress(some, top[rows, None].astype(float), np.eye(1), weights=weights[rows], clusters=blocks[rows])
             estimate[columns] = fit.value[:, 0]
             se[columns] = fit.se[:, 0]
             df[columns] = fit.df[0]
-            top_mean[columns] = some[top[rows]].mean(axis=0)
-            bottom_mean[columns] = some[bottom[rows]].mean(axis=0)
+            top_mean[columns] = np.average(some, axis=0, weights=(weights * top)[rows])
+            bottom_mean[columns] = np.average(some, axis=0, weights=(weights * bottom)[rows])
         return Estimates.independent(estimate, se, df), np.array([top_mean, bottom_mean])
 
 
 @dataclass(frozen=True)
 class SplitRegressions:
-    """The tests of a result's outcome, on units ranked by one learner of `ranker`: itself, or another result."""
+    """The tests of a result's outcome, on units ranked by a learner of `ranker`: itself, or another result."""
 
     tree: xr.DataTree
     ranker: xr.DataTree
-    learner: int
+    learner: str | None
 
-    # The slope's two-sided test at 5% gave the verdict.
+    # The slope's two-sided test at 5% gives the verdict.
     significance = 0.025
 
     @property
+    def price_of_splitting(self) -> int:
+        """A median p-value is valid once it is doubled. Results of 0.1.0 were not, and keep their answers."""
+        return 2 if result.is_published(self.tree) else 1
+
+    @property
     def degenerate_splits(self) -> int:
-        """The number of generic ML's splits that were ranked by lot."""
-        if result.is_forest(self.ranker):
-            return 0
-        return int(result.values(self.ranker, "splits/degenerate_splits")[self.learner])
+        """The number of splits that were ranked at random."""
+        return sum(split.is_degenerate for split in self._splits)
 
     @cached_property
     def _adjusted_outcome(self) -> np.ndarray:
@@ -138,16 +158,16 @@ class SplitRegressions:
         mine, theirs = common_units(self.tree, self.ranker)
         design = result.design_of(self.tree)
         noise = result.values(self.ranker, f"units/{result.NOISE}")
-        folds = result.values(self.ranker, "splits/fold")
-        proxies = result.values(self.ranker, "splits/proxy")[self.learner]
+        proxies = result.predictions(self.ranker, "proxy", self.learner)
+        # Another result's learners did not predict this outcome, so its own baseline stands in.
         y = self._adjusted_outcome
         baselines = np.zeros_like(proxies)
         if self.ranker is self.tree and "baseline" in self.tree["splits"].data_vars:
             y = result.values(self.tree, "units/outcome")
-            baselines = result.values(self.tree, "splits/baseline")[self.learner]
+            baselines = result.predictions(self.tree, "baseline", self.learner)
 
         splits = []
-        for their_fold, proxy, baseline in zip(folds, proxies, baselines, strict=True):
+        for at, their_fold in result.main_folds(self.ranker):
             fold = np.zeros(len(y), int)
             fold[mine] = their_fold[theirs]
             is_tested = their_fold[theirs] >= 0
@@ -158,31 +178,31 @@ class SplitRegressions:
                 y=y[rows],
                 design=design.take(rows, fold),
                 fold=fold[rows],
-                proxy=proxy[ranked].astype(float),
-                baseline=baseline[ranked],
+                proxy=proxies[at, ranked].astype(float),
+                baseline=baselines[at, ranked],
                 noise=noise[ranked],
             )
             splits.append(split)
         return splits
 
     def ate(self, level: float) -> xr.Dataset:
-        """The average effect. With the outcome less (1 - p) mu1 + p mu0, this is the doubly robust form."""
+        """The average effect of 0.1.0. With the outcome less (1 - p) mu1 + p mu0, this is the doubly robust form."""
         design = result.design_of(self.tree)
         w = design.centred_treatment()
         return table_of(_regress_by_design(self._adjusted_outcome, w[:, None], np.eye(1), design), level)
 
     def cate(self) -> np.ndarray:
-        """The median held-out prediction. The learners take no weights, so the average effect sets its level."""
-        proxy = median(result.values(self.tree, "splits/proxy")[self.learner]).astype(float)
+        """The effects of 0.1.0: each median held-out prediction, centred on the average effect."""
+        proxy = median(result.predictions(self.tree, "proxy", self.learner)).astype(float)
         return proxy - proxy.mean() + self.ate(level=0.95)["estimate"].item()
 
     def blp(self, level: float) -> xr.Dataset:
         """The average effect, and the slope of the effect on its prediction."""
-        return median_over_splits([split.blp() for split in self._splits], level)
+        return self._medians([split.blp() for split in self._splits], level)
 
     def gates(self, contrasts: np.ndarray, level: float) -> xr.Dataset:
         """Contrasts of the groups' effects."""
-        return median_over_splits([split.gates(contrasts) for split in self._splits], level)
+        return self._medians([split.gates(contrasts) for split in self._splits], level)
 
     def joint_gates(self, n_groups: int) -> Estimates:
         """The groups' median effects with their mean covariance, as normal estimates."""
@@ -190,11 +210,18 @@ class SplitRegressions:
         covariance = np.mean([fit.covariance for fit in fits], axis=0)
         return Estimates(median([fit.value for fit in fits]), covariance, df=fits[0].df)
 
+    def criteria(self, n_groups: int) -> tuple[float, float]:
+        """The medians of the criteria by which learners are compared."""
+        return tuple(median(np.array([split.criteria(n_groups) for split in self._splits])))
+
     def clan(self, values: np.ndarray, n_groups: int, level: float) -> xr.Dataset:
         """Each column's difference between the `top` and `bottom` groups, and its means in the two."""
         fits, means = zip(*(split.clan(values, n_groups) for split in self._splits), strict=True)
         top, bottom = median(means)
-        return median_over_splits(fits, level).assign(top=(ROW, top), bottom=(ROW, bottom))
+        return self._medians(fits, level).assign(top=(ROW, top), bottom=(ROW, bottom))
+
+    def _medians(self, splits: Sequence[Estimates], level: float) -> xr.Dataset:
+        return median_over_splits(splits, level, price=self.price_of_splitting)
 
 
 def median(values: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
@@ -202,16 +229,20 @@ def median(values: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
     return np.ma.median(np.ma.masked_invalid(np.asarray(values)), axis=0).filled(np.nan)
 
 
-def median_over_splits(splits: Sequence[Estimates], level: float) -> xr.Dataset:
-    """Take medians over splits: of estimates, errors, interval ends, and of the one-sided p-values."""
+def median_over_splits(splits: Sequence[Estimates], level: float, *, price: int) -> xr.Dataset:
+    """Take medians over splits: of estimates, errors, interval ends, and of the one-sided p-values.
+
+    The median interval misses at most `price` times as often as one split's, and p-values are multiplied by it.
+    """
     check_level(level)
-    lower, upper = median([np.array(split.interval(level)) for split in splits])
+    level_of_split = 1 - (1 - level) / price
+    lower, upper = median([np.array(split.interval(level_of_split)) for split in splits])
     tails = median([np.array(tail_probabilities(split)) for split in splits])
     columns = {
         "estimate": median([split.value for split in splits]),
         "se": median([split.se for split in splits]),
         "lower": lower,
         "upper": upper,
-        "p_value": 2 * tails.min(axis=0),
+        "p_value": np.minimum(price * 2 * tails.min(axis=0), 1.0),
     }
     return xr.Dataset({name: (ROW, column) for name, column in columns.items()})

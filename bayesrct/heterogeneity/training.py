@@ -1,7 +1,7 @@
 """Split the trial in two again and again, and predict each half's effects from the other."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
@@ -34,7 +34,7 @@ class Features:
         )
 
 
-# From the training rows, their standardised scores, the rows to predict for and a seed, to those rows' predictions.
+# From the training rows, their standardised target, the rows to predict for and a seed, to those rows' predictions.
 Learner = Callable[[Features, np.ndarray, Features, int], np.ndarray]
 
 
@@ -45,10 +45,10 @@ def random_forest(known: Features, scores: np.ndarray, new: Features, seed: int)
 
 @dataclass(frozen=True)
 class Training:
-    """Every row with its score. Rows of no weight are predicted for, and never learnt from."""
+    """Every row with its `target`, a score or an outcome. Rows of no weight are only predicted for."""
 
     rows: Features
-    scores: np.ndarray
+    target: np.ndarray
 
     @classmethod
     def of(cls, x: np.ndarray, scores: Scores) -> "Training":
@@ -59,20 +59,24 @@ class Training:
             weights=scores.weights / scores.weights.mean(),
             cluster=scores.design.cluster,
         )
-        return cls(rows=rows, scores=scores.values())
+        return cls(rows=rows, target=scores.values())
+
+    def of_outcomes(self, y: np.ndarray, *, in_arm: np.ndarray) -> "Training":
+        """The training that learns one arm's outcomes, and still predicts for every row."""
+        return Training(rows=replace(self.rows, weights=self.rows.weights * in_arm), target=y)
 
     def predict_halves(self, learners: list[Learner], fold: np.ndarray, seed: int) -> np.ndarray:
-        """As (learner, unit), how far each unit's effect is predicted to lie from the average, by the other half."""
+        """As (learner, unit), how far each unit's target is predicted to lie from the average, by the other half."""
         predictions = np.empty((len(learners), len(fold)), np.float32)
         for half in (0, 1):
             is_new = fold == half
             is_known = ~is_new & (self.rows.weights > 0)
             known = self.rows.take(is_known)
             new = self.rows.take(is_new)
-            scores = self.scores[is_known] - np.average(self.scores[is_known], weights=known.weights)
-            sd = scores.std() or 1.0
+            target = self.target[is_known] - np.average(self.target[is_known], weights=known.weights)
+            sd = target.std() or 1.0
             for at, learner in enumerate(learners):
-                predictions[at, is_new] = sd * learner(known, scores / sd, new, seed + half)
+                predictions[at, is_new] = sd * learner(known, target / sd, new, seed + half)
         return predictions
 
 
@@ -90,13 +94,9 @@ def draw_splits(
     return [(design.split(2, rng), int(rng.integers(2**30))) for _ in range(n_repetitions)]
 
 
-def stored_splits(splits: list[tuple[np.ndarray, int]], proxy: np.ndarray, labels: list[str]) -> xr.Dataset:
-    """The group `splits`, from the predicted effects as (learner, repetition, unit)."""
+def stored_splits(splits: list[tuple[np.ndarray, int]], *, labels: list[str], **predictions: np.ndarray) -> xr.Dataset:
+    """The group `splits`. The predictions are (learner, repetition, unit): `proxy` of effects, and any `baseline`."""
     folds = np.array([fold for fold, _ in splits])
-    return xr.Dataset(
-        {
-            "fold": (("repetition", "unit"), folds),
-            "proxy": (("learner", "repetition", "unit"), proxy.astype(np.float32)),
-        },
-        coords={"learner": labels},
-    )
+    dims = ("learner", "repetition", "unit")
+    stored = {name: (dims, values.astype(np.float32)) for name, values in predictions.items()}
+    return xr.Dataset({"fold": (dims[1:], folds), **stored}, coords={"learner": labels})

@@ -61,7 +61,7 @@ def test_what_ranks_a_half_never_sees_its_scores(simulate):
     design = Design(trial.treat.to_numpy(), trial.cluster.to_numpy(), trial.pair.to_numpy())
     training = Training.of(trial.filter(like="x").to_numpy(), Scores.of(trial.y.to_numpy(), design))
     fold = design.split(2, np.random.default_rng(0))
-    changed = replace(training, scores=np.where(fold == 0, training.scores[::-1], training.scores))
+    changed = replace(training, target=np.where(fold == 0, training.target[::-1], training.target))
     before, after = (one.predict_halves([random_forest], fold, seed=1)[0] for one in (training, changed))
     assert ((before == after) == (fold == 0)).all()
 

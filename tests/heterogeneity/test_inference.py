@@ -11,7 +11,7 @@ from bayesrct.heterogeneity.split_regressions import median_over_splits
 
 def test_splits_that_disagree_in_sign_are_no_evidence():
     splits = [Estimates(np.array([t]), np.eye(1), np.array([1e9])) for t in (-4.0, 4.0, 0.5)]
-    assert median_over_splits(splits, 0.95)["p_value"].item() == pytest.approx(2 * stats.norm.sf(0.5))
+    assert median_over_splits(splits, 0.95, price=1)["p_value"].item() == pytest.approx(2 * stats.norm.sf(0.5))
 
 
 def test_adjusted_p_values_are_holms():

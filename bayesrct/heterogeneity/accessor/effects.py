@@ -53,8 +53,8 @@ class EffectMethods(HoldsResult):
         Returns
         -------
         bool
-            True if the slope of `blp` is positive, with a one-sided p-value below 0.05: half the table's. False is no
-            proof of one effect for all.
+            True if the slope of `blp` is positive, with a one-sided p-value below 0.05: half the table's. With
+            `recipe="published"`, the table's own must be below 0.05. False is no proof of one effect for all.
 
         Examples
         --------

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import xarray as xr
 
-from bayesrct.heterogeneity.inference import Tests, held_out_tests
+from bayesrct.heterogeneity.inference import Tests, held_out_tests, whole_trial
 from bayesrct.heterogeneity.tables import ROW, labelled, one_sided_p
 
 
 def ate(tree: xr.DataTree, *, level: float = 0.95) -> xr.Dataset:
     """See `result.hte.ate`."""
-    return held_out_tests(tree).ate(level).squeeze(ROW)
+    return whole_trial(tree).ate(level).squeeze(ROW)
 
 
 def blp(tree: xr.DataTree, *, learner: str | None = None, level: float = 0.95) -> xr.Dataset:

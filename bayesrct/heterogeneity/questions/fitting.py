@@ -7,7 +7,7 @@ import xarray as xr
 from bayesrct.core.errors import NotApplicableError
 from bayesrct.core.table import TableColumn
 from bayesrct.heterogeneity import result
-from bayesrct.heterogeneity.inference import cross_fitting_of
+from bayesrct.heterogeneity.inference import held_out_tests
 from bayesrct.heterogeneity.questions.gates import DEFAULT_GROUPS
 
 _CRITERIA = ("blp_criterion", "gates_criterion", "degenerate_splits")
@@ -28,14 +28,21 @@ def learners(tree: xr.DataTree) -> xr.Dataset:
     """See `result.hte.learners`."""
     if result.is_forest(tree):
         raise NotApplicableError("A causal forest has no learners to compare. Use generic_ml for that.")
-    if not result.is_cross_fitted(tree):
-        table = tree["splits"].to_dataset()[list(_CRITERIA)].drop_attrs()
-    else:
-        rows = []
-        for name in result.learners_of(tree):
-            cross_fitting = cross_fitting_of(tree, name)
-            rows.append((*cross_fitting.criteria(DEFAULT_GROUPS), cross_fitting.degenerate_splits))
-        index = pd.Index(result.learners_of(tree), name="learner")
-        table = pd.DataFrame(rows, index=index, columns=list(_CRITERIA)).to_xarray()
-    best = np.argmax(table["blp_criterion"].fillna(0).to_numpy())
-    return table.assign(best=("learner", np.arange(table.sizes["learner"]) == best))
+    stored = tree["splits"].to_dataset()
+    table = stored[list(_CRITERIA)].drop_attrs() if result.takes_medians(tree) else criteria(tree)
+    return table.assign(best=("learner", np.arange(table.sizes["learner"]) == best_learner(table)))
+
+
+def criteria(tree: xr.DataTree) -> xr.Dataset:
+    """The figures by which each learner is compared with the others."""
+    rows = []
+    for name in result.learners_of(tree):
+        tests = held_out_tests(tree, name)
+        rows.append((*tests.criteria(DEFAULT_GROUPS), tests.degenerate_splits))
+    index = pd.Index(result.learners_of(tree), name="learner")
+    return pd.DataFrame(rows, index=index, columns=list(_CRITERIA)).to_xarray()
+
+
+def best_learner(table: xr.Dataset) -> int:
+    """The position of the learner that explains most of the variance of effects."""
+    return int(np.argmax(table["blp_criterion"].fillna(0).to_numpy()))

@@ -11,7 +11,7 @@ from bayesrct.core.errors import NotApplicableError
 from bayesrct.data.frame import as_frame
 from bayesrct.data.units import by_unit
 from bayesrct.heterogeneity import result
-from bayesrct.heterogeneity.inference import held_out_tests
+from bayesrct.heterogeneity.inference import whole_trial
 from bayesrct.heterogeneity.options import check_level, workers
 from bayesrct.heterogeneity.screening import feature_matrix
 from bayesrct.heterogeneity.trees import Grower, to_bins
@@ -19,11 +19,11 @@ from bayesrct.heterogeneity.trees import Grower, to_bins
 
 def cate(tree: xr.DataTree, data: Any, *, learner: str | None) -> xr.DataArray:
     """See `result.hte.cate`."""
-    if learner is not None:
-        result.learner_position(tree, learner)
+    # A forest has no use for `learner`, but a wrong name must not pass.
+    result.chosen_learners(tree, learner)
     if data is not None or result.is_forest(tree):
         return predict(tree, data)["estimate"].rename("cate")
-    effects = held_out_tests(tree, learner).cate()
+    effects = whole_trial(tree, learner).cate()
     return xr.DataArray(effects, coords=by_unit(result.index_of(tree)), dims="unit", name="cate")
 
 

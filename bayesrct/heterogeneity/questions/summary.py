@@ -4,6 +4,7 @@ import json
 import textwrap
 
 import xarray as xr
+from scipy import special
 
 from bayesrct.core.decimals import format_number
 from bayesrct.heterogeneity import result
@@ -13,8 +14,6 @@ from bayesrct.heterogeneity.questions.clan import GROUPS_ALWAYS_DIFFER
 from bayesrct.heterogeneity.questions.gates import gates
 from bayesrct.heterogeneity.tables import WIDTH, format_table, one_sided_p
 
-# A one-sided test at 5% finds a difference of this many standard errors four times in five.
-_FOUND_FOUR_TIMES_IN_FIVE = 2.5
 # Probabilities of treatment that differ by less than this are not worth a note.
 _SAME_PROPENSITY = 0.01
 
@@ -41,7 +40,7 @@ def summarise(tree: xr.DataTree, *, learner: str | None) -> Summary:
     paragraphs = [_heading(tree, learner)]
     if tree.attrs["doubts"]:
         paragraphs.append(f"Warning: {tree.attrs['doubts']}")
-    paragraphs.append(_in_words(verdict, gap=groups.sel(group="top-bottom")))
+    paragraphs.append(_in_words(verdict, groups.sel(group="top-bottom"), tests.price_of_splitting))
 
     parts = [textwrap.fill(paragraph, WIDTH) for paragraph in paragraphs]
     parts.append(format_table(rows))
@@ -57,7 +56,7 @@ def summarise(tree: xr.DataTree, *, learner: str | None) -> Summary:
     return Summary("\n\n".join(parts))
 
 
-def _in_words(verdict: Verdict, gap: xr.Dataset) -> str:
+def _in_words(verdict: Verdict, gap: xr.Dataset, price_of_splitting: int) -> str:
     p = "p < 0.001" if verdict.p_value < 0.001 else f"p = {verdict.p_value:.3f}"
     if verdict.is_found:
         return (
@@ -65,7 +64,9 @@ def _in_words(verdict: Verdict, gap: xr.Dataset) -> str:
             f"prediction never saw (one-sided {p}). gates() shows by how much, clan() who they "
             "are, and targeting() what that is worth."
         )
-    detectable = format_number(_FOUND_FOUR_TIMES_IN_FIVE * gap["se"].item())
+    # The difference that the verdict's test has a power of 80% to find, in standard errors.
+    errors = round(special.ndtri(0.8) - special.ndtri(verdict.significance / price_of_splitting), 1)
+    detectable = format_number(errors * gap["se"].item())
     words = (
         f"No heterogeneity was detected (one-sided {p}; it must be below {verdict.significance}). "
         "That does not prove that all units have the same effect. Even if it knew which fifths "
@@ -84,11 +85,11 @@ def _in_words(verdict: Verdict, gap: xr.Dataset) -> str:
 def _method(tree: xr.DataTree, learner: str | None) -> str:
     if result.is_forest(tree):
         return "Causal forest"
-    splits = tree["splits"]
-    names = result.learners_of(tree)
-    if result.is_cross_fitted(tree):
-        return f"Generic ML ({learner or ' + '.join(names)}, {2 * len(splits['fold'])} splits)"
-    return f"Generic ML ({learner or names[splits.attrs['best']]}, {splits.sizes['split']} splits)"
+    learners = " + ".join(result.chosen_learners(tree, learner))
+    splits = f"{len(result.main_folds(tree))} splits"
+    if result.is_published(tree):
+        return f"Generic ML as published ({learners}, medians over {splits}, p-values doubled)"
+    return f"Generic ML ({learners}, {splits})"
 
 
 def _heading(tree: xr.DataTree, learner: str | None) -> str:
@@ -98,8 +99,9 @@ def _heading(tree: xr.DataTree, learner: str | None) -> str:
     units = f"{len(design.treated):,} units"
     if attrs["cluster"]:
         alone = attrs.get("unclustered", 0)
+        if alone:
+            units += f", {len(design.treated) - alone:,} of them"
         units += f" in {design.cluster.max() + 1 - alone:,} clusters of {attrs['cluster']}"
-        units += " or in none" if alone else ""
     if attrs["strata"]:
         units += f", in {design.stratum.max() + 1:,} strata of {attrs['strata']}"
     return f"{method} for {attrs['outcome']}: arm {attrs['treated']} against {attrs['control']}. {units}."
