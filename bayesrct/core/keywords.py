@@ -4,7 +4,7 @@ import difflib
 import functools
 import inspect
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 from bayesrct.core.errors import InputError
 from bayesrct.core.process import saved_warning_filters
@@ -31,18 +31,19 @@ def refuse_unknown(call: str, given: Iterable[str], known: list[str]) -> None:
         raise KeywordError(f"{call}() has no keyword {keyword}=.{hint} It takes {', '.join(known) or 'none'}.")
 
 
-def checks_keywords[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+def checks_keywords[F: Callable[..., Any]](function: F) -> F:
     """Decorate a public function or method, all of whose keywords are explicit. It leaves warning filters as found."""
     known = keywords_of(function)
     call = function.__qualname__.removesuffix(".__init__")
 
     @functools.wraps(function)
-    def checked(*args: P.args, **kwargs: P.kwargs) -> R:
+    def checked(*args: Any, **kwargs: Any) -> Any:
         refuse_unknown(call, kwargs, known)
         with saved_warning_filters:
             return function(*args, **kwargs)
 
-    return checked
+    # Jedi, which notebooks use, sees through a decorator that keeps the type, and not through a ParamSpec.
+    return cast(F, checked)
 
 
 def on_public_methods[T: type](decorator: Callable[[Any], Any]) -> Callable[[T], T]:

@@ -1,6 +1,6 @@
 """The honest causal forest: the pilot, the final forest, and the small forests on halves that the tests use."""
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +8,6 @@ from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.limits import check_cells
 from bayesrct.core.progress import progress_bar
 from bayesrct.heterogeneity import result
-from bayesrct.heterogeneity.accessor import HTEResult
 from bayesrct.heterogeneity.baseline import calibrated_moderation, fit_baseline
 from bayesrct.heterogeneity.design import Design
 from bayesrct.heterogeneity.options import named_streams, whole_number, workers
@@ -49,7 +48,7 @@ def causal_forest(
     n_splits: int = 100,
     seed: int | None = None,
     n_jobs: int = -1,
-) -> HTEResult:
+) -> result.HTEResult:
     """Estimate each unit's effect with an honest causal forest that respects the trial's design.
 
     Parameters
@@ -148,7 +147,7 @@ def causal_forest(
     tree["forest"] = result.stored_forest(
         grown.trees, features=features, edges=edges, scale=scale, rough_effect=rough_effect
     )
-    return cast(HTEResult, tree)
+    return tree
 
 
 def _grow_on_selected(

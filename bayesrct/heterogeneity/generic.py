@@ -1,7 +1,7 @@
 """Generic machine-learning inference on heterogeneous effects, with splits that respect the design."""
 
 from functools import partial
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
@@ -12,7 +12,6 @@ from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.process import single_threaded
 from bayesrct.core.progress import progress_bar
 from bayesrct.heterogeneity import result
-from bayesrct.heterogeneity.accessor import HTEResult
 from bayesrct.heterogeneity.baseline import calibrated_moderation, fit_baseline
 from bayesrct.heterogeneity.learners import OF_OUTCOMES, OF_SCORES, read_learners
 from bayesrct.heterogeneity.options import named_streams, workers
@@ -45,7 +44,7 @@ def generic_ml(
     n_splits: int = 100,
     seed: int | None = None,
     n_jobs: int = -1,
-) -> HTEResult:
+) -> result.HTEResult:
     """Test for heterogeneous effects with any learner, by training on half the trial and testing on the rest.
 
     Parameters
@@ -135,7 +134,7 @@ def generic_ml(
     tree.attrs["recipe"] = recipe
     if is_published:
         _store_best_learner(tree)
-    return cast(HTEResult, tree)
+    return tree
 
 
 def _store_best_learner(tree: xr.DataTree) -> None:

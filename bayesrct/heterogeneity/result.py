@@ -3,6 +3,7 @@
 import json
 import warnings
 from dataclasses import fields
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,15 @@ from bayesrct.heterogeneity.design import Design
 from bayesrct.heterogeneity.sample import Sample
 from bayesrct.heterogeneity.trees import Trees
 from bayesrct.posterior import record
+
+# A result is a plain DataTree. Editors and type checkers are told that it has `.hte`.
+if TYPE_CHECKING:
+    from bayesrct.heterogeneity.accessor import HTEAccessor
+
+    class HTEResult(xr.DataTree):
+        hte: HTEAccessor
+else:
+    HTEResult = xr.DataTree
 
 FOREST = "causal_forest"
 GENERIC = "generic_ml"
@@ -35,7 +45,7 @@ def build(
     splits: xr.Dataset,
     importance: np.ndarray,
     selected: np.ndarray,
-) -> xr.DataTree:
+) -> HTEResult:
     """Assemble a result, with its units back in the frame's order.
 
     `units` has `expected`, each outcome's held-out baseline; `moderation`, its held-out effect less the average; and
@@ -63,7 +73,7 @@ def build(
     )
     trial_arrays: dict[str, xr.Variable] = {}
     trial = record.encode(sample.trial, path="trial", arrays=trial_arrays)
-    return xr.DataTree.from_dict(
+    tree = xr.DataTree.from_dict(
         {
             "/": xr.Dataset(attrs=attrs),
             "units": _table_of_units(sample, units, order),
@@ -72,6 +82,7 @@ def build(
             "splits": splits.isel(unit=order),
         }
     )
+    return cast(HTEResult, tree)
 
 
 def _table_of_units(sample: Sample, units: dict[str, np.ndarray], order: np.ndarray) -> xr.Dataset:

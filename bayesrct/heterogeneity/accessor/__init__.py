@@ -1,9 +1,5 @@
 """`.hte`: the questions that a causal forest and generic ML both answer. The methods only document and delegate."""
 
-from typing import TYPE_CHECKING
-
-import xarray as xr
-
 from bayesrct.core.keywords import checks_keywords, on_public_methods
 from bayesrct.core.readable import prints_as_tables
 from bayesrct.heterogeneity.accessor.effects import EffectMethods
@@ -20,16 +16,3 @@ class HTEAccessor(EffectMethods, GroupMethods, TargetingMethods):
     cluster (or by matched pair), with a t reference. With generic ML, the learners' predictions are averaged, unless
     `learner=` picks one; with `recipe="published"`, the best learner is used.
     """
-
-
-# xarray attaches accessors at run time, where editors and type checkers can't see them. They are
-# shown this class, and a program gets a plain DataTree.
-if TYPE_CHECKING:
-
-    class HTEResult(xr.DataTree):
-        """The DataTree that `causal_forest` and `generic_ml` return."""
-
-        hte: HTEAccessor
-
-else:
-    HTEResult = xr.DataTree

@@ -58,6 +58,9 @@ def summarise(tree: xr.DataTree, *, learner: str | None) -> Summary:
 
 def _in_words(verdict: Verdict, gap: xr.Dataset, price_of_splitting: int) -> str:
     p = "p < 0.001" if verdict.p_value < 0.001 else f"p = {verdict.p_value:.3f}"
+    if verdict.slope["p_value"] == 1:
+        # A doubled p-value stops at one, and its half then says no more than this.
+        p = "p of 0.5 or more"
     if verdict.is_found:
         return (
             "Heterogeneity was found: units predicted to gain more did gain more, in data that the "
