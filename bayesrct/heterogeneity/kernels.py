@@ -255,7 +255,7 @@ def grow_bags(
             n_choosers = rows_of(blocks[: half // 2], starts, choosers)
             n_fillers = rows_of(blocks[half // 2 : half], starts, fillers)
             roots[tree] = n_nodes
-            # A node that waits to be split: its number, its depth, and its stretches of `choosers` and of `fillers`.
+            # A node that waits to be split: its number, its depth, and its slices of `choosers` and of `fillers`.
             waiting = [(n_nodes, 0, 0, n_choosers, 0, n_fillers)]
             n_nodes += 1
 

@@ -79,7 +79,7 @@ def _mean_of_trees(
     for _ in range(_TREES):
         kernels.shuffle(clusters, half, state)
         n_drawn = kernels.rows_of(clusters[:half], starts, drawn)
-        # A node that waits to be split: its depth, and its stretches of `drawn` and of `new`.
+        # A node that waits to be split: its depth, and its slices of `drawn` and of `new`.
         waiting = [(0, 0, n_drawn, 0, len(new))]
         while waiting:
             depth, start, stop, new_start, new_stop = waiting.pop()

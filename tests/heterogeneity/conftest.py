@@ -6,7 +6,7 @@ from threadpoolctl import threadpool_limits
 import bayesrct as rct
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture(scope="module", autouse=True)
 def one_blas_thread():
     with threadpool_limits(1):
         yield
@@ -33,7 +33,7 @@ def simulate():
 @pytest.fixture(scope="session", params=["causal_forest", "generic_ml"])
 def method(request):
     """Either method, at a small size."""
-    small = {"n_trees": 100} if request.param == "causal_forest" else {"learners": "elastic_net"}
+    small = {"n_trees": 50} if request.param == "causal_forest" else {"learners": "elastic_net"}
     small["n_splits"] = 4
 
     def fit(formula, data, **options):

@@ -1,4 +1,6 @@
+import json
 import pickle
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -119,6 +121,14 @@ def test_a_result_survives_saving_copying_and_pickling(wealth, tmp_path):
         assert other.hte.summary() == wealth.hte.summary()
         xr.testing.assert_equal(other.hte.cate(), wealth.hte.cate())
         xr.testing.assert_equal(other.hte.importance(), wealth.hte.importance())
+
+
+def test_a_forest_saved_by_the_last_release_gives_the_answers_that_it_gave():
+    path = Path(__file__).parents[1] / "saved" / "format_2_forest.nc"
+    hte = rct.load(path).hte
+    for question, then in json.loads(path.with_suffix(".json").read_text()).items():
+        np.testing.assert_allclose(getattr(hte, question)().to_dataarray(), then, rtol=1e-7, err_msg=question)
+    assert hte.summary().startswith("Causal forest for y")
 
 
 def test_another_kind_of_tree_is_refused():

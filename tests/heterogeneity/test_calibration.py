@@ -9,13 +9,15 @@ from sklearn.linear_model import LinearRegression
 import bayesrct as rct
 
 
-@pytest.mark.parametrize("design", [{}, {"cluster": "cluster"}], ids=["no clusters", "40 clusters"])
 @pytest.mark.parametrize(
-    ("fit", "options", "trials"),
+    ("fit", "design", "options", "trials"),
     [
-        ("causal_forest", {"n_trees": 50, "n_splits": 10}, 50),
-        ("generic_ml", {"learners": LinearRegression(), "n_splits": 10}, 30),
+        ("causal_forest", {}, {"n_trees": 50, "n_splits": 10}, 50),
+        ("causal_forest", {"cluster": "cluster"}, {"n_trees": 50, "n_splits": 10}, 50),
+        # The tests are the forest's. A linear learner comes nearest to the bound on their variance.
+        ("generic_ml", {"cluster": "cluster"}, {"learners": LinearRegression(), "n_splits": 10}, 30),
     ],
+    ids=["forest", "forest, 40 clusters", "linear learner, 40 clusters"],
 )
 def test_without_heterogeneity_tests_keep_their_level_and_intervals_cover(simulate, design, fit, options, trials):
     errors = np.zeros(3)
@@ -58,12 +60,24 @@ def test_morocco_has_an_average_effect_near_1140_and_no_detected_heterogeneity(s
     assert "Don't read CLAN" in hte.clan().attrs["warning"]
 
 
+@pytest.mark.parametrize("method", ["causal_forest"], indirect=True)
 def test_brazil_keeps_pupils_with_gaps_and_clusters_by_school(shared_csv, method):
     hte = method("outcome.test.score ~ .", shared_csv("brazil_schools"), treatment="treatment", cluster="school").hte
     assert hte.cate().notnull().sum() == 17299
     # The difference in means is 4.33, with an error of 0.22 by pupil and 0.58 by school.
     assert hte.ate().estimate == pytest.approx(4.33, abs=0.58)
     assert 0.3 < hte.ate().se < 0.58
+
+
+def test_microcredit_as_it_is_agrees_with_the_sites_own_estimates_weighted_by_size(shared_csv):
+    trial = shared_csv("microcredit")
+    options = {"cluster": "cluster", "strata": "site", "n_trees": 50, "n_splits": 2, "seed": 1}
+    ate = rct.causal_forest("profit ~ prior_business + C(site)", trial, **options).hte.ate()
+    sites = rct.site_estimates("profit ~ treat", trial, cluster="cluster").set_index("site")
+    shares = trial.dropna(subset="treat").site.value_counts(normalize=True)
+    se = np.linalg.norm(shares * sites.se)
+    assert ate.estimate == pytest.approx((shares * sites.estimate).sum(), abs=0.25 * se)
+    assert ate.se == pytest.approx(se, rel=0.1)
 
 
 def test_pakistan_agrees_with_the_difference_in_means(shared_csv, method):

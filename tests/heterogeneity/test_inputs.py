@@ -7,6 +7,8 @@ import xarray as xr
 import bayesrct as rct
 
 DESIGN = {"cluster": "cluster", "strata": "pair"}
+# Both methods read the data through one function, so one of them tests the reading.
+by_forest = pytest.mark.parametrize("method", ["causal_forest"], indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +35,7 @@ SAME = {
 }
 
 
+@by_forest
 @pytest.mark.parametrize("change", SAME)
 def test_data_as_users_keep_it_gives_the_same_result(trial, method, clean, change):
     hte = method("y ~ .", SAME[change](trial), **DESIGN).hte
@@ -47,6 +50,7 @@ def test_equal_rows_leave_no_trace_of_labels_or_row_order(trial, method):
         xr.testing.assert_allclose(*(method("y ~ x0", data, **design).hte.gates() for data in (coarse, changed)))
 
 
+@by_forest
 def test_renaming_a_covariates_levels_changes_no_number(trial, method):
     codes = np.digitize(trial.x2, [-1, 0.5])
     first, second = (method("y ~ x0 + z", trial.assign(z=np.array(list(names))[codes])) for names in ("abc", "zyx"))
@@ -69,6 +73,7 @@ def test_one_of_several_arms_is_set_against_the_control(trial, method, clean):
     xr.testing.assert_allclose(method("y ~ .", three, control="none", treated="cash", **DESIGN).hte.ate(), clean.ate())
 
 
+@by_forest
 def test_what_was_left_out_screened_or_filled_in_is_reported(trial, method):
     rows = np.arange(len(trial))
     data = trial.assign(
@@ -111,6 +116,8 @@ def test_what_was_left_out_screened_or_filled_in_is_reported(trial, method):
         ("y ~ poly(x0, 2)", {}, {}, "several columns"),
         ("y ~ x0 + (1|pair)", {}, {}, "strata="),
         ("y ~ x0", {}, {"cluster": "pair"}, "varies inside"),
+        ("y ~ x0", {"sex": lambda d: d.x0 > 0}, {"cluster": "cluster", "strata": "sex"}, "lies in several strata"),
+        ("y ~ x0", {"cluster": lambda d: d.cluster.mask(d.index == 0)}, DESIGN, "'cluster' is missing in 1 rows"),
         ("y ~ x0", {}, {"strata": "cluster"}, "Only 0 treated units"),
         ("y ~ x0", {}, {"propensity": 1}, "strictly between"),
         ("y ~ x0", {}, {"propensity": 0.1}, "share of 0.50"),
@@ -123,6 +130,19 @@ def test_what_was_left_out_screened_or_filled_in_is_reported(trial, method):
 def test_bad_input_is_refused_with_its_cause(trial, method, formula, columns, options, message):
     with pytest.raises(rct.InputError, match=message):
         method(formula, trial.assign(**columns), **options)
+
+
+@by_forest
+def test_strata_may_number_their_own_clusters_or_have_none(simulate, method):
+    trial = simulate(400, spread=1.0, n_clusters=40).assign(site=lambda d: d.cluster // 10)
+    is_alone = trial.site == 3
+    as_kept = trial.assign(cluster=(trial.cluster % 10).mask(is_alone))
+    by_hand = trial.assign(cluster=trial.cluster.mask(is_alone, 100 + trial.index))
+    first, second = (method("y ~ x0 + x1", data, cluster="cluster", strata="site").hte for data in (as_kept, by_hand))
+    xr.testing.assert_allclose(first.gates(), second.gates())
+    summary = " ".join(first.summary().split())
+    assert "400 units, 300 of them in 30 clusters" in summary
+    assert "100 units are in strata with no cluster labels" in summary
 
 
 def test_work_past_the_limit_is_refused_at_once(trial):

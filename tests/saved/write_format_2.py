@@ -27,6 +27,14 @@ def people():
     return frame
 
 
+def write_forest():
+    forest = rct.causal_forest("y ~ x + female", people(), strata="site", n_trees=50, n_splits=4, seed=1)
+    rct.save(forest, FOLDER / "format_2_forest.nc")
+    asked = ("ate", "blp", "gates", "clan", "rate", "projection", "pooled_gates", "predict")
+    answers = {name: getattr(forest.hte, name)().to_dataarray().values.tolist() for name in asked}
+    (FOLDER / "format_2_forest.json").write_text(json.dumps(answers))
+
+
 def trial():
     prior = rct.ElicitedPrior(w=[0.6, 0.4], mu=[0, 2], sigma=[1, 0.5])
     return rct.fit("y ~ treat * female + x + (1|block)", people(), priors={"treat": prior}, **SAMPLING)
@@ -75,6 +83,7 @@ def questions(fit):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", rct.ConvergenceWarning)
+    write_forest()
     for name, make in RESULTS.items():
         path = FOLDER / f"format_2_{name}.nc"
         rct.save(make(), path)
