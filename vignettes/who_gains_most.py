@@ -88,6 +88,26 @@ def by_method(question, outcomes=tuple(formulas)):
 by_method(lambda hte, learner: hte.blp(learner=learner))
 
 # %% [markdown]
+# ### As the paper ran it
+#
+# The paper fits its learners by arm, takes medians over splits, and treats the households as randomised one by one.
+# `recipe="published"` without `cluster=` does the same, and `level=0.9` gives its intervals. Ignoring the branches makes
+# them too narrow, so use this to compare with the paper, and declare the clusters in your own work.
+
+# %%
+as_published = rct.generic_ml(
+    "wealth ~ . - expenditure - branch + C(subdistrict)",
+    households,
+    strata="subdistrict",
+    recipe="published",
+    learners=learners,
+    n_splits=10,
+    seed=1,
+)
+tables = {learner: as_published.hte.blp(learner=learner, level=0.9).to_pandas() for learner in learners}
+rct.as_table(pd.concat(tables, names=["learner"]))
+
+# %% [markdown]
 # ## Table 2 and Figure 1: how much?
 #
 # The effects on the fifths predicted to gain most ("5") and least ("1").
