@@ -91,8 +91,8 @@ by_method(lambda hte, learner: hte.blp(learner=learner))
 # ### As the paper ran it
 #
 # The paper fits its learners by arm, takes medians over splits, and treats the households as randomised one by one.
-# `recipe="published"` without `cluster=` does the same, and `level=0.9` gives its intervals. Ignoring the branches makes
-# them too narrow, so use this to compare with the paper, and declare the clusters in your own work.
+# `recipe="published"` without `cluster=` does the same, and `level=0.9` gives its intervals. Ignoring the branches
+# makes them too narrow, so use this to compare with the paper, and declare the clusters in your own work.
 
 # %%
 as_published = rct.generic_ml(
