@@ -6,6 +6,7 @@ A program is changed only by `UPGRADE_STEPS`, each of which is in the changelog.
 """
 
 import contextlib
+import copy
 import io
 import re
 import subprocess
@@ -28,12 +29,20 @@ RELEASES = {"80957a2": "0.1.0", "ecd03f6": "0.2.0"}
 UPGRADE_STEPS = {
     "adjust_shares=False": 'likelihood="model"',
     '"adjust_shares": False': '"likelihood": "model"',
+    # The Colombia vignette puts a prior about the offer on the compliers, to show the mistake.
+    'priors["academics"], of="compliers"': 'about_compliers(priors["academics"]), of="compliers"',
 }
 # The pages of 0.1.0 use each other's variables, in this order.
 FIRST_PAGES = [f"docs/{page}.md" for page in ["fitting", "priors", "decisions", "families", "sites", "saving"]]
 # Dask is no dependency, and this page's program is a file for the package's own source.
 NOT_RUN = re.compile(r"from dask|@question")
 BLOCK = re.compile(r"^```(?:python|\{code-cell\} ipython3)\n(?::tags:.*?\n)?(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+def about_compliers(prior):
+    overruled = copy.copy(prior)
+    overruled.about = "compliers"
+    return overruled
 
 
 def readers_own():
@@ -79,7 +88,8 @@ def failures(commit, folder):
     for path, program in programs(folder):
         with contextlib.chdir((folder / path).parent):
             if not variables or RELEASES.get(commit) != "0.1.0":
-                variables = {"__name__": "__main__", "rct": rct, "pd": pd, **readers_own()}
+                variables = {"__name__": "__main__", "rct": rct, "pd": pd, "about_compliers": about_compliers}
+                variables |= readers_own()
             try:
                 with contextlib.redirect_stdout(io.StringIO()):
                     exec(compile(program, f"{commit}:{path}", "exec"), variables)

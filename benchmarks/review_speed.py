@@ -1,6 +1,6 @@
 """Speed of a three-level review, 1,000 simulated estimates from 200 studies, beside Bambi with nutpie.
 
-    python benchmarks/review_speed.py [studies]
+    python -m benchmarks.review_speed [studies]
 
 Every fit has 4 x 1,000 draws. Bambi fits the same model with the same priors, written as a user would: the known
 standard errors are an offset on log sigma. It has no formula for correlated errors, so both are compared at rho=0, and
@@ -15,9 +15,9 @@ import arviz as az
 import bambi as bmb
 import numpy as np
 import pandas as pd
-from sites_speed import repeat
 
 import bayesrct as rct
+from benchmarks.sites_speed import repeat
 
 MEAN = rct.Prior("Normal", mu=0, sigma=3)
 SD = rct.Prior("HalfStudentT", nu=3, sigma=0.3)

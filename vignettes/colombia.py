@@ -11,6 +11,7 @@
 # estimates uses real figures.
 
 # %%
+import copy
 import json
 import tempfile
 from pathlib import Path
@@ -200,7 +201,7 @@ plt.show()
 
 # %%
 doubts = {"literature": priors["literature"], "robust": rct.robust(priors["literature"]), "default": None}
-fit.rct.compare_priors(doubts).to_dataframe()[["median", "lower", "upper"]].round(2)
+fit.rct.compare_priors(doubts)[["median", "lower", "upper"]]
 
 # %% [markdown]
 # ## Should it be scaled up?
@@ -350,14 +351,17 @@ quantile_effects.quantile(interval, ["chain", "draw"]).to_pandas().T.round(1)
 # the compliers through take-up.
 #
 # The paper notes that one could wait until take-up is known, and ask about the compliers. Such a prior goes on
-# `"compliers"`. To show what mistaking one for the other does, the last row reads the academics' stones that way.
+# `"compliers"`. To show what mistaking one for the other does, the last row reads the academics' stones that way. A
+# prior knows what it is `about`, so that has to be overruled.
 
 # %%
 as_run = rct.fit(ancova("products", 2020), firms, takeup="take_up", seed=1)
+mistaken = copy.copy(priors["academics"])
+mistaken.about = "compliers"
 readings = {
     "default": as_run,
     "academics, on the offer": as_run.rct.with_prior(priors["academics"]),
-    "the same, on compliers": as_run.rct.with_prior(priors["academics"], of="compliers"),
+    "the same, on compliers": as_run.rct.with_prior(mistaken, of="compliers"),
 }
 on_compliers = {name: one.rct.complier_effect().quantile(interval).to_series() for name, one in readings.items()}
 pd.DataFrame(on_compliers).T.round(2)

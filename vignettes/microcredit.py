@@ -70,8 +70,8 @@ rct.as_table(pd.concat({"paper": published, "ours": ours.loc[published.index, pu
 # %% [markdown]
 # The means of the effects agree to about a tenth of their posterior SDs or better. Three things differ:
 #
-# - The paper's intervals for the site SD of the effect mostly stop further from zero (1.66 for profit, against about
-#   0.3). Its sampler may have missed the narrow part of the posterior near zero, which the collapsed engine integrates
+# - The paper's intervals for the site SD of the effect mostly stop further from zero (1.66 for profit, against under
+#   0.5). Its sampler may have missed the narrow part of the posterior near zero, which the collapsed engine integrates
 #   exactly. That would also explain its slightly larger effect on profit: quadrature gives 6.4, against its 6.81.
 # - For durables, the paper's upper tail for the site SD of the control mean is much longer than ours.
 # - Mexico's consumption is a later vintage here. Its control mean is 303.6, against the paper's 299.5.
@@ -212,10 +212,10 @@ pd.DataFrame(site_sds).T.round(2)
 
 # %% [markdown]
 # **The paper: the heterogeneity sits with the 27% of households that had a business.** We agree for profit, where the
-# owners' site SD is about 40 and the others' about 5, whichever model is used. For the other outcomes it is two to five
-# times the others', and for consumption and temptation goods the order itself is uncertain. Two details differ. The
-# owners' additional effect on profit runs from about -16 to 74 across the sites, against the paper's -22 to 68. And the
-# paper finds zero inside the 95% interval of its average, where we find zero at the very edge.
+# owners' site SD is about 40 and the others' about 5, whichever model is used. Elsewhere it is about two to
+# five times the others', and for consumption and temptation goods the order itself is uncertain. Two things differ.
+# The owners' additional effect on profit runs from about -16 to 74 across the sites, against the paper's -22 to 68. And
+# the paper finds zero inside the 95% interval of its average, where we find zero at the very edge.
 #
 # ## What differs between the sites (Figures 13 and 14)
 #
@@ -381,15 +381,15 @@ hers.assign(text=text).pivot(index=["outcome", "site", "quantile"], columns="sou
 
 # %% [markdown]
 # **Her results: microcredit does next to nothing up to the 75th percentile, and its effect above that is larger and
-# uncertain.** We agree, but that profit's effect is already larger and uncertain at the 75th.
-# Profit's effect is exactly zero in the same places: the middle quantiles
-# of Bosnia, India, Mexico and Mongolia, where most households have no profit in either arm. Three things differ.
+# uncertain.** We agree, though we find profit's effect already larger and uncertain at the 75th. It is exactly zero
+# in the same places as hers: the middle quantiles of Bosnia, India, Mexico and Mongolia, where most households have no
+# profit in either arm. Three things differ.
 #
 # - **The average of profit is another quantity.** Hers is the effect in a site whose parameters are the average ones.
 #   That site has a large spike, so her estimate is exactly zero up to the 65th percentile. Ours is the mean over
 #   the population of sites. It is not exactly zero while any site is outside its spike. At the 75th and 95th
-#   percentiles it is well above hers, since Bosnia and the Philippines, whose profits are large, count in full. Each
-#   estimate there lies inside the other's interval.
+#   percentiles it is well above hers, since Bosnia and the Philippines have large effects there. Each
+#   estimate lies inside the other's interval.
 # - **She gives profit log-normal tails.** That ties a site's quantiles together. Ours rest on the households near each
 #   quantile, and are pooled one quantile at a time, so at the 95th percentile every site's interval is wider than
 #   hers. She finds a clear loss at Morocco's 5th percentile, and we don't.

@@ -232,7 +232,9 @@ def fit(
         For long data: who was surveyed, in which wave, and the last wave before the treatment.
     priors : dict, optional
         By parameter, as in ``{"treat": prior}``. `Model.priors` lists the keys and the defaults.
-    sigma_by, family, n, sd, likelihood, site_data
+    likelihood : {"design", "model"}
+        By default the priors act on the design-based estimates. ``"model"`` fits the model as written to the rows.
+    sigma_by, family, horizon, n, sd, site_data
         As for `Model`.
     seed, draws, chains, engine
         As for `Model.fit`.

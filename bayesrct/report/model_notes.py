@@ -119,4 +119,4 @@ def link_scale(*, scale: str) -> str:
 
 @note
 def slopes_in_outcome_units(*, scale: str) -> str:
-    return f"Slopes and SDs are in outcome units. fit.rct.as_written() has them on the link's scale: {scale}."
+    return f"Effects and any slopes are in outcome units. For slopes on {scale}, see fit.rct.as_written()."

@@ -212,7 +212,7 @@ def test_an_outcome_outside_its_family_is_refused_with_its_values(family, values
         ("bernoulli", {"Intercept": rct.Prior("Normal", mu=0, sigma=1.5)}, "not on the scale of the link"),
         ("bernoulli", {"Intercept": rct.Prior("Uniform", lower=0.2, upper=0.6)}, "every value from 0 to 1"),
         ("poisson", {"treat": rct.Prior("Flat")}, "a proper one"),
-        ("poisson", {"extensive": 0.1}, "no parameter"),
+        ("poisson", {"extensive": 0.1}, "not a parameter"),
         ("hurdle_lognormal", {"extensive": 1.0}, "can't change by one"),
         ("hurdle_lognormal", {"nonzero(sd(1|block))": rct.Prior("Normal")}, "can't be negative"),
     ],

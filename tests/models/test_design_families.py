@@ -91,7 +91,7 @@ def test_a_new_site_s_risk_ratio_is_that_of_all_sites_when_only_their_baselines_
     ratio = fit.rct.risk_ratio(of="new_site")
     assert ratio.median() == pytest.approx(0.5, abs=0.06)
     assert ratio.quantile(0.95) < 1
-    assert "Slopes and SDs are in outcome units" in str(fit.rct.summary())
+    assert "Effects and any slopes are in outcome units" in str(fit.rct.summary())
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,7 @@ def describe_errors(sample: Sample, by_stratum: np.ndarray) -> str:
         return usual
     if by_stratum.all():
         return f"CR2 errors clustered by {sample.strata.name}"
-    return f"{usual}, or by {sample.strata.name} where an arm has only one"
+    return f"{usual}, or clustered by {sample.strata.name} where a stratum has one unit or cluster in an arm"
 
 
 def _matrix(sample: Sample, rows: np.ndarray | slice, *, covariates: bool) -> np.ndarray:

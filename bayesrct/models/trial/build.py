@@ -178,7 +178,7 @@ def _sites(groups: list[GroupTerm], sample: Sample, own: Estimates | None) -> Si
 @note
 def filled_covariates(*, missing: dict[str, int]) -> str:
     counts = ", ".join(f"{name} ({count:,})" for name, count in missing.items())
-    return f"Units with a missing covariate are kept. It is imputed, with a missingness indicator: {counts}."
+    return f"Units with a missing covariate are kept, with the value imputed and a missingness indicator: {counts}."
 
 
 @note
