@@ -43,7 +43,7 @@ def prints_as_tables[**P, R](function: Callable[P, R]) -> Callable[P, R]:
         if not isinstance(result, xr.Dataset) or not _is_of_figures(result):
             return result
         # The constructor would put the variables and coordinates in another order.
-        readable = result.copy()
+        readable: xr.Dataset = result.copy()
         readable.__class__ = ReadableDataset
         return cast("R", readable)
 
@@ -56,7 +56,7 @@ def _is_of_figures(result: xr.Dataset) -> bool:
 
 def _lines_beneath(result: xr.Dataset) -> list[str]:
     """The coordinates that are single values, the attributes, and the notes."""
-    attrs = {name: label.item() for name, label in result.coords.items() if not label.dims} | result.attrs
+    attrs = {name: label.values[()] for name, label in result.coords.items() if not label.dims} | result.attrs
     notes = attrs.pop("notes", [])
     facts = [f"{name}: {format_number(value) if isinstance(value, float) else value}" for name, value in attrs.items()]
     return [*facts, notes] if isinstance(notes, str) else [*facts, *notes]
