@@ -42,3 +42,10 @@ def test_no_call_puts_a_prior_on_the_other_effect(about, other, key):
     ):
         with pytest.raises(InputError, match=f"Use of='{about}'"):
             call()
+
+
+def test_a_prior_from_earlier_sites_with_partial_take_up_is_about_the_offer():
+    trial = firms().assign(site=lambda frame: frame.index // 4 % 4, took=lambda frame: frame.treat * (frame.x > 0))
+    fit = rct.fit("y ~ treat + (1 + treat | site)", trial, takeup="took", seed=1)
+    with pytest.raises(InputError, match="is about the effect of the offer"):
+        fit.rct.with_prior(fit.rct.new_site_prior(), of="compliers")

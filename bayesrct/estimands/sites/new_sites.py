@@ -104,7 +104,7 @@ def new_site_prior(
             "itself, use rct.ElicitedPrior.from_draws(fit.rct.new_site())."
         )
     if covariates is None and control_mean is None and not fit.is_linear:
-        return ElicitedPrior.from_draws(np.atleast_3d(fit.draws_of("new_site"))[..., at])
+        return _as_prior(fit, np.atleast_3d(fit.draws_of("new_site"))[..., at])
     sites = 1 if covariates is None else covariates
     prediction = _predict(fit, sites, "effect", fit.settings.rng(Stream.PREDICTION))
     if len(prediction.labels) > 1:
@@ -113,7 +113,15 @@ def new_site_prior(
     effects = prediction.mean[..., at] + site_sd * _NORMALS
     if control_mean is not None:
         effects = as_differences(fit, effects, control_mean)
-    return ElicitedPrior.from_draws(effects)
+    return _as_prior(fit, effects)
+
+
+def _as_prior(fit: Fit, effects: np.ndarray) -> ElicitedPrior:
+    prior = ElicitedPrior.from_draws(effects)
+    if fit.spec.takeup is not None:
+        # Elsewhere everyone may have complied, or a review's estimates may be the compliers'.
+        prior.about = "effect"
+    return prior
 
 
 @dataclass(frozen=True)
