@@ -175,8 +175,8 @@ def _in_years(times: np.ndarray) -> np.ndarray:
 def _places_of_names(labels: np.ndarray, at_baseline: int | None) -> np.ndarray:
     """Numbers that rise with time, from the usual names of waves and from which is the baseline; NaN where unknown."""
     places = np.array([_stage(label) for label in labels])
-    if {"endline", "followup"} <= set(map(_plain, labels)):
-        # Some trials follow up after their endline, and others on the way to it.
+    if {"endline", "followup"} <= set(map(_plain, labels)) and _STAGES["midline"] not in places:
+        # Some trials follow up after their endline, and others call their midline a follow-up.
         return np.full(len(labels), np.nan)
     if at_baseline is None or (places[at_baseline] > 0 and not np.isnan(places).any()):
         return places
