@@ -15,6 +15,7 @@ class Stream(IntEnum):
     CONTROL_MEANS = 3
     INDEPENDENCE_SAMPLER = 4
     SITE_EFFECTS = 5
+    QUADRATURE = 6
     INDIVIDUAL_EFFECTS = 20
     PREDICTION = 30
     # Each chain adds its own number.

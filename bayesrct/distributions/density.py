@@ -1,6 +1,7 @@
-"""Densities of the priors that the collapsed engine knows, in PyMC's parameters."""
+"""Densities of the priors that the fast engines know, in PyMC's parameters."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -169,10 +170,24 @@ def frozen(prior: Distribution) -> Any:
 
 def log_density(prior: Distribution) -> Callable[[np.ndarray], np.ndarray]:
     """A known prior's log density inside its support, up to a constant. It may be flat."""
-    if prior.name in ("Flat", "HalfFlat"):
-        return np.zeros_like
-    if prior.name == "HalfStudentT":
-        return frozen(Distribution("StudentT", prior.args)).logpdf
+    # Written out, since SciPy's distributions take longer to make than a fit does.
+    kernels: dict[str, Callable[..., np.ndarray]] = {
+        "Flat": np.zeros_like,
+        "HalfFlat": np.zeros_like,
+        "Uniform": lambda x, lower, upper: np.zeros_like(x),
+        "TruncatedNormal": lambda x, mu, sigma, lower, upper: -(((x - mu) / sigma) ** 2) / 2,
+        "HalfNormal": lambda x, sigma: -((x / sigma) ** 2) / 2,
+        "HalfStudentT": lambda x, nu, sigma: -(nu + 1) / 2 * np.log1p((x / sigma) ** 2 / nu),
+        "HalfCauchy": lambda x, beta: -np.log1p((x / beta) ** 2),
+        "Exponential": lambda x, lam: -lam * x,
+        "Gamma": lambda x, alpha, beta: special.xlogy(alpha - 1, x) - beta * x,
+        "InverseGamma": lambda x, alpha, beta: -(alpha + 1) * np.log(x) - beta / x,
+        "LogNormal": lambda x, mu, sigma: -(((np.log(x) - mu) / sigma) ** 2) / 2 - np.log(x),
+        "Beta": lambda x, alpha, beta: special.xlogy(alpha - 1, x) + special.xlog1py(beta - 1, -x),
+    }
+    args = arguments(prior)
+    if args is not None and prior.name in kernels:
+        return partial(kernels[prior.name], **args)
     return frozen(prior).logpdf
 
 

@@ -87,7 +87,8 @@ class Mixture:
         >>> print(rct.ElicitedPrior(w=1, mu=0, sigma=1).logpdf(100).round(1))
         -5000.9
         """
-        return _log_density(self._standardise(x), height=self.w / self.sigma, alpha=self.alpha)
+        terms = _log_terms(self._standardise(x), height=self.w / self.sigma, alpha=self.alpha)
+        return np.logaddexp.reduce(terms, axis=-1)
 
     def cdf(self, x: ArrayLike) -> Any:
         """The probability of a value below `x`.
@@ -239,9 +240,7 @@ class Mixture:
         >>> rct.ElicitedPrior(w=1, mu=1, sigma=3).noisy_logpdf(np.array([1, 1]), np.array([0, 4])).round(2)
         array([-2.02, -2.53])
         """
-        sigma, alpha = self._widened(noise[:, None])
-        z = (x[:, None] - self.mu) / sigma
-        return _log_density(z, height=self.w / sigma, alpha=alpha)
+        return np.logaddexp.reduce(noisy_log_terms(self, x, noise), axis=-1)
 
     def _widened(self, noise: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each component's scale and skew once noise is added, which makes a skew-normal wider and less skewed."""
@@ -260,7 +259,13 @@ class Mixture:
         return np.clip(z, -1e150, 1e150)
 
 
-def _log_density(z: np.ndarray, height: np.ndarray, alpha: np.ndarray) -> Any:
-    """The log of the sum over components of 2 height phi(z) Phi(alpha z), where height is weight over scale."""
-    terms = np.log(height * np.sqrt(2 / np.pi)) - z**2 / 2 + special.log_ndtr(alpha * z)
-    return np.logaddexp.reduce(terms, axis=-1)
+def noisy_log_terms(prior: Mixture, x: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """The log of each component's part, along a last axis, in the density of a draw plus normal noise."""
+    sigma, alpha = prior._widened(noise[:, None])
+    return _log_terms((x[:, None] - prior.mu) / sigma, height=prior.w / sigma, alpha=alpha)
+
+
+def _log_terms(z: np.ndarray, height: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+    """For each component, the log of 2 height phi(z) Phi(alpha z), where height is weight over scale."""
+    log_skew = special.log_ndtr(alpha * z) if alpha.any() else np.log(0.5)
+    return np.log(height * np.sqrt(2 / np.pi)) - z**2 / 2 + log_skew

@@ -8,6 +8,7 @@ import xarray as xr
 
 from bayesrct.core.errors import PACKAGE_FOLDER, ConvergenceWarning
 from bayesrct.core.notes import Note, note
+from bayesrct.engines.draws import NODE
 
 MAX_RHAT = 1.01
 MIN_ESS = 400
@@ -32,17 +33,49 @@ def rhat_and_ess(draws: np.ndarray) -> tuple[float, float]:
     return float(array_stats.rhat(chains)), float(array_stats.ess(draws))
 
 
+def diagnose(draws: np.ndarray, tree: xr.DataTree) -> tuple[float, float]:
+    """R-hat and the effective number of some of a fit's draws, as (chain, draw)."""
+    return _diagnose(draws, _nodes(tree))
+
+
+def is_by_quadrature(tree: xr.DataTree) -> bool:
+    """Whether a fit's draws come from no Markov chain."""
+    return bool(_nodes(tree))
+
+
+def _nodes(tree: xr.DataTree) -> list[np.ndarray]:
+    stats = tree["sample_stats"].variables if "sample_stats" in tree.children else {}
+    return [variable.values.ravel() for name, variable in stats.items() if str(name).startswith(NODE)]
+
+
+def _diagnose(draws: np.ndarray, nodes: list[np.ndarray]) -> tuple[float, float]:
+    """Draws by quadrature are in random order, so their R-hat is one.
+
+    Draws of one node count for less than independent ones, as far as they are alike (Chan and Lai 2013).
+    """
+    if not nodes:
+        return rhat_and_ess(draws)
+    if not np.ptp(draws) > 0:
+        return np.nan, np.nan
+    # By sides of the median, which no heavy tail can upset.
+    side = np.sign(draws.ravel() - np.median(draws))
+    side -= side.mean()
+    design_effect = max(np.sum(np.bincount(node, side) ** 2) for node in nodes) / (side @ side)
+    return 1.0, draws.size / max(design_effect, 1.0)
+
+
 def record_convergence(tree: xr.DataTree, *, coefficients: bool) -> None:
     """Put the worst R-hat and ESS, and the divergences, in the tree's attributes; warn if they are poor.
 
     `coefficients` is false where those are exact draws given the parameters that are checked.
     """
     diagnostics = []
+    nodes = _nodes(tree)
     for name, variable in tree["posterior"].data_vars.items():
         if _is_checked(str(name), coefficients=coefficients):
             elements = np.moveaxis(np.atleast_3d(variable.to_numpy()), -1, 0)
             step = math.ceil(len(elements) / MAX_ELEMENTS)
-            diagnostics += [rhat_and_ess(draws) for draws in elements[::step]]
+            diagnostics += [_diagnose(draws, nodes) for draws in elements[::step]]
     rhats, sizes = np.transpose(diagnostics)
     tree.attrs.update(
         max_r_hat=float(np.fmax.reduce(rhats)),

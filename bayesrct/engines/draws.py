@@ -15,6 +15,8 @@ from bayesrct.models.priors.links import parts_of
 from bayesrct.models.specification import Specification
 
 ENGINES = ("auto", "collapsed", "compiled", "bambi")
+# Among the statistics of draws by quadrature, those whose names start so say which node each draw is of.
+NODE = "node"
 
 
 @dataclass(frozen=True)

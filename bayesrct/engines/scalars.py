@@ -1,37 +1,12 @@
-"""The scalar parameters behind a model's SDs and correlations, which every engine lays out in its own way."""
+"""The scalar parameters behind a model's SDs, which every engine lays out in its own way."""
 
-import itertools
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bayesrct.data.frame import Grouping
-from bayesrct.distributions.density import arguments
-from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.specification import GroupTerm, Product
-
-
-class PartialCorrelation(NamedTuple):
-    """Between two columns of a block of a group term. Its prior is Beta(shape, shape), stretched over -1 to 1."""
-
-    block: int
-    later: int
-    earlier: int
-    shape: float
-
-
-def partial_correlations(model: BayesianModel, term: GroupTerm) -> list[PartialCorrelation]:
-    """A term's LKJ prior, as independent priors on partial correlations (Lewandowski, Kurowicka and Joe 2009)."""
-    partials = []
-    for block, columns in enumerate(term.blocks):
-        args = arguments(model.prior(term.cor_key))
-        assert args is not None
-        for earlier, later in itertools.combinations(range(len(columns)), 2):
-            shape = args["eta"].item() + (len(columns) - 2 - earlier) / 2
-            partials.append(PartialCorrelation(block, later=columns[later], earlier=columns[earlier], shape=shape))
-    return partials
+from bayesrct.models.specification import Product
 
 
 def distinct_factors(sd: Product, elements: Mapping[str, np.ndarray]) -> tuple[list[tuple[int, ...]], np.ndarray]:

@@ -14,6 +14,7 @@ from bayesrct.distributions.distribution import Distribution
 from bayesrct.distributions.reading import as_distribution
 from bayesrct.elicitation.about import check_about
 from bayesrct.families.base import MAIN, Part
+from bayesrct.models.normal_model import PartialCorrelation, ProductOfScales, partial_correlations
 from bayesrct.models.priors.defaults import PriorInForce, default_priors
 from bayesrct.models.priors.links import (
     EXTENSIVE,
@@ -26,7 +27,7 @@ from bayesrct.models.priors.links import (
     split_key,
 )
 from bayesrct.models.priors.takeup import COMPLIERS_KEY, TAKEUP_KEYS, has_density, takeup_fault
-from bayesrct.models.specification import Specification
+from bayesrct.models.specification import Column, GroupTerm, Specification
 
 USERS_RULE = "given"
 
@@ -46,6 +47,16 @@ class BayesianModel:
     def prior(self, key: str) -> Distribution:
         """The distribution in force for a key."""
         return self.priors[key].distribution
+
+    def prior_of_column(self, column: Column) -> Distribution | ProductOfScales:
+        """A coefficient's distribution, or under a ridge the scale that is its SD."""
+        return self.prior(column.name) if column.ridge is None else (column.ridge,)
+
+    def partial_correlations(self, term: GroupTerm) -> tuple[PartialCorrelation, ...]:
+        """The priors that make up a term's LKJ prior."""
+        if not term.blocks:
+            return ()
+        return partial_correlations(term.blocks, eta=float(np.squeeze(self.prior(term.cor_key).args.get("eta", 1))))
 
     def with_priors(self, priors: Mapping[str, Any]) -> "BayesianModel":
         """The same model with these priors replaced. A term's name covers those of its columns that aren't named."""

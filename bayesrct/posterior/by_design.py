@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesrct.core.streams import Stream
-from bayesrct.engines.choice import most_general, run_engine
-from bayesrct.engines.draws import Draws, Settings
+from bayesrct.engines.choice import run_design_model
+from bayesrct.engines.draws import NODE, Draws, Settings
 from bayesrct.engines.protocol import Engine
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.design.model import RATIO_KEY, DesignModel, with_varying_slopes
@@ -76,7 +76,7 @@ def sample_by_design(model: BayesianModel, settings: Settings) -> tuple[Draws, S
     whole = _with_control_means(model.spec, first, joint)
     draws = _of_formula(spec, whole.draws)
     draws = _given_effects(spec, draws, _of_formula(spec, joint.draws))
-    return draws, _site_model(spec, model.spec, whole), most_general(first.engine, joint.engine)
+    return draws, _site_model(spec, model.spec, whole), joint.engine
 
 
 def _has_slope_priors(model: BayesianModel) -> bool:
@@ -90,7 +90,7 @@ def _sample(model: BayesianModel, rows: Rows, settings: Settings, *, with_contro
     spec = model.spec
     assert spec.design is not None
     small = DesignModel.of(model, rows, with_control_means=with_control_means)
-    raw, engine = run_engine(small.model, settings)
+    raw, engine = run_design_model(small.model, settings)
     shape = raw.coefficients.shape[:2]
     own, noise_slopes = np.split(raw.coefficients, [len(small.columns)], axis=-1)
     coefficients = np.zeros((*shape, len(spec.columns)))
@@ -103,7 +103,7 @@ def _sample(model: BayesianModel, rows: Rows, settings: Settings, *, with_contro
         return _Stage(small, draws, np.empty(0), np.empty(0), engine)
 
     varying = small.varying
-    sloped = varying[small.sloped]
+    sloped = varying[list(small.model.sites.noisy)]
     keys = [sd.keys[0] for sd in term.sd]
     sd, slope_sd, slope = np.zeros((3, *shape, len(keys)))
     sd[..., varying] = np.concatenate([scales[keys[at]] for at in varying], axis=-1)
@@ -113,14 +113,13 @@ def _sample(model: BayesianModel, rows: Rows, settings: Settings, *, with_contro
     slope[..., sloped] = g_and_h[..., 0] * noise.columns[:, 0].std()
 
     assert raw.group_effects[0] is not None
-    plain, of_noise = np.split(raw.group_effects[0], [len(varying)], axis=-1)
     effects = np.zeros((*shape, len(term.group), len(keys)))
-    effects[..., varying] = plain * [abs(small.units[keys[at]]) for at in varying]
-    effects[..., sloped] += of_noise * noise.spread[:, None] + noise.columns @ g_and_h.mT
+    effects[..., varying] = raw.group_effects[0] * [abs(small.units[keys[at]]) for at in varying]
+    effects[..., sloped] += np.tensordot(g_and_h, noise.columns, (-1, -1)).mT
 
     correlation = np.tile(np.eye(len(keys)), (*shape, 1, 1))
     if raw.correlations[0] is not None:
-        correlation[..., varying[:, None], varying] = raw.correlations[0][..., : len(varying), : len(varying)]
+        correlation[..., varying[:, None], varying] = raw.correlations[0]
     total = np.sqrt(sd**2 + slope**2 + np.mean(noise.spread**2) * slope_sd**2)
     plain_share = np.divide(sd, total, out=np.ones(sd.shape), where=total > 0)
     slope_share = np.divide(slope, total, out=np.zeros(sd.shape), where=total > 0)
@@ -157,6 +156,8 @@ def _with_control_means(spec: Specification, first: _Stage, joint: _Stage) -> _S
     root = np.where(has_varying[order, None], own, other)[..., np.argsort(order), :]
 
     stats = first.draws.stats | {"diverging": first.draws.stats["diverging"] | joint.draws.stats["diverging"]}
+    if NODE in joint.draws.stats:
+        stats[f"{NODE}_of_control_means"] = joint.draws.stats[NODE]
     draws = replace(
         first.draws,
         coefficients=np.where(has_column, first.draws.coefficients, joint.draws.coefficients),

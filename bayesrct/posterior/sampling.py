@@ -58,9 +58,7 @@ def _sample_as_written(model: BayesianModel, settings: Settings) -> xr.DataTree:
 
 def _sample_by_design(model: BayesianModel, settings: Settings) -> xr.DataTree:
     spec = model.spec
-    # The compiled engine is for the model as written, outside the Gaussian family.
-    own_settings = replace(settings, engine="collapsed") if settings.engine == "compiled" else settings
-    draws, sites, engine = sample_by_design(with_implied_priors(model), own_settings)
+    draws, sites, engine = sample_by_design(with_implied_priors(model), settings)
     unbounded = linear_estimands(spec, draws, settings.rng(Stream.NEW_SITE))
     estimands = within_support(spec, unbounded)
     # The effect's likelihood leaves out that of take-up, and says nothing of draws that were brought within bounds.

@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesrct.core.errors import listing
 from bayesrct.core.notes import Note, note
+from bayesrct.engines.convergence import is_by_quadrature
 from bayesrct.families.base import Fitted, Observed
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.rows import FittedRows
@@ -66,7 +67,15 @@ def family_notes(fit: Fit) -> list[Note]:
 def sampling_notes(fit: Fit) -> Iterator[Note]:
     """The worst of the sampler's checks."""
     attrs = fit.tree.attrs
+    if is_by_quadrature(fit.tree):
+        yield drawn_by_quadrature(ess=attrs["min_ess_bulk"])
+        return
     yield sampler_diagnostics(r_hat=attrs["max_r_hat"], ess=attrs["min_ess_bulk"], divergences=attrs["divergences"])
+
+
+@note
+def drawn_by_quadrature(*, ess: float) -> str:
+    return f"Sampling: direct draws, with no chains to converge. The smallest effective sample size is {ess:,.0f}."
 
 
 @note

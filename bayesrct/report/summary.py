@@ -7,7 +7,7 @@ from bayesrct.checks.conflict import conflict_notes
 from bayesrct.checks.impossible_effects import impossible_effect_notes
 from bayesrct.core.notes import Note
 from bayesrct.core.table import Table
-from bayesrct.engines.convergence import convergence_failure, rhat_and_ess
+from bayesrct.engines.convergence import convergence_failure, diagnose
 from bayesrct.estimands.intervals import INTERVAL_COLUMNS, OLS_COLUMNS, check_prob, tails
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
@@ -91,7 +91,7 @@ def summary(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
     [7.7, 4.1]
     """
     check_prob(prob)
-    cells = {row.name: _describe(row, prob) for row in _rows(fit, prob)}
+    cells = {row.name: _describe(fit, row, prob) for row in _rows(fit, prob)}
     table = Table.from_dict(cells, orient="index", columns=_COLUMNS)
     table["divergences"] = fit.tree.attrs["divergences"]
 
@@ -103,13 +103,13 @@ def summary(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
     return table
 
 
-def _describe(row: Row, prob: float) -> list[float]:
+def _describe(fit: Fit, row: Row, prob: float) -> list[float]:
     """A row's cells, in the order of the columns."""
     posterior = np.full(len(INTERVAL_COLUMNS), np.nan)
     r_hat = ess = np.nan
     draws = row.draws
     if draws is not None and not np.isnan(draws).all():
         posterior[:] = [draws.mean(), draws.std(ddof=1), *np.quantile(draws, tails(prob))]
-        r_hat, ess = rhat_and_ess(draws)
+        r_hat, ess = diagnose(draws, fit.tree)
     ols = np.full(len(OLS_COLUMNS), np.nan) if row.ols is None else row.ols
     return [*posterior, *ols, r_hat, np.round(ess)]

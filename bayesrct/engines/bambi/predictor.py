@@ -12,7 +12,6 @@ from bayesrct.distributions.density import arguments
 from bayesrct.engines.bambi.names import HIDDEN
 from bayesrct.engines.bambi.variables import Variables, normal_update
 from bayesrct.engines.draws import Draws
-from bayesrct.engines.scalars import partial_correlations
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.specification import GroupTerm, Product
 
@@ -186,7 +185,7 @@ class Predictor:
 
     def _correlation_factor(self, term: GroupTerm) -> Any:
         """The Cholesky factor. Each partial correlation takes a share of the length that its row has left."""
-        partials = partial_correlations(self.model, term)
+        partials = self.model.partial_correlations(term)
         rows = np.array([one.later for one in partials])
         columns = np.array([one.earlier for one in partials])
         shape = np.array([one.shape for one in partials])

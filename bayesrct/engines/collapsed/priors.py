@@ -10,7 +10,7 @@ from bayesrct.distributions.distribution import Distribution
 from bayesrct.engines.collapsed.layout import ADDED_VALUE, SCALING_SD, STEP
 from bayesrct.engines.collapsed.plan import Plan, is_integrated
 from bayesrct.engines.numerics.prior_kinds import kernel_prior
-from bayesrct.engines.scalars import distinct_factors, partial_correlations
+from bayesrct.engines.scalars import distinct_factors
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.specification import Product
 
@@ -96,7 +96,7 @@ class PriorTables:
         """The fields for the sites' partial correlations, which the kernel takes row by row."""
         partials = []
         if self._plan.sloped is not None:
-            partials = sorted(partial_correlations(self._model, self._model.spec.groups[self._plan.sloped]))
+            partials = sorted(self._model.partial_correlations(self._model.spec.groups[self._plan.sloped]))
         return {
             "pair": np.reshape([(one.later, one.earlier) for one in partials], (-1, 2)),
             "pair_shape": [one.shape for one in partials],

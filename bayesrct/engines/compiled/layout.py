@@ -12,7 +12,6 @@ from bayesrct.engines.compiled.kernel import blocks
 from bayesrct.engines.compiled.priors import Scalars
 from bayesrct.engines.compiled.structure import Structure
 from bayesrct.engines.draws import Draws
-from bayesrct.engines.scalars import partial_correlations
 from bayesrct.families.base import Part
 from bayesrct.families.baseline import BaselineFamily
 from bayesrct.families.links import LOGIT
@@ -156,7 +155,7 @@ class Layout:
     def _partial_correlations(self, model: BayesianModel, term: GroupTerm) -> dict[tuple[int, int], int]:
         """Add a scalar for each."""
         scalars = {}
-        for partial in partial_correlations(model, term):
+        for partial in model.partial_correlations(term):
             prior = self.scalars.priors.add_partial_correlation(partial.shape)
             scalar = self.scalars.sample(start=0, error=0.3, prior=prior, lower=-1, upper=1)
             scalars[partial.later, partial.earlier] = scalar

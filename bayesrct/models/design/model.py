@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesrct.data.frame import Grouping
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.families import get_family
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.design.pooling import NoiseTerms, relative_sds, site_sd_prior
 from bayesrct.models.design.rows import Rows
+from bayesrct.models.normal_model import NormalModel, ScalePrior, SiteEffects, StudentErrors
 from bayesrct.models.priors.defaults import PriorInForce
 from bayesrct.models.scales import spread_of_effects
 from bayesrct.models.specification import Column, GroupTerm, Product, Scale, Specification
@@ -28,14 +28,13 @@ _MOST_CORRELATED = 6
 class DesignModel:
     """A `model` for an engine, of some `columns` of the coefficients and some `varying` columns of the site term.
 
-    The varying columns at `sloped`, among those, go with the sites' outcome SDs. For each, the model has two further
-    coefficients, g and h, and one further varying column, u. `units` takes its parameters to outcome units, by key.
+    The model's noisy columns go with the sites' outcome SDs. For each, it has two further coefficients, g and h, after
+    the formula's. `units` takes its parameters to outcome units, by key.
     """
 
-    model: BayesianModel
+    model: NormalModel
     columns: np.ndarray
     varying: np.ndarray
-    sloped: np.ndarray
     units: dict[str, float]
 
     @classmethod
@@ -52,48 +51,28 @@ class DesignModel:
         columns, varying = map(np.flatnonzero, np.split(is_kept, [len(spec.columns)]))
         units = _units(model)
 
-        kept = tuple(replace(spec.columns[at], arm=0) for at in columns)
-        x = rows.x[:, columns] * [units[column.ridge or column.name] for column in kept]
-        rows = replace(rows, x=x, z=rows.z[:, varying])
-        groups: tuple[GroupTerm, ...] = ()
-        sloped = np.empty(0, int)
-        if term is not None:
-            rows = rows.in_every_site(len(term.group))
-            term = _some_columns(term, varying, rows, units)
-            # A prior of the user's is on all the variation between sites, as in Rubin's model.
-            sloped = np.flatnonzero([not model.is_given(sd.keys[0]) for sd in term.sd])
-            noise = NoiseTerms.of(relative_sds(spec.design, len(term.group)))
-            term, slopes, x = _with_noise_terms(term, sloped, noise)
-            groups = (term,)
-            kept += slopes
-            rows = replace(rows, x=np.hstack([rows.x, x]))
-
-        residual, added = _t_errors(rows, every)
-        scales = [Scale(key, "sigma", np.ones(1)) for key in added]
-        keys = {column.ridge for column in kept} | {sd.keys[0] for term in groups for sd in term.sd}
-        scales += [replace(one, typical=one.typical / abs(units[one.key])) for one in spec.scales if one.key in keys]
-        if len(sloped):
-            scales.append(Scale(RATIO_KEY, "slope", np.array([noise.ratio])))
-            added[RATIO_KEY] = PriorInForce(Distribution("HalfCauchy", {"beta": noise.ratio}), "mostly small")
-        small = Specification(
-            formula=spec.formula,
-            family="gaussian",
-            outcome="estimate",
-            outcome_sd=1.0,
+        kept = [spec.columns[at] for at in columns]
+        keys = {column.ridge for column in kept} | {term.sd[at].keys[0] for at in varying if term is not None}
+        effects = [at for at, column in enumerate(kept) if column.role == "effect"]
+        small = NormalModel(
             y=rows.y,
-            estimand=np.zeros(len(rows.y), int),
-            columns=kept,
-            x=rows.x,
-            groups=groups,
-            scales=tuple(scales),
-            residual=residual,
-            ols=spec.ols,
-            units=spec.units,
-            known_sd=np.ones(len(rows.y)),
+            se=np.ones(len(rows.y)),
+            x=rows.x[:, columns] * [units[column.ridge or column.name] for column in kept],
+            priors=tuple(map(model.prior_of_column, kept)),
+            scales={
+                scale.key: ScalePrior(model.prior(scale.key), scale.typical.item() / abs(units[scale.key]))
+                for scale in spec.scales
+                if scale.key in keys
+            },
+            sites=SiteEffects.absent(len(rows.y)) if term is None else _site_effects(model, term, varying, rows, units),
+            student=_student_errors(rows, every),
+            effect=effects[0] if len(effects) == 1 else None,
         )
-        keys |= {column.name for column in kept} | {term.cor_key for term in groups if term.blocks}
-        priors = {key: prior for key, prior in model.priors.items() if key in keys}
-        return cls(BayesianModel(small, priors | added), columns, varying, sloped, units)
+        if term is not None:
+            # A prior of the user's is on all the variation between sites, as in Rubin's model.
+            noisy = [at for at, key in enumerate(small.sites.sds) if not model.is_given(key)]
+            small = _with_noise_terms(small, noisy, NoiseTerms.of(relative_sds(spec.design, len(term.group))))
+        return cls(small, columns, varying, units)
 
 
 def design_keys(spec: Specification) -> set[str]:
@@ -154,47 +133,41 @@ def _units(model: BayesianModel) -> dict[str, float]:
     return {key: per_link if key in on_link else 1.0 for key in model.priors}
 
 
-def _some_columns(term: GroupTerm, varying: np.ndarray, rows: Rows, units: dict[str, float]) -> GroupTerm:
-    """The site term of these rows. A row mixes the estimates of several arms, so no column belongs to one."""
-    sites = len(term.group)
-    keys = [term.sd[at].keys[0] for at in varying]
-    blocks = [tuple(np.flatnonzero(np.isin(varying, block)).tolist()) for block in term.blocks]
+def _site_effects(
+    model: BayesianModel, term: GroupTerm, varying: np.ndarray, rows: Rows, units: dict[str, float]
+) -> SiteEffects:
+    """Of some of the site term's columns."""
+    keys = tuple(term.sd[at].keys[0] for at in varying)
+    blocks = tuple(tuple(np.flatnonzero(np.isin(varying, block)).tolist()) for block in term.blocks)
+    return SiteEffects(
+        site=rows.site,
+        count=len(term.group),
+        z=rows.z[:, varying] * [abs(units[key]) for key in keys],
+        sds=keys,
+        partials=model.partial_correlations(replace(term, blocks=blocks)),
+    )
+
+
+def _with_noise_terms(model: NormalModel, noisy: list[int], noise: NoiseTerms) -> NormalModel:
+    """Give each of the `noisy` varying columns the terms in g, h and u of `pooling`."""
+    if not noisy:
+        return model
+    sites = model.sites
+    g_and_h = sites.z[:, noisy, None] * noise.columns[sites.site, None]
+    ratio = ScalePrior(Distribution("HalfCauchy", {"beta": noise.ratio}), noise.ratio)
     return replace(
-        term,
-        group=Grouping(term.group.name, rows.site, np.arange(sites)),
-        columns=tuple(replace(term.columns[at], arm=0) for at in varying),
-        z=rows.z * [abs(units[key]) for key in keys],
-        sd=tuple(Product.shared(key, sites) for key in keys),
-        blocks=tuple(block for block in blocks if len(block) > 1),
+        model,
+        x=np.hstack([model.x, g_and_h.reshape(len(model.x), -1)]),
+        priors=(*model.priors, *((sites.sds[at], RATIO_KEY) for at in noisy for _ in "gh")),
+        scales=model.scales | {RATIO_KEY: ratio},
+        sites=replace(sites, noisy=tuple(noisy), ratio=RATIO_KEY, spread=noise.spread),
     )
 
 
-def _with_noise_terms(
-    term: GroupTerm, sloped: np.ndarray, noise: NoiseTerms
-) -> tuple[GroupTerm, tuple[Column, ...], np.ndarray]:
-    """The term with a column u for each of `sloped`; and the coefficients g and h of each, with their columns."""
-    site = term.group.codes
-    z = term.z[:, sloped]
-    keys = [term.sd[at].keys[0] for at in sloped]
-    slopes = [Column(f"{name}({key})", key, "covariate", ridge=key, ratio=RATIO_KEY) for key in keys for name in "gh"]
-    term = replace(
-        term,
-        columns=(*term.columns, *(Column(f"u({key})", key, "covariate") for key in keys)),
-        z=np.hstack([term.z, z * noise.spread[site, None]]),
-        sd=(*term.sd, *(Product((key, RATIO_KEY), np.zeros((len(term.group), 2), int)) for key in keys)),
-    )
-    return term, tuple(slopes), (z[:, :, None] * noise.columns[site, None]).reshape(len(z), -1)
-
-
-def _t_errors(rows: Rows, columns: tuple[Column, ...]) -> tuple[Product, dict[str, PriorInForce]]:
-    """Give each row with few degrees of freedom an SD that makes its error Student's t. The slopes' rows share one."""
+def _student_errors(rows: Rows, columns: tuple[Column, ...]) -> tuple[StudentErrors, ...]:
+    """Each row with few degrees of freedom has a Student's t error. The slopes' rows share one."""
     of_slopes = np.array([*(column.role == "covariate" for column in columns), True])[rows.quantity]
     owner = np.where(of_slopes, -1, np.arange(len(rows.y)))
     is_t = rows.df < MOST_DF
-    owners = np.unique(owner[is_t])
-    has_sd = (owner[:, None] == owners) & is_t[:, None]
-    priors = {}
-    for one, members in zip(owners, has_sd.T, strict=True):
-        prior = Distribution("InverseChi", {"nu": float(np.median(rows.df[members]))})
-        priors[f"error({one})"] = PriorInForce(prior, "makes a normal error Student's t")
-    return Product(tuple(priors), np.where(has_sd, 0, -1)), priors
+    groups = [np.flatnonzero(is_t & (owner == one)) for one in np.unique(owner[is_t])]
+    return tuple(StudentErrors(group, float(np.median(rows.df[group]))) for group in groups)

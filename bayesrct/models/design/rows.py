@@ -67,19 +67,6 @@ class Rows:
         """Some of the rows."""
         return Rows(**{name: values[kept] for name, values in vars(self).items()})
 
-    def in_every_site(self, sites: int) -> "Rows":
-        """The same, with a row that says nothing for each site that has none."""
-        absent = np.setdiff1d(np.arange(sites), self.site)
-        added = (0, len(absent))
-        return Rows(
-            y=np.pad(self.y, added),
-            x=np.pad(self.x, (added, (0, 0))),
-            z=np.pad(self.z, (added, (0, 0))),
-            site=np.append(self.site, absent),
-            df=np.pad(self.df, added, constant_values=np.inf),
-            quantity=np.pad(self.quantity, added),
-        )
-
 
 def _given_slopes(covariance: np.ndarray, loading: np.ndarray) -> np.ndarray:
     """What is left of a covariance once the slopes' errors, which enter by `loading`, are taken out."""

@@ -1,0 +1,125 @@
+"""Sample the design model with PyMC, as a check on the quadrature, and for priors that only PyMC knows."""
+
+# Before the others, which import PyMC: this one does so without leaving a log handler behind.
+import bayesrct.distributions.quiet_bambi  # noqa: F401
+
+# isort: split
+import math
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from bayesrct.design_based.groups import members
+from bayesrct.distributions.distribution import Distribution
+from bayesrct.distributions.modes import combinations
+from bayesrct.engines.bambi.density import Density
+from bayesrct.engines.bambi.names import ROWS
+from bayesrct.engines.bambi.variables import Variables
+from bayesrct.engines.draws import Draws, Settings
+from bayesrct.engines.runs import Attempt, Tuning, sample_densities
+from bayesrct.families.base import MAIN
+from bayesrct.models.normal_model import NormalModel, SiteEffects
+
+_TUNING = Tuning([Attempt(tune=500, target_accept=0.9), Attempt(tune=1000, target_accept=0.99)], adaptation="low_rank")
+
+
+def sample_with_pymc(model: NormalModel, settings: Settings) -> Draws:
+    """Draw from the posterior of a model whose rows have no effects of their own. Nothing is integrated out."""
+    variables = Variables()
+    with pm.Model(coords={ROWS: np.arange(len(model.y))}) as built:
+        scales = {key: variables.scale(key, prior.distribution, None)[0] for key, prior in model.scales.items()}
+        coefficients = _coefficients(model, scales, variables)
+        residuals = model.y - pt.dot(model.x, coefficients)
+        outputs = [coefficients, *(scale[None] for scale in scales.values())]
+        if model.sites.sds:
+            root = _correlation_root(model.sites)
+            effects = _site_effects(model, scales, root, residuals)
+            residuals -= (effects[model.sites.site] * model.sites.z).sum(axis=1)
+            outputs += [effects.ravel(), (root @ root.T).ravel()]
+        pm.Potential("likelihood(estimates)", _log_likelihood(model, residuals / model.se))
+
+    # First, since it refuses priors that would need too many runs.
+    choices = combinations(variables.modes)
+    density = Density.of(built, pt.concatenate(outputs))
+    densities = [density.with_data(choice) for choice in choices]
+    return sample_densities(densities, settings, _TUNING, unpack=lambda values: {MAIN: _read(model, values)})
+
+
+def _coefficients(model: NormalModel, scales: dict[str, Any], variables: Variables) -> Any:
+    """Each under its own prior, or as a standard normal times its scales."""
+    is_ridge = np.array([not isinstance(prior, Distribution) for prior in model.priors])
+    start, errors = model.rough_fit(np.zeros(len(is_ridge)), np.where(is_ridge, 1e-100, np.inf))
+    standard = pm.Normal("ridge(standard)", shape=int(is_ridge.sum())) if is_ridge.any() else np.empty(0)
+    coefficients = []
+    for at, prior in enumerate(model.priors):
+        if isinstance(prior, Distribution):
+            coefficients.append(variables.coefficient(f"coefficient({at})", prior, start[at], errors[at]))
+        else:
+            coefficients.append(standard[is_ridge[:at].sum()] * math.prod(scales[key] for key in prior))
+    return pt.stack(coefficients)
+
+
+def _correlation_root(sites: SiteEffects) -> Any:
+    """The Cholesky factor. Each partial correlation takes a share of the length that its row has left."""
+    identity = np.eye(len(sites.sds))
+    if not sites.partials:
+        return pt.as_tensor(identity)
+    _, rows, columns, shape = map(np.array, zip(*sites.partials, strict=True))
+    partial = 2 * pm.Beta("partial(correlation)", alpha=shape, beta=shape) - 1
+    log_left = pt.zeros(identity.shape)[rows, columns].set(pt.log1p(-(partial**2)) / 2)
+    return pt.as_tensor(identity)[rows, columns].set(partial) * pt.exp(log_left.cumsum(axis=1) - log_left)
+
+
+def _site_effects(model: NormalModel, scales: dict[str, Any], root: Any, residuals: Any) -> Any:
+    """As (site, column). The sampler moves each from its rough posterior, so that no funnel is left."""
+    sites = model.sites
+    shape = (sites.count, len(sites.sds))
+    sd = pt.stack([scales[key] for key in sites.sds])
+    of_noise = pt.zeros(shape)
+    if sites.spread is not None and sites.noisy:
+        noisy = list(sites.noisy)
+        standard = pm.Normal("noisy(sites)", shape=(sites.count, len(noisy)))
+        of_noise = of_noise[:, noisy].set(standard * sd[noisy] * scales[sites.ratio] * sites.spread[:, None])
+
+    # Each row's weight in its site's least-squares estimates.
+    weights = np.zeros(sites.z.shape)
+    for rows in members(sites.site):
+        weights[rows] = np.linalg.pinv(sites.z[rows] / model.se[rows, None]).T / model.se[rows, None]
+    variance = np.zeros(shape)
+    np.add.at(variance, sites.site, (weights * model.se[:, None]) ** 2)
+    information = np.divide(1, variance, out=np.zeros(shape), where=variance > 0)
+    estimates = pt.zeros(shape)[sites.site].inc(weights * residuals[:, None]) - of_noise
+
+    precision = 1 + sd**2 * information
+    standard = sd * information * estimates / precision + pm.Flat("effects(sites)", shape=shape) / pt.sqrt(precision)
+    independent = pt.linalg.solve_triangular(root, standard.T, lower=True)
+    log_prior = -(independent**2).sum() / 2 - sites.count * pt.log(pt.diag(root)).sum()
+    pm.Potential("prior(sites)", log_prior - pt.log(precision).sum() / 2)
+    return sd * standard + of_noise
+
+
+def _log_likelihood(model: NormalModel, errors: Any) -> Any:
+    """Of the standardised errors, up to a constant."""
+    in_group = np.zeros((len(model.student), len(model.y)))
+    for own, group in zip(in_group, model.student, strict=True):
+        own[group.rows] = 1
+    log_likelihood = -pt.dot(1 - in_group.sum(axis=0), errors**2) / 2
+    if model.student:
+        df = np.array([group.df for group in model.student])
+        log_likelihood -= pt.dot((df + in_group.sum(axis=1)) / 2, pt.log1p(pt.dot(in_group, errors**2) / df))
+    return log_likelihood
+
+
+def _read(model: NormalModel, values: np.ndarray) -> Draws:
+    """From the outputs, end to end."""
+    shape, varying = values.shape[:2], len(model.sites.sds)
+    ends = np.cumsum([len(model.priors), len(model.scales), model.sites.count * varying])
+    coefficients, scales, effects, correlation = np.split(values, ends, axis=-1)
+    return Draws(
+        coefficients=coefficients,
+        scales={key: scales[..., [at]] for at, key in enumerate(model.scales)},
+        group_effects=[effects.reshape(*shape, model.sites.count, varying)],
+        correlations=[correlation.reshape(*shape, varying, varying) if model.sites.partials else None],
+    )

@@ -1,0 +1,131 @@
+"""The quadrature engine: integrate over the scales at some nodes, pick a node for each draw, and draw the rest."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayesrct.core.limits import MAX_GROUP_DRAWS
+from bayesrct.core.streams import Stream
+from bayesrct.engines.draws import NODE, Draws, Settings
+from bayesrct.engines.protocol import NoShortcutError
+from bayesrct.engines.quadrature.coefficients import Coefficients
+from bayesrct.engines.quadrature.nodes import find_nodes
+from bayesrct.engines.quadrature.parameters import Parameters
+from bayesrct.engines.quadrature.proposal import Nodes, resample
+from bayesrct.engines.quadrature.rows import Rows
+from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.normal_model import NormalModel
+from bayesrct.models.reviews.normal_model import review_as_normal_model
+
+# The numbers in one block of work, which then stays in the processor's cache.
+_BLOCK = 400_000
+_FEWEST_NODES = 200
+
+
+class QuadratureEngine:
+    """For the design model, and for reviews."""
+
+    name = "quadrature"
+    has_exact_coefficients = True
+    is_quick = True
+
+    def sample(self, model: BayesianModel, settings: Settings) -> Draws:
+        """Draw from a review's posterior, or raise `NoShortcutError`."""
+        spec = model.spec
+        if not spec.is_of_estimates or spec.selection is not None:
+            raise NoShortcutError("the rows are not estimates with normal errors")
+        draws = sample_by_quadrature(review_as_normal_model(model), settings)
+        kept = slice(1 if spec.site_term is None else 0, None)
+        return replace(draws, group_effects=draws.group_effects[kept], correlations=draws.correlations[kept])
+
+
+def sample_by_quadrature(model: NormalModel, settings: Settings) -> Draws:
+    """Independent draws from the posterior. Raises `NoShortcutError` for a prior that only PyMC knows."""
+    rng = settings.rng(Stream.QUADRATURE)
+    count = settings.chains * settings.draws
+    posterior = _Posterior(model, rng)
+    nodes = find_nodes(posterior.at, posterior.parameters.widths, _nodes_wanted(posterior, count), rng)
+    chosen = resample(nodes.log_weight, count, rng)
+    draws = posterior.draw(nodes, chosen)
+
+    # The draws come node by node.
+    order = rng.permutation(count).reshape(settings.chains, settings.draws)
+    stats = {"diverging": np.zeros(order.shape, bool), NODE: nodes.origin[chosen[order]]}
+    likelihood = None if draws.effect_likelihood is None else draws.effect_likelihood[order]
+    return replace(draws.take((order, ...)), stats=stats, effect_likelihood=likelihood)
+
+
+def _nodes_wanted(posterior: "_Posterior", draws: int) -> int:
+    """The effective number of nodes. They are spread evenly, so fewer than the draws will do.
+
+    Fewer still are needed for the scale of a Student's t, which nobody reads, and whose variance falls with its df.
+    """
+    model = posterior.model
+    share = 1 / 2
+    if len(posterior.parameters.widths) == len(model.student) and posterior.coefficients.held == 0:
+        if not model.student:
+            return 1
+        share = np.clip(10 / min(errors.df for errors in model.student), 1 / 16, share)
+    return max(int(share * draws), _FEWEST_NODES)
+
+
+class _Posterior:
+    """The density of the parameters that can't be integrated out, and draws of the others given them."""
+
+    def __init__(self, model: NormalModel, rng: np.random.Generator) -> None:
+        self.model = model
+        self.coefficients = Coefficients(model)
+        self.parameters = Parameters(model, self.coefficients.sampled)
+        self._rows = Rows(model, self.coefficients.table)
+        self._rng = rng
+
+    def at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log density at each row of `points`, and the values of the coefficients that each node holds."""
+        log_densities, held = [], []
+        step = max(_BLOCK // self._rows.numbers_per_node, 1)
+        # A node far in the tails can overflow, and then has no density.
+        with np.errstate(all="ignore"):
+            for start in range(0, len(points), step):
+                values = self.parameters.at(points[start : start + step])
+                given = self.coefficients.given(values, self._rows.likelihood(values))
+                log_weight, drawn = given.draw_held(self._rng)
+                log_densities.append(values.log_prior + given.log_evidence + log_weight)
+                held.append(drawn)
+        log_density = np.concatenate(log_densities)
+        return np.where(np.isfinite(log_density), log_density, -np.inf), np.concatenate(held)
+
+    def draw(self, nodes: Nodes, chosen: np.ndarray) -> Draws:
+        """A draw at each of the `chosen` nodes, which are in order."""
+        model, rng = self.model, self._rng
+        count = len(chosen)
+        coefficients = np.empty((count, model.x.shape[1]))
+        likelihood = np.empty((count, 2))
+        of_sites = np.empty((count, model.sites.count, model.sites.z.shape[1]))
+        keeps_rows = model.row_sd is not None and count * len(model.y) <= MAX_GROUP_DRAWS
+        of_rows = np.empty((count, len(model.y), 1)) if keeps_rows else None
+
+        distinct, member = np.unique(chosen, return_inverse=True)
+        step = max(_BLOCK // self._rows.numbers_per_node, 1)
+        for start in range(0, len(distinct), step):
+            block = distinct[start : start + step]
+            own = slice(*np.searchsorted(member, [start, start + step]))
+            node = member[own] - start
+            values = self.parameters.at(nodes.points[block])
+            rows = self._rows.likelihood(values)
+            given = self.coefficients.given(values, rows)
+            contrast, likelihood[own] = given.draw(nodes.held[block], node, rng)
+            coefficients[own] = self.coefficients.of_contrast(contrast)
+            of_sites[own] = rows.sites.draw(values, node, contrast, rng)
+            if of_rows is not None:
+                of_rows[own, :, 0] = self._rows.draw_own_effects(values, node, contrast, of_sites[own], rng)
+
+        values = self.parameters.at(nodes.points[distinct])
+        root = values.correlation_root
+        has_rows = model.row_sd is not None
+        return Draws(
+            coefficients=coefficients,
+            scales={key: scale[member, None] for key, scale in values.scales.items()},
+            group_effects=[of_sites, *[of_rows] * has_rows],
+            correlations=[(root @ root.mT)[member] if model.sites.partials else None, *[None] * has_rows],
+            effect_likelihood=likelihood if self.coefficients.integrates_effect else None,
+        )

@@ -1,0 +1,99 @@
+"""Place the nodes of the quadrature, by adaptive importance sampling on a Latin hypercube.
+
+A proposal is fitted to each mode of the posterior, in rounds (Cappé and others 2008). The weights are exact whatever
+its fit, and show how good that is: nodes are added until their effective number is the one wanted.
+"""
+
+import numpy as np
+from scipy import special
+
+from bayesrct.engines.protocol import NoShortcutError
+from bayesrct.engines.quadrature.proposal import Bell, Density, Nodes, Proposal, normalised, tempering_power
+from bayesrct.engines.quadrature.tempering import temper
+
+# These set the work that is done, and not the answer.
+_GOOD_EFFICIENCY = 0.6
+_LEAST_EFFICIENCY = 0.03
+_EFFICIENCY_TO_FIT = 0.2
+_MOST_ROUNDS = 40
+_MOST_MODES = 8
+_LEAST_SHARE = 0.05
+# The steps along each axis at which modes are looked for, in logs or log odds.
+_REACH = np.array([0.25, 0.5, 1, 1.5, 2, 3, 4, 5.5, 7, 10, 14])
+# A peak is of another mode if it is this many widths away, and its log density no further below the highest than this.
+_APART = 4
+_DEPTH = 20
+
+
+def find_nodes(density: Density, widths: np.ndarray, wanted: int, rng: np.random.Generator) -> Nodes:
+    """Nodes whose effective number is `wanted`. The density is guessed to lie around zero, give or take `widths`."""
+    if wanted == 1:
+        return Proposal([Bell(np.zeros(len(widths)), np.diag(widths))]).draw(density, 1, rng)
+    proposal, nodes = _fit_proposal(density, widths, rng)
+    while (missing := wanted - nodes.efficiency * len(nodes.points)) > 0:
+        if nodes.efficiency < _LEAST_EFFICIENCY:
+            return temper(density, proposal, 2 * wanted, rng)
+        count = min(1.1 * missing / nodes.efficiency, 4 * wanted)
+        nodes = nodes.joined(proposal.draw(density, int(count) + 100, rng))
+    return nodes
+
+
+def _fit_proposal(density: Density, widths: np.ndarray, rng: np.random.Generator) -> tuple[Proposal, Nodes]:
+    """A proposal that covers every mode, and its first nodes."""
+    count = 160 + 60 * len(widths)
+    fitted = [_fit_bell(density, Bell(start, np.diag(widths)), count, rng) for start in _starts(density, widths)]
+    if len(fitted) == 1:
+        ((bell, nodes),) = fitted
+        return Proposal([bell]), nodes
+    masses = normalised(np.array([special.logsumexp(nodes.log_weight) for _, nodes in fitted]))
+    kept = np.flatnonzero(masses > 1e-8)
+    shares = masses[kept].clip(min=_LEAST_SHARE)
+    proposal = Proposal([fitted[at][0] for at in kept], list(shares / shares.sum()))
+    return proposal, proposal.draw(density, count * len(kept), rng)
+
+
+def _fit_bell(density: Density, bell: Bell, count: int, rng: np.random.Generator) -> tuple[Bell, Nodes]:
+    """Refit a bell to its own weighted nodes until it stops improving. Uneven weights are first tempered."""
+    nodes = Proposal([bell]).draw(density, count, rng)
+    if not np.isfinite(nodes.log_weight).any():
+        raise NoShortcutError("the posterior has no density near the estimates")
+    for done in range(_MOST_ROUNDS):
+        if nodes.efficiency > _GOOD_EFFICIENCY:
+            break
+        power = tempering_power(nodes.log_weight, _EFFICIENCY_TO_FIT)
+        before = np.median(nodes.log_weight)
+        bell = Bell.fitted(nodes.points, power * nodes.log_weight)
+        nodes = Proposal([bell]).draw(density, count, rng)
+        # The median log weight rises as a bell nears the density.
+        if done and np.median(nodes.log_weight) < before + 0.1:
+            break
+    return bell, nodes
+
+
+def _starts(density: Density, widths: np.ndarray) -> list[np.ndarray]:
+    """Zero, and the distant peaks that are found by looking along each axis from there, and from each of them.
+
+    A prior far from the data can make several modes. Either the data overrule it, or it holds and some SD grows to
+    cover the distance.
+    """
+    size = len(widths)
+    if not size:
+        return [widths]
+    steps = np.concatenate([-_REACH[::-1], [0], _REACH])
+    moves = steps[:, None, None] * np.eye(size)
+    starts: list[np.ndarray] = []
+    waiting = [(0.0, np.zeros(size))]
+    highest = -np.inf
+    while waiting and len(starts) < _MOST_MODES:
+        starts.append(waiting.pop()[1])
+        points = starts[-1] + moves
+        heights = density(points.reshape(-1, size))[0].reshape(len(steps), size)
+        highest = max(highest, heights.max())
+        is_peak = (heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:])
+        waiting += zip(heights[1:-1][is_peak], points[1:-1][is_peak], strict=True)
+        waiting = [
+            (height, point)
+            for height, point in sorted(waiting, key=lambda peak: peak[0])
+            if height > highest - _DEPTH and (np.abs(point - np.array(starts)) > _APART * widths).any(axis=1).all()
+        ]
+    return starts

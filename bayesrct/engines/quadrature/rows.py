@@ -1,0 +1,67 @@
+"""What the rows say of the coefficients given the scales, with the sites' effects integrated out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesrct.engines.quadrature.parameters import Values
+from bayesrct.engines.quadrature.sites import SiteRows
+from bayesrct.models.normal_model import NormalModel
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """At each node, minus twice the log likelihood is `contrast @ cross @ contrast + log_determinant`."""
+
+    cross: np.ndarray
+    log_determinant: np.ndarray
+    sites: SiteRows
+
+
+class Rows:
+    """The model's rows, whose residuals are `table @ contrast`: the table has columns of `x`, and lastly `y`."""
+
+    def __init__(self, model: NormalModel, table: np.ndarray) -> None:
+        self._model = model
+        self._table = table
+        precision = model.se**-2.0
+        squares = []
+        for errors in model.student:
+            standard = table[errors.rows] / model.se[errors.rows, None]
+            squares.append(standard.T @ standard)
+            precision[errors.rows] = 0
+        columns = table.shape[1]
+        self._student_squares = np.reshape(squares, (len(squares), columns**2))
+        self._student_rows = np.array([len(errors.rows) for errors in model.student])
+        self._sites = SiteRows.of(model.sites, table, precision[None])
+
+        varying = model.sites.z.shape[1]
+        weighted_rows = 0 if model.row_sd is None else len(table)
+        self.numbers_per_node = 2 * columns**2 + (3 * model.sites.count * varying + weighted_rows) * (varying + columns)
+
+    def likelihood(self, values: Values) -> Likelihood:
+        """At some nodes."""
+        model = self._model
+        sites = self._sites
+        log_determinant = -np.log(values.error_precision) @ self._student_rows
+        if model.row_sd is not None:
+            variance = model.se**2 + values.scales[model.row_sd][:, None] ** 2
+            sites = SiteRows.of(model.sites, self._table, 1 / variance)
+            log_determinant += np.log(variance).sum(axis=1)
+        of_sites, log_determinant_of_sites = sites.integrate(values)
+        cross = (values.error_precision @ self._student_squares).reshape(-1, *of_sites.shape[1:])
+        cross += of_sites
+        return Likelihood(cross, log_determinant + log_determinant_of_sites, sites)
+
+    def draw_own_effects(
+        self, values: Values, node: np.ndarray, contrast: np.ndarray, of_sites: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Each row's own effect, as (draw, row), given the coefficients and the sites' effects."""
+        model = self._model
+        assert model.row_sd is not None
+        residuals = contrast @ self._table.T
+        for at, z in enumerate(model.sites.z.T):
+            residuals -= of_sites[:, :, at].take(model.sites.site, axis=1) * z
+        variance = values.scales[model.row_sd][:, None] ** 2
+        kept = variance / (variance + model.se**2)
+        return kept[node] * residuals + (np.sqrt(kept) * model.se)[node] * rng.standard_normal(residuals.shape)
