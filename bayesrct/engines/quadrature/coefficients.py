@@ -129,9 +129,8 @@ class GivenScales:
         for at, mixture in reversed(list(enumerate(own.mixtures, start=own.first_mixture))):
             estimate, se = self._likelihood(at, held)
             sd = np.hypot(own.prior_sd[at], se)
-            log_weight += (
-                mixture.noisy_logpdf(estimate, se) + np.log(sd) + ((estimate - own.prior_mean[at]) / sd) ** 2 / 2
-            )
+            under_normal = -np.log(sd) - ((estimate - own.prior_mean[at]) / sd) ** 2 / 2
+            log_weight += mixture.noisy_logpdf(estimate, se) - under_normal
             if at > own.first_mixture:
                 held = np.column_stack([draw_updated(mixture, estimate, se, rng), held])
         return log_weight, held

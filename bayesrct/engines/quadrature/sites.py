@@ -36,7 +36,7 @@ class SiteRows:
         membership = sparse.csr_array((np.ones(rows), (effects.site, np.arange(rows))), (effects.count, rows))
 
         def site_sums(values: np.ndarray) -> np.ndarray:
-            return (membership @ values.reshape(rows, -1)).reshape(-1, *values.shape[1:])
+            return (membership @ values.reshape(rows, -1)).reshape(effects.count, *values.shape[1:])
 
         # As (row, column, node).
         left = np.hstack([effects.z, table])[..., None] * np.sqrt(precision.T, order="C")[:, None]
