@@ -43,7 +43,7 @@ def test_default_priors_give_no_divergences_and_a_large_ess(case, schools):
     seven = rct.datasets.microcredit_estimates("profit")
     formula, data = (RUBIN, schools) if case == "schools" else ("estimate ~ 1 + (1|site)", seven)
     fit = rct.meta(formula, data, seed=1, **(JOINT if case == "joint" else {}))
-    assert fit.attrs["engine"] == "collapsed"
+    assert fit.attrs["engine"] == "quadrature"
     assert fit.attrs["divergences"] == 0
     assert fit.attrs["min_ess_bulk"] > 1000
 

@@ -438,6 +438,6 @@ def test_the_bambi_engine_has_the_fast_engine_s_effect_under_default_settings_an
     priors = {"treat": rct.Prior("NormalMixture", w=[0.4, 0.6], mu=[2.5, 3.5], sigma=[0.05, 0.1])}
     model = rct.Model("y ~ treat", unequal_shares(), strata="strata", priors=priors)
     general, fast = (model.fit(seed=1, chains=2, engine=engine) for engine in ("bambi", "auto"))
-    assert (general.attrs["engine"], fast.attrs["engine"]) == ("bambi", "collapsed")
+    assert (general.attrs["engine"], fast.attrs["engine"]) == ("bambi", "quadrature")
     assert 0.1 < fast.rct.prob_exceeds(3) < 0.9
     assert_same_posterior(general.rct.effect(), fast.rct.effect())

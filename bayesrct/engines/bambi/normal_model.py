@@ -49,16 +49,31 @@ def sample_with_pymc(model: NormalModel, settings: Settings) -> Draws:
 
 def _coefficients(model: NormalModel, scales: dict[str, Any], variables: Variables) -> Any:
     """Each under its own prior, or as a standard normal times its scales."""
-    is_ridge = np.array([not isinstance(prior, Distribution) for prior in model.priors])
-    start, errors = model.rough_fit(np.zeros(len(is_ridge)), np.where(is_ridge, 1e-100, np.inf))
-    standard = pm.Normal("ridge(standard)", shape=int(is_ridge.sum())) if is_ridge.any() else np.empty(0)
-    coefficients = []
-    for at, prior in enumerate(model.priors):
-        if isinstance(prior, Distribution):
-            coefficients.append(variables.coefficient(f"coefficient({at})", prior, start[at], errors[at]))
-        else:
-            coefficients.append(standard[is_ridge[:at].sum()] * math.prod(scales[key] for key in prior))
-    return pt.stack(coefficients)
+    ridges = {at: prior for at, prior in enumerate(model.priors) if not isinstance(prior, Distribution)}
+    prior_sd = np.full(len(model.priors), np.inf)
+    for at, keys in ridges.items():
+        prior_sd[at] = math.prod(model.scales[key].typical for key in keys)
+    start, errors = model.rough_fit(np.zeros(len(prior_sd)), prior_sd)
+
+    coefficients = pt.zeros(len(start))
+    own = {at: prior for at, prior in enumerate(model.priors) if isinstance(prior, Distribution)}
+    values = [variables.coefficient(f"coefficient({at})", prior, start[at], errors[at]) for at, prior in own.items()]
+    coefficients = coefficients[list(own)].set(pt.stack(values))
+    if not ridges:
+        return coefficients
+    shrunk = list(ridges)
+    sd = pt.stack([math.prod(scales[key] for key in keys) for keys in ridges.values()])
+    information = (errors[shrunk] ** -2.0 - prior_sd[shrunk] ** -2.0).clip(min=0)
+    standard = _near_posterior("ridge", sd, information, score=start[shrunk] / errors[shrunk] ** 2)
+    pm.Potential("prior(ridge)", -(standard**2).sum() / 2)
+    return coefficients[shrunk].set(sd * standard)
+
+
+def _near_posterior(name: str, sd: Any, information: np.ndarray, score: Any) -> Any:
+    """Values in units of their prior `sd`. The sampler moves them from a rough posterior, which leaves no funnel."""
+    precision = 1 + sd**2 * information
+    pm.Potential(f"jacobian({name})", -pt.log(precision).sum() / 2)
+    return sd * score / precision + pm.Flat(f"standard({name})", shape=information.shape) / pt.sqrt(precision)
 
 
 def _correlation_root(sites: SiteEffects) -> Any:
@@ -73,7 +88,7 @@ def _correlation_root(sites: SiteEffects) -> Any:
 
 
 def _site_effects(model: NormalModel, scales: dict[str, Any], root: Any, residuals: Any) -> Any:
-    """As (site, column). The sampler moves each from its rough posterior, so that no funnel is left."""
+    """As (site, column)."""
     sites = model.sites
     shape = (sites.count, len(sites.sds))
     sd = pt.stack([scales[key] for key in sites.sds])
@@ -92,11 +107,10 @@ def _site_effects(model: NormalModel, scales: dict[str, Any], root: Any, residua
     information = np.divide(1, variance, out=np.zeros(shape), where=variance > 0)
     estimates = pt.zeros(shape)[sites.site].inc(weights * residuals[:, None]) - of_noise
 
-    precision = 1 + sd**2 * information
-    standard = sd * information * estimates / precision + pm.Flat("effects(sites)", shape=shape) / pt.sqrt(precision)
+    standard = _near_posterior("sites", sd, information, score=information * estimates)
     independent = pt.linalg.solve_triangular(root, standard.T, lower=True)
     log_prior = -(independent**2).sum() / 2 - sites.count * pt.log(pt.diag(root)).sum()
-    pm.Potential("prior(sites)", log_prior - pt.log(precision).sum() / 2)
+    pm.Potential("prior(sites)", log_prior)
     return sd * standard + of_noise
 
 

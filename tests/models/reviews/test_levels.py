@@ -83,7 +83,7 @@ def test_three_levels_match_quadrature(case, shared_csv):
     mean = weights @ scores.sum(axis=1)
     variance = weights @ (1 - precision.sum(axis=(1, 2)) + (scores.sum(axis=1) - mean) ** 2)
 
-    assert fit.attrs["engine"] == "collapsed"
+    assert fit.attrs["engine"] == "quadrature"
     assert_mean(fit.rct.effect(), mean)
     assert_mean((fit.rct.effect() - mean) ** 2, variance)
     assert_moments(fit.rct.site_sd(), between, weights)

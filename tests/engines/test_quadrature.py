@@ -1,0 +1,124 @@
+"""The quadrature engine draws from the posterior of the design model and of reviews."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import bayesrct as rct
+from bayesrct.distributions.distribution import Distribution
+from bayesrct.engines.choice import run_design_model
+from bayesrct.engines.draws import Settings
+from bayesrct.engines.quadrature import nodes
+from bayesrct.engines.quadrature.engine import sample_by_quadrature
+from bayesrct.models.design.model import DesignModel
+from bayesrct.models.design.rows import Rows
+from bayesrct.models.normal_model import NormalModel, SiteEffects, StudentErrors
+from tests.trials import households
+
+TWO_PEAKS = rct.ElicitedPrior([0.6, 0.4], [-1, 1.5], [0.4, 0.5], [-2, 3])
+LEVELS = np.array([0.025, 0.25, 0.5, 0.75, 0.975])
+
+
+def prior(name, **args):
+    return Distribution(name, args)
+
+
+def assert_quantiles(draws, expected, effective):
+    """Each share of draws below an expected quantile is within 4.5 Monte Carlo errors."""
+    below = (np.ravel(draws)[:, None] < expected).mean(axis=0)
+    assert (np.abs(below - LEVELS) < 4.5 * np.sqrt(LEVELS * (1 - LEVELS) / effective)).all(), below
+
+
+def quantiles(grid, density):
+    return np.interp(LEVELS, (density.cumsum() - density / 2) / density.sum(), grid)
+
+
+def assert_same_draws(first, second, effective):
+    for name, variable in first.posterior.data_vars.items():
+        ours, theirs = (one.to_numpy().reshape(4000, -1).T for one in (variable, second.posterior[name]))
+        for own, other in zip(ours, theirs, strict=True):
+            assert_quantiles(own, np.quantile(other, LEVELS), effective)
+
+
+def regression(y, x, priors, student=()):
+    y = np.array(y, float)
+    return NormalModel(y, np.ones(len(y)), np.array(x, float), tuple(priors), {}, SiteEffects.absent(len(y)), student)
+
+
+@pytest.mark.parametrize(
+    ("given", "density", "df"),
+    [
+        (prior("Flat"), np.ones_like, 3),
+        (TWO_PEAKS.distribution, TWO_PEAKS.pdf, 5),
+        (prior("Cauchy", alpha=-4, beta=0.1), stats.cauchy(-4, 0.1).pdf, 30),
+        (prior("Laplace", mu=2, b=0.3), stats.laplace(2, 0.3).pdf, 30),
+        (prior("Uniform", lower=1, upper=2), stats.uniform(1, 1).pdf, 8),
+        (prior("TruncatedNormal", mu=1, sigma=2, upper=0), stats.truncnorm(-np.inf, -0.5, 1, 2).pdf, 8),
+        (prior("Gamma", alpha=400, beta=20), stats.gamma(400, scale=1 / 20).pdf, 200),
+        (prior("LogNormal", mu=0, sigma=1), stats.lognorm(1).pdf, 8),
+        (prior("Beta", alpha=2, beta=5), stats.beta(2, 5).pdf, 8),
+        (prior("InverseGamma", alpha=3, beta=2), stats.invgamma(3, scale=2).pdf, 8),
+        # The prior holds or the data do, with about equal probability and a deep valley between.
+        (prior("Normal", mu=30, sigma=2.45), stats.norm(30, 2.45).pdf, 40),
+    ],
+    ids=lambda value: getattr(value, "name", ""),
+)
+def test_one_effect_s_posterior_is_its_prior_times_student_s_t(given, density, df):
+    model = regression([0.3], [[1]], [given], (StudentErrors(np.array([0]), df),))
+    grid = np.arange(-60, 60, 0.001) + 0.0005
+    expected = quantiles(grid, density(grid) * stats.t(df, 0.3).pdf(grid))
+    assert_quantiles(sample_by_quadrature(model, Settings(1, draws=5000)).coefficients, expected, 8000)
+
+
+def test_two_correlated_effects_under_two_peaked_priors_have_their_joint_posterior():
+    model = regression([0.3, 0.2], [[1, 0], [2, -2]], [TWO_PEAKS.distribution] * 2)
+    grid = np.linspace(-4, 5, 901)
+    first, second = np.meshgrid(grid, grid, indexing="ij")
+    density = np.outer(TWO_PEAKS.pdf(grid), TWO_PEAKS.pdf(grid))
+    density *= stats.norm.pdf(0.3, first) * stats.norm.pdf(0.2, 2 * first - 2 * second)
+    draws = sample_by_quadrature(model, Settings(1, draws=5000)).coefficients
+    assert_quantiles(draws[..., 0], quantiles(grid, density.sum(axis=1)), 8000)
+    assert_quantiles(draws[..., 1], quantiles(grid, density.sum(axis=0)), 8000)
+
+
+def test_quadrature_and_pymc_draw_from_one_posterior_of_the_design_model():
+    """With sites, slopes under a ridge and a skewed prior. Both stages of a fit have this form."""
+    priors = {"treat": rct.ElicitedPrior(1, 0, 1, 3)}
+    model = rct.Model("y ~ treat + ridge(x, wave) + (treat | site)", households(6, 40), priors=priors)._model
+    small = DesignModel.of(model, Rows.of(model.spec.design)).model
+    fast, general = (run_design_model(small, Settings(1, chains=2, engine=name)) for name in ("auto", "bambi"))
+    assert (fast[1].name, general[1].name) == ("quadrature", "bambi")
+
+    def columns(draws):
+        parts = [draws.coefficients, *draws.scales.values(), draws.group_effects[0], draws.correlations[0][..., 0, 1]]
+        return np.moveaxis(np.concatenate([part.reshape(2, 1000, -1) for part in parts], axis=-1), -1, 0)
+
+    for ours, theirs in zip(columns(fast[0]), columns(general[0]), strict=True):
+        assert_quantiles(ours, np.quantile(theirs, LEVELS), effective=400)
+
+
+def test_tempering_reaches_the_posterior_that_weighting_does(monkeypatch):
+    model = rct.Model("y ~ treat + (treat | site)", households(6, 40))
+    weighted = model.fit(seed=1)
+    # A proposal that is never fitted, and never thought good enough.
+    monkeypatch.setattr(nodes, "_MOST_ROUNDS", 0)
+    monkeypatch.setattr(nodes, "_LEAST_EFFICIENCY", 1)
+    assert_same_draws(model.fit(seed=2), weighted, 1000)
+
+
+def test_the_effective_sample_size_is_no_more_than_repeated_fits_show():
+    model = rct.MetaModel("estimate ~ 1 + (1|school)", rct.datasets.eight_schools())
+    fits = [model.fit(seed=seed, draws=250) for seed in range(40)]
+    sds = np.array([fit.rct.site_sd().to_numpy().ravel() for fit in fits])
+    shown = 0.25 / (sds < np.median(sds)).mean(axis=1).var()
+    assert 400 < np.mean([fit.attrs["min_ess_bulk"] for fit in fits]) < shown
+
+
+def test_sites_whose_levels_differ_by_a_million_errors_keep_their_own_means():
+    data = households(5, 60)
+    data = data.assign(y=data.y + 1e6 * pd.factorize(data.site)[0])
+    fit = rct.fit("y ~ treat + (treat | site)", data, seed=1)
+    own = data[data.treat == 0].groupby("site").y
+    drawn = fit.posterior["site_control_mean"].mean(["chain", "draw"])
+    assert (np.abs(drawn.to_numpy() - own.mean()) < 3 * own.sem()).all()
