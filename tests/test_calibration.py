@@ -9,6 +9,7 @@ from scipy import stats
 
 import bayesrct as rct
 from bayesrct.engines.collapsed import sampler
+from bayesrct.engines.quadrature import engine as quadrature
 from benchmarks.calibration import MODELS, rank_p_values
 from benchmarks.study.composed import Composed
 from benchmarks.study.judging import fit_effects, judge, replicate
@@ -49,6 +50,8 @@ def test_the_same_check_fails_an_engine_whose_likelihood_counts_every_row_four_t
         return replace(reduction, layout=layout._replace(**counted))
 
     monkeypatch.setattr(sampler, "reduce", overconfident)
+    rows = quadrature.Rows
+    monkeypatch.setattr(quadrature, "Rows", lambda small, table: rows(replace(small, se=small.se / 2), table))
     assert not is_calibrated(model)
 
 

@@ -222,7 +222,7 @@ def test_a_seed_fixes_the_draws():
 def test_forcing_the_collapsed_engine_where_it_is_not_exact_is_refused():
     priors = {"treat": Distribution("Weibull", {"alpha": 1, "beta": 1})}
     with pytest.raises(rct.InputError, match=r"not exact here.*Weibull"):
-        rct.fit("y ~ treat", firms(), priors=priors, engine="collapsed")
+        rct.fit("y ~ treat", firms(), priors=priors, likelihood="model", engine="collapsed")
 
 
 def test_a_fit_that_has_not_converged_says_so_at_once_and_in_its_summary():

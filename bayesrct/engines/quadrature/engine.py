@@ -19,7 +19,7 @@ from bayesrct.models.reviews.normal_model import review_as_normal_model
 
 # The numbers in one block of work, which then stays in the processor's cache.
 _BLOCK = 400_000
-_FEWEST_NODES = 200
+_FEWEST_NODES = 500
 
 
 class QuadratureEngine:
@@ -61,12 +61,12 @@ def _nodes_wanted(posterior: "_Posterior", draws: int) -> int:
     Fewer still are needed for the scale of a Student's t, which nobody reads, and whose variance falls with its df.
     """
     model = posterior.model
-    share = 1 / 2
-    if len(posterior.parameters.widths) == len(model.student) and posterior.coefficients.held == 0:
-        if not model.student:
-            return 1
-        share = np.clip(10 / min(errors.df for errors in model.student), 1 / 16, share)
-    return max(int(share * draws), _FEWEST_NODES)
+    wanted = max(draws // 2, _FEWEST_NODES)
+    if len(posterior.parameters.widths) > len(model.student) or posterior.coefficients.held:
+        return wanted
+    if not model.student:
+        return 1
+    return int(wanted * np.clip(20 / min(errors.df for errors in model.student), 1 / 8, 1))
 
 
 class _Posterior:
