@@ -41,7 +41,7 @@ def test_the_streptomycin_trial_has_its_known_odds_ratio(shared_csv):
 
 
 def test_the_effect_is_that_of_a_gaussian_fit_of_the_scores(fit):
-    half_range = rct.Prior("Normal", mu=0, sigma=(len(LEVELS) - 1) / 2)
+    half_range = rct.Prior("Normal", mu=0, sigma=np.ptp(patients().score) / 2)
     gaussian = rct.fit("score ~ treat", patients(), priors={"treat": half_range}, seed=1)
     np.testing.assert_allclose(fit.rct.effect(), gaussian.rct.effect())
 
@@ -204,7 +204,7 @@ def test_levels_of_no_known_order_are_refused(values, message):
 def test_what_the_family_cannot_honour_is_refused(fit):
     with pytest.raises(LimitError, match="at most 200"):
         scores_of(np.arange(300))
-    with pytest.raises(rct.InputError, match="to_bambi"):
+    with pytest.raises(rct.InputError, match="as_written"):
         rct.Model("health ~ treat", patients(), family="ordinal", likelihood="model")
     with pytest.raises(NotApplicableError, match="family='survival'"):
         fit.rct.survival_curves()
