@@ -200,8 +200,8 @@ def judge(records, skewed, least_of_average=LEAST_COVERAGE):
     """For each estimand: coverage, bias in posterior SDs, error and width beside the best rival's, and what it misses.
 
     The rivals are the design-based estimate and the model as written; with sites, the means weighted by size and by
-    precision. Width is set beside the narrowest rival that covers. Where a `skewed` outcome holds the design-based
-    interval under 93%, the posterior's must cover as well as it does.
+    precision. Width is set beside the narrowest rival that covers, or else the widest. Where a `skewed` outcome holds
+    the design-based interval under 93%, the posterior's must cover as well as it does.
     """
     rows = {}
     for estimand, own in records.groupby("estimand", sort=False):
@@ -216,8 +216,9 @@ def judge(records, skewed, least_of_average=LEAST_COVERAGE):
 
         rivals = [name for name in RIVALS if f"{name} error" in own and own[f"{name} error"].notna().any()]
         error_ratio, its_error = _error_ratio(own, rivals[1:] if "size" in rivals else rivals)
-        widths = [own[f"{name} width"].median() for name in rivals if own[f"{name} covers"].mean() >= LEAST_COVERAGE]
-        width_ratio = own["width"].median() / min(widths, default=np.nan)
+        widths = {name: own[f"{name} width"].median() for name in rivals}
+        covering = [width for name, width in widths.items() if own[f"{name} covers"].mean() >= LEAST_COVERAGE]
+        width_ratio = own["width"].median() / min(covering, default=max(widths.values(), default=np.nan))
         most_error = MOST_ERROR if is_average else 1.0 if estimand == "site" else np.inf
         misses = {
             "coverage": coverage + ALLOWANCE * each["covers"].sem() < wanted,

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import bayesrct as rct
 from tests.trials import assert_mean, firms
@@ -41,7 +42,11 @@ def test_a_block_for_each_subgroup_lets_the_second_vary_less():
     formula = "y ~ treat * pb + (0 + other + treat:other | site) + (0 + pb + treat:pb | site)"
     fit = rct.fit(formula, cells.assign(other=1 - cells.pb, n=10_000, sd=1.0), n="n", sd="sd", seed=1)
     found = fit.rct.subgroups("pb")["site_sd"].median(SAMPLE).values[:2]
-    assert found == pytest.approx(effects.std(axis=0, ddof=1), rel=0.2)
+    # The effects are all but known, so each SD's posterior is its gamma prior times a normal sample's likelihood.
+    sd = np.linspace(0.01, 10, 10_000)[:, None]
+    prior = stats.gamma.pdf(sd, 3, scale=effects[:, 0].std(ddof=1) / 3)
+    below = np.cumsum(prior * sd**-11 * np.exp(-12 * effects.var(axis=0) / (2 * sd**2)), axis=0)
+    assert found == pytest.approx(sd[np.argmax(below > below[-1] / 2, axis=0), 0], rel=0.1)
 
 
 def test_the_subgroups_average_to_the_whole_trial(large):
