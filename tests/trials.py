@@ -82,3 +82,13 @@ def unequal_shares():
     treat = (np.arange(160) % 4 <= half).astype(int)
     y = 3 * half + treat * 6 * half + rng.normal(size=160) * 0.5
     return pd.DataFrame({"strata": strata, "treat": treat, "y": y})
+
+
+def rollout(sites=12, people=10, steps=4, growth=1.0, noise=1.0, seed=0):
+    """A stepped wedge with a trend, whose effect is `growth` for each period of exposure. The first is untreated."""
+    rng = np.random.default_rng(seed)
+    site, person, period = np.indices((sites, people, steps + 1)).reshape(3, -1)
+    exposure = np.maximum(period - site % steps, 0)
+    data = pd.DataFrame({"site": site, "id": site * people + person, "period": period, "exposure": exposure})
+    y = growth * exposure + period**2 + noise * (rng.normal(size=sites)[site] + rng.normal(size=len(site)))
+    return data.assign(treat=1 * (exposure > 0), old=person % 2 == 0, x=rng.normal(size=len(site)), y=y)

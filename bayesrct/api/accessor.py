@@ -24,6 +24,7 @@ from bayesrct.estimands.distributions import category_effects, survival_curves
 from bayesrct.estimands.effects import effect, new_site, prob_below, prob_exceeds, site_effects, site_sd
 from bayesrct.estimands.individual.effects import individual_effects, share_who_gain
 from bayesrct.estimands.margins import margins
+from bayesrct.estimands.over_time import carry_over, exposure_effects
 from bayesrct.estimands.quantiles.effects import (
     arm_quantiles,
     prob_no_harm,
@@ -93,6 +94,8 @@ class RCTAccessor:
     complier_effect = _method(complier_effect)
     wave_effects = _method(wave_effects)
     wave_differences = _method(wave_differences)
+    exposure_effects = _method(exposure_effects)
+    carry_over = _method(carry_over)
     attrition = _method(attrition)
     bounds = _method(bounds)
     tipping_point = _method(tipping_point)

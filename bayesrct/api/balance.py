@@ -18,6 +18,7 @@ from bayesrct.data.covariates import read_outcome
 from bayesrct.data.formula import parse_formula
 from bayesrct.data.frame import as_frame, column, label_positions, read_labels, unused_name
 from bayesrct.data.templates import formula_for
+from bayesrct.data.sequences import changes_arm
 from bayesrct.data.terms import Formula
 from bayesrct.data.trial import Trial
 from bayesrct.data.waves import read_times
@@ -279,6 +280,13 @@ def _right_side(text: str, factors: list[str]) -> str:
 
 def _baseline_wave(frame: pd.DataFrame, formula: Formula, options: Options, factors: list[str]) -> pd.DataFrame:
     declared = [str(column(frame, name).name) for name in (options.cluster, options.strata, options.weights) if name]
+    wave, _, earlier = read_times(frame, str(options.time), options.baseline)
+    randomised = read_labels(column(frame, str(options.cluster or options.unit)))
+    if any(changes_arm(randomised, wave, read_labels(column(frame, name)), wave.codes >= earlier) for name in factors):
+        raise InputError(
+            f"The treatment changes over {wave.name!r}, as in a rollout or a crossover, so a unit has no one arm. Make "
+            "a column of each one's sequence, such as its first treated period, and give that as treatment=."
+        )
     grouping = [name for group in formula.groups for name in group.by]
     return baseline_rows(
         frame,

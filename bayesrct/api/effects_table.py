@@ -50,6 +50,8 @@ def effects_table(
     unit: str | None = None,
     time: str | None = None,
     baseline: object = None,
+    endpoint: object = None,
+    dropout: str | None = None,
     sigma_by: Sequence[str] | None = None,
     family: str | Mapping[str, str] = "gaussian",
     horizon: float | None = None,
@@ -87,7 +89,7 @@ def effects_table(
         The outcomes for which lower is better, and whose sign an index reverses.
     labels : dict, optional
         What to show for an outcome, arm or prior, by its name. Those in ``data.attrs["variable_labels"]`` are used too.
-    treatment, control, cluster, strata, takeup, weights, unit, time, baseline, sigma_by, likelihood
+    treatment, control, cluster, strata, takeup, weights, unit, time, baseline, endpoint, dropout, sigma_by, likelihood
         As for `rct.fit`.
     family : str, or dict by outcome
         As for `rct.fit`. It changes the posteriors alone.
@@ -144,6 +146,8 @@ def effects_table(
         unit=unit,
         time=time,
         baseline=baseline,
+        endpoint=endpoint,
+        dropout=dropout,
         sigma_by=sigma_by,
         likelihood=likelihood,
     )

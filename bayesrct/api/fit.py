@@ -36,16 +36,23 @@ class Model:
         The control arm's label. Required unless the column is 0/1 or boolean. For a factorial, also a list or a dict
         with one for each factor.
     cluster, strata : str, optional
-        The unit and the blocks of randomisation. Each adds its ``(1|g)`` unless the formula has it.
+        The unit and the blocks of randomisation. Each adds its ``(1|g)`` unless the formula has it. Give one column as
+        both where the treatment varies inside its groups and the errors must be clustered by them.
     takeup : str or dict, optional
         The column of treatment received, for the compliers' effect. `effect` stays the effect of assignment. In a
         factorial, ``{factor: column}``.
     weights : str, optional
         The column of sampling weights. Every average is then over the population that they describe.
     unit, time : str, optional
-        For long data: who was surveyed, and in which wave. `effect` is then the mean over the later waves.
+        For long data: who was surveyed, and in which wave. `effect` is then the mean over the later waves. If the
+        treatment changes over `time`, the trial is a rollout or a crossover of each `cluster`, or else of each `unit`.
     baseline : optional
         The last wave before the treatment. Its outcome becomes a covariate, as does that of any earlier wave.
+    endpoint : optional
+        The wave, or a list of those, that the effect, its prior and the decisions are about.
+    dropout : {"at_random", "jump_to_reference", "copy_reference", "copy_increments"}, optional
+        How the treated who were lost went on: like the rest of their arm, as by default; with all their gain over the
+        control gone; like controls with the same earlier outcomes; or with the gain that they had, and no more.
     priors : dict, optional
         By the keys in `priors`: an ``rct.Prior``, an elicited prior, or a number, which fixes the parameter.
     sigma_by : list of str, optional
@@ -88,6 +95,8 @@ class Model:
         unit: str | None = None,
         time: str | None = None,
         baseline: object = None,
+        endpoint: object = None,
+        dropout: str | None = None,
         priors: Mapping[str, Any] | None = None,
         sigma_by: Sequence[str] | None = None,
         family: str = "gaussian",
@@ -107,6 +116,8 @@ class Model:
             unit=unit,
             time=time,
             baseline=baseline,
+            endpoint=endpoint,
+            dropout=dropout,
             sigma_by=sigma_by,
             family=family,
             horizon=horizon,
@@ -199,6 +210,8 @@ def fit(
     unit: str | None = None,
     time: str | None = None,
     baseline: object = None,
+    endpoint: object = None,
+    dropout: str | None = None,
     priors: Mapping[str, Any] | None = None,
     sigma_by: Sequence[str] | None = None,
     family: str = "gaussian",
@@ -229,7 +242,10 @@ def fit(
     takeup, weights : str, optional
         The columns of treatment received, and of sampling weights.
     unit, time, baseline : optional
-        For long data: who was surveyed, in which wave, and the last wave before the treatment.
+        For long data: who was surveyed, in which wave, and the last wave before the treatment. The treatment may
+        change over time, as in a rollout or a crossover.
+    endpoint, dropout : optional
+        The wave or waves that the effect is about, and what is assumed of the lost, as for `Model`.
     priors : dict, optional
         By parameter, as in ``{"treat": prior}``. `Model.priors` lists the keys and the defaults.
     likelihood : {"design", "model"}
@@ -268,6 +284,8 @@ def fit(
         unit=unit,
         time=time,
         baseline=baseline,
+        endpoint=endpoint,
+        dropout=dropout,
         priors=priors,
         sigma_by=sigma_by,
         family=family,

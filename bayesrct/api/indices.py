@@ -32,6 +32,11 @@ class Index:
         declared = [declare(text, frame, options) for text in texts]
         if any(one.formula.outcome.function in COUNT_PAIRS for one in declared):
             raise InputError("An index can't hold a pair of counts. Give the share, as I(events / n).")
+        if options.endpoint is not None or options.dropout is not None or declared[0].sequences is not None:
+            raise InputError(
+                "index= can't go with endpoint=, dropout= or a treatment that changes over time. Make the index a "
+                "column of the data with rct.z_index, and list it as an outcome."
+            )
         trials = [read_design(one).trial for one in declared]
         for member, trial in zip(self.members, trials, strict=True):
             _require_variation(member, trial)

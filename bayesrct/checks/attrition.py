@@ -13,7 +13,7 @@ from bayesrct.core.notes import note
 from bayesrct.data.frame import Grouping, read_covariate
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.assignment import by_stratum_and_arm
-from bayesrct.design_based.attrition import differences_in_loss, selection_p_value, shares_lost, weight_of_lost
+from bayesrct.design_based.attrition import differences_in_loss, is_missing_if_lost, selection_p_value, shares_lost, weight_of_lost
 from bayesrct.distributions.arguments import number
 from bayesrct.estimands.intervals import check_prob
 from bayesrct.models.design.bounds import lee_bounds
@@ -24,8 +24,6 @@ from bayesrct.posterior.tree import SAMPLE
 
 # A covariate with more values than this is cut into fifths.
 _MOST_CELLS = 10
-# In standard errors.
-_BEYOND_CHANCE = 3.0
 
 
 @question(Needs.WHOLE_FIT)
@@ -124,7 +122,7 @@ def bounds(fit: Fit, by: Any = None, prob: float = 0.95) -> xr.Dataset:
             "the weights of the design, before any adjustment for non-response; or drop rows that are out of scope."
         )
     _refuse_unknown_units(trial)
-    sample = Sample.of(fit.spec)
+    sample = Sample.of(fit.spec).as_observed()
     by_arm = []
     for found in lee_bounds(sample, _cells(trial.of_all_randomised().analysed(), by)):
         by_arm.append([*found.value, found.estimate, found.trimmed, *found.interval(prob), *found.se])
@@ -139,8 +137,8 @@ def tipping_point(
 ) -> xr.Dataset:
     """How different the lost units would have to be for the decision to change.
 
-    The fit takes the lost to be like the units of their arm that were seen. The decision is to adopt if the effect
-    among all units, the lost too, passes the threshold with at least this certainty.
+    The fit takes the lost to be like the units of their arm that were seen, or as its ``dropout=`` says. The decision
+    is to adopt if the effect among all units, the lost too, passes the threshold with at least this certainty.
 
     Parameters
     ----------
@@ -156,7 +154,7 @@ def tipping_point(
     Returns
     -------
     Dataset along `lost`: those of the ``"treated"`` arm, those of the ``"control"``, or ``"both"`` at once
-        ``difference``: how far their mean outcome would have to be from that of the rest of their arm. For ``"both"``
+        ``difference``: how far their mean outcome would have to be from what the fit takes it to be. For ``"both"``
         it is the treated arm's, and the control's is its opposite. Infinite if no one was lost there.
         ``in_sds``: the same in SDs of the outcome. A decision that needs a whole SD to tip is a robust one.
         ``adopt``: the decision as it stands.
@@ -192,7 +190,9 @@ def _trial_of(fit: Fit) -> Trial:
         raise NotApplicableError("Attrition needs a trial's own rows, and this fit is of reported estimates.")
     if fit.spec.trial is None:
         raise NotApplicableError("This fit was saved by bayesrct 0.1.0, without the rows that were lost. Fit it again.")
-    return fit.spec.trial
+    if fit.spec.trial.sequences is not None:
+        raise NotApplicableError("Attrition in a rollout or a crossover is not covered: no unit has one arm to leave.")
+    return fit.spec.trial.as_observed()
 
 
 def _with_lost_placed(fit: Fit) -> Trial:
@@ -268,9 +268,7 @@ def _read_by(rows: Trial, by: Any) -> np.ndarray | Grouping:
 
 def _refuse_missing_if_lost(missing: np.ndarray, lost: np.ndarray) -> None:
     """A column that was measured after the loss would put the lost in a group of their own, with nothing to trim."""
-    difference = missing[lost].mean() - missing[~lost].mean()
-    se = missing.std() * np.sqrt(1 / lost.sum() + 1 / (~lost).sum())
-    if missing[lost].all() or difference > _BEYOND_CHANCE * se:
+    if missing[lost].all() or is_missing_if_lost(missing, lost):
         raise InputError(
             f"by= is missing for {missing[lost].mean():.0%} of the lost and {missing[~lost].mean():.0%} of the rest, "
             "so it was not measured at baseline, and would narrow the bounds falsely. If it was, give its missing "

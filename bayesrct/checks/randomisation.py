@@ -7,7 +7,8 @@ from bayesrct.core.errors import NotApplicableError
 from bayesrct.core.notes import note
 from bayesrct.design_based.p_values import redraw_p_values
 from bayesrct.design_based.randomisation import effect_statistics
-from bayesrct.design_based.redraws import RandomisedUnits, describe_redraws, redraw_generator
+from bayesrct.design_based.redraws import RandomisedUnits, check_redraws, describe_redraws, redraw_generator
+from bayesrct.design_based.sequence_redraws import sequence_statistics
 from bayesrct.models.design.measured import measured_outcome
 from bayesrct.models.sample import Sample
 from bayesrct.posterior.fit import Fit
@@ -21,7 +22,9 @@ def randomisation_test(fit: Fit, draws: int = 10_000, *, seed: int | None = None
     Whole clusters are redrawn inside their strata and sites, with each stratum's counts, from all the units randomised,
     lost ones too. The statistic is the studentised difference in the outcome's residuals on the strata and the
     formula's covariates, with the fit's weights. No prior or family plays a part in it. It needs no large sample,
-    unless units dropped out between waves: their weights are then held fixed over the draws.
+    unless units dropped out between waves: their weights or imputed outcomes are then held fixed.
+
+    In a rollout or a crossover, whole sequences are redrawn, and the hypothesis is that no arm had any effect.
 
     Parameters
     ----------
@@ -53,10 +56,15 @@ def randomisation_test(fit: Fit, draws: int = 10_000, *, seed: int | None = None
     if fit.spec.is_of_estimates:
         raise NotApplicableError("A randomisation test needs a trial's own rows, and the fit is of reported estimates.")
     sample = Sample.of(fit.spec)
-    units = RandomisedUnits.of(sample.trial)
-    units.check_redraws(draws, keyword="draws", columns=len(sample.arms))
     rng = redraw_generator(fit.settings.seed if seed is None else seed)
-    statistics = effect_statistics([measured_outcome(fit.spec)], units, redraws=draws, rng=rng)[:, 0]
+    sequences = sample.trial.analysed().sequences
+    if sequences is None:
+        units = RandomisedUnits.of(sample.trial)
+        units.check_redraws(draws, keyword="draws", columns=len(sample.arms))
+        statistics = effect_statistics([measured_outcome(fit.spec)], units, redraws=draws, rng=rng)[:, 0]
+    else:
+        check_redraws(draws, units=len(sequences.arms), keyword="draws", columns=len(sample.arms))
+        statistics = sequence_statistics(measured_outcome(fit.spec), sequences, redraws=draws, rng=rng)
     p_value = redraw_p_values(statistics)
     variables = {
         "p_value": fit.label(p_value),

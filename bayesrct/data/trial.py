@@ -12,9 +12,10 @@ from bayesrct.data.expressions import is_winsorised
 from bayesrct.data.factorial import Factorial
 from bayesrct.data.frame import Grouping, column, read_labels
 from bayesrct.data.ratings import refuse_missing_codes
+from bayesrct.data.sequences import Sequences
 from bayesrct.data.terms import COUNT_PAIRS, Formula, Variable
 from bayesrct.data.units import Units
-from bayesrct.data.waves import Waves
+from bayesrct.data.waves import Completed, Waves
 from bayesrct.data.weights import read_weights
 
 
@@ -47,6 +48,10 @@ class Trial:
         Whether each row received the treatment; NaN where that is not known.
     waves, follow_up
         Where rows are units at later waves: those, and the weights that make up for the waves that others missed.
+    sequences
+        Where the treatment changes over time: what each cluster was assigned in each period.
+    completed
+        Under `endpoint=` or `dropout=`, `outcome` holds stand-ins that allow for the lost, and this has what was seen.
     factorial
         The factors that were crossed to make the arms.
     covariates
@@ -69,6 +74,8 @@ class Trial:
     follow_up: np.ndarray | None = None
     factorial: Factorial | None = None
     covariates: dict[str, np.ndarray | Grouping] = field(default_factory=dict)
+    sequences: Sequences | None = None
+    completed: Completed | None = None
 
     @property
     def sampled(self) -> np.ndarray:
@@ -105,11 +112,28 @@ class Trial:
         return bool(self.cluster.take(self.kept).varies(self.arms.codes[self.kept]).any())
 
     @property
+    def clusters_are_strata(self) -> bool:
+        """Whether the arms are compared inside the groups by which errors are clustered, as in a crossover."""
+        return self.cluster is not None and self.strata is not None and self.cluster.name == self.strata.name
+
+    @property
     def offers(self) -> dict[int, int]:
         """For each arm that offers the treatment of `takeup`, the arm that it is compared with."""
         if self.factorial is None:
             return dict.fromkeys(range(1, len(self.arms)), 0)
         return self.factorial.without_offer()
+
+    @property
+    def is_imputed(self) -> bool:
+        """Whether some of the outcomes analysed were not seen. The rest are then stand-ins too."""
+        return self.completed is not None and bool(np.isnan(self.completed.observed[self.kept]).any())
+
+    def as_observed(self) -> "Trial":
+        """The trial of the outcomes that were seen, with none imputed."""
+        if self.completed is None:
+            return self
+        observed = self.completed.observed
+        return replace(self, outcome=observed, kept=self.kept & ~np.isnan(observed), completed=None)
 
     def of_all_randomised(self) -> "Trial":
         """The trial that keeps the rows lost too, for questions about who they were. Their outcomes stay missing.
@@ -167,6 +191,8 @@ class Trial:
             waves=None if self.waves is None else self.waves.take(self.kept),
             follow_up=rows_of(self.follow_up),
             factorial=self.factorial,
+            sequences=None if self.sequences is None else self.sequences.take(self.kept),
+            completed=None if self.completed is None else self.completed.take(self.kept),
             covariates={
                 name: values.take(self.kept) if isinstance(values, Grouping) else values[self.kept]
                 for name, values in self.covariates.items()
@@ -331,11 +357,12 @@ def _check_clusters(trial: Trial, cluster: Grouping) -> None:
     assigned = arms.codes >= 0
     clusters = cluster.take(assigned)
     mixed = clusters.varies(arms.codes[assigned])
-    if mixed.any() and trial.factorial is None:
+    if mixed.any() and trial.factorial is None and trial.sequences is None and not trial.clusters_are_strata:
         raise InputError(
             f"The treatment {arms.name!r} varies inside the cluster {listing(clusters.labels[mixed], 4)} of "
-            f"{cluster.name!r}, so those clusters were not the unit of randomisation. If their labels repeat "
-            "between strata, make them unique; if units were randomised inside them, pass the column as strata=."
+            f"{cluster.name!r}. If it changes over time, as in a rollout or a crossover, name the periods with time=. "
+            "If the clusters' labels repeat between strata, make them unique. If units were randomised inside them, "
+            "pass the column as strata=, and keep it as cluster= too if the errors must be clustered by it."
         )
     clusters = cluster.take(trial.kept)
     arm_of_row = arms.codes[trial.kept]

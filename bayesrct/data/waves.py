@@ -44,6 +44,25 @@ class Waves:
         )
 
 
+@dataclass(frozen=True)
+class Completed:
+    """What goes with outcomes that were completed under an `assumption` about dropout.
+
+    `observed` is each row's own outcome, or NaN. If the rows are of an endpoint, `course` has the completed outcomes of
+    each row's unit at every later wave, and those waves have `labels` and `elapsed` times.
+    """
+
+    assumption: str
+    observed: np.ndarray
+    course: np.ndarray | None = None
+    labels: np.ndarray | None = None
+    elapsed: np.ndarray | None = None
+
+    def take(self, rows: np.ndarray) -> "Completed":
+        """The same for some rows."""
+        return replace(self, observed=self.observed[rows], course=None if self.course is None else self.course[rows])
+
+
 def read_times(frame: pd.DataFrame, time: str, baseline: object) -> tuple[Grouping, np.ndarray, int]:
     """Each row's wave in order of time, each wave's time, and how many waves came before the treatment."""
     values = column(frame, time, "time=")
@@ -57,7 +76,7 @@ def read_times(frame: pd.DataFrame, time: str, baseline: object) -> tuple[Groupi
             f"Column {time!r} has {len(wave):,} distinct values ({listing(wave.labels, 4)}); the limit is {MAX_WAVES} "
             "waves. Give the survey round, and not each interview's date."
         )
-    at_baseline = None if baseline is None else _find_baseline(wave, baseline)
+    at_baseline = None if baseline is None else find_wave(wave, baseline, "baseline")
     times = _times(values, wave, at_baseline)
     order = np.argsort(times)
     wave = Grouping(wave.name, np.argsort(order)[wave.codes], wave.labels[order])
@@ -116,6 +135,12 @@ def later_rows(
     return result, replace(unit, codes=units), Grouping(wave.name, waves, wave.labels[earlier:]), is_own
 
 
+def with_known_values(frame: pd.DataFrame, name: str, unit: Grouping) -> pd.DataFrame:
+    """The frame with a column that describes a unit written in all of that unit's rows."""
+    values = column(frame, name)
+    return frame.assign(**{name: values.iloc[_known_rows(values, unit)].array})
+
+
 def _known_rows(values: pd.Series, unit: Grouping) -> np.ndarray:
     """For each row, the row to read this column from: its own, or another of its unit if its own is missing."""
     rows = np.arange(len(values))
@@ -129,15 +154,17 @@ def _known_rows(values: pd.Series, unit: Grouping) -> np.ndarray:
     return np.where(missing & has_value, known.per_group(rows)[unit.codes], rows)
 
 
-def _find_baseline(wave: Grouping, baseline: object) -> int:
+def find_wave(wave: Grouping, given: object, keyword: str) -> int:
+    """The place among the waves of the label that was given for a keyword."""
+    wanted = given
     if wave.labels.dtype.kind == "M":
-        baseline = pd.to_datetime(str(baseline), errors="coerce")
+        wanted = pd.to_datetime(str(given), errors="coerce")
     if wave.labels.dtype.kind == "m":
-        baseline = pd.to_timedelta(str(baseline), errors="coerce").to_numpy().astype(wave.labels.dtype)
-    folded = [label.casefold() if isinstance(label, str) else label for label in (baseline, *wave.labels)]
+        wanted = pd.to_timedelta(str(given), errors="coerce").to_numpy().astype(wave.labels.dtype)
+    folded = [label.casefold() if isinstance(label, str) else label for label in (wanted, *wave.labels)]
     position = int(label_positions(folded[:1], among=folded[1:])[0])
     if position < 0:
-        raise InputError(f"baseline={baseline!r} is not a wave of {wave.name!r}, which has {listing(wave.labels)}.")
+        raise InputError(f"{keyword}={given!r} is not a wave of {wave.name!r}, which has {listing(wave.labels)}.")
     return position
 
 

@@ -181,7 +181,7 @@ def _over_waves(fit: Fit, of: str, takeup: xr.DataArray, rate: float) -> tuple[x
             f"site. Keep {waves.wave.name!r} out of the sites' term, and leave likelihood= at its default."
         )
     factors = xr.DataArray((1 + rate) ** -waves.elapsed, dims="wave")
-    by_wave = wave_effects(whole)
+    by_wave = wave_effects(whole).sel(wave=waves.wave.labels)
     departure = by_wave.weighted(factors).mean("wave") - by_wave.mean("wave")
     return fit.draws_of(of) + departure / takeup, float(factors.sum())
 

@@ -61,22 +61,23 @@ class Adjustment:
         """Choose from the numbers of units alone, never from the outcomes."""
         covariates = _with_slopes_by_share(covariates, blocks)
         covariates = _with_treated_share(covariates, blocks)
+        covariates, is_control = _with_controls(covariates, blocks.assignment.controls)
         size = blocks.assignment.size
         centred = covariates.values - size @ covariates.values / size.sum()
         used = (np.ptp(covariates.values, axis=0) > 0) & (covariates.moderator | ~_left_to_strata(covariates, blocks))
-        # Moderators come first, so that a covariate which repeats one is the column dropped.
+        # Moderators come first, and then the design's controls, so that a covariate which repeats one is the column dropped.
         plain = np.flatnonzero(used & ~covariates.shrunk)
-        plain = plain[np.argsort(~covariates.moderator[plain], kind="stable")]
+        plain = plain[np.lexsort((~is_control[plain], ~covariates.moderator[plain]))]
         used[plain] = independent_columns(centred[:, plain])
 
         moderator = covariates.moderator[used]
         shrunk = covariates.shrunk[used]
         values = centred if used.all() else centred[:, used]
-        optional = ~moderator & ~shrunk
+        optional = ~moderator & ~shrunk & ~is_control[used]
         own_slopes = optional & _well_supported(covariates, blocks)[used]
         room = _Room.of(values, blocks)
         if not room.affords(moderator | optional, UNITS_FOR_SHARED_SLOPE, in_each_arm=False):
-            return cls(values, by_arm=moderator, shrunk=~moderator)
+            return cls(values, by_arm=moderator, shrunk=optional | shrunk)
         if not room.affords(moderator | own_slopes, UNITS_FOR_ARM_SLOPE, in_each_arm=True):
             return cls(values, by_arm=moderator, shrunk=shrunk)
         return cls(values, by_arm=moderator | own_slopes, shrunk=shrunk)
@@ -109,6 +110,21 @@ class _Room:
         enough_people = people.round(6) >= units_for_each * columns.sum()
         enough_clusters = randomised.round(6) >= units_for_each * (columns & self.of_clusters).sum()
         return bool(enough_people and enough_clusters)
+
+
+def _with_controls(covariates: Covariates, controls: np.ndarray | None) -> tuple[Covariates, np.ndarray]:
+    """Add the design's own columns, and mark them."""
+    is_control = np.zeros(len(covariates.term), dtype=bool)
+    if controls is None:
+        return covariates, is_control
+    added = (0, controls.shape[1])
+    covariates = Covariates(
+        values=np.hstack([covariates.values, controls]),
+        term=np.pad(covariates.term, added, constant_values=covariates.term.max(initial=0) + 1),
+        moderator=np.pad(covariates.moderator, added),
+        shrunk=np.pad(covariates.shrunk, added),
+    )
+    return covariates, np.pad(is_control, added, constant_values=True)
 
 
 def _with_treated_share(covariates: Covariates, blocks: Blocks) -> Covariates:

@@ -4,8 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bayesrct.data.sequences import Sequences
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.groups import per_group, renumber, sum_by, with_singles
+from bayesrct.design_based.periods import dummies, earlier_outcome, exposure_contrasts, period_weights
+
+# Where clusters hold several arms, this many strata are the clusters of the errors. Fewer have a dummy each.
+STRATA_TO_CLUSTER = 10
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,10 @@ class Assignment:
         Whether people of one stratum have unequal weights. They then count as clusters of unequal sizes do.
     is_split
         Whether a cluster holds several arms, as where one factor was randomised by village and another by person.
+    errors_by_stratum
+        Whether each stratum has a dummy and is one cluster of errors, as a person is in a crossover.
+    controls
+        Columns that the design itself calls for, such as periods. The arms share their slopes, which are never shrunk.
     """
 
     arms: np.ndarray
@@ -37,11 +46,19 @@ class Assignment:
     correlated: bool = False
     weighted: bool = False
     is_split: bool = False
+    errors_by_stratum: bool = False
+    controls: np.ndarray | None = None
 
     @classmethod
     def of(cls, trial: Trial) -> "Assignment":
         """Of the rows that a trial keeps. A site without strata is one stratum."""
         rows = trial.analysed()
+        if trial.clusters_are_strata:
+            periods = None if rows.sequences is None else dummies(rows.sequences.period)
+            blocked = cls.of(replace(trial, cluster=None, sequences=None))
+            return replace(blocked, errors_by_stratum=True, controls=periods)
+        if rows.sequences is not None:
+            return _inside_periods(cls.of(replace(trial, strata=None, sequences=None)), rows.sequences)
         count = len(rows.outcome)
         strata = strata_codes(rows)
         size = np.ones(count) if rows.size is None else rows.size
@@ -71,6 +88,7 @@ class Assignment:
             size=self.size[rows],
             stands_for=self.stands_for[rows],
             response=self.response[rows],
+            controls=None if self.controls is None else self.controls[rows],
         )
 
     @property
@@ -116,6 +134,20 @@ def by_stratum_and_arm(strata: np.ndarray, arms: np.ndarray, values: np.ndarray,
     """The total of the rows' values, as (stratum, arm)."""
     cells = (strata.max(initial=0) + 1) * n_arms
     return np.bincount(strata * n_arms + arms, values, cells).reshape(-1, n_arms)
+
+
+def _inside_periods(assignment: Assignment, sequences: Sequences) -> Assignment:
+    """A rollout, whose strata and periods enter by weights and controls. The last of those is the earlier outcome."""
+    response = period_weights(sequences, assignment.mass)
+    mass = assignment.mass * response
+    controls = [dummies(sequences.period)]
+    blocks = renumber(sequences.blocks[sequences.unit])
+    if blocks.max() + 1 < STRATA_TO_CLUSTER:
+        controls.append(dummies(blocks))
+    else:
+        assignment = replace(assignment, clusters=blocks)
+    controls += [exposure_contrasts(sequences, mass), earlier_outcome(sequences, mass)[:, None]]
+    return replace(assignment, response=response, is_split=True, controls=np.hstack(controls))
 
 
 def _for_broken_strata(trial: Trial, mass: np.ndarray) -> np.ndarray | float:

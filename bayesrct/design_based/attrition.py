@@ -14,6 +14,17 @@ from bayesrct.design_based.assignment import Assignment
 from bayesrct.design_based.differences import arm_differences, arm_means, score_test
 from bayesrct.design_based.estimates import Estimates
 
+# In standard errors.
+_BEYOND_CHANCE = 3.0
+
+
+def is_missing_if_lost(missing: np.ndarray, lost: np.ndarray) -> bool:
+    """Whether the lost lack a column far more often than the rest, as they would one that was measured later."""
+    if lost.all() or not lost.any():
+        return False
+    difference = missing[lost].mean() - missing[~lost].mean()
+    return bool(difference > _BEYOND_CHANCE * missing.std() * np.sqrt(1 / lost.sum() + 1 / (~lost).sum()))
+
 
 def shares_lost(trial: Trial) -> np.ndarray:
     """Of each arm's units, or of the population that their weights describe."""

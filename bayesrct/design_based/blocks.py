@@ -19,13 +19,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesrct.design_based.assignment import Assignment
+from bayesrct.design_based.assignment import STRATA_TO_CLUSTER, Assignment
 from bayesrct.design_based.groups import per_group, renumber, sum_by, with_singles
 
 # Both forms are unbiased for people. With fewer in an arm, a level for each arm would cost covariates much precision.
 PEOPLE_FOR_OWN_LEVEL = 10
 CLUSTERS_FOR_OWN_LEVEL = 2
-STRATA_TO_CLUSTER = 10
 
 
 @dataclass(frozen=True)
@@ -58,6 +57,9 @@ class Blocks:
             own_levels = np.zeros(n_strata, dtype=bool)
             lone |= n_strata >= STRATA_TO_CLUSTER
             shares_level = lone
+        if assignment.errors_by_stratum:
+            own_levels = shares_level = np.zeros(n_strata, dtype=bool)
+            lone = ~own_levels
 
         cells = np.arange(n_strata * n_arms).reshape(n_strata, n_arms)
         table = np.where(own_levels[:, None], cells, cells[:, :1])
@@ -101,7 +103,7 @@ class Blocks:
     def needs_ratio_correction(self, *, summed: bool) -> bool:
         """Whether the biases of `ratio_correction` add up, over strata or over `summed` sites, or differ by arm."""
         assignment = self.assignment
-        if not assignment.has_unequal_units:
+        if not assignment.has_unequal_units or assignment.errors_by_stratum:
             return False
         is_compared = (self.shares[:, 0] > 0) & self.shares[:, 1:].any(axis=1)
         shares = self.shares[self.lone & (self.shares > 0).all(axis=1)]

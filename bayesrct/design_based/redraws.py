@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -62,6 +62,7 @@ class RandomisedUnits:
         refusal = why_not_redrawn(trial)
         if refusal:
             raise NotApplicableError(refusal)
+        trial = _as_assigned(trial)
         strata = strata_codes(trial)
         clusters = np.full(len(strata), -1) if trial.cluster is None else trial.cluster.codes
         # A row that was lost may lack its labels. Where clusters were randomised, it is no unit of its own.
@@ -76,15 +77,8 @@ class RandomisedUnits:
         return cls(of_row=of_row, arms=arms, strata=renumber(stratum_of_unit))
 
     def check_redraws(self, redraws: int, *, keyword: str, columns: int) -> None:
-        """Refuse a number of redraws that is none, or too large for this many columns of statistics."""
-        if not isinstance(redraws, numbers.Integral) or redraws < 1:
-            raise InputError(f"{keyword}= must be a whole number of at least 1, not {redraws!r}.")
-        remedy = f"Ask for fewer {keyword}=."
-        check_cells(int(redraws) * columns, "The redrawn statistics", remedy)
-        if int(redraws) * len(self.arms) > MAX_REASSIGNED:
-            raise LimitError(
-                f"{redraws:,} redraws of {len(self.arms):,} units pass the limit of {MAX_REASSIGNED:,} in all. {remedy}"
-            )
+        """`check_redraws`, for these units."""
+        check_redraws(redraws, units=len(self.arms), keyword=keyword, columns=columns)
 
     def alike_strata(self) -> list[AlikeStrata]:
         """The strata, gathered by their counts so that many are redrawn at once."""
@@ -93,6 +87,18 @@ class RandomisedUnits:
             in_order = units[np.argsort(self.arms[units], kind="stable")]
             by_arms.setdefault(tuple(self.arms[in_order].tolist()), []).append(in_order)
         return [AlikeStrata(units=np.array(units), arms=np.array(arms)) for arms, units in sorted(by_arms.items())]
+
+
+def check_redraws(redraws: int, *, units: int, keyword: str, columns: int) -> None:
+    """Refuse a number of redraws that is none, or too large for this many columns of statistics."""
+    if not isinstance(redraws, numbers.Integral) or redraws < 1:
+        raise InputError(f"{keyword}= must be a whole number of at least 1, not {redraws!r}.")
+    remedy = f"Ask for fewer {keyword}=."
+    check_cells(int(redraws) * columns, "The redrawn statistics", remedy)
+    if int(redraws) * units > MAX_REASSIGNED:
+        raise LimitError(
+            f"{redraws:,} redraws of {units:,} units pass the limit of {MAX_REASSIGNED:,} in all. {remedy}"
+        )
 
 
 def redraw_generator(seed: int | None) -> np.random.Generator:
@@ -109,12 +115,19 @@ def block_names(trial: Trial) -> list[str]:
 
 def describe_redraws(trial: Trial) -> str:
     """What is reassigned, and inside what."""
+    if trial.sequences is not None:
+        assert trial.cluster is not None
+        return f"whole sequences among {trial.cluster.name}{', inside their strata' * bool(trial.sequences.blocks.any())}"
+    trial = _as_assigned(trial)
     cluster = None if trial.cluster is None else trial.cluster.name
     return str(reassignment_scheme(cluster=cluster, blocks=block_names(trial)))
 
 
 def why_not_redrawn(trial: Trial) -> str | None:
     """Why this trial's assignment can't be drawn again, or None if it can."""
+    if trial.sequences is not None:
+        return "The treatment changes over time. For a test that redraws the sequences, use a fit's randomisation_test()."
+    trial = _as_assigned(trial)
     if trial.is_split:
         assert trial.cluster is not None
         name = trial.cluster.name
@@ -135,3 +148,8 @@ def why_not_redrawn(trial: Trial) -> str | None:
 def reassignment_scheme(*, cluster: str | None, blocks: list[str]) -> str:
     units = "units" if cluster is None else f"whole clusters ({cluster})"
     return f"{units} inside their blocks ({', '.join(blocks)})" if blocks else units
+
+
+def _as_assigned(trial: Trial) -> Trial:
+    """Strata that are also the clusters of the errors were not assigned whole."""
+    return replace(trial, cluster=None) if trial.clusters_are_strata else trial

@@ -2,12 +2,17 @@
 
 import itertools
 
+import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayesrct.core.errors import NotApplicableError
 from bayesrct.data.waves import Waves
 from bayesrct.estimands.subgroups.means import subgroup_means
+from bayesrct.families.baseline import Tabulated
+from bayesrct.models.sample import Sample
 from bayesrct.posterior.fit import Fit
+from bayesrct.posterior.given_effect import given_effect, reported_draws
 from bayesrct.posterior.questions import Needs, question
 from bayesrct.posterior.tree import SAMPLE
 
@@ -20,6 +25,8 @@ def wave_effects(fit: Fit) -> xr.DataArray:
     -------
     DataArray along `chain`, `draw` and `wave`
         In order of time. Each is over all the units that were followed up at any wave, and `effect` is their mean.
+        With ``endpoint=`` it is the mean of those named. The others are there too, unless dropout was made up for by
+        weights, as it is in families other than the Gaussian.
 
     References
     ----------
@@ -37,7 +44,31 @@ def wave_effects(fit: Fit) -> xr.DataArray:
     """
     wave = analysed_waves(fit).wave
     effects = subgroup_means(fit, wave)[..., 1:]
-    return fit.label(effects, (*SAMPLE, "wave"), wave=wave.labels).rename("wave_effect")
+    labels = wave_times(fit).index.to_numpy()
+    if len(labels) > len(wave):
+        at_endpoint = effects
+        effects = _given_endpoint(fit).reshape(*effects.shape[:2], len(labels), -1)
+        effects[:, :, np.isin(labels, wave.labels)] = at_endpoint
+    return fit.label(effects, (*SAMPLE, "wave"), wave=labels).rename("wave_effect")
+
+
+def _given_endpoint(fit: Fit) -> np.ndarray:
+    """Draws at every wave, as (draw, wave, treated arm). They follow a prior on the endpoint as far as they go with it."""
+    completed = Sample.of(fit.spec).trial.analysed().completed
+    assert completed is not None
+    assert completed.course is not None
+    columns = np.column_stack([completed.course, fit.spec.y])
+    table = Tabulated(columns, unseen=columns[:1], unseen_units=0.0)
+    return given_effect(fit.spec, table, reported_draws(fit), fit.settings.rng("waves")).draws[:, 1:, :-1].mT
+
+
+def wave_times(fit: Fit) -> pd.Series:
+    """The time elapsed at each wave that has an effect, by its label."""
+    waves = analysed_waves(fit)
+    completed = Sample.of(fit.spec).trial.completed
+    if completed is None or completed.course is None:
+        return pd.Series(waves.elapsed, waves.wave.labels)
+    return pd.Series(completed.elapsed, completed.labels)
 
 
 @question(Needs.WHOLE_FIT)
@@ -60,7 +91,7 @@ def wave_differences(fit: Fit) -> xr.DataArray:
     effects = wave_effects(fit)
     labels = effects.get_index("wave").astype(str)
     if len(labels) < 2:
-        raise NotApplicableError("This trial has one wave after its baseline, so there is no difference to take.")
+        raise NotApplicableError("This fit has the effect at one wave, so there is no difference to take.")
     earlier, later = map(list, zip(*itertools.combinations(range(len(labels)), 2), strict=True))
     effects = effects.drop_vars("wave").rename(wave="waves")
     differences = effects.isel(waves=later) - effects.isel(waves=earlier)
@@ -72,4 +103,9 @@ def analysed_waves(fit: Fit) -> Waves:
     trial = fit.spec.trial
     if trial is None or trial.waves is None:
         raise NotApplicableError("This fit has no waves. Give rct.fit long data, with unit=, time= and baseline=.")
+    if trial.sequences is not None:
+        raise NotApplicableError(
+            "The treatment changes over time, so the waves have no one effect each to show or to discount. Use "
+            "exposure_effects() for a rollout, and carry_over() for a crossover."
+        )
     return trial.waves.take(trial.kept)

@@ -1,6 +1,6 @@
 """The rows analysed, as the design-based regressions need them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,8 @@ from bayesrct.design_based.blocks import Blocks
 from bayesrct.design_based.groups import members
 from bayesrct.families.baseline import Randomised
 from bayesrct.models.specification import Column, Specification, within_squares
+
+_ROW_ARRAYS = ("y", "size", "weights", "within", "x", "z", "offset")
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,21 @@ class Sample:
             trial=spec.trial or _rows_as_trial(spec),
             offset=spec.offset,
         )
+
+    def take(self, rows: np.ndarray) -> "Sample":
+        """The rows that are marked, as if no others had been analysed."""
+        kept = self.trial.kept.copy()
+        kept[kept] = rows
+        arrays = {name: values[rows] for name, values in vars(self).items() if name in _ROW_ARRAYS and values is not None}
+        groups = {name: group.take(rows) for name, group in vars(self).items() if isinstance(group, Grouping)}
+        return replace(self, trial=replace(self.trial, kept=kept), **arrays, **groups)
+
+    def as_observed(self) -> "Sample":
+        """The rows whose outcomes were seen, with none imputed."""
+        if not self.trial.is_imputed:
+            return self
+        trial = self.trial.as_observed()
+        return replace(self.take(trial.kept[self.trial.kept]), y=trial.outcome[trial.kept], trial=trial)
 
     def sd(self, rows: np.ndarray | slice = slice(None)) -> float:
         """The SD of the units' outcomes."""

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from bayesrct.core.errors import NotApplicableError
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.takeup.priors import with_implied_priors
 
@@ -11,6 +12,11 @@ def written_model(model: BayesianModel) -> BayesianModel:
     spec = model.spec
     if spec.design is None:
         return model
+    if spec.trial is not None and spec.trial.is_imputed:
+        raise NotApplicableError(
+            "The model as written needs each unit's own outcome, and those of the lost were imputed. For questions "
+            "about rows, fit again without endpoint= and dropout=."
+        )
     model = with_implied_priors(model)
     written = BayesianModel.of(replace(spec, design=None, takeup=None))
     keys = [key for key in written.priors if model.is_given(key)]

@@ -21,5 +21,6 @@ from .sites import plot_new_site as plot_new_site
 from .sites import plot_outcomes as plot_outcomes
 from .sites import plot_pooling as plot_pooling
 from .sites import plot_subgroups as plot_subgroups
+from .waves import plot_exposure as plot_exposure
 from .waves import plot_wave_means as plot_wave_means
 from .waves import plot_waves as plot_waves

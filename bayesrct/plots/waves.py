@@ -12,7 +12,8 @@ from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.plot_style import GREY, Words, axes, finish, plain
 from bayesrct.core.words import Labels, read_labels
 from bayesrct.estimands.intervals import posterior_interval
-from bayesrct.estimands.waves import analysed_waves, wave_effects
+from bayesrct.estimands.over_time import exposure_effects
+from bayesrct.estimands.waves import analysed_waves, wave_effects, wave_times
 from bayesrct.plots.common import (
     arm_label,
     effect_on,
@@ -60,21 +61,69 @@ def plot_waves(
     """
     words = Words(labels, units)
     whole = Fit.whole(fit)
-    waves = analysed_waves(whole)
-    found = posterior_interval(wave_effects(whole), prob)
-    arms = whole.spec.effect_labels
-    step = np.diff(waves.elapsed).min() if len(waves.elapsed) > 1 else 1.0
+    effects = wave_effects(whole).rename(wave="time")
+    name = analysed_waves(whole).wave.name
+    return _plot_course(whole, effects, wave_times(whole).to_numpy(), name, axes(ax), prob, words)
 
-    ax = axes(ax)
+
+@checks_keywords
+def plot_exposure(
+    fit: xr.DataTree,
+    ax: Axes | None = None,
+    *,
+    prob: float = 0.95,
+    labels: Labels | None = None,
+    units: str | None = None,
+) -> Axes:
+    """Draw a rollout's effect after each number of periods of treatment, with its interval.
+
+    Parameters
+    ----------
+    fit : DataTree
+        Of a rollout, fitted with ``time=``.
+    ax : Axes, optional
+        Where to draw. By default, in a new figure.
+    prob : float
+        The probability of the intervals.
+    labels, units : optional
+        What to show for any name, as a dict; and the outcome's units, as text.
+
+    Returns
+    -------
+    Axes
+        Of `fit.rct.exposure_effects`.
+
+    Examples
+    --------
+    >>> clinics = pd.DataFrame({"clinic": np.arange(120) // 5, "quarter": np.arange(120) % 5})
+    >>> clinics["treat"] = clinics["quarter"] > clinics["clinic"] % 4
+    >>> clinics["y"] = np.random.default_rng(1).normal(clinics["treat"])
+    >>> fit = rct.fit("y ~ treat", clinics, cluster="clinic", time="quarter", seed=1)
+    >>> rct.plots.plot_exposure(fit).get_xlabel()
+    'Periods of treatment'
+    """
+    words = Words(labels, units)
+    whole = Fit.whole(fit)
+    effects = exposure_effects(whole).drop_vars("share").rename(exposure="time")
+    return _plot_course(whole, effects, effects["time"].to_numpy(), "Periods of treatment", axes(ax), prob, words)
+
+
+def _plot_course(
+    fit: Fit, effects: xr.DataArray, times: np.ndarray, name: str, ax: Axes, prob: float, words: Words
+) -> Axes:
+    """`effects` are along `time`, whose labels are placed at `times`."""
+    found = posterior_interval(effects, prob)
+    arms = fit.spec.effect_labels
+    step = np.diff(times).min() if len(times) > 1 else 1.0
     for at, arm in enumerate(arms):
         own = found.isel(arm=at, missing_dims="ignore")
-        x = waves.elapsed + 0.3 * step * (at - (len(arms) - 1) / 2) / len(arms)
+        x = times + 0.3 * step * (at - (len(arms) - 1) / 2) / len(arms)
         ax.vlines(x, own["lower"], own["upper"], color=nth_colour(at), linewidth=2)
-        label = arm_label(whole.spec.arms.name, arm, words)
+        label = arm_label(fit.spec.arms.name, arm, words)
         ax.plot(x, own["mean"], color=nth_colour(at), marker=nth_marker(at), linewidth=1, label=label)
     ax.axhline(0, color=GREY, linewidth=0.8, zorder=0)
-    _mark_waves(ax, waves.elapsed, found.get_index("wave").rename(waves.wave.name), words)
-    ax.set_ylabel(f"{effect_on(whole, words)}, with {prob:.0%} interval")
+    _mark_waves(ax, times, found.get_index("time").rename(name), words)
+    ax.set_ylabel(f"{effect_on(fit, words)}, with {prob:.0%} interval")
     return finish(ax, words, legend=len(arms) > 1)
 
 

@@ -83,7 +83,9 @@ def require_linear(fit: Fit, what: str) -> None:
 
 
 def require_own_outcomes(fit: Fit, what: str) -> None:
-    """Refuse a question about more than means, where each unit's outcome is only a stand-in for a censored time."""
+    """Refuse a question about more than means, where each unit's outcome is only a stand-in."""
+    if fit.spec.trial is not None and fit.spec.trial.is_imputed:
+        raise NotApplicableError(f"{what} needs each unit's own outcome, and dropout hides some. Use effect().")
     if fit.family.is_censored:
         raise NotApplicableError(
             f"{what} needs each unit's own outcome, and censoring hides some. Use effect() or survival_curves()."

@@ -14,10 +14,11 @@ from bayesrct.core.notes import Note
 from bayesrct.data.encoder import Coding, Encoder, Factor, Feature
 from bayesrct.data.factorial import Factorial
 from bayesrct.data.frame import Grouping
+from bayesrct.data.sequences import Sequences
 from bayesrct.data.terms import Variable
 from bayesrct.data.trial import Trial
 from bayesrct.data.units import Units
-from bayesrct.data.waves import Waves
+from bayesrct.data.waves import Completed, Waves
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.engines.draws import Settings
@@ -256,6 +257,23 @@ RECORDS = {
             "follow_up": "follow_up",
             "factorial": "factorial",
             "covariates": "covariates",
+            "sequences": "sequences",
+            "completed": "completed",
+        },
+    ),
+    "completed": Record(
+        Completed,
+        {"assumption": "assumption", "observed": "observed", "course": "course", "labels": "labels", "elapsed": "elapsed"},
+    ),
+    "sequences": Record(
+        Sequences,
+        {
+            "unit": "unit",
+            "period": "period",
+            "arms": "arms",
+            "means": "means",
+            "blocks": "blocks",
+            "is_rollout": "is_rollout",
         },
     ),
     "waves": Record(

@@ -12,6 +12,7 @@ from bayesrct.design_based.attrition import differences_in_loss, shares_lost
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.estimands.contrasts import factor_effects
 from bayesrct.estimands.intervals import estimate_columns
+from bayesrct.estimands.over_time import carry_over
 from bayesrct.models.design.as_written import written_contrasts
 from bayesrct.models.design.benchmark import contrast_estimates
 from bayesrct.models.sample import Sample
@@ -87,8 +88,9 @@ def takeup_notes(fit: Fit) -> Iterator[Note]:
 def attrition_notes(fit: Fit, prob: float) -> Iterator[Note]:
     """The shares lost, whenever any unit is."""
     trial = fit.spec.trial
-    if trial is None:
+    if trial is None or trial.sequences is not None:
         return
+    trial = trial.as_observed()
     unplaced = trial.unplaced()
     if unplaced is None and not (trial.lost & trial.of_all_randomised().kept).any():
         return
@@ -113,10 +115,17 @@ def _at_wave(trial: Trial, wave: int) -> Trial:
     return replace(trial, arms=arms, kept=trial.kept & rows, waves=None)
 
 
-def wave_notes(fit: Fit) -> Iterator[Note]:
+def wave_notes(fit: Fit, prob: float) -> Iterator[Note]:
     """Which waves count, and for whom."""
     trial = fit.spec.trial
     if trial is None or trial.waves is None:
+        return
+    if trial.sequences is not None:
+        if not trial.sequences.is_rollout:
+            found = carry_over(fit, prob)[["estimate", "lower", "upper"]].to_array().to_numpy().reshape(3, -1)
+            yield carried_over(arms=list(map(str, fit.spec.effect_labels)), estimates=found.T.tolist())
+        return
+    if any(note.kind == "at_endpoint" for note in fit.spec.notes):
         return
     waves = trial.waves.take(trial.kept)
     followed = None if waves.unit is None else len(waves.unit)
@@ -124,7 +133,7 @@ def wave_notes(fit: Fit) -> Iterator[Note]:
     yield outcomes_by_wave(
         waves=[str(label) for label in waves.wave.labels],
         has_baseline=waves.baseline is not None,
-        outcomes=len(fit.spec.y),
+        outcomes=int(trial.as_observed().kept.sum()),
         followed=followed,
         is_weighted=has_missed_waves and trial.follow_up is not None,
     )
@@ -210,3 +219,13 @@ def units_analysed(*, units: float, treatment: str, left_out: dict[str, int]) ->
     if weightless:
         text += f" Left out for a weight of zero: {weightless:,}."
     return text if any(left_out.values()) else f"{text} None left out."
+
+
+@note
+def carried_over(*, arms: list[str], estimates: list[list[float]]) -> str:
+    """Each of `estimates` has the ends of its interval."""
+    by_arm = [
+        f"{value:.3g} ({lower:.3g} to {upper:.3g}) for arm {arm}"
+        for arm, (value, lower, upper) in zip(arms, estimates, strict=True)
+    ]
+    return f"The effect assumes no carry-over into the next period, which is estimated at {', '.join(by_arm)}."

@@ -72,8 +72,9 @@ def _balance_p_values(spec: Specification, covariates: np.ndarray) -> np.ndarray
     assignment = Sample.of(spec).assignment
     dummies = (assignment.arms[:, None] == np.arange(1, assignment.n_arms)).astype(float)
     clusters = Blocks.of(assignment).error_clusters() if assignment.clustered else None
-    regression = Regression(dummies, levels=assignment.strata, size=assignment.size, clusters=clusters)
-    differences = regression.estimates(covariates, regression.influence(np.eye(dummies.shape[1])))
+    x = dummies if assignment.controls is None else np.hstack([dummies, assignment.controls])
+    regression = Regression(x, levels=assignment.strata, size=assignment.size, clusters=clusters)
+    differences = regression.estimates(covariates, regression.influence(np.eye(dummies.shape[1], x.shape[1])))
     # A covariate that is the same in both arms of every stratum has a difference and an error of rounding alone.
     se = np.maximum(differences.se, 1e-6 * covariates.std(axis=0)[:, None])
     return 2 * special.stdtr(differences.df, -np.abs(differences.value) / se)
@@ -173,5 +174,5 @@ def imbalance(*, covariates: list[str], p_value: float) -> str:
     return (
         f"THE ARMS DIFFER in {listing(covariates)} far more than chance allows (p = {p_value:.1g}). A covariate like "
         "that was probably measured after treatment, and adjusting for it biases the effect: remove it. If it set the "
-        "probability of treatment, declare it with strata=."
+        "probability of treatment, declare it with strata=. If it is a period of time, keep it, and name it with time=."
     )

@@ -40,7 +40,7 @@ def summary_notes(fit: Fit, prob: float) -> list[Note]:
     return [
         *model_notes(fit, prob),
         *attrition_notes(fit, prob),
-        *wave_notes(fit),
+        *wave_notes(fit, prob),
         *takeup_notes(fit),
         *design_notes(fit),
         *level_notes(fit),

@@ -8,7 +8,7 @@ import argparse
 import pandas as pd
 from joblib import Parallel, delayed
 
-from benchmarks.study import reviews
+from benchmarks.study import over_time, reviews
 from benchmarks.study.as_run import AsRun
 from benchmarks.study.beyond_mean import BeyondMean
 from benchmarks.study.composed import Composed
@@ -16,13 +16,15 @@ from benchmarks.study.judging import AS_WRITTEN, LEAST_COVERAGE, judge, replicat
 from benchmarks.study.placebo import PLACEBOS
 from benchmarks.study.sites import SITES
 
-KINDS = ["composed", "sites", "families", "as_run", "beyond_mean", "reviews", "placebo"]
+KINDS = ["composed", "sites", "families", "as_run", "beyond_mean", "reviews", "over_time", "placebo"]
 
 
 def run(design, trials, further, as_written):
     AS_WRITTEN.set(as_written)
     bars = (design.skewed, getattr(design, "least_coverage", LEAST_COVERAGE))
     records_of = reviews.replicate if isinstance(design, reviews.Review) else replicate
+    if isinstance(design, over_time.OverTime):
+        records_of = over_time.replicate
     records = records_of(design, range(trials))
     table = judge(records, *bars)
     if further and not table["passes"].all():
@@ -70,6 +72,8 @@ def main():
         designs = [BeyondMean.draw(arguments.seed, number) for number in range(arguments.designs)]
     elif arguments.kind == "reviews":
         designs = [reviews.Review.draw(arguments.seed, number) for number in range(arguments.designs)]
+    elif arguments.kind == "over_time":
+        designs = [over_time.OverTime.draw(arguments.seed, number) for number in range(arguments.designs)]
     elif arguments.kind == "sites":
         designs = SITES
     elif arguments.kind != "placebo":

@@ -129,6 +129,11 @@ def _compared_units(fit: Fit, arm: object, shape: str) -> ComparedUnits:
     if shape not in _SHAPES:
         raise InputError(f"shape={shape!r} is not one of {listing(_SHAPES)}.")
     require_own_outcomes(fit, "Imputing individual effects")
+    if fit.spec.trial is not None and fit.spec.trial.sequences is not None:
+        raise NotApplicableError(
+            "Individual effects pair the units of two arms, and here the treatment changes over time. Use effect(), or "
+            "subgroups() for whom it helps."
+        )
     require_linear(fit, "Imputing individual effects")
     if fit.spec.size is not None or fit.spec.is_of_estimates:
         raise NotApplicableError("Individual effects need a fit to data with a row for each unit.")

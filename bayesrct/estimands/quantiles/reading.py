@@ -71,6 +71,8 @@ def _require_quantiles(spec: Specification) -> None:
         fault = "counts over different exposures can't be ranked. Fit the rate itself, with no offset()"
     elif get_family(spec.family).is_censored:
         fault = "censoring hides some. Use survival_curves()"
+    elif spec.trial is not None and spec.trial.is_imputed:
+        fault = "only the means of the lost were imputed. Fit the endpoint's own rows, without endpoint= and dropout="
     elif len(np.unique(spec.y)) <= 2:
         fault = f"{spec.outcome!r} has only two values. Use effect(), which says all that there is to say of it"
     else:

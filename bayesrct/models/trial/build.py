@@ -102,7 +102,7 @@ def specify(declared: Declared) -> Specification:
         formula=formula.text,
         family=options.family,
         outcome=formula.outcome.name,
-        outcome_sd=sample.sd(),
+        outcome_sd=sample.as_observed().sd(),
         y=sample.y,
         assigned=analysed.arms,
         columns=columns,

@@ -9,14 +9,18 @@ import numpy as np
 import pandas as pd
 
 from bayesrct.core.errors import InputError, listing
+from bayesrct.core.notes import Note, note
+from bayesrct.data.arms import read_arms
 from bayesrct.data.factorial import Factorial, arms_column
 from bayesrct.data.frame import Grouping, as_frame, column, label_positions, label_text, read_labels, unused_name
+from bayesrct.data.sequences import Sequences, changes_arm, read_sequences
 from bayesrct.data.takeup import offered_factor
 from bayesrct.data.terms import COUNT_PAIRS, Formula, GroupFormula, Variable
-from bayesrct.data.waves import Waves, later_rows, read_times, refuse_repeats
+from bayesrct.data.waves import Waves, find_wave, later_rows, read_times, refuse_repeats, with_known_values
 from bayesrct.models.trial.outcome import check_family_options, outcomes_of, read_formula
 
 LIKELIHOODS = ("design", "model")
+DROPOUT = ("at_random", "jump_to_reference", "copy_reference", "copy_increments")
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class Options:
     unit: str | None = None
     time: str | None = None
     baseline: object = None
+    endpoint: object = None
+    dropout: str | None = None
     sigma_by: Sequence[str] | None = None
     family: str = "gaussian"
     horizon: float | None = None
@@ -42,6 +48,8 @@ class Options:
     def __post_init__(self) -> None:
         if not isinstance(self.likelihood, str) or self.likelihood not in LIKELIHOODS:
             raise InputError(f"likelihood={self.likelihood!r} is not one of {listing(LIKELIHOODS)}.")
+        if self.dropout is not None and (not isinstance(self.dropout, str) or self.dropout not in DROPOUT):
+            raise InputError(f"dropout={self.dropout!r} is not one of {listing(DROPOUT)}.")
 
     @property
     def follows_design(self) -> bool:
@@ -66,7 +74,8 @@ class Declared:
     """A trial with one column of arms, called `treatment`, and with any waves laid out.
 
     `baselines` has the outcome at each earlier wave, by the unit or cluster in `key_columns`, under the names that it
-    has in the formula. `missed` marks the rows that stand for a wave which their unit missed.
+    has in the formula. `missed` marks the rows that stand for a wave which their unit missed. With an endpoint,
+    the rows are of that alone, and `every_wave` is the trial without it.
     """
 
     formula: Formula
@@ -78,6 +87,9 @@ class Declared:
     baselines: pd.DataFrame | None = None
     key_columns: tuple[str, ...] = ()
     missed: np.ndarray | None = None
+    sequences: Sequences | None = None
+    every_wave: "Declared | None" = None
+    notes: tuple[Note, ...] = ()
 
     def derive(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Another frame in the user's columns, with any of the columns made here that it lacks."""
@@ -101,18 +113,25 @@ def declare(text: str, data: Any, options: Options) -> Declared:
     formula = read_formula(text, frame.assign(**placeholders), options.family)
     declared = Declared(formula=formula, frame=frame, options=options, treatment=options.factors[0])
     if options.time is not None:
-        declared = _with_later_rows(declared, options.time)
+        wave, times, earlier = read_times(frame, options.time, options.baseline)
+        if _has_sequences(declared, wave, earlier):
+            return _with_sequences(declared, wave, times, earlier)
+        declared = _with_later_rows(declared, wave, times, earlier)
     if len(options.factors) > 1:
         declared = _with_crossed_arms(declared)
-    if declared.waves is not None:
-        declared = _with_wave_terms(declared, declared.waves)
-    return declared
+    if declared.waves is None:
+        return declared
+    if options.endpoint is not None:
+        declared = _with_endpoint_rows(declared, declared.waves)
+    return _with_wave_terms(declared)
 
 
 def refuse_combinations(options: Options) -> None:
     """Refuse keywords that lack, or can't go with, one another."""
     if options.time is None and (options.unit is not None or options.baseline is not None):
         raise InputError("unit= and baseline= describe long data, so they need time=, the column of waves.")
+    if options.time is None and options.endpoint is not None:
+        raise InputError("endpoint= names a wave of long data, so it needs time=, the column of waves.")
     if options.time is not None and options.unit is None and options.cluster is None:
         raise InputError(
             "time= needs unit=, the column that names who was surveyed, or each row would count as another person. "
@@ -125,7 +144,7 @@ def refuse_combinations(options: Options) -> None:
             f"takeup= takes one of the factors {listing(options.factors)} with its column of treatment received, not "
             f"{options.takeup!r}. For the take-up of several, fit once for each."
         )
-    for keyword in ("takeup", "weights"):
+    for keyword in ("takeup", "weights", "endpoint", "dropout"):
         if getattr(options, keyword) is not None and not options.follows_design:
             raise InputError(
                 f"{keyword}= can't be combined with likelihood='model': it acts through the design, which the model "
@@ -156,11 +175,112 @@ def _with_arms(frame: pd.DataFrame, arms: Grouping) -> pd.DataFrame:
     return frame.assign(**{arms.name: pd.Categorical.from_codes(arms.codes, pd.Index(arms.labels))})
 
 
-def _with_later_rows(declared: Declared, time: str) -> Declared:
+def _randomised(declared: Declared) -> Grouping:
+    """The clusters, or else the units."""
+    options = declared.options
+    if options.cluster is None:
+        return _read_key(declared.frame, _key_columns(declared))
+    return _read_key(declared.frame, _key_columns(replace(declared, options=replace(options, unit=None))))
+
+
+def _has_sequences(declared: Declared, wave: Grouping, earlier: int) -> bool:
+    """Whether the one treatment changes between the waves after the baseline."""
+    if len(declared.options.factors) > 1:
+        return False
+    arms = read_labels(column(declared.frame, declared.treatment, "treatment="))
+    return changes_arm(_randomised(declared), wave, arms, rows=wave.codes >= earlier)
+
+
+def _with_sequences(declared: Declared, wave: Grouping, times: np.ndarray, earlier: int) -> Declared:
+    """A rollout or a crossover. A rollout keeps the rows whose stratum and period hold both arms."""
+    options = declared.options
+    formula = declared.formula
+    frame = declared.frame
+    key_columns = _key_columns(declared)
+    key = _read_key(frame, key_columns)
+    if options.unit is not None:
+        refuse_repeats(frame, key, wave)
+        for name in _carried(declared, wave.name):
+            frame = frame if name == declared.treatment.strip() else with_known_values(frame, name, key)
+    baselines = _baselines(declared, key, wave, earlier)
+    frame = _with_baselines(frame, baselines, key_columns)
+
+    arms = read_arms(frame, declared.treatment, options.control, of_cells=False)
+    assigned = arms.codes >= 0
+    outcome, trials = outcomes_of(formula, frame, options.family)
+    size = np.ones(len(frame)) if trials is None else np.maximum(trials, 1)
+    randomised = _randomised(replace(declared, frame=frame))
+    strata = None if options.strata is None else read_labels(column(frame, options.strata, "strata=")).take(assigned)
+    sequences = read_sequences(
+        randomised.take(assigned),
+        replace(wave, codes=wave.codes[assigned]),
+        replace(arms, codes=arms.codes[assigned]),
+        strata,
+        outcome=(outcome / size)[assigned],
+        size=size[assigned],
+    )
+    _refuse_with_sequences(declared, sequences, wave, earlier)
+
+    rows = assigned & (wave.codes >= earlier)
+    terms = [*formula.terms, (Variable.of_categories(wave.name),)]
+    if not sequences.is_rollout:
+        terms += [(Variable.of_column(name),) for name in baselines.columns]
+    elif options.follows_design:
+        rows[assigned] &= sequences.counts().all(axis=2).ravel()[sequences.cells]
+        if not rows.any():
+            raise InputError(
+                f"No period of {wave.name!r} has both treated and untreated {randomised.name!r} in one stratum, so the "
+                "effect can't be told from a trend."
+            )
+    periods = np.unique(wave.codes[rows])
+    formula = replace(formula, terms=tuple(sorted(dict.fromkeys(terms), key=len)))
+    described = randomised_sequences(
+        is_rollout=sequences.is_rollout,
+        by_design=options.follows_design,
+        column=randomised.name,
+        count=len(sequences.arms),
+        periods=[label_text(label) for label in wave.labels[periods]],
+        left_out=[label_text(label) for label in np.delete(wave.labels, periods)],
+    )
+    return replace(
+        declared,
+        formula=formula if len(periods) > 1 else _without_time(formula, wave.name),
+        frame=frame[rows],
+        options=replace(options, cluster=randomised.name),
+        waves=Waves(wave.take(rows), times[periods] - times[0], None if options.unit is None else key.take(rows)),
+        baselines=baselines,
+        key_columns=key_columns,
+        sequences=sequences.take(rows[assigned]),
+        notes=(described,),
+    )
+
+
+def _refuse_with_sequences(declared: Declared, sequences: Sequences, wave: Grouping, earlier: int) -> None:
+    options = declared.options
+    treatment = declared.treatment.strip()
+    what = f"The treatment {treatment!r} changes over {wave.name!r}, as in a "
+    what += "rollout." if sequences.is_rollout else "crossover."
+    for keyword in ("takeup", "endpoint", "dropout"):
+        if getattr(options, keyword) is not None:
+            raise InputError(f"{what} {keyword}= is for trials in which each unit keeps its arm: remove it.")
+    if sequences.is_rollout and (sequences.arms[:, :earlier] > 0).any():
+        raise InputError(f"{what} Some are already treated at baseline={options.baseline!r}. Leave baseline= out.")
+    for part in declared.formula.groups:
+        if any(treatment in variable.columns for term in part.terms for variable in term):
+            raise InputError(
+                f"{what} Its errors already allow for effects that differ, and sites are not covered. Remove the "
+                f"treatment from (... | {':'.join(part.by)}). If sequences were drawn inside sites, give those as strata=."
+            )
+    for term in declared.formula.terms:
+        if {treatment, wave.name} <= {name for variable in term for name in variable.columns}:
+            instead = "exposure_effects()" if sequences.is_rollout else "carry_over()"
+            raise InputError(f"{what} Write {treatment} + C({wave.name}) without their interaction, and see {instead}.")
+
+
+def _with_later_rows(declared: Declared, wave: Grouping, times: np.ndarray, earlier: int) -> Declared:
     """Keep the waves after the baseline, and add the outcome of each earlier one as a column."""
     options = declared.options
     frame = declared.frame
-    wave, times, earlier = read_times(frame, time, options.baseline)
     is_later = wave.codes >= earlier
     key_columns = _key_columns(declared)
     key = _read_key(frame, key_columns)
@@ -283,8 +403,37 @@ def _refuse_changing_arms(frame: pd.DataFrame, unit: Grouping, factors: list[str
             )
 
 
-def _with_wave_terms(declared: Declared, waves: Waves) -> Declared:
+def _with_endpoint_rows(declared: Declared, waves: Waves) -> Declared:
+    """Keep the rows of the waves that the effect is about."""
+    endpoint = declared.options.endpoint
+    given = list(endpoint) if pd.api.types.is_list_like(endpoint) else [endpoint]  # type: ignore[call-overload]
+    if not given:
+        raise InputError(f"endpoint= needs a wave or more, of {listing(waves.wave.labels)}.")
+    chosen = np.unique([find_wave(waves.wave, label, "endpoint") for label in given])
+    rows = np.isin(waves.wave.codes, chosen)
+    formula = declared.formula
+    every_wave = replace(declared, options=replace(declared.options, endpoint=None, dropout=None))
+    return replace(
+        declared,
+        formula=formula if len(chosen) > 1 else _without_time(formula, waves.wave.name),
+        frame=declared.frame[rows],
+        waves=replace(waves.take(rows), wave=waves.wave.take(rows), elapsed=waves.elapsed[chosen]),
+        missed=None if declared.missed is None else declared.missed[rows],
+        every_wave=_with_wave_terms(every_wave),
+        notes=(at_endpoint(column=waves.wave.name, waves=[label_text(one) for one in waves.wave.labels[chosen]]),),
+    )
+
+
+def _without_time(formula: Formula, time: str) -> Formula:
+    """The formula for rows of one wave."""
+    terms = (tuple(variable for variable in term if time not in variable.columns) for term in formula.terms)
+    return replace(formula, terms=tuple(dict.fromkeys(term for term in terms if term)))
+
+
+def _with_wave_terms(declared: Declared) -> Declared:
     """Adjust for the baseline, give each wave its own level and effect, and tie a unit's rows together."""
+    waves = declared.waves
+    assert waves is not None
     assert declared.baselines is not None
     formula = declared.formula
     options = declared.options
@@ -306,3 +455,28 @@ def _with_wave_terms(declared: Declared, waves: Waves) -> Declared:
             groups = (*groups, GroupFormula(by=by, terms=((),), correlated=True))
     formula = replace(formula, terms=tuple(sorted(terms, key=len)), groups=groups)
     return replace(declared, formula=formula, options=options)
+
+
+@note
+def randomised_sequences(
+    *, is_rollout: bool, by_design: bool, column: str, count: int, periods: list[str], left_out: list[str]
+) -> str:
+    """`periods` are those analysed."""
+    text = f"A {'rollout' if is_rollout else 'crossover'} of {count:,} of {column!r}, whose sequences are taken as random."
+    if not by_design:
+        return f"{text} The model as written takes the effect to be the same however long the treatment has lasted."
+    if not is_rollout:
+        return f"{text} Each is compared with itself, allowing for the periods."
+    text += (
+        f" The effect compares treated with untreated inside the periods {listing(periods)}, and averages over their "
+        "outcomes, at the exposures that the treated then had: see exposure_effects()."
+    )
+    if left_out:
+        text += f" The periods {listing(left_out)} have no comparison in it."
+    return text
+
+
+@note
+def at_endpoint(*, column: str, waves: list[str]) -> str:
+    where = "is that at" if len(waves) == 1 else "is the mean of those at"
+    return f"The effect {where} the endpoint, {column} {', '.join(waves)}."

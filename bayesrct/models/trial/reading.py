@@ -15,9 +15,11 @@ from bayesrct.data.trial import Trial, read_trial
 from bayesrct.models.columns import split_treatment
 from bayesrct.models.design.follow_up import follow_up_weights
 from bayesrct.models.trial.declared import Declared
+from bayesrct.models.trial.dropout import imputed, with_dropout
 from bayesrct.models.trial.outcome import outcomes_of, read_cells, trials_as_cells
 from bayesrct.models.trial.roles import Factor, design_notes, read_factors
 from bayesrct.models.trial.totals import require_totals
+from bayesrct.models.trial.undeclared_time import refuse_undeclared_rollout
 
 
 @dataclass(frozen=True)
@@ -49,11 +51,15 @@ def read_design(declared: Declared) -> Design:
         outcomes=outcomes_of(formula, frame, options.family),
     )
     _require_treatment(formula, trial.arms.name)
+    if options.time is None:
+        named = formula.columns | {name.strip() for name in (options.cluster, options.strata) if name}
+        refuse_undeclared_rollout(frame, trial.arms, named, (*formula.outcome.columns, *options.factors))
     size, cell_sd = read_cells(frame, trial.outcome, options.n, options.sd, options.family)
     if trial.trials is not None:
         trial, size, cell_sd = trials_as_cells(trial)
     if has_cells:
         trial = trial.with_sizes(size)
+    trial = replace(trial, sequences=declared.sequences)
     trial, factors = read_factors(formula, frame, trial, size, options.cluster, options.strata)
 
     takeup = options.takeup_column
@@ -64,14 +70,20 @@ def read_design(declared: Declared) -> Design:
         require_totals(formula, frame, trial, factors)
     if declared.waves is not None:
         trial = replace(trial, waves=declared.waves)
-        if options.follows_design:
+        if options.follows_design and trial.sequences is None and declared.every_wave is None:
             trial = replace(trial, follow_up=follow_up_weights(trial, formula, frame))
     if trial.lost.any():
         trial = replace(trial, covariates=_covariates_of_all(declared))
-    notes = design_notes(trial, factors, size, has_declared_strata=options.strata is not None)
+    notes = [*declared.notes, *design_notes(trial, factors, size, has_declared_strata=options.strata is not None)]
     if is_winsorised(formula.outcome):
         for cuts in cuts_of(formula.outcome, frame[trial.kept]):
             notes.append(winsorised_outcome(outcome=formula.outcome.name, **asdict(cuts)))
+    if options.endpoint is not None or options.dropout is not None:
+        every_wave = trial if declared.every_wave is None else read_design(declared.every_wave).trial
+        trial = with_dropout(declared, trial, every_wave)
+    if trial.completed is not None and trial.is_imputed:
+        lost = trial.count_units(trial.kept & trial.as_observed().lost)
+        notes.append(imputed(assumption=trial.completed.assumption, units=lost))
     return Design(trial=trial, factors=factors, size=size, cell_sd=cell_sd, notes=notes)
 
 

@@ -39,6 +39,8 @@ def read_factors(
     declared = _declared_roles(frame, cluster, strata)
     parts = _parts_by_factor(formula, frame, declared)
     groups = {by: _read_group(frame, by, trial.arms.name) for by in parts}
+    if trial.sequences is not None:
+        return _of_sequences(trial, [Factor(groups[by], declared.get(by, "other"), parts[by]) for by in parts])
     site = None
     site_columns = next((by for by in parts if _has_treatment_slope(parts[by], trial.arms.name)), None)
     if site_columns is not None:
@@ -53,6 +55,8 @@ def read_factors(
     factors = [_with_role(group, parts[by], trial, declared.get(by)) for by, group in groups.items()]
     trial = _with_strata_and_clusters(trial, factors, declared={by[0] for by in declared})
     factors = [factor for factor in factors if factor.parts]
+    if cluster is not None and strata is not None and cluster.strip() == strata.strip():
+        return check_trial(replace(trial, cluster=trial.strata or trial.cluster)), factors
 
     blocks = [factor.group for factor in factors if factor.role == "strata"]
     if site is None and strata is None:
@@ -69,10 +73,21 @@ def _declared_roles(frame: pd.DataFrame, cluster: str | None, strata: str | None
         declared[(str(column(frame, strata, "strata=").name),)] = "strata"
     if cluster is not None:
         by = (str(column(frame, cluster, "cluster=").name),)
-        if by in declared:
-            raise InputError(f"{cluster!r} can't be both the strata and the clusters. Declare it as one of them.")
-        declared[by] = "cluster"
+        declared.setdefault(by, "cluster")
     return declared
+
+
+def _of_sequences(trial: Trial, factors: list[Factor]) -> tuple[Trial, list[Factor]]:
+    """A rollout or a crossover has the groups that are declared. A crossover compares arms inside its clusters."""
+    assert trial.sequences is not None
+    groups = {factor.role: factor.group for factor in factors}
+    if "cluster" not in groups:
+        raise InputError("Give as strata= the groups inside which the sequences were drawn, and not the units themselves.")
+    for factor in factors:
+        check_labelled(factor.group, trial.kept, None)
+    strata = groups.get("strata") if trial.sequences.is_rollout else groups["cluster"]
+    trial = replace(trial, cluster=groups["cluster"], strata=strata)
+    return check_trial(trial), [factor for factor in factors if factor.parts]
 
 
 def _parts_by_factor(
@@ -112,6 +127,8 @@ def _with_role(group: Grouping, parts: tuple[GroupFormula, ...], trial: Trial, d
 
 def design_notes(trial: Trial, factors: list[Factor], size: np.ndarray, *, has_declared_strata: bool) -> list[Note]:
     """Say so if a covariate was taken as the strata because the arms differ in it, or strata as clusters."""
+    if trial.clusters_are_strata:
+        return []
     if any(factor.role == "strata" and factor.group is trial.cluster for factor in factors):
         assert trial.cluster is not None
         return [incomplete_blocks(column=trial.cluster.name)]
@@ -254,7 +271,8 @@ def _check_sites(site: Grouping, trial: Trial, declared: GroupRole | None) -> No
 def implied_strata(*, column: str) -> str:
     return (
         f"THE ARMS DIFFER in {column!r} far more than chance allows, so it is taken as the strata. If it was, "
-        "declare it with strata=. If it was measured after treatment, adjusting for it biases the effect: remove it."
+        "declare it with strata=. If it is a period of time, keep it, and name it with time=. Any other column that "
+        "was measured after treatment biases the effect: remove it."
     )
 
 

@@ -49,12 +49,17 @@ class Dropout:
     rounds: dict[str, Count]
     missed_all: Count | None
     arms: list[ArmsDropout]
+    assumption: str
 
 
 def dropout_of(fit: Fit, terms: Terms, names: Names, break_evens: list[float]) -> Dropout | None:
-    """None if no one was lost, or the fit does not know who was."""
+    """None if no one was lost, or the fit does not know who was, or the lost had no one arm."""
     trial = fit.spec.trial
-    if trial is None or not shares_lost(trial).any():
+    if trial is None or trial.sequences is not None:
+        return None
+    assumption = "at_random" if trial.completed is None else trial.completed.assumption
+    trial = trial.as_observed()
+    if not shares_lost(trial).any():
         return None
     control, *treated = weight_of_lost(trial)
     is_uneven = _is_uneven(fit)
@@ -82,7 +87,7 @@ def dropout_of(fit: Fit, terms: Terms, names: Names, break_evens: list[float]) -
             tipping_sds=abs(tipping) / fit.spec.outcome_sd,
         )
         arms.append(dropout)
-    return Dropout(rounds=_rounds(trial, names), missed_all=_missed_all(trial), arms=arms)
+    return Dropout(rounds=_rounds(trial, names), missed_all=_missed_all(trial), arms=arms, assumption=assumption)
 
 
 def _rounds(trial: Trial, names: Names) -> dict[str, Count]:

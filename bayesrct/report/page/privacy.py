@@ -24,8 +24,13 @@ def people_in(spec: Specification, group: Grouping) -> np.ndarray:
     waves = np.zeros(len(spec.y), dtype=int)
     people = spec.counts
     trial = spec.trial
+    if trial is not None and trial.is_imputed:
+        people = people * trial.as_observed().kept[trial.kept]
     if trial is not None and trial.waves is not None:
         waves = trial.waves.take(trial.kept).wave.codes
+        if trial.trials is not None and trial.waves.unit is None:
+            # With no units named, a row is a cluster's count, and its trials are people.
+            people = trial.trials[trial.kept]
     elif trial is not None and trial.trials is not None and _has_one_row_per_arm(spec, group):
         # Such a row is a whole arm's count, and its trials are people.
         people = trial.trials[trial.kept]
@@ -54,9 +59,21 @@ def large_groups(spec: Specification, group: Grouping) -> np.ndarray:
 def shown_subgroups(spec: Specification, group: Grouping) -> np.ndarray:
     """The same, where the average less the groups shown would give away the rest, which must then be many."""
     shown = large_groups(spec, group)
-    if shown.all():
-        return shown
-    people = people_in(spec, group)
+    return shown if shown.all() else _hiding_enough(shown, people_in(spec, group))
+
+
+def shown_exposures(spec: Specification) -> np.ndarray:
+    """Mark the lengths of exposure of a rollout that may be shown."""
+    assert spec.trial is not None
+    sequences = spec.trial.analysed().sequences
+    assert sequences is not None
+    lengths, codes = np.unique(sequences.exposure, return_inverse=True)
+    people = people_in(spec, Grouping("exposure", codes, lengths))[1:, 1:]
+    shown = people[:, 0] >= FEWEST_PEOPLE
+    return shown if shown.all() else _hiding_enough(shown, people)
+
+
+def _hiding_enough(shown: np.ndarray, people: np.ndarray) -> np.ndarray:
     if shown.any() and people[~shown].sum(axis=0).min() < FEWEST_PEOPLE:
         smallest = np.where(shown, people.sum(axis=1), np.inf).argmin()
         shown[smallest] = False

@@ -11,6 +11,7 @@ from bayesrct.core.pages import html_path, read_template, write_page
 from bayesrct.elicitation.questions import read_text
 from bayesrct.engines.convergence import convergence_failure
 from bayesrct.models.priors.takeup import TAKEUP_KEY
+from bayesrct.models.specification import Specification
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
 from bayesrct.report.page import figures
@@ -157,6 +158,7 @@ def _study(fit: Fit, names: Names) -> dict[str, Any]:
         has_clusters = spec.cluster is not None and len(spec.cluster) != people
     return {
         "is_review": spec.is_of_estimates,
+        "design": _design(spec),
         "people": people,
         "rounds": rounds,
         "has_large_arms": has_large_arms(spec),
@@ -164,3 +166,10 @@ def _study(fit: Fit, names: Names) -> dict[str, Any]:
         "has_clusters": has_clusters,
         "has_takeup_prior": fit.model.is_given(TAKEUP_KEY),
     }
+
+
+def _design(spec: Specification) -> str:
+    """What the page must say of time."""
+    if spec.trial is not None and spec.trial.sequences is not None:
+        return "rollout" if spec.trial.sequences.is_rollout else "crossover"
+    return "endpoint" if any(note.kind == "at_endpoint" for note in spec.notes) else "parallel"

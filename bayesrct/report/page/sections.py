@@ -11,13 +11,14 @@ from bayesrct.data.frame import Grouping
 from bayesrct.design_based.differences import arm_means
 from bayesrct.estimands.compliers import complier_effect, takeup
 from bayesrct.estimands.effects import effect, new_site, site_effects
+from bayesrct.estimands.over_time import exposure_effects
 from bayesrct.estimands.subgroups.means import moderating_categories, subgroup_means
 from bayesrct.estimands.waves import analysed_waves, wave_effects
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.reweighting import INTERVAL_LEVELS
 from bayesrct.posterior.tree import SAMPLE
 from bayesrct.report.page.charts import Axis, Chart, Figure, Range
-from bayesrct.report.page.privacy import has_large_arms, large_groups, shown_subgroups
+from bayesrct.report.page.privacy import has_large_arms, large_groups, shown_exposures, shown_subgroups
 from bayesrct.report.page.terms import Names
 from bayesrct.report.page.views import View, by_arm
 
@@ -103,16 +104,28 @@ class Sections:
         return arm_means(trial.takeup, trial).tolist()
 
     def waves(self) -> Figure | None:
-        """The effect at each wave."""
+        """The effect at each wave that counts, if there are several."""
         try:
             wave = analysed_waves(self.fit).wave
         except NotApplicableError:
             return None
-        effects = wave_effects(self.fit)
+        if len(wave) == 1:
+            return None
+        effects = wave_effects(self.fit).sel(wave=wave.labels)
         shown = shown_subgroups(self.fit.spec, wave)
         draws = [
             (self.names.of_level(wave.name, wave.labels[at]), effects.isel(wave=at)) for at in np.flatnonzero(shown)
         ]
+        return Figure(self._charts(draws), hidden=int((~shown).sum()))
+
+    def exposures(self) -> Figure | None:
+        """A rollout's effect after each number of periods."""
+        try:
+            effects = exposure_effects(self.fit)
+        except NotApplicableError:
+            return None
+        shown = shown_exposures(self.fit.spec)
+        draws = [(f"In its period {one['exposure'].item()}", one) for one in effects.transpose("exposure", ...)[shown]]
         return Figure(self._charts(draws), hidden=int((~shown).sum()))
 
     def sites(self) -> Figure | None:

@@ -1,0 +1,70 @@
+"""Refuse a rollout that was given without `time=`.
+
+Its periods would be read as strata of separate people, or its clusters as blocks, and either gives a wrong interval.
+"""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from bayesrct.core.errors import InputError
+from bayesrct.core.limits import MAX_WAVES
+from bayesrct.data.frame import Grouping
+
+_NAMES_OF_TIME = re.compile(r"time|period|wave|round|step|phase|year|quarter|month|week|day|date|visit|^t$", re.I)
+# A rollout's treated share rises by more than this. Few other columns pass, so few pairs are compared.
+_LEAST_RISE = 0.2
+# With fewer, a small table could have a rollout's shape by chance.
+_FEWEST_SWITCHES = 3
+_FEWEST_CELLS = 12
+
+
+def refuse_undeclared_rollout(frame: pd.DataFrame, arms: Grouping, named: set[str], outcome: tuple[str, ...]) -> None:
+    """Look for groups that start treatment at different periods. `named` has the columns that the model names.
+
+    The periods may be any column with a name or a type of time. Otherwise the model must name both columns.
+    """
+    assigned = arms.codes >= 0
+    treated = arms.codes[assigned] > 0
+    columns = {str(name): values for name, values in frame.items() if name not in (arms.name, *outcome)}
+
+    def codes_of(name: str) -> np.ndarray:
+        values = columns[name][assigned]
+        return pd.factorize(values.astype(str) if values.dtype == object else values, use_na_sentinel=False)[0]
+
+    of_time = [name for name, values in columns.items() if _NAMES_OF_TIME.search(name) or values.dtype.kind in "Mm"]
+    # A staircase looks the same with its groups and periods exchanged, so the likelier periods are tried first.
+    others = sorted(named & set(columns) - set(of_time), key=lambda name: (codes_of(name).max(), name))
+    for time in (*of_time, *others):
+        period = codes_of(time)
+        share = np.bincount(period, treated) / np.bincount(period)
+        if len(share) > MAX_WAVES or np.ptp(share) < _LEAST_RISE:
+            continue
+        groups = [name for name in columns if name != time and (time in of_time or name in named)]
+        for group in sorted(groups, key=lambda name: name not in named):
+            if _is_staircase(codes_of(group), period, treated):
+                raise InputError(
+                    f"The groups of {group!r} start the treatment {arms.name!r} at different values of {time!r}, as in "
+                    f"a stepped wedge or a wait list. Say so with time={time!r}, and give what was randomised as "
+                    f"cluster= or unit=, as in cluster={group!r}."
+                )
+
+
+def _is_staircase(group: np.ndarray, period: np.ndarray, treated: np.ndarray) -> bool:
+    """Whether each group has one arm in a period, and the periods have an order in which no group stops treatment."""
+    shape = (group.max() + 1, period.max() + 1)
+    if shape[0] * shape[1] > 3 * len(group):
+        return False
+    cell = group * shape[1] + period
+    rows = np.bincount(cell, minlength=shape[0] * shape[1]).reshape(shape)
+    treated_rows = np.bincount(cell, treated, minlength=rows.size).reshape(shape)
+    on = treated_rows > 0
+    off = treated_rows < rows
+    if (on & off).any() or np.count_nonzero(rows) < max(_FEWEST_CELLS, rows.size / 3):
+        return False
+    # Whether some group is untreated in one period and treated in another, which puts the first before the second.
+    before = (1.0 * off).T @ on > 0
+    switches = np.count_nonzero(on.any(axis=1) & off.any(axis=1))
+    is_staggered = (on.any(axis=0) & off.any(axis=0)).any()
+    return bool(switches >= max(_FEWEST_SWITCHES, shape[0] / 4) and is_staggered and not (before & before.T).any())
