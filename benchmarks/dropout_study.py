@@ -31,7 +31,9 @@ def beside_rbmi(path):
         seconds = []
         for _ in range(6):
             start = time.process_time()
-            effect = rct.fit("change ~ therapy + basval + gender", data, dropout=dropout, seed=1, **options).rct.effect()
+            effect = rct.fit(
+                "change ~ therapy + basval + gender", data, dropout=dropout, seed=1, **options
+            ).rct.effect()
             seconds.append(time.process_time() - start)
         rows[dropout] = {"mean": effect.mean().item(), "sd": effect.std().item(), "rbmi": estimate, "rbmi se": se}
         rows[dropout] |= {"first seconds": seconds[0], "seconds": np.median(seconds[1:])}
@@ -78,7 +80,9 @@ def mixed_model(treat, base, y):
 def by_design(treat, base, y):
     """The centre and half-width of the posterior's interval under the default prior."""
     person, visit = np.indices(y.shape).reshape(2, -1)
-    data = pd.DataFrame({"person": person, "visit": visit, "treat": treat[person], "base": base[person], "y": y.ravel()})
+    data = pd.DataFrame(
+        {"person": person, "visit": visit, "treat": treat[person], "base": base[person], "y": y.ravel()}
+    )
     design = rct.Model("y ~ treat + base", data, unit="person", time="visit", endpoint=visit[-1])._model.spec.design
     return design.value[0], stats.t.ppf(0.975, design.df[0]) * design.se[0]
 

@@ -17,8 +17,8 @@ from bayesrct.data.baseline import baseline_rows, covariate_columns, listed_vari
 from bayesrct.data.covariates import read_outcome
 from bayesrct.data.formula import parse_formula
 from bayesrct.data.frame import as_frame, column, label_positions, read_labels, unused_name
-from bayesrct.data.templates import formula_for
 from bayesrct.data.sequences import changes_arm
+from bayesrct.data.templates import formula_for
 from bayesrct.data.terms import Formula
 from bayesrct.data.trial import Trial
 from bayesrct.data.waves import read_times

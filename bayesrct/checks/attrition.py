@@ -13,7 +13,13 @@ from bayesrct.core.notes import note
 from bayesrct.data.frame import Grouping, read_covariate
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.assignment import by_stratum_and_arm
-from bayesrct.design_based.attrition import differences_in_loss, is_missing_if_lost, selection_p_value, shares_lost, weight_of_lost
+from bayesrct.design_based.attrition import (
+    differences_in_loss,
+    is_missing_if_lost,
+    selection_p_value,
+    shares_lost,
+    weight_of_lost,
+)
 from bayesrct.distributions.arguments import number
 from bayesrct.estimands.intervals import check_prob
 from bayesrct.models.design.bounds import lee_bounds

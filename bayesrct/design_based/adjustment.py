@@ -65,7 +65,7 @@ class Adjustment:
         size = blocks.assignment.size
         centred = covariates.values - size @ covariates.values / size.sum()
         used = (np.ptp(covariates.values, axis=0) > 0) & (covariates.moderator | ~_left_to_strata(covariates, blocks))
-        # Moderators come first, and then the design's controls, so that a covariate which repeats one is the column dropped.
+        # Moderators come first, then the design's controls, so that a covariate which repeats one is dropped.
         plain = np.flatnonzero(used & ~covariates.shrunk)
         plain = plain[np.lexsort((~is_control[plain], ~covariates.moderator[plain]))]
         used[plain] = independent_columns(centred[:, plain])

@@ -97,7 +97,9 @@ class WaveModel:
         level = self._place(arms)
         level_means = sum_by(self.regression.levels, self._left, mass) / self.regression.level_mass
         # A stratum in which no one was seen is taken to be like the rest of the site.
-        return self._columns(arms, earlier) @ self.coefficients + np.where(level >= 0, level_means[level], means[groups])
+        return self._columns(arms, earlier) @ self.coefficients + np.where(
+            level >= 0, level_means[level], means[groups]
+        )
 
     def influence(self, weights: np.ndarray) -> np.ndarray:
         """Each outcome's weight in a weighted sum of the units' predictions; zero where it is missing."""
@@ -143,7 +145,9 @@ class WaveModel:
         # Strata with a level for each arm need no column for it.
         stepped = ~panel.blocks.own_levels[panel.blocks.assignment.strata]
         sites = (panel.site[:, None] == np.unique(panel.site[stepped])) & stepped[:, None]
-        return np.hstack([shared, *(shared[:, self._by_arm] * one for one in treated), *(sites * one for one in treated)])
+        return np.hstack(
+            [shared, *(shared[:, self._by_arm] * one for one in treated), *(sites * one for one in treated)]
+        )
 
     def _levels(self, arms: np.ndarray) -> np.ndarray:
         blocks = self.panel.blocks
@@ -178,7 +182,7 @@ def completed_outcomes(panel: Panel, assumption: str) -> np.ndarray:
 
 
 def _noise_of_imputing(panel: Panel, models: list[WaveModel]) -> np.ndarray:
-    """What each unit's residuals add, through the imputed values, to its arm's difference from the rest at the last wave."""
+    """What each unit's residuals add, through the last wave's imputed values, to its arm's difference from the rest."""
     weights = panel.blocks.weights()
     noise = np.zeros(len(weights))
     for arm in range(panel.n_arms):

@@ -59,11 +59,10 @@ def earlier_outcome(sequences: Sequences, mass: np.ndarray) -> np.ndarray:
 
 
 def exposure_contrasts(sequences: Sequences, mass: np.ndarray) -> np.ndarray:
-    """How a period's treated rows differ in exposure. These leave the effect as it is, and its growth out of its error."""
-    columns = dummies(sequences.exposure)
-    arm = renumber(2 * sequences.period + (sequences.exposure > 0))
-    means = sum_by(arm, columns, mass) / sum_by(arm, mass)[:, None]
-    return (columns - means[arm]).round(12)
+    """How the treated rows differ in exposure. They leave the effect as it is, and its growth out of its error."""
+    treated = sequences.exposure > 0
+    columns = dummies(sequences.exposure)[:, 1:]
+    return (columns - np.average(columns[treated], axis=0, weights=mass[treated])) * treated[:, None]
 
 
 def _centred(values: np.ndarray, used: np.ndarray, blocks: np.ndarray) -> np.ndarray:

@@ -117,7 +117,9 @@ def describe_redraws(trial: Trial) -> str:
     """What is reassigned, and inside what."""
     if trial.sequences is not None:
         assert trial.cluster is not None
-        return f"whole sequences among {trial.cluster.name}{', inside their strata' * bool(trial.sequences.blocks.any())}"
+        return (
+            f"whole sequences among {trial.cluster.name}{', inside their strata' * bool(trial.sequences.blocks.any())}"
+        )
     trial = _as_assigned(trial)
     cluster = None if trial.cluster is None else trial.cluster.name
     return str(reassignment_scheme(cluster=cluster, blocks=block_names(trial)))
@@ -126,7 +128,9 @@ def describe_redraws(trial: Trial) -> str:
 def why_not_redrawn(trial: Trial) -> str | None:
     """Why this trial's assignment can't be drawn again, or None if it can."""
     if trial.sequences is not None:
-        return "The treatment changes over time. For a test that redraws the sequences, use a fit's randomisation_test()."
+        return (
+            "The treatment changes over time. For a test that redraws the sequences, use a fit's randomisation_test()."
+        )
     trial = _as_assigned(trial)
     if trial.is_split:
         assert trial.cluster is not None

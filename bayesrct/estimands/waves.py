@@ -53,7 +53,7 @@ def wave_effects(fit: Fit) -> xr.DataArray:
 
 
 def _given_endpoint(fit: Fit) -> np.ndarray:
-    """Draws at every wave, as (draw, wave, treated arm). They follow a prior on the endpoint as far as they go with it."""
+    """Draws at every wave, as (draw, wave, treated arm). They follow the endpoint as far as they go with it."""
     completed = Sample.of(fit.spec).trial.analysed().completed
     assert completed is not None
     assert completed.course is not None

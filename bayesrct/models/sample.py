@@ -63,7 +63,9 @@ class Sample:
         """The rows that are marked, as if no others had been analysed."""
         kept = self.trial.kept.copy()
         kept[kept] = rows
-        arrays = {name: values[rows] for name, values in vars(self).items() if name in _ROW_ARRAYS and values is not None}
+        arrays = {
+            name: values[rows] for name, values in vars(self).items() if name in _ROW_ARRAYS and values is not None
+        }
         groups = {name: group.take(rows) for name, group in vars(self).items() if isinstance(group, Grouping)}
         return replace(self, trial=replace(self.trial, kept=kept), **arrays, **groups)
 

@@ -263,7 +263,13 @@ RECORDS = {
     ),
     "completed": Record(
         Completed,
-        {"assumption": "assumption", "observed": "observed", "course": "course", "labels": "labels", "elapsed": "elapsed"},
+        {
+            "assumption": "assumption",
+            "observed": "observed",
+            "course": "course",
+            "labels": "labels",
+            "elapsed": "elapsed",
+        },
     ),
     "sequences": Record(
         Sequences,

@@ -122,7 +122,7 @@ def wave_notes(fit: Fit, prob: float) -> Iterator[Note]:
         return
     if trial.sequences is not None:
         if not trial.sequences.is_rollout:
-            found = carry_over(fit, prob)[["estimate", "lower", "upper"]].to_array().to_numpy().reshape(3, -1)
+            found = carry_over(fit, prob)[["estimate", "lower", "upper"]].to_dataarray().to_numpy().reshape(3, -1)
             yield carried_over(arms=list(map(str, fit.spec.effect_labels)), estimates=found.T.tolist())
         return
     if any(note.kind == "at_endpoint" for note in fit.spec.notes):

@@ -91,7 +91,9 @@ class OverTime:
         if traits["kind"] == "cohorts":
             own = (own + rng.normal(size=people.sum())[person]) / np.sqrt(2)
         level = np.sqrt(traits["icc"]) * shared + np.sqrt(1 - traits["icc"]) * own
-        level += traits["trend"] * period**1.3 + 0.3 * np.log(size)[cluster] + 0.3 * rng.normal(size=count)[strata[cluster]]
+        level += (
+            traits["trend"] * period**1.3 + 0.3 * np.log(size)[cluster] + 0.3 * rng.normal(size=count)[strata[cluster]]
+        )
         group = rng.integers(2, size=people.sum())[person]
         # Effects differ between clusters, and go with their sizes.
         scale = (1 + 0.3 * rng.normal(size=count) + 0.4 * np.log(size))[cluster] + traits["moderator"] * (group - 0.5)
@@ -103,7 +105,9 @@ class OverTime:
     def outcome(self, data, exposure):
         """Each row's outcome at this exposure."""
         latent = data["level"] + data["scale"] * COURSES[self.traits["course"]](exposure) * (exposure > 0)
-        return {"normal": latent, "binary": 1.0 * (latent > 0.7), "skewed": np.exp(0.7 * latent)}[self.traits["outcome"]]
+        return {"normal": latent, "binary": 1.0 * (latent > 0.7), "skewed": np.exp(0.7 * latent)}[
+            self.traits["outcome"]
+        ]
 
     def model(self, data):
         kind = self.traits["kind"]

@@ -88,7 +88,12 @@ def test_each_assumption_gives_the_effect_that_it_implies():
     y = np.column_stack([first + treat, 0.5 * first + 3 * treat + 0.3 * rng.normal(size=8000)])
     y[4000:, 1] = np.nan
     data = as_long(treat, first, y)
-    for dropout, of_lost in {"at_random": 3, "jump_to_reference": 0, "copy_reference": 0.5, "copy_increments": 1}.items():
+    for dropout, of_lost in {
+        "at_random": 3,
+        "jump_to_reference": 0,
+        "copy_reference": 0.5,
+        "copy_increments": 1,
+    }.items():
         found = ols(rct.fit("y ~ treat", data, endpoint=2, dropout=dropout, **LONG))[0]
         assert found == pytest.approx((3 + of_lost) / 2, abs=0.05)
 
@@ -127,7 +132,7 @@ def test_a_prior_is_on_the_endpoint_and_earlier_waves_follow_it(fit):
 def test_attrition_and_bounds_are_those_of_the_outcomes_seen_at_the_endpoint(fit):
     plain = rct.fit("y ~ treat * old + x", visits().query("visit == 4"), seed=1)
     assert fit.rct.attrition()["lost"].values == pytest.approx(plain.rct.attrition()["lost"].values)
-    assert fit.rct.bounds().to_array().values == pytest.approx(plain.rct.bounds().to_array().values, rel=0.02)
+    assert fit.rct.bounds().to_dataarray().values == pytest.approx(plain.rct.bounds().to_dataarray().values, rel=0.02)
 
 
 def test_the_tipping_point_starts_from_the_assumption(fit):

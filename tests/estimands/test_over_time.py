@@ -122,7 +122,9 @@ def test_one_column_as_strata_and_cluster_compares_inside_it_and_clusters_by_it(
     data = pd.DataFrame({"id": np.arange(30).repeat(8), "treat": np.resize([0, 1], 240)})
     data["y"] = 2 * rng.normal(size=30)[data.id] * data.treat + rng.normal(size=240)
     gains = data.groupby(["id", "treat"]).y.mean().unstack().diff(axis=1)[1]
-    assert ols(rct.fit("y ~ treat", data, strata="id", cluster="id", seed=1)) == pytest.approx([gains.mean(), gains.sem()])
+    assert ols(rct.fit("y ~ treat", data, strata="id", cluster="id", seed=1)) == pytest.approx(
+        [gains.mean(), gains.sem()]
+    )
 
 
 def test_a_saved_rollout_answers_or_refuses_every_question_as_before(fit, tmp_path):

@@ -32,7 +32,7 @@ def people(time="period"):
     ],
 )
 def test_every_spelling_of_a_rollout_without_time_is_refused_and_told_of_it(formula, options):
-    with pytest.raises(rct.InputError, match="time='period'.*cluster='city'"):
+    with pytest.raises(rct.InputError, match=r"time='period'.*cluster='city'"):
         rct.Model(formula, people(), **options)
 
 

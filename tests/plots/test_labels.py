@@ -63,7 +63,9 @@ def arguments_of_plots():
         "plot_realised": [priors, 0.5],
         "plot_stones": [priors[NAME]],
         "plot_waves": [rct.fit(f"`{NAME}` ~ treat", long, **of_waves, **quick)],
-        "plot_exposure": [rct.fit(f"`{NAME}` ~ treat", rollout().rename(columns={"y": NAME}), cluster="site", time="period", **quick)],
+        "plot_exposure": [
+            rct.fit(f"`{NAME}` ~ treat", rollout().rename(columns={"y": NAME}), cluster="site", time="period", **quick)
+        ],
         "plot_wave_means": [rct.wave_means(NAME, long, **of_waves)],
         "plot_category_effects": [
             rct.fit(f"`{NAME}` ~ treat", trial.assign(**{NAME: trial.stars}), family="ordinal", **quick)

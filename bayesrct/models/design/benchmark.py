@@ -120,7 +120,9 @@ def _describe(analysis: Analysis) -> str:
     elif len(adjustment.by_arm):
         parts = ["regression with shared slopes, since an arm has too few units for its own"]
     if sample.trial.sequences is not None:
-        parts = ["regression inside periods, on earlier outcomes" if sample.assignment.is_split else "regression on periods"]
+        parts = [
+            "regression inside periods, on earlier outcomes" if sample.assignment.is_split else "regression on periods"
+        ]
     if sample.trial.weights is not None:
         parts.append("with sampling weights")
     if sample.strata is not None:

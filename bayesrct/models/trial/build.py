@@ -52,7 +52,7 @@ def specify(declared: Declared) -> Specification:
     common = ColumnSet(analysed.arms, covariates)
     common.add_terms([(), *formula.terms], centred=True)
     refuse_own_interactions(common)
-    refuse_covariates_of_treated(common, size, analysed.cluster)
+    refuse_covariates_of_treated(common, size, analysed)
     varying = [VaryingColumns.of(factor, trial.kept, analysed.arms, covariates) for factor in design.factors]
     columns, x, notes = _finish_columns(common, analysed)
     by_site = next((one for one in varying if one.role == "site"), None)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayesrct.core.errors import InputError
-from bayesrct.data.frame import Grouping
+from bayesrct.data.trial import Trial
 from bayesrct.models.columns import ColumnSet
 
 _BEYOND_CHANCE = 1e-6
@@ -33,9 +33,10 @@ def refuse_own_interactions(common: ColumnSet) -> None:
                     )
 
 
-def refuse_covariates_of_treated(common: ColumnSet, size: np.ndarray, cluster: Grouping | None) -> None:
+def refuse_covariates_of_treated(common: ColumnSet, size: np.ndarray, trial: Trial) -> None:
     """With a covariate that only the treated have, such as take-up, the effect would be that at zero take-up."""
     is_control = common.arms.codes == 0
+    cluster = trial.cluster
     randomised = size
     if cluster is not None:
         rows_in_cluster = np.bincount(cluster.codes + 1)[cluster.codes + 1]
@@ -49,7 +50,9 @@ def refuse_covariates_of_treated(common: ColumnSet, size: np.ndarray, cluster: G
         if not len(in_control) or np.ptp(in_control) > 0:
             continue
         differs = seen & (values != in_control[0])
-        all_treated_by_chance = treated_share ** (randomised @ differs)
+        # Where a cluster's arm changes over time, a column that changes inside it has a chance in every row.
+        by_row = trial.sequences is not None and cluster is not None and cluster.varies(values).any()
+        all_treated_by_chance = treated_share ** ((size if by_row else randomised) @ differs)
         if all_treated_by_chance < _BEYOND_CHANCE and np.ptp(values[seen & ~is_control]) > 0:
             raise InputError(
                 f"The covariate {column.name!r} is the same for every control unit and varies only among the "

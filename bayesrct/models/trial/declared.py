@@ -226,6 +226,8 @@ def _with_sequences(declared: Declared, wave: Grouping, times: np.ndarray, earli
     if not sequences.is_rollout:
         terms += [(Variable.of_column(name),) for name in baselines.columns]
     elif options.follows_design:
+        # A dummy for each cluster would compare it with its own past, as two-way fixed effects do.
+        terms = [term for term in terms if [variable.columns for variable in term] != [(randomised.name,)]]
         rows[assigned] &= sequences.counts().all(axis=2).ravel()[sequences.cells]
         if not rows.any():
             raise InputError(
@@ -269,7 +271,7 @@ def _refuse_with_sequences(declared: Declared, sequences: Sequences, wave: Group
         if any(treatment in variable.columns for term in part.terms for variable in term):
             raise InputError(
                 f"{what} Its errors already allow for effects that differ, and sites are not covered. Remove the "
-                f"treatment from (... | {':'.join(part.by)}). If sequences were drawn inside sites, give those as strata=."
+                f"treatment from (... | {':'.join(part.by)}). Give any sites as strata=."
             )
     for term in declared.formula.terms:
         if {treatment, wave.name} <= {name for variable in term for name in variable.columns}:
@@ -462,7 +464,9 @@ def randomised_sequences(
     *, is_rollout: bool, by_design: bool, column: str, count: int, periods: list[str], left_out: list[str]
 ) -> str:
     """`periods` are those analysed."""
-    text = f"A {'rollout' if is_rollout else 'crossover'} of {count:,} of {column!r}, whose sequences are taken as random."
+    text = (
+        f"A {'rollout' if is_rollout else 'crossover'} of {count:,} of {column!r}, whose sequences are taken as random."
+    )
     if not by_design:
         return f"{text} The model as written takes the effect to be the same however long the treatment has lasted."
     if not is_rollout:

@@ -16,7 +16,7 @@ from bayesrct.design_based.blocks import Blocks
 from bayesrct.design_based.imputation import Panel, completed_outcomes
 from bayesrct.models.columns import ColumnSet
 from bayesrct.models.trial.declared import Declared
-from bayesrct.models.trial.lasso import lasso_choice
+from bayesrct.models.trial.lasso import choose_covariates
 
 
 def with_dropout(declared: Declared, trial: Trial, every_wave: Trial) -> Trial:
@@ -51,7 +51,9 @@ def with_dropout(declared: Declared, trial: Trial, every_wave: Trial) -> Trial:
     completed = Completed(assumption, observed=trial.outcome)
     if every_wave.waves is not None and not is_endpoint.all():
         course = table.repeat(by_unit.shape[1], axis=0)
-        completed = replace(completed, course=course, labels=every_wave.waves.wave.labels, elapsed=every_wave.waves.elapsed)
+        completed = replace(
+            completed, course=course, labels=every_wave.waves.wave.labels, elapsed=every_wave.waves.elapsed
+        )
     return replace(everyone, outcome=table.ravel()[is_endpoint], completed=completed)
 
 
@@ -91,7 +93,7 @@ def _panel(declared: Declared, trial: Trial, first_rows: np.ndarray, y: np.ndarr
     if trial.waves is not None and trial.waves.unit is not None and declared.options.cluster == trial.waves.unit.name:
         units = replace(units, cluster=None)
     analysed = units.analysed()
-    formula = lasso_choice(declared.formula, declared.frame[trial.kept], trial).formula
+    formula = choose_covariates(declared.formula, declared.frame[trial.kept], trial).formula
     # Every wave has its own regression, so the terms in time are there already.
     terms = [term for term in formula.all_terms if all(declared.options.time not in one.columns for one in term)]
     covariates = Covariates(declared.frame[first_rows], analysed.sampled, analysed.site)

@@ -82,7 +82,9 @@ def _of_sequences(trial: Trial, factors: list[Factor]) -> tuple[Trial, list[Fact
     assert trial.sequences is not None
     groups = {factor.role: factor.group for factor in factors}
     if "cluster" not in groups:
-        raise InputError("Give as strata= the groups inside which the sequences were drawn, and not the units themselves.")
+        raise InputError(
+            "Give as strata= the groups inside which the sequences were drawn, and not the units themselves."
+        )
     for factor in factors:
         check_labelled(factor.group, trial.kept, None)
     strata = groups.get("strata") if trial.sequences.is_rollout else groups["cluster"]
