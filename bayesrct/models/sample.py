@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,6 @@ from bayesrct.design_based.blocks import Blocks
 from bayesrct.design_based.groups import members
 from bayesrct.families.baseline import Randomised
 from bayesrct.models.specification import Column, Specification, within_squares
-
-_ROW_ARRAYS = ("y", "size", "weights", "within", "x", "z", "offset")
 
 
 @dataclass(frozen=True)
@@ -63,11 +62,13 @@ class Sample:
         """The rows that are marked, as if no others had been analysed."""
         kept = self.trial.kept.copy()
         kept[kept] = rows
-        arrays = {
-            name: values[rows] for name, values in vars(self).items() if name in _ROW_ARRAYS and values is not None
-        }
-        groups = {name: group.take(rows) for name, group in vars(self).items() if isinstance(group, Grouping)}
-        return replace(self, trial=replace(self.trial, kept=kept), **arrays, **groups)
+        taken: dict[str, Any] = {}
+        for name, values in vars(self).items():
+            if isinstance(values, np.ndarray):
+                taken[name] = values[rows]
+            elif isinstance(values, Grouping):
+                taken[name] = values.take(rows)
+        return replace(self, trial=replace(self.trial, kept=kept), **taken)
 
     def as_observed(self) -> "Sample":
         """The rows whose outcomes were seen, with none imputed."""
