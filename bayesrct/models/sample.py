@@ -1,6 +1,6 @@
 """The rows analysed, as the design-based regressions need them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -63,7 +63,8 @@ class Sample:
         kept = self.trial.kept.copy()
         kept[kept] = rows
         taken: dict[str, Any] = {}
-        for name, values in vars(self).items():
+        for name in (field.name for field in fields(self)):
+            values = getattr(self, name)
             if isinstance(values, np.ndarray):
                 taken[name] = values[rows]
             elif isinstance(values, Grouping):
