@@ -34,6 +34,8 @@ def compare_outcomes(
     unit: str | None = None,
     time: str | None = None,
     baseline: object = None,
+    endpoint: object = None,
+    dropout: str | None = None,
     sigma_by: Sequence[str] | None = None,
     family: str = "gaussian",
     horizon: float | None = None,
@@ -57,7 +59,7 @@ def compare_outcomes(
         For each outcome, a dict of priors by name, with None for the default. Or one such dict for all outcomes.
     threshold : number, or dict by outcome
         In outcome units.
-    treatment, control, cluster, strata, takeup, weights, unit, time, baseline
+    treatment, control, cluster, strata, takeup, weights, unit, time, baseline, endpoint, dropout
         The design, as for `rct.fit`.
     sigma_by, family, horizon, n, sd, likelihood, site_data, seed, draws, chains, engine
         As for `rct.fit`.
@@ -100,6 +102,8 @@ def compare_outcomes(
             unit=unit,
             time=time,
             baseline=baseline,
+            endpoint=endpoint,
+            dropout=dropout,
             sigma_by=sigma_by,
             family=family,
             horizon=horizon,

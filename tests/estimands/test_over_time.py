@@ -165,6 +165,24 @@ def test_what_a_rollout_can_t_go_with_is_refused_by_name(formula, options, messa
         rct.fit(formula, rollout(), **WEDGE, **options)
 
 
+def test_a_factorial_rollout_is_refused_without_advice_to_drop_a_period():
+    with pytest.raises(rct.InputError, match="factorials of those are not covered"):
+        rct.Model("y ~ treat * old", rollout(), treatment=["treat", "old"], cluster="site", time="period")
+
+
+@pytest.mark.parametrize("formula", ["y ~ treat + (1|id)", "y ~ treat + C(id)", "y ~ treat + C(period) + (1|id)"])
+def test_a_crossover_of_uneven_sequences_without_time_is_refused(formula):
+    with pytest.raises(rct.InputError, match="time='period'"):
+        rct.Model(formula, crossover())
+
+
+def test_a_rollout_s_cell_summaries_give_the_answer_of_its_rows():
+    data = rollout().sample(frac=0.7, random_state=1)
+    cells = data.groupby(["site", "period", "treat"]).y.agg(y="mean", n="size", sd="std").reset_index()
+    expected = ols(rct.fit("y ~ treat", data, **WEDGE))
+    assert ols(rct.fit("y ~ treat", cells, n="n", sd="sd", **WEDGE)) == pytest.approx(expected)
+
+
 def test_tables_that_need_one_arm_for_each_unit_refuse_a_crossover():
     with pytest.raises(rct.InputError, match="changes over 'period'"):
         rct.wave_means("y", crossover(), unit="id", time="period")

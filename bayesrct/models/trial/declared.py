@@ -17,7 +17,7 @@ from bayesrct.data.sequences import Sequences, changes_arm, read_sequences
 from bayesrct.data.takeup import offered_factor
 from bayesrct.data.terms import COUNT_PAIRS, Formula, GroupFormula, Variable
 from bayesrct.data.waves import Waves, find_wave, later_rows, read_times, refuse_repeats, with_known_values
-from bayesrct.models.trial.outcome import check_family_options, outcomes_of, read_formula
+from bayesrct.models.trial.outcome import check_family_options, outcomes_of, read_cells, read_formula
 
 LIKELIHOODS = ("design", "model")
 DROPOUT = ("at_random", "jump_to_reference", "copy_reference", "copy_increments")
@@ -114,7 +114,12 @@ def declare(text: str, data: Any, options: Options) -> Declared:
     declared = Declared(formula=formula, frame=frame, options=options, treatment=options.factors[0])
     if options.time is not None:
         wave, times, earlier = read_times(frame, options.time, options.baseline)
-        if _has_sequences(declared, wave, earlier):
+        has_sequences = _has_sequences(declared, wave, earlier)
+        if options.n is not None and (options.unit is not None or not has_sequences):
+            raise InputError(
+                "Waves can't be combined with cell summaries, which don't say how a unit's waves go together."
+            )
+        if has_sequences:
             return _with_sequences(declared, wave, times, earlier)
         declared = _with_later_rows(declared, wave, times, earlier)
     if len(options.factors) > 1:
@@ -137,8 +142,6 @@ def refuse_combinations(options: Options) -> None:
             "time= needs unit=, the column that names who was surveyed, or each row would count as another person. "
             "If other people of the same clusters were surveyed in each wave, cluster= is enough."
         )
-    if options.time is not None and options.n is not None:
-        raise InputError("Waves can't be combined with cell summaries, which don't say how a unit's waves go together.")
     if isinstance(options.takeup, Mapping) and (len(options.takeup) != 1 or set(options.takeup) - set(options.factors)):
         raise InputError(
             f"takeup= takes one of the factors {listing(options.factors)} with its column of treatment received, not "
@@ -185,10 +188,26 @@ def _randomised(declared: Declared) -> Grouping:
 
 def _has_sequences(declared: Declared, wave: Grouping, earlier: int) -> bool:
     """Whether the one treatment changes between the waves after the baseline."""
-    if len(declared.options.factors) > 1:
-        return False
-    arms = read_labels(column(declared.frame, declared.treatment, "treatment="))
-    return changes_arm(_randomised(declared), wave, arms, rows=wave.codes >= earlier)
+    factors = declared.options.factors
+    randomised = _randomised(declared)
+    if len(factors) > 1 and declared.options.unit is not None:
+        # A factor may vary inside clusters, whose make-up changes as people miss waves.
+        randomised = _read_key(declared.frame, _key_columns(declared))
+    for name in factors:
+        arms = read_labels(column(declared.frame, name, "treatment="))
+        if changes_arm(randomised, wave, arms, rows=wave.codes >= earlier):
+            if len(factors) == 1:
+                return True
+            cells = replace(
+                wave, codes=randomised.codes * len(wave) + wave.codes, labels=np.arange(len(randomised) * len(wave))
+            )
+            assigned = (arms.codes >= 0) & (randomised.codes >= 0)
+            if not cells.take(assigned).varies(arms.codes[assigned]).any():
+                raise InputError(
+                    f"The treatment {name!r} changes between the later waves, as in a rollout or a crossover, and "
+                    f"factorials of those are not covered. Give treatment={name!r}, and the others as moderators."
+                )
+    return False
 
 
 def _with_sequences(declared: Declared, wave: Grouping, times: np.ndarray, earlier: int) -> Declared:
@@ -205,10 +224,13 @@ def _with_sequences(declared: Declared, wave: Grouping, times: np.ndarray, earli
     baselines = _baselines(declared, key, wave, earlier)
     frame = _with_baselines(frame, baselines, key_columns)
 
-    arms = read_arms(frame, declared.treatment, options.control, of_cells=False)
+    arms = read_arms(frame, declared.treatment, options.control, of_cells=options.n is not None)
     assigned = arms.codes >= 0
     outcome, trials = outcomes_of(formula, frame, options.family)
-    size = np.ones(len(frame)) if trials is None else np.maximum(trials, 1)
+    size, _ = read_cells(frame, outcome, options.n, options.sd, options.family)
+    if trials is not None:
+        size = np.maximum(trials, 1)
+        outcome = outcome / size
     randomised = _randomised(replace(declared, frame=frame))
     strata = None if options.strata is None else read_labels(column(frame, options.strata, "strata=")).take(assigned)
     sequences = read_sequences(
@@ -216,7 +238,7 @@ def _with_sequences(declared: Declared, wave: Grouping, times: np.ndarray, earli
         replace(wave, codes=wave.codes[assigned]),
         replace(arms, codes=arms.codes[assigned]),
         strata,
-        outcome=(outcome / size)[assigned],
+        outcome=outcome[assigned],
         size=size[assigned],
     )
     _refuse_with_sequences(declared, sequences, wave, earlier)

@@ -19,7 +19,7 @@ from bayesrct.models.trial.dropout import imputed, with_dropout
 from bayesrct.models.trial.outcome import outcomes_of, read_cells, trials_as_cells
 from bayesrct.models.trial.roles import Factor, design_notes, read_factors
 from bayesrct.models.trial.totals import require_totals
-from bayesrct.models.trial.undeclared_time import refuse_undeclared_rollout
+from bayesrct.models.trial.undeclared_time import refuse_undeclared_time
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,9 @@ def read_design(declared: Declared) -> Design:
     _require_treatment(formula, trial.arms.name)
     if options.time is None:
         named = formula.columns | {name.strip() for name in (options.cluster, options.strata) if name}
-        refuse_undeclared_rollout(frame, trial.arms, named, (*formula.outcome.columns, *options.factors))
+        # One column as both says that the treatment was drawn afresh inside its groups.
+        blocks = set() if options.cluster and options.cluster == options.strata else named
+        refuse_undeclared_time(frame, trial.arms, named, (*formula.outcome.columns, *options.factors), blocks)
     size, cell_sd = read_cells(frame, trial.outcome, options.n, options.sd, options.family)
     if trial.trials is not None:
         trial, size, cell_sd = trials_as_cells(trial)

@@ -1,6 +1,7 @@
-"""Refuse a rollout that was given without `time=`.
+"""Refuse a rollout or a crossover that was given without `time=`.
 
 Its periods would be read as strata of separate people, or its clusters as blocks, and either gives a wrong interval.
+A crossover's trend would pass for an effect, unless its sequences are about equally common.
 """
 
 import re
@@ -20,10 +21,13 @@ _FEWEST_SWITCHES = 3
 _FEWEST_CELLS = 12
 
 
-def refuse_undeclared_rollout(frame: pd.DataFrame, arms: Grouping, named: set[str], outcome: tuple[str, ...]) -> None:
+def refuse_undeclared_time(
+    frame: pd.DataFrame, arms: Grouping, named: set[str], outcome: tuple[str, ...], blocks: set[str]
+) -> None:
     """Look for groups that start treatment at different periods. `named` has the columns that the model names.
 
-    The periods may be any column with a name or a type of time. Otherwise the model must name both columns.
+    The periods may be any column with a name or a type of time. Otherwise the model must name both columns. A
+    crossover is looked for among the `blocks`, inside which the arms would be compared.
     """
     assigned = arms.codes >= 0
     treated = arms.codes[assigned] > 0
@@ -39,7 +43,16 @@ def refuse_undeclared_rollout(frame: pd.DataFrame, arms: Grouping, named: set[st
     for time in (*of_time, *others):
         period = codes_of(time)
         share = np.bincount(period, treated) / np.bincount(period)
-        if len(share) > MAX_WAVES or np.ptp(share) < _LEAST_RISE:
+        if len(share) > MAX_WAVES:
+            continue
+        for group in sorted(blocks & set(columns) - {time}) if time in of_time else []:
+            if _is_uneven_crossover(codes_of(group), period, treated):
+                raise InputError(
+                    f"The groups of {group!r} change arms over {time!r} in orders that are not equally common, so a "
+                    f"trend would pass for an effect. For a crossover, say so with time={time!r}, and give what was "
+                    f"randomised as unit= or cluster=, as in unit={group!r}."
+                )
+        if np.ptp(share) < _LEAST_RISE:
             continue
         groups = [name for name in columns if name != time and (time in of_time or name in named)]
         for group in sorted(groups, key=lambda name: name not in named):
@@ -53,18 +66,38 @@ def refuse_undeclared_rollout(frame: pd.DataFrame, arms: Grouping, named: set[st
 
 def _is_staircase(group: np.ndarray, period: np.ndarray, treated: np.ndarray) -> bool:
     """Whether each group has one arm in a period, and the periods have an order in which no group stops treatment."""
+    if (cells := _switching_cells(group, period, treated)) is None:
+        return False
+    on, off = cells
+    # Whether some group is untreated in one period and treated in another, which puts the first before the second.
+    before = (1.0 * off).T @ on > 0
+    is_staggered = (on.any(axis=0) & off.any(axis=0)).any()
+    return bool(is_staggered and not (before & before.T).any())
+
+
+def _is_uneven_crossover(group: np.ndarray, period: np.ndarray, treated: np.ndarray) -> bool:
+    """Whether groups change arms both ways, and a trend could move their comparison by half of its error."""
+    if (cells := _switching_cells(group, period, treated)) is None:
+        return False
+    on, off = cells
+    before = (1.0 * off).T @ on > 0
+    shares = on.sum(axis=0) / (on | off).sum(axis=0)
+    return bool((before & before.T).any() and np.ptp(shares) * np.sqrt(len(on)) > 0.5)
+
+
+def _switching_cells(
+    group: np.ndarray, period: np.ndarray, treated: np.ndarray
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Mark the treated and the untreated cells, as (group, period). None unless each has one arm, and many change."""
     shape = (group.max() + 1, period.max() + 1)
     if shape[0] * shape[1] > 3 * len(group):
-        return False
+        return None
     cell = group * shape[1] + period
     rows = np.bincount(cell, minlength=shape[0] * shape[1]).reshape(shape)
     treated_rows = np.bincount(cell, treated, minlength=rows.size).reshape(shape)
     on = treated_rows > 0
     off = treated_rows < rows
     if (on & off).any() or np.count_nonzero(rows) < max(_FEWEST_CELLS, rows.size / 3):
-        return False
-    # Whether some group is untreated in one period and treated in another, which puts the first before the second.
-    before = (1.0 * off).T @ on > 0
+        return None
     switches = np.count_nonzero(on.any(axis=1) & off.any(axis=1))
-    is_staggered = (on.any(axis=0) & off.any(axis=0)).any()
-    return bool(switches >= max(_FEWEST_SWITCHES, shape[0] / 4) and is_staggered and not (before & before.T).any())
+    return (on, off) if switches >= max(_FEWEST_SWITCHES, shape[0] / 4) else None
