@@ -1,6 +1,7 @@
 """Simulated rollouts and crossovers, beside two-way fixed effects with CR2 errors, which stand as the model as written.
 
-They are judged on the design's estimates, whose Student's t is the posterior under the default prior.
+They are judged on the design's estimates, whose Student's t is the posterior under the default prior. Run as a
+module, this file draws placebo rollouts of a real trial.
 """
 
 import zlib
@@ -17,6 +18,7 @@ from bayesrct.models.design.benchmark import subgroup_estimates
 from bayesrct.models.design.over_time import exposure_estimates
 from bayesrct.models.sample import Sample
 from benchmarks.study.judging import _of_rival
+from benchmarks.study.placebo import DATA
 
 KINDS = ["fresh samples", "cohorts", "wait list", "fresh samples", "cohorts", "crossover", "cluster crossover"]
 CLUSTERS = [8, 12, 24, 60, 200]
@@ -176,3 +178,26 @@ def replicate(design, replications):
         except rct.InputError:
             continue
     return pd.concat(records)
+
+
+def hiv_placebos(trials, by_province):
+    """The shares of placebo rollouts of the HIV trial's cities that are significant at 5%."""
+    counts = pd.read_csv(DATA / "hiv_rollout.csv")
+    people = counts.loc[counts.index.repeat(counts["n"])]
+    people = people.assign(y=1 * (people.groupby(level=0).cumcount() < people["tested"])).reset_index(drop=True)
+    blocks = counts.groupby("city")["shandong"].first().to_numpy() * by_province
+    options = {"cluster": "city", "time": "period", "strata": "shandong" if by_province else None}
+    rng = np.random.default_rng(26)
+    found = []
+    for trial in range(trials):
+        start = np.empty(8, int)
+        start[np.argsort(blocks + rng.random(8))] = np.arange(8) % 4 + 1
+        placebo = people.assign(treat=1 * (people["period"] >= start[people["city"] - 1]))
+        fit = rct.fit("y ~ treat", placebo, **options, seed=trial, chains=1, draws=2000)
+        p_value = fit.rct.randomisation_test(draws=999)["p_value"].item()
+        found.append([fit.rct.effect().quantile([0.025, 0.975]).prod().item() > 0, p_value <= 0.05])
+    return pd.DataFrame(found, columns=["interval excludes zero", "randomisation test rejects"]).mean()
+
+
+if __name__ == "__main__":
+    print(pd.DataFrame({"freely": hiv_placebos(300, False), "by province": hiv_placebos(300, True)}).round(3))
