@@ -49,7 +49,13 @@ def trial(name):
         data = read("colon").query("etype == 2").eval("treat = (rx != 'Obs') * 1\nyears = time / 365")
         data["seen"] = np.where(data.status == 1, "none", "right")
         options = {"family": name, "horizon": 5}
-        return data, "Surv(years, status) ~ treat + node4", options, ["censored(years, seen) ~ treat + node4"], "weibull"
+        return (
+            data,
+            "Surv(years, status) ~ treat + node4",
+            options,
+            ["censored(years, seen) ~ treat + node4"],
+            "weibull",
+        )
 
     data = read("ghana").dropna(subset=["profit_final", "profit_lag"])
     profit = data.profit_final

@@ -1,7 +1,8 @@
 """How well the other studies predict one study's two-by-two table."""
 
 import numpy as np
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from bayesrct.models.specification import Specification
 from bayesrct.posterior.arrays import flat
@@ -36,7 +37,7 @@ def score_table(whole: Fit, rest: Fit, site: int) -> dict[str, np.ndarray]:
     log_odds = (flat(rest.draws.coefficients) @ spec.matrix()[rows].T)[..., None] + loading @ normals
     probability = special.expit(log_odds.mT.reshape(-1, 2))
 
-    log_probability = stats.binom.logpmf(events, size, probability).sum(axis=1)
+    log_probability = scipy.stats.binom.logpmf(events, size, probability).sum(axis=1)
     # In whole numbers, so that ties are exact. They count half.
     excess = (rng.binomial(size, probability) - events) @ [-size[1], size[0]]
     return {

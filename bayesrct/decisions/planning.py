@@ -3,9 +3,10 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 import xarray as xr
 from numpy.typing import ArrayLike
-from scipy import optimize, special
+from scipy import special
 
 from bayesrct.core.errors import InputError
 from bayesrct.core.keywords import checks_keywords
@@ -156,7 +157,7 @@ def _forecast(prior: Any, se: float, threshold: float, certainty: float) -> _For
             return np.ones(len(x))
         if posterior_mean(high) <= 0:
             return np.zeros(len(x))
-        cut_off = optimize.brentq(posterior_mean, low, high, maxiter=500)
+        cut_off = scipy.optimize.brentq(posterior_mean, low, high, maxiter=500)
         return special.ndtr(excess - cut_off)
 
     is_above = excess > 0

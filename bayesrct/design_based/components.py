@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesrct.design_based.groups import per_group, sum_by, with_singles
+from bayesrct.design_based.groups import per_group, sum_by, sum_by_cluster, with_singles
 
 NORMAL_KURTOSIS = 3.0
 
@@ -48,7 +48,7 @@ class Components:
         # Separate people in one row are spread normally around its mean, for all that a summary says.
         in_row = np.where(is_cluster, 0.0, squares / people)
         second = means**2 + in_row
-        fourth = means**4 + 6 * means**2 * in_row + NORMAL_KURTOSIS * in_row**2
+        fourth = (means**2) ** 2 + 6 * means**2 * in_row + NORMAL_KURTOSIS * in_row**2
         total = copies @ second / df
         inside_df = (people - 1)[is_cluster].sum()
         inside = squares[is_cluster].sum() / inside_df if inside_df else total
@@ -76,7 +76,7 @@ class Components:
     def design_factors(self, influence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What a variance of one between the randomised units, and inside them, adds to that covariance."""
         counts = np.where(self.units >= 0, self.size, np.sqrt(self.size))
-        totals = sum_by(with_singles(self.units), counts[:, None] * influence)
+        totals = sum_by_cluster(self.units, influence, counts)
         return totals.T @ totals, influence.T @ (self.size[:, None] * influence)
 
     def relative_variance(self, influence: np.ndarray) -> np.ndarray:

@@ -22,6 +22,13 @@ def sum_by(codes: np.ndarray, values: np.ndarray, weights: np.ndarray | None = N
     return sparse.csc_array((weights, codes, np.arange(rows + 1)), shape=(groups, rows)) @ values
 
 
+def sum_by_cluster(clusters: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weighted sums of the rows of `values` in each cluster. A row coded -1 is a cluster of its own."""
+    if clusters.max() < 0:
+        return weights[:, None] * values
+    return sum_by(with_singles(clusters), values, weights)
+
+
 def row_blocks(rows: int) -> list[slice]:
     """Slices of the rows that each fit in the processor's cache, so that no step needs a copy of a large matrix."""
     return [slice(start, start + _BLOCK_ROWS) for start in range(0, max(rows, 1), _BLOCK_ROWS)]

@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesrct.design_based.components import Components
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.design_based.groups import per_group, renumber, row_blocks, sum_by, with_singles
+from bayesrct.design_based.groups import per_group, renumber, row_blocks, sum_by, sum_by_cluster, with_singles
 from bayesrct.design_based.sandwich import Sandwich
 
 # A column, scaled to length one, is a combination of the others if less than this is left of it.
@@ -82,10 +82,16 @@ class Regression:
 
     def residuals(self, y: np.ndarray) -> np.ndarray:
         """The residuals of one outcome, or of each column of several."""
-        outcomes = (y - y[0]).reshape(len(y), -1)
-        centred = outcomes - self._level_means(outcomes)[self.levels]
-        fitted = self.basis @ (self.basis.T @ (self.mass[:, None] * centred))
-        return (centred - fitted).reshape(y.shape)
+        left = np.subtract(y, y[0], dtype=float, order="C").reshape(len(y), -1)
+        level_means = self._level_means(left)
+        along_basis = np.zeros((self.basis.shape[1], left.shape[1]))
+        blocks = row_blocks(len(left))
+        for block in blocks:
+            left[block] -= level_means.take(self.levels[block], axis=0)
+            along_basis += self.basis[block].T @ (self.mass[block, None] * left[block])
+        for block in blocks:
+            left[block] -= self.basis[block] @ along_basis
+        return left.reshape(y.shape)
 
     def identifies(
         self, contrasts: np.ndarray, level_means: np.ndarray, level_weight: np.ndarray | float
@@ -205,21 +211,21 @@ class Regression:
         with_level[:, -1] /= 2
         v = self.weights[:, None] * u
         for block in blocks:
-            v[block] -= self.basis[block] @ among_regressors + with_level[self.levels[block]]
+            v[block] -= self.basis[block] @ among_regressors + with_level.take(self.levels[block], axis=0)
         return Sandwich(u, v, self.size, self.levels, self.clusters)
 
     def _level_means(self, values: np.ndarray) -> np.ndarray:
         return sum_by(self.levels, values, self.mass) / self.level_mass[:, None]
 
     def _centred(self, x: np.ndarray, block: slice) -> np.ndarray:
-        return x[block] - self.level_means[self.levels[block]]
+        return x[block] - self.level_means.take(self.levels[block], axis=0)
 
     def score_covariance(self, adjusted: np.ndarray, residuals: np.ndarray, within: np.ndarray) -> np.ndarray:
         """The robust covariance of contrasts with this influence, from these residuals as they are."""
         separate = self.clusters < 0
         # The units of a row that is no cluster each add their own squared residual.
         totals = np.where(separate, np.sqrt(self.size * residuals**2 + within), self.size * residuals)
-        scores = sum_by(with_singles(self.clusters), totals[:, None] * adjusted)
+        scores = sum_by_cluster(self.clusters, adjusted, totals)
         return scores.T @ scores
 
 

@@ -109,7 +109,7 @@ class Sandwich:
 
 
 def _without(direction: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return values - direction @ (direction.mT @ values)
+    return values - direction * (direction.mT @ values) if direction.any() else values
 
 
 def _inverse_root(variance: np.ndarray) -> np.ndarray:

@@ -9,7 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from bayesrct.core.errors import LimitError
 from bayesrct.distributions.mixture import Mixture
@@ -110,4 +111,4 @@ def _bridge(at_first: np.ndarray, at_second: np.ndarray) -> float:
         second = special.log_expit(log_ratio - at_second)
         return special.logsumexp(first) - special.logsumexp(second)
 
-    return optimize.brentq(imbalance, -2e12, 2e12, xtol=1e-6, maxiter=500)
+    return scipy.optimize.brentq(imbalance, -2e12, 2e12, xtol=1e-6, maxiter=500)

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from bayesrct.distributions.mixture import Mixture
 from bayesrct.elicitation.targets import Target
@@ -152,7 +153,7 @@ class _LeastSquares:
 
     def solve(self) -> tuple[Mixture, float]:
         """The fitted mixture, and its cost."""
-        found = optimize.least_squares(
+        found = scipy.optimize.least_squares(
             self._residuals,
             self.start[self.free],
             jac=self._jacobian,

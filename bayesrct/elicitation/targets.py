@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 from scipy import special
-from scipy.interpolate import PchipInterpolator
 
 from bayesrct.core.errors import InputError
 from bayesrct.distributions.arguments import finite
@@ -52,7 +52,9 @@ def target_of_stones(stones: Stones) -> Target:
     tail_steps = np.array([0.5, 1.5, 3.0, 6.0])
     left = edges[0] - lower_tail * tail_steps[::-1]
     right = edges[-1] + upper_tail * tail_steps
-    curve = PchipInterpolator(np.r_[left, edges, right], np.r_[stones.cdf(left), share_below, stones.cdf(right)])
+    curve = scipy.interpolate.PchipInterpolator(
+        np.r_[left, edges, right], np.r_[stones.cdf(left), share_below, stones.cdf(right)]
+    )
     guide_x = np.r_[left, _points_between(edges, _QUARTERS), right]
     narrowest = min(np.min(stones.upper - stones.lower), lower_tail, upper_tail)
     return Target(
@@ -98,7 +100,7 @@ def _through(values: np.ndarray, levels: np.ndarray, closeness: float) -> Target
     z = special.ndtri(levels)
     slope = np.diff(values) / np.diff(z)
     inner_z = _points_between(z, _QUARTERS if len(z) < 10 else [0.5])
-    inner_x = PchipInterpolator(z, values)(inner_z)
+    inner_x = scipy.interpolate.PchipInterpolator(z, values)(inner_z)
     return Target(
         x=values,
         p=levels,

@@ -58,7 +58,7 @@ def _diagnose(draws: np.ndarray, nodes: list[np.ndarray]) -> tuple[float, float]
     if not np.ptp(draws) > 0:
         return np.nan, np.nan
     # By sides of the median, which no heavy tail can upset.
-    side = np.sign(draws.ravel() - np.median(draws))
+    side = np.sign(draws.ravel() - np.sort(draws, axis=None)[draws.size // 2])
     side -= side.mean()
     design_effect = max(np.sum(np.bincount(node, side) ** 2) for node in nodes) / (side @ side)
     return 1.0, draws.size / max(design_effect, 1.0)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-import joblib
 import numpy as np
 
 from bayesrct.core.process import single_threaded
@@ -17,6 +16,8 @@ type Work[Answer] = Callable[[slice, np.random.Generator], Answer]
 
 def map_blocks[Answer](work: Work[Answer], *, count: int, width: int, rng: np.random.Generator) -> list[Answer]:
     """The answers for each block of `count` items, which fill `width` cells each. The cores don't change them."""
+    import joblib
+
     step = max(_BLOCK_CELLS // width, 1)
     blocks = [slice(start, min(start + step, count)) for start in range(0, count, step)]
     answers = []

@@ -189,8 +189,9 @@ def _given_effects(spec: Specification, draws: Draws, joint: Draws) -> Draws:
 
     def moved(wanted: np.ndarray, found: np.ndarray) -> np.ndarray:
         """Both are (chain, draw, item, arm)."""
-        centred = np.moveaxis(flat(found) - flat(found).mean(axis=0), 0, 1)
-        slopes = np.linalg.pinv(centred[..., 1:], rtol=1e-9) @ centred[..., :1]
+        centred = flat(found) - flat(found).mean(axis=0)
+        squares = np.moveaxis(centred, 0, -1) @ np.moveaxis(centred, 0, 1)
+        slopes = np.linalg.pinv(squares[:, 1:, 1:], rtol=1e-14, hermitian=True) @ squares[:, 1:, :1]
         return found[..., 0] + np.einsum("cdia,ia->cdi", (wanted - found)[..., 1:], slopes[..., 0])
 
     main = [0, *spec.effects]

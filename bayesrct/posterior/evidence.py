@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.posterior.refits import Refits
@@ -56,7 +57,7 @@ def _bridge(first: Sampled, second: Sampled) -> float:
         return log_shared(at_first - offset) - log_shared(offset - at_second)
 
     low, high = sorted((at_first.max(), at_second.min()))
-    offset = optimize.brentq(imbalance, low - 50, high + 50, maxiter=500)
+    offset = scipy.optimize.brentq(imbalance, low - 50, high + 50, maxiter=500)
     if log_shared(at_first - offset) < np.log(_LEAST_SHARED_DRAWS):
         return np.nan
     return float(offset + np.log(len(at_second) / len(at_first)))

@@ -19,14 +19,12 @@ def with_draws_aligned(tree: xr.DataTree) -> xr.DataTree:
         raise NotApplicableError(".rct needs a result of rct.fit or rct.meta. For who gains most, use .hte.")
     if "draw" not in tree["posterior"].dims:
         raise NotApplicableError("This fit is reduced to one draw, or to a summary of its draws. Ask the whole fit.")
-    posterior = _with_sample_axes(tree["posterior"].to_dataset())
-    groups = {"posterior": posterior}
-    for name, node in tree.children.items():
-        if name != "posterior" and "draw" in node.dims:
-            groups[name] = _with_sample_axes(node.to_dataset())
-            for dim in SAMPLE:
-                groups[name] = _in_order(groups[name], dim, posterior.get_index(dim), name)
-    return _with_groups(tree, groups)
+    drawn = _groups_of_draws(tree)
+    groups = {name: _with_sample_axes(group) for name, group in drawn.items()}
+    for dim in SAMPLE:
+        wanted = groups["posterior"].get_index(dim)
+        groups = {name: _in_order(group, dim, wanted, name) for name, group in groups.items()}
+    return _with_groups(tree, drawn, groups)
 
 
 def in_fit_order(tree: xr.DataTree) -> xr.DataTree:
@@ -37,17 +35,15 @@ def in_fit_order(tree: xr.DataTree) -> xr.DataTree:
             "This tree has only a fit's posterior, as arviz.thin leaves it, and the question needs its data too. Thin "
             "the whole fit, as in fit.isel(draw=slice(None, None, 5))."
         )
-    model = read_model(tree)
-    groups = {}
-    for name, node in tree.children.items():
-        if "draw" in node.dims:
-            group = node.to_dataset()
-            for dim, wanted in parameter_labels(model.spec).items():
-                # The draws of very many strata or clusters are never kept.
-                if dim in group.coords or (name == "posterior" and "group_" not in dim):
-                    group = _in_order(group, dim, pd.Index(wanted), name)
-            groups[name] = group
-    return _with_groups(tree, groups)
+    labels = parameter_labels(read_model(tree).spec)
+    drawn = _groups_of_draws(tree)
+    groups = dict(drawn)
+    for name in groups:
+        for dim, wanted in labels.items():
+            # The draws of very many strata or clusters are never kept.
+            if dim in groups[name].coords or (name == "posterior" and "group_" not in dim):
+                groups[name] = _in_order(groups[name], dim, pd.Index(wanted), name)
+    return _with_groups(tree, drawn, groups)
 
 
 def in_order_of(answer: Any, selected: xr.DataTree) -> Any:
@@ -65,12 +61,12 @@ def in_order_of(answer: Any, selected: xr.DataTree) -> Any:
 
 def _with_sample_axes(group: xr.Dataset) -> xr.Dataset:
     # Those that ArviZ is not to plot are kept as coordinates.
-    hidden = [name for name, coord in group.coords.items() if "draw" in coord.dims and name != "draw"]
+    hidden = [name for name, coord in group.coords.variables.items() if "draw" in coord.dims and name != "draw"]
     if hidden:
         group = group.reset_coords(hidden)
     if "chain" not in group.dims:
         group = group.expand_dims("chain")
-    if any(variable.dims[:2] != SAMPLE for variable in group.data_vars.values()):
+    if any(group.variables[name].dims[:2] != SAMPLE for name in group.data_vars):
         group = group.transpose(*SAMPLE, ...)
     return group
 
@@ -89,6 +85,13 @@ def _in_order(group: xr.Dataset, dim: str, wanted: pd.Index, name: str) -> xr.Da
     return group.sel({dim: wanted})
 
 
-def _with_groups(tree: xr.DataTree, groups: dict[str, xr.Dataset]) -> xr.DataTree:
-    unchanged = {name: node.to_dataset() for name, node in tree.children.items()}
-    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=tree.attrs), **unchanged, **groups})
+def _groups_of_draws(tree: xr.DataTree) -> dict[str, xr.Dataset]:
+    return {name: node.to_dataset() for name, node in tree.children.items() if "draw" in node.dims}
+
+
+def _with_groups(tree: xr.DataTree, old: dict[str, xr.Dataset], new: dict[str, xr.Dataset]) -> xr.DataTree:
+    """The tree itself if no group has changed, since making another takes as long as a fit."""
+    if all(new[name] is group for name, group in old.items()):
+        return tree
+    groups = {name: new[name] if name in new else node.to_dataset() for name, node in tree.children.items()}
+    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=tree.attrs), **groups})

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 from scipy import special
-from scipy.interpolate import CubicHermiteSpline
 
 from bayesrct.distributions.density import as_mixture, frozen, is_far
 from bayesrct.distributions.distribution import Distribution
@@ -186,7 +186,7 @@ def _points_of_compromise(prior: Mixture, estimate: float, se: float) -> list[np
 
 def _log_likelihood_spline(
     knots: np.ndarray, mean: np.ndarray, sd: np.ndarray, log_weight: np.ndarray
-) -> CubicHermiteSpline:
+) -> Callable[[np.ndarray], np.ndarray]:
     """The log likelihood is nearly quadratic, so a spline spares summing over every draw at every point."""
     log_height = log_weight - np.log(sd)
     values = []
@@ -201,4 +201,4 @@ def _log_likelihood_spline(
         total = terms.sum(axis=1)
         values.append(largest + np.log(total))
         slopes.append((terms * z) @ (1 / sd) / total)
-    return CubicHermiteSpline(knots, np.concatenate(values), np.concatenate(slopes))
+    return scipy.interpolate.CubicHermiteSpline(knots, np.concatenate(values), np.concatenate(slopes))

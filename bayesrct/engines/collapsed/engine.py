@@ -1,6 +1,5 @@
 """The collapsed engine, as `choice` sees it."""
 
-from bayesrct.core.compiling import showing_compilation
 from bayesrct.engines.collapsed.plan import make_plan
 from bayesrct.engines.draws import Draws, Settings
 from bayesrct.models.bayesian_model import BayesianModel
@@ -16,6 +15,8 @@ class CollapsedEngine:
     def sample(self, model: BayesianModel, settings: Settings) -> Draws:
         """Draw from the posterior, or raise `NoShortcutError`."""
         plan = make_plan(model)
+        from bayesrct.core.compiling import showing_compilation
+
         with showing_compilation():
             from bayesrct.engines.collapsed.sampler import sample_collapsed
 

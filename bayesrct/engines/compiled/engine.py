@@ -1,6 +1,5 @@
 """The compiled engine, as `choice` sees it."""
 
-from bayesrct.core.compiling import showing_compilation
 from bayesrct.engines.compiled.plan import check_compiled
 from bayesrct.engines.draws import Draws, Settings, check_group_draws
 from bayesrct.models.bayesian_model import BayesianModel
@@ -17,6 +16,8 @@ class CompiledEngine:
         """Draw from the posterior, or raise `NoShortcutError`."""
         check_compiled(model)
         check_group_draws(model.spec, settings)
+        from bayesrct.core.compiling import showing_compilation
+
         with showing_compilation():
             from bayesrct.engines.compiled.sampler import sample_compiled
 

@@ -46,13 +46,7 @@ def sample_by_quadrature(model: NormalModel, settings: Settings) -> Draws:
     posterior = _Posterior(model, rng)
     nodes = find_nodes(posterior.at, posterior.parameters.widths, _nodes_wanted(posterior, count), rng)
     chosen = resample(nodes.log_weight, count, rng)
-    draws = posterior.draw(nodes, chosen)
-
-    # The draws come node by node.
-    order = rng.permutation(count).reshape(settings.chains, settings.draws)
-    stats = {"diverging": np.zeros(order.shape, bool), NODE: nodes.origin[chosen[order]]}
-    likelihood = None if draws.effect_likelihood is None else draws.effect_likelihood[order]
-    return replace(draws.take((order, ...)), stats=stats, effect_likelihood=likelihood)
+    return posterior.draw(nodes, rng.permutation(chosen).reshape(settings.chains, settings.draws))
 
 
 def _nodes_wanted(posterior: "_Posterior", draws: int) -> int:
@@ -77,16 +71,16 @@ class _Posterior:
         self.coefficients = Coefficients(model)
         self.parameters = Parameters(model, self.coefficients.sampled)
         self._rows = Rows(model, self.coefficients.table)
+        self._step = max(_BLOCK // self._rows.numbers_per_node, 1)
         self._rng = rng
 
     def at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log density at each row of `points`, and the values of the coefficients that each node holds."""
         log_densities, held = [], []
-        step = max(_BLOCK // self._rows.numbers_per_node, 1)
         # A node far in the tails can overflow, and then has no density.
         with np.errstate(all="ignore"):
-            for start in range(0, len(points), step):
-                values = self.parameters.at(points[start : start + step])
+            for start in range(0, len(points), self._step):
+                values = self.parameters.at(points[start : start + self._step])
                 given = self.coefficients.given(values, self._rows.likelihood(values))
                 log_weight, drawn = given.draw_held(self._rng)
                 log_densities.append(values.log_prior + given.log_evidence + log_weight)
@@ -95,37 +89,40 @@ class _Posterior:
         return np.where(np.isfinite(log_density), log_density, -np.inf), np.concatenate(held)
 
     def draw(self, nodes: Nodes, chosen: np.ndarray) -> Draws:
-        """A draw at each of the `chosen` nodes, which are in order."""
+        """A draw at each of the nodes `chosen`, which are as (chain, draw)."""
         model, rng = self.model, self._rng
-        count = len(chosen)
-        coefficients = np.empty((count, model.x.shape[1]))
-        likelihood = np.empty((count, 2))
-        of_sites = np.empty((count, model.sites.count, model.sites.z.shape[1]))
-        keeps_rows = model.row_sd is not None and count * len(model.y) <= MAX_GROUP_DRAWS
-        of_rows = np.empty((count, len(model.y), 1)) if keeps_rows else None
+        shape = chosen.shape
+        coefficients = np.empty((*shape, model.x.shape[1]))
+        likelihood = np.empty((*shape, 2))
+        of_sites = np.empty((*shape, model.sites.count, model.sites.z.shape[1]))
+        keeps_rows = model.row_sd is not None and chosen.size * len(model.y) <= MAX_GROUP_DRAWS
+        of_rows = np.empty((*shape, len(model.y), 1)) if keeps_rows else None
 
         distinct, member = np.unique(chosen, return_inverse=True)
-        step = max(_BLOCK // self._rows.numbers_per_node, 1)
-        for start in range(0, len(distinct), step):
-            block = distinct[start : start + step]
-            own = slice(*np.searchsorted(member, [start, start + step]))
+        by_node = np.argsort(member, axis=None, kind="stable")
+        starts = np.append(0, np.bincount(member.ravel()).cumsum())
+        for start in range(0, len(distinct), self._step):
+            block = distinct[start : start + self._step]
+            own = np.unravel_index(by_node[starts[start] : starts[start + len(block)]], shape)
             node = member[own] - start
             values = self.parameters.at(nodes.points[block])
             rows = self._rows.likelihood(values)
-            given = self.coefficients.given(values, rows)
-            contrast, likelihood[own] = given.draw(nodes.held[block], node, rng)
+            contrast, likelihood[own] = self.coefficients.given(values, rows).draw(nodes.held[block], node, rng)
             coefficients[own] = self.coefficients.of_contrast(contrast)
-            of_sites[own] = rows.sites.draw(values, node, contrast, rng)
+            of_sites[own] = effects = rows.sites.draw(values, node, contrast, rng)
             if of_rows is not None:
-                of_rows[own, :, 0] = self._rows.draw_own_effects(values, node, contrast, of_sites[own], rng)
+                of_rows[own] = self._rows.draw_own_effects(values, node, contrast, effects, rng)[..., None]
 
         values = self.parameters.at(nodes.points[distinct])
         root = values.correlation_root
-        has_rows = model.row_sd is not None
-        return Draws(
+        draws = Draws(
             coefficients=coefficients,
             scales={key: scale[member, None] for key, scale in values.scales.items()},
-            group_effects=[of_sites, *[of_rows] * has_rows],
-            correlations=[(root @ root.mT)[member] if model.sites.partials else None, *[None] * has_rows],
+            group_effects=[of_sites],
+            correlations=[(root @ root.mT)[member] if model.sites.partials else None],
+            stats={"diverging": np.zeros(shape, bool), NODE: nodes.origin[chosen]},
             effect_likelihood=likelihood if self.coefficients.integrates_effect else None,
         )
+        if model.row_sd is None:
+            return draws
+        return replace(draws, group_effects=[of_sites, of_rows], correlations=[*draws.correlations, None])

@@ -49,7 +49,7 @@ class Rows:
             sites = SiteRows.of(model.sites, self._table, 1 / variance)
             log_determinant += np.log(variance).sum(axis=1)
         of_sites, log_determinant_of_sites = sites.integrate(values)
-        cross = (values.error_precision @ self._student_squares).reshape(-1, *of_sites.shape[1:])
+        cross = np.dot(values.error_precision, self._student_squares).reshape(-1, *of_sites.shape[1:])
         cross += of_sites
         return Likelihood(cross, log_determinant + log_determinant_of_sites, sites)
 

@@ -55,7 +55,8 @@ class SiteRows:
         """At each node, the table's cross-product and the log determinant that the sites' effects add."""
         if not len(self.z):
             return self.within, np.zeros(1)
-        root = stacks.cholesky_with_identity(stacks.product(self.z, self._loading(values)))
+        covariance = stacks.product(stacks.product(self.z, self._covariance(values)), stacks.transposed(self.z))
+        root = stacks.cholesky_with_identity(covariance)
         between = stacks.solve_lower(root, self.table).transpose(2, 1, 0, 3)
         between = between.reshape(*between.shape[:2], -1)
         log_determinant = 2 * np.log(np.einsum("aa...->a...", root).prod(axis=0)).sum(axis=-1)
@@ -65,9 +66,9 @@ class SiteRows:
         """The effects, as (draw, site, column), given each draw's `node` and coefficients."""
         if not len(self.z):
             return np.empty((len(node), self.effects.count, 0))
-        loading = self._loading(values)
+        loading = stacks.cholesky(self._covariance(values))
         seen = stacks.transposed(stacks.product(self.z, loading))
-        root = stacks.cholesky_with_identity(seen)
+        root = stacks.cholesky_with_identity(stacks.product(seen, stacks.transposed(seen)))
         if self.table.shape[2] == 1:
             residuals = contrast @ self.table[:, :, 0]
         else:
@@ -79,14 +80,14 @@ class SiteRows:
         spread = stacks.solve_lower(root, stacks.transposed(loading))
         return np.moveaxis(np.einsum("abds,ads->bds", spread[:, :, node], standard), 0, -1)
 
-    def _loading(self, values: Values) -> np.ndarray:
-        """The stack of Cholesky factors of the covariance of a site's effects."""
+    def _covariance(self, values: Values) -> np.ndarray:
+        """The stack of covariances of a site's effects."""
         effects = self.effects
         sd = np.array([values.scales[key] for key in effects.sds])
         loading = np.ascontiguousarray(sd[:, None] * np.moveaxis(values.correlation_root, 0, -1))[..., None]
-        if effects.spread is None or not effects.noisy:
-            return loading
-        covariance = stacks.product(loading, stacks.transposed(loading)).repeat(effects.count, axis=-1)
-        for at in effects.noisy:
-            covariance[at, at] += np.outer((sd[at] * values.scales[effects.ratio]) ** 2, effects.spread**2)
-        return stacks.cholesky(covariance)
+        covariance = stacks.product(loading, stacks.transposed(loading))
+        if effects.spread is not None:
+            covariance = covariance.repeat(effects.count, axis=-1)
+            for at in effects.noisy:
+                covariance[at, at] += np.outer((sd[at] * values.scales[effects.ratio]) ** 2, effects.spread**2)
+        return covariance

@@ -25,9 +25,8 @@ def cholesky(stack: np.ndarray) -> np.ndarray:
     return root
 
 
-def cholesky_with_identity(factor: np.ndarray) -> np.ndarray:
-    """The lower factor of `I + factor @ factor.T`."""
-    square = product(factor, transposed(factor))
+def cholesky_with_identity(square: np.ndarray) -> np.ndarray:
+    """Add the identity to each matrix, in place, and return the lower factors."""
     for at in range(len(square)):
         square[at, at] += 1
     return cholesky(square)

@@ -11,15 +11,14 @@ from bayesrct.core.streams import Stream
 from bayesrct.data.units import by_unit
 from bayesrct.distributions.arguments import curve, is_prior, number
 from bayesrct.estimands.individual.normal import normal_effects
-from bayesrct.estimands.individual.observed import observed_effects
 from bayesrct.estimands.individual.units import ComparedUnits
 from bayesrct.models.sample import Sample
-from bayesrct.posterior.blocks import fill_blocks, map_blocks
+from bayesrct.posterior.blocks import Work, fill_blocks, map_blocks
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question, require_linear, require_own_outcomes
 from bayesrct.posterior.tree import SAMPLE
 
-_SHAPES = {"observed": observed_effects, "normal": normal_effects}
+_SHAPES = ("observed", "normal")
 
 
 @question(Needs.WHOLE_FIT)
@@ -59,7 +58,7 @@ def individual_effects(fit: Fit, rho: Any, *, shape: str = "observed", arm: obje
     remedy = "share_who_gain needs no such array; or thin the fit, as in fit.isel(draw=slice(0, None, 10))."
     check_cells(units.draw_count * len(units.rows), "The individual effects", remedy)
     rng = fit.settings.rng(Stream.INDIVIDUAL_EFFECTS)
-    draw_effects = _SHAPES[shape](units, _draw_rho(rho, units.draw_count, rng))
+    draw_effects = _work(shape, units, _draw_rho(rho, units.draw_count, rng))
     chains, length = units.reported.coefficients.shape[:2]
     values = fill_blocks(draw_effects, (chains, length, len(units.rows)), rng)
     coords = by_unit(units.spec.units.index()[units.rows])
@@ -111,7 +110,7 @@ def share_who_gain(
     threshold = number(threshold, "threshold")
     units = _compared_units(fit, arm, shape)
     rng = fit.settings.rng(Stream.INDIVIDUAL_EFFECTS)
-    draw_effects = _SHAPES[shape](units, _draw_rho(rho, units.draw_count, rng))
+    draw_effects = _work(shape, units, _draw_rho(rho, units.draw_count, rng))
 
     def draw_shares(block: slice, own_rng: np.random.Generator) -> np.ndarray:
         effects = draw_effects(block, own_rng)
@@ -140,6 +139,15 @@ def _compared_units(fit: Fit, arm: object, shape: str) -> ComparedUnits:
     if shape == "normal" and not fit.family.is_linear:
         raise NotApplicableError("shape='normal' needs a Gaussian fit. Leave shape= out.")
     return ComparedUnits(fit, arm=fit.one_arm(arm) + 1)
+
+
+def _work(shape: str, units: ComparedUnits, rho: np.ndarray) -> Work[np.ndarray]:
+    if shape == "normal":
+        return normal_effects(units, rho)
+    # Here, since it loads numba.
+    from bayesrct.estimands.individual.observed import observed_effects
+
+    return observed_effects(units, rho)
 
 
 def _draw_rho(rho: Any, size: int, rng: np.random.Generator) -> np.ndarray:

@@ -12,7 +12,8 @@ itself when nothing is trimmed. The error of k is added from the design's regres
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.adjustment import ridge_penalty
@@ -51,7 +52,7 @@ class Bounds:
         def shortfall(critical: float) -> float:
             return special.stdtr(self.df, critical + width) - special.stdtr(self.df, -critical) - prob
 
-        critical = optimize.brentq(shortfall, -10, special.stdtrit(self.df, (1 + prob) / 2) + 1)
+        critical = scipy.optimize.brentq(shortfall, -10, special.stdtrit(self.df, (1 + prob) / 2) + 1)
         return self.value[0] - critical * self.se[0], self.value[1] + critical * self.se[1]
 
 

@@ -13,7 +13,8 @@ counts alike in the mean.
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from bayesrct.core.errors import InputError, listing
 from bayesrct.data.covariates import fit_coding
@@ -146,7 +147,7 @@ def _tilted(step: np.ndarray, *, mass: np.ndarray, y: np.ndarray, score: np.ndar
         return with_tilt(-_MOST_TILT)
     if imbalance(_MOST_TILT) <= 0:
         return with_tilt(_MOST_TILT)
-    return with_tilt(optimize.brentq(imbalance, -_MOST_TILT, _MOST_TILT))
+    return with_tilt(scipy.optimize.brentq(imbalance, -_MOST_TILT, _MOST_TILT))
 
 
 def _normal_scores(values: np.ndarray, groups: np.ndarray) -> np.ndarray:

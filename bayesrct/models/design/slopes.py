@@ -11,7 +11,7 @@ from scipy import linalg
 from bayesrct.design_based.adjustment import ridge_penalty
 from bayesrct.design_based.blocks import Blocks
 from bayesrct.design_based.components import Components
-from bayesrct.design_based.groups import renumber, sum_by, with_singles
+from bayesrct.design_based.groups import renumber, sum_by_cluster
 from bayesrct.design_based.regression import COLLINEAR, Regression
 from bayesrct.design_based.variance import PRIOR_VARIANCE
 from bayesrct.models.design.estimates import Analysis, SiteEstimates
@@ -43,7 +43,8 @@ def slope_estimates(
         left = Regression(assigned[:, ~free], levels=levels, weights=weights, size=sample.size).residuals(values)
         return left * (left.std(axis=0) > COLLINEAR * values.std(axis=0))
 
-    inside = apart_from(blocks.variance_levels(), np.column_stack([sample.y, x]))
+    levels = blocks.variance_levels()
+    inside = apart_from(levels, np.column_stack([sample.y, x]))
     compared = inside[:, 1:].copy()
     # A covariate of the strata has no slope inside them, so its slope is that between them.
     of_strata = ~compared.any(axis=0)
@@ -53,7 +54,6 @@ def slope_estimates(
     influence = weights[:, None] * regression.basis
 
     y, x_inside = inside[:, 0], inside[:, 1:]
-    levels = blocks.variance_levels()
     plain = Regression(x_inside, weights=weights, size=sample.size) if of_strata.any() else regression
     spare = sample.size.sum() - levels.max() - 1 - plain.basis.shape[1]
     # With more slopes than units there are no residuals, and the outcome's own variance is a weak guess at theirs.
@@ -115,4 +115,4 @@ def _covariance(
 def _totals(sample: Sample, values: np.ndarray) -> np.ndarray:
     """Of each cluster; for a row of separate people, what has the same sum of squares as theirs."""
     clusters = sample.assignment.clusters
-    return sum_by(with_singles(clusters), values, np.where(clusters >= 0, sample.size, np.sqrt(sample.size)))
+    return sum_by_cluster(clusters, values, np.where(clusters >= 0, sample.size, np.sqrt(sample.size)))

@@ -7,7 +7,8 @@ the SD of their true effects, which sets how much a study's mean of them can be 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, optimize, special
+import scipy
+from scipy import linalg, special
 
 from bayesrct.design_based.groups import sum_by
 from bayesrct.models.reviews.covariance import equal_correlation
@@ -73,7 +74,7 @@ def _posterior_mode(
         loadings = np.column_stack([between * of_study, np.sqrt(shared_part) * rotation.sd])
         return -log_prior - _restricted_log_likelihood(columns, variance, loadings, study)
 
-    mode = optimize.minimize(cost, np.array([-1.0, -1.0, 0.0]), method="L-BFGS-B", bounds=[_BOUNDS] * 3).x
+    mode = scipy.optimize.minimize(cost, np.array([-1.0, -1.0, 0.0]), method="L-BFGS-B", bounds=[_BOUNDS] * 3).x
     return float(unit * np.exp(mode[1])), float(special.expit(mode[2]))
 
 
