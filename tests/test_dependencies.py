@@ -2,6 +2,7 @@
 
 import ast
 import re
+import subprocess
 import sys
 import tomllib
 from importlib.metadata import packages_distributions
@@ -43,3 +44,30 @@ def test_only_core_changes_warning_filters_or_thread_counts_or_asks_for_numba_s_
     unsafe = re.compile(r"catch_warnings|simplefilter|filterwarnings|threadpool_limits|cache=True")
     outside_core = [path for path in SOURCES if path.parent.name != "core"]
     assert [path.name for path in outside_core if unsafe.search(path.read_text(encoding="utf-8"))] == []
+
+
+def test_default_fits_and_their_summaries_load_no_compiler_sampler_or_plotting_library():
+    program = """
+import sys
+import numpy as np
+import pandas as pd
+import bayesrct as rct
+
+row = np.arange(240)
+data = pd.DataFrame({"treat": row % 2, "site": row // 60, "x": np.sin(row), "y": row % 5, "took": row % 4 // 3})
+two_peaks = rct.ElicitedPrior([1, 1], [-1, 1], 0.5)
+fits = [
+    rct.fit("y ~ treat + x + (1|site)", data, priors={"treat": two_peaks}),
+    rct.fit("y ~ treat + x + (treat|site)", data, takeup="took"),
+    rct.fit("y ~ treat + x", data.assign(y=data.y > 2), family="bernoulli"),
+    rct.fit("Surv(y, took) ~ treat", data.assign(y=data.y + 1, took=row % 3 > 0), family="survival", horizon=4),
+    *(rct.fit("y ~ treat + x", data, family=one) for one in ("negativebinomial", "hurdle_lognormal", "ordinal")),
+    rct.meta("estimate ~ 1 + (1|school)", rct.datasets.eight_schools()),
+]
+for fit in fits:
+    repr(fit.rct.summary())
+print(*{name.partition(".")[0] for name in sys.modules})
+"""
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True, cwd=ROOT)
+    slow = {"numba", "nutpie", "pymc", "pytensor", "bambi", "arviz", "arviz_stats", "matplotlib", "sklearn"}
+    assert slow & set(loaded.stdout.split()) == set()

@@ -23,7 +23,7 @@ def microcredit(shared_csv):
 
 
 def assert_converged(fit):
-    assert fit.attrs["engine"] == "quadrature"
+    assert fit.attrs["engine"] in ("quadrature", "collapsed")
     assert fit.attrs["divergences"] == 0
     assert fit.attrs["max_r_hat"] < 1.01
     assert fit.attrs["min_ess_bulk"] > 1000

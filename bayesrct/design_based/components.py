@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesrct.design_based.groups import per_group, sum_by, sum_by_cluster, with_singles
+from bayesrct.design_based.groups import cross_product, per_group, sum_by, sum_by_cluster, with_singles
 
 NORMAL_KURTOSIS = 3.0
 
@@ -77,7 +77,7 @@ class Components:
         """What a variance of one between the randomised units, and inside them, adds to that covariance."""
         counts = np.where(self.units >= 0, self.size, np.sqrt(self.size))
         totals = sum_by_cluster(self.units, influence, counts)
-        return totals.T @ totals, influence.T @ (self.size[:, None] * influence)
+        return totals.T @ totals, cross_product(influence, influence, self.size)
 
     def relative_variance(self, influence: np.ndarray) -> np.ndarray:
         """The sampling variance of each contrast's robust variance, over its square."""

@@ -34,6 +34,11 @@ def row_blocks(rows: int) -> list[slice]:
     return [slice(start, start + _BLOCK_ROWS) for start in range(0, max(rows, 1), _BLOCK_ROWS)]
 
 
+def cross_product(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`first.T @ diag(weights) @ second`."""
+    return np.sum([first[block].T @ (weights[block, None] * second[block]) for block in row_blocks(len(first))], axis=0)
+
+
 def renumber(codes: np.ndarray) -> np.ndarray:
     """Codes that count from zero with no gap, in the same order. A code of -1 stays."""
     used = np.bincount(codes + 1)[1:] > 0

@@ -10,7 +10,15 @@ import numpy as np
 
 from bayesrct.design_based.components import Components
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.design_based.groups import per_group, renumber, row_blocks, sum_by, sum_by_cluster, with_singles
+from bayesrct.design_based.groups import (
+    cross_product,
+    per_group,
+    renumber,
+    row_blocks,
+    sum_by,
+    sum_by_cluster,
+    with_singles,
+)
 from bayesrct.design_based.sandwich import Sandwich
 
 # A column, scaled to length one, is a combination of the others if less than this is left of it.
@@ -84,11 +92,10 @@ class Regression:
         """The residuals of one outcome, or of each column of several."""
         left = np.subtract(y, y[0], dtype=float, order="C").reshape(len(y), -1)
         level_means = self._level_means(left)
-        along_basis = np.zeros((self.basis.shape[1], left.shape[1]))
         blocks = row_blocks(len(left))
         for block in blocks:
             left[block] -= level_means.take(self.levels[block], axis=0)
-            along_basis += self.basis[block].T @ (self.mass[block, None] * left[block])
+        along_basis = cross_product(self.basis, left, self.mass)
         for block in blocks:
             left[block] -= self.basis[block] @ along_basis
         return left.reshape(y.shape)
@@ -201,16 +208,13 @@ class Regression:
         """The covariance of the residuals, in the form that CR2 needs."""
         # With W the weights, H = U U' W, and V = W U - U (U' W W U) / 2.
         u = self._basis_and_level
-        blocks = row_blocks(len(u))
         squared_weights = self.mass * self.weights
-        among_regressors = np.zeros((self.basis.shape[1], u.shape[1]))
-        for block in blocks:
-            among_regressors += self.basis[block].T @ (squared_weights[block, None] * u[block]) / 2
+        among_regressors = cross_product(self.basis, u, squared_weights) / 2
         among_regressors[:, -1] = 0
         with_level = sum_by(self.levels, u, squared_weights) / self.level_mass[:, None]
         with_level[:, -1] /= 2
         v = self.weights[:, None] * u
-        for block in blocks:
+        for block in row_blocks(len(u)):
             v[block] -= self.basis[block] @ among_regressors + with_level.take(self.levels[block], axis=0)
         return Sandwich(u, v, self.size, self.levels, self.clusters)
 

@@ -7,7 +7,6 @@ import numpy as np
 from bayesrct.engines.draws import Draws
 from bayesrct.models.reviews.estimate_level import ESTIMATE_SD_KEY, has_estimate_level
 from bayesrct.models.specification import Column, GroupTerm, Specification
-from bayesrct.posterior.arrays import flat
 
 
 @dataclass(frozen=True)
@@ -48,12 +47,10 @@ def site_means(spec: Specification, draws: Draws) -> np.ndarray:
     assert spec.sites is not None
     assert effects is not None
     common = by_arm(spec.sites.x, spec.columns, spec.n_estimands)
-    varying = by_arm(spec.sites.z, spec.groups[at].columns, spec.n_estimands)
     sites = np.tensordot(draws.coefficients, common, (-1, 1))
-    # One product of matrices for each site, written into its place.
-    of_sites = np.empty(sites.shape)
-    np.matmul(np.moveaxis(flat(effects), 1, 0), varying, out=np.moveaxis(flat(of_sites), 1, 0))
-    return sites + of_sites
+    for place, column in enumerate(spec.groups[at].columns):
+        sites[..., column.arm] += effects[..., place] * spec.sites.z[:, place]
+    return sites
 
 
 def sample_shares(spec: Specification) -> np.ndarray:

@@ -114,8 +114,10 @@ def _sample(model: BayesianModel, rows: Rows, settings: Settings, *, with_contro
 
     assert raw.group_effects[0] is not None
     effects = np.zeros((*shape, len(term.group), len(keys)))
-    effects[..., varying] = raw.group_effects[0] * [abs(small.units[keys[at]]) for at in varying]
-    effects[..., sloped] += np.tensordot(g_and_h, noise.columns, (-1, -1)).mT
+    for place, at in enumerate(varying):
+        np.multiply(raw.group_effects[0][..., place], abs(small.units[keys[at]]), out=effects[..., at])
+    for place, at in enumerate(sloped):
+        effects[..., at] += g_and_h[..., place, :] @ noise.columns.T
 
     correlation = np.tile(np.eye(len(keys)), (*shape, 1, 1))
     if raw.correlations[0] is not None:

@@ -18,7 +18,7 @@ from bayesrct.models.normal_model import NormalModel
 from bayesrct.models.reviews.normal_model import review_as_normal_model
 
 # The numbers in one block of work, which then stays in the processor's cache.
-_BLOCK = 400_000
+_BLOCK = 600_000
 _FEWEST_NODES = 500
 
 

@@ -45,7 +45,6 @@ def estimate_by_design(sample: Sample, family: str, takeup: str | None) -> Frequ
     bend = curvature(analysis.sample, family)
     if bend is not None:
         analysis, sites, design, sharpened = _analyse(analysis.sample, bend)
-    design = replace(design, of_slopes=slope_estimates(analysis, sites, design))
     found = None
     if takeup is not None and instrumented is not None:
         found = Takeup(
@@ -54,6 +53,10 @@ def estimate_by_design(sample: Sample, family: str, takeup: str | None) -> Frequ
             two_stage=instrumented,
             largest_effect=outcome_range(sample),
         )
+    analysed, site_rows = analysis.sample, analysis.rows
+    # Its regressions hold several copies of the covariates.
+    del analysis
+    design = replace(design, of_slopes=slope_estimates(analysed, site_rows, sites, design))
     return Frequentist(benchmark=benchmark, own=None if sample.site is None else own, design=design, takeup=found)
 
 

@@ -39,7 +39,10 @@ def refuse_undeclared_time(
 
     of_time = [name for name, values in columns.items() if _NAMES_OF_TIME.search(name) or values.dtype.kind in "Mm"]
     # A staircase looks the same with its groups and periods exchanged, so the likelier periods are tried first.
-    others = sorted(named & set(columns) - set(of_time), key=lambda name: (codes_of(name).max(), name))
+    # The first rows rule out most covariates, which spares counting the values of each.
+    first = np.flatnonzero(assigned)[: 2 * MAX_WAVES]
+    with_few = [name for name in named & set(columns) if len(set(map(str, columns[name].iloc[first]))) <= MAX_WAVES]
+    others = sorted(set(with_few) - set(of_time), key=lambda name: (codes_of(name).max(), name))
     for time in (*of_time, *others):
         period = codes_of(time)
         share = np.bincount(period, treated) / np.bincount(period)
