@@ -1,92 +1,83 @@
 """Evaluate a model's Bambi model in Python, which spares the seconds that compiling takes."""
 
-from unittest import mock
+from functools import cached_property
 
 import numpy as np
 import pytensor
 import xarray as xr
-from pytensor.graph import clone_replace
 
-from bayesrct.engines.bambi.model import Translation
-from bayesrct.engines.bambi.reported import reported_parameters
-from bayesrct.engines.draws import Draws
+from bayesrct.engines.bambi.inputs import Inputs
+from bayesrct.engines.bambi.model import WrittenModel
+from bayesrct.models.written import written_model
 
 
 def interpret(inputs, outputs):
-    mode = pytensor.compile.Mode("py", "merge")
+    mode = pytensor.compile.Mode("py", None)
     return pytensor.function(inputs, outputs, mode=mode, on_unused_input="ignore")
 
 
 class Built:
-    """A model's PyMC model, at one random point near the start."""
+    """The Bambi model that the engine fits, at flat points in the sampler's coordinates."""
 
-    def __init__(self, model, lean=False):
-        self.translation = Translation(model, lean=lean)
-        self.parameters = self.translation.parameters
-        self.model = self.parameters.model
-        rng = np.random.default_rng(0)
-        self.point = [value + rng.uniform(-1, 1, value.shape) for value in self.model.initial_point(0).values()]
+    def __init__(self, model, bambi=None):
+        self.spec = model.spec
+        self.bambi = bambi or WrittenModel(model, Inputs(model.spec))
+        self.model = self.bambi.backend.model
+        self._start = self.model.initial_point(0)
+        self.start = np.concatenate([value.ravel() for value in self._start.values()])
 
-    def values(self, *graphs):
-        return interpret(self.model.value_vars, self.model.replace_rvs_by_values(graphs))(*self.point)
-
-    def draws(self):
-        """The parameters at the point, as one draw of one chain."""
-        (vector,) = self.values(self.parameters.vector())
-        return Draws.of_parts(self.parameters.unpack(vector[None, None]))
-
-    def log_likelihood(self):
-        return interpret(self.model.value_vars, self.model.datalogp)(*self.point)
-
-
-class Exported:
-    """What `to_bambi()` returns, with draws laid out as its `fit` lays them out, but made without compiling."""
-
-    def __init__(self, declared):
-        made = []
-
-        def record(model):
-            made.append((model.spec, reported_parameters(model)))
-            return made[-1][1]
-
-        with mock.patch("bayesrct.engines.bambi.model.reported_parameters", record):
-            self.bambi = declared.to_bambi()
-        ((self.spec, self.parameters),) = made
-        self.pymc = self.bambi.backend.model
+    @classmethod
+    def exported(cls, declared):
+        """What `to_bambi()` returns."""
+        return cls(written_model(declared._model), declared.to_bambi())
 
     def points(self, count):
-        rng = np.random.default_rng(0)
-        start = self.pymc.initial_point(0).values()
-        return [[value + rng.uniform(-1, 1, value.shape) for value in start] for _ in range(count)]
+        """Random ones, near the start."""
+        return self.start + np.random.default_rng(0).uniform(-1, 1, (count, len(self.start)))
 
-    def random_draws(self, count=4):
-        """The parameters at random points, as one chain."""
-        function = interpret(self.pymc.value_vars, self.pymc.replace_rvs_by_values([self.parameters.vector()]))
-        values = np.array([function(*point)[0] for point in self.points(count)])
-        return Draws.of_parts(self.parameters.unpack(values[None]))
+    def function(self, outputs):
+        """Graphs of the value variables, as a function of a point."""
+        function = interpret(self.model.value_vars, outputs)
+        shapes = [value.shape for value in self._start.values()]
+        ends = np.cumsum([value.size for value in self._start.values()])[:-1]
+        return lambda point: function(*map(np.reshape, np.split(point, ends), shapes))
 
-    def tree(self, draws):
-        """The terms' draws, given those of the parameters."""
-        given = {}
-        for name, predictor in self.parameters.predictors.items():
-            own = draws.part(name)
-            given[predictor.coefficients] = own.coefficients
-            given |= {predictor.scales[key]: own.scales[key] for key in predictor.scales}
-            for variables, effects in zip(predictor.effects, own.group_effects, strict=True):
-                given |= dict(zip(variables, np.moveaxis(effects, -1, 0), strict=True))
-        names = [term.name for one in self.bambi.parameters.values() for term in one.terms.values()]
-        names = [name for name in names if name in self.pymc.named_vars]
-        inputs = {variable: variable.type() for variable in given}
-        function = interpret(list(inputs.values()), clone_replace([self.pymc[name] for name in names], inputs))
-        shape = draws.coefficients.shape[:2]
-        found = [function(*(values[at] for values in given.values())) for at in np.ndindex(shape)]
-        posterior = xr.Dataset(coords={"chain": np.arange(shape[0]), "draw": np.arange(shape[1])})
-        for name, values in zip(names, zip(*found, strict=True), strict=True):
-            dims = self.pymc.named_vars_to_dims.get(name, ())
-            posterior = posterior.assign_coords({dim: list(self.pymc.coords[dim]) for dim in dims})
-            posterior[name] = (("chain", "draw", *dims), np.reshape(values, (*shape, *values[0].shape)))
-        (outcome,) = self.pymc.observed_RVs
-        y = self.pymc.rvs_to_values[outcome].data
+    @cached_property
+    def log_density(self):
+        return self.function(self.model.logp())
+
+    @cached_property
+    def log_likelihood(self):
+        return self.function(self.model.datalogp)
+
+    @cached_property
+    def _variables(self):
+        kept = [one for one in self.model.unobserved_RVs if "__obs__" not in self._dims(one.name)]
+        return [one.name for one in kept], self.function(self.model.replace_rvs_by_values(kept))
+
+    def _dims(self, name):
+        return self.model.named_vars_to_dims.get(name, ())
+
+    def values(self, points):
+        """Each variable at these points, as one chain."""
+        names, function = self._variables
+        return {
+            name: np.array([own]) for name, own in zip(names, zip(*map(function, points), strict=True), strict=True)
+        }
+
+    def draws(self, count=1):
+        """The package's parameters at random points."""
+        return self.bambi.read_draws(self.values(self.points(count)))
+
+    def tree(self, count=4):
+        """The same draws, as Bambi's `fit` lays them out."""
+        found = {
+            name: (("chain", "draw", *self._dims(name)), own) for name, own in self.values(self.points(count)).items()
+        }
+        coords = {dim: list(self.model.coords[dim]) for name in found for dim in self._dims(name)}
+        posterior = xr.Dataset(found, coords | {"chain": [0], "draw": np.arange(count)})
+        (outcome,) = self.model.observed_RVs
+        y = self.model.rvs_to_values[outcome].data
         observed = xr.Dataset({outcome.name: ("__obs__", y)}, {"__obs__": np.arange(len(y))})
         return xr.DataTree.from_dict({"posterior": posterior, "observed_data": observed})
 

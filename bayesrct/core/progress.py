@@ -11,6 +11,12 @@ def progress_bar(total: int | None, description: str) -> tqdm:
     return tqdm(total=total, desc=description, delay=1.0, leave=False, disable=_is_disabled())
 
 
+def bars_are_off() -> bool:
+    """For a library that draws its own."""
+    with progress_bar(None, "") as bar:
+        return bool(bar.disable)
+
+
 def _is_disabled() -> bool | None:
     """None leaves it to tqdm, which shows a bar only in a terminal."""
     if os.environ.get("TQDM_DISABLE"):

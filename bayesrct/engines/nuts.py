@@ -18,7 +18,7 @@ from bayesrct.engines.draws import Settings
 DIVERGENT = 3
 _DOUBLES = types.CPointer(types.float64)
 # nutpie's names for the statistics that ArviZ reads.
-_STATS = {
+STATS = {
     "diverging": "diverging",
     "energy": "energy",
     "logp": "lp",
@@ -61,7 +61,7 @@ def run_nuts(
             sampler.cancel()
             raise
     points = _stack(draws, "point", tune, (model.n_dim,))
-    return points, {ours: _stack(stats, name, tune, ()) for name, ours in _STATS.items()}
+    return points, {ours: _stack(stats, name, tune, ()) for name, ours in STATS.items()}
 
 
 def density_signature(data_type: Any) -> Any:

@@ -1,6 +1,6 @@
 """The one driver of NUTS: run it on each mode, repeat the runs that fail, and mix them by posterior mass."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
@@ -13,7 +13,7 @@ from bayesrct.engines.nuts import run_nuts
 
 # A run of at least this many draws that has not converged is repeated, longer and thinned.
 _FULL_RUN = 2000
-_THIN = 3
+THIN = 3
 
 
 class Attempt(NamedTuple):
@@ -71,9 +71,8 @@ def sample_densities(
 
     driver.run(range(len(densities)))
     parts = mixed_parts()
-    may_lengthen = driver.chosen.size >= _FULL_RUN and not driver.statistic("diverging").any()
-    if may_lengthen and _mixes_slowly(parts):
-        driver.run(np.unique(driver.chosen).tolist(), thin=_THIN)
+    if needs_longer_run(parts.values(), driver.statistic("diverging")):
+        driver.run(np.unique(driver.chosen).tolist(), thin=THIN)
         parts = mixed_parts()
     stats = {name: driver.statistic(name) for name in driver.runs[0].stats}
     return replace(Draws.of_parts(parts), stats=stats)
@@ -126,8 +125,11 @@ class _Driver:
         return Run(points=points[:, ::thin], stats=kept)
 
 
-def _mixes_slowly(parts: Mapping[str, Draws]) -> bool:
-    for part in parts.values():
+def needs_longer_run(parts: Iterable[Draws], diverging: np.ndarray) -> bool:
+    """Whether a full run without divergences mixes too slowly in any of a model's parts."""
+    if diverging.size < _FULL_RUN or diverging.any():
+        return False
+    for part in parts:
         for values in (part.coefficients, *part.scales.values()):
             for element in range(min(values.shape[-1], MAX_ELEMENTS)):
                 rhat, ess = rhat_and_ess(values[..., element])

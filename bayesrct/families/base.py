@@ -71,6 +71,8 @@ class Family:
     has_sigma: ClassVar[bool] = False
     # Whether sigma is the SD of normal noise on the scale of the link, so that it raises the mean.
     sigma_adds_to_mean: ClassVar[bool] = False
+    # Bambi's name for the parameter that the formula is for.
+    bambi_mean: ClassVar[str] = "mu"
     # Bambi's name for the parameter of spread or shape, which is sigma to the power `bambi_sigma_power`.
     bambi_sigma: ClassVar[str | None] = None
     bambi_sigma_power: ClassVar[float] = 1.0

@@ -71,6 +71,8 @@ class BaselineFamily(Family):
     baseline_key: ClassVar[str]
     # Bambi's name for what `baseline` returns.
     bambi_baseline: ClassVar[str]
+    # Otherwise Bambi's baseline holds the intercept.
+    bambi_has_intercept: ClassVar[bool] = True
     # The SD of the prior on the log of the ratio.
     log_ratio_sd: ClassVar[float]
     # The SD of the latent error on the scale of the link; negative where a higher predictor lowers the outcome.

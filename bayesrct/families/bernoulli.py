@@ -25,6 +25,7 @@ class Bernoulli(Family):
     scale = "log odds"
     ratios: ClassVar[Mapping[str, str]] = {"risk_ratio": "risk ratio", "odds_ratio": "odds ratio"}
     checked: ClassVar[tuple[str, ...]] = ("mean",)
+    bambi_mean = "p"
 
     def outside_support(self, y: np.ndarray) -> np.ndarray:
         return (y != 0) & (y != 1)

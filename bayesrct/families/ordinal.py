@@ -36,7 +36,9 @@ class Ordinal(BaselineFamily):
     ratios: ClassVar[Mapping[str, str]] = {"odds_ratio": "odds ratio"}
     checked = ("mean", "sd", "median")
     baseline_key = "baseline(width)"
+    bambi_mean = "p"
     bambi_baseline = "threshold"
+    bambi_has_intercept = False
     # Odds ratios of five are not rare, and a narrower prior would pull them in a small trial.
     log_ratio_sd = 5.0
     latent_sd = np.pi / np.sqrt(3)

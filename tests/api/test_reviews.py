@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import bayesrct as rct
 from tests import reviews
-from tests.bambi_models import Exported, interpret
+from tests.bambi_models import Built
 from tests.reviews import COUNTS, NESTED, RUBIN, error_covariance, normal, selected_density
 from tests.trials import assert_mean
 
@@ -115,13 +115,13 @@ def test_reweighting_many_studies_agrees_with_fitting_again(sheet):
     assert abs(found["effect_without"].sel(site=study) - rest.mean()) < 0.1 * rest.std()
 
 
-@pytest.mark.parametrize("kind", ["outcomes", "ratios", "selection"])
+@pytest.mark.parametrize("kind", ["outcomes", "nested outcomes", "ratios", "selection"])
 def test_the_bambi_model_has_the_reviews_likelihood_and_predicts_the_users_rows(kind):
     sheet = KINDS[kind][1]
     y = np.log(sheet.y) if kind == "ratios" else sheet.y
-    exported = Exported(model_of(kind))
-    draws = exported.random_draws(2)
-    tree = exported.tree(draws)
+    exported = Built.exported(model_of(kind))
+    draws = exported.draws(2)
+    tree = exported.tree(2)
     mean = exported.bambi.predict(tree, data=sheet, inplace=False)["posterior"]["mu"][0].to_numpy()
     if kind == "selection":
         population = draws.coefficients[0] @ exported.spec.matrix().T
@@ -131,8 +131,7 @@ def test_the_bambi_model_has_the_reviews_likelihood_and_predicts_the_users_rows(
         expected = (stats.norm.logpdf(y, mean, se) + np.log(reweighted)).sum(axis=1)
     else:
         expected = stats.multivariate_normal(y, error_covariance(sheet, 0.6)).logpdf(mean)
-    function = interpret(exported.pymc.value_vars, exported.pymc.datalogp)
-    found = [function(*point) for point in exported.points(2)]
+    found = list(map(exported.log_likelihood, exported.points(2)))
     assert np.diff(found) == pytest.approx(np.diff(expected), rel=1e-5)
 
 

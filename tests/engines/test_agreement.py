@@ -8,10 +8,9 @@ from scipy import stats
 
 import bayesrct as rct
 from bayesrct.distributions.modes import masses
-from bayesrct.engines.bambi import model as bambi_model
 from bayesrct.posterior.rows import FittedRows
-from tests.bambi_models import Built, interpret
-from tests.trials import assert_mean, firms, households
+from tests.bambi_models import Built
+from tests.trials import firms, households
 
 CELLS = households().groupby(["site", "treat"]).y.agg(["mean", "std", "size"]).reset_index()
 STUDIES = pd.DataFrame({"study": list("abcde"), "est": [1, 3, -2, 0.5, 4], "se": [1, 2, 1.5, 0.7, 3]})
@@ -30,65 +29,48 @@ GRID = {
 }
 
 
-@pytest.mark.parametrize("lean", [False, True])
 @pytest.mark.parametrize("name", GRID)
-def test_bambi_has_the_specification_s_likelihood(name, lean, monkeypatch):
-    monkeypatch.setattr(bambi_model, "_MAX_LEVELS", 0 if lean else 24)
+def test_bambi_has_the_specification_s_likelihood(name):
     model = GRID[name]()._model
-    built, spec = Built(model, lean), model.spec
+    built, spec = Built(model), model.spec
     (rows,) = FittedRows.blocks(spec, built.draws())
     # Bambi's cells are means, whose density differs from their units' by a constant.
     constant = (np.log(spec.counts) + (spec.counts - 1) * np.log(2 * np.pi)).sum() / 2
-    assert built.log_likelihood() == pytest.approx(rows.log_likelihood().sum() + constant, rel=1e-9)
+    assert built.log_likelihood(*built.points(1)) == pytest.approx(rows.log_likelihood().sum() + constant, rel=1e-9)
 
 
-def test_site_effects_have_the_stated_prior_whatever_the_sampler_s_coordinates():
+def test_site_effects_have_a_multivariate_normal_prior_with_lkj_correlations():
     priors = {"sd(1|site)": 2.0, "sd(treat|site)": 0.5, "sd(x|site)": 1.0, "cor(site)": rct.Prior("LKJ", eta=1.5)}
     built = Built(rct.Model("y ~ treat + x + (1 + treat + x | site)", households(), priors=priors)._model)
-    (predictor,) = built.translation.parameters.predictors.values()
-    rng = np.random.default_rng(1)
-    graph = [*predictor.effects[0], predictor.factors[0]]
-    raw = [variable for variable in built.model.free_RVs if variable.name.startswith("raw(")]
-    at_point = interpret(built.model.value_vars, [*built.model.replace_rvs_by_values(graph), built.model.logp(raw)])
-    gaps = []
-    for _ in range(4):
-        point = [
-            rng.normal(size=value.shape) if variable in raw else value
-            for variable, value in zip(built.model.free_RVs, built.point, strict=True)
-        ]
-        *effects, factor, density = at_point(*point)
-        loading = np.array([[2], [0.5], [1]]) * factor
-        gaps.append(density - stats.multivariate_normal(cov=loading @ loading.T).logpdf(np.transpose(effects)).sum())
-    assert np.ptp(gaps) < 1e-7
+    variables = [
+        one for one in built.model.unobserved_RVs if "|" in one.name or one.name in ("Intercept", "treat", "x")
+    ]
+    found = pm.draw(variables, 2000, random_seed=1, mode="FAST_COMPILE")
+    values = {one.name: own[None] for one, own in zip(variables, found, strict=True)}
+    draws = built.bambi.read_draws(values | dict.fromkeys(["sigma_site", "sigma_treat"], np.zeros((1, 2000))))
+    correlations = draws.correlations[0][0]
     # Under LKJ(eta) in three dimensions, every correlation has the variance 1 / (2 eta + 2).
-    factors = pm.draw(predictor.factors[0], 3000, random_seed=1, mode="FAST_COMPILE")
-    assert (factors @ factors.swapaxes(1, 2)).var(axis=0)[np.tril_indices(3, -1)] == pytest.approx(0.2, abs=0.02)
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_bambi_s_own_fit_gives_the_conjugate_posterior_under_the_treatment_s_name():
-    frame = firms(40).rename(columns={"treat": "grant"})
-    priors = {"grant": rct.Prior("Normal", mu=0, tau=4), "sigma": 1.5, "Intercept": rct.Prior("Flat")}
-    model = rct.Model("y ~ grant", frame, treatment="grant", sigma_by=[], priors=priors, likelihood="model").to_bambi()
-    options = {"compile_kwargs": {"mode": "FAST_COMPILE"}, "progressbar": False}
-    draws = model.fit(300, tune=150, chains=2, cores=1, random_seed=1, **options)["posterior"]["grant"]
-    precision = 10 / 1.5**2
-    mean = frame.groupby("grant").y.mean().diff().iloc[1] * precision / (precision + 4)
-    assert_mean(draws, mean)
-    assert_mean((draws - mean) ** 2, 1 / (precision + 4))
+    assert correlations.var(axis=0)[np.tril_indices(3, -1)] == pytest.approx(0.2, abs=0.02)
+    loadings = np.array([[2], [0.5], [1]]) * np.linalg.cholesky(correlations)
+    standard = np.linalg.solve(loadings, draws.group_effects[0][0].mT).mT
+    assert standard == pytest.approx(np.stack([values[f"{name}|site_offset"][0] for name in ("1", "treat", "x")], -1))
+    assert stats.kstest(standard.ravel(), "norm").pvalue > 1e-3
 
 
 def test_any_pymc_distribution_and_a_hyperprior_have_their_own_densities():
     hyper = rct.Prior("HalfNormal", sigma=rct.Prior("Weibull", alpha=2, beta=1))
     priors = {"treat": rct.Prior("Logistic", mu=1, s=2), "sd(1|strata)": hyper}
-    built = Built(rct.Model("y ~ treat + (1|strata)", firms(), priors=priors)._model)
-    variables = [built.model[name] for name in ("coefficient(treat)_offset", "sd(1|strata)", "sd(1|strata)_sigma")]
-    effect, sd, scale = built.values(*variables)
-    found = interpret(built.model.value_vars, built.model.logp(variables, jacobian=False))(*built.point)
+    priors["x"] = rct.Prior("Normal", mu=0, sigma=rct.Prior("Exponential", lam=3))
+    built = Built(rct.Model("y ~ treat + x + (1|strata)", firms(), priors=priors)._model)
+    names = ("treat", "1|strata_sigma", "1|strata_sigma_sigma", "x_0", "x_0_sigma")
+    points = built.points(1)
+    effect, sd, scale, slope, of_slope = map(built.values(points).get, names)
+    found = built.function(built.model.logp([built.model[name] for name in names], jacobian=False))(*points)
     wanted = (
         stats.logistic(1, 2).logpdf(effect) + stats.halfnorm(0, scale).logpdf(sd) + stats.weibull_min(2).logpdf(scale)
     )
-    assert found == pytest.approx(wanted)
+    wanted += stats.norm(0, of_slope).logpdf(slope) + stats.expon(0, 1 / 3).logpdf(of_slope)
+    assert found == pytest.approx(wanted.item())
 
 
 @pytest.mark.parametrize(

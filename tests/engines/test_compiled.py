@@ -10,9 +10,10 @@ import bayesrct as rct
 from bayesrct.engines.compiled.laplace import laplace_fit
 from bayesrct.engines.compiled.layout import Layout
 from bayesrct.families import elementary
+from bayesrct.models.priors.links import parts_of
 from bayesrct.models.written import written_model
 from bayesrct.posterior.prediction import covariate_predictions
-from tests.bambi_models import Built, differences, interpret, log_volume
+from tests.bambi_models import Built, differences, log_volume
 from tests.trials import assert_moments, assert_same_posterior, firms, linked_model, linked_trial, posterior_mode
 
 THREE_ARMS = {"treatment": "arm", "control": "none"}
@@ -92,32 +93,26 @@ def test_the_density_of_the_parameters_is_that_of_the_bambi_model(name):
     model = model_of(name)
     density = laplace_fit(Layout(model))
     built = Built(model)
-    bambi_outputs = interpret(built.model.value_vars, built.model.replace_rvs_by_values([built.parameters.vector()])[0])
-    bambi_density = interpret(built.model.value_vars, built.model.logp(sum=False))
-    ends = np.cumsum([value.size for value in built.point])[:-1]
-
-    def as_values(point):
-        return [part.reshape(value.shape) for part, value in zip(np.split(point, ends), built.point, strict=True)]
 
     def theirs(point):
-        return as_vector(built.parameters.unpack(bambi_outputs(*as_values(point))[None, None]))
+        draws = built.bambi.read_draws(built.values([point]))
+        return as_vector({part.name: draws.part(part.name) for part in parts_of(model.spec)})
 
     def ours(point):
         return as_vector(density.unpack(density.quantities(point[None])[None]))
 
-    start = np.concatenate([value.ravel() for value in built.model.initial_point(0).values()])
     log_ratios = []
     rng = np.random.default_rng(0)
     # The engine's SDs may have either sign. The second point is sought with every other one negative.
     for signs in ([1, 1], [-1, 1]):
-        point = start + rng.uniform(-0.4, 0.4, len(start))
+        point = built.start + rng.uniform(-0.4, 0.4, len(built.start))
         wanted = theirs(point)
         found = optimize.least_squares(
             lambda x, wanted=wanted: ours(x) - wanted, with_signs(density, signs), gtol=1e-12
         )
         assert np.abs(found.fun).max() < 1e-5
         our_density = density(found.x)[0] - log_volume(ours, found.x)
-        their_density = sum(map(np.sum, bambi_density(*as_values(point)))) - log_volume(theirs, point)
+        their_density = built.log_density(point) - log_volume(theirs, point)
         log_ratios.append(our_density - their_density)
     assert log_ratios[0] == pytest.approx(log_ratios[1], abs=1e-3)
 

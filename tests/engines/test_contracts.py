@@ -1,7 +1,6 @@
-"""What the engines rely on in the private parts of Bambi, formulae, nutpie and numba."""
+"""What the engines rely on in how Bambi builds a model, and in the private parts of nutpie and numba."""
 
 import dataclasses
-import inspect
 import subprocess
 import sys
 from typing import NamedTuple
@@ -41,16 +40,11 @@ def test_bambi_calls_a_prior_s_function_in_its_model_with_the_term_s_name_and_di
     assert all(call[3] is model.backend.model for call in calls)
 
 
-def test_bambi_uses_its_dense_matrix_of_rows_by_groups_only_to_find_each_row_s_group():
-    frame = firms()
-    model = bmb.Model("y ~ 0 + (1|strata)", frame)
-    term = model.parameters["mu"].terms["1|strata"]
-    assert term.grouper.shape == (120, 30)
-    term.term.factor.data = None
+def test_bambi_builds_group_terms_in_order_and_names_their_standard_normals_and_sds_after_them():
+    model = bmb.Model("y ~ (1|strata) + (0 + x|strata)", firms())
     model.build()
-    built = model.backend.model
-    mean, effects = pm.draw([built["mu"], built["1|strata"]], random_seed=1, mode="FAST_COMPILE")
-    assert mean == pytest.approx(effects[frame.strata])
+    names = [variable.name for variable in model.backend.model.free_RVs if "|" in variable.name]
+    assert names == ["1|strata_sigma", "1|strata_offset", "x|strata_sigma", "x|strata_offset"]
 
 
 def test_a_translated_model_can_be_printed_and_built_again():
@@ -59,7 +53,7 @@ def test_a_translated_model_can_be_printed_and_built_again():
     model.build()
     assert model.backend.model is not first
     assert set(model.backend.model.named_vars) == set(first.named_vars)
-    assert "treat|site ~ Normal(mu=0, sigma=HalfStudentT" in str(model)
+    assert "treat|site ~ CorrelatedNormal(sigma: HalfStudentT" in str(model)
 
 
 def test_nutpie_samples_a_python_function_and_steps_back_from_where_it_has_no_density():
@@ -75,16 +69,6 @@ def test_nutpie_samples_a_python_function_and_steps_back_from_where_it_has_no_de
 def test_the_general_engine_leaves_no_log_handler_behind():
     code = "import bayesrct.engines.bambi.sampler, logging; print(logging.getLogger('pymc').handlers)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
-
-
-def test_bambi_and_formulae_have_the_private_parts_that_the_adapter_replaces():
-    model = bmb.Model("y ~ x + (1|strata)", firms())
-    assert "mu" in model._components
-    arguments = list(inspect.signature(model._compute_likelihood_params).parameters)
-    assert arguments[:4] == ["idata", "data", "include_group_specific", "sample_new_groups"]
-    design = model.parameters["mu"].design
-    for term in (design.common.terms["x"], design.group.terms["1|strata"]):
-        assert {"data", "kind", "labels", "eval_new_data"} <= set(dir(term))
 
 
 def test_nutpie_s_compiled_model_has_the_fields_that_a_callback_model_fills():

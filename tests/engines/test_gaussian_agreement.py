@@ -6,21 +6,20 @@ gives their integral, which must be the collapsed density, and their distributio
 
 import numba
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from scipy import optimize, special
 
-from bayesrct.distributions.modes import combinations
+from bayesrct.engines.bambi.sampler import by_mode
 from bayesrct.engines.collapsed.density import Density
 from bayesrct.engines.collapsed.kernel import parameters
 from bayesrct.engines.collapsed.plan import make_plan
 from bayesrct.engines.collapsed.reduction import reduce
 from bayesrct.engines.collapsed.sampler import draws_at
-from bayesrct.engines.draws import Draws, Settings
+from bayesrct.engines.draws import Settings
 from bayesrct.engines.mixing import Run
-from benchmarks.engine_agreement import GAUSSIAN, two_modes
-from tests.bambi_models import Built, interpret, log_volume
+from benchmarks.engine_agreement import GAUSSIAN
+from tests.bambi_models import Built, log_volume
 
 DRAWS = 4000
 
@@ -41,34 +40,34 @@ class BambiSide:
     """Its coordinates are `outer`, which the collapsed engine samples too, and the rest."""
 
     def __init__(self, model):
-        built = Built(model, lean=True)
-        self.parameters = built.parameters
-        self.model = built.model
-        self.start = np.concatenate([value.ravel() for value in built.point])
-        self.shapes = [value.shape for value in built.point]
-        inner = ("raw(", "coefficient(")
-        is_outer = [
-            not one.name.startswith(inner) or one.name.startswith("coefficient(x)") for one in self.model.free_RVs
-        ]
-        self.outer = np.repeat(is_outer, [value.size for value in built.point])
-        logp = self.model.logp()
-        gradient = pt.concatenate([part.ravel() for part in pt.grad(logp, self.model.value_vars)])
-        self._density = interpret(self.model.value_vars, [logp, gradient])
-        self._vector = interpret(self.model.value_vars, self.model.replace_rvs_by_values([self.parameters.vector()]))
+        self.modes = [(Built(one), log_weight) for one, log_weight in by_mode(model)]
+        self.built = self.modes[0][0]
+        pymc = self.built.model
+        is_outer = [pymc.rvs_to_transforms[one] is not None or self._is_sampled(model, one) for one in pymc.free_RVs]
+        sizes = [value.size for value in pymc.initial_point(0).values()]
+        self.outer = np.repeat(is_outer, sizes)
+        # Bambi's coefficients are in the outcome's units.
+        is_unitless = [pymc.rvs_to_transforms[one] is not None or "_offset" in one.name for one in pymc.free_RVs]
+        self.unit = np.where(np.repeat(is_unitless, sizes), 1, model.spec.outcome_sd)
+        self._densities = [self._with_gradient(built) for built, _ in self.modes]
 
-    def _values(self, outer, inner):
-        point = np.empty(len(self.outer))
-        point[self.outer] = outer
-        point[~self.outer] = inner
-        parts = np.split(point, np.cumsum([np.prod(shape, dtype=int) for shape in self.shapes])[:-1])
-        return [part.reshape(shape) for part, shape in zip(parts, self.shapes, strict=True)]
+    @staticmethod
+    def _is_sampled(model, variable):
+        return variable.name == "x" and model.prior("x").name == "StudentT"
 
-    def density(self, outer, inner):
-        return self._density(*self._values(outer, inner))
+    @staticmethod
+    def _with_gradient(built):
+        logp = built.model.logp()
+        return built.function([logp, pt.concatenate([part.ravel() for part in pt.grad(logp, built.model.value_vars)])])
+
+    def _point(self, outer, inner):
+        step = np.empty(len(self.outer))
+        step[self.outer] = outer
+        step[~self.outer] = inner
+        return self.built.start + self.unit * step
 
     def draws(self, outer, inner_rows):
-        vectors = np.array([self._vector(*self._values(outer, inner))[0] for inner in inner_rows])
-        return Draws.of_parts(self.parameters.unpack(vectors[None]))
+        return self.built.bambi.read_draws(self.built.values([self._point(outer, inner) for inner in inner_rows]))
 
     def integrate(self, outer):
         """The log of the integral over the inner coordinates, and the means and variances of what they stand for."""
@@ -76,14 +75,13 @@ class BambiSide:
         log_masses = []
         means = []
         squares = []
-        for choice in combinations(self.parameters.modes):
-            pm.set_data(choice, model=self.model)
-            logp, gradient = self.density(outer, 0)
-            gradient = gradient[~self.outer]
-            precision = gradient - [self.density(outer, unit)[1][~self.outer] for unit in np.eye(size)]
+        for density, (_, log_weight) in zip(self._densities, self.modes, strict=True):
+            logps, gradients = zip(*(density(self._point(outer, inner)) for inner in (0, *np.eye(size))), strict=True)
+            gradient, *moved = (self.unit * gradients)[:, ~self.outer]
+            precision = gradient - moved
             covariance = np.linalg.inv((precision + precision.T) / 2)
             mode = covariance @ gradient
-            log_masses.append(logp + gradient @ mode / 2 + np.linalg.slogdet(covariance)[1] / 2)
+            log_masses.append(log_weight + logps[0] + gradient @ mode / 2 + np.linalg.slogdet(covariance)[1] / 2)
             mean, *moved = integrated(self.draws(outer, [mode, *(mode + np.linalg.cholesky(covariance).T)]))
             means.append(mean)
             squares.append(np.sum((moved - mean) ** 2, axis=0))
@@ -120,7 +118,7 @@ def test_the_collapsed_density_and_draws_are_the_bambi_model_s(name):
     rng = np.random.default_rng(0)
     log_ratios = []
     for _ in range(2):
-        outer = bambi.start[bambi.outer] + rng.uniform(-0.5, 0.5, layout.size)
+        outer = rng.uniform(-0.5, 0.5, layout.size)
         wanted = theirs(outer)
         found = optimize.root(lambda point, wanted=wanted: ours(point) - wanted, np.zeros(layout.size), tol=1e-13)
         assert np.abs(found.fun).max() < 1e-9
@@ -135,11 +133,3 @@ def test_the_collapsed_density_and_draws_are_the_bambi_model_s(name):
     errors = (draws - mean)[:, varies] / np.sqrt(variance[varies])
     assert np.abs(errors.mean(axis=0)).max() < 4.5 / np.sqrt(DRAWS)
     assert (np.abs((errors**2).mean(axis=0) - 1) < 4.5 * (errors**2).std(axis=0) / np.sqrt(DRAWS)).all()
-
-
-def test_bambi_s_coordinates_do_not_depend_on_the_outcome_s_unit():
-    gradients = []
-    for unit in (1e-6, 1e9):
-        bambi = BambiSide(two_modes(unit)._model)
-        gradients.append(bambi.density(bambi.start[bambi.outer], bambi.start[~bambi.outer])[1])
-    assert gradients[0] == pytest.approx(gradients[1], rel=1e-5)

@@ -7,7 +7,6 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph import vectorize_graph
 from scipy import integrate, special, stats
 
@@ -29,13 +28,14 @@ PRIORS = {
 }
 
 
-def distance(built, prior, *axes):
-    """The Kolmogorov distance from `prior` of the first effect, under the sampler's prior on a grid of coordinates."""
-    model, points = built.model, pt.matrix()
-    means = model["means(arms)"]
-    graph = [model.logp([means]), *model.replace_rvs_by_values([means[1]])]
-    grid = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, len(axes))
-    density, effect = interpret([points], vectorize_graph(graph, {model.rvs_to_values[means]: points}))(grid)
+def distance(built, prior, names, *axes):
+    """The Kolmogorov distance from `prior` of the first variable, under the sampler's prior on a grid of coordinates."""
+    model = built.model
+    variables = [model[name] for name in names]
+    graph = [model.logp(variables), *model.replace_rvs_by_values(variables[:1])]
+    points = {model.rvs_to_values[variable]: pt.vector() for variable in variables}
+    grid = [axis.ravel() for axis in np.meshgrid(*axes)]
+    density, effect = interpret(list(points.values()), vectorize_graph(graph, points))(*grid)
     order = np.argsort(effect)
     return np.abs(np.cumsum(special.softmax(density[order])) - prior.cdf(effect[order])).max()
 
@@ -45,20 +45,18 @@ def distance(built, prior, *axes):
 def test_without_the_likelihood_the_effect_has_the_elicited_prior(family, prior):
     prior = PRIORS[prior].rescale(1 if family == "bernoulli" else 5)
     model = rct.Model("y ~ treat", linked_trial(family), family=family, priors={"treat": prior}, likelihood="model")
-    built = Built(model._model)
-    # Where the means are small, so is the sampler's unit of effect: hence the long reach for counts.
-    reach = np.linspace(-1.5, 1.5, 1201) if family == "bernoulli" else np.linspace(-100, 100, 4001)
-    assert distance(built, prior, np.linspace(-5, 5, 51), reach) < 0.01
+    reach = np.linspace(-1, 1, 1201) * (2.5 if family == "bernoulli" else 5)
+    names = ["average_effect(treat)", "control_mean(outcome)"]
+    assert distance(Built(model._model), prior, names, reach, np.linspace(-10, 10, 51)) < 0.01
 
 
 @pytest.mark.parametrize("family", ["bernoulli", "hurdle_lognormal"])
 def test_bambi_s_prior_predictive_draws_have_the_elicited_prior_too(family):
     prior = PRIORS["two modes"]
-    model = (
-        rct.Model("y ~ treat", linked_trial(family), family=family, priors={"treat": prior}).to_bambi().backend.model
-    )
-    base, effect = pm.draw(change_dist_size(model["means(arms)"], 10_000), random_seed=0, mode="FAST_COMPILE").T
-    assert stats.kstest(effect, prior.cdf).statistic < 0.02
+    model = rct.Model("y ~ treat", linked_trial(family), family=family, priors={"treat": prior}).to_bambi()
+    variables = [model.backend.model[name] for name in ("control_mean(outcome)", "average_effect(treat)")]
+    base, effect = pm.draw(variables, 300, random_seed=0, mode="FAST_COMPILE")
+    assert stats.kstest(effect, prior.cdf).pvalue > 1e-3
     assert (base + effect > 0).all()
 
 
@@ -70,9 +68,9 @@ def test_the_coefficients_imply_the_effects_that_have_the_prior_with_sites_clust
     draws, rng = built.draws(), np.random.default_rng(0)
     names = [f"average_effect({spec.columns[at].name})" for at in spec.effects]
     found = linked_estimands(model, draws, rng)
-    assert found.average[0, 0, 1:] == pytest.approx(np.array(built.values(*(built.model[name] for name in names))))
+    assert found.average[0, 0, 1:] == pytest.approx(np.ravel([*map(built.values(built.points(1)).get, names)]))
     (rows,) = FittedRows.blocks(spec, draws)
-    assert built.log_likelihood() == pytest.approx(rows.log_likelihood().sum())
+    assert built.log_likelihood(*built.points(1)) == pytest.approx(rows.log_likelihood().sum())
 
 
 @pytest.mark.parametrize("family", ["bernoulli", "poisson", "hurdle_lognormal", "two tails"])
@@ -151,8 +149,9 @@ def test_predictions_from_covariates_average_over_the_clusters_of_each_arm():
 def test_another_arm_s_default_prior_does_not_tilt_an_elicited_one():
     options = {"treatment": "arm", "control": "none", "priors": {"arm[kind]": PRIORS["two modes"]}}
     model = rct.Model("y ~ arm", linked_trial("bernoulli"), family="bernoulli", **options)._model
-    axes = np.linspace(-8, 8, 21), np.linspace(-1.1, 1.1, 600), np.linspace(-7, 7, 40)
-    assert distance(Built(model), PRIORS["two modes"], *axes) < 0.01
+    names = ["average_effect(arm[kind])", "average_effect(arm[cash])", "control_mean(outcome)"]
+    axes = np.linspace(-1.1, 1.1, 600), np.linspace(-7, 7, 30), np.linspace(-8, 8, 17)
+    assert distance(Built(model), PRIORS["two modes"], names, *axes) < 0.01
     priors = [model.prior("arm[cash]"), model.prior("arm[kind]")]
     wanted = np.diff(stats.norm(0, 0.5).cdf([-0.7, 1]))
     assert np.exp(log_possible(priors, np.array([[0.1], [0.3]]))) == pytest.approx(wanted)

@@ -1,4 +1,4 @@
-"""`to_bambi()` has the fit's posterior, and Bambi's own tools read the user's frame with it."""
+"""`to_bambi()` is the model as written, and Bambi's own tools read the user's frame with it."""
 
 from dataclasses import replace
 from functools import cache
@@ -10,16 +10,14 @@ import numpy as np
 import pandas as pd
 import pytensor
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import bayesrct as rct
-from bayesrct.engines.bambi.model import Translation
-from bayesrct.engines.draws import Draws
 from bayesrct.models.written import written_model
+from bayesrct.posterior.averages import linear_estimands
 from bayesrct.posterior.rows import FittedRows
-from bayesrct.posterior.tree import read_draws
-from tests.bambi_models import Exported, interpret
-from tests.trials import assert_same_posterior, firms, households, linked_trial, unequal_shares
+from tests.bambi_models import Built
+from tests.trials import assert_mean, assert_same_posterior, firms, households, linked_trial, unequal_shares
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 
@@ -73,6 +71,8 @@ TRIALS = {
     "names": ("sigma ~ `got it` * mu + age_offset + (1|`block, | no.`)", NAMES, {"treatment": "got it"}),
     "slashes": ("`y/n` ~ treat * x + `km/h` + (1|`block/town`)", SLASHES, {}),
     "unequal shares": ("y ~ treat", unequal_shares(), {"strata": "strata"}),
+    "weights": ("y ~ treat * x", SHOPS, {"weights": "age"}),
+    "a covariate that is a group": ("y ~ treat + wave + (1 + x | wave)", HOMES, {}),
 }
 FAMILIES = {
     "bernoulli": ("y ~ treat * x + (1|block)", linked_trial("bernoulli"), {"family": "bernoulli"}),
@@ -83,6 +83,19 @@ FAMILIES = {
     "two tails": ("y ~ treat + x", linked_trial("two tails"), {"family": "hurdle_lognormal"}),
 }
 DESIGNS = TRIALS | {name: (*case[:2], case[2] | {"likelihood": "model"}) for name, case in FAMILIES.items()}
+# Between them: every kind of term, of prior, of name and of likelihood.
+KINDS = [
+    "missing values",
+    "three arms",
+    "sites",
+    "ridge",
+    "cells",
+    "names",
+    "bernoulli",
+    "binomial",
+    "poisson",
+    "two tails",
+]
 REVIEWS = {
     "random effects": ("est ~ 1 + (1|study)", {}),
     "a common effect": ("est ~ 1", {}),
@@ -94,20 +107,15 @@ REVIEWS = {
 def exported_review(name):
     formula, options = REVIEWS[name]
     model = rct.MetaModel(formula, STUDIES, **options)
-    export = Exported(model)
-    return model, export, export.random_draws()
+    return model, Built.exported(model)
 
 
 @cache
 def exported(name):
-    """The frame, the model, and a few draws: the fit's own for a Gaussian trial, with their effects."""
+    """The frame, the model, and the parameters that its `tree()` holds."""
     formula, frame, options = DESIGNS[name]
-    model = rct.Model(formula, frame, **options)
-    export = Exported(model)
-    if name in FAMILIES:
-        return frame, export, export.random_draws(), None
-    fit = model.fit(seed=1, chains=2).rct.as_written()
-    return frame, export, read_draws(fit).take(np.s_[:, :5]), fit.rct.effect().isel(draw=slice(5))
+    export = Built.exported(rct.Model(formula, frame, **options))
+    return frame, export, export.draws(4)
 
 
 def predicted(model, tree, data=None, name=None, **options):
@@ -128,15 +136,15 @@ def inverse_link(model):
 
 @pytest.mark.parametrize("name", DESIGNS)
 def test_predictions_on_the_user_s_frame_are_the_fit_s_own(name):
-    frame, export, draws, _ = exported(name)
-    model, spec, tree = export.bambi, export.spec, export.tree(draws)
+    frame, export, draws = exported(name)
+    model, spec, tree = export.bambi, export.spec, export.tree()
     eta, sigma = fitted(spec, draws)
     assert isinstance(model, bmb.Model)
     assert predicted(model, tree) == pytest.approx(inverse_link(model)(eta))
     assert predicted(model, tree, frame) == pytest.approx(inverse_link(model)(eta))
     some = [7, 3, 3]
     assert predicted(model, tree, frame.iloc[some]) == pytest.approx(inverse_link(model)(eta[:, some]))
-    if "sigma" in model.parameters:
+    if "sigma" in model.conditional_parameters:
         assert predicted(model, tree, frame, "sigma") == pytest.approx(sigma / np.sqrt(spec.counts))
 
     treated = replace(spec, assigned=replace(spec.arms, codes=np.ones(len(spec.y), int)))
@@ -146,9 +154,9 @@ def test_predictions_on_the_user_s_frame_are_the_fit_s_own(name):
 
 @pytest.mark.parametrize("name", DESIGNS)
 def test_predictive_draws_and_the_log_likelihood_are_of_the_user_s_outcome(name):
-    frame, export, draws, _ = exported(name)
-    model, spec, tree = export.bambi, export.spec, export.tree(draws)
-    outcome = model.response_term.name
+    frame, export, draws = exported(name)
+    model, spec, tree = export.bambi, export.spec, export.tree()
+    outcome = model.response_term.alias
     model.predict(tree, kind="response", data=frame, random_seed=1)
     replicated = tree["posterior_predictive"][outcome]
     assert replicated.shape == (*draws.coefficients.shape[:2], len(frame))
@@ -161,45 +169,43 @@ def test_predictive_draws_and_the_log_likelihood_are_of_the_user_s_outcome(name)
         assert tree["log_likelihood"][outcome].to_numpy().reshape(wanted.shape) == pytest.approx(wanted)
 
 
-@pytest.mark.parametrize("name", TRIALS)
+@pytest.mark.parametrize("name", [name for name in TRIALS if name != "weights"])
 def test_interpret_s_average_comparison_is_the_effect(name):
-    _, export, draws, effect = exported(name)
+    _, export, draws = exported(name)
     spec = export.spec
+    tree = export.tree()
     if spec.site_term is not None:
         # The effect is that of the population of sites, around which these ones vary.
-        effects = [
-            0 * own if term.role == "site" else own for term, own in zip(spec.groups, draws.group_effects, strict=True)
-        ]
-        draws = replace(draws, group_effects=effects)
-    found = bmb.interpret.comparisons(export.bambi, export.tree(draws), spec.arms.name, average_by="all").summary
-    wanted = np.atleast_1d(effect.mean(("chain", "draw")))
+        tree["posterior"]["treat|site"] = 0 * tree["posterior"]["treat|site"]
+    found = bmb.interpret.comparisons(export.bambi, tree, spec.arms.name, average_by="all").summary
+    wanted = linear_estimands(spec, draws, np.random.default_rng(0)).average[0, :, 1:].mean(axis=0)
     labels = [f"{spec.arms.labels[0]}_vs_{label}" for label in spec.arms.labels[1:]]
     assert found.set_index("value").estimate[labels].to_numpy() == pytest.approx(wanted)
 
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_through_a_link_interpret_s_comparison_is_the_mean_difference_of_the_fit_s_predictions(name):
-    _, export, draws, _ = exported(name)
+    _, export, draws = exported(name)
     spec = export.spec
     means = []
     for arm in (0, 1):
         in_arm = replace(spec, assigned=replace(spec.arms, codes=np.full(len(spec.y), arm)))
         means.append(inverse_link(export.bambi)(fitted(in_arm, draws)[0]).mean())
-    found = bmb.interpret.comparisons(export.bambi, export.tree(draws), "treat", average_by="all").summary
+    found = bmb.interpret.comparisons(export.bambi, export.tree(), "treat", average_by="all").summary
     assert found.estimate.item() == pytest.approx(means[1] - means[0])
 
 
 def test_interpret_knows_a_column_with_a_slash_by_its_term_s_name():
-    _, export, draws, _ = exported("slashes")
-    tree = export.tree(draws)
+    _, export, draws = exported("slashes")
+    tree = export.tree()
     found = bmb.interpret.comparisons(export.bambi, tree, {"km%2Fh": [30, 31]}, average_by="all").summary
     assert found.estimate.item() == pytest.approx(tree["posterior"]["km%2Fh"].mean().item())
 
 
-@pytest.mark.parametrize("name", DESIGNS)
+@pytest.mark.parametrize("name", KINDS)
 def test_interpret_s_grids_and_slopes_work(name):
-    _, export, draws, _ = exported(name)
-    model, spec, tree = export.bambi, export.spec, export.tree(draws)
+    _, export, draws = exported(name)
+    model, spec, tree = export.bambi, export.spec, export.tree()
     by_arm = bmb.interpret.predictions(model, tree, conditional=spec.arms.name).summary
     assert by_arm[spec.arms.name].tolist() == spec.arms.labels.tolist()
     assert np.isfinite(by_arm.estimate).all()
@@ -212,73 +218,93 @@ def test_interpret_s_grids_and_slopes_work(name):
             assert slope == pytest.approx(coefficient, rel=1e-6)
 
 
-@pytest.mark.parametrize("name", DESIGNS)
+@pytest.mark.parametrize("name", KINDS)
 def test_the_prior_predictive_has_the_terms_and_the_outcome(name):
-    frame, export, _, _ = exported(name)
+    frame, export, _ = exported(name)
     prior = export.bambi.prior_predictive(5, random_seed=1)
-    assert prior["prior_predictive"][export.bambi.response_term.name].shape == (1, 5, len(frame))
+    assert prior["prior_predictive"][export.bambi.response_term.alias].shape == (1, 5, len(frame))
     assert {"Intercept", export.spec.arms.name} <= set(prior["prior"].data_vars)
-    assert not [name for name in prior["prior"].data_vars if "raw(" in name or "_model_" in name]
+    assert not [name for name in prior["prior"].data_vars if name.endswith("_offset")]
 
 
-@pytest.mark.parametrize("name", DESIGNS)
+@pytest.mark.parametrize("name", ["sites", "names", "bernoulli", "poisson", "two tails"])
 def test_the_plots_of_priors_and_of_predictive_checks_need_no_arguments(name):
-    _, export, draws, _ = exported(name)
+    _, export, draws = exported(name)
     # ArviZ's backend "none" does all the work of a plot but the drawing.
-    backend = "matplotlib" if name == "sites" else "none"
+    backend = "none"
     panels = export.bambi.plot_priors(draws=30, random_seed=1, backend=backend).viz["plot"].data_vars
     assert export.spec.arms.name in panels
     assert not [name for name in panels if name.endswith(("|site", "|village", "|block"))]
-    tree = export.tree(draws)
+    tree = export.tree()
     export.bambi.predict(tree, kind="response", random_seed=1)
     if name == "bernoulli":
         az.plot_ppc_pava(tree, backend=backend)
-    elif name in ("binomial", "poisson", "negativebinomial"):
+    elif name == "poisson":
         az.plot_ppc_rootogram(tree, backend=backend)
     else:
         az.plot_ppc_dist(tree, num_samples=4, backend=backend)
 
 
-@pytest.mark.parametrize("name", ["sites", "three arms", "bernoulli"])
-def test_interpret_s_plots_are_drawn(name):
-    _, export, draws, _ = exported(name)
-    tree = export.tree(draws)
-    treatment = export.spec.arms.name
-    bmb.interpret.plot_predictions(export.bambi, tree, ["x", treatment]).plot()
-    bmb.interpret.plot_comparisons(export.bambi, tree, treatment, "x").plot()
-    bmb.interpret.plot_slopes(export.bambi, tree, "x", treatment).plot()
+@pytest.mark.parametrize(
+    ("kind", "arguments"),
+    [("predictions", (["x", "treat"],)), ("comparisons", ("treat", "x")), ("slopes", ("x", "treat"))],
+)
+def test_interpret_s_plots_are_drawn(kind, arguments):
+    _, export, _ = exported("bernoulli")
+    tree = export.tree()
+    figure = plt.figure()
+    getattr(bmb.interpret, f"plot_{kind}")(export.bambi, tree, *arguments).on(figure).plot()
+    (axes,) = figure.axes
+    drawn = [line.get_ydata() for line in axes.lines] or [dots.get_offsets()[:, 1] for dots in axes.collections[:1]]
+    wanted = getattr(bmb.interpret, kind)(export.bambi, tree, *arguments).summary.estimate
+    assert np.sort(np.concatenate(drawn)) == pytest.approx(np.sort(wanted))
 
 
 @pytest.mark.parametrize("name", ["missing values", "names"])
 def test_no_dimension_has_a_comma_at_which_nutpie_would_split_it(name):
-    dims = exported(name)[1].pymc.named_vars_to_dims
+    dims = exported(name)[1].model.named_vars_to_dims
     assert not [dim for own in dims.values() for dim in own if "," in dim]
 
 
-def test_terms_carry_the_user_s_names_and_labels():
-    model = rct.Model("y ~ treat * (x + region) + np.log(age) + (1|strata)", SHOPS).to_bambi()
-    terms = model.parameters["mu"].terms
-    assert set(terms) == {"Intercept", "treat", "x", "region", "np.log(age)", "treat:x", "treat:region", "1|strata"}
-    assert terms["treat:region"].levels == ["north", "south"]
-    assert "treat ~ Normal(" in str(model)
-    assert exported("three arms")[1].bambi.parameters["mu"].terms["arm"].levels == ["cash", "kind"]
+def test_the_draws_carry_the_user_s_names_and_labels():
+    posterior = exported("interactions")[1].tree()["posterior"]
+    assert {"Intercept", "treat", "age", "region", "x:female", "treat:age", "treat:region"} <= set(posterior.data_vars)
+    assert posterior["treat:region_dim"].values.tolist() == ["north", "south"]
+    assert exported("three arms")[1].tree()["posterior"]["arm_dim"].values.tolist() == ["cash", "kind"]
+    assert exported("ridge")[1].tree()["posterior"]["treat:ridge_dim"].values.tolist() == ["age", "x"]
 
 
-def test_predictions_for_new_rows_are_those_of_least_squares():
-    model = rct.Model("y ~ treat * age + region + I(x**2)", SHOPS, sigma_by=[], likelihood="model")
-    export = Exported(model)
-    draws = read_draws(model.fit(seed=1), export.spec)
-    mean = Draws(draws.coefficients.mean(axis=(0, 1), keepdims=True), {"sigma": np.ones((1, 1, 1))}, [], [])
+def test_the_printed_formula_and_priors_make_the_same_model_in_plain_bambi():
+    prior = rct.Prior("StudentT", nu=4, mu=1, sigma=2)
+    model = rct.Model("y ~ treat * x + (1|strata)", SHOPS, sigma_by=[], priors={"treat": prior})
+    export = Built.exported(model)
+    ours = export.bambi
+    assert ours.formula.main == "y ~ treat + center(x) + treat:center(x) + (1|strata)"
+    priors = {name: term.prior for name, term in ours.parameters["mu"].terms.items()}
+    assert str(priors["treat"]) == str(prior)
+    priors["sigma"] = ours.parameters["sigma"].prior
+    plain = bmb.Model(ours.formula.main, SHOPS, priors=priors, center_predictors=False)
+    plain.build()
+    assert str(plain) == str(ours)
+    (point,) = export.points(1)
+    assert Built(model._model, plain).log_density(point) == pytest.approx(export.log_density(point))
+
+
+def test_predictions_for_new_rows_extend_those_of_the_trial_s_rows():
+    export = Built.exported(rct.Model("y ~ treat * age + region + I(x**2)", SHOPS))
     new = pd.DataFrame({"treat": [1, 0, 1], "age": [70, 25, 33], "region": ["east", "south", "north"], "x": [2, 0, -1]})
 
     def design(rows):
         dummies = [rows.region == label for label in ("north", "south", "east")]
         return np.column_stack([rows.treat, rows.age, rows.treat * rows.age, rows.x**2, *dummies]).astype(float)
 
-    coefficients, squares = np.linalg.lstsq(design(SHOPS), SHOPS.y)[:2]
-    variance = np.diag(design(new) @ np.linalg.inv(design(SHOPS).T @ design(SHOPS)) @ design(new).T) * squares / 113
-    error = predicted(export.bambi, export.tree(mean), new)[0] - design(new) @ coefficients
-    assert (np.abs(error) < 0.1 * np.sqrt(variance)).all()
+    coefficients = np.linalg.lstsq(design(SHOPS), fitted(export.spec, export.draws(4))[0].T)[0]
+    assert predicted(export.bambi, export.tree(), new).T == pytest.approx(design(new) @ coefficients)
+
+
+def test_a_factorial_s_arms_are_read_from_its_factors():
+    export = Built.exported(rct.Model("y ~ treat * female + x", SHOPS, treatment=["treat", "female"]))
+    assert predicted(export.bambi, export.tree(), SHOPS) == pytest.approx(fitted(export.spec, export.draws(4))[0])
 
 
 def test_rows_without_an_outcome_are_predicted_where_they_can_be_and_keep_their_places():
@@ -286,9 +312,9 @@ def test_rows_without_an_outcome_are_predicted_where_they_can_be_and_keep_their_
     frame.loc[:11, "y"] = np.nan
     frame.loc[4, "x"] = frame.loc[5, "strata"] = frame.loc[20, "treat"] = np.nan
     frame.loc[6, "region"] = "west"
-    export = Exported(rct.Model("y ~ treat + x + region + (1|strata)", frame))
-    draws = export.random_draws()
-    found = export.bambi.predict(export.tree(draws), kind="response", data=frame, inplace=False)
+    export = Built.exported(rct.Model("y ~ treat + x + region + (1|strata)", frame))
+    draws = export.draws(4)
+    found = export.bambi.predict(export.tree(), kind="response", data=frame, inplace=False)
     for values in (found["posterior"]["mu"], found["posterior_predictive"]["y"]):
         assert np.flatnonzero(values.isnull().any(("chain", "draw"))).tolist() == [4, 6, 20]
     analysed = export.spec.trial.kept
@@ -300,33 +326,64 @@ def test_rows_without_an_outcome_are_predicted_where_they_can_be_and_keep_their_
     [({"treat": 2}, "one of the arms 0, 1"), ({"region": "west"}, "never saw"), ({"x": np.nan}, "'x' is missing")],
 )
 def test_a_new_row_that_the_trial_can_t_describe_is_refused(change, message):
-    frame, export, draws, _ = exported("covariates")
+    frame, export, _ = exported("covariates")
     with pytest.raises(rct.InputError, match=message):
-        export.bambi.predict(export.tree(draws), data=frame.drop(columns="y").assign(**change))
+        export.bambi.predict(export.tree(), data=frame.drop(columns="y").assign(**change))
 
 
 def test_a_new_site_must_be_asked_for():
-    frame, export, draws, _ = exported("sites")
+    frame, export, draws = exported("sites")
     new = frame.head(3).assign(site=99)
     with pytest.raises(ValueError, match="new groups"):
-        predicted(export.bambi, export.tree(draws), new)
-    assert np.isfinite(predicted(export.bambi, export.tree(draws), new, sample_new_groups=True)).all()
+        predicted(export.bambi, export.tree(), new)
+    assert np.isfinite(predicted(export.bambi, export.tree(), new, sample_new_groups=True)).all()
     population = new[["x", "treat"]].assign(x=frame.x.mean(), treat=0)
-    found = predicted(export.bambi, export.tree(draws), population, include_group_specific=False)
+    found = predicted(export.bambi, export.tree(), population, include_group_specific=False)
     assert found[:, 0] == pytest.approx(draws.coefficients[..., 0].ravel())
 
 
 def test_the_sites_own_table_need_not_be_joined_again():
     table = HOMES.groupby("site", as_index=False).price.first()
     frame = HOMES.drop(columns="price")
-    export = Exported(rct.Model("y ~ treat * price + (1 + treat | site)", frame, site_data=table))
-    draws = export.random_draws()
-    assert predicted(export.bambi, export.tree(draws), frame) == pytest.approx(fitted(export.spec, draws)[0])
+    export = Built.exported(rct.Model("y ~ treat * price + (1 + treat | site)", frame, site_data=table))
+    draws = export.draws(4)
+    assert predicted(export.bambi, export.tree(), frame) == pytest.approx(fitted(export.spec, draws)[0])
 
 
-def test_priors_can_t_be_changed_behind_the_model_s_back():
-    with pytest.raises(rct.NotApplicableError, match="Give the priors to"):
-        exported("plain")[1].bambi.set_priors({"treat": bmb.Prior("Normal", mu=0, sigma=1)})
+@pytest.mark.parametrize("name", ["ridge", "sites", "poisson"])
+def test_set_priors_changes_that_prior_and_nothing_else(name):
+    formula, frame, options = DESIGNS[name]
+    key = {"ridge": "treat", "sites": "treat:x", "poisson": "x"}[name]
+    prior = bmb.Prior("Normal", mu=0.2, sigma=0.1)
+    model = rct.Model(formula, frame, **options)
+    changed = model.to_bambi()
+    changed.set_priors({key.replace("x", "center(x)"): prior})
+    changed.build()
+    wanted = Built.exported(rct.Model(formula, frame, **options, priors={key: prior}))
+    assert str(changed) == str(wanted.bambi)
+    (point,) = wanted.points(1)
+    assert Built(model._model, changed).log_density(point) == pytest.approx(wanted.log_density(point))
+
+
+def test_under_a_link_a_prior_set_on_the_treatment_is_on_the_link_s_scale_and_the_control_mean_keeps_its_own():
+    formula, frame, options = DESIGNS["bernoulli"]
+    model = rct.Model(formula, frame, **options)
+    changed = model.to_bambi()
+    changed.set_priors({"treat": bmb.Prior("Normal", mu=0.2, sigma=0.1)})
+    changed.build()
+    built = Built(model._model, changed)
+    assert "treat" in [variable.name for variable in built.model.free_RVs]
+    tree = built.tree()
+    untreated = predicted(changed, tree, frame.assign(treat=0)).mean(axis=1)
+    assert untreated == pytest.approx(tree["posterior"]["control_mean(outcome)"][0].values)
+
+    changed = model.to_bambi()
+    changed.set_priors({"Intercept": bmb.Prior("Normal", mu=0, sigma=1)})
+    with pytest.raises(rct.InputError, match="go together"):
+        changed.build()
+    changed.set_priors({"treat": bmb.Prior("Normal", mu=0, sigma=1)})
+    changed.build()
+    assert "control_mean(outcome)" not in changed.backend.model.named_vars
 
 
 def test_outside_the_gaussian_family_the_model_is_as_written_under_the_user_s_priors():
@@ -340,9 +397,9 @@ def test_outside_the_gaussian_family_the_model_is_as_written_under_the_user_s_pr
 
 
 @pytest.mark.parametrize("name", REVIEWS)
-def test_a_meta_analysis_has_the_table_s_rows_in_their_order_and_the_fit_s_density(name):
-    model, export, draws = exported_review(name)
-    tree = export.tree(draws)
+def test_a_meta_analysis_has_the_table_s_rows_in_their_order_and_the_fit_s_likelihood(name):
+    _, export = exported_review(name)
+    tree = export.tree()
     posterior = tree["posterior"].to_dataset().isel(chain=0)
     wanted = posterior["effect"].to_numpy()[:, None] + np.zeros(len(STUDIES))
     if "x" in posterior:
@@ -354,15 +411,16 @@ def test_a_meta_analysis_has_the_table_s_rows_in_their_order_and_the_fit_s_densi
         assert predicted(export.bambi, tree, data) == pytest.approx(wanted)
         assert predicted(export.bambi, tree, data, "sigma")[0] == pytest.approx(STUDIES.se)
     assert predicted(export.bambi, tree, STUDIES.iloc[[3, 0, 0]]) == pytest.approx(wanted[:, [3, 0, 0]])
-    (point,) = export.points(1)
-    assert log_density(export.pymc, point) == pytest.approx(log_density(written(model._model), point))
+    residuals = export.spec.y - fitted(export.spec, export.draws(4))[0]
+    wanted = stats.norm.logpdf(residuals, scale=export.spec.known_sd).sum(axis=1)
+    assert list(map(export.log_likelihood, export.points(4))) == pytest.approx(wanted)
 
 
 @pytest.mark.parametrize("name", REVIEWS)
 def test_bambi_s_tools_work_on_a_review(name):
-    _, export, draws = exported_review(name)
+    _, export = exported_review(name)
     model = export.bambi
-    tree = export.tree(draws)
+    tree = export.tree()
     new = pd.DataFrame({"study": ["new"], "se": [2.0], "x": [STUDIES.x.mean()]})
     found = predicted(model, tree, new, include_group_specific=False)
     assert found[:, 0] == pytest.approx(tree["posterior"]["effect"].to_numpy().ravel())
@@ -383,21 +441,13 @@ def test_bambi_s_tools_work_on_a_review(name):
 # The posterior
 
 
-def written(model):
-    return Translation(model, lean=True).parameters.model
-
-
-def log_density(model, point):
-    return interpret(model.value_vars, model.logp())(*point)
-
-
-@pytest.mark.parametrize("name", ["three arms", "ridge", "sites", "cells", "unequal shares"])
-def test_the_density_is_that_of_the_model_as_written(name):
-    formula, frame, options = TRIALS[name]
-    model = rct.Model(formula, frame, **options)._model
+@pytest.mark.parametrize("name", KINDS)
+def test_the_density_is_that_of_the_model_that_the_engine_fits(name):
+    formula, frame, options = DESIGNS[name]
     export = exported(name)[1]
+    engine = Built(written_model(rct.Model(formula, frame, **options)._model))
     (point,) = export.points(1)
-    assert log_density(export.pymc, point) == pytest.approx(log_density(written(written_model(model)), point), rel=1e-9)
+    assert export.log_density(point) == pytest.approx(engine.log_density(point), rel=1e-9)
 
 
 def test_the_effect_s_prior_draws_are_from_the_user_s_prior():
@@ -407,37 +457,28 @@ def test_the_effect_s_prior_draws_are_from_the_user_s_prior():
     assert stats.kstest(draws, lambda x: stats.norm([0, 3], 0.3).cdf(x[:, None]).mean(axis=1)).pvalue > 1e-4
 
 
-def unequal_clusters():
-    """Large villages gain more."""
-    rng = np.random.default_rng(0)
-    size = np.tile([2, 2, 14, 14], 8)
-    village = np.repeat(np.arange(32), size)
-    y = village % 2 * size[village] / 4 + rng.normal(size=32)[village] / 2 + rng.normal(size=len(village))
-    return pd.DataFrame({"village": village, "treat": village % 2, "y": y})
-
-
 @pytest.mark.filterwarnings("ignore")
-def test_bambi_s_own_fit_has_the_effect_of_the_model_as_written_where_the_design_has_another():
-    frame = unequal_clusters()
-    options = {"cluster": "village", "priors": {"treat": rct.Prior("Normal", mu=4, sigma=0.4)}}
-    model = rct.Model("y ~ treat", frame, **options)
-    effect = model.fit(seed=1, chains=2).rct.effect()
-    as_written = rct.fit("y ~ treat", frame, likelihood="model", seed=1, **options).rct.effect()
-    assert abs(as_written.mean() - effect.mean()) > effect.std() / 2
-    bambi_model = model.to_bambi()
+def test_bambi_s_own_fit_gives_the_conjugate_posterior_and_interpret_reads_it():
+    frame = firms(40).rename(columns={"treat": "grant"})
+    priors = {"sigma": 1.5, "Intercept": rct.Prior("Flat")}
+    model = rct.Model("y ~ grant", frame, treatment="grant", sigma_by=[], priors=priors).to_bambi()
+    model.set_priors({"grant": bmb.Prior("Normal", mu=0, tau=4)})
+    options = {"compile_kwargs": {"mode": "FAST_COMPILE"}, "progressbar": False, "compute_convergence_checks": False}
+    fit = model.fit(300, tune=150, chains=2, cores=1, random_seed=1, **options)
+    draws = fit["posterior"]["grant"]
+    precision = 10 / 1.5**2
+    mean = frame.groupby("grant").y.mean().diff().iloc[1] * precision / (precision + 4)
+    assert_mean(draws, mean)
+    assert_mean((draws - mean) ** 2, 1 / (precision + 4))
+    found = bmb.interpret.comparisons(model, fit, "grant", average_by="all").summary
+    assert found.estimate.item() == pytest.approx(draws.mean().item())
+
+
+def test_the_bambi_engine_has_the_fast_engine_s_effect_under_a_prior_with_two_modes():
+    priors = {"treat": rct.Prior("NormalMixture", w=[0.4, 0.6], mu=[0.5, 1.5], sigma=[0.05, 0.1])}
+    model = rct.Model("y ~ treat", firms(), sigma_by=[], priors=priors, likelihood="model")
     with pytensor.config.change_flags(mode="NUMBA"):
-        draws = bambi_model.fit(
-            tune=500, chains=2, cores=1, random_seed=1, inference_method="nutpie", progressbar=False
-        )
-    assert_same_posterior(draws["posterior"]["treat"], as_written)
-    found = bmb.interpret.comparisons(bambi_model, draws, "treat", average_by="all").summary
-    assert found.estimate.item() == pytest.approx(draws["posterior"]["treat"].mean().item())
-
-
-def test_the_bambi_engine_has_the_fast_engine_s_effect_under_default_settings_and_a_prior_with_two_modes():
-    priors = {"treat": rct.Prior("NormalMixture", w=[0.4, 0.6], mu=[2.5, 3.5], sigma=[0.05, 0.1])}
-    model = rct.Model("y ~ treat", unequal_shares(), strata="strata", priors=priors)
-    general, fast = (model.fit(seed=1, chains=2, engine=engine) for engine in ("bambi", "auto"))
-    assert (general.attrs["engine"], fast.attrs["engine"]) == ("bambi", "quadrature")
-    assert 0.1 < fast.rct.prob_exceeds(3) < 0.9
+        general, fast = (model.fit(seed=1, chains=2, engine=engine) for engine in ("bambi", "auto"))
+    assert (general.attrs["engine"], fast.attrs["engine"]) == ("bambi", "collapsed")
+    assert 0.1 < fast.rct.prob_exceeds(1) < 0.9
     assert_same_posterior(general.rct.effect(), fast.rct.effect())

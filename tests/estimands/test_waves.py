@@ -6,7 +6,7 @@ import pytensor
 import pytest
 
 import bayesrct as rct
-from tests.bambi_models import Exported
+from tests.bambi_models import Built
 from tests.trials import assert_mean
 
 WAVES = {"unit": "id", "time": "wave", "baseline": 0, "seed": 1}
@@ -232,8 +232,8 @@ def test_units_whose_arm_is_written_only_in_the_waves_that_they_missed_are_named
 @pytensor.config.change_flags(mode="FAST_COMPILE")
 def test_bambi_predicts_the_user_s_own_long_frame():
     model = rct.Model("y ~ treat", panel(20), unit="id", time="wave", baseline=0)
-    export = Exported(model)
-    tree = export.tree(export.random_draws(1))
+    export = Built.exported(model)
+    tree = export.tree(1)
     own = export.bambi.predict(tree, inplace=False)["posterior"]["mu"]
     again = export.bambi.predict(tree, data=panel(20).query("wave > 0"), inplace=False)["posterior"]["mu"]
     np.testing.assert_allclose(again, own)

@@ -2,13 +2,12 @@
 
 import numpy as np
 import pytest
-import xarray as xr
 
 import bayesrct as rct
 from bayesrct.families import get_family
 from bayesrct.posterior.rows import FittedRows
 from tests.answers import answers
-from tests.bambi_models import Exported, interpret
+from tests.bambi_models import Built
 from tests.families import test_ordinal, test_survival
 
 MODELS = {
@@ -23,24 +22,18 @@ def test_bambi_s_likelihood_of_the_user_s_rows_is_the_family_s(name):
     outcome, patients, options = MODELS[name]
     frame = patients(60)
     prior = rct.Prior("Normal", mu=0.3, sigma=0.01)
-    exported = Exported(rct.Model(f"{outcome} ~ treat + x", frame, family=name, priors={"treat": prior}, **options))
+    exported = Built.exported(rct.Model(f"{outcome} ~ treat + x", frame, family=name, priors={"treat": prior}, **options))
     # A prior in outcome units is none on a log ratio.
-    assert f"treat ~ Normal(mu=0, sigma={get_family(name).log_ratio_sd:g})" in str(exported.bambi)
+    assert f"treat ~ Normal(mu: 0.0, sigma: {get_family(name).log_ratio_sd:.1f})" in str(exported.bambi)
 
-    draws = exported.random_draws(2)
+    draws = exported.draws(2)
     (rows,) = FittedRows.blocks(exported.spec, draws)
-    density = interpret(exported.pymc.value_vars, exported.pymc.datalogp)
-    assert [density(*point) for point in exported.points(2)] == pytest.approx(rows.log_likelihood().sum(axis=1))
+    assert list(map(exported.log_likelihood, exported.points(2))) == pytest.approx(rows.log_likelihood().sum(axis=1))
 
-    sample = ("chain", "draw")
-    posterior = xr.Dataset(
-        {term: (sample, draws.coefficients[..., at]) for at, term in enumerate(["Intercept", "treat", "x"])}
-    )
-    baseline = f"{get_family(name).bambi_baseline}s"
-    posterior[baseline] = ((*sample, f"{baseline}_dim"), rows.fitted.baseline[None])
-    tree = xr.DataTree.from_dict(
-        {"posterior": posterior.assign_coords({dim: range(size) for dim, size in posterior.sizes.items()})}
-    )
+    tree = exported.tree(2)
+    exported.bambi.compute_log_likelihood(tree, data=frame.head(3))
+    (found,) = tree["log_likelihood"].data_vars.values()
+    np.testing.assert_allclose(found[0], rows.log_likelihood()[:, :3])
     exported.bambi.predict(tree, data=frame.head(3))
     predicted = tree["posterior"][exported.bambi.family.likelihood.parent][0]
     if name == "survival":

@@ -1,121 +1,102 @@
-"""Linear predictors whose intercept and treatment coefficients are solved from the arms' means."""
+"""Solve for the intercept and the treatment's coefficients under a link, from the arms' means."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedType, disconnected_grad, disconnected_type
 from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
 from bayesrct.core.compiling import fingerprint
-from bayesrct.engines.bambi.means import arm_means, signed_arm_means
+from bayesrct.core.errors import InputError
+from bayesrct.engines.bambi.means import arm_means
 from bayesrct.engines.bambi.predictor import Predictor
-from bayesrct.engines.bambi.variables import Variables
-from bayesrct.engines.draws import part_prefix
+from bayesrct.engines.bambi.priors import evaluate
+from bayesrct.engines.draws import Draws
 from bayesrct.engines.link_integrals import solve_logit
-from bayesrct.families.base import Part
 from bayesrct.families.links import LOGIT
-from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.population import Population, guess_levels, guess_means
-from bayesrct.models.priors.links import parts_of
+from bayesrct.models.population import Population
 
 
-def linked_predictors(model: BayesianModel, variables: Variables) -> dict[str, Predictor]:
-    """The linear predictor of each of the family's parts, by name."""
-    population = Population.of(model.spec)
-    predictors = {}
+def with_solved_terms(model: pm.Model, predictors: Sequence[Predictor], solved: set[str]) -> pm.Model:
+    """The model in which the terms named in `solved` take the values that give the arms their means.
+
+    Each part's means need those of the parts before it, and its effects need its control mean.
+    """
+    names = [term.name for predictor in predictors for term in predictor.common[:2]]
+    if solved not in ({*names}, {*names[:-1]}):
+        raise InputError(
+            f"The priors of {names} are in outcome units, and go together. Set all of them on the scale of the link, "
+            f"or that of {names[-1]!r} alone; or give them in outcome units to rct.Model(priors=)."
+        )
+    population = Population.of(predictors[-1].spec)
+    others = dict(model.named_vars)
+    for term in (term for predictor in predictors for term in predictor.common if term.name in solved):
+        others[term.name] = pt.zeros(len(term.positions))
+    found = {}
     # Each row's probability of a part's event in each arm, and each arm's mean loss.
     probabilities: dict[str, Any] = {}
     loss = None
-    for part in parts_of(model.spec):
-        predictor = _without_levels(model, part, variables)
-        eta, variance = _by_arm(predictor, population)
-
-        guess = guess_means(part, predictor.spec.arms.codes)
-        if loss is None:
-            means = arm_means(predictor.model, predictor.variables, guess)
-        else:
-            means = signed_arm_means(predictor.model, predictor.variables, guess, loss) + loss
+    for predictor in predictors:
+        part = predictor.part
+        intercept, treatment = (term.name for term in predictor.common[:2])
+        with model:
+            means = arm_means(predictor.model, part, loss=loss, with_effects=treatment in solved)
         if part.sign < 0:
             loss = means
 
+        arms = np.s_[:, : None if treatment in solved else 1]
+        parameters = predictor.read(others, pt)
+        eta, variance = (values[arms] for values in _by_arm(parameters, population))
         if part.family.link is LOGIT:
-            solved: Any = SolveLogit()(eta, variance, population.weights, means)
-            level, probabilities[part.name] = solved[:2]
+            outputs: Any = SolveLogit()(eta, variance, population.weights, means)
+            level, probabilities[part.name] = outputs[:2]
         else:
             mass = population.weights[:, None]
             for name, happens in part.given.items():
-                mass = mass * (probabilities[name] if happens else 1 - probabilities[name])
-            level = _solve_log(predictor, part, population, log_size=eta + variance / 2, mass=mass, means=means)
-        _set_levels(predictor, level, start=guess_levels(part, guess))
-        predictors[part.name] = predictor
-    return predictors
+                mass = mass * (probabilities[name] if happens else 1 - probabilities[name])[arms]
+            if part.family.sigma_adds_to_mean:
+                sigma = evaluate(population.residual(), parameters.scales).reshape((len(population.rows), -1))
+                variance = variance + sigma[arms] ** 2
+            level = _solve_log(eta + variance / 2, mass, means)
+        found[intercept] = level[0]
+        if treatment in solved:
+            found[treatment] = (level[1:] if model[treatment].ndim else level[1]) - level[0]
+    return pm.do(model, found)
 
 
-def _without_levels(model: BayesianModel, part: Part, variables: Variables) -> Predictor:
-    """A part's predictor with all its coefficients, but for the intercept and the treatment's."""
-    own_variables = Variables(prefix=part_prefix(part.name), modes=variables.modes)
-    predictor = Predictor(model.part(part), own_variables, information=part.family.information(part.y, part.weights))
-    spec = predictor.spec
-    unsolved = [at for at in range(1, len(spec.columns)) if at not in spec.effects]
-    predictor.add_coefficients(unsolved, start=np.zeros(len(spec.columns)))
-    return predictor
-
-
-def _solve_log(
-    predictor: Predictor, part: Part, population: Population, *, log_size: Any, mass: Any, means: Any
-) -> Any:
+def _solve_log(log_size: Any, mass: Any, means: Any) -> Any:
     """Each arm's level under the log link, at which the sum of `mass * exp(level + log_size)` over rows is its mean."""
-    shift = 0.0
-    if part.family.sigma_adds_to_mean:
-        sigma = predictor.evaluate(population.residual()).reshape(log_size.shape)
-        log_size = log_size + sigma**2 / 2
-        # An arm of zeros keeps its prior on sigma, whose tail would overflow. The shift cancels.
-        shift = disconnected_grad(log_size.max(axis=0))
+    # An arm of zeros keeps its prior on sigma, whose tail would overflow. The shift cancels.
+    shift = disconnected_grad(log_size.max(axis=0))
     return pt.log(means / (mass * pt.exp(log_size - shift)).sum(axis=0)) - shift
 
 
-def _set_levels(predictor: Predictor, level: Any, start: np.ndarray) -> None:
-    """Turn the arms' levels into the intercept and the treatment's coefficients, and add the sites around them."""
-    spec = predictor.spec
-    solved = [0, *spec.effects]
-    contrasts = np.eye(len(start))
-    contrasts[1:, 0] = -1
-    predictor.coefficients = predictor.coefficients[solved].set((contrasts * level).sum(axis=1))
-    centres = np.zeros(len(spec.columns))
-    centres[solved] = contrasts @ start
-    for at, term in enumerate(spec.groups):
-        if term.role == "site":
-            predictor.add_effects(at, centres)
+def _by_arm(parameters: Draws, population: Population) -> tuple[Any, Any]:
+    """Each row's predictor in each arm, less what is solved for, and the variance that sites add to it.
 
-
-def _by_arm(predictor: Predictor, population: Population) -> tuple[Any, Any]:
-    """Each row's predictor in each arm, less that arm's level, and the variance that sites add to it.
-
-    Strata and clusters are the trial's own, so their effects are built here. Sites stand for a population.
+    Strata and clusters are the trial's own, so their effects count. Sites stand for a population.
     """
-    spec = predictor.spec
+    spec = population.spec
     rows = population.rows
-    eta = variance = pt.zeros((len(rows), len(spec.arms)))
-    if len(spec.columns) > len(spec.arms):
-        eta = spec.x[rows] @ (predictor.coefficients[:, None] * population.mask(spec.columns))
-    if spec.offset is not None:
-        eta = eta + population.offset[:, None]
-    for at, term in enumerate(spec.groups):
+    eta = population.x @ (parameters.coefficients[:, None] * population.mask(spec.columns)) + population.offset[:, None]
+    variance = pt.zeros((len(rows), len(spec.arms)))
+    for term, effects, correlation in zip(spec.groups, parameters.group_effects, parameters.correlations, strict=True):
         z = population.z(term)
         if term.role == "site":
-            loading = z.reshape(-1, len(term.columns)) @ predictor.loading(at)
-            variance = (loading**2).sum(axis=1).reshape(z.shape[:2])
+            spread = z * pt.stack([evaluate(sd, parameters.scales)[0] for sd in term.sd])
+            variance = (spread * (spread if correlation is None else pt.dot(spread, correlation))).sum(axis=-1)
             continue
-        predictor.add_effects(at)
-        codes = term.group.codes[rows]
-        part = sum(effects[codes][:, None] * z[..., j] for j, effects in enumerate(predictor.effects[at]))
+        assert effects is not None
+        own = (effects[term.group.codes[rows]][:, None, :] * z).sum(axis=-1)
         ratio = population.ratio(term)
-        if ratio is not None:
-            stretch = predictor.evaluate(ratio)
-            part = part * stretch / stretch[spec.arms.codes[rows]][:, None]
-        eta = eta + part
+        if ratio is not None and ratio.keys[0] in parameters.scales:
+            by_arm = evaluate(ratio, parameters.scales)
+            own = own * by_arm / by_arm[spec.arms.codes[rows]][:, None]
+        eta = eta + own
     return eta, variance
 
 

@@ -1,44 +1,43 @@
-"""Names for variables, dimensions and columns that Bambi, PyMC, nutpie and xarray all keep as they are."""
-
-from collections.abc import Iterable
+"""Names for variables and columns that Bambi, PyMC, nutpie and xarray all keep as they are."""
 
 # Bambi leaves a variable whose name ends so out of its draws and plots. It marks the sampler's own coordinates.
 HIDDEN = "_offset"
 # Bambi's dimension of the rows.
 ROWS = "__obs__"
-_RESERVED = ("Intercept", "chain", "draw", "common", "group_specific", ROWS)
+_PARAMETERS = ("mu", "p", "sigma", "alpha", "psi", "phi", "lossmu", "losssigma", "threshold", "hazard")
+_RESERVED = ("Intercept", "chain", "draw", "common", "group_specific", ROWS, *_PARAMETERS)
 
 
 def column_name(name: str) -> str:
-    """Without the slash, which xarray reads as a path in a tree."""
-    return name.replace("/", "%2F")
+    """Without the slash, which xarray reads as a path, and the bar, by which Bambi knows a group term."""
+    return name.replace("/", "%2F").replace("|", "%7C")
 
 
 def variable_name(name: str) -> str:
-    """Also without the double colon, which PyMC reads as a model inside another."""
-    return column_name(name).replace("::", "%3A:")
+    """Without the slash, the double colon of PyMC's nested models, and the comma, at which nutpie splits dimensions."""
+    return name.replace("/", "%2F").replace("::", "%3A:").replace(",", ";")
 
 
 def term_name(name: str) -> str:
-    """Also without the bar, by which Bambi knows a group term."""
-    return variable_name(name).replace("|", "%7C")
+    """A variable's name that is safe on either side of a group term's bar."""
+    return variable_name(column_name(name))
 
 
-def dimension_name(name: str) -> str:
-    """Without the comma: nutpie joins a variable's dimensions with commas, and splits them again."""
-    return name.replace(",", ";")
+def is_ordinary(name: str) -> bool:
+    """Whether a column can be a term under its own name."""
+    return TermNames().add(name) == name
 
 
 class TermNames:
     """Hands out names of terms that no other variable has."""
 
-    def __init__(self, taken: Iterable[str]) -> None:
-        self._taken = {*taken, *_RESERVED}
+    def __init__(self) -> None:
+        self._taken = set(_RESERVED)
 
     def add(self, name: str, prefix: str = "") -> str:
-        """The name, in backticks if need be. Bambi will put `prefix` before it."""
+        """The name after its prefix, in backticks if need be."""
         name = term_name(name)
         while prefix + name in self._taken or name.endswith((HIDDEN, "_dim", "__")):
             name = f"`{name}`"
         self._taken.add(prefix + name)
-        return name
+        return prefix + name

@@ -1,212 +1,207 @@
-"""The parameters of one linear predictor, as PyMC variables in coordinates that NUTS finds easy."""
+"""One linear predictor in Bambi: its formulas and their priors, and how to read its parameters back."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 
-from bayesrct.distributions.density import arguments
-from bayesrct.engines.bambi.names import HIDDEN
-from bayesrct.engines.bambi.variables import Variables, normal_update
-from bayesrct.engines.draws import Draws
+from bayesrct.distributions.density import arguments, fixed_value
+from bayesrct.distributions.distribution import Distribution
+from bayesrct.distributions.quiet_bambi import Prior
+from bayesrct.engines.bambi import priors
+from bayesrct.engines.bambi.layout import INTERCEPT, Layout, Term
+from bayesrct.engines.bambi.means import in_outcome_units
+from bayesrct.engines.bambi.names import TermNames, variable_name
+from bayesrct.engines.draws import Draws, part_prefix
+from bayesrct.engines.scalars import partial_correlations
+from bayesrct.families.base import Part
+from bayesrct.families.baseline import BaselineFamily
 from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.reviews.selection import WEIGHTS_KEY
 from bayesrct.models.specification import GroupTerm, Product
+
+# A group is measured well if the typical SD between groups is this many of its standard errors.
+_WELL_MEASURED = 5
 
 
 class Predictor:
-    """Builds a model's scales and correlations, then on request its coefficients and group effects.
+    """One part of a family, as Bambi's parameter `mean` and those of its spread or its baseline.
 
-    `information` is roughly the precision with which each row measures its linear predictor, and `errors` the
-    coefficients' standard errors. They shape the sampler's coordinates and never the posterior. For each group term,
-    `factors` has the Cholesky factor of its correlations, and `effects` a vector for each of its columns.
+    `terms` has each parameter's terms with their priors, and `constants` the priors of those that have no formula.
     """
 
-    def __init__(self, model: BayesianModel, variables: Variables, information: np.ndarray) -> None:
-        spec = model.spec
-        self.model = model
-        self.spec = spec
-        self.variables = variables
-        self.information = information
-        self.errors = 1 / np.sqrt(np.maximum(information @ spec.matrix() ** 2, 1e-300))
-        self.scales = {one.key: variables.scale(one.key, model.prior(one.key), one.labels) for one in spec.scales}
-        self.factors: list[Any] = [self._correlation_factor(term) if term.blocks else None for term in spec.groups]
-        self.coefficients: Any = pt.zeros(len(spec.columns))
-        self.effects: list[Any] = [None] * len(spec.groups)
+    def __init__(self, model: BayesianModel, part: Part, layout: Layout, names: TermNames, parent: str) -> None:
+        self.model = model.part(part)
+        self.spec = self.model.spec
+        self.part = part
+        self.mean = part.bambi_mean or parent
+        self._layout = layout
+        self._scales = {scale.key: scale for scale in self.spec.scales}
+        self._scale_names = {key: _scale_name(part, key) for key in self._scales}
 
-    def evaluate(self, product: Product) -> Any:
-        """A product's SD for each of its items."""
-        result = pt.ones(len(product.index))
-        for key, index in zip(product.keys, product.index.T, strict=True):
-            elements = self.scales[key]
-            if (index < 0).any():
-                elements = pt.concatenate([elements, [1.0]])
-            result = result * elements[index]
-        return result
+        prefix = "" if self.mean == parent else f"{self.mean}_"
+        self.common = [_named(term, names, prefix) for term in layout.common]
+        self.varying = [[replace(term, name=prefix + term.name) for term in own] for own in layout.varying]
+        self.terms = {self.mean: {term: self._common_prior(term) for term in self.common}}
+        for group, terms in zip(self.spec.groups, self.varying, strict=True):
+            self.terms[self.mean] |= self._varying_priors(group, terms)
+        self.constants: dict[str, Prior] = {}
+        self._log_sigma: dict[str, Term] = {}
+        if part.bambi_sigma is not None:
+            self._add_sigma(part.bambi_sigma, names)
+        if isinstance(part.family, BaselineFamily):
+            self._add_baseline(part.family)
 
-    def loading(self, at: int) -> Any:
-        """The matrix that makes one group's effects from standard normals, for a term whose groups share their SDs."""
-        term = self.spec.groups[at]
-        sd = pt.stack([self.evaluate(product)[0] for product in term.sd])
-        factor = np.eye(len(term.columns)) if self.factors[at] is None else self.factors[at]
-        return sd[:, None] * factor
+    def formulas(self) -> dict[str, str]:
+        """The right side of each parameter's formula."""
+        formulas = {}
+        for parameter, terms in self.terms.items():
+            texts = [term.text for term in terms if term.text]
+            right = [] if INTERCEPT in texts else ["0"]
+            right += [_in_formula(text) for text in texts]
+            right += self._layout.offset if parameter == self.mean else self._layout.known_sd
+            formulas[parameter] = " + ".join(right).removeprefix(f"{INTERCEPT} + ")
+        return formulas
 
-    def add_coefficients(self, columns: list[int], start: np.ndarray) -> None:
-        """Give these columns their priors. `start` is a guess at every coefficient."""
-        # Those with normal priors share one variable, as do those under a ridge: compiling takes time for each.
-        normal: dict[int, dict[str, Any]] = {}
-        ridges: dict[str, list[int]] = {}
-        for at in columns:
-            column = self.spec.columns[at]
-            if column.ridge is not None:
-                ridges.setdefault(column.ridge, []).append(at)
-                continue
-            prior = self.model.prior(column.name)
-            args = arguments(prior) if prior.name == "Normal" else None
-            if args is not None:
-                normal[at] = args
-            else:
-                key = f"coefficient({column.name}){HIDDEN}"
-                value = self.variables.coefficient(key, prior, start=start[at], scale=self.errors[at])
-                self.coefficients = self.coefficients[at].set(value)
-        if normal:
-            self._add_normal(normal, start)
-        for key, places in ridges.items():
-            self._add_ridge(key, places)
+    def add_the_rest(self) -> None:
+        """Add to the model that Bambi has built the labels of the terms' columns, and the variables that are no term.
 
-    def add_effects(self, at: int, start: np.ndarray | None = None) -> None:
-        """Give a group term its effects: non-centred where a group's data say little, and centred where much.
-
-        A column's effect is what it inherits from the earlier columns of its block, plus `own_sd` times a standard
-        normal. The sampler moves that normal times `width`, which is its prior SD over its posterior SD. With `start`,
-        a well-measured group's coordinate is its total, the common coefficient included.
+        Those are a review's weights of publication, and its control means with their studies' effects.
         """
-        term = self.spec.groups[at]
-        factor = self.factors[at]
-        effects: list[Any] = []
-        standard: list[Any] = []
-        for j, (column, z) in enumerate(zip(term.columns, self.spec.matrix(term).T, strict=True)):
-            sd = self.evaluate(term.sd[j])
-            earlier = _earlier_in_block(term, j)
-            inherited = 0.0
-            own_sd = sd
-            if earlier:
-                inherited = sd * sum(factor[j, k] * standard[k] for k in earlier)
-                own_sd = sd * factor[j, j]
+        model = pm.modelcontext(None)
+        for term, prior in (item for terms in self.terms.values() for item in terms.items()):
+            if term.labels and term.text:
+                model.set_dim(f"{term.name}_dim", len(term.labels), term.labels)
+            elif term.text is None and term in self.common:
+                priors.vector(term.name, prior, term.labels or None)
+            elif term.text is None:
+                shown = next(other for own in self.varying if term in own for other in own if other.text)
+                priors.variable(term.name, prior, model.named_vars_to_dims[shown.name])
+        if self.spec.selection is not None:
+            key = WEIGHTS_KEY
+            priors.vector(self._scale_names[key], self._scale_prior(key), self._scales[key].labels)
 
-            precision = _sum_by_group(term, self.information * z**2)
-            width = pt.sqrt(1 + precision * own_sd**2)
-            centre = 0.0
-            if earlier or start is not None:
-                shifts = [] if start is None else self._common_shifts(term, j, precision, start)
-                centre = sum(shifts, inherited) * precision * own_sd / width
+    def read(self, values: Mapping[str, Any], xp: Any) -> Draws:
+        """The parameters, from arrays of draws if `xp` is NumPy, or from a PyMC model's variables if it is PyTensor."""
+        leading = 2 if xp is np else 0
 
-            key = f"raw({column.name}|{term.group.name}){HIDDEN}"
-            dims = self.variables.dims(key, level=term.group.labels)
-            raw = pm.Normal(self.variables.name(key), mu=centre, sigma=width, dims=dims)
-            standard.append((raw - centre) / width)
-            effects.append(inherited + own_sd * standard[-1])
-        self.effects[at] = effects
+        def vector(name: str) -> Any:
+            return values[name] if values[name].ndim > leading else values[name][..., None]
 
-    def group_part(self, at: int) -> Any:
-        """What a group term adds to each row."""
-        term = self.spec.groups[at]
-        z = self.spec.matrix(term) * (term.group.codes >= 0)[:, None]
-        return sum(effects[term.group.codes] * z[:, j] for j, effects in enumerate(self.effects[at]))
+        positions = [at for term in self.common for at in term.positions]
+        coefficients = xp.concatenate([vector(term.name) for term in self.common], axis=-1)
+        scales = {key: vector(name) for key, name in self._scale_names.items() if name in values}
+        for key, term in self._log_sigma.items():
+            scales[key] = xp.exp(vector(term.name) / self.part.family.bambi_sigma_power)
+        effects = [xp.stack([values[term.name] for term in terms], axis=-1) for terms in self.varying]
+        correlations = []
+        for group, terms in zip(self.spec.groups, self.varying, strict=True):
+            matrix = np.eye(len(terms))
+            for block in _in_formula_first(group, terms).blocks:
+                for place, at in enumerate(block):
+                    if f"{terms[at].name}_cor" in values:
+                        cells = np.eye(len(terms))[at, :, None] * np.eye(len(terms))[list(block[:place]), None, :]
+                        matrix = matrix + xp.tensordot(values[f"{terms[at].name}_cor"], cells + cells.mT, 1)
+            correlations.append(matrix if group.blocks else None)
+        return Draws(coefficients[..., np.argsort(positions)], scales, effects, correlations)
 
-    def outputs(self) -> Iterator[Any]:
-        """Every parameter as a vector: coefficients, scales, then each term's effects and correlation factor."""
-        yield self.coefficients
-        yield from self.scales.values()
-        for effects, factor in zip(self.effects, self.factors, strict=True):
-            yield from effects
-            if factor is not None:
-                yield factor.ravel()
+    def _scale_prior(self, key: str) -> Prior:
+        return priors.as_prior(self.model.prior(key))
 
-    def read_outputs(self, values: np.ndarray) -> tuple[Draws, np.ndarray]:
-        """Draws from `values` (chain, draw, output) that start with these outputs; and the rest of the values."""
+    def _common_prior(self, term: Term) -> Prior:
+        columns = [self.spec.columns[at] for at in term.positions]
+        key = columns[0].ridge
+        if key is not None:
+            sd = self.model.prior(key)
+            if not self._scales[key].fixed:
+                return priors.ridge(self._scale_names[key], priors.as_prior(sd))
+            return Prior("Normal", mu=0, sigma=fixed_value(sd))
+        own = [self.model.prior(column.name) for column in columns]
+        family = self.part.family
+        if family.is_linear or isinstance(family, BaselineFamily) or columns[0].covariate:
+            return priors.of_columns(own)
+        return in_outcome_units("AverageEffect" if columns[0].arm else "ControlMean", own)
 
-        def take(*shape: int) -> np.ndarray:
-            nonlocal values
-            taken, values = np.split(values, [math.prod(shape)], axis=-1)
-            return taken.reshape(*values.shape[:2], *shape)
+    def _varying_priors(self, group: GroupTerm, terms: list[Term]) -> dict[Term, Prior]:
+        partials = partial_correlations(self.model, _in_formula_first(group, terms))
+        found = {}
+        for at, term in enumerate(terms):
+            sd = self._sd_prior(term, group.sd[at])
+            z = self.spec.matrix(group)[:, at]
+            precision = np.bincount(group.group.codes + 1, self._information() * z**2, len(group.group) + 1)[1:]
+            typical_sd = self._scales[group.sd[at].keys[0]].typical.mean() if self.part.family.is_linear else 1.0
+            if own := [one for one in partials if one.later == at]:
+                eta = (arguments(self.model.prior(group.cor_key)) or {})["eta"]
+                earlier = [terms[one.earlier].name for one in own]
+                found[term] = priors.correlated(sd, precision, earlier, eta, shapes=[one.shape for one in own])
+            elif typical_sd * np.sqrt(precision.max()) > _WELL_MEASURED:
+                found[term] = priors.partly_centred(sd, precision)
+            else:
+                found[term] = Prior("Normal", mu=0, sigma=sd)
+        return found
 
-        coefficients = take(len(self.spec.columns))
-        scales = {scale.key: take(len(scale.typical)) for scale in self.spec.scales}
-        effects: list[np.ndarray | None] = []
-        correlations: list[np.ndarray | None] = []
-        for term in self.spec.groups:
-            size = len(term.columns)
-            effects.append(take(size, len(term.group)).mT)
-            factor = take(size, size) if term.blocks else None
-            correlations.append(None if factor is None else factor @ factor.mT)
-        return Draws(coefficients, scales, group_effects=effects, correlations=correlations), values
+    def _sd_prior(self, term: Term, sd: Product) -> Prior:
+        labels = [self._scales[key].labels for key in sd.keys]
+        if len(labels) > 1 or labels[0] is not None:
+            return priors.product_of(sd, {self._scale_names[key]: self._scale_prior(key) for key in sd.keys}, labels)
+        # Bambi's own name for a hyperprior.
+        self._scale_names[sd.keys[0]] = f"{term.name}_sigma"
+        return self._scale_prior(sd.keys[0])
 
-    def _add_normal(self, priors: dict[int, dict[str, Any]], start: np.ndarray) -> None:
-        places = list(priors)
-        mu = np.array([args["mu"].item() for args in priors.values()])
-        sigma = np.array([args["sigma"].item() for args in priors.values()])
-        centre, scale = normal_update(start[places], self.errors[places], prior_mean=mu, prior_sd=sigma)
-        raw = self._raw("coefficient(normal)", places, mu=(mu - centre) / scale, sigma=sigma / scale)
-        self.coefficients = self.coefficients[places].set(centre + scale * raw)
+    def _information(self) -> np.ndarray:
+        """Roughly the precision with which each row measures its predictor. It never changes the posterior."""
+        spec = self.spec
+        if not self.part.family.is_linear:
+            return self.part.family.information(self.part.y, self.part.weights)
+        sd = spec.residual.evaluate({key: scale.typical for key, scale in self._scales.items()})
+        return spec.counts / (sd if spec.known_sd is None else sd * spec.known_sd) ** 2
 
-    def _add_ridge(self, key: str, places: list[int]) -> None:
-        sd = self.evaluate(self.spec.columns[places[0]].prior_sd)[0]
-        width = pt.sqrt(1 + (sd / self._ridge_errors(places)) ** 2)
-        raw = self._raw(f"coefficient({key})", places, mu=0.0, sigma=width)
-        self.coefficients = self.coefficients[places].set(sd * raw / width)
+    def _add_sigma(self, parameter: str, names: TermNames) -> None:
+        layout = self._layout
+        power = self.part.family.bambi_sigma_power
+        is_one_number = [term.text for term in layout.residual.values()] == [INTERCEPT] and not layout.known_sd
+        if is_one_number and power == 1 and priors.is_plain(self._scale_prior("sigma")):
+            self._scale_names["sigma"] = parameter
+            self.constants[parameter] = self._scale_prior("sigma")
+            return
+        terms = self.terms[parameter] = {}
+        for key, unnamed in layout.residual.items():
+            term = self._log_sigma[key] = _named(unnamed, names, f"{parameter}_")
+            terms[term] = priors.log_of(self._scale_names[key], self._scale_prior(key), self._scales[key].labels, power)
+        if not terms:
+            # Bambi can't predict from an offset alone.
+            terms[Term(INTERCEPT, f"{parameter}_Intercept")] = priors.as_prior(Distribution("DiracDelta", {"c": 0.0}))
 
-    def _raw(self, key: str, places: list[int], *, mu: Any, sigma: Any) -> Any:
-        dims = self.variables.dims(key, term=[self.spec.columns[at].name for at in places])
-        return pm.Normal(self.variables.name(key + HIDDEN), mu=mu, sigma=sigma, dims=dims)
-
-    def _ridge_errors(self, places: list[int]) -> np.ndarray:
-        """Covariates of sites are measured no better than the sites themselves."""
-        site = self.spec.site_term
-        if site is None:
-            return self.errors[places]
-        of_sites = np.array([not site.group.varies(self.spec.x[:, at]).any() for at in places])
-        return self.errors[places] * np.where(of_sites, 3 * np.sqrt(len(site.group)), 1.0)
-
-    def _common_shifts(self, term: GroupTerm, j: int, precision: np.ndarray, start: np.ndarray) -> list[Any]:
-        """How far the common coefficients of a term's column have moved each group's total from its start."""
-        name = term.columns[j].name
-        z = self.spec.matrix(term)[:, j]
-        shifts = []
-        for common, column in enumerate(self.spec.columns):
-            # In a design model, the sites vary around a centre, and only their mean around the coefficient itself.
-            if column.name in (name, f"centre({name})"):
-                overlap = _sum_by_group(term, self.information * z * self.spec.matrix()[:, common])
-                share = np.divide(overlap, precision, out=np.zeros(len(overlap)), where=precision > 0)
-                shifts.append(share * (self.coefficients[common] - start[common]))
-        return shifts
-
-    def _correlation_factor(self, term: GroupTerm) -> Any:
-        """The Cholesky factor. Each partial correlation takes a share of the length that its row has left."""
-        partials = self.model.partial_correlations(term)
-        rows = np.array([one.later for one in partials])
-        columns = np.array([one.earlier for one in partials])
-        shape = np.array([one.shape for one in partials])
-        key = f"partial_{term.cor_key}{HIDDEN}"
-        dims = self.variables.dims(key, pair=np.arange(len(partials)))
-        partial = 2 * pm.Beta(self.variables.name(key), alpha=shape, beta=shape, dims=dims) - 1
-
-        size = len(term.columns)
-        shares = pt.as_tensor(np.eye(size))[rows, columns].set(partial)
-        log_left = pt.zeros((size, size))[rows, columns].set(pt.log1p(-(partial**2)) / 2)
-        return shares * pt.exp(log_left.cumsum(axis=1) - log_left)
+    def _add_baseline(self, family: BaselineFamily) -> None:
+        key = family.baseline_key
+        parts = {self._scale_names[key]: self._scale_prior(key)}
+        if not family.bambi_has_intercept:
+            parts["Intercept"] = self.terms[self.mean].pop(self.common[0])
+        make = partial(family.baseline, self.spec.modelled)
+        self.constants[family.bambi_baseline] = priors.baseline(make, parts, self._scales[key].labels)
 
 
-def _earlier_in_block(term: GroupTerm, column: int) -> tuple[int, ...]:
-    """The columns before this one that it is correlated with."""
-    for block in term.blocks:
-        if column in block:
-            return block[: block.index(column)]
-    return ()
+def _scale_name(part: Part, key: str) -> str:
+    """With brackets, so that it is none of Bambi's names."""
+    return part_prefix(part.name) + variable_name(key if "(" in key else f"{key}(residual)")
 
 
-def _sum_by_group(term: GroupTerm, values: np.ndarray) -> np.ndarray:
-    """Rows that have no group are left out."""
-    return np.bincount(term.group.codes + 1, values, minlength=len(term.group) + 1)[1:]
+def _named(term: Term, names: TermNames, prefix: str) -> Term:
+    """The term under the name that it has in one of Bambi's parameters."""
+    is_intercept = term.text == INTERCEPT and term.name == "Intercept"
+    return replace(term, name=prefix + term.name if is_intercept else names.add(term.name, prefix))
+
+
+def _in_formula(text: str) -> str:
+    if "|" not in text:
+        return text
+    return f"({text})" if text.startswith(f"{INTERCEPT}|") else f"(0 + {text})"
+
+
+def _in_formula_first(group: GroupTerm, terms: list[Term]) -> GroupTerm:
+    """The group term with its correlated columns in the order in which their variables are made."""
+    blocks = [sorted(block, key=lambda at: terms[at].text is None) for block in group.blocks]
+    return replace(group, blocks=tuple(map(tuple, blocks)))

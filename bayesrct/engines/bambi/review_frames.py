@@ -6,42 +6,40 @@ import pandas as pd
 from bayesrct.core.errors import InputError, listing
 from bayesrct.data.frame import column, label_positions, read_labels
 from bayesrct.engines.bambi.frames import FrameInputs, Source
-from bayesrct.engines.bambi.terms import Input
+from bayesrct.engines.bambi.inputs import Input
 from bayesrct.models.reviews.covariance import has_variances
 from bayesrct.models.reviews.layout import with_row_numbers
 from bayesrct.models.reviews.standard_errors import from_columns
-from bayesrct.models.specification import Specification
+from bayesrct.models.specification import Column, Specification
 
 
 class ReviewInputs(FrameInputs):
     """Bambi's rows are those with an estimate, in the user's order. Ratios are their logs."""
 
     def __init__(self, spec: Specification, source: Source) -> None:
-        super().__init__(spec, source)
         assert source.review is not None
         self._review = source.review
         # The specification has the estimates first, in the order of the studies' labels.
-        self.rows = np.argsort(self._review.rows.position)
-        self._analysed = self._review.rows.frame.iloc[self.rows]
+        super().__init__(spec, source, rows=np.argsort(self._review.rows.position))
         if self._review.outcome is not None:
             self._arm_columns = (self._review.outcome.name,)
 
-    def outcome(self) -> Input:
-        reported = super().outcome()
+    def response(self) -> str:
+        return self._add_response("estimate", self._review.value[self.rows])
 
-        def read(frame: pd.DataFrame) -> np.ndarray:
-            values = reported.of(frame)
-            if self.spec.ratio is not None:
-                values[:, 0] = np.log(values[:, 0])
-            return values
+    def outcome(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        reported, units = super().outcome(frame)
+        return reported if self.spec.ratio is None else np.log(reported), units
 
-        return Input(read(self._analysed), reported.columns, read)
+    def observes(self, column: Column) -> bool:
+        """The joint model's control means are further data."""
+        return column.arm > 0 or self.spec.columns[0].role != "intercept"
 
     def known_sd(self) -> Input:
         options = self._review.options
         values = self._review.se[self.rows]
         if has_variances(options.covariance) and not options.error_columns:
-            return Input(values, read=_refuse_new_rows)
+            return self._need(Input(values, read=_refuse_new_rows))
 
         def read(frame: pd.DataFrame) -> np.ndarray:
             se = from_columns(frame, options)
@@ -50,7 +48,7 @@ class ReviewInputs(FrameInputs):
             return se
 
         names = tuple(name.strip() for name in options.error_columns or ["se"])
-        return Input(values, names, read)
+        return self._need(Input(values, names, read))
 
     def prepare(self, data: object) -> pd.DataFrame:
         return with_row_numbers(self.spec.formula, super().prepare(data))

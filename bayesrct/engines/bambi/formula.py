@@ -1,0 +1,55 @@
+"""Write the terms of a Bambi formula.
+
+Bambi's own language says `treat`, `center(age)` and `(1|strata)`. It can't fill missing values, centre a category or
+take a weighted mean. Such a term is a call such as `centred(region)`, whose function is in the `extra_namespace`.
+"""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from bayesrct.engines.bambi.inputs import Input
+from bayesrct.engines.bambi.names import column_name
+
+
+def quoted(name: str) -> str:
+    """A column as a formula names it."""
+    name = column_name(name)
+    return name if re.fullmatch(r"[A-Za-z][\w.]*", name) else f"`{name}`"
+
+
+class Calls:
+    """The terms of a formula, and the functions behind those that are calls.
+
+    Bambi refuses a frame with missing values, so until `reads_frames` is set each call gives the trial's own values.
+    """
+
+    def __init__(self) -> None:
+        self.reads_frames = False
+        self._calls: dict[tuple[str, tuple[str, ...], str], Input] = {}
+
+    def write(self, function: str, x: Input, term: str) -> str:
+        """The text for an input: Bambi's own, or a call on the columns that it reads, which says the term it makes."""
+        if x.text is not None:
+            return x.text
+        names = tuple(map(column_name, x.columns))
+        # A formula's strings can't hold these marks.
+        label = "" if term == ":".join(x.columns) else re.sub("['\"`|]", "", term)
+        while (function, names, label) in self._calls:
+            label += "_"
+        self._calls[function, names, label] = x
+        arguments = [*map(quoted, x.columns), *([f"term='{label}'"] if label else [])]
+        return f"{function}({', '.join(arguments)})"
+
+    def namespace(self) -> dict[str, Callable[..., Any]]:
+        """Each function by its name."""
+        return {function: partial(self._evaluate, function) for function, _, _ in self._calls}
+
+    def _evaluate(self, function: str, *columns: pd.Series, term: str = "") -> Any:
+        x = self._calls[function, tuple(str(column.name) for column in columns), term]
+        if not self.reads_frames:
+            return x.values
+        return x.of(pd.DataFrame(dict(zip(x.columns, columns, strict=True))))
