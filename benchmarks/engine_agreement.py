@@ -61,7 +61,7 @@ def compare_engines(model):
 
 
 def compare_with_bambi_s_own_fit():
-    model = rct.Model("y ~ treat", unequal_shares(), strata="strata")
+    model = rct.Model("y ~ treat", unequal_shares(), strata="strata", likelihood="model")
     draws = model.to_bambi().fit(tune=500, chains=2, random_seed=1, inference_method="nutpie", progressbar=False)
     assert_same_posterior(draws["posterior"]["treat"], model.fit(seed=1, chains=2).rct.effect())
 

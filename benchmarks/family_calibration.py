@@ -7,14 +7,16 @@ engine. If the engine samples the stated posterior, the rank of each true value 
 """
 
 import argparse
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from scipy import optimize, special, stats
 
 import bayesrct as rct
-from bayesrct.engines.bambi.model import Translation
-from bayesrct.engines.bambi.sampler import sample_parameters
+from bayesrct.engines.bambi.inputs import Inputs
+from bayesrct.engines.bambi.model import WrittenModel
+from bayesrct.engines.bambi.sampler import Sampled, sample
 from bayesrct.engines.choice import run_engine
 from bayesrct.engines.draws import Settings
 from bayesrct.posterior.linked import linked_estimands
@@ -116,9 +118,13 @@ def uniformity(rank):
 def prior_distance(family, prior):
     """The Kolmogorov distance from a prior of the effect that NUTS samples with the likelihood switched off."""
     model = rct.Model(FORMULA, placeholder(family), family=family, priors={"treat": prior}, likelihood="model")._model
-    translation = Translation(model, lean=True)
-    translation.parameters.model.observed_RVs.clear()
-    draws = sample_parameters(translation.parameters, Settings(0, draws=5000))
+
+    def without_likelihood(priors):
+        written = WrittenModel(model.with_priors(priors), Inputs(model.spec))
+        written.backend.model.observed_RVs.clear()
+        return Sampled(written.backend.model, partial(written.fit, inference_method="nutpie"), written.read_draws)
+
+    draws = sample({"treat": model.prior("treat")}, without_likelihood, Settings(0, draws=5000))
     # Recomputed from the coefficients, not read from the parameter that has the prior.
     effect = linked_estimands(model, draws, np.random.default_rng(0)).average[..., 1]
     return stats.kstest(effect.ravel(), prior.cdf).statistic

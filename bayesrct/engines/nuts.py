@@ -1,6 +1,5 @@
 """Run nutpie's NUTS, with the package's progress bar. The only module that uses nutpie's internals."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -94,21 +93,6 @@ def callback_model(log_density: Any, *, data: np.ndarray, size: int, keep_alive:
 def started_at(model: Any, point: np.ndarray) -> Any:
     """The same model, with its chains starting close to this point."""
     return replace(model, initial_point_func=lambda seed: np.random.default_rng(seed).uniform(point - 0.1, point + 0.1))
-
-
-def function_model(density: Callable[[np.ndarray], tuple[Any, ...]], start: np.ndarray) -> Any:
-    """A model for nutpie from a function that returns a log density and its gradient."""
-    from nutpie.compiled_pyfunc import from_pyfunc
-
-    return from_pyfunc(
-        ndim=len(start),
-        make_logp_fn=lambda: lambda point: density(point)[:2],
-        make_expand_fn=lambda *seeds: lambda point: {"point": point},
-        expanded_dtypes=[np.dtype(float)],
-        expanded_shapes=[start.shape],
-        expanded_names=["point"],
-        make_initial_point_fn=lambda seed: start + np.random.default_rng(seed).uniform(-0.5, 0.5, len(start)),
-    )
 
 
 @cache

@@ -1,6 +1,6 @@
 """The one driver of NUTS: run it on each mode, repeat the runs that fail, and mix them by posterior mass."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
@@ -65,17 +65,17 @@ def sample_densities(
     """Sample the sum of some densities, one for each mode. `unpack` turns their quantities into each part's draws."""
     driver = _Driver(densities, settings, tuning)
 
-    def mixed_parts() -> Mapping[str, Draws]:
+    def mixed() -> Draws:
         rows = [densities[mode].quantities(run.points[driver.chosen == mode]) for mode, run in driver.runs.items()]
-        return unpack(interleave(rows, driver.chosen))
+        stats = {name: driver.statistic(name) for name in driver.runs[0].stats}
+        return replace(Draws.of_parts(unpack(interleave(rows, driver.chosen))), stats=stats)
 
     driver.run(range(len(densities)))
-    parts = mixed_parts()
-    if needs_longer_run(parts.values(), driver.statistic("diverging")):
+    draws = mixed()
+    if needs_longer_run(draws):
         driver.run(np.unique(driver.chosen).tolist(), thin=THIN)
-        parts = mixed_parts()
-    stats = {name: driver.statistic(name) for name in driver.runs[0].stats}
-    return replace(Draws.of_parts(parts), stats=stats)
+        return mixed()
+    return draws
 
 
 class _Driver:
@@ -125,11 +125,12 @@ class _Driver:
         return Run(points=points[:, ::thin], stats=kept)
 
 
-def needs_longer_run(parts: Iterable[Draws], diverging: np.ndarray) -> bool:
+def needs_longer_run(draws: Draws) -> bool:
     """Whether a full run without divergences mixes too slowly in any of a model's parts."""
+    diverging = draws.stats["diverging"]
     if diverging.size < _FULL_RUN or diverging.any():
         return False
-    for part in parts:
+    for part in filter(None, (draws, draws.nonzero, draws.negative, draws.loss)):
         for values in (part.coefficients, *part.scales.values()):
             for element in range(min(values.shape[-1], MAX_ELEMENTS)):
                 rhat, ess = rhat_and_ess(values[..., element])

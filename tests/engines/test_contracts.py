@@ -9,13 +9,10 @@ import bambi as bmb
 import numba
 import numpy as np
 import pymc as pm
-import pytest
 
 import bayesrct as rct
-from bayesrct.engines.draws import Settings
 from bayesrct.engines.numerics import numba_internals
-from bayesrct.engines.nuts import function_model, run_nuts
-from tests.trials import assert_mean, firms, households
+from tests.trials import firms, households
 
 
 def test_bambi_calls_a_prior_s_function_in_its_model_with_the_term_s_name_and_dimensions():
@@ -56,18 +53,8 @@ def test_a_translated_model_can_be_printed_and_built_again():
     assert "treat|site ~ CorrelatedNormal(sigma: HalfStudentT" in str(model)
 
 
-def test_nutpie_samples_a_python_function_and_steps_back_from_where_it_has_no_density():
-    def density(x):
-        return (-x @ x / 2 if x[0] < 4 else np.nan), -x, None
-
-    model = function_model(density, np.zeros(2))
-    points, _ = run_nuts(model, Settings(1, 500, 2), tune=200, target_accept=0.8, adaptation="low_rank")
-    assert points.shape == (2, 500, 2)
-    assert_mean(points[..., 1] ** 2, 1)
-
-
 def test_the_general_engine_leaves_no_log_handler_behind():
-    code = "import bayesrct.engines.bambi.sampler, logging; print(logging.getLogger('pymc').handlers)"
+    code = "import bayesrct.engines.bambi.model, logging; print(logging.getLogger('pymc').handlers)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
 
 

@@ -11,6 +11,7 @@ import pytest
 from scipy import optimize, special
 
 from bayesrct.engines.bambi.sampler import by_mode
+from bayesrct.engines.bambi.units import InUnits
 from bayesrct.engines.collapsed.density import Density
 from bayesrct.engines.collapsed.kernel import parameters
 from bayesrct.engines.collapsed.plan import make_plan
@@ -18,7 +19,7 @@ from bayesrct.engines.collapsed.reduction import reduce
 from bayesrct.engines.collapsed.sampler import draws_at
 from bayesrct.engines.draws import Settings
 from bayesrct.engines.mixing import Run
-from benchmarks.engine_agreement import GAUSSIAN
+from benchmarks.engine_agreement import GAUSSIAN, two_modes
 from tests.bambi_models import Built, log_volume
 
 DRAWS = 4000
@@ -40,20 +41,20 @@ class BambiSide:
     """Its coordinates are `outer`, which the collapsed engine samples too, and the rest."""
 
     def __init__(self, model):
-        self.modes = [(Built(one), log_weight) for one, log_weight in by_mode(model)]
+        modes = by_mode({key: model.prior(key) for key in model.priors})
+        self.modes = [
+            (Built(model.with_priors({"treat": own["treat"]} if len(modes) > 1 else {})), mass) for own, mass in modes
+        ]
         self.built = self.modes[0][0]
         pymc = self.built.model
-        is_outer = [pymc.rvs_to_transforms[one] is not None or self._is_sampled(model, one) for one in pymc.free_RVs]
-        sizes = [value.size for value in pymc.initial_point(0).values()]
-        self.outer = np.repeat(is_outer, sizes)
-        # Bambi's coefficients are in the outcome's units.
-        is_unitless = [pymc.rvs_to_transforms[one] is not None or "_offset" in one.name for one in pymc.free_RVs]
-        self.unit = np.where(np.repeat(is_unitless, sizes), 1, model.spec.outcome_sd)
+        is_outer = [self._is_sampled(model, pymc, one) for one in pymc.free_RVs]
+        self.outer = np.repeat(is_outer, [value.size for value in pymc.initial_point(0).values()])
         self._densities = [self._with_gradient(built) for built, _ in self.modes]
 
     @staticmethod
-    def _is_sampled(model, variable):
-        return variable.name == "x" and model.prior("x").name == "StudentT"
+    def _is_sampled(model, pymc, variable):
+        is_bounded = not isinstance(pymc.rvs_to_transforms[variable], InUnits | None)
+        return is_bounded or (variable.name == "x" and model.prior("x").name == "StudentT")
 
     @staticmethod
     def _with_gradient(built):
@@ -64,7 +65,7 @@ class BambiSide:
         step = np.empty(len(self.outer))
         step[self.outer] = outer
         step[~self.outer] = inner
-        return self.built.start + self.unit * step
+        return self.built.start + step
 
     def draws(self, outer, inner_rows):
         return self.built.bambi.read_draws(self.built.values([self._point(outer, inner) for inner in inner_rows]))
@@ -77,7 +78,7 @@ class BambiSide:
         squares = []
         for density, (_, log_weight) in zip(self._densities, self.modes, strict=True):
             logps, gradients = zip(*(density(self._point(outer, inner)) for inner in (0, *np.eye(size))), strict=True)
-            gradient, *moved = (self.unit * gradients)[:, ~self.outer]
+            gradient, *moved = np.array(gradients)[:, ~self.outer]
             precision = gradient - moved
             covariance = np.linalg.inv((precision + precision.T) / 2)
             mode = covariance @ gradient
@@ -133,3 +134,11 @@ def test_the_collapsed_density_and_draws_are_the_bambi_model_s(name):
     errors = (draws - mean)[:, varies] / np.sqrt(variance[varies])
     assert np.abs(errors.mean(axis=0)).max() < 4.5 / np.sqrt(DRAWS)
     assert (np.abs((errors**2).mean(axis=0) - 1) < 4.5 * (errors**2).std(axis=0) / np.sqrt(DRAWS)).all()
+
+
+def test_the_sampler_s_coordinates_do_not_depend_on_the_outcome_s_unit():
+    densities = []
+    for unit in (1e-6, 1e9):
+        built = Built(two_modes(unit)._model)
+        densities.append(np.diff([built.log_density(point) for point in built.points(2)]))
+    assert densities[0] == pytest.approx(densities[1], rel=1e-5)

@@ -29,7 +29,7 @@ PRIORS = {
 
 
 def distance(built, prior, names, *axes):
-    """The Kolmogorov distance from `prior` of the first variable, under the sampler's prior on a grid of coordinates."""
+    """The Kolmogorov distance from `prior` of the first variable, under the prior on a grid of the sampler's points."""
     model = built.model
     variables = [model[name] for name in names]
     graph = [model.logp(variables), *model.replace_rvs_by_values(variables[:1])]
@@ -45,7 +45,8 @@ def distance(built, prior, names, *axes):
 def test_without_the_likelihood_the_effect_has_the_elicited_prior(family, prior):
     prior = PRIORS[prior].rescale(1 if family == "bernoulli" else 5)
     model = rct.Model("y ~ treat", linked_trial(family), family=family, priors={"treat": prior}, likelihood="model")
-    reach = np.linspace(-1, 1, 1201) * (2.5 if family == "bernoulli" else 5)
+    # A count's effect moves in standard errors.
+    reach = np.linspace(-2.5, 2.5, 1201) if family == "bernoulli" else np.linspace(-60, 60, 2001)
     names = ["average_effect(treat)", "control_mean(outcome)"]
     assert distance(Built(model._model), prior, names, reach, np.linspace(-10, 10, 51)) < 0.01
 

@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 import pytensor
 import pytest
-from scipy import special, stats
+from pymc.model.transform.conditioning import remove_value_transforms
+from scipy import stats
 
 import bayesrct as rct
 from bayesrct.models.written import written_model
 from bayesrct.posterior.averages import linear_estimands
 from bayesrct.posterior.rows import FittedRows
-from tests.bambi_models import Built
+from tests.bambi_models import Built, interpret
 from tests.trials import assert_mean, assert_same_posterior, firms, households, linked_trial, unequal_shares
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
@@ -196,7 +197,7 @@ def test_through_a_link_interpret_s_comparison_is_the_mean_difference_of_the_fit
 
 
 def test_interpret_knows_a_column_with_a_slash_by_its_term_s_name():
-    _, export, draws = exported("slashes")
+    _, export, _ = exported("slashes")
     tree = export.tree()
     found = bmb.interpret.comparisons(export.bambi, tree, {"km%2Fh": [30, 31]}, average_by="all").summary
     assert found.estimate.item() == pytest.approx(tree["posterior"]["km%2Fh"].mean().item())
@@ -229,7 +230,7 @@ def test_the_prior_predictive_has_the_terms_and_the_outcome(name):
 
 @pytest.mark.parametrize("name", ["sites", "names", "bernoulli", "poisson", "two tails"])
 def test_the_plots_of_priors_and_of_predictive_checks_need_no_arguments(name):
-    _, export, draws = exported(name)
+    _, export, _ = exported(name)
     # ArviZ's backend "none" does all the work of a plot but the drawing.
     backend = "none"
     panels = export.bambi.plot_priors(draws=30, random_seed=1, backend=backend).viz["plot"].data_vars
@@ -286,8 +287,11 @@ def test_the_printed_formula_and_priors_make_the_same_model_in_plain_bambi():
     plain = bmb.Model(ours.formula.main, SHOPS, priors=priors, center_predictors=False)
     plain.build()
     assert str(plain) == str(ours)
-    (point,) = export.points(1)
-    assert Built(model._model, plain).log_density(point) == pytest.approx(export.log_density(point))
+    values = {name: own[0, 0] for name, own in export.values(export.points(1)).items()}
+    densities = []
+    for built in (remove_value_transforms(one.backend.model) for one in (plain, ours)):
+        densities.append(interpret(built.value_vars, built.logp())(*(values[one.name] for one in built.value_vars)))
+    assert densities[0] == pytest.approx(densities[1])
 
 
 def test_predictions_for_new_rows_extend_those_of_the_trial_s_rows():
@@ -299,7 +303,7 @@ def test_predictions_for_new_rows_extend_those_of_the_trial_s_rows():
         return np.column_stack([rows.treat, rows.age, rows.treat * rows.age, rows.x**2, *dummies]).astype(float)
 
     coefficients = np.linalg.lstsq(design(SHOPS), fitted(export.spec, export.draws(4))[0].T)[0]
-    assert predicted(export.bambi, export.tree(), new).T == pytest.approx(design(new) @ coefficients)
+    assert pytest.approx(design(new) @ coefficients) == predicted(export.bambi, export.tree(), new).T
 
 
 def test_a_factorial_s_arms_are_read_from_its_factors():
@@ -474,11 +478,12 @@ def test_bambi_s_own_fit_gives_the_conjugate_posterior_and_interpret_reads_it():
     assert found.estimate.item() == pytest.approx(draws.mean().item())
 
 
-def test_the_bambi_engine_has_the_fast_engine_s_effect_under_a_prior_with_two_modes():
+@pytest.mark.parametrize(("likelihood", "fast_engine"), [("model", "collapsed"), ("design", "quadrature")])
+def test_the_bambi_engine_has_the_fast_engine_s_effect_under_a_prior_with_two_modes(likelihood, fast_engine):
     priors = {"treat": rct.Prior("NormalMixture", w=[0.4, 0.6], mu=[0.5, 1.5], sigma=[0.05, 0.1])}
-    model = rct.Model("y ~ treat", firms(), sigma_by=[], priors=priors, likelihood="model")
+    model = rct.Model("y ~ treat", firms(), sigma_by=[], priors=priors, likelihood=likelihood)
     with pytensor.config.change_flags(mode="NUMBA"):
         general, fast = (model.fit(seed=1, chains=2, engine=engine) for engine in ("bambi", "auto"))
-    assert (general.attrs["engine"], fast.attrs["engine"]) == ("bambi", "collapsed")
+    assert (general.attrs["engine"], fast.attrs["engine"]) == ("bambi", fast_engine)
     assert 0.1 < fast.rct.prob_exceeds(1) < 0.9
     assert_same_posterior(general.rct.effect(), fast.rct.effect())

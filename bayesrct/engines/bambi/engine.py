@@ -5,7 +5,7 @@ from bayesrct.models.bayesian_model import BayesianModel
 
 
 class BambiEngine:
-    """For any model: PyTensor compiles the density of its Bambi model."""
+    """For any model as written: its Bambi model's own `fit`."""
 
     name = "bambi"
     has_exact_coefficients = False
@@ -14,6 +14,6 @@ class BambiEngine:
     def sample(self, model: BayesianModel, settings: Settings) -> Draws:
         """Draw from the posterior."""
         check_group_draws(model.spec, settings)
-        from bayesrct.engines.bambi.sampler import sample_bambi
+        from bayesrct.engines.bambi.model import sample_bambi
 
         return sample_bambi(model, settings)

@@ -42,12 +42,16 @@ def is_solved(prior: Any) -> bool:
     return isinstance(prior, Prior) and prior.dist is _placeholder
 
 
+def effect_name(part: Part, key: str) -> str:
+    """The variable of an average effect."""
+    return part_prefix(part.name) + variable_name(f"average_effect({key})")
+
+
 def arm_means(model: BayesianModel, part: Part, *, loss: Any, with_effects: bool) -> Any:
     """Add the control mean and the effects to the current model. Return each arm's mean, plus its mean `loss`."""
     spec = model.spec
     is_probability = part.family.link is LOGIT
-    prefix = part_prefix(part.name)
-    effects = _effects(model, prefix, is_probability=is_probability) if with_effects else []
+    effects = _effects(model, part) if with_effects else []
     shifts = pt.stack([pt.zeros(()), *effects]) + (0.0 if loss is None else loss[: 1 + len(effects)])
 
     guess = guess_means(part, spec.arms.codes).min()
@@ -55,15 +59,16 @@ def arm_means(model: BayesianModel, part: Part, *, loss: Any, with_effects: bool
     upper = pt.minimum(1 - shifts.max(), 1 - _TINY) if is_probability else None
     start = lower + guess if upper is None else lower + guess * (upper - lower)
     prior = model.prior(spec.columns[0].name)
-    return _cut(f"{prefix}control_mean(outcome)", prior, lower, upper, start, normalised=True) + shifts
+    return _cut(f"{part_prefix(part.name)}control_mean(outcome)", prior, lower, upper, start, normalised=True) + shifts
 
 
 def _placeholder(name: str, in_outcome_units: list[Prior], dims: Any = None) -> Any:
     return pm.Flat(name, dims=dims)
 
 
-def _effects(model: BayesianModel, prefix: str, *, is_probability: bool) -> list[Any]:
+def _effects(model: BayesianModel, part: Part) -> list[Any]:
     """No two arms' probabilities can differ by one or more, so each effect on one is bounded by those before it."""
+    is_probability = part.family.link is LOGIT
     keys = model.spec.effect_keys
     priors = [model.prior(key) for key in keys]
     fixed = [value.item() for value in map(fixed_value, priors) if value is not None]
@@ -71,7 +76,7 @@ def _effects(model: BayesianModel, prefix: str, *, is_probability: bool) -> list
         raise InputError(f"Effects fixed at {fixed} put one arm's probability outside 0 to 1.")
     effects: dict[int, Any] = {}
     for at in in_order(priors):
-        name = prefix + variable_name(f"average_effect({keys[at]})")
+        name = effect_name(part, keys[at])
         prior = priors[at]
         if not is_probability or fixed_value(prior) is not None:
             effects[at] = variable(name, as_prior(prior))

@@ -1,5 +1,7 @@
 """The model as written, as a Bambi model."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from bayesrct.distributions.quiet_bambi import bambi
 from pymc.pytensorf import rvs_in_graph
 
 from bayesrct.core.process import ignore_warnings
+from bayesrct.distributions.distribution import Distribution
 from bayesrct.engines.bambi.frames import FrameInputs, Source
 from bayesrct.engines.bambi.inputs import Inputs
 from bayesrct.engines.bambi.layout import Layout
@@ -22,7 +25,9 @@ from bayesrct.engines.bambi.potentials import add_potentials
 from bayesrct.engines.bambi.predictor import Predictor
 from bayesrct.engines.bambi.prior_checks import check_prior
 from bayesrct.engines.bambi.review_frames import ReviewInputs
-from bayesrct.engines.draws import Draws
+from bayesrct.engines.bambi.sampler import Sampled, sample
+from bayesrct.engines.bambi.units import in_units
+from bayesrct.engines.draws import Draws, Settings
 from bayesrct.families import get_family
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.priors.links import in_both_parts, parts_of
@@ -32,6 +37,17 @@ def to_bambi(model: BayesianModel, source: Source) -> "bambi.Model":
     """A built Bambi model, in the columns and units of the user's frame."""
     inputs = FrameInputs if source.review is None else ReviewInputs
     return FrameModel(model, inputs(model.spec, source))
+
+
+def sample_bambi(model: BayesianModel, settings: Settings) -> Draws:
+    """Draw from the posterior with the Bambi model's own `fit`. A saved fit has no frame, so this needs none."""
+
+    def build(priors: dict[str, Distribution]) -> Sampled:
+        in_force = {key: replace(model.priors[key], distribution=prior) for key, prior in priors.items()}
+        written = WrittenModel(replace(model, priors=in_force), Inputs(model.spec))
+        return Sampled(written.backend.model, partial(written.fit, inference_method="nutpie"), written.read_draws)
+
+    return sample({key: model.prior(key) for key in model.priors}, build, settings)
 
 
 class WrittenModel(bambi.Model):
@@ -87,7 +103,9 @@ class WrittenModel(bambi.Model):
                 if self._predictors[-1].part.family.is_linear:
                     add_potentials(self._predictors[-1], self.response_term.data)
             if solved:
-                self.backend.model = with_solved_terms(model, self._predictors, solved)
+                model = with_solved_terms(model, self._predictors, solved)
+            errors = {name: error for one in self._predictors for name, error in one.standard_errors().items()}
+            self.backend.model = in_units(model, errors)
 
     def plot_priors(self, draws: int = 5000, var_names: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As Bambi's, but with no panels for fixed values, or for the groups of terms that have an alias."""

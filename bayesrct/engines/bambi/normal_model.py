@@ -5,6 +5,7 @@ import bayesrct.distributions.quiet_bambi  # noqa: F401
 
 # isort: split
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,24 +14,32 @@ import pytensor.tensor as pt
 
 from bayesrct.design_based.groups import members
 from bayesrct.distributions.distribution import Distribution
-from bayesrct.distributions.modes import combinations
-from bayesrct.engines.bambi.density import Density
-from bayesrct.engines.bambi.names import ROWS
-from bayesrct.engines.bambi.variables import Variables
+from bayesrct.engines.bambi.prior_checks import check_prior
+from bayesrct.engines.bambi.priors import as_prior, variable
+from bayesrct.engines.bambi.sampler import Sampled, sample
+from bayesrct.engines.bambi.units import in_units
 from bayesrct.engines.draws import Draws, Settings
-from bayesrct.engines.runs import Attempt, Tuning, sample_densities
-from bayesrct.families.base import MAIN
 from bayesrct.models.normal_model import NormalModel, SiteEffects
-
-_TUNING = Tuning([Attempt(tune=500, target_accept=0.9), Attempt(tune=1000, target_accept=0.99)], adaptation="low_rank")
 
 
 def sample_with_pymc(model: NormalModel, settings: Settings) -> Draws:
     """Draw from the posterior of a model whose rows have no effects of their own. Nothing is integrated out."""
-    variables = Variables()
-    with pm.Model(coords={ROWS: np.arange(len(model.y))}) as built:
-        scales = {key: variables.scale(key, prior.distribution, None)[0] for key, prior in model.scales.items()}
-        coefficients = _coefficients(model, scales, variables)
+    for key, scale in model.scales.items():
+        check_prior(key, scale.distribution, of_scale=True)
+    priors = {at: prior for at, prior in enumerate(model.priors) if isinstance(prior, Distribution)}
+    for prior in priors.values():
+        check_prior("a coefficient", prior, of_scale=False)
+    return sample(priors, partial(_build, model), settings)
+
+
+def _build(model: NormalModel, priors: dict[int, Distribution]) -> Sampled:
+    """Under these priors of the coefficients that have their own."""
+    with pm.Model() as built:
+        scales = {
+            key: variable(f"scale({at})", as_prior(prior.distribution))
+            for at, (key, prior) in enumerate(model.scales.items())
+        }
+        coefficients = _coefficients(model, scales, priors)
         residuals = model.y - pt.dot(model.x, coefficients)
         outputs = [coefficients, *(scale[None] for scale in scales.values())]
         if model.sites.sds:
@@ -39,25 +48,31 @@ def sample_with_pymc(model: NormalModel, settings: Settings) -> Draws:
             residuals -= (effects[model.sites.site] * model.sites.z).sum(axis=1)
             outputs += [effects.ravel(), (root @ root.T).ravel()]
         pm.Potential("likelihood(estimates)", _log_likelihood(model, residuals / model.se))
+        pm.Deterministic("parameters", pt.concatenate(outputs))
+    *_, errors = _rough_fit(model)
+    built = in_units(built, {f"coefficient({at})": errors[at] for at in priors})
+    fit = partial(pm.sample, model=built, nuts_sampler="nutpie")
+    return Sampled(built, fit, read=lambda values: _read(model, values["parameters"]))
 
-    # First, since it refuses priors that would need too many runs.
-    choices = combinations(variables.modes)
-    density = Density.of(built, pt.concatenate(outputs))
-    densities = [density.with_data(choice) for choice in choices]
-    return sample_densities(densities, settings, _TUNING, unpack=lambda values: {MAIN: _read(model, values)})
+
+def _ridges(model: NormalModel) -> dict[int, tuple[str, ...]]:
+    return {at: prior for at, prior in enumerate(model.priors) if not isinstance(prior, Distribution)}
 
 
-def _coefficients(model: NormalModel, scales: dict[str, Any], variables: Variables) -> Any:
-    """Each under its own prior, or as a standard normal times its scales."""
-    ridges = {at: prior for at, prior in enumerate(model.priors) if not isinstance(prior, Distribution)}
+def _rough_fit(model: NormalModel) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The coefficients' typical prior SDs under their ridges, and with those their rough values and errors."""
     prior_sd = np.full(len(model.priors), np.inf)
-    for at, keys in ridges.items():
+    for at, keys in _ridges(model).items():
         prior_sd[at] = math.prod(model.scales[key].typical for key in keys)
-    start, errors = model.rough_fit(np.zeros(len(prior_sd)), prior_sd)
+    return prior_sd, *model.rough_fit(np.zeros(len(prior_sd)), prior_sd)
 
+
+def _coefficients(model: NormalModel, scales: dict[str, Any], own: dict[int, Distribution]) -> Any:
+    """Each under its own prior, or as a standard normal times its scales."""
+    ridges = _ridges(model)
+    prior_sd, start, errors = _rough_fit(model)
     coefficients = pt.zeros(len(start))
-    own = {at: prior for at, prior in enumerate(model.priors) if isinstance(prior, Distribution)}
-    values = [variables.coefficient(f"coefficient({at})", prior, start[at], errors[at]) for at, prior in own.items()]
+    values = [variable(f"coefficient({at})", as_prior(prior)) for at, prior in own.items()]
     coefficients = coefficients[list(own)].set(pt.stack(values))
     if not ridges:
         return coefficients

@@ -13,10 +13,9 @@ from bayesrct.distributions.distribution import Distribution
 from bayesrct.distributions.quiet_bambi import Prior
 from bayesrct.engines.bambi import priors
 from bayesrct.engines.bambi.layout import INTERCEPT, Layout, Term
-from bayesrct.engines.bambi.means import in_outcome_units
+from bayesrct.engines.bambi.means import effect_name, in_outcome_units
 from bayesrct.engines.bambi.names import TermNames, variable_name
 from bayesrct.engines.draws import Draws, part_prefix
-from bayesrct.engines.scalars import partial_correlations
 from bayesrct.families.base import Part
 from bayesrct.families.baseline import BaselineFamily
 from bayesrct.models.bayesian_model import BayesianModel
@@ -84,6 +83,20 @@ class Predictor:
             key = WEIGHTS_KEY
             priors.vector(self._scale_names[key], self._scale_prior(key), self._scales[key].labels)
 
+    def standard_errors(self) -> dict[str, np.ndarray]:
+        """Rough ones, by the name of each variable that may hold a coefficient or an effect in outcome units."""
+        spec = self.spec
+        information = self._information() @ spec.matrix() ** 2
+        errors = np.where(information > 0, information, 1.0) ** -0.5
+        found = {}
+        for term in self.common:
+            found[term.name] = errors[list(term.positions)]
+            found |= {f"{term.name}_{place}": errors[at] for place, at in enumerate(term.positions)}
+        if not self.part.family.is_linear:
+            error = spec.outcome_sd / np.sqrt(spec.counts.sum())
+            found |= {effect_name(self.part, key): error for key in spec.effect_keys}
+        return found
+
     def read(self, values: Mapping[str, Any], xp: Any) -> Draws:
         """The parameters, from arrays of draws if `xp` is NumPy, or from a PyMC model's variables if it is PyTensor."""
         leading = 2 if xp is np else 0
@@ -126,7 +139,7 @@ class Predictor:
         return in_outcome_units("AverageEffect" if columns[0].arm else "ControlMean", own)
 
     def _varying_priors(self, group: GroupTerm, terms: list[Term]) -> dict[Term, Prior]:
-        partials = partial_correlations(self.model, _in_formula_first(group, terms))
+        partials = self.model.partial_correlations(_in_formula_first(group, terms))
         found = {}
         for at, term in enumerate(terms):
             sd = self._sd_prior(term, group.sd[at])

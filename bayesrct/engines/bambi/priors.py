@@ -121,7 +121,7 @@ def correlated(sd: Prior, precision: np.ndarray, earlier: Sequence[str], eta: fl
 
 
 def baseline(make: Callable[[Any], Any], parts: Mapping[str, Prior], labels: np.ndarray | None) -> Prior:
-    """The hazards or cutpoints that a family makes from a scale. Cutpoints hold the intercept, the second of `parts`."""
+    """The hazards or cutpoints that a family makes from a scale. Cutpoints hold the intercept, the second part."""
 
     def build(name: str, dims: str | None = None, **parts: list[Prior]) -> Any:
         (key, (of_scale,)), *intercept = parts.items()
