@@ -288,6 +288,7 @@ def test_the_printed_formula_and_priors_make_the_same_model_in_plain_bambi():
     plain.build()
     assert str(plain) == str(ours)
     values = {name: own[0, 0] for name, own in export.values(export.points(1)).items()}
+    values |= {"center(x)": values["x"], "treat:center(x)": values["treat:x"]}
     densities = []
     for built in (remove_value_transforms(one.backend.model) for one in (plain, ours)):
         densities.append(interpret(built.value_vars, built.logp())(*(values[one.name] for one in built.value_vars)))
@@ -480,10 +481,10 @@ def test_bambi_s_own_fit_gives_the_conjugate_posterior_and_interpret_reads_it():
 
 @pytest.mark.parametrize(("likelihood", "fast_engine"), [("model", "collapsed"), ("design", "quadrature")])
 def test_the_bambi_engine_has_the_fast_engine_s_effect_under_a_prior_with_two_modes(likelihood, fast_engine):
-    priors = {"treat": rct.Prior("NormalMixture", w=[0.4, 0.6], mu=[0.5, 1.5], sigma=[0.05, 0.1])}
+    priors = {"treat": rct.Prior("NormalMixture", w=[0.4, 0.6], mu=[1, 2], sigma=[0.05, 0.1])}
     model = rct.Model("y ~ treat", firms(), sigma_by=[], priors=priors, likelihood=likelihood)
     with pytensor.config.change_flags(mode="NUMBA"):
         general, fast = (model.fit(seed=1, chains=2, engine=engine) for engine in ("bambi", "auto"))
     assert (general.attrs["engine"], fast.attrs["engine"]) == ("bambi", fast_engine)
-    assert 0.1 < fast.rct.prob_exceeds(1) < 0.9
+    assert 0.1 < fast.rct.prob_exceeds(1.5) < 0.9
     assert_same_posterior(general.rct.effect(), fast.rct.effect())
