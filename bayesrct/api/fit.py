@@ -143,7 +143,8 @@ class Model:
         Returns
         -------
         bambi.Model
-            Built, and ready for its own ``fit``, ``predict``, ``plot_priors`` and for ``bambi.interpret``.
+            Built, and ready for its own ``fit``, ``set_priors``, ``predict`` and ``plot_priors``, and for
+            ``bambi.interpret``.
 
         Examples
         --------
@@ -151,10 +152,11 @@ class Model:
         >>> model.to_bambi().family.name
         'gaussian'
         """
-        from bayesrct.engines.bambi.model import Source, to_bambi
+        from bayesrct.engines.bambi.export import FrameModel
+        from bayesrct.engines.bambi.frames import Source
 
         source = Source(self._declared.frame, n=self._declared.options.n, derive=self._declared.derive)
-        return to_bambi(written_model(self._model), source)
+        return FrameModel(written_model(self._model), source)
 
     @checks_keywords
     def fit(self, *, seed: int | None = None, draws: int = 1000, chains: int = 4, engine: str = "auto") -> Result:

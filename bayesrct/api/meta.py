@@ -154,11 +154,12 @@ class MetaModel(Model):
         >>> len(model.to_bambi().data)
         8
         """
-        from bayesrct.engines.bambi.model import Source, to_bambi
+        from bayesrct.engines.bambi.export import FrameModel
+        from bayesrct.engines.bambi.frames import Source
 
         if self._review is None:
             return super().to_bambi()
-        return to_bambi(self._model, Source(self._frame, review=self._review))
+        return FrameModel(self._model, Source(self._frame, review=self._review))
 
     def __repr__(self) -> str:
         if self._review is None:

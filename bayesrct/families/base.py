@@ -213,7 +213,7 @@ class Family:
         return y
 
     def information(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Roughly the precision with which each row measures its linear predictor, to shape PyMC's coordinates."""
+        """Roughly the precision with which each row measures its linear predictor, to shape a sampler's coordinates."""
         raise NotImplementedError
 
 

@@ -14,6 +14,7 @@ from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import stats
 
 import bayesrct as rct
+from bayesrct.core.errors import LimitError
 from bayesrct.models.written import written_model
 from bayesrct.posterior.averages import linear_estimands
 from bayesrct.posterior.rows import FittedRows
@@ -305,6 +306,19 @@ def test_predictions_for_new_rows_extend_those_of_the_trial_s_rows():
 
     coefficients = np.linalg.lstsq(design(SHOPS), fitted(export.spec, export.draws(4))[0].T)[0]
     assert pytest.approx(design(new) @ coefficients) == predicted(export.bambi, export.tree(), new).T
+
+
+def test_a_call_that_equals_its_column_in_the_trial_is_still_a_call_in_new_rows():
+    export = Built.exported(rct.Model("y ~ treat + np.abs(age)", SHOPS))
+    found = predicted(export.bambi, export.tree(), pd.DataFrame({"treat": 0, "age": [-30, 30]}))
+    assert found[:, 0] == pytest.approx(found[:, 1])
+
+
+def test_too_many_rows_by_groups_for_bambi_are_refused(monkeypatch):
+    model = rct.Model("y ~ treat + (1|strata)", SHOPS)
+    monkeypatch.setattr("bayesrct.core.limits.MAX_CELLS", 120 * 30 - 1)
+    with pytest.raises(LimitError, match="rows by strata"):
+        model.to_bambi()
 
 
 def test_a_factorial_s_arms_are_read_from_its_factors():

@@ -22,17 +22,19 @@ def quoted(name: str) -> str:
 
 
 class Calls:
-    """The terms of a formula, and the functions behind those that are calls.
+    """The `columns` that a formula's terms read, and the functions behind those that are calls.
 
     Bambi refuses a frame with missing values, so until `reads_frames` is set each call gives the trial's own values.
     """
 
     def __init__(self) -> None:
+        self.columns: dict[str, None] = {}
         self.reads_frames = False
         self._calls: dict[tuple[str, tuple[str, ...], str], Input] = {}
 
     def write(self, function: str, x: Input, term: str) -> str:
         """The text for an input: Bambi's own, or a call on the columns that it reads, which says the term it makes."""
+        self.columns |= dict.fromkeys(x.columns)
         if x.text is not None:
             return x.text
         names = tuple(map(column_name, x.columns))

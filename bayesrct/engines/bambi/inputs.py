@@ -1,6 +1,6 @@
 """The columns that the terms of a Bambi model stand for, over the rows of a specification."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,20 +43,24 @@ class Input:
 class Inputs:
     """What the terms need of each row, straight from a specification. No other frame can be read.
 
-    `table` has the columns that Bambi's formula reads when the model is made.
+    `responses` has the columns on the left side of the formula.
     """
 
     def __init__(self, spec: Specification, rows: np.ndarray | slice = slice(None)) -> None:
         self.spec = spec
         # The rows of the specification that Bambi observes, in its order.
         self.rows = rows
-        self.table = pd.DataFrame()
+        self.responses: dict[str, Any] = {}
         self._matrix = spec.matrix()[rows]
 
     def response(self) -> str:
         """The left side of the formula."""
         family = get_family(self.spec.family)
         return family.bambi_response("outcome", self.spec.modelled[self.rows], self.spec.counts, add=self._add_response)
+
+    def table(self, names: Iterable[str]) -> pd.DataFrame:
+        """The frame from which Bambi makes the model, whose formula reads these columns."""
+        return pd.DataFrame(self.responses)
 
     def observes(self, column: Column) -> bool:
         """Whether a column has a part in the means of the rows that Bambi observes."""
@@ -109,5 +113,5 @@ class Inputs:
         return Input((known / np.sqrt(spec.counts))[self.rows])
 
     def _add_response(self, name: str, values: Any) -> str:
-        self.table[name] = values
+        self.responses[name] = values
         return name

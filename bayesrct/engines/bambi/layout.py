@@ -38,13 +38,15 @@ class Term:
 class Layout:
     """The terms of the mean are `common`, then `varying` by group term and column, then any `offset`.
 
-    Those of log sigma are `residual`, by the key of their scale, and then any `known_sd`.
+    Those of log sigma are `residual`, by the key of their scale, and then any `known_sd`. A prediction that leaves
+    out the groups reads the `needed` inputs.
     """
 
     def __init__(self, inputs: Inputs) -> None:
         spec = inputs.spec
         self.inputs = inputs
         self.calls = Calls()
+        self.needed: list[Input] = []
         by_term: dict[tuple[str, str], list[int]] = {}
         for at, column in enumerate(spec.columns):
             by_term.setdefault((column.role, column.term), []).append(at)
@@ -60,6 +62,10 @@ class Layout:
         known_sd = inputs.known_sd()
         self.known_sd = self._offset("log_known_sd", None if known_sd is None else known_sd.map(np.log))
 
+    def _write(self, function: str, x: Input, term: str) -> str:
+        self.needed.append(x)
+        return self.calls.write(function, x, term)
+
     def _common(self, positions: list[int]) -> Term:
         spec = self.inputs.spec
         columns = [spec.columns[at] for at in positions]
@@ -73,7 +79,7 @@ class Layout:
         if not labels and (x.values == 1).all() and not any(one.text for one in self.common):
             return replace(term, text=INTERCEPT)
         function = "scaled" if first.ridge else "centred" if first.covariate else "indicators"
-        return replace(term, text=self.calls.write(function, x, first.term))
+        return replace(term, text=self._write(function, x, first.term))
 
     def _varying(self, term: GroupTerm) -> list[Term]:
         group = term.group
@@ -106,7 +112,7 @@ class Layout:
         levels = Grouping(str(scale.by), index + skipped, np.array(["(first)"] * skipped + list(labels)))
         x = self.inputs.levels(levels).map(lambda indicators: indicators[:, skipped:])
         function = "later_levels" if skipped else "levels"
-        text = self.calls.write(function, x, levels.name)
+        text = self._write(function, x, levels.name)
         return Term(text, levels.name, labels=labels if len(labels) > 1 else ())
 
     def _offset(self, function: str, x: Input | None) -> list[str]:
@@ -114,7 +120,7 @@ class Layout:
         if x is None:
             return []
         as_offset = x.map(lambda values: offset(pd.Series(values)))
-        return [self.calls.write(function, as_offset, x.name)]
+        return [self._write(function, as_offset, x.name)]
 
 
 def _labels(spec: Specification, columns: list[Column]) -> tuple[str, ...]:

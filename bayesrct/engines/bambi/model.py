@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 # Before PyMC, whose import would leave a log handler behind.
 from bayesrct.distributions.quiet_bambi import bambi
@@ -15,7 +14,6 @@ from pymc.pytensorf import rvs_in_graph
 
 from bayesrct.core.process import ignore_warnings
 from bayesrct.distributions.distribution import Distribution
-from bayesrct.engines.bambi.frames import FrameInputs, Source
 from bayesrct.engines.bambi.inputs import Inputs
 from bayesrct.engines.bambi.layout import Layout
 from bayesrct.engines.bambi.links import with_solved_terms
@@ -24,19 +22,12 @@ from bayesrct.engines.bambi.names import ROWS, TermNames
 from bayesrct.engines.bambi.potentials import add_potentials
 from bayesrct.engines.bambi.predictor import Predictor
 from bayesrct.engines.bambi.prior_checks import check_prior
-from bayesrct.engines.bambi.review_frames import ReviewInputs
 from bayesrct.engines.bambi.sampler import Sampled, sample
 from bayesrct.engines.bambi.units import in_units
 from bayesrct.engines.draws import Draws, Settings
 from bayesrct.families import get_family
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.priors.links import in_both_parts, parts_of
-
-
-def to_bambi(model: BayesianModel, source: Source) -> "bambi.Model":
-    """A built Bambi model, in the columns and units of the user's frame."""
-    inputs = FrameInputs if source.review is None else ReviewInputs
-    return FrameModel(model, inputs(model.spec, source))
 
 
 def sample_bambi(model: BayesianModel, settings: Settings) -> Draws:
@@ -65,7 +56,7 @@ class WrittenModel(bambi.Model):
         names = TermNames()
         outcome = names.add(spec.outcome)
         self._predictors = [Predictor(model, part, self._layout, names, family.bambi_mean) for part in parts_of(spec)]
-        formulas = {}
+        formulas: dict[str, str] = {}
         priors: dict[str, Any] = {}
         for predictor in reversed(self._predictors):
             formulas |= predictor.formulas()
@@ -76,7 +67,7 @@ class WrittenModel(bambi.Model):
         with ignore_warnings():
             super().__init__(
                 bambi.Formula(main, *(f"{parameter} ~ {right}" for parameter, right in formulas.items())),
-                inputs.table,
+                inputs.table(self._layout.calls.columns),
                 family=family.bambi_family(spec.modelled),
                 link=family.bambi_link(),
                 priors=priors,
@@ -133,49 +124,3 @@ class WrittenModel(bambi.Model):
                 if prior.dist is not None:
                     # Bambi drops the draws of what is derived and has the name of a parameter of the likelihood.
                     self.parameters[parameter].alias = f"{parameter}s"
-
-
-class FrameModel(WrittenModel):
-    """The same, which reads any frame as the trial's was read."""
-
-    def __init__(self, model: BayesianModel, inputs: FrameInputs) -> None:
-        super().__init__(model, inputs)
-        self._inputs = inputs
-        self._layout.calls.reads_frames = True
-        self.data = inputs.data()
-
-    def predict(
-        self, idata: xr.DataTree, kind: str = "response_params", data: Any = None, *args: Any, **kwargs: Any
-    ) -> xr.DataTree | None:
-        """As Bambi's. A row that was not analysed, and that lacks what a prediction needs, gets NaN."""
-        if data is None:
-            return super().predict(idata, kind, None, *args, **kwargs)
-        frame = self._inputs.prepare(data)
-        kept = self._inputs.readable(frame)
-        if len(args) < 3 and not kwargs.get("sample_new_groups") and self._inputs.has_the_trial_s_groups(frame):
-            # A group that lost all its outcomes is new to Bambi, but its label is no slip.
-            kwargs["sample_new_groups"] = True
-        with ignore_warnings(FutureWarning):
-            result = super().predict(idata, kind, self._inputs.for_bambi(frame[kept]), *args, **kwargs)
-        groups = ["posterior", "posterior_predictive"] if kind == "response" else ["posterior"]
-        _restore_rows(idata if result is None else result, groups, kept)
-        return result
-
-    def compute_log_likelihood(self, idata: xr.DataTree, data: Any = None, inplace: bool = True) -> xr.DataTree | None:
-        """As Bambi's. A row without an outcome or an arm gets NaN."""
-        if data is None:
-            return super().compute_log_likelihood(idata, None, inplace)
-        frame = self._inputs.prepare(data)
-        kept = ~self._inputs.is_lost(frame)
-        result = super().compute_log_likelihood(idata, self._inputs.for_bambi(frame[kept]), inplace)
-        _restore_rows(idata if result is None else result, ["posterior", "log_likelihood"], kept)
-        return result
-
-
-def _restore_rows(tree: xr.DataTree, groups: list[str], kept: np.ndarray) -> None:
-    """Put NaN where rows were left out, so that the results line up with the user's frame."""
-    if kept.all():
-        return
-    for group in groups:
-        found = tree[group].to_dataset().assign_coords({ROWS: np.flatnonzero(kept)})
-        tree[group] = found.reindex({ROWS: np.arange(len(kept))})

@@ -1,5 +1,8 @@
 """Read any frame in the columns of a review's sheet, as the inputs of a Bambi model's terms."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -20,6 +23,7 @@ class ReviewInputs(FrameInputs):
         assert source.review is not None
         self._review = source.review
         # The specification has the estimates first, in the order of the studies' labels.
+        source = replace(source, derive=partial(with_row_numbers, spec.formula))
         super().__init__(spec, source, rows=np.argsort(self._review.rows.position))
         if self._review.outcome is not None:
             self._arm_columns = (self._review.outcome.name,)
@@ -39,7 +43,7 @@ class ReviewInputs(FrameInputs):
         options = self._review.options
         values = self._review.se[self.rows]
         if has_variances(options.covariance) and not options.error_columns:
-            return self._need(Input(values, read=_refuse_new_rows))
+            return Input(values, read=_refuse_new_rows)
 
         def read(frame: pd.DataFrame) -> np.ndarray:
             se = from_columns(frame, options)
@@ -48,12 +52,9 @@ class ReviewInputs(FrameInputs):
             return se
 
         names = tuple(name.strip() for name in options.error_columns or ["se"])
-        return self._need(Input(values, names, read))
+        return Input(values, names, read)
 
-    def prepare(self, data: object) -> pd.DataFrame:
-        return with_row_numbers(self.spec.formula, super().prepare(data))
-
-    def _arms(self, frame: pd.DataFrame) -> np.ndarray:
+    def arms(self, frame: pd.DataFrame) -> np.ndarray:
         assert self._review.outcome is not None
         known = self._review.outcome
         found = read_labels(column(frame, known.name))
