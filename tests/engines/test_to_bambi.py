@@ -73,6 +73,7 @@ TRIALS = {
     "names": ("sigma ~ `got it` * mu + age_offset + (1|`block, | no.`)", NAMES, {"treatment": "got it"}),
     "slashes": ("`y/n` ~ treat * x + `km/h` + (1|`block/town`)", SLASHES, {}),
     "unequal shares": ("y ~ treat", unequal_shares(), {"strata": "strata"}),
+    "underscores": ("y ~ treat + (1 + x | a__b)", SHOPS.assign(a__b=SHOPS.region + " "), {}),
     "weights": ("y ~ treat * x", SHOPS, {"weights": "age"}),
     "a covariate that is a group": ("y ~ treat + wave + (1 + x | wave)", HOMES, {}),
 }
@@ -319,6 +320,11 @@ def test_too_many_rows_by_groups_for_bambi_are_refused(monkeypatch):
     monkeypatch.setattr("bayesrct.core.limits.MAX_CELLS", 120 * 30 - 1)
     with pytest.raises(LimitError, match="rows by strata"):
         model.to_bambi()
+
+
+def test_a_single_estimate_is_refused():
+    with pytest.raises(rct.InputError, match="single estimate"):
+        rct.MetaModel("est ~ 1", STUDIES.head(1)).to_bambi()
 
 
 def test_a_factorial_s_arms_are_read_from_its_factors():

@@ -22,7 +22,9 @@ def test_bambi_s_likelihood_of_the_user_s_rows_is_the_family_s(name):
     outcome, patients, options = MODELS[name]
     frame = patients(60)
     prior = rct.Prior("Normal", mu=0.3, sigma=0.01)
-    exported = Built.exported(rct.Model(f"{outcome} ~ treat + x", frame, family=name, priors={"treat": prior}, **options))
+    exported = Built.exported(
+        rct.Model(f"{outcome} ~ treat + x", frame, family=name, priors={"treat": prior}, **options)
+    )
     # A prior in outcome units is none on a log ratio.
     assert f"treat ~ Normal(mu: 0.0, sigma: {get_family(name).log_ratio_sd:.1f})" in str(exported.bambi)
 

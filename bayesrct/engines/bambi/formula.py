@@ -38,10 +38,10 @@ class Calls:
         if x.text is not None:
             return x.text
         names = tuple(map(column_name, x.columns))
-        # A formula's strings can't hold these marks.
-        label = "" if term == ":".join(x.columns) else re.sub("['\"`|]", "", term)
+        # Quotes would end the string, and Bambi reads bars and double underscores in a term's name.
+        label = "" if term == ":".join(x.columns) else re.sub("['\"`|]|_(?=_)", "", term)
         while (function, names, label) in self._calls:
-            label += "_"
+            label += "*"
         self._calls[function, names, label] = x
         arguments = [*map(quoted, x.columns), *([f"term='{label}'"] if label else [])]
         return f"{function}({', '.join(arguments)})"

@@ -88,18 +88,16 @@ class Layout:
         factor = self.calls.write("labels", self.inputs.factor(group), group.name)
         terms = []
         for position, column in enumerate(term.columns):
-            name = "1" if column.role == "intercept" else column.name
+            name = column.name
             text = None
             if self.inputs.observes(column):
                 z = self.inputs.varying(term, position)
-                if not column.covariate and (z.values == 1).all():
-                    name = text = INTERCEPT
-                else:
-                    text = self.calls.write("in_groups", z, name)
-            else:
-                name = column.name
-            name = f"{term_name(name)}|{term_name(group.name)}"
-            terms.append(Term(text and f"{text}|{factor}", name))
+                is_level = not column.covariate and (z.values == 1).all()
+                name = INTERCEPT if is_level or column.role == "intercept" else name
+                text = f"{INTERCEPT if is_level else self.calls.write('in_groups', z, name)}|{factor}"
+            own = Term(text, f"{term_name(name)}|{term_name(group.name)}")
+            # Bambi can't give an alias to a group term that has a double underscore.
+            terms.append(replace(own, name=own.key) if "__" in (text or "") else own)
         return terms
 
     def _residual(self, scale: Scale, index: np.ndarray) -> Term:

@@ -12,6 +12,7 @@ from bayesrct.distributions.quiet_bambi import bambi
 # isort: split
 from pymc.pytensorf import rvs_in_graph
 
+from bayesrct.core.errors import InputError
 from bayesrct.core.process import ignore_warnings
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.engines.bambi.inputs import Inputs
@@ -50,6 +51,9 @@ class WrittenModel(bambi.Model):
         scales = in_both_parts(spec, [scale.key for scale in spec.scales])
         for key in model.priors:
             check_prior(key, model.prior(key), of_scale=key in scales)
+
+        if len(spec.y[inputs.rows]) == 1:
+            raise InputError("Bambi can't model a single estimate. Leave engine= out, and use a common prior.")
 
         response = inputs.response()
         self._layout = Layout(inputs)
