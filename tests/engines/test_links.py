@@ -190,10 +190,10 @@ def test_the_solved_shift_hits_extreme_targets_and_has_the_right_gradient():
 @pytest.mark.parametrize(
     ("family", "values", "message"),
     [
-        ("bernoulli", [0, 1, 2, -99], "only 0 and 1, but has -99, 2 in 2 of"),
+        ("bernoulli", [0, 1, 2, -2], "only 0 and 1, but has -2, 2 in 2 of"),
         ("poisson", [0, 1.5, 2, 3], r"whole numbers from zero up, but has 1\.5 in"),
         ("negativebinomial", [0, -1, 2, 3], "but has -1 in"),
-        ("hurdle_lognormal", [0, -99, 2, 3], r"one value below zero \(-99, in 1 of"),
+        ("hurdle_lognormal", [0, -2, 2, 3], r"one value below zero \(-2, in 1 of"),
         ("hurdle_lognormal", [0, -1, -2, -3], "no value above zero"),
         ("hurdle_lognormal", [0, 5, 5, 0], "family='bernoulli'"),
         ("binomial", [0, 0.5, 1, 1], r"has 0\.5 in 1 of its rows. Write the outcome as p\(events, n\)"),
