@@ -122,3 +122,24 @@ def test_sites_whose_levels_differ_by_a_million_errors_keep_their_own_means():
     own = data[data.treat == 0].groupby("site").y
     drawn = fit.posterior["site_control_mean"].mean(["chain", "draw"])
     assert (np.abs(drawn.to_numpy() - own.mean()) < 3 * own.sem()).all()
+
+
+def test_many_effects_under_bounded_priors_keep_the_mass_near_their_bound():
+    count = 20
+    estimate = 1.7
+    model = regression(np.full(count, estimate), np.eye(count), [prior("HalfFlat")] * count)
+    draws = sample_by_quadrature(model, Settings(1)).coefficients
+    assert_quantiles(draws, stats.truncnorm(-estimate, np.inf, estimate).ppf(LEVELS), effective=1000 * count)
+
+
+def test_many_sds_keep_their_mass_near_zero():
+    """Each outcome has studies of its own, so its SD's posterior is one integral."""
+    outcomes, studies = 8, 30
+    y = 1.3 * stats.norm.ppf((np.arange(studies) + 0.5) / studies)
+    sheet = pd.DataFrame({"y": np.tile(y, outcomes), "se": 1.0, "study": np.arange(outcomes * studies)})
+    sheet["outcome"] = np.repeat(list("abcdefgh"), studies)
+    priors = {f"sd(effect[{label}])": prior("HalfNormal", sigma=1) for label in "abcdefgh"}
+    fit = rct.meta("y ~ 0 + outcome + (0 + outcome || study)", sheet, priors=priors, seed=1)
+    sd = np.arange(0.0005, 4, 0.001)
+    density = stats.norm.pdf(sd) * (1 + sd**2) ** (-(studies - 1) / 2) * np.exp(-(y @ y) / (2 * (1 + sd**2)))
+    assert_quantiles(fit.posterior["sd"], quantiles(sd, density), effective=1000 * outcomes)

@@ -14,7 +14,7 @@ from bayesrct.distributions.density import as_mixture, fixed_value
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.distributions.mixture import Mixture
 from bayesrct.engines.quadrature.mixtures import draw_updated
-from bayesrct.engines.quadrature.parameters import Scalar, Values
+from bayesrct.engines.quadrature.parameters import Linear, Values
 from bayesrct.engines.quadrature.rows import Likelihood
 from bayesrct.models.normal_model import NormalModel
 
@@ -54,7 +54,7 @@ class Coefficients:
         self.origin, errors = model.rough_fit(mean, sd.clip(min=_LEAST_SD))
         self.origin[list(ridges)] = 0
         self.origin[list(fixed)] = list(fixed.values())
-        self.sampled = [Scalar(prior, self.origin[at], errors[at]) for at, prior in sampled.items()]
+        self.sampled = [Linear(prior, self.origin[at], errors[at]) for at, prior in sampled.items()]
 
         normal = [at for at in range(count) if not (at in fixed or at in mixtures or at in sampled)]
         integrated = sorted(normal, key=lambda at: at == model.effect)

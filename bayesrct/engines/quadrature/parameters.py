@@ -4,6 +4,8 @@ A point has the scales, then the coefficients whose priors are no mixture of nor
 errors, and the partial correlations. The point zero is a first guess at them all.
 """
 
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,41 +18,60 @@ from bayesrct.models.normal_model import NormalModel
 
 # Of a log or a log odds. No posterior reaches this far from the first guess, and beyond it squares overflow.
 _FURTHEST = 40.0
-# A first guess at the posterior SD of the log of a scale.
-_WIDTH_OF_SCALE = 0.7
+# A vague prior can have much of its mass very near zero.
+_LOWEST = -300.0
+# Under these priors, an SD's posterior often stays high all the way down to zero.
+_FLAT_AT_ZERO = ("HalfNormal", "HalfStudentT", "TruncatedNormal", "Exponential", "Uniform")
 
 
-class Scalar:
-    """One parameter, near `guess`, give or take `error`. Its coordinate is linear, a log or a log odds."""
+class Scalar(ABC):
+    """One parameter under its prior. Its coordinate is zero near `guess`, and has a posterior SD of about `width`."""
+
+    width = 1.0
 
     def __init__(self, prior: Distribution, guess: float, error: float) -> None:
         if arguments(prior) is None:
             raise NoShortcutError(f"of the prior {prior}")
         self._log_density = log_density(prior)
         self._lower, self._upper = (np.asarray(end).item() for end in support(prior))
-        margin = min(error, self._upper - self._lower) / 4
-        self._guess = float(np.clip(guess, self._lower + margin, self._upper - margin))
-        self._error = error
-        _, log_slope = self._value(np.zeros(1))
-        self.width = min(error / np.exp(log_slope.item()), 1.0)
+        self._error = min(error, (self._upper - self._lower) / 4)
+        self._guess = float(np.clip(guess, self._lower + self._error / 4, self._upper - self._error / 4))
+
+    @abstractmethod
+    def at(self, coordinate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The values, and the log of the coordinate's prior density, up to a constant."""
+
+
+class Linear(Scalar):
+    """For a posterior like a normal that is cut at a bound. It is linear in its coordinate until close to one."""
 
     def at(self, coordinate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The values, and the log of the coordinate's prior density."""
-        value, log_slope = self._value(coordinate)
+        # The sinh is nearly straight over the posterior, and still reaches a prior that is far from the data.
+        free = self._guess + self._error * 2 * np.sinh(coordinate / 2)
+        bend = self._error / 3
+        below, above = (self._lower - free) / bend, (free - self._upper) / bend
+        value = (free + bend * (np.logaddexp(0, below) - np.logaddexp(0, above))).clip(self._lower, self._upper)
+        log_slope = np.log(np.cosh(coordinate / 2)) + special.log_expit(-below) + special.log_expit(-above)
         return value, self._log_density(value) + log_slope
 
-    def _value(self, coordinate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The values, and the logs of their derivatives."""
-        above, below = self._guess - self._lower, self._upper - self._guess
-        if np.isinf(above) and np.isinf(below):
-            return self._guess + self._error * coordinate, np.full(len(coordinate), np.log(self._error))
-        if np.isinf(below):
-            return self._lower + above * np.exp(coordinate), np.log(above) + coordinate
-        if np.isinf(above):
-            return self._upper - below * np.exp(coordinate), np.log(below) + coordinate
-        odds = coordinate + np.log(above / below)
-        log_slope = np.log(above + below) + special.log_expit(odds) + special.log_expit(-odds)
-        return self._lower + (above + below) * special.expit(odds), log_slope
+
+class Logarithmic(Scalar):
+    """For a scale that may be of any size: on the scale of its log, or of its log odds between two bounds.
+
+    The coordinate is a probit, which turns the exponential tails that logs have into normal ones.
+    """
+
+    width = 0.45
+
+    def at(self, coordinate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        below, above = special.log_ndtr(coordinate), special.log_ndtr(-coordinate)
+        log_ratio = (below - above).clip(_LOWEST, _FURTHEST)
+        log_slope = np.where(log_ratio == below - above, -(coordinate**2) / 2 - below - above, -np.inf)
+        # The share of the way from the lower bound to the upper at which the guess lies; zero if there is no upper.
+        share = (self._guess - self._lower) / (self._upper - self._lower)
+        damping = 1 + share * np.expm1(log_ratio)
+        value = self._lower + (self._guess - self._lower) * np.exp(log_ratio) / damping
+        return value, self._log_density(value) + log_slope + log_ratio - 2 * np.log(damping)
 
 
 @dataclass(frozen=True)
@@ -71,15 +92,17 @@ class Values:
 class Parameters:
     """Reads points. `widths` are a first guess at their posterior SDs."""
 
-    def __init__(self, model: NormalModel, coefficients: list[Scalar]) -> None:
+    def __init__(self, model: NormalModel, coefficients: Sequence[Scalar]) -> None:
         self._sites = model.sites
         self._fixed: dict[str, float] = {}
         self._scales: dict[str, Scalar] = {}
         for key, (prior, typical) in model.scales.items():
             if (value := fixed_value(prior)) is not None:
                 self._fixed[key] = value.item()
+            elif prior.name in _FLAT_AT_ZERO:
+                self._scales[key] = Linear(prior, 0.7 * typical, error=0.4 * typical)
             else:
-                self._scales[key] = Scalar(prior, typical, _WIDTH_OF_SCALE * typical)
+                self._scales[key] = Logarithmic(prior, typical, error=typical)
         self._scalars = [*self._scales.values(), *coefficients]
         self._half_df = np.array([errors.df / 2 for errors in model.student])
         self._shapes = np.array([partial.shape for partial in model.sites.partials])

@@ -14,27 +14,42 @@ _EFFICIENCY_OF_STEP = 0.5
 _MOST_MOVES = 40
 # Moves stop once no coordinate has a higher correlation than this with its value before them.
 _LEFT_BEHIND = 0.5
+_LEFT_BEHIND_AT_LAST = 0.1
 _ACCEPTANCE = 0.3
 
 
 def temper(density: Density, proposal: Proposal, count: int, rng: np.random.Generator) -> Nodes:
-    """Nodes of equal weight. Those that were copies of one node at the last step share their `origin`."""
+    """Nodes of equal weight.
+
+    Copies of one node share their `origin`, back to the last step whose moves left it behind. So a failure to move
+    shows as a small effective sample size.
+    """
     nodes = proposal.draw(density, count, rng)
     left = 1.0
     stride = 0.5
+    has_moved = True
     while left > 0:
         step = tempering_power(nodes.log_weight, _EFFICIENCY_OF_STEP, most=left)
         left -= step
         bell = Bell.fitted(nodes.points, step * nodes.log_weight)
         chosen = resample(step * nodes.log_weight, count, rng)
-        nodes = nodes.take(chosen)
-        before = nodes.points - nodes.points.mean(axis=0)
+        origin = chosen if has_moved else nodes.origin[chosen]
+        nodes = before = nodes.take(chosen)
         for _ in range(_MOST_MOVES):
             nodes, accepted = _move(nodes, density, proposal, left, bell, stride, rng)
             stride = min(stride * np.exp(accepted - _ACCEPTANCE), 1.0)
-            if (np.mean(before * nodes.points, axis=0) < _LEFT_BEHIND * np.mean(before**2, axis=0)).all():
+            if has_moved := _correlation(before, nodes) < (_LEFT_BEHIND if left else _LEFT_BEHIND_AT_LAST):
                 break
-    return replace(nodes, log_weight=np.zeros(count), origin=chosen)
+        nodes = replace(nodes, origin=origin)
+    return replace(nodes, log_weight=np.zeros(count))
+
+
+def _correlation(before: Nodes, after: Nodes) -> float:
+    """The highest that any coordinate has with its value before."""
+    old, new = (np.hstack([nodes.points, nodes.held]) for nodes in (before, after))
+    old = old - old.mean(axis=0)
+    with np.errstate(invalid="ignore"):
+        return float(np.max(np.sum(old * new, axis=0) / np.sum(old**2, axis=0)))
 
 
 def _move(
