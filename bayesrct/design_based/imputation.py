@@ -126,13 +126,25 @@ class WaveModel:
 
     @cached_property
     def residuals(self) -> np.ndarray:
-        """Zero where the outcome is missing. Fitting the slopes draws them in, which is undone as in HC2."""
-        regression = self.regression
-        of_levels = regression.weights / regression.level_mass[regression.levels]
-        scale = np.sqrt((1 - of_levels).clip(0) / np.maximum(1 - regression.leverage(), EXACT_FIT))
+        """Zero where the outcome is missing."""
         residuals = np.zeros(len(self.seen))
-        residuals[self.seen] = scale * regression.residuals(self._y)
+        residuals[self.seen] = self.regression.residuals(self._y)
         return residuals
+
+    @cached_property
+    def enlargements(self) -> np.ndarray:
+        """The factors that undo, as in HC2, how residuals are drawn in: by the levels alone, and by the whole fit.
+
+        They leave as much as a level of all its units would, since the design's regression undoes that itself.
+        """
+        regression = self.regression
+        weights = self.panel.blocks.weights()
+        levels = self._levels(self.panel.arms)
+        left_by_all = 1 - (weights / sum_by(levels, weights)[levels])[self.seen]
+        leverages = np.array([regression.weights / regression.level_mass[regression.levels], regression.leverage()])
+        factors = np.ones((2, len(weights)))
+        factors[:, self.seen] = np.sqrt(left_by_all.clip(0) / np.maximum(1 - leverages, EXACT_FIT))
+        return factors
 
     @cached_property
     def _own_columns(self) -> np.ndarray:
@@ -191,12 +203,17 @@ def _noise_of_imputing(panel: Panel, models: list[WaveModel]) -> np.ndarray:
         # How much the contrast moves with each unit's value at each wave, by the chain rule from the last wave back.
         gradient = np.zeros((len(weights), len(models)))
         gradient[:, -1] = contrast
+        # And how much of each wave's residual is in the unit's own last value.
+        carried = gradient / contrast[:, None]
         for wave, model in reversed(list(enumerate(models))):
+            carried[:, :wave] += carried[:, wave, None] * model.slopes
             of_missing = gradient[:, wave] * ~model.seen
             if of_missing.any():
                 influence = model.influence(of_missing)
                 gradient[:, :wave] += (of_missing - influence)[:, None] * model.slopes
-                noise[own] += (influence * model.residuals / contrast)[own]
+                for_levels, for_fit = model.enlargements
+                added = for_fit * influence / contrast + (for_levels - 1) * carried[:, wave]
+                noise[own] += (added * model.residuals)[own]
     groups = renumber(panel.site * panel.n_arms + panel.arms)
     return noise - (sum_by(groups, weights * noise) / sum_by(groups, weights))[groups]
 

@@ -98,7 +98,7 @@ def test_each_assumption_gives_the_effect_that_it_implies():
         assert found == pytest.approx((3 + of_lost) / 2, abs=0.05)
 
 
-@pytest.mark.parametrize("size", [2, 40])
+@pytest.mark.parametrize("size", [2, 4, 40])
 def test_strata_that_lose_unequally_give_the_blocked_estimate_and_its_error(size):
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"treat": np.resize([0, 1], 400), "block": np.arange(400) // size})
@@ -108,6 +108,16 @@ def test_strata_that_lose_unequally_give_the_blocked_estimate_and_its_error(size
     found = ols(rct.fit("y ~ treat", data, strata="block", dropout="at_random", seed=1))
     assert found[0] == pytest.approx(expected, abs=se / 3)
     assert found[1] == pytest.approx(se, rel=0.1)
+
+
+def test_small_strata_that_dropout_thins_keep_the_error_of_their_own_regression():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"treat": np.resize([0, 1], 4000), "block": np.arange(4000) // 4, "y": rng.normal(size=4000)})
+    data["y"] = data.y.mask(rng.random(4000) < 0.4)
+    seen = data.dropna()
+    spread = ((seen.treat - seen.groupby("block").treat.transform("mean")) ** 2).sum()
+    found = ols(rct.fit("y ~ treat", data, strata="block", dropout="at_random", seed=1))
+    assert found[1] == pytest.approx(spread**-0.5, rel=0.05)
 
 
 def test_the_error_is_the_jackknife_s_of_the_whole_imputation_with_gaps_too():
