@@ -266,6 +266,8 @@ def fit(
     ----------
     Iacovone, McKenzie and Meager (2025), "Bayesian impact evaluation with informative priors", Econometrica 93(5).
     Lin (2013), "Agnostic notes on regression adjustments to experimental data".
+    Roth and Sant'Anna (2023), "Efficient estimation for staggered rollout designs".
+    Wolbers and others (2022), doi:10.1002/pst.2234, for conditional mean imputation.
 
     Examples
     --------

@@ -88,7 +88,11 @@ def takeup_notes(fit: Fit) -> Iterator[Note]:
 def attrition_notes(fit: Fit, prob: float) -> Iterator[Note]:
     """The shares lost, whenever any unit is."""
     trial = fit.spec.trial
-    if trial is None or trial.sequences is not None:
+    if trial is None:
+        return
+    if trial.sequences is not None:
+        if trial.lost.any():
+            yield missing_over_time(rows=int(trial.lost.sum()))
         return
     trial = trial.as_observed()
     unplaced = trial.unplaced()
@@ -229,3 +233,8 @@ def carried_over(*, arms: list[str], estimates: list[list[float]]) -> str:
         for arm, (value, lower, upper) in zip(arms, estimates, strict=True)
     ]
     return f"The effect assumes no carry-over into the next period, which is estimated at {', '.join(by_arm)}."
+
+
+@note
+def missing_over_time(*, rows: int) -> str:
+    return f"In the periods analysed, {rows:,} rows have no outcome. They are left out, as if missing at random."

@@ -192,7 +192,7 @@ def standing_warnings(spec: Specification, notes: list[Note], words: dict[str, s
             keys.append("other")
     if spec.trial is None and not spec.is_of_estimates and any(spec.left_out.values()):
         keys.append("dropout_unknown")
-    if spec.trial is not None and spec.trial.sequences is not None and spec.trial.lost.any():
+    if any(note.kind == "missing_over_time" for note in notes):
         keys.append("dropout_unknown")
     return list(dict.fromkeys(keys))
 
