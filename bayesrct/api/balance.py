@@ -262,8 +262,8 @@ def _read(text: str, frame: pd.DataFrame, options: Options) -> tuple[Trial, dict
     declared = declare(with_outcome, frame.assign(**{outcome: 0.0}), options)
     # A fit takes a category in which the arms differ as the strata. Here that difference is what is to be shown.
     of_arms = tuple(term for term in declared.formula.terms if [one.name for one in term] == [declared.treatment])
-    trial = read_design(replace(declared, formula=replace(declared.formula, terms=of_arms))).trial
-    return trial.analysed(), covariate_columns(variables, declared.frame[trial.kept])
+    trial, _, _ = read_design(replace(declared, formula=replace(declared.formula, terms=of_arms)))
+    return trial.analysed, covariate_columns(variables, declared.frame[trial.kept])
 
 
 def _right_side(text: str, factors: list[str]) -> str:

@@ -188,7 +188,7 @@ class Model:
     def __repr__(self) -> str:
         spec = self._model.spec
         control, *treated = map(str, spec.arms.labels)
-        units = spec.counts.sum() if spec.trial is None else spec.trial.count_units(spec.trial.kept)
+        units = spec.as_trial().trial.units_analysed
         lines = [
             spec.formula,
             f"{spec.family}; {units:,.0f} units; {spec.arms.name}: {', '.join(treated)} against {control}",

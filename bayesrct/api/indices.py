@@ -37,7 +37,7 @@ class Index:
                 "index= can't go with endpoint=, dropout= or a treatment that changes over time. Make the index a "
                 "column of the data with rct.z_index, and list it as an outcome."
             )
-        trials = [read_design(one).trial for one in declared]
+        trials = [read_design(one)[0] for one in declared]
         for member, trial in zip(self.members, trials, strict=True):
             _require_variation(member, trial)
 

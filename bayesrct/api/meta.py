@@ -333,10 +333,9 @@ def site_estimates(
 
 
 def _table_of_sites(spec: Specification, *, has_strata: bool) -> pd.DataFrame:
-    assert spec.site_term is not None
-    assert spec.sites is not None
-    site = spec.site_term.group
-    own = spec.sites.own
+    term, sites = spec.require_sites()
+    site = term.group
+    own = sites.own
     treated_arms = len(spec.effects)
     table = Table(
         {

@@ -24,6 +24,7 @@ from bayesrct.distributions.arguments import number
 from bayesrct.estimands.intervals import check_prob
 from bayesrct.models.design.bounds import lee_bounds
 from bayesrct.models.sample import Sample
+from bayesrct.models.specification import trial_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
 from bayesrct.posterior.tree import SAMPLE
@@ -75,7 +76,7 @@ def attrition(fit: Fit, prob: float = 0.95) -> xr.Dataset:
         result[name] = by_arm.rename(arm="treated") if by_arm.ndim else by_arm
     result["selection_p_value"] = selection_p_value(trial)
     if trial.waves is not None:
-        result["lost_by_wave"] = _lost_by_wave(trial.of_all_randomised().analysed())
+        result["lost_by_wave"] = _lost_by_wave(trial.of_all_randomised().analysed)
     return result.assign_attrs(notes=[str(attrition_figures(prob=prob))])
 
 
@@ -130,7 +131,7 @@ def bounds(fit: Fit, by: Any = None, prob: float = 0.95) -> xr.Dataset:
     _refuse_unknown_units(trial)
     sample = Sample.of(fit.spec).as_observed()
     by_arm = []
-    for found in lee_bounds(sample, _cells(trial.of_all_randomised().analysed(), by)):
+    for found in lee_bounds(sample, _cells(trial.of_all_randomised().analysed, by)):
         by_arm.append([*found.value, found.estimate, found.trimmed, *found.interval(prob), *found.se])
     names = ["lower_bound", "upper_bound", "estimate", "trimmed", "lower", "upper", "lower_bound_se", "upper_bound_se"]
     result = fit.label(np.transpose(by_arm), ("figure",), figure=names).to_dataset("figure")
@@ -192,13 +193,14 @@ def tipping_point(
 
 
 def _trial_of(fit: Fit) -> Trial:
-    if fit.spec.is_of_estimates:
+    trial = trial_of(fit.spec)
+    if trial is None:
         raise NotApplicableError("Attrition needs a trial's own rows, and this fit is of reported estimates.")
-    if fit.spec.trial is None:
+    if trial.counted_out is not None:
         raise NotApplicableError("This fit was saved by bayesrct 0.1.0, without the rows that were lost. Fit it again.")
-    if fit.spec.trial.sequences is not None:
+    if trial.sequences is not None:
         raise NotApplicableError("Attrition in a rollout or a crossover is not covered: no unit has one arm to leave.")
-    return fit.spec.trial.as_observed()
+    return trial.as_observed()
 
 
 def _with_lost_placed(fit: Fit) -> Trial:

@@ -11,7 +11,7 @@ from bayesrct.distributions.density import frozen
 from bayesrct.distributions.quadrature import finer, panels
 from bayesrct.elicitation.elicited import matching_mixture
 from bayesrct.models.priors.takeup import TAKEUP_KEYS
-from bayesrct.models.specification import Specification
+from bayesrct.models.specification import Specification, takeup_of
 from bayesrct.posterior.fit import Fit
 
 _SURPRISING = 0.05
@@ -65,8 +65,8 @@ def _estimates_by_key(spec: Specification) -> Iterator[tuple[str, float, float]]
     ols = spec.ols.estimates
     for arm, key in enumerate(spec.effect_keys, start=1):
         yield key, float(ols.value[arm]), float(max(ols.se[arm], _se_between_sites(spec, arm)))
-    if spec.takeup is not None:
-        two_stage = spec.takeup.two_stage
+    if (takeup := takeup_of(spec)) is not None:
+        two_stage = takeup.two_stage
         for values, errors in zip(two_stage.value.tolist(), two_stage.se.tolist(), strict=True):
             yield from zip(TAKEUP_KEYS, values, errors, strict=True)
 

@@ -4,7 +4,7 @@ import numpy as np
 import scipy
 from scipy import special
 
-from bayesrct.models.specification import Specification
+from bayesrct.models.specification import DesignSpecification, Specification
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.linear import loading_of_sites
@@ -16,7 +16,7 @@ _STUDIES_PER_DRAW = 25
 def is_of_tables(spec: Specification) -> bool:
     """Whether this is the binomial model as written, of sites that each have one row for each of two arms."""
     term = spec.site_term
-    if spec.family != "binomial" or spec.design is not None or term is None or len(spec.groups) > 1:
+    if spec.family != "binomial" or isinstance(spec, DesignSpecification) or term is None or len(spec.groups) > 1:
         return False
     cells = np.bincount(term.group.codes * 2 + spec.arms.codes, minlength=2 * len(term.group))
     return len(spec.arms) == 2 and spec.offset is None and bool((cells == 1).all())

@@ -13,6 +13,7 @@ from bayesrct.core.limits import MAX_SITE_REFITS
 from bayesrct.core.progress import progress_bar
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.models.reviews import selection
+from bayesrct.models.specification import ReviewSpecification, selection_of
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.linear import expected, loading_at
@@ -70,7 +71,7 @@ def require_sites_to_leave_out(fit: Fit) -> None:
     if not is_of_tables(spec):
         require_linear(fit, "Leaving sites out")
     site = fit.site_term.group
-    if spec.is_of_estimates:
+    if isinstance(spec, ReviewSpecification):
         if np.count_nonzero(spec.row_effects == 0) == 1:
             raise NotApplicableError("One study alone has a control mean, so the others can't predict it.")
         studies = np.count_nonzero(~np.isnan(fit.sites.own.value[:, 1:]), axis=0)
@@ -137,10 +138,10 @@ def _score(rest: _HeldOut, x: np.ndarray, z: np.ndarray, own: Estimates) -> dict
     standardised = (own.value[1:] - predicted) / sd
     log_density = -(standardised**2) / 2 - np.log(np.sqrt(2 * np.pi) * sd)
     prob_below = special.ndtr(standardised)
-    if fit.spec.selection is not None:
+    if (steps := selection_of(fit.spec)) is not None:
         # The study was published, so it is set against others that would be.
         weights = flat(fit.draws.scales[selection.WEIGHTS_KEY])
-        published = (fit.spec.selection, weights, predicted, loading[..., 0], own.value[1:], own.se[1:])
+        published = (steps, weights, predicted, loading[..., 0], own.value[1:], own.se[1:])
         log_density = selection.log_likelihood(*published)
         prob_below = selection.prob_below(*published)
     return {
@@ -153,8 +154,8 @@ def _score(rest: _HeldOut, x: np.ndarray, z: np.ndarray, own: Estimates) -> dict
 def _held_out(fit: Fit) -> Iterator[_HeldOut]:
     count = len(fit.site_term.group)
     log_likelihood = None
-    if fit.spec.is_of_estimates and count > _MOST_EXACT:
-        log_likelihood = study_log_likelihood(fit.spec, fit.draws)
+    if isinstance(fit.spec, ReviewSpecification) and count > _MOST_EXACT:
+        log_likelihood = study_log_likelihood(fit.spec.as_review(), fit.draws)
     with progress_bar(count, "Leaving sites out") as bar:
         for site in range(count):
             reweighted = None if log_likelihood is None else _reweighted(fit, log_likelihood[site])

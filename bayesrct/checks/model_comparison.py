@@ -14,6 +14,7 @@ from bayesrct.core.errors import InputError, NotApplicableError
 from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.readable import prints_as_tables
 from bayesrct.core.table import Table
+from bayesrct.models.specification import ReviewSpecification
 from bayesrct.posterior.as_written import written_notes
 from bayesrct.posterior.fit import Fit
 
@@ -153,7 +154,7 @@ def _same_evidence(first: Fit, second: Fit) -> bool:
     effects = [fit.sites.own.value[:, 1:] for fit in (first, second)]
     if np.allclose(effects[0], effects[1], rtol=1e-6, atol=1e-6 * np.nanmin(first.sites.own.se), equal_nan=True):
         return True
-    if first.spec.is_of_estimates or second.spec.is_of_estimates:
+    if isinstance(first.spec, ReviewSpecification) or isinstance(second.spec, ReviewSpecification):
         # Moderators change how a study's several estimates are averaged.
         return np.array_equal(first.spec.y, second.spec.y)
     # Covariates change the estimates of microdata, but not the arms' totals.

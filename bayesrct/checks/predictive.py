@@ -13,7 +13,7 @@ from bayesrct.core.streams import Stream
 from bayesrct.core.table import Table
 from bayesrct.families.base import MASS
 from bayesrct.models.reviews.joint import as_reported
-from bayesrct.models.specification import Specification
+from bayesrct.models.specification import ReviewSpecification, Specification, selection_of
 from bayesrct.posterior.as_written import written_fit, written_notes
 from bayesrct.posterior.blocks import Work, fill_blocks, map_blocks
 from bayesrct.posterior.fit import Fit
@@ -160,14 +160,14 @@ def with_log_likelihood(fit: Fit) -> xr.DataTree:
 
 def _labels_of_rows(spec: Specification) -> np.ndarray:
     """A name for each value of `row_effects`."""
-    if not spec.is_of_estimates:
+    if not isinstance(spec, ReviewSpecification):
         return spec.arms.labels
     estimates = ["estimate"] if spec.outcome_labels is None else spec.outcome_labels.tolist()
     return np.array(["control mean", *estimates], dtype=object)
 
 
 def _rows(fit: Fit) -> RowsUnder:
-    if fit.spec.selection is not None:
+    if selection_of(fit.spec) is not None:
         raise NotApplicableError(
             "Under selection an estimate's likelihood is not that of its own effect alone. Check the model with "
             "leave_one_site_out() and rct.plots.plot_funnel, and rank models with rct.compare_site_models."

@@ -11,6 +11,7 @@ from bayesrct.design_based.redraws import RandomisedUnits, check_redraws, descri
 from bayesrct.design_based.sequence_redraws import sequence_statistics
 from bayesrct.models.design.measured import measured_outcome
 from bayesrct.models.sample import Sample
+from bayesrct.models.specification import ReviewSpecification
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
 
@@ -53,11 +54,11 @@ def randomisation_test(fit: Fit, draws: int = 10_000, *, seed: int | None = None
     >>> fit.rct.randomisation_test()["p_value"].item() < 0.01
     True
     """
-    if fit.spec.is_of_estimates:
+    if isinstance(fit.spec, ReviewSpecification):
         raise NotApplicableError("A randomisation test needs a trial's own rows, and the fit is of reported estimates.")
     sample = Sample.of(fit.spec)
     rng = redraw_generator(fit.settings.seed if seed is None else seed)
-    sequences = sample.trial.analysed().sequences
+    sequences = sample.trial.analysed.sequences
     if sequences is None:
         units = RandomisedUnits.of(sample.trial)
         units.check_redraws(draws, keyword="draws", columns=len(sample.arms))

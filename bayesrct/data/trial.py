@@ -1,6 +1,7 @@
 """The trial, read and checked once: every randomised row, with its outcome, arm, site, stratum and cluster."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -36,8 +37,8 @@ class Trial:
         The frame's index.
     site, strata, cluster
         Those of the randomisation. A cluster code of -1 is a unit of a site that randomised individuals.
-    size
-        The units that each row stands for, if the rows are cell summaries.
+    size, cell_sd
+        If the rows are cell summaries: the units that each stands for, and their SD.
     trials
         The number of trials that each row's events came from.
     offset
@@ -56,6 +57,8 @@ class Trial:
         The factors that were crossed to make the arms.
     covariates
         The formula's columns by name, kept only if rows were lost, to say who those were.
+    counted_out
+        A file of format 1 has the rows analysed alone, and of the others only these counts.
     """
 
     outcome: np.ndarray
@@ -66,6 +69,7 @@ class Trial:
     strata: Grouping | None = None
     cluster: Grouping | None = None
     size: np.ndarray | None = None
+    cell_sd: np.ndarray | None = None
     trials: np.ndarray | None = None
     offset: np.ndarray | None = None
     weights: np.ndarray | None = None
@@ -76,12 +80,22 @@ class Trial:
     covariates: dict[str, np.ndarray | Grouping] = field(default_factory=dict)
     sequences: Sequences | None = None
     completed: Completed | None = None
+    counted_out: dict[str, int] | None = None
+
+    @property
+    def counts(self) -> np.ndarray:
+        """How many units each row stands for."""
+        return np.ones(len(self.kept)) if self.size is None else np.nan_to_num(self.size)
+
+    @property
+    def within(self) -> np.ndarray:
+        """The sum of squares of each row's units around their mean."""
+        return np.zeros(len(self.kept)) if self.cell_sd is None else (self.counts - 1) * self.cell_sd**2
 
     @property
     def sampled(self) -> np.ndarray:
         """How much of the population each row was sampled to stand for."""
-        sampled = np.ones(len(self.kept)) if self.size is None else np.nan_to_num(self.size)
-        return sampled if self.weights is None else sampled * self.weights
+        return self.counts if self.weights is None else self.counts * self.weights
 
     @property
     def analysis_weights(self) -> np.ndarray:
@@ -160,15 +174,23 @@ class Trial:
                     return group.name, rows
         return None
 
-    def with_sizes(self, size: np.ndarray) -> "Trial":
-        """The trial whose rows are cells of these sizes. An empty cell is not analysed."""
-        return replace(self, size=size, kept=self.kept & (size > 0))
+    def as_cells(self, size: np.ndarray, cell_sd: np.ndarray) -> "Trial":
+        """The trial whose rows are cells of these sizes and SDs. An empty cell is not analysed."""
+        return replace(self, size=size, cell_sd=cell_sd, kept=self.kept & (size > 0))
 
+    def take(self, rows: np.ndarray) -> "Trial":
+        """The trial that analyses only the `rows` marked among those analysed now."""
+        kept = self.kept.copy()
+        kept[kept] = rows
+        return replace(self, kept=kept)
+
+    @property
     def analysed(self) -> "Trial":
         """The trial of the rows analysed alone. If that is every row, it shares this one's arrays."""
-        if self.kept.all():
-            return self
+        return self if self.kept.all() else self._kept_alone
 
+    @cached_property
+    def _kept_alone(self) -> "Trial":
         def rows_of(values: np.ndarray | None) -> np.ndarray | None:
             return None if values is None else values[self.kept]
 
@@ -177,13 +199,14 @@ class Trial:
 
         return Trial(
             outcome=self.outcome[self.kept],
-            arms=self.arms.take(self.kept),
+            arms=replace(self.arms, codes=self.arms.codes[self.kept]),
             kept=self.kept[self.kept],
             units=Units(self.units.names, tuple(level[self.kept] for level in self.units.levels)),
             site=groups_of(self.site),
             strata=groups_of(self.strata),
             cluster=groups_of(self.cluster),
             size=rows_of(self.size),
+            cell_sd=rows_of(self.cell_sd),
             trials=rows_of(self.trials),
             offset=rows_of(self.offset),
             weights=rows_of(self.weights),
@@ -205,11 +228,18 @@ class Trial:
             return len(np.unique(self.waves.unit.codes[rows]))
         return int(np.count_nonzero(rows) if self.size is None else self.size[rows].sum())
 
+    @property
+    def units_analysed(self) -> int:
+        """The units that have a row analysed."""
+        return self.count_units(self.kept)
+
     def left_out(self) -> dict[str, int]:
         """Count the units with no row analysed: by arm for a missing outcome, then those with no assignment.
 
         Any with an outcome and a weight of zero come last.
         """
+        if self.counted_out is not None:
+            return self.counted_out
         absent = ~self._in_any_wave(self.kept)
         weightless = absent & self._in_any_wave((self.arms.codes >= 0) & ~self.lost)
         lost = absent & ~weightless

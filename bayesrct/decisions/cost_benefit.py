@@ -9,6 +9,7 @@ import xarray as xr
 from bayesrct.core.errors import InputError, NotApplicableError, listing
 from bayesrct.distributions.arguments import curve, finite, is_prior, money_per_effect, number
 from bayesrct.estimands.waves import analysed_waves, wave_effects
+from bayesrct.models.specification import ratio_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
 from bayesrct.posterior.record import has_model
@@ -89,9 +90,9 @@ def cost_benefit(
     >>> decision["expected_net_benefit"].item() > 0
     True
     """
-    if has_model(fit.tree) and fit.spec.ratio is not None:
+    if has_model(fit.tree) and (ratio := ratio_of(fit.spec)) is not None:
         raise NotApplicableError(
-            f"value is money for a unit of the outcome, and this review's effect is the log of the {fit.spec.ratio}. "
+            f"value is money for a unit of the outcome, and this review's effect is the log of the {ratio}. "
             "Fit the studies' counts or differences, or get a new trial's from new_site_prior(control_mean=)."
         )
     value = money_per_effect(value)

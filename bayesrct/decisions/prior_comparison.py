@@ -14,6 +14,7 @@ from bayesrct.distributions.arguments import named
 from bayesrct.distributions.density import frozen
 from bayesrct.estimands.effects import read_thresholds
 from bayesrct.estimands.intervals import OLS_COLUMNS, estimate_columns
+from bayesrct.models.specification import TrialSpecification
 from bayesrct.posterior.evidence import log_evidence
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
@@ -151,9 +152,7 @@ def _update(refits: Refits, arm: int, prior: Any, posterior: Posterior, data_alo
     data_se = data_width / (2 * special.ndtri(0.975))
     extra_information = (data_width / (upper - lower)) ** 2 - 1
     spec = refits.fit.spec
-    participants = np.nan if spec.is_of_estimates else spec.counts.sum()
-    if spec.trial is not None:
-        participants = spec.trial.count_units(spec.trial.kept)
+    participants = spec.trial.units_analysed if isinstance(spec, TrialSpecification) else np.nan
 
     ols = refits.estimates
     t = (ols.value[arm] - prior_median) / ols.se[arm]

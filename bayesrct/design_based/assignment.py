@@ -52,7 +52,7 @@ class Assignment:
     @classmethod
     def of(cls, trial: Trial) -> "Assignment":
         """Of the rows that a trial keeps. A site without strata is one stratum."""
-        rows = trial.analysed()
+        rows = trial.analysed
         if trial.clusters_are_strata:
             periods = None if rows.sequences is None else dummies(rows.sequences.period)
             blocked = cls.of(replace(trial, cluster=None, sequences=None))

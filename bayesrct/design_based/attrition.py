@@ -49,7 +49,7 @@ def differences_in_loss(trial: Trial) -> Estimates:
 def selection_p_value(trial: Trial) -> float:
     """Test that the covariates predict loss alike in all arms."""
     everyone = trial.of_all_randomised()
-    rows = everyone.analysed()
+    rows = everyone.analysed
     frame = pd.DataFrame({name: _as_column(values) for name, values in rows.covariates.items()})
     # A column that no lost unit has was not measured at baseline.
     names = [name for name in rows.covariates if frame[name][rows.lost].notna().any() and _fits(frame[name])]

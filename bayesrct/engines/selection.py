@@ -28,6 +28,7 @@ from bayesrct.engines.mixing import Run
 from bayesrct.engines.protocol import NoShortcutError
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.reviews.selection import WEIGHTS_KEY, log_likelihood
+from bayesrct.models.specification import Selection, selection_of
 
 # Points times studies in one block of work, which then stays in the processor's cache.
 _BLOCK = 100_000
@@ -45,10 +46,11 @@ class SelectionEngine:
         """Draw from the posterior, or raise `NoShortcutError`."""
         from bayesrct.engines.curved import sample_curved
 
-        if model.spec.selection is None:
+        selection = selection_of(model.spec)
+        if selection is None:
             raise NoShortcutError("it is no selection model")
         check_group_draws(model.spec, settings)
-        density = _Density(model)
+        density = _Density(model, selection)
         shape = (settings.chains, settings.draws)
         run: Run | None = Run(points=np.empty((*shape, 0)), stats={"diverging": np.zeros(shape, dtype=bool)})
         if density.size:
@@ -71,16 +73,14 @@ class _Parameters:
 class _Density:
     """The log posterior at rows of unconstrained points: the logs of the scales, then standardised coefficients."""
 
-    def __init__(self, model: BayesianModel) -> None:
-        spec = model.spec
-        assert spec.known_sd is not None
-        assert spec.selection is not None
+    def __init__(self, model: BayesianModel, selection: Selection) -> None:
+        spec = model.spec.as_review()
         if any(column.ridge is not None for column in spec.columns):
             raise NoShortcutError("it has a ridge")
         if is_far(model.prior("effect"), spec.ols.estimates.value[1], spec.ols.estimates.se[1] + spec.y.std()):
             raise NoShortcutError("a prior far from the data may split the posterior")
         self._model = model
-        self._selection = spec.selection
+        self._selection = selection
         self._se = spec.known_sd
         self._x = spec.matrix()
 

@@ -5,6 +5,7 @@ import xarray as xr
 
 from bayesrct.core.errors import InputError, NotApplicableError, listing
 from bayesrct.data.arms import arm_position
+from bayesrct.models.specification import trial_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
 from bayesrct.posterior.tree import SAMPLE
@@ -103,7 +104,7 @@ def factor_effects(fit: Fit, of: str = "effect") -> xr.DataArray:
     >>> fit.rct.factor_effects()["factor"].values.tolist()
     ['cash', 'training', 'cash:training']
     """
-    trial = fit.spec.trial
+    trial = trial_of(fit.spec)
     if trial is None or trial.factorial is None:
         raise NotApplicableError("This fit is not factorial. Give rct.fit its factors, as in treatment=['a', 'b'].")
     weights = xr.DataArray(trial.factorial.contrasts(), dims=("factor", "arm"))
@@ -112,7 +113,7 @@ def factor_effects(fit: Fit, of: str = "effect") -> xr.DataArray:
 
 def _in_order(fit: Fit, label: object) -> object:
     """A factorial's arm, whichever way round its factors were written."""
-    trial = fit.spec.trial
+    trial = trial_of(fit.spec)
     if trial is None or trial.factorial is None:
         return label
     parts = {part.strip() for part in str(label).split("+")}

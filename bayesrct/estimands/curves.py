@@ -19,7 +19,7 @@ from bayesrct.estimands.intervals import check_prob
 from bayesrct.models.design.local_effects import LocalEffects
 from bayesrct.models.design.splines import MIDDLE, MOST_KNOTS, Spline, default_knots, site_bases
 from bayesrct.models.sample import Sample
-from bayesrct.models.specification import Specification
+from bayesrct.models.specification import ReviewSpecification, Specification
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
 
@@ -134,7 +134,7 @@ def curve_along_points(fit: Fit, along: str, at: ArrayLike | None, df: int | Non
 
 def read_covariate(spec: Specification, name: str) -> np.ndarray:
     """A covariate of numbers in the user's units, with NaN where it was missing."""
-    if spec.is_of_estimates:
+    if isinstance(spec, ReviewSpecification):
         raise NotApplicableError("A curve needs a trial's own rows. In a review, use the covariate as a moderator.")
     if spec.offset is not None:
         raise NotApplicableError(

@@ -6,6 +6,7 @@ import xarray as xr
 from bayesrct.families.baseline import Tabulated
 from bayesrct.families.hurdle import NONZERO
 from bayesrct.models.priors.links import part_key
+from bayesrct.models.specification import DesignSpecification
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.given_effect import arm_values, given_effect, reported_draws
 from bayesrct.posterior.prediction import Outcomes, over_draws
@@ -40,7 +41,7 @@ def margins(fit: Fit) -> xr.Dataset:
     True
     """
     require_family(fit, "Splitting the effect into margins", lambda family: family.has_margins)
-    if fit.spec.design is None:
+    if not isinstance(fit.spec, DesignSpecification):
         values = over_draws(fit.spec, fit.draws, Outcomes.margins)[0][..., 1:]
     else:
         values = _by_design(fit)

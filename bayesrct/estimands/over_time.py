@@ -10,6 +10,7 @@ from bayesrct.design_based.p_values import t_p_values
 from bayesrct.estimands.intervals import check_prob
 from bayesrct.models.design.over_time import carry_over_estimates, exposure_estimates
 from bayesrct.models.sample import Sample
+from bayesrct.models.specification import DesignSpecification, trial_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
 from bayesrct.posterior.tree import SAMPLE
@@ -40,7 +41,7 @@ def exposure_effects(fit: Fit) -> xr.DataArray:
     [1, 2, 3]
     """
     sample = _sample_of(fit, is_rollout=True, needed="a rollout, whose treatment starts in different periods")
-    if fit.spec.design is None:
+    if not isinstance(fit.spec, DesignSpecification):
         raise NotApplicableError("The model as written has one effect at every exposure. Remove likelihood='model'.")
     lengths, shares, estimates = exposure_estimates(sample)
     effect = fit.draws_of().to_numpy()
@@ -96,7 +97,7 @@ def parts_given_mean(parts: Estimates, shares: np.ndarray, mean: np.ndarray, rng
 
 
 def _sample_of(fit: Fit, *, is_rollout: bool, needed: str) -> Sample:
-    trial = fit.spec.trial
+    trial = trial_of(fit.spec)
     if trial is None or trial.sequences is None or trial.sequences.is_rollout != is_rollout:
         raise NotApplicableError(f"This needs {needed}, fitted with time= and with cluster= or unit=.")
     return Sample.of(fit.spec)

@@ -9,6 +9,7 @@ from bayesrct.design_based.random_errors import ranks_of
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.estimands.further_draws import pull_of_prior
 from bayesrct.models.design.pooling import pool, pool_under_prior
+from bayesrct.models.specification import DesignSpecification
 from bayesrct.posterior.common_ratio import CommonRatio
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.given_effect import reported_draws
@@ -145,7 +146,7 @@ def hazard_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
 def _ratio(fit: Fit, name: str, of: str) -> xr.DataArray:
     effect = fit.draws_of(of)
     is_of_means = fit.spec.recorded is None
-    if fit.spec.design is None or (is_of_means and of != "new_site"):
+    if not isinstance(fit.spec, DesignSpecification) or (is_of_means and of != "new_site"):
         control = fit.draws_of(of, "control_mean")
         treated = effect + control
         ratio = treated / control

@@ -13,7 +13,7 @@ from bayesrct.engines.draws import Draws
 from bayesrct.estimands.intervals import posterior_interval
 from bayesrct.estimands.sites.regression import SiteRegression
 from bayesrct.models.priors.links import in_both_parts, parts_of
-from bayesrct.models.specification import Column, Specification
+from bayesrct.models.specification import Column, DesignSpecification, Specification
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.as_written import written_fit, written_notes
 from bayesrct.posterior.fit import Fit
@@ -70,7 +70,7 @@ def ridge_coefficients(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
         return posterior_interval(coefficients, prob).to_dataframe().set_axis(index)
 
     main = describe("coefficient")
-    means = _posterior_means(spec, fit.draws) if spec.design is None else _means_by_design(fit)
+    means = _posterior_means(spec, fit.draws) if not isinstance(spec, DesignSpecification) else _means_by_design(fit)
     main["mean"] = means[shrunk]
     tables = [_ranked(main)]
     for part in parts_of(spec)[:-1]:

@@ -10,7 +10,7 @@ from bayesrct.core.errors import NotApplicableError
 from bayesrct.data.waves import Waves
 from bayesrct.estimands.subgroups.means import subgroup_means
 from bayesrct.families.baseline import Tabulated
-from bayesrct.models.sample import Sample
+from bayesrct.models.specification import trial_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.given_effect import given_effect, reported_draws
 from bayesrct.posterior.questions import Needs, question
@@ -54,7 +54,7 @@ def wave_effects(fit: Fit) -> xr.DataArray:
 
 def _given_endpoint(fit: Fit) -> np.ndarray:
     """Draws at every wave, as (draw, wave, treated arm). They follow the endpoint as far as they go with it."""
-    completed = Sample.of(fit.spec).trial.analysed().completed
+    completed = fit.spec.as_trial().trial.analysed.completed
     assert completed is not None
     assert completed.course is not None
     columns = np.column_stack([completed.course, fit.spec.y])
@@ -65,7 +65,7 @@ def _given_endpoint(fit: Fit) -> np.ndarray:
 def wave_times(fit: Fit) -> pd.Series:
     """The time elapsed at each wave that has an effect, by its label."""
     waves = analysed_waves(fit)
-    completed = Sample.of(fit.spec).trial.completed
+    completed = fit.spec.as_trial().trial.completed
     if completed is None or completed.course is None:
         return pd.Series(waves.elapsed, waves.wave.labels)
     return pd.Series(completed.elapsed, completed.labels)
@@ -100,7 +100,7 @@ def wave_differences(fit: Fit) -> xr.DataArray:
 
 def analysed_waves(fit: Fit) -> Waves:
     """The waves of the rows analysed. A fit that has none is refused."""
-    trial = fit.spec.trial
+    trial = trial_of(fit.spec)
     if trial is None or trial.waves is None:
         raise NotApplicableError("This fit has no waves. Give rct.fit long data, with unit=, time= and baseline=.")
     if trial.sequences is not None:

@@ -89,7 +89,7 @@ def _table_of_units(sample: Sample, units: dict[str, np.ndarray], order: np.ndar
     of_design = {name: codes for name, codes in vars(sample.design).items() if codes is not None}
     columns = {"outcome": sample.y, "row": sample.rows, **of_design, **units}
     table = {name: ("unit", column[order]) for name, column in columns.items()}
-    labels = sample.trial.analysed().units
+    labels = sample.trial.analysed.units
     for at, level in enumerate(labels.levels):
         table[f"index_{at}"] = ("unit", level)
     return xr.Dataset(table, attrs={"index_names": json.dumps(labels.names)})

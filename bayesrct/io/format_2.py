@@ -4,7 +4,9 @@ A default fit then held draws of two models. It gains what a fit has now: the es
 be sampled again, and the average over its own units.
 """
 
+import json
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -15,11 +17,12 @@ from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.design.estimates import Analysis
 from bayesrct.models.design.model import design_keys
 from bayesrct.models.sample import Sample
-from bayesrct.models.specification import Specification
+from bayesrct.models.specification import DesignSpecification, TrialSpecification
 from bayesrct.models.trial.frequentist import estimate_by_design
 from bayesrct.posterior import record, site_model
 from bayesrct.posterior.averages import sample_shares
 from bayesrct.posterior.linear import site_position
+from bayesrct.posterior.schema import RECORDS
 from bayesrct.posterior.tree import DESIGN_GROUP
 
 _SLOPES = ["site_slope", "site_slope_loading"]
@@ -29,10 +32,11 @@ def upgrade(tree: xr.DataTree) -> None:
     """Rewrite a freshly loaded tree in place."""
     if not record.has_model(tree):
         return
-    model = record.read_model(tree)
-    if model.spec.site_term is not None and not model.spec.is_of_estimates:
+    model = _read_model(tree.children[record.GROUP])
+    if model.spec.site_term is not None and isinstance(model.spec, TrialSpecification):
         _add_sample_averages(tree, model)
-    if model.spec.design is None:
+    if not isinstance(model.spec, DesignSpecification):
+        tree[record.GROUP] = record.write_model(model)
         return
     tree[record.GROUP] = record.write_model(_as_declared_now(model))
     for name in {"outcome_model", DESIGN_GROUP} & set(tree.children):
@@ -43,10 +47,47 @@ def upgrade(tree: xr.DataTree) -> None:
         _renumber_site_term(tree, site_position(model.spec))
 
 
+def _read_model(stored: xr.DataTree) -> BayesianModel:
+    """Format 2 had one record for a trial and a review, which repeated the trial's rows."""
+    arrays = {str(name): variable for name, variable in stored.variables.items()}
+    model = json.loads(stored.attrs[record.MODEL])
+    old = model["trial"]
+    if old.get("arms") is None:
+        kind = "review"
+    else:
+        kind = "written_trial" if old.get("design") is None else "design_trial"
+        old["randomised"] = old.get("randomised") or _rows_as_trial(old, arrays)
+        if old.get("cell_sd") is not None:
+            kept = arrays[old["randomised"]["analysed"][record.ARRAY]].to_numpy()
+            cell_sd = np.zeros(len(kept))
+            cell_sd[kept] = arrays[old["cell_sd"][record.ARRAY]].to_numpy()
+            old["randomised"]["cell_sd"] = record.encode(cell_sd, "cell_sd", arrays)
+    for owner in (old, *old["groups"][record.TUPLE]):
+        for column in owner["columns"][record.TUPLE]:
+            # No model of a formula gave it a value.
+            column.pop("ratio", None)
+    model["trial"] = {name: old[name] for name in RECORDS[kind].attributes if name in old} | {record.RECORD: kind}
+    return record.decode(json.dumps(model), arrays)
+
+
+def _rows_as_trial(old: dict[str, Any], arrays: dict[str, xr.Variable]) -> dict[str, Any]:
+    """A result that was first saved in format 1 has the rows analysed, and counts of the others."""
+    analysed = np.ones(len(arrays[old["y"][record.ARRAY]]), dtype=bool)
+    sites = (term["group"] for term in old["groups"][record.TUPLE] if term["role"] == "site")
+    return {
+        record.RECORD: "trial",
+        "outcome": old["y"],
+        "analysed": record.encode(analysed, "analysed", arrays),
+        "site": next(sites, None),
+        "counted_out": old["left_out"],
+        **{name: old.get(name) for name in ("arms", "units", "strata", "cluster", "cell_size")},
+    }
+
+
 def _add_sample_averages(tree: xr.DataTree, model: BayesianModel) -> None:
     posterior = tree["posterior"].to_dataset()
-    assert model.spec.site_term is not None
-    labels = model.spec.site_term.group.labels
+    term, _ = model.spec.require_sites()
+    labels = term.group.labels
     if "site" not in posterior.dims or set(posterior["site"].to_numpy()) != set(labels):
         # Only some sites were saved.
         return
@@ -58,8 +99,8 @@ def _add_sample_averages(tree: xr.DataTree, model: BayesianModel) -> None:
 
 
 def _as_declared_now(model: BayesianModel) -> BayesianModel:
-    spec = _with_binomial_clusters(model.spec)
-    spec = replace(spec, design=estimate_by_design(Sample.of(spec), spec.family, takeup=None).design)
+    spec = _with_binomial_clusters(model.spec.as_design())
+    spec = replace(spec, design=estimate_by_design(Sample.of(spec), spec.family, takeup=None).design or spec.design)
     model = replace(model, spec=spec)
     if get_family(spec.family).is_linear:
         return model
@@ -68,10 +109,10 @@ def _as_declared_now(model: BayesianModel) -> BayesianModel:
     return model.with_defaults([key for key in keys if not model.is_given(key)])
 
 
-def _with_binomial_clusters(spec: Specification) -> Specification:
+def _with_binomial_clusters(spec: DesignSpecification) -> DesignSpecification:
     """Binomial rows then counted as clusters unasked, in a site with ten more of them than levels and slopes."""
     trial = spec.trial
-    if trial is None or trial.trials is None or trial.cluster is not None:
+    if trial.trials is None or trial.cluster is not None:
         return spec
     analysis = Analysis(Sample.of(spec))
     is_cluster = np.zeros(len(spec.y), dtype=bool)
@@ -86,7 +127,7 @@ def _with_binomial_clusters(spec: Specification) -> Specification:
     codes = np.full(len(trial.kept), -1)
     codes[positions] = np.arange(len(positions))
     cluster = Grouping("row", codes, positions)
-    return replace(spec, trial=replace(trial, cluster=cluster), cluster=cluster.take(trial.kept))
+    return replace(spec, trial=replace(trial, cluster=cluster))
 
 
 def _renumber_site_term(tree: xr.DataTree, at: int) -> None:

@@ -27,7 +27,7 @@ from bayesrct.models.priors.links import (
     split_key,
 )
 from bayesrct.models.priors.takeup import COMPLIERS_KEY, TAKEUP_KEYS, has_density, takeup_fault
-from bayesrct.models.specification import Column, GroupTerm, Specification
+from bayesrct.models.specification import Column, GroupTerm, Specification, TrialSpecification, takeup_of
 
 USERS_RULE = "given"
 
@@ -111,7 +111,7 @@ class BayesianModel:
         for at, label in zip(self.spec.effects, self.spec.effect_labels, strict=True):
             effect = self.spec.columns[at]
             names[f"{effect.term}[{label}]"] = [effect.name]
-        if self.spec.trial is not None and self.spec.trial.factorial is not None:
+        if isinstance(self.spec, TrialSpecification) and self.spec.trial.factorial is not None:
             for at, label in zip(self.spec.effects, self.spec.effect_labels, strict=True):
                 names[label] = [self.spec.columns[at].name]
         if extensive := [key for key in chance_keys(self.spec) if key.startswith(f"{EXTENSIVE}[")]:
@@ -128,7 +128,7 @@ class BayesianModel:
         return found
 
     def _check_beside_takeup(self) -> None:
-        if self.spec.takeup is None or not any(map(self.is_given, TAKEUP_KEYS)):
+        if takeup_of(self.spec) is None or not any(map(self.is_given, TAKEUP_KEYS)):
             return
         for key in filter(self.is_given, self.spec.effect_keys):
             if self.is_given(COMPLIERS_KEY):

@@ -1,8 +1,7 @@
 """The rows analysed, as the design-based regressions need them."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -12,64 +11,67 @@ from bayesrct.design_based.assignment import Assignment
 from bayesrct.design_based.blocks import Blocks
 from bayesrct.design_based.groups import members
 from bayesrct.families.baseline import Randomised
-from bayesrct.models.specification import Column, Specification, within_squares
+from bayesrct.models.specification import Column, Specification
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Each row is the mean of `size` units, whose sum of squares around it is `within`, and which have `weights`.
+    """The rows of `trial` that were analysed, with an outcome `y` and the formula's columns.
 
-    `x` holds the coefficients' `columns`, and `z` those that vary by site. `trial` has the rows left out too.
+    Each row is the mean of `size` units, whose sum of squares around it is `within`. `x` holds the
+    coefficients' `columns`, and `z` those that vary by site.
     """
 
+    trial: Trial
     y: np.ndarray
-    size: np.ndarray
-    weights: np.ndarray
     within: np.ndarray
-    arms: Grouping
     columns: tuple[Column, ...]
     x: np.ndarray
     site_columns: tuple[Column, ...]
     z: np.ndarray
-    site: Grouping | None
-    strata: Grouping | None
-    cluster: Grouping | None
-    trial: Trial
-    offset: np.ndarray | None
 
     @classmethod
     def of(cls, spec: Specification) -> "Sample":
         """The rows of a model of microdata or of cells."""
         term = spec.site_term
         return cls(
+            trial=spec.as_trial().trial,
             y=spec.y,
-            size=spec.counts,
-            weights=np.ones(len(spec.y)) if spec.weights is None else spec.weights,
-            within=np.broadcast_to(within_squares(spec.size, spec.cell_sd), len(spec.y)),
-            arms=spec.arms,
+            within=spec.within,
             columns=spec.columns,
             x=spec.x,
             site_columns=() if term is None else term.columns,
             z=np.empty((len(spec.y), 0)) if term is None else term.z,
-            site=None if term is None else term.group,
-            strata=spec.strata,
-            cluster=spec.cluster,
-            trial=spec.trial or _rows_as_trial(spec),
-            offset=spec.offset,
         )
+
+    @property
+    def arms(self) -> Grouping:
+        return self.trial.analysed.arms
+
+    @property
+    def site(self) -> Grouping | None:
+        return self.trial.analysed.site
+
+    @property
+    def strata(self) -> Grouping | None:
+        return self.trial.analysed.strata
+
+    @property
+    def cluster(self) -> Grouping | None:
+        return self.trial.analysed.cluster
+
+    @cached_property
+    def size(self) -> np.ndarray:
+        return self.trial.analysed.counts
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        return self.trial.analysed.analysis_weights
 
     def take(self, rows: np.ndarray) -> "Sample":
         """The rows that are marked, as if no others had been analysed."""
-        kept = self.trial.kept.copy()
-        kept[kept] = rows
-        taken: dict[str, Any] = {}
-        for name in (field.name for field in fields(self)):
-            values = getattr(self, name)
-            if isinstance(values, np.ndarray):
-                taken[name] = values[rows]
-            elif isinstance(values, Grouping):
-                taken[name] = values.take(rows)
-        return replace(self, trial=replace(self.trial, kept=kept), **taken)
+        trial = self.trial.take(rows)
+        return replace(self, trial=trial, y=self.y[rows], within=self.within[rows], x=self.x[rows], z=self.z[rows])
 
     def as_observed(self) -> "Sample":
         """The rows whose outcomes were seen, with none imputed."""
@@ -88,9 +90,8 @@ class Sample:
         return float(np.sqrt(squares / max(size.sum() - 1, 1)))
 
     def site_rows(self) -> list[np.ndarray]:
-        """The rows of each site."""
-        assert self.site is not None
-        return members(self.site.codes)
+        """The rows of each site. A trial without sites is one."""
+        return [np.arange(len(self.y))] if self.site is None else members(self.site.codes)
 
     @cached_property
     def assignment(self) -> Assignment:
@@ -129,17 +130,3 @@ class Sample:
     def is_of_sites(self, values: np.ndarray) -> bool:
         """Whether a column is constant inside every site."""
         return self.site is not None and not self.site.varies(values).any()
-
-
-def _rows_as_trial(spec: Specification) -> Trial:
-    """A result saved in format 1 has the rows analysed, and not those left out."""
-    return Trial(
-        outcome=spec.y,
-        arms=spec.arms,
-        kept=np.ones(len(spec.y), dtype=bool),
-        units=spec.units,
-        site=None if spec.site_term is None else spec.site_term.group,
-        strata=spec.strata,
-        cluster=spec.cluster,
-        size=spec.size,
-    )

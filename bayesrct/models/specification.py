@@ -1,11 +1,12 @@
-"""The model as arrays, which both engines sample and every result carries.
+"""The model as arrays, which every result carries: that of a trial, or that of a review.
 
 Row `i` has the linear predictor `matrix()[i] @ coefficients`, plus each group term's columns times its group's effects.
 Covariates and moderators are centred, so the intercept is the control arm's mean and each treatment coefficient is an
 average effect (on the scale of the link, outside the Gaussian family).
 """
 
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Literal
 
@@ -25,6 +26,11 @@ ColumnRole = Literal["intercept", "effect", "covariate", "moderator"]
 GroupRole = Literal["site", "strata", "cluster", "other"]
 ScaleRole = Literal["sigma", "ratio", "strata", "cluster", "control_mean", "effect", "slope", "ridge", "baseline"]
 
+NO_SITES = (
+    "This fit has no sites, or only one, so it says nothing of how effects vary between them. "
+    "Sites are a term such as (1 + treat | site)."
+)
+
 
 @dataclass(frozen=True)
 class Column:
@@ -33,8 +39,7 @@ class Column:
     A column with `arm` above 0 counts only in that arm. `mean` and `sd` are the mean and SD of the covariate
     as the user gave it. A column under a ridge is also divided by `sd`, and `ridge` is the key of its prior SD.
     `covariate` is its name without the arm or the ridge, which is its feature's name in the encoder. `inflation` is
-    its SD over that of the part which the other covariates, or its arm's other moderators, don't explain. `ratio` is
-    the key of a scale that multiplies the ridge's.
+    its SD over that of the part which the other covariates, or its arm's other moderators, don't explain.
     """
 
     name: str
@@ -46,13 +51,6 @@ class Column:
     ridge: str | None = None
     covariate: str = ""
     inflation: float = 1.0
-    ratio: str | None = None
-
-    @property
-    def prior_sd(self) -> "Product":
-        """Of a column under a ridge."""
-        keys = tuple(key for key in (self.ridge, self.ratio) if key is not None)
-        return Product(keys, np.zeros((1, len(keys)), dtype=int))
 
 
 @dataclass(frozen=True)
@@ -224,26 +222,15 @@ class Selection:
     sign: int
 
 
-@dataclass(frozen=True)
-class Specification:
-    """Everything about a model but its priors, over the rows analysed.
+@dataclass(frozen=True, kw_only=True)
+class Specification(ABC):
+    """A regression of the rows `y` on the `columns` of `x` and on the `groups`, without its priors.
 
-    The rows are of one of two kinds. A trial's are units, each `assigned` to an arm; with `size` and `cell_sd`, row `i`
-    is the mean of `size[i]` units whose SD is `cell_sd[i]`. Or they are estimates with the errors `known_sd`, and
-    `estimand` says what each estimates: 0 for the control mean, then a number for each effect.
+    A Gaussian row's SD is `residual`, over the root of its `precision`. `outcome_sd` is the scale
+    of the default priors, and `ols` stands beside the posterior.
 
-    In a review, `error_correlation` has each row's correlation with each row of its study, padded with zeros. Its
-    effects may be those on several outcomes, `outcome_labels`, and the logs of what `ratio` names.
-
-    `weights` are for averages, and never enter the likelihood of the rows. They are sampling weights, times those that
-    make up for missed waves.
-
-    A Gaussian row's SD is `residual`, times any `known_sd`. `outcome_sd` is the scale of the default priors.
-    `categories` are the covariates with labels or with two values, which can mark subgroups. `strata` and `cluster` are
-    those of the randomisation. Without `design`, the effects are those of the model as written.
-
-    `trial` has every randomised row, those that were not analysed too. It is None for reported estimates, and in a
-    file of format 1. `encoder` makes the covariates' columns from any frame. `transformed` has the columns of numbers
+    `encoder` makes the covariates' columns from any frame. `categories` are the covariates with
+    labels or with two values, which can mark subgroups. `transformed` has the columns of numbers
     inside the formula's calls, as they were given.
 
     An ordinal or survival outcome is `recorded`. `y` is then each row's score, or its pseudo-value.
@@ -260,30 +247,45 @@ class Specification:
     scales: tuple[Scale, ...]
     residual: Product
     ols: Benchmark
-    units: Units
-    assigned: Grouping | None = None
-    estimand: np.ndarray | None = None
-    left_out: dict[str, int] = field(default_factory=dict)
-    notes: tuple[Note, ...] = ()
     sites: Sites | None = None
-    size: np.ndarray | None = None
-    cell_sd: np.ndarray | None = None
-    weights: np.ndarray | None = None
-    known_sd: np.ndarray | None = None
+    recorded: Recorded | None = None
+    notes: tuple[Note, ...] = ()
+    encoder: Encoder = field(default_factory=Encoder)
     categories: tuple[Grouping, ...] = ()
     transformed: dict[str, np.ndarray] = field(default_factory=dict)
-    offset: np.ndarray | None = None
-    strata: Grouping | None = None
-    cluster: Grouping | None = None
-    design: DesignEstimates | None = None
-    takeup: Takeup | None = None
-    trial: Trial | None = None
-    encoder: Encoder = field(default_factory=Encoder)
-    error_correlation: np.ndarray | None = None
-    outcome_labels: np.ndarray | None = None
-    ratio: str | None = None
-    selection: Selection | None = None
-    recorded: Recorded | None = None
+
+    @property
+    @abstractmethod
+    def effect_labels(self) -> np.ndarray:
+        """What tells the effects apart."""
+
+    @property
+    @abstractmethod
+    def row_effects(self) -> np.ndarray:
+        """The effect whose columns count in each row, numbered from 1; 0 in a row of none."""
+
+    def as_trial(self) -> "TrialSpecification":
+        """The same, for what needs a trial's rows. A review is refused."""
+        if not isinstance(self, TrialSpecification):
+            raise NotApplicableError("This needs a trial's own rows, and the fit is of reported estimates.")
+        return self
+
+    def as_design(self) -> "DesignSpecification":
+        """The same, for what needs the design's estimates. Any other model is refused."""
+        if not isinstance(self, DesignSpecification):
+            raise NotApplicableError("This needs a trial that was fitted with likelihood='design'.")
+        return self
+
+    def as_review(self) -> "ReviewSpecification":
+        """The same, for what needs reported estimates. A trial is refused."""
+        if not isinstance(self, ReviewSpecification):
+            raise NotApplicableError("This needs a review of reported estimates, from rct.meta.")
+        return self
+
+    @property
+    def arms(self) -> Grouping:
+        """The arm of each row, with the control first. A review is refused."""
+        return self.as_trial().analysed.arms
 
     @property
     def modelled(self) -> np.ndarray:
@@ -291,45 +293,39 @@ class Specification:
         return self.y if self.recorded is None else self.recorded.y
 
     @property
-    def is_of_estimates(self) -> bool:
-        """Whether the rows are estimates, and not a trial's units."""
-        return self.assigned is None
+    def offset(self) -> np.ndarray | None:
+        """What the formula adds to each row's linear predictor."""
+        return None
 
     @property
-    def arms(self) -> Grouping:
-        """The arm of each row, with the control first."""
-        if self.assigned is None:
-            raise NotApplicableError("This needs a trial's own rows, and the fit is of reported estimates.")
-        return self.assigned
+    def is_of_cells(self) -> bool:
+        """Whether each row is the mean of several units."""
+        return False
+
+    @property
+    def counts(self) -> np.ndarray:
+        """How many units each row stands for."""
+        return np.ones(len(self.y))
+
+    @property
+    def within(self) -> np.ndarray:
+        """The sum of squares of each row's units around its `y`."""
+        return np.zeros(len(self.y))
+
+    @property
+    def precision(self) -> np.ndarray:
+        """The part of a Gaussian row's precision that is known."""
+        return self.counts
+
+    @property
+    def mass(self) -> np.ndarray:
+        """How much each row counts in an average: its units, times their weight."""
+        return self.counts
 
     @property
     def n_estimands(self) -> int:
         """The length of an axis that holds the control mean, then each effect."""
         return 1 + len(self.effects)
-
-    @property
-    def effect_labels(self) -> np.ndarray:
-        """What tells the effects apart: in a trial, the treated arms."""
-        if self.outcome_labels is not None:
-            return self.outcome_labels
-        if self.is_of_estimates:
-            return np.array([self.columns[at].name for at in self.effects])
-        return self.arms.labels[1:]
-
-    @property
-    def row_effects(self) -> np.ndarray:
-        """The effect whose columns count in each row, numbered from 1; 0 in a row of none."""
-        return self.arms.codes if self.estimand is None else self.estimand
-
-    @property
-    def counts(self) -> np.ndarray:
-        """How many units each row stands for."""
-        return np.ones(len(self.y)) if self.size is None else self.size
-
-    @property
-    def mass(self) -> np.ndarray:
-        """How much each row counts in an average: its units, times their weight."""
-        return self.counts if self.weights is None else self.counts * self.weights
 
     @property
     def effects(self) -> list[int]:
@@ -346,10 +342,129 @@ class Specification:
         """The group term with a treatment slope."""
         return next((term for term in self.groups if term.role == "site"), None)
 
+    def require_sites(self) -> tuple[GroupTerm, Sites]:
+        """The site term and the sites' own figures, for what needs sites. Refused without them."""
+        if self.site_term is None or self.sites is None:
+            raise NotApplicableError(NO_SITES)
+        return self.site_term, self.sites
+
     def matrix(self, term: GroupTerm | None = None, arm: int | None = None) -> np.ndarray:
         """The design matrix of the coefficients, or of a group term: as assigned, or with every row in `arm`."""
         values, columns = (self.x, self.columns) if term is None else (term.z, term.columns)
         return assign(values, columns, self.row_effects if arm is None else np.full(len(self.y), arm))
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialSpecification(Specification):
+    """The rows are those of `trial` that were analysed. By itself this is the model as written."""
+
+    trial: Trial
+
+    @property
+    def analysed(self) -> Trial:
+        """The trial of these rows alone: their strata, clusters, weights and so on."""
+        return self.trial.analysed
+
+    @property
+    def effect_labels(self) -> np.ndarray:
+        return self.arms.labels[1:]
+
+    @property
+    def row_effects(self) -> np.ndarray:
+        return self.arms.codes
+
+    @property
+    def offset(self) -> np.ndarray | None:
+        return self.analysed.offset
+
+    @property
+    def is_of_cells(self) -> bool:
+        return self.trial.size is not None
+
+    @property
+    def counts(self) -> np.ndarray:
+        return self.analysed.counts
+
+    @property
+    def within(self) -> np.ndarray:
+        return self.analysed.within
+
+    @property
+    def mass(self) -> np.ndarray:
+        return self.counts * self.analysed.analysis_weights
+
+
+@dataclass(frozen=True, kw_only=True)
+class DesignSpecification(TrialSpecification):
+    """A trial as it is fitted by default: the likelihood is of the `design`'s estimates."""
+
+    design: DesignEstimates
+    takeup: Takeup | None = None
+
+    @classmethod
+    def of(cls, written: TrialSpecification, design: DesignEstimates, takeup: Takeup | None) -> "DesignSpecification":
+        """The same regression, under the likelihood of these estimates."""
+        return cls(**vars(written), design=design, takeup=takeup)
+
+    def as_written(self) -> TrialSpecification:
+        """The same regression, under the likelihood of its rows."""
+        return TrialSpecification(**{one.name: getattr(self, one.name) for one in fields(TrialSpecification)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReviewSpecification(Specification):
+    """The rows are reported estimates, labelled by `units`, with the standard errors `known_sd`.
+
+    `estimand` says what each estimates: 0 for the control mean, then a number for each effect.
+    `error_correlation` has each row's correlation with each row of its study, padded with zeros.
+    The effects may be those on several outcomes, `outcome_labels`, and the logs of what `ratio`
+    names.
+    """
+
+    units: Units
+    estimand: np.ndarray
+    known_sd: np.ndarray
+    error_correlation: np.ndarray | None = None
+    outcome_labels: np.ndarray | None = None
+    ratio: str | None = None
+    selection: Selection | None = None
+
+    @property
+    def effect_labels(self) -> np.ndarray:
+        return np.array(self.effect_keys) if self.outcome_labels is None else self.outcome_labels
+
+    @property
+    def row_effects(self) -> np.ndarray:
+        return self.estimand
+
+    @property
+    def precision(self) -> np.ndarray:
+        return 1 / self.known_sd**2
+
+
+def trial_of(spec: Specification) -> Trial | None:
+    """Every randomised row, if this is a trial."""
+    return spec.trial if isinstance(spec, TrialSpecification) else None
+
+
+def has_correlated_errors(spec: Specification) -> bool:
+    """Whether this is a review in which the errors of a study's estimates go together."""
+    return isinstance(spec, ReviewSpecification) and spec.error_correlation is not None
+
+
+def takeup_of(spec: Specification) -> Takeup | None:
+    """What is known of the compliers, if this is a trial with `takeup=`."""
+    return spec.takeup if isinstance(spec, DesignSpecification) else None
+
+
+def selection_of(spec: Specification) -> Selection | None:
+    """The steps in the probability of publication, if this is a review with `selection=`."""
+    return spec.selection if isinstance(spec, ReviewSpecification) else None
+
+
+def ratio_of(spec: Specification) -> str | None:
+    """The ratio whose log is the effect, if this is a review with `ratio=`."""
+    return spec.ratio if isinstance(spec, ReviewSpecification) else None
 
 
 def assign(values: np.ndarray, columns: tuple[Column, ...], arms: np.ndarray) -> np.ndarray:
@@ -359,8 +474,3 @@ def assign(values: np.ndarray, columns: tuple[Column, ...], arms: np.ndarray) ->
         if column.arm:
             assigned[:, at] *= arms == column.arm
     return assigned
-
-
-def within_squares(size: np.ndarray | None, cell_sd: np.ndarray | None) -> np.ndarray | float:
-    """Each cell's sum of squares around its own mean."""
-    return 0.0 if size is None or cell_sd is None else (size - 1) * cell_sd**2

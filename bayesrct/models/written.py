@@ -4,21 +4,22 @@ from dataclasses import replace
 
 from bayesrct.core.errors import NotApplicableError
 from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.specification import DesignSpecification
 from bayesrct.models.takeup.priors import with_implied_priors
 
 
 def written_model(model: BayesianModel) -> BayesianModel:
     """The model that ``likelihood="model"`` fits."""
     spec = model.spec
-    if spec.design is None:
+    if not isinstance(spec, DesignSpecification):
         return model
-    if spec.trial is not None and spec.trial.is_imputed:
+    if spec.trial.is_imputed:
         raise NotApplicableError(
             "The model as written needs each unit's own outcome, and those of the lost were imputed. For questions "
             "about rows, fit again without endpoint= and dropout=."
         )
     model = with_implied_priors(model)
-    written = BayesianModel.of(replace(spec, design=None, takeup=None))
+    written = BayesianModel.of(spec.as_written())
     keys = [key for key in written.priors if model.is_given(key)]
     if spec.recorded is not None:
         # An ordinal or survival model has no parameter in outcome units.

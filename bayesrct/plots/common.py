@@ -11,6 +11,7 @@ from matplotlib.ticker import Locator, LogLocator, MaxNLocator
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.plot_style import COLOURS, Words
 from bayesrct.estimands.intervals import posterior_interval
+from bayesrct.models.specification import ReviewSpecification, ratio_of
 from bayesrct.posterior.fit import Fit
 
 Fits = xr.DataTree | Mapping[Any, xr.DataTree]
@@ -81,9 +82,9 @@ def read_of(of: str, drawn: Mapping[str, str]) -> str:
 def effect_on(fit: Fit, words: Words, start: str = "Effect", end: str = "") -> str:
     """The title of an axis of effects. A column of estimates or of cells' means names no outcome, unless labelled."""
     spec = fit.spec
-    if spec.ratio is not None:
-        return f"{start} (log {spec.ratio})"
-    is_named = spec.outcome in words.labels or not (spec.is_of_estimates or spec.size is not None)
+    if (ratio := ratio_of(spec)) is not None:
+        return f"{start} (log {ratio})"
+    is_named = spec.outcome in words.labels or not (isinstance(spec, ReviewSpecification) or spec.is_of_cells)
     return words.in_units(f"{start} on {words.name(spec.outcome)}{end}" if is_named else f"{start}{end}")
 
 

@@ -13,6 +13,7 @@ from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.plot_style import GREY, Words, finish, row_axes
 from bayesrct.core.words import Labels
 from bayesrct.models.sample import Sample
+from bayesrct.models.specification import ReviewSpecification, ratio_of
 from bayesrct.plots.common import DATA, INTERVALS, POSTERIOR, Intervals, OneArm, effect_on, label_as_ratios
 from bayesrct.posterior.fit import Fit
 
@@ -98,13 +99,13 @@ def plot_sites(
         runs_off = (own.outer[end] < limit if end == "lower" else own.outer[end] > limit).to_numpy()
         for row in np.flatnonzero(runs_off):
             ax.plot(limit, row - _APART, arrow, color=DATA, markersize=5.5, clip_on=False)
-    ratio = whole.spec.ratio
+    ratio = ratio_of(whole.spec)
     if ratio is not None:
         label_as_ratios(ax, ratio, INTERVALS)
 
     if figures:
         columns = {}
-        if not whole.spec.is_of_estimates:
+        if not isinstance(whole.spec, ReviewSpecification):
             sizes = _units_by_site(whole, whole.one_arm(arm) + 1)[sites]
             columns["N"] = [(row, f"{n:,.0f}", "black") for row, n in enumerate([*sizes, sizes.sum()])]
         heights = np.concatenate([y for _, y, *_ in series])
@@ -121,7 +122,7 @@ def _units_by_site(fit: Fit, arm: int) -> pd.Series:
     sample = Sample.of(fit.spec)
     assert sample.site is not None
     counts = sample.size * np.isin(sample.arms.codes, [0, arm])
-    waves = sample.trial.analysed().waves
+    waves = sample.trial.analysed.waves
     if waves is not None and waves.unit is not None:
         counts = counts * ~pd.Index(waves.unit.codes).duplicated()
     return pd.Series(np.bincount(sample.site.codes, counts), index=sample.site.labels)

@@ -8,6 +8,7 @@ from scipy import special
 from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.plot_style import GREY, Words, axes, finish
 from bayesrct.core.words import Labels
+from bayesrct.models.specification import ReviewSpecification, ratio_of, selection_of
 from bayesrct.plots.common import DATA, POSTERIOR, OneArm, label_as_ratios
 from bayesrct.posterior.fit import Fit
 
@@ -68,15 +69,15 @@ def plot_funnel(
     ax.plot(estimate, se, "o", color=DATA, markersize=4.5, label="Estimates")
 
     average = float(OneArm(fit, arm)(fit.rct.effect()).mean())
-    if whole.spec.selection is None:
+    if selection_of(whole.spec) is None:
         ax.axvline(average, color=POSTERIOR, label="Average")
     else:
         unadjusted = float(fit.rct.without_selection().rct.effect().mean())
         ax.axvline(average, color=POSTERIOR, label="Average, adjusted for selection")
         ax.axvline(unadjusted, color=POSTERIOR, linestyle="--", label="Average, unadjusted")
     ax.set(xlabel=words.in_units(words.name("Estimate")), ylabel="Standard error", ylim=(deepest, 0))
-    if whole.spec.ratio is not None:
-        label_as_ratios(ax, whole.spec.ratio)
+    if (ratio := ratio_of(whole.spec)) is not None:
+        label_as_ratios(ax, ratio)
         ax.set_ylabel("Standard error of the log")
     return finish(ax, words)
 
@@ -85,7 +86,7 @@ def _estimates(fit: Fit, effect: int) -> tuple[np.ndarray, np.ndarray]:
     """Every reported estimate of one effect, or else each site's own, with their standard errors."""
     spec = fit.spec
     has_control_means = spec.columns[0].role == "intercept"
-    if spec.known_sd is not None and not has_control_means:
+    if isinstance(spec, ReviewSpecification) and not has_control_means:
         rows = spec.row_effects == effect
         return spec.y[rows], spec.known_sd[rows]
     own = fit.sites.own

@@ -10,6 +10,7 @@ import xarray as xr
 from bayesrct.core.notes import Note, note
 from bayesrct.engines.draws import Settings
 from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.specification import DesignSpecification
 from bayesrct.models.written import written_model
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.record import MODEL, write_model
@@ -22,7 +23,7 @@ def written_fit(fit: Fit, model: BayesianModel | None = None) -> Fit:
 
     `model` gives other priors than the fit's. The last few fits are kept, so that further questions cost no sampling.
     """
-    if fit.spec.design is None:
+    if not isinstance(fit.spec, DesignSpecification):
         return fit
     written = written_model(model or fit.model)
     tree = _sampled(_Known(_digest(written), written), fit.settings)
@@ -35,7 +36,7 @@ def written_fit(fit: Fit, model: BayesianModel | None = None) -> Fit:
 
 def written_notes(*fits: Fit) -> list[Note]:
     """What an answer from `written_fit` says of itself."""
-    return [of_model_as_written()] if any(fit.spec.design is not None for fit in fits) else []
+    return [of_model_as_written()] if any(isinstance(fit.spec, DesignSpecification) for fit in fits) else []
 
 
 @dataclass(frozen=True)

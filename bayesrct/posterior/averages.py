@@ -44,19 +44,19 @@ def site_means(spec: Specification, draws: Draws) -> np.ndarray:
     """Draws of each site's control mean and effects, at its own covariates."""
     at = next(at for at, term in enumerate(spec.groups) if term.role == "site")
     effects = draws.group_effects[at]
-    assert spec.sites is not None
     assert effects is not None
-    common = by_arm(spec.sites.x, spec.columns, spec.n_estimands)
+    term, own = spec.require_sites()
+    common = by_arm(own.x, spec.columns, spec.n_estimands)
     sites = np.tensordot(draws.coefficients, common, (-1, 1))
-    for place, column in enumerate(spec.groups[at].columns):
-        sites[..., column.arm] += effects[..., place] * spec.sites.z[:, place]
+    for place, column in enumerate(term.columns):
+        sites[..., column.arm] += effects[..., place] * own.z[:, place]
     return sites
 
 
 def sample_shares(spec: Specification) -> np.ndarray:
     """Each site's share of the trial's units, or of the population that their weights describe."""
-    assert spec.site_term is not None
-    return np.bincount(spec.site_term.group.codes, spec.mass) / spec.mass.sum()
+    term, _ = spec.require_sites()
+    return np.bincount(term.group.codes, spec.mass) / spec.mass.sum()
 
 
 def by_arm(values: np.ndarray, columns: tuple[Column, ...], arms: int) -> np.ndarray:

@@ -55,17 +55,16 @@ class _Stage:
 
 def sample_by_design(model: BayesianModel, settings: Settings) -> tuple[Draws, SiteModel | None, Engine]:
     """The draws of the formula's parameters, the rest of any hierarchy, and the engine that ran."""
-    spec = model.spec
-    assert spec.design is not None
+    spec = model.spec.as_design()
     has_sites = spec.site_term is not None
     model = with_varying_slopes(model)
-    assert model.spec.design is not None
-    rows = Rows.of(model.spec.design)
+    design = model.spec.as_design().design
+    rows = Rows.of(design)
     first = _sample(model, rows, settings, with_control_means=not has_sites)
-    if spec.design.of_slopes is not None and _has_slope_priors(model):
+    if design.of_slopes is not None and _has_slope_priors(model):
         # A robust variance is that of the residuals, which grow where a prior holds a slope from its estimate.
-        slopes = flat(first.draws.coefficients).mean(axis=0)[~spec.design.informed]
-        rows = Rows.of(model.spec.design, spec.design.of_slopes.inflation(slopes))
+        slopes = flat(first.draws.coefficients).mean(axis=0)[~design.informed]
+        rows = Rows.of(design, design.of_slopes.inflation(slopes))
         first = _sample(model, rows, settings, with_control_means=not has_sites)
     if not has_sites:
         nothing: list[np.ndarray | None] = [None] * len(spec.groups)
@@ -80,15 +79,13 @@ def sample_by_design(model: BayesianModel, settings: Settings) -> tuple[Draws, S
 
 
 def _has_slope_priors(model: BayesianModel) -> bool:
-    spec = model.spec
-    assert spec.design is not None
+    spec = model.spec.as_design()
     keys = {spec.columns[at].ridge or spec.columns[at].name for at in np.flatnonzero(~spec.design.informed)}
     return any(map(model.is_given, keys)) or any(one.key in keys and one.fixed is not None for one in spec.scales)
 
 
 def _sample(model: BayesianModel, rows: Rows, settings: Settings, *, with_control_means: bool) -> _Stage:
-    spec = model.spec
-    assert spec.design is not None
+    spec = model.spec.as_design()
     small = DesignModel.of(model, rows, with_control_means=with_control_means)
     raw, engine = run_design_model(small.model, settings)
     shape = raw.coefficients.shape[:2]
@@ -210,12 +207,12 @@ def _given_effects(spec: Specification, draws: Draws, joint: Draws) -> Draws:
 
 def _site_model(spec: Specification, wider: Specification, whole: _Stage) -> SiteModel:
     """`wider` has the moderators' slopes in its site term."""
-    assert spec.sites is not None
+    _, sites = spec.require_sites()
     (term,) = wider.groups
-    own = len(spec.sites.average_z)
+    own = len(sites.average_z)
     (effects,), (correlation,) = whole.draws.group_effects, whole.draws.correlations
     assert effects is not None
-    squares = by_arm(spec.sites.average_z**2, term.columns[:own], spec.n_estimands)
+    squares = by_arm(sites.average_z**2, term.columns[:own], spec.n_estimands)
     return SiteModel(
         sd=np.sqrt(whole.sd[..., :own] ** 2 @ squares),
         slope_sd=np.sqrt(whole.slope_sd[..., :own] ** 2 @ squares),

@@ -16,7 +16,7 @@ from bayesrct.engines.draws import Settings
 from bayesrct.families import get_family
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.design.pooling import Pooled
-from bayesrct.models.specification import Specification
+from bayesrct.models.specification import Specification, Takeup
 from bayesrct.models.takeup.estimates import EFFECT, TAKEUP, UNTREATED
 from bayesrct.models.takeup.likelihood import TakeupLikelihood, residual_variance
 from bayesrct.models.takeup.priors import Joint, grid_quantiles, has_takeup_priors, is_on_compliers
@@ -30,8 +30,7 @@ def complier_variables(model: BayesianModel, effect: xr.DataArray, settings: Set
 
     A factorial's are along `comparison`: each arm that has the factor offered, less the same arm without it.
     """
-    trial = model.spec.trial
-    assert trial is not None
+    trial = model.spec.as_design().trial
     rng = settings.rng("compliers")
     by_arm = np.pad(effect.to_numpy().reshape(-1, len(trial.arms) - 1), ((0, 0), (1, 0)))
     found = [_ArmDraws(model, arm, rng).given(by_arm[:, arm] - by_arm[:, other]) for arm, other in trial.offers.items()]
@@ -57,10 +56,9 @@ class _ArmDraws:
     rng: np.random.Generator
 
     def given(self, effect: np.ndarray) -> dict[str, np.ndarray]:
-        spec = self.model.spec
+        spec = self.model.spec.as_design()
         assert spec.takeup is not None
         likelihood = TakeupLikelihood.of(spec, self.arm)
-        assert spec.trial is not None
         # An arm's prior is on its effect against the control.
         if likelihood.between is not None and spec.trial.offers[self.arm] == 0:
             effect = self._at_these_sites_takeup(effect)
@@ -82,7 +80,7 @@ class _ArmDraws:
             "complier_control_mean": _possible_mean(spec, control_mean, compliers),
         }
         if likelihood.between is not None:
-            found |= self._in_sites(likelihood.between, compliers)
+            found |= self._in_sites(spec.takeup, likelihood.between, compliers)
         return found
 
     def _at_these_sites_takeup(self, effect: np.ndarray) -> np.ndarray:
@@ -117,10 +115,9 @@ class _ArmDraws:
         own_sd = np.sqrt(max(likelihood.covariance[UNTREATED, UNTREATED] - slopes @ cross, 0))
         return likelihood.value[UNTREATED] + errors @ slopes + own_sd * self.rng.standard_normal(len(effect))
 
-    def _in_sites(self, between: Pooled, compliers: np.ndarray) -> dict[str, np.ndarray]:
+    def _in_sites(self, found: Takeup, between: Pooled, compliers: np.ndarray) -> dict[str, np.ndarray]:
         """Each site's compliers, shrunk towards what the hierarchy expects of them."""
-        assert self.model.spec.takeup is not None
-        own = self.model.spec.takeup.joint.take(np.s_[:, self.arm - 1])
+        own = found.joint.take(np.s_[:, self.arm - 1])
         prior = between.site_priors(compliers, self.rng)
         takeup = np.nan_to_num(own.value[:, TAKEUP])
         residual = np.nan_to_num(own.value[:, EFFECT]) - prior.centre * takeup

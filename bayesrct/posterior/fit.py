@@ -13,7 +13,14 @@ from bayesrct.engines.draws import Draws, Settings
 from bayesrct.families import get_family
 from bayesrct.families.base import Family
 from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.specification import GroupTerm, Sites, Specification
+from bayesrct.models.specification import (
+    NO_SITES,
+    DesignSpecification,
+    GroupTerm,
+    ReviewSpecification,
+    Sites,
+    Specification,
+)
 from bayesrct.posterior.labels import in_fit_order
 from bayesrct.posterior.record import read_model, read_settings
 from bayesrct.posterior.tree import read_draws
@@ -34,20 +41,16 @@ _COMPLIERS_OF_FACTORIAL = (
     "In a factorial, compliers belong to a pair of arms, and complier_effect() has their draws. For of='compliers', "
     "fit the rows of one pair, with the factor offered as treatment=."
 )
-_NO_SITES = (
-    "This fit has no sites, or only one, so it says nothing of how effects vary between them. "
-    "Sites are a term such as (1 + treat | site)."
-)
 
 # Every value that `of=` takes.
 OF = {
     "effect": Stored("{}", if_absent=_NO_CONTROL_MEANS),
     "sample": Stored("sample_{}", if_absent=_NO_UNITS),
     "compliers": Stored("complier_{}", if_absent=_NO_TAKEUP),
-    "sites": Stored("site_{}", if_absent=_NO_SITES),
-    "new_site": Stored("new_site_{}", if_absent=_NO_SITES),
+    "sites": Stored("site_{}", if_absent=NO_SITES),
+    "new_site": Stored("new_site_{}", if_absent=NO_SITES),
 }
-_SITE_SD = Stored("{}_site_sd", if_absent=_NO_SITES)
+_SITE_SD = Stored("{}_site_sd", if_absent=NO_SITES)
 
 # Every value that `parameter=` takes, with its place along an axis that holds the control mean and then each effect.
 PARAMETERS = {"effect": slice(1, None), "control_mean": slice(1)}
@@ -82,7 +85,7 @@ class Fit:
     @property
     def is_linear(self) -> bool:
         """Whether the coefficients are in outcome units, as they are but in a model as written with a link."""
-        return self.spec.design is not None or self.family.is_linear
+        return isinstance(self.spec, DesignSpecification) or self.family.is_linear
 
     @cached_property
     def settings(self) -> Settings:
@@ -103,7 +106,7 @@ class Fit:
         """Draws of the effect or the control mean, for one of the values of `OF`."""
         if of not in OF:
             raise InputError(f"of={of!r} is not one of {listing(OF)}.")
-        if of == "sample" and "effect_site_sd" not in self.posterior and not self.spec.is_of_estimates:
+        if of == "sample" and "effect_site_sd" not in self.posterior and not isinstance(self.spec, ReviewSpecification):
             # Without sites the average effect is that over the trial's own units.
             of = "effect"
         if of == "compliers" and "comparison" in self.posterior.dims:
@@ -121,16 +124,12 @@ class Fit:
     @property
     def sites(self) -> Sites:
         """The sites' covariates and own estimates."""
-        if self.spec.sites is None:
-            raise NotApplicableError(_NO_SITES)
-        return self.spec.sites
+        return self.spec.require_sites()[1]
 
     @property
     def site_term(self) -> GroupTerm:
         """The effects that vary by site."""
-        if self.spec.site_term is None:
-            raise NotApplicableError(_NO_SITES)
-        return self.spec.site_term
+        return self.spec.require_sites()[0]
 
     def chosen_arms(self, arm: object) -> list[int]:
         """Positions among the treated arms: of the one that `arm=` names, or of all."""

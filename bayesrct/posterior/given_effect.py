@@ -64,13 +64,13 @@ def given_effect(
     spec: Specification, table: Tabulated, reported: np.ndarray, rng: np.random.Generator, of: str = "effect"
 ) -> GivenEffect:
     """One draw for each of those `reported`, which are `of` "effect" or "sample". The table ends with the outcome."""
-    assert spec.design is not None
     sample = Sample.of(spec)
     derived = estimate(sample, table.values)
     weights = derived.shares
     of_population = spec.site_term is not None and of == "effect"
     if of_population:
-        weights = np.column_stack([weights_by_site(spec.design, arm, len(weights)) for arm in range(len(spec.arms))])
+        design = spec.as_design().design
+        weights = np.column_stack([weights_by_site(design, arm, len(weights)) for arm in range(len(spec.arms))])
     average = derived.average(weights)
     centre = average.value.reshape(derived.value.shape[1:])
     unseen = unseen_scores(sample, derived, weights, table)

@@ -38,15 +38,13 @@ def predict_site(
 
     Where a value is NaN, each unit keeps its own. Through a link that is not the same as giving them all the mean.
     """
-    term = spec.site_term
-    assert term is not None
-    assert spec.sites is not None
+    term, sites = spec.require_sites()
     changed_term = replace(term, z=np.where(np.isnan(z), term.z, z))
     changed = replace(
         spec,
         x=np.where(np.isnan(x), spec.x, x),
         groups=tuple(changed_term if other is term else other for other in spec.groups),
-        sites=replace(spec.sites, average_z=np.where(np.isnan(z), spec.sites.average_z, z)),
+        sites=replace(sites, average_z=np.where(np.isnan(z), sites.average_z, z)),
     )
     rows = replace(Population.of(spec), spec=changed)
     (drawn,) = over_draws(rows, draws, lambda block: block.new_site(rng))

@@ -14,6 +14,7 @@ import xarray as xr
 from bayesrct.core.errors import NotApplicableError
 from bayesrct.families import all_families
 from bayesrct.families.base import Family
+from bayesrct.models.specification import TrialSpecification, ratio_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.labels import in_order_of, with_draws_aligned
 from bayesrct.posterior.panels import within_panels
@@ -65,7 +66,7 @@ def require_family(fit: Fit, what: str, offers: Callable[[Family], bool]) -> Non
         return
     wanted = " or ".join(repr(name) for name, family in all_families().items() if offers(family))
     instead = " or ".join(f"{method}()" for method in fit.family.ratios) or "effect()"
-    if fit.spec.ratio is not None:
+    if ratio_of(fit.spec) is not None:
         instead = "ratio()"
     raise NotApplicableError(
         f"{what} needs a fit with family={wanted}, and this one is {fit.family.name}. "
@@ -84,7 +85,7 @@ def require_linear(fit: Fit, what: str) -> None:
 
 def require_own_outcomes(fit: Fit, what: str) -> None:
     """Refuse a question about more than means, where each unit's outcome is only a stand-in."""
-    if fit.spec.trial is not None and fit.spec.trial.is_imputed:
+    if isinstance(fit.spec, TrialSpecification) and fit.spec.trial.is_imputed:
         raise NotApplicableError(f"{what} needs each unit's own outcome, and dropout hides some. Use effect().")
     if fit.family.is_censored:
         raise NotApplicableError(

@@ -5,7 +5,7 @@ Every JSON object has one of the four tags below. The names of records and their
 
 import dataclasses
 import json
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -89,7 +89,7 @@ def encode(value: Any, path: str, arrays: dict[str, xr.Variable]) -> Any:
     return value
 
 
-def decode(text: str, arrays: Mapping[Hashable, xr.Variable]) -> Any:
+def decode(text: str, arrays: Mapping[Any, xr.Variable]) -> Any:
     """Rebuild a value from its JSON and its arrays."""
 
     def rebuild(stored: dict[str, Any]) -> Any:

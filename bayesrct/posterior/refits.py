@@ -7,6 +7,7 @@ from bayesrct.core.errors import InputError, NotApplicableError, listing
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.priors.takeup import COMPLIERS_KEY
+from bayesrct.models.specification import takeup_of
 from bayesrct.models.takeup.priors import Joint, is_on_compliers, with_implied_priors
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.reweighting import Priors, Sampled
@@ -80,7 +81,7 @@ class Refits:
         return tuple(model.prior(key) for key in self.keys)
 
     def _replaced_keys(self) -> list[str]:
-        return [] if self.fit.spec.takeup is None else [COMPLIERS_KEY]
+        return [] if takeup_of(self.fit.spec) is None else [COMPLIERS_KEY]
 
     def _sampled(self, fit: Fit, priors: Priors) -> Sampled:
         return Sampled.of(fit, priors, self.arms)
@@ -97,8 +98,9 @@ class ComplierRefits(Refits):
     @property
     def estimates(self) -> Estimates:
         """Two-stage least squares."""
-        assert self.fit.spec.takeup is not None
-        found = self.fit.spec.takeup.two_stage
+        takeup = self.fit.spec.as_design().takeup
+        assert takeup is not None
+        found = takeup.two_stage
         return Estimates.independent(found.value[:, 1], found.se[:, 1], found.df[:, 1])
 
     @cached_property

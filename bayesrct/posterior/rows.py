@@ -12,7 +12,7 @@ from bayesrct.families.base import Fitted, Part
 from bayesrct.families.baseline import BaselineFamily
 from bayesrct.models.priors.links import parts_of
 from bayesrct.models.reviews.rotation import draw_errors
-from bayesrct.models.specification import Specification, within_squares
+from bayesrct.models.specification import ReviewSpecification, Specification, has_correlated_errors
 from bayesrct.posterior.prediction import draw_blocks
 from bayesrct.posterior.predictor import Predictor
 
@@ -32,21 +32,21 @@ class FittedRows:
     def log_likelihood(self) -> np.ndarray:
         """Of each observed row. A cell's is that of all its units."""
         spec = self.spec
-        if spec.error_correlation is not None:
+        if has_correlated_errors(spec):
             raise NotApplicableError(
                 "A study's estimates have correlated errors, so no row has a likelihood of its own. Leave out whole "
                 "studies, with leave_one_site_out() or rct.compare_site_models."
             )
         family = get_family(spec.family)
         log_likelihood = family.log_likelihood(spec.modelled, spec.counts, self.fitted)
-        if family.is_linear and spec.size is not None:
-            log_likelihood -= within_squares(spec.size, spec.cell_sd) / (2 * self.fitted.sigma**2)
+        if family.is_linear:
+            log_likelihood -= spec.within / (2 * self.fitted.sigma**2)
         return log_likelihood
 
     def replicate(self, rng: np.random.Generator) -> np.ndarray:
         """New outcomes for the same rows."""
-        if self.spec.error_correlation is not None:
-            return self.fitted.eta + draw_errors(self.spec, len(self.fitted.eta), rng)
+        if has_correlated_errors(self.spec):
+            return self.fitted.eta + draw_errors(self.spec.as_review(), len(self.fitted.eta), rng)
         return get_family(self.spec.family).replicate(self.spec.counts, self.fitted, rng)
 
 
@@ -78,7 +78,7 @@ class RowsUnder:
         if spec.offset is not None:
             eta += spec.offset
         sigma = spec.residual.evaluate(own.scales) if part.family.has_sigma else np.ones(1)
-        if spec.known_sd is not None:
+        if isinstance(spec, ReviewSpecification):
             sigma = sigma * spec.known_sd
         if not isinstance(part.family, BaselineFamily):
             return Fitted(eta=eta, sigma=sigma)

@@ -5,13 +5,13 @@ from dataclasses import replace
 import xarray as xr
 
 from bayesrct.core.streams import Stream
-from bayesrct.engines.choice import engine_named
+from bayesrct.engines.choice import engine_named, run_engine
 from bayesrct.engines.convergence import record_convergence
 from bayesrct.engines.draws import Settings, check_draws
-from bayesrct.engines.precise_studies import run_with_precise_studies
+from bayesrct.engines.reviews import run_review
 from bayesrct.families import get_family
 from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.specification import Specification
+from bayesrct.models.specification import DesignSpecification, ReviewSpecification, Specification
 from bayesrct.models.takeup.priors import has_takeup_priors, with_implied_priors
 from bayesrct.posterior import site_model
 from bayesrct.posterior.averages import linear_estimands
@@ -24,9 +24,9 @@ from bayesrct.posterior.within_support import within_support
 def sample(model: BayesianModel, settings: Settings) -> xr.DataTree:
     """Fit a model under its one likelihood: of the design's estimates if it has them, or else of the rows."""
     check_draws(settings, values_per_draw=_values_per_draw(model.spec))
-    if model.spec.design is None:
-        return _sample_as_written(model, settings)
-    return _sample_by_design(model, settings)
+    if isinstance(model.spec, DesignSpecification):
+        return _sample_by_design(model, settings)
+    return _sample_as_written(model, settings)
 
 
 def is_quick_to_refit(tree: xr.DataTree) -> bool:
@@ -41,7 +41,8 @@ def _values_per_draw(spec: Specification) -> int:
 
 
 def _sample_as_written(model: BayesianModel, settings: Settings) -> xr.DataTree:
-    draws, engine = run_with_precise_studies(model, settings)
+    run = run_review if isinstance(model.spec, ReviewSpecification) else run_engine
+    draws, engine = run(model, settings)
     rng = settings.rng(Stream.NEW_SITE)
     # An ordinal or survival model has no link to the mean, and so has parameters alone.
     estimands = None
@@ -57,7 +58,7 @@ def _sample_as_written(model: BayesianModel, settings: Settings) -> xr.DataTree:
 
 
 def _sample_by_design(model: BayesianModel, settings: Settings) -> xr.DataTree:
-    spec = model.spec
+    spec = model.spec.as_design()
     draws, sites, engine = sample_by_design(with_implied_priors(model), settings)
     unbounded = linear_estimands(spec, draws, settings.rng(Stream.NEW_SITE))
     estimands = within_support(spec, unbounded)

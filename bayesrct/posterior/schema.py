@@ -45,6 +45,30 @@ SETTINGS = Record(
     },
 )
 
+_OF_REGRESSION = {
+    "formula": "formula",
+    "family": "family",
+    "outcome": "outcome",
+    "outcome_sd": "outcome_sd",
+    "y": "y",
+    "columns": "columns",
+    "x": "x",
+    "groups": "groups",
+    "scales": "scales",
+    "residual": "residual",
+    "ols": "ols",
+    "notes": "notes",
+    "sites": "sites",
+    "recorded": "recorded",
+    "categories": "categories",
+    "transformed": "transformed",
+    "encoder": "encoder",
+}
+_OF_TRIAL = {
+    **_OF_REGRESSION,
+    "randomised": "trial",
+}
+
 RECORDS = {
     "model": Record(
         BayesianModel,
@@ -67,44 +91,26 @@ RECORDS = {
             "arguments": "args",
         },
     ),
-    "specification": Record(
-        specification.Specification,
+    "written_trial": Record(specification.TrialSpecification, _OF_TRIAL),
+    "design_trial": Record(
+        specification.DesignSpecification,
         {
-            "formula": "formula",
-            "family": "family",
-            "outcome": "outcome",
-            "outcome_sd": "outcome_sd",
-            "y": "y",
-            "arms": "assigned",
-            "estimand": "estimand",
-            "columns": "columns",
-            "x": "x",
-            "groups": "groups",
-            "scales": "scales",
-            "residual": "residual",
-            "ols": "ols",
-            "units": "units",
-            "left_out": "left_out",
-            "notes": "notes",
-            "sites": "sites",
-            "cell_size": "size",
-            "cell_sd": "cell_sd",
-            "weights": "weights",
-            "known_sd": "known_sd",
-            "categories": "categories",
-            "transformed": "transformed",
-            "offset": "offset",
-            "strata": "strata",
-            "cluster": "cluster",
+            **_OF_TRIAL,
             "design": "design",
             "takeup": "takeup",
-            "randomised": "trial",
-            "encoder": "encoder",
+        },
+    ),
+    "review": Record(
+        specification.ReviewSpecification,
+        {
+            **_OF_REGRESSION,
+            "units": "units",
+            "estimand": "estimand",
+            "known_sd": "known_sd",
             "error_correlation": "error_correlation",
             "outcome_labels": "outcome_labels",
             "ratio": "ratio",
             "selection": "selection",
-            "recorded": "recorded",
         },
     ),
     "selection": Record(
@@ -173,7 +179,6 @@ RECORDS = {
             "ridge": "ridge",
             "covariate": "covariate",
             "inflation": "inflation",
-            "ratio": "ratio",
         },
     ),
     "scale": Record(
@@ -249,6 +254,7 @@ RECORDS = {
             "strata": "strata",
             "cluster": "cluster",
             "cell_size": "size",
+            "cell_sd": "cell_sd",
             "trials": "trials",
             "offset": "offset",
             "weights": "weights",
@@ -259,6 +265,7 @@ RECORDS = {
             "covariates": "covariates",
             "sequences": "sequences",
             "completed": "completed",
+            "counted_out": "counted_out",
         },
     ),
     "completed": Record(

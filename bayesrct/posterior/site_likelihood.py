@@ -15,7 +15,13 @@ from scipy import sparse
 from bayesrct.data.frame import Grouping
 from bayesrct.engines.draws import Draws
 from bayesrct.families import get_family
-from bayesrct.models.specification import GroupTerm, Specification
+from bayesrct.models.specification import (
+    DesignSpecification,
+    GroupTerm,
+    Specification,
+    has_correlated_errors,
+    selection_of,
+)
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.linear import loading_of_sites, site_position
 
@@ -38,8 +44,8 @@ class SiteLikelihood:
 
 def has_site_likelihood(spec: Specification, draws: Draws) -> bool:
     """Whether `site_likelihoods` applies."""
-    kept = spec.design is None and all(effects is not None for effects in draws.group_effects)
-    has_independent_rows = spec.error_correlation is None and spec.selection is None
+    kept = not isinstance(spec, DesignSpecification) and all(effects is not None for effects in draws.group_effects)
+    has_independent_rows = not has_correlated_errors(spec) and selection_of(spec) is None
     return get_family(spec.family).is_linear and spec.site_term is not None and kept and has_independent_rows
 
 
@@ -90,7 +96,7 @@ class _Cells:
         keys = pd.DataFrame(np.column_stack([term.group.codes, spec.residual.index]))
         codes = keys.groupby(list(keys.columns)).ngroup().to_numpy()
         cells = Grouping(name="cell", codes=codes, labels=np.arange(codes.max() + 1))
-        precision = spec.counts if spec.known_sd is None else spec.counts / spec.known_sd**2
+        precision = spec.precision
         sums = (_by_group(spec, term, cells) * precision[:, None]).T.tocsr()
 
         coefficients = flat(draws.coefficients)

@@ -7,16 +7,15 @@ from bayesrct.engines.draws import Draws
 from bayesrct.models.reviews import selection
 from bayesrct.models.reviews.estimate_level import ESTIMATE_SD_KEY, has_estimate_level
 from bayesrct.models.reviews.rotation import Rotation
-from bayesrct.models.specification import Specification
+from bayesrct.models.specification import ReviewSpecification
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.linear import loading_of_sites
 
 _BLOCK = 2_000_000
 
 
-def study_log_likelihood(spec: Specification, draws: Draws) -> np.ndarray:
+def study_log_likelihood(spec: ReviewSpecification, draws: Draws) -> np.ndarray:
     """As (study, draw), with the chains joined, and up to a constant for each study."""
-    assert spec.known_sd is not None
     coefficients = flat(draws.coefficients)
     loading = flat(loading_of_sites(spec, draws))
     if spec.selection is not None:
@@ -31,11 +30,14 @@ def study_log_likelihood(spec: Specification, draws: Draws) -> np.ndarray:
 
 
 def _gaussian(
-    spec: Specification, rotation: Rotation, coefficients: np.ndarray, loading: np.ndarray, estimate_sd: np.ndarray
+    spec: ReviewSpecification,
+    rotation: Rotation,
+    coefficients: np.ndarray,
+    loading: np.ndarray,
+    estimate_sd: np.ndarray,
 ) -> np.ndarray:
     """A study's rotated rows have a diagonal covariance, plus that of its effects, so Woodbury's identity applies."""
-    term = spec.site_term
-    assert term is not None
+    term, _ = spec.require_sites()
     rows = len(spec.y)
     of_study = sparse.csr_array((np.ones(rows), (term.group.codes, np.arange(rows))))
 

@@ -12,7 +12,7 @@ from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.design.model import design_keys
 from bayesrct.models.priors.links import part_spec, parts_of
 from bayesrct.models.reviews.joint import as_reported
-from bayesrct.models.specification import Scale, Specification
+from bayesrct.models.specification import DesignSpecification, ReviewSpecification, Scale, Specification
 from bayesrct.posterior.averages import Estimands, sample_shares
 from bayesrct.posterior.record import GROUP, read_model, write_model, write_settings
 
@@ -60,7 +60,7 @@ def read_draws(tree: xr.DataTree, spec: Specification | None = None) -> Draws:
 
 def _as_drawn(spec: Specification) -> Specification:
     """With the parameters that a fit has draws of. The design model is linear, and has no SDs of rows or strata."""
-    if spec.design is None:
+    if not isinstance(spec, DesignSpecification):
         return spec
     keys = design_keys(spec)
     groups = tuple(term if term.role == "site" else replace(term, blocks=()) for term in spec.groups)
@@ -94,7 +94,9 @@ def _add_estimands(spec: Specification, found: Estimands, variables: dict[str, A
     if spec.site_term is not None:
         coords["site"] = spec.site_term.group.labels
     has_mean = any(column.role == "intercept" for column in spec.columns)
-    in_sample = None if found.sites is None or spec.is_of_estimates else sample_shares(spec) @ found.sites
+    in_sample = (
+        None if found.sites is None or isinstance(spec, ReviewSpecification) else sample_shares(spec) @ found.sites
+    )
     for pattern, values, dims in (
         ("{}", found.average, SAMPLE),
         ("sample_{}", in_sample, SAMPLE),

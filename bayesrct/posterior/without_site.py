@@ -1,17 +1,23 @@
 """A model without one of its sites, to be sampled again."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.reviews.selection import WEIGHTS_KEY
-from bayesrct.models.specification import DesignEstimates, GroupTerm, Product, Specification
+from bayesrct.models.specification import (
+    DesignEstimates,
+    DesignSpecification,
+    GroupTerm,
+    Product,
+    ReviewSpecification,
+    Specification,
+    TrialSpecification,
+    selection_of,
+)
 
-# The fields of a specification that are arrays with an entry for each row.
-_PER_ROW = ("y", "x", "size", "cell_sd", "estimand", "known_sd", "error_correlation", "offset", "weights")
 # The fields of the design's estimates that have no entry for each estimate.
 _OF_WHOLE_DESIGN = ("informed", "slopes", "basis", "of_slopes")
 
@@ -19,25 +25,26 @@ _OF_WHOLE_DESIGN = ("informed", "slopes", "basis", "of_slopes")
 def without_site(model: BayesianModel, site: int) -> BayesianModel:
     """The same model and priors, with the same centring, on the rows of the other sites."""
     spec = model.spec
-    assert spec.site_term is not None
-    assert spec.sites is not None
-    rows = spec.site_term.group.codes != site
-    others = np.arange(len(spec.site_term.group)) != site
-    arrays: dict[str, Any] = {}
-    for name in _PER_ROW:
-        if getattr(spec, name) is not None:
-            arrays[name] = getattr(spec, name)[rows]
+    term, sites = spec.require_sites()
+    rows = term.group.codes != site
+    others = np.arange(len(term.group)) != site
     rest = replace(
         spec,
-        assigned=None if spec.is_of_estimates else replace(spec.arms, codes=spec.arms.codes[rows]),
+        y=spec.y[rows],
+        x=spec.x[rows],
         groups=_groups_of(spec, rows),
         residual=replace(spec.residual, index=spec.residual.index[rows]),
-        sites=replace(spec.sites, x=spec.sites.x[others], z=spec.sites.z[others], own=spec.sites.own.take(others)),
+        sites=replace(sites, x=sites.x[others], z=sites.z[others], own=sites.own.take(others)),
         categories=(),
-        design=None if spec.design is None else _design_without(spec.design, site),
-        takeup=None if spec.takeup is None else replace(spec.takeup, joint=spec.takeup.joint.take(others)),
-        **arrays,
     )
+    if isinstance(rest, TrialSpecification):
+        rest = replace(rest, trial=rest.trial.take(rows))
+    if isinstance(rest, DesignSpecification):
+        takeup = rest.takeup and replace(rest.takeup, joint=rest.takeup.joint.take(others))
+        rest = replace(rest, design=_design_without(rest.design, site), takeup=takeup)
+    if isinstance(rest, ReviewSpecification):
+        correlation = None if rest.error_correlation is None else rest.error_correlation[rows]
+        rest = replace(rest, estimand=rest.estimand[rows], known_sd=rest.known_sd[rows], error_correlation=correlation)
     # The site's own SDs go with it: nothing would inform them, and their priors may be improper.
     return _without_unused_scales(replace(model, spec=rest))
 
@@ -85,7 +92,7 @@ def _without_unused_scales(model: BayesianModel) -> BayesianModel:
 def _used_elements(spec: Specification) -> dict[str, np.ndarray]:
     """For each scale, which of its elements a row, a group, a ridge or a selection model has."""
     used = {scale.key: np.full(len(scale.typical), scale.role == "ridge") for scale in spec.scales}
-    if spec.selection is not None:
+    if selection_of(spec) is not None:
         used[WEIGHTS_KEY][:] = True
     products = [spec.residual]
     for term in spec.groups:

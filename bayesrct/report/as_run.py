@@ -16,7 +16,7 @@ from bayesrct.estimands.over_time import carry_over
 from bayesrct.models.design.as_written import written_contrasts
 from bayesrct.models.design.benchmark import contrast_estimates
 from bayesrct.models.sample import Sample
-from bayesrct.models.specification import Specification
+from bayesrct.models.specification import DesignSpecification, Takeup, trial_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.report.rows import Row, rows_of
 
@@ -30,9 +30,10 @@ _OF_SITES = {
 
 def takeup_rows(fit: Fit, prob: float) -> Iterator[Row]:
     """Take-up and the compliers' effect, beside the first stage and two-stage least squares."""
-    if fit.spec.takeup is None:
+    spec = fit.spec
+    if not isinstance(spec, DesignSpecification) or spec.takeup is None:
         return
-    ols = estimate_columns(_two_stage(fit.spec), prob)
+    ols = estimate_columns(_two_stage(spec.takeup, spec.trial), prob)
     for at, (variable, name) in enumerate({"takeup": "take-up", "complier_effect": "complier effect"}.items()):
         for row, columns in zip(rows_of(name, fit.posterior[variable]), ols[..., at].T, strict=True):
             yield replace(row, ols=columns)
@@ -41,20 +42,18 @@ def takeup_rows(fit: Fit, prob: float) -> Iterator[Row]:
             yield from rows_of(name, fit.posterior[variable])
 
 
-def _two_stage(spec: Specification) -> Estimates:
+def _two_stage(takeup: Takeup, trial: Trial) -> Estimates:
     """Of the arms that offer the treatment."""
-    assert spec.takeup is not None
-    assert spec.trial is not None
-    return spec.takeup.two_stage.take(np.array(list(spec.trial.offers)) - 1)
+    return takeup.two_stage.take(np.array(list(trial.offers)) - 1)
 
 
 def factor_rows(fit: Fit, prob: float) -> Iterator[Row]:
     """A factorial's main effects and interactions."""
-    trial = fit.spec.trial
+    trial = trial_of(fit.spec)
     if trial is None or trial.factorial is None:
         return
     contrasts = trial.factorial.contrasts()
-    estimate = written_contrasts if fit.spec.design is None else contrast_estimates
+    estimate = contrast_estimates if isinstance(fit.spec, DesignSpecification) else written_contrasts
     ols = estimate_columns(estimate(Sample.of(fit.spec), contrasts.to_numpy()), prob)
     draws = factor_effects(fit)
     main_effects = sum(len(factor) - 1 for factor in trial.factorial.factors)
@@ -63,23 +62,20 @@ def factor_rows(fit: Fit, prob: float) -> Iterator[Row]:
         yield Row(name=f"{kind}[{name}]", draws=draws.isel(factor=at).to_numpy(), ols=ols[:, at])
 
 
-def units_note(spec: Specification) -> Note:
+def units_note(trial: Trial) -> Note:
     """How many units were analysed, and how many were left out."""
-    trial = spec.trial
-    units = spec.counts.sum() if trial is None else trial.count_units(trial.kept)
-    left_out = spec.left_out if trial is None else trial.left_out()
-    return units_analysed(units=float(units), treatment=spec.arms.name, left_out=left_out)
+    return units_analysed(units=float(trial.units_analysed), treatment=trial.arms.name, left_out=trial.left_out())
 
 
 def takeup_notes(fit: Fit) -> Iterator[Note]:
     """What the compliers' effect rests on."""
     spec = fit.spec
-    if spec.takeup is None or spec.trial is None or spec.trial.takeup is None:
+    if not isinstance(spec, DesignSpecification) or spec.takeup is None or spec.trial.takeup is None:
         return
     unknown = spec.trial.count_units(spec.trial.kept & np.isnan(spec.trial.takeup))
     factor = None if spec.trial.factorial is None else spec.trial.factorial.offered
     yield complier_assumptions(column=spec.takeup.column, unknown=unknown, factor=factor)
-    first_stage = _two_stage(spec)
+    first_stage = _two_stage(spec.takeup, spec.trial)
     f_statistic = np.min((first_stage.value[:, 0] / np.maximum(first_stage.se[:, 0], 1e-12)) ** 2)
     if f_statistic < _WEAK_F:
         yield weak_takeup(f_statistic=float(f_statistic))
@@ -87,7 +83,7 @@ def takeup_notes(fit: Fit) -> Iterator[Note]:
 
 def attrition_notes(fit: Fit, prob: float) -> Iterator[Note]:
     """The shares lost, whenever any unit is."""
-    trial = fit.spec.trial
+    trial = trial_of(fit.spec)
     if trial is None:
         return
     if trial.sequences is not None:
@@ -121,7 +117,7 @@ def _at_wave(trial: Trial, wave: int) -> Trial:
 
 def wave_notes(fit: Fit, prob: float) -> Iterator[Note]:
     """Which waves count, and for whom."""
-    trial = fit.spec.trial
+    trial = trial_of(fit.spec)
     if trial is None or trial.waves is None:
         return
     if trial.sequences is not None:

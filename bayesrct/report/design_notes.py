@@ -13,7 +13,7 @@ from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.design.model import design_keys
 from bayesrct.models.priors.takeup import takeup_defaults
 from bayesrct.models.sample import Sample
-from bayesrct.models.specification import Specification
+from bayesrct.models.specification import DesignSpecification, Specification, TrialSpecification
 from bayesrct.posterior.fit import Fit
 
 # The probability that a trial with sound randomisation is told of an imbalance.
@@ -25,17 +25,17 @@ NOTABLE_WIDENING = 1.05
 def design_notes(fit: Fit) -> Iterator[Note]:
     """One line on the design's adjustments, and any on units and priors that the effects make no use of."""
     spec = fit.spec
-    if spec.design is None:
+    if not isinstance(spec, DesignSpecification):
         return
     blocks = Blocks.of(Sample.of(spec).assignment)
     has_sites = spec.site_term is not None
-    has_waves = spec.trial is not None and spec.trial.waves is not None
+    has_waves = spec.trial.waves is not None
     has_covariates = any(column.covariate for column in spec.columns)
     # A family with a baseline has no link to the mean, and so no effect as written.
     has_written_fit = spec.recorded is None
     link_sharpens = has_covariates and not has_sites and not fit.family.is_linear and has_written_fit
     yield effects_follow_design(
-        treated_shares=None if spec.strata is None or blocks.assignment.is_split else _range_of_shares(blocks),
+        treated_shares=None if spec.trial.strata is None or blocks.assignment.is_split else _range_of_shares(blocks),
         cluster_sizes=None if has_waves else _range_of_cluster_sizes(blocks),
         has_sites=has_sites,
         link_of=spec.family if link_sharpens else None,
@@ -43,8 +43,8 @@ def design_notes(fit: Fit) -> Iterator[Note]:
         widened_for=_reason_for_widening(spec),
     )
     has_every_arm = np.all([blocks.holds(arm) for arm in range(spec.n_estimands)], axis=0)
-    if spec.strata is not None and not has_every_arm.all():
-        yield strata_without_arm(units=Sample.of(spec).trial.analysed().count_units(~has_every_arm))
+    if spec.trial.strata is not None and not has_every_arm.all():
+        yield strata_without_arm(units=spec.analysed.count_units(~has_every_arm))
     unused = _priors_of_rows(fit.model)
     if unused:
         yield priors_on_rows_only(keys=unused, has_written_fit=has_written_fit)
@@ -53,12 +53,14 @@ def design_notes(fit: Fit) -> Iterator[Note]:
 def imbalance_notes(fit: Fit) -> Iterator[Note]:
     """Name the covariates that differ between the arms far more than the randomisation allows."""
     spec = fit.spec
+    if not isinstance(spec, TrialSpecification):
+        return
     positions = [at for at, column in enumerate(spec.columns) if column.covariate and column.arm <= 1]
-    if spec.trial is not None and spec.trial.waves is not None:
+    if spec.trial.waves is not None:
         # The arms may differ in the waves that they missed.
         time = spec.trial.waves.wave.name
         positions = [at for at in positions if time not in spec.encoder.sources([spec.columns[at].covariate])]
-    if spec.is_of_estimates or not positions:
+    if not positions:
         return
     p_values = _balance_p_values(spec, spec.x[:, positions])
     flagged = (p_values < FALSE_ALARMS / p_values.size).any(axis=1)
@@ -97,9 +99,8 @@ def _range(values: np.ndarray) -> list[float] | None:
     return [float(values.min()), float(values.max())] if np.ptp(values) > 0 else None
 
 
-def _notable_widening(spec: Specification) -> float | None:
+def _notable_widening(spec: DesignSpecification) -> float | None:
     """The largest ratio of an effect's error in the likelihood to its OLS error."""
-    assert spec.design is not None
     if spec.design.basis is not None:
         # A factorial's arms borrow each other's variance, whatever the outcomes' tails.
         return None
@@ -109,8 +110,8 @@ def _notable_widening(spec: Specification) -> float | None:
     return float(widening) if widening > NOTABLE_WIDENING else None
 
 
-def _reason_for_widening(spec: Specification) -> str:
-    if spec.cluster is not None:
+def _reason_for_widening(spec: DesignSpecification) -> str:
+    if spec.trial.cluster is not None:
         return "clusters"
     return "events" if len(np.unique(spec.y)) == 2 or spec.family == "binomial" else "outcomes"
 

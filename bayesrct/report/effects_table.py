@@ -25,8 +25,7 @@ from bayesrct.engines.draws import Settings
 from bayesrct.estimands.intervals import posterior_interval
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.design.measured import measured_outcome
-from bayesrct.models.sample import Sample
-from bayesrct.models.specification import Specification
+from bayesrct.models.specification import DesignSpecification, Specification, takeup_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.sampling import sample
 from bayesrct.report import table_notes as wording
@@ -106,7 +105,7 @@ def tabulate_effects(
     table = Table(pd.concat(tables, names=["outcome"]))
     table = Table(table.drop(columns=[name for name in STATISTICS if name in table and name not in statistics]))
     if by_term and any(interaction_columns(outcome.spec) for outcome in outcomes):
-        site = None if trial.site is None or outcomes[0].spec.design is None else trial.site.name
+        site = None if trial.site is None or not isinstance(outcomes[0].spec, DesignSpecification) else trial.site.name
         method_notes.append(wording.interaction_rows(site=site))
     if not by_term and len(outcomes[0].spec.effects) == 1:
         table = Table(table.droplevel("arm"))
@@ -170,7 +169,7 @@ def _posterior_columns(draws_by_prior: Mapping[Any, xr.DataArray]) -> Columns:
 
 def _common_trial(outcomes: Sequence[Outcome]) -> Trial:
     """The randomisation that all outcomes share. It keeps the rows that have any of them."""
-    trials = [Sample.of(outcome.spec).trial for outcome in outcomes]
+    trials = [outcome.spec.as_trial().trial for outcome in outcomes]
     first = trials[0]
     for outcome, trial in zip(outcomes, trials, strict=True):
         clusters = [None if one.cluster is None else one.cluster.name for one in (first, trial)]
@@ -186,7 +185,7 @@ def _estimates(specs: list[Specification]) -> Columns:
     rows = []
     for spec in specs:
         is_control = spec.arms.codes == 0
-        trial = Sample.of(spec).trial
+        trial = spec.as_trial().trial
         ols = spec.ols.estimates
         control_mean = np.average(spec.y, weights=trial.sampled[trial.kept] * is_control)
         if abs(control_mean) < 1e-12 * spec.outcome_sd:
@@ -195,14 +194,14 @@ def _estimates(specs: list[Specification]) -> Columns:
         for_each_arm = np.ones(len(spec.effects), dtype=int)
         row = {
             "control_mean": for_each_arm * control_mean,
-            **{name: for_each_arm * count for name, count in _counts(trial.analysed()).items()},
+            **{name: for_each_arm * count for name, count in _counts(trial.analysed).items()},
             "ols": ols.value[1:],
             "ols_se": ols.se[1:],
         }
-        if spec.takeup is not None:
+        if (takeup := takeup_of(spec)) is not None:
             # Its estimates are take-up, then the compliers' effect.
-            row["tsls"] = spec.takeup.two_stage.value[:, 1]
-            row["tsls_se"] = spec.takeup.two_stage.se[:, 1]
+            row["tsls"] = takeup.two_stage.value[:, 1]
+            row["tsls_se"] = takeup.two_stage.se[:, 1]
         rows.append(row | {"p_value": t_p_values(ols)[1:]})
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
@@ -264,7 +263,7 @@ def _method_notes(outcomes: Sequence[Outcome], shown: list[str]) -> list[Note]:
     for name, outcome in zip(shown, outcomes, strict=True):
         methods.setdefault(outcome.spec.ols.method, []).append(name)
     notes = [wording.effects_method(methods=methods)]
-    takeup = outcomes[0].spec.takeup
+    takeup = takeup_of(outcomes[0].spec)
     if takeup is not None:
         notes.append(wording.two_stage_columns(takeup=takeup.column))
     return notes

@@ -7,7 +7,7 @@ from bayesrct.models.design.as_written import written_contrasts
 from bayesrct.models.design.benchmark import across_sites
 from bayesrct.models.design.estimates import Analysis
 from bayesrct.models.sample import Sample
-from bayesrct.models.specification import Specification
+from bayesrct.models.specification import DesignSpecification, Specification
 
 
 def interaction_columns(spec: Specification) -> list[int]:
@@ -22,7 +22,7 @@ def interaction_estimates(spec: Specification) -> Estimates:
     """
     wanted = interaction_columns(spec)
     sample = Sample.of(spec)
-    if spec.design is None:
+    if not isinstance(spec, DesignSpecification):
         covariates = [at for at, column in enumerate(spec.columns) if column.covariate and not column.ridge]
         return written_contrasts(sample, np.equal.outer(wanted, [*spec.effects, *covariates]).astype(float))
 

@@ -12,7 +12,7 @@ import pandas as pd
 from bayesrct.core.notes import Note, note
 from bayesrct.data.frame import Grouping, read_labels
 from bayesrct.estimands.subgroups.means import moderating_categories, subgroup_means, subgroup_ols
-from bayesrct.models.specification import Column, Specification
+from bayesrct.models.specification import Column, ReviewSpecification, Specification
 from bayesrct.posterior.fit import Fit
 from bayesrct.report.rows import Row
 
@@ -51,7 +51,7 @@ def level_notes(fit: Fit) -> Iterator[Note]:
 
 
 def _moderators(spec: Specification) -> list[_Moderator]:
-    if spec.is_of_estimates:
+    if isinstance(spec, ReviewSpecification):
         return []
     categories = moderating_categories(spec)
     in_ridge = {column.covariate for column in spec.columns if column.role == "moderator" and column.ridge}

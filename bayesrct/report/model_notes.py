@@ -8,6 +8,7 @@ from bayesrct.core.errors import listing
 from bayesrct.core.notes import Note, note
 from bayesrct.engines.convergence import is_by_quadrature
 from bayesrct.families.base import Fitted, Observed
+from bayesrct.models.specification import DesignSpecification, TrialSpecification
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.rows import FittedRows
 from bayesrct.posterior.tree import DESIGN_GROUP
@@ -21,8 +22,8 @@ def model_notes(fit: Fit, prob: float) -> Iterator[Note]:
     spec = fit.spec
     yield model_fitted(formula=spec.formula, family=spec.family, engine=fit.tree.attrs["engine"], prob=prob)
     yield ols_method(method=spec.ols.method)
-    if spec.left_out:
-        yield units_note(spec)
+    if isinstance(spec, TrialSpecification):
+        yield units_note(spec.trial)
 
 
 def site_notes(fit: Fit) -> Iterator[Note]:
@@ -44,7 +45,7 @@ def site_notes(fit: Fit) -> Iterator[Note]:
 def scale_notes(fit: Fit) -> Iterator[Note]:
     """Which rows are on the scale of a link."""
     if not fit.family.is_linear:
-        is_on_link = fit.spec.design is None or DESIGN_GROUP in fit.tree.children
+        is_on_link = not isinstance(fit.spec, DesignSpecification) or DESIGN_GROUP in fit.tree.children
         yield (link_scale if is_on_link else slopes_in_outcome_units)(scale=fit.family.scale)
     if fit.spec.recorded is not None:
         (ratio,) = fit.family.ratios.values()

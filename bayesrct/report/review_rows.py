@@ -8,6 +8,7 @@ import numpy as np
 from bayesrct.estimands.intervals import estimate_columns
 from bayesrct.estimands.reviews.ratios import ratio
 from bayesrct.estimands.reviews.selection import selection_weights, without_selection
+from bayesrct.models.specification import ratio_of, selection_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.report.rows import Row, rows_of
 
@@ -17,19 +18,19 @@ _UNADJUSTED = ", without selection"
 def review_rows(fit: Fit, prob: float) -> Iterator[Row]:
     """The rows that stand straight under the effect."""
     yield from _ratio_rows(fit, prob)
-    if fit.spec.selection is None:
+    if selection_of(fit.spec) is None:
         return
     unadjusted = Fit(without_selection(fit))
     yield from rows_of(f"effect{_UNADJUSTED}", unadjusted.draws_of())
-    if fit.spec.ratio is not None:
-        yield from rows_of(f"{fit.spec.ratio}{_UNADJUSTED}", ratio(unadjusted))
+    if (name := ratio_of(fit.spec)) is not None:
+        yield from rows_of(f"{name}{_UNADJUSTED}", ratio(unadjusted))
     if fit.spec.site_term is not None:
         yield from rows_of(f"site SD of effect{_UNADJUSTED}", unadjusted.site_sd())
     yield from rows_of("selection weight", selection_weights(fit))
 
 
 def _ratio_rows(fit: Fit, prob: float) -> Iterator[Row]:
-    name = fit.spec.ratio
+    name = ratio_of(fit.spec)
     if name is None:
         return
     pooled = np.exp(estimate_columns(fit.spec.ols.estimates, prob).T[1:])

@@ -9,6 +9,7 @@ from bayesrct.core.notes import Note
 from bayesrct.core.table import Table
 from bayesrct.engines.convergence import convergence_failure, diagnose
 from bayesrct.estimands.intervals import INTERVAL_COLUMNS, OLS_COLUMNS, check_prob, tails
+from bayesrct.models.specification import trial_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
 from bayesrct.report.as_run import attrition_notes, factor_rows, takeup_notes, takeup_rows, wave_notes
@@ -99,7 +100,8 @@ def summary(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
     failure = convergence_failure(fit.tree)
     if failure:
         notes.insert(0, str(failure))
-    table.attrs = {"notes": notes, "left_out": fit.spec.left_out}
+    trial = trial_of(fit.spec)
+    table.attrs = {"notes": notes, "left_out": {} if trial is None else trial.left_out()}
     return table
 
 

@@ -12,6 +12,7 @@ from scipy import special, stats
 
 from bayesrct.models.design.benchmark import contrast_estimates
 from bayesrct.models.sample import Sample
+from bayesrct.models.specification import takeup_of
 from benchmarks.study.composed import FAMILIES, OUTCOMES, POPULATION, Composed, draw_lost, draw_units, site_scale
 from benchmarks.study.judging import _records
 
@@ -203,7 +204,7 @@ def effects(trial, fit, spec):
 
 
 def compliers(trial, fit, spec):
-    if spec.takeup is None or trial.truth["take-up"] == 0:
+    if takeup_of(spec) is None or trial.truth["take-up"] == 0:
         return
     two_stage = spec.takeup.two_stage
     takeup = np.full(len(spec.effects), trial.truth["take-up"])

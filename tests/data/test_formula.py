@@ -114,7 +114,7 @@ def test_the_trial_carries_counts_and_offsets(outcome):
     data = pd.DataFrame({"treat": [0, 1, 0, 1], "events": [1, 2, 0, None], "n": [4, 2, 0, 3], "days": [1, 2, 0, None]})
     trial = read_trial(expand_formula(f"{outcome} ~ treat + offset(log(days)) + offset(n)", data), data)
     assert trial.kept.tolist() == [True, True, False, False]
-    analysed = trial.analysed()
+    analysed = trial.analysed
     assert analysed.outcome.tolist() == [1, 2]
     assert analysed.trials.tolist() == [4, 2]
     assert analysed.offset == pytest.approx([4, 2 + np.log(2)])

@@ -41,7 +41,7 @@ def answers(spec):
     """The design's estimates and errors, and the formula's least-squares fit of each unit."""
     matrix = spec.matrix()
     basis = np.linalg.qr(matrix / np.abs(matrix).max(axis=0))[0]
-    fitted = pd.Series(basis @ (basis.T @ spec.y), spec.units.index()).sort_index()
+    fitted = pd.Series(basis @ (basis.T @ spec.y), spec.analysed.units.index()).sort_index()
     return np.concatenate([spec.ols.estimates.value, spec.ols.estimates.se, fitted])
 
 

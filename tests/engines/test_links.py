@@ -128,7 +128,9 @@ def test_with_two_tails_quantiles_means_and_margins_match_replicated_trials():
     for arm in (0, 1):
         all_in_arm = replace(spec.arms, codes=np.full(len(spec.y), arm))
         residual = replace(spec.residual, index=all_in_arm.codes[:, None])
-        (rows,) = FittedRows.blocks(replace(spec, assigned=all_in_arm, residual=residual), draws)
+        (rows,) = FittedRows.blocks(
+            replace(spec, trial=replace(spec.analysed, arms=all_in_arm), residual=residual), draws
+        )
         y = np.concatenate([rows.replicate(rng)[0] for _ in range(4000)])
         assert np.sign(quantiles[0, 0, :, arm]).tolist() == [-1, 1, 1]
         assert (y[:, None] <= quantiles[0, 0, :, arm]).mean(axis=0) == pytest.approx(levels, abs=0.0015)

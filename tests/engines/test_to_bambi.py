@@ -150,7 +150,7 @@ def test_predictions_on_the_user_s_frame_are_the_fit_s_own(name):
     if "sigma" in model.conditional_parameters:
         assert predicted(model, tree, frame, "sigma") == pytest.approx(sigma / np.sqrt(spec.counts))
 
-    treated = replace(spec, assigned=replace(spec.arms, codes=np.ones(len(spec.y), int)))
+    treated = replace(spec, trial=replace(spec.analysed, arms=replace(spec.arms, codes=np.ones(len(spec.y), int))))
     counterfactual = frame.assign(**{spec.arms.name: spec.arms.labels[1]})
     assert predicted(model, tree, counterfactual) == pytest.approx(inverse_link(model)(fitted(treated, draws)[0]))
 
@@ -192,7 +192,7 @@ def test_through_a_link_interpret_s_comparison_is_the_mean_difference_of_the_fit
     spec = export.spec
     means = []
     for arm in (0, 1):
-        in_arm = replace(spec, assigned=replace(spec.arms, codes=np.full(len(spec.y), arm)))
+        in_arm = replace(spec, trial=replace(spec.analysed, arms=replace(spec.arms, codes=np.full(len(spec.y), arm))))
         means.append(inverse_link(export.bambi)(fitted(in_arm, draws)[0]).mean())
     found = bmb.interpret.comparisons(export.bambi, export.tree(), "treat", average_by="all").summary
     assert found.estimate.item() == pytest.approx(means[1] - means[0])

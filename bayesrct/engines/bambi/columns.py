@@ -11,7 +11,7 @@ from bayesrct.data.frame import Grouping, column, is_missing, read_numbers
 from bayesrct.engines.bambi.formula import quoted
 from bayesrct.engines.bambi.inputs import Input
 from bayesrct.engines.bambi.names import is_ordinary
-from bayesrct.models.specification import Specification
+from bayesrct.models.specification import Specification, TrialSpecification
 
 
 class Columns:
@@ -19,7 +19,7 @@ class Columns:
 
     def __init__(self, spec: Specification, rows: pd.DataFrame, of_groups: set[str]) -> None:
         self._rows = rows
-        self._arms = spec.assigned
+        self._arms = spec.arms if isinstance(spec, TrialSpecification) else None
         codings = [coding for coding in spec.encoder.codings if coding.variable.is_column]
         self._numbers = {coding.variable.columns[0] for coding in codings if coding.levels is None}
         labelled = {coding.variable.columns[0] for coding in codings} | {scale.by for scale in spec.scales}

@@ -20,7 +20,7 @@ from bayesrct.engines.bambi.names import column_name, is_ordinary
 from bayesrct.families import get_family
 from bayesrct.families.baseline import BaselineFamily
 from bayesrct.models.reviews.table import Review
-from bayesrct.models.specification import Column, GroupTerm, Specification, assign
+from bayesrct.models.specification import Column, GroupTerm, Specification, TrialSpecification, assign
 
 
 @dataclass(frozen=True)
@@ -75,12 +75,12 @@ class FrameInputs(Inputs):
         super().__init__(spec, rows)
         self.source = source
         self.formula = expand_formula(spec.formula, source.frame)
-        self.treatment = None if spec.trial is None else spec.arms.name
+        self.treatment = spec.arms.name if isinstance(spec, TrialSpecification) else None
         self.site_columns = () if spec.site_term is None else self._columns_of(spec.site_term.group)
         self.group_columns = {name for term in spec.groups for name in self._columns_of(term.group)}
         if source.review is not None:
             self.analysed = source.review.rows.frame.iloc[rows]
-        elif spec.trial is not None:
+        elif isinstance(spec, TrialSpecification):
             self.analysed = source.frame[spec.trial.kept]
         self.columns = Columns(spec, self.analysed, self.group_columns)
         # What says which effect's columns count in a row.

@@ -10,7 +10,7 @@ import pandas as pd
 from bayesrct.core.errors import InputError
 from bayesrct.data.frame import Grouping
 from bayesrct.families import get_family
-from bayesrct.models.specification import Column, GroupTerm, Specification
+from bayesrct.models.specification import Column, GroupTerm, Specification, TrialSpecification
 
 # The code of a row that belongs to no group. That of a group which the fit never saw is the number of groups.
 NO_GROUP = -1
@@ -107,10 +107,9 @@ class Inputs:
     def known_sd(self) -> Input | None:
         """The known factor in each row's SD: a standard error, or one over the root of a cell's size."""
         spec = self.spec
-        if not get_family(spec.family).is_linear or (spec.size is None and spec.known_sd is None):
+        if not get_family(spec.family).is_linear or (isinstance(spec, TrialSpecification) and not spec.is_of_cells):
             return None
-        known = 1.0 if spec.known_sd is None else spec.known_sd
-        return Input((known / np.sqrt(spec.counts))[self.rows])
+        return Input(spec.precision[self.rows] ** -0.5)
 
     def _add_response(self, name: str, values: Any) -> str:
         self.responses[name] = values

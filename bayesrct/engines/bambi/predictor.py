@@ -20,7 +20,7 @@ from bayesrct.families.base import Part
 from bayesrct.families.baseline import BaselineFamily
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.reviews.selection import WEIGHTS_KEY
-from bayesrct.models.specification import GroupTerm, Product
+from bayesrct.models.specification import GroupTerm, Product, selection_of
 
 # A group is measured well if the typical SD between groups is this many of its standard errors.
 _WELL_MEASURED = 5
@@ -79,7 +79,7 @@ class Predictor:
             elif term.text is None:
                 shown = next(other for own in self.varying if term in own for other in own if other.text)
                 priors.variable(term.name, prior, model.named_vars_to_dims[shown.name])
-        if self.spec.selection is not None:
+        if selection_of(self.spec) is not None:
             key = WEIGHTS_KEY
             priors.vector(self._scale_names[key], self._scale_prior(key), self._scales[key].labels)
 
@@ -170,7 +170,7 @@ class Predictor:
         if not self.part.family.is_linear:
             return self.part.family.information(self.part.y, self.part.weights)
         sd = spec.residual.evaluate({key: scale.typical for key, scale in self._scales.items()})
-        return spec.counts / (sd if spec.known_sd is None else sd * spec.known_sd) ** 2
+        return spec.precision / sd**2
 
     def _add_sigma(self, parameter: str, names: TermNames) -> None:
         layout = self._layout

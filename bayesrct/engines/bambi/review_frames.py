@@ -13,7 +13,7 @@ from bayesrct.engines.bambi.inputs import Input
 from bayesrct.models.reviews.covariance import has_variances
 from bayesrct.models.reviews.layout import with_row_numbers
 from bayesrct.models.reviews.standard_errors import from_columns
-from bayesrct.models.specification import Column, Specification
+from bayesrct.models.specification import Column, Specification, ratio_of
 
 
 class ReviewInputs(FrameInputs):
@@ -33,7 +33,7 @@ class ReviewInputs(FrameInputs):
 
     def outcome(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         reported, units = super().outcome(frame)
-        return reported if self.spec.ratio is None else np.log(reported), units
+        return reported if ratio_of(self.spec) is None else np.log(reported), units
 
     def observes(self, column: Column) -> bool:
         """The joint model's control means are further data."""

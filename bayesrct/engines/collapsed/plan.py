@@ -12,7 +12,7 @@ from bayesrct.engines.numerics.prior_kinds import kernel_prior
 from bayesrct.engines.protocol import NoShortcutError
 from bayesrct.families import get_family
 from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.specification import Specification
+from bayesrct.models.specification import Specification, selection_of
 
 # Past these the Bambi engine is the quicker one.
 _MAX_CROSSED_LEVELS = 120
@@ -40,7 +40,7 @@ def make_plan(model: BayesianModel) -> Plan:
     spec = model.spec
     if not get_family(spec.family).is_linear:
         raise NoShortcutError(f"the family is {spec.family}")
-    if spec.selection is not None:
+    if selection_of(spec) is not None:
         raise NoShortcutError("a selection model's likelihood is not Gaussian")
     sloped = _sloped_term(spec)
     nested, crossed = _nested_and_crossed(spec, sloped)

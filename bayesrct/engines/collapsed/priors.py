@@ -76,7 +76,7 @@ class PriorTables:
             components[at] = self._components(at)
             links[at, ADDED_VALUE] = self._sampled_columns.get(at, -1)
             if column.ridge is not None:
-                links[at, SCALING_SD] = self.sds(column.prior_sd).item()
+                links[at, SCALING_SD] = self.sds(Product.shared(column.ridge, 1)).item()
         of_dummies = [sd for at in self._plan.crossed for sd in self.sds(spec.groups[at].sd[0])]
         for at, sd in enumerate(of_dummies, start=len(spec.columns)):
             components[at] = [_Component()]

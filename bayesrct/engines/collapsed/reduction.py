@@ -12,7 +12,7 @@ from bayesrct.engines.collapsed.plan import Plan
 from bayesrct.engines.collapsed.priors import PriorTables
 from bayesrct.engines.scalars import group_equal_rows
 from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.specification import GroupTerm, Specification, within_squares
+from bayesrct.models.specification import GroupTerm, Specification
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,9 @@ class _Rows:
 def reduce(model: BayesianModel, plan: Plan) -> Reduction:
     """Build the kernel's layout, with a node for every group."""
     spec = model.spec
-    precision = spec.counts if spec.known_sd is None else spec.counts / spec.known_sd**2
+    precision = spec.precision
     x = spec.matrix()
-    # A column under a product of scales may repeat the intercept's, and must not take a share of the outcome's level.
-    is_measured = np.array([column.ratio is None for column in spec.columns]) & x.any(axis=0)
+    is_measured = x.any(axis=0)
     origin, error = np.zeros(len(is_measured)), np.ones(len(is_measured))
     measured = x if is_measured.all() else x[:, is_measured]
     origin[is_measured], error[is_measured] = _least_squares(measured, spec.y, precision, spec.outcome_sd)
@@ -119,8 +118,7 @@ def _cell_fields(spec: Specification, rows: _Rows) -> dict[str, Any]:
     check_cells(3 * len(cells) * width**2, "The cross-products", "Use fewer covariates, or a shorter sigma_by=.")
     cross = np.array([(rows.columns[own].T * rows.precision[own]) @ rows.columns[own] for own in members(cells.codes)])
     # A row that is the mean of several units brings their squares around it.
-    within = np.broadcast_to(within_squares(spec.size, spec.cell_sd), len(keys))
-    cross[:, -1, -1] += np.bincount(cells.codes, within)
+    cross[:, -1, -1] += np.bincount(cells.codes, spec.within)
     return {
         "cell": cells.per_group(keys),
         "cell_count": np.bincount(cells.codes, spec.counts),

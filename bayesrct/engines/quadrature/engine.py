@@ -16,6 +16,7 @@ from bayesrct.engines.quadrature.rows import Rows
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.normal_model import NormalModel
 from bayesrct.models.reviews.normal_model import review_as_normal_model
+from bayesrct.models.specification import ReviewSpecification
 
 # The numbers in one block of work, which then stays in the processor's cache.
 _BLOCK = 600_000
@@ -32,7 +33,7 @@ class QuadratureEngine:
     def sample(self, model: BayesianModel, settings: Settings) -> Draws:
         """Draw from a review's posterior, or raise `NoShortcutError`."""
         spec = model.spec
-        if not spec.is_of_estimates or spec.selection is not None:
+        if not isinstance(spec, ReviewSpecification) or spec.selection is not None:
             raise NoShortcutError("the rows are not estimates with normal errors")
         draws = sample_by_quadrature(review_as_normal_model(model), settings)
         kept = slice(1 if spec.site_term is None else 0, None)

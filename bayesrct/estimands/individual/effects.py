@@ -13,6 +13,7 @@ from bayesrct.distributions.arguments import curve, is_prior, number
 from bayesrct.estimands.individual.normal import normal_effects
 from bayesrct.estimands.individual.units import ComparedUnits
 from bayesrct.models.sample import Sample
+from bayesrct.models.specification import ReviewSpecification, TrialSpecification
 from bayesrct.posterior.blocks import Work, fill_blocks, map_blocks
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question, require_linear, require_own_outcomes
@@ -61,7 +62,7 @@ def individual_effects(fit: Fit, rho: Any, *, shape: str = "observed", arm: obje
     draw_effects = _work(shape, units, _draw_rho(rho, units.draw_count, rng))
     chains, length = units.reported.coefficients.shape[:2]
     values = fill_blocks(draw_effects, (chains, length, len(units.rows)), rng)
-    coords = by_unit(units.spec.units.index()[units.rows])
+    coords = by_unit(units.spec.analysed.units.index()[units.rows])
     coords = coords.assign({dim: fit.posterior[dim].to_numpy() for dim in SAMPLE})
     return xr.DataArray(values, coords=coords, dims=(*SAMPLE, "unit"), name="individual_effect")
 
@@ -128,13 +129,13 @@ def _compared_units(fit: Fit, arm: object, shape: str) -> ComparedUnits:
     if shape not in _SHAPES:
         raise InputError(f"shape={shape!r} is not one of {listing(_SHAPES)}.")
     require_own_outcomes(fit, "Imputing individual effects")
-    if fit.spec.trial is not None and fit.spec.trial.sequences is not None:
+    if isinstance(fit.spec, TrialSpecification) and fit.spec.trial.sequences is not None:
         raise NotApplicableError(
             "Individual effects pair the units of two arms, and here the treatment changes over time. Use effect(), or "
             "subgroups() for whom it helps."
         )
     require_linear(fit, "Imputing individual effects")
-    if fit.spec.size is not None or fit.spec.is_of_estimates:
+    if fit.spec.is_of_cells or isinstance(fit.spec, ReviewSpecification):
         raise NotApplicableError("Individual effects need a fit to data with a row for each unit.")
     if shape == "normal" and not fit.family.is_linear:
         raise NotApplicableError("shape='normal' needs a Gaussian fit. Leave shape= out.")

@@ -61,9 +61,10 @@ def _cells(units: ComparedUnits, fitted: np.ndarray) -> list[Cell]:
 def _clusters(units: ComparedUnits, fitted: np.ndarray) -> tuple[np.ndarray, float]:
     """Each unit's cluster, and the share of the residual variance that lies between clusters."""
     count = len(units.rows)
-    if units.spec.cluster is None:
+    cluster = units.spec.analysed.cluster
+    if cluster is None:
         return np.arange(count), 0.0
-    clusters = renumber(units.spec.cluster.codes[units.rows])
+    clusters = renumber(cluster.codes[units.rows])
     variances = Components.of(
         units.y - fitted, size=np.ones(count), within=np.zeros(count), units=clusters, levels=units.treated.astype(int)
     )

@@ -27,7 +27,7 @@ class ComparedUnits:
 
     def __init__(self, fit: Fit, arm: int) -> None:
         self._fit = written_fit(fit, Refits(fit).changed(None))
-        spec = replace(fit.spec, y=at_common_exposure(Sample.of(fit.spec)).y)
+        spec = replace(fit.spec.as_trial(), y=at_common_exposure(Sample.of(fit.spec)).y)
         self.spec = spec
         self.arm = arm
         self.rows = np.flatnonzero(np.isin(spec.arms.codes, (0, arm)))

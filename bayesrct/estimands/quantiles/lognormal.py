@@ -4,6 +4,7 @@ import numpy as np
 from scipy import special
 
 from bayesrct.families.baseline import Tabulated
+from bayesrct.models.specification import DesignSpecification
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.given_effect import arm_values, given_effect, reported_draws
@@ -13,7 +14,7 @@ from bayesrct.posterior.within_support import above_zero
 
 def lognormal_effects(fit: Fit, levels: np.ndarray) -> np.ndarray:
     """Draws of the quantile effects, as (draw, level, treated arm)."""
-    if fit.spec.design is None:
+    if not isinstance(fit.spec, DesignSpecification):
         by_arm = flat(over_draws(fit.spec, fit.draws, lambda outcomes: outcomes.quantiles(levels))[0])
     else:
         by_arm = _by_design(fit, levels)

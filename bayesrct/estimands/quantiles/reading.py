@@ -12,7 +12,7 @@ from bayesrct.estimands.further_draws import draws_to_make, label_draws
 from bayesrct.families import get_family
 from bayesrct.models.design.quantile_pooling import Arms
 from bayesrct.models.design.trial_quantiles import TrialQuantiles
-from bayesrct.models.specification import Specification
+from bayesrct.models.specification import Specification, TrialSpecification
 from bayesrct.posterior.fit import Fit
 
 DEFAULT_LEVELS = (0.1, 0.25, 0.5, 0.75, 0.9)
@@ -61,17 +61,17 @@ def draw_arms(fit: Fit, levels: Levels, of: str) -> Arms:
 
 
 def _require_quantiles(spec: Specification) -> None:
-    if spec.is_of_estimates:
+    if not isinstance(spec, TrialSpecification):
         fault = "this fit is of reported estimates. Pool the studies' own quantile effects with rct.meta, one at a time"
-    elif spec.trial is not None and spec.trial.trials is not None:
+    elif spec.trial.trials is not None:
         fault = "this fit is of counts of events among trials. Use effect(), which is on the probability"
-    elif spec.size is not None:
+    elif spec.is_of_cells:
         fault = "this fit is of cells' means and SDs, which don't show them. Fit the microdata"
     elif spec.offset is not None:
         fault = "counts over different exposures can't be ranked. Fit the rate itself, with no offset()"
     elif get_family(spec.family).is_censored:
         fault = "censoring hides some. Use survival_curves()"
-    elif spec.trial is not None and spec.trial.is_imputed:
+    elif spec.trial.is_imputed:
         fault = "only the means of the lost were imputed. Fit the endpoint's own rows, without endpoint= and dropout="
     elif len(np.unique(spec.y)) <= 2:
         fault = f"{spec.outcome!r} has only two values. Use effect(), which says all that there is to say of it"

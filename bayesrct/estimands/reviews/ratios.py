@@ -6,6 +6,7 @@ from scipy import special
 
 from bayesrct.core.errors import InputError, NotApplicableError
 from bayesrct.distributions.arguments import number
+from bayesrct.models.specification import ratio_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
 
@@ -32,7 +33,7 @@ def ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
     >>> round(fit.rct.ratio().median().item(), 1)
     1.4
     """
-    if fit.spec.ratio is None:
+    if ratio_of(fit.spec) is None:
         instead = " or ".join(f"{method}()" for method in fit.family.ratios) or "effect()"
         raise NotApplicableError(f"ratio() needs a review of ratios, from rct.meta(..., ratio=True). Use {instead}.")
     return xr.apply_ufunc(np.exp, fit.draws_of(of)).rename("ratio")
@@ -40,7 +41,7 @@ def ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
 
 def as_differences(fit: Fit, log_ratios: np.ndarray, control_mean: float) -> np.ndarray:
     """The differences in means that these log ratios make, from a control arm with this mean."""
-    name = fit.spec.ratio
+    name = ratio_of(fit.spec)
     if name is None:
         raise InputError("control_mean= turns a ratio into a difference, and this fit's effect is one already.")
     if name == "ratio":

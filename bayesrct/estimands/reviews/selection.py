@@ -4,6 +4,7 @@ import xarray as xr
 
 from bayesrct.core.errors import NotApplicableError
 from bayesrct.models.reviews import selection
+from bayesrct.models.specification import selection_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
 from bayesrct.posterior.sampling import sample
@@ -55,5 +56,5 @@ def without_selection(fit: Fit) -> xr.DataTree:
 
 
 def _require_selection(fit: Fit) -> None:
-    if fit.spec.selection is None:
+    if selection_of(fit.spec) is None:
         raise NotApplicableError("This needs a model of publication bias, from rct.meta(..., selection=[0.025]).")

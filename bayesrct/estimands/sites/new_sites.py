@@ -15,6 +15,7 @@ from bayesrct.elicitation.elicited import ElicitedPrior
 from bayesrct.estimands.reviews.ratios import as_differences
 from bayesrct.estimands.sites.covariates import NewSites, read_sites, refuse_misspelt
 from bayesrct.models.reviews.estimate_level import ESTIMATE_SD_KEY, has_estimate_level
+from bayesrct.models.specification import ratio_of, takeup_of
 from bayesrct.posterior.fit import PARAMETERS, Fit
 from bayesrct.posterior.linear import expected, loading_at
 from bayesrct.posterior.profiles import predict_site
@@ -97,7 +98,7 @@ def new_site_prior(
     """
     fit.require_sites()
     at = fit.one_arm(arm)
-    if control_mean is None and fit.spec.ratio is not None:
+    if control_mean is None and ratio_of(fit.spec) is not None:
         raise NotApplicableError(
             "This review's effect is a log ratio, and rct.fit takes a prior on a difference in means. Pass "
             "control_mean=, the mean or risk that you expect in the new control arm. For a prior on the log ratio "
@@ -118,7 +119,7 @@ def new_site_prior(
 
 def _as_prior(fit: Fit, effects: np.ndarray) -> ElicitedPrior:
     prior = ElicitedPrior.from_draws(effects)
-    if fit.spec.takeup is not None:
+    if takeup_of(fit.spec) is not None:
         # Elsewhere everyone may have complied, or a review's estimates may be the compliers'.
         prior.about = "effect"
     return prior

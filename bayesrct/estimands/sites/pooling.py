@@ -10,6 +10,7 @@ from bayesrct.estimands.sites.own_estimates import own_estimates
 from bayesrct.estimands.sites.regression import regressions_of
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.priors.links import in_both_parts
+from bayesrct.models.specification import DesignSpecification
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.averages import by_arm
 from bayesrct.posterior.fit import PARAMETERS, Fit
@@ -151,7 +152,7 @@ def _factors(fit: Fit, parameter: str, predictions: np.ndarray, departures: np.n
         "brute_force": (1 - departure / own_departure).clip(0, 1),
         "generalized": (1 - departure.var("site") / errors.var("site").mean(SAMPLE)).clip(0, 1),
     }
-    if fit.spec.design is None:
+    if not isinstance(fit.spec, DesignSpecification):
         return xr.Dataset(factors).fillna(1.0).assign(predicted=predicted.mean(SAMPLE))
     regressions = regressions_of(fit, parameter)
     share = np.column_stack([one.pooling.mean(axis=0) for one in regressions])

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesrct.models.design.pooling import GivenSds, NoiseTerms, relative_sds
+from bayesrct.models.specification import DesignSpecification
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.fit import PARAMETERS, Fit
 from bayesrct.posterior.linear import is_site_covariate
@@ -72,9 +73,9 @@ def _estimates(fit: Fit, estimand: int) -> tuple[np.ndarray, np.ndarray, NoiseTe
     own = fit.sites.own
     sites = len(own.value)
     estimate = np.nan_to_num(own.value[:, estimand])
-    design = fit.spec.design
-    if design is None:
+    if not isinstance(fit.spec, DesignSpecification):
         return estimate, np.nan_to_num(own.se[:, estimand] ** 2, nan=np.inf), NoiseTerms.of(np.ones(sites))
+    design = fit.spec.design
     rows = design.quantity == estimand
     variance = np.full(sites, np.inf)
     variance[design.site[rows]] = design.se[rows] ** 2

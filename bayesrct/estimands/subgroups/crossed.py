@@ -15,7 +15,7 @@ from bayesrct.estimands.intervals import OLS_COLUMNS
 from bayesrct.estimands.subgroups.means import subgroup_ols
 from bayesrct.models.design.cells_in_sites import CellsInSites
 from bayesrct.models.design.local_effects import LocalEffects
-from bayesrct.models.specification import Specification
+from bayesrct.models.specification import ReviewSpecification, Specification
 from bayesrct.posterior.fit import Fit
 
 
@@ -106,7 +106,7 @@ def _label(fit: Fit, draws: np.ndarray, cells: Grouping) -> xr.DataArray:
 
 
 def _find(spec: Specification, by: Sequence[str]) -> list[Grouping]:
-    if spec.is_of_estimates:
+    if isinstance(spec, ReviewSpecification):
         raise NotApplicableError(
             "Crossed subgroups need a trial's own rows. In a review, make a column of the combinations, and use that."
         )

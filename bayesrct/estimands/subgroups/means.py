@@ -8,7 +8,7 @@ from bayesrct.data.frame import Grouping
 from bayesrct.estimands.intervals import estimate_columns
 from bayesrct.models.design.benchmark import subgroup_estimates
 from bayesrct.models.sample import Sample
-from bayesrct.models.specification import Column, Specification
+from bayesrct.models.specification import Column, ReviewSpecification, Specification
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.linear import expected, is_site_covariate
 from bayesrct.posterior.profiles import subgroup_effects
@@ -49,7 +49,7 @@ def has_comparison(spec: Specification, group: Grouping) -> np.ndarray:
     present = np.zeros((len(group) + 1, spec.n_estimands), dtype=bool)
     present[group.codes, spec.row_effects] = True
     present = present[:-1]
-    if spec.is_of_estimates:
+    if isinstance(spec, ReviewSpecification):
         # A reported estimate is a comparison in itself.
         return present
     return present & present[:, :1]

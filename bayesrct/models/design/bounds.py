@@ -102,7 +102,7 @@ class _Residuals:
         of_arm = regression.weights / sum_by(sample.arms.codes, regression.mass)[sample.arms.codes]
         scale = np.sqrt((1 - of_arm) / np.maximum(1 - regression.leverage(), EXACT_FIT))
         residuals = (scale * regression.residuals(sample.y))[:, None]
-        if sample.trial.trials is None or _rows_are_clusters(sample.trial.analysed()):
+        if sample.trial.trials is None or _rows_are_clusters(sample.trial.analysed):
             return cls(residuals, np.ones(residuals.shape))
         events = sample.y[:, None]
         return cls(residuals - events + [0, 1], np.hstack([1 - events, events]))

@@ -14,9 +14,10 @@ from bayesrct.models.sample import Sample
 
 def at_common_exposure(sample: Sample) -> Sample:
     """The same rows, with outcomes that need no offset. Each site and each subgroup keeps its own exposure."""
-    if sample.offset is None:
+    offset = sample.trial.analysed.offset
+    if offset is None:
         return sample
-    exposure = np.exp(sample.offset - sample.offset.max())
+    exposure = np.exp(offset - offset.max())
     kinds = _kinds(sample)
     cells = renumber(kinds * len(sample.arms) + sample.arms.codes)
 
@@ -27,7 +28,7 @@ def at_common_exposure(sample: Sample) -> Sample:
     ratio = common / mean(exposure, cells)
     rate = mean(sample.y, cells) / mean(exposure, cells)
     y = rate * common + (sample.y - rate * exposure) * ratio
-    return replace(sample, y=y, within=sample.within * ratio**2, offset=None)
+    return replace(sample, y=y, within=sample.within * ratio**2, trial=replace(sample.trial, offset=None))
 
 
 def _kinds(sample: Sample) -> np.ndarray:

@@ -18,7 +18,7 @@ from bayesrct.models.design.estimates import Analysis, stack_estimates
 from bayesrct.models.design.model import MOST_DF
 from bayesrct.models.design.pooling import draw_means, pool
 from bayesrct.models.sample import Sample
-from bayesrct.models.specification import Specification
+from bayesrct.models.specification import DesignSpecification, Specification
 
 
 def without_moderators(sample: Sample) -> Sample:
@@ -39,8 +39,9 @@ def weights_of_sites(spec: Specification) -> np.ndarray:
     arms = range(1, len(spec.arms))
     if spec.site_term is None:
         return np.ones((1, len(arms)))
-    design = spec.design
-    if design is None:
+    if isinstance(spec, DesignSpecification):
+        design = spec.design
+    else:
         analysis = Analysis(Sample.of(spec))
         design = stack_estimates(analysis, analysis.site_estimates())
     return np.column_stack([weights_by_site(design, arm, len(spec.site_term.group)) for arm in arms])

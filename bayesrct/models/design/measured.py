@@ -38,7 +38,8 @@ def _outcome_without_arms(spec: Specification, sample: Sample, weights: np.ndarr
         # The fit's own pseudo-values come from each arm's survival curve.
         one_arm = Grouping(sample.arms.name, np.zeros(len(weights), dtype=int), sample.arms.labels[:1])
         return family.unit_outcomes(spec.recorded, replace(sample.randomised(), arms=one_arm, weights=weights))
-    if sample.offset is None:
+    offset = sample.trial.analysed.offset
+    if offset is None:
         return sample.y
-    exposure = np.exp(sample.offset - sample.offset.max())
+    exposure = np.exp(offset - offset.max())
     return sample.y - exposure * (weights @ sample.y) / (weights @ exposure)

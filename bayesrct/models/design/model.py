@@ -40,8 +40,7 @@ class DesignModel:
     @classmethod
     def of(cls, model: BayesianModel, rows: Rows, *, with_control_means: bool = True) -> "DesignModel":
         """Under the priors of `model`. Without the control means, it has the effects and the slopes alone."""
-        spec = model.spec
-        assert spec.design is not None
+        spec = model.spec.as_design()
         term = spec.site_term
         every = (*spec.columns, *(() if term is None else term.columns))
         is_kept = np.array([with_control_means or column.arm > 0 for column in every])
@@ -88,10 +87,9 @@ def with_varying_slopes(model: BayesianModel) -> BayesianModel:
 
     Otherwise a difference of subgroups would be too sure of holding in the population of sites.
     """
-    spec = model.spec
+    spec = model.spec.as_design()
     design = spec.design
     term = spec.site_term
-    assert design is not None
     if term is None:
         return model
     varying = {column.name for column in term.columns}

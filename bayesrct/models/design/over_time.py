@@ -20,7 +20,7 @@ def exposure_estimates(sample: Sample) -> tuple[np.ndarray, np.ndarray, Estimate
     exposure has too few clusters to fit a slope on their earlier outcomes, so all take the whole trial's.
     """
     sample = at_common_exposure(sample)
-    analysed = sample.trial.analysed()
+    analysed = sample.trial.analysed
     sequences = analysed.sequences
     assert sequences is not None
     (whole,) = Analysis(sample).regressions
@@ -71,7 +71,7 @@ def carry_over_estimates(sample: Sample) -> Estimates:
     People are compared with themselves where the sequences allow it. Those of two periods don't.
     """
     sample = at_common_exposure(sample)
-    sequences = sample.trial.analysed().sequences
+    sequences = sample.trial.analysed.sequences
     assert sequences is not None
     before = np.pad(sequences.arms, ((0, 0), (1, 0)))[sequences.unit, sequences.period]
     treated = np.arange(1, len(sample.arms))

@@ -11,7 +11,13 @@ from bayesrct.models.design.pooling import site_sd_prior
 from bayesrct.models.priors.links import family_priors
 from bayesrct.models.priors.takeup import takeup_defaults
 from bayesrct.models.scales import spread_of_effects
-from bayesrct.models.specification import Column, Scale, Specification, within_squares
+from bayesrct.models.specification import (
+    Column,
+    DesignSpecification,
+    ReviewSpecification,
+    Scale,
+    Specification,
+)
 
 
 @dataclass(frozen=True)
@@ -42,12 +48,11 @@ def _of_parameters(spec: Specification) -> dict[str, PriorInForce]:
         priors |= {term.cor_key: lkj for term in spec.groups if term.blocks}
     else:
         priors = {key: PriorInForce(*prior) for key, prior in family_priors(spec).items()}
-    return priors if spec.design is None else priors | _of_design_model(spec)
+    return priors | _of_design_model(spec) if isinstance(spec, DesignSpecification) else priors
 
 
-def _of_design_model(spec: Specification) -> dict[str, PriorInForce]:
+def _of_design_model(spec: DesignSpecification) -> dict[str, PriorInForce]:
     """All in outcome units. Those that bear on the effects owe nothing to the sites' levels."""
-    assert spec.design is not None
     inside = replace(spec, outcome_sd=_sd_inside_sites(spec))
     priors = {}
     of_levels = {}
@@ -84,7 +89,7 @@ def _sd_inside_sites(spec: Specification) -> float:
         return spec.outcome_sd
     site = spec.site_term.group
     residuals = spec.y - site.means(spec.y[:, None], spec.counts)[site.codes, 0]
-    squares = spec.counts @ residuals**2 + np.sum(within_squares(spec.size, spec.cell_sd))
+    squares = spec.counts @ residuals**2 + spec.within.sum()
     return float(np.sqrt(squares / spec.counts.sum())) or spec.outcome_sd
 
 
@@ -108,9 +113,9 @@ def _span(spec: Specification) -> float:
     """The range of an outcome that has bounds: a probability, two values, a rating, or a time up to a horizon."""
     if spec.recorded is not None:
         return spec.recorded.horizon or float(np.ptp(spec.recorded.values))
-    if spec.is_of_estimates:
+    if isinstance(spec, ReviewSpecification):
         return np.inf
-    has_two_values = spec.size is None and np.isin(spec.y, [spec.y.min(), spec.y.max()]).all()
+    has_two_values = not spec.is_of_cells and np.isin(spec.y, [spec.y.min(), spec.y.max()]).all()
     family = get_family(spec.family)
     return float(np.ptp(spec.y)) if has_two_values and family.is_linear else family.link.largest_mean
 

@@ -37,7 +37,8 @@ def part_spec(spec: Specification, part: Part) -> Specification:
     """One part as a model of its own."""
     if part.name == MAIN:
         return spec
-    own = replace(spec, family=part.family.name, y=part.y, size=part.weights)
+    whole = spec.as_trial()
+    own = replace(whole, family=part.family.name, y=part.y, trial=replace(whole.analysed, size=part.weights))
     if part.family.has_sigma:
         return own
     scales = tuple(scale for scale in spec.scales if scale.key not in spec.residual.keys)

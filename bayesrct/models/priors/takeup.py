@@ -4,7 +4,7 @@ from bayesrct.core.errors import NotApplicableError
 from bayesrct.distributions.density import frozen
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.families.base import Default
-from bayesrct.models.specification import Specification
+from bayesrct.models.specification import Specification, takeup_of
 
 TAKEUP_KEY = "takeup"
 COMPLIERS_KEY = "compliers"
@@ -15,9 +15,10 @@ _MOST_ARMS = 2
 
 def takeup_defaults(spec: Specification) -> dict[str, Default]:
     """The compliers' effect follows from the effect of assignment and take-up, and is only kept within bounds."""
-    if spec.takeup is None:
+    takeup = takeup_of(spec)
+    if takeup is None:
         return {}
-    largest = spec.takeup.largest_effect
+    largest = takeup.largest_effect
     within_range = Distribution("Uniform", {"lower": -largest, "upper": largest})
     return {
         TAKEUP_KEY: (Distribution("Uniform", {"lower": 0.0, "upper": 1.0}), "any share of compliers"),
@@ -39,7 +40,7 @@ def has_density(prior: Distribution) -> bool:
 
 def takeup_fault(spec: Specification, key: str, prior: Distribution) -> str | None:
     """Why a prior can't go on take-up or the compliers' effect; None if it can, or the key is another."""
-    if spec.takeup is None or key not in TAKEUP_KEYS:
+    if takeup_of(spec) is None or key not in TAKEUP_KEYS:
         return None
     if len(spec.effects) > _MOST_ARMS:
         return f"it takes one only with up to {_MOST_ARMS} treated arms, so fit the rows of one arm and the control"

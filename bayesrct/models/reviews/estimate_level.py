@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from bayesrct.data.frame import Grouping
-from bayesrct.models.specification import Column, GroupTerm, Product, Scale, Specification
+from bayesrct.models.specification import Column, GroupTerm, Product, ReviewSpecification, Scale, Specification
 
 ESTIMATE_SD_KEY = "sd(estimate)"
 
 
-def with_estimate_level(spec: Specification, estimate: Grouping, typical_sd: float) -> Specification:
+def with_estimate_level(spec: ReviewSpecification, estimate: Grouping, typical_sd: float) -> ReviewSpecification:
     """Give each estimate a true effect of its own, around its study's. That term is the last."""
     term = GroupTerm(
         group=estimate,
@@ -25,4 +25,4 @@ def with_estimate_level(spec: Specification, estimate: Grouping, typical_sd: flo
 
 def has_estimate_level(spec: Specification) -> bool:
     """Whether this is a review with that level."""
-    return spec.is_of_estimates and any(scale.key == ESTIMATE_SD_KEY for scale in spec.scales)
+    return isinstance(spec, ReviewSpecification) and any(scale.key == ESTIMATE_SD_KEY for scale in spec.scales)

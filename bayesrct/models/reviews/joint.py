@@ -14,7 +14,7 @@ from bayesrct.models.reviews import notes as wording
 from bayesrct.models.reviews.rotation import study_codes
 from bayesrct.models.reviews.standard_errors import read_error_column
 from bayesrct.models.reviews.table import Review
-from bayesrct.models.specification import Column, Specification
+from bayesrct.models.specification import Column, ReviewSpecification, Specification
 
 CONTROL_MEAN = Column(name="control_mean", term="control_mean", role="intercept")
 
@@ -82,7 +82,7 @@ def with_control_means(review: Review, own: Estimates) -> tuple[Estimates, list[
 
 def as_reported(spec: Specification, y: np.ndarray) -> np.ndarray:
     """Rows' values, along the last axis, with the part of each estimate that its control mean explains put back."""
-    if spec.estimand is None or spec.columns[0] != CONTROL_MEAN:
+    if not isinstance(spec, ReviewSpecification) or spec.columns[0] != CONTROL_MEAN:
         return y
     means = np.flatnonzero(spec.estimand == 0)
     # The estimates come first, in the studies' order.

@@ -7,8 +7,7 @@ from bayesrct.models.reviews.estimate_level import ESTIMATE_SD_KEY, has_estimate
 
 def review_as_normal_model(model: BayesianModel) -> NormalModel:
     """Each study is a site."""
-    spec = model.spec
-    assert spec.known_sd is not None
+    spec = model.spec.as_review()
     studies = SiteEffects.absent(len(spec.y))
     if (term := spec.site_term) is not None:
         studies = SiteEffects(

@@ -10,7 +10,7 @@ from bayesrct.models.priors.defaults import PriorInForce, default_priors
 from bayesrct.models.reviews.estimate_level import ESTIMATE_SD_KEY
 from bayesrct.models.reviews.selection import WEIGHTS_KEY
 from bayesrct.models.reviews.table import Review
-from bayesrct.models.specification import Specification
+from bayesrct.models.specification import ReviewSpecification
 
 _RULES_BY_ROLE = {
     "effect": "10 times the size of the reported figures",
@@ -27,7 +27,7 @@ _SELECTION = PriorInForce(
 )
 
 
-def review_model(review: Review, spec: Specification, given: Mapping[str, Any] | None) -> BayesianModel:
+def review_model(review: Review, spec: ReviewSpecification, given: Mapping[str, Any] | None) -> BayesianModel:
     """The model of a review under the user's priors."""
     rules = {column.name: _RULES_BY_ROLE[column.role] for column in spec.columns} | _RULES_OF_SDS
     priors = {key: replace(prior, rule=rules.get(key, prior.rule)) for key, prior in default_priors(spec).items()}

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from bayesrct.models.reviews.covariance import as_sparse, block, study_rows
 from bayesrct.models.reviews.estimate_level import has_estimate_level
-from bayesrct.models.specification import Specification
+from bayesrct.models.specification import ReviewSpecification
 
 
 @dataclass(frozen=True)
@@ -39,18 +39,17 @@ class Rotation:
         return cls(matrix=as_sparse(banded, study), sd=np.sqrt(np.concatenate(variances)))
 
     @classmethod
-    def of_model(cls, spec: Specification) -> "Rotation":
+    def of_model(cls, spec: ReviewSpecification) -> "Rotation":
         """That of a review's specification."""
-        assert spec.known_sd is not None
         return cls.of(study_codes(spec), spec.known_sd, spec.error_correlation, orthogonal=has_estimate_level(spec))
 
 
-def study_codes(spec: Specification) -> np.ndarray:
+def study_codes(spec: ReviewSpecification) -> np.ndarray:
     """Each row's study. A review with correlated errors and no term for studies has only one."""
     return np.zeros(len(spec.y), dtype=int) if spec.site_term is None else spec.site_term.group.codes
 
 
-def draw_errors(spec: Specification, count: int, rng: np.random.Generator) -> np.ndarray:
+def draw_errors(spec: ReviewSpecification, count: int, rng: np.random.Generator) -> np.ndarray:
     """Draws (draw, row) of a review's correlated errors."""
     assert spec.error_correlation is not None
     study = study_codes(spec)
@@ -60,7 +59,7 @@ def draw_errors(spec: Specification, count: int, rng: np.random.Generator) -> np
     return (as_sparse(roots, study) @ rng.standard_normal((len(study), count))).T * spec.known_sd
 
 
-def with_independent_errors(spec: Specification, rotation: Rotation) -> Specification:
+def with_independent_errors(spec: ReviewSpecification, rotation: Rotation) -> ReviewSpecification:
     """The model of the rotated rows, for an engine. Its parameters are the same, but for the estimates' own effects.
 
     A rotated row mixes outcomes, so no column is confined to the rows of one.

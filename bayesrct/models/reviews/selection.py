@@ -95,7 +95,7 @@ def without_selection(model: BayesianModel) -> BayesianModel:
     scales = tuple(scale for scale in model.spec.scales if scale.key != WEIGHTS_KEY)
     notes = tuple(note for note in model.spec.notes if note.kind != wording.selection.__name__)
     priors = {key: prior for key, prior in model.priors.items() if key != WEIGHTS_KEY}
-    return BayesianModel(replace(model.spec, selection=None, scales=scales, notes=notes), priors)
+    return BayesianModel(replace(model.spec.as_review(), selection=None, scales=scales, notes=notes), priors)
 
 
 def _read_steps(given: Any) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""From a checked review to a `Specification`: equations 2.1, 2.2 and 2.5 of Meager's working paper, and their kin.
+"""From a checked review to its specification: equations 2.1, 2.2 and 2.5 of Meager's working paper, and their kin.
 
 Each reported figure is a row with a known SD, as the paper gave it. Each study is a site, and each outcome has an
 effect of its own, as a trial's arms do.
@@ -24,7 +24,16 @@ from bayesrct.models.reviews.selection import WEIGHTS_KEY, read_selection
 from bayesrct.models.reviews.table import Review
 from bayesrct.models.reviews.within_studies import Within, fit_within
 from bayesrct.models.scales import ridge_scales, sd_of_effects
-from bayesrct.models.specification import Column, GroupTerm, Product, Scale, ScaleRole, Sites, Specification, assign
+from bayesrct.models.specification import (
+    Column,
+    GroupTerm,
+    Product,
+    ReviewSpecification,
+    Scale,
+    ScaleRole,
+    Sites,
+    assign,
+)
 
 # Names that a moderator must not take from the model's own parameters.
 _RESERVED = ("effect", "cor")
@@ -52,7 +61,7 @@ class _Coefficients:
         return matrix[:, is_plain & matrix.any(axis=0)]
 
 
-def specify_studies(review: Review) -> Specification:
+def specify_studies(review: Review) -> ReviewSpecification:
     """Turn a review into arrays."""
     coefficients = _coefficients(review)
     design = coefficients.design(review)
@@ -65,7 +74,7 @@ def specify_studies(review: Review) -> Specification:
         notes += on_means
 
     typical_sd = np.mean([_sd_between_studies(own, column) for column in coefficients.effects])
-    spec = Specification(
+    spec = ReviewSpecification(
         formula=review.layout.formula.text,
         family="gaussian",
         outcome=review.layout.formula.outcome.name,
@@ -199,7 +208,7 @@ def _covariates_of_studies(review: Review, coefficients: _Coefficients, weights:
     return plain_means + sum_by(study.codes, departures)
 
 
-def _with_rows_of_means(spec: Specification, review: Review, joint: JointRows) -> Specification:
+def _with_rows_of_means(spec: ReviewSpecification, review: Review, joint: JointRows) -> ReviewSpecification:
     studies = len(review.rows)
     x = np.column_stack([np.ones(studies), spec.x])[joint.source]
     x[:studies, 0] = -joint.slope
@@ -217,8 +226,8 @@ def _with_rows_of_means(spec: Specification, review: Review, joint: JointRows) -
 
 
 def _with_studies(
-    spec: Specification, review: Review, source: np.ndarray, own: Estimates, study_x: np.ndarray
-) -> Specification:
+    spec: ReviewSpecification, review: Review, source: np.ndarray, own: Estimates, study_x: np.ndarray
+) -> ReviewSpecification:
     """Let each effect, and any control mean, vary between studies. `source` has each row's place in the review."""
     study = review.study
     varying = tuple(column for column in spec.columns if column.role != "moderator")

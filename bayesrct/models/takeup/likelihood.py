@@ -13,7 +13,7 @@ from scipy import special
 from bayesrct.distributions.mixture import Mixture
 from bayesrct.models.design.model import MOST_DF
 from bayesrct.models.design.pooling import Pooled, pool, relative_sds
-from bayesrct.models.specification import Specification
+from bayesrct.models.specification import DesignSpecification
 from bayesrct.models.takeup.estimates import EFFECT, TAKEUP
 
 # Where everyone complies, take-up has no error at all.
@@ -37,10 +37,9 @@ class TakeupLikelihood:
     takeup_between: float = 0.0
 
     @classmethod
-    def of(cls, spec: Specification, arm: int) -> "TakeupLikelihood":
+    def of(cls, spec: DesignSpecification, arm: int) -> "TakeupLikelihood":
         """Of one treated arm, numbered from 1."""
         assert spec.takeup is not None
-        assert spec.design is not None
         own = spec.takeup.joint.take(np.s_[:, arm - 1])
         if spec.site_term is None:
             return cls(value=own.value[0], covariance=own.covariance[0].copy(), df=min(own.df[0, EFFECT], MOST_DF))

@@ -15,6 +15,7 @@ from bayesrct.distributions.distribution import Distribution
 from bayesrct.models.bayesian_model import USERS_RULE, BayesianModel
 from bayesrct.models.priors.defaults import PriorInForce
 from bayesrct.models.priors.takeup import COMPLIERS_KEY, TAKEUP_KEY, TAKEUP_KEYS
+from bayesrct.models.specification import takeup_of
 from bayesrct.models.takeup.estimates import TAKEUP
 from bayesrct.models.takeup.likelihood import TakeupLikelihood
 
@@ -26,12 +27,12 @@ _LEAST_TAKEUP = 1e-9
 
 def has_takeup_priors(model: BayesianModel) -> bool:
     """Whether the user gave a prior on take-up or on the compliers' effect."""
-    return model.spec.takeup is not None and any(map(model.is_given, TAKEUP_KEYS))
+    return takeup_of(model.spec) is not None and any(map(model.is_given, TAKEUP_KEYS))
 
 
 def is_on_compliers(model: BayesianModel) -> bool:
     """Whether the user's prior is on the compliers' effect, in place of the effect of assignment."""
-    return model.spec.takeup is not None and model.is_given(COMPLIERS_KEY)
+    return takeup_of(model.spec) is not None and model.is_given(COMPLIERS_KEY)
 
 
 def with_implied_priors(model: BayesianModel) -> BayesianModel:
@@ -61,7 +62,7 @@ class Joint:
         spec = model.spec
         on_compliers = is_on_compliers(model)
         return cls(
-            likelihood=TakeupLikelihood.of(spec, arm),
+            likelihood=TakeupLikelihood.of(spec.as_design(), arm),
             takeup=frozen(model.prior(TAKEUP_KEY)),
             effect=None if on_compliers else frozen(model.prior(spec.effect_keys[arm - 1])),
             compliers=frozen(model.prior(COMPLIERS_KEY)) if on_compliers else None,

@@ -16,7 +16,14 @@ from bayesrct.models.columns import ColumnSet, dropped_columns
 from bayesrct.models.design.as_written import written_regression
 from bayesrct.models.sample import Sample
 from bayesrct.models.scales import residual_scales, ridge_scales, sd_of_effects
-from bayesrct.models.specification import Column, GroupTerm, Product, Sites, Specification
+from bayesrct.models.specification import (
+    Column,
+    DesignSpecification,
+    GroupTerm,
+    Product,
+    Sites,
+    TrialSpecification,
+)
 from bayesrct.models.trial.consequences import refuse_covariates_of_treated, refuse_own_interactions
 from bayesrct.models.trial.declared import Declared
 from bayesrct.models.trial.frequentist import estimate_as_written, estimate_by_design
@@ -27,50 +34,36 @@ from bayesrct.models.trial.reading import read_design
 from bayesrct.models.trial.sigma import read_sigma_by
 
 
-def specify(declared: Declared) -> Specification:
+def specify(declared: Declared) -> TrialSpecification:
     """Check the trial and turn it into arrays."""
     formula = declared.formula
     options = declared.options
     family = get_family(options.family)
-    design = read_design(declared)
-    trial = design.trial
-    analysed = trial.analysed()
+    trial, factors, design_notes = read_design(declared)
+    analysed = trial.analysed
     rows = declared.frame if trial.kept.all() else declared.frame[trial.kept]
-
-    size = design.size[trial.kept]
-    cell_sd = design.cell_sd[trial.kept]
-    within = (size - 1) * cell_sd**2
-    check_outcome(formula.outcome.name, analysed.outcome, within, options.family)
-    has_weights = trial.weights is not None or trial.follow_up is not None
-    weights = analysed.analysis_weights
+    check_outcome(formula.outcome.name, analysed.outcome, analysed.within, options.family)
 
     lasso = choose_covariates(formula, rows, trial)
     formula = lasso.formula
     trial = replace(trial, covariates={name: one for name, one in trial.covariates.items() if name in formula.columns})
-    covariates = Covariates(rows, size * weights, analysed.site)
+    covariates = Covariates(rows, analysed.counts * analysed.analysis_weights, analysed.site)
     covariates.keep_for_questions(lasso.unchosen)
     common = ColumnSet(analysed.arms, covariates)
     common.add_terms([(), *formula.terms], centred=True)
     refuse_own_interactions(common)
-    refuse_covariates_of_treated(common, size, analysed)
-    varying = [VaryingColumns.of(factor, trial.kept, analysed.arms, covariates) for factor in design.factors]
+    refuse_covariates_of_treated(common, analysed.counts, analysed)
+    varying = [VaryingColumns.of(factor, trial.kept, analysed.arms, covariates) for factor in factors]
     columns, x, notes = _finish_columns(common, analysed)
     by_site = next((one for one in varying if one.role == "site"), None)
     sample = Sample(
+        trial=trial,
         y=analysed.outcome,
-        size=size,
-        weights=weights,
-        within=within,
-        arms=analysed.arms,
+        within=analysed.within,
         columns=columns,
         x=x,
         site_columns=() if by_site is None else by_site.columns,
         z=np.empty((len(x), 0)) if by_site is None else by_site.z,
-        site=analysed.site,
-        strata=analysed.strata,
-        cluster=analysed.cluster,
-        trial=trial,
-        offset=analysed.offset,
     )
     recorded = None
     baseline = []
@@ -93,42 +86,31 @@ def specify(declared: Declared) -> Specification:
     else:
         found = estimate_as_written(sample, written)
 
-    sd_by_arm = not family.has_sigma or any(factor is analysed.arms for factor in sigma_by)
+    sd_by_arm = not family.has_sigma or any(factor is sample.arms for factor in sigma_by)
     groups, group_scales = group_terms(varying, sample, found.own, is_linear=family.is_linear, by_arm=sd_by_arm)
     scales += group_scales
     scales += ridge_scales(common.ridge_scales, columns, sample.sd(), _typical_effect(sample, found.own))
-    has_cells = trial.size is not None
-    return Specification(
+    spec = TrialSpecification(
         formula=formula.text,
         family=options.family,
         outcome=formula.outcome.name,
         outcome_sd=sample.as_observed().sd(),
         y=sample.y,
-        assigned=analysed.arms,
         columns=columns,
         x=x,
         groups=tuple(groups),
         scales=(*scales, *baseline),
         residual=residual,
         ols=found.benchmark,
-        units=analysed.units,
-        left_out=trial.left_out(),
-        notes=(*lasso.notes, *notes, *design.notes),
+        notes=(*lasso.notes, *notes, *design_notes),
         sites=_sites(groups, sample, found.own),
-        size=size if has_cells else None,
-        cell_sd=cell_sd if has_cells else None,
-        weights=weights if has_weights else None,
         categories=tuple(covariates.categories.values()),
         transformed=covariates.transformed,
-        strata=analysed.strata,
-        cluster=analysed.cluster,
-        design=found.design,
-        takeup=found.takeup,
-        offset=analysed.offset,
         trial=sample.trial,
         encoder=covariates.encoder,
         recorded=recorded,
     )
+    return spec if found.design is None else DesignSpecification.of(spec, found.design, found.takeup)
 
 
 def _finish_columns(common: ColumnSet, analysed: Trial) -> tuple[tuple[Column, ...], np.ndarray, list[Note]]:

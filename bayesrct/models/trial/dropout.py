@@ -92,7 +92,7 @@ def _panel(declared: Declared, trial: Trial, first_rows: np.ndarray, y: np.ndarr
     units = replace(trial, kept=first_rows, waves=None)
     if trial.waves is not None and trial.waves.unit is not None and declared.options.cluster == trial.waves.unit.name:
         units = replace(units, cluster=None)
-    analysed = units.analysed()
+    analysed = units.analysed
     formula = choose_covariates(declared.formula, declared.frame[trial.kept], trial).formula
     # Every wave has its own regression, so the terms in time are there already.
     terms = [term for term in formula.all_terms if all(declared.options.time not in one.columns for one in term)]

@@ -38,7 +38,7 @@ def choose_covariates(formula: Formula, rows: pd.DataFrame, trial: Trial) -> Cho
     offered = [member for member in members if (member,) not in written]
     _check_size(len(offered), len(rows))
 
-    analysed = trial.analysed()
+    analysed = trial.analysed
     assignment = Assignment.of(trial)
     covariates = Covariates(rows, assignment.mass, analysed.site)
     forced = covariates.matrix(_controls(written, trial.arms.name)).values

@@ -103,13 +103,12 @@ def baseline_scale(family: BaselineFamily, recorded: Recorded) -> Scale:
     return Scale(key=family.baseline_key, role="baseline", typical=start, labels=labels)
 
 
-def trials_as_cells(trial: Trial) -> tuple[Trial, np.ndarray, np.ndarray]:
-    """Events among trials as cells of 0s and 1s: the trial with their shares as its outcome, their sizes, and SDs."""
-    assert trial.trials is not None
-    size = np.nan_to_num(trial.trials)
+def trials_as_cells(trial: Trial, trials: np.ndarray) -> Trial:
+    """Events among `trials` as cells of 0s and 1s, whose outcome is their share."""
+    size = np.nan_to_num(trials)
     share = trial.outcome / np.maximum(size, 1)
     cell_sd = np.sqrt(np.nan_to_num(share * (1 - share)) * size / np.maximum(size - 1, 1))
-    return replace(trial, outcome=share), size, cell_sd
+    return replace(trial, outcome=share).as_cells(size, cell_sd)
 
 
 def read_cells(

@@ -1,7 +1,7 @@
 """Read a declared trial's rows into a `Trial` that has all of its design."""
 
 import contextlib
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -22,19 +22,8 @@ from bayesrct.models.trial.totals import require_totals
 from bayesrct.models.trial.undeclared_time import refuse_undeclared_time
 
 
-@dataclass(frozen=True)
-class Design:
-    """A trial with its grouping factors. Each row of its frame is `size` units whose SD is `cell_sd`."""
-
-    trial: Trial
-    factors: list[Factor]
-    size: np.ndarray
-    cell_sd: np.ndarray
-    notes: list[Note]
-
-
-def read_design(declared: Declared) -> Design:
-    """Read and check who was assigned to what, and how."""
+def read_design(declared: Declared) -> tuple[Trial, list[Factor], list[Note]]:
+    """Read and check who was assigned to what, and how: the trial, and its grouping factors."""
     formula = declared.formula
     frame = declared.frame
     options = declared.options
@@ -58,11 +47,11 @@ def read_design(declared: Declared) -> Design:
         refuse_undeclared_time(frame, trial.arms, named, (*formula.outcome.columns, *options.factors), blocks)
     size, cell_sd = read_cells(frame, trial.outcome, options.n, options.sd, options.family)
     if trial.trials is not None:
-        trial, size, cell_sd = trials_as_cells(trial)
-    if has_cells:
-        trial = trial.with_sizes(size)
+        trial = trials_as_cells(trial, trial.trials)
+    elif has_cells:
+        trial = trial.as_cells(size, cell_sd)
     trial = replace(trial, sequences=declared.sequences)
-    trial, factors = read_factors(formula, frame, trial, size, options.cluster, options.strata)
+    trial, factors = read_factors(formula, frame, trial, options.cluster, options.strata)
 
     takeup = options.takeup_column
     if takeup is not None:
@@ -76,17 +65,17 @@ def read_design(declared: Declared) -> Design:
             trial = replace(trial, follow_up=follow_up_weights(trial, formula, frame))
     if trial.lost.any():
         trial = replace(trial, covariates=_covariates_of_all(declared))
-    notes = [*declared.notes, *design_notes(trial, factors, size, has_declared_strata=options.strata is not None)]
+    notes = [*declared.notes, *design_notes(trial, factors, has_declared_strata=options.strata is not None)]
     if is_winsorised(formula.outcome):
         for cuts in cuts_of(formula.outcome, frame[trial.kept]):
             notes.append(winsorised_outcome(outcome=formula.outcome.name, **asdict(cuts)))
     if options.endpoint is not None or options.dropout is not None:
-        every_wave = trial if declared.every_wave is None else read_design(declared.every_wave).trial
+        every_wave = trial if declared.every_wave is None else read_design(declared.every_wave)[0]
         trial = with_dropout(declared, trial, every_wave)
     if trial.completed is not None and trial.is_imputed:
         lost = trial.count_units(trial.kept & trial.as_observed().lost)
         notes.append(imputed(assumption=trial.completed.assumption, units=lost))
-    return Design(trial=trial, factors=factors, size=size, cell_sd=cell_sd, notes=notes)
+    return trial, factors, notes
 
 
 def _require_treatment(formula: Formula, treatment: str) -> None:

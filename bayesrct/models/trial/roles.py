@@ -33,7 +33,7 @@ class Factor:
 
 
 def read_factors(
-    formula: Formula, frame: pd.DataFrame, trial: Trial, size: np.ndarray, cluster: str | None, strata: str | None
+    formula: Formula, frame: pd.DataFrame, trial: Trial, cluster: str | None, strata: str | None
 ) -> tuple[Trial, list[Factor]]:
     """Complete a design of arms and kept rows with its sites, strata and clusters, declared or implied."""
     declared = _declared_roles(frame, cluster, strata)
@@ -62,9 +62,9 @@ def read_factors(
     if site is None and strata is None:
         names = [term[0].columns[0] for term in formula.terms if len(term) == 1 and len(term[0].columns) == 1]
         dummies = [name for name in names if name != trial.arms.name and _has_dummies(formula, frame, name)]
-        trial = _with_implied_strata(trial, blocks, [read_labels(column(frame, name)) for name in dummies], size)
-    trial = _with_uneven_factors(trial, blocks, size)
-    return check_trial(_with_incomplete_blocks(trial, size)), factors
+        trial = _with_implied_strata(trial, blocks, [read_labels(column(frame, name)) for name in dummies])
+    trial = _with_uneven_factors(trial, blocks)
+    return check_trial(_with_incomplete_blocks(trial)), factors
 
 
 def _declared_roles(frame: pd.DataFrame, cluster: str | None, strata: str | None) -> dict[Columns, GroupRole]:
@@ -127,7 +127,7 @@ def _with_role(group: Grouping, parts: tuple[GroupFormula, ...], trial: Trial, d
     return Factor(group=group, role=role, parts=parts)
 
 
-def design_notes(trial: Trial, factors: list[Factor], size: np.ndarray, *, has_declared_strata: bool) -> list[Note]:
+def design_notes(trial: Trial, factors: list[Factor], *, has_declared_strata: bool) -> list[Note]:
     """Say so if a covariate was taken as the strata because the arms differ in it, or strata as clusters."""
     if trial.clusters_are_strata:
         return []
@@ -140,34 +140,34 @@ def design_notes(trial: Trial, factors: list[Factor], size: np.ndarray, *, has_d
     # Strata that were split by a further factor have both names.
     if any(f":{factor.group.name}:" in f":{strata.name}:" for factor in factors):
         return []
-    if equal_shares_p_value(trial, strata, size) >= _BEYOND_CHANCE:
+    if equal_shares_p_value(trial, strata) >= _BEYOND_CHANCE:
         return []
     return [implied_strata(column=strata.name)]
 
 
-def _with_incomplete_blocks(trial: Trial, size: np.ndarray) -> Trial:
+def _with_incomplete_blocks(trial: Trial) -> Trial:
     """Blocks that keep an arm of a factorial from ever meeting the control are clusters that hold several arms."""
     if trial.factorial is None or trial.strata is None:
         return trial
-    holds = assigned_counts(replace(trial, cluster=None), trial.strata, size) > 0
+    holds = assigned_counts(replace(trial, cluster=None), trial.strata) > 0
     meets_control = holds[holds[:, 0]].any(axis=0)
     return trial if meets_control.all() else replace(trial, cluster=trial.strata, strata=None)
 
 
-def _with_uneven_factors(trial: Trial, factors: list[Grouping], size: np.ndarray) -> Trial:
+def _with_uneven_factors(trial: Trial, factors: list[Grouping]) -> Trial:
     """Split the strata by each further factor whose treated shares differ far beyond chance inside them."""
     for group in sorted(factors, key=lambda group: (len(group), group.name)):
         strata = trial.strata
         if strata is None or group is strata or (group.codes[trial.kept & (strata.codes >= 0)] < 0).any():
             continue
-        if equal_shares_p_value(trial, group, size, given=strata) < _BEYOND_CHANCE:
+        if equal_shares_p_value(trial, group, given=strata) < _BEYOND_CHANCE:
             finer = crossed(strata, group)
-            if _could_be_strata(finer, trial, size):
+            if _could_be_strata(finer, trial):
                 trial = replace(trial, strata=finer)
     return trial
 
 
-def _with_implied_strata(trial: Trial, factors: list[Grouping], dummies: list[Grouping], size: np.ndarray) -> Trial:
+def _with_implied_strata(trial: Trial, factors: list[Grouping], dummies: list[Grouping]) -> Trial:
     """Choose the strata of a trial that declares none, from its grouping factors and its categorical covariates.
 
     One whose treated shares differ far beyond chance was a block of the randomisation. Otherwise it is the finest
@@ -176,22 +176,22 @@ def _with_implied_strata(trial: Trial, factors: list[Grouping], dummies: list[Gr
     # Ties go by name, so that the order of the terms changes nothing.
     factors = sorted(factors, key=lambda group: group.name, reverse=True)
     dummies = sorted(dummies, key=lambda group: group.name, reverse=True)
-    factors = [group for group in factors if _could_be_strata(group, trial, size)]
-    dummies = [group for group in dummies if _could_be_strata(group, trial, size)]
-    uneven = min(factors + dummies, key=lambda group: equal_shares_p_value(trial, group, size), default=None)
-    if uneven is not None and equal_shares_p_value(trial, uneven, size) < _BEYOND_CHANCE:
+    factors = [group for group in factors if _could_be_strata(group, trial)]
+    dummies = [group for group in dummies if _could_be_strata(group, trial)]
+    uneven = min(factors + dummies, key=lambda group: equal_shares_p_value(trial, group), default=None)
+    if uneven is not None and equal_shares_p_value(trial, uneven) < _BEYOND_CHANCE:
         return replace(trial, strata=uneven)
-    fine = [group for group in dummies if assigned_counts(trial, group, size).mean(axis=0).min() < UNITS_FOR_ARM_SLOPE]
+    fine = [group for group in dummies if assigned_counts(trial, group).mean(axis=0).min() < UNITS_FOR_ARM_SLOPE]
     return replace(trial, strata=max(factors or fine, key=len, default=None))
 
 
-def _could_be_strata(group: Grouping, trial: Trial, size: np.ndarray) -> bool:
+def _could_be_strata(group: Grouping, trial: Trial) -> bool:
     kept = trial.kept
     if (group.codes[kept] < 0).any():
         return False
     if trial.cluster is not None and trial.cluster.take(kept).varies(group.codes[kept]).any():
         return False
-    counts = assigned_counts(trial, group, size)
+    counts = assigned_counts(trial, group)
     mixed = (counts > 0).sum(axis=1) > 1
     return bool(counts[mixed].sum() >= _LEAST_MIXED_SHARE * counts.sum())
 

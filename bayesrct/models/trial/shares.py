@@ -11,10 +11,10 @@ from bayesrct.design_based.assignment import by_stratum_and_arm
 from bayesrct.design_based.groups import renumber, sum_by
 
 
-def equal_shares_p_value(trial: Trial, group: Grouping, size: np.ndarray, given: Grouping | None = None) -> float:
+def equal_shares_p_value(trial: Trial, group: Grouping, given: Grouping | None = None) -> float:
     """Pearson's test that each arm was as probable in every group, inside those `given`. It counts clusters."""
     cells = group if given is None else crossed(given, group)
-    counts = assigned_counts(trial, cells, size)
+    counts = assigned_counts(trial, cells)
     outer = np.zeros(len(cells), int) if given is None else cells.per_group(given.codes)
     used = counts.any(axis=1)
     counts = counts[used]
@@ -35,10 +35,10 @@ def crossed(outer: Grouping, inner: Grouping) -> Grouping:
     return replace(labelled.within(outer), name=f"{outer.name}:{inner.name}")
 
 
-def assigned_counts(trial: Trial, strata: Grouping, size: np.ndarray) -> np.ndarray:
+def assigned_counts(trial: Trial, strata: Grouping) -> np.ndarray:
     """Count what was randomised, clusters or units, by stratum and arm."""
     rows = (trial.arms.codes >= 0) & (strata.codes >= 0)
-    weight = np.nan_to_num(size)
+    weight = trial.counts
     if trial.cluster is not None:
         codes = trial.cluster.codes
         members = np.bincount(codes[rows] + 1, minlength=len(trial.cluster) + 1)[codes + 1]

@@ -9,6 +9,7 @@ from bayesrct.checks.attrition import attrition, bounds, tipping_point
 from bayesrct.core.errors import InputError, NotApplicableError
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.attrition import shares_lost, weight_of_lost
+from bayesrct.models.specification import trial_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.report.page.charts import Range
 from bayesrct.report.page.terms import Names, Terms
@@ -54,7 +55,7 @@ class Dropout:
 
 def dropout_of(fit: Fit, terms: Terms, names: Names, break_evens: list[float]) -> Dropout | None:
     """None if no one was lost, or the fit does not know who was, or the lost had no one arm."""
-    trial = fit.spec.trial
+    trial = trial_of(fit.spec)
     if trial is None or trial.sequences is not None:
         return None
     assumption = "at_random" if trial.completed is None else trial.completed.assumption

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesrct.core.notes import Note, note
 from bayesrct.data.frame import Grouping
-from bayesrct.models.specification import Specification
+from bayesrct.models.specification import ReviewSpecification, Specification, TrialSpecification
 
 # An arm with fewer people than this has no figure of its own, and nor has a group with fewer in any arm.
 FEWEST_PEOPLE = 10
@@ -23,15 +23,15 @@ def people_in(spec: Specification, group: Grouping) -> np.ndarray:
     """The people of each group, as (group, arm). With waves, they are those of its fullest wave."""
     waves = np.zeros(len(spec.y), dtype=int)
     people = spec.counts
-    trial = spec.trial
-    if trial is not None and trial.is_imputed:
+    trial = spec.as_trial().trial
+    if trial.is_imputed:
         people = people * trial.as_observed().kept[trial.kept]
-    if trial is not None and trial.waves is not None:
+    if trial.waves is not None:
         waves = trial.waves.take(trial.kept).wave.codes
         if trial.trials is not None and trial.waves.unit is None:
             # With no units named, a row is a cluster's count, and its trials are people.
             people = trial.trials[trial.kept]
-    elif trial is not None and trial.trials is not None and _has_one_row_per_arm(spec, group):
+    elif trial.trials is not None and _has_one_row_per_arm(spec, group):
         # Such a row is a whole arm's count, and its trials are people.
         people = trial.trials[trial.kept]
     # The extra group takes the rows that are in none.
@@ -42,7 +42,7 @@ def people_in(spec: Specification, group: Grouping) -> np.ndarray:
 
 def has_large_arms(spec: Specification) -> bool:
     """Whether an arm's own figures may be shown. With the effects, one arm's mean would give away every other's."""
-    if spec.is_of_estimates:
+    if isinstance(spec, ReviewSpecification):
         return True
     everyone = Grouping("everyone", np.zeros(len(spec.y), dtype=int), np.array(["everyone"]))
     group = everyone if spec.site_term is None else spec.site_term.group
@@ -51,7 +51,7 @@ def has_large_arms(spec: Specification) -> bool:
 
 def large_groups(spec: Specification, group: Grouping) -> np.ndarray:
     """Mark the groups that may be shown. Reported estimates are no one's data."""
-    if spec.is_of_estimates:
+    if isinstance(spec, ReviewSpecification):
         return np.ones(len(group), dtype=bool)
     return people_in(spec, group).min(axis=1) >= FEWEST_PEOPLE
 
@@ -64,8 +64,7 @@ def shown_subgroups(spec: Specification, group: Grouping) -> np.ndarray:
 
 def shown_exposures(spec: Specification) -> np.ndarray:
     """Mark the lengths of exposure of a rollout that may be shown."""
-    assert spec.trial is not None
-    sequences = spec.trial.analysed().sequences
+    sequences = spec.as_trial().analysed.sequences
     assert sequences is not None
     lengths, codes = np.unique(sequences.exposure, return_inverse=True)
     people = people_in(spec, Grouping("exposure", codes, lengths))[1:, 1:]
@@ -82,7 +81,7 @@ def _hiding_enough(shown: np.ndarray, people: np.ndarray) -> np.ndarray:
 
 def public_notes(spec: Specification, notes: Iterable[Note]) -> list[Note]:
     """The notes without the levels of covariates, the cuts of winsorising, or any that names a small group."""
-    if spec.is_of_estimates:
+    if not isinstance(spec, TrialSpecification):
         return list(notes)
     private = _private_labels(spec)
     kept = []
@@ -110,19 +109,22 @@ def _has_one_row_per_arm(spec: Specification, group: Grouping) -> bool:
     return len(np.unique(cells)) == len(cells)
 
 
-def _is_of_small_groups(spec: Specification, note: Note) -> bool:
+def _is_of_small_groups(spec: TrialSpecification, note: Note) -> bool:
     if note.kind == "averaged_over_levels":
         group = next((one for one in spec.categories if one.name == note.facts["column"]), None)
-        is_design = any(one is not None and one.name == note.facts["column"] for one in (spec.cluster, spec.strata))
+        is_design = any(
+            one is not None and one.name == note.facts["column"]
+            for one in (spec.analysed.cluster, spec.analysed.strata)
+        )
         return group is None or is_design or not large_groups(spec, replace(group, codes=group.codes.astype(int))).all()
     if note.kind in _OF_ARMS:
         return not has_large_arms(spec)
     return note.kind == "sites_without_estimate"
 
 
-def _private_labels(spec: Specification) -> set[str]:
+def _private_labels(spec: TrialSpecification) -> set[str]:
     """The labels of strata, clusters, small sites and other groups, quoted as a note would quote them."""
-    groups = [spec.strata, spec.cluster, *(term.group for term in spec.groups if term.role != "site")]
+    groups = [spec.analysed.strata, spec.analysed.cluster, *(term.group for term in spec.groups if term.role != "site")]
     labels = {repr(str(label)) for group in groups if group is not None for label in group.labels}
     if spec.site_term is not None:
         site = spec.site_term.group

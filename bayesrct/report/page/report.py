@@ -11,7 +11,7 @@ from bayesrct.core.pages import html_path, read_template, write_page
 from bayesrct.elicitation.questions import read_text
 from bayesrct.engines.convergence import convergence_failure
 from bayesrct.models.priors.takeup import TAKEUP_KEY
-from bayesrct.models.specification import Specification
+from bayesrct.models.specification import ReviewSpecification, Specification, TrialSpecification, trial_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
 from bayesrct.report.page import figures
@@ -143,21 +143,22 @@ def report(
 def _study(fit: Fit, names: Names) -> dict[str, Any]:
     """The size and design of the study. A count that does not apply is None."""
     spec = fit.spec
-    trial = spec.trial
-    people = None if spec.is_of_estimates else int(spec.counts.sum())
+    trial = trial_of(spec)
+    cluster = None if trial is None else trial.analysed.cluster
+    people = None if trial is None else int(spec.counts.sum())
     if trial is not None and trial.trials is not None:
         # A row may be one person or many.
         people = None
-    has_clusters = spec.cluster is not None
+    has_clusters = cluster is not None
     rounds = []
     if trial is not None and trial.waves is not None:
         rounds = [names.of_level(trial.waves.wave.name, label) for label in trial.waves.wave.labels]
         unit = trial.waves.take(trial.kept).unit
         people = None if unit is None else len(unit)
         # Units that were followed are clusters of rows, but were not assigned in groups.
-        has_clusters = spec.cluster is not None and len(spec.cluster) != people
+        has_clusters = cluster is not None and len(cluster) != people
     return {
-        "is_review": spec.is_of_estimates,
+        "is_review": isinstance(spec, ReviewSpecification),
         "design": _design(spec),
         "people": people,
         "rounds": rounds,
@@ -170,6 +171,6 @@ def _study(fit: Fit, names: Names) -> dict[str, Any]:
 
 def _design(spec: Specification) -> str:
     """What the page must say of time."""
-    if spec.trial is not None and spec.trial.sequences is not None:
+    if isinstance(spec, TrialSpecification) and spec.trial.sequences is not None:
         return "rollout" if spec.trial.sequences.is_rollout else "crossover"
     return "endpoint" if any(note.kind == "at_endpoint" for note in spec.notes) else "parallel"

@@ -14,6 +14,7 @@ from bayesrct.estimands.effects import effect, new_site, site_effects
 from bayesrct.estimands.over_time import exposure_effects
 from bayesrct.estimands.subgroups.means import moderating_categories, subgroup_means
 from bayesrct.estimands.waves import analysed_waves, wave_effects
+from bayesrct.models.specification import TrialSpecification, trial_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.reweighting import INTERVAL_LEVELS
 from bayesrct.posterior.tree import SAMPLE
@@ -98,7 +99,7 @@ class Sections:
 
     def took_part(self) -> list[float]:
         """The share of each arm that was seen to take part, the control first. Empty if that may not be shown."""
-        trial = self.fit.spec.trial
+        trial = trial_of(self.fit.spec)
         if trial is None or trial.takeup is None or not has_large_arms(self.fit.spec):
             return []
         return arm_means(trial.takeup, trial).tolist()
@@ -147,9 +148,10 @@ class Sections:
     def subgroups(self) -> list[Figure]:
         """For each column that the formula lets the effect differ by: each subgroup's effect, then differences."""
         spec = self.fit.spec
-        not_subgroups = [spec.cluster, None if spec.site_term is None else spec.site_term.group]
-        if spec.trial is not None and spec.trial.waves is not None:
-            not_subgroups += [spec.trial.waves.wave, spec.trial.waves.unit]
+        not_subgroups = [None if spec.site_term is None else spec.site_term.group]
+        if isinstance(spec, TrialSpecification):
+            waves = spec.trial.waves
+            not_subgroups += [spec.trial.cluster] if waves is None else [spec.trial.cluster, waves.wave, waves.unit]
         skipped = {group.name for group in not_subgroups if group is not None}
         return [self._subgroups_of(group) for name, group in moderating_categories(spec).items() if name not in skipped]
 

@@ -13,6 +13,7 @@ from bayesrct.decisions.cost_benefit import Gain, cost_benefit, decide, read_cos
 from bayesrct.distributions.arguments import money_per_effect, number
 from bayesrct.elicitation.questions import read_text
 from bayesrct.models.sample import Sample
+from bayesrct.models.specification import ReviewSpecification
 from bayesrct.posterior.fit import OF, Fit
 
 _DECIDED_ON = [of for of in OF if of != "sites"]
@@ -68,7 +69,7 @@ def read_terms(fit: Fit, cost: Any, value: Any, of: str, cost_offered: Any, disc
     """Check the money, by putting it to the fit as it stands."""
     if of not in _DECIDED_ON:
         raise InputError(f"A report's of= is one of {listing(_DECIDED_ON)}, not {of!r}. It shows each site anyway.")
-    if fit.spec.is_of_estimates and len(fit.spec.effects) > 1:
+    if isinstance(fit.spec, ReviewSpecification) and len(fit.spec.effects) > 1:
         raise NotApplicableError("A report puts a value on one outcome, and this review has several. Fit one alone.")
     cost_benefit(fit, cost, value, of, cost_offered=cost_offered, discount=discount)
     costs = read_costs(fit, cost)
@@ -98,7 +99,7 @@ def read_names(fit: Fit, labels: Any, per: Any, outcome_unit: Any, currency: Any
     arms = [words.get(label_text(label), str(label)) for label in spec.effect_labels]
     if len(set(arms)) < len(arms):
         raise InputError(f"The arms' labels must differ, but are {listing(arms)}.")
-    are_units = not spec.is_of_estimates and spec.size is None and spec.offset is None
+    are_units = not isinstance(spec, ReviewSpecification) and not spec.is_of_cells and spec.offset is None
     is_yes_or_no = are_units and bool(np.isin(Sample.of(spec).as_observed().y, (0, 1)).all())
     outcome = spec.outcome
     if spec.recorded is not None and spec.recorded.horizon is not None:

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from bayesrct.core.notes import Note
-from bayesrct.models.specification import Specification
+from bayesrct.models.specification import Specification, TrialSpecification
 from bayesrct.report.page.charts import Axis
 from bayesrct.report.page.dropout import Dropout
 from bayesrct.report.page.figures import money, percent, signed, whole_percent
@@ -190,7 +190,7 @@ def standing_warnings(spec: Specification, notes: list[Note], words: dict[str, s
             keys.append(note.kind)
         elif _SHOUTED.search(note.text):
             keys.append("other")
-    if spec.trial is None and not spec.is_of_estimates and any(spec.left_out.values()):
+    if isinstance(spec, TrialSpecification) and any((spec.trial.counted_out or {}).values()):
         keys.append("dropout_unknown")
     if any(note.kind == "missing_over_time" for note in notes):
         keys.append("dropout_unknown")

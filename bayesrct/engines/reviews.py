@@ -1,8 +1,9 @@
-"""Studies whose standard error is a minute fraction of the others'.
+"""Sample a review. The engines are given rotated rows, whose errors are independent.
 
-Integrating out such a study's effect subtracts two huge numbers, and leaves rounding error. Beside the SD between
-studies its error is as good as zero, so the engine is given a larger one that is still negligible. The study's own
-effect is then drawn back in to its true error.
+Where a study's standard error is a minute fraction of the others', integrating out its effect
+subtracts two huge numbers, and leaves rounding error. Beside the SD between studies its error is as
+good as zero, so the engine is given a larger one that is still negligible. The study's own effect
+is then drawn back in to its true error.
 """
 
 from dataclasses import replace
@@ -10,27 +11,45 @@ from dataclasses import replace
 import numpy as np
 
 from bayesrct.distributions.density import fixed_value
-from bayesrct.engines.correlated_errors import run_with_correlated_errors
+from bayesrct.engines.choice import run_engine
 from bayesrct.engines.draws import Draws, Settings
 from bayesrct.engines.protocol import Engine
 from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.reviews.estimate_level import has_estimate_level
+from bayesrct.models.reviews.rotation import Rotation, with_independent_errors
 from bayesrct.models.specification import GroupTerm, Specification
 
 # As a share of the typical SD between studies.
 _MIN_ERROR = 1e-4
 
 
-def run_with_precise_studies(model: BayesianModel, settings: Settings) -> tuple[Draws, Engine]:
-    """`run_engine`, for any model."""
-    spec = model.spec
+def run_review(model: BayesianModel, settings: Settings) -> tuple[Draws, Engine]:
+    """`run_engine`, for a review of estimates."""
+    spec = model.spec.as_review()
     studies = spec.site_term
     # A selection model tests each estimate against its true error, and its engine subtracts no such numbers.
-    if spec.known_sd is None or studies is None or spec.selection is not None:
-        return run_with_correlated_errors(model, settings)
+    if studies is None or spec.selection is not None:
+        return _run_rotated(model, settings)
     raised_se = np.maximum(spec.known_sd, _min_errors(model, studies)[spec.row_effects])
-    draws, engine = run_with_correlated_errors(replace(model, spec=replace(spec, known_sd=raised_se)), settings)
+    draws, engine = _run_rotated(replace(model, spec=replace(spec, known_sd=raised_se)), settings)
     _draw_back(spec, draws, share=1 - spec.known_sd / raised_se)
     return draws, engine
+
+
+def _run_rotated(model: BayesianModel, settings: Settings) -> tuple[Draws, Engine]:
+    spec = model.spec.as_review()
+    if spec.error_correlation is None:
+        return run_engine(model, settings)
+    rotation = Rotation.of_model(spec)
+    draws, engine = run_engine(replace(model, spec=with_independent_errors(spec, rotation)), settings)
+    if not has_estimate_level(spec):
+        return draws, engine
+    *of_studies, rotated = draws.group_effects
+    if rotated is None:
+        return draws, engine
+    # The rotation is orthogonal, so its transpose undoes it.
+    of_estimates = rotated.reshape(-1, len(spec.y)) @ rotation.matrix
+    return replace(draws, group_effects=[*of_studies, of_estimates.reshape(rotated.shape)]), engine
 
 
 def _draw_back(spec: Specification, draws: Draws, share: np.ndarray) -> None:
