@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from bayesrct.core.errors import InputError
 from bayesrct.core.headings import variables_among
-from bayesrct.core.keywords import checks_keywords
+from bayesrct.core.keywords import checks_keywords, keywords_for
 from bayesrct.core.notes import Note
 from bayesrct.core.table import Table, labels_of
 from bayesrct.data.baseline import baseline_rows, covariate_columns, listed_variables
@@ -101,16 +101,7 @@ def balance(
     >>> table.attrs["joint_p_value"] > 0.05
     True
     """
-    options = Options(
-        treatment=treatment,
-        control=control,
-        cluster=cluster,
-        strata=strata,
-        weights=weights,
-        unit=unit,
-        time=time,
-        baseline=baseline,
-    )
+    options = Options(**keywords_for(Options, locals()))
     shown_as = labels_of(data, labels)
     rng = redraw_generator(seed)
     frame = as_frame(data)
@@ -191,8 +182,8 @@ def wave_means(
     >>> rct.wave_means("products", long, unit="firm", time="year", baseline=2018)["n"].to_dict()
     {2018: 200, 2019: 200, 2020: 200}
     """
-    options = Options(treatment=treatment, control=control, cluster=cluster, strata=strata, weights=weights)
-    of_waves = replace(options, unit=unit, time=time, baseline=baseline)
+    of_waves = Options(**keywords_for(Options, locals()))
+    options = replace(of_waves, unit=None, time=None, baseline=None)
     refuse_combinations(of_waves)
     shown_as = labels_of(data, labels)
     frame = as_frame(data)

@@ -9,7 +9,7 @@ from bayesrct.api.indices import Index
 from bayesrct.api.outcomes import as_list, by_outcome, priors_by_outcome
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.headings import variables_among
-from bayesrct.core.keywords import checks_keywords
+from bayesrct.core.keywords import checks_keywords, keywords_for
 from bayesrct.core.notes import Note
 from bayesrct.core.table import Table, labels_of
 from bayesrct.data.frame import as_frame
@@ -136,21 +136,8 @@ def effects_table(
     >>> table.xs("With the lag").xs("treat").index[:3].tolist()
     ['ols', 'ols_se', 'p_value']
     """
-    options = Options(
-        treatment=treatment,
-        control=control,
-        cluster=cluster,
-        strata=strata,
-        takeup=takeup,
-        weights=weights,
-        unit=unit,
-        time=time,
-        baseline=baseline,
-        endpoint=endpoint,
-        dropout=dropout,
-        sigma_by=sigma_by,
-        likelihood=likelihood,
-    )
+    # Each outcome gets its own family below, and an index is Gaussian.
+    options = replace(Options(**keywords_for(Options, locals())), family="gaussian", horizon=None)
     settings = Settings(seed, draws, chains, engine)
     shown_as = labels_of(data, labels)
     frame = as_frame(data)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, cast
 import pandas as pd
 
 from bayesrct.api.result import Result
-from bayesrct.core.keywords import checks_keywords
+from bayesrct.core.keywords import checks_keywords, keywords_for
 from bayesrct.core.table import Table
 from bayesrct.data.site_table import with_site_data
 from bayesrct.engines.draws import Settings
@@ -106,25 +106,7 @@ class Model:
         likelihood: str = "design",
         site_data: Any = None,
     ) -> None:
-        options = Options(
-            treatment=treatment,
-            control=control,
-            cluster=cluster,
-            strata=strata,
-            takeup=takeup,
-            weights=weights,
-            unit=unit,
-            time=time,
-            baseline=baseline,
-            endpoint=endpoint,
-            dropout=dropout,
-            sigma_by=sigma_by,
-            family=family,
-            horizon=horizon,
-            n=n,
-            sd=sd,
-            likelihood=likelihood,
-        )
+        options = Options(**keywords_for(Options, locals()))
         # A copy, which pandas makes only if the user changes their frame.
         frame = with_site_data(formula, data, site_data).copy(deep=False)
         self._declared = declare(formula, frame, options)
@@ -276,27 +258,5 @@ def fit(
     >>> round(fit.rct.summary().loc["effect", "ols"].item(), 3)
     0.047
     """
-    model = Model(
-        formula,
-        data,
-        treatment=treatment,
-        control=control,
-        cluster=cluster,
-        strata=strata,
-        takeup=takeup,
-        weights=weights,
-        unit=unit,
-        time=time,
-        baseline=baseline,
-        endpoint=endpoint,
-        dropout=dropout,
-        priors=priors,
-        sigma_by=sigma_by,
-        family=family,
-        horizon=horizon,
-        n=n,
-        sd=sd,
-        likelihood=likelihood,
-        site_data=site_data,
-    )
+    model = Model(formula, data, **keywords_for(Model, locals()))
     return model.fit(seed=seed, draws=draws, chains=chains, engine=engine)

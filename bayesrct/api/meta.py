@@ -9,7 +9,7 @@ import pandas as pd
 from bayesrct.api.fit import Model
 from bayesrct.api.result import Result
 from bayesrct.core.errors import InputError
-from bayesrct.core.keywords import checks_keywords
+from bayesrct.core.keywords import checks_keywords, keywords_for
 from bayesrct.core.table import Table
 from bayesrct.data.frame import as_frame, column, read_labels
 from bayesrct.data.site_table import groups_by, with_site_data
@@ -115,23 +115,7 @@ class MetaModel(Model):
         priors: Mapping[str, Any] | None = None,
         site_data: Any = None,
     ) -> None:
-        options = ReviewOptions(
-            se=se,
-            variance=variance,
-            lower=lower,
-            upper=upper,
-            level=level,
-            ratio=ratio,
-            covariance=covariance,
-            rho=rho,
-            selection=selection,
-            alternative=alternative,
-            control_mean=control_mean,
-            control_se=control_se,
-            family=family,
-            control_events=control_events,
-            control_n=control_n,
-        )
+        options = ReviewOptions(**keywords_for(ReviewOptions, locals()))
         sheet = with_row_numbers(formula, as_frame(data))
         # A copy, which pandas makes only if the user changes their frame.
         self._frame = with_site_data(formula, sheet, site_data).copy(deep=False)
@@ -239,27 +223,7 @@ def meta(
     >>> round(fit.rct.ratio().median().item(), 1)
     1.4
     """
-    model = MetaModel(
-        formula,
-        data,
-        se=se,
-        variance=variance,
-        lower=lower,
-        upper=upper,
-        level=level,
-        ratio=ratio,
-        covariance=covariance,
-        rho=rho,
-        selection=selection,
-        alternative=alternative,
-        control_mean=control_mean,
-        control_se=control_se,
-        family=family,
-        control_events=control_events,
-        control_n=control_n,
-        priors=priors,
-        site_data=site_data,
-    )
+    model = MetaModel(formula, data, **keywords_for(MetaModel, locals()))
     return model.fit(seed=seed, draws=draws, chains=chains, engine=engine)
 
 
@@ -316,16 +280,7 @@ def site_estimates(
         raise InputError(f"Column {site!r} names one site only. For one trial's OLS estimate, see fit.rct.summary().")
     if not groups_by(formula, site):
         formula = f"{formula} + (1 + `{treatment}` | `{site}`)"
-    options = Options(
-        treatment=treatment,
-        control=control,
-        cluster=cluster,
-        strata=strata,
-        weights=weights,
-        n=n,
-        sd=sd,
-        likelihood=likelihood,
-    )
+    options = Options(**keywords_for(Options, locals()))
     spec = specify(declare(formula, frame, options))
     if spec.site_term is None or spec.site_term.group.name != site:
         raise InputError(f"Give one site's formula, such as 'y ~ {treatment}', and name the sites with site= alone.")

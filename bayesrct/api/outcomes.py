@@ -9,7 +9,7 @@ import xarray as xr
 
 from bayesrct.api.fit import Model
 from bayesrct.core.errors import InputError, listing
-from bayesrct.core.keywords import checks_keywords
+from bayesrct.core.keywords import checks_keywords, keywords_for
 from bayesrct.core.progress import progress_bar
 from bayesrct.core.readable import prints_as_tables
 from bayesrct.data.arms import read_arms
@@ -83,35 +83,14 @@ def compare_outcomes(
     >>> dict(table["prob_exceeds"].sizes)
     {'outcome': 2, 'prior': 2}
     """
+    # Each model has its default priors, and those named here are compared afterwards.
+    keywords = keywords_for(Model, locals()) | {"priors": None}
     formulas = _by_name(formulas)
     priors_of = priors_by_outcome(formulas, priors)
     thresholds = by_outcome(formulas, threshold, "threshold", is_by_outcome=hasattr(threshold, "keys"))
     thresholds = {outcome: number(value, "threshold") for outcome, value in thresholds.items()}
     # Every model is built first, so that a fault in the last formula costs no sampling.
-    models = {}
-    for outcome, formula in formulas.items():
-        models[outcome] = Model(
-            formula,
-            data,
-            treatment=treatment,
-            control=control,
-            cluster=cluster,
-            strata=strata,
-            takeup=takeup,
-            weights=weights,
-            unit=unit,
-            time=time,
-            baseline=baseline,
-            endpoint=endpoint,
-            dropout=dropout,
-            sigma_by=sigma_by,
-            family=family,
-            horizon=horizon,
-            n=n,
-            sd=sd,
-            likelihood=likelihood,
-            site_data=site_data,
-        )
+    models = {outcome: Model(formula, data, **keywords) for outcome, formula in formulas.items()}
 
     names = list(dict.fromkeys(name for own in priors_of.values() for name in own))
     rows = []

@@ -1,9 +1,9 @@
-"""Name a misspelt keyword of a public call, and suggest the nearest."""
+"""The keywords of public calls: pass them on, and name one that is misspelt."""
 
 import difflib
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, cast
 
 from bayesrct.core.errors import InputError
@@ -19,6 +19,16 @@ def keywords_of(function: Callable[..., Any]) -> list[str]:
     parameters = inspect.signature(function).parameters.values()
     named = [one for one in parameters if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY)]
     return [one.name for one in named if one.name not in ("self", "cls")]
+
+
+def keywords_for(target: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a call's `arguments`, its `locals()`, that `target` takes by keyword alone.
+
+    Each public call spells out its keywords, for editors. This saves it from listing them again.
+    """
+    parameters = inspect.signature(target).parameters.values()
+    names = [one.name for one in parameters if one.kind is one.KEYWORD_ONLY]
+    return {name: arguments[name] for name in names if name in arguments}
 
 
 def refuse_unknown(call: str, given: Iterable[str], known: list[str]) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesrct.core.keywords import checks_keywords
+from bayesrct.core.keywords import checks_keywords, keywords_for
 from bayesrct.core.limits import check_cells
 from bayesrct.core.progress import progress_bar
 from bayesrct.heterogeneity import result
@@ -100,17 +100,7 @@ def causal_forest(
     n_repetitions = count_repetitions(n_splits)
     stream = named_streams(seed)
     threads = workers(n_jobs)
-    sample = read_sample(
-        formula,
-        data,
-        treatment=treatment,
-        control=control,
-        treated=treated,
-        cluster=cluster,
-        strata=strata,
-        propensity=propensity,
-        weights=weights,
-    )
+    sample = read_sample(formula, data, **keywords_for(read_sample, locals()))
     design = sample.design
     check_cells(n_trees * len(sample.y) // min_leaf // 2, "The forest", "Lower n_trees=, or raise min_leaf=.")
     splits = draw_splits(design, n_repetitions=n_repetitions, n_learners=1, rng=stream(SPLITS))

@@ -8,7 +8,7 @@ import xarray as xr
 from joblib import Parallel, delayed, parallel_config
 
 from bayesrct.core.errors import InputError, listing
-from bayesrct.core.keywords import checks_keywords
+from bayesrct.core.keywords import checks_keywords, keywords_for
 from bayesrct.core.process import single_threaded
 from bayesrct.core.progress import progress_bar
 from bayesrct.heterogeneity import result
@@ -89,17 +89,7 @@ def generic_ml(
     n_repetitions = count_repetitions(n_splits)
     stream = named_streams(seed)
     grower = Grower(threads=workers(n_jobs))
-    sample = read_sample(
-        formula,
-        data,
-        treatment=treatment,
-        control=control,
-        treated=treated,
-        cluster=cluster,
-        strata=strata,
-        propensity=propensity,
-        weights=weights,
-    )
+    sample = read_sample(formula, data, **keywords_for(read_sample, locals()))
     design = sample.design
     splits = draw_splits(design, n_repetitions=n_repetitions, n_learners=len(labelled), rng=stream(SPLITS))
 

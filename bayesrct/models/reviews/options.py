@@ -10,7 +10,7 @@ from bayesrct.core.errors import InputError, listing
 RATIO_KINDS = ("odds", "risk", "rate", "hazard", "mean")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ReviewOptions:
     """`MetaModel` documents each."""
 

@@ -23,7 +23,7 @@ LIKELIHOODS = ("design", "model")
 DROPOUT = ("at_random", "jump_to_reference", "copy_reference", "copy_increments")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Options:
     """What the user declares beside the formula; `Model` documents each."""
 
