@@ -22,16 +22,16 @@ from bayesrct.data.templates import formula_for
 from bayesrct.data.terms import Formula
 from bayesrct.data.trial import Trial
 from bayesrct.data.waves import read_times
-from bayesrct.design_based.balance import Balance, spread
-from bayesrct.design_based.p_values import redraw_p_values
-from bayesrct.design_based.randomisation import Measured, imbalance_statistics
-from bayesrct.design_based.redraws import (
+from bayesrct.design_based.randomisation.balance import Balance, spread
+from bayesrct.design_based.randomisation.p_values import redraw_p_values
+from bayesrct.design_based.randomisation.redraws import (
     RandomisedUnits,
     block_names,
     describe_redraws,
     redraw_generator,
     why_not_redrawn,
 )
+from bayesrct.design_based.randomisation.statistics import Measured, imbalance_statistics
 from bayesrct.distributions.arguments import finite
 from bayesrct.models.trial.declared import Options, declare, refuse_combinations
 from bayesrct.models.trial.reading import read_design

@@ -84,7 +84,7 @@ def compare_outcomes(
     {'outcome': 2, 'prior': 2}
     """
     # Each model has its default priors, and those named here are compared afterwards.
-    keywords = keywords_for(Model, locals()) | {"priors": None}
+    keywords: dict[str, Any] = keywords_for(Model, locals()) | {"priors": None}
     formulas = _by_name(formulas)
     priors_of = priors_by_outcome(formulas, priors)
     thresholds = by_outcome(formulas, threshold, "threshold", is_by_outcome=hasattr(threshold, "keys"))

@@ -12,18 +12,17 @@ from bayesrct.core.errors import InputError, NotApplicableError, listing
 from bayesrct.core.notes import note
 from bayesrct.data.frame import Grouping, read_covariate
 from bayesrct.data.trial import Trial
-from bayesrct.design_based.assignment import by_stratum_and_arm
-from bayesrct.design_based.attrition import (
+from bayesrct.design_based.attrition.bounds import lee_bounds
+from bayesrct.design_based.attrition.losses import (
     differences_in_loss,
     is_missing_if_lost,
     selection_p_value,
     shares_lost,
     weight_of_lost,
 )
+from bayesrct.design_based.regression.assignment import by_stratum_and_arm
 from bayesrct.distributions.arguments import number
 from bayesrct.estimands.intervals import check_prob
-from bayesrct.models.design.bounds import lee_bounds
-from bayesrct.models.sample import Sample
 from bayesrct.models.specification import trial_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
@@ -129,7 +128,7 @@ def bounds(fit: Fit, by: Any = None, prob: float = 0.95) -> xr.Dataset:
             "the weights of the design, before any adjustment for non-response; or drop rows that are out of scope."
         )
     _refuse_unknown_units(trial)
-    sample = Sample.of(fit.spec).as_observed()
+    sample = fit.spec.sample.as_observed()
     by_arm = []
     for found in lee_bounds(sample, _cells(trial.of_all_randomised().analysed, by)):
         by_arm.append([*found.value, found.estimate, found.trimmed, *found.interval(prob), *found.se])

@@ -5,12 +5,16 @@ import xarray as xr
 
 from bayesrct.core.errors import NotApplicableError
 from bayesrct.core.notes import note
-from bayesrct.design_based.p_values import redraw_p_values
-from bayesrct.design_based.randomisation import effect_statistics
-from bayesrct.design_based.redraws import RandomisedUnits, check_redraws, describe_redraws, redraw_generator
-from bayesrct.design_based.sequence_redraws import sequence_statistics
-from bayesrct.models.design.measured import measured_outcome
-from bayesrct.models.sample import Sample
+from bayesrct.design_based.randomisation.p_values import redraw_p_values
+from bayesrct.design_based.randomisation.redraws import (
+    RandomisedUnits,
+    check_redraws,
+    describe_redraws,
+    redraw_generator,
+)
+from bayesrct.design_based.randomisation.sequence_redraws import sequence_statistics
+from bayesrct.design_based.randomisation.statistics import effect_statistics
+from bayesrct.models.measured import measured_outcome
 from bayesrct.models.specification import ReviewSpecification
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
@@ -56,7 +60,7 @@ def randomisation_test(fit: Fit, draws: int = 10_000, *, seed: int | None = None
     """
     if isinstance(fit.spec, ReviewSpecification):
         raise NotApplicableError("A randomisation test needs a trial's own rows, and the fit is of reported estimates.")
-    sample = Sample.of(fit.spec)
+    sample = fit.spec.sample
     rng = redraw_generator(fit.settings.seed if seed is None else seed)
     sequences = sample.trial.analysed.sequences
     if sequences is None:

@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+# Past this a t likelihood is taken as normal.
+MOST_DF = 1000
+
 
 @dataclass(frozen=True)
 class Estimates:

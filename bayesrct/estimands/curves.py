@@ -12,14 +12,13 @@ from bayesrct.core.errors import InputError, NotApplicableError
 from bayesrct.core.limits import check_cells
 from bayesrct.core.notes import note
 from bayesrct.core.table import Table
+from bayesrct.design_based.subgroups.local_effects import LocalEffects
+from bayesrct.design_based.subgroups.splines import MIDDLE, MOST_KNOTS, Spline, default_knots, site_bases
 from bayesrct.distributions.arguments import finite
 from bayesrct.estimands.bands import band_probability, intervals_and_band
 from bayesrct.estimands.further_draws import draws_to_make, label_draws, under_prior
 from bayesrct.estimands.intervals import check_prob
-from bayesrct.models.design.local_effects import LocalEffects
-from bayesrct.models.design.splines import MIDDLE, MOST_KNOTS, Spline, default_knots, site_bases
-from bayesrct.models.sample import Sample
-from bayesrct.models.specification import ReviewSpecification, Specification
+from bayesrct.models.specification import ReviewSpecification, Specification, design_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
 
@@ -62,7 +61,7 @@ def effect_curve(fit: Fit, along: str, at: ArrayLike | None = None, *, df: int |
     x = read_covariate(spec, name)
     seen = x[~np.isnan(x)]
     points = _read_points(at, seen, name)
-    sample = Sample.of(spec)
+    sample = spec.sample
     knots = default_knots(sample, x) if df is None else _read_df(df)
     count = draws_to_make(fit)
     cells = len(spec.effects) * max(4 * knots * len(x), count * points.size)
@@ -70,7 +69,7 @@ def effect_curve(fit: Fit, along: str, at: ArrayLike | None = None, *, df: int |
 
     spline = Spline.of(seen, knots)
     moderators = np.column_stack([site_bases(sample, x, knots), np.isnan(x)])
-    effects = LocalEffects(spec, basis=spline.basis(x), moderators=moderators)
+    effects = LocalEffects(spec.sample, design_of(spec), basis=spline.basis(x), moderators=moderators)
     if not effects.identified.all():
         raise InputError(
             f"Some arm has too few different values of {name!r} for a curve with {len(spline.knots)} degrees of "

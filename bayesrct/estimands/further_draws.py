@@ -6,7 +6,6 @@ import xarray as xr
 from bayesrct.core.errors import ConvergenceWarning
 from bayesrct.core.process import ignore_warnings
 from bayesrct.design_based.random_errors import ranks_of
-from bayesrct.models.sample import Sample
 from bayesrct.models.takeup.priors import is_on_compliers
 from bayesrct.models.trial.frequentist import outcome_range
 from bayesrct.posterior.arrays import flat
@@ -54,6 +53,6 @@ def under_prior(fit: Fit, draws: np.ndarray, shares: np.ndarray) -> np.ndarray:
 
     None may be larger than the outcome's range, which a t distribution with few degrees of freedom would pass.
     """
-    largest = outcome_range(Sample.of(fit.spec))
+    largest = outcome_range(fit.spec.sample)
     average = np.nansum(draws * shares, axis=-1)
     return (draws + pull_of_prior(fit, average)[..., None]).clip(-largest, largest)

@@ -5,11 +5,11 @@ import xarray as xr
 from scipy import special
 
 from bayesrct.core.errors import NotApplicableError
+from bayesrct.design_based.analysis.over_time import carry_over_estimates, exposure_estimates
+from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.design_based.p_values import t_p_values
+from bayesrct.design_based.randomisation.p_values import t_p_values
 from bayesrct.estimands.intervals import check_prob
-from bayesrct.models.design.over_time import carry_over_estimates, exposure_estimates
-from bayesrct.models.sample import Sample
 from bayesrct.models.specification import DesignSpecification, trial_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
@@ -100,4 +100,4 @@ def _sample_of(fit: Fit, *, is_rollout: bool, needed: str) -> Sample:
     trial = trial_of(fit.spec)
     if trial is None or trial.sequences is None or trial.sequences.is_rollout != is_rollout:
         raise NotApplicableError(f"This needs {needed}, fitted with time= and with cluster= or unit=.")
-    return Sample.of(fit.spec)
+    return fit.spec.sample

@@ -5,10 +5,10 @@ import xarray as xr
 
 from bayesrct.core.errors import NotApplicableError
 from bayesrct.core.streams import Stream
+from bayesrct.design_based.pooling import pool, pool_under_prior
 from bayesrct.design_based.random_errors import ranks_of
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.estimands.further_draws import pull_of_prior
-from bayesrct.models.design.pooling import pool, pool_under_prior
 from bayesrct.models.specification import DesignSpecification
 from bayesrct.posterior.common_ratio import CommonRatio
 from bayesrct.posterior.fit import Fit

@@ -8,12 +8,13 @@ from numpy.typing import ArrayLike
 
 from bayesrct.core.errors import InputError, NotApplicableError
 from bayesrct.core.table import Table
+from bayesrct.data.column import Column
 from bayesrct.distributions.arguments import finite
 from bayesrct.engines.draws import Draws
 from bayesrct.estimands.intervals import posterior_interval
 from bayesrct.estimands.sites.regression import SiteRegression
 from bayesrct.models.priors.links import in_both_parts, parts_of
-from bayesrct.models.specification import Column, DesignSpecification, Specification
+from bayesrct.models.specification import DesignSpecification, Specification
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.as_written import written_fit, written_notes
 from bayesrct.posterior.fit import Fit

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesrct.design_based.assignment import Assignment
 from bayesrct.design_based.groups import per_group, with_singles
+from bayesrct.design_based.regression.assignment import Assignment
 
 # A stratum's mean counts for as much as the overall mean once it has this many rows.
 _ROWS_FOR_HALF_WEIGHT = 10

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import optimize, special
 
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.models.design.pooling import GivenSds
+from bayesrct.design_based.pooling import GivenSds
 
 _NODES = 400
 

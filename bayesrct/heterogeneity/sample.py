@@ -17,8 +17,8 @@ from bayesrct.data.encoder import Encoder
 from bayesrct.data.formula import parse_formula
 from bayesrct.data.frame import as_frame, column, read_numbers
 from bayesrct.data.trial import Trial, check_trial, read_trial
-from bayesrct.design_based.assignment import Assignment
 from bayesrct.design_based.groups import per_group
+from bayesrct.design_based.regression.assignment import Assignment
 from bayesrct.heterogeneity import balance
 from bayesrct.heterogeneity.design import Design
 from bayesrct.heterogeneity.ordering import order_by_content

@@ -16,7 +16,7 @@ import numpy as np
 
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.groups import per_group, renumber, sum_by
-from bayesrct.design_based.regression import Regression, regress
+from bayesrct.design_based.regression.least_squares import Regression, regress
 from bayesrct.heterogeneity.design import Design
 
 _ROUNDING = 1e-10

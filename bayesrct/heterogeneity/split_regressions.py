@@ -15,7 +15,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.design_based.regression import regress
+from bayesrct.design_based.regression.least_squares import regress
 from bayesrct.heterogeneity import result
 from bayesrct.heterogeneity.design import Design
 from bayesrct.heterogeneity.matching import common_units

@@ -12,11 +12,10 @@ import numpy as np
 import xarray as xr
 
 from bayesrct.data.frame import Grouping
+from bayesrct.design_based.analysis.estimation import Analysis
 from bayesrct.families import get_family
 from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.design.estimates import Analysis
-from bayesrct.models.design.model import design_keys
-from bayesrct.models.sample import Sample
+from bayesrct.models.design_model import design_keys
 from bayesrct.models.specification import DesignSpecification, TrialSpecification
 from bayesrct.models.trial.frequentist import estimate_by_design
 from bayesrct.posterior import record, site_model
@@ -100,7 +99,7 @@ def _add_sample_averages(tree: xr.DataTree, model: BayesianModel) -> None:
 
 def _as_declared_now(model: BayesianModel) -> BayesianModel:
     spec = _with_binomial_clusters(model.spec.as_design())
-    spec = replace(spec, design=estimate_by_design(Sample.of(spec), spec.family, takeup=None).design or spec.design)
+    spec = replace(spec, design=estimate_by_design(spec.sample, spec.family, takeup=None).design or spec.design)
     model = replace(model, spec=spec)
     if get_family(spec.family).is_linear:
         return model
@@ -114,7 +113,7 @@ def _with_binomial_clusters(spec: DesignSpecification) -> DesignSpecification:
     trial = spec.trial
     if trial.trials is None or trial.cluster is not None:
         return spec
-    analysis = Analysis(Sample.of(spec))
+    analysis = Analysis(spec.sample)
     is_cluster = np.zeros(len(spec.y), dtype=bool)
     for rows, design in zip(analysis.rows, analysis.regressions, strict=True):
         is_cluster[rows] = len(design.y) - len(design.regression.level_mass) - design.regression.basis.shape[1] >= 10

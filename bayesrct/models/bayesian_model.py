@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesrct.core.errors import InputError, listing
+from bayesrct.data.column import Column
 from bayesrct.distributions.density import arguments, support
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.distributions.reading import as_distribution
@@ -27,7 +28,7 @@ from bayesrct.models.priors.links import (
     split_key,
 )
 from bayesrct.models.priors.takeup import COMPLIERS_KEY, TAKEUP_KEYS, has_density, takeup_fault
-from bayesrct.models.specification import Column, GroupTerm, Specification, TrialSpecification, takeup_of
+from bayesrct.models.specification import GroupTerm, Specification, TrialSpecification, takeup_of
 
 USERS_RULE = "given"
 

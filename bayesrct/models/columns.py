@@ -8,11 +8,11 @@ import numpy as np
 from bayesrct.core.errors import InputError, LimitError, listing
 from bayesrct.core.limits import MAX_COLUMNS
 from bayesrct.core.notes import Note, note
+from bayesrct.data.column import Column
 from bayesrct.data.covariates import Covariates, Matrix
 from bayesrct.data.frame import Grouping
 from bayesrct.data.terms import RIDGE, Term, term_name
 from bayesrct.models.identification import Identification, Uncompared
-from bayesrct.models.specification import Column
 
 
 @dataclass

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesrct.core.errors import InputError, listing
+from bayesrct.data.column import Column, assign
 from bayesrct.data.covariates import Covariates
 from bayesrct.data.frame import Grouping
 from bayesrct.design_based.groups import row_blocks
-from bayesrct.design_based.rank import independent_in
-from bayesrct.models.specification import Column, assign
+from bayesrct.design_based.regression.rank import independent_in
 
 # Of columns that repeat each other, the one that comes later here is dropped.
 _PRECEDENCE = {"intercept": 0, "covariate": 1, "effect": 2, "moderator": 3}

@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from bayesrct.data.column import Column
 from bayesrct.design_based.groups import distinct_rows
 from bayesrct.families.base import Part
 from bayesrct.models.priors.links import parts_of
-from bayesrct.models.specification import Column, GroupTerm, Product, Specification
+from bayesrct.models.specification import GroupTerm, Product, Specification
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from bayesrct.data.column import Column
 from bayesrct.data.frame import Grouping
+from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.groups import members
-from bayesrct.design_based.regression import Regression
-from bayesrct.models.sample import Sample
-from bayesrct.models.specification import Column, GroupRole, Product, Scale, ScaleRole
+from bayesrct.design_based.pooling import spread_of_effects
+from bayesrct.design_based.regression.least_squares import Regression
+from bayesrct.models.specification import GroupRole, Product, Scale, ScaleRole
 
 
 def residual_scales(by: Sequence[Grouping], sample: Sample, fit: Regression) -> tuple[list[Scale], Product]:
@@ -114,23 +116,6 @@ def sd_of_effects(estimates: np.ndarray, se: np.ndarray) -> float:
         return spread_of_effects(estimates, se)
     # This keeps the coverage of the average effect nominal down to two sites, which can be close by chance.
     return spread_of_effects(estimates, se) * (1 + 16 / np.count_nonzero(known) ** 2)
-
-
-def spread_of_effects(estimates: np.ndarray, se: np.ndarray) -> float:
-    """The root of the sites' variance in estimates plus their median squared error; 0 if no site has an estimate.
-
-    Weights of 1 / (se² + median se²) keep one noisy site from setting the scale.
-    """
-    known = np.isfinite(estimates) & np.isfinite(se)
-    estimates = estimates[known]
-    noise = se[known] ** 2
-    if not noise.any():
-        return float(estimates.std()) if known.any() else 0.0
-    typical = np.median(noise[noise > 0])
-    weights = 1 / (noise + typical)
-    variance = np.average((estimates - np.average(estimates, weights=weights)) ** 2, weights=weights)
-    count = len(estimates)
-    return float(np.sqrt(variance * count / max(count - 1, 1) + typical))
 
 
 def _shrunk_sds(own: np.ndarray, df: np.ndarray, overall: float) -> np.ndarray:

@@ -8,21 +8,23 @@ average effect (on the scale of the link, outside the Gaussian family).
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from bayesrct.core.errors import NotApplicableError
 from bayesrct.core.notes import Note
+from bayesrct.data.column import Column, assign
 from bayesrct.data.encoder import Encoder
 from bayesrct.data.frame import Grouping
 from bayesrct.data.trial import Trial
 from bayesrct.data.units import Units
+from bayesrct.design_based.analysis.results import Benchmark, DesignEstimates
+from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.groups import distinct_rows
 from bayesrct.families.baseline import Recorded
 
-ColumnRole = Literal["intercept", "effect", "covariate", "moderator"]
 GroupRole = Literal["site", "strata", "cluster", "other"]
 ScaleRole = Literal["sigma", "ratio", "strata", "cluster", "control_mean", "effect", "slope", "ridge", "baseline"]
 
@@ -30,27 +32,6 @@ NO_SITES = (
     "This fit has no sites, or only one, so it says nothing of how effects vary between them. "
     "Sites are a term such as (1 + treat | site)."
 )
-
-
-@dataclass(frozen=True)
-class Column:
-    """One coefficient, or one column of a group term.
-
-    A column with `arm` above 0 counts only in that arm. `mean` and `sd` are the mean and SD of the covariate
-    as the user gave it. A column under a ridge is also divided by `sd`, and `ridge` is the key of its prior SD.
-    `covariate` is its name without the arm or the ridge, which is its feature's name in the encoder. `inflation` is
-    its SD over that of the part which the other covariates, or its arm's other moderators, don't explain.
-    """
-
-    name: str
-    term: str
-    role: ColumnRole
-    arm: int = 0
-    mean: float = 0.0
-    sd: float = 1.0
-    ridge: str | None = None
-    covariate: str = ""
-    inflation: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -135,69 +116,6 @@ class Sites:
     z: np.ndarray
     average_z: np.ndarray
     own: Estimates
-
-
-@dataclass(frozen=True)
-class Benchmark:
-    """The design-based estimates of the control mean and then of each effect, with a name for the method."""
-
-    estimates: Estimates
-    method: str
-
-
-@dataclass(frozen=True)
-class SlopeEstimates:
-    """What the rows say of the other coefficients: each `value` is its row of `x` times them, plus an error of SD one.
-
-    Each of the design's estimates is off by its row of `imbalance` times those coefficients, and its error holds its
-    row of `loading` times these errors. `squares` is the cross-product of the outcome and those columns, over the
-    residuals' sum of squares.
-    """
-
-    value: np.ndarray
-    x: np.ndarray
-    df: float
-    imbalance: np.ndarray
-    loading: np.ndarray
-    squares: np.ndarray
-
-    def inflation(self, slopes: np.ndarray) -> float:
-        """How many times larger the residuals' variance is at these slopes than at their estimates."""
-        contrast = np.append(1, -slopes)
-        return max(float(contrast @ self.squares @ contrast), 1.0)
-
-
-@dataclass(frozen=True)
-class DesignEstimates:
-    """What the randomisation says of the coefficients marked as `informed`: a row for each estimate of each `site`.
-
-    A trial without sites is site 0. A row estimates the coefficient `quantity`, counting the site term's columns after
-    the model's own. Its mean is its row of `x` times the coefficients, plus its row of `z` times its site's effects.
-    `correlation` is with each row of the same site, and is padded with zeros. `design_variance` is the variance that it
-    would have if outcomes were spread alike in all arms and sites. The other columns' `slopes` were taken out first.
-    With a `basis`, `df` is that of each of its rows times the estimates.
-
-    A site with no control compares its arms with its first one. Its quantities are negative: `~q` in place of `q`.
-    """
-
-    informed: np.ndarray
-    slopes: np.ndarray
-    site: np.ndarray
-    quantity: np.ndarray
-    value: np.ndarray
-    se: np.ndarray
-    correlation: np.ndarray
-    df: np.ndarray
-    design_variance: np.ndarray
-    x: np.ndarray
-    z: np.ndarray
-    basis: np.ndarray | None = None
-    of_slopes: SlopeEstimates | None = None
-
-    @property
-    def columns(self) -> np.ndarray:
-        """Each row's quantity, whichever arm its site compares with."""
-        return np.where(self.quantity < 0, ~self.quantity, self.quantity)
 
 
 @dataclass(frozen=True)
@@ -286,6 +204,20 @@ class Specification(ABC):
     def arms(self) -> Grouping:
         """The arm of each row, with the control first. A review is refused."""
         return self.as_trial().analysed.arms
+
+    @cached_property
+    def sample(self) -> Sample:
+        """The rows, for any further design-based estimate. A review is refused."""
+        term = self.site_term
+        return Sample(
+            trial=self.as_trial().trial,
+            y=self.y,
+            within=self.within,
+            columns=self.columns,
+            x=self.x,
+            site_columns=() if term is None else term.columns,
+            z=np.empty((len(self.y), 0)) if term is None else term.z,
+        )
 
     @property
     def modelled(self) -> np.ndarray:
@@ -404,11 +336,11 @@ class DesignSpecification(TrialSpecification):
     @classmethod
     def of(cls, written: TrialSpecification, design: DesignEstimates, takeup: Takeup | None) -> "DesignSpecification":
         """The same regression, under the likelihood of these estimates."""
-        return cls(**vars(written), design=design, takeup=takeup)
+        return cls(**_of_trial(written), design=design, takeup=takeup)
 
     def as_written(self) -> TrialSpecification:
         """The same regression, under the likelihood of its rows."""
-        return TrialSpecification(**{one.name: getattr(self, one.name) for one in fields(TrialSpecification)})
+        return TrialSpecification(**_of_trial(self))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -452,6 +384,11 @@ def has_correlated_errors(spec: Specification) -> bool:
     return isinstance(spec, ReviewSpecification) and spec.error_correlation is not None
 
 
+def design_of(spec: Specification) -> DesignEstimates | None:
+    """The design's estimates, if they are this model's data."""
+    return spec.design if isinstance(spec, DesignSpecification) else None
+
+
 def takeup_of(spec: Specification) -> Takeup | None:
     """What is known of the compliers, if this is a trial with `takeup=`."""
     return spec.takeup if isinstance(spec, DesignSpecification) else None
@@ -467,10 +404,5 @@ def ratio_of(spec: Specification) -> str | None:
     return spec.ratio if isinstance(spec, ReviewSpecification) else None
 
 
-def assign(values: np.ndarray, columns: tuple[Column, ...], arms: np.ndarray) -> np.ndarray:
-    """Zero each arm's columns in the rows of the other arms."""
-    assigned = values.astype(float)
-    for at, column in enumerate(columns):
-        if column.arm:
-            assigned[:, at] *= arms == column.arm
-    return assigned
+def _of_trial(spec: TrialSpecification) -> dict[str, Any]:
+    return {one.name: getattr(spec, one.name) for one in fields(TrialSpecification)}

@@ -12,7 +12,6 @@ from matplotlib.axes import Axes
 from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.plot_style import GREY, Words, finish, row_axes
 from bayesrct.core.words import Labels
-from bayesrct.models.sample import Sample
 from bayesrct.models.specification import ReviewSpecification, ratio_of
 from bayesrct.plots.common import DATA, INTERVALS, POSTERIOR, Intervals, OneArm, effect_on, label_as_ratios
 from bayesrct.posterior.fit import Fit
@@ -119,7 +118,7 @@ def plot_sites(
 
 def _units_by_site(fit: Fit, arm: int) -> pd.Series:
     """Those analysed in one arm and the control. A unit that was seen at several waves counts once."""
-    sample = Sample.of(fit.spec)
+    sample = fit.spec.sample
     assert sample.site is not None
     counts = sample.size * np.isin(sample.arms.codes, [0, arm])
     waves = sample.trial.analysed.waves

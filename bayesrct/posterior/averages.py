@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesrct.data.column import Column
 from bayesrct.engines.draws import Draws
 from bayesrct.models.reviews.estimate_level import ESTIMATE_SD_KEY, has_estimate_level
-from bayesrct.models.specification import Column, GroupTerm, Specification
+from bayesrct.models.specification import GroupTerm, Specification
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesrct.core.streams import Stream
+from bayesrct.design_based.analysis.whitened import WhitenedRows
+from bayesrct.design_based.pooling import NoiseTerms
 from bayesrct.engines.choice import run_design_model
 from bayesrct.engines.draws import NODE, Draws, Settings
 from bayesrct.engines.protocol import Engine
 from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.design.model import RATIO_KEY, DesignModel, with_varying_slopes
-from bayesrct.models.design.pooling import NoiseTerms, relative_sds
-from bayesrct.models.design.rows import Rows
+from bayesrct.models.design_model import RATIO_KEY, DesignModel, with_varying_slopes
 from bayesrct.models.specification import Specification
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.averages import by_arm, site_loading, site_means
@@ -59,12 +59,12 @@ def sample_by_design(model: BayesianModel, settings: Settings) -> tuple[Draws, S
     has_sites = spec.site_term is not None
     model = with_varying_slopes(model)
     design = model.spec.as_design().design
-    rows = Rows.of(design)
+    rows = WhitenedRows.of(design)
     first = _sample(model, rows, settings, with_control_means=not has_sites)
     if design.of_slopes is not None and _has_slope_priors(model):
         # A robust variance is that of the residuals, which grow where a prior holds a slope from its estimate.
         slopes = flat(first.draws.coefficients).mean(axis=0)[~design.informed]
-        rows = Rows.of(design, design.of_slopes.inflation(slopes))
+        rows = WhitenedRows.of(design, design.of_slopes.inflation(slopes))
         first = _sample(model, rows, settings, with_control_means=not has_sites)
     if not has_sites:
         nothing: list[np.ndarray | None] = [None] * len(spec.groups)
@@ -84,7 +84,7 @@ def _has_slope_priors(model: BayesianModel) -> bool:
     return any(map(model.is_given, keys)) or any(one.key in keys and one.fixed is not None for one in spec.scales)
 
 
-def _sample(model: BayesianModel, rows: Rows, settings: Settings, *, with_control_means: bool) -> _Stage:
+def _sample(model: BayesianModel, rows: WhitenedRows, settings: Settings, *, with_control_means: bool) -> _Stage:
     spec = model.spec.as_design()
     small = DesignModel.of(model, rows, with_control_means=with_control_means)
     raw, engine = run_design_model(small.model, settings)
@@ -106,7 +106,7 @@ def _sample(model: BayesianModel, rows: Rows, settings: Settings, *, with_contro
     sd[..., varying] = np.concatenate([scales[keys[at]] for at in varying], axis=-1)
     slope_sd[..., sloped] = sd[..., sloped] * raw.scales.get(RATIO_KEY, 0.0)
     g_and_h = noise_slopes.reshape(*shape, len(sloped), 2)
-    noise = NoiseTerms.of(relative_sds(spec.design, len(term.group)))
+    noise = NoiseTerms.of(spec.design.relative_sds(len(term.group)))
     slope[..., sloped] = g_and_h[..., 0] * noise.columns[:, 0].std()
 
     assert raw.group_effects[0] is not None

@@ -13,11 +13,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesrct.core.limits import check_cells
+from bayesrct.design_based.analysis.derived import estimate
+from bayesrct.design_based.analysis.exposure import at_common_exposure
+from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.families import get_family
 from bayesrct.families.baseline import BaselineFamily, Tabulated
-from bayesrct.models.design.derived import estimate
-from bayesrct.models.design.exposure import at_common_exposure
-from bayesrct.models.sample import Sample
 from bayesrct.models.specification import Specification
 from bayesrct.posterior.given_effect import arm_values, given_effect, unseen_scores
 from bayesrct.posterior.within_support import above_zero
@@ -45,7 +45,7 @@ class CommonRatio:
     def of(cls, spec: Specification, name: str) -> "CommonRatio":
         """Of a fit that follows the design."""
         family = get_family(spec.family)
-        sample = at_common_exposure(Sample.of(spec))
+        sample = at_common_exposure(spec.sample)
         recorded = spec.recorded
         if recorded is None:
             one_event = 1.0 if family.is_discrete else sample.y[sample.y > 0].mean()

@@ -12,10 +12,10 @@ import numpy as np
 import xarray as xr
 
 from bayesrct.core.errors import NotApplicableError
+from bayesrct.design_based.pooling import Pooled
 from bayesrct.engines.draws import Settings
 from bayesrct.families import get_family
 from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.design.pooling import Pooled
 from bayesrct.models.specification import Specification, Takeup
 from bayesrct.models.takeup.estimates import EFFECT, TAKEUP, UNTREATED
 from bayesrct.models.takeup.likelihood import TakeupLikelihood, residual_variance

@@ -9,7 +9,6 @@ from bayesrct.core.errors import LimitError
 from bayesrct.core.limits import MAX_CURVE_STEPS, check_cells
 from bayesrct.families import get_family
 from bayesrct.families.baseline import BaselineFamily
-from bayesrct.models.sample import Sample
 from bayesrct.models.specification import Specification
 from bayesrct.posterior.given_effect import given_effect
 
@@ -45,6 +44,6 @@ def distribution_draws(
     assert isinstance(family, BaselineFamily)
     assert spec.recorded is not None
     check_cells(len(spec.y) * len(spec.arms) * len(points), "The rows' distributions", "Ask for fewer points.")
-    sample = Sample.of(spec)
+    sample = spec.sample
     table = family.tabulate(spec.recorded, sample.randomised(), points)
     return given_effect(spec, table, reported, rng).draws[..., :-1]

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from bayesrct.design_based.analysis.derived import Derived, estimate
+from bayesrct.design_based.analysis.design_weights import weights_by_site
+from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.design_based.random_errors import correlated_normals, correlation_of
 from bayesrct.distributions.density import fixed_value, frozen
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.families.baseline import Tabulated
-from bayesrct.models.design.derived import Derived, estimate
-from bayesrct.models.design.design_weights import weights_by_site
-from bayesrct.models.sample import Sample
 from bayesrct.models.specification import Specification
 from bayesrct.posterior.fit import Fit
 
@@ -64,7 +64,7 @@ def given_effect(
     spec: Specification, table: Tabulated, reported: np.ndarray, rng: np.random.Generator, of: str = "effect"
 ) -> GivenEffect:
     """One draw for each of those `reported`, which are `of` "effect" or "sample". The table ends with the outcome."""
-    sample = Sample.of(spec)
+    sample = spec.sample
     derived = estimate(sample, table.values)
     weights = derived.shares
     of_population = spec.site_term is not None and of == "effect"

@@ -11,6 +11,7 @@ change only their side of the table.
 from typing import NamedTuple
 
 from bayesrct.core.notes import Note
+from bayesrct.data.column import Column
 from bayesrct.data.encoder import Coding, Encoder, Factor, Feature
 from bayesrct.data.factorial import Factorial
 from bayesrct.data.frame import Grouping
@@ -19,6 +20,7 @@ from bayesrct.data.terms import Variable
 from bayesrct.data.trial import Trial
 from bayesrct.data.units import Units
 from bayesrct.data.waves import Completed, Waves
+from bayesrct.design_based.analysis.results import Benchmark, DesignEstimates, SlopeEstimates
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.engines.draws import Settings
@@ -139,7 +141,7 @@ RECORDS = {
         },
     ),
     "design_estimates": Record(
-        specification.DesignEstimates,
+        DesignEstimates,
         {
             "informed": "informed",
             "slopes": "slopes",
@@ -157,7 +159,7 @@ RECORDS = {
         },
     ),
     "slope_estimates": Record(
-        specification.SlopeEstimates,
+        SlopeEstimates,
         {
             "value": "value",
             "x": "x",
@@ -168,7 +170,7 @@ RECORDS = {
         },
     ),
     "column": Record(
-        specification.Column,
+        Column,
         {
             "name": "name",
             "term": "term",
@@ -229,7 +231,7 @@ RECORDS = {
         },
     ),
     "benchmark": Record(
-        specification.Benchmark,
+        Benchmark,
         {
             "estimates": "estimates",
             "method": "method",

@@ -9,7 +9,7 @@ import xarray as xr
 
 from bayesrct.engines.draws import Draws, Settings, part_prefix
 from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.design.model import design_keys
+from bayesrct.models.design_model import design_keys
 from bayesrct.models.priors.links import part_spec, parts_of
 from bayesrct.models.reviews.joint import as_reported
 from bayesrct.models.specification import DesignSpecification, ReviewSpecification, Scale, Specification

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from bayesrct.design_based.analysis.results import DesignEstimates
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.reviews.selection import WEIGHTS_KEY
 from bayesrct.models.specification import (
-    DesignEstimates,
     DesignSpecification,
     GroupTerm,
     Product,

@@ -8,14 +8,13 @@ import numpy as np
 from bayesrct.core.errors import listing
 from bayesrct.core.notes import Note, note
 from bayesrct.data.trial import Trial
-from bayesrct.design_based.attrition import differences_in_loss, shares_lost
+from bayesrct.design_based.analysis.as_written import written_contrasts
+from bayesrct.design_based.analysis.benchmark import contrast_estimates
+from bayesrct.design_based.attrition.losses import differences_in_loss, shares_lost
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.estimands.contrasts import factor_effects
 from bayesrct.estimands.intervals import estimate_columns
 from bayesrct.estimands.over_time import carry_over
-from bayesrct.models.design.as_written import written_contrasts
-from bayesrct.models.design.benchmark import contrast_estimates
-from bayesrct.models.sample import Sample
 from bayesrct.models.specification import DesignSpecification, Takeup, trial_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.report.rows import Row, rows_of
@@ -54,7 +53,7 @@ def factor_rows(fit: Fit, prob: float) -> Iterator[Row]:
         return
     contrasts = trial.factorial.contrasts()
     estimate = contrast_estimates if isinstance(fit.spec, DesignSpecification) else written_contrasts
-    ols = estimate_columns(estimate(Sample.of(fit.spec), contrasts.to_numpy()), prob)
+    ols = estimate_columns(estimate(fit.spec.sample, contrasts.to_numpy()), prob)
     draws = factor_effects(fit)
     main_effects = sum(len(factor) - 1 for factor in trial.factorial.factors)
     for at, name in enumerate(contrasts.index):

@@ -7,12 +7,11 @@ from scipy import special
 
 from bayesrct.core.errors import listing
 from bayesrct.core.notes import Note, note
-from bayesrct.design_based.blocks import Blocks
-from bayesrct.design_based.regression import Regression
+from bayesrct.design_based.regression.blocks import Blocks
+from bayesrct.design_based.regression.least_squares import Regression
 from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.design.model import design_keys
+from bayesrct.models.design_model import design_keys
 from bayesrct.models.priors.takeup import takeup_defaults
-from bayesrct.models.sample import Sample
 from bayesrct.models.specification import DesignSpecification, Specification, TrialSpecification
 from bayesrct.posterior.fit import Fit
 
@@ -27,7 +26,7 @@ def design_notes(fit: Fit) -> Iterator[Note]:
     spec = fit.spec
     if not isinstance(spec, DesignSpecification):
         return
-    blocks = Blocks.of(Sample.of(spec).assignment)
+    blocks = Blocks.of(spec.sample.assignment)
     has_sites = spec.site_term is not None
     has_waves = spec.trial.waves is not None
     has_covariates = any(column.covariate for column in spec.columns)
@@ -71,7 +70,7 @@ def imbalance_notes(fit: Fit) -> Iterator[Note]:
 
 def _balance_p_values(spec: Specification, covariates: np.ndarray) -> np.ndarray:
     """The test of each covariate's difference from the control arm, as (covariate, treated arm)."""
-    assignment = Sample.of(spec).assignment
+    assignment = spec.sample.assignment
     dummies = (assignment.arms[:, None] == np.arange(1, assignment.n_arms)).astype(float)
     clusters = Blocks.of(assignment).error_clusters() if assignment.clustered else None
     x = dummies if assignment.controls is None else np.hstack([dummies, assignment.controls])

@@ -15,16 +15,21 @@ from bayesrct.core.progress import progress_bar
 from bayesrct.core.table import Table
 from bayesrct.data.templates import PLACEHOLDER
 from bayesrct.data.trial import Trial
-from bayesrct.design_based.assignment import strata_codes
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.design_based.p_values import redraw_p_values, romano_wolf, sharpened_q_values, t_p_values
-from bayesrct.design_based.randomisation import effect_statistics
-from bayesrct.design_based.redraws import RandomisedUnits, describe_redraws, redraw_generator, why_not_redrawn
+from bayesrct.design_based.randomisation.p_values import redraw_p_values, romano_wolf, sharpened_q_values, t_p_values
+from bayesrct.design_based.randomisation.redraws import (
+    RandomisedUnits,
+    describe_redraws,
+    redraw_generator,
+    why_not_redrawn,
+)
+from bayesrct.design_based.randomisation.statistics import effect_statistics
+from bayesrct.design_based.regression.assignment import strata_codes
 from bayesrct.engines.convergence import convergence_failure
 from bayesrct.engines.draws import Settings
 from bayesrct.estimands.intervals import posterior_interval
 from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.design.measured import measured_outcome
+from bayesrct.models.measured import measured_outcome
 from bayesrct.models.specification import DesignSpecification, Specification, takeup_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.sampling import sample

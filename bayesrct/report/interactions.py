@@ -2,11 +2,10 @@
 
 import numpy as np
 
+from bayesrct.design_based.analysis.as_written import written_contrasts
+from bayesrct.design_based.analysis.benchmark import across_sites
+from bayesrct.design_based.analysis.estimation import Analysis
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.models.design.as_written import written_contrasts
-from bayesrct.models.design.benchmark import across_sites
-from bayesrct.models.design.estimates import Analysis
-from bayesrct.models.sample import Sample
 from bayesrct.models.specification import DesignSpecification, Specification
 
 
@@ -21,7 +20,7 @@ def interaction_estimates(spec: Specification) -> Estimates:
     With sites, the design's are the means of the sites' own, weighted by size. One that no site has is NaN.
     """
     wanted = interaction_columns(spec)
-    sample = Sample.of(spec)
+    sample = spec.sample
     if not isinstance(spec, DesignSpecification):
         covariates = [at for at, column in enumerate(spec.columns) if column.covariate and not column.ridge]
         return written_contrasts(sample, np.equal.outer(wanted, [*spec.effects, *covariates]).astype(float))

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from bayesrct.core.notes import Note, note
+from bayesrct.data.column import Column
 from bayesrct.data.frame import Grouping, read_labels
 from bayesrct.estimands.subgroups.means import moderating_categories, subgroup_means, subgroup_ols
-from bayesrct.models.specification import Column, ReviewSpecification, Specification
+from bayesrct.models.specification import ReviewSpecification, Specification
 from bayesrct.posterior.fit import Fit
 from bayesrct.report.rows import Row
 

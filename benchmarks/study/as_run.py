@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
-from bayesrct.models.design.benchmark import contrast_estimates
-from bayesrct.models.sample import Sample
+from bayesrct.design_based.analysis.benchmark import contrast_estimates
 from bayesrct.models.specification import takeup_of
 from benchmarks.study.composed import FAMILIES, OUTCOMES, POPULATION, Composed, draw_lost, draw_units, site_scale
 from benchmarks.study.judging import _records
@@ -231,7 +230,7 @@ def factors(trial, fit, spec):
     if "treatment" not in trial.options:
         return
     truth = FACTOR_CONTRASTS @ trial.truth["effect"]
-    ols = contrast_estimates(Sample.of(spec), FACTOR_CONTRASTS)
+    ols = contrast_estimates(spec.sample, FACTOR_CONTRASTS)
     yield _beside(["main effect 1", "main effect 2", "interaction"], truth, fit.rct.factor_effects(), ols, np.s_[:])
     yield _without_interval("contrast", trial.truth["effect"][0] - trial.truth["effect"][1], fit.rct.contrast("a", "b"))
 

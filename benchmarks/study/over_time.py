@@ -11,12 +11,11 @@ import numpy as np
 import pandas as pd
 
 import bayesrct as rct
+from bayesrct.design_based.analysis.benchmark import subgroup_estimates
+from bayesrct.design_based.analysis.over_time import exposure_estimates
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.design_based.periods import dummies
-from bayesrct.design_based.regression import regress
-from bayesrct.models.design.benchmark import subgroup_estimates
-from bayesrct.models.design.over_time import exposure_estimates
-from bayesrct.models.sample import Sample
+from bayesrct.design_based.regression.least_squares import regress
+from bayesrct.design_based.regression.periods import dummies
 from benchmarks.study.judging import _of_rival
 from benchmarks.study.placebo import DATA
 
@@ -158,13 +157,13 @@ def _of_trial(design, data):
     rival = _of_rival("written", each_row.mean(), *two_way_fixed_effects(data).interval(0.95))
     yield _records("average", each_row.mean(), found).assign(**rival)
     if "crossover" not in design.traits["kind"]:
-        lengths, _, found = exposure_estimates(Sample.of(spec))
+        lengths, _, found = exposure_estimates(spec.sample)
         truth = (effects * shares).sum(axis=0) / shares.sum(axis=0)
         yield _records([f"exposure {length}" for length in lengths], truth, found)
     if design.traits["moderator"]:
         group = next(one for one in spec.categories if one.name == "group")
         means = pd.Series(each_row).groupby(rows["group"].to_numpy()).mean().to_numpy()
-        (found,) = subgroup_estimates(Sample.of(spec), group)
+        (found,) = subgroup_estimates(spec.sample, group)
         yield _records(["subgroup 1", "subgroup 2", "difference"], np.append(means, np.diff(means)), found)
 
 

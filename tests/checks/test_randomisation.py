@@ -7,10 +7,10 @@ import xarray as xr
 from scipy import stats
 
 import bayesrct as rct
-from bayesrct.design_based.p_values import redraw_p_values
-from bayesrct.design_based.randomisation import effect_statistics
-from bayesrct.design_based.redraws import RandomisedUnits
-from bayesrct.models.design.measured import measured_outcome
+from bayesrct.design_based.randomisation.p_values import redraw_p_values
+from bayesrct.design_based.randomisation.redraws import RandomisedUnits
+from bayesrct.design_based.randomisation.statistics import effect_statistics
+from bayesrct.models.measured import measured_outcome
 from tests.trials import firms, households
 
 

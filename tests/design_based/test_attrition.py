@@ -8,7 +8,7 @@ import xarray as xr
 from scipy import stats
 
 import bayesrct as rct
-from bayesrct.design_based.attrition import selection_p_value
+from bayesrct.design_based.attrition.losses import selection_p_value
 from tests.trials import firms
 
 

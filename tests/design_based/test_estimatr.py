@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import bayesrct as rct
-from bayesrct.design_based.regression import regress
+from bayesrct.design_based.regression.least_squares import regress
 
 FROZEN = json.loads((Path(__file__).parent / "estimatr.json").read_text())
 PEOPLE = pd.DataFrame(FROZEN["people"])

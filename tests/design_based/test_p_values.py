@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from statsmodels.stats.multitest import fdrcorrection_twostage
 
-from bayesrct.design_based.p_values import redraw_p_values, romano_wolf, sharpened_q_values
+from bayesrct.design_based.randomisation.p_values import redraw_p_values, romano_wolf, sharpened_q_values
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from bayesrct.design_based.components import Components
-from bayesrct.design_based.rank import independent_columns
-from bayesrct.design_based.regression import Regression, regress
+from bayesrct.design_based.regression.components import Components
+from bayesrct.design_based.regression.least_squares import Regression, regress
+from bayesrct.design_based.regression.rank import independent_columns
 
 
 def test_weighted_errors_equal_the_textbook_formula_with_lone_units_and_large_clusters():

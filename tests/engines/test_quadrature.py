@@ -6,13 +6,13 @@ import pytest
 from scipy import stats
 
 import bayesrct as rct
+from bayesrct.design_based.analysis.whitened import WhitenedRows
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.engines.choice import run_design_model
 from bayesrct.engines.draws import Settings
 from bayesrct.engines.quadrature import nodes
 from bayesrct.engines.quadrature.engine import sample_by_quadrature
-from bayesrct.models.design.model import DesignModel
-from bayesrct.models.design.rows import Rows
+from bayesrct.models.design_model import DesignModel
 from bayesrct.models.normal_model import NormalModel, SiteEffects, StudentErrors
 from tests.trials import households
 
@@ -86,7 +86,7 @@ def test_quadrature_and_pymc_draw_from_one_posterior_of_the_design_model():
     """With sites, slopes under a ridge and a skewed prior. Both stages of a fit have this form."""
     priors = {"treat": rct.ElicitedPrior(1, 0, 1, 3)}
     model = rct.Model("y ~ treat + ridge(x, wave) + (treat | site)", households(6, 40), priors=priors)._model
-    small = DesignModel.of(model, Rows.of(model.spec.design)).model
+    small = DesignModel.of(model, WhitenedRows.of(model.spec.design)).model
     fast, general = (run_design_model(small, Settings(1, chains=2, engine=name)) for name in ("auto", "bambi"))
     assert (fast[1].name, general[1].name) == ("quadrature", "bambi")
 

@@ -8,7 +8,7 @@ import xarray as xr
 from scipy import stats
 
 import bayesrct as rct
-from bayesrct.design_based.shrinkage import shrink_together
+from bayesrct.design_based.subgroups.shrinkage import shrink_together
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesrct.ConvergenceWarning")
 

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import bayesrct as rct
-from bayesrct.design_based.regression import regress
+from bayesrct.design_based.regression.least_squares import regress
 from tests.answers import answers
 from tests.trials import rollout
 

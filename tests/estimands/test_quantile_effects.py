@@ -7,9 +7,9 @@ import xarray as xr
 from scipy import stats
 
 import bayesrct as rct
-from bayesrct.design_based.quantiles import SortedOutcomes, Support
+from bayesrct.design_based.quantiles.arms import SortedOutcomes, Support
+from bayesrct.design_based.quantiles.sites import unbiased_quantiles
 from bayesrct.estimands.bands import simultaneous_band
-from bayesrct.models.design.site_quantiles import unbiased_quantiles
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesrct.ConvergenceWarning")
 

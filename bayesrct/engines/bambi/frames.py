@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayesrct.core.errors import InputError
 from bayesrct.data.arms import arm_positions
+from bayesrct.data.column import Column, assign
 from bayesrct.data.covariates import read_outcome
 from bayesrct.data.formula import expand_formula
 from bayesrct.data.frame import Grouping, column, label_positions, read_labels, read_numbers
@@ -20,7 +21,7 @@ from bayesrct.engines.bambi.names import column_name, is_ordinary
 from bayesrct.families import get_family
 from bayesrct.families.baseline import BaselineFamily
 from bayesrct.models.reviews.table import Review
-from bayesrct.models.specification import Column, GroupTerm, Specification, TrialSpecification, assign
+from bayesrct.models.specification import GroupTerm, Specification, TrialSpecification
 
 
 @dataclass(frozen=True)

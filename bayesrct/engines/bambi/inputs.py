@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from bayesrct.core.errors import InputError
+from bayesrct.data.column import Column
 from bayesrct.data.frame import Grouping
 from bayesrct.families import get_family
-from bayesrct.models.specification import Column, GroupTerm, Specification, TrialSpecification
+from bayesrct.models.specification import GroupTerm, Specification, TrialSpecification
 
 # The code of a row that belongs to no group. That of a group which the fit never saw is the number of groups.
 NO_GROUP = -1

@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from bayesrct.core.errors import InputError, listing
+from bayesrct.data.column import Column
 from bayesrct.data.frame import column, label_positions, read_labels
 from bayesrct.engines.bambi.frames import FrameInputs, Source
 from bayesrct.engines.bambi.inputs import Input
 from bayesrct.models.reviews.covariance import has_variances
 from bayesrct.models.reviews.layout import with_row_numbers
 from bayesrct.models.reviews.standard_errors import from_columns
-from bayesrct.models.specification import Column, Specification, ratio_of
+from bayesrct.models.specification import Specification, ratio_of
 
 
 class ReviewInputs(FrameInputs):

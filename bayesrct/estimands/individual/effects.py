@@ -12,7 +12,6 @@ from bayesrct.data.units import by_unit
 from bayesrct.distributions.arguments import curve, is_prior, number
 from bayesrct.estimands.individual.normal import normal_effects
 from bayesrct.estimands.individual.units import ComparedUnits
-from bayesrct.models.sample import Sample
 from bayesrct.models.specification import ReviewSpecification, TrialSpecification
 from bayesrct.posterior.blocks import Work, fill_blocks, map_blocks
 from bayesrct.posterior.fit import Fit
@@ -121,7 +120,7 @@ def share_who_gain(
     shares = map_blocks(draw_shares, count=units.draw_count, width=len(units.rows), rng=rng)
     values = np.concatenate(shares).reshape(*units.reported.coefficients.shape[:2], 1)
     effect = np.atleast_3d(fit.draws_of("sample"))[..., units.arm - 1].mean()
-    named = {"population": Sample.of(fit.spec).population, "mean_effect": float(effect)}
+    named = {"population": fit.spec.sample.population, "mean_effect": float(effect)}
     return fit.label(values, SAMPLE).rename("share_who_gain").assign_attrs(named)
 
 

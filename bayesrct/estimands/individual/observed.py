@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bayesrct.design_based.components import Components
 from bayesrct.design_based.groups import members, renumber, with_singles
+from bayesrct.design_based.regression.components import Components
 from bayesrct.estimands.individual.copula import Cell, Imputation, Marginal
 from bayesrct.estimands.individual.units import ComparedUnits
 from bayesrct.posterior.blocks import Work

@@ -6,10 +6,10 @@ import numpy as np
 
 from bayesrct.core.errors import NotApplicableError
 from bayesrct.core.limits import MAX_GROUP_DRAWS
-from bayesrct.design_based.blocks import Blocks
+from bayesrct.design_based.analysis.exposure import at_common_exposure
+from bayesrct.design_based.analysis.sample import Sample
+from bayesrct.design_based.regression.blocks import Blocks
 from bayesrct.engines.draws import Draws
-from bayesrct.models.design.exposure import at_common_exposure
-from bayesrct.models.sample import Sample
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.as_written import written_fit
 from bayesrct.posterior.fit import Fit
@@ -27,12 +27,12 @@ class ComparedUnits:
 
     def __init__(self, fit: Fit, arm: int) -> None:
         self._fit = written_fit(fit, Refits(fit).changed(None))
-        spec = replace(fit.spec.as_trial(), y=at_common_exposure(Sample.of(fit.spec)).y)
+        spec = replace(fit.spec.as_trial(), y=at_common_exposure(fit.spec.sample).y)
         self.spec = spec
         self.arm = arm
         self.rows = np.flatnonzero(np.isin(spec.arms.codes, (0, arm)))
         self.y = spec.y[self.rows]
-        self.mass = _standing_for_all(Sample.of(spec), arm)[self.rows]
+        self.mass = _standing_for_all(spec.sample, arm)[self.rows]
         self.treated = spec.arms.codes[self.rows] > 0
         self.reported = fit.draws
         self.outcome_model = self._fit.draws

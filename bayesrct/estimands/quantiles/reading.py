@@ -7,11 +7,11 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from bayesrct.core.errors import InputError, NotApplicableError, listing
+from bayesrct.design_based.quantiles.pooled import Arms
+from bayesrct.design_based.quantiles.trial import TrialQuantiles
 from bayesrct.distributions.arguments import finite
 from bayesrct.estimands.further_draws import draws_to_make, label_draws
 from bayesrct.families import get_family
-from bayesrct.models.design.quantile_pooling import Arms
-from bayesrct.models.design.trial_quantiles import TrialQuantiles
 from bayesrct.models.specification import Specification, TrialSpecification
 from bayesrct.posterior.fit import Fit
 
@@ -45,7 +45,7 @@ class Levels:
 def quantiles_of_trial(fit: Fit, levels: Levels) -> TrialQuantiles:
     """The fit's quantiles, from its seed."""
     _require_quantiles(fit.spec)
-    return TrialQuantiles(fit.spec, levels.rising, count=draws_to_make(fit), seed=fit.settings.seed or 0)
+    return TrialQuantiles(fit.spec.sample, levels.rising, count=draws_to_make(fit), seed=fit.settings.seed or 0)
 
 
 def draw_arms(fit: Fit, levels: Levels, of: str) -> Arms:

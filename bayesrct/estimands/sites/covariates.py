@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from bayesrct.core.errors import InputError, listing
+from bayesrct.data.column import Column
 from bayesrct.data.encoder import Factor
 from bayesrct.data.expressions import UndefinedError
 from bayesrct.data.frame import as_frame, column, read_numbers
-from bayesrct.models.specification import Column, Specification
+from bayesrct.models.specification import Specification
 from bayesrct.posterior.linear import is_site_covariate
 
 

@@ -3,9 +3,8 @@
 import xarray as xr
 
 from bayesrct.core.errors import NotApplicableError
+from bayesrct.design_based.analysis.as_written import clustered_by_site, written_benchmark, written_regression
 from bayesrct.estimands.intervals import estimate_interval
-from bayesrct.models.design.as_written import clustered_by_site, written_benchmark, written_regression
-from bayesrct.models.sample import Sample
 from bayesrct.models.specification import DesignSpecification, ReviewSpecification
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
@@ -66,8 +65,8 @@ def pooled_ols(fit: Fit, prob: float = 0.95, *, by_site: bool = False) -> xr.Dat
     if by_site:
         if spec.site_term is None or isinstance(spec, ReviewSpecification):
             raise NotApplicableError("by_site=True needs a fit of several sites' microdata or cell summaries.")
-        ols = clustered_by_site(Sample.of(spec))
+        ols = clustered_by_site(spec.sample)
     elif isinstance(spec, DesignSpecification) and spec.site_term is not None:
-        rows = Sample.of(spec)
+        rows = spec.sample
         ols = written_benchmark(rows, written_regression(rows))
     return estimate_interval(fit, ols.estimates, prob)

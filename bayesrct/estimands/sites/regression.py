@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesrct.models.design.pooling import GivenSds, NoiseTerms, relative_sds
+from bayesrct.design_based.pooling import GivenSds, NoiseTerms
 from bayesrct.models.specification import DesignSpecification
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.fit import PARAMETERS, Fit
@@ -79,7 +79,7 @@ def _estimates(fit: Fit, estimand: int) -> tuple[np.ndarray, np.ndarray, NoiseTe
     rows = design.quantity == estimand
     variance = np.full(sites, np.inf)
     variance[design.site[rows]] = design.se[rows] ** 2
-    return estimate, variance, NoiseTerms.of(relative_sds(design, sites))
+    return estimate, variance, NoiseTerms.of(design.relative_sds(sites))
 
 
 def _sds(fit: Fit, estimand: int) -> tuple[np.ndarray, np.ndarray]:

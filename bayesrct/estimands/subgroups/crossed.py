@@ -9,13 +9,13 @@ import xarray as xr
 from bayesrct.core.errors import InputError, LimitError, NotApplicableError, listing
 from bayesrct.core.limits import MAX_SUBGROUPS, check_cells
 from bayesrct.data.frame import Grouping
-from bayesrct.design_based.shrinkage import shrink_together
+from bayesrct.design_based.subgroups.cells_in_sites import CellsInSites
+from bayesrct.design_based.subgroups.local_effects import LocalEffects
+from bayesrct.design_based.subgroups.shrinkage import shrink_together
 from bayesrct.estimands.further_draws import draws_to_make, label_draws, under_prior
 from bayesrct.estimands.intervals import OLS_COLUMNS
 from bayesrct.estimands.subgroups.means import subgroup_ols
-from bayesrct.models.design.cells_in_sites import CellsInSites
-from bayesrct.models.design.local_effects import LocalEffects
-from bayesrct.models.specification import ReviewSpecification, Specification
+from bayesrct.models.specification import ReviewSpecification, Specification, design_of
 from bayesrct.posterior.fit import Fit
 
 
@@ -31,7 +31,7 @@ def crossed_subgroups(fit: Fit, by: Sequence[str], prob: float) -> xr.Dataset:
     ols = subgroup_ols(spec, cells, prob)[:, : len(cells)]
 
     dummies = (cells.codes[:, None] == np.arange(len(cells))) * 1.0
-    effects = LocalEffects(spec, basis=dummies, moderators=dummies)
+    effects = LocalEffects(spec.sample, design_of(spec), basis=dummies, moderators=dummies)
     if not effects.identified.any():
         raise InputError(
             f"No combination of {listing(by)} has units in both an arm and the control. Cross fewer columns."

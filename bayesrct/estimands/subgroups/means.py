@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from bayesrct.data.column import Column
 from bayesrct.data.frame import Grouping
+from bayesrct.design_based.analysis.benchmark import subgroup_estimates
 from bayesrct.estimands.intervals import estimate_columns
-from bayesrct.models.design.benchmark import subgroup_estimates
-from bayesrct.models.sample import Sample
-from bayesrct.models.specification import Column, ReviewSpecification, Specification
+from bayesrct.models.specification import ReviewSpecification, Specification
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.linear import expected, is_site_covariate
 from bayesrct.posterior.profiles import subgroup_effects
@@ -39,7 +39,7 @@ def subgroup_means(fit: Fit, group: Grouping) -> np.ndarray:
 
 def subgroup_ols(spec: Specification, group: Grouping, prob: float) -> np.ndarray:
     """The design-based estimates, as (one of `OLS_COLUMNS`, subgroup or difference, treated arm)."""
-    by_arm = subgroup_estimates(Sample.of(spec), group)
+    by_arm = subgroup_estimates(spec.sample, group)
     return np.stack([estimate_columns(estimates, prob) for estimates in by_arm], axis=-1)
 
 

@@ -10,7 +10,7 @@ from bayesrct.core.errors import InputError
 from bayesrct.data.covariates import Covariates
 from bayesrct.data.formula import parse_formula
 from bayesrct.data.terms import Formula
-from bayesrct.design_based.rank import independent_columns
+from bayesrct.design_based.regression.rank import independent_columns
 from bayesrct.heterogeneity import result
 from bayesrct.heterogeneity.columns import OTHER_COLUMNS, read_baseline_columns, read_columns
 from bayesrct.heterogeneity.inference import cross_fitting_of

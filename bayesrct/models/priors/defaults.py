@@ -5,19 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesrct.core.errors import InputError
+from bayesrct.data.column import Column
+from bayesrct.design_based.pooling import site_sd_prior, spread_of_effects
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.families import get_family
-from bayesrct.models.design.pooling import site_sd_prior
 from bayesrct.models.priors.links import family_priors
 from bayesrct.models.priors.takeup import takeup_defaults
-from bayesrct.models.scales import spread_of_effects
-from bayesrct.models.specification import (
-    Column,
-    DesignSpecification,
-    ReviewSpecification,
-    Scale,
-    Specification,
-)
+from bayesrct.models.specification import DesignSpecification, ReviewSpecification, Scale, Specification
 
 
 @dataclass(frozen=True)

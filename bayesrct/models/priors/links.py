@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayesrct.core.errors import InputError, NotApplicableError
+from bayesrct.data.column import Column
 from bayesrct.distributions.density import arguments, frozen, support
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.families import get_family
@@ -19,7 +20,7 @@ from bayesrct.families.baseline import BaselineFamily
 from bayesrct.families.bernoulli import CHANGE_IN_CHANCE
 from bayesrct.families.hurdle import NONZERO
 from bayesrct.families.links import LOGIT
-from bayesrct.models.specification import Column, Product, Scale, Specification
+from bayesrct.models.specification import Product, Scale, Specification
 
 EXTENSIVE = "extensive"
 # Those whose CDF PyMC knows: the control mean's prior is normalised over what each effect leaves possible.

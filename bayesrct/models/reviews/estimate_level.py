@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from bayesrct.data.column import Column
 from bayesrct.data.frame import Grouping
-from bayesrct.models.specification import Column, GroupTerm, Product, ReviewSpecification, Scale, Specification
+from bayesrct.models.specification import GroupTerm, Product, ReviewSpecification, Scale, Specification
 
 ESTIMATE_SD_KEY = "sd(estimate)"
 

@@ -9,12 +9,13 @@ import numpy as np
 
 from bayesrct.core.errors import InputError
 from bayesrct.core.notes import Note
+from bayesrct.data.column import Column
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.models.reviews import notes as wording
 from bayesrct.models.reviews.rotation import study_codes
 from bayesrct.models.reviews.standard_errors import read_error_column
 from bayesrct.models.reviews.table import Review
-from bayesrct.models.specification import Column, ReviewSpecification, Specification
+from bayesrct.models.specification import ReviewSpecification, Specification
 
 CONTROL_MEAN = Column(name="control_mean", term="control_mean", role="intercept")
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from bayesrct.design_based.analysis.results import Benchmark
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.models.reviews.covariance import block, study_rows
 from bayesrct.models.reviews.rotation import Rotation
 from bayesrct.models.reviews.table import Review
 from bayesrct.models.reviews.within_studies import Within
-from bayesrct.models.specification import Benchmark
 
 
 def own_estimates(review: Review, within: Within) -> tuple[Estimates, np.ndarray]:

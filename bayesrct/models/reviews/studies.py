@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesrct.core.errors import InputError
 from bayesrct.core.notes import Note
+from bayesrct.data.column import Column, assign
 from bayesrct.data.covariates import Covariates
 from bayesrct.data.frame import label_text
 from bayesrct.data.units import Units
@@ -24,16 +25,7 @@ from bayesrct.models.reviews.selection import WEIGHTS_KEY, read_selection
 from bayesrct.models.reviews.table import Review
 from bayesrct.models.reviews.within_studies import Within, fit_within
 from bayesrct.models.scales import ridge_scales, sd_of_effects
-from bayesrct.models.specification import (
-    Column,
-    GroupTerm,
-    Product,
-    ReviewSpecification,
-    Scale,
-    ScaleRole,
-    Sites,
-    assign,
-)
+from bayesrct.models.specification import GroupTerm, Product, ReviewSpecification, Scale, ScaleRole, Sites
 
 # Names that a moderator must not take from the model's own parameters.
 _RESERVED = ("effect", "cor")

@@ -9,13 +9,13 @@ import numpy as np
 from bayesrct.core.errors import InputError
 from bayesrct.data.takeup import arm_name
 from bayesrct.data.trial import Trial
-from bayesrct.design_based.blocks import Blocks
+from bayesrct.design_based.analysis.benchmark import across_sites
+from bayesrct.design_based.analysis.design_weights import weights_by_site
+from bayesrct.design_based.analysis.estimation import Analysis
+from bayesrct.design_based.analysis.results import DesignEstimates
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.groups import renumber, sum_by
-from bayesrct.models.design.benchmark import across_sites
-from bayesrct.models.design.design_weights import weights_by_site
-from bayesrct.models.design.estimates import Analysis
-from bayesrct.models.specification import DesignEstimates
+from bayesrct.design_based.regression.blocks import Blocks
 
 # The places, in a site's joint estimates, of the effects of assignment on the outcome, on take-up, and on minus the
 # outcome of the untreated. The last is the share of compliers times their mean without the treatment.

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from bayesrct.design_based.estimates import MOST_DF
+from bayesrct.design_based.pooling import Pooled, pool
 from bayesrct.distributions.mixture import Mixture
-from bayesrct.models.design.model import MOST_DF
-from bayesrct.models.design.pooling import Pooled, pool, relative_sds
 from bayesrct.models.specification import DesignSpecification
 from bayesrct.models.takeup.estimates import EFFECT, TAKEUP
 
@@ -46,7 +46,7 @@ class TakeupLikelihood:
 
         known = ~np.isnan(own.value[:, EFFECT])
         effect, takeup, _ = np.nan_to_num(own.value).T
-        outcome_sd = relative_sds(spec.design, len(known))
+        outcome_sd = spec.design.relative_sds(len(known))
         weights = pool(effect, np.where(known, own.se[:, EFFECT] ** 2, np.inf), outcome_sd).weights
         value = weights[known] @ own.value[known]
         covariance = np.tensordot(weights[known] ** 2, own.covariance[known], axes=1)

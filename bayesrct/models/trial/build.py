@@ -6,24 +6,18 @@ import numpy as np
 
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.notes import Note, note
+from bayesrct.data.column import Column
 from bayesrct.data.covariates import Covariates
 from bayesrct.data.trial import Trial
+from bayesrct.design_based.analysis.as_written import written_regression
+from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.design_based.regression import Regression
+from bayesrct.design_based.regression.least_squares import Regression
 from bayesrct.families import get_family
 from bayesrct.families.baseline import BaselineFamily
 from bayesrct.models.columns import ColumnSet, dropped_columns
-from bayesrct.models.design.as_written import written_regression
-from bayesrct.models.sample import Sample
 from bayesrct.models.scales import residual_scales, ridge_scales, sd_of_effects
-from bayesrct.models.specification import (
-    Column,
-    DesignSpecification,
-    GroupTerm,
-    Product,
-    Sites,
-    TrialSpecification,
-)
+from bayesrct.models.specification import DesignSpecification, GroupTerm, Product, Sites, TrialSpecification
 from bayesrct.models.trial.consequences import refuse_covariates_of_treated, refuse_own_interactions
 from bayesrct.models.trial.declared import Declared
 from bayesrct.models.trial.frequentist import estimate_as_written, estimate_by_design

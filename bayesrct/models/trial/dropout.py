@@ -10,10 +10,10 @@ from bayesrct.data.covariates import Covariates
 from bayesrct.data.frame import is_missing
 from bayesrct.data.trial import Trial
 from bayesrct.data.waves import Completed
-from bayesrct.design_based.assignment import Assignment, by_stratum_and_arm
-from bayesrct.design_based.attrition import is_missing_if_lost
-from bayesrct.design_based.blocks import Blocks
-from bayesrct.design_based.imputation import Panel, completed_outcomes
+from bayesrct.design_based.attrition.imputation import Panel, completed_outcomes
+from bayesrct.design_based.attrition.losses import is_missing_if_lost
+from bayesrct.design_based.regression.assignment import Assignment, by_stratum_and_arm
+from bayesrct.design_based.regression.blocks import Blocks
 from bayesrct.models.columns import ColumnSet
 from bayesrct.models.trial.declared import Declared
 from bayesrct.models.trial.lasso import choose_covariates

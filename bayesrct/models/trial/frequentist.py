@@ -4,17 +4,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bayesrct.design_based.analysis.as_written import written_benchmark, written_site_estimates
+from bayesrct.design_based.analysis.benchmark import design_benchmark, own_estimates
+from bayesrct.design_based.analysis.curvature import curvature
+from bayesrct.design_based.analysis.estimation import Analysis, SiteEstimates, stack_estimates
+from bayesrct.design_based.analysis.exposure import at_common_exposure
+from bayesrct.design_based.analysis.factor_basis import in_factor_basis
+from bayesrct.design_based.analysis.results import Benchmark, DesignEstimates
+from bayesrct.design_based.analysis.sample import Sample
+from bayesrct.design_based.analysis.slopes import slope_estimates
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.design_based.regression import Regression
-from bayesrct.models.design.as_written import written_benchmark, written_site_estimates
-from bayesrct.models.design.benchmark import design_benchmark, own_estimates
-from bayesrct.models.design.curvature import curvature
-from bayesrct.models.design.estimates import Analysis, SiteEstimates, stack_estimates
-from bayesrct.models.design.exposure import at_common_exposure
-from bayesrct.models.design.factor_basis import in_factor_basis
-from bayesrct.models.design.slopes import slope_estimates
-from bayesrct.models.sample import Sample
-from bayesrct.models.specification import Benchmark, DesignEstimates, Takeup
+from bayesrct.design_based.regression.least_squares import Regression
+from bayesrct.models.specification import Takeup
 from bayesrct.models.takeup.estimates import joint_estimates, two_stage
 
 

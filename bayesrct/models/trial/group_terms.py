@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesrct.core.errors import InputError
+from bayesrct.data.column import Column
 from bayesrct.data.covariates import Covariates
 from bayesrct.data.frame import Grouping
 from bayesrct.data.terms import term_name
+from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.models.columns import ColumnSet
-from bayesrct.models.sample import Sample
 from bayesrct.models.scales import group_scales
-from bayesrct.models.specification import Column, GroupRole, GroupTerm, Scale
+from bayesrct.models.specification import GroupRole, GroupTerm, Scale
 from bayesrct.models.trial.roles import Factor
 
 

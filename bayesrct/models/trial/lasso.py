@@ -11,8 +11,8 @@ from bayesrct.core.notes import Note, note
 from bayesrct.data.covariates import Covariates
 from bayesrct.data.terms import LASSO, RIDGE, Formula, Term, Variable
 from bayesrct.data.trial import Trial
-from bayesrct.design_based.assignment import Assignment
-from bayesrct.design_based.lasso import double_selection
+from bayesrct.design_based.regression.assignment import Assignment
+from bayesrct.design_based.regression.lasso import double_selection
 from bayesrct.models.columns import split_treatment
 
 

@@ -11,9 +11,9 @@ from bayesrct.data.formula import expand_formula
 from bayesrct.data.frame import column, read_numbers
 from bayesrct.data.terms import COUNT_PAIRS, SURVIVAL, Formula
 from bayesrct.data.trial import Trial, read_outcomes
+from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.families import all_families, get_family
 from bayesrct.families.baseline import BaselineFamily, Recorded
-from bayesrct.models.sample import Sample
 from bayesrct.models.specification import Scale
 
 

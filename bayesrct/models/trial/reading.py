@@ -12,8 +12,8 @@ from bayesrct.data.frame import Grouping, column, read_covariate, read_labels
 from bayesrct.data.takeup import read_takeup
 from bayesrct.data.terms import COUNT_PAIRS, Formula
 from bayesrct.data.trial import Trial, read_trial
+from bayesrct.design_based.attrition.follow_up import follow_up_weights
 from bayesrct.models.columns import split_treatment
-from bayesrct.models.design.follow_up import follow_up_weights
 from bayesrct.models.trial.declared import Declared
 from bayesrct.models.trial.dropout import imputed, with_dropout
 from bayesrct.models.trial.outcome import outcomes_of, read_cells, trials_as_cells

@@ -10,7 +10,7 @@ from bayesrct.core.notes import Note, note
 from bayesrct.data.frame import Grouping, column, read_covariate, read_labels
 from bayesrct.data.terms import CATEGORY, Formula, GroupFormula
 from bayesrct.data.trial import Trial, check_labelled, check_trial
-from bayesrct.design_based.adjustment import UNITS_FOR_ARM_SLOPE
+from bayesrct.design_based.regression.adjustment import UNITS_FOR_ARM_SLOPE
 from bayesrct.models.columns import split_treatment
 from bayesrct.models.specification import GroupRole
 from bayesrct.models.trial.shares import assigned_counts, crossed, equal_shares_p_value

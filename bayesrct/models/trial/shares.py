@@ -7,8 +7,8 @@ from scipy import special
 
 from bayesrct.data.frame import Grouping
 from bayesrct.data.trial import Trial
-from bayesrct.design_based.assignment import by_stratum_and_arm
 from bayesrct.design_based.groups import renumber, sum_by
+from bayesrct.design_based.regression.assignment import by_stratum_and_arm
 
 
 def equal_shares_p_value(trial: Trial, group: Grouping, given: Grouping | None = None) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from bayesrct.checks.attrition import attrition, bounds, tipping_point
 from bayesrct.core.errors import InputError, NotApplicableError
 from bayesrct.data.trial import Trial
-from bayesrct.design_based.attrition import shares_lost, weight_of_lost
+from bayesrct.design_based.attrition.losses import shares_lost, weight_of_lost
 from bayesrct.models.specification import trial_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.report.page.charts import Range

@@ -8,7 +8,7 @@ import xarray as xr
 
 from bayesrct.core.errors import NotApplicableError
 from bayesrct.data.frame import Grouping
-from bayesrct.design_based.differences import arm_means
+from bayesrct.design_based.regression.differences import arm_means
 from bayesrct.estimands.compliers import complier_effect, takeup
 from bayesrct.estimands.effects import effect, new_site, site_effects
 from bayesrct.estimands.over_time import exposure_effects

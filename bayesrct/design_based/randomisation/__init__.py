@@ -1,0 +1,1 @@
+"""Tests that assign the arms again as the design did, and the arms' balance."""

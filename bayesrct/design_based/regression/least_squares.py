@@ -1,0 +1,267 @@
+"""The one design-based regression: weighted least squares with absorbed levels, and CR2 or HC2 errors.
+
+Every estimate is a weighted sum of the outcomes. Its weights, the *influence*, depend on the design alone.
+"""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+
+from bayesrct.design_based.estimates import Estimates
+from bayesrct.design_based.groups import (
+    cross_product,
+    per_group,
+    renumber,
+    row_blocks,
+    sum_by,
+    sum_by_cluster,
+    with_singles,
+)
+from bayesrct.design_based.regression.components import Components
+from bayesrct.design_based.regression.sandwich import Sandwich
+
+# A column, scaled to length one, is a combination of the others if less than this is left of it.
+COLLINEAR = 1e-8
+# A contrast is identified if no more than this share of it lies along such combinations.
+UNIDENTIFIED = 1e-6
+
+
+class Regression:
+    """A regression on `x` and a dummy for each of `levels`, ready for any outcome.
+
+    Parameters
+    ----------
+    levels : codes from zero, with no gap
+    weights : each unit's weight
+    size : the number of units whose mean each row is
+    clusters : codes of the groups whose errors may be correlated, each inside one level; -1 for separate units
+    penalty : a ridge penalty for each column
+    """
+
+    def __init__(
+        self,
+        x: np.ndarray,
+        *,
+        levels: np.ndarray | None = None,
+        weights: np.ndarray | None = None,
+        size: np.ndarray | None = None,
+        clusters: np.ndarray | None = None,
+        penalty: np.ndarray | None = None,
+    ) -> None:
+        rows, columns = x.shape
+        self.levels = np.zeros(rows, int) if levels is None else levels
+        self.weights = np.ones(rows) if weights is None else weights
+        self.size = np.ones(rows) if size is None else size
+        self.clusters = np.full(rows, -1) if clusters is None else renumber(clusters)
+        self.mass = self.size * self.weights
+        self.level_mass = sum_by(self.levels, self.mass)
+        self.level_means = self._level_means(x)
+
+        root_mass = np.sqrt(self.mass)[:, None]
+        triangle = qr_triangle(root_mass[block] * self._centred(x, block) for block in row_blocks(rows))
+        norms = np.sqrt((triangle**2).sum(axis=0) + self.level_mass @ self.level_means**2)
+        self._norms = np.where(norms > 0, norms, 1.0)
+        root_penalty = np.zeros(columns) if penalty is None else np.sqrt(penalty)
+        _, lengths, rotation = np.linalg.svd(np.vstack([triangle, np.diag(root_penalty)]) / self._norms)
+        rank = int((lengths > COLLINEAR).sum())
+        # `root @ root.T` is the inverse of the weighted cross-product, and `basis` is x made orthonormal.
+        self._root = rotation[:rank].T / lengths[:rank] / self._norms[:, None]
+        self._null = rotation[rank:].T / self._norms[:, None]
+        # The sandwich needs the basis with one more column, for the levels.
+        self._basis_and_level = np.empty((rows, rank + 1))
+        self._basis_and_level[:, rank] = self.level_mass[self.levels] ** -0.5
+        self.basis = self._basis_and_level[:, :rank]
+        for block in row_blocks(rows):
+            self.basis[block] = self._centred(x, block) @ self._root
+
+    @property
+    def is_full_rank(self) -> bool:
+        """Whether every coefficient is identified."""
+        return self._null.shape[1] == 0
+
+    def coefficients(self, y: np.ndarray) -> np.ndarray:
+        """The coefficients of `x`, for one outcome or several; the shortest set of them if columns are collinear."""
+        return self._root @ (self.basis.T @ (self.mass * (y - y[0]).T).T)
+
+    def leverage(self) -> np.ndarray:
+        """How much each unit's own outcome counts in its fitted value."""
+        return self.weights * (np.einsum("ij,ij->i", self.basis, self.basis) + 1 / self.level_mass[self.levels])
+
+    def residuals(self, y: np.ndarray) -> np.ndarray:
+        """The residuals of one outcome, or of each column of several."""
+        left = np.subtract(y, y[0], dtype=float, order="C").reshape(len(y), -1)
+        level_means = self._level_means(left)
+        blocks = row_blocks(len(left))
+        for block in blocks:
+            left[block] -= level_means.take(self.levels[block], axis=0)
+        along_basis = cross_product(self.basis, left, self.mass)
+        for block in blocks:
+            left[block] -= self.basis[block] @ along_basis
+        return left.reshape(y.shape)
+
+    def identifies(
+        self, contrasts: np.ndarray, level_means: np.ndarray, level_weight: np.ndarray | float
+    ) -> np.ndarray:
+        """Whether each row of `contrasts` is identified, together with some levels.
+
+        Those levels' weights come to `level_weight` in size, and their weighted means of `x` to `level_means`.
+        """
+        if self.is_full_rank:
+            return np.ones(len(contrasts), dtype=bool)
+        stray = np.linalg.norm((contrasts - level_means) @ self._null, axis=1)
+        length = np.linalg.norm(contrasts / self._norms, axis=1) + level_weight / np.sqrt(self.mass.sum())
+        return stray <= UNIDENTIFIED * length
+
+    def influence(self, contrasts: np.ndarray, of_levels: np.ndarray | None = None) -> np.ndarray:
+        """Each unit's weight in each contrast, as (row, contrast); NaN for a contrast that is not identified.
+
+        A contrast is a row of `contrasts` times the coefficients, plus a row of `of_levels` times the levels' own.
+        """
+        if of_levels is None:
+            of_levels = np.zeros((len(contrasts), len(self.level_mass)))
+        level_means = of_levels @ self.level_means
+        through_x = self.basis @ ((contrasts - level_means) @ self._root).T
+        influence = self.weights[:, None] * (through_x + self.through_levels(of_levels))
+        identified = self.identifies(contrasts, level_means, np.abs(of_levels).sum(axis=1))
+        return np.where(identified, influence, np.nan)
+
+    def through_levels(self, of_levels: np.ndarray) -> np.ndarray:
+        """Each row's part, per unit of its weight, in these sums of the levels' mean outcomes."""
+        return (of_levels / self.level_mass).T[self.levels]
+
+    def on_residuals(self, weights: np.ndarray) -> np.ndarray:
+        """The influence of sums of the residuals with these weights, as (row, sum)."""
+        own = self.weights[:, None]
+        return own * self.residuals(weights / own)
+
+    def estimates(
+        self, y: np.ndarray, influence: np.ndarray, *, within: np.ndarray | None = None, units: np.ndarray | None = None
+    ) -> Estimates:
+        """Estimate the contrasts for one outcome, or for each column of several.
+
+        `within` is each row's sum of squares around its own mean, in the shape of `y`. `units` are the randomised
+        clusters, if they are smaller than those of the errors.
+        """
+        identified = ~np.isnan(influence[0])
+        influence = np.nan_to_num(influence)
+        outcomes = y.reshape(len(y), -1)
+        within = np.zeros(outcomes.shape) if within is None else within.reshape(outcomes.shape)
+        units = self.clusters if units is None else units
+
+        # The first outcome is taken out and put back, so that a large mean costs no digits.
+        total = (self.size @ influence).round(10)
+        value = (outcomes - outcomes[0]).T @ (self.size[:, None] * influence) + np.outer(outcomes[0], total)
+        adjusted, unseen = self.sandwich.adjust(influence)
+        df = self.sandwich.degrees_of_freedom(adjusted)
+        # A unit or cluster that fits itself exactly has no residual, so it is given the others' variance.
+        has_unseen = np.abs(unseen).max(axis=0) > UNIDENTIFIED * np.abs(influence).max(axis=0)
+        covariances = []
+        for residuals, squares in zip(self.residuals(outcomes).T, within.T, strict=True):
+            covariance = self.score_covariance(adjusted, residuals, squares)
+            if has_unseen.any():
+                components = Components.of(residuals, size=self.size, within=squares, units=units, levels=self.levels)
+                covariance += components.covariance(unseen * has_unseen)
+            covariances.append(covariance)
+
+        known = np.where(identified, 1.0, np.nan)
+        measured = np.where(df > 0, known, np.nan)
+        covariance = np.array(covariances) * np.outer(measured, measured)
+        if y.ndim == 1:
+            return Estimates(value[0] * known, covariance[0], df * measured)
+        return Estimates(value * known, covariance, df * measured)
+
+    def shortfall(self, influence: np.ndarray, components: Components) -> np.ndarray:
+        """Each contrast's variance over the mean of its CR2 estimate, if the errors have these components.
+
+        CR2 is unbiased for independent errors. If a cluster's errors share a part, and that cluster outweighs the
+        others of its level, its residuals show too little of that part.
+        """
+        influence = np.nan_to_num(influence)
+        adjusted, unseen = self.sandwich.adjust(influence)
+        # People who were randomised one by one are each their own unit and cluster.
+        unit = with_singles(components.units)
+        clusters = with_singles(self.clusters)
+        cluster = per_group(unit, clusters)
+        level = per_group(unit, self.levels)
+        # How much a step of one in each randomised unit moves the fit, along each column of U.
+        step = sum_by(unit, self.sandwich.u, self.mass)
+        step_products = step[:, :-1].T @ step[:, :-1]
+        by_level = sum_by(level, step[:, -1:] * step)[per_group(clusters, self.levels)]
+        seen = np.empty(influence.shape[1])
+        for at, weights in enumerate((self.size[:, None] * adjusted).T):
+            own = sum_by(unit, weights)
+            score = sum_by(clusters, self.sandwich.u, weights)
+            through_x = score[:, :-1]
+            through_level = score[:, -1]
+            fitted = ((through_x @ step_products) * through_x).sum()
+            fitted += through_level @ (2 * (by_level[:, :-1] * through_x).sum(axis=1) + by_level[:, -1] * through_level)
+            seen[at] = own @ (own - 2 * (score[cluster] * step).sum(axis=1)) + fitted
+        shared, separate = map(np.diag, components.design_factors(influence - unseen))
+        with np.errstate(invalid="ignore", divide="ignore"):
+            inside = components.inside * separate
+            ratio = (components.between * shared + inside) / (components.between * seen + inside)
+        return np.where(np.isfinite(ratio) & (ratio > 0), ratio, 1.0)
+
+    @cached_property
+    def sandwich(self) -> Sandwich:
+        """The covariance of the residuals, in the form that CR2 needs."""
+        # With W the weights, H = U U' W, and V = W U - U (U' W W U) / 2.
+        u = self._basis_and_level
+        squared_weights = self.mass * self.weights
+        among_regressors = cross_product(self.basis, u, squared_weights) / 2
+        among_regressors[:, -1] = 0
+        with_level = sum_by(self.levels, u, squared_weights) / self.level_mass[:, None]
+        with_level[:, -1] /= 2
+        v = self.weights[:, None] * u
+        for block in row_blocks(len(u)):
+            v[block] -= self.basis[block] @ among_regressors + with_level.take(self.levels[block], axis=0)
+        return Sandwich(u, v, self.size, self.levels, self.clusters)
+
+    def _level_means(self, values: np.ndarray) -> np.ndarray:
+        return sum_by(self.levels, values, self.mass) / self.level_mass[:, None]
+
+    def _centred(self, x: np.ndarray, block: slice) -> np.ndarray:
+        return x[block] - self.level_means.take(self.levels[block], axis=0)
+
+    def score_covariance(self, adjusted: np.ndarray, residuals: np.ndarray, within: np.ndarray) -> np.ndarray:
+        """The robust covariance of contrasts with this influence, from these residuals as they are."""
+        separate = self.clusters < 0
+        # The units of a row that is no cluster each add their own squared residual.
+        totals = np.where(separate, np.sqrt(self.size * residuals**2 + within), self.size * residuals)
+        scores = sum_by_cluster(self.clusters, adjusted, totals)
+        return scores.T @ scores
+
+
+def qr_triangle(blocks: Iterable[np.ndarray]) -> np.ndarray:
+    """The R of a matrix's QR decomposition, from blocks of its rows. Their own triangles have the same one."""
+    triangles = [np.linalg.qr(block, mode="r") for block in blocks]
+    return triangles[0] if len(triangles) == 1 else np.linalg.qr(np.vstack(triangles), mode="r")
+
+
+def regress(
+    y: np.ndarray,
+    x: np.ndarray,
+    contrasts: np.ndarray,
+    *,
+    weights: np.ndarray | None = None,
+    strata: np.ndarray | None = None,
+    clusters: np.ndarray | None = None,
+) -> Estimates:
+    """Estimate contrasts of the coefficients of `x`, with a dummy for each stratum. Clusters lie inside strata.
+
+    A contrast may stop short of the last columns, which are then controls. Rows of no weight are left out.
+    """
+    weights = np.ones(len(y)) if weights is None else weights
+    used = weights > 0
+    if clusters is not None:
+        # A cluster of one row is a separate unit, which is much quicker to handle.
+        clusters = np.where(np.bincount(clusters[used], minlength=clusters.max() + 1)[clusters] > 1, clusters, -1)
+    regression = Regression(
+        x[used],
+        levels=None if strata is None else renumber(strata[used]),
+        weights=weights[used],
+        clusters=None if clusters is None else clusters[used],
+    )
+    contrasts = np.pad(contrasts, ((0, 0), (0, x.shape[1] - contrasts.shape[1])))
+    return regression.estimates(y[used], regression.influence(contrasts))

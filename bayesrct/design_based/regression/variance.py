@@ -1,0 +1,90 @@
+"""Empirical Bayes shrinkage of a robust variance that rests on a few large residuals.
+
+With a skewed or rare outcome, a small arm often misses the large values. Its mean and its variance are then both too
+low, and the interval is narrow just when it is wrong. So an estimated variance is shrunk towards what the other arms,
+or the other sites, suggest: the more so, the less the data say of it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, special
+
+from bayesrct.design_based.estimates import Estimates
+from bayesrct.design_based.regression.components import Components
+
+# How far a contrast's variance is taken to stray from the pooled one, as a relative variance.
+PRIOR_VARIANCE = 0.25
+# The pooled correlations always count a little, which keeps the covariance invertible.
+LEAST_POOLED_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class ShrunkVariance:
+    """Variances and their correlations. `excess` is the relative variance that long tails add to each variance."""
+
+    variance: np.ndarray
+    correlation: np.ndarray
+    excess: np.ndarray
+
+    @classmethod
+    def of(
+        cls, estimates: Estimates, components: Components, influence: np.ndarray, *, least_pooled_share: float = 0.0
+    ) -> "ShrunkVariance":
+        """Raise each variance towards the one that pools the arms. Normal residuals leave it much as it is."""
+        robust = np.nan_to_num(estimates.covariance)
+        pooled = np.nan_to_num(components.covariance(influence))
+        robust = robust + _one_event(robust, pooled, components, influence)
+        # Student's t already allows for this much uncertainty in the variance; NaN where there is no estimate of it.
+        allowed = 2 / estimates.df
+        excess = np.maximum(components.relative_variance(influence) - allowed, 0)
+        pooled_share = np.nan_to_num(excess / (excess + PRIOR_VARIANCE), nan=1.0)
+        variance = np.diag(robust) + pooled_share * np.maximum(np.diag(pooled - robust), 0)
+
+        share = max(pooled_share.max(), least_pooled_share, LEAST_POOLED_SHARE)
+        blend = (1 - share) * robust + share * pooled
+        if not (np.diag(pooled) > 0).all():
+            blend = components.design_factors(influence)[1]
+        sd = np.sqrt(np.diag(blend))
+        return cls(variance, blend / np.outer(sd, sd), np.nan_to_num(excess))
+
+
+def _one_event(robust: np.ndarray, pooled: np.ndarray, components: Components, influence: np.ndarray) -> np.ndarray:
+    """The covariance that one event would add to contrasts with none, as in a subgroup whose outcomes are all zero."""
+    # With few units, a covariance lacks some directions whatever the outcomes are.
+    if components.df < 5 * len(robust) or not (np.diag(pooled) > 0).all():
+        return np.zeros_like(robust)
+    relative, directions = linalg.eigh(robust, pooled)
+    unseen = pooled @ directions[:, relative < 1e-9]
+    return min(2 * components.relative_variance(influence).max(), 1.0) * unseen @ unseen.T
+
+
+def pool_variances(variance: np.ndarray, df: np.ndarray, excess: np.ndarray) -> np.ndarray:
+    """The posterior means of several sites' variances, which are given relative to a pooled one.
+
+    The logs of the true variances are normal between sites, and each estimate's log is normal around its own. So sites
+    that truly differ keep their own variances, and a site with no degrees of freedom gets one like the others'.
+    """
+    measured = df > 0
+    if not measured.any():
+        return np.ones(len(variance))
+    half_df = df[measured] / 2
+    noise = special.polygamma(1, half_df) + np.log1p(excess[measured])
+    bias = special.digamma(half_df) - np.log(half_df)
+    # A site with no events is given the variance of half an event.
+    half_event = np.minimum((1 / half_df + excess[measured]) / 2, 1)
+    observed = np.log(np.where(variance[measured] > 0, variance[measured], half_event)) - bias
+
+    between = np.geomspace(0.1, 1 + np.ptp(observed), 30)[:, None] ** 2
+    precision = 1 / (between + noise)
+    total = precision.sum(axis=1, keepdims=True)
+    centre = (precision * observed).sum(axis=1, keepdims=True) / total
+    log_evidence = (np.log(precision) - precision * (observed - centre) ** 2).sum(axis=1) - np.log(total[:, 0])
+
+    own_share = np.zeros((len(between), len(variance)))
+    own_share[:, measured] = between * precision
+    departure = np.zeros(own_share.shape)
+    departure[:, measured] = observed - centre
+    mean = centre + own_share * departure
+    uncertainty = (1 - own_share) * between + (1 - own_share) ** 2 / total
+    return np.exp(special.softmax(log_evidence / 2) @ (mean + uncertainty / 2))

@@ -1,0 +1,1 @@
+"""Effects in crossed subgroups and along a covariate, whatever the formula's moderators."""
