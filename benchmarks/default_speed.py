@@ -222,7 +222,7 @@ def row(name, *, alone):
     peer = None if alone else in_new_process("bambi", name, 1, cold=True)
     compared(f"{name}, first on a machine", own, peer, "first")
     compared(f"{name}, repeat", own, peer, "repeat")
-    if name in TRIALS and name != "large":
+    if name in TRIALS and name not in ("ordinal", "survival", "large"):
         compared(f"{name}, repeat with likelihood='model'", in_new_process("as written", name, 3), peer, "repeat")
 
 

@@ -29,7 +29,6 @@ _ARGUMENTS: dict[str, dict[str, float]] = {
     "Exponential": {"lam": 1.0},
     "Gamma": {"alpha": _REQUIRED, "beta": _REQUIRED},
     "InverseGamma": {"alpha": _REQUIRED, "beta": 1.0},
-    "InverseChi": {"nu": _REQUIRED},
     "LogNormal": {"mu": 0.0, "sigma": 1.0},
     "Uniform": {"lower": 0.0, "upper": 1.0},
     "Beta": {"alpha": _REQUIRED, "beta": _REQUIRED},
@@ -48,7 +47,6 @@ _NEVER_NEGATIVE = (
     "Exponential",
     "Gamma",
     "InverseGamma",
-    "InverseChi",
     "LogNormal",
     "HalfFlat",
 )

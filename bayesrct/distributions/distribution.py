@@ -10,8 +10,8 @@ import numpy as np
 class Distribution:
     """A prior, in PyMC's names. Arguments are numbers, lists of numbers, or (for a hyperprior) distributions.
 
-    Three names are the package's own. "SkewNormalMixture" has the lists `w`, `mu`, `sigma` and `alpha`, "LKJ" has
-    `eta`, and "InverseChi" is the root of `nu` over a chi-squared on `nu`. A fixed value is "DiracDelta" with `c`.
+    Two names are the package's own. "SkewNormalMixture" has the lists `w`, `mu`, `sigma` and `alpha`, and "LKJ" has
+    `eta`. A fixed value is "DiracDelta" with `c`.
     """
 
     name: str

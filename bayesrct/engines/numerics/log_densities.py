@@ -37,8 +37,6 @@ def log_prior(kind: int, x: float, a: float, b: float, c: float) -> tuple[float,
         return (a - 1) * math.log(x) - b * x, (a - 1) / x - b
     if kind == PriorKind.INVERSE_GAMMA:
         return -(a + 1) * math.log(x) - b / x, (b / x - a - 1) / x
-    if kind == PriorKind.INVERSE_CHI:
-        return -(a + 1) * math.log(x) - a / (2 * x * x), (a / (x * x) - a - 1) / x
     if kind == PriorKind.LOG_NORMAL:
         z = (math.log(x) - a) / b
         return -0.5 * z * z - math.log(x), -(z / b + 1) / x

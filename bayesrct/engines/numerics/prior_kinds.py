@@ -16,10 +16,9 @@ class PriorKind(IntEnum):
     GAMMA = 3  # shape, rate
     INVERSE_GAMMA = 4  # shape, scale
     LOG_NORMAL = 5  # mean and SD of the log
-    INVERSE_CHI = 6  # degrees of freedom
     # Only the compiled engine samples these two, and `log_mixture` there has their densities.
-    LAPLACE = 7  # location, scale
-    SYMMETRIC_BETA = 8  # shape; it is stretched over -1 to 1
+    LAPLACE = 6  # location, scale
+    SYMMETRIC_BETA = 7  # shape; it is stretched over -1 to 1
 
 
 class KernelPrior(NamedTuple):
@@ -49,8 +48,6 @@ def kernel_prior(prior: Distribution) -> KernelPrior | None:
             return KernelPrior(PriorKind.GAMMA, 1, args["lam"])
         case "InverseGamma":
             return KernelPrior(PriorKind.INVERSE_GAMMA, args["alpha"], args["beta"])
-        case "InverseChi":
-            return KernelPrior(PriorKind.INVERSE_CHI, args["nu"])
         case "LogNormal":
             return KernelPrior(PriorKind.LOG_NORMAL, args["mu"], args["sigma"])
         case "Uniform" | "HalfFlat":

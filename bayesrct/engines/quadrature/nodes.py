@@ -18,7 +18,7 @@ _EFFICIENCY_TO_FIT = 0.2
 _MOST_ROUNDS = 40
 _MOST_MODES = 8
 _LEAST_SHARE = 0.05
-# The steps along each axis at which modes are looked for, in logs or log odds.
+# The steps along each axis at which modes are looked for, in the points' coordinates.
 _REACH = np.array([0.25, 0.5, 1, 1.5, 2, 3, 4, 5.5, 7, 10, 14])
 # A peak is of another mode if it is this many widths away, and its log density no further below the highest than this.
 _APART = 4
@@ -41,7 +41,7 @@ def find_nodes(density: Density, widths: np.ndarray, wanted: int, rng: np.random
 def _fit_proposal(density: Density, widths: np.ndarray, rng: np.random.Generator) -> tuple[Proposal, Nodes]:
     """A proposal that covers every mode, and its first nodes."""
     count = 160 + 60 * len(widths)
-    fitted = [_fit_bell(density, Bell(start, np.diag(widths)), count, rng) for start in _starts(density, widths)]
+    fitted = _fit_modes(density, widths, count, rng)
     if len(fitted) == 1:
         ((bell, nodes),) = fitted
         return Proposal([bell]), nodes
@@ -50,6 +50,31 @@ def _fit_proposal(density: Density, widths: np.ndarray, rng: np.random.Generator
     shares = masses[kept].clip(min=_LEAST_SHARE)
     proposal = Proposal([fitted[at][0] for at in kept], list(shares / shares.sum()))
     return proposal, proposal.draw(density, count * len(kept), rng)
+
+
+def _fit_modes(density: Density, widths: np.ndarray, count: int, rng: np.random.Generator) -> list[tuple[Bell, Nodes]]:
+    """A bell from the first guess, and from each distant peak that is seen from there or from another bell.
+
+    A prior far from the data can make several modes. Either the data overrule it, or it holds and some SD grows to
+    cover the distance.
+    """
+    fitted: list[tuple[Bell, Nodes]] = []
+    visited: list[np.ndarray] = []
+    zero = np.zeros(len(widths))
+    peaks = [*_peaks_around(density, zero), (np.inf, zero)]
+    while peaks and len(fitted) < _MOST_MODES:
+        peaks.sort(key=lambda peak: peak[0])
+        _, start = peaks.pop()
+        # A peak says nothing of the coordinates that it leaves at the first guess.
+        moved = start != 0
+        if any((np.abs(start - point) < _APART * widths)[moved].all() for point in visited):
+            continue
+        fitted.append(_fit_bell(density, Bell(start, np.diag(widths)), count, rng))
+        centre = fitted[-1][0].centre
+        visited += [start, centre]
+        if (np.abs(centre) > widths).any():
+            peaks += _peaks_around(density, centre)
+    return fitted
 
 
 def _fit_bell(density: Density, bell: Bell, count: int, rng: np.random.Generator) -> tuple[Bell, Nodes]:
@@ -70,30 +95,13 @@ def _fit_bell(density: Density, bell: Bell, count: int, rng: np.random.Generator
     return bell, nodes
 
 
-def _starts(density: Density, widths: np.ndarray) -> list[np.ndarray]:
-    """Zero, and the distant peaks that are found by looking along each axis from there, and from each of them.
-
-    A prior far from the data can make several modes. Either the data overrule it, or it holds and some SD grows to
-    cover the distance.
-    """
-    size = len(widths)
-    if not size:
-        return [widths]
+def _peaks_around(density: Density, point: np.ndarray) -> list[tuple[float, np.ndarray]]:
+    """The peaks along each axis through a point, with their heights."""
+    if not len(point):
+        return []
     steps = np.concatenate([-_REACH[::-1], [0], _REACH])
-    moves = steps[:, None, None] * np.eye(size)
-    starts: list[np.ndarray] = []
-    waiting = [(0.0, np.zeros(size))]
-    highest = -np.inf
-    while waiting and len(starts) < _MOST_MODES:
-        starts.append(waiting.pop()[1])
-        points = starts[-1] + moves
-        heights = density(points.reshape(-1, size))[0].reshape(len(steps), size)
-        highest = max(highest, heights.max())
-        is_peak = (heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:])
-        waiting += zip(heights[1:-1][is_peak], points[1:-1][is_peak], strict=True)
-        waiting = [
-            (height, point)
-            for height, point in sorted(waiting, key=lambda peak: peak[0])
-            if height > highest - _DEPTH and (np.abs(point - np.array(starts)) > _APART * widths).any(axis=1).all()
-        ]
-    return starts
+    points = point + steps[:, None, None] * np.eye(len(point))
+    heights = density(points.reshape(-1, len(point)))[0].reshape(len(steps), -1)
+    inner = heights[1:-1]
+    is_peak = (inner > heights[:-2]) & (inner >= heights[2:]) & (inner > heights.max() - _DEPTH)
+    return list(zip(inner[is_peak], points[1:-1][is_peak], strict=True))
