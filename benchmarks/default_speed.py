@@ -117,7 +117,7 @@ def shape(name):
 
 
 def question(name):
-    """A call on a real trial, whose fit is made first."""
+    """A call on Ghana's firms; or, for `compare_outcomes` and the large rows, on the microcredit households."""
     import bayesrct as rct
 
     households = read("microcredit").dropna(subset=["treat", "profit"])
@@ -125,11 +125,12 @@ def question(name):
         formulas = [f"{one} ~ treat + (1 + treat | site)" for one in ("profit", "revenues", "expenditures")]
         priors = {"default": None, "sceptic": rct.Prior("Normal", mu=0, sigma=5)}
         return partial(rct.compare_outcomes, formulas, households, priors, cluster="cluster", seed=1)
-    if name == "ridge_path":
+    if name.endswith("_large"):
+        fit = rct.fit("profit ~ treat * prior_business + (1 + treat | site)", households, cluster="cluster", seed=1)
+    else:
         fit = rct.fit("profit_final ~ treat * female + ridge(profit_lag)", read("ghana"), strata="strata", seed=1)
-        return partial(fit.rct.ridge_path, [0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100])
-    fit = rct.fit("profit ~ treat * prior_business + (1 + treat | site)", households, cluster="cluster", seed=1)
-    return partial(getattr(fit.rct, name), 0.5)
+    argument = [0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100] if name == "ridge_path" else 0.5
+    return partial(getattr(fit.rct, name.removesuffix("_large")), argument)
 
 
 def ours(name, **more):
@@ -179,6 +180,7 @@ TRIALS = ("gaussian", "bernoulli", "poisson", "negativebinomial", "hurdle_lognor
 REVIEWS = ("rubin", "nested")
 SHAPES = ("sites", "million", "covariates", "arms", "waves")
 QUESTIONS = ("individual_effects", "share_who_gain", "ridge_path", "compare_outcomes")
+QUESTIONS += ("individual_effects_large", "share_who_gain_large")
 SIDES = {"ours": ours, "as written": partial(ours, likelihood="model"), "bambi": bambi, "pyfixest": pyfixest}
 
 
@@ -213,7 +215,7 @@ def compared(label, own, peer, which):
 
 def row(name, *, alone):
     if name in SHAPES or name in QUESTIONS:
-        own = in_new_process("ours", name, 3)
+        own = in_new_process("ours", name, 1 if name.endswith("_large") else 3)
         has_peer = name == "million" and importlib.util.find_spec("pyfixest") is not None
         peer = in_new_process("pyfixest", name, 3) if has_peer else None
         compared(f"{name}, repeat, in {own['GB']:.2f} GB", own, peer, "repeat")
