@@ -16,7 +16,7 @@ from scipy import optimize, special, stats
 import bayesrct as rct
 from bayesrct.engines.bambi.inputs import Inputs
 from bayesrct.engines.bambi.model import WrittenModel
-from bayesrct.engines.bambi.sampler import Sampled, sample
+from bayesrct.engines.bambi.sampler import PyMCModel, sample
 from bayesrct.engines.choice import run_engine
 from bayesrct.engines.draws import Settings
 from bayesrct.posterior.linked import linked_estimands
@@ -122,7 +122,7 @@ def prior_distance(family, prior):
     def without_likelihood(priors):
         written = WrittenModel(model.with_priors(priors), Inputs(model.spec))
         written.backend.model.observed_RVs.clear()
-        return Sampled(written.backend.model, partial(written.fit, inference_method="nutpie"), written.read_draws)
+        return PyMCModel(written.backend.model, partial(written.fit, inference_method="nutpie"), written.read_draws)
 
     draws = sample({"treat": model.prior("treat")}, without_likelihood, Settings(0, draws=5000))
     # Recomputed from the coefficients, not read from the parameter that has the prior.

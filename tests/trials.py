@@ -6,7 +6,7 @@ import pandas as pd
 
 import bayesrct as rct
 from bayesrct.engines.compiled.laplace import laplace_fit
-from bayesrct.engines.compiled.layout import Layout
+from bayesrct.engines.compiled.layout import CompiledLayout
 from bayesrct.engines.draws import Draws
 
 
@@ -70,7 +70,7 @@ def assert_same_posterior(first, second):
 
 def posterior_mode(model):
     """The Laplace fit's mode, as one draw of one chain."""
-    density = laplace_fit(Layout(model))
+    density = laplace_fit(CompiledLayout(model))
     return Draws.of_parts(density.unpack(density.quantities(np.zeros((1, density.size)))[None]))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from bayesrct.core.errors import InputError
 from bayesrct.elicitation.about import read_about
-from bayesrct.elicitation.questions import Question
+from bayesrct.elicitation.questions import ElicitationQuestion
 
 FORMAT = "bayesrct stones"
 VERSION = 1
@@ -47,7 +47,7 @@ def fingerprint(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def blank_form(questionnaire: str, questions: list[Question], about: str | None) -> dict[str, Any]:
+def blank_form(questionnaire: str, questions: list[ElicitationQuestion], about: str | None) -> dict[str, Any]:
     """The file of an expert who has answered nothing."""
     answers = []
     for question in questions:

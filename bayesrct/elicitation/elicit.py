@@ -8,7 +8,7 @@ import pandas as pd
 from bayesrct.core.errors import InputError, LimitError, listing
 from bayesrct.core.keywords import checks_keywords
 from bayesrct.elicitation.elicited import ElicitedPrior
-from bayesrct.elicitation.panel import Panel, refuse_misspelt_groups, refuse_split_experts, refuse_summaries
+from bayesrct.elicitation.panel import ExpertPanel, refuse_misspelt_groups, refuse_split_experts, refuse_summaries
 from bayesrct.elicitation.sheets import read_sheet
 from bayesrct.elicitation.stones import Stones
 
@@ -75,7 +75,7 @@ def _checked_rows(sheet: Any, outcome: str | None) -> pd.DataFrame:
     """A row for each expert and bin, once every expert is known to be one person with sound bins."""
     rows = read_sheet(sheet, outcome)
     rows[["lower", "upper"]] = _tidy_edges(rows[["lower", "upper"]].to_numpy())
-    panel = Panel.of(rows)
+    panel = ExpertPanel.of(rows)
     refuse_split_experts(panel)
     refuse_misspelt_groups(panel)
     for _, own in rows.groupby(["group", "expert"], sort=False):

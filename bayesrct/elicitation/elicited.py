@@ -19,7 +19,7 @@ from bayesrct.elicitation import scales, targets
 from bayesrct.elicitation.about import read_about
 from bayesrct.elicitation.fitting import fit_mixture
 from bayesrct.elicitation.stones import Stones
-from bayesrct.elicitation.targets import LEVELS, TOLERANCE, Target
+from bayesrct.elicitation.targets import LEVELS, TOLERANCE, CdfTarget
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -168,7 +168,7 @@ class ElicitedPrior(Mixture):
         return cls(w=1, mu=effect * slope, sigma=sd)
 
     @classmethod
-    def _fitted(cls, target: Target, name: str) -> Self:
+    def _fitted(cls, target: CdfTarget, name: str) -> Self:
         mixture = fit_mixture(target)
         prior = cls(w=mixture.w, mu=mixture.mu, sigma=mixture.sigma, alpha=mixture.alpha)
         prior.elicited = pd.Series(target.p, index=target.x)

@@ -7,7 +7,7 @@ import scipy
 from scipy import special
 
 from bayesrct.distributions.mixture import Mixture
-from bayesrct.elicitation.targets import Target
+from bayesrct.elicitation.targets import CdfTarget
 
 _MAX_NORMALS = 5
 _MAX_SKEW = 12.0
@@ -22,7 +22,7 @@ _PENALTY_FROM = 0.95
 _PENALTY = 20
 
 
-def fit_mixture(target: Target) -> Mixture:
+def fit_mixture(target: CdfTarget) -> Mixture:
     """Try a normal, a skew-normal, then two to five normals. Return the first that fits, or else the closest."""
     _, mean, variance = _pool(_slices(target))
     sd = np.sqrt(variance)
@@ -41,9 +41,9 @@ def fit_mixture(target: Target) -> Mixture:
     )
 
 
-def _standardised(target: Target, mean: float, sd: float) -> Target:
+def _standardised(target: CdfTarget, mean: float, sd: float) -> CdfTarget:
     """The target in SDs from its mean. It is rounded, so that the optimiser sees the same numbers in any units."""
-    return Target(
+    return CdfTarget(
         x=np.round((target.x - mean) / sd, 8),
         p=np.round(target.p, 10),
         tolerance=target.tolerance,
@@ -53,7 +53,7 @@ def _standardised(target: Target, mean: float, sd: float) -> Target:
     )
 
 
-def _candidates(target: Target) -> Iterator[Mixture]:
+def _candidates(target: CdfTarget) -> Iterator[Mixture]:
     """The best fit of each family to a standardised target, simplest first, and then fits from random starts."""
     normals = _best_fit(target, starts=[Mixture(w=1, mu=0, sigma=1)])
     yield normals
@@ -78,7 +78,7 @@ def _candidates(target: Target) -> Iterator[Mixture]:
         yield _best_fit(target, starts=[Mixture(w=1, mu=centres, sigma=sds)])
 
 
-def _slices(target: Target) -> np.ndarray:
+def _slices(target: CdfTarget) -> np.ndarray:
     """A row of mass, mean and variance for each occupied interval between neighbouring points."""
     x, position = np.unique(np.r_[target.x, target.guide_x], return_index=True)
     p = np.r_[target.p, target.guide_p][position]
@@ -114,7 +114,7 @@ def _merged(slices: np.ndarray, count: int) -> Mixture:
     return Mixture(w=mass, mu=mean, sigma=np.sqrt(variance))
 
 
-def _best_fit(target: Target, starts: list[Mixture]) -> Mixture:
+def _best_fit(target: CdfTarget, starts: list[Mixture]) -> Mixture:
     """Of the fits from these starts, the smoothest that meets the tolerance, or else the closest."""
 
     def rank(fit: tuple[Mixture, float]) -> tuple[float, float]:
@@ -133,7 +133,7 @@ class _LeastSquares:
     stays where it starts, and so do the skews of normals. `theta` is the rest.
     """
 
-    def __init__(self, target: Target, start: Mixture) -> None:
+    def __init__(self, target: CdfTarget, start: Mixture) -> None:
         self.n_points = len(target.x)
         self.x = np.r_[target.x, target.guide_x]
         self.p = np.r_[target.p, target.guide_p]

@@ -13,7 +13,7 @@ from bayesrct.core.pages import html_path, read_template, write_page
 from bayesrct.elicitation.about import read_about
 from bayesrct.elicitation.answer_file import blank_form, fingerprint
 from bayesrct.elicitation.questions import (
-    Question,
+    ElicitationQuestion,
     check_names,
     is_collection,
     read_questions,
@@ -175,8 +175,8 @@ def _read_direction(language: Any, direction: Any) -> str:
     return direction
 
 
-def _practice_question(words: dict[str, str], stones: int) -> Question:
-    return Question(
+def _practice_question(words: dict[str, str], stones: int) -> ElicitationQuestion:
+    return ElicitationQuestion(
         outcome="",
         text=words["practice_text"],
         edges=_PRACTICE_EDGES,

@@ -21,7 +21,7 @@ _TELLING_BINS = 5
 
 
 @dataclass(frozen=True)
-class Panel:
+class ExpertPanel:
     """A row for each expert of each group, and a column for each interval between the sheet's edges.
 
     A bin's `stones` stand in its first interval. `listed` marks the intervals that an expert has a bin over.
@@ -55,7 +55,7 @@ class Panel:
         )
 
 
-def refuse_split_experts(panel: Panel) -> None:
+def refuse_split_experts(panel: ExpertPanel) -> None:
     """Refuse two names that share out one person's bins between them.
 
     Likeness alone shows nothing, since Ana and Anna may both be on the panel. But then each lists her own bins, while
@@ -83,7 +83,7 @@ def refuse_split_experts(panel: Panel) -> None:
             )
 
 
-def _pairs_with_no_shared_bin(panel: Panel) -> Iterator[tuple[int, int]]:
+def _pairs_with_no_shared_bin(panel: ExpertPanel) -> Iterator[tuple[int, int]]:
     """Of the experts in one group, and of those with one name in two groups. One with no valid bin is in no pair."""
     has_bins = panel.listed.any(axis=1)
     for first in np.flatnonzero(has_bins).tolist():
@@ -94,7 +94,7 @@ def _pairs_with_no_shared_bin(panel: Panel) -> Iterator[tuple[int, int]]:
                 yield first, second
 
 
-def refuse_misspelt_groups(panel: Panel) -> None:
+def refuse_misspelt_groups(panel: ExpertPanel) -> None:
     """Refuse a group of one expert whose name is one slip of the hand from a larger group's."""
     sizes = pd.Series(panel.group).value_counts()
     for lone in sizes.index[sizes == 1]:
@@ -106,7 +106,7 @@ def refuse_misspelt_groups(panel: Panel) -> None:
                 )
 
 
-def refuse_summaries(panel: Panel) -> None:
+def refuse_summaries(panel: ExpertPanel) -> None:
     """Refuse an expert whose stones are the sum, the mean or the percentages of the group's or the sheet's."""
     groups = [np.flatnonzero(panel.group == group) for group in pd.unique(panel.group)]
     for members in [*groups, np.arange(len(panel.group))]:

@@ -19,7 +19,7 @@ _EXAMPLE = "{'outcome': 'exports', 'text': 'How much will exports change?', 'edg
 
 
 @dataclass(frozen=True)
-class Question:
+class ElicitationQuestion:
     """One grid of the page. An open end of `edges` is None, and text that was not given is empty."""
 
     outcome: str
@@ -32,7 +32,7 @@ class Question:
     above_zero: str = ""
 
 
-def read_questions(questions: Any, stones: int) -> list[Question]:
+def read_questions(questions: Any, stones: int) -> list[ElicitationQuestion]:
     """Read a list of questions, a dict of them by outcome, or one alone. `stones` is for those that name no number."""
     read = []
     for position, given in enumerate(_as_list(questions), start=1):
@@ -99,12 +99,12 @@ def _as_list(questions: Any) -> list[Any]:
     return listed
 
 
-def _read_question(given: Mapping[str, Any], usual_stones: int) -> Question:
+def _read_question(given: Mapping[str, Any], usual_stones: int) -> ElicitationQuestion:
     given = dict(given)
     if "name" in given and "outcome" not in given:
         given["outcome"] = given.pop("name")
-    refuse_unknown_keys(given, known=[field.name for field in fields(Question)], what="a question")
-    return Question(
+    refuse_unknown_keys(given, known=[field.name for field in fields(ElicitationQuestion)], what="a question")
+    return ElicitationQuestion(
         outcome=read_text(given.get("outcome"), "'outcome'", required=True),
         text=read_text(given.get("text"), "'text'", required=True),
         edges=_read_edges(given.get("edges")),

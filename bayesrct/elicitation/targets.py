@@ -21,7 +21,7 @@ _QUARTERS = [0.25, 0.5, 0.75]
 
 
 @dataclass(frozen=True)
-class Target:
+class CdfTarget:
     """The CDF should be within `tolerance` of `p` at each `x`, and is drawn gently to `guide_p` at `guide_x`.
 
     The guide settles what the points leave open: the shape inside a bin, and beyond the last edge. `narrowest` is the
@@ -44,7 +44,7 @@ class Target:
         return float(self.errors(mixture).max())
 
 
-def target_of_stones(stones: Stones) -> Target:
+def target_of_stones(stones: Stones) -> CdfTarget:
     """The pooled share of stones below each bin edge. The guide is a smooth curve through them."""
     edges = stones.edges
     share_below = stones.cdf(edges)
@@ -57,7 +57,7 @@ def target_of_stones(stones: Stones) -> Target:
     )
     guide_x = np.r_[left, _points_between(edges, _QUARTERS), right]
     narrowest = min(np.min(stones.upper - stones.lower), lower_tail, upper_tail)
-    return Target(
+    return CdfTarget(
         x=edges,
         p=share_below,
         tolerance=np.full(len(edges), TOLERANCE),
@@ -67,7 +67,7 @@ def target_of_stones(stones: Stones) -> Target:
     )
 
 
-def target_of_quantiles(quantiles: Mapping[float, float]) -> Target:
+def target_of_quantiles(quantiles: Mapping[float, float]) -> CdfTarget:
     """A user's quantiles, by probability. A few are met almost exactly, and many a little less so."""
     if not hasattr(quantiles, "items"):
         raise InputError("Give quantiles as a dict of probability: value, such as {0.025: -1, 0.975: 9.6}.")
@@ -81,7 +81,7 @@ def target_of_quantiles(quantiles: Mapping[float, float]) -> Target:
     return _through(values, levels, closeness=0.002 if len(levels) <= 5 else 0.01)
 
 
-def target_of_draws(draws: ArrayLike) -> Target:
+def target_of_draws(draws: ArrayLike) -> CdfTarget:
     """The draws' quantiles, to within their Monte Carlo error, at levels with two or more draws beyond them."""
     values = finite(draws, "draws").ravel()
     draws_beyond = np.minimum(LEVELS, 1 - LEVELS) * len(values)
@@ -95,13 +95,13 @@ def target_of_draws(draws: ArrayLike) -> Target:
     return _through(quantiles, levels, closeness=np.clip(2 / np.sqrt(len(values)), 0.01, 0.04))
 
 
-def _through(values: np.ndarray, levels: np.ndarray, closeness: float) -> Target:
+def _through(values: np.ndarray, levels: np.ndarray, closeness: float) -> CdfTarget:
     """The guide is a straight line on normal probability paper, wherever the quantiles allow one."""
     z = special.ndtri(levels)
     slope = np.diff(values) / np.diff(z)
     inner_z = _points_between(z, _QUARTERS if len(z) < 10 else [0.5])
     inner_x = scipy.interpolate.PchipInterpolator(z, values)(inner_z)
-    return Target(
+    return CdfTarget(
         x=values,
         p=levels,
         tolerance=closeness * np.sqrt(levels * (1 - levels)),

@@ -1,5 +1,6 @@
-"""The engines, which all sample the posterior of the same Bambi model.
+"""The engines, each of which draws from a model's posterior.
 
-`protocol` says what an engine is, and `choice` picks one. `collapsed`, `compiled` and `bambi` are the three engines.
-The other modules are what they share; `runs` is the one driver of NUTS.
+`protocol` says what an engine is, `draws` what it returns, and `choice` picks one. `quadrature`
+serves the default fit and reviews. `collapsed`, `compiled` and `bambi` serve the model as written,
+and `selection` a review with a selection model. `mcmc` and `numerics` are what those four share.
 """

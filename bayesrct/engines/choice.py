@@ -9,7 +9,7 @@ from bayesrct.engines.compiled.engine import CompiledEngine
 from bayesrct.engines.draws import Draws, Settings
 from bayesrct.engines.protocol import Engine, NoShortcutError
 from bayesrct.engines.quadrature.engine import QuadratureEngine, sample_by_quadrature
-from bayesrct.engines.selection import SelectionEngine
+from bayesrct.engines.selection.engine import SelectionEngine
 from bayesrct.families import get_family
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.normal_model import NormalModel

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesrct.heterogeneity.columns import Column
+from bayesrct.heterogeneity.columns import BaselineColumn
 from bayesrct.heterogeneity.rules import Condition
 from bayesrct.heterogeneity.screening import rare_below
 
@@ -35,7 +35,7 @@ class Candidate:
             coarse = (_COARSE_CODES * below // len(keys))[codes]
         return cls(position=position, codes=codes.astype(np.uint32), coarse=coarse.astype(np.uint32))
 
-    def conditions(self, column: Column, threshold: int, rows: np.ndarray) -> tuple[Condition, Condition]:
+    def conditions(self, column: BaselineColumn, threshold: int, rows: np.ndarray) -> tuple[Condition, Condition]:
         """What it means to go left and to go right at this threshold, for a node that holds the marked `rows`."""
         goes_left = self.codes <= threshold
         missing = np.isnan(column.values)
@@ -61,7 +61,7 @@ class Candidate:
 class Candidates:
     """Every candidate of some columns."""
 
-    def __init__(self, columns: list[Column]) -> None:
+    def __init__(self, columns: list[BaselineColumn]) -> None:
         self._fixed: list[Candidate] = []
         self._many_groups: dict[int, np.ndarray] = {}
         for position, column in enumerate(columns):

@@ -21,7 +21,7 @@ OTHER_COLUMNS = "To use any column that is no covariate, pass the frame too, as 
 
 
 @dataclass(frozen=True)
-class Column:
+class BaselineColumn:
     """Each unit's number, or its position among the coding's levels; NaN if it is missing."""
 
     coding: Coding
@@ -29,12 +29,12 @@ class Column:
     is_covariate: bool
 
 
-def read_columns(tree: xr.DataTree, names: str | Sequence[str] | None, data: Any) -> list[Column]:
+def read_columns(tree: xr.DataTree, names: str | Sequence[str] | None, data: Any) -> list[BaselineColumn]:
     """The columns of these names, for the units analysed. None is every covariate."""
     covariates = {}
     observed = result.values(tree, "covariates/observed")
     for at, coding in enumerate(result.encoder_of(tree).codings):
-        covariates[coding.name] = Column(coding=coding, values=observed[:, at], is_covariate=True)
+        covariates[coding.name] = BaselineColumn(coding=coding, values=observed[:, at], is_covariate=True)
     if names is None:
         names = list(covariates)
     elif isinstance(names, str):
@@ -50,13 +50,13 @@ def read_columns(tree: xr.DataTree, names: str | Sequence[str] | None, data: Any
         elif frame is not None:
             variable = Variable.of_column(str(column(frame, name).name))
             coding, values = read_term((variable,), frame)
-            columns.append(Column(coding=coding, values=values, is_covariate=False))
+            columns.append(BaselineColumn(coding=coding, values=values, is_covariate=False))
         else:
             raise InputError(f"{name!r} is not among this result's covariates ({listing(covariates)}). {OTHER_COLUMNS}")
     return columns
 
 
-def read_baseline_columns(tree: xr.DataTree, names: str | Sequence[str] | None, data: Any) -> list[Column]:
+def read_baseline_columns(tree: xr.DataTree, names: str | Sequence[str] | None, data: Any) -> list[BaselineColumn]:
     """The same, for columns that decide whom to treat. Those must be known before treatment."""
     columns = read_columns(tree, names, data)
     unchecked = {column.coding.name: column.values for column in columns if not column.is_covariate}

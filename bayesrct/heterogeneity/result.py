@@ -14,7 +14,7 @@ from bayesrct.data.encoder import Encoder
 from bayesrct.data.units import Units
 from bayesrct.heterogeneity import balance
 from bayesrct.heterogeneity.design import Design
-from bayesrct.heterogeneity.sample import Sample
+from bayesrct.heterogeneity.sample import LearningSample
 from bayesrct.heterogeneity.trees import Trees
 from bayesrct.posterior import record
 
@@ -38,7 +38,7 @@ _KIND = "bayesrct_kind"
 
 
 def build(
-    sample: Sample,
+    sample: LearningSample,
     kind: str,
     *,
     units: dict[str, np.ndarray],
@@ -85,7 +85,7 @@ def build(
     return cast(HTEResult, tree)
 
 
-def _table_of_units(sample: Sample, units: dict[str, np.ndarray], order: np.ndarray) -> xr.Dataset:
+def _table_of_units(sample: LearningSample, units: dict[str, np.ndarray], order: np.ndarray) -> xr.Dataset:
     of_design = {name: codes for name, codes in vars(sample.design).items() if codes is not None}
     columns = {"outcome": sample.y, "row": sample.rows, **of_design, **units}
     table = {name: ("unit", column[order]) for name, column in columns.items()}

@@ -30,7 +30,7 @@ FEWEST_COMPARISONS = 5
 
 
 @dataclass(frozen=True)
-class Sample:
+class LearningSample:
     """The rows analysed, sorted by their content so that the frame's order changes no result.
 
     Attributes
@@ -77,7 +77,7 @@ def read_sample(
     strata: str | None = None,
     propensity: float | str | None = None,
     weights: str | None = None,
-) -> Sample:
+) -> LearningSample:
     """Read and check everything, before any learner runs."""
     frame = as_frame(data)
     if len(frame) > MAX_ROWS:
@@ -119,7 +119,7 @@ def read_sample(
 
     keys = [design.population_shares(), design.propensity(), y, design.treated, *x.T]
     order = order_by_content(keys, design)
-    return Sample(
+    return LearningSample(
         y=y[order],
         x=x[order],
         observed=observed[order],

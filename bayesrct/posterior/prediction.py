@@ -172,7 +172,7 @@ class Outcomes:
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
         """Quantiles of a hurdle's outcome, zeros included, over the rows' units and the population of sites."""
-        from bayesrct.engines.link_integrals import hurdle_quantiles
+        from bayesrct.engines.numerics.link_integrals import hurdle_quantiles
 
         found = np.zeros((len(self.draws.coefficients), len(levels), len(self._arms)))
         for arm in self._arms:
@@ -332,7 +332,7 @@ def _given(values: np.ndarray, events: Mapping[str, bool], probabilities: Mappin
 def _mean_probability(eta: np.ndarray, variance: np.ndarray) -> np.ndarray:
     """The mean of `expit(eta + noise)`, for normal noise."""
     if variance.any():
-        from bayesrct.engines.link_integrals import mean_probability
+        from bayesrct.engines.numerics.link_integrals import mean_probability
 
         return mean_probability(eta, variance)
     # Several times as fast as SciPy's expit.

@@ -62,7 +62,7 @@ def test_two_processes_share_a_cold_cache_from_an_install_that_they_cannot_write
     for init in tmp_path.glob("bayesrct/**/__init__.py"):
         (init.parent / "__pycache__").touch()
     # Every kernel is cached in one way, and this one is quick to compile.
-    code = "from bayesrct.engines.link_integrals import mean_probability; print(mean_probability(1.0, 2.0))"
+    code = "from bayesrct.engines.numerics.link_integrals import mean_probability; print(mean_probability(1.0, 2.0))"
     cache = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "HOME": str(tmp_path), "NUMBA_CACHE_DIR": ""}
     pair = [start(code, tmp_path, **cache) for _ in range(2)]
     means = [output(process).splitlines()[-1] for process in pair]
@@ -83,7 +83,7 @@ def test_compiled_code_priors_and_plots_work_with_no_folder_for_any_cache(tmp_pa
         locators.remove(beside_the_source)
         import bayesrct as rct
         import bayesrct.engines.collapsed.kernel, bayesrct.heterogeneity.kernels
-        from bayesrct.engines.link_integrals import mean_probability
+        from bayesrct.engines.numerics.link_integrals import mean_probability
         assert abs(mean_probability(0.0, 1.0) - 0.5) < 1e-7
         rct.plots.plot_realised({"experts": rct.Prior("Normal", mu=0, sigma=1)}, 0.5).figure.draw_without_rendering()
         assert not os.environ.get("PYTENSOR_FLAGS")

@@ -8,7 +8,7 @@ from scipy import special, stats
 import bayesrct as rct
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.engines.collapsed import kernel
-from bayesrct.engines.collapsed.density import Density
+from bayesrct.engines.collapsed.density import MarginalDensity
 from bayesrct.engines.collapsed.kernel import parameters
 from bayesrct.engines.collapsed.patterns import share_patterns
 from bayesrct.engines.collapsed.plan import make_plan
@@ -61,7 +61,7 @@ def model_of(name):
 def density(layout, point):
     gradient = np.empty(len(point))
     value = kernel.log_density(point, layout, gradient)
-    assert Density(layout).log_density(point[None])[0] == pytest.approx(value, rel=1e-12)
+    assert MarginalDensity(layout).log_density(point[None])[0] == pytest.approx(value, rel=1e-12)
     return value, gradient
 
 

@@ -8,7 +8,7 @@ from scipy import optimize, special, stats
 
 import bayesrct as rct
 from bayesrct.engines.compiled.laplace import laplace_fit
-from bayesrct.engines.compiled.layout import Layout
+from bayesrct.engines.compiled.layout import CompiledLayout
 from bayesrct.families import elementary
 from bayesrct.models.priors.links import parts_of
 from bayesrct.models.written import written_model
@@ -80,7 +80,7 @@ def as_vector(parts):
 def with_signs(density, signs):
     """A point near the mode at which the signed SDs take these signs in turn."""
     arrays = density.arrays
-    is_signed = arrays["knee"] > 0
+    is_signed = arrays["asinh_scale"] > 0
     wanted = arrays["centre"].copy()
     wanted[is_signed] = np.resize(signs, is_signed.sum()) * (np.abs(wanted[is_signed]) + 0.2)
     point = np.zeros(density.size)
@@ -91,7 +91,7 @@ def with_signs(density, signs):
 @pytest.mark.parametrize("name", MODELS)
 def test_the_density_of_the_parameters_is_that_of_the_bambi_model(name):
     model = model_of(name)
-    density = laplace_fit(Layout(model))
+    density = laplace_fit(CompiledLayout(model))
     built = Built(model)
 
     def theirs(point):
@@ -119,7 +119,7 @@ def test_the_density_of_the_parameters_is_that_of_the_bambi_model(name):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_the_gradient_is_that_of_the_density(name):
-    density = laplace_fit(Layout(model_of(name)))
+    density = laplace_fit(CompiledLayout(model_of(name)))
     point = np.random.default_rng(0).normal(0, 0.3, density.size)
     assert density(point)[1] == pytest.approx(differences(lambda x: density(x)[0], point), abs=1e-5)
 

@@ -12,13 +12,13 @@ from scipy import optimize, special
 
 from bayesrct.engines.bambi.sampler import by_mode
 from bayesrct.engines.bambi.units import InUnits
-from bayesrct.engines.collapsed.density import Density
+from bayesrct.engines.collapsed.density import MarginalDensity
 from bayesrct.engines.collapsed.kernel import parameters
 from bayesrct.engines.collapsed.plan import make_plan
 from bayesrct.engines.collapsed.reduction import reduce
 from bayesrct.engines.collapsed.sampler import draws_at
 from bayesrct.engines.draws import Settings
-from bayesrct.engines.mixing import Run
+from bayesrct.engines.mcmc.mixing import Run
 from benchmarks.engine_agreement import GAUSSIAN, two_modes
 from tests.bambi_models import Built, log_volume
 
@@ -124,7 +124,7 @@ def test_the_collapsed_density_and_draws_are_the_bambi_model_s(name):
         found = optimize.root(lambda point, wanted=wanted: ours(point) - wanted, np.zeros(layout.size), tol=1e-13)
         assert np.abs(found.fun).max() < 1e-9
         log_mass, mean, variance = bambi.integrate(outer)
-        our_density = Density(layout).log_density(found.x[None])[0] - log_volume(ours, found.x)
+        our_density = MarginalDensity(layout).log_density(found.x[None])[0] - log_volume(ours, found.x)
         log_ratios.append(our_density - log_mass + log_volume(theirs, outer))
     assert log_ratios[0] == pytest.approx(log_ratios[1], abs=1e-4)
 

@@ -12,7 +12,7 @@ from scipy import integrate, special, stats
 
 import bayesrct as rct
 from bayesrct.engines.bambi.links import SolveLogit
-from bayesrct.engines.link_integrals import mean_probability, solve_logit
+from bayesrct.engines.numerics.link_integrals import mean_probability, solve_logit
 from bayesrct.models.population import Population
 from bayesrct.models.priors.links import log_possible
 from bayesrct.posterior.linked import linked_estimands

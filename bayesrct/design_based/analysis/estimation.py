@@ -22,7 +22,7 @@ from bayesrct.design_based.analysis.exposure import at_common_exposure
 from bayesrct.design_based.analysis.results import DesignEstimates
 from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.design_based.regression.adjustment import UNITS_FOR_ARM_SLOPE, Covariates, ridge_penalty
+from bayesrct.design_based.regression.adjustment import UNITS_FOR_ARM_SLOPE, Regressors, ridge_penalty
 from bayesrct.design_based.regression.assignment import by_stratum_and_arm
 from bayesrct.design_based.regression.blocks import Blocks
 from bayesrct.design_based.regression.components import Components
@@ -238,7 +238,7 @@ def smallest_arm(sample: Sample, counts: np.ndarray) -> float:
     return float(np.median(np.where(table > 0, table, np.inf).min(axis=1)).round(6))
 
 
-def _covariates(sample: Sample, informed: np.ndarray) -> Covariates:
+def _covariates(sample: Sample, informed: np.ndarray) -> Regressors:
     columns = (*sample.columns, *sample.site_columns)
     informed = np.append(informed, np.ones(len(sample.site_columns), dtype=bool))
     used = [at for at, column in enumerate(columns) if column.covariate and (informed[at] or not column.arm)]
@@ -246,7 +246,7 @@ def _covariates(sample: Sample, informed: np.ndarray) -> Covariates:
     term = np.unique([columns[at].term for at in used], return_inverse=True)[1]
     moderator = informed[used]
     shrunk = np.array([columns[at].ridge is not None for at in used], dtype=bool) & ~moderator
-    return Covariates(values, term, moderator, shrunk)
+    return Regressors(values, term, moderator, shrunk)
 
 
 def shared_slopes(sample: Sample, informed: np.ndarray, outcomes: np.ndarray) -> tuple[np.ndarray, float]:

@@ -22,7 +22,7 @@ _UNITS_FOR_SLOPE_BY_SHARE = 40
 
 
 @dataclass(frozen=True)
-class Covariates:
+class Regressors:
     """Baseline columns. The columns of one `term` are treated alike, so no choice turns on a reference category.
 
     A `moderator` has a slope in each arm whatever it costs. A `shrunk` column is under a ridge.
@@ -34,18 +34,18 @@ class Covariates:
     shrunk: np.ndarray
 
     @classmethod
-    def none(cls, rows: int) -> "Covariates":
+    def none(cls, rows: int) -> "Regressors":
         """No columns."""
         return cls(np.empty((rows, 0)), term=np.empty(0, int), moderator=np.empty(0, bool), shrunk=np.empty(0, bool))
 
-    def take(self, rows: np.ndarray | slice) -> "Covariates":
+    def take(self, rows: np.ndarray | slice) -> "Regressors":
         """The same columns for some rows."""
-        return Covariates(self.values[rows], self.term, self.moderator, self.shrunk)
+        return Regressors(self.values[rows], self.term, self.moderator, self.shrunk)
 
-    def moderators(self) -> "Covariates":
+    def moderators(self) -> "Regressors":
         """The moderators alone."""
         kept = self.moderator
-        return Covariates(self.values[:, kept], self.term[kept], kept[kept], self.shrunk[kept])
+        return Regressors(self.values[:, kept], self.term[kept], kept[kept], self.shrunk[kept])
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Adjustment:
     shrunk: np.ndarray
 
     @classmethod
-    def of(cls, covariates: Covariates, blocks: Blocks) -> "Adjustment":
+    def of(cls, covariates: Regressors, blocks: Blocks) -> "Adjustment":
         """Choose from the numbers of units alone, never from the outcomes."""
         covariates = _with_slopes_by_share(covariates, blocks)
         covariates = _with_treated_share(covariates, blocks)
@@ -112,13 +112,13 @@ class _Room:
         return bool(enough_people and enough_clusters)
 
 
-def _with_controls(covariates: Covariates, controls: np.ndarray | None) -> tuple[Covariates, np.ndarray]:
+def _with_controls(covariates: Regressors, controls: np.ndarray | None) -> tuple[Regressors, np.ndarray]:
     """Add the design's own columns, and mark them."""
     is_control = np.zeros(len(covariates.term), dtype=bool)
     if controls is None:
         return covariates, is_control
     added = (0, controls.shape[1])
-    covariates = Covariates(
+    covariates = Regressors(
         values=np.hstack([covariates.values, controls]),
         term=np.pad(covariates.term, added, constant_values=covariates.term.max(initial=0) + 1),
         moderator=np.pad(covariates.moderator, added),
@@ -127,7 +127,7 @@ def _with_controls(covariates: Covariates, controls: np.ndarray | None) -> tuple
     return covariates, np.pad(is_control, added, constant_values=True)
 
 
-def _with_treated_share(covariates: Covariates, blocks: Blocks) -> Covariates:
+def _with_treated_share(covariates: Regressors, blocks: Blocks) -> Regressors:
     """Adjust for the treated share of the strata that share a level.
 
     A weighted mean of a few clusters leans towards their plain mean, and so each arm towards the strata that favour it.
@@ -138,7 +138,7 @@ def _with_treated_share(covariates: Covariates, blocks: Blocks) -> Covariates:
     shares_level = blocks.lone & (blocks.shares > 0).all(axis=1)
     if not assignment.has_unequal_units or len(np.unique(treated[shares_level].round(9))) < 2:
         return covariates
-    return Covariates(
+    return Regressors(
         values=np.column_stack([covariates.values, (treated * shares_level)[assignment.strata]]),
         term=np.append(covariates.term, covariates.term.max(initial=0) + 1),
         moderator=np.append(covariates.moderator, False),
@@ -146,7 +146,7 @@ def _with_treated_share(covariates: Covariates, blocks: Blocks) -> Covariates:
     )
 
 
-def _with_slopes_by_share(covariates: Covariates, blocks: Blocks) -> Covariates:
+def _with_slopes_by_share(covariates: Regressors, blocks: Blocks) -> Regressors:
     """Let the moderators' slopes differ between small strata of different treated shares.
 
     A dummy takes more from the arm that has fewer units in its stratum. So each arm's slope would lean to other strata,
@@ -163,7 +163,7 @@ def _with_slopes_by_share(covariates: Covariates, blocks: Blocks) -> Covariates:
         return covariates
     share = has_dummy * (treated - np.average(treated, weights=assignment.size * has_dummy))
     added = centred.shape[1]
-    return Covariates(
+    return Regressors(
         values=np.hstack([covariates.values, share[:, None] * centred]),
         term=np.append(covariates.term, covariates.term.max() + 1 + moderators.term),
         moderator=np.pad(covariates.moderator, (0, added)),
@@ -171,7 +171,7 @@ def _with_slopes_by_share(covariates: Covariates, blocks: Blocks) -> Covariates:
     )
 
 
-def _left_to_strata(covariates: Covariates, blocks: Blocks) -> np.ndarray:
+def _left_to_strata(covariates: Regressors, blocks: Blocks) -> np.ndarray:
     """Mark the columns that only tell strata apart, where the strata's own form already does all that it should."""
     strata = blocks.assignment.strata
     of_strata = constant_inside(strata, covariates.values)
@@ -182,7 +182,7 @@ def _left_to_strata(covariates: Covariates, blocks: Blocks) -> np.ndarray:
     return of_strata & (columns_of_term >= max(strata.max(), 2))
 
 
-def _well_supported(covariates: Covariates, blocks: Blocks) -> np.ndarray:
+def _well_supported(covariates: Regressors, blocks: Blocks) -> np.ndarray:
     """Mark the columns of terms that vary enough inside every arm to have a slope there."""
     assignment = blocks.assignment
     randomised = assignment.randomised()

@@ -8,7 +8,7 @@ from scipy import special
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.groups import renumber, sum_by, with_singles
-from bayesrct.design_based.regression.adjustment import Covariates
+from bayesrct.design_based.regression.adjustment import Regressors
 from bayesrct.design_based.regression.assignment import Assignment
 from bayesrct.design_based.regression.blocks import Blocks
 from bayesrct.design_based.regression.effects import DesignRegression
@@ -30,7 +30,7 @@ def arm_differences(values: np.ndarray, assignment: Assignment) -> Estimates:
     NaN for an arm that no stratum compares with the control.
     """
     rows = len(values)
-    regression = DesignRegression(values, np.zeros(rows), assignment, Covariates.none(rows))
+    regression = DesignRegression(values, np.zeros(rows), assignment, Regressors.none(rows))
     return regression.estimates(np.hstack([regression.average(arm) for arm in range(assignment.n_arms)]))
 
 

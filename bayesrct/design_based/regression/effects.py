@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.groups import sum_by
-from bayesrct.design_based.regression.adjustment import Adjustment, Covariates, ridge_penalty
+from bayesrct.design_based.regression.adjustment import Adjustment, Regressors, ridge_penalty
 from bayesrct.design_based.regression.assignment import Assignment
 from bayesrct.design_based.regression.blocks import Blocks
 from bayesrct.design_based.regression.components import Components
@@ -21,7 +21,7 @@ class DesignRegression:
     """The design's regression of one trial, or of one site. `summed` says that it will be averaged with other sites."""
 
     def __init__(
-        self, y: np.ndarray, within: np.ndarray, assignment: Assignment, covariates: Covariates, *, summed: bool = False
+        self, y: np.ndarray, within: np.ndarray, assignment: Assignment, covariates: Regressors, *, summed: bool = False
     ) -> None:
         self.y = y
         self.within = within

@@ -36,7 +36,7 @@ class Term:
         return "Intercept" if self.text == INTERCEPT else self.text.replace("`", "")
 
 
-class Layout:
+class TermLayout:
     """The terms of the mean are `common`, then `varying` by group term and column, then any `offset`.
 
     Those of log sigma are `residual`, by the key of their scale, and then any `known_sd`. A prediction that leaves

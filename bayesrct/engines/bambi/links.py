@@ -13,15 +13,15 @@ from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_defa
 from bayesrct.core.compiling import fingerprint
 from bayesrct.core.errors import InputError
 from bayesrct.engines.bambi.means import arm_means
-from bayesrct.engines.bambi.predictor import Predictor
+from bayesrct.engines.bambi.predictor import BambiPredictor
 from bayesrct.engines.bambi.priors import evaluate
 from bayesrct.engines.draws import Draws
-from bayesrct.engines.link_integrals import solve_logit
+from bayesrct.engines.numerics.link_integrals import solve_logit
 from bayesrct.families.links import LOGIT
 from bayesrct.models.population import Population
 
 
-def with_solved_terms(model: pm.Model, predictors: Sequence[Predictor], solved: set[str]) -> pm.Model:
+def with_solved_terms(model: pm.Model, predictors: Sequence[BambiPredictor], solved: set[str]) -> pm.Model:
     """The model in which the terms named in `solved` take the values that give the arms their means.
 
     Each part's means need those of the parts before it, and its effects need its control mean.
@@ -135,4 +135,4 @@ def _compile_solve_logit(op: SolveLogit, **_: Any) -> Any:
         return solve_logit(eta, variance, weights, target)
 
     # The number is the version for PyTensor's cache, which can't see into the kernel.
-    return solve, fingerprint("engines/link_integrals.py")
+    return solve, fingerprint("engines/numerics/link_integrals.py")

@@ -16,14 +16,14 @@ from bayesrct.core.errors import InputError
 from bayesrct.core.process import ignore_warnings
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.engines.bambi.inputs import Inputs
-from bayesrct.engines.bambi.layout import Layout
+from bayesrct.engines.bambi.layout import TermLayout
 from bayesrct.engines.bambi.links import with_solved_terms
 from bayesrct.engines.bambi.means import is_solved
 from bayesrct.engines.bambi.names import ROWS, TermNames
 from bayesrct.engines.bambi.potentials import add_potentials
-from bayesrct.engines.bambi.predictor import Predictor
+from bayesrct.engines.bambi.predictor import BambiPredictor
 from bayesrct.engines.bambi.prior_checks import check_prior
-from bayesrct.engines.bambi.sampler import Sampled, sample
+from bayesrct.engines.bambi.sampler import PyMCModel, sample
 from bayesrct.engines.bambi.units import in_units
 from bayesrct.engines.draws import Draws, Settings
 from bayesrct.families import get_family
@@ -34,10 +34,10 @@ from bayesrct.models.priors.links import in_both_parts, parts_of
 def sample_bambi(model: BayesianModel, settings: Settings) -> Draws:
     """Draw from the posterior with the Bambi model's own `fit`. A saved fit has no frame, so this needs none."""
 
-    def build(priors: dict[str, Distribution]) -> Sampled:
+    def build(priors: dict[str, Distribution]) -> PyMCModel:
         in_force = {key: replace(model.priors[key], distribution=prior) for key, prior in priors.items()}
         written = WrittenModel(replace(model, priors=in_force), Inputs(model.spec))
-        return Sampled(written.backend.model, partial(written.fit, inference_method="nutpie"), written.read_draws)
+        return PyMCModel(written.backend.model, partial(written.fit, inference_method="nutpie"), written.read_draws)
 
     return sample({key: model.prior(key) for key in model.priors}, build, settings)
 
@@ -56,10 +56,12 @@ class WrittenModel(bambi.Model):
             raise InputError("Bambi can't model a single estimate. Leave engine= out, and use a common prior.")
 
         response = inputs.response()
-        self._layout = Layout(inputs)
+        self._layout = TermLayout(inputs)
         names = TermNames()
         outcome = names.add(spec.outcome)
-        self._predictors = [Predictor(model, part, self._layout, names, family.bambi_mean) for part in parts_of(spec)]
+        self._predictors = [
+            BambiPredictor(model, part, self._layout, names, family.bambi_mean) for part in parts_of(spec)
+        ]
         formulas: dict[str, str] = {}
         priors: dict[str, Any] = {}
         for predictor in reversed(self._predictors):

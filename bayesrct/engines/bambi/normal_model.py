@@ -16,7 +16,7 @@ from bayesrct.design_based.groups import members
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.engines.bambi.prior_checks import check_prior
 from bayesrct.engines.bambi.priors import as_prior, variable
-from bayesrct.engines.bambi.sampler import Sampled, sample
+from bayesrct.engines.bambi.sampler import PyMCModel, sample
 from bayesrct.engines.bambi.units import in_units
 from bayesrct.engines.draws import Draws, Settings
 from bayesrct.models.normal_model import NormalModel, SiteEffects
@@ -32,7 +32,7 @@ def sample_with_pymc(model: NormalModel, settings: Settings) -> Draws:
     return sample(priors, partial(_build, model), settings)
 
 
-def _build(model: NormalModel, priors: dict[int, Distribution]) -> Sampled:
+def _build(model: NormalModel, priors: dict[int, Distribution]) -> PyMCModel:
     """Under these priors of the coefficients that have their own."""
     with pm.Model() as built:
         scales = {
@@ -52,7 +52,7 @@ def _build(model: NormalModel, priors: dict[int, Distribution]) -> Sampled:
     *_, errors = _rough_fit(model)
     built = in_units(built, {f"coefficient({at})": errors[at] for at in priors})
     fit = partial(pm.sample, model=built, nuts_sampler="nutpie")
-    return Sampled(built, fit, read=lambda values: _read(model, values["parameters"]))
+    return PyMCModel(built, fit, read=lambda values: _read(model, values["parameters"]))
 
 
 def _ridges(model: NormalModel) -> dict[int, tuple[str, ...]]:

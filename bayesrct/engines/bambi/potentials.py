@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesrct.engines.bambi.predictor import Predictor
+from bayesrct.engines.bambi.predictor import BambiPredictor
 from bayesrct.engines.bambi.priors import evaluate
 from bayesrct.engines.draws import Draws
 from bayesrct.models.reviews.rotation import Rotation
@@ -14,7 +14,7 @@ from bayesrct.models.reviews.selection import WEIGHTS_KEY, intervals, prob_publi
 from bayesrct.models.specification import ReviewSpecification, Selection
 
 
-def add_potentials(predictor: Predictor, observed: np.ndarray) -> None:
+def add_potentials(predictor: BambiPredictor, observed: np.ndarray) -> None:
     """Add them to the current model. `observed` has the values of Bambi's rows."""
     spec = predictor.spec
     model = pm.modelcontext(None)

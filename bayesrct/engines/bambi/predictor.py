@@ -12,7 +12,7 @@ from bayesrct.distributions.density import arguments, fixed_value
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.distributions.quiet_bambi import Prior
 from bayesrct.engines.bambi import priors
-from bayesrct.engines.bambi.layout import INTERCEPT, Layout, Term
+from bayesrct.engines.bambi.layout import INTERCEPT, Term, TermLayout
 from bayesrct.engines.bambi.means import effect_name, in_outcome_units
 from bayesrct.engines.bambi.names import TermNames, variable_name
 from bayesrct.engines.draws import Draws, part_prefix
@@ -26,13 +26,13 @@ from bayesrct.models.specification import GroupTerm, Product, selection_of
 _WELL_MEASURED = 5
 
 
-class Predictor:
+class BambiPredictor:
     """One part of a family, as Bambi's parameter `mean` and those of its spread or its baseline.
 
     `terms` has each parameter's terms with their priors, and `constants` the priors of those that have no formula.
     """
 
-    def __init__(self, model: BayesianModel, part: Part, layout: Layout, names: TermNames, parent: str) -> None:
+    def __init__(self, model: BayesianModel, part: Part, layout: TermLayout, names: TermNames, parent: str) -> None:
         self.model = model.part(part)
         self.spec = self.model.spec
         self.part = part

@@ -17,15 +17,15 @@ from bayesrct.distributions.distribution import Distribution
 from bayesrct.distributions.mixture import Mixture
 from bayesrct.distributions.modes import Modes, combinations
 from bayesrct.engines.draws import Draws, Settings
-from bayesrct.engines.mixing import choose_modes, interleave
-from bayesrct.engines.nuts import STATS
-from bayesrct.engines.runs import THIN, Attempt, needs_longer_run
+from bayesrct.engines.mcmc.mixing import choose_modes, interleave
+from bayesrct.engines.mcmc.nuts import STATS
+from bayesrct.engines.mcmc.runs import THIN, Attempt, needs_longer_run
 
 # A run with divergences is repeated with the next.
 _ATTEMPTS = (Attempt(tune=700, target_accept=0.85), Attempt(1000, 0.95), Attempt(1500, 0.99))
 
 
-class Sampled(NamedTuple):
+class PyMCModel(NamedTuple):
     """A PyMC `model`. `fit` takes the keywords of `pm.sample`, and `read` the arrays of its draws by name."""
 
     model: Any
@@ -34,7 +34,7 @@ class Sampled(NamedTuple):
 
 
 def sample[Key](
-    priors: Mapping[Key, Distribution], build: Callable[[dict[Key, Distribution]], Sampled], settings: Settings
+    priors: Mapping[Key, Distribution], build: Callable[[dict[Key, Distribution]], PyMCModel], settings: Settings
 ) -> Draws:
     """Draw from the posterior of the model that `build` makes of some priors.
 
@@ -69,7 +69,7 @@ def by_mode[Key](priors: Mapping[Key, Distribution]) -> list[tuple[dict[Key, Dis
     return found
 
 
-def _fit(sampled: Sampled, settings: Settings, thin: int) -> dict[str, np.ndarray]:
+def _fit(sampled: PyMCModel, settings: Settings, thin: int) -> dict[str, np.ndarray]:
     """Every `thin`-th draw of the variables and the sampler's statistics, whose names end in `__`."""
     for attempt in _ATTEMPTS:
         with ignore_warnings():

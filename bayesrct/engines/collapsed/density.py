@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesrct.engines.collapsed import kernel
 from bayesrct.engines.collapsed.layout import Layout
-from bayesrct.engines.nuts import started_at
+from bayesrct.engines.mcmc.nuts import started_at
 
 # Fewer points times columns than this are not worth starting threads for.
 _WORK_FOR_THREADS = 15_000
@@ -16,7 +16,7 @@ _BATCHES = 4
 
 
 @dataclass(frozen=True)
-class Density:
+class MarginalDensity:
     """Chains start near `start`, or else near the origin."""
 
     layout: Layout

@@ -13,7 +13,7 @@ from scipy import optimize, special
 from bayesrct.core.streams import Stream
 from bayesrct.design_based.random_errors import correlation_of, symmetric_root
 from bayesrct.engines.draws import Settings
-from bayesrct.engines.mixing import LogDensity, Run
+from bayesrct.engines.mcmc.mixing import LogDensity, Run
 
 MAX_PARAMETERS = 12
 # Tails this heavy outlast those of the posterior, so the weights stay bounded.
@@ -36,7 +36,7 @@ _LONGEST_STAY = 12
 _STEP = 1e-3
 
 
-class Proposal(Protocol):
+class IndependenceProposal(Protocol):
     """A distribution from which the sampler draws its proposals."""
 
     def draw(
@@ -119,7 +119,7 @@ def sample_independently(density: LogDensity, size: int, settings: Settings) -> 
 
 
 def run_chains(
-    proposal: Proposal, efficiency: float, density: LogDensity, settings: Settings, rng: np.random.Generator
+    proposal: IndependenceProposal, efficiency: float, density: LogDensity, settings: Settings, rng: np.random.Generator
 ) -> Run | None:
     """Sample with a proposal whose draws are each worth `efficiency` of an independent one; None if it is too poor."""
     thin = int(np.ceil(_WANTED_WORTH / efficiency))
@@ -131,7 +131,7 @@ def run_chains(
     largest_weight = special.softmax(log_weight).max() * len(points)
     if largest_weight > _LONGEST_STAY * thin:
         return None
-    # Each chain walks along its own stretch of the proposals.
+    # Each chain walks along its own segment of the proposals.
     proposed = np.arange(len(points)).reshape(settings.chains, length)
     states = np.array([own[_walk(log_weight[own], rng)] for own in proposed])
     accepted = (states == proposed).reshape(settings.chains, -1, thin)
@@ -146,9 +146,11 @@ def run_chains(
     return Run(points=points[kept], stats=stats)
 
 
-def _fit_proposal(density: LogDensity, size: int, rng: np.random.Generator) -> tuple[Proposal, float] | None:
+def _fit_proposal(
+    density: LogDensity, size: int, rng: np.random.Generator
+) -> tuple[IndependenceProposal, float] | None:
     """From a t at the mode, a skewed one fitted to weighted pilot draws; and what each of its draws is worth."""
-    proposal: Proposal | None = at_mode(density, size)
+    proposal: IndependenceProposal | None = at_mode(density, size)
     if proposal is None:
         return None
     for round_number, count in enumerate(_PILOT_DRAWS):

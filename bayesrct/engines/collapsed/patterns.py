@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesrct.design_based.groups import members, sum_by
 from bayesrct.engines.collapsed.layout import NODE_PARENT, PART_NODE, PART_SD, Layout, make_layout
-from bayesrct.engines.scalars import group_equal_rows
+from bayesrct.engines.numerics.scalars import group_equal_rows
 
 
 class _Nodes(NamedTuple):

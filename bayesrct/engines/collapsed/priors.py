@@ -10,7 +10,7 @@ from bayesrct.distributions.distribution import Distribution
 from bayesrct.engines.collapsed.layout import ADDED_VALUE, SCALING_SD, STEP
 from bayesrct.engines.collapsed.plan import Plan, is_integrated
 from bayesrct.engines.numerics.prior_kinds import kernel_prior
-from bayesrct.engines.scalars import distinct_factors
+from bayesrct.engines.numerics.scalars import distinct_factors
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.specification import Product
 

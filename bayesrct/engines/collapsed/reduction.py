@@ -10,7 +10,7 @@ from bayesrct.design_based.groups import members
 from bayesrct.engines.collapsed.layout import PART_NODE, Layout, make_layout
 from bayesrct.engines.collapsed.plan import Plan
 from bayesrct.engines.collapsed.priors import PriorTables
-from bayesrct.engines.scalars import group_equal_rows
+from bayesrct.engines.numerics.scalars import group_equal_rows
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.specification import GroupTerm, Specification
 

@@ -7,7 +7,7 @@ import numpy as np
 from bayesrct.core.limits import MAX_GROUP_DRAWS
 from bayesrct.core.streams import Stream
 from bayesrct.distributions.density import is_far
-from bayesrct.engines.collapsed.density import Density
+from bayesrct.engines.collapsed.density import MarginalDensity
 from bayesrct.engines.collapsed.independence import MAX_PARAMETERS, sample_independently
 from bayesrct.engines.collapsed.kernel.draws import Drawn, draw
 from bayesrct.engines.collapsed.layout import Layout
@@ -16,8 +16,8 @@ from bayesrct.engines.collapsed.patterns import share_patterns
 from bayesrct.engines.collapsed.plan import Plan
 from bayesrct.engines.collapsed.reduction import Reduction, reduce
 from bayesrct.engines.draws import Draws, Settings
-from bayesrct.engines.mixing import Run, mix_regions
-from bayesrct.engines.runs import Attempt, Tuning, sample_points
+from bayesrct.engines.mcmc.mixing import Run, mix_regions
+from bayesrct.engines.mcmc.runs import Attempt, Tuning, sample_points
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.specification import Specification
 
@@ -97,10 +97,10 @@ def _sample_parameters(model: BayesianModel, layout: Layout, places: dict[str, n
     shape = (settings.chains, settings.draws)
     if layout.size == 0:
         return Run(points=np.empty((*shape, 0)), stats={"diverging": np.zeros(shape, dtype=bool)})
-    density = Density(layout)
+    density = MarginalDensity(layout)
     if _has_far_prior(model):
         modes = find_modes(model.spec, layout, places)
-        runs = [sample_points(Density(layout, start=mode), settings, _TUNING) for mode in modes]
+        runs = [sample_points(MarginalDensity(layout, start=mode), settings, _TUNING) for mode in modes]
         return runs[0] if len(runs) == 1 else mix_regions(runs, modes, density.log_density, settings)
     if layout.size <= MAX_PARAMETERS:
         run = sample_independently(density.log_density, layout.size, settings)

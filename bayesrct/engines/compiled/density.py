@@ -11,9 +11,9 @@ from bayesrct.engines.compiled.kernel.blocks import MODEL, STATE
 from bayesrct.engines.compiled.kernel.evaluate import evaluate, log_density_callback
 from bayesrct.engines.compiled.kernel.likelihood import BASELINE_LIKELIHOOD, LIKELIHOOD
 from bayesrct.engines.compiled.kernel.steps import OPTIONS, SOURCES
-from bayesrct.engines.compiled.layout import Layout
+from bayesrct.engines.compiled.layout import CompiledLayout
+from bayesrct.engines.mcmc.nuts import callback_model
 from bayesrct.engines.numerics.numba_internals import address_of
-from bayesrct.engines.nuts import callback_model
 from bayesrct.families.base import Family
 from bayesrct.families.baseline import BaselineFamily
 
@@ -28,10 +28,10 @@ def compile_likelihood(family: Family) -> Any:
     return compiled(numba.njit, LIKELIHOOD, sources=SOURCES, **OPTIONS)(family.kernel)
 
 
-class Density:
+class CompiledDensity:
     """A layout with the Laplace fit's arrays. `arrays` may be changed in place; `value` has the last point's state."""
 
-    def __init__(self, layout: Layout, fitted: dict[str, Any]) -> None:
+    def __init__(self, layout: CompiledLayout, fitted: dict[str, Any]) -> None:
         self.layout = layout
         likelihoods = [compile_likelihood(own.part.family) for own in layout.parts]
         addresses = [address_of(function) for function in (*likelihoods, evaluate)]
@@ -43,9 +43,9 @@ class Density:
         self._work[: len(header)] = header
         self.value = STATE.views(self._work)
 
-    def replace(self, **arrays: Any) -> "Density":
+    def replace(self, **arrays: Any) -> "CompiledDensity":
         """A copy with some of its arrays replaced."""
-        return Density(self.layout, self.arrays | arrays)
+        return CompiledDensity(self.layout, self.arrays | arrays)
 
     def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         """The log density, up to a constant, and its gradient. It is minus infinity where either is not finite."""

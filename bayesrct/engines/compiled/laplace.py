@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bayesrct.engines.compiled.density import Density, compile_likelihood
-from bayesrct.engines.compiled.layout import Layout, PartLayout
+from bayesrct.engines.compiled.density import CompiledDensity, compile_likelihood
+from bayesrct.engines.compiled.layout import CompiledLayout, PartLayout
 from bayesrct.engines.protocol import NoShortcutError
 
 _MAX_ITERATIONS = 30
@@ -26,14 +26,14 @@ _FAR_FROM_ZERO = 5
 _MAX_DRIFTING = 8
 
 
-def laplace_fit(layout: Layout, log_weights: np.ndarray | None = None) -> Density:
+def laplace_fit(layout: CompiledLayout, log_weights: np.ndarray | None = None) -> CompiledDensity:
     """The density, whitened, with its mode at the origin. `log_weights` replaces those of the priors' components."""
     latents = len(layout.arrays["latent_place"])
     fitted = _as_arrays(np.zeros(latents), np.zeros(latents), sparse.csr_array((latents, 1)))
     fitted |= {"drifting": [], "drift": np.empty((0, latents))}
     if log_weights is not None:
         fitted["component_log_weight"] = log_weights
-    density = Density(layout, fitted)
+    density = CompiledDensity(layout, fitted)
     expansions = [Expansion.of(layout, own) for own in layout.parts] if latents else []
     origin = np.zeros(density.size)
     if density(origin)[0] == -np.inf:
@@ -59,14 +59,14 @@ class Expansion:
     groups: sparse.csr_array
 
     @classmethod
-    def of(cls, layout: Layout, own: PartLayout) -> "Expansion":
+    def of(cls, layout: CompiledLayout, own: PartLayout) -> "Expansion":
         """Build the matrices."""
         start = sum(len(earlier.observed_row) for earlier in layout.parts[: own.position])
         dense, groups = layout.structure.design(own.observed_row, own.observed_arm)
         return cls(own=own, observations=slice(start, start + len(dense)), dense=dense, groups=groups)
 
-    def quadratic(self, density: Density, etas: list[np.ndarray], *, from_data: bool) -> tuple[np.ndarray, Any]:
-        """The log likelihood's gradient in the part's stretch of `linear`, and its information matrix.
+    def quadratic(self, density: CompiledDensity, etas: list[np.ndarray], *, from_data: bool) -> tuple[np.ndarray, Any]:
+        """The log likelihood's gradient in the part's segment of `linear`, and its information matrix.
 
         At first the rows are expanded around their own outcomes, as in a GLM: a poor start would overshoot.
         """
@@ -91,7 +91,7 @@ class Expansion:
             information = sparse.block_array([[information, cross.T], [cross, of_groups]], format="csr")
         return np.r_[score @ self.dense, transposed @ score], information
 
-    def _score(self, density: Density, eta: np.ndarray) -> np.ndarray:
+    def _score(self, density: CompiledDensity, eta: np.ndarray) -> np.ndarray:
         arrays = density.arrays
         likelihood = compile_likelihood(self.own.part.family)
         score = np.empty(len(eta))
@@ -109,7 +109,7 @@ class Expansion:
         return score
 
 
-def _eliminate_all(expansions: list[Expansion], density: Density, *, from_data: bool) -> dict[str, Any]:
+def _eliminate_all(expansions: list[Expansion], density: CompiledDensity, *, from_data: bool) -> dict[str, Any]:
     """Each latent's likelihood, given what comes before it, with what comes after it integrated out."""
     structure = density.layout.structure
     arrays = density.arrays
@@ -165,7 +165,7 @@ def _as_arrays(information: np.ndarray, pull: np.ndarray, coupling: sparse.csr_a
     }
 
 
-def _sides(density: Density) -> list[np.ndarray]:
+def _sides(density: CompiledDensity) -> list[np.ndarray]:
     """Two opposite points, with the scalars at their centre. Their signs are arbitrary, and the same in every fit."""
     latents = len(density.arrays["pull"])
     signs = np.random.default_rng(0).choice([-1.0, 1.0], latents)
@@ -173,7 +173,7 @@ def _sides(density: Density) -> list[np.ndarray]:
     return [point, -point] if latents else [point]
 
 
-def _average(density: Density, sides: list[np.ndarray], scalars: np.ndarray) -> tuple[float, np.ndarray]:
+def _average(density: CompiledDensity, sides: list[np.ndarray], scalars: np.ndarray) -> tuple[float, np.ndarray]:
     """The log density and its gradient, averaged over the sides with the scalars' coordinates moved to these."""
     total = 0.0
     total_gradient = np.zeros(density.size)
@@ -186,7 +186,7 @@ def _average(density: Density, sides: list[np.ndarray], scalars: np.ndarray) -> 
     return total / len(sides), total_gradient / len(sides)
 
 
-def _curvature(density: Density, sides: list[np.ndarray], at: int) -> np.ndarray:
+def _curvature(density: CompiledDensity, sides: list[np.ndarray], at: int) -> np.ndarray:
     """How fast the gradient falls along one scalar's coordinate."""
     move = np.zeros(len(density.arrays["centre"]))
     # Wide differences smooth over the kink that a prior may have at no effect.
@@ -199,7 +199,7 @@ def _curvature(density: Density, sides: list[np.ndarray], at: int) -> np.ndarray
     return np.eye(1, density.size, at)[0]
 
 
-def _newton_step(density: Density) -> float:
+def _newton_step(density: CompiledDensity) -> float:
     """Move the centre uphill, and whiten the scalars by the curvature. Returns the full step's length in SDs."""
     centre = density.arrays["centre"]
     whitening = density.arrays["whitening"]
@@ -242,10 +242,10 @@ def _final_whitening(arrays: dict[str, np.ndarray]) -> np.ndarray:
 
 def _may_change_sign(arrays: dict[str, np.ndarray]) -> np.ndarray:
     sd = np.linalg.norm(arrays["whitening"], axis=1)
-    return (arrays["knee"] > 0) & (np.abs(arrays["centre"]) < _FAR_FROM_ZERO * sd)
+    return (arrays["asinh_scale"] > 0) & (np.abs(arrays["centre"]) < _FAR_FROM_ZERO * sd)
 
 
-def _drift(density: Density) -> dict[str, Any]:
+def _drift(density: CompiledDensity) -> dict[str, Any]:
     """How the latents' coordinates follow the scalars that move them most, as an inner group's SD moves the outer's."""
     scalars = len(density.arrays["centre"])
     sides = _sides(density)

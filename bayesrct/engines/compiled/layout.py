@@ -43,7 +43,7 @@ class PartLayout:
     observed_arm: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=int))
 
 
-class Layout:
+class CompiledLayout:
     """A model as the kernel's `arrays`, but for the Laplace fit's."""
 
     def __init__(self, model: BayesianModel) -> None:
@@ -65,20 +65,20 @@ class Layout:
         spec = structure.spec
         shape = scalar.shape[:2]
         found = {}
-        for own, stretch in zip(self.parts, np.split(linear, len(self.parts), axis=-1), strict=True):
+        for own, segment in zip(self.parts, np.split(linear, len(self.parts), axis=-1), strict=True):
             signed = {key: scalar[..., self.scalars.position(elements)] for key, elements in own.scales.items()}
             levels = level[..., own.position, :]
             start = len(spec.arms) + len(structure.columns)
             coefficients = np.empty((*shape, len(spec.columns)))
             coefficients[..., 0] = levels[..., 0]
             coefficients[..., spec.effects] = levels[..., 1:] - levels[..., :1]
-            coefficients[..., structure.columns] = stretch[..., len(spec.arms) : start]
+            coefficients[..., structure.columns] = segment[..., len(spec.arms) : start]
             effects: list[np.ndarray | None] = [None] * len(spec.groups)
             correlations: list[np.ndarray | None] = [None] * len(spec.groups)
             for at in structure.terms:
                 term = spec.groups[at]
                 stop = start + len(term.columns) * len(term.group)
-                effects[at] = stretch[..., start:stop].reshape(*shape, len(term.columns), -1).swapaxes(-1, -2)
+                effects[at] = segment[..., start:stop].reshape(*shape, len(term.columns), -1).swapaxes(-1, -2)
                 start = stop
                 if term.blocks:
                     # An SD that is negative reverses its correlations.
@@ -106,17 +106,17 @@ class Layout:
         unit, _ = own.part.family.link_unit(own.part.y)
         information = own.part.family.information(own.part.y, own.part.weights)
         for scale in spec.scales:
-            start, knee = _typical_scale(scale, spec, unit, information)
+            start, asinh_scale = _typical_scale(scale, spec, unit, information)
             starts = scale.typical if scale.role == "baseline" else np.full(len(scale.typical), start)
             prior = own.model.prior(scale.key)
             elements = [
-                self.scalars.add(prior, start=start, error=start, element=element, knee=knee)
+                self.scalars.add(prior, start=start, error=start, element=element, asinh_scale=asinh_scale)
                 for element, start in enumerate(starts)
             ]
             own.scales[scale.key] = np.array(elements)
 
     def _add_plain_coefficients(self, own: PartLayout) -> None:
-        """The start of the part's stretch of `linear`: the arms' levels, and the coefficients under no ridge."""
+        """The start of the part's segment of `linear`: the arms' levels, and the coefficients under no ridge."""
         structure = self.structure
         spec = own.model.spec
         unit, _ = own.part.family.link_unit(own.part.y)
@@ -128,7 +128,7 @@ class Layout:
             self._append(copied_scalar=self.scalars.add(own.model.prior(spec.columns[at].name), start=0, error=error))
 
     def _add_latents(self, own: PartLayout) -> None:
-        """The rest of that stretch: the coefficients under a ridge, and the groups' effects."""
+        """The rest of that segment: the coefficients under a ridge, and the groups' effects."""
         structure = self.structure
         spec = own.model.spec
         latents = structure.width - structure.first_latent
@@ -282,7 +282,7 @@ class Layout:
         latents = len(arrays["latent_place"])
         return {
             "unbounded": (sampled,),
-            "stretch": (sampled,),
+            "jacobian": (sampled,),
             "scalar": (sampled + len(arrays["constants"]),),
             "product": (len(arrays["factor"]),),
             "standard": (latents + 1,),
@@ -303,7 +303,7 @@ class Layout:
 
 
 def _typical_scale(scale: Scale, spec: Specification, unit: float, information: np.ndarray) -> tuple[float, float]:
-    """Where the search for a scale starts, and its knee: the standard error of the latents whose SD it is, or 0."""
+    """Where a scale's search starts, and its asinh scale: the error of its latents, or 0."""
     for term in spec.groups:
         for column, sd, z in zip(term.columns, term.sd, spec.matrix(term).T, strict=True):
             if sd.keys[0] == scale.key:

@@ -10,7 +10,7 @@ from bayesrct.distributions.distribution import Distribution
 from bayesrct.distributions.mixture import Mixture
 from bayesrct.distributions.modes import Modes
 from bayesrct.engines.numerics.prior_kinds import KernelPrior, PriorKind, kernel_prior
-from bayesrct.engines.scalars import distinct_factors
+from bayesrct.engines.numerics.scalars import distinct_factors
 from bayesrct.models.specification import Product
 
 # The position of the flat prior.
@@ -78,11 +78,12 @@ class Priors:
 
 
 @dataclass(frozen=True)
-class Sampled:
+class SampledScalar:
     """A sampled scalar: its prior's position and its bounds; where to start, and how far it may be from there.
 
-    An SD with a `knee` may take either sign, as the density is the same for both. Its logarithm would have a long tail
-    wherever zero is plausible. The sampler's scale is linear below the knee, and logarithmic above it.
+    An SD with an `asinh_scale` may take either sign, as the density is the same for both. Its
+    logarithm would have a long tail wherever zero is plausible. The sampler moves its inverse
+    hyperbolic sine, which is linear below that scale and logarithmic above it.
     """
 
     prior: int
@@ -90,12 +91,12 @@ class Sampled:
     upper: float
     start: float
     error: float
-    knee: float = 0.0
+    asinh_scale: float = 0.0
 
     def unbounded(self) -> tuple[float, float]:
         """The start and its error in the sampler's unbounded form."""
-        if self.knee:
-            return np.arcsinh(self.start / self.knee), 0.1 * self.start / np.hypot(self.start, self.knee)
+        if self.asinh_scale:
+            return np.arcsinh(self.start / self.asinh_scale), 0.1 * self.start / np.hypot(self.start, self.asinh_scale)
         above = self.start - self.lower
         below = self.upper - self.start
         if above == below == np.inf:
@@ -113,7 +114,7 @@ class Scalars:
 
     def __init__(self) -> None:
         self.priors = Priors()
-        self.sampled: list[Sampled] = []
+        self.sampled: list[SampledScalar] = []
         self._constants: list[float] = []
         # A product is a list of scalars, each with whether it is complemented.
         self._products: dict[tuple[tuple[int, bool], ...], int] = {}
@@ -128,18 +129,20 @@ class Scalars:
         self, *, start: float, error: float, prior: int = FLAT, lower: float = -np.inf, upper: float = np.inf
     ) -> int:
         """Add a scalar that the sampler moves."""
-        self.sampled.append(Sampled(prior=prior, lower=lower, upper=upper, start=start, error=error))
+        self.sampled.append(SampledScalar(prior=prior, lower=lower, upper=upper, start=start, error=error))
         return len(self.sampled) - 1
 
-    def add(self, prior: Distribution, *, start: float, error: float, element: int = 0, knee: float = 0) -> int:
-        """Add a scalar that has this prior. `knee` is for an SD of latents: the standard error of one of them."""
+    def add(self, prior: Distribution, *, start: float, error: float, element: int = 0, asinh_scale: float = 0) -> int:
+        """Add a scalar with this prior. For an SD of latents, `asinh_scale` is their error."""
         value = fixed_value(prior)
         if value is not None:
             return self.constant(_element(value, element))
         lower, upper = (_element(end, element) for end in support(prior))
         position = self.priors.add(prior, element)
-        knee = knee if prior.name in _HALF_SYMMETRIC else 0.0
-        self.sampled.append(Sampled(prior=position, lower=lower, upper=upper, start=start, error=error, knee=knee))
+        asinh_scale = asinh_scale if prior.name in _HALF_SYMMETRIC else 0.0
+        self.sampled.append(
+            SampledScalar(prior=position, lower=lower, upper=upper, start=start, error=error, asinh_scale=asinh_scale)
+        )
         return len(self.sampled) - 1
 
     def products(
@@ -168,14 +171,14 @@ class Scalars:
         sampled = self.sampled
         if self.priors.modes:
             # The modes' masses are compared, and a run that stayed on one sign would have half of its own.
-            sampled = [replace(scalar, knee=0.0) for scalar in sampled]
+            sampled = [replace(scalar, asinh_scale=0.0) for scalar in sampled]
         centre, error = np.transpose([scalar.unbounded() for scalar in sampled])
         return self.priors.arrays() | {
             "centre": centre,
             "whitening": np.diag(error),
             "lower": [scalar.lower for scalar in self.sampled],
             "upper": [scalar.upper for scalar in self.sampled],
-            "knee": [scalar.knee for scalar in sampled],
+            "asinh_scale": [scalar.asinh_scale for scalar in sampled],
             "scalar_prior": [scalar.prior for scalar in self.sampled],
             "constants": self._constants,
             "factor": self.position(table[..., 0]),

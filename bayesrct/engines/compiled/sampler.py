@@ -4,9 +4,9 @@ import numpy as np
 
 from bayesrct.distributions.modes import combinations
 from bayesrct.engines.compiled.laplace import laplace_fit
-from bayesrct.engines.compiled.layout import Layout
+from bayesrct.engines.compiled.layout import CompiledLayout
 from bayesrct.engines.draws import Draws, Settings
-from bayesrct.engines.runs import Attempt, Tuning, sample_densities
+from bayesrct.engines.mcmc.runs import Attempt, Tuning, sample_densities
 from bayesrct.models.bayesian_model import BayesianModel
 
 # The coordinates are white already, so the first warm-up is short. Its successors follow divergences.
@@ -18,7 +18,7 @@ _MANY_COORDINATES = 200
 
 def sample_compiled(model: BayesianModel, settings: Settings) -> Draws:
     """Draw from the posterior."""
-    layout = Layout(model)
+    layout = CompiledLayout(model)
     modes = layout.scalars.priors.modes
     densities = []
     for choice in combinations(modes):

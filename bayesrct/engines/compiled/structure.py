@@ -14,7 +14,7 @@ from bayesrct.models.specification import Specification
 
 @dataclass(frozen=True)
 class Structure:
-    """What all parts share: the rows and their cells, and the order of each part's stretch of `linear`.
+    """What all parts share: the rows and their cells, and the order of each part's segment of `linear`.
 
     That is the arms' levels, the `plain` columns, the `ridge` columns, then the effects of each of `terms`, column
     after column. Coarse terms come first, so that fine ones can be centred on them.
@@ -66,7 +66,7 @@ class Structure:
 
     @property
     def width(self) -> int:
-        """The length of each part's stretch."""
+        """The length of each part's segment."""
         return self.first_latent + sum(self.block_sizes)
 
     @property

@@ -1,6 +1,6 @@
 """Pass arrays and functions to compiled code by their addresses. The only module that uses numba's internals.
 
-nutpie gives a density one pointer to its data. A *block* is named arrays in one stretch of memory, which starts with
+nutpie gives a density one pointer to its data. A *block* is named arrays in one segment of memory, which starts with
 each array's position and shape. It is one argument however many arrays it holds, which also spares the time that numba
 spends compiling the handling of arguments. A named tuple of arrays can pass through the pointer too.
 """

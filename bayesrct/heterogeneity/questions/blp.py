@@ -20,18 +20,18 @@ def blp(tree: xr.DataTree, *, learner: str | None = None, level: float = 0.95) -
 
 def found(tree: xr.DataTree, *, learner: str | None = None) -> bool:
     """See `result.hte.found`."""
-    return Verdict.of(held_out_tests(tree, learner)).is_found
+    return HeterogeneityTest.of(held_out_tests(tree, learner)).is_found
 
 
 @dataclass(frozen=True)
-class Verdict:
+class HeterogeneityTest:
     """One test gives the verdict, so that it keeps its level: is the slope of the effect on its prediction positive?"""
 
     slope: xr.Dataset
     significance: float
 
     @classmethod
-    def of(cls, tests: Tests) -> "Verdict":
+    def of(cls, tests: Tests) -> "HeterogeneityTest":
         """From a result's held-out tests."""
         return cls(slope=tests.blp(level=0.95).isel({ROW: 1}), significance=tests.significance)
 

@@ -10,9 +10,9 @@ import xarray as xr
 from bayesrct.core.errors import InputError, LimitError, listing
 from bayesrct.core.limits import MAX_COLUMNS
 from bayesrct.heterogeneity import result
-from bayesrct.heterogeneity.columns import Column, read_columns
+from bayesrct.heterogeneity.columns import BaselineColumn, read_columns
 from bayesrct.heterogeneity.inference import held_out_tests
-from bayesrct.heterogeneity.questions.blp import Verdict
+from bayesrct.heterogeneity.questions.blp import HeterogeneityTest
 from bayesrct.heterogeneity.questions.fitting import importance
 from bayesrct.heterogeneity.questions.gates import read_n_groups
 from bayesrct.heterogeneity.screening import rare_below
@@ -43,7 +43,7 @@ def clan(
     table["sd"] = ("covariate", _population_sds(compared, result.design_of(tree).weight))
     table = table[["estimate", "se", "lower", "upper", "p_value", "p_adjusted", "top", "bottom", "sd"]]
     table.attrs["outcome"] = tree.attrs["outcome"]
-    if not Verdict.of(tests).is_found:
+    if not HeterogeneityTest.of(tests).is_found:
         table.attrs["warning"] = f"No heterogeneity was detected. {GROUPS_ALWAYS_DIFFER}"
     return table
 
@@ -102,7 +102,7 @@ def _population_sds(columns: pd.DataFrame, weights: np.ndarray | None) -> np.nda
     return np.ma.sqrt(np.ma.average(deviations**2, axis=0, weights=weights)).filled(np.nan)
 
 
-def _as_numbers(columns: list[Column]) -> pd.DataFrame:
+def _as_numbers(columns: list[BaselineColumn]) -> pd.DataFrame:
     """The columns with NaN where they are missing. A category gives one indicator for each level."""
     numbers: dict[str, np.ndarray] = {}
     for column in columns:
@@ -113,7 +113,7 @@ def _as_numbers(columns: list[Column]) -> pd.DataFrame:
     return pd.DataFrame(numbers)
 
 
-def _indicators(column: Column) -> dict[str, np.ndarray]:
+def _indicators(column: BaselineColumn) -> dict[str, np.ndarray]:
     name = column.coding.name
     levels = column.coding.levels or ()
     missing = np.isnan(column.values)

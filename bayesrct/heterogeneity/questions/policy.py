@@ -12,7 +12,7 @@ from bayesrct.design_based.estimates import Estimates
 from bayesrct.distributions.arguments import money_per_effect
 from bayesrct.heterogeneity import tree_search
 from bayesrct.heterogeneity.candidates import Candidate, Candidates
-from bayesrct.heterogeneity.columns import Column, read_baseline_columns, read_costs
+from bayesrct.heterogeneity.columns import BaselineColumn, read_baseline_columns, read_costs
 from bayesrct.heterogeneity.cross_fitting import centred_in_folds, mean_over_splits
 from bayesrct.heterogeneity.inference import cross_fitting_of
 from bayesrct.heterogeneity.options import whole_number, workers
@@ -122,7 +122,7 @@ def _gains(scores: Scores, is_treated: np.ndarray, fold: np.ndarray) -> Estimate
 
 
 def _clauses(
-    tree: Leaf | Split, candidates: list[Candidate], columns: list[Column], *, rows: np.ndarray
+    tree: Leaf | Split, candidates: list[Candidate], columns: list[BaselineColumn], *, rows: np.ndarray
 ) -> list[list[Condition]]:
     """For each leaf that treats, the conditions on the way to it, with one for each column."""
     if isinstance(tree, Leaf):
@@ -141,7 +141,7 @@ def _clauses(
     return clauses
 
 
-def _sentences(clauses: list[list[Condition]], columns: list[Column]) -> list[str]:
+def _sentences(clauses: list[list[Condition]], columns: list[BaselineColumn]) -> list[str]:
     if not clauses:
         return ["Treat no one."]
     if clauses == [[]]:

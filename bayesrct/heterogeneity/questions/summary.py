@@ -9,7 +9,7 @@ from scipy import special
 from bayesrct.core.decimals import format_number
 from bayesrct.heterogeneity import result
 from bayesrct.heterogeneity.inference import held_out_tests
-from bayesrct.heterogeneity.questions.blp import Verdict, ate
+from bayesrct.heterogeneity.questions.blp import HeterogeneityTest, ate
 from bayesrct.heterogeneity.questions.clan import GROUPS_ALWAYS_DIFFER
 from bayesrct.heterogeneity.questions.gates import gates
 from bayesrct.heterogeneity.tables import WIDTH, format_table, one_sided_p
@@ -28,7 +28,7 @@ class Summary(str):
 def summarise(tree: xr.DataTree, *, learner: str | None) -> Summary:
     """Write the verdict, the main figures, and whatever was left out or filled in."""
     tests = held_out_tests(tree, learner)
-    verdict = Verdict.of(tests)
+    verdict = HeterogeneityTest.of(tests)
     groups = gates(tree, learner=learner)
     rows = {
         "Average effect": ate(tree),
@@ -56,7 +56,7 @@ def summarise(tree: xr.DataTree, *, learner: str | None) -> Summary:
     return Summary("\n\n".join(parts))
 
 
-def _in_words(verdict: Verdict, gap: xr.Dataset, price_of_splitting: int) -> str:
+def _in_words(verdict: HeterogeneityTest, gap: xr.Dataset, price_of_splitting: int) -> str:
     p = "p < 0.001" if verdict.p_value < 0.001 else f"p = {verdict.p_value:.3f}"
     if verdict.slope["p_value"] == 1:
         # A doubled p-value stops at one, and its half then says no more than this.

@@ -22,7 +22,7 @@ _WRONG_GROUPS = (
 
 
 @dataclass(frozen=True)
-class Layout:
+class ReviewLayout:
     """A review's formula, with the part that each of its columns plays. A part that it lacks is None.
 
     `estimate` has the columns that tell the estimates apart, and `moderators` are the terms without the outcome.
@@ -47,7 +47,7 @@ def with_row_numbers(text: str, frame: pd.DataFrame) -> pd.DataFrame:
     return frame.assign(**{_EACH_ROW: np.arange(1, len(frame) + 1)})
 
 
-def read_layout(text: str, frame: pd.DataFrame) -> Layout:
+def read_layout(text: str, frame: pd.DataFrame) -> ReviewLayout:
     """Parse a review's formula, and refuse one that is no model of reported estimates."""
     formula = expand_formula(text, frame)
     if len(formula.outcome.members) == 2:
@@ -55,7 +55,7 @@ def read_layout(text: str, frame: pd.DataFrame) -> Layout:
     formula.refuse_offsets_and_pairs()
     if not formula.groups:
         _require_intercept(formula)
-        return Layout(formula=formula, moderators=formula.terms)
+        return ReviewLayout(formula=formula, moderators=formula.terms)
 
     studies, *inner = formula.groups
     if len(studies.by) > 1 or len(inner) > 1:
@@ -66,7 +66,7 @@ def read_layout(text: str, frame: pd.DataFrame) -> Layout:
     # `(0 + outcome | study/estimate)` repeats its terms for the estimates, each of which has one outcome.
     if inner and inner[0].terms not in (((),), studies.terms):
         raise InputError(_WRONG_GROUPS)
-    return Layout(
+    return ReviewLayout(
         formula=formula,
         moderators=_without_outcome(formula.terms, outcome),
         study=studies.by[0],

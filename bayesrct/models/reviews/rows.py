@@ -11,7 +11,7 @@ from bayesrct.core.errors import InputError, listing
 from bayesrct.core.notes import Note
 from bayesrct.data.frame import Grouping, column, label_text, read_labels, read_numbers, tidy_text
 from bayesrct.models.reviews import notes as wording
-from bayesrct.models.reviews.layout import Layout
+from bayesrct.models.reviews.layout import ReviewLayout
 
 # What people and meta-analysis programs call the row under the studies.
 _TOTAL = re.compile(
@@ -80,7 +80,7 @@ def read_rows(frame: pd.DataFrame, study: str | None, kept: np.ndarray) -> Study
     )
 
 
-def read_estimate_level(rows: StudyRows, layout: Layout, outcome: Grouping | None) -> Grouping:
+def read_estimate_level(rows: StudyRows, layout: ReviewLayout, outcome: Grouping | None) -> Grouping:
     """Each row as a group of its own, labelled by its study and its place in it."""
     assert layout.estimate is not None
     # In `estimate ~ (1|study/estimate)` the column holds the figures, which may tie, and no labels.

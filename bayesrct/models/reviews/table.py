@@ -12,7 +12,7 @@ from bayesrct.data.covariates import read_outcome
 from bayesrct.data.frame import Grouping
 from bayesrct.models.reviews import covariance
 from bayesrct.models.reviews import notes as wording
-from bayesrct.models.reviews.layout import Layout, read_layout
+from bayesrct.models.reviews.layout import ReviewLayout, read_layout
 from bayesrct.models.reviews.options import ReviewOptions
 from bayesrct.models.reviews.rows import (
     StudyRows,
@@ -32,7 +32,7 @@ class Review:
     several. `estimate` is the level below the study, if the model has one.
     """
 
-    layout: Layout
+    layout: ReviewLayout
     options: ReviewOptions
     rows: StudyRows
     value: np.ndarray
@@ -95,7 +95,7 @@ def read_review(text: str, frame: pd.DataFrame, options: ReviewOptions) -> Revie
     )
 
 
-def _read_outcomes(rows: StudyRows, layout: Layout) -> Grouping | None:
+def _read_outcomes(rows: StudyRows, layout: ReviewLayout) -> Grouping | None:
     if layout.outcome is None:
         return None
     outcome = rows.labels(layout.outcome, "outcome")
@@ -105,7 +105,7 @@ def _read_outcomes(rows: StudyRows, layout: Layout) -> Grouping | None:
 
 
 def _refuse_what_cannot_combine(
-    rows: StudyRows, layout: Layout, options: ReviewOptions, outcome: Grouping | None
+    rows: StudyRows, layout: ReviewLayout, options: ReviewOptions, outcome: Grouping | None
 ) -> None:
     has_several = rows.has_several or outcome is not None
     if options.is_joint and has_several:

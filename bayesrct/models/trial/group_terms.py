@@ -14,7 +14,7 @@ from bayesrct.design_based.estimates import Estimates
 from bayesrct.models.columns import ColumnSet
 from bayesrct.models.scales import group_scales
 from bayesrct.models.specification import GroupRole, GroupTerm, Scale
-from bayesrct.models.trial.roles import Factor
+from bayesrct.models.trial.roles import GroupingFactor
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class VaryingColumns:
     blocks: tuple[tuple[int, ...], ...]
 
     @classmethod
-    def of(cls, factor: Factor, kept: np.ndarray, arms: Grouping, covariates: Covariates) -> "VaryingColumns":
+    def of(cls, factor: GroupingFactor, kept: np.ndarray, arms: Grouping, covariates: Covariates) -> "VaryingColumns":
         """Expand all of a factor's parts."""
         name = factor.group.name
         terms = [frozenset(term) for part in factor.parts for term in part.terms]

@@ -17,12 +17,12 @@ from bayesrct.models.columns import split_treatment
 from bayesrct.models.trial.declared import Declared
 from bayesrct.models.trial.dropout import imputed, with_dropout
 from bayesrct.models.trial.outcome import outcomes_of, read_cells, trials_as_cells
-from bayesrct.models.trial.roles import Factor, design_notes, read_factors
+from bayesrct.models.trial.roles import GroupingFactor, design_notes, read_factors
 from bayesrct.models.trial.totals import require_totals
 from bayesrct.models.trial.undeclared_time import refuse_undeclared_time
 
 
-def read_design(declared: Declared) -> tuple[Trial, list[Factor], list[Note]]:
+def read_design(declared: Declared) -> tuple[Trial, list[GroupingFactor], list[Note]]:
     """Read and check who was assigned to what, and how: the trial, and its grouping factors."""
     formula = declared.formula
     frame = declared.frame

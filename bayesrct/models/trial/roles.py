@@ -24,7 +24,7 @@ _LEAST_MIXED_SHARE = 1 / 3
 
 
 @dataclass(frozen=True)
-class Factor:
+class GroupingFactor:
     """A grouping factor over every row of the frame, with its `(terms | group)` parts."""
 
     group: Grouping
@@ -34,13 +34,13 @@ class Factor:
 
 def read_factors(
     formula: Formula, frame: pd.DataFrame, trial: Trial, cluster: str | None, strata: str | None
-) -> tuple[Trial, list[Factor]]:
+) -> tuple[Trial, list[GroupingFactor]]:
     """Complete a design of arms and kept rows with its sites, strata and clusters, declared or implied."""
     declared = _declared_roles(frame, cluster, strata)
     parts = _parts_by_factor(formula, frame, declared)
     groups = {by: _read_group(frame, by, trial.arms.name) for by in parts}
     if trial.sequences is not None:
-        return _of_sequences(trial, [Factor(groups[by], declared.get(by, "other"), parts[by]) for by in parts])
+        return _of_sequences(trial, [GroupingFactor(groups[by], declared.get(by, "other"), parts[by]) for by in parts])
     site = None
     site_columns = next((by for by in parts if _has_treatment_slope(parts[by], trial.arms.name)), None)
     if site_columns is not None:
@@ -77,7 +77,7 @@ def _declared_roles(frame: pd.DataFrame, cluster: str | None, strata: str | None
     return declared
 
 
-def _of_sequences(trial: Trial, factors: list[Factor]) -> tuple[Trial, list[Factor]]:
+def _of_sequences(trial: Trial, factors: list[GroupingFactor]) -> tuple[Trial, list[GroupingFactor]]:
     """A rollout or a crossover has the groups that are declared. A crossover compares arms inside its clusters."""
     assert trial.sequences is not None
     groups = {factor.role: factor.group for factor in factors}
@@ -110,10 +110,12 @@ def _has_treatment_slope(parts: tuple[GroupFormula, ...], treatment: str) -> boo
     return any(split_treatment(term, treatment)[0] for part in parts for term in part.terms)
 
 
-def _with_role(group: Grouping, parts: tuple[GroupFormula, ...], trial: Trial, declared: GroupRole | None) -> Factor:
+def _with_role(
+    group: Grouping, parts: tuple[GroupFormula, ...], trial: Trial, declared: GroupRole | None
+) -> GroupingFactor:
     site = trial.site
     if group is site:
-        return Factor(group=group, role="site", parts=parts)
+        return GroupingFactor(group=group, role="site", parts=parts)
     is_above_sites = site is not None and not site.take(trial.kept).varies(group.codes[trial.kept]).any()
     role: GroupRole = "other"
     if declared is not None or not is_above_sites:
@@ -124,10 +126,10 @@ def _with_role(group: Grouping, parts: tuple[GroupFormula, ...], trial: Trial, d
         if role == "strata" and declared is None:
             _refuse_near_clusters(group, trial)
     check_labelled(group, trial.kept, site)
-    return Factor(group=group, role=role, parts=parts)
+    return GroupingFactor(group=group, role=role, parts=parts)
 
 
-def design_notes(trial: Trial, factors: list[Factor], *, has_declared_strata: bool) -> list[Note]:
+def design_notes(trial: Trial, factors: list[GroupingFactor], *, has_declared_strata: bool) -> list[Note]:
     """Say so if a covariate was taken as the strata because the arms differ in it, or strata as clusters."""
     if trial.clusters_are_strata:
         return []
@@ -196,7 +198,7 @@ def _could_be_strata(group: Grouping, trial: Trial) -> bool:
     return bool(counts[mixed].sum() >= _LEAST_MIXED_SHARE * counts.sum())
 
 
-def _with_strata_and_clusters(trial: Trial, factors: list[Factor], declared: set[str]) -> Trial:
+def _with_strata_and_clusters(trial: Trial, factors: list[GroupingFactor], declared: set[str]) -> Trial:
     """Choose the design's clusters and strata: the coarsest clusters, and the declared or else the finest strata."""
     clusters = [factor.group for factor in factors if factor.role == "cluster"]
     cluster = min(clusters, key=lambda group: (group.name not in declared, len(group), group.name), default=None)

@@ -7,10 +7,10 @@ from bayesrct.core.errors import InputError, listing
 from bayesrct.data.frame import column, read_labels
 from bayesrct.data.terms import Formula
 from bayesrct.data.trial import Trial
-from bayesrct.models.trial.roles import Factor
+from bayesrct.models.trial.roles import GroupingFactor
 
 
-def require_totals(formula: Formula, frame: pd.DataFrame, trial: Trial, factors: list[Factor]) -> None:
+def require_totals(formula: Formula, frame: pd.DataFrame, trial: Trial, factors: list[GroupingFactor]) -> None:
     """Refuse binomial rows that are in no cluster, unless they are each arm's totals in the cells of a table.
 
     The cells are the design's groups, or those crossed with the formula's covariates.

@@ -12,7 +12,7 @@ from bayesrct.design_based.attrition.losses import shares_lost, weight_of_lost
 from bayesrct.models.specification import trial_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.report.page.charts import Range
-from bayesrct.report.page.terms import Names, Terms
+from bayesrct.report.page.terms import Terms, Vocabulary
 
 # The lost may differ from the rest of their arm by this many SDs, in opposite directions in the two arms.
 _PLAUSIBLE_SDS = 0.25
@@ -20,7 +20,7 @@ _PLAUSIBLE_SDS = 0.25
 _TAIL_SDS = 2.0
 
 
-class Count(NamedTuple):
+class LostCount(NamedTuple):
     """People with no result, out of those `assigned`, for each arm with the control first. None is weighted."""
 
     lost: np.ndarray
@@ -47,13 +47,13 @@ class ArmsDropout:
 class Dropout:
     """`rounds` has the losses at each wave by its name, or at the only one. Followed units may have `missed_all`."""
 
-    rounds: dict[str, Count]
-    missed_all: Count | None
+    rounds: dict[str, LostCount]
+    missed_all: LostCount | None
     arms: list[ArmsDropout]
     assumption: str
 
 
-def dropout_of(fit: Fit, terms: Terms, names: Names, break_evens: list[float]) -> Dropout | None:
+def dropout_of(fit: Fit, terms: Terms, names: Vocabulary, break_evens: list[float]) -> Dropout | None:
     """None if no one was lost, or the fit does not know who was, or the lost had no one arm."""
     trial = trial_of(fit.spec)
     if trial is None or trial.sequences is not None:
@@ -91,7 +91,7 @@ def dropout_of(fit: Fit, terms: Terms, names: Names, break_evens: list[float]) -
     return Dropout(rounds=_rounds(trial, names), missed_all=_missed_all(trial), arms=arms, assumption=assumption)
 
 
-def _rounds(trial: Trial, names: Names) -> dict[str, Count]:
+def _rounds(trial: Trial, names: Vocabulary) -> dict[str, LostCount]:
     assigned = trial.arms.codes >= 0
     if trial.waves is None:
         return {"": _count(trial, assigned, trial.lost)}
@@ -102,7 +102,7 @@ def _rounds(trial: Trial, names: Names) -> dict[str, Count]:
     }
 
 
-def _missed_all(trial: Trial) -> Count | None:
+def _missed_all(trial: Trial) -> LostCount | None:
     waves = trial.waves
     if waves is None or waves.unit is None or len(waves.wave) == 1:
         return None
@@ -111,13 +111,13 @@ def _missed_all(trial: Trial) -> Count | None:
     return _count(trial, (trial.arms.codes >= 0) & (waves.wave.codes == 0), results == 0)
 
 
-def _count(trial: Trial, rows: np.ndarray, lost: np.ndarray) -> Count:
+def _count(trial: Trial, rows: np.ndarray, lost: np.ndarray) -> LostCount:
     people = np.ones(len(rows)) if trial.size is None else np.nan_to_num(trial.size)
 
     def total(among: np.ndarray) -> np.ndarray:
         return np.bincount(trial.arms.codes[among], people[among], len(trial.arms)).round().astype(int)
 
-    return Count(lost=total(rows & lost), assigned=total(rows))
+    return LostCount(lost=total(rows & lost), assigned=total(rows))
 
 
 def _is_uneven(fit: Fit) -> np.ndarray:

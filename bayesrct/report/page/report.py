@@ -18,7 +18,7 @@ from bayesrct.report.page import figures
 from bayesrct.report.page.dropout import dropout_of
 from bayesrct.report.page.privacy import FEWEST_PEOPLE, has_large_arms, public_notes
 from bayesrct.report.page.sections import MOST_ROWS, Sections
-from bayesrct.report.page.terms import Names, read_names, read_terms
+from bayesrct.report.page.terms import Vocabulary, read_names, read_terms
 from bayesrct.report.page.verdict import Verdict, standing_warnings
 from bayesrct.report.page.views import sample_views
 from bayesrct.report.summary import summary_notes
@@ -140,7 +140,7 @@ def report(
     return target
 
 
-def _study(fit: Fit, names: Names) -> dict[str, Any]:
+def _study(fit: Fit, names: Vocabulary) -> dict[str, Any]:
     """The size and design of the study. A count that does not apply is None."""
     spec = fit.spec
     trial = trial_of(spec)

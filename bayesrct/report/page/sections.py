@@ -20,7 +20,7 @@ from bayesrct.posterior.reweighting import INTERVAL_LEVELS
 from bayesrct.posterior.tree import SAMPLE
 from bayesrct.report.page.charts import Axis, Chart, Figure, Range
 from bayesrct.report.page.privacy import has_large_arms, large_groups, shown_exposures, shown_subgroups
-from bayesrct.report.page.terms import Names
+from bayesrct.report.page.terms import Vocabulary
 from bayesrct.report.page.views import View, by_arm
 
 # More sites or subgroups than this are too many to list.
@@ -32,7 +32,7 @@ class Sections:
     """Each list has an item for each treated arm, unless it says otherwise. Effects are in the units shown."""
 
     views: list[View]
-    names: Names
+    names: Vocabulary
 
     @property
     def fit(self) -> Fit:

@@ -39,7 +39,7 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class Names:
+class Vocabulary:
     """The reader's words. Effects on an outcome of yes or no are shown in percentage points."""
 
     labels: dict[str, str]
@@ -83,7 +83,7 @@ def read_terms(fit: Fit, cost: Any, value: Any, of: str, cost_offered: Any, disc
     )
 
 
-def read_names(fit: Fit, labels: Any, per: Any, outcome_unit: Any, currency: Any) -> Names:
+def read_names(fit: Fit, labels: Any, per: Any, outcome_unit: Any, currency: Any) -> Vocabulary:
     """Check the user's words."""
     if labels is not None and not isinstance(labels, Mapping):
         raise InputError(f"Give labels as a dict, such as {{{fit.spec.outcome!r}: 'yearly profit'}}.")
@@ -103,7 +103,7 @@ def read_names(fit: Fit, labels: Any, per: Any, outcome_unit: Any, currency: Any
     outcome = spec.outcome
     if spec.recorded is not None and spec.recorded.horizon is not None:
         outcome = f"time without the event, up to {spec.recorded.horizon:g}"
-    return Names(
+    return Vocabulary(
         labels=words,
         outcome=words.get(label_text(spec.outcome), outcome),
         arms=arms,

@@ -13,7 +13,7 @@ from bayesrct.models.specification import Specification, TrialSpecification
 from bayesrct.report.page.charts import Axis
 from bayesrct.report.page.dropout import Dropout
 from bayesrct.report.page.figures import money, percent, signed, whole_percent
-from bayesrct.report.page.terms import Names, Terms
+from bayesrct.report.page.terms import Terms, Vocabulary
 from bayesrct.report.page.views import View, by_arm
 
 # A verdict is "very probably" or "probably" from these percents up, and likewise from the other end.
@@ -27,7 +27,7 @@ class Verdict:
     """Everything that the reader's choices can change."""
 
     terms: Terms
-    names: Names
+    names: Vocabulary
     views: list[View]
     dropout: Dropout | None
     warnings: list[str]

@@ -19,7 +19,7 @@ from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.refits import refits_of
 from bayesrct.posterior.sampling import sample
 from bayesrct.posterior.tree import SAMPLE
-from bayesrct.report.page.terms import Names, Terms
+from bayesrct.report.page.terms import Terms, Vocabulary
 
 # About five megabytes of page.
 MAX_NUMBERS = 1_000_000
@@ -49,7 +49,7 @@ def by_arm(draws: xr.DataArray) -> np.ndarray:
     return draws.transpose(..., *SAMPLE).to_numpy().reshape(draws.sizes.get("arm", 1), -1)
 
 
-def sample_views(fit: Fit, priors: Any, priors_of: str | None, terms: Terms, names: Names) -> list[View]:
+def sample_views(fit: Fit, priors: Any, priors_of: str | None, terms: Terms, names: Vocabulary) -> list[View]:
     """The fit's own prior first, then the others. The default prior is always among them."""
     refits = refits_of(fit, arm=None, of=priors_of or "effect")
     has_own_prior = any(map(fit.model.is_given, [*fit.spec.effect_keys, COMPLIERS_KEY]))

@@ -5,7 +5,7 @@ from scipy import integrate, stats
 import bayesrct as rct
 from bayesrct.engines.draws import Settings
 from bayesrct.engines.protocol import NoShortcutError
-from bayesrct.engines.selection import SelectionEngine
+from bayesrct.engines.selection.engine import SelectionEngine
 from tests.reviews import RUBIN, log_likelihood, maximum, normal, published, selected_density
 from tests.trials import assert_mean, assert_moments, assert_same_posterior
 

@@ -10,8 +10,8 @@ from bayesrct.core.compiling import compiled
 from bayesrct.engines.collapsed.kernel.density import log_density
 from bayesrct.engines.collapsed.kernel.steps import SOURCES
 from bayesrct.engines.collapsed.layout import LAYOUT_TYPE, Layout
+from bayesrct.engines.mcmc.nuts import DIVERGENT, callback_model, density_signature
 from bayesrct.engines.numerics.numba_internals import tuple_reader, tuple_words, tuple_writer
-from bayesrct.engines.nuts import DIVERGENT, callback_model, density_signature
 
 _read_layout = tuple_reader(LAYOUT_TYPE)
 _write_layout = tuple_writer(LAYOUT_TYPE)
@@ -29,7 +29,9 @@ def _store(layout: Layout, words: np.ndarray) -> None:
     _write_layout(layout, words.ctypes.data)
 
 
-@compiled(numba.cfunc, density_signature(types.voidptr), sources=(*SOURCES, "engines/nuts.py"), error_model="numpy")
+@compiled(
+    numba.cfunc, density_signature(types.voidptr), sources=(*SOURCES, "engines/mcmc/nuts.py"), error_model="numpy"
+)
 def _callback(size: Any, point: Any, gradient: Any, value: Any, address: Any) -> int:
     slopes = numba.carray(gradient, size)
     value[0] = log_density(numba.carray(point, size), _read_layout(address), slopes)

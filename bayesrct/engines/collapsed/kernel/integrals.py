@@ -181,14 +181,14 @@ def _integrate_effect(effect_prior: np.ndarray, standard_form: np.ndarray, compo
         total = sigma * sigma + noise
         shift = sigma * sigma / total * (estimate - mu)
         variance = sigma * sigma / total * noise
-        stretch = math.sqrt(1 + skew * skew * noise / total)
-        bound = skew * shift / sigma / stretch if skew != 0 else np.inf
+        skew_factor = math.sqrt(1 + skew * skew * noise / total)
+        bound = skew * shift / sigma / skew_factor if skew != 0 else np.inf
         log_weight = effect_prior[k, LOG_WEIGHT] + 0.5 * (math.log(noise / total) - (estimate - mu) ** 2 / total)
         components[k, WEIGHT] = log_weight
         components[k, WEIGHT] += math.log(2) + log_ndtr(bound) if skew != 0 else 0.0
         components[k, CENTRE] = mu + shift
-        components[k, CUT_SD] = variance * skew / sigma / stretch
-        components[k, FREE_SD] = math.sqrt(variance) / stretch
+        components[k, CUT_SD] = variance * skew / sigma / skew_factor
+        components[k, FREE_SD] = math.sqrt(variance) / skew_factor
         components[k, BOUND] = bound
         largest = max(largest, components[k, WEIGHT])
 

@@ -37,7 +37,7 @@ MODEL = BlockType(
     lower=Numbers,
     upper=Numbers,
     # Where positive, the scalar is a signed SD: this times the hyperbolic sine of what the sampler moves.
-    knee=Numbers,
+    asinh_scale=Numbers,
     scalar_prior=Indices,
     constants=Numbers,
     # Products (product, factor). A complemented factor is the root of one less the scalar's square.
@@ -109,7 +109,7 @@ STATE = BlockType(
     "State",
     # Each sampled scalar's unbounded form, and its derivative in that.
     unbounded=Numbers,
-    stretch=Numbers,
+    jacobian=Numbers,
     scalar=Numbers,
     product=Numbers,
     standard=Numbers,

@@ -21,8 +21,8 @@ from bayesrct.engines.compiled.kernel.priors import log_prior_of_levels, log_pri
 from bayesrct.engines.compiled.kernel.rows import pull_cells, pull_eta, set_cells, set_eta
 from bayesrct.engines.compiled.kernel.scalars import pull_scalars, set_scalars
 from bayesrct.engines.compiled.kernel.steps import OPTIONS, SOURCES
+from bayesrct.engines.mcmc.nuts import DIVERGENT, density_signature
 from bayesrct.engines.numerics.numba_internals import caller
-from bayesrct.engines.nuts import DIVERGENT, density_signature
 
 _EVALUATE = float64(Numbers, Numbers, int64[::1], int64[::1])
 _as_model = MODEL.reader()
@@ -90,7 +90,7 @@ def evaluate(point: np.ndarray, gradient: np.ndarray, words: np.ndarray, work: n
     return total if math.isfinite(checksum) else -np.inf
 
 
-@compiled(numba.cfunc, density_signature(types.CPointer(int64)), sources=(*SOURCES, "engines/nuts.py"))
+@compiled(numba.cfunc, density_signature(types.CPointer(int64)), sources=(*SOURCES, "engines/mcmc/nuts.py"))
 def log_density_callback(size: Any, point: Any, gradient: Any, log_density: Any, address: Any) -> int:
     """`evaluate` as nutpie calls it, from several threads."""
     words = numba.carray(address, 1)

@@ -26,24 +26,24 @@ def set_scalars(model: Any, value: Any, slope: Any, point: np.ndarray) -> float:
         value.unbounded[at] = x
         lower = model.lower[at]
         upper = model.upper[at]
-        stretch = 1.0
-        if model.knee[at] > 0:
-            stretch = model.knee[at] * math.cosh(x)
-            x = model.knee[at] * math.sinh(x)
-            slope.unbounded[at] = x / stretch
+        jacobian = 1.0
+        if model.asinh_scale[at] > 0:
+            jacobian = model.asinh_scale[at] * math.cosh(x)
+            x = model.asinh_scale[at] * math.sinh(x)
+            slope.unbounded[at] = x / jacobian
         elif lower > -np.inf and upper < np.inf:
             share = 1 / (1 + math.exp(-x))
             x = lower + (upper - lower) * share
-            stretch = (upper - lower) * share * (1 - share)
+            jacobian = (upper - lower) * share * (1 - share)
             slope.unbounded[at] = 1 - 2 * share
         elif lower > -np.inf or upper < np.inf:
-            stretch = math.exp(x) if lower > -np.inf else -math.exp(x)
-            x = stretch + (lower if lower > -np.inf else upper)
+            jacobian = math.exp(x) if lower > -np.inf else -math.exp(x)
+            x = jacobian + (lower if lower > -np.inf else upper)
             slope.unbounded[at] = 1.0
         density, slope.scalar[at] = log_mixture(model, model.scalar_prior[at], x)
-        total += density + math.log(abs(stretch))
+        total += density + math.log(abs(jacobian))
         value.scalar[at] = x
-        value.stretch[at] = stretch
+        value.jacobian[at] = jacobian
     for at in range(len(model.constants)):
         value.scalar[sampled + at] = model.constants[at]
     for at in range(len(model.factor)):
@@ -72,6 +72,6 @@ def pull_scalars(model: Any, value: Any, slope: Any, gradient: np.ndarray) -> No
             slope.scalar[model.factor[at, position]] += slope.product[at] * product_without(model, value, at, position)
     whitening = model.whitening
     for at in range(len(whitening)):
-        unbounded = slope.unbounded[at] + slope.scalar[at] * value.stretch[at]
+        unbounded = slope.unbounded[at] + slope.scalar[at] * value.jacobian[at]
         for other in range(len(whitening)):
             gradient[other] += whitening[at, other] * unbounded

@@ -12,7 +12,7 @@ from scipy import special
 from bayesrct.core.streams import Stream
 from bayesrct.engines.collapsed.independence import PROPOSAL_DF, at_mode, run_chains
 from bayesrct.engines.draws import Settings
-from bayesrct.engines.mixing import LogDensity, Run
+from bayesrct.engines.mcmc.mixing import LogDensity, Run
 
 _COMPONENTS = 5
 _PILOT_DRAWS = 1500

@@ -8,8 +8,8 @@ import numpy as np
 
 from bayesrct.engines.convergence import MAX_ELEMENTS, MAX_RHAT, MIN_ESS, rhat_and_ess
 from bayesrct.engines.draws import Draws, Settings
-from bayesrct.engines.mixing import Run, choose_modes, interleave
-from bayesrct.engines.nuts import run_nuts
+from bayesrct.engines.mcmc.mixing import Run, choose_modes, interleave
+from bayesrct.engines.mcmc.nuts import run_nuts
 
 # A run of at least this many draws that has not converged is repeated, longer and thinned.
 _FULL_RUN = 2000

@@ -24,7 +24,7 @@ from bayesrct.distributions.density import (
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.distributions.modes import Modes
 from bayesrct.engines.draws import Draws, Settings, check_group_draws
-from bayesrct.engines.mixing import Run
+from bayesrct.engines.mcmc.mixing import Run
 from bayesrct.engines.protocol import NoShortcutError
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.reviews.selection import WEIGHTS_KEY, log_likelihood
@@ -44,7 +44,7 @@ class SelectionEngine:
 
     def sample(self, model: BayesianModel, settings: Settings) -> Draws:
         """Draw from the posterior, or raise `NoShortcutError`."""
-        from bayesrct.engines.curved import sample_curved
+        from bayesrct.engines.selection.curved import sample_curved
 
         selection = selection_of(model.spec)
         if selection is None:

@@ -1,0 +1,1 @@
+"""The engine of reviews with a selection model."""
