@@ -163,24 +163,6 @@ class Encoder:
         """The user's columns that the features read."""
         return list(dict.fromkeys(name for at in self.used for name in self.codings[at].variable.columns))
 
-    @property
-    def is_plain_number(self) -> bool:
-        """Whether the one feature is a column of numbers as it stands, with nothing missing."""
-        return self._is_plain("value") and len(self.features) == 1
-
-    @property
-    def is_plain_category(self) -> bool:
-        """Whether the features are indicators of one column's labels, with nothing missing."""
-        return self._is_plain("level")
-
-    def _is_plain(self, kind: str) -> bool:
-        if len(self.used) != 1:
-            return False
-        coding = self.codings[self.used[0]]
-        is_filled = coding.has_missing or coding.variable.columns[0] in self.site_values
-        are_single = all(len(one.factors) == 1 and one.factors[0].kind == kind for one in self.features)
-        return coding.variable.is_column and are_single and not is_filled
-
     def sources(self, names: Iterable[str]) -> set[str]:
         """The user's columns and the calls that these features are made from. Names of no feature are passed over."""
         chosen = self.select(set(names) & set(self.names))
@@ -190,10 +172,6 @@ class Encoder:
         """The encoder of these features, in this order."""
         by_name = {feature.name: feature for feature in self.features}
         return replace(self, features=tuple(by_name[name] for name in names))
-
-    def term(self, name: str) -> "Encoder":
-        """The encoder of one term, named without the treatment: `"C(region)"` serves `treat:C(region)` too."""
-        return replace(self, features=tuple(feature for feature in self.features if feature.term == name))
 
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
         """The (row, feature) matrix of any frame, in the user's units and not centred.

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesrct.core.errors import InputError, listing
+from bayesrct.core.errors import InputError, NotApplicableError, listing
 from bayesrct.core.limits import check_cells
 from bayesrct.core.streams import generator
 from bayesrct.families.base import MAIN
@@ -89,6 +89,21 @@ class Draws:
     def part(self, name: str) -> "Draws":
         """The draws of one of the family's parts."""
         return self if name == MAIN else getattr(self, name)
+
+    def effects_of(self, at: int) -> np.ndarray:
+        """The effects of one group term. A fit that did not keep them is refused."""
+        effects = self.group_effects[at]
+        if effects is None:
+            raise NotApplicableError("This fit was too large to keep its groups' effects. Fit with fewer draws=.")
+        return effects
+
+    def correlation_of(self, at: int) -> np.ndarray:
+        """The correlations between one group term's columns, which are zero if it has no blocks."""
+        correlation = self.correlations[at]
+        if correlation is None:
+            *draws, _, columns = self.effects_of(at).shape
+            return np.tile(np.eye(columns), (*draws, 1, 1))
+        return correlation
 
     def block(self, positions: slice) -> "Draws":
         """Some draws, counted chain after chain, with one leading axis."""

@@ -99,7 +99,7 @@ def _add_sample_averages(tree: xr.DataTree, model: BayesianModel) -> None:
 
 def _as_declared_now(model: BayesianModel) -> BayesianModel:
     spec = _with_binomial_clusters(model.spec.as_design())
-    spec = replace(spec, design=estimate_by_design(spec.sample, spec.family, takeup=None).design or spec.design)
+    spec = replace(spec, design=estimate_by_design(spec.sample, spec.family, takeup=None).design)
     model = replace(model, spec=spec)
     if get_family(spec.family).is_linear:
         return model

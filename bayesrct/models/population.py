@@ -70,8 +70,7 @@ class Population:
     @cached_property
     def site_weights(self) -> sparse.csr_array:
         """The matrix that averages the rows of each site."""
-        term = self.spec.site_term
-        assert term is not None
+        term, _ = self.spec.require_sites()
         codes = term.group.codes[self.rows]
         shares = self.weights / np.bincount(codes, self.weights)[codes]
         return sparse.csr_array((shares, (codes, np.arange(len(codes)))))

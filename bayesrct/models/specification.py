@@ -28,6 +28,7 @@ from bayesrct.families.baseline import Recorded
 GroupRole = Literal["site", "strata", "cluster", "other"]
 ScaleRole = Literal["sigma", "ratio", "strata", "cluster", "control_mean", "effect", "slope", "ridge", "baseline"]
 
+NO_TAKEUP = "This fit has no compliers. Give rct.fit the column of treatment received, as takeup=."
 NO_SITES = (
     "This fit has no sites, or only one, so it says nothing of how effects vary between them. "
     "Sites are a term such as (1 + treat | site)."
@@ -337,6 +338,12 @@ class DesignSpecification(TrialSpecification):
     def of(cls, written: TrialSpecification, design: DesignEstimates, takeup: Takeup | None) -> "DesignSpecification":
         """The same regression, under the likelihood of these estimates."""
         return cls(**_of_trial(written), design=design, takeup=takeup)
+
+    def require_takeup(self) -> Takeup:
+        """What is known of the compliers. Refused without `takeup=`."""
+        if self.takeup is None:
+            raise NotApplicableError(NO_TAKEUP)
+        return self.takeup
 
     def as_written(self) -> TrialSpecification:
         """The same regression, under the likelihood of its rows."""

@@ -119,12 +119,12 @@ def plot_sites(
 def _units_by_site(fit: Fit, arm: int) -> pd.Series:
     """Those analysed in one arm and the control. A unit that was seen at several waves counts once."""
     sample = fit.spec.sample
-    assert sample.site is not None
+    site = fit.site_term.group
     counts = sample.size * np.isin(sample.arms.codes, [0, arm])
     waves = sample.trial.analysed.waves
     if waves is not None and waves.unit is not None:
         counts = counts * ~pd.Index(waves.unit.codes).duplicated()
-    return pd.Series(np.bincount(sample.site.codes, counts), index=sample.site.labels)
+    return pd.Series(np.bincount(site.codes, counts), index=site.labels)
 
 
 def _figures(rows: np.ndarray) -> list[str]:

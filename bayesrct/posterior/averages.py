@@ -44,8 +44,7 @@ def linear_estimands(spec: Specification, draws: Draws, rng: np.random.Generator
 def site_means(spec: Specification, draws: Draws) -> np.ndarray:
     """Draws of each site's control mean and effects, at its own covariates."""
     at = next(at for at, term in enumerate(spec.groups) if term.role == "site")
-    effects = draws.group_effects[at]
-    assert effects is not None
+    effects = draws.effects_of(at)
     term, own = spec.require_sites()
     common = by_arm(own.x, spec.columns, spec.n_estimands)
     sites = np.tensordot(draws.coefficients, common, (-1, 1))

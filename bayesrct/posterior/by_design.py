@@ -109,16 +109,14 @@ def _sample(model: BayesianModel, rows: WhitenedRows, settings: Settings, *, wit
     noise = NoiseTerms.of(spec.design.relative_sds(len(term.group)))
     slope[..., sloped] = g_and_h[..., 0] * noise.columns[:, 0].std()
 
-    assert raw.group_effects[0] is not None
     effects = np.zeros((*shape, len(term.group), len(keys)))
     for place, at in enumerate(varying):
-        np.multiply(raw.group_effects[0][..., place], abs(small.units[keys[at]]), out=effects[..., at])
+        np.multiply(raw.effects_of(0)[..., place], abs(small.units[keys[at]]), out=effects[..., at])
     for place, at in enumerate(sloped):
         effects[..., at] += g_and_h[..., place, :] @ noise.columns.T
 
     correlation = np.tile(np.eye(len(keys)), (*shape, 1, 1))
-    if raw.correlations[0] is not None:
-        correlation[..., varying[:, None], varying] = raw.correlations[0]
+    correlation[..., varying[:, None], varying] = raw.correlation_of(0)
     total = np.sqrt(sd**2 + slope**2 + np.mean(noise.spread**2) * slope_sd**2)
     plain_share = np.divide(sd, total, out=np.ones(sd.shape), where=total > 0)
     slope_share = np.divide(slope, total, out=np.zeros(sd.shape), where=total > 0)
@@ -139,12 +137,8 @@ def _with_control_means(spec: Specification, first: _Stage, joint: _Stage) -> _S
     """The first stage's parameters, and the joint model's for the rest."""
     has_column = np.isin(np.arange(len(spec.columns)), first.model.columns)
     has_varying = np.isin(np.arange(first.sd.shape[-1]), first.model.varying)
-    (effects,), (joint_effects,) = first.draws.group_effects, joint.draws.group_effects
-    (correlation,), (joint_correlation,) = first.draws.correlations, joint.draws.correlations
-    assert effects is not None
-    assert joint_effects is not None
-    assert correlation is not None
-    assert joint_correlation is not None
+    effects, joint_effects = first.draws.effects_of(0), joint.draws.effects_of(0)
+    correlation, joint_correlation = first.draws.correlation_of(0), joint.draws.correlation_of(0)
 
     # With the effects first, the later rows of a Cholesky factor describe the control means given the effects.
     order = np.argsort(~has_varying, kind="stable")
@@ -173,13 +167,10 @@ def _of_formula(spec: Specification, draws: Draws) -> Draws:
     """The draws in the places of the formula's own terms, without the moderators that it does not let vary."""
     at = site_position(spec)
     own = len(spec.groups[at].columns)
-    (effects,), (correlation,) = draws.group_effects, draws.correlations
-    assert effects is not None
-    assert correlation is not None
     group_effects: list[np.ndarray | None] = [None] * len(spec.groups)
     correlations = list(group_effects)
-    group_effects[at] = effects[..., :own].copy()
-    correlations[at] = correlation[..., :own, :own]
+    group_effects[at] = draws.effects_of(0)[..., :own].copy()
+    correlations[at] = draws.correlation_of(0)[..., :own, :own]
     return replace(draws, group_effects=group_effects, correlations=correlations)
 
 
@@ -210,13 +201,11 @@ def _site_model(spec: Specification, wider: Specification, whole: _Stage) -> Sit
     _, sites = spec.require_sites()
     (term,) = wider.groups
     own = len(sites.average_z)
-    (effects,), (correlation,) = whole.draws.group_effects, whole.draws.correlations
-    assert effects is not None
     squares = by_arm(sites.average_z**2, term.columns[:own], spec.n_estimands)
     return SiteModel(
         sd=np.sqrt(whole.sd[..., :own] ** 2 @ squares),
         slope_sd=np.sqrt(whole.slope_sd[..., :own] ** 2 @ squares),
         moderators=[column.name for column in term.columns[own:]],
-        slopes=effects[..., own:],
-        loading=site_loading(term, whole.draws.scales, correlation)[..., own:, :],
+        slopes=whole.draws.effects_of(0)[..., own:],
+        loading=site_loading(term, whole.draws.scales, whole.draws.correlations[0])[..., own:, :],
     )

@@ -57,22 +57,22 @@ class _ArmDraws:
 
     def given(self, effect: np.ndarray) -> dict[str, np.ndarray]:
         spec = self.model.spec.as_design()
-        assert spec.takeup is not None
+        estimates = spec.require_takeup()
         likelihood = TakeupLikelihood.of(spec, self.arm)
         # An arm's prior is on its effect against the control.
         if likelihood.between is not None and spec.trial.offers[self.arm] == 0:
             effect = self._at_these_sites_takeup(effect)
         takeup = self._takeup(likelihood, effect)
 
-        largest = np.inf if is_on_compliers(self.model) else spec.takeup.largest_effect
+        largest = np.inf if is_on_compliers(self.model) else estimates.largest_effect
         has_compliers = takeup > 0
         share = np.where(has_compliers, takeup, np.nan)
-        from_prior = self.rng.uniform(-1, 1, len(effect)) * spec.takeup.largest_effect
+        from_prior = self.rng.uniform(-1, 1, len(effect)) * estimates.largest_effect
         compliers = np.where(has_compliers, np.clip(effect / share, -largest, largest), from_prior)
 
         untreated = self._untreated(likelihood, effect, takeup) / share
         from_prior = self.rng.uniform(spec.y.min(), spec.y.max(), len(effect))
-        margin = spec.takeup.largest_effect
+        margin = estimates.largest_effect
         control_mean = np.where(has_compliers, untreated, from_prior).clip(spec.y.min() - margin, spec.y.max() + margin)
         found = {
             "takeup": takeup.clip(0, 1),
@@ -80,7 +80,7 @@ class _ArmDraws:
             "complier_control_mean": _possible_mean(spec, control_mean, compliers),
         }
         if likelihood.between is not None:
-            found |= self._in_sites(spec.takeup, likelihood.between, compliers)
+            found |= self._in_sites(estimates, likelihood.between, compliers)
         return found
 
     def _at_these_sites_takeup(self, effect: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from bayesrct.families.base import Family
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.specification import (
     NO_SITES,
+    NO_TAKEUP,
     DesignSpecification,
     GroupTerm,
     ReviewSpecification,
@@ -35,7 +36,6 @@ class Stored:
 
 
 _NO_CONTROL_MEANS = "This fit has no control means. Give rct.meta control_mean= and control_se=."
-_NO_TAKEUP = "This fit has no compliers. Give rct.fit the column of treatment received, as takeup=."
 _NO_UNITS = "Reported estimates don't say how many units each stands for, so there is no average over units."
 _COMPLIERS_OF_FACTORIAL = (
     "In a factorial, compliers belong to a pair of arms, and complier_effect() has their draws. For of='compliers', "
@@ -46,7 +46,7 @@ _COMPLIERS_OF_FACTORIAL = (
 OF = {
     "effect": Stored("{}", if_absent=_NO_CONTROL_MEANS),
     "sample": Stored("sample_{}", if_absent=_NO_UNITS),
-    "compliers": Stored("complier_{}", if_absent=_NO_TAKEUP),
+    "compliers": Stored("complier_{}", if_absent=NO_TAKEUP),
     "sites": Stored("site_{}", if_absent=NO_SITES),
     "new_site": Stored("new_site_{}", if_absent=NO_SITES),
 }

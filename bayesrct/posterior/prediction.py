@@ -254,8 +254,7 @@ class Outcomes:
 
     def _group_effects(self, draws: Draws, at: int, arm: int) -> np.ndarray:
         """What the effects of its own group in one term add to each row."""
-        effects = draws.group_effects[at]
-        assert effects is not None
+        effects = draws.effects_of(at)
         scaled = effects * self._sd_ratio(draws, at, arm)[..., None]
         return self.rows.group_matrices[at][arm] @ scaled.reshape(len(effects), -1).T
 
@@ -295,10 +294,8 @@ class Outcomes:
 
     def _site_covariance(self, part: Part) -> np.ndarray:
         """Between the arms' predictors, in sites with the trial's average covariates."""
-        spec = self.rows.spec
-        assert spec.sites is not None
-        assert spec.site_term is not None
-        loading = (spec.sites.average_z * self.rows.mask(spec.site_term.columns).T) @ self._site_loading(part)
+        term, sites = self.rows.spec.require_sites()
+        loading = (sites.average_z * self.rows.mask(term.columns).T) @ self._site_loading(part)
         return loading @ loading.swapaxes(-1, -2)
 
     def _hermite_series(self, part: Part, arm: int, variances: Mapping[str, np.ndarray]) -> np.ndarray:

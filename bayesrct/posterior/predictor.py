@@ -46,7 +46,6 @@ class Predictor:
         """Its values, as (draw, row), under draws with one leading axis."""
         total = draws.coefficients @ self.x.T
         for at, z in self.groups.items():
-            effects = draws.group_effects[at]
-            assert effects is not None
+            effects = draws.effects_of(at)
             total += (z @ effects.reshape(len(effects), -1).T).T
         return total.take(self.members, axis=1)

@@ -98,9 +98,7 @@ class ComplierRefits(Refits):
     @property
     def estimates(self) -> Estimates:
         """Two-stage least squares."""
-        takeup = self.fit.spec.as_design().takeup
-        assert takeup is not None
-        found = takeup.two_stage
+        found = self.fit.spec.as_design().require_takeup().two_stage
         return Estimates.independent(found.value[:, 1], found.se[:, 1], found.df[:, 1])
 
     @cached_property

@@ -128,8 +128,7 @@ def _add_parameters(spec: Specification, draws: Draws, variables: dict[str, Any]
             add(name, values, sigma_level=members[0].labels)
     names, values_of_pairs = [], []
     for at, i, j in _pairs(spec):
-        term, matrix = spec.groups[at], draws.correlations[at]
-        assert matrix is not None
+        term, matrix = spec.groups[at], draws.correlation_of(at)
         first, second = ("1" if term.columns[k].role == "intercept" else term.columns[k].name for k in (i, j))
         names.append(f"cor({first}, {second}|{term.group.name})")
         values_of_pairs.append(matrix[..., i, j])

@@ -94,7 +94,9 @@ def attrition_notes(fit: Fit, prob: float) -> Iterator[Note]:
     if unplaced is None and not (trial.lost & trial.of_all_randomised().kept).any():
         return
     waves = {} if trial.waves is None else {str(label): at for at, label in enumerate(trial.waves.wave.labels)}
-    by_wave = [_at_wave(trial, at) for at in waves.values()] or [trial]
+    by_wave = [trial]
+    if trial.waves is not None:
+        by_wave = [_in_rows(trial, trial.waves.wave.codes == at) for at in waves.values()]
     lost = np.column_stack([shares_lost(one) for one in by_wave])
     shares = dict(zip(map(str, trial.arms.labels), lost.tolist(), strict=True))
     if unplaced is not None:
@@ -106,10 +108,8 @@ def attrition_notes(fit: Fit, prob: float) -> Iterator[Note]:
     yield attrition_by_arm(shares=shares, waves=list(waves), differences=differences.tolist())
 
 
-def _at_wave(trial: Trial, wave: int) -> Trial:
-    """The trial in which only one wave's rows count as assigned."""
-    assert trial.waves is not None
-    rows = trial.waves.wave.codes == wave
+def _in_rows(trial: Trial, rows: np.ndarray) -> Trial:
+    """The trial in which only the `rows` of one wave count as assigned."""
     arms = replace(trial.arms, codes=np.where(rows, trial.arms.codes, -1))
     return replace(trial, arms=arms, kept=trial.kept & rows, waves=None)
 

@@ -69,23 +69,11 @@ def test_a_site_covariate_given_on_one_row_of_each_site_is_encoded_on_all():
     np.testing.assert_allclose(encoder.encode(sparse[5::7])[:, 0], np.exp(data.price[5::7]))
 
 
-def test_each_term_says_what_it_reads_and_whether_it_is_plain():
-    data = DATA.assign(gappy=DATA.x.mask(DATA.z > 8) ** 2)
-    encoder = spec("y ~ treat * x + C(arm) + g + gappy + poly(z, 2) + x:g", data).encoder
-    found = {
-        name: (term.columns, len(term.names), term.is_plain_number, term.is_plain_category)
-        for name in ("x", "C(arm)", "g", "gappy", "poly(z, 2)", "x:g")
-        for term in [encoder.term(name)]
-    }
-    assert found == {
-        "x": (["x"], 1, True, False),
-        "C(arm)": (["arm"], 2, False, True),
-        "g": (["g"], 1, False, True),
-        "gappy": (["gappy"], 1, False, False),
-        "poly(z, 2)": (["z"], 2, False, False),
-        "x:g": (["x", "g"], 1, False, False),
-    }
-    assert encoder.term("x:g").encode(pd.DataFrame({"x": [3, 4], "g": ["u", "v"]})).tolist() == [[0], [4]]
+def test_a_products_feature_is_the_product_of_its_columns_in_a_new_frame():
+    encoder = spec("y ~ treat * x + g + x:g").encoder
+    product = encoder.select(feature.name for feature in encoder.features if feature.term == "x:g")
+    assert product.columns == ["x", "g"]
+    assert product.encode(pd.DataFrame({"x": [3, 4], "g": ["u", "v"]})).tolist() == [[0], [4]]
 
 
 @pytest.mark.parametrize(("change", "message"), [({"arm": "new"}, "never saw"), ({"arm": None}, "'arm' is missing")])

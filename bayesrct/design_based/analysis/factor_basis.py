@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bayesrct.data.factorial import Factorial
 from bayesrct.design_based.analysis.estimation import Analysis, SiteEstimates
 from bayesrct.design_based.analysis.results import DesignEstimates
 from bayesrct.design_based.regression.variance import ShrunkVariance
@@ -17,10 +18,10 @@ from bayesrct.design_based.regression.variance import ShrunkVariance
 _HALF_POOLED_DF = 4
 
 
-def in_factor_basis(analysis: Analysis, site: SiteEstimates, design: DesignEstimates) -> DesignEstimates:
+def in_factor_basis(
+    factorial: Factorial, analysis: Analysis, site: SiteEstimates, design: DesignEstimates
+) -> DesignEstimates:
     """The estimates of a factorial without sites, with the `basis` in which their errors are Student's t."""
-    factorial = analysis.sample.trial.factorial
-    assert factorial is not None
     (regression,) = analysis.regressions
     effects = np.flatnonzero((site.quantity > 0) & (site.quantity < len(analysis.sample.arms)))
     basis = np.eye(len(site.quantity))

@@ -33,10 +33,8 @@ _SLOPE_SD = 2.0
 _MOST_TILT = 0.3
 
 
-def follow_up_weights(trial: Trial, formula: Formula, frame: pd.DataFrame) -> np.ndarray:
+def follow_up_weights(trial: Trial, waves: Waves, formula: Formula, frame: pd.DataFrame) -> np.ndarray:
     """For every row of a trial with waves; zero where it is not analysed."""
-    waves = trial.waves
-    assert waves is not None
     _refuse_empty_waves(trial, waves)
     kept = trial.kept
     site = np.zeros(len(kept), int) if trial.site is None else trial.site.codes

@@ -59,7 +59,7 @@ class PooledQuantiles:
     """One treated arm's comparisons in the sites that have them. Draws are (draw, level).
 
     `shares` are draws of the sites' shares of the population. A level where some site is outside a spike has an entry
-    in `levels`, with draws of its `priors` and of its `mean_shift`. At the others, a site outside would have the effect
+    in `levels`, with draws of its `priors`. At the others, a site outside would have the effect
     `beyond`. `mean` and `sd` are those of the effect over all sites.
     """
 
@@ -67,7 +67,6 @@ class PooledQuantiles:
     shares: np.ndarray
     levels: dict[int, _Level]
     priors: dict[int, SitePriors]
-    mean_shift: np.ndarray
     beyond: np.ndarray
     correlation: np.ndarray
     mean: np.ndarray
@@ -112,7 +111,7 @@ class PooledQuantiles:
                 square[:, at] += share * beyond[:, at] ** 2
         sd = np.sqrt(np.maximum(square - mean**2, 0) * len(sites) / max(len(sites) - 1, 1))
         support = comparisons[0].control.support
-        return cls(sites, shares, levels, priors, mean_shift, beyond, correlation, mean, sd, support)
+        return cls(sites, shares, levels, priors, beyond, correlation, mean, sd, support)
 
     def average(self) -> Arms:
         """Draws of each arm's quantiles, averaged over the population of sites."""

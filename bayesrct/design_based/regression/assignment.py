@@ -195,7 +195,7 @@ def _within_cluster(trial: Trial) -> np.ndarray:
     It is a share of people. One of their sampling weights would pull each cluster's mean towards the unweighted one.
     """
     assert trial.cluster is not None
-    people = trial.followed * (1.0 if trial.size is None else np.nan_to_num(trial.size))
+    people = trial.followed * trial.counts
     clusters = with_singles(trial.cluster.codes)
     parts = clusters * (len(trial.arms) + 1) + trial.arms.codes + 1
     return sum_by(clusters, people)[clusters[trial.kept]] / sum_by(parts, people)[parts[trial.kept]]

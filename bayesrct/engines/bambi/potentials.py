@@ -37,9 +37,8 @@ def add_potentials(predictor: BambiPredictor, observed: np.ndarray) -> None:
 def _log_joint_density(spec: ReviewSpecification, parameters: Draws) -> Any:
     """Of all a review's rows, up to a constant."""
     errors = spec.y - spec.matrix() @ parameters.coefficients
-    for term, effects in zip(spec.groups, parameters.group_effects, strict=True):
-        assert effects is not None
-        errors = errors - (effects[term.group.codes] * spec.matrix(term)).sum(axis=1)
+    for at, term in enumerate(spec.groups):
+        errors = errors - (parameters.effects_of(at)[term.group.codes] * spec.matrix(term)).sum(axis=1)
     rotation = Rotation.of_model(spec)
     entries = rotation.matrix.tocoo()
     rotated = pt.zeros(len(spec.y))[entries.row].inc(entries.data * errors[entries.col])

@@ -28,8 +28,7 @@ def normal_effects(units: ComparedUnits, rho: np.ndarray) -> Work[np.ndarray]:
         effects = units.expected_effects(block)
         # A cluster, like a unit, is seen in one arm only, so its level in the other is imputed too.
         for at, sds in cluster_sds.items():
-            levels = drawn.group_effects[at]
-            assert levels is not None
+            levels = drawn.effects_of(at)
             codes = spec.groups[at].group.codes[units.rows]
             difference = sds.seen_less_imputed(levels[..., 0], drawn.scales, rho[block], rng)
             effects += (codes >= 0) * sign * difference.take(codes, axis=1)

@@ -99,8 +99,7 @@ def compare_pooling(fit: Fit, prob: float = 0.95) -> xr.Dataset:
 
 def fully_pooled(model: BayesianModel) -> BayesianModel:
     """The same model with no variation in the treatment's coefficients between sites."""
-    term = model.spec.site_term
-    assert term is not None
+    term, _ = model.spec.require_sites()
     keys = [sd.keys[0] for column, sd in zip(term.columns, term.sd, strict=True) if column.arm]
     return model.with_priors(dict.fromkeys(in_both_parts(model.spec, keys), 0))
 

@@ -37,8 +37,7 @@ def subgroups_by_site(fit: Fit, group: Grouping) -> SubgroupsBySite:
     cell_x, cell_z = _cell_columns(fit, group, cells, x, z)
 
     weights = by_arm(with_differences(cell_z), term.columns, spec.n_estimands)
-    site_effects = fit.draws.group_effects[site_position(spec)]
-    assert site_effects is not None
+    site_effects = fit.draws.effects_of(site_position(spec))
     effects = expected(spec, fit.draws, with_differences(cell_x))
     effects += np.einsum("cdsq,gsqa->cdgsa", site_effects, weights)
 

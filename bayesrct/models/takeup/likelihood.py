@@ -39,8 +39,8 @@ class TakeupLikelihood:
     @classmethod
     def of(cls, spec: DesignSpecification, arm: int) -> "TakeupLikelihood":
         """Of one treated arm, numbered from 1."""
-        assert spec.takeup is not None
-        own = spec.takeup.joint.take(np.s_[:, arm - 1])
+        found = spec.require_takeup()
+        own = found.joint.take(np.s_[:, arm - 1])
         if spec.site_term is None:
             return cls(value=own.value[0], covariance=own.covariance[0].copy(), df=min(own.df[0, EFFECT], MOST_DF))
 
@@ -52,7 +52,7 @@ class TakeupLikelihood:
         covariance = np.tensordot(weights[known] ** 2, own.covariance[known], axes=1)
 
         # The compliers' effects are told apart by what the common ratio leaves of each site's effect.
-        largest = spec.takeup.largest_effect
+        largest = found.largest_effect
         ratio = np.clip(value[EFFECT] / max(value[TAKEUP], _LEAST_ERROR), -largest, largest)
         share = np.hypot(takeup, np.nan_to_num(own.se[:, TAKEUP])).clip(min=_LEAST_ERROR)
         variance = np.where(known, residual_variance(own.covariance, ratio), np.inf)

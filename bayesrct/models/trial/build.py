@@ -73,17 +73,19 @@ def specify(declared: Declared) -> TrialSpecification:
     if family.is_linear:
         _refuse_exact_fit(formula.outcome.name, sample, written)
     scales, residual = residual_scales(sigma_by, sample, written) if family.has_sigma else ([], Product.empty(len(x)))
+    found = None
     if options.follows_design:
         # With a million rows, two regressions are too much to hold at once.
         del written
         found = estimate_by_design(sample, options.family, options.takeup_column)
+        benchmark, own = found.benchmark, found.own
     else:
-        found = estimate_as_written(sample, written)
+        benchmark, own = estimate_as_written(sample, written)
 
     sd_by_arm = not family.has_sigma or any(factor is sample.arms for factor in sigma_by)
-    groups, group_scales = group_terms(varying, sample, found.own, is_linear=family.is_linear, by_arm=sd_by_arm)
+    groups, group_scales = group_terms(varying, sample, own, is_linear=family.is_linear, by_arm=sd_by_arm)
     scales += group_scales
-    scales += ridge_scales(common.ridge_scales, columns, sample.sd(), _typical_effect(sample, found.own))
+    scales += ridge_scales(common.ridge_scales, columns, sample.sd(), _typical_effect(sample, own))
     spec = TrialSpecification(
         formula=formula.text,
         family=options.family,
@@ -95,16 +97,16 @@ def specify(declared: Declared) -> TrialSpecification:
         groups=tuple(groups),
         scales=(*scales, *baseline),
         residual=residual,
-        ols=found.benchmark,
+        ols=benchmark,
         notes=(*lasso.notes, *notes, *design_notes),
-        sites=_sites(groups, sample, found.own),
+        sites=_sites(groups, sample, own),
         categories=tuple(covariates.categories.values()),
         transformed=covariates.transformed,
         trial=sample.trial,
         encoder=covariates.encoder,
         recorded=recorded,
     )
-    return spec if found.design is None else DesignSpecification.of(spec, found.design, found.takeup)
+    return spec if found is None else DesignSpecification.of(spec, found.design, found.takeup)
 
 
 def _finish_columns(common: ColumnSet, analysed: Trial) -> tuple[tuple[Column, ...], np.ndarray, list[Note]]:

@@ -20,23 +20,23 @@ from bayesrct.models.takeup.estimates import joint_estimates, two_stage
 
 
 @dataclass(frozen=True)
-class Frequentist:
-    """`own` has each site's estimates, where there are sites."""
+class ByDesign:
+    """The `design` model's data. `own` has each site's estimates, where there are sites."""
 
     benchmark: Benchmark
     own: Estimates | None
-    design: DesignEstimates | None = None
-    takeup: Takeup | None = None
+    design: DesignEstimates
+    takeup: Takeup | None
 
 
-def estimate_as_written(sample: Sample, regression: Regression) -> Frequentist:
-    """Least squares on the formula."""
+def estimate_as_written(sample: Sample, regression: Regression) -> tuple[Benchmark, Estimates | None]:
+    """Least squares on the formula: in all the rows, and in any sites alone."""
     sample = at_common_exposure(sample)
     own = None if sample.site is None else written_site_estimates(sample)
-    return Frequentist(benchmark=written_benchmark(sample, regression), own=own)
+    return written_benchmark(sample, regression), own
 
 
-def estimate_by_design(sample: Sample, family: str, takeup: str | None) -> Frequentist:
+def estimate_by_design(sample: Sample, family: str, takeup: str | None) -> ByDesign:
     """The estimates shown are linear. The design model's are sharpened by the family's link, if it has one."""
     analysis, sites, design, own = _analyse(sample)
     benchmark = design_benchmark(analysis, design, own)
@@ -58,7 +58,7 @@ def estimate_by_design(sample: Sample, family: str, takeup: str | None) -> Frequ
     # Its regressions hold several copies of the covariates.
     del analysis
     design = replace(design, of_slopes=slope_estimates(analysed, site_rows, sites, design))
-    return Frequentist(benchmark=benchmark, own=None if sample.site is None else own, design=design, takeup=found)
+    return ByDesign(benchmark=benchmark, own=None if sample.site is None else own, design=design, takeup=found)
 
 
 def _analyse(
@@ -68,7 +68,7 @@ def _analyse(
     sites = analysis.site_estimates()
     design = stack_estimates(analysis, sites)
     if sample.trial.factorial is not None and sample.site is None:
-        design = in_factor_basis(analysis, sites[0], design)
+        design = in_factor_basis(sample.trial.factorial, analysis, sites[0], design)
     return analysis, sites, design, own_estimates(analysis, sites)
 
 

@@ -62,7 +62,7 @@ def read_design(declared: Declared) -> tuple[Trial, list[GroupingFactor], list[N
     if declared.waves is not None:
         trial = replace(trial, waves=declared.waves)
         if options.follows_design and trial.sequences is None and declared.every_wave is None:
-            trial = replace(trial, follow_up=follow_up_weights(trial, formula, frame))
+            trial = replace(trial, follow_up=follow_up_weights(trial, declared.waves, formula, frame))
     if trial.lost.any():
         trial = replace(trial, covariates=_covariates_of_all(declared))
     notes = [*declared.notes, *design_notes(trial, factors, has_declared_strata=options.strata is not None)]

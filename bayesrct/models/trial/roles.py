@@ -8,6 +8,7 @@ import pandas as pd
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.notes import Note, note
 from bayesrct.data.frame import Grouping, column, read_covariate, read_labels
+from bayesrct.data.sequences import Sequences
 from bayesrct.data.terms import CATEGORY, Formula, GroupFormula
 from bayesrct.data.trial import Trial, check_labelled, check_trial
 from bayesrct.design_based.regression.adjustment import UNITS_FOR_ARM_SLOPE
@@ -40,7 +41,8 @@ def read_factors(
     parts = _parts_by_factor(formula, frame, declared)
     groups = {by: _read_group(frame, by, trial.arms.name) for by in parts}
     if trial.sequences is not None:
-        return _of_sequences(trial, [GroupingFactor(groups[by], declared.get(by, "other"), parts[by]) for by in parts])
+        as_declared = [GroupingFactor(groups[by], declared.get(by, "other"), parts[by]) for by in parts]
+        return _of_sequences(trial, trial.sequences, as_declared)
     site = None
     site_columns = next((by for by in parts if _has_treatment_slope(parts[by], trial.arms.name)), None)
     if site_columns is not None:
@@ -77,9 +79,10 @@ def _declared_roles(frame: pd.DataFrame, cluster: str | None, strata: str | None
     return declared
 
 
-def _of_sequences(trial: Trial, factors: list[GroupingFactor]) -> tuple[Trial, list[GroupingFactor]]:
+def _of_sequences(
+    trial: Trial, sequences: Sequences, factors: list[GroupingFactor]
+) -> tuple[Trial, list[GroupingFactor]]:
     """A rollout or a crossover has the groups that are declared. A crossover compares arms inside its clusters."""
-    assert trial.sequences is not None
     groups = {factor.role: factor.group for factor in factors}
     if "cluster" not in groups:
         raise InputError(
@@ -87,7 +90,7 @@ def _of_sequences(trial: Trial, factors: list[GroupingFactor]) -> tuple[Trial, l
         )
     for factor in factors:
         check_labelled(factor.group, trial.kept, None)
-    strata = groups.get("strata") if trial.sequences.is_rollout else groups["cluster"]
+    strata = groups.get("strata") if sequences.is_rollout else groups["cluster"]
     trial = replace(trial, cluster=groups["cluster"], strata=strata)
     return check_trial(trial), [factor for factor in factors if factor.parts]
 
@@ -133,9 +136,9 @@ def design_notes(trial: Trial, factors: list[GroupingFactor], *, has_declared_st
     """Say so if a covariate was taken as the strata because the arms differ in it, or strata as clusters."""
     if trial.clusters_are_strata:
         return []
-    if any(factor.role == "strata" and factor.group is trial.cluster for factor in factors):
-        assert trial.cluster is not None
-        return [incomplete_blocks(column=trial.cluster.name)]
+    for factor in factors:
+        if factor.role == "strata" and factor.group is trial.cluster:
+            return [incomplete_blocks(column=factor.group.name)]
     strata = trial.strata
     if strata is None or has_declared_strata:
         return []
