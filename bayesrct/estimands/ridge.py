@@ -71,7 +71,7 @@ def ridge_coefficients(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
         return posterior_interval(coefficients, prob).to_dataframe().set_axis(index)
 
     main = describe("coefficient")
-    means = _posterior_means(spec, fit.draws) if not isinstance(spec, DesignSpecification) else _means_by_design(fit)
+    means = _means_by_design(fit) if isinstance(spec, DesignSpecification) else _posterior_means(spec, fit.draws)
     main["mean"] = means[shrunk]
     tables = [_ranked(main)]
     for part in parts_of(spec)[:-1]:

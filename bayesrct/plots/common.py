@@ -11,7 +11,7 @@ from matplotlib.ticker import Locator, LogLocator, MaxNLocator
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.plot_style import COLOURS, Words
 from bayesrct.estimands.intervals import posterior_interval
-from bayesrct.models.specification import ReviewSpecification, ratio_of
+from bayesrct.models.specification import TrialSpecification, ratio_of
 from bayesrct.posterior.fit import Fit
 
 Fits = xr.DataTree | Mapping[Any, xr.DataTree]
@@ -84,7 +84,7 @@ def effect_on(fit: Fit, words: Words, start: str = "Effect", end: str = "") -> s
     spec = fit.spec
     if (ratio := ratio_of(spec)) is not None:
         return f"{start} (log {ratio})"
-    is_named = spec.outcome in words.labels or not (isinstance(spec, ReviewSpecification) or spec.is_of_cells)
+    is_named = spec.outcome in words.labels or (isinstance(spec, TrialSpecification) and not spec.is_of_cells)
     return words.in_units(f"{start} on {words.name(spec.outcome)}{end}" if is_named else f"{start}{end}")
 
 

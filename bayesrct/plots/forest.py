@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.plot_style import GREY, Words, finish, row_axes
 from bayesrct.core.words import Labels
-from bayesrct.models.specification import ReviewSpecification, ratio_of
+from bayesrct.models.specification import TrialSpecification, ratio_of
 from bayesrct.plots.common import DATA, INTERVALS, POSTERIOR, Intervals, OneArm, effect_on, label_as_ratios
 from bayesrct.posterior.fit import Fit
 
@@ -104,7 +104,7 @@ def plot_sites(
 
     if figures:
         columns = {}
-        if not isinstance(whole.spec, ReviewSpecification):
+        if isinstance(whole.spec, TrialSpecification):
             sizes = _units_by_site(whole, whole.one_arm(arm) + 1)[sites]
             columns["N"] = [(row, f"{n:,.0f}", "black") for row, n in enumerate([*sizes, sizes.sum()])]
         heights = np.concatenate([y for _, y, *_ in series])

@@ -18,9 +18,9 @@ from bayesrct.models.specification import (
     NO_TAKEUP,
     DesignSpecification,
     GroupTerm,
-    ReviewSpecification,
     Sites,
     Specification,
+    TrialSpecification,
 )
 from bayesrct.posterior.labels import in_fit_order
 from bayesrct.posterior.record import read_model, read_settings
@@ -106,7 +106,7 @@ class Fit:
         """Draws of the effect or the control mean, for one of the values of `OF`."""
         if of not in OF:
             raise InputError(f"of={of!r} is not one of {listing(OF)}.")
-        if of == "sample" and "effect_site_sd" not in self.posterior and not isinstance(self.spec, ReviewSpecification):
+        if of == "sample" and "effect_site_sd" not in self.posterior and isinstance(self.spec, TrialSpecification):
             # Without sites the average effect is that over the trial's own units.
             of = "effect"
         if of == "compliers" and "comparison" in self.posterior.dims:

@@ -12,7 +12,7 @@ from scipy import optimize
 from bayesrct.core.process import single_threaded
 from bayesrct.engines.collapsed import kernel
 from bayesrct.engines.collapsed.layout import Layout
-from bayesrct.models.specification import ReviewSpecification, Specification
+from bayesrct.models.specification import Specification, TrialSpecification
 
 _MAX_MODES = 8
 # How far below the highest mode, in log density, another may lie and still be sampled.
@@ -59,7 +59,7 @@ def _directions(spec: Specification, layout: Layout, places: dict[str, np.ndarra
     for scale in spec.scales:
         if scale.key not in whole:
             continue
-        if not isinstance(spec, ReviewSpecification) and scale.by == spec.arms.name:
+        if isinstance(spec, TrialSpecification) and scale.by == spec.arms.name:
             directions += [along(place) for place in places[scale.key]]
         if "_ratio" in scale.key:
             # The first level alone: its SD grows, and the others' ratios to it shrink.

@@ -17,7 +17,7 @@ from bayesrct.estimands.subgroups.by_site import subgroups_by_site
 from bayesrct.estimands.subgroups.crossed import crossed_subgroups
 from bayesrct.estimands.subgroups.means import moderating_categories, subgroup_means, subgroup_ols, with_differences
 from bayesrct.models.reviews.estimate_level import ESTIMATE_SD_KEY, has_estimate_level
-from bayesrct.models.specification import ReviewSpecification, Specification
+from bayesrct.models.specification import ReviewSpecification, Specification, TrialSpecification
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
 from bayesrct.posterior.tree import SAMPLE
@@ -90,7 +90,7 @@ def _of_one_column(fit: Fit, name: str, prob: float) -> xr.Dataset:
 
     average = with_differences(subgroup_means(fit, group), axis=2)
     variables = {"effect": labelled(average, *SAMPLE, "subgroup")}
-    if not isinstance(spec, ReviewSpecification):
+    if isinstance(spec, TrialSpecification):
         for name, values in zip(OLS_COLUMNS, subgroup_ols(spec, group, prob), strict=True):
             variables[name] = fit.label(values, ["subgroup"], subgroup=labels)
     if spec.site_term is not None and fit.is_linear:

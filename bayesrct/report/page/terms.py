@@ -12,7 +12,7 @@ from bayesrct.data.frame import label_text
 from bayesrct.decisions.cost_benefit import Gain, cost_benefit, decide, read_costs
 from bayesrct.distributions.arguments import money_per_effect, number
 from bayesrct.elicitation.questions import read_text
-from bayesrct.models.specification import ReviewSpecification
+from bayesrct.models.specification import ReviewSpecification, TrialSpecification
 from bayesrct.posterior.fit import OF, Fit
 
 _DECIDED_ON = [of for of in OF if of != "sites"]
@@ -98,7 +98,7 @@ def read_names(fit: Fit, labels: Any, per: Any, outcome_unit: Any, currency: Any
     arms = [words.get(label_text(label), str(label)) for label in spec.effect_labels]
     if len(set(arms)) < len(arms):
         raise InputError(f"The arms' labels must differ, but are {listing(arms)}.")
-    are_units = not isinstance(spec, ReviewSpecification) and not spec.is_of_cells and spec.offset is None
+    are_units = isinstance(spec, TrialSpecification) and not spec.is_of_cells and spec.offset is None
     is_yes_or_no = are_units and bool(np.isin(spec.sample.as_observed().y, (0, 1)).all())
     outcome = spec.outcome
     if spec.recorded is not None and spec.recorded.horizon is not None:
