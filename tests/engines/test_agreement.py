@@ -23,6 +23,7 @@ GRID = {
     "names": lambda: rct.Model("sigma ~ treat + mu + (1|`a/b c`)", NAMES, sigma_by=[]),
     "sites": lambda: rct.Model("y ~ treat + (1 + treat + x | site)", PARTLY_CLUSTERED, cluster="village"),
     "ridge": lambda: rct.Model("y ~ treat + treat:ridge(price, x) + (1 + treat || site) + (1|wave)", households()),
+    "a fixed ridge": lambda: rct.Model("y ~ treat + ridge(price, x, scale=0.5)", households(), priors={"sigma": 2}),
     "cells": lambda: rct.Model("mean ~ treat + (1 + treat | site)", CELLS, n="size", sd="std"),
     "rubin": lambda: rct.MetaModel("est ~ 1 + (1|study)", STUDIES, se="se"),
     "joint": lambda: rct.MetaModel("est ~ 1 + (1|study)", STUDIES, se="se", control_mean="base", control_se="base_se"),
@@ -30,10 +31,14 @@ GRID = {
 
 
 @pytest.mark.parametrize("name", GRID)
-def test_bambi_has_the_specification_s_likelihood(name):
+def test_bambi_has_the_specification_s_scales_and_likelihood(name):
     model = GRID[name]()._model
     built, spec = Built(model), model.spec
-    (rows,) = FittedRows.blocks(spec, built.draws())
+    draws = built.draws()
+    assert {key: values.shape for key, values in draws.scales.items()} == {
+        scale.key: (1, 1, len(scale.typical)) for scale in spec.scales
+    }
+    (rows,) = FittedRows.blocks(spec, draws)
     # Bambi's cells are means, whose density differs from their units' by a constant.
     constant = (np.log(spec.counts) + (spec.counts - 1) * np.log(2 * np.pi)).sum() / 2
     assert built.log_likelihood(*built.points(1)) == pytest.approx(rows.log_likelihood().sum() + constant, rel=1e-9)

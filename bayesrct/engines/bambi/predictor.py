@@ -107,6 +107,8 @@ class BambiPredictor:
         positions = [at for term in self.common for at in term.positions]
         coefficients = xp.concatenate([vector(term.name) for term in self.common], axis=-1)
         scales = {key: vector(name) for key, name in self._scale_names.items() if name in values}
+        for key in (key for key, scale in self._scales.items() if scale.fixed):
+            scales[key] = xp.full_like(coefficients[..., :1], self._scales[key].fixed)
         for key, term in self._log_sigma.items():
             scales[key] = xp.exp(vector(term.name) / self.part.family.bambi_sigma_power)
         effects = [xp.stack([values[term.name] for term in terms], axis=-1) for terms in self.varying]
