@@ -20,7 +20,6 @@ from bayesrct.models.specification import DesignSpecification, TrialSpecificatio
 from bayesrct.models.trial.frequentist import estimate_by_design
 from bayesrct.posterior import record, site_model
 from bayesrct.posterior.averages import sample_shares
-from bayesrct.posterior.linear import site_position
 from bayesrct.posterior.schema import RECORDS
 from bayesrct.posterior.tree import DESIGN_GROUP
 
@@ -43,7 +42,7 @@ def upgrade(tree: xr.DataTree) -> None:
         if _SLOPES[0] in group:
             tree[site_model.GROUP] = group[_SLOPES]
     if DESIGN_GROUP in tree.children and model.spec.site_term is not None:
-        _renumber_site_term(tree, site_position(model.spec))
+        _renumber_site_term(tree, model.spec.site_position)
 
 
 def _read_model(stored: xr.DataTree) -> BayesianModel:

@@ -275,6 +275,11 @@ class Specification(ABC):
         """The group term with a treatment slope."""
         return next((term for term in self.groups if term.role == "site"), None)
 
+    @property
+    def site_position(self) -> int:
+        """The place of that term among the group terms, where there is one."""
+        return [term.role for term in self.groups].index("site")
+
     def require_sites(self) -> tuple[GroupTerm, Sites]:
         """The site term and the sites' own figures, for what needs sites. Refused without them."""
         if self.site_term is None or self.sites is None:

@@ -29,11 +29,10 @@ def linear_estimands(spec: Specification, draws: Draws, rng: np.random.Generator
     arms = spec.n_estimands
     main = np.array([column.role in ("intercept", "effect") for column in spec.columns], dtype=float)
     average = draws.coefficients @ by_arm(main, spec.columns, arms)
-    at = next((at for at, term in enumerate(spec.groups) if term.role == "site"), None)
-    if at is None or spec.sites is None:
+    term = spec.site_term
+    if term is None or spec.sites is None:
         return Estimands(average)
-    term = spec.groups[at]
-    loading = site_loading(term, draws.scales, draws.correlations[at])
+    loading = site_loading(term, draws.scales, draws.correlations[spec.site_position])
     spread = by_arm(spec.sites.average_z, term.columns, arms).T @ loading
     new_site = average + (spread @ rng.standard_normal((*loading.shape[:-1], 1)))[..., 0]
     if has_estimate_level(spec):
@@ -43,8 +42,7 @@ def linear_estimands(spec: Specification, draws: Draws, rng: np.random.Generator
 
 def site_means(spec: Specification, draws: Draws) -> np.ndarray:
     """Draws of each site's control mean and effects, at its own covariates."""
-    at = next(at for at, term in enumerate(spec.groups) if term.role == "site")
-    effects = draws.effects_of(at)
+    effects = draws.effects_of(spec.site_position)
     term, own = spec.require_sites()
     common = by_arm(own.x, spec.columns, spec.n_estimands)
     sites = np.tensordot(draws.coefficients, common, (-1, 1))

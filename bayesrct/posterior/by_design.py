@@ -19,7 +19,6 @@ from bayesrct.models.design_model import RATIO_KEY, DesignModel, with_varying_sl
 from bayesrct.models.specification import Specification
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.averages import by_arm, site_loading, site_means
-from bayesrct.posterior.linear import site_position
 
 
 @dataclass(frozen=True)
@@ -165,7 +164,7 @@ def _with_control_means(spec: Specification, first: _Stage, joint: _Stage) -> _S
 
 def _of_formula(spec: Specification, draws: Draws) -> Draws:
     """The draws in the places of the formula's own terms, without the moderators that it does not let vary."""
-    at = site_position(spec)
+    at = spec.site_position
     own = len(spec.groups[at].columns)
     group_effects: list[np.ndarray | None] = [None] * len(spec.groups)
     correlations = list(group_effects)
@@ -188,7 +187,7 @@ def _given_effects(spec: Specification, draws: Draws, joint: Draws) -> Draws:
     coefficients = draws.coefficients.copy()
     coefficients[..., :1] = moved(coefficients[..., None, main], joint.coefficients[..., None, main])
     draws = replace(draws, coefficients=coefficients)
-    at = site_position(spec)
+    at = spec.site_position
     effects = draws.group_effects[at]
     if effects is not None and spec.groups[at].columns[0].role == "intercept":
         sites = site_means(spec, draws)

@@ -7,11 +7,6 @@ from bayesrct.models.specification import Specification
 from bayesrct.posterior.averages import by_arm, site_loading
 
 
-def site_position(spec: Specification) -> int:
-    """The place of the site term among the group terms."""
-    return next(at for at, term in enumerate(spec.groups) if term.role == "site")
-
-
 def is_site_covariate(spec: Specification) -> np.ndarray:
     """Mark the columns of covariates that are constant inside every site."""
     marked = np.zeros(len(spec.columns), dtype=bool)
@@ -30,7 +25,7 @@ def expected(spec: Specification, draws: Draws, x: np.ndarray) -> np.ndarray:
 
 def loading_of_sites(spec: Specification, draws: Draws) -> np.ndarray:
     """Draws of the matrix that turns standard normals into a site's varying effects."""
-    at = site_position(spec)
+    at = spec.site_position
     return site_loading(spec.groups[at], draws.scales, draws.correlations[at])
 
 
@@ -39,6 +34,6 @@ def loading_at(spec: Specification, draws: Draws, z: np.ndarray) -> np.ndarray:
 
     The norm over the last axis is the SD between sites.
     """
-    term = spec.groups[site_position(spec)]
+    term = spec.groups[spec.site_position]
     weights = by_arm(z, term.columns, spec.n_estimands)
     return np.einsum("rqa,cdqk->cdrak", weights, loading_of_sites(spec, draws), optimize=True)

@@ -23,7 +23,7 @@ from bayesrct.models.specification import (
     selection_of,
 )
 from bayesrct.posterior.arrays import flat
-from bayesrct.posterior.linear import loading_of_sites, site_position
+from bayesrct.posterior.linear import loading_of_sites
 
 _BLOCK_CELLS = 2_000_000
 
@@ -91,7 +91,7 @@ class _Cells:
 
     @classmethod
     def of(cls, spec: Specification, draws: Draws) -> "_Cells":
-        term = spec.groups[site_position(spec)]
+        term = spec.groups[spec.site_position]
         width = len(term.columns)
         keys = pd.DataFrame(np.column_stack([term.group.codes, spec.residual.index]))
         codes = keys.groupby(list(keys.columns)).ngroup().to_numpy()

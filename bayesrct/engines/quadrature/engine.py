@@ -23,21 +23,14 @@ _BLOCK = 600_000
 _FEWEST_NODES = 500
 
 
-class QuadratureEngine:
-    """For the design model, and for reviews."""
-
-    name = "quadrature"
-    has_exact_coefficients = True
-    is_quick = True
-
-    def sample(self, model: BayesianModel, settings: Settings) -> Draws:
-        """Draw from a review's posterior, or raise `NoShortcutError`."""
-        spec = model.spec
-        if not isinstance(spec, ReviewSpecification) or spec.selection is not None:
-            raise NoShortcutError("the rows are not estimates with normal errors")
-        draws = sample_by_quadrature(review_as_normal_model(model), settings)
-        kept = slice(1 if spec.site_term is None else 0, None)
-        return replace(draws, group_effects=draws.group_effects[kept], correlations=draws.correlations[kept])
+def sample_review(model: BayesianModel, settings: Settings) -> Draws:
+    """Draw from a review's posterior, or raise `NoShortcutError`."""
+    spec = model.spec
+    if not isinstance(spec, ReviewSpecification) or spec.selection is not None:
+        raise NoShortcutError("the rows are not estimates with normal errors")
+    draws = sample_by_quadrature(review_as_normal_model(model), settings)
+    kept = slice(1 if spec.site_term is None else 0, None)
+    return replace(draws, group_effects=draws.group_effects[kept], correlations=draws.correlations[kept])
 
 
 def sample_by_quadrature(model: NormalModel, settings: Settings) -> Draws:

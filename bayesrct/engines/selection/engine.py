@@ -35,29 +35,22 @@ _BLOCK = 100_000
 _NORMAL_IQR = 1.349
 
 
-class SelectionEngine:
-    """For a review with `selection=`."""
+def sample_selection(model: BayesianModel, settings: Settings) -> Draws:
+    """Draw from a selection model's posterior, or raise `NoShortcutError`."""
+    from bayesrct.engines.selection.curved import sample_curved
 
-    name = "selection"
-    has_exact_coefficients = False
-    is_quick = True
-
-    def sample(self, model: BayesianModel, settings: Settings) -> Draws:
-        """Draw from the posterior, or raise `NoShortcutError`."""
-        from bayesrct.engines.selection.curved import sample_curved
-
-        selection = selection_of(model.spec)
-        if selection is None:
-            raise NoShortcutError("it is no selection model")
-        check_group_draws(model.spec, settings)
-        density = _Density(model, selection)
-        shape = (settings.chains, settings.draws)
-        run: Run | None = Run(points=np.empty((*shape, 0)), stats={"diverging": np.zeros(shape, dtype=bool)})
-        if density.size:
-            run = sample_curved(density, density.size, settings)
-        if run is None:
-            raise NoShortcutError("no mixture of t distributions is near this posterior")
-        return density.draws(run.points, run.stats, settings.rng(Stream.SITE_EFFECTS))
+    selection = selection_of(model.spec)
+    if selection is None:
+        raise NoShortcutError("it is no selection model")
+    check_group_draws(model.spec, settings)
+    density = _Density(model, selection)
+    shape = (settings.chains, settings.draws)
+    run: Run | None = Run(points=np.empty((*shape, 0)), stats={"diverging": np.zeros(shape, dtype=bool)})
+    if density.size:
+        run = sample_curved(density, density.size, settings)
+    if run is None:
+        raise NoShortcutError("no mixture of t distributions is near this posterior")
+    return density.draws(run.points, run.stats, settings.rng(Stream.SITE_EFFECTS))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from bayesrct.data.frame import Grouping
 from bayesrct.estimands.subgroups.means import column_means, has_comparison, subgroup_columns, with_differences
 from bayesrct.posterior.averages import by_arm
 from bayesrct.posterior.fit import Fit
-from bayesrct.posterior.linear import expected, is_site_covariate, loading_at, site_position
+from bayesrct.posterior.linear import expected, is_site_covariate, loading_at
 from bayesrct.posterior.site_model import read_site_slopes
 
 
@@ -37,7 +37,7 @@ def subgroups_by_site(fit: Fit, group: Grouping) -> SubgroupsBySite:
     cell_x, cell_z = _cell_columns(fit, group, cells, x, z)
 
     weights = by_arm(with_differences(cell_z), term.columns, spec.n_estimands)
-    site_effects = fit.draws.effects_of(site_position(spec))
+    site_effects = fit.draws.effects_of(spec.site_position)
     effects = expected(spec, fit.draws, with_differences(cell_x))
     effects += np.einsum("cdsq,gsqa->cdgsa", site_effects, weights)
 

@@ -21,7 +21,7 @@ from bayesrct.models.specification import DesignSpecification, GroupTerm, Produc
 from bayesrct.models.trial.consequences import refuse_covariates_of_treated, refuse_own_interactions
 from bayesrct.models.trial.declared import Declared
 from bayesrct.models.trial.frequentist import estimate_as_written, estimate_by_design
-from bayesrct.models.trial.group_terms import VaryingColumns, group_terms
+from bayesrct.models.trial.group_terms import group_terms, varying_term
 from bayesrct.models.trial.lasso import choose_covariates
 from bayesrct.models.trial.outcome import baseline_scale, check_outcome, with_unit_outcomes
 from bayesrct.models.trial.reading import read_design
@@ -47,7 +47,7 @@ def specify(declared: Declared) -> TrialSpecification:
     common.add_terms([(), *formula.terms], centred=True)
     refuse_own_interactions(common)
     refuse_covariates_of_treated(common, analysed.counts, analysed)
-    varying = [VaryingColumns.of(factor, trial.kept, analysed.arms, covariates) for factor in factors]
+    varying = [varying_term(factor, trial.kept, analysed.arms, covariates) for factor in factors]
     columns, x, notes = _finish_columns(common, analysed)
     by_site = next((one for one in varying if one.role == "site"), None)
     sample = Sample(

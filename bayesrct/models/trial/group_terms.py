@@ -1,11 +1,10 @@
 """The formula's `(terms | group)` parts as a model's group terms, with their SDs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from bayesrct.core.errors import InputError
-from bayesrct.data.column import Column
 from bayesrct.data.covariates import Covariates
 from bayesrct.data.frame import Grouping
 from bayesrct.data.terms import term_name
@@ -13,54 +12,45 @@ from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.models.columns import ColumnSet
 from bayesrct.models.scales import group_scales
-from bayesrct.models.specification import GroupRole, GroupTerm, Scale
+from bayesrct.models.specification import GroupTerm, Scale
 from bayesrct.models.trial.roles import GroupingFactor
 
 
-@dataclass(frozen=True)
-class VaryingColumns:
-    """The columns that vary by one factor, over the rows analysed. Each of `blocks` lists correlated ones."""
-
-    group: Grouping
-    role: GroupRole
-    columns: tuple[Column, ...]
-    z: np.ndarray
-    blocks: tuple[tuple[int, ...], ...]
-
-    @classmethod
-    def of(cls, factor: GroupingFactor, kept: np.ndarray, arms: Grouping, covariates: Covariates) -> "VaryingColumns":
-        """Expand all of a factor's parts."""
-        name = factor.group.name
-        terms = [frozenset(term) for part in factor.parts for term in part.terms]
-        repeated = [term for term in terms if terms.count(term) > 1]
-        if repeated:
-            raise InputError(
-                f"The term {term_name(tuple(repeated[0]))!r} varies by {name!r} twice. Start the later bracket with "
-                "'0 +', or remove the repeat."
-            )
-        found = ColumnSet(arms, covariates)
-        blocks = []
-        for part in factor.parts:
-            start = len(found.columns)
-            found.add_terms(part.terms, centred=False)
-            if part.correlated and len(found.columns) > start + 1:
-                blocks.append(tuple(range(start, len(found.columns))))
-        has_categories = any(column.role == "covariate" and column.name != column.term for column in found.columns)
-        if has_categories and frozenset() not in terms:
-            raise InputError(f"Categories that vary by {name!r} need its intercept too. Remove the '0 +'.")
-        return cls(
-            group=factor.group.take(kept),
-            role=factor.role,
-            columns=tuple(found.columns),
-            z=np.column_stack(found.values),
-            blocks=tuple(blocks),
+def varying_term(factor: GroupingFactor, kept: np.ndarray, arms: Grouping, covariates: Covariates) -> GroupTerm:
+    """The columns that vary by one factor, over the rows analysed. `group_terms` adds the SDs."""
+    name = factor.group.name
+    terms = [frozenset(term) for part in factor.parts for term in part.terms]
+    repeated = [term for term in terms if terms.count(term) > 1]
+    if repeated:
+        raise InputError(
+            f"The term {term_name(tuple(repeated[0]))!r} varies by {name!r} twice. Start the later bracket with "
+            "'0 +', or remove the repeat."
         )
+    found = ColumnSet(arms, covariates)
+    blocks = []
+    for part in factor.parts:
+        start = len(found.columns)
+        found.add_terms(part.terms, centred=False)
+        if part.correlated and len(found.columns) > start + 1:
+            blocks.append(tuple(range(start, len(found.columns))))
+    has_categories = any(column.role == "covariate" and column.name != column.term for column in found.columns)
+    if has_categories and frozenset() not in terms:
+        raise InputError(f"Categories that vary by {name!r} need its intercept too. Remove the '0 +'.")
+    return GroupTerm(
+        group=factor.group.take(kept),
+        role=factor.role,
+        columns=tuple(found.columns),
+        z=np.column_stack(found.values),
+        sd=(),
+        blocks=tuple(blocks),
+        cor_key=f"cor({name})",
+    )
 
 
 def group_terms(
-    factors: list[VaryingColumns], sample: Sample, own: Estimates | None, *, is_linear: bool, by_arm: bool
+    factors: list[GroupTerm], sample: Sample, own: Estimates | None, *, is_linear: bool, by_arm: bool
 ) -> tuple[list[GroupTerm], list[Scale]]:
-    """A term for each factor, and all their SDs. With `by_arm`, clusters that hold one arm have an SD for each."""
+    """The terms with their SDs, and all of those. With `by_arm`, clusters that hold one arm have an SD for each."""
     terms = []
     scales = []
     for factor in factors:
@@ -75,16 +65,7 @@ def group_terms(
             own_scales, product = group_scales(group, factor.role, column, sample, own, by_arm and has_one_arm)
             scales += own_scales
             products.append(product)
-        term = GroupTerm(
-            group=group,
-            role=factor.role,
-            columns=factor.columns,
-            z=factor.z,
-            sd=tuple(products),
-            blocks=factor.blocks,
-            cor_key=f"cor({group.name})",
-        )
-        terms.append(term)
+        terms.append(replace(factor, group=group, sd=tuple(products)))
     return terms, scales
 
 

@@ -5,7 +5,7 @@ from scipy import integrate, stats
 import bayesrct as rct
 from bayesrct.engines.draws import Settings
 from bayesrct.engines.protocol import NoShortcutError
-from bayesrct.engines.selection.engine import SelectionEngine
+from bayesrct.engines.selection.engine import sample_selection
 from tests.reviews import RUBIN, log_likelihood, maximum, normal, published, selected_density
 from tests.trials import assert_mean, assert_moments, assert_same_posterior
 
@@ -95,6 +95,6 @@ def test_a_study_left_out_is_predicted_as_a_published_one(sign):
 def test_the_quick_engine_leaves_priors_that_it_could_get_wrong_to_bambi(priors):
     model = rct.MetaModel(RUBIN, published(), selection=[0.025], priors=priors)
     with pytest.raises(NoShortcutError):
-        SelectionEngine().sample(model._model, Settings(1))
+        sample_selection(model._model, Settings(1))
     with pytest.raises(rct.InputError, match="not Gaussian"):
         model.fit(engine="collapsed")
