@@ -15,8 +15,9 @@ from bayesrct.models.specification import DesignSpecification, ReviewSpecificati
 from bayesrct.models.takeup.priors import has_takeup_priors, with_implied_priors
 from bayesrct.posterior import site_model
 from bayesrct.posterior.averages import linear_estimands
-from bayesrct.posterior.by_design import sample_by_design
+from bayesrct.posterior.by_design import sample_one_trial
 from bayesrct.posterior.compliers import complier_variables
+from bayesrct.posterior.hierarchy import sample_sites
 from bayesrct.posterior.tree import build_tree
 from bayesrct.posterior.within_support import within_support
 
@@ -59,7 +60,11 @@ def _sample_as_written(model: BayesianModel, settings: Settings) -> xr.DataTree:
 
 def _sample_by_design(model: BayesianModel, settings: Settings) -> xr.DataTree:
     spec = model.spec.as_design()
-    draws, sites, engine = sample_by_design(with_implied_priors(model), settings)
+    sites = None
+    if spec.site_term is None:
+        draws, engine = sample_one_trial(with_implied_priors(model), settings)
+    else:
+        draws, sites, engine = sample_sites(with_implied_priors(model), settings)
     unbounded = linear_estimands(spec, draws, settings.rng(Stream.NEW_SITE))
     estimands = within_support(spec, unbounded)
     # The effect's likelihood leaves out that of take-up, and says nothing of draws that were brought within bounds.

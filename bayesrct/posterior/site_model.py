@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from bayesrct.models.specification import Specification
-from bayesrct.posterior.by_design import SiteModel
+from bayesrct.posterior.hierarchy import SiteModel
 from bayesrct.posterior.tree import SAMPLE
 
 GROUP = "site_model"
