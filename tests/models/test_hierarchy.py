@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from bayesrct.models.design import pooling
 from scipy import stats
 
 import bayesrct as rct
+from bayesrct.design_based import pooling
 from bayesrct.design_based.pooling import GivenSds, pool
 from tests.trials import assert_mean, assert_same_posterior, households
 
