@@ -132,7 +132,7 @@ def test_an_empty_group_column_is_refused_by_name(data, keyword):
 
 
 def test_an_outcome_made_by_a_call_is_missing_where_its_column_is(data):
-    assert spec("I(y > 0) ~ treat", data.assign(y=data.y.mask(ROWS < 3))).left_out == {
+    assert spec("I(y > 0) ~ treat", data.assign(y=data.y.mask(ROWS < 3))).trial.left_out() == {
         "0": 2,
         "1": 1,
         "no assignment": 0,

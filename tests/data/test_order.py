@@ -55,7 +55,7 @@ def test_order_changes_no_estimate_of_a_trial(groups, options, terms, seed):
     written = [":".join(term.split(":")[:: 1 if seed % 2 else -1]) for term in terms]
     first = rct.Model("y ~ " + " + ".join(TERMS + groups), trial(), **options)._model.spec
     second = rct.Model("y ~ " + " + ".join(groups + written), shuffled(trial(), seed), **options)._model.spec
-    assert second.left_out == first.left_out
+    assert second.trial.left_out() == first.trial.left_out()
     np.testing.assert_allclose(answers(second), answers(first), rtol=1e-5, atol=1e-6)
 
 

@@ -195,7 +195,7 @@ def test_every_usual_coding_of_events_gives_the_same_outcomes(coding, event):
 def test_a_row_without_a_time_or_an_event_is_left_out():
     frame = patients(100).astype({"died": float})
     frame.loc[0, "time"] = frame.loc[1, "died"] = np.nan
-    assert spec_of(frame).left_out == {"0": 1, "1": 1, "no assignment": 0}
+    assert spec_of(frame).trial.left_out() == {"0": 1, "1": 1, "no assignment": 0}
 
 
 @pytest.mark.parametrize(
