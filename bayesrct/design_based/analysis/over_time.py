@@ -9,6 +9,7 @@ from bayesrct.design_based.analysis.exposure import at_common_exposure
 from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.groups import renumber
+from bayesrct.design_based.regression.adjustment import UNITS_FOR_SHARED_SLOPE
 from bayesrct.design_based.regression.least_squares import Regression
 from bayesrct.design_based.regression.periods import dummies
 
@@ -17,7 +18,7 @@ def exposure_estimates(sample: Sample) -> tuple[np.ndarray, np.ndarray, Estimate
     """The exposures that have a comparison, the share of each in the average effect, and their effects.
 
     Each is the rollout's own regression, on the rows of that exposure and the untreated rows beside them. A long
-    exposure has too few clusters to fit a slope on their earlier outcomes, so all take the whole trial's.
+    exposure may have too few clusters to fit a slope on their earlier outcomes, and then takes the whole trial's.
     """
     sample = at_common_exposure(sample)
     analysed = sample.trial.analysed
@@ -36,7 +37,10 @@ def exposure_estimates(sample: Sample) -> tuple[np.ndarray, np.ndarray, Estimate
     for at, length in enumerate(lengths):
         rows = np.isin(exposure, (0, length)) & np.isin(sequences.cells, sequences.cells[exposure == length])
         part = replace(sample.take(rows), columns=columns, x=sample.x[rows][:, plain])
-        (regression,) = Analysis(_less_earlier_outcome(part, slope)).regressions
+        units = np.unique(sequences.unit[rows])
+        if len(units) - len(np.unique(sequences.blocks[units])) - 1 < UNITS_FOR_SHARED_SLOPE:
+            part = _less_earlier_outcome(part, slope)
+        (regression,) = Analysis(part).regressions
         own = regression.average(1)
         influence[rows, at] = own[:, 0]
         found.append(regression.estimates(own).inflated(regression.remaining_shortfall(own)))
