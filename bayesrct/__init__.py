@@ -1,7 +1,7 @@
 """Bayesian analysis of randomised trials.
 
-The public names are listed in `__init__.pyi`. They load on first use, since Bambi, PyMC and scikit-learn take seconds
-to import.
+The public names are listed in `__init__.pyi`. They load on first use, since Bambi, PyMC and
+scikit-learn take seconds to import.
 """
 
 from typing import Any

@@ -1,9 +1,11 @@
-"""Repeat fits of real trials with take-up, attrition, waves and factors, beside the nearest Bambi model.
+"""Repeat fits of real trials with take-up, attrition, waves and factors, beside the nearest Bambi
+model.
 
     python -m benchmarks.as_run_speed [--only bayesrct]
 
-Each side fits each trial twice, with 4 x 1,000 draws, and the second fit is timed. Bambi, with nutpie, has no
-instruments, so for take-up it fits the effect of assignment alone. Needs ../shared/data.
+Each side fits each trial twice, with 4 x 1,000 draws, and the second fit is timed. Bambi, with
+nutpie, has no instruments, so for take-up it fits the effect of assignment alone. Needs
+../shared/data.
 """
 
 import argparse
@@ -28,8 +30,17 @@ def trials():
     """By name: the frame, our formula and keywords, and Bambi's formula."""
     counts = read("vitamin_a")
     months = {"bdi.pre": 0, "bdi.2m": 2, "bdi.4m": 4, "bdi.6m": 6, "bdi.8m": 8}
-    patients = read("btheb").rename(columns=months).reset_index(names="id").assign(pre=lambda wide: wide[0])
-    vendors = read("bogota_vendors").assign(wave=lambda rows: 1 + rows.round2 + 2 * rows.round3).query("wave > 1")
+    patients = (
+        read("btheb")
+        .rename(columns=months)
+        .reset_index(names="id")
+        .assign(pre=lambda wide: wide[0])
+    )
+    vendors = (
+        read("bogota_vendors")
+        .assign(wave=lambda rows: 1 + rows.round2 + 2 * rows.round3)
+        .query("wave > 1")
+    )
     adults = "sex + age + married + hsorged + black + hispanic + wkless13"
     baseline = "b_dayscorab + miss_b_dayscorab"
     return {
@@ -58,9 +69,17 @@ def trials():
             f"dayscorab ~ b_treat * C(wave) + {baseline} + (1|b_pair) + (1|b_block)",
         ),
         "btheb": (
-            patients.melt(["id", "drug", "length", "treatment", "pre"], var_name="month", value_name="bdi"),
+            patients.melt(
+                ["id", "drug", "length", "treatment", "pre"], var_name="month", value_name="bdi"
+            ),
             "bdi ~ treatment + drug + length",
-            {"treatment": "treatment", "control": "TAU", "unit": "id", "time": "month", "baseline": 0},
+            {
+                "treatment": "treatment",
+                "control": "TAU",
+                "unit": "id",
+                "time": "month",
+                "baseline": 0,
+            },
             "bdi ~ treatment * C(month) + pre + drug + length + (1|id)",
         ),
         "npk": (
@@ -84,7 +103,9 @@ def fit_bambi(formula, data):
     if "month" in data:
         data = data.query("month != 0")
     model = bambi.Model(formula, data.reset_index(drop=True), dropna=True)
-    return model.fit(draws=1000, chains=4, inference_method="nutpie", random_seed=1, progressbar=False)
+    return model.fit(
+        draws=1000, chains=4, inference_method="nutpie", random_seed=1, progressbar=False
+    )
 
 
 def repeat_seconds(call):

@@ -1,9 +1,10 @@
-"""Simulation-based calibration of the design model, and of the Gaussian models as written (Talts and others 2018).
+"""Simulation-based calibration of the design model, and of the Gaussian models as written (Talts
+and others 2018).
 
     python -m benchmarks.calibration [REPLICATIONS]
 
-Parameters drawn from fixed priors must rank uniformly among their posterior draws. `benchmarks.study` has the
-coverage of the default intervals.
+Parameters drawn from fixed priors must rank uniformly among their posterior draws.
+`benchmarks.study` has the coverage of the default intervals.
 """
 
 import sys
@@ -34,12 +35,24 @@ def single_trial(rng):
     mode = rng.choice(2, p=TWO_MODES.args["w"])
     effect = rng.normal(TWO_MODES.args["mu"][mode], TWO_MODES.args["sigma"][mode])
     (intercept, slope), sd, sigma = rng.normal(size=2), abs(rng.normal()), rng.lognormal(0, 0.5, 2)
-    data = pd.DataFrame({"treat": np.arange(48) % 2, "strata": np.arange(48) // 4, "x": np.sin(np.arange(48))})
+    data = pd.DataFrame(
+        {"treat": np.arange(48) % 2, "strata": np.arange(48) // 4, "x": np.sin(np.arange(48))}
+    )
     data["y"] = intercept + effect * data.treat + slope * (data.x - data.x.mean())
     data["y"] += rng.normal(0, sd, 12)[data.strata] + rng.normal(0, sigma[data.treat])
-    priors = {"Intercept": NORMAL, "treat": TWO_MODES, "x": NORMAL, "sd(1|strata)": HALF_NORMAL, "sigma": LOG_NORMAL}
+    priors = {
+        "Intercept": NORMAL,
+        "treat": TWO_MODES,
+        "x": NORMAL,
+        "sd(1|strata)": HALF_NORMAL,
+        "sigma": LOG_NORMAL,
+    }
     draws = rct.fit(
-        "y ~ treat + x + (1|strata)", data, priors=priors, likelihood="model", **sampling(rng, KEPT * THINNING)
+        "y ~ treat + x + (1|strata)",
+        data,
+        priors=priors,
+        likelihood="model",
+        **sampling(rng, KEPT * THINNING),
     ).posterior
     return {
         "effect": (effect, draws["effect"]),
@@ -55,11 +68,24 @@ def joint_sites(rng):
     sigma, ratio = rng.lognormal(0, 0.5, 6), rng.lognormal(0, 0.5)
     site, treat = np.arange(120) // 20, np.arange(120) % 2
     y = sites[site, 0] + sites[site, 1] * treat + rng.normal(0, sigma[site] * ratio**treat)
-    priors = {"Intercept": NORMAL, "treat": NORMAL, "sd(1|site)": HALF_NORMAL, "sd(treat|site)": HALF_NORMAL}
-    priors |= {"sigma": LOG_NORMAL, "sigma_ratio(treat)": LOG_NORMAL, "cor(site)": Distribution("LKJ", {"eta": 2})}
+    priors = {
+        "Intercept": NORMAL,
+        "treat": NORMAL,
+        "sd(1|site)": HALF_NORMAL,
+        "sd(treat|site)": HALF_NORMAL,
+    }
+    priors |= {
+        "sigma": LOG_NORMAL,
+        "sigma_ratio(treat)": LOG_NORMAL,
+        "cor(site)": Distribution("LKJ", {"eta": 2}),
+    }
     data = pd.DataFrame({"y": y, "treat": treat, "site": site})
     fit = rct.fit(
-        "y ~ treat + (1 + treat | site)", data, priors=priors, likelihood="model", **sampling(rng, KEPT * THINNING)
+        "y ~ treat + (1 + treat | site)",
+        data,
+        priors=priors,
+        likelihood="model",
+        **sampling(rng, KEPT * THINNING),
     )
     return {
         **site_quantities(fit, rng, means[1], sd[1], sites[0, 1]),
@@ -73,7 +99,9 @@ def rubin(rng):
     studies = rng.normal(effect, sd, 7)
     data = pd.DataFrame({"estimate": rng.normal(studies, se), "se": se, "study": range(7)})
     priors = {"effect": NORMAL, "sd(effect)": HALF_NORMAL}
-    fit = rct.meta("estimate ~ 1 + (1|study)", data, se="se", priors=priors, **sampling(rng, KEPT * THINNING))
+    fit = rct.meta(
+        "estimate ~ 1 + (1|study)", data, se="se", priors=priors, **sampling(rng, KEPT * THINNING)
+    )
     return site_quantities(fit, rng, effect, sd, studies[0])
 
 
@@ -87,15 +115,26 @@ def site_quantities(fit, rng, effect, sd, first):
 
 
 def trial_by_design(rng):
-    """The covariate is out of balance, so that its prior acts on the effect. The arms' variances differ."""
+    """The covariate is out of balance, so that its prior acts on the effect.
+
+    The arms' variances differ.
+    """
     mode = rng.choice(2, p=TWO_MODES.args["w"])
     effect = rng.normal(TWO_MODES.args["mu"][mode], TWO_MODES.args["sigma"][mode])
     intercept, slope = rng.normal(size=2) * [1, 0.2]
     treat = np.arange(200) % 2
     data = pd.DataFrame({"treat": treat, "x": np.sin(np.arange(200)) + treat / 2})
-    data["y"] = intercept + effect * treat + slope * (data.x - data.x.mean()) + rng.normal(0, 2 + treat)
-    priors = {"Intercept": NORMAL, "treat": TWO_MODES, "x": Distribution("Normal", {"mu": 0, "sigma": 0.2})}
-    draws = rct.fit("y ~ treat + x", data, priors=priors, **sampling(rng, KEPT * THINNING)).posterior
+    data["y"] = (
+        intercept + effect * treat + slope * (data.x - data.x.mean()) + rng.normal(0, 2 + treat)
+    )
+    priors = {
+        "Intercept": NORMAL,
+        "treat": TWO_MODES,
+        "x": Distribution("Normal", {"mu": 0, "sigma": 0.2}),
+    }
+    draws = rct.fit(
+        "y ~ treat + x", data, priors=priors, **sampling(rng, KEPT * THINNING)
+    ).posterior
     return {
         "effect": (effect, draws["effect"]),
         "control mean": (intercept, draws["control_mean"]),
@@ -104,7 +143,9 @@ def trial_by_design(rng):
 
 
 def sites_by_design(rng):
-    """The default hierarchy, with fixed scales in place of those that its priors take from the data."""
+    """The default hierarchy, with fixed scales in place of those that its priors take
+    from the data.
+    """
     outcome_sd = np.geomspace(3, 30, 7)
     relative = outcome_sd / np.sqrt(np.mean(outcome_sd**2))
     effect, control_mean, g, h = rng.normal(size=4)
@@ -112,24 +153,35 @@ def sites_by_design(rng):
     v = np.mean(np.log(relative) ** 2)
     slope_sd = sd * abs(rng.standard_cauchy()) / (10 / 7 + v**2 / 4)
     of_noise = (
-        g * stats.zscore(outcome_sd) + h * (1 + v / 5) / np.sqrt(7) + np.sqrt(0.1) * relative * rng.normal(size=7)
+        g * stats.zscore(outcome_sd)
+        + h * (1 + v / 5) / np.sqrt(7)
+        + np.sqrt(0.1) * relative * rng.normal(size=7)
     )
     effects = rng.normal(effect, sd, 7) + slope_sd * of_noise
     control_means = rng.normal(control_mean, abs(rng.normal()), 7)
 
     site, treat = np.arange(14) // 2, np.arange(14) % 2
     cells = pd.DataFrame({"site": site, "treat": treat, "n": 1000})
-    cells["y"] = rng.normal(control_means[site] + treat * effects[site], outcome_sd[site] / np.sqrt(1000))
+    cells["y"] = rng.normal(
+        control_means[site] + treat * effects[site], outcome_sd[site] / np.sqrt(1000)
+    )
     cells["sd"] = outcome_sd[site] * np.sqrt(rng.chisquare(999, 14) / 999)
     priors = {"Intercept": NORMAL, "treat": NORMAL, "sd(1|site)": HALF_NORMAL}
     model = rct.Model("y ~ treat + (1 + treat | site)", cells, n="n", sd="sd", priors=priors)
     # A prior that a user gives to this SD would leave out the sites' outcome SDs.
-    model._model.priors["sd(treat|site)"] = PriorInForce(Distribution("Gamma", {"alpha": 2, "beta": 4}), "fixed")
+    model._model.priors["sd(treat|site)"] = PriorInForce(
+        Distribution("Gamma", {"alpha": 2, "beta": 4}), "fixed"
+    )
     fit = model.fit(**sampling(rng, KEPT * THINNING))
     return {
-        **site_quantities(fit, rng, effect, np.sqrt(sd**2 + slope_sd**2 * (g**2 + 0.1)), effects[0]),
+        **site_quantities(
+            fit, rng, effect, np.sqrt(sd**2 + slope_sd**2 * (g**2 + 0.1)), effects[0]
+        ),
         "the noisiest site's effect": (effects[-1], fit.rct.site_effects().isel(site=-1)),
-        "a site's control mean": (control_means[3], fit.rct.site_effects("control_mean").isel(site=3)),
+        "a site's control mean": (
+            control_means[3],
+            fit.rct.site_effects("control_mean").isel(site=3),
+        ),
     }
 
 
@@ -148,17 +200,24 @@ def replicate(function, name, replications, jobs):
         with warnings.catch_warnings(action="ignore", category=rct.ConvergenceWarning):
             return function(np.random.default_rng([zlib.crc32(name.encode()), replication]))
 
-    return pd.DataFrame(Parallel(jobs)(delayed(run)(replication) for replication in range(replications)))
+    return pd.DataFrame(
+        Parallel(jobs)(delayed(run)(replication) for replication in range(replications))
+    )
 
 
 def rank_p_values(name, replications, jobs=1):
     """Each quantity's p-value for uniform ranks, by a chi-squared test on ten bins."""
 
     def ranks(rng):
-        return {key: (np.ravel(draws)[::THINNING] < true).sum() for key, (true, draws) in MODELS[name](rng).items()}
+        return {
+            key: (np.ravel(draws)[::THINNING] < true).sum()
+            for key, (true, draws) in MODELS[name](rng).items()
+        }
 
     found = replicate(ranks, name, replications, jobs)
-    return found.apply(lambda column: stats.chisquare(np.bincount(column // 10, minlength=10)).pvalue)
+    return found.apply(
+        lambda column: stats.chisquare(np.bincount(column // 10, minlength=10)).pvalue
+    )
 
 
 def main(replications="1000"):

@@ -1,10 +1,11 @@
-"""Time each public call on a small and a large real input: its first use in the process, and a repeat.
+"""Time each public call on a small and a large real input: its first use in the process, and a
+repeat.
 
     python -m benchmarks.call_speed
 
-Every question of `fit.rct` and `result.hte`, and every plot, is put to each result that can answer it. The table has
-each call's slowest input, and any public call that was not timed is named. Compiled code is read from the cache. Needs
-../shared/data.
+Every question of `fit.rct` and `result.hte`, and every plot, is put to each result that can answer
+it. The table has each call's slowest input, and any public call that was not timed is named.
+Compiled code is read from the cache. Needs ../shared/data.
 """
 
 import contextlib
@@ -32,7 +33,9 @@ ANSWERS = Path(__file__).resolve().parents[1] / "docs" / "answers"
 
 
 def fits():
-    """By name: a call that makes a result, and a moderator with few levels and a numeric one, where it has them."""
+    """By name: a call that makes a result, and a moderator with few levels and a
+    numeric one, where it has them.
+    """
     firms = read("ghana")
     adults = read("jtpa")
     fit = partial(rct.fit, seed=1)
@@ -50,55 +53,119 @@ def fits():
     jtpa = f"earnings ~ assignmt * sex + {ADULTS}"
     return {
         "Ghana": (partial(fit, ghana, firms, **in_ghana), "female", "profit_lag"),
-        "Ghana, hurdle": (partial(fit, ghana, firms, family="hurdle_lognormal", **in_ghana), "female", "profit_lag"),
+        "Ghana, hurdle": (
+            partial(fit, ghana, firms, family="hurdle_lognormal", **in_ghana),
+            "female",
+            "profit_lag",
+        ),
         "JTPA": (partial(fit, jtpa, adults, takeup="training", **in_jtpa), "sex", "age"),
         "Job Corps": (partial(fit, "log_wage_208 ~ treat + AGE", read("job_corps")), None, "AGE"),
         "microcredit": (partial(fit, SITES, households, cluster="cluster"), "prior_business", None),
         "Beat the Blues": (partial(fit, by_month, patients, **in_waves), None, None),
         "npk": (partial(fit, by_factor, plots, **in_blocks), None, None),
         "streptomycin": (
-            partial(fit, "rad_num ~ arm", read("strep_tb"), treatment="arm", control="Control", family="ordinal"),
+            partial(
+                fit,
+                "rad_num ~ arm",
+                read("strep_tb"),
+                treatment="arm",
+                control="Control",
+                family="ordinal",
+            ),
             None,
             None,
         ),
         "colon": (
             partial(
-                fit, "Surv(time, status) ~ rx", deaths, treatment="rx", control="Obs", family="survival", horizon=1826
+                fit,
+                "Surv(time, status) ~ rx",
+                deaths,
+                treatment="rx",
+                control="Obs",
+                family="survival",
+                horizon=1826,
             ),
             None,
             None,
         ),
-        "Hackshaw": (partial(meta, "yi ~ 1 + (1|study)", read("hackshaw1998"), selection=[0.025]), None, None),
-        "Hackshaw, ratios": (partial(meta, "exp(yi) ~ 1 + (1|study)", read("hackshaw1998"), ratio="odds"), None, None),
-        "vitamin A": (partial(fit, by_arm, children, family="bernoulli", **with_takeup), None, None),
+        "Hackshaw": (
+            partial(meta, "yi ~ 1 + (1|study)", read("hackshaw1998"), selection=[0.025]),
+            None,
+            None,
+        ),
+        "Hackshaw, ratios": (
+            partial(meta, "exp(yi) ~ 1 + (1|study)", read("hackshaw1998"), ratio="odds"),
+            None,
+            None,
+        ),
+        "vitamin A": (
+            partial(fit, by_arm, children, family="bernoulli", **with_takeup),
+            None,
+            None,
+        ),
         "seven sites' ridge": (partial(rct.meta, by_traits, reported, seed=1), None, None),
-        "Konstantopoulos": (partial(meta, "yi ~ 1 + (1|district/study)", read("konstantopoulos2011")), None, None),
+        "Konstantopoulos": (
+            partial(meta, "yi ~ 1 + (1|district/study)", read("konstantopoulos2011")),
+            None,
+            None,
+        ),
         "Ghana, forest": (
             partial(rct.causal_forest, "profit_final ~ female + profit_lag", firms, **in_ghana),
             None,
             None,
         ),
-        "JTPA, forest": (partial(rct.causal_forest, f"earnings ~ {ADULTS}", adults, **in_jtpa), None, None),
+        "JTPA, forest": (
+            partial(rct.causal_forest, f"earnings ~ {ADULTS}", adults, **in_jtpa),
+            None,
+            None,
+        ),
         "Ghana, generic": (
             partial(rct.generic_ml, "profit_final ~ female + profit_lag", firms, **in_ghana),
             None,
             None,
         ),
-        "JTPA, generic": (partial(rct.generic_ml, f"earnings ~ {ADULTS}", adults, **in_jtpa), None, None),
+        "JTPA, generic": (
+            partial(rct.generic_ml, f"earnings ~ {ADULTS}", adults, **in_jtpa),
+            None,
+            None,
+        ),
     }
 
 
 def questions(result, *, by, along, folder):
     """By name, each call that takes this result and whose required arguments are known."""
-    known = {"fit": result, "fits": result, "result": result, "other": result, "by": by, "along": along}
-    known |= {"prior": SCEPTIC, "priors": {"default": None, "sceptic": SCEPTIC}, "cost": 1, "value": 1, "rho": 0.5}
-    known |= {"first": 1, "second": 0, "sites": 5, "scales": [0.1, 1, 10], "path": folder / "report.html"}
+    known = {
+        "fit": result,
+        "fits": result,
+        "result": result,
+        "other": result,
+        "by": by,
+        "along": along,
+    }
+    known |= {
+        "prior": SCEPTIC,
+        "priors": {"default": None, "sceptic": SCEPTIC},
+        "cost": 1,
+        "value": 1,
+        "rho": 0.5,
+    }
+    known |= {
+        "first": 1,
+        "second": 0,
+        "sites": 5,
+        "scales": [0.1, 1, 10],
+        "path": folder / "report.html",
+    }
     is_fit = "posterior" in result.children
     accessor = result.rct if is_fit else result.hte
     calls = {name: getattr(accessor, name) for name in dir(accessor) if not name.startswith("_")}
     if is_fit:
-        plots = {name: getattr(rct.plots, name) for name in dir(rct.plots) if name.startswith("plot_")}
-        calls |= {name: plot for name, plot in plots.items() if required(plot)[0] in ("fit", "fits")}
+        plots = {
+            name: getattr(rct.plots, name) for name in dir(rct.plots) if name.startswith("plot_")
+        }
+        calls |= {
+            name: plot for name, plot in plots.items() if required(plot)[0] in ("fit", "fits")
+        }
     for name, call in calls.items():
         if all(known.get(argument) is not None for argument in required(call)):
             yield name, partial(call, **{argument: known[argument] for argument in required(call)})
@@ -129,7 +196,11 @@ def uses_of(name, answer, folder):
 
 
 def required(call):
-    return [name for name, found in inspect.signature(call).parameters.items() if found.default is found.empty]
+    return [
+        name
+        for name, found in inspect.signature(call).parameters.items()
+        if found.default is found.empty
+    ]
 
 
 def other_calls(folder):
@@ -139,15 +210,33 @@ def other_calls(folder):
     adults = read("jtpa")
     outcomes = ["profit", "revenues", "expenditures"]
     in_jtpa = {"treatment": "assignmt", "strata": "site", "seed": 1}
-    yield "Model", "Ghana", partial(rct.Model, "profit_final ~ treat + profit_lag", firms, strata="strata")
+    yield (
+        "Model",
+        "Ghana",
+        partial(rct.Model, "profit_final ~ treat + profit_lag", firms, strata="strata"),
+    )
     yield "Model", "microcredit", partial(rct.Model, SITES, households, cluster="cluster")
-    yield "MetaModel", "Hackshaw", partial(rct.MetaModel, "yi ~ 1 + (1|study)", read("hackshaw1998"), variance="vi")
+    yield (
+        "MetaModel",
+        "Hackshaw",
+        partial(rct.MetaModel, "yi ~ 1 + (1|study)", read("hackshaw1998"), variance="vi"),
+    )
     formulas = [f"{outcome} ~ treat + (1 + treat | site)" for outcome in outcomes]
     priors = {"default": None, "sceptic": SCEPTIC}
     compare = partial(rct.compare_outcomes, priors=priors, seed=1)
-    yield "compare_outcomes", "microcredit", partial(compare, formulas, households, cluster="cluster")
-    yield "compare_outcomes", "Ghana", partial(compare, ["profit_final ~ treat", "profit_round5 ~ treat"], firms)
-    rule = rct.causal_forest(f"earnings ~ {ADULTS}", adults, n_trees=50, n_splits=4, **in_jtpa).hte.policy()
+    yield (
+        "compare_outcomes",
+        "microcredit",
+        partial(compare, formulas, households, cluster="cluster"),
+    )
+    yield (
+        "compare_outcomes",
+        "Ghana",
+        partial(compare, ["profit_final ~ treat", "profit_round5 ~ treat"], firms),
+    )
+    rule = rct.causal_forest(
+        f"earnings ~ {ADULTS}", adults, n_trees=50, n_splits=4, **in_jtpa
+    ).hte.policy()
     yield "Policy", "JTPA", partial(rule.predict, adults)
     for name, call in calls_on_priors(folder):
         yield name, "experts' stones", call
@@ -156,18 +245,38 @@ def other_calls(folder):
             yield name, "its own data", load
     yield "microcredit_cells", "its own data", partial(rct.datasets.microcredit_cells, "profit")
     yield "plan", "a normal prior", partial(rct.plan, SCEPTIC, [100, 1000, 10_000], outcome_sd=10)
-    yield "site_estimates", "microcredit", partial(rct.site_estimates, "profit ~ treat", households, cluster="cluster")
+    yield (
+        "site_estimates",
+        "microcredit",
+        partial(rct.site_estimates, "profit ~ treat", households, cluster="cluster"),
+    )
     yield "z_index", "microcredit", partial(rct.z_index, households, outcomes)
-    yield "balance", "Ghana", partial(rct.balance, "~ female + profit_lag", firms, strata="strata", seed=1)
+    yield (
+        "balance",
+        "Ghana",
+        partial(rct.balance, "~ female + profit_lag", firms, strata="strata", seed=1),
+    )
     yield "balance", "JTPA", partial(rct.balance, f"~ {ADULTS}", adults, **in_jtpa)
     profits = ["profit_round5", "profit_round6", "profit_final"]
-    yield "effects_table", "Ghana", partial(rct.effects_table, profits, "treat", firms, strata="strata", seed=1)
-    yield "effects_table", "JTPA", partial(rct.effects_table, ["earnings", "training"], "assignmt", adults, **in_jtpa)
+    yield (
+        "effects_table",
+        "Ghana",
+        partial(rct.effects_table, profits, "treat", firms, strata="strata", seed=1),
+    )
+    yield (
+        "effects_table",
+        "JTPA",
+        partial(rct.effects_table, ["earnings", "training"], "assignmt", adults, **in_jtpa),
+    )
 
 
 def calls_on_priors(folder):
     """By name. The six answer files are simulated, and the sheet of stones is real."""
-    question = {"outcome": "score", "text": "How much will scores change?", "edges": [None, *range(-10, 40, 5), None]}
+    question = {
+        "outcome": "score",
+        "text": "How much will scores change?",
+        "edges": [None, *range(-10, 40, 5), None],
+    }
     yield "elicitation_page", partial(rct.elicitation_page, folder / "questions.html", [question])
     yield "read_stones", partial(rct.read_stones, ANSWERS)
     stones = read("expert_stones")
@@ -178,22 +287,40 @@ def calls_on_priors(folder):
     yield "check_realised", partial(rct.check_realised, priors, prior.median())
     yield "plot_realised", partial(rct.plots.plot_realised, priors, prior.median())
     yield "plot_stones", partial(rct.plots.plot_stones, prior, experts=True)
-    yield "ElicitedPrior", partial(rct.ElicitedPrior.from_draws, prior.ppf(np.linspace(0.001, 0.999, 4000)))
-    yield "from_quantiles", partial(rct.ElicitedPrior.from_quantiles, {0.025: -1, 0.5: 1.5, 0.975: 9.6})
-    yield "from_literature", partial(rct.ElicitedPrior.from_literature, 0.1, 0.03, slope=13, slope_se=4)
+    yield (
+        "ElicitedPrior",
+        partial(rct.ElicitedPrior.from_draws, prior.ppf(np.linspace(0.001, 0.999, 4000))),
+    )
+    yield (
+        "from_quantiles",
+        partial(rct.ElicitedPrior.from_quantiles, {0.025: -1, 0.5: 1.5, 0.975: 9.6}),
+    )
+    yield (
+        "from_literature",
+        partial(rct.ElicitedPrior.from_literature, 0.1, 0.03, slope=13, slope_se=4),
+    )
     yield "percent_to", partial(prior.percent_to, "log")
 
 
 def public_calls():
     """The names of all that users can call, but for the errors and Bambi's `Prior`."""
-    found = [getattr(module, name) for module in (rct, rct.plots, rct.datasets) for name in module.__all__]
+    found = [
+        getattr(module, name)
+        for module in (rct, rct.plots, rct.datasets)
+        for name in module.__all__
+    ]
     errors = [one for one in found if inspect.isclass(one) and issubclass(one, Exception)]
     names = {one.__name__ for one in found if callable(one) and one not in errors} - {"Prior"}
-    return names | {name for accessor in (RCTAccessor, HTEAccessor) for name in dir(accessor) if name[0] != "_"}
+    return names | {
+        name for accessor in (RCTAccessor, HTEAccessor) for name in dir(accessor) if name[0] != "_"
+    }
 
 
 def twice(name, on, call, rows, folder):
-    """Add to `rows` the call's two times, and those of the calls that take its answer. Return that answer."""
+    """Add to `rows` the call's two times, and those of the calls that take its answer.
+
+    Return that answer.
+    """
     seconds = []
     for _ in range(2):
         start = time.perf_counter()
@@ -224,7 +351,10 @@ def main():
     table = pd.DataFrame(rows)
     slowest = table.sort_values("repeat", ascending=False).drop_duplicates("call")
     print(slowest.round(2).to_string(index=False))
-    print(f"{len(slowest)} calls, {len(table)} timings; {(table['repeat'] < 1).mean():.0%} of repeats are under 1 s")
+    print(
+        f"{len(slowest)} calls, {len(table)} timings; {(table['repeat'] < 1).mean():.0%} of "
+        "repeats are under 1 s"
+    )
     print("Not timed:", ", ".join(sorted(public_calls() - set(table["call"]))) or "none")
 
 

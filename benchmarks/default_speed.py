@@ -1,12 +1,13 @@
-"""A default fit with its summary, beside Bambi with nutpie and beside pyfixest, as ratios in one run.
+"""A default fit with its summary, beside Bambi with nutpie and beside pyfixest, as ratios in one
+run.
 
     python -m benchmarks.default_speed                     # every row
-    python -m benchmarks.default_speed bernoulli sites     # some rows; --help lists them
-    python -m benchmarks.default_speed --alone             # without Bambi, which takes most of the time
+    python -m benchmarks.default_speed bernoulli sites     # some rows; --help lists them python -m
+    benchmarks.default_speed --alone             # without Bambi, which takes most of the time
 
-A first fit runs in a new process with empty compilers' caches, and its time includes the imports. A repeat is the
-median of later fits. Each fit has 4 x 1,000 draws. Needs ../shared/data; the rows of shapes are simulated. Leave
-PYTHONDONTWRITEBYTECODE unset.
+A first fit runs in a new process with empty compilers' caches, and its time includes the imports. A
+repeat is the median of later fits. Each fit has 4 x 1,000 draws. Needs ../shared/data; the rows of
+shapes are simulated. Leave PYTHONDONTWRITEBYTECODE unset.
 """
 
 import argparse
@@ -34,7 +35,9 @@ def read(name):
 
 
 def trial(name):
-    """A real trial for one family: the data, the formula, our keywords, and Bambi's formulas and family."""
+    """A real trial for one family: the data, the formula, our keywords, and Bambi's
+    formulas and family.
+    """
     import numpy as np
 
     if name == "large":
@@ -46,7 +49,9 @@ def trial(name):
         data["y"] = data.rad_num.astype("category").cat.as_ordered()
         return data, "rad_num ~ treat", {"family": name}, ["y ~ treat"], "cumulative"
     if name == "survival":
-        data = read("colon").query("etype == 2").eval("treat = (rx != 'Obs') * 1\nyears = time / 365")
+        data = (
+            read("colon").query("etype == 2").eval("treat = (rx != 'Obs') * 1\nyears = time / 365")
+        )
         data["seen"] = np.where(data.status == 1, "none", "right")
         options = {"family": name, "horizon": 5}
         return (
@@ -60,7 +65,11 @@ def trial(name):
     data = read("ghana").dropna(subset=["profit_final", "profit_lag"])
     profit = data.profit_final
     counts = (profit / 50).round()
-    outcomes = {"bernoulli": (profit > profit.median()) * 1, "poisson": counts, "negativebinomial": counts}
+    outcomes = {
+        "bernoulli": (profit > profit.median()) * 1,
+        "poisson": counts,
+        "negativebinomial": counts,
+    }
     lag = np.log1p(data.profit_lag)
     data = data.assign(y=outcomes.get(name, profit), lag=(lag - lag.mean()) / lag.std())
     formula = "y ~ treat + lag + (1|strata)"
@@ -76,13 +85,22 @@ def review(name):
 
     if name == "rubin":
         # The eight schools of Rubin (1981), in units of 50 points.
-        sheet = pd.DataFrame({"y": [28, 8, -3, 7, -1, 1, 18, 12], "se": [15, 10, 16, 11, 9, 11, 10, 18]}) / 50
+        sheet = (
+            pd.DataFrame(
+                {"y": [28, 8, -3, 7, -1, 1, 18, 12], "se": [15, 10, 16, 11, 9, 11, 10, 18]}
+            )
+            / 50
+        )
         return sheet.assign(study=range(8), log_se=np.log(sheet.se)), "(1|study)", "(1|study)"
     rng = np.random.default_rng(1)
-    study = np.sort(np.append(np.arange(200), rng.choice(200, 800, p=rng.dirichlet(np.full(200, 1.5)))))
+    study = np.sort(
+        np.append(np.arange(200), rng.choice(200, 800, p=rng.dirichlet(np.full(200, 1.5))))
+    )
     se = rng.uniform(0.05, 0.3, 200)[study] * rng.lognormal(0, 0.2, 1000)
     y = rng.normal(0.2 + rng.normal(0, 0.2, 200)[study] + rng.normal(0, 0.1, 1000), se)
-    sheet = pd.DataFrame({"study": study, "row": range(1000), "y": y, "se": se, "log_se": np.log(se)})
+    sheet = pd.DataFrame(
+        {"study": study, "row": range(1000), "y": y, "se": se, "log_se": np.log(se)}
+    )
     return sheet, "(1|study/row)", "(1|study) + (1|row)"
 
 
@@ -96,8 +114,15 @@ def simulated(rows, *, strata=50, covariates=1, arms=2):
     block = np.arange(rows) * strata // rows
     treat = np.arange(rows) % arms
     effect = rng.normal(0.2, 0.1, strata)[block] * (treat > 0)
-    y = effect + 0.3 * sum(lags.values()) + rng.normal(0, 0.4, strata)[block] + rng.normal(size=rows)
-    return pd.DataFrame({"block": block, "treat": treat, **lags, "y": y}, copy=False), " + ".join(lags)
+    y = (
+        effect
+        + 0.3 * sum(lags.values())
+        + rng.normal(0, 0.4, strata)[block]
+        + rng.normal(size=rows)
+    )
+    return pd.DataFrame({"block": block, "treat": treat, **lags, "y": y}, copy=False), " + ".join(
+        lags
+    )
 
 
 def shape(name):
@@ -117,18 +142,34 @@ def shape(name):
 
 
 def question(name):
-    """A call on Ghana's firms; or, for `compare_outcomes` and the large rows, on the microcredit households."""
+    """A call on Ghana's firms; or, for `compare_outcomes` and the large rows, on the
+    microcredit households.
+    """
     import bayesrct as rct
 
     households = read("microcredit").dropna(subset=["treat", "profit"])
     if name == "compare_outcomes":
-        formulas = [f"{one} ~ treat + (1 + treat | site)" for one in ("profit", "revenues", "expenditures")]
+        formulas = [
+            f"{one} ~ treat + (1 + treat | site)" for one in ("profit", "revenues", "expenditures")
+        ]
         priors = {"default": None, "sceptic": rct.Prior("Normal", mu=0, sigma=5)}
-        return partial(rct.compare_outcomes, formulas, households, priors, cluster="cluster", seed=1)
+        return partial(
+            rct.compare_outcomes, formulas, households, priors, cluster="cluster", seed=1
+        )
     if name.endswith("_large"):
-        fit = rct.fit("profit ~ treat * prior_business + (1 + treat | site)", households, cluster="cluster", seed=1)
+        fit = rct.fit(
+            "profit ~ treat * prior_business + (1 + treat | site)",
+            households,
+            cluster="cluster",
+            seed=1,
+        )
     else:
-        fit = rct.fit("profit_final ~ treat * female + ridge(profit_lag)", read("ghana"), strata="strata", seed=1)
+        fit = rct.fit(
+            "profit_final ~ treat * female + ridge(profit_lag)",
+            read("ghana"),
+            strata="strata",
+            seed=1,
+        )
     argument = [0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100] if name == "ridge_path" else 0.5
     return partial(getattr(fit.rct, name.removesuffix("_large")), argument)
 
@@ -141,7 +182,9 @@ def ours(name, **more):
         return question(name)
     if name in REVIEWS:
         sheet, terms, _ = review(name)
-        return lambda: rct.meta(f"y ~ 1 + {terms}", sheet, seed=1, **({"rho": 0} if "/" in terms else {})).rct.summary()
+        return lambda: rct.meta(
+            f"y ~ 1 + {terms}", sheet, seed=1, **({"rho": 0} if "/" in terms else {})
+        ).rct.summary()
     if name in SHAPES:
         formula, data, options = shape(name)
     else:
@@ -163,7 +206,9 @@ def bambi(name):
 
     def work():
         model = bmb.Model(bmb.Formula(*formulas), data, family=family, priors=priors)
-        fit = model.fit(draws=1000, chains=4, inference_method="nutpie", random_seed=1, progressbar=False)
+        fit = model.fit(
+            draws=1000, chains=4, inference_method="nutpie", random_seed=1, progressbar=False
+        )
         return arviz.summary(fit, var_names=["Intercept" if name in REVIEWS else "treat"])
 
     return work
@@ -176,16 +221,32 @@ def pyfixest(name):
     return lambda: pf.feols(formula.replace("+ (1|block)", "| block"), data, vcov="hetero").tidy()
 
 
-TRIALS = ("gaussian", "bernoulli", "poisson", "negativebinomial", "hurdle_lognormal", "ordinal", "survival", "large")
+TRIALS = (
+    "gaussian",
+    "bernoulli",
+    "poisson",
+    "negativebinomial",
+    "hurdle_lognormal",
+    "ordinal",
+    "survival",
+    "large",
+)
 REVIEWS = ("rubin", "nested")
 SHAPES = ("sites", "million", "covariates", "arms", "waves")
 QUESTIONS = ("individual_effects", "share_who_gain", "ridge_path", "compare_outcomes")
 QUESTIONS += ("individual_effects_large", "share_who_gain_large")
-SIDES = {"ours": ours, "as written": partial(ours, likelihood="model"), "bambi": bambi, "pyfixest": pyfixest}
+SIDES = {
+    "ours": ours,
+    "as written": partial(ours, likelihood="model"),
+    "bambi": bambi,
+    "pyfixest": pyfixest,
+}
 
 
 def measure(side, name, repeats):
-    """Run in a new process: print the seconds of the first call and of a repeat, and the peak memory."""
+    """Run in a new process: print the seconds of the first call and of a repeat, and
+    the peak memory.
+    """
     start = time.perf_counter()
     work = SIDES[side](name)
     seconds = []
@@ -200,8 +261,12 @@ def measure(side, name, repeats):
 def in_new_process(side, name, repeats, *, cold=False):
     code = f"from benchmarks.default_speed import measure; measure({side!r}, {name!r}, {repeats})"
     with tempfile.TemporaryDirectory() as cache:
-        caches = {"NUMBA_CACHE_DIR": cache, "PYTENSOR_FLAGS": f"base_compiledir={cache}"} if cold else {}
-        done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=os.environ | caches)
+        caches = (
+            {"NUMBA_CACHE_DIR": cache, "PYTENSOR_FLAGS": f"base_compiledir={cache}"} if cold else {}
+        )
+        done = subprocess.run(
+            [sys.executable, "-c", code], capture_output=True, text=True, env=os.environ | caches
+        )
     if done.returncode:
         print(f"{name}, {side}, failed: {done.stderr.strip().splitlines()[-1]}")
         return dict.fromkeys(("first", "repeat", "GB"), float("nan"))
@@ -209,7 +274,11 @@ def in_new_process(side, name, repeats, *, cold=False):
 
 
 def compared(label, own, peer, which):
-    against = "" if peer is None else f"; peer {peer[which]:.2f} s; {peer[which] / own[which]:.1f} times its speed"
+    against = (
+        ""
+        if peer is None
+        else f"; peer {peer[which]:.2f} s; {peer[which] / own[which]:.1f} times its speed"
+    )
     print(f"{label}: {own[which]:.3f} s{against}", flush=True)
 
 
@@ -225,12 +294,19 @@ def row(name, *, alone):
     compared(f"{name}, first on a machine", own, peer, "first")
     compared(f"{name}, repeat", own, peer, "repeat")
     if name in TRIALS and name not in ("ordinal", "survival", "large"):
-        compared(f"{name}, repeat with likelihood='model'", in_new_process("as written", name, 3), peer, "repeat")
+        compared(
+            f"{name}, repeat with likelihood='model'",
+            in_new_process("as written", name, 3),
+            peer,
+            "repeat",
+        )
 
 
 def main():
     names = (*TRIALS, *REVIEWS, *SHAPES, *QUESTIONS)
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("rows", nargs="*", choices=names)
     parser.add_argument("--alone", action="store_true")
     options = parser.parse_args()

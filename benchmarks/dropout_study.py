@@ -1,4 +1,5 @@
-"""`endpoint=` and `dropout=`: beside rbmi on the antidepressant trial, and beside a mixed model on simulated trials.
+"""`endpoint=` and `dropout=`: beside rbmi on the antidepressant trial, and beside a mixed model on
+simulated trials.
 
 Run as `python -m benchmarks.dropout_study PATH/antidepressant.csv`.
 """
@@ -25,7 +26,13 @@ DESIGNS = [(20, 4, 0.0), (30, 4, 0.0), (30, 8, 0.0), (50, 4, 0.0), (50, 4, 0.4),
 
 def beside_rbmi(path):
     data = pd.read_csv(path)
-    options = {"treatment": "therapy", "control": "PLACEBO", "unit": "patient", "time": "visit", "endpoint": 7}
+    options = {
+        "treatment": "therapy",
+        "control": "PLACEBO",
+        "unit": "patient",
+        "time": "visit",
+        "endpoint": 7,
+    }
     rows = {}
     for dropout, (estimate, se) in RBMI.items():
         seconds = []
@@ -35,13 +42,21 @@ def beside_rbmi(path):
                 "change ~ therapy + basval + gender", data, dropout=dropout, seed=1, **options
             ).rct.effect()
             seconds.append(time.process_time() - start)
-        rows[dropout] = {"mean": effect.mean().item(), "sd": effect.std().item(), "rbmi": estimate, "rbmi se": se}
+        rows[dropout] = {
+            "mean": effect.mean().item(),
+            "sd": effect.std().item(),
+            "rbmi": estimate,
+            "rbmi se": se,
+        }
         rows[dropout] |= {"first seconds": seconds[0], "seconds": np.median(seconds[1:])}
     return pd.DataFrame(rows).T
 
 
 def simulate(people, visits, forgets, rng):
-    """Outcomes as (person, visit), whose effect grows to 0.5. About 30% leave, mostly after a poor outcome."""
+    """Outcomes as (person, visit), whose effect grows to 0.5.
+
+    About 30% leave, mostly after a poor outcome.
+    """
     treat = np.resize([0, 1], 2 * people)
     base = rng.normal(size=len(treat))
     memory = 0.8 - forgets * treat
@@ -49,14 +64,17 @@ def simulate(people, visits, forgets, rng):
     stays = np.ones(len(treat), dtype=bool)
     y = np.empty((len(treat), visits))
     for visit in range(visits):
-        y[:, visit] = np.where(stays, 0.6 * base + 0.5 * treat * (visit + 1) / visits + noise, np.nan)
+        y[:, visit] = np.where(
+            stays, 0.6 * base + 0.5 * treat * (visit + 1) / visits + noise, np.nan
+        )
         stays &= rng.random(len(treat)) > special.expit(special.logit(0.26 / (visits - 1)) - noise)
         noise = memory * noise + np.sqrt(1 - memory**2) * rng.normal(size=len(treat))
     return treat, base, y
 
 
 def mixed_model(treat, base, y):
-    """The last visit's effect and interval, with each visit's own coefficients and an unstructured covariance.
+    """The last visit's effect and interval, with each visit's own coefficients and an unstructured
+    covariance.
 
     Dropout is monotone, so the likelihood is that of each visit's regression on the earlier ones.
     """
@@ -81,9 +99,17 @@ def by_design(treat, base, y):
     """The centre and half-width of the posterior's interval under the default prior."""
     person, visit = np.indices(y.shape).reshape(2, -1)
     data = pd.DataFrame(
-        {"person": person, "visit": visit, "treat": treat[person], "base": base[person], "y": y.ravel()}
+        {
+            "person": person,
+            "visit": visit,
+            "treat": treat[person],
+            "base": base[person],
+            "y": y.ravel(),
+        }
     )
-    design = rct.Model("y ~ treat + base", data, unit="person", time="visit", endpoint=visit[-1])._model.spec.design
+    design = rct.Model(
+        "y ~ treat + base", data, unit="person", time="visit", endpoint=visit[-1]
+    )._model.spec.design
     return design.value[0], stats.t.ppf(0.975, design.df[0]) * design.se[0]
 
 
@@ -96,7 +122,11 @@ def beside_mixed_model(trials, seed):
         for name, method in {"": by_design, "mixed ": mixed_model}.items():
             estimate, margin = np.transpose([method(*one) for one in simulated])
             error = estimate - 0.5
-            figures = {"bias": error.mean(), "rmse": np.sqrt(np.mean(error**2)), "width": 2 * margin.mean()}
+            figures = {
+                "bias": error.mean(),
+                "rmse": np.sqrt(np.mean(error**2)),
+                "width": 2 * margin.mean(),
+            }
             figures["covers"] = np.mean(np.abs(error) <= margin)
             rows[design] |= {name + key: value for key, value in figures.items()}
     return pd.DataFrame(rows).T.rename_axis(["people", "visits", "forgets"])

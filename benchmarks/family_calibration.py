@@ -1,9 +1,11 @@
 """Simulation-based calibration (Talts and others 2018) of the binary, count and hurdle families.
 
-    python benchmarks/family_calibration.py [--replications 100] [--family bernoulli] [--engine bambi] [--prior-only]
+    python benchmarks/family_calibration.py [--replications 100] [--family bernoulli]
+        [--engine bambi] [--prior-only]
 
-Parameters are drawn from fixed priors and data from the model, by NumPy and SciPy code that shares nothing with the
-engine. If the engine samples the stated posterior, the rank of each true value among its draws is uniform.
+Parameters are drawn from fixed priors and data from the model, by NumPy and SciPy code that shares
+nothing with the engine. If the engine samples the stated posterior, the rank of each true value
+among its draws is uniform.
 """
 
 import argparse
@@ -44,29 +46,45 @@ MEAN = rct.Prior("LogNormal", mu=1.3, sigma=0.5), stats.lognorm(0.5, scale=np.ex
 
 def priors(family):
     probability = {"treat": CHANGE, "Intercept": PROBABILITY, "x": SLOPE, "sd(1|strata)": SD}
-    found = probability if family == "bernoulli" else probability | {"treat": EFFECT, "Intercept": MEAN}
+    found = (
+        probability if family == "bernoulli" else probability | {"treat": EFFECT, "Intercept": MEAN}
+    )
     if family in FAMILIES[2:]:
         found["sigma"] = SIGMA
     if family == "hurdle_lognormal":
-        found |= {"extensive" if key == "treat" else f"nonzero({key})": pair for key, pair in probability.items()}
+        found |= {
+            "extensive" if key == "treat" else f"nonzero({key})": pair
+            for key, pair in probability.items()
+        }
     return {key: prior for key, (prior, _) in found.items()}
 
 
 def draw_part(rng, effect_prior, mean_prior, top):
-    """The effect, the control mean given the effect, the slope, the strata's SD, and the rest of the predictor."""
+    """The effect, the control mean given the effect, the slope, the strata's SD, and
+    the rest of the predictor.
+    """
     while not abs(effect := effect_prior[1].rvs(random_state=rng)) < top:
         pass
-    mean = mean_prior[1].ppf(rng.uniform(*mean_prior[1].cdf([max(0, -effect), top - max(0, effect)])))
+    mean = mean_prior[1].ppf(
+        rng.uniform(*mean_prior[1].cdf([max(0, -effect), top - max(0, effect)]))
+    )
     slope, sd = SLOPE[1].rvs(random_state=rng), SD[1].rvs(random_state=rng)
     rest = slope * DESIGN.x.to_numpy() + rng.normal(0, sd, STRATA)[DESIGN.strata]
-    return {"effect": effect, "control mean": mean, "slope": slope, "strata SD": sd}, [mean, mean + effect], rest
+    return (
+        {"effect": effect, "control mean": mean, "slope": slope, "strata SD": sd},
+        [mean, mean + effect],
+        rest,
+    )
 
 
 def simulate(family, rng):
     """True values and an outcome."""
     if family in ("bernoulli", "hurdle_lognormal"):
         truth, means, rest = draw_part(rng, CHANGE, PROBABILITY, 1)
-        levels = [optimize.brentq(lambda a, m: special.expit(a + rest).mean() - m, -40, 40, (m,)) for m in means]
+        levels = [
+            optimize.brentq(lambda a, m: special.expit(a + rest).mean() - m, -40, 40, (m,))
+            for m in means
+        ]
         probability = special.expit(np.array(levels) + rest[:, None])
         nonzero = rng.random(ROWS) < probability[np.arange(ROWS), ARM]
         if family == "bernoulli":
@@ -94,14 +112,27 @@ def ranks(family, replications, engine):
     while len(rows) < replications:
         truth, y = simulate(family, rng)
         try:
-            written = rct.Model(FORMULA, DESIGN.assign(y=y), family=family, priors=priors(family), likelihood="model")
+            written = rct.Model(
+                FORMULA,
+                DESIGN.assign(y=y),
+                family=family,
+                priors=priors(family),
+                likelihood="model",
+            )
         except rct.InputError:
-            # An outcome that never varies is refused. Choosing trials by their data leaves the ranks uniform.
+            # An outcome that never varies is refused. Choosing trials by their data leaves the
+            # ranks uniform.
             continue
         model = written._model
-        draws, _ = run_engine(model, Settings(len(rows), draws=KEPT * THIN, chains=1, engine=engine))
+        draws, _ = run_engine(
+            model, Settings(len(rows), draws=KEPT * THIN, chains=1, engine=engine)
+        )
         average = linked_estimands(model, draws, rng).average
-        found = {"effect": average[..., 1], "control mean": average[..., 0], "slope": draws.coefficients[..., 2]}
+        found = {
+            "effect": average[..., 1],
+            "control mean": average[..., 0],
+            "slope": draws.coefficients[..., 2],
+        }
         found |= {"strata SD": draws.scales["sd(1|strata)"][..., 0]}
         if "sigma" in truth:
             found["sigma"] = draws.scales["sigma"][..., 0]
@@ -116,13 +147,21 @@ def uniformity(rank):
 
 
 def prior_distance(family, prior):
-    """The Kolmogorov distance from a prior of the effect that NUTS samples with the likelihood switched off."""
-    model = rct.Model(FORMULA, placeholder(family), family=family, priors={"treat": prior}, likelihood="model")._model
+    """The Kolmogorov distance from a prior of the effect that NUTS samples with the
+    likelihood switched off.
+    """
+    model = rct.Model(
+        FORMULA, placeholder(family), family=family, priors={"treat": prior}, likelihood="model"
+    )._model
 
     def without_likelihood(priors):
         written = WrittenModel(model.with_priors(priors), Inputs(model.spec))
         written.backend.model.observed_RVs.clear()
-        return PyMCModel(written.backend.model, partial(written.fit, inference_method="nutpie"), written.read_draws)
+        return PyMCModel(
+            written.backend.model,
+            partial(written.fit, inference_method="nutpie"),
+            written.read_draws,
+        )
 
     draws = sample({"treat": model.prior("treat")}, without_likelihood, Settings(0, draws=5000))
     # Recomputed from the coefficients, not read from the parameter that has the prior.
@@ -135,19 +174,24 @@ if __name__ == "__main__":
     parser.add_argument("--replications", type=int, default=100)
     parser.add_argument("--family", choices=FAMILIES, nargs="*", default=FAMILIES)
     parser.add_argument("--engine", choices=["compiled", "bambi"], default="compiled")
-    parser.add_argument("--prior-only", action="store_true", help="sample elicited priors without the likelihood")
+    parser.add_argument(
+        "--prior-only", action="store_true", help="sample elicited priors without the likelihood"
+    )
     options = parser.parse_args()
     for family in options.family:
         if options.prior_only:
             for name, prior in ELICITED.items():
-                distance = prior_distance(family, prior if family == "bernoulli" else prior.rescale(10))
+                distance = prior_distance(
+                    family, prior if family == "bernoulli" else prior.rescale(10)
+                )
                 print(f"{family}, {name} prior: Kolmogorov distance {distance:.4f}", flush=True)
             continue
         table = ranks(family, options.replications, options.engine)
         divergences = table.pop("divergences")
         tests = ", ".join(f"{name} {uniformity(rank):.2f}" for name, rank in table.items())
         print(
-            f"{family}: {len(table)} replications, {(divergences > 0).sum()} with divergences; the 90% interval held "
-            f"the effect in {table.effect.between(5, KEPT - 5).mean():.0%}; p-values of uniform ranks: {tests}",
+            f"{family}: {len(table)} replications, {(divergences > 0).sum()} with divergences; "
+            f"the 90% interval held the effect in {table.effect.between(5, KEPT - 5).mean():.0%}; "
+            f"p-values of uniform ranks: {tests}",
             flush=True,
         )

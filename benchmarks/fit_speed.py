@@ -6,7 +6,8 @@
     python -m benchmarks.fit_speed shapes
     python -m benchmarks.fit_speed imports
 
-Every first fit runs in a new process, and its time includes the imports. Leave PYTHONDONTWRITEBYTECODE unset.
+Every first fit runs in a new process, and its time includes the imports. Leave
+PYTHONDONTWRITEBYTECODE unset.
 """
 
 import json
@@ -32,7 +33,12 @@ def simulated(rows, strata, covariates, seed, equal_sizes=True):
     block = np.sort(np.arange(rows) % strata if equal_sizes else rng.integers(strata, size=rows))
     lags = {f"lag{k}": rng.normal(size=rows) for k in range(1, covariates + 1)}
     treat = np.arange(rows) % 2
-    y = 0.2 * treat + 0.3 * sum(lags.values()) + rng.normal(0, 0.4, strata)[block] + rng.normal(size=rows)
+    y = (
+        0.2 * treat
+        + 0.3 * sum(lags.values())
+        + rng.normal(0, 0.4, strata)[block]
+        + rng.normal(size=rows)
+    )
     data = pd.DataFrame({"strata": block, "treat": treat, **lags, "y": y}, copy=False)
     return f"y ~ treat + {' + '.join(lags)} + (1|strata)", data
 
@@ -51,13 +57,18 @@ def fit_bambi(formula, data, prior):
     if "site" in formula:
         formula = bambi.Formula(formula, "sigma ~ 0 + site")
     model = bambi.Model(formula, data, priors=priors)
-    return model.fit(draws=1000, chains=4, inference_method="nutpie", random_seed=1, progressbar=False)
+    return model.fit(
+        draws=1000, chains=4, inference_method="nutpie", random_seed=1, progressbar=False
+    )
 
 
 def smallest_ess(fit):
     import arviz
 
-    return min(float(values.min()) for values in arviz.ess(fit["posterior"].to_dataset()).data_vars.values())
+    return min(
+        float(values.min())
+        for values in arviz.ess(fit["posterior"].to_dataset()).data_vars.values()
+    )
 
 
 def measure(package, work):
@@ -69,20 +80,27 @@ def measure(package, work):
         jobs = [("profit ~ treat + (1 + treat | site)", data, None)]
     else:
         rows, strata, equal_sizes = json.loads(work)
-        jobs = [(*simulated(200, 50, 10, 0), None), (*simulated(rows, strata, 10, 0, equal_sizes), None)]
+        jobs = [
+            (*simulated(200, 50, 10, 0), None),
+            (*simulated(rows, strata, 10, 0, equal_sizes), None),
+        ]
     seconds, ess = [], []
     for job in jobs:
         start = time.perf_counter()
         fit = {"ours": fit_ours, "bambi": fit_bambi}[package](*job)
         seconds.append(time.perf_counter() - start)
         memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        ess.append(smallest_ess(fit) if work in ("firms", "microcredit") else fit.attrs["min_ess_bulk"])
+        ess.append(
+            smallest_ess(fit) if work in ("firms", "microcredit") else fit.attrs["min_ess_bulk"]
+        )
     print(json.dumps({"seconds": seconds, "ess": ess, "GB": memory}))
 
 
 def in_new_process(package, work, **environment):
     command = [sys.executable, "-m", "benchmarks.fit_speed", "measure", package, work]
-    done = subprocess.run(command, capture_output=True, text=True, check=True, env=os.environ | environment)
+    done = subprocess.run(
+        command, capture_output=True, text=True, check=True, env=os.environ | environment
+    )
     return json.loads(done.stdout.splitlines()[-1])
 
 
@@ -112,14 +130,19 @@ def scaling():
         for rows, strata in ((100_000, 500), (1_000_000, 5_000)):
             found = in_new_process("ours", json.dumps([rows, strata, equal_sizes]))
             sizes = "equal" if equal_sizes else "unequal"
-            print(f"{rows:,} rows, {strata:,} {sizes} strata: {found['seconds'][1]:.1f} s, {found['GB']:.2f} GB")
+            print(
+                f"{rows:,} rows, {strata:,} {sizes} strata: {found['seconds'][1]:.1f} s, "
+                f"{found['GB']:.2f} GB"
+            )
 
 
 def two_waves(people=5000, clusters=150):
     rng = np.random.default_rng(0)
     person = np.arange(2 * people) // 2
     village = rng.integers(clusters, size=people)[person]
-    data = pd.DataFrame({"id": person, "village": village, "treat": village % 2, "post": np.arange(2 * people) % 2})
+    data = pd.DataFrame(
+        {"id": person, "village": village, "treat": village % 2, "post": np.arange(2 * people) % 2}
+    )
     levels = rng.normal(0, 0.4, clusters)[village] + rng.normal(size=people)[person]
     return data.assign(y=levels + 0.3 * data.treat * data.post + rng.normal(size=len(data)))
 
@@ -141,7 +164,10 @@ def shapes():
     print(f"Two waves of 5,000 people in 150 clusters: {found:.2f} s")
     for covariates in (20, 200):
         trial = simulated(2000, 50, covariates, 0)
-        print(f"2,000 rows, 50 strata, {covariates} covariates: {seconds(partial(fit_ours, *trial, None)):.2f} s")
+        print(
+            f"2,000 rows, 50 strata, {covariates} covariates: "
+            f"{seconds(partial(fit_ours, *trial, None)):.2f} s"
+        )
 
     formula, data = simulated(2000, 50, 5, 0)
     priors = {mean: rct.ElicitedPrior(1, mean, 0.1, 2) for mean in (-0.1, 0, 0.05, 0.1, 0.3)}
@@ -151,7 +177,9 @@ def shapes():
         "hurdle_lognormal": data.y.clip(0),
     }
     for family, y in outcomes.items():
-        fit = partial(rct.fit, formula, data.assign(y=y), family=family, priors={"treat": priors[0]}, seed=1)
+        fit = partial(
+            rct.fit, formula, data.assign(y=y), family=family, priors={"treat": priors[0]}, seed=1
+        )
         one = seconds(fit)
         five = seconds(lambda fit=fit: fit().rct.compare_priors(priors))
         print(f"{family}: one prior {one:.2f} s, five {five:.2f} s, ratio {five / one:.2f}")
@@ -159,7 +187,10 @@ def shapes():
 
 def imports():
     def seconds(package):
-        code = f"import time; start = time.perf_counter(); import {package}; print(time.perf_counter() - start)"
+        code = (
+            f"import time; start = time.perf_counter(); import {package}; "
+            "print(time.perf_counter() - start)"
+        )
         return float(subprocess.check_output([sys.executable, "-c", code]))
 
     ours, peer = np.median([[seconds("bayesrct"), seconds("xarray")] for _ in range(11)], axis=0)
@@ -167,6 +198,6 @@ def imports():
 
 
 if __name__ == "__main__":
-    {part.__name__: part for part in (firms, microcredit, scaling, shapes, imports, measure)}[sys.argv[1]](
-        *sys.argv[2:]
-    )
+    {part.__name__: part for part in (firms, microcredit, scaling, shapes, imports, measure)}[
+        sys.argv[1]
+    ](*sys.argv[2:])

@@ -1,10 +1,12 @@
-"""The wall-clock times of `heterogeneity`, on two threads: the forest beside grf, the policy tree, and generic ML.
+"""The wall-clock times of `heterogeneity`, on two threads: the forest beside grf, the policy tree,
+and generic ML.
 
     python -m benchmarks.forest_speed [--effects 3] [--rows 5315] [--morocco PATH] [--growth]
 
-"Same work" is what grf's `causal_forest` does given the propensity: a 500-tree centring forest, 2,000 honest trees on
-all 50 covariates, and out-of-bag effects. "Whole call" adds reading the data, the pilot, the 100 splits, and the
-average effect, BLP, GATES and CLAN. `--growth` times the whole call again with ten times the rows.
+"Same work" is what grf's `causal_forest` does given the propensity: a 500-tree centring forest,
+2,000 honest trees on all 50 covariates, and out-of-bag effects. "Whole call" adds reading the data,
+the pilot, the 100 splits, and the average effect, BLP, GATES and CLAN. `--growth` times the whole
+call again with ten times the rows.
 """
 
 import argparse
@@ -50,7 +52,9 @@ def same_work(trial):
 
 
 def whole_call(trial):
-    hte = rct.causal_forest("y ~ .", trial, propensity=0.5, n_trees=TREES, seed=1, n_jobs=THREADS).hte
+    hte = rct.causal_forest(
+        "y ~ .", trial, propensity=0.5, n_trees=TREES, seed=1, n_jobs=THREADS
+    ).hte
     hte.ate(), hte.blp(), hte.gates(), hte.clan()
     return hte.cate().values
 
@@ -76,7 +80,16 @@ def beside_grf(n_effects, n_rows):
         for name, (wall, cpu, cate) in runs.items():
             ratios = {"grf's wall / this": grf.wall / wall, "grf's CPU / this": grf.cpu / cpu}
             rmse = np.sqrt(np.mean((cate - truth) ** 2))
-            rows.append({"effect": effect, "work": name, "wall s": wall, "CPU s": cpu, **ratios, "RMSE": rmse})
+            rows.append(
+                {
+                    "effect": effect,
+                    "work": name,
+                    "wall s": wall,
+                    "CPU s": cpu,
+                    **ratios,
+                    "RMSE": rmse,
+                }
+            )
     print(pd.DataFrame(rows).to_markdown(index=False, floatfmt=".3f"), end="\n\n", flush=True)
 
 
@@ -84,8 +97,13 @@ def policy_tree(n_rows):
     trial, _ = simulate("jump and kink", n_rows, 0)
     codes = np.ascontiguousarray(trial.filter(like="x").rank().to_numpy(np.uint32).T - 1)
     everyone = np.ones(n_rows, bool)
-    wall, cpu, _ = timed(best_tree, codes, trial["y"].to_numpy(), rows=everyone, depth=2, threads=THREADS)
-    print(f"The exact tree of depth 2, {n_rows:,} rows by {COVARIATES} covariates: {wall:.2f} s, {cpu:.2f} CPU s")
+    wall, cpu, _ = timed(
+        best_tree, codes, trial["y"].to_numpy(), rows=everyone, depth=2, threads=THREADS
+    )
+    print(
+        f"The exact tree of depth 2, {n_rows:,} rows by {COVARIATES} covariates: {wall:.2f} s, "
+        f"{cpu:.2f} CPU s"
+    )
     hte = rct.causal_forest("y ~ .", trial, n_trees=50, seed=1, n_jobs=THREADS).hte
     wall, cpu, _ = timed(hte.policy, cost=0.5, n_jobs=THREADS)
     print(f"policy(), which adds 100 held-out trees: {wall:.2f} s, {cpu:.2f} CPU s")
@@ -93,20 +111,29 @@ def policy_tree(n_rows):
 
 def generic_on_morocco(path):
     def call():
-        options = {"cluster": "village", "strata": "pair", "n_splits": 100, "seed": 1, "n_jobs": THREADS}
+        options = {
+            "cluster": "village",
+            "strata": "pair",
+            "n_splits": 100,
+            "seed": 1,
+            "n_jobs": THREADS,
+        }
         hte = rct.generic_ml("loans ~ .", pd.read_csv(path), **options).hte
         return hte.learners(), hte.blp(), hte.gates(), hte.clan()
 
     first, again = (timed(call)[0] for _ in range(2))
     print(
-        f"Generic ML on Morocco, 100 splits and all tables: {first:.2f} s with its workers' start, then {again:.2f} s"
+        f"Generic ML on Morocco, 100 splits and all tables: {first:.2f} s with its workers' "
+        f"start, then {again:.2f} s"
     )
 
 
 def at_size(n_rows):
     whole_call(simulate("smooth steps", 200, 0)[0])
     wall, cpu, _ = timed(whole_call, simulate("smooth steps", n_rows, 0)[0])
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+        1e9 if sys.platform == "darwin" else 1e6
+    )
     return {"rows": n_rows, "wall s": wall, "CPU s": cpu, "peak GB": peak}
 
 
@@ -117,12 +144,17 @@ def growth(n_rows):
     print(sizes.to_markdown(index=False, floatfmt=(".0f", ".2f", ".2f", ".2f")))
     ratios = sizes.iloc[1] / sizes.iloc[0]
     n_log_n = 10 * np.log(10 * n_rows) / np.log(n_rows)
-    print(f"Growth: {ratios['wall s']:.1f} in wall time, {ratios['CPU s']:.1f} in CPU; n log n gives {n_log_n:.1f}")
+    print(
+        f"Growth: {ratios['wall s']:.1f} in wall time, {ratios['CPU s']:.1f} in CPU; n log n "
+        f"gives {n_log_n:.1f}"
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--effects", type=int, default=len(EFFECTS), help="how many to set beside grf")
+    parser.add_argument(
+        "--effects", type=int, default=len(EFFECTS), help="how many to set beside grf"
+    )
     parser.add_argument("--rows", type=int, default=5315)
     parser.add_argument("--morocco", help="the path of morocco.csv")
     parser.add_argument("--growth", action="store_true")

@@ -19,7 +19,10 @@ class GrfFit(NamedTuple):
 
 
 def run_grf(trials, *, n_trees, threads, rate=False):
-    """Fit each frame of `y`, `treat`, `x...` and perhaps `cluster`. R's start and file reading are not timed."""
+    """Fit each frame of `y`, `treat`, `x...` and perhaps `cluster`.
+
+    R's start and file reading are not timed.
+    """
     with tempfile.TemporaryDirectory() as folder:
         files = [f"{folder}/{number}.csv" for number in range(len(trials))]
         for trial, file in zip(trials, files, strict=True):

@@ -4,9 +4,10 @@
     python -m benchmarks.heterogeneity_study seeds [--seed 1]
     python -m benchmarks.heterogeneity_study rules [--seed 1]
 
-`power` sets our tests beside grf's on the same trials, all one-sided at 5%. grf is slow, so its statistics are kept in
-FILE if that is given, and read from it the next time. `seeds` refits one trial under many seeds. `rules` compares the
-tree of `policy` with the best rule. Size and coverage are in `benchmarks.study.heterogeneity`.
+`power` sets our tests beside grf's on the same trials, all one-sided at 5%. grf is slow, so its
+statistics are kept in FILE if that is given, and read from it the next time. `seeds` refits one
+trial under many seeds. `rules` compares the tree of `policy` with the best rule. Size and coverage
+are in `benchmarks.study.heterogeneity`.
 """
 
 import argparse
@@ -33,7 +34,8 @@ EFFECTS = {
 # By rows: the trials of each kind with heterogeneity, those without, and grf's trees.
 SIZES = {500: (50, 120, 500), 2000: (20, 20, 400), 10_000: (6, 0, 300)}
 CLUSTERS = 50
-# Someone who knew the shape of the effect would see it at about this many standard errors, at every size.
+# Someone who knew the shape of the effect would see it at about this many standard errors, at every
+# size.
 SIGNAL = 4.0
 GRF_TESTS = {"grf calibration": "calibration_t", "grf AUTOC": "autoc_t", "grf QINI": "qini_t"}
 
@@ -58,7 +60,10 @@ def simulate(effect, n_rows, is_clustered, rng):
 
 
 def our_p_values(trial, seed):
-    """The tests hardly depend on the final forest, so it is small. Generic ML has 30 splits, to afford many trials."""
+    """The tests hardly depend on the final forest, so it is small.
+
+    Generic ML has 30 splits, to afford many trials.
+    """
     options = {"cluster": "cluster" if "cluster" in trial else None, "seed": seed, "n_jobs": 1}
     results = {
         "forest": rct.causal_forest("y ~ .", trial, n_trees=50, **options),
@@ -86,7 +91,9 @@ def power(arguments):
         trials = [simulate(effect, n_rows, is_clustered, rng) for _ in range(n_trials)]
         if case not in set(kept["case"]):
             fits = pd.DataFrame(run_grf(trials, n_trees=grf_trees, threads=1, rate=True))
-            theirs = pd.DataFrame({test: stats.norm.sf(fits[name]) for test, name in GRF_TESTS.items()})
+            theirs = pd.DataFrame(
+                {test: stats.norm.sf(fits[name]) for test, name in GRF_TESTS.items()}
+            )
             kept = pd.concat([kept, theirs.assign(case=case)], ignore_index=True)
             if arguments.peer:
                 kept.to_csv(arguments.peer, index=False)
@@ -130,7 +137,9 @@ def estimates_of(hte):
         "policy": hte.policy(cost=0.5, n_jobs=1).gains,
         "projection": hte.projection(),
     }
-    return pd.concat({name: table[["estimate", "se"]].to_pandas() for name, table in tables.items()})
+    return pd.concat(
+        {name: table[["estimate", "se"]].to_pandas() for name, table in tables.items()}
+    )
 
 
 def seeds(arguments, n_seeds=12):
@@ -148,20 +157,29 @@ def seeds(arguments, n_seeds=12):
             hte = method("y ~ .", trial, seed=seed, n_jobs=1).hte
             table = estimates_of(hte)
             if method is rct.causal_forest:
-                table = pd.concat([table, pd.concat({"predict": hte.predict()[["estimate", "se"]].to_pandas()})])
+                table = pd.concat(
+                    [table, pd.concat({"predict": hte.predict()[["estimate", "se"]].to_pandas()})]
+                )
             fits.append(table)
             p_values.append(one_sided_p(hte.blp().sel(term="het")))
         by_row = pd.concat(fits).groupby(level=[0, 1], sort=False)
         in_errors = by_row["estimate"].std() / by_row["se"].mean()
         moves[method.__name__] = in_errors.groupby(level=0, sort=False).agg(["median", "max"])
-        print(f"{method.__name__}: the verdict's p runs from {min(p_values):.4f} to {max(p_values):.4f};", end=" ")
+        print(
+            f"{method.__name__}: the verdict's p runs from {min(p_values):.4f} to "
+            f"{max(p_values):.4f};",
+            end=" ",
+        )
         print(f"top less bottom moves by {in_errors['gates', 'top-bottom']:.2f}")
     print(f"The SD over {n_seeds} seeds in standard errors, over each table's rows")
     print(pd.concat(moves, axis=1).round(2).to_markdown())
 
 
 def rules(arguments, n_trials=20, n_rows=4000):
-    """The best rule is a tree of depth two, among ten covariates. Treatment gains or loses `size` SDs of the noise."""
+    """The best rule is a tree of depth two, among ten covariates.
+
+    Treatment gains or loses `size` SDs of the noise.
+    """
 
     def draw(n_rows, size, rng):
         x = pd.DataFrame(rng.normal(size=(n_rows, 10))).add_prefix("x")
@@ -174,11 +192,19 @@ def rules(arguments, n_trials=20, n_rows=4000):
         x, effects = draw(n_rows, size, rng)
         treat = rng.permutation(n_rows) % 2
         trial = x.assign(y=x["x3"] + treat * effects + rng.normal(size=n_rows), treat=treat)
-        rule = rct.causal_forest("y ~ .", trial, n_trees=50, n_splits=20, seed=number, n_jobs=1).hte.policy(n_jobs=1)
+        rule = rct.causal_forest(
+            "y ~ .", trial, n_trees=50, n_splits=20, seed=number, n_jobs=1
+        ).hte.policy(n_jobs=1)
         people, effects = draw(100_000, size, rng)
         gain = np.mean(rule.predict(people) * effects)
         best = effects.clip(0).mean()
-        rows.append({"size": size, "share of the best gain": gain / best, "reported over true": rule.value / gain})
+        rows.append(
+            {
+                "size": size,
+                "share of the best gain": gain / best,
+                "reported over true": rule.value / gain,
+            }
+        )
     print(pd.DataFrame(rows).groupby("size").agg(["mean", "sem", "min"]).round(3).to_markdown())
 
 
@@ -187,7 +213,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the numbers of trials of `power`")
+    parser.add_argument(
+        "--scale", type=float, default=1.0, help="multiplies the numbers of trials of `power`"
+    )
     parser.add_argument("--peer", type=Path, help="a CSV file that keeps grf's p-values")
     arguments = parser.parse_args()
     with threadpool_limits(1):

@@ -2,11 +2,12 @@
 
     python -m benchmarks.ordered_speed [--draws 1000] [--data FOLDER]
 
-Each model is fitted once, so that its compiled code is in the caches, and then timed with another seed. For bayesrct
-that is all of `rct.fit` and the ratio; for Bambi, `Model` and `Model.fit`. Both draw four chains.
+Each model is fitted once, so that its compiled code is in the caches, and then timed with another
+seed. For bayesrct that is all of `rct.fit` and the ratio; for Bambi, `Model` and `Model.fit`. Both
+draw four chains.
 
-Bambi has the cumulative logit. It has no piecewise hazard, so that is its Poisson model of a row for each patient and
-piece of time. Its Weibull model, which has no flexible baseline, is timed too.
+Bambi has the cumulative logit. It has no piecewise hazard, so that is its Poisson model of a row
+for each patient and piece of time. Its Weibull model, which has no flexible baseline, is timed too.
 """
 
 import argparse
@@ -33,13 +34,22 @@ def ours(formula, data, *, seed, draws, ratio, **options):
 
 def theirs(formula, data, *, seed, draws, **options):
     model = bambi.Model(formula, data, **options)
-    return model.fit(draws=draws, tune=draws, chains=4, inference_method="nutpie", random_seed=seed, progressbar=False)
+    return model.fit(
+        draws=draws,
+        tune=draws,
+        chains=4,
+        inference_method="nutpie",
+        random_seed=seed,
+        progressbar=False,
+    )
 
 
 def by_piece(deaths):
     """A row for each piece of time that a patient lived into."""
     inner = deaths.query("status == 1")["years"].quantile(np.arange(1, PIECES) / PIECES).to_numpy()
-    pieces = pd.DataFrame({"piece": range(PIECES), "start": np.append(0, inner), "end": np.append(inner, np.inf)})
+    pieces = pd.DataFrame(
+        {"piece": range(PIECES), "start": np.append(0, inner), "end": np.append(inner, np.inf)}
+    )
     rows = deaths.merge(pieces, how="cross").query("years > start")
     return rows.assign(
         died=rows["status"] * (rows["years"] <= rows["end"]),
@@ -52,27 +62,43 @@ def comparisons(folder):
     strep = pd.read_csv(folder / "strep_tb.csv")
     strep["level"] = pd.Categorical(strep["rad_num"], ordered=True)
     deaths = pd.read_csv(folder / "colon.csv").query("etype == 2")
-    deaths = deaths.assign(years=deaths["time"] / 365.25, censoring=np.where(deaths["status"], "none", "right"))
+    deaths = deaths.assign(
+        years=deaths["time"] / 365.25, censoring=np.where(deaths["status"], "none", "right")
+    )
     ordinal = {"treatment": "arm", "control": "Control", "family": "ordinal", "ratio": "odds_ratio"}
-    survival = {"treatment": "rx", "control": "Obs", "family": "survival", "horizon": 5, "ratio": "hazard_ratio"}
+    survival = {
+        "treatment": "rx",
+        "control": "Obs",
+        "family": "survival",
+        "horizon": 5,
+        "ratio": "hazard_ratio",
+    }
     piecewise = "died ~ rx + node4 + C(piece) + offset(log_exposure)"
     return {
         "strep_tb": {
             "bayesrct": partial(ours, "level ~ arm + gender", strep, **ordinal),
-            "Bambi, cumulative": partial(theirs, "level ~ arm + gender", strep, family="cumulative"),
+            "Bambi, cumulative": partial(
+                theirs, "level ~ arm + gender", strep, family="cumulative"
+            ),
         },
         "colon": {
             "bayesrct": partial(ours, "Surv(years, status) ~ rx + node4", deaths, **survival),
             "Bambi, piecewise": partial(theirs, piecewise, by_piece(deaths), family="poisson"),
-            "Bambi, Weibull": partial(theirs, "censored(years, censoring) ~ rx + node4", deaths, family="weibull"),
+            "Bambi, Weibull": partial(
+                theirs, "censored(years, censoring) ~ rx + node4", deaths, family="weibull"
+            ),
         },
     }
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--draws", type=int, default=1000)
-    parser.add_argument("--data", type=Path, default=Path(__file__).resolve().parents[2] / "shared" / "data")
+    parser.add_argument(
+        "--data", type=Path, default=Path(__file__).resolve().parents[2] / "shared" / "data"
+    )
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     for trial, fits in comparisons(options.data).items():
@@ -85,8 +111,9 @@ def main():
             seconds[name] = time.perf_counter() - start
             cpu = time.process_time() - start_cpu
             print(
-                f"{trial}, {name}: {seconds[name]:.2f} s ({cpu:.2f} CPU s), {seconds[name] / seconds['bayesrct']:.1f} "
-                f"times ours; smallest ESS {diagnostics(result)['ess']:,.0f}",
+                f"{trial}, {name}: {seconds[name]:.2f} s ({cpu:.2f} CPU s), "
+                f"{seconds[name] / seconds['bayesrct']:.1f} times ours; smallest ESS "
+                f"{diagnostics(result)['ess']:,.0f}",
                 flush=True,
             )
 

@@ -1,13 +1,16 @@
-"""The Colombian paper's workload, 16 outcomes x 5 priors on 200 simulated firms, beside Bambi with nutpie.
+"""The Colombian paper's workload, 16 outcomes x 5 priors on 200 simulated firms, beside Bambi with
+nutpie.
 
     python benchmarks/prior_workload.py [BAMBI_FITS]
 
-It then times the randomisation test, on the Bogota vendors and on JTPA's 11,204 people, from ../shared/data.
+It then times the randomisation test, on the Bogota vendors and on JTPA's 11,204 people, from
+../shared/data.
 
-Both sides fit the paper's model (five lags, strata effects, one residual SD) with 4 x 1,000 draws. bayesrct's time is
-for `effects_table`: all 80 posteriors, and Romano-Wolf p-values from 10,000 redraws. It includes loading its kernel.
-Bambi's is scaled from a few fits: the first, plus 79 times the median of the rest. Imports and the fitting of priors to
-stones, which both sides need, are left out.
+Both sides fit the paper's model (five lags, strata effects, one residual SD) with 4 x 1,000 draws.
+bayesrct's time is for `effects_table`: all 80 posteriors, and Romano-Wolf p-values from 10,000
+redraws. It includes loading its kernel. Bambi's is scaled from a few fits: the first, plus 79 times
+the median of the rest. Imports and the fitting of priors to stones, which both sides need, are left
+out.
 """
 
 import logging
@@ -33,10 +36,14 @@ def workload():
     priors = {name: rct.elicit(stones[stones["outcome"] == name]) for name in PLAIN + SKEWED}
     for name in SKEWED:
         baseline = firms[f"{name}_lag1"]
-        priors[name] = {group: prior.percent_to("asinh", baseline) for group, prior in priors[name].items()}
+        priors[name] = {
+            group: prior.percent_to("asinh", baseline) for group, prior in priors[name].items()
+        }
     firms = firms.assign(**np.arcsinh(firms.filter(regex="^(value|productivity)_")))
     for period in ["2019", "2020", *(f"lag{lag}" for lag in range(1, 6))]:
-        firms[f"index_{period}"] = rct.z_index(firms, [f"{name}_{period}" for name in PLAIN + SKEWED])
+        firms[f"index_{period}"] = rct.z_index(
+            firms, [f"{name}_{period}" for name in PLAIN + SKEWED]
+        )
     priors["index"] = {group: prior.rescale(2) for group, prior in priors["exports"].items()}
     formulas, by_outcome = {}, {}
     for name, groups in priors.items():
@@ -66,14 +73,20 @@ def main(bambi_fits):
         name, prior = list(priors[outcome].items())[at % 4]
         start = time.perf_counter()
         model = bmb.Model(formulas[outcome], firms, priors={"treat": prior.to_bambi()})
-        result = model.fit(draws=1000, chains=4, inference_method="nutpie", random_seed=1, progressbar=False)
+        result = model.fit(
+            draws=1000, chains=4, inference_method="nutpie", random_seed=1, progressbar=False
+        )
         times.append(time.perf_counter() - start)
         draws = result["posterior"]["treat"]
         lower, upper = np.quantile(draws, [0.025, 0.975])
-        own = table.loc[outcome, [f"{column}[{name}]" for column in ("posterior_mean", "lower", "upper")]]
+        own = table.loc[
+            outcome, [f"{column}[{name}]" for column in ("posterior_mean", "lower", "upper")]
+        ]
         print(
-            f"Bambi, {outcome}, {name}: {times[-1]:.1f} s; effect {draws.mean():.3f} [{lower:.3f}, {upper:.3f}], "
-            "against bayesrct's {:.3f} [{:.3f}, {:.3f}]".format(*own)
+            (
+                f"Bambi, {outcome}, {name}: {times[-1]:.1f} s; effect {draws.mean():.3f} "
+                f"[{lower:.3f}, {upper:.3f}], against bayesrct's {{:.3f}} [{{:.3f}}, {{:.3f}}]"
+            ).format(*own)
         )
     theirs = times[0] + (posteriors - 1) * np.median(times[1:])
     print(f"Bambi, scaled from {len(times)} fits: {theirs:.0f} s. Ratio: {theirs / ours:.0f}")
@@ -82,14 +95,19 @@ def main(bambi_fits):
 def time_randomisation_tests():
     vendors = "dayscorab ~ b_treat + b_dayscorab + miss_b_dayscorab + round2 + round3"
     trials = {
-        "bogota_vendors": (vendors, {"treatment": "b_treat", "cluster": "b_block", "strata": "b_pair"}),
+        "bogota_vendors": (
+            vendors,
+            {"treatment": "b_treat", "cluster": "b_block", "strata": "b_pair"},
+        ),
         "jtpa": ("earnings ~ assignmt + sex", {"treatment": "assignmt"}),
     }
     for name, (formula, design) in trials.items():
         fit = rct.fit(formula, pd.read_csv(DATA / f"{name}.csv"), seed=1, **design)
         start = time.perf_counter()
         p_value = fit.rct.randomisation_test(10_000)["p_value"].item()
-        print(f"{name}: p = {p_value:.4f} from 10,000 redraws in {time.perf_counter() - start:.2f} s")
+        print(
+            f"{name}: p = {p_value:.4f} from 10,000 redraws in {time.perf_counter() - start:.2f} s"
+        )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
-"""Run the programs in each release's README, manual, examples and vignettes on today's package. Needs the git history.
+"""Run the programs in each release's README, manual, examples and vignettes on today's package.
+Needs the git history.
 
 python -m benchmarks.released_programs [COMMIT ...]
 
@@ -33,10 +34,14 @@ UPGRADE_STEPS = {
     'priors["academics"], of="compliers"': 'about_compliers(priors["academics"]), of="compliers"',
 }
 # The pages of 0.1.0 use each other's variables, in this order.
-FIRST_PAGES = [f"docs/{page}.md" for page in ["fitting", "priors", "decisions", "families", "sites", "saving"]]
+FIRST_PAGES = [
+    f"docs/{page}.md" for page in ["fitting", "priors", "decisions", "families", "sites", "saving"]
+]
 # Dask is no dependency, and this page's program is a file for the package's own source.
 NOT_RUN = re.compile(r"from dask|@question")
-BLOCK = re.compile(r"^```(?:python|\{code-cell\} ipython3)\n(?::tags:.*?\n)?(.*?)^```", re.DOTALL | re.MULTILINE)
+BLOCK = re.compile(
+    r"^```(?:python|\{code-cell\} ipython3)\n(?::tags:.*?\n)?(.*?)^```", re.DOTALL | re.MULTILINE
+)
 
 
 def about_compliers(prior):
@@ -56,7 +61,9 @@ def readers_own():
         village=own["treat"] * 20 + rng.integers(20, size=len(own)),
         weight=rng.uniform(1, 3, len(own)),
     )
-    questions = [{"outcome": "ingreso", "text": "¿Cuánto cambiará el ingreso?", "edges": [-10, 0, 10, 20]}]
+    questions = [
+        {"outcome": "ingreso", "text": "¿Cuánto cambiará el ingreso?", "edges": [-10, 0, 10, 20]}
+    ]
     return {"firms": own, "survey": survey, "preguntas": questions}
 
 
@@ -65,7 +72,9 @@ def programs(release):
     found = [*release.glob("README.md"), *release.glob("docs/**/*.md")]
     pages = sorted(path.relative_to(release).as_posix() for path in found)
     scripts = sorted(
-        f"{name}/{path.name}" for name in ("examples", "vignettes") for path in release.glob(f"{name}/*.py")
+        f"{name}/{path.name}"
+        for name in ("examples", "vignettes")
+        for path in release.glob(f"{name}/*.py")
     )
     for path in dict.fromkeys([*FIRST_PAGES, *pages, *scripts]):
         text = (release / path).read_text(encoding="utf-8")
@@ -88,7 +97,12 @@ def failures(commit, folder):
     for path, program in programs(folder):
         with contextlib.chdir((folder / path).parent):
             if not variables or RELEASES.get(commit) != "0.1.0":
-                variables = {"__name__": "__main__", "rct": rct, "pd": pd, "about_compliers": about_compliers}
+                variables = {
+                    "__name__": "__main__",
+                    "rct": rct,
+                    "pd": pd,
+                    "about_compliers": about_compliers,
+                }
                 variables |= readers_own()
             try:
                 with contextlib.redirect_stdout(io.StringIO()):

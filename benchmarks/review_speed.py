@@ -1,10 +1,12 @@
-"""Speed of a three-level review, 1,000 simulated estimates from 200 studies, beside Bambi with nutpie.
+"""Speed of a three-level review, 1,000 simulated estimates from 200 studies, beside Bambi with
+nutpie.
 
     python -m benchmarks.review_speed [studies]
 
-Every fit has 4 x 1,000 draws. Bambi fits the same model with the same priors, written as a user would: the known
-standard errors are an offset on log sigma. It has no formula for correlated errors, so both are compared at rho=0, and
-bayesrct is also timed at its default, which estimates the correlation. Each time is the median after a first fit.
+Every fit has 4 x 1,000 draws. Bambi fits the same model with the same priors, written as a user
+would: the known standard errors are an offset on log sigma. It has no formula for correlated
+errors, so both are compared at rho=0, and bayesrct is also timed at its default, which estimates
+the correlation. Each time is the median after a first fit.
 """
 
 import logging
@@ -30,14 +32,24 @@ def simulated_review(studies):
     study = np.sort(np.append(np.arange(studies), others))
     se = rng.uniform(0.05, 0.3, studies)[study] * rng.lognormal(0, 0.2, len(study))
     true = 0.2 + rng.normal(0, 0.2, studies)[study] + rng.normal(0, 0.1, len(study))
-    sheet = {"study": study, "row": np.arange(len(study)), "y": rng.normal(true, se), "se": se, "log_se": np.log(se)}
+    sheet = {
+        "study": study,
+        "row": np.arange(len(study)),
+        "y": rng.normal(true, se),
+        "se": se,
+        "log_se": np.log(se),
+    }
     return pd.DataFrame(sheet)
 
 
 def ours(sheet, seed, rho):
     priors = {"effect": MEAN, "sd(effect)": SD, "sd(estimate)": SD}
     fit = rct.meta("y ~ 1 + (1|study/row)", sheet, rho=rho, priors=priors, seed=seed)
-    return fit, [fit.rct.effect(), fit.rct.site_sd(), fit.posterior["sd"].sel(sd_term="sd(estimate)")]
+    return fit, [
+        fit.rct.effect(),
+        fit.rct.site_sd(),
+        fit.posterior["sd"].sel(sd_term="sd(estimate)"),
+    ]
 
 
 def theirs(sheet, seed):
@@ -46,7 +58,9 @@ def theirs(sheet, seed):
     priors["sigma"] = {"Intercept": rct.Prior("Normal", mu=0, sigma=1e-6)}
     formula = bmb.Formula("y ~ 1 + (1|study) + (1|row)", "sigma ~ 1 + offset(log_se)")
     model = bmb.Model(formula, sheet, priors=priors)
-    fit = model.fit(draws=1000, chains=4, inference_method="nutpie", random_seed=seed, progressbar=False)
+    fit = model.fit(
+        draws=1000, chains=4, inference_method="nutpie", random_seed=seed, progressbar=False
+    )
     return fit, [fit.posterior[name] for name in ("Intercept", "1|study_sigma", "1|row_sigma")]
 
 
@@ -55,8 +69,9 @@ def timed(name, work, times):
     effect, study_sd, estimate_sd = (float(draws.mean()) for draws in parameters)
     ess = min(az.ess(draws.to_numpy()) for draws in parameters)
     print(
-        f"{name}: {seconds:.2f} s; effect {effect:.3f}, study SD {study_sd:.3f}, estimate SD {estimate_sd:.3f}; "
-        f"smallest bulk ESS {ess:,.0f}, {int(fit.sample_stats['diverging'].sum())} divergences"
+        f"{name}: {seconds:.2f} s; effect {effect:.3f}, study SD {study_sd:.3f}, estimate SD "
+        f"{estimate_sd:.3f}; smallest bulk ESS {ess:,.0f}, "
+        f"{int(fit.sample_stats['diverging'].sum())} divergences"
     )
     return seconds
 

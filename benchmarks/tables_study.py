@@ -2,7 +2,8 @@
 
     python -m benchmarks.tables_study {familywise,balance,lasso} [REPLICATES]
 
-Each replicate assigns the arms again as the trial did, so every true effect is zero unless one is added.
+Each replicate assigns the arms again as the trial did, so every true effect is zero unless one is
+added.
 """
 
 import sys
@@ -33,7 +34,10 @@ def placebo(frame, rng, *, treatment, cluster=None, strata=None):
 
 def show(name, rates):
     rates = pd.DataFrame(rates)
-    print(f"{name} ({len(rates)} replicates): " + ", ".join(f"{key} {rate:.3f}" for key, rate in rates.mean().items()))
+    print(
+        f"{name} ({len(rates)} replicates): "
+        + ", ".join(f"{key} {rate:.3f}" for key, rate in rates.mean().items())
+    )
 
 
 def any_rejected(table):
@@ -44,15 +48,27 @@ def any_rejected(table):
 def familywise(replicates, rng):
     """The share of tables with any false rejection at 5%."""
     pakistan = read("pakistan_graduation")
-    outcomes = ["ctotal_pcmonth", "cfood_pcmonth", "cnonfood_pcmonth", "asset_index", "asset_prod_index"]
+    outcomes = [
+        "ctotal_pcmonth",
+        "cfood_pcmonth",
+        "cnonfood_pcmonth",
+        "asset_index",
+        "asset_prod_index",
+    ]
     # The file is nearly complete, so each outcome loses a tenth of its rows here.
     for outcome in outcomes:
-        pakistan[f"{outcome}_end"] = pakistan[f"{outcome}_end"].mask(rng.random(len(pakistan)) < 0.1)
+        pakistan[f"{outcome}_end"] = pakistan[f"{outcome}_end"].mask(
+            rng.random(len(pakistan)) < 0.1
+        )
     rates = []
     for seed in range(replicates):
         frame = placebo(pakistan, rng, treatment="treatment")
         formula = "{outcome}_end ~ treatment + {outcome}_bsl"
-        rates.append(any_rejected(rct.effects_table(outcomes, formula, frame, treatment="treatment", **quick(seed))))
+        rates.append(
+            any_rejected(
+                rct.effects_table(outcomes, formula, frame, treatment="treatment", **quick(seed))
+            )
+        )
     show("Pakistan, 5 correlated outcomes", rates)
 
     ghana = read("ghana")
@@ -62,7 +78,9 @@ def familywise(replicates, rng):
     for seed in range(replicates):
         frame = placebo(ghana, rng, **design)
         frame["profit_round5"] += 300 * (frame["arm"] == "in-kind")
-        table = rct.effects_table(outcomes, "arm + profit_lag", frame, control="none", **design, **quick(seed))
+        table = rct.effects_table(
+            outcomes, "arm + profit_lag", frame, control="none", **design, **quick(seed)
+        )
         rates.append(any_rejected(table.drop(("profit_round5", "in-kind"))))
     show("Ghana, 3 outcomes by 2 arms in strata, with one real effect", rates)
 
@@ -82,23 +100,35 @@ def balance(replicates, rng):
     cases = {
         "Morocco, 81 pairs of villages, 16 covariates": (morocco, morocco.columns[4:], pairs),
         "Morocco, 12 pairs of villages, 16 covariates": (few_pairs, morocco.columns[4:], pairs),
-        "Brazil, 30 schools, 13 covariates with missing values": (few_schools, brazil.columns[3:], schools),
+        "Brazil, 30 schools, 13 covariates with missing values": (
+            few_schools,
+            brazil.columns[3:],
+            schools,
+        ),
     }
     for name, (trial, covariates, design) in cases.items():
         rates = []
         for seed in range(replicates):
             frame = placebo(trial, rng, **design)
-            table = rct.balance(f"~ {' + '.join(covariates)}", frame, draws=REDRAWS, seed=seed, **design)
+            table = rct.balance(
+                f"~ {' + '.join(covariates)}", frame, draws=REDRAWS, seed=seed, **design
+            )
             rows = (table["p_value"].dropna() <= LEVEL).mean()
             rates.append({"joint": table.attrs["joint_p_value"] <= LEVEL, "rows": rows})
         show(name, rates)
 
 
 def lasso(replicates, rng):
-    """How often the posterior's 95% interval covers zero, and its width over that without covariates."""
+    """How often the posterior's 95% interval covers zero, and its width over that
+    without covariates.
+    """
     pakistan = read("pakistan_graduation")
     baseline = [name for name in pakistan if name.endswith("_bsl")]
-    candidates = [*baseline, *(f"asinh({name})" for name in baseline), *(f"I({name}**2)" for name in baseline)]
+    candidates = [
+        *baseline,
+        *(f"asinh({name})" for name in baseline),
+        *(f"I({name}**2)" for name in baseline),
+    ]
     morocco = read("morocco")
     people = {"treatment": "treatment"}
     pairs = {"treatment": "treat", "cluster": "village", "strata": "pair"}
@@ -122,7 +152,13 @@ def lasso(replicates, rng):
             width = table["upper[default]"] - table["lower[default]"]
             covers = table.loc["lasso", "lower[default]"] < 0 < table.loc["lasso", "upper[default]"]
             rejects = table.loc["lasso", "p_randomisation"] <= LEVEL
-            rates.append({"coverage": covers, "width": width["lasso"] / width["plain"], "test rejects": rejects})
+            rates.append(
+                {
+                    "coverage": covers,
+                    "width": width["lasso"] / width["plain"],
+                    "test rejects": rejects,
+                }
+            )
         show(f"{name}, {len(offered)} candidates", rates)
 
 

@@ -30,5 +30,8 @@ os.environ["TQDM_DISABLE"] = "1"
 # Sphinx reads only below docs/.
 _here = Path(__file__).parent
 shutil.copytree(
-    _here.parent / "vignettes", _here / "vignettes", dirs_exist_ok=True, ignore=shutil.ignore_patterns("_*")
+    _here.parent / "vignettes",
+    _here / "vignettes",
+    dirs_exist_ok=True,
+    ignore=shutil.ignore_patterns("_*"),
 )

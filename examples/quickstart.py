@@ -1,6 +1,7 @@
 """Did job training raise earnings by more than $1,000 a year?
 
-The data are the National Supported Work experiment (LaLonde 1986; Dehejia and Wahba 1999), from `causaldata`.
+The data are the National Supported Work experiment (LaLonde 1986; Dehejia and Wahba 1999), from
+`causaldata`.
 """
 
 from causaldata import nsw_mixtape

@@ -1,10 +1,16 @@
-"""Write the experts' page and the funder's, which need the templates to have been installed with the package."""
+"""Write the experts' page and the funder's, which need the templates to have been
+installed with the package.
+"""
 
 import tempfile
 
 import bayesrct as rct
 
-question = {"outcome": "score", "text": "How much will scores change?", "edges": [None, 0, 10, None]}
+question = {
+    "outcome": "score",
+    "text": "How much will scores change?",
+    "edges": [None, 0, 10, None],
+}
 fit = rct.meta("estimate ~ 1 + (1|school)", rct.datasets.eight_schools(), seed=1)
 with tempfile.TemporaryDirectory() as folder:
     questions = rct.elicitation_page(f"{folder}/questions.html", [question])

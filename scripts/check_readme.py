@@ -1,6 +1,8 @@
-"""Run the README's code, and check that it prints what the README shows: `python check_readme.py README.md`.
+"""Run the README's code, and check that it prints what the README shows:
+`python check_readme.py README.md`.
 
-Random draws can differ between machines, so each number may be off by one in its last digit. The words must match.
+Random draws can differ between machines, so each number may be off by one in its last digit. The
+words must match.
 """
 
 import contextlib

@@ -1,4 +1,6 @@
-"""One small result of each kind, from simulated data or the eight schools, and all that a result can be asked."""
+"""One small result of each kind, from simulated data or the eight schools, and all that
+a result can be asked.
+"""
 
 import numpy as np
 import pandas as pd
@@ -14,18 +16,32 @@ def results():
     sites = households(3, 40).assign(old=lambda d: d.wave == 0)
     units = firms(80).drop(columns="strata")
     return {
-        "sites": lambda: rct.fit("y ~ treat * old + ridge(x) + (treat | site)", sites, cluster="village", **sampling),
+        "sites": lambda: rct.fit(
+            "y ~ treat * old + ridge(x) + (treat | site)", sites, cluster="village", **sampling
+        ),
         "trial": lambda: rct.fit("y ~ treat + np.exp(x) + arm + (1|strata)", firms(40), **sampling),
-        "meta": lambda: rct.meta("estimate ~ 1 + (1|school)", rct.datasets.eight_schools(), **sampling),
-        "hurdle": lambda: rct.fit("y ~ treat", units.assign(y=units.y.clip(0)), family="hurdle_lognormal", **sampling),
+        "meta": lambda: rct.meta(
+            "estimate ~ 1 + (1|school)", rct.datasets.eight_schools(), **sampling
+        ),
+        "hurdle": lambda: rct.fit(
+            "y ~ treat", units.assign(y=units.y.clip(0)), family="hurdle_lognormal", **sampling
+        ),
         "forest": lambda: rct.causal_forest("y ~ np.exp(x) + arm", units, n_trees=50, seed=1),
-        "generic": lambda: rct.generic_ml("y ~ x + arm", units, learners="elastic_net", n_splits=2, seed=1, n_jobs=1),
+        "generic": lambda: rct.generic_ml(
+            "y ~ x + arm", units, learners="elastic_net", n_splits=2, seed=1, n_jobs=1
+        ),
     }
 
 
 def answers(result, skip=()):
-    """Each accessor's answer as text, or its reason for not applying. Plots and the report are tested apart."""
-    prior, rows = rct.ElicitedPrior(1, 0.5, 1, 2), pd.DataFrame({"x": [0.0, 1.0], "arm": "cash", "old": True})
+    """Each accessor's answer as text, or its reason for not applying.
+
+    Plots and the report are tested apart.
+    """
+    prior, rows = (
+        rct.ElicitedPrior(1, 0.5, 1, 2),
+        pd.DataFrame({"x": [0.0, 1.0], "arm": "cash", "old": True}),
+    )
     arguments = {
         "with_prior": [prior],
         "compare_priors": [{"default": None, "skewed": prior}],
@@ -42,7 +58,10 @@ def answers(result, skip=()):
         "predict": [rows],
         "trade_off": [result],
     }
-    accessor, found = result.rct if "posterior" in (*result.children, result.name) else result.hte, {}
+    accessor, found = (
+        result.rct if "posterior" in (*result.children, result.name) else result.hte,
+        {},
+    )
     for name in dir(accessor):
         if not name.startswith(("_", "plot_", "report", *skip)):
             try:

@@ -62,7 +62,8 @@ class Built:
         """Each variable at these points, as one chain."""
         names, function = self._variables
         return {
-            name: np.array([own]) for name, own in zip(names, zip(*map(function, points), strict=True), strict=True)
+            name: np.array([own])
+            for name, own in zip(names, zip(*map(function, points), strict=True), strict=True)
         }
 
     def draws(self, count=1):
@@ -72,7 +73,8 @@ class Built:
     def tree(self, count=4):
         """The same draws, as Bambi's `fit` lays them out."""
         found = {
-            name: (("chain", "draw", *self._dims(name)), own) for name, own in self.values(self.points(count)).items()
+            name: (("chain", "draw", *self._dims(name)), own)
+            for name, own in self.values(self.points(count)).items()
         }
         coords = {dim: list(self.model.coords[dim]) for name in found for dim in self._dims(name)}
         posterior = xr.Dataset(found, coords | {"chain": [0], "draw": np.arange(count)})
@@ -84,7 +86,10 @@ class Built:
 
 def differences(function, point, step=1e-5):
     return np.array(
-        [(function(point + move) - function(point - move)) / (2 * step) for move in step * np.eye(len(point))]
+        [
+            (function(point + move) - function(point - move)) / (2 * step)
+            for move in step * np.eye(len(point))
+        ]
     )
 
 

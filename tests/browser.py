@@ -1,8 +1,9 @@
 """Real browsers, for the pages that the package writes, driven through WebDriver.
 
-A folder's conftest.py imports the fixtures `browser` and `visit` from here. The tests run in Chromium, or in those that
-TEST_BROWSERS names, such as "firefox webkit". They skip where Chromium is absent, and fail where a named browser is.
-scripts/install_browser installs them. WebKit needs a screen, which xvfb-run gives.
+A folder's conftest.py imports the fixtures `browser` and `visit` from here. The tests run in
+Chromium, or in those that TEST_BROWSERS names, such as "firefox webkit". They skip where Chromium
+is absent, and fail where a named browser is. scripts/install_browser installs them. WebKit needs a
+screen, which xvfb-run gives.
 """
 
 import base64
@@ -14,7 +15,10 @@ import shutil
 import pypdf
 import pytest
 from selenium import webdriver
-from selenium.common.exceptions import ElementClickInterceptedException, ElementNotInteractableException
+from selenium.common.exceptions import (
+    ElementClickInterceptedException,
+    ElementNotInteractableException,
+)
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.actions.action_builder import ActionBuilder
 from selenium.webdriver.common.actions.pointer_input import PointerInput
@@ -36,7 +40,9 @@ def start(engine, downloads):
     path = shutil.which(DRIVERS[engine])
     assert path, f"{DRIVERS[engine]} is not on PATH; scripts/install_browser {engine} installs it"
     if engine == "webkit":
-        return webdriver.WebKitGTK(options=webdriver.WebKitGTKOptions(), service=webdriver.WebKitGTKService(path))
+        return webdriver.WebKitGTK(
+            options=webdriver.WebKitGTKOptions(), service=webdriver.WebKitGTKService(path)
+        )
     if engine == "firefox":
         options = webdriver.FirefoxOptions()
         options.add_argument("--headless")
@@ -54,7 +60,10 @@ def start(engine, downloads):
 
 
 class Page:
-    """The open page, as its reader meets it. A target is an element, or a CSS selector for the first one in sight."""
+    """The open page, as its reader meets it.
+
+    A target is an element, or a CSS selector for the first one in sight.
+    """
 
     def __init__(self, engine, driver, downloads):
         self.engine = engine
@@ -67,7 +76,9 @@ class Page:
         """Without `scripts`, the page is as a mail program's preview shows it."""
         self.assert_no_faults()
         if not scripts:
-            html = re.sub("<script.*?</script>", "", path.read_text(encoding="utf-8"), flags=re.DOTALL)
+            html = re.sub(
+                "<script.*?</script>", "", path.read_text(encoding="utf-8"), flags=re.DOTALL
+            )
             path = path.with_name("preview.html")
             path.write_text(html, encoding="utf-8")
         self.path = path
@@ -75,7 +86,10 @@ class Page:
         if screen == "phone":
             # No desktop browser's window is as narrow as a phone, and a frame can be.
             frame = path.with_name("phone.html")
-            frame.write_text(f"<iframe src='{path.name}' width={PHONE['width']} height={PHONE['height']}></iframe>")
+            frame.write_text(
+                f"<iframe src='{path.name}' width={PHONE['width']} "
+                f"height={PHONE['height']}></iframe>"
+            )
             self.driver.get(frame.as_uri())
             self.driver.switch_to.frame(0)
         else:
@@ -97,24 +111,32 @@ class Page:
             return
         assert (
             self.run(
-                "return [...(window.faults ?? []), ...performance.getEntriesByType('resource').map((one) => one.name)]"
+                "return [...(window.faults ?? []), "
+                "...performance.getEntriesByType('resource').map((one) => one.name)]"
             )
             == []
         )
         if self.engine == "chromium":
             # Its console also has what went wrong while the page loaded.
-            assert [entry for entry in self.driver.get_log("browser") if entry["level"] == "SEVERE"] == []
+            assert [
+                entry for entry in self.driver.get_log("browser") if entry["level"] == "SEVERE"
+            ] == []
 
     def run(self, script, *arguments):
         return self.driver.execute_script(script, *arguments)
 
     def until(self, condition):
         covered = (ElementClickInterceptedException, ElementNotInteractableException)
-        return WebDriverWait(self.driver, 20, 0.05, ignored_exceptions=covered).until(lambda _: condition())
+        return WebDriverWait(self.driver, 20, 0.05, ignored_exceptions=covered).until(
+            lambda _: condition()
+        )
 
     def all(self, selector, part="one"):
         """Every element in sight, or what a script's expression takes from each `one`."""
-        shown = "[...document.querySelectorAll(arguments[0])].filter((one) => one.getClientRects().length)"
+        shown = (
+            "[...document.querySelectorAll(arguments[0])].filter((one) => "
+            "one.getClientRects().length)"
+        )
         return self.run(f"return {shown}.map((one) => {part})", selector)
 
     def one(self, target):
@@ -134,7 +156,9 @@ class Page:
         return self.all(selector, "one.value")
 
     def boxes(self, selector):
-        """Where each element is on the screen: `left`, `right`, `top`, `bottom`, `width` and `height`."""
+        """Where each element is on the screen: `left`, `right`, `top`, `bottom`,
+        `width` and `height`.
+        """
         return self.all(selector, "one.getBoundingClientRect().toJSON()")
 
     def reach(self, target):
@@ -181,13 +205,19 @@ class Page:
         ActionChains(self.driver).scroll_from_origin(origin, 0, -120).pause(0.2).perform()
 
     def choose(self, selector, label):
-        next(one for one in self.one(selector).find_elements("tag name", "option") if one.text == label).click()
+        next(
+            one
+            for one in self.one(selector).find_elements("tag name", "option")
+            if one.text == label
+        ).click()
 
     def enlarge_text(self, percent):
         self.run("document.documentElement.style.fontSize = arguments[0] + '%'", percent)
 
     def scrolls_sideways(self):
-        return self.run("return document.documentElement.scrollWidth > document.documentElement.clientWidth")
+        return self.run(
+            "return document.documentElement.scrollWidth > document.documentElement.clientWidth"
+        )
 
     def printed(self):
         """The text of each sheet of paper."""
@@ -203,7 +233,9 @@ class Page:
         for earlier in self.downloads.iterdir():
             earlier.unlink()
         self.enter(target)
-        return self.until(lambda: [path for path in self.downloads.glob("*.json") if path.stat().st_size])[0]
+        return self.until(
+            lambda: [path for path in self.downloads.glob("*.json") if path.stat().st_size]
+        )[0]
 
 
 @pytest.fixture(scope="module", params=os.environ.get("TEST_BROWSERS", "chromium").split())
@@ -218,7 +250,10 @@ def browser(request, tmp_path_factory):
 
 @pytest.fixture
 def visit(browser):
-    """`visit(path, screen)` opens a file and returns its `Page`. The test fails if the page has any fault."""
+    """`visit(path, screen)` opens a file and returns its `Page`.
+
+    The test fails if the page has any fault.
+    """
     page = Page(*browser)
     yield page.open
     page.assert_no_faults()

@@ -23,9 +23,13 @@ def nested(sizes=(1, 4, 2, 6, 3), rho=0.5, seed=0):
     rng = np.random.default_rng(seed)
     study = np.arange(len(sizes)).repeat(sizes)
     se = rng.uniform(0.05, 0.3, len(sizes))[study] * rng.uniform(0.8, 1.2, len(study))
-    errors = np.sqrt(rho) * rng.normal(size=len(sizes))[study] + np.sqrt(1 - rho) * rng.normal(size=len(study))
+    errors = np.sqrt(rho) * rng.normal(size=len(sizes))[study] + np.sqrt(1 - rho) * rng.normal(
+        size=len(study)
+    )
     y = 0.2 + rng.normal(0, 0.2, len(sizes))[study] + rng.normal(0, 0.1, len(study)) + se * errors
-    sheet = pd.DataFrame({"study": study, "row": np.arange(len(y)), "y": y, "se": se, "x": rng.normal(size=len(y))})
+    sheet = pd.DataFrame(
+        {"study": study, "row": np.arange(len(y)), "y": y, "se": se, "x": rng.normal(size=len(y))}
+    )
     return sheet.sample(frac=1, random_state=seed).reset_index(drop=True)
 
 
@@ -40,11 +44,18 @@ def published(count=12, seed=0):
     se = rng.uniform(0.05, 0.3, 20 * count)
     y = rng.normal(0.15, np.hypot(se, 0.1))
     kept = np.flatnonzero((y > 1.96 * se) | (rng.random(len(y)) < 0.3))[:count]
-    return pd.DataFrame({"study": np.arange(count), "y": y[kept], "se": se[kept], "x": rng.normal(size=count)})
+    return pd.DataFrame(
+        {"study": np.arange(count), "y": y[kept], "se": se[kept], "x": rng.normal(size=count)}
+    )
 
 
 def tables():
-    counts = {"a": [0, 1, 3, 0, 8], "n": [40, 60, 100, 30, 300], "c": [2, 4, 5, 0, 15], "m": [40, 62, 98, 30, 290]}
+    counts = {
+        "a": [0, 1, 3, 0, 8],
+        "n": [40, 60, 100, 30, 300],
+        "c": [2, 4, 5, 0, 15],
+        "m": [40, 62, 98, 30, 290],
+    }
     return pd.DataFrame({"study": list("ABCDE"), **counts, "year": [1, 4, 2, 5, 3]})
 
 
@@ -72,9 +83,13 @@ def log_likelihood(model, coefficients, scales, correlation=None):
     shape = coefficients.shape[:2]
     draws = Draws(
         coefficients=coefficients,
-        scales={key: np.broadcast_to(value, (*shape, np.size(value))) for key, value in scales.items()},
+        scales={
+            key: np.broadcast_to(value, (*shape, np.size(value))) for key, value in scales.items()
+        },
         group_effects=[None] * len(spec.groups),
-        correlations=[None if correlation is None else np.broadcast_to(correlation, (*shape, 2, 2))],
+        correlations=[
+            None if correlation is None else np.broadcast_to(correlation, (*shape, 2, 2))
+        ],
     )
     return study_log_likelihood(spec, draws).sum(axis=0)
 

@@ -1,4 +1,6 @@
-"""The package imports only what it declares, and reaches shared state only through `bayesrct.core`."""
+"""The package imports only what it declares, and reaches shared state only through
+`bayesrct.core`.
+"""
 
 import ast
 import re
@@ -43,7 +45,9 @@ def test_every_dependency_has_a_floor():
 def test_only_core_changes_warning_filters_or_thread_counts_or_asks_for_numba_s_cache():
     unsafe = re.compile(r"catch_warnings|simplefilter|filterwarnings|threadpool_limits|cache=True")
     outside_core = [path for path in SOURCES if path.parent.name != "core"]
-    assert [path.name for path in outside_core if unsafe.search(path.read_text(encoding="utf-8"))] == []
+    assert [
+        path.name for path in outside_core if unsafe.search(path.read_text(encoding="utf-8"))
+    ] == []
 
 
 def test_default_fits_and_their_summaries_load_no_compiler_sampler_or_plotting_library():
@@ -68,6 +72,18 @@ for fit in fits:
     repr(fit.rct.summary())
 print(*{name.partition(".")[0] for name in sys.modules})
 """
-    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True, cwd=ROOT)
-    slow = {"numba", "nutpie", "pymc", "pytensor", "bambi", "arviz", "arviz_stats", "matplotlib", "sklearn"}
+    loaded = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True, cwd=ROOT
+    )
+    slow = {
+        "numba",
+        "nutpie",
+        "pymc",
+        "pytensor",
+        "bambi",
+        "arviz",
+        "arviz_stats",
+        "matplotlib",
+        "sklearn",
+    }
     assert slow & set(loaded.stdout.split()) == set()

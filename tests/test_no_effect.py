@@ -1,7 +1,7 @@
 """In simulated trials with no effect, every result is centred on zero, in every design and family.
 
-Each design fools a plain comparison of the arms. A result passes if it lies within four of its own SDs of zero, which
-chance breaks once in 15,000 times.
+Each design fools a plain comparison of the arms. A result passes if it lies within four of its own
+SDs of zero, which chance breaks once in 15,000 times.
 """
 
 import contextlib
@@ -22,7 +22,11 @@ SAMPLE = ["chain", "draw"]
 FAMILIES = {
     "gaussian": ("y", "", lambda latent, rng: {"y": latent}),
     "bernoulli": ("y", "", lambda latent, rng: {"y": 1.0 * (latent > 0)}),
-    "binomial": ("p(y, n)", "", lambda latent, rng: {"y": rng.binomial(6, special.expit(latent)), "n": 6}),
+    "binomial": (
+        "p(y, n)",
+        "",
+        lambda latent, rng: {"y": rng.binomial(6, special.expit(latent)), "n": 6},
+    ),
     "poisson": ("y", "+ offset(np.log(days))", lambda latent, rng: _counts(latent, rng)),
     "negativebinomial": ("y", "", lambda latent, rng: {"y": rng.poisson(np.exp(2 + latent / 3))}),
     "hurdle_lognormal": ("y", "", lambda latent, rng: {"y": (latent > -0.7) * np.exp(latent / 3)}),
@@ -44,7 +48,11 @@ def _times(latent, rng):
 def _in_blocks(unit, rng):
     """Blocks of five, with four treated where outcomes are high and one where they are low."""
     is_high = unit // 5 % 2
-    return {"block": unit // 5, "treat": 1 * (unit % 5 < np.where(is_high, 4, 1)), "level": 2.0 * is_high - 1}
+    return {
+        "block": unit // 5,
+        "treat": 1 * (unit % 5 < np.where(is_high, 4, 1)),
+        "level": 2.0 * is_high - 1,
+    }
 
 
 def small_strata(row, rng):
@@ -59,33 +67,60 @@ def clusters_in_strata(row, rng):
 
 
 def weights(row, rng):
-    """The treatment swaps the outcomes of two groups of equal weight, one of which fills three rows in four."""
+    """The treatment swaps the outcomes of two groups of equal weight, one of which
+    fills three rows in four.
+    """
     is_rare = row // 2 % 4 == 0
     treat = row % 2
-    return {"treat": treat, "w": np.where(is_rare, 3, 1), "level": np.where(is_rare == treat, -1.0, 1.0)}, {
-        "weights": "w"
-    }
+    return {
+        "treat": treat,
+        "w": np.where(is_rare, 3, 1),
+        "level": np.where(is_rare == treat, -1.0, 1.0),
+    }, {"weights": "w"}
 
 
 def sites_and_takeup(row, rng):
     columns = _in_blocks(row, rng)
     site = columns.pop("block") % 10
     took = columns["treat"] * (rng.random(len(row)) < 0.7)
-    return columns | {"site": site, "took": took}, {"terms": "+ (1 + treat | site)", "takeup": "took"}
+    return columns | {"site": site, "took": took}, {
+        "terms": "+ (1 + treat | site)",
+        "takeup": "took",
+    }
 
 
 def factorial_with_attrition(row, rng):
-    """Large strata that favour different arms. The low ones lose a third of their units, at random."""
+    """Large strata that favour different arms.
+
+    The low ones lose a third of their units, at random.
+    """
     is_high = row // 10 % 2
-    arm = np.where(is_high, np.array([0, 1, 1, 1, 2, 2, 3, 3, 3, 3])[row % 10], np.maximum(row % 10 - 6, 0))
+    arm = np.where(
+        is_high, np.array([0, 1, 1, 1, 2, 2, 3, 3, 3, 3])[row % 10], np.maximum(row % 10 - 6, 0)
+    )
     lost = rng.random(len(row)) < (1 - is_high) / 3
-    columns = {"treat": arm % 2, "advice": arm // 2, "region": is_high, "level": 2.0 * is_high - 1, "lost": lost}
-    return columns, {"treatment": ["treat", "advice"], "strata": "region", "terms": "+ treat * advice"}
+    columns = {
+        "treat": arm % 2,
+        "advice": arm // 2,
+        "region": is_high,
+        "level": 2.0 * is_high - 1,
+        "lost": lost,
+    }
+    return columns, {
+        "treatment": ["treat", "advice"],
+        "strata": "region",
+        "terms": "+ treat * advice",
+    }
 
 
 def waves_with_dropout(row, rng):
     unit = row // 4
-    columns = {"id": unit, "wave": row % 4, "treat": unit % 2, "level": 1.5 * rng.normal(size=len(row))[unit]}
+    columns = {
+        "id": unit,
+        "wave": row % 4,
+        "treat": unit % 2,
+        "level": 1.5 * rng.normal(size=len(row))[unit],
+    }
     return columns, {"unit": "id", "time": "wave"}
 
 
@@ -100,10 +135,14 @@ def simulate(design, family):
     frame["x"] = rng.normal(size=len(row))[unit]
     frame["female"] = (rng.random(len(row)) < 0.5)[unit]
     left, term, outcome = FAMILIES[family]
-    frame = frame.assign(**outcome((frame.level + 0.4 * frame.x + 0.7 * rng.normal(size=len(row))).to_numpy(), rng))
+    frame = frame.assign(
+        **outcome((frame.level + 0.4 * frame.x + 0.7 * rng.normal(size=len(row))).to_numpy(), rng)
+    )
     if "wave" in frame:
         # Controls leave after a low outcome, and the treated after a high one.
-        last = ((frame.y - frame.y.mean()) / frame.y.std()).groupby(frame.id).shift().clip(-1.5, 1.5)
+        last = (
+            ((frame.y - frame.y.mean()) / frame.y.std()).groupby(frame.id).shift().clip(-1.5, 1.5)
+        )
         leaves = rng.logistic(size=len(row)) < -1.2 + 1.5 * last * (2 * frame.treat - 1)
         frame["lost"] = leaves.groupby(frame.id).cummax()
     frame["y"] = frame.y.mask(frame.get("lost", row < 0))
@@ -142,14 +181,29 @@ def _less_control(curves):
 
 
 def distance_from_zero(draws: xr.DataArray) -> float:
-    """The furthest that the median of any element lies, in its SDs. Draws that are all zero lie at zero."""
+    """The furthest that the median of any element lies, in its SDs.
+
+    Draws that are all zero lie at zero.
+    """
     assert np.isfinite(draws).all()
     return float((abs(draws.median(SAMPLE)) / (draws.std(SAMPLE) + 1e-12)).max())
 
 
-DESIGNS = [small_strata, clusters_in_strata, weights, sites_and_takeup, factorial_with_attrition, waves_with_dropout]
+DESIGNS = [
+    small_strata,
+    clusters_in_strata,
+    weights,
+    sites_and_takeup,
+    factorial_with_attrition,
+    waves_with_dropout,
+]
 # A survival outcome has no waves.
-CASES = [(one, family) for one in DESIGNS for family in FAMILIES if (one, family) != (waves_with_dropout, "survival")]
+CASES = [
+    (one, family)
+    for one in DESIGNS
+    for family in FAMILIES
+    if (one, family) != (waves_with_dropout, "survival")
+]
 
 
 @pytest.mark.parametrize(("design", "family"), CASES)
@@ -164,7 +218,11 @@ def test_every_result_is_centred_on_zero(design, family):
     for name, question in QUESTIONS.items():
         with contextlib.suppress(rct.NotApplicableError):
             distances[name] = distance_from_zero(question(fit))
-    assert distances.keys() >= {"effect", "subgroups", *(f"{ratio} of effect" for ratio in get_family(family).ratios)}
+    assert distances.keys() >= {
+        "effect",
+        "subgroups",
+        *(f"{ratio} of effect" for ratio in get_family(family).ratios),
+    }
     bounds = fit.bounds(prob=special.erf(SDS / np.sqrt(2)))
     assert (bounds["lower"] < 0).all()
     assert (bounds["upper"] > 0).all()

@@ -14,7 +14,10 @@ import bayesrct as rct
 
 applicants = rct.datasets.bosnia_applicants()
 applicants.groupby("treat").agg(
-    applicants=("treat", "size"), answered=("business", "count"), loan=("loan", "mean"), business=("business", "mean")
+    applicants=("treat", "size"),
+    answered=("business", "count"),
+    loan=("loan", "mean"),
+    business=("business", "mean"),
 ).round(2)
 
 # %% [markdown]
@@ -46,7 +49,10 @@ sceptic = rct.ElicitedPrior.from_quantiles({0.05: -0.05, 0.5: 0.0, 0.95: 0.05})
 fits = {"default": fit, "sceptic": fit.rct.with_prior(sceptic, of="compliers")}
 for name, one in fits.items():
     decision = one.rct.cost_benefit(**money)
-    print(f"{name}: pays with probability {decision['prob_pass']:.2f}; net {decision['expected_net_benefit']:.0f}")
+    print(
+        f"{name}: pays with probability {decision['prob_pass']:.2f}; net "
+        f"{decision['expected_net_benefit']:.0f}"
+    )
 
 # %%
 break_even = fit.rct.cost_benefit(**money)["break_even"].item()
@@ -86,12 +92,19 @@ fit.rct.tipping_point(threshold=break_even, of="compliers")[["difference", "in_s
 
 # %%
 cells = rct.datasets.microcredit_takeup("profit")
-pooled = rct.fit("mean ~ treat + (1 + treat | site)", cells, n="n", sd="sd", takeup="takeup", seed=1)
+pooled = rct.fit(
+    "mean ~ treat + (1 + treat | site)", cells, n="n", sd="sd", takeup="takeup", seed=1
+)
 pooled.rct.summary().iloc[:5, :6]
 
 # %%
-by_site = {"take-up": pooled.rct.takeup(of="sites"), "complier effect": pooled.rct.complier_effect(of="sites")}
-pd.DataFrame({name: draws.median(["chain", "draw"]).to_series() for name, draws in by_site.items()}).round(2)
+by_site = {
+    "take-up": pooled.rct.takeup(of="sites"),
+    "complier effect": pooled.rct.complier_effect(of="sites"),
+}
+pd.DataFrame(
+    {name: draws.median(["chain", "draw"]).to_series() for name, draws in by_site.items()}
+).round(2)
 
 # %% [markdown]
 # ## The exhibits

@@ -41,7 +41,10 @@ labels = {
     "products_2020": "products exported in 2020",
     "year": "Year",
 }
-labels |= {name: name.capitalize() for name in ("academics", "firms", "policymakers", "literature", "default")}
+labels |= {
+    name: name.capitalize()
+    for name in ("academics", "firms", "policymakers", "literature", "default")
+}
 
 # %% [markdown]
 # ## Ask the experts
@@ -56,13 +59,20 @@ asked = {
     "countries": "By how much will it change the number of countries that a firm exports to?",
     "value": "By what percent will it change the value of a firm's exports?",
     "take_up": "What share of the firms will take up the offer?",
-    "rho": "How strongly are a firm's exports with the programme correlated with what they would be without it?",
+    "rho": (
+        "How strongly are a firm's exports with the programme correlated with what they would be "
+        "without it?"
+    ),
 }
 questions = []
 for outcome, text in asked.items():
     bins = simulated_stones[simulated_stones["outcome"] == outcome]
-    questions.append({"outcome": outcome, "text": text, "edges": np.union1d(bins["lower"], bins["upper"])})
-page = rct.elicitation_page(folder / "questions.html", questions, groups=["academics", "firms", "policymakers"])
+    questions.append(
+        {"outcome": outcome, "text": text, "edges": np.union1d(bins["lower"], bins["upper"])}
+    )
+page = rct.elicitation_page(
+    folder / "questions.html", questions, groups=["academics", "firms", "policymakers"]
+)
 
 # %% [markdown]
 # Real experts would open that page, place their stones, and send back the file that it downloads. This cell does so
@@ -96,7 +106,9 @@ priors["policymakers"]
 figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.8), layout="constrained")
 asked_about = {"Elicited quantity": "Effect on products exported"}
 rct.plots.plot_stones(priors["policymakers"], left, labels=asked_about)
-rct.plots.plot_stones(priors["policymakers"], right, cumulative=True, experts=True, labels=asked_about)
+rct.plots.plot_stones(
+    priors["policymakers"], right, cumulative=True, experts=True, labels=asked_about
+)
 plt.show()
 
 # %% [markdown]
@@ -104,7 +116,9 @@ plt.show()
 
 # %%
 take_up = firms.query("treat == 1")["take_up"].mean()
-rct.plots.plot_realised(beliefs["take_up"], take_up, labels=labels, units="share that takes up the offer")
+rct.plots.plot_realised(
+    beliefs["take_up"], take_up, labels=labels, units="share that takes up the offer"
+)
 plt.show()
 
 # %% [markdown]
@@ -123,7 +137,9 @@ priors["default"] = None
 
 # %%
 sizes = [50, 100, 200, 400, 800]
-plan = rct.plan(priors["academics"], sizes, outcome_sd=firms["products_lag1"].std(), r2=0.7, threshold=0.5)
+plan = rct.plan(
+    priors["academics"], sizes, outcome_sd=firms["products_lag1"].std(), r2=0.7, threshold=0.5
+)
 rct.plots.plot_plan(plan, units="firms")
 plt.show()
 
@@ -135,10 +151,20 @@ plt.show()
 
 # %%
 stratifiers = "firm_size + exported_before + export_practices + outlier"
-measured = ["exports", "products", "countries", "product_countries", "innovation", "value", "productivity"]
+measured = [
+    "exports",
+    "products",
+    "countries",
+    "product_countries",
+    "innovation",
+    "value",
+    "productivity",
+]
 last_year = {f"{name}_lag1": f"{labels[name]}, last year" for name in measured}
 formula = f"~ {stratifiers} + {' + '.join(last_year)}"
-rct.balance(formula, firms, strata="strata", percentiles=[10, 25, 50, 75, 90], labels=labels | last_year)
+rct.balance(
+    formula, firms, strata="strata", percentiles=[10, 25, 50, 75, 90], labels=labels | last_year
+)
 
 # %% [markdown]
 # The arms should also move together until the programme starts, as in the paper's Figure 3. In the simulation it does
@@ -146,12 +172,16 @@ rct.balance(formula, firms, strata="strata", percentiles=[10, 25, 50, 75, 90], l
 
 # %%
 years = {f"lag{lag}": str(2018 - lag) for lag in range(1, 6)}
-by_year = firms.rename(columns=lambda name: name[:-4] + years.get(name[-4:], name[-4:])).reset_index()
+by_year = firms.rename(
+    columns=lambda name: name[:-4] + years.get(name[-4:], name[-4:])
+).reset_index()
 long = pd.wide_to_long(by_year, measured, i="firm", j="year", sep="_").reset_index()
 long["index"] = long.groupby("year", group_keys=False).apply(rct.z_index, measured)
 figure, panels = plt.subplots(2, 4, figsize=(12, 5.5), layout="constrained")
 for name, ax in zip([*measured, "index"], panels.flat, strict=True):
-    means = rct.wave_means(name, long, unit="firm", time="year", baseline=2017, strata="strata", labels=labels)
+    means = rct.wave_means(
+        name, long, unit="firm", time="year", baseline=2017, strata="strata", labels=labels
+    )
     rct.plots.plot_wave_means(means, ax).set(title=labels.get(name, "Index of z-scores"), ylabel="")
     ax.get_legend().remove()
 figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
@@ -171,7 +201,13 @@ def ancova(name, year):
 
 
 as_in_the_paper = {"sigma_by": [], "likelihood": "model"}
-fit = rct.fit(ancova("products", 2020), firms, priors={"treat": priors["academics"]}, seed=1, **as_in_the_paper)
+fit = rct.fit(
+    ancova("products", 2020),
+    firms,
+    priors={"treat": priors["academics"]},
+    seed=1,
+    **as_in_the_paper,
+)
 print(f"True effect in the simulation: {true_effects['products_2020']:.2f}")
 fit.rct.summary()
 
@@ -187,7 +223,16 @@ plt.show()
 
 # %%
 comparison = fit.rct.compare_priors(priors, threshold=0.5)
-columns = ["prior_median", "median", "lower", "upper", "prob_exceeds", "conflict_p", "bayes_factor", "p_value"]
+columns = [
+    "prior_median",
+    "median",
+    "lower",
+    "upper",
+    "prob_exceeds",
+    "conflict_p",
+    "bayes_factor",
+    "p_value",
+]
 rct.as_table(comparison, labels=labels)[[*columns, "extra_participants"]]
 
 # %%
@@ -200,7 +245,11 @@ plt.show()
 # A robust version of a prior allows that it may be irrelevant, and so gives way to data that contradict it.
 
 # %%
-doubts = {"literature": priors["literature"], "robust": rct.robust(priors["literature"]), "default": None}
+doubts = {
+    "literature": priors["literature"],
+    "robust": rct.robust(priors["literature"]),
+    "default": None,
+}
 fit.rct.compare_priors(doubts)[["median", "lower", "upper"]]
 
 # %% [markdown]
@@ -221,7 +270,9 @@ fit.rct.cost_benefit(cost=cost, value=20_000)
 
 # %%
 rho = beliefs["rho"]["academics"]
-print("Share who gain:", fit.rct.share_who_gain(rho).quantile([0.025, 0.5, 0.975]).to_numpy().round(2))
+print(
+    "Share who gain:", fit.rct.share_who_gain(rho).quantile([0.025, 0.5, 0.975]).to_numpy().round(2)
+)
 rct.plots.plot_individual_effects(fit.rct.individual_effects(rho), units="products exported")
 plt.show()
 
@@ -237,7 +288,10 @@ rct.effects_table(
     outcomes,
     "{outcome}_2020 ~ treat + (1|strata)",
     firms,
-    controls={"Strata alone": "", "With five lags": " + ".join(f"{{outcome}}_lag{lag}" for lag in range(1, 6))},
+    controls={
+        "Strata alone": "",
+        "With five lags": " + ".join(f"{{outcome}}_lag{lag}" for lag in range(1, 6)),
+    },
     layout="columns",
     statistics=["p_romano_wolf", "posterior"],
     priors={name: {"academics": beliefs[name]["academics"]} for name in outcomes},
@@ -251,7 +305,9 @@ rct.effects_table(
 
 # %%
 data = firms.assign(**np.arcsinh(firms.filter(like="value_")).add_prefix("asinh_"))
-beliefs["asinh_value"] = {name: p.percent_to("asinh", firms["value_lag1"]) for name, p in beliefs["value"].items()}
+beliefs["asinh_value"] = {
+    name: p.percent_to("asinh", firms["value_lag1"]) for name, p in beliefs["value"].items()
+}
 smallest = {"exports": 0.05, "products": 0.5, "countries": 0.25, "asinh_value": 0.05}
 cells = {f"{name}, {year}": (name, year) for year in (2019, 2020) for name in smallest}
 table = rct.compare_outcomes(
@@ -286,7 +342,9 @@ published_priors = {
     "firms": rct.ElicitedPrior.from_quantiles({0.025: -1.0, 0.5: 1.5, 0.975: 9.6}),
     "policymakers": rct.ElicitedPrior.from_quantiles({0.025: 0.5, 0.5: 1.5, 0.975: 5.0}),
 }
-updated = rct.meta("estimate ~ 1 + (1|study)", reported, se="se", seed=1).rct.compare_priors(published_priors)
+updated = rct.meta("estimate ~ 1 + (1|study)", reported, se="se", seed=1).rct.compare_priors(
+    published_priors
+)
 beside = {"published_lower": [-0.8, -0.03], "published_upper": [1.8, 2.1]}
 updated.to_dataframe()[["lower", "upper"]].assign(**beside).round(2)
 
@@ -312,14 +370,18 @@ academics["value"] = academics["value"].rescale(firms["value_lag1"].mean() / 100
 fits = {}
 for name, family in own.items():
     chosen = {"treat": academics[name]}
-    fits[name, "gaussian"] = rct.fit(f"{name}_2020 ~ treat + {name}_lag1 + (1|strata)", firms, priors=chosen, seed=1)
+    fits[name, "gaussian"] = rct.fit(
+        f"{name}_2020 ~ treat + {name}_lag1 + (1|strata)", firms, priors=chosen, seed=1
+    )
     if family == "hurdle_lognormal":
         chosen["extensive"] = academics["exports"]
     # A log link needs the lag on the log scale too.
     formula = f"{name}_2020 ~ treat + np.log1p({name}_lag1) + (1|strata)"
     fits[name, family] = rct.fit(formula, firms, family=family, priors=chosen, seed=1)
 effects = pd.DataFrame({key: each.rct.summary().loc["effect"] for key, each in fits.items()}).T
-effects[["mean", "lower", "upper", "ols"]].assign(true=[true_effects[f"{name}_2020"] for name, _ in fits]).round(3)
+effects[["mean", "lower", "upper", "ols"]].assign(
+    true=[true_effects[f"{name}_2020"] for name, _ in fits]
+).round(3)
 
 # %% [markdown]
 # The likelihoods differ most in what they say of single firms. Nearly half of these export nothing, which the Gaussian
@@ -327,8 +389,13 @@ effects[["mean", "lower", "upper", "ols"]].assign(true=[true_effects[f"{name}_20
 
 # %%
 hurdle = fits["value", "hurdle_lognormal"]
-checks = {family: fits["value", family].rct.predictive_check() for family in ("gaussian", "hurdle_lognormal")}
-pd.concat({family: check.loc[["share of zeros", "minimum"]] for family, check in checks.items()}).round(2)
+checks = {
+    family: fits["value", family].rct.predictive_check()
+    for family in ("gaussian", "hurdle_lognormal")
+}
+pd.concat(
+    {family: check.loc[["share of zeros", "minimum"]] for family, check in checks.items()}
+).round(2)
 
 # %% [markdown]
 # The hurdle splits the effect into the part from firms that start or stop exporting and the part from the size of
@@ -363,7 +430,9 @@ readings = {
     "academics, on the offer": as_run.rct.with_prior(priors["academics"]),
     "the same, on compliers": as_run.rct.with_prior(mistaken, of="compliers"),
 }
-on_compliers = {name: one.rct.complier_effect().quantile(interval).to_series() for name, one in readings.items()}
+on_compliers = {
+    name: one.rct.complier_effect().quantile(interval).to_series() for name, one in readings.items()
+}
 pd.DataFrame(on_compliers).T.round(2)
 
 # %% [markdown]
@@ -385,7 +454,10 @@ report = as_run.rct.report(
     **money,
 )
 print(f"{report.name}: {report.stat().st_size / 1000:.0f} kB")
-print(f"On the evidence alone, it pays with probability {as_run.rct.cost_benefit(**money)['prob_pass']:.2f}")
+print(
+    "On the evidence alone, it pays with probability "
+    f"{as_run.rct.cost_benefit(**money)['prob_pass']:.2f}"
+)
 scratch.cleanup()
 
 # %% [markdown]

@@ -20,10 +20,16 @@ from bayesrct import plots
 OUTCOMES = rct.datasets.MICROCREDIT_OUTCOMES
 cells = {outcome: rct.datasets.microcredit_cells(outcome) for outcome in OUTCOMES}
 estimates = {outcome: rct.datasets.microcredit_estimates(outcome) for outcome in OUTCOMES}
-labels = {outcome: outcome.capitalize() for outcome in OUTCOMES} | {"temptation": "Temptation goods"}
+labels = {outcome: outcome.capitalize() for outcome in OUTCOMES} | {
+    "temptation": "Temptation goods"
+}
 labels |= {"prior_business[0]": "Had no business", "prior_business[1]": "Had a business"}
 labels |= {"apr": "Interest rate", "loan_size": "Loan size", "individual": "Individuals randomised"}
-labels |= {"women": "Women targeted", "saturation": "Market saturation", "promotion": "Loans promoted"}
+labels |= {
+    "women": "Women targeted",
+    "saturation": "Market saturation",
+    "promotion": "Loans promoted",
+}
 labels |= {"collateral": "Collateral", "control_mean": "Control mean"}
 words = {"labels": labels, "units": "USD a fortnight"}
 cells["profit"].head(6)
@@ -52,11 +58,16 @@ as_in_the_paper = {"sigma_by": ["site"], "likelihood": "model"}
 
 
 def fit(terms, data, priors=priors, **options):
-    return rct.fit(f"mean ~ {terms}", data, n="n", sd="sd", priors=priors, seed=1, **as_in_the_paper, **options)
+    return rct.fit(
+        f"mean ~ {terms}", data, n="n", sd="sd", priors=priors, seed=1, **as_in_the_paper, **options
+    )
 
 
 joint = {outcome: fit("treat + (1 + treat | site)", cells[outcome]) for outcome in OUTCOMES}
-independent = {outcome: fit("treat + (1 + treat || site)", cells[outcome], uncorrelated) for outcome in OUTCOMES}
+independent = {
+    outcome: fit("treat + (1 + treat || site)", cells[outcome], uncorrelated)
+    for outcome in OUTCOMES
+}
 joint["profit"].rct.summary()
 
 # %% [markdown]
@@ -65,7 +76,9 @@ joint["profit"].rct.summary()
 # %%
 published = rct.datasets.microcredit_published().set_index(["outcome", "quantity"])
 ours = pd.concat({outcome: each.rct.summary() for outcome, each in joint.items()})
-rct.as_table(pd.concat({"paper": published, "ours": ours.loc[published.index, published.columns]}, axis=1))
+rct.as_table(
+    pd.concat({"paper": published, "ours": ours.loc[published.index, published.columns]}, axis=1)
+)
 
 # %% [markdown]
 # The means of the effects agree to about a tenth of their posterior SDs or better. Three things differ:
@@ -82,7 +95,9 @@ rct.as_table(pd.concat({"paper": published, "ours": ours.loc[published.index, pu
 # %%
 def side_by_side(plot, **options):
     _, panels = plt.subplots(1, 2, figsize=(11, 4.2), sharex=True, layout="constrained")
-    for ax, (name, fits) in zip(panels, {"Joint model": joint, "Independent model": independent}.items(), strict=True):
+    for ax, (name, fits) in zip(
+        panels, {"Joint model": joint, "Independent model": independent}.items(), strict=True
+    ):
         plot(fits, ax, **options).set_title(name)
     plt.show()
 
@@ -94,7 +109,9 @@ intervals = {
     outcome: {
         "partial pooling": each.rct.summary().loc["effect", ["lower", "upper"]],
         "OLS, robust": each.rct.pooled_ols().to_dataarray().to_series()[["lower", "upper"]],
-        "OLS, clustered by country": each.rct.pooled_ols(by_site=True).to_dataarray().to_series()[["lower", "upper"]],
+        "OLS, clustered by country": each.rct.pooled_ols(by_site=True)
+        .to_dataarray()
+        .to_series()[["lower", "upper"]],
     }
     for outcome, each in joint.items()
 }
@@ -131,7 +148,9 @@ side_by_side(plots.plot_pooling, parameter="control_mean", labels=labels)
 
 # %%
 pooling = {
-    (model, outcome): each.rct.pooling()[["conventional", "brute_force", "generalized"]].mean("site").to_pandas()
+    (model, outcome): each.rct.pooling()[["conventional", "brute_force", "generalized"]]
+    .mean("site")
+    .to_pandas()
     for model, fits in {"joint": joint, "independent": independent}.items()
     for outcome, each in fits.items()
 }
@@ -151,7 +170,9 @@ plots.plot_new_site(joint["profit"], **words).set_title("Profit")
 plt.show()
 
 # %%
-pd.Series({outcome: float(each.rct.prob_below(0, of="new_site")) for outcome, each in joint.items()}).round(2)
+pd.Series(
+    {outcome: float(each.rct.prob_below(0, of="new_site")) for outcome, each in joint.items()}
+).round(2)
 
 # %% [markdown]
 # **The paper: almost every outcome has about a 25% chance of moving the wrong way in the next site.** We find about 20%
@@ -164,18 +185,28 @@ pd.Series({outcome: float(each.rct.prob_below(0, of="new_site")) for outcome, ea
 # households without one is a prediction, drawn hollow.
 
 # %%
-terms = "treat * prior_business + (1 + treat | site) + (0 + prior_business + treat:prior_business | site)"
+terms = (
+    "treat * prior_business + (1 + treat | site) + (0 + prior_business + treat:prior_business | "
+    "site)"
+)
 added = {name: wide for name in ("prior_business", "treat:prior_business")}
 added |= {f"sd({name}|site)": half_cauchy for name in added}
-split = {outcome: fit(terms, cells[outcome].dropna(subset="prior_business"), priors | added) for outcome in OUTCOMES}
+split = {
+    outcome: fit(terms, cells[outcome].dropna(subset="prior_business"), priors | added)
+    for outcome in OUTCOMES
+}
 split["profit"].rct.subgroup_summary("prior_business")
 
 # %%
 _, panels = plt.subplots(1, 2, figsize=(11, 4.2), layout="constrained")
 plots.plot_subgroups(split, "prior_business", panels[0], **words).set_title("Average effect")
-plots.plot_subgroups(split, "prior_business", panels[1], of="new_site", **words).set_title("New site")
+plots.plot_subgroups(split, "prior_business", panels[1], of="new_site", **words).set_title(
+    "New site"
+)
 plt.show()
-each_outcome("Each site, by prior business", plots.plot_subgroups, split, "prior_business", of="sites")
+each_outcome(
+    "Each site, by prior business", plots.plot_subgroups, split, "prior_business", of="sites"
+)
 
 # %%
 draws = {outcome: each.rct.subgroups("prior_business") for outcome, each in split.items()}
@@ -195,18 +226,26 @@ even = {
     "sigma": priors["sigma"],
     "cor(site)": lkj,
 }
-even |= {f"sd({name}|site)": half_cauchy for name in ("other", "treat:other", "owner", "treat:owner")}
+even |= {
+    f"sd({name}|site)": half_cauchy for name in ("other", "treat:other", "owner", "treat:owner")
+}
 site_sds = {}
 for outcome in OUTCOMES:
-    known = cells[outcome].dropna(subset="prior_business").rename(columns={"prior_business": "owner"})
-    either = fit(terms, known.assign(other=1 - known["owner"]), even).rct.subgroups("owner")["site_sd"]
+    known = (
+        cells[outcome].dropna(subset="prior_business").rename(columns={"prior_business": "owner"})
+    )
+    either = fit(terms, known.assign(other=1 - known["owner"]), even).rct.subgroups("owner")[
+        "site_sd"
+    ]
     paper = draws[outcome]["site_sd"]
     site_sds[outcome] = {
         ("Equation 2.4", "others"): float(paper.sel(subgroup="0").mean()),
         ("Equation 2.4", "owners"): float(paper.sel(subgroup="1").mean()),
         ("A block each", "others"): float(either.sel(subgroup="0").mean()),
         ("A block each", "owners"): float(either.sel(subgroup="1").mean()),
-        ("A block each", "P(owners vary more)"): float((either.sel(subgroup="1") > either.sel(subgroup="0")).mean()),
+        ("A block each", "P(owners vary more)"): float(
+            (either.sel(subgroup="1") > either.sel(subgroup="0")).mean()
+        ),
     }
 pd.DataFrame(site_sds).T.round(2)
 
@@ -233,15 +272,27 @@ sites
 
 # %%
 def two_step_ridge(each, penalty):
-    site_means = each.posterior.to_dataset()[["site_effect", "site_control_mean"]].mean(["chain", "draw"]).to_pandas()
-    x = sites.set_index("site").loc[site_means.index].assign(control_mean=site_means["site_control_mean"])
+    site_means = (
+        each.posterior.to_dataset()[["site_effect", "site_control_mean"]]
+        .mean(["chain", "draw"])
+        .to_pandas()
+    )
+    x = (
+        sites.set_index("site")
+        .loc[site_means.index]
+        .assign(control_mean=site_means["site_control_mean"])
+    )
     x = (x - x.mean()) / x.std()
-    coefficients = np.linalg.solve(x.T @ x + penalty * np.eye(x.shape[1]), x.T @ site_means["site_effect"])
+    coefficients = np.linalg.solve(
+        x.T @ x + penalty * np.eye(x.shape[1]), x.T @ site_means["site_effect"]
+    )
     return pd.Series(coefficients, x.columns)
 
 
 def two_step_ridges(penalty):
-    table = pd.DataFrame({outcome: two_step_ridge(each, penalty) for outcome, each in joint.items()})
+    table = pd.DataFrame(
+        {outcome: two_step_ridge(each, penalty) for outcome, each in joint.items()}
+    )
     return table.rename(index=labels, columns=labels)
 
 
@@ -252,15 +303,27 @@ for ax, (name, values) in zip(
     panels, {"Size of coefficient": two_step.abs(), "Coefficient": two_step}.items(), strict=True
 ):
     values.iloc[:, ::-1].plot.barh(
-        ax=ax, width=0.8, legend=False, colormap="viridis", xlabel=f"{name} (USD a fortnight per SD)"
+        ax=ax,
+        width=0.8,
+        legend=False,
+        colormap="viridis",
+        xlabel=f"{name} (USD a fortnight per SD)",
     )
     ax.axvline(0, color="grey", linewidth=0.8)
     ax.spines[["top", "right"]].set_visible(False)
-figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False, reverse=True)
+figure.legend(
+    *ax.get_legend_handles_labels(),
+    loc="outside lower center",
+    ncols=6,
+    frameon=False,
+    reverse=True,
+)
 plt.show()
 
 # %%
-sizes = pd.DataFrame({penalty: two_step_ridges(penalty).abs().mean(axis=1) for penalty in (0.25, 0.5, 1, 3)})
+sizes = pd.DataFrame(
+    {penalty: two_step_ridges(penalty).abs().mean(axis=1) for penalty in (0.25, 0.5, 1, 3)}
+)
 sizes.rename_axis(columns="Mean size, at a penalty of").sort_values(0.5, ascending=False).round(2)
 
 # %% [markdown]
@@ -278,12 +341,16 @@ plots.plot_ridge(on_both, **words)
 plt.show()
 
 # %%
-means = pd.DataFrame({name: each.rct.ridge_coefficients().loc["effect", "mean"] for name, each in on_both.items()})
+means = pd.DataFrame(
+    {name: each.rct.ridge_coefficients().loc["effect", "mean"] for name, each in on_both.items()}
+)
 means = means.assign(mean_size=means.abs().mean(axis=1)).sort_values("mean_size", ascending=False)
 means.rename(index=labels).round(3)
 
 # %%
-plots.plot_ridge_path(on_both["profit"].rct.ridge_path([0.25, 0.5, 1, 3]), **words).set_title("Profit")
+plots.plot_ridge_path(on_both["profit"].rct.ridge_path([0.25, 0.5, 1, 3]), **words).set_title(
+    "Profit"
+)
 plt.show()
 
 # %% [markdown]
@@ -299,7 +366,9 @@ plt.show()
 # same with each site's clustered standard errors.
 
 # %%
-ratios = {name: table.set_index("site").eval("se / se_unclustered") for name, table in estimates.items()}
+ratios = {
+    name: table.set_index("site").eval("se / se_unclustered") for name, table in estimates.items()
+}
 pd.DataFrame(ratios).round(2)
 
 # %%
@@ -326,7 +395,10 @@ def pool(table, se, control_se):
 
 
 clustered = {outcome: pool(table, "se", "control_se") for outcome, table in estimates.items()}
-ignored = {outcome: pool(table, "se_unclustered", "control_se_unclustered") for outcome, table in estimates.items()}
+ignored = {
+    outcome: pool(table, "se_unclustered", "control_se_unclustered")
+    for outcome, table in estimates.items()
+}
 changes = {
     (outcome, errors): {
         "effect": float(each.rct.effect().mean()),
@@ -365,11 +437,17 @@ styles["Meager"] = (0.012, "D", "Meager")
 _, panels = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")
 for panel, outcome in zip(panels, ["profit", "consumption"], strict=True):
     for source, (nudge, marker, label) in styles.items():
-        rows = quantiles.query(f"outcome == {outcome!r} and source == {source!r} and site == 'Average'")
+        rows = quantiles.query(
+            f"outcome == {outcome!r} and source == {source!r} and site == 'Average'"
+        )
         reach = [rows["estimate"] - rows["lower"], rows["upper"] - rows["estimate"]]
-        panel.errorbar(rows["quantile"] + nudge, rows["estimate"], reach, fmt=marker, ms=3, lw=1, label=label)
+        panel.errorbar(
+            rows["quantile"] + nudge, rows["estimate"], reach, fmt=marker, ms=3, lw=1, label=label
+        )
     panel.axhline(0, color="grey", linewidth=0.8)
-    panel.set(xlabel=f"Quantile of {outcome}", ylabel="Effect (USD a fortnight), with 95% intervals")
+    panel.set(
+        xlabel=f"Quantile of {outcome}", ylabel="Effect (USD a fortnight), with 95% intervals"
+    )
     panel.spines[["top", "right"]].set_visible(False)
 panels[0].legend(frameon=False, loc="upper left")
 plt.show()

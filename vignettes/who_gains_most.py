@@ -25,8 +25,15 @@ import bayesrct as rct
 everything = rct.datasets.simulate_graduation(secondary_outcomes=True, seed=1)
 secondary = ["later_savings", "later_business_income"]
 households = everything.drop(columns=secondary)
-labels = {name: name.replace("_", " ").capitalize() for name in households.columns.drop(["wealth", "expenditure"])}
-labels |= {"wealth": "log wealth", "expenditure": "log expenditure", "km_to_market": "Distance to market (km)"}
+labels = {
+    name: name.replace("_", " ").capitalize()
+    for name in households.columns.drop(["wealth", "expenditure"])
+}
+labels |= {
+    "wealth": "log wealth",
+    "expenditure": "log expenditure",
+    "km_to_market": "Distance to market (km)",
+}
 labels |= {"km_to_paved_road": "Distance to paved road (km)", "livestock_gini": "Gini of livestock"}
 labels |= {"later_savings": "log savings", "later_business_income": "log business income"}
 
@@ -39,7 +46,9 @@ labels |= {"later_savings": "log savings", "later_business_income": "log busines
 named = " + ".join(households.columns[5:21])
 of_trial = {"cluster": "branch", "strata": "subdistrict"}
 balance = rct.balance(f"~ {named}", households, percentiles=[25, 50, 75], labels=labels, **of_trial)
-balance[["n", "mean", "sd", "percentile[25]", "percentile[50]", "percentile[75]", "difference", "se"]]
+balance[
+    ["n", "mean", "sd", "percentile[25]", "percentile[50]", "percentile[75]", "difference", "se"]
+]
 
 # %% [markdown]
 # ## Fit
@@ -51,7 +60,10 @@ balance[["n", "mean", "sd", "percentile[25]", "percentile[50]", "percentile[75]"
 design = of_trial | {"seed": 1}
 formulas = {"wealth": "wealth ~ . - expenditure", "expenditure": "expenditure ~ . - wealth"}
 
-forests = {outcome: rct.causal_forest(formula, households, **design) for outcome, formula in formulas.items()}
+forests = {
+    outcome: rct.causal_forest(formula, households, **design)
+    for outcome, formula in formulas.items()
+}
 wealth, expenditure = forests.values()
 wealth.hte.summary()
 
@@ -81,7 +93,9 @@ def by_method(question, outcomes=tuple(formulas)):
     for outcome in outcomes:
         answers = {"causal_forest": question(forests[outcome].hte, None)}
         answers |= {learner: question(generic[outcome].hte, learner) for learner in learners}
-        tables[outcome] = pd.concat({name: table.drop_vars("se").to_pandas() for name, table in answers.items()})
+        tables[outcome] = pd.concat(
+            {name: table.drop_vars("se").to_pandas() for name, table in answers.items()}
+        )
     return rct.as_table(pd.concat(tables, axis=1), labels=labels)
 
 
@@ -104,7 +118,9 @@ as_published = rct.generic_ml(
     n_splits=10,
     seed=1,
 )
-tables = {learner: as_published.hte.blp(learner=learner, level=0.9).to_pandas() for learner in learners}
+tables = {
+    learner: as_published.hte.blp(learner=learner, level=0.9).to_pandas() for learner in learners
+}
 rct.as_table(pd.concat(tables, names=["learner"]))
 
 # %% [markdown]
@@ -132,8 +148,13 @@ plt.show()
 # ## Table A2: the middle fifths
 
 # %%
-middle = {name: forest.hte.gates(contrasts=[(3, 1), (4, 2)]).to_pandas() for name, forest in forests.items()}
-rct.as_table(pd.concat(middle, names=["outcome"]).drop(["5", "top-bottom"], level="group"), labels=labels)
+middle = {
+    name: forest.hte.gates(contrasts=[(3, 1), (4, 2)]).to_pandas()
+    for name, forest in forests.items()
+}
+rct.as_table(
+    pd.concat(middle, names=["outcome"]).drop(["5", "top-bottom"], level="group"), labels=labels
+)
 
 # %% [markdown]
 # ## Figure 2: which covariates?
@@ -154,7 +175,9 @@ clan = wealth.hte.trade_off(expenditure, kept)
 clan.found.to_pandas()
 
 # %%
-table = clan[["top", "bottom", "estimate", "p_adjusted"]].to_dataframe().unstack("outcome", sort=False)
+table = (
+    clan[["top", "bottom", "estimate", "p_adjusted"]].to_dataframe().unstack("outcome", sort=False)
+)
 table.round(3)
 
 # %%
@@ -177,9 +200,13 @@ expenditure.hte.gates(by=wealth).to_pandas().round(3)
 # %%
 learners = ["random_forest", "elastic_net"]
 for outcome in secondary:
-    data = households.drop(columns=["wealth", "expenditure"]).assign(**{outcome: everything[outcome]})
+    data = households.drop(columns=["wealth", "expenditure"]).assign(
+        **{outcome: everything[outcome]}
+    )
     forests[outcome] = rct.causal_forest(f"{outcome} ~ .", data, **design)
-    generic[outcome] = rct.generic_ml(f"{outcome} ~ .", data, learners=learners, n_splits=10, **design)
+    generic[outcome] = rct.generic_ml(
+        f"{outcome} ~ .", data, learners=learners, n_splits=10, **design
+    )
 by_method(lambda hte, learner: hte.blp(learner=learner), secondary)
 
 # %%
@@ -197,7 +224,9 @@ plt.show()
 # effects together as far as their noise warrants, and gives each one's probability of clearing that threshold.
 
 # %%
-wealth.hte.pooled_gates(2.0)[["unpooled", "mean", "lower", "upper", "prob_exceeds"]].to_pandas().round(3)
+wealth.hte.pooled_gates(2.0)[
+    ["unpooled", "mean", "lower", "upper", "prob_exceeds"]
+].to_pandas().round(3)
 
 # %% [markdown]
 # ## A real trial
@@ -228,7 +257,9 @@ earnings.hte.cate().to_pandas().describe().round()
 # should stay unread. Pooled, the groups' effects move towards the average:
 
 # %%
-earnings.hte.pooled_gates(0)[["unpooled", "mean", "lower", "upper", "prob_exceeds"]].to_pandas().round(2)
+earnings.hte.pooled_gates(0)[
+    ["unpooled", "mean", "lower", "upper", "prob_exceeds"]
+].to_pandas().round(2)
 
 # %% [markdown]
 # ## Whom should the programme go to?
@@ -249,7 +280,10 @@ plt.show()
 # expenditure, so the choice of an outcome is also a choice of people.
 
 # %%
-rankings = {"forest": wealth.hte.rate(), "poorest first": wealth.hte.rate(rule="baseline_wealth", lowest_first=True)}
+rankings = {
+    "forest": wealth.hte.rate(),
+    "poorest first": wealth.hte.rate(rule="baseline_wealth", lowest_first=True),
+}
 pd.DataFrame({name: rate.to_pandas() for name, rate in rankings.items()}).T.round(3)
 
 # %% [markdown]

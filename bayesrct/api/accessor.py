@@ -11,7 +11,12 @@ from bayesrct.api.result import Result
 from bayesrct.checks.attrition import attrition, bounds, tipping_point
 from bayesrct.checks.impossible_effects import impossible_mass
 from bayesrct.checks.leave_out import leave_one_site_out
-from bayesrct.checks.predictive import as_written, predictive_check, with_log_likelihood, with_predictive
+from bayesrct.checks.predictive import (
+    as_written,
+    predictive_check,
+    with_log_likelihood,
+    with_predictive,
+)
 from bayesrct.checks.randomisation import randomisation_test
 from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.readable import prints_as_tables
@@ -21,7 +26,14 @@ from bayesrct.estimands.compliers import complier_effect, takeup
 from bayesrct.estimands.contrasts import contrast, factor_effects, prob_best
 from bayesrct.estimands.curves import effect_curve, effect_curve_summary
 from bayesrct.estimands.distributions import category_effects, survival_curves
-from bayesrct.estimands.effects import effect, new_site, prob_below, prob_exceeds, site_effects, site_sd
+from bayesrct.estimands.effects import (
+    effect,
+    new_site,
+    prob_below,
+    prob_exceeds,
+    site_effects,
+    site_sd,
+)
 from bayesrct.estimands.individual.effects import individual_effects, share_who_gain
 from bayesrct.estimands.margins import margins
 from bayesrct.estimands.over_time import carry_over, exposure_effects
@@ -49,11 +61,17 @@ from bayesrct.report.summary import summary
 
 
 @overload
-def _method[**P](function: Callable[Concatenate[Fit, P], xr.DataTree]) -> Callable[Concatenate[Any, P], Result]: ...
+def _method[**P](
+    function: Callable[Concatenate[Fit, P], xr.DataTree],
+) -> Callable[Concatenate[Any, P], Result]: ...
 @overload
-def _method[**P, R](function: Callable[Concatenate[Fit, P], R]) -> Callable[Concatenate[Any, P], R]: ...
+def _method[**P, R](
+    function: Callable[Concatenate[Fit, P], R],
+) -> Callable[Concatenate[Any, P], R]: ...
 def _method(function: Any) -> Any:
-    """A method with the name, docstring and signature of a `@question`, but with `self` in place of `fit`."""
+    """A method with the name, docstring and signature of a `@question`, but with `self`
+    in place of `fit`.
+    """
 
     @functools.wraps(function)
     def method(self: "RCTAccessor", *args: Any, **kwargs: Any) -> Any:

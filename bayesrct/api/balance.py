@@ -56,12 +56,14 @@ def balance(
     draws: int = 10_000,
     seed: int = 0,
 ) -> Table:
-    """The balance table: each covariate's mean by arm, its difference from the control, and a joint test.
+    """The balance table: each covariate's mean by arm, its difference from the control, and a joint
+    test.
 
     Parameters
     ----------
     formula : str
-        The baseline covariates, such as ``"~ age + C(region)"``. For several sites, add ``(1 + treat | site)``.
+        The baseline covariates, such as ``"~ age + C(region)"``. For several sites, add
+        ``(1 + treat | site)``.
     data : DataFrame
         Every unit that was randomised, or for balance after attrition, those that stayed.
     treatment, control, cluster, strata, weights
@@ -69,9 +71,11 @@ def balance(
     unit, time, baseline
         For long data, as for `rct.fit`. The baseline wave is compared, or without one the first.
     percentiles : list of numbers, optional
-        Such as ``[10, 25, 50, 75, 90]``. Adds those of each covariate, with its mean and SD. ``[]`` adds the last two.
+        Such as ``[10, 25, 50, 75, 90]``. Adds those of each covariate, with its mean and SD. ``[]``
+        adds the last two.
     labels : dict, optional
-        What to show for a covariate or an arm, by its name. Those in ``data.attrs["variable_labels"]`` are used too.
+        What to show for a covariate or an arm, by its name. Those in
+        ``data.attrs["variable_labels"]`` are used too.
     draws, seed : int
         The number of assignments that the joint test draws, and their seed.
 
@@ -79,18 +83,23 @@ def balance(
     -------
     Table, with a row for each covariate and for each level of a category
         ``control_mean``, ``treated_mean``: each arm's mean, with strata weighted by their size.
-        ``difference``, ``se``, ``p_value``: the design-based estimate. About one in twenty is below 0.05 by chance.
-        ``std_difference``: the difference in SDs. Beyond 0.25, results may depend on how the covariate is adjusted for.
+        ``difference``, ``se``, ``p_value``: the design-based estimate. About one in twenty is below
+        0.05 by chance.
+        ``std_difference``: the difference in SDs. Beyond 0.25, results may depend on how the
+        covariate is adjusted for.
         ``n``: the units that have the covariate.
         ``mean``, ``sd``, ``percentile[10]`` and so on: with `percentiles`, of all arms together.
-        With several treated arms, each has its own columns, such as ``mean[cash]`` and ``difference[cash]``.
-        The joint test is in the notes and in ``.attrs["joint_p_value"]``. If it is tiny, the design was not as
-        declared, or a covariate was measured after the treatment.
+        With several treated arms, each has its own columns, such as ``mean[cash]`` and
+        ``difference[cash]``.
+        The joint test is in the notes and in ``.attrs["joint_p_value"]``. If it is tiny, the design
+        was not as declared, or a covariate was measured after the treatment.
 
     References
     ----------
-    Hansen and Bowers (2008), "Covariate balance in simple, stratified and clustered comparative studies".
-    Imbens and Rubin (2015), "Causal inference for statistics, social, and biomedical sciences", chapter 14.
+    Hansen and Bowers (2008), "Covariate balance in simple, stratified and clustered comparative
+    studies".
+    Imbens and Rubin (2015), "Causal inference for statistics, social, and biomedical sciences",
+    chapter 14.
 
     Examples
     --------
@@ -107,20 +116,30 @@ def balance(
     frame = as_frame(data)
     trial, covariates = _read(formula, frame, options)
     arms = [str(label) for label in trial.arms.labels]
-    rows = {name: _row(Balance.of(name, values, trial), arms) for name, values in covariates.items()}
+    rows = {
+        name: _row(Balance.of(name, values, trial), arms) for name, values in covariates.items()
+    }
     if percentiles is not None:
         percents = _read_percents(percentiles)
-        rows = {name: rows[name] | _spread_row(values, trial, percents) for name, values in covariates.items()}
+        rows = {
+            name: rows[name] | _spread_row(values, trial, percents)
+            for name, values in covariates.items()
+        }
     joint_p_value, joint_note = _joint_test(covariates, trial, draws, rng)
 
     table = Table(pd.DataFrame.from_dict(rows, orient="index").rename_axis("covariate"))
     sizes = np.bincount(trial.arms.codes[trial.kept]).tolist()
     names = ["control", "treatment"] if set(arms) in ({"0", "1"}, {"False", "True"}) else arms
-    names = [shown_as.get(arm, shown_as.get(name, name)) for arm, name in zip(trial.arms.labels, names, strict=True)]
+    names = [
+        shown_as.get(arm, shown_as.get(name, name))
+        for arm, name in zip(trial.arms.labels, names, strict=True)
+    ]
     notes = [
         wording.arm_sizes(units=dict(zip(names, sizes, strict=True))),
         wording.balance_method(
-            cluster=None if trial.cluster is None else trial.cluster.name, blocks=block_names(trial), weights=weights
+            cluster=None if trial.cluster is None else trial.cluster.name,
+            blocks=block_names(trial),
+            weights=weights,
         ),
         *([] if percentiles is None else [wording.spread_columns()]),
         joint_note,
@@ -150,7 +169,8 @@ def wave_means(
     weights: str | None = None,
     labels: Mapping[Any, str] | None = None,
 ) -> Table:
-    """Each arm's mean outcome at every wave, those before the treatment too. `rct.plots.plot_wave_means` draws them.
+    """Each arm's mean outcome at every wave, those before the treatment too.
+    `rct.plots.plot_wave_means` draws them.
 
     Parameters
     ----------
@@ -166,19 +186,21 @@ def wave_means(
     Returns
     -------
     Table, with a row for each wave in order of time
-        The columns of `rct.balance`. They describe the units seen at each wave: for effects that allow for the
-        baseline and for dropout, use `fit.rct.wave_effects`.
+        The columns of `rct.balance`. They describe the units seen at each wave: for effects that
+        allow for the baseline and for dropout, use `fit.rct.wave_effects`.
 
     References
     ----------
-    Iacovone, McKenzie and Meager (2025), "Bayesian impact evaluation with informative priors", Figure 3 of the working
-    paper.
+    Iacovone, McKenzie and Meager (2025), "Bayesian impact evaluation with informative priors",
+    Figure 3 of the working paper.
 
     Examples
     --------
     >>> firms = rct.datasets.simulate_colombia().firms.reset_index()
     >>> years = {"products_lag1": 2018, "products_2019": 2019, "products_2020": 2020}
-    >>> long = firms.rename(columns=years).melt(["firm", "treat"], list(years.values()), "year", "products")
+    >>> long = firms.rename(columns=years).melt(
+    ...     ["firm", "treat"], list(years.values()), "year", "products"
+    ... )
     >>> rct.wave_means("products", long, unit="firm", time="year", baseline=2018)["n"].to_dict()
     {2018: 200, 2019: 200, 2020: 200}
     """
@@ -211,7 +233,9 @@ def wave_means(
         raise InputError(f"The outcome {outcome!r} is missing in every row.")
 
     table = Table(list(found.values()), index=pd.Index(wave.labels[list(found)], name=wave.name))
-    note = wording.means_by_wave(outcome=shown_as.get(outcome, outcome), cluster=cluster, blocks=block_names(trial))
+    note = wording.means_by_wave(
+        outcome=shown_as.get(outcome, outcome), cluster=cluster, blocks=block_names(trial)
+    )
     table.attrs = {
         "notes": [str(note)],
         "labels": shown_as,
@@ -228,13 +252,17 @@ def wave_means(
 def _read_percents(percentiles: ArrayLike) -> np.ndarray:
     percents = np.ravel(finite(percentiles, "percentiles") if np.size(percentiles) else [])
     if ((percents < 0) | (percents > 100)).any() or (len(percents) and 0 < percents.max() < 1):
-        raise InputError(f"Give percentiles= from 0 to 100, such as [25, 50, 75]; got {percentiles!r}.")
+        raise InputError(
+            f"Give percentiles= from 0 to 100, such as [25, 50, 75]; got {percentiles!r}."
+        )
     return percents
 
 
 def _spread_row(values: np.ndarray, trial: Trial, percents: np.ndarray) -> dict[str, float]:
     mean, sd, found = spread(values, trial.sampled, percents)
-    return {"mean": mean, "sd": sd} | {f"percentile[{at:g}]": one for at, one in zip(percents, found, strict=True)}
+    return {"mean": mean, "sd": sd} | {
+        f"percentile[{at:g}]": one for at, one in zip(percents, found, strict=True)
+    }
 
 
 def _read(text: str, frame: pd.DataFrame, options: Options) -> tuple[Trial, dict[str, np.ndarray]]:
@@ -243,7 +271,9 @@ def _read(text: str, frame: pd.DataFrame, options: Options) -> tuple[Trial, dict
     factors = [str(column(frame, name, "treatment=").name) for name in options.factors]
     # A trial is read with an outcome, so it is given one that every row has.
     outcome = unused_name(frame, "randomised")
-    with_outcome = f"{outcome} ~ {' + '.join(f'`{name}`' for name in factors)} + {_right_side(text, factors)}"
+    with_outcome = (
+        f"{outcome} ~ {' + '.join(f'`{name}`' for name in factors)} + {_right_side(text, factors)}"
+    )
     formula = parse_formula(with_outcome, frame.assign(**{outcome: 0.0}))
     variables = listed_variables(formula.terms, factors)
     if options.time is not None:
@@ -251,32 +281,49 @@ def _read(text: str, frame: pd.DataFrame, options: Options) -> tuple[Trial, dict
         options = replace(options, unit=None, time=None, baseline=None)
 
     declared = declare(with_outcome, frame.assign(**{outcome: 0.0}), options)
-    # A fit takes a category in which the arms differ as the strata. Here that difference is what is to be shown.
-    of_arms = tuple(term for term in declared.formula.terms if [one.name for one in term] == [declared.treatment])
+    # A fit takes a category in which the arms differ as the strata. Here that difference is what is
+    # to be shown.
+    of_arms = tuple(
+        term
+        for term in declared.formula.terms
+        if [one.name for one in term] == [declared.treatment]
+    )
     trial, _, _ = read_design(replace(declared, formula=replace(declared.formula, terms=of_arms)))
     return trial.analysed, covariate_columns(variables, declared.frame[trial.kept])
 
 
 def _right_side(text: str, factors: list[str]) -> str:
     if not isinstance(text, str):
-        raise InputError(f"Give the covariates as a formula, such as '~ age + C(region)'; got {text!r}.")
+        raise InputError(
+            f"Give the covariates as a formula, such as '~ age + C(region)'; got {text!r}."
+        )
     left, tilde, right = text.partition("~")
     if tilde and left.strip(" `") not in ("", *factors):
         raise InputError(
-            f"A balance table has no outcome. Start the formula with '~', and if {left.strip()!r} is the column of "
-            "random assignment, name it with treatment=."
+            f"A balance table has no outcome. Start the formula with '~', and if {left.strip()!r} "
+            "is the column of random assignment, name it with treatment=."
         )
     return (right if tilde else left).strip() or "1"
 
 
-def _baseline_wave(frame: pd.DataFrame, formula: Formula, options: Options, factors: list[str]) -> pd.DataFrame:
-    declared = [str(column(frame, name).name) for name in (options.cluster, options.strata, options.weights) if name]
+def _baseline_wave(
+    frame: pd.DataFrame, formula: Formula, options: Options, factors: list[str]
+) -> pd.DataFrame:
+    declared = [
+        str(column(frame, name).name)
+        for name in (options.cluster, options.strata, options.weights)
+        if name
+    ]
     wave, _, earlier = read_times(frame, str(options.time), options.baseline)
     randomised = read_labels(column(frame, str(options.cluster or options.unit)))
-    if any(changes_arm(randomised, wave, read_labels(column(frame, name)), wave.codes >= earlier) for name in factors):
+    if any(
+        changes_arm(randomised, wave, read_labels(column(frame, name)), wave.codes >= earlier)
+        for name in factors
+    ):
         raise InputError(
-            f"The treatment changes over {wave.name!r}, as in a rollout or a crossover, so a unit has no one arm. Make "
-            "a column of each one's sequence, such as its first treated period, and give that as treatment=."
+            f"The treatment changes over {wave.name!r}, as in a rollout or a crossover, so a unit "
+            "has no one arm. Make a column of each one's sequence, such as its first treated "
+            "period, and give that as treatment=."
         )
     grouping = [name for group in formula.groups for name in group.by]
     return baseline_rows(
@@ -299,7 +346,9 @@ def _joint_test(
     units.check_redraws(draws, keyword="draws", columns=len(covariates) * len(trial.arms))
     measured = [Measured.unadjusted(values, trial.sampled) for values in covariates.values()]
     p_value = float(redraw_p_values(imbalance_statistics(measured, units, redraws=draws, rng=rng)))
-    return p_value, wording.joint_balance(p_value=p_value, redraws=int(draws), how=describe_redraws(trial))
+    return p_value, wording.joint_balance(
+        p_value=p_value, redraws=int(draws), how=describe_redraws(trial)
+    )
 
 
 def _suffixes(arms: list[str]) -> list[str]:

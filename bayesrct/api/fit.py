@@ -31,44 +31,53 @@ class Model:
     data : DataFrame
         pandas or polars. It is never changed.
     treatment : str or list of str
-        The column of random assignment: 0/1, boolean, or labels of two or more arms. For a factorial, its factors.
+        The column of random assignment: 0/1, boolean, or labels of two or more arms. For a
+        factorial, its factors.
     control : optional
-        The control arm's label. Required unless the column is 0/1 or boolean. For a factorial, also a list or a dict
-        with one for each factor.
+        The control arm's label. Required unless the column is 0/1 or boolean. For a factorial, also
+        a list or a dict with one for each factor.
     cluster, strata : str, optional
-        The unit and the blocks of randomisation. Each adds its ``(1|g)`` unless the formula has it. Give one column as
-        both where the treatment varies inside its groups and the errors must be clustered by them.
+        The unit and the blocks of randomisation. Each adds its ``(1|g)`` unless the formula has it.
+        Give one column as both where the treatment varies inside its groups and the errors must be
+        clustered by them.
     takeup : str or dict, optional
-        The column of treatment received, for the compliers' effect. `effect` stays the effect of assignment. In a
-        factorial, ``{factor: column}``.
+        The column of treatment received, for the compliers' effect. `effect` stays the effect of
+        assignment. In a factorial, ``{factor: column}``.
     weights : str, optional
-        The column of sampling weights. Every average is then over the population that they describe.
+        The column of sampling weights. Every average is then over the population that they
+        describe.
     unit, time : str, optional
-        For long data: who was surveyed, and in which wave. `effect` is then the mean over the later waves. If the
-        treatment changes over `time`, the trial is a rollout or a crossover of each `cluster`, or else of each `unit`.
+        For long data: who was surveyed, and in which wave. `effect` is then the mean over the later
+        waves. If the treatment changes over `time`, the trial is a rollout or a crossover of each
+        `cluster`, or else of each `unit`.
     baseline : optional
-        The last wave before the treatment. Its outcome becomes a covariate, as does that of any earlier wave.
+        The last wave before the treatment. Its outcome becomes a covariate, as does that of any
+        earlier wave.
     endpoint : optional
         The wave, or a list of those, that the effect, its prior and the decisions are about.
     dropout : {"at_random", "jump_to_reference", "copy_reference", "copy_increments"}, optional
-        How the treated who were lost went on: like the rest of their arm, as by default; with all their gain over the
-        control gone; like controls with the same earlier outcomes; or with the gain that they had, and no more.
+        How the treated who were lost went on: like the rest of their arm, as by default; with all
+        their gain over the control gone; like controls with the same earlier outcomes; or with the
+        gain that they had, and no more.
     priors : dict, optional
-        By the keys in `priors`: an ``rct.Prior``, an elicited prior, or a number, which fixes the parameter.
+        By the keys in `priors`: an ``rct.Prior``, an elicited prior, or a number, which fixes the
+        parameter.
     sigma_by : list of str, optional
-        The columns by which the residual SD differs in the model as written, additively on the log scale. By default,
-        site and arm.
+        The columns by which the residual SD differs in the model as written, additively on the log
+        scale. By default, site and arm.
     family : str
         ``"gaussian"``, ``"bernoulli"``, ``"binomial"``, ``"poisson"``, ``"negativebinomial"``,
-        ``"hurdle_lognormal"``, ``"ordinal"`` or ``"survival"``. In each, the priors on the treatment and on
-        ``"Intercept"`` are in outcome units.
+        ``"hurdle_lognormal"``, ``"ordinal"`` or ``"survival"``. In each, the priors on the
+        treatment and on ``"Intercept"`` are in outcome units.
     horizon : float, optional
-        For ``family="survival"``, whose outcome is ``Surv(time, event)``: the effect is on mean survival time up to it.
+        For ``family="survival"``, whose outcome is ``Surv(time, event)``: the effect is on mean
+        survival time up to it.
     n, sd : str, optional
         Columns that make each row a cell's mean, with its size and SD, in place of microdata.
     likelihood : {"design", "model"}
-        ``"design"`` fits the design model, whose data are design-based estimates and so right whatever the outcome's
-        shape. ``"model"`` fits the model as written, whose data are the rows.
+        ``"design"`` fits the design model, whose data are design-based estimates and so right
+        whatever the outcome's shape. ``"model"`` fits the model as written, whose data are the
+        rows.
     site_data : DataFrame, optional
         The sites' covariates, if they are in a table of their own with a row for each site.
 
@@ -118,15 +127,16 @@ class Model:
         return Table(self._model.table())
 
     def to_bambi(self) -> "bambi.Model":
-        """The model as written, which ``likelihood="model"`` fits, as a Bambi model in the data's columns and units.
+        """The model as written, which ``likelihood="model"`` fits, as a Bambi model in the data's
+        columns and units.
 
         It has all your priors. For an ordinal or survival outcome it has none in outcome units.
 
         Returns
         -------
         bambi.Model
-            Built, and ready for its own ``fit``, ``set_priors``, ``predict`` and ``plot_priors``, and for
-            ``bambi.interpret``.
+            Built, and ready for its own ``fit``, ``set_priors``, ``predict`` and ``plot_priors``,
+            and for ``bambi.interpret``.
 
         Examples
         --------
@@ -137,11 +147,15 @@ class Model:
         from bayesrct.engines.bambi.export import FrameModel
         from bayesrct.engines.bambi.frames import Source
 
-        source = Source(self._declared.frame, n=self._declared.options.n, derive=self._declared.derive)
+        source = Source(
+            self._declared.frame, n=self._declared.options.n, derive=self._declared.derive
+        )
         return FrameModel(written_model(self._model), source)
 
     @checks_keywords
-    def fit(self, *, seed: int | None = None, draws: int = 1000, chains: int = 4, engine: str = "auto") -> Result:
+    def fit(
+        self, *, seed: int | None = None, draws: int = 1000, chains: int = 4, engine: str = "auto"
+    ) -> Result:
         """Sample the posterior.
 
         Parameters
@@ -151,7 +165,8 @@ class Model:
         draws, chains : int
             The number of draws in each chain, and of chains.
         engine : {"auto", "collapsed", "compiled", "bambi"}
-            By default the fastest that is exact for this model. ``"bambi"`` samples the Bambi model with PyMC.
+            By default the fastest that is exact for this model. ``"bambi"`` samples the Bambi model
+            with PyMC.
 
         Returns
         -------
@@ -173,7 +188,8 @@ class Model:
         units = spec.as_trial().trial.units_analysed
         lines = [
             spec.formula,
-            f"{spec.family}; {units:,.0f} units; {spec.arms.name}: {', '.join(treated)} against {control}",
+            f"{spec.family}; {units:,.0f} units; {spec.arms.name}: {', '.join(treated)} against "
+            f"{control}",
             *(f"{term.role}: {len(term.group):,} of {term.group.name}" for term in spec.groups),
             *map(str, spec.notes),
         ]
@@ -211,7 +227,8 @@ def fit(
 ) -> Result:
     """Fit a randomised trial, or several sites of one.
 
-    The effect takes its likelihood from the randomisation, so it is right whatever the outcome's shape.
+    The effect takes its likelihood from the randomisation, so it is right whatever the outcome's
+    shape.
 
     Parameters
     ----------
@@ -220,20 +237,22 @@ def fit(
     data : DataFrame
         pandas or polars. It is never changed.
     treatment, control
-        The column of random assignment, or a factorial's columns; and the control's label, unless that is 0 or False.
+        The column of random assignment, or a factorial's columns; and the control's label, unless
+        that is 0 or False.
     cluster, strata : str, optional
         The unit and the blocks of randomisation.
     takeup, weights : str, optional
         The columns of treatment received, and of sampling weights.
     unit, time, baseline : optional
-        For long data: who was surveyed, in which wave, and the last wave before the treatment. The treatment may
-        change over time, as in a rollout or a crossover.
+        For long data: who was surveyed, in which wave, and the last wave before the treatment. The
+        treatment may change over time, as in a rollout or a crossover.
     endpoint, dropout : optional
         The wave or waves that the effect is about, and what is assumed of the lost, as for `Model`.
     priors : dict, optional
         By parameter, as in ``{"treat": prior}``. `Model.priors` lists the keys and the defaults.
     likelihood : {"design", "model"}
-        By default the priors act on the design-based estimates. ``"model"`` fits the model as written to the rows.
+        By default the priors act on the design-based estimates. ``"model"`` fits the model as
+        written to the rows.
     sigma_by, family, horizon, n, sd, site_data
         As for `Model`.
     seed, draws, chains, engine
@@ -246,7 +265,8 @@ def fit(
 
     References
     ----------
-    Iacovone, McKenzie and Meager (2025), "Bayesian impact evaluation with informative priors", Econometrica 93(5).
+    Iacovone, McKenzie and Meager (2025), "Bayesian impact evaluation with informative priors",
+    Econometrica 93(5).
     Lin (2013), "Agnostic notes on regression adjustments to experimental data".
     Roth and Sant'Anna (2023), "Efficient estimation for staggered rollout designs".
     Wolbers and others (2022), doi:10.1002/pst.2234, for conditional mean imputation.

@@ -26,16 +26,27 @@ class Index:
     members: list[str]
     flipped: list[str]
 
-    def declare(self, formulas: Mapping[str, str], frame: pd.DataFrame, options: Options) -> Declared:
-        """The trial of the index. Each member is scored on the rows of its own trial, and so by the same design."""
+    def declare(
+        self, formulas: Mapping[str, str], frame: pd.DataFrame, options: Options
+    ) -> Declared:
+        """The trial of the index.
+
+        Each member is scored on the rows of its own trial, and so by the same design.
+        """
         texts = [formulas[member] for member in self.members]
         declared = [declare(text, frame, options) for text in texts]
         if any(one.formula.outcome.function in COUNT_PAIRS for one in declared):
-            raise InputError("An index can't hold a pair of counts. Give the share, as I(events / n).")
-        if options.endpoint is not None or options.dropout is not None or declared[0].sequences is not None:
             raise InputError(
-                "index= can't go with endpoint=, dropout= or a treatment that changes over time. Make the index a "
-                "column of the data with rct.z_index, and list it as an outcome."
+                "An index can't hold a pair of counts. Give the share, as I(events / n)."
+            )
+        if (
+            options.endpoint is not None
+            or options.dropout is not None
+            or declared[0].sequences is not None
+        ):
+            raise InputError(
+                "index= can't go with endpoint=, dropout= or a treatment that changes over time. "
+                "Make the index a column of the data with rct.z_index, and list it as an outcome."
             )
         trials = [read_design(one)[0] for one in declared]
         for member, trial in zip(self.members, trials, strict=True):
@@ -49,19 +60,26 @@ class Index:
             scores[name] = self._mean_score(numbers, trials)
             terms.append(name)
 
-        # The scores are of the rows as laid out by wave, so they go in once the index's rows have been laid out too.
-        index = declare(f"{outcome} ~ {' + '.join(terms)}", frame.assign(**dict.fromkeys(scores, 0.0)), options)
+        # The scores are of the rows as laid out by wave, so they go in once the index's rows have
+        # been laid out too.
+        index = declare(
+            f"{outcome} ~ {' + '.join(terms)}", frame.assign(**dict.fromkeys(scores, 0.0)), options
+        )
         for at, name in enumerate(_baseline_columns(index)):
             earlier = [one.frame[_baseline_columns(one)[at]].to_numpy() for one in declared]
             scores[name] = self._mean_score(earlier, trials)
         if index.waves is not None and index.waves.baseline is not None:
-            index = replace(index, waves=replace(index.waves, baseline=scores[_baseline_columns(index)[-1]]))
+            index = replace(
+                index, waves=replace(index.waves, baseline=scores[_baseline_columns(index)[-1]])
+            )
         return replace(index, frame=index.frame.assign(**scores))
 
     def _mean_score(self, columns: Sequence[np.ndarray], trials: Sequence[Trial]) -> np.ndarray:
         """From a column for each member. A row gets the mean of the scores that it has."""
         signs = [-1 if member in self.flipped else 1 for member in self.members]
-        scores = np.column_stack([_z_scores(values, trial) for values, trial in zip(columns, trials, strict=True)])
+        scores = np.column_stack(
+            [_z_scores(values, trial) for values, trial in zip(columns, trials, strict=True)]
+        )
         return pd.DataFrame(scores * signs).mean(axis="columns").to_numpy()
 
 
@@ -75,7 +93,10 @@ def _rows_by_wave(trial: Trial) -> list[np.ndarray]:
 
 
 def _z_scores(values: np.ndarray, trial: Trial) -> np.ndarray:
-    """By the weighted mean and SD of each wave's controls. A baseline in which they are all alike scores zero."""
+    """By the weighted mean and SD of each wave's controls.
+
+    A baseline in which they are all alike scores zero.
+    """
     is_control = _controls(values, trial)
     weights = trial.sampled
     scores = np.where(np.isnan(values), np.nan, 0.0)
@@ -93,7 +114,10 @@ def _require_variation(member: str, trial: Trial) -> None:
     for rows in _rows_by_wave(trial):
         if trial.kept[rows].any() and len(np.unique(trial.outcome[rows[is_control[rows]]])) < 2:
             where = "" if trial.waves is None else " at one of the waves"
-            raise InputError(f"{member!r} does not vary in the control arm{where}, so it has no z-score. Leave it out.")
+            raise InputError(
+                f"{member!r} does not vary in the control arm{where}, so it has no z-score. Leave "
+                "it out."
+            )
 
 
 def _baseline_columns(declared: Declared) -> list[str]:
@@ -103,14 +127,22 @@ def _baseline_columns(declared: Declared) -> list[str]:
 def _terms(
     formulas: Sequence[str], declared: Sequence[Declared], trials: Sequence[Trial]
 ) -> tuple[list[str], list[list[np.ndarray]]]:
-    """The members' terms that the index keeps, and the numbers, such as lags, that each has in the same place.
+    """The members' terms that the index keeps, and the numbers, such as lags, that each has in the
+    same place.
 
-    The index takes the index of those. It keeps numbers that have no z-score because no control differs in them.
+    The index takes the index of those. It keeps numbers that have no z-score because no control
+    differs in them.
     """
     sums = []
     for formula, one in zip(formulas, declared, strict=True):
         # The index of the baselines is added in any case.
-        sums.append([part for part in split_sum(formula.partition("~")[2]) if part not in _baseline_columns(one)])
+        sums.append(
+            [
+                part
+                for part in split_sum(formula.partition("~")[2])
+                if part not in _baseline_columns(one)
+            ]
+        )
     terms = [part for part in sums[0] if all(part in parts for parts in sums)]
     own_terms = [[part for part in parts if part not in terms] for parts in sums]
     own_numbers = []
@@ -118,7 +150,9 @@ def _terms(
         terms += [part for parts in own_terms for part in parts]
     else:
         for parts in zip(*own_terms, strict=True):
-            found = [_numbers(*of_member) for of_member in zip(parts, declared, trials, strict=True)]
+            found = [
+                _numbers(*of_member) for of_member in zip(parts, declared, trials, strict=True)
+            ]
             numbers = [values for values in found if values is not None]
             if len(numbers) == len(set(parts)) == len(parts):
                 own_numbers.append(numbers)
@@ -130,7 +164,11 @@ def _terms(
 def _numbers(term: str, declared: Declared, trial: Trial) -> np.ndarray | None:
     """The values of a term, if it is one column of numbers in which the controls differ."""
     formula = expand_formula(f"I(0) ~ {term}", declared.frame)
-    if formula.groups or [len(one) for one in formula.terms] != [1] or formula.terms[0][0].function in POOLS:
+    if (
+        formula.groups
+        or [len(one) for one in formula.terms] != [1]
+        or formula.terms[0][0].function in POOLS
+    ):
         return None
     coding, observed, _ = fit_coding(formula.terms[0][0], declared.frame)
     if coding.levels is not None or observed.shape[1] > 1:

@@ -1,4 +1,6 @@
-"""`meta` and `MetaModel`: evidence from reported estimates; and `site_estimates`, which makes such a table."""
+"""`meta` and `MetaModel`: evidence from reported estimates; and `site_estimates`, which
+makes such a table.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -33,11 +35,13 @@ class MetaModel(Model):
     Parameters
     ----------
     formula : str
-        ``"y ~ 1 + (1|study)"`` is Rubin's model, with a row for each study. ``(1|study/estimate)`` allows several;
-        the second name is a column that tells a study's rows apart, or just the word ``estimate``.
-        ``"y ~ 0 + outcome + (0 + outcome | study)"`` gives each outcome an effect, and correlates those between
-        studies. Covariates of the studies or of the estimates, plain or inside ``ridge(...)``, make it a
-        meta-regression. They are centred over the studies, so the effect is still the studies' average.
+        ``"y ~ 1 + (1|study)"`` is Rubin's model, with a row for each study. ``(1|study/estimate)``
+        allows several; the second name is a column that tells a study's rows apart, or just the
+        word ``estimate``.
+        ``"y ~ 0 + outcome + (0 + outcome | study)"`` gives each outcome an effect, and correlates
+        those between studies. Covariates of the studies or of the estimates, plain or inside
+        ``ridge(...)``, make it a meta-regression. They are centred over the studies, so the effect
+        is still the studies' average.
     data : DataFrame
         The review's sheet. It is never changed.
     se, variance : str, optional
@@ -47,46 +51,54 @@ class MetaModel(Model):
     level : float
         The level of those limits.
     ratio : bool or {"odds", "risk", "rate", "hazard", "mean"}
-        The estimates and their limits are ratios, and are analysed as logs. Standard errors, variances, priors and
-        thresholds are then those of the log ratio. The summary, the forest plot and ``fit.rct.ratio()`` report ratios.
+        The estimates and their limits are ratios, and are analysed as logs. Standard errors,
+        variances, priors and thresholds are then those of the log ratio. The summary, the forest
+        plot and ``fit.rct.ratio()`` report ratios.
     covariance : str, list of str, or matrix, optional
-        The sampling covariance of a study's estimates. One column holds that of any two of its rows, such as the
-        variance of a shared control mean. In a list, the kth column holds each row's covariance with the study's kth
-        row. A matrix has a row and a column for each row of the data. The last two need no `se`. In the joint model
-        it is the column of each estimate's covariance with its control mean, and is zero by default.
+        The sampling covariance of a study's estimates. One column holds that of any two of its
+        rows, such as the variance of a shared control mean. In a list, the kth column holds each
+        row's covariance with the study's kth row. A matrix has a row and a column for each row of
+        the data. The last two need no `se`. In the joint model it is the column of each estimate's
+        covariance with its control mean, and is zero by default.
     rho : float, optional
-        In place of `covariance`, the correlation assumed for any two errors of a study. Give 0 for estimates from
-        different people. By default it is estimated from the sheet, or is 0.5 with several outcomes.
+        In place of `covariance`, the correlation assumed for any two errors of a study. Give 0 for
+        estimates from different people. By default it is estimated from the sheet, or is 0.5 with
+        several outcomes.
     selection : list of float, optional
-        Adjust for publication bias, with a probability of publication that changes at these one-sided p-values.
+        Adjust for publication bias, with a probability of publication that changes at these
+        one-sided p-values.
         ``[0.025]`` is significance at the usual two-sided 5%.
     alternative : {"greater", "less"}, optional
-        The side on which results get published more easily. It must be given if the estimates lean below no effect.
+        The side on which results get published more easily. It must be given if the estimates lean
+        below no effect.
     control_mean, control_se : str, optional
-        The columns of the control arms' means and their standard errors, for the joint model. There ``(1||study)``
-        makes effects independent of control means.
+        The columns of the control arms' means and their standard errors, for the joint model. There
+        ``(1||study)`` makes effects independent of control means.
     family : {"gaussian", "binomial"}
-        ``"binomial"`` is for two-by-two counts, with the treated arm's as ``"p(events, n) ~ 1 + (1|study)"``. The
-        effect is then a difference in probabilities; see also ``fit.rct.odds_ratio()`` and ``risk_ratio()``.
+        ``"binomial"`` is for two-by-two counts, with the treated arm's as
+        ``"p(events, n) ~ 1 + (1|study)"``. The effect is then a difference in probabilities; see
+        also ``fit.rct.odds_ratio()`` and ``risk_ratio()``.
     control_events, control_n : str, optional
         The columns of the control arm's counts.
     priors : dict, optional
-        By the keys that `priors` lists, such as ``"effect"``, ``"sd(effect)"``, ``"sd(estimate)"``, ``"selection"``,
-        ``"cor"`` and the covariates' names.
+        By the keys that `priors` lists, such as ``"effect"``, ``"sd(effect)"``, ``"sd(estimate)"``,
+        ``"selection"``, ``"cor"`` and the covariates' names.
     site_data : DataFrame, optional
         The studies' covariates, if they are in a table of their own.
 
     References
     ----------
-    Rubin (1981), "Estimation in parallel randomized experiments". Meager, "Understanding the impact of microcredit
-    expansions", equations 2.1, 2.2 and 2.5. Konstantopoulos (2011), "Fixed effects and variance components estimation
-    in three-level meta-analysis". Berkey and others (1998), "Meta-analysis of multiple outcomes by regression with
-    random effects". Vevea and Hedges (1995), "A general linear model for estimating effect size in the presence of
-    publication bias".
+    Rubin (1981), "Estimation in parallel randomized experiments". Meager, "Understanding the impact
+    of microcredit expansions", equations 2.1, 2.2 and 2.5. Konstantopoulos (2011), "Fixed effects
+    and variance components estimation in three-level meta-analysis". Berkey and others (1998),
+    "Meta-analysis of multiple outcomes by regression with random effects". Vevea and Hedges (1995),
+    "A general linear model for estimating effect size in the presence of publication bias".
 
     Examples
     --------
-    >>> model = rct.MetaModel("estimate ~ 1 + (1|school)", rct.datasets.eight_schools(), selection=[0.025])
+    >>> model = rct.MetaModel(
+    ...     "estimate ~ 1 + (1|school)", rct.datasets.eight_schools(), selection=[0.025]
+    ... )
     >>> list(model.priors.index)
     ['effect', 'sd(effect)', 'selection']
     """
@@ -127,10 +139,11 @@ class MetaModel(Model):
             self._model = review_model(self._review, specify_studies(self._review), priors)
 
     def to_bambi(self) -> "bambi.Model":
-        """A Bambi model of the same posterior, with a row for each estimate, or for each arm's counts.
+        """A Bambi model of the same posterior, with a row for each estimate, or for each arm's
+        counts.
 
-        Correlated errors and selection enter it as potentials. Its posterior has them, but Bambi's own predictions and
-        log likelihood do not.
+        Correlated errors and selection enter it as potentials. Its posterior has them, but Bambi's
+        own predictions and log likelihood do not.
 
         Examples
         --------
@@ -149,7 +162,11 @@ class MetaModel(Model):
         if self._review is None:
             return super().__repr__()
         spec = self._model.spec
-        lines = [spec.formula, f"Reported estimates: {len(self._review.rows):,}", *map(str, spec.notes)]
+        lines = [
+            spec.formula,
+            f"Reported estimates: {len(self._review.rows):,}",
+            *map(str, spec.notes),
+        ]
         return "\n".join([*lines, "", self.priors.to_string()])
 
 
@@ -185,11 +202,13 @@ def meta(
     Parameters
     ----------
     formula : str
-        Such as ``"y ~ 1 + (1|study)"``, or ``"y ~ 1 + (1|study/estimate)"`` for several rows from a study.
+        Such as ``"y ~ 1 + (1|study)"``, or ``"y ~ 1 + (1|study/estimate)"`` for several rows from a
+        study.
     data : DataFrame
         The review's sheet.
     se, variance, lower, upper, level, ratio
-        What the papers report beside each estimate. `MetaModel` describes these keywords, and those that follow.
+        What the papers report beside each estimate. `MetaModel` describes these keywords, and those
+        that follow.
     covariance, rho
         How the errors of a study's estimates are correlated.
     selection, alternative
@@ -206,8 +225,9 @@ def meta(
     Returns
     -------
     DataTree
-        It answers the same questions through ``.rct`` as a fit of several sites; each study is a site. The effect is
-        the mean over the population of studies, and ``fit.rct.new_site_prior()`` is a prior for the next trial.
+        It answers the same questions through ``.rct`` as a fit of several sites; each study is a
+        site. The effect is the mean over the population of studies, and
+        ``fit.rct.new_site_prior()`` is a prior for the next trial.
 
     Examples
     --------
@@ -219,7 +239,9 @@ def meta(
 
     >>> sheet = pd.DataFrame({"study": list("AABC"), "odds": [1.5, 1.3, 1.2, 1.6]})
     >>> sheet = sheet.assign(low=sheet["odds"] / 1.4, high=sheet["odds"] * 1.4)
-    >>> fit = rct.meta("odds ~ 1 + (1|study/estimate)", sheet, lower="low", upper="high", ratio="odds", seed=1)
+    >>> fit = rct.meta(
+    ...     "odds ~ 1 + (1|study/estimate)", sheet, lower="low", upper="high", ratio="odds", seed=1
+    ... )
     >>> round(fit.rct.ratio().median().item(), 1)
     1.4
     """
@@ -257,18 +279,22 @@ def site_estimates(
     cluster : str, optional
         Errors are HC2, or CR2 in the sites that have labels in this column.
     likelihood : {"design", "model"}
-        The design takes out the small bias of a mean of unequal clusters. ``"model"`` gives plain least squares.
+        The design takes out the small bias of a mean of unequal clusters. ``"model"`` gives plain
+        least squares.
 
     Returns
     -------
     DataFrame
-        A row for each site (and `arm`, if several were treated): `estimate`, `se`, `control_mean`, `control_se` and
-        the units analysed, `n`. Where the estimates are plain differences in means, also their `covariance` with the
-        control mean. A site that lacks an arm has no estimate.
+        A row for each site (and `arm`, if several were treated): `estimate`, `se`, `control_mean`,
+        `control_se` and the units analysed, `n`. Where the estimates are plain differences in
+        means, also their `covariance` with the control mean. A site that lacks an arm has no
+        estimate.
 
     Examples
     --------
-    >>> made_up = pd.DataFrame({"site": list("AAAABBBB"), "treat": [0, 1] * 4, "y": [1, 4, 3, 6, 2, 2, 4, 6]})
+    >>> made_up = pd.DataFrame(
+    ...     {"site": list("AAAABBBB"), "treat": [0, 1] * 4, "y": [1, 4, 3, 6, 2, 2, 4, 6]}
+    ... )
     >>> table = rct.site_estimates("y ~ treat", made_up)
     >>> table["estimate"].round(1).tolist()
     [3.0, 1.0]
@@ -277,13 +303,19 @@ def site_estimates(
     site = str(column(frame, site, "site=").name)
     treatment = str(column(frame, treatment, "treatment=").name)
     if len(read_labels(column(frame, site))) < 2:
-        raise InputError(f"Column {site!r} names one site only. For one trial's OLS estimate, see fit.rct.summary().")
+        raise InputError(
+            f"Column {site!r} names one site only. For one trial's OLS estimate, see "
+            "fit.rct.summary()."
+        )
     if not groups_by(formula, site):
         formula = f"{formula} + (1 + `{treatment}` | `{site}`)"
     options = Options(**keywords_for(Options, locals()))
     spec = specify(declare(formula, frame, options))
     if spec.site_term is None or spec.site_term.group.name != site:
-        raise InputError(f"Give one site's formula, such as 'y ~ {treatment}', and name the sites with site= alone.")
+        raise InputError(
+            f"Give one site's formula, such as 'y ~ {treatment}', and name the sites with site= "
+            "alone."
+        )
     return _table_of_sites(spec, has_strata=strata is not None)
 
 

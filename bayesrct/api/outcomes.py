@@ -53,10 +53,12 @@ def compare_outcomes(
     Parameters
     ----------
     formulas : dict or list
-        A formula for each outcome, since each has its own lags. In a list, each is named by its left side.
+        A formula for each outcome, since each has its own lags. In a list, each is named by its
+        left side.
     data : DataFrame
     priors : dict
-        For each outcome, a dict of priors by name, with None for the default. Or one such dict for all outcomes.
+        For each outcome, a dict of priors by name, with None for the default. Or one such dict for
+        all outcomes.
     threshold : number, or dict by outcome
         In outcome units.
     treatment, control, cluster, strata, takeup, weights, unit, time, baseline, endpoint, dropout
@@ -71,13 +73,16 @@ def compare_outcomes(
 
     References
     ----------
-    Iacovone, McKenzie and Meager, "Bayesian impact evaluation with informative priors", whose Table 4 is
-    ``prob_exceeds``.
+    Iacovone, McKenzie and Meager, "Bayesian impact evaluation with informative priors", whose Table
+    4 is ``prob_exceeds``.
 
     Examples
     --------
     >>> firms = rct.datasets.simulate_colombia().firms
-    >>> formulas = ["products_2020 ~ treat + products_lag1", "countries_2020 ~ treat + countries_lag1"]
+    >>> formulas = [
+    ...     "products_2020 ~ treat + products_lag1",
+    ...     "countries_2020 ~ treat + countries_lag1",
+    ... ]
     >>> priors = {"default": None, "hopeful": rct.Prior("Normal", mu=1, sigma=1)}
     >>> table = rct.compare_outcomes(formulas, firms, priors, seed=1)
     >>> dict(table["prob_exceeds"].sizes)
@@ -87,7 +92,9 @@ def compare_outcomes(
     keywords: dict[str, Any] = keywords_for(Model, locals()) | {"priors": None}
     formulas = _by_name(formulas)
     priors_of = priors_by_outcome(formulas, priors)
-    thresholds = by_outcome(formulas, threshold, "threshold", is_by_outcome=hasattr(threshold, "keys"))
+    thresholds = by_outcome(
+        formulas, threshold, "threshold", is_by_outcome=hasattr(threshold, "keys")
+    )
     thresholds = {outcome: number(value, "threshold") for outcome, value in thresholds.items()}
     # Every model is built first, so that a fault in the last formula costs no sampling.
     models = {outcome: Model(formula, data, **keywords) for outcome, formula in formulas.items()}
@@ -106,7 +113,12 @@ def compare_outcomes(
 
 @checks_keywords
 def z_index(
-    data: Any, outcomes: Sequence[str], *, flip: Sequence[str] = (), treatment: str = "treat", control: object = None
+    data: Any,
+    outcomes: Sequence[str],
+    *,
+    flip: Sequence[str] = (),
+    treatment: str = "treat",
+    control: object = None,
 ) -> pd.Series:
     """The mean of several outcomes' z-scores, each by the control arm's mean and SD.
 
@@ -123,8 +135,8 @@ def z_index(
     Returns
     -------
     Series
-        In SDs of the control arm, lined up with the rows of `data`. A unit with missing values gets the mean of the
-        scores that it has, and one with none is missing.
+        In SDs of the control arm, lined up with the rows of `data`. A unit with missing values gets
+        the mean of the scores that it has, and one with none is missing.
 
     References
     ----------
@@ -132,15 +144,21 @@ def z_index(
 
     Examples
     --------
-    >>> made_up = pd.DataFrame({"treat": [0, 0, 0, 1], "sales": [1, 2, 3, 5], "debt": [10, 30, 20, 0]})
+    >>> made_up = pd.DataFrame(
+    ...     {"treat": [0, 0, 0, 1], "sales": [1, 2, 3, 5], "debt": [10, 30, 20, 0]}
+    ... )
     >>> rct.z_index(made_up, ["sales", "debt"], flip=["debt"]).tolist()
     [0.0, -0.5, 0.5, 2.5]
     """
     outcomes = as_list(outcomes)
     flip = as_list(flip)
     if not outcomes or len(set(outcomes)) < len(outcomes) or set(flip) - set(outcomes):
-        raise InputError(f"List each outcome once, with those in flip= among them; got {outcomes} and flip={flip}.")
-    # Rows are numbered, since the user's index may repeat a label, and empty rows are dropped on reading.
+        raise InputError(
+            f"List each outcome once, with those in flip= among them; got {outcomes} and "
+            f"flip={flip}."
+        )
+    # Rows are numbered, since the user's index may repeat a label, and empty rows are dropped on
+    # reading.
     is_pandas = isinstance(data, pd.DataFrame)
     frame = as_frame(data.reset_index(drop=True) if is_pandas else data)
     is_control = read_arms(frame, treatment, control).codes == 0
@@ -149,7 +167,10 @@ def z_index(
     controls = values[is_control]
     constant = [name for name in outcomes if controls[name].nunique() < 2]
     if constant:
-        raise InputError(f"{listing(constant)} does not vary in the control arm, so it has no z-score. Leave it out.")
+        raise InputError(
+            f"{listing(constant)} does not vary in the control arm, so it has no z-score. Leave "
+            "it out."
+        )
 
     signs = np.where(values.columns.isin(flip), -1, 1)
     scores = (values - controls.mean()) / controls.std() * signs
@@ -169,11 +190,15 @@ def _by_name(formulas: Mapping[Any, str] | Sequence[str]) -> dict[Any, str]:
         return dict(formulas)
     found = {str(formula).partition("~")[0].strip(): formula for formula in formulas}
     if len(found) < len(formulas):
-        raise InputError("Two formulas have the same outcome. Give them as a dict, with a name for each.")
+        raise InputError(
+            "Two formulas have the same outcome. Give them as a dict, with a name for each."
+        )
     return found
 
 
-def priors_by_outcome(outcomes: Collection[Any], priors: Mapping[Any, Any]) -> dict[Any, dict[Any, Any]]:
+def priors_by_outcome(
+    outcomes: Collection[Any], priors: Mapping[Any, Any]
+) -> dict[Any, dict[Any, Any]]:
     """Each outcome's priors by name. One that has no known density is refused."""
     is_by_outcome = any(isinstance(entry, Mapping) for entry in named(priors).values())
     checked = {}
@@ -185,11 +210,16 @@ def priors_by_outcome(outcomes: Collection[Any], priors: Mapping[Any, Any]) -> d
     return checked
 
 
-def by_outcome(outcomes: Collection[Any], given: Any, what: str, *, is_by_outcome: bool) -> dict[Any, Any]:
+def by_outcome(
+    outcomes: Collection[Any], given: Any, what: str, *, is_by_outcome: bool
+) -> dict[Any, Any]:
     """Each outcome's own entry of what was `given`, or all of it for each."""
     if not is_by_outcome:
         return dict.fromkeys(outcomes, given)
     missing = [name for name in outcomes if name not in given]
     if missing:
-        raise InputError(f"{what} has no entry for the outcome {listing(missing)}; it has {listing(given.keys())}.")
+        raise InputError(
+            f"{what} has no entry for the outcome {listing(missing)}; it has "
+            f"{listing(given.keys())}."
+        )
     return {name: given[name] for name in outcomes}

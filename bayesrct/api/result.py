@@ -1,4 +1,7 @@
-"""The type of a fit. It is a plain DataTree; editors and type checkers are told that it has `.rct`."""
+"""The type of a fit.
+
+It is a plain DataTree; editors and type checkers are told that it has `.rct`.
+"""
 
 from typing import TYPE_CHECKING
 

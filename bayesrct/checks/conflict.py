@@ -18,9 +18,11 @@ _SURPRISING = 0.05
 
 
 def conflict_p(prior: Any, estimate: float, se: float) -> float:
-    """The prior's probability of an estimate that it finds no likelier than this one (Evans and Moshonov 2006).
+    """The prior's probability of an estimate that it finds no likelier than this one (Evans and
+    Moshonov 2006).
 
-    Under a normal prior this is the two-sided p-value. It is also small for an estimate between two modes.
+    Under a normal prior this is the two-sided p-value. It is also small for an estimate between two
+    modes.
     """
     predicted = matching_mixture(prior).noisy(se)
     x = finer(panels(predicted, np.array([estimate])), 16)
@@ -44,7 +46,9 @@ def conflict_p(prior: Any, estimate: float, se: float) -> float:
 
 
 def conflict_notes(fit: Fit) -> Iterator[Note]:
-    """A note for each prior of the user's on an effect that finds the frequentist estimate surprising."""
+    """A note for each prior of the user's on an effect that finds the frequentist
+    estimate surprising.
+    """
     spec = fit.spec
     for key, estimate, se in _estimates_by_key(spec):
         if not fit.model.is_given(key) or not se > 0:
@@ -57,7 +61,9 @@ def conflict_notes(fit: Fit) -> Iterator[Note]:
         p_value = conflict_p(prior, estimate, se)
         if p_value < _SURPRISING:
             lower, upper = prior.ppf([0.025, 0.975]).tolist()
-            yield prior_conflict(key=key, lower=lower, upper=upper, estimate=estimate, se=se, p_value=p_value)
+            yield prior_conflict(
+                key=key, lower=lower, upper=upper, estimate=estimate, se=se, p_value=p_value
+            )
 
 
 def _estimates_by_key(spec: Specification) -> Iterator[tuple[str, float, float]]:
@@ -72,7 +78,10 @@ def _estimates_by_key(spec: Specification) -> Iterator[tuple[str, float, float]]
 
 
 def _se_between_sites(spec: Specification, arm: int) -> float:
-    """The error of the sites' mean estimate. The prior is on the population of sites, of which these are a sample."""
+    """The error of the sites' mean estimate.
+
+    The prior is on the population of sites, of which these are a sample.
+    """
     if spec.sites is None:
         return 0.0
     own = spec.sites.own.value[:, arm]
@@ -81,9 +90,12 @@ def _se_between_sites(spec: Specification, arm: int) -> float:
 
 
 @note
-def prior_conflict(*, key: str, lower: float, upper: float, estimate: float, se: float, p_value: float) -> str:
+def prior_conflict(
+    *, key: str, lower: float, upper: float, estimate: float, se: float, p_value: float
+) -> str:
     p = f"= {p_value:.2g}" if p_value > 1e-6 else "< 1e-06"
     return (
-        f"The prior on {key} (95%: {lower:.3g} to {upper:.3g}) is in conflict with the data's {estimate:.3g} "
-        f"(SE {se:.3g}): p {p}. Check its units, and see compare_priors and rct.robust."
+        f"The prior on {key} (95%: {lower:.3g} to {upper:.3g}) is in conflict with the data's "
+        f"{estimate:.3g} (SE {se:.3g}): p {p}. Check its units, and see compare_priors and "
+        "rct.robust."
     )

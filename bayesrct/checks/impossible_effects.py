@@ -22,12 +22,15 @@ def impossible_mass(fit: Fit) -> xr.DataArray:
     Returns
     -------
     DataArray
-        That of the effect in a Bernoulli fit, and of ``"extensive"`` in a hurdle. A large share suggests a prior in
-        percentage points. Any effect on a mean is possible for some control mean, so nothing is cut from those priors.
+        That of the effect in a Bernoulli fit, and of ``"extensive"`` in a hurdle. A large share
+        suggests a prior in percentage points. Any effect on a mean is possible for some control
+        mean, so nothing is cut from those priors.
 
     Examples
     --------
-    >>> made_up = pd.DataFrame({"treat": [0, 1] * 500, "employed": [1, 1] * 200 + [0, 1] * 100 + [0, 0] * 200})
+    >>> made_up = pd.DataFrame(
+    ...     {"treat": [0, 1] * 500, "employed": [1, 1] * 200 + [0, 1] * 100 + [0, 0] * 200}
+    ... )
     >>> priors = {"treat": rct.Prior("Normal", mu=0, sigma=0.5)}
     >>> fit = rct.fit("employed ~ treat", made_up, family="bernoulli", priors=priors, seed=1)
     >>> round(fit.rct.impossible_mass().item(), 3)
@@ -51,4 +54,7 @@ def impossible_effect_notes(fit: Fit) -> Iterator[Note]:
 
 @note
 def impossible_effects(*, key: str, mass: float) -> str:
-    return f"{mass:.1%} of the prior on {key} is on impossible effects, beyond -1 or 1. That part is cut off."
+    return (
+        f"{mass:.1%} of the prior on {key} is on impossible effects, beyond -1 or 1. That part is "
+        "cut off."
+    )

@@ -30,26 +30,29 @@ _MOST_PARETO_K = 0.7
 
 @question(Needs.WHOLE_FIT)
 def leave_one_site_out(fit: Fit) -> xr.Dataset:
-    """Fit the model without each site in turn, under the same priors, and predict that site's own estimate.
+    """Fit the model without each site in turn, under the same priors, and predict that site's own
+    estimate.
 
-    Over 30 reported estimates are reweighted by Pareto-smoothed importance sampling instead, and only those that it
-    can't be trusted for are fitted again.
+    Over 30 reported estimates are reweighted by Pareto-smoothed importance sampling instead, and
+    only those that it can't be trusted for are fitted again.
 
     Returns
     -------
     Dataset along `site`
-        ``elpd``: the log predictive density of the site's own estimate, given its covariates and standard error.
+        ``elpd``: the log predictive density of the site's own estimate, given its covariates and
+        standard error.
         In a review of counts it is the log probability of the study's table.
-        ``predicted``: the mean of that prediction. ``prob_below``: its probability below the estimate; near 0 or
-        1, the site is unlike the others. ``elpd`` and ``prob_below`` are NaN for a site with no estimate.
+        ``predicted``: the mean of that prediction. ``prob_below``: its probability below the
+        estimate; near 0 or 1, the site is unlike the others. ``elpd`` and ``prob_below`` are NaN
+        for a site with no estimate.
         ``effect_without``, ``site_sd_without``: the posterior means without the site.
         ``influence``: how far including the site moves the average effect, in posterior SDs.
         ``refitted``: whether the answer came from a further fit.
 
     References
     ----------
-    Vehtari, Gelman and Gabry (2017), "Practical Bayesian model evaluation using leave-one-out cross-validation and
-    WAIC".
+    Vehtari, Gelman and Gabry (2017), "Practical Bayesian model evaluation using leave-one-out
+    cross-validation and WAIC".
 
     Examples
     --------
@@ -73,25 +76,28 @@ def require_sites_to_leave_out(fit: Fit) -> None:
     site = fit.site_term.group
     if isinstance(spec, ReviewSpecification):
         if np.count_nonzero(spec.row_effects == 0) == 1:
-            raise NotApplicableError("One study alone has a control mean, so the others can't predict it.")
+            raise NotApplicableError(
+                "One study alone has a control mean, so the others can't predict it."
+            )
         studies = np.count_nonzero(~np.isnan(fit.sites.own.value[:, 1:]), axis=0)
         if (studies == 1).any():
             raise NotApplicableError(
-                f"One study alone reports {listing(spec.effect_labels[studies == 1])}, so the others can't predict it. "
-                "Fit without that outcome."
+                f"One study alone reports {listing(spec.effect_labels[studies == 1])}, so the "
+                "others can't predict it. Fit without that outcome."
             )
         return
     if len(site) > MAX_SITE_REFITS:
         raise LimitError(
-            f"Leaving out each of {len(site):,} sites takes as many fits; the limit is {MAX_SITE_REFITS}. Use rct.meta "
-            "on rct.site_estimates, which needs only one."
+            f"Leaving out each of {len(site):,} sites takes as many fits; the limit is "
+            f"{MAX_SITE_REFITS}. Use rct.meta on rct.site_estimates, which needs only one."
         )
     in_one_site = ~spec.arms.varies(site.codes) & (np.bincount(spec.arms.codes) > 0)
     if in_one_site.any():
         sites = site.labels[spec.arms.per_group(site.codes)[in_one_site]]
         raise NotApplicableError(
-            f"Only the site {listing(sites)} has the arm {listing(spec.arms.labels[in_one_site])}, so the others "
-            "can't predict it. Fit without that arm."
+            f"Only the site {listing(sites)} has the arm "
+            f"{listing(spec.arms.labels[in_one_site])}, so the others can't predict it. Fit "
+            "without that arm."
         )
 
 
@@ -164,11 +170,17 @@ def _held_out(fit: Fit) -> Iterator[_HeldOut]:
 
 
 def _reweighted(fit: Fit, log_likelihood: np.ndarray) -> _HeldOut | None:
-    """The fit's own draws with one study's likelihood taken out, if those weights can be trusted."""
+    """The fit's own draws with one study's likelihood taken out, if those weights can
+    be trusted.
+    """
     from arviz_stats.base import array_stats
 
     log_weights, pareto_k = array_stats.psislw(log_likelihood)
-    return _HeldOut(fit=fit, weights=special.softmax(log_weights)) if pareto_k < _MOST_PARETO_K else None
+    return (
+        _HeldOut(fit=fit, weights=special.softmax(log_weights))
+        if pareto_k < _MOST_PARETO_K
+        else None
+    )
 
 
 def _refitted(fit: Fit, site: int) -> _HeldOut:

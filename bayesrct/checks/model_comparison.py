@@ -23,9 +23,9 @@ from bayesrct.posterior.fit import Fit
 def compare_fits(fits: Mapping[Any, xr.DataTree]) -> pd.DataFrame:
     """Rank fits of the same outcome by how well each predicts a row from the others.
 
-    The method is Pareto-smoothed leave-one-out cross-validation. A density can't be set against a probability mass,
-    since it changes with the outcome's units, so such a pair is refused. A default fit is scored by its model as
-    written, under all of its priors.
+    The method is Pareto-smoothed leave-one-out cross-validation. A density can't be set against a
+    probability mass, since it changes with the outcome's units, so such a pair is refused. A
+    default fit is scored by its model as written, under all of its priors.
 
     Parameters
     ----------
@@ -35,12 +35,13 @@ def compare_fits(fits: Mapping[Any, xr.DataTree]) -> pd.DataFrame:
     Returns
     -------
     DataFrame, best first
-        That of ArviZ's ``compare``. A difference in ``elpd`` under 4, or under two standard errors, is little evidence.
+        That of ArviZ's ``compare``. A difference in ``elpd`` under 4, or under two standard errors,
+        is little evidence.
 
     References
     ----------
-    Vehtari, Gelman and Gabry (2017), "Practical Bayesian model evaluation using leave-one-out cross-validation and
-    WAIC".
+    Vehtari, Gelman and Gabry (2017), "Practical Bayesian model evaluation using leave-one-out
+    cross-validation and WAIC".
 
     Examples
     --------
@@ -58,17 +59,20 @@ def compare_fits(fits: Mapping[Any, xr.DataTree]) -> pd.DataFrame:
         same_outcome = np.array_equal(first.spec.modelled, other.spec.modelled)
         if not same_outcome or not np.array_equal(first.spec.counts, other.spec.counts):
             raise InputError(
-                f"The fits {first_name!r} and {name!r} are not of the same outcome in the same rows, so their "
-                "likelihoods can't be compared. Fit both to the same column, untransformed."
+                f"The fits {first_name!r} and {name!r} are not of the same outcome in the same "
+                "rows, so their likelihoods can't be compared. Fit both to the same column, "
+                "untransformed."
             )
         if _measure(first) != _measure(other):
             raise NotApplicableError(
-                f"The likelihood of {first_name!r} is {_measure(first)}, and that of {name!r} is {_measure(other)}. A "
-                "density changes with the outcome's units and a probability does not, so their ranking would mean "
-                "nothing. Compare their predictive_check() instead."
+                f"The likelihood of {first_name!r} is {_measure(first)}, and that of {name!r} is "
+                f"{_measure(other)}. A density changes with the outcome's units and a probability "
+                "does not, so their ranking would mean nothing. Compare their predictive_check() "
+                "instead."
             )
     scores = {name: row_scores(fit) for name, fit in by_name.items()}
-    # Only a row's differences between fits count. An outlier's own density would round to zero, and void the weights.
+    # Only a row's differences between fits count. An outlier's own density would round to zero, and
+    # void the weights.
     best = np.max([score.elpd_i for score in scores.values()], axis=0)
     relative = {name: replace(score, elpd_i=score.elpd_i - best) for name, score in scores.items()}
     table = Table(arviz_stats.compare(relative))
@@ -84,20 +88,21 @@ def compare_site_models(fits: Mapping[Any, xr.DataTree]) -> xr.Dataset:
     Parameters
     ----------
     fits : dict
-        Two fits or more, by name. Every one is scored on the first one's own estimates and standard errors, so put
-        first the one that respects the design. See `fit.rct.leave_one_site_out`.
+        Two fits or more, by name. Every one is scored on the first one's own estimates and standard
+        errors, so put first the one that respects the design. See `fit.rct.leave_one_site_out`.
 
     Returns
     -------
     Dataset along `model`, best first
-        ``elpd``: the log predictive density, summed over sites. ``elpd_diff``: its distance below the best.
-        ``se_diff``: the standard error of that, which with few sites is itself rough. A difference under 4, or under
-        two standard errors, is little evidence. ``site_elpd``: each site's part.
+        ``elpd``: the log predictive density, summed over sites. ``elpd_diff``: its distance below
+        the best.
+        ``se_diff``: the standard error of that, which with few sites is itself rough. A difference
+        under 4, or under two standard errors, is little evidence. ``site_elpd``: each site's part.
 
     References
     ----------
-    Vehtari, Gelman and Gabry (2017), "Practical Bayesian model evaluation using leave-one-out cross-validation and
-    WAIC".
+    Vehtari, Gelman and Gabry (2017), "Practical Bayesian model evaluation using leave-one-out
+    cross-validation and WAIC".
 
     Examples
     --------
@@ -116,8 +121,8 @@ def compare_site_models(fits: Mapping[Any, xr.DataTree]) -> xr.Dataset:
         require_sites_to_leave_out(other)
         if not _same_evidence(first, other):
             raise InputError(
-                f"The fits {first_name!r} and {name!r} are not of the same sites, arms and outcome, so their "
-                "predictions can't be compared. Fit both to the same rows."
+                f"The fits {first_name!r} and {name!r} are not of the same sites, arms and "
+                "outcome, so their predictions can't be compared. Fit both to the same rows."
             )
 
     scores = [cross_validate(fit, first.sites.own)["elpd"] for fit in by_name.values()]
@@ -137,7 +142,11 @@ def compare_site_models(fits: Mapping[Any, xr.DataTree]) -> xr.Dataset:
 
 
 def _read_fits(fits: Mapping[Any, xr.DataTree], example: str) -> dict[Any, Fit]:
-    if not isinstance(fits, Mapping) or len(fits) < 2 or not all(isinstance(fit, xr.DataTree) for fit in fits.values()):
+    if (
+        not isinstance(fits, Mapping)
+        or len(fits) < 2
+        or not all(isinstance(fit, xr.DataTree) for fit in fits.values())
+    ):
         raise InputError(f"Give two fits or more in a dict by name, such as {example}.")
     return {name: Fit.whole(tree) for name, tree in fits.items()}
 
@@ -152,11 +161,15 @@ def _same_evidence(first: Fit, second: Fit) -> bool:
     if first.spec.n_estimands != second.spec.n_estimands:
         return False
     effects = [fit.sites.own.value[:, 1:] for fit in (first, second)]
-    if np.allclose(effects[0], effects[1], rtol=1e-6, atol=1e-6 * np.nanmin(first.sites.own.se), equal_nan=True):
+    if np.allclose(
+        effects[0], effects[1], rtol=1e-6, atol=1e-6 * np.nanmin(first.sites.own.se), equal_nan=True
+    ):
         return True
     if isinstance(first.spec, ReviewSpecification) or isinstance(second.spec, ReviewSpecification):
         # Moderators change how a study's several estimates are averaged.
         return np.array_equal(first.spec.y, second.spec.y)
     # Covariates change the estimates of microdata, but not the arms' totals.
-    totals = [np.bincount(spec.arms.codes, spec.counts * spec.y) for spec in (first.spec, second.spec)]
+    totals = [
+        np.bincount(spec.arms.codes, spec.counts * spec.y) for spec in (first.spec, second.spec)
+    ]
     return np.allclose(totals[0], totals[1], rtol=1e-8, atol=1e-8 * first.spec.outcome_sd)

@@ -36,19 +36,21 @@ _STATISTICS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 def predictive_check(fit: Fit) -> pd.DataFrame:
     """Statistics of the outcome in each arm, beside those of trials replicated from `as_written()`.
 
-    Replications keep the trial's own strata, clusters and sites. No array of draws by rows is built. The statistics
-    are over the data's rows: with summaries, those are cells' means or reported estimates.
+    Replications keep the trial's own strata, clusters and sites. No array of draws by rows is
+    built. The statistics are over the data's rows: with summaries, those are cells' means or
+    reported estimates.
 
     Returns
     -------
     DataFrame by `statistic` and `arm`
-        ``observed`` should lie between ``lower`` and ``upper``, the replications' 95% interval, whose median is
-        ``replicated``. ``p_value`` is the share of replications above it, ties counting half; near 0 or 1, the model
-        misses that feature.
+        ``observed`` should lie between ``lower`` and ``upper``, the replications' 95% interval,
+        whose median is ``replicated``. ``p_value`` is the share of replications above it, ties
+        counting half; near 0 or 1, the model misses that feature.
 
     References
     ----------
-    Gelman, Meng and Stern (1996), "Posterior predictive assessment of model fitness via realized discrepancies".
+    Gelman, Meng and Stern (1996), "Posterior predictive assessment of model fitness via realized
+    discrepancies".
 
     Examples
     --------
@@ -77,12 +79,20 @@ def predictive_check(fit: Fit) -> pd.DataFrame:
     observed = describe(as_reported(spec, spec.y))
     draws = math.prod(fit.posterior.sizes[dim] for dim in SAMPLE)
     rng = fit.settings.rng(Stream.PREDICTION)
-    replicated = np.vstack(map_blocks(describe_replications, count=draws, width=len(spec.y), rng=rng))
+    replicated = np.vstack(
+        map_blocks(describe_replications, count=draws, width=len(spec.y), rng=rng)
+    )
     lower, median, upper = np.quantile(replicated, [0.025, 0.5, 0.975], axis=0)
     p_value = (1 + np.sign(replicated - observed).mean(axis=0)) / 2
     labels = _labels_of_rows(spec)
     table = Table(
-        {"observed": observed, "replicated": median, "lower": lower, "upper": upper, "p_value": p_value},
+        {
+            "observed": observed,
+            "replicated": median,
+            "lower": lower,
+            "upper": upper,
+            "p_value": p_value,
+        },
         index=pd.MultiIndex.from_product([names, labels[arms]], names=["statistic", "arm"]),
     )
     table.attrs["notes"] = [str(note) for note in notes]
@@ -93,15 +103,16 @@ def predictive_check(fit: Fit) -> pd.DataFrame:
 def as_written(fit: Fit) -> xr.DataTree:
     """The fit of the model as written, under all of this fit's priors and with its seed.
 
-    It is the model of ``likelihood="model"``, and is sampled when first asked for. It has what the design's estimates
-    say nothing of: `sigma`, the effects of strata and clusters, and coefficients on the scale of a link. Predictive
-    checks and cross-validation use it. Its effects are right only if its shape is.
+    It is the model of ``likelihood="model"``, and is sampled when first asked for. It has what the
+    design's estimates say nothing of: `sigma`, the effects of strata and clusters, and coefficients
+    on the scale of a link. Predictive checks and cross-validation use it. Its effects are right
+    only if its shape is.
 
     Returns
     -------
     DataTree
-        A fit of its own, which answers the questions of `fit.rct`. For an ordinal or survival outcome it holds the
-        model's parameters alone.
+        A fit of its own, which answers the questions of `fit.rct`. For an ordinal or survival
+        outcome it holds the model's parameters alone.
 
     Examples
     --------
@@ -114,7 +125,8 @@ def as_written(fit: Fit) -> xr.DataTree:
 
 @question(Needs.WHOLE_FIT)
 def with_predictive(fit: Fit) -> xr.DataTree:
-    """`as_written()` with a replication of the trial for each draw, for ArviZ's ``plot_ppc_*`` functions.
+    """`as_written()` with a replication of the trial for each draw, for ArviZ's ``plot_ppc_*``
+    functions.
 
     Returns
     -------
@@ -169,8 +181,9 @@ def _labels_of_rows(spec: Specification) -> np.ndarray:
 def _rows(fit: Fit) -> RowsUnder:
     if selection_of(fit.spec) is not None:
         raise NotApplicableError(
-            "Under selection an estimate's likelihood is not that of its own effect alone. Check the model with "
-            "leave_one_site_out() and rct.plots.plot_funnel, and rank models with rct.compare_site_models."
+            "Under selection an estimate's likelihood is not that of its own effect alone. Check "
+            "the model with leave_one_site_out() and rct.plots.plot_funnel, and rank models with "
+            "rct.compare_site_models."
         )
     return RowsUnder(fit.spec, fit.draws)
 

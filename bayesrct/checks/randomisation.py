@@ -1,4 +1,6 @@
-"""Fisher's test: is the difference between the arms one that the randomisation alone could have made?"""
+"""Fisher's test: is the difference between the arms one that the randomisation alone
+could have made?
+"""
 
 import numpy as np
 import xarray as xr
@@ -22,14 +24,17 @@ from bayesrct.posterior.questions import Needs, question
 
 @question(Needs.WHOLE_FIT)
 def randomisation_test(fit: Fit, draws: int = 10_000, *, seed: int | None = None) -> xr.Dataset:
-    """Test that the treatment changed nobody's outcome, by drawing the assignment again as the design did.
+    """Test that the treatment changed nobody's outcome, by drawing the assignment again as the
+    design did.
 
-    Whole clusters are redrawn inside their strata and sites, with each stratum's counts, from all the units randomised,
-    lost ones too. The statistic is the studentised difference in the outcome's residuals on the strata and the
-    formula's covariates, with the fit's weights. No prior or family plays a part in it. It needs no large sample,
-    unless units dropped out between waves: their weights or imputed outcomes are then held fixed.
+    Whole clusters are redrawn inside their strata and sites, with each stratum's counts, from all
+    the units randomised, lost ones too. The statistic is the studentised difference in the
+    outcome's residuals on the strata and the formula's covariates, with the fit's weights. No prior
+    or family plays a part in it. It needs no large sample, unless units dropped out between waves:
+    their weights or imputed outcomes are then held fixed.
 
-    In a rollout or a crossover, whole sequences are redrawn, and the hypothesis is that no arm had any effect.
+    In a rollout or a crossover, whole sequences are redrawn, and the hypothesis is that no arm had
+    any effect.
 
     Parameters
     ----------
@@ -41,8 +46,9 @@ def randomisation_test(fit: Fit, draws: int = 10_000, *, seed: int | None = None
     Returns
     -------
     Dataset, along `arm` if several arms were treated
-        ``p_value``: the share of assignments, the trial's own among them, whose statistic is as far from zero as the
-        trial's. Each arm is redrawn with the control alone, so the others may have any effect.
+        ``p_value``: the share of assignments, the trial's own among them, whose statistic is as far
+        from zero as the trial's. Each arm is redrawn with the control alone, so the others may have
+        any effect.
         ``monte_carlo_se``: about how far another seed would move it.
         ``statistic``: the trial's own, which reads as a t statistic.
 
@@ -59,17 +65,23 @@ def randomisation_test(fit: Fit, draws: int = 10_000, *, seed: int | None = None
     True
     """
     if isinstance(fit.spec, ReviewSpecification):
-        raise NotApplicableError("A randomisation test needs a trial's own rows, and the fit is of reported estimates.")
+        raise NotApplicableError(
+            "A randomisation test needs a trial's own rows, and the fit is of reported estimates."
+        )
     sample = fit.spec.sample
     rng = redraw_generator(fit.settings.seed if seed is None else seed)
     sequences = sample.trial.analysed.sequences
     if sequences is None:
         units = RandomisedUnits.of(sample.trial)
         units.check_redraws(draws, keyword="draws", columns=len(sample.arms))
-        statistics = effect_statistics([measured_outcome(fit.spec)], units, redraws=draws, rng=rng)[:, 0]
+        statistics = effect_statistics([measured_outcome(fit.spec)], units, redraws=draws, rng=rng)[
+            :, 0
+        ]
     else:
         check_redraws(draws, units=len(sequences.arms), keyword="draws", columns=len(sample.arms))
-        statistics = sequence_statistics(measured_outcome(fit.spec), sequences, redraws=draws, rng=rng)
+        statistics = sequence_statistics(
+            measured_outcome(fit.spec), sequences, redraws=draws, rng=rng
+        )
     p_value = redraw_p_values(statistics)
     variables = {
         "p_value": fit.label(p_value),
@@ -82,4 +94,7 @@ def randomisation_test(fit: Fit, draws: int = 10_000, *, seed: int | None = None
 
 @note
 def randomisation_p_values(*, redraws: int, how: str) -> str:
-    return f"Randomisation p-values test that no unit was affected, from {redraws:,} reassignments of {how}."
+    return (
+        f"Randomisation p-values test that no unit was affected, from {redraws:,} reassignments "
+        f"of {how}."
+    )

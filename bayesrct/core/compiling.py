@@ -18,14 +18,20 @@ _PACKAGE = Path(__file__).parents[1]
 
 
 def compiled(
-    compiler: Callable[..., Any] = numba.njit, *signature: Any, sources: tuple[str, ...] = (), **options: Any
+    compiler: Callable[..., Any] = numba.njit,
+    *signature: Any,
+    sources: tuple[str, ...] = (),
+    **options: Any,
 ) -> Callable[[Any], Any]:
-    """Numba's decorator `compiler(*signature, **options)`, with its disk cache. Use it in place of `cache=True`.
+    """Numba's decorator `compiler(*signature, **options)`, with its disk cache. Use it in place of
+    `cache=True`.
 
-    Numba notices a change only in the file that defines a function. `sources` names the other files and folders of the
-    package whose functions or constants it uses, so that it is compiled again when they change too.
+    Numba notices a change only in the file that defines a function. `sources` names the other files
+    and folders of the package whose functions or constants it uses, so that it is compiled again
+    when they change too.
 
-    Numba refuses `cache=True` when none of its folders can be written to. Each process then compiles for itself.
+    Numba refuses `cache=True` when none of its folders can be written to. Each process then
+    compiles for itself.
     """
 
     def decorate(function: Any) -> Any:
@@ -42,7 +48,9 @@ def compiled(
 
 @cache
 def fingerprint(*sources: str) -> int:
-    """A checksum of some files, and folders of Python files, given by their paths in the package."""
+    """A checksum of some files, and folders of Python files, given by their paths in
+    the package.
+    """
     checksum = 0
     for source in sources:
         path = _PACKAGE / source
@@ -53,7 +61,9 @@ def fingerprint(*sources: str) -> int:
 
 
 def _renamed(function: FunctionType, name: str) -> FunctionType:
-    copy = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
+    copy = FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
     copy.__qualname__ = name
     copy.__doc__ = function.__doc__
     return copy
@@ -72,7 +82,9 @@ class _ShowProgress(event.Listener):
 
 @contextmanager
 def showing_compilation() -> Iterator[None]:
-    """Count the functions that numba compiles meanwhile, in a bar that appears only if there are any."""
+    """Count the functions that numba compiles meanwhile, in a bar that appears only if
+    there are any.
+    """
     bar = progress_bar(None, "Compiling, once for this machine")
     with bar, event.install_listener("numba:compile", _ShowProgress(bar)):
         yield

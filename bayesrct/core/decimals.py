@@ -12,15 +12,52 @@ NO_NUMBER = -1
 _P_VALUES = {"p_value", "p_adjusted", "p_randomisation", "p_romano_wolf", "q_value", "conflict_p"}
 _PROBABILITIES = {"prob_exceeds", "prob_below", "prob_pass", "prob_conclusive", "p_worse"}
 _COUNTS = {"n", "n_units", "n_clusters", "ess_bulk", "divergences", "extra_participants", "rank"}
-_FIXED = dict.fromkeys([*_P_VALUES, *_PROBABILITIES, "r_hat", "std_difference"], 3) | dict.fromkeys(_COUNTS, 0)
+_FIXED = dict.fromkeys([*_P_VALUES, *_PROBABILITIES, "r_hat", "std_difference"], 3) | dict.fromkeys(
+    _COUNTS, 0
+)
 _ERRORS = {"sd", "se", "ols_se"}
 # These columns are in the units of their row, so a row shows them all alike.
 _OF_ROW = {
     *_ERRORS,
-    *("mean", "median", "lower", "upper", "posterior_mean", "prior_lower", "prior_median", "prior_upper", "shift"),
-    *("effect", "estimate", "ols", "ols_lower", "ols_upper", "tsls", "tsls_se", "lower_bound", "upper_bound"),
-    *("control_mean", "control_se", "treated_mean", "difference", "observed", "replicated", "top", "bottom"),
-    *("expected_net_benefit", "loss_if_adopted", "loss_if_rejected", "value_of_information", "percentile"),
+    *(
+        "mean",
+        "median",
+        "lower",
+        "upper",
+        "posterior_mean",
+        "prior_lower",
+        "prior_median",
+        "prior_upper",
+        "shift",
+    ),
+    *(
+        "effect",
+        "estimate",
+        "ols",
+        "ols_lower",
+        "ols_upper",
+        "tsls",
+        "tsls_se",
+        "lower_bound",
+        "upper_bound",
+    ),
+    *(
+        "control_mean",
+        "control_se",
+        "treated_mean",
+        "difference",
+        "observed",
+        "replicated",
+        "top",
+        "bottom",
+    ),
+    *(
+        "expected_net_benefit",
+        "loss_if_adopted",
+        "loss_if_rejected",
+        "value_of_information",
+        "percentile",
+    ),
 }
 # A 95% interval is about this many errors wide.
 _ERRORS_IN_INTERVAL = 4
@@ -32,7 +69,10 @@ def format_number(value: float) -> str:
 
 
 def decimals_of(table: pd.DataFrame) -> np.ndarray:
-    """The decimals of each cell, or `NO_NUMBER`. `attrs["decimals"]` sets those of all but counts and probabilities."""
+    """The decimals of each cell, or `NO_NUMBER`.
+
+    `attrs["decimals"]` sets those of all but counts and probabilities.
+    """
     given = table.attrs.get("decimals")
     if has_panels(table):
         return _decimals_of_panels(table, given)
@@ -50,17 +90,24 @@ def as_text(table: pd.DataFrame, missing: str) -> np.ndarray:
     text = np.empty(table.shape, dtype=object)
     for row, column in np.ndindex(table.shape):
         stem = stems[row if is_transposed else column]
-        text[row, column] = _cell_text(cells[row, column], int(decimals[row, column]), stem, missing)
+        text[row, column] = _cell_text(
+            cells[row, column], int(decimals[row, column]), stem, missing
+        )
     return text
 
 
 def has_panels(table: pd.DataFrame) -> bool:
-    """Whether the table has a column for each outcome, and a row for each panel, term and statistic."""
+    """Whether the table has a column for each outcome, and a row for each panel, term
+    and statistic.
+    """
     return list(table.index.names) == ["panel", "term", "statistic"] and table.columns.nlevels == 1
 
 
 def _decimals_of_panels(table: pd.DataFrame, given: int | None) -> np.ndarray:
-    """Each term's figures follow its own error. The rows at the foot, which have no term, follow the first's."""
+    """Each term's figures follow its own error.
+
+    The rows at the foot, which have no term, follow the first's.
+    """
     decimals = np.full(table.shape, NO_NUMBER)
     terms = pd.Index([row[:-1] for row in table.index]).factorize()[0]
     terms[table.index.get_level_values("term") == ""] = 0
@@ -73,7 +120,9 @@ def _decimals_of_panels(table: pd.DataFrame, given: int | None) -> np.ndarray:
 def _is_transposed(table: pd.DataFrame) -> bool:
     if has_panels(table):
         return True
-    return are_quantities(table.index) and not any(stem_of(name) in (*_FIXED, *_OF_ROW) for name in table.columns)
+    return are_quantities(table.index) and not any(
+        stem_of(name) in (*_FIXED, *_OF_ROW) for name in table.columns
+    )
 
 
 def _decimals_by_column(table: pd.DataFrame, given: int | None) -> np.ndarray:
@@ -99,7 +148,9 @@ def _decimals_by_column(table: pd.DataFrame, given: int | None) -> np.ndarray:
         else:
             decimals[:, at] = _decimals_of_column(values[:, at])
     if of_row:
-        decimals[:, of_row] = _decimals_of_rows(values[:, of_row], [stems[at] for at in of_row])[:, None]
+        decimals[:, of_row] = _decimals_of_rows(values[:, of_row], [stems[at] for at in of_row])[
+            :, None
+        ]
     return decimals
 
 
@@ -112,7 +163,10 @@ def _decimals_of_column(values: np.ndarray) -> int:
 
 
 def _decimals_of_rows(values: np.ndarray, stems: list[Any]) -> np.ndarray:
-    """Enough for each row's smallest error. Without one, for what its interval implies, or for its largest value."""
+    """Enough for each row's smallest error.
+
+    Without one, for what its interval implies, or for its largest value.
+    """
 
     def columns(*wanted: str) -> np.ndarray:
         return values[:, [stem in wanted for stem in stems]]
@@ -138,9 +192,15 @@ def _needed(sizes: Any) -> np.ndarray:
 
 
 def _held(values: np.ndarray, most: int) -> int:
-    """The decimals that the values have, up to `most`. Zeros after a user's own rounding would claim more."""
+    """The decimals that the values have, up to `most`.
+
+    Zeros after a user's own rounding would claim more.
+    """
     known = values[~np.isnan(values)]
-    return next((places for places in range(most) if np.allclose(known.round(places), known, 1e-12, 0)), most)
+    return next(
+        (places for places in range(most) if np.allclose(known.round(places), known, 1e-12, 0)),
+        most,
+    )
 
 
 def _cell_text(cell: Any, decimals: int, stem: object, missing: str) -> str:

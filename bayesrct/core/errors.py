@@ -30,5 +30,7 @@ class ConvergenceWarning(UserWarning):
 def listing(values: Iterable[object], most: int = 8) -> str:
     """Show the first few values in a message, quoting text so that stray spaces are visible."""
     items = list(values)
-    shown = ", ".join(repr(str(item)) if isinstance(item, str) else str(item) for item in items[:most])
+    shown = ", ".join(
+        repr(str(item)) if isinstance(item, str) else str(item) for item in items[:most]
+    )
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"

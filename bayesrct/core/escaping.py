@@ -12,7 +12,10 @@ from pandas.api import types
 Escape = Callable[[str], str]
 
 # pdfLaTeX stops at these characters, unless they are set as mathematics.
-_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa mu nu xi pi rho sigma tau upsilon phi chi psi omega"
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa mu nu xi pi rho sigma tau upsilon "
+    "phi chi psi omega"
+)
 _SYMBOLS = (
     {f"GREEK SMALL LETTER {name}": f"\\{name}" for name in _GREEK.split()}
     | {
@@ -20,12 +23,21 @@ _SYMBOLS = (
         for name in ("Gamma", "Delta", "Theta", "Pi", "Sigma", "Phi", "Omega")
     }
     | {"GREEK SMALL LETTER LAMDA": r"\lambda", "MINUS SIGN": "-", "MULTIPLICATION SIGN": r"\times"}
-    | {"LESS-THAN OR EQUAL TO": r"\leq", "GREATER-THAN OR EQUAL TO": r"\geq", "NOT EQUAL TO": r"\neq"}
+    | {
+        "LESS-THAN OR EQUAL TO": r"\leq",
+        "GREATER-THAN OR EQUAL TO": r"\geq",
+        "NOT EQUAL TO": r"\neq",
+    }
     | {"ALMOST EQUAL TO": r"\approx", "INFINITY": r"\infty", "INCREMENT": r"\Delta"}
 )
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
-    | {"~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\\": r"\textbackslash{}", "|": r"\textbar{}"}
+    | {
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "\\": r"\textbackslash{}",
+        "|": r"\textbar{}",
+    }
     | {"<": r"\textless{}", ">": r"\textgreater{}", "`": r"\textasciigrave{}"}
     | {unicodedata.lookup(name): f"${symbol}$" for name, symbol in _SYMBOLS.items()}
 )
@@ -41,7 +53,8 @@ _SIGNED_NUMBER = re.compile(r"\s*[-+](?:[\d.,]*\d(?:[eE][-+]?\d+)?%?|inf)")
 def for_latex(text: str) -> str:
     """Text for a cell of a LaTeX table."""
     text = _MINUS.sub("\N{MINUS SIGN}", _on_one_line(text))
-    # An accent that is a character of its own is joined to its letter, and two hyphens are kept from making a dash.
+    # An accent that is a character of its own is joined to its letter, and two hyphens are kept
+    # from making a dash.
     text = unicodedata.normalize("NFC", text).translate(_LATEX)
     text = re.sub("-(?=-)", "-{}", text)
     text = _OPENING_QUOTE.sub(lambda quote: "`" if quote[0] == "'" else "``", text)
@@ -55,13 +68,19 @@ def for_markdown(text: str) -> str:
 
 
 def for_csv(text: str) -> str:
-    """Text that a spreadsheet will read as if it were typed. A leading apostrophe keeps it from being a formula."""
+    """Text that a spreadsheet will read as if it were typed.
+
+    A leading apostrophe keeps it from being a formula.
+    """
     is_formula = _STARTS_A_FORMULA.match(text) and not _SIGNED_NUMBER.fullmatch(text)
     return f"'{text}" if is_formula else text
 
 
 def for_workbook(text: str) -> str:
-    """Text for a workbook. Its cells have types, and pandas' writers make formulas only of these."""
+    """Text for a workbook.
+
+    Its cells have types, and pandas' writers make formulas only of these.
+    """
     text = _INVISIBLE.sub("", text)
     return f"'{text}" if text.startswith(("=", "{=")) else text
 
@@ -71,7 +90,9 @@ def escaped_for_export(
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """An escaped copy, and pandas' options with `columns` following their escaped names."""
     if options.get("columns") is not None:
-        options = options | {"columns": [_escaped_label(name, escape) for name in options["columns"]]}
+        options = options | {
+            "columns": [_escaped_label(name, escape) for name in options["columns"]]
+        }
     return escaped(table, escape), escaped_options(options, escape)
 
 
@@ -88,19 +109,26 @@ def escaped_options(options: dict[str, Any], escape: Escape) -> dict[str, Any]:
 
 
 def latex_options(options: dict[str, Any]) -> dict[str, Any]:
-    """The same for LaTeX, with its caption and whatever the user's formats write, such as a percent sign."""
+    """The same for LaTeX, with its caption and whatever the user's formats write, such
+    as a percent sign.
+    """
     options = escaped_options(options, for_latex)
     caption = options.get("caption")
     if isinstance(caption, tuple):
         # The short caption stands in brackets, which one of its own would close.
-        options["caption"] = (for_latex(caption[0]), *(f"{{{for_latex(short)}}}" for short in caption[1:]))
+        options["caption"] = (
+            for_latex(caption[0]),
+            *(f"{{{for_latex(short)}}}" for short in caption[1:]),
+        )
     elif caption is not None:
         options["caption"] = for_latex(str(caption))
     if options.get("float_format") is not None:
         options["float_format"] = _escaping(options["float_format"])
     formatters = options.get("formatters")
     if isinstance(formatters, dict):
-        options["formatters"] = {name: _escaping(formatter) for name, formatter in formatters.items()}
+        options["formatters"] = {
+            name: _escaping(formatter) for name, formatter in formatters.items()
+        }
     elif formatters is not None:
         options["formatters"] = [_escaping(formatter) for formatter in formatters]
     return options
@@ -120,7 +148,10 @@ def _escaping(formatter: str | Callable[[Any], str]) -> Callable[[Any], str]:
 
 
 def escaped(table: pd.DataFrame, escape: Escape) -> pd.DataFrame:
-    """A plain copy with its cells, labels and their names escaped. Numbers and dates keep their types."""
+    """A plain copy with its cells, labels and their names escaped.
+
+    Numbers and dates keep their types.
+    """
     frame = pd.DataFrame(table, copy=True)
     for at, dtype in enumerate(frame.dtypes):
         if not types.is_numeric_dtype(dtype) and dtype.kind not in "mM":
@@ -150,7 +181,12 @@ def _escaped_label(label: Any, escape: Escape) -> Any:
 def _escaped_cell(cell: Any, escape: Escape) -> Any:
     """Whatever is no number or date is printed as text, as an interval or a list of labels is."""
     is_missing = types.is_scalar(cell) and pd.isna(cell)
-    if is_missing or types.is_number(cell) or types.is_bool(cell) or isinstance(cell, datetime.date):
+    if (
+        is_missing
+        or types.is_number(cell)
+        or types.is_bool(cell)
+        or isinstance(cell, datetime.date)
+    ):
         return cell
     return escape(str(cell))
 

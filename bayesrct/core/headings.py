@@ -1,4 +1,6 @@
-"""The readable labels that an exported table shows in place of the names by which programs index it."""
+"""The readable labels that an exported table shows in place of the names by which
+programs index it.
+"""
 
 from collections.abc import Collection, Hashable
 
@@ -112,7 +114,8 @@ HEADINGS = {
     "threshold": "Threshold",
     "wave": "Wave",
 }
-# How the labels of a level of the index are read, by its name. Those of any other level are the user's own text.
+# How the labels of a level of the index are read, by its name. Those of any other level are the
+# user's own text.
 _READERS = {
     "arm": arm_words,
     "subgroup": arm_words,
@@ -142,16 +145,26 @@ def variables_among(headings: pd.Index, variables: Collection[Hashable]) -> list
 
 
 def with_labels(table: pd.DataFrame, *, headings: bool) -> pd.DataFrame:
-    """A plain copy under the user's labels from `attrs["labels"]` and, with `headings`, in the package's words."""
+    """A plain copy under the user's labels from `attrs["labels"]` and, with `headings`,
+    in the package's words.
+    """
     own = table.attrs.get("labels", {})
     # The label of a variable called "n" is not for the package's own "n".
-    of_quantities = {name: label for name, label in own.items() if name not in table.attrs.get("variables", [])}
+    of_quantities = {
+        name: label for name, label in own.items() if name not in table.attrs.get("variables", [])
+    }
     stems = HEADINGS | of_quantities if headings else of_quantities
     frame = pd.DataFrame(table, copy=True)
     if not stems and not own:
         return frame
-    rows = [_relabelled(level, own, stems, headings, is_of_columns=False) for level in _levels(frame.index)]
-    columns = [_relabelled(level, own, stems, headings, is_of_columns=True) for level in _levels(frame.columns)]
+    rows = [
+        _relabelled(level, own, stems, headings, is_of_columns=False)
+        for level in _levels(frame.index)
+    ]
+    columns = [
+        _relabelled(level, own, stems, headings, is_of_columns=True)
+        for level in _levels(frame.columns)
+    ]
     frame.index = rows[0] if len(rows) == 1 else pd.MultiIndex.from_arrays(rows)
     frame.columns = columns[0] if len(columns) == 1 else pd.MultiIndex.from_arrays(columns)
     return frame
@@ -161,7 +174,9 @@ def _levels(index: pd.Index) -> list[pd.Index]:
     return [index.get_level_values(level) for level in range(index.nlevels)]
 
 
-def _relabelled(level: pd.Index, own: Labels, stems: Labels, headings: bool, *, is_of_columns: bool) -> pd.Index:
+def _relabelled(
+    level: pd.Index, own: Labels, stems: Labels, headings: bool, *, is_of_columns: bool
+) -> pd.Index:
     # A summary's rows have no name, and start with the effect.
     is_summary = level.name is None and any(stem_of(name) == "effect" for name in level)
     reader = quantity_words if is_summary else _READERS.get(str(level.name))
@@ -169,13 +184,21 @@ def _relabelled(level: pd.Index, own: Labels, stems: Labels, headings: bool, *, 
     may_have_quantities = is_of_columns and level.name != "outcome"
 
     def label(name: Hashable) -> Hashable:
-        if stem_of(name) in stems and (has_quantities_alone or (may_have_quantities and name not in own)):
+        if stem_of(name) in stems and (
+            has_quantities_alone or (may_have_quantities and name not in own)
+        ):
             return _heading(name, stems, own)
         words = (reader or term_words)(name, own)
         has_own_label = words != (reader or term_words)(name, {})
-        return words if has_own_label or (headings and reader is not None and isinstance(name, str)) else name
+        return (
+            words
+            if has_own_label or (headings and reader is not None and isinstance(name, str))
+            else name
+        )
 
-    return pd.Index([label(name) for name in level], name=stems.get(level.name, level.name), tupleize_cols=False)
+    return pd.Index(
+        [label(name) for name in level], name=stems.get(level.name, level.name), tupleize_cols=False
+    )
 
 
 def _heading(name: Hashable, stems: Labels, own: Labels) -> Hashable:

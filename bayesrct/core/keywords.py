@@ -38,11 +38,16 @@ def refuse_unknown(call: str, given: Iterable[str], known: list[str]) -> None:
             continue
         nearest = difflib.get_close_matches(keyword.casefold(), known, n=1, cutoff=0.5)
         hint = f" Did you mean {nearest[0]}=?" if nearest else ""
-        raise KeywordError(f"{call}() has no keyword {keyword}=.{hint} It takes {', '.join(known) or 'none'}.")
+        raise KeywordError(
+            f"{call}() has no keyword {keyword}=.{hint} It takes {', '.join(known) or 'none'}."
+        )
 
 
 def checks_keywords[F: Callable[..., Any]](function: F) -> F:
-    """Decorate a public function or method, all of whose keywords are explicit. It leaves warning filters as found."""
+    """Decorate a public function or method, all of whose keywords are explicit.
+
+    It leaves warning filters as found.
+    """
     known = keywords_of(function)
     call = function.__qualname__.removesuffix(".__init__")
 
@@ -52,7 +57,8 @@ def checks_keywords[F: Callable[..., Any]](function: F) -> F:
         with saved_warning_filters:
             return function(*args, **kwargs)
 
-    # Jedi, which notebooks use, sees through a decorator that keeps the type, and not through a ParamSpec.
+    # Jedi, which notebooks use, sees through a decorator that keeps the type, and not through a
+    # ParamSpec.
     return cast(F, checked)
 
 

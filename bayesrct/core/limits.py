@@ -14,7 +14,8 @@ MAX_LEVELS = 200
 MAX_CURVE_STEPS = 4000
 MAX_SITE_REFITS = 200
 MAX_CELLS = 200_000_000
-# Past this, the draws of strata and cluster effects are left out of a result; they are integrated out all the same.
+# Past this, the draws of strata and cluster effects are left out of a result; they are integrated
+# out all the same.
 MAX_GROUP_DRAWS = 50_000_000
 
 
@@ -22,5 +23,6 @@ def check_cells(cells: int, what: str, remedy: str) -> None:
     """Refuse to build an array of more than `MAX_CELLS` numbers."""
     if cells > MAX_CELLS:
         raise LimitError(
-            f"{what} would hold {cells:,} numbers ({cells * 8 / 1e9:.1f} GB); the limit is {MAX_CELLS:,}. {remedy}"
+            f"{what} would hold {cells:,} numbers ({cells * 8 / 1e9:.1f} GB); the limit is "
+            f"{MAX_CELLS:,}. {remedy}"
         )

@@ -1,7 +1,8 @@
 """Notes: what a result says of itself, beside its numbers.
 
-Each is worded by a function under `@note`, beside the code that notices it. A note's `kind` and `facts` are for
-programs, and its text is for people. The kind is the function's name, which saved results keep.
+Each is worded by a function under `@note`, beside the code that notices it. A note's `kind` and
+`facts` are for programs, and its text is for people. The kind is the function's name, which saved
+results keep.
 """
 
 import functools
@@ -23,7 +24,9 @@ class Note:
 
 
 def note[**P](wording: Callable[P, str]) -> Callable[P, Note]:
-    """Decorate a function that words a note from its facts, which are given by keyword as plain values."""
+    """Decorate a function that words a note from its facts, which are given by keyword
+    as plain values.
+    """
 
     @functools.wraps(wording)
     def record(*args: P.args, **facts: P.kwargs) -> Note:

@@ -1,4 +1,6 @@
-"""Lay out the economics journals' table: a column for each outcome, and each estimate above its error, in panels."""
+"""Lay out the economics journals' table: a column for each outcome, and each estimate
+above its error, in panels.
+"""
 
 import re
 import string
@@ -16,7 +18,10 @@ _FOOT = "foot"
 
 
 def with_panels(text: pd.DataFrame, names: pd.Index) -> tuple[pd.DataFrame, list[str]]:
-    """The lines that a paper prints, and what each is. `text` has the labels, and `names` is the table's own index."""
+    """The lines that a paper prints, and what each is.
+
+    `text` has the labels, and `names` is the table's own index.
+    """
     blank = [""] * text.shape[1]
     lines = [(_NUMBERS, "", [f"({at + 1})" for at in range(text.shape[1])])]
     panels: list[str] = []
@@ -25,7 +30,9 @@ def with_panels(text: pd.DataFrame, names: pd.Index) -> tuple[pd.DataFrame, list
     last_term = None
     for at, (panel, term, statistic) in enumerate(text.index):
         if panel and panel not in panels:
-            lines.append((_HEADING, f"Panel {string.ascii_uppercase[len(panels) % 26]}. {panel}", blank))
+            lines.append(
+                (_HEADING, f"Panel {string.ascii_uppercase[len(panels) % 26]}. {panel}", blank)
+            )
             panels.append(panel)
         if not term:
             lines.append((_FOOT, statistic, cells[at]))
@@ -45,7 +52,9 @@ def with_panels(text: pd.DataFrame, names: pd.Index) -> tuple[pd.DataFrame, list
         else:
             lines.append((_DETAIL, statistic, cells[at]))
     parts, labels, rows = zip(*lines, strict=True)
-    return pd.DataFrame(list(rows), list(labels), text.columns.rename(None), dtype=object), list(parts)
+    return pd.DataFrame(list(rows), list(labels), text.columns.rename(None), dtype=object), list(
+        parts
+    )
 
 
 def latex_of_panels(latex: str, parts: list[str]) -> str:
@@ -80,9 +89,13 @@ def html_of_panels(html: str, parts: list[str]) -> str:
     start, *rows = re.split("(?=<tr>)", body.replace("text-align: right", "text-align: center"))
     for at, part in enumerate(parts):
         if part == _HEADING:
-            rows[at] = rows[at].replace("font-weight: normal", "font-weight: normal; font-style: italic")
+            rows[at] = rows[at].replace(
+                "font-weight: normal", "font-weight: normal; font-style: italic"
+            )
         if part == _DETAIL:
-            rows[at] = rows[at].replace("font-weight: normal", "font-weight: normal; text-indent: 1em")
+            rows[at] = rows[at].replace(
+                "font-weight: normal", "font-weight: normal; text-indent: 1em"
+            )
         if part == _FOOT and parts[at - 1] != _FOOT:
             rows[at] = rows[at].replace("<tr>", '<tr style="border-top: 1px solid">')
     return head.replace("text-align: right", "text-align: center") + tag + start + "".join(rows)

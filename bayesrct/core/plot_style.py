@@ -1,4 +1,6 @@
-"""What every plot shares: axes, colours, the user's words, and a layout that fits any cell of a grid."""
+"""What every plot shares: axes, colours, the user's words, and a layout that fits any
+cell of a grid.
+"""
 
 import math
 import textwrap
@@ -55,16 +57,25 @@ def axes(ax: Axes | None, width: float = 6.4, height: float = 4.2) -> Axes:
     if ax is None:
         _, ax = plt.subplots(figsize=(width, height), layout="constrained")
     elif not isinstance(ax, Axes):
-        raise InputError(f"ax= takes one matplotlib Axes, such as axes[0] of a grid; got a {type(ax).__name__}.")
+        raise InputError(
+            f"ax= takes one matplotlib Axes, such as axes[0] of a grid; got a {type(ax).__name__}."
+        )
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
 
-def row_axes(ax: Axes | None, labels: Sequence[str], xlabel: str, row_height: float = 0.38, width: float = 6.4) -> Axes:
+def row_axes(
+    ax: Axes | None,
+    labels: Sequence[str],
+    xlabel: str,
+    row_height: float = 0.38,
+    width: float = 6.4,
+) -> Axes:
     """Axes with a row for each label, from the top down, and a line at zero."""
     if len(labels) > _MOST_ROWS:
         raise LimitError(
-            f"{len(labels):,} rows are too many to read; the limit is {_MOST_ROWS}. Tabulate them instead."
+            f"{len(labels):,} rows are too many to read; the limit is {_MOST_ROWS}. Tabulate them "
+            "instead."
         )
     ax = axes(ax, width, height=1.3 + row_height * len(labels))
     ax.set_yticks(np.arange(len(labels)), [_filled(label, _LONGEST_ROW_LABEL) for label in labels])
@@ -75,11 +86,14 @@ def row_axes(ax: Axes | None, labels: Sequence[str], xlabel: str, row_height: fl
 
 
 def finish(ax: Axes, words: Words, *, legend: bool = True, title: str | None = None) -> Axes:
-    """Wrap the axes' labels to their size, and put the legend beneath, where it covers neither data nor a title."""
+    """Wrap the axes' labels to their size, and put the legend beneath, where it covers
+    neither data nor a title.
+    """
     for label in (ax.xaxis.label, ax.yaxis.label):
         label.set_text(_relabelled(label.get_text(), words))
     _wrap(ax.yaxis.label, 0.9 * ax.bbox.height)
-    # What is centred beneath the axes can reach into the narrower of their margins, and as far into the other.
+    # What is centred beneath the axes can reach into the narrower of their margins, and as far into
+    # the other.
     with_margins = ax.get_tightbbox(for_layout_only=True, bbox_extra_artists=ax.texts) or ax.bbox
     lopsided = abs((ax.bbox.x0 - with_margins.x0) - (with_margins.x1 - ax.bbox.x1))
     room = np.clip(ax.bbox.width / _SHARE_OF_CELL - lopsided, ax.bbox.width / 2, ax.bbox.width)
@@ -90,11 +104,22 @@ def finish(ax: Axes, words: Words, *, legend: bool = True, title: str | None = N
         return ax
     depth = ax.bbox.y0 - (ax.xaxis.get_tightbbox() or ax.bbox).y0
     beneath = ax.transAxes + ScaledTranslation(0, -depth / ax.figure.dpi, ax.figure.dpi_scale_trans)
-    place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": beneath}
-    style: dict[str, Any] = {"frameon": False, "fontsize": "small", "columnspacing": 1.2, "borderaxespad": 0.2}
+    place: dict[str, Any] = {
+        "loc": "upper center",
+        "bbox_to_anchor": (0.5, 0),
+        "bbox_transform": beneath,
+    }
+    style: dict[str, Any] = {
+        "frameon": False,
+        "fontsize": "small",
+        "columnspacing": 1.2,
+        "borderaxespad": 0.2,
+    }
     style["title_fontproperties"] = {"size": "small", "weight": "bold"}
     entries = [_relabelled(entry, words) for entry in entries]
-    for columns in dict.fromkeys(math.ceil(len(handles) / rows) for rows in range(1, len(handles) + 1)):
+    for columns in dict.fromkeys(
+        math.ceil(len(handles) / rows) for rows in range(1, len(handles) + 1)
+    ):
         drawn = ax.legend(handles, entries, ncols=columns, title=title, **place, **style)
         if drawn.get_window_extent().width <= room:
             return ax
@@ -105,7 +130,9 @@ def finish(ax: Axes, words: Words, *, legend: bool = True, title: str | None = N
 
 
 def plain(label: object) -> str:
-    """Keep a user's label as text: matplotlib reads `$` as mathematics, and legends skip a leading `_`."""
+    """Keep a user's label as text: matplotlib reads `$` as mathematics, and legends
+    skip a leading `_`.
+    """
     text = str(label).replace("$", r"\$")
     return f" {text}" if text.startswith("_") else text
 
@@ -121,7 +148,11 @@ def _wrap(text: Text, room: float) -> None:
     if lines > 1:
         words = text.get_text()
         widths = range(len(words) // lines, len(words) + 1)
-        text.set_text(next(filled for width in widths if (filled := _filled(words, width)).count("\n") < lines))
+        text.set_text(
+            next(
+                filled for width in widths if (filled := _filled(words, width)).count("\n") < lines
+            )
+        )
 
 
 def _filled(text: str, width: int) -> str:

@@ -1,7 +1,8 @@
 """Change what the whole process shares, and put it back, from any number of threads at once.
 
-`warnings.catch_warnings` and `threadpool_limits` restore what they found on entry. When two threads overlap, the second
-finds the first one's change, and leaves it behind for good. Use this module in their place.
+`warnings.catch_warnings` and `threadpool_limits` restore what they found on entry. When two threads
+overlap, the second finds the first one's change, and leaves it behind for good. Use this module in
+their place.
 """
 
 import threading
@@ -26,7 +27,9 @@ class _IgnoredHere(Warning, metaclass=_AsksTheThread):
 
 
 class _SavedFilters:
-    """The first thread to enter saves the warning filters, and the last one to leave restores them."""
+    """The first thread to enter saves the warning filters, and the last one to leave
+    restores them.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -36,7 +39,9 @@ class _SavedFilters:
     def __enter__(self) -> None:
         with self._lock:
             if self._holders == 0:
-                self._saved.enter_context(warnings.catch_warnings(action="ignore", category=_IgnoredHere))
+                self._saved.enter_context(
+                    warnings.catch_warnings(action="ignore", category=_IgnoredHere)
+                )
             self._holders += 1
 
     def __exit__(self, *error: object) -> None:
@@ -46,13 +51,17 @@ class _SavedFilters:
                 self._saved.close()
 
 
-# Every public call runs inside this, since pandas and xarray use `catch_warnings` too, and overlap in the same way.
+# Every public call runs inside this, since pandas and xarray use `catch_warnings` too, and overlap
+# in the same way.
 saved_warning_filters = _SavedFilters()
 
 
 @contextmanager
 def ignore_warnings(category: type[Warning] = Warning) -> Iterator[None]:
-    """Ignore this thread's warnings. Another thread's fit must still be able to say that it did not converge."""
+    """Ignore this thread's warnings.
+
+    Another thread's fit must still be able to say that it did not converge.
+    """
     with saved_warning_filters:
         # Ahead of any filter that was added since they were saved.
         warnings.simplefilter("ignore", _IgnoredHere)
@@ -67,8 +76,8 @@ def ignore_warnings(category: type[Warning] = Warning) -> Iterator[None]:
 def single_threaded() -> Iterator[None]:
     """Limit BLAS and OpenMP to one thread.
 
-    OpenMP has a limit for each thread. OpenBLAS has one for the process, which only the thread that set it can restore,
-    so a thread that comes second leaves it alone.
+    OpenMP has a limit for each thread. OpenBLAS has one for the process, which only the thread that
+    set it can restore, so a thread that comes second leaves it alone.
     """
     libraries = ThreadpoolController()
     with ExitStack() as stack:

@@ -7,7 +7,9 @@ from tqdm import tqdm
 
 
 def progress_bar(total: int | None, description: str) -> tqdm:
-    """Return a bar, to use as a context manager, that appears after a second and is cleared at the end."""
+    """Return a bar, to use as a context manager, that appears after a second and is
+    cleared at the end.
+    """
     return tqdm(total=total, desc=description, delay=1.0, leave=False, disable=_is_disabled())
 
 

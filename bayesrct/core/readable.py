@@ -14,7 +14,8 @@ _MOST_ROWS = 120
 
 
 class ReadableDataset(xr.Dataset):
-    """A Dataset in all but how it prints: a table for the variables of each shape, and its `attrs` beneath.
+    """A Dataset in all but how it prints: a table for the variables of each shape, and its `attrs`
+    beneath.
 
     One that has gained draws, by arithmetic, prints as xarray's do.
     """
@@ -35,7 +36,9 @@ class ReadableDataset(xr.Dataset):
 
 
 def prints_as_tables[**P, R](function: Callable[P, R]) -> Callable[P, R]:
-    """Decorate a public call, so that a Dataset that it returns is a `ReadableDataset`, unless it holds draws."""
+    """Decorate a public call, so that a Dataset that it returns is a `ReadableDataset`,
+    unless it holds draws.
+    """
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -56,9 +59,14 @@ def _is_of_figures(result: xr.Dataset) -> bool:
 
 def _lines_beneath(result: xr.Dataset) -> list[str]:
     """The coordinates that are single values, the attributes, and the notes."""
-    attrs = {name: label.values[()] for name, label in result.coords.items() if not label.dims} | result.attrs
+    attrs = {
+        name: label.values[()] for name, label in result.coords.items() if not label.dims
+    } | result.attrs
     notes = attrs.pop("notes", [])
-    facts = [f"{name}: {format_number(value) if isinstance(value, float) else value}" for name, value in attrs.items()]
+    facts = [
+        f"{name}: {format_number(value) if isinstance(value, float) else value}"
+        for name, value in attrs.items()
+    ]
     return [*facts, notes] if isinstance(notes, str) else [*facts, *notes]
 
 
@@ -77,5 +85,7 @@ def _table(alike: xr.Dataset) -> Table:
     frame = alike.to_dataframe(dim_order=alike[names[0]].dims)[names]
     table = Table(frame.head(_MOST_ROWS))
     if len(frame) > _MOST_ROWS:
-        table.attrs["notes"] = [f"These are the first {_MOST_ROWS} of {len(frame):,} rows. rct.as_table shows all."]
+        table.attrs["notes"] = [
+            f"These are the first {_MOST_ROWS} of {len(frame):,} rows. rct.as_table shows all."
+        ]
     return table

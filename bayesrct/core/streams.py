@@ -1,4 +1,6 @@
-"""One seed gives each use of random numbers a stream of its own, so that no use changes another's draws."""
+"""One seed gives each use of random numbers a stream of its own, so that no use changes
+another's draws.
+"""
 
 import zlib
 from enum import IntEnum

@@ -37,10 +37,11 @@ _NO_MATHJAX = "tex2jax_ignore mathjax_ignore"
 class Table(pd.DataFrame):
     """A DataFrame that is ready to paste, and whose text stays text in every export.
 
-    Programs index it by its own names. LaTeX, HTML, Markdown and Excel show readable labels, fixed decimals and notes.
-    These follow `attrs`: "notes" is a list, "labels" has the user's label for any name, "decimals" is a number, and
-    "beneath" has, for a column, its error or the two ends of its interval, which are printed in the line below it.
-    "variables" lists names whose label is that of the user's variable, and not of the column that is spelt like it.
+    Programs index it by its own names. LaTeX, HTML, Markdown and Excel show readable labels, fixed
+    decimals and notes. These follow `attrs`: "notes" is a list, "labels" has the user's label for
+    any name, "decimals" is a number, and "beneath" has, for a column, its error or the two ends of
+    its interval, which are printed in the line below it. "variables" lists names whose label is
+    that of the user's variable, and not of the column that is spelt like it.
     """
 
     @property
@@ -53,7 +54,9 @@ class Table(pd.DataFrame):
 
     def __repr__(self) -> str:
         text = with_labels(self, headings=False).to_string(na_rep="", float_format=format_number)
-        notes = [textwrap.fill(note, 110, subsequent_indent="  ") for note in self.attrs.get("notes", [])]
+        notes = [
+            textwrap.fill(note, 110, subsequent_indent="  ") for note in self.attrs.get("notes", [])
+        ]
         return "\n".join([text, "", *notes]) if notes else text
 
     def _repr_html_(self) -> str:
@@ -65,7 +68,10 @@ class Table(pd.DataFrame):
         return f'<div class="{_NO_MATHJAX}">{frame.to_html()}{notes}</div>'
 
     def to_html(self, buf: Any = None, *, encoding: str | None = None, **options: Any) -> Any:  # type: ignore[override]
-        """pandas' `to_html`, with the notes as its last row. Its classes keep MathJax from reading dollar signs."""
+        """pandas' `to_html`, with the notes as its last row.
+
+        Its classes keep MathJax from reading dollar signs.
+        """
         frame, options = laid_out(self, options, str)
         defaults: dict[str, Any] = {"classes": _NO_MATHJAX, "border": 0}
         text = styled(with_name_in_corner(frame, options).to_html(**defaults | options))
@@ -74,41 +80,62 @@ class Table(pd.DataFrame):
             width = frame.shape[1] + frame.index.nlevels * options.get("index", True)
             # With no width of its own, a long note does not widen the table.
             style = "text-align: left; border-top: 2px solid; max-width: 0"
-            row = f'<tr><td colspan="{width}" style="{style}"><small>{html.escape(notes)}</small></td></tr>'
+            row = (
+                f'<tr><td colspan="{width}" '
+                f'style="{style}"><small>{html.escape(notes)}</small></td></tr>'
+            )
             text = f"{text.removesuffix('</table>')}  <tfoot>{row}</tfoot>\n</table>"
         return _write(text, buf, encoding)
 
     def to_latex(self, buf: Any = None, *, encoding: str | None = None, **options: Any) -> Any:  # type: ignore[override]
-        """pandas' `to_latex`, with all text escaped and the notes beneath. It needs LaTeX's booktabs package.
+        """pandas' `to_latex`, with all text escaped and the notes beneath. It needs LaTeX's
+        booktabs package.
 
-        With a `caption` the table is centred and, if graphicx is loaded, made small enough for the page.
-        With ``escape=False``, a `caption`, a `header` and what a format writes are LaTeX of your own, left as written.
+        With a `caption` the table is centred and, if graphicx is loaded, made small enough for the
+        page.
+        With ``escape=False``, a `caption`, a `header` and what a format writes are LaTeX of your
+        own, left as written.
         """
         if re.search(r"[%#\\{}~]", options.get("label") or ""):
-            raise InputError(f"label={options['label']!r} is a key for \\ref, and can't hold any of % # \\ {{ }} ~.")
+            raise InputError(
+                f"label={options['label']!r} is a key for \\ref, and can't hold any of % # \\ {{ "
+                "} ~."
+            )
         frame, options = laid_out(self, options, escaping.for_latex)
         if options.get("escape") is not False:
             options = escaping.latex_options(options)
         parts = frame.attrs["parts"]
         labels = "l" * frame.index.nlevels if options.get("index", True) else ""
         of_numbers = "c" if parts else "r"
-        alignment = labels + "".join(of_numbers if is_number else "l" for is_number in frame.attrs["is_number"])
-        defaults: dict[str, Any] = {"column_format": alignment, "multirow": False, "multicolumn_format": "c"}
+        alignment = labels + "".join(
+            of_numbers if is_number else "l" for is_number in frame.attrs["is_number"]
+        )
+        defaults: dict[str, Any] = {
+            "column_format": alignment,
+            "multirow": False,
+            "multicolumn_format": "c",
+        }
         options = defaults | options | {"escape": False}
         if types.is_list_like(options.get("header")):
             # pandas would read the braces of LaTeX in these as fields to fill in.
-            options["header"] = [str(label).replace("{", "{{").replace("}", "}}") for label in options["header"]]
+            options["header"] = [
+                str(label).replace("{", "{{").replace("}", "}}") for label in options["header"]
+            ]
         text = with_name_in_corner(frame, options).to_latex(buf=None, **options)
         text = fitted_to_page(latex_of_panels(text, parts))
         if notes := notes_paragraph(self):
-            paragraph = f"\\par\\smallskip\n{{\\footnotesize\\noindent {escaping.for_latex(notes)}\\par}}\n"
+            paragraph = (
+                f"\\par\\smallskip\n{{\\footnotesize\\noindent {escaping.for_latex(notes)}\\par}}\n"
+            )
             # With a caption the table floats, and its notes must float with it.
             body = text.removesuffix("\\end{table}\n")
             text = body + paragraph + text[len(body) :]
         return _write(text, buf, encoding)
 
     def to_markdown(self, buf: Any = None, *, mode: str = "wt", **options: Any) -> Any:  # type: ignore[override]
-        """pandas' `to_markdown`, with all text escaped, a column for each level of the index, and the notes beneath."""
+        """pandas' `to_markdown`, with all text escaped, a column for each level of the
+        index, and the notes beneath.
+        """
         frame, options = laid_out(self, options, escaping.for_markdown)
         options = escaping.escaped_options(options, escaping.for_markdown)
         is_number = frame.attrs["is_number"]
@@ -125,7 +152,9 @@ class Table(pd.DataFrame):
         }
         options.pop("na_rep", None)
         options.pop("float_format", None)
-        text = frame.astype(object).to_markdown(index=False, **(defaults if len(frame) else {}) | options)
+        text = frame.astype(object).to_markdown(
+            index=False, **(defaults if len(frame) else {}) | options
+        )
         if notes := notes_paragraph(self):
             text += f"\n\n{escaping.for_markdown(notes)}"
         return _write(text, buf, encoding=None, mode=mode)
@@ -144,12 +173,21 @@ class Table(pd.DataFrame):
         return frame.to_clipboard(*args, **options)
 
     def to_excel(self, excel_writer: Any, **options: Any) -> None:  # type: ignore[override, misc]
-        """pandas' `to_excel`, with the notes beneath. Numbers keep all their digits, and show fixed decimals."""
+        """pandas' `to_excel`, with the notes beneath.
+
+        Numbers keep all their digits, and show fixed decimals.
+        """
         if isinstance(excel_writer, pd.ExcelWriter):
             write_sheet(self, excel_writer, options)
             return
-        of_writer = {name: options.pop(name) for name in ("storage_options", "engine_kwargs") if name in options}
-        with pd.ExcelWriter(excel_writer, engine=options.pop("engine", "openpyxl"), **of_writer) as writer:
+        of_writer = {
+            name: options.pop(name)
+            for name in ("storage_options", "engine_kwargs")
+            if name in options
+        }
+        with pd.ExcelWriter(
+            excel_writer, engine=options.pop("engine", "openpyxl"), **of_writer
+        ) as writer:
             write_sheet(self, writer, options)
 
 
@@ -195,19 +233,22 @@ def as_table(
     Parameters
     ----------
     result : DataFrame, Series, Dataset or DataArray
-        A Dataset gives a column for each variable. A DataArray with two dimensions gives rows by columns.
+        A Dataset gives a column for each variable. A DataArray with two dimensions gives rows by
+        columns.
     labels : dict, optional
-        What to show for any row, column, covariate or arm, by its name. The table is still indexed by the names.
+        What to show for any row, column, covariate or arm, by its name. The table is still indexed
+        by the names.
     decimals : int, optional
-        For every number but counts and probabilities. By default, enough to show each standard error.
+        For every number but counts and probabilities. By default, enough to show each standard
+        error.
     notes : str or list of str, optional
         To print beneath the table, in place of its own. ``[]`` prints none.
 
     Returns
     -------
     Table
-        A DataFrame. Its `to_latex`, `to_html`, `to_markdown` and `to_excel` show readable labels, fixed decimals and
-        the notes. Labels stay text in those, in CSV and in the clipboard.
+        A DataFrame. Its `to_latex`, `to_html`, `to_markdown` and `to_excel` show readable labels,
+        fixed decimals and the notes. Labels stay text in those, in CSV and in the clipboard.
 
     Examples
     --------
@@ -235,7 +276,9 @@ def as_table(
 
 
 def labels_of(data: Any, labels: Mapping[Any, str] | None) -> dict[Any, str]:
-    """The labels of a frame's variables, kept in `attrs["variable_labels"]`, and over them those of `labels=`."""
+    """The labels of a frame's variables, kept in `attrs["variable_labels"]`, and over
+    them those of `labels=`.
+    """
     of_frame = getattr(data, "attrs", {}).get("variable_labels", {})
     return read_labels(of_frame) | read_labels(labels)
 
@@ -251,7 +294,10 @@ def _as_frame(result: pd.DataFrame | pd.Series | xr.Dataset | xr.DataArray) -> T
             result = result.expand_dims(ONLY_ROW)
         return Table(result.to_dataframe())
     if not isinstance(result, pd.DataFrame | pd.Series):
-        raise InputError(f"as_table takes a DataFrame, Series, Dataset or DataArray, not a {type(result).__name__}.")
+        raise InputError(
+            "as_table takes a DataFrame, Series, Dataset or DataArray, not a "
+            f"{type(result).__name__}."
+        )
     return Table(result)
 
 

@@ -23,11 +23,16 @@ _PADDING = "padding: 0.15em 0.6em"
 
 
 def laid_out(
-    table: pd.DataFrame, options: dict[str, Any], escape: escaping.Escape, *, on_screen: bool = False
+    table: pd.DataFrame,
+    options: dict[str, Any],
+    escape: escaping.Escape,
+    *,
+    on_screen: bool = False,
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """A plain frame of what a document shows, and pandas' options for it.
 
-    Its `attrs["is_number"]` marks the columns of numbers, and `attrs["parts"]` says what each row of panels is.
+    Its `attrs["is_number"]` marks the columns of numbers, and `attrs["parts"]` says what each row
+    of panels is.
     """
     options = dict(options)
     table = _chosen_columns(table, options.pop("columns", None))
@@ -40,7 +45,9 @@ def laid_out(
         options = defaults | options
         shown = table
     else:
-        shown = pd.DataFrame(as_text(table, options.get("na_rep", "")), table.index, table.columns, dtype=object)
+        shown = pd.DataFrame(
+            as_text(table, options.get("na_rep", "")), table.index, table.columns, dtype=object
+        )
         shown.attrs = table.attrs
         if not on_screen:
             shown = _with_errors_beneath(shown)
@@ -58,7 +65,9 @@ def laid_out(
     for name in ("formatters", "col_space"):
         if isinstance(options.get(name), dict):
             pairs = zip(shown.columns, frame.columns, strict=True)
-            options[name] = {heading: options[name][own] for own, heading in pairs if own in options[name]}
+            options[name] = {
+                heading: options[name][own] for own, heading in pairs if own in options[name]
+            }
     frame.attrs = {"is_number": is_number.tolist(), "parts": parts}
     return frame, options
 
@@ -77,7 +86,9 @@ def with_one_heading_row(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def with_name_in_corner(frame: pd.DataFrame, options: dict[str, Any]) -> pd.DataFrame:
-    """Put the name of the rows in line with the headings. pandas would give it a line of its own."""
+    """Put the name of the rows in line with the headings. pandas would give it a line
+    of its own.
+    """
     if frame.index.nlevels > 1 or frame.columns.names != [None] or not options.get("index", True):
         return frame
     return frame.set_axis(frame.columns.rename(frame.index.name), axis="columns").rename_axis(None)
@@ -89,12 +100,17 @@ def styled(html: str) -> str:
     head, tag, body = html.partition("<tbody>")
     head = head.replace("<thead>", '<thead style="border-bottom: 1px solid">')
     head = head.replace("<th>", f'<th style="{_PADDING}">')
-    body = re.sub("<th(?=[ >])", f'<th style="{_PADDING}; text-align: left; font-weight: normal"', body)
+    body = re.sub(
+        "<th(?=[ >])", f'<th style="{_PADDING}; text-align: left; font-weight: normal"', body
+    )
     return head + tag + body.replace("<td>", f'<td style="{_PADDING}; text-align: right">')
 
 
 def fitted_to_page(latex: str) -> str:
-    """Centre a floating table, and shrink one that is wider than the text. Without graphicx it keeps its size."""
+    """Centre a floating table, and shrink one that is wider than the text.
+
+    Without graphicx it keeps its size.
+    """
     if not latex.startswith(r"\begin{table}"):
         return latex
     opening = (
@@ -108,21 +124,37 @@ def fitted_to_page(latex: str) -> str:
 
 def write_sheet(table: pd.DataFrame, writer: pd.ExcelWriter, options: dict[str, Any]) -> None:
     """Write a table and its notes to a workbook. Each number has a cell of its own."""
-    defaults: dict[str, Any] = {"sheet_name": "Sheet1", "startrow": 0, "startcol": 0, "index": True, "header": True}
+    defaults: dict[str, Any] = {
+        "sheet_name": "Sheet1",
+        "startrow": 0,
+        "startcol": 0,
+        "index": True,
+        "header": True,
+    }
     options = defaults | escaping.escaped_options(options, escaping.for_workbook)
     table = _chosen_columns(table, options.pop("columns", None))
-    frame = escaping.escaped(with_one_heading_row(with_labels(table, headings=True)), escaping.for_workbook)
+    frame = escaping.escaped(
+        with_one_heading_row(with_labels(table, headings=True)), escaping.for_workbook
+    )
     frame.to_excel(writer, **options)
     first_row = options["startrow"] + (options["header"] is not False)
     first_column = options["startcol"] + (frame.index.nlevels if options["index"] else 0)
 
-    notes = pd.DataFrame([escaping.for_workbook(str(note)) for note in table.attrs.get("notes", [])])
+    notes = pd.DataFrame(
+        [escaping.for_workbook(str(note)) for note in table.attrs.get("notes", [])]
+    )
     if len(notes):
         place = {"sheet_name": options["sheet_name"], "startcol": options["startcol"]}
-        notes.to_excel(writer, header=False, index=False, startrow=first_row + len(frame) + 1, **place)
+        notes.to_excel(
+            writer, header=False, index=False, startrow=first_row + len(frame) + 1, **place
+        )
     if writer.engine == "openpyxl":
         sheet = writer.sheets[options["sheet_name"]]
-        _widen_columns(sheet, rows=range(options["startrow"], first_row + len(frame)), start=options["startcol"])
+        _widen_columns(
+            sheet,
+            rows=range(options["startrow"], first_row + len(frame)),
+            start=options["startcol"],
+        )
         if options.get("float_format") is None:
             _show_decimals(sheet, decimals_of(table), first_row, first_column)
 
@@ -132,7 +164,9 @@ def _chosen_columns(table: pd.DataFrame, columns: Any) -> pd.DataFrame:
 
 
 def _with_errors_beneath(text: pd.DataFrame) -> pd.DataFrame:
-    """Move each standard error, in parentheses, and each interval, in brackets, to a line below its estimate."""
+    """Move each standard error, in parentheses, and each interval, in brackets, to a
+    line below its estimate.
+    """
     beneath = {}
     for name, others in text.attrs.get("beneath", {}).items():
         if all(one in text.columns for one in (name, *others)):
@@ -144,13 +178,19 @@ def _with_errors_beneath(text: pd.DataFrame) -> pd.DataFrame:
     lower = pd.DataFrame("", upper.index, upper.columns, dtype=object)
     for name, others in beneath.items():
         pattern = "({})" if len(others) == 1 else "[{}, {}]"
-        lower[name] = [pattern.format(*cells) if all(cells) else "" for cells in text[list(others)].to_numpy()]
+        lower[name] = [
+            pattern.format(*cells) if all(cells) else "" for cells in text[list(others)].to_numpy()
+        ]
 
-    cells = np.stack([upper.to_numpy(), lower.to_numpy()], axis=1).reshape(2 * len(upper), upper.shape[1])
+    cells = np.stack([upper.to_numpy(), lower.to_numpy()], axis=1).reshape(
+        2 * len(upper), upper.shape[1]
+    )
     labels = upper.index.to_frame().astype(object).iloc[np.arange(len(upper)).repeat(2)]
     labels.iloc[1::2] = ""
     index = pd.MultiIndex.from_frame(labels, names=upper.index.names)
-    stacked = pd.DataFrame(cells, index if index.nlevels > 1 else index.get_level_values(0), upper.columns)
+    stacked = pd.DataFrame(
+        cells, index if index.nlevels > 1 else index.get_level_values(0), upper.columns
+    )
     stacked.attrs = text.attrs
     return stacked
 

@@ -1,4 +1,6 @@
-"""The names by which programs know terms, arms and parameters, as the words that a table or a plot shows."""
+"""The names by which programs know terms, arms and parameters, as the words that a
+table or a plot shows.
+"""
 
 import re
 from collections.abc import Hashable, Mapping
@@ -24,16 +26,27 @@ _TIMES = " \N{MULTIPLICATION SIGN} "
 
 
 def read_labels(labels: Labels | None) -> dict[Any, str]:
-    """Check a dict of labels. Stata gives a blank one to a variable that has none, and those are left out."""
+    """Check a dict of labels.
+
+    Stata gives a blank one to a variable that has none, and those are left out.
+    """
     if labels is None:
         return {}
     if not isinstance(labels, Mapping | pd.Series):
-        raise InputError(f"Give labels= as a dict by name, such as {{'re78': 'Earnings'}}, not {labels!r}.")
-    return {name: str(label) for name, label in labels.items() if not pd.isna(label) and str(label).strip()}
+        raise InputError(
+            f"Give labels= as a dict by name, such as {{'re78': 'Earnings'}}, not {labels!r}."
+        )
+    return {
+        name: str(label)
+        for name, label in labels.items()
+        if not pd.isna(label) and str(label).strip()
+    }
 
 
 def term_words(name: Hashable, labels: Labels) -> str:
-    """A covariate, a level of one, or an interaction: "treat:region[north]" is "treat x region: north"."""
+    """A covariate, a level of one, or an interaction: "treat:region[north]" is "treat x
+    region: north".
+    """
     if name in labels:
         return labels[name]
     text = str(name)
@@ -56,7 +69,9 @@ def arm_words(name: Hashable, labels: Labels) -> str:
 
 
 def quantity_words(name: Hashable, labels: Labels) -> str:
-    """A row of a fit's summary: "effect[cash]" is "Effect: cash". A covariate's row is read as a term."""
+    """A row of a fit's summary: "effect[cash]" is "Effect: cash". A covariate's row is
+    read as a term.
+    """
     if name in labels:
         return labels[name]
     text = str(name)
@@ -70,7 +85,10 @@ def quantity_words(name: Hashable, labels: Labels) -> str:
     # An arm of "sigma[1]" may be labelled by its number.
     of_level = {str(key): label for key, label in labels.items()}
     if stem == "interaction":
-        return f"{heading}: {_TIMES.join(arm_words(factor, of_level) for factor in _INTERACTION.split(level))}"
+        return (
+            f"{heading}: "
+            f"{_TIMES.join(arm_words(factor, of_level) for factor in _INTERACTION.split(level))}"
+        )
     if stem.startswith("site ") and not stem.startswith("site SD") and ", " not in level:
         # A site's name is the user's own, whatever it holds.
         return f"{heading}: {of_level.get(level, level)}"
@@ -88,7 +106,10 @@ def _heading(stem: str, labels: Labels) -> str | None:
         return f"{kind} ratio by {term_words(parts[2], labels)}"
     if parts := _GROUP_PARAMETER.fullmatch(stem):
         kind = "SD" if parts[1] == "sd" else "Correlation"
-        terms = ["intercept" if term == "1" else term_words(term, labels) for term in parts[2].split(", ")]
+        terms = [
+            "intercept" if term == "1" else term_words(term, labels)
+            for term in parts[2].split(", ")
+        ]
         return f"{kind} of {' and '.join(terms)} across {term_words(parts[3], labels)}"
     if stem in ("effect", "interaction") or re.match(r"[a-z][\w-]* ", stem):
         return stem[0].upper() + stem[1:]

@@ -1,7 +1,7 @@
 """Read the names and calls in a formula's text.
 
-Names and quoted text are first swapped for placeholders. formulaic's parser and Python's then see only syntax, so any
-column name or label is safe in a formula.
+Names and quoted text are first swapped for placeholders. formulaic's parser and Python's then see
+only syntax, so any column name or label is safe in a formula.
 """
 
 import ast
@@ -32,7 +32,10 @@ _SYNONYMS = {
 
 @dataclass
 class Names:
-    """The names and quoted text of one formula, by placeholder. Without a frame, any name may be a column."""
+    """The names and quoted text of one formula, by placeholder.
+
+    Without a frame, any name may be a column.
+    """
 
     frame: pd.DataFrame | None
     words: dict[str, str] = field(default_factory=dict)
@@ -65,7 +68,9 @@ class Names:
     def shown(self, masked: str) -> str:
         """A piece of masked text as the user wrote it, for messages."""
         for placeholder, string in self.strings.items():
-            masked = masked.replace(f" {placeholder} ", repr(string)).replace(placeholder, repr(string))
+            masked = masked.replace(f" {placeholder} ", repr(string)).replace(
+                placeholder, repr(string)
+            )
         for placeholder, word in self.words.items():
             masked = masked.replace(placeholder, word)
         return masked.strip()
@@ -73,7 +78,10 @@ class Names:
     def column(self, placeholder: str) -> Variable:
         """The column that a placeholder names."""
         if placeholder not in self.words:
-            raise InputError(f"Can't read {self.shown(placeholder)} as a term. Put a column's name in `backticks`.")
+            raise InputError(
+                f"Can't read {self.shown(placeholder)} as a term. Put a column's name in "
+                "`backticks`."
+            )
         name = self.words[placeholder].strip()
         if self.frame is not None and not (self._is_column(name) and self.frame.columns.is_unique):
             column(self.frame, name, "in the formula")
@@ -93,15 +101,20 @@ class Names:
             return self._with_ridge_members(variable, node)
         if variable.function == LASSO:
             if not node.args or node.keywords:
-                raise InputError(f"Can't read {variable.name!r}: write lasso(a, b, c). It sets its own penalty.")
+                raise InputError(
+                    f"Can't read {variable.name!r}: write lasso(a, b, c). It sets its own penalty."
+                )
             return with_members(variable, self._members(variable, node))
         if variable.function in (OFFSET, *PAIRS):
             wanted = 1 if variable.function == OFFSET else 2
             if len(node.args) != wanted or node.keywords:
                 raise InputError(
-                    f"Can't read {variable.name!r}: write offset(x), p(events, n), cbind(a, b) or Surv(time, event)."
+                    f"Can't read {variable.name!r}: write offset(x), p(events, n), cbind(a, b) or "
+                    "Surv(time, event)."
                 )
-            return replace(variable, members=tuple(self._variable(argument) for argument in node.args))
+            return replace(
+                variable, members=tuple(self._variable(argument) for argument in node.args)
+            )
         return variable
 
     def _variable(self, node: ast.expr) -> Variable:
@@ -113,27 +126,40 @@ class Names:
         columns: list[str] = []
         call = _Restorer(self, columns).visit(copy.deepcopy(node))
         function = ast.unparse(call.func)
-        if self._is_column(function) and not is_function(function) and function not in (*POOLS, OFFSET, *PAIRS):
+        if (
+            self._is_column(function)
+            and not is_function(function)
+            and function not in (*POOLS, OFFSET, *PAIRS)
+        ):
             raise InputError(f"Can't read {name!r}: is a '+' missing after {function!r}?")
-        return Variable(name=name, code=ast.unparse(call), columns=tuple(columns), function=function)
+        return Variable(
+            name=name, code=ast.unparse(call), columns=tuple(columns), function=function
+        )
 
     def _with_ridge_members(self, ridge: Variable, node: ast.Call) -> Variable:
-        options = {self.words.get(str(option.arg)): getattr(option.value, "value", None) for option in node.keywords}
+        options = {
+            self.words.get(str(option.arg)): getattr(option.value, "value", None)
+            for option in node.keywords
+        }
         scale = options.get("scale")
         valid_scale = isinstance(scale, int | float) and scale > 0
         if not node.args or set(options) - {"scale"} or (options and not valid_scale):
             raise InputError(
-                f"Can't read {ridge.name!r}: write ridge(a, b), or ridge(a, b, scale=0.5) with a positive scale."
+                f"Can't read {ridge.name!r}: write ridge(a, b), or ridge(a, b, scale=0.5) with a "
+                "positive scale."
             )
         scaled = replace(ridge, scale=None if scale is None else float(scale))
         return with_members(scaled, self._members(ridge, node))
 
     def _members(self, pool: Variable, node: ast.Call) -> tuple[Variable, ...]:
         for argument in node.args:
-            if isinstance(argument, ast.BinOp) and isinstance(argument.op, ast.Add | ast.Sub | ast.Mult):
+            if isinstance(argument, ast.BinOp) and isinstance(
+                argument.op, ast.Add | ast.Sub | ast.Mult
+            ):
                 raise InputError(
-                    f"In {pool.name!r}, +, - and * could join terms or be arithmetic. Separate covariates with "
-                    f"commas, as in {pool.function}(a, b), and put arithmetic inside I(...)."
+                    f"In {pool.name!r}, +, - and * could join terms or be arithmetic. Separate "
+                    f"covariates with commas, as in {pool.function}(a, b), and put arithmetic "
+                    "inside I(...)."
                 )
         return tuple(dict.fromkeys(self._variable(argument) for argument in node.args))
 
@@ -151,7 +177,9 @@ class Names:
             self.backticked.add(placeholder)
             return placeholder
         placeholder = f"_text{len(self.strings)}_"
-        self.strings[placeholder] = piece[1:-1].replace("\\" + piece[0], piece[0]).replace("\\\\", "\\")
+        self.strings[placeholder] = (
+            piece[1:-1].replace("\\" + piece[0], piece[0]).replace("\\\\", "\\")
+        )
         return placeholder
 
     def is_constant(self, placeholder: str) -> bool:
@@ -164,11 +192,17 @@ class Names:
         """Unquoted, the column `b-foo` would read as b without foo."""
         padded = f" {unquoted} "
         for name in [] if self.frame is None else self.frame.columns.tolist():
-            if name not in unquoted or _is_name(name) or not any(character.isalpha() for character in name):
+            if (
+                name not in unquoted
+                or _is_name(name)
+                or not any(character.isalpha() for character in name)
+            ):
                 continue
             for before, after in itertools.pairwise(padded.split(name)):
                 if not _is_word(before[-1:]) and not _is_word(after[:1]):
-                    raise InputError(f"The column name {name!r} needs backticks in a formula: write `{name}`.")
+                    raise InputError(
+                        f"The column name {name!r} needs backticks in a formula: write `{name}`."
+                    )
 
 
 def with_members(pool: Variable, members: tuple[Variable, ...]) -> Variable:
@@ -178,7 +212,10 @@ def with_members(pool: Variable, members: tuple[Variable, ...]) -> Variable:
 
 
 class _Restorer(ast.NodeTransformer):
-    """Put names and text back. With a list of `columns`, fill that list, and write each column as its alias."""
+    """Put names and text back.
+
+    With a list of `columns`, fill that list, and write each column as its alias.
+    """
 
     def __init__(self, names: Names, columns: list[str] | None) -> None:
         self.names = names
@@ -189,7 +226,10 @@ class _Restorer(ast.NodeTransformer):
         if self.columns is not None:
             function = _SYNONYMS.get(function, function)
         arguments = [self.visit(argument) for argument in node.args]
-        options = [ast.keyword(self.names.shown(str(one.arg)), self.visit(one.value)) for one in node.keywords]
+        options = [
+            ast.keyword(self.names.shown(str(one.arg)), self.visit(one.value))
+            for one in node.keywords
+        ]
         return ast.Call(ast.Name(function), arguments, options)
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
@@ -225,7 +265,8 @@ def split_sum(text: str) -> list[str]:
 def _is_word(text: str) -> bool:
     """Whether this is a run of letters, digits, dots and underscores."""
     return bool(text) and all(
-        character == "." or character.isalnum() or f"_{character}".isidentifier() for character in text
+        character == "." or character.isalnum() or f"_{character}".isidentifier()
+        for character in text
     )
 
 

@@ -12,10 +12,11 @@ ColumnRole = Literal["intercept", "effect", "covariate", "moderator"]
 class Column:
     """One coefficient, or one column of a group term.
 
-    A column with `arm` above 0 counts only in that arm. `mean` and `sd` are the mean and SD of the covariate
-    as the user gave it. A column under a ridge is also divided by `sd`, and `ridge` is the key of its prior SD.
-    `covariate` is its name without the arm or the ridge, which is its feature's name in the encoder. `inflation` is
-    its SD over that of the part which the other covariates, or its arm's other moderators, don't explain.
+    A column with `arm` above 0 counts only in that arm. `mean` and `sd` are the mean and SD of the
+    covariate as the user gave it. A column under a ridge is also divided by `sd`, and `ridge` is
+    the key of its prior SD. `covariate` is its name without the arm or the ridge, which is its
+    feature's name in the encoder. `inflation` is its SD over that of the part which the other
+    covariates, or its arm's other moderators, don't explain.
     """
 
     name: str

@@ -1,4 +1,7 @@
-"""Fit the encoder to a trial's rows. No row is dropped: missing values are filled in and flagged."""
+"""Fit the encoder to a trial's rows.
+
+No row is dropped: missing values are filled in and flagged.
+"""
 
 import contextlib
 from collections.abc import Sequence
@@ -48,8 +51,13 @@ def read_outcome(outcome: Variable, frame: pd.DataFrame) -> np.ndarray:
     return result.values[:, 0]
 
 
-def fit_coding(variable: Variable, frame: pd.DataFrame) -> tuple[Coding, np.ndarray, Grouping | None]:
-    """Learn how to read a variable. Also return what `Coding.read` gives for this frame, and a category's groups."""
+def fit_coding(
+    variable: Variable, frame: pd.DataFrame
+) -> tuple[Coding, np.ndarray, Grouping | None]:
+    """Learn how to read a variable.
+
+    Also return what `Coding.read` gives for this frame, and a category's groups.
+    """
     state: dict[str, Any] = {}
     result: Numbers | Categories
     if variable.function is None:
@@ -72,7 +80,10 @@ def fit_coding(variable: Variable, frame: pd.DataFrame) -> tuple[Coding, np.ndar
 
 
 def _fit_categories(
-    coding: Coding, groups: Grouping, listed: list[Any] | None = None, contrast: Contrast | None = None
+    coding: Coding,
+    groups: Grouping,
+    listed: list[Any] | None = None,
+    contrast: Contrast | None = None,
 ) -> tuple[Coding, np.ndarray, Grouping]:
     levels = [label_text(label) for label in groups.labels]
     order = list(range(len(levels)))
@@ -80,14 +91,16 @@ def _fit_categories(
         places = label_positions(groups.labels, among=listed)
         if (places < 0).any():
             raise InputError(
-                f"{coding.name!r} does not list {listing(groups.labels[places < 0])}, which the data has. Add it to "
-                "the levels, or set those rows to missing."
+                f"{coding.name!r} does not list {listing(groups.labels[places < 0])}, which the "
+                "data has. Add it to the levels, or set those rows to missing."
             )
         order = np.argsort(places).tolist()
     if contrast is not None and contrast.name == "treatment":
         reference = order[_reference(coding.name, contrast, [levels[at] for at in order])]
         order = [reference, *(at for at in order if at != reference)]
-    coding = replace(coding, levels=tuple(levels[at] for at in order), has_missing=bool((groups.codes < 0).any()))
+    coding = replace(
+        coding, levels=tuple(levels[at] for at in order), has_missing=bool((groups.codes < 0).any())
+    )
     if contrast is not None and contrast.name != "treatment" and len(levels) <= MAX_COLUMNS:
         coding = _with_contrasts(coding, contrast)
     return coding, np.append(np.argsort(order), np.nan)[groups.codes, None], groups
@@ -112,7 +125,9 @@ def _with_contrasts(coding: Coding, contrast: Contrast) -> Coding:
 
     levels = list(coding.levels or ())
     try:
-        scheme = getattr(ContrastsRegistry, contrast.name)(*contrast.arguments, **dict(contrast.options))
+        scheme = getattr(ContrastsRegistry, contrast.name)(
+            *contrast.arguments, **dict(contrast.options)
+        )
         matrix = scheme.get_coding_matrix(levels, reduced_rank=True)
     except (TypeError, ValueError) as error:
         raise InputError(f"Can't read the contrasts of {coding.name!r}: {error}") from error
@@ -135,8 +150,9 @@ class Covariates:
     categories
         The covariates with labels or with two values, which can mark subgroups.
     transformed
-        The columns of numbers that the features don't show as they were: those inside calls such as `poly(age, 2)`,
-        those whose missing values were filled with a value that other rows really have, and those with no feature.
+        The columns of numbers that the features don't show as they were: those inside calls such as
+        `poly(age, 2)`, those whose missing values were filled with a value that other rows really
+        have, and those with no feature.
     """
 
     frame: pd.DataFrame
@@ -164,13 +180,18 @@ class Covariates:
     def matrix(self, terms: Sequence[Term], *, separate: bool = False) -> Matrix:
         """Build these terms' columns, coded against an intercept that is left out.
 
-        With `separate`, a column that is all but a combination of related ones is reduced to its own part.
+        With `separate`, a column that is all but a combination of related ones is reduced to its
+        own part.
         """
         for variable in dict.fromkeys(variable for term in terms for variable in term):
             if all(variable != coding.variable for coding in self._codings):
                 self._add(variable)
         features = features_of(terms, self._codings)
-        check_cells(len(self.frame) * len(features), "The covariate matrix", "Use fewer covariates, or (1|group).")
+        check_cells(
+            len(self.frame) * len(features),
+            "The covariate matrix",
+            "Use fewer covariates, or (1|group).",
+        )
         values = self._values(features)
         if separate:
             features = keep_apart(features, values, self._codings)
@@ -181,13 +202,18 @@ class Covariates:
         return Matrix(values=values, names=names, terms=[feature.term for feature in features])
 
     def indicator_matrix(self) -> Matrix:
-        """An indicator for each covariate that was filled with its mean. A category has a level for that instead."""
+        """An indicator for each covariate that was filled with its mean.
+
+        A category has a level for that instead.
+        """
         names = list(self._indicators.values())
         values = self._values([self._features[name] for name in names])
         return Matrix(values=values, names=names, terms=names)
 
     def keep_for_questions(self, variables: Sequence[Variable]) -> None:
-        """Hold covariates that the model has no term for, so that subgroups and curves can still use them."""
+        """Hold covariates that the model has no term for, so that subgroups and curves
+        can still use them.
+        """
         for variable in variables:
             _, observed, groups = fit_coding(variable, self.frame)
             self._add_categories(variable, observed[:, 0] if groups is None else groups)
@@ -223,7 +249,8 @@ class Covariates:
         missing = np.isnan(observed[:, 0])
         if missing.all():
             raise InputError(
-                f"The covariate {variable.name!r} is missing in every row analysed. Remove it from the formula."
+                f"The covariate {variable.name!r} is missing in every row analysed. Remove it "
+                "from the formula."
             )
         if coding.has_missing:
             name = self._source_of(missing, variable)
@@ -239,7 +266,9 @@ class Covariates:
         self._add_categories(variable, observed[:, 0] if groups is None else groups)
 
     def _source_of(self, missing: np.ndarray, variable: Variable) -> str:
-        """Name missing values after their column, so that `x` and `np.log(x)` share one indicator."""
+        """Name missing values after their column, so that `x` and `np.log(x)` share one
+        indicator.
+        """
         for name in variable.columns:
             if variable.is_column or np.array_equal(is_missing(column(self.frame, name)), missing):
                 return name
@@ -248,7 +277,9 @@ class Covariates:
     def _add_indicator(self, name: str) -> None:
         if name not in self._indicators:
             label = f"{name} {MISSING_LEVEL}"
-            feature = Feature(name=label, term=label, factors=(Factor(len(self._codings), "missing"),))
+            feature = Feature(
+                name=label, term=label, factors=(Factor(len(self._codings), "missing"),)
+            )
             self._indicators[name] = self._keep(feature)
 
     def _add_categories(self, variable: Variable, values: np.ndarray | Grouping) -> None:
@@ -273,7 +304,9 @@ class Covariates:
         highest = np.fmax.reduce(values)
         if (missing | (values == lowest) | (values == highest)).all():
             codes = np.where(missing, -1, values > lowest).astype(np.int8)
-            self.categories[name] = Grouping(name, codes, read_labels(pd.Series([lowest, highest])).labels)
+            self.categories[name] = Grouping(
+                name, codes, read_labels(pd.Series([lowest, highest])).labels
+            )
 
     def _spread_over_sites(self, name: str) -> None:
         """A covariate of the sites is known for every row of a site, or the site is refused."""

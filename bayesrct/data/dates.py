@@ -33,19 +33,29 @@ def are_dates(text: pd.Series) -> pd.Series:
 
 
 def read_dates(name: str, labels: np.ndarray) -> np.ndarray:
-    """The dates of labels that `are_dates`. Those that could have either the day or the month first are refused."""
+    """The dates of labels that `are_dates`.
+
+    Those that could have either the day or the month first are refused.
+    """
     iso = pd.to_datetime(pd.Series(labels), format="ISO8601", errors="coerce", utc=True)
     if iso.notna().all():
         return iso.dt.tz_localize(None).to_numpy()
-    parts = pd.Series([" ".join(re.findall(r"\d+|(?<![a-z])[a-z]{3}", _without_time(label))) for label in labels])
+    parts = pd.Series(
+        [" ".join(re.findall(r"\d+|(?<![a-z])[a-z]{3}", _without_time(label))) for label in labels]
+    )
     attempts = (pd.to_datetime(parts, format=form, errors="coerce") for form in _FORMATS)
     readings = [dates.to_numpy() for dates in attempts if dates.notna().all() and dates.is_unique]
     if readings and all((dates == readings[0]).all() for dates in readings):
         return readings[0]
-    cause = "could have the day or the month first" if readings else "are not different days, all written in one way"
+    cause = (
+        "could have the day or the month first"
+        if readings
+        else "are not different days, all written in one way"
+    )
     raise InputError(
         f"The dates {listing(labels, 4)} of {name!r} {cause}. Convert them first, as with "
-        f"pd.to_datetime(data[{name!r}], format='%d/%m/%Y'), and give any baseline= as '2021-12-31'."
+        f"pd.to_datetime(data[{name!r}], format='%d/%m/%Y'), and give any baseline= as "
+        "'2021-12-31'."
     )
 
 

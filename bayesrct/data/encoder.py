@@ -1,6 +1,8 @@
-"""The one encoder: fitted once to a trial's rows, it turns any frame into the same columns of numbers.
+"""The one encoder: fitted once to a trial's rows, it turns any frame into the same columns of
+numbers.
 
-A `Coding` says how to read one variable, and a `Feature` is one column: a product of `Factor`s of those variables.
+A `Coding` says how to read one variable, and a `Feature` is one column: a product of `Factor`s of
+those variables.
 All of it is plain data. `data.covariates` fits it.
 """
 
@@ -28,7 +30,8 @@ class Coding:
     levels
         A category's labels as text. None for numbers.
     contrasts
-        A row for each level and a column for each contrast, unless the levels are coded by indicators.
+        A row for each level and a column for each contrast, unless the levels are coded by
+        indicators.
     suffixes
         What each column of numbers, or each contrast, adds to the variable's name.
     fill
@@ -55,10 +58,17 @@ class Coding:
     @property
     def stem(self) -> str:
         """The start of its features' names: `C(region)` makes `region[north]`, as `region` does."""
-        return self.variable.columns[0] if self.variable.code == f"{CATEGORY}({alias(0)})" else self.name
+        return (
+            self.variable.columns[0]
+            if self.variable.code == f"{CATEGORY}({alias(0)})"
+            else self.name
+        )
 
     def read(self, frame: pd.DataFrame) -> np.ndarray:
-        """A (row, column) array of numbers, or one column of positions among `levels`. Missing values are NaN."""
+        """A (row, column) array of numbers, or one column of positions among `levels`.
+
+        Missing values are NaN.
+        """
         if self.variable.function is None:
             values = column(frame, self.variable.columns[0], "a covariate")
         else:
@@ -76,7 +86,8 @@ class Coding:
         if (positions < 0).any():
             raise InputError(
                 f"Column {self.stem!r} must be one of {listing(self.levels)}, but has "
-                f"{listing(groups.labels[positions < 0])}, which the trial never saw. Recode those rows."
+                f"{listing(groups.labels[positions < 0])}, which the trial never saw. Recode "
+                "those rows."
             )
         return np.append(positions, np.nan)[groups.codes, None]
 
@@ -85,8 +96,8 @@ class Coding:
 class Factor:
     """One column of numbers from the coding at position `coding`.
 
-    It is the variable's column `index` (a `"value"`), the indicator of its level `index`, its contrast `index`, or the
-    indicator that it is missing.
+    It is the variable's column `index` (a `"value"`), the indicator of its level `index`, its
+    contrast `index`, or the indicator that it is missing.
     """
 
     coding: int
@@ -99,7 +110,8 @@ class Factor:
             return coding.stem + coding.suffixes[self.index]
         if coding.levels is None:
             return f"{coding.stem} {MISSING_LEVEL}"
-        return f"{coding.stem}[{MISSING_LEVEL if self.kind == 'missing' else coding.levels[self.index]}]"
+        level = MISSING_LEVEL if self.kind == "missing" else coding.levels[self.index]
+        return f"{coding.stem}[{level}]"
 
     def values(self, coding: Coding, observed: np.ndarray) -> np.ndarray:
         """Its values, from what `coding.read` returned."""
@@ -119,8 +131,9 @@ class Factor:
 class Feature:
     """One column of a design matrix: the product of its `factors`.
 
-    `less` lists products, each with its coefficient, that are taken off it. That is done where rounding would lose
-    what is the feature's own, as with the cube of a year beside the year and its square.
+    `less` lists products, each with its coefficient, that are taken off it. That is done where
+    rounding would lose what is the feature's own, as with the cube of a year beside the year and
+    its square.
     """
 
     name: str
@@ -139,8 +152,9 @@ class Feature:
 class Encoder:
     """Turns a frame into features, exactly as it turned the rows of the fit.
 
-    A model's `Column.covariate` is the name of its feature. `select` and `term` give the encoder of some features only.
-    `site_values` has, for each covariate of the sites that had missing values, its value by label of the column `site`.
+    A model's `Column.covariate` is the name of its feature. `select` and `term` give the encoder of
+    some features only. `site_values` has, for each covariate of the sites that had missing values,
+    its value by label of the column `site`.
     """
 
     codings: tuple[Coding, ...] = ()
@@ -156,15 +170,22 @@ class Encoder:
     @property
     def used(self) -> list[int]:
         """The positions of the codings that the features read."""
-        return list(dict.fromkeys(position for feature in self.features for position in feature.codings))
+        return list(
+            dict.fromkeys(position for feature in self.features for position in feature.codings)
+        )
 
     @property
     def columns(self) -> list[str]:
         """The user's columns that the features read."""
-        return list(dict.fromkeys(name for at in self.used for name in self.codings[at].variable.columns))
+        return list(
+            dict.fromkeys(name for at in self.used for name in self.codings[at].variable.columns)
+        )
 
     def sources(self, names: Iterable[str]) -> set[str]:
-        """The user's columns and the calls that these features are made from. Names of no feature are passed over."""
+        """The user's columns and the calls that these features are made from.
+
+        Names of no feature are passed over.
+        """
         chosen = self.select(set(names) & set(self.names))
         return {*chosen.columns, *(self.codings[at].name for at in chosen.used)}
 
@@ -176,7 +197,8 @@ class Encoder:
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
         """The (row, feature) matrix of any frame, in the user's units and not centred.
 
-        Missing values are treated as in the fit. Where the fit had none, and so has no rule for them, they are refused.
+        Missing values are treated as in the fit. Where the fit had none, and so has no rule for
+        them, they are refused.
         """
         frame = self._with_site_values(frame)
         observed = {position: self.codings[position].read(frame) for position in self.used}
@@ -184,18 +206,23 @@ class Encoder:
             missing = np.isnan(values[:, 0])
             if missing.any() and not self.codings[position].has_missing:
                 raise InputError(
-                    f"{self.codings[position].name!r} is missing in the rows {listing(frame.index[missing])}, and was "
-                    "in none of the trial's. Fill it in, or drop those rows."
+                    f"{self.codings[position].name!r} is missing in the rows "
+                    f"{listing(frame.index[missing])}, and was in none of the trial's. Fill it "
+                    "in, or drop those rows."
                 )
         return self.matrix(observed, n_rows=len(frame))
 
-    def matrix(self, observed: dict[int, np.ndarray] | Sequence[np.ndarray], n_rows: int) -> np.ndarray:
+    def matrix(
+        self, observed: dict[int, np.ndarray] | Sequence[np.ndarray], n_rows: int
+    ) -> np.ndarray:
         """The (row, feature) matrix, from what each coding read."""
 
         def product(factors: tuple[Factor, ...]) -> np.ndarray | float:
             values: np.ndarray | float = 1.0
             for factor in factors:
-                values = values * factor.values(self.codings[factor.coding], observed[factor.coding])
+                values = values * factor.values(
+                    self.codings[factor.coding], observed[factor.coding]
+                )
             return values
 
         matrix = np.empty((n_rows, len(self.features)), order="F")
@@ -217,9 +244,15 @@ class Encoder:
 
 
 def fill_column(frame: pd.DataFrame, name: str, fill: np.ndarray) -> pd.DataFrame:
-    """A copy of the frame in which a column's missing values are taken from `fill`, which has a value for each row."""
+    """A copy of the frame in which a column's missing values are taken from `fill`,
+    which has a value for each row.
+    """
     values = column(frame, name, "a covariate")
-    filled = pd.Series(np.where(is_missing(values), fill, values.to_numpy(dtype=object)), index=frame.index)
+    filled = pd.Series(
+        np.where(is_missing(values), fill, values.to_numpy(dtype=object)), index=frame.index
+    )
     result = frame.copy(deep=False)
-    result[name] = filled.astype("category") if values.dtype == "category" else filled.infer_objects()
+    result[name] = (
+        filled.astype("category") if values.dtype == "category" else filled.infer_objects()
+    )
     return result

@@ -1,7 +1,8 @@
 """Work out a call such as `np.log(x)` on a frame.
 
-The call is interpreted, never run as Python. It can use only functions that work row by row, and transforms that
-remember what they learnt from the trial. So it means the same on new rows, and a saved file can't smuggle in code.
+The call is interpreted, never run as Python. It can use only functions that work row by row, and
+transforms that remember what they learnt from the trial. So it means the same on new rows, and a
+saved file can't smuggle in code.
 """
 
 import ast
@@ -106,7 +107,10 @@ class Categories:
 
 @dataclass(frozen=True)
 class Numbers:
-    """A (row, column) array with NaN for missing values. A basis has several columns, told apart by `suffixes`."""
+    """A (row, column) array with NaN for missing values.
+
+    A basis has several columns, told apart by `suffixes`.
+    """
 
     values: np.ndarray
     suffixes: tuple[str, ...] = ("",)
@@ -114,20 +118,33 @@ class Numbers:
 
 def is_function(name: str) -> bool:
     """Whether a formula may know a function by this name."""
-    return name in ("I", "c", CATEGORY, "relevel", *_STATEFUL, *CONTRASTS, *_R_NAMES) or name in vars(np)
+    return name in (
+        "I",
+        "c",
+        CATEGORY,
+        "relevel",
+        *_STATEFUL,
+        *CONTRASTS,
+        *_R_NAMES,
+    ) or name in vars(np)
 
 
-def evaluate(variable: Variable, frame: pd.DataFrame, state: dict[str, Any], *, learn: bool) -> Numbers | Categories:
+def evaluate(
+    variable: Variable, frame: pd.DataFrame, state: dict[str, Any], *, learn: bool
+) -> Numbers | Categories:
     """The values of a call. A row is missing if a column that the call reads is missing there.
 
-    With `learn`, transforms such as `scale` write what they find into `state`; otherwise they read it from there.
+    With `learn`, transforms such as `scale` write what they find into `state`; otherwise they read
+    it from there.
     """
     if not variable.code:
-        raise InputError(f"This fit does not hold how {variable.name!r} was computed. {_GIVE_VALUES}")
+        raise InputError(
+            f"This fit does not hold how {variable.name!r} was computed. {_GIVE_VALUES}"
+        )
     if variable.function == LASSO:
         raise InputError(
-            f"Can't use {variable.name!r} here. It chooses the controls of a trial in rct.fit, as a term of its own: "
-            "'y ~ treat + lasso(a, b, c)'."
+            f"Can't use {variable.name!r} here. It chooses the controls of a trial in rct.fit, as "
+            "a term of its own: 'y ~ treat + lasso(a, b, c)'."
         )
     if not variable.columns:
         raise InputError(f"{variable.name!r} names no column of the data.")
@@ -161,28 +178,39 @@ def cuts_of(variable: Variable, frame: pd.DataFrame) -> list[Cuts]:
 def _evaluate_known_rows(
     variable: Variable, tree: ast.expr, frame: pd.DataFrame, state: dict[str, Any], learn: bool
 ) -> Numbers | Categories:
-    inputs = {alias(at): read_values(column(frame, name, "a covariate")) for at, name in enumerate(variable.columns)}
+    inputs = {
+        alias(at): read_values(column(frame, name, "a covariate"))
+        for at, name in enumerate(variable.columns)
+    }
     missing = {name: np.asarray(pd.isna(values)) for name, values in inputs.items()}
     known = np.ones(len(frame), dtype=bool)
     for name in set(inputs) - _tested_for_missing(tree):
         known &= ~missing[name]
     if learn and not known.any():
         raise InputError("Every row has a missing value. Remove it from the formula.")
-    interpreter = _Interpreter({name: values[known] for name, values in inputs.items()}, state, learn)
+    interpreter = _Interpreter(
+        {name: values[known] for name, values in inputs.items()}, state, learn
+    )
     result = interpreter.visit(tree)
     complete = ~np.any(list(missing.values()), axis=0)
     compared_nan = np.zeros(len(frame), dtype=bool)
     compared_nan[known] = interpreter.compared_nan & complete[known]
     # A call may ask for missing values, as np.where(x < 0, np.nan, x) does.
-    asks_for_missing = any(isinstance(node, ast.Attribute) and node.attr == "nan" for node in ast.walk(tree))
+    asks_for_missing = any(
+        isinstance(node, ast.Attribute) and node.attr == "nan" for node in ast.walk(tree)
+    )
     if not asks_for_missing:
         _refuse_undefined(variable, frame.index[compared_nan])
 
     if _is_text(result):
         result = Categories(pd.Series(result))
     if isinstance(result, Categories):
-        labels = result.values.astype(object).set_axis(np.flatnonzero(known)).reindex(range(len(frame)))
-        return Categories(labels.mask(compared_nan).rename(variable.name), result.levels, result.contrast)
+        labels = (
+            result.values.astype(object).set_axis(np.flatnonzero(known)).reindex(range(len(frame)))
+        )
+        return Categories(
+            labels.mask(compared_nan).rename(variable.name), result.levels, result.contrast
+        )
     if not isinstance(result, Numbers):
         result = Numbers(np.broadcast_to(_numbers(result), known.sum())[:, None])
     values = np.full((len(frame), len(result.suffixes)), np.nan)
@@ -198,16 +226,23 @@ def _evaluate_known_rows(
 def _refuse_undefined(variable: Variable, rows: pd.Index) -> None:
     if len(rows):
         error = UndefinedError(
-            f"{variable.name!r} is infinite or undefined in {len(rows):,} rows ({listing(rows, 4)}), as the log of "
-            "zero or of a negative number is. Use a transform that every value allows, such as asinh."
+            f"{variable.name!r} is infinite or undefined in {len(rows):,} rows "
+            f"({listing(rows, 4)}), as the log of zero or of a negative number is. Use a "
+            "transform that every value allows, such as asinh."
         )
         error.labels = rows
         raise error
 
 
 def _tested_for_missing(tree: ast.expr) -> set[str]:
-    """The columns whose missing values the call deals with itself, as np.where(np.isnan(x), 0, x) does."""
-    tests = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and _function_name(node) in _ABOUT_MISSING]
+    """The columns whose missing values the call deals with itself, as
+    np.where(np.isnan(x), 0, x) does.
+    """
+    tests = [
+        node
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Call) and _function_name(node) in _ABOUT_MISSING
+    ]
     return {node.id for test in tests for node in ast.walk(test) if isinstance(node, ast.Name)}
 
 
@@ -217,7 +252,9 @@ def _function_name(node: ast.Call) -> str:
 
 
 class _Interpreter(ast.NodeVisitor):
-    """Numbers are arrays, and a column of text is a Series, which becomes numbers only where numbers are needed."""
+    """Numbers are arrays, and a column of text is a Series, which becomes numbers only
+    where numbers are needed.
+    """
 
     def __init__(self, inputs: dict[str, Any], state: dict[str, Any], learn: bool) -> None:
         self.inputs = inputs
@@ -232,7 +269,9 @@ class _Interpreter(ast.NodeVisitor):
                 self.compared_nan = self.compared_nan | np.isnan(value)
 
     def generic_visit(self, node: ast.AST) -> Any:
-        raise InputError("Only arithmetic, comparisons and functions can be used. Add the result to the data.")
+        raise InputError(
+            "Only arithmetic, comparisons and functions can be used. Add the result to the data."
+        )
 
     def visit_Constant(self, node: ast.Constant) -> Any:
         return node.value
@@ -271,7 +310,10 @@ class _Interpreter(ast.NodeVisitor):
 
     def visit_Compare(self, node: ast.Compare) -> Any:
         sides = [node.left, *node.comparators]
-        if any(isinstance(side, ast.BinOp) and isinstance(side.op, ast.BitAnd | ast.BitOr) for side in sides):
+        if any(
+            isinstance(side, ast.BinOp) and isinstance(side.op, ast.BitAnd | ast.BitOr)
+            for side in sides
+        ):
             raise InputError("Put each comparison in brackets, as in (a > 1) & (b < 2).")
         values = [self.visit(side) for side in sides]
         self._note_nan(values)
@@ -316,7 +358,9 @@ class _Interpreter(ast.NodeVisitor):
             return self._remembering(name, ast.unparse(node), arguments, options)
         return _row_by_row(name, arguments, options)
 
-    def _remembering(self, name: str, key: str, arguments: list[Any], options: dict[str, Any]) -> Any:
+    def _remembering(
+        self, name: str, key: str, arguments: list[Any], options: dict[str, Any]
+    ) -> Any:
         """Apply a function that depends on all the trial's rows, as it was applied to them."""
         if not self.learn and key not in self.state:
             raise InputError(f"This fit does not hold what {name}() learnt. {_GIVE_VALUES}")
@@ -327,15 +371,23 @@ class _Interpreter(ast.NodeVisitor):
             return Cuts(**self.state[key]).apply(values)
         if name not in _STATEFUL:
             if self.learn:
-                self.state[key] = np.asarray(getattr(np, name)(values, *arguments[1:], **options)).tolist()
+                self.state[key] = np.asarray(
+                    getattr(np, name)(values, *arguments[1:], **options)
+                ).tolist()
             return np.asarray(self.state[key])
 
         from formulaic.transforms import TRANSFORMS
 
         if name in _BASES:
-            _check_basis_size(len(values), [*arguments[1:2], options.get("df"), options.get("degree"), *arguments[3:4]])
+            _check_basis_size(
+                len(values),
+                [*arguments[1:2], options.get("df"), options.get("degree"), *arguments[3:4]],
+            )
         saved = self.state.get(key, {})
-        learnt = {item: np.asarray(value) if isinstance(value, list) else value for item, value in saved.items()}
+        learnt = {
+            item: np.asarray(value) if isinstance(value, list) else value
+            for item, value in saved.items()
+        }
         transform: Any = TRANSFORMS[name]
         result = transform(values, *arguments[1:], **options, _state=learnt)
         if self.learn:
@@ -352,8 +404,9 @@ def _row_by_row(name: str, arguments: list[Any], options: dict[str, Any]) -> Any
     if name in _ROW_BY_ROW:
         return function(_numbers(arguments[0]), *arguments[1:], **options)
     raise InputError(
-        f"{name}() is not among the functions that a formula can use: NumPy's that work row by row, summaries such "
-        f"as np.mean(x), C, I, {', '.join(_STATEFUL)}. Add the result to the data as a column."
+        f"{name}() is not among the functions that a formula can use: NumPy's that work row by "
+        f"row, summaries such as np.mean(x), C, I, {', '.join(_STATEFUL)}. Add the result to the "
+        "data as a column."
     )
 
 
@@ -382,7 +435,9 @@ def _as_plain_data(value: Any) -> Any:
 
 
 def _is_text(value: Any) -> bool:
-    return isinstance(value, str | pd.Series) or (isinstance(value, np.ndarray) and value.dtype.kind in "OU")
+    return isinstance(value, str | pd.Series) or (
+        isinstance(value, np.ndarray) and value.dtype.kind in "OU"
+    )
 
 
 def _numbers(value: Any) -> np.ndarray:
@@ -401,7 +456,10 @@ def _compare(test: Any, left: Any, right: Any) -> np.ndarray:
     tests_equality = test in (operator.eq, operator.ne)
     if not (_is_text(left) and _is_text(right) and (has_literal or tests_equality)):
         return test(_numbers(left), _numbers(right))
-    is_ordered = any(isinstance(side, pd.Series) and getattr(side.dtype, "ordered", False) for side in (left, right))
+    is_ordered = any(
+        isinstance(side, pd.Series) and getattr(side.dtype, "ordered", False)
+        for side in (left, right)
+    )
     if is_ordered and not tests_equality:
         return np.asarray(test(_truly_ordered(left), _truly_ordered(right)))
     return test(np.asarray(left, dtype=object), np.asarray(right, dtype=object))
@@ -410,20 +468,36 @@ def _compare(test: Any, left: Any, right: Any) -> np.ndarray:
 def _truly_ordered(side: Any) -> Any:
     if not isinstance(side, pd.Series) or not is_merely_alphabetical(side):
         return side
-    return side.cat.reorder_categories(in_own_order(str(side.name), side.cat.categories.to_numpy(dtype=str)))
+    return side.cat.reorder_categories(
+        in_own_order(str(side.name), side.cat.categories.to_numpy(dtype=str))
+    )
 
 
 def _refuse_absent_labels(values: Any, wanted: Any) -> None:
-    """A mistyped label matches no row, and would silently put them all on one side. A list may name some spare ones."""
-    typed = [label for label in (wanted if isinstance(wanted, list) else [wanted]) if isinstance(label, str)]
+    """A mistyped label matches no row, and would silently put them all on one side.
+
+    A list may name some spare ones.
+    """
+    typed = [
+        label
+        for label in (wanted if isinstance(wanted, list) else [wanted])
+        if isinstance(label, str)
+    ]
     if not typed or not isinstance(values, pd.Series):
         return
     labels = [str(label) for label in values.dropna().unique()]
     absent = [label for label in typed if label not in labels]
     in_any_case = {label.casefold() for label in labels}
-    slips = absent if absent == typed else [label for label in absent if label.strip().casefold() in in_any_case]
+    slips = (
+        absent
+        if absent == typed
+        else [label for label in absent if label.strip().casefold() in in_any_case]
+    )
     if slips:
-        raise InputError(f"No row of {values.name!r} is {listing(slips)}. Its labels are {listing(sorted(labels))}.")
+        raise InputError(
+            f"No row of {values.name!r} is {listing(slips)}. Its labels are "
+            f"{listing(sorted(labels))}."
+        )
 
 
 def _is_in(values: Any, choices: Any) -> np.ndarray:
@@ -438,7 +512,9 @@ def _where(test: Any, yes: Any, no: Any) -> np.ndarray:
 
 
 def _categories(data: Any, contrasts: Any = None, *, levels: Any = None) -> Categories:
-    if not (contrasts is None or isinstance(contrasts, Contrast)) or not (levels is None or isinstance(levels, list)):
+    if not (contrasts is None or isinstance(contrasts, Contrast)) or not (
+        levels is None or isinstance(levels, list)
+    ):
         raise InputError("Write C(x), C(x, levels=['b', 'a']) or C(x, contr.treatment('b')).")
     if isinstance(data, Categories):
         return Categories(data.values, levels or data.levels, contrasts or data.contrast)

@@ -17,9 +17,11 @@ CONTROL = "control"
 
 @dataclass(frozen=True)
 class Factorial:
-    """Each of `factors` has the arms as its rows: `factors[k].codes[arm]` is that arm's level, and 0 is the control's.
+    """Each of `factors` has the arms as its rows: `factors[k].codes[arm]` is that arm's level, and
+    0 is the control's.
 
-    The arms are every combination of levels. Arm 0 is the pure control, and the first factor changes fastest.
+    The arms are every combination of levels. Arm 0 is the pure control, and the first factor
+    changes fastest.
     `offered` names the factor whose take-up is known, if one's is.
     """
 
@@ -28,32 +30,48 @@ class Factorial:
 
     @classmethod
     def of(cls, frame: pd.DataFrame, names: Sequence[str], control: object) -> "Factorial":
-        """Read the factors' levels. `control` is one label for all factors, or a list or dict with one for each."""
+        """Read the factors' levels.
+
+        `control` is one label for all factors, or a list or dict with one for each.
+        """
         controls = _controls(names, control)
         read = [read_arms(frame, name, controls[name]) for name in names]
         shape = [len(factor) for factor in read]
         if np.prod(shape) > MAX_ARMS:
-            raise LimitError(f"The factors {listing(names)} make {np.prod(shape):,} arms; the limit is {MAX_ARMS}.")
+            raise LimitError(
+                f"The factors {listing(names)} make {np.prod(shape):,} arms; the limit is "
+                f"{MAX_ARMS}."
+            )
         levels = np.unravel_index(np.arange(np.prod(shape)), shape, order="F")
-        return cls(tuple(replace(factor, codes=codes) for factor, codes in zip(read, levels, strict=True)))
+        return cls(
+            tuple(replace(factor, codes=codes) for factor, codes in zip(read, levels, strict=True))
+        )
 
     @property
     def arm_labels(self) -> np.ndarray:
         """Such as "control", "cash", "training" and "cash+training"."""
         labels = []
         for arm in range(len(self.factors[0].codes)):
-            given = [level_name(factor, factor.codes[arm]) for factor in self.factors if factor.codes[arm] > 0]
+            given = [
+                level_name(factor, factor.codes[arm])
+                for factor in self.factors
+                if factor.codes[arm] > 0
+            ]
             labels.append("+".join(given) or CONTROL)
         return np.array(labels)
 
     def contrasts(self) -> pd.DataFrame:
-        """The weights of the treated arms' effects in each main effect, and then in each interaction.
+        """The weights of the treated arms' effects in each main effect, and then in each
+        interaction.
 
-        A main effect is the mean over the other factors' levels. An interaction is a difference of differences.
+        A main effect is the mean over the other factors' levels. An interaction is a difference of
+        differences.
         """
         rows = {}
         arms = range(1, len(self.arm_labels))
-        for arm in sorted(arms, key=lambda arm: sum(factor.codes[arm] > 0 for factor in self.factors)):
+        for arm in sorted(
+            arms, key=lambda arm: sum(factor.codes[arm] > 0 for factor in self.factors)
+        ):
             weights = np.ones(len(self.arm_labels))
             names = []
             for factor in self.factors:
@@ -77,29 +95,43 @@ class Factorial:
         assigned = np.ones(len(frame), dtype=bool)
         for factor in self.factors:
             assigned &= read_labels(column(frame, factor.name, "treatment=")).codes >= 0
-        levels = [arm_positions(column(frame, factor.name)[assigned], factor) for factor in self.factors]
+        levels = [
+            arm_positions(column(frame, factor.name)[assigned], factor) for factor in self.factors
+        ]
         codes = np.full(len(frame), -1)
-        codes[assigned] = np.ravel_multi_index(levels, [len(factor) for factor in self.factors], order="F")
+        codes[assigned] = np.ravel_multi_index(
+            levels, [len(factor) for factor in self.factors], order="F"
+        )
         return Grouping(name, codes, self.arm_labels)
 
     def check(self, arms: Grouping) -> None:
         """Refuse factors that were not fully crossed."""
         if len(set(arms.labels)) < len(arms):
-            raise InputError(f"The arms would be called {listing(arms.labels)}. Rename a factor, so that they differ.")
+            raise InputError(
+                f"The arms would be called {listing(arms.labels)}. Rename a factor, so that they "
+                "differ."
+            )
         empty = np.bincount(arms.codes + 1, minlength=len(arms) + 1)[1:] == 0
         if empty.any():
             raise InputError(
-                f"No row has the combination {listing(arms.labels[empty])}, so the factors were not fully crossed. "
-                "Give the arms as one column, with control=, and compare them with fit.rct.contrast."
+                f"No row has the combination {listing(arms.labels[empty])}, so the factors were "
+                "not fully crossed. Give the arms as one column, with control=, and compare them "
+                "with fit.rct.contrast."
             )
 
     def in_formula(self, formula: Formula, arms: str) -> Formula:
-        """Put the column of `arms` in place of the factors. Every interaction of theirs is then in the model."""
+        """Put the column of `arms` in place of the factors.
+
+        Every interaction of theirs is then in the model.
+        """
         names = {factor.name for factor in self.factors}
         absent = names - formula.columns
         if absent:
             example = " * ".join(factor.name for factor in self.factors)
-            raise InputError(f"The formula lacks the factor {listing(sorted(absent))}. Write 'y ~ {example} + ...'.")
+            raise InputError(
+                f"The formula lacks the factor {listing(sorted(absent))}. Write 'y ~ {example} + "
+                "...'."
+            )
 
         def with_arms(terms: tuple[Term, ...]) -> tuple[Term, ...]:
             replaced = [_with_arms(term, names, arms) for term in terms]
@@ -121,10 +153,14 @@ def level_name(factor: Grouping, level: int) -> str:
 
 def _controls(names: Sequence[str], control: object) -> dict[str, object]:
     if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
-        raise InputError(f"Give treatment= as a column, or as a list of distinct columns; not {list(names)!r}.")
+        raise InputError(
+            f"Give treatment= as a column, or as a list of distinct columns; not {list(names)!r}."
+        )
     if isinstance(control, Mapping):
         if unknown := set(control) - set(names):
-            raise InputError(f"control= names {listing(sorted(unknown))}, but the factors are {listing(names)}.")
+            raise InputError(
+                f"control= names {listing(sorted(unknown))}, but the factors are {listing(names)}."
+            )
         return {name: control.get(name) for name in names}
     if isinstance(control, list | tuple):
         if len(control) != len(names):
@@ -139,7 +175,9 @@ def _with_arms(term: Term, factors: set[str], arms: str) -> Term:
         if factors.isdisjoint(variable.columns):
             others.append(variable)
         elif not variable.is_column:
-            raise InputError(f"A factor is inside {variable.name!r}. Write interactions with ':' or '*'.")
+            raise InputError(
+                f"A factor is inside {variable.name!r}. Write interactions with ':' or '*'."
+            )
     if len(others) == len(term):
         return term
     return (Variable.of_column(arms), *others)

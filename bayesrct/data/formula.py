@@ -1,4 +1,6 @@
-"""Parse a formula with formulaic, given R's operators and lme4's group terms, and expand its terms as R does."""
+"""Parse a formula with formulaic, given R's operators and lme4's group terms, and
+expand its terms as R does.
+"""
 
 import functools
 from collections.abc import Iterable, Sequence
@@ -24,19 +26,37 @@ from bayesrct.data.terms import (
 )
 
 # R's order, loosest first. formulaic's own puts %in% level with *, and has no group terms.
-_PRECEDENCE = {"~": 0, "|": 1, "||": 1, "+": 2, "-": 2, "*": 3, "/": 3, "in": 4, ":": 5, "^": 6, "**": 6}
+_PRECEDENCE = {
+    "~": 0,
+    "|": 1,
+    "||": 1,
+    "+": 2,
+    "-": 2,
+    "*": 3,
+    "/": 3,
+    "in": 4,
+    ":": 5,
+    "^": 6,
+    "**": 6,
+}
 _SIGNS = {"++": "+", "--": "+", "+-": "-", "-+": "-"}
 
 
-def parse_formula(text: str, frame: pd.DataFrame | None = None, dot: Sequence[str] | None = None) -> Formula:
-    """Parse a formula as `expand_formula` does, and refuse one with no intercept, an offset or a pair of counts."""
+def parse_formula(
+    text: str, frame: pd.DataFrame | None = None, dot: Sequence[str] | None = None
+) -> Formula:
+    """Parse a formula as `expand_formula` does, and refuse one with no intercept, an
+    offset or a pair of counts.
+    """
     formula = expand_formula(text, frame, dot)
     formula.require_intercept()
     formula.refuse_offsets_and_pairs()
     return formula
 
 
-def expand_formula(text: str, frame: pd.DataFrame | None = None, dot: Sequence[str] | None = None) -> Formula:
+def expand_formula(
+    text: str, frame: pd.DataFrame | None = None, dot: Sequence[str] | None = None
+) -> Formula:
     """Parse any `outcome ~ terms`. Nothing is evaluated.
 
     Parameters
@@ -55,7 +75,9 @@ def expand_formula(text: str, frame: pd.DataFrame | None = None, dot: Sequence[s
         raise InputError(wrong_shape)
     left, right = tree.args
     if _symbol(left) is not None or left.kind.value == "value":
-        raise InputError(f"The outcome must be one column or one call, such as I(a - b); got {text!r}.")
+        raise InputError(
+            f"The outcome must be one column or one call, such as I(a - b); got {text!r}."
+        )
     outcome = _Expander(names, text, dot=None).variable(left)
     others = None if dot is None else [name for name in dot if name not in outcome.columns]
     expansion = _Expander(names, text, dot=others).expand(right)
@@ -81,10 +103,14 @@ def _check_places(formula: Formula) -> None:
         on_right = [*term, *(member for variable in term for member in variable.members)]
         for outcome in outcomes:
             if outcome in on_right:
-                raise InputError(f"The outcome {outcome.name!r} is also on the right of the formula. Remove it there.")
+                raise InputError(
+                    f"The outcome {outcome.name!r} is also on the right of the formula. Remove it "
+                    "there."
+                )
         if any(variable.function in (OFFSET, *PAIRS) for variable in term):
             raise InputError(
-                f"Can't use {term_name(term)!r}: an offset is added on its own, and a pair of columns is an outcome."
+                f"Can't use {term_name(term)!r}: an offset is added on its own, and a pair of "
+                "columns is an outcome."
             )
 
 
@@ -104,13 +130,15 @@ def _syntax_tree(masked: str, text: str) -> Any:
             if is_operator:
                 token.token = _SIGNS.get(token.token, token.token)
             if is_operator and token.token not in _PRECEDENCE:
-                raise InputError(f"Can't read {token.token!r} in {text.strip()!r}. Put arithmetic inside I(...).")
+                raise InputError(
+                    f"Can't read {token.token!r} in {text.strip()!r}. Put arithmetic inside I(...)."
+                )
             tokens.append(token)
         return tokens_to_ast(tokens, _operators())
     except (FormulaicError, AttributeError) as error:
         raise InputError(
-            f"Can't read {text.strip()!r}: is a '+', a term or a bracket missing, or a name with spaces not in "
-            "`backticks`?"
+            f"Can't read {text.strip()!r}: is a '+', a term or a bracket missing, or a name with "
+            "spaces not in `backticks`?"
         ) from error
 
 
@@ -125,7 +153,10 @@ def _operators() -> Any:
                 Operator(symbol, arity=2, precedence=precedence, associativity="left")
                 for symbol, precedence in _PRECEDENCE.items()
             ]
-            signs = [Operator(sign, arity=1, precedence=_PRECEDENCE[sign], fixity="prefix") for sign in "+-"]
+            signs = [
+                Operator(sign, arity=1, precedence=_PRECEDENCE[sign], fixity="prefix")
+                for sign in "+-"
+            ]
             return binary + signs
 
     return Operators()
@@ -138,7 +169,10 @@ def _symbol(node: Any) -> str | None:
 
 @dataclass(frozen=True)
 class _Expansion:
-    """What a part of a formula stands for. `intercept` is None where the part does not mention it."""
+    """What a part of a formula stands for.
+
+    `intercept` is None where the part does not mention it.
+    """
 
     terms: tuple[Term, ...] = ()
     groups: tuple[GroupFormula, ...] = ()
@@ -167,7 +201,10 @@ class _Expander:
         if symbol in ("^", "**"):
             return self._power(node)
         if symbol == "~":
-            raise InputError(f"The formula must be text with one '~', such as 'y ~ treat + x'; got {self.text!r}.")
+            raise InputError(
+                "The formula must be text with one '~', such as 'y ~ treat + x'; got "
+                f"{self.text!r}."
+            )
         return self._product(node)
 
     def _leaf(self, token: Any) -> _Expansion:
@@ -176,7 +213,9 @@ class _Expander:
         if token.token in ("0", "1"):
             return _Expansion(intercept=token.token == "1")
         if token.token != ".":
-            raise InputError(f"Can't read {token.token} in {self.text!r}. Put arithmetic inside I(...).")
+            raise InputError(
+                f"Can't read {token.token} in {self.text!r}. Put arithmetic inside I(...)."
+            )
         if self.dot is None:
             raise InputError("'.' is not allowed in this formula. Name the covariates.")
         return _Expansion(terms=_distinct((Variable.of_column(name),) for name in self.dot))
@@ -207,7 +246,9 @@ class _Expander:
     def _operand(self, node: Any) -> _Expansion:
         part = self.expand(node)
         if part.groups or not part.terms:
-            raise InputError(f"Can't read {self.text!r}: numbers and (1|group) terms can only be added.")
+            raise InputError(
+                f"Can't read {self.text!r}: numbers and (1|group) terms can only be added."
+            )
         return part
 
     def _product(self, node: Any) -> _Expansion:
@@ -222,16 +263,27 @@ class _Expander:
             terms = _distinct([*left.terms, *_crossed([_joined(left.terms)], right.terms)])
         else:
             terms = _crossed(left.terms, [_joined(right.terms)])
-        return _Expansion(terms=terms, intercept=left.intercept if right.intercept is None else right.intercept)
+        return _Expansion(
+            terms=terms, intercept=left.intercept if right.intercept is None else right.intercept
+        )
 
     def _power(self, node: Any) -> _Expansion:
         base = self._operand(node.args[0])
         exponent = node.args[1]
         if len(base.terms) == 1:
             name = term_name(base.terms[0])
-            raise InputError(f"In a formula ** and ^ cross terms, so {name}**2 is just {name}. Write I({name}**2).")
-        if _symbol(exponent) is not None or not exponent.token.isdecimal() or int(exponent.token) < 1:
-            raise InputError(f"In {self.text!r}, ** and ^ cross terms, and need a whole number after them.")
+            raise InputError(
+                f"In a formula ** and ^ cross terms, so {name}**2 is just {name}. Write "
+                f"I({name}**2)."
+            )
+        if (
+            _symbol(exponent) is not None
+            or not exponent.token.isdecimal()
+            or int(exponent.token) < 1
+        ):
+            raise InputError(
+                f"In {self.text!r}, ** and ^ cross terms, and need a whole number after them."
+            )
         terms = base.terms
         for _ in range(min(int(exponent.token), len(base.terms)) - 1):
             terms = _crossed(base.terms, terms)
@@ -243,12 +295,25 @@ class _Expander:
         terms = tuple(sorted(varying.terms, key=len))
         if varying.intercept is not False:
             terms = ((), *terms)
-        if varying.groups or factors.groups or not factors.terms or not terms or factors.intercept is not None:
-            raise InputError(f"Can't read a group term of {self.text!r}: write (terms | group) or (terms || group).")
+        if (
+            varying.groups
+            or factors.groups
+            or not factors.terms
+            or not terms
+            or factors.intercept is not None
+        ):
+            raise InputError(
+                f"Can't read a group term of {self.text!r}: write (terms | group) or (terms || "
+                "group)."
+            )
         groups = []
         for factor in factors.terms:
-            if not all(variable.is_column and variable.function in (None, CATEGORY) for variable in factor):
-                raise InputError(f"A group must be a column, not {term_name(factor)!r}. Add it to the data.")
+            if not all(
+                variable.is_column and variable.function in (None, CATEGORY) for variable in factor
+            ):
+                raise InputError(
+                    f"A group must be a column, not {term_name(factor)!r}. Add it to the data."
+                )
             by = tuple(variable.columns[0] for variable in factor)
             groups.append(GroupFormula(by=by, terms=terms, correlated=_symbol(node) == "|"))
         return _Expansion(groups=tuple(groups))
@@ -260,7 +325,10 @@ def _distinct(terms: Iterable[Term]) -> tuple[Term, ...]:
     for term in terms:
         first.setdefault(frozenset(term), term)
         if len(first) > MAX_COLUMNS:
-            raise LimitError(f"The formula expands to more than {MAX_COLUMNS:,} terms, the limit. Use fewer terms.")
+            raise LimitError(
+                f"The formula expands to more than {MAX_COLUMNS:,} terms, the limit. Use fewer "
+                "terms."
+            )
     return tuple(first.values())
 
 

@@ -27,7 +27,9 @@ _LONGEST_SCALE = 10
 
 @dataclass(frozen=True)
 class Grouping:
-    """A labelled column: row `i` belongs to `labels[codes[i]]`, or to no group where its code is -1."""
+    """A labelled column: row `i` belongs to `labels[codes[i]]`, or to no group where
+    its code is -1.
+    """
 
     name: str
     codes: np.ndarray
@@ -68,10 +70,14 @@ class Grouping:
         if not len(self) or not self.varies(outer.codes).any():
             return self
         labelled = (self.codes >= 0) & (outer.codes >= 0)
-        pairs, inverse = np.unique((outer.codes * len(self) + self.codes)[labelled], return_inverse=True)
+        pairs, inverse = np.unique(
+            (outer.codes * len(self) + self.codes)[labelled], return_inverse=True
+        )
         codes = np.full(len(self.codes), -1)
         codes[labelled] = inverse
-        labels = [f"{outer.labels[pair // len(self)]}: {self.labels[pair % len(self)]}" for pair in pairs]
+        labels = [
+            f"{outer.labels[pair // len(self)]}: {self.labels[pair % len(self)]}" for pair in pairs
+        ]
         return Grouping(self.name, codes, np.array(labels))
 
 
@@ -79,7 +85,9 @@ def as_pandas(data: Any) -> pd.DataFrame:
     """Return a pandas view of `data` with trimmed headings."""
     if not isinstance(data, pd.DataFrame):
         if not hasattr(data, "to_pandas"):
-            raise InputError(f"The data must be a pandas or polars DataFrame, not {type(data).__name__}.")
+            raise InputError(
+                f"The data must be a pandas or polars DataFrame, not {type(data).__name__}."
+            )
         data = data.to_pandas()
     given = data.columns.tolist()
     headings = [str(name).strip() for name in given]
@@ -107,27 +115,39 @@ def as_frame(data: Any) -> pd.DataFrame:
 def column(frame: pd.DataFrame, name: str, role: str = "") -> pd.Series:
     """Return the one column called `name`, or refuse, suggesting the nearest."""
     if not isinstance(name, str):
-        raise InputError(f"Give {role or 'a column'} as the name of a column, not as {type(name).__name__}.")
+        raise InputError(
+            f"Give {role or 'a column'} as the name of a column, not as {type(name).__name__}."
+        )
     if name.strip() not in frame.columns:
         folded = {heading.casefold(): heading for heading in frame.columns}
         nearest = difflib.get_close_matches(name.casefold(), folded, n=1, cutoff=0.0)
         hint = f"Did you mean {folded[nearest[0]]!r}? " if nearest else ""
         if len(folded) == 1:
-            hint = "It has one column only: was the file read with the wrong sep=, or does it start with a title? "
+            hint = (
+                "It has one column only: was the file read with the wrong sep=, or does it start "
+                "with a title? "
+            )
         elif 2 * sum(heading.startswith("unnamed: ") for heading in folded) >= len(folded):
-            hint = "Most columns have no name: if the file starts with a title, read it with skiprows=. "
+            hint = (
+                "Most columns have no name: if the file starts with a title, read it with "
+                "skiprows=. "
+            )
         raise InputError(
             f"{name!r}{f' ({role})' if role else ''} is not a column of the data. "
             f"{hint}The columns are {listing(frame.columns, 12)}."
         )
     found = frame[name.strip()]
     if isinstance(found, pd.DataFrame):
-        raise InputError(f"The data has {found.shape[1]} columns called {name!r}. Rename or drop all but one.")
+        raise InputError(
+            f"The data has {found.shape[1]} columns called {name!r}. Rename or drop all but one."
+        )
     return found
 
 
 def unused_name(frame: pd.DataFrame, name: str) -> str:
-    """A name for a column that the package adds: this one, with underscores after it if the user has it."""
+    """A name for a column that the package adds: this one, with underscores after it if
+    the user has it.
+    """
     while name in frame.columns:
         name += "_"
     return name
@@ -135,12 +155,17 @@ def unused_name(frame: pd.DataFrame, name: str) -> str:
 
 def tidy_text(values: pd.Series) -> pd.Series:
     """Return the values as trimmed text, with blank cells missing."""
-    text = values.astype(object).astype("str").str.replace("\0", "").str.normalize("NFC").str.strip()
+    text = (
+        values.astype(object).astype("str").str.replace("\0", "").str.normalize("NFC").str.strip()
+    )
     return text.mask(text == "")
 
 
 def read_numbers(values: pd.Series) -> np.ndarray:
-    """Return a column as floats, with NaN where it is missing. Text that is no number, and infinity, are refused."""
+    """Return a column as floats, with NaN where it is missing.
+
+    Text that is no number, and infinity, are refused.
+    """
     values = _with_own_type(values)
     _refuse_dates(values)
     if _is_numeric(values):
@@ -152,8 +177,9 @@ def read_numbers(values: pd.Series) -> np.ndarray:
         numbers = np.append(by_code, np.nan)[codes]
     if np.isinf(numbers).any():
         raise InputError(
-            f"Column {values.name!r} is infinite (inf) in the rows {listing(values.index[np.isinf(numbers)])}. "
-            "Correct those values, or set them to missing."
+            f"Column {values.name!r} is infinite (inf) in the rows "
+            f"{listing(values.index[np.isinf(numbers)])}. Correct those values, or set them to "
+            "missing."
         )
     if (numbers >= _STATA_FLOAT).any():
         is_missing_float = (numbers >= _STATA_FLOAT) & (numbers < 1.01 * _STATA_FLOAT)
@@ -169,17 +195,23 @@ def _numbers_from_text(values: pd.Series) -> np.ndarray:
     unread = text[np.isnan(numbers) & text.notna().to_numpy()]
     if len(unread):
         raise InputError(
-            f"Column {values.name!r} should hold numbers, but has the text {listing(unread.unique())}. "
-            f"{_remedy(unread, text[~np.isnan(numbers)])}"
+            f"Column {values.name!r} should hold numbers, but has the text "
+            f"{listing(unread.unique())}. {_remedy(unread, text[~np.isnan(numbers)])}"
         )
     return numbers
 
 
 def _remedy(unread: pd.Series, read: pd.Series) -> str:
-    """How to turn this text into numbers. Advice on a comma is given only if the whole column bears it out."""
+    """How to turn this text into numbers.
+
+    Advice on a comma is given only if the whole column bears it out.
+    """
     is_mark = unread.str.casefold().isin(_MISSING_MARKS)
     if is_mark.all():
-        return f"If that means missing, read the file with pd.read_csv(..., na_values={unread.unique().tolist()})."
+        return (
+            "If that means missing, read the file with pd.read_csv(..., "
+            f"na_values={unread.unique().tolist()})."
+        )
     if not len(read) and not unread.str.contains(r"\d").any():
         return "Convert it first, for example with .map({'no': 0, 'yes': 1})."
     plain = "Write each as a plain number, such as 1250.5, or set it to missing."
@@ -193,16 +225,20 @@ def _remedy(unread: pd.Series, read: pd.Series) -> str:
     fitting = [keywords for keywords, style in styles.items() if figures.str.fullmatch(style).all()]
     if len(fitting) == 2:
         return (
-            "The comma could separate thousands or decimals. Read the file with pd.read_csv(..., thousands=',') if "
-            "'1,250' is 1250, or with decimal=',' if it is 1.25."
+            "The comma could separate thousands or decimals. Read the file with pd.read_csv(..., "
+            "thousands=',') if '1,250' is 1250, or with decimal=',' if it is 1.25."
         )
-    if not fitting and figures.str.fullmatch(r"[-+]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d*)(?:,\d+)?").all():
+    if (
+        not fitting
+        and figures.str.fullmatch(r"[-+]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d*)(?:,\d+)?").all()
+    ):
         fitting = ["thousands='.', decimal=','"]
     return f"Read the file with pd.read_csv(..., {fitting[0]})." if fitting else plain
 
 
 def read_labels(values: pd.Series, *, keep_marks: bool = False, as_typed: bool = False) -> Grouping:
-    """Return a column as groups in sorted order, whatever its dtype. Two spellings of one label are refused.
+    """Return a column as groups in sorted order, whatever its dtype. Two spellings of one label are
+    refused.
 
     Marks such as "." are missing values, unless `keep_marks`. "3.0" joins "3", unless `as_typed`.
     """
@@ -223,7 +259,9 @@ def read_labels(values: pd.Series, *, keep_marks: bool = False, as_typed: bool =
             found = whole.where(whole.isin(found), found)
         _refuse_spellings(name, found, distinct, as_typed)
         order = pd.DataFrame({"number": pd.to_numeric(found, errors="coerce"), "text": found})
-        labels = np.array(order.dropna(subset="text").sort_values(["number", "text"])["text"].unique(), dtype=str)
+        labels = np.array(
+            order.dropna(subset="text").sort_values(["number", "text"])["text"].unique(), dtype=str
+        )
     else:
         found = pd.Series(_whole_if_possible(found.to_numpy()))
         labels = np.sort(found.to_numpy())
@@ -236,24 +274,33 @@ def read_labels(values: pd.Series, *, keep_marks: bool = False, as_typed: bool =
 
 
 def read_covariate(values: pd.Series) -> np.ndarray | Grouping:
-    """Return a covariate as numbers or as categories. Numbers that were read as text never become categories."""
+    """Return a covariate as numbers or as categories.
+
+    Numbers that were read as text never become categories.
+    """
     values = _with_own_type(values)
     if isinstance(values.dtype, pd.CategoricalDtype):
         _refuse_labelled_numbers(values)
         return read_labels(values)
     if _is_text(values):
-        text = pd.Series(tidy_text(pd.Series(values.dropna().unique())).dropna().unique(), dtype="str")
+        text = pd.Series(
+            tidy_text(pd.Series(values.dropna().unique())).dropna().unique(), dtype="str"
+        )
         text = text[~text.str.casefold().isin(_MISSING_MARKS)]
         if 2 * are_dates(text).sum() > len(text):
             raise _holds_dates(values)
-        numeric = pd.to_numeric(text, errors="coerce").notna() | text.map(_is_number_like).astype(bool)
+        numeric = pd.to_numeric(text, errors="coerce").notna() | text.map(_is_number_like).astype(
+            bool
+        )
         if len(text) and numeric.mean() <= 0.5:
             return read_labels(values)
     return read_numbers(values)
 
 
 def read_values(values: pd.Series) -> np.ndarray | pd.Series:
-    """Return a column as a call in a formula sees it: numbers as an array, and text as text, even if it is digits."""
+    """Return a column as a call in a formula sees it: numbers as an array, and text as
+    text, even if it is digits.
+    """
     values = _with_own_type(values)
     _refuse_dates(values)
     categories = values.cat.categories if isinstance(values.dtype, pd.CategoricalDtype) else None
@@ -262,7 +309,9 @@ def read_values(values: pd.Series) -> np.ndarray | pd.Series:
     groups = read_labels(values, as_typed=True)
     text = pd.Categorical.from_codes(groups.codes, pd.Index(groups.labels).astype(str))
     if categories is not None and values.cat.ordered:
-        in_order = tidy_text(pd.Series([_without_decimal(label) for label in categories], dtype=object))
+        in_order = tidy_text(
+            pd.Series([_without_decimal(label) for label in categories], dtype=object)
+        )
         text = text.set_categories(in_order.dropna().unique(), ordered=True)
     return pd.Series(text, name=values.name)
 
@@ -290,17 +339,28 @@ def label_positions(labels: Iterable[object], among: Iterable[object]) -> np.nda
     position = {text.removesuffix(".0"): at for at, text in enumerate(known)}
     position |= {text: at for at, text in enumerate(known)}
     wanted = [label_text(label).strip() for label in labels]
-    return np.array([position.get(text, position.get(text.removesuffix(".0"), -1)) for text in wanted], dtype=int)
+    return np.array(
+        [position.get(text, position.get(text.removesuffix(".0"), -1)) for text in wanted],
+        dtype=int,
+    )
 
 
 def _with_own_type(values: pd.Series) -> pd.Series:
-    """Give Python's numbers and dates their pandas dtype, and make Stata's missing values missing."""
+    """Give Python's numbers and dates their pandas dtype, and make Stata's missing
+    values missing.
+    """
     if isinstance(values.dtype, pd.CategoricalDtype):
         categories = values.cat.categories
-        marks = [label for label in categories if isinstance(label, StataMissingValue)] if _is_text(categories) else []
+        marks = (
+            [label for label in categories if isinstance(label, StataMissingValue)]
+            if _is_text(categories)
+            else []
+        )
         return values.cat.set_categories(categories.drop(marks).tolist()) if marks else values
     if values.dtype == object and types.infer_dtype(values).startswith("mixed"):
-        values = values.mask(np.array([isinstance(value, StataMissingValue) for value in values], dtype=bool))
+        values = values.mask(
+            np.array([isinstance(value, StataMissingValue) for value in values], dtype=bool)
+        )
     if values.dtype != object and not isinstance(values.dtype, pd.ArrowDtype):
         return values
     kind = types.infer_dtype(values)
@@ -312,24 +372,33 @@ def _with_own_type(values: pd.Series) -> pd.Series:
 
 
 def _refuse_dates(values: pd.Series) -> None:
-    is_time = values.dtype == object and types.infer_dtype(values) in ("datetime", "time", "timedelta", "period")
+    is_time = values.dtype == object and types.infer_dtype(values) in (
+        "datetime",
+        "time",
+        "timedelta",
+        "period",
+    )
     if is_time or values.dtype.kind in "mM" or isinstance(values.dtype, pd.PeriodDtype):
         raise _holds_dates(values)
 
 
 def _holds_dates(values: pd.Series) -> InputError:
     return InputError(
-        f"Column {values.name!r} holds dates. For a trend, convert it to a number of days; for a category of each "
-        f"date, write C({values.name})."
+        f"Column {values.name!r} holds dates. For a trend, convert it to a number of days; for a "
+        f"category of each date, write C({values.name})."
     )
 
 
 def _refuse_labelled_numbers(values: pd.Series) -> None:
-    """`pd.read_stata` makes an ordered Categorical of any column with value labels, even if only -99 has one."""
+    """`pd.read_stata` makes an ordered Categorical of any column with value labels,
+    even if only -99 has one.
+    """
     categories = values.cat.categories.tolist()
     numbers = [label for label in categories if types.is_number(label) and not types.is_bool(label)]
     words = [label for label in categories if isinstance(label, str)]
-    is_short_scale = len(numbers) <= 2 or all(label in range(_LONGEST_SCALE + 1) for label in numbers)
+    is_short_scale = len(numbers) <= 2 or all(
+        label in range(_LONGEST_SCALE + 1) for label in numbers
+    )
     if numbers and words:
         found = f"numbers mixed with the labels {listing(words, 4)}"
     elif values.cat.ordered and not is_short_scale:
@@ -337,9 +406,9 @@ def _refuse_labelled_numbers(values: pd.Series) -> None:
     else:
         return
     raise InputError(
-        f"Column {values.name!r} has {found}, as a Stata column with labels on only some codes does. For the number, "
-        "use pd.read_stata(..., convert_categoricals=False) and set codes for missing values to NaN. For categories, "
-        f"write C({values.name})."
+        f"Column {values.name!r} has {found}, as a Stata column with labels on only some codes "
+        "does. For the number, use pd.read_stata(..., convert_categoricals=False) and set codes "
+        f"for missing values to NaN. For categories, write C({values.name})."
     )
 
 
@@ -362,7 +431,9 @@ def _whole_if_possible(labels: np.ndarray) -> np.ndarray:
 
 
 def _without_decimal(label: object) -> object:
-    return str(int(label)) if isinstance(label, float | np.floating) and label.is_integer() else label
+    return (
+        str(int(label)) if isinstance(label, float | np.floating) and label.is_integer() else label
+    )
 
 
 def _is_number_like(text: str) -> bool:
@@ -380,7 +451,9 @@ def _is_text(values: pd.Series | pd.Index) -> bool:
 def _refuse_spellings(name: str, tidy: pd.Series, raw: Any, as_typed: bool) -> None:
     folded = tidy.str.normalize("NFKC").str.casefold().str.replace(r"\s+", " ", regex=True)
     # A word processor curls apostrophes and lengthens hyphens.
-    folded = folded.str.replace("[\u2018\u2019]", "'", regex=True).str.replace("[\u2010-\u2014]", "-", regex=True)
+    folded = folded.str.replace("[\u2018\u2019]", "'", regex=True).str.replace(
+        "[\u2010-\u2014]", "-", regex=True
+    )
     folded = folded.str.replace(r"(\w)[.,;]$", r"\1", regex=True)
     if not as_typed:
         # A spreadsheet drops the zeros of "007" in some files and not in others.
@@ -389,6 +462,6 @@ def _refuse_spellings(name: str, tidy: pd.Series, raw: Any, as_typed: bool) -> N
     if len(clashes):
         spellings = np.asarray(raw, dtype=object)[folded.isin(clashes).to_numpy()]
         raise InputError(
-            f"Column {name!r} spells one label in several ways: {listing(spellings)}. "
-            f"Use one spelling for each, with data[{name!r}].replace(...) or .str.strip().str.lower()."
+            f"Column {name!r} spells one label in several ways: {listing(spellings)}. Use one "
+            f"spelling for each, with data[{name!r}].replace(...) or .str.strip().str.lower()."
         )

@@ -1,4 +1,7 @@
-"""What labels say of their own order. The alphabet says nothing: it puts an endline before a midline."""
+"""What labels say of their own order.
+
+The alphabet says nothing: it puts an endline before a midline.
+"""
 
 import re
 
@@ -19,7 +22,9 @@ _ALPHABETICAL_SCALES = (
 
 
 def is_merely_alphabetical(values: pd.Series) -> bool:
-    """Whether a Categorical has the order that Stata's `encode`, R's `ordered` and pandas give when told of none."""
+    """Whether a Categorical has the order that Stata's `encode`, R's `ordered` and
+    pandas give when told of none.
+    """
     labels = values.cat.categories.tolist()
     if len(labels) < 2 or not all(isinstance(label, str) for label in labels):
         return False
@@ -30,9 +35,11 @@ def is_merely_alphabetical(values: pd.Series) -> bool:
 
 
 def numbers_in(labels: np.ndarray) -> np.ndarray | None:
-    """The number that orders each label, if they differ in one alone, as "month 3" and "month 12" do.
+    """The number that orders each label, if they differ in one alone, as "month 3" and "month 12"
+    do.
 
-    Labels that differ in a year and in one more number, as "Q4 2019" and "Q1 2020" do, get their ranks.
+    Labels that differ in a year and in one more number, as "Q4 2019" and "Q1 2020" do, get their
+    ranks.
     """
     shapes = {re.sub(_NUMBER, "0", label.casefold()).removesuffix("s") for label in labels}
     if len(shapes) > 1:
@@ -51,6 +58,12 @@ def numbers_in(labels: np.ndarray) -> np.ndarray | None:
 
 
 def numbering(labels: np.ndarray) -> np.ndarray | None:
-    """The numbers with which labels start, if they count the labels, as in "1 Poor", "2 Fair" and "3 Good"."""
-    numbers = pd.Series(labels).str.extract(rf"^\W*?({_NUMBER})")[0].to_numpy(dtype=float, na_value=np.nan)
+    """The numbers with which labels start, if they count the labels, as in "1 Poor", "2
+    Fair" and "3 Good".
+    """
+    numbers = (
+        pd.Series(labels)
+        .str.extract(rf"^\W*?({_NUMBER})")[0]
+        .to_numpy(dtype=float, na_value=np.nan)
+    )
     return numbers if (np.diff(np.sort(numbers)) == 1).all() else None

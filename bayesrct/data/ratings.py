@@ -1,4 +1,6 @@
-"""Read the levels of a rating, and refuse a survey's codes and labels for the answers that it did not get."""
+"""Read the levels of a rating, and refuse a survey's codes and labels for the answers
+that it did not get.
+"""
 
 import numpy as np
 import pandas as pd
@@ -12,11 +14,18 @@ from bayesrct.data.order import is_merely_alphabetical, numbering, numbers_in
 _LONG_CODES = [
     int(code)
     for digits in range(1, 7)
-    for code in ("6" * digits + "6", "7" * digits + "7", "8" * digits + "8", *("9" * digits + last for last in "6789"))
+    for code in (
+        "6" * digits + "6",
+        "7" * digits + "7",
+        "8" * digits + "8",
+        *("9" * digits + last for last in "6789"),
+    )
 ]
 _NON_ANSWER = (
-    r"[\W\d_]*(?:i )?(?:do ?n\W?t know|do not know|dk|not sure|unsure|can\W?t (?:say|choose)|cannot say|no opinion"
-    r"|refus(?:ed|al)|declined to|prefer not|no answer|not (?:answered|asked|applicable|stated)|does not apply"
+    r"[\W\d_]*(?:i )?(?:do ?n\W?t know|do not know|dk|not sure|unsure"
+    r"|can\W?t (?:say|choose)|cannot say|no opinion"
+    r"|refus(?:ed|al)|declined to|prefer not|no answer"
+    r"|not (?:answered|asked|applicable|stated)|does not apply"
     r"|inapplicable|missing|unknown|no sabe|ns/nc|ne sait pas|não sabe|weiß nicht)\b"
 )
 
@@ -24,8 +33,8 @@ _NON_ANSWER = (
 def refuse_missing_codes(name: str, y: np.ndarray, *, is_rating: bool = False) -> None:
     """Refuse the usual codes for no answer, where they lie far beyond every other value.
 
-    An amount may have a long tail. One that `is_rating` has none, and its codes may have a single digit. A count has
-    none below zero either, where -7, -8 and -9 are codes.
+    An amount may have a long tail. One that `is_rating` has none, and its codes may have a single
+    digit. A count has none below zero either, where -7, -8 and -9 are codes.
     """
     y = y[~np.isnan(y)]
     is_code = np.isin(np.abs(y), _LONG_CODES)
@@ -36,19 +45,24 @@ def refuse_missing_codes(name: str, y: np.ndarray, *, is_rating: bool = False) -
     if (y % 1 == 0).all():
         short = _short_codes(np.unique(y[~is_code]))
         negative = short[short < 0]
-        codes = np.union1d(codes, short if is_rating else negative if (negative <= -7).all() else [])
+        codes = np.union1d(
+            codes, short if is_rating else negative if (negative <= -7).all() else []
+        )
     if len(codes):
         scale = y[~np.isin(y, codes)]
         shown = codes.astype(int).tolist()
         raise InputError(
-            f"The outcome {name!r} runs from {scale.min():g} to {scale.max():g}, but for {listing(shown)}, which "
-            f"surveys use for no answer. Set that to missing: data[{name!r}].replace({shown}, np.nan). If it is a true "
-            f"value, write the outcome as I({name if name.isidentifier() else f'`{name}`'})."
+            f"The outcome {name!r} runs from {scale.min():g} to {scale.max():g}, but for "
+            f"{listing(shown)}, which surveys use for no answer. Set that to missing: "
+            f"data[{name!r}].replace({shown}, np.nan). If it is a true value, write the outcome "
+            f"as I({name if name.isidentifier() else f'`{name}`'})."
         )
 
 
 def _short_codes(values: np.ndarray) -> np.ndarray:
-    """Of rising values: any of 7, 8 and 9 past the end of a scale, and any negative ones apart from its start."""
+    """Of rising values: any of 7, 8 and 9 past the end of a scale, and any negative
+    ones apart from its start.
+    """
     runs = np.split(values, np.flatnonzero(np.diff(values) > 1) + 1)
     scale = next((run for run in runs if run[0] in (0, 1) and len(run) > 1), None)
     if scale is None:
@@ -99,32 +113,42 @@ def in_own_order(name: str, levels: np.ndarray) -> np.ndarray:
     if numbers is None:
         example = {str(level): f"{at} {level}" for at, level in enumerate(levels[:2], start=1)}
         raise InputError(
-            f"The levels of {name!r} are in alphabetical order ({listing(levels)}), as Stata's encode leaves them, so "
-            f"their true order is not known. List them from lowest to highest: data[{name!r}].cat.reorder_categories"
-            f"([...]). If this is their true order, number every one: .cat.rename_categories({example})."
+            f"The levels of {name!r} are in alphabetical order ({listing(levels)}), as Stata's "
+            "encode leaves them, so their true order is not known. List them from lowest to "
+            f"highest: data[{name!r}].cat.reorder_categories([...]). If this is their true order, "
+            f"number every one: .cat.rename_categories({example})."
         )
     return levels[np.argsort(numbers)]
 
 
 def _refuse_non_answers(values: pd.Series, levels: np.ndarray) -> None:
-    """Between two answers, "Don't know" was put there as a midpoint. At either end, it would be scored as extreme."""
+    """Between two answers, "Don't know" was put there as a midpoint.
+
+    At either end, it would be scored as extreme.
+    """
     is_answer = ~pd.Series(levels).str.match(_NON_ANSWER, case=False).to_numpy(dtype=bool)
     is_inside = np.maximum.accumulate(is_answer) & np.maximum.accumulate(is_answer[::-1])[::-1]
     if is_merely_alphabetical(values):
         is_inside = is_answer
-    found = [label for label in values.dropna().unique() if str(label).strip() in levels[~is_inside]]
+    found = [
+        label for label in values.dropna().unique() if str(label).strip() in levels[~is_inside]
+    ]
     if found:
         raise InputError(
-            f"The outcome {values.name!r} has {listing(found)} among its levels, which is not a point on a scale. "
-            f"Set it to missing: data[{values.name!r}].cat.remove_categories({found}). If it is a level, rename it."
+            f"The outcome {values.name!r} has {listing(found)} among its levels, which is not a "
+            "point on a scale. Set it to missing: "
+            f"data[{values.name!r}].cat.remove_categories({found}). If it is a level, rename it."
         )
 
 
 def _refuse_labelled_codes(values: pd.Series) -> None:
-    """Where Stata labels only some codes, their numbers are lost, and they may stand for missing values."""
+    """Where Stata labels only some codes, their numbers are lost, and they may stand
+    for missing values.
+    """
     words = [label for label in values.cat.categories if isinstance(label, str)]
     if words and any(types.is_number(label) for label in values.cat.categories):
         raise InputError(
-            f"The outcome {values.name!r} has numbers mixed with the labels {listing(words, 4)}, whose scores are not "
-            "known. Use pd.read_stata(..., convert_categoricals=False), and set codes for missing values to NaN."
+            f"The outcome {values.name!r} has numbers mixed with the labels {listing(words, 4)}, "
+            "whose scores are not known. Use pd.read_stata(..., convert_categoricals=False), and "
+            "set codes for missing values to NaN."
         )

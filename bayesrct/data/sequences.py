@@ -1,4 +1,6 @@
-"""The sequence of arms that each cluster or person was assigned, where the treatment changes over time."""
+"""The sequence of arms that each cluster or person was assigned, where the treatment
+changes over time.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -8,20 +10,23 @@ from bayesrct.core.errors import InputError, listing
 from bayesrct.core.limits import check_cells
 from bayesrct.data.frame import Grouping
 
-# Changes that are rarer than this are taken for slips or for treatment received, and not for a design.
+# Changes that are rarer than this are taken for slips or for treatment received, and not for a
+# design.
 _LEAST_SHARE = 0.2
 
 
 @dataclass(frozen=True)
 class Sequences:
-    """Tables with a row for each cluster or person that was randomised, and a column for each period.
+    """Tables with a row for each cluster or person that was randomised, and a column for each
+    period.
 
     Attributes
     ----------
     unit, period
         The place in those tables of each of the trial's rows.
     arms, means
-        The arm, or -1 where it is not known; and the mean outcome, or NaN. They have every period, analysed or not.
+        The arm, or -1 where it is not known; and the mean outcome, or NaN. They have every period,
+        analysed or not.
     blocks
         The stratum inside which each sequence was drawn.
     is_rollout
@@ -73,27 +78,37 @@ def changes_arm(unit: Grouping, wave: Grouping, arms: Grouping, rows: np.ndarray
 
 
 def read_sequences(
-    unit: Grouping, wave: Grouping, arms: Grouping, strata: Grouping | None, outcome: np.ndarray, size: np.ndarray
+    unit: Grouping,
+    wave: Grouping,
+    arms: Grouping,
+    strata: Grouping | None,
+    outcome: np.ndarray,
+    size: np.ndarray,
 ) -> Sequences:
     """From rows that all have an arm. Each row's `outcome` is a mean of `size` people."""
     shape = (len(unit), len(wave))
     check_cells(shape[0] * shape[1], "The table of sequences", "Use fewer periods.")
     for group in filter(None, (unit, strata)):
         if (group.codes < 0).any():
-            raise InputError(f"Column {group.name!r} is missing in {np.sum(group.codes < 0):,} rows that have an arm.")
+            raise InputError(
+                f"Column {group.name!r} is missing in {np.sum(group.codes < 0):,} rows that have "
+                "an arm."
+            )
     table = np.full(shape, -1)
     table[unit.codes, wave.codes] = arms.codes
     mixed = np.unique(unit.codes[table[unit.codes, wave.codes] != arms.codes])
     if len(mixed):
         raise InputError(
-            f"The treatment {arms.name!r} varies inside one period of {listing(unit.labels[mixed], 4)} in "
-            f"{unit.name!r}, which therefore had no one sequence. Give as cluster= what was randomised, with unique "
-            "labels; if that was each person, give unit= alone."
+            f"The treatment {arms.name!r} varies inside one period of "
+            f"{listing(unit.labels[mixed], 4)} in {unit.name!r}, which therefore had no one "
+            "sequence. Give as cluster= what was randomised, with unique labels; if that was each "
+            "person, give unit= alone."
         )
     if strata is not None and unit.varies(strata.codes).any():
         raise InputError(
-            f"Some of {unit.name!r} lie in several strata of {strata.name!r}. Give as strata= the groups inside which "
-            "the sequences were drawn. The periods are allowed for by time= alone."
+            f"Some of {unit.name!r} lie in several strata of {strata.name!r}. Give as strata= the "
+            "groups inside which the sequences were drawn. The periods are allowed for by time= "
+            "alone."
         )
     seen = ~np.isnan(outcome)
     totals, people = np.zeros((2, *shape))
@@ -123,8 +138,9 @@ def _is_rollout(table: np.ndarray, unit: Grouping, arms: Grouping) -> bool:
     else:
         if len(arms) > 2:
             raise InputError(
-                f"A rollout has one treatment, and {arms.name!r} has the arms {listing(arms.labels)}. Fit each treated "
-                "arm's units with those that stay untreated."
+                f"A rollout has one treatment, and {arms.name!r} has the arms "
+                f"{listing(arms.labels)}. Fit each treated arm's units with those that stay "
+                "untreated."
             )
         start = _first(table > 0)
         treated = start < table.shape[1]
@@ -134,9 +150,10 @@ def _is_rollout(table: np.ndarray, unit: Grouping, arms: Grouping) -> bool:
         if not odd.any() or odd.sum() >= _LEAST_SHARE * treated.sum():
             return True
     raise InputError(
-        f"The treatment {arms.name!r} changes between the later waves of {listing(unit.labels[odd], 4)} in "
-        f"{unit.name!r}, as it would in neither a rollout nor a crossover. Give the arm that was assigned for each "
-        "period, which in a parallel trial is the same in all; for treatment received, use takeup=."
+        f"The treatment {arms.name!r} changes between the later waves of "
+        f"{listing(unit.labels[odd], 4)} in {unit.name!r}, as it would in neither a rollout nor a "
+        "crossover. Give the arm that was assigned for each period, which in a parallel trial is "
+        "the same in all; for treatment received, use takeup=."
     )
 
 

@@ -13,9 +13,14 @@ _NAME = re.compile(r"`[^`]*`|[\w.]*\{outcome\}[\w.]*")
 
 
 def formula_for(outcome: str, template: str, frame: pd.DataFrame) -> str:
-    """The template's formula for one outcome. Without a left side, the outcome is a column or a call on one."""
+    """The template's formula for one outcome.
+
+    Without a left side, the outcome is a column or a call on one.
+    """
     if not isinstance(template, str):
-        raise InputError(f"Give the formula as text, such as 'treat + {PLACEHOLDER}_lag'; got {template!r}.")
+        raise InputError(
+            f"Give the formula as text, such as 'treat + {PLACEHOLDER}_lag'; got {template!r}."
+        )
     left, tilde, right = template.partition("~")
     if not tilde:
         right = template

@@ -31,12 +31,13 @@ class Variable:
     name
         What results show. Two spellings of one variable, such as `C(k)` and `factor(k)`, are equal.
     code
-        An expression in which `alias(k)` stands for `columns[k]`. It is interpreted, never run. It is empty
-        where an old file does not hold it.
+        An expression in which `alias(k)` stands for `columns[k]`. It is interpreted, never run. It
+        is empty where an old file does not hold it.
     function
         The outermost function, or None for a column as it is.
     members
-        The arguments of `ridge`, `lasso`, `offset`, `p`, `cbind` or `Surv`, each a variable of its own.
+        The arguments of `ridge`, `lasso`, `offset`, `p`, `cbind` or `Surv`, each a variable of its
+        own.
     scale
         The prior SD that a `ridge` fixes.
     """
@@ -56,7 +57,12 @@ class Variable:
     @classmethod
     def of_categories(cls, name: str) -> "Variable":
         """The variable `C(name)`."""
-        return cls(name=f"{CATEGORY}({name})", code=f"{CATEGORY}({alias(0)})", columns=(name,), function=CATEGORY)
+        return cls(
+            name=f"{CATEGORY}({name})",
+            code=f"{CATEGORY}({alias(0)})",
+            columns=(name,),
+            function=CATEGORY,
+        )
 
     @property
     def is_column(self) -> bool:
@@ -75,7 +81,10 @@ def term_name(term: Term) -> str:
 
 @dataclass(frozen=True)
 class GroupFormula:
-    """One `(terms | group)`. The empty term is the intercept, and `by` has two columns for `a:b`."""
+    """One `(terms | group)`.
+
+    The empty term is the intercept, and `by` has two columns for `a:b`.
+    """
 
     by: tuple[str, ...]
     terms: tuple[Term, ...]
@@ -84,7 +93,10 @@ class GroupFormula:
 
 @dataclass(frozen=True)
 class Formula:
-    """A parsed formula. `terms` has main effects first, and no intercept. `offsets` are what `offset()` holds."""
+    """A parsed formula.
+
+    `terms` has main effects first, and no intercept. `offsets` are what `offset()` holds.
+    """
 
     text: str
     outcome: Variable
@@ -101,7 +113,11 @@ class Formula:
     @property
     def columns(self) -> set[str]:
         """Every column that the formula names."""
-        variables = [self.outcome, *self.offsets, *(variable for term in self.all_terms for variable in term)]
+        variables = [
+            self.outcome,
+            *self.offsets,
+            *(variable for term in self.all_terms for variable in term),
+        ]
         grouping = {name for group in self.groups for name in group.by}
         return grouping | {name for variable in variables for name in variable.columns}
 
@@ -109,20 +125,23 @@ class Formula:
         """Refuse a formula that removes its intercept."""
         if not self.has_intercept:
             raise InputError(
-                "The formula needs its intercept, which is the control arm's mean. Remove the '0' or '- 1'."
+                "The formula needs its intercept, which is the control arm's mean. Remove the '0' "
+                "or '- 1'."
             )
 
     def refuse_offsets_and_pairs(self) -> None:
         """Refuse what only a model of rates or of counts out of a total could use."""
         if self.offsets:
             raise InputError(
-                f"This model takes no offset({self.offsets[0].name}). Add {self.offsets[0].name} as a covariate, or "
-                "make the outcome a rate with I(y / exposure)."
+                f"This model takes no offset({self.offsets[0].name}). Add {self.offsets[0].name} "
+                "as a covariate, or make the outcome a rate with I(y / exposure)."
             )
         if self.outcome.function == SURVIVAL:
-            raise InputError(f"This model takes no censored outcome. Fit {self.outcome.name!r} with rct.fit.")
+            raise InputError(
+                f"This model takes no censored outcome. Fit {self.outcome.name!r} with rct.fit."
+            )
         if self.outcome.function in COUNT_PAIRS:
             raise InputError(
-                f"This model takes one column as its outcome, not {self.outcome.name!r}. Give a row for each unit, "
-                "or the share as I(events / n)."
+                f"This model takes one column as its outcome, not {self.outcome.name!r}. Give a "
+                "row for each unit, or the share as I(events / n)."
             )

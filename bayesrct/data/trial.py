@@ -1,4 +1,6 @@
-"""The trial, read and checked once: every randomised row, with its outcome, arm, site, stratum and cluster."""
+"""The trial, read and checked once: every randomised row, with its outcome, arm, site,
+stratum and cluster.
+"""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -27,16 +29,18 @@ class Trial:
     Attributes
     ----------
     outcome
-        NaN where it is missing. For `p(events, n)` and `cbind(events, others)`, the events; in a model, their share.
-        For `Surv(time, event)`, the time; in a model, its pseudo-value.
+        NaN where it is missing. For `p(events, n)` and `cbind(events, others)`, the events; in a
+        model, their share. For `Surv(time, event)`, the time; in a model, its pseudo-value.
     arms
         Arm 0 is the control, and -1 is no assignment.
     kept
-        Marks the rows analysed: those with an assignment and an outcome. `grouping.take(kept)` gives their groups.
+        Marks the rows analysed: those with an assignment and an outcome. `grouping.take(kept)`
+        gives their groups.
     units
         The frame's index.
     site, strata, cluster
-        Those of the randomisation. A cluster code of -1 is a unit of a site that randomised individuals.
+        Those of the randomisation. A cluster code of -1 is a unit of a site that randomised
+        individuals.
     size, cell_sd
         If the rows are cell summaries: the units that each stands for, and their SD.
     trials
@@ -48,11 +52,13 @@ class Trial:
     takeup
         Whether each row received the treatment; NaN where that is not known.
     waves, follow_up
-        Where rows are units at later waves: those, and the weights that make up for the waves that others missed.
+        Where rows are units at later waves: those, and the weights that make up for the waves that
+        others missed.
     sequences
         Where the treatment changes over time: what each cluster was assigned in each period.
     completed
-        Under `endpoint=` or `dropout=`, `outcome` holds stand-ins that allow for the lost, and this has what was seen.
+        Under `endpoint=` or `dropout=`, `outcome` holds stand-ins that allow for the lost, and this
+        has what was seen.
     factorial
         The factors that were crossed to make the arms.
     covariates
@@ -90,7 +96,11 @@ class Trial:
     @property
     def within(self) -> np.ndarray:
         """The sum of squares of each row's units around their mean."""
-        return np.zeros(len(self.kept)) if self.cell_sd is None else (self.counts - 1) * self.cell_sd**2
+        return (
+            np.zeros(len(self.kept))
+            if self.cell_sd is None
+            else (self.counts - 1) * self.cell_sd**2
+        )
 
     @property
     def sampled(self) -> np.ndarray:
@@ -110,7 +120,9 @@ class Trial:
 
     @property
     def has_lost_without_weight(self) -> bool:
-        """Whether some lost rows have no weight, as where weights were made for the respondents alone."""
+        """Whether some lost rows have no weight, as where weights were made for the
+        respondents alone.
+        """
         return self.weights is not None and bool((self.weights[self.lost] == 0).any())
 
     @property
@@ -120,15 +132,23 @@ class Trial:
 
     @property
     def is_split(self) -> bool:
-        """Whether a cluster holds several arms, as where one factor was randomised by village and one by person."""
+        """Whether a cluster holds several arms, as where one factor was randomised by
+        village and one by person.
+        """
         if self.factorial is None or self.cluster is None:
             return False
         return bool(self.cluster.take(self.kept).varies(self.arms.codes[self.kept]).any())
 
     @property
     def clusters_are_strata(self) -> bool:
-        """Whether the arms are compared inside the groups by which errors are clustered, as in a crossover."""
-        return self.cluster is not None and self.strata is not None and self.cluster.name == self.strata.name
+        """Whether the arms are compared inside the groups by which errors are
+        clustered, as in a crossover.
+        """
+        return (
+            self.cluster is not None
+            and self.strata is not None
+            and self.cluster.name == self.strata.name
+        )
 
     @property
     def offers(self) -> dict[int, int]:
@@ -140,7 +160,9 @@ class Trial:
     @property
     def is_imputed(self) -> bool:
         """Whether some of the outcomes analysed were not seen. The rest are then stand-ins too."""
-        return self.completed is not None and bool(np.isnan(self.completed.observed[self.kept]).any())
+        return self.completed is not None and bool(
+            np.isnan(self.completed.observed[self.kept]).any()
+        )
 
     def as_observed(self) -> "Trial":
         """The trial of the outcomes that were seen, with none imputed."""
@@ -150,7 +172,8 @@ class Trial:
         return replace(self, outcome=observed, kept=self.kept & ~np.isnan(observed), completed=None)
 
     def of_all_randomised(self) -> "Trial":
-        """The trial that keeps the rows lost too, for questions about who they were. Their outcomes stay missing.
+        """The trial that keeps the rows lost too, for questions about who they were. Their outcomes
+        stay missing.
 
         It has weights only if all the lost do.
         """
@@ -159,9 +182,13 @@ class Trial:
         return replace(everyone, kept=(self.arms.codes >= 0) & (everyone.sampled > 0))
 
     def unplaced(self) -> tuple[str, np.ndarray] | None:
-        """A column of the design that some lost rows lack, and those rows. Their arms' losses can't be compared."""
+        """A column of the design that some lost rows lack, and those rows.
+
+        Their arms' losses can't be compared.
+        """
         if self.waves is not None and self.waves.baseline is not None:
-            # A unit seen at the baseline alone may have had its arm written only in the later waves.
+            # A unit seen at the baseline alone may have had its arm written only in the later
+            # waves.
             rows = (self.arms.codes < 0) & ~np.isnan(self.waves.baseline)
             if rows.any():
                 return self.arms.name, rows
@@ -169,7 +196,9 @@ class Trial:
         for group in (self.site, self.strata, self.cluster):
             if group is not None:
                 sites_with_labels = site[self.kept & (group.codes >= 0)]
-                rows = self.lost & (group.codes < 0) & (np.isin(site, sites_with_labels) | (site < 0))
+                rows = (
+                    self.lost & (group.codes < 0) & (np.isin(site, sites_with_labels) | (site < 0))
+                )
                 if rows.any():
                     return group.name, rows
         return None
@@ -186,7 +215,10 @@ class Trial:
 
     @property
     def analysed(self) -> "Trial":
-        """The trial of the rows analysed alone. If that is every row, it shares this one's arrays."""
+        """The trial of the rows analysed alone.
+
+        If that is every row, it shares this one's arrays.
+        """
         return self if self.kept.all() else self._kept_alone
 
     @cached_property
@@ -234,7 +266,8 @@ class Trial:
         return self.count_units(self.kept)
 
     def left_out(self) -> dict[str, int]:
-        """Count the units with no row analysed: by arm for a missing outcome, then those with no assignment.
+        """Count the units with no row analysed: by arm for a missing outcome, then those with no
+        assignment.
 
         Any with an outcome and a weight of zero come last.
         """
@@ -271,10 +304,11 @@ def read_trial(
     missed: np.ndarray | None = None,
     outcomes: tuple[np.ndarray, np.ndarray | None] | None = None,
 ) -> Trial:
-    """Read a trial with the groups that are declared. Pass it to `check_trial` once it has all its groups.
+    """Read a trial with the groups that are declared. Pass it to `check_trial` once it has all its
+    groups.
 
-    Rows marked as `missed` stand for a wave that their unit missed, and have no outcome whatever the frame holds.
-    `outcomes` take the place of what `read_outcomes` would read.
+    Rows marked as `missed` stand for a wave that their unit missed, and have no outcome whatever
+    the frame holds. `outcomes` take the place of what `read_outcomes` would read.
     """
     if factorial is None:
         arms = read_arms(frame, treatment, control, of_cells=of_cells)
@@ -291,7 +325,10 @@ def read_trial(
         kept &= sampling > 0
     if is_winsorised(formula.outcome):
         if of_cells:
-            raise InputError(f"{formula.outcome.name!r} needs each unit's own outcome, and each row is several units.")
+            raise InputError(
+                f"{formula.outcome.name!r} needs each unit's own outcome, and each row is several "
+                "units."
+            )
         # The rows analysed alone set the cut.
         outcome[kept] = read_outcome(formula.outcome, frame[kept])
     return Trial(
@@ -328,21 +365,27 @@ def _read_counts(pair: Variable, frame: pd.DataFrame) -> tuple[np.ndarray, np.nd
     invalid = known & ((events < 0) | (events > trials) | (events % 1 != 0) | (trials % 1 != 0))
     if invalid.any():
         raise InputError(
-            f"{pair.name!r} needs whole numbers of events, from zero up to the number of trials, but the rows "
-            f"{listing(frame.index[invalid])} have others. Correct them, or set them to missing."
+            f"{pair.name!r} needs whole numbers of events, from zero up to the number of trials, "
+            f"but the rows {listing(frame.index[invalid])} have others. Correct them, or set them "
+            "to missing."
         )
     return np.where(known & (trials > 0), events, np.nan), trials
 
 
-def _read_offset(offsets: tuple[Variable, ...], frame: pd.DataFrame, kept: np.ndarray) -> np.ndarray:
-    """Only the rows analysed need one: a unit that was lost may have no exposure, whose log is undefined."""
+def _read_offset(
+    offsets: tuple[Variable, ...], frame: pd.DataFrame, kept: np.ndarray
+) -> np.ndarray:
+    """Only the rows analysed need one: a unit that was lost may have no exposure, whose
+    log is undefined.
+    """
     total = np.where(kept, 0.0, np.nan)
     for offset in offsets:
         values = read_outcome(offset, frame[kept])
         if np.isnan(values).any():
             raise InputError(
-                f"offset({offset.name}) is missing in the rows {listing(frame.index[kept][np.isnan(values)])}, which "
-                "have an outcome. Fill it in, or drop those rows."
+                f"offset({offset.name}) is missing in the rows "
+                f"{listing(frame.index[kept][np.isnan(values)])}, which have an outcome. Fill it "
+                "in, or drop those rows."
             )
         total[kept] += values
     return total
@@ -377,8 +420,9 @@ def check_labelled(group: Grouping, kept: np.ndarray, site: Grouping | None) -> 
         where = f" of the site {listing(site.labels[np.unique(site.codes[unlabelled])])}"
     if unlabelled.any():
         raise InputError(
-            f"Column {group.name!r} is missing in {unlabelled.sum():,} rows{where} that have an outcome and an arm. "
-            "Fill in their labels, or drop those rows. Among clusters, a unit randomised alone gets a label of its own."
+            f"Column {group.name!r} is missing in {unlabelled.sum():,} rows{where} that have an "
+            "outcome and an arm. Fill in their labels, or drop those rows. Among clusters, a unit "
+            "randomised alone gets a label of its own."
         )
 
 
@@ -387,12 +431,19 @@ def _check_clusters(trial: Trial, cluster: Grouping) -> None:
     assigned = arms.codes >= 0
     clusters = cluster.take(assigned)
     mixed = clusters.varies(arms.codes[assigned])
-    if mixed.any() and trial.factorial is None and trial.sequences is None and not trial.clusters_are_strata:
+    if (
+        mixed.any()
+        and trial.factorial is None
+        and trial.sequences is None
+        and not trial.clusters_are_strata
+    ):
         raise InputError(
-            f"The treatment {arms.name!r} varies inside the cluster {listing(clusters.labels[mixed], 4)} of "
-            f"{cluster.name!r}. If it changes over time, as in a rollout or a crossover, name the periods with time=. "
-            "If the clusters' labels repeat between strata, make them unique. If units were randomised inside them, "
-            "pass the column as strata=, and keep it as cluster= too if the errors must be clustered by it."
+            f"The treatment {arms.name!r} varies inside the cluster "
+            f"{listing(clusters.labels[mixed], 4)} of {cluster.name!r}. If it changes over time, "
+            "as in a rollout or a crossover, name the periods with time=. If the clusters' labels "
+            "repeat between strata, make them unique. If units were randomised inside them, pass "
+            "the column as strata=, and keep it as cluster= too if the errors must be clustered "
+            "by it."
         )
     clusters = cluster.take(trial.kept)
     arm_of_row = arms.codes[trial.kept]
@@ -402,13 +453,15 @@ def _check_clusters(trial: Trial, cluster: Grouping) -> None:
     lone = holds_arm.sum(axis=0) + np.bincount(arm_of_row[~in_cluster], minlength=len(arms)) < 2
     if lone.any():
         raise InputError(
-            f"The arm {listing(arms.labels[lone])} has only one cluster of {cluster.name!r}, so its effect can't be "
-            "told from that cluster's own level. Each arm needs two clusters or more."
+            f"The arm {listing(arms.labels[lone])} has only one cluster of {cluster.name!r}, so "
+            "its effect can't be told from that cluster's own level. Each arm needs two clusters "
+            "or more."
         )
     if trial.strata is not None:
         split = clusters.varies(trial.strata.codes[trial.kept])
         if split.any():
             raise InputError(
-                f"The cluster {listing(clusters.labels[split], 4)} of {cluster.name!r} lies in several strata of "
-                f"{trial.strata.name!r}. Make the clusters' labels unique, or use that column as a covariate."
+                f"The cluster {listing(clusters.labels[split], 4)} of {cluster.name!r} lies in "
+                f"several strata of {trial.strata.name!r}. Make the clusters' labels unique, or "
+                "use that column as a covariate."
             )

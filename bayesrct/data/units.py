@@ -20,7 +20,9 @@ class Units:
     @classmethod
     def of(cls, index: pd.Index) -> "Units":
         """Copy an index. Labels that are neither numbers nor plain dates become text."""
-        levels = [index.get_level_values(level).to_numpy(copy=True) for level in range(index.nlevels)]
+        levels = [
+            index.get_level_values(level).to_numpy(copy=True) for level in range(index.nlevels)
+        ]
         return cls(
             tuple(None if name is None else str(name) for name in index.names),
             tuple(plain(level) for level in levels),

@@ -11,7 +11,9 @@ WINSORIZE = "winsorize"
 
 @dataclass(frozen=True)
 class Cuts:
-    """The values at which each end is cut, or None, and how many of the rows that set them lay `below` and `above`."""
+    """The values at which each end is cut, or None, and how many of the rows that set
+    them lay `below` and `above`.
+    """
 
     lower: float | None
     upper: float | None
@@ -20,7 +22,9 @@ class Cuts:
 
     @classmethod
     def of(cls, values: np.ndarray, quantiles: list[object], named: dict[str, object]) -> "Cuts":
-        """At the quantiles given by position, as `upper` alone or `lower, upper`, or by those names."""
+        """At the quantiles given by position, as `upper` alone or `lower, upper`, or by
+        those names.
+        """
         shares = _read_quantiles(quantiles, named)
         known = values[~np.isnan(values)]
         if not len(known):
@@ -55,6 +59,8 @@ def _read_quantiles(quantiles: list[object], named: dict[str, object]) -> dict[s
     for end, share in given.items():
         least, most = (0.5, 1) if end == "upper" else (0, 0.5)
         if not isinstance(share, int | float) or not least <= share <= most or share == 0.5:
-            raise InputError(f"The {end} quantile must be a number between {least} and {most}. {usage}")
+            raise InputError(
+                f"The {end} quantile must be a number between {least} and {most}. {usage}"
+            )
         shares[end] = float(share)
     return shares

@@ -1,4 +1,7 @@
-"""A simulated trial with the design of the Colombian export programme. No real firm or expert is in it."""
+"""A simulated trial with the design of the Colombian export programme.
+
+No real firm or expert is in it.
+"""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -20,7 +23,9 @@ _STONES = 20
 
 
 class _Belief(NamedTuple):
-    """A question's bin edges, each group's centre in the order of `_EXPERTS`, and an expert's typical SD."""
+    """A question's bin edges, each group's centre in the order of `_EXPERTS`, and an
+    expert's typical SD.
+    """
 
     edges: tuple[float, ...]
     centres: tuple[float, float, float]
@@ -30,7 +35,8 @@ class _Belief(NamedTuple):
 _POINTS = (-np.inf, -0.2, -0.1, -0.05, 0, 0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, np.inf)
 _COUNTS = (-np.inf, -3, -2, -1, -0.5, 0, 0.5, 1, 1.5, 2, 3, 5, 10, np.inf)
 _PERCENT = (-np.inf, -50, -20, -10, -5, 0, 5, 10, 15, 20, 30, 50, 100, np.inf)
-# The centres are the medians in the paper's Table 3 and section 5.1, except for rho's, which it does not print.
+# The centres are the medians in the paper's Table 3 and section 5.1, except for rho's, which it
+# does not print.
 _BELIEFS = {
     "exports": _Belief(_POINTS, centres=(0.06, 0.10, 0.13), sd=0.06),
     "products": _Belief(_COUNTS, centres=(0.5, 1.5, 1.0), sd=0.9),
@@ -45,7 +51,9 @@ _BELIEFS = {
 
 
 class Colombia(NamedTuple):
-    """The simulated firms, the simulated experts' stones, and the true average effect on each outcome column."""
+    """The simulated firms, the simulated experts' stones, and the true average effect
+    on each outcome column.
+    """
 
     firms: pd.DataFrame
     stones: pd.DataFrame
@@ -54,32 +62,38 @@ class Colombia(NamedTuple):
 
 @checks_keywords
 def simulate_colombia(seed: int | None = 0, *, effect: float = -0.2) -> Colombia:
-    """Simulate the trial of Iacovone, McKenzie and Meager: 200 firms, 54 strata, five lags, three groups of experts.
+    """Simulate the trial of Iacovone, McKenzie and Meager: 200 firms, 54 strata, five lags, three
+    groups of experts.
 
     Parameters
     ----------
     seed : int or None
         Fixes the draws. None gives a new trial each time.
     effect : float
-        How far treatment moves a firm's latent export ability in 2020, in SDs across firms. In 2019 it does nothing.
+        How far treatment moves a firm's latent export ability in 2020, in SDs across firms. In 2019
+        it does nothing.
 
     Returns
     -------
     firms : DataFrame
-        `treat`, `strata`, `take_up`, and for each outcome the columns `NAME_2019`, `NAME_2020` and `NAME_lag1` to
-        `NAME_lag5`. The outcomes are `exports` (0/1), `products`, `countries`, `product_countries`, `innovation` (0/1),
-        `value` (thousands of dollars; about half are zero) and `productivity` (dollars exported for each worker).
-        `firm_size`, `exported_before`, `export_practices` and `outlier` stand for the covariates by which the real
-        trial was stratified. Here the strata were formed on `export_practices`, and are each of one size of firm.
+        `treat`, `strata`, `take_up`, and for each outcome the columns `NAME_2019`, `NAME_2020` and
+        `NAME_lag1` to `NAME_lag5`. The outcomes are `exports` (0/1), `products`, `countries`,
+        `product_countries`, `innovation` (0/1), `value` (thousands of dollars; about half are zero)
+        and `productivity` (dollars exported for each worker). `firm_size`, `exported_before`,
+        `export_practices` and `outlier` stand for the covariates by which the real trial was
+        stratified. Here the strata were formed on `export_practices`, and are each of one size of
+        firm.
     stones : DataFrame
-        `outcome`, `group`, `expert`, `lower`, `upper`, `stones`. Pass one outcome's rows to `rct.elicit`. Those on
-        `value` and `productivity` are percent changes; `take_up` and `rho` are also asked about.
+        `outcome`, `group`, `expert`, `lower`, `upper`, `stones`. Pass one outcome's rows to
+        `rct.elicit`. Those on `value` and `productivity` are percent changes; `take_up` and `rho`
+        are also asked about.
     effects : Series
         The true average effect among these firms, by outcome column.
 
     References
     ----------
-    Iacovone, McKenzie and Meager (2025), "Bayesian impact evaluation with informative priors", Econometrica 93(5).
+    Iacovone, McKenzie and Meager (2025), "Bayesian impact evaluation with informative priors",
+    Econometrica 93(5).
 
     Examples
     --------
@@ -135,13 +149,19 @@ def _stratifiers(firms: pd.DataFrame, workers: np.ndarray) -> dict[str, pd.Serie
 
     by_workers = rank_of_stratum(pd.Series(np.log(workers), firms.index))
     return {
-        "firm_size": pd.cut(by_workers, [0, 0.465, 0.91, 1], labels=["small", "medium", "large"]).astype(str),
-        "exported_before": firms[["exports_lag1", "exports_lag2", "exports_lag3"]].max(axis="columns"),
+        "firm_size": pd.cut(
+            by_workers, [0, 0.465, 0.91, 1], labels=["small", "medium", "large"]
+        ).astype(str),
+        "exported_before": firms[["exports_lag1", "exports_lag2", "exports_lag3"]].max(
+            axis="columns"
+        ),
         "outlier": (rank_of_stratum(firms["value_lag1"]) > 0.905).astype(int),
     }
 
 
-def _outcomes(ability: np.ndarray, shocks: np.ndarray, workers: np.ndarray) -> dict[str, np.ndarray]:
+def _outcomes(
+    ability: np.ndarray, shocks: np.ndarray, workers: np.ndarray
+) -> dict[str, np.ndarray]:
     """One year's outcomes. `shocks` has a row of standard normals for each source of noise."""
     latent = ability + 0.35 * shocks[0]
     exports = (latent > -0.1).astype(int)

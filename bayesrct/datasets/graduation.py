@@ -1,4 +1,7 @@
-"""A simulation of the design of BRAC's graduation trial in Bangladesh. None of its values are real."""
+"""A simulation of the design of BRAC's graduation trial in Bangladesh.
+
+None of its values are real.
+"""
 
 from dataclasses import dataclass
 
@@ -22,30 +25,36 @@ def simulate_graduation(
     true_effects: bool = False,
     seed: int | None = None,
 ) -> pd.DataFrame:
-    """Simulate a trial of the design in Chowdhury, Ceballos-Sierra and Sulaiman, "Grow the pie or have it?".
+    """Simulate a trial of the design in Chowdhury, Ceballos-Sierra and Sulaiman, "Grow the pie or
+    have it?".
 
-    Branches are paired in subdistricts, and one of each pair is treated. The average effects are about 2.5 on log
-    wealth and 0.14 on log expenditure, as in the paper's Table 1. Older wage workers with little say at home gain
-    most wealth and least expenditure, and the poorest gain more of both. Everything else is invented.
+    Branches are paired in subdistricts, and one of each pair is treated. The average effects are
+    about 2.5 on log wealth and 0.14 on log expenditure, as in the paper's Table 1. Older wage
+    workers with little say at home gain most wealth and least expenditure, and the poorest gain
+    more of both. Everything else is invented.
 
     Parameters
     ----------
     n_households, n_branches : int
         The trial's size. Branches differ in size, and their number must be even.
     heterogeneity : float
-        Multiplies each household's departure from the average effects. At 0, all have the same effects.
+        Multiplies each household's departure from the average effects. At 0, all have the same
+        effects.
     secondary_outcomes : bool
-        Add the logs `later_savings`, whose effects go with those on wealth, and `later_business_income`, whose effect
-        is the same for all. Their average effects are those of the paper's Table A4. Keep them out of the covariates.
+        Add the logs `later_savings`, whose effects go with those on wealth, and
+        `later_business_income`, whose effect is the same for all. Their average effects are those
+        of the paper's Table A4. Keep them out of the covariates.
     true_effects : bool
-        Add each household's `wealth_effect` and `expenditure_effect`. Keep them out of the covariates.
+        Add each household's `wealth_effect` and `expenditure_effect`. Keep them out of the
+        covariates.
     seed : int, optional
         Fixes the draws.
 
     Returns
     -------
     DataFrame
-        The outcomes `wealth` and `expenditure`; `treat`, `branch` and `subdistrict`; and 50 baseline covariates.
+        The outcomes `wealth` and `expenditure`; `treat`, `branch` and `subdistrict`; and 50
+        baseline covariates.
 
     Examples
     --------
@@ -55,7 +64,8 @@ def simulate_graduation(
     """
     if n_branches < 4 or n_branches % 2 or n_households < n_branches:
         raise InputError(
-            f"n_branches must be even, 4 or more, and no more than n_households; got {n_branches} and {n_households}."
+            f"n_branches must be even, 4 or more, and no more than n_households; got {n_branches} "
+            f"and {n_households}."
         )
     rng = np.random.default_rng(seed)
     branch_shares = rng.dirichlet(np.full(n_branches, 12.0))
@@ -85,8 +95,12 @@ def simulate_graduation(
     }
     if secondary_outcomes:
         savings_effect = 9.6 + heterogeneity * 2.5 * thrift
-        columns["later_savings"] = -5 + 1.5 * traits.assets + 5 * draw.noise() + treat * savings_effect
-        columns["later_business_income"] = -2 - 1.5 * traits.livelihood + 6 * draw.noise() + treat * 5.7
+        columns["later_savings"] = (
+            -5 + 1.5 * traits.assets + 5 * draw.noise() + treat * savings_effect
+        )
+        columns["later_business_income"] = (
+            -2 - 1.5 * traits.livelihood + 6 * draw.noise() + treat * 5.7
+        )
     if true_effects:
         columns["wealth_effect"] = wealth_effect
         columns["expenditure_effect"] = expenditure_effect
@@ -107,7 +121,9 @@ class _Normals:
 
     def like(self, source: np.ndarray, correlation: float) -> np.ndarray:
         """A standard normal that has this correlation with another."""
-        return correlation * source + np.sqrt(1 - correlation**2) * self.rng.normal(size=len(source))
+        return correlation * source + np.sqrt(1 - correlation**2) * self.rng.normal(
+            size=len(source)
+        )
 
     def noise(self) -> np.ndarray:
         """An outcome's noise, part of which neighbours share."""

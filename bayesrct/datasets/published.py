@@ -1,9 +1,9 @@
 """Real figures: published tables, and summaries of the seven microcredit trials.
 
-The trials are those of Angelucci (Mexico), Attanasio (Mongolia), Augsburg (Bosnia), Banerjee (India), Crépon (Morocco)
-and Tarozzi (Ethiopia), each with co-authors in 2015, and of Karlan and Zinman (the Philippines, 2011). The summaries
-were computed from Rachael Meager's cleaned file of their data by scripts/microcredit_summaries.py. Outcomes are in
-USD PPP per fortnight.
+The trials are those of Angelucci (Mexico), Attanasio (Mongolia), Augsburg (Bosnia), Banerjee
+(India), Crépon (Morocco) and Tarozzi (Ethiopia), each with co-authors in 2015, and of Karlan and
+Zinman (the Philippines, 2011). The summaries were computed from Rachael Meager's cleaned file of
+their data by scripts/microcredit_summaries.py. Outcomes are in USD PPP per fortnight.
 """
 
 from importlib import resources
@@ -13,7 +13,14 @@ import pandas as pd
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.keywords import checks_keywords
 
-MICROCREDIT_OUTCOMES = ("profit", "revenues", "expenditures", "consumption", "durables", "temptation")
+MICROCREDIT_OUTCOMES = (
+    "profit",
+    "revenues",
+    "expenditures",
+    "consumption",
+    "durables",
+    "temptation",
+)
 
 
 def eight_schools() -> pd.DataFrame:
@@ -26,8 +33,8 @@ def eight_schools() -> pd.DataFrame:
 
     References
     ----------
-    Rubin (1981), "Estimation in parallel randomized experiments", as rounded in Gelman and others' Bayesian Data
-    Analysis.
+    Rubin (1981), "Estimation in parallel randomized experiments", as rounded in Gelman and others'
+    Bayesian Data Analysis.
 
     Examples
     --------
@@ -51,9 +58,9 @@ def microcredit_sites() -> pd.DataFrame:
     Returns
     -------
     DataFrame
-        A row for each `site`. `individual` (randomisation), `women` (targeted), `promotion` and `collateral` are 0 or
-        1. `apr` is the interest rate in percent, `saturation` runs from 0 (no other lender) to 3, and `loan_size` is in
-        percent of mean income.
+        A row for each `site`. `individual` (randomisation), `women` (targeted), `promotion` and
+        `collateral` are 0 or 1. `apr` is the interest rate in percent, `saturation` runs from 0 (no
+        other lender) to 3, and `loan_size` is in percent of mean income.
 
     References
     ----------
@@ -82,8 +89,9 @@ def microcredit_cells(outcome: str | None = None) -> pd.DataFrame:
     Returns
     -------
     DataFrame
-        Each row has the `n`, `mean` and `sd` of the households with one `site`, `treat` and `prior_business`. The last
-        is missing for those that did not say. Outcomes are in USD PPP per fortnight.
+        Each row has the `n`, `mean` and `sd` of the households with one `site`, `treat` and
+        `prior_business`. The last is missing for those that did not say. Outcomes are in USD PPP
+        per fortnight.
 
     Examples
     --------
@@ -96,7 +104,8 @@ def microcredit_cells(outcome: str | None = None) -> pd.DataFrame:
 
 @checks_keywords
 def microcredit_takeup(outcome: str | None = None) -> pd.DataFrame:
-    """The seven microcredit trials as cells by whether a household borrowed, for `rct.fit(..., takeup="takeup")`.
+    """The seven microcredit trials as cells by whether a household borrowed, for
+    `rct.fit(..., takeup="takeup")`.
 
     Computed from Rachael Meager's cleaned file of the trials' data.
 
@@ -108,9 +117,9 @@ def microcredit_takeup(outcome: str | None = None) -> pd.DataFrame:
     Returns
     -------
     DataFrame
-        Each row has the `n`, `mean` and `sd` of the households with one `site`, `treat` and `takeup`. The last is
-        missing where it is not known. A cell of one household is left out. Cells don't show clusters, which five of
-        the trials randomised.
+        Each row has the `n`, `mean` and `sd` of the households with one `site`, `treat` and
+        `takeup`. The last is missing where it is not known. A cell of one household is left out.
+        Cells don't show clusters, which five of the trials randomised.
 
     Examples
     --------
@@ -128,12 +137,14 @@ def bosnia_applicants() -> pd.DataFrame:
     Returns
     -------
     DataFrame
-        A row for each applicant. `treat` is the offer of a loan, `loan` whether they had one, and `business` whether
-        they had any business revenue at the endline. The last two are missing where there was no answer.
+        A row for each applicant. `treat` is the offer of a loan, `loan` whether they had one, and
+        `business` whether they had any business revenue at the endline. The last two are missing
+        where there was no answer.
 
     References
     ----------
-    Augsburg, De Haas, Harmgart and Meghir (2015), "The impacts of microcredit: evidence from Bosnia and Herzegovina".
+    Augsburg, De Haas, Harmgart and Meghir (2015), "The impacts of microcredit: evidence from Bosnia
+    and Herzegovina".
 
     Examples
     --------
@@ -158,8 +169,9 @@ def microcredit_estimates(outcome: str | None = None) -> pd.DataFrame:
     Returns
     -------
     DataFrame
-        The columns of `rct.site_estimates`, in USD PPP per fortnight. Errors are clustered in the five trials that
-        randomised communities; `se_unclustered` and `control_se_unclustered` ignore that.
+        The columns of `rct.site_estimates`, in USD PPP per fortnight. Errors are clustered in the
+        five trials that randomised communities; `se_unclustered` and `control_se_unclustered`
+        ignore that.
 
     Examples
     --------
@@ -182,7 +194,8 @@ def microcredit_published(outcome: str | None = None) -> pd.DataFrame:
     Returns
     -------
     DataFrame
-        Posterior means and 95% intervals of the main quantities. `quantity` has the row names of `fit.rct.summary()`.
+        Posterior means and 95% intervals of the main quantities. `quantity` has the row names of
+        `fit.rct.summary()`.
 
     References
     ----------
@@ -199,7 +212,8 @@ def microcredit_published(outcome: str | None = None) -> pd.DataFrame:
 
 @checks_keywords
 def microcredit_quantiles(outcome: str | None = None) -> pd.DataFrame:
-    """Quantile effects in the seven microcredit trials: this package's, from the microdata, and Meager's.
+    """Quantile effects in the seven microcredit trials: this package's, from the microdata, and
+    Meager's.
 
     Parameters
     ----------
@@ -209,14 +223,16 @@ def microcredit_quantiles(outcome: str | None = None) -> pd.DataFrame:
     Returns
     -------
     DataFrame
-        The `estimate` and its 95% interval by `source`, `site` and `quantile`, in USD PPP per fortnight. The sources
-        ``"clustered"`` and ``"unclustered"`` are medians from `fit.rct.quantile_summary`, and have its band.
-        ``"Meager"`` is her model with partial pooling. `site` is a country, ``"Average"`` or ``"New site"``.
+        The `estimate` and its 95% interval by `source`, `site` and `quantile`, in USD PPP per
+        fortnight. The sources ``"clustered"`` and ``"unclustered"`` are medians from
+        `fit.rct.quantile_summary`, and have its band.
+        ``"Meager"`` is her model with partial pooling. `site` is a country, ``"Average"`` or
+        ``"New site"``.
 
     References
     ----------
-    Meager (2022), "Aggregating distributional treatment effects: a Bayesian hierarchical analysis of the microcredit
-    literature", and its results at github.com/rmeager/aggregating-dist-TEs.
+    Meager (2022), "Aggregating distributional treatment effects: a Bayesian hierarchical analysis
+    of the microcredit literature", and its results at github.com/rmeager/aggregating-dist-TEs.
 
     Examples
     --------

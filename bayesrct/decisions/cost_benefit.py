@@ -21,7 +21,9 @@ _FEWEST_COST_DRAWS = 50
 
 
 class Gain(NamedTuple):
-    """Draws of the effect that a decision rests on and of the share who get it, and the waves for which it counts."""
+    """Draws of the effect that a decision rests on and of the share who get it, and the
+    waves for which it counts.
+    """
 
     effect: xr.DataArray
     takeup: xr.DataArray
@@ -35,31 +37,41 @@ class Gain(NamedTuple):
         """The same with the dimension `arm`, even if there is only one."""
         if "arm" in self.effect.dims:
             return self
-        return self._replace(effect=self.effect.expand_dims("arm"), takeup=self.takeup.expand_dims("arm"))
+        return self._replace(
+            effect=self.effect.expand_dims("arm"), takeup=self.takeup.expand_dims("arm")
+        )
 
 
 @question(Needs.DRAWS)
 def cost_benefit(
-    fit: Fit, cost: Any, value: float, of: str = "effect", *, cost_offered: float = 0.0, discount: float | None = None
+    fit: Fit,
+    cost: Any,
+    value: float,
+    of: str = "effect",
+    *,
+    cost_offered: float = 0.0,
+    discount: float | None = None,
 ) -> xr.Dataset:
     """Whether the programme pays, for a decision maker who is neutral to risk.
 
     Parameters
     ----------
     cost : number, prior, array of draws, or dict of those by treated arm
-        In money, for as many units as `value` covers. An uncertain cost is independent of the effect, and those of a
-        dict are independent of each other.
+        In money, for as many units as `value` covers. An uncertain cost is independent of the
+        effect, and those of a dict are independent of each other.
     value : float
         Money for each unit of effect. Negative if a lower outcome is the good one.
     of : {"effect", "sample", "compliers", "sites", "new_site"}
-        Whose effect: the average, that over the trial's own units, the compliers', each site's, or a new site's. For
-        compliers, `cost` is that of each person served, and the sums of money are for each further person whom the
-        programme is expected to serve.
+        Whose effect: the average, that over the trial's own units, the compliers', each site's, or
+        a new site's. For compliers, `cost` is that of each person served, and the sums of money are
+        for each further person whom the programme is expected to serve.
     cost_offered : float
-        With ``of="compliers"``, the cost of each person offered the programme, whether or not they take it.
+        With ``of="compliers"``, the cost of each person offered the programme, whether or not they
+        take it.
     discount : float, optional
-        In a fit with waves, add up the benefit at every wave, discounted at this rate for each unit of ``time=`` since
-        the baseline. Zero gives the plain sum. ``break_even`` is then an effect that would have to last all waves.
+        In a fit with waves, add up the benefit at every wave, discounted at this rate for each unit
+        of ``time=`` since the baseline. Zero gives the plain sum. ``break_even`` is then an effect
+        that would have to last all waves.
 
     Returns
     -------
@@ -68,12 +80,15 @@ def cost_benefit(
         ``break_even``: the effect that just pays the expected cost.
         ``expected_net_benefit``: adopt if it is positive.
         ``loss_if_adopted``, ``loss_if_rejected``: the expected regret of each choice.
-        ``value_of_information``: the smaller of those, which is what perfect knowledge would be worth.
+        ``value_of_information``: the smaller of those, which is what perfect knowledge would be
+        worth.
 
-        Those set each arm against the control. With several arms, two more choose among them all, by the gain for each
-        person offered:
-        ``adopt``: true of the arm with the largest expected gain, and of none if it is best to do nothing.
-        ``prob_best``: the probability that the arm beats every other, and doing nothing, which has the rest.
+        Those set each arm against the control. With several arms, two more choose among them all,
+        by the gain for each person offered:
+        ``adopt``: true of the arm with the largest expected gain, and of none if it is best to do
+        nothing.
+        ``prob_best``: the probability that the arm beats every other, and doing nothing, which has
+        the rest.
 
     References
     ----------
@@ -92,13 +107,16 @@ def cost_benefit(
     """
     if has_model(fit.tree) and (ratio := ratio_of(fit.spec)) is not None:
         raise NotApplicableError(
-            f"value is money for a unit of the outcome, and this review's effect is the log of the {ratio}. "
-            "Fit the studies' counts or differences, or get a new trial's from new_site_prior(control_mean=)."
+            "value is money for a unit of the outcome, and this review's effect is the log of the "
+            f"{ratio}. Fit the studies' counts or differences, or get a new trial's from "
+            "new_site_prior(control_mean=)."
         )
     value = money_per_effect(value)
     cost_offered = number(cost_offered, "cost_offered", 0)
     if cost_offered and of != "compliers":
-        raise InputError("cost_offered= goes with of='compliers'. Otherwise cost is that of each person offered.")
+        raise InputError(
+            "cost_offered= goes with of='compliers'. Otherwise cost is that of each person offered."
+        )
     return decide(gain_of(fit, of, discount), read_costs(fit, cost), value, cost_offered)
 
 
@@ -111,9 +129,12 @@ def decide(gain: Gain, costs: list[np.ndarray], value: float, cost_offered: floa
     # Arms that draw in different shares can be compared only for each person offered.
     expected = found["expected_net_benefit"] * gain.takeup.mean(SAMPLE)
     found["adopt"] = _is_best(expected)
-    # Each draw meets one value of each cost. The chance of paying is exact, and caps what that pairing gives.
+    # Each draw meets one value of each cost. The chance of paying is exact, and caps what that
+    # pairing gives.
     shape = [gain.effect.sizes[dim] for dim in SAMPLE]
-    paired = xr.DataArray([np.resize(own_costs, shape) for own_costs in costs], dims=("arm", *SAMPLE))
+    paired = xr.DataArray(
+        [np.resize(own_costs, shape) for own_costs in costs], dims=("arm", *SAMPLE)
+    )
     net = gain.takeup * (gain.benefit(value, cost_offered) - paired)
     found["prob_best"] = np.minimum(_is_best(net).mean(SAMPLE), found["prob_pass"])
     return found.transpose(..., "arm")
@@ -125,14 +146,20 @@ def _is_best(net: xr.DataArray) -> xr.DataArray:
     return (net > 0) & (position == net.argmax("arm", skipna=False))
 
 
-def _against_control(gain: Gain, costs: list[np.ndarray], value: float, cost_offered: float) -> xr.Dataset:
+def _against_control(
+    gain: Gain, costs: list[np.ndarray], value: float, cost_offered: float
+) -> xr.Dataset:
     # A draw with more compliers has more of them gain, or lose.
     mean_takeup = gain.takeup.mean(SAMPLE)
     weight = gain.takeup / mean_takeup
     benefit = gain.benefit(value, cost_offered).transpose("arm", ...)
     mean_cost = xr.DataArray([own.mean() for own in costs], dims="arm")
-    by_arm = [_against_costs(draws, own) for draws, own in zip(benefit.to_numpy(), costs, strict=True)]
-    passes, surplus, loss = (benefit.copy(data=np.array(part)) for part in zip(*by_arm, strict=True))
+    by_arm = [
+        _against_costs(draws, own) for draws, own in zip(benefit.to_numpy(), costs, strict=True)
+    ]
+    passes, surplus, loss = (
+        benefit.copy(data=np.array(part)) for part in zip(*by_arm, strict=True)
+    )
 
     loss_if_adopted = (loss * weight).mean(SAMPLE)
     loss_if_rejected = (surplus * weight).mean(SAMPLE)
@@ -148,8 +175,12 @@ def _against_control(gain: Gain, costs: list[np.ndarray], value: float, cost_off
     )
 
 
-def _against_costs(benefit: np.ndarray, costs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each draw of the benefit: the share of the costs that it covers, its mean surplus and its mean shortfall."""
+def _against_costs(
+    benefit: np.ndarray, costs: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each draw of the benefit: the share of the costs that it covers, its mean
+    surplus and its mean shortfall.
+    """
     # Every draw meets every value of the cost, without an array of all the pairs.
     costs = np.sort(costs)
     covered = np.searchsorted(costs, benefit)
@@ -163,7 +194,11 @@ def _against_costs(benefit: np.ndarray, costs: np.ndarray) -> tuple[np.ndarray, 
 def gain_of(fit: Fit, of: str, discount: float | None) -> Gain:
     """What one person gains, under `cost_benefit`'s keywords."""
     effect = fit.draws_of(of)
-    takeup = fit.posterior["takeup"].clip(min=_LEAST_TAKEUP) if of == "compliers" else xr.ones_like(effect)
+    takeup = (
+        fit.posterior["takeup"].clip(min=_LEAST_TAKEUP)
+        if of == "compliers"
+        else xr.ones_like(effect)
+    )
     if discount is None:
         return Gain(effect=effect, takeup=takeup, waves=1.0)
     effect, waves = _over_waves(fit, of, takeup, number(discount, "discount", 0, 1))
@@ -173,13 +208,17 @@ def gain_of(fit: Fit, of: str, discount: float | None) -> Gain:
 def _over_waves(fit: Fit, of: str, takeup: xr.DataArray, rate: float) -> tuple[xr.DataArray, float]:
     """Draws of the waves' discounted mean effect, and the discounted number of waves."""
     if of not in ("effect", "compliers", "new_site"):
-        raise InputError("discount= goes with of='effect', 'compliers' or 'new_site', which are known wave by wave.")
+        raise InputError(
+            "discount= goes with of='effect', 'compliers' or 'new_site', which are known wave by "
+            "wave."
+        )
     whole = Fit.whole(fit.tree)
     waves = analysed_waves(whole)
     if of == "new_site" and not _sites_share_a_course(whole, waves.wave.name):
         raise NotApplicableError(
-            "discount= with of='new_site' needs an effect that changes over the waves by the same amount in every "
-            f"site. Keep {waves.wave.name!r} out of the sites' term, and leave likelihood= at its default."
+            "discount= with of='new_site' needs an effect that changes over the waves by the same "
+            f"amount in every site. Keep {waves.wave.name!r} out of the sites' term, and leave "
+            "likelihood= at its default."
         )
     factors = xr.DataArray((1 + rate) ** -waves.elapsed, dims="wave")
     by_wave = wave_effects(whole).sel(wave=waves.wave.labels)
@@ -189,7 +228,9 @@ def _over_waves(fit: Fit, of: str, takeup: xr.DataArray, rate: float) -> tuple[x
 
 def _sites_share_a_course(fit: Fit, time: str) -> bool:
     """Whether a site's effect lies as far from the average at every wave."""
-    moderators = [column.covariate for column in fit.site_term.columns if column.role == "moderator"]
+    moderators = [
+        column.covariate for column in fit.site_term.columns if column.role == "moderator"
+    ]
     return fit.is_linear and time not in fit.spec.encoder.sources(moderators)
 
 
@@ -204,7 +245,9 @@ def read_costs(fit: Fit, cost: Any) -> list[np.ndarray]:
     given = {str(label).strip(): own for label, own in cost.items()}
     unknown = [label for label in given if label not in arms]
     if unknown:
-        raise InputError(f"In cost=, {listing(unknown)} is not a treated arm; those are {listing(arms)}.")
+        raise InputError(
+            f"In cost=, {listing(unknown)} is not a treated arm; those are {listing(arms)}."
+        )
     if not len(cost) == len(given) == len(arms):
         raise InputError(f"cost= needs one entry for each treated arm: {listing(arms)}.")
     by_arm = {arm: rng.permutation(_equally_likely(given[arm])) for arm in sorted(arms)}
@@ -219,8 +262,9 @@ def _equally_likely(cost: Any) -> np.ndarray:
         return costs
     if len(costs) < _FEWEST_COST_DRAWS:
         raise InputError(
-            f"{len(costs)} costs could be scenarios, arms or draws. For scenarios, call cost_benefit once with each; "
-            f"for arms, give a dict; for an uncertain cost, give a prior or {_FEWEST_COST_DRAWS} or more draws."
+            f"{len(costs)} costs could be scenarios, arms or draws. For scenarios, call "
+            "cost_benefit once with each; for arms, give a dict; for an uncertain cost, give a "
+            f"prior or {_FEWEST_COST_DRAWS} or more draws."
         )
     # A few draws are repeated, so that two arms' costs meet in many pairs.
     return np.tile(costs, max(1, _COST_QUANTILES // len(costs)))

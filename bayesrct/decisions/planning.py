@@ -31,12 +31,14 @@ def plan(
     value: float = 1.0,
     cost_per_unit: float = 0.0,
 ) -> xr.Dataset:
-    """The probability that a trial ends conclusively, and the expected value of running it, at each sample size.
+    """The probability that a trial ends conclusively, and the expected value of running it, at each
+    sample size.
 
     Parameters
     ----------
     prior : ElicitedPrior or rct.Prior
-        Beliefs about the effect. They predict the trial's result, and are also the prior of its analysis.
+        Beliefs about the effect. They predict the trial's result, and are also the prior of its
+        analysis.
     n : number or list
         Units in both arms together: people or firms, not clusters.
     outcome_sd : float
@@ -44,27 +46,31 @@ def plan(
     threshold : float
         The effect at which adopting the programme breaks even.
     treated_share, r2 : float
-        The share assigned to treatment, and the share of the outcome's variance that baseline data explain.
+        The share assigned to treatment, and the share of the outcome's variance that baseline data
+        explain.
     cluster_size, icc : float
-        Units in a cluster, and the intracluster correlation of what baseline data leave unexplained.
+        Units in a cluster, and the intracluster correlation of what baseline data leave
+        unexplained.
     certainty : float
         A result is conclusive if the posterior puts this probability on one side of the threshold.
     value : float
-        Money for each unit of effect, over everyone whom the decision covers. Negative if a lower outcome is good.
+        Money for each unit of effect, over everyone whom the decision covers. Negative if a lower
+        outcome is good.
     cost_per_unit : float
         The trial's cost for each unit in it.
 
     Returns
     -------
     Dataset along `n`
-        `se` of the estimate; `prob_conclusive`, the sum of `prob_pass` and `prob_fail`; `value_of_trial`, the expected
-        gain from deciding after the trial instead of now; `net_value`, that less the trial's cost; and
-        `value_of_information`, the gain from learning the effect exactly, which no trial can beat.
+        `se` of the estimate; `prob_conclusive`, the sum of `prob_pass` and `prob_fail`;
+        `value_of_trial`, the expected gain from deciding after the trial instead of now;
+        `net_value`, that less the trial's cost; and `value_of_information`, the gain from learning
+        the effect exactly, which no trial can beat.
 
     References
     ----------
-    O'Hagan, Stevens and Campbell (2005), "Assurance in clinical trial design"; Raiffa and Schlaifer (1961),
-    "Applied Statistical Decision Theory".
+    O'Hagan, Stevens and Campbell (2005), "Assurance in clinical trial design"; Raiffa and Schlaifer
+    (1961), "Applied Statistical Decision Theory".
 
     Examples
     --------
@@ -86,8 +92,8 @@ def plan(
     smaller_arm = sizes * min(share, 1 - share)
     if sizes.ndim > 1 or (smaller_arm < cluster_size * (1 - 1e-9)).any():
         raise InputError(
-            f"n counts the units in both arms, and each arm needs at least {cluster_size:g}. Give one size or a flat "
-            f"list of sizes, not {n!s}."
+            f"n counts the units in both arms, and each arm needs at least {cluster_size:g}. Give "
+            f"one size or a flat list of sizes, not {n!s}."
         )
     unexplained = number(1 - number(r2, "r2", 0, 1), "1 - r2", 0, strict=True)
     variance = number(outcome_sd, "outcome_sd", 0, strict=True) ** 2 * unexplained
@@ -106,14 +112,17 @@ def plan(
         "net_value": abs(value) * gain_from_trial - trial_cost,
         "value_of_information": abs(value) * gain_from_truth,
     }
-    return xr.Dataset({name: ("n", values) for name, values in variables.items()}, coords={"n": np.atleast_1d(n)})
+    return xr.Dataset(
+        {name: ("n", values) for name, values in variables.items()}, coords={"n": np.atleast_1d(n)}
+    )
 
 
 def _design_effect(cluster_size: float, icc: float | None) -> float:
     """The factor by which randomising clusters raises the estimate's variance."""
     if (icc is None) != (cluster_size == 1):
         raise InputError(
-            "A clustered design needs both cluster_size= (above 1) and icc=, the intracluster correlation."
+            "A clustered design needs both cluster_size= (above 1) and icc=, the intracluster "
+            "correlation."
         )
     if icc is None:
         return 1.0
@@ -124,11 +133,16 @@ def _require_mean(prior: Any) -> None:
     whole_range = np.ptp(prior.ppf([1e-9, 1 - 1e-9]))
     interquartile_range = np.ptp(prior.ppf([0.25, 0.75]))
     if whole_range > 1e7 * interquartile_range:
-        raise InputError("This prior's tails are too heavy for it to have a mean, so a trial has no expected value.")
+        raise InputError(
+            "This prior's tails are too heavy for it to have a mean, so a trial has no expected "
+            "value."
+        )
 
 
 class _Forecast(NamedTuple):
-    """The probabilities of ending sure of each side of the threshold, and expected gains in units of the effect."""
+    """The probabilities of ending sure of each side of the threshold, and expected
+    gains in units of the effect.
+    """
 
     sure_above: float
     sure_below: float
@@ -137,7 +151,9 @@ class _Forecast(NamedTuple):
 
 
 def _forecast(prior: Any, se: float, threshold: float, certainty: float) -> _Forecast:
-    """What the prior expects of a trial with this standard error, by quadrature over the true effect."""
+    """What the prior expects of a trial with this standard error, by quadrature over
+    the true effect.
+    """
     edges = panels(prior, threshold + se * np.arange(-16, 16.5, 0.5))
     x, log_mass = (values.ravel() for values in nodes(prior, edges))
     mass = np.exp(log_mass)
@@ -145,12 +161,15 @@ def _forecast(prior: Any, se: float, threshold: float, certainty: float) -> _For
     excess = (x - threshold) / se
 
     def passing(score: np.ndarray) -> np.ndarray:
-        """For each true effect, the probability of an estimate that makes the posterior mean of `score` positive."""
+        """For each true effect, the probability of an estimate that makes the posterior
+        mean of `score` positive.
+        """
 
         def posterior_mean(estimate: float) -> float:
             return float(special.softmax(log_mass - (excess - estimate) ** 2 / 2) @ score)
 
-        # A normal likelihood orders its posteriors, so one cut-off on the estimate decides, whatever the prior.
+        # A normal likelihood orders its posteriors, so one cut-off on the estimate decides,
+        # whatever the prior.
         low = excess[0] - 10
         high = excess[-1] + 10
         if posterior_mean(low) > 0:

@@ -34,7 +34,8 @@ def with_prior(fit: Fit, prior: Any, *, arm: object = None, of: str = "effect") 
     arm : optional
         With several treated arms, the one whose prior changes. Without it the prior goes on each.
     of : {"effect", "compliers"}
-        Whether the prior is on the effect of assignment, or on the compliers' effect in a fit with ``takeup=``.
+        Whether the prior is on the effect of assignment, or on the compliers' effect in a fit with
+        ``takeup=``.
 
     Returns
     -------
@@ -53,7 +54,12 @@ def with_prior(fit: Fit, prior: Any, *, arm: object = None, of: str = "effect") 
 
 @question(Needs.WHOLE_FIT)
 def compare_priors(
-    fit: Fit, priors: Mapping[Any, Any], threshold: ArrayLike = 0.0, *, arm: object = None, of: str = "effect"
+    fit: Fit,
+    priors: Mapping[Any, Any],
+    threshold: ArrayLike = 0.0,
+    *,
+    arm: object = None,
+    of: str = "effect",
 ) -> xr.Dataset:
     """What the trial says under each of several priors on the effect, and what it says of them.
 
@@ -66,10 +72,11 @@ def compare_priors(
     threshold : number or list
         In outcome units.
     arm : optional
-        With several treated arms, the one whose prior changes. Without it all change together, and the result
-        has an `arm` dimension.
+        With several treated arms, the one whose prior changes. Without it all change together, and
+        the result has an `arm` dimension.
     of : {"effect", "compliers"}
-        Whether the prior is on the effect of assignment, or on the compliers' effect in a fit with ``takeup=``.
+        Whether the prior is on the effect of assignment, or on the compliers' effect in a fit with
+        ``takeup=``.
 
     Returns
     -------
@@ -79,23 +86,29 @@ def compare_priors(
         ``prob_exceeds``, ``prob_below``: its probabilities on each side of the threshold.
         ``shift``: how far the data moved the median.
         ``conflict_p``: the prior's probability of so surprising a result; small is conflict.
-        ``bayes_factor``: how well it predicted the result, against the best of these priors. NaN if it is too far
-        from the data to be computed, and not surely negligible.
-        ``extra_participants``: how many more a trial under the default prior would need for as narrow an
-        interval; negative if this prior widened it. ``extra_information`` is that as a share of the trial.
-        ``p_value``: the OLS test that the effect equals the prior's median, from ``ols`` and ``ols_se``.
+        ``bayes_factor``: how well it predicted the result, against the best of these priors. NaN if
+        it is too far from the data to be computed, and not surely negligible.
+        ``extra_participants``: how many more a trial under the default prior would need for as
+        narrow an interval; negative if this prior widened it. ``extra_information`` is that as a
+        share of the trial.
+        ``p_value``: the OLS test that the effect equals the prior's median, from ``ols`` and
+        ``ols_se``.
         ``sampled_again``: whether the answer needed a further fit.
 
     References
     ----------
-    Iacovone, McKenzie and Meager, "Bayesian impact evaluation with informative priors", Tables 3 and 4.
+    Iacovone, McKenzie and Meager, "Bayesian impact evaluation with informative priors", Tables 3
+    and 4.
     Evans and Moshonov (2006), "Checking for prior-data conflict".
 
     Examples
     --------
     >>> firms = rct.datasets.simulate_colombia().firms
     >>> fit = rct.fit("products_2020 ~ treat + products_lag1", firms, seed=1)
-    >>> priors = {"hopeful": rct.Prior("Normal", mu=2, sigma=0.5), "doubtful": rct.Prior("Normal", mu=0, sigma=1)}
+    >>> priors = {
+    ...     "hopeful": rct.Prior("Normal", mu=2, sigma=0.5),
+    ...     "doubtful": rct.Prior("Normal", mu=0, sigma=1),
+    ... }
     >>> fit.rct.compare_priors(priors)["bayes_factor"].idxmax().item()
     'doubtful'
     """
@@ -121,13 +134,17 @@ def compare_priors(
     for source, by_arm, own_densities in zip(sources, wanted, densities, strict=True):
         posteriors = source.posteriors(by_arm)
         cases = zip(refits.arms, own_densities, posteriors, data_alone, strict=True)
-        updates.append([_update(refits, at, prior, posterior, alone) for at, prior, posterior, alone in cases])
+        updates.append(
+            [_update(refits, at, prior, posterior, alone) for at, prior, posterior, alone in cases]
+        )
         below.append([posterior.cdf(thresholds) for posterior in posteriors])
 
     variables: dict[str, Any] = {}
     for name in updates[0][0]:
         variables[name] = (("prior", "arm"), [[update[name] for update in row] for row in updates])
-    prob_below = xr.DataArray(np.array(below), dims=("prior", "arm", *thresholds.dims)).transpose("prior", ..., "arm")
+    prob_below = xr.DataArray(np.array(below), dims=("prior", "arm", *thresholds.dims)).transpose(
+        "prior", ..., "arm"
+    )
     variables["prob_exceeds"] = 1 - prob_below
     variables["prob_below"] = prob_below
     variables["bayes_factor"] = ("prior", np.exp(evidence - np.fmax.reduce(evidence)))
@@ -135,13 +152,22 @@ def compare_priors(
     ols = estimate_columns(refits.estimates, prob=0.95)
     for name, values in zip(OLS_COLUMNS, ols, strict=True):
         variables[name] = ("arm", values[refits.arms])
-    coords = {"prior": list(priors), "arm": fit.spec.effect_labels[refits.arms], **thresholds.coords}
+    coords = {
+        "prior": list(priors),
+        "arm": fit.spec.effect_labels[refits.arms],
+        **thresholds.coords,
+    }
     table = xr.Dataset(variables, coords)
     return table if len(refits.arms) > 1 else table.squeeze("arm", drop=True)
 
 
-def _update(refits: Refits, arm: int, prior: Any, posterior: Posterior, data_alone: Posterior) -> dict[str, float]:
-    """How the data moved one prior on one treated arm's effect. `data_alone` is the posterior under the default."""
+def _update(
+    refits: Refits, arm: int, prior: Any, posterior: Posterior, data_alone: Posterior
+) -> dict[str, float]:
+    """How the data moved one prior on one treated arm's effect.
+
+    `data_alone` is the posterior under the default.
+    """
     prior_lower, prior_median, prior_upper = prior.ppf(INTERVAL_LEVELS)
     lower, median, upper = posterior.interval()
     mean, sd = posterior.moments()

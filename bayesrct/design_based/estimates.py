@@ -14,8 +14,9 @@ MOST_DF = 1000
 class Estimates:
     """Estimates of some contrasts, their covariance, and each one's degrees of freedom.
 
-    With several outcomes, sites or studies, `value` and `covariance` start with an axis of those. A contrast that the
-    data can't identify is NaN. Infinite degrees of freedom take the error as known.
+    With several outcomes, sites or studies, `value` and `covariance` start with an axis of those. A
+    contrast that the data can't identify is NaN. Infinite degrees of freedom take the error as
+    known.
     """
 
     value: np.ndarray
@@ -23,7 +24,9 @@ class Estimates:
     df: np.ndarray
 
     @classmethod
-    def independent(cls, value: np.ndarray, se: np.ndarray, df: np.ndarray | float = np.inf) -> "Estimates":
+    def independent(
+        cls, value: np.ndarray, se: np.ndarray, df: np.ndarray | float = np.inf
+    ) -> "Estimates":
         """Estimates of which the standard errors alone are known, or wanted."""
         on_diagonal = np.eye(value.shape[-1], dtype=bool)
         covariance = np.where(on_diagonal, se[..., None] ** 2, 0.0)
@@ -31,7 +34,9 @@ class Estimates:
 
     def take(self, items: Any) -> "Estimates":
         """Those of some sites or studies: `items` indexes the axes before the last."""
-        return Estimates(value=self.value[items], covariance=self.covariance[items], df=self.df[items])
+        return Estimates(
+            value=self.value[items], covariance=self.covariance[items], df=self.df[items]
+        )
 
     @property
     def se(self) -> np.ndarray:

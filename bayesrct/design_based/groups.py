@@ -23,20 +23,31 @@ def sum_by(codes: np.ndarray, values: np.ndarray, weights: np.ndarray | None = N
 
 
 def sum_by_cluster(clusters: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The weighted sums of the rows of `values` in each cluster. A row coded -1 is a cluster of its own."""
+    """The weighted sums of the rows of `values` in each cluster.
+
+    A row coded -1 is a cluster of its own.
+    """
     if clusters.max() < 0:
         return weights[:, None] * values
     return sum_by(with_singles(clusters), values, weights)
 
 
 def row_blocks(rows: int) -> list[slice]:
-    """Slices of the rows that each fit in the processor's cache, so that no step needs a copy of a large matrix."""
+    """Slices of the rows that each fit in the processor's cache, so that no step needs
+    a copy of a large matrix.
+    """
     return [slice(start, start + _BLOCK_ROWS) for start in range(0, max(rows, 1), _BLOCK_ROWS)]
 
 
 def cross_product(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """`first.T @ diag(weights) @ second`."""
-    return np.sum([first[block].T @ (weights[block, None] * second[block]) for block in row_blocks(len(first))], axis=0)
+    return np.sum(
+        [
+            first[block].T @ (weights[block, None] * second[block])
+            for block in row_blocks(len(first))
+        ],
+        axis=0,
+    )
 
 
 def renumber(codes: np.ndarray) -> np.ndarray:
@@ -76,7 +87,9 @@ def members(codes: np.ndarray) -> list[np.ndarray]:
 
 
 def distinct_rows(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """One position of each distinct row of a table, and which of these each row is, in an order that nests."""
+    """One position of each distinct row of a table, and which of these each row is, in
+    an order that nests.
+    """
     # Rows sort many times faster as strings of bytes. Adding zero makes -0.0 the same bytes as 0.0.
     numbers = np.ascontiguousarray(table + 0.0)
     as_bytes = numbers.view(f"V{numbers.shape[1] * numbers.itemsize}").ravel()

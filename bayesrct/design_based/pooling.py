@@ -1,14 +1,16 @@
-"""The one hierarchy: Rubin's (1981) model, in which a site's effect may also go with the SD of its outcomes.
+"""The one hierarchy: Rubin's (1981) model, in which a site's effect may also go with the SD of its
+outcomes.
 
     effect of site k = mean + sd * e[k] + slope_sd * (g * score[k] + h * unseen + spread[k] * u[k])
 
-The e, u, g and h are standard normal. `score` is the site's outcome SD, standardised over the K sites. Without it,
-quiet sites would set the mean, which is wrong wherever effects are larger in noisy ones (Chen, "Empirical Bayes when
-estimation precision predicts parameters"). The term in h allows for these sites' mean SD not being the population's.
-The term in u lets noisy sites differ more. With no slope, or in a review, this is Rubin's model.
+The e, u, g and h are standard normal. `score` is the site's outcome SD, standardised over the K
+sites. Without it, quiet sites would set the mean, which is wrong wherever effects are larger in
+noisy ones (Chen, "Empirical Bayes when estimation precision predicts parameters"). The term in h
+allows for these sites' mean SD not being the population's. The term in u lets noisy sites differ
+more. With no slope, or in a review, this is Rubin's model.
 
-`pool` finds its posterior for one quantity by quadrature. The design model gives the same terms to an engine, for
-several correlated quantities under any priors.
+`pool` finds its posterior for one quantity by quadrature. The design model gives the same terms to
+an engine, for several correlated quantities under any priors.
 """
 
 from collections.abc import Sequence
@@ -21,13 +23,16 @@ from bayesrct.design_based.random_errors import correlated_normals
 from bayesrct.distributions.density import fixed_value, log_density, support
 from bayesrct.distributions.distribution import Distribution
 
-# No theory fixes these four. They are a compromise between designs in which effects go with the sites' SDs and designs
-# in which they don't, and tests/models/test_hierarchy.py has a case that fails without each.
-# Let v be the mean squared log of the sites' relative SDs. The prior of slope_sd / sd is half-Cauchy, with a median of
-# 1 / (FEW_SITES / K + UNEQUAL_SDS * v²). With few sites, or very unequal SDs, a slope costs the mean much precision.
+# No theory fixes these four. They are a compromise between designs in which effects go with the
+# sites' SDs and designs in which they don't, and tests/models/test_hierarchy.py has a case that
+# fails without each.
+# Let v be the mean squared log of the sites' relative SDs. The prior of slope_sd / sd is
+# half-Cauchy, with a median of 1 / (FEW_SITES / K + UNEQUAL_SDS * v²). With few sites, or very
+# unequal SDs, a slope costs the mean much precision.
 FEW_SITES = 10.0
 UNEQUAL_SDS = 0.25
-# `unseen` is 1 + v times this, over the root of K. Skewed SDs understate the error of their own mean.
+# `unseen` is 1 + v times this, over the root of K. Skewed SDs understate the error of their own
+# mean.
 UNSEEN_SITES = 0.2
 # The variance of the term in u, in a site of average noise, over that of the slope.
 NOISY_SITES_SHARE = 0.1
@@ -40,7 +45,8 @@ _RATIO_STEP = 1.8
 
 
 def spread_of_effects(estimates: np.ndarray, se: np.ndarray) -> float:
-    """The root of the sites' variance in estimates plus their median squared error; 0 if no site has an estimate.
+    """The root of the sites' variance in estimates plus their median squared error; 0 if no site
+    has an estimate.
 
     Weights of 1 / (se² + median se²) keep one noisy site from setting the scale.
     """
@@ -51,19 +57,24 @@ def spread_of_effects(estimates: np.ndarray, se: np.ndarray) -> float:
         return float(estimates.std()) if known.any() else 0.0
     typical = np.median(noise[noise > 0])
     weights = 1 / (noise + typical)
-    variance = np.average((estimates - np.average(estimates, weights=weights)) ** 2, weights=weights)
+    variance = np.average(
+        (estimates - np.average(estimates, weights=weights)) ** 2, weights=weights
+    )
     count = len(estimates)
     return float(np.sqrt(variance * count / max(count - 1, 1) + typical))
 
 
 def site_sd_prior(typical: float) -> Distribution:
-    """A gamma keeps the SD off zero, where a few sites would often put it (Chung and others 2013)."""
+    """A gamma keeps the SD off zero, where a few sites would often put it (Chung and
+    others 2013).
+    """
     return Distribution("Gamma", {"alpha": _SD_SHAPE, "beta": _SD_SHAPE / typical})
 
 
 @dataclass(frozen=True)
 class NoiseTerms:
-    """What the sites' outcome SDs bring: `columns` for g and h, as (site, 2), and each site's `spread`.
+    """What the sites' outcome SDs bring: `columns` for g and h, as (site, 2), and each site's
+    `spread`.
 
     `ratio` is the prior median of slope_sd / sd.
     """
@@ -94,8 +105,8 @@ class NoiseTerms:
 class GivenSds:
     """The regression of the sites' estimates on columns `x`, in each of many cases of the SDs.
 
-    `precision` is each estimate's around its prediction, as (case, site). The coefficients have a normal posterior,
-    with a `mean` and a `covariance` for each case.
+    `precision` is each estimate's around its prediction, as (case, site). The coefficients have a
+    normal posterior, with a `mean` and a `covariance` for each case.
     """
 
     x: np.ndarray
@@ -105,12 +116,18 @@ class GivenSds:
     log_likelihood: np.ndarray
 
     @classmethod
-    def of(cls, estimate: np.ndarray, variance: np.ndarray, x: np.ndarray, prior_sd: np.ndarray) -> "GivenSds":
-        """`variance` is (case, site), and infinite without an estimate. `prior_sd` is (case, column), or infinite."""
+    def of(
+        cls, estimate: np.ndarray, variance: np.ndarray, x: np.ndarray, prior_sd: np.ndarray
+    ) -> "GivenSds":
+        """`variance` is (case, site), and infinite without an estimate.
+
+        `prior_sd` is (case, column), or infinite.
+        """
         precision = 1 / variance
         products = (x[:, :, None] * x[:, None]).reshape(len(x), -1)
         information = (precision @ products).reshape(len(precision), x.shape[1], -1)
-        # In units of the smaller of a coefficient's prior SD and its error, so that either may be zero or huge.
+        # In units of the smaller of a coefficient's prior SD and its error, so that either may be
+        # zero or huge.
         error = np.diagonal(information, axis1=1, axis2=2).clip(min=1e-200) ** -0.5
         unit = np.minimum(prior_sd, error)
         prior_share = np.divide(unit, prior_sd, out=np.ones(unit.shape), where=prior_sd > error)
@@ -121,10 +138,16 @@ class GivenSds:
 
         is_flat = np.isinf(prior_sd)
         standard = np.divide(mean, prior_sd, out=np.zeros(mean.shape), where=prior_sd > 0)
-        deviance = (precision * (estimate - mean @ x.T) ** 2).sum(axis=1) + (standard**2).sum(axis=1)
+        deviance = (precision * (estimate - mean @ x.T) ** 2).sum(axis=1) + (standard**2).sum(
+            axis=1
+        )
         deviance += np.log(variance, where=precision > 0, out=np.zeros(variance.shape)).sum(axis=1)
-        deviance += np.linalg.slogdet(scaled)[1] - 2 * np.log(np.where(is_flat, unit, prior_share)).sum(axis=1)
-        return cls(x=x, precision=precision, mean=mean, covariance=covariance, log_likelihood=-deviance / 2)
+        deviance += np.linalg.slogdet(scaled)[1] - 2 * np.log(
+            np.where(is_flat, unit, prior_share)
+        ).sum(axis=1)
+        return cls(
+            x=x, precision=precision, mean=mean, covariance=covariance, log_likelihood=-deviance / 2
+        )
 
     @property
     def weights(self) -> np.ndarray:
@@ -134,7 +157,9 @@ class GivenSds:
 
 @dataclass(frozen=True)
 class SitePriors:
-    """Draws of the SD between sites, and of each site's `centre` and `variance` before its own estimate is counted."""
+    """Draws of the SD between sites, and of each site's `centre` and `variance` before
+    its own estimate is counted.
+    """
 
     sd: np.ndarray
     centre: np.ndarray
@@ -143,7 +168,8 @@ class SitePriors:
 
 @dataclass(frozen=True)
 class Pooled:
-    """The posterior of one quantity: a `probability` for each case of `sd` and `slope_sd`, and the rest given those.
+    """The posterior of one quantity: a `probability` for each case of `sd` and `slope_sd`, and the
+    rest given those.
 
     `step` is the ratio of each `sd` of the grid to the one before.
     """
@@ -171,7 +197,9 @@ class Pooled:
         return self.probability @ self.given.weights
 
     def variance_of_sum(self, weights: np.ndarray) -> np.ndarray:
-        """In each case, the mean square of a weighted sum of the sites' departures from the population's mean."""
+        """In each case, the mean square of a weighted sum of the sites' departures from
+        the population's mean.
+        """
         on_g, on_h = weights @ self.noise.columns
         g_squared = self.given.mean[:, 1] ** 2 + self.given.covariance[:, 1, 1]
         of_slope = on_g**2 * g_squared + on_h**2 * self.slope_sd**2
@@ -187,7 +215,9 @@ class Pooled:
         return np.interp(special.ndtri(levels), special.ndtri(below.clip(1e-12, 1 - 1e-12)), points)
 
     def cases_given(self, mean: np.ndarray) -> np.ndarray:
-        """The probability of each case, along a last axis, given each of these values of the population's mean."""
+        """The probability of each case, along a last axis, given each of these values
+        of the population's mean.
+        """
         standard = (mean[..., None] - self.means) / self.errors
         return special.softmax(np.log(self.probability / self.errors) - standard**2 / 2, axis=-1)
 
@@ -206,28 +236,44 @@ class Pooled:
         in_cell = self.step ** (rng.random(len(case)) - 0.5)
         variance = self.noise.between(in_cell * self.sd[case], in_cell * self.slope_sd[case])
         sd = np.sqrt(variance.mean(axis=1) + slopes[:, 0] ** 2 * self.noise.columns[:, 0].var())
-        return SitePriors(sd=sd, centre=mean[:, None] + slopes @ self.noise.columns.T, variance=variance)
+        return SitePriors(
+            sd=sd, centre=mean[:, None] + slopes @ self.noise.columns.T, variance=variance
+        )
 
 
-def draw_means(pooled: Sequence[Pooled], correlation: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Draws of several quantities' means, as (draw, quantity), joined by a normal copula of this correlation."""
+def draw_means(
+    pooled: Sequence[Pooled], correlation: np.ndarray, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Draws of several quantities' means, as (draw, quantity), joined by a normal
+    copula of this correlation.
+    """
     levels = special.ndtr(correlated_normals(correlation, count, rng))
     return np.column_stack([one.quantiles(own) for one, own in zip(pooled, levels.T, strict=True)])
 
 
-def pool(estimate: np.ndarray, variance: np.ndarray, outcome_sd: np.ndarray, share: np.ndarray | None = None) -> Pooled:
+def pool(
+    estimate: np.ndarray,
+    variance: np.ndarray,
+    outcome_sd: np.ndarray,
+    share: np.ndarray | None = None,
+) -> Pooled:
     """Pool the sites' estimates of one quantity, under a flat prior on its mean.
 
-    A site with no estimate has an infinite `variance`. An estimate may be of a `share` of the site's value, as the
-    effect of assignment is of the compliers' effect.
+    A site with no estimate has an infinite `variance`. An estimate may be of a `share` of the
+    site's value, as the effect of assignment is of the compliers' effect.
     """
     share = np.ones(len(estimate)) if share is None else share
     known = np.isfinite(variance) & (share > 0)
     estimate = np.where(known, estimate, 0.0)
-    typical = spread_of_effects(estimate[known] / share[known], np.sqrt(variance[known]) / share[known])
+    typical = spread_of_effects(
+        estimate[known] / share[known], np.sqrt(variance[known]) / share[known]
+    )
     noise = NoiseTerms.of(outcome_sd)
-    # The slope may be as large as the noisiest site's effect, beside an SD as small as the grid has.
-    largest = np.max((np.abs(estimate) + np.sqrt(variance))[known] / share[known]) / (typical * _SD_GRID[0])
+    # The slope may be as large as the noisiest site's effect, beside an SD as small as the grid
+    # has.
+    largest = np.max((np.abs(estimate) + np.sqrt(variance))[known] / share[known]) / (
+        typical * _SD_GRID[0]
+    )
     ratios = np.exp(np.arange(np.log(noise.ratio / 50), np.log(10 * largest), np.log(_RATIO_STEP)))
     multiple, ratio = (grid.ravel() for grid in np.meshgrid(_SD_GRID, ratios))
     sd = typical * multiple
@@ -237,12 +283,16 @@ def pool(estimate: np.ndarray, variance: np.ndarray, outcome_sd: np.ndarray, sha
     prior_sd = np.column_stack([np.full(len(sd), np.inf), slope_sd, slope_sd])
     given = GivenSds.of(estimate, variance + share**2 * noise.between(sd, slope_sd), x, prior_sd)
     # The two priors, as densities of the logs.
-    log_prior = _SD_SHAPE * (np.log(multiple) - multiple) + np.log(ratio / (noise.ratio**2 + ratio**2))
+    log_prior = _SD_SHAPE * (np.log(multiple) - multiple) + np.log(
+        ratio / (noise.ratio**2 + ratio**2)
+    )
     return _likely_cases(noise, sd, slope_sd, given, log_prior)
 
 
 def pool_under_prior(estimate: np.ndarray, variance: np.ndarray, sd_prior: Distribution) -> Pooled:
-    """The same under a user's prior on the site SD. That is on all the variation between sites, as in Rubin's model."""
+    """The same under a user's prior on the site SD. That is on all the variation
+    between sites, as in Rubin's model.
+    """
     known = np.isfinite(variance)
     estimate = np.where(known, estimate, 0.0)
     typical = spread_of_effects(estimate[known], np.sqrt(variance[known]))
@@ -251,7 +301,9 @@ def pool_under_prior(estimate: np.ndarray, variance: np.ndarray, sd_prior: Distr
     else:
         low, high = map(float, support(sd_prior))
         # Fine enough for a sharp prior, and wide enough for one that is far from the data.
-        edges = np.geomspace(max(low, min(typical, high) / 1e4), min(high, max(typical, low) * 1e3), 500)
+        edges = np.geomspace(
+            max(low, min(typical, high) / 1e4), min(high, max(typical, low) * 1e3), 500
+        )
         sd, step = np.sqrt(edges[:-1] * edges[1:]), edges[1] / edges[0]
         log_prior = log_density(sd_prior)(sd) + np.log(sd)
 
@@ -269,6 +321,12 @@ def _likely_cases(
     probability = special.softmax(given.log_likelihood + log_prior)
     kept = probability > 1e-5
     given = GivenSds(
-        given.x, given.precision[kept], given.mean[kept], given.covariance[kept], given.log_likelihood[kept]
+        given.x,
+        given.precision[kept],
+        given.mean[kept],
+        given.covariance[kept],
+        given.log_likelihood[kept],
     )
-    return Pooled(noise, sd[kept], slope_sd[kept], probability[kept] / probability[kept].sum(), given)
+    return Pooled(
+        noise, sd[kept], slope_sd[kept], probability[kept] / probability[kept].sum(), given
+    )

@@ -19,13 +19,19 @@ def correlated_normals(correlation: np.ndarray, count: int, rng: np.random.Gener
 
 
 def symmetric_root(covariance: np.ndarray) -> np.ndarray:
-    """It is the same whatever signs the eigenvectors come with, so a seed means the same everywhere."""
+    """It is the same whatever signs the eigenvectors come with, so a seed means the
+    same everywhere.
+    """
     variances, directions = np.linalg.eigh(covariance)
     return directions * np.sqrt(variances.clip(0)) @ directions.T
 
 
-def student_errors(covariance: np.ndarray, df: np.ndarray | float, count: int, rng: np.random.Generator) -> np.ndarray:
-    """As (draw, quantity): each is its standard error times Student's t, with its own degrees of freedom."""
+def student_errors(
+    covariance: np.ndarray, df: np.ndarray | float, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """As (draw, quantity): each is its standard error times Student's t, with its own
+    degrees of freedom.
+    """
     normals = correlated_normals(correlation_of(covariance), count, rng)
     # One uniform serves all, since their variances are estimated from the same residuals.
     chi_squared = special.chdtri(df, rng.random((count, 1)))
@@ -33,5 +39,7 @@ def student_errors(covariance: np.ndarray, df: np.ndarray | float, count: int, r
 
 
 def ranks_of(draws: np.ndarray) -> np.ndarray:
-    """The share of the draws that lies below each, along the first axis, counting half of the draw itself."""
+    """The share of the draws that lies below each, along the first axis, counting half
+    of the draw itself.
+    """
     return (draws.argsort(axis=0).argsort(axis=0) + 0.5) / len(draws)

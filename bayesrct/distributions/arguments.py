@@ -18,11 +18,15 @@ def finite(values: Any, name: str) -> np.ndarray:
     except (TypeError, ValueError):
         array = np.array(np.nan)
     if not array.size or not np.isfinite(array).all():
-        raise InputError(f"Give {name} as finite numbers, with none missing, not as {reprlib.repr(values)}.")
+        raise InputError(
+            f"Give {name} as finite numbers, with none missing, not as {reprlib.repr(values)}."
+        )
     return array
 
 
-def number(value: Any, name: str, least: float = -np.inf, most: float = np.inf, *, strict: bool = False) -> float:
+def number(
+    value: Any, name: str, least: float = -np.inf, most: float = np.inf, *, strict: bool = False
+) -> float:
     """Return one finite number between the bounds, which `strict` excludes, or refuse."""
     array = finite(value, name)
     if array.size != 1:
@@ -57,7 +61,10 @@ def curve(prior: Any) -> Any:
 def named(priors: Any) -> dict[Any, Any]:
     """Check a dict of priors by name."""
     if not isinstance(priors, Mapping) or not priors:
-        raise InputError("Give the priors as a dict by name, such as rct.elicit returns: {'academics': prior, ...}.")
+        raise InputError(
+            "Give the priors as a dict by name, such as rct.elicit returns: {'academics': prior, "
+            "...}."
+        )
     if len({str(name) for name in priors}) < len(priors):
         raise InputError(f"The priors' names must differ as text, but are {listing(priors)}.")
     # The names become a coordinate, which holds scalars of one type.

@@ -13,7 +13,8 @@ from bayesrct.distributions.mixture import Mixture
 
 MIXTURES = ("SkewNormal", "NormalMixture", "SkewNormalMixture")
 _REQUIRED = np.nan
-# Arguments with PyMC's defaults. Any other distribution, or other arguments such as `tau`, go through Bambi.
+# Arguments with PyMC's defaults. Any other distribution, or other arguments such as `tau`, go
+# through Bambi.
 _ARGUMENTS: dict[str, dict[str, float]] = {
     "Normal": {"mu": 0.0, "sigma": 1.0},
     "SkewNormal": {"mu": 0.0, "sigma": 1.0, "alpha": 1.0},
@@ -54,7 +55,9 @@ _FAR_SDS = 4
 
 
 def arguments(prior: Distribution) -> dict[str, Any] | None:
-    """All of a known prior's arguments, checked; None for a prior that only PyMC knows, or one with a hyperprior."""
+    """All of a known prior's arguments, checked; None for a prior that only PyMC knows,
+    or one with a hyperprior.
+    """
     defaults = _ARGUMENTS.get(prior.name)
     if defaults is None or set(prior.args) - set(defaults):
         return None
@@ -75,7 +78,9 @@ def _check_arguments(prior: Distribution, args: dict[str, np.ndarray]) -> None:
     if "lower" in args and (args["lower"] >= args["upper"]).any():
         raise InputError(f"In the prior {prior}, lower must be below upper.")
     if "w" in args and abs(args["w"].sum() - 1) > 1e-6:
-        raise InputError(f"In the prior {prior}, the weights w must sum to 1, not to {args['w'].sum():g}.")
+        raise InputError(
+            f"In the prior {prior}, the weights w must sum to 1, not to {args['w'].sum():g}."
+        )
 
 
 def fixed_value(prior: Distribution) -> np.ndarray | None:
@@ -101,14 +106,17 @@ def support(prior: Distribution) -> tuple[Any, Any]:
 def as_mixture(prior: Distribution) -> Mixture | None:
     """The prior as a mixture of skew-normals, or None if it isn't one.
 
-    Student's t, the Cauchy and the Laplace are scale mixtures of normals (Andrews and Mallows 1974). The trapezoid rule
-    on the log variance gives their densities to about six digits, and keeps the second mode that their tails allow.
+    Student's t, the Cauchy and the Laplace are scale mixtures of normals (Andrews and Mallows
+    1974). The trapezoid rule on the log variance gives their densities to about six digits, and
+    keeps the second mode that their tails allow.
     """
     args = arguments(prior)
     if args is None:
         return None
     if prior.name == "Normal" or prior.name in MIXTURES:
-        return Mixture(w=args.get("w", 1.0), mu=args["mu"], sigma=args["sigma"], alpha=args.get("alpha", 0.0))
+        return Mixture(
+            w=args.get("w", 1.0), mu=args["mu"], sigma=args["sigma"], alpha=args.get("alpha", 0.0)
+        )
     if prior.name == "StudentT":
         return _student_t_mixture(df=args["nu"], location=args["mu"], scale=args["sigma"])
     if prior.name == "Cauchy":
@@ -119,17 +127,24 @@ def as_mixture(prior: Distribution) -> Mixture | None:
 
 
 def _student_t_mixture(df: float, location: float, scale: float) -> Mixture:
-    """Normals whose variance is inverse gamma, with shape and scale df / 2, on an even grid of its log."""
+    """Normals whose variance is inverse gamma, with shape and scale df / 2, on an even
+    grid of its log.
+    """
     lowest = -np.log1p(40 / df + 9 / np.sqrt(df))
     highest = min(40, 120 / np.sqrt(df + 1))
     step = min(0.6, 1.2 / np.sqrt(df + 1))
     log_variance = np.arange(lowest, highest, step)
     log_weight = -df / 2 * (log_variance + np.exp(-log_variance))
-    return Mixture(w=special.softmax(log_weight), mu=location, sigma=scale * np.exp(log_variance / 2))
+    return Mixture(
+        w=special.softmax(log_weight), mu=location, sigma=scale * np.exp(log_variance / 2)
+    )
 
 
 def _laplace_mixture(location: float, scale: float) -> Mixture:
-    """Normals whose SD is Rayleigh. The tails come from a narrow band of SDs, so the grid of SDs is even there."""
+    """Normals whose SD is Rayleigh.
+
+    The tails come from a narrow band of SDs, so the grid of SDs is even there.
+    """
     grid = np.arange(-24, 60, 0.5)
     sd = np.logaddexp(0, grid / 2)
     rayleigh = np.exp(-(sd**2) / 2) * sd
@@ -162,7 +177,9 @@ def frozen(prior: Distribution) -> Any:
         return in_scipy[prior.name](**args)
     mixture = as_mixture(prior)
     if mixture is None:
-        raise NotApplicableError(f"This needs a proper prior with a known density, which {prior} is not.")
+        raise NotApplicableError(
+            f"This needs a proper prior with a known density, which {prior} is not."
+        )
     return mixture
 
 

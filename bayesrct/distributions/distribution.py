@@ -8,10 +8,11 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Distribution:
-    """A prior, in PyMC's names. Arguments are numbers, lists of numbers, or (for a hyperprior) distributions.
+    """A prior, in PyMC's names. Arguments are numbers, lists of numbers, or (for a hyperprior)
+    distributions.
 
-    Two names are the package's own. "SkewNormalMixture" has the lists `w`, `mu`, `sigma` and `alpha`, and "LKJ" has
-    `eta`. A fixed value is "DiracDelta" with `c`.
+    Two names are the package's own. "SkewNormalMixture" has the lists `w`, `mu`, `sigma` and
+    `alpha`, and "LKJ" has `eta`. A fixed value is "DiracDelta" with `c`.
     """
 
     name: str

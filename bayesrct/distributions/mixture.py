@@ -1,4 +1,6 @@
-"""Finite mixtures of skew-normals: the family of every elicited prior, which the engine integrates in closed form."""
+"""Finite mixtures of skew-normals: the family of every elicited prior, which the engine
+integrates in closed form.
+"""
 
 from typing import Any
 
@@ -17,13 +19,17 @@ class Mixture:
     Parameters
     ----------
     w, mu, sigma, alpha : numbers, or lists with one value for each component
-        Weight, location, scale and skew; a skew of zero is a normal. Weights are scaled to sum to one, and
-        components of weight zero are left out.
+        Weight, location, scale and skew; a skew of zero is a normal. Weights are scaled to sum to
+        one, and components of weight zero are left out.
     """
 
-    def __init__(self, w: ArrayLike, mu: ArrayLike, sigma: ArrayLike, alpha: ArrayLike = 0.0) -> None:
+    def __init__(
+        self, w: ArrayLike, mu: ArrayLike, sigma: ArrayLike, alpha: ArrayLike = 0.0
+    ) -> None:
         def refusal(rule: str) -> InputError:
-            return InputError(f"{rule}, but has w={w!s}, mu={mu!s}, sigma={sigma!s}, alpha={alpha!s}.")
+            return InputError(
+                f"{rule}, but has w={w!s}, mu={mu!s}, sigma={sigma!s}, alpha={alpha!s}."
+            )
 
         try:
             given = [np.atleast_1d(values) for values in (w, mu, sigma, alpha)]
@@ -31,7 +37,12 @@ class Mixture:
         except (TypeError, ValueError):
             raise refusal("A mixture needs one number of each kind for every component.") from None
         weights = parameters[0]
-        if parameters.ndim != 2 or not np.isfinite(parameters).all() or (weights < 0).any() or weights.sum() <= 0:
+        if (
+            parameters.ndim != 2
+            or not np.isfinite(parameters).all()
+            or (weights < 0).any()
+            or weights.sum() <= 0
+        ):
             raise refusal("A prior needs finite numbers, and weights that are not negative.")
         weights, self.mu, self.sigma, self.alpha = parameters[:, weights > 0]
         if (self.sigma <= 0).any():
@@ -156,7 +167,11 @@ class Mixture:
         return quantiles[()]
 
     @checks_keywords
-    def rvs(self, size: int | tuple[int, ...] | None = None, seed: int | np.random.Generator | None = None) -> Any:
+    def rvs(
+        self,
+        size: int | tuple[int, ...] | None = None,
+        seed: int | np.random.Generator | None = None,
+    ) -> Any:
         """Random draws.
 
         Parameters
@@ -237,13 +252,17 @@ class Mixture:
 
         Examples
         --------
-        >>> rct.ElicitedPrior(w=1, mu=1, sigma=3).noisy_logpdf(np.array([1, 1]), np.array([0, 4])).round(2)
+        >>> rct.ElicitedPrior(w=1, mu=1, sigma=3).noisy_logpdf(
+        ...     np.array([1, 1]), np.array([0, 4])
+        ... ).round(2)
         array([-2.02, -2.53])
         """
         return np.logaddexp.reduce(noisy_log_terms(self, x, noise), axis=-1)
 
     def _widened(self, noise: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each component's scale and skew once noise is added, which makes a skew-normal wider and less skewed."""
+        """Each component's scale and skew once noise is added, which makes a
+        skew-normal wider and less skewed.
+        """
         sigma = np.hypot(self.sigma, noise)
         alpha = self.alpha * self.sigma / np.hypot(self.sigma, noise * np.hypot(1, self.alpha))
         return sigma, alpha
@@ -260,12 +279,16 @@ class Mixture:
 
 
 def noisy_log_terms(prior: Mixture, x: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """The log of each component's part, along a last axis, in the density of a draw plus normal noise."""
+    """The log of each component's part, along a last axis, in the density of a draw
+    plus normal noise.
+    """
     sigma, alpha = prior._widened(noise[:, None])
     return _log_terms((x[:, None] - prior.mu) / sigma, height=prior.w / sigma, alpha=alpha)
 
 
 def _log_terms(z: np.ndarray, height: np.ndarray, alpha: np.ndarray) -> np.ndarray:
-    """For each component, the log of 2 height phi(z) Phi(alpha z), where height is weight over scale."""
+    """For each component, the log of 2 height phi(z) Phi(alpha z), where height is
+    weight over scale.
+    """
     log_skew = special.log_ndtr(alpha * z) if alpha.any() else np.log(0.5)
     return np.log(height * np.sqrt(2 / np.pi)) - z**2 / 2 + log_skew

@@ -1,6 +1,7 @@
 """Priors with separate modes, between which NUTS can't travel.
 
-Each mode is sampled alone, and bridge sampling (Meng and Wong 1996) gives the posterior mass of each.
+Each mode is sampled alone, and bridge sampling (Meng and Wong 1996) gives the posterior mass of
+each.
 """
 
 import itertools
@@ -15,7 +16,8 @@ from scipy import special
 from bayesrct.core.errors import LimitError
 from bayesrct.distributions.mixture import Mixture
 
-# Components are sampled together if their SDs are within this ratio, and their means within this many SDs.
+# Components are sampled together if their SDs are within this ratio, and their means within this
+# many SDs.
 _MAX_RATIO = 4.0
 _MAX_DISTANCE = 2.5
 # Stands for the log of zero, which has no gradient.
@@ -33,7 +35,9 @@ class Modes:
     @classmethod
     def of(cls, mixture: Mixture) -> "Modes":
         """Group a mixture's components, the heaviest first."""
-        components = [Mixture(1, *one) for one in zip(mixture.mu, mixture.sigma, mixture.alpha, strict=True)]
+        components = [
+            Mixture(1, *one) for one in zip(mixture.mu, mixture.sigma, mixture.alpha, strict=True)
+        ]
         mean = np.array([component.mean() for component in components])
         sd = np.array([component.std() for component in components])
         wider = np.maximum.outer(sd, sd)
@@ -53,7 +57,9 @@ class Modes:
     def each(self) -> list[np.ndarray]:
         """For each mode, log weights that switch off the others."""
         components = np.arange(len(self.weights))
-        return [np.where(np.isin(components, one), np.log(self.weights), _OFF) for one in self.members]
+        return [
+            np.where(np.isin(components, one), np.log(self.weights), _OFF) for one in self.members
+        ]
 
 
 def combinations[Key](modes: Mapping[Key, Modes]) -> list[dict[Key, np.ndarray]]:
@@ -61,18 +67,26 @@ def combinations[Key](modes: Mapping[Key, Modes]) -> list[dict[Key, np.ndarray]]
     runs = math.prod(len(one.members) for one in modes.values())
     if runs > _MAX_RUNS:
         raise LimitError(
-            f"The priors' separate modes make {runs} combinations, each to be sampled alone; the limit is "
-            f"{_MAX_RUNS}. Give fewer parameters a mixture."
+            f"The priors' separate modes make {runs} combinations, each to be sampled alone; the "
+            f"limit is {_MAX_RUNS}. Give fewer parameters a mixture."
         )
     choices = itertools.product(*(one.each() for one in modes.values()))
     return [dict(zip(modes, choice, strict=True)) for choice in choices]
 
 
-def masses(points: Sequence[np.ndarray], densities: Sequence[Callable[[np.ndarray], np.ndarray]]) -> np.ndarray:
-    """The share of each unnormalised log density in their sum, from draws (draw, parameter) of each."""
+def masses(
+    points: Sequence[np.ndarray], densities: Sequence[Callable[[np.ndarray], np.ndarray]]
+) -> np.ndarray:
+    """The share of each unnormalised log density in their sum, from draws (draw,
+    parameter) of each.
+    """
     own = [density(draws) for density, draws in zip(densities, points, strict=True)]
-    # Each density is compared with the one that has roughly the most mass: its height times its draws' SDs.
-    rough_mass = [height.mean() + np.log(draws.std(axis=0)).sum() for height, draws in zip(own, points, strict=True)]
+    # Each density is compared with the one that has roughly the most mass: its height times its
+    # draws' SDs.
+    rough_mass = [
+        height.mean() + np.log(draws.std(axis=0)).sum()
+        for height, draws in zip(own, points, strict=True)
+    ]
     best = int(np.argmax(rough_mass))
     log_mass = np.zeros(len(points))
     for at in range(len(points)):
@@ -102,7 +116,9 @@ def _warp(source: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def _bridge(at_first: np.ndarray, at_second: np.ndarray) -> float:
-    """The log of a second density's mass over a first's, from the log of their ratio at the draws of each."""
+    """The log of a second density's mass over a first's, from the log of their ratio at
+    the draws of each.
+    """
     at_first = np.clip(at_first, -1e12, 1e12)
     at_second = np.clip(at_second, -1e12, 1e12)
 

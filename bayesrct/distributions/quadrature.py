@@ -11,7 +11,9 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)
 
 
 def panels(prior: Any, *more: np.ndarray) -> np.ndarray:
-    """Edges between which the prior's density is smooth, joined with the edges in `more`, inside its support."""
+    """Edges between which the prior's density is smooth, joined with the edges in
+    `more`, inside its support.
+    """
     if isinstance(prior, Mixture):
         steps = np.arange(-8.0, 9.0)[:, None]
         by_scale = prior.mu + prior.sigma * steps
@@ -28,10 +30,13 @@ def panels(prior: Any, *more: np.ndarray) -> np.ndarray:
 
 
 def nodes(prior: Any, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Gauss-Legendre points, a row for each panel, and the log of the prior mass that each stands for."""
+    """Gauss-Legendre points, a row for each panel, and the log of the prior mass that
+    each stands for.
+    """
     half_width = np.diff(edges)[:, None] / 2
     points = edges[:-1, None] + half_width * (1 + _NODES)
-    # A density may be infinite at the end of its support, where the panels have no width to speak of.
+    # A density may be infinite at the end of its support, where the panels have no width to speak
+    # of.
     log_density = np.nan_to_num(prior.logpdf(points), posinf=-np.inf, neginf=-np.inf)
     return points, log_density + np.log(half_width * _WEIGHTS)
 

@@ -1,4 +1,5 @@
-"""Bambi, imported without the log handlers and warning filters that it and PyMC install for the whole process.
+"""Bambi, imported without the log handlers and warning filters that it and PyMC install for the
+whole process.
 
 Import this before PyMC or PyTensor, which can't be imported at all without a folder to write to.
 """
@@ -38,7 +39,9 @@ def _can_write(folder: Path) -> bool:
 
 @contextmanager
 def _folder_for_pytensor() -> Iterator[None]:
-    """Where PyTensor's usual folder can't be written to, offer it one that lasts as long as the process."""
+    """Where PyTensor's usual folder can't be written to, offer it one that lasts as
+    long as the process.
+    """
     users_flags = os.environ.get(_FLAGS, "")
     if "base_compiledir" in users_flags or _can_write(Path(os.path.expanduser("~/.pytensor"))):
         yield

@@ -1,4 +1,6 @@
-"""Turn what a user gives as a prior into a checked `Distribution`, without changing what it means."""
+"""Turn what a user gives as a prior into a checked `Distribution`, without changing
+what it means.
+"""
 
 import numbers
 from typing import Any
@@ -18,11 +20,13 @@ def as_distribution(prior: Any) -> Distribution:
         return Distribution("DiracDelta", {"c": _argument("DiracDelta", "c", prior)})
     if not _is_bambi_prior(prior):
         raise InputError(
-            f"A prior must be an rct.Prior, an elicited prior or a number, not {type(prior).__name__}.{_hint(prior)}"
+            "A prior must be an rct.Prior, an elicited prior or a number, not "
+            f"{type(prior).__name__}.{_hint(prior)}"
         )
     if prior.dist is not None and prior.name != "SkewNormalMixture":
         raise InputError(
-            f"The prior {prior.name!r} is built by a function, which a fit can't keep. Name a PyMC distribution."
+            f"The prior {prior.name!r} is built by a function, which a fit can't keep. Name a "
+            "PyMC distribution."
         )
     args = {key: _argument(prior.name, key, value) for key, value in prior.args.items()}
     return Distribution(prior.name, args)
@@ -30,7 +34,9 @@ def as_distribution(prior: Any) -> Distribution:
 
 def _hint(given: Any) -> str:
     if hasattr(given, "shape"):
-        return " Fit one to draws with rct.ElicitedPrior.from_draws, or use fit.rct.new_site_prior()."
+        return (
+            " Fit one to draws with rct.ElicitedPrior.from_draws, or use fit.rct.new_site_prior()."
+        )
     if isinstance(given, dict):
         return " rct.elicit returns one prior for each group: pick one."
     return ""
@@ -51,5 +57,8 @@ def _argument(name: str, key: str, value: Any) -> Any:
     is_bound = key in ("lower", "upper")
     is_allowed = ~np.isnan(array) if is_bound else np.isfinite(array)
     if array.ndim > 1 or not is_allowed.all():
-        raise InputError(f"In the prior {name!r}, {key} must be a finite number or a list of them, not {value!r}.")
+        raise InputError(
+            f"In the prior {name!r}, {key} must be a finite number or a list of them, not "
+            f"{value!r}."
+        )
     return array.tolist()

@@ -22,6 +22,7 @@ def check_about(prior: Any, put_on: str) -> None:
     about = read_about(getattr(prior, "about", None))
     if about not in (None, put_on):
         raise InputError(
-            f"This prior is about {_MEANINGS[about]}, and would be put on {_MEANINGS[put_on]}. Use of={about!r}, or "
-            f"that effect's key in priors=. If it holds for {_MEANINGS[put_on]}, set prior.about = {put_on!r}."
+            f"This prior is about {_MEANINGS[about]}, and would be put on {_MEANINGS[put_on]}. "
+            f"Use of={about!r}, or that effect's key in priors=. If it holds for "
+            f"{_MEANINGS[put_on]}, set prior.about = {put_on!r}."
         )

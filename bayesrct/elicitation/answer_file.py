@@ -1,4 +1,7 @@
-"""The JSON file that an expert sends back. The page fills in the blank form made here, and adds nothing to it."""
+"""The JSON file that an expert sends back.
+
+The page fills in the blank form made here, and adds nothing to it.
+"""
 
 import hashlib
 import json
@@ -28,7 +31,8 @@ class Answer:
 
 @dataclass(frozen=True)
 class AnswerFile:
-    """One expert's answers. `sitting` is random, and stays the same until the page is started again.
+    """One expert's answers. `sitting` is random, and stays the same until the page is started
+    again.
 
     `about` is the effect that the page explained, if that is known.
     """
@@ -47,12 +51,18 @@ def fingerprint(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def blank_form(questionnaire: str, questions: list[ElicitationQuestion], about: str | None) -> dict[str, Any]:
+def blank_form(
+    questionnaire: str, questions: list[ElicitationQuestion], about: str | None
+) -> dict[str, Any]:
     """The file of an expert who has answered nothing."""
     answers = []
     for question in questions:
         empty_bins = [0] * (len(question.edges) - 1)
-        answers.append(Answer(question.outcome, question.units, question.edges, question.stones, stones=empty_bins))
+        answers.append(
+            Answer(
+                question.outcome, question.units, question.edges, question.stones, stones=empty_bins
+            )
+        )
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -67,7 +77,9 @@ def blank_form(questionnaire: str, questions: list[ElicitationQuestion], about: 
 
 
 def looks_like_answers(path: Path) -> bool:
-    """Whether a file in a folder is meant as answers: it is JSON, or it starts as answers do under another name."""
+    """Whether a file in a folder is meant as answers: it is JSON, or it starts as
+    answers do under another name.
+    """
     if path.name.startswith(".") or not path.is_file():
         return False
     if ".json" in path.name.casefold():
@@ -79,7 +91,10 @@ def looks_like_answers(path: Path) -> bool:
 
 
 def read_answer_file(path: Path) -> AnswerFile:
-    """Read a whole and complete file. A refusal's message says what is wrong, to follow the file's name."""
+    """Read a whole and complete file.
+
+    A refusal's message says what is wrong, to follow the file's name.
+    """
     content = _read_json(path)
     try:
         file = AnswerFile(
@@ -108,7 +123,9 @@ def _read_json(path: Path) -> dict[str, Any]:
     if path.stat().st_size > _MAX_BYTES:
         raise foreign
     if path.suffix.casefold() in (".html", ".htm"):
-        raise InputError("is a page, which holds no answers. Ask for the file that its last step downloads.")
+        raise InputError(
+            "is a page, which holds no answers. Ask for the file that its last step downloads."
+        )
     try:
         content = json.loads(path.read_bytes())
     except UnicodeDecodeError:
@@ -137,13 +154,16 @@ def _check_stones(answer: Answer) -> None:
         raise _damaged(f"{answer.outcome!r} has {placed:g} stones, of {answer.total:g}")
     if placed < answer.total:
         raise InputError(
-            f"is incomplete: {answer.outcome!r} has {placed:g} of its {answer.total:g} stones. Ask the expert to place "
-            "the rest and download it again."
+            f"is incomplete: {answer.outcome!r} has {placed:g} of its {answer.total:g} stones. "
+            "Ask the expert to place the rest and download it again."
         )
 
 
 def _checksum(questionnaire: str, answers: list[Answer]) -> str:
-    """Covers what the expert can't change. The stones are checked by their total, and a name may be corrected."""
+    """Covers what the expert can't change.
+
+    The stones are checked by their total, and a name may be corrected.
+    """
     grids = []
     for answer in answers:
         # A browser writes 5.0 as 5.

@@ -24,29 +24,42 @@ Location = str | os.PathLike[str]
 def read_stones(paths: Location | Iterable[Location]) -> Table:
     """Read the files that experts downloaded from an `rct.elicitation_page`.
 
-    Every expert weighs the same in a prior, so no file is passed over or counted twice. One error names each file
-    that is damaged, incomplete, repeated, or from another questionnaire.
+    Every expert weighs the same in a prior, so no file is passed over or counted twice. One error
+    names each file that is damaged, incomplete, repeated, or from another questionnaire.
 
     Parameters
     ----------
     paths : path or list of paths
-        Files of answers, or folders of them. A folder's other files, and its subfolders, are left alone.
+        Files of answers, or folders of them. A folder's other files, and its subfolders, are left
+        alone.
 
     Returns
     -------
     DataFrame
-        A row for each `outcome`, `expert` and bin, with the expert's `group`, the bin's `lower` and `upper` edges in
-        the question's `units`, its `stones`, and the effect that the page was `about`. An open end is infinite. Pass it
-        to `rct.elicit`, with `outcome=` if there were several questions.
+        A row for each `outcome`, `expert` and bin, with the expert's `group`, the bin's `lower` and
+        `upper` edges in the question's `units`, its `stones`, and the effect that the page was
+        `about`. An open end is infinite. Pass it to `rct.elicit`, with `outcome=` if there were
+        several questions.
 
     Examples
     --------
     >>> import json, pathlib, tempfile
     >>> sent_back = {
-    ...     "format": "bayesrct stones", "version": 1, "questionnaire": "5f0c2a9be417", "checksum": "3bd287b618ed",
-    ...     "expert": "A1", "group": "academics", "sitting": "1",
+    ...     "format": "bayesrct stones",
+    ...     "version": 1,
+    ...     "questionnaire": "5f0c2a9be417",
+    ...     "checksum": "3bd287b618ed",
+    ...     "expert": "A1",
+    ...     "group": "academics",
+    ...     "sitting": "1",
     ...     "answers": [
-    ...         {"outcome": "exports", "units": "%", "edges": [None, 0, 10, None], "total": 20, "stones": [4, 13, 3]}
+    ...         {
+    ...             "outcome": "exports",
+    ...             "units": "%",
+    ...             "edges": [None, 0, 10, None],
+    ...             "total": 20,
+    ...             "stones": [4, 13, 3],
+    ...         }
     ...     ],
     ... }
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -77,17 +90,24 @@ def _list_files(paths: Location | Iterable[Location]) -> list[Path]:
     files = []
     for given in paths:
         if not isinstance(given, str | os.PathLike):
-            raise InputError(f"Give the path of a file or a folder, or a list of paths, not {type(given).__name__}.")
+            raise InputError(
+                "Give the path of a file or a folder, or a list of paths, not "
+                f"{type(given).__name__}."
+            )
         path = Path(given).expanduser()
         if not path.is_dir():
             files.append(path)
             continue
         in_folder = sorted(filter(looks_like_answers, path.iterdir()))
         if not in_folder:
-            raise InputError(f"The folder '{path}' holds no file of answers. Their names end in .json.")
+            raise InputError(
+                f"The folder '{path}' holds no file of answers. Their names end in .json."
+            )
         files += in_folder
     if not files:
-        raise InputError("The list of paths is empty. Give the experts' files, or the folder that holds them.")
+        raise InputError(
+            "The list of paths is empty. Give the experts' files, or the folder that holds them."
+        )
     return files
 
 
@@ -103,33 +123,44 @@ def _other_questionnaires(files: list[AnswerFile]) -> list[str]:
             other = next(other for other, _ in sizes if other != file.questionnaire)
             example = next(each.path for each in files if each.questionnaire == other)
             faults.append(
-                f"'{file.path}' is from another questionnaire than '{example}': the questions, bins, groups or "
-                "introduction differ. Read each questionnaire's files apart."
+                f"'{file.path}' is from another questionnaire than '{example}': the questions, "
+                "bins, groups or introduction differ. Read each questionnaire's files apart."
             )
     return faults
 
 
 def _repeats(files: list[AnswerFile]) -> list[str]:
-    """Name each file that has an earlier one's expert, or its very answers under a corrected name."""
+    """Name each file that has an earlier one's expert, or its very answers under a
+    corrected name.
+    """
     faults = []
     by_name: dict[tuple[str, ...], AnswerFile] = {}
     by_sitting: dict[tuple[str, ...], AnswerFile] = {}
     for file in files:
         name = (file.questionnaire, *sorted(words(file.expert) or [file.expert]))
-        sitting = (file.questionnaire, file.sitting, str([answer.stones for answer in file.answers]))
+        sitting = (
+            file.questionnaire,
+            file.sitting,
+            str([answer.stones for answer in file.answers]),
+        )
         same_name = by_name.setdefault(name, file)
         same_sitting = by_sitting.setdefault(sitting, file)
         if same_name is not file and same_name.answers == file.answers:
-            faults.append(f"'{file.path}' repeats '{same_name.path}', with the same expert and stones. Keep one.")
+            faults.append(
+                f"'{file.path}' repeats '{same_name.path}', with the same expert and stones. Keep "
+                "one."
+            )
         elif same_name is not file:
             faults.append(
-                f"'{file.path}' repeats the expert {same_name.expert!r} of '{same_name.path}', with other stones. Keep "
-                'the later one. If they are two people, change the name after "expert" in one file.'
+                f"'{file.path}' repeats the expert {same_name.expert!r} of '{same_name.path}', "
+                "with other stones. Keep the later one. If they are two people, change the name "
+                'after "expert" in one file.'
             )
         elif same_sitting is not file:
             faults.append(
-                f"'{file.path}' repeats '{same_sitting.path}' under another name: the same stones were downloaded "
-                'twice in one sitting. Keep one. If they are two people, change the text after "sitting" in one file.'
+                f"'{file.path}' repeats '{same_sitting.path}' under another name: the same stones "
+                "were downloaded twice in one sitting. Keep one. If they are two people, change "
+                'the text after "sitting" in one file.'
             )
     return faults
 
@@ -144,12 +175,28 @@ def _sheet(files: list[AnswerFile]) -> Table:
             for (lower, upper), stones in zip(pairwise(answer.edges), answer.stones, strict=True):
                 lower = -np.inf if lower is None else float(lower)
                 upper = np.inf if upper is None else float(upper)
-                rows.append((answer.outcome, group, expert, lower, upper, int(stones), answer.units, file.about))
-    return Table(rows, columns=["outcome", "group", "expert", "lower", "upper", "stones", "units", "about"])
+                rows.append(
+                    (
+                        answer.outcome,
+                        group,
+                        expert,
+                        lower,
+                        upper,
+                        int(stones),
+                        answer.units,
+                        file.about,
+                    )
+                )
+    return Table(
+        rows, columns=["outcome", "group", "expert", "lower", "upper", "stones", "units", "about"]
+    )
 
 
 def _expert_labels(files: list[AnswerFile]) -> list[str]:
-    """The names as typed. A person called Na or Sum gets the file's name too, lest they pass for a blank or a total."""
+    """The names as typed.
+
+    A person called Na or Sum gets the file's name too, lest they pass for a blank or a total.
+    """
     labels = []
     for file in files:
         if names_a_summary(file.expert) or _stands_for_missing(file.expert):

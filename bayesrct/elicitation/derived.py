@@ -31,8 +31,8 @@ def robust(prior: Any, weight: float = 0.1, *, sd: float | None = None) -> Elici
 
     References
     ----------
-    Schmidli et al. (2014), "Robust meta-analytic-predictive priors in clinical trials with historical control
-    information".
+    Schmidli et al. (2014), "Robust meta-analytic-predictive priors in clinical trials with
+    historical control information".
 
     Examples
     --------
@@ -67,8 +67,9 @@ def check_realised(priors: Any, realised: float) -> xr.Dataset:
     Returns
     -------
     Dataset along `prior`
-        Each prior's `median`, and its 95% interval from `lower` to `upper`; whether that `covers` the value; and
-        `prob_below`, the probability that it gave to anything lower. Near one, the group expected too little.
+        Each prior's `median`, and its 95% interval from `lower` to `upper`; whether that `covers`
+        the value; and `prob_below`, the probability that it gave to anything lower. Near one, the
+        group expected too little.
 
     References
     ----------

@@ -8,7 +8,12 @@ import pandas as pd
 from bayesrct.core.errors import InputError, LimitError, listing
 from bayesrct.core.keywords import checks_keywords
 from bayesrct.elicitation.elicited import ElicitedPrior
-from bayesrct.elicitation.panel import ExpertPanel, refuse_misspelt_groups, refuse_split_experts, refuse_summaries
+from bayesrct.elicitation.panel import (
+    ExpertPanel,
+    refuse_misspelt_groups,
+    refuse_split_experts,
+    refuse_summaries,
+)
 from bayesrct.elicitation.sheets import read_sheet
 from bayesrct.elicitation.stones import Stones
 
@@ -17,19 +22,21 @@ MAX_EDGES = 1_000
 
 @checks_keywords
 def elicit(stones: Any, *, outcome: str | None = None) -> dict[Any, ElicitedPrior]:
-    """Pool experts' stones by group, with equal weight for each expert, and fit a prior to each group.
+    """Pool experts' stones by group, with equal weight for each expert, and fit a prior to each
+    group.
 
-    The prior is the simplest of a normal, a skew-normal and two to five normals whose CDF is within 0.02 of the
-    pooled stones at every bin edge. If none is, a warning and the prior itself say so.
+    The prior is the simplest of a normal, a skew-normal and two to five normals whose CDF is within
+    0.02 of the pooled stones at every bin edge. If none is, a warning and the prior itself say so.
 
     Parameters
     ----------
     stones : DataFrame
-        Long, with the columns `expert`, `lower`, `upper` and `stones`, where a blank or infinite edge is an open end.
-        Or wide, with a row for each expert and a column for each bin, headed like `<-10`, `-10 to 0`, `0-5%` or `50+`.
-        Either may have a column `group`. Numbers are taken as written: see `ElicitedPrior.percent_to`.
-        A column `about` says whether the experts were asked about the "effect" of the offer or the "compliers", and the
-        priors keep that. `rct.read_stones` returns such a sheet.
+        Long, with the columns `expert`, `lower`, `upper` and `stones`, where a blank or infinite
+        edge is an open end. Or wide, with a row for each expert and a column for each bin, headed
+        like `<-10`, `-10 to 0`, `0-5%` or `50+`. Either may have a column `group`. Numbers are
+        taken as written: see `ElicitedPrior.percent_to`.
+        A column `about` says whether the experts were asked about the "effect" of the offer or the
+        "compliers", and the priors keep that. `rct.read_stones` returns such a sheet.
     outcome : str, optional
         Which rows to use, where the sheet's column `outcome` has several.
 
@@ -40,7 +47,8 @@ def elicit(stones: Any, *, outcome: str | None = None) -> dict[Any, ElicitedPrio
 
     References
     ----------
-    Iacovone, McKenzie and Meager, "Bayesian impact evaluation with informative priors", sections 3.2 to 3.4.
+    Iacovone, McKenzie and Meager, "Bayesian impact evaluation with informative priors", sections
+    3.2 to 3.4.
 
     Examples
     --------
@@ -53,7 +61,9 @@ def elicit(stones: Any, *, outcome: str | None = None) -> dict[Any, ElicitedPrio
     widths = rows["upper"] - rows["lower"]
     closed_widths = widths[np.isfinite(widths)]
     if closed_widths.empty:
-        raise InputError("Every bin is open at one end, so the stones give the prior no scale. Add a closed bin.")
+        raise InputError(
+            "Every bin is open at one end, so the stones give the prior no scale. Add a closed bin."
+        )
     expert_totals = rows.groupby(["group", "expert"])["stones"].transform("sum")
     rows["share"] = rows["stones"] / expert_totals
 
@@ -67,12 +77,16 @@ def elicit(stones: Any, *, outcome: str | None = None) -> dict[Any, ElicitedPrio
             share=own["share"].to_numpy(),
             usual_width=closed_widths.median(),
         )
-        priors[group] = ElicitedPrior.from_stones(pooled, name=repr(group), about=own["about"].iloc[0])
+        priors[group] = ElicitedPrior.from_stones(
+            pooled, name=repr(group), about=own["about"].iloc[0]
+        )
     return priors
 
 
 def _checked_rows(sheet: Any, outcome: str | None) -> pd.DataFrame:
-    """A row for each expert and bin, once every expert is known to be one person with sound bins."""
+    """A row for each expert and bin, once every expert is known to be one person with
+    sound bins.
+    """
     rows = read_sheet(sheet, outcome)
     rows[["lower", "upper"]] = _tidy_edges(rows[["lower", "upper"]].to_numpy())
     panel = ExpertPanel.of(rows)
@@ -93,7 +107,10 @@ def _tidy_edges(edges: np.ndarray) -> np.ndarray:
     rounding = 1e-12 * np.abs(distinct).max()
     kept = distinct[np.diff(distinct, prepend=-np.inf) > rounding]
     if len(kept) > MAX_EDGES:
-        raise LimitError(f"The bins have {len(kept):,} distinct edges; the limit is {MAX_EDGES:,}. Round the edges.")
+        raise LimitError(
+            f"The bins have {len(kept):,} distinct edges; the limit is {MAX_EDGES:,}. Round the "
+            "edges."
+        )
     nearest_below = kept[np.searchsorted(kept, edges, side="right") - 1]
     return np.where(is_finite, nearest_below, edges)
 
@@ -111,10 +128,16 @@ def _check_expert(rows: pd.DataFrame) -> None:
     refuse(
         lower >= upper,
         fault="a reversed or empty bin",
-        remedy="Its lower edge must be below its upper edge. If the file writes 1.000 for a thousand, read it with "
-        "thousands='.' and decimal=','.",
+        remedy=(
+            "Its lower edge must be below its upper edge. If the file writes 1.000 for a "
+            "thousand, read it with thousands='.' and decimal=','."
+        ),
     )
-    refuse(np.isinf(lower) & np.isinf(upper), fault="a bin with no edge", remedy="Fill in its lower or upper edge.")
+    refuse(
+        np.isinf(lower) & np.isinf(upper),
+        fault="a bin with no edge",
+        remedy="Fill in its lower or upper edge.",
+    )
     refuse(stones < 0, fault="negative stones", remedy="A bin holds zero or more.")
     overlaps = lower[1:] < upper[:-1]
     overlaps_next = np.append(overlaps, False)
@@ -125,4 +148,6 @@ def _check_expert(rows: pd.DataFrame) -> None:
         remedy="List each expert's bins once, for one outcome at a time.",
     )
     if not stones.any():
-        raise InputError(f"Expert {expert} placed no stones. Fill them in, or drop that expert's rows.")
+        raise InputError(
+            f"Expert {expert} placed no stones. Fill them in, or drop that expert's rows."
+        )

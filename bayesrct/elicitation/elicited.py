@@ -1,4 +1,6 @@
-"""A prior that came from outside the trial: from experts' stones, published quantiles or another fit's draws."""
+"""A prior that came from outside the trial: from experts' stones, published quantiles
+or another fit's draws.
+"""
 
 import warnings
 from collections.abc import Mapping
@@ -30,15 +32,17 @@ _USUAL_LEVELS = [0.025, 0.1, 0.25, 0.5, 0.75, 0.9, 0.975]
 class ElicitedPrior(Mixture):
     """A skew-normal or a mixture, to pass in `priors=`.
 
-    `rct.elicit` and the `from_` methods fit one. Call the class itself to restate a prior that you registered.
+    `rct.elicit` and the `from_` methods fit one. Call the class itself to restate a prior that you
+    registered.
 
     Parameters
     ----------
     w, mu, sigma, alpha : numbers, or lists with one value for each component
         Weight, location, scale and skew, as in PyMC. A skew of zero, the default, gives a normal.
     about : {"effect", "compliers"}, optional
-        Whether the belief is about the offer or about taking part. A prior that says so is never put on the other, and
-        passes it on to those made from it. `rct.elicit` takes it from the questionnaire.
+        Whether the belief is about the offer or about taking part. A prior that says so is never
+        put on the other, and passes it on to those made from it. `rct.elicit` takes it from the
+        questionnaire.
 
     Attributes
     ----------
@@ -63,7 +67,13 @@ class ElicitedPrior(Mixture):
     about: str | None = None
 
     def __init__(
-        self, w: ArrayLike, mu: ArrayLike, sigma: ArrayLike, alpha: ArrayLike = 0.0, *, about: str | None = None
+        self,
+        w: ArrayLike,
+        mu: ArrayLike,
+        sigma: ArrayLike,
+        alpha: ArrayLike = 0.0,
+        *,
+        about: str | None = None,
     ) -> None:
         super().__init__(w, mu, sigma, alpha)
         self.about = read_about(about)
@@ -83,7 +93,9 @@ class ElicitedPrior(Mixture):
 
         Examples
         --------
-        >>> pooled = rct.elicit(pd.DataFrame({"expert": ["A", "B"], "<0": [3, 8], "0 to 5": [17, 12]}))["all"]
+        >>> pooled = rct.elicit(
+        ...     pd.DataFrame({"expert": ["A", "B"], "<0": [3, 8], "0 to 5": [17, 12]})
+        ... )["all"]
         >>> rct.ElicitedPrior.from_stones(pooled.stones.of("B"), name="expert B").fits
         True
         """
@@ -105,7 +117,8 @@ class ElicitedPrior(Mixture):
         Returns
         -------
         ElicitedPrior
-            Two quantiles give a normal, and three a skew-normal unless they are too lopsided for one.
+            Two quantiles give a normal, and three a skew-normal unless they are too lopsided for
+            one.
 
         Examples
         --------
@@ -118,7 +131,8 @@ class ElicitedPrior(Mixture):
     @classmethod
     @checks_keywords
     def from_draws(cls, draws: ArrayLike) -> Self:
-        """The simplest prior that matches draws, such as another fit's, to within their Monte Carlo error.
+        """The simplest prior that matches draws, such as another fit's, to within their Monte Carlo
+        error.
 
         Parameters
         ----------
@@ -136,7 +150,9 @@ class ElicitedPrior(Mixture):
 
     @classmethod
     @checks_keywords
-    def from_literature(cls, effect: float, effect_sd: float, slope: float, slope_se: float) -> Self:
+    def from_literature(
+        cls, effect: float, effect_sd: float, slope: float, slope_se: float
+    ) -> Self:
         """A normal prior for an outcome that the treatment moves through an intermediate one.
 
         Parameters
@@ -144,16 +160,19 @@ class ElicitedPrior(Mixture):
         effect, effect_sd : float
             The effect on the intermediate outcome that earlier studies suggest, and its SD.
         slope, slope_se : float
-            The baseline regression of the final outcome on the intermediate one, and its standard error.
+            The baseline regression of the final outcome on the intermediate one, and its standard
+            error.
 
         Returns
         -------
         ElicitedPrior
-            The normal with the exact mean and variance of the product of the two, taken as independent.
+            The normal with the exact mean and variance of the product of the two, taken as
+            independent.
 
         References
         ----------
-        Iacovone, McKenzie and Meager, "Bayesian impact evaluation with informative priors", section 3.5.
+        Iacovone, McKenzie and Meager, "Bayesian impact evaluation with informative priors", section
+        3.5.
 
         Examples
         --------
@@ -179,7 +198,8 @@ class ElicitedPrior(Mixture):
 
     @property
     def max_error(self) -> float:
-        """The largest distance between the fitted and the elicited CDF; zero for a prior that was not fitted.
+        """The largest distance between the fitted and the elicited CDF; zero for a prior that was
+        not fitted.
 
         Examples
         --------
@@ -208,7 +228,9 @@ class ElicitedPrior(Mixture):
 
         Examples
         --------
-        >>> sheet = pd.DataFrame({"expert": ["A", "B"], "<0": [3, 8], "0 to 5": [14, 10], "5+": [3, 2]})
+        >>> sheet = pd.DataFrame(
+        ...     {"expert": ["A", "B"], "<0": [3, 8], "0 to 5": [14, 10], "5+": [3, 2]}
+        ... )
         >>> experts = rct.elicit(sheet)["all"].experts
         >>> print(experts["B"].cdf(0).round(1))
         0.4
@@ -216,7 +238,10 @@ class ElicitedPrior(Mixture):
         if self.stones is None:
             raise NotApplicableError("This prior was not fitted to stones, so it has no experts.")
         names = pd.unique(self.stones.expert).tolist()
-        return {name: self.from_stones(self.stones.of(name), f"expert {name!r}", self.about) for name in names}
+        return {
+            name: self.from_stones(self.stones.of(name), f"expert {name!r}", self.about)
+            for name in names
+        }
 
     @checks_keywords
     def quantiles(self, levels: ArrayLike | None = None) -> pd.DataFrame:
@@ -230,7 +255,8 @@ class ElicitedPrior(Mixture):
         Returns
         -------
         DataFrame
-            `fitted`, and for a fitted prior `elicited`, which is interpolated in a bin and missing in an open one.
+            `fitted`, and for a fitted prior `elicited`, which is interpolated in a bin and missing
+            in an open one.
 
         Examples
         --------
@@ -260,7 +286,8 @@ class ElicitedPrior(Mixture):
         Parameters
         ----------
         factor, shift : float
-            The new prior is on `factor * effect + shift`. A negative factor turns a reduction into a change.
+            The new prior is on `factor * effect + shift`. A negative factor turns a reduction into
+            a change.
 
         Examples
         --------
@@ -273,7 +300,10 @@ class ElicitedPrior(Mixture):
         if factor == 0:
             raise InputError("A prior can't be rescaled by a factor of zero.")
         prior = ElicitedPrior(
-            w=self.w, mu=factor * self.mu + shift, sigma=abs(factor) * self.sigma, alpha=np.sign(factor) * self.alpha
+            w=self.w,
+            mu=factor * self.mu + shift,
+            sigma=abs(factor) * self.sigma,
+            alpha=np.sign(factor) * self.alpha,
         )
         if self.elicited is not None:
             share_below = self.elicited if factor > 0 else 1 - self.elicited
@@ -291,16 +321,19 @@ class ElicitedPrior(Mixture):
     def percent_to(
         self, scale: Literal["fraction", "log", "asinh"], baseline: ArrayLike | None = None
     ) -> "ElicitedPrior":
-        """Turn beliefs stated in percent (10 for 10%) into beliefs about the effect on the outcome as it is modelled.
+        """Turn beliefs stated in percent (10 for 10%) into beliefs about the effect on the outcome
+        as it is modelled.
 
         Parameters
         ----------
         scale : {"fraction", "log", "asinh"}
-            "fraction" reads percentage points. The others read a percent change of the untransformed outcome, and
-            fit the prior again on the transformed bin edges or quantiles.
+            "fraction" reads percentage points. The others read a percent change of the
+            untransformed outcome, and fit the prior again on the transformed bin edges or
+            quantiles.
         baseline : number or array
-            For "asinh", the untransformed outcome without treatment: each unit's, or a typical one. A percent change
-            leaves zeros where they are, so the effect on the inverse hyperbolic sine depends on it.
+            For "asinh", the untransformed outcome without treatment: each unit's, or a typical one.
+            A percent change leaves zeros where they are, so the effect on the inverse hyperbolic
+            sine depends on it.
 
         Examples
         --------
@@ -311,7 +344,10 @@ class ElicitedPrior(Mixture):
         if scale not in ("fraction", "log", "asinh"):
             raise InputError(f"scale must be 'fraction', 'log' or 'asinh', not {scale!r}.")
         if (baseline is None) == (scale == "asinh"):
-            raise InputError("Give baseline=, the untransformed outcome without treatment, for 'asinh' and only then.")
+            raise InputError(
+                "Give baseline=, the untransformed outcome without treatment, for 'asinh' and "
+                "only then."
+            )
         if scale == "fraction":
             return self.rescale(0.01)
         convert = scales.log_change if baseline is None else scales.asinh_change(baseline)
@@ -334,7 +370,9 @@ class ElicitedPrior(Mixture):
         return to_bambi(self.distribution)
 
     @checks_keywords
-    def plot(self, ax: "Axes | None" = None, *, cumulative: bool = False, experts: bool = False) -> "Axes":
+    def plot(
+        self, ax: "Axes | None" = None, *, cumulative: bool = False, experts: bool = False
+    ) -> "Axes":
         """Draw the pooled stones and the prior fitted to them.
 
         Parameters
@@ -349,7 +387,8 @@ class ElicitedPrior(Mixture):
         Returns
         -------
         Axes
-            A bar's area is its share of the stones. An open bin is hatched, and drawn twice as wide as its neighbour.
+            A bar's area is its share of the stones. An open bin is hatched, and drawn twice as wide
+            as its neighbour.
 
         Examples
         --------
@@ -361,7 +400,12 @@ class ElicitedPrior(Mixture):
 
         own_priors = list(self.experts.values()) if experts else []
         return draw_prior(
-            self, stones=self.stones, elicited=self.elicited, experts=own_priors, cumulative=cumulative, ax=ax
+            self,
+            stones=self.stones,
+            elicited=self.elicited,
+            experts=own_priors,
+            cumulative=cumulative,
+            ax=ax,
         )
 
     def __repr__(self) -> str:
@@ -374,7 +418,10 @@ class ElicitedPrior(Mixture):
     def _verdict(self) -> str:
         if self.fits:
             return f"The fitted CDF is within {self.max_error:.3f} of the elicited one."
-        return f"Five normals can't fit to within {TOLERANCE}: the closest misses the CDF by {self.max_error:.3f}."
+        return (
+            f"Five normals can't fit to within {TOLERANCE}: the closest misses the CDF by "
+            f"{self.max_error:.3f}."
+        )
 
 
 def matching_mixture(distribution: Any) -> Mixture:
@@ -386,7 +433,9 @@ def matching_mixture(distribution: Any) -> Mixture:
 
 
 def _interpolated_quantiles(cdf: pd.Series, levels: np.ndarray) -> np.ndarray:
-    """The quantiles of a CDF that is known at some points and straight between them; missing beyond them."""
+    """The quantiles of a CDF that is known at some points and straight between them;
+    missing beyond them.
+    """
     x = cdf.index.to_numpy()
     p = cdf.to_numpy()
     # Read from both sides, so that a level on a flat stretch gives the stretch's middle.

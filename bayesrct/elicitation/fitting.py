@@ -15,7 +15,8 @@ _MAX_LOGIT = 8
 # A component whose SD is this share of a bin's width fills the bin: its central 96.7% is that wide.
 _SHARPEST = 0.235
 _RESTARTS = 12
-# An error under this many tolerances is a fit. It is just short of one, so that a fit survives a change of units.
+# An error under this many tolerances is a fit. It is just short of one, so that a fit survives a
+# change of units.
 _FITS = 0.9999
 # Past this many tolerances, an error costs this much more.
 _PENALTY_FROM = 0.95
@@ -23,7 +24,10 @@ _PENALTY = 20
 
 
 def fit_mixture(target: CdfTarget) -> Mixture:
-    """Try a normal, a skew-normal, then two to five normals. Return the first that fits, or else the closest."""
+    """Try a normal, a skew-normal, then two to five normals.
+
+    Return the first that fits, or else the closest.
+    """
     _, mean, variance = _pool(_slices(target))
     sd = np.sqrt(variance)
     standard = _standardised(target, mean, sd)
@@ -37,12 +41,18 @@ def fit_mixture(target: CdfTarget) -> Mixture:
             best = candidate
     order = np.argsort(best.mu)
     return Mixture(
-        w=best.w[order], mu=mean + sd * best.mu[order], sigma=sd * best.sigma[order], alpha=best.alpha[order]
+        w=best.w[order],
+        mu=mean + sd * best.mu[order],
+        sigma=sd * best.sigma[order],
+        alpha=best.alpha[order],
     )
 
 
 def _standardised(target: CdfTarget, mean: float, sd: float) -> CdfTarget:
-    """The target in SDs from its mean. It is rounded, so that the optimiser sees the same numbers in any units."""
+    """The target in SDs from its mean.
+
+    It is rounded, so that the optimiser sees the same numbers in any units.
+    """
     return CdfTarget(
         x=np.round((target.x - mean) / sd, 8),
         p=np.round(target.p, 10),
@@ -54,7 +64,9 @@ def _standardised(target: CdfTarget, mean: float, sd: float) -> CdfTarget:
 
 
 def _candidates(target: CdfTarget) -> Iterator[Mixture]:
-    """The best fit of each family to a standardised target, simplest first, and then fits from random starts."""
+    """The best fit of each family to a standardised target, simplest first, and then
+    fits from random starts.
+    """
     normals = _best_fit(target, starts=[Mixture(w=1, mu=0, sigma=1)])
     yield normals
 
@@ -65,7 +77,9 @@ def _candidates(target: CdfTarget) -> Iterator[Mixture]:
     slices = _slices(target)
     for count in range(2, _MAX_NORMALS + 1):
         worst_point = target.x[np.argmax(target.errors(normals))]
-        one_more = Mixture(w=[*normals.w, 0.1], mu=[*normals.mu, worst_point], sigma=[*normals.sigma, 0.3])
+        one_more = Mixture(
+            w=[*normals.w, 0.1], mu=[*normals.mu, worst_point], sigma=[*normals.sigma, 0.3]
+        )
         concentric = Mixture(w=1, mu=0, sigma=np.geomspace(0.4, 2, count))
         normals = _best_fit(target, starts=[_merged(slices, count), one_more, concentric])
         yield normals
@@ -115,7 +129,9 @@ def _merged(slices: np.ndarray, count: int) -> Mixture:
 
 
 def _best_fit(target: CdfTarget, starts: list[Mixture]) -> Mixture:
-    """Of the fits from these starts, the smoothest that meets the tolerance, or else the closest."""
+    """Of the fits from these starts, the smoothest that meets the tolerance, or else
+    the closest.
+    """
 
     def rank(fit: tuple[Mixture, float]) -> tuple[float, float]:
         mixture, cost = fit
@@ -127,25 +143,31 @@ def _best_fit(target: CdfTarget, starts: list[Mixture]) -> Mixture:
 
 
 class _LeastSquares:
-    """Weighted least squares on the CDF, with a steep extra cost for a point near or outside its tolerance.
+    """Weighted least squares on the CDF, with a steep extra cost for a point near or outside its
+    tolerance.
 
-    The parameters are the components' log weights, locations, log scales and skews, in that order. The first log weight
-    stays where it starts, and so do the skews of normals. `theta` is the rest.
+    The parameters are the components' log weights, locations, log scales and skews, in that order.
+    The first log weight stays where it starts, and so do the skews of normals. `theta` is the rest.
     """
 
     def __init__(self, target: CdfTarget, start: Mixture) -> None:
         self.n_points = len(target.x)
         self.x = np.r_[target.x, target.guide_x]
         self.p = np.r_[target.p, target.guide_p]
-        # The guide counts most in the tails, where a little mass far away would decide a conflict with the data.
+        # The guide counts most in the tails, where a little mass far away would decide a conflict
+        # with the data.
         guide_weight = 2.5 / np.sqrt(target.guide_p * (1 - target.guide_p) + 1e-4)
         self.weight = np.r_[1 / target.tolerance, guide_weight]
 
         count = len(start.w)
         span = np.ptp(self.x)
         smallest_sd = _SHARPEST * target.narrowest
-        self.lowest = np.repeat([-_MAX_LOGIT, self.x.min() - span, np.log(smallest_sd), -_MAX_SKEW], count)
-        self.highest = np.repeat([_MAX_LOGIT, self.x.max() + span, np.log(4 * span), _MAX_SKEW], count)
+        self.lowest = np.repeat(
+            [-_MAX_LOGIT, self.x.min() - span, np.log(smallest_sd), -_MAX_SKEW], count
+        )
+        self.highest = np.repeat(
+            [_MAX_LOGIT, self.x.max() + span, np.log(4 * span), _MAX_SKEW], count
+        )
         parameters = np.r_[np.log(start.w), start.mu, np.log(start.sigma), start.alpha]
         self.start = np.clip(parameters, self.lowest + 1e-3, self.highest - 1e-3)
         self.is_skewed = bool(start.alpha.any())
@@ -193,7 +215,10 @@ class _LeastSquares:
         by_mu = -density / sigma
         by_log_sigma = -density * z
         by_alpha = -w * np.exp(-(z**2) * (1 + alpha**2) / 2) / (np.pi * (1 + alpha**2))
-        slopes = np.hstack([by_logit, by_mu, by_log_sigma, by_alpha])[:, self.free] * self.weight[:, None]
+        slopes = (
+            np.hstack([by_logit, by_mu, by_log_sigma, by_alpha])[:, self.free]
+            * self.weight[:, None]
+        )
 
         point_errors = ((cdf - self.p) * self.weight)[: self.n_points]
         is_penalised = np.abs(point_errors) > _PENALTY_FROM

@@ -11,7 +11,9 @@ from bayesrct.elicitation import numerals
 _LONGEST = 80
 _NUMBER = r"([-+]?(?:\d[\d.,]*|\.\d+)(?:e[-+]?\d+)?)"
 _UNITS = re.compile(r"%|[$€£]|percentage points?|per ?cent|p\.p\.|pp\b")
-_SYMBOLS = str.maketrans({"\u2212": "-", "\u2010": "-", "\u2013": "-", "\u2014": "-", "≤": "<", "≥": ">"})
+_SYMBOLS = str.maketrans(
+    {"\u2212": "-", "\u2010": "-", "\u2013": "-", "\u2014": "-", "≤": "<", "≥": ">"}
+)
 _BELOW = re.compile(
     rf"(?:<=?|less than|lower than|below|under|up to|at most) ?{_NUMBER}"
     rf"|{_NUMBER} ?(?:or|and) (?:less|lower|below|under|fewer)"
@@ -25,7 +27,8 @@ _INTERVAL = re.compile(rf"[\[(] ?(?:-inf|{_NUMBER}) ?(?:, |;) ?(?:\+?inf|{_NUMBE
 
 
 def read_headings(headings: list[str]) -> list[tuple[float, float]]:
-    """Return each bin's edges, with infinity for an open end. A heading that could mean two bins is refused.
+    """Return each bin's edges, with infinity for an open end. A heading that could mean two bins is
+    refused.
 
     A number such as 1.000 is read as the sheet's other numbers and bins require.
     """
@@ -79,7 +82,9 @@ def _read_bin(heading: str, decimal: str | None) -> tuple[float, float]:
     elif re.fullmatch(_NUMBER, text):
         raise _refusal(heading, "is ambiguous: one number could be a bin's start, middle or end")
     else:
-        raise _refusal(heading, "is no bin that can be read (a spreadsheet may have made a date of it)")
+        raise _refusal(
+            heading, "is no bin that can be read (a spreadsheet may have made a date of it)"
+        )
     if lower >= upper:
         raise _refusal(heading, "is reversed or empty: its first number must be the smaller")
     return lower, upper
@@ -100,6 +105,6 @@ def _value(number: str, decimal: str | None, heading: str) -> float:
 
 def _refusal(heading: str, cause: str) -> InputError:
     return InputError(
-        f"The heading {heading!r} {cause}. Write bins like '<-10', '-10 to -5', '0 to 2.5' or '1000+', "
-        "and drop the columns that are no bins."
+        f"The heading {heading!r} {cause}. Write bins like '<-10', '-10 to -5', '0 to 2.5' or "
+        "'1000+', and drop the columns that are no bins."
     )

@@ -1,4 +1,6 @@
-"""Read the numbers of a sheet that may mark its thousands: 1.000 is one in London, and a thousand in Bogotá."""
+"""Read the numbers of a sheet that may mark its thousands: 1.000 is one in London, and
+a thousand in Bogotá.
+"""
 
 import re
 from collections.abc import Iterable
@@ -15,10 +17,14 @@ def without_spaced_thousands(text: str) -> str:
 
 
 def read_numeral(text: str, decimal: str) -> float | None:
-    """The number that `text` is under this decimal mark, with the other mark for thousands; None if it is none."""
+    """The number that `text` is under this decimal mark, with the other mark for
+    thousands; None if it is none.
+    """
     thousands = "," if decimal == "." else "."
     whole = rf"(?:[1-9]\d{{0,2}}(?:[{thousands}]\d{{3}})+|\d+)"
-    if not re.fullmatch(rf"[-+]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?", text):
+    if not re.fullmatch(
+        rf"[-+]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?", text
+    ):
         return None
     return float(text.replace(thousands, "").replace(decimal, "."))
 
@@ -30,9 +36,15 @@ def readings(text: str) -> set[float]:
 
 
 def shown_decimal_mark(numerals: Iterable[str]) -> str | None:
-    """The decimal mark that some numbers give away, as 0.5 and 1,000,000 do; None if they show neither or both."""
+    """The decimal mark that some numbers give away, as 0.5 and 1,000,000 do; None if
+    they show neither or both.
+    """
     numbers = [text for text in numerals if readings(text)]
-    fitting = [mark for mark in DECIMAL_MARKS if all(read_numeral(text, mark) is not None for text in numbers)]
+    fitting = [
+        mark
+        for mark in DECIMAL_MARKS
+        if all(read_numeral(text, mark) is not None for text in numbers)
+    ]
     return fitting[0] if len(fitting) == 1 else None
 
 

@@ -1,4 +1,7 @@
-"""Write the page on which experts place their stones. Its HTML, styles, scripts and words are in templates/."""
+"""Write the page on which experts place their stones.
+
+Its HTML, styles, scripts and words are in templates/.
+"""
 
 import os
 import re
@@ -26,7 +29,9 @@ _PACKAGE = "bayesrct.elicitation"
 _PRACTICE_EDGES = [None, -6.0, -3.0, 0.0, 3.0, 6.0, None]
 _PLACEHOLDER = re.compile(r"\{(\w*)\}")
 # A language, then perhaps a script and a region.
-_LANGUAGE_TAG = re.compile(r"([a-z]{2,3})(-[a-z]{4})?(-[a-z]{2}|-[0-9]{3})?", re.IGNORECASE | re.ASCII)
+_LANGUAGE_TAG = re.compile(
+    r"([a-z]{2,3})(-[a-z]{4})?(-[a-z]{2}|-[0-9]{3})?", re.IGNORECASE | re.ASCII
+)
 _RIGHT_TO_LEFT = ("ar", "ckb", "dv", "fa", "he", "prs", "ps", "sd", "ug", "ur", "yi")
 
 
@@ -46,34 +51,39 @@ def elicitation_page(
 ) -> Path:
     """Write a questionnaire on which experts show what they expect, by placing stones in bins.
 
-    The page is one HTML file that works offline, on a phone too, and sends nothing anywhere. After a practice
-    question it shows a grid for each outcome, and reads each belief back in words. At the end the expert downloads a
-    small file to send to you, for `rct.read_stones`.
+    The page is one HTML file that works offline, on a phone too, and sends nothing anywhere. After
+    a practice question it shows a grid for each outcome, and reads each belief back in words. At
+    the end the expert downloads a small file to send to you, for `rct.read_stones`.
 
     Parameters
     ----------
     path : str or Path
         The file to write, ending in .html.
     questions : list of dict, or dict of dicts by outcome
-        Each has the `outcome` (or `name`) under which its stones come back, the `text` that the expert reads, and the
-        bins' `edges` in rising order, where None or infinity is an open end. It may have `units`, `details` to show
-        under the text, its own number of `stones`, and the phrases `below_zero` and `above_zero`, such as
-        "exports fall", which complete "the chance that ...".
+        Each has the `outcome` (or `name`) under which its stones come back, the `text` that the
+        expert reads, and the bins' `edges` in rising order, where None or infinity is an open end.
+        It may have `units`, `details` to show under the text, its own number of `stones`, and the
+        phrases `below_zero` and `above_zero`, such as "exports fall", which complete "the chance
+        that ...".
     title, introduction : str, optional
-        The page's heading, and what to say about the programme and the trial. A blank line starts a paragraph.
+        The page's heading, and what to say about the programme and the trial. A blank line starts a
+        paragraph.
     groups : list of str, optional
-        The groups that an expert chooses from. `rct.elicit` gives each its own prior. Without a list, experts may type
-        a group or leave it blank.
+        The groups that an expert chooses from. `rct.elicit` gives each its own prior. Without a
+        list, experts may type a group or leave it blank.
     stones : int
-        How many stones an expert has for each question. With 20, each stands for a probability of 5%.
+        How many stones an expert has for each question. With 20, each stands for a probability of
+        5%.
     about : {"effect", "compliers"}, optional
-        Whether the page explains the effect of the offer, as it does by default, or that of taking part. The answers
-        and their priors keep this. If `wording` replaces the explanation, they do so only where it is given.
+        Whether the page explains the effect of the offer, as it does by default, or that of taking
+        part. The answers and their priors keep this. If `wording` replaces the explanation, they do
+        so only where it is given.
     wording : dict, optional
-        Replacements for the page's own words, such as `{"next": "Siguiente"}`. The manual lists the keys.
+        Replacements for the page's own words, such as `{"next": "Siguiente"}`. The manual lists the
+        keys.
     language : str
-        A tag such as "es" or "pt-BR". It sets how numbers are written and how screen readers speak, and translates
-        nothing.
+        A tag such as "es" or "pt-BR". It sets how numbers are written and how screen readers speak,
+        and translates nothing.
     direction : {"ltr", "rtl"}, optional
         The direction of writing. By default, the language's.
 
@@ -84,7 +94,8 @@ def elicitation_page(
 
     References
     ----------
-    Iacovone, McKenzie and Meager, "Bayesian impact evaluation with informative priors", section 3.2 and Appendix D.
+    Iacovone, McKenzie and Meager, "Bayesian impact evaluation with informative priors", section 3.2
+    and Appendix D.
 
     Examples
     --------
@@ -98,7 +109,9 @@ def elicitation_page(
     ...     "above_zero": "exports rise",
     ... }
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     page = rct.elicitation_page(f"{folder}/exports.html", [exports], groups=["academics", "firms"])
+    ...     page = rct.elicitation_page(
+    ...         f"{folder}/exports.html", [exports], groups=["academics", "firms"]
+    ...     )
     >>> page.name
     'exports.html'
     """
@@ -113,8 +126,11 @@ def elicitation_page(
     if about is None and "effect_text" not in (wording or {}):
         about = "effect"
 
-    # Answers are pooled, and a browser's saved stones are restored, only where all that the user asked is the same.
-    questionnaire = fingerprint([title, introduction, groups, [vars(question) for question in asked]])
+    # Answers are pooled, and a browser's saved stones are restored, only where all that the user
+    # asked is the same.
+    questionnaire = fingerprint(
+        [title, introduction, groups, [vars(question) for question in asked]]
+    )
     write_page(
         target,
         package=_PACKAGE,
@@ -157,8 +173,8 @@ def _read_wording(wording: Any, about: str | None) -> dict[str, str]:
         used = set(_PLACEHOLDER.findall(text))
         if not used <= offered or (offered and not used):
             raise InputError(
-                f"wording[{key!r}] must keep the names in braces of {words[key]!r} as they are, but has "
-                f"{listing(sorted(used)) or 'none'}."
+                f"wording[{key!r}] must keep the names in braces of {words[key]!r} as they are, "
+                f"but has {listing(sorted(used)) or 'none'}."
             )
         words[key] = text
     return words

@@ -1,4 +1,5 @@
-"""Check that each expert in a sheet is one person: not a slip in another's name, and not a total of the others.
+"""Check that each expert in a sheet is one person: not a slip in another's name, and not a total of
+the others.
 
 Experts weigh equally, so either would move the prior as much as a real expert does.
 """
@@ -22,9 +23,11 @@ _TELLING_BINS = 5
 
 @dataclass(frozen=True)
 class ExpertPanel:
-    """A row for each expert of each group, and a column for each interval between the sheet's edges.
+    """A row for each expert of each group, and a column for each interval between the sheet's
+    edges.
 
-    A bin's `stones` stand in its first interval. `listed` marks the intervals that an expert has a bin over.
+    A bin's `stones` stand in its first interval. `listed` marks the intervals that an expert has a
+    bin over.
     """
 
     group: np.ndarray
@@ -58,13 +61,15 @@ class ExpertPanel:
 def refuse_split_experts(panel: ExpertPanel) -> None:
     """Refuse two names that share out one person's bins between them.
 
-    Likeness alone shows nothing, since Ana and Anna may both be on the panel. But then each lists her own bins, while
-    a slip on some rows takes those bins from the right name.
+    Likeness alone shows nothing, since Ana and Anna may both be on the panel. But then each lists
+    her own bins, while a slip on some rows takes those bins from the right name.
     """
     totals = panel.stones.sum(axis=1).round(6).tolist()
     experts_with_total = Counter(totals)
     other_experts = len(totals) - 2
-    whole_sheets = {listed.tobytes() for listed in panel.listed} if panel.lists_empty_bins else set()
+    whole_sheets = (
+        {listed.tobytes() for listed in panel.listed} if panel.lists_empty_bins else set()
+    )
     for first, second in _pairs_with_no_shared_bin(panel):
         same_group = panel.group[first] == panel.group[second]
         labels = (panel.name if same_group else panel.group)[[first, second]]
@@ -77,14 +82,18 @@ def refuse_split_experts(panel: ExpertPanel) -> None:
         if fill_one_sheet or fill_one_budget or (not have_full_budgets and _are_alike(*labels)):
             kind = "experts" if same_group else f"groups of {listing([panel.name[first]])}"
             raise InputError(
-                f"The {kind} {listing(labels[:1])} and {listing(labels[1:])} look like one name spelt in several "
-                f"ways: they have no bin in common, and hold {totals[first]:g} and {totals[second]:g} stones. "
-                "Use one spelling. If they are two, list the empty bins of each, with 0 stones."
+                f"The {kind} {listing(labels[:1])} and {listing(labels[1:])} look like one name "
+                f"spelt in several ways: they have no bin in common, and hold {totals[first]:g} "
+                f"and {totals[second]:g} stones. Use one spelling. If they are two, list the "
+                "empty bins of each, with 0 stones."
             )
 
 
 def _pairs_with_no_shared_bin(panel: ExpertPanel) -> Iterator[tuple[int, int]]:
-    """Of the experts in one group, and of those with one name in two groups. One with no valid bin is in no pair."""
+    """Of the experts in one group, and of those with one name in two groups.
+
+    One with no valid bin is in no pair.
+    """
     has_bins = panel.listed.any(axis=1)
     for first in np.flatnonzero(has_bins).tolist():
         is_related = (panel.group == panel.group[first]) | (panel.name == panel.name[first])
@@ -101,22 +110,26 @@ def refuse_misspelt_groups(panel: ExpertPanel) -> None:
         for larger in sizes.index[sizes > 1]:
             if _are_one_slip_apart(lone, larger):
                 raise InputError(
-                    f"The group {listing([lone])} has one expert, and looks like a slip for {listing([larger])}. "
-                    "Use one spelling. If they are two groups, give them names that differ more."
+                    f"The group {listing([lone])} has one expert, and looks like a slip for "
+                    f"{listing([larger])}. Use one spelling. If they are two groups, give them "
+                    "names that differ more."
                 )
 
 
 def refuse_summaries(panel: ExpertPanel) -> None:
-    """Refuse an expert whose stones are the sum, the mean or the percentages of the group's or the sheet's."""
+    """Refuse an expert whose stones are the sum, the mean or the percentages of the
+    group's or the sheet's.
+    """
     groups = [np.flatnonzero(panel.group == group) for group in pd.unique(panel.group)]
     for members in [*groups, np.arange(len(panel.group))]:
         is_summary = _find_summaries(panel.stones[members])
         if is_summary.any():
             last = members[is_summary][-1]
             raise InputError(
-                f"The stones of {listing([panel.name[last]])} are the total or the average of the other experts', so "
-                "they would be counted twice. Drop them, or call them 'Total'. If they are one person's, scale them "
-                "to another expert's number of stones: only their shares count."
+                f"The stones of {listing([panel.name[last]])} are the total or the average of the "
+                "other experts', so they would be counted twice. Drop them, or call them 'Total'. "
+                "If they are one person's, scale them to another expert's number of stones: only "
+                "their shares count."
             )
 
 
@@ -137,7 +150,8 @@ def _find_summaries(stones: np.ndarray) -> np.ndarray:
     is_unusual = has_own_total | (has_fractions & (has_fractions.sum() == 1))
     is_first_or_last = np.isin(np.arange(count), [0, count - 1])
 
-    # Rounding to whole percents moves each share by up to 0.005, and their total by a percent or two.
+    # Rounding to whole percents moves each share by up to 0.005, and their total by a percent or
+    # two.
     may_be_rounded = (is_unusual | is_first_or_last) & (bins >= _TELLING_BINS)
     tolerance = np.where(may_be_rounded[:, None], 0.005 + 0.02 * shares, 1e-9)
     matches_stones = (np.abs(shares - pooled_by_stone) <= tolerance).all(axis=1)
@@ -146,7 +160,8 @@ def _find_summaries(stones: np.ndarray) -> np.ndarray:
     is_rounded_mean &= may_be_rounded & has_own_total
     is_sum = np.isclose(stones, sum_of_others).all(axis=1)
 
-    # A person may well sit midway between the others, and counting such a row leaves the pooled stones as they are.
+    # A person may well sit midway between the others, and counting such a row leaves the pooled
+    # stones as they are.
     return is_sum | np.where(matches_experts, is_unusual, matches_stones | is_rounded_mean)
 
 
@@ -175,7 +190,9 @@ def _are_one_slip_apart(first: Any, second: Any) -> bool:
 
 
 def _differing_words(first: Any, second: Any) -> tuple[str, str]:
-    """Each name without the words that both have, so that "expert A" and "expert B" have nothing in common."""
+    """Each name without the words that both have, so that "expert A" and "expert B"
+    have nothing in common.
+    """
     first_words = words(first)
     second_words = words(second)
     own = [word for word in first_words if word not in second_words]

@@ -15,12 +15,18 @@ from bayesrct.data.frame import is_missing
 
 MAX_BINS = 50
 MAX_STONES = 100
-_EXAMPLE = "{'outcome': 'exports', 'text': 'How much will exports change?', 'edges': [None, -10, 0, 10, 20, None]}"
+_EXAMPLE = (
+    "{'outcome': 'exports', 'text': 'How much will exports change?', 'edges': [None, -10, 0, 10, "
+    "20, None]}"
+)
 
 
 @dataclass(frozen=True)
 class ElicitationQuestion:
-    """One grid of the page. An open end of `edges` is None, and text that was not given is empty."""
+    """One grid of the page.
+
+    An open end of `edges` is None, and text that was not given is empty.
+    """
 
     outcome: str
     text: str
@@ -33,7 +39,10 @@ class ElicitationQuestion:
 
 
 def read_questions(questions: Any, stones: int) -> list[ElicitationQuestion]:
-    """Read a list of questions, a dict of them by outcome, or one alone. `stones` is for those that name no number."""
+    """Read a list of questions, a dict of them by outcome, or one alone.
+
+    `stones` is for those that name no number.
+    """
     read = []
     for position, given in enumerate(_as_list(questions), start=1):
         try:
@@ -69,7 +78,10 @@ def check_names(names: list[str], what: str) -> None:
         raise InputError(f"{what} must differ, but include {listing(labels[is_repeated])}.")
     is_blank = is_missing(labels)
     if is_blank.any():
-        raise InputError(f"{what} include {listing(labels[is_blank])}, which stands for a missing value. Rename it.")
+        raise InputError(
+            f"{what} include {listing(labels[is_blank])}, which stands for a missing value. "
+            "Rename it."
+        )
 
 
 def refuse_unknown_keys(given: Iterable[Any], known: list[str], what: str) -> None:
@@ -78,11 +90,15 @@ def refuse_unknown_keys(given: Iterable[Any], known: list[str], what: str) -> No
         if key not in known:
             nearest = difflib.get_close_matches(str(key).casefold(), known, n=1)
             hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-            raise InputError(f"{key!r} is not a key of {what}.{hint} The keys are {', '.join(known)}.")
+            raise InputError(
+                f"{key!r} is not a key of {what}.{hint} The keys are {', '.join(known)}."
+            )
 
 
 def is_collection(value: Any) -> bool:
-    """Whether this holds items in an order, as a list or an array does and text, a set or a dict does not."""
+    """Whether this holds items in an order, as a list or an array does and text, a set
+    or a dict does not.
+    """
     return isinstance(value, Iterable) and not isinstance(value, str | bytes | set | Mapping)
 
 
@@ -90,12 +106,16 @@ def _as_list(questions: Any) -> list[Any]:
     if isinstance(questions, Mapping):
         is_by_outcome = all(isinstance(question, Mapping) for question in questions.values())
         if is_by_outcome:
-            questions = [{"outcome": outcome, **question} for outcome, question in questions.items()]
+            questions = [
+                {"outcome": outcome, **question} for outcome, question in questions.items()
+            ]
         else:
             questions = [questions]
     listed = list(questions) if is_collection(questions) else []
     if not listed or not all(isinstance(question, Mapping) for question in listed):
-        raise InputError(f"Give the questions as a list of one or more dicts, such as [{_EXAMPLE}].")
+        raise InputError(
+            f"Give the questions as a list of one or more dicts, such as [{_EXAMPLE}]."
+        )
     return listed
 
 
@@ -103,7 +123,9 @@ def _read_question(given: Mapping[str, Any], usual_stones: int) -> ElicitationQu
     given = dict(given)
     if "name" in given and "outcome" not in given:
         given["outcome"] = given.pop("name")
-    refuse_unknown_keys(given, known=[field.name for field in fields(ElicitationQuestion)], what="a question")
+    refuse_unknown_keys(
+        given, known=[field.name for field in fields(ElicitationQuestion)], what="a question"
+    )
     return ElicitationQuestion(
         outcome=read_text(given.get("outcome"), "'outcome'", required=True),
         text=read_text(given.get("text"), "'text'", required=True),
@@ -120,11 +142,14 @@ def _read_edges(given: Any) -> list[float | None]:
     edges = list(given) if is_collection(given) else []
     if len(edges) < 3:
         raise InputError(
-            "'edges' must list the edges of two or more bins, such as [None, -10, 0, 10, None], where None is an "
-            "open end."
+            "'edges' must list the edges of two or more bins, such as [None, -10, 0, 10, None], "
+            "where None is an open end."
         )
     if len(edges) - 1 > MAX_BINS:
-        raise LimitError(f"'edges' makes {len(edges) - 1:,} bins; the limit is {MAX_BINS}. Widen those in the tails.")
+        raise LimitError(
+            f"'edges' makes {len(edges) - 1:,} bins; the limit is {MAX_BINS}. Widen those in the "
+            "tails."
+        )
 
     is_open_below = edges[0] is None or (_is_number(edges[0]) and edges[0] == -math.inf)
     is_open_above = edges[-1] is None or (_is_number(edges[-1]) and edges[-1] == math.inf)
@@ -143,10 +168,17 @@ def _read_edges(given: Any) -> list[float | None]:
 def _read_closed_edges(edges: list[Any]) -> list[float]:
     for edge in edges:
         if not _is_number(edge) or not math.isfinite(edge):
-            raise InputError(f"'edges' holds {edge!r}. Give numbers; only the first and last may be None or infinite.")
+            raise InputError(
+                f"'edges' holds {edge!r}. Give numbers; only the first and last may be None or "
+                "infinite."
+            )
     if len(edges) < 2:
-        raise InputError("Every bin is open at one end, so the stones would give the prior no scale. Add an edge.")
-    # To twelve digits of the largest, since np.arange(-0.3, 0.4, 0.1) has 5.6e-17 where it means zero.
+        raise InputError(
+            "Every bin is open at one end, so the stones would give the prior no scale. Add an "
+            "edge."
+        )
+    # To twelve digits of the largest, since np.arange(-0.3, 0.4, 0.1) has 5.6e-17 where it means
+    # zero.
     largest = max(abs(edge) for edge in edges) or 1
     decimals = 11 - math.floor(math.log10(largest))
     # Adding zero turns -0.0 into 0.0.

@@ -20,10 +20,14 @@ def log_change(percent: np.ndarray) -> np.ndarray:
 
 
 def asinh_change(baseline: ArrayLike) -> Conversion:
-    """The function from a percent change to the mean change in asinh, over units with these baseline values."""
+    """The function from a percent change to the mean change in asinh, over units with
+    these baseline values.
+    """
     values = finite(pd.Series(np.ravel(baseline)).dropna(), "baseline")
     if (values < 0).any() or not values.any():
-        raise InputError("A percent change needs a baseline that is never negative, and not always zero.")
+        raise InputError(
+            "A percent change needs a baseline that is never negative, and not always zero."
+        )
     positive = values[values > 0]
 
     def mean_change(percent: float) -> float:
@@ -53,12 +57,14 @@ def converted_quantiles(cdf: pd.Series, convert: Conversion, scale: str) -> dict
     percent = cdf.index.to_numpy()
     if percent[0] <= -100:
         raise _impossible_fall(
-            scale, remedy="If it is a robust prior, change the scale first and make it robust after."
+            scale,
+            remedy="If it is a robust prior, change the scale first and make it robust after.",
         )
     return dict(zip(cdf, convert(percent), strict=True))
 
 
 def _impossible_fall(scale: str, remedy: str) -> InputError:
     return InputError(
-        f"This prior has weight on falls of more than 100%, which have no meaning on the {scale} scale. {remedy}"
+        f"This prior has weight on falls of more than 100%, which have no meaning on the {scale} "
+        f"scale. {remedy}"
     )

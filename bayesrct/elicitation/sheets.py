@@ -8,7 +8,15 @@ import numpy as np
 import pandas as pd
 
 from bayesrct.core.errors import InputError, listing
-from bayesrct.data.frame import as_frame, column, is_missing, label_positions, read_labels, read_numbers, tidy_text
+from bayesrct.data.frame import (
+    as_frame,
+    column,
+    is_missing,
+    label_positions,
+    read_labels,
+    read_numbers,
+    tidy_text,
+)
 from bayesrct.elicitation import numerals
 from bayesrct.elicitation.about import read_about
 from bayesrct.elicitation.headings import read_headings
@@ -19,9 +27,33 @@ _KNOWN = ("expert", "group", "about", *_LONG)
 _QUESTIONS = ("outcome", "question")
 # In any column, these mark a row of totals.
 _TOTALS = ("total", "totals", "sum", "grand total")
-# A name made of these words alone, with at least one of the first kind, is no person's and no bin's.
-_SUMMARY_WORDS = {"total", "totals", "subtotal", "sum", "all", "overall", "pooled", "mean", "average", "avg", "median"}
-_FILLER_WORDS = {"grand", "sub", "of", "the", "row", "group", "panel", "expert", "experts", "stones"}
+# A name made of these words alone, with at least one of the first kind, is no person's and no
+# bin's.
+_SUMMARY_WORDS = {
+    "total",
+    "totals",
+    "subtotal",
+    "sum",
+    "all",
+    "overall",
+    "pooled",
+    "mean",
+    "average",
+    "avg",
+    "median",
+}
+_FILLER_WORDS = {
+    "grand",
+    "sub",
+    "of",
+    "the",
+    "row",
+    "group",
+    "panel",
+    "expert",
+    "experts",
+    "stones",
+}
 
 
 def read_sheet(sheet: Any, outcome: Any = None) -> pd.DataFrame:
@@ -33,7 +65,9 @@ def read_sheet(sheet: Any, outcome: Any = None) -> pd.DataFrame:
     if outcome is not None:
         frame = _rows_about(outcome, frame)
     if frame.shape[1] == 1 and re.search(r"[;\t].*[;\t]", frame.columns[0]):
-        raise InputError(f"The sheet has one column, {frame.columns[0]!r}. Read its file with the right sep=.")
+        raise InputError(
+            f"The sheet has one column, {frame.columns[0]!r}. Read its file with the right sep=."
+        )
     for name in frame.columns:
         if name.casefold() in _QUESTIONS:
             _refuse_several_outcomes(column(frame, name))
@@ -47,7 +81,10 @@ def _about(frame: pd.DataFrame) -> str | None:
         return None
     given = [str(label).casefold() for label in read_labels(column(frame, "about")).labels]
     if len(given) > 1:
-        raise InputError(f"Column 'about' has {listing(given)}, whose stones must not be pooled. Take one at a time.")
+        raise InputError(
+            f"Column 'about' has {listing(given)}, whose stones must not be pooled. Take one at a "
+            "time."
+        )
     return read_about(given[0]) if given else None
 
 
@@ -55,15 +92,18 @@ def _refuse_several_outcomes(values: pd.Series) -> None:
     outcomes = read_labels(values).labels
     if len(outcomes) > 1:
         raise InputError(
-            f"Column {values.name!r} has {listing(outcomes)}, whose stones must not be pooled. Take one outcome at a "
-            f"time, as in rct.elicit(stones, outcome={outcomes.tolist()[0]!r})."
+            f"Column {values.name!r} has {listing(outcomes)}, whose stones must not be pooled. "
+            "Take one outcome at a time, as in rct.elicit(stones, "
+            f"outcome={outcomes.tolist()[0]!r})."
         )
 
 
 def _rows_about(outcome: Any, frame: pd.DataFrame) -> pd.DataFrame:
     headings = [name for name in frame.columns if name.casefold() in _QUESTIONS]
     if not headings:
-        raise InputError(f"outcome={outcome!r} needs a column called 'outcome', which the sheet lacks.")
+        raise InputError(
+            f"outcome={outcome!r} needs a column called 'outcome', which the sheet lacks."
+        )
     outcomes = _labels(column(frame, headings[0]))
     is_wanted = label_positions(outcomes, among=[outcome]) == 0
     if not is_wanted.any():
@@ -104,7 +144,9 @@ def names_a_summary(name: Any) -> bool:
 
 
 def _names(frame: pd.DataFrame) -> np.ndarray:
-    """What the sheet calls each row: its `expert`, or else the distinct texts of its first column, or its index."""
+    """What the sheet calls each row: its `expert`, or else the distinct texts of its
+    first column, or its index.
+    """
     if "expert" in frame.columns:
         return column(frame, "expert").to_numpy()
     first = tidy_text(frame.iloc[:, 0])
@@ -119,7 +161,14 @@ def _read_long(frame: pd.DataFrame) -> pd.DataFrame:
     lower, upper = _read_edges(column(frame, "lower"), column(frame, "upper"))
     (stones,) = _read_stones([column(frame, "stones")])
     return pd.DataFrame(
-        {"group": _groups(frame), "expert": experts, "name": experts, "lower": lower, "upper": upper, "stones": stones}
+        {
+            "group": _groups(frame),
+            "expert": experts,
+            "name": experts,
+            "lower": lower,
+            "upper": upper,
+            "stones": stones,
+        }
     )
 
 
@@ -169,8 +218,8 @@ def _read_cells(values: pd.Series, decimal: str | None) -> np.ndarray:
             return readings.pop() if readings else cell
         if decimal is None:
             raise InputError(
-                f"Column {values.name!r} is ambiguous: {numerals.ambiguity(text)}. Convert it to numbers, for example "
-                "with pd.read_csv(..., thousands='.', decimal=',')."
+                f"Column {values.name!r} is ambiguous: {numerals.ambiguity(text)}. Convert it to "
+                "numbers, for example with pd.read_csv(..., thousands='.', decimal=',')."
             )
         return numerals.read_numeral(text, decimal)
 
@@ -181,8 +230,9 @@ def _read_wide(frame: pd.DataFrame) -> pd.DataFrame:
     headings = [heading for heading in frame.columns if _heads_a_bin(frame, heading)]
     if not headings:
         raise InputError(
-            "The sheet needs the columns expert, lower, upper and stones, or a column for each bin, headed like "
-            f"'<-10', '-10 to 0' or '50+'. Its columns are {listing(frame.columns, 12)}."
+            "The sheet needs the columns expert, lower, upper and stones, or a column for each "
+            "bin, headed like '<-10', '-10 to 0' or '50+'. Its columns are "
+            f"{listing(frame.columns, 12)}."
         )
     if "expert" in frame.columns:
         experts = _labels(column(frame, "expert"))
@@ -205,26 +255,35 @@ def _read_wide(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _heads_a_bin(frame: pd.DataFrame, heading: str) -> bool:
-    """Columns of text and of totals are passed over. Other numbers may be stones, so they are never dropped unasked."""
+    """Columns of text and of totals are passed over.
+
+    Other numbers may be stones, so they are never dropped unasked.
+    """
     if heading in ("expert", "group") or names_a_summary(heading):
         return False
     values = tidy_text(column(frame, heading)).dropna()
     if re.fullmatch(r"Unnamed: \d+|", heading):
         if values.empty or heading == frame.columns[0]:
             return False
-        raise InputError(f"Column {heading!r} has no heading. If the sheet starts with a title, skip those rows.")
+        raise InputError(
+            f"Column {heading!r} has no heading. If the sheet starts with a title, skip those rows."
+        )
     if re.search(r"\d", heading):
         return True
     if any(numerals.readings(_numeral(cell)) for cell in values):
         raise InputError(
-            f"Column {heading!r} holds numbers, but its heading is no bin. If they are stones, head it like '<0' or "
-            "'0 to 5'; if they name the experts, call it 'expert'; if they are totals or anything else, drop it."
+            f"Column {heading!r} holds numbers, but its heading is no bin. If they are stones, "
+            "head it like '<0' or '0 to 5'; if they name the experts, call it 'expert'; if they "
+            "are totals or anything else, drop it."
         )
     return False
 
 
 def _close_gaps(headings: list[str], edges: np.ndarray) -> np.ndarray:
-    """Join bins headed `0-4.9`, `5-9.9`. Under `0-4`, `5-9` the edge could lie anywhere from 4 to 5."""
+    """Join bins headed `0-4.9`, `5-9.9`.
+
+    Under `0-4`, `5-9` the edge could lie anywhere from 4 to 5.
+    """
     order = np.argsort(edges[:, 0], kind="stable")
     narrowest = np.diff(edges).min()
     for this, following in pairwise(order):
@@ -232,31 +291,40 @@ def _close_gaps(headings: list[str], edges: np.ndarray) -> np.ndarray:
         pair = f"The headings {headings[this]!r} and {headings[following]!r}"
         rounding = 1e-9 * min(narrowest, abs(edges[following, 0]))
         if gap < -rounding or gap == -np.inf:
-            raise InputError(f"{pair} overlap. Each value must belong to one bin; drop any column of totals.")
+            raise InputError(
+                f"{pair} overlap. Each value must belong to one bin; drop any column of totals."
+            )
         if 0 < gap <= 0.05 * narrowest:
             edges[this, 1] = edges[following, 0]
         elif 0 < gap < 0.4 * narrowest:
             raise InputError(
-                f"{pair} are ambiguous: the edge between them could lie anywhere from {edges[this, 1]:g} to "
-                f"{edges[following, 0]:g}. Give neighbouring bins the same edge, like '0 to 5' and '5 to 10'."
+                f"{pair} are ambiguous: the edge between them could lie anywhere from "
+                f"{edges[this, 1]:g} to {edges[following, 0]:g}. Give neighbouring bins the same "
+                "edge, like '0 to 5' and '5 to 10'."
             )
     return edges
 
 
 def _groups(frame: pd.DataFrame) -> np.ndarray:
-    return _labels(column(frame, "group")) if "group" in frame.columns else np.full(len(frame), "all")
+    return (
+        _labels(column(frame, "group")) if "group" in frame.columns else np.full(len(frame), "all")
+    )
 
 
 def _labels(values: pd.Series) -> np.ndarray:
     found = read_labels(values)
     if (found.codes < 0).any():
         raise InputError(
-            f"Column {values.name!r} is blank in the rows {listing(values.index[found.codes < 0])}. Fill it in on "
-            "every row; if the cells were merged, .ffill() does that."
+            f"Column {values.name!r} is blank in the rows "
+            f"{listing(values.index[found.codes < 0])}. Fill it in on every row; if the cells "
+            "were merged, .ffill() does that."
         )
     # A slip in a name would quietly count one expert twice.
     bare = pd.Series(found.labels).astype("str").str.normalize("NFKC").str.rstrip(".,;")
     alike = bare.duplicated(keep=False).to_numpy()
     if alike.any():
-        raise InputError(f"Column {values.name!r} spells one name in several ways: {listing(found.labels[alike])}.")
+        raise InputError(
+            f"Column {values.name!r} spells one name in several ways: "
+            f"{listing(found.labels[alike])}."
+        )
     return found.labels[found.codes]

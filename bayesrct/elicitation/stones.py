@@ -7,10 +7,11 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Stones:
-    """One entry for each expert and occupied bin. `share` is the bin's part of that expert's stones.
+    """One entry for each expert and occupied bin. `share` is the bin's part of that expert's
+    stones.
 
-    An open end is infinite. `usual_width` is that of the sheet's median bin, which sets the tails' length when every
-    stone lies in an open bin.
+    An open end is infinite. `usual_width` is that of the sheet's median bin, which sets the tails'
+    length when every stone lies in an open bin.
     """
 
     expert: np.ndarray
@@ -23,12 +24,21 @@ class Stones:
         """One expert's stones."""
         own = self.expert == expert
         return replace(
-            self, expert=self.expert[own], lower=self.lower[own], upper=self.upper[own], share=self.share[own]
+            self,
+            expert=self.expert[own],
+            lower=self.lower[own],
+            upper=self.upper[own],
+            share=self.share[own],
         )
 
     def moved(self, lower: np.ndarray, upper: np.ndarray, usual_width: float) -> "Stones":
         """The same stones in bins with other edges, which may come in reverse order."""
-        return replace(self, lower=np.minimum(lower, upper), upper=np.maximum(lower, upper), usual_width=usual_width)
+        return replace(
+            self,
+            lower=np.minimum(lower, upper),
+            upper=np.maximum(lower, upper),
+            usual_width=usual_width,
+        )
 
     @property
     def edges(self) -> np.ndarray:
@@ -38,7 +48,9 @@ class Stones:
 
     @property
     def tails(self) -> tuple[float, float]:
-        """How far stones in the lower and upper open bins lie beyond the edge, on average: the nearest bin's width."""
+        """How far stones in the lower and upper open bins lie beyond the edge, on
+        average: the nearest bin's width.
+        """
         is_closed = np.isfinite(self.upper - self.lower)
         if not is_closed.any():
             return self.usual_width, self.usual_width
@@ -50,8 +62,12 @@ class Stones:
         return float(lowest_width), float(highest_width)
 
     def cdf(self, x: np.ndarray) -> np.ndarray:
-        """The pooled share of stones below each `x`: even inside a bin, and exponential in an open one."""
-        bins, bin_of_entry = np.unique(np.column_stack([self.lower, self.upper]), axis=0, return_inverse=True)
+        """The pooled share of stones below each `x`: even inside a bin, and exponential
+        in an open one.
+        """
+        bins, bin_of_entry = np.unique(
+            np.column_stack([self.lower, self.upper]), axis=0, return_inverse=True
+        )
         shares = np.bincount(bin_of_entry, weights=self.share)
         lower_tail, upper_tail = self.tails
         total = np.zeros(len(x))

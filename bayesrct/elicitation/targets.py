@@ -15,17 +15,19 @@ from bayesrct.elicitation.stones import Stones
 
 # How far a fitted CDF may lie from the pooled stones at a bin edge.
 TOLERANCE = 0.02
-# Where a whole distribution is matched: closely spaced in the tails, which decide a conflict with the data.
+# Where a whole distribution is matched: closely spaced in the tails, which decide a conflict with
+# the data.
 LEVELS = np.round(special.ndtr(np.linspace(-2.6, 2.6, 27)), 4)
 _QUARTERS = [0.25, 0.5, 0.75]
 
 
 @dataclass(frozen=True)
 class CdfTarget:
-    """The CDF should be within `tolerance` of `p` at each `x`, and is drawn gently to `guide_p` at `guide_x`.
+    """The CDF should be within `tolerance` of `p` at each `x`, and is drawn gently to `guide_p` at
+    `guide_x`.
 
-    The guide settles what the points leave open: the shape inside a bin, and beyond the last edge. `narrowest` is the
-    width of the finest detail, which limits how sharp a component may be.
+    The guide settles what the points leave open: the shape inside a bin, and beyond the last edge.
+    `narrowest` is the width of the finest detail, which limits how sharp a component may be.
     """
 
     x: np.ndarray
@@ -68,35 +70,44 @@ def target_of_stones(stones: Stones) -> CdfTarget:
 
 
 def target_of_quantiles(quantiles: Mapping[float, float]) -> CdfTarget:
-    """A user's quantiles, by probability. A few are met almost exactly, and many a little less so."""
+    """A user's quantiles, by probability.
+
+    A few are met almost exactly, and many a little less so.
+    """
     if not hasattr(quantiles, "items"):
-        raise InputError("Give quantiles as a dict of probability: value, such as {0.025: -1, 0.975: 9.6}.")
+        raise InputError(
+            "Give quantiles as a dict of probability: value, such as {0.025: -1, 0.975: 9.6}."
+        )
     pairs = finite(list(quantiles.items()), "quantiles").reshape(-1, 2)
     levels, values = pairs[np.argsort(pairs[:, 0])].T
     if len(levels) < 2 or levels[0] <= 0 or levels[-1] >= 1 or (np.diff(values) <= 0).any():
         raise InputError(
-            "A prior needs two or more quantiles, keyed by probabilities strictly between 0 and 1 (0.975, not "
-            f"97.5), whose values rise with the probability. Got {dict(quantiles)}."
+            "A prior needs two or more quantiles, keyed by probabilities strictly between 0 and 1 "
+            f"(0.975, not 97.5), whose values rise with the probability. Got {dict(quantiles)}."
         )
     return _through(values, levels, closeness=0.002 if len(levels) <= 5 else 0.01)
 
 
 def target_of_draws(draws: ArrayLike) -> CdfTarget:
-    """The draws' quantiles, to within their Monte Carlo error, at levels with two or more draws beyond them."""
+    """The draws' quantiles, to within their Monte Carlo error, at levels with two or
+    more draws beyond them.
+    """
     values = finite(draws, "draws").ravel()
     draws_beyond = np.minimum(LEVELS, 1 - LEVELS) * len(values)
     levels = LEVELS[draws_beyond >= 2]
     quantiles = np.quantile(values, levels)
     if len(values) < 50 or (np.diff(quantiles) <= 0).any():
         raise InputError(
-            f"A prior needs 50 or more draws of a continuous quantity; these are {len(values):,} draws with "
-            f"{len(np.unique(values)):,} distinct values."
+            f"A prior needs 50 or more draws of a continuous quantity; these are {len(values):,} "
+            f"draws with {len(np.unique(values)):,} distinct values."
         )
     return _through(quantiles, levels, closeness=np.clip(2 / np.sqrt(len(values)), 0.01, 0.04))
 
 
 def _through(values: np.ndarray, levels: np.ndarray, closeness: float) -> CdfTarget:
-    """The guide is a straight line on normal probability paper, wherever the quantiles allow one."""
+    """The guide is a straight line on normal probability paper, wherever the quantiles
+    allow one.
+    """
     z = special.ndtri(levels)
     slope = np.diff(values) / np.diff(z)
     inner_z = _points_between(z, _QUARTERS if len(z) < 10 else [0.5])

@@ -58,7 +58,9 @@ _ENGINES = (_QUADRATURE, _COLLAPSED, _SELECTION, _COMPILED, _BAMBI)
 
 
 def run_engine(model: BayesianModel, settings: Settings) -> tuple[Draws, Engine]:
-    """Draws, and their engine: the one asked for, or else the quickest that is exact for the model."""
+    """Draws, and their engine: the one asked for, or else the quickest that is exact
+    for the model.
+    """
     if settings.engine == "auto":
         return _run_quickest(model, settings)
     engine = engine_named(settings.engine)
@@ -68,7 +70,9 @@ def run_engine(model: BayesianModel, settings: Settings) -> tuple[Draws, Engine]
     try:
         return engine.sample(model, settings), engine
     except NoShortcutError as reason:
-        raise InputError(f"The {engine.name} engine is not exact here, because {reason}. Leave engine= out.") from None
+        raise InputError(
+            f"The {engine.name} engine is not exact here, because {reason}. Leave engine= out."
+        ) from None
 
 
 def run_design_model(model: NormalModel, settings: Settings) -> tuple[Draws, Engine]:

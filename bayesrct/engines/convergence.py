@@ -12,7 +12,8 @@ from bayesrct.engines.draws import NODE
 
 MAX_RHAT = 1.01
 MIN_ESS = 400
-# Of one variable. With hundreds of sites, checking each one's SD would take longer than sampling it.
+# Of one variable. With hundreds of sites, checking each one's SD would take longer than sampling
+# it.
 MAX_ELEMENTS = 20
 _NOT_CHECKED = ("group_", "nonzero_group_", "negative_group_", "loss_group_", "site_", "new_site_")
 
@@ -45,13 +46,16 @@ def is_by_quadrature(tree: xr.DataTree) -> bool:
 
 def _nodes(tree: xr.DataTree) -> list[np.ndarray]:
     stats = tree["sample_stats"].variables if "sample_stats" in tree.children else {}
-    return [variable.values.ravel() for name, variable in stats.items() if str(name).startswith(NODE)]
+    return [
+        variable.values.ravel() for name, variable in stats.items() if str(name).startswith(NODE)
+    ]
 
 
 def _diagnose(draws: np.ndarray, nodes: list[np.ndarray]) -> tuple[float, float]:
     """Draws by quadrature are in random order, so their R-hat is one.
 
-    Draws of one node count for less than independent ones, as far as they are alike (Chan and Lai 2013).
+    Draws of one node count for less than independent ones, as far as they are alike (Chan and Lai
+    2013).
     """
     if not nodes:
         return rhat_and_ess(draws)
@@ -65,7 +69,8 @@ def _diagnose(draws: np.ndarray, nodes: list[np.ndarray]) -> tuple[float, float]
 
 
 def record_convergence(tree: xr.DataTree, *, coefficients: bool) -> None:
-    """Put the worst R-hat and ESS, and the divergences, in the tree's attributes; warn if they are poor.
+    """Put the worst R-hat and ESS, and the divergences, in the tree's attributes; warn if they are
+    poor.
 
     `coefficients` is false where those are exact draws given the parameters that are checked.
     """
@@ -94,7 +99,9 @@ def convergence_failure(tree: xr.DataTree) -> Note | None:
     divergences = tree.attrs["divergences"]
     if not (rhat >= MAX_RHAT or ess < MIN_ESS or divergences):
         return None
-    return not_converged(rhat=rhat, max_rhat=MAX_RHAT, ess=ess, min_ess=MIN_ESS, divergences=divergences)
+    return not_converged(
+        rhat=rhat, max_rhat=MAX_RHAT, ess=ess, min_ess=MIN_ESS, divergences=divergences
+    )
 
 
 def _is_checked(name: str, *, coefficients: bool) -> bool:
@@ -104,7 +111,9 @@ def _is_checked(name: str, *, coefficients: bool) -> bool:
 
 
 @note
-def not_converged(*, rhat: float, max_rhat: float, ess: float, min_ess: float, divergences: int) -> str:
+def not_converged(
+    *, rhat: float, max_rhat: float, ess: float, min_ess: float, divergences: int
+) -> str:
     faults = []
     if rhat >= max_rhat:
         faults.append(f"R-hat reaches {rhat:.3f} (wanted: under {max_rhat})")
@@ -113,6 +122,6 @@ def not_converged(*, rhat: float, max_rhat: float, ess: float, min_ess: float, d
     if divergences:
         faults.append(f"{divergences} transitions diverged")
     return (
-        f"THE FIT HAS NOT CONVERGED: {'; '.join(faults)}. Its intervals and probabilities may be wrong. "
-        "Fit again with more draws=, or with tighter priors on the SDs."
+        f"THE FIT HAS NOT CONVERGED: {'; '.join(faults)}. Its intervals and probabilities may be "
+        "wrong. Fit again with more draws=, or with tighter priors on the SDs."
     )

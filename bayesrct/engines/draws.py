@@ -15,7 +15,8 @@ from bayesrct.models.priors.links import parts_of
 from bayesrct.models.specification import Specification
 
 ENGINES = ("auto", "collapsed", "compiled", "bambi")
-# Among the statistics of draws by quadrature, those whose names start so say which node each draw is of.
+# Among the statistics of draws by quadrature, those whose names start so say which node each draw
+# is of.
 NODE = "node"
 
 
@@ -36,7 +37,9 @@ class Settings:
         for name, minimum in {"seed": 0, "draws": 10, "chains": 1}.items():
             value = getattr(self, name)
             if not isinstance(value, numbers.Integral) or value < minimum:
-                raise InputError(f"{name}= must be a whole number of at least {minimum}, not {value!r}.")
+                raise InputError(
+                    f"{name}= must be a whole number of at least {minimum}, not {value!r}."
+                )
             object.__setattr__(self, name, int(value))
 
     def rng(self, stream: int | str) -> np.random.Generator:
@@ -46,7 +49,11 @@ class Settings:
 
 def check_draws(settings: Settings, *, values_per_draw: int) -> None:
     """Refuse draws that would not fit in memory."""
-    check_cells(settings.chains * settings.draws * values_per_draw, "The draws", "Ask for fewer draws= or chains=.")
+    check_cells(
+        settings.chains * settings.draws * values_per_draw,
+        "The draws",
+        "Ask for fewer draws= or chains=.",
+    )
 
 
 def check_group_draws(spec: Specification, settings: Settings) -> None:
@@ -64,10 +71,11 @@ def part_prefix(part: str) -> str:
 class Draws:
     """Draws of a specification's parameters. Every array starts with the axes (chain, draw).
 
-    `coefficients` follows `spec.columns`, and `scales` has each scale's elements by key. `group_effects` (groups,
-    columns) and `correlations` (columns, columns) follow `spec.groups`; the first is None for a term too large to keep,
-    and the second for one without blocks. `effect_likelihood` is the mean and SD of the one effect's Gaussian
-    likelihood given that draw's sampled parameters. `nonzero`, `negative` and `loss` are a hurdle's further parts.
+    `coefficients` follows `spec.columns`, and `scales` has each scale's elements by key.
+    `group_effects` (groups, columns) and `correlations` (columns, columns) follow `spec.groups`;
+    the first is None for a term too large to keep, and the second for one without blocks.
+    `effect_likelihood` is the mean and SD of the one effect's Gaussian likelihood given that draw's
+    sampled parameters. `nonzero`, `negative` and `loss` are a hurdle's further parts.
     """
 
     coefficients: np.ndarray
@@ -94,7 +102,9 @@ class Draws:
         """The effects of one group term. A fit that did not keep them is refused."""
         effects = self.group_effects[at]
         if effects is None:
-            raise NotApplicableError("This fit was too large to keep its groups' effects. Fit with fewer draws=.")
+            raise NotApplicableError(
+                "This fit was too large to keep its groups' effects. Fit with fewer draws=."
+            )
         return effects
 
     def correlation_of(self, at: int) -> np.ndarray:
@@ -112,11 +122,17 @@ class Draws:
 
     def take(self, index: tuple[Any, Any]) -> "Draws":
         """The parameters at some chains and draws."""
-        parts: dict[str, Any] = {name: part.take(index) for name, part in vars(self).items() if isinstance(part, Draws)}
+        parts: dict[str, Any] = {
+            name: part.take(index) for name, part in vars(self).items() if isinstance(part, Draws)
+        }
         return Draws(
             coefficients=self.coefficients[index],
             scales={key: values[index] for key, values in self.scales.items()},
-            group_effects=[None if values is None else values[index] for values in self.group_effects],
-            correlations=[None if values is None else values[index] for values in self.correlations],
+            group_effects=[
+                None if values is None else values[index] for values in self.group_effects
+            ],
+            correlations=[
+                None if values is None else values[index] for values in self.correlations
+            ],
             **parts,
         )

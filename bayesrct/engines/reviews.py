@@ -27,7 +27,8 @@ def run_review(model: BayesianModel, settings: Settings) -> tuple[Draws, Engine]
     """`run_engine`, for a review of estimates."""
     spec = model.spec.as_review()
     studies = spec.site_term
-    # A selection model tests each estimate against its true error, and its engine subtracts no such numbers.
+    # A selection model tests each estimate against its true error, and its engine subtracts no such
+    # numbers.
     if studies is None or spec.selection is not None:
         return _run_rotated(model, settings)
     raised_se = np.maximum(spec.known_sd, _min_errors(model, studies)[spec.row_effects])
@@ -41,7 +42,9 @@ def _run_rotated(model: BayesianModel, settings: Settings) -> tuple[Draws, Engin
     if spec.error_correlation is None:
         return run_engine(model, settings)
     rotation = Rotation.of_model(spec)
-    draws, engine = run_engine(replace(model, spec=with_independent_errors(spec, rotation)), settings)
+    draws, engine = run_engine(
+        replace(model, spec=with_independent_errors(spec, rotation)), settings
+    )
     if not has_estimate_level(spec):
         return draws, engine
     *of_studies, rotated = draws.group_effects
@@ -53,7 +56,9 @@ def _run_rotated(model: BayesianModel, settings: Settings) -> tuple[Draws, Engin
 
 
 def _draw_back(spec: Specification, draws: Draws, share: np.ndarray) -> None:
-    """Move this `share` of each row's residual into the finest effect that it has: its own, or else its study's."""
+    """Move this `share` of each row's residual into the finest effect that it has: its
+    own, or else its study's.
+    """
     finest = spec.groups[-1]
     x = spec.matrix()
     z = [spec.matrix(term) for term in spec.groups]
@@ -69,7 +74,9 @@ def _draw_back(spec: Specification, draws: Draws, share: np.ndarray) -> None:
 
 
 def _min_errors(model: BayesianModel, studies: GroupTerm) -> np.ndarray:
-    """The smallest standard error that the engine is given, for the control mean and for each effect."""
+    """The smallest standard error that the engine is given, for the control mean and
+    for each effect.
+    """
     typical = {scale.key: scale.typical[0] for scale in model.spec.scales}
     errors = np.zeros(model.spec.n_estimands)
     for column, sd in zip(studies.columns, studies.sd, strict=True):

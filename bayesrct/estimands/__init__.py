@@ -1,1 +1,4 @@
-"""The quantities that a fit reports. A function marked `@question` in any file here is a method of `fit.rct`."""
+"""The quantities that a fit reports.
+
+A function marked `@question` in any file here is a method of `fit.rct`.
+"""

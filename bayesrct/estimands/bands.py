@@ -10,7 +10,8 @@ from bayesrct.posterior.tree import SAMPLE
 
 
 def intervals_and_band(draws: xr.DataArray, along: str, prob: float) -> xr.Dataset:
-    """The `mean`, `median`, `sd`, `lower` and `upper` of each point, and `band_lower` and `band_upper`.
+    """The `mean`, `median`, `sd`, `lower` and `upper` of each point, and `band_lower` and
+    `band_upper`.
 
     Each site and arm has a band of its own.
     """
@@ -34,8 +35,8 @@ def intervals_and_band(draws: xr.DataArray, along: str, prob: float) -> xr.Datas
 def simultaneous_band(draws: np.ndarray, prob: float) -> tuple[np.ndarray, np.ndarray]:
     """The envelope of the share `prob` of the curves (draw, ..., point) that are least extreme.
 
-    A curve is as extreme as its rank at its most extreme point (Besag, Green, Higdon and Mengersen 1995). Ranks suit
-    draws that are skewed, or exactly zero.
+    A curve is as extreme as its rank at its most extreme point (Besag, Green, Higdon and Mengersen
+    1995). Ranks suit draws that are skewed, or exactly zero.
     """
     from scipy import stats
 
@@ -43,9 +44,14 @@ def simultaneous_band(draws: np.ndarray, prob: float) -> tuple[np.ndarray, np.nd
     from_above = stats.rankdata(-draws, method="max", axis=0)
     depth = np.minimum(from_below, from_above).min(axis=-1, keepdims=True)
     inside = depth >= np.quantile(depth, 1 - prob, axis=0, method="lower")
-    return draws.min(axis=0, where=inside, initial=np.inf), draws.max(axis=0, where=inside, initial=-np.inf)
+    return draws.min(axis=0, where=inside, initial=np.inf), draws.max(
+        axis=0, where=inside, initial=-np.inf
+    )
 
 
 @note
 def band_probability(*, prob: float, points: str) -> str:
-    return f"The {100 * prob:g}% intervals are pointwise. The band is simultaneous over all these {points}."
+    return (
+        f"The {100 * prob:g}% intervals are pointwise. The band is simultaneous over all these "
+        f"{points}."
+    )

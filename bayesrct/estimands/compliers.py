@@ -18,7 +18,8 @@ _COMPLIER_EFFECT = {
 
 @question(Needs.DRAWS)
 def takeup(fit: Fit, of: str = "effect") -> xr.DataArray:
-    """Draws of the share of compliers: those who take the treatment if it is assigned to them, and not otherwise.
+    """Draws of the share of compliers: those who take the treatment if it is assigned to them, and
+    not otherwise.
 
     Parameters
     ----------
@@ -28,11 +29,13 @@ def takeup(fit: Fit, of: str = "effect") -> xr.DataArray:
     Returns
     -------
     DataArray along `chain` and `draw`
-        Take-up in the treated arm less that in the control. With sites it is the mean over the trial's own sites.
+        Take-up in the treated arm less that in the control. With sites it is the mean over the
+        trial's own sites.
 
     References
     ----------
-    Angrist, Imbens and Rubin (1996), "Identification of causal effects using instrumental variables".
+    Angrist, Imbens and Rubin (1996), "Identification of causal effects using instrumental
+    variables".
 
     Examples
     --------
@@ -48,23 +51,27 @@ def takeup(fit: Fit, of: str = "effect") -> xr.DataArray:
 def complier_effect(fit: Fit, of: str = "effect") -> xr.DataArray:
     """Draws of the effect of receiving the treatment, among the compliers.
 
-    It assumes that assignment acts only through take-up, and keeps no one from the treatment. If no control can get the
-    treatment, it is the effect on those who take it.
+    It assumes that assignment acts only through take-up, and keeps no one from the treatment. If no
+    control can get the treatment, it is the effect on those who take it.
 
     Parameters
     ----------
     of : {"effect", "sites", "new_site", "site_sd"}
-        With sites: over all their compliers, in each site, in a new one, or the SD of that effect between sites.
+        With sites: over all their compliers, in each site, in a new one, or the SD of that effect
+        between sites.
 
     Returns
     -------
     DataArray along `chain` and `draw`
-        In outcome units. If take-up is weak the draws have long tails, so read their median and interval.
-        In a factorial they are along `comparison`: the factor's effect beside each combination of the others.
+        In outcome units. If take-up is weak the draws have long tails, so read their median and
+        interval.
+        In a factorial they are along `comparison`: the factor's effect beside each combination of
+        the others.
 
     References
     ----------
-    Angrist, Imbens and Rubin (1996), "Identification of causal effects using instrumental variables".
+    Angrist, Imbens and Rubin (1996), "Identification of causal effects using instrumental
+    variables".
 
     Examples
     --------

@@ -25,7 +25,8 @@ def contrast(fit: Fit, first: object, second: object, of: str = "effect") -> xr.
     Returns
     -------
     DataArray along `chain` and `draw`
-        Positive where `first` does better, if more is better. It allows for the control that the two effects share.
+        Positive where `first` does better, if more is better. It allows for the control that the
+        two effects share.
 
     Examples
     --------
@@ -40,7 +41,9 @@ def contrast(fit: Fit, first: object, second: object, of: str = "effect") -> xr.
     positions = [arm_position(_in_order(fit, label), fit.spec.arms) for label in (first, second)]
     if positions[0] == positions[1]:
         raise InputError(f"Name two different arms of {listing(fit.spec.arms.labels)}.")
-    return (effects.isel(arm=positions[0], drop=True) - effects.isel(arm=positions[1], drop=True)).rename("contrast")
+    return (
+        effects.isel(arm=positions[0], drop=True) - effects.isel(arm=positions[1], drop=True)
+    ).rename("contrast")
 
 
 @question(Needs.WHOLE_FIT)
@@ -57,8 +60,8 @@ def prob_best(fit: Fit, of: str = "effect", *, lower_is_better: bool = False) ->
     Returns
     -------
     DataArray along `arm`
-        They sum to one. An uncertain arm can be the likeliest best and still have the lower mean, and costs play no
-        part: to choose, use `cost_benefit`.
+        They sum to one. An uncertain arm can be the likeliest best and still have the lower mean,
+        and costs play no part: to choose, use `cost_benefit`.
 
     Examples
     --------
@@ -88,17 +91,20 @@ def factor_effects(fit: Fit, of: str = "effect") -> xr.DataArray:
     Returns
     -------
     DataArray along `chain`, `draw` and `factor`
-        ``"cash"`` is the main effect: the mean of its effects with the other factor and without. The effect of cash
-        alone is in `effect`. ``"cash:training"`` is the interaction: what the two add together beyond the sum of each.
+        ``"cash"`` is the main effect: the mean of its effects with the other factor and without.
+        The effect of cash alone is in `effect`. ``"cash:training"`` is the interaction: what the
+        two add together beyond the sum of each.
 
     References
     ----------
-    Muralidharan, Romero and Wüthrich, "Factorial designs, model selection, and (incorrect) inference in randomized
-    experiments".
+    Muralidharan, Romero and Wüthrich, "Factorial designs, model selection, and (incorrect)
+    inference in randomized experiments".
 
     Examples
     --------
-    >>> trial = pd.DataFrame({"cash": np.resize([0, 1], 400), "training": np.resize([0, 0, 1, 1], 400)})
+    >>> trial = pd.DataFrame(
+    ...     {"cash": np.resize([0, 1], 400), "training": np.resize([0, 0, 1, 1], 400)}
+    ... )
     >>> trial["profit"] = trial["cash"] + np.random.default_rng(1).normal(size=400)
     >>> fit = rct.fit("profit ~ cash * training", trial, treatment=["cash", "training"], seed=1)
     >>> fit.rct.factor_effects()["factor"].values.tolist()
@@ -106,7 +112,9 @@ def factor_effects(fit: Fit, of: str = "effect") -> xr.DataArray:
     """
     trial = trial_of(fit.spec)
     if trial is None or trial.factorial is None:
-        raise NotApplicableError("This fit is not factorial. Give rct.fit its factors, as in treatment=['a', 'b'].")
+        raise NotApplicableError(
+            "This fit is not factorial. Give rct.fit its factors, as in treatment=['a', 'b']."
+        )
     weights = xr.DataArray(trial.factorial.contrasts(), dims=("factor", "arm"))
     return xr.dot(fit.draws_of(of), weights, dim="arm").rename("factor_effect")
 

@@ -13,7 +13,13 @@ from bayesrct.core.limits import check_cells
 from bayesrct.core.notes import note
 from bayesrct.core.table import Table
 from bayesrct.design_based.subgroups.local_effects import LocalEffects
-from bayesrct.design_based.subgroups.splines import MIDDLE, MOST_KNOTS, Spline, default_knots, site_bases
+from bayesrct.design_based.subgroups.splines import (
+    MIDDLE,
+    MOST_KNOTS,
+    Spline,
+    default_knots,
+    site_bases,
+)
 from bayesrct.distributions.arguments import finite
 from bayesrct.estimands.bands import band_probability, intervals_and_band
 from bayesrct.estimands.further_draws import draws_to_make, label_draws, under_prior
@@ -26,11 +32,14 @@ _DEFAULT_POINTS = 25
 
 
 @question(Needs.WHOLE_FIT)
-def effect_curve(fit: Fit, along: str, at: ArrayLike | None = None, *, df: int | None = None) -> xr.DataArray:
+def effect_curve(
+    fit: Fit, along: str, at: ArrayLike | None = None, *, df: int | None = None
+) -> xr.DataArray:
     """Draws of the average effect among the units that have each value of a continuous covariate.
 
-    The curve is a cubic spline, fitted by the design's regression. It need not be a line, whatever the formula says of
-    that covariate. A prior on the average effect moves the whole curve as far as it moves the average.
+    The curve is a cubic spline, fitted by the design's regression. It need not be a line, whatever
+    the formula says of that covariate. A prior on the average effect moves the whole curve as far
+    as it moves the average.
 
     Parameters
     ----------
@@ -39,19 +48,21 @@ def effect_curve(fit: Fit, along: str, at: ArrayLike | None = None, *, df: int |
     at : number or list, optional
         Its values at which to give the effect. By default, 25 from its 5th to its 95th percentile.
     df : int, optional
-        The spline's degrees of freedom: 2 is a line. By default they grow with the trial, from 4 with 50 units in an
-        arm to 8 with 1,000. More follow sharper bends, with wider intervals.
+        The spline's degrees of freedom: 2 is a line. By default they grow with the trial, from 4
+        with 50 units in an arm to 8 with 1,000. More follow sharper bends, with wider intervals.
 
     Returns
     -------
     DataArray along `chain`, `draw` and the covariate
-        In outcome units. With sites it is the mean over their population. Units that differ in this covariate differ
-        in others too, so the curve says who gains, and not why.
+        In outcome units. With sites it is the mean over their population. Units that differ in this
+        covariate differ in others too, so the curve says who gains, and not why.
 
     Examples
     --------
     >>> trial = pd.DataFrame({"treat": np.arange(800) % 2, "age": np.linspace(20, 60, 800)})
-    >>> trial["y"] = trial.treat * (trial.age - 40) ** 2 / 100 + np.random.default_rng(1).normal(0, 0.5, 800)
+    >>> trial["y"] = trial.treat * (trial.age - 40) ** 2 / 100 + np.random.default_rng(1).normal(
+    ...     0, 0.5, 800
+    ... )
     >>> curve = rct.fit("y ~ treat + age", trial, seed=1).rct.effect_curve("age", at=[30, 50, 57])
     >>> curve.mean(["chain", "draw"]).round().to_numpy().tolist()
     [1.0, 1.0, 3.0]
@@ -69,11 +80,13 @@ def effect_curve(fit: Fit, along: str, at: ArrayLike | None = None, *, df: int |
 
     spline = Spline.of(seen, knots)
     moderators = np.column_stack([site_bases(sample, x, knots), np.isnan(x)])
-    effects = LocalEffects(spec.sample, design_of(spec), basis=spline.basis(x), moderators=moderators)
+    effects = LocalEffects(
+        spec.sample, design_of(spec), basis=spline.basis(x), moderators=moderators
+    )
     if not effects.identified.all():
         raise InputError(
-            f"Some arm has too few different values of {name!r} for a curve with {len(spline.knots)} degrees of "
-            "freedom. Give a smaller df=, or use subgroups."
+            f"Some arm has too few different values of {name!r} for a curve with "
+            f"{len(spline.knots)} degrees of freedom. Give a smaller df=, or use subgroups."
         )
     coefficients = effects.draws(count, fit.settings.rng("effect curve"))
     values = under_prior(fit, coefficients, effects.shares) @ spline.basis(np.atleast_1d(points)).T
@@ -88,7 +101,8 @@ def effect_curve(fit: Fit, along: str, at: ArrayLike | None = None, *, df: int |
 def effect_curve_summary(
     fit: Fit, along: str, at: ArrayLike | None = None, prob: float = 0.95, *, df: int | None = None
 ) -> pd.DataFrame:
-    """`effect_curve` as a table, with an interval at each value and a band that holds for all of them at once.
+    """`effect_curve` as a table, with an interval at each value and a band that holds for all of
+    them at once.
 
     Parameters
     ----------
@@ -100,12 +114,13 @@ def effect_curve_summary(
     Returns
     -------
     DataFrame by the covariate's values
-        `mean`, `median`, `sd`, `lower`, `upper`, `band_lower` and `band_upper`. If no level line fits inside the band,
-        the effect differs along the covariate.
+        `mean`, `median`, `sd`, `lower`, `upper`, `band_lower` and `band_upper`. If no level line
+        fits inside the band, the effect differs along the covariate.
 
     References
     ----------
-    Besag, Green, Higdon and Mengersen (1995), "Bayesian computation and stochastic systems", for the band.
+    Besag, Green, Higdon and Mengersen (1995), "Bayesian computation and stochastic systems", for
+    the band.
 
     Examples
     --------
@@ -134,11 +149,13 @@ def curve_along_points(fit: Fit, along: str, at: ArrayLike | None, df: int | Non
 def read_covariate(spec: Specification, name: str) -> np.ndarray:
     """A covariate of numbers in the user's units, with NaN where it was missing."""
     if isinstance(spec, ReviewSpecification):
-        raise NotApplicableError("A curve needs a trial's own rows. In a review, use the covariate as a moderator.")
+        raise NotApplicableError(
+            "A curve needs a trial's own rows. In a review, use the covariate as a moderator."
+        )
     if spec.offset is not None:
         raise NotApplicableError(
-            "With an offset(), the effect at each value would mix the rate with the exposure. Use subgroups, each of "
-            "which keeps its own exposure; or fit the rate itself."
+            "With an offset(), the effect at each value would mix the rate with the exposure. Use "
+            "subgroups, each of which keeps its own exposure; or fit the rate itself."
         )
     usable = dict(spec.transformed)
     codings = {coding.name: coding for coding in spec.encoder.codings if coding.levels is None}
@@ -146,12 +163,16 @@ def read_covariate(spec: Specification, name: str) -> np.ndarray:
         if column.covariate in codings and column.covariate not in usable:
             coding = codings[column.covariate]
             values = values * (column.sd if column.ridge else 1.0) + column.mean
-            is_filled = coding.has_missing & np.isclose(values, coding.fill[0], rtol=0, atol=1e-11 * column.sd)
+            is_filled = coding.has_missing & np.isclose(
+                values, coding.fill[0], rtol=0, atol=1e-11 * column.sd
+            )
             usable[column.covariate] = np.where(is_filled, np.nan, values)
     if name in usable:
         return usable[name]
     if any(group.name == name for group in spec.categories):
-        raise InputError(f"{name!r} has labels, and a curve needs numbers. Use subgroups({name!r}).")
+        raise InputError(
+            f"{name!r} has labels, and a curve needs numbers. Use subgroups({name!r})."
+        )
     nearest = difflib.get_close_matches(name, list(usable), n=1)
     hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Add {name} to the formula."
     raise InputError(f"{name!r} is not among this fit's numeric covariates. {hint}")
@@ -162,27 +183,32 @@ def _read_points(at: ArrayLike | None, seen: np.ndarray, name: str) -> np.ndarra
         lowest, highest = np.quantile(seen, MIDDLE)
         distinct = np.unique(seen)
         if len(distinct) <= _DEFAULT_POINTS or lowest == highest:
-            return np.unique(np.quantile(distinct, np.linspace(0, 1, _DEFAULT_POINTS), method="nearest"))
+            return np.unique(
+                np.quantile(distinct, np.linspace(0, 1, _DEFAULT_POINTS), method="nearest")
+            )
         return np.linspace(lowest, highest, _DEFAULT_POINTS)
     points = finite(at, "at=")
     slack = 1e-9 * np.ptp(seen)
     if points.ndim > 1 or points.min() < seen.min() - slack or points.max() > seen.max() + slack:
         raise InputError(
-            f"at= must be values of {name!r} from {seen.min():g} to {seen.max():g}, as in the trial, not {at!r}. The "
-            "trial says nothing of the effect beyond them."
+            f"at= must be values of {name!r} from {seen.min():g} to {seen.max():g}, as in the "
+            f"trial, not {at!r}. The trial says nothing of the effect beyond them."
         )
     return points
 
 
 def _read_df(df: int) -> int:
     if not isinstance(df, Integral) or not 2 <= df <= MOST_KNOTS:
-        raise InputError(f"df= must be a whole number from 2, for a line, to {MOST_KNOTS}, not {df!r}.")
+        raise InputError(
+            f"df= must be a whole number from 2, for a line, to {MOST_KNOTS}, not {df!r}."
+        )
     return int(df)
 
 
 @note
 def curve_is_spline(*, column: str, df: int) -> str:
     return (
-        f"The curve is a spline in {column} with {df} degrees of freedom, which smooths over any sudden step. Units "
-        "that differ in it differ in other ways too, so it need not be the cause of a larger effect."
+        f"The curve is a spline in {column} with {df} degrees of freedom, which smooths over any "
+        "sudden step. Units that differ in it differ in other ways too, so it need not be the "
+        "cause of a larger effect."
     )

@@ -25,36 +25,46 @@ def category_effects(fit: Fit) -> xr.DataArray:
     Returns
     -------
     DataArray along `chain`, `draw` and `category`, and `arm` if several arms were treated
-        At 0.1, ten more units in a hundred are at that level under treatment. In every draw they sum to zero, and
-        their sum times the scores is the effect. A level that no one reached has none. For the effect on the share at
-        or below each level, take ``.cumsum("category")``.
+        At 0.1, ten more units in a hundred are at that level under treatment. In every draw they
+        sum to zero, and their sum times the scores is the effect. A level that no one reached has
+        none. For the effect on the share at or below each level, take ``.cumsum("category")``.
 
     Examples
     --------
     >>> levels = ["poor", "fair", "good"]
-    >>> health = pd.Categorical.from_codes([0, 0, 1, 2] * 100 + [0, 1, 2, 2] * 100, levels, ordered=True)
+    >>> health = pd.Categorical.from_codes(
+    ...     [0, 0, 1, 2] * 100 + [0, 1, 2, 2] * 100, levels, ordered=True
+    ... )
     >>> made_up = pd.DataFrame({"treat": [0] * 400 + [1] * 400, "health": health})
-    >>> effects = rct.fit("health ~ treat", made_up, family="ordinal", seed=1).rct.category_effects()
+    >>> effects = rct.fit(
+    ...     "health ~ treat", made_up, family="ordinal", seed=1
+    ... ).rct.category_effects()
     >>> round(effects.sel(category="good").mean().item(), 2)
     0.25
     """
     require_family(
-        fit, "An effect by category", lambda family: isinstance(family, BaselineFamily) and not family.is_censored
+        fit,
+        "An effect by category",
+        lambda family: isinstance(family, BaselineFamily) and not family.is_censored,
     )
     recorded = fit.spec.recorded
     assert recorded is not None
     assert recorded.scores is not None
-    draws = distribution_draws(fit.spec, recorded.scores, reported_draws(fit), fit.settings.rng("category effects"))
+    draws = distribution_draws(
+        fit.spec, recorded.scores, reported_draws(fit), fit.settings.rng("category effects")
+    )
     effects = draws[:, 1:]
-    return fit.label(_by_chain(fit, effects), (*SAMPLE, "category"), category=recorded.labels).rename("category_effect")
+    return fit.label(
+        _by_chain(fit, effects), (*SAMPLE, "category"), category=recorded.labels
+    ).rename("category_effect")
 
 
 @question(Needs.WHOLE_FIT)
 def survival_curves(fit: Fit, times: ArrayLike | None = None) -> xr.DataArray:
     """Draws of each arm's probability of having had no event yet, up to the horizon.
 
-    They assume no shape, so they may cross. In a simple trial they are centred on the Kaplan-Meier curves; otherwise
-    they obey the design and use the covariates, as `effect` does.
+    They assume no shape, so they may cross. In a simple trial they are centred on the Kaplan-Meier
+    curves; otherwise they obey the design and use the covariates, as `effect` does.
 
     Parameters
     ----------
@@ -64,13 +74,14 @@ def survival_curves(fit: Fit, times: ArrayLike | None = None) -> xr.DataArray:
     Returns
     -------
     DataArray along `chain`, `draw`, `time` and `arm`, the control first
-        Each draw falls from one towards zero. The area between two arms' curves is that draw of the effect, but for
-        the coarseness of the times. One curve less another is the effect on survival at each time.
+        Each draw falls from one towards zero. The area between two arms' curves is that draw of the
+        effect, but for the coarseness of the times. One curve less another is the effect on
+        survival at each time.
 
     References
     ----------
-    Kaplan and Meier (1958), "Nonparametric estimation from incomplete observations". Andersen and Pohar Perme (2010),
-    "Pseudo-observations in survival analysis".
+    Kaplan and Meier (1958), "Nonparametric estimation from incomplete observations". Andersen and
+    Pohar Perme (2010), "Pseudo-observations in survival analysis".
 
     Examples
     --------
@@ -87,11 +98,13 @@ def survival_curves(fit: Fit, times: ArrayLike | None = None) -> xr.DataArray:
     wanted = np.linspace(0, horizon, _TIMES) if times is None else finite(times, "times")
     if wanted.ndim > 1 or not wanted.size or wanted.min() < 0 or wanted.max() > horizon:
         raise InputError(
-            f"times must lie between 0 and the horizon, {horizon:g}, not {times!r}. For later ones, fit again with a "
-            "later horizon=."
+            f"times must lie between 0 and the horizon, {horizon:g}, not {times!r}. For later "
+            "ones, fit again with a later horizon=."
         )
     rising, position = np.unique(wanted, return_inverse=True)
-    draws = survival_draws(fit.spec, rising, reported_draws(fit), fit.settings.rng("survival curves"))
+    draws = survival_draws(
+        fit.spec, rising, reported_draws(fit), fit.settings.rng("survival curves")
+    )
     values = _by_chain(fit, draws[..., position.ravel()])
     curves = fit.label(values, (*SAMPLE, "time"), time=wanted.ravel(), arm=fit.spec.arms.labels)
     return (curves if wanted.ndim else curves.squeeze("time")).rename("survival")

@@ -14,14 +14,14 @@ from bayesrct.posterior.tree import SAMPLE
 def effect(fit: Fit, of: str = "effect") -> xr.DataArray:
     """Draws of the average effect, in outcome units.
 
-    Without sites it is the mean over the trial's units. With sites it is the mean over the population of sites, at
-    the trial's covariates.
+    Without sites it is the mean over the trial's units. With sites it is the mean over the
+    population of sites, at the trial's covariates.
 
     Parameters
     ----------
     of : {"effect", "sample", "compliers", "sites", "new_site"}
-        Whose effect. With sites, ``"sample"`` is the mean over the trial's own units, or over the population that their
-        weights describe: each site counts by its size.
+        Whose effect. With sites, ``"sample"`` is the mean over the trial's own units, or over the
+        population that their weights describe: each site counts by its size.
 
     Returns
     -------
@@ -52,7 +52,8 @@ def site_effects(fit: Fit, parameter: str = "effect") -> xr.DataArray:
     Returns
     -------
     DataArray along `chain`, `draw` and `site`
-        Partially pooled: the noisier a site's own estimate, the more it borrows from the other sites.
+        Partially pooled: the noisier a site's own estimate, the more it borrows from the other
+        sites.
 
     References
     ----------
@@ -104,8 +105,8 @@ def new_site(fit: Fit, parameter: str = "effect") -> xr.DataArray:
     Returns
     -------
     DataArray along `chain` and `draw`
-        What to expect where the programme has not been tried. It is less certain than the average effect, since sites
-        differ.
+        What to expect where the programme has not been tried. It is less certain than the average
+        effect, since sites differ.
 
     References
     ----------
@@ -129,12 +130,14 @@ def prob_exceeds(fit: Fit, threshold: ArrayLike = 0.0, of: str = "effect") -> xr
     threshold : number or list
         In outcome units. In a review of ratios it is a log ratio, such as ``np.log(1.2)``.
     of : {"effect", "sample", "compliers", "sites", "new_site"}
-        Whose effect: the average, that over the trial's own units, the compliers', each site's, or a new site's.
+        Whose effect: the average, that over the trial's own units, the compliers', each site's, or
+        a new site's.
 
     Returns
     -------
     DataArray
-        The share of draws above the threshold. A list of thresholds gives it the dimension `threshold`.
+        The share of draws above the threshold. A list of thresholds gives it the dimension
+        `threshold`.
 
     Examples
     --------
@@ -157,12 +160,14 @@ def prob_below(fit: Fit, threshold: ArrayLike = 0.0, of: str = "effect") -> xr.D
     threshold : number or list
         In outcome units. In a review of ratios it is a log ratio, such as ``np.log(1.2)``.
     of : {"effect", "sample", "compliers", "sites", "new_site"}
-        Whose effect: the average, that over the trial's own units, the compliers', each site's, or a new site's.
+        Whose effect: the average, that over the trial's own units, the compliers', each site's, or
+        a new site's.
 
     Returns
     -------
     DataArray
-        The share of draws below the threshold. A list of thresholds gives it the dimension `threshold`.
+        The share of draws below the threshold. A list of thresholds gives it the dimension
+        `threshold`.
 
     Examples
     --------

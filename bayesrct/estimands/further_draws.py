@@ -1,4 +1,6 @@
-"""Draws that are made from the design when a question is asked, and how they follow the fit's own."""
+"""Draws that are made from the design when a question is asked, and how they follow the
+fit's own.
+"""
 
 import numpy as np
 import xarray as xr
@@ -14,7 +16,8 @@ from bayesrct.posterior.refits import Refits
 from bayesrct.posterior.sampling import sample
 from bayesrct.posterior.tree import SAMPLE
 
-# Pooling and shrinking read the draws' own moments, which a thinned fit would have too few draws for.
+# Pooling and shrinking read the draws' own moments, which a thinned fit would have too few draws
+# for.
 _FEWEST_DRAWS = 1000
 
 
@@ -23,35 +26,52 @@ def draws_to_make(fit: Fit) -> int:
     return max(fit.posterior.sizes["chain"] * fit.posterior.sizes["draw"], _FEWEST_DRAWS)
 
 
-def label_draws(fit: Fit, draws: np.ndarray, *dims: str, labels: dict[str, np.ndarray]) -> xr.DataArray:
-    """Label (draw, `dims`, treated arm) with the fit's chains and draws. Any further draws are dropped."""
+def label_draws(
+    fit: Fit, draws: np.ndarray, *dims: str, labels: dict[str, np.ndarray]
+) -> xr.DataArray:
+    """Label (draw, `dims`, treated arm) with the fit's chains and draws.
+
+    Any further draws are dropped.
+    """
     chains, each = (fit.posterior.sizes[dim] for dim in SAMPLE)
     by_chain = draws[: chains * each].reshape(chains, each, *draws.shape[1:])
     return fit.label(by_chain, (*SAMPLE, *dims), **labels)
 
 
 def has_own_prior(fit: Fit) -> bool:
-    """Whether the user gave a prior to any average effect, or to the compliers', which acts on the average too."""
-    return is_on_compliers(fit.model) or any(fit.model.is_given(key) for key in fit.spec.effect_keys)
+    """Whether the user gave a prior to any average effect, or to the compliers', which
+    acts on the average too.
+    """
+    return is_on_compliers(fit.model) or any(
+        fit.model.is_given(key) for key in fit.spec.effect_keys
+    )
 
 
 def pull_of_prior(fit: Fit, average: np.ndarray) -> np.ndarray:
-    """How far the user's prior moves the effect, at the rank of each of other draws of it, (draw, treated arm)."""
+    """How far the user's prior moves the effect, at the rank of each of other draws of
+    it, (draw, treated arm).
+    """
     pull = np.zeros(average.shape)
     if not has_own_prior(fit):
         return pull
     with ignore_warnings(ConvergenceWarning):
         under_default = Fit(sample(Refits(fit).changed(None), fit.settings))
-    with_prior, without_prior = (flat(np.atleast_3d(one.draws_of("effect"))) for one in (fit, under_default))
+    with_prior, without_prior = (
+        flat(np.atleast_3d(one.draws_of("effect"))) for one in (fit, under_default)
+    )
     for arm, ranks in enumerate(ranks_of(average).T):
-        pull[:, arm] = np.quantile(with_prior[:, arm], ranks) - np.quantile(without_prior[:, arm], ranks)
+        pull[:, arm] = np.quantile(with_prior[:, arm], ranks) - np.quantile(
+            without_prior[:, arm], ranks
+        )
     return pull
 
 
 def under_prior(fit: Fit, draws: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Move effects (draw, treated arm, part) together, as far as the user's prior moves their average under `shares`.
+    """Move effects (draw, treated arm, part) together, as far as the user's prior moves their
+    average under `shares`.
 
-    None may be larger than the outcome's range, which a t distribution with few degrees of freedom would pass.
+    None may be larger than the outcome's range, which a t distribution with few degrees of freedom
+    would pass.
     """
     largest = outcome_range(fit.spec.sample)
     average = np.nansum(draws * shares, axis=-1)

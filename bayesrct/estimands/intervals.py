@@ -54,6 +54,13 @@ def estimate_columns(estimates: Estimates, prob: float) -> np.ndarray:
 def estimate_interval(
     fit: Fit, estimates: Estimates, prob: float, dims: Sequence[str] = (), parameter: str = "effect"
 ) -> xr.Dataset:
-    """Like `posterior_interval`, for estimates whose axes are `dims` and then the control mean and each effect."""
+    """Like `posterior_interval`, for estimates whose axes are `dims` and then the
+    control mean and each effect.
+    """
     columns = estimate_columns(estimates, prob)[..., PARAMETERS[parameter]]
-    return xr.Dataset({name: fit.label(values, dims) for name, values in zip(INTERVAL_COLUMNS, columns, strict=True)})
+    return xr.Dataset(
+        {
+            name: fit.label(values, dims)
+            for name, values in zip(INTERVAL_COLUMNS, columns, strict=True)
+        }
+    )

@@ -1,4 +1,6 @@
-"""A hurdle's effect, split into the part that moves units off zero and the part that changes nonzero outcomes."""
+"""A hurdle's effect, split into the part that moves units off zero and the part that
+changes nonzero outcomes.
+"""
 
 import numpy as np
 import xarray as xr
@@ -20,17 +22,21 @@ _MARGINS = ["extensive", "intensive", "chance"]
 
 @question(Needs.WHOLE_FIT)
 def margins(fit: Fit) -> xr.Dataset:
-    """Draws of a hurdle's average effect, split in two parts that sum to it and may have opposite signs.
+    """Draws of a hurdle's average effect, split in two parts that sum to it and may have opposite
+    signs.
 
-    They obey the design as `effect` does, and assume no shape. With ``likelihood="model"`` they rest on that shape.
+    They obey the design as `effect` does, and assume no shape. With ``likelihood="model"`` they
+    rest on that shape.
 
     Returns
     -------
     Dataset along `chain` and `draw`
         ``extensive``: in outcome units, the part due to units that move to or from zero.
-        ``intensive``: the part due to the size of nonzero outcomes. Each margin is valued at the mean of the other
-        over the two arms. Treatment changes who is above zero, so this is no causal effect on a fixed set of units.
-        ``chance``: the change in the probability of a nonzero outcome, which the prior ``"extensive"`` is on.
+        ``intensive``: the part due to the size of nonzero outcomes. Each margin is valued at the
+        mean of the other over the two arms. Treatment changes who is above zero, so this is no
+        causal effect on a fixed set of units.
+        ``chance``: the change in the probability of a nonzero outcome, which the prior
+        ``"extensive"`` is on.
 
     Examples
     --------
@@ -49,7 +55,9 @@ def margins(fit: Fit) -> xr.Dataset:
 
 
 def _by_design(fit: Fit) -> np.ndarray:
-    """As (chain, draw, margin, treated arm), from the design's regression of whether an outcome is nonzero."""
+    """As (chain, draw, margin, treated arm), from the design's regression of whether an
+    outcome is nonzero.
+    """
     spec = fit.spec
     rng = fit.settings.rng("margins")
     is_nonzero = spec.y != 0

@@ -23,9 +23,9 @@ def exposure_effects(fit: Fit) -> xr.DataArray:
     Returns
     -------
     DataArray along `chain`, `draw` and `exposure`
-        Exposure 1 is the period in which treatment starts. The coordinate ``share`` has each one's weight in `effect`,
-        which is their weighted mean in every draw. Long exposures are seen only in the clusters that started early,
-        and only in late periods.
+        Exposure 1 is the period in which treatment starts. The coordinate ``share`` has each one's
+        weight in `effect`, which is their weighted mean in every draw. Long exposures are seen only
+        in the clusters that started early, and only in late periods.
 
     References
     ----------
@@ -40,9 +40,13 @@ def exposure_effects(fit: Fit) -> xr.DataArray:
     >>> fit.rct.exposure_effects()["exposure"].values.tolist()
     [1, 2, 3]
     """
-    sample = _sample_of(fit, is_rollout=True, needed="a rollout, whose treatment starts in different periods")
+    sample = _sample_of(
+        fit, is_rollout=True, needed="a rollout, whose treatment starts in different periods"
+    )
     if not isinstance(fit.spec, DesignSpecification):
-        raise NotApplicableError("The model as written has one effect at every exposure. Remove likelihood='model'.")
+        raise NotApplicableError(
+            "The model as written has one effect at every exposure. Remove likelihood='model'."
+        )
     lengths, shares, estimates = exposure_estimates(sample)
     effect = fit.draws_of().to_numpy()
     draws = parts_given_mean(estimates, shares, effect, fit.settings.rng("exposure"))
@@ -52,7 +56,8 @@ def exposure_effects(fit: Fit) -> xr.DataArray:
 
 @question(Needs.WHOLE_FIT)
 def carry_over(fit: Fit, prob: float = 0.95) -> xr.Dataset:
-    """Whether a crossover's treatment still acts in the period after it. `effect` assumes that it does not.
+    """Whether a crossover's treatment still acts in the period after it. `effect` assumes that it
+    does not.
 
     Parameters
     ----------
@@ -62,9 +67,10 @@ def carry_over(fit: Fit, prob: float = 0.95) -> xr.Dataset:
     Returns
     -------
     Dataset, along `arm` if several arms were treated
-        ``estimate``, ``se``, ``lower``, ``upper``, ``p_value``: the effect of having had the arm in the period before,
-        in place of the control. The priors play no part. With two periods it compares people with each other, so its
-        interval is wide, and `effect` is too low by half of the true carry-over.
+        ``estimate``, ``se``, ``lower``, ``upper``, ``p_value``: the effect of having had the arm in
+        the period before, in place of the control. The priors play no part. With two periods it
+        compares people with each other, so its interval is wide, and `effect` is too low by half of
+        the true carry-over.
 
     Examples
     --------
@@ -76,20 +82,35 @@ def carry_over(fit: Fit, prob: float = 0.95) -> xr.Dataset:
     ['estimate', 'se', 'lower', 'upper', 'p_value']
     """
     check_prob(prob)
-    found = carry_over_estimates(_sample_of(fit, is_rollout=False, needed="a crossover, whose units change arms"))
+    found = carry_over_estimates(
+        _sample_of(fit, is_rollout=False, needed="a crossover, whose units change arms")
+    )
     lower, upper = found.interval(prob)
-    columns = {"estimate": found.value, "se": found.se, "lower": lower, "upper": upper, "p_value": t_p_values(found)}
+    columns = {
+        "estimate": found.value,
+        "se": found.se,
+        "lower": lower,
+        "upper": upper,
+        "p_value": t_p_values(found),
+    }
     return xr.Dataset({name: fit.label(values) for name, values in columns.items()})
 
 
-def parts_given_mean(parts: Estimates, shares: np.ndarray, mean: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Draws of some effects from their Student's t distributions, given draws of their mean under `shares`.
+def parts_given_mean(
+    parts: Estimates, shares: np.ndarray, mean: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Draws of some effects from their Student's t distributions, given draws of their mean under
+    `shares`.
 
     So they follow a prior on that mean as far as they go with it. The parts are a new last axis.
     """
     variances, directions = np.linalg.eigh(parts.covariance)
-    errors = rng.standard_normal((*mean.shape, len(shares))) @ (directions * np.sqrt(variances.clip(0))).T
-    # One quantile for all keeps the parts' errors together, whatever the degrees of freedom of each.
+    errors = (
+        rng.standard_normal((*mean.shape, len(shares)))
+        @ (directions * np.sqrt(variances.clip(0))).T
+    )
+    # One quantile for all keeps the parts' errors together, whatever the degrees of freedom of
+    # each.
     quantile = rng.random((*mean.shape, 1))
     draws = parts.value + errors * np.sqrt(parts.df / special.chdtri(parts.df, quantile))
     with_mean = parts.covariance @ shares
@@ -99,5 +120,7 @@ def parts_given_mean(parts: Estimates, shares: np.ndarray, mean: np.ndarray, rng
 def _sample_of(fit: Fit, *, is_rollout: bool, needed: str) -> Sample:
     trial = trial_of(fit.spec)
     if trial is None or trial.sequences is None or trial.sequences.is_rollout != is_rollout:
-        raise NotApplicableError(f"This needs {needed}, fitted with time= and with cluster= or unit=.")
+        raise NotApplicableError(
+            f"This needs {needed}, fitted with time= and with cluster= or unit=."
+        )
     return fit.spec.sample

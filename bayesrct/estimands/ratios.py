@@ -20,12 +20,14 @@ _STREAM = "common ratio"
 
 @question(Needs.WHOLE_FIT)
 def risk_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
-    """Draws of the probability under treatment over that under control, in a Bernoulli or binomial fit.
+    """Draws of the probability under treatment over that under control, in a Bernoulli or binomial
+    fit.
 
     Parameters
     ----------
     of : {"effect", "sample", "compliers", "sites", "new_site"}
-        Whose effect: the average, that over the trial's own units, the compliers', each site's, or a new site's.
+        Whose effect: the average, that over the trial's own units, the compliers', each site's, or
+        a new site's.
 
     Returns
     -------
@@ -36,7 +38,9 @@ def risk_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
     --------
     Employment is 40% in the control arm, and 60% under treatment.
 
-    >>> made_up = pd.DataFrame({"treat": [0, 1] * 500, "employed": [1, 1] * 200 + [0, 1] * 100 + [0, 0] * 200})
+    >>> made_up = pd.DataFrame(
+    ...     {"treat": [0, 1] * 500, "employed": [1, 1] * 200 + [0, 1] * 100 + [0, 0] * 200}
+    ... )
     >>> fit = rct.fit("employed ~ treat", made_up, family="bernoulli", seed=1)
     >>> round(fit.rct.risk_ratio().median().item(), 1)
     1.5
@@ -54,14 +58,16 @@ def odds_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
     Parameters
     ----------
     of : {"effect", "sample", "compliers", "sites", "new_site"}
-        Whose effect: the average, that over the trial's own units, the compliers', each site's, or a new site's.
+        Whose effect: the average, that over the trial's own units, the compliers', each site's, or
+        a new site's.
 
     Returns
     -------
     DataArray along `chain` and `draw`
-        One is no effect. It is the marginal odds ratio, which compares whole arms. With covariates or groups it is
-        nearer to one than the exponential of a logit's coefficient. Of an ordinal outcome it is the ratio common to
-        all splits of the scale, or their weighted mean if they differ.
+        One is no effect. It is the marginal odds ratio, which compares whole arms. With covariates
+        or groups it is nearer to one than the exponential of a logit's coefficient. Of an ordinal
+        outcome it is the ratio common to all splits of the scale, or their weighted mean if they
+        differ.
 
     References
     ----------
@@ -71,7 +77,9 @@ def odds_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
     --------
     Employment is 40% in the control arm, and 60% under treatment.
 
-    >>> made_up = pd.DataFrame({"treat": [0, 1] * 500, "employed": [1, 1] * 200 + [0, 1] * 100 + [0, 0] * 200})
+    >>> made_up = pd.DataFrame(
+    ...     {"treat": [0, 1] * 500, "employed": [1, 1] * 200 + [0, 1] * 100 + [0, 0] * 200}
+    ... )
     >>> fit = rct.fit("employed ~ treat", made_up, family="bernoulli", seed=1)
     >>> 2.1 < fit.rct.odds_ratio().median().item() < 2.4
     True
@@ -87,7 +95,8 @@ def rate_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
     Parameters
     ----------
     of : {"effect", "sample", "compliers", "sites", "new_site"}
-        Whose effect: the average, that over the trial's own units, the compliers', each site's, or a new site's.
+        Whose effect: the average, that over the trial's own units, the compliers', each site's, or
+        a new site's.
 
     Returns
     -------
@@ -103,13 +112,16 @@ def rate_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
     """
     require_family(fit, "A rate ratio", lambda family: "rate_ratio" in family.ratios)
     if fit.family.is_signed(fit.spec.y):
-        raise NotApplicableError("A ratio says nothing of means that may be negative. Use effect().")
+        raise NotApplicableError(
+            "A ratio says nothing of means that may be negative. Use effect()."
+        )
     return _ratio(fit, "rate_ratio", of)
 
 
 @question(Needs.WHOLE_FIT)
 def hazard_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
-    """Draws of the rate of events among those still at risk, under treatment over that under control.
+    """Draws of the rate of events among those still at risk, under treatment over that under
+    control.
 
     It needs a survival fit, and uses all the follow-up, past the horizon too.
 
@@ -121,9 +133,10 @@ def hazard_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
     Returns
     -------
     DataArray along `chain` and `draw`
-        One is no effect, and below one the treatment delays the event. It compares whole arms: the covariates sharpen
-        it, and are not held fixed. Tied times are treated exactly. If hazards are not proportional it is an average
-        over time, which depends on the length of follow-up; `effect` and `survival_curves` do not.
+        One is no effect, and below one the treatment delays the event. It compares whole arms: the
+        covariates sharpen it, and are not held fixed. Tied times are treated exactly. If hazards
+        are not proportional it is an average over time, which depends on the length of follow-up;
+        `effect` and `survival_curves` do not.
 
     References
     ----------
@@ -134,7 +147,9 @@ def hazard_ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
     Simulated times, which the treatment doubles.
 
     >>> times = np.random.default_rng(0).exponential(size=400)
-    >>> made_up = pd.DataFrame({"treat": [0] * 400 + [1] * 400, "years": np.append(times, 2 * times), "died": True})
+    >>> made_up = pd.DataFrame(
+    ...     {"treat": [0] * 400 + [1] * 400, "years": np.append(times, 2 * times), "died": True}
+    ... )
     >>> fit = rct.fit("Surv(years, died) ~ treat", made_up, family="survival", horizon=2, seed=1)
     >>> 0.45 < fit.rct.hazard_ratio().median().item() < 0.6
     True
@@ -150,9 +165,13 @@ def _ratio(fit: Fit, name: str, of: str) -> xr.DataArray:
         control = fit.draws_of(of, "control_mean")
         treated = effect + control
         ratio = treated / control
-        return (ratio * (1 - control) / (1 - treated) if name == "odds_ratio" else ratio).rename(name)
+        return (ratio * (1 - control) / (1 - treated) if name == "odds_ratio" else ratio).rename(
+            name
+        )
     if of == "compliers":
-        raise NotApplicableError(f"This ratio is of the effect of assignment, and takes no of={of!r}. Use effect().")
+        raise NotApplicableError(
+            f"This ratio is of the effect of assignment, and takes no of={of!r}. Use effect()."
+        )
     common = CommonRatio.of(fit.spec, name)
     if of in ("effect", "sample"):
         logs = common.log_draws(reported_draws(fit, of), fit.settings.rng(_STREAM), of)
@@ -164,22 +183,30 @@ def _ratio(fit: Fit, name: str, of: str) -> xr.DataArray:
 def _pooled_logs(fit: Fit, common: CommonRatio, of: str) -> np.ndarray:
     """Draws of each site's log ratio, or of a new site's, with a last axis of treated arms.
 
-    The sites' own log ratios are pooled: where their control means differ manyfold, effects are not normal in outcome
-    units. Their mean goes with the average effect's ratio, and moves as far as the user's prior moves that.
+    The sites' own log ratios are pooled: where their control means differ manyfold, effects are not
+    normal in outcome units. Their mean goes with the average effect's ratio, and moves as far as
+    the user's prior moves that.
     """
     reported = reported_draws(fit)
     without_prior = reported - np.pad(pull_of_prior(fit, reported[:, 1:]), ((0, 0), (1, 0)))
-    average, by_design = (common.log_draws(one, fit.settings.rng(_STREAM)) for one in (reported, without_prior))
+    average, by_design = (
+        common.log_draws(one, fit.settings.rng(_STREAM)) for one in (reported, without_prior)
+    )
     rng = fit.settings.rng(Stream.NEW_SITE)
-    # A prior on the site SD is on the link's scale. Only a risk's log is on another: it moves by 1 - p a logit.
+    # A prior on the site SD is on the link's scale. Only a risk's log is on another: it moves by 1
+    # - p a logit.
     treated_mean = reported[:, 0].mean() + reported[:, 1:].mean(axis=0)
     per_link = 1 - treated_mean if common.name == "risk_ratio" else 1.0
     average, by_design = average / per_link, by_design / per_link
     logs, variances = common.logs_of_sites()
     by_arm = []
-    for arm, (own, variance) in enumerate(zip((logs / per_link).T, (variances / per_link**2).T, strict=True)):
+    for arm, (own, variance) in enumerate(
+        zip((logs / per_link).T, (variances / per_link**2).T, strict=True)
+    ):
         if np.isinf(variance).all():
-            raise NotApplicableError("No site has an event in this arm or its control, so none has a ratio.")
+            raise NotApplicableError(
+                "No site has an event in this arm or its control, so none has a ratio."
+            )
         if (sd_prior := _given_site_sd_prior(fit, arm + 1)) is not None:
             pooled = pool_under_prior(own, variance, sd_prior)
         else:

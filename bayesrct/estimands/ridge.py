@@ -37,16 +37,17 @@ def ridge_coefficients(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
     Returns
     -------
     DataFrame by `parameter` (``"effect"`` or ``"control_mean"``) and `covariate`
-        Read a ``rank`` beside its ``sd``: with few sites or a tight scale the means are a small part of it, and the
-        order is weak evidence. The means for the sites' covariates are averages of conditional means, so that the
-        order is not Monte Carlo noise.
+        Read a ``rank`` beside its ``sd``: with few sites or a tight scale the means are a small
+        part of it, and the order is weak evidence. The means for the sites' covariates are averages
+        of conditional means, so that the order is not Monte Carlo noise.
 
-        Outside the Gaussian family they are on the link's scale, from `as_written()`. A hurdle has further rows,
-        such as ``"nonzero(effect)"``, for the log odds of a nonzero outcome.
+        Outside the Gaussian family they are on the link's scale, from `as_written()`. A hurdle has
+        further rows, such as ``"nonzero(effect)"``, for the log odds of a nonzero outcome.
 
     References
     ----------
-    Meager, "Understanding the impact of microcredit expansions", equation 2.5 and Figures 13 and 14.
+    Meager, "Understanding the impact of microcredit expansions", equation 2.5 and Figures 13 and
+    14.
 
     Examples
     --------
@@ -62,8 +63,12 @@ def ridge_coefficients(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
     spec = fit.spec
     shrunk = [at for at, column in enumerate(spec.columns) if column.ridge]
     if not shrunk:
-        raise NotApplicableError("This fit has no ridge. Add a term such as treat:ridge(a, b) to its formula.")
-    labels = [(_parameter_name(spec, spec.columns[at]), spec.columns[at].covariate) for at in shrunk]
+        raise NotApplicableError(
+            "This fit has no ridge. Add a term such as treat:ridge(a, b) to its formula."
+        )
+    labels = [
+        (_parameter_name(spec, spec.columns[at]), spec.columns[at].covariate) for at in shrunk
+    ]
     index = pd.MultiIndex.from_tuples(labels, names=["parameter", "covariate"])
 
     def describe(variable: str) -> pd.DataFrame:
@@ -71,7 +76,11 @@ def ridge_coefficients(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
         return posterior_interval(coefficients, prob).to_dataframe().set_axis(index)
 
     main = describe("coefficient")
-    means = _means_by_design(fit) if isinstance(spec, DesignSpecification) else _posterior_means(spec, fit.draws)
+    means = (
+        _means_by_design(fit)
+        if isinstance(spec, DesignSpecification)
+        else _posterior_means(spec, fit.draws)
+    )
     main["mean"] = means[shrunk]
     tables = [_ranked(main)]
     for part in parts_of(spec)[:-1]:
@@ -85,7 +94,8 @@ def ridge_coefficients(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
 
 @question(Needs.WHOLE_FIT)
 def ridge_path(fit: Fit, scales: ArrayLike) -> pd.DataFrame:
-    """The ridge coefficients' posterior means, from a further fit with every ridge's scale fixed at each value.
+    """The ridge coefficients' posterior means, from a further fit with every ridge's scale fixed at
+    each value.
 
     Parameters
     ----------
@@ -95,8 +105,8 @@ def ridge_path(fit: Fit, scales: ArrayLike) -> pd.DataFrame:
     Returns
     -------
     DataFrame
-        The rows of `ridge_coefficients`, with a column for each scale. An order that holds along the path does not
-        rest on the strength of the ridge.
+        The rows of `ridge_coefficients`, with a column for each scale. An order that holds along
+        the path does not rest on the strength of the ridge.
 
     Examples
     --------
@@ -138,21 +148,32 @@ def _ranked(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _means_by_design(fit: Fit) -> np.ndarray:
-    """Every coefficient's mean. Those of the sites' covariates are averages of conditional means."""
+    """Every coefficient's mean.
+
+    Those of the sites' covariates are averages of conditional means.
+    """
     spec = fit.spec
     draws = flat(fit.draws.coefficients)
     means = draws.mean(axis=0)
     found = means.copy()
-    for estimand in {column.arm for column, whole in zip(spec.columns, is_site_covariate(spec), strict=True) if whole}:
+    for estimand in {
+        column.arm
+        for column, whole in zip(spec.columns, is_site_covariate(spec), strict=True)
+        if whole
+    }:
         regression = SiteRegression.of(fit, estimand)
         found[regression.columns] = regression.coefficients.mean(axis=0)[: len(regression.columns)]
-    # The regression takes one estimand at a time, so it may only remove what the draws' own noise could be.
+    # The regression takes one estimand at a time, so it may only remove what the draws' own noise
+    # could be.
     noise = 3 * draws.std(axis=0) / np.sqrt(len(draws))
     return found.clip(means - noise, means + noise)
 
 
 def _posterior_means(spec: Specification, draws: Draws) -> np.ndarray:
-    """Every coefficient's mean. A site covariate under a ridge is normal given the rest, with the sites integrated."""
+    """Every coefficient's mean.
+
+    A site covariate under a ridge is normal given the rest, with the sites integrated.
+    """
     coefficients = flat(draws.coefficients)
     means = coefficients.mean(axis=0)
     term = spec.site_term
@@ -169,7 +190,9 @@ def _posterior_means(spec: Specification, draws: Draws) -> np.ndarray:
     x = spec.sites.x[:, chosen]
     acts_on = [varying[column.arm] for column in columns]
     each = np.arange(len(chosen))
-    prior_variance = np.column_stack([flat(draws.scales[str(column.ridge)]) for column in columns]) ** 2
+    prior_variance = (
+        np.column_stack([flat(draws.scales[str(column.ridge)]) for column in columns]) ** 2
+    )
     total = np.zeros(len(chosen))
     for block in site_likelihoods(spec, draws):
         score = (block.score.swapaxes(1, 2) @ x)[:, acts_on, each]

@@ -24,20 +24,23 @@ def wave_effects(fit: Fit) -> xr.DataArray:
     Returns
     -------
     DataArray along `chain`, `draw` and `wave`
-        In order of time. Each is over all the units that were followed up at any wave, and `effect` is their mean.
-        With ``endpoint=`` it is the mean of those named. The others are there too, unless dropout was made up for by
-        weights, as it is in families other than the Gaussian.
+        In order of time. Each is over all the units that were followed up at any wave, and `effect`
+        is their mean.
+        With ``endpoint=`` it is the mean of those named. The others are there too, unless dropout
+        was made up for by weights, as it is in families other than the Gaussian.
 
     References
     ----------
-    Robins, Rotnitzky and Zhao (1995), "Analysis of semiparametric regression models for repeated outcomes in the
-    presence of missing data".
+    Robins, Rotnitzky and Zhao (1995), "Analysis of semiparametric regression models for repeated
+    outcomes in the presence of missing data".
 
     Examples
     --------
     >>> firms = rct.datasets.simulate_colombia().firms.reset_index(names="id")
     >>> years = {"products_lag1": 2018, "products_2019": 2019, "products_2020": 2020}
-    >>> long = firms.rename(columns=years).melt(["id", "treat"], list(years.values()), "year", "products")
+    >>> long = firms.rename(columns=years).melt(
+    ...     ["id", "treat"], list(years.values()), "year", "products"
+    ... )
     >>> fit = rct.fit("products ~ treat", long, unit="id", time="year", baseline=2018, seed=1)
     >>> fit.rct.wave_effects()["wave"].values.tolist()
     [2019, 2020]
@@ -53,13 +56,20 @@ def wave_effects(fit: Fit) -> xr.DataArray:
 
 
 def _given_endpoint(fit: Fit) -> np.ndarray:
-    """Draws at every wave, as (draw, wave, treated arm). They follow the endpoint as far as they go with it."""
+    """Draws at every wave, as (draw, wave, treated arm).
+
+    They follow the endpoint as far as they go with it.
+    """
     completed = fit.spec.as_trial().trial.analysed.completed
     assert completed is not None
     assert completed.course is not None
     columns = np.column_stack([completed.course, fit.spec.y])
     table = Tabulated(columns, unseen=columns[:1], unseen_units=0.0)
-    return given_effect(fit.spec, table, reported_draws(fit), fit.settings.rng("waves")).draws[:, 1:, :-1].mT
+    return (
+        given_effect(fit.spec, table, reported_draws(fit), fit.settings.rng("waves"))
+        .draws[:, 1:, :-1]
+        .mT
+    )
 
 
 def wave_times(fit: Fit) -> pd.Series:
@@ -78,7 +88,8 @@ def wave_differences(fit: Fit) -> xr.DataArray:
     Returns
     -------
     DataArray along `chain`, `draw` and `waves`
-        Labelled as in ``"2020 - 2019"``. A difference of the opposite sign to the effect means that it fades.
+        Labelled as in ``"2020 - 2019"``. A difference of the opposite sign to the effect means that
+        it fades.
 
     Examples
     --------
@@ -91,21 +102,27 @@ def wave_differences(fit: Fit) -> xr.DataArray:
     effects = wave_effects(fit)
     labels = effects.get_index("wave").astype(str)
     if len(labels) < 2:
-        raise NotApplicableError("This fit has the effect at one wave, so there is no difference to take.")
+        raise NotApplicableError(
+            "This fit has the effect at one wave, so there is no difference to take."
+        )
     earlier, later = map(list, zip(*itertools.combinations(range(len(labels)), 2), strict=True))
     effects = effects.drop_vars("wave").rename(wave="waves")
     differences = effects.isel(waves=later) - effects.isel(waves=earlier)
-    return differences.assign_coords(waves=(labels[later] + " - " + labels[earlier]).tolist()).rename("wave_difference")
+    return differences.assign_coords(
+        waves=(labels[later] + " - " + labels[earlier]).tolist()
+    ).rename("wave_difference")
 
 
 def analysed_waves(fit: Fit) -> Waves:
     """The waves of the rows analysed. A fit that has none is refused."""
     trial = trial_of(fit.spec)
     if trial is None or trial.waves is None:
-        raise NotApplicableError("This fit has no waves. Give rct.fit long data, with unit=, time= and baseline=.")
+        raise NotApplicableError(
+            "This fit has no waves. Give rct.fit long data, with unit=, time= and baseline=."
+        )
     if trial.sequences is not None:
         raise NotApplicableError(
-            "The treatment changes over time, so the waves have no one effect each to show or to discount. Use "
-            "exposure_effects() for a rollout, and carry_over() for a crossover."
+            "The treatment changes over time, so the waves have no one effect each to show or to "
+            "discount. Use exposure_effects() for a rollout, and carry_over() for a crossover."
         )
     return trial.waves.take(trial.kept)

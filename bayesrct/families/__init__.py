@@ -1,4 +1,7 @@
-"""The outcome's distribution: one `Family` in one file for each. A new file here is found by its `name`."""
+"""The outcome's distribution: one `Family` in one file for each.
+
+A new file here is found by its `name`.
+"""
 
 import functools
 import importlib

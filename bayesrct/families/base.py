@@ -22,11 +22,13 @@ DENSITY = "a density"
 
 @dataclass(frozen=True)
 class Part:
-    """One linear predictor of a model. Each has all the formula's terms, with coefficients of its own.
+    """One linear predictor of a model. Each has all the formula's terms, with coefficients of its
+    own.
 
-    `weights` is the number of units that each row gives to the part's outcome `y`. The outcome's mean is the sum, over
-    parts, of `sign` times the part's own mean times the probability of the events in `given`: for each earlier part
-    named there, whether its event happens. `bambi_mean` and `bambi_sigma` are Bambi's names for its parameters.
+    `weights` is the number of units that each row gives to the part's outcome `y`. The outcome's
+    mean is the sum, over parts, of `sign` times the part's own mean times the probability of the
+    events in `given`: for each earlier part named there, whether its event happens. `bambi_mean`
+    and `bambi_sigma` are Bambi's names for its parameters.
     """
 
     name: str
@@ -41,7 +43,8 @@ class Part:
 
 @dataclass(frozen=True)
 class Fitted:
-    """Arrays (draw, row) of one part's linear predictor and sigma, and the model's other parts by name.
+    """Arrays (draw, row) of one part's linear predictor and sigma, and the model's other parts by
+    name.
 
     A family with a baseline also has its `steps`, and draws (draw, step) of the `baseline`.
     """
@@ -73,24 +76,35 @@ class Family:
     sigma_adds_to_mean: ClassVar[bool] = False
     # Bambi's name for the parameter that the formula is for.
     bambi_mean: ClassVar[str] = "mu"
-    # Bambi's name for the parameter of spread or shape, which is sigma to the power `bambi_sigma_power`.
+    # Bambi's name for the parameter of spread or shape, which is sigma to the power
+    # `bambi_sigma_power`.
     bambi_sigma: ClassVar[str | None] = None
     bambi_sigma_power: ClassVar[float] = 1.0
     takes_offset: ClassVar[bool] = False
     # Whether a row is a number of events among a number of trials. `y` is then their share.
     takes_trials: ClassVar[bool] = False
-    # Whether the outcome is `Surv(time, event)`, with a horizon. No unit's own outcome is then known.
+    # Whether the outcome is `Surv(time, event)`, with a horizon. No unit's own outcome is then
+    # known.
     is_censored: ClassVar[bool] = False
     # What the outcome must hold, and what to do with other values.
     support: ClassVar[str] = "numbers"
     remedy: ClassVar[str] = "Correct them, or set them to missing"
-    # The scale of the coefficients, and the summary's label for each method of `fit.rct` that gives a ratio.
+    # The scale of the coefficients, and the summary's label for each method of `fit.rct` that gives
+    # a ratio.
     scale: ClassVar[str]
     ratios: ClassVar[Mapping[str, str]] = {}
-    # Whether the effect splits into extensive and intensive margins, and the model has quantiles of its own.
+    # Whether the effect splits into extensive and intensive margins, and the model has quantiles of
+    # its own.
     has_margins: ClassVar[bool] = False
     # The statistics that a predictive check compares.
-    checked: ClassVar[tuple[str, ...]] = ("mean", "sd", "share of zeros", "minimum", "median", "maximum")
+    checked: ClassVar[tuple[str, ...]] = (
+        "mean",
+        "sd",
+        "share of zeros",
+        "minimum",
+        "median",
+        "maximum",
+    )
 
     @property
     def is_linear(self) -> bool:
@@ -109,8 +123,9 @@ class Family:
         if outside.any():
             values = [int(value) if value % 1 == 0 else value for value in np.unique(y[outside])]
             raise InputError(
-                f"Under family={self.name!r} the outcome {name!r} must hold {self.support}, but has {listing(values)} "
-                f"in {outside.sum():,} of its rows. {self.remedy}; or use family='gaussian'."
+                f"Under family={self.name!r} the outcome {name!r} must hold {self.support}, but "
+                f"has {listing(values)} in {outside.sum():,} of its rows. {self.remedy}; or use "
+                "family='gaussian'."
             )
 
     def parts(self, y: np.ndarray, weights: np.ndarray) -> tuple[Part, ...]:
@@ -118,11 +133,15 @@ class Family:
         return (Part(name=MAIN, family=self, y=y, weights=weights, bambi_sigma=self.bambi_sigma),)
 
     def is_signed(self, y: np.ndarray) -> bool:
-        """Whether a model of this outcome has a part that counts against the mean, so that the mean may be negative."""
+        """Whether a model of this outcome has a part that counts against the mean, so
+        that the mean may be negative.
+        """
         return False
 
     def bounds_mean(self, y: np.ndarray) -> bool:
-        """Whether the link is of the outcome's mean, and keeps that between zero and its largest."""
+        """Whether the link is of the outcome's mean, and keeps that between zero and
+        its largest.
+        """
         return not self.is_linear and not self.is_signed(y)
 
     # Default priors, for the families with a link. The others' follow the scale of the outcome.
@@ -132,7 +151,9 @@ class Family:
         return 1.0, self.link.unit
 
     def outcome_per_link(self, y: np.ndarray) -> float:
-        """How far the mean of these outcomes moves for a small step on the scale of the link, over that step."""
+        """How far the mean of these outcomes moves for a small step on the scale of the
+        link, over that step.
+        """
         return 1.0 if self.is_linear else float(self.link.slope(np.abs(y).mean(keepdims=True))[0])
 
     def control_mean_prior(self, y: np.ndarray, arms: np.ndarray) -> Default:
@@ -153,7 +174,9 @@ class Family:
         """The log likelihood of each row."""
         raise NotImplementedError
 
-    def replicate(self, weights: np.ndarray, fitted: Fitted, rng: np.random.Generator) -> np.ndarray:
+    def replicate(
+        self, weights: np.ndarray, fitted: Fitted, rng: np.random.Generator
+    ) -> np.ndarray:
         """New outcomes for the same rows."""
         raise NotImplementedError
 
@@ -162,13 +185,20 @@ class Family:
         return MASS if self.is_discrete else DENSITY
 
     def notes(self, observed: Observed, fitted: Callable[[], Iterator[Fitted]]) -> list[Note]:
-        """What the summary should say of this fit. `fitted()` goes through the draws, a block of `Fitted` at a time."""
+        """What the summary should say of this fit.
+
+        `fitted()` goes through the draws, a block of `Fitted` at a time.
+        """
         return []
 
-    # The compiled engine. It merges rows with one predictor and one sigma into their `count` and `total`.
+    # The compiled engine. It merges rows with one predictor and one sigma into their `count` and
+    # `total`.
 
     def kinds(self, y: np.ndarray) -> np.ndarray:
-        """As (row, column): what else rows must share to be merged. The kernel gets it before any `statistics`."""
+        """As (row, column): what else rows must share to be merged.
+
+        The kernel gets it before any `statistics`.
+        """
         return np.empty((len(y), 0))
 
     def response(self, y: np.ndarray) -> np.ndarray:
@@ -176,7 +206,9 @@ class Family:
         return y
 
     def statistics(self, response: np.ndarray, merged_mean: np.ndarray) -> np.ndarray:
-        """What else the kernel needs of the rows that share a sigma, given the mean of those merged with each."""
+        """What else the kernel needs of the rows that share a sigma, given the mean of
+        those merged with each.
+        """
         return np.empty(0)
 
     def start(self, count: np.ndarray, total: np.ndarray) -> np.ndarray:
@@ -185,12 +217,18 @@ class Family:
 
     @staticmethod
     def kernel(
-        eta: np.ndarray, count: np.ndarray, total: np.ndarray, statistics: np.ndarray, sigma: float, score: np.ndarray
+        eta: np.ndarray,
+        count: np.ndarray,
+        total: np.ndarray,
+        statistics: np.ndarray,
+        sigma: float,
+        score: np.ndarray,
     ) -> tuple[float, float]:
-        """The log likelihood of merged rows up to a constant, and its slope in sigma. `score` gets the slopes in eta.
+        """The log likelihood of merged rows up to a constant, and its slope in sigma. `score` gets
+        the slopes in eta.
 
-        The constant may depend on the data, but not on sigma. The kernel is compiled by numba: write plain loops, with
-        `math` and the functions of `elementary`.
+        The constant may depend on the data, but not on sigma. The kernel is compiled by numba:
+        write plain loops, with `math` and the functions of `elementary`.
         """
         raise NotImplementedError
 
@@ -204,24 +242,38 @@ class Family:
         """Bambi's name for the link of the main part. None leaves that of Bambi's family."""
         return self.link.name
 
-    def bambi_response(self, name: str, y: np.ndarray, weights: np.ndarray, add: Callable[..., str]) -> str:
-        """The left side of Bambi's formula. `add(name, values)` puts a column in its data, and returns its name."""
+    def bambi_response(
+        self, name: str, y: np.ndarray, weights: np.ndarray, add: Callable[..., str]
+    ) -> str:
+        """The left side of Bambi's formula.
+
+        `add(name, values)` puts a column in its data, and returns its name.
+        """
         return add(name, y)
 
     def bambi_observed(self, y: np.ndarray, weights: np.ndarray, trial_y: np.ndarray) -> np.ndarray:
-        """Other rows' outcomes as Bambi holds its response, in a model of the outcomes `trial_y`."""
+        """Other rows' outcomes as Bambi holds its response, in a model of the outcomes
+        `trial_y`.
+        """
         return y
 
     def information(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Roughly the precision with which each row measures its linear predictor, to shape a sampler's coordinates."""
+        """Roughly the precision with which each row measures its linear predictor, to
+        shape a sampler's coordinates.
+        """
         raise NotImplementedError
 
 
 def overdispersion_notes(
     counts: np.ndarray, moments: Iterator[tuple[np.ndarray, np.ndarray]], *, family: str
 ) -> list[Note]:
-    """A note if counts vary more than a family allows. `moments` has blocks of draws of their means and variances."""
-    ratios = [((counts - mean) ** 2).sum(axis=1) / variance.sum(axis=1) for mean, variance in moments]
+    """A note if counts vary more than a family allows.
+
+    `moments` has blocks of draws of their means and variances.
+    """
+    ratios = [
+        ((counts - mean) ** 2).sum(axis=1) / variance.sum(axis=1) for mean, variance in moments
+    ]
     dispersion = np.concatenate(ratios).mean()
     if dispersion <= 1.2 + 4 / np.sqrt(len(counts)):
         return []
@@ -235,6 +287,6 @@ def overdispersed(*, dispersion: float, family: str) -> str:
         "binomial": "Give each row an identifier, and pass it as cluster=.",
     }
     return (
-        f"THE COUNTS ARE OVERDISPERSED: their variance is {dispersion:.1f} times the {family}'s, so these intervals "
-        f"are too narrow. {remedies[family]}"
+        f"THE COUNTS ARE OVERDISPERSED: their variance is {dispersion:.1f} times the {family}'s, "
+        f"so these intervals are too narrow. {remedies[family]}"
     )

@@ -1,8 +1,9 @@
-"""Families whose linear predictor shifts a whole distribution: that of ordered levels, or of times to an event.
+"""Families whose linear predictor shifts a whole distribution: that of ordered levels, or of times
+to an event.
 
-The effect is the design's regression on one number for each unit, and owes nothing to the family's model. That model
-has a *baseline* distribution of free shape, and gives a ratio of odds or of hazards. All its priors are on the scale
-of the link.
+The effect is the design's regression on one number for each unit, and owes nothing to the family's
+model. That model has a *baseline* distribution of free shape, and gives a ratio of odds or of
+hazards. All its priors are on the scale of the link.
 """
 
 from collections.abc import Callable
@@ -21,10 +22,12 @@ from bayesrct.families.base import Default, Family
 
 @dataclass(frozen=True)
 class Recorded:
-    """An outcome as it was recorded. `y` is what the family's model describes, with NaN where it is missing.
+    """An outcome as it was recorded. `y` is what the family's model describes, with NaN where it is
+    missing.
 
-    For an ordinal outcome that is each row's score, and `scores` has that of each of the levels in `labels`. For a
-    survival outcome it has two columns, the time and whether an event ended it, and there are no `labels`.
+    For an ordinal outcome that is each row's score, and `scores` has that of each of the levels in
+    `labels`. For a survival outcome it has two columns, the time and whether an event ended it, and
+    there are no `labels`.
     """
 
     y: np.ndarray
@@ -44,7 +47,10 @@ class Recorded:
 
 @dataclass(frozen=True)
 class Randomised:
-    """The rows analysed. `strata` lie inside sites, and `weights` make each arm stand for the whole trial."""
+    """The rows analysed.
+
+    `strata` lie inside sites, and `weights` make each arm stand for the whole trial.
+    """
 
     arms: Grouping
     site: Grouping | None
@@ -54,10 +60,12 @@ class Randomised:
 
 
 class Tabulated(NamedTuple):
-    """A distribution at some points, as columns whose means estimate it. The last column is the outcome itself.
+    """A distribution at some points, as columns whose means estimate it. The last column is the
+    outcome itself.
 
-    `values` has the trial's rows. `unseen` has those of units that an arm may lack by chance, such as one with a very
-    early event. The variance of `unseen_units` of each is added, so that no arm is sure of what it never saw.
+    `values` has the trial's rows. `unseen` has those of units that an arm may lack by chance, such
+    as one with a very early event. The variance of `unseen_units` of each is added, so that no arm
+    is sure of what it never saw.
     """
 
     values: np.ndarray
@@ -66,7 +74,9 @@ class Tabulated(NamedTuple):
 
 
 class BaselineFamily(Family):
-    """A family with a baseline, whose parameters are positive numbers under the key `baseline_key`."""
+    """A family with a baseline, whose parameters are positive numbers under the key
+    `baseline_key`.
+    """
 
     baseline_key: ClassVar[str]
     # Bambi's name for what `baseline` returns.
@@ -75,7 +85,8 @@ class BaselineFamily(Family):
     bambi_has_intercept: ClassVar[bool] = True
     # The SD of the prior on the log of the ratio.
     log_ratio_sd: ClassVar[float]
-    # The SD of the latent error on the scale of the link; negative where a higher predictor lowers the outcome.
+    # The SD of the latent error on the scale of the link; negative where a higher predictor lowers
+    # the outcome.
     latent_sd: ClassVar[float]
 
     def outcome_per_link(self, y: np.ndarray) -> float:
@@ -117,11 +128,22 @@ class BaselineFamily(Family):
         raise NotImplementedError
 
     def baseline(self, y: np.ndarray, parameters: Any) -> Any:
-        """The cutpoints or the hazards, from an array or a PyTensor variable whose last axis is the parameters."""
+        """The cutpoints or the hazards, from an array or a PyTensor variable whose last
+        axis is the parameters.
+        """
         raise NotImplementedError
 
-    def mean(self, y: np.ndarray, parameters: np.ndarray, eta: np.ndarray, expit: Callable[..., np.ndarray]) -> Any:
-        """Each row's expected outcome, as (row, draw), if it is not censored. `expit` averages over any noise."""
+    def mean(
+        self,
+        y: np.ndarray,
+        parameters: np.ndarray,
+        eta: np.ndarray,
+        expit: Callable[..., np.ndarray],
+    ) -> Any:
+        """Each row's expected outcome, as (row, draw), if it is not censored.
+
+        `expit` averages over any noise.
+        """
         raise NotImplementedError
 
     # Default priors
@@ -131,7 +153,9 @@ class BaselineFamily(Family):
         raise NotImplementedError
 
     def control_mean_prior(self, y: np.ndarray, arms: np.ndarray) -> Default:
-        return Distribution("Normal", {"mu": 0.0, "sigma": 5.0}), f"the control arm's level, in {self.link.unit}"
+        return Distribution(
+            "Normal", {"mu": 0.0, "sigma": 5.0}
+        ), f"the control arm's level, in {self.link.unit}"
 
     def effect_prior(self, y: np.ndarray, arms: np.ndarray) -> Default:
         return Distribution(
@@ -154,7 +178,10 @@ class BaselineFamily(Family):
         score: np.ndarray,
         slopes: np.ndarray,
     ) -> float:
-        """As `kernel`, for merged rows of one of the `kinds`. It adds to the `slopes` in the baseline's parameters."""
+        """As `kernel`, for merged rows of one of the `kinds`.
+
+        It adds to the `slopes` in the baseline's parameters.
+        """
         raise NotImplementedError
 
     # Bambi
@@ -169,5 +196,7 @@ def text_levels(values: pd.Series) -> list[str]:
     if labels.dtype.kind != "U":
         return []
     text = pd.Series(labels)
-    is_number = pd.to_numeric(text, errors="coerce").notna() | text.str.casefold().isin(["true", "false"])
+    is_number = pd.to_numeric(text, errors="coerce").notna() | text.str.casefold().isin(
+        ["true", "false"]
+    )
     return labels.tolist() if is_number.mean() <= 0.5 else []

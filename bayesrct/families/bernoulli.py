@@ -41,7 +41,9 @@ class Bernoulli(Family):
     def log_likelihood(self, y: np.ndarray, weights: np.ndarray, fitted: Fitted) -> np.ndarray:
         return special.log_expit((2 * y - 1) * fitted.eta)
 
-    def replicate(self, weights: np.ndarray, fitted: Fitted, rng: np.random.Generator) -> np.ndarray:
+    def replicate(
+        self, weights: np.ndarray, fitted: Fitted, rng: np.random.Generator
+    ) -> np.ndarray:
         return (rng.logistic(fitted.eta) > 0) * 1.0
 
     def start(self, count: np.ndarray, total: np.ndarray) -> np.ndarray:
@@ -50,7 +52,12 @@ class Bernoulli(Family):
 
     @staticmethod
     def kernel(
-        eta: np.ndarray, count: np.ndarray, total: np.ndarray, statistics: np.ndarray, sigma: float, score: np.ndarray
+        eta: np.ndarray,
+        count: np.ndarray,
+        total: np.ndarray,
+        statistics: np.ndarray,
+        sigma: float,
+        score: np.ndarray,
     ) -> tuple[float, float]:
         log_likelihood = 0.0
         for row in range(len(eta)):

@@ -1,4 +1,7 @@
-"""Events among a number of trials, through the logit. The effect is on the probability of an event."""
+"""Events among a number of trials, through the logit.
+
+The effect is on the probability of an event.
+"""
 
 from collections.abc import Callable, Iterator
 
@@ -22,20 +25,31 @@ class Binomial(Bernoulli):
         events = np.round(y * weights)
         others = weights - events
         log_ways = -special.betaln(events + 1, others + 1) - np.log(weights + 1)
-        return log_ways + events * special.log_expit(fitted.eta) + others * special.log_expit(-fitted.eta)
+        return (
+            log_ways
+            + events * special.log_expit(fitted.eta)
+            + others * special.log_expit(-fitted.eta)
+        )
 
-    def replicate(self, weights: np.ndarray, fitted: Fitted, rng: np.random.Generator) -> np.ndarray:
+    def replicate(
+        self, weights: np.ndarray, fitted: Fitted, rng: np.random.Generator
+    ) -> np.ndarray:
         return rng.binomial(weights.astype(int), special.expit(fitted.eta)) / weights
 
     def notes(self, observed: Observed, fitted: Callable[[], Iterator[Fitted]]) -> list[Note]:
         def moments() -> Iterator[tuple[np.ndarray, np.ndarray]]:
             for block in fitted():
                 probability = special.expit(block.eta)
-                yield observed.weights * probability, observed.weights * probability * (1 - probability)
+                yield (
+                    observed.weights * probability,
+                    observed.weights * probability * (1 - probability),
+                )
 
         return overdispersion_notes(observed.y * observed.weights, moments(), family="binomial")
 
-    def bambi_response(self, name: str, y: np.ndarray, weights: np.ndarray, add: Callable[..., str]) -> str:
+    def bambi_response(
+        self, name: str, y: np.ndarray, weights: np.ndarray, add: Callable[..., str]
+    ) -> str:
         events = add("events", np.round(y * weights).astype(int))
         trials = add("trials", weights.astype(int))
         return f"p({events}, {trials})"

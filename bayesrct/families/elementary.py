@@ -1,6 +1,7 @@
 """The functions that a family's `kernel` may call, beside those of `math`.
 
-The compiled engine replaces them with versions that run on several rows at once. Families need not import numba.
+The compiled engine replaces them with versions that run on several rows at once. Families need not
+import numba.
 """
 
 import math

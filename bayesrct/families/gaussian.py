@@ -22,7 +22,9 @@ class Gaussian(Family):
         z = (y - fitted.eta) / fitted.sigma
         return -weights * (np.log(np.sqrt(2 * np.pi) * fitted.sigma) + z**2 / 2)
 
-    def replicate(self, weights: np.ndarray, fitted: Fitted, rng: np.random.Generator) -> np.ndarray:
+    def replicate(
+        self, weights: np.ndarray, fitted: Fitted, rng: np.random.Generator
+    ) -> np.ndarray:
         return fitted.eta + fitted.sigma * weights**-0.5 * rng.standard_normal(fitted.eta.shape)
 
     def statistics(self, response: np.ndarray, merged_mean: np.ndarray) -> np.ndarray:
@@ -34,7 +36,12 @@ class Gaussian(Family):
 
     @staticmethod
     def kernel(
-        eta: np.ndarray, count: np.ndarray, total: np.ndarray, statistics: np.ndarray, sigma: float, score: np.ndarray
+        eta: np.ndarray,
+        count: np.ndarray,
+        total: np.ndarray,
+        statistics: np.ndarray,
+        sigma: float,
+        score: np.ndarray,
     ) -> tuple[float, float]:
         precision = 1 / (sigma * sigma)
         squares = statistics[0]
@@ -44,7 +51,9 @@ class Gaussian(Family):
             score[row] = excess * precision
             squares += excess * excess / count[row]
             units += count[row]
-        return -units * math.log(sigma) - squares * precision / 2, (squares * precision - units) / sigma
+        return -units * math.log(sigma) - squares * precision / 2, (
+            squares * precision - units
+        ) / sigma
 
 
 FAMILY = Gaussian()

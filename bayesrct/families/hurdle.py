@@ -1,4 +1,6 @@
-"""A spike at zero with a log-normal tail above it, and another below it where any outcome is negative."""
+"""A spike at zero with a log-normal tail above it, and another below it where any
+outcome is negative.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -22,7 +24,9 @@ _FEW = 5
 
 
 class Hurdle(LogLinear):
-    """The main part is the log of the outcomes above zero, which is normal with the mean `eta` and the SD `sigma`."""
+    """The main part is the log of the outcomes above zero, which is normal with the
+    mean `eta` and the SD `sigma`.
+    """
 
     name = "hurdle_lognormal"
     has_sigma = True
@@ -36,16 +40,19 @@ class Hurdle(LogLinear):
         gains = np.unique(y[y > 0])
         losses = np.unique(y[y < 0])
         if len(gains) == 0 and len(losses) > 0:
-            raise InputError(f"The outcome {name!r} has no value above zero. Change its sign, as in I(-{name}).")
+            raise InputError(
+                f"The outcome {name!r} has no value above zero. Change its sign, as in I(-{name})."
+            )
         if len(gains) == 1:
             raise InputError(
-                f"The outcome {name!r} has one value above zero ({gains[0]:g}), and a log-normal needs several. "
-                "Code it as 0 and 1, with family='bernoulli'."
+                f"The outcome {name!r} has one value above zero ({gains[0]:g}), and a log-normal "
+                "needs several. Code it as 0 and 1, with family='bernoulli'."
             )
         if len(losses) == 1:
             raise InputError(
-                f"The outcome {name!r} has one value below zero ({losses[0]:g}, in {(y < 0).sum():,} of its rows), and "
-                "a log-normal needs several. Set it to missing if it is a code; or use family='gaussian'."
+                f"The outcome {name!r} has one value below zero ({losses[0]:g}, in "
+                f"{(y < 0).sum():,} of its rows), and a log-normal needs several. Set it to "
+                "missing if it is a code; or use family='gaussian'."
             )
 
     def is_signed(self, y: np.ndarray) -> bool:
@@ -53,12 +60,26 @@ class Hurdle(LogLinear):
 
     def parts(self, y: np.ndarray, weights: np.ndarray) -> tuple[Part, ...]:
         chance = bernoulli.FAMILY
-        found = [Part(name=NONZERO, family=chance, y=(y != 0) * 1.0, weights=weights, sign=0, bambi_mean="psi")]
+        found = [
+            Part(
+                name=NONZERO,
+                family=chance,
+                y=(y != 0) * 1.0,
+                weights=weights,
+                sign=0,
+                bambi_mean="psi",
+            )
+        ]
         is_gain = {NONZERO: True}
         if self.is_signed(y):
             is_gain = {NONZERO: True, NEGATIVE: False}
             negative = Part(
-                name=NEGATIVE, family=chance, y=(y < 0) * 1.0, weights=weights * (y != 0), sign=0, bambi_mean="phi"
+                name=NEGATIVE,
+                family=chance,
+                y=(y < 0) * 1.0,
+                weights=weights * (y != 0),
+                sign=0,
+                bambi_mean="phi",
             )
             loss = Part(
                 name=LOSS,
@@ -71,7 +92,14 @@ class Hurdle(LogLinear):
                 bambi_sigma="losssigma",
             )
             found += [negative, loss]
-        gain = Part(name=MAIN, family=self, y=y, weights=weights * (y > 0), given=is_gain, bambi_sigma="sigma")
+        gain = Part(
+            name=MAIN,
+            family=self,
+            y=y,
+            weights=weights * (y > 0),
+            given=is_gain,
+            bambi_sigma="sigma",
+        )
         return (*found, gain)
 
     def link_unit(self, y: np.ndarray) -> tuple[float, str]:
@@ -80,11 +108,18 @@ class Hurdle(LogLinear):
     def control_mean_prior(self, y: np.ndarray, arms: np.ndarray) -> Default:
         if self.is_signed(y):
             normal = Distribution("Normal", {"mu": 0.0, "sigma": 2.5 * largest_mean(y, arms)})
-            return normal, "the control arm's mean, give or take 2.5 times the largest arm's mean absolute outcome"
+            return (
+                normal,
+                "the control arm's mean, give or take 2.5 times the largest arm's mean absolute "
+                "outcome",
+            )
         lowest = _rarest_mean(y, arms)
         if lowest >= largest_mean(y, arms):
             return super().control_mean_prior(y, arms)
-        rule = "the lowest arm's mean: twice the smallest share above zero, times the largest mean above zero"
+        rule = (
+            "the lowest arm's mean: twice the smallest share above zero, times the largest mean "
+            "above zero"
+        )
         return Distribution("Exponential", {"lam": 1 / lowest}), rule
 
     def sigma_prior(self, y: np.ndarray) -> Default:
@@ -99,9 +134,13 @@ class Hurdle(LogLinear):
             side = special.log_expit(-np.sign(y) * fitted.parts[NEGATIVE].eta)
             tail = side + np.where(y < 0, loss, tail)
         log_odds = fitted.parts[NONZERO].eta
-        return np.where(y == 0, special.log_expit(-log_odds), special.log_expit(log_odds) + tail - log_size)
+        return np.where(
+            y == 0, special.log_expit(-log_odds), special.log_expit(log_odds) + tail - log_size
+        )
 
-    def replicate(self, weights: np.ndarray, fitted: Fitted, rng: np.random.Generator) -> np.ndarray:
+    def replicate(
+        self, weights: np.ndarray, fitted: Fitted, rng: np.random.Generator
+    ) -> np.ndarray:
         is_nonzero = rng.logistic(fitted.parts[NONZERO].eta) > 0
         size = rng.lognormal(fitted.eta, fitted.sigma)
         if LOSS in fitted.parts:
@@ -137,7 +176,9 @@ class Hurdle(LogLinear):
 
         links = {"mu": "identity", "sigma": "log", "psi": "logit", "phi": "logit"}
         links |= {"lossmu": "identity", "losssigma": "log"}
-        likelihood = bambi.Likelihood("TwoTailedHurdle", params=list(links), parent="mu", dist=_TwoTailed())
+        likelihood = bambi.Likelihood(
+            "TwoTailedHurdle", params=list(links), parent="mu", dist=_TwoTailed()
+        )
         return bambi.Family("two_tailed_hurdle", likelihood, links)
 
     def bambi_link(self) -> None:
@@ -150,8 +191,9 @@ class Hurdle(LogLinear):
 def _rarest_mean(y: np.ndarray, arms: np.ndarray) -> float:
     """A generous guess at the mean of the arm with the most zeros.
 
-    Zeros say nothing of sizes, so an arm with little else keeps its prior mean, which must not be another arm's.
-    Normalised over what the effects leave possible, an exponential prior on the control mean is one on the lowest arm.
+    Zeros say nothing of sizes, so an arm with little else keeps its prior mean, which must not be
+    another arm's. Normalised over what the effects leave possible, an exponential prior on the
+    control mean is one on the lowest arm.
     """
     above = np.bincount(arms, y > 0)
     share_above = (above + 1) / (np.bincount(arms) + 2)
@@ -160,7 +202,9 @@ def _rarest_mean(y: np.ndarray, arms: np.ndarray) -> float:
 
 
 class _TwoTailed:
-    """Stands for a PyMC distribution: Bambi calls it to build a model, and its `dist` to predict."""
+    """Stands for a PyMC distribution: Bambi calls it to build a model, and its `dist`
+    to predict.
+    """
 
     def __call__(self, name: str, **arguments: Any) -> Any:
         import pymc as pm
@@ -173,18 +217,28 @@ class _TwoTailed:
         return _two_tailed(pm.CustomDist.dist, **arguments)
 
 
-def _two_tailed(make: Any, mu: Any, sigma: Any, psi: Any, phi: Any, lossmu: Any, losssigma: Any, **options: Any) -> Any:
-    """The PyMC variable of an outcome that is nonzero with probability `psi`, and then negative with `phi`."""
+def _two_tailed(
+    make: Any, mu: Any, sigma: Any, psi: Any, phi: Any, lossmu: Any, losssigma: Any, **options: Any
+) -> Any:
+    """The PyMC variable of an outcome that is nonzero with probability `psi`, and then
+    negative with `phi`.
+    """
     import pymc as pm
     import pytensor.tensor as pt
 
-    def logp(value: Any, mu: Any, sigma: Any, psi: Any, phi: Any, lossmu: Any, losssigma: Any) -> Any:
+    def logp(
+        value: Any, mu: Any, sigma: Any, psi: Any, phi: Any, lossmu: Any, losssigma: Any
+    ) -> Any:
         size = pt.where(pt.eq(value, 0), 1.0, pt.abs(value))
         gain = pt.log1p(-phi) + pm.logp(pm.LogNormal.dist(mu, sigma), size)
         loss = pt.log(phi) + pm.logp(pm.LogNormal.dist(lossmu, losssigma), size)
-        return pt.where(pt.eq(value, 0), pt.log1p(-psi), pt.log(psi) + pt.where(value < 0, loss, gain))
+        return pt.where(
+            pt.eq(value, 0), pt.log1p(-psi), pt.log(psi) + pt.where(value < 0, loss, gain)
+        )
 
-    def random(mu: Any, sigma: Any, psi: Any, phi: Any, lossmu: Any, losssigma: Any, rng: Any, size: Any) -> Any:
+    def random(
+        mu: Any, sigma: Any, psi: Any, phi: Any, lossmu: Any, losssigma: Any, rng: Any, size: Any
+    ) -> Any:
         gain = rng.lognormal(mu, sigma, size)
         loss = rng.lognormal(lossmu, losssigma, size)
         return (rng.random(gain.shape) < psi) * np.where(rng.random(gain.shape) < phi, -loss, gain)
@@ -198,6 +252,6 @@ FAMILY = Hurdle()
 @note
 def few_nonzero_outcomes(*, fewer_than: int, side: str, arms: list[object]) -> str:
     return (
-        f"Fewer than {fewer_than} outcomes are {side} zero in the arm {listing(arms)}, so their size rests on the "
-        "priors, and so do the ratio of means and the split into margins."
+        f"Fewer than {fewer_than} outcomes are {side} zero in the arm {listing(arms)}, so their "
+        "size rests on the priors, and so do the ratio of means and the split into margins."
     )

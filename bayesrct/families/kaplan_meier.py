@@ -1,12 +1,13 @@
 """Pseudo-values: for each unit, a number that stands in for its censored outcome in any average.
 
-A unit starts at its arm's Kaplan-Meier estimate. At each time that it is followed through, it gains or loses what its
-survival or its event changes in that expectation, divided by its probability of not having been censored yet. So a
-unit's mean is right wherever that probability is (Robins and Rotnitzky 1992). Without censoring a pseudo-value is the
-outcome itself. Without covariates, their mean in a large stratum's arm is its Kaplan-Meier estimate, and their variance
-is Greenwood's.
+A unit starts at its arm's Kaplan-Meier estimate. At each time that it is followed through, it gains
+or loses what its survival or its event changes in that expectation, divided by its probability of
+not having been censored yet. So a unit's mean is right wherever that probability is (Robins and
+Rotnitzky 1992). Without censoring a pseudo-value is the outcome itself. Without covariates, their
+mean in a large stratum's arm is its Kaplan-Meier estimate, and their variance is Greenwood's.
 
-Censoring has a curve of its own in each arm of each large stratum or site. The covariates multiply its hazard.
+Censoring has a curve of its own in each arm of each large stratum or site. The covariates multiply
+its hazard.
 """
 
 from dataclasses import dataclass
@@ -15,9 +16,11 @@ import numpy as np
 
 from bayesrct.families.baseline import Randomised
 
-# With fewer rows, a curve of censoring would end too early too often, so the rows share one with others of their arm.
+# With fewer rows, a curve of censoring would end too early too often, so the rows share one with
+# others of their arm.
 ROWS_FOR_OWN_CURVE = 20
-# The prior SD of the log of the relative risk of censoring, over all covariates together, and its bound.
+# The prior SD of the log of the relative risk of censoring, over all covariates together, and its
+# bound.
 _RISK_SD = 0.7
 _LARGEST_LOG_RISK = 2.5
 # Log risks are rounded to this, so that many rows share each curve.
@@ -26,7 +29,9 @@ _MOST_STEPS = 50
 
 
 def pseudo_values(y: np.ndarray, rows: Randomised, horizon: float, times: np.ndarray) -> np.ndarray:
-    """Those of survival past each of `times`, and last of survival time up to the horizon, as (row, column)."""
+    """Those of survival past each of `times`, and last of survival time up to the
+    horizon, as (row, column).
+    """
     values = np.empty((len(y), len(times) + 1))
     for arm in range(len(rows.arms)):
         own = np.flatnonzero(rows.arms.codes == arm)
@@ -57,14 +62,23 @@ class _Followed:
         return cls(grid, end, has_event, is_censored, weights / weights.mean())
 
     def take(self, rows: np.ndarray) -> "_Followed":
-        return _Followed(self.grid, self.end[rows], self.has_event[rows], self.is_censored[rows], self.weights[rows])
+        return _Followed(
+            self.grid,
+            self.end[rows],
+            self.has_event[rows],
+            self.is_censored[rows],
+            self.weights[rows],
+        )
 
     def event_hazard(self) -> np.ndarray:
         """At each time of the grid."""
         return _share(self._ending(self.has_event), self._at_risk(1.0))
 
     def censoring_hazard(self, risk: np.ndarray) -> np.ndarray:
-        """Breslow's, for a relative risk of one. An event comes before any censoring at the same time."""
+        """Breslow's, for a relative risk of one.
+
+        An event comes before any censoring at the same time.
+        """
         at_risk = self._at_risk(risk) - self._ending(self.has_event * risk)
         return _share(self._ending(self.is_censored), at_risk)
 
@@ -101,27 +115,41 @@ def _in_one_arm(
             # No unit stands for more than its whole cell.
             largest = np.log(followed.weights[in_cell].sum() / followed.weights[in_cell].min())
             stands_for = np.exp(np.minimum(-np.exp(level) * log_uncensored, largest))
-            values[rows, :-1] = curve * (1 - _losses(own, hazard, relative_loss * stands_for, passed))
+            values[rows, :-1] = curve * (
+                1 - _losses(own, hazard, relative_loss * stands_for, passed)
+            )
             lost = _losses(own, hazard, time_lost * stands_for, np.array([len(grid)]))
             values[rows, -1:] = grid[0] + area_after[0] - lost
     return values
 
 
-def _losses(followed: _Followed, hazard: np.ndarray, cost: np.ndarray, passed: np.ndarray) -> np.ndarray:
-    """The cost of each row's event less its expected cost, over the first `passed` times, as (row, column)."""
+def _losses(
+    followed: _Followed, hazard: np.ndarray, cost: np.ndarray, passed: np.ndarray
+) -> np.ndarray:
+    """The cost of each row's event less its expected cost, over the first `passed`
+    times, as (row, column).
+    """
     end = followed.end[:, None]
     expected = np.append(0.0, np.cumsum(hazard * cost))[np.minimum(end + 1, passed)]
     return cost[end] * (followed.has_event[:, None] & (end < passed)) - expected
 
 
 def _censoring_cells(strata: np.ndarray, sites: np.ndarray) -> np.ndarray:
-    """For one arm's rows: a code for each large stratum, for each large rest of a site, and one for all others."""
-    cells = np.where(np.bincount(strata)[strata] >= ROWS_FOR_OWN_CURVE, strata, strata.max() + 1 + sites)
+    """For one arm's rows: a code for each large stratum, for each large rest of a site,
+    and one for all others.
+    """
+    cells = np.where(
+        np.bincount(strata)[strata] >= ROWS_FOR_OWN_CURVE, strata, strata.max() + 1 + sites
+    )
     return np.where(np.bincount(cells)[cells] >= ROWS_FOR_OWN_CURVE, cells, -1)
 
 
-def _log_risk_of_censoring(followed: _Followed, cells: np.ndarray, covariates: np.ndarray) -> np.ndarray:
-    """Cox's regression of censoring in one arm, with a baseline for each cell and a normal prior on the slopes."""
+def _log_risk_of_censoring(
+    followed: _Followed, cells: np.ndarray, covariates: np.ndarray
+) -> np.ndarray:
+    """Cox's regression of censoring in one arm, with a baseline for each cell and a
+    normal prior on the slopes.
+    """
     covariates = covariates[:, np.ptp(covariates, axis=0) > 0]
     log_risk = np.zeros(len(cells))
     if not covariates.shape[1] or not followed.is_censored.any():
@@ -143,7 +171,9 @@ def _log_risk_of_censoring(followed: _Followed, cells: np.ndarray, covariates: n
             expected[rows] = risk * (hazard.cumsum()[own.end] - own.has_event * hazard[own.end])
         gradient = (followed.weights * (followed.is_censored - expected)) @ x - precision * slopes
         # This information ignores the baselines, so the steps are a little short.
-        information = x.T @ ((followed.weights * expected)[:, None] * x) + precision * np.eye(len(slopes))
+        information = x.T @ ((followed.weights * expected)[:, None] * x) + precision * np.eye(
+            len(slopes)
+        )
         step = np.linalg.solve(information, gradient)
         length = np.abs(x @ step).max()
         slopes += step / max(length, 1.0)

@@ -22,6 +22,10 @@ class Link:
         return mean * (1 - mean / self.largest_mean)
 
 
-IDENTITY = Link(name="identity", apply=np.asarray, inverse=np.asarray, largest_mean=np.inf, unit="outcome units")
-LOGIT = Link(name="logit", apply=special.logit, inverse=special.expit, largest_mean=1.0, unit="log odds")
+IDENTITY = Link(
+    name="identity", apply=np.asarray, inverse=np.asarray, largest_mean=np.inf, unit="outcome units"
+)
+LOGIT = Link(
+    name="logit", apply=special.logit, inverse=special.expit, largest_mean=1.0, unit="log odds"
+)
 LOG = Link(name="log", apply=np.log, inverse=np.exp, largest_mean=np.inf, unit="log points")

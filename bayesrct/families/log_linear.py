@@ -8,7 +8,10 @@ from bayesrct.families.links import LOG
 
 
 class LogLinear(Family):
-    """A family with the log link. Its default priors treat two arms alike: their density falls with the larger mean."""
+    """A family with the log link.
+
+    Its default priors treat two arms alike: their density falls with the larger mean.
+    """
 
     link = LOG
 

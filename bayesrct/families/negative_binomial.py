@@ -20,7 +20,9 @@ class NegativeBinomial(Count):
     bambi_sigma_power = -2.0
 
     def sigma_prior(self, y: np.ndarray) -> Default:
-        return Distribution("HalfNormal", {"sigma": 1.5}), "overdispersion: the variance is mean + (sigma * mean)^2"
+        return Distribution(
+            "HalfNormal", {"sigma": 1.5}
+        ), "overdispersion: the variance is mean + (sigma * mean)^2"
 
     def log_likelihood(self, y: np.ndarray, weights: np.ndarray, fitted: Fitted) -> np.ndarray:
         size = fitted.sigma**-2.0
@@ -28,7 +30,9 @@ class NegativeBinomial(Count):
         log_ways = -special.betaln(y + 1, size) - np.log(y + size)
         return log_ways + y * special.log_expit(log_odds) + size * special.log_expit(-log_odds)
 
-    def replicate(self, weights: np.ndarray, fitted: Fitted, rng: np.random.Generator) -> np.ndarray:
+    def replicate(
+        self, weights: np.ndarray, fitted: Fitted, rng: np.random.Generator
+    ) -> np.ndarray:
         rate = rng.gamma(fitted.sigma**-2.0, np.exp(fitted.eta) * fitted.sigma**2)
         return rng.poisson(rate) * 1.0
 
@@ -39,9 +43,15 @@ class NegativeBinomial(Count):
 
     @staticmethod
     def kernel(
-        eta: np.ndarray, count: np.ndarray, total: np.ndarray, statistics: np.ndarray, sigma: float, score: np.ndarray
+        eta: np.ndarray,
+        count: np.ndarray,
+        total: np.ndarray,
+        statistics: np.ndarray,
+        sigma: float,
+        score: np.ndarray,
     ) -> tuple[float, float]:
-        # Below this floor the counts are Poisson to eight digits, and the gamma functions would cancel to noise.
+        # Below this floor the counts are Poisson to eight digits, and the gamma functions would
+        # cancel to noise.
         dispersion = sigma * sigma + 1e-8
         size = 1 / dispersion
         log_likelihood = 0.0
@@ -60,7 +70,9 @@ class NegativeBinomial(Count):
         for at in range(len(statistics) // 2):
             value = statistics[2 * at]
             rows = statistics[2 * at + 1]
-            log_likelihood += rows * (math.lgamma(value + size) - log_gamma_of_size - value * log_size)
+            log_likelihood += rows * (
+                math.lgamma(value + size) - log_gamma_of_size - value * log_size
+            )
             slope_in_size += rows * (digamma(value + size) - digamma_of_size - value * dispersion)
         return log_likelihood, -2 * sigma * size * size * slope_in_size
 

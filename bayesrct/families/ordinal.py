@@ -1,4 +1,6 @@
-"""Ordered levels. The effect is on the mean score, and the model is the cumulative logit (McCullagh 1980)."""
+"""Ordered levels. The effect is on the mean score, and the model is the cumulative
+logit (McCullagh 1980).
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -25,12 +27,18 @@ from bayesrct.families.links import Link
 class Ordinal(BaselineFamily):
     """A row is at or below a level with the probability `expit(cutpoint - eta)`.
 
-    The model has the levels that someone reached. The cutpoint nearest the median is zero, and the baseline's
-    parameters are the widths between neighbouring cutpoints.
+    The model has the levels that someone reached. The cutpoint nearest the median is zero, and the
+    baseline's parameters are the widths between neighbouring cutpoints.
     """
 
     name = "ordinal"
-    link = Link("cumulative logit", apply=special.logit, inverse=special.expit, largest_mean=np.inf, unit="log odds")
+    link = Link(
+        "cumulative logit",
+        apply=special.logit,
+        inverse=special.expit,
+        largest_mean=np.inf,
+        unit="log odds",
+    )
     is_discrete = True
     scale = "the log odds of a higher level"
     ratios: ClassVar[Mapping[str, str]] = {"odds_ratio": "odds ratio"}
@@ -61,15 +69,18 @@ class Ordinal(BaselineFamily):
         levels = len(np.unique(y))
         if levels > MAX_LEVELS:
             raise LimitError(
-                f"The outcome {name!r} has {levels:,} different values, and family='ordinal' takes at most "
-                f"{MAX_LEVELS}. Round it or group it; or use family='gaussian', which gives the same effect."
+                f"The outcome {name!r} has {levels:,} different values, and family='ordinal' "
+                f"takes at most {MAX_LEVELS}. Round it or group it; or use family='gaussian', "
+                "which gives the same effect."
             )
 
     def tabulate(self, recorded: Recorded, rows: Randomised, points: np.ndarray) -> Tabulated:
         def at_points(scores: np.ndarray) -> np.ndarray:
             return np.column_stack([scores[:, None] == points, scores])
 
-        return Tabulated(values=at_points(recorded.y), unseen=at_points(self.steps(recorded.y)), unseen_units=0.5)
+        return Tabulated(
+            values=at_points(recorded.y), unseen=at_points(self.steps(recorded.y)), unseen_units=0.5
+        )
 
     def reading_notes(self, recorded: Recorded, rows: Randomised) -> list[Note]:
         if recorded.labels.dtype.kind != "U":
@@ -84,7 +95,8 @@ class Ordinal(BaselineFamily):
     def baseline_start(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         widths = np.diff(_pooled_cutpoints(y))
         if not len(widths):
-            # Two levels have no width between cutpoints. A spare one, which nothing reads, keeps the model's layout.
+            # Two levels have no width between cutpoints. A spare one, which nothing reads, keeps
+            # the model's layout.
             widths = np.ones(1)
         return np.array([label_text(score) for score in self.steps(y)[1 : 1 + len(widths)]]), widths
 
@@ -93,7 +105,13 @@ class Ordinal(BaselineFamily):
         is_below = np.arange(max(cutpoints - 1, 1))[:, None] < np.arange(cutpoints)
         return parameters @ (1.0 * is_below - is_below[:, [_middle_cutpoint(y)]])
 
-    def mean(self, y: np.ndarray, parameters: np.ndarray, eta: np.ndarray, expit: Callable[..., np.ndarray]) -> Any:
+    def mean(
+        self,
+        y: np.ndarray,
+        parameters: np.ndarray,
+        eta: np.ndarray,
+        expit: Callable[..., np.ndarray],
+    ) -> Any:
         scores = self.steps(y)
         pairs = zip(np.diff(scores), self.baseline(y, parameters).T, strict=True)
         return scores[0] + sum(rise * expit(eta - cutpoint) for rise, cutpoint in pairs)
@@ -109,13 +127,23 @@ class Ordinal(BaselineFamily):
         ends = np.pad(fitted.baseline, ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf))
         lower = ends[:, level]
         upper = ends[:, level + 1]
-        # The difference of two logistic probabilities, as a product, which keeps its digits in the tails.
+        # The difference of two logistic probabilities, as a product, which keeps its digits in the
+        # tails.
         log_width = np.log(-np.expm1(lower - upper))
-        return special.log_expit(upper - fitted.eta) + special.log_expit(fitted.eta - lower) + log_width
+        return (
+            special.log_expit(upper - fitted.eta)
+            + special.log_expit(fitted.eta - lower)
+            + log_width
+        )
 
-    def replicate(self, weights: np.ndarray, fitted: Fitted, rng: np.random.Generator) -> np.ndarray:
+    def replicate(
+        self, weights: np.ndarray, fitted: Fitted, rng: np.random.Generator
+    ) -> np.ndarray:
         latent = rng.logistic(fitted.eta)
-        levels = [np.searchsorted(cutpoints, row) for cutpoints, row in zip(fitted.baseline, latent, strict=True)]
+        levels = [
+            np.searchsorted(cutpoints, row)
+            for cutpoints, row in zip(fitted.baseline, latent, strict=True)
+        ]
         return fitted.steps[np.array(levels)]
 
     # The compiled engine
@@ -177,8 +205,12 @@ class Ordinal(BaselineFamily):
     def bambi_family(self, y: np.ndarray) -> Any:
         return "cumulative"
 
-    def bambi_response(self, name: str, y: np.ndarray, weights: np.ndarray, add: Callable[..., str]) -> str:
-        return add(name, pd.Categorical(y, categories=read_labels(pd.Series(y)).labels, ordered=True))
+    def bambi_response(
+        self, name: str, y: np.ndarray, weights: np.ndarray, add: Callable[..., str]
+    ) -> str:
+        return add(
+            name, pd.Categorical(y, categories=read_labels(pd.Series(y)).labels, ordered=True)
+        )
 
     def bambi_observed(self, y: np.ndarray, weights: np.ndarray, trial_y: np.ndarray) -> np.ndarray:
         return pd.Index(self.steps(trial_y)).get_indexer(pd.Index(y))
@@ -195,8 +227,9 @@ def _refuse_unordered(values: pd.Series) -> None:
         return
     name = values.name
     raise InputError(
-        f"The outcome {name!r} has the levels {listing(words)}, and nothing gives their order. List them from "
-        f"lowest to highest: data[{name!r}] = pd.Categorical(data[{name!r}], categories=[...], ordered=True)."
+        f"The outcome {name!r} has the levels {listing(words)}, and nothing gives their order. "
+        f"List them from lowest to highest: data[{name!r}] = pd.Categorical(data[{name!r}], "
+        "categories=[...], ordered=True)."
     )
 
 
@@ -214,4 +247,7 @@ FAMILY = Ordinal()
 
 @note
 def scored_levels(*, labels: list[str]) -> str:
-    return f"The effect is on the mean score, where {labels[0]!r} counts as 1 and {labels[-1]!r} as {len(labels)}."
+    return (
+        f"The effect is on the mean score, where {labels[0]!r} counts as 1 and {labels[-1]!r} as "
+        f"{len(labels)}."
+    )

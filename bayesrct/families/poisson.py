@@ -40,7 +40,9 @@ class Poisson(Count):
     def log_likelihood(self, y: np.ndarray, weights: np.ndarray, fitted: Fitted) -> np.ndarray:
         return y * fitted.eta - np.exp(fitted.eta) - special.gammaln(y + 1)
 
-    def replicate(self, weights: np.ndarray, fitted: Fitted, rng: np.random.Generator) -> np.ndarray:
+    def replicate(
+        self, weights: np.ndarray, fitted: Fitted, rng: np.random.Generator
+    ) -> np.ndarray:
         return rng.poisson(np.exp(fitted.eta)) * 1.0
 
     def notes(self, observed: Observed, fitted: Callable[[], Iterator[Fitted]]) -> list[Note]:
@@ -50,7 +52,12 @@ class Poisson(Count):
 
     @staticmethod
     def kernel(
-        eta: np.ndarray, count: np.ndarray, total: np.ndarray, statistics: np.ndarray, sigma: float, score: np.ndarray
+        eta: np.ndarray,
+        count: np.ndarray,
+        total: np.ndarray,
+        statistics: np.ndarray,
+        sigma: float,
+        score: np.ndarray,
     ) -> tuple[float, float]:
         log_likelihood = 0.0
         for row in range(len(eta)):

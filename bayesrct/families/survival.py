@@ -1,7 +1,8 @@
 """Times to an event, censored on the right.
 
-The effect is on mean survival time up to a horizon (Royston and Parmar 2013). The model is proportional hazards, with a
-baseline hazard that is constant inside each of several pieces of time (Friedman 1982).
+The effect is on mean survival time up to a horizon (Royston and Parmar 2013). The model is
+proportional hazards, with a baseline hazard that is constant inside each of several pieces of time
+(Friedman 1982).
 """
 
 import math
@@ -29,19 +30,25 @@ from bayesrct.families.links import Link
 _EVENTS_IN_PIECE = 10
 _MOST_PIECES = 10
 _FEW_FOLLOWED = 5
-# Names that speak of having had no event. CDISC's CNSR is 1 for censoring, yet `cens` in some of R's data is the event.
-_NAMES_OF_NO_EVENT = r"cnsr|(?<!un)cens[ou]r|(?<![a-z])cens(?![a-z])|alive|surviv(ed|ing|or)|free$|^not?_"
+# Names that speak of having had no event. CDISC's CNSR is 1 for censoring, yet `cens` in some of
+# R's data is the event.
+_NAMES_OF_NO_EVENT = (
+    r"cnsr|(?<!un)cens[ou]r|(?<![a-z])cens(?![a-z])|alive|surviv(ed|ing|or)|free$|^not?_"
+)
 
 
 class Survival(BaselineFamily):
-    """A row's hazard is the baseline's times `exp(eta)`, over all its follow-up. `y` is its time and its event.
+    """A row's hazard is the baseline's times `exp(eta)`, over all its follow-up. `y` is its time
+    and its event.
 
-    The pieces hold equal numbers of events. The baseline's parameters are the hazard summed over each, relative to
-    their geometric mean.
+    The pieces hold equal numbers of events. The baseline's parameters are the hazard summed over
+    each, relative to their geometric mean.
     """
 
     name = "survival"
-    link = Link("log hazard", apply=np.log, inverse=np.exp, largest_mean=np.inf, unit="log points of hazard")
+    link = Link(
+        "log hazard", apply=np.log, inverse=np.exp, largest_mean=np.inf, unit="log points of hazard"
+    )
     is_censored = True
     scale = "the log of the hazard"
     ratios: ClassVar[Mapping[str, str]] = {"hazard_ratio": "hazard ratio"}
@@ -57,8 +64,8 @@ class Survival(BaselineFamily):
         time = read_outcome(outcome.members[0], frame)
         if (time < 0).any():
             raise InputError(
-                f"The time {outcome.members[0].name!r} is negative in the rows {listing(frame.index[time < 0])}. "
-                "Correct them, or set them to missing."
+                f"The time {outcome.members[0].name!r} is negative in the rows "
+                f"{listing(frame.index[time < 0])}. Correct them, or set them to missing."
             )
         event = _read_events(outcome, frame)
         _refuse_blanks_for_censoring(outcome, time, event)
@@ -75,18 +82,21 @@ class Survival(BaselineFamily):
         advice = f"Up to horizon={followed:g}, a tenth of every arm is still followed."
         if horizon is None:
             raise InputError(
-                "family='survival' needs horizon=, since the effect is on mean survival time up to then. Choose a "
-                f"time that matters, in the units of the data, of at most {ends.min():g}. {advice}"
+                "family='survival' needs horizon=, since the effect is on mean survival time up "
+                "to then. Choose a time that matters, in the units of the data, of at most "
+                f"{ends.min():g}. {advice}"
             )
         if horizon > ends.min():
             raise InputError(
-                f"horizon={horizon:g} is past the follow-up of the arm {listing(arms.labels[[ends.argmin()]])}, which "
-                f"ends at {ends.min():g}. Nothing is known of survival after that. {advice}"
+                f"horizon={horizon:g} is past the follow-up of the arm "
+                f"{listing(arms.labels[[ends.argmin()]])}, which ends at {ends.min():g}. Nothing "
+                f"is known of survival after that. {advice}"
             )
         if not event[time < horizon].any():
             raise InputError(
-                f"No unit has an event before horizon={horizon:g}, so there is no effect to estimate. Check that it is "
-                f"in the units of the times, which run to {time.max():g}, and that events are coded 1 or True."
+                f"No unit has an event before horizon={horizon:g}, so there is no effect to "
+                "estimate. Check that it is in the units of the times, which run to "
+                f"{time.max():g}, and that events are coded 1 or True."
             )
         return replace(recorded, horizon=float(horizon))
 
@@ -97,12 +107,15 @@ class Survival(BaselineFamily):
         assert recorded.horizon is not None
         time, event = recorded.y.T
         event_times, events = np.unique(time[event == 1], return_counts=True)
-        # A tie at the first event shows that time is counted in steps, so that none can come earlier.
+        # A tie at the first event shows that time is counted in steps, so that none can come
+        # earlier.
         earliest = event_times[0] if events[0] > 1 else np.nextafter(0, 1)
         earliest_event = np.append(points < earliest, earliest)
         survivor = np.append(np.ones(len(points)), recorded.horizon)
         values = pseudo_values(recorded.y, rows, recorded.horizon, points)
-        return Tabulated(values=values, unseen=np.stack([earliest_event, survivor]), unseen_units=2.0)
+        return Tabulated(
+            values=values, unseen=np.stack([earliest_event, survivor]), unseen_units=2.0
+        )
 
     def reading_notes(self, recorded: Recorded, rows: Randomised) -> list[Note]:
         assert recorded.horizon is not None
@@ -117,15 +130,20 @@ class Survival(BaselineFamily):
             )
         ]
         arms = rows.arms
-        few = (np.bincount(arms.codes, is_followed) < _FEW_FOLLOWED) & (np.bincount(arms.codes, is_censored) > 0)
+        few = (np.bincount(arms.codes, is_followed) < _FEW_FOLLOWED) & (
+            np.bincount(arms.codes, is_censored) > 0
+        )
         if few.any():
-            notes.append(few_followed(arms=arms.labels[few].astype(str).tolist(), fewer_than=_FEW_FOLLOWED))
+            notes.append(
+                few_followed(arms=arms.labels[few].astype(str).tolist(), fewer_than=_FEW_FOLLOWED)
+            )
         if rows.site is not None:
             early = _ending_early(rows.site.codes, arms, time, is_censored)
             if len(early):
                 notes.append(sites_end_early(sites=rows.site.labels[early].astype(str).tolist()))
         else:
-            # Many small strata end early by chance, and share their arm's curve of censoring, which makes up for it.
+            # Many small strata end early by chance, and share their arm's curve of censoring, which
+            # makes up for it.
             is_large = np.bincount(rows.strata) >= ROWS_FOR_OWN_CURVE * len(arms)
             early_strata = is_large[_ending_early(rows.strata, arms, time, is_censored)].sum()
             if early_strata:
@@ -143,16 +161,23 @@ class Survival(BaselineFamily):
 
     def baseline_start(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         pooled = self._pooled_hazard(y)
-        return np.array([f"to {end:.12g}" for end in self.steps(y)[1:]]), pooled / _geometric_mean(pooled)
+        return np.array([f"to {end:.12g}" for end in self.steps(y)[1:]]), pooled / _geometric_mean(
+            pooled
+        )
 
     def baseline(self, y: np.ndarray, parameters: Any) -> Any:
         widths = np.diff(self.steps(y))
         centring = np.eye(len(widths)) - 1 / len(widths)
-        return np.exp(np.log(parameters) @ centring) * (_geometric_mean(self._pooled_hazard(y)) / widths)
+        return np.exp(np.log(parameters) @ centring) * (
+            _geometric_mean(self._pooled_hazard(y)) / widths
+        )
 
     def baseline_prior(self, y: np.ndarray) -> Default:
         wide = Distribution("LogNormal", {"mu": 0.0, "sigma": 2.0})
-        return wide, "the baseline cumulative hazard of each interval, within a factor of 50 of the others"
+        return (
+            wide,
+            "the baseline cumulative hazard of each interval, within a factor of 50 of the others",
+        )
 
     def _pooled_hazard(self, y: np.ndarray) -> np.ndarray:
         """Summed over each piece, with half an event added."""
@@ -160,7 +185,9 @@ class Survival(BaselineFamily):
         piece, share = _place(y[:, 0], steps)
         pieces = len(steps) - 1
         passed_through = len(y) - np.bincount(piece, minlength=pieces).cumsum()
-        return (np.bincount(piece, y[:, 1], pieces) + 0.5) / (passed_through + np.bincount(piece, share, pieces))
+        return (np.bincount(piece, y[:, 1], pieces) + 0.5) / (
+            passed_through + np.bincount(piece, share, pieces)
+        )
 
     # Each row's distribution
 
@@ -168,12 +195,17 @@ class Survival(BaselineFamily):
         time, event = y.T
         piece, _ = _place(time, fitted.steps)
         summed = fitted.baseline @ _exposure(time, fitted.steps).T
-        return event * (fitted.eta + np.log(fitted.baseline[..., piece])) - np.exp(fitted.eta) * summed
+        return (
+            event * (fitted.eta + np.log(fitted.baseline[..., piece])) - np.exp(fitted.eta) * summed
+        )
 
-    def replicate(self, weights: np.ndarray, fitted: Fitted, rng: np.random.Generator) -> np.ndarray:
+    def replicate(
+        self, weights: np.ndarray, fitted: Fitted, rng: np.random.Generator
+    ) -> np.ndarray:
         raise NotApplicableError(
-            "A survival fit has no model of when units are censored, so it can't replicate the trial. The effect and "
-            "survival_curves() assume no shape; if the curves cross, hazards are not proportional."
+            "A survival fit has no model of when units are censored, so it can't replicate the "
+            "trial. The effect and survival_curves() assume no shape; if the curves cross, "
+            "hazards are not proportional."
         )
 
     def measure(self, y: np.ndarray) -> str:
@@ -184,7 +216,9 @@ class Survival(BaselineFamily):
     def kinds(self, y: np.ndarray) -> np.ndarray:
         """Each row's last piece, whether an event ended it, and the typical hazard of a piece."""
         piece, _ = _place(y[:, 0], self.steps(y))
-        return np.column_stack(np.broadcast_arrays(piece, y[:, 1], _geometric_mean(self._pooled_hazard(y))))
+        return np.column_stack(
+            np.broadcast_arrays(piece, y[:, 1], _geometric_mean(self._pooled_hazard(y)))
+        )
 
     def response(self, y: np.ndarray) -> np.ndarray:
         """The share of its last piece that each row was followed through."""
@@ -236,21 +270,28 @@ class Survival(BaselineFamily):
     def bambi_family(self, y: np.ndarray) -> Any:
         return _bambi_family(self.steps(y))
 
-    def bambi_response(self, name: str, y: np.ndarray, weights: np.ndarray, add: Callable[..., str]) -> str:
+    def bambi_response(
+        self, name: str, y: np.ndarray, weights: np.ndarray, add: Callable[..., str]
+    ) -> str:
         return f"c({add('time', y[:, 0])}, {add('event', y[:, 1])})"
 
     def information(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return weights * y[:, 1].mean()
 
 
-def _ending_early(groups: np.ndarray, arms: Grouping, time: np.ndarray, is_censored: np.ndarray) -> np.ndarray:
+def _ending_early(
+    groups: np.ndarray, arms: Grouping, time: np.ndarray, is_censored: np.ndarray
+) -> np.ndarray:
     """The codes of the groups in which some arm's longest time is censored before the horizon."""
     last_rows = pd.Series(time).groupby([groups, arms.codes]).idxmax().to_numpy()
     return np.unique(groups[last_rows[is_censored[last_rows]]])
 
 
 def _read_events(outcome: Variable, frame: pd.DataFrame) -> np.ndarray:
-    """One for an event and zero for censoring. No other coding is guessed: R's event is 2, but a survey's is 1."""
+    """One for an event and zero for censoring.
+
+    No other coding is guessed: R's event is 2, but a survey's is 1.
+    """
     time, status = outcome.members
     is_column = status.function is None
     codes: list[Any] = text_levels(column(frame, status.name)) if is_column else []
@@ -258,7 +299,9 @@ def _read_events(outcome: Variable, frame: pd.DataFrame) -> np.ndarray:
         event = read_outcome(status, frame)
         codes = read_labels(pd.Series(event)).labels.tolist()
     if not set(codes) <= {0, 1}:
-        cause = f"must be 1 or True for an event and 0 or False for censoring, but has {listing(codes)}"
+        cause = (
+            f"must be 1 or True for an event and 0 or False for censoring, but has {listing(codes)}"
+        )
     elif is_column and re.search(_NAMES_OF_NO_EVENT, status.name.casefold()):
         cause = "is named as if 1 meant that there was no event"
     else:
@@ -268,7 +311,9 @@ def _read_events(outcome: Variable, frame: pd.DataFrame) -> np.ndarray:
 
 
 def _refuse_blanks_for_censoring(outcome: Variable, time: np.ndarray, event: np.ndarray) -> None:
-    """Taking such rows as missing would leave only the units that had the event, and bias every mean."""
+    """Taking such rows as missing would leave only the units that had the event, and
+    bias every mean.
+    """
     time_name, event_name = (member.name for member in outcome.members)
     has_time = ~np.isnan(time)
     is_censored = event == 0
@@ -276,14 +321,16 @@ def _refuse_blanks_for_censoring(outcome: Variable, time: np.ndarray, event: np.
         return
     if is_censored.any():
         raise InputError(
-            f"The time {time_name!r} is missing for all {is_censored.sum():,} units without an event. Give each the "
-            f"time at which its follow-up ended. If they were never followed, set {event_name!r} to missing too."
+            f"The time {time_name!r} is missing for all {is_censored.sum():,} units without an "
+            "event. Give each the time at which its follow-up ended. If they were never followed, "
+            f"set {event_name!r} to missing too."
         )
     is_blank = has_time & np.isnan(event)
     if is_blank.any():
         raise InputError(
-            f"No unit is censored, and the event {event_name!r} is missing for {is_blank.sum():,} that have a time. If "
-            f"a blank means no event, fill it with 0. If nothing is known of them, set {time_name!r} to missing too."
+            f"No unit is censored, and the event {event_name!r} is missing for {is_blank.sum():,} "
+            "that have a time. If a blank means no event, fill it with 0. If nothing is known of "
+            f"them, set {time_name!r} to missing too."
         )
 
 
@@ -310,7 +357,9 @@ def _exposure(time: np.ndarray, steps: np.ndarray) -> np.ndarray:
     return np.clip(time[:, None] - steps[:-1], 0, np.append(np.diff(steps)[:-1], np.inf))
 
 
-def _draw_times(risk: np.ndarray, hazard: np.ndarray, steps: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _draw_times(
+    risk: np.ndarray, hazard: np.ndarray, steps: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """Uncensored times. `hazard` has one more axis than `risk`, of the pieces."""
     summed = np.append(np.diff(steps)[:-1], np.inf) * hazard
     before = np.cumsum(np.insert(summed[..., :-1], 0, 0, axis=-1), axis=-1)
@@ -319,10 +368,15 @@ def _draw_times(risk: np.ndarray, hazard: np.ndarray, steps: np.ndarray, rng: np
 
 
 def _bambi_family(steps: np.ndarray) -> Any:
-    """Bambi has no piecewise hazard. In this one, `mu` is the relative risk and `hazard` is the baseline's."""
+    """Bambi has no piecewise hazard.
+
+    In this one, `mu` is the relative risk and `hazard` is the baseline's.
+    """
     from bayesrct.distributions.quiet_bambi import bambi
 
-    def observe(name: str, mu: Any, hazard: Any, observed: np.ndarray, dims: tuple[str, ...]) -> Any:
+    def observe(
+        name: str, mu: Any, hazard: Any, observed: np.ndarray, dims: tuple[str, ...]
+    ) -> Any:
         import pymc as pm
 
         time, event = observed.T
@@ -332,7 +386,9 @@ def _bambi_family(steps: np.ndarray) -> Any:
             hazard = hazard.ravel()
             return event * np.log(mu * hazard[piece]) - mu * (_exposure(time, steps) @ hazard)
 
-        def random(mu: np.ndarray, hazard: np.ndarray, rng: np.random.Generator, size: Any) -> np.ndarray:
+        def random(
+            mu: np.ndarray, hazard: np.ndarray, rng: np.random.Generator, size: Any
+        ) -> np.ndarray:
             return _draw_times(np.broadcast_to(mu, size), hazard, steps, rng)
 
         options = {"signature": "(),(k)->()", "observed": time, "dims": dims[:1]}
@@ -344,18 +400,32 @@ def _bambi_family(steps: np.ndarray) -> Any:
     class PiecewiseHazard(bambi.Family):
         SUPPORTED_LINKS: ClassVar = {"mu": ["log"], "hazard": ["identity"]}
 
-        def posterior_predictive(self, model: Any, posterior: xr.Dataset, random_seed: Any, **_: Any) -> xr.DataArray:
+        def posterior_predictive(
+            self, model: Any, posterior: xr.Dataset, random_seed: Any, **_: Any
+        ) -> xr.DataArray:
             hazard = hazards(model, posterior)[..., None, :]
-            times = _draw_times(posterior["mu"].to_numpy(), hazard, steps, np.random.default_rng(random_seed))
+            times = _draw_times(
+                posterior["mu"].to_numpy(), hazard, steps, np.random.default_rng(random_seed)
+            )
             return posterior["mu"].copy(data=times)
 
-        def log_likelihood(self, model: Any, posterior: xr.Dataset, data: Any, **_: Any) -> xr.DataArray:
-            y = model.response_term.data if data is None else model.response_term.evaluate_new_data(data)
+        def log_likelihood(
+            self, model: Any, posterior: xr.Dataset, data: Any, **_: Any
+        ) -> xr.DataArray:
+            y = (
+                model.response_term.data
+                if data is None
+                else model.response_term.evaluate_new_data(data)
+            )
             eta = np.log(posterior["mu"].to_numpy())
-            fitted = Fitted(eta=eta, sigma=np.ones(1), steps=steps, baseline=hazards(model, posterior))
+            fitted = Fitted(
+                eta=eta, sigma=np.ones(1), steps=steps, baseline=hazards(model, posterior)
+            )
             return posterior["mu"].copy(data=FAMILY.log_likelihood(y, np.ones(len(y)), fitted))
 
-    likelihood = bambi.Likelihood("PiecewiseExponential", params=["mu", "hazard"], parent="mu", dist=observe)
+    likelihood = bambi.Likelihood(
+        "PiecewiseExponential", params=["mu", "hazard"], parent="mu", dist=observe
+    )
     return PiecewiseHazard("piecewise_hazard", likelihood, {"mu": "log", "hazard": "identity"})
 
 
@@ -365,30 +435,32 @@ FAMILY = Survival()
 @note
 def restricted_mean(*, horizon: float, events: int, censored: int) -> str:
     return (
-        f"The effect is on mean survival time up to {horizon:g}. By then {events:,} units had the event, "
-        f"and {censored:,} were censored."
+        f"The effect is on mean survival time up to {horizon:g}. By then {events:,} units had the "
+        f"event, and {censored:,} were censored."
     )
 
 
 @note
 def few_followed(*, arms: list[str], fewer_than: int) -> str:
     return (
-        f"FEW WERE FOLLOWED TO THE HORIZON: under {fewer_than} in the arm {listing(arms)}, where others were censored. "
-        "The end of its curve rests on them, and the interval may be too narrow. Choose an earlier horizon."
+        f"FEW WERE FOLLOWED TO THE HORIZON: under {fewer_than} in the arm {listing(arms)}, where "
+        "others were censored. The end of its curve rests on them, and the interval may be too "
+        "narrow. Choose an earlier horizon."
     )
 
 
 @note
 def sites_end_early(*, sites: list[str]) -> str:
     return (
-        f"In the site {listing(sites)}, an arm's follow-up ends before the horizon. From then on it is taken to have "
-        "the hazard of that arm in all sites."
+        f"In the site {listing(sites)}, an arm's follow-up ends before the horizon. From then on "
+        "it is taken to have the hazard of that arm in all sites."
     )
 
 
 @note
 def strata_end_early(*, count: int) -> str:
     return (
-        f"In {count:,} of the strata, an arm's follow-up ends before the horizon. From then on it is taken to have the "
-        "hazard of that arm in all strata. If they differ, choose an earlier horizon."
+        f"In {count:,} of the strata, an arm's follow-up ends before the horizon. From then on it "
+        "is taken to have the hazard of that arm in all strata. If they differ, choose an earlier "
+        "horizon."
     )

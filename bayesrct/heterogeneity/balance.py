@@ -1,4 +1,6 @@
-"""Signs that a covariate was measured after treatment, or that the trial had clusters or strata that were not given."""
+"""Signs that a covariate was measured after treatment, or that the trial had clusters
+or strata that were not given.
+"""
 
 import numpy as np
 from scipy import stats
@@ -8,7 +10,8 @@ from bayesrct.data.encoder import Encoder
 from bayesrct.heterogeneity.design import Design
 from bayesrct.heterogeneity.screening import owners_of
 
-# Randomisation is ruled out as the cause of a pattern in one covariate if its probability is below this.
+# Randomisation is ruled out as the cause of a pattern in one covariate if its probability is below
+# this.
 _IMPOSSIBLE = 1e-5
 # The same for an imbalance in any of the covariates.
 _UNLIKELY = 1e-3
@@ -19,14 +22,17 @@ _MAY_BE_BIASED = (
 
 
 def refuse_consequences(columns: dict[str, np.ndarray], y: np.ndarray, design: Design) -> None:
-    """Refuse the outcome under another name, and take-up. Adjusting for either takes the effect out of the outcome."""
+    """Refuse the outcome under another name, and take-up.
+
+    Adjusting for either takes the effect out of the outcome.
+    """
     propensity = design.propensity()
     for name, column in columns.items():
         seen = ~np.isnan(column)
         if _same_order(column[seen], y[seen]):
             raise InputError(
-                f"The covariate {name!r} puts the units in exactly the outcome's order, so it is the outcome in "
-                "another form. Leave it out: only baseline covariates can be used."
+                f"The covariate {name!r} puts the units in exactly the outcome's order, so it is "
+                "the outcome in another form. Leave it out: only baseline covariates can be used."
             )
         _refuse_takeup(name, column, design, propensity)
 
@@ -60,11 +66,18 @@ def _same_order(column: np.ndarray, y: np.ndarray) -> bool:
     if abs(agreement) < np.count_nonzero(y - y[0]):
         return False
     ranks = stats.rankdata(y)
-    return np.array_equal(stats.rankdata(column), ranks) or np.array_equal(stats.rankdata(-column), ranks)
+    return np.array_equal(stats.rankdata(column), ranks) or np.array_equal(
+        stats.rankdata(-column), ranks
+    )
 
 
-def warning_of_design(columns: dict[str, np.ndarray], encoder: Encoder, x: np.ndarray, design: Design) -> str | None:
-    """Say why the design as given is not that of the data, if it is not. `columns` has screened covariates too."""
+def warning_of_design(
+    columns: dict[str, np.ndarray], encoder: Encoder, x: np.ndarray, design: Design
+) -> str | None:
+    """Say why the design as given is not that of the data, if it is not.
+
+    `columns` has screened covariates too.
+    """
     markers = [name for name, column in columns.items() if _marks_clusters(column, design)]
     if markers:
         return (
@@ -85,7 +98,10 @@ def warning_of_columns(columns: dict[str, np.ndarray], design: Design) -> str | 
     features = []
     for name, column in columns.items():
         ranks = stats.rankdata(column, nan_policy="omit")
-        for feature in (np.nan_to_num(ranks, nan=np.nanmean(ranks)), np.isnan(column).astype(float)):
+        for feature in (
+            np.nan_to_num(ranks, nan=np.nanmean(ranks)),
+            np.isnan(column).astype(float),
+        ):
             if np.ptp(feature) > 0:
                 owners.append(name)
                 features.append(feature)
@@ -96,7 +112,9 @@ def warning_of_columns(columns: dict[str, np.ndarray], design: Design) -> str | 
 
 
 def warning_of_adjustment(expected: np.ndarray, design: Design) -> str | None:
-    """Check the outcome that the covariates predict, which adds up imbalances too small to show one by one."""
+    """Check the outcome that the covariates predict, which adds up imbalances too small
+    to show one by one.
+    """
     if np.ptp(expected) > 0 and _is_unbalanced(expected[:, None], design).any():
         return f"The covariates predict outcomes that differ between the arms {_MAY_BE_BIASED}"
     return None
@@ -122,9 +140,13 @@ def _is_unbalanced(x: np.ndarray, design: Design) -> np.ndarray:
 
 
 def _marks_clusters(column: np.ndarray, design: Design) -> bool:
-    """Whether clusters that share a value always share an arm, too often for chance: they were assigned together."""
+    """Whether clusters that share a value always share an arm, too often for chance:
+    they were assigned together.
+    """
     _, first_rows = np.unique(design.cluster, return_index=True)
-    is_constant_in_clusters = np.array_equal(column[first_rows][design.cluster], column, equal_nan=True)
+    is_constant_in_clusters = np.array_equal(
+        column[first_rows][design.cluster], column, equal_nan=True
+    )
     if not is_constant_in_clusters:
         return False
     first_rows = first_rows[~np.isnan(column[first_rows])]

@@ -10,7 +10,8 @@ from bayesrct.heterogeneity.trees import Grower
 # With fewer clusters in an arm, a stratum's level would be mostly noise.
 _CLUSTERS_FOR_LEVEL = 5
 _RIDGE_SPLITS = 8
-# Forests and ridges shrink, so a prediction may deserve more than its face value, but not much more.
+# Forests and ridges shrink, so a prediction may deserve more than its face value, but not much
+# more.
 _LARGEST_COEFFICIENT = 2.0
 
 
@@ -24,8 +25,11 @@ def fit_baseline(
     n_trees: int,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """The best blend of the stratum's level, a regression forest and a ridge regression, up to a constant."""
-    # With the average effect left in, covariates that mark a cluster would let the predictions learn its arm.
+    """The best blend of the stratum's level, a regression forest and a ridge
+    regression, up to a constant.
+    """
+    # With the average effect left in, covariates that mark a cluster would let the predictions
+    # learn its arm.
     _, rough_effect = design.level(y)
     y = y - rough_effect * design.centred_treatment()
     y = y - y.mean()
@@ -42,7 +46,9 @@ def fit_baseline(
 
 
 def calibrated_moderation(cate: np.ndarray, y: np.ndarray, design: Design) -> np.ndarray:
-    """Held-out effects less their mean, shrunk as far as that helps to predict `y`, the outcome less its baseline."""
+    """Held-out effects less their mean, shrunk as far as that helps to predict `y`, the
+    outcome less its baseline.
+    """
     departures = np.nan_to_num(cate - np.nanmean(cate))
     w = design.centred_treatment()
     level, rough_effect = design.level(y)
@@ -54,15 +60,20 @@ def _blend(predictions: np.ndarray, y: np.ndarray, design: Design) -> np.ndarray
     """The coefficients of weighted least squares, none of them negative."""
     root_weights = np.sqrt(design.population_shares())
     fit = optimize.lsq_linear(
-        root_weights[:, None] * predictions, root_weights * y, bounds=(0, _LARGEST_COEFFICIENT), method="bvls"
+        root_weights[:, None] * predictions,
+        root_weights * y,
+        bounds=(0, _LARGEST_COEFFICIENT),
+        method="bvls",
     )
     return fit.x
 
 
 def _level_of_others(y: np.ndarray, design: Design) -> np.ndarray:
-    """(1 - p) times the mean of the stratum's other treated clusters, plus p times that of its other controls.
+    """(1 - p) times the mean of the stratum's other treated clusters, plus p times that of its
+    other controls.
 
-    Its expectation is the same whichever arm the unit is in (Wu and Gagnon-Bartsch 2018), which a plain mean's is not.
+    Its expectation is the same whichever arm the unit is in (Wu and Gagnon-Bartsch 2018), which a
+    plain mean's is not.
     """
     counts = design.counts()
     if len(counts) == 1:
@@ -80,7 +91,9 @@ def _level_of_others(y: np.ndarray, design: Design) -> np.ndarray:
     return np.where(has_level, (1 - p) * treated_mean + p * control_mean, 0.0)
 
 
-def _held_out_ridge(x: np.ndarray, y: np.ndarray, design: Design, rng: np.random.Generator) -> np.ndarray:
+def _held_out_ridge(
+    x: np.ndarray, y: np.ndarray, design: Design, rng: np.random.Generator
+) -> np.ndarray:
     """Each unit's mean prediction from the other half. Trees fit straight lines poorly."""
     x = (x - x.mean(axis=0)) / x.std(axis=0)
     # The penalty of a prior under which the covariates explain half the variance.

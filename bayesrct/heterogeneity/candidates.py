@@ -1,4 +1,6 @@
-"""The ways in which a rule may split on each column, as codes for `tree_search`, and the conditions that they mean."""
+"""The ways in which a rule may split on each column, as codes for `tree_search`, and
+the conditions that they mean.
+"""
 
 import itertools
 import math
@@ -13,13 +15,16 @@ from bayesrct.heterogeneity.screening import rare_below
 # A category of up to this many groups may be split in any way.
 _MOST_GROUPS_FOR_SUBSETS = 6
 _COARSE_CODES = 16
-# Stata keeps numbers in single precision, where 0.2 is 0.200000003: within this share of what was written.
+# Stata keeps numbers in single precision, where 0.2 is 0.200000003: within this share of what was
+# written.
 _SINGLE_PRECISION = 1e-7
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """One ordering of the units by the column at `position`, as `codes` and as fewer `coarse` ones."""
+    """One ordering of the units by the column at `position`, as `codes` and as fewer
+    `coarse` ones.
+    """
 
     position: int
     codes: np.ndarray
@@ -33,18 +38,27 @@ class Candidate:
         if len(counts) > _COARSE_CODES:
             below = np.cumsum(counts) - counts
             coarse = (_COARSE_CODES * below // len(keys))[codes]
-        return cls(position=position, codes=codes.astype(np.uint32), coarse=coarse.astype(np.uint32))
+        return cls(
+            position=position, codes=codes.astype(np.uint32), coarse=coarse.astype(np.uint32)
+        )
 
-    def conditions(self, column: BaselineColumn, threshold: int, rows: np.ndarray) -> tuple[Condition, Condition]:
-        """What it means to go left and to go right at this threshold, for a node that holds the marked `rows`."""
+    def conditions(
+        self, column: BaselineColumn, threshold: int, rows: np.ndarray
+    ) -> tuple[Condition, Condition]:
+        """What it means to go left and to go right at this threshold, for a node that
+        holds the marked `rows`.
+        """
         goes_left = self.codes <= threshold
         missing = np.isnan(column.values)
-        # In a column that was never missing, a missing value meets neither condition, as their words say.
+        # In a column that was never missing, a missing value meets neither condition, as their
+        # words say.
         left = Condition(column=self.position, takes_missing=bool((missing & goes_left).any()))
         right = Condition(column=self.position, takes_missing=bool((missing & ~goes_left).any()))
         if column.coding.levels is not None:
             left_levels = np.unique(column.values[goes_left & ~missing]).astype(int).tolist()
-            right_levels = [code for code in range(len(column.coding.levels)) if code not in left_levels]
+            right_levels = [
+                code for code in range(len(column.coding.levels)) if code not in left_levels
+            ]
             return left.with_levels(left_levels), right.with_levels(right_levels)
 
         on_left = column.values[rows & goes_left & ~missing]
@@ -79,11 +93,16 @@ class Candidates:
                     self._fixed.append(Candidate.of(position, ~np.isin(groups, subset)))
 
     def given(self, reward: np.ndarray, weights: np.ndarray) -> list[Candidate]:
-        """All of them, for a search on the rows of positive weight. Many groups are ordered by their mean reward."""
+        """All of them, for a search on the rows of positive weight.
+
+        Many groups are ordered by their mean reward.
+        """
         ordered = []
         for position, groups in self._many_groups.items():
             mass = np.bincount(groups, weights)
-            means = np.divide(np.bincount(groups, weights * reward), mass, out=np.zeros(len(mass)), where=mass > 0)
+            means = np.divide(
+                np.bincount(groups, weights * reward), mass, out=np.zeros(len(mass)), where=mass > 0
+            )
             ordered.append(Candidate.of(position, means[groups]))
         return self._fixed + ordered
 
@@ -96,7 +115,9 @@ def _of_numbers(position: int, values: np.ndarray) -> list[Candidate]:
 
 
 def _groups(levels: np.ndarray) -> np.ndarray:
-    """Number a category's groups: each common level, the missing values, and the rare levels together."""
+    """Number a category's groups: each common level, the missing values, and the rare
+    levels together.
+    """
     missing = np.isnan(levels)
     codes = np.where(missing, 0, levels + 1).astype(int)
     is_rare = ~missing & (np.bincount(codes)[codes] < rare_below(len(codes)))
@@ -105,7 +126,9 @@ def _groups(levels: np.ndarray) -> np.ndarray:
 
 
 def _roundest_between(low: float, high: float) -> float:
-    """The number with the fewest digits that is at least `low`, and below `high` as it was written."""
+    """The number with the fewest digits that is at least `low`, and below `high` as it
+    was written.
+    """
     first_digit = -int(np.floor(np.log10(max(abs(low), abs(high))))) - 1
     for digits in range(first_digit, first_digit + 16):
         for near in ((low + high) / 2, low):

@@ -1,4 +1,6 @@
-"""The columns that a question names: the result's own covariates, or any column of the frame it was fitted on."""
+"""The columns that a question names: the result's own covariates, or any column of the
+frame it was fitted on.
+"""
 
 import warnings
 from collections.abc import Sequence
@@ -29,18 +31,24 @@ class BaselineColumn:
     is_covariate: bool
 
 
-def read_columns(tree: xr.DataTree, names: str | Sequence[str] | None, data: Any) -> list[BaselineColumn]:
+def read_columns(
+    tree: xr.DataTree, names: str | Sequence[str] | None, data: Any
+) -> list[BaselineColumn]:
     """The columns of these names, for the units analysed. None is every covariate."""
     covariates = {}
     observed = result.values(tree, "covariates/observed")
     for at, coding in enumerate(result.encoder_of(tree).codings):
-        covariates[coding.name] = BaselineColumn(coding=coding, values=observed[:, at], is_covariate=True)
+        covariates[coding.name] = BaselineColumn(
+            coding=coding, values=observed[:, at], is_covariate=True
+        )
     if names is None:
         names = list(covariates)
     elif isinstance(names, str):
         names = [names]
     if len(names) == 0:
-        raise InputError("No column was named. Name one or more, or leave columns= out to use every covariate.")
+        raise InputError(
+            "No column was named. Name one or more, or leave columns= out to use every covariate."
+        )
 
     frame = None if data is None else rows_analysed(tree, data)
     columns = []
@@ -52,11 +60,16 @@ def read_columns(tree: xr.DataTree, names: str | Sequence[str] | None, data: Any
             coding, values = read_term((variable,), frame)
             columns.append(BaselineColumn(coding=coding, values=values, is_covariate=False))
         else:
-            raise InputError(f"{name!r} is not among this result's covariates ({listing(covariates)}). {OTHER_COLUMNS}")
+            raise InputError(
+                f"{name!r} is not among this result's covariates ({listing(covariates)}). "
+                f"{OTHER_COLUMNS}"
+            )
     return columns
 
 
-def read_baseline_columns(tree: xr.DataTree, names: str | Sequence[str] | None, data: Any) -> list[BaselineColumn]:
+def read_baseline_columns(
+    tree: xr.DataTree, names: str | Sequence[str] | None, data: Any
+) -> list[BaselineColumn]:
     """The same, for columns that decide whom to treat. Those must be known before treatment."""
     columns = read_columns(tree, names, data)
     unchecked = {column.coding.name: column.values for column in columns if not column.is_covariate}
@@ -74,10 +87,14 @@ def read_baseline_columns(tree: xr.DataTree, names: str | Sequence[str] | None, 
 def read_number_column(tree: xr.DataTree, name: str, data: Any, *, role: str) -> np.ndarray:
     """One baseline column of numbers or booleans."""
     if not isinstance(name, str):
-        raise InputError(f"Give {role} as the name of a column, not as {type(name).__name__}. {OTHER_COLUMNS}")
+        raise InputError(
+            f"Give {role} as the name of a column, not as {type(name).__name__}. {OTHER_COLUMNS}"
+        )
     (found,) = read_baseline_columns(tree, name, data)
     if found.coding.levels is not None:
-        raise InputError(f"{role} needs a column of numbers, but {name!r} has {listing(found.coding.levels)}.")
+        raise InputError(
+            f"{role} needs a column of numbers, but {name!r} has {listing(found.coding.levels)}."
+        )
     return found.values
 
 
@@ -90,7 +107,7 @@ def read_costs(tree: xr.DataTree, cost: float | str, data: Any) -> np.ndarray:
     is_valid = costs >= 0
     if not is_valid.all():
         raise InputError(
-            f"cost={cost!r} is missing or negative in the rows {listing(index[~is_valid])}. Every unit needs what "
-            "treating it would cost, the controls too."
+            f"cost={cost!r} is missing or negative in the rows {listing(index[~is_valid])}. Every "
+            "unit needs what treating it would cost, the controls too."
         )
     return costs

@@ -87,7 +87,10 @@ class CrossFitting:
         noise_size = _NOISE * self._residual_sd
         for repetition, fold in enumerate(self.fold):
             noise = (self.noise * (1 + _RESHUFFLE * repetition)) % 1 - 0.5
-            yield fold, self.proxy[repetition] + self.is_degenerate[repetition][fold] * noise_size * noise
+            yield (
+                fold,
+                self.proxy[repetition] + self.is_degenerate[repetition][fold] * noise_size * noise,
+            )
 
     def _groups(self, n_groups: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for fold, proxy in self.predictions():
@@ -115,7 +118,10 @@ class CrossFitting:
         for fold, proxy in self.predictions():
             centred = centred_in_folds(proxy, weights=scores.weights, fold=fold)
             variance = scores.weights @ centred**2
-            fitted = scores.average + centred * (scores.weights @ (centred * scores.predicted)) / variance
+            fitted = (
+                scores.average
+                + centred * (scores.weights @ (centred * scores.predicted)) / variance
+            )
             covariances.append(scores.mean_of(centred[:, None], explained=fitted[:, None]))
             variances.append(variance)
         return mean_over_splits(covariances), float(np.mean(variances))
@@ -143,7 +149,9 @@ class CrossFitting:
         """Contrasts of the groups' effects."""
         groups = self._group_effects(n_groups=contrasts.shape[1])
         variances = ((contrasts @ groups.covariance) * contrasts).sum(axis=1)
-        estimates = Estimates.independent(contrasts @ groups.value, np.sqrt(variances.clip(0)), groups.df[0])
+        estimates = Estimates.independent(
+            contrasts @ groups.value, np.sqrt(variances.clip(0)), groups.df[0]
+        )
         return table_of(estimates, level)
 
     def joint_gates(self, n_groups: int) -> Estimates:
@@ -151,7 +159,9 @@ class CrossFitting:
         return as_normal(self._group_effects(n_groups))
 
     def criteria(self, n_groups: int) -> tuple[float, float]:
-        """The variance of effects that the prediction explains, and the mean squared effect of the groups."""
+        """The variance of effects that the prediction explains, and the mean squared
+        effect of the groups.
+        """
         covariance, variance = self._covariance_with_proxy
         explained = 0.0 if self.is_degenerate.all() else max(covariance.value[0], 0) ** 2 / variance
         return explained, float(np.mean(self._group_effects(n_groups).value ** 2))
@@ -159,8 +169,9 @@ class CrossFitting:
     def clan(self, values: np.ndarray, n_groups: int, level: float) -> xr.Dataset:
         """Each column's difference between the `top` and `bottom` groups, and its means in the two.
 
-        Who is in a group depends on the learner's noise as well as on who was sampled. The variance between halves
-        holds both, and a half-sample varies around the whole sample as that does around the population.
+        Who is in a group depends on the learner's noise as well as on who was sampled. The variance
+        between halves holds both, and a half-sample varies around the whole sample as that does
+        around the population.
         """
         seen = np.isfinite(values).astype(float)
         filled = np.nan_to_num(values)

@@ -1,4 +1,6 @@
-"""What the randomisation implies: each unit's probability of treatment, what stays whole, and how to split it."""
+"""What the randomisation implies: each unit's probability of treatment, what stays
+whole, and how to split it.
+"""
 
 from dataclasses import dataclass
 
@@ -12,7 +14,9 @@ _ROWS_FOR_HALF_WEIGHT = 10
 
 
 def number_by_appearance(codes: np.ndarray) -> np.ndarray:
-    """Number the distinct codes from zero, in order of first appearance, so that labels change no result."""
+    """Number the distinct codes from zero, in order of first appearance, so that labels
+    change no result.
+    """
     _, first_row, inverse = np.unique(codes, return_index=True, return_inverse=True)
     place_of_code = np.argsort(np.argsort(first_row))
     return place_of_code[inverse]
@@ -20,10 +24,11 @@ def number_by_appearance(codes: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Design:
-    """Arm, cluster and stratum of each row, numbered from zero. A unit randomised alone is its own cluster.
+    """Arm, cluster and stratum of each row, numbered from zero. A unit randomised alone is its own
+    cluster.
 
-    `weight` is how much each row counts, where rows differ in that: its sampling weight, times what makes up for those
-    of its stratum and arm who were lost.
+    `weight` is how much each row counts, where rows differ in that: its sampling weight, times what
+    makes up for those of its stratum and arm who were lost.
     """
 
     treated: np.ndarray
@@ -45,7 +50,9 @@ class Design:
         )
 
     def take(self, rows: np.ndarray, fold: np.ndarray | None = None) -> "Design":
-        """Keep these rows. With `fold`, each fold's part of a stratum becomes a stratum, so folds share nothing."""
+        """Keep these rows. With `fold`, each fold's part of a stratum becomes a
+        stratum, so folds share nothing.
+        """
         stratum = self.stratum
         if fold is not None:
             stratum = stratum * (int(fold.max()) + 1) + fold
@@ -53,13 +60,17 @@ class Design:
             treated=self.treated[rows],
             cluster=number_by_appearance(self.cluster[rows]),
             stratum=number_by_appearance(stratum[rows]),
-            stated_propensity=None if self.stated_propensity is None else self.stated_propensity[rows],
+            stated_propensity=None
+            if self.stated_propensity is None
+            else self.stated_propensity[rows],
             weight=None if self.weight is None else self.weight[rows],
         )
 
     @property
     def cell(self) -> np.ndarray:
-        """Number each row's arm of its stratum: the control of stratum `s` is `2 s`, and its treated arm `2 s + 1`."""
+        """Number each row's arm of its stratum: the control of stratum `s` is `2 s`,
+        and its treated arm `2 s + 1`.
+        """
         return 2 * self.stratum + self.treated
 
     def counts(self) -> np.ndarray:
@@ -72,7 +83,9 @@ class Design:
         return self.counts().min(axis=1)
 
     def propensity(self) -> np.ndarray:
-        """The probability of treatment: as stated, or else the share of the stratum's clusters that were treated."""
+        """The probability of treatment: as stated, or else the share of the stratum's
+        clusters that were treated.
+        """
         if self.stated_propensity is not None:
             return self.stated_propensity
         counts = self.counts()
@@ -88,36 +101,50 @@ class Design:
         return self.treated - self.propensity()
 
     def regression_weights(self) -> np.ndarray:
-        """The weights 1 / (p (1 - p)). A stratum of one arm compares nothing, and weighs nothing."""
+        """The weights 1 / (p (1 - p)).
+
+        A stratum of one arm compares nothing, and weighs nothing.
+        """
         p = self.propensity()
         return np.divide(1.0, p * (1 - p), out=np.zeros(len(p)), where=self.is_compared())
 
     def population_shares(self) -> np.ndarray:
-        """Each row's share of the population. Strata of one arm say nothing of effects, and are no part of it."""
+        """Each row's share of the population.
+
+        Strata of one arm say nothing of effects, and are no part of it.
+        """
         weight = self.is_compared() * (1.0 if self.weight is None else self.weight)
         return weight / weight.sum()
 
     def arm_weights(self) -> np.ndarray:
-        """Each row's share of the population over the probability of its arm, so that either arm stands for it all."""
+        """Each row's share of the population over the probability of its arm, so that
+        either arm stands for it all.
+        """
         p = self.propensity()
         return self.population_shares() / np.where(self.treated, p, 1 - p)
 
     def blocks(self) -> np.ndarray:
-        """Number what stays whole: a cluster, or a stratum with fewer than two clusters in an arm, such as a pair."""
+        """Number what stays whole: a cluster, or a stratum with fewer than two clusters
+        in an arm, such as a pair.
+        """
         stratum_stays_whole = self.smaller_arm()[self.stratum] < 2
         return number_by_appearance(np.where(stratum_stays_whole, -1 - self.stratum, self.cluster))
 
     def split(self, n_folds: int, rng: np.random.Generator) -> np.ndarray:
-        """Split whole clusters into folds, so that a fold's part of a stratum has both arms in the stratum's shares."""
+        """Split whole clusters into folds, so that a fold's part of a stratum has both
+        arms in the stratum's shares.
+        """
         smaller_arm = self.smaller_arm()
         n_parts = np.clip(smaller_arm, 1, n_folds)
 
-        # Strata take the folds in turn. Those of one arm go last, so that they starve no fold of comparisons.
+        # Strata take the folds in turn. Those of one arm go last, so that they starve no fold of
+        # comparisons.
         turn = np.argsort(rng.random(len(n_parts)) + (smaller_arm == 0))
         first_fold = np.empty(len(n_parts), int)
         first_fold[turn] = np.cumsum(n_parts[turn]) - n_parts[turn] + rng.integers(n_folds)
 
-        # Each arm of a stratum lines up its clusters at random, and they go round that stratum's folds.
+        # Each arm of a stratum lines up its clusters at random, and they go round that stratum's
+        # folds.
         cell = per_group(self.cluster, self.cell)
         order = np.lexsort((rng.random(len(cell)), cell))
         place = np.empty(len(cell), int)
@@ -131,9 +158,11 @@ class Design:
         return (np.bincount(self.stratum, values) / np.bincount(self.stratum))[self.stratum]
 
     def level(self, y: np.ndarray) -> tuple[np.ndarray, float]:
-        """Return what a learner should not have to learn: each stratum's level, and a rough average effect.
+        """Return what a learner should not have to learn: each stratum's level, and a rough average
+        effect.
 
-        Levels are shrunk, because the mean of a small stratum holds much of its own units' covariates and effects.
+        Levels are shrunk, because the mean of a small stratum holds much of its own units'
+        covariates and effects.
         """
         w = self.centred_treatment()
         instrument = self.regression_weights() * (w - self.stratum_means(w))

@@ -1,4 +1,6 @@
-"""The honest causal forest: the pilot, the final forest, and the small forests on halves that the tests use."""
+"""The honest causal forest: the pilot, the final forest, and the small forests on
+halves that the tests use.
+"""
 
 from typing import Any
 
@@ -26,7 +28,8 @@ from bayesrct.heterogeneity.trees import Grower, Grown, find_edges, map_on_threa
 
 _FEWEST_TREES = 50
 _FEWEST_HELPER_TREES = 100
-# One strong modifier takes most splits and pushes the weaker ones below average, so the best few always stay.
+# One strong modifier takes most splits and pushes the weaker ones below average, so the best few
+# always stay.
 _FEWEST_SELECTED = 10
 
 
@@ -54,16 +57,21 @@ def causal_forest(
     Parameters
     ----------
     formula
-        `outcome ~ covariates`, all measured before treatment. `.` is every column but the outcome and the design's.
+        `outcome ~ covariates`, all measured before treatment. `.` is every column but the outcome
+        and the design's.
     data
         A pandas or polars frame.
     treatment, control, treated
-        The column of assignment, the control arm's label, and, if there are several, the treated arm to study.
+        The column of assignment, the control arm's label, and, if there are several, the treated
+        arm to study.
     cluster, strata
-        The unit and the blocks of randomisation. Clusters and matched pairs stay whole in every subsample.
-        Strata may be sites that each number their own clusters, or that have none and leave the column empty.
+        The unit and the blocks of randomisation. Clusters and matched pairs stay whole in every
+        subsample.
+        Strata may be sites that each number their own clusters, or that have none and leave the
+        column empty.
     propensity
-        The design's probability of treatment, as a number or a column. By default, each stratum's treated share.
+        The design's probability of treatment, as a number or a column. By default, each stratum's
+        treated share.
     weights
         A column of sampling weights. Every figure is then for the population that they describe.
     n_trees
@@ -71,10 +79,11 @@ def causal_forest(
     min_leaf
         The fewest units of each arm on either side of a split.
     select
-        Grow the final forest on the covariates of above-average importance in a pilot forest, and on ten at least.
+        Grow the final forest on the covariates of above-average importance in a pilot forest, and
+        on ten at least.
     n_splits
-        The number of times that a small forest is grown on half the trial, and tested on the other half. Tests are
-        means over them. With fewer, the seed matters more.
+        The number of times that a small forest is grown on half the trial, and tested on the other
+        half. Tests are means over them. With fewer, the seed matters more.
     seed, n_jobs
         The same seed gives the same result on any number of threads. -1 uses every core.
 
@@ -102,7 +111,11 @@ def causal_forest(
     threads = workers(n_jobs)
     sample = read_sample(formula, data, **keywords_for(read_sample, locals()))
     design = sample.design
-    check_cells(n_trees * len(sample.y) // min_leaf // 2, "The forest", "Lower n_trees=, or raise min_leaf=.")
+    check_cells(
+        n_trees * len(sample.y) // min_leaf // 2,
+        "The forest",
+        "Lower n_trees=, or raise min_leaf=.",
+    )
     splits = draw_splits(design, n_repetitions=n_repetitions, n_learners=1, rng=stream(SPLITS))
 
     y = sample.standard_outcome()
@@ -114,11 +127,20 @@ def causal_forest(
     n_pilot = n_helper if select and owners.max() >= _FEWEST_SELECTED else 0
     with progress_bar(n_helper + n_pilot + n_trees, "Growing trees") as bar:
         grower = Grower(threads=threads, min_leaf=min_leaf, advance=bar.update)
-        expected = fit_baseline(sample.x, bins, y, design, grower=grower, n_trees=n_helper, rng=stream("baseline"))
+        expected = fit_baseline(
+            sample.x, bins, y, design, grower=grower, n_trees=n_helper, rng=stream("baseline")
+        )
         level, rough_effect = design.level(y - expected)
         centred = y - expected - level - rough_effect * design.centred_treatment()
         grown, features, importance = _grow_on_selected(
-            bins, centred, design, owners, grower=grower, n_pilot=n_pilot, n_trees=n_trees, rng=stream("forest")
+            bins,
+            centred,
+            design,
+            owners,
+            grower=grower,
+            n_pilot=n_pilot,
+            n_trees=n_trees,
+            rng=stream("forest"),
         )
     cate, se = grower.effects(grown.trees, bins[:, features], design.blocks(), grown.in_bag)
 
@@ -133,7 +155,9 @@ def causal_forest(
     }
     stored = stored_splits(splits, labels=[result.FOREST], proxy=proxy * scale)
     selected = np.isin(np.arange(len(importance)), owners[features])
-    tree = result.build(sample, result.FOREST, units=units, splits=stored, importance=importance, selected=selected)
+    tree = result.build(
+        sample, result.FOREST, units=units, splits=stored, importance=importance, selected=selected
+    )
     tree["forest"] = result.stored_forest(
         grown.trees, features=features, edges=edges, scale=scale, rough_effect=rough_effect
     )
@@ -151,7 +175,8 @@ def _grow_on_selected(
     n_trees: int,
     rng: np.random.Generator,
 ) -> tuple[Grown, np.ndarray, np.ndarray]:
-    """The final forest, the features that a pilot (if any) kept for it, and each covariate's importance.
+    """The final forest, the features that a pilot (if any) kept for it, and each covariate's
+    importance.
 
     `owners` has the covariate that each feature comes from.
     """
@@ -160,7 +185,9 @@ def _grow_on_selected(
     weights = len(y) * design.population_shares() * design.regression_weights()
 
     def grow(features: np.ndarray, size: int) -> Grown:
-        return grower.grow(bins[:, features], blocks, y, n_trees=size, rng=rng, w=w, weights=weights)
+        return grower.grow(
+            bins[:, features], blocks, y, n_trees=size, rng=rng, w=w, weights=weights
+        )
 
     features = np.arange(len(owners))
     grown = grow(features, n_pilot or n_trees)
@@ -172,7 +199,9 @@ def _grow_on_selected(
     return grown, features, importance
 
 
-def _predict_halves(training: Training, splits: list[tuple[np.ndarray, int]], *, threads: int) -> np.ndarray:
+def _predict_halves(
+    training: Training, splits: list[tuple[np.ndarray, int]], *, threads: int
+) -> np.ndarray:
     """The small forests' predictions, as (learner, repetition, unit)."""
     with progress_bar(len(splits), "Testing on halves") as bar:
 

@@ -1,4 +1,6 @@
-"""Generic machine-learning inference on heterogeneous effects, with splits that respect the design."""
+"""Generic machine-learning inference on heterogeneous effects, with splits that respect
+the design.
+"""
 
 from functools import partial
 from typing import Any, Literal
@@ -19,7 +21,14 @@ from bayesrct.heterogeneity.questions.fitting import best_learner, criteria
 from bayesrct.heterogeneity.sample import read_sample
 from bayesrct.heterogeneity.scores import Scores
 from bayesrct.heterogeneity.screening import owners_of
-from bayesrct.heterogeneity.training import SPLITS, Learner, Training, count_repetitions, draw_splits, stored_splits
+from bayesrct.heterogeneity.training import (
+    SPLITS,
+    Learner,
+    Training,
+    count_repetitions,
+    draw_splits,
+    stored_splits,
+)
 from bayesrct.heterogeneity.trees import Grower, find_edges, to_bins
 
 _RECIPES = (result.CROSS_FITTED, result.PUBLISHED)
@@ -45,39 +54,49 @@ def generic_ml(
     seed: int | None = None,
     n_jobs: int = -1,
 ) -> result.HTEResult:
-    """Test for heterogeneous effects with any learner, by training on half the trial and testing on the rest.
+    """Test for heterogeneous effects with any learner, by training on half the trial and testing on
+    the rest.
 
     Parameters
     ----------
     formula, data, treatment, control, treated, cluster, strata, propensity, weights
         As for `causal_forest`. Splits are by cluster within strata, and keep matched pairs whole.
     learners
-        Any of "elastic_net", "random_forest", "boosting" and "neural_network", or regressors with `fit` and
-        `predict`: one, a list, or a dict by label.
+        Any of "elastic_net", "random_forest", "boosting" and "neural_network", or regressors with
+        `fit` and `predict`: one, a list, or a dict by label.
     recipe
-        "cross_fitted" fits the learners to doubly robust scores, averages them, and takes means over the splits.
-        "published" follows the paper: it fits each arm's outcomes, reports the best learner, takes medians over the
-        splits, and doubles the p-values. Its intervals are wider.
+        "cross_fitted" fits the learners to doubly robust scores, averages them, and takes means
+        over the splits. "published" follows the paper: it fits each arm's outcomes, reports the
+        best learner, takes medians over the splits, and doubles the p-values. Its intervals are
+        wider.
     n_splits
         The number of splits, rounded up to an even one. With fewer, the seed matters more.
     seed, n_jobs
-        The same seed gives the same result on any number of workers. -1 uses all of joblib's current backend.
+        The same seed gives the same result on any number of workers. -1 uses all of joblib's
+        current backend.
 
     Returns
     -------
     xarray.DataTree
-        Read it through `.hte`, starting with `.hte.summary()`. Its methods take `learner=` to test one learner.
+        Read it through `.hte`, starting with `.hte.summary()`. Its methods take `learner=` to test
+        one learner.
 
     References
     ----------
-    Chernozhukov, Demirer, Duflo and Fernández-Val, "Generic machine learning inference on heterogeneous treatment
-    effects in randomized experiments", NBER working paper 24678.
+    Chernozhukov, Demirer, Duflo and Fernández-Val, "Generic machine learning inference on
+    heterogeneous treatment effects in randomized experiments", NBER working paper 24678.
 
     Examples
     --------
     >>> homes = rct.datasets.simulate_graduation(800, heterogeneity=3, seed=1)
     >>> result = rct.generic_ml(
-    ...     "wealth ~ age + savings", homes, cluster="branch", learners="elastic_net", n_splits=4, seed=1, n_jobs=1
+    ...     "wealth ~ age + savings",
+    ...     homes,
+    ...     cluster="branch",
+    ...     learners="elastic_net",
+    ...     n_splits=4,
+    ...     seed=1,
+    ...     n_jobs=1,
     ... )
     >>> result.hte.found()
     True
@@ -91,15 +110,21 @@ def generic_ml(
     grower = Grower(threads=workers(n_jobs))
     sample = read_sample(formula, data, **keywords_for(read_sample, locals()))
     design = sample.design
-    splits = draw_splits(design, n_repetitions=n_repetitions, n_learners=len(labelled), rng=stream(SPLITS))
+    splits = draw_splits(
+        design, n_repetitions=n_repetitions, n_learners=len(labelled), rng=stream(SPLITS)
+    )
 
     y = sample.standard_outcome()
     scale = sample.y.std()
     bins = to_bins(sample.x, find_edges(sample.x))
-    expected = fit_baseline(sample.x, bins, y, design, grower=grower, n_trees=_BASELINE_TREES, rng=stream("baseline"))
+    expected = fit_baseline(
+        sample.x, bins, y, design, grower=grower, n_trees=_BASELINE_TREES, rng=stream("baseline")
+    )
     scores = Scores.of(y - expected, design)
     training = Training.of(sample.x, scores)
-    predict = partial(_predict_halves, learners=list(labelled.values()), splits=splits, n_jobs=n_jobs)
+    predict = partial(
+        _predict_halves, learners=list(labelled.values()), splits=splits, n_jobs=n_jobs
+    )
     baseline = {}
     if is_published:
         if_control = predict(training.of_outcomes(y, in_arm=design.treated == 0))
@@ -110,17 +135,24 @@ def generic_ml(
         departures = predict(training)
     cate = departures.mean(axis=(0, 1), dtype=float)
 
-    # Any learner is described in the causal forest's terms: by the splits of a forest that imitates its predictions.
-    imitation = grower.grow(bins, design.blocks(), cate, n_trees=_IMPORTANCE_TREES, rng=stream("importance"))
+    # Any learner is described in the causal forest's terms: by the splits of a forest that imitates
+    # its predictions.
+    imitation = grower.grow(
+        bins, design.blocks(), cate, n_trees=_IMPORTANCE_TREES, rng=stream("importance")
+    )
     importance = np.bincount(owners_of(sample.encoder), imitation.importance())
     units = {
         "expected": expected * scale,
         "moderation": calibrated_moderation(cate, y - expected, design) * scale,
         result.NOISE: stream(result.NOISE).random(len(y)),
     }
-    stored = stored_splits(splits, labels=list(labelled), proxy=(scores.average + departures) * scale, **baseline)
+    stored = stored_splits(
+        splits, labels=list(labelled), proxy=(scores.average + departures) * scale, **baseline
+    )
     selected = np.ones(len(importance), bool)
-    tree = result.build(sample, result.GENERIC, units=units, splits=stored, importance=importance, selected=selected)
+    tree = result.build(
+        sample, result.GENERIC, units=units, splits=stored, importance=importance, selected=selected
+    )
     tree.attrs["recipe"] = recipe
     if is_published:
         _store_best_learner(tree)
@@ -128,14 +160,20 @@ def generic_ml(
 
 
 def _store_best_learner(tree: xr.DataTree) -> None:
-    """Every question starts from the best learner, and choosing it takes regressions in every split."""
+    """Every question starts from the best learner, and choosing it takes regressions in
+    every split.
+    """
     table = criteria(tree)
     splits = tree["splits"].to_dataset().assign(table.drop_vars("learner"))
     tree["splits"] = splits.assign_attrs(best=best_learner(table))
 
 
 def _predict_halves(
-    training: Training, learners: list[Learner], splits: list[tuple[np.ndarray, int]], *, n_jobs: int
+    training: Training,
+    learners: list[Learner],
+    splits: list[tuple[np.ndarray, int]],
+    *,
+    n_jobs: int,
 ) -> np.ndarray:
     """The learners' predictions, as (learner, repetition, unit)."""
     tasks = (delayed(_one_repetition)(training, learners, fold, seed) for fold, seed in splits)
@@ -147,8 +185,11 @@ def _predict_halves(
     return np.stack(predictions, axis=1)
 
 
-def _one_repetition(training: Training, learners: list[Learner], fold: np.ndarray, seed: int) -> np.ndarray:
+def _one_repetition(
+    training: Training, learners: list[Learner], fold: np.ndarray, seed: int
+) -> np.ndarray:
     # The repetitions are what runs in parallel. With one thread each, sums add up in one order.
-    # Left to Dask's backend, a learner's own loops would send every tree to the scheduler as a task.
+    # Left to Dask's backend, a learner's own loops would send every tree to the scheduler as a
+    # task.
     with single_threaded(), parallel_config(backend="sequential"):
         return training.predict_halves(learners, fold, seed)

@@ -1,14 +1,16 @@
 """The compiled loops that grow honest trees on binned covariates.
 
-A tree is a run of nodes in flat arrays. A node with `feature >= 0` sends a unit to the node `child` if its bin is at
-most `threshold`, and to `child + 1` otherwise. In a leaf, `feature` is -1 and `child` is a row of `moments`.
+A tree is a run of nodes in flat arrays. A node with `feature >= 0` sends a unit to the node `child`
+if its bin is at most `threshold`, and to `child + 1` otherwise. In a leaf, `feature` is -1 and
+`child` is a row of `moments`.
 
-Trees come in pairs that share one half-sample of blocks: the "little bags" of Athey, Tibshirani and Wager (2019). A
-node gives each of its rows the influence r that it has on the node's estimate, and takes the split that maximises
-(the sum on the left of r less its mean)^2 / (n_left n_right). That is their gradient tree, of section 2.3.
+Trees come in pairs that share one half-sample of blocks: the "little bags" of Athey, Tibshirani and
+Wager (2019). A node gives each of its rows the influence r that it has on the node's estimate, and
+takes the split that maximises (the sum on the left of r less its mean)^2 / (n_left n_right). That
+is their gradient tree, of section 2.3.
 
-`score_forest` calls these functions too. Numba notices a change only in the file of the function that it cached, so
-after editing this file, touch that one.
+`score_forest` calls these functions too. Numba notices a change only in the file of the function
+that it cached, so after editing this file, touch that one.
 """
 
 from typing import Any
@@ -41,7 +43,10 @@ def _lowest_bit(typing_context: Any, word: Any) -> Any:
 
 @_compiled
 def shuffle(values: np.ndarray, count: int, state: np.ndarray) -> None:
-    """Put a random `count` of the values first. The generator is SplitMix64, so that each bag has its own stream."""
+    """Put a random `count` of the values first.
+
+    The generator is SplitMix64, so that each bag has its own stream.
+    """
     for place in range(count):
         state[0] += np.uint64(0x9E3779B97F4A7C15)
         random = state[0]
@@ -85,7 +90,8 @@ def sums(rows: np.ndarray, data: np.ndarray) -> tuple[float, float, float, float
 def influence_of(rows: np.ndarray, data: np.ndarray, causal: bool, influence: np.ndarray) -> float:
     """Write each row's influence on the node's estimate, and return the sum of their sizes.
 
-    For a mean it is the row's weight times its residual. For an effect, it is that times w less its mean.
+    For a mean it is the row's weight times its residual. For an effect, it is that times w less its
+    mean.
     """
     mass, sum_w, sum_y, sum_wy, sum_ww = sums(rows, data)
     mean_w = sum_w / mass
@@ -101,11 +107,14 @@ def influence_of(rows: np.ndarray, data: np.ndarray, causal: bool, influence: np
 
 
 @_compiled
-def pack(rows: np.ndarray, data: np.ndarray, influence: np.ndarray, total: float, packed: np.ndarray) -> int:
+def pack(
+    rows: np.ndarray, data: np.ndarray, influence: np.ndarray, total: float, packed: np.ndarray
+) -> int:
     """Write one integer for each row, and return the width in bits of a count.
 
-    From the top, the integer holds the rounded influence, a count of the treated and a count of rows. A histogram then
-    costs one addition a row, and its sums are exact, so ties between splits never hang on rounding.
+    From the top, the integer holds the rounded influence, a count of the treated and a count of
+    rows. A histogram then costs one addition a row, and its sums are exact, so ties between splits
+    never hang on rounding.
     """
     bits = 1
     while len(rows) >> bits:
@@ -120,9 +129,15 @@ def pack(rows: np.ndarray, data: np.ndarray, influence: np.ndarray, total: float
 
 @compiled(nogil=True, inline="always")
 def _fill_histogram(
-    column: np.ndarray, rows: np.ndarray, packed: np.ndarray, histogram: np.ndarray, occupied: np.ndarray
+    column: np.ndarray,
+    rows: np.ndarray,
+    packed: np.ndarray,
+    histogram: np.ndarray,
+    occupied: np.ndarray,
 ) -> None:
-    """Add up the packed rows by bin, and set a bit in `occupied` for each bin that may hold some."""
+    """Add up the packed rows by bin, and set a bit in `occupied` for each bin that may
+    hold some.
+    """
     if len(rows) >= BINS:
         for word in range(WORDS):
             occupied[word] = -1
@@ -148,7 +163,8 @@ def best_split(
     histogram: np.ndarray,
     occupied: np.ndarray,
 ) -> tuple[int, int]:
-    """Return the feature and threshold that best separate the influences; the feature is -1 if no split is allowed.
+    """Return the feature and threshold that best separate the influences; the feature is -1 if no
+    split is allowed.
 
     `histogram` and `occupied` are working space, which is zero before and after.
     """
@@ -185,7 +201,9 @@ def best_split(
                 if excess * excess > best_score * (n_left * n_right):
                     treated_left = (left >> bits) & count_mask
                     treated_right = treated - treated_left
-                    smallest_arm = min(treated_left, n_left - treated_left, treated_right, n_right - treated_right)
+                    smallest_arm = min(
+                        treated_left, n_left - treated_left, treated_right, n_right - treated_right
+                    )
                     if smallest_arm >= fewest_of_an_arm and min(n_left, n_right) >= fewest_rows:
                         # The margin keeps the first of two features that part the rows alike.
                         best_score = excess * excess / (n_left * n_right) * (1 + 1e-9)
@@ -198,7 +216,10 @@ def best_split(
 
 @_compiled
 def partition(column: np.ndarray, rows: np.ndarray, threshold: int) -> int:
-    """Put the rows that go left first, and count them. Every row is swapped, since a branch would cost more."""
+    """Put the rows that go left first, and count them.
+
+    Every row is swapped, since a branch would cost more.
+    """
     count = 0
     for at in range(len(rows)):
         row = rows[at]
@@ -210,13 +231,20 @@ def partition(column: np.ndarray, rows: np.ndarray, threshold: int) -> int:
 
 @_compiled
 def grow_bags(
-    bins: np.ndarray, data: np.ndarray, starts: np.ndarray, seeds: np.ndarray, tries: int, min_leaf: int, causal: bool
+    bins: np.ndarray,
+    data: np.ndarray,
+    starts: np.ndarray,
+    seeds: np.ndarray,
+    tries: int,
+    min_leaf: int,
+    causal: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Grow two honest trees for each seed. Each node tries `tries` features, drawn at random.
 
-    `data` has the columns weight, centred treatment and centred outcome. Block `b` is the rows from `starts[b]` to
-    `starts[b + 1]`. Returns the roots, the three node arrays, the leaves' moments, a bit for each bag and block that
-    says whether the bag holds it, and the count of splits by depth and feature.
+    `data` has the columns weight, centred treatment and centred outcome. Block `b` is the rows from
+    `starts[b]` to `starts[b + 1]`. Returns the roots, the three node arrays, the leaves' moments, a
+    bit for each bag and block that says whether the bag holds it, and the count of splits by depth
+    and feature.
     """
     n_rows, n_features = bins.shape
     n_blocks = len(starts) - 1
@@ -255,7 +283,8 @@ def grow_bags(
             n_choosers = rows_of(blocks[: half // 2], starts, choosers)
             n_fillers = rows_of(blocks[half // 2 : half], starts, fillers)
             roots[tree] = n_nodes
-            # A node that waits to be split: its number, its depth, and its slices of `choosers` and of `fillers`.
+            # A node that waits to be split: its number, its depth, and its slices of `choosers` and
+            # of `fillers`.
             waiting = [(n_nodes, 0, 0, n_choosers, 0, n_fillers)]
             n_nodes += 1
 
@@ -271,7 +300,15 @@ def grow_bags(
                         bits = pack(rows, data, influence, total, packed)
                         shuffle(features, tries, state)
                         chosen, cut = best_split(
-                            bins, rows, packed, bits, features[:tries], min_leaf, causal, histogram, occupied
+                            bins,
+                            rows,
+                            packed,
+                            bits,
+                            features[:tries],
+                            min_leaf,
+                            causal,
+                            histogram,
+                            occupied,
                         )
                 if chosen < 0:
                     feature[node] = -1

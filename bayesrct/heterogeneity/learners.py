@@ -21,7 +21,8 @@ from bayesrct.heterogeneity.trees import Grower
 _LASSO_SHARE = 0.5
 _TUNING_FOLDS = 4
 _OUTCOME_TREES = 100
-# As shares of the least penalty that would leave no covariate. A faint prediction still ranks units; a constant can't.
+# As shares of the least penalty that would leave no covariate. A faint prediction still ranks
+# units; a constant can't.
 _PENALTIES = np.geomspace(0.8, 0.02, 10)
 
 
@@ -30,15 +31,20 @@ def _elastic_net(known: Features, target: np.ndarray, new: Features, seed: int) 
     leaves_none = np.abs((known.weights * target) @ x).max() / known.weights.sum() / _LASSO_SHARE
     if leaves_none == 0:
         return np.zeros(len(new_x))
-    # The penalty is tuned on whole clusters: by row, it would reward learning each cluster's own noise.
-    fold_of_cluster = np.random.default_rng(seed).permutation(known.cluster.max() + 1) % _TUNING_FOLDS
+    # The penalty is tuned on whole clusters: by row, it would reward learning each cluster's own
+    # noise.
+    fold_of_cluster = (
+        np.random.default_rng(seed).permutation(known.cluster.max() + 1) % _TUNING_FOLDS
+    )
     folds = PredefinedSplit(fold_of_cluster[known.cluster])
     model = ElasticNetCV(l1_ratio=_LASSO_SHARE, alphas=leaves_none * _PENALTIES, cv=folds, tol=1e-3)
     return _fit_and_predict(model, x, target, new_x, weights=known.weights, seed=seed)
 
 
 def _boosting(known: Features, target: np.ndarray, new: Features, seed: int) -> np.ndarray:
-    model = HistGradientBoostingRegressor(learning_rate=0.05, max_iter=40, max_depth=2, early_stopping=False)
+    model = HistGradientBoostingRegressor(
+        learning_rate=0.05, max_iter=40, max_depth=2, early_stopping=False
+    )
     return _fit_and_predict(model, known.bins, target, new.bins, weights=known.weights, seed=seed)
 
 
@@ -52,13 +58,22 @@ def _regression_forest(known: Features, target: np.ndarray, new: Features, seed:
     grower = Grower(threads=1)
     rng = np.random.default_rng(seed)
     grown = grower.grow(
-        known.bins, np.arange(len(target)), target, n_trees=_OUTCOME_TREES, rng=rng, weights=known.weights
+        known.bins,
+        np.arange(len(target)),
+        target,
+        n_trees=_OUTCOME_TREES,
+        rng=rng,
+        weights=known.weights,
     )
     return grower.means(grown.trees, new.bins)
 
 
-def _users_own(regressor: Any, known: Features, target: np.ndarray, new: Features, seed: int) -> np.ndarray:
-    return _fit_and_predict(clone(regressor, safe=False), known.x, target, new.x, weights=known.weights, seed=seed)
+def _users_own(
+    regressor: Any, known: Features, target: np.ndarray, new: Features, seed: int
+) -> np.ndarray:
+    return _fit_and_predict(
+        clone(regressor, safe=False), known.x, target, new.x, weights=known.weights, seed=seed
+    )
 
 
 OF_SCORES: dict[str, Learner] = {
@@ -67,15 +82,21 @@ OF_SCORES: dict[str, Learner] = {
     "boosting": _boosting,
     "neural_network": _neural_network,
 }
-# The scores' forest stops after a few splits, since scores are mostly noise. Outcomes need a full one.
+# The scores' forest stops after a few splits, since scores are mostly noise. Outcomes need a full
+# one.
 OF_OUTCOMES: dict[str, Learner] = OF_SCORES | {"random_forest": _regression_forest}
 
 
 def read_learners(learners: Any, named: dict[str, Learner]) -> dict[str, Learner]:
-    """The learners by label. They are given as one, as a list or as a dict, and each is a name or a regressor."""
+    """The learners by label.
+
+    They are given as one, as a list or as a dict, and each is a name or a regressor.
+    """
     labelled = _labelled(learners)
     if not labelled:
-        raise InputError(f"learners= is empty. Give one or more of {listing(named)}, or a regressor.")
+        raise InputError(
+            f"learners= is empty. Give one or more of {listing(named)}, or a regressor."
+        )
     return {label: _read_learner(learner, named) for label, learner in labelled.items()}
 
 
@@ -85,8 +106,8 @@ def _read_learner(learner: Any, named: dict[str, Learner]) -> Learner:
     if hasattr(learner, "fit") and hasattr(learner, "predict") and not isinstance(learner, type):
         return partial(_users_own, learner)
     raise InputError(
-        f"{learner!r} is not a learner. Give {listing(named)}, or a regressor with fit and predict, such as "
-        "sklearn.linear_model.Ridge()."
+        f"{learner!r} is not a learner. Give {listing(named)}, or a regressor with fit and "
+        "predict, such as sklearn.linear_model.Ridge()."
     )
 
 
@@ -105,7 +126,10 @@ def _labelled(learners: Any) -> dict[str, Any]:
 
 
 def _standardised(known: Features, new: Features) -> tuple[np.ndarray, np.ndarray]:
-    """Both sets of features in SDs of the known rows. New values are kept inside the range that was learnt from."""
+    """Both sets of features in SDs of the known rows.
+
+    New values are kept inside the range that was learnt from.
+    """
     lowest = known.x.min(axis=0)
     highest = known.x.max(axis=0)
     mean = known.x.mean(axis=0)
@@ -129,5 +153,7 @@ def _fit_and_predict(
             model.fit(x, y)
     predictions = np.ravel(model.predict(new_x))
     if len(predictions) != len(new_x) or not np.isfinite(predictions).all():
-        raise InputError(f"The learner {model!r} must predict one finite number for each row, and did not.")
+        raise InputError(
+            f"The learner {model!r} must predict one finite number for each row, and did not."
+        )
     return predictions

@@ -1,4 +1,6 @@
-"""Send units down trees that are laid out as `kernels` describes, and turn their leaves into effects with errors."""
+"""Send units down trees that are laid out as `kernels` describes, and turn their leaves
+into effects with errors.
+"""
 
 import numpy as np
 from scipy import special
@@ -20,9 +22,11 @@ def sum_leaves(
     child: np.ndarray,
     moments: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's leaf in every tree and its moments summed over trees, skipping the bags that hold its block.
+    """Return each row's leaf in every tree and its moments summed over trees, skipping the bags
+    that hold its block.
 
-    A block of -1 is in no bag. A skipped tree has the leaf -1. Indices are unsigned, which spares a check of each.
+    A block of -1 is in no bag. A skipped tree has the leaf -1. Indices are unsigned, which spares a
+    check of each.
     """
     n_rows = len(bins)
     leaves = np.full((len(roots), n_rows), -1, np.int32)
@@ -51,7 +55,8 @@ def sum_leaves(
 def _bag_products(leaves: np.ndarray, moments: np.ndarray, gradient: np.ndarray) -> np.ndarray:
     """For each row: the number of its bags, and the sums of `ab` and `(ab)^2` over them.
 
-    `a` and `b` are the errors of a bag's two trees: their leaves' moments times the row's `gradient`.
+    `a` and `b` are the errors of a bag's two trees: their leaves' moments times the row's
+    `gradient`.
     """
     result = np.zeros((len(gradient), 3))
     for tree in range(0, len(leaves), 2):
@@ -70,7 +75,9 @@ def _bag_products(leaves: np.ndarray, moments: np.ndarray, gradient: np.ndarray)
 
 
 def solve_effects(leaves: np.ndarray, sums: np.ndarray, moments: np.ndarray) -> np.ndarray:
-    """For each row, the slope of the forest-weighted regression of y on w, and its error from the little bags."""
+    """For each row, the slope of the forest-weighted regression of y on w, and its
+    error from the little bags.
+    """
     with np.errstate(divide="ignore", invalid="ignore"):
         w = sums[:, W] / sums[:, ONE]
         y = sums[:, Y] / sums[:, ONE]
@@ -79,14 +86,20 @@ def solve_effects(leaves: np.ndarray, sums: np.ndarray, moments: np.ndarray) -> 
         variation_of_w[variation_of_w <= 1e-6 * sums[:, WW]] = np.nan
         effect = (sums[:, WY] - y * sums[:, W]) / variation_of_w
 
-        # The estimating equation, (w - mean w) (y - mean y - effect (w - mean w)), as a sum over the five moments.
-        gradient = np.column_stack([w * y - effect * w**2, 2 * effect * w - y, -w, np.ones(len(w)), -effect])
+        # The estimating equation, (w - mean w) (y - mean y - effect (w - mean w)), as a sum over
+        # the five moments.
+        gradient = np.column_stack(
+            [w * y - effect * w**2, 2 * effect * w - y, -w, np.ones(len(w)), -effect]
+        )
         n_bags, products, squares = _bag_products(leaves, moments, gradient).T
 
-        # Two trees of one bag covary by the half-sampling variance. With finitely many bags its estimate is noisy and
-        # can be negative, so take the posterior mean under a flat prior on the positive numbers.
+        # Two trees of one bag covary by the half-sampling variance. With finitely many bags its
+        # estimate is noisy and can be negative, so take the posterior mean under a flat prior on
+        # the positive numbers.
         covariance = products / n_bags
         noise = np.sqrt(np.maximum(squares / n_bags - covariance**2, 0) / n_bags) + 1e-150
-        variance = covariance + noise * np.sqrt(2 / np.pi) / special.erfcx(-covariance / noise / np.sqrt(2))
+        variance = covariance + noise * np.sqrt(2 / np.pi) / special.erfcx(
+            -covariance / noise / np.sqrt(2)
+        )
         se = np.sqrt(np.maximum(variance, 0)) * 2 * n_bags / variation_of_w
     return np.column_stack([effect, se])

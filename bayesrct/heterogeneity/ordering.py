@@ -1,4 +1,6 @@
-"""Put rows in an order that depends on what they hold, so that the frame's order and labels change no result."""
+"""Put rows in an order that depends on what they hold, so that the frame's order and
+labels change no result.
+"""
 
 import numpy as np
 import pandas as pd

@@ -53,7 +53,13 @@ def plot_gates(
     groups = gates.isel(group=slice(n_groups))
     x = np.arange(1, n_groups + 1)
     ax.axhspan(float(ate["lower"]), float(ate["upper"]), color=GREY, alpha=0.15, linewidth=0)
-    ax.axhline(float(ate["estimate"]), color=GREY, linestyle="--", linewidth=1, label="Average effect, 95% interval")
+    ax.axhline(
+        float(ate["estimate"]),
+        color=GREY,
+        linestyle="--",
+        linewidth=1,
+        label="Average effect, 95% interval",
+    )
     if predictions is not None:
         _draw_boxes(ax, predictions.to_numpy(), x - 0.25)
     ax.vlines(x, groups["lower"], groups["upper"], color=COLOURS[0], linewidth=1.5)
@@ -71,7 +77,9 @@ def plot_gates(
 
 
 @checks_keywords
-def plot_importance(importance: xr.DataArray, ax: Axes | None = None, *, labels: Labels | None = None) -> Axes:
+def plot_importance(
+    importance: xr.DataArray, ax: Axes | None = None, *, labels: Labels | None = None
+) -> Axes:
     """Draw each covariate's share of the splits.
 
     Parameters
@@ -101,9 +109,18 @@ def plot_importance(importance: xr.DataArray, ax: Axes | None = None, *, labels:
     ax = row_axes(ax, rows, "Share of splits, weighted by depth", row_height=0.25)
     y = np.arange(len(importance))
     selected = importance["selected"].to_numpy()
-    ax.barh(y[selected], importance[selected], height=0.7, color=COLOURS[0], label="In the final forest")
+    ax.barh(
+        y[selected], importance[selected], height=0.7, color=COLOURS[0], label="In the final forest"
+    )
     if not selected.all():
-        ax.barh(y[~selected], importance[~selected], height=0.7, color=GREY, alpha=0.5, label="In the pilot only")
+        ax.barh(
+            y[~selected],
+            importance[~selected],
+            height=0.7,
+            color=GREY,
+            alpha=0.5,
+            label="In the pilot only",
+        )
     ax.xaxis.set_major_formatter(_as_percentage)
     return finish(ax, words, legend=not selected.all())
 
@@ -136,7 +153,9 @@ def plot_clan(clan: xr.Dataset, ax: Axes | None = None, *, labels: Labels | None
     """
     words = Words(labels)
     if "outcome" not in clan.dims:
-        clan = clan.assign(found="warning" not in clan.attrs).expand_dims(outcome=[clan.attrs["outcome"]])
+        clan = clan.assign(found="warning" not in clan.attrs).expand_dims(
+            outcome=[clan.attrs["outcome"]]
+        )
     n_outcomes = clan.sizes["outcome"]
     rows = [words.term(name) for name in clan["covariate"].to_numpy()]
     xlabel = "Top group less bottom group, in SDs (95% interval)"
@@ -152,14 +171,26 @@ def plot_clan(clan: xr.Dataset, ax: Axes | None = None, *, labels: Labels | None
             face = "white"
             label += " (no heterogeneity detected: don't interpret)"
         ax.hlines(y, in_sds["lower"], in_sds["upper"], color=colour, linewidth=1.5)
-        ax.plot(in_sds["estimate"], y, _MARKERS[at], color=colour, markerfacecolor=face, markersize=5, label=label)
+        ax.plot(
+            in_sds["estimate"],
+            y,
+            _MARKERS[at],
+            color=colour,
+            markerfacecolor=face,
+            markersize=5,
+            label=label,
+        )
     ax.grid(axis="y", color=GREY, alpha=0.15)
     return finish(ax, words)
 
 
 @checks_keywords
 def plot_targeting(
-    targeting: xr.Dataset, ax: Axes | None = None, *, labels: Labels | None = None, units: str | None = None
+    targeting: xr.Dataset,
+    ax: Axes | None = None,
+    *,
+    labels: Labels | None = None,
+    units: str | None = None,
 ) -> Axes:
     """Draw the gain from treating each top share, beside treating at random and treating everyone.
 
@@ -168,7 +199,8 @@ def plot_targeting(
     targeting
         What `result.hte.targeting()` returns.
     ax
-        The axes to draw on. Pass those of an earlier plot, of the same costs, to compare two rankings.
+        The axes to draw on. Pass those of an earlier plot, of the same costs, to compare two
+        rankings.
     labels, units : optional
         What to show for any name, as a dict; and the outcome's units, as text.
 
@@ -183,7 +215,9 @@ def plot_targeting(
     >>> quick = {"cluster": "branch", "n_trees": 50, "n_splits": 10, "seed": 1}
     >>> forest = rct.causal_forest("wealth ~ age + savings", homes, **quick)
     >>> ax = rct.plots.plot_targeting(forest.hte.targeting(cost=2.5))
-    >>> ax = rct.plots.plot_targeting(forest.hte.targeting(cost=2.5, rule="savings", lowest_first=True), ax=ax)
+    >>> ax = rct.plots.plot_targeting(
+    ...     forest.hte.targeting(cost=2.5, rule="savings", lowest_first=True), ax=ax
+    ... )
     >>> ax.get_legend().get_texts()[-1].get_text()
     'By savings, lowest first, 95% band'
     """
@@ -199,16 +233,29 @@ def plot_targeting(
         ax.plot(1, everyone, "s", color=GREY, label="Everyone", zorder=3)
     colour = COLOURS[earlier_bands % len(COLOURS)]
     ranked_by, comma, order = targeting.attrs["ranked_by"].partition(", ")
-    label = f"By {words.name(ranked_by)}{comma}{plain(order)}, {100 * targeting.attrs['level']:g}% band"
-    ax.fill_between(targeting["treated"], targeting["lower"], targeting["upper"], color=colour, alpha=0.15, linewidth=0)
+    label = (
+        f"By {words.name(ranked_by)}{comma}{plain(order)}, {100 * targeting.attrs['level']:g}% band"
+    )
+    ax.fill_between(
+        targeting["treated"],
+        targeting["lower"],
+        targeting["upper"],
+        color=colour,
+        alpha=0.15,
+        linewidth=0,
+    )
     ax.plot(targeting["treated"], targeting["gain"], color=colour, label=label)
     ax.xaxis.set_major_formatter(_as_percentage)
-    ax.set(xlabel="Share treated", ylabel=words.in_units("Net gain for each member of the population"))
+    ax.set(
+        xlabel="Share treated", ylabel=words.in_units("Net gain for each member of the population")
+    )
     return finish(ax, words)
 
 
 def _draw_boxes(ax: Axes, predictions: np.ndarray, x: np.ndarray) -> None:
-    """The quartiles and the range of the predictions, in as many groups of equal size as there are places `x`."""
+    """The quartiles and the range of the predictions, in as many groups of equal size
+    as there are places `x`.
+    """
     groups = np.array_split(np.sort(predictions[np.isfinite(predictions)]), len(x))
     lines = {"color": COLOURS[1]}
     ax.boxplot(

@@ -23,7 +23,9 @@ def as_normal(estimates: Estimates) -> Estimates:
 
 @dataclass(frozen=True)
 class PooledGroups:
-    """The posterior as a mixture of normals: one component, of probability `weights`, at each between-group SD."""
+    """The posterior as a mixture of normals: one component, of probability `weights`,
+    at each between-group SD.
+    """
 
     between_sd: np.ndarray
     weights: np.ndarray
@@ -55,13 +57,15 @@ def pool_groups(groups: Estimates, scale: float) -> PooledGroups:
     variances, axes = np.linalg.eigh(groups.covariance)
     variances = np.maximum(variances, 0)
 
-    # Even steps in asinh(sd / error) resolve both the errors' scale and the prior's, however far apart they are.
+    # Even steps in asinh(sd / error) resolve both the errors' scale and the prior's, however far
+    # apart they are.
     error = min(np.sqrt(variances.mean()), scale)
     largest_sd = 6 * scale + 2 * np.ptp(groups.value)
     steps = (np.arange(_NODES) + 0.5) / _NODES * np.arcsinh(largest_sd / error)
     sd = error * np.sinh(steps)
 
-    # Along the covariance's axes the estimates are independent, at every sd. Arrays are (sd, axis) from here on.
+    # Along the covariance's axes the estimates are independent, at every sd. Arrays are (sd, axis)
+    # from here on.
     y = axes.T @ groups.value
     ones = axes.sum(axis=0)
     flat = np.full((_NODES, 1), np.inf)

@@ -17,11 +17,17 @@ class Ranks:
 
     @classmethod
     def of(
-        cls, priority: np.ndarray, *, weights: np.ndarray, fold: np.ndarray, amount: np.ndarray | float = 1.0
+        cls,
+        priority: np.ndarray,
+        *,
+        weights: np.ndarray,
+        fold: np.ndarray,
+        amount: np.ndarray | float = 1.0,
     ) -> "Ranks":
         """Rank each fold on its own, from the highest priority down.
 
-        With an `amount` for each unit, such as its cost, shares become amounts for each member of the population.
+        With an `amount` for each unit, such as its cost, shares become amounts for each member of
+        the population.
         """
         mass = amount * weights / sum_by(fold, weights)[fold]
         ahead = np.empty(len(priority))
@@ -34,7 +40,9 @@ class Ranks:
         return cls(ahead=ahead, tied=tied)
 
     def in_top(self, shares: np.ndarray) -> np.ndarray:
-        """How much of each unit is inside each top share, as (unit, share): 0 or 1 but for those at the margin."""
+        """How much of each unit is inside each top share, as (unit, share): 0 or 1 but
+        for those at the margin.
+        """
         room = shares - self.ahead[:, None]
         tied = self.tied[:, None]
         part = np.divide(room, tied, out=(room >= 0).astype(float), where=tied > 0)

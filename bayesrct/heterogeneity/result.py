@@ -48,8 +48,8 @@ def build(
 ) -> HTEResult:
     """Assemble a result, with its units back in the frame's order.
 
-    `units` has `expected`, each outcome's held-out baseline; `moderation`, its held-out effect less the average; and
-    `NOISE`. `splits` is what `training.stored_splits` returns.
+    `units` has `expected`, each outcome's held-out baseline; `moderation`, its held-out effect less
+    the average; and `NOISE`. `splits` is what `training.stored_splits` returns.
     """
     warning = sample.warning
     if warning is None:
@@ -85,7 +85,9 @@ def build(
     return cast(HTEResult, tree)
 
 
-def _table_of_units(sample: LearningSample, units: dict[str, np.ndarray], order: np.ndarray) -> xr.Dataset:
+def _table_of_units(
+    sample: LearningSample, units: dict[str, np.ndarray], order: np.ndarray
+) -> xr.Dataset:
     of_design = {name: codes for name, codes in vars(sample.design).items() if codes is not None}
     columns = {"outcome": sample.y, "row": sample.rows, **of_design, **units}
     table = {name: ("unit", column[order]) for name, column in columns.items()}
@@ -98,7 +100,10 @@ def _table_of_units(sample: LearningSample, units: dict[str, np.ndarray], order:
 def stored_forest(
     trees: Trees, *, features: np.ndarray, edges: np.ndarray, scale: float, rough_effect: float
 ) -> xr.Dataset:
-    """The group `forest`. Its trees split on these `features`, and predict the effect less a rough one, in SDs."""
+    """The group `forest`.
+
+    Its trees split on these `features`, and predict the effect less a rough one, in SDs.
+    """
     return xr.Dataset(
         {
             "roots": ("tree", trees.roots),
@@ -116,7 +121,9 @@ def stored_forest(
 def checked(tree: xr.DataTree) -> xr.DataTree:
     """Refuse anything but a result of the forest or of generic ML."""
     if not isinstance(tree, xr.DataTree) or tree.attrs.get(_KIND) not in (FOREST, GENERIC):
-        raise NotApplicableError("This needs a result of causal_forest or generic_ml. Read a Bayesian fit with .rct.")
+        raise NotApplicableError(
+            "This needs a result of causal_forest or generic_ml. Read a Bayesian fit with .rct."
+        )
     return tree
 
 
@@ -177,21 +184,31 @@ def is_published(tree: xr.DataTree) -> bool:
 
 
 def takes_medians(tree: xr.DataTree) -> bool:
-    """Whether its tests are medians over splits: by the published recipe, or as 0.1.0 saved them."""
+    """Whether its tests are medians over splits: by the published recipe, or as 0.1.0
+    saved them.
+    """
     return is_published(tree) or not is_cross_fitted(tree)
 
 
 def predictions(tree: xr.DataTree, name: str, learner: str | None) -> np.ndarray:
-    """The chosen learners' mean prediction of each unit's effect ("proxy") or untreated outcome ("baseline")."""
-    return values(tree, f"splits/{name}")[list(chosen_learners(tree, learner).values())].mean(axis=0)
+    """The chosen learners' mean prediction of each unit's effect ("proxy") or untreated
+    outcome ("baseline").
+    """
+    return values(tree, f"splits/{name}")[list(chosen_learners(tree, learner).values())].mean(
+        axis=0
+    )
 
 
 def main_folds(tree: xr.DataTree) -> list[tuple[int, np.ndarray]]:
-    """For each split, the row of `splits/proxy` with its predictions, and each unit's fold: -1 if it is not tested."""
+    """For each split, the row of `splits/proxy` with its predictions, and each unit's
+    fold: -1 if it is not tested.
+    """
     folds = list(enumerate(values(tree, "splits/fold")))
     if not is_cross_fitted(tree):
         return folds
-    return [(repetition, np.where(fold == half, 0, -1)) for repetition, fold in folds for half in (0, 1)]
+    return [
+        (repetition, np.where(fold == half, 0, -1)) for repetition, fold in folds for half in (0, 1)
+    ]
 
 
 def learners_of(tree: xr.DataTree) -> list[str]:
@@ -200,12 +217,17 @@ def learners_of(tree: xr.DataTree) -> list[str]:
 
 
 def chosen_learners(tree: xr.DataTree, learner: str | None) -> dict[str, int]:
-    """The position of the learner named. With no name: the best one where medians are taken, and otherwise all."""
+    """The position of the learner named.
+
+    With no name: the best one where medians are taken, and otherwise all.
+    """
     positions = {name: at for at, name in enumerate(learners_of(tree))}
     if learner is None:
         if not takes_medians(tree):
             return positions
         learner = learners_of(tree)[tree["splits"].attrs["best"]]
     if learner not in learners_of(tree):
-        raise InputError(f"learner={learner!r} is not one of this result's learners: {listing(positions)}.")
+        raise InputError(
+            f"learner={learner!r} is not one of this result's learners: {listing(positions)}."
+        )
     return {learner: positions[learner]}

@@ -29,7 +29,9 @@ _GAINS_ARE_HELD_OUT = (
 
 @dataclass(frozen=True)
 class Condition:
-    """That the column at this position is among some `levels`, or else above one number and at most another."""
+    """That the column at this position is among some `levels`, or else above one number
+    and at most another.
+    """
 
     column: int
     takes_missing: bool
@@ -80,7 +82,9 @@ class Condition:
             text = _number_text(_as_written(inside)[0])
         else:
             bounds = {"above": self.above, "at most": self.at_most}
-            text = " and ".join(f"{word} {_number_text(end)}" for word, end in bounds.items() if np.isfinite(end))
+            text = " and ".join(
+                f"{word} {_number_text(end)}" for word, end in bounds.items() if np.isfinite(end)
+            )
         if self.takes_missing:
             text += " (or missing)"
         return f"{coding.stem} is {text}"
@@ -99,7 +103,9 @@ def _percent(share: float) -> str:
 
 
 def _as_written(values: np.ndarray) -> np.ndarray:
-    """Undo single precision, in which a Stata file's 0.3 is 0.30000001 and so would not be "at most 0.3"."""
+    """Undo single precision, in which a Stata file's 0.3 is 0.30000001 and so would not
+    be "at most 0.3".
+    """
     distinct, positions = np.unique(values, return_inverse=True)
     single = distinct.astype(np.float32)
     if not np.array_equal(single, distinct, equal_nan=True):
@@ -109,7 +115,8 @@ def _as_written(values: np.ndarray) -> np.ndarray:
 
 @on_public_methods(checks_keywords)
 class Policy:
-    """A rule for whom to treat, and what it is worth. Print it to read both. `result.hte.policy` makes one.
+    """A rule for whom to treat, and what it is worth. Print it to read both. `result.hte.policy`
+    makes one.
 
     Parameters
     ----------
@@ -125,14 +132,18 @@ class Policy:
     --------
     >>> homes = rct.datasets.simulate_graduation(800, heterogeneity=3, seed=1)
     >>> quick = {"cluster": "branch", "n_trees": 50, "n_splits": 10, "seed": 1}
-    >>> rule = rct.causal_forest("wealth ~ age + savings", homes, **quick).hte.policy(depth=1, cost=2.5)
+    >>> rule = rct.causal_forest("wealth ~ age + savings", homes, **quick).hte.policy(
+    ...     depth=1, cost=2.5
+    ... )
     >>> rct.Policy(rule.dataset).sentences
     ['Treat if age is above ...', 'Treat no one else.']
     """
 
     def __init__(self, dataset: xr.Dataset) -> None:
         if not isinstance(dataset, xr.Dataset) or "clauses" not in dataset.attrs:
-            raise InputError("This is not the dataset of a rule. Make a rule with result.hte.policy().")
+            raise InputError(
+                "This is not the dataset of a rule. Make a rule with result.hte.policy()."
+            )
         self.dataset = dataset
 
     @classmethod
@@ -145,7 +156,10 @@ class Policy:
         sentences: list[str],
         share: float,
     ) -> "Policy":
-        """The rule that treats whoever meets every condition of some clause. `codings` read the columns named."""
+        """The rule that treats whoever meets every condition of some clause.
+
+        `codings` read the columns named.
+        """
         stored_clauses = [[asdict(condition) for condition in clause] for clause in clauses]
         dataset = gains.assign_attrs(
             clauses=json.dumps(stored_clauses),
@@ -168,22 +182,31 @@ class Policy:
     @property
     @prints_as_tables
     def gains(self) -> xr.Dataset:
-        """The held-out net gain for each member of the population, with its error, interval and p-value.
+        """The held-out net gain for each member of the population, with its error, interval and
+        p-value.
 
-        Along `against`, it is set against treating "no one", "everyone", and the same share "at random". The last is
-        what the choice of people adds, and is zero if all have the same effect and cost.
+        Along `against`, it is set against treating "no one", "everyone", and the same share "at
+        random". The last is what the choice of people adds, and is zero if all have the same effect
+        and cost.
         """
         return self.dataset.drop_attrs()
 
     @property
     def value(self) -> float:
-        """The held-out net gain over treating no one, for each member of the population, treated or not."""
+        """The held-out net gain over treating no one, for each member of the
+        population, treated or not.
+        """
         return self.dataset["estimate"].sel(against=NO_ONE).item()
 
     @property
     def beats_blanket(self) -> bool:
-        """Whether it was shown to beat both treating everyone and treating no one, each at 5%, one-sided."""
-        return all(one_sided_p(self.gains.sel(against=blanket)) < _SIGNIFICANCE for blanket in (NO_ONE, EVERYONE))
+        """Whether it was shown to beat both treating everyone and treating no one, each
+        at 5%, one-sided.
+        """
+        return all(
+            one_sided_p(self.gains.sel(against=blanket)) < _SIGNIFICANCE
+            for blanket in (NO_ONE, EVERYONE)
+        )
 
     def predict(self, data: Any) -> pd.Series:
         """Say whom the rule treats.
@@ -191,8 +214,9 @@ class Policy:
         Parameters
         ----------
         data
-            A pandas or polars frame with the columns that the rule names. A missing value meets a condition only if
-            the rule says so, which it can only for a column that had missing values in the trial.
+            A pandas or polars frame with the columns that the rule names. A missing value meets a
+            condition only if the rule says so, which it can only for a column that had missing
+            values in the trial.
 
         Returns
         -------
@@ -203,13 +227,17 @@ class Policy:
         --------
         >>> homes = rct.datasets.simulate_graduation(800, heterogeneity=3, seed=1)
         >>> quick = {"cluster": "branch", "n_trees": 50, "n_splits": 10, "seed": 1}
-        >>> rule = rct.causal_forest("wealth ~ age + savings", homes, **quick).hte.policy(depth=1, cost=2.5)
+        >>> rule = rct.causal_forest("wealth ~ age + savings", homes, **quick).hte.policy(
+        ...     depth=1, cost=2.5
+        ... )
         >>> rule.predict(pd.DataFrame({"age": [22, 60]})).tolist()
         [False, True]
         """
         frame = as_pandas(data)
         codings = record.decode(self.dataset.attrs["codings"], arrays={})
-        values = {position: _as_written(coding.read(frame)[:, 0]) for position, coding in codings.items()}
+        values = {
+            position: _as_written(coding.read(frame)[:, 0]) for position, coding in codings.items()
+        }
         is_treated = np.zeros(len(frame), bool)
         for clause in json.loads(self.dataset.attrs["clauses"]):
             meets_all = np.ones(len(frame), bool)
@@ -222,7 +250,10 @@ class Policy:
     def _verdict(self) -> str:
         share = _percent(self.share)
         if self.beats_blanket:
-            return f"This rule treats {share} of the population. It beats both treating everyone and treating no one."
+            return (
+                f"This rule treats {share} of the population. It beats both treating everyone and "
+                "treating no one."
+            )
         gains = self.gains["estimate"]
         better = EVERYONE if gains.sel(against=NO_ONE) > gains.sel(against=EVERYONE) else NO_ONE
         return (
@@ -232,9 +263,15 @@ class Policy:
         )
 
     def __repr__(self) -> str:
-        rows = {f"Gain over treating {name}": self.gains.sel(against=name) for name in (NO_ONE, EVERYONE, AT_RANDOM)}
+        rows = {
+            f"Gain over treating {name}": self.gains.sel(against=name)
+            for name in (NO_ONE, EVERYONE, AT_RANDOM)
+        }
         parts = [
-            "\n".join(textwrap.fill(sentence, WIDTH, subsequent_indent="  ") for sentence in self.sentences),
+            "\n".join(
+                textwrap.fill(sentence, WIDTH, subsequent_indent="  ")
+                for sentence in self.sentences
+            ),
             textwrap.fill(self._verdict(), WIDTH),
             format_table(rows),
             textwrap.fill(_GAINS_ARE_HELD_OUT, WIDTH),

@@ -1,4 +1,6 @@
-"""Read a formula, a frame and a design into the checked arrays that the forest and generic ML both start from."""
+"""Read a formula, a frame and a design into the checked arrays that the forest and
+generic ML both start from.
+"""
 
 import contextlib
 import json
@@ -61,7 +63,9 @@ class LearningSample:
     attrs: dict[str, str | int]
 
     def standard_outcome(self) -> np.ndarray:
-        """The outcome in SDs from its mean, rounded so that its units leave no trace in a learner's choices."""
+        """The outcome in SDs from its mean, rounded so that its units leave no trace in
+        a learner's choices.
+        """
         standardised = (self.y - self.y.mean()) / self.y.std()
         return np.round(standardised * 2**16) / 2**16
 
@@ -81,16 +85,28 @@ def read_sample(
     """Read and check everything, before any learner runs."""
     frame = as_frame(data)
     if len(frame) > MAX_ROWS:
-        raise LimitError(f"The data has {len(frame):,} rows; the limit for heterogeneity is {MAX_ROWS:,}.")
+        raise LimitError(
+            f"The data has {len(frame):,} rows; the limit for heterogeneity is {MAX_ROWS:,}."
+        )
     keywords = (treatment, cluster, strata, propensity, weights)
     of_design = [name.strip() for name in keywords if isinstance(name, str)]
-    parsed = parse_formula(formula, frame, dot=[name for name in frame.columns if name not in of_design])
+    parsed = parse_formula(
+        formula, frame, dot=[name for name in frame.columns if name not in of_design]
+    )
     if parsed.groups:
-        raise InputError("This formula lists covariates only. Give the groups of (1|g) as cluster= or strata=.")
+        raise InputError(
+            "This formula lists covariates only. Give the groups of (1|g) as cluster= or strata=."
+        )
 
     rows = np.flatnonzero(_is_in_the_two_arms(frame, treatment, control=control, treated=treated))
     trial = read_trial(
-        parsed, frame.iloc[rows], treatment=treatment, control=control, cluster=cluster, strata=strata, weights=weights
+        parsed,
+        frame.iloc[rows],
+        treatment=treatment,
+        control=control,
+        cluster=cluster,
+        strata=strata,
+        weights=weights,
     )
     trial = check_trial(_with_strata_as_sites(trial))
     rows = rows[trial.kept]
@@ -98,7 +114,8 @@ def read_sample(
     y = trial.outcome[trial.kept]
     if np.ptp(y) == 0:
         raise InputError(
-            f"The outcome {parsed.outcome.name!r} is {y[0]:g} in every row, so there is no effect to find."
+            f"The outcome {parsed.outcome.name!r} is {y[0]:g} in every row, so there is no effect "
+            "to find."
         )
     design = Design.of(Assignment.of(trial))
     if propensity is not None:
@@ -138,12 +155,16 @@ def read_sample(
             "strata": (strata or "").strip(),
             "weights": (weights or "").strip(),
             "left_out": json.dumps(trial.left_out()),
-            "unclustered": 0 if trial.cluster is None else int((trial.cluster.codes[trial.kept] < 0).sum()),
+            "unclustered": 0
+            if trial.cluster is None
+            else int((trial.cluster.codes[trial.kept] < 0).sum()),
         },
     )
 
 
-def _is_in_the_two_arms(frame: pd.DataFrame, treatment: str, *, control: object, treated: object) -> np.ndarray:
+def _is_in_the_two_arms(
+    frame: pd.DataFrame, treatment: str, *, control: object, treated: object
+) -> np.ndarray:
     """Mark every row but those of the treated arms that were not asked for."""
     arms = read_arms(frame, treatment, control)
     if treated is None and len(arms) == 2:
@@ -155,13 +176,15 @@ def _is_in_the_two_arms(frame: pd.DataFrame, treatment: str, *, control: object,
             if (arms.codes[chosen] > 0).all():
                 return chosen | (arms.codes <= 0)
     raise InputError(
-        f"Column {arms.name!r} has the treated arms {listing(arms.labels[1:])}. Heterogeneity is found for one of "
-        "them against the control: name that one with treated=."
+        f"Column {arms.name!r} has the treated arms {listing(arms.labels[1:])}. Heterogeneity is "
+        "found for one of them against the control: name that one with treated=."
     )
 
 
 def _with_strata_as_sites(trial: Trial) -> Trial:
-    """Read the clusters as a fit reads those of sites: a stratum may have none, or number its own."""
+    """Read the clusters as a fit reads those of sites: a stratum may have none, or
+    number its own.
+    """
     if trial.cluster is None or trial.strata is None:
         return trial
     cluster = trial.cluster
@@ -179,8 +202,9 @@ def _check_comparisons(design: Design, trial: Trial) -> None:
         units = "units" if trial.cluster is None else f"clusters of {trial.cluster.name!r}"
         where = "" if trial.strata is None else f" inside the strata of {trial.strata.name!r}"
         raise InputError(
-            f"Only {comparisons} treated {units} can be set against a control of their own{where}. Looking for "
-            f"heterogeneity on one part of the trial and testing it on another needs {FEWEST_COMPARISONS} or more."
+            f"Only {comparisons} treated {units} can be set against a control of their "
+            f"own{where}. Looking for heterogeneity on one part of the trial and testing it on "
+            f"another needs {FEWEST_COMPARISONS} or more."
         )
 
 
@@ -192,26 +216,30 @@ def _read_propensity(frame: pd.DataFrame, propensity: float | str, design: Desig
     is_probability = (p > 0) & (p < 1)
     if not is_probability.all():
         raise InputError(
-            f"propensity={propensity!r} has {listing(np.unique(p[~is_probability]))}. It is the design's probability "
-            "of treatment: strictly between 0 and 1, in every row."
+            f"propensity={propensity!r} has {listing(np.unique(p[~is_probability]))}. It is the "
+            "design's probability of treatment: strictly between 0 and 1, in every row."
         )
     of_clusters = per_group(design.cluster, p)
     differs = of_clusters[design.cluster] != p
     if differs.any():
         raise InputError(
-            f"propensity={propensity!r} varies inside the clusters of the rows {listing(frame.index[differs], 4)}, "
-            "which were assigned as wholes. Give the design's probability of treatment, not a fitted one."
+            f"propensity={propensity!r} varies inside the clusters of the rows "
+            f"{listing(frame.index[differs], 4)}, which were assigned as wholes. Give the "
+            "design's probability of treatment, not a fitted one."
         )
     _check_share_treated(propensity, of_clusters, per_group(design.cluster, design.treated))
     return p
 
 
 def _check_share_treated(propensity: float | str, p: np.ndarray, treated: np.ndarray) -> None:
-    """Refuse probabilities that miss the number treated by both five SDs and a tenth of those randomised."""
+    """Refuse probabilities that miss the number treated by both five SDs and a tenth of
+    those randomised.
+    """
     excess = (treated - p).sum()
     sd = np.sqrt(p @ (1 - p))
     if abs(excess) > max(5 * sd, 0.1 * len(p)):
         raise InputError(
-            f"propensity={propensity!r} averages {p.mean():.2f}, but a share of {treated.mean():.2f} was treated. "
-            "Correct it, or leave it out to use each stratum's share."
+            f"propensity={propensity!r} averages {p.mean():.2f}, but a share of "
+            f"{treated.mean():.2f} was treated. Correct it, or leave it out to use each stratum's "
+            "share."
         )

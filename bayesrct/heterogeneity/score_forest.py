@@ -1,8 +1,10 @@
-"""The small random forest that ranks one half of a trial, from the doubly robust scores of the other.
+"""The small random forest that ranks one half of a trial, from the doubly robust scores of the
+other.
 
-It need not be honest, since it is tested on rows that it never saw. Scores are mostly noise, so a split counts in full
-only where the evidence for it is strong. Otherwise the root's counts in full, the next level's by half, and so on, and
-the tree soon stops (hierarchical shrinkage: Agarwal, Tan, Ronen, Singh and Yu 2022).
+It need not be honest, since it is tested on rows that it never saw. Scores are mostly noise, so a
+split counts in full only where the evidence for it is strong. Otherwise the root's counts in full,
+the next level's by half, and so on, and the tree soon stops (hierarchical shrinkage: Agarwal, Tan,
+Ronen, Singh and Yu 2022).
 """
 
 import numpy as np
@@ -16,7 +18,8 @@ SCORE_BINS = 32
 _TREES = 40
 _MIN_LEAF = 8
 _MOST_TRIES = 50
-# Every tree has the first levels. It goes on, up to the last, only below a split that has some evidence.
+# Every tree has the first levels. It goes on, up to the last, only below a split that has some
+# evidence.
 _LEVELS_ALWAYS = 2
 _MOST_LEVELS = 6
 # Squared z statistics. The best of some hundreds of splits of pure noise has about 9.
@@ -25,22 +28,35 @@ _STRONG_EVIDENCE = 25.0
 
 
 def predict_by_forest(
-    bins: np.ndarray, scores: np.ndarray, new_bins: np.ndarray, *, weights: np.ndarray, cluster: np.ndarray, seed: int
+    bins: np.ndarray,
+    scores: np.ndarray,
+    new_bins: np.ndarray,
+    *,
+    weights: np.ndarray,
+    cluster: np.ndarray,
+    seed: int,
 ) -> np.ndarray:
-    """Predict how far the new rows' scores lie from the mean. `scores` are centred, and `cluster` counts from zero."""
+    """Predict how far the new rows' scores lie from the mean.
+
+    `scores` are centred, and `cluster` counts from zero.
+    """
     whitened = _whitened(scores, cluster)
     variance = np.mean((weights * whitened) ** 2) / np.mean(weights) ** 2
     order = np.argsort(cluster, kind="stable")
     data = np.column_stack([weights, scores, whitened])[order]
     starts = np.append(0, np.cumsum(np.bincount(cluster)))
     state = np.array([seed], np.uint64)
-    return _mean_of_trees(np.asfortranarray(bins[order]), data, starts, np.asfortranarray(new_bins), variance, state)
+    return _mean_of_trees(
+        np.asfortranarray(bins[order]), data, starts, np.asfortranarray(new_bins), variance, state
+    )
 
 
 def _whitened(scores: np.ndarray, cluster: np.ndarray) -> np.ndarray:
-    """Take out part of each cluster's mean, as a random-effects regression does, so that rows are uncorrelated.
+    """Take out part of each cluster's mean, as a random-effects regression does, so that rows are
+    uncorrelated.
 
-    Otherwise the covariates of clusters would win most splits, by fitting the noise that a cluster shares.
+    Otherwise the covariates of clusters would win most splits, by fitting the noise that a cluster
+    shares.
     """
     sizes = np.bincount(cluster)
     if len(sizes) == len(scores):
@@ -56,9 +72,15 @@ def _whitened(scores: np.ndarray, cluster: np.ndarray) -> np.ndarray:
 
 @compiled(nogil=True, error_model="numpy")
 def _mean_of_trees(
-    bins: np.ndarray, data: np.ndarray, starts: np.ndarray, new_bins: np.ndarray, variance: float, state: np.ndarray
+    bins: np.ndarray,
+    data: np.ndarray,
+    starts: np.ndarray,
+    new_bins: np.ndarray,
+    variance: float,
+    state: np.ndarray,
 ) -> np.ndarray:
-    """Grow each tree on half the clusters, and add up the shrunk steps from its root to each new row's leaf.
+    """Grow each tree on half the clusters, and add up the shrunk steps from its root to each new
+    row's leaf.
 
     `data` has the weight, the score, and the whitened score. The last chooses the splits, and has
     this `variance`.
@@ -101,15 +123,21 @@ def _mean_of_trees(
             whitened_step = left[Y] / left[ONE] - right[Y] / right[ONE]
             evidence = whitened_step**2 / (variance * (1 / n_left + 1 / (len(rows) - n_left)))
             credibility = evidence**2 / (evidence**2 + _STRONG_EVIDENCE**2)
-            step = (credibility + (1 - credibility) * 0.5**depth) * (left[W] / left[ONE] - right[W] / right[ONE])
+            step = (credibility + (1 - credibility) * 0.5**depth) * (
+                left[W] / left[ONE] - right[W] / right[ONE]
+            )
             left_share = left[ONE] / (left[ONE] + right[ONE])
 
-            new_middle = new_start + kernels.partition(new_bins[:, feature], new[new_start:new_stop], cut)
+            new_middle = new_start + kernels.partition(
+                new_bins[:, feature], new[new_start:new_stop], cut
+            )
             for row in new[new_start:new_middle]:
                 total[row] += step * (1 - left_share)
             for row in new[new_middle:new_stop]:
                 total[row] -= step * left_share
-            if depth + 1 < _LEVELS_ALWAYS or (evidence > _SOME_EVIDENCE and depth + 1 < _MOST_LEVELS):
+            if depth + 1 < _LEVELS_ALWAYS or (
+                evidence > _SOME_EVIDENCE and depth + 1 < _MOST_LEVELS
+            ):
                 waiting.append((depth + 1, start, start + n_left, new_start, new_middle))
                 waiting.append((depth + 1, start + n_left, stop, new_middle, new_stop))
     return total / _TREES

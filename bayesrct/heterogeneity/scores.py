@@ -1,12 +1,14 @@
 """Doubly robust scores, and the one estimator that every table is made from.
 
-Each figure is a population mean of a *multiplier* times the effect. For the average effect the multiplier is one; for a
-group's effect, its indicator over its share; for the gain from a rule, whether the rule treats the unit. The mean is
-estimated as that of the multiplier times the predicted effect, plus the trial's effect on the multiplier times the
-residual. Randomisation alone centres that second part, so a poor prediction costs precision and causes no bias.
+Each figure is a population mean of a *multiplier* times the effect. For the average effect the
+multiplier is one; for a group's effect, its indicator over its share; for the gain from a rule,
+whether the rule treats the unit. The mean is estimated as that of the multiplier times the
+predicted effect, plus the trial's effect on the multiplier times the residual. Randomisation alone
+centres that second part, so a poor prediction costs precision and causes no bias.
 
-The second part compares the arms' cluster totals (Middleton and Aronow 2015). Comparing means inside small strata would
-give too little weight to large clusters, or to units with large sampling weights.
+The second part compares the arms' cluster totals (Middleton and Aronow 2015). Comparing means
+inside small strata would give too little weight to large clusters, or to units with large sampling
+weights.
 """
 
 from dataclasses import dataclass, replace
@@ -22,11 +24,14 @@ from bayesrct.heterogeneity.design import Design
 _ROUNDING = 1e-10
 
 
-def _leverage_correction(*, treated: np.ndarray, mass: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """Residuals were centred on each arm's mean, which a heavy cluster draws towards itself. These factors undo that.
+def _leverage_correction(
+    *, treated: np.ndarray, mass: np.ndarray, variance: np.ndarray
+) -> np.ndarray:
+    """Residuals were centred on each arm's mean, which a heavy cluster draws towards itself. These
+    factors undo that.
 
-    `variance` is that of each cluster's total if units' errors are independent and alike. CR2 makes good what clusters
-    of equal mass would lose, so that part is left to it.
+    `variance` is that of each cluster's total if units' errors are independent and alike. CR2 makes
+    good what clusters of equal mass would lose, so that part is left to it.
     """
     share = mass / sum_by(treated, mass)[treated]
     of_others = sum_by(treated, variance)[treated] - variance
@@ -36,7 +41,9 @@ def _leverage_correction(*, treated: np.ndarray, mass: np.ndarray, variance: np.
 
 
 class ArmComparison:
-    """The design-based regression of cluster totals on the treatment, set up once for any number of outcomes."""
+    """The design-based regression of cluster totals on the treatment, set up once for
+    any number of outcomes.
+    """
 
     def __init__(self, design: Design) -> None:
         self._cluster = design.cluster
@@ -54,7 +61,8 @@ class ArmComparison:
             weights=of_clusters(design.regression_weights()),
             clusters=np.where(is_alone, -1, self._blocks),
         )
-        # Totals are of weights that add up to one, so the effect on their mean is too small by their number.
+        # Totals are of weights that add up to one, so the effect on their mean is too small by
+        # their number.
         self._influence = len(self._blocks) * self._regression.influence(np.eye(1))
         self._adjusted, _ = self._regression.sandwich.adjust(self._influence)
 
@@ -65,10 +73,13 @@ class ArmComparison:
             variance=sum_by(design.cluster, arm_weights**2)[self._is_compared],
         )[:, None]
 
-        # A few heavy clusters leave fewer degrees of freedom than their number, as the regression on rows shows.
+        # A few heavy clusters leave fewer degrees of freedom than their number, as the regression
+        # on rows shows.
         w = design.treated[:, None].astype(float)
         by_rows = regress(np.zeros(len(w)), w, np.eye(1), weights=arm_weights, clusters=blocks)
-        self.df = float(np.fmin(by_rows.df, self._regression.sandwich.degrees_of_freedom(self._adjusted))[0])
+        self.df = float(
+            np.fmin(by_rows.df, self._regression.sandwich.degrees_of_freedom(self._adjusted))[0]
+        )
 
     def effects(self, outcomes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The effects on the sums of these (row, outcome) values, and their CR2 covariance."""
@@ -80,7 +91,9 @@ class ArmComparison:
 
 @dataclass(frozen=True)
 class Scores:
-    """Each unit's `predicted` effect, and the `residual` of its outcome from what was predicted for its own arm."""
+    """Each unit's `predicted` effect, and the `residual` of its outcome from what was
+    predicted for its own arm.
+    """
 
     design: Design
     predicted: np.ndarray
@@ -88,7 +101,9 @@ class Scores:
 
     @classmethod
     def of(cls, y: np.ndarray, design: Design, *, moderation: np.ndarray | float = 0.0) -> "Scores":
-        """From outcomes less their baseline, and a held-out prediction of how each effect departs from the average."""
+        """From outcomes less their baseline, and a held-out prediction of how each
+        effect departs from the average.
+        """
         rest = y - moderation * design.centred_treatment()
         weights = design.arm_weights()
         arm_means = sum_by(design.treated, weights * rest) / sum_by(design.treated, weights)
@@ -97,7 +112,9 @@ class Scores:
 
     def net(self, *, value: float, cost: np.ndarray | float) -> "Scores":
         """The scores of the net benefit: the effect times its value, less the cost."""
-        return replace(self, predicted=value * self.predicted - cost, residual=value * self.residual)
+        return replace(
+            self, predicted=value * self.predicted - cost, residual=value * self.residual
+        )
 
     @cached_property
     def weights(self) -> np.ndarray:
@@ -112,7 +129,10 @@ class Scores:
     def values(self) -> np.ndarray:
         """The scores themselves: for each unit, a noisy but unbiased measure of its effect."""
         design = self.design
-        return self.predicted + self.residual * design.centred_treatment() * design.regression_weights()
+        return (
+            self.predicted
+            + self.residual * design.centred_treatment() * design.regression_weights()
+        )
 
     @cached_property
     def _comparison(self) -> ArmComparison:
@@ -122,16 +142,21 @@ class Scores:
     def _blocks(self) -> np.ndarray:
         return self.design.blocks()
 
-    def mean_of(self, multipliers: np.ndarray, *, explained: np.ndarray | float | None = None) -> Estimates:
+    def mean_of(
+        self, multipliers: np.ndarray, *, explained: np.ndarray | float | None = None
+    ) -> Estimates:
         """The population mean of the effect times each column of the (row, figure) `multipliers`.
 
-        Another sample would hold other units, and that adds to the error as far as their predicted effects depart from
-        what the figure has `explained` of them: by default the average, and for a group's effect the group's mean.
+        Another sample would hold other units, and that adds to the error as far as their predicted
+        effects depart from what the figure has `explained` of them: by default the average, and for
+        a group's effect the group's mean.
         """
         weighted = self.weights[:, None] * multipliers
         correction, covariance = self._comparison.effects(weighted * self.residual[:, None])
 
-        unexplained = multipliers * (self.predicted[:, None] - (self.average if explained is None else explained))
+        unexplained = multipliers * (
+            self.predicted[:, None] - (self.average if explained is None else explained)
+        )
         by_block = sum_by(self._blocks, unexplained - self.weights @ unexplained, self.weights)
         # Where the outcome has no noise at all, rounding must not pass for evidence.
         rounding = _ROUNDING * np.abs(self.predicted) @ np.abs(weighted)
@@ -142,7 +167,9 @@ class Scores:
         )
 
     def projection(self, x: np.ndarray) -> Estimates:
-        """The coefficients of the least-squares fit of the effect to the columns of `x`, in the population."""
+        """The coefficients of the least-squares fit of the effect to the columns of
+        `x`, in the population.
+        """
         root_weights = np.sqrt(self.weights)[:, None]
         inverse_triangle = np.linalg.inv(np.linalg.qr(root_weights * x, mode="r"))
         multipliers = (x @ inverse_triangle) @ inverse_triangle.T

@@ -16,19 +16,23 @@ COLLINEAR = 0.99
 
 
 def read_term(term: Term, frame: pd.DataFrame) -> tuple[Coding, np.ndarray]:
-    """Learn how to read one covariate. Also return its numbers, or its positions among its levels, NaN if missing."""
+    """Learn how to read one covariate.
+
+    Also return its numbers, or its positions among its levels, NaN if missing.
+    """
     if len(term) > 1:
         raise InputError(
-            f"The interaction {term_name(term)!r} is not needed: trees find interactions themselves. Join the "
-            "covariates with '+', and write a product for a linear learner as I(a * b)."
+            f"The interaction {term_name(term)!r} is not needed: trees find interactions "
+            "themselves. Join the covariates with '+', and write a product for a linear learner "
+            "as I(a * b)."
         )
     if term[0].function != RIDGE:
         coding, observed, _ = fit_coding(term[0], frame)
         if observed.shape[1] == 1:
             return coding, observed[:, 0]
     raise InputError(
-        f"{term_name(term)!r} makes several columns, and is not needed: learners find curves and choose among "
-        "covariates themselves. Give each column as it is."
+        f"{term_name(term)!r} makes several columns, and is not needed: learners find curves and "
+        "choose among covariates themselves. Give each column as it is."
     )
 
 
@@ -38,18 +42,28 @@ def owners_of(encoder: Encoder) -> np.ndarray:
 
 
 def feature_matrix(encoder: Encoder, observed: np.ndarray) -> np.ndarray:
-    """The features, from a (row, covariate) array. Any covariate may be missing, even if it never was in the trial."""
+    """The features, from a (row, covariate) array.
+
+    Any covariate may be missing, even if it never was in the trial.
+    """
     by_coding = [values[:, None] for values in observed.T]
     return np.ascontiguousarray(encoder.matrix(by_coding, n_rows=len(observed)))
 
 
 def rare_below(n_rows: int) -> float:
-    """The number of rows that a level, or a covariate's missing values, must reach to get an indicator."""
+    """The number of rows that a level, or a covariate's missing values, must reach to
+    get an indicator.
+    """
     return float(np.clip(0.01 * n_rows, 2, 100))
 
 
-def screen(covariates: list[tuple[Coding, np.ndarray]], treated: np.ndarray) -> tuple[Encoder, dict[str, str]]:
-    """Leave out the mostly missing, near-constant and collinear covariates. Return the rest's encoder, and why."""
+def screen(
+    covariates: list[tuple[Coding, np.ndarray]], treated: np.ndarray
+) -> tuple[Encoder, dict[str, str]]:
+    """Leave out the mostly missing, near-constant and collinear covariates.
+
+    Return the rest's encoder, and why.
+    """
     screened: dict[str, str] = {}
     codings = [coding for coding, _ in covariates]
     factors: list[Factor] = []
@@ -70,7 +84,8 @@ def screen(covariates: list[tuple[Coding, np.ndarray]], treated: np.ndarray) -> 
         _, values = covariates[factor.coding]
         x[:, at] = factor.values(codings[factor.coding], values[:, None])
     copies = _copies(x)
-    # Features are ordered by their content, so that the order of columns and the names of levels change no result.
+    # Features are ordered by their content, so that the order of columns and the names of levels
+    # change no result.
     order = sorted(range(len(factors)), key=lambda at: _fingerprint(x[:, at], treated))
     kept = [factors[at] for at in order if at not in copies]
     owners = {factor.coding for factor in kept}
@@ -84,11 +99,15 @@ def screen(covariates: list[tuple[Coding, np.ndarray]], treated: np.ndarray) -> 
 def _check_width(n_features: int, n_rows: int, screened: dict[str, str]) -> None:
     if n_features == 0:
         reasons = "; ".join(f"{name!r}: {reason}" for name, reason in screened.items())
-        raise InputError(f"No covariate is left to look for heterogeneity in ({reasons or 'the formula has none'}).")
+        raise InputError(
+            "No covariate is left to look for heterogeneity in "
+            f"({reasons or 'the formula has none'})."
+        )
     if n_features > MAX_COLUMNS:
         raise LimitError(
-            f"The covariates make {n_features:,} columns, counting levels and indicators of missing values; the "
-            f"limit is {MAX_COLUMNS:,}. Use fewer covariates, or merge small levels."
+            f"The covariates make {n_features:,} columns, counting levels and indicators of "
+            f"missing values; the limit is {MAX_COLUMNS:,}. Use fewer covariates, or merge small "
+            "levels."
         )
     check_cells(n_rows * n_features, "The covariate matrix", "Use fewer covariates.")
 
@@ -104,8 +123,12 @@ def _encoder_of(factors: list[Factor], codings: list[Coding]) -> Encoder:
     return Encoder(codings=tuple(codings[owner] for owner in owners), features=tuple(features))
 
 
-def _common_factors(owner: int, coding: Coding, values: np.ndarray, treated: np.ndarray) -> tuple[list[Factor], str]:
-    """A covariate's value, levels and missing values, where enough rows have them; and the reason if none do."""
+def _common_factors(
+    owner: int, coding: Coding, values: np.ndarray, treated: np.ndarray
+) -> tuple[list[Factor], str]:
+    """A covariate's value, levels and missing values, where enough rows have them; and
+    the reason if none do.
+    """
     fewest = rare_below(len(treated))
     missing = np.isnan(values)
     seen = values[~missing]
@@ -121,7 +144,8 @@ def _common_factors(owner: int, coding: Coding, values: np.ndarray, treated: np.
         _refuse_treatment(coding.name, factor.values(coding, seen[:, None]), treated[~missing])
 
     has_common_value = counts.max() >= fewest
-    # A column of names is left out even if some are missing: its labels would be stored, and refused in new data.
+    # A column of names is left out even if some are missing: its labels would be stored, and
+    # refused in new data.
     if missing.sum() >= fewest and (factors or has_common_value):
         factors.append(Factor(owner, "missing"))
     return factors, "near-constant" if has_common_value else "every level is rare"
@@ -137,8 +161,8 @@ def _refuse_treatment(name: str, feature: np.ndarray, treated: np.ndarray) -> No
     in_other_arm = treated != treated[0]
     if (differs == in_other_arm).all() and np.ptp(feature[differs]) == 0:
         raise InputError(
-            f"The covariate {name!r} is the treatment, or a copy of it. Remove it from the formula, which lists "
-            "baseline covariates only."
+            f"The covariate {name!r} is the treatment, or a copy of it. Remove it from the "
+            "formula, which lists baseline covariates only."
         )
 
 

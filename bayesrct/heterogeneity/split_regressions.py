@@ -28,18 +28,24 @@ def _unit_weights(design: Design) -> np.ndarray:
     return np.ones(len(design.treated)) if design.weight is None else design.weight
 
 
-def _regress_by_design(y: np.ndarray, x: np.ndarray, contrasts: np.ndarray, design: Design) -> Estimates:
+def _regress_by_design(
+    y: np.ndarray, x: np.ndarray, contrasts: np.ndarray, design: Design
+) -> Estimates:
     weights = _unit_weights(design) * design.regression_weights()
-    return regress(y, x, contrasts, weights=weights, strata=design.stratum, clusters=design.blocks())
+    return regress(
+        y, x, contrasts, weights=weights, strata=design.stratum, clusters=design.blocks()
+    )
 
 
 @dataclass(frozen=True)
 class MainSample:
-    """One split's test rows, with a `proxy` of their effects from a learner that never saw their outcomes.
+    """One split's test rows, with a `proxy` of their effects from a learner that never saw their
+    outcomes.
 
-    `baseline` is that learner's prediction of their untreated outcomes. `noise` is uniform, and breaks
-    ties. `rows` are the test rows' positions among all units. A forest of 0.1.0 tests several folds
-    in one split, each with its own learner, so proxies are compared inside folds only.
+    `baseline` is that learner's prediction of their untreated outcomes. `noise` is uniform, and
+    breaks ties. `rows` are the test rows' positions among all units. A forest of 0.1.0 tests
+    several folds in one split, each with its own learner, so proxies are compared inside folds
+    only.
     """
 
     rows: np.ndarray
@@ -57,7 +63,9 @@ class MainSample:
         weights = _unit_weights(self.design)
         for rows in self._folds():
             if np.ptp(self.proxy[rows]) > 1e-6 * self.y.std():
-                centred[rows] = self.proxy[rows] - np.average(self.proxy[rows], weights=weights[rows])
+                centred[rows] = self.proxy[rows] - np.average(
+                    self.proxy[rows], weights=weights[rows]
+                )
         return centred
 
     @property
@@ -69,7 +77,9 @@ class MainSample:
         return [np.flatnonzero(self.fold == fold) for fold in np.unique(self.fold)]
 
     def groups(self, n_groups: int) -> np.ndarray:
-        """Sort each fold into groups of equal size, from the lowest predicted effect (0) to the highest."""
+        """Sort each fold into groups of equal size, from the lowest predicted effect
+        (0) to the highest.
+        """
         groups = np.empty(len(self.proxy), int)
         for rows in self._folds():
             ranked = rows[np.lexsort((self.noise[rows], self.centred[rows]))]
@@ -84,7 +94,10 @@ class MainSample:
         return _regress_by_design(self.y, x, contrasts, self.design)
 
     def blp(self) -> Estimates:
-        """The average effect, and the slope of the effect on the proxy. Noise stands in for a constant proxy."""
+        """The average effect, and the slope of the effect on the proxy.
+
+        Noise stands in for a constant proxy.
+        """
         proxy = self.centred
         if self.is_degenerate:
             proxy = (self.noise - self.noise.mean()) * self.y.std()
@@ -96,7 +109,9 @@ class MainSample:
         return self._effects_along(np.eye(n_groups)[self.groups(n_groups)], contrasts)
 
     def criteria(self, n_groups: int) -> tuple[float, float]:
-        """The variance of effects that the proxy explains, and the mean squared effect of the groups."""
+        """The variance of effects that the proxy explains, and the mean squared effect
+        of the groups.
+        """
         slope = self.blp().value[1]
         variance = np.average(self.centred**2, weights=_unit_weights(self.design))
         return slope**2 * variance, np.mean(self.gates(np.eye(n_groups)).value ** 2)
@@ -112,14 +127,22 @@ class MainSample:
         seen = ~np.isnan(values) & (top | bottom)[:, None]
         estimate, se, df, top_mean, bottom_mean = np.full((5, values.shape[1]), np.nan)
         # Columns that are missing in the same rows share one regression.
-        patterns, _ = pd.factorize(np.array([pattern.tobytes() for pattern in seen.T], dtype=object))
+        patterns, _ = pd.factorize(
+            np.array([pattern.tobytes() for pattern in seen.T], dtype=object)
+        )
         for pattern in range(patterns.max() + 1):
             columns = np.flatnonzero(patterns == pattern)
             rows = seen[:, columns[0]]
             if not (top[rows].any() and bottom[rows].any()):
                 continue
             some = values[np.ix_(rows, columns)]
-            fit = regress(some, top[rows, None].astype(float), np.eye(1), weights=weights[rows], clusters=blocks[rows])
+            fit = regress(
+                some,
+                top[rows, None].astype(float),
+                np.eye(1),
+                weights=weights[rows],
+                clusters=blocks[rows],
+            )
             estimate[columns] = fit.value[:, 0]
             se[columns] = fit.se[:, 0]
             df[columns] = fit.df[0]
@@ -130,7 +153,9 @@ class MainSample:
 
 @dataclass(frozen=True)
 class SplitRegressions:
-    """The tests of a result's outcome, on units ranked by a learner of `ranker`: itself, or another result."""
+    """The tests of a result's outcome, on units ranked by a learner of `ranker`:
+    itself, or another result.
+    """
 
     tree: xr.DataTree
     ranker: xr.DataTree
@@ -141,7 +166,10 @@ class SplitRegressions:
 
     @property
     def price_of_splitting(self) -> int:
-        """A median p-value is valid once it is doubled. Results of 0.1.0 were not, and keep their answers."""
+        """A median p-value is valid once it is doubled.
+
+        Results of 0.1.0 were not, and keep their answers.
+        """
         return 2 if result.is_published(self.tree) else 1
 
     @property
@@ -151,7 +179,9 @@ class SplitRegressions:
 
     @cached_property
     def _adjusted_outcome(self) -> np.ndarray:
-        return result.values(self.tree, "units/outcome") - result.values(self.tree, "units/expected")
+        return result.values(self.tree, "units/outcome") - result.values(
+            self.tree, "units/expected"
+        )
 
     @cached_property
     def _splits(self) -> list[MainSample]:
@@ -186,10 +216,15 @@ class SplitRegressions:
         return splits
 
     def ate(self, level: float) -> xr.Dataset:
-        """The average effect of 0.1.0. With the outcome less (1 - p) mu1 + p mu0, this is the doubly robust form."""
+        """The average effect of 0.1.0.
+
+        With the outcome less (1 - p) mu1 + p mu0, this is the doubly robust form.
+        """
         design = result.design_of(self.tree)
         w = design.centred_treatment()
-        return table_of(_regress_by_design(self._adjusted_outcome, w[:, None], np.eye(1), design), level)
+        return table_of(
+            _regress_by_design(self._adjusted_outcome, w[:, None], np.eye(1), design), level
+        )
 
     def cate(self) -> np.ndarray:
         """The effects of 0.1.0: each median held-out prediction, centred on the average effect."""
@@ -215,7 +250,9 @@ class SplitRegressions:
         return tuple(median(np.array([split.criteria(n_groups) for split in self._splits])))
 
     def clan(self, values: np.ndarray, n_groups: int, level: float) -> xr.Dataset:
-        """Each column's difference between the `top` and `bottom` groups, and its means in the two."""
+        """Each column's difference between the `top` and `bottom` groups, and its means
+        in the two.
+        """
         fits, means = zip(*(split.clan(values, n_groups) for split in self._splits), strict=True)
         top, bottom = median(means)
         return self._medians(fits, level).assign(top=(ROW, top), bottom=(ROW, bottom))
@@ -232,7 +269,8 @@ def median(values: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
 def median_over_splits(splits: Sequence[Estimates], level: float, *, price: int) -> xr.Dataset:
     """Take medians over splits: of estimates, errors, interval ends, and of the one-sided p-values.
 
-    The median interval misses at most `price` times as often as one split's, and p-values are multiplied by it.
+    The median interval misses at most `price` times as often as one split's, and p-values are
+    multiplied by it.
     """
     check_level(level)
     level_of_split = 1 - (1 - level) / price

@@ -14,7 +14,9 @@ WIDTH = 100
 
 
 def tail_probabilities(estimates: Estimates) -> tuple[np.ndarray, np.ndarray]:
-    """The one-sided p-values against a true value of zero: for a positive one, and for a negative one."""
+    """The one-sided p-values against a true value of zero: for a positive one, and for
+    a negative one.
+    """
     with np.errstate(divide="ignore", invalid="ignore"):
         t = np.where(estimates.value == 0, 0.0, estimates.value / estimates.se)
     return special.stdtr(estimates.df, -t), special.stdtr(estimates.df, t)

@@ -20,7 +20,9 @@ SPLITS = "halvings"
 
 @dataclass(frozen=True)
 class Features:
-    """What a learner sees of some rows: their features as numbers and in bins, their weights and their clusters."""
+    """What a learner sees of some rows: their features as numbers and in bins, their
+    weights and their clusters.
+    """
 
     x: np.ndarray
     bins: np.ndarray
@@ -30,22 +32,31 @@ class Features:
     def take(self, rows: np.ndarray) -> "Features":
         """The same for some of them."""
         return Features(
-            x=self.x[rows], bins=self.bins[rows], weights=self.weights[rows], cluster=renumber(self.cluster[rows])
+            x=self.x[rows],
+            bins=self.bins[rows],
+            weights=self.weights[rows],
+            cluster=renumber(self.cluster[rows]),
         )
 
 
-# From the training rows, their standardised target, the rows to predict for and a seed, to those rows' predictions.
+# From the training rows, their standardised target, the rows to predict for and a seed, to those
+# rows' predictions.
 Learner = Callable[[Features, np.ndarray, Features, int], np.ndarray]
 
 
 def random_forest(known: Features, scores: np.ndarray, new: Features, seed: int) -> np.ndarray:
     """The learner of `score_forest`."""
-    return predict_by_forest(known.bins, scores, new.bins, weights=known.weights, cluster=known.cluster, seed=seed)
+    return predict_by_forest(
+        known.bins, scores, new.bins, weights=known.weights, cluster=known.cluster, seed=seed
+    )
 
 
 @dataclass(frozen=True)
 class Training:
-    """Every row with its `target`, a score or an outcome. Rows of no weight are only predicted for."""
+    """Every row with its `target`, a score or an outcome.
+
+    Rows of no weight are only predicted for.
+    """
 
     rows: Features
     target: np.ndarray
@@ -66,14 +77,18 @@ class Training:
         return Training(rows=replace(self.rows, weights=self.rows.weights * in_arm), target=y)
 
     def predict_halves(self, learners: list[Learner], fold: np.ndarray, seed: int) -> np.ndarray:
-        """As (learner, unit), how far each unit's target is predicted to lie from the average, by the other half."""
+        """As (learner, unit), how far each unit's target is predicted to lie from the
+        average, by the other half.
+        """
         predictions = np.empty((len(learners), len(fold)), np.float32)
         for half in (0, 1):
             is_new = fold == half
             is_known = ~is_new & (self.rows.weights > 0)
             known = self.rows.take(is_known)
             new = self.rows.take(is_new)
-            target = self.target[is_known] - np.average(self.target[is_known], weights=known.weights)
+            target = self.target[is_known] - np.average(
+                self.target[is_known], weights=known.weights
+            )
             sd = target.std() or 1.0
             for at, learner in enumerate(learners):
                 predictions[at, is_new] = sd * learner(known, target / sd, new, seed + half)
@@ -94,8 +109,13 @@ def draw_splits(
     return [(design.split(2, rng), int(rng.integers(2**30))) for _ in range(n_repetitions)]
 
 
-def stored_splits(splits: list[tuple[np.ndarray, int]], *, labels: list[str], **predictions: np.ndarray) -> xr.Dataset:
-    """The group `splits`. The predictions are (learner, repetition, unit): `proxy` of effects, and any `baseline`."""
+def stored_splits(
+    splits: list[tuple[np.ndarray, int]], *, labels: list[str], **predictions: np.ndarray
+) -> xr.Dataset:
+    """The group `splits`.
+
+    The predictions are (learner, repetition, unit): `proxy` of effects, and any `baseline`.
+    """
     folds = np.array([fold for fold, _ in splits])
     dims = ("learner", "repetition", "unit")
     stored = {name: (dims, values.astype(np.float32)) for name, values in predictions.items()}

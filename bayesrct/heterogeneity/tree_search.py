@@ -1,11 +1,14 @@
-"""The treatment tree of a given depth with the largest total reward, found exactly (Athey and Wager 2021).
+"""The treatment tree of a given depth with the largest total reward, found exactly (Athey and Wager
+2021).
 
-Each candidate for a split is a row of `codes`: whole numbers from zero, one for each unit. A split sends the units with
-a code up to its threshold to the left. A leaf treats its units if their rewards add up to more than zero.
+Each candidate for a split is a row of `codes`: whole numbers from zero, one for each unit. A split
+sends the units with a code up to its threshold to the left. A leaf treats its units if their
+rewards add up to more than zero.
 
-A tree of depth two is a root with the best tree of depth one on either side. For a set of units with the total reward
-S, and the sums P of those up to each threshold of a candidate, that tree is worth max(max P, S - min P). The search
-moves the root's threshold along, and keeps that maximum up to date for each candidate.
+A tree of depth two is a root with the best tree of depth one on either side. For a set of units
+with the total reward S, and the sums P of those up to each threshold of a candidate, that tree is
+worth max(max P, S - min P). The search moves the root's threshold along, and keeps that maximum up
+to date for each candidate.
 
 Rewards are rounded to integers, so that their sums are exact and ties never hang on rounding.
 """
@@ -45,8 +48,13 @@ class Split:
         return self.left.reward + self.right.reward
 
 
-def best_tree(codes: np.ndarray, reward: np.ndarray, *, rows: np.ndarray, depth: int, threads: int = 1) -> Leaf | Split:
-    """The best tree for the marked rows. Among equals it is the shallowest, then the one on the earliest candidate."""
+def best_tree(
+    codes: np.ndarray, reward: np.ndarray, *, rows: np.ndarray, depth: int, threads: int = 1
+) -> Leaf | Split:
+    """The best tree for the marked rows.
+
+    Among equals it is the shallowest, then the one on the earliest candidate.
+    """
     scale = 2**50 / (np.abs(reward[rows]).sum() or 1.0)
     rounded = np.rint(reward[rows] * scale).astype(np.int64)
     return _best(codes.compress(rows, axis=1), rounded, depth, threads)
@@ -119,7 +127,11 @@ def _best_root(codes: np.ndarray, reward: np.ndarray, depth: int, threads: int) 
 
 @_compiled
 def _best_thresholds(
-    codes: np.ndarray, n_codes: np.ndarray, reward: np.ndarray, roots: np.ndarray, splits_again: bool
+    codes: np.ndarray,
+    n_codes: np.ndarray,
+    reward: np.ndarray,
+    roots: np.ndarray,
+    splits_again: bool,
 ) -> np.ndarray:
     """For each root, the reward of its best threshold, and that threshold."""
     n_units = len(reward)
@@ -138,9 +150,13 @@ def _best_thresholds(
             order, starts = _sort(codes[root], n_codes[root])
             for child in range(len(codes)):
                 if n_codes[root] * n_codes[child] <= n_units * np.log2(n_codes[child]):
-                    _improve_by_table(codes[root], codes[child], n_codes[child], reward, left, right)
+                    _improve_by_table(
+                        codes[root], codes[child], n_codes[child], reward, left, right
+                    )
                 else:
-                    _improve_by_prefix_tree(order, starts, codes[child], n_codes[child], reward, left, right)
+                    _improve_by_prefix_tree(
+                        order, starts, codes[child], n_codes[child], reward, left, right
+                    )
         threshold = np.argmax(left + right)
         found[at, 0] = left[threshold] + right[threshold]
         found[at, 1] = threshold
@@ -164,9 +180,16 @@ def _sort(codes: np.ndarray, n_codes: int) -> tuple[np.ndarray, np.ndarray]:
 
 @_compiled
 def _improve_by_table(
-    root: np.ndarray, child: np.ndarray, n_child: int, reward: np.ndarray, left: np.ndarray, right: np.ndarray
+    root: np.ndarray,
+    child: np.ndarray,
+    n_child: int,
+    reward: np.ndarray,
+    left: np.ndarray,
+    right: np.ndarray,
 ) -> None:
-    """Raise `left` and `right` to what a split on `child` gives, from the table of rewards by both codes."""
+    """Raise `left` and `right` to what a split on `child` gives, from the table of
+    rewards by both codes.
+    """
     table = np.zeros((len(left), n_child), np.int64)
     for unit in range(len(reward)):
         table[root[unit], child[unit]] += reward[unit]
@@ -201,7 +224,9 @@ def _improve_by_prefix_tree(
     left: np.ndarray,
     right: np.ndarray,
 ) -> None:
-    """The same where that table would be large: add the units one by one, from each end of the root's order."""
+    """The same where that table would be large: add the units one by one, from each end
+    of the root's order.
+    """
     width = 1
     while width < n_child:
         width *= 2

@@ -15,7 +15,9 @@ _ROWS_A_TASK = 2048
 
 
 def find_edges(x: np.ndarray, n_bins: int = BINS) -> np.ndarray:
-    """Return each column's cuts, padded with infinity: between all its values if they are few, else at quantiles."""
+    """Return each column's cuts, padded with infinity: between all its values if they
+    are few, else at quantiles.
+    """
     edges = np.full((x.shape[1], n_bins - 1), np.inf)
     for at, column in enumerate(x.T):
         values, counts = np.unique(column, return_counts=True)
@@ -56,9 +58,13 @@ class Trees:
     moments: np.ndarray
 
     def check(self, n_features: int) -> None:
-        """Refuse arrays that were cut or edited: the compiled loops follow them without checking bounds."""
+        """Refuse arrays that were cut or edited: the compiled loops follow them without
+        checking bounds.
+        """
         if not self._is_sound(n_features):
-            raise InputError("This result's trees are incomplete or were changed. Fit the forest again.")
+            raise InputError(
+                "This result's trees are incomplete or were changed. Fit the forest again."
+            )
 
     def _is_sound(self, n_features: int) -> bool:
         n_nodes = len(self.child)
@@ -76,7 +82,9 @@ class Trees:
 
 @dataclass(frozen=True)
 class Grown:
-    """A forest, the blocks that each of its bags holds, and its count of splits near the roots by depth and feature."""
+    """A forest, the blocks that each of its bags holds, and its count of splits near
+    the roots by depth and feature.
+    """
 
     trees: Trees
     in_bag: np.ndarray
@@ -91,7 +99,10 @@ class Grown:
         n_leaves = 0
         for part in parts:
             roots.append(part.trees.roots + n_nodes)
-            children.append(part.trees.child + np.where(part.trees.feature < 0, n_leaves, n_nodes).astype(np.int32))
+            children.append(
+                part.trees.child
+                + np.where(part.trees.feature < 0, n_leaves, n_nodes).astype(np.int32)
+            )
             n_nodes += len(part.trees.feature)
             n_leaves += len(part.trees.moments)
         trees = Trees(
@@ -102,10 +113,14 @@ class Grown:
             moments=np.concatenate([part.trees.moments for part in parts]),
         )
         in_bag = np.concatenate([part.in_bag for part in parts])
-        return cls(trees=trees, in_bag=in_bag, splits=np.sum([part.splits for part in parts], axis=0))
+        return cls(
+            trees=trees, in_bag=in_bag, splits=np.sum([part.splits for part in parts], axis=0)
+        )
 
     def importance(self) -> np.ndarray:
-        """Average each feature's share of the splits at a depth, with weights that fall as the depth squared."""
+        """Average each feature's share of the splits at a depth, with weights that fall
+        as the depth squared.
+        """
         shares = self.splits / np.maximum(self.splits.sum(axis=1, keepdims=True), 1)
         depths = np.arange(1, len(shares) + 1)
         score = depths**-2.0 @ shares
@@ -114,7 +129,8 @@ class Grown:
 
 @dataclass(frozen=True)
 class Grower:
-    """Grows and reads forests on threads. Tasks and seeds are fixed beforehand, so threads change no number.
+    """Grows and reads forests on threads. Tasks and seeds are fixed beforehand, so threads change
+    no number.
 
     `advance` is told the number of trees whenever some are done.
     """
@@ -153,23 +169,37 @@ class Grower:
 
         def grow_some(first: int) -> Grown:
             some = seeds[first : first + _BAGS_A_TASK]
-            *arrays, in_bag, splits = grow_bags(bins, data, starts, some, tries, self.min_leaf, is_causal)
+            *arrays, in_bag, splits = grow_bags(
+                bins, data, starts, some, tries, self.min_leaf, is_causal
+            )
             self.advance(2 * len(some))
             return Grown(trees=Trees(*arrays), in_bag=in_bag, splits=splits)
 
-        return Grown.joined(map_on_threads(grow_some, range(0, len(seeds), _BAGS_A_TASK), threads=self.threads))
+        return Grown.joined(
+            map_on_threads(grow_some, range(0, len(seeds), _BAGS_A_TASK), threads=self.threads)
+        )
 
     def means(
-        self, trees: Trees, bins: np.ndarray, blocks: np.ndarray | None = None, in_bag: np.ndarray | None = None
+        self,
+        trees: Trees,
+        bins: np.ndarray,
+        blocks: np.ndarray | None = None,
+        in_bag: np.ndarray | None = None,
     ) -> np.ndarray:
         """Predict each row's outcome: out of bag if `blocks` and `in_bag` are given."""
         sums = self._read(trees, bins, blocks, in_bag, finish=lambda leaves, sums: sums)
         return sums[:, Y] / sums[:, ONE]
 
     def effects(
-        self, trees: Trees, bins: np.ndarray, blocks: np.ndarray | None = None, in_bag: np.ndarray | None = None
+        self,
+        trees: Trees,
+        bins: np.ndarray,
+        blocks: np.ndarray | None = None,
+        in_bag: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return each row's effect and its standard error: out of bag if `blocks` and `in_bag` are given."""
+        """Return each row's effect and its standard error: out of bag if `blocks` and
+        `in_bag` are given.
+        """
 
         def solve(leaves: np.ndarray, sums: np.ndarray) -> np.ndarray:
             return solve_effects(leaves, sums, trees.moments)
@@ -198,4 +228,6 @@ class Grower:
             leaves, sums = sum_leaves(bins[rows], blocks[rows], in_bag, *arrays)
             return finish(leaves, sums)
 
-        return np.concatenate(map_on_threads(read_some, range(0, len(bins), step), threads=self.threads))
+        return np.concatenate(
+            map_on_threads(read_some, range(0, len(bins), step), threads=self.threads)
+        )

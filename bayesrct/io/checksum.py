@@ -1,7 +1,8 @@
 """A line at the end of a saved file, which holds the SHA-256 of every byte before it.
 
-It covers every value, label and attribute, and is checked before HDF5 sees the file: HDF5 reads damaged numbers without
-complaint, and can hang on damaged text. Other NetCDF readers ignore what follows the end of the data.
+It covers every value, label and attribute, and is checked before HDF5 sees the file: HDF5 reads
+damaged numbers without complaint, and can hang on damaged text. Other NetCDF readers ignore what
+follows the end of the data.
 """
 
 import hashlib

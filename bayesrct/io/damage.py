@@ -1,4 +1,7 @@
-"""Sure signs of damage in a file that has no checksum, as those of format 1 have none. Most damage leaves no sign."""
+"""Sure signs of damage in a file that has no checksum, as those of format 1 have none.
+
+Most damage leaves no sign.
+"""
 
 import re
 import struct
@@ -6,9 +9,11 @@ import struct
 import numpy as np
 import xarray as xr
 
-# A collection of HDF5's global heap, which holds a file's text: a signature, a version and the size in bytes.
+# A collection of HDF5's global heap, which holds a file's text: a signature, a version and the size
+# in bytes.
 _HEAP = re.compile(rb"GCOL\x01\0\0\0(.{8})", re.DOTALL)
-# An object in it: an index, a count of references and the size in bytes. Index 0 is the free space at the end.
+# An object in it: an index, a count of references and the size in bytes. Index 0 is the free space
+# at the end.
 _HEAP_OBJECT = struct.Struct("<HH4xQ")
 
 _CONTINUOUS = re.compile(r"(nonzero_)?(coefficient|sigma|sd|sigma_ratio|sd_ratio|cor|group_\d+)")
@@ -17,7 +22,9 @@ _RUN_OF_ZEROS = 4
 
 
 def has_broken_heap(file: bytes) -> bool:
-    """Whether a heap is cut short, or has free space of no size, on which HDF5 would loop for ever."""
+    """Whether a heap is cut short, or has free space of no size, on which HDF5 would
+    loop for ever.
+    """
     for heap in _HEAP.finditer(file):
         position = heap.end()
         end = heap.start() + int.from_bytes(heap[1], "little")
@@ -43,13 +50,17 @@ def has_zeroed_values(tree: xr.DataTree) -> bool:
 
 
 def _has_zeroed_draws(tree: xr.DataTree) -> bool:
-    """A continuous quantity is exactly zero in every draw, where a prior fixes it, or else in none."""
+    """A continuous quantity is exactly zero in every draw, where a prior fixes it, or
+    else in none.
+    """
     if "posterior" not in tree.children:
         return False
     # Through a link, an effect can round to zero.
     is_gaussian = tree.attrs.get("family") == "gaussian"
     for name, draws in tree["posterior"].variables.items():
-        is_continuous = _CONTINUOUS.fullmatch(str(name)) or (is_gaussian and _ESTIMANDS.fullmatch(str(name)))
+        is_continuous = _CONTINUOUS.fullmatch(str(name)) or (
+            is_gaussian and _ESTIMANDS.fullmatch(str(name))
+        )
         if is_continuous and {"chain", "draw"} <= set(draws.dims):
             is_zero = draws == 0
             stray_zeros = is_zero & ~is_zero.all(["chain", "draw"])
@@ -59,12 +70,20 @@ def _has_zeroed_draws(tree: xr.DataTree) -> bool:
 
 
 def _has_zeroed_outcomes(tree: xr.DataTree) -> bool:
-    """A trial's outcome is stored twice. A meta-analysis, which has known SDs, stores it on two scales."""
+    """A trial's outcome is stored twice.
+
+    A meta-analysis, which has known SDs, stores it on two scales.
+    """
     if not {"observed_data", "constant_data"} <= set(tree.children):
         return False
     observed = tree["observed_data"].variables.get("outcome")
     design = tree["constant_data"].variables
     modelled = design.get("trial_y")
-    if observed is None or modelled is None or observed.shape != modelled.shape or "trial_known_sd" in design:
+    if (
+        observed is None
+        or modelled is None
+        or observed.shape != modelled.shape
+        or "trial_known_sd" in design
+    ):
         return False
     return not np.array_equal(observed.values == 0, modelled.values == 0)

@@ -1,7 +1,7 @@
 """Bring a result in format 1, which bayesrct 0.1.0 wrote, up to format 2.
 
-Format 1 stored a fit's model under the names of that release's classes and attributes. Both sides of the tables below
-are stored names, so neither follows a renaming in the code.
+Format 1 stored a fit's model under the names of that release's classes and attributes. Both sides
+of the tables below are stored names, so neither follows a renaming in the code.
 """
 
 import json
@@ -58,14 +58,20 @@ def upgrade(tree: xr.DataTree) -> None:
 
 
 def _name_the_design(trial: dict[str, Any], arrays: xr.DataTree) -> None:
-    """Format 1 kept the strata and clusters only as terms: the finest strata, and the coarsest clusters."""
+    """Format 1 kept the strata and clusters only as terms: the finest strata, and the
+    coarsest clusters.
+    """
 
     def levels(group: dict[str, Any]) -> int:
         return arrays[group["labels"]["@array"]].size
 
     terms = trial["groups"]["@tuple"]
-    trial["strata"] = max((term["group"] for term in terms if term["role"] == "strata"), key=levels, default=None)
-    trial["cluster"] = min((term["group"] for term in terms if term["role"] == "cluster"), key=levels, default=None)
+    trial["strata"] = max(
+        (term["group"] for term in terms if term["role"] == "strata"), key=levels, default=None
+    )
+    trial["cluster"] = min(
+        (term["group"] for term in terms if term["role"] == "cluster"), key=levels, default=None
+    )
 
 
 def _restate_estimates(trial: dict[str, Any], arrays: xr.DataTree) -> None:

@@ -1,4 +1,7 @@
-"""Give a result in format 1 the encoder that it lacks, from what it does hold. No call is evaluated."""
+"""Give a result in format 1 the encoder that it lacks, from what it does hold.
+
+No call is evaluated.
+"""
 
 import itertools
 import json
@@ -15,7 +18,8 @@ from bayesrct.data.frame import label_text
 from bayesrct.data.terms import RIDGE, Term, Variable, alias, term_name
 from bayesrct.posterior import record
 
-# A forest's feature was a covariate's value, the indicator that it is missing, or (from zero up) that of a level.
+# A forest's feature was a covariate's value, the indicator that it is missing, or (from zero up)
+# that of a level.
 _VALUE = -2
 _MISSING = -1
 
@@ -23,14 +27,17 @@ _MISSING = -1
 def encoder_of_fit(spec: dict[str, Any], node: xr.DataTree) -> Any:
     """The stored form of a fit's encoder, from the stored form of its specification.
 
-    Format 1 kept the formula, the categories' labels and the columns' names, but not what `scale` or `poly` had learnt.
+    Format 1 kept the formula, the categories' labels and the columns' names, but not what `scale`
+    or `poly` had learnt.
     """
     columns = [*spec["columns"]["@tuple"]]
     for group in spec["groups"]["@tuple"]:
         columns += group["columns"]["@tuple"]
     means = {column["covariate"]: column["mean"] for column in columns if column["covariate"]}
     levels = {
-        group["name"]: tuple(label_text(label) for label in node.variables[group["labels"]["@array"]].values)
+        group["name"]: tuple(
+            label_text(label) for label in node.variables[group["labels"]["@array"]].values
+        )
         for group in spec["categories"]["@tuple"]
     }
     treatment = spec["arms"]["name"] if spec["known_sd"] is None else None
@@ -53,11 +60,14 @@ def encoder_of_fit(spec: dict[str, Any], node: xr.DataTree) -> Any:
 
 
 def _covariate_terms(text: str, treatment: str | None) -> list[Term]:
-    """The formula's terms without the treatment, and with each member of a ridge as a term of its own."""
+    """The formula's terms without the treatment, and with each member of a ridge as a
+    term of its own.
+    """
     try:
         formula = expand_formula(text)
     except InputError:
-        # The fit must still open. Its new sites then give each covariate under its column's name in the fit.
+        # The fit must still open. Its new sites then give each covariate under its column's name in
+        # the fit.
         return []
     terms: list[Term] = []
     for term in formula.all_terms:
@@ -70,9 +80,15 @@ def _covariate_terms(text: str, treatment: str | None) -> list[Term]:
 
 
 def _add_codings(
-    variable: Variable, codings: list[Coding], means: dict[str, float], levels: dict[str, tuple[str, ...]]
+    variable: Variable,
+    codings: list[Coding],
+    means: dict[str, float],
+    levels: dict[str, tuple[str, ...]],
 ) -> list[Factor]:
-    """Add a variable as a number and, if it may be one, as a category. The columns' names show which it was."""
+    """Add a variable as a number and, if it may be one, as a category.
+
+    The columns' names show which it was.
+    """
     was_filled = f"{variable.name} {MISSING_LEVEL}" in means
     factors = [Factor(len(codings), "value")]
     if was_filled:
@@ -80,19 +96,33 @@ def _add_codings(
     codings.append(Coding(variable, fill=(means.get(variable.name, 0.0),), has_missing=was_filled))
     if variable.is_column and variable.columns[0] in levels:
         category = Coding(variable, levels=levels[variable.columns[0]])
-        factors += [Factor(len(codings), "level", index) for index in range(len(levels[variable.columns[0]]))]
+        factors += [
+            Factor(len(codings), "level", index)
+            for index in range(len(levels[variable.columns[0]]))
+        ]
         missing = Factor(len(codings), "missing")
         codings.append(replace(category, has_missing=missing.name(category) in means))
         factors.append(missing)
     return factors
 
 
-def _unknown_feature(name: str, variables: list[Variable], codings: list[Coding]) -> dict[str, Feature]:
-    """A column such as `poly(x, 2)[1]` is known to read `x`, so that giving `x` is refused and not ignored."""
-    columns = [column for variable in variables if f"{variable.name}[" in name for column in variable.columns]
+def _unknown_feature(
+    name: str, variables: list[Variable], codings: list[Coding]
+) -> dict[str, Feature]:
+    """A column such as `poly(x, 2)[1]` is known to read `x`, so that giving `x` is
+    refused and not ignored.
+    """
+    columns = [
+        column
+        for variable in variables
+        if f"{variable.name}[" in name
+        for column in variable.columns
+    ]
     if not columns:
         return {}
-    codings.append(Coding(Variable(name=name, code="", columns=tuple(dict.fromkeys(columns)), function="I")))
+    codings.append(
+        Coding(Variable(name=name, code="", columns=tuple(dict.fromkeys(columns)), function="I"))
+    )
     return {name: Feature(name=name, term=name, factors=(Factor(len(codings) - 1, "value"),))}
 
 
@@ -108,7 +138,9 @@ def upgrade_covariates(node: xr.DataTree) -> None:
             columns=tuple(covariate["columns"]),
             function=None if covariate["code"] is None else "I",
         )
-        levels = None if covariate["levels"] is None else tuple(map(_level_text, covariate["levels"]))
+        levels = (
+            None if covariate["levels"] is None else tuple(map(_level_text, covariate["levels"]))
+        )
         codings.append(Coding(variable, levels=levels, fill=(fills[position],)))
     features = []
     for owner, kind, _ in old["features"]:
@@ -118,7 +150,9 @@ def upgrade_covariates(node: xr.DataTree) -> None:
             factor = Factor(owner, "missing")
         else:
             factor = Factor(owner, "level", kind)
-        features.append(Feature(name=factor.name(codings[owner]), term=codings[owner].name, factors=(factor,)))
+        features.append(
+            Feature(name=factor.name(codings[owner]), term=codings[owner].name, factors=(factor,))
+        )
     encoder = Encoder(codings=tuple(codings), features=tuple(features))
     node.attrs["encoder"] = json.dumps(record.encode(encoder, path="encoder", arrays={}))
     node.attrs["screened"] = json.dumps(old["screened"])

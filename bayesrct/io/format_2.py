@@ -1,7 +1,8 @@
-"""Bring a result in format 2, which bayesrct 0.2.0 wrote, up to format 3. Every stored draw stays as it is.
+"""Bring a result in format 2, which bayesrct 0.2.0 wrote, up to format 3. Every stored draw stays
+as it is.
 
-A default fit then held draws of two models. It gains what a fit has now: the estimates of the slopes, by which it can
-be sampled again, and the average over its own units.
+A default fit then held draws of two models. It gains what a fit has now: the estimates of the
+slopes, by which it can be sampled again, and the average over its own units.
 """
 
 import json
@@ -64,7 +65,9 @@ def _read_model(stored: xr.DataTree) -> BayesianModel:
         for column in owner["columns"][record.TUPLE]:
             # No model of a formula gave it a value.
             column.pop("ratio", None)
-    model["trial"] = {name: old[name] for name in RECORDS[kind].attributes if name in old} | {record.RECORD: kind}
+    model["trial"] = {name: old[name] for name in RECORDS[kind].attributes if name in old} | {
+        record.RECORD: kind
+    }
     return record.decode(json.dumps(model), arrays)
 
 
@@ -91,7 +94,9 @@ def _add_sample_averages(tree: xr.DataTree, model: BayesianModel) -> None:
         return
     shares = xr.DataArray(sample_shares(model.spec), coords={"site": labels})
     for name in ("effect", "control_mean"):
-        by_site = xr.DataArray(posterior[f"site_{name}"].variable, coords={"site": posterior["site"].variable})
+        by_site = xr.DataArray(
+            posterior[f"site_{name}"].variable, coords={"site": posterior["site"].variable}
+        )
         posterior[f"sample_{name}"] = (by_site * shares).sum("site").variable
     tree["posterior"] = posterior
 
@@ -108,14 +113,19 @@ def _as_declared_now(model: BayesianModel) -> BayesianModel:
 
 
 def _with_binomial_clusters(spec: DesignSpecification) -> DesignSpecification:
-    """Binomial rows then counted as clusters unasked, in a site with ten more of them than levels and slopes."""
+    """Binomial rows then counted as clusters unasked, in a site with ten more of them
+    than levels and slopes.
+    """
     trial = spec.trial
     if trial.trials is None or trial.cluster is not None:
         return spec
     analysis = Analysis(spec.sample)
     is_cluster = np.zeros(len(spec.y), dtype=bool)
     for rows, design in zip(analysis.rows, analysis.regressions, strict=True):
-        is_cluster[rows] = len(design.y) - len(design.regression.level_mass) - design.regression.basis.shape[1] >= 10
+        is_cluster[rows] = (
+            len(design.y) - len(design.regression.level_mass) - design.regression.basis.shape[1]
+            >= 10
+        )
     if not is_cluster.any():
         return spec
     # The rows that were lost are clusters too, so that the arms' losses can be compared.
@@ -129,7 +139,11 @@ def _with_binomial_clusters(spec: DesignSpecification) -> DesignSpecification:
 
 
 def _renumber_site_term(tree: xr.DataTree, at: int) -> None:
-    """The design model's group may have left out the other group terms, and so numbered that of the sites 0."""
+    """The design model's group may have left out the other group terms, and so numbered
+    that of the sites 0.
+    """
     group = tree[DESIGN_GROUP].to_dataset()
     if f"group_{at}" not in group:
-        tree[DESIGN_GROUP] = group.rename({f"group_0{end}": f"group_{at}{end}" for end in ("", "_level", "_term")})
+        tree[DESIGN_GROUP] = group.rename(
+            {f"group_0{end}": f"group_{at}{end}" for end in ("", "_level", "_term")}
+        )

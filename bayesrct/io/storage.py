@@ -30,20 +30,23 @@ Result = xr.DataTree | xr.Dataset | xr.DataArray | Policy
 def save(result: Result, path: str | os.PathLike[str]) -> None:
     """Write a fit, a forest or any other result to one NetCDF file.
 
-    A saved fit or forest holds unit-level data: each unit's outcome, arm, covariates, groups and index label. Share it
-    as you would the microdata.
+    A saved fit or forest holds unit-level data: each unit's outcome, arm, covariates, groups and
+    index label. Share it as you would the microdata.
 
     Parameters
     ----------
     result : DataTree, Dataset, DataArray or Policy
         What a call of this package returned.
     path : str or Path
-        The file to write, in a folder that exists. If the write fails, a file already there stays whole.
+        The file to write, in a folder that exists. If the write fails, a file already there stays
+        whole.
 
     Examples
     --------
     >>> import tempfile
-    >>> check = rct.check_realised({"firms": rct.ElicitedPrior(w=1, mu=0.6, sigma=0.1)}, realised=0.83)
+    >>> check = rct.check_realised(
+    ...     {"firms": rct.ElicitedPrior(w=1, mu=0.6, sigma=0.1)}, realised=0.83
+    ... )
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     rct.save(check, f"{folder}/take_up.nc")
     """
@@ -51,7 +54,9 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
     tree.attrs = {**tree.attrs, _VERSION: FORMAT_VERSION}
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
-        raise FileNotFoundError(f"Can't save to {str(path)!r}: the folder {str(target.parent)!r} does not exist.")
+        raise FileNotFoundError(
+            f"Can't save to {str(path)!r}: the folder {str(target.parent)!r} does not exist."
+        )
     # Through memory, since HDF5 can crash the process when the disk fills under it.
     content = tree.to_netcdf(engine="h5netcdf")
     _write_whole(target, content)
@@ -65,7 +70,8 @@ def load(path: str | os.PathLike[str]) -> Result:
     Parameters
     ----------
     path : str or Path
-        A file from this release or an earlier one. A file that has changed since it was saved is refused.
+        A file from this release or an earlier one. A file that has changed since it was saved is
+        refused.
 
     Returns
     -------
@@ -75,7 +81,9 @@ def load(path: str | os.PathLike[str]) -> Result:
     Examples
     --------
     >>> import tempfile
-    >>> check = rct.check_realised({"firms": rct.ElicitedPrior(w=1, mu=0.6, sigma=0.1)}, realised=0.83)
+    >>> check = rct.check_realised(
+    ...     {"firms": rct.ElicitedPrior(w=1, mu=0.6, sigma=0.1)}, realised=0.83
+    ... )
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     rct.save(check, f"{folder}/take_up.nc")
     ...     loaded = rct.load(f"{folder}/take_up.nc")
@@ -100,8 +108,8 @@ def _as_tree(result: Result) -> xr.DataTree:
         data = result.to_dataset(name=result.name or _UNNAMED)
     else:
         raise InputError(
-            f"rct.save takes an xarray result first and then a path, not {type(result).__name__}. For a table, such "
-            "as a summary, save its fit or use .to_csv()."
+            f"rct.save takes an xarray result first and then a path, not {type(result).__name__}. "
+            "For a table, such as a summary, save its fit or use .to_csv()."
         )
     tree = xr.DataTree.from_dict({"result": _with_plain_labels(data)})
     tree.attrs[_WRAPPED] = "Dataset" if isinstance(result, xr.Dataset) else type(result).__name__
@@ -109,7 +117,10 @@ def _as_tree(result: Result) -> xr.DataTree:
 
 
 def _with_plain_labels(data: xr.Dataset) -> xr.Dataset:
-    """NetCDF has no MultiIndex, so its levels are kept apart. Labels other than numbers and plain dates become text."""
+    """NetCDF has no MultiIndex, so its levels are kept apart.
+
+    Labels other than numbers and plain dates become text.
+    """
     levels = {}
     for name, index in data.indexes.items():
         if isinstance(index, pd.MultiIndex) and name in data.dims:
@@ -138,7 +149,9 @@ def _unwrapped(tree: xr.DataTree) -> Result:
 
 
 def _write_whole(target: Path, content: bytes | memoryview) -> None:
-    """Write a draft beside the target, with its checksum, and let it take the target's place only once it is whole."""
+    """Write a draft beside the target, with its checksum, and let it take the target's
+    place only once it is whole.
+    """
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".bayesrct-") as folder:
         draft = Path(folder) / "result.nc"
         with draft.open("wb") as file:
@@ -155,8 +168,8 @@ def _read_tree(path: str | os.PathLike[str]) -> xr.DataTree:
     """A file's tree, checked and in the current format."""
     name = repr(str(path))
     damaged = InputError(
-        f"{name} is not a whole NetCDF file as rct.save writes it: it was cut short, damaged or changed, or rct.save "
-        "did not write it. Use another copy, or fit and save again."
+        f"{name} is not a whole NetCDF file as rct.save writes it: it was cut short, damaged or "
+        "changed, or rct.save did not write it. Use another copy, or fit and save again."
     )
     content = Path(path).expanduser().read_bytes()
     has_checksum = checksum.has_checksum(content)
@@ -171,11 +184,13 @@ def _read_tree(path: str | os.PathLike[str]) -> xr.DataTree:
 
     version = tree.attrs.pop(_VERSION, None)
     if version is None:
-        raise InputError(f"{name} is a NetCDF file, but rct.save did not write it. Open it with xarray.")
+        raise InputError(
+            f"{name} is a NetCDF file, but rct.save did not write it. Open it with xarray."
+        )
     if version not in range(1, FORMAT_VERSION + 1):
         raise InputError(
-            f"{name} has format version {version}, from a newer bayesrct; this one reads up to {FORMAT_VERSION}. "
-            "Upgrade bayesrct."
+            f"{name} has format version {version}, from a newer bayesrct; this one reads up to "
+            f"{FORMAT_VERSION}. Upgrade bayesrct."
         )
     if version == 1:
         if damage.has_zeroed_values(tree):

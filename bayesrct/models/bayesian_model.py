@@ -35,7 +35,9 @@ USERS_RULE = "given"
 
 @dataclass(frozen=True)
 class BayesianModel:
-    """A model and its priors, by key: each column's name, each scale's key and each correlation's key."""
+    """A model and its priors, by key: each column's name, each scale's key and each
+    correlation's key.
+    """
 
     spec: Specification
     priors: dict[str, PriorInForce]
@@ -57,13 +59,20 @@ class BayesianModel:
         """The priors that make up a term's LKJ prior."""
         if not term.blocks:
             return ()
-        return partial_correlations(term.blocks, eta=float(np.squeeze(self.prior(term.cor_key).args.get("eta", 1))))
+        return partial_correlations(
+            term.blocks, eta=float(np.squeeze(self.prior(term.cor_key).args.get("eta", 1)))
+        )
 
     def with_priors(self, priors: Mapping[str, Any]) -> "BayesianModel":
-        """The same model with these priors replaced. A term's name covers those of its columns that aren't named."""
+        """The same model with these priors replaced.
+
+        A term's name covers those of its columns that aren't named.
+        """
         if not isinstance(priors, Mapping):
             example = self.spec.columns[self.spec.effects[0]].name
-            raise InputError(f"priors= must be a dict by parameter, such as {{{example!r}: prior}}.")
+            raise InputError(
+                f"priors= must be a dict by parameter, such as {{{example!r}: prior}}."
+            )
         found = [(self._keys(str(key)), as_distribution(prior)) for key, prior in priors.items()]
         for (keys, _), prior in zip(found, priors.values(), strict=True):
             if set(keys) & {COMPLIERS_KEY, *self.spec.effect_keys}:
@@ -91,18 +100,28 @@ class BayesianModel:
         if part.name == MAIN:
             return self
         spec = part_spec(self.spec, part)
-        return BayesianModel(spec, {key: self.priors[part_key(spec, part.name, key)] for key in part_priors(spec)})
+        return BayesianModel(
+            spec, {key: self.priors[part_key(spec, part.name, key)] for key in part_priors(spec)}
+        )
 
     def table(self) -> pd.DataFrame:
         """Every prior in force, with its rule."""
         rows = {key: (str(prior.distribution), prior.rule) for key, prior in self.priors.items()}
         for key in chance_keys(self.spec):
             if (mass := impossible_mass(self.prior(key))) >= 0.0005:
-                rows[key] = (rows[key][0], f"{rows[key][1]}; the {mass:.1%} outside -1 to 1 is cut off")
+                rows[key] = (
+                    rows[key][0],
+                    f"{rows[key][1]}; the {mass:.1%} outside -1 to 1 is cut off",
+                )
         for column in self.spec.columns:
             if column.ridge is not None:
-                rows[column.name] = (f"Normal(mu=0, sigma={column.ridge})", "ridge, per SD of the covariate")
-        return pd.DataFrame.from_dict(rows, orient="index", columns=["prior", "rule"]).rename_axis("parameter")
+                rows[column.name] = (
+                    f"Normal(mu=0, sigma={column.ridge})",
+                    "ridge, per SD of the covariate",
+                )
+        return pd.DataFrame.from_dict(rows, orient="index", columns=["prior", "rule"]).rename_axis(
+            "parameter"
+        )
 
     def _keys(self, key: str) -> list[str]:
         names: dict[str, list[str]] = {}
@@ -118,7 +137,9 @@ class BayesianModel:
         if extensive := [key for key in chance_keys(self.spec) if key.startswith(f"{EXTENSIVE}[")]:
             names[EXTENSIVE] = extensive
         names |= {name: [name] for name in self.priors}
-        found = names.get(key) or {_plain(name): keys for name, keys in names.items()}.get(_plain(key))
+        found = names.get(key) or {_plain(name): keys for name, keys in names.items()}.get(
+            _plain(key)
+        )
         if not found:
             nearest = difflib.get_close_matches(key, list(self.priors), n=1)
             hint = f"; did you mean {nearest[0]!r}?" if nearest else "."
@@ -134,32 +155,50 @@ class BayesianModel:
         for key in filter(self.is_given, self.spec.effect_keys):
             if self.is_given(COMPLIERS_KEY):
                 raise InputError(
-                    f"The effect of assignment is take-up times the compliers' effect, so {key!r} and "
-                    f"{COMPLIERS_KEY!r} can't both have a prior. Keep the one that the experts were asked about."
+                    f"The effect of assignment is take-up times the compliers' effect, so {key!r} "
+                    f"and {COMPLIERS_KEY!r} can't both have a prior. Keep the one that the "
+                    "experts were asked about."
                 )
             if not has_density(self.prior(key)):
-                raise InputError(f"Beside a prior on take-up, {key!r} needs a proper prior, and not {self.prior(key)}.")
+                raise InputError(
+                    f"Beside a prior on take-up, {key!r} needs a proper prior, and not "
+                    f"{self.prior(key)}."
+                )
 
     def _check(self, key: str, prior: Distribution) -> None:
         _, own = split_key(self.spec, key)
         scale = next((scale for scale in self.spec.scales if scale.key == own), None)
         is_correlation = any(term.blocks and term.cor_key == own for term in self.spec.groups)
         known = arguments(prior)
-        lengths = {np.size(value) for value in prior.args.values() if not isinstance(value, Distribution)}
+        lengths = {
+            np.size(value) for value in prior.args.values() if not isinstance(value, Distribution)
+        }
         fault = None
         if is_correlation != (prior.name == "LKJ") or (prior.name == "LKJ" and known is None):
             fault = "a correlation, and nothing else, takes rct.Prior('LKJ', eta=...)"
-        elif "Mixture" not in prior.name and lengths - {1, 1 if scale is None else len(scale.typical)}:
+        elif "Mixture" not in prior.name and lengths - {
+            1,
+            1 if scale is None else len(scale.typical),
+        }:
             fault = "its arguments must be single numbers"
         elif scale is not None and known is not None and np.any(support(prior)[0] < 0):
             fault = "it can't be negative, so use a prior such as HalfNormal, or set lower=0"
-        elif scale is not None and scale.role in ("sigma", "ratio") and np.any(support(prior)[1] == 0):
+        elif (
+            scale is not None
+            and scale.role in ("sigma", "ratio")
+            and np.any(support(prior)[1] == 0)
+        ):
             fault = "it can't be zero"
         elif scale is not None and scale.fixed is not None:
             fault = "the formula fixes it with scale="
-        if fault := fault or family_fault(self.spec, key, prior) or takeup_fault(self.spec, key, prior):
+        if (
+            fault := fault
+            or family_fault(self.spec, key, prior)
+            or takeup_fault(self.spec, key, prior)
+        ):
             raise InputError(
-                f"The model can't honour {prior} for {key!r}: {fault}. The valid keys are {listing(self.priors, 40)}."
+                f"The model can't honour {prior} for {key!r}: {fault}. The valid keys are "
+                f"{listing(self.priors, 40)}."
             )
 
 

@@ -1,4 +1,6 @@
-"""Expand a formula's terms into columns, so that each treatment coefficient is an average effect."""
+"""Expand a formula's terms into columns, so that each treatment coefficient is an
+average effect.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -29,8 +31,13 @@ class ColumnSet:
 
     @classmethod
     def of_covariates(cls, covariates: Covariates) -> "ColumnSet":
-        """For rows that have no treatment, such as a review's studies. No term then moderates one."""
-        untreated = Grouping(name="", codes=np.zeros(len(covariates.frame), int), labels=np.zeros(1))
+        """For rows that have no treatment, such as a review's studies.
+
+        No term then moderates one.
+        """
+        untreated = Grouping(
+            name="", codes=np.zeros(len(covariates.frame), int), labels=np.zeros(1)
+        )
         return cls(untreated, covariates)
 
     def add_terms(self, terms: Sequence[Term], *, centred: bool) -> None:
@@ -41,19 +48,28 @@ class ColumnSet:
             self._append(Column(name="Intercept", term="Intercept", role="intercept"), ones)
         if (True, ()) in split:
             for arm in range(1, len(self.arms)):
-                self._append(Column(name=self._arm_name(arm), term=self.arms.name, role="effect", arm=arm), ones)
+                self._append(
+                    Column(name=self._arm_name(arm), term=self.arms.name, role="effect", arm=arm),
+                    ones,
+                )
         for moderates in (False, True):
             rest = [term for has_treatment, term in split if term and has_treatment == moderates]
             ridges = [term for term in rest if any(variable.function == RIDGE for variable in term)]
             if ridges and not centred:
-                raise InputError("ridge(...) can't be inside a (terms | group). Add it as a term of its own.")
-            matrix = self.covariates.matrix([term for term in rest if term not in ridges], separate=centred)
+                raise InputError(
+                    "ridge(...) can't be inside a (terms | group). Add it as a term of its own."
+                )
+            matrix = self.covariates.matrix(
+                [term for term in rest if term not in ridges], separate=centred
+            )
             self._note_reduced(matrix.names)
             self.add(matrix, moderates=moderates, centred=centred)
             for term in ridges:
                 self._add_ridge(term, moderates=moderates)
 
-    def add(self, matrix: Matrix, *, moderates: bool, centred: bool = True, ridge: str | None = None) -> None:
+    def add(
+        self, matrix: Matrix, *, moderates: bool, centred: bool = True, ridge: str | None = None
+    ) -> None:
         """Add covariates or, for each treated arm, their interactions with it."""
         for covariate, term, raw in zip(matrix.names, matrix.terms, matrix.values.T, strict=True):
             mean, sd = self._moments(raw)
@@ -66,34 +82,56 @@ class ColumnSet:
             else:
                 values = raw - mean
             name = f"{term}[{covariate}]" if ridge else covariate
-            plain = Column(name=name, term=term, role="covariate", mean=mean, sd=sd, ridge=ridge, covariate=covariate)
+            plain = Column(
+                name=name,
+                term=term,
+                role="covariate",
+                mean=mean,
+                sd=sd,
+                ridge=ridge,
+                covariate=covariate,
+            )
             if not moderates:
                 self._append(plain, values)
                 continue
             for arm in range(1, len(self.arms)):
                 label = f"{self._arm_name(arm)}:{name}"
                 key = f"{self.arms.name}:{term}"
-                self._append(replace(plain, name=label, term=key, role="moderator", arm=arm), values)
+                self._append(
+                    replace(plain, name=label, term=key, role="moderator", arm=arm), values
+                )
 
     def identified(self) -> tuple[tuple[Column, ...], np.ndarray, list[str]]:
-        """Finish: the columns and values that the data can tell apart, and the names of those dropped."""
+        """Finish: the columns and values that the data can tell apart, and the names of
+        those dropped.
+        """
         values = np.column_stack(self.values)
         self.values.clear()
         found = Identification(self.columns, values, self.arms, self.covariates)
         self.uncompared = found.uncompared
-        columns = tuple(column for column, kept in zip(found.columns, found.keep, strict=True) if kept)
-        dropped = [column.name for column, kept in zip(found.columns, found.keep, strict=True) if not kept]
+        columns = tuple(
+            column for column, kept in zip(found.columns, found.keep, strict=True) if kept
+        )
+        dropped = [
+            column.name for column, kept in zip(found.columns, found.keep, strict=True) if not kept
+        ]
         return columns, values[:, found.keep] if dropped else values, dropped
 
     def _note_reduced(self, names: list[str]) -> None:
-        reduced = [feature.name for feature in self.covariates.encoder.select(names).features if feature.less]
+        reduced = [
+            feature.name
+            for feature in self.covariates.encoder.select(names).features
+            if feature.less
+        ]
         remark = nearly_collinear(columns=reduced)
         if reduced and remark not in self.notes:
             self.notes.append(remark)
 
     def _append(self, column: Column, values: np.ndarray) -> None:
         if len(self.columns) >= MAX_COLUMNS:
-            raise LimitError(f"The formula makes more than {MAX_COLUMNS:,} columns, the limit. Use fewer terms.")
+            raise LimitError(
+                f"The formula makes more than {MAX_COLUMNS:,} columns, the limit. Use fewer terms."
+            )
         if column.role == "covariate" and column.name in ("Intercept", "sigma"):
             # Backticks tell the user's column from the model's own parameter.
             column = replace(column, name=f"`{column.name}`", term=f"`{column.name}`")
@@ -103,7 +141,9 @@ class ColumnSet:
         self.values.append(values)
 
     def _arm_name(self, arm: int) -> str:
-        return self.arms.name if len(self.arms) == 2 else f"{self.arms.name}[{self.arms.labels[arm]}]"
+        return (
+            self.arms.name if len(self.arms) == 2 else f"{self.arms.name}[{self.arms.labels[arm]}]"
+        )
 
     def _moments(self, values: np.ndarray) -> tuple[float, float]:
         """The mean and SD: over sites for a covariate of the sites, and over units otherwise."""
@@ -120,7 +160,9 @@ class ColumnSet:
 
     def _add_ridge(self, term: Term, *, moderates: bool) -> None:
         if len(term) > 1:
-            raise InputError(f"In {term_name(term)!r}, ridge(...) can interact with the treatment only.")
+            raise InputError(
+                f"In {term_name(term)!r}, ridge(...) can interact with the treatment only."
+            )
         prefix = f"{self.arms.name}:" if moderates else ""
         name = "ridge"
         if f"sd({prefix}{name})" in self.ridge_scales:
@@ -136,8 +178,9 @@ def split_treatment(term: Term, treatment: str) -> tuple[bool, Term]:
     for variable in term:
         if treatment in variable.columns and not variable.is_column:
             raise InputError(
-                f"The treatment {treatment!r} is inside {variable.name!r}. Write interactions as {treatment}:x, "
-                "so that the average effect can be computed. To pool arms, make a new column for treatment=."
+                f"The treatment {treatment!r} is inside {variable.name!r}. Write interactions as "
+                f"{treatment}:x, so that the average effect can be computed. To pool arms, make a "
+                "new column for treatment=."
             )
     rest = tuple(variable for variable in term if treatment not in variable.columns)
     return len(rest) < len(term), rest
@@ -145,12 +188,15 @@ def split_treatment(term: Term, treatment: str) -> tuple[bool, Term]:
 
 @note
 def dropped_columns(*, columns: list[str]) -> str:
-    return f"These columns are left out, since they are constant or collinear with others: {listing(columns)}."
+    return (
+        "These columns are left out, since they are constant or collinear with others: "
+        f"{listing(columns)}."
+    )
 
 
 @note
 def nearly_collinear(*, columns: list[str]) -> str:
     return (
-        f"Nearly collinear with related terms: {listing(columns)}. Each is replaced by its residual on those terms. "
-        "The model is the same, but their coefficients change."
+        f"Nearly collinear with related terms: {listing(columns)}. Each is replaced by its "
+        "residual on those terms. The model is the same, but their coefficients change."
     )

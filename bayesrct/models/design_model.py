@@ -1,7 +1,7 @@
 """The design model: a small Gaussian model whose data are the design-based estimates.
 
-Its coefficients are in outcome units, whatever the family. Without sites each estimate has a Student's t likelihood.
-With sites the varying effects follow the hierarchy of `pooling`.
+Its coefficients are in outcome units, whatever the family. Without sites each estimate has a
+Student's t likelihood. With sites the varying effects follow the hierarchy of `pooling`.
 """
 
 from dataclasses import dataclass, replace
@@ -25,10 +25,12 @@ _MOST_CORRELATED = 6
 
 @dataclass(frozen=True)
 class DesignModel:
-    """A `model` for an engine, of some `columns` of the coefficients and some `varying` columns of the site term.
+    """A `model` for an engine, of some `columns` of the coefficients and some `varying` columns of
+    the site term.
 
-    The model's noisy columns go with the sites' outcome SDs. For each, it has two further coefficients, g and h, after
-    the formula's. `units` takes its parameters to outcome units, by key.
+    The model's noisy columns go with the sites' outcome SDs. For each, it has two further
+    coefficients, g and h, after the formula's. `units` takes its parameters to outcome units, by
+    key.
     """
 
     model: NormalModel
@@ -37,8 +39,13 @@ class DesignModel:
     units: dict[str, float]
 
     @classmethod
-    def of(cls, model: BayesianModel, rows: WhitenedRows, *, with_control_means: bool = True) -> "DesignModel":
-        """Under the priors of `model`. Without the control means, it has the effects and the slopes alone."""
+    def of(
+        cls, model: BayesianModel, rows: WhitenedRows, *, with_control_means: bool = True
+    ) -> "DesignModel":
+        """Under the priors of `model`.
+
+        Without the control means, it has the effects and the slopes alone.
+        """
         spec = model.spec.as_design()
         term = spec.site_term
         every = (*spec.columns, *(() if term is None else term.columns))
@@ -50,7 +57,9 @@ class DesignModel:
         units = _units(model)
 
         kept = [spec.columns[at] for at in columns]
-        keys = {column.ridge for column in kept} | {term.sd[at].keys[0] for at in varying if term is not None}
+        keys = {column.ridge for column in kept} | {
+            term.sd[at].keys[0] for at in varying if term is not None
+        }
         effects = [at for at, column in enumerate(kept) if column.role == "effect"]
         small = NormalModel(
             y=rows.y,
@@ -58,18 +67,24 @@ class DesignModel:
             x=rows.x[:, columns] * [units[column.ridge or column.name] for column in kept],
             priors=tuple(map(model.prior_of_column, kept)),
             scales={
-                scale.key: ScalePrior(model.prior(scale.key), scale.typical.item() / abs(units[scale.key]))
+                scale.key: ScalePrior(
+                    model.prior(scale.key), scale.typical.item() / abs(units[scale.key])
+                )
                 for scale in spec.scales
                 if scale.key in keys
             },
-            sites=SiteEffects.absent(len(rows.y)) if term is None else _site_effects(model, term, varying, rows, units),
+            sites=SiteEffects.absent(len(rows.y))
+            if term is None
+            else _site_effects(model, term, varying, rows, units),
             student=_student_errors(rows, every),
             effect=effects[0] if len(effects) == 1 else None,
         )
         if term is not None:
             # A prior of the user's is on all the variation between sites, as in Rubin's model.
             noisy = [at for at, key in enumerate(small.sites.sds) if not model.is_given(key)]
-            small = _with_noise_terms(small, noisy, NoiseTerms.of(spec.design.relative_sds(len(term.group))))
+            small = _with_noise_terms(
+                small, noisy, NoiseTerms.of(spec.design.relative_sds(len(term.group)))
+            )
         return cls(small, columns, varying, units)
 
 
@@ -82,7 +97,8 @@ def design_keys(spec: Specification) -> set[str]:
 
 
 def with_varying_slopes(model: BayesianModel) -> BayesianModel:
-    """Let the sites differ in each moderator's slope, as they may where the formula gives them one slope.
+    """Let the sites differ in each moderator's slope, as they may where the formula gives them one
+    slope.
 
     Otherwise a difference of subgroups would be too sure of holding in the population of sites.
     """
@@ -95,19 +111,30 @@ def with_varying_slopes(model: BayesianModel) -> BayesianModel:
     shared = [
         at
         for at, column in enumerate(spec.columns)
-        if column.role == "moderator" and column.name not in varying and (design.quantity == at).sum() > 1
+        if column.role == "moderator"
+        and column.name not in varying
+        and (design.quantity == at).sum() > 1
     ]
     estimates = design.quantity[:, None] == np.array(shared, int)
     scales = []
-    priors = {term.cor_key: PriorInForce(Distribution("LKJ", {"eta": 2.0}), "mildly against extreme correlations")}
+    priors = {
+        term.cor_key: PriorInForce(
+            Distribution("LKJ", {"eta": 2.0}), "mildly against extreme correlations"
+        )
+    }
     for at, rows in zip(shared, estimates.T, strict=True):
         typical = spread_of_effects(design.value[rows], design.se[rows])
-        scales.append(Scale(f"sd({spec.columns[at].name}|{term.group.name})", "effect", np.array([typical])))
-        priors[scales[-1].key] = PriorInForce(site_sd_prior(typical), "the SD of the sites' own slopes and errors")
+        scales.append(
+            Scale(f"sd({spec.columns[at].name}|{term.group.name})", "effect", np.array([typical]))
+        )
+        priors[scales[-1].key] = PriorInForce(
+            site_sd_prior(typical), "the SD of the sites' own slopes and errors"
+        )
     blocks = term.blocks
     width = len(term.columns) + len(shared)
     if blocks == (tuple(range(len(term.columns))),) and width <= _MOST_CORRELATED:
-        # Where one subgroup's effect varies more than another's, the slope goes with the average effect.
+        # Where one subgroup's effect varies more than another's, the slope goes with the average
+        # effect.
         blocks = (tuple(range(width)),)
     term = replace(
         term,
@@ -121,7 +148,10 @@ def with_varying_slopes(model: BayesianModel) -> BayesianModel:
 
 
 def _units(model: BayesianModel) -> dict[str, float]:
-    """With a link, the user's priors on slopes and SDs are on its scale. They apply by its slope at the mean."""
+    """With a link, the user's priors on slopes and SDs are on its scale.
+
+    They apply by its slope at the mean.
+    """
     spec = model.spec
     per_link = get_family(spec.family).outcome_per_link(spec.y)
     on_link = {key for key in model.priors if model.is_given(key)}
@@ -131,7 +161,11 @@ def _units(model: BayesianModel) -> dict[str, float]:
 
 
 def _site_effects(
-    model: BayesianModel, term: GroupTerm, varying: np.ndarray, rows: WhitenedRows, units: dict[str, float]
+    model: BayesianModel,
+    term: GroupTerm,
+    varying: np.ndarray,
+    rows: WhitenedRows,
+    units: dict[str, float],
 ) -> SiteEffects:
     """Of some of the site term's columns."""
     keys = tuple(term.sd[at].keys[0] for at in varying)

@@ -17,7 +17,9 @@ _PRECEDENCE = {"intercept": 0, "covariate": 1, "effect": 2, "moderator": 3}
 
 
 class Uncompared(NamedTuple):
-    """The `rows` in subgroups of some `terms` that lack the control or an `arm`, which is given by its label."""
+    """The `rows` in subgroups of some `terms` that lack the control or an `arm`, which
+    is given by its label.
+    """
 
     terms: list[str]
     arm: object
@@ -25,9 +27,14 @@ class Uncompared(NamedTuple):
 
 
 class Identification:
-    """Marks the `columns` to `keep`. Where a subgroup lacks an arm, its moderators' `values` are changed in place."""
+    """Marks the `columns` to `keep`.
 
-    def __init__(self, columns: list[Column], values: np.ndarray, arms: Grouping, covariates: Covariates) -> None:
+    Where a subgroup lacks an arm, its moderators' `values` are changed in place.
+    """
+
+    def __init__(
+        self, columns: list[Column], values: np.ndarray, arms: Grouping, covariates: Covariates
+    ) -> None:
         self.columns = list(columns)
         self.uncompared: list[Uncompared] = []
         self._values = values
@@ -54,7 +61,11 @@ class Identification:
     def _refuse_copies(self) -> None:
         """A covariate that gives away the arm leaves the effect to the priors."""
         gram = self._gram
-        covariates = [at for at, column in enumerate(self.columns) if column.role == "covariate" and self.keep[at]]
+        covariates = [
+            at
+            for at, column in enumerate(self.columns)
+            if column.role == "covariate" and self.keep[at]
+        ]
         for at, column in enumerate(self.columns):
             if column.role != "effect":
                 continue
@@ -63,24 +74,34 @@ class Identification:
             if not self.keep[at] or (explained > 1 - 1e-9).any():
                 culprit = self.columns[covariates[int(explained.argmax())]].term
                 raise InputError(
-                    f"The covariate {culprit!r}, alone or with the others, copies the treatment {column.name!r}, so "
-                    "the effect can't be told from it. Remove it; if it names the unit of randomisation, pass it as "
-                    "cluster=."
+                    f"The covariate {culprit!r}, alone or with the others, copies the treatment "
+                    f"{column.name!r}, so the effect can't be told from it. Remove it; if it "
+                    "names the unit of randomisation, pass it as cluster=."
                 )
 
     def _refuse_crowded_sites(self, arm: int) -> None:
-        """With more covariates than the sites can tell apart, those dropped would be just the last ones written."""
+        """With more covariates than the sites can tell apart, those dropped would be
+        just the last ones written.
+        """
         site = self._covariates.site
         if site is None or len(site) < 2 or self.keep.all():
             return
         of_sites = []
         for at, column in enumerate(self.columns):
-            is_free_slope = column.arm == arm and column.covariate and column.sd and not column.ridge
+            is_free_slope = (
+                column.arm == arm and column.covariate and column.sd and not column.ridge
+            )
             if is_free_slope and not site.varies(self._values[:, at]).any():
                 of_sites.append(at)
-        dummies = [self.columns[at].term for at in of_sites if self.columns[at].name != self.columns[at].term]
+        dummies = [
+            self.columns[at].term
+            for at in of_sites
+            if self.columns[at].name != self.columns[at].term
+        ]
         # A dummy for each site is meant to absorb the rest.
-        has_site_dummies = arm == 0 and any(dummies.count(term) == len(site) - 1 for term in dummies)
+        has_site_dummies = arm == 0 and any(
+            dummies.count(term) == len(site) - 1 for term in dummies
+        )
         kept = self.keep[of_sites]
         if has_site_dummies or kept.all() or kept.sum() < len(site) - 1:
             return
@@ -89,12 +110,14 @@ class Identification:
         if len(site) == 2 or not repeats_one_kept.all():
             raise InputError(
                 f"{len(site):,} sites can't tell apart {len(of_sites):,} covariates of the sites "
-                f"({listing(self.columns[at].covariate for at in of_sites)}). Put them inside ridge(...), which "
-                "shrinks them together, or use fewer."
+                f"({listing(self.columns[at].covariate for at in of_sites)}). Put them inside "
+                "ridge(...), which shrinks them together, or use fewer."
             )
 
     def _centre_on_comparable(self, arm: int) -> None:
-        """Give a subgroup that lacks an arm the others' average effect, and not that of whichever label sorts first."""
+        """Give a subgroup that lacks an arm the others' average effect, and not that of
+        whichever label sorts first.
+        """
         is_free = np.array([not column.ridge for column in self.columns])
         is_own = is_free & [column.arm == arm for column in self.columns]
         dropped = np.flatnonzero(is_own & ~self.keep)
@@ -111,13 +134,20 @@ class Identification:
             column = self.columns[at]
             if column.role == "moderator":
                 values = self._values[:, at]
-                shift = float(np.average(values[is_known], weights=self._centring_weights(values)[is_known]))
+                shift = float(
+                    np.average(values[is_known], weights=self._centring_weights(values)[is_known])
+                )
                 self._values[:, at] = (values - shift) * (is_known | (column.term not in terms))
                 self.columns[at] = replace(column, mean=column.mean + shift)
         self.uncompared.append(Uncompared(terms, self._arms.labels.tolist()[arm], ~is_known))
 
-    def _breaks_relations(self, dropped: np.ndarray, kept: np.ndarray, is_own: np.ndarray) -> np.ndarray:
-        """Each dropped column is a combination of kept ones. A row that breaks that relation has no known effect."""
+    def _breaks_relations(
+        self, dropped: np.ndarray, kept: np.ndarray, is_own: np.ndarray
+    ) -> np.ndarray:
+        """Each dropped column is a combination of kept ones.
+
+        A row that breaks that relation has no known effect.
+        """
         norms = np.sqrt(np.diag(self._gram)[kept])[:, None]
         among_kept = self._gram[np.ix_(kept, kept)] / norms / norms.T
         with_dropped = self._gram[np.ix_(kept, dropped)] / norms
@@ -135,9 +165,15 @@ class Identification:
         return weights / np.bincount(site.codes, weights)[site.codes]
 
     def _measure_inflation(self, arm: int) -> None:
-        """Record how nearly collinear each covariate is with the others, or each of an arm's moderators."""
+        """Record how nearly collinear each covariate is with the others, or each of an
+        arm's moderators.
+        """
         gram = self._gram
-        own = [at for at, one in enumerate(self.columns) if self.keep[at] and one.arm == arm and not one.ridge]
+        own = [
+            at
+            for at, one in enumerate(self.columns)
+            if self.keep[at] and one.arm == arm and not one.ridge
+        ]
         constant = next(at for at in own if not self.columns[at].covariate)
         features = {feature.name: feature for feature in self._covariates.encoder.features}
         slopes = [at for at in own if self.columns[at].covariate in features]

@@ -13,7 +13,10 @@ from bayesrct.models.specification import Specification
 
 
 def measured_outcome(spec: Specification) -> Measured:
-    """With the fit's own weights. Only those for dropout depend on the arms, and the redraws hold them fixed."""
+    """With the fit's own weights.
+
+    Only those for dropout depend on the arms, and the redraws hold them fixed.
+    """
     sample = spec.sample
     weights = sample.mass
     columns = (*sample.columns, *sample.site_columns)
@@ -36,8 +39,12 @@ def _outcome_without_arms(spec: Specification, sample: Sample, weights: np.ndarr
     family = get_family(spec.family)
     if isinstance(family, BaselineFamily) and spec.recorded is not None:
         # The fit's own pseudo-values come from each arm's survival curve.
-        one_arm = Grouping(sample.arms.name, np.zeros(len(weights), dtype=int), sample.arms.labels[:1])
-        return family.unit_outcomes(spec.recorded, replace(sample.randomised(), arms=one_arm, weights=weights))
+        one_arm = Grouping(
+            sample.arms.name, np.zeros(len(weights), dtype=int), sample.arms.labels[:1]
+        )
+        return family.unit_outcomes(
+            spec.recorded, replace(sample.randomised(), arms=one_arm, weights=weights)
+        )
     offset = sample.trial.analysed.offset
     if offset is None:
         return sample.y

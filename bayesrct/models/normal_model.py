@@ -25,14 +25,20 @@ class ScalePrior(NamedTuple):
 
 
 class StudentErrors(NamedTuple):
-    """Some `rows` whose errors have one multivariate Student's t distribution. They have no sites' effects."""
+    """Some `rows` whose errors have one multivariate Student's t distribution.
+
+    They have no sites' effects.
+    """
 
     rows: np.ndarray
     df: float
 
 
 class PartialCorrelation(NamedTuple):
-    """Between two columns of a block of varying effects. Its prior is Beta(shape, shape), stretched over -1 to 1."""
+    """Between two columns of a block of varying effects.
+
+    Its prior is Beta(shape, shape), stretched over -1 to 1.
+    """
 
     block: int
     later: int
@@ -40,22 +46,31 @@ class PartialCorrelation(NamedTuple):
     shape: float
 
 
-def partial_correlations(blocks: tuple[tuple[int, ...], ...], eta: float) -> tuple[PartialCorrelation, ...]:
-    """An LKJ prior on each block, as independent priors on partial correlations (Lewandowski and others 2009)."""
+def partial_correlations(
+    blocks: tuple[tuple[int, ...], ...], eta: float
+) -> tuple[PartialCorrelation, ...]:
+    """An LKJ prior on each block, as independent priors on partial correlations
+    (Lewandowski and others 2009).
+    """
     partials = []
     for block, columns in enumerate(blocks):
         for earlier, later in itertools.combinations(range(len(columns)), 2):
             shape = eta + (len(columns) - 2 - earlier) / 2
-            partials.append(PartialCorrelation(block, later=columns[later], earlier=columns[earlier], shape=shape))
+            partials.append(
+                PartialCorrelation(
+                    block, later=columns[later], earlier=columns[earlier], shape=shape
+                )
+            )
     return tuple(partials)
 
 
 @dataclass(frozen=True)
 class SiteEffects:
-    """The effects of the columns `z` in each of `count` sites. Each column's SD is the scale named in `sds`.
+    """The effects of the columns `z` in each of `count` sites. Each column's SD is the scale named
+    in `sds`.
 
-    Each column of `noisy` has a further, independent effect in each site. Its SD is the column's own, times the scale
-    `ratio`, times the site's `spread`.
+    Each column of `noisy` has a further, independent effect in each site. Its SD is the column's
+    own, times the scale `ratio`, times the site's `spread`.
     """
 
     site: np.ndarray
@@ -77,9 +92,9 @@ class SiteEffects:
 class NormalModel:
     """The estimates `y`, with independent errors of scale `se`.
 
-    Each column of `x` has an entry in `priors`: a distribution, or the scales that give the SD of a normal around zero.
-    With `row_sd`, each row also has a true effect of its own, whose SD is that scale. `effect` is the column of the
-    treatment's effect, if there is just one.
+    Each column of `x` has an entry in `priors`: a distribution, or the scales that give the SD of a
+    normal around zero. With `row_sd`, each row also has a true effect of its own, whose SD is that
+    scale. `effect` is the column of the treatment's effect, if there is just one.
 
     Its draws have two terms of group effects: the sites', and then any of the rows'.
     """
@@ -94,8 +109,12 @@ class NormalModel:
     row_sd: str | None = None
     effect: int | None = None
 
-    def rough_fit(self, prior_mean: np.ndarray, prior_sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The coefficients and their rough errors under these normal priors, with each scale at its typical size."""
+    def rough_fit(
+        self, prior_mean: np.ndarray, prior_sd: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients and their rough errors under these normal priors, with each
+        scale at its typical size.
+        """
         typical = np.array([self.scales[key].typical for key in self.sites.sds])
         sd = np.sqrt(self.se**2 + self.sites.z**2 @ typical**2)
         x = np.vstack([self.x / sd[:, None], np.diag(1 / prior_sd)])

@@ -15,9 +15,11 @@ from bayesrct.models.specification import GroupTerm, Product, Specification
 
 @dataclass(frozen=True)
 class Population:
-    """One of each set of rows that the model can't tell apart but for their arm, with its share of the units.
+    """One of each set of rows that the model can't tell apart but for their arm, with its share of
+    the units.
 
-    `members` gives each row of the trial its position in `rows`. Rows that share their groups are neighbours.
+    `members` gives each row of the trial its position in `rows`. Rows that share their groups are
+    neighbours.
     """
 
     spec: Specification
@@ -38,7 +40,8 @@ class Population:
         weights = np.bincount(members, spec.counts)
         sites = None if spec.site_term is None else spec.site_term.group
         if sites is not None and any(not sites.varies(x).any() for x in _covariates(spec)):
-            # The mean is over sites, as in a Gaussian fit: a large site's covariates count no more than a small one's.
+            # The mean is over sites, as in a Gaussian fit: a large site's covariates count no more
+            # than a small one's.
             weights /= np.bincount(sites.codes, spec.counts)[sites.codes[rows]]
         return cls(spec=spec, rows=rows, weights=weights / weights.sum(), members=members)
 
@@ -59,12 +62,19 @@ class Population:
 
     @cached_property
     def group_matrices(self) -> list[list[sparse.csr_array]]:
-        """For each group term and arm, the matrix that takes the effects, group after group, to the rows."""
+        """For each group term and arm, the matrix that takes the effects, group after
+        group, to the rows.
+        """
         matrices = []
         for term in self.spec.groups:
             z = self.z(term)
             codes = term.group.codes[self.rows]
-            matrices.append([group_matrix(z[:, arm], codes, len(term.group)) for arm in range(len(self.spec.arms))])
+            matrices.append(
+                [
+                    group_matrix(z[:, arm], codes, len(term.group))
+                    for arm in range(len(self.spec.arms))
+                ]
+            )
         return matrices
 
     @cached_property
@@ -99,7 +109,10 @@ class Population:
         return Product(keys, np.stack(by_arm, axis=1).reshape(len(index) * len(by_arm), len(keys)))
 
     def ratio(self, term: GroupTerm) -> Product | None:
-        """How each arm scales the SD of a term's clusters. A cluster would keep its rank in another arm."""
+        """How each arm scales the SD of a term's clusters.
+
+        A cluster would keep its rank in another arm.
+        """
         key = term.sd[0].keys[-1]
         if not key.startswith("sd_ratio("):
             return None
@@ -108,14 +121,18 @@ class Population:
 
 
 def group_matrix(z: np.ndarray, codes: np.ndarray, groups: int) -> sparse.csr_array:
-    """The matrix that takes a term's effects, group after group, to rows with these columns and groups."""
+    """The matrix that takes a term's effects, group after group, to rows with these
+    columns and groups.
+    """
     rows, columns = np.nonzero(z * (codes >= 0)[:, None])
     places = codes[rows] * z.shape[1] + columns
     return sparse.csr_array((z[rows, columns], (rows, places)), shape=(len(z), groups * z.shape[1]))
 
 
 def guess_means(part: Part, arms: np.ndarray) -> np.ndarray:
-    """Each arm's observed mean of one part, kept off the ends where an arm's outcome is constant."""
+    """Each arm's observed mean of one part, kept off the ends where an arm's outcome is
+    constant.
+    """
     totals = np.bincount(arms, part.y * part.weights)
     # The mean of a tail counts the units outside it as zeros.
     units = np.bincount(arms) if part.given else np.bincount(arms, part.weights)
@@ -124,7 +141,9 @@ def guess_means(part: Part, arms: np.ndarray) -> np.ndarray:
 
 
 def guess_levels(part: Part, means: np.ndarray) -> np.ndarray:
-    """Roughly each arm's level on the scale of the link, where the arms have these means and there is no offset."""
+    """Roughly each arm's level on the scale of the link, where the arms have these
+    means and there is no offset.
+    """
     family = part.family
     if family.sigma_adds_to_mean:
         return np.full(len(means), family.response(part.y[part.weights > 0]).mean())
@@ -132,11 +151,19 @@ def guess_levels(part: Part, means: np.ndarray) -> np.ndarray:
 
 
 def _covariates(spec: Specification) -> list[np.ndarray]:
-    return [x for x, column in zip(spec.x.T, spec.columns, strict=True) if column.role in ("covariate", "moderator")]
+    return [
+        x
+        for x, column in zip(spec.x.T, spec.columns, strict=True)
+        if column.role in ("covariate", "moderator")
+    ]
 
 
-def index_in_arm(spec: Specification, keys: tuple[str, ...], index: np.ndarray, arm: int | np.ndarray) -> np.ndarray:
-    """A product's index, as it would be if every item were in this arm, or each in its own of these."""
+def index_in_arm(
+    spec: Specification, keys: tuple[str, ...], index: np.ndarray, arm: int | np.ndarray
+) -> np.ndarray:
+    """A product's index, as it would be if every item were in this arm, or each in its
+    own of these.
+    """
     index = index.copy()
     for scale in spec.scales:
         if scale.key in keys and scale.by == spec.arms.name:

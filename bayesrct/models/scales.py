@@ -1,4 +1,6 @@
-"""The model's standard deviations: which rows and groups share one, and how large each is likely to be."""
+"""The model's standard deviations: which rows and groups share one, and how large each
+is likely to be.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,9 +17,15 @@ from bayesrct.design_based.regression.least_squares import Regression
 from bayesrct.models.specification import GroupRole, Product, Scale, ScaleRole
 
 
-def residual_scales(by: Sequence[Grouping], sample: Sample, fit: Regression) -> tuple[list[Scale], Product]:
-    """One residual SD for each level of the first factor, times a ratio for each later level of the others."""
-    first = by[0] if by else Grouping(name="", codes=np.zeros(len(sample.y), int), labels=np.zeros(1))
+def residual_scales(
+    by: Sequence[Grouping], sample: Sample, fit: Regression
+) -> tuple[list[Scale], Product]:
+    """One residual SD for each level of the first factor, times a ratio for each later
+    level of the others.
+    """
+    first = (
+        by[0] if by else Grouping(name="", codes=np.zeros(len(sample.y), int), labels=np.zeros(1))
+    )
     squares = np.bincount(first.codes, sample.size * fit.residuals(sample.y) ** 2 + sample.within)
     df = np.bincount(first.codes, sample.size * (1 - fit.leverage()))
     varies = np.array([sample.sd(level) > 0 for level in members(first.codes)])
@@ -31,7 +39,9 @@ def residual_scales(by: Sequence[Grouping], sample: Sample, fit: Regression) -> 
 
 
 def _sigma_ratio(factor: Grouping, first: Grouping, sample: Sample) -> Scale:
-    """A level whose outcomes never vary would drive a log-normal ratio to zero, so it gets a residual SD's prior."""
+    """A level whose outcomes never vary would drive a log-normal ratio to zero, so it
+    gets a residual SD's prior.
+    """
     cells = factor.within(first)
     cell_varies = cells.varies(sample.y) | (np.bincount(cells.codes, sample.within) > 0)
     every_level_varies = np.bincount(cells.per_group(factor.codes), cell_varies).all()
@@ -45,19 +55,26 @@ def _sigma_ratio(factor: Grouping, first: Grouping, sample: Sample) -> Scale:
 
 
 def group_scales(
-    group: Grouping, role: GroupRole, column: Column, sample: Sample, own: Estimates | None, by_arm: bool
+    group: Grouping,
+    role: GroupRole,
+    column: Column,
+    sample: Sample,
+    own: Estimates | None,
+    by_arm: bool,
 ) -> tuple[list[Scale], Product]:
     """The SD of one column's varying effects.
 
-    Inside sites, strata and clusters have an SD for each site. Where the residual SD differs by arm, so does that of
-    clusters: an effect that varies between them spreads the treated ones.
+    Inside sites, strata and clusters have an SD for each site. Where the residual SD differs by
+    arm, so does that of clusters: an effect that varies between them spreads the treated ones.
     """
     is_level = column.role == "intercept"
     key = f"sd({'1' if is_level else column.name}|{group.name})"
     if not is_level or role not in ("strata", "cluster"):
         return [_shared_scale(key, role, column, sample, own)], Product.shared(key, len(group))
 
-    scale = Scale(key=key, role="strata" if role == "strata" else "cluster", typical=np.array([sample.sd()]))
+    scale = Scale(
+        key=key, role="strata" if role == "strata" else "cluster", typical=np.array([sample.sd()])
+    )
     element = np.zeros(len(group), int)
     if sample.site is not None:
         site = sample.site
@@ -81,7 +98,9 @@ def group_scales(
     return [scale, ratio], Product((key, ratio.key), index)
 
 
-def _shared_scale(key: str, role: GroupRole, column: Column, sample: Sample, own: Estimates | None) -> Scale:
+def _shared_scale(
+    key: str, role: GroupRole, column: Column, sample: Sample, own: Estimates | None
+) -> Scale:
     kind: ScaleRole = "slope"
     if column.role == "intercept":
         kind = "control_mean"
@@ -96,7 +115,9 @@ def _shared_scale(key: str, role: GroupRole, column: Column, sample: Sample, own
 def ridge_scales(
     fixed: dict[str, float | None], columns: Sequence[Column], outcome_sd: float, effect_sd: float
 ) -> list[Scale]:
-    """Each ridge's prior SD. Its typical size lets the block as a whole explain the SD that it acts on."""
+    """Each ridge's prior SD. Its typical size lets the block as a whole explain the SD
+    that it acts on.
+    """
     scales = []
     for key, value in fixed.items():
         block = [column for column in columns if column.ridge == key]
@@ -110,16 +131,21 @@ def ridge_scales(
 
 
 def sd_of_effects(estimates: np.ndarray, se: np.ndarray) -> float:
-    """`spread_of_effects` as the scale of a half t, which puts much mass near zero, and so is widened for few sites."""
+    """`spread_of_effects` as the scale of a half t, which puts much mass near zero, and
+    so is widened for few sites.
+    """
     known = np.isfinite(estimates) & np.isfinite(se)
     if not se[known].any():
         return spread_of_effects(estimates, se)
-    # This keeps the coverage of the average effect nominal down to two sites, which can be close by chance.
+    # This keeps the coverage of the average effect nominal down to two sites, which can be close by
+    # chance.
     return spread_of_effects(estimates, se) * (1 + 16 / np.count_nonzero(known) ** 2)
 
 
 def _shrunk_sds(own: np.ndarray, df: np.ndarray, overall: float) -> np.ndarray:
-    """Pull the SDs of small levels towards the median level's, on the log scale, since scales can differ a lot."""
+    """Pull the SDs of small levels towards the median level's, on the log scale, since
+    scales can differ a lot.
+    """
     known = own > 1e-9 * overall
     if not known.any():
         return np.full(len(own), overall)

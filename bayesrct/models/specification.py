@@ -1,8 +1,9 @@
 """The model as arrays, which every result carries: that of a trial, or that of a review.
 
-Row `i` has the linear predictor `matrix()[i] @ coefficients`, plus each group term's columns times its group's effects.
-Covariates and moderators are centred, so the intercept is the control arm's mean and each treatment coefficient is an
-average effect (on the scale of the link, outside the Gaussian family).
+Row `i` has the linear predictor `matrix()[i] @ coefficients`, plus each group term's columns times
+its group's effects. Covariates and moderators are centred, so the intercept is the control arm's
+mean and each treatment coefficient is an average effect (on the scale of the link, outside the
+Gaussian family).
 """
 
 from abc import ABC, abstractmethod
@@ -26,7 +27,9 @@ from bayesrct.design_based.groups import distinct_rows
 from bayesrct.families.baseline import Recorded
 
 GroupRole = Literal["site", "strata", "cluster", "other"]
-ScaleRole = Literal["sigma", "ratio", "strata", "cluster", "control_mean", "effect", "slope", "ridge", "baseline"]
+ScaleRole = Literal[
+    "sigma", "ratio", "strata", "cluster", "control_mean", "effect", "slope", "ridge", "baseline"
+]
 
 NO_TAKEUP = "This fit has no compliers. Give rct.fit the column of treatment received, as takeup=."
 NO_SITES = (
@@ -37,9 +40,11 @@ NO_SITES = (
 
 @dataclass(frozen=True)
 class Scale:
-    """A positive parameter: one number, or one for each of `labels`, which are levels of the column `by`.
+    """A positive parameter: one number, or one for each of `labels`, which are levels of the column
+    `by`.
 
-    `typical` is its size in these data, for default priors and starting points. `fixed` is a value from the formula.
+    `typical` is its size in these data, for default priors and starting points. `fixed` is a value
+    from the formula.
     """
 
     key: str
@@ -52,7 +57,9 @@ class Scale:
 
 @dataclass(frozen=True)
 class Product:
-    """An SD for each row or group: item `i` multiplies element `index[i, k]` of the scale `keys[k]`; -1 skips one."""
+    """An SD for each row or group: item `i` multiplies element `index[i, k]` of the
+    scale `keys[k]`; -1 skips one.
+    """
 
     keys: tuple[str, ...]
     index: np.ndarray
@@ -73,8 +80,12 @@ class Product:
         first, members = distinct_rows(np.column_stack([np.zeros(len(self.index)), self.index]))
         return Product(self.keys, self.index[first]), members
 
-    def evaluate(self, scales: dict[str, np.ndarray], items: slice | np.ndarray | None = None) -> np.ndarray:
-        """The SDs of all items or some, along the last axis, from draws of the scales with their elements last."""
+    def evaluate(
+        self, scales: dict[str, np.ndarray], items: slice | np.ndarray | None = None
+    ) -> np.ndarray:
+        """The SDs of all items or some, along the last axis, from draws of the scales
+        with their elements last.
+        """
         chosen = self if items is None else Product(self.keys, self.index[items])
         # Many items share a few SDs, so each is multiplied out once.
         distinct, members = chosen.distinct
@@ -88,8 +99,8 @@ class Product:
 class GroupTerm:
     """All the varying effects of one grouping factor. Rows whose group code is -1 have none.
 
-    `sd` has one entry for each column, with the groups as its items. Each of `blocks` lists columns whose effects are
-    correlated, under the prior `cor_key`.
+    `sd` has one entry for each column, with the groups as its items. Each of `blocks` lists columns
+    whose effects are correlated, under the prior `cor_key`.
     """
 
     group: Grouping
@@ -103,12 +114,17 @@ class GroupTerm:
     @property
     def intercept_only(self) -> bool:
         """Whether this is a plain `(1|group)`."""
-        return len(self.columns) == 1 and self.columns[0].role == "intercept" and bool((self.z == 1).all())
+        return (
+            len(self.columns) == 1
+            and self.columns[0].role == "intercept"
+            and bool((self.z == 1).all())
+        )
 
 
 @dataclass(frozen=True)
 class Sites:
-    """Each site's mean of the columns of `x` and of the site term's `z`, and its own estimates (NaN where it has none).
+    """Each site's mean of the columns of `x` and of the site term's `z`, and its own estimates (NaN
+    where it has none).
 
     `own` runs along the control mean, then each effect. A new site is predicted at `average_z`.
     """
@@ -123,8 +139,9 @@ class Sites:
 class Takeup:
     """What the randomisation says of the compliers, whose treatment is in `column`.
 
-    `joint` has the estimates of `takeup.estimates.joint_estimates`. `two_stage` has take-up and the two-stage least
-    squares estimate, for each treated arm. No effect can be larger than the outcome's range, `largest_effect`.
+    `joint` has the estimates of `takeup.estimates.joint_estimates`. `two_stage` has take-up and the
+    two-stage least squares estimate, for each treated arm. No effect can be larger than the
+    outcome's range, `largest_effect`.
     """
 
     column: str
@@ -135,7 +152,9 @@ class Takeup:
 
 @dataclass(frozen=True)
 class Selection:
-    """The one-sided p-values at which a study's probability of publication changes; `sign` is their favoured side."""
+    """The one-sided p-values at which a study's probability of publication changes;
+    `sign` is their favoured side.
+    """
 
     steps: np.ndarray
     sign: int
@@ -186,7 +205,9 @@ class Specification(ABC):
     def as_trial(self) -> "TrialSpecification":
         """The same, for what needs a trial's rows. A review is refused."""
         if not isinstance(self, TrialSpecification):
-            raise NotApplicableError("This needs a trial's own rows, and the fit is of reported estimates.")
+            raise NotApplicableError(
+                "This needs a trial's own rows, and the fit is of reported estimates."
+            )
         return self
 
     def as_design(self) -> "DesignSpecification":
@@ -287,9 +308,13 @@ class Specification(ABC):
         return self.site_term, self.sites
 
     def matrix(self, term: GroupTerm | None = None, arm: int | None = None) -> np.ndarray:
-        """The design matrix of the coefficients, or of a group term: as assigned, or with every row in `arm`."""
+        """The design matrix of the coefficients, or of a group term: as assigned, or
+        with every row in `arm`.
+        """
         values, columns = (self.x, self.columns) if term is None else (term.z, term.columns)
-        return assign(values, columns, self.row_effects if arm is None else np.full(len(self.y), arm))
+        return assign(
+            values, columns, self.row_effects if arm is None else np.full(len(self.y), arm)
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -340,7 +365,9 @@ class DesignSpecification(TrialSpecification):
     takeup: Takeup | None = None
 
     @classmethod
-    def of(cls, written: TrialSpecification, design: DesignEstimates, takeup: Takeup | None) -> "DesignSpecification":
+    def of(
+        cls, written: TrialSpecification, design: DesignEstimates, takeup: Takeup | None
+    ) -> "DesignSpecification":
         """The same regression, under the likelihood of these estimates."""
         return cls(**_of_trial(written), design=design, takeup=takeup)
 

@@ -15,8 +15,8 @@ def written_model(model: BayesianModel) -> BayesianModel:
         return model
     if spec.trial.is_imputed:
         raise NotApplicableError(
-            "The model as written needs each unit's own outcome, and those of the lost were imputed. For questions "
-            "about rows, fit again without endpoint= and dropout=."
+            "The model as written needs each unit's own outcome, and those of the lost were "
+            "imputed. For questions about rows, fit again without endpoint= and dropout=."
         )
     model = with_implied_priors(model)
     written = BayesianModel.of(spec.as_written())

@@ -1,4 +1,7 @@
-"""Plots: results in, matplotlib axes out. Each takes `ax=` and `labels=`. `__init__.pyi` lists them, to load lazily."""
+"""Plots: results in, matplotlib axes out.
+
+Each takes `ax=` and `labels=`. `__init__.pyi` lists them, to load lazily.
+"""
 
 import lazy_loader
 

@@ -37,7 +37,13 @@ class Intervals(NamedTuple):
     def draw(self, ax: Axes, y: Any, *, colour: str, marker: str, label: str = "") -> None:
         """A thick line, a thin one and a marker at the mean, at each height `y`."""
         for interval, width in ((self.inner, 3), (self.outer, 1.1)):
-            ax.hlines(y, interval["lower"].to_numpy(), interval["upper"].to_numpy(), color=colour, linewidth=width)
+            ax.hlines(
+                y,
+                interval["lower"].to_numpy(),
+                interval["upper"].to_numpy(),
+                color=colour,
+                linewidth=width,
+            )
         ax.plot(self.inner["mean"].to_numpy(), y, marker, color=colour, markersize=5.5, label=label)
 
 
@@ -68,7 +74,9 @@ def named_fits(fits: Fits) -> dict[Any, xr.DataTree]:
         return {Fit(fits).spec.outcome: fits}
     by_name: dict[Any, Any] = dict(fits) if isinstance(fits, Mapping) else {}
     if not by_name or not all(isinstance(fit, xr.DataTree) for fit in by_name.values()):
-        raise InputError("Give a fit, or a dict of fits by name, such as {'profit': fit, 'revenues': other}.")
+        raise InputError(
+            "Give a fit, or a dict of fits by name, such as {'profit': fit, 'revenues': other}."
+        )
     return by_name
 
 
@@ -80,12 +88,19 @@ def read_of(of: str, drawn: Mapping[str, str]) -> str:
 
 
 def effect_on(fit: Fit, words: Words, start: str = "Effect", end: str = "") -> str:
-    """The title of an axis of effects. A column of estimates or of cells' means names no outcome, unless labelled."""
+    """The title of an axis of effects.
+
+    A column of estimates or of cells' means names no outcome, unless labelled.
+    """
     spec = fit.spec
     if (ratio := ratio_of(spec)) is not None:
         return f"{start} (log {ratio})"
-    is_named = spec.outcome in words.labels or (isinstance(spec, TrialSpecification) and not spec.is_of_cells)
-    return words.in_units(f"{start} on {words.name(spec.outcome)}{end}" if is_named else f"{start}{end}")
+    is_named = spec.outcome in words.labels or (
+        isinstance(spec, TrialSpecification) and not spec.is_of_cells
+    )
+    return words.in_units(
+        f"{start} on {words.name(spec.outcome)}{end}" if is_named else f"{start}{end}"
+    )
 
 
 def arm_label(treatment: str, arm: object, words: Words) -> str:

@@ -41,7 +41,8 @@ def plot_quantile_effects(
     labels: Labels | None = None,
     units: str | None = None,
 ) -> Axes:
-    """Draw the effect at each quantile, with its intervals and a band that holds for all of them at once.
+    """Draw the effect at each quantile, with its intervals and a band that holds for all of them at
+    once.
 
     Parameters
     ----------
@@ -77,14 +78,25 @@ def plot_quantile_effects(
     check_prob(prob)
     whole = Fit.whole(fit)
     one_arm = OneArm(fit, arm)
-    draws = one_arm(effects_along_quantiles(whole, q, of if site is None else "sites")).sortby("quantile")
+    draws = one_arm(effects_along_quantiles(whole, q, of if site is None else "sites")).sortby(
+        "quantile"
+    )
     if site is not None:
         draws = _one_site(draws, site)
-    ax = _axes(ax, f"Quantile of {words.name(whole.spec.outcome)}", words.in_units("Treated less control"))
+    ax = _axes(
+        ax, f"Quantile of {words.name(whole.spec.outcome)}", words.in_units("Treated less control")
+    )
     if "site" in draws.dims:
         for n, median in enumerate(draws.median(["chain", "draw"]).transpose("site", "quantile")):
             label = words.name(median["site"].item())
-            ax.plot(median["quantile"], median, color=nth_colour(n), marker=nth_marker(n), markersize=4, label=label)
+            ax.plot(
+                median["quantile"],
+                median,
+                color=nth_colour(n),
+                marker=nth_marker(n),
+                markersize=4,
+                label=label,
+            )
     else:
         _draw_curve(ax, draws, prob)
     return finish(ax, words)
@@ -103,7 +115,8 @@ def plot_effect_curve(
     labels: Labels | None = None,
     units: str | None = None,
 ) -> Axes:
-    """Draw the effect along a continuous covariate, with its intervals and a band that holds for the whole curve.
+    """Draw the effect along a continuous covariate, with its intervals and a band that holds for
+    the whole curve.
 
     Parameters
     ----------
@@ -122,7 +135,8 @@ def plot_effect_curve(
     Returns
     -------
     Axes
-        The dashed line is the average effect. While it stays inside the band, the bends may be noise.
+        The dashed line is the average effect. While it stays inside the band, the bends may be
+        noise.
 
     Examples
     --------
@@ -138,7 +152,12 @@ def plot_effect_curve(
     draws = one_arm(curve_along_points(whole, along, at, df))
     ax = _axes(ax, words.term(along), effect_on(whole, words))
     _draw_curve(ax, draws.sortby(draws.dims[-1]), prob)
-    ax.axhline(float(one_arm(whole.draws_of("effect")).mean()), color=DATA, linestyle="--", label="Average effect")
+    ax.axhline(
+        float(one_arm(whole.draws_of("effect")).mean()),
+        color=DATA,
+        linestyle="--",
+        label="Average effect",
+    )
     return finish(ax, words)
 
 
@@ -161,6 +180,15 @@ def _draw_curve(ax: Axes, draws: xr.DataArray, prob: float) -> None:
     found = intervals_and_band(draws, along, prob)
     x = np.asarray(found[along])
     shading: dict[str, Any] = {"color": POSTERIOR, "linewidth": 0}
-    ax.fill_between(x, found["band_lower"], found["band_upper"], alpha=0.15, label=f"{100 * prob:g}% band", **shading)
-    ax.fill_between(x, found["lower"], found["upper"], alpha=0.3, label=f"{100 * prob:g}% intervals", **shading)
+    ax.fill_between(
+        x,
+        found["band_lower"],
+        found["band_upper"],
+        alpha=0.15,
+        label=f"{100 * prob:g}% band",
+        **shading,
+    )
+    ax.fill_between(
+        x, found["lower"], found["upper"], alpha=0.3, label=f"{100 * prob:g}% intervals", **shading
+    )
     ax.plot(x, found["median"], color=POSTERIOR, label="Posterior median")

@@ -60,8 +60,8 @@ def plot_update(
     Returns
     -------
     Axes
-        The likelihood is drawn as the posterior under the default prior. The posterior lies nearer to whichever of
-        the other two is narrower.
+        The likelihood is drawn as the posterior under the default prior. The posterior lies nearer
+        to whichever of the other two is narrower.
 
     References
     ----------
@@ -98,13 +98,22 @@ def plot_update(
     ax.plot(x, likelihood, color=DATA, linestyle="--", label="Likelihood")
     ax.plot(x, posterior, color=POSTERIOR, linewidth=2, label="Posterior")
     ax.fill_between(x, posterior, color=POSTERIOR, alpha=0.12, linewidth=0)
-    ax.set(xlabel=effect_on(refits.fit, words, end=_among(of)), ylabel="Density", xlim=(x[0], x[-1]), ylim=(0, None))
+    ax.set(
+        xlabel=effect_on(refits.fit, words, end=_among(of)),
+        ylabel="Density",
+        xlim=(x[0], x[-1]),
+        ylim=(0, None),
+    )
     return finish(ax, words)
 
 
 @checks_keywords
 def plot_intervals(
-    comparison: xr.Dataset, ax: Axes | None = None, *, labels: Labels | None = None, units: str | None = None
+    comparison: xr.Dataset,
+    ax: Axes | None = None,
+    *,
+    labels: Labels | None = None,
+    units: str | None = None,
 ) -> Axes:
     """Draw each prior's and posterior's median and 95% interval, above the OLS one.
 
@@ -120,18 +129,21 @@ def plot_intervals(
     Returns
     -------
     Axes
-        Where the posteriors agree, the data have settled the matter. A prior far wider than the data's interval runs
-        off the plot.
+        Where the posteriors agree, the data have settled the matter. A prior far wider than the
+        data's interval runs off the plot.
 
     References
     ----------
-    Iacovone, McKenzie and Meager, "Bayesian impact evaluation with informative priors", Figures 4 to 8.
+    Iacovone, McKenzie and Meager, "Bayesian impact evaluation with informative priors", Figures 4
+    to 8.
 
     Examples
     --------
     >>> firms = rct.datasets.simulate_colombia().firms
     >>> fit = rct.fit("products_2020 ~ treat + products_lag1", firms, seed=1)
-    >>> comparison = fit.rct.compare_priors({"default": None, "hopeful": rct.Prior("Normal", mu=1, sigma=1)})
+    >>> comparison = fit.rct.compare_priors(
+    ...     {"default": None, "hopeful": rct.Prior("Normal", mu=1, sigma=1)}
+    ... )
     >>> [label.get_text() for label in rct.plots.plot_intervals(comparison).get_yticklabels()]
     ['default', 'hopeful', 'OLS']
     """
@@ -140,7 +152,9 @@ def plot_intervals(
         raise InputError("plot_intervals draws the result of fit.rct.compare_priors.")
     other_dims = [dim for dim in comparison["median"].dims if dim != "prior"]
     if other_dims:
-        raise InputError(f"Pick one {listing(other_dims)} first, as in comparison.sel({other_dims[0]}=...).")
+        raise InputError(
+            f"Pick one {listing(other_dims)} first, as in comparison.sel({other_dims[0]}=...)."
+        )
     shown = comparison.isel(prior=comparison["median"].notnull())
     rows = np.arange(shown.sizes["prior"])
     widest_in_view = 12 * float((shown["upper"] - shown["lower"]).max())
@@ -160,7 +174,9 @@ def plot_intervals(
         in_view += [*lower[is_narrow], *middle[np.isfinite(middle)], *upper[is_narrow]]
     ax.axvline(0, color=GREY, linewidth=0.8, zorder=0)
     margin = 0.05 * np.ptp(in_view)
-    ax.set_yticks(np.arange(len(rows) + 1), [words.name(name) for name in (*shown["prior"].to_numpy(), "OLS")])
+    ax.set_yticks(
+        np.arange(len(rows) + 1), [words.name(name) for name in (*shown["prior"].to_numpy(), "OLS")]
+    )
     ax.set(xlim=(min(in_view) - margin, max(in_view) + margin), ylim=(len(rows) + 0.5, -0.6))
     on_outcome = f" on {words.name(shown['outcome'].item())}" if "outcome" in shown.coords else ""
     ax.set_xlabel(f"{words.in_units(words.name('Effect') + on_outcome)}, with 95% interval")
@@ -186,7 +202,8 @@ def plot_threshold(
     ----------
     fit : DataTree
     priors : dict, optional
-        By name, as for `fit.rct.compare_priors`, for a curve each. Without it the curve is the fit's own.
+        By name, as for `fit.rct.compare_priors`, for a curve each. Without it the curve is the
+        fit's own.
     ax : Axes, optional
         Where to draw. By default, in a new figure.
     threshold : float, optional
@@ -242,7 +259,11 @@ def plot_threshold(
 
 @checks_keywords
 def plot_individual_effects(
-    effects: xr.DataArray, ax: Axes | None = None, *, labels: Labels | None = None, units: str | None = None
+    effects: xr.DataArray,
+    ax: Axes | None = None,
+    *,
+    labels: Labels | None = None,
+    units: str | None = None,
 ) -> Axes:
     """Draw the units' own effects, in order of their medians.
 
@@ -258,7 +279,8 @@ def plot_individual_effects(
     Returns
     -------
     Axes
-        The bands are each unit's 50% and 95% intervals. Of more than 1,000 units, evenly spaced ones are drawn.
+        The bands are each unit's 50% and 95% intervals. Of more than 1,000 units, evenly spaced
+        ones are drawn.
 
     References
     ----------
@@ -274,17 +296,32 @@ def plot_individual_effects(
     """
     words = Words(labels, units)
     if not isinstance(effects, xr.DataArray) or "unit" not in effects.dims:
-        raise InputError("plot_individual_effects draws the result of fit.rct.individual_effects(rho).")
+        raise InputError(
+            "plot_individual_effects draws the result of fit.rct.individual_effects(rho)."
+        )
     draws = effects.transpose(..., "unit").to_numpy().reshape(-1, effects.sizes["unit"])
     order = np.argsort(np.median(draws, axis=0))
     ranks = np.linspace(0, len(order) - 1, min(len(order), _MOST_UNITS)).round().astype(int)
-    lowest, low, median, high, highest = np.quantile(draws[:, order[ranks]], [0.025, 0.25, 0.5, 0.75, 0.975], axis=0)
+    lowest, low, median, high, highest = np.quantile(
+        draws[:, order[ranks]], [0.025, 0.25, 0.5, 0.75, 0.975], axis=0
+    )
     x = ranks + 1
 
     ax = axes(ax)
     ax.plot(x, median, color=POSTERIOR, linewidth=1.8, label="Median")
-    ax.fill_between(x, low, high, step="mid", color=POSTERIOR, alpha=0.35, linewidth=0, label="50% interval")
-    ax.fill_between(x, lowest, highest, step="mid", color=POSTERIOR, alpha=0.15, linewidth=0, label="95% interval")
+    ax.fill_between(
+        x, low, high, step="mid", color=POSTERIOR, alpha=0.35, linewidth=0, label="50% interval"
+    )
+    ax.fill_between(
+        x,
+        lowest,
+        highest,
+        step="mid",
+        color=POSTERIOR,
+        alpha=0.15,
+        linewidth=0,
+        label="95% interval",
+    )
     ax.axhline(0, color=GREY, linewidth=0.8, zorder=0)
     ax.set(xlabel="Units, in order of their median effect", xlim=(1, len(order)))
     ax.set_ylabel(words.in_units(words.name("Individual effect")))
@@ -293,7 +330,11 @@ def plot_individual_effects(
 
 @checks_keywords
 def plot_plan(
-    plan: xr.Dataset, ax: Axes | None = None, *, labels: Labels | None = None, units: str | None = None
+    plan: xr.Dataset,
+    ax: Axes | None = None,
+    *,
+    labels: Labels | None = None,
+    units: str | None = None,
 ) -> Axes:
     """Draw the probability of a conclusive result against the sample size.
 
@@ -327,10 +368,20 @@ def plot_plan(
         ("prob_pass", "Passes the threshold", POSTERIOR, "--"),
         ("prob_fail", "Falls short of it", DATA, "-."),
     ):
-        ax.plot(plan["n"], plan[name], color=colour, linestyle=style, marker="o", markersize=3, label=label)
+        ax.plot(
+            plan["n"],
+            plan[name],
+            color=colour,
+            linestyle=style,
+            marker="o",
+            markersize=3,
+            label=label,
+        )
     counted = plain(words.units or "units")
     ax.set(
-        xlabel=f"{counted[0].upper()}{counted[1:]} in the trial", ylabel="Probability, before the trial", ylim=(0, 1.01)
+        xlabel=f"{counted[0].upper()}{counted[1:]} in the trial",
+        ylabel="Probability, before the trial",
+        ylim=(0, 1.01),
     )
     ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     return finish(ax, words)

@@ -41,13 +41,15 @@ def plot_category_effects(
     Returns
     -------
     Axes
-        A row for each level, the highest at the top. The treatment moves units from those left of zero to those right
-        of it. Thick lines are 50% intervals, and thin ones 95%.
+        A row for each level, the highest at the top. The treatment moves units from those left of
+        zero to those right of it. Thick lines are 50% intervals, and thin ones 95%.
 
     Examples
     --------
     >>> made_up = pd.DataFrame({"treat": [0, 1] * 200, "stars": [1, 2, 2, 3, 3, 3, 1, 1] * 50})
-    >>> ax = rct.plots.plot_category_effects(rct.fit("stars ~ treat", made_up, family="ordinal", seed=1))
+    >>> ax = rct.plots.plot_category_effects(
+    ...     rct.fit("stars ~ treat", made_up, family="ordinal", seed=1)
+    ... )
     >>> [label.get_text() for label in ax.get_yticklabels()]
     ['3', '2', '1']
     """
@@ -85,13 +87,15 @@ def plot_survival(
     Returns
     -------
     Axes
-        The control's curve is dashed. The area between it and another arm's is that arm's effect. Two bands can
-        overlap where the curves clearly differ, so judge by the effect.
+        The control's curve is dashed. The area between it and another arm's is that arm's effect.
+        Two bands can overlap where the curves clearly differ, so judge by the effect.
 
     Examples
     --------
     >>> made_up = pd.DataFrame({"treat": [0, 1] * 200, "years": [1, 2, 2, 3, 3, 5, 5, 5] * 50})
-    >>> fit = rct.fit("Surv(years, years < 5) ~ treat", made_up, family="survival", horizon=4, seed=1)
+    >>> fit = rct.fit(
+    ...     "Surv(years, years < 5) ~ treat", made_up, family="survival", horizon=4, seed=1
+    ... )
     >>> rct.plots.plot_survival(fit).get_legend_handles_labels()[1]
     ['treat = 0', 'treat = 1']
     """
@@ -103,8 +107,12 @@ def plot_survival(
     for n, label in enumerate(curves["arm"].to_numpy()):
         own = curves.isel(arm=n)
         style = _LINE_STYLES[n % len(_LINE_STYLES)]
-        ax.plot(time, own["mean"], style, color=nth_colour(n), label=arm_label(treatment, label, words))
-        ax.fill_between(time, own["lower"], own["upper"], color=nth_colour(n), alpha=0.15, linewidth=0)
+        ax.plot(
+            time, own["mean"], style, color=nth_colour(n), label=arm_label(treatment, label, words)
+        )
+        ax.fill_between(
+            time, own["lower"], own["upper"], color=nth_colour(n), alpha=0.15, linewidth=0
+        )
     ax.set(
         xlabel=words.in_units(words.name("Time")),
         ylabel="Probability of no event yet",

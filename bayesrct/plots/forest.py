@@ -13,7 +13,15 @@ from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.plot_style import GREY, Words, finish, row_axes
 from bayesrct.core.words import Labels
 from bayesrct.models.specification import TrialSpecification, ratio_of
-from bayesrct.plots.common import DATA, INTERVALS, POSTERIOR, Intervals, OneArm, effect_on, label_as_ratios
+from bayesrct.plots.common import (
+    DATA,
+    INTERVALS,
+    POSTERIOR,
+    Intervals,
+    OneArm,
+    effect_on,
+    label_as_ratios,
+)
 from bayesrct.posterior.fit import Fit
 
 # How far each of two intervals stands from the middle of their row.
@@ -52,9 +60,11 @@ def plot_sites(
     Returns
     -------
     Axes
-        Thick lines are 50% intervals, and thin ones 95%. Beneath the sites stand the average effect and a new site's.
-        N counts the units analysed in this arm and the control; reported estimates have none. A site's own interval
-        ends in an arrow if it would dwarf the rest. A review of ratios has ratios on its axis and in its figures.
+        Thick lines are 50% intervals, and thin ones 95%. Beneath the sites stand the average effect
+        and a new site's.
+        N counts the units analysed in this arm and the control; reported estimates have none. A
+        site's own interval ends in an arrow if it would dwarf the rest. A review of ratios has
+        ratios on its axis and in its figures.
 
     References
     ----------
@@ -73,11 +83,20 @@ def plot_sites(
     site_effects = of_arm(fit.rct.site_effects())
     sites = site_effects["site"].to_numpy()
     count = len(sites)
-    own = Intervals(inner=of_arm(fit.rct.own_estimates(prob=0.5)), outer=of_arm(fit.rct.own_estimates(prob=0.95)))
+    own = Intervals(
+        inner=of_arm(fit.rct.own_estimates(prob=0.5)),
+        outer=of_arm(fit.rct.own_estimates(prob=0.95)),
+    )
     own = Intervals(*(interval.sel(site=sites) for interval in own))
     series = [
         (own, np.arange(count) - _APART, DATA, "s", "Own estimate"),
-        (Intervals.of_draws(site_effects), np.arange(count) + _APART, POSTERIOR, "o", "Partial pooling"),
+        (
+            Intervals.of_draws(site_effects),
+            np.arange(count) + _APART,
+            POSTERIOR,
+            "o",
+            "Partial pooling",
+        ),
         (Intervals.of_draws(of_arm(fit.rct.effect())), np.array([count]), "black", "D", ""),
         (Intervals.of_draws(of_arm(fit.rct.new_site())), np.array([count + 1]), "black", "D", ""),
     ]
@@ -106,18 +125,29 @@ def plot_sites(
         columns = {}
         if isinstance(whole.spec, TrialSpecification):
             sizes = _units_by_site(whole, whole.one_arm(arm) + 1)[sites]
-            columns["N"] = [(row, f"{n:,.0f}", "black") for row, n in enumerate([*sizes, sizes.sum()])]
+            columns["N"] = [
+                (row, f"{n:,.0f}", "black") for row, n in enumerate([*sizes, sizes.sum()])
+            ]
         heights = np.concatenate([y for _, y, *_ in series])
         colours = [colour for _, y, colour, *_ in series for _ in y]
-        values = np.vstack([np.column_stack([one.outer[name] for name in _FIGURES]) for one, *_ in series])
-        heading, texts = ("Mean", _figures(values)) if ratio is None else ("Ratio", _figures(np.exp(values)))
+        values = np.vstack(
+            [np.column_stack([one.outer[name] for name in _FIGURES]) for one, *_ in series]
+        )
+        heading, texts = (
+            ("Mean", _figures(values)) if ratio is None else ("Ratio", _figures(np.exp(values)))
+        )
         columns[f"{heading} [95%]"] = list(zip(heights, texts, colours, strict=True))
-        _print_columns(ax, {words.name(heading): cells for heading, cells in columns.items()}, len(rows))
+        _print_columns(
+            ax, {words.name(heading): cells for heading, cells in columns.items()}, len(rows)
+        )
     return finish(ax, words)
 
 
 def _units_by_site(fit: Fit, arm: int) -> pd.Series:
-    """Those analysed in one arm and the control. A unit that was seen at several waves counts once."""
+    """Those analysed in one arm and the control.
+
+    A unit that was seen at several waves counts once.
+    """
     sample = fit.spec.sample
     site = fit.site_term.group
     counts = sample.size * np.isin(sample.arms.codes, [0, arm])
@@ -128,22 +158,31 @@ def _units_by_site(fit: Fit, arm: int) -> pd.Series:
 
 
 def _figures(rows: np.ndarray) -> list[str]:
-    """Each mean with its interval: to a twentieth of the median margin of error, and to at least its own."""
+    """Each mean with its interval: to a twentieth of the median margin of error, and to
+    at least its own.
+    """
     # A ratio's interval is lopsided, and its shorter side counts.
     margins = np.diff(np.sort(rows), axis=1).min(axis=1)
     has_margin = margins > 0
     typical = np.median(margins[has_margin]) if has_margin.any() else 1.0
     smallest = np.minimum(typical / 20, np.where(has_margin, margins, np.inf))
     texts = []
-    for (mean, lower, upper), decimals in zip(rows, np.maximum(-np.floor(np.log10(smallest)), 0), strict=True):
+    for (mean, lower, upper), decimals in zip(
+        rows, np.maximum(-np.floor(np.log10(smallest)), 0), strict=True
+    ):
         digits = f"z,.{int(decimals)}f"
         interval = "" if np.isnan(lower) else f" [{lower:{digits}}, {upper:{digits}}]"
-        texts.append("" if np.isnan(mean) else f"{mean:{digits}}{interval}".replace("-", "\N{MINUS SIGN}"))
+        texts.append(
+            "" if np.isnan(mean) else f"{mean:{digits}}{interval}".replace("-", "\N{MINUS SIGN}")
+        )
     return texts
 
 
 def _print_columns(ax: Axes, columns: dict[str, Sequence[Cell]], rows: int) -> None:
-    """Columns of text to the right of the axes. Their headings take a row of their own, so that a title stays clear."""
+    """Columns of text to the right of the axes.
+
+    Their headings take a row of their own, so that a title stays clear.
+    """
     ax.set_ylim(rows - 0.5, -1.1)
     points_a_pixel = 72 / ax.figure.dpi
     row_height = ax.bbox.height * points_a_pixel / (rows + 0.6)
@@ -158,8 +197,14 @@ def _print_columns(ax: Axes, columns: dict[str, Sequence[Cell]], rows: int) -> N
     for heading, cells in columns.items():
         texts = []
         for y, text, colour in [(-0.85, heading, "black"), *cells]:
-            texts.append(ax.annotate(text, (1, y), (0, 0), color=colour, size=size, annotation_clip=False, **place))
+            texts.append(
+                ax.annotate(
+                    text, (1, y), (0, 0), color=colour, size=size, annotation_clip=False, **place
+                )
+            )
         texts[0].set_fontweight("bold")
-        right += _POINTS_BETWEEN_COLUMNS + points_a_pixel * max(one.get_window_extent().width for one in texts)
+        right += _POINTS_BETWEEN_COLUMNS + points_a_pixel * max(
+            one.get_window_extent().width for one in texts
+        )
         for one in texts:
             one.set_position((right, 0))

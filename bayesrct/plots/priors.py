@@ -36,12 +36,14 @@ def plot_stones(
     experts : bool
         Add each expert's own prior.
     labels, units : optional
-        What to show for any of its words, such as "Elicited quantity", as a dict; and the units, as text.
+        What to show for any of its words, such as "Elicited quantity", as a dict; and the units, as
+        text.
 
     Returns
     -------
     Axes
-        A bar's area is its share of the stones. An open bin is hatched, and drawn twice as wide as its neighbour.
+        A bar's area is its share of the stones. An open bin is hatched, and drawn twice as wide as
+        its neighbour.
 
     Examples
     --------
@@ -50,7 +52,9 @@ def plot_stones(
     """
     words = Words(labels, units)
     if not isinstance(prior, ElicitedPrior):
-        raise InputError(f"plot_stones draws one elicited prior, not a {type(prior).__name__}. Pick one group's.")
+        raise InputError(
+            f"plot_stones draws one elicited prior, not a {type(prior).__name__}. Pick one group's."
+        )
     ax = prior.plot(ax, cumulative=cumulative, experts=experts)
     ax.set_xlabel(words.in_units(words.name("Elicited quantity")))
     return finish(ax, words)
@@ -58,7 +62,12 @@ def plot_stones(
 
 @checks_keywords
 def plot_realised(
-    priors: Any, realised: float, ax: Axes | None = None, *, labels: Labels | None = None, units: str | None = None
+    priors: Any,
+    realised: float,
+    ax: Axes | None = None,
+    *,
+    labels: Labels | None = None,
+    units: str | None = None,
 ) -> Axes:
     """Draw each prior's median and 95% interval against the value that came about.
 
@@ -76,7 +85,8 @@ def plot_realised(
     Returns
     -------
     Axes
-        A group whose interval misses the dashed line was surprised. `rct.check_realised` gives the numbers.
+        A group whose interval misses the dashed line was surprised. `rct.check_realised` gives the
+        numbers.
 
     References
     ----------
@@ -94,7 +104,12 @@ def plot_realised(
     ax = axes(ax, height=1.4 + 0.4 * len(rows))
     ax.hlines(rows, check["lower"], check["upper"], color=COLOURS[0], linewidth=2)
     ax.plot(check["median"], rows, "o", color=COLOURS[0])
-    ax.axvline(realised, color=COLOURS[1], linestyle="--", label=f"{words.name('Realised')}: {realised:g}")
+    ax.axvline(
+        realised, color=COLOURS[1], linestyle="--", label=f"{words.name('Realised')}: {realised:g}"
+    )
     ax.set_yticks(rows, names)
-    ax.set(ylim=(len(rows) - 0.5, -0.5), xlabel=words.in_units(words.name("Prior median and 95% interval")))
+    ax.set(
+        ylim=(len(rows) - 0.5, -0.5),
+        xlabel=words.in_units(words.name("Prior median and 95% interval")),
+    )
     return finish(ax, words)

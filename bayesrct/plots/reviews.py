@@ -41,14 +41,15 @@ def plot_funnel(
     Returns
     -------
     Axes
-        The most precise estimates are at the top, and the rest should fan out evenly about the average effect. If the
-        missing ones would lie in the white middle, where results are not significant, suspect publication bias. If they
-        would lie outside it, small studies differ in some other way. A selection model shows both of its averages.
+        The most precise estimates are at the top, and the rest should fan out evenly about the
+        average effect. If the missing ones would lie in the white middle, where results are not
+        significant, suspect publication bias. If they would lie outside it, small studies differ in
+        some other way. A selection model shows both of its averages.
 
     References
     ----------
-    Peters, Sutton, Jones, Abrams and Rushton (2008), "Contour-enhanced meta-analysis funnel plots help distinguish
-    publication bias from other causes of asymmetry".
+    Peters, Sutton, Jones, Abrams and Rushton (2008), "Contour-enhanced meta-analysis funnel plots
+    help distinguish publication bias from other causes of asymmetry".
 
     Examples
     --------
@@ -75,7 +76,9 @@ def plot_funnel(
         unadjusted = float(fit.rct.without_selection().rct.effect().mean())
         ax.axvline(average, color=POSTERIOR, label="Average, adjusted for selection")
         ax.axvline(unadjusted, color=POSTERIOR, linestyle="--", label="Average, unadjusted")
-    ax.set(xlabel=words.in_units(words.name("Estimate")), ylabel="Standard error", ylim=(deepest, 0))
+    ax.set(
+        xlabel=words.in_units(words.name("Estimate")), ylabel="Standard error", ylim=(deepest, 0)
+    )
     if (ratio := ratio_of(whole.spec)) is not None:
         label_as_ratios(ax, ratio)
         ax.set_ylabel("Standard error of the log")
@@ -83,7 +86,9 @@ def plot_funnel(
 
 
 def _estimates(fit: Fit, effect: int) -> tuple[np.ndarray, np.ndarray]:
-    """Every reported estimate of one effect, or else each site's own, with their standard errors."""
+    """Every reported estimate of one effect, or else each site's own, with their
+    standard errors.
+    """
     spec = fit.spec
     has_control_means = spec.columns[0].role == "intercept"
     if isinstance(spec, ReviewSpecification) and not has_control_means:

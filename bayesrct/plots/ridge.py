@@ -45,8 +45,8 @@ def plot_ridge(
     Returns
     -------
     Axes
-        Thick lines are 50% intervals, and thin ones 95%. Where they dwarf the gaps between the means, the order of
-        the covariates is no finding.
+        Thick lines are 50% intervals, and thin ones 95%. Where they dwarf the gaps between the
+        means, the order of the covariates is no finding.
 
     References
     ----------
@@ -62,15 +62,24 @@ def plot_ridge(
     words = Words(labels, units)
     intervals = {}
     for name, fit in named_fits(fits).items():
-        inner, outer = (_rows_of(fit.rct.ridge_coefficients(prob), parameter).to_xarray() for prob in (0.5, 0.95))
+        inner, outer = (
+            _rows_of(fit.rct.ridge_coefficients(prob), parameter).to_xarray()
+            for prob in (0.5, 0.95)
+        )
         intervals[name] = Intervals(inner, outer)
-    sizes = pd.DataFrame({name: one.inner["mean"].to_series() for name, one in intervals.items()}).abs()
+    sizes = pd.DataFrame(
+        {name: one.inner["mean"].to_series() for name, one in intervals.items()}
+    ).abs()
     covariates = sizes.mean(axis=1).sort_values(ascending=False).index
 
     rows = [words.term(covariate) for covariate in covariates]
-    ax = row_axes(ax, rows, _per_sd(parameter, words) + INTERVALS, row_height=0.22 + 0.1 * len(intervals))
+    ax = row_axes(
+        ax, rows, _per_sd(parameter, words) + INTERVALS, row_height=0.22 + 0.1 * len(intervals)
+    )
     for n, (name, own) in enumerate(intervals.items()):
-        y = covariates.get_indexer(own.inner.get_index("covariate")) + offset_in_row(n, len(intervals), height=0.75)
+        y = covariates.get_indexer(own.inner.get_index("covariate")) + offset_in_row(
+            n, len(intervals), height=0.75
+        )
         own.draw(ax, y, colour=nth_colour(n), marker=nth_marker(n), label=words.name(name))
     return finish(ax, words, legend=len(intervals) > 1)
 
@@ -100,7 +109,8 @@ def plot_ridge_path(
     Returns
     -------
     Axes
-        Where lines cross, the covariates' order rests on the scale. Past the first 14 they are grey.
+        Where lines cross, the covariates' order rests on the scale. Past the first 14 they are
+        grey.
 
     Examples
     --------
@@ -144,5 +154,7 @@ def _line_style(n: int, label: str) -> dict[str, Any]:
 def _rows_of(table: pd.DataFrame, parameter: str) -> pd.DataFrame:
     names = table.index.unique("parameter")
     if parameter not in names:
-        raise NotApplicableError(f"No ridge acts on {parameter!r}. Set parameter= to {listing(names)}.")
+        raise NotApplicableError(
+            f"No ridge acts on {parameter!r}. Set parameter= to {listing(names)}."
+        )
     return pd.DataFrame(table.xs(parameter))

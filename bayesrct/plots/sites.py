@@ -29,7 +29,11 @@ from bayesrct.plots.common import (
 )
 from bayesrct.posterior.fit import Fit
 
-_FACTORS = {"conventional": "Conventional", "brute_force": "Brute force", "generalized": "Generalized"}
+_FACTORS = {
+    "conventional": "Conventional",
+    "brute_force": "Brute force",
+    "generalized": "Generalized",
+}
 # How far each of two intervals stands from the middle of their row.
 _APART = 0.16
 
@@ -64,8 +68,8 @@ def plot_outcomes(
     Returns
     -------
     Axes
-        A row for each outcome, with 50% and 95% intervals. The more the sites differ, the wider the posterior's are
-        than those of OLS.
+        A row for each outcome, with 50% and 95% intervals. The more the sites differ, the wider the
+        posterior's are than those of OLS.
 
     References
     ----------
@@ -73,8 +77,13 @@ def plot_outcomes(
 
     Examples
     --------
-    >>> estimates = {name: rct.datasets.microcredit_estimates(name) for name in ("profit", "revenues")}
-    >>> fits = {name: rct.meta("estimate ~ 1 + (1|site)", table, seed=1) for name, table in estimates.items()}
+    >>> estimates = {
+    ...     name: rct.datasets.microcredit_estimates(name) for name in ("profit", "revenues")
+    ... }
+    >>> fits = {
+    ...     name: rct.meta("estimate ~ 1 + (1|site)", table, seed=1)
+    ...     for name, table in estimates.items()
+    ... }
     >>> ax = rct.plots.plot_outcomes(fits)
     >>> [label.get_text() for label in ax.get_yticklabels()]
     ['profit', 'revenues']
@@ -82,7 +91,9 @@ def plot_outcomes(
     words = Words(labels, units)
     fits = named_fits(fits)
     name = read_of(of, {"effect": "Partial pooling", "new_site": "New site"})
-    ax = row_axes(ax, [words.name(outcome) for outcome in fits], words.in_units("Effect") + INTERVALS)
+    ax = row_axes(
+        ax, [words.name(outcome) for outcome in fits], words.in_units("Effect") + INTERVALS
+    )
     for row, fit in enumerate(fits.values()):
         of_arm = OneArm(fit, arm)
         posterior = Intervals.of_draws(of_arm(Fit.whole(fit).draws_of(of)))
@@ -91,20 +102,28 @@ def plot_outcomes(
             outer=of_arm(fit.rct.pooled_ols(0.95, by_site=by_site)),
         )
         posterior.draw(ax, row - _APART, colour=POSTERIOR, marker="o", label="" if row else name)
-        ols.draw(ax, row + _APART, colour=DATA, marker="s", label="" if row else "Full pooling (OLS)")
+        ols.draw(
+            ax, row + _APART, colour=DATA, marker="s", label="" if row else "Full pooling (OLS)"
+        )
     return finish(ax, words)
 
 
 @checks_keywords
 def plot_pooling(
-    fits: Fits, ax: Axes | None = None, *, parameter: str = "effect", arm: object = None, labels: Labels | None = None
+    fits: Fits,
+    ax: Axes | None = None,
+    *,
+    parameter: str = "effect",
+    arm: object = None,
+    labels: Labels | None = None,
 ) -> Axes:
     """Draw the factors of `fit.rct.pooling` as bars.
 
     Parameters
     ----------
     fits : DataTree, or dict of them by name
-        One fit has a row for each site. A dict of fits has a row for each, with the mean over its sites.
+        One fit has a row for each site. A dict of fits has a row for each, with the mean over its
+        sites.
     ax : Axes, optional
         Where to draw. By default, in a new figure.
     parameter : {"effect", "control_mean"}
@@ -140,7 +159,9 @@ def plot_pooling(
         rows = list(factors["site"].to_numpy())
     else:
         means = [factors_of(fit).mean("site") for fit in named_fits(fits).values()]
-        factors = xr.concat([mean.drop_vars("arm", errors="ignore") for mean in means], "fit", data_vars="all")
+        factors = xr.concat(
+            [mean.drop_vars("arm", errors="ignore") for mean in means], "fit", data_vars="all"
+        )
         rows = list(fits)
     xlabel = f"Pooling of the {parameter.replace('_', ' ')}s (0: none, 1: full)"
     ax = row_axes(ax, [words.name(row) for row in rows], xlabel)
@@ -149,7 +170,12 @@ def plot_pooling(
             y = np.arange(len(rows)) + offset_in_row(n, len(_FACTORS), height=0.78)
             ax.barh(y, factors[name], height=0.24, color=nth_colour(n), label=label)
         else:
-            ax.axvline(float(factors[name]), color=nth_colour(n), linestyle="--", label=f"{label} (all sites)")
+            ax.axvline(
+                float(factors[name]),
+                color=nth_colour(n),
+                linestyle="--",
+                label=f"{label} (all sites)",
+            )
     ax.set_xlim(0, 1)
     return finish(ax, words)
 
@@ -211,7 +237,15 @@ def plot_new_site(
     else:
         ax.axvline(average[0], color=GREY, linestyle="--", label="Average effect")
     label = f"P(new site < {threshold:g}) = {prob_below:.2f}"
-    ax.fill_between(x, density, where=(x <= threshold).tolist(), color=POSTERIOR, alpha=0.2, linewidth=0, label=label)
+    ax.fill_between(
+        x,
+        density,
+        where=(x <= threshold).tolist(),
+        color=POSTERIOR,
+        alpha=0.2,
+        linewidth=0,
+        label=label,
+    )
     ax.set(xlabel=effect_on(Fit(fit), words), ylabel="Density", xlim=(low, high), ylim=(0, None))
     return finish(ax, words)
 
@@ -233,8 +267,8 @@ def plot_subgroups(
     ----------
     fits : DataTree, or dict of them by name
     by : str or list of str
-        A column with labels or two values, which the formula interacts with the treatment; or several covariates,
-        whose combinations then have a row each, with a series for each fit.
+        A column with labels or two values, which the formula interacts with the treatment; or
+        several covariates, whose combinations then have a row each, with a series for each fit.
     ax : Axes, optional
         Where to draw. By default, in a new figure.
     of : {"effect", "sites", "new_site"}
@@ -247,7 +281,8 @@ def plot_subgroups(
     Returns
     -------
     Axes
-        With 50% and 95% intervals. A hollow marker is a prediction for a site that lacks the subgroup.
+        With 50% and 95% intervals. A hollow marker is a prediction for a site that lacks the
+        subgroup.
 
     References
     ----------
@@ -276,11 +311,15 @@ def plot_subgroups(
     xlabel = (words.in_units("Effect") if others else effect_on(Fit(first), words)) + INTERVALS
     if is_crossed(answers[0]):
         return _plot_crossed(dict(zip(fits, answers, strict=True)), variable, ax, xlabel, words)
-    levels = list(dict.fromkeys(level for answer in answers for level in answer["subgroup"].to_numpy()))
+    levels = list(
+        dict.fromkeys(level for answer in answers for level in answer["subgroup"].to_numpy())
+    )
     names = list(answers[0]["site"].to_numpy()) if by_site else list(fits)
     column = column_names(by)[0]
 
-    ax = row_axes(ax, [words.name(name) for name in names], xlabel, row_height=max(0.38, 0.14 * len(levels)))
+    ax = row_axes(
+        ax, [words.name(name) for name in names], xlabel, row_height=max(0.38, 0.14 * len(levels))
+    )
     in_legend = set()
     for row, answer in enumerate(answers):
         rows = np.arange(len(names)) if by_site else np.array(row)
@@ -289,7 +328,11 @@ def plot_subgroups(
             subgroup = answer.sel(subgroup=level)
             y = rows + offset_in_row(n, len(levels), height=0.64)
             # A level is labelled as in "female[1]".
-            label = plain(words.labels.get(f"{column}[{level}]", f"{words.labels.get(column, column)} = {level}"))
+            label = plain(
+                words.labels.get(
+                    f"{column}[{level}]", f"{words.labels.get(column, column)} = {level}"
+                )
+            )
             label = "" if level in in_legend else label
             in_legend.add(level)
             intervals = Intervals.of_draws(subgroup[variable])
@@ -297,28 +340,48 @@ def plot_subgroups(
             if by_site:
                 absent = ~subgroup["observed"].to_numpy()
                 predicted = intervals.inner["mean"][absent]
-                ax.plot(predicted, y[absent], nth_marker(n), color=nth_colour(n), mfc="white", markersize=5.5)
+                ax.plot(
+                    predicted,
+                    y[absent],
+                    nth_marker(n),
+                    color=nth_colour(n),
+                    mfc="white",
+                    markersize=5.5,
+                )
     if by_site and not answers[0]["observed"].all():
-        ax.plot([], [], "o", color=GREY, mfc="white", markersize=5.5, label="Predicted from the rest")
+        ax.plot(
+            [], [], "o", color=GREY, mfc="white", markersize=5.5, label="Predicted from the rest"
+        )
     return finish(ax, words)
 
 
 def _density(draws: np.ndarray, x: np.ndarray) -> np.ndarray:
-    # The bandwidth follows the quartiles, since heavy tails would inflate an SD and flatten the mode.
+    # The bandwidth follows the quartiles, since heavy tails would inflate an SD and flatten the
+    # mode.
     bandwidth = 0.9 * stats.iqr(draws) / draws.std() * len(draws) ** -0.2
     return stats.gaussian_kde(draws, bandwidth)(x)
 
 
-def _plot_crossed(answers: dict[Any, xr.Dataset], variable: str, ax: Axes | None, xlabel: str, words: Words) -> Axes:
-    """A row for each combination, since they are too many for a legend; and a series for each fit, or each site."""
+def _plot_crossed(
+    answers: dict[Any, xr.Dataset], variable: str, ax: Axes | None, xlabel: str, words: Words
+) -> Axes:
+    """A row for each combination, since they are too many for a legend; and a series
+    for each fit, or each site.
+    """
     series = {name: answer[variable] for name, answer in answers.items()}
     if variable == "site_effect":
         (draws,) = series.values()
         series = {site: draws.sel(site=site) for site in draws["site"].to_numpy()}
-    labels = list(dict.fromkeys(label for draws in series.values() for label in draws["subgroup"].to_numpy()))
-    ax = row_axes(ax, [words.arm(label) for label in labels], xlabel, row_height=max(0.38, 0.12 * len(series)))
+    labels = list(
+        dict.fromkeys(label for draws in series.values() for label in draws["subgroup"].to_numpy())
+    )
+    ax = row_axes(
+        ax, [words.arm(label) for label in labels], xlabel, row_height=max(0.38, 0.12 * len(series))
+    )
     for n, (name, draws) in enumerate(series.items()):
         rows = np.array([labels.index(label) for label in draws["subgroup"].to_numpy()])
         y = rows + offset_in_row(n, len(series), height=0.64)
-        Intervals.of_draws(draws).draw(ax, y, colour=nth_colour(n), marker=nth_marker(n), label=words.name(name))
+        Intervals.of_draws(draws).draw(
+            ax, y, colour=nth_colour(n), marker=nth_marker(n), label=words.name(name)
+        )
     return finish(ax, words, legend=len(series) > 1)

@@ -19,24 +19,34 @@ from bayesrct.posterior.tree import SAMPLE
 
 
 def written_fit(fit: Fit, model: BayesianModel | None = None) -> Fit:
-    """The fit itself if it is the model as written. Otherwise that model, with the same chains and draws.
+    """The fit itself if it is the model as written. Otherwise that model, with the same chains and
+    draws.
 
-    `model` gives other priors than the fit's. The last few fits are kept, so that further questions cost no sampling.
+    `model` gives other priors than the fit's. The last few fits are kept, so that further questions
+    cost no sampling.
     """
     if not isinstance(fit.spec, DesignSpecification):
         return fit
     written = written_model(model or fit.model)
     tree = _sampled(_Known(_digest(written), written), fit.settings)
-    # Those of a thinned fit are thinned alike. Draws that were stacked or relabelled keep only their number.
+    # Those of a thinned fit are thinned alike. Draws that were stacked or relabelled keep only
+    # their number.
     sizes = {"chain": fit.settings.chains, "draw": fit.settings.draws}
     labels = {dim: fit.posterior[dim].to_numpy() for dim in SAMPLE}
-    places = {dim: own if own.max() < sizes[dim] else np.arange(len(own)) % sizes[dim] for dim, own in labels.items()}
+    places = {
+        dim: own if own.max() < sizes[dim] else np.arange(len(own)) % sizes[dim]
+        for dim, own in labels.items()
+    }
     return Fit(tree.isel(places).copy())
 
 
 def written_notes(*fits: Fit) -> list[Note]:
     """What an answer from `written_fit` says of itself."""
-    return [of_model_as_written()] if any(isinstance(fit.spec, DesignSpecification) for fit in fits) else []
+    return (
+        [of_model_as_written()]
+        if any(isinstance(fit.spec, DesignSpecification) for fit in fits)
+        else []
+    )
 
 
 @dataclass(frozen=True)
@@ -63,4 +73,7 @@ def _digest(model: BayesianModel) -> bytes:
 
 @note
 def of_model_as_written() -> str:
-    return "This comes from the model as written, under all your priors. The fit's effects come from the design model."
+    return (
+        "This comes from the model as written, under all your priors. The fit's effects come from "
+        "the design model."
+    )

@@ -12,10 +12,12 @@ from bayesrct.models.specification import GroupTerm, Specification
 
 @dataclass(frozen=True)
 class Estimands:
-    """Draws in outcome units. The last axis is the arms: the control arm's mean, then each treated arm's effect.
+    """Draws in outcome units. The last axis is the arms: the control arm's mean, then each treated
+    arm's effect.
 
-    `sites` has an axis of sites before it. `site_sd` is the SD between sites with the trial's average covariates, and
-    `new_site` is one such site, drawn afresh from the population. In a review it is one estimate of a new study.
+    `sites` has an axis of sites before it. `site_sd` is the SD between sites with the trial's
+    average covariates, and `new_site` is one such site, drawn afresh from the population. In a
+    review it is one estimate of a new study.
     """
 
     average: np.ndarray
@@ -27,7 +29,9 @@ class Estimands:
 def linear_estimands(spec: Specification, draws: Draws, rng: np.random.Generator) -> Estimands:
     """The estimands of a model with the identity link."""
     arms = spec.n_estimands
-    main = np.array([column.role in ("intercept", "effect") for column in spec.columns], dtype=float)
+    main = np.array(
+        [column.role in ("intercept", "effect") for column in spec.columns], dtype=float
+    )
     average = draws.coefficients @ by_arm(main, spec.columns, arms)
     term = spec.site_term
     if term is None or spec.sites is None:
@@ -36,7 +40,9 @@ def linear_estimands(spec: Specification, draws: Draws, rng: np.random.Generator
     spread = by_arm(spec.sites.average_z, term.columns, arms).T @ loading
     new_site = average + (spread @ rng.standard_normal((*loading.shape[:-1], 1)))[..., 0]
     if has_estimate_level(spec):
-        new_site[..., 1:] += draws.scales[ESTIMATE_SD_KEY] * rng.standard_normal(new_site[..., 1:].shape)
+        new_site[..., 1:] += draws.scales[ESTIMATE_SD_KEY] * rng.standard_normal(
+            new_site[..., 1:].shape
+        )
     return Estimands(average, site_means(spec, draws), np.linalg.norm(spread, axis=-1), new_site)
 
 
@@ -58,13 +64,19 @@ def sample_shares(spec: Specification) -> np.ndarray:
 
 
 def by_arm(values: np.ndarray, columns: tuple[Column, ...], arms: int) -> np.ndarray:
-    """Spread the columns' values over a last axis of arms: the control mean's columns, then each effect's."""
+    """Spread the columns' values over a last axis of arms: the control mean's columns,
+    then each effect's.
+    """
     return values[..., None] * np.eye(arms)[[column.arm for column in columns]]
 
 
-def site_loading(term: GroupTerm, scales: dict[str, np.ndarray], correlation: np.ndarray | None) -> np.ndarray:
+def site_loading(
+    term: GroupTerm, scales: dict[str, np.ndarray], correlation: np.ndarray | None
+) -> np.ndarray:
     """Draws of the matrix that turns standard normals into one group's varying effects."""
     sd = np.concatenate([product.evaluate(scales, slice(1)) for product in term.sd], axis=-1)
     identity = np.eye(len(term.columns))
     # The jitter covers correlations that round to one.
-    return sd[..., None] * (identity if correlation is None else np.linalg.cholesky(correlation + 1e-12 * identity))
+    return sd[..., None] * (
+        identity if correlation is None else np.linalg.cholesky(correlation + 1e-12 * identity)
+    )

@@ -1,4 +1,6 @@
-"""Work through every draw of every row: a block at a time, so that memory stays small, and on all cores."""
+"""Work through every draw of every row: a block at a time, so that memory stays small,
+and on all cores.
+"""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,21 +16,32 @@ _BLOCK_CELLS = 250_000
 type Work[Answer] = Callable[[slice, np.random.Generator], Answer]
 
 
-def map_blocks[Answer](work: Work[Answer], *, count: int, width: int, rng: np.random.Generator) -> list[Answer]:
-    """The answers for each block of `count` items, which fill `width` cells each. The cores don't change them."""
+def map_blocks[Answer](
+    work: Work[Answer], *, count: int, width: int, rng: np.random.Generator
+) -> list[Answer]:
+    """The answers for each block of `count` items, which fill `width` cells each.
+
+    The cores don't change them.
+    """
     import joblib
 
     step = max(_BLOCK_CELLS // width, 1)
     blocks = [slice(start, min(start + step, count)) for start in range(0, count, step)]
     answers = []
-    with single_threaded(), ThreadPoolExecutor(joblib.cpu_count()) as pool, progress_bar(len(blocks), "Rows") as bar:
+    with (
+        single_threaded(),
+        ThreadPoolExecutor(joblib.cpu_count()) as pool,
+        progress_bar(len(blocks), "Rows") as bar,
+    ):
         for answer in pool.map(work, blocks, rng.spawn(len(blocks))):
             answers.append(answer)
             bar.update()
     return answers
 
 
-def fill_blocks(work: Work[np.ndarray], shape: tuple[int, int, int], rng: np.random.Generator) -> np.ndarray:
+def fill_blocks(
+    work: Work[np.ndarray], shape: tuple[int, int, int], rng: np.random.Generator
+) -> np.ndarray:
     """One array (chain, draw, row), from work that gives a block (draw, row) of it."""
     chains, length, rows = shape
     values = np.empty((chains * length, rows))

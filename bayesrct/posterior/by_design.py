@@ -17,8 +17,8 @@ from bayesrct.posterior.arrays import flat
 class DesignDraws:
     """Of the design `model` of some `rows`, as its `engine` gave them: `raw`.
 
-    In `draws` the coefficients and scales are in outcome units, and the columns that the model lacks
-    are zero.
+    In `draws` the coefficients and scales are in outcome units, and the columns that the model
+    lacks are zero.
     """
 
     model: DesignModel
@@ -29,19 +29,27 @@ class DesignDraws:
 
 
 def sample_one_trial(model: BayesianModel, settings: Settings) -> tuple[Draws, Engine]:
-    """A trial without sites. Its strata and clusters act through the estimates, and have no draws."""
+    """A trial without sites.
+
+    Its strata and clusters act through the estimates, and have no draws.
+    """
     found = sample_estimates(model, settings, with_control_means=True)
     nothing: list[np.ndarray | None] = [None] * len(model.spec.groups)
     return replace(found.draws, group_effects=nothing, correlations=nothing), found.engine
 
 
-def sample_estimates(model: BayesianModel, settings: Settings, *, with_control_means: bool) -> DesignDraws:
+def sample_estimates(
+    model: BayesianModel, settings: Settings, *, with_control_means: bool
+) -> DesignDraws:
     """Given the design's estimates, whose variance allows for any priors on the slopes."""
     design = model.spec.as_design().design
-    found = sample_rows(model, WhitenedRows.of(design), settings, with_control_means=with_control_means)
+    found = sample_rows(
+        model, WhitenedRows.of(design), settings, with_control_means=with_control_means
+    )
     if design.of_slopes is None or not _has_slope_priors(model):
         return found
-    # A robust variance is that of the residuals, which grow where a prior holds a slope from its estimate.
+    # A robust variance is that of the residuals, which grow where a prior holds a slope from its
+    # estimate.
     slopes = flat(found.draws.coefficients).mean(axis=0)[~design.informed]
     rows = WhitenedRows.of(design, design.of_slopes.inflation(slopes))
     return sample_rows(model, rows, settings, with_control_means=with_control_means)
@@ -57,11 +65,22 @@ def sample_rows(
     coefficients = np.zeros((*raw.coefficients.shape[:2], len(columns)))
     coefficients[..., small.columns] = raw.coefficients[..., : len(small.columns)]
     coefficients *= [small.units[column.ridge or column.name] for column in columns]
-    scales = {key: abs(small.units[key]) * values for key, values in raw.scales.items() if key in small.units}
-    return DesignDraws(small, rows, raw, replace(raw, coefficients=coefficients, scales=scales), engine)
+    scales = {
+        key: abs(small.units[key]) * values
+        for key, values in raw.scales.items()
+        if key in small.units
+    }
+    return DesignDraws(
+        small, rows, raw, replace(raw, coefficients=coefficients, scales=scales), engine
+    )
 
 
 def _has_slope_priors(model: BayesianModel) -> bool:
     spec = model.spec.as_design()
-    keys = {spec.columns[at].ridge or spec.columns[at].name for at in np.flatnonzero(~spec.design.informed)}
-    return any(map(model.is_given, keys)) or any(one.key in keys and one.fixed is not None for one in spec.scales)
+    keys = {
+        spec.columns[at].ridge or spec.columns[at].name
+        for at in np.flatnonzero(~spec.design.informed)
+    }
+    return any(map(model.is_given, keys)) or any(
+        one.key in keys and one.fixed is not None for one in spec.scales
+    )

@@ -1,11 +1,15 @@
 """Ratios from the design's estimates of the arms' distributions: of odds, of hazards or of means.
 
-Each compares whole arms: the covariates sharpen it, and are not held fixed. Each is one sum over another, in the manner
-of Mantel and Haenszel, which stays finite where a level or an interval of time is empty.
+Each compares whole arms: the covariates sharpen it, and are not held fixed. Each is one sum over
+another, in the manner of Mantel and Haenszel, which stays finite where a level or an interval of
+time is empty.
 
-- The odds ratio sums the two cross-products of each split of the scale. With two levels it is the table's own.
-- The hazard ratio sums each arm's hazard over intervals of time. Each one's hazard is the fall in log survival,
-  so events that are tied inside it are treated exactly. The intervals are weighted as in Cox's estimate.
+- The odds ratio sums the two cross-products of each split of the scale. With two levels it is the
+  table's own.
+- The hazard ratio sums each arm's hazard over intervals of time. Each one's hazard is the fall in
+  log survival,
+  so events that are tied inside it are treated exactly. The intervals are weighted as in Cox's
+  estimate.
 """
 
 from dataclasses import dataclass, replace
@@ -31,8 +35,9 @@ _STEP = 1e-6
 class CommonRatio:
     """The ratio called `name`, such as ``"odds_ratio"``.
 
-    The means of the `table`'s columns are the shares above each of `points`, which are scores or times. Outside the
-    ordinal and survival families there is one such column, the outcome. The last column is the outcome in any family.
+    The means of the `table`'s columns are the shares above each of `points`, which are scores or
+    times. Outside the ordinal and survival families there is one such column, the outcome. The last
+    column is the outcome in any family.
     """
 
     name: str
@@ -50,11 +55,19 @@ class CommonRatio:
         if recorded is None:
             one_event = 1.0 if family.is_discrete else sample.y[sample.y > 0].mean()
             unseen = np.array([[0, 0], [one_event, one_event]])
-            return cls(name, spec, sample, np.zeros(1), Tabulated(np.tile(sample.y, (2, 1)).T, unseen, 0.5))
+            return cls(
+                name, spec, sample, np.zeros(1), Tabulated(np.tile(sample.y, (2, 1)).T, unseen, 0.5)
+            )
 
         assert isinstance(family, BaselineFamily)
-        points = _ends_of_intervals(*recorded.y.T) if family.is_censored else family.steps(recorded.y)[:-1]
-        check_cells(len(spec.y) * len(spec.arms) * len(points), "The rows' distributions", "Use effect().")
+        points = (
+            _ends_of_intervals(*recorded.y.T)
+            if family.is_censored
+            else family.steps(recorded.y)[:-1]
+        )
+        check_cells(
+            len(spec.y) * len(spec.arms) * len(points), "The rows' distributions", "Use effect()."
+        )
         if family.is_censored:
             assert recorded.horizon is not None
             # All the follow-up is used, and the outcome alone stops at the horizon.
@@ -68,18 +81,26 @@ class CommonRatio:
                 at_levels[:, :-1] = 1 - at_levels[:, :-1].cumsum(axis=1)
         return cls(name, spec, sample, points, Tabulated(values, unseen, unseen_units=0.5))
 
-    def log_draws(self, reported: np.ndarray, rng: np.random.Generator, of: str = "effect") -> np.ndarray:
+    def log_draws(
+        self, reported: np.ndarray, rng: np.random.Generator, of: str = "effect"
+    ) -> np.ndarray:
         """As (draw, treated arm), given the fit's draws (draw, estimand)."""
         draws = arm_values(given_effect(self.spec, self.table, reported, rng, of).draws)[..., :-1]
         centre = draws.mean(axis=0)
         if self.name == "hazard_ratio":
-            # Jeffreys's prior adds half an event to each arm, so that one with none is not sure that there can be none.
-            draws -= (rng.gamma(0.5, size=draws.shape[:2]) / np.bincount(self.sample.arms.codes))[..., None]
+            # Jeffreys's prior adds half an event to each arm, so that one with none is not sure
+            # that there can be none.
+            draws -= (rng.gamma(0.5, size=draws.shape[:2]) / np.bincount(self.sample.arms.codes))[
+                ..., None
+            ]
         treated, control = self._sums(draws, centre, rows=slice(None))[:, :, None]
         return np.log(above_zero(treated) / above_zero(control))[:, 0]
 
     def logs_of_sites(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each site's own estimate and its variance, as (site, treated arm). That is infinite where it has none."""
+        """Each site's own estimate and its variance, as (site, treated arm).
+
+        That is infinite where it has none.
+        """
         derived = estimate(self.sample, self.table.values)
         steps = _STEP * np.eye(derived.value[0].size).reshape(-1, *derived.value[0].shape)
         sums = []
@@ -97,7 +118,8 @@ class CommonRatio:
         return _with_half_events(treated, control, errors)
 
     def _sums(self, above: np.ndarray, centre: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
-        """The ratio's numerator and denominator, as (2, ..., treated arm), from the shares above (..., arm, point).
+        """The ratio's numerator and denominator, as (2, ..., treated arm), from the shares above
+        (..., arm, point).
 
         Their weights come from the estimate `centre` of those shares, and from these rows.
         """
@@ -108,12 +130,15 @@ class CommonRatio:
         if self.name == "odds_ratio":
             return _cross_products(above, centre, units)
         if self.name != "hazard_ratio":
-            return _weighted_sums(above[..., 1:, :], above[..., :1, :], _harmonic(units[0], units[1:]))
+            return _weighted_sums(
+                above[..., 1:, :], above[..., :1, :], _harmonic(units[0], units[1:])
+            )
         assert self.spec.recorded is not None
         time, event = self.spec.recorded.y[rows, :, None].swapaxes(0, 1)
         entered = time > np.append(-1, self.points[:-1])
         survived = (time > self.points) | ((time == self.points) & (event == 0))
-        # The number at risk through an interval. Half a survivor keeps an interval that emptied an arm.
+        # The number at risk through an interval. Half a survivor keeps an interval that emptied an
+        # arm.
         at_risk = np.sqrt((mass @ entered) * np.maximum(mass @ survived, 0.5))
         return _summed_hazards(above, np.maximum(centre, 0.5 / np.maximum(units, 1)), at_risk)
 
@@ -121,9 +146,11 @@ class CommonRatio:
 def _with_half_events(
     treated: np.ndarray, control: np.ndarray, errors: list[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The log ratios of the sites' sums, and their variances, from the independent parts of those sums' `errors`.
+    """The log ratios of the sites' sums, and their variances, from the independent parts of those
+    sums' `errors`.
 
-    Haldane's half event is added on both sides of the ratio of all sites, so that an empty arm leans towards that.
+    Haldane's half event is added on both sides of the ratio of all sites, so that an empty arm
+    leans towards that.
     """
     totals = np.array([treated.sum(axis=0), control.sum(axis=0)])
     variances = np.sum([(error**2).sum(axis=(0, 1)) for error in errors], axis=0)
@@ -132,21 +159,31 @@ def _with_half_events(
     variance = np.array([((first / common - second) ** 2).sum(axis=0) for first, second in errors])
     # A count's variance over its mean is one event.
     is_known = (treated + control > 0) & (variance > 0)
-    half_event = np.divide(variance, 2 * (treated + control), out=np.ones(variance.shape), where=is_known)
+    half_event = np.divide(
+        variance, 2 * (treated + control), out=np.ones(variance.shape), where=is_known
+    )
     treated = treated + half_event
     control = control + half_event
-    return np.log(common * treated / control), np.where(is_known, variance / (treated * control), np.inf)
+    return np.log(common * treated / control), np.where(
+        is_known, variance / (treated * control), np.inf
+    )
 
 
 def _ends_of_intervals(time: np.ndarray, event: np.ndarray) -> np.ndarray:
     """Times of events, between which the root of the number at risk falls in equal steps."""
-    ends = np.quantile(time, 1 - np.linspace(0, 1, _INTERVALS, endpoint=False) ** 2, method="inverted_cdf")
+    ends = np.quantile(
+        time, 1 - np.linspace(0, 1, _INTERVALS, endpoint=False) ** 2, method="inverted_cdf"
+    )
     event_times = np.unique(time[event == 1])
-    return np.unique(event_times[np.maximum(np.searchsorted(event_times, ends, side="right") - 1, 0)])
+    return np.unique(
+        event_times[np.maximum(np.searchsorted(event_times, ends, side="right") - 1, 0)]
+    )
 
 
 def _cross_products(above: np.ndarray, centre: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """Each split counts by the share of units at the levels on either side of it, as in the proportional-odds score."""
+    """Each split counts by the share of units at the levels on either side of it, as in
+    the proportional-odds score.
+    """
     both = (units[0] * centre[0] + units[1:] * centre[1:]) / np.maximum(units[0] + units[1:], 1e-9)
     padded = np.pad(both, ((0, 0), (1, 1)), constant_values=(1, 0))
     weights = np.maximum(padded[:, :-2] - padded[:, 2:], 0) * _harmonic(units[0], units[1:])

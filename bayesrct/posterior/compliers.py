@@ -1,9 +1,10 @@
 """Draws of take-up and of the compliers' effect, to go with those of the effect of assignment.
 
-Take-up is drawn given the effect, and the compliers' effect is the one over the other. A ratio's interval fails when
-take-up is weak, since draws in which it is negative turn the ratio's sign. Such a draw has no compliers, and says
-nothing of their effect, which is then drawn from its prior: anywhere in the outcome's range. The interval then widens
-to all that the data leave open, as Anderson and Rubin's (1949) does.
+Take-up is drawn given the effect, and the compliers' effect is the one over the other. A ratio's
+interval fails when take-up is weak, since draws in which it is negative turn the ratio's sign. Such
+a draw has no compliers, and says nothing of their effect, which is then drawn from its prior:
+anywhere in the outcome's range. The interval then widens to all that the data leave open, as
+Anderson and Rubin's (1949) does.
 """
 
 from dataclasses import dataclass
@@ -25,27 +26,37 @@ from bayesrct.posterior.within_support import possible_means
 _DRAWS_AT_ONCE = 2000
 
 
-def complier_variables(model: BayesianModel, effect: xr.DataArray, settings: Settings) -> dict[str, xr.DataArray]:
+def complier_variables(
+    model: BayesianModel, effect: xr.DataArray, settings: Settings
+) -> dict[str, xr.DataArray]:
     """The posterior's variables about compliers, with the dimensions of `effect` and any of sites.
 
-    A factorial's are along `comparison`: each arm that has the factor offered, less the same arm without it.
+    A factorial's are along `comparison`: each arm that has the factor offered, less the same arm
+    without it.
     """
     trial = model.spec.as_design().trial
     rng = settings.rng("compliers")
     by_arm = np.pad(effect.to_numpy().reshape(-1, len(trial.arms) - 1), ((0, 0), (1, 0)))
-    found = [_ArmDraws(model, arm, rng).given(by_arm[:, arm] - by_arm[:, other]) for arm, other in trial.offers.items()]
+    found = [
+        _ArmDraws(model, arm, rng).given(by_arm[:, arm] - by_arm[:, other])
+        for arm, other in trial.offers.items()
+    ]
     last = dict(zip(effect.dims[2:], effect.shape[2:], strict=True))
     coords = {}
     if trial.factorial is not None:
         labels = trial.arms.labels
-        coords["comparison"] = [f"{labels[arm]} - {labels[other]}" for arm, other in trial.offers.items()]
+        coords["comparison"] = [
+            f"{labels[arm]} - {labels[other]}" for arm, other in trial.offers.items()
+        ]
         last = {"comparison": len(found)}
     variables = {}
     for name in found[0]:
         values = np.stack([one[name] for one in found], axis=-1)
         sites = ("site",) if values.ndim == 3 else ()
         shape = (*effect.shape[:2], *values.shape[1:-1], *last.values())
-        variables[name] = xr.DataArray(values.reshape(shape), coords, (*effect.dims[:2], *sites, *last))
+        variables[name] = xr.DataArray(
+            values.reshape(shape), coords, (*effect.dims[:2], *sites, *last)
+        )
     return variables
 
 
@@ -73,7 +84,9 @@ class _ArmDraws:
         untreated = self._untreated(likelihood, effect, takeup) / share
         from_prior = self.rng.uniform(spec.y.min(), spec.y.max(), len(effect))
         margin = estimates.largest_effect
-        control_mean = np.where(has_compliers, untreated, from_prior).clip(spec.y.min() - margin, spec.y.max() + margin)
+        control_mean = np.where(has_compliers, untreated, from_prior).clip(
+            spec.y.min() - margin, spec.y.max() + margin
+        )
         found = {
             "takeup": takeup.clip(0, 1),
             "complier_effect": compliers,
@@ -84,9 +97,11 @@ class _ArmDraws:
         return found
 
     def _at_these_sites_takeup(self, effect: np.ndarray) -> np.ndarray:
-        """The population's compliers' effect times these sites' take-up, in the order of the fit's effects.
+        """The population's compliers' effect times these sites' take-up, in the order of the fit's
+        effects.
 
-        The fit's effect is less sure than that, since take-up too differs between sites, and dividing would keep it so.
+        The fit's effect is less sure than that, since take-up too differs between sites, and
+        dividing would keep it so.
         """
         try:
             joint = Joint.of(self.model, self.arm)
@@ -99,12 +114,21 @@ class _ArmDraws:
     def _takeup(self, likelihood: TakeupLikelihood, effect: np.ndarray) -> np.ndarray:
         if not has_takeup_priors(self.model):
             centre, scale = likelihood.takeup_given(effect)
-            return np.minimum(centre + scale * self.rng.standard_t(likelihood.df + 1, len(effect)), 1.0)
+            return np.minimum(
+                centre + scale * self.rng.standard_t(likelihood.df + 1, len(effect)), 1.0
+            )
         joint = Joint.of(self.model, self.arm)
         blocks = np.array_split(effect, -(-len(effect) // _DRAWS_AT_ONCE))
-        return np.concatenate([grid_quantiles(*joint.takeup_density(one), self.rng.random(len(one))) for one in blocks])
+        return np.concatenate(
+            [
+                grid_quantiles(*joint.takeup_density(one), self.rng.random(len(one)))
+                for one in blocks
+            ]
+        )
 
-    def _untreated(self, likelihood: TakeupLikelihood, effect: np.ndarray, takeup: np.ndarray) -> np.ndarray:
+    def _untreated(
+        self, likelihood: TakeupLikelihood, effect: np.ndarray, takeup: np.ndarray
+    ) -> np.ndarray:
         """The third of the joint estimates' effects, given the other two."""
         given = [EFFECT, TAKEUP]
         sd = np.sqrt(np.diag(likelihood.covariance)[given]).clip(min=1e-12)
@@ -113,28 +137,40 @@ class _ArmDraws:
         slopes = np.linalg.pinv(correlation, rcond=1e-9) @ cross
         errors = (np.column_stack([effect, takeup]) - likelihood.value[given]) / sd
         own_sd = np.sqrt(max(likelihood.covariance[UNTREATED, UNTREATED] - slopes @ cross, 0))
-        return likelihood.value[UNTREATED] + errors @ slopes + own_sd * self.rng.standard_normal(len(effect))
+        return (
+            likelihood.value[UNTREATED]
+            + errors @ slopes
+            + own_sd * self.rng.standard_normal(len(effect))
+        )
 
-    def _in_sites(self, found: Takeup, between: Pooled, compliers: np.ndarray) -> dict[str, np.ndarray]:
+    def _in_sites(
+        self, found: Takeup, between: Pooled, compliers: np.ndarray
+    ) -> dict[str, np.ndarray]:
         """Each site's compliers, shrunk towards what the hierarchy expects of them."""
         own = found.joint.take(np.s_[:, self.arm - 1])
         prior = between.site_priors(compliers, self.rng)
         takeup = np.nan_to_num(own.value[:, TAKEUP])
         residual = np.nan_to_num(own.value[:, EFFECT]) - prior.centre * takeup
 
-        # A site's error depends on its own compliers' effect, so that is found first at the one expected.
+        # A site's error depends on its own compliers' effect, so that is found first at the one
+        # expected.
         departure = np.zeros(residual.shape)
         for _ in range(2):
-            variance = np.nan_to_num(residual_variance(own.covariance, prior.centre + departure), nan=np.inf)
+            variance = np.nan_to_num(
+                residual_variance(own.covariance, prior.centre + departure), nan=np.inf
+            )
             precision = 1 / prior.variance + takeup**2 / variance
             departure = takeup * residual / variance / precision
         departure += self.rng.standard_normal(departure.shape) / np.sqrt(precision)
-        site_takeup = own.value[:, TAKEUP] + own.se[:, TAKEUP] * self.rng.standard_normal(departure.shape)
+        site_takeup = own.value[:, TAKEUP] + own.se[:, TAKEUP] * self.rng.standard_normal(
+            departure.shape
+        )
         return {
             "site_takeup": site_takeup.clip(0, 1),
             "site_complier_effect": prior.centre + departure,
             "complier_effect_site_sd": prior.sd,
-            "new_site_complier_effect": compliers + prior.sd * self.rng.standard_normal(len(compliers)),
+            "new_site_complier_effect": compliers
+            + prior.sd * self.rng.standard_normal(len(compliers)),
         }
 
 

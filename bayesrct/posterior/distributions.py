@@ -18,20 +18,27 @@ def survival_draws(
 ) -> np.ndarray:
     """Each arm's curve at rising times, as (draw, arm, time)."""
     assert spec.recorded is not None
-    check_cells(reported.size * len(times), "The curves' draws", "Ask for fewer times, or fit with fewer draws=.")
-    # A curve steps only at an event, and just after zero, where an event that was not seen could have been.
+    check_cells(
+        reported.size * len(times),
+        "The curves' draws",
+        "Ask for fewer times, or fit with fewer draws=.",
+    )
+    # A curve steps only at an event, and just after zero, where an event that was not seen could
+    # have been.
     time, event = spec.recorded.y.T
     step = np.searchsorted(np.sort(time[event == 1]), times, side="right") + (times > 0)
     _, first, position = np.unique(step, return_index=True, return_inverse=True)
     if len(first) * len(spec.arms) > MAX_CURVE_STEPS:
         raise LimitError(
-            f"At these times the arms' curves take {len(first) * len(spec.arms):,} steps in all; the limit is "
-            f"{MAX_CURVE_STEPS:,}. Ask for at most {MAX_CURVE_STEPS // len(spec.arms):,} times."
+            f"At these times the arms' curves take {len(first) * len(spec.arms):,} steps in all; "
+            f"the limit is {MAX_CURVE_STEPS:,}. Ask for at most "
+            f"{MAX_CURVE_STEPS // len(spec.arms):,} times."
         )
     steps = distribution_draws(spec, times[first], reported, rng)
     steps[:, 1:] += steps[:, :1]
     curves = steps.clip(0, 1).take(position, axis=-1)
-    # Sorting keeps a curve's area, and never takes it further from a falling one (Chernozhukov and others 2009).
+    # Sorting keeps a curve's area, and never takes it further from a falling one (Chernozhukov and
+    # others 2009).
     curves.sort(axis=-1)
     return curves[..., ::-1]
 
@@ -39,11 +46,17 @@ def survival_draws(
 def distribution_draws(
     spec: Specification, points: np.ndarray, reported: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """As (draw, estimand, point), given `reported` (draw, estimand): the control arm, then each treated arm less it."""
+    """As (draw, estimand, point), given `reported` (draw, estimand): the control arm,
+    then each treated arm less it.
+    """
     family = get_family(spec.family)
     assert isinstance(family, BaselineFamily)
     assert spec.recorded is not None
-    check_cells(len(spec.y) * len(spec.arms) * len(points), "The rows' distributions", "Ask for fewer points.")
+    check_cells(
+        len(spec.y) * len(spec.arms) * len(points),
+        "The rows' distributions",
+        "Ask for fewer points.",
+    )
     sample = spec.sample
     table = family.tabulate(spec.recorded, sample.randomised(), points)
     return given_effect(spec, table, reported, rng).draws[..., :-1]

@@ -1,4 +1,6 @@
-"""How well each of several priors predicted the data: marginal likelihoods, by reweighting and bridge sampling."""
+"""How well each of several priors predicted the data: marginal likelihoods, by
+reweighting and bridge sampling.
+"""
 
 from collections.abc import Sequence
 
@@ -12,12 +14,18 @@ from bayesrct.posterior.reweighting import Priors, Sampled
 from bayesrct.posterior.sampling import is_quick_to_refit
 
 _LEAST_SHARED_DRAWS = 40
-# A prior that is surely this far behind another, in log evidence, has a Bayes factor of zero to eight places.
+# A prior that is surely this far behind another, in log evidence, has a Bayes factor of zero to
+# eight places.
 _HOPELESS = 20.0
 
 
-def log_evidence(refits: Refits, priors: Sequence[Priors], sources: Sequence[Sampled]) -> np.ndarray:
-    """Each prior's log marginal likelihood, up to a constant. `sources` are those of `Refits.source`."""
+def log_evidence(
+    refits: Refits, priors: Sequence[Priors], sources: Sequence[Sampled]
+) -> np.ndarray:
+    """Each prior's log marginal likelihood, up to a constant.
+
+    `sources` are those of `Refits.source`.
+    """
     # Only ratios matter, so priors that are all far from the data need no bridge back to it.
     anchor = refits.base
     if not any(source is anchor for source in sources):
@@ -44,7 +52,9 @@ def log_evidence(refits: Refits, priors: Sequence[Priors], sources: Sequence[Sam
 
 
 def _bridge(first: Sampled, second: Sampled) -> float:
-    """The second fit's log evidence over the first's (Meng and Wong 1996); NaN if their draws barely overlap."""
+    """The second fit's log evidence over the first's (Meng and Wong 1996); NaN if their
+    draws barely overlap.
+    """
     at_first, at_second = _log_ratios(first, second)
     if not np.isfinite(at_first.max()) or not np.isfinite(at_second.min()):
         return np.nan

@@ -29,17 +29,22 @@ from bayesrct.posterior.tree import read_draws
 
 @dataclass(frozen=True)
 class Stored:
-    """A variable of the posterior, with `{}` for the parameter in its name, and what to say of a fit that lacks it."""
+    """A variable of the posterior, with `{}` for the parameter in its name, and what to
+    say of a fit that lacks it.
+    """
 
     pattern: str
     if_absent: str
 
 
 _NO_CONTROL_MEANS = "This fit has no control means. Give rct.meta control_mean= and control_se=."
-_NO_UNITS = "Reported estimates don't say how many units each stands for, so there is no average over units."
+_NO_UNITS = (
+    "Reported estimates don't say how many units each stands for, so there is no average over "
+    "units."
+)
 _COMPLIERS_OF_FACTORIAL = (
-    "In a factorial, compliers belong to a pair of arms, and complier_effect() has their draws. For of='compliers', "
-    "fit the rows of one pair, with the factor offered as treatment=."
+    "In a factorial, compliers belong to a pair of arms, and complier_effect() has their draws. "
+    "For of='compliers', fit the rows of one pair, with the factor offered as treatment=."
 )
 
 # Every value that `of=` takes.
@@ -52,7 +57,8 @@ OF = {
 }
 _SITE_SD = Stored("{}_site_sd", if_absent=NO_SITES)
 
-# Every value that `parameter=` takes, with its place along an axis that holds the control mean and then each effect.
+# Every value that `parameter=` takes, with its place along an axis that holds the control mean and
+# then each effect.
 PARAMETERS = {"effect": slice(1, None), "control_mean": slice(1)}
 
 
@@ -64,7 +70,10 @@ class Fit:
 
     @classmethod
     def whole(cls, tree: xr.DataTree) -> "Fit":
-        """A user's tree, put in the order of the model's arrays. One that lacks some sites or arms is refused."""
+        """A user's tree, put in the order of the model's arrays.
+
+        One that lacks some sites or arms is refused.
+        """
         return cls(in_fit_order(tree))
 
     @cached_property
@@ -84,7 +93,9 @@ class Fit:
 
     @property
     def is_linear(self) -> bool:
-        """Whether the coefficients are in outcome units, as they are but in a model as written with a link."""
+        """Whether the coefficients are in outcome units, as they are but in a model as
+        written with a link.
+        """
         return isinstance(self.spec, DesignSpecification) or self.family.is_linear
 
     @cached_property
@@ -106,7 +117,11 @@ class Fit:
         """Draws of the effect or the control mean, for one of the values of `OF`."""
         if of not in OF:
             raise InputError(f"of={of!r} is not one of {listing(OF)}.")
-        if of == "sample" and "effect_site_sd" not in self.posterior and isinstance(self.spec, TrialSpecification):
+        if (
+            of == "sample"
+            and "effect_site_sd" not in self.posterior
+            and isinstance(self.spec, TrialSpecification)
+        ):
             # Without sites the average effect is that over the trial's own units.
             of = "effect"
         if of == "compliers" and "comparison" in self.posterior.dims:
@@ -145,19 +160,25 @@ class Fit:
         """The position of one treated arm, which must be named if there are several."""
         arms = self.chosen_arms(arm)
         if len(arms) > 1:
-            raise InputError(f"Say which arm you mean, with arm=: {listing(self.spec.effect_labels)}.")
+            raise InputError(
+                f"Say which arm you mean, with arm=: {listing(self.spec.effect_labels)}."
+            )
         return arms[0]
 
     def label(self, values: np.ndarray, dims: Sequence[str] = (), **labels: Any) -> xr.DataArray:
-        """Label an array whose axes are `dims` and then the treated arms. A last axis of length one is dropped.
+        """Label an array whose axes are `dims` and then the treated arms. A last axis of length one
+        is dropped.
 
-        Chains, draws, sites and arms take the fit's own labels. Give those of any other dimension by keyword.
+        Chains, draws, sites and arms take the fit's own labels. Give those of any other dimension
+        by keyword.
         """
         if values.shape[-1] == 1:
             values = values[..., 0]
         else:
             dims = (*dims, "arm")
-        coords = {dim: labels[dim] if dim in labels else self.posterior[dim].to_numpy() for dim in dims}
+        coords = {
+            dim: labels[dim] if dim in labels else self.posterior[dim].to_numpy() for dim in dims
+        }
         return xr.DataArray(values, coords=coords, dims=dims)
 
     def _variable(self, stored: Stored, parameter: str) -> xr.DataArray:

@@ -26,9 +26,10 @@ from bayesrct.posterior.by_design import DesignDraws, sample_estimates, sample_r
 class SiteModel:
     """What the hierarchy has beyond the formula's parameters.
 
-    `sd` and `slope_sd` are those of `pooling`, as (chain, draw, estimand). Each of the columns named in `moderators`
-    has a slope that departs from the shared one by `slopes` in each site. `loading` makes those from the standard
-    normals of a site: first the ones of the formula's own varying effects, then one for each moderator.
+    `sd` and `slope_sd` are those of `pooling`, as (chain, draw, estimand). Each of the columns
+    named in `moderators` has a slope that departs from the shared one by `slopes` in each site.
+    `loading` makes those from the standard normals of a site: first the ones of the formula's own
+    varying effects, then one for each moderator.
     """
 
     sd: np.ndarray
@@ -42,8 +43,9 @@ class SiteModel:
 class _Stage:
     """Draws of a design model in outcome units, over all columns. Those that it lacks are zero.
 
-    Its `draws` hold the whole of the sites' departures and of their covariance, the part that goes with their outcome
-    SDs included. `sd` and `slope_sd` are the hierarchy's own, for each varying column.
+    Its `draws` hold the whole of the sites' departures and of their covariance, the part that goes
+    with their outcome SDs included. `sd` and `slope_sd` are the hierarchy's own, for each varying
+    column.
     """
 
     model: DesignModel
@@ -62,7 +64,9 @@ def sample_sites(model: BayesianModel, settings: Settings) -> tuple[Draws, SiteM
     first = _with_departures(wider, sample_estimates(model, settings, with_control_means=False))
     own_seed = int(settings.rng(Stream.CONTROL_MEANS).integers(2**31))
     settings = replace(settings, seed=own_seed)
-    joint = _with_departures(wider, sample_rows(model, first.rows, settings, with_control_means=True))
+    joint = _with_departures(
+        wider, sample_rows(model, first.rows, settings, with_control_means=True)
+    )
     whole = _with_control_means(wider, first, joint)
     draws = _of_formula(spec, whole.draws)
     draws = _given_effects(spec, draws, _of_formula(spec, joint.draws))
@@ -96,7 +100,9 @@ def _with_departures(spec: DesignSpecification, found: DesignDraws) -> _Stage:
     plain_share = np.divide(sd, total, out=np.ones(sd.shape), where=total > 0)
     slope_share = np.divide(slope, total, out=np.zeros(sd.shape), where=total > 0)
     correlation = correlation * _outer(plain_share) + _outer(slope_share)
-    in_block = np.array([np.isin(np.arange(len(keys)), block) for block in term.blocks]).reshape(-1, len(keys))
+    in_block = np.array([np.isin(np.arange(len(keys)), block) for block in term.blocks]).reshape(
+        -1, len(keys)
+    )
     correlation = np.where(np.eye(len(keys)), 1.0, correlation * (in_block.T @ in_block))
 
     scales = scales | {keys[at]: total[..., [at]] for at in varying}
@@ -115,15 +121,19 @@ def _with_control_means(spec: Specification, first: _Stage, joint: _Stage) -> _S
     effects, joint_effects = first.draws.effects_of(0), joint.draws.effects_of(0)
     correlation, joint_correlation = first.draws.correlation_of(0), joint.draws.correlation_of(0)
 
-    # With the effects first, the later rows of a Cholesky factor describe the control means given the effects.
+    # With the effects first, the later rows of a Cholesky factor describe the control means given
+    # the effects.
     order = np.argsort(~has_varying, kind="stable")
     jitter = 1e-12 * np.eye(len(order))
     own, other = (
-        np.linalg.cholesky(one[..., order[:, None], order] + jitter) for one in (correlation, joint_correlation)
+        np.linalg.cholesky(one[..., order[:, None], order] + jitter)
+        for one in (correlation, joint_correlation)
     )
     root = np.where(has_varying[order, None], own, other)[..., np.argsort(order), :]
 
-    stats = first.draws.stats | {"diverging": first.draws.stats["diverging"] | joint.draws.stats["diverging"]}
+    stats = first.draws.stats | {
+        "diverging": first.draws.stats["diverging"] | joint.draws.stats["diverging"]
+    }
     if NODE in joint.draws.stats:
         stats[f"{NODE}_of_control_means"] = joint.draws.stats[NODE]
     draws = replace(
@@ -135,11 +145,15 @@ def _with_control_means(spec: Specification, first: _Stage, joint: _Stage) -> _S
         stats=stats,
     )
     sd = np.where(has_varying, first.sd, joint.sd)
-    return replace(first, draws=draws, sd=sd, slope_sd=np.where(has_varying, first.slope_sd, joint.slope_sd))
+    return replace(
+        first, draws=draws, sd=sd, slope_sd=np.where(has_varying, first.slope_sd, joint.slope_sd)
+    )
 
 
 def _of_formula(spec: Specification, draws: Draws) -> Draws:
-    """The draws in the places of the formula's own terms, without the moderators that it does not let vary."""
+    """The draws in the places of the formula's own terms, without the moderators that
+    it does not let vary.
+    """
     at = spec.site_position
     own = len(spec.groups[at].columns)
     group_effects: list[np.ndarray | None] = [None] * len(spec.groups)
@@ -150,7 +164,9 @@ def _of_formula(spec: Specification, draws: Draws) -> Draws:
 
 
 def _given_effects(spec: Specification, draws: Draws, joint: Draws) -> Draws:
-    """Move the joint model's control means along their regression on its effects, to the effects of `draws`."""
+    """Move the joint model's control means along their regression on its effects, to
+    the effects of `draws`.
+    """
 
     def moved(wanted: np.ndarray, found: np.ndarray) -> np.ndarray:
         """Both are (chain, draw, item, arm)."""
@@ -161,7 +177,9 @@ def _given_effects(spec: Specification, draws: Draws, joint: Draws) -> Draws:
 
     main = [0, *spec.effects]
     coefficients = draws.coefficients.copy()
-    coefficients[..., :1] = moved(coefficients[..., None, main], joint.coefficients[..., None, main])
+    coefficients[..., :1] = moved(
+        coefficients[..., None, main], joint.coefficients[..., None, main]
+    )
     draws = replace(draws, coefficients=coefficients)
     at = spec.site_position
     effects = draws.group_effects[at]

@@ -12,13 +12,19 @@ from bayesrct.posterior.tree import SAMPLE, parameter_labels
 
 
 def with_draws_aligned(tree: xr.DataTree) -> xr.DataTree:
-    """The fit with every variable starting at (chain, draw), and the same draws in every group as in its posterior."""
+    """The fit with every variable starting at (chain, draw), and the same draws in
+    every group as in its posterior.
+    """
     if tree.name == "posterior":
         tree = xr.DataTree.from_dict({"posterior": tree.to_dataset()})
     if "posterior" not in tree.children or "effect" not in tree["posterior"].variables:
-        raise NotApplicableError(".rct needs a result of rct.fit or rct.meta. For who gains most, use .hte.")
+        raise NotApplicableError(
+            ".rct needs a result of rct.fit or rct.meta. For who gains most, use .hte."
+        )
     if "draw" not in tree["posterior"].dims:
-        raise NotApplicableError("This fit is reduced to one draw, or to a summary of its draws. Ask the whole fit.")
+        raise NotApplicableError(
+            "This fit is reduced to one draw, or to a summary of its draws. Ask the whole fit."
+        )
     drawn = _groups_of_draws(tree)
     groups = {name: _with_sample_axes(group) for name, group in drawn.items()}
     for dim in SAMPLE:
@@ -28,12 +34,14 @@ def with_draws_aligned(tree: xr.DataTree) -> xr.DataTree:
 
 
 def in_fit_order(tree: xr.DataTree) -> xr.DataTree:
-    """The same, with its sites, arms and parameters whole and in the order of the model's arrays."""
+    """The same, with its sites, arms and parameters whole and in the order of the
+    model's arrays.
+    """
     tree = with_draws_aligned(tree)
     if GROUP not in tree.children:
         raise NotApplicableError(
-            "This tree has only a fit's posterior, as arviz.thin leaves it, and the question needs its data too. Thin "
-            "the whole fit, as in fit.isel(draw=slice(None, None, 5))."
+            "This tree has only a fit's posterior, as arviz.thin leaves it, and the question "
+            "needs its data too. Thin the whole fit, as in fit.isel(draw=slice(None, None, 5))."
         )
     labels = parameter_labels(read_model(tree).spec)
     drawn = _groups_of_draws(tree)
@@ -47,7 +55,9 @@ def in_fit_order(tree: xr.DataTree) -> xr.DataTree:
 
 
 def in_order_of(answer: Any, selected: xr.DataTree) -> Any:
-    """An answer about the whole fit, with its sites and arms in the order that they have in `selected`."""
+    """An answer about the whole fit, with its sites and arms in the order that they
+    have in `selected`.
+    """
     if not isinstance(answer, xr.DataArray | xr.Dataset):
         return answer
     for dim in ("site", "arm"):
@@ -61,7 +71,11 @@ def in_order_of(answer: Any, selected: xr.DataTree) -> Any:
 
 def _with_sample_axes(group: xr.Dataset) -> xr.Dataset:
     # Those that ArviZ is not to plot are kept as coordinates.
-    hidden = [name for name, coord in group.coords.variables.items() if "draw" in coord.dims and name != "draw"]
+    hidden = [
+        name
+        for name, coord in group.coords.variables.items()
+        if "draw" in coord.dims and name != "draw"
+    ]
     if hidden:
         group = group.reset_coords(hidden)
     if "chain" not in group.dims:
@@ -72,15 +86,24 @@ def _with_sample_axes(group: xr.Dataset) -> xr.Dataset:
 
 
 def _in_order(group: xr.Dataset, dim: str, wanted: pd.Index, name: str) -> xr.Dataset:
-    own = group.get_index(dim) if dim in group.dims else pd.Index(np.atleast_1d(group.coords.get(dim, [])))
+    own = (
+        group.get_index(dim)
+        if dim in group.dims
+        else pd.Index(np.atleast_1d(group.coords.get(dim, [])))
+    )
     if dim in group.dims and own.equals(wanted):
         return group
     lacking = wanted.difference(own, sort=False)
     if len(lacking) or dim not in group.dims or not own.is_unique:
-        fault = f"lacks the {dim} {listing(lacking)}" if len(lacking) else f"does not have each {dim} once"
+        fault = (
+            f"lacks the {dim} {listing(lacking)}"
+            if len(lacking)
+            else f"does not have each {dim} once"
+        )
         raise NotApplicableError(
-            f"This fit's {name} {fault}, and the question needs them all. Ask the whole fit and select from its "
-            f"answer, as in fit.rct.pooling().sel({dim}=...); or fit again to the rows wanted."
+            f"This fit's {name} {fault}, and the question needs them all. Ask the whole fit and "
+            f"select from its answer, as in fit.rct.pooling().sel({dim}=...); or fit again to the "
+            "rows wanted."
         )
     return group.sel({dim: wanted})
 
@@ -89,9 +112,14 @@ def _groups_of_draws(tree: xr.DataTree) -> dict[str, xr.Dataset]:
     return {name: node.to_dataset() for name, node in tree.children.items() if "draw" in node.dims}
 
 
-def _with_groups(tree: xr.DataTree, old: dict[str, xr.Dataset], new: dict[str, xr.Dataset]) -> xr.DataTree:
+def _with_groups(
+    tree: xr.DataTree, old: dict[str, xr.Dataset], new: dict[str, xr.Dataset]
+) -> xr.DataTree:
     """The tree itself if no group has changed, since making another takes as long as a fit."""
     if all(new[name] is group for name, group in old.items()):
         return tree
-    groups = {name: new[name] if name in new else node.to_dataset() for name, node in tree.children.items()}
+    groups = {
+        name: new[name] if name in new else node.to_dataset()
+        for name, node in tree.children.items()
+    }
     return xr.DataTree.from_dict({"/": xr.Dataset(attrs=tree.attrs), **groups})

@@ -1,4 +1,6 @@
-"""Predictions under the identity link, where the mean of some rows' predictions is the prediction at their mean."""
+"""Predictions under the identity link, where the mean of some rows' predictions is the
+prediction at their mean.
+"""
 
 import numpy as np
 
@@ -30,7 +32,8 @@ def loading_of_sites(spec: Specification, draws: Draws) -> np.ndarray:
 
 
 def loading_at(spec: Specification, draws: Draws, z: np.ndarray) -> np.ndarray:
-    """What each standard normal of a site adds at each row of `z`, as (chain, draw, row, arm, normal).
+    """What each standard normal of a site adds at each row of `z`, as (chain, draw, row, arm,
+    normal).
 
     The norm over the last axis is the SD between sites.
     """

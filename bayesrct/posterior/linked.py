@@ -17,10 +17,18 @@ def linked_estimands(model: BayesianModel, draws: Draws, rng: np.random.Generato
         estimands = Estimands(average=contrasts_of(average))
     else:
         average, sites, new_site, site_sd = over_draws(
-            spec, draws, Outcomes.average, Outcomes.sites, lambda block: block.new_site(rng), Outcomes.site_sd
+            spec,
+            draws,
+            Outcomes.average,
+            Outcomes.sites,
+            lambda block: block.new_site(rng),
+            Outcomes.site_sd,
         )
         estimands = Estimands(
-            average=contrasts_of(average), sites=contrasts_of(sites), site_sd=site_sd, new_site=contrasts_of(new_site)
+            average=contrasts_of(average),
+            sites=contrasts_of(sites),
+            site_sd=site_sd,
+            new_site=contrasts_of(new_site),
         )
     for arm, at in enumerate(spec.effects, start=1):
         fixed = fixed_value(model.prior(spec.columns[at].name))

@@ -1,4 +1,6 @@
-"""Keep a posterior small enough for ArviZ's plots, which draw a panel for every element of every variable."""
+"""Keep a posterior small enough for ArviZ's plots, which draw a panel for every element
+of every variable.
+"""
 
 import xarray as xr
 
@@ -8,7 +10,10 @@ _REPORTED = ("site_effect", "site_control_mean")
 
 
 def within_panels(tree: xr.DataTree) -> xr.DataTree:
-    """Make the largest variables coordinates until the rest fit. They are read by name as ever; ArviZ skips them."""
+    """Make the largest variables coordinates until the rest fit.
+
+    They are read by name as ever; ArviZ skips them.
+    """
     posterior = tree["posterior"].to_dataset()
     draws = posterior.sizes["chain"] * posterior.sizes["draw"]
     panels = {str(name): variable.size // draws for name, variable in posterior.data_vars.items()}
@@ -16,7 +21,9 @@ def within_panels(tree: xr.DataTree) -> xr.DataTree:
     hidden = []
 
     def place(name: str) -> tuple[bool, bool, bool, int]:
-        """One that can't fit goes first, then groups' effects, and what the fit reports of its sites last."""
+        """One that can't fit goes first, then groups' effects, and what the fit reports
+        of its sites last.
+        """
         return panels[name] < MOST_PANELS, "group_" not in name, name in _REPORTED, -panels[name]
 
     for name in sorted(panels, key=place):

@@ -1,4 +1,7 @@
-"""Each row's expected outcome in each arm, in any family. Every estimand is an average of these over some rows."""
+"""Each row's expected outcome in each arm, in any family.
+
+Every estimand is an average of these over some rows.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -19,8 +22,8 @@ from bayesrct.models.population import Population
 from bayesrct.models.specification import Specification
 from bayesrct.posterior.linear import loading_of_sites
 
-# Where a row is predicted: on average over the population of sites, in its own site, or in a new one, which is given
-# as each part's effects (column, draw).
+# Where a row is predicted: on average over the population of sites, in its own site, or in a new
+# one, which is given as each part's effects (column, draw).
 Site = Literal["population", "own"] | Mapping[str, np.ndarray]
 
 _BLOCK_CELLS = 500_000
@@ -36,7 +39,8 @@ _TO_HERMITE = (
 
 
 def covariate_predictions(spec: Specification, draws: Draws) -> np.ndarray:
-    """Each analysed row's posterior-mean expected outcome in each arm, from its covariates and site, as (row, arm).
+    """Each analysed row's posterior-mean expected outcome in each arm, from its covariates and
+    site, as (row, arm).
 
     The effects of strata and clusters are averaged over their distributions.
     """
@@ -55,7 +59,9 @@ def covariate_predictions(spec: Specification, draws: Draws) -> np.ndarray:
 def over_draws(
     rows: Specification | Population, draws: Draws, *questions: Callable[["Outcomes"], np.ndarray]
 ) -> list[np.ndarray]:
-    """Each question's answers, from (chain, draw), in memory that does not grow with rows times draws."""
+    """Each question's answers, from (chain, draw), in memory that does not grow with
+    rows times draws.
+    """
     population = rows if isinstance(rows, Population) else Population.of(rows)
     answers: list[list[np.ndarray]] = [[] for _ in questions]
     for block in draw_blocks(draws, width=len(population.rows) * len(population.spec.arms)):
@@ -67,7 +73,10 @@ def over_draws(
 
 
 def draw_blocks(draws: Draws, width: int) -> Iterator[Draws]:
-    """A few draws at a time, chain after chain, with one leading axis. Each draw will fill `width` cells."""
+    """A few draws at a time, chain after chain, with one leading axis.
+
+    Each draw will fill `width` cells.
+    """
     chains, length = draws.coefficients.shape[:2]
     step = max(_BLOCK_CELLS // width, 1)
     with progress_bar(chains * length, "Outcomes") as bar:
@@ -86,8 +95,10 @@ def contrasts_of(means: np.ndarray) -> np.ndarray:
 class Outcomes:
     """What some draws, with one leading axis, expect of some rows.
 
-    `predict` and the private methods give arrays (row, draw). The estimands run from draws to a last axis of arms.
-    Rows keep the effects of their strata and clusters if `own_groups` is true, and otherwise average over them.
+    `predict` and the private methods give arrays (row, draw). The estimands run from draws to a
+    last axis of arms.
+    Rows keep the effects of their strata and clusters if `own_groups` is true, and otherwise
+    average over them.
     """
 
     rows: Population
@@ -103,8 +114,12 @@ class Outcomes:
         """The mean over the rows' units and the population of sites."""
         return self.means(self.rows.weights)
 
-    def means(self, weights: np.ndarray | sparse.csr_array, site: Site = "population") -> np.ndarray:
-        """Averages of the predictions, under one set of weights on the rows or a matrix (set, row) of them."""
+    def means(
+        self, weights: np.ndarray | sparse.csr_array, site: Site = "population"
+    ) -> np.ndarray:
+        """Averages of the predictions, under one set of weights on the rows or a matrix
+        (set, row) of them.
+        """
         return np.stack([(weights @ self.predict(arm, site)).T for arm in self._arms], axis=-1)
 
     def sites(self) -> np.ndarray:
@@ -120,20 +135,27 @@ class Outcomes:
         effects = {}
         for part in self._parts:
             loading = self._site_loading(part)
-            effects[part.name] = np.einsum("dqk,dk->qd", loading, rng.standard_normal(loading.shape[:2]))
+            effects[part.name] = np.einsum(
+                "dqk,dk->qd", loading, rng.standard_normal(loading.shape[:2])
+            )
         return self.means(self.rows.weights, site=effects)
 
     def site_sd(self) -> np.ndarray:
         """The SD of the control mean, then of each effect, between sites with the rows' units.
 
-        Log-normal moments are closed forms. Those of probabilities follow from Hermite series (Mehler's formula).
+        Log-normal moments are closed forms. Those of probabilities follow from Hermite series
+        (Mehler's formula).
         """
         covariances = {part.name: self._site_covariance(part) for part in self._parts}
-        variances = {name: np.einsum("daa->ad", covariance) for name, covariance in covariances.items()}
+        variances = {
+            name: np.einsum("daa->ad", covariance) for name, covariance in covariances.items()
+        }
         logit_parts = [part for part in self._parts if part.family.link is LOGIT]
         summands = [part for part in self._parts if part.sign]
         series = {
-            part.name: np.stack([self._hermite_series(part, arm, variances) for arm in self._arms], axis=1)
+            part.name: np.stack(
+                [self._hermite_series(part, arm, variances) for arm in self._arms], axis=1
+            )
             for part in summands
         }
         # A family has at most two logit parts, and the series an axis for each.
@@ -145,7 +167,9 @@ class Outcomes:
         second_moment = np.zeros(powers[0].shape[:3])
         for one in summands:
             for other in summands:
-                product = np.einsum("damn,dbmn,dabm,dabn->dab", series[one.name], series[other.name], *powers)
+                product = np.einsum(
+                    "damn,dbmn,dabm,dabn->dab", series[one.name], series[other.name], *powers
+                )
                 if one is other and one.family.link is LOG:
                     product *= np.exp(covariances[one.name])
                 second_moment += product
@@ -155,7 +179,9 @@ class Outcomes:
         return np.sqrt(np.einsum("dab,ak,bk->dk", covariance, contrasts, contrasts).clip(0))
 
     def margins(self) -> np.ndarray:
-        """A hurdle's extensive and intensive margins, then the change in the probability of a nonzero outcome."""
+        """A hurdle's extensive and intensive margins, then the change in the
+        probability of a nonzero outcome.
+        """
         probabilities = []
         sizes = []
         for arm in self._arms:
@@ -171,7 +197,9 @@ class Outcomes:
         return np.transpose(by_arm)
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
-        """Quantiles of a hurdle's outcome, zeros included, over the rows' units and the population of sites."""
+        """Quantiles of a hurdle's outcome, zeros included, over the rows' units and the
+        population of sites.
+        """
         from bayesrct.engines.numerics.link_integrals import hurdle_quantiles
 
         found = np.zeros((len(self.draws.coefficients), len(levels), len(self._arms)))
@@ -182,9 +210,13 @@ class Outcomes:
                     continue
                 mass = _given(self.rows.weights[:, None], part.given, means)
                 eta, variance = self._distribution(part, arm, "population")
-                by_draw = [np.ascontiguousarray(values.T) for values in (mass, eta, np.sqrt(variance))]
+                by_draw = [
+                    np.ascontiguousarray(values.T) for values in (mass, eta, np.sqrt(variance))
+                ]
                 # A low quantile of the outcome is a high one of the losses.
-                found[..., arm] += part.sign * hurdle_quantiles(*by_draw, levels if part.sign > 0 else 1 - levels)
+                found[..., arm] += part.sign * hurdle_quantiles(
+                    *by_draw, levels if part.sign > 0 else 1 - levels
+                )
         return found
 
     @property
@@ -222,7 +254,9 @@ class Outcomes:
         return means
 
     def _distribution(self, part: Part, arm: int, site: Site) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and variance of a part's linear predictor, over all that is not held at its own value."""
+        """The mean and variance of a part's linear predictor, over all that is not held
+        at its own value.
+        """
         draws = self.draws.part(part.name)
         eta = self._eta(part, arm)
         variance = self._residual_variance(part, arm)
@@ -264,7 +298,9 @@ class Outcomes:
         z = self.rows.z(term)[:, arm]
         codes = term.group.codes[self.rows.rows]
         ratio = self._sd_ratio(draws, at, arm)
-        sds = [z[:, [j]] * (sd.evaluate(draws.scales) * ratio).T[codes] for j, sd in enumerate(term.sd)]
+        sds = [
+            z[:, [j]] * (sd.evaluate(draws.scales) * ratio).T[codes] for j, sd in enumerate(term.sd)
+        ]
         variance = np.sum(np.square(sds), axis=0)
         correlation = draws.correlations[at]
         if correlation is not None:
@@ -273,7 +309,9 @@ class Outcomes:
         return variance.clip(0)
 
     def _sd_ratio(self, draws: Draws, at: int, arm: int) -> np.ndarray:
-        """How much larger each cluster's effect would be in this arm than it is in its own, as (draw, group)."""
+        """How much larger each cluster's effect would be in this arm than it is in its
+        own, as (draw, group).
+        """
         spec = self.rows.spec
         term = spec.groups[at]
         ratio = self.rows.ratio(term)
@@ -298,28 +336,38 @@ class Outcomes:
         loading = (sites.average_z * self.rows.mask(term.columns).T) @ self._site_loading(part)
         return loading @ loading.swapaxes(-1, -2)
 
-    def _hermite_series(self, part: Part, arm: int, variances: Mapping[str, np.ndarray]) -> np.ndarray:
-        """What a part adds to a site's mean, as a series (draw, order, order) in that site's effects on the logits."""
+    def _hermite_series(
+        self, part: Part, arm: int, variances: Mapping[str, np.ndarray]
+    ) -> np.ndarray:
+        """What a part adds to a site's mean, as a series (draw, order, order) in that
+        site's effects on the logits.
+        """
         eta = self._eta(part, arm)
         size = part.sign * self.rows.weights[:, None] * np.ones(eta.shape[1])
         events = dict(part.given)
         if part.family.link is LOGIT:
             events[part.name] = True
         else:
-            size *= np.exp(eta + (variances[part.name][arm] + self._residual_variance(part, arm)) / 2)
+            size *= np.exp(
+                eta + (variances[part.name][arm] + self._residual_variance(part, arm)) / 2
+            )
         at_nodes = [np.ones((*size.T.shape, 1))] * 2
         to_series = [np.ones((1, 1))] * 2
         logit_parts = [one for one in self._parts if one.name in events]
         for at, logit in enumerate(logit_parts):
             noise = np.sqrt(variances[logit.name][arm])[:, None, None] * _NODES
             log_odds = self._eta(logit, arm).T[..., None] + noise
-            at_nodes[at] = _mean_probability(log_odds if events[logit.name] else -log_odds, np.zeros(1))
+            at_nodes[at] = _mean_probability(
+                log_odds if events[logit.name] else -log_odds, np.zeros(1)
+            )
             to_series[at] = _TO_HERMITE
         totals = at_nodes[0].swapaxes(1, 2) @ (size.T[..., None] * at_nodes[1])
         return to_series[0].T @ totals @ to_series[1]
 
 
-def _given(values: np.ndarray, events: Mapping[str, bool], probabilities: Mapping[str, np.ndarray]) -> np.ndarray:
+def _given(
+    values: np.ndarray, events: Mapping[str, bool], probabilities: Mapping[str, np.ndarray]
+) -> np.ndarray:
     """Values times the probability that each of these events happens, or does not."""
     for name, happens in events.items():
         values = values * (probabilities[name] if happens else 1 - probabilities[name])

@@ -14,7 +14,8 @@ from bayesrct.models.specification import GroupTerm, Specification
 
 @dataclass(frozen=True)
 class Predictor:
-    """`x` multiplies the coefficients, and each of `groups` the effects of the group term at its position.
+    """`x` multiplies the coefficients, and each of `groups` the effects of the group term at its
+    position.
 
     They hold each distinct row once, and `members` says which of those each row is.
     """
@@ -25,14 +26,22 @@ class Predictor:
 
     @classmethod
     def of(
-        cls, spec: Specification, columns: Callable[[GroupTerm | None], np.ndarray], rows: np.ndarray | slice
+        cls,
+        spec: Specification,
+        columns: Callable[[GroupTerm | None], np.ndarray],
+        rows: np.ndarray | slice,
     ) -> "Predictor":
-        """`columns` gives those of a group term, or for None those of the coefficients, as `spec.matrix` does."""
+        """`columns` gives those of a group term, or for None those of the coefficients,
+        as `spec.matrix` does.
+        """
         x = columns(None)[rows]
         z = {at: columns(term)[rows] for at, term in enumerate(spec.groups)}
         codes = {at: spec.groups[at].group.codes[rows] for at in z if z[at].any()}
         first, members = distinct_rows(np.column_stack([x, *z.values(), *codes.values()]))
-        groups = {at: group_matrix(z[at][first], codes[at][first], len(spec.groups[at].group)) for at in codes}
+        groups = {
+            at: group_matrix(z[at][first], codes[at][first], len(spec.groups[at].group))
+            for at in codes
+        }
         return cls(x=x[first], groups=groups, members=members)
 
     def averaged(self, cells: np.ndarray, weights: np.ndarray) -> "Predictor":

@@ -1,7 +1,7 @@
 """Effects for some of a trial's units, or for a site with chosen covariates, in any family.
 
-Each is an average of `Outcomes.predict`. Results run from (chain, draw) to a last axis with the control arm's mean,
-then each treated arm's effect.
+Each is an average of `Outcomes.predict`. Results run from (chain, draw) to a last axis with the
+control arm's mean, then each treated arm's effect.
 """
 
 from dataclasses import replace
@@ -34,9 +34,11 @@ def subgroup_effects(spec: Specification, draws: Draws, codes: np.ndarray) -> np
 def predict_site(
     spec: Specification, draws: Draws, x: np.ndarray, z: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """A site drawn afresh, with the trial's units but these values of `spec.x` and of the site term's `z`.
+    """A site drawn afresh, with the trial's units but these values of `spec.x` and of the site
+    term's `z`.
 
-    Where a value is NaN, each unit keeps its own. Through a link that is not the same as giving them all the mean.
+    Where a value is NaN, each unit keeps its own. Through a link that is not the same as giving
+    them all the mean.
     """
     term, sites = spec.require_sites()
     changed_term = replace(term, z=np.where(np.isnan(z), term.z, z))

@@ -1,7 +1,8 @@
-"""Mark a function of a `Fit` as a question of `fit.rct`, and refuse the fits that a question does not suit.
+"""Mark a function of a `Fit` as a question of `fit.rct`, and refuse the fits that a question does
+not suit.
 
-`api/accessor.py` lists the questions, and imports all their files. So import matplotlib and other slow libraries inside
-the functions that use them.
+`api/accessor.py` lists the questions, and imports all their files. So import matplotlib and other
+slow libraries inside the functions that use them.
 """
 
 from collections.abc import Callable
@@ -21,9 +22,12 @@ from bayesrct.posterior.panels import within_panels
 
 
 class Needs(Enum):
-    """What a question is given, of a tree that the user may have thinned, reordered or selected from."""
+    """What a question is given, of a tree that the user may have thinned, reordered or
+    selected from.
+    """
 
-    # The tree as it stands. The question reads labelled draws alone, so it serves any selection of sites or arms.
+    # The tree as it stands. The question reads labelled draws alone, so it serves any selection of
+    # sites or arms.
     DRAWS = auto()
     # Every site, arm and parameter, in the order of the model's arrays.
     WHOLE_FIT = auto()
@@ -48,13 +52,17 @@ class Question:
 
 
 def question[F: Callable[..., Any]](needs: Needs, *, keeps_order: bool = False) -> Callable[[F], F]:
-    """Make `def name(fit: Fit, ...)` the method `fit.rct.name(...)`. It stays a plain function for other code to call.
+    """Make `def name(fit: Fit, ...)` the method `fit.rct.name(...)`. It stays a plain function for
+    other code to call.
 
-    `keeps_order` is for an answer whose sites are not the fit's own, and so must not be put in their order.
+    `keeps_order` is for an answer whose sites are not the fit's own, and so must not be put in
+    their order.
     """
 
     def mark(function: F) -> F:
-        vars(function)["question"] = Question(function=function, needs=needs, keeps_order=keeps_order)
+        vars(function)["question"] = Question(
+            function=function, needs=needs, keeps_order=keeps_order
+        )
         return function
 
     return mark
@@ -75,19 +83,24 @@ def require_family(fit: Fit, what: str, offers: Callable[[Family], bool]) -> Non
 
 
 def require_linear(fit: Fit, what: str) -> None:
-    """Refuse a question that is answered by adding up coefficients, where those are on a link's scale."""
+    """Refuse a question that is answered by adding up coefficients, where those are on
+    a link's scale.
+    """
     if not fit.is_linear:
         raise NotApplicableError(
-            f"{what} needs coefficients in outcome units, and this {fit.family.name} fit is the model as written. Fit "
-            "again without likelihood='model'."
+            f"{what} needs coefficients in outcome units, and this {fit.family.name} fit is the "
+            "model as written. Fit again without likelihood='model'."
         )
 
 
 def require_own_outcomes(fit: Fit, what: str) -> None:
     """Refuse a question about more than means, where each unit's outcome is only a stand-in."""
     if isinstance(fit.spec, TrialSpecification) and fit.spec.trial.is_imputed:
-        raise NotApplicableError(f"{what} needs each unit's own outcome, and dropout hides some. Use effect().")
+        raise NotApplicableError(
+            f"{what} needs each unit's own outcome, and dropout hides some. Use effect()."
+        )
     if fit.family.is_censored:
         raise NotApplicableError(
-            f"{what} needs each unit's own outcome, and censoring hides some. Use effect() or survival_curves()."
+            f"{what} needs each unit's own outcome, and censoring hides some. Use effect() or "
+            "survival_curves()."
         )

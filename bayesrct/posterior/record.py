@@ -1,6 +1,8 @@
-"""Keep a model inside a result as plain arrays and JSON, so that the tree alone can be sampled again.
+"""Keep a model inside a result as plain arrays and JSON, so that the tree alone can be sampled
+again.
 
-Every JSON object has one of the four tags below. The names of records and their fields come from `schema.py`.
+Every JSON object has one of the four tags below. The names of records and their fields come from
+`schema.py`.
 """
 
 import dataclasses
@@ -61,7 +63,10 @@ def read_settings(tree: xr.DataTree) -> Settings:
 
 
 def encode(value: Any, path: str, arrays: dict[str, xr.Variable]) -> Any:
-    """What `json.dumps` can write of a value. Its arrays are added to `arrays`, under names that start with `path`."""
+    """What `json.dumps` can write of a value.
+
+    Its arrays are added to `arrays`, under names that start with `path`.
+    """
     if isinstance(value, np.ndarray):
         # The trial and the model share their arrays where every row is analysed.
         for name, stored in arrays.items():
@@ -108,19 +113,28 @@ def decode(text: str, arrays: Mapping[Any, xr.Variable]) -> Any:
 
 
 def _stored_fields(record: Record, value: Any) -> dict[str, Any]:
-    """A dataclass's values by their stored names. One left out would silently come back as its default."""
+    """A dataclass's values by their stored names.
+
+    One left out would silently come back as its default.
+    """
     listed = record.attributes.values()
     for field in dataclasses.fields(value):
         if field.init and field.name not in listed:
-            raise TypeError(f"{type(value).__name__}.{field.name} has no line in bayesrct.posterior.schema.")
+            raise TypeError(
+                f"{type(value).__name__}.{field.name} has no line in bayesrct.posterior.schema."
+            )
     return {stored: getattr(value, attribute) for stored, attribute in record.attributes.items()}
 
 
 def _build(record: Record, fields: dict[str, Any]) -> Any:
     if unknown := fields.keys() - record.attributes.keys():
         raise _from_newer_release(sorted(unknown))
-    return record.dataclass(**{record.attributes[stored]: value for stored, value in fields.items()})
+    return record.dataclass(
+        **{record.attributes[stored]: value for stored, value in fields.items()}
+    )
 
 
 def _from_newer_release(unknown: list[str]) -> InputError:
-    return InputError(f"This result holds {listing(unknown)}, from a newer bayesrct. Upgrade bayesrct.")
+    return InputError(
+        f"This result holds {listing(unknown)}, from a newer bayesrct. Upgrade bayesrct."
+    )

@@ -1,4 +1,6 @@
-"""One trial under other priors on its effects: reweighted where that is reliable, and otherwise sampled again."""
+"""One trial under other priors on its effects: reweighted where that is reliable, and
+otherwise sampled again.
+"""
 
 from functools import cached_property
 from typing import Any
@@ -15,7 +17,9 @@ from bayesrct.posterior.sampling import sample
 
 
 class Refits:
-    """A fit, and the same trial under other priors on the effect of `arm`, or of every treated arm."""
+    """A fit, and the same trial under other priors on the effect of `arm`, or of every
+    treated arm.
+    """
 
     def __init__(self, fit: Fit, arm: object = None) -> None:
         self.fit = fit
@@ -43,7 +47,9 @@ class Refits:
 
     @cached_property
     def base(self) -> Sampled:
-        """A fit whose draws reach wherever the data allow: the first, unless its prior has held them back."""
+        """A fit whose draws reach wherever the data allow: the first, unless its prior
+        has held them back.
+        """
         try:
             if not is_on_compliers(self.fit.model) and self.own.reweights_to(self.default):
                 return self.own
@@ -71,7 +77,11 @@ class Refits:
     def model_under(self, priors: Priors) -> BayesianModel:
         """The model with these priors, one for each of `keys`."""
         model = self.changed(None)
-        return model if priors == self.default else model.with_priors(dict(zip(self.keys, priors, strict=True)))
+        return (
+            model
+            if priors == self.default
+            else model.with_priors(dict(zip(self.keys, priors, strict=True)))
+        )
 
     def source(self, priors: Priors) -> Sampled:
         """Draws from which the posterior under `priors` can be read."""
@@ -88,7 +98,10 @@ class Refits:
 
 
 class ComplierRefits(Refits):
-    """The same for the compliers' effect, whose one prior goes on every arm. Each prior is sampled again."""
+    """The same for the compliers' effect, whose one prior goes on every arm.
+
+    Each prior is sampled again.
+    """
 
     def __init__(self, fit: Fit, arm: object = None) -> None:
         fit.draws_of("compliers")  # refuses a fit without take-up
@@ -134,5 +147,7 @@ def refits_of(fit: Fit, arm: object, of: str) -> Refits:
     """For priors on the ``"effect"``, or on the ``"compliers"``."""
     kinds = {"effect": Refits, "compliers": ComplierRefits}
     if of not in kinds:
-        raise InputError(f"of={of!r} is not one of {listing(kinds)}, which are the effects that take a prior.")
+        raise InputError(
+            f"of={of!r} is not one of {listing(kinds)}, which are the effects that take a prior."
+        )
     return kinds[of](fit, arm)

@@ -1,8 +1,9 @@
 """Carry a fit over to another prior on the effect, and tell when that can't be trusted.
 
-Many a fit has, for each draw of the variance parameters, the effect's Gaussian likelihood with everything else
-integrated out. Only those draws then need weights, which barely depend on the prior, and the effect itself is
-integrated by quadrature. Any other fit reweights its draws of the effect.
+Many a fit has, for each draw of the variance parameters, the effect's Gaussian likelihood with
+everything else integrated out. Only those draws then need weights, which barely depend on the
+prior, and the effect itself is integrated by quadrature. Any other fit reweights its draws of the
+effect.
 """
 
 from collections.abc import Callable
@@ -63,7 +64,9 @@ class Posterior:
 
 @dataclass(frozen=True)
 class Sampled:
-    """A fit under `priors`: a row of draws for each effect in question, and any draws of its Gaussian likelihood."""
+    """A fit under `priors`: a row of draws for each effect in question, and any draws
+    of its Gaussian likelihood.
+    """
 
     priors: Priors
     effects: np.ndarray
@@ -90,22 +93,30 @@ class Sampled:
                 of_every_arm[arm] = prior
             return log_possible(of_every_arm, effects)
 
-        return cls(priors=priors, effects=effects[arms], likelihood=likelihood, log_possible=possible)
+        return cls(
+            priors=priors, effects=effects[arms], likelihood=likelihood, log_possible=possible
+        )
 
     def integrates(self, priors: Priors) -> bool:
         """Whether the effect can be integrated out under these priors."""
         return self.likelihood is not None and as_mixture(priors[0]) is not None
 
     def log_ratio(self, priors: Priors, *, integrated: bool) -> np.ndarray:
-        """Each draw's log weight for a change to `priors`. The weights average to the Bayes factor."""
-        return self._log_prior(priors, integrated=integrated) - self._log_prior(self.priors, integrated=integrated)
+        """Each draw's log weight for a change to `priors`.
+
+        The weights average to the Bayes factor.
+        """
+        return self._log_prior(priors, integrated=integrated) - self._log_prior(
+            self.priors, integrated=integrated
+        )
 
     def reweights_to(self, priors: Priors) -> bool:
         """Whether these draws can stand in for a fit under `priors`."""
         if priors == self.priors:
             return True
         if self.likelihood is not None:
-            # A far prior may hold by making an SD grow many times over: a mode that the other prior's draws never saw.
+            # A far prior may hold by making an SD grow many times over: a mode that the other
+            # prior's draws never saw.
             estimate, se = (float(np.median(values)) for values in self.likelihood)
             if is_far(priors[0], estimate, se) or is_far(self.priors[0], estimate, se):
                 return False
@@ -116,8 +127,11 @@ class Sampled:
         effective_draws = 1 / np.sum(special.softmax(log_ratio) ** 2)
         if effective_draws < _LEAST_EFFECTIVE_SHARE * len(log_ratio):
             return False
-        # Even weights prove nothing of where no draw fell, such as a second mode. A cap on the weights there does.
-        return integrated or self._highest_ratio(priors) - special.logsumexp(log_ratio) < np.log(0.01)
+        # Even weights prove nothing of where no draw fell, such as a second mode. A cap on the
+        # weights there does.
+        return integrated or self._highest_ratio(priors) - special.logsumexp(log_ratio) < np.log(
+            0.01
+        )
 
     def log_bayes_factor(self, priors: Priors) -> float:
         """The log evidence for `priors` against the fit's own, where `reweights_to` holds."""
@@ -136,11 +150,15 @@ class Sampled:
         return [Posterior.of_draws(draws, weight) for draws in self.effects]
 
     def _log_prior(self, priors: Priors, *, integrated: bool) -> np.ndarray:
-        """The log prior at each draw of the effects, or its integral against each draw's likelihood."""
+        """The log prior at each draw of the effects, or its integral against each
+        draw's likelihood.
+        """
         mixture = as_mixture(priors[0]) if integrated else None
         if mixture is not None and self.likelihood is not None:
             return mixture.noisy_logpdf(*self.likelihood)
-        densities = [frozen(prior).logpdf(draws) for prior, draws in zip(priors, self.effects, strict=True)]
+        densities = [
+            frozen(prior).logpdf(draws) for prior, draws in zip(priors, self.effects, strict=True)
+        ]
         return np.sum(densities, axis=0) - self.log_possible(priors)
 
     def _highest_ratio(self, priors: Priors) -> float:
@@ -156,7 +174,8 @@ def _integrated(prior: Any, mean: np.ndarray, sd: np.ndarray, log_weight: np.nda
     """The prior times a weighted sum of Gaussian likelihoods."""
     centre = float(np.median(mean))
     sharpest = float(np.quantile(sd, 0.02))
-    # Points crowd at the centre, as closely as the sharpest likelihoods need, and thin out towards the tails.
+    # Points crowd at the centre, as closely as the sharpest likelihoods need, and thin out towards
+    # the tails.
     reach = np.arcsinh((np.ptp(mean) + 8 * sd.max()) / sharpest)
     points = [centre + sharpest * np.sinh(np.linspace(-1, 1, 81) * reach)]
     if isinstance(prior, Mixture):
@@ -173,7 +192,9 @@ def _integrated(prior: Any, mean: np.ndarray, sd: np.ndarray, log_weight: np.nda
 
 
 def _points_of_compromise(prior: Mixture, estimate: float, se: float) -> list[np.ndarray]:
-    """Points around each component's own posterior, which under a conflict lies far from both prior and data."""
+    """Points around each component's own posterior, which under a conflict lies far
+    from both prior and data.
+    """
     steps = np.arange(-12.0, 13.0)[:, None]
     points = []
     # A skewed component has a wide side and a narrow one.
@@ -187,7 +208,9 @@ def _points_of_compromise(prior: Mixture, estimate: float, se: float) -> list[np
 def _log_likelihood_spline(
     knots: np.ndarray, mean: np.ndarray, sd: np.ndarray, log_weight: np.ndarray
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """The log likelihood is nearly quadratic, so a spline spares summing over every draw at every point."""
+    """The log likelihood is nearly quadratic, so a spline spares summing over every
+    draw at every point.
+    """
     log_height = log_weight - np.log(sd)
     values = []
     slopes = []
@@ -201,4 +224,6 @@ def _log_likelihood_spline(
         total = terms.sum(axis=1)
         values.append(largest + np.log(total))
         slopes.append((terms * z) @ (1 / sd) / total)
-    return scipy.interpolate.CubicHermiteSpline(knots, np.concatenate(values), np.concatenate(slopes))
+    return scipy.interpolate.CubicHermiteSpline(
+        knots, np.concatenate(values), np.concatenate(slopes)
+    )

@@ -34,8 +34,9 @@ class FittedRows:
         spec = self.spec
         if has_correlated_errors(spec):
             raise NotApplicableError(
-                "A study's estimates have correlated errors, so no row has a likelihood of its own. Leave out whole "
-                "studies, with leave_one_site_out() or rct.compare_site_models."
+                "A study's estimates have correlated errors, so no row has a likelihood of its "
+                "own. Leave out whole studies, with leave_one_site_out() or "
+                "rct.compare_site_models."
             )
         family = get_family(spec.family)
         log_likelihood = family.log_likelihood(spec.modelled, spec.counts, self.fitted)
@@ -55,7 +56,9 @@ class RowsUnder:
 
     def __init__(self, spec: Specification, draws: Draws) -> None:
         if any(effects is None for effects in draws.group_effects):
-            raise NotApplicableError("This fit was too large to keep its groups' effects. Fit with fewer draws=.")
+            raise NotApplicableError(
+                "This fit was too large to keep its groups' effects. Fit with fewer draws=."
+            )
         self.spec = spec
         self.draws = draws
         self._parts = parts_of(spec)

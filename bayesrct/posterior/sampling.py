@@ -23,7 +23,9 @@ from bayesrct.posterior.within_support import within_support
 
 
 def sample(model: BayesianModel, settings: Settings) -> xr.DataTree:
-    """Fit a model under its one likelihood: of the design's estimates if it has them, or else of the rows."""
+    """Fit a model under its one likelihood: of the design's estimates if it has them,
+    or else of the rows.
+    """
     check_draws(settings, values_per_draw=_values_per_draw(model.spec))
     if isinstance(model.spec, DesignSpecification):
         return _sample_by_design(model, settings)
@@ -36,8 +38,12 @@ def is_quick_to_refit(tree: xr.DataTree) -> bool:
 
 
 def _values_per_draw(spec: Specification) -> int:
-    """Roughly: the coefficients, a few SDs and estimands, and three copies of the sites' effects."""
-    site_effects = sum(len(term.group) * len(term.columns) for term in spec.groups if term.role == "site")
+    """Roughly: the coefficients, a few SDs and estimands, and three copies of the
+    sites' effects.
+    """
+    site_effects = sum(
+        len(term.group) * len(term.columns) for term in spec.groups if term.role == "site"
+    )
     return len(spec.columns) + 10 + 3 * site_effects
 
 
@@ -67,7 +73,8 @@ def _sample_by_design(model: BayesianModel, settings: Settings) -> xr.DataTree:
         draws, sites, engine = sample_sites(with_implied_priors(model), settings)
     unbounded = linear_estimands(spec, draws, settings.rng(Stream.NEW_SITE))
     estimands = within_support(spec, unbounded)
-    # The effect's likelihood leaves out that of take-up, and says nothing of draws that were brought within bounds.
+    # The effect's likelihood leaves out that of take-up, and says nothing of draws that were
+    # brought within bounds.
     if has_takeup_priors(model) or (estimands.average[..., 1:] != unbounded.average[..., 1:]).any():
         draws = replace(draws, effect_likelihood=None)
 
@@ -77,5 +84,7 @@ def _sample_by_design(model: BayesianModel, settings: Settings) -> xr.DataTree:
     if sites is not None:
         tree[site_model.GROUP] = site_model.site_model_group(sites, posterior)
     if spec.takeup is not None:
-        tree["posterior"] = posterior.assign(complier_variables(model, posterior["effect"], settings))
+        tree["posterior"] = posterior.assign(
+            complier_variables(model, posterior["effect"], settings)
+        )
     return tree

@@ -1,11 +1,13 @@
-"""The names under which a model is stored in a result, and the classes and attributes that they stand for today.
+"""The names under which a model is stored in a result, and the classes and attributes that they
+stand for today.
 
-Stored names are the file format, so never change or reuse one. Classes and attributes are free to be renamed or moved:
-change only their side of the table.
+Stored names are the file format, so never change or reuse one. Classes and attributes are free to
+be renamed or moved: change only their side of the table.
 
 - A new record is a new entry of `RECORDS`.
 - A new field is a new line of its record. Give the attribute a default, which older files then get.
-- A change of meaning, or a new field with no default, needs a new format version and a migration in `bayesrct.io`.
+- A change of meaning, or a new field with no default, needs a new format version and a migration in
+  `bayesrct.io`.
 """
 
 from typing import NamedTuple

@@ -1,7 +1,8 @@
-"""Each site's likelihood with its varying effects integrated out, draw by draw, in a Gaussian model as written.
+"""Each site's likelihood with its varying effects integrated out, draw by draw, in a Gaussian model
+as written.
 
-Averaging conditional means, not draws, takes the Monte Carlo noise out of small differences: a site's shrinkage
-when it lies near the mean, or a coefficient that a tight ridge holds near zero.
+Averaging conditional means, not draws, takes the Monte Carlo noise out of small differences: a
+site's shrinkage when it lies near the mean, or a coefficient that a tight ridge holds near zero.
 """
 
 from collections.abc import Iterator
@@ -32,8 +33,8 @@ _BLOCK_CELLS = 2_000_000
 class SiteLikelihood:
     """For the flattened draws `at`, along the axes (draw, site, the site term's columns).
 
-    `effects` is the conditional mean of the varying effects. `score` and `precision` are the gradient and curvature
-    of the site's log likelihood in the population's means.
+    `effects` is the conditional mean of the varying effects. `score` and `precision` are the
+    gradient and curvature of the site's log likelihood in the population's means.
     """
 
     at: slice
@@ -44,9 +45,16 @@ class SiteLikelihood:
 
 def has_site_likelihood(spec: Specification, draws: Draws) -> bool:
     """Whether `site_likelihoods` applies."""
-    kept = not isinstance(spec, DesignSpecification) and all(effects is not None for effects in draws.group_effects)
+    kept = not isinstance(spec, DesignSpecification) and all(
+        effects is not None for effects in draws.group_effects
+    )
     has_independent_rows = not has_correlated_errors(spec) and selection_of(spec) is None
-    return get_family(spec.family).is_linear and spec.site_term is not None and kept and has_independent_rows
+    return (
+        get_family(spec.family).is_linear
+        and spec.site_term is not None
+        and kept
+        and has_independent_rows
+    )
 
 
 def site_likelihoods(spec: Specification, draws: Draws) -> Iterator[SiteLikelihood]:
@@ -57,30 +65,37 @@ def site_likelihoods(spec: Specification, draws: Draws) -> Iterator[SiteLikeliho
     step = max(_BLOCK_CELLS // cells.cross.size, 1)
     for start in range(0, len(loading), step):
         at = slice(start, start + step)
-        sd = spec.residual.evaluate({key: values[at] for key, values in scales.items()}, cells.one_row)
+        sd = spec.residual.evaluate(
+            {key: values[at] for key, values in scales.items()}, cells.one_row
+        )
         covariance = loading[at] @ loading[at].swapaxes(-1, -2)
         yield _integrate(at, cells.by_site(at, sd), covariance[:, None])
 
 
 def _integrate(at: slice, products: np.ndarray, covariance: np.ndarray) -> SiteLikelihood:
-    """Integrate out effects with this covariance S, given each site's `products` [Z'WZ, Z'Wr] of its residuals r.
+    """Integrate out effects with this covariance S, given each site's `products` [Z'WZ, Z'Wr] of
+    its residuals r.
 
-    The score is (I + Z'WZ S)⁻¹ Z'Wr, the precision is (I + Z'WZ S)⁻¹ Z'WZ, and the effects' mean is S times the score.
+    The score is (I + Z'WZ S)⁻¹ Z'Wr, the precision is (I + Z'WZ S)⁻¹ Z'WZ, and the effects' mean is
+    S times the score.
     """
     width = covariance.shape[-1]
     inflation = np.eye(width) + products[..., :width] @ covariance
     solved = np.linalg.solve(inflation, products)
     effects = (covariance @ solved[..., width:])[..., 0]
-    return SiteLikelihood(at=at, effects=effects, score=solved[..., width], precision=solved[..., :width])
+    return SiteLikelihood(
+        at=at, effects=effects, score=solved[..., width], precision=solved[..., :width]
+    )
 
 
 @dataclass(frozen=True)
 class _Cells:
-    """Sums over the rows of a site that share a residual SD, so that no draw goes through the rows again.
+    """Sums over the rows of a site that share a residual SD, so that no draw goes through the rows
+    again.
 
-    With Z the site term's columns, `cross` is each cell's Z'Z, and `total` is its Z'r at the coefficients' mean.
-    `others` pairs Z'X with the draws that multiply X, for the coefficients and for each other group term. Cells are in
-    order of site, and each site's begin at `starts`.
+    With Z the site term's columns, `cross` is each cell's Z'Z, and `total` is its Z'r at the
+    coefficients' mean. `others` pairs Z'X with the draws that multiply X, for the coefficients and
+    for each other group term. Cells are in order of site, and each site's begin at `starts`.
     """
 
     one_row: np.ndarray
@@ -105,7 +120,12 @@ class _Cells:
         others = [(sums @ matrix, coefficients - centre)]
         for other, effects in zip(spec.groups, draws.group_effects, strict=True):
             if other is not term and effects is not None:
-                others.append((sums @ _by_group(spec, other, other.group), effects.reshape(len(coefficients), -1)))
+                others.append(
+                    (
+                        sums @ _by_group(spec, other, other.group),
+                        effects.reshape(len(coefficients), -1),
+                    )
+                )
         return cls(
             one_row=cells.per_group(np.arange(len(codes))),
             starts=np.searchsorted(cells.per_group(term.group.codes), np.arange(len(term.group))),
@@ -115,7 +135,9 @@ class _Cells:
         )
 
     def by_site(self, at: slice, sd: np.ndarray) -> np.ndarray:
-        """Each site's [Z'WZ, Z'Wr] in the draws `at`, in which the cells have these residual SDs."""
+        """Each site's [Z'WZ, Z'Wr] in the draws `at`, in which the cells have these
+        residual SDs.
+        """
         explained = sum((weights @ values[at].T).T for weights, values in self.others)
         residual = (self.total - explained).reshape(-1, *self.cross.shape[:2], 1)
         cross = np.broadcast_to(self.cross, (len(residual), *self.cross.shape))

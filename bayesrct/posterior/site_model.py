@@ -13,7 +13,10 @@ GROUP = "site_model"
 
 
 def site_model_group(found: SiteModel, posterior: xr.Dataset) -> xr.Dataset:
-    """Labelled as the posterior is. `estimand` is 0 for the control mean, and then numbers the effects."""
+    """Labelled as the posterior is.
+
+    `estimand` is 0 for the control mean, and then numbers the effects.
+    """
     variables: dict[str, Any] = {
         "sd": ((*SAMPLE, "estimand"), found.sd),
         "slope_sd": ((*SAMPLE, "estimand"), found.slope_sd),
@@ -36,8 +39,12 @@ def read_site_sds(tree: xr.DataTree) -> tuple[np.ndarray, np.ndarray] | None:
     return group["sd"].to_numpy(), group["slope_sd"].to_numpy()
 
 
-def read_site_slopes(tree: xr.DataTree, spec: Specification) -> tuple[list[int], np.ndarray, np.ndarray] | None:
-    """The positions of the `SiteModel`'s moderators, then draws of its slopes and of their loading."""
+def read_site_slopes(
+    tree: xr.DataTree, spec: Specification
+) -> tuple[list[int], np.ndarray, np.ndarray] | None:
+    """The positions of the `SiteModel`'s moderators, then draws of its slopes and of
+    their loading.
+    """
     if GROUP not in tree.children or "site_slope" not in tree[GROUP]:
         return None
     group = tree[GROUP].to_dataset()

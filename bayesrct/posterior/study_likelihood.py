@@ -1,4 +1,6 @@
-"""Each study's log likelihood in a review, with its own effects, and its estimates', integrated out."""
+"""Each study's log likelihood in a review, with its own effects, and its estimates',
+integrated out.
+"""
 
 import numpy as np
 from scipy import sparse
@@ -21,12 +23,20 @@ def study_log_likelihood(spec: ReviewSpecification, draws: Draws) -> np.ndarray:
     if spec.selection is not None:
         weights = flat(draws.scales[selection.WEIGHTS_KEY])
         mean = coefficients @ spec.matrix().T
-        return selection.log_likelihood(spec.selection, weights, mean, loading[:, 0], spec.y, spec.known_sd).T
+        return selection.log_likelihood(
+            spec.selection, weights, mean, loading[:, 0], spec.y, spec.known_sd
+        ).T
 
-    estimate_sd = flat(draws.scales[ESTIMATE_SD_KEY]) if has_estimate_level(spec) else np.zeros((len(loading), 1))
+    estimate_sd = (
+        flat(draws.scales[ESTIMATE_SD_KEY])
+        if has_estimate_level(spec)
+        else np.zeros((len(loading), 1))
+    )
     rotation = Rotation.of_model(spec)
     blocks = np.array_split(np.arange(len(loading)), loading.size * len(spec.y) // _BLOCK + 1)
-    return np.hstack([_gaussian(spec, rotation, coefficients[at], loading[at], estimate_sd[at]) for at in blocks])
+    return np.hstack(
+        [_gaussian(spec, rotation, coefficients[at], loading[at], estimate_sd[at]) for at in blocks]
+    )
 
 
 def _gaussian(
@@ -36,7 +46,9 @@ def _gaussian(
     loading: np.ndarray,
     estimate_sd: np.ndarray,
 ) -> np.ndarray:
-    """A study's rotated rows have a diagonal covariance, plus that of its effects, so Woodbury's identity applies."""
+    """A study's rotated rows have a diagonal covariance, plus that of its effects, so
+    Woodbury's identity applies.
+    """
     term, _ = spec.require_sites()
     rows = len(spec.y)
     of_study = sparse.csr_array((np.ones(rows), (term.group.codes, np.arange(rows))))

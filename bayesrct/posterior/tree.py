@@ -1,4 +1,7 @@
-"""Lay draws out as a DataTree in ArviZ's layout. Users' labels are coordinates, never variable names."""
+"""Lay draws out as a DataTree in ArviZ's layout.
+
+Users' labels are coordinates, never variable names.
+"""
 
 import itertools
 from dataclasses import replace
@@ -12,12 +15,18 @@ from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.design_model import design_keys
 from bayesrct.models.priors.links import part_spec, parts_of
 from bayesrct.models.reviews.joint import as_reported
-from bayesrct.models.specification import DesignSpecification, ReviewSpecification, Scale, Specification
+from bayesrct.models.specification import (
+    DesignSpecification,
+    ReviewSpecification,
+    Scale,
+    Specification,
+)
 from bayesrct.posterior.averages import Estimands, sample_shares
 from bayesrct.posterior.record import GROUP, read_model, write_model, write_settings
 
 SAMPLE = ("chain", "draw")
-# A result of format 2 with a link has its design model's parameters here, and the family's own in its posterior.
+# A result of format 2 with a link has its design model's parameters here, and the family's own in
+# its posterior.
 DESIGN_GROUP = "design_model"
 
 
@@ -38,14 +47,23 @@ def build_tree(
         variables |= {part_prefix(part.name) + name: variable for name, variable in own.items()}
     groups = {
         "posterior": xr.Dataset(variables, coords),
-        "sample_stats": xr.Dataset({name: (SAMPLE, values) for name, values in draws.stats.items()}, index),
+        "sample_stats": xr.Dataset(
+            {name: (SAMPLE, values) for name, values in draws.stats.items()}, index
+        ),
         "observed_data": xr.Dataset({"outcome": ("row", as_reported(spec, spec.y))}),
         GROUP: write_model(model),
     }
     if draws.effect_likelihood is not None:
         mean, sd = np.moveaxis(draws.effect_likelihood, -1, 0)
-        groups["effect_likelihood"] = xr.Dataset({"mean": (SAMPLE, mean), "sd": (SAMPLE, sd)}, index)
-    attrs = {"bayesrct_kind": "fit", "formula": spec.formula, "family": spec.family, "engine": engine}
+        groups["effect_likelihood"] = xr.Dataset(
+            {"mean": (SAMPLE, mean), "sd": (SAMPLE, sd)}, index
+        )
+    attrs = {
+        "bayesrct_kind": "fit",
+        "formula": spec.formula,
+        "family": spec.family,
+        "engine": engine,
+    }
     root = xr.Dataset(attrs=attrs | {"settings": write_settings(settings)})
     return xr.DataTree.from_dict({"/": root, **groups})
 
@@ -54,16 +72,24 @@ def read_draws(tree: xr.DataTree, spec: Specification | None = None) -> Draws:
     """A fit's parameters as an engine returned them, without the sampler's statistics."""
     spec = _as_drawn(spec or read_model(tree).spec)
     posterior = tree[DESIGN_GROUP if DESIGN_GROUP in tree.children else "posterior"].to_dataset()
-    parts = {part.name: _read_part(posterior, part_spec(spec, part), part_prefix(part.name)) for part in parts_of(spec)}
+    parts = {
+        part.name: _read_part(posterior, part_spec(spec, part), part_prefix(part.name))
+        for part in parts_of(spec)
+    }
     return Draws.of_parts(parts)
 
 
 def _as_drawn(spec: Specification) -> Specification:
-    """With the parameters that a fit has draws of. The design model is linear, and has no SDs of rows or strata."""
+    """With the parameters that a fit has draws of.
+
+    The design model is linear, and has no SDs of rows or strata.
+    """
     if not isinstance(spec, DesignSpecification):
         return spec
     keys = design_keys(spec)
-    groups = tuple(term if term.role == "site" else replace(term, blocks=()) for term in spec.groups)
+    groups = tuple(
+        term if term.role == "site" else replace(term, blocks=()) for term in spec.groups
+    )
     scales = tuple(scale for scale in spec.scales if scale.key in keys)
     return replace(spec, family="gaussian", recorded=None, groups=groups, scales=scales)
 
@@ -77,7 +103,10 @@ def _read_part(posterior: xr.Dataset, spec: Specification, prefix: str) -> Draws
         ends = np.cumsum([len(scale.typical) for scale in members])
         blocks = np.split(np.atleast_3d(values(name)), ends[:-1], axis=-1)
         scales |= {scale.key: block for scale, block in zip(members, blocks, strict=True)}
-    effects = [values(name) if (name := f"group_{at}") in posterior else None for at in range(len(spec.groups))]
+    effects = [
+        values(name) if (name := f"group_{at}") in posterior else None
+        for at in range(len(spec.groups))
+    ]
     correlations: list[np.ndarray | None] = [None] * len(spec.groups)
     for k, (at, i, j) in enumerate(_pairs(spec)):
         if (matrix := correlations[at]) is None:
@@ -87,7 +116,9 @@ def _read_part(posterior: xr.Dataset, spec: Specification, prefix: str) -> Draws
     return Draws(values("coefficient"), scales, effects, correlations)
 
 
-def _add_estimands(spec: Specification, found: Estimands, variables: dict[str, Any], coords: dict[str, Any]) -> None:
+def _add_estimands(
+    spec: Specification, found: Estimands, variables: dict[str, Any], coords: dict[str, Any]
+) -> None:
     several = len(spec.effects) > 1
     if several:
         coords["arm"] = spec.effect_labels
@@ -95,7 +126,9 @@ def _add_estimands(spec: Specification, found: Estimands, variables: dict[str, A
         coords["site"] = spec.site_term.group.labels
     has_mean = any(column.role == "intercept" for column in spec.columns)
     in_sample = (
-        None if found.sites is None or isinstance(spec, ReviewSpecification) else sample_shares(spec) @ found.sites
+        None
+        if found.sites is None or isinstance(spec, ReviewSpecification)
+        else sample_shares(spec) @ found.sites
     )
     for pattern, values, dims in (
         ("{}", found.average, SAMPLE),
@@ -112,7 +145,9 @@ def _add_estimands(spec: Specification, found: Estimands, variables: dict[str, A
                 variables[pattern.format("control_mean")] = (dims, values[..., 0])
 
 
-def _add_parameters(spec: Specification, draws: Draws, variables: dict[str, Any], coords: dict[str, Any]) -> None:
+def _add_parameters(
+    spec: Specification, draws: Draws, variables: dict[str, Any], coords: dict[str, Any]
+) -> None:
     def add(name: str, values: np.ndarray, **labels: Any) -> None:
         variables[name] = ((*SAMPLE, *labels), values)
         coords.update(labels)
@@ -121,7 +156,11 @@ def _add_parameters(spec: Specification, draws: Draws, variables: dict[str, Any]
     for name, members in _scale_variables(spec).items():
         values = np.concatenate([draws.scales[scale.key] for scale in members], axis=-1)
         if name != "sigma":
-            add(name, values, **{f"{name}_term": [label for scale in members for label in element_names(scale)]})
+            add(
+                name,
+                values,
+                **{f"{name}_term": [label for scale in members for label in element_names(scale)]},
+            )
         elif members[0].labels is None:
             add(name, values[..., 0])
         else:
@@ -129,7 +168,9 @@ def _add_parameters(spec: Specification, draws: Draws, variables: dict[str, Any]
     names, values_of_pairs = [], []
     for at, i, j in _pairs(spec):
         term, matrix = spec.groups[at], draws.correlation_of(at)
-        first, second = ("1" if term.columns[k].role == "intercept" else term.columns[k].name for k in (i, j))
+        first, second = (
+            "1" if term.columns[k].role == "intercept" else term.columns[k].name for k in (i, j)
+        )
         names.append(f"cor({first}, {second}|{term.group.name})")
         values_of_pairs.append(matrix[..., i, j])
     if names:
@@ -137,7 +178,11 @@ def _add_parameters(spec: Specification, draws: Draws, variables: dict[str, Any]
     for at, (term, effects) in enumerate(zip(spec.groups, draws.group_effects, strict=True)):
         if effects is not None:
             columns = [f"{column.name}|{term.group.name}" for column in term.columns]
-            add(f"group_{at}", effects, **{f"group_{at}_level": term.group.labels, f"group_{at}_term": columns})
+            add(
+                f"group_{at}",
+                effects,
+                **{f"group_{at}_level": term.group.labels, f"group_{at}_term": columns},
+            )
 
 
 def parameter_labels(spec: Specification) -> dict[str, Any]:
@@ -160,7 +205,9 @@ def parameter_labels(spec: Specification) -> dict[str, Any]:
 
 def element_names(scale: Scale) -> list[str]:
     """A name for each element of a scale."""
-    return [scale.key] if scale.labels is None else [f"{scale.key}[{label}]" for label in scale.labels]
+    return (
+        [scale.key] if scale.labels is None else [f"{scale.key}[{label}]" for label in scale.labels]
+    )
 
 
 def _scale_variables(spec: Specification) -> dict[str, list[Scale]]:

@@ -1,8 +1,8 @@
 """Keep the arms' means among those that a family allows.
 
-The design's likelihood knows no bounds, so in an arm with few events some draws of its mean fall below zero. The
-control mean's draws are bent away from such a bound, which keeps ratios finite. The effect's draws stay as they are,
-unless they change a probability by one or more.
+The design's likelihood knows no bounds, so in an arm with few events some draws of its mean fall
+below zero. The control mean's draws are bent away from such a bound, which keeps ratios finite. The
+effect's draws stay as they are, unless they change a probability by one or more.
 """
 
 import numpy as np
@@ -22,12 +22,17 @@ def within_support(spec: Specification, estimands: Estimands) -> Estimands:
         average=possible_means(estimands.average, largest),
         sites=None if estimands.sites is None else possible_means(estimands.sites, largest),
         site_sd=estimands.site_sd,
-        new_site=None if estimands.new_site is None else possible_means(estimands.new_site, largest),
+        new_site=None
+        if estimands.new_site is None
+        else possible_means(estimands.new_site, largest),
     )
 
 
 def possible_means(values: np.ndarray, largest: float) -> np.ndarray:
-    """Bring the arms' means between 0 and `largest`. The last axis has the control mean, and then each effect."""
+    """Bring the arms' means between 0 and `largest`.
+
+    The last axis has the control mean, and then each effect.
+    """
     control_mean = values[..., :1]
     effects = values[..., 1:]
     lowest = np.minimum(effects.min(axis=-1, keepdims=True), 0)
@@ -44,7 +49,10 @@ def possible_means(values: np.ndarray, largest: float) -> np.ndarray:
 
 
 def _shrinkage(span: np.ndarray, largest: float) -> np.ndarray:
-    """No two arms can differ by more than the largest mean. This factor reflects a wider span back below it."""
+    """No two arms can differ by more than the largest mean.
+
+    This factor reflects a wider span back below it.
+    """
     too_wide = span > largest
     reflected = largest * np.abs((span[too_wide] / largest + 1) % 2 - 1)
     shrinkage = np.ones(span.shape)
@@ -53,5 +61,7 @@ def _shrinkage(span: np.ndarray, largest: float) -> np.ndarray:
 
 
 def above_zero(draws: np.ndarray) -> np.ndarray:
-    """A hyperbola that is near the draws themselves wherever they lie a few of their SDs above zero."""
+    """A hyperbola that is near the draws themselves wherever they lie a few of their
+    SDs above zero.
+    """
     return (draws + np.hypot(draws, draws.std(axis=(0, 1)))) / 2

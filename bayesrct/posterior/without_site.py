@@ -44,7 +44,12 @@ def without_site(model: BayesianModel, site: int) -> BayesianModel:
         rest = replace(rest, design=_design_without(rest.design, site), takeup=takeup)
     if isinstance(rest, ReviewSpecification):
         correlation = None if rest.error_correlation is None else rest.error_correlation[rows]
-        rest = replace(rest, estimand=rest.estimand[rows], known_sd=rest.known_sd[rows], error_correlation=correlation)
+        rest = replace(
+            rest,
+            estimand=rest.estimand[rows],
+            known_sd=rest.known_sd[rows],
+            error_correlation=correlation,
+        )
     # The site's own SDs go with it: nothing would inform them, and their priors may be improper.
     return _without_unused_scales(replace(model, spec=rest))
 
@@ -62,11 +67,17 @@ def _groups_of(spec: Specification, rows: np.ndarray) -> tuple[GroupTerm, ...]:
 
 def _design_without(design: DesignEstimates, site: int) -> DesignEstimates:
     others = design.site != site
-    by_row = {name: values[others] for name, values in vars(design).items() if name not in _OF_WHOLE_DESIGN}
+    by_row = {
+        name: values[others]
+        for name, values in vars(design).items()
+        if name not in _OF_WHOLE_DESIGN
+    }
     by_row["site"] -= by_row["site"] > site
     if (slopes := design.of_slopes) is not None:
         # The slopes inside sites, which say nothing of any site's effect, keep all the rows.
-        by_row["of_slopes"] = replace(slopes, imbalance=slopes.imbalance[others], loading=slopes.loading[others])
+        by_row["of_slopes"] = replace(
+            slopes, imbalance=slopes.imbalance[others], loading=slopes.loading[others]
+        )
     return replace(design, **by_row)
 
 
@@ -81,11 +92,15 @@ def _without_unused_scales(model: BayesianModel) -> BayesianModel:
         if kept.any():
             labels = None if scale.labels is None else scale.labels[kept]
             scales.append(replace(scale, typical=scale.typical[kept], labels=labels))
-            priors[scale.key] = replace(prior, distribution=_prior_of_elements(prior.distribution, kept))
+            priors[scale.key] = replace(
+                prior, distribution=_prior_of_elements(prior.distribution, kept)
+            )
     groups = []
     for term in spec.groups:
         groups.append(replace(term, sd=tuple(_renumbered(product, used) for product in term.sd)))
-    spec = replace(spec, groups=tuple(groups), scales=tuple(scales), residual=_renumbered(spec.residual, used))
+    spec = replace(
+        spec, groups=tuple(groups), scales=tuple(scales), residual=_renumbered(spec.residual, used)
+    )
     return BayesianModel(spec, priors)
 
 

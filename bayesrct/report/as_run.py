@@ -33,8 +33,12 @@ def takeup_rows(fit: Fit, prob: float) -> Iterator[Row]:
     if not isinstance(spec, DesignSpecification) or spec.takeup is None:
         return
     ols = estimate_columns(_two_stage(spec.takeup, spec.trial), prob)
-    for at, (variable, name) in enumerate({"takeup": "take-up", "complier_effect": "complier effect"}.items()):
-        for row, columns in zip(rows_of(name, fit.posterior[variable]), ols[..., at].T, strict=True):
+    for at, (variable, name) in enumerate(
+        {"takeup": "take-up", "complier_effect": "complier effect"}.items()
+    ):
+        for row, columns in zip(
+            rows_of(name, fit.posterior[variable]), ols[..., at].T, strict=True
+        ):
             yield replace(row, ols=columns)
     for variable, name in _OF_SITES.items():
         if variable in fit.posterior:
@@ -52,7 +56,9 @@ def factor_rows(fit: Fit, prob: float) -> Iterator[Row]:
     if trial is None or trial.factorial is None:
         return
     contrasts = trial.factorial.contrasts()
-    estimate = contrast_estimates if isinstance(fit.spec, DesignSpecification) else written_contrasts
+    estimate = (
+        contrast_estimates if isinstance(fit.spec, DesignSpecification) else written_contrasts
+    )
     ols = estimate_columns(estimate(fit.spec.sample, contrasts.to_numpy()), prob)
     draws = factor_effects(fit)
     main_effects = sum(len(factor) - 1 for factor in trial.factorial.factors)
@@ -63,13 +69,19 @@ def factor_rows(fit: Fit, prob: float) -> Iterator[Row]:
 
 def units_note(trial: Trial) -> Note:
     """How many units were analysed, and how many were left out."""
-    return units_analysed(units=float(trial.units_analysed), treatment=trial.arms.name, left_out=trial.left_out())
+    return units_analysed(
+        units=float(trial.units_analysed), treatment=trial.arms.name, left_out=trial.left_out()
+    )
 
 
 def takeup_notes(fit: Fit) -> Iterator[Note]:
     """What the compliers' effect rests on."""
     spec = fit.spec
-    if not isinstance(spec, DesignSpecification) or spec.takeup is None or spec.trial.takeup is None:
+    if (
+        not isinstance(spec, DesignSpecification)
+        or spec.takeup is None
+        or spec.trial.takeup is None
+    ):
         return
     unknown = spec.trial.count_units(spec.trial.kept & np.isnan(spec.trial.takeup))
     factor = None if spec.trial.factorial is None else spec.trial.factorial.offered
@@ -93,7 +105,11 @@ def attrition_notes(fit: Fit, prob: float) -> Iterator[Note]:
     unplaced = trial.unplaced()
     if unplaced is None and not (trial.lost & trial.of_all_randomised().kept).any():
         return
-    waves = {} if trial.waves is None else {str(label): at for at, label in enumerate(trial.waves.wave.labels)}
+    waves = (
+        {}
+        if trial.waves is None
+        else {str(label): at for at, label in enumerate(trial.waves.wave.labels)}
+    )
     by_wave = [trial]
     if trial.waves is not None:
         by_wave = [_in_rows(trial, trial.waves.wave.codes == at) for at in waves.values()]
@@ -101,7 +117,9 @@ def attrition_notes(fit: Fit, prob: float) -> Iterator[Note]:
     shares = dict(zip(map(str, trial.arms.labels), lost.tolist(), strict=True))
     if unplaced is not None:
         column, rows = unplaced
-        yield attrition_not_compared(shares=shares, waves=list(waves), column=column, rows=int(rows.sum()))
+        yield attrition_not_compared(
+            shares=shares, waves=list(waves), column=column, rows=int(rows.sum())
+        )
         return
     found = differences_in_loss(by_wave[-1])
     differences = np.column_stack([found.value, *found.interval(prob)])[1:]
@@ -121,8 +139,15 @@ def wave_notes(fit: Fit, prob: float) -> Iterator[Note]:
         return
     if trial.sequences is not None:
         if not trial.sequences.is_rollout:
-            found = carry_over(fit, prob)[["estimate", "lower", "upper"]].to_dataarray().to_numpy().reshape(3, -1)
-            yield carried_over(arms=list(map(str, fit.spec.effect_labels)), estimates=found.T.tolist())
+            found = (
+                carry_over(fit, prob)[["estimate", "lower", "upper"]]
+                .to_dataarray()
+                .to_numpy()
+                .reshape(3, -1)
+            )
+            yield carried_over(
+                arms=list(map(str, fit.spec.effect_labels)), estimates=found.T.tolist()
+            )
         return
     if any(note.kind == "at_endpoint" for note in fit.spec.notes):
         return
@@ -142,46 +167,59 @@ def wave_notes(fit: Fit, prob: float) -> Iterator[Note]:
 def complier_assumptions(*, column: str, unknown: int, factor: str | None) -> str:
     assigned = "assignment" if factor is None else f"the factor {factor!r}"
     text = (
-        f"Take-up is read from {column!r}. The complier effect assumes that {assigned} acts only through take-up, and "
-        "its OLS columns are two-stage least squares."
+        f"Take-up is read from {column!r}. The complier effect assumes that {assigned} acts only "
+        "through take-up, and its OLS columns are two-stage least squares."
     )
     if unknown:
-        text += f" Take-up is missing for {unknown:,} units, who are taken to be like the rest of their arm."
+        text += (
+            f" Take-up is missing for {unknown:,} units, who are taken to be like the rest of "
+            "their arm."
+        )
     return text
 
 
 @note
 def weak_takeup(*, f_statistic: float) -> str:
     return (
-        f"TAKE-UP IS WEAK (first-stage F = {f_statistic:.1f}). The complier effect's interval allows for that, and the "
-        "2SLS interval does not. Read its interval and probabilities, since its mean and SD follow its long tails."
+        f"TAKE-UP IS WEAK (first-stage F = {f_statistic:.1f}). The complier effect's interval "
+        "allows for that, and the 2SLS interval does not. Read its interval and probabilities, "
+        "since its mean and SD follow its long tails."
     )
 
 
 @note
-def attrition_by_arm(*, shares: dict[str, list[float]], waves: list[str], differences: list[list[float]]) -> str:
-    """Each of `differences` is a treated arm's share less the control's, with the ends of its interval."""
+def attrition_by_arm(
+    *, shares: dict[str, list[float]], waves: list[str], differences: list[list[float]]
+) -> str:
+    """Each of `differences` is a treated arm's share less the control's, with the ends
+    of its interval.
+    """
     gaps = ", ".join(
-        f"{100 * value:.1f} ({100 * lower:.1f} to {100 * upper:.1f})" for value, lower, upper in differences
+        f"{100 * value:.1f} ({100 * lower:.1f} to {100 * upper:.1f})"
+        for value, lower, upper in differences
     )
     when = " at the last wave" if len(waves) > 1 else ""
     return (
-        f"{_shares_lost(shares, waves)}. The difference from the control{when} is {gaps} percentage points. See "
-        "attrition(), bounds() and tipping_point()."
+        f"{_shares_lost(shares, waves)}. The difference from the control{when} is {gaps} "
+        "percentage points. See attrition(), bounds() and tipping_point()."
     )
 
 
 @note
-def attrition_not_compared(*, shares: dict[str, list[float]], waves: list[str], column: str, rows: int) -> str:
+def attrition_not_compared(
+    *, shares: dict[str, list[float]], waves: list[str], column: str, rows: int
+) -> str:
     return (
-        f"{_shares_lost(shares, waves)}. THE ARMS' LOSSES CAN'T BE COMPARED, since {rows:,} rows without an outcome "
-        f"lack {column!r}. Fill it in for attrition() and bounds()."
+        f"{_shares_lost(shares, waves)}. THE ARMS' LOSSES CAN'T BE COMPARED, since {rows:,} rows "
+        f"without an outcome lack {column!r}. Fill it in for attrition() and bounds()."
     )
 
 
 def _shares_lost(shares: dict[str, list[float]], waves: list[str]) -> str:
     """Each arm has a share for each wave, or just one."""
-    by_arm = [f"{', '.join(f'{share:.1%}' for share in own)} of arm {arm}" for arm, own in shares.items()]
+    by_arm = [
+        f"{', '.join(f'{share:.1%}' for share in own)} of arm {arm}" for arm, own in shares.items()
+    ]
     if len(waves) > 1:
         return f"Attrition at the waves {', '.join(waves)}: {'; '.join(by_arm)}"
     return f"Attrition: {', '.join(by_arm)}"
@@ -199,13 +237,18 @@ def outcomes_by_wave(
     if followed is None:
         text += " Without unit=, each row counts as a different unit."
     elif is_weighted:
-        text += f" Those seen at each wave are weighted for dropout, to stand for all {followed:,} units followed up."
+        text += (
+            f" Those seen at each wave are weighted for dropout, to stand for all {followed:,} "
+            "units followed up."
+        )
     return text
 
 
 @note
 def units_analysed(*, units: float, treatment: str, left_out: dict[str, int]) -> str:
-    """`left_out` has a count for each arm, one for the rows that lack something else, and any of weight zero."""
+    """`left_out` has a count for each arm, one for the rows that lack something else,
+    and any of weight zero.
+    """
     counts = dict(left_out)
     weightless = counts.pop("weight of zero", 0)
     text = f"{units:,.0f} units."
@@ -227,9 +270,15 @@ def carried_over(*, arms: list[str], estimates: list[list[float]]) -> str:
         f"{value:.3g} ({lower:.3g} to {upper:.3g}) for arm {arm}"
         for arm, (value, lower, upper) in zip(arms, estimates, strict=True)
     ]
-    return f"The effect assumes no carry-over into the next period, which is estimated at {', '.join(by_arm)}."
+    return (
+        "The effect assumes no carry-over into the next period, which is estimated at "
+        f"{', '.join(by_arm)}."
+    )
 
 
 @note
 def missing_over_time(*, rows: int) -> str:
-    return f"In the periods analysed, {rows:,} rows have no outcome. They are left out, as if missing at random."
+    return (
+        f"In the periods analysed, {rows:,} rows have no outcome. They are left out, as if "
+        "missing at random."
+    )

@@ -1,4 +1,6 @@
-"""What the summary says of the design: what it adjusted, what that changed, and covariates that it can't explain."""
+"""What the summary says of the design: what it adjusted, what that changed, and
+covariates that it can't explain.
+"""
 
 from collections.abc import Iterator
 
@@ -22,7 +24,9 @@ NOTABLE_WIDENING = 1.05
 
 
 def design_notes(fit: Fit) -> Iterator[Note]:
-    """One line on the design's adjustments, and any on units and priors that the effects make no use of."""
+    """One line on the design's adjustments, and any on units and priors that the
+    effects make no use of.
+    """
     spec = fit.spec
     if not isinstance(spec, DesignSpecification):
         return
@@ -32,9 +36,13 @@ def design_notes(fit: Fit) -> Iterator[Note]:
     has_covariates = any(column.covariate for column in spec.columns)
     # A family with a baseline has no link to the mean, and so no effect as written.
     has_written_fit = spec.recorded is None
-    link_sharpens = has_covariates and not has_sites and not fit.family.is_linear and has_written_fit
+    link_sharpens = (
+        has_covariates and not has_sites and not fit.family.is_linear and has_written_fit
+    )
     yield effects_follow_design(
-        treated_shares=None if spec.trial.strata is None or blocks.assignment.is_split else _range_of_shares(blocks),
+        treated_shares=None
+        if spec.trial.strata is None or blocks.assignment.is_split
+        else _range_of_shares(blocks),
         cluster_sizes=None if has_waves else _range_of_cluster_sizes(blocks),
         has_sites=has_sites,
         link_of=spec.family if link_sharpens else None,
@@ -54,11 +62,15 @@ def imbalance_notes(fit: Fit) -> Iterator[Note]:
     spec = fit.spec
     if not isinstance(spec, TrialSpecification):
         return
-    positions = [at for at, column in enumerate(spec.columns) if column.covariate and column.arm <= 1]
+    positions = [
+        at for at, column in enumerate(spec.columns) if column.covariate and column.arm <= 1
+    ]
     if spec.trial.waves is not None:
         # The arms may differ in the waves that they missed.
         time = spec.trial.waves.wave.name
-        positions = [at for at in positions if time not in spec.encoder.sources([spec.columns[at].covariate])]
+        positions = [
+            at for at in positions if time not in spec.encoder.sources([spec.columns[at].covariate])
+        ]
     if not positions:
         return
     p_values = _balance_p_values(spec, spec.x[:, positions])
@@ -75,8 +87,11 @@ def _balance_p_values(spec: Specification, covariates: np.ndarray) -> np.ndarray
     clusters = Blocks.of(assignment).error_clusters() if assignment.clustered else None
     x = dummies if assignment.controls is None else np.hstack([dummies, assignment.controls])
     regression = Regression(x, levels=assignment.strata, size=assignment.size, clusters=clusters)
-    differences = regression.estimates(covariates, regression.influence(np.eye(dummies.shape[1], x.shape[1])))
-    # A covariate that is the same in both arms of every stratum has a difference and an error of rounding alone.
+    differences = regression.estimates(
+        covariates, regression.influence(np.eye(dummies.shape[1], x.shape[1]))
+    )
+    # A covariate that is the same in both arms of every stratum has a difference and an error of
+    # rounding alone.
     se = np.maximum(differences.se, 1e-6 * covariates.std(axis=0)[:, None])
     return 2 * special.stdtr(differences.df, -np.abs(differences.value) / se)
 
@@ -131,48 +146,66 @@ def effects_follow_design(
     widening: float | None,
     widened_for: str,
 ) -> str:
-    """The shares and sizes are the smallest and the largest. An adjustment that was not made is None."""
+    """The shares and sizes are the smallest and the largest.
+
+    An adjustment that was not made is None.
+    """
     phrases = []
     if treated_shares:
         phrases.append(
-            f"strata are weighted by their size, with {treated_shares[0]:.0%} to {treated_shares[1]:.0%} treated"
+            f"strata are weighted by their size, with {treated_shares[0]:.0%} to "
+            f"{treated_shares[1]:.0%} treated"
         )
     if cluster_sizes:
         phrases.append(
-            f"clusters are weighted by their size, from {cluster_sizes[0]:,.0f} to {cluster_sizes[1]:,.0f} units"
+            f"clusters are weighted by their size, from {cluster_sizes[0]:,.0f} to "
+            f"{cluster_sizes[1]:,.0f} units"
         )
     if has_sites:
-        phrases.append("the sites' estimates are partially pooled, and effects may be larger where outcomes vary more")
+        phrases.append(
+            "the sites' estimates are partially pooled, and effects may be larger where outcomes "
+            "vary more"
+        )
     if link_of:
         phrases.append(f"covariates are adjusted for through the {link_of} family's link")
     if widening:
         reason = {
-            "clusters": "the estimate rests on a few clusters, or on ones much larger than the rest",
+            "clusters": (
+                "the estimate rests on a few clusters, or on ones much larger than the rest"
+            ),
             "events": "the estimate rests on a few units with the rarer outcome",
             "outcomes": "a few large outcomes drive the estimate",
         }[widened_for]
         phrases.append(f"the standard error is widened by {widening - 1:.0%}, since {reason}")
-    adjustments = "; ".join(phrases) or "the likelihood is the OLS estimate with its robust standard error"
+    adjustments = (
+        "; ".join(phrases) or "the likelihood is the OLS estimate with its robust standard error"
+    )
     return f"Effects follow the design: {adjustments}."
 
 
 @note
 def strata_without_arm(*, units: float) -> str:
     return (
-        f"{units:,.0f} units are in strata that lack an arm. They are taken to have the average effect of the others."
+        f"{units:,.0f} units are in strata that lack an arm. They are taken to have the average "
+        "effect of the others."
     )
 
 
 @note
 def priors_on_rows_only(*, keys: list[str], has_written_fit: bool) -> str:
-    remedy = " For them to act on the effect too, fit with likelihood='model'." if has_written_fit else ""
+    remedy = (
+        " For them to act on the effect too, fit with likelihood='model'."
+        if has_written_fit
+        else ""
+    )
     return f"The priors on {listing(keys)} act only on the model as written.{remedy}"
 
 
 @note
 def imbalance(*, covariates: list[str], p_value: float) -> str:
     return (
-        f"THE ARMS DIFFER in {listing(covariates)} far more than chance allows (p = {p_value:.1g}). A covariate like "
-        "that was probably measured after treatment, and adjusting for it biases the effect: remove it. If it set the "
-        "probability of treatment, declare it with strata=. If it is a period of time, keep it, and name it with time=."
+        f"THE ARMS DIFFER in {listing(covariates)} far more than chance allows (p = "
+        f"{p_value:.1g}). A covariate like that was probably measured after treatment, and "
+        "adjusting for it biases the effect: remove it. If it set the probability of treatment, "
+        "declare it with strata=. If it is a period of time, keep it, and name it with time=."
     )

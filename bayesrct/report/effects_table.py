@@ -1,4 +1,6 @@
-"""A paper's main table: for each outcome, the design-based estimate, its tests, and the posterior under each prior."""
+"""A paper's main table: for each outcome, the design-based estimate, its tests, and the
+posterior under each prior.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +18,12 @@ from bayesrct.core.table import Table
 from bayesrct.data.templates import PLACEHOLDER
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.design_based.randomisation.p_values import redraw_p_values, romano_wolf, sharpened_q_values, t_p_values
+from bayesrct.design_based.randomisation.p_values import (
+    redraw_p_values,
+    romano_wolf,
+    sharpened_q_values,
+    t_p_values,
+)
 from bayesrct.design_based.randomisation.redraws import (
     RandomisedUnits,
     describe_redraws,
@@ -48,7 +55,8 @@ _POSTERIOR_COLUMNS = {"mean": "posterior_mean", "lower": "lower", "upper": "uppe
 
 @dataclass(frozen=True)
 class Outcome:
-    """One outcome's model under each prior, by its name. Indices are a family of tests of their own.
+    """One outcome's model under each prior, by its name. Indices are a family of tests of their
+    own.
 
     `template` is its formula as the user gave it.
     """
@@ -59,11 +67,18 @@ class Outcome:
     is_index: bool = False
 
     @classmethod
-    def of(cls, name: str, spec: Specification, priors: Mapping[Any, Any], **rest: Any) -> "Outcome":
-        """Give each prior to every treated arm, as `rct.fit` would be given it. None is the default prior."""
+    def of(
+        cls, name: str, spec: Specification, priors: Mapping[Any, Any], **rest: Any
+    ) -> "Outcome":
+        """Give each prior to every treated arm, as `rct.fit` would be given it.
+
+        None is the default prior.
+        """
         models = {}
         for label, prior in priors.items():
-            models[label] = BayesianModel.of(spec, None if prior is None else dict.fromkeys(spec.effect_keys, prior))
+            models[label] = BayesianModel.of(
+                spec, None if prior is None else dict.fromkeys(spec.effect_keys, prior)
+            )
         return cls(name, models, **rest)
 
     @property
@@ -84,7 +99,8 @@ def tabulate_effects(
 ) -> Table:
     """Fit every outcome, for a row by outcome and arm. `notes` follow those on the columns.
 
-    With `by_term`, the rows are by outcome and term, and interactions with the treatment follow the arms.
+    With `by_term`, the rows are by outcome and term, and interactions with the treatment follow the
+    arms.
     """
     trial = _common_trial(outcomes)
     columns = _estimates([outcome.spec for outcome in outcomes])
@@ -102,15 +118,27 @@ def tabulate_effects(
     fits = []
     with progress_bar(len(outcomes), "Outcomes") as bar:
         for at, outcome in enumerate(outcomes):
-            by_prior = {name: Fit(sample(model, settings)) for name, model in outcome.models.items()}
+            by_prior = {
+                name: Fit(sample(model, settings)) for name, model in outcome.models.items()
+            }
             own = {name: values[at] for name, values in columns.items()}
-            tables[outcome.name] = _rows(outcome, own, by_prior if "posterior" in statistics else {}, by_term)
+            tables[outcome.name] = _rows(
+                outcome, own, by_prior if "posterior" in statistics else {}, by_term
+            )
             fits.append(list(by_prior.values()))
             bar.update()
     table = Table(pd.concat(tables, names=["outcome"]))
-    table = Table(table.drop(columns=[name for name in STATISTICS if name in table and name not in statistics]))
+    table = Table(
+        table.drop(
+            columns=[name for name in STATISTICS if name in table and name not in statistics]
+        )
+    )
     if by_term and any(interaction_columns(outcome.spec) for outcome in outcomes):
-        site = None if trial.site is None or not isinstance(outcomes[0].spec, DesignSpecification) else trial.site.name
+        site = (
+            None
+            if trial.site is None or not isinstance(outcomes[0].spec, DesignSpecification)
+            else trial.site.name
+        )
         method_notes.append(wording.interaction_rows(site=site))
     if not by_term and len(outcomes[0].spec.effects) == 1:
         table = Table(table.droplevel("arm"))
@@ -119,7 +147,9 @@ def tabulate_effects(
     arms = zip(_arm_terms(outcomes[0].spec), outcomes[0].spec.effect_labels.tolist(), strict=True)
     of_terms = {term: labels[arm] for term, arm in arms if by_term and arm in labels}
     priors = dict.fromkeys(prior for outcome in outcomes for prior in outcome.models)
-    beneath = {f"posterior_mean[{prior}]": [f"lower[{prior}]", f"upper[{prior}]"] for prior in priors}
+    beneath = {
+        f"posterior_mean[{prior}]": [f"lower[{prior}]", f"upper[{prior}]"] for prior in priors
+    }
     table.attrs = {
         "notes": [str(note) for note in (*method_notes, *notes, *_notes_of_fits(fits, shown))],
         "labels": dict(labels) | of_terms,
@@ -128,10 +158,16 @@ def tabulate_effects(
     return table
 
 
-def _rows(outcome: Outcome, columns: Columns, fits: Mapping[Any, Fit], by_term: bool) -> pd.DataFrame:
+def _rows(
+    outcome: Outcome, columns: Columns, fits: Mapping[Any, Fit], by_term: bool
+) -> pd.DataFrame:
     """One outcome's rows."""
     spec = outcome.spec
-    arms = pd.Index(_arm_terms(spec), name="term") if by_term else pd.Index(spec.effect_labels, name="arm")
+    arms = (
+        pd.Index(_arm_terms(spec), name="term")
+        if by_term
+        else pd.Index(spec.effect_labels, name="arm")
+    )
     effects = {name: fit.draws_of("effect") for name, fit in fits.items()}
     rows = pd.DataFrame(columns | _posterior_columns(effects), index=arms)
     moderators = interaction_columns(spec)
@@ -143,10 +179,14 @@ def _rows(outcome: Outcome, columns: Columns, fits: Mapping[Any, Fit], by_term: 
         column = spec.columns[at]
         # Each outcome's own lag goes in one row.
         shared = column.covariate.replace(outcome.name, PLACEHOLDER, 1)
-        terms.append(f"{arms[column.arm - 1]}:{shared if shared in outcome.template else column.covariate}")
+        terms.append(
+            f"{arms[column.arm - 1]}:{shared if shared in outcome.template else column.covariate}"
+        )
     # On the scale of a link, a coefficient is no change in the effect.
     linear = {name: fit for name, fit in fits.items() if fit.is_linear}
-    slopes = {name: fit.posterior["coefficient"].isel(term=moderators) for name, fit in linear.items()}
+    slopes = {
+        name: fit.posterior["coefficient"].isel(term=moderators) for name, fit in linear.items()
+    }
     of_slopes = _ols_columns(interaction_estimates(spec)) | _posterior_columns(slopes)
     return pd.concat([rows, pd.DataFrame(of_slopes, index=pd.Index(terms, name="term"))])
 
@@ -156,7 +196,9 @@ def _arm_terms(spec: Specification) -> list[str]:
     labels = spec.effect_labels.tolist()
     if all(isinstance(label, str) for label in labels):
         return labels
-    return [spec.arms.name] if len(labels) == 1 else [f"{spec.arms.name}[{label}]" for label in labels]
+    return (
+        [spec.arms.name] if len(labels) == 1 else [f"{spec.arms.name}[{label}]" for label in labels]
+    )
 
 
 def _ols_columns(estimates: Estimates) -> Columns:
@@ -178,10 +220,13 @@ def _common_trial(outcomes: Sequence[Outcome]) -> Trial:
     first = trials[0]
     for outcome, trial in zip(outcomes, trials, strict=True):
         clusters = [None if one.cluster is None else one.cluster.name for one in (first, trial)]
-        if clusters[0] != clusters[1] or not np.array_equal(strata_codes(first), strata_codes(trial)):
+        if clusters[0] != clusters[1] or not np.array_equal(
+            strata_codes(first), strata_codes(trial)
+        ):
             raise InputError(
-                f"The formulas of {listing([outcomes[0].name, outcome.name])} imply different strata or clusters, but "
-                "the outcomes share one randomisation. Declare it with strata= and cluster=."
+                f"The formulas of {listing([outcomes[0].name, outcome.name])} imply different "
+                "strata or clusters, but the outcomes share one randomisation. Declare it with "
+                "strata= and cluster=."
             )
     return replace(first, kept=np.any([trial.kept for trial in trials], axis=0))
 
@@ -212,7 +257,9 @@ def _estimates(specs: list[Specification]) -> Columns:
 
 
 def _counts(trial: Trial) -> dict[str, int]:
-    """The rows analysed and, where they are fewer, the units that were followed and the clusters."""
+    """The rows analysed and, where they are fewer, the units that were followed and the
+    clusters.
+    """
     counts = {"n": len(trial.kept)}
     unit = None if trial.waves is None else trial.waves.unit
     if unit is not None and trial.waves is not None and len(trial.waves.wave) > 1:
@@ -225,7 +272,11 @@ def _counts(trial: Trial) -> dict[str, int]:
 
 
 def _tests(
-    outcomes: Sequence[Outcome], trial: Trial, p_values: np.ndarray, redraws: int, settings: Settings
+    outcomes: Sequence[Outcome],
+    trial: Trial,
+    p_values: np.ndarray,
+    redraws: int,
+    settings: Settings,
 ) -> tuple[Columns, list[Note]]:
     """The randomisation tests, and the adjustments for testing many effects."""
     is_index = np.array([outcome.is_index for outcome in outcomes])
@@ -235,22 +286,33 @@ def _tests(
         q_values[rows] = sharpened_q_values(p_values[rows])
     refusal = why_not_redrawn(trial)
     adjusted = wording.multiple_testing(
-        tests=p_values[~is_index].size, has_romano_wolf=not refusal, has_indices=bool(is_index.any())
+        tests=p_values[~is_index].size,
+        has_romano_wolf=not refusal,
+        has_indices=bool(is_index.any()),
     )
     if refusal:
-        return {"q_value": q_values}, [adjusted, wording.not_redrawn(what="randomisation test", reason=refusal)]
+        return {"q_value": q_values}, [
+            adjusted,
+            wording.not_redrawn(what="randomisation test", reason=refusal),
+        ]
 
     units = RandomisedUnits.of(trial)
     units.check_redraws(redraws, keyword="redraws", columns=p_values.size)
     measured = [measured_outcome(outcome.spec) for outcome in outcomes]
-    statistics = effect_statistics(measured, units, redraws=redraws, rng=redraw_generator(settings.seed))
+    statistics = effect_statistics(
+        measured, units, redraws=redraws, rng=redraw_generator(settings.seed)
+    )
     familywise = np.empty(p_values.shape)
     for rows in families:
         familywise[rows] = romano_wolf(statistics[:, rows])
     notes = [randomisation_p_values(redraws=int(redraws), how=describe_redraws(trial)), adjusted]
     if trial.site is not None:
         notes.append(wording.tests_of_sites(site=trial.site.name))
-    return {"p_randomisation": redraw_p_values(statistics), "p_romano_wolf": familywise, "q_value": q_values}, notes
+    return {
+        "p_randomisation": redraw_p_values(statistics),
+        "p_romano_wolf": familywise,
+        "q_value": q_values,
+    }, notes
 
 
 def _of_those_shown(note: Note, statistics: Sequence[str]) -> Note:
@@ -298,5 +360,7 @@ def _notes_of_fits(fits: list[list[Fit]], shown: list[str]) -> list[Note]:
     if filled:
         notes.append(wording.covariates_filled_in(covariates=list(dict.fromkeys(filled))))
     for text, names in outcomes_by_text.items():
-        notes.append(wording.of_outcomes(outcomes=names if len(names) < len(fits) else [], text=text))
+        notes.append(
+            wording.of_outcomes(outcomes=names if len(names) < len(fits) else [], text=text)
+        )
     return notes

@@ -1,6 +1,7 @@
 """The summary's effects at each level of a moderator that has few.
 
-The headline effect averages over the levels. If one of them is a baseline wave, that is not what the reader expects.
+The headline effect averages over the levels. If one of them is a baseline wave, that is not what
+the reader expects.
 """
 
 from collections.abc import Iterator
@@ -21,7 +22,10 @@ FEW_LEVELS = 8
 
 
 class _Moderator(NamedTuple):
-    """A column's levels. If the formula takes it `as_number`, they have no effects of their own in the posterior."""
+    """A column's levels.
+
+    If the formula takes it `as_number`, they have no effects of their own in the posterior.
+    """
 
     group: Grouping
     as_number: bool
@@ -37,14 +41,18 @@ def level_rows(fit: Fit, prob: float) -> Iterator[Row]:
             of_arm = f"{arm_label}, " if len(spec.effects) > 1 else ""
             for at, label in enumerate(group.labels):
                 draws = None if means is None else means[:, :, at, arm + 1]
-                yield Row(name=f"effect[{of_arm}{group.name}={label}]", draws=draws, ols=ols[:, at, arm])
+                yield Row(
+                    name=f"effect[{of_arm}{group.name}={label}]", draws=draws, ols=ols[:, at, arm]
+                )
 
 
 def level_notes(fit: Fit) -> Iterator[Note]:
     """What the headline effect averages over."""
     counts = fit.spec.mass
     for group, as_number in _moderators(fit.spec):
-        missing, *shares = (np.bincount(group.codes + 1, counts, len(group) + 1) / counts.sum()).tolist()
+        missing, *shares = (
+            np.bincount(group.codes + 1, counts, len(group) + 1) / counts.sum()
+        ).tolist()
         levels = [str(label) for label in group.labels]
         yield averaged_over_levels(
             column=group.name, levels=levels, shares=shares, missing=missing, as_number=as_number
@@ -55,14 +63,24 @@ def _moderators(spec: Specification) -> list[_Moderator]:
     if isinstance(spec, ReviewSpecification):
         return []
     categories = moderating_categories(spec)
-    in_ridge = {column.covariate for column in spec.columns if column.role == "moderator" and column.ridge}
-    found = [_Moderator(group, as_number=False) for name, group in categories.items() if name not in in_ridge]
+    in_ridge = {
+        column.covariate for column in spec.columns if column.role == "moderator" and column.ridge
+    }
+    found = [
+        _Moderator(group, as_number=False)
+        for name, group in categories.items()
+        if name not in in_ridge
+    ]
     for column, values in zip(spec.columns, spec.x.T, strict=True):
         if not _is_plain_number(spec, column) or column.covariate in categories:
             continue
         if 2 < len(np.unique(values)) <= FEW_LEVELS:
             # Undo the centring, and the rounding errors that it left.
-            original = pd.Series(values + column.mean, name=column.covariate).map("{:.10g}".format).astype(float)
+            original = (
+                pd.Series(values + column.mean, name=column.covariate)
+                .map("{:.10g}".format)
+                .astype(float)
+            )
             found.append(_Moderator(read_labels(original.round(10)), as_number=True))
     return [moderator for moderator in found if len(moderator.group) <= FEW_LEVELS]
 
@@ -84,5 +102,7 @@ def averaged_over_levels(
         parts.append(f"missing ({missing:.0%})")
     text = f"The effect averages over all rows, with {column} at {', '.join(parts)}."
     if as_number:
-        text += f" The formula takes it as a number; write C({column}) for a posterior at each level."
+        text += (
+            f" The formula takes it as a number; write C({column}) for a posterior at each level."
+        )
     return text

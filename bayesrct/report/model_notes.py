@@ -20,7 +20,9 @@ _FEW_SITES = 3
 def model_notes(fit: Fit, prob: float) -> Iterator[Note]:
     """What was fitted, and to how many units."""
     spec = fit.spec
-    yield model_fitted(formula=spec.formula, family=spec.family, engine=fit.tree.attrs["engine"], prob=prob)
+    yield model_fitted(
+        formula=spec.formula, family=spec.family, engine=fit.tree.attrs["engine"], prob=prob
+    )
     yield ols_method(method=spec.ols.method)
     if isinstance(spec, TrialSpecification):
         yield units_note(spec.trial)
@@ -45,7 +47,9 @@ def site_notes(fit: Fit) -> Iterator[Note]:
 def scale_notes(fit: Fit) -> Iterator[Note]:
     """Which rows are on the scale of a link."""
     if not fit.family.is_linear:
-        is_on_link = not isinstance(fit.spec, DesignSpecification) or DESIGN_GROUP in fit.tree.children
+        is_on_link = (
+            not isinstance(fit.spec, DesignSpecification) or DESIGN_GROUP in fit.tree.children
+        )
         yield (link_scale if is_on_link else slopes_in_outcome_units)(scale=fit.family.scale)
     if fit.spec.recorded is not None:
         (ratio,) = fit.family.ratios.values()
@@ -71,25 +75,33 @@ def sampling_notes(fit: Fit) -> Iterator[Note]:
     if is_by_quadrature(fit.tree):
         yield drawn_by_quadrature(ess=attrs["min_ess_bulk"])
         return
-    yield sampler_diagnostics(r_hat=attrs["max_r_hat"], ess=attrs["min_ess_bulk"], divergences=attrs["divergences"])
+    yield sampler_diagnostics(
+        r_hat=attrs["max_r_hat"], ess=attrs["min_ess_bulk"], divergences=attrs["divergences"]
+    )
 
 
 @note
 def drawn_by_quadrature(*, ess: float) -> str:
-    return f"Sampling: direct draws, with no chains to converge. The smallest effective sample size is {ess:,.0f}."
+    return (
+        "Sampling: direct draws, with no chains to converge. The smallest effective sample size "
+        f"is {ess:,.0f}."
+    )
 
 
 @note
 def marginal_ratio(*, ratio: str) -> str:
     return (
-        f"The {ratio} is marginal, with no covariate held fixed. It assumes one ratio across the whole "
-        "distribution; the effect does not."
+        f"The {ratio} is marginal, with no covariate held fixed. It assumes one ratio across the "
+        "whole distribution; the effect does not."
     )
 
 
 @note
 def model_fitted(*, formula: str, family: str, engine: str, prob: float) -> str:
-    return f"{formula}: {family} family, sampled by the {engine} engine, with {100 * prob:g}% intervals."
+    return (
+        f"{formula}: {family} family, sampled by the {engine} engine, with {100 * prob:g}% "
+        "intervals."
+    )
 
 
 @note
@@ -99,7 +111,10 @@ def ols_method(*, method: str) -> str:
 
 @note
 def sampler_diagnostics(*, r_hat: float, ess: float, divergences: int) -> str:
-    return f"Sampling: largest R-hat {r_hat:.3f}, smallest bulk ESS {ess:,.0f}, {divergences} divergences."
+    return (
+        f"Sampling: largest R-hat {r_hat:.3f}, smallest bulk ESS {ess:,.0f}, {divergences} "
+        "divergences."
+    )
 
 
 @note
@@ -111,22 +126,31 @@ def site_priors(*, sites: int, priors: dict[str, str]) -> str:
 
 @note
 def few_sites() -> str:
-    return "With so few sites, the heterogeneity between them rests on its prior more than on the data."
+    return (
+        "With so few sites, the heterogeneity between them rests on its prior more than on the "
+        "data."
+    )
 
 
 @note
 def sites_without_estimate(*, sites: list[object]) -> str:
     return (
-        f"The site {listing(sites)} lacks an arm, and so has no estimate of its own. Its effect is a prediction from "
-        "the other sites."
+        f"The site {listing(sites)} lacks an arm, and so has no estimate of its own. Its effect "
+        "is a prediction from the other sites."
     )
 
 
 @note
 def link_scale(*, scale: str) -> str:
-    return f"Effects and means are in outcome units; covariates' coefficients and sd(...) are on {scale}."
+    return (
+        "Effects and means are in outcome units; covariates' coefficients and sd(...) are on "
+        f"{scale}."
+    )
 
 
 @note
 def slopes_in_outcome_units(*, scale: str) -> str:
-    return f"Effects and any slopes are in outcome units. For slopes on {scale}, see fit.rct.as_written()."
+    return (
+        f"Effects and any slopes are in outcome units. For slopes on {scale}, see "
+        "fit.rct.as_written()."
+    )

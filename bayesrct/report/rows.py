@@ -37,7 +37,10 @@ _RESERVED = {"effect", "sigma", _SAMPLE_EFFECT, *_NAMES.values()}
 
 @dataclass(frozen=True)
 class Row:
-    """One quantity: its draws as (chain, draw), and the values of `OLS_COLUMNS`. Either may be left blank."""
+    """One quantity: its draws as (chain, draw), and the values of `OLS_COLUMNS`.
+
+    Either may be left blank.
+    """
 
     name: str
     draws: np.ndarray | None
@@ -57,13 +60,18 @@ def effect_rows(fit: Fit, prob: float) -> list[Row]:
 
 
 def mean_and_site_rows(fit: Fit, prob: float) -> Iterator[Row]:
-    """The effect over the sites' own units, the control mean, and how it and the effect vary between sites."""
+    """The effect over the sites' own units, the control mean, and how it and the effect
+    vary between sites.
+    """
     if "sample_effect" in fit.posterior:
         own = fit.sites.own
         shares = sample_shares(fit.spec)
         by_size = Estimates.independent(shares @ own.value, np.sqrt(shares**2 @ own.se**2))
         rows = rows_of(_SAMPLE_EFFECT, fit.posterior["sample_effect"])
-        yield from (replace(row, ols=ols) for row, ols in zip(rows, estimate_columns(by_size, prob).T[1:], strict=True))
+        yield from (
+            replace(row, ols=ols)
+            for row, ols in zip(rows, estimate_columns(by_size, prob).T[1:], strict=True)
+        )
     for variable, name in _NAMES.items():
         for label, draws in _short_list(fit, variable):
             yield Row(_indexed(name, label), draws)
@@ -85,8 +93,12 @@ def margin_rows(fit: Fit) -> Iterator[Row]:
 
 
 def parameter_rows(fit: Fit) -> Iterator[Row]:
-    """The covariates' coefficients, the SDs and the correlations: of the main part, then of a family's others."""
-    covariates = {column.name for column in fit.spec.columns if column.role in ("covariate", "moderator")}
+    """The covariates' coefficients, the SDs and the correlations: of the main part,
+    then of a family's others.
+    """
+    covariates = {
+        column.name for column in fit.spec.columns if column.role in ("covariate", "moderator")
+    }
     yield from _main_rows(fit, covariates)
     for part in parts_of(fit.spec)[:-1]:
         prefix = part_prefix(part.name)
@@ -113,7 +125,9 @@ def _main_rows(fit: Fit, covariates: set[str]) -> Iterator[Row]:
 
 
 def _sds_shown_above(fit: Fit) -> set[str]:
-    """In a linear model with plain site slopes, the site term's SDs are those of the effect and the control mean."""
+    """In a linear model with plain site slopes, the site term's SDs are those of the
+    effect and the control mean.
+    """
     term = fit.spec.site_term
     if term is None or not fit.is_linear:
         return set()
@@ -123,7 +137,9 @@ def _sds_shown_above(fit: Fit) -> set[str]:
 
 
 def _short_list(fit: Fit, variable: str) -> list[tuple[str, np.ndarray]]:
-    """The elements of a variable of the posterior; none if the fit lacks it, or if they are too many to print."""
+    """The elements of a variable of the posterior; none if the fit lacks it, or if they
+    are too many to print.
+    """
     if variable not in fit.posterior:
         return []
     elements = list(_elements(fit.posterior[variable]))

@@ -1,4 +1,7 @@
-"""The table that a paper would report. To add to it, write a source of rows or notes, and list it below."""
+"""The table that a paper would report.
+
+To add to it, write a source of rows or notes, and list it below.
+"""
 
 import numpy as np
 import pandas as pd
@@ -12,12 +15,31 @@ from bayesrct.estimands.intervals import INTERVAL_COLUMNS, OLS_COLUMNS, check_pr
 from bayesrct.models.specification import trial_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
-from bayesrct.report.as_run import attrition_notes, factor_rows, takeup_notes, takeup_rows, wave_notes
+from bayesrct.report.as_run import (
+    attrition_notes,
+    factor_rows,
+    takeup_notes,
+    takeup_rows,
+    wave_notes,
+)
 from bayesrct.report.design_notes import design_notes, imbalance_notes
 from bayesrct.report.levels import level_notes, level_rows
-from bayesrct.report.model_notes import family_notes, model_notes, sampling_notes, scale_notes, site_notes
+from bayesrct.report.model_notes import (
+    family_notes,
+    model_notes,
+    sampling_notes,
+    scale_notes,
+    site_notes,
+)
 from bayesrct.report.review_rows import review_rows
-from bayesrct.report.rows import Row, effect_rows, margin_rows, mean_and_site_rows, parameter_rows, ratio_rows
+from bayesrct.report.rows import (
+    Row,
+    effect_rows,
+    margin_rows,
+    mean_and_site_rows,
+    parameter_rows,
+    ratio_rows,
+)
 
 _COLUMNS = [*INTERVAL_COLUMNS, *OLS_COLUMNS, "r_hat", "ess_bulk"]
 
@@ -69,18 +91,18 @@ def summary(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
     -------
     DataFrame with a row for each quantity, the average effect first
         ``mean``, ``sd``, ``lower``, ``upper``: the posterior's mean, SD and central interval.
-        ``ols``, ``ols_se``, ``ols_lower``, ``ols_upper``: beside each effect, the design-based OLS estimate, its robust
-        or clustered error, and its confidence interval.
-        ``r_hat``, ``ess_bulk``, ``divergences``: the sampler's checks. They should be near 1, in the hundreds or more,
-        and 0.
+        ``ols``, ``ols_se``, ``ols_lower``, ``ols_upper``: beside each effect, the design-based OLS
+        estimate, its robust or clustered error, and its confidence interval.
+        ``r_hat``, ``ess_bulk``, ``divergences``: the sampler's checks. They should be near 1, in
+        the hundreds or more, and 0.
 
-        The notes, printed beneath and kept in ``.attrs["notes"]``, give the rows left out by arm, what was adjusted,
-        and whether the sampler converged.
+        The notes, printed beneath and kept in ``.attrs["notes"]``, give the rows left out by arm,
+        what was adjusted, and whether the sampler converged.
 
     References
     ----------
-    Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), "Rank-normalization, folding, and localization: an improved
-    R-hat for assessing convergence of MCMC".
+    Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), "Rank-normalization, folding, and
+    localization: an improved R-hat for assessing convergence of MCMC".
 
     Examples
     --------
@@ -111,7 +133,11 @@ def _describe(fit: Fit, row: Row, prob: float) -> list[float]:
     r_hat = ess = np.nan
     draws = row.draws
     if draws is not None and not np.isnan(draws).all():
-        posterior[:] = [draws.mean(), draws.std(ddof=1), *np.quantile(np.sort(draws, axis=None), tails(prob))]
+        posterior[:] = [
+            draws.mean(),
+            draws.std(ddof=1),
+            *np.quantile(np.sort(draws, axis=None), tails(prob)),
+        ]
         r_hat, ess = diagnose(draws, fit.tree)
     ols = np.full(len(OLS_COLUMNS), np.nan) if row.ols is None else row.ols
     return [*posterior, *ols, r_hat, np.round(ess)]

@@ -1,1 +1,4 @@
-"""The study that holds every reported effect to the design. `python -m benchmarks.study --help` runs it."""
+"""The study that holds every reported effect to the design.
+
+`python -m benchmarks.study --help` runs it.
+"""

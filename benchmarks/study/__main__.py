@@ -1,6 +1,7 @@
 """Judge every reported effect on composed designs, or on placebo reassignments of the real trials.
 
-An estimand that misses its bar is judged again on further trials, since with hundreds of them some miss by chance.
+An estimand that misses its bar is judged again on further trials, since with hundreds of them some
+miss by chance.
 """
 
 import argparse
@@ -16,7 +17,16 @@ from benchmarks.study.judging import AS_WRITTEN, LEAST_COVERAGE, judge, replicat
 from benchmarks.study.placebo import PLACEBOS
 from benchmarks.study.sites import SITES
 
-KINDS = ["composed", "sites", "families", "as_run", "beyond_mean", "reviews", "over_time", "placebo"]
+KINDS = [
+    "composed",
+    "sites",
+    "families",
+    "as_run",
+    "beyond_mean",
+    "reviews",
+    "over_time",
+    "placebo",
+]
 
 
 def run(design, trials, further, as_written):
@@ -28,7 +38,9 @@ def run(design, trials, further, as_written):
     records = records_of(design, range(trials))
     table = judge(records, *bars)
     if further and not table["passes"].all():
-        table = judge(pd.concat([records, records_of(design, range(trials, trials + further))]), *bars)
+        table = judge(
+            pd.concat([records, records_of(design, range(trials, trials + further))]), *bars
+        )
     print(f"{design.name}: {design}\n{table.round(3).to_string()}\n", flush=True)
     return table
 
@@ -49,14 +61,20 @@ def overview(table):
         "median width": ("width ratio", "median"),
         "most width": ("width ratio", "max"),
     }
-    return pd.concat([table.groupby(kinds).agg(**columns), table.groupby(["all"] * len(table)).agg(**columns)])
+    return pd.concat(
+        [table.groupby(kinds).agg(**columns), table.groupby(["all"] * len(table)).agg(**columns)]
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.study", description=__doc__)
     parser.add_argument("kind", choices=KINDS)
-    parser.add_argument("--sites", choices=["with", "without"], help="take only the composed designs of this kind")
-    parser.add_argument("--as-written", action="store_true", help="fit each single trial's model as written too")
+    parser.add_argument(
+        "--sites", choices=["with", "without"], help="take only the composed designs of this kind"
+    )
+    parser.add_argument(
+        "--as-written", action="store_true", help="fit each single trial's model as written too"
+    )
     parser.add_argument("--seed", type=int, default=1, help="composes the designs")
     parser.add_argument("--designs", type=int, default=60)
     parser.add_argument("--only", type=int, nargs="+", help="the numbers of the designs to run")
@@ -71,20 +89,35 @@ def main():
     elif arguments.kind == "beyond_mean":
         designs = [BeyondMean.draw(arguments.seed, number) for number in range(arguments.designs)]
     elif arguments.kind == "reviews":
-        designs = [reviews.Review.draw(arguments.seed, number) for number in range(arguments.designs)]
+        designs = [
+            reviews.Review.draw(arguments.seed, number) for number in range(arguments.designs)
+        ]
     elif arguments.kind == "over_time":
-        designs = [over_time.OverTime.draw(arguments.seed, number) for number in range(arguments.designs)]
+        designs = [
+            over_time.OverTime.draw(arguments.seed, number) for number in range(arguments.designs)
+        ]
     elif arguments.kind == "sites":
         designs = SITES
     elif arguments.kind != "placebo":
         with_link = arguments.kind == "families"
-        designs = [Composed.draw(arguments.seed, number, with_link=with_link) for number in range(arguments.designs)]
+        designs = [
+            Composed.draw(arguments.seed, number, with_link=with_link)
+            for number in range(arguments.designs)
+        ]
     designs = [designs[number] for number in arguments.only or range(len(designs))]
     if arguments.sites:
-        designs = [design for design in designs if (design.traits["sites"] > 1) == (arguments.sites == "with")]
+        designs = [
+            design
+            for design in designs
+            if (design.traits["sites"] > 1) == (arguments.sites == "with")
+        ]
     sizes = (arguments.trials, arguments.further)
-    tables = Parallel(arguments.jobs)(delayed(run)(design, *sizes, arguments.as_written) for design in designs)
-    table = pd.concat(dict(zip((design.name for design in designs), tables, strict=True)), names=["design"])
+    tables = Parallel(arguments.jobs)(
+        delayed(run)(design, *sizes, arguments.as_written) for design in designs
+    )
+    table = pd.concat(
+        dict(zip((design.name for design in designs), tables, strict=True)), names=["design"]
+    )
     print(overview(table).round(3).to_string())
     print(table[~table["passes"]].round(3).to_string())
 

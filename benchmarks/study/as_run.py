@@ -1,6 +1,8 @@
-"""Simulated trials as they are really run: a composed design, with take-up, weights, waves or crossed factors on top.
+"""Simulated trials as they are really run: a composed design, with take-up, weights, waves or
+crossed factors on top.
 
-Each design has one feature for certain, in turn, and each of the others with a probability of a third.
+Each design has one feature for certain, in turn, and each of the others with a probability of a
+third.
 """
 
 from dataclasses import dataclass
@@ -12,11 +14,24 @@ from scipy import special, stats
 
 from bayesrct.design_based.analysis.benchmark import contrast_estimates
 from bayesrct.models.specification import takeup_of
-from benchmarks.study.composed import FAMILIES, OUTCOMES, POPULATION, Composed, draw_lost, draw_units, site_scale
+from benchmarks.study.composed import (
+    FAMILIES,
+    OUTCOMES,
+    POPULATION,
+    Composed,
+    draw_lost,
+    draw_units,
+    site_scale,
+)
 from benchmarks.study.judging import _records
 
 # The shares of always-takers and of compliers. Who they are goes with the outcome's noise.
-TAKEUP = {"one-sided": (0.0, 0.6), "two-sided": (0.15, 0.4), "weak": (0.15, 0.08), "all but none": (0.15, 0.02)}
+TAKEUP = {
+    "one-sided": (0.0, 0.6),
+    "two-sided": (0.15, 0.4),
+    "weak": (0.15, 0.08),
+    "all but none": (0.15, 0.02),
+}
 FEATURES = {
     "take-up": list(TAKEUP),
     "weights": ["go with the effect", "by subgroup"],
@@ -32,7 +47,9 @@ FACTOR_CONTRASTS = np.array([[0.5, -0.5, 0.5], [-0.5, 0.5, 0.5], [-1, -1, 1]])
 
 @dataclass(frozen=True)
 class RunTrial:
-    """A call of `rct.fit`, with the true value of each estimand by name, and with sites, each site's."""
+    """A call of `rct.fit`, with the true value of each estimand by name, and with
+    sites, each site's.
+    """
 
     formula: str
     data: pd.DataFrame
@@ -55,12 +72,23 @@ class AsRun(Composed):
         if certain == "take-up":
             traits["take-up"] = list(TAKEUP)[number // len(FEATURES) % len(TAKEUP)]
         if certain == "bounds":
-            traits |= {"sites": 1, "arms": 2, "attrition": "none", "take-up": None, "factorial": None, "waves": None}
+            traits |= {
+                "sites": 1,
+                "arms": 2,
+                "attrition": "none",
+                "take-up": None,
+                "factorial": None,
+                "waves": None,
+            }
             traits["outcome"] = str(rng.choice(["normal", "skewed", "heavy-tailed"]))
         if traits["take-up"] and traits["factorial"]:
             traits["factorial" if certain == "take-up" else "take-up"] = None
         if traits["factorial"]:
-            traits |= {"arms": 4, "treated": 0.75, "clusters": traits["clusters"] and max(traits["clusters"], 40)}
+            traits |= {
+                "arms": 4,
+                "treated": 0.75,
+                "clusters": traits["clusters"] and max(traits["clusters"], 40),
+            }
         if traits["factorial"] == "by cluster and person":
             traits |= {"arms": 2, "treated": 0.5, "clusters": traits["clusters"] or 40}
         traits["sites"] = min(traits["sites"], 8)
@@ -69,7 +97,9 @@ class AsRun(Composed):
         return cls(f"as run {seed}/{number}", traits, family)
 
     def __str__(self):
-        return "; ".join(part for part in super().__str__().split("; ") if not part.endswith(": None"))
+        return "; ".join(
+            part for part in super().__str__().split("; ") if not part.endswith(": None")
+        )
 
     @property
     def estimands(self):
@@ -78,7 +108,9 @@ class AsRun(Composed):
     def trial(self, rng):
         traits = self.traits
         sites = [_site(traits, rng) for _ in range(traits["sites"])]
-        data = pd.concat([pd.DataFrame(columns).assign(site=at) for at, (columns, _) in enumerate(sites)])
+        data = pd.concat(
+            [pd.DataFrame(columns).assign(site=at) for at, (columns, _) in enumerate(sites)]
+        )
         data["id"] += 10**6 * data["site"]
         formula, options = self.call("a * b" if traits["factorial"] else "treat")
         if traits["factorial"]:
@@ -144,7 +176,12 @@ def _site(traits, rng):
     with np.errstate(invalid="ignore"):
         in_groups = np.array([mass * (units.group == group) for group in (0, 1)])
         truth["subgroups"] = in_groups @ gains.mean(axis=1) / in_groups.sum(axis=1, keepdims=True)
-    columns = units.columns() | {"a": arm % 2, "b": arm // 2, "id": np.arange(rows), "weight": weight}
+    columns = units.columns() | {
+        "a": arm % 2,
+        "b": arm // 2,
+        "id": np.arange(rows),
+        "weight": weight,
+    }
     columns["received"] = received[np.arange(rows), arm] * 1
     if not traits["waves"]:
         return columns | {"y": y[:, 1]}, truth
@@ -174,7 +211,9 @@ def _weights(traits, units, rng):
 def _compliance(traits, noise, rng):
     """Mark the always-takers and the compliers."""
     always, compliers = TAKEUP.get(traits["take-up"], (0.0, 1.0))
-    reluctance = special.ndtr(-CONFOUNDING * noise + np.sqrt(1 - CONFOUNDING**2) * rng.normal(size=len(noise)))
+    reluctance = special.ndtr(
+        -CONFOUNDING * noise + np.sqrt(1 - CONFOUNDING**2) * rng.normal(size=len(noise))
+    )
     if traits["sites"] > 1 and traits["take-up"]:
         compliers *= rng.uniform(0.5, 1.5)
     return reluctance < always, (always <= reluctance) & (reluctance <= always + compliers)
@@ -199,7 +238,13 @@ def effects(trial, fit, spec):
         yield _beside("site", own, fit.rct.site_effects(), spec.sites.own, np.s_[:, 1:])
     if "group" in trial.formula:
         found = fit.rct.subgroups("group").isel(subgroup=[0, 1])
-        yield _records("subgroup", trial.truth["subgroups"], found["effect"], found["ols_lower"], found["ols_upper"])
+        yield _records(
+            "subgroup",
+            trial.truth["subgroups"],
+            found["effect"],
+            found["ols_lower"],
+            found["ols_upper"],
+        )
 
 
 def compliers(trial, fit, spec):
@@ -207,7 +252,13 @@ def compliers(trial, fit, spec):
         return
     two_stage = spec.takeup.two_stage
     takeup = np.full(len(spec.effects), trial.truth["take-up"])
-    yield _beside("compliers", trial.truth["effect"] / takeup, fit.rct.complier_effect(), two_stage, np.s_[:, 1])
+    yield _beside(
+        "compliers",
+        trial.truth["effect"] / takeup,
+        fit.rct.complier_effect(),
+        two_stage,
+        np.s_[:, 1],
+    )
     if spec.site_term is None:
         yield _beside("take-up", takeup, fit.rct.takeup(), two_stage, np.s_[:, 0])
         return
@@ -222,7 +273,9 @@ def waves(trial, fit, spec):
     found = fit.rct.subgroups("wave").isel(subgroup=slice(len(truth)))
     yield _records("wave", truth, fit.rct.wave_effects(), found["ols_lower"], found["ols_upper"])
     yield _without_interval(
-        "last wave less first", truth[-1] - truth[0], fit.rct.wave_differences().isel(waves=len(truth) - 2)
+        "last wave less first",
+        truth[-1] - truth[0],
+        fit.rct.wave_differences().isel(waves=len(truth) - 2),
     )
 
 
@@ -231,8 +284,16 @@ def factors(trial, fit, spec):
         return
     truth = FACTOR_CONTRASTS @ trial.truth["effect"]
     ols = contrast_estimates(spec.sample, FACTOR_CONTRASTS)
-    yield _beside(["main effect 1", "main effect 2", "interaction"], truth, fit.rct.factor_effects(), ols, np.s_[:])
-    yield _without_interval("contrast", trial.truth["effect"][0] - trial.truth["effect"][1], fit.rct.contrast("a", "b"))
+    yield _beside(
+        ["main effect 1", "main effect 2", "interaction"],
+        truth,
+        fit.rct.factor_effects(),
+        ols,
+        np.s_[:],
+    )
+    yield _without_interval(
+        "contrast", trial.truth["effect"][0] - trial.truth["effect"][1], fit.rct.contrast("a", "b")
+    )
 
 
 def bounds(trial, fit, spec):

@@ -1,7 +1,7 @@
 """Composed trials for quantile effects, crossed subgroups and the effect along a covariate.
 
-Their outcomes have spikes, ties and heavy tails, and their effects are neither additive nor linear. The formula says
-nothing of how the effect differs by `region` or `age`.
+Their outcomes have spikes, ties and heavy tails, and their effects are neither additive nor linear.
+The formula says nothing of how the effect differs by `region` or `age`.
 """
 
 from dataclasses import dataclass
@@ -12,7 +12,14 @@ import pandas as pd
 from scipy import special
 
 from bayesrct.estimands.bands import intervals_and_band
-from benchmarks.study.composed import OUTCOMES, POPULATION, Composed, draw_lost, draw_units, site_scale
+from benchmarks.study.composed import (
+    OUTCOMES,
+    POPULATION,
+    Composed,
+    draw_lost,
+    draw_units,
+    site_scale,
+)
 from benchmarks.study.judging import _records
 
 QUANTILES = np.array([0.1, 0.25, 0.5, 0.75, 0.9])
@@ -33,7 +40,17 @@ BENDS = {
     "threshold": lambda z: 0.8 * special.expit(2 * z),
 }
 FEATURES = {
-    "outcome": ["normal", "skewed", "heavy-tailed", "zero-heavy", "bounded", "counts", "profit", "profit", "binary"],
+    "outcome": [
+        "normal",
+        "skewed",
+        "heavy-tailed",
+        "zero-heavy",
+        "bounded",
+        "counts",
+        "profit",
+        "profit",
+        "binary",
+    ],
     "pattern": list(PATTERNS),
     "bend": list(BENDS),
     "age": ["normal", "normal", "skewed", "of clusters"],
@@ -43,7 +60,9 @@ FEATURES = {
 
 @dataclass(frozen=True)
 class BeyondTrial:
-    """A call of `rct.fit`, with true values by name: the trial's or population's, each site's and a new site's."""
+    """A call of `rct.fit`, with true values by name: the trial's or population's, each
+    site's and a new site's.
+    """
 
     formula: str
     data: pd.DataFrame
@@ -61,7 +80,8 @@ class BeyondMean(Composed):
         rng = np.random.default_rng([seed, number, 2])
         traits = Composed.draw(seed, number).traits
         traits |= {name: values[rng.integers(len(values))] for name, values in FEATURES.items()}
-        # With fewer, an arm would have no unit beyond its last decile, and none in some of the six subgroups.
+        # With fewer, an arm would have no unit beyond its last decile, and none in some of the six
+        # subgroups.
         traits["units"] = max(traits["units"], 200)
         return cls(f"beyond the mean {seed}/{number}", traits)
 
@@ -71,12 +91,16 @@ class BeyondMean(Composed):
 
     @property
     def estimands(self):
-        return (crossed, curve) if self.traits["outcome"] == "binary" else (quantiles, crossed, curve)
+        return (
+            (crossed, curve) if self.traits["outcome"] == "binary" else (quantiles, crossed, curve)
+        )
 
     def trial(self, rng):
         traits = self.traits
         sites = [_site(traits, rng) for _ in range(traits["sites"])]
-        data = pd.concat([pd.DataFrame(columns).assign(site=at) for at, (columns, _) in enumerate(sites)])
+        data = pd.concat(
+            [pd.DataFrame(columns).assign(site=at) for at, (columns, _) in enumerate(sites)]
+        )
         formula, options = self.call()
         if traits["weights"]:
             options["weights"] = "weight"
@@ -108,7 +132,9 @@ def _recorded(traits, z):
 
 
 def _site(traits, rng):
-    """One site's columns, and its true effects over the units that it followed up, with treated arms last."""
+    """One site's columns, and its true effects over the units that it followed up, with
+    treated arms last.
+    """
     units = draw_units(traits, rng)
     rows = len(units.arm)
     region = rng.integers(3, size=rows)
@@ -123,10 +149,16 @@ def _site(traits, rng):
     def potential(z):
         level = units.level + 0.2 * region + 0.2 * z
         effect = units.effect + of_cell + BENDS[traits["bend"]](z)
-        return scale * SHAPES[traits["outcome"]](level[:, None] + effect[:, None] * doses, noise[:, None])
+        return scale * SHAPES[traits["outcome"]](
+            level[:, None] + effect[:, None] * doses, noise[:, None]
+        )
 
     outcomes = potential(z)
-    weight = np.exp(0.7 * units.effect + rng.normal(0, 0.4, rows)) if traits["weights"] else np.ones(rows)
+    weight = (
+        np.exp(0.7 * units.effect + rng.normal(0, 0.4, rows))
+        if traits["weights"]
+        else np.ones(rows)
+    )
     followed = ~draw_lost(traits, units, rng)
     counted = weight * followed
 
@@ -137,16 +169,28 @@ def _site(traits, rng):
     by_arm = np.quantile(outcomes, QUANTILES, axis=0, weights=counted, method="inverted_cdf")
     truth = {
         "quantiles": by_arm[:, 1:] - by_arm[:, :1],
-        "cells": np.array([mean_effect(outcomes, counted * (3 * units.group + region == at)) for at in range(6)]),
-        # Age is independent of all else, so those of one age stand for all the units, had they been of that age.
+        "cells": np.array(
+            [mean_effect(outcomes, counted * (3 * units.group + region == at)) for at in range(6)]
+        ),
+        # Age is independent of all else, so those of one age stand for all the units, had they been
+        # of that age.
         "curve": np.array([mean_effect(potential(one), counted) for one in AGES]),
     }
     y = np.where(followed, outcomes[np.arange(rows), units.arm], np.nan)
-    return {"y": y, **units.columns(), "region": region, "age": _recorded(traits, z), "weight": weight}, truth
+    return {
+        "y": y,
+        **units.columns(),
+        "region": region,
+        "age": _recorded(traits, z),
+        "weight": weight,
+    }, truth
 
 
 def _judged(names, truth, draws):
-    """Records with no design-based interval beside them. Inside a spike the SD is zero, and so is any bias."""
+    """Records with no design-based interval beside them.
+
+    Inside a spike the SD is zero, and so is any bias.
+    """
     truth = np.asarray(truth)
     unknown = np.full(truth.shape, np.nan)
     records = _records(np.repeat(names, truth.size // len(names)), truth, draws, unknown, unknown)
@@ -154,7 +198,9 @@ def _judged(names, truth, draws):
 
 
 def _by_median(names, truth, draws):
-    """The same for quantiles, whose estimate is the posterior median: their draws are skewed, or partly zero."""
+    """The same for quantiles, whose estimate is the posterior median: their draws are
+    skewed, or partly zero.
+    """
     medians = draws.median(["chain", "draw"]).to_numpy()
     return _judged(names, truth, draws).assign(error=medians.ravel() - truth.ravel())
 
@@ -169,7 +215,9 @@ def _band(name, truth, draws, along):
 
 def quantiles(trial, fit, spec):
     draws = fit.rct.quantile_effects(QUANTILES)
-    yield _by_median([f"quantile {at + 1}" for at in range(len(QUANTILES))], trial.truth["quantiles"], draws)
+    yield _by_median(
+        [f"quantile {at + 1}" for at in range(len(QUANTILES))], trial.truth["quantiles"], draws
+    )
     yield _band("band of quantiles", trial.truth["quantiles"], draws, "quantile")
     if trial.new_site is not None:
         by_site = np.stack([site["quantiles"] for site in trial.by_site], axis=1)
@@ -184,14 +232,16 @@ def crossed(trial, fit, spec):
     if found.sizes["subgroup"] < 6:
         return
     truth = trial.truth["cells"]
-    # Shrinking pulls an unusual subgroup, so each one and a difference are held to coverage alone, and all of them
-    # together to the bar on bias.
+    # Shrinking pulls an unusual subgroup, so each one and a difference are held to coverage alone,
+    # and all of them together to the bar on bias.
     names = np.repeat([f"crossed subgroup {at + 1}" for at in range(6)], truth.shape[1])
     each = _records(names, truth, found["effect"], found["ols_lower"], found["ols_upper"])
     yield each.assign(error=0.0)
     yield each.assign(estimand="crossed subgroups")
     draws = found["effect"].to_numpy()
-    yield _judged(["crossed difference"], truth[5] - truth[0], draws[:, :, 5] - draws[:, :, 0]).assign(error=0.0)
+    yield _judged(
+        ["crossed difference"], truth[5] - truth[0], draws[:, :, 5] - draws[:, :, 0]
+    ).assign(error=0.0)
     if trial.new_site is not None:
         by_site = np.stack([site["cells"] for site in trial.by_site], axis=1)
         yield _judged(["crossed subgroup of a site"], by_site, found["site_effect"])

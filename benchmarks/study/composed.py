@@ -60,7 +60,10 @@ POPULATION = 4000
 
 @dataclass(frozen=True)
 class Composed:
-    """One design, which draws its own trials. `family` is that of the fit, whatever made the outcome."""
+    """One design, which draws its own trials.
+
+    `family` is that of the fit, whatever made the outcome.
+    """
 
     name: str
     traits: dict
@@ -68,7 +71,10 @@ class Composed:
 
     @classmethod
     def draw(cls, seed, number, *, with_link=False):
-        """The design of this number under this seed. Those `with_link` take the other families in turn."""
+        """The design of this number under this seed.
+
+        Those `with_link` take the other families in turn.
+        """
         rng = np.random.default_rng([seed, number])
         traits = {name: values[rng.integers(len(values))] for name, values in DIMENSIONS.items()}
         family = "gaussian"
@@ -90,7 +96,11 @@ class Composed:
 
     def __str__(self):
         unused = ["treated"] if self.traits["strata"] != "none" else []
-        unused += ["units"] if self.traits["clusters"] else ["clusters", "cluster sizes", "size goes with"]
+        unused += (
+            ["units"]
+            if self.traits["clusters"]
+            else ["clusters", "cluster sizes", "size goes with"]
+        )
         shown = [f"{name}: {value}" for name, value in self.traits.items() if name not in unused]
         return "; ".join([self.family, *shown])
 
@@ -114,7 +124,9 @@ class Composed:
     def trial(self, rng):
         """A trial of this design, with the call that fits it."""
         traits = self.traits
-        data = pd.concat([pd.DataFrame(_site(traits, rng)).assign(site=site) for site in range(traits["sites"])])
+        data = pd.concat(
+            [pd.DataFrame(_site(traits, rng)).assign(site=site) for site in range(traits["sites"])]
+        )
         formula, options = self.call()
         effects = data.filter(like="effect_")[data["y"].notna()]
         return Trial(
@@ -133,7 +145,9 @@ class Composed:
         means = []
         for _ in range(POPULATION):
             site = _site(self.traits, rng)
-            effects = np.column_stack([site[f"effect_{arm}"] for arm in range(1, self.traits["arms"])])
+            effects = np.column_stack(
+                [site[f"effect_{arm}"] for arm in range(1, self.traits["arms"])]
+            )
             seen = ~np.isnan(site["y"])
             subsets = np.array([seen, seen & (site["group"] == 0), seen & (site["group"] == 1)])
             with np.errstate(invalid="ignore"):
@@ -155,7 +169,13 @@ class Units:
     effect: np.ndarray
 
     def columns(self):
-        return {"treat": self.arm, "stratum": self.stratum, "cluster": self.cluster, "x": self.x, "group": self.group}
+        return {
+            "treat": self.arm,
+            "stratum": self.stratum,
+            "cluster": self.cluster,
+            "x": self.x,
+            "group": self.group,
+        }
 
 
 def draw_units(traits, rng):
@@ -186,7 +206,9 @@ def draw_units(traits, rng):
         level += kind + rng.normal(0, 0.5, stratum.max() + 1)[stratum]
     effect = np.full(rows, 0.0 if traits["effect"] == "none" else 0.4)
     if traits["effect"] == "varying":
-        effect += 0.3 * signal + 0.5 * kind + 0.3 * group + by_cluster(0.25) + rng.normal(0, 0.3, rows)
+        effect += (
+            0.3 * signal + 0.5 * kind + 0.3 * group + by_cluster(0.25) + rng.normal(0, 0.3, rows)
+        )
         effect += many_sites * rng.normal(0, 0.3)
     level += 0.4 * log_size * (traits["size goes with"] == "outcome")
     effect += 0.4 * log_size * (traits["size goes with"] == "effect")
@@ -216,10 +238,14 @@ def _site(traits, rng):
     rows = len(units.arm)
     noise = rng.normal(size=rows)
     outcome = OUTCOMES[traits["outcome"]]
-    potential = [outcome(units.level + units.effect * np.sqrt(one), noise) for one in range(traits["arms"])]
+    potential = [
+        outcome(units.level + units.effect * np.sqrt(one), noise) for one in range(traits["arms"])
+    ]
     potential = np.column_stack(potential) * site_scale(traits, rng)
     y = np.where(draw_lost(traits, units, rng), np.nan, potential[np.arange(rows), units.arm])
-    effects = {f"effect_{one}": potential[:, one] - potential[:, 0] for one in range(1, traits["arms"])}
+    effects = {
+        f"effect_{one}": potential[:, one] - potential[:, 0] for one in range(1, traits["arms"])
+    }
     return {"y": y, **units.columns(), **effects}
 
 
@@ -227,18 +253,24 @@ def _assign(traits, wanted):
     """Each randomised unit's stratum and arm. Odd and even strata are of different kinds."""
     treated_arms = traits["arms"] - 1
     if traits["strata"] in STRATA:
-        kinds = [[control, *[treated] * treated_arms] for control, treated in STRATA[traits["strata"]]]
+        kinds = [
+            [control, *[treated] * treated_arms] for control, treated in STRATA[traits["strata"]]
+        ]
         counts = kinds * max(round(wanted / np.sum(kinds)), 1)
     else:
         shares = [traits["treated"]] if traits["strata"] == "none" else [0.2, 0.6]
         each = wanted / len(shares)
         counts = [
-            [round(each * (1 - share)), *[max(round(each * share / treated_arms), 3)] * treated_arms]
+            [
+                round(each * (1 - share)),
+                *[max(round(each * share / treated_arms), 3)] * treated_arms,
+            ]
             for share in shares
         ]
     counts = np.array(counts)
     stratum = np.arange(len(counts)).repeat(counts.sum(axis=1))
-    # Units are drawn independently of their place, so laying the arms out in order is a randomisation.
+    # Units are drawn independently of their place, so laying the arms out in order is a
+    # randomisation.
     return stratum, np.tile(np.arange(traits["arms"]), len(counts)).repeat(counts.ravel())
 
 
@@ -257,5 +289,7 @@ def _covariate(kind, normal, rng):
     if kind == "skewed":
         return np.exp(normal), 0.7 * normal
     if kind == "partly missing":
-        return np.where(rng.random(len(normal)) < special.expit(normal - 1.5), np.nan, normal), 0.7 * normal
+        return np.where(
+            rng.random(len(normal)) < special.expit(normal - 1.5), np.nan, normal
+        ), 0.7 * normal
     return normal, 0.7 * normal

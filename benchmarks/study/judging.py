@@ -20,7 +20,8 @@ from bayesrct.posterior.sampling import sample
 
 LEAST_COVERAGE = 0.93
 MOST_BIAS = 0.15
-# An average's RMSE and width, over the best simple alternative's. A site's RMSE must be below its own estimate's.
+# An average's RMSE and width, over the best simple alternative's. A site's RMSE must be below its
+# own estimate's.
 MOST_ERROR = 1.35
 MOST_WIDTH = 1.6
 RIVALS = ("design", "written", "size")
@@ -34,7 +35,8 @@ AS_WRITTEN = ContextVar("AS_WRITTEN", default=False)
 class Trial:
     """A call of `rct.fit`, with `effects` for each row analysed and each treated arm.
 
-    With sites, `population` has the mean effects over all possible sites: overall, then in each subgroup.
+    With sites, `population` has the mean effects over all possible sites: overall, then in each
+    subgroup.
     """
 
     formula: str
@@ -57,7 +59,10 @@ def fit_effects(trial, seed, draws=1000):
 
 
 def _records(name, truth, draws, lower, upper):
-    """A record for each element. `draws` ends in their axes, and `lower` and `upper` are the design-based interval."""
+    """A record for each element.
+
+    `draws` ends in their axes, and `lower` and `upper` are the design-based interval.
+    """
     truth = np.ravel(truth)
     draws = np.asarray(draws).reshape(-1, len(truth))
     low, high = np.quantile(draws, [0.025, 0.975], axis=0)
@@ -77,11 +82,17 @@ def _of_rival(name, truth, lower, upper, estimate=None):
     lower, upper = np.ravel(lower), np.ravel(upper)
     estimate = (lower + upper) / 2 if estimate is None else estimate
     covers = np.where(np.isnan(lower), np.nan, (lower <= truth) & (truth <= upper))
-    return {f"{name} error": estimate - truth, f"{name} covers": covers, f"{name} width": upper - lower}
+    return {
+        f"{name} error": estimate - truth,
+        f"{name} covers": covers,
+        f"{name} width": upper - lower,
+    }
 
 
 def _by_precision(estimates, se):
-    """The mean and interval of Rubin's model of the sites' own estimates, by quadrature under a half t on their SD."""
+    """The mean and interval of Rubin's model of the sites' own estimates, by quadrature
+    under a half t on their SD.
+    """
     known = se > 0
     estimates, se = estimates[known], se[known]
     if not known.any():
@@ -90,7 +101,9 @@ def _by_precision(estimates, se):
     precision = 1 / (se**2 + sd[:, None] ** 2)
     total = precision.sum(axis=1)
     means = precision @ estimates / total
-    deviance = (precision * (estimates - means[:, None]) ** 2 - np.log(precision)).sum(axis=1) + np.log(total)
+    deviance = (precision * (estimates - means[:, None]) ** 2 - np.log(precision)).sum(
+        axis=1
+    ) + np.log(total)
     mixture = Mixture(special.softmax(-deviance / 2), means, total**-0.5)
     return np.array([*mixture.ppf([0.025, 0.975]), mixture.w @ mixture.mu])
 
@@ -106,13 +119,17 @@ def _by_size(estimates, sizes):
 
 
 def _rivals(trial, fit, spec, truth):
-    """With sites, the model as written is Rubin's model of their estimates, which weights them by precision."""
+    """With sites, the model as written is Rubin's model of their estimates, which
+    weights them by precision.
+    """
     if trial.population is None:
         if not AS_WRITTEN.get():
             return {}
         with ignore_warnings(rct.ConvergenceWarning):
             draws = fit.rct.as_written().rct.effect().to_numpy().reshape(-1, len(truth))
-        return _of_rival("written", truth, *np.quantile(draws, [0.025, 0.975], axis=0), draws.mean(axis=0))
+        return _of_rival(
+            "written", truth, *np.quantile(draws, [0.025, 0.975], axis=0), draws.mean(axis=0)
+        )
     own = spec.sites.own
     sizes = np.bincount(spec.site_term.group.codes, spec.mass)
     arms = range(1, len(spec.arms))
@@ -134,13 +151,24 @@ def subgroup_effects(trial, fit, spec):
     if trial.moderator is None:
         return
     if trial.population is None:
-        means = pd.DataFrame(trial.effects).groupby(trial.analysed[trial.moderator].to_numpy()).mean().to_numpy()
+        means = (
+            pd.DataFrame(trial.effects)
+            .groupby(trial.analysed[trial.moderator].to_numpy())
+            .mean()
+            .to_numpy()
+        )
     else:
         means = trial.population[1:]
     found = fit.rct.subgroups(trial.moderator)
     truth = np.vstack([means, means[1:] - means[0]])
     names = ["subgroup 1", "subgroup 2", "difference"]
-    yield _records(np.repeat(names, truth.shape[1]), truth, found["effect"], found["ols_lower"], found["ols_upper"])
+    yield _records(
+        np.repeat(names, truth.shape[1]),
+        truth,
+        found["effect"],
+        found["ols_lower"],
+        found["ols_upper"],
+    )
     if trial.population is not None:
         yield _subgroups_of_sites(trial, found)
 
@@ -161,14 +189,17 @@ def site_effects(trial, fit, spec):
     yield _records("site", truth, fit.rct.site_effects(), own["lower"], own["upper"])
     sizes = np.bincount(spec.site_term.group.codes, spec.mass)
     unknown = np.full(truth.shape[1], np.nan)
-    yield _records("sample", sizes @ truth.to_numpy() / sizes.sum(), fit.rct.effect("sample"), unknown, unknown)
+    yield _records(
+        "sample", sizes @ truth.to_numpy() / sizes.sum(), fit.rct.effect("sample"), unknown, unknown
+    )
 
 
 ESTIMANDS = (average_effects, subgroup_effects, site_effects)
 
 
 def replicate(design, replications):
-    """The records of these replications of a design, each from its own seed. A trial that is refused has none.
+    """The records of these replications of a design, each from its own seed. A trial that is
+    refused has none.
 
     A design may name its own `estimands`.
     """
@@ -178,7 +209,11 @@ def replicate(design, replications):
         trial = design.trial(rng)
         try:
             fit, spec = fit_effects(trial, seed=int(rng.integers(2**31)))
-            found = [one for estimand in getattr(design, "estimands", ESTIMANDS) for one in estimand(trial, fit, spec)]
+            found = [
+                one
+                for estimand in getattr(design, "estimands", ESTIMANDS)
+                for one in estimand(trial, fit, spec)
+            ]
         except rct.InputError:
             continue
         records.append(pd.concat(found).assign(replication=replication))
@@ -186,22 +221,30 @@ def replicate(design, replications):
 
 
 def _error_ratio(own, rivals):
-    """The RMSE over the best rival's, on the records that all have, and its Monte Carlo error by the delta method."""
-    squares = own.set_index("replication")[["error", *(f"{name} error" for name in rivals)]].dropna() ** 2
+    """The RMSE over the best rival's, on the records that all have, and its Monte Carlo
+    error by the delta method.
+    """
+    squares = (
+        own.set_index("replication")[["error", *(f"{name} error" for name in rivals)]].dropna() ** 2
+    )
     if not rivals or squares.empty:
         return np.nan, np.nan
     squares = squares.groupby("replication").mean()
     best = squares[squares.iloc[:, 1:].mean().idxmin()]
     ratio = np.sqrt(squares["error"].mean() / best.mean())
-    return ratio, ratio * (squares["error"] / squares["error"].mean() - best / best.mean()).sem() / 2
+    return ratio, ratio * (
+        squares["error"] / squares["error"].mean() - best / best.mean()
+    ).sem() / 2
 
 
 def judge(records, skewed, least_of_average=LEAST_COVERAGE):
-    """For each estimand: coverage, bias in posterior SDs, error and width beside the best rival's, and what it misses.
+    """For each estimand: coverage, bias in posterior SDs, error and width beside the best rival's,
+    and what it misses.
 
-    The rivals are the design-based estimate and the model as written; with sites, the means weighted by size and by
-    precision. Width is set beside the narrowest rival that covers, or else the widest. Where a `skewed` outcome holds
-    the design-based interval under 93%, the posterior's must cover as well as it does.
+    The rivals are the design-based estimate and the model as written; with sites, the means
+    weighted by size and by precision. Width is set beside the narrowest rival that covers, or else
+    the widest. Where a `skewed` outcome holds the design-based interval under 93%, the posterior's
+    must cover as well as it does.
     """
     rows = {}
     for estimand, own in records.groupby("estimand", sort=False):
@@ -214,11 +257,19 @@ def judge(records, skewed, least_of_average=LEAST_COVERAGE):
         wanted = least_of_average if is_average else LEAST_COVERAGE
         wanted = np.fmin(wanted, design_coverage) if skewed else wanted
 
-        rivals = [name for name in RIVALS if f"{name} error" in own and own[f"{name} error"].notna().any()]
+        rivals = [
+            name for name in RIVALS if f"{name} error" in own and own[f"{name} error"].notna().any()
+        ]
         error_ratio, its_error = _error_ratio(own, rivals[1:] if "size" in rivals else rivals)
         widths = {name: own[f"{name} width"].median() for name in rivals}
-        covering = [width for name, width in widths.items() if own[f"{name} covers"].mean() >= LEAST_COVERAGE]
-        width_ratio = own["width"].median() / min(covering, default=max(widths.values(), default=np.nan))
+        covering = [
+            width
+            for name, width in widths.items()
+            if own[f"{name} covers"].mean() >= LEAST_COVERAGE
+        ]
+        width_ratio = own["width"].median() / min(
+            covering, default=max(widths.values(), default=np.nan)
+        )
         most_error = MOST_ERROR if is_average else 1.0 if estimand == "site" else np.inf
         misses = {
             "coverage": coverage + ALLOWANCE * each["covers"].sem() < wanted,

@@ -1,10 +1,12 @@
-"""Composed trials with ordinal and survival outcomes, whose odds and hazards need not be proportional.
+"""Composed trials with ordinal and survival outcomes, whose odds and hazards need not be
+proportional.
 
     python -m benchmarks.study.ordered effects [--seed 1] [--designs 15] [--trials 200]
     python -m benchmarks.study.ordered ratios
 
-`effects` judges the effect on the mean score or on mean survival time, with the categories' effects and the curves.
-`ratios` judges the odds ratio and the hazard ratio, on the same designs with no effect, where each is truly one.
+`effects` judges the effect on the mean score or on mean survival time, with the categories' effects
+and the curves. `ratios` judges the odds ratio and the hazard ratio, on the same designs with no
+effect, where each is truly one.
 """
 
 import argparse
@@ -47,7 +49,8 @@ FEATURES = {
         "shape": ["proportional", "spread by treatment"],
     },
 }
-# Under "spread by treatment", hazards cross, and odds rise at one end of the scale and fall at the other.
+# Under "spread by treatment", hazards cross, and odds rise at one end of the scale and fall at the
+# other.
 SPREAD = 1.8
 HORIZON = 1.2
 # Tied times go in steps of 0.2, and before the first, survival is certain.
@@ -74,11 +77,18 @@ class Ordered(Composed):
         rng = np.random.default_rng([seed, number, 2])
         traits = Composed.draw(seed, number).traits
         family = list(FEATURES)[number % 2]
-        traits |= {name: values[rng.integers(len(values))] for name, values in FEATURES[family].items()}
+        traits |= {
+            name: values[rng.integers(len(values))] for name, values in FEATURES[family].items()
+        }
         name, values = next(iter(FEATURES[family].items()))
-        traits |= {name: values[number // 2 % len(values)], "outcome": "latent", "sites": min(traits["sites"], 8)}
+        traits |= {
+            name: values[number // 2 % len(values)],
+            "outcome": "latent",
+            "sites": min(traits["sites"], 8),
+        }
         if traits.get("censoring") == "by covariate and arm" and traits["covariate"] == "none":
-            # Censoring that goes with the outcome, and with nothing that was recorded, can't be corrected.
+            # Censoring that goes with the outcome, and with nothing that was recorded, can't be
+            # corrected.
             traits["covariate"] = "linear"
         return cls(f"ordered {seed}/{number}", traits, family)
 
@@ -93,7 +103,9 @@ class Ordered(Composed):
 
     def trial(self, rng):
         sites = [self._site(rng) for _ in range(self.traits["sites"])]
-        data = pd.concat([pd.DataFrame(site.columns).assign(site=at) for at, site in enumerate(sites)])
+        data = pd.concat(
+            [pd.DataFrame(site.columns).assign(site=at) for at, site in enumerate(sites)]
+        )
         formula, options = self.call()
         if self.family == "survival":
             formula = formula.replace("y ~", "Surv(y, event) ~")
@@ -138,7 +150,9 @@ class Ordered(Composed):
             observed = {"y": outcomes[rows, units.arm]}
         else:
             times = 2 * np.exp(0.7 * mean) * (-np.log(uniform)) ** spread
-            hazard = CENSORING[traits["censoring"]](units, rng.lognormal(0, 0.5) if traits["sites"] > 1 else 1.0)
+            hazard = CENSORING[traits["censoring"]](
+                units, rng.lognormal(0, 0.5) if traits["sites"] > 1 else 1.0
+            )
             ends = np.minimum(rng.exponential(size=len(rows)) / hazard, 3.0)
             if traits["times"] == "tied":
                 times = np.ceil(5 * times) / 5
@@ -150,12 +164,16 @@ class Ordered(Composed):
         seen = ~draw_lost(traits, units, rng)
         observed["y"] = np.where(seen, observed["y"], np.nan)
         effects = outcomes[seen, 1:] - outcomes[seen, :1]
-        return _Site(units.columns() | observed, effects, units.group[seen], at_points[seen].mean(axis=0))
+        return _Site(
+            units.columns() | observed, effects, units.group[seen], at_points[seen].mean(axis=0)
+        )
 
 
 @dataclass(frozen=True)
 class _Site:
-    """Its columns; and over the rows analysed, their true effects, their subgroups, and each arm's true shares."""
+    """Its columns; and over the rows analysed, their true effects, their subgroups, and
+    each arm's true shares.
+    """
 
     columns: dict
     effects: np.ndarray
@@ -201,7 +219,14 @@ def run_ratios(design, trials, further):
             trial = design.trial(rng)
             try:
                 with ignore_warnings(rct.ConvergenceWarning):
-                    fit = rct.fit(trial.formula, trial.data, seed=replication, draws=300, chains=1, **trial.options)
+                    fit = rct.fit(
+                        trial.formula,
+                        trial.data,
+                        seed=replication,
+                        draws=300,
+                        chains=1,
+                        **trial.options,
+                    )
             except rct.InputError:
                 continue
             ratio = fit.rct.odds_ratio() if design.family == "ordinal" else fit.rct.hazard_ratio()
@@ -227,10 +252,17 @@ def main():
     parser.add_argument("--jobs", type=int, default=-1)
     arguments = parser.parse_args()
 
-    designs = [Ordered.draw(arguments.seed, number) for number in arguments.only or range(arguments.designs)]
+    designs = [
+        Ordered.draw(arguments.seed, number)
+        for number in arguments.only or range(arguments.designs)
+    ]
     judged = delayed(run if arguments.kind == "effects" else run_ratios)
-    tables = Parallel(arguments.jobs)(judged(design, arguments.trials, arguments.further) for design in designs)
-    table = pd.concat(dict(zip((design.name for design in designs), tables, strict=True)), names=["design"])
+    tables = Parallel(arguments.jobs)(
+        judged(design, arguments.trials, arguments.further) for design in designs
+    )
+    table = pd.concat(
+        dict(zip((design.name for design in designs), tables, strict=True)), names=["design"]
+    )
     print(overview(table).round(3).to_string())
     print(table[~table["passes"]].round(3).to_string())
 

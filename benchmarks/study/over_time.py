@@ -1,7 +1,8 @@
-"""Simulated rollouts and crossovers, beside two-way fixed effects with CR2 errors, which stand as the model as written.
+"""Simulated rollouts and crossovers, beside two-way fixed effects with CR2 errors, which stand as
+the model as written.
 
-They are judged on the design's estimates, whose Student's t is the posterior under the default prior. Run as a
-module, this file draws placebo rollouts of a real trial.
+They are judged on the design's estimates, whose Student's t is the posterior under the default
+prior. Run as a module, this file draws placebo rollouts of a real trial.
 """
 
 import zlib
@@ -19,7 +20,15 @@ from bayesrct.design_based.regression.periods import dummies
 from benchmarks.study.judging import _of_rival
 from benchmarks.study.placebo import DATA
 
-KINDS = ["fresh samples", "cohorts", "wait list", "fresh samples", "cohorts", "crossover", "cluster crossover"]
+KINDS = [
+    "fresh samples",
+    "cohorts",
+    "wait list",
+    "fresh samples",
+    "cohorts",
+    "crossover",
+    "cluster crossover",
+]
 CLUSTERS = [8, 12, 24, 60, 200]
 # The effect in the first period of treatment, the second, and so on.
 COURSES = {
@@ -53,7 +62,11 @@ class OverTime:
         traits = {"kind": KINDS[number % len(KINDS)], "clusters": CLUSTERS[number % len(CLUSTERS)]}
         traits |= {name: values[rng.integers(len(values))] for name, values in TRAITS.items()}
         if traits["kind"] in ("wait list", "crossover"):
-            traits |= {"clusters": max(traits["clusters"], 24), "icc": 0.4 + traits["icc"], "sizes": "equal"}
+            traits |= {
+                "clusters": max(traits["clusters"], 24),
+                "icc": 0.4 + traits["icc"],
+                "sizes": "equal",
+            }
         traits["steps"] = min(traits["steps"], traits["clusters"] // 2)
         if "crossover" in traits["kind"]:
             traits |= {"steps": 2, "course": "constant", "strata": "none", "baseline": False}
@@ -74,8 +87,12 @@ class OverTime:
         periods = traits.get("periods", steps + traits["baseline"])
         of_people = traits["kind"] in ("wait list", "crossover")
         size = np.exp(0.6 * rng.normal(size=count) * (traits["sizes"] == "unequal"))
-        people = np.ones(count, int) if of_people else np.ceil(size * max(4, 160 // count)).astype(int)
-        strata = np.arange(count) // {"none": count, "two": count // 2, "many": steps}[traits["strata"]]
+        people = (
+            np.ones(count, int) if of_people else np.ceil(size * max(4, 160 // count)).astype(int)
+        )
+        strata = (
+            np.arange(count) // {"none": count, "two": count // 2, "many": steps}[traits["strata"]]
+        )
         sequence = np.empty(count, int)
         sequence[np.argsort(strata + rng.random(count))] = np.arange(count) % steps
 
@@ -87,50 +104,78 @@ class OverTime:
             exposure = (period + sequence[cluster]) % 2
 
         lags = np.abs(np.subtract.outer(np.arange(periods), np.arange(periods)))
-        shared = rng.multivariate_normal(np.zeros(periods), traits["persistence"] ** lags, count)[cluster, period]
+        shared = rng.multivariate_normal(np.zeros(periods), traits["persistence"] ** lags, count)[
+            cluster, period
+        ]
         own = rng.normal(size=len(person))
         if traits["kind"] == "cohorts":
             own = (own + rng.normal(size=people.sum())[person]) / np.sqrt(2)
         level = np.sqrt(traits["icc"]) * shared + np.sqrt(1 - traits["icc"]) * own
         level += (
-            traits["trend"] * period**1.3 + 0.3 * np.log(size)[cluster] + 0.3 * rng.normal(size=count)[strata[cluster]]
+            traits["trend"] * period**1.3
+            + 0.3 * np.log(size)[cluster]
+            + 0.3 * rng.normal(size=count)[strata[cluster]]
         )
         group = rng.integers(2, size=people.sum())[person]
         # Effects differ between clusters, and go with their sizes.
-        scale = (1 + 0.3 * rng.normal(size=count) + 0.4 * np.log(size))[cluster] + traits["moderator"] * (group - 0.5)
-        data = pd.DataFrame({"cluster": cluster, "person": person, "period": period, "stratum": strata[cluster]})
-        data = data.assign(group=group, exposure=exposure, treat=1 * (exposure > 0), level=level, scale=scale)
+        scale = (1 + 0.3 * rng.normal(size=count) + 0.4 * np.log(size))[cluster] + traits[
+            "moderator"
+        ] * (group - 0.5)
+        data = pd.DataFrame(
+            {"cluster": cluster, "person": person, "period": period, "stratum": strata[cluster]}
+        )
+        data = data.assign(
+            group=group, exposure=exposure, treat=1 * (exposure > 0), level=level, scale=scale
+        )
         y = self.outcome(data, exposure)
         return data.assign(y=np.where(rng.random(len(y)) < traits["missing"], np.nan, y))
 
     def outcome(self, data, exposure):
         """Each row's outcome at this exposure."""
-        latent = data["level"] + data["scale"] * COURSES[self.traits["course"]](exposure) * (exposure > 0)
+        latent = data["level"] + data["scale"] * COURSES[self.traits["course"]](exposure) * (
+            exposure > 0
+        )
         return {"normal": latent, "binary": 1.0 * (latent > 0.7), "skewed": np.exp(0.7 * latent)}[
             self.traits["outcome"]
         ]
 
     def model(self, data):
         kind = self.traits["kind"]
-        options = {"time": "period", "strata": None if self.traits["strata"] == "none" else "stratum"}
+        options = {
+            "time": "period",
+            "strata": None if self.traits["strata"] == "none" else "stratum",
+        }
         if kind in ("cohorts", "wait list", "crossover"):
             options["unit"] = "person"
         if kind not in ("wait list", "crossover"):
             options["cluster"] = "cluster"
-        return rct.Model("y ~ treat * C(group)" if self.traits["moderator"] else "y ~ treat", data, **options)
+        return rct.Model(
+            "y ~ treat * C(group)" if self.traits["moderator"] else "y ~ treat", data, **options
+        )
 
     def true_effects(self, data):
-        """The rows compared, each one's effect at each exposure, and the share of that exposure in its period."""
+        """The rows compared, each one's effect at each exposure, and the share of that
+        exposure in its period.
+        """
         data = data.dropna(subset="y")
         cell = ["stratum", "period"]
         if "crossover" not in self.traits["kind"]:
             data = data[data.groupby(cell)["treat"].transform("nunique") == 2]
         lengths = np.unique(data["exposure"])[1:]
-        effects = np.column_stack([self.outcome(data, length) - self.outcome(data, 0) for length in lengths])
+        effects = np.column_stack(
+            [self.outcome(data, length) - self.outcome(data, 0) for length in lengths]
+        )
         # A treated cluster stands for all of its stratum's.
-        treated = data.drop_duplicates(["cluster", "period"]).groupby(cell)["treat"].mean().rename("share")
+        treated = (
+            data.drop_duplicates(["cluster", "period"])
+            .groupby(cell)["treat"]
+            .mean()
+            .rename("share")
+        )
         weights = data["treat"] / data.join(treated, on=cell)["share"]
-        shares = pd.crosstab(data["period"], data["exposure"], weights, aggfunc="sum", normalize="index")[lengths]
+        shares = pd.crosstab(
+            data["period"], data["exposure"], weights, aggfunc="sum", normalize="index"
+        )[lengths]
         return data, effects, shares.loc[data["period"]].to_numpy()
 
 
@@ -164,11 +209,16 @@ def _of_trial(design, data):
         group = next(one for one in spec.categories if one.name == "group")
         means = pd.Series(each_row).groupby(rows["group"].to_numpy()).mean().to_numpy()
         (found,) = subgroup_estimates(spec.sample, group)
-        yield _records(["subgroup 1", "subgroup 2", "difference"], np.append(means, np.diff(means)), found)
+        yield _records(
+            ["subgroup 1", "subgroup 2", "difference"], np.append(means, np.diff(means)), found
+        )
 
 
 def replicate(design, replications):
-    """The records of these replications, each from its own seed. A trial that is refused has none."""
+    """The records of these replications, each from its own seed.
+
+    A trial that is refused has none.
+    """
     records = []
     for replication in replications:
         data = design.trial(np.random.default_rng([zlib.crc32(design.name.encode()), replication]))
@@ -183,7 +233,9 @@ def hiv_placebos(trials, by_province):
     """The shares of placebo rollouts of the HIV trial's cities that are significant at 5%."""
     counts = pd.read_csv(DATA / "hiv_rollout.csv")
     people = counts.loc[counts.index.repeat(counts["n"])]
-    people = people.assign(y=1 * (people.groupby(level=0).cumcount() < people["tested"])).reset_index(drop=True)
+    people = people.assign(
+        y=1 * (people.groupby(level=0).cumcount() < people["tested"])
+    ).reset_index(drop=True)
     blocks = counts.groupby("city")["shandong"].first().to_numpy() * by_province
     options = {"cluster": "city", "time": "period", "strata": "shandong" if by_province else None}
     rng = np.random.default_rng(26)
@@ -195,8 +247,14 @@ def hiv_placebos(trials, by_province):
         fit = rct.fit("y ~ treat", placebo, **options, seed=trial, chains=1, draws=2000)
         p_value = fit.rct.randomisation_test(draws=999)["p_value"].item()
         found.append([fit.rct.effect().quantile([0.025, 0.975]).prod().item() > 0, p_value <= 0.05])
-    return pd.DataFrame(found, columns=["interval excludes zero", "randomisation test rejects"]).mean()
+    return pd.DataFrame(
+        found, columns=["interval excludes zero", "randomisation test rejects"]
+    ).mean()
 
 
 if __name__ == "__main__":
-    print(pd.DataFrame({"freely": hiv_placebos(300, False), "by province": hiv_placebos(300, True)}).round(3))
+    print(
+        pd.DataFrame(
+            {"freely": hiv_placebos(300, False), "by province": hiv_placebos(300, True)}
+        ).round(3)
+    )

@@ -1,7 +1,7 @@
 """Simulated reviews whose true effects are known, composed of the traits that real sheets have.
 
-Effects are standardised mean differences, or log odds ratios where the sheet has counts. Each review is fitted as its
-reader would fit it, under the default priors.
+Effects are standardised mean differences, or log odds ratios where the sheet has counts. Each
+review is fitted as its reader would fit it, under the default priors.
 """
 
 import zlib
@@ -16,7 +16,14 @@ from bayesrct.core.process import ignore_warnings
 from bayesrct.posterior.record import read_model
 from benchmarks.study.judging import _records
 
-KINDS = ("several estimates", "selection", "several outcomes", "several estimates", "selection", "counts")
+KINDS = (
+    "several estimates",
+    "selection",
+    "several outcomes",
+    "several estimates",
+    "selection",
+    "counts",
+)
 STUDIES = (5, 10, 20, 50, 100)
 TRAITS = {
     "effect": (0.0, 0.2, 0.4),
@@ -45,7 +52,9 @@ BASELINE_SD = 0.5
 
 @dataclass(frozen=True)
 class Sheet:
-    """A call of `rct.meta`, with the true effects: the `average`, each study's, and a `new` study's."""
+    """A call of `rct.meta`, with the true effects: the `average`, each study's, and a
+    `new` study's.
+    """
 
     formula: str
     data: pd.DataFrame
@@ -63,7 +72,10 @@ class Review:
 
     @classmethod
     def draw(cls, seed, number):
-        """Kinds and sizes take turns, so that any thirty designs have every pair. The other traits are random."""
+        """Kinds and sizes take turns, so that any thirty designs have every pair.
+
+        The other traits are random.
+        """
         rng = np.random.default_rng([seed, number])
         kind = KINDS[number % len(KINDS)]
         traits = {"kind": kind, "studies": STUDIES[number % len(STUDIES)]}
@@ -98,7 +110,11 @@ def several_estimates(traits, rng):
     of_studies = rng.normal(traits["effect"], traits["study SD"], count)
     true = rng.normal(of_studies[study], traits["estimate SD"])
 
-    x = rng.standard_normal(count)[study] if traits["moderator"] == "of studies" else rng.standard_normal(len(study))
+    x = (
+        rng.standard_normal(count)[study]
+        if traits["moderator"] == "of studies"
+        else rng.standard_normal(len(study))
+    )
     # The average effect is at the studies' mean of the moderator.
     x -= np.average(x, weights=1 / sizes[study])
     if traits["moderator"] != "none":
@@ -115,7 +131,9 @@ def several_estimates(traits, rng):
 
 
 def several_outcomes(traits, rng):
-    """The second outcome has half the effect, and a third of the studies after the first three lack it."""
+    """The second outcome has half the effect, and a third of the studies after the
+    first three lack it.
+    """
     count = traits["studies"]
     average = traits["effect"] * np.array([1, 0.5])
     correlation = np.array([[1, traits["outcome correlation"]], [traits["outcome correlation"], 1]])
@@ -141,7 +159,9 @@ def selected(traits, rng):
     true = rng.normal(traits["effect"], traits["study SD"], len(se))
     y = rng.normal(true, se)
     is_significant = y / se > special.ndtri(0.975)
-    published = np.flatnonzero(is_significant | (rng.random(len(se)) < traits["published if not significant"]))[:count]
+    published = np.flatnonzero(
+        is_significant | (rng.random(len(se)) < traits["published if not significant"])
+    )[:count]
     return Sheet(
         formula="y ~ 1 + (1|study)",
         data=pd.DataFrame({"study": np.arange(count), "y": y[published], "se": se[published]}),
@@ -159,11 +179,16 @@ def counts(traits, rng):
     treated = control + rng.normal(traits["effect"], traits["study SD"], count + 1)
     differences = special.expit(treated) - special.expit(control)
     n = np.ceil(rng.lognormal(4.3, 0.8, count)).astype(int) + 5
-    events = {name: rng.binomial(n, special.expit(arm[:-1])) for name, arm in (("a", treated), ("c", control))}
+    events = {
+        name: rng.binomial(n, special.expit(arm[:-1]))
+        for name, arm in (("a", treated), ("c", control))
+    }
 
     normals, weights = np.polynomial.hermite_e.hermegauss(40)
     level = special.logit(traits["control risk"])
-    mean_treated = special.expit(level + traits["effect"] + np.hypot(BASELINE_SD, traits["study SD"]) * normals)
+    mean_treated = special.expit(
+        level + traits["effect"] + np.hypot(BASELINE_SD, traits["study SD"]) * normals
+    )
     mean_control = special.expit(level + BASELINE_SD * normals)
     return Sheet(
         formula="p(a, n) ~ 1 + (1|study)",
@@ -202,14 +227,23 @@ def judged(traits, sheet, fit):
 
 
 def replicate(design, replications):
-    """The records of these replications of a design, each from its own seed. A sheet that is refused has none."""
+    """The records of these replications of a design, each from its own seed.
+
+    A sheet that is refused has none.
+    """
     records = []
     for replication in replications:
         rng = np.random.default_rng([zlib.crc32(design.name.encode()), replication])
         sheet = design.sheet(rng)
         try:
             with ignore_warnings(rct.ConvergenceWarning):
-                fit = rct.meta(sheet.formula, sheet.data, seed=int(rng.integers(2**31)), chains=1, **sheet.options)
+                fit = rct.meta(
+                    sheet.formula,
+                    sheet.data,
+                    seed=int(rng.integers(2**31)),
+                    chains=1,
+                    **sheet.options,
+                )
         except rct.InputError:
             continue
         records.append(pd.concat(judged(design.traits, sheet, fit)).assign(replication=replication))

@@ -1,4 +1,6 @@
-"""Every function marked as a question is a method of `fit.rct`, which looks like one written by hand."""
+"""Every function marked as a question is a method of `fit.rct`, which looks like one
+written by hand.
+"""
 
 import inspect
 import re
@@ -27,14 +29,18 @@ print(tree.rct.effect().sum().item(), sorted({"matplotlib", "pymc", "bambi", "sk
 
 
 def test_first_use_loads_no_plotting_or_modelling_library():
-    run = subprocess.run([sys.executable, "-c", FIRST_USE], capture_output=True, text=True, check=True)
+    run = subprocess.run(
+        [sys.executable, "-c", FIRST_USE], capture_output=True, text=True, check=True
+    )
     assert run.stdout.strip() == "3.0 []"
 
 
 def test_the_source_of_the_accessor_lists_every_question():
     sources = [path.read_text(encoding="utf-8") for path in Path(rct.__file__).parent.rglob("*.py")]
     marked = re.findall(r"^@question\(.*\)\ndef (\w+)", "\n".join(sources), flags=re.MULTILINE)
-    listed = re.findall(r"^    (\w+) = _method\(\1\)", inspect.getsource(RCTAccessor), flags=re.MULTILINE)
+    listed = re.findall(
+        r"^    (\w+) = _method\(\1\)", inspect.getsource(RCTAccessor), flags=re.MULTILINE
+    )
     assert sorted(listed) == sorted(marked) == QUESTIONS
 
 
@@ -56,6 +62,8 @@ def test_compare_outcomes_takes_every_keyword_of_fit():
 def test_a_plot_of_priors_draws_the_arm_named_however_the_arms_are_ordered(plot):
     fit = rct.fit("y ~ arm", firms(), treatment="arm", control="none", seed=1)
     reordered = fit.isel(arm=[1, 0])
-    curves = [getattr(rct.plots, plot)(one, arm="cash").lines[-1].get_xydata() for one in (fit, reordered)]
+    curves = [
+        getattr(rct.plots, plot)(one, arm="cash").lines[-1].get_xydata() for one in (fit, reordered)
+    ]
     plt.close("all")
     np.testing.assert_allclose(*curves)

@@ -8,13 +8,20 @@ from tests.trials import firms, households, unequal_shares
 
 
 def test_a_simple_trial_has_its_raw_means_and_robust_errors_over_the_rows_that_have_each_covariate():
-    frame = firms().assign(x=lambda d: d.x.mask(d.index < 7), region=lambda d: d.arm.mask(d.index > 110))
+    frame = firms().assign(
+        x=lambda d: d.x.mask(d.index < 7), region=lambda d: d.arm.mask(d.index > 110)
+    )
     table = rct.balance("~ x + region", frame)
     assert table.index.tolist() == ["x", "region[cash]", "region[kind]", "region[none]"]
     assert table["n"].tolist() == [113, 111, 111, 111]
     by_arm = frame.groupby("treat").x
     ols = smf.ols("x ~ treat", frame).fit(cov_type="HC2")
-    expected = [*by_arm.mean(), ols.params["treat"], ols.bse["treat"], ols.params["treat"] / by_arm.var().mean() ** 0.5]
+    expected = [
+        *by_arm.mean(),
+        ols.params["treat"],
+        ols.bse["treat"],
+        ols.params["treat"] / by_arm.var().mean() ** 0.5,
+    ]
     np.testing.assert_allclose(table.loc["x"].iloc[:5], expected)
 
 
@@ -42,13 +49,17 @@ def test_unequal_shares_are_an_imbalance_only_if_the_strata_are_not_declared():
 def test_the_joint_test_holds_its_size_with_more_covariates_than_clusters_and_still_finds_an_imbalance():
     rng = np.random.default_rng(0)
     village = np.arange(20).repeat(rng.integers(2, 9, 20))
-    frame = pd.DataFrame(rng.normal(size=(20, 24))[village] + rng.normal(size=(len(village), 1))).add_prefix("x")
+    frame = pd.DataFrame(
+        rng.normal(size=(20, 24))[village] + rng.normal(size=(len(village), 1))
+    ).add_prefix("x")
     formula = f"~ {' + '.join(frame.columns)}"
     frame["village"] = village
     p_values = []
     for _ in range(25):
         frame["treat"] = rng.permutation(20)[village] % 2
-        p_values.append(rct.balance(formula, frame, cluster="village", draws=99).attrs["joint_p_value"])
+        p_values.append(
+            rct.balance(formula, frame, cluster="village", draws=99).attrs["joint_p_value"]
+        )
     assert 0.3 < np.mean(p_values) < 0.7
     frame.iloc[:, :6] += 3 * frame[["treat"]].to_numpy()
     assert rct.balance(formula, frame, cluster="village").attrs["joint_p_value"] < 0.05
@@ -73,10 +84,18 @@ def test_long_data_are_compared_at_baseline():
 def test_several_arms_and_stata_labels_make_a_table_that_is_ready_to_paste():
     frame = firms()
     frame.attrs["variable_labels"] = {"x": "Sales ($)", "y": ""}
-    table = rct.balance("~ x + y", frame, treatment="arm", control="none", labels={"kind": "In kind"})
+    table = rct.balance(
+        "~ x + y", frame, treatment="arm", control="none", labels={"kind": "In kind"}
+    )
     assert table.loc["x", "mean[kind]"] == pytest.approx(frame.x[frame.arm == "kind"].mean())
     latex = table.to_latex()
-    for shown in (r"Sales (\$) &", "\ny &", "Mean: In kind", f"({table.loc['x', 'se[cash]']:.3f})", "Joint test"):
+    for shown in (
+        r"Sales (\$) &",
+        "\ny &",
+        "Mean: In kind",
+        f"({table.loc['x', 'se[cash]']:.3f})",
+        "Joint test",
+    ):
         assert shown in latex
 
 
@@ -105,7 +124,9 @@ def test_what_is_no_list_of_baseline_covariates_is_refused(formula, message):
 
 
 def test_a_variable_called_n_does_not_relabel_the_count_and_numbered_arms_take_their_labels():
-    frame = firms().assign(n=lambda d: d.y, arm=lambda d: d.arm.map({"none": 0, "cash": 1, "kind": 2}))
+    frame = firms().assign(
+        n=lambda d: d.y, arm=lambda d: d.arm.map({"none": 0, "cash": 1, "kind": 2})
+    )
     frame.attrs["variable_labels"] = {"n": "Workers"}
     labels = {0: "Nothing", 1: "Cash", 2: "In kind"}
     table = rct.balance("~ x + n", frame, treatment="arm", control=0, labels=labels, draws=10)
@@ -122,7 +143,9 @@ def test_a_table_exports_with_no_rows_or_with_a_heading_for_each_of_its_columns(
     table = rct.balance("~ x", firms(), draws=10)
     for export in ("to_latex", "to_html", "to_markdown"):
         assert "Control mean" in getattr(table[table["p_value"] < 0], export)()
-    assert "Gap & Firms" in table[["difference", "se", "n"]].to_latex(header=["Gap", "Error", "Firms"])
+    assert "Gap & Firms" in table[["difference", "se", "n"]].to_latex(
+        header=["Gap", "Error", "Firms"]
+    )
 
 
 def test_percentiles_are_those_of_all_arms_together_and_follow_the_weights():
@@ -130,21 +153,30 @@ def test_percentiles_are_those_of_all_arms_together_and_follow_the_weights():
     names = ["percentile[10]", "percentile[50]", "percentile[100]"]
     row = rct.balance("~ x", frame, percentiles=[10, 50, 100], draws=10).loc["x"]
     assert row[["mean", "sd"]].tolist() == pytest.approx([frame.x.mean(), frame.x.std()])
-    np.testing.assert_allclose(row[names], np.percentile(frame.x, [10, 50, 100], method="averaged_inverted_cdf"))
+    np.testing.assert_allclose(
+        row[names], np.percentile(frame.x, [10, 50, 100], method="averaged_inverted_cdf")
+    )
     weighted = rct.balance("~ x", frame, weights="w", percentiles=[10, 50, 100], draws=10)
     repeated = np.percentile(frame.x.repeat(frame.w), [10, 50, 100], method="averaged_inverted_cdf")
     np.testing.assert_allclose(weighted.loc["x", names], repeated)
-    assert rct.balance("~ x", frame, percentiles=[], draws=10).columns[-2:].tolist() == ["mean", "sd"]
+    assert rct.balance("~ x", frame, percentiles=[], draws=10).columns[-2:].tolist() == [
+        "mean",
+        "sd",
+    ]
     assert "& SD & P10 & P50" in weighted.to_latex()
     with pytest.raises(rct.InputError, match="from 0 to 100"):
         rct.balance("~ x", frame, percentiles=[0.25, 0.75])
 
 
 def test_the_means_over_time_are_each_waves_balance_even_if_the_baseline_codes_nobody_as_treated():
-    wide = unequal_shares().assign(id=range(160), before=lambda d: d.y[::-1].to_numpy(), after=lambda d: d.y)
+    wide = unequal_shares().assign(
+        id=range(160), before=lambda d: d.y[::-1].to_numpy(), after=lambda d: d.y
+    )
     wide.loc[::9, "after"] = np.nan
     waves = [wide.assign(y=wide.after, year=2021), wide.assign(y=wide.before, year=2018, treat=0)]
     long = pd.concat(waves).sample(frac=1, random_state=0)
     table = rct.wave_means("y", long, unit="id", time="year", baseline=2018, strata="strata")
     assert table.index.tolist() == [2018, 2021]
-    np.testing.assert_allclose(table, rct.balance("~ before + after", wide, strata="strata", draws=10))
+    np.testing.assert_allclose(
+        table, rct.balance("~ before + after", wide, strata="strata", draws=10)
+    )

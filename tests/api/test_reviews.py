@@ -13,13 +13,17 @@ from tests.bambi_models import Built
 from tests.reviews import COUNTS, NESTED, RUBIN, error_covariance, normal, selected_density
 from tests.trials import assert_mean
 
-RATIOS = reviews.nested().eval("low = exp(y - 1.959964 * se)\nhigh = exp(y + 1.959964 * se)\ny = exp(y)")
+RATIOS = reviews.nested().eval(
+    "low = exp(y - 1.959964 * se)\nhigh = exp(y + 1.959964 * se)\ny = exp(y)"
+)
 KINDS = {
     "nested": ("y ~ x + (1|study/estimate)", reviews.nested(), {"rho": 0.6}),
     "outcomes": ("y ~ 0 + outcome + x + (0 + outcome | study)", reviews.outcomes(), {"rho": 0.6}),
     "nested outcomes": (
         "y ~ (0 + outcome | study/row)",
-        reviews.nested().eval("outcome = x > 0").replace({"outcome": {True: "jobs", False: "income"}}),
+        reviews.nested()
+        .eval("outcome = x > 0")
+        .replace({"outcome": {True: "jobs", False: "income"}}),
         {"rho": 0.6},
     ),
     "ratios": (NESTED, RATIOS, {"lower": "low", "upper": "high", "ratio": "odds", "rho": 0.6}),
@@ -63,7 +67,9 @@ def test_a_saved_review_gives_the_same_answers_and_can_be_sampled_again(kind, tm
     loaded = rct.load(tmp_path / "review.nc")
     assert loaded.rct.summary().equals(fit.rct.summary())
     changed = loaded.rct.with_prior(normal(0.02), arm=arm_of(kind))
-    expected = model_of(kind, priors={"effect[jobs]" if arm_of(kind) else "effect": normal(0.02)}).fit(seed=1)
+    expected = model_of(
+        kind, priors={"effect[jobs]" if arm_of(kind) else "effect": normal(0.02)}
+    ).fit(seed=1)
     assert changed.rct.effect().equals(expected.rct.effect())
 
 
@@ -99,8 +105,13 @@ def test_leaving_a_study_out_is_fitting_without_its_rows(kind):
     study = sheet.study.max()
     found = model.fit(seed=1).rct.leave_one_site_out().sel(site=study)
     priors = {key: prior.distribution for key, prior in model._model.priors.items()}
-    rest = rct.meta(formula, sheet[sheet.study != study], priors=priors, seed=2, **options).rct.effect()
-    assert (abs(found["effect_without"] - rest.mean(["chain", "draw"])) < 0.12 * rest.std(["chain", "draw"])).all()
+    rest = rct.meta(
+        formula, sheet[sheet.study != study], priors=priors, seed=2, **options
+    ).rct.effect()
+    assert (
+        abs(found["effect_without"] - rest.mean(["chain", "draw"]))
+        < 0.12 * rest.std(["chain", "draw"])
+    ).all()
     assert np.isfinite(one(kind, found["elpd"]))
 
 
@@ -110,7 +121,9 @@ def test_reweighting_many_studies_agrees_with_fitting_again(sheet):
     priors = {"effect": normal(1), "sd(effect)": rct.Prior("HalfNormal", sigma=0.3)}
     found = rct.meta(formula, sheet, priors=priors, seed=1, **options).rct.leave_one_site_out()
     study = abs(found["influence"]).where(~found["refitted"]).idxmax().item()
-    rest = rct.meta(formula, sheet[sheet.study != study], priors=priors, seed=2, **options).rct.effect()
+    rest = rct.meta(
+        formula, sheet[sheet.study != study], priors=priors, seed=2, **options
+    ).rct.effect()
     assert abs(found["influence"].sel(site=study)) > 0.2
     assert abs(found["effect_without"].sel(site=study) - rest.mean()) < 0.1 * rest.std()
 
@@ -127,7 +140,9 @@ def test_the_bambi_model_has_the_reviews_likelihood_and_predicts_the_users_rows(
         population = draws.coefficients[0] @ exported.spec.matrix().T
         sd, weight = draws.scales["sd(effect)"][0], draws.scales["selection"][0]
         y, se = y.to_numpy(), sheet.se.to_numpy()
-        reweighted = selected_density(y, se, population, sd, weight) / stats.norm.pdf(y, population, np.hypot(sd, se))
+        reweighted = selected_density(y, se, population, sd, weight) / stats.norm.pdf(
+            y, population, np.hypot(sd, se)
+        )
         expected = (stats.norm.logpdf(y, mean, se) + np.log(reweighted)).sum(axis=1)
     else:
         expected = stats.multivariate_normal(y, error_covariance(sheet, 0.6)).logpdf(mean)
@@ -138,14 +153,20 @@ def test_the_bambi_model_has_the_reviews_likelihood_and_predicts_the_users_rows(
 def test_ratios_are_fitted_as_logs_and_reported_as_ratios():
     fit = fit_of("ratios")
     logs = rct.meta(NESTED, reviews.nested(), rho=0.6, seed=1)
-    assert np.log(fit.rct.ratio("sites")).values == pytest.approx(logs.rct.site_effects().values, abs=1e-4)
+    assert np.log(fit.rct.ratio("sites")).values == pytest.approx(
+        logs.rct.site_effects().values, abs=1e-4
+    )
     table = fit.rct.summary()
     ends = ["lower", "upper", "ols"]
-    assert table.loc["odds ratio", ends].tolist() == pytest.approx(np.exp(table.loc["effect", ends]).tolist(), rel=1e-5)
+    assert table.loc["odds ratio", ends].tolist() == pytest.approx(
+        np.exp(table.loc["effect", ends]).tolist(), rel=1e-5
+    )
     assert "scale of the log odds ratio" in " ".join(table.attrs["notes"])
     for ax in (rct.plots.plot_sites(fit), rct.plots.plot_funnel(fit)):
         assert ax.get_xlabel().startswith("Odds ratio")
-        assert [float(label.get_text()) for label in ax.get_xticklabels()] == pytest.approx(np.exp(ax.get_xticks()))
+        assert [float(label.get_text()) for label in ax.get_xticklabels()] == pytest.approx(
+            np.exp(ax.get_xticks())
+        )
     with pytest.raises(rct.BayesRCTError, match=r"use ratio\(\)"):
         fit.rct.odds_ratio()
 
@@ -154,7 +175,9 @@ def test_an_odds_ratio_becomes_a_prior_on_the_next_trials_difference_in_risk():
     fit = fit_of("ratios")
     differences = special.expit(special.logit(0.3) + fit.rct.new_site()) - 0.3
     prior = fit.rct.new_site_prior(control_mean=0.3)
-    assert prior.cdf(np.quantile(differences, [0.1, 0.5, 0.9])) == pytest.approx([0.1, 0.5, 0.9], abs=0.03)
+    assert prior.cdf(np.quantile(differences, [0.1, 0.5, 0.9])) == pytest.approx(
+        [0.1, 0.5, 0.9], abs=0.03
+    )
     with pytest.raises(rct.InputError, match="control_mean"):
         fit.rct.new_site_prior(control_mean=30)
     with pytest.raises(rct.InputError, match="is one already"):
@@ -164,7 +187,10 @@ def test_an_odds_ratio_becomes_a_prior_on_the_next_trials_difference_in_risk():
 def test_replicated_estimates_have_their_errors_correlation():
     fit = fit_of("nested")
     sheet = reviews.nested().sort_values("study", kind="stable")
-    errors = fit.rct.with_predictive()["posterior_predictive"]["outcome"].values - fit.rct.estimate_effects().values
+    errors = (
+        fit.rct.with_predictive()["posterior_predictive"]["outcome"].values
+        - fit.rct.estimate_effects().values
+    )
     standard = errors / sheet.se.to_numpy()
     assert_mean(standard[..., 1] * standard[..., 2], 0.6)
     assert_mean(standard[..., 0] * standard[..., 1], 0)
@@ -173,7 +199,11 @@ def test_replicated_estimates_have_their_errors_correlation():
 
 @pytest.mark.parametrize(
     ("kind", "question"),
-    [("nested", "with_log_likelihood"), ("selection", "with_log_likelihood"), ("selection", "predictive_check")],
+    [
+        ("nested", "with_log_likelihood"),
+        ("selection", "with_log_likelihood"),
+        ("selection", "predictive_check"),
+    ],
 )
 def test_checks_that_take_rows_as_independent_draws_are_refused(kind, question):
     with pytest.raises(rct.BayesRCTError, match="leave_one_site_out"):

@@ -15,7 +15,9 @@ KNOWN = {"sd(effect)": 1.0, "effect": rct.Prior("Flat")}
 
 def studies(count, slope=0.0):
     rng = np.random.default_rng(0)
-    table = pd.DataFrame({"study": range(count), "se": rng.uniform(0.5, 2, count), "x": rng.normal(size=count)})
+    table = pd.DataFrame(
+        {"study": range(count), "se": rng.uniform(0.5, 2, count), "x": rng.normal(size=count)}
+    )
     return table.assign(estimate=2 + slope * table.x + rng.normal(0, np.hypot(1, table.se)))
 
 
@@ -24,7 +26,10 @@ def test_refits_and_importance_sampling_both_match_the_closed_form(count):
     table = studies(count)
     fit = rct.meta("estimate ~ (1|study)", table, priors=KNOWN, seed=1)
     found, w = fit.rct.leave_one_site_out(), 1 / (table.se**2 + 1)
-    rest, spread = ((w * table.estimate).sum() - w * table.estimate) / (w.sum() - w), w.sum() ** -0.5
+    rest, spread = (
+        ((w * table.estimate).sum() - w * table.estimate) / (w.sum() - w),
+        w.sum() ** -0.5,
+    )
     law = stats.norm(rest, np.sqrt(1 / w + 1 / (w.sum() - w)))
     assert found["refitted"].values.tolist() == [count == 5] * count
     assert found["elpd"].values == pytest.approx(law.logpdf(table.estimate), abs=0.06)
@@ -37,7 +42,13 @@ def test_importance_sampling_agrees_with_a_refit_where_the_site_sd_is_learnt():
     table = studies(35).assign(mean=lambda rows: rows.x * 3, mean_se=0.4, covariance=-0.16)
     priors = {name: rct.Prior("Normal", mu=0, sigma=10) for name in ("effect", "control_mean")}
     priors |= {f"sd({name})": rct.Prior("HalfNormal", sigma=3) for name in priors}
-    options = {"control_mean": "mean", "control_se": "mean_se", "covariance": "covariance", "priors": priors, "seed": 1}
+    options = {
+        "control_mean": "mean",
+        "control_se": "mean_se",
+        "covariance": "covariance",
+        "priors": priors,
+        "seed": 1,
+    }
     found = rct.meta("estimate ~ (1|study)", table, **options).rct.leave_one_site_out()
     site = int(np.abs(found["influence"]).where(~found["refitted"]).argmax("site"))
     rest = rct.meta("estimate ~ (1|study)", table.drop(site), **options).rct
@@ -51,15 +62,22 @@ def test_leaving_out_a_site_of_microdata_is_fitting_the_other_rows(site):
     priors = {name: rct.Prior("Normal", mu=0, sigma=5) for name in ("Intercept", "treat")}
     priors |= {name: rct.Prior("HalfNormal", sigma=2) for name in ("sd(1|site)", "sd(treat|site)")}
     priors["sigma"] = rct.Prior("HalfFlat")
-    cluster = {"cluster": "village", "priors": priors | {"sd(1|village)": rct.Prior("HalfNormal", sigma=1)}}
+    cluster = {
+        "cluster": "village",
+        "priors": priors | {"sd(1|village)": rct.Prior("HalfNormal", sigma=1)},
+    }
     formula = "y ~ treat + (1 + treat | site)"
     model = read_model(rct.Model(formula, data, **cluster).fit(seed=1))
-    expected = rct.fit(formula, data[data.site != site], seed=2, **({"priors": priors} if site else cluster))
+    expected = rct.fit(
+        formula, data[data.site != site], seed=2, **({"priors": priors} if site else cluster)
+    )
     found = sample(without_site(model, site), Settings(3))
     written = [one.rct.as_written().posterior for one in (found, expected)]
     assert written[0]["sigma_level"].equals(written[1]["sigma_level"])
     assert_same_posterior(found.rct.effect(), expected.rct.effect())
-    assert_same_posterior(found.rct.site_effects().sel(site=3), expected.rct.site_effects().sel(site=3))
+    assert_same_posterior(
+        found.rct.site_effects().sel(site=3), expected.rct.site_effects().sel(site=3)
+    )
 
 
 def test_the_comparison_prefers_the_covariate_that_made_the_effects():
@@ -77,7 +95,9 @@ def test_the_comparison_prefers_the_covariate_that_made_the_effects():
 
 def test_a_site_with_no_estimate_has_influence_but_no_score():
     data = households(sites=3)
-    fit = rct.fit("y ~ treat + (1 + treat | site)", data[(data.site > 0) | (data.treat == 0)], seed=1)
+    fit = rct.fit(
+        "y ~ treat + (1 + treat | site)", data[(data.site > 0) | (data.treat == 0)], seed=1
+    )
     found = fit.rct.leave_one_site_out()
     assert np.isnan(found["elpd"]).values.tolist() == [True, False, False]
     assert np.isfinite(found["influence"]).all()

@@ -14,7 +14,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:Estimated shape parameter")
 
 def trial(n):
     rng = np.random.default_rng(0)
-    data = pd.DataFrame({"treat": np.arange(n) % 2, "x": rng.normal(size=n), "block": np.arange(n) // 20})
+    data = pd.DataFrame(
+        {"treat": np.arange(n) % 2, "x": rng.normal(size=n), "block": np.arange(n) // 20}
+    )
     return data.assign(y=data.x + rng.normal(size=n // 20)[data.block] + rng.standard_t(3, n))
 
 
@@ -24,7 +26,9 @@ def test_smoothing_only_the_uneven_rows_gives_the_scores_of_smoothing_all():
     theirs = arviz_stats.loo(fit.rct.with_log_likelihood(), pointwise=True)
     assert (ours.pareto_k == 0).sum() > 300
     np.testing.assert_allclose(ours.elpd_i, theirs.elpd_i, atol=0.003)
-    np.testing.assert_allclose([ours.elpd, ours.se, ours.p], [theirs.elpd, theirs.se, theirs.p], atol=0.1)
+    np.testing.assert_allclose(
+        [ours.elpd, ours.se, ours.p], [theirs.elpd, theirs.se, theirs.p], atol=0.1
+    )
     assert (ours.pareto_k > 0.7).sum() == (theirs.pareto_k > 0.7).sum()
 
 

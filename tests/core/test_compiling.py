@@ -21,5 +21,9 @@ def test_a_function_is_compiled_again_when_a_file_that_it_uses_changes_and_only_
     printed = []
     for factor in (2, 2, 3):
         callee.write_text(f"FACTOR = {factor}")
-        printed.append(subprocess.run([sys.executable, "-B", "-c", code], capture_output=True, text=True).stdout)
+        printed.append(
+            subprocess.run(
+                [sys.executable, "-B", "-c", code], capture_output=True, text=True
+            ).stdout
+        )
     assert printed == ["2 0\n", "2 1\n", "3 0\n"]

@@ -25,12 +25,16 @@ from tests.trials import firms
     ],
 )
 def test_a_misspelt_keyword_is_named_with_the_nearest(call, wrong, right):
-    with pytest.raises(rct.InputError, match=rf"^{call}\(\) has no keyword {wrong}=\. Did you mean {right}=\?"):
+    with pytest.raises(
+        rct.InputError, match=rf"^{call}\(\) has no keyword {wrong}=\. Did you mean {right}=\?"
+    ):
         getattr(rct, call)("y ~ treat", firms(), **{wrong: "strata"})
 
 
 def test_keywords_that_are_passed_on_and_those_of_methods_are_checked_too():
-    with pytest.raises(rct.InputError, match=r"compare_outcomes\(\) has no keyword seeds=. Did you mean seed="):
+    with pytest.raises(
+        rct.InputError, match=r"compare_outcomes\(\) has no keyword seeds=. Did you mean seed="
+    ):
         rct.compare_outcomes(["y ~ treat"], firms(), {"default": None}, seeds=1)
     model = rct.Model("y ~ treat", firms())
     with pytest.raises(TypeError, match="Did you mean draws="):

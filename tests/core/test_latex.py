@@ -16,9 +16,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 AWKWARD = "95% of $5 & #1 a_b {c} <d> e|f g\\h [i] j--k"
-SYMBOLS = (
-    "\N{GREEK SMALL LETTER BETA} \N{GREATER-THAN OR EQUAL TO} \N{MINUS SIGN}1 Bogota\N{COMBINING ACUTE ACCENT} \x07"
-)
+SYMBOLS = "β ≥ \u22121 Bogotá \x07"
 # These fonts let the PDF's text be read back.
 FONTS = r"\usepackage[T1]{fontenc}\usepackage{lmodern}"
 
@@ -27,11 +25,23 @@ def compiled(folder, tables, packages=""):
     """The text of the PDF, and pdfLaTeX's log."""
     preamble = r"\documentclass{article}\usepackage{booktabs}" + packages
     body = "\\clearpage\n".join(tables)
-    (folder / "paper.tex").write_text(f"{preamble}\n\\begin{{document}}\n{body}\\end{{document}}\n", encoding="utf-8")
-    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", "paper.tex"]
-    run = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", timeout=120)
+    (folder / "paper.tex").write_text(
+        f"{preamble}\n\\begin{{document}}\n{body}\\end{{document}}\n", encoding="utf-8"
+    )
+    command = [
+        "pdflatex",
+        "-interaction=nonstopmode",
+        "-halt-on-error",
+        "-no-shell-escape",
+        "paper.tex",
+    ]
+    run = subprocess.run(
+        command, cwd=folder, capture_output=True, text=True, errors="replace", timeout=120
+    )
     assert run.returncode == 0, run.stdout[-1500:]
-    text = subprocess.run(["pdftotext", "-layout", "paper.pdf", "-"], cwd=folder, capture_output=True, check=True)
+    text = subprocess.run(
+        ["pdftotext", "-layout", "paper.pdf", "-"], cwd=folder, capture_output=True, check=True
+    )
     return " ".join(text.stdout.decode().split()), run.stdout
 
 
@@ -44,15 +54,26 @@ def tables():
         rct.effects_table(["profit", "y"], "treat * female", frame, layout="columns", **of_effects),
         rct.effects_table(["profit", "y"], "treat", frame, **of_effects),
         rct.balance("~ x + C(arm)", frame, percentiles=[25, 50, 75], draws=100, **options),
-        rct.fit("y ~ treat * female + (1|strata)", frame, treatment=["treat", "female"], seed=1).rct.summary(),
+        rct.fit(
+            "y ~ treat * female + (1|strata)", frame, treatment=["treat", "female"], seed=1
+        ).rct.summary(),
     ]
 
 
 def test_the_papers_tables_compile_with_booktabs_alone(tables, tmp_path):
-    exports = [table.to_latex(**options) for table in tables for options in ({}, {"caption": "95% intervals"})]
+    exports = [
+        table.to_latex(**options)
+        for table in tables
+        for options in ({}, {"caption": "95% intervals"})
+    ]
     text, _ = compiled(tmp_path, exports)
     estimate, error = tables[0]["profit"].iloc[:2]
-    for shown in ("Table 4: 95% intervals", "Panel A. 0% controls", f"Treatment {estimate:,.0f} ", f"({error:,.0f})"):
+    for shown in (
+        "Table 4: 95% intervals",
+        "Panel A. 0% controls",
+        f"Treatment {estimate:,.0f} ",
+        f"({error:,.0f})",
+    ):
         assert shown in text
 
 
@@ -77,10 +98,17 @@ def test_users_text_is_printed_as_written_wherever_it_goes(tmp_path):
 
 
 def test_a_negative_number_has_a_minus_sign_and_a_hyphen_stays_one(tmp_path):
-    frame = pd.DataFrame({"mean": [-1.25], "lower": [-2.5], "upper": [-0.5]}, index=["aged 18-24, wave-2, week -2"])
+    frame = pd.DataFrame(
+        {"mean": [-1.25], "lower": [-2.5], "upper": [-0.5]}, index=["aged 18-24, wave-2, week -2"]
+    )
     table = rct.as_table(frame, notes="From -3 (-.5 to 1).")
     table.attrs["beneath"] = {"mean": ["lower", "upper"]}
     text, _ = compiled(tmp_path, [table.to_latex(), table.to_latex(float_format="%.1e")], FONTS)
     text = text.replace("\N{MINUS SIGN}", "~")
-    for shown in ("aged 18-24, wave-2, week ~2 ~1.25", "[~2.50, ~0.50]", "From ~3 (~.5 to 1)", "~5.0e~01"):
+    for shown in (
+        "aged 18-24, wave-2, week ~2 ~1.25",
+        "[~2.50, ~0.50]",
+        "From ~3 (~.5 to 1)",
+        "~5.0e~01",
+    ):
         assert shown in text

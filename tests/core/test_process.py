@@ -10,7 +10,10 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-FIT = "import bayesrct as rct; from tests.trials import *\nfit = rct.fit('y ~ treat + (1|strata)', firms(), seed=1)\n"
+FIT = (
+    "import bayesrct as rct; from tests.trials import *\nfit = rct.fit('y ~ treat + (1|strata)', "
+    "firms(), seed=1)\n"
+)
 
 
 def start(code, cwd=ROOT, **environment):
@@ -57,13 +60,22 @@ def test_an_interrupted_fit_raises_and_leaves_the_next_one_working():
 
 
 def test_two_processes_share_a_cold_cache_from_an_install_that_they_cannot_write_to(tmp_path):
-    shutil.copytree(ROOT / "bayesrct", tmp_path / "bayesrct", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(
+        ROOT / "bayesrct", tmp_path / "bayesrct", ignore=shutil.ignore_patterns("__pycache__")
+    )
     # A file in the cache folder's place stops root too, which permissions would not.
     for init in tmp_path.glob("bayesrct/**/__init__.py"):
         (init.parent / "__pycache__").touch()
     # Every kernel is cached in one way, and this one is quick to compile.
-    code = "from bayesrct.engines.numerics.link_integrals import mean_probability; print(mean_probability(1.0, 2.0))"
-    cache = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "HOME": str(tmp_path), "NUMBA_CACHE_DIR": ""}
+    code = (
+        "from bayesrct.engines.numerics.link_integrals import mean_probability; "
+        "print(mean_probability(1.0, 2.0))"
+    )
+    cache = {
+        "XDG_CACHE_HOME": str(tmp_path / "cache"),
+        "HOME": str(tmp_path),
+        "NUMBA_CACHE_DIR": "",
+    }
     pair = [start(code, tmp_path, **cache) for _ in range(2)]
     means = [output(process).splitlines()[-1] for process in pair]
     assert list(tmp_path.glob("**/numba/**/link_integrals.mean_probability*"))

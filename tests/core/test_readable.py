@@ -26,7 +26,9 @@ def test_every_figure_is_printed_with_a_note(fit, question):
     words = repr(result).split()
     for name, values in result.data_vars.items():
         assert name in words
-        assert {format_number(value) for value in values.to_numpy().ravel() if np.isfinite(value)} <= set(words)
+        assert {
+            format_number(value) for value in values.to_numpy().ravel() if np.isfinite(value)
+        } <= set(words)
     assert result.attrs["notes"][0] in " ".join(words)
     assert "xarray" not in repr(result)
 

@@ -18,7 +18,11 @@ LABELS = ["$5 or $10", "a_b_c", "<b>x</b>", "50% & up", "a|*b*"]
 
 @pytest.fixture(scope="module")
 def fit():
-    return rct.fit("y ~ treat + (treat | site)", households().assign(site=lambda d: np.array(LABELS)[d.site]), seed=1)
+    return rct.fit(
+        "y ~ treat + (treat | site)",
+        households().assign(site=lambda d: np.array(LABELS)[d.site]),
+        seed=1,
+    )
 
 
 def shown_text(page):
@@ -29,7 +33,11 @@ def shown_text(page):
 
 
 @pytest.mark.parametrize(
-    "render", [lambda t: t.to_html(), lambda t: MarkdownIt("js-default", {"html": True}).render(t.to_markdown())]
+    "render",
+    [
+        lambda t: t.to_html(),
+        lambda t: MarkdownIt("js-default", {"html": True}).render(t.to_markdown()),
+    ],
 )
 def test_labels_come_back_from_html_and_markdown_as_they_were_written(fit, render):
     summary = shown_text(render(fit.rct.summary()[["mean", "sd"]].round(2)))
@@ -41,9 +49,24 @@ def test_labels_come_back_from_html_and_markdown_as_they_were_written(fit, rende
 
 def test_latex_escapes_labels_and_keeps_its_columns(fit):
     latex = fit.rct.summary().to_latex()
-    for escaped in (r"\$5 or \$10", r"a\_b\_c", r"\textless{}b\textgreater{}", r"50\% \& up", "OLS SE"):
+    for escaped in (
+        r"\$5 or \$10",
+        r"a\_b\_c",
+        r"\textless{}b\textgreater{}",
+        r"50\% \& up",
+        "OLS SE",
+    ):
         assert escaped in latex
-    assert len({line.replace(r"\&", "").count("&") for line in latex.splitlines() if line.endswith(r"\\")}) == 1
+    assert (
+        len(
+            {
+                line.replace(r"\&", "").count("&")
+                for line in latex.splitlines()
+                if line.endswith(r"\\")
+            }
+        )
+        == 1
+    )
     assert "Control mean" in rct.as_table(fit.rct.pooling()).to_latex()
 
 
@@ -51,7 +74,9 @@ FORMULAS = ["=1+1", "+A1", "-10 to 0", "@SUM(A1)", " =A1"]
 
 
 def everywhere(label):
-    """A table with the label in its cells of every type, in each level of its index and columns, and as their names."""
+    """A table with the label in its cells of every type, in each level of its index and
+    columns, and as their names.
+    """
     cells = {
         label: [label],
         "category": pd.Categorical([label]),
@@ -76,7 +101,9 @@ def test_a_label_stays_text_in_every_column_of_markdown_and_html(label, options)
 
 
 def test_labels_that_are_not_strings_are_escaped_and_never_rounded():
-    table = rct.as_table(pd.DataFrame({"bin": pd.cut([1], [0, 5], right=False), "of": [["*a*"]]}, index=[1234.5]))
+    table = rct.as_table(
+        pd.DataFrame({"bin": pd.cut([1], [0, 5], right=False), "of": [["*a*"]]}, index=[1234.5])
+    )
     assert {"[0, 5)", "['*a*']", "1234.5"} <= set(from_markdown(table.to_markdown()))
     assert "{}[0, 5)" in table.to_latex(index=False)
 
@@ -86,7 +113,9 @@ def test_latex_escapes_every_column_and_takes_columns_by_their_own_names():
     assert table.to_latex().count(r"a\_b") == 7
     assert "a_b" not in table["a_b"].to_latex()
     numbers = rct.as_table(pd.DataFrame({"ols_se": [0.5], "other": [1]}))
-    assert "0 & half" in numbers.to_latex(columns=["ols_se"], formatters={"ols_se": lambda value: "half"})
+    assert "0 & half" in numbers.to_latex(
+        columns=["ols_se"], formatters={"ols_se": lambda value: "half"}
+    )
 
 
 @pytest.mark.parametrize("label", FORMULAS)
@@ -97,14 +126,19 @@ def test_no_label_becomes_a_formula_in_csv_or_the_clipboard(label, monkeypatch):
     for part, count in ((table, 7), (table[label], 5)):
         part.to_clipboard()
         for text, separator in ((part.to_csv(), ","), (copied[-1], "\t")):
-            cells = [cell for row in csv.reader(io.StringIO(text), delimiter=separator) for cell in row]
+            cells = [
+                cell for row in csv.reader(io.StringIO(text), delimiter=separator) for cell in row
+            ]
             assert cells.count(f"'{label}") == count
             assert label not in cells
     assert table.iloc[0, 0] == label
 
 
 def test_numbers_and_dates_go_into_csv_as_pandas_writes_them():
-    frame = pd.DataFrame({"x": [-1 / 3, np.nan], "n": [-2, 3], "text": ["-1.5e-3", None], "mixed": [-4, "a"]}, [-1, -2])
+    frame = pd.DataFrame(
+        {"x": [-1 / 3, np.nan], "n": [-2, 3], "text": ["-1.5e-3", None], "mixed": [-4, "a"]},
+        [-1, -2],
+    )
     frame["day"] = pd.to_datetime(["2020-01-31", None])
     for options in ({}, {"float_format": "%.2f", "date_format": "%d/%m/%Y", "na_rep": "NA"}):
         assert rct.as_table(frame).to_csv(**options) == frame.to_csv(**options)
@@ -115,7 +149,9 @@ def test_no_label_becomes_a_formula_in_a_workbook(label, tmp_path):
     table = everywhere(label)
     for part in (table[label], table):
         part.to_excel(tmp_path / "table.xlsx")
-        cells = [cell for row in openpyxl.load_workbook(tmp_path / "table.xlsx").active for cell in row]
+        cells = [
+            cell for row in openpyxl.load_workbook(tmp_path / "table.xlsx").active for cell in row
+        ]
         assert {cell.data_type for cell in cells if label in str(cell.value)} == {"s"}
     assert cells[-1].value == -1.5
 
@@ -138,18 +174,29 @@ def test_every_public_table_keeps_labels_as_text(fit):
 
 def estimates(**options):
     frame = pd.DataFrame(
-        {"ols": [1145.2, -0.00001], "ols_se": [254.3, 0.034], "p_value": [1e-5, 0.5], "n": [5513, 12]},
+        {
+            "ols": [1145.2, -0.00001],
+            "ols_se": [254.3, 0.034],
+            "p_value": [1e-5, 0.5],
+            "n": [5513, 12],
+        },
         index=["loans", "region[n_1]"],
     )
     return rct.as_table(frame, **options)
 
 
 def cells_of(markdown):
-    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in markdown.splitlines() if line.startswith("|")]
+    return [
+        [cell.strip() for cell in line.split("|")[1:-1]]
+        for line in markdown.splitlines()
+        if line.startswith("|")
+    ]
 
 
 def test_an_export_has_readable_labels_and_decimals_by_each_rows_error_and_the_table_keeps_its_names():
-    table = estimates(labels={"loans": "Loans taken", "region": "Region", "n": "Households", "unused": ""})
+    table = estimates(
+        labels={"loans": "Loans taken", "region": "Region", "n": "Households", "unused": ""}
+    )
     heading, _, first, second = cells_of(table.to_markdown())
     assert heading == ["", "OLS", "OLS SE", "p", "Households"]
     assert first == ["Loans taken", "1,145", "254", "\\<0.001", "5,513"]
@@ -164,7 +211,10 @@ def test_decimals_follow_the_user_and_never_hide_a_row_in_other_units():
     assert cells_of(estimates().round(2).to_markdown())[3][2] == "0.03"
     table = estimates()
     table.loc["region[n_1]", "ols_se"] = 0.000034
-    assert [row[1:3] for row in cells_of(table.to_markdown())[2:]] == [["1,145", "254"], ["-0.000010", "0.000034"]]
+    assert [row[1:3] for row in cells_of(table.to_markdown())[2:]] == [
+        ["1,145", "254"],
+        ["-0.000010", "0.000034"],
+    ]
 
 
 def test_errors_and_intervals_are_printed_beneath_their_estimates():
@@ -182,25 +232,37 @@ def test_labels_and_notes_stay_text_beneath_every_export(label, tmp_path):
         assert f"Notes: {label}" in shown
     table.to_latex(tmp_path / "table.tex", caption="Effects")
     latex = (tmp_path / "table.tex").read_text()
-    assert latex.index("end{tabular}") < latex.index(f"Notes: {for_latex(label)}") < latex.index("end{table}")
+    assert (
+        latex.index("end{tabular}")
+        < latex.index(f"Notes: {for_latex(label)}")
+        < latex.index("end{table}")
+    )
 
     table.to_excel(tmp_path / "table.xlsx", startrow=1, startcol=2)
     sheet = openpyxl.load_workbook(tmp_path / "table.xlsx").active
     assert [sheet[place].value.removeprefix("'") for place in ("D2", "C3", "C6")] == [label] * 3
     assert {sheet[place].data_type for place in ("D2", "C3", "C6")} == {"s"}
-    assert (sheet["E3"].value, sheet["E3"].number_format, sheet["E4"].number_format) == (254.3, "#,##0", "#,##0.000")
+    assert (sheet["E3"].value, sheet["E3"].number_format, sheet["E4"].number_format) == (
+        254.3,
+        "#,##0",
+        "#,##0.000",
+    )
 
 
 def test_a_table_with_no_rows_or_with_levels_exports(tmp_path):
     levels = pd.concat({"paper": estimates(), "ours": estimates()}, axis=1)
     for table in (estimates().iloc[:0], levels, levels.T, estimates()[[]]):
-        assert all([table.to_latex(), table.to_html(), table._repr_html_(), table.to_markdown() + "."])
+        assert all(
+            [table.to_latex(), table.to_html(), table._repr_html_(), table.to_markdown() + "."]
+        )
         table.to_excel(tmp_path / "table.xlsx")
 
 
 def test_an_interval_with_no_error_beside_it_keeps_its_ends_apart():
     table = rct.as_table(
-        pd.DataFrame({"mean": [1000.2123, 28680.227], "lower": [1000.1, 6012], "upper": [1000.3, 51348]})
+        pd.DataFrame(
+            {"mean": [1000.2123, 28680.227], "lower": [1000.1, 6012], "upper": [1000.3, 51348]}
+        )
     )
     rows = [row[1:] for row in cells_of(table.to_markdown())[2:]]
     assert rows == [["1,000.212", "1,000.100", "1,000.300"], ["28,680", "6,012", "51,348"]]
@@ -210,7 +272,10 @@ def test_an_interval_with_no_error_beside_it_keeps_its_ends_apart():
     ("name", "words"),
     [
         ("effect[assigned+pct0[0.75]]", "Effect: Offered and pct0 = 0.75"),
-        ("interaction[assigned:pct0[0.75]]", "Interaction: Offered \N{MULTIPLICATION SIGN} pct0 = 0.75"),
+        (
+            "interaction[assigned:pct0[0.75]]",
+            "Interaction: Offered \N{MULTIPLICATION SIGN} pct0 = 0.75",
+        ),
         ("effect[cash, region=north]", "Effect: cash, Region = north"),
         ("assigned:region[north]", "Offered \N{MULTIPLICATION SIGN} Region: north"),
         ("sd(assigned|region)", "SD of Offered across Region"),
@@ -222,7 +287,9 @@ def test_an_interval_with_no_error_beside_it_keeps_its_ends_apart():
 def test_a_summarys_rows_are_exported_as_words_and_keep_their_names_on_the_screen(name, words):
     table = rct.as_table(pd.DataFrame({"mean": 1.0}, index=["effect", name]))
     assert name in repr(table)
-    assert words in shown_text(rct.as_table(table, labels={"assigned": "Offered", "region": "Region"}).to_html())
+    assert words in shown_text(
+        rct.as_table(table, labels={"assigned": "Offered", "region": "Region"}).to_html()
+    )
 
 
 def test_text_given_to_an_export_stays_text_too(tmp_path):

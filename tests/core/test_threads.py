@@ -17,7 +17,9 @@ from tests.trials import firms, households
 
 
 def blas_threads():
-    return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+    return {
+        library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"
+    }
 
 
 @contextmanager
@@ -71,7 +73,10 @@ def test_threads_that_leave_in_the_order_they_came_restore_blas():
 
 
 def test_a_thread_ignores_only_its_own_warnings_and_only_those_it_names():
-    with warnings.catch_warnings(record=True, action="always") as shown, entered_by_another_thread(ignore_warnings):
+    with (
+        warnings.catch_warnings(record=True, action="always") as shown,
+        entered_by_another_thread(ignore_warnings),
+    ):
         warnings.warn("beside", rct.ConvergenceWarning, stacklevel=1)
         with ignore_warnings(RuntimeWarning):
             warnings.warn("named", RuntimeWarning, stacklevel=1)
@@ -89,9 +94,13 @@ def frequent_switches():
 
 SAMPLING = {"seed": 1, "draws": 50, "chains": 2}
 WORK = {
-    "fit": lambda: rct.fit("y ~ treat + np.exp(x) + arm + (1|strata)", firms(), **SAMPLING).rct.summary()["mean"],
+    "fit": lambda: rct.fit(
+        "y ~ treat + np.exp(x) + arm + (1|strata)", firms(), **SAMPLING
+    ).rct.summary()["mean"],
     "sites": lambda: rct.fit("y ~ treat + (treat|site)", households(3), **SAMPLING).rct.effect(),
-    "meta": lambda: rct.meta("estimate ~ 1 + (1|school)", rct.datasets.eight_schools(), **SAMPLING).rct.effect(),
+    "meta": lambda: rct.meta(
+        "estimate ~ 1 + (1|school)", rct.datasets.eight_schools(), **SAMPLING
+    ).rct.effect(),
     "forest": lambda: rct.causal_forest("y ~ x + arm", firms(), n_trees=50, seed=1).hte.cate(),
     "generic": lambda: rct.generic_ml(
         "y ~ x", firms(), learners="elastic_net", n_splits=2, seed=1, n_jobs=1

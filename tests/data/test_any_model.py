@@ -24,7 +24,9 @@ def relabel(data, *labels):
 
 
 def read_from_stata(data, folder):
-    data.drop(columns="arm").to_stata(folder / "trial.dta", value_labels={"treat": {0: "placebo", 1: "cash"}})
+    data.drop(columns="arm").to_stata(
+        folder / "trial.dta", value_labels={"treat": {0: "placebo", 1: "cash"}}
+    )
     return pd.read_stata(folder / "trial.dta")
 
 
@@ -73,24 +75,34 @@ def test_shuffled_rows_give_the_same_sites_under_the_users_labels():
         for seed, rows in enumerate([data, data.sample(frac=1, random_state=0)])
     )
     for site in "abcde":
-        assert_same_posterior(first.rct.site_effects().sel(site=site), second.rct.site_effects().sel(site=site))
+        assert_same_posterior(
+            first.rct.site_effects().sel(site=site), second.rct.site_effects().sel(site=site)
+        )
 
 
 @pytest.mark.parametrize(
-    "name", ["Sales Amount", "año", "test.score", "b-foo", "mu", "sigma", "effect", "Intercept", "_x"]
+    "name",
+    ["Sales Amount", "año", "test.score", "b-foo", "mu", "sigma", "effect", "Intercept", "_x"],
 )
 def test_awkward_column_names_work_in_formulas_and_prior_keys(name):
     prior = Distribution("Normal", {"mu": 5, "sigma": 0.1})
     data = firms().rename(columns={"x": name})
     fit = rct.fit(f"y ~ treat + `{name}`", data, priors={f"`{name}`": prior}, seed=1)
-    assert fit.rct.effect().equals(rct.fit("y ~ treat + x", firms(), priors={"x": prior}, seed=1).rct.effect())
+    assert fit.rct.effect().equals(
+        rct.fit("y ~ treat + x", firms(), priors={"x": prior}, seed=1).rct.effect()
+    )
     assert len(fit.rct.summary()) == 3
 
 
 @pytest.mark.parametrize(
     ("formula", "change", "options", "message"),
     [
-        (FORMULA, {"treat": ["Control", "cash", "control ", "CONTROL"] * 30}, {"control": "Control"}, "'control '"),
+        (
+            FORMULA,
+            {"treat": ["Control", "cash", "control ", "CONTROL"] * 30},
+            {"control": "Control"},
+            "'control '",
+        ),
         (FORMULA, {"treat": 1}, {}, "one arm only"),
         (FORMULA, {}, {"control": "none"}, "not an arm"),
         ("y ~ treat + b-foo", {"b-foo": 1, "b": 2, "foo": 3}, {}, "`b-foo`"),
@@ -111,7 +123,12 @@ def test_awkward_column_names_work_in_formulas_and_prior_keys(name):
         (FORMULA, {"x": lambda d: 2 * d.y}, {}, "reproduce the outcome"),
         (FORMULA, {"strata": [1, 1, np.nan] * 40}, {}, "'strata' is missing"),
         ("y ~ treat", {}, {"cluster": "strata"}, "varies inside the cluster"),
-        ("y ~ treat", {"school": lambda d: d.treat * (1 + d.strata)}, {"cluster": "school"}, "only one cluster"),
+        (
+            "y ~ treat",
+            {"school": lambda d: d.treat * (1 + d.strata)},
+            {"cluster": "school"},
+            "only one cluster",
+        ),
         (FORMULA, {}, {"priors": {"traet": 1}}, r"valid keys.*'sd\(1\|strata\)'"),
         (FORMULA, {}, {"priors": {"sigma": Distribution("Normal", {})}}, "can't be negative"),
         (FORMULA, {}, {"priors": {"treat": Distribution("LKJ", {})}}, "can't honour"),
@@ -127,9 +144,15 @@ def test_bad_input_is_refused_before_sampling(formula, change, options, message)
 
 def test_three_arms_give_one_effect_for_each_treated_arm():
     data = firms()
-    effect = rct.fit("y ~ arm", data, treatment="arm", control="none", seed=1).rct.effect().mean(("chain", "draw"))
+    effect = (
+        rct.fit("y ~ arm", data, treatment="arm", control="none", seed=1)
+        .rct.effect()
+        .mean(("chain", "draw"))
+    )
     means = data.groupby("arm").y.mean()
-    pd.testing.assert_series_equal(effect.to_series(), means.drop("none") - means["none"], atol=0.03, check_names=False)
+    pd.testing.assert_series_equal(
+        effect.to_series(), means.drop("none") - means["none"], atol=0.03, check_names=False
+    )
 
 
 def test_rows_without_an_outcome_or_arm_are_counted_and_gaps_in_covariates_are_kept():
@@ -159,7 +182,9 @@ def test_effects_scale_with_the_outcome_and_pooling_does_not_move(factor, shift)
     moved = rct.fit(formula, data.assign(y=data.y * factor + shift), seed=2)
     assert_same_posterior(plain.rct.effect(), moved.rct.effect() / factor)
     assert_same_posterior(plain.rct.site_sd(), moved.rct.site_sd() / factor)
-    np.testing.assert_allclose(plain.rct.pooling().conventional, moved.rct.pooling().conventional, atol=0.03)
+    np.testing.assert_allclose(
+        plain.rct.pooling().conventional, moved.rct.pooling().conventional, atol=0.03
+    )
 
 
 @pytest.mark.parametrize("sizes", [[40], range(20, 60), range(3, 12)])
@@ -170,7 +195,9 @@ def test_unequal_shares_give_the_average_effect_over_units(sizes):
         n, rich = rng.choice(sizes), stratum % 4 == 0
         treat = np.arange(n) < round(n * (0.7 if rich else 0.2))
         y = 3 * rich + treat * (1 + 4 * rich) + rng.normal(size=n)
-        parts.append(pd.DataFrame({"strata": stratum, "treat": treat, "y": y, "gain": 1 + 4 * rich}))
+        parts.append(
+            pd.DataFrame({"strata": stratum, "treat": treat, "y": y, "gain": 1 + 4 * rich})
+        )
     data = pd.concat(parts)
     summary = rct.fit("y ~ treat", data, strata="strata", seed=1).rct.summary()
     assert abs(summary.loc["effect", "mean"] - data.gain.mean()) < 3 * summary.loc["effect", "sd"]
@@ -211,7 +238,10 @@ def test_the_effect_is_the_average_effect_under_an_interaction():
     data = firms(400).assign(x=lambda d: np.exp(d.x) + 10, g=lambda d: d.arm)
     data["y"] += data.treat * (data.x + 2 * (data.g == "cash"))
     design = pd.get_dummies(data[["x", "g"]], dtype=float)
-    arms = [design.to_numpy() @ np.linalg.lstsq(design[data.treat == t], data.y[data.treat == t])[0] for t in (0, 1)]
+    arms = [
+        design.to_numpy() @ np.linalg.lstsq(design[data.treat == t], data.y[data.treat == t])[0]
+        for t in (0, 1)
+    ]
     summary = rct.fit("y ~ treat * (x + g)", data, seed=1).rct.summary()
     assert summary.loc["effect", "ols"] == pytest.approx((arms[1] - arms[0]).mean())
     assert summary.loc["effect", "mean"] == pytest.approx((arms[1] - arms[0]).mean(), abs=0.02)
@@ -221,7 +251,9 @@ def test_the_effect_is_the_average_effect_under_an_interaction():
 def test_an_undeclared_group_is_a_cluster_if_treatment_is_constant_inside_it():
     data = households(1, 200)
     declared = rct.fit("y ~ treat", data, cluster="village", seed=1)
-    assert rct.fit("y ~ treat + (1|village)", data, seed=1).rct.effect().equals(declared.rct.effect())
+    assert (
+        rct.fit("y ~ treat + (1|village)", data, seed=1).rct.effect().equals(declared.rct.effect())
+    )
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,9 @@ from tests.trials import firms, households
 
 SAVED = Path(__file__).parents[1] / "saved"
 RNG = np.random.default_rng(1)
-DATA = firms().assign(z=RNG.uniform(1, 9, 120), g=RNG.choice(list("uv"), 120), year=RNG.integers(2000, 2010, 120))
+DATA = firms().assign(
+    z=RNG.uniform(1, 9, 120), g=RNG.choice(list("uv"), 120), year=RNG.integers(2000, 2010, 120)
+)
 TERMS = [
     "x + arm",
     "arm * g",
@@ -41,11 +43,19 @@ def saved_and_loaded(encoder):
 @pytest.mark.parametrize("terms", TERMS)
 def test_the_columns_are_those_of_formulaic(terms):
     expected = formulaic.model_matrix(terms, DATA.astype({"arm": object, "g": object}), context={})
-    np.testing.assert_allclose(spec(f"y ~ treat + {terms}").encoder.encode(DATA), expected.iloc[:, 1:], atol=1e-12)
+    np.testing.assert_allclose(
+        spec(f"y ~ treat + {terms}").encoder.encode(DATA), expected.iloc[:, 1:], atol=1e-12
+    )
 
 
 @pytest.mark.parametrize(
-    "terms", [*TERMS, "I(z > np.median(z)) + I(x / z) + C(z > 4)", "year + I(year**2) + I(year**3)", "ridge(x, arm)"]
+    "terms",
+    [
+        *TERMS,
+        "I(z > np.median(z)) + I(x / z) + C(z > 4)",
+        "year + I(year**2) + I(year**3)",
+        "ridge(x, arm)",
+    ],
 )
 @pytest.mark.parametrize("missing", [False, True])
 def test_a_saved_encoder_makes_the_fits_own_columns_from_any_few_rows(terms, missing):
@@ -76,7 +86,9 @@ def test_a_products_feature_is_the_product_of_its_columns_in_a_new_frame():
     assert product.encode(pd.DataFrame({"x": [3, 4], "g": ["u", "v"]})).tolist() == [[0], [4]]
 
 
-@pytest.mark.parametrize(("change", "message"), [({"arm": "new"}, "never saw"), ({"arm": None}, "'arm' is missing")])
+@pytest.mark.parametrize(
+    ("change", "message"), [({"arm": "new"}, "never saw"), ({"arm": None}, "'arm' is missing")]
+)
 def test_new_rows_that_the_fit_has_no_rule_for_are_refused(change, message):
     with pytest.raises(rct.InputError, match=message):
         spec("y ~ treat + arm").encoder.encode(DATA.assign(**change))
@@ -108,14 +120,19 @@ def test_a_loaded_encoder_runs_no_code_from_the_file(code, tmp_path):
 def test_new_sites_go_through_transforms_that_remember():
     sites = rct.datasets.microcredit_sites()
     table = rct.datasets.microcredit_estimates("profit")
-    formula = "estimate ~ poly(apr, 2) + scale(loan_size) + I(saturation > np.mean(saturation)) + (1|site)"
+    formula = (
+        "estimate ~ poly(apr, 2) + scale(loan_size) + I(saturation > np.mean(saturation)) + "
+        "(1|site)"
+    )
     fit = rct.meta(formula, table, site_data=sites, priors={"sd(effect)": 0}, seed=1)
     found = fit.rct.new_sites(sites[2:4])
     np.testing.assert_allclose(found, fit.rct.site_effects().sel(site=found["site"]), atol=1e-8)
 
 
 def test_a_forest_predicts_one_row_as_it_does_among_many():
-    hte = rct.causal_forest("y ~ scale(x) + I(arm == 'cash') + C(z > 4)", DATA, n_trees=50, seed=1).hte
+    hte = rct.causal_forest(
+        "y ~ scale(x) + I(arm == 'cash') + C(z > 4)", DATA, n_trees=50, seed=1
+    ).hte
     assert hte.cate(DATA[7:8]).item() == hte.cate(DATA)[7].item()
 
 
@@ -125,5 +142,7 @@ def test_results_of_the_first_format_predict_new_rows_as_that_release_did():
     assert rct.load(SAVED / "format_1_forest.nc").hte.cate(rows).values == pytest.approx(
         [1.16169923, 1.17492805, 1.16169923]
     )
-    sites = rct.load(SAVED / "format_1_sites.nc").rct.new_sites({"old": [0, 0.8], "x": [2, -1]}, "control_mean")
+    sites = rct.load(SAVED / "format_1_sites.nc").rct.new_sites(
+        {"old": [0, 0.8], "x": [2, -1]}, "control_mean"
+    )
     assert sites.mean(["chain", "draw"]).values == pytest.approx([-0.17170267, -3.29713587])

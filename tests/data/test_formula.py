@@ -66,7 +66,9 @@ def test_removals_and_r_spellings_give_the_model_that_they_mean(written, meant):
 
 def test_group_terms_keep_their_terms_and_their_correlation():
     groups = expand_formula("y ~ treat + (treat * x || site) + (0 + z | a/b) + (-1 + z|c)").groups
-    found = [(group.by, [term_name(term) for term in group.terms], group.correlated) for group in groups]
+    found = [
+        (group.by, [term_name(term) for term in group.terms], group.correlated) for group in groups
+    ]
     assert found == [
         (("site",), ["1", "treat", "x", "treat:x"], False),
         (("a",), ["z"], True),
@@ -75,16 +77,22 @@ def test_group_terms_keep_their_terms_and_their_correlation():
     ]
 
 
-@pytest.mark.parametrize("label", ["(0, 5]", "a`b", "it's", "x ~ y | z", "50%", "_name0_", "col_0_"])
+@pytest.mark.parametrize(
+    "label", ["(0, 5]", "a`b", "it's", "x ~ y | z", "50%", "_name0_", "col_0_"]
+)
 def test_any_label_can_be_quoted_in_a_call(label):
     data = DATA.assign(band=np.where(DATA.x > 0, label, "other"))
     assert_same_model(spec(f'y ~ treat + I(band == "{label}")', data), spec("y ~ treat + I(x > 0)"))
 
 
-@pytest.mark.parametrize("name", ["class", "in", "lambda", "np", "log", "TRUE", "col_1_", "_name0_", "p"])
+@pytest.mark.parametrize(
+    "name", ["class", "in", "lambda", "np", "log", "TRUE", "col_1_", "_name0_", "p"]
+)
 def test_a_column_may_be_named_as_a_keyword_or_function(name):
     data = DATA.rename(columns={"x": name})
-    assert_same_model(spec(f"y ~ treat + {name} + I(z / {name})", data), spec("y ~ treat + x + I(z / x)"))
+    assert_same_model(
+        spec(f"y ~ treat + {name} + I(z / {name})", data), spec("y ~ treat + x + I(z / x)")
+    )
 
 
 @pytest.mark.parametrize(
@@ -111,8 +119,17 @@ def test_what_a_fit_cannot_honour_is_refused(formula, message):
 
 @pytest.mark.parametrize("outcome", ["p(events, n)", "cbind(events, n - events)"])
 def test_the_trial_carries_counts_and_offsets(outcome):
-    data = pd.DataFrame({"treat": [0, 1, 0, 1], "events": [1, 2, 0, None], "n": [4, 2, 0, 3], "days": [1, 2, 0, None]})
-    trial = read_trial(expand_formula(f"{outcome} ~ treat + offset(log(days)) + offset(n)", data), data)
+    data = pd.DataFrame(
+        {
+            "treat": [0, 1, 0, 1],
+            "events": [1, 2, 0, None],
+            "n": [4, 2, 0, 3],
+            "days": [1, 2, 0, None],
+        }
+    )
+    trial = read_trial(
+        expand_formula(f"{outcome} ~ treat + offset(log(days)) + offset(n)", data), data
+    )
     assert trial.kept.tolist() == [True, True, False, False]
     analysed = trial.analysed
     assert analysed.outcome.tolist() == [1, 2]
@@ -122,9 +139,13 @@ def test_the_trial_carries_counts_and_offsets(outcome):
         read_trial(expand_formula(f"{outcome} ~ treat", data), data.assign(events=3))
 
 
-@pytest.mark.parametrize("test", ["s != 'Alive'", "'alve' == s", "s %in% c('Dead', 'lost')", "s %in% c('a', 'b')"])
+@pytest.mark.parametrize(
+    "test", ["s != 'Alive'", "'alve' == s", "s %in% c('Dead', 'lost')", "s %in% c('a', 'b')"]
+)
 def test_a_comparison_with_a_mistyped_label_is_refused(test):
-    trial = pd.DataFrame({"treat": [0, 1] * 30, "s": ["alive", "dead", "lost"] * 20, "t": range(1, 61)})
+    trial = pd.DataFrame(
+        {"treat": [0, 1] * 30, "s": ["alive", "dead", "lost"] * 20, "t": range(1, 61)}
+    )
     with pytest.raises(rct.InputError, match="No row of 's' is"):
         rct.Model(f"Surv(t, {test}) ~ treat", trial, family="survival", horizon=20)
     with pytest.raises(rct.InputError, match="No row of 's' is"):

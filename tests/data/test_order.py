@@ -11,14 +11,26 @@ import bayesrct as rct
 from tests.trials import assert_same_posterior
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=10)
-TERMS = ["treat", "x", "region", "treat:region", "np.log(age)", "I(age > 40)", "x:region", "year", "I(year**2)"]
+TERMS = [
+    "treat",
+    "x",
+    "region",
+    "treat:region",
+    "np.log(age)",
+    "I(age > 40)",
+    "x:region",
+    "year",
+    "I(year**2)",
+]
 SHUFFLES = st.integers(0, 10**6)
 
 
 def trial():
     rng = np.random.default_rng(0)
     rows = np.arange(480)
-    data = pd.DataFrame({"site": rows // 120, "block": rows // 24, "village": rows // 4, "treat": rows // 4 % 2})
+    data = pd.DataFrame(
+        {"site": rows // 120, "block": rows // 24, "village": rows // 4, "treat": rows // 4 % 2}
+    )
     data["x"] = rng.normal(size=480)
     data["age"] = np.where(rows % 11 == 0, np.nan, rng.uniform(18, 70, 480))
     data["region"] = rng.integers(3, size=480)
@@ -34,7 +46,9 @@ def shuffled(data, seed):
     for name in ("site", "block", "village", "region"):
         codes, labels = pd.factorize(data[name])
         relabelled[name] = [f"{name} {label}" for label in rng.permutation(len(labels))[codes]]
-    return data.assign(**relabelled).iloc[rng.permutation(len(data)), rng.permutation(data.shape[1])]
+    return data.assign(**relabelled).iloc[
+        rng.permutation(len(data)), rng.permutation(data.shape[1])
+    ]
 
 
 def answers(spec):
@@ -47,14 +61,21 @@ def answers(spec):
 
 @pytest.mark.parametrize(
     ("groups", "options"),
-    [([], {}), (["(1|block)"], {"cluster": "village"}), (["(treat|site)"], {}), ([], {"likelihood": "model"})],
+    [
+        ([], {}),
+        (["(1|block)"], {"cluster": "village"}),
+        (["(treat|site)"], {}),
+        ([], {"likelihood": "model"}),
+    ],
 )
 @quick
 @given(terms=st.permutations(TERMS), seed=SHUFFLES)
 def test_order_changes_no_estimate_of_a_trial(groups, options, terms, seed):
     written = [":".join(term.split(":")[:: 1 if seed % 2 else -1]) for term in terms]
     first = rct.Model("y ~ " + " + ".join(TERMS + groups), trial(), **options)._model.spec
-    second = rct.Model("y ~ " + " + ".join(groups + written), shuffled(trial(), seed), **options)._model.spec
+    second = rct.Model(
+        "y ~ " + " + ".join(groups + written), shuffled(trial(), seed), **options
+    )._model.spec
     assert second.trial.left_out() == first.trial.left_out()
     np.testing.assert_allclose(answers(second), answers(first), rtol=1e-5, atol=1e-6)
 
@@ -72,7 +93,9 @@ def test_order_changes_no_posterior():
     first = rct.fit("y ~ " + " + ".join(TERMS), trial(), strata="block", seed=1)
     second = rct.fit("y ~ " + " + ".join(TERMS[::-1]), shuffled(trial(), 1), strata="block", seed=2)
     assert_same_posterior(first.rct.effect(), second.rct.effect())
-    assert_same_posterior(*(fit.posterior["coefficient"].sel(term="I(year ** 2)") for fit in (first, second)))
+    assert_same_posterior(
+        *(fit.posterior["coefficient"].sel(term="I(year ** 2)") for fit in (first, second))
+    )
 
 
 @settings(quick, max_examples=4)
@@ -87,9 +110,13 @@ def test_order_changes_no_prediction_of_a_forest(terms, seed):
 @quick
 @given(terms=st.permutations(["apr", "women", "np.log(loan_size)", "(1|site)"]), seed=SHUFFLES)
 def test_order_changes_no_meta_analysis(terms, seed):
-    table = rct.datasets.microcredit_estimates("profit").merge(rct.datasets.microcredit_sites(), on="site")
+    table = rct.datasets.microcredit_estimates("profit").merge(
+        rct.datasets.microcredit_sites(), on="site"
+    )
     first = rct.MetaModel("estimate ~ apr + women + np.log(loan_size) + (1|site)", table)
-    second = rct.MetaModel("estimate ~ " + " + ".join(terms), table.sample(frac=1, random_state=seed).iloc[:, ::-1])
+    second = rct.MetaModel(
+        "estimate ~ " + " + ".join(terms), table.sample(frac=1, random_state=seed).iloc[:, ::-1]
+    )
     pd.testing.assert_frame_equal(second.priors.sort_index(), first.priors.sort_index())
     estimates = [model._model.spec.ols.estimates.value[1] for model in (first, second)]
     assert estimates[1] == pytest.approx(estimates[0])

@@ -22,7 +22,9 @@ def spec(formula, data, **options):
 
 @pytest.mark.parametrize("only_arm", [0, 1])
 @pytest.mark.parametrize("labels", ["abc", "bac", "cba", "acb"])
-def test_a_subgroup_that_lacks_an_arm_has_the_others_average_effect_whatever_its_label(trial, labels, only_arm):
+def test_a_subgroup_that_lacks_an_arm_has_the_others_average_effect_whatever_its_label(
+    trial, labels, only_arm
+):
     trial.loc[trial["region"] == "b", "treat"] = only_arm
     trial["y"] += trial["treat"] * trial["region"].map({"a": 0, "b": 2, "c": 10})
     means = trial.groupby(["region", "treat"])["y"].mean().unstack()
@@ -35,7 +37,9 @@ def test_a_subgroup_that_lacks_an_arm_has_the_others_average_effect_whatever_its
 
 def test_a_duplicated_moderator_leaves_the_effect_as_it_was(trial):
     found = spec("y ~ treat * (x + copy)", trial.assign(copy=2 * trial["x"] + 1))
-    assert found.ols.estimates.value == pytest.approx(spec("y ~ treat * x", trial).ols.estimates.value)
+    assert found.ols.estimates.value == pytest.approx(
+        spec("y ~ treat * x", trial).ols.estimates.value
+    )
     assert "subgroups" not in " ".join(map(str, found.notes))
 
 
@@ -69,11 +73,15 @@ def test_a_column_called_cluster_size_is_a_covariate_like_any_other(trial):
 
 def test_a_label_is_one_stratum_as_a_float_and_as_text(trial):
     mixed = [float(block) if row < 300 else str(block) for row, block in enumerate(trial["block"])]
-    assert list(spec("y ~ treat", trial.assign(block=mixed), strata="block").groups[0].group.labels) == list("012345")
+    assert list(
+        spec("y ~ treat", trial.assign(block=mixed), strata="block").groups[0].group.labels
+    ) == list("012345")
 
 
 def test_sites_cut_from_a_number_and_units_of_a_multiindex_can_be_saved(trial, tmp_path):
-    data = trial.assign(band=pd.cut(trial["block"] * 4, [-1, 2, 10, 14, 20])).set_index(["region", "block"])
+    data = trial.assign(band=pd.cut(trial["block"] * 4, [-1, 2, 10, 14, 20])).set_index(
+        ["region", "block"]
+    )
     fit = rct.fit("y ~ treat + (1 + treat | band)", data, seed=1)
     rct.save(fit, tmp_path / "fit.nc")
     sites = rct.load(tmp_path / "fit.nc").rct.site_effects()["site"]
@@ -100,7 +108,9 @@ def test_sigma_by_true_is_refused(trial):
 def test_arms_tried_in_different_strata_each_average_over_their_own_units():
     block = np.repeat(range(4), 200)
     treated = np.arange(800) % 200 < np.where(block % 2, 100, 20)
-    data = pd.DataFrame({"block": block, "arm": np.where(treated, np.where(block < 2, "cash", "kind"), "none")})
+    data = pd.DataFrame(
+        {"block": block, "arm": np.where(treated, np.where(block < 2, "cash", "kind"), "none")}
+    )
     data["y"] = block + treated * block**2 + np.random.default_rng(0).normal(size=800)
     means = data.groupby(["block", treated])["y"].mean().unstack()
     wanted = (means[True] - means[False]).to_numpy().reshape(2, 2).mean(axis=1)

@@ -33,8 +33,12 @@ def test_all_arms_are_cut_at_the_same_quantiles(call, lower, upper):
 
 def test_only_the_rows_analysed_set_the_cut():
     frame = skewed().assign(w=1.0)
-    others = pd.DataFrame({"y": [1e6, 1e6, np.nan] * 9, "treat": [np.nan, 1, 1] * 9, "w": [1, 0, 1] * 9})
-    spec = spec_of("winsorize(y, 0.95) ~ treat", pd.concat([frame, others], ignore_index=True), weights="w")
+    others = pd.DataFrame(
+        {"y": [1e6, 1e6, np.nan] * 9, "treat": [np.nan, 1, 1] * 9, "w": [1, 0, 1] * 9}
+    )
+    spec = spec_of(
+        "winsorize(y, 0.95) ~ treat", pd.concat([frame, others], ignore_index=True), weights="w"
+    )
     assert spec.y.max() == pytest.approx(frame.y.quantile(0.95))
 
 
@@ -46,7 +50,10 @@ def test_a_winsorised_count_is_still_a_count():
 
 def test_a_saved_fit_names_the_cut_and_applies_a_covariates_to_new_rows(tmp_path):
     frame = skewed()
-    rct.save(rct.fit("asinh(winsorize(y, 0.99)) ~ treat + winsorize(x, 0.9)", frame, seed=1), tmp_path / "fit.nc")
+    rct.save(
+        rct.fit("asinh(winsorize(y, 0.99)) ~ treat + winsorize(x, 0.9)", frame, seed=1),
+        tmp_path / "fit.nc",
+    )
     fit = rct.load(tmp_path / "fit.nc")
     notes = " ".join(fit.rct.summary().attrs["notes"])
     assert "The effect is on the winsorised outcome" in notes
@@ -55,7 +62,9 @@ def test_a_saved_fit_names_the_cut_and_applies_a_covariates_to_new_rows(tmp_path
     np.testing.assert_allclose(encoded[:, 0], [0.5, frame.x.quantile(0.9)])
 
 
-@pytest.mark.parametrize("arguments", ["", ", 0.01", ", 99", ", 0.99, 0.01", ", 0.99, upper=0.9", ", p=0.9", ", x"])
+@pytest.mark.parametrize(
+    "arguments", ["", ", 0.01", ", 99", ", 0.99, 0.01", ", 0.99, upper=0.9", ", p=0.9", ", x"]
+)
 def test_a_quantile_that_could_mean_something_else_is_refused(arguments):
     with pytest.raises(rct.InputError, match=r"winsorize\(y, 0.01, 0.99\) to cut both ends"):
         rct.Model(f"winsorize(y{arguments}) ~ treat", skewed())

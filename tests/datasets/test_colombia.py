@@ -18,7 +18,9 @@ def test_the_stated_effects_are_what_differences_in_means_estimate():
     errors = []
     for seed in range(20):
         firms, _, effects = simulate_colombia(seed, effect=-1)
-        errors.append(firms.groupby("treat")["exports_2020"].mean().diff()[1] - effects["exports_2020"])
+        errors.append(
+            firms.groupby("treat")["exports_2020"].mean().diff()[1] - effects["exports_2020"]
+        )
     assert effects["exports_2020"] < -0.2
     assert abs(np.mean(errors)) < 3 * np.std(errors) / np.sqrt(20)
 

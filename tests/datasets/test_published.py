@@ -13,7 +13,9 @@ def test_the_summaries_are_what_the_script_computes_from_the_microdata(outcome, 
         kept = getattr(rct.datasets, f"microcredit_{name}")(outcome).drop(columns="outcome")
         fresh = pd.DataFrame(getattr(microcredit_summaries, name)(households, outcome))
         numbers = kept.columns.drop("site")
-        pd.testing.assert_frame_equal(kept[numbers].astype(float), fresh[numbers].astype(float), rtol=1e-8)
+        pd.testing.assert_frame_equal(
+            kept[numbers].astype(float), fresh[numbers].astype(float), rtol=1e-8
+        )
         assert kept.site.tolist() == fresh.site.tolist()
 
 
@@ -32,11 +34,28 @@ def test_clustering_doubles_moroccos_error_for_consumption():
 @pytest.fixture(scope="module")
 def papers_fits():
     wide, half_cauchy = rct.Prior("Normal", mu=0, sigma=1000), rct.Prior("HalfCauchy", beta=10)
-    priors = {"Intercept": wide, "treat": wide, "sd(1|site)": half_cauchy, "sd(treat|site)": half_cauchy}
-    priors |= {"cor(site)": rct.Prior("LKJ", eta=3), "sigma": rct.Prior("Uniform", lower=0, upper=1e5)}
-    options = {"n": "n", "sd": "sd", "sigma_by": ["site"], "likelihood": "model", "priors": priors, "seed": 1}
+    priors = {
+        "Intercept": wide,
+        "treat": wide,
+        "sd(1|site)": half_cauchy,
+        "sd(treat|site)": half_cauchy,
+    }
+    priors |= {
+        "cor(site)": rct.Prior("LKJ", eta=3),
+        "sigma": rct.Prior("Uniform", lower=0, upper=1e5),
+    }
+    options = {
+        "n": "n",
+        "sd": "sd",
+        "sigma_by": ["site"],
+        "likelihood": "model",
+        "priors": priors,
+        "seed": 1,
+    }
     return {
-        outcome: rct.fit("mean ~ treat + (1 + treat | site)", rct.datasets.microcredit_cells(outcome), **options)
+        outcome: rct.fit(
+            "mean ~ treat + (1 + treat | site)", rct.datasets.microcredit_cells(outcome), **options
+        )
         for outcome in rct.datasets.MICROCREDIT_OUTCOMES
     }
 
@@ -53,11 +72,22 @@ def test_an_unknown_outcome_is_refused():
 
 
 @pytest.mark.parametrize("penalty", [0.25, 1])
-def test_a_two_step_ridge_on_the_sites_effects_ranks_the_interest_rate_and_loan_size_first(penalty, papers_fits):
+def test_a_two_step_ridge_on_the_sites_effects_ranks_the_interest_rate_and_loan_size_first(
+    penalty, papers_fits
+):
     sizes = []
     for fit in papers_fits.values():
-        means = fit.posterior.to_dataset()[["site_effect", "site_control_mean"]].mean(["chain", "draw"]).to_pandas()
-        x = rct.datasets.microcredit_sites().set_index("site").loc[means.index].join(means["site_control_mean"])
+        means = (
+            fit.posterior.to_dataset()[["site_effect", "site_control_mean"]]
+            .mean(["chain", "draw"])
+            .to_pandas()
+        )
+        x = (
+            rct.datasets.microcredit_sites()
+            .set_index("site")
+            .loc[means.index]
+            .join(means["site_control_mean"])
+        )
         x = (x - x.mean()) / x.std()
         coefficients = np.linalg.solve(x.T @ x + penalty * np.eye(8), x.T @ means["site_effect"])
         sizes.append(pd.Series(np.abs(coefficients), x.columns))

@@ -14,11 +14,15 @@ EFFECT = xr.DataArray((2 + 1.5 * EVEN).reshape(4, -1), dims=("chain", "draw"))
 
 
 def cost_benefit(effect, cost, value):
-    return xr.DataTree.from_dict({"posterior": xr.Dataset({"effect": effect})}).rct.cost_benefit(cost, value)
+    return xr.DataTree.from_dict({"posterior": xr.Dataset({"effect": effect})}).rct.cost_benefit(
+        cost, value
+    )
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-@pytest.mark.parametrize(("cost", "cost_sd"), [(250, 0), (ElicitedPrior(1, 250, 80), 80), (250 + 80 * EVEN, 80)])
+@pytest.mark.parametrize(
+    ("cost", "cost_sd"), [(250, 0), (ElicitedPrior(1, 250, 80), 80), (250 + 80 * EVEN, 80)]
+)
 def test_a_normal_effect_matches_the_closed_forms(sign, cost, cost_sd):
     mean, sd = 200 - 250, np.hypot(150, cost_sd)
     gain = sd * stats.norm.pdf(mean / sd) + mean * stats.norm.cdf(mean / sd)
@@ -30,17 +34,25 @@ def test_a_normal_effect_matches_the_closed_forms(sign, cost, cost_sd):
         "loss_if_rejected": gain,
         "value_of_information": gain,
     }
-    assert cost_benefit(sign * EFFECT, cost, sign * 100).to_pandas().to_dict() == pytest.approx(expected, rel=1e-3)
+    assert cost_benefit(sign * EFFECT, cost, sign * 100).to_pandas().to_dict() == pytest.approx(
+        expected, rel=1e-3
+    )
 
 
-@pytest.mark.parametrize(("cost", "value"), [([1, 2, 3], 1), (np.nan, 1), ("$5", 1), (1, 0), (1, None)])
+@pytest.mark.parametrize(
+    ("cost", "value"), [([1, 2, 3], 1), (np.nan, 1), ("$5", 1), (1, 0), (1, None)]
+)
 def test_unclear_money_is_refused(cost, value):
     with pytest.raises(InputError, match=r"cost|value"):
         cost_benefit(EFFECT, cost, value)
 
 
 def test_a_fit_answers_for_its_effect_each_site_and_a_new_one():
-    fit = rct.meta("estimate ~ 1 + (1|study)", rct.datasets.eight_schools().rename(columns={"school": "study"}), seed=1)
+    fit = rct.meta(
+        "estimate ~ 1 + (1|study)",
+        rct.datasets.eight_schools().rename(columns={"school": "study"}),
+        seed=1,
+    )
     for of in ("effect", "sites", "new_site"):
         found = fit.rct.cost_benefit(cost=500, value=100, of=of)
         np.testing.assert_allclose(found["prob_pass"], fit.rct.prob_exceeds(5, of=of))
@@ -49,13 +61,16 @@ def test_a_fit_answers_for_its_effect_each_site_and_a_new_one():
 def two_arms():
     """Independent normal effects. The first gains more, and the second is the surer to pay."""
     surer = np.random.default_rng(1).permutation(1.5 + 0.3 * EVEN).reshape(4, -1)
-    return xr.concat([EFFECT, EFFECT.copy(data=surer)], pd.Index(["cash", "kind"], name="arm")).transpose(..., "arm")
+    return xr.concat(
+        [EFFECT, EFFECT.copy(data=surer)], pd.Index(["cash", "kind"], name="arm")
+    ).transpose(..., "arm")
 
 
 @pytest.mark.parametrize("cost_sd", [0, 80])
 def test_the_best_arm_has_the_largest_expected_gain_and_its_chance_matches_quadrature(cost_sd):
     costs = {
-        arm: ElicitedPrior(1, mean, cost_sd) if cost_sd else mean for arm, mean in {"kind": 90, "cash": 120}.items()
+        arm: ElicitedPrior(1, mean, cost_sd) if cost_sd else mean
+        for arm, mean in {"kind": 90, "cash": 120}.items()
     }
     found = cost_benefit(two_arms(), costs, 100)
     cash, kind = stats.norm(80, np.hypot(150, cost_sd)), stats.norm(60, np.hypot(30, cost_sd))
@@ -66,13 +81,17 @@ def test_the_best_arm_has_the_largest_expected_gain_and_its_chance_matches_quadr
     assert found["prob_pass"].idxmax() == "kind"
     assert found["adopt"].to_numpy().tolist() == [True, False]
     # Three Monte Carlo errors of 8,000 draws.
-    assert found["prob_best"].to_numpy() == pytest.approx([chance(cash, kind), chance(kind, cash)], abs=0.017)
+    assert found["prob_best"].to_numpy() == pytest.approx(
+        [chance(cash, kind), chance(kind, cash)], abs=0.017
+    )
 
 
 def test_no_arm_is_adopted_where_doing_nothing_gains_most():
     found = cost_benefit(two_arms(), 250, 100)
     assert not found["adopt"].any()
-    assert 1 - found["prob_best"].sum() == pytest.approx(stats.norm.cdf(50 / 150) * stats.norm.cdf(100 / 30), abs=0.002)
+    assert 1 - found["prob_best"].sum() == pytest.approx(
+        stats.norm.cdf(50 / 150) * stats.norm.cdf(100 / 30), abs=0.002
+    )
     assert found.to_pandas().shape == (2, 8)
 
 
@@ -86,7 +105,10 @@ def sites_over_time():
     """Effects that differ by site, and grow by 1 a year."""
     people = households(6).drop(columns="wave").reset_index(names="id")
     rng = np.random.default_rng(0)
-    years = [people.assign(year=year, y=people.y + year * people.treat + rng.normal(size=360)) for year in (1, 2, 3)]
+    years = [
+        people.assign(year=year, y=people.y + year * people.treat + rng.normal(size=360))
+        for year in (1, 2, 3)
+    ]
     return pd.concat(years, ignore_index=True)
 
 
@@ -98,10 +120,18 @@ def test_a_new_sites_benefit_is_discounted_wave_by_wave(sites_over_time, tmp_pat
     found = fit.rct.cost_benefit(**money)
     assert found["expected_net_benefit"].item() == pytest.approx(benefit.mean().item() - 40)
     assert found["prob_pass"].item() == pytest.approx((benefit > 40).mean().item())
-    assert f">{found['prob_pass']:.0%}<" in fit.rct.report(tmp_path / "r.html", **money).read_text(encoding="utf-8")
+    assert f">{found['prob_pass']:.0%}<" in fit.rct.report(tmp_path / "r.html", **money).read_text(
+        encoding="utf-8"
+    )
 
 
 def test_a_new_site_with_a_course_of_its_own_is_not_given_the_average_one(sites_over_time):
-    fit = rct.fit("y ~ treat + (1 + treat + treat:year | site)", sites_over_time, unit="id", time="year", seed=1)
+    fit = rct.fit(
+        "y ~ treat + (1 + treat + treat:year | site)",
+        sites_over_time,
+        unit="id",
+        time="year",
+        seed=1,
+    )
     with pytest.raises(NotApplicableError, match="Keep 'year' out of the sites' term"):
         fit.rct.cost_benefit(40, 10, "new_site", discount=0.5)

@@ -25,11 +25,17 @@ def test_a_normal_prior_matches_the_closed_forms(threshold):
     margin = stats.norm.ppf(0.95) * posterior_sd
     worth = 1000 * spread * normal_loss((0.3 - threshold) / spread)
     np.testing.assert_allclose(found["se"], se)
-    np.testing.assert_allclose(found["prob_pass"], stats.norm.sf(threshold + margin, 0.3, spread), atol=1e-6)
-    np.testing.assert_allclose(found["prob_fail"], stats.norm.cdf(threshold - margin, 0.3, spread), atol=1e-6)
+    np.testing.assert_allclose(
+        found["prob_pass"], stats.norm.sf(threshold + margin, 0.3, spread), atol=1e-6
+    )
+    np.testing.assert_allclose(
+        found["prob_fail"], stats.norm.cdf(threshold - margin, 0.3, spread), atol=1e-6
+    )
     np.testing.assert_allclose(found["value_of_trial"], worth, atol=1e-4)
     np.testing.assert_allclose(found["net_value"], worth - 0.01 * n, atol=1e-4)
-    np.testing.assert_allclose(found["value_of_information"], 200 * normal_loss((0.3 - threshold) / 0.2), atol=1e-4)
+    np.testing.assert_allclose(
+        found["value_of_information"], 200 * normal_loss((0.3 - threshold) / 0.2), atol=1e-4
+    )
 
 
 def test_a_two_peaked_prior_matches_simulated_trials():
@@ -42,7 +48,9 @@ def test_a_two_peaked_prior_matches_simulated_trials():
     mean = (mu * se**2 + estimate * sd**2) / (se**2 + sd**2)
     above = (weight * stats.norm.sf(0.25, mean, sd * se / np.hypot(sd, se))).sum(axis=1)
     found = plan(prior, 100, outcome_sd=1, threshold=0.25).squeeze()
-    assert found["prob_conclusive"] == pytest.approx(np.mean((above > 0.95) | (above < 0.05)), abs=0.004)
+    assert found["prob_conclusive"] == pytest.approx(
+        np.mean((above > 0.95) | (above < 0.05)), abs=0.004
+    )
     adopted = (weight * mean).sum(axis=1) > 0.25
     assert found["value_of_trial"] == pytest.approx(np.mean((effect - 0.25) * adopted), abs=0.001)
 

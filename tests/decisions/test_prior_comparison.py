@@ -18,13 +18,18 @@ PRIORS = {
     "student": Distribution("StudentT", {"nu": 3.0, "mu": 1.5, "sigma": 0.1}),
     "uniform": Distribution("Uniform", {"lower": 0.2, "upper": 1.5}),
 }
-SIMPLE = {"Intercept": Distribution("Flat", {}), "sigma": Distribution("HalfNormal", {"sigma": 3.0})}
+SIMPLE = {
+    "Intercept": Distribution("Flat", {}),
+    "sigma": Distribution("HalfNormal", {"sigma": 3.0}),
+}
 
 
 @pytest.fixture(scope="module")
 def trial():
     treat = np.arange(N) % 2
-    return pd.DataFrame({"treat": treat, "y": 0.5 * treat + np.random.default_rng(0).standard_normal(N)})
+    return pd.DataFrame(
+        {"treat": treat, "y": 0.5 * treat + np.random.default_rng(0).standard_normal(N)}
+    )
 
 
 def fit_under(trial, prior=None):
@@ -50,7 +55,9 @@ def exact(trial):
     y, treat = trial["y"].to_numpy(), trial["treat"].to_numpy()
     squares, sigma = N * np.var(y - GRID[:, None] * treat, axis=1), np.linspace(0.4, 6, 600)
     likelihood = np.exp(
-        special.logsumexp(-squares[:, None] / 2 / sigma**2 - (N - 1) * np.log(sigma) - sigma**2 / 18, 1)
+        special.logsumexp(
+            -squares[:, None] / 2 / sigma**2 - (N - 1) * np.log(sigma) - sigma**2 / 18, 1
+        )
     )
     rows = {}
     for name in PRIORS:
@@ -65,10 +72,16 @@ def exact(trial):
 
 
 def assert_exact(found, exact):
-    """Within about four Monte Carlo errors of 4,000 draws, or of 1,000 for the prior that only NUTS can sample."""
+    """Within about four Monte Carlo errors of 4,000 draws, or of 1,000 for the prior
+    that only NUTS can sample.
+    """
     slack = np.where(exact.index == "uniform", 2, 1)
     for name, sds in (("mean", 0.07), ("sd", 0.07), ("lower", 0.2), ("upper", 0.2)):
-        assert (abs(found[name] - exact[name]) < sds * slack * exact["sd"]).all(), (name, found, exact)
+        assert (abs(found[name] - exact[name]) < sds * slack * exact["sd"]).all(), (
+            name,
+            found,
+            exact,
+        )
     assert (abs(found["prob_exceeds"] - exact["prob_exceeds"]) < 0.03 * slack).all()
 
 
@@ -76,22 +89,33 @@ def from_draws(fits):
     rows = {}
     for name, fit in fits.items():
         draws = fit.rct.effect().to_numpy()
-        rows[name] = (draws.mean(), draws.std(), *np.quantile(draws, [0.025, 0.975]), np.mean(draws > THRESHOLD))
+        rows[name] = (
+            draws.mean(),
+            draws.std(),
+            *np.quantile(draws, [0.025, 0.975]),
+            np.mean(draws > THRESHOLD),
+        )
     return pd.DataFrame(rows, index=["mean", "sd", "lower", "upper", "prob_exceeds"]).T
 
 
 def test_a_direct_fit_matches_quadrature(trial, exact):
-    assert_exact(from_draws({name: fit_under(trial, prior) for name, prior in PRIORS.items()}), exact)
+    assert_exact(
+        from_draws({name: fit_under(trial, prior) for name, prior in PRIORS.items()}), exact
+    )
 
 
 def test_with_prior_matches_quadrature_even_from_a_prior_far_away(trial, exact):
     first = fit_under(trial, PRIORS["conflicting"])
-    assert_exact(from_draws({name: first.rct.with_prior(prior) for name, prior in PRIORS.items()}), exact)
+    assert_exact(
+        from_draws({name: first.rct.with_prior(prior) for name, prior in PRIORS.items()}), exact
+    )
 
 
 @pytest.mark.parametrize("first", [None, "normal", "conflicting", "uniform"])
 @pytest.mark.parametrize("likelihood_kept", [True, False])
-def test_compare_priors_matches_quadrature_whatever_the_first_prior(trial, exact, first, likelihood_kept):
+def test_compare_priors_matches_quadrature_whatever_the_first_prior(
+    trial, exact, first, likelihood_kept
+):
     fit = fit_under(trial, PRIORS.get(first))
     if not likelihood_kept:
         fit = fit.drop_nodes("effect_likelihood", errors="ignore")
@@ -104,11 +128,15 @@ def test_compare_priors_matches_quadrature_whatever_the_first_prior(trial, exact
 
 
 @pytest.mark.parametrize("likelihood_kept", [True, False])
-def test_bayes_factors_between_priors_that_are_all_in_conflict_are_bridged(trial, fit, exact, likelihood_kept):
+def test_bayes_factors_between_priors_that_are_all_in_conflict_are_bridged(
+    trial, fit, exact, likelihood_kept
+):
     first = fit if likelihood_kept else fit.drop_nodes("effect_likelihood")
     found = first.rct.compare_priors({name: PRIORS[name] for name in ("student", "conflicting")})
     expected = exact["log_bayes_factor"]["conflicting"] - exact["log_bayes_factor"]["student"]
-    assert np.log(found["bayes_factor"].sel(prior="conflicting")) == pytest.approx(expected, abs=0.4)
+    assert np.log(found["bayes_factor"].sel(prior="conflicting")) == pytest.approx(
+        expected, abs=0.4
+    )
 
 
 def test_one_fit_serves_every_prior_but_one_far_from_the_data(fit):
@@ -117,7 +145,9 @@ def test_one_fit_serves_every_prior_but_one_far_from_the_data(fit):
 
 
 def test_with_a_known_sd_every_figure_has_its_conjugate_form(trial):
-    fit = rct.fit("y ~ treat", trial, sigma_by=[], priors=SIMPLE | {"sigma": 1.0}, likelihood="model", seed=1)
+    fit = rct.fit(
+        "y ~ treat", trial, sigma_by=[], priors=SIMPLE | {"sigma": 1.0}, likelihood="model", seed=1
+    )
     means, se = trial.groupby("treat")["y"].mean(), 2 / np.sqrt(N)
     estimate, mu, sd = means[1] - means[0], np.array([0.3, -1.0]), np.array([0.2, 0.4])
     priors = {"near": rct.ElicitedPrior(1, mu[0], sd[0]), "far": rct.ElicitedPrior(1, mu[1], sd[1])}
@@ -128,7 +158,9 @@ def test_with_a_known_sd_every_figure_has_its_conjugate_form(trial):
     np.testing.assert_allclose(found["prob_exceeds"].T, posterior.sf([[0], [0.9]]), rtol=0.02)
     np.testing.assert_allclose(found["shift"], posterior.median() - mu, atol=1e-4)
     np.testing.assert_allclose(found["bayes_factor"], evidence / evidence.max(), rtol=1e-6)
-    np.testing.assert_allclose(found["conflict_p"], 2 * stats.norm.sf(abs(estimate - mu) / spread), rtol=0.01)
+    np.testing.assert_allclose(
+        found["conflict_p"], 2 * stats.norm.sf(abs(estimate - mu) / spread), rtol=0.01
+    )
     np.testing.assert_allclose(found["extra_participants"], 4 / sd**2, rtol=0.01)
 
 
@@ -136,7 +168,9 @@ def test_the_frequentist_test_is_of_the_priors_median(trial, fit):
     treated, control = (trial["y"][trial["treat"] == arm] for arm in (1, 0))
     median = stats.skewnorm.median(6, 0.1, 0.8)
     found = fit.rct.compare_priors({"skewed": PRIORS["skewed"]})
-    assert found["p_value"].item() == pytest.approx(stats.ttest_ind(treated - median, control).pvalue)
+    assert found["p_value"].item() == pytest.approx(
+        stats.ttest_ind(treated - median, control).pvalue
+    )
 
 
 def test_a_result_between_two_camps_is_a_conflict(fit):
@@ -146,7 +180,10 @@ def test_a_result_between_two_camps_is_a_conflict(fit):
 
 
 def test_the_summary_reports_a_conflict_with_its_numbers(fit):
-    assert not any("conflict" in note for note in fit.rct.with_prior(PRIORS["normal"]).rct.summary().attrs["notes"])
+    assert not any(
+        "conflict" in note
+        for note in fit.rct.with_prior(PRIORS["normal"]).rct.summary().attrs["notes"]
+    )
     notes = fit.rct.with_prior(PRIORS["conflicting"]).rct.summary().attrs["notes"]
     assert any("conflict" in note and "2.31 to 2.89" in note for note in notes)
 
@@ -158,22 +195,35 @@ def test_no_prior_means_the_default_one(fit):
 
 def test_several_arms_change_together_or_one_at_a_time():
     arm = np.resize(["none", "cash", "goods"], 150)
-    data = pd.DataFrame({"treat": arm, "y": 0.6 * (arm == "cash") + np.random.default_rng(1).standard_normal(150)})
+    data = pd.DataFrame(
+        {"treat": arm, "y": 0.6 * (arm == "cash") + np.random.default_rng(1).standard_normal(150)}
+    )
     fit = rct.fit("y ~ treat", data, control="none", seed=1)
     priors = {name: PRIORS[name] for name in ("normal", "two camps")}
     together, alone = fit.rct.compare_priors(priors), fit.rct.compare_priors(priors, arm="goods")
     for name, prior in priors.items():
-        both, one = fit.rct.with_prior(prior).rct.effect(), fit.rct.with_prior(prior, arm="goods").rct.effect()
-        np.testing.assert_allclose(together["mean"].sel(prior=name), both.mean(("chain", "draw")), atol=0.03)
-        assert alone["mean"].sel(prior=name) == pytest.approx(one.sel(arm="goods").mean().item(), abs=0.03)
+        both, one = (
+            fit.rct.with_prior(prior).rct.effect(),
+            fit.rct.with_prior(prior, arm="goods").rct.effect(),
+        )
+        np.testing.assert_allclose(
+            together["mean"].sel(prior=name), both.mean(("chain", "draw")), atol=0.03
+        )
+        assert alone["mean"].sel(prior=name) == pytest.approx(
+            one.sel(arm="goods").mean().item(), abs=0.03
+        )
     with pytest.raises(InputError, match="'cash', 'goods'"):
         fit.rct.compare_priors(priors, arm="none")
 
 
 def test_with_sites_reweighting_agrees_with_sampling_again():
     rng, site, treat = np.random.default_rng(2), np.repeat(np.arange(4), 200), np.arange(800) % 2
-    data = pd.DataFrame({"site": site, "treat": treat, "y": rng.normal(treat * rng.normal(0.5, 0.2, 4)[site])})
-    fit = rct.fit("y ~ treat + (1 + treat | site)", data, priors={"treat": PRIORS["conflicting"]}, seed=1)
+    data = pd.DataFrame(
+        {"site": site, "treat": treat, "y": rng.normal(treat * rng.normal(0.5, 0.2, 4)[site])}
+    )
+    fit = rct.fit(
+        "y ~ treat + (1 + treat | site)", data, priors={"treat": PRIORS["conflicting"]}, seed=1
+    )
     priors = {name: PRIORS[name] for name in ("skewed", "two camps", "robust")}
     found = fit.rct.compare_priors(priors, THRESHOLD).to_dataframe()
     direct = from_draws({name: fit.rct.with_prior(prior) for name, prior in priors.items()})
@@ -183,7 +233,9 @@ def test_with_sites_reweighting_agrees_with_sampling_again():
 
 def test_one_reported_estimate_gets_the_conjugate_update():
     study = pd.DataFrame({"study": ["a"], "estimate": [0.0], "se": [0.4]})
-    found = rct.meta("estimate ~ 1 + (1|study)", study, seed=1).rct.compare_priors({"normal": PRIORS["normal"]})
+    found = rct.meta("estimate ~ 1 + (1|study)", study, seed=1).rct.compare_priors(
+        {"normal": PRIORS["normal"]}
+    )
     assert (found["mean"].item(), found["sd"].item()) == pytest.approx((0.4 * 0.16 / 0.25, 0.24))
     assert np.isnan(found["extra_participants"].item())
 

@@ -1,4 +1,6 @@
-"""The design-based columns against R's estimatr. estimatr.R wrote the frozen results, and holds each call."""
+"""The design-based columns against R's estimatr. estimatr.R wrote the frozen results,
+and holds each call.
+"""
 
 import json
 from pathlib import Path
@@ -32,12 +34,23 @@ def estimatr(name):
         ("clusters", "y ~ by_village", {"cluster": "village"}, True),
         ("lin_clusters", "y ~ by_village + x", {"cluster": "village"}, True),
         ("blocked_clusters", "y ~ by_school", {"cluster": "school", "strata": "district"}, False),
-        ("pairs_of_clusters", "y ~ by_school_pair", {"cluster": "school", "strata": "school_pair"}, True),
-        ("as_written", "y ~ by_school + x", {"cluster": "school", "strata": "district", "likelihood": "model"}, True),
+        (
+            "pairs_of_clusters",
+            "y ~ by_school_pair",
+            {"cluster": "school", "strata": "school_pair"},
+            True,
+        ),
+        (
+            "as_written",
+            "y ~ by_school + x",
+            {"cluster": "school", "strata": "district", "likelihood": "model"},
+            True,
+        ),
     ],
 )
 def test_the_ols_column_is_estimatrs(name, formula, design, same_df):
-    # Where the degrees of freedom differ, estimatr counts units or takes Welch's, and ours are Satterthwaite's.
+    # Where the degrees of freedom differ, estimatr counts units or takes Welch's, and ours are
+    # Satterthwaite's.
     ols = rct.Model(formula, PEOPLE, treatment=formula.split()[2], **design)._model.spec.ols
     expected = estimatr(name).iloc[: len(ols.estimates.df[1:])]
     np.testing.assert_allclose(ols.estimates.value[1:], expected["estimate"], rtol=1e-7)
@@ -56,7 +69,10 @@ def test_the_ols_columns_of_subgroups_are_estimatrs():
 
 @pytest.mark.parametrize(
     ("name", "arm", "strata", "clusters"),
-    [("weighted", "by_school", "district", "school"), ("weighted_people", "simple", "four", "person")],
+    [
+        ("weighted", "by_school", "district", "school"),
+        ("weighted_people", "simple", "four", "person"),
+    ],
 )
 def test_weighted_errors_and_their_degrees_of_freedom_are_estimatrs(name, arm, strata, clusters):
     found = regress(
@@ -71,7 +87,9 @@ def test_weighted_errors_and_their_degrees_of_freedom_are_estimatrs(name, arm, s
 
 
 def assert_row(row, expected):
-    np.testing.assert_allclose(row[["ols", "ols_se"]].astype(float), expected[["estimate", "std.error"]], rtol=1e-7)
+    np.testing.assert_allclose(
+        row[["ols", "ols_se"]].astype(float), expected[["estimate", "std.error"]], rtol=1e-7
+    )
     margin = stats.t.ppf(0.975, expected["df"]) * expected["std.error"]
     np.testing.assert_allclose(row["ols_upper"] - row["ols"], margin, rtol=1e-7)
 
@@ -81,11 +99,21 @@ def assert_row(row, expected):
     [
         ("sampling_weights", "y ~ simple", {"weights": "weight"}, "effect"),
         ("lin_weights", "y ~ simple + x + old", {"weights": "weight"}, "effect"),
-        ("weighted_clusters", "y ~ by_village", {"weights": "weight", "cluster": "village"}, "effect"),
+        (
+            "weighted_clusters",
+            "y ~ by_village",
+            {"weights": "weight", "cluster": "village"},
+            "effect",
+        ),
         ("first_stage", "y ~ simple", {"takeup": "took"}, "take-up"),
         ("two_stage", "y ~ simple", {"takeup": "took"}, "complier effect"),
         ("two_stage_lin", "y ~ simple + x", {"takeup": "took"}, "complier effect"),
-        ("two_stage_clusters", "y ~ by_village", {"takeup": "village_took", "cluster": "village"}, "complier effect"),
+        (
+            "two_stage_clusters",
+            "y ~ by_village",
+            {"takeup": "village_took", "cluster": "village"},
+            "complier effect",
+        ),
         (
             "two_stage_weights",
             "y ~ by_village",
@@ -100,7 +128,9 @@ def test_weighted_and_two_stage_columns_are_estimatrs(name, formula, design, row
 
 
 def test_a_factorial_s_main_effects_and_interaction_are_estimatrs():
-    summary = rct.fit("y ~ simple * second", PEOPLE, treatment=["simple", "second"], seed=1).rct.summary()
+    summary = rct.fit(
+        "y ~ simple * second", PEOPLE, treatment=["simple", "second"], seed=1
+    ).rct.summary()
     rows = ["main effect[simple]", "main effect[second]", "interaction[simple:second]"]
     for row, (_, expected) in zip(rows, estimatr("factorial").iterrows(), strict=True):
         assert_row(summary.loc[row], expected)
@@ -108,7 +138,9 @@ def test_a_factorial_s_main_effects_and_interaction_are_estimatrs():
 
 def test_the_difference_in_attrition_is_estimatrs():
     people = PEOPLE.assign(y=PEOPLE["y"].mask(PEOPLE["lost"] == 1))
-    found = rct.fit("y ~ by_village", people, treatment="by_village", cluster="village", seed=1).rct.attrition()
+    found = rct.fit(
+        "y ~ by_village", people, treatment="by_village", cluster="village", seed=1
+    ).rct.attrition()
     expected = estimatr("attrition").iloc[0]
     assert found["difference"].item() == pytest.approx(expected["estimate"])
     assert found["se"].item() == pytest.approx(expected["std.error"])

@@ -2,7 +2,11 @@ import numpy as np
 import pytest
 from statsmodels.stats.multitest import fdrcorrection_twostage
 
-from bayesrct.design_based.randomisation.p_values import redraw_p_values, romano_wolf, sharpened_q_values
+from bayesrct.design_based.randomisation.p_values import (
+    redraw_p_values,
+    romano_wolf,
+    sharpened_q_values,
+)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -16,7 +20,9 @@ def test_a_sharpened_q_value_is_the_lowest_rate_at_which_statsmodels_two_stages_
 
 def test_a_missing_p_value_is_no_hypothesis():
     found = sharpened_q_values(np.array([[0.01, np.nan], [0.9, 0.02]]))
-    np.testing.assert_array_equal(found.ravel()[[0, 2, 3]], sharpened_q_values(np.array([0.01, 0.9, 0.02])))
+    np.testing.assert_array_equal(
+        found.ravel()[[0, 2, 3]], sharpened_q_values(np.array([0.01, 0.9, 0.02]))
+    )
     assert np.isnan(found[0, 1])
 
 
@@ -25,7 +31,9 @@ def test_romano_wolf_is_holm_sidak_for_independent_tests_and_free_for_copies():
     statistics[0] = [1.0, -2.5, 2.0]
     alone = redraw_p_values(statistics)
     np.testing.assert_allclose(alone, [0.3173, 0.0124, 0.0455], atol=0.003)
-    np.testing.assert_allclose(romano_wolf(statistics), 1 - (1 - alone) ** np.array([1, 3, 2]), atol=0.002)
+    np.testing.assert_allclose(
+        romano_wolf(statistics), 1 - (1 - alone) ** np.array([1, 3, 2]), atol=0.002
+    )
     np.testing.assert_array_equal(romano_wolf(statistics[:, [2, 2, 2]]), alone[[2, 2, 2]])
 
 

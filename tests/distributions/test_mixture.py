@@ -33,7 +33,9 @@ def test_a_weight_of_zero_is_the_same_as_leaving_the_component_out():
     assert Mixture([0, 1], [9, 1], [0, 2]).distribution == Mixture(1, 1, 2).distribution
 
 
-@pytest.mark.parametrize("args", [(1, 0, 0), (-1, 0, 1), ([1, 1], [0, 1, 2], 1), (1, np.nan, 1), (0, 0, 1)])
+@pytest.mark.parametrize(
+    "args", [(1, 0, 0), (-1, 0, 1), ([1, 1], [0, 1, 2], 1), (1, np.nan, 1), (0, 0, 1)]
+)
 def test_improper_parameters_are_refused(args):
     with pytest.raises(InputError):
         Mixture(*args)

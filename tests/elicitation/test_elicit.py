@@ -13,7 +13,11 @@ COUNTS = {"Ana": [1, 3, 6, 5, 3, 2, 0], "Ben": [0, 0, 10, 30, 35, 20, 5]}
 
 
 def sheet(counts=COUNTS, edges=EDGES):
-    rows = [(name, *row) for name, own in counts.items() for row in zip(edges, edges[1:], own, strict=False)]
+    rows = [
+        (name, *row)
+        for name, own in counts.items()
+        for row in zip(edges, edges[1:], own, strict=False)
+    ]
     return pd.DataFrame(rows, columns=["expert", "lower", "upper", "stones"])
 
 
@@ -34,7 +38,9 @@ def generated(seed):
     edges = np.r_[-np.inf if seed % 2 else -30, inner, np.inf if seed % 3 else 60]
     counts = {}
     for expert in range(rng.integers(2, 9)):
-        belief = stats.skewnorm(rng.normal(0, 4), rng.choice([-8, 18]) + rng.normal(0, 2), rng.uniform(2, 9))
+        belief = stats.skewnorm(
+            rng.normal(0, 4), rng.choice([-8, 18]) + rng.normal(0, 2), rng.uniform(2, 9)
+        )
         share = np.diff(belief.cdf(edges)).clip(0)
         counts[expert] = rng.multinomial(rng.choice([20, 100]), share / share.sum())
     return sheet(counts, edges)
@@ -83,9 +89,13 @@ def test_a_prior_says_when_five_normals_are_not_enough():
 @pytest.mark.parametrize(("factor", "shift"), [(1e-6, 0), (1e9, 0), (0.01, 300)])
 def test_fitting_is_unit_free(factor, shift):
     stones = generated(4)
-    moved = stones.assign(lower=stones["lower"] * factor + shift, upper=stones["upper"] * factor + shift)
+    moved = stones.assign(
+        lower=stones["lower"] * factor + shift, upper=stones["upper"] * factor + shift
+    )
     levels = [0.001, 0.3, 0.9]
-    np.testing.assert_allclose((elicit(moved)["all"].ppf(levels) - shift) / factor, elicit(stones)["all"].ppf(levels))
+    np.testing.assert_allclose(
+        (elicit(moved)["all"].ppf(levels) - shift) / factor, elicit(stones)["all"].ppf(levels)
+    )
 
 
 def test_all_stones_in_one_bin_give_a_prior_as_wide_as_the_bin():
@@ -106,11 +116,15 @@ def test_experts_weigh_equally_however_many_stones_they_have():
 
 def test_experts_may_have_bins_of_their_own():
     stones = pd.concat([sheet({"a": [10, 10]}, [0, 2, 4]), sheet({"b": [5, 15]}, [1, 2, 3])])
-    assert elicit(stones)["all"].elicited.to_dict() == pytest.approx({0: 0, 1: 0.125, 2: 0.375, 3: 0.875, 4: 1})
+    assert elicit(stones)["all"].elicited.to_dict() == pytest.approx(
+        {0: 0, 1: 0.125, 2: 0.375, 3: 0.875, 4: 1}
+    )
 
 
 def test_groups_are_fitted_apart_even_when_their_experts_share_names():
-    stones = pd.concat([sheet().assign(group="firms"), sheet({"Ana": COUNTS["Ben"]}).assign(group="academics")])
+    stones = pd.concat(
+        [sheet().assign(group="firms"), sheet({"Ana": COUNTS["Ben"]}).assign(group="academics")]
+    )
     priors = elicit(stones)
     assert list(priors) == ["firms", "academics"]
     assert priors["academics"].distribution == priors["firms"].experts["Ben"].distribution

@@ -27,7 +27,9 @@ def test_two_quantiles_give_the_normal_through_them():
 
 
 def test_three_quantiles_recover_a_skew_normal():
-    prior = ElicitedPrior.from_quantiles(dict(zip(LEVELS, stats.skewnorm.ppf(LEVELS, 3, 1, 2), strict=True)))
+    prior = ElicitedPrior.from_quantiles(
+        dict(zip(LEVELS, stats.skewnorm.ppf(LEVELS, 3, 1, 2), strict=True))
+    )
     assert prior.distribution.args == pytest.approx({"mu": 1, "sigma": 2, "alpha": 3}, rel=0.01)
 
 
@@ -36,7 +38,9 @@ def test_quantiles_too_lopsided_for_a_skew_normal_are_still_met():
     np.testing.assert_allclose(table, [[-1, -1], [1.5, 1.5], [9.6, 9.6]], atol=0.02)
 
 
-@pytest.mark.parametrize("quantiles", [{0.5: 1}, {2.5: 0, 97.5: 1}, {0.1: 2, 0.9: 1}, {0.1: 0, 0.9: np.nan}, [0, 1]])
+@pytest.mark.parametrize(
+    "quantiles", [{0.5: 1}, {2.5: 0, 97.5: 1}, {0.1: 2, 0.9: 1}, {0.1: 0, 0.9: np.nan}, [0, 1]]
+)
 def test_quantiles_that_describe_no_distribution_are_refused(quantiles):
     with pytest.raises(InputError, match="quantiles"):
         ElicitedPrior.from_quantiles(quantiles)
@@ -62,7 +66,9 @@ def test_elicited_quantiles_are_shown_beside_the_fitted_and_left_blank_in_open_b
 
 
 def test_a_linear_change_of_scale_is_exact_even_when_it_flips_the_sign(percent):
-    np.testing.assert_allclose(percent.percent_to("fraction").ppf(LEVELS), percent.ppf(LEVELS) / 100)
+    np.testing.assert_allclose(
+        percent.percent_to("fraction").ppf(LEVELS), percent.ppf(LEVELS) / 100
+    )
     flipped = percent.rescale(-2, 1)
     np.testing.assert_allclose(flipped.ppf(LEVELS), 1 - 2 * percent.ppf(1 - LEVELS))
     assert flipped.max_error == pytest.approx(percent.max_error)
@@ -78,7 +84,9 @@ def test_percent_changes_keep_their_probabilities_on_the_log_and_asinh_scales(pe
 
 def test_a_prior_without_stones_changes_scale_by_its_quantiles():
     prior = ElicitedPrior(1, 20, 25)
-    assert prior.percent_to("log").ppf(LEVELS) == pytest.approx(np.log1p(prior.ppf(LEVELS) / 100), abs=0.015)
+    assert prior.percent_to("log").ppf(LEVELS) == pytest.approx(
+        np.log1p(prior.ppf(LEVELS) / 100), abs=0.015
+    )
     with pytest.raises(InputError, match="more than 100%"):
         robust(prior).percent_to("log")
     with pytest.raises(InputError, match="baseline="):
@@ -95,11 +103,15 @@ def test_a_robust_prior_is_the_prior_plus_a_vague_normal(percent):
 def test_any_prior_can_be_made_robust():
     prior = robust(Distribution("Gamma", {"alpha": 4.0, "beta": 2.0}), 0.5, sd=50)
     x = np.array([-20, 1, 2, 4])
-    assert prior.cdf(x) == pytest.approx((stats.gamma.cdf(x, 4, scale=0.5) + stats.norm.cdf(x, 2, 50)) / 2, abs=0.005)
+    assert prior.cdf(x) == pytest.approx(
+        (stats.gamma.cdf(x, 4, scale=0.5) + stats.norm.cdf(x, 2, 50)) / 2, abs=0.005
+    )
 
 
 def test_a_realised_value_is_placed_in_each_groups_prior():
-    check = check_realised({"firms": ElicitedPrior(1, 0.58, 0.1), "ministry": ElicitedPrior(1, 0.73, 0.1)}, 0.83)
+    check = check_realised(
+        {"firms": ElicitedPrior(1, 0.58, 0.1), "ministry": ElicitedPrior(1, 0.73, 0.1)}, 0.83
+    )
     np.testing.assert_allclose(check["prob_below"], stats.norm.cdf([2.5, 1]))
     assert check["covers"].to_series().to_dict() == {"firms": False, "ministry": True}
 

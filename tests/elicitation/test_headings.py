@@ -45,14 +45,21 @@ def test_headings_are_read_as_people_mean_them(heading, edges):
     assert read_heading(heading) == edges
 
 
-@pytest.mark.parametrize("heading", ["5", "-10", "-10-5", "-5-10", "1,000-2,000", "10-", "10 to 5", "5-Oct", "1-2-3"])
+@pytest.mark.parametrize(
+    "heading", ["5", "-10", "-10-5", "-5-10", "1,000-2,000", "10-", "10 to 5", "5-Oct", "1-2-3"]
+)
 def test_an_ambiguous_or_broken_heading_is_refused_by_name(heading):
     with pytest.raises(InputError, match=f"'{heading}'"):
         read_heading(heading)
 
 
 @seeded
-@given(numbers, numbers, st.sampled_from([" to ", "to", " - ", " \u2013 "]), st.sampled_from(["", "%", " %"]))
+@given(
+    numbers,
+    numbers,
+    st.sampled_from([" to ", "to", " - ", " \u2013 "]),
+    st.sampled_from(["", "%", " %"]),
+)
 def test_a_spelt_out_range_is_read_back_exactly(a, b, joint, unit):
     lower, upper = min(a, b), max(a, b) + 1
     assert read_heading(f"{lower}{unit}{joint}{upper}{unit}") == (lower, upper)

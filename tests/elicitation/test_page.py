@@ -19,12 +19,19 @@ EXPORTS = {
     "below_zero": "exports fall",
     "above_zero": "exports rise",
 }
-TAKE_UP = {"outcome": "take_up", "text": "What share will join?", "edges": [0, 0.25, 0.5, 1], "stones": 5}
+TAKE_UP = {
+    "outcome": "take_up",
+    "text": "What share will join?",
+    "edges": [0, 0.25, 0.5, 1],
+    "stones": 5,
+}
 JOBS = {"outcome": "jobs", "text": "Jobs?", "edges": [None, -5, 5, 20, None]}
 
 
 def write(folder, questions, **options):
-    """Each test has a questionnaire of its own, so that the browser holds no other test's answers to it."""
+    """Each test has a questionnaire of its own, so that the browser holds no other
+    test's answers to it.
+    """
     own = {"introduction": str(zlib.crc32(bytes(folder)))}
     return rct.elicitation_page(folder / "page.html", questions, **own | options)
 
@@ -56,7 +63,9 @@ def type_stones(page, stones):
 
 
 def sent_as_text(page, folder, name="answers.txt"):
-    (folder / name).write_text(page.run("return document.getElementById('copy').value"), encoding="utf-8")
+    (folder / name).write_text(
+        page.run("return document.getElementById('copy').value"), encoding="utf-8"
+    )
     return rct.read_stones(folder / name)
 
 
@@ -92,7 +101,9 @@ def test_stones_placed_by_touch_or_mouse_equal_stones_read(visit, tmp_path, scre
     assert sheet["stones"].tolist() == [0, 2, 4, 3, 1, 1, 0, 4]
     assert sheet["upper"].tolist() == [-10, 0, 10, 30, float("inf"), 0.25, 0.5, 1]
     assert set(sheet["expert"]) == {"José Ñúñez"}
-    assert rct.elicit(sheet, outcome="exports")["academics"].cdf([0, 10]) == pytest.approx([0.2, 0.6], abs=0.02)
+    assert rct.elicit(sheet, outcome="exports")["academics"].cdf([0, 10]) == pytest.approx(
+        [0.2, 0.6], abs=0.02
+    )
 
 
 def test_the_keyboard_alone_answers_the_page(visit, tmp_path):
@@ -101,7 +112,9 @@ def test_the_keyboard_alone_answers_the_page(visit, tmp_path):
     welcome = "TAB A ENTER"
     practice = "TAB " * 9 + "ENTER"
     question = "TAB TAB UP UP DOWN TAB 3 TAB UP TAB TAB ENTER"
-    page.press(*[getattr(Keys, key, key) for key in f"{welcome} {practice} {question} TAB TAB TAB".split()])
+    page.press(
+        *[getattr(Keys, key, key) for key in f"{welcome} {practice} {question} TAB TAB TAB".split()]
+    )
     assert page.run("return document.activeElement.id") == "download"
     assert sent_as_text(page, tmp_path)["stones"].tolist() == [1, 3, 1]
 
@@ -144,8 +157,8 @@ def test_the_belief_is_read_back_rightly_wherever_zero_lies(first_question):
     ]
     go_on(page)
     assert belief([2, 8, 6, 4]) == [
-        "The chance that the answer is below zero is between 1 in 10 (10%) and 1 in 2 (50%), as the range "
-        "“\u22125 to 5” spans zero.",
+        "The chance that the answer is below zero is between 1 in 10 (10%) and 1 in 2 (50%), as "
+        "the range “\u22125 to 5” spans zero.",
         "The chance that the answer is above 5 is 1 in 2 (50%).",
     ]
     assert "is between 0% and 100%" in belief([0, 20, 0, 0])[0]
@@ -154,7 +167,9 @@ def test_the_belief_is_read_back_rightly_wherever_zero_lies(first_question):
     assert belief([1, 1, 3]) == ["The chance that the answer is above 0.5 is 3 in 5 (60%)."]
 
 
-def test_a_reload_or_a_second_tab_loses_nothing_and_another_questionnaire_starts_blank(visit, tmp_path):
+def test_a_reload_or_a_second_tab_loses_nothing_and_another_questionnaire_starts_blank(
+    visit, tmp_path
+):
     path = write(tmp_path, [EXPORTS], groups=["firms", "academics"])
     page = visit(path)
     first_tab = page.driver.current_window_handle
@@ -185,7 +200,9 @@ def test_every_one_of_many_reloads_keeps_the_stones(first_question):
         assert counts(page)[0] == count
 
 
-def test_whoever_reopens_the_page_chooses_to_go_on_as_the_last_person_or_to_start_anew(first_question):
+def test_whoever_reopens_the_page_chooses_to_go_on_as_the_last_person_or_to_start_anew(
+    first_question,
+):
     page = first_question([EXPORTS], "phone")
     type_stones(page, [0, 4, 9, 0, 0])
     page.reopen()
@@ -237,7 +254,9 @@ def test_a_double_tap_on_next_goes_one_step_and_places_no_stone(first_question, 
     page.reach(".add")
     page.run("scrollTo(0, 0)")
     under_finger = "return document.elementFromPoint(...arguments).closest('.bin') !== null"
-    assert page.run(under_finger, button["x"] + button["width"] / 2, button["y"] + button["height"] / 2)
+    assert page.run(
+        under_finger, button["x"] + button["width"] / 2, button["y"] + button["height"] / 2
+    )
 
 
 def test_the_keys_plus_and_minus_move_one_stone_and_the_wheel_moves_none(first_question):
@@ -253,7 +272,12 @@ def test_the_keys_plus_and_minus_move_one_stone_and_the_wheel_moves_none(first_q
 def test_typing_what_is_no_count_leaves_the_bin_as_it_was_and_says_why(first_question):
     page = first_question([EXPORTS])
     page.tap(".add", times=3)
-    for text, reason in {"2.5": "Whole", "2,5": "Whole", "1e1": "Whole", "25": "Not that many"}.items():
+    for text, reason in {
+        "2.5": "Whole",
+        "2,5": "Whole",
+        "1e1": "Whole",
+        "25": "Not that many",
+    }.items():
         page.type(".bin input", text)
         assert page.text(".left").startswith(reason)
         page.press(Keys.TAB)
@@ -278,8 +302,16 @@ def test_clear_can_be_undone_until_another_stone_is_placed(first_question):
 @pytest.mark.parametrize(("text_size", "stones"), [(100, 100), (130, 20), (150, 20), (200, 20)])
 def test_long_words_and_large_text_hide_no_stone_button_or_unit(first_question, text_size, stones):
     edges = [None, *range(-3_000_000, 6_000_001, 500_000), None]
-    question = {"outcome": "pay", "text": "¿Cuánto?", "edges": edges, "units": "pesos colombianos al año"}
-    wording = {"stones_left": "Piedras que quedan por colocar: {left}", "clear_stones": "Borrar todas"}
+    question = {
+        "outcome": "pay",
+        "text": "¿Cuánto?",
+        "edges": edges,
+        "units": "pesos colombianos al año",
+    }
+    wording = {
+        "stones_left": "Piedras que quedan por colocar: {left}",
+        "clear_stones": "Borrar todas",
+    }
     page = first_question([question], "phone", wording=wording, language="es", stones=stones)
     page.enlarge_text(text_size)
     (empty_bar,) = page.boxes(".supply")
@@ -321,12 +353,21 @@ def test_changing_one_answer_leads_straight_back_to_the_last_step(first_question
 
 def test_on_paper_the_page_is_the_whole_questionnaire(visit, tmp_path):
     printed = " ".join(visit(write(tmp_path, [EXPORTS, TAKE_UP])).printed())
-    for words in ("Your name", "What we mean", EXPORTS["text"], "Range (percent)", TAKE_UP["text"], "0.25 to 0.5"):
+    for words in (
+        "Your name",
+        "What we mean",
+        EXPORTS["text"],
+        "Range (percent)",
+        TAKE_UP["text"],
+        "0.25 to 0.5",
+    ):
         assert words in printed
     assert "Next" not in printed
 
 
-def test_two_people_can_share_a_device_that_keeps_nothing_and_send_their_answers_as_text(visit, tmp_path):
+def test_two_people_can_share_a_device_that_keeps_nothing_and_send_their_answers_as_text(
+    visit, tmp_path
+):
     page = visit(write(tmp_path, [TAKE_UP]))
     page.run("Object.defineProperty(window, 'localStorage', {get() { throw new Error('Denied') }})")
     for name in ("Ana", "Ben"):
@@ -350,7 +391,9 @@ def test_two_people_can_share_a_device_that_keeps_nothing_and_send_their_answers
         ({"wording": {"effect_text": "El efecto"}, "about": "effect"}, "El efecto", "effect"),
     ],
 )
-def test_a_prior_is_about_the_effect_that_the_page_explained(first_question, tmp_path, options, explained, about):
+def test_a_prior_is_about_the_effect_that_the_page_explained(
+    first_question, tmp_path, options, explained, about
+):
     page = first_question([EXPORTS], **options)
     page.enter(".back")
     assert explained in page.text("#effect")
@@ -362,8 +405,15 @@ def test_a_prior_is_about_the_effect_that_the_page_explained(first_question, tmp
 
 def test_users_text_stays_text(visit, tmp_path):
     odd = """</script><b>"R&D" $& {{ 7*7 }} <!--"""
-    question = dict.fromkeys(("outcome", "text", "details", "units", "below_zero"), odd) | {"edges": [-1, 0, 1]}
-    options = {"title": odd, "introduction": odd, "groups": [odd], "wording": {"next": odd, "undo": odd}}
+    question = dict.fromkeys(("outcome", "text", "details", "units", "below_zero"), odd) | {
+        "edges": [-1, 0, 1]
+    }
+    options = {
+        "title": odd,
+        "introduction": odd,
+        "groups": [odd],
+        "wording": {"next": odd, "undo": odd},
+    }
     page = visit(write(tmp_path, [question], **options), "phone")
     reach_first_question(page, odd)
     type_stones(page, [20, 0])
@@ -371,7 +421,10 @@ def test_users_text_stays_text(visit, tmp_path):
     assert page.texts("li")[0] == f"You are certain that {odd}."
     go_on(page)
     assert page.run("return document.querySelector('b')") is None
-    assert sent_as_text(page, tmp_path).loc[0, ["outcome", "group", "expert", "units"]].tolist() == [odd] * 4
+    assert (
+        sent_as_text(page, tmp_path).loc[0, ["outcome", "group", "expert", "units"]].tolist()
+        == [odd] * 4
+    )
 
 
 def test_every_word_can_be_replaced_and_the_page_reads_from_the_right(visit, tmp_path):

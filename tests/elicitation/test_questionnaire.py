@@ -10,11 +10,17 @@ import pytest
 
 import bayesrct as rct
 
-EXPORTS = {"outcome": "exports", "text": "How much will exports change?", "edges": [None, 0, 5, 10, None]}
+EXPORTS = {
+    "outcome": "exports",
+    "text": "How much will exports change?",
+    "edges": [None, 0, 5, 10, None],
+}
 
 
 def blank_form(folder, questions, **options):
-    html = rct.elicitation_page(folder / "page.html", questions, **options).read_text(encoding="utf-8")
+    html = rct.elicitation_page(folder / "page.html", questions, **options).read_text(
+        encoding="utf-8"
+    )
     return json.loads(re.search(r'id="content">(.*?)</script>', html, re.DOTALL)[1])["form"]
 
 
@@ -44,7 +50,14 @@ def faults(paths):
     [
         EXPORTS,
         {"exports": {"text": EXPORTS["text"], "edges": EXPORTS["edges"]}},
-        [{"name": " exports", "text": EXPORTS["text"], "edges": np.array([-inf, -0.0, 5, 10, inf]), "units": None}],
+        [
+            {
+                "name": " exports",
+                "text": EXPORTS["text"],
+                "edges": np.array([-inf, -0.0, 5, 10, inf]),
+                "units": None,
+            }
+        ],
     ],
 )
 def test_every_way_of_writing_a_question_gives_the_same_questionnaire(tmp_path, questions):
@@ -73,7 +86,9 @@ def test_edges_lose_their_rounding_error_so_that_zero_is_an_edge(tmp_path):
 )
 def test_a_faulty_question_is_refused_by_its_number(tmp_path, change, message):
     with pytest.raises(rct.InputError, match=f"Question 2: .*{message}"):
-        rct.elicitation_page(tmp_path / "page.html", [EXPORTS, EXPORTS | {"outcome": "jobs"} | change])
+        rct.elicitation_page(
+            tmp_path / "page.html", [EXPORTS, EXPORTS | {"outcome": "jobs"} | change]
+        )
     assert not list(tmp_path.iterdir())
 
 
@@ -105,7 +120,9 @@ def test_a_folder_gives_its_files_stones_however_they_were_saved(send, tmp_path)
     (tmp_path / "._a.json").write_bytes(b"\0\5")
     (tmp_path / "notes.txt").write_text("Ben was late.")
     pd.testing.assert_frame_equal(rct.read_stones(str(tmp_path)), expected)
-    assert rct.elicit(expected)["all"].elicited.tolist() == pytest.approx(np.array([8, 26, 46]) / 60)
+    assert rct.elicit(expected)["all"].elicited.tolist() == pytest.approx(
+        np.array([8, 26, 46]) / 60
+    )
 
 
 @pytest.mark.parametrize(
@@ -150,7 +167,14 @@ def test_one_error_names_every_repeat_and_every_file_of_another_questionnaire(se
 
 
 def test_two_questionnaires_with_as_many_files_are_both_named(send):
-    assert len(faults([send("a.json", "Ana"), send("b.json", "Ben", questions=[EXPORTS | {"units": "%"}])])) == 2
+    assert (
+        len(
+            faults(
+                [send("a.json", "Ana"), send("b.json", "Ben", questions=[EXPORTS | {"units": "%"}])]
+            )
+        )
+        == 2
+    )
 
 
 def test_a_page_another_program_s_file_and_a_folder_without_answers_are_refused(tmp_path):

@@ -26,7 +26,9 @@ def assert_same_prior(first, second):
 
 @pytest.mark.parametrize("panel", [PANEL, UNEQUAL, {"Ana": PANEL["Ana"]}])
 @pytest.mark.parametrize("layout", [pd.DataFrame, without_empty_bins])
-@pytest.mark.parametrize("slips", [{2: "Anna"}, {0: "Aan", 1: "Aan"}, {3: "Ána"}, {1: "Ana Díaz", 4: "Ama"}])
+@pytest.mark.parametrize(
+    "slips", [{2: "Anna"}, {0: "Aan", 1: "Aan"}, {3: "Ána"}, {1: "Ana Díaz", 4: "Ama"}]
+)
 def test_a_slip_in_a_name_makes_no_new_expert(panel, layout, slips):
     stones = sheet(panel)
     stones.loc[list(slips), "expert"] = list(slips.values())
@@ -35,9 +37,15 @@ def test_a_slip_in_a_name_makes_no_new_expert(panel, layout, slips):
     assert any(repr(slip) in str(refusal.value) for slip in slips.values())
 
 
-@pytest.mark.parametrize(("panel", "layout"), [(UNEQUAL, pd.DataFrame), (PANEL, without_empty_bins)])
-@pytest.mark.parametrize(("names", "slip"), [(["expert 1", "expert 2", "expert 3"], "expert 11"), ([1, 2, 3], 4)])
-def test_a_slip_that_looks_nothing_like_a_slip_is_found_by_the_bins_or_the_stones(panel, layout, names, slip):
+@pytest.mark.parametrize(
+    ("panel", "layout"), [(UNEQUAL, pd.DataFrame), (PANEL, without_empty_bins)]
+)
+@pytest.mark.parametrize(
+    ("names", "slip"), [(["expert 1", "expert 2", "expert 3"], "expert 11"), ([1, 2, 3], 4)]
+)
+def test_a_slip_that_looks_nothing_like_a_slip_is_found_by_the_bins_or_the_stones(
+    panel, layout, names, slip
+):
     stones = sheet(dict(zip(names, panel.values(), strict=True)))
     stones.loc[2, "expert"] = slip
     with pytest.raises(rct.InputError, match=f"{names[0]!r} and {slip!r}"):
@@ -70,7 +78,9 @@ def test_honest_groups_of_one_are_fitted(groups):
         (["Dr Smith", "Dr Jones"], [20, 30], without_empty_bins),
     ],
 )
-def test_honest_experts_with_like_names_and_no_stones_in_common_are_both_kept(names, totals, layout):
+def test_honest_experts_with_like_names_and_no_stones_in_common_are_both_kept(
+    names, totals, layout
+):
     camps = {names[0]: [totals[0], 0, 0], names[1]: [0, 0, totals[1]]}
     prior = elicit(layout(sheet(camps, [0, 1, 2, 3])))["all"]
     assert prior.elicited[1] == 0.5
@@ -94,7 +104,9 @@ def summaries(panel):
     }
 
 
-@pytest.mark.parametrize("layout", [sheet, wide, lambda counts: wide(counts).rename(columns={"expert": "Nombre"})])
+@pytest.mark.parametrize(
+    "layout", [sheet, wide, lambda counts: wide(counts).rename(columns={"expert": "Nombre"})]
+)
 @pytest.mark.parametrize("panel", [PANEL, UNEQUAL])
 @pytest.mark.parametrize("kind", summaries(PANEL))
 def test_a_summary_of_the_experts_is_found_by_its_values_under_any_name(layout, panel, kind):
@@ -135,7 +147,9 @@ def test_a_person_midway_between_the_others_or_with_a_summary_s_word_in_their_na
     assert list(elicit(stones)["all"].experts) == list(counts)
 
 
-@pytest.mark.parametrize("edges", [["0", "1.000", "2.000"], ["0", "1,000", "2,000"], ["-2.500", "0", "2.500"]])
+@pytest.mark.parametrize(
+    "edges", [["0", "1.000", "2.000"], ["0", "1,000", "2,000"], ["-2.500", "0", "2.500"]]
+)
 def test_a_mark_that_could_be_for_thousands_or_decimals_is_refused(edges):
     headings = [f"{edges[0]} to {edges[1]}", f"{edges[1]} to {edges[2]}"]
     for stones in (wide({"Ana": [5, 15]}, headings), sheet({"Ana": [5, 15]}, edges)):

@@ -27,4 +27,7 @@ def test_a_default_fit_is_quick_to_refit_and_a_model_as_written_with_a_link_is_n
 def test_a_fit_from_a_format_1_file_says_whether_it_is_quick_to_refit():
     trees = [rct.load(path) for path in sorted(SAVED.glob("format_1*.nc"))]
     fits = [tree for tree in trees if "engine" in getattr(tree, "attrs", {})]
-    assert {(fit.attrs["engine"], is_quick_to_refit(fit)) for fit in fits} == {("collapsed", True), ("bambi", False)}
+    assert {(fit.attrs["engine"], is_quick_to_refit(fit)) for fit in fits} == {
+        ("collapsed", True),
+        ("bambi", False),
+    }

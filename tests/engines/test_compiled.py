@@ -14,14 +14,26 @@ from bayesrct.models.priors.links import parts_of
 from bayesrct.models.written import written_model
 from bayesrct.posterior.prediction import covariate_predictions
 from tests.bambi_models import Built, differences, log_volume
-from tests.trials import assert_moments, assert_same_posterior, firms, linked_model, linked_trial, posterior_mode
+from tests.trials import (
+    assert_moments,
+    assert_same_posterior,
+    firms,
+    linked_model,
+    linked_trial,
+    posterior_mode,
+)
 
 THREE_ARMS = {"treatment": "arm", "control": "none"}
 TWO_MODES = rct.ElicitedPrior([0.35, 0.65], [-0.1, 0.15], [0.2, 0.3], [0, 3])
 SITES = "y ~ arm * x + (1 + arm | site)"
-# Between them: every family and kind of term, each prior that the kernel knows, and each coordinate of an arm.
+# Between them: every family and kind of term, each prior that the kernel knows, and each coordinate
+# of an arm.
 MODELS = {
-    "bernoulli, sites, clusters, three arms": ("bernoulli", SITES, THREE_ARMS | {"cluster": "village"}),
+    "bernoulli, sites, clusters, three arms": (
+        "bernoulli",
+        SITES,
+        THREE_ARMS | {"cluster": "village"},
+    ),
     "bernoulli, a fixed and a bounded effect": (
         "bernoulli",
         "y ~ arm + x + (1 + arm || site)",
@@ -37,7 +49,12 @@ MODELS = {
     "poisson, strata, ridge, a mixture": (
         "poisson",
         "y ~ treat + ridge(x, price) + treat:ridge(wave) + (1|block)",
-        {"priors": {"treat": TWO_MODES.rescale(10), "Intercept": rct.Prior("LogNormal", mu=1, sigma=1)}},
+        {
+            "priors": {
+                "treat": TWO_MODES.rescale(10),
+                "Intercept": rct.Prior("LogNormal", mu=1, sigma=1),
+            }
+        },
     ),
     "negative binomial, crossed groups, a narrow prior": (
         "negativebinomial",
@@ -49,14 +66,29 @@ MODELS = {
         "y ~ treat + x + (1 + treat | site)",
         {
             "sigma_by": ["site", "treat"],
-            "priors": {"extensive": TWO_MODES.rescale(0.1), "x": rct.Prior("Gamma", alpha=2, beta=3)},
+            "priors": {
+                "extensive": TWO_MODES.rescale(0.1),
+                "x": rct.Prior("Gamma", alpha=2, beta=3),
+            },
         },
     ),
-    "poisson, correlated strata inside sites": ("poisson", "y ~ treat + x + (1 + treat | site) + (1 + x | block)", {}),
+    "poisson, correlated strata inside sites": (
+        "poisson",
+        "y ~ treat + x + (1 + treat | site) + (1 + x | block)",
+        {},
+    ),
     "binomial, strata": ("binomial", "p(y, I(y + wave + 1)) ~ treat + x + (1|block)", {}),
-    "negative binomial, an offset": ("negativebinomial", "y ~ treat + offset(log(wave + 1)) + (1|block)", {}),
+    "negative binomial, an offset": (
+        "negativebinomial",
+        "y ~ treat + offset(log(wave + 1)) + (1|block)",
+        {},
+    ),
     "two tails, sites": ("two tails", "y ~ treat + (1 + treat || site)", {}),
-    "two tails, a fixed effect": ("two tails", "y ~ arm + x", THREE_ARMS | {"priors": {"arm[cash]": 0.3}}),
+    "two tails, a fixed effect": (
+        "two tails",
+        "y ~ arm + x",
+        THREE_ARMS | {"priors": {"arm[cash]": 0.3}},
+    ),
     "ordinal, sites, clusters, three arms": ("ordinal", SITES, THREE_ARMS | {"cluster": "village"}),
     "survival, strata": ("survival", "Surv(y, wave > 0) ~ treat + x + (1|block)", {"horizon": 1}),
 }
@@ -73,7 +105,12 @@ def as_vector(parts):
     """Every parameter of one draw, with the scales on the log scale."""
     arrays = []
     for _, draws in sorted(parts.items()):
-        arrays += [draws.coefficients, *map(np.log, draws.scales.values()), *draws.group_effects, *draws.correlations]
+        arrays += [
+            draws.coefficients,
+            *map(np.log, draws.scales.values()),
+            *draws.group_effects,
+            *draws.correlations,
+        ]
     return np.concatenate([array.ravel() for array in arrays if array is not None])
 
 
@@ -103,7 +140,8 @@ def test_the_density_of_the_parameters_is_that_of_the_bambi_model(name):
 
     log_ratios = []
     rng = np.random.default_rng(0)
-    # The engine's SDs may have either sign. The second point is sought with every other one negative.
+    # The engine's SDs may have either sign. The second point is sought with every other one
+    # negative.
     for signs in ([1, 1], [-1, 1]):
         point = built.start + rng.uniform(-0.4, 0.4, len(built.start))
         wanted = theirs(point)
@@ -144,14 +182,28 @@ def test_the_compiled_elementary_functions_match_scipy_s():
         (rct.ElicitedPrior([0.2, 0.8], [0, 1], [0.02, 2]),) * 2,
     ],
 )
-def test_a_poisson_effect_matches_quadrature_under_a_bounded_a_narrow_and_a_spiked_prior(prior, distribution):
+def test_a_poisson_effect_matches_quadrature_under_a_bounded_a_narrow_and_a_spiked_prior(
+    prior, distribution
+):
     frame = pd.DataFrame({"y": [1, 3, 2, 0, 4, 2, 5, 1, 3, 4], "treat": np.repeat([0, 1], 5)})
     priors = {"treat": prior, "Intercept": rct.Prior("Exponential", lam=0.5)}
-    fit = rct.fit("y ~ treat", frame, family="poisson", priors=priors, likelihood="model", engine="compiled", seed=1)
+    fit = rct.fit(
+        "y ~ treat",
+        frame,
+        family="poisson",
+        priors=priors,
+        likelihood="model",
+        engine="compiled",
+        seed=1,
+    )
     effect = distribution.ppf((np.arange(4000) + 0.5) / 4000)[:, None]
     lowest = (np.arange(600) + 0.5) / 60
     control = lowest + np.maximum(-effect, 0)
-    weight = stats.poisson.pmf(10, 5 * control) * stats.poisson.pmf(15, 5 * (control + effect)) * np.exp(-lowest / 2)
+    weight = (
+        stats.poisson.pmf(10, 5 * control)
+        * stats.poisson.pmf(15, 5 * (control + effect))
+        * np.exp(-lowest / 2)
+    )
     assert_moments(fit.rct.effect(), effect + 0 * control, weight)
     assert_moments(fit["posterior"]["control_mean"], control, weight)
 
@@ -177,8 +229,17 @@ def test_the_mode_s_predictions_are_those_of_the_maximum_likelihood_fit_in_a_lar
 )
 def test_the_compiled_engine_says_what_it_can_t_do(kind, priors, reason):
     frame = firms().assign(y=lambda rows: rows.y > 0)
-    with pytest.raises(rct.InputError, match=f"compiled engine is not exact here, because {reason}"):
-        rct.fit("y ~ treat + x", frame, family=kind, priors=priors, likelihood="model", engine="compiled")
+    with pytest.raises(
+        rct.InputError, match=f"compiled engine is not exact here, because {reason}"
+    ):
+        rct.fit(
+            "y ~ treat + x",
+            frame,
+            family=kind,
+            priors=priors,
+            likelihood="model",
+            engine="compiled",
+        )
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1e9])
@@ -186,5 +247,7 @@ def test_a_hurdle_s_effect_scales_with_the_outcome_whatever_the_covariate_s_unit
     frame = firms(400).assign(y=lambda rows: (rows.y > 0) * np.exp(rows.y / 2))
     options = {"family": "hurdle_lognormal", "likelihood": "model", "engine": "compiled"}
     plain = rct.fit("y ~ treat + x", frame, seed=1, **options)
-    scaled = rct.fit("y ~ treat + x", frame.assign(y=frame.y * unit, x=frame.x * unit), seed=2, **options)
+    scaled = rct.fit(
+        "y ~ treat + x", frame.assign(y=frame.y * unit, x=frame.x * unit), seed=2, **options
+    )
     assert_same_posterior(scaled.rct.effect() / unit, plain.rct.effect())

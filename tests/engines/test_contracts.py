@@ -1,4 +1,6 @@
-"""What the engines rely on in how Bambi builds a model, and in the private parts of nutpie and numba."""
+"""What the engines rely on in how Bambi builds a model, and in the private parts of
+nutpie and numba.
+"""
 
 import dataclasses
 import subprocess
@@ -23,7 +25,12 @@ def test_bambi_calls_a_prior_s_function_in_its_model_with_the_term_s_name_and_di
         return pm.Normal(label, dims=dims)
 
     own = bmb.Prior("Own", dist=build)
-    priors = {"Intercept": own, "x": own, "1|strata": bmb.Prior("Own", dist=build, sigma=own), "sigma": {"x": own}}
+    priors = {
+        "Intercept": own,
+        "x": own,
+        "1|strata": bmb.Prior("Own", dist=build, sigma=own),
+        "sigma": {"x": own},
+    }
     formula = bmb.Formula("y ~ x + (1|strata)", "sigma ~ 0 + x")
     model = bmb.Model(formula, firms(), priors=priors, auto_scale=False, noncentered=False)
     model.build()
@@ -55,14 +62,24 @@ def test_a_translated_model_can_be_printed_and_built_again():
 
 def test_the_general_engine_leaves_no_log_handler_behind():
     code = "import bayesrct.engines.bambi.model, logging; print(logging.getLogger('pymc').handlers)"
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
+    assert (
+        subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+        == "[]\n"
+    )
 
 
 def test_nutpie_s_compiled_model_has_the_fields_that_a_callback_model_fills():
     from nutpie.compile_pymc import CompiledPyMCModel
 
     fields = {field.name for field in dataclasses.fields(CompiledPyMCModel)}
-    assert {"compiled_logp_func", "compiled_expand_func", "user_data", "shape_info", "_n_dim", "_shapes"} <= fields
+    assert {
+        "compiled_logp_func",
+        "compiled_expand_func",
+        "user_data",
+        "shape_info",
+        "_n_dim",
+        "_shapes",
+    } <= fields
 
 
 class Pair(NamedTuple):
@@ -84,9 +101,15 @@ def test_numba_reads_a_block_and_a_tuple_and_calls_a_function_through_their_addr
     @numba.njit
     def through_addresses(words, pair, buffer, address):
         write(pair, buffer.ctypes.data)
-        return as_block(words).matrix[1, 2], read(as_block(buffer)).matrix[1, 0], call(address, (4.0,))
+        return (
+            as_block(words).matrix[1, 2],
+            read(as_block(buffer)).matrix[1, 0],
+            call(address, (4.0,)),
+        )
 
     # The last word is past the tuple's end, and must stay zero.
     buffer = np.zeros(numba_internals.tuple_words(kind) + 1, dtype=np.int64)
-    found = through_addresses(block.pack({"matrix": pair.matrix}), pair, buffer, numba_internals.address_of(double))
+    found = through_addresses(
+        block.pack({"matrix": pair.matrix}), pair, buffer, numba_internals.address_of(double)
+    )
     assert (*found, buffer[-1]) == (5, 3, 8, 0)

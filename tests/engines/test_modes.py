@@ -1,4 +1,6 @@
-"""A prior far from the data: either the data overrule it, or it holds and an SD grows to cover the gap."""
+"""A prior far from the data: either the data overrule it, or it holds and an SD grows
+to cover the gap.
+"""
 
 import numpy as np
 import pandas as pd
@@ -9,15 +11,22 @@ import bayesrct as rct
 from bayesrct.distributions.distribution import Distribution
 
 pytestmark = pytest.mark.filterwarnings("error::bayesrct.core.errors.ConvergenceWarning")
-PRIORS = {"Intercept": Distribution("Flat", {}), "sigma": Distribution("InverseGamma", {"alpha": 1.0, "beta": 0.1})}
+PRIORS = {
+    "Intercept": Distribution("Flat", {}),
+    "sigma": Distribution("InverseGamma", {"alpha": 1.0, "beta": 0.1}),
+}
 
 
 def fractions(n):
-    return pd.DataFrame({"treat": np.arange(n) % 2, "y": 0.1 * np.random.default_rng(0).standard_normal(n)})
+    return pd.DataFrame(
+        {"treat": np.arange(n) % 2, "y": 0.1 * np.random.default_rng(0).standard_normal(n)}
+    )
 
 
 def given_sds(data, prior_sd, control_sd, treated_sd):
-    """The log likelihood of the two SDs under a Normal(10, prior_sd) effect, and the effect's posterior mean."""
+    """The log likelihood of the two SDs under a Normal(10, prior_sd) effect, and the
+    effect's posterior mean.
+    """
     arms, half = data.groupby("treat")["y"], len(data) / 2
     estimate, noise = arms.mean()[1] - arms.mean()[0], (control_sd**2 + treated_sd**2) / half
     log_likelihood = stats.norm.logpdf(estimate, 10, np.sqrt(prior_sd**2 + noise))
@@ -31,7 +40,9 @@ def test_a_prior_in_percent_on_fractions_gets_the_exact_posterior(n, prior_sd):
     data, sd, prior = fractions(n), np.geomspace(0.02, 50, 4000), rct.ElicitedPrior(1, 10, prior_sd)
     log_likelihood, effect = given_sds(data, prior_sd, sd, sd)
     weight = special.softmax(log_likelihood - np.log(sd) - 0.1 / sd)
-    direct = rct.fit("y ~ treat", data, sigma_by=[], priors=PRIORS | {"treat": prior}, likelihood="model", seed=1)
+    direct = rct.fit(
+        "y ~ treat", data, sigma_by=[], priors=PRIORS | {"treat": prior}, likelihood="model", seed=1
+    )
     assert direct.rct.prob_exceeds(2).item() == pytest.approx(weight[effect > 2].sum(), abs=0.03)
     compared = direct.rct.with_prior(None).rct.compare_priors({"percent": prior}, 2)
     assert compared["prob_exceeds"].item() == pytest.approx(weight[effect > 2].sum(), abs=0.03)
@@ -42,21 +53,40 @@ def test_with_an_sd_for_each_arm_every_mode_gets_its_mass(n, prior_sd):
     data, grid = fractions(n), np.geomspace(0.02, 60, 700)
     control, treated = np.meshgrid(grid, grid)
     log_likelihood, effect = given_sds(data, prior_sd, control, treated)
-    weight = special.softmax(log_likelihood - np.log(control * treated) - 0.1 / control - 0.1 / treated)
+    weight = special.softmax(
+        log_likelihood - np.log(control * treated) - 0.1 / control - 0.1 / treated
+    )
     fit = rct.fit(
-        "y ~ treat", data, priors=PRIORS | {"treat": rct.ElicitedPrior(1, 10, prior_sd)}, likelihood="model", seed=1
+        "y ~ treat",
+        data,
+        priors=PRIORS | {"treat": rct.ElicitedPrior(1, 10, prior_sd)},
+        likelihood="model",
+        seed=1,
     )
     assert fit.rct.prob_exceeds(2).item() == pytest.approx(weight[effect > 2].sum(), abs=0.03)
-    assert (fit.posterior["sigma"].isel(sigma_level=0) > 1).mean() == pytest.approx(weight[control > 1].sum(), abs=0.03)
+    assert (fit.posterior["sigma"].isel(sigma_level=0) > 1).mean() == pytest.approx(
+        weight[control > 1].sum(), abs=0.03
+    )
 
 
 @pytest.mark.parametrize("prior_sd", [0.7, 0.8, 0.9])
 def test_precise_studies_either_overrule_the_prior_or_are_taken_to_differ(prior_sd):
-    studies = pd.DataFrame({"study": range(12), "estimate": np.linspace(-0.01, 0.01, 12), "se": 0.01})
-    priors = {"effect": rct.ElicitedPrior(1, 10, prior_sd), "sd(effect)": Distribution("HalfCauchy", {"beta": 1.0})}
+    studies = pd.DataFrame(
+        {"study": range(12), "estimate": np.linspace(-0.01, 0.01, 12), "se": 0.01}
+    )
+    priors = {
+        "effect": rct.ElicitedPrior(1, 10, prior_sd),
+        "sd(effect)": Distribution("HalfCauchy", {"beta": 1.0}),
+    }
     tau = np.geomspace(1e-6, 200, 8000)
     total = tau**2 + 1e-4
-    log_weight = np.log(tau / (1 + tau**2)) - 5.5 * np.log(total) - (studies["estimate"] ** 2).sum() / total / 2
-    weight = special.softmax(log_weight + stats.norm.logpdf(0, 10, np.sqrt(prior_sd**2 + total / 12)))
+    log_weight = (
+        np.log(tau / (1 + tau**2))
+        - 5.5 * np.log(total)
+        - (studies["estimate"] ** 2).sum() / total / 2
+    )
+    weight = special.softmax(
+        log_weight + stats.norm.logpdf(0, 10, np.sqrt(prior_sd**2 + total / 12))
+    )
     fit = rct.meta("estimate ~ 1 + (1|study)", studies, priors=priors, seed=1)
     assert (fit.rct.site_sd() > 1).mean() == pytest.approx(weight[tau > 1].sum(), abs=0.03)

@@ -36,14 +36,24 @@ def quantiles(grid, density):
 
 def assert_same_draws(first, second, effective):
     for name, variable in first.posterior.data_vars.items():
-        ours, theirs = (one.to_numpy().reshape(4000, -1).T for one in (variable, second.posterior[name]))
+        ours, theirs = (
+            one.to_numpy().reshape(4000, -1).T for one in (variable, second.posterior[name])
+        )
         for own, other in zip(ours, theirs, strict=True):
             assert_quantiles(own, np.quantile(other, LEVELS), effective)
 
 
 def regression(y, x, priors, student=()):
     y = np.array(y, float)
-    return NormalModel(y, np.ones(len(y)), np.array(x, float), tuple(priors), {}, SiteEffects.absent(len(y)), student)
+    return NormalModel(
+        y,
+        np.ones(len(y)),
+        np.array(x, float),
+        tuple(priors),
+        {},
+        SiteEffects.absent(len(y)),
+        student,
+    )
 
 
 @pytest.mark.parametrize(
@@ -54,7 +64,11 @@ def regression(y, x, priors, student=()):
         (prior("Cauchy", alpha=-4, beta=0.1), stats.cauchy(-4, 0.1).pdf, 30),
         (prior("Laplace", mu=2, b=0.3), stats.laplace(2, 0.3).pdf, 30),
         (prior("Uniform", lower=1, upper=2), stats.uniform(1, 1).pdf, 8),
-        (prior("TruncatedNormal", mu=1, sigma=2, upper=0), stats.truncnorm(-np.inf, -0.5, 1, 2).pdf, 8),
+        (
+            prior("TruncatedNormal", mu=1, sigma=2, upper=0),
+            stats.truncnorm(-np.inf, -0.5, 1, 2).pdf,
+            8,
+        ),
         (prior("Gamma", alpha=400, beta=20), stats.gamma(400, scale=1 / 20).pdf, 200),
         (prior("LogNormal", mu=0, sigma=1), stats.lognorm(1).pdf, 8),
         (prior("Beta", alpha=2, beta=5), stats.beta(2, 5).pdf, 8),
@@ -68,7 +82,9 @@ def test_one_effect_s_posterior_is_its_prior_times_student_s_t(given, density, d
     model = regression([0.3], [[1]], [given], (StudentErrors(np.array([0]), df),))
     grid = np.arange(-60, 60, 0.001) + 0.0005
     expected = quantiles(grid, density(grid) * stats.t(df, 0.3).pdf(grid))
-    assert_quantiles(sample_by_quadrature(model, Settings(1, draws=5000)).coefficients, expected, 8000)
+    assert_quantiles(
+        sample_by_quadrature(model, Settings(1, draws=5000)).coefficients, expected, 8000
+    )
 
 
 def test_two_correlated_effects_under_two_peaked_priors_have_their_joint_posterior():
@@ -85,14 +101,25 @@ def test_two_correlated_effects_under_two_peaked_priors_have_their_joint_posteri
 def test_quadrature_and_pymc_draw_from_one_posterior_of_the_design_model():
     """With sites, slopes under a ridge and a skewed prior. Both stages of a fit have this form."""
     priors = {"treat": rct.ElicitedPrior(1, 0, 1, 3)}
-    model = rct.Model("y ~ treat + ridge(x, wave) + (treat | site)", households(6, 40), priors=priors)._model
+    model = rct.Model(
+        "y ~ treat + ridge(x, wave) + (treat | site)", households(6, 40), priors=priors
+    )._model
     small = DesignModel.of(model, WhitenedRows.of(model.spec.design)).model
-    fast, general = (run_design_model(small, Settings(1, chains=2, engine=name)) for name in ("auto", "bambi"))
+    fast, general = (
+        run_design_model(small, Settings(1, chains=2, engine=name)) for name in ("auto", "bambi")
+    )
     assert (fast[1].name, general[1].name) == ("quadrature", "bambi")
 
     def columns(draws):
-        parts = [draws.coefficients, *draws.scales.values(), draws.group_effects[0], draws.correlations[0][..., 0, 1]]
-        return np.moveaxis(np.concatenate([part.reshape(2, 1000, -1) for part in parts], axis=-1), -1, 0)
+        parts = [
+            draws.coefficients,
+            *draws.scales.values(),
+            draws.group_effects[0],
+            draws.correlations[0][..., 0, 1],
+        ]
+        return np.moveaxis(
+            np.concatenate([part.reshape(2, 1000, -1) for part in parts], axis=-1), -1, 0
+        )
 
     for ours, theirs in zip(columns(fast[0]), columns(general[0]), strict=True):
         assert_quantiles(ours, np.quantile(theirs, LEVELS), effective=400)
@@ -129,17 +156,25 @@ def test_many_effects_under_bounded_priors_keep_the_mass_near_their_bound():
     estimate = 1.7
     model = regression(np.full(count, estimate), np.eye(count), [prior("HalfFlat")] * count)
     draws = sample_by_quadrature(model, Settings(1)).coefficients
-    assert_quantiles(draws, stats.truncnorm(-estimate, np.inf, estimate).ppf(LEVELS), effective=1000 * count)
+    assert_quantiles(
+        draws, stats.truncnorm(-estimate, np.inf, estimate).ppf(LEVELS), effective=1000 * count
+    )
 
 
 def test_many_sds_keep_their_mass_near_zero():
     """Each outcome has studies of its own, so its SD's posterior is one integral."""
     outcomes, studies = 8, 30
     y = 1.3 * stats.norm.ppf((np.arange(studies) + 0.5) / studies)
-    sheet = pd.DataFrame({"y": np.tile(y, outcomes), "se": 1.0, "study": np.arange(outcomes * studies)})
+    sheet = pd.DataFrame(
+        {"y": np.tile(y, outcomes), "se": 1.0, "study": np.arange(outcomes * studies)}
+    )
     sheet["outcome"] = np.repeat(list("abcdefgh"), studies)
     priors = {f"sd(effect[{label}])": prior("HalfNormal", sigma=1) for label in "abcdefgh"}
     fit = rct.meta("y ~ 0 + outcome + (0 + outcome || study)", sheet, priors=priors, seed=1)
     sd = np.arange(0.0005, 4, 0.001)
-    density = stats.norm.pdf(sd) * (1 + sd**2) ** (-(studies - 1) / 2) * np.exp(-(y @ y) / (2 * (1 + sd**2)))
+    density = (
+        stats.norm.pdf(sd)
+        * (1 + sd**2) ** (-(studies - 1) / 2)
+        * np.exp(-(y @ y) / (2 * (1 + sd**2)))
+    )
     assert_quantiles(fit.posterior["sd"], quantiles(sd, density), effective=1000 * outcomes)

@@ -19,7 +19,14 @@ from bayesrct.models.written import written_model
 from bayesrct.posterior.averages import linear_estimands
 from bayesrct.posterior.rows import FittedRows
 from tests.bambi_models import Built, interpret
-from tests.trials import assert_mean, assert_same_posterior, firms, households, linked_trial, unequal_shares
+from tests.trials import (
+    assert_mean,
+    assert_same_posterior,
+    firms,
+    households,
+    linked_trial,
+    unequal_shares,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 
@@ -42,7 +49,9 @@ def shops():
 
 
 SHOPS = shops()
-INCOMPLETE = SHOPS.assign(x=SHOPS.x.where(SHOPS.age % 7 > 0), region=SHOPS.region.where(SHOPS.age % 5 > 0))
+INCOMPLETE = SHOPS.assign(
+    x=SHOPS.x.where(SHOPS.age % 7 > 0), region=SHOPS.region.where(SHOPS.age % 5 > 0)
+)
 UNTREATED_EAST = SHOPS.assign(treat=SHOPS.treat * (SHOPS.region != "east"))
 TEXT = SHOPS.assign(treat=SHOPS.treat.map({0: "waitlist", 1: "grant"}), x=SHOPS.x.astype(str))
 NAMES = SHOPS.rename(columns={"y": "sigma", "x": "mu", "age": "age_offset"})
@@ -51,10 +60,14 @@ SLASHES = SHOPS.rename(columns={"y": "y/n", "age": "km/h", "strata": "block/town
 HOMES = households()
 PARTLY_CLUSTERED = HOMES.assign(village=HOMES.village.where(HOMES.site > 0))
 CELLS = HOMES.groupby(["site", "treat"]).y.agg(["mean", "std", "size"]).reset_index()
-STUDIES = pd.DataFrame({"study": list("ecabd"), "est": [1, 3, -2, 0.5, 4], "se": [1, 2, 1.5, 0.7, 3]})
+STUDIES = pd.DataFrame(
+    {"study": list("ecabd"), "est": [1, 3, -2, 0.5, 4], "se": [1, 2, 1.5, 0.7, 3]}
+)
 STUDIES = STUDIES.assign(base=[5, 9, 7, 3, 8], base_se=0.5, covariance=-0.25, x=[1.0, 4, 2, 2, 6])
 JOINT = {"control_mean": "base", "control_se": "base_se", "covariance": "covariance"}
-COUNTS = linked_trial("poisson").assign(days=lambda frame: 1 + frame.wave, n=lambda frame: frame.y + 1 + frame.wave)
+COUNTS = linked_trial("poisson").assign(
+    days=lambda frame: 1 + frame.wave, n=lambda frame: frame.y + 1 + frame.wave
+)
 
 TRIALS = {
     "plain": ("y ~ treat", SHOPS, {}),
@@ -70,7 +83,11 @@ TRIALS = {
     "sites": ("y ~ treat * x + (1 + treat | site)", PARTLY_CLUSTERED, {"cluster": "village"}),
     "ridge": ("y ~ treat + ridge(x, region) + treat:ridge(age, x)", SHOPS, {}),
     "cells": ("mean ~ treat + (1 + treat | site)", CELLS, {"n": "size", "sd": "std"}),
-    "names": ("sigma ~ `got it` * mu + age_offset + (1|`block, | no.`)", NAMES, {"treatment": "got it"}),
+    "names": (
+        "sigma ~ `got it` * mu + age_offset + (1|`block, | no.`)",
+        NAMES,
+        {"treatment": "got it"},
+    ),
     "slashes": ("`y/n` ~ treat * x + `km/h` + (1|`block/town`)", SLASHES, {}),
     "unequal shares": ("y ~ treat", unequal_shares(), {"strata": "strata"}),
     "underscores": ("y ~ treat + (1 + x | a__b)", SHOPS.assign(a__b=SHOPS.region + " "), {}),
@@ -85,7 +102,9 @@ FAMILIES = {
     "hurdle": ("y ~ treat + x", linked_trial("hurdle_lognormal"), {"family": "hurdle_lognormal"}),
     "two tails": ("y ~ treat + x", linked_trial("two tails"), {"family": "hurdle_lognormal"}),
 }
-DESIGNS = TRIALS | {name: (*case[:2], case[2] | {"likelihood": "model"}) for name, case in FAMILIES.items()}
+DESIGNS = TRIALS | {
+    name: (*case[:2], case[2] | {"likelihood": "model"}) for name, case in FAMILIES.items()
+}
 # Between them: every kind of term, of prior, of name and of likelihood.
 KINDS = [
     "missing values",
@@ -124,7 +143,9 @@ def exported(name):
 def predicted(model, tree, data=None, name=None, **options):
     """As (draw, row)."""
     found = model.predict(tree, data=data, inplace=False, **options)["posterior"]
-    return found[name or model.family.likelihood.parent].stack(sample=("chain", "draw")).T.to_numpy()
+    return (
+        found[name or model.family.likelihood.parent].stack(sample=("chain", "draw")).T.to_numpy()
+    )
 
 
 def fitted(spec, draws):
@@ -146,13 +167,19 @@ def test_predictions_on_the_user_s_frame_are_the_fit_s_own(name):
     assert predicted(model, tree) == pytest.approx(inverse_link(model)(eta))
     assert predicted(model, tree, frame) == pytest.approx(inverse_link(model)(eta))
     some = [7, 3, 3]
-    assert predicted(model, tree, frame.iloc[some]) == pytest.approx(inverse_link(model)(eta[:, some]))
+    assert predicted(model, tree, frame.iloc[some]) == pytest.approx(
+        inverse_link(model)(eta[:, some])
+    )
     if "sigma" in model.conditional_parameters:
         assert predicted(model, tree, frame, "sigma") == pytest.approx(sigma / np.sqrt(spec.counts))
 
-    treated = replace(spec, trial=replace(spec.analysed, arms=replace(spec.arms, codes=np.ones(len(spec.y), int))))
+    treated = replace(
+        spec, trial=replace(spec.analysed, arms=replace(spec.arms, codes=np.ones(len(spec.y), int)))
+    )
     counterfactual = frame.assign(**{spec.arms.name: spec.arms.labels[1]})
-    assert predicted(model, tree, counterfactual) == pytest.approx(inverse_link(model)(fitted(treated, draws)[0]))
+    assert predicted(model, tree, counterfactual) == pytest.approx(
+        inverse_link(model)(fitted(treated, draws)[0])
+    )
 
 
 @pytest.mark.parametrize("name", DESIGNS)
@@ -169,7 +196,9 @@ def test_predictive_draws_and_the_log_likelihood_are_of_the_user_s_outcome(name)
     if name != "cells":
         model.compute_log_likelihood(tree, data=frame)
         wanted = np.vstack([rows.log_likelihood() for rows in FittedRows.blocks(spec, draws)])
-        assert tree["log_likelihood"][outcome].to_numpy().reshape(wanted.shape) == pytest.approx(wanted)
+        assert tree["log_likelihood"][outcome].to_numpy().reshape(wanted.shape) == pytest.approx(
+            wanted
+        )
 
 
 @pytest.mark.parametrize("name", [name for name in TRIALS if name != "weights"])
@@ -187,21 +216,30 @@ def test_interpret_s_average_comparison_is_the_effect(name):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_through_a_link_interpret_s_comparison_is_the_mean_difference_of_the_fit_s_predictions(name):
+def test_through_a_link_interpret_s_comparison_is_the_mean_difference_of_the_fit_s_predictions(
+    name,
+):
     _, export, draws = exported(name)
     spec = export.spec
     means = []
     for arm in (0, 1):
-        in_arm = replace(spec, trial=replace(spec.analysed, arms=replace(spec.arms, codes=np.full(len(spec.y), arm))))
+        in_arm = replace(
+            spec,
+            trial=replace(spec.analysed, arms=replace(spec.arms, codes=np.full(len(spec.y), arm))),
+        )
         means.append(inverse_link(export.bambi)(fitted(in_arm, draws)[0]).mean())
-    found = bmb.interpret.comparisons(export.bambi, export.tree(), "treat", average_by="all").summary
+    found = bmb.interpret.comparisons(
+        export.bambi, export.tree(), "treat", average_by="all"
+    ).summary
     assert found.estimate.item() == pytest.approx(means[1] - means[0])
 
 
 def test_interpret_knows_a_column_with_a_slash_by_its_term_s_name():
     _, export, _ = exported("slashes")
     tree = export.tree()
-    found = bmb.interpret.comparisons(export.bambi, tree, {"km%2Fh": [30, 31]}, average_by="all").summary
+    found = bmb.interpret.comparisons(
+        export.bambi, tree, {"km%2Fh": [30, 31]}, average_by="all"
+    ).summary
     assert found.estimate.item() == pytest.approx(tree["posterior"]["km%2Fh"].mean().item())
 
 
@@ -214,7 +252,9 @@ def test_interpret_s_grids_and_slopes_work(name):
     assert np.isfinite(by_arm.estimate).all()
     names = [column.name for column in spec.columns]
     if "x" in names:
-        slope = bmb.interpret.slopes(model, tree, "x", conditional=spec.arms.name).summary.estimate[0]
+        slope = bmb.interpret.slopes(model, tree, "x", conditional=spec.arms.name).summary.estimate[
+            0
+        ]
         coefficient = draws.coefficients[..., names.index("x")].mean()
         assert np.isfinite(slope)
         if name in TRIALS and name != "interactions":
@@ -235,7 +275,9 @@ def test_the_plots_of_priors_and_of_predictive_checks_need_no_arguments(name):
     _, export, _ = exported(name)
     # ArviZ's backend "none" does all the work of a plot but the drawing.
     backend = "none"
-    panels = export.bambi.plot_priors(draws=30, random_seed=1, backend=backend).viz["plot"].data_vars
+    panels = (
+        export.bambi.plot_priors(draws=30, random_seed=1, backend=backend).viz["plot"].data_vars
+    )
     assert export.spec.arms.name in panels
     assert not [name for name in panels if name.endswith(("|site", "|village", "|block"))]
     tree = export.tree()
@@ -250,7 +292,11 @@ def test_the_plots_of_priors_and_of_predictive_checks_need_no_arguments(name):
 
 @pytest.mark.parametrize(
     ("kind", "arguments"),
-    [("predictions", (["x", "treat"],)), ("comparisons", ("treat", "x")), ("slopes", ("x", "treat"))],
+    [
+        ("predictions", (["x", "treat"],)),
+        ("comparisons", ("treat", "x")),
+        ("slopes", ("x", "treat")),
+    ],
 )
 def test_interpret_s_plots_are_drawn(kind, arguments):
     _, export, _ = exported("bernoulli")
@@ -258,7 +304,9 @@ def test_interpret_s_plots_are_drawn(kind, arguments):
     figure = plt.figure()
     getattr(bmb.interpret, f"plot_{kind}")(export.bambi, tree, *arguments).on(figure).plot()
     (axes,) = figure.axes
-    drawn = [line.get_ydata() for line in axes.lines] or [dots.get_offsets()[:, 1] for dots in axes.collections[:1]]
+    drawn = [line.get_ydata() for line in axes.lines] or [
+        dots.get_offsets()[:, 1] for dots in axes.collections[:1]
+    ]
     wanted = getattr(bmb.interpret, kind)(export.bambi, tree, *arguments).summary.estimate
     assert np.sort(np.concatenate(drawn)) == pytest.approx(np.sort(wanted))
 
@@ -271,10 +319,18 @@ def test_no_dimension_has_a_comma_at_which_nutpie_would_split_it(name):
 
 def test_the_draws_carry_the_user_s_names_and_labels():
     posterior = exported("interactions")[1].tree()["posterior"]
-    assert {"Intercept", "treat", "age", "region", "x:female", "treat:age", "treat:region"} <= set(posterior.data_vars)
+    assert {"Intercept", "treat", "age", "region", "x:female", "treat:age", "treat:region"} <= set(
+        posterior.data_vars
+    )
     assert posterior["treat:region_dim"].values.tolist() == ["north", "south"]
-    assert exported("three arms")[1].tree()["posterior"]["arm_dim"].values.tolist() == ["cash", "kind"]
-    assert exported("ridge")[1].tree()["posterior"]["treat:ridge_dim"].values.tolist() == ["age", "x"]
+    assert exported("three arms")[1].tree()["posterior"]["arm_dim"].values.tolist() == [
+        "cash",
+        "kind",
+    ]
+    assert exported("ridge")[1].tree()["posterior"]["treat:ridge_dim"].values.tolist() == [
+        "age",
+        "x",
+    ]
 
 
 def test_the_printed_formula_and_priors_make_the_same_model_in_plain_bambi():
@@ -293,20 +349,35 @@ def test_the_printed_formula_and_priors_make_the_same_model_in_plain_bambi():
     values |= {"center(x)": values["x"], "treat:center(x)": values["treat:x"]}
     densities = []
     for built in (remove_value_transforms(one.backend.model) for one in (plain, ours)):
-        densities.append(interpret(built.value_vars, built.logp())(*(values[one.name] for one in built.value_vars)))
+        densities.append(
+            interpret(built.value_vars, built.logp())(
+                *(values[one.name] for one in built.value_vars)
+            )
+        )
     assert densities[0] == pytest.approx(densities[1])
 
 
 def test_predictions_for_new_rows_extend_those_of_the_trial_s_rows():
     export = Built.exported(rct.Model("y ~ treat * age + region + I(x**2)", SHOPS))
-    new = pd.DataFrame({"treat": [1, 0, 1], "age": [70, 25, 33], "region": ["east", "south", "north"], "x": [2, 0, -1]})
+    new = pd.DataFrame(
+        {
+            "treat": [1, 0, 1],
+            "age": [70, 25, 33],
+            "region": ["east", "south", "north"],
+            "x": [2, 0, -1],
+        }
+    )
 
     def design(rows):
         dummies = [rows.region == label for label in ("north", "south", "east")]
-        return np.column_stack([rows.treat, rows.age, rows.treat * rows.age, rows.x**2, *dummies]).astype(float)
+        return np.column_stack(
+            [rows.treat, rows.age, rows.treat * rows.age, rows.x**2, *dummies]
+        ).astype(float)
 
     coefficients = np.linalg.lstsq(design(SHOPS), fitted(export.spec, export.draws(4))[0].T)[0]
-    assert pytest.approx(design(new) @ coefficients) == predicted(export.bambi, export.tree(), new).T
+    assert (
+        pytest.approx(design(new) @ coefficients) == predicted(export.bambi, export.tree(), new).T
+    )
 
 
 def test_a_call_that_equals_its_column_in_the_trial_is_still_a_call_in_new_rows():
@@ -328,8 +399,12 @@ def test_a_single_estimate_is_refused():
 
 
 def test_a_factorial_s_arms_are_read_from_its_factors():
-    export = Built.exported(rct.Model("y ~ treat * female + x", SHOPS, treatment=["treat", "female"]))
-    assert predicted(export.bambi, export.tree(), SHOPS) == pytest.approx(fitted(export.spec, export.draws(4))[0])
+    export = Built.exported(
+        rct.Model("y ~ treat * female + x", SHOPS, treatment=["treat", "female"])
+    )
+    assert predicted(export.bambi, export.tree(), SHOPS) == pytest.approx(
+        fitted(export.spec, export.draws(4))[0]
+    )
 
 
 def test_rows_without_an_outcome_are_predicted_where_they_can_be_and_keep_their_places():
@@ -343,12 +418,18 @@ def test_rows_without_an_outcome_are_predicted_where_they_can_be_and_keep_their_
     for values in (found["posterior"]["mu"], found["posterior_predictive"]["y"]):
         assert np.flatnonzero(values.isnull().any(("chain", "draw"))).tolist() == [4, 6, 20]
     analysed = export.spec.trial.kept
-    assert found["posterior"]["mu"][0, :, analysed].to_numpy() == pytest.approx(fitted(export.spec, draws)[0])
+    assert found["posterior"]["mu"][0, :, analysed].to_numpy() == pytest.approx(
+        fitted(export.spec, draws)[0]
+    )
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"treat": 2}, "one of the arms 0, 1"), ({"region": "west"}, "never saw"), ({"x": np.nan}, "'x' is missing")],
+    [
+        ({"treat": 2}, "one of the arms 0, 1"),
+        ({"region": "west"}, "never saw"),
+        ({"x": np.nan}, "'x' is missing"),
+    ],
 )
 def test_a_new_row_that_the_trial_can_t_describe_is_refused(change, message):
     frame, export, _ = exported("covariates")
@@ -370,9 +451,13 @@ def test_a_new_site_must_be_asked_for():
 def test_the_sites_own_table_need_not_be_joined_again():
     table = HOMES.groupby("site", as_index=False).price.first()
     frame = HOMES.drop(columns="price")
-    export = Built.exported(rct.Model("y ~ treat * price + (1 + treat | site)", frame, site_data=table))
+    export = Built.exported(
+        rct.Model("y ~ treat * price + (1 + treat | site)", frame, site_data=table)
+    )
     draws = export.draws(4)
-    assert predicted(export.bambi, export.tree(), frame) == pytest.approx(fitted(export.spec, draws)[0])
+    assert predicted(export.bambi, export.tree(), frame) == pytest.approx(
+        fitted(export.spec, draws)[0]
+    )
 
 
 @pytest.mark.parametrize("name", ["ridge", "sites", "poisson"])
@@ -387,7 +472,9 @@ def test_set_priors_changes_that_prior_and_nothing_else(name):
     wanted = Built.exported(rct.Model(formula, frame, **options, priors={key: prior}))
     assert str(changed) == str(wanted.bambi)
     (point,) = wanted.points(1)
-    assert Built(model._model, changed).log_density(point) == pytest.approx(wanted.log_density(point))
+    assert Built(model._model, changed).log_density(point) == pytest.approx(
+        wanted.log_density(point)
+    )
 
 
 def test_under_a_link_a_prior_set_on_the_treatment_is_on_the_link_s_scale_and_the_control_mean_keeps_its_own():
@@ -416,7 +503,8 @@ def test_outside_the_gaussian_family_the_model_is_as_written_under_the_user_s_pr
     priors = {"treat": rct.Prior("Normal", mu=0.1, sigma=0.05)}
     options = {"strata": "strata", "family": "bernoulli", "priors": priors}
     default, written = (
-        rct.Model("y ~ treat", frame, likelihood=one, **options).to_bambi() for one in ("design", "model")
+        rct.Model("y ~ treat", frame, likelihood=one, **options).to_bambi()
+        for one in ("design", "model")
     )
     assert str(default) == str(written)
 
@@ -435,7 +523,9 @@ def test_a_meta_analysis_has_the_table_s_rows_in_their_order_and_the_fit_s_likel
     for data in (None, STUDIES):
         assert predicted(export.bambi, tree, data) == pytest.approx(wanted)
         assert predicted(export.bambi, tree, data, "sigma")[0] == pytest.approx(STUDIES.se)
-    assert predicted(export.bambi, tree, STUDIES.iloc[[3, 0, 0]]) == pytest.approx(wanted[:, [3, 0, 0]])
+    assert predicted(export.bambi, tree, STUDIES.iloc[[3, 0, 0]]) == pytest.approx(
+        wanted[:, [3, 0, 0]]
+    )
     residuals = export.spec.y - fitted(export.spec, export.draws(4))[0]
     wanted = stats.norm.logpdf(residuals, scale=export.spec.known_sd).sum(axis=1)
     assert list(map(export.log_likelihood, export.points(4))) == pytest.approx(wanted)
@@ -453,10 +543,16 @@ def test_bambi_s_tools_work_on_a_review(name):
     assert np.isfinite(bmb.interpret.predictions(model, tree).summary.estimate).all()
     if "x" in tree["posterior"]:
         slope = tree["posterior"]["x"].mean().item()
-        assert bmb.interpret.slopes(model, tree, "x", average_by="all").summary.estimate.item() == pytest.approx(slope)
-        compared = bmb.interpret.comparisons(model, tree, {"x": [1.0, 3.0]}, average_by="all").summary
+        assert bmb.interpret.slopes(
+            model, tree, "x", average_by="all"
+        ).summary.estimate.item() == pytest.approx(slope)
+        compared = bmb.interpret.comparisons(
+            model, tree, {"x": [1.0, 3.0]}, average_by="all"
+        ).summary
         assert compared.estimate.item() == pytest.approx(2 * slope)
-    assert "effect" in model.plot_priors(draws=30, random_seed=1, backend="none").viz["plot"].data_vars
+    assert (
+        "effect" in model.plot_priors(draws=30, random_seed=1, backend="none").viz["plot"].data_vars
+    )
     model.predict(tree, kind="response", random_seed=1)
     errors = (tree["posterior_predictive"]["est"] - tree["posterior"]["mu"]) / STUDIES.se.to_numpy()
     assert stats.kstest(errors.to_numpy().ravel(), "norm").pvalue > 1e-4
@@ -478,8 +574,15 @@ def test_the_density_is_that_of_the_model_that_the_engine_fits(name):
 def test_the_effect_s_prior_draws_are_from_the_user_s_prior():
     prior = rct.Prior("NormalMixture", w=[0.5, 0.5], mu=[0, 3], sigma=[0.3, 0.3])
     model = rct.Model("y ~ treat * x", SHOPS, priors={"treat": prior}).to_bambi()
-    draws = model.prior_predictive(300, var_names=["treat"], random_seed=1)["prior"]["treat"].to_numpy().ravel()
-    assert stats.kstest(draws, lambda x: stats.norm([0, 3], 0.3).cdf(x[:, None]).mean(axis=1)).pvalue > 1e-4
+    draws = (
+        model.prior_predictive(300, var_names=["treat"], random_seed=1)["prior"]["treat"]
+        .to_numpy()
+        .ravel()
+    )
+    assert (
+        stats.kstest(draws, lambda x: stats.norm([0, 3], 0.3).cdf(x[:, None]).mean(axis=1)).pvalue
+        > 1e-4
+    )
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -488,7 +591,11 @@ def test_bambi_s_own_fit_gives_the_conjugate_posterior_and_interpret_reads_it():
     priors = {"sigma": 1.5, "Intercept": rct.Prior("Flat")}
     model = rct.Model("y ~ grant", frame, treatment="grant", sigma_by=[], priors=priors).to_bambi()
     model.set_priors({"grant": bmb.Prior("Normal", mu=0, tau=4)})
-    options = {"compile_kwargs": {"mode": "FAST_COMPILE"}, "progressbar": False, "compute_convergence_checks": False}
+    options = {
+        "compile_kwargs": {"mode": "FAST_COMPILE"},
+        "progressbar": False,
+        "compute_convergence_checks": False,
+    }
     fit = model.fit(300, tune=150, chains=2, cores=1, random_seed=1, **options)
     draws = fit["posterior"]["grant"]
     precision = 10 / 1.5**2
@@ -499,8 +606,12 @@ def test_bambi_s_own_fit_gives_the_conjugate_posterior_and_interpret_reads_it():
     assert found.estimate.item() == pytest.approx(draws.mean().item())
 
 
-@pytest.mark.parametrize(("likelihood", "fast_engine"), [("model", "collapsed"), ("design", "quadrature")])
-def test_the_bambi_engine_has_the_fast_engine_s_effect_under_a_prior_with_two_modes(likelihood, fast_engine):
+@pytest.mark.parametrize(
+    ("likelihood", "fast_engine"), [("model", "collapsed"), ("design", "quadrature")]
+)
+def test_the_bambi_engine_has_the_fast_engine_s_effect_under_a_prior_with_two_modes(
+    likelihood, fast_engine
+):
     priors = {"treat": rct.Prior("NormalMixture", w=[0.4, 0.6], mu=[1, 2], sigma=[0.05, 0.1])}
     model = rct.Model("y ~ treat", firms(), sigma_by=[], priors=priors, likelihood=likelihood)
     with pytensor.config.change_flags(mode="NUMBA"):

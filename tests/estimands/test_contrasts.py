@@ -1,4 +1,7 @@
-"""Factorials, contrasts and the best arm. Trials are simulated unless they are read from ../shared or causaldata."""
+"""Factorials, contrasts and the best arm.
+
+Trials are simulated unless they are read from ../shared or causaldata.
+"""
 
 import numpy as np
 import pandas as pd
@@ -13,8 +16,12 @@ FACTORS = {"treatment": ["cash", "training"], "seed": 1}
 def crossed(n=800, seed=0):
     """Cash adds 1 and training 0.5, and together they add a further 2."""
     rng = np.random.default_rng(seed)
-    data = pd.DataFrame({"cash": np.arange(n) % 2, "training": np.arange(n) // 2 % 2, "old": rng.random(n) < 0.5})
-    return data.assign(y=data.cash + data.training / 2 + 2 * data.cash * data.training + rng.normal(size=n))
+    data = pd.DataFrame(
+        {"cash": np.arange(n) % 2, "training": np.arange(n) // 2 % 2, "old": rng.random(n) < 0.5}
+    )
+    return data.assign(
+        y=data.cash + data.training / 2 + 2 * data.cash * data.training + rng.normal(size=n)
+    )
 
 
 @pytest.fixture(scope="module")
@@ -32,22 +39,32 @@ def test_the_arms_are_against_the_pure_control_though_the_formula_has_no_interac
     assert_mean(factors.sel(factor="cash:training"), means[3] - means[2] - means[1] + means[0])
 
 
-def test_yates_s_fertiliser_trial_has_its_main_effects_though_blocks_confound_an_interaction(shared_csv):
+def test_yates_s_fertiliser_trial_has_its_main_effects_though_blocks_confound_an_interaction(
+    shared_csv,
+):
     design = {"treatment": ["N", "P", "K"], "strata": "block", "seed": 1}
     fit = rct.fit("`yield` ~ N * P * K", shared_csv("npk"), **design)
     rows = ["main effect[N]", "main effect[P]", "main effect[K]"]
-    assert fit.rct.summary().loc[rows, "ols"].tolist() == pytest.approx([5.617, -1.183, -3.983], abs=0.001)
+    assert fit.rct.summary().loc[rows, "ols"].tolist() == pytest.approx(
+        [5.617, -1.183, -3.983], abs=0.001
+    )
     assert fit.rct.factor_effects().sel(factor="N").median() == pytest.approx(5.617, abs=0.25)
     # The reference error assumes one SD for all plots, and has 12 degrees of freedom.
-    written = rct.fit("`yield` ~ N * P * K", shared_csv("npk"), sigma_by=[], likelihood="model", **design)
-    assert written.rct.factor_effects().sel(factor="N").std() == pytest.approx(1.634 * np.sqrt(12 / 10), rel=0.12)
+    written = rct.fit(
+        "`yield` ~ N * P * K", shared_csv("npk"), sigma_by=[], likelihood="model", **design
+    )
+    assert written.rct.factor_effects().sel(factor="N").std() == pytest.approx(
+        1.634 * np.sqrt(12 / 10), rel=0.12
+    )
 
 
 def test_insurance_defaults_by_village_and_sessions_by_household_have_the_reference_effects():
     farmers = pytest.importorskip("causaldata").social_insure.load_pandas().data
     design = {"treatment": ["intensive", "default"], "cluster": "address", "seed": 1}
     rows = ["effect[default]", "interaction[intensive:default]"]
-    written = rct.fit("takeup_survey ~ intensive * default", farmers, likelihood="model", **design).rct.summary()
+    written = rct.fit(
+        "takeup_survey ~ intensive * default", farmers, likelihood="model", **design
+    ).rct.summary()
     assert written.loc[rows, ["ols", "ols_se"]].to_numpy() == pytest.approx(
         np.array([[0.108, 0.043], [-0.005, 0.053]]), abs=0.001
     )
@@ -67,32 +84,61 @@ def test_a_factor_randomised_inside_villages_owes_nothing_to_their_levels_or_siz
     data["training"] = 1 * (data.groupby("village").cumcount() < 3)
     level = sizes / 10 + rng.normal(size=60)
     data["y"] = level[data.village] + data.training + rng.normal(0, 0.1, len(data))
-    factors = rct.fit("y ~ cash * training", data, **{declared: "village"}, **FACTORS).rct.factor_effects()
-    assert abs(factors.sel(factor="training").mean() - 1) < 3 * factors.sel(factor="training").std() < 0.2
+    factors = rct.fit(
+        "y ~ cash * training", data, **{declared: "village"}, **FACTORS
+    ).rct.factor_effects()
+    assert (
+        abs(factors.sel(factor="training").mean() - 1)
+        < 3 * factors.sel(factor="training").std()
+        < 0.2
+    )
     assert factors.sel(factor="cash").std() > 0.25
 
 
 def test_factors_may_be_labelled_have_more_levels_and_take_priors_by_arm(fit, tmp_path):
     data = crossed().assign(
-        cash=lambda data: data.cash.map({0: "no", 1: "yes"}), training=lambda data: data.training == 1
+        cash=lambda data: data.cash.map({0: "no", 1: "yes"}),
+        training=lambda data: data.training == 1,
     )
     labelled = rct.fit("y ~ cash * training", data, control={"cash": "no"}, **FACTORS)
     np.testing.assert_allclose(labelled.rct.effect(), fit.rct.effect())
 
     data["cash"] = np.array(["no", "small", "large"])[data.index % 3]
-    wider = rct.fit("y ~ cash * training * old", data, control=["no", False], priors={"training": 0.25}, **FACTORS)
+    wider = rct.fit(
+        "y ~ cash * training * old",
+        data,
+        control=["no", False],
+        priors={"training": 0.25},
+        **FACTORS,
+    )
     assert (wider.rct.effect().sel(arm="training") == 0.25).all()
     rct.save(wider, tmp_path / "fit.nc")
     factors = rct.load(tmp_path / "fit.nc").rct.factor_effects()["factor"].values.tolist()
-    assert factors == ["cash[large]", "cash[small]", "training", "cash[large]:training", "cash[small]:training"]
+    assert factors == [
+        "cash[large]",
+        "cash[small]",
+        "training",
+        "cash[large]:training",
+        "cash[small]:training",
+    ]
 
 
 @pytest.mark.parametrize(
     ("formula", "rows", "options", "message"),
     [
         ("y ~ cash", "y == y", {}, "lacks the factor 'training'"),
-        ("y ~ cash * training", "cash + training < 2", {}, "No row has the combination 'cash\\+training'"),
-        ("y ~ cash * training", "y == y", {"takeup": "old"}, "Say which factor 'old' is the take-up of"),
+        (
+            "y ~ cash * training",
+            "cash + training < 2",
+            {},
+            "No row has the combination 'cash\\+training'",
+        ),
+        (
+            "y ~ cash * training",
+            "y == y",
+            {"takeup": "old"},
+            "Say which factor 'old' is the take-up of",
+        ),
     ],
 )
 def test_a_factorial_that_can_t_be_fitted_is_refused(formula, rows, options, message):
@@ -112,7 +158,9 @@ def test_any_arms_can_be_contrasted_and_ranked_the_control_too():
     means = np.random.default_rng(0).normal(arms["mean"], arms["sem"], (20_000, 3))
     for lower_is_better, pick in [(False, np.argmax), (True, np.argmin)]:
         found = fit.rct.prob_best(lower_is_better=lower_is_better).sel(arm=arms.index.tolist())
-        assert found.values == pytest.approx(np.bincount(pick(means, axis=1)) / len(means), abs=0.03)
+        assert found.values == pytest.approx(
+            np.bincount(pick(means, axis=1)) / len(means), abs=0.03
+        )
     with pytest.raises(rct.InputError, match="'csah' is not an arm"):
         fit.rct.contrast("csah", "kind")
 
@@ -121,7 +169,9 @@ def test_each_of_56_arms_has_the_error_and_degrees_of_freedom_of_its_own_compari
     rng = np.random.default_rng(0)
     data = pd.DataFrame(rng.integers((2, 4, 7), size=(14_000, 3)), columns=list("abc"))
     data["y"] = rng.normal(data.a, 1 + data.b)
-    found = rct.Model("y ~ a * b * c", data, treatment=list("abc"), control=0)._model.spec.ols.estimates
+    found = rct.Model(
+        "y ~ a * b * c", data, treatment=list("abc"), control=0
+    )._model.spec.ols.estimates
     arms = data.groupby(["c", "b", "a"]).y.agg(["var", "size"]).to_numpy()
     (control_variance, control_size), (variance, size) = arms[0], arms[1:].T
     assert found.se[1:] == pytest.approx(np.sqrt(variance / size + control_variance / control_size))

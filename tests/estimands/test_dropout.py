@@ -18,7 +18,13 @@ def ols(fit):
 
 def as_long(treat, base, y):
     person, visit = np.indices(y.shape).reshape(2, -1)
-    columns = {"id": person, "visit": visit + 1, "treat": treat[person], "x": base[person], "y": y.ravel()}
+    columns = {
+        "id": person,
+        "visit": visit + 1,
+        "treat": treat[person],
+        "x": base[person],
+        "y": y.ravel(),
+    }
     return pd.DataFrame(columns).assign(old=person % 4 < 2)
 
 
@@ -51,14 +57,18 @@ def test_at_random_it_is_the_mixed_model_for_repeated_measures():
 
 def test_arms_whose_outcomes_carry_forward_differently_bias_the_mixed_model_alone():
     trial = simulate(20_000, 3, 0.7, np.random.default_rng(0))
-    design = rct.Model("y ~ treat + x", as_long(*trial), unit="id", time="visit", endpoint=3)._model.spec.design
+    design = rct.Model(
+        "y ~ treat + x", as_long(*trial), unit="id", time="visit", endpoint=3
+    )._model.spec.design
     assert abs(design.value[0] - 0.5) < 3 * design.se[0] < abs(mixed_model(*trial)[0] - 0.5)
 
 
 def test_with_no_one_lost_the_endpoint_is_the_trial_of_that_wave_s_rows():
     data = visits().fillna(0.0)
     expected = ols(rct.fit("y ~ treat + x", data.query("visit == 3"), seed=1))
-    assert ols(rct.fit("y ~ treat * C(visit) + x", data, endpoint=3, **LONG)) == pytest.approx(expected)
+    assert ols(rct.fit("y ~ treat * C(visit) + x", data, endpoint=3, **LONG)) == pytest.approx(
+        expected
+    )
 
 
 def test_an_endpoint_of_several_waves_is_the_mean_of_their_effects():
@@ -66,7 +76,9 @@ def test_an_endpoint_of_several_waves_is_the_mean_of_their_effects():
     each = [ols(rct.fit("y ~ treat", data, endpoint=wave, **LONG))[0] for wave in (3, 4)]
     both = rct.fit("y ~ treat", data, endpoint=[4, 3], **LONG)
     assert ols(both)[0] == pytest.approx(np.mean(each))
-    np.testing.assert_allclose(both.rct.wave_effects().sel(wave=[3, 4]).mean("wave"), both.rct.effect())
+    np.testing.assert_allclose(
+        both.rct.wave_effects().sel(wave=[3, 4]).mean("wave"), both.rct.effect()
+    )
 
 
 @pytest.mark.parametrize("dropout", REFERENCE_BASED)
@@ -74,14 +86,19 @@ def test_with_one_follow_up_the_treated_who_are_lost_gain_nothing_and_make_us_no
     data = visits(200).query("visit == 1")
     data = data.assign(y=data.y.mask(data.id % 10 < 4))
     at_random, se = ols(rct.fit("y ~ treat", data, seed=1))
-    assert ols(rct.fit("y ~ treat", data, dropout="at_random", seed=1)) == pytest.approx([at_random, se], rel=0.01)
+    assert ols(rct.fit("y ~ treat", data, dropout="at_random", seed=1)) == pytest.approx(
+        [at_random, se], rel=0.01
+    )
     found = ols(rct.fit("y ~ treat", data, dropout=dropout, seed=1))
     assert found[0] == pytest.approx(0.6 * at_random)
     assert se <= found[1] < 1.05 * se
 
 
 def test_each_assumption_gives_the_effect_that_it_implies():
-    """Half leave after a first effect of 1, of which 0.5 carries forward. Those who stay end at 3."""
+    """Half leave after a first effect of 1, of which 0.5 carries forward.
+
+    Those who stay end at 3.
+    """
     rng = np.random.default_rng(0)
     treat = np.resize([0, 1], 8000)
     first = rng.normal(size=8000)
@@ -112,7 +129,13 @@ def test_strata_that_lose_unequally_give_the_blocked_estimate_and_its_error(size
 
 def test_small_strata_that_dropout_thins_keep_the_error_of_their_own_regression():
     rng = np.random.default_rng(0)
-    data = pd.DataFrame({"treat": np.resize([0, 1], 4000), "block": np.arange(4000) // 4, "y": rng.normal(size=4000)})
+    data = pd.DataFrame(
+        {
+            "treat": np.resize([0, 1], 4000),
+            "block": np.arange(4000) // 4,
+            "y": rng.normal(size=4000),
+        }
+    )
     data["y"] = data.y.mask(rng.random(4000) < 0.4)
     seen = data.dropna()
     spread = ((seen.treat - seen.groupby("block").treat.transform("mean")) ** 2).sum()
@@ -125,7 +148,9 @@ def test_the_error_is_the_jackknife_s_of_the_whole_imputation_with_gaps_too():
     data["y"] = data.y.mask((data.visit == 2) & (data.id % 5 == 0))
 
     def estimates(rows):
-        return rct.Model("y ~ treat", rows, unit="id", time="visit", endpoint=4)._model.spec.ols.estimates
+        return rct.Model(
+            "y ~ treat", rows, unit="id", time="visit", endpoint=4
+        )._model.spec.ols.estimates
 
     left_out = [estimates(data[data.id != one]).value[1] for one in range(80)]
     assert estimates(data).se[1] == pytest.approx(np.sqrt(79 * np.var(left_out)), rel=0.06)
@@ -142,28 +167,50 @@ def test_a_prior_is_on_the_endpoint_and_earlier_waves_follow_it(fit):
 def test_attrition_and_bounds_are_those_of_the_outcomes_seen_at_the_endpoint(fit):
     plain = rct.fit("y ~ treat * old + x", visits().query("visit == 4"), seed=1)
     assert fit.rct.attrition()["lost"].values == pytest.approx(plain.rct.attrition()["lost"].values)
-    assert fit.rct.bounds().to_dataarray().values == pytest.approx(plain.rct.bounds().to_dataarray().values, rel=0.02)
+    assert fit.rct.bounds().to_dataarray().values == pytest.approx(
+        plain.rct.bounds().to_dataarray().values, rel=0.02
+    )
 
 
 def test_the_tipping_point_starts_from_the_assumption(fit):
     shift = fit.rct.tipping_point()["difference"].sel(lost="treated")
-    assert shift * fit.rct.attrition()["lost"][1].item() == pytest.approx(-fit.rct.effect().median().item())
+    assert shift * fit.rct.attrition()["lost"][1].item() == pytest.approx(
+        -fit.rct.effect().median().item()
+    )
 
 
 def test_a_binary_endpoint_is_weighted_for_dropout_as_its_wave_is_among_all():
     data = visits(200).assign(y=lambda data: (data.y > 0).where(data.y.notna()).astype(float))
-    of_all = rct.fit("y ~ treat", data, family="bernoulli", **LONG).rct.summary().loc["effect[visit=4]", "ols"]
-    assert ols(rct.fit("y ~ treat", data, family="bernoulli", endpoint=4, **LONG))[0] == pytest.approx(of_all)
+    of_all = (
+        rct.fit("y ~ treat", data, family="bernoulli", **LONG)
+        .rct.summary()
+        .loc["effect[visit=4]", "ols"]
+    )
+    assert ols(rct.fit("y ~ treat", data, family="bernoulli", endpoint=4, **LONG))[
+        0
+    ] == pytest.approx(of_all)
 
 
 def test_a_saved_fit_answers_as_before_and_refuses_what_needs_each_unit_s_outcome(fit, tmp_path):
     rct.save(fit, tmp_path / "fit.nc")
     before = answers(fit)
     assert answers(rct.load(tmp_path / "fit.nc")) == before
-    for name in ("quantile_effects", "prob_no_harm", "individual_effects", "predictive_check", "as_written"):
+    for name in (
+        "quantile_effects",
+        "prob_no_harm",
+        "individual_effects",
+        "predictive_check",
+        "as_written",
+    ):
         assert "own" in before[name]
         assert before[name].startswith("refused")
-    for name in ("subgroups", "cost_benefit", "compare_priors", "randomisation_test", "wave_differences"):
+    for name in (
+        "subgroups",
+        "cost_benefit",
+        "compare_priors",
+        "randomisation_test",
+        "wave_differences",
+    ):
         assert "refused" not in before[name]
 
 
@@ -175,7 +222,10 @@ def test_the_report_names_the_endpoint_and_the_assumption(fit, tmp_path):
 
 def test_a_table_of_effects_takes_the_endpoint_and_the_assumption(fit):
     options = {"endpoint": 4, "dropout": "jump_to_reference", "redraws": 99}
-    assert rct.effects_table(["y"], "treat * old + x", visits(), **options, **LONG)["ols"].item() == ols(fit)[0]
+    assert (
+        rct.effects_table(["y"], "treat * old + x", visits(), **options, **LONG)["ols"].item()
+        == ols(fit)[0]
+    )
 
 
 @pytest.mark.parametrize(

@@ -40,11 +40,18 @@ def test_with_rho_one_and_one_sd_every_unit_has_the_average_effect(firms, fit):
 
 def test_with_known_parameters_the_draws_follow_equation_5_1_with_each_arms_sd(firms):
     data = firms.assign(y=firms["y"] * (1 + firms["treat"]))
-    fit = rct.fit("y ~ treat", data, priors={"Intercept": 0.1, "treat": 0.5}, likelihood="model", seed=1)
-    sd0, sd1 = (fit.posterior["sigma"].isel(sigma_level=arm).to_numpy()[..., None] for arm in (0, 1))
+    fit = rct.fit(
+        "y ~ treat", data, priors={"Intercept": 0.1, "treat": 0.5}, likelihood="model", seed=1
+    )
+    sd0, sd1 = (
+        fit.posterior["sigma"].isel(sigma_level=arm).to_numpy()[..., None] for arm in (0, 1)
+    )
     y, treat = data["y"].to_numpy(), data["treat"].to_numpy() == 1
     missing = np.where(treat, 0.1 + 0.6 * sd0 / sd1 * (y - 0.6), 0.6 + 0.6 * sd1 / sd0 * (y - 0.1))
-    z = (fit.rct.individual_effects(0.6, shape="normal").to_numpy() - np.where(treat, y - missing, missing - y)) / 0.8
+    z = (
+        fit.rct.individual_effects(0.6, shape="normal").to_numpy()
+        - np.where(treat, y - missing, missing - y)
+    ) / 0.8
     z /= np.where(treat, sd0, sd1)
     assert abs(z.mean(axis=(0, 1))).max() < 4.5 / np.sqrt(4000)
     assert abs(z.std(axis=(0, 1)) - 1).max() < 4.5 / np.sqrt(8000)
@@ -60,25 +67,40 @@ def test_intervals_cover_the_true_effects_when_the_arms_sds_differ(shape):
     assert covered.groupby(data["treat"]).mean().to_numpy() == pytest.approx(0.8, abs=0.04)
     share = fit.rct.share_who_gain(0.7, shape=shape)
     np.testing.assert_array_equal(share, (effects > 0).mean("unit"))
-    assert share.mean() == pytest.approx(stats.norm.cdf(0.5 / np.sqrt(1 + 2.5**2 - 2 * 0.7 * 2.5)), abs=0.04)
-    np.testing.assert_allclose(fit.rct.share_who_gain(0.7, shape=shape, lower_is_better=True), 1 - share)
+    assert share.mean() == pytest.approx(
+        stats.norm.cdf(0.5 / np.sqrt(1 + 2.5**2 - 2 * 0.7 * 2.5)), abs=0.04
+    )
+    np.testing.assert_allclose(
+        fit.rct.share_who_gain(0.7, shape=shape, lower_is_better=True), 1 - share
+    )
 
 
 @pytest.mark.parametrize("shape", ["observed", "normal"])
 def test_a_clusters_level_in_the_other_arm_is_imputed_too(shape):
     rng, village = np.random.default_rng(0), np.repeat(np.arange(100), 8)
     data = pd.DataFrame(
-        {"village": village, "treat": village % 2, "y": rng.normal(2 * rng.standard_normal(100)[village])}
+        {
+            "village": village,
+            "treat": village % 2,
+            "y": rng.normal(2 * rng.standard_normal(100)[village]),
+        }
     )
     fit = rct.fit("y ~ treat", data, cluster="village", seed=1, draws=500)
-    assert fit.rct.individual_effects(0, shape=shape).var("unit").mean() == pytest.approx(2 * data["y"].var(), rel=0.1)
+    assert fit.rct.individual_effects(0, shape=shape).var("unit").mean() == pytest.approx(
+        2 * data["y"].var(), rel=0.1
+    )
 
 
 def test_with_sites_and_moderators_units_average_to_their_sites_effect():
     data = potential_outcomes(600, 0.5).assign(site=np.arange(600) // 150)
     data["y"] += data["treat"] * (data["site"] + data["x"])
     fit = rct.fit("y ~ treat * x + (1 + treat | site)", data, sigma_by=["site"], seed=1)
-    by_site = fit.rct.individual_effects(1, shape="normal").to_numpy().reshape(4, 1000, 4, 150).mean(axis=-1)
+    by_site = (
+        fit.rct.individual_effects(1, shape="normal")
+        .to_numpy()
+        .reshape(4, 1000, 4, 150)
+        .mean(axis=-1)
+    )
     np.testing.assert_allclose(by_site, fit.rct.site_effects(), atol=1e-10)
 
 
@@ -87,7 +109,9 @@ def test_a_prior_on_rho_is_cut_to_what_a_correlation_can_be(fit):
         fit.rct.individual_effects(rct.ElicitedPrior(1, 0.8, 0.3), shape="normal").var("unit")
         / fit.rct.as_written().posterior["sigma"] ** 2
     )
-    assert spread.mean() == pytest.approx(2 * (1 - stats.truncnorm.mean(-6, 2 / 3, 0.8, 0.3)), rel=0.05)
+    assert spread.mean() == pytest.approx(
+        2 * (1 - stats.truncnorm.mean(-6, 2 / 3, 0.8, 0.3)), rel=0.05
+    )
     with pytest.raises(InputError, match="rescale"):
         fit.rct.individual_effects(rct.ElicitedPrior(1, 60, 15))
     with pytest.raises(InputError, match="at most 1"):
@@ -126,9 +150,13 @@ def test_cells_have_no_individual_effects():
 @pytest.mark.parametrize("rho", [-1, 0, 0.5, 1])
 def test_the_share_who_gain_on_a_binary_outcome_is_that_of_the_bivariate_normal(rho):
     y = np.r_[np.arange(2000) < 400, np.arange(2000) < 600] * 1.0
-    fit = rct.fit("y ~ treat", pd.DataFrame({"treat": np.arange(4000) // 2000, "y": y}), seed=1, draws=100)
+    fit = rct.fit(
+        "y ~ treat", pd.DataFrame({"treat": np.arange(4000) // 2000, "y": y}), seed=1, draws=100
+    )
     correlation = np.clip(rho, -0.99999, 0.99999)
-    neither = stats.multivariate_normal(cov=[[1, correlation], [correlation, 1]]).cdf(stats.norm.ppf([0.8, 0.7]))
+    neither = stats.multivariate_normal(cov=[[1, correlation], [correlation, 1]]).cdf(
+        stats.norm.ppf([0.8, 0.7])
+    )
     assert fit.rct.share_who_gain(rho).mean() == pytest.approx(0.8 - neither, abs=0.005)
     assert set(np.unique(fit.rct.individual_effects(rho))) <= {-1, 0, 1}
 
@@ -157,7 +185,9 @@ def test_imputed_effects_follow_the_prior_and_each_sites_effect():
     sites = rct.fit("y ~ treat + x + (1 + treat | site)", data, seed=1, draws=200)
     by_site = sites.rct.individual_effects(0.5).mean(SAMPLE).to_numpy().reshape(3, 300).mean(axis=1)
     np.testing.assert_allclose(by_site, sites.rct.site_effects().mean(SAMPLE), atol=0.03)
-    sceptic = rct.fit("y ~ treat + x", data.query("site == 0"), priors={"treat": 0.1}, seed=1, draws=200)
+    sceptic = rct.fit(
+        "y ~ treat + x", data.query("site == 0"), priors={"treat": 0.1}, seed=1, draws=200
+    )
     assert sceptic.rct.individual_effects(0.5).mean() == pytest.approx(0.1, abs=0.02)
 
 
@@ -170,7 +200,10 @@ def test_with_sites_of_unequal_weights_the_share_is_set_beside_the_effect_on_its
     share = fit.rct.share_who_gain(rho=0.9)
     assert share.mean() == pytest.approx(20 / 25, abs=0.01)
     assert share.attrs["mean_effect"] == pytest.approx((20 * 3 - 5) / 25, abs=0.06)
-    assert 'the weights describe, in these sites, as for effect(of="sample")' in share.attrs["population"]
+    assert (
+        'the weights describe, in these sites, as for effect(of="sample")'
+        in share.attrs["population"]
+    )
 
 
 def test_the_share_is_of_the_whole_trial_where_a_third_arm_fills_most_of_one_stratum():

@@ -1,4 +1,6 @@
-"""Crossed subgroups and the effect along a covariate, where the effect is neither additive nor linear."""
+"""Crossed subgroups and the effect along a covariate, where the effect is neither
+additive nor linear.
+"""
 
 import numpy as np
 import pandas as pd
@@ -25,7 +27,13 @@ def hump(age):
 def people(n=3000, seed=0):
     """Women of the west gain 3 more than the others, and the middle-aged gain most."""
     rng = np.random.default_rng(seed)
-    data = pd.DataFrame({"treat": np.arange(n) % 2, "site": np.arange(n) * 6 // n, "female": rng.integers(2, size=n)})
+    data = pd.DataFrame(
+        {
+            "treat": np.arange(n) % 2,
+            "site": np.arange(n) * 6 // n,
+            "female": rng.integers(2, size=n),
+        }
+    )
     data["region"] = rng.choice(["east", "north", "west"], n)
     data["age"] = rng.uniform(20, 60, n)
     data["gain"] = 3.0 * ((data.female == 1) & (data.region == "west")) + hump(data.age)
@@ -60,7 +68,9 @@ def test_shrinking_lowers_the_error_and_still_covers_the_unusual_subgroup(correl
     truth = np.array([0, 0, 0, 0, 0, 0, 0, 2.5])
     errors = stats.multivariate_normal(cov=correlation + (1 - correlation) * np.eye(8), seed=rng)
     estimates = truth + errors.rvs(150)
-    shrunk = np.array([shrink_together(one + errors.rvs(400), levels, np.full(8, 1 / 8)) for one in estimates])
+    shrunk = np.array(
+        [shrink_together(one + errors.rvs(400), levels, np.full(8, 1 / 8)) for one in estimates]
+    )
     lower, median, upper = np.quantile(shrunk, [0.05, 0.5, 0.95], axis=1)
     coverage = ((lower <= truth) & (truth <= upper)).mean(axis=0)
     assert coverage.mean() == pytest.approx(0.9, abs=0.05)
@@ -94,7 +104,11 @@ def test_the_curve_follows_a_hump_that_the_formula_takes_for_a_line():
 def test_a_curve_of_two_degrees_of_freedom_is_the_interaction_of_least_squares():
     data = people()
     curve = fit(data, "treat + age").rct.effect_curve("age", at=AGES, df=2)
-    peer = smf.ols("y ~ treat * age", data).fit(cov_type="HC2").t_test([[0, 1, 0, age] for age in AGES])
+    peer = (
+        smf.ols("y ~ treat * age", data)
+        .fit(cov_type="HC2")
+        .t_test([[0, 1, 0, age] for age in AGES])
+    )
     np.testing.assert_allclose(curve.mean(SAMPLE), peer.effect, atol=0.01)
     np.testing.assert_allclose(curve.std(SAMPLE), peer.sd, rtol=0.1)
 
@@ -112,10 +126,15 @@ def test_the_curve_is_the_same_however_the_formula_holds_the_covariate_and_after
 
 def test_weights_give_the_population_s_subgroups_and_curve():
     data = people(6000)
-    young = fit(data.assign(w=np.where(data.age < 28, 10, 1)), weights="w").rct.subgroups(BY)["effect"]
+    young = fit(data.assign(w=np.where(data.age < 28, 10, 1)), weights="w").rct.subgroups(BY)[
+        "effect"
+    ]
     weights = pd.Series(np.where(data.age < 28, 10, 1))
     cells = [data.female, data.region]
-    assert_near(young, ((weights * data.gain).groupby(cells).sum() / weights.groupby(cells).sum()).to_numpy())
+    assert_near(
+        young,
+        ((weights * data.gain).groupby(cells).sum() / weights.groupby(cells).sum()).to_numpy(),
+    )
     women = fit(data.assign(w=1 + 8 * data.female), weights="w").rct.effect_curve("age", at=AGES)
     assert_near(women, 0.9 + hump(AGES))
 
@@ -157,21 +176,33 @@ def test_a_prior_on_the_compliers_moves_them_as_it_moves_the_average():
     result = fit(data.assign(took=data.treat * data.female), takeup="took")
     sceptic = result.rct.with_prior(rct.Prior("Normal", mu=0, sigma=0.1), of="compliers")
     moved = (result.rct.subgroups(BY)["effect"] - sceptic.rct.subgroups(BY)["effect"]).mean(SAMPLE)
-    np.testing.assert_allclose(moved, result.rct.effect().mean() - sceptic.rct.effect().mean(), atol=0.03)
+    np.testing.assert_allclose(
+        moved, result.rct.effect().mean() - sceptic.rct.effect().mean(), atol=0.03
+    )
 
 
 def test_a_subgroup_without_an_arm_is_missing_and_one_column_in_a_list_is_that_column():
     data = people(600)
-    result = fit(data[(data.treat == 0) | (data.female == 1) | (data.region != "east")], "treat * female + region")
-    assert result.rct.subgroups(BY)["effect"].isnull().all(SAMPLE).to_numpy().tolist() == [True] + [False] * 5
+    result = fit(
+        data[(data.treat == 0) | (data.female == 1) | (data.region != "east")],
+        "treat * female + region",
+    )
+    assert (
+        result.rct.subgroups(BY)["effect"].isnull().all(SAMPLE).to_numpy().tolist()
+        == [True] + [False] * 5
+    )
     xr.testing.assert_identical(result.rct.subgroups(["female"]), result.rct.subgroups("female"))
 
 
 def test_the_plots_show_what_the_tables_hold(result):
     ax = rct.plots.plot_effect_curve(result, "age")
-    np.testing.assert_allclose(ax.lines[1].get_ydata(), result.rct.effect_curve_summary("age")["median"])
+    np.testing.assert_allclose(
+        ax.lines[1].get_ydata(), result.rct.effect_curve_summary("age")["median"]
+    )
     ax = rct.plots.plot_quantile_effects(result, [0.2, 0.5, 0.8])
-    np.testing.assert_allclose(ax.lines[1].get_ydata(), result.rct.quantile_summary([0.2, 0.5, 0.8])["median"])
+    np.testing.assert_allclose(
+        ax.lines[1].get_ydata(), result.rct.quantile_summary([0.2, 0.5, 0.8])["median"]
+    )
     ax = rct.plots.plot_subgroups(result, BY)
     means = result.rct.subgroup_summary(BY)["mean"]["effect"]
     assert [label.get_text() for label in ax.get_yticklabels()] == list(means.index)

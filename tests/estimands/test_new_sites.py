@@ -15,13 +15,22 @@ SAMPLE = ["chain", "draw"]
 
 @pytest.fixture(scope="module")
 def schools():
-    return rct.meta("estimate ~ (1|school)", SCHOOLS, priors={"sd(effect)": 8, "effect": rct.Prior("Flat")}, seed=1)
+    return rct.meta(
+        "estimate ~ (1|school)",
+        SCHOOLS,
+        priors={"sd(effect)": 8, "effect": rct.Prior("Flat")},
+        seed=1,
+    )
 
 
 @pytest.fixture(scope="module")
 def explained(tmp_path_factory):
-    """A saved and loaded fit, in which the covariates explain all that differs between the sites."""
-    formula = "estimate ~ np.log(loan_size) + apr:women + ridge(apr, region, I(saturation**2)) + (1|site)"
+    """A saved and loaded fit, in which the covariates explain all that differs between
+    the sites.
+    """
+    formula = (
+        "estimate ~ np.log(loan_size) + apr:women + ridge(apr, region, I(saturation**2)) + (1|site)"
+    )
     table = rct.datasets.microcredit_estimates("profit")
     fit = rct.meta(formula, table, site_data=SITES, priors={"sd(effect)": 0}, seed=1)
     rct.save(fit, path := tmp_path_factory.mktemp("fits") / "fit.nc")
@@ -49,8 +58,14 @@ def test_a_new_site_is_encoded_as_the_old_ones_were(explained):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda new: new.drop(columns="loan_size"), r"need the site covariate 'np.log\(loan_size\)'"),
-        (lambda new: new.assign(apr=np.nan), "'apr' is missing or undefined for the new site 'Mexico'"),
+        (
+            lambda new: new.drop(columns="loan_size"),
+            r"need the site covariate 'np.log\(loan_size\)'",
+        ),
+        (
+            lambda new: new.assign(apr=np.nan),
+            "'apr' is missing or undefined for the new site 'Mexico'",
+        ),
         (lambda new: new.assign(loan_size=0), "undefined for the new site 'Mexico'"),
         (lambda new: new.assign(region="Oceania"), "'region' must be one of 'Africa'"),
         (lambda new: {"apr": [20, None]}, "Every covariate is missing for the new site 1"),
@@ -69,7 +84,9 @@ def test_covariates_that_the_model_lacks_are_not_silently_ignored(schools):
 
 def test_a_covariate_of_units_is_the_new_sites_mean_or_else_the_trials():
     data = households()
-    fit = rct.fit("y ~ treat * (x + price) + (1 + treat | site)", data, priors={"sd(treat|site)": 0}, seed=1)
+    fit = rct.fit(
+        "y ~ treat * (x + price) + (1 + treat | site)", data, priors={"sd(treat|site)": 0}, seed=1
+    )
     means = data.groupby("site")[["x", "price"]].mean()
     assert np.allclose(fit.rct.new_sites(means), fit.rct.site_effects())
     assert np.allclose(fit.rct.new_sites({"price": means.price.mean()}).squeeze(), fit.rct.effect())
@@ -80,13 +97,21 @@ def test_a_covariate_of_units_is_the_new_sites_mean_or_else_the_trials():
 
 
 def test_the_new_site_prior_gives_the_next_trial_its_posterior_in_the_pooled_analysis():
-    priors = {"effect": rct.Prior("Normal", mu=0, sigma=50), "sd(effect)": rct.Prior("HalfNormal", sigma=10)}
+    priors = {
+        "effect": rct.Prior("Normal", mu=0, sigma=50),
+        "sd(effect)": rct.Prior("HalfNormal", sigma=10),
+    }
     earlier, together = (
-        rct.meta("estimate ~ (1|school)", rows, priors=priors, seed=1) for rows in (SCHOOLS[1:], SCHOOLS)
+        rct.meta("estimate ~ (1|school)", rows, priors=priors, seed=1)
+        for rows in (SCHOOLS[1:], SCHOOLS)
     )
-    alone = rct.meta("estimate ~ 1", SCHOOLS[:1], priors={"effect": earlier.rct.new_site_prior()}, seed=2).rct.effect()
+    alone = rct.meta(
+        "estimate ~ 1", SCHOOLS[:1], priors={"effect": earlier.rct.new_site_prior()}, seed=2
+    ).rct.effect()
     alone, expected = alone.to_numpy(), together.rct.site_effects().sel(site="A").to_numpy()
-    assert [alone.mean(), alone.std()] == pytest.approx([expected.mean(), expected.std()], abs=0.08 * expected.std())
+    assert [alone.mean(), alone.std()] == pytest.approx(
+        [expected.mean(), expected.std()], abs=0.08 * expected.std()
+    )
 
 
 def test_the_new_site_serves_planning_and_cost_benefit(schools):
@@ -94,9 +119,13 @@ def test_the_new_site_serves_planning_and_cost_benefit(schools):
     law = stats.norm(np.average(SCHOOLS.estimate, weights=w), np.sqrt(64 + 1 / w.sum()))
     prior = schools.rct.new_site_prior()
     assert prior.cdf(law.ppf([0.025, 0.5, 0.9])) == pytest.approx([0.025, 0.5, 0.9], abs=0.015)
-    assert schools.rct.cost_benefit(cost=10, value=2, of="new_site")["prob_pass"] == pytest.approx(law.sf(5), abs=0.03)
+    assert schools.rct.cost_benefit(cost=10, value=2, of="new_site")["prob_pass"] == pytest.approx(
+        law.sf(5), abs=0.03
+    )
     exact = rct.Prior("Normal", mu=law.mean(), sigma=law.std())
-    plans = [rct.plan(each, 200, outcome_sd=50)["prob_conclusive"].item() for each in (prior, exact)]
+    plans = [
+        rct.plan(each, 200, outcome_sd=50)["prob_conclusive"].item() for each in (prior, exact)
+    ]
     assert plans[0] == pytest.approx(plans[1], abs=0.02)
     with pytest.raises(rct.InputError, match="one site"):
         schools.rct.new_site_prior(pd.DataFrame({"school": ["X", "Y"]}))

@@ -26,7 +26,9 @@ def crossover(people=40, periods=2, carried=0.0, seed=0):
     person, period = np.indices((people, periods)).reshape(2, -1)
     treat = (period + (person % 3 == 0)) % 2
     y = treat + period + carried * (1 - treat) * (period > 0) + 3 * rng.normal(size=people)[person]
-    return pd.DataFrame({"id": person, "period": period, "treat": treat, "y": y + rng.normal(size=len(y))})
+    return pd.DataFrame(
+        {"id": person, "period": period, "treat": treat, "y": y + rng.normal(size=len(y))}
+    )
 
 
 @pytest.fixture(scope="module")
@@ -37,16 +39,22 @@ def fit():
 def test_the_effect_is_the_mean_of_each_period_s_difference_between_treated_and_untreated():
     data = rollout(noise=1e-4)
     means = data.groupby(["period", "treat"]).y.mean().unstack()
-    assert ols(rct.fit("y ~ treat", data, **WEDGE))[0] == pytest.approx((means[1] - means[0]).mean(), abs=1e-3)
+    assert ols(rct.fit("y ~ treat", data, **WEDGE))[0] == pytest.approx(
+        (means[1] - means[0]).mean(), abs=1e-3
+    )
 
 
 def test_a_delayed_effect_keeps_its_sign_where_two_way_fixed_effects_lose_it():
     data = rollout(growth=0, noise=0.01).eval("y = y + (exposure > 2)")
     x = np.column_stack([data.treat, pd.get_dummies(data.period, drop_first=True, dtype=float)])
-    assert regress(data.y.to_numpy(), x, np.ones((1, 1)), strata=data.site.to_numpy()).value[0] < -0.05
+    assert (
+        regress(data.y.to_numpy(), x, np.ones((1, 1)), strata=data.site.to_numpy()).value[0] < -0.05
+    )
     found = rct.fit("y ~ treat", data, **WEDGE)
     assert found.rct.effect().mean() == pytest.approx(1 / 9, abs=0.01)
-    assert found.rct.exposure_effects().mean(["chain", "draw"]).values == pytest.approx([0, 0, 1], abs=0.03)
+    assert found.rct.exposure_effects().mean(["chain", "draw"]).values == pytest.approx(
+        [0, 0, 1], abs=0.03
+    )
 
 
 def test_the_effect_is_the_weighted_mean_of_the_exposures_in_every_draw_and_under_a_prior(fit):
@@ -59,7 +67,10 @@ def test_the_effect_is_the_weighted_mean_of_the_exposures_in_every_draw_and_unde
 def test_earlier_outcomes_take_out_the_clusters_own_levels():
     data = rollout(sites=40)
     shifted = data.assign(y=data.y + 10 * np.random.default_rng(1).normal(size=40)[data.site])
-    assert ols(rct.fit("y ~ treat", shifted, **WEDGE))[1] < 2 * ols(rct.fit("y ~ treat", data, **WEDGE))[1]
+    assert (
+        ols(rct.fit("y ~ treat", shifted, **WEDGE))[1]
+        < 2 * ols(rct.fit("y ~ treat", data, **WEDGE))[1]
+    )
 
 
 def test_the_summary_says_which_periods_have_no_comparison(fit):
@@ -69,9 +80,13 @@ def test_the_summary_says_which_periods_have_no_comparison(fit):
 def test_every_spelling_and_order_of_the_rows_gives_one_answer():
     data = rollout()
     expected = ols(rct.fit("y ~ treat", data, **WEDGE))
-    assert ols(rct.fit("y ~ treat + C(period) + (1|site)", data, **WEDGE)) == pytest.approx(expected)
+    assert ols(rct.fit("y ~ treat + C(period) + (1|site)", data, **WEDGE)) == pytest.approx(
+        expected
+    )
     assert ols(rct.fit("y ~ treat + C(period) + C(site)", data, **WEDGE)) == pytest.approx(expected)
-    assert ols(rct.fit("y ~ treat", data.sample(frac=1, random_state=1), unit="id", **WEDGE)) == pytest.approx(expected)
+    assert ols(
+        rct.fit("y ~ treat", data.sample(frac=1, random_state=1), unit="id", **WEDGE)
+    ) == pytest.approx(expected)
 
 
 def test_a_crossover_is_hills_and_armitages_comparison_of_the_sequences():
@@ -100,7 +115,12 @@ def test_a_crossover_s_randomisation_test_is_near_the_enumeration_of_its_sequenc
         signs = np.where(np.isin(range(9), first), -1, 1)
         return abs(signs @ (change - change.mean()))
 
-    exact = np.mean([statistic(one) >= statistic((0, 3, 6)) - 1e-9 for one in itertools.combinations(range(9), 3)])
+    exact = np.mean(
+        [
+            statistic(one) >= statistic((0, 3, 6)) - 1e-9
+            for one in itertools.combinations(range(9), 3)
+        ]
+    )
     found = rct.fit("y ~ treat", data, **CROSSOVER).rct.randomisation_test()
     assert found["p_value"] == pytest.approx(exact, abs=0.02)
 
@@ -111,7 +131,9 @@ def test_placebo_rollouts_of_the_hiv_trial_hold_their_size(shared_csv):
     rejected = 0
     for _ in range(60):
         placebo = data.assign(treat=1 * (data.period > rng.permutation(8)[data.city - 1] // 2))
-        model = rct.Model("p(tested, n) ~ treat", placebo, family="binomial", cluster="city", time="period")
+        model = rct.Model(
+            "p(tested, n) ~ treat", placebo, family="binomial", cluster="city", time="period"
+        )
         lower, upper = model._model.spec.ols.estimates.interval(0.95)
         rejected += lower[1] * upper[1] > 0
     assert rejected <= stats.binom.ppf(0.99, 60, 0.05)
@@ -132,9 +154,22 @@ def test_a_saved_rollout_answers_or_refuses_every_question_as_before(fit, tmp_pa
     skip = ("as_written", "predictive", "with_predictive", "with_log")
     before = answers(fit, skip)
     assert answers(rct.load(tmp_path / "fit.nc"), skip) == before
-    for name in ("attrition", "bounds", "tipping_point", "wave_effects", "individual_effects", "carry_over"):
+    for name in (
+        "attrition",
+        "bounds",
+        "tipping_point",
+        "wave_effects",
+        "individual_effects",
+        "carry_over",
+    ):
         assert before[name].startswith("refused")
-    for name in ("subgroups", "cost_benefit", "compare_priors", "randomisation_test", "exposure_effects"):
+    for name in (
+        "subgroups",
+        "cost_benefit",
+        "compare_priors",
+        "randomisation_test",
+        "exposure_effects",
+    ):
         assert "refused" not in before[name]
 
 
@@ -143,7 +178,11 @@ def test_the_report_says_how_each_design_was_drawn(fit, tmp_path):
     assert "A lottery decided when each group started" in page
     assert "In its period 3" in page
     data = crossover().assign(y=lambda data: data.y.mask(data.index < 3))
-    page = rct.fit("y ~ treat", data, **CROSSOVER).rct.report(tmp_path / "b.html", cost=1, value=1).read_text()
+    page = (
+        rct.fit("y ~ treat", data, **CROSSOVER)
+        .rct.report(tmp_path / "b.html", cost=1, value=1)
+        .read_text()
+    )
     assert "the order in which each participant" in page
     assert "<li><b>Some results are missing." in page
 
@@ -167,10 +206,14 @@ def test_what_a_rollout_can_t_go_with_is_refused_by_name(formula, options, messa
 
 def test_a_factorial_rollout_is_refused_without_advice_to_drop_a_period():
     with pytest.raises(rct.InputError, match="factorials of those are not covered"):
-        rct.Model("y ~ treat * old", rollout(), treatment=["treat", "old"], cluster="site", time="period")
+        rct.Model(
+            "y ~ treat * old", rollout(), treatment=["treat", "old"], cluster="site", time="period"
+        )
 
 
-@pytest.mark.parametrize("formula", ["y ~ treat + (1|id)", "y ~ treat + C(id)", "y ~ treat + C(period) + (1|id)"])
+@pytest.mark.parametrize(
+    "formula", ["y ~ treat + (1|id)", "y ~ treat + C(id)", "y ~ treat + C(period) + (1|id)"]
+)
 def test_a_crossover_of_uneven_sequences_without_time_is_refused(formula):
     with pytest.raises(rct.InputError, match="time='period'"):
         rct.Model(formula, crossover())
@@ -178,7 +221,9 @@ def test_a_crossover_of_uneven_sequences_without_time_is_refused(formula):
 
 def test_a_rollout_s_cell_summaries_give_the_answer_of_its_rows():
     data = rollout().sample(frac=0.7, random_state=1)
-    cells = data.groupby(["site", "period", "treat"]).y.agg(y="mean", n="size", sd="std").reset_index()
+    cells = (
+        data.groupby(["site", "period", "treat"]).y.agg(y="mean", n="size", sd="std").reset_index()
+    )
     expected = ols(rct.fit("y ~ treat", data, **WEDGE))
     assert ols(rct.fit("y ~ treat", cells, n="n", sd="sd", **WEDGE)) == pytest.approx(expected)
 

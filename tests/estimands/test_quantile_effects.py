@@ -24,7 +24,9 @@ def fit(data, terms="treat", draws=250, **options):
 def trial(n=2000, seed=0):
     """Standard normal noise `e`, a covariate, and no outcome yet."""
     rng = np.random.default_rng(seed)
-    return pd.DataFrame({"treat": np.arange(n) % 2, "e": rng.normal(size=n), "x": rng.normal(size=n)})
+    return pd.DataFrame(
+        {"treat": np.arange(n) % 2, "e": rng.normal(size=n), "x": rng.normal(size=n)}
+    )
 
 
 def profit(latent):
@@ -88,7 +90,10 @@ def test_a_wild_outlier_moves_no_quantile():
 def test_copies_of_a_unit_in_one_cluster_add_nothing():
     data = trial(300).assign(y=lambda d: d.e, village=np.arange(300))
     copies = pd.concat([data] * 6, ignore_index=True)
-    single, clustered = (one.rct.quantile_effects().std(SAMPLE) for one in (fit(data), fit(copies, cluster="village")))
+    single, clustered = (
+        one.rct.quantile_effects().std(SAMPLE)
+        for one in (fit(data), fit(copies, cluster="village"))
+    )
     np.testing.assert_allclose(clustered, single, rtol=0.2)
 
 
@@ -96,7 +101,9 @@ def test_strata_of_unequal_shares_show_no_effect_where_there_is_none():
     data = trial()
     data["stratum"] = np.arange(2000) // 1000
     data["treat"] = (np.arange(2000) % 5 == 0) ^ (data.stratum == 1)
-    draws = fit(data.assign(y=data.e + 3 * data.stratum), strata="stratum").rct.quantile_effects([0.25, 0.75])
+    draws = fit(data.assign(y=data.e + 3 * data.stratum), strata="stratum").rct.quantile_effects(
+        [0.25, 0.75]
+    )
     assert_near(draws, 0)
     assert (draws.std(SAMPLE) < 0.15).all()
 
@@ -105,7 +112,9 @@ def test_weights_give_the_quantiles_of_the_population():
     data = trial(4000)
     data["w"] = np.exp(data.e / 2)
     # Under these weights the noise has a mean of a half.
-    draws = fit(data.assign(y=data.e * (1 + data.treat)), weights="w").rct.quantile_effects([0.25, 0.5])
+    draws = fit(data.assign(y=data.e * (1 + data.treat)), weights="w").rct.quantile_effects(
+        [0.25, 0.5]
+    )
     assert_near(draws, 0.5 + stats.norm.ppf([0.25, 0.5]))
 
 
@@ -122,33 +131,45 @@ def test_an_arm_is_compared_with_the_control_of_its_own_strata():
     data = trial(3000).assign(stratum=np.arange(3000) // 1500)
     data["treat"] = np.where(data.stratum == 0, np.arange(3000) % 3, data.treat)
     data["y"] = data.e + 10 * data.stratum + data.treat
-    assert_near(fit(data, strata="stratum", control=0).rct.quantile_effects([0.25, 0.75]), np.array([1, 2]))
+    assert_near(
+        fit(data, strata="stratum", control=0).rct.quantile_effects([0.25, 0.75]), np.array([1, 2])
+    )
 
 
 @pytest.mark.parametrize("of", ["effect", "sites", "new_site"])
 def test_no_arm_s_quantiles_cross_and_their_differences_are_the_effects(sites, of):
     arms = sites.rct.arm_quantiles(NINETEEN, of=of)
     assert (arms.to_dataarray().diff("quantile") >= 0).all()
-    np.testing.assert_array_equal(arms["treated"] - arms["control"], sites.rct.quantile_effects(NINETEEN, of=of))
+    np.testing.assert_array_equal(
+        arms["treated"] - arms["control"], sites.rct.quantile_effects(NINETEEN, of=of)
+    )
 
 
 def test_pooled_sites_keep_their_own_spikes_and_scales(sites):
     draws = sites.rct.quantile_effects([0.45, 0.9], of="sites")
     assert (draws.sel(quantile=0.45, site=range(5)) == 0).all()
     z = stats.norm.ppf(0.9)
-    assert_near(draws.sel(quantile=0.9, site=range(5)), (profit(z + 0.15) - profit(z)) * 10.0 ** np.arange(5))
+    assert_near(
+        draws.sel(quantile=0.9, site=range(5)),
+        (profit(z + 0.15) - profit(z)) * 10.0 ** np.arange(5),
+    )
     factors = sites.rct.quantile_pooling([0.45, 0.9])["conventional"].sel(site=range(5))
     assert (factors.sel(quantile=0.45) == 0).all()
     assert (factors.sel(quantile=0.9) > 0.25).all()
-    assert (sites.rct.quantile_effects(0.45, of="new_site") == 0).mean() == pytest.approx(5 / 7, abs=0.05)
+    assert (sites.rct.quantile_effects(0.45, of="new_site") == 0).mean() == pytest.approx(
+        5 / 7, abs=0.05
+    )
 
 
 def test_a_spike_of_every_site_leaves_the_average_and_a_new_site_a_mass_at_zero():
     data = trial(2400).assign(site=np.arange(2400) // 600)
     result = fit(data.assign(y=profit(data.e + 0.1 * data.treat)), "treat + (1 + treat | site)")
-    # Under a uniform prior on the share outside it, four more sites are all inside with probability 5/9, and one 5/6.
+    # Under a uniform prior on the share outside it, four more sites are all inside with probability
+    # 5/9, and one 5/6.
     for of, mass in {"sites": 1, "effect": 5 / 9, "new_site": 5 / 6}.items():
-        assert (result.rct.quantile_effects(0.5, of=of) == 0).mean() == pytest.approx(mass, abs=0.05 * (mass < 1))
+        assert (result.rct.quantile_effects(0.5, of=of) == 0).mean() == pytest.approx(
+            mass, abs=0.05 * (mass < 1)
+        )
     lower, upper = result.rct.quantile_effects(0.5).quantile([0.025, 0.975])
     assert lower < 0 < upper
     assert "inside a spike of tied outcomes" in result.rct.quantile_summary().attrs["notes"][-1]
@@ -160,18 +181,28 @@ def test_sites_that_differ_pool_little_and_average_to_the_general_effect():
     result = fit(data, "treat + (1 + treat | site)")
     assert (result.rct.quantile_pooling()["conventional"] < 0.05).all()
     own = data.groupby(["site", "treat"]).y.median().unstack()
-    np.testing.assert_allclose(result.rct.quantile_effects(0.5, "sites").median(SAMPLE), own[1] - own[0], atol=0.05)
+    np.testing.assert_allclose(
+        result.rct.quantile_effects(0.5, "sites").median(SAMPLE), own[1] - own[0], atol=0.05
+    )
     np.testing.assert_allclose(result.rct.quantile_effects().median(SAMPLE), 2.5, atol=0.2)
 
 
-@pytest.mark.parametrize("outcome", [stats.uniform(), stats.expon()], ids=["uniform", "exponential"])
+@pytest.mark.parametrize(
+    "outcome", [stats.uniform(), stats.expon()], ids=["uniform", "exponential"]
+)
 def test_a_small_sample_s_quantiles_are_rid_of_the_bias_that_would_add_up_over_sites(outcome):
     rng = np.random.default_rng(0)
     levels = np.array([0.1, 0.5, 0.9])
-    ranks = levels + np.sqrt(levels * (1 - levels) / 35) * stats.norm.ppf(np.linspace(0.005, 0.995, 199))[:, None]
+    ranks = (
+        levels
+        + np.sqrt(levels * (1 - levels) / 35)
+        * stats.norm.ppf(np.linspace(0.005, 0.995, 199))[:, None]
+    )
     errors = []
     for sample in np.sort(outcome.rvs((1500, 35), random_state=rng)):
-        outcomes = SortedOutcomes(sample, np.arange(1, 36) / 35, share=0, support=Support(-np.inf, np.inf))
+        outcomes = SortedOutcomes(
+            sample, np.arange(1, 36) / 35, share=0, support=Support(-np.inf, np.inf)
+        )
         errors.append(unbiased_quantiles(outcomes, ranks, levels, df=1000)[0] - outcome.ppf(levels))
     assert (np.abs(np.mean(errors, axis=0)) < 0.12 * np.std(errors, axis=0)).all()
 
@@ -212,7 +243,9 @@ def test_a_spread_with_no_average_effect_harms_and_a_zero_does_not(profits):
 def test_the_draws_follow_the_seed_through_saving_and_any_order_of_quantiles(sites, tmp_path):
     rct.save(sites, tmp_path / "fit.nc")
     loaded = rct.load(tmp_path / "fit.nc").rct.quantile_effects(quantiles=[0.9, 0.1], of="sites")
-    xr.testing.assert_equal(loaded, sites.rct.quantile_effects([0.1, 0.9], "sites").sel(quantile=[0.9, 0.1]))
+    xr.testing.assert_equal(
+        loaded, sites.rct.quantile_effects([0.1, 0.9], "sites").sel(quantile=[0.9, 0.1])
+    )
     assert sites.isel(draw=slice(5)).rct.quantile_effects(0.9).sizes == {"chain": 4, "draw": 5}
 
 
@@ -245,7 +278,9 @@ def test_fits_without_each_unit_s_amount_are_refused():
     cells = rct.datasets.microcredit_cells("profit")
     fits = {
         "Fit the microdata": rct.fit("mean ~ treat", cells, n="n", sd="sd", seed=1, draws=50),
-        "reported estimates": rct.meta("estimate ~ 1 + (1|school)", rct.datasets.eight_schools(), seed=1, draws=50),
+        "reported estimates": rct.meta(
+            "estimate ~ 1 + (1|school)", rct.datasets.eight_schools(), seed=1, draws=50
+        ),
         "only two values": fit(trial(100).assign(y=lambda d: d.e > 0)),
     }
     for message, result in fits.items():
@@ -254,11 +289,19 @@ def test_fits_without_each_unit_s_amount_are_refused():
 
 
 def test_the_bundled_microcredit_figures_are_what_the_microdata_give(shared_csv):
-    result = rct.fit("profit ~ treat + (1 + treat | site)", shared_csv("microcredit"), cluster="cluster", seed=1)
+    result = rct.fit(
+        "profit ~ treat + (1 + treat | site)", shared_csv("microcredit"), cluster="cluster", seed=1
+    )
     found = result.rct.quantile_summary(NINETEEN)
-    bundled = rct.datasets.microcredit_quantiles("profit").query("source == 'clustered' and site == 'Average'")
-    assert (np.abs(found["median"].to_numpy() - bundled["estimate"].to_numpy()) <= 0.15 * found["sd"]).all()
-    assert (result.rct.quantile_effects(0.5, of="sites").sel(site=["Bosnia", "India", "Mexico"]) == 0).all()
+    bundled = rct.datasets.microcredit_quantiles("profit").query(
+        "source == 'clustered' and site == 'Average'"
+    )
+    assert (
+        np.abs(found["median"].to_numpy() - bundled["estimate"].to_numpy()) <= 0.15 * found["sd"]
+    ).all()
+    assert (
+        result.rct.quantile_effects(0.5, of="sites").sel(site=["Bosnia", "India", "Mexico"]) == 0
+    ).all()
 
 
 def test_a_quantile_in_the_gap_between_two_strata_is_not_certain():

@@ -12,22 +12,38 @@ def exact(scale, se):
     """The coefficients' posterior means with a site SD of 8 and a flat prior on the effect."""
     x = np.column_stack([np.ones(7), (SITES[NAMES] - SITES[NAMES].mean()) / SITES[NAMES].std()])
     weighted = x.T / (se**2 + 64)
-    return np.linalg.solve(weighted @ x + np.diag([0] + [scale**-2] * 7), weighted @ OWN.estimate)[1:]
+    return np.linalg.solve(weighted @ x + np.diag([0] + [scale**-2] * 7), weighted @ OWN.estimate)[
+        1:
+    ]
 
 
 @pytest.fixture(scope="module")
 def fit():
-    """Cells of very different sizes, with known SDs, whose site dummies leave each site's difference in means."""
-    formula = f"mean ~ treat + treat:ridge({', '.join(NAMES)}, scale=0.5) + C(site) + (0 + treat | site)"
+    """Cells of very different sizes, with known SDs, whose site dummies leave each
+    site's difference in means.
+    """
+    formula = (
+        f"mean ~ treat + treat:ridge({', '.join(NAMES)}, scale=0.5) + C(site) + (0 + treat | site)"
+    )
     priors = {name: rct.Prior("Flat") for name in ("Intercept", "treat", "C(site)")} | {
         "sd(treat|site)": 8,
         "sigma": 300,
     }
     cells = rct.datasets.microcredit_cells("profit")
     found = rct.fit(
-        formula, cells, n="n", sd="sd", sigma_by=[], priors=priors, site_data=SITES, likelihood="model", seed=1
+        formula,
+        cells,
+        n="n",
+        sd="sd",
+        sigma_by=[],
+        priors=priors,
+        site_data=SITES,
+        likelihood="model",
+        seed=1,
     )
-    return found, 300 * np.sqrt((1 / cells.groupby(["site", "treat"]).n.sum()).groupby("site").sum().to_numpy())
+    return found, 300 * np.sqrt(
+        (1 / cells.groupby(["site", "treat"]).n.sum()).groupby("site").sum().to_numpy()
+    )
 
 
 def test_site_covariates_are_standardised_over_sites_and_ranked_beyond_monte_carlo_noise(fit):
@@ -40,10 +56,14 @@ def test_site_covariates_are_standardised_over_sites_and_ranked_beyond_monte_car
 
 def test_the_path_refits_at_each_scale():
     formula = f"estimate ~ ridge({', '.join(NAMES)}, scale=1) + (1|site)"
-    fit = rct.meta(formula, OWN, site_data=SITES, priors={"sd(effect)": 8, "effect": rct.Prior("Flat")}, seed=1)
+    fit = rct.meta(
+        formula, OWN, site_data=SITES, priors={"sd(effect)": 8, "effect": rct.Prior("Flat")}, seed=1
+    )
     path = fit.rct.ridge_path([0.25, 3]).loc["effect"]
     for scale in (0.25, 3):
-        assert path[scale][NAMES].values == pytest.approx(exact(scale, OWN.se.to_numpy()), abs=0.02 * scale)
+        assert path[scale][NAMES].values == pytest.approx(
+            exact(scale, OWN.se.to_numpy()), abs=0.02 * scale
+        )
     with pytest.raises(rct.InputError, match="positive"):
         fit.rct.ridge_path([0, 1])
 

@@ -16,7 +16,9 @@ def encouraged(n=600, compliers=0.5, always=0.1, seed=0):
     treat = np.arange(n) % 2
     ability = rng.normal(size=n)
     took = stats.norm.sf(ability) < always + compliers * treat
-    return pd.DataFrame({"treat": treat, "took": took * 1, "y": took + ability + 0.3 * rng.normal(size=n)})
+    return pd.DataFrame(
+        {"treat": treat, "took": took * 1, "y": took + ability + 0.3 * rng.normal(size=n)}
+    )
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +27,9 @@ def fit():
 
 
 def test_declaring_takeup_leaves_the_effect_of_assignment_as_it_was(fit):
-    np.testing.assert_array_equal(fit.rct.effect(), rct.fit("y ~ treat", encouraged(), seed=1).rct.effect())
+    np.testing.assert_array_equal(
+        fit.rct.effect(), rct.fit("y ~ treat", encouraged(), seed=1).rct.effect()
+    )
     np.testing.assert_allclose(fit.rct.takeup() * fit.rct.complier_effect(), fit.rct.effect())
 
 
@@ -36,12 +40,23 @@ def test_vitamin_a_saves_three_in_a_thousand_of_the_children_who_take_it(shared_
     fit = rct.fit("survived ~ assigned", children, **design)
     row = 1000 * fit.rct.summary().loc["complier effect"]
     assert (row["ols"], row["ols_se"]) == pytest.approx((3.228, 1.159), abs=0.001)
-    # The reference is Imbens and Rubin's model of the counts, whose uniform priors pull its mean down by 0.1.
+    # The reference is Imbens and Rubin's model of the counts, whose uniform priors pull its mean
+    # down by 0.1.
     assert (row["mean"], row["sd"]) == pytest.approx((3.13, 1.17), abs=0.2)
-    assert 1000 * fit.rct.complier_effect().quantile([0.05, 0.95]).values == pytest.approx([1.22, 5.07], abs=0.25)
+    assert 1000 * fit.rct.complier_effect().quantile([0.05, 0.95]).values == pytest.approx(
+        [1.22, 5.07], abs=0.25
+    )
 
-    cells = children.groupby(["assigned", "received"]).survived.agg(["mean", "std", "size"]).reset_index()
-    from_cells = rct.fit("mean ~ assigned", cells, n="size", sd="std", **design).rct.summary().loc["complier effect"]
+    cells = (
+        children.groupby(["assigned", "received"])
+        .survived.agg(["mean", "std", "size"])
+        .reset_index()
+    )
+    from_cells = (
+        rct.fit("mean ~ assigned", cells, n="size", sd="std", **design)
+        .rct.summary()
+        .loc["complier effect"]
+    )
     assert 1000 * from_cells["ols_se"] == pytest.approx(row["ols_se"])
 
 
@@ -60,7 +75,10 @@ def test_jtpa_has_the_reference_two_stage_estimates(shared_csv, sex, estimate, h
     "priors",
     [
         {"compliers": rct.ElicitedPrior(1, 0, 0.4, 3)},
-        {"compliers": rct.ElicitedPrior(1, -1, 0.15, 0), "takeup": rct.ElicitedPrior(1, 0.7, 0.04, 0)},
+        {
+            "compliers": rct.ElicitedPrior(1, -1, 0.15, 0),
+            "takeup": rct.ElicitedPrior(1, 0.7, 0.04, 0),
+        },
         {"compliers": rct.ElicitedPrior([0.5, 0.5], [0.2, 1.8], [0.1, 0.1], [0, 0])},
     ],
     ids=["skewed", "both far from the data", "two camps"],
@@ -70,7 +88,9 @@ def test_priors_on_compliers_and_takeup_give_the_posterior_of_plain_quadrature(p
     fit = rct.fit("y ~ treat", data, takeup="took", priors=priors, seed=1)
     likelihood = TakeupLikelihood.of(rct.Model("y ~ treat", data, takeup="took")._model.spec, 1)
     share, effect = np.meshgrid(np.linspace(0.001, 1, 500), np.linspace(-3, 4, 700))
-    errors = stats.multivariate_t(likelihood.value[:2], likelihood.covariance[:2, :2], likelihood.df)
+    errors = stats.multivariate_t(
+        likelihood.value[:2], likelihood.covariance[:2, :2], likelihood.df
+    )
     weights = errors.pdf(np.dstack([share * effect, share])) * priors["compliers"].pdf(effect)
     if "takeup" in priors:
         weights *= priors["takeup"].pdf(share)
@@ -91,14 +111,17 @@ def test_with_weak_takeup_the_interval_covers_where_a_ratio_of_draws_does_not():
     ratio = []
     for seed in range(60):
         data = encouraged(200, compliers=0.02, always=0.5, seed=seed)
-        # The always-takers do far better anyway, which is the worst case for a ratio. The treatment adds nothing.
+        # The always-takers do far better anyway, which is the worst case for a ratio. The treatment
+        # adds nothing.
         always_takes = encouraged(200, compliers=0, always=0.5, seed=seed)["took"]
         data["y"] = always_takes + np.random.default_rng(seed + 1).normal(0, 0.05, 200)
         fit = rct.fit("y ~ treat", data, takeup="took", seed=seed, chains=2, draws=500)
         ours.append(0.025 < fit.rct.prob_below(0, of="compliers") < 0.975)
         likelihood = TakeupLikelihood.of(rct.Model("y ~ treat", data, takeup="took")._model.spec, 1)
         effect, share = (
-            np.random.default_rng(0).multivariate_normal(likelihood.value, likelihood.covariance, 1000).T[:2]
+            np.random.default_rng(0)
+            .multivariate_normal(likelihood.value, likelihood.covariance, 1000)
+            .T[:2]
         )
         ratio.append(0.025 < np.mean(effect / share < 0) < 0.975)
     assert np.mean(ours) >= 0.93
@@ -107,7 +130,9 @@ def test_with_weak_takeup_the_interval_covers_where_a_ratio_of_draws_does_not():
 
 
 def test_where_everyone_complies_the_compliers_effect_is_the_effect():
-    fit = rct.fit("y ~ treat", encouraged().assign(took=lambda data: data.treat), takeup="took", seed=1)
+    fit = rct.fit(
+        "y ~ treat", encouraged().assign(took=lambda data: data.treat), takeup="took", seed=1
+    )
     np.testing.assert_allclose(fit.rct.complier_effect(), fit.rct.effect(), rtol=1e-6)
 
 
@@ -137,7 +162,11 @@ def test_takeup_may_be_words_booleans_or_text(fit, coding):
         (lambda data: data.took.where(data.treat == 1), {}, "missing in all of the arm 0.*fillna"),
         (lambda data: 1 - data.took, {}, "reverse its coding"),
         (lambda data: data.took, {"likelihood": "model"}, "can't be combined"),
-        (lambda data: data.took, {"priors": {"takeup": rct.ElicitedPrior(1, 60, 5, 0)}}, "in percent"),
+        (
+            lambda data: data.took,
+            {"priors": {"takeup": rct.ElicitedPrior(1, 60, 5, 0)}},
+            "in percent",
+        ),
         (
             lambda data: data.took,
             {"priors": dict.fromkeys(["treat", "compliers"], rct.ElicitedPrior(1, 0, 1, 0))},
@@ -155,14 +184,24 @@ def test_the_cost_of_offers_and_of_service_come_to_the_programme_s_whole_cost(fi
     takeup = fit.rct.takeup()
     net = 100 * fit.rct.effect() - 40 * takeup - 20
     assert found["prob_pass"].item() == pytest.approx((net > 0).mean().item())
-    assert found["expected_net_benefit"].item() == pytest.approx((net.mean() / takeup.mean()).item())
-    assert found["loss_if_adopted"].item() == pytest.approx((np.maximum(-net, 0).mean() / takeup.mean()).item())
+    assert found["expected_net_benefit"].item() == pytest.approx(
+        (net.mean() / takeup.mean()).item()
+    )
+    assert found["loss_if_adopted"].item() == pytest.approx(
+        (np.maximum(-net, 0).mean() / takeup.mean()).item()
+    )
     assert found["break_even"].item() == pytest.approx(((40 + 20 / takeup.mean()) / 100).item())
 
 
 def test_changing_the_prior_on_compliers_is_fitting_with_it(fit):
-    priors = {"default": None, "sceptic": rct.ElicitedPrior(1, 0, 0.2, 0), "right": rct.ElicitedPrior(1, 1, 0.2, 0)}
-    direct = rct.fit("y ~ treat", encouraged(), takeup="took", priors={"compliers": priors["sceptic"]}, seed=1)
+    priors = {
+        "default": None,
+        "sceptic": rct.ElicitedPrior(1, 0, 0.2, 0),
+        "right": rct.ElicitedPrior(1, 1, 0.2, 0),
+    }
+    direct = rct.fit(
+        "y ~ treat", encouraged(), takeup="took", priors={"compliers": priors["sceptic"]}, seed=1
+    )
     changed = fit.rct.with_prior(priors["sceptic"], of="compliers")
     np.testing.assert_allclose(changed.rct.complier_effect(), direct.rct.complier_effect())
     np.testing.assert_allclose(direct.rct.with_prior(None).rct.effect(), fit.rct.effect())
@@ -186,8 +225,12 @@ def test_sites_of_very_different_takeup_share_one_compliers_effect():
     effect = fit.rct.complier_effect()
     assert abs(effect.mean() - 2) < 3 * effect.std() < 0.3
     assert fit.rct.effect().std() > 3 * effect.std()
-    assert fit.rct.complier_effect(of="sites").mean(["chain", "draw"]).values == pytest.approx(2, abs=0.25)
-    assert fit.rct.takeup(of="sites").mean(["chain", "draw"]).values == pytest.approx(np.arange(1, 7) / 7, abs=0.05)
+    assert fit.rct.complier_effect(of="sites").mean(["chain", "draw"]).values == pytest.approx(
+        2, abs=0.25
+    )
+    assert fit.rct.takeup(of="sites").mean(["chain", "draw"]).values == pytest.approx(
+        np.arange(1, 7) / 7, abs=0.05
+    )
     assert fit.rct.leave_one_site_out()["elpd"].notnull().all()
 
 
@@ -196,14 +239,20 @@ def test_the_compliers_risk_ratio_is_that_of_their_own_two_risks():
     treat = np.arange(20_000) % 2
     complier = rng.random(len(treat)) < 0.5
     risk = np.where(complier, np.where(treat, 0.1, 0.2), 0.6)
-    data = pd.DataFrame({"treat": treat, "took": treat * complier, "y": rng.random(len(treat)) < risk})
-    ratio = rct.fit("y ~ treat", data, takeup="took", family="bernoulli", seed=1).rct.risk_ratio(of="compliers")
+    data = pd.DataFrame(
+        {"treat": treat, "took": treat * complier, "y": rng.random(len(treat)) < risk}
+    )
+    ratio = rct.fit("y ~ treat", data, takeup="took", family="bernoulli", seed=1).rct.risk_ratio(
+        of="compliers"
+    )
     assert abs(ratio.mean() - 0.5) < 3 * ratio.std() < 0.15
 
 
 def test_unknown_takeup_is_like_that_of_its_own_stratum():
     rng = np.random.default_rng(0)
-    data = pd.DataFrame({"treat": np.arange(4000) % 2, "town": np.arange(4000) // 2000, "y": rng.normal(size=4000)})
+    data = pd.DataFrame(
+        {"treat": np.arange(4000) % 2, "town": np.arange(4000) // 2000, "y": rng.normal(size=4000)}
+    )
     data["took"] = data.treat * (rng.random(4000) < np.where(data.town, 0.9, 0.2))
     data["took"] = data["took"].mask((data.town == 1) & (rng.random(4000) < 0.8))
     takeup = rct.fit("y ~ treat", data, takeup="took", strata="town", seed=1).rct.takeup()
@@ -225,31 +274,45 @@ def test_an_arm_without_compliers_is_refused():
 
 
 def offered_with_cash(always=0.0, n=1600):
-    """Training adds 1 for those who attend, and 2 if they also have cash, which draws more of them to it."""
+    """Training adds 1 for those who attend, and 2 if they also have cash, which draws
+    more of them to it.
+    """
     rng = np.random.default_rng(0)
-    data = pd.DataFrame({"training": np.arange(n) % 2, "cash": np.arange(n) // 2 % 2, "site": np.arange(n) // 200})
+    data = pd.DataFrame(
+        {"training": np.arange(n) % 2, "cash": np.arange(n) // 2 % 2, "site": np.arange(n) // 200}
+    )
     ability = rng.normal(size=n)
     data["took"] = stats.norm.sf(ability) < always + data.training * (0.4 + 0.3 * data.cash)
-    return data.assign(y=data.took * (1 + data.cash) + 3 * data.cash + ability + 0.3 * rng.normal(size=n))
+    return data.assign(
+        y=data.took * (1 + data.cash) + 3 * data.cash + ability + 0.3 * rng.normal(size=n)
+    )
 
 
 @pytest.mark.parametrize(("always", "takeup"), [(0, "took"), (0.1, {"training": "took"})])
-def test_a_factor_s_compliers_are_those_of_each_pair_of_arms_that_differ_in_it(always, takeup, tmp_path):
+def test_a_factor_s_compliers_are_those_of_each_pair_of_arms_that_differ_in_it(
+    always, takeup, tmp_path
+):
     data = offered_with_cash(always)
-    factorial = rct.fit("y ~ cash * training", data, treatment=["cash", "training"], takeup=takeup, seed=1)
+    factorial = rct.fit(
+        "y ~ cash * training", data, treatment=["cash", "training"], takeup=takeup, seed=1
+    )
     rct.save(factorial, tmp_path / "fit.nc")
     loaded = rct.load(tmp_path / "fit.nc")
     summary = loaded.rct.summary()
     for cash, comparison in enumerate(["training - control", "cash+training - cash"]):
         rows = data[data.cash == cash]
         differences = rows.groupby("training")[["y", "took"]].mean().diff().loc[1]
-        pair = rct.fit("y ~ training", rows, treatment="training", takeup="took", seed=2).rct.summary()
+        pair = rct.fit(
+            "y ~ training", rows, treatment="training", takeup="took", seed=2
+        ).rct.summary()
         found = summary.loc[f"complier effect[{comparison}]"]
         assert found["ols"] == pytest.approx(differences.y / differences.took)
         assert found["ols_se"] == pytest.approx(pair.loc["complier effect", "ols_se"])
         assert found["sd"] == pytest.approx(pair.loc["complier effect", "sd"], rel=0.1)
         assert abs(found["mean"] - (1 + cash)) < 3 * found["sd"]
-    product = (loaded.rct.complier_effect() * loaded.rct.takeup()).sel(comparison="cash+training - cash")
+    product = (loaded.rct.complier_effect() * loaded.rct.takeup()).sel(
+        comparison="cash+training - cash"
+    )
     np.testing.assert_allclose(product, loaded.rct.contrast("cash+training", "cash"))
     with pytest.raises(rct.NotApplicableError, match="fit the rows of one pair"):
         loaded.rct.prob_best(of="compliers")
@@ -257,7 +320,9 @@ def test_a_factor_s_compliers_are_those_of_each_pair_of_arms_that_differ_in_it(a
 
 def test_a_factor_s_compliers_are_found_in_sites():
     design = {"treatment": ["cash", "training"], "takeup": "took", "seed": 1}
-    fit = rct.fit("y ~ cash * training + (1 + cash * training || site)", offered_with_cash(), **design)
+    fit = rct.fit(
+        "y ~ cash * training + (1 + cash * training || site)", offered_with_cash(), **design
+    )
     effect = fit.rct.complier_effect()
     assert (abs(effect.mean(["chain", "draw"]) - [1, 2]) < 3 * effect.std(["chain", "draw"])).all()
     assert fit.rct.complier_effect(of="sites").shape[2:] == (8, 2)

@@ -18,7 +18,9 @@ def panel(people=300, seed=0):
     data = pd.DataFrame({"id": np.arange(people).repeat(4), "wave": np.tile(np.arange(4), people)})
     data["treat"] = data.id % 2
     data["female"] = (rng.random(people) < 0.5)[data.id]
-    return data.assign(y=rng.normal(size=people)[data.id] + data.treat * data.wave + rng.normal(size=len(data)))
+    return data.assign(
+        y=rng.normal(size=people)[data.id] + data.treat * data.wave + rng.normal(size=len(data))
+    )
 
 
 @pytest.fixture(scope="module")
@@ -40,16 +42,25 @@ def test_the_effect_is_the_mean_of_the_waves_and_their_differences_are_in_order(
     np.testing.assert_allclose(waves.mean("wave"), fit.rct.effect())
     assert (abs(waves.mean(["chain", "draw"]) - [1, 2, 3]) < 3 * waves.std(["chain", "draw"])).all()
     differences = fit.rct.wave_differences()
-    np.testing.assert_allclose(differences.sel(waves="3 - 2"), waves.sel(wave=3) - waves.sel(wave=2))
+    np.testing.assert_allclose(
+        differences.sel(waves="3 - 2"), waves.sel(wave=3) - waves.sel(wave=2)
+    )
     assert len(rct.plots.plot_waves(fit).get_xticklabels()) == 3
 
 
 def test_dropout_that_follows_earlier_outcomes_biases_no_wave():
     data = panel(4000)
     earlier = data.groupby("id").y.shift() - data.treat * (data.wave - 1)
-    leaves = np.random.default_rng(0).logistic(size=len(data)) < -1.5 + np.where(data.treat, -0.7, 0.7) * earlier
+    leaves = (
+        np.random.default_rng(0).logistic(size=len(data))
+        < -1.5 + np.where(data.treat, -0.7, 0.7) * earlier
+    )
     stayed = data[~(leaves & (data.wave > 1)).groupby(data.id).cummax()]
-    last = rct.fit("y ~ treat", stayed.query("wave > 0"), unit="id", time="wave", seed=1).rct.wave_effects().sel(wave=3)
+    last = (
+        rct.fit("y ~ treat", stayed.query("wave > 0"), unit="id", time="wave", seed=1)
+        .rct.wave_effects()
+        .sel(wave=3)
+    )
     among_stayers = stayed.query("wave == 3").groupby("treat").y.mean().diff()[1]
     assert abs(last.mean() - 3) < 3 * last.std() < among_stayers - 3
 
@@ -57,7 +68,9 @@ def test_dropout_that_follows_earlier_outcomes_biases_no_wave():
 def test_a_change_and_a_level_have_the_same_effect_given_the_baseline(shared_csv):
     design = {"treatment": "therapy", "control": "PLACEBO", "unit": "patient", "time": "visit"}
     change, level = (
-        rct.Model(f"{outcome} ~ therapy + basval", shared_csv("antidepressant"), **design)._model.spec.ols.estimates
+        rct.Model(
+            f"{outcome} ~ therapy + basval", shared_csv("antidepressant"), **design
+        )._model.spec.ols.estimates
         for outcome in ("change", "hamdtl17")
     )
     assert [change.value[1], change.se[1]] == pytest.approx([level.value[1], level.se[1]])
@@ -66,9 +79,13 @@ def test_a_change_and_a_level_have_the_same_effect_given_the_baseline(shared_csv
 def test_a_change_in_logs_and_its_level_have_the_same_effect_under_dropout():
     data = panel().assign(y=lambda rows: np.exp(rows.y))
     data["before"] = data.groupby("id").y.transform("first")
-    data = data[(data.wave > 0) & ((data.wave < 2) | (data.groupby("id").y.shift() + data.id % 3 > 1))]
+    data = data[
+        (data.wave > 0) & ((data.wave < 2) | (data.groupby("id").y.shift() + data.id % 3 > 1))
+    ]
     change, level = (
-        rct.Model(f"{outcome} ~ treat + np.log(before)", data, unit="id", time="wave")._model.spec.ols.estimates
+        rct.Model(
+            f"{outcome} ~ treat + np.log(before)", data, unit="id", time="wave"
+        )._model.spec.ols.estimates
         for outcome in ("np.log(y / before)", "np.log(y)")
     )
     assert change.value[1] == pytest.approx(level.value[1])
@@ -92,8 +109,12 @@ def test_beat_the_blues_has_the_mixed_model_s_effect(shared_csv):
     assert (written.mean(), written.std()) == pytest.approx((-2.373, 1.665), abs=0.15)
 
 
-def test_bogota_s_vendors_have_the_reference_estimate_as_written_and_one_near_it_by_design(shared_csv):
-    vendors = shared_csv("bogota_vendors").assign(round=lambda rows: 1 + rows.round2 + 2 * rows.round3)
+def test_bogota_s_vendors_have_the_reference_estimate_as_written_and_one_near_it_by_design(
+    shared_csv,
+):
+    vendors = shared_csv("bogota_vendors").assign(
+        round=lambda rows: 1 + rows.round2 + 2 * rows.round3
+    )
     design = {"treatment": "b_treat", "cluster": "b_block", "strata": "b_pair", "seed": 1}
     formula = "dayscorab ~ b_treat + b_dayscorab + miss_b_dayscorab"
     written = rct.fit(f"{formula} + round2 + round3", vendors, likelihood="model", **design)
@@ -155,9 +176,21 @@ def test_a_missed_wave_is_attrition_whether_its_row_is_blank_or_absent():
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        (lambda data: pd.concat([data, data.iloc[[5]].set_axis([9999])]), {}, "unit 1 of 'id' is twice.*rows 5, 9999"),
-        (lambda data: data.assign(treat=data.treat.mask(data.index == 7, 0)), {}, "changes between the later waves"),
-        (lambda data: data.assign(wave=data.wave.map({0: 0, 1: "dry", 2: "wet", 3: "hot"})), {}, "order of the waves"),
+        (
+            lambda data: pd.concat([data, data.iloc[[5]].set_axis([9999])]),
+            {},
+            "unit 1 of 'id' is twice.*rows 5, 9999",
+        ),
+        (
+            lambda data: data.assign(treat=data.treat.mask(data.index == 7, 0)),
+            {},
+            "changes between the later waves",
+        ),
+        (
+            lambda data: data.assign(wave=data.wave.map({0: 0, 1: "dry", 2: "wet", 3: "hot"})),
+            {},
+            "order of the waves",
+        ),
         (lambda data: data, {"baseline": 7}, "not a wave"),
         (lambda data: data, {"baseline": 3}, "No wave of 'wave' comes after"),
         (lambda data: data, {"unit": None}, "needs unit="),
@@ -175,9 +208,13 @@ def test_clusters_weights_waves_and_takeup_combine_and_are_saved(tmp_path):
     data["treat"] = data.village % 2
     data["weight"] = rng.uniform(1, 4, 600)[data.id]
     data["took"] = data.treat * (rng.random(600) < 0.6)[data.id]
-    data["y"] = rng.normal(size=600)[data.id] + 2 * data.took * (data.wave > 0) + rng.normal(size=len(data))
+    data["y"] = (
+        rng.normal(size=600)[data.id] + 2 * data.took * (data.wave > 0) + rng.normal(size=len(data))
+    )
     data = data[rng.random(len(data)) > 0.1]
-    fit = rct.fit("y ~ treat * female", data, cluster="village", weights="weight", takeup="took", **WAVES)
+    fit = rct.fit(
+        "y ~ treat * female", data, cluster="village", weights="weight", takeup="took", **WAVES
+    )
     assert abs(fit.rct.complier_effect().mean() - 2) < 3 * fit.rct.complier_effect().std() < 0.6
 
     rct.save(fit, tmp_path / "fit.nc")
@@ -199,7 +236,9 @@ def test_clusters_weights_waves_and_takeup_combine_and_are_saved(tmp_path):
 )
 def test_a_wave_before_the_baseline_is_a_covariate_whatever_its_label(labels):
     def estimate(data, baseline):
-        return rct.Model("y ~ treat", data, unit="id", time="wave", baseline=baseline)._model.spec.ols.estimates.value
+        return rct.Model(
+            "y ~ treat", data, unit="id", time="wave", baseline=baseline
+        )._model.spec.ols.estimates.value
 
     named = panel().assign(wave=lambda data: data.wave.map(dict(enumerate(labels))))
     assert estimate(named, labels[1]) == pytest.approx(estimate(panel(), 1))
@@ -209,7 +248,9 @@ def test_a_wave_before_the_baseline_is_a_covariate_whatever_its_label(labels):
 
 @pytest.mark.parametrize("design", [{"unit": "id"}, {"cluster": "village"}])
 def test_each_site_may_number_its_own_units_and_clusters(design):
-    data = panel().assign(site=lambda data: data.id // 100, village=lambda data: data.id // 10 * 2 + data.treat)
+    data = panel().assign(
+        site=lambda data: data.id // 100, village=lambda data: data.id // 10 * 2 + data.treat
+    )
     formula = "y ~ treat + (1 + treat | site)"
     first, second = (
         rct.Model(formula, rows, time="wave", baseline=0, **design)._model.spec.sites.own
@@ -220,11 +261,18 @@ def test_each_site_may_number_its_own_units_and_clusters(design):
 
 
 def test_the_baseline_can_moderate_the_effect():
-    assert "treat:y_baseline" in rct.fit("y ~ treat * y_baseline", panel(), **WAVES).rct.summary().index
+    assert (
+        "treat:y_baseline"
+        in rct.fit("y ~ treat * y_baseline", panel(), **WAVES).rct.summary().index
+    )
 
 
 def test_units_whose_arm_is_written_only_in_the_waves_that_they_missed_are_named():
-    data = panel().assign(treat=lambda data: data.treat * (data.wave > 0)).query("wave == 0 or id >= 20")
+    data = (
+        panel()
+        .assign(treat=lambda data: data.treat * (data.wave > 0))
+        .query("wave == 0 or id >= 20")
+    )
     with pytest.raises(rct.InputError, match="'treat' is missing in 60 rows that were lost"):
         rct.fit("y ~ treat", data, **WAVES).rct.bounds()
 
@@ -235,7 +283,9 @@ def test_bambi_predicts_the_user_s_own_long_frame():
     export = Built.exported(model)
     tree = export.tree(1)
     own = export.bambi.predict(tree, inplace=False)["posterior"]["mu"]
-    again = export.bambi.predict(tree, data=panel(20).query("wave > 0"), inplace=False)["posterior"]["mu"]
+    again = export.bambi.predict(tree, data=panel(20).query("wave > 0"), inplace=False)[
+        "posterior"
+    ]["mu"]
     np.testing.assert_allclose(again, own)
 
 
@@ -260,11 +310,19 @@ def test_patients_are_counted_once_and_their_losses_by_visit(shared_csv):
 
 def test_a_person_is_left_out_once_and_only_if_no_wave_is_analysed():
     data = panel().assign(
-        weight=lambda data: 1.0 * (data.id >= 10), female=lambda data: data.female.mask(data.id > 292)
+        weight=lambda data: 1.0 * (data.id >= 10),
+        female=lambda data: data.female.mask(data.id > 292),
     )
-    data["y"] = data.y.mask((data.id.between(10, 14) & (data.wave > 0)) | ((data.id < 50) & (data.wave == 3)))
+    data["y"] = data.y.mask(
+        (data.id.between(10, 14) & (data.wave > 0)) | ((data.id < 50) & (data.wave == 3))
+    )
     fit = rct.fit("y ~ treat + female", data, weights="weight", **WAVES)
-    assert fit.rct.summary().attrs["left_out"] == {"0": 3, "1": 2, "no assignment": 0, "weight of zero": 10}
+    assert fit.rct.summary().attrs["left_out"] == {
+        "0": 3,
+        "1": 2,
+        "no assignment": 0,
+        "weight of zero": 10,
+    }
     assert "285 units. Left out for a missing outcome, by treat (0: 3, 1: 2)" in notes_of(fit)
     assert "female (7)" in notes_of(fit)
 
@@ -273,9 +331,13 @@ def test_a_subgroup_that_lacks_an_arm_counts_each_person_once():
     data = panel()
     is_alone = data.id.isin(data.id[data.treat == 1].unique()[:20])
     data["region"] = np.where(is_alone, "east", np.where(data.id % 4 < 2, "north", "south"))
-    assert ", 20 units are in subgroups that lack" in notes_of(rct.fit("y ~ treat * region", data, **WAVES))
+    assert ", 20 units are in subgroups that lack" in notes_of(
+        rct.fit("y ~ treat * region", data, **WAVES)
+    )
 
 
 def test_rows_of_weight_zero_are_counted_as_left_out():
     data = panel().query("wave == 1").assign(weight=lambda data: 1.0 * (data.id >= 21))
-    assert "279 units. Left out for a weight of zero: 21." in notes_of(rct.fit("y ~ treat", data, weights="weight"))
+    assert "279 units. Left out for a weight of zero: 21." in notes_of(
+        rct.fit("y ~ treat", data, weights="weight")
+    )

@@ -26,11 +26,15 @@ def test_bambi_s_likelihood_of_the_user_s_rows_is_the_family_s(name):
         rct.Model(f"{outcome} ~ treat + x", frame, family=name, priors={"treat": prior}, **options)
     )
     # A prior in outcome units is none on a log ratio.
-    assert f"treat ~ Normal(mu: 0.0, sigma: {get_family(name).log_ratio_sd:.1f})" in str(exported.bambi)
+    assert f"treat ~ Normal(mu: 0.0, sigma: {get_family(name).log_ratio_sd:.1f})" in str(
+        exported.bambi
+    )
 
     draws = exported.draws(2)
     (rows,) = FittedRows.blocks(exported.spec, draws)
-    assert list(map(exported.log_likelihood, exported.points(2))) == pytest.approx(rows.log_likelihood().sum(axis=1))
+    assert list(map(exported.log_likelihood, exported.points(2))) == pytest.approx(
+        rows.log_likelihood().sum(axis=1)
+    )
 
     tree = exported.tree(2)
     exported.bambi.compute_log_likelihood(tree, data=frame.head(3))
@@ -49,10 +53,30 @@ def test_bambi_s_likelihood_of_the_user_s_rows_is_the_family_s(name):
 @pytest.mark.parametrize("name", MODELS)
 def test_priors_decisions_subgroups_and_sites_are_answered_with_take_up_and_weights(name):
     outcome, patients, options = MODELS[name]
-    frame = patients(240).assign(site=np.arange(240) // 60, old=np.arange(240) % 3 == 0, w=1 + np.arange(240) % 5)
+    frame = patients(240).assign(
+        site=np.arange(240) // 60, old=np.arange(240) % 3 == 0, w=1 + np.arange(240) % 5
+    )
     frame["took"] = frame.treat * (frame.x > -0.5)
     formula = f"{outcome} ~ treat * old + (1 + treat | site)"
-    fit = rct.fit(formula, frame, family=name, takeup="took", weights="w", seed=1, chains=1, draws=60, **options)
+    fit = rct.fit(
+        formula,
+        frame,
+        family=name,
+        takeup="took",
+        weights="w",
+        seed=1,
+        chains=1,
+        draws=60,
+        **options,
+    )
     found = answers(fit, skip=["report"])
-    wanted = ["summary", "with_prior", "compare_priors", "cost_benefit", "subgroups", "pooling", "complier_effect"]
+    wanted = [
+        "summary",
+        "with_prior",
+        "compare_priors",
+        "cost_benefit",
+        "subgroups",
+        "pooling",
+        "complier_effect",
+    ]
     assert [question for question in wanted if str(found[question]).startswith("refused")] == []

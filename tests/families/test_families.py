@@ -9,7 +9,12 @@ import bayesrct as rct
 from bayesrct.core.errors import NotApplicableError
 from tests.trials import assert_mean, assert_moments, firms
 
-FAMILIES = {"bernoulli": "any", "poisson": "count", "negativebinomial": "count", "hurdle_lognormal": "value"}
+FAMILIES = {
+    "bernoulli": "any",
+    "poisson": "count",
+    "negativebinomial": "count",
+    "hurdle_lognormal": "value",
+}
 TWO_PEAKS = rct.ElicitedPrior([0.5, 0.5], [-0.05, 0.45], [0.03, 0.05])
 AS_WRITTEN = {"likelihood": "model"}
 WIDE = rct.Prior("Normal", mu=0.6, sigma=0.5)
@@ -24,25 +29,41 @@ def quadrature(prior, control, treated, size=20):
     """Effects, control probabilities and their posterior weights, which sum to the evidence."""
     effect = (np.arange(1000)[:, None] + 0.5) / 500 - 1
     base = np.maximum(0, -effect) + (1 - np.abs(effect)) * (np.arange(400) + 0.5) / 400
-    likelihood = stats.binom.pmf(control, size, base) * stats.binom.pmf(treated, size, base + effect)
+    likelihood = stats.binom.pmf(control, size, base) * stats.binom.pmf(
+        treated, size, base + effect
+    )
     return effect + 0 * base, base, likelihood * prior.pdf(effect) / prior.pdf(effect).sum()
 
 
 @pytest.fixture(scope="module")
 def binary():
-    return rct.fit("y ~ treat", two_arms(6, 10), family="bernoulli", priors={"treat": TWO_PEAKS}, seed=1, **AS_WRITTEN)
+    return rct.fit(
+        "y ~ treat",
+        two_arms(6, 10),
+        family="bernoulli",
+        priors={"treat": TWO_PEAKS},
+        seed=1,
+        **AS_WRITTEN,
+    )
 
 
 @pytest.fixture(scope="module")
 def fits():
-    """200 firms in 50 strata. Treatment draws firms in, and lowers the value of those that are in."""
+    """200 firms in 50 strata.
+
+    Treatment draws firms in, and lowers the value of those that are in.
+    """
     frame, rng = firms(200), np.random.default_rng(1)
     level = 0.5 * frame.x + 0.4 * rng.normal(size=50)[frame.strata]
     frame["any"] = rng.random(200) < special.expit(level - 0.7 + 1.6 * frame.treat)
-    frame["count"] = rng.poisson(np.exp(1.5 + level + 0.3 * frame.treat) * rng.gamma(1.5, 1 / 1.5, 200))
+    frame["count"] = rng.poisson(
+        np.exp(1.5 + level + 0.3 * frame.treat) * rng.gamma(1.5, 1 / 1.5, 200)
+    )
     frame["value"] = frame["any"] * rng.lognormal(9 + level - frame.treat, 0.8)
     return {
-        family: rct.fit(f"{name} ~ treat + x + (1|strata)", frame, family=family, seed=1, **AS_WRITTEN)
+        family: rct.fit(
+            f"{name} ~ treat + x + (1|strata)", frame, family=family, seed=1, **AS_WRITTEN
+        )
         for family, name in FAMILIES.items()
     }
 
@@ -53,7 +74,9 @@ def test_the_two_arm_binary_posterior_matches_quadrature_under_two_peaks(binary)
     assert_moments(binary["posterior"]["control_mean"], base, weight)
     assert_mean(binary.rct.effect() > 0.2, weight[effect > 0.2].sum() / weight.sum())
     assert_moments(np.log(binary.rct.risk_ratio()), np.log1p(effect / base), weight)
-    assert_moments(np.log(binary.rct.odds_ratio()), special.logit(base + effect) - special.logit(base), weight)
+    assert_moments(
+        np.log(binary.rct.odds_ratio()), special.logit(base + effect) - special.logit(base), weight
+    )
 
 
 def test_complete_separation_gives_the_proper_posterior():
@@ -68,8 +91,12 @@ def test_other_priors_match_quadrature_and_their_impossible_mass_is_reported(bin
     effect, _, weight = quadrature(law, 6, 10)
     assert_moments(refit.rct.effect(), effect, weight)
     assert refit.rct.impossible_mass() == pytest.approx(law.sf(1) + law.cdf(-1))
-    assert "21.3% of the prior on treat is on impossible effects" in " ".join(refit.rct.summary().attrs["notes"])
-    table = refit.rct.compare_priors({"wide": WIDE, "peaks": TWO_PEAKS, "default": None}, threshold=0.2)
+    assert "21.3% of the prior on treat is on impossible effects" in " ".join(
+        refit.rct.summary().attrs["notes"]
+    )
+    table = refit.rct.compare_priors(
+        {"wide": WIDE, "peaks": TWO_PEAKS, "default": None}, threshold=0.2
+    )
     weights = [quadrature(prior, 6, 10)[2] for prior in (law, TWO_PEAKS, stats.norm(0, 0.5))]
     evidence = np.array([one.sum() for one in weights])
     assert table["bayes_factor"].to_numpy() == pytest.approx(evidence / evidence.max(), rel=0.1)
@@ -84,11 +111,15 @@ def test_each_family_converges_on_200_firms_in_50_strata(fits, family):
     assert abs(row["mean"] - row["ols"]) < 1.5 * row["ols_se"]
 
 
-def test_a_hurdle_s_margins_sum_to_the_effect_with_opposite_signs_and_survive_saving(fits, tmp_path):
+def test_a_hurdle_s_margins_sum_to_the_effect_with_opposite_signs_and_survive_saving(
+    fits, tmp_path
+):
     rct.save(fits["hurdle_lognormal"], tmp_path / "fit.nc")
     fit = rct.load(tmp_path / "fit.nc")
     margins = fit.rct.margins()
-    np.testing.assert_allclose(margins["extensive"] + margins["intensive"], fit.rct.effect(), atol=1e-6)
+    np.testing.assert_allclose(
+        margins["extensive"] + margins["intensive"], fit.rct.effect(), atol=1e-6
+    )
     assert (margins["extensive"] > 0).mean() > 0.95
     assert (margins["intensive"] < 0).mean() > 0.95
     # The extensive margin is the Bernoulli model of the same firms.
@@ -99,9 +130,13 @@ def test_a_hurdle_s_margins_sum_to_the_effect_with_opposite_signs_and_survive_sa
 
 def test_checks_and_cross_validation_tell_overdispersed_counts_from_poisson_ones(fits):
     counts = {name: fits[name].isel(draw=slice(250)) for name in ("poisson", "negativebinomial")}
-    flagged = ["OVERDISPERSED" in " ".join(fit.rct.summary().attrs["notes"]) for fit in counts.values()]
+    flagged = [
+        "OVERDISPERSED" in " ".join(fit.rct.summary().attrs["notes"]) for fit in counts.values()
+    ]
     assert flagged == [True, False]
-    zeros = [fit.rct.predictive_check().loc["share of zeros", "p_value"].min() for fit in counts.values()]
+    zeros = [
+        fit.rct.predictive_check().loc["share of zeros", "p_value"].min() for fit in counts.values()
+    ]
     assert zeros[0] < 0.025 < zeros[1]
     with pytest.warns(UserWarning, match="Pareto"):
         assert rct.compare_fits(counts).index[0] == "negativebinomial"
@@ -109,7 +144,9 @@ def test_checks_and_cross_validation_tell_overdispersed_counts_from_poisson_ones
 
 def test_a_density_is_not_compared_with_a_probability_mass(fits, binary):
     gaussian = rct.fit("y ~ treat", two_arms(6, 10), seed=1)
-    with pytest.raises(NotApplicableError, match="is a density, and that of 'logit' is a probability mass"):
+    with pytest.raises(
+        NotApplicableError, match="is a density, and that of 'logit' is a probability mass"
+    ):
         rct.compare_fits({"linear": gaussian, "logit": binary})
     with pytest.raises(rct.InputError, match="not of the same outcome"):
         rct.compare_fits({"one": fits["bernoulli"], "other": binary})
@@ -119,11 +156,18 @@ def test_a_gaussian_fit_has_its_pointwise_likelihood_and_replications_on_request
     frame = firms()
     fit = rct.fit("y ~ treat", frame, seed=1, **AS_WRITTEN)
     posterior, full = fit["posterior"], fit.rct.with_log_likelihood().rct.with_predictive()
-    mean = posterior["control_mean"].to_numpy()[..., None] + fit.rct.effect().to_numpy()[..., None] * [*frame.treat]
+    mean = posterior["control_mean"].to_numpy()[..., None] + fit.rct.effect().to_numpy()[
+        ..., None
+    ] * [*frame.treat]
     sigma = posterior["sigma"].to_numpy()[..., frame.treat]
-    np.testing.assert_allclose(full["log_likelihood"]["outcome"], stats.norm.logpdf(frame.y, mean, sigma))
+    np.testing.assert_allclose(
+        full["log_likelihood"]["outcome"], stats.norm.logpdf(frame.y, mean, sigma)
+    )
     assert (
-        stats.kstest(((full["posterior_predictive"]["outcome"].to_numpy() - mean) / sigma).ravel(), "norm")[0] < 0.005
+        stats.kstest(
+            ((full["posterior_predictive"]["outcome"].to_numpy() - mean) / sigma).ravel(), "norm"
+        )[0]
+        < 0.005
     )
     assert "log_likelihood" not in fit.children
 
@@ -134,7 +178,11 @@ def test_a_gaussian_fit_has_its_pointwise_likelihood_and_replications_on_request
         ("poisson", lambda fit: fit.odds_ratio(), "use rate_ratio"),
         ("bernoulli", lambda fit: fit.rate_ratio(), "use risk_ratio"),
         ("bernoulli", lambda fit: fit.margins(), "hurdle_lognormal"),
-        ("negativebinomial", lambda fit: fit.quantile_effects(shape="lognormal"), "hurdle_lognormal"),
+        (
+            "negativebinomial",
+            lambda fit: fit.quantile_effects(shape="lognormal"),
+            "hurdle_lognormal",
+        ),
         ("hurdle_lognormal", lambda fit: fit.individual_effects(0.5), "model as written"),
         ("bernoulli", lambda fit: fit.risk_ratio(of="sites"), "no sites"),
     ],
@@ -161,7 +209,15 @@ def test_a_hurdle_s_arm_of_zeros_keeps_its_whole_prior_on_sigma():
     frame = firms(200).assign(y=lambda rows: rows.treat * (rows.x > 0) * np.exp(3 * rows.x))
     # A sixth of this lies where exp(sigma^2 / 2) overflows.
     priors = {"sigma": rct.Prior("LogNormal", mu=2.6, sigma=1)}
-    fit = rct.fit("y ~ treat", frame, family="hurdle_lognormal", priors=priors, draws=2000, seed=1, **AS_WRITTEN)
+    fit = rct.fit(
+        "y ~ treat",
+        frame,
+        family="hurdle_lognormal",
+        priors=priors,
+        draws=2000,
+        seed=1,
+        **AS_WRITTEN,
+    )
     grid = np.linspace(-4, 9, 500)
     assert_moments(np.log(fit.posterior["sigma"][..., 0]), grid, stats.norm.pdf(grid, 2.6))
     assert not fit.sample_stats["diverging"].any()
@@ -170,9 +226,13 @@ def test_a_hurdle_s_arm_of_zeros_keeps_its_whole_prior_on_sigma():
 
 @pytest.mark.parametrize("outcome", ["p(events, n)", "cbind(events, n - events)"])
 def test_binomial_counts_give_the_posterior_of_their_trials_one_by_one(outcome, tmp_path):
-    counts = pd.DataFrame({"events": [2, 4, 10, 0, None], "n": [5, 15, 20, 0, 7], "treat": [0, 0, 1, 1, 1]})
+    counts = pd.DataFrame(
+        {"events": [2, 4, 10, 0, None], "n": [5, 15, 20, 0, 7], "treat": [0, 0, 1, 1, 1]}
+    )
     priors = {"treat": TWO_PEAKS}
-    fit = rct.fit(f"{outcome} ~ treat", counts, family="binomial", priors=priors, seed=1, **AS_WRITTEN)
+    fit = rct.fit(
+        f"{outcome} ~ treat", counts, family="binomial", priors=priors, seed=1, **AS_WRITTEN
+    )
     rct.save(fit, tmp_path / "fit.nc")
     fit = rct.load(tmp_path / "fit.nc")
     effect, base, weight = quadrature(TWO_PEAKS, 6, 10)
@@ -186,7 +246,9 @@ def test_binomial_counts_give_the_posterior_of_their_trials_one_by_one(outcome, 
 
 def test_binomial_rows_that_vary_more_than_their_trials_allow_are_reported():
     rng = np.random.default_rng(0)
-    frame = firms().assign(even=rng.binomial(20, 0.5, 120), uneven=rng.binomial(20, rng.beta(2, 2, 120)), n=20)
+    frame = firms().assign(
+        even=rng.binomial(20, 0.5, 120), uneven=rng.binomial(20, rng.beta(2, 2, 120)), n=20
+    )
     flagged = []
     for events in ("even", "uneven"):
         fit = rct.fit(f"p({events}, n) ~ treat", frame, family="binomial", seed=1, **AS_WRITTEN)
@@ -196,10 +258,23 @@ def test_binomial_rows_that_vary_more_than_their_trials_allow_are_reported():
 
 
 def test_with_an_offset_each_arm_s_mean_is_its_rate_times_the_trial_s_mean_exposure():
-    frame = pd.DataFrame({"y": [3, 9, 4, 20, 31, 2], "days": [1, 4, 2, 5, 9, 1], "treat": [0, 0, 0, 1, 1, 1]})
-    # These give the arms' means independent exponential priors of mean 10, so each posterior is a gamma.
-    priors = {"treat": rct.Prior("Laplace", mu=0, b=10), "Intercept": rct.Prior("Exponential", lam=2 / 10)}
-    fit = rct.fit("y ~ treat + offset(log(days))", frame, family="poisson", priors=priors, seed=1, **AS_WRITTEN)
+    frame = pd.DataFrame(
+        {"y": [3, 9, 4, 20, 31, 2], "days": [1, 4, 2, 5, 9, 1], "treat": [0, 0, 0, 1, 1, 1]}
+    )
+    # These give the arms' means independent exponential priors of mean 10, so each posterior is a
+    # gamma.
+    priors = {
+        "treat": rct.Prior("Laplace", mu=0, b=10),
+        "Intercept": rct.Prior("Exponential", lam=2 / 10),
+    }
+    fit = rct.fit(
+        "y ~ treat + offset(log(days))",
+        frame,
+        family="poisson",
+        priors=priors,
+        seed=1,
+        **AS_WRITTEN,
+    )
     totals = frame.groupby("treat").sum()
     rates = totals.days / frame.days.mean() + 1 / 10
     control = fit["posterior"]["control_mean"]
@@ -212,16 +287,22 @@ def test_a_hurdle_of_profits_and_losses_recovers_the_effect_and_survives_saving(
     rng = np.random.default_rng(0)
     frame = firms(4000)
     side = rng.choice([-1, 0, 1], 4000, p=[0.3, 0.3, 0.4])
-    # Treatment raises the gains by half, and leaves the losses, which make the control mean negative.
+    # Treatment raises the gains by half, and leaves the losses, which make the control mean
+    # negative.
     frame["y"] = side * rng.lognormal(np.where(side > 0, np.log1p(frame.treat / 2), 1), 0.5)
-    rct.save(rct.fit("y ~ treat", frame, family="hurdle_lognormal", seed=1, **AS_WRITTEN), tmp_path / "fit.nc")
+    rct.save(
+        rct.fit("y ~ treat", frame, family="hurdle_lognormal", seed=1, **AS_WRITTEN),
+        tmp_path / "fit.nc",
+    )
     fit = rct.load(tmp_path / "fit.nc")
     table = fit.rct.summary()
     assert abs(table.loc["loss(sigma[0])", "mean"] - 0.5) < 3 * table.loc["loss(sigma[0])", "sd"]
     truth = pd.Series({"effect": 0.2, "control mean": 0.4 - 0.3 * np.e}) * np.exp(0.125)
     assert ((table.loc[truth.index, "mean"] - truth).abs() < 3 * table.loc[truth.index, "sd"]).all()
     margins = fit.rct.margins()
-    np.testing.assert_allclose(margins["extensive"] + margins["intensive"], fit.rct.effect(), atol=1e-9)
+    np.testing.assert_allclose(
+        margins["extensive"] + margins["intensive"], fit.rct.effect(), atol=1e-9
+    )
     quantiles = fit.rct.quantile_effects([0.1, 0.45, 0.8], shape="lognormal")
     assert abs(quantiles[..., 0].mean()) < 3 * quantiles[..., 0].std()
     assert (quantiles[..., 1] == 0).all()

@@ -18,7 +18,11 @@ def patients(count=600, seed=0, censoring=lambda frame: 0.4):
     """The arms' hazards cross. `true` is the time that censoring hides."""
     rng = np.random.default_rng(seed)
     frame = pd.DataFrame(
-        {"treat": np.arange(count) % 2, "x": rng.normal(size=count), "half": np.arange(count) // 2 % 2}
+        {
+            "treat": np.arange(count) % 2,
+            "x": rng.normal(size=count),
+            "half": np.arange(count) // 2 % 2,
+        }
     )
     true = 2 * np.exp(0.8 * frame.x - frame.half) * rng.exponential(size=count) ** (1 + frame.treat)
     end = np.minimum(rng.exponential(size=count) / censoring(frame), 3)
@@ -48,7 +52,13 @@ def fit():
 def test_the_colon_trial_has_its_known_hazard_ratios(shared_csv):
     deaths = shared_csv("colon").query("etype == 2")
     fit = rct.fit(
-        "Surv(time, status) ~ rx", deaths, treatment="rx", control="Obs", family="survival", horizon=1826, seed=1
+        "Surv(time, status) ~ rx",
+        deaths,
+        treatment="rx",
+        control="Obs",
+        family="survival",
+        horizon=1826,
+        seed=1,
     )
     log_ratio = np.log(fit.rct.hazard_ratio()).sel(arm=["Lev", "Lev+5FU"])
     assert log_ratio.mean(SAMPLE).values == pytest.approx([-0.027, -0.372], abs=0.01)
@@ -63,32 +73,46 @@ def test_the_estimate_is_kaplan_meier_s_with_greenwood_s_error_with_or_without_t
     )
     estimates = spec_of(frame).ols.estimates
     assert estimates.value == pytest.approx([control, treated - control], abs=1e-10)
-    assert estimates.se[1] == pytest.approx(np.sqrt((control_variance + treated_variance) * 300 / 299), rel=1e-6)
+    assert estimates.se[1] == pytest.approx(
+        np.sqrt((control_variance + treated_variance) * 300 / 299), rel=1e-6
+    )
 
 
 def test_sampling_weights_give_the_weighted_kaplan_meier_estimate():
     frame = patients().assign(w=lambda rows: 1 + 3 * rows.half)
-    control, treated = (restricted_mean(rows, weights=rows.w)[0] for _, rows in frame.groupby("treat"))
+    control, treated = (
+        restricted_mean(rows, weights=rows.w)[0] for _, rows in frame.groupby("treat")
+    )
     assert spec_of(frame, weights="w").ols.estimates.value[1] == pytest.approx(treated - control)
 
 
 def test_without_censoring_a_pseudo_value_is_the_restricted_time():
     frame = patients().assign(time=lambda rows: rows.true, died=True)
-    np.testing.assert_allclose(spec_of(frame, f"{FORMULA} + x").y, np.minimum(frame.true, 1.5), atol=1e-10)
+    np.testing.assert_allclose(
+        spec_of(frame, f"{FORMULA} + x").y, np.minimum(frame.true, 1.5), atol=1e-10
+    )
 
 
 @pytest.mark.parametrize(
     ("censoring", "formula", "options"),
     [
-        (lambda rows: 0.5 * np.exp(0.8 * rows.x.clip(-2, 2) * (1 - 2 * rows.treat)), f"{FORMULA} + x", {}),
+        (
+            lambda rows: 0.5 * np.exp(0.8 * rows.x.clip(-2, 2) * (1 - 2 * rows.treat)),
+            f"{FORMULA} + x",
+            {},
+        ),
         (lambda rows: np.where(rows.half == rows.treat, 1.6, 0.05), FORMULA, {"strata": "half"}),
     ],
 )
-def test_censoring_that_goes_with_a_covariate_or_a_stratum_does_not_bias_the_effect(censoring, formula, options):
+def test_censoring_that_goes_with_a_covariate_or_a_stratum_does_not_bias_the_effect(
+    censoring, formula, options
+):
     frame = patients(40_000, censoring=censoring)
     uncensored = np.minimum(frame.true, 1.5).groupby(frame.treat).mean().diff()[1]
     assert abs(spec_of(frame).ols.estimates.value[1] - uncensored) > 0.04
-    assert spec_of(frame, formula, **options).ols.estimates.value[1] == pytest.approx(uncensored, abs=0.012)
+    assert spec_of(frame, formula, **options).ols.estimates.value[1] == pytest.approx(
+        uncensored, abs=0.012
+    )
 
 
 def test_curves_that_cross_are_kaplan_meier_s(fit):
@@ -97,8 +121,12 @@ def test_curves_that_cross_are_kaplan_meier_s(fit):
     for arm, rows in patients().groupby("treat"):
         expected = SurvfuncRight(rows.time, rows.died)
         at = np.searchsorted(expected.surv_times, times) - 1
-        assert curves.sel(arm=arm).mean(SAMPLE).values == pytest.approx(expected.surv_prob[at], abs=0.003)
-        assert curves.sel(arm=arm).std(SAMPLE).values == pytest.approx(expected.surv_prob_se[at], rel=0.06)
+        assert curves.sel(arm=arm).mean(SAMPLE).values == pytest.approx(
+            expected.surv_prob[at], abs=0.003
+        )
+        assert curves.sel(arm=arm).std(SAMPLE).values == pytest.approx(
+            expected.surv_prob_se[at], rel=0.06
+        )
 
 
 def test_every_draw_of_the_curves_falls_and_has_the_effect_as_its_area_under_any_prior(fit):
@@ -137,8 +165,12 @@ def test_events_seen_at_three_yearly_visits_have_the_true_hazard_ratio():
 
 
 def test_censoring_that_goes_with_a_covariate_and_the_arm_makes_no_hazard_ratio():
-    frame = patients(6000).assign(true=lambda rows: np.exp(rows.x) * np.random.default_rng(1).exponential(size=6000))
-    end = np.random.default_rng(2).exponential(2, 6000) * np.exp(0.4 * frame.x.clip(-2, 2) * (1 - 2 * frame.treat))
+    frame = patients(6000).assign(
+        true=lambda rows: np.exp(rows.x) * np.random.default_rng(1).exponential(size=6000)
+    )
+    end = np.random.default_rng(2).exponential(2, 6000) * np.exp(
+        0.4 * frame.x.clip(-2, 2) * (1 - 2 * frame.treat)
+    )
     frame = frame.assign(time=np.minimum(frame.true, end), died=frame.true <= end)
     log_ratio = np.log(rct.fit(f"{FORMULA} + x", frame, seed=1, **SURVIVAL).rct.hazard_ratio())
     unadjusted = PHReg(frame.time, frame[["treat"]], frame.died).fit().params[0]
@@ -162,9 +194,15 @@ def test_clusters_widen_the_hazard_ratio_to_at_least_its_robust_error():
 
 
 def test_the_effect_follows_the_unit_of_time_and_the_ratio_does_not(fit):
-    in_seconds = rct.fit("Surv(time * 3e7, died) ~ treat", patients(), family="survival", horizon=4.5e7, seed=1)
-    assert in_seconds.rct.effect().mean() / 3e7 == pytest.approx(fit.rct.effect().mean().item(), abs=0.003)
-    assert in_seconds.rct.hazard_ratio().mean() == pytest.approx(fit.rct.hazard_ratio().mean().item(), rel=0.01)
+    in_seconds = rct.fit(
+        "Surv(time * 3e7, died) ~ treat", patients(), family="survival", horizon=4.5e7, seed=1
+    )
+    assert in_seconds.rct.effect().mean() / 3e7 == pytest.approx(
+        fit.rct.effect().mean().item(), abs=0.003
+    )
+    assert in_seconds.rct.hazard_ratio().mean() == pytest.approx(
+        fit.rct.hazard_ratio().mean().item(), rel=0.01
+    )
 
 
 def test_a_saved_fit_gives_the_same_answers(fit, tmp_path):
@@ -203,7 +241,11 @@ def test_a_row_without_a_time_or_an_event_is_left_out():
     [
         ({}, {"horizon": None}, r"needs horizon=.* at most 3\. Up to horizon=\d"),
         ({}, {"horizon": 3.5}, "past the follow-up"),
-        ({"time": lambda rows: rows.time.clip(upper=3 - 2 * rows.treat)}, {}, "arm 1, which ends at 1"),
+        (
+            {"time": lambda rows: rows.time.clip(upper=3 - 2 * rows.treat)},
+            {},
+            "arm 1, which ends at 1",
+        ),
         ({}, {"horizon": 1e-9}, "No unit has an event before"),
         ({}, {"horizon": "5y"}, "one number above zero"),
         ({}, {"family": "gaussian"}, "horizon= is for family='survival'"),
@@ -226,7 +268,9 @@ def test_thin_follow_up_in_an_arm_or_a_site_is_noted():
     cut = (frame.site == 3) & (frame.time > 1)
     frame.loc[cut, ["time", "died"]] = 1.0, False
     (note,) = (
-        note for note in spec_of(frame, f"{FORMULA} + (1 + treat | site)").notes if note.kind == "sites_end_early"
+        note
+        for note in spec_of(frame, f"{FORMULA} + (1 + treat | site)").notes
+        if note.kind == "sites_end_early"
     )
     assert note.facts == {"sites": ["3"]}
     assert "few_followed" in [note.kind for note in spec_of(patients(40), horizon=2).notes]
@@ -235,12 +279,16 @@ def test_thin_follow_up_in_an_arm_or_a_site_is_noted():
 def test_a_large_stratum_whose_follow_up_ends_early_is_noted():
     frame = patients(400).assign(pair=np.arange(400) // 2)
     frame.loc[(frame.half == 1) & (frame.time > 1), ["time", "died"]] = 1.0, False
-    (note,) = (note for note in spec_of(frame, strata="half").notes if note.kind == "strata_end_early")
+    (note,) = (
+        note for note in spec_of(frame, strata="half").notes if note.kind == "strata_end_early"
+    )
     assert note.facts == {"count": 1}
     assert "strata_end_early" not in [note.kind for note in spec_of(frame, strata="pair").notes]
 
 
-@pytest.mark.parametrize(("blank", "message"), [("time", "missing for all"), ("died", "fill it with 0")])
+@pytest.mark.parametrize(
+    ("blank", "message"), [("time", "missing for all"), ("died", "fill it with 0")]
+)
 def test_blanks_that_stand_for_censoring_are_refused(blank, message):
     frame = patients(100)
     with pytest.raises(rct.InputError, match=message):
@@ -257,13 +305,19 @@ def test_the_curves_do_not_depend_on_the_unit_of_time(fit):
     frame = patients().assign(time=lambda frame: frame.time * 1e9)
     in_small_units = rct.fit(FORMULA, frame, seed=1, family="survival", horizon=1.5e9)
     sd = in_small_units.rct.survival_curves([0.5e9, 1e9]).std(SAMPLE)
-    assert sd.values == pytest.approx(fit.rct.survival_curves([0.5, 1]).std(SAMPLE).values, rel=0.05)
+    assert sd.values == pytest.approx(
+        fit.rct.survival_curves([0.5, 1]).std(SAMPLE).values, rel=0.05
+    )
 
 
 def test_pairs_that_predict_nothing_leave_each_arm_s_curve_with_greenwood_s_error():
     frame = patients(2000).assign(pair=np.arange(2000) // 2)
     frame = frame.assign(time=np.random.default_rng(1).permutation(frame.true), died=True)
-    sd = rct.fit(FORMULA, frame, strata="pair", seed=1, **SURVIVAL).rct.survival_curves(0.75).std(SAMPLE)
+    sd = (
+        rct.fit(FORMULA, frame, strata="pair", seed=1, **SURVIVAL)
+        .rct.survival_curves(0.75)
+        .std(SAMPLE)
+    )
     alive = (frame.time > 0.75).groupby(frame.treat).mean()
     assert sd.values == pytest.approx(np.sqrt(alive * (1 - alive) / 1000).to_numpy(), rel=0.1)
 
@@ -281,7 +335,9 @@ def test_the_funder_s_page_and_the_table_of_effects_are_on_time_up_to_the_horizo
     fit.rct.report(tmp_path / "page.html", cost=1, value=10)
     assert "time without the event, up to 1.5" in (tmp_path / "page.html").read_text()
     families = {"Surv(time, died)": "survival", "x": "gaussian"}
-    table = rct.effects_table(list(families), "treat", patients(), family=families, horizon=1.5, redraws=200, seed=1)
+    table = rct.effects_table(
+        list(families), "treat", patients(), family=families, horizon=1.5, redraws=200, seed=1
+    )
     control_mean, _ = restricted_mean(patients().query("treat == 0"))
     assert np.isclose(table.select_dtypes("number").iloc[0], control_mean).any()
 
@@ -289,10 +345,14 @@ def test_the_funder_s_page_and_the_table_of_effects_are_on_time_up_to_the_horizo
 def test_a_curve_at_thousands_of_times_is_the_kaplan_meier_curve():
     frame = patients(200)
     times = np.linspace(0, 1.5, 5000)
-    curves = rct.fit(FORMULA, frame, family="survival", horizon=1.5, draws=500, seed=1).rct.survival_curves(times)
+    curves = rct.fit(
+        FORMULA, frame, family="survival", horizon=1.5, draws=500, seed=1
+    ).rct.survival_curves(times)
     treated = frame[frame.treat == 1]
     reference = SurvfuncRight(treated.time, treated.died)
-    observed = np.append(1, reference.surv_prob)[np.searchsorted(reference.surv_times, times, side="right")]
+    observed = np.append(1, reference.surv_prob)[
+        np.searchsorted(reference.surv_times, times, side="right")
+    ]
     np.testing.assert_allclose(curves.sel(arm=1).mean(["chain", "draw"]), observed, atol=0.02)
 
 

@@ -14,7 +14,10 @@ def one_blas_thread():
 
 @pytest.fixture(scope="session")
 def simulate():
-    """A trial whose effect is 1 + spread x sign(x0). Clusters share noise and x3, and are paired."""
+    """A trial whose effect is 1 + spread x sign(x0).
+
+    Clusters share noise and x3, and are paired.
+    """
 
     def make(n=600, spread=0.0, n_clusters=None, seed=0, p=4):
         rng = np.random.default_rng(seed)
@@ -24,8 +27,14 @@ def simulate():
         x[:, 3] = rng.normal(size=groups)[cluster]
         treat = (cluster % 2 == rng.integers(2, size=groups // 2)[cluster // 2]).astype(int)
         noise = 0.9 * rng.normal(size=n) + 0.45 * rng.normal(size=groups)[cluster]
-        frame = pd.DataFrame(x).add_prefix("x").assign(y=x[:, 1] + treat * (1 + spread * np.sign(x[:, 0])) + noise)
-        return frame.assign(treat=treat, **({"cluster": cluster, "pair": cluster // 2} if n_clusters else {}))
+        frame = (
+            pd.DataFrame(x)
+            .add_prefix("x")
+            .assign(y=x[:, 1] + treat * (1 + spread * np.sign(x[:, 0])) + noise)
+        )
+        return frame.assign(
+            treat=treat, **({"cluster": cluster, "pair": cluster // 2} if n_clusters else {})
+        )
 
     return make
 
@@ -37,7 +46,9 @@ def method(request):
     small["n_splits"] = 4
 
     def fit(formula, data, **options):
-        return getattr(rct, request.param)(formula, data, **{"seed": 1, "n_jobs": 1, **small, **options})
+        return getattr(rct, request.param)(
+            formula, data, **{"seed": 1, "n_jobs": 1, **small, **options}
+        )
 
     fit.__name__ = request.param
     return fit

@@ -61,14 +61,18 @@ def test_any_number_of_groups_and_any_contrast(wealth):
     pairs = wealth.hte.gates(3, contrasts=[(3, 1), (2, 1)])
     weighted = wealth.hte.gates(3, contrasts={"rise": [-1, 1, 0]})
     for table, label, same in ((pairs, "3-1", "top-bottom"), (weighted, "rise", "2-1")):
-        xr.testing.assert_allclose(table.sel(group=label, drop=True), pairs.sel(group=same, drop=True))
+        xr.testing.assert_allclose(
+            table.sel(group=label, drop=True), pairs.sel(group=same, drop=True)
+        )
     for wrong in ([(4, 1)], {"short": [1, -1]}, {"1": [1, 1, 1]}, {"gap": [np.nan, 1, 0]}):
         with pytest.raises(rct.InputError, match="contrasts="):
             wealth.hte.gates(3, contrasts=wrong)
 
 
 def test_clan_takes_categories_and_gaps_and_refuses_another_frame(wealth, households):
-    data = households.assign(old=np.where(households.age > 40, "yes", "no"), half=households.age.iloc[::2])
+    data = households.assign(
+        old=np.where(households.age > 40, "yes", "no"), half=households.age.iloc[::2]
+    )
     table = wealth.hte.clan(["old", "half", "age"], data).estimate.to_series()
     assert table["old[yes]"] == pytest.approx(-table["old[no]"])
     assert table["half"] == pytest.approx(table["age"], abs=2)
@@ -82,7 +86,9 @@ def test_clan_takes_categories_and_gaps_and_refuses_another_frame(wealth, househ
 def test_a_sorted_and_renumbered_frame_is_not_taken_for_the_same_units(simulate, formula):
     trial = simulate(200).assign(y=lambda d: d.y + 1e6)
     one, other = (trial.sort_values(["treat", name], ignore_index=True) for name in ("x0", "x1"))
-    first, second = (rct.causal_forest(formula, data, n_trees=50, n_splits=2, seed=1) for data in (one, other))
+    first, second = (
+        rct.causal_forest(formula, data, n_trees=50, n_splits=2, seed=1) for data in (one, other)
+    )
     with pytest.raises(rct.InputError, match="rows that were analysed"):
         first.hte.clan("x2", other)
     with pytest.raises(rct.InputError, match="other values of 'x0'"):
@@ -90,14 +96,18 @@ def test_a_sorted_and_renumbered_frame_is_not_taken_for_the_same_units(simulate,
 
 
 def test_clan_skips_rare_levels_and_an_index_may_share_the_tables_names(simulate):
-    trial = simulate(1200).assign(job=lambda d: np.where(d.index % 2, d.index.map("job {}".format), "farmer"))
+    trial = simulate(1200).assign(
+        job=lambda d: np.where(d.index % 2, d.index.map("job {}".format), "farmer")
+    )
     trial.index = pd.MultiIndex.from_arrays([trial.index // 9, trial.index], names=["se", "unit"])
     hte = rct.causal_forest("y ~ x0 + job", trial, n_trees=50, seed=1).hte
     assert hte.clan().covariate.values.tolist() == ["x0", "job[farmer]"]
     assert hte.predict().to_pandas().index.equals(trial.index)
 
 
-def test_the_trade_off_shows_in_clan_and_across_the_other_outcomes_groups(wealth, expenditure, households, method):
+def test_the_trade_off_shows_in_clan_and_across_the_other_outcomes_groups(
+    wealth, expenditure, households, method
+):
     table = wealth.hte.trade_off(expenditure)
     assert table.outcome.values.tolist() == ["wealth", "expenditure"]
     assert np.sign(table.estimate.sel(covariate="age")).values.tolist() == [1, -1]
@@ -110,7 +120,12 @@ def test_pooling_narrows_the_spread_and_orders_the_probabilities(wealth):
     pooled = wealth.hte.pooled_gates([2.0, 3.0])
     assert pooled["mean"].std() < pooled.unpooled.std()
     assert (pooled.prob_exceeds.diff("threshold") <= 0).all()
-    assert pooled.prob_exceeds.sel(threshold=3.0)[0] < 0.05 < 0.95 < pooled.prob_exceeds.sel(threshold=3.0)[-1]
+    assert (
+        pooled.prob_exceeds.sel(threshold=3.0)[0]
+        < 0.05
+        < 0.95
+        < pooled.prob_exceeds.sel(threshold=3.0)[-1]
+    )
     assert np.ptp(wealth.hte.pooled_gates(scale=1e-4)["mean"].values) < 1e-3
 
 
@@ -127,7 +142,9 @@ def test_a_forest_saved_by_the_last_release_gives_the_answers_that_it_gave():
     path = Path(__file__).parents[1] / "saved" / "format_2_forest.nc"
     hte = rct.load(path).hte
     for question, then in json.loads(path.with_suffix(".json").read_text()).items():
-        np.testing.assert_allclose(getattr(hte, question)().to_dataarray(), then, rtol=1e-7, err_msg=question)
+        np.testing.assert_allclose(
+            getattr(hte, question)().to_dataarray(), then, rtol=1e-7, err_msg=question
+        )
     assert hte.summary().startswith("Causal forest for y")
 
 
@@ -139,10 +156,14 @@ def test_another_kind_of_tree_is_refused():
 def test_plots_draw_the_tables_numbers(wealth, expenditure):
     hte = wealth.hte
     np.testing.assert_allclose(hte.plot_gates().lines[1].get_ydata(), hte.gates().estimate[:5])
-    np.testing.assert_allclose([bar.get_width() for bar in hte.plot_importance().patches], hte.importance())
+    np.testing.assert_allclose(
+        [bar.get_width() for bar in hte.plot_importance().patches], hte.importance()
+    )
     ax = hte.plot_clan(["age"], other=expenditure)
     table = hte.trade_off(expenditure, ["age"])
-    np.testing.assert_allclose([line.get_xdata() for line in ax.lines[1:]], table.estimate / table.sd)
+    np.testing.assert_allclose(
+        [line.get_xdata() for line in ax.lines[1:]], table.estimate / table.sd
+    )
     plt.close("all")
 
 
@@ -156,7 +177,9 @@ def test_plots_keep_users_text_and_flag_undetected_heterogeneity(simulate, metho
 
 def test_the_boxes_beside_the_groups_are_the_fifths_of_the_predictions():
     homes = rct.datasets.simulate_graduation(800, heterogeneity=3, seed=1)
-    forest = rct.causal_forest("wealth ~ age + savings", homes, cluster="branch", n_trees=50, n_splits=10, seed=1)
+    forest = rct.causal_forest(
+        "wealth ~ age + savings", homes, cluster="branch", n_trees=50, n_splits=10, seed=1
+    )
     ax = forest.hte.plot_gates(predictions=True)
     boxes = [np.unique(patch.get_path().vertices[:, 1]) for patch in ax.patches[1:]]
     quartiles = np.quantile(np.sort(forest.hte.cate()).reshape(5, -1), [0.25, 0.75], axis=1)

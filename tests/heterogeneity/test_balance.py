@@ -33,7 +33,9 @@ def test_unequal_shares_raise_a_warning_only_until_the_strata_are_declared(simul
 
 def test_rare_features_that_a_small_arm_happens_to_lack_raise_no_warning():
     rng = np.random.default_rng(0)
-    trial = pd.DataFrame(rng.random((1000, 100)) < 0.03).add_prefix("x").assign(y=rng.normal(size=1000))
+    trial = (
+        pd.DataFrame(rng.random((1000, 100)) < 0.03).add_prefix("x").assign(y=rng.normal(size=1000))
+    )
     trial["treat"] = trial.index < 50
     assert (trial[trial.treat].sum() == 0).sum() > 10
     assert not warning_of("y ~ .", trial)
@@ -43,6 +45,8 @@ def test_many_covariates_that_the_treatment_moved_a_little_are_caught_together(m
     rng = np.random.default_rng(0)
     treat = np.arange(1000) % 2
     x = rng.normal(size=(1000, 12)) + 0.15 * treat[:, None]
-    trial = pd.DataFrame(x).add_prefix("x").assign(y=x.sum(axis=1) + rng.normal(size=1000), treat=treat)
+    trial = (
+        pd.DataFrame(x).add_prefix("x").assign(y=x.sum(axis=1) + rng.normal(size=1000), treat=treat)
+    )
     with pytest.warns(UserWarning, match="covariates predict outcomes that differ"):
         assert "may be biased" in method("y ~ .", trial).attrs["doubts"]

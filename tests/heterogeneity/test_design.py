@@ -19,14 +19,26 @@ def design():
 @pytest.mark.parametrize("n_folds", [2, 5])
 def test_folds_keep_clusters_and_small_strata_whole_and_both_arms_in_each_part(design, n_folds):
     for seed in range(10):
-        rows = pd.DataFrame(vars(design)).assign(fold=design.split(n_folds, np.random.default_rng(seed)))
+        rows = pd.DataFrame(vars(design)).assign(
+            fold=design.split(n_folds, np.random.default_rng(seed))
+        )
         assert (rows.groupby("cluster").fold.nunique() == 1).all()
         assert rows.groupby("stratum").fold.nunique().tolist() == [1, 1, 1, 2, n_folds, 1, n_folds]
-        assert (rows.query("stratum != 5").groupby(["stratum", "fold"]).treated.nunique() == 2).all()
+        assert (
+            rows.query("stratum != 5").groupby(["stratum", "fold"]).treated.nunique() == 2
+        ).all()
 
 
 def test_blocks_are_clusters_unless_an_arm_of_the_stratum_has_fewer_than_two(design):
-    assert pd.Series(design.blocks()).groupby(design.stratum).nunique().tolist() == [1, 1, 1, 4, 15, 1, 14]
+    assert pd.Series(design.blocks()).groupby(design.stratum).nunique().tolist() == [
+        1,
+        1,
+        1,
+        4,
+        15,
+        1,
+        14,
+    ]
 
 
 def test_the_propensity_is_the_share_of_clusters_whatever_their_sizes(design):

@@ -11,7 +11,9 @@ import bayesrct as rct
 
 def test_every_named_learner_finds_a_strong_modifier(simulate):
     names = ["elastic_net", "random_forest", "boosting", "neural_network"]
-    hte = rct.generic_ml("y ~ .", simulate(1000, spread=1.5), learners=names, n_splits=2, seed=1, n_jobs=1).hte
+    hte = rct.generic_ml(
+        "y ~ .", simulate(1000, spread=1.5), learners=names, n_splits=2, seed=1, n_jobs=1
+    ).hte
     assert all(hte.found(learner=name) for name in names)
     assert hte.learners().learner.values.tolist() == names
 
@@ -25,7 +27,9 @@ def test_the_criterion_is_the_variance_of_the_effect_that_the_proxy_explains(sim
     assert table.blp_criterion.values == pytest.approx([0, 100], rel=0.12)
     assert hte.blp(learner="line").estimate.values == pytest.approx([10, 1], rel=0.07)
     # The means of a standard normal's fifths.
-    assert hte.gates().estimate.values[:5] == pytest.approx(10 + 10 * np.array([-1.4, -0.53, 0, 0.53, 1.4]), abs=2)
+    assert hte.gates().estimate.values[:5] == pytest.approx(
+        10 + 10 * np.array([-1.4, -0.53, 0, 0.53, 1.4]), abs=2
+    )
     assert hte.clan("x0").estimate.item() == pytest.approx(2.8, abs=0.1)
 
 
@@ -36,7 +40,9 @@ def test_by_default_the_learners_are_averaged_so_that_none_is_picked_for_its_luc
 
 
 def test_a_constant_learner_keeps_the_tables_shapes_and_is_counted(simulate):
-    hte = rct.generic_ml("y ~ .", simulate(), learners=DummyRegressor(), n_splits=4, seed=1, n_jobs=1).hte
+    hte = rct.generic_ml(
+        "y ~ .", simulate(), learners=DummyRegressor(), n_splits=4, seed=1, n_jobs=1
+    ).hte
     assert hte.learners().degenerate_splits.item() == 4
     for table, rows in ((hte.blp(), 2), (hte.gates(), 6), (hte.clan(), 4)):
         assert np.isfinite(table.to_pandas()).all(axis=1).sum() == rows
@@ -59,7 +65,10 @@ def test_no_learner_is_tested_on_a_pair_that_it_was_trained_on(simulate):
 def test_workers_change_no_number_and_the_users_learner_is_left_alone(simulate):
     learner = ExtraTreeRegressor(min_samples_leaf=20)
     with parallel_config(backend="threading"):
-        one, two = (rct.generic_ml("y ~ .", simulate(), learners=learner, n_splits=4, seed=1, n_jobs=j) for j in (1, 2))
+        one, two = (
+            rct.generic_ml("y ~ .", simulate(), learners=learner, n_splits=4, seed=1, n_jobs=j)
+            for j in (1, 2)
+        )
     xr.testing.assert_identical(one, two)
     assert learner.random_state is None
     assert not hasattr(learner, "tree_")

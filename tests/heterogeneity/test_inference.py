@@ -11,7 +11,9 @@ from bayesrct.heterogeneity.split_regressions import median_over_splits
 
 def test_splits_that_disagree_in_sign_are_no_evidence():
     splits = [Estimates(np.array([t]), np.eye(1), np.array([1e9])) for t in (-4.0, 4.0, 0.5)]
-    assert median_over_splits(splits, 0.95, price=1)["p_value"].item() == pytest.approx(2 * stats.norm.sf(0.5))
+    assert median_over_splits(splits, 0.95, price=1)["p_value"].item() == pytest.approx(
+        2 * stats.norm.sf(0.5)
+    )
 
 
 def test_adjusted_p_values_are_holms():
@@ -20,7 +22,10 @@ def test_adjusted_p_values_are_holms():
 
 
 def test_pooling_agrees_with_importance_sampling_from_the_prior():
-    estimate, covariance = np.array([0.0, 1.0, 2.5]), np.array([[1.0, 0.5, -0.2], [0.5, 0.8, 0.1], [-0.2, 0.1, 1.5]])
+    estimate, covariance = (
+        np.array([0.0, 1.0, 2.5]),
+        np.array([[1.0, 0.5, -0.2], [0.5, 0.8, 0.1], [-0.2, 0.1, 1.5]]),
+    )
     rng = np.random.default_rng(0)
     sd = np.abs(rng.normal(0, 1.5, 1_000_000))
     effects = rng.uniform(-9, 11, (len(sd), 1)) + sd[:, None] * rng.normal(size=(len(sd), 3))

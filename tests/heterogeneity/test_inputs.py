@@ -23,14 +23,18 @@ def clean(trial, method):
 
 SAME = {
     "shuffled": lambda d: d.sample(frac=1, random_state=0),
-    "text identifiers": lambda d: d.assign(cluster="v" + d.cluster.astype(str), pair=(-d.pair).astype("category")),
+    "text identifiers": lambda d: d.assign(
+        cluster="v" + d.cluster.astype(str), pair=(-d.pair).astype("category")
+    ),
     "reordered columns": lambda d: d.iloc[:, ::-1],
     "nullable": lambda d: d.convert_dtypes(),
     "arrow": lambda d: d.convert_dtypes(dtype_backend="pyarrow"),
     "polars": pl.from_pandas,
     "duplicated index": lambda d: d.set_axis([0] * len(d)),
     "constant and duplicated covariates": lambda d: d.assign(one=1, again=2 * d.x0, label="a"),
-    "awkward names": lambda d: d.rename(columns={"x0": "Sales Amount", "x1": "año", "x2": "unit", "x3": "a/b"}),
+    "awkward names": lambda d: d.rename(
+        columns={"x0": "Sales Amount", "x1": "año", "x2": "unit", "x3": "a/b"}
+    ),
     "empty rows": lambda d: d.reindex(range(-2, len(d))),
 }
 
@@ -47,13 +51,18 @@ def test_equal_rows_leave_no_trace_of_labels_or_row_order(trial, method):
     coarse = trial.assign(y=trial.y > 1, x0=trial.x0 > 0, p=np.where(trial.x1 > 0, 0.45, 0.55))
     changed = SAME["shuffled"](SAME["text identifiers"](coarse))
     for design in (DESIGN, {"propensity": "p"}):
-        xr.testing.assert_allclose(*(method("y ~ x0", data, **design).hte.gates() for data in (coarse, changed)))
+        xr.testing.assert_allclose(
+            *(method("y ~ x0", data, **design).hte.gates() for data in (coarse, changed))
+        )
 
 
 @by_forest
 def test_renaming_a_covariates_levels_changes_no_number(trial, method):
     codes = np.digitize(trial.x2, [-1, 0.5])
-    first, second = (method("y ~ x0 + z", trial.assign(z=np.array(list(names))[codes])) for names in ("abc", "zyx"))
+    first, second = (
+        method("y ~ x0 + z", trial.assign(z=np.array(list(names))[codes]))
+        for names in ("abc", "zyx")
+    )
     xr.testing.assert_allclose(first.hte.gates(), second.hte.gates())
 
 
@@ -62,15 +71,21 @@ def test_effects_scale_with_the_outcome(trial, method, clean, times, plus):
     hte = method("y ~ .", trial.assign(y=trial.y * times + plus), **DESIGN).hte
     np.testing.assert_allclose(hte.gates().estimate / times, clean.gates().estimate, atol=1e-3)
     np.testing.assert_allclose(hte.blp().p_value, clean.blp().p_value, rtol=0.01)
-    np.testing.assert_allclose(hte.pooled_gates(times).prob_exceeds, clean.pooled_gates(1).prob_exceeds, atol=1e-3)
+    np.testing.assert_allclose(
+        hte.pooled_gates(times).prob_exceeds, clean.pooled_gates(1).prob_exceeds, atol=1e-3
+    )
 
 
 def test_one_of_several_arms_is_set_against_the_control(trial, method, clean):
     labelled = trial.assign(treat=np.where(trial.treat, "cash", "none"))
-    three = pd.concat([labelled, labelled.assign(treat="goods", cluster=trial.cluster + 100)], ignore_index=True)
+    three = pd.concat(
+        [labelled, labelled.assign(treat="goods", cluster=trial.cluster + 100)], ignore_index=True
+    )
     with pytest.raises(rct.InputError, match=r"'cash', 'goods'.*treated="):
         method("y ~ .", three, control="none", **DESIGN)
-    xr.testing.assert_allclose(method("y ~ .", three, control="none", treated="cash", **DESIGN).hte.ate(), clean.ate())
+    xr.testing.assert_allclose(
+        method("y ~ .", three, control="none", treated="cash", **DESIGN).hte.ate(), clean.ate()
+    )
 
 
 @by_forest
@@ -95,7 +110,12 @@ def test_what_was_left_out_screened_or_filled_in_is_reported(trial, method):
         "copy": "collinear with x0",
     }
     assert hte.cate().unit.values.tolist() == rows[3:].tolist()
-    for words in ("missing outcome", "40 units are in strata of one arm", "screened out", "flagged: x2"):
+    for words in (
+        "missing outcome",
+        "40 units are in strata of one arm",
+        "screened out",
+        "flagged: x2",
+    ):
         assert words in hte.summary()
 
 
@@ -103,25 +123,65 @@ def test_what_was_left_out_screened_or_filled_in_is_reported(trial, method):
     ("formula", "columns", "options", "message"),
     [
         ("y ~ treat + x0", {}, {}, "'treat' is the treatment"),
-        ("y ~ .", {"got": lambda d: d.treat.map({0: "no", 1: "yes"}).mask(d.x0 > 1)}, {}, "'got' is the treatment"),
-        ("y ~ .", {"took": lambda d: d.treat * (d.x0 > 0)}, {}, "'took' is the same for every control"),
-        ("y ~ .", {"dose": lambda d: d.x0.abs().where(d.treat == 1)}, {}, "'dose' is missing for every control"),
-        ("y ~ .", {"level": lambda d: np.exp(d.y).mask(d.x0 > 1)}, DESIGN, "'level' .* outcome in another form"),
+        (
+            "y ~ .",
+            {"got": lambda d: d.treat.map({0: "no", 1: "yes"}).mask(d.x0 > 1)},
+            {},
+            "'got' is the treatment",
+        ),
+        (
+            "y ~ .",
+            {"took": lambda d: d.treat * (d.x0 > 0)},
+            {},
+            "'took' is the same for every control",
+        ),
+        (
+            "y ~ .",
+            {"dose": lambda d: d.x0.abs().where(d.treat == 1)},
+            {},
+            "'dose' is missing for every control",
+        ),
+        (
+            "y ~ .",
+            {"level": lambda d: np.exp(d.y).mask(d.x0 > 1)},
+            DESIGN,
+            "'level' .* outcome in another form",
+        ),
         ("y ~ x0", {"y": 2.0}, {}, "in every row"),
         ("y ~ x0", {"x0": np.inf}, {}, "infinite"),
-        ("y ~ x0", {"x0": lambda d: d.x0.astype(str).str.replace(".", ",")}, {}, "should hold numbers"),
+        (
+            "y ~ x0",
+            {"x0": lambda d: d.x0.astype(str).str.replace(".", ",")},
+            {},
+            "should hold numbers",
+        ),
         ("y ~ 1", {}, {}, "No covariate"),
         ("y ~ x0 * x1", {}, {}, r"I\(a \* b\)"),
         ("y ~ np.cumsum(x0)", {}, {}, "row by row"),
         ("y ~ poly(x0, 2)", {}, {}, "several columns"),
         ("y ~ x0 + (1|pair)", {}, {}, "strata="),
         ("y ~ x0", {}, {"cluster": "pair"}, "varies inside"),
-        ("y ~ x0", {"sex": lambda d: d.x0 > 0}, {"cluster": "cluster", "strata": "sex"}, "lies in several strata"),
-        ("y ~ x0", {"cluster": lambda d: d.cluster.mask(d.index == 0)}, DESIGN, "'cluster' is missing in 1 rows"),
+        (
+            "y ~ x0",
+            {"sex": lambda d: d.x0 > 0},
+            {"cluster": "cluster", "strata": "sex"},
+            "lies in several strata",
+        ),
+        (
+            "y ~ x0",
+            {"cluster": lambda d: d.cluster.mask(d.index == 0)},
+            DESIGN,
+            "'cluster' is missing in 1 rows",
+        ),
         ("y ~ x0", {}, {"strata": "cluster"}, "Only 0 treated units"),
         ("y ~ x0", {}, {"propensity": 1}, "strictly between"),
         ("y ~ x0", {}, {"propensity": 0.1}, "share of 0.50"),
-        ("y ~ x0", {"p": lambda d: 0.5 + d.x0 / 99}, {"propensity": "p", **DESIGN}, "not a fitted one"),
+        (
+            "y ~ x0",
+            {"p": lambda d: 0.5 + d.x0 / 99},
+            {"propensity": "p", **DESIGN},
+            "not a fitted one",
+        ),
         ("y ~ x0", {"w": lambda d: d.x1}, {"weights": "w"}, "negative in the rows"),
         ("y ~ x0", {}, {"n_splits": 1}, "n_splits="),
         ("y ~ x0", {}, {"n_jobs": 0}, "n_jobs="),
@@ -138,7 +198,10 @@ def test_strata_may_number_their_own_clusters_or_have_none(simulate, method):
     is_alone = trial.site == 3
     as_kept = trial.assign(cluster=(trial.cluster % 10).mask(is_alone))
     by_hand = trial.assign(cluster=trial.cluster.mask(is_alone, 100 + trial.index))
-    first, second = (method("y ~ x0 + x1", data, cluster="cluster", strata="site").hte for data in (as_kept, by_hand))
+    first, second = (
+        method("y ~ x0 + x1", data, cluster="cluster", strata="site").hte
+        for data in (as_kept, by_hand)
+    )
     xr.testing.assert_allclose(first.gates(), second.gates())
     summary = " ".join(first.summary().split())
     assert "400 units, 300 of them in 30 clusters" in summary

@@ -21,7 +21,9 @@ def brute_force(questions, reward, rows, depth):
     return best
 
 
-@pytest.mark.parametrize(("depth", "n_codes"), [(1, [25, 3]), (2, [25, 2, 25]), (2, [4, 3, 2]), (3, [5, 3, 4])])
+@pytest.mark.parametrize(
+    ("depth", "n_codes"), [(1, [25, 3]), (2, [25, 2, 25]), (2, [4, 3, 2]), (3, [5, 3, 4])]
+)
 def test_the_tree_equals_a_brute_force_search(depth, n_codes):
     for seed in range(4):
         rng = np.random.default_rng(seed)
@@ -30,27 +32,40 @@ def test_the_tree_equals_a_brute_force_search(depth, n_codes):
         everyone = np.ones(40, bool)
         questions = [row <= code for row in codes for code in np.unique(row)[:-1]]
         tree = best_tree(codes, reward, rows=everyone, depth=depth, threads=1 + seed % 2)
-        assert reward @ treats(tree, codes) == pytest.approx(brute_force(questions, reward, everyone, depth))
+        assert reward @ treats(tree, codes) == pytest.approx(
+            brute_force(questions, reward, everyone, depth)
+        )
 
 
 def test_the_printed_rule_is_the_best_over_every_set_of_levels_and_either_side_for_missing_values():
     for seed in range(4):
         rng = np.random.default_rng(seed)
         frame = pd.DataFrame(
-            {"age": rng.choice([20, 30.5, 41, 52, 60, np.nan], 90), "job": rng.choice([*"abc", None], 90)}
+            {
+                "age": rng.choice([20, 30.5, 41, 52, 60, np.nan], 90),
+                "job": rng.choice([*"abc", None], 90),
+            }
         )
         frame = frame.assign(treat=np.arange(90) % 2, y=rng.normal(size=90))
         forest = rct.causal_forest("y ~ age + job", frame, **QUICK)
         reward = cross_fitting_of(forest).scores.values()
-        questions = [frame.age.fillna(end) <= cut for end in (0, 99) for cut in (0, 20, 30.5, 41, 52, 60)]
-        questions += [frame.job.isin(list(levels)) for levels in ("a", "b", "c", "ab", "ac", "bc", "abc")]
-        best = brute_force([question.to_numpy() for question in questions], reward, np.ones(90, bool), depth=2)
+        questions = [
+            frame.age.fillna(end) <= cut for end in (0, 99) for cut in (0, 20, 30.5, 41, 52, 60)
+        ]
+        questions += [
+            frame.job.isin(list(levels)) for levels in ("a", "b", "c", "ab", "ac", "bc", "abc")
+        ]
+        best = brute_force(
+            [question.to_numpy() for question in questions], reward, np.ones(90, bool), depth=2
+        )
         assert reward @ forest.hte.policy().predict(frame) == pytest.approx(best)
 
 
 @pytest.fixture(scope="module")
 def trial():
-    """Treatment gains 2 for farmers and fishers who are over 40, or of unknown age, and nothing for the others."""
+    """Treatment gains 2 for farmers and fishers who are over 40, or of unknown age, and
+    nothing for the others.
+    """
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"age": rng.integers(18, 70, 1500) * 1.0, "other": rng.normal(size=1500)})
     frame["job"] = rng.choice(["farmer", "trader", "fisher", "clerk"], 1500)
@@ -82,7 +97,9 @@ def test_a_saved_rule_predicts_for_every_row_of_a_new_frame(rule, tmp_path):
     rct.save(rule, tmp_path / "rule.nc")
     loaded = rct.load(tmp_path / "rule.nc")
     assert repr(loaded) == repr(rule)
-    new = pd.DataFrame({"job": [" fisher", "fisher", "clerk", None], "age": [41, 40, 60, None]}, index=list("abcd"))
+    new = pd.DataFrame(
+        {"job": [" fisher", "fisher", "clerk", None], "age": [41, 40, 60, None]}, index=list("abcd")
+    )
     assert loaded.predict(new).to_dict() == {"a": True, "b": False, "c": False, "d": False}
     assert loaded.predict(pl.from_pandas(new)).tolist() == [True, False, False, False]
     with pytest.raises(rct.InputError, match="'age'"):
@@ -93,7 +110,10 @@ def test_a_saved_rule_predicts_for_every_row_of_a_new_frame(rule, tmp_path):
 
 def test_a_rule_keeps_to_its_columns_and_says_when_a_blanket_rule_is_best(trial):
     hte = rct.causal_forest("y ~ age + job + other", trial, **QUICK).hte
-    assert hte.policy(cost=1, columns="gains", data=trial).sentences == ["Treat if gains is 1.", "Treat no one else."]
+    assert hte.policy(cost=1, columns="gains", data=trial).sentences == [
+        "Treat if gains is 1.",
+        "Treat no one else.",
+    ]
     too_dear = hte.policy(cost=50)
     assert too_dear.sentences == ["Treat no one."]
     assert not too_dear.predict(trial).any()
@@ -115,7 +135,10 @@ def test_a_search_past_the_limit_is_refused_at_once(simulate):
 
 
 def test_without_heterogeneity_the_gain_is_centred_on_zero_though_the_tree_fits_noise(simulate):
-    rules = [rct.causal_forest("y ~ .", simulate(300, seed=seed), **QUICK).hte.policy(cost=1) for seed in range(25)]
+    rules = [
+        rct.causal_forest("y ~ .", simulate(300, seed=seed), **QUICK).hte.policy(cost=1)
+        for seed in range(25)
+    ]
     gains = pd.DataFrame([rule.gains.estimate.to_series() for rule in rules])
     assert (gains.mean().abs() < 3 * gains.sem()).all()
     assert all(len(rule.sentences) > 1 for rule in rules)
@@ -127,7 +150,9 @@ def test_without_heterogeneity_the_gain_is_centred_on_zero_though_the_tree_fits_
 def test_a_rule_means_its_words_in_the_single_precision_of_a_stata_file(of_trial, last_left_out):
     tenths = 1 + np.arange(200) % 5
     frame = pd.DataFrame({"land": (tenths / 10).astype(of_trial), "treat": np.arange(200) % 2})
-    frame["y"] = 2 * frame.treat * (tenths > last_left_out) + 0.1 * np.random.default_rng(0).normal(size=200)
+    frame["y"] = 2 * frame.treat * (tenths > last_left_out) + 0.1 * np.random.default_rng(0).normal(
+        size=200
+    )
     rule = rct.causal_forest("y ~ land", frame, **QUICK).hte.policy(1, cost=1)
     cut = float(rule.sentences[0].removeprefix("Treat if land is above ").removesuffix("."))
     assert last_left_out / 10 <= cut < (last_left_out + 1) / 10
@@ -138,7 +163,9 @@ def test_a_rule_means_its_words_in_the_single_precision_of_a_stata_file(of_trial
 
 def test_a_year_has_no_comma_and_nearly_everyone_is_not_called_everyone():
     frame = pd.DataFrame({"born": 1900 + np.arange(600) // 4, "treat": np.arange(600) % 2})
-    frame["y"] = frame.treat * np.where(frame.born > 1900, 10, -10) + 0.1 * np.random.default_rng(0).normal(size=600)
+    frame["y"] = frame.treat * np.where(frame.born > 1900, 10, -10) + 0.1 * np.random.default_rng(
+        0
+    ).normal(size=600)
     rule = rct.causal_forest("y ~ born", frame, **QUICK).hte.policy(1)
     assert rule.sentences[0] == "Treat if born is above 1900."
     assert "treats over 99%" in " ".join(repr(rule).split())

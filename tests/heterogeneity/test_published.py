@@ -1,4 +1,6 @@
-"""Generic ML by the published recipe, against the paper's algorithm written out with statsmodels."""
+"""Generic ML by the published recipe, against the paper's algorithm written out with
+statsmodels.
+"""
 
 import numpy as np
 import pandas as pd
@@ -35,7 +37,9 @@ def main_sample(trial, is_main):
     """One split's main sample, with the variables of Chowdhury and others' equations 2 to 4."""
     main, auxiliary = trial[is_main].copy(), trial[~is_main]
     arms = [auxiliary[auxiliary.treat == arm] for arm in (0, 1)]
-    if_control, if_treated = (LinearRegression().fit(arm[COVARIATES], arm.y).predict(main[COVARIATES]) for arm in arms)
+    if_control, if_treated = (
+        LinearRegression().fit(arm[COVARIATES], arm.y).predict(main[COVARIATES]) for arm in arms
+    )
     main["B"], main["S"] = if_control, if_treated - if_control
     main["p"] = main.groupby("stratum").treat.transform("mean")
     main["D"] = main.treat - main.p
@@ -50,8 +54,12 @@ def by_hand(trial, result):
     for is_main in (fold == half for fold in result["splits/fold"].values for half in (0, 1)):
         main = main_sample(trial, is_main)
         weights = 1 / (main.p * (1 - main.p))
-        blp = smf.wls("y ~ stratum + B + S + D + D:I(S - S.mean())", main, weights=weights).fit(cov_type="HC2")
-        gates = smf.wls("y ~ stratum + B + S + D:C(group)", main, weights=weights).fit(cov_type="HC2")
+        blp = smf.wls("y ~ stratum + B + S + D + D:I(S - S.mean())", main, weights=weights).fit(
+            cov_type="HC2"
+        )
+        gates = smf.wls("y ~ stratum + B + S + D:C(group)", main, weights=weights).fit(
+            cov_type="HC2"
+        )
         gap = gates.t_test([0, 0, 0, 0, -1, 0, 0, 0, 1])
         top, bottom = main.x0[main.group == 4], main.x0[main.group == 0]
         splits.append(
@@ -78,23 +86,34 @@ def test_blp_gates_and_clan_are_the_papers_medians_with_doubled_p_values(result,
         estimate, se = by_hand[name]
         assert row.estimate == pytest.approx(np.median(estimate), rel=1e-3), name
         assert row.se == pytest.approx(np.median(se), rel=0.01), name
-        # The median of 95% intervals covers 90% of the time. Ours are t intervals, and these normal.
-        assert row.lower == pytest.approx(np.median(estimate - 1.96 * se), abs=0.05 * se.mean()), name
-        assert row.upper == pytest.approx(np.median(estimate + 1.96 * se), abs=0.05 * se.mean()), name
+        # The median of 95% intervals covers 90% of the time. Ours are t intervals, and these
+        # normal.
+        assert row.lower == pytest.approx(np.median(estimate - 1.96 * se), abs=0.05 * se.mean()), (
+            name
+        )
+        assert row.upper == pytest.approx(np.median(estimate + 1.96 * se), abs=0.05 * se.mean()), (
+            name
+        )
     estimate, se = by_hand["het"]
-    assert found["het"].p_value == pytest.approx(2 * np.median(2 * stats.norm.sf(estimate / se)), rel=0.2)
+    assert found["het"].p_value == pytest.approx(
+        2 * np.median(2 * stats.norm.sf(estimate / se)), rel=0.2
+    )
 
 
 def test_the_learner_reported_has_the_largest_median_criterion(result, by_hand):
     table = result.hte.learners()
-    assert table.blp_criterion.values == pytest.approx([0, np.median(by_hand["criterion"][0])], rel=1e-3)
+    assert table.blp_criterion.values == pytest.approx(
+        [0, np.median(by_hand["criterion"][0])], rel=1e-3
+    )
     assert table.best.values.tolist() == [False, True]
     assert table.degenerate_splits.values.tolist() == [4, 0]
     xr.testing.assert_identical(result.hte.cate(), result.hte.cate(learner="line"))
     assert "as published (line, medians over 4 splits" in result.hte.summary()
 
 
-def test_a_saved_result_keeps_its_recipe_and_answers_the_questions_that_the_paper_lacks(result, trial, tmp_path):
+def test_a_saved_result_keeps_its_recipe_and_answers_the_questions_that_the_paper_lacks(
+    result, trial, tmp_path
+):
     rct.save(result, tmp_path / "result.nc")
     hte = rct.load(tmp_path / "result.nc").hte
     assert hte.summary() == result.hte.summary()
@@ -109,14 +128,25 @@ def test_a_saved_result_keeps_its_recipe_and_answers_the_questions_that_the_pape
 
 def test_every_named_learner_finds_a_strong_modifier_from_the_arms_outcomes(simulate):
     names = ["elastic_net", "random_forest", "boosting", "neural_network"]
-    hte = rct.generic_ml("y ~ .", simulate(600, spread=1.5), learners=names, **QUICK | {"n_splits": 2}).hte
+    hte = rct.generic_ml(
+        "y ~ .", simulate(600, spread=1.5), learners=names, **QUICK | {"n_splits": 2}
+    ).hte
     assert all(hte.found(learner=name) for name in names)
 
 
 def test_sampling_weights_set_the_groups_and_their_effects():
-    """The poor gain 3 and the others 1. The poor are half of the sample, and a fifth of the population."""
+    """The poor gain 3 and the others 1.
+
+    The poor are half of the sample, and a fifth of the population.
+    """
     rng = np.random.default_rng(0)
-    frame = pd.DataFrame({"poor": np.arange(2000) % 2, "x": rng.normal(size=2000), "treat": rng.integers(2, size=2000)})
+    frame = pd.DataFrame(
+        {
+            "poor": np.arange(2000) % 2,
+            "x": rng.normal(size=2000),
+            "treat": rng.integers(2, size=2000),
+        }
+    )
     frame["y"] = frame.x + frame.treat * (1 + 2 * frame.poor) + 0.3 * rng.normal(size=2000)
     frame["w"] = np.where(frame.poor, 1, 4)
     hte = rct.generic_ml("y ~ .", frame, weights="w", learners=LinearRegression(), **QUICK).hte
@@ -125,7 +155,9 @@ def test_sampling_weights_set_the_groups_and_their_effects():
 
 
 def test_the_smallest_trial_allowed_gives_finite_estimates(simulate):
-    hte = rct.generic_ml("y ~ .", simulate(200, n_clusters=10), cluster="cluster", strata="pair", **QUICK).hte
+    hte = rct.generic_ml(
+        "y ~ .", simulate(200, n_clusters=10), cluster="cluster", strata="pair", **QUICK
+    ).hte
     assert np.isfinite(hte.gates().to_dataarray()).all()
 
 

@@ -45,7 +45,9 @@ def test_without_covariates_the_average_is_welchs_difference_in_means():
     rng = np.random.default_rng(0)
     treated = (np.arange(60) < 20).astype(int)
     y = rng.normal(size=60) * (1 + treated)
-    average = Scores.of(y, Design(treated, np.arange(60), np.zeros(60, int))).mean_of(np.ones((60, 1)))
+    average = Scores.of(y, Design(treated, np.arange(60), np.zeros(60, int))).mean_of(
+        np.ones((60, 1))
+    )
     welch = stats.ttest_ind(y[:20], y[20:], equal_var=False)
     assert (average.value / average.se).item() == pytest.approx(welch.statistic)
 
@@ -55,10 +57,14 @@ def test_a_unit_of_great_weight_widens_the_interval_until_it_covers(heavy):
     rng = np.random.default_rng(0)
     weight = np.append(heavy, np.ones(99))
     design = Design(np.arange(100) % 2, np.arange(100), np.zeros(100, int), weight=weight)
-    averages = [Scores.of(rng.normal(size=100), design).mean_of(np.ones((100, 1))) for _ in range(200)]
+    averages = [
+        Scores.of(rng.normal(size=100), design).mean_of(np.ones((100, 1))) for _ in range(200)
+    ]
     lower, upper = np.array([average.interval(0.95) for average in averages])[:, :, 0].T
     assert ((lower < 0) & (upper > 0)).mean() > 0.92
-    assert np.mean([average.se**2 for average in averages]) > 0.8 * np.var([average.value for average in averages])
+    assert np.mean([average.se**2 for average in averages]) > 0.8 * np.var(
+        [average.value for average in averages]
+    )
 
 
 def test_an_outcome_that_is_the_treatment_shows_one_effect_for_all(simulate, method):
@@ -73,23 +79,36 @@ def test_the_projection_is_the_regression_of_the_scores_with_robust_errors():
     treated = np.arange(3000) % 2
     effects = 1 + 2 * x[:, 1] + x[:, 2] ** 2
     y = (treated - 0.5) * effects + rng.normal(size=3000)
-    scores = Scores.of(y, Design(treated, np.arange(3000), np.zeros(3000, int)), moderation=effects - 2)
+    scores = Scores.of(
+        y, Design(treated, np.arange(3000), np.zeros(3000, int)), moderation=effects - 2
+    )
     theirs = sm.OLS(scores.values(), x).fit(cov_type="HC2")
     np.testing.assert_allclose(scores.projection(x).value, theirs.params)
     np.testing.assert_allclose(scores.projection(x).se, theirs.bse, rtol=0.05)
 
 
 def test_units_that_tie_share_their_places():
-    ranks = Ranks.of(np.array([3.0, 1, 1, 0]), weights=np.array([1.0, 1, 3, 5]), fold=np.zeros(4, int))
+    ranks = Ranks.of(
+        np.array([3.0, 1, 1, 0]), weights=np.array([1.0, 1, 3, 5]), fold=np.zeros(4, int)
+    )
     np.testing.assert_allclose(ranks.in_top(np.array([0.3]))[:, 0], [1, 0.5, 0.5, 0])
     np.testing.assert_allclose(ranks.in_groups(2), [[0, 1], [0, 1], [0, 1], [1, 0]], atol=1e-12)
 
 
 @pytest.fixture(scope="module")
 def survey():
-    """The poor gain 3 and the others 1. The poor are half of the sample, and a fifth of the population."""
+    """The poor gain 3 and the others 1.
+
+    The poor are half of the sample, and a fifth of the population.
+    """
     rng = np.random.default_rng(0)
-    frame = pd.DataFrame({"poor": np.arange(2000) % 2, "x": rng.normal(size=2000), "treat": rng.integers(2, size=2000)})
+    frame = pd.DataFrame(
+        {
+            "poor": np.arange(2000) % 2,
+            "x": rng.normal(size=2000),
+            "treat": rng.integers(2, size=2000),
+        }
+    )
     frame["y"] = frame.x + frame.treat * (1 + 2 * frame.poor) + 0.3 * rng.normal(size=2000)
     return frame.assign(w=np.where(frame.poor, 0.7, 2.8))
 
@@ -121,9 +140,15 @@ def test_the_scale_of_the_weights_changes_nothing_and_a_zero_leaves_a_row_out(su
 def test_attrition_that_differs_by_stratum_and_arm_biases_nothing():
     rng = np.random.default_rng(0)
     cluster = np.arange(4000) // 50
-    frame = pd.DataFrame({"cluster": cluster, "pair": cluster // 2, "treat": cluster % 2, "x": rng.normal(size=4000)})
+    frame = pd.DataFrame(
+        {"cluster": cluster, "pair": cluster // 2, "treat": cluster % 2, "x": rng.normal(size=4000)}
+    )
     is_rich = frame.pair % 2
-    frame["y"] = (10 * is_rich + frame.treat + frame.x).mask((is_rich == frame.treat) & (frame.index % 2 == 0))
+    frame["y"] = (10 * is_rich + frame.treat + frame.x).mask(
+        (is_rich == frame.treat) & (frame.index % 2 == 0)
+    )
     frame["y"] += 0.1 * rng.normal(size=4000)
-    forest = rct.causal_forest("y ~ x", frame, cluster="cluster", strata="pair", n_trees=50, n_splits=2, seed=1)
+    forest = rct.causal_forest(
+        "y ~ x", frame, cluster="cluster", strata="pair", n_trees=50, n_splits=2, seed=1
+    )
     assert forest.hte.ate().estimate == pytest.approx(1, abs=0.05)

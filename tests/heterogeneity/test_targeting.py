@@ -13,7 +13,9 @@ import bayesrct as rct
 def trial():
     """The effect is 1 + x. Treating a unit costs 1 if it is near, and 3 if it is far."""
     rng = np.random.default_rng(0)
-    frame = pd.DataFrame({"x": rng.normal(size=4000), "z": rng.normal(size=4000), "treat": np.arange(4000) % 2})
+    frame = pd.DataFrame(
+        {"x": rng.normal(size=4000), "z": rng.normal(size=4000), "treat": np.arange(4000) % 2}
+    )
     frame["region"] = rng.choice(["near", "far"], 4000)
     frame["price"] = np.where(frame.region == "near", 1.0, 3.0)
     return frame.assign(y=frame.z + frame.treat * (1 + frame.x) + 0.3 * rng.normal(size=4000))
@@ -41,7 +43,9 @@ def test_the_curve_is_that_of_a_normal_effect(hte):
 
 
 def test_where_a_lower_outcome_is_good_the_ranking_turns_round(hte):
-    assert hte.targeting(value=-1, shares=0.2).advantage.item() == pytest.approx(gain_of_top(0.2), abs=0.03)
+    assert hte.targeting(value=-1, shares=0.2).advantage.item() == pytest.approx(
+        gain_of_top(0.2), abs=0.03
+    )
     assert hte.rate(value=-1).p_value < 0.001
 
 
@@ -61,7 +65,9 @@ def test_a_users_own_rule_is_scored_in_either_direction_with_missing_values_last
 
 
 def test_costs_by_person_enter_the_ranking_and_a_budget_buys_the_best_value_for_money(trial):
-    hte = rct.generic_ml("y ~ x + z", trial, learners="elastic_net", n_splits=4, seed=1, n_jobs=1).hte
+    hte = rct.generic_ml(
+        "y ~ x + z", trial, learners="elastic_net", n_splits=4, seed=1, n_jobs=1
+    ).hte
     benefit = 2 * (1 + trial.x)
     net = benefit - trial.price
     curve = hte.targeting(cost="price", value=2, data=trial)
@@ -82,7 +88,9 @@ def test_costs_by_person_enter_the_ranking_and_a_budget_buys_the_best_value_for_
 
 def test_the_projection_takes_categories_products_and_other_columns(hte, trial):
     table = hte.projection("x * region").estimate.to_series()
-    assert table.to_dict() == pytest.approx({"Intercept": 1, "x": 1, "region[near]": 0, "x:region[near]": 0}, abs=0.06)
+    assert table.to_dict() == pytest.approx(
+        {"Intercept": 1, "x": 1, "region[near]": 0, "x:region[near]": 0}, abs=0.06
+    )
     xr.testing.assert_allclose(hte.projection("~ x * region", trial), hte.projection("x * region"))
     data = trial.assign(double=2 * trial.x, half_known=trial.x.where(trial.z > 0))
     assert hte.projection("double", data).estimate.values == pytest.approx([1, 0.5], abs=0.04)
@@ -116,7 +124,11 @@ def test_bad_input_is_refused_with_its_cause(hte, question, options, message):
 
 @pytest.mark.parametrize("column", ["y", "treat"])
 def test_what_was_not_known_at_baseline_decides_nothing(hte, trial, column):
-    for question, keyword in (("targeting", "rule"), ("policy", "columns"), ("projection", "terms")):
+    for question, keyword in (
+        ("targeting", "rule"),
+        ("policy", "columns"),
+        ("projection", "terms"),
+    ):
         with pytest.raises(rct.InputError, match="baseline covariate"):
             getattr(hte, question)(data=trial, **{keyword: column})
 
@@ -137,7 +149,9 @@ def test_a_result_of_the_first_format_says_that_it_must_be_fitted_again(question
 
 
 def test_a_projections_refusals_name_the_users_own_rows_and_columns(simulate):
-    frame = simulate(200).rename(index=lambda row: f"id{row}").assign(debt=lambda d: np.arange(len(d)))
+    frame = (
+        simulate(200).rename(index=lambda row: f"id{row}").assign(debt=lambda d: np.arange(len(d)))
+    )
     hte = rct.causal_forest("y ~ debt", frame, n_trees=50, n_splits=2, seed=1).hte
     with pytest.raises(rct.InputError, match="'id0'"):
         hte.projection("log(debt)")

@@ -28,13 +28,21 @@ def fit():
     ("formula", "data", "options"),
     [
         ("y ~ treat", firms().assign(treat=lambda d: d.treat == 1), {"sigma_by": []}),
-        ("y ~ arm * x", firms().set_index(["strata", "arm"], drop=False), {"treatment": "arm", "control": "none"}),
+        (
+            "y ~ arm * x",
+            firms().set_index(["strata", "arm"], drop=False),
+            {"treatment": "arm", "control": "none"},
+        ),
         (
             "y ~ treat + (treat|site)",
             households().assign(site=lambda d: "año/" + d.site.astype(str)),
             {"cluster": "village"},
         ),
-        ("y ~ treat + (treat|site)", households().assign(site=lambda d: pd.to_datetime(d.site, unit="D")), {}),
+        (
+            "y ~ treat + (treat|site)",
+            households().assign(site=lambda d: pd.to_datetime(d.site, unit="D")),
+            {},
+        ),
     ],
 )
 def test_a_fit_comes_back_whole(formula, data, options, tmp_path):
@@ -46,7 +54,11 @@ def test_a_fit_comes_back_whole(formula, data, options, tmp_path):
 
 
 def test_datasets_and_arrays_come_back_as_they_were(fit, tmp_path):
-    for result in (fit.rct.prob_exceeds([0, 1]), fit.rct.effect().rename(None), fit["posterior"].to_dataset()):
+    for result in (
+        fit.rct.prob_exceeds([0, 1]),
+        fit.rct.effect().rename(None),
+        fit["posterior"].to_dataset(),
+    ):
         rct.save(result, tmp_path / "result.nc")
         xr.testing.assert_identical(rct.load(tmp_path / "result.nc"), result)
 
@@ -118,8 +130,12 @@ def test_a_file_of_the_first_format_opens_and_answers_as_it_did(kind):
     then = json.loads((SAVED / "format_1.json").read_text())[kind]
     # Sampling a hurdle again would compile it, which tests/families/test_families.py already does.
     found = answers(result, skip=("with_prior", "compare_priors") if kind == "hurdle" else ())
-    assert {name for name, answer in found.items() if not str(answer).startswith("refused")} >= set(then["answered"])
-    figures = released_summary(result)["mean"] if "posterior" in result else result.hte.gates().estimate
+    assert {name for name, answer in found.items() if not str(answer).startswith("refused")} >= set(
+        then["answered"]
+    )
+    figures = (
+        released_summary(result)["mean"] if "posterior" in result else result.hte.gates().estimate
+    )
     np.testing.assert_allclose(figures, then["figures"], rtol=1e-8)
 
 
@@ -139,7 +155,9 @@ def test_the_first_format_gives_its_frozen_answers_before_and_after_saving_again
     xr.testing.assert_identical(rct.load(tmp_path / "again.nc"), result)
 
 
-@pytest.mark.parametrize("name", ["sites", "hurdle", "unequal_shares", "unequal_clusters", "joint_meta", "cells"])
+@pytest.mark.parametrize(
+    "name", ["sites", "hurdle", "unequal_shares", "unequal_clusters", "joint_meta", "cells"]
+)
 def test_the_migration_loses_no_array_and_no_prior(name):
     path = SAVED / f"format_1_{name}.nc"
     stored = xr.load_datatree(path, engine="h5netcdf")["constant_data"]
@@ -255,12 +273,20 @@ def test_the_second_format_opens_with_its_stored_draws_and_answers_every_questio
     result = rct.load(path)
     now = write_format_2.questions(result)
     for question, answer in json.loads(path.with_suffix(".json").read_text()).items():
-        np.testing.assert_allclose(np.ravel(now[question]).astype(float), answer, rtol=1e-8, err_msg=question)
+        np.testing.assert_allclose(
+            np.ravel(now[question]).astype(float), answer, rtol=1e-8, err_msg=question
+        )
     for group, stored in xr.load_datatree(path, engine="h5netcdf").children.items():
         if "draw" in stored.dims and group != "design_model":
-            assert all(result[group].variables[key].identical(values) for key, values in stored.variables.items())
+            assert all(
+                result[group].variables[key].identical(values)
+                for key, values in stored.variables.items()
+            )
     found = answers(result)
-    assert not any(str(found[question]).startswith("refused") for question in ("summary", "with_prior", "effect"))
+    assert not any(
+        str(found[question]).startswith("refused")
+        for question in ("summary", "with_prior", "effect")
+    )
     rct.save(result, tmp_path / "again.nc")
     xr.testing.assert_identical(rct.load(tmp_path / "again.nc"), result)
 

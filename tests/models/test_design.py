@@ -1,4 +1,7 @@
-"""The design makes the effect right, whatever the outcome looks like. All trials here are simulated."""
+"""The design makes the effect right, whatever the outcome looks like.
+
+All trials here are simulated.
+"""
 
 import numpy as np
 import pandas as pd
@@ -24,9 +27,13 @@ def assert_centred(draws, value, se):
 def small_strata(kinds, count=80, seed=0):
     """Strata of two kinds, given as (units, treated), whose outcomes and effects differ."""
     rng = np.random.default_rng(seed)
-    rows = [(s, s % 2, unit < kinds[s % 2][1]) for s in range(count) for unit in range(kinds[s % 2][0])]
+    rows = [
+        (s, s % 2, unit < kinds[s % 2][1]) for s in range(count) for unit in range(kinds[s % 2][0])
+    ]
     data = pd.DataFrame(rows, columns=["stratum", "kind", "treat"]).astype(int)
-    return data.assign(y=1.5 * data.kind + data.treat * (0.2 + 0.6 * data.kind) + rng.normal(size=len(data)))
+    return data.assign(
+        y=1.5 * data.kind + data.treat * (0.2 + 0.6 * data.kind) + rng.normal(size=len(data))
+    )
 
 
 def blocked_difference(data):
@@ -40,13 +47,19 @@ def blocked_difference(data):
 
 @pytest.mark.parametrize(
     "prior",
-    [rct.ElicitedPrior(1, 0.2, 0.8, 4), rct.ElicitedPrior([0.5, 0.5], [0, 2], [0.2, 0.3]), rct.ElicitedPrior(1, 9, 1)],
+    [
+        rct.ElicitedPrior(1, 0.2, 0.8, 4),
+        rct.ElicitedPrior([0.5, 0.5], [0, 2], [0.2, 0.3]),
+        rct.ElicitedPrior(1, 9, 1),
+    ],
 )
 def test_the_posterior_is_the_prior_times_the_estimates_t_likelihood(prior):
     data = firms(12)
     welch = stats.ttest_ind(data.y[data.treat == 1], data.y[data.treat == 0])
     estimate = data.groupby("treat")["y"].mean().diff().iloc[1]
-    fit = rct.fit("y ~ treat", data, priors={"treat": prior, "Intercept": rct.Prior("Flat")}, seed=1)
+    fit = rct.fit(
+        "y ~ treat", data, priors={"treat": prior, "Intercept": rct.Prior("Flat")}, seed=1
+    )
     se = rct.Model("y ~ treat", data)._model.spec.design.se[0]
     assert se == pytest.approx(estimate / welch.statistic)
     grid = np.linspace(-10, 15, 20001)
@@ -57,7 +70,10 @@ def test_the_posterior_is_the_prior_times_the_estimates_t_likelihood(prior):
 @pytest.mark.parametrize("strata", [" + (1|stratum)", " + C(stratum)"])
 def test_small_strata_with_unequal_shares_give_the_blocked_difference(kinds, strata):
     data = small_strata(kinds)
-    assert_centred(rct.fit(f"y ~ treat{strata}", data, seed=1, draws=500).rct.effect(), *blocked_difference(data))
+    assert_centred(
+        rct.fit(f"y ~ treat{strata}", data, seed=1, draws=500).rct.effect(),
+        *blocked_difference(data),
+    )
 
 
 def test_attrition_that_differs_by_stratum_and_arm_leaves_the_blocked_difference():
@@ -71,7 +87,9 @@ def test_attrition_that_differs_by_stratum_and_arm_leaves_the_blocked_difference
 
 def test_a_slope_that_varies_by_cluster_gives_the_interaction_the_error_of_the_clusters_slopes():
     rng = np.random.default_rng(0)
-    data = pd.DataFrame({"village": np.arange(2400) // 40, "x": np.arange(2400) % 2}).eval("treat = village % 2")
+    data = pd.DataFrame({"village": np.arange(2400) // 40, "x": np.arange(2400) % 2}).eval(
+        "treat = village % 2"
+    )
     data["y"] = data.x * rng.normal(0, 1, 60)[data.village] + rng.normal(size=2400)
     slopes = data.pivot_table("y", ["treat", "village"], "x").diff(axis=1)[1].groupby("treat")
     found = rct.fit("y ~ treat * x", data, cluster="village", seed=1).rct.subgroups("x")
@@ -85,10 +103,14 @@ def test_where_large_clusters_gain_more_the_effect_is_the_average_over_people(fo
     rng = np.random.default_rng(0)
     size = rng.choice([5, 50], 480)
     cluster = np.arange(480).repeat(size)
-    data = pd.DataFrame({"cluster": cluster, "site": cluster // 60, "pair": cluster // 2, "treat": cluster % 2})
+    data = pd.DataFrame(
+        {"cluster": cluster, "site": cluster // 60, "pair": cluster // 2, "treat": cluster % 2}
+    )
     gain = size[cluster] == 50
     data["y"] = data.treat * gain + rng.normal(0, 0.3, 480)[cluster] + rng.normal(size=len(data))
-    effect = rct.fit(formula, data, cluster="cluster", strata=strata, seed=1, draws=500).rct.effect()
+    effect = rct.fit(
+        formula, data, cluster="cluster", strata=strata, seed=1, draws=500
+    ).rct.effect()
     assert effect.std() < 0.08
     assert effect.mean() == pytest.approx(gain.mean(), abs=3 * effect.std().item())
 
@@ -97,7 +119,9 @@ def test_where_one_subgroup_gains_only_in_large_clusters_both_subgroups_are_unbi
     rng = np.random.default_rng(0)
     size = rng.choice([4, 40], 400)
     cluster = np.arange(400).repeat(size)
-    data = pd.DataFrame({"cluster": cluster, "stratum": cluster // 4, "x": np.arange(len(cluster)) % 2})
+    data = pd.DataFrame(
+        {"cluster": cluster, "stratum": cluster // 4, "x": np.arange(len(cluster)) % 2}
+    )
     gain = data.x * (size[cluster] == 40)
     estimates = []
     for _ in range(20):
@@ -127,7 +151,8 @@ def test_a_pilot_site_with_no_events_barely_moves_a_rare_outcomes_effect():
     data["y"] = (rng.random(6000) < 0.05 - 0.02 * data.treat) * 1.0
     pilot = pd.DataFrame({"site": 9, "treat": np.arange(20) % 2, "y": 0.0})
     before, after = (
-        rct.fit("y ~ treat + (1 + treat | site)", one, seed=1).rct.effect() for one in (data, pd.concat([data, pilot]))
+        rct.fit("y ~ treat + (1 + treat | site)", one, seed=1).rct.effect()
+        for one in (data, pd.concat([data, pilot]))
     )
     assert after.mean().item() == pytest.approx(before.mean().item(), abs=0.1 * before.std().item())
     assert before.std() > np.sqrt(data.groupby("treat")["y"].var().sum() / 3000)
@@ -144,7 +169,9 @@ def test_a_small_arm_that_missed_the_large_values_borrows_their_variance():
 
 def test_the_summary_shows_the_effect_in_each_wave_and_what_the_headline_averages():
     rng = np.random.default_rng(0)
-    data = pd.DataFrame({"id": np.arange(800) // 2, "post": np.arange(800) % 2}).eval("treat = id % 2")
+    data = pd.DataFrame({"id": np.arange(800) // 2, "post": np.arange(800) % 2}).eval(
+        "treat = id % 2"
+    )
     data["y"] = rng.normal(size=400)[data.id] + 2 * data.treat * data.post + rng.normal(size=800)
     fit = rct.fit("y ~ treat * post + (1|id)", data, seed=1)
     summary = fit.rct.summary()
@@ -164,7 +191,9 @@ def test_a_numeric_moderator_with_few_levels_gets_the_design_based_effect_at_eac
 
 
 def test_a_covariate_that_the_treatment_moved_is_named_and_a_baseline_one_is_not():
-    data = firms(400).assign(later=lambda d: 0.8 * d.treat + np.random.default_rng(1).normal(size=400))
+    data = firms(400).assign(
+        later=lambda d: 0.8 * d.treat + np.random.default_rng(1).normal(size=400)
+    )
     assert "THE ARMS DIFFER in 'later' far" in notes(rct.fit("y ~ treat + x + later", data, seed=1))
     assert "DIFFER" not in notes(rct.fit("y ~ treat + x", data, seed=1))
 
@@ -173,7 +202,11 @@ def test_the_summary_has_the_users_coefficients_alone_and_says_what_the_design_a
     data = small_strata(((4, 1), (4, 2)))
     fit = rct.fit("y ~ treat + (1|stratum)", data, seed=1)
     assert fit.posterior["term"].values.tolist() == ["Intercept", "treat"]
-    (line,) = [note for note in fit.rct.summary().attrs["notes"] if note.startswith("Effects follow the design")]
+    (line,) = [
+        note
+        for note in fit.rct.summary().attrs["notes"]
+        if note.startswith("Effects follow the design")
+    ]
     assert "with 25% to 50% treated" in line
 
 
@@ -184,7 +217,9 @@ def test_a_prior_that_the_effect_makes_no_use_of_is_named():
 
 def test_pooled_ols_does_not_depend_on_the_order_of_the_terms():
     terms = ["treat", "x", "(1|block)", "(1|wave)", "(1 + treat | site)"]
-    fits = [rct.fit(f"y ~ {' + '.join(order)}", households(), seed=1) for order in (terms, terms[::-1])]
+    fits = [
+        rct.fit(f"y ~ {' + '.join(order)}", households(), seed=1) for order in (terms, terms[::-1])
+    ]
     for by_site in (False, True):
         first, second = (fit.rct.pooled_ols(by_site=by_site).to_dataarray() for fit in fits)
         np.testing.assert_allclose(first, second)
@@ -205,8 +240,14 @@ def test_many_covariates_under_a_ridge_sharpen_the_effect_and_keep_its_error_hon
 
 
 def test_a_subgroup_that_lacks_an_arm_has_no_effect_of_its_own():
-    data = firms().assign(region=lambda d: np.where((d.treat == 1) & (d.x > 1), "east", d.strata % 2))
-    found = rct.fit("y ~ treat * C(region)", data, seed=1).rct.subgroups("region")["effect"].mean(SAMPLE)
+    data = firms().assign(
+        region=lambda d: np.where((d.treat == 1) & (d.x > 1), "east", d.strata % 2)
+    )
+    found = (
+        rct.fit("y ~ treat * C(region)", data, seed=1)
+        .rct.subgroups("region")["effect"]
+        .mean(SAMPLE)
+    )
     assert found.isnull().to_series().to_dict() == {
         "0": False,
         "1": False,
@@ -218,12 +259,17 @@ def test_a_subgroup_that_lacks_an_arm_has_no_effect_of_its_own():
 
 @pytest.mark.parametrize(
     ("formula", "options"),
-    [("y ~ treat + (1 + treat | site) + (1|kind) + (1|other)", {}), ("y ~ treat + (1|kind)", {"strata": "site"})],
+    [
+        ("y ~ treat + (1 + treat | site) + (1|kind) + (1|other)", {}),
+        ("y ~ treat + (1|kind)", {"strata": "site"}),
+    ],
 )
 def test_a_second_factor_with_unequal_shares_joins_the_strata(formula, options):
     rng = np.random.default_rng(0)
     row = np.arange(4000)
-    data = pd.DataFrame({"site": row // 800, "kind": row // 4 % 2, "other": rng.integers(10, size=4000)})
+    data = pd.DataFrame(
+        {"site": row // 800, "kind": row // 4 % 2, "other": rng.integers(10, size=4000)}
+    )
     data["treat"] = (row % 4 < 1 + 2 * data.kind) * 1
     data["y"] = 3 * data.kind + data.treat + rng.normal(size=4000)
     ols = rct.Model(formula, data, **options)._model.spec.ols.estimates
@@ -235,7 +281,9 @@ def test_villages_that_each_hold_one_arm_are_the_clusters_though_households_are_
     data = pd.DataFrame({"village": np.arange(2000) // 100, "household": np.arange(2000) // 2})
     data["treat"] = data.village % 2
     data["y"] = rng.normal(size=20)[data.village] + rng.normal(size=2000)
-    found = rct.Model("y ~ treat + (1|village)", data, cluster="household")._model.spec.ols.estimates.se[1]
+    found = rct.Model(
+        "y ~ treat + (1|village)", data, cluster="household"
+    )._model.spec.ols.estimates.se[1]
     assert found == pytest.approx(
         np.sqrt(data.groupby(["treat", "village"]).y.mean().groupby("treat").var().sum() / 10)
     )
@@ -245,7 +293,9 @@ def test_a_label_that_the_treatment_changed_is_named():
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"treat": np.arange(400) % 2, "y": rng.normal(size=400)})
     data["status"] = np.where(rng.random(400) < 0.3 + 0.4 * data.treat, "open", "closed")
-    assert "THE ARMS DIFFER in 'status'" in str(rct.fit("y ~ treat + status", data, seed=1).rct.summary())
+    assert "THE ARMS DIFFER in 'status'" in str(
+        rct.fit("y ~ treat + status", data, seed=1).rct.summary()
+    )
 
 
 def test_each_site_s_subgroups_follow_its_own_data_though_the_formula_shares_one_slope():
@@ -266,7 +316,9 @@ def test_each_site_s_subgroups_follow_its_own_data_though_the_formula_shares_one
     assert shuffled["site_effect"].sortby("site").equals(found["site_effect"])
 
 
-@pytest.mark.parametrize(("each", "moderators"), [(20, "ridge(a, b, c, d, e, f, g, h, i)"), (4, "a")])
+@pytest.mark.parametrize(
+    ("each", "moderators"), [(20, "ridge(a, b, c, d, e, f, g, h, i)"), (4, "a")]
+)
 def test_more_moderators_than_a_site_can_afford_cost_the_average_effect_little(each, moderators):
     rng = np.random.default_rng(0)
     data = pd.DataFrame(rng.normal(size=(240, 9)), columns=list("abcdefghi"))
@@ -281,10 +333,16 @@ def test_more_moderators_than_a_site_can_afford_cost_the_average_effect_little(e
 def test_a_subgroup_whose_baseline_differs_between_kinds_of_small_strata_is_not_read_as_a_moderator():
     rng = np.random.default_rng(0)
     row = np.arange(8000)
-    data = pd.DataFrame({"block": row // 4, "kind": row // 4 % 2, "group": rng.integers(2, size=8000)})
+    data = pd.DataFrame(
+        {"block": row // 4, "kind": row // 4 % 2, "group": rng.integers(2, size=8000)}
+    )
     data["treat"] = (row % 4 < 1 + 2 * data.kind) * 1
     data["y"] = 3 * data.group * data.kind + rng.normal(size=8000)
-    found = rct.fit("y ~ treat * group", data, strata="block", seed=1).rct.subgroups("group").sel(subgroup="difference")
+    found = (
+        rct.fit("y ~ treat * group", data, strata="block", seed=1)
+        .rct.subgroups("group")
+        .sel(subgroup="difference")
+    )
     assert abs(found["effect"].mean()) < 0.2
 
 
@@ -293,6 +351,8 @@ def test_strata_that_lost_their_one_treated_unit_count_through_others_of_their_k
     row = np.arange(8000)
     data = pd.DataFrame({"block": row // 4, "kind": row // 4 % 2})
     data["treat"] = (row % 4 < 1 + data.kind) * 1
-    data["y"] = np.where(rng.random(8000) < 0.3, np.nan, 4 * data.treat * data.kind + rng.normal(0, 0.1, 8000))
+    data["y"] = np.where(
+        rng.random(8000) < 0.3, np.nan, 4 * data.treat * data.kind + rng.normal(0, 0.1, 8000)
+    )
     ols = rct.Model("y ~ treat", data, strata="block")._model.spec.ols.estimates
     assert ols.value[1] == pytest.approx(4 * data.dropna().kind.mean(), abs=0.02)

@@ -1,4 +1,7 @@
-"""The one hierarchy of sites: against closed forms, against the engine, and against the paper. Data are simulated."""
+"""The one hierarchy of sites: against closed forms, against the engine, and against the paper.
+
+Data are simulated.
+"""
 
 import numpy as np
 import pandas as pd
@@ -12,7 +15,8 @@ from tests.trials import assert_mean, assert_same_posterior, households
 
 SAMPLE = ("chain", "draw")
 SITES = "y ~ treat + (1 + treat | site)"
-# The posterior SDs of the average effect under Meager's model and priors, which her appendix does not print.
+# The posterior SDs of the average effect under Meager's model and priors, which her appendix does
+# not print.
 HER_SDS = {
     "profit": 7.41,
     "revenues": 11.89,
@@ -46,9 +50,12 @@ def test_given_the_sds_the_likelihood_and_the_mean_are_those_of_the_multivariate
     variance, slope_sd = rng.gamma(2, size=(3, 6)), np.array([0.0, 0.5, 30.0])
     found = GivenSds.of(estimate, variance, x, np.column_stack([np.full(3, np.inf), slope_sd]))
     covariances = [
-        np.diag(own) + sd**2 * np.outer(x[:, 1], x[:, 1]) for own, sd in zip(variance, slope_sd, strict=True)
+        np.diag(own) + sd**2 * np.outer(x[:, 1], x[:, 1])
+        for own, sd in zip(variance, slope_sd, strict=True)
     ]
-    under_wide_prior = [stats.multivariate_normal(cov=one + 1e6).logpdf(estimate) for one in covariances]
+    under_wide_prior = [
+        stats.multivariate_normal(cov=one + 1e6).logpdf(estimate) for one in covariances
+    ]
     assert np.diff(found.log_likelihood) == pytest.approx(np.diff(under_wide_prior), abs=1e-4)
     weights = np.array([np.linalg.solve(one, np.ones(6)) for one in covariances])
     assert found.weights == pytest.approx(weights / weights.sum(axis=1, keepdims=True))
@@ -60,7 +67,9 @@ def test_the_engine_and_the_quadrature_give_one_posterior(effects):
     fit = fit_cells(frame)
     own = fit.rct.own_estimates()
     pooled = pool(own["mean"].to_numpy(), own["sd"].to_numpy() ** 2, frame["sd"].to_numpy()[::2])
-    for level, quantile in zip([0.05, 0.5, 0.95], pooled.quantiles(np.array([0.05, 0.5, 0.95])), strict=True):
+    for level, quantile in zip(
+        [0.05, 0.5, 0.95], pooled.quantiles(np.array([0.05, 0.5, 0.95])), strict=True
+    ):
         assert_mean(fit.rct.effect() < quantile, level)
     rng = np.random.default_rng(0)
     sd = pooled.site_priors(pooled.quantiles(rng.random(20_000)), rng).sd
@@ -72,7 +81,9 @@ def test_with_a_prior_of_the_user_s_on_the_site_sd_the_model_is_rubin_s():
     own = fit.rct.own_estimates()
     precision = 1 / (own["sd"] ** 2 + 0.3**2)
     np.testing.assert_allclose(fit.rct.site_sd(), 0.3)
-    assert fit.rct.site_weights().to_numpy() == pytest.approx((precision / precision.sum()).to_numpy(), rel=0.01)
+    assert fit.rct.site_weights().to_numpy() == pytest.approx(
+        (precision / precision.sum()).to_numpy(), rel=0.01
+    )
     assert_mean(fit.rct.effect(), own["mean"].weighted(precision).mean().item())
     assert fit.rct.effect().std() == pytest.approx(precision.sum().item() ** -0.5, rel=0.05)
 
@@ -87,14 +98,20 @@ def test_one_noisy_site_does_not_widen_the_precise_ones():
 def test_adding_a_constant_to_a_site_s_outcomes_leaves_every_effect_as_it_was():
     data = households()
     formula = "y ~ treat + x + (1 + treat | site)"
-    fits = [rct.fit(formula, rows, seed=1) for rows in (data, data.assign(y=data.y + 1000 * (data.site == 2)))]
+    fits = [
+        rct.fit(formula, rows, seed=1)
+        for rows in (data, data.assign(y=data.y + 1000 * (data.site == 2)))
+    ]
     for name in ("effect", "site_effect", "effect_site_sd", "sample_effect"):
         np.testing.assert_allclose(*(fit.posterior[name] for fit in fits), atol=1e-4)
 
 
 def test_a_site_s_control_mean_goes_against_its_effect_as_their_estimates_do():
     fit = fit_cells(cells([0, 3, 6, 9, 1], [1, 3, 5, 7, 9]))
-    draws = [fit.rct.site_effects(name).sel(site=2).to_numpy().ravel() for name in ("effect", "control_mean")]
+    draws = [
+        fit.rct.site_effects(name).sel(site=2).to_numpy().ravel()
+        for name in ("effect", "control_mean")
+    ]
     assert np.corrcoef(draws)[0, 1] == pytest.approx(-np.sqrt(0.5), abs=0.04)
     factors = fit.rct.pooling()["conventional"].sel(parameter="control_mean")
     assert ((factors > 0) & (factors < 0.5)).all()
@@ -104,7 +121,9 @@ def test_a_site_s_control_mean_goes_against_its_effect_as_their_estimates_do():
 def test_the_weights_reproduce_the_average_and_a_pooling_factor_is_how_far_its_site_moves(seed):
     rng = np.random.default_rng(seed)
     sd = rng.lognormal(0, 1, 8)
-    frame = cells(rng.normal(0.1 * sd ** (seed % 2), 0.1), sd, seed=seed).assign(price=rng.normal(size=8).repeat(2))
+    frame = cells(rng.normal(0.1 * sd ** (seed % 2), 0.1), sd, seed=seed).assign(
+        price=rng.normal(size=8).repeat(2)
+    )
     fit = fit_cells(frame, SITES + " + treat * price" * (seed > 1))
     own = fit.rct.own_estimates()["mean"]
     assert fit.rct.site_weights().sum() == pytest.approx(1)
@@ -116,8 +135,14 @@ def test_the_weights_reproduce_the_average_and_a_pooling_factor_is_how_far_its_s
 
 
 def test_a_prior_changed_afterwards_gives_the_draws_of_a_fit_under_it():
-    frame, prior = cells([0.1, 0.5, 0.2, 0.9], [1, 2, 3, 4]), rct.ElicitedPrior([0.5, 0.5], [0, 1], [0.1, 0.2])
-    changed, refit = fit_cells(frame).rct.with_prior(prior), fit_cells(frame, priors={"treat": prior})
+    frame, prior = (
+        cells([0.1, 0.5, 0.2, 0.9], [1, 2, 3, 4]),
+        rct.ElicitedPrior([0.5, 0.5], [0, 1], [0.1, 0.2]),
+    )
+    changed, refit = (
+        fit_cells(frame).rct.with_prior(prior),
+        fit_cells(frame, priors={"treat": prior}),
+    )
     assert changed.posterior.to_dataset().equals(refit.posterior.to_dataset())
     reweighted = fit_cells(frame).rct.compare_priors({"two peaks": prior})
     assert_mean(refit.rct.effect(), reweighted["mean"].sel(prior="two peaks").item())
@@ -125,7 +150,9 @@ def test_a_prior_changed_afterwards_gives_the_draws_of_a_fit_under_it():
 
 def test_the_sample_s_effect_counts_each_site_by_its_units_and_their_weights():
     rng = np.random.default_rng(0)
-    data = pd.DataFrame({"site": np.repeat([0, 1, 2], [2000, 2000, 4000]), "treat": np.arange(8000) % 2})
+    data = pd.DataFrame(
+        {"site": np.repeat([0, 1, 2], [2000, 2000, 4000]), "treat": np.arange(8000) % 2}
+    )
     data["y"] = data.treat * np.array([0, 1, 4])[data.site] + rng.normal(size=8000)
     data["weight"] = np.array([6, 1, 0.5])[data.site]
     for weights, truth in ((None, 2.25), ("weight", 0.625)):
@@ -137,25 +164,35 @@ def test_the_sample_s_effect_counts_each_site_by_its_units_and_their_weights():
     one_site = rct.fit("y ~ treat", data, seed=1)
     np.testing.assert_array_equal(one_site.rct.effect(of="sample"), one_site.rct.effect())
     with pytest.raises(rct.NotApplicableError, match="how many units"):
-        rct.meta("estimate ~ 1 + (1|school)", rct.datasets.eight_schools(), seed=1).rct.effect(of="sample")
+        rct.meta("estimate ~ 1 + (1|school)", rct.datasets.eight_schools(), seed=1).rct.effect(
+            of="sample"
+        )
 
 
 def test_a_site_with_no_control_tells_of_the_difference_between_its_arms():
-    rows = [(site, arm) for site in range(12) for arm in (["none", "a"] if site < 6 else ["a", "b"])] + [(0, "b")]
+    rows = [
+        (site, arm) for site in range(12) for arm in (["none", "a"] if site < 6 else ["a", "b"])
+    ] + [(0, "b")]
     frame = pd.DataFrame(rows, columns=["site", "treat"]).assign(n=2000, sd=1.0)
     frame["y"] = frame.site + frame.treat.map({"none": 0, "a": 1, "b": 3})
     fit = fit_cells(frame, control="none")
     assert fit.rct.effect().mean(SAMPLE).to_numpy() == pytest.approx([1, 3], abs=0.01)
     # The one site that compares b with the control has an error of 0.032.
     assert fit.rct.effect().sel(arm="b").std() < 0.032
-    assert fit.rct.site_effects("control_mean").mean(SAMPLE).to_numpy() == pytest.approx(np.arange(12), abs=0.03)
+    assert fit.rct.site_effects("control_mean").mean(SAMPLE).to_numpy() == pytest.approx(
+        np.arange(12), abs=0.03
+    )
 
 
-def test_the_smoking_network_has_the_control_mean_and_odds_ratios_of_its_model_as_written(shared_csv):
+def test_the_smoking_network_has_the_control_mean_and_odds_ratios_of_its_model_as_written(
+    shared_csv,
+):
     options = {"treatment": "trt", "control": "no_contact", "family": "binomial", "seed": 1}
     fit = rct.fit("p(xi, ni) ~ trt + (1 + trt | study)", shared_csv("smoking_network"), **options)
     assert fit.posterior["control_mean"].mean() == pytest.approx(0.09, abs=0.01)
-    assert np.log(fit.rct.odds_ratio().sel(arm="grp_counseling").median()) == pytest.approx(np.log(3.2), abs=0.3)
+    assert np.log(fit.rct.odds_ratio().sel(arm="grp_counseling").median()) == pytest.approx(
+        np.log(3.2), abs=0.3
+    )
 
 
 @pytest.mark.parametrize("outcome", HER_SDS)
@@ -172,15 +209,22 @@ def test_the_default_is_near_meager_s_posterior_and_widens_no_site(outcome, shar
 def test_compliers_who_are_everyone_are_pooled_as_the_effect_is():
     data = households(8).assign(took=lambda rows: rows.treat)
     fit = rct.fit(SITES, data, takeup="took", seed=1)
-    assert_same_posterior(np.log(fit.posterior["complier_effect_site_sd"]), np.log(fit.rct.site_sd()))
-    assert fit.rct.complier_effect().mean() == pytest.approx(fit.rct.effect().mean().item(), abs=0.03)
+    assert_same_posterior(
+        np.log(fit.posterior["complier_effect_site_sd"]), np.log(fit.rct.site_sd())
+    )
+    assert fit.rct.complier_effect().mean() == pytest.approx(
+        fit.rct.effect().mean().item(), abs=0.03
+    )
 
 
 # Each constant of the hierarchy, by a design that needs it.
 
 
 def replicate(sizes, count=150):
-    """The average's error and coverage, and the sites' coverage. `sizes` draws SDs and effects, with their mean."""
+    """The average's error and coverage, and the sites' coverage.
+
+    `sizes` draws SDs and effects, with their mean.
+    """
     rng = np.random.default_rng(0)
     found = []
     for _ in range(count):
@@ -192,11 +236,15 @@ def replicate(sizes, count=150):
         prior = pooled.site_priors(draws, rng)
         own_share = prior.variance / (prior.variance + variance)
         below = stats.norm.cdf(
-            effects, prior.centre + own_share * (estimate - prior.centre), (own_share * variance) ** 0.5
+            effects,
+            prior.centre + own_share * (estimate - prior.centre),
+            (own_share * variance) ** 0.5,
         )
         lower, upper = pooled.quantiles(np.array([0.025, 0.975]))
         error = pooled.probability @ pooled.means - mean
-        found.append([error**2, lower < mean < upper, np.mean(abs(below.mean(axis=0) - 0.5) < 0.475)])
+        found.append(
+            [error**2, lower < mean < upper, np.mean(abs(below.mean(axis=0) - 0.5) < 0.475)]
+        )
     squares, average, sites = np.mean(found, axis=0)
     return {"error": np.sqrt(squares), "average": average, "sites": sites}
 
@@ -222,9 +270,15 @@ def test_effects_in_proportion_to_the_sds_are_covered_only_with_each_term(
     assert replicate(in_proportion)[figure] < least
 
 
-def test_without_allowing_for_few_sites_a_handful_of_like_ones_would_give_a_far_wider_average(monkeypatch):
+def test_without_allowing_for_few_sites_a_handful_of_like_ones_would_give_a_far_wider_average(
+    monkeypatch,
+):
     def interval():
-        pooled = pool(np.array([0.1, 0.5, 0.3, 0.2]), np.full(4, 0.04), outcome_sd=np.array([1, 1.1, 0.9, 1.05]))
+        pooled = pool(
+            np.array([0.1, 0.5, 0.3, 0.2]),
+            np.full(4, 0.04),
+            outcome_sd=np.array([1, 1.1, 0.9, 1.05]),
+        )
         return np.ptp(pooled.quantiles(np.array([0.025, 0.975])))
 
     allowed = interval()
@@ -232,7 +286,9 @@ def test_without_allowing_for_few_sites_a_handful_of_like_ones_would_give_a_far_
     assert interval() > 1.5 * allowed
 
 
-def test_allowing_for_unseen_sites_covers_more_of_the_averages_of_effects_in_proportion(monkeypatch):
+def test_allowing_for_unseen_sites_covers_more_of_the_averages_of_effects_in_proportion(
+    monkeypatch,
+):
     allowed = replicate(in_proportion)["average"]
     monkeypatch.setattr(pooling, "UNSEEN_SITES", 0)
     assert allowed > replicate(in_proportion)["average"] + 0.02

@@ -22,14 +22,22 @@ def spec_of(formula, frame, **design):
 
 
 def chosen(formula, frame, **design):
-    return next(note.facts["chosen"] for note in spec_of(formula, frame, **design).notes if note.kind == "lasso_choice")
+    return next(
+        note.facts["chosen"]
+        for note in spec_of(formula, frame, **design).notes
+        if note.kind == "lasso_choice"
+    )
 
 
 def test_the_fit_is_that_of_the_other_terms_and_the_covariates_chosen(tmp_path):
     rct.save(rct.fit(f"y ~ treat + noise + {LASSO}", trial(), seed=1), tmp_path / "fit.nc")
     summary = rct.load(tmp_path / "fit.nc").rct.summary()
-    pd.testing.assert_frame_equal(summary, rct.fit("y ~ treat + noise + x3 + x7", trial(), seed=1).rct.summary())
-    assert any("chose 2 of its 40 candidates: 'x3', 'x7'" in note for note in summary.attrs["notes"])
+    pd.testing.assert_frame_equal(
+        summary, rct.fit("y ~ treat + noise + x3 + x7", trial(), seed=1).rct.summary()
+    )
+    assert any(
+        "chose 2 of its 40 candidates: 'x3', 'x7'" in note for note in summary.attrs["notes"]
+    )
 
 
 def test_a_covariate_that_predicts_only_the_arm_is_chosen_too():
@@ -40,19 +48,27 @@ def test_a_covariate_that_predicts_only_the_arm_is_chosen_too():
 
 
 def test_the_choice_does_not_depend_on_units_or_on_the_order_of_rows():
-    frame = trial().sample(frac=1, random_state=0).assign(y=lambda d: d.y * 1e-7, x3=lambda d: 2000 + d.x3 * 1e6)
+    frame = (
+        trial()
+        .sample(frac=1, random_state=0)
+        .assign(y=lambda d: d.y * 1e-7, x3=lambda d: 2000 + d.x3 * 1e6)
+    )
     assert chosen(f"y ~ treat + {LASSO}", frame) == ["x3", "x7"]
 
 
 def test_noise_that_is_shared_inside_clusters_is_not_taken_for_signal():
     frame = trial(60).assign(y=lambda d: d.noise).rename_axis("village").reset_index()
-    people = frame.loc[frame.index.repeat(20)].assign(y=lambda d: d.y + np.random.default_rng(1).normal(size=len(d)))
+    people = frame.loc[frame.index.repeat(20)].assign(
+        y=lambda d: d.y + np.random.default_rng(1).normal(size=len(d))
+    )
     assert chosen(f"y ~ treat + {LASSO}", people, cluster="village") == []
     assert len(chosen(f"y ~ treat + {LASSO}", people)) > 10
 
 
 def test_what_the_other_terms_or_the_strata_explain_is_not_chosen():
-    frame = trial().assign(copy=lambda d: d.x3, block=lambda d: d.x7 > 0, level=lambda d: 5.0 * (d.x7 > 0))
+    frame = trial().assign(
+        copy=lambda d: d.x3, block=lambda d: d.x7 > 0, level=lambda d: 5.0 * (d.x7 > 0)
+    )
     assert chosen("y ~ treat + x3 + lasso(x3, copy, level, x1)", frame, strata="block") == []
 
 
@@ -60,8 +76,19 @@ def test_a_category_comes_in_whole_and_only_chosen_covariates_are_filled_in():
     frame = trial().assign(region=np.arange(400) % 4)
     frame["y"] += 4 * (frame.region == 2)
     frame.loc[:20, ["x3", "x1"]] = np.nan
-    names = [column.name for column in spec_of("y ~ treat + lasso(C(region), x1, x3, x7) - x7", frame).columns]
-    assert names == ["Intercept", "treat", "region[1]", "region[2]", "region[3]", "x3", "x3 (missing)"]
+    names = [
+        column.name
+        for column in spec_of("y ~ treat + lasso(C(region), x1, x3, x7) - x7", frame).columns
+    ]
+    assert names == [
+        "Intercept",
+        "treat",
+        "region[1]",
+        "region[2]",
+        "region[3]",
+        "x3",
+        "x3 (missing)",
+    ]
 
 
 def test_there_may_be_more_candidates_than_rows():

@@ -1,4 +1,7 @@
-"""A default fit is one posterior, in which slopes and their priors act on the effect. Data are simulated."""
+"""A default fit is one posterior, in which slopes and their priors act on the effect.
+
+Data are simulated.
+"""
 
 import numpy as np
 import pandas as pd
@@ -14,7 +17,9 @@ from tests.trials import assert_mean, assert_same_posterior, firms, households
 def imbalanced(n=400, seed=0):
     """An effect of 2, with two covariates that predict the outcome and differ between the arms."""
     rng = np.random.default_rng(seed)
-    frame = pd.DataFrame({"treat": np.arange(n) % 2, "village": np.arange(n) // 10 * 2 + np.arange(n) % 2})
+    frame = pd.DataFrame(
+        {"treat": np.arange(n) % 2, "village": np.arange(n) // 10 * 2 + np.arange(n) % 2}
+    )
     frame[["a", "b"]] = rng.normal(size=(n, 2)) + np.outer(frame.treat, [0.8, 0.2])
     return frame.assign(y=2 * frame.treat + frame.a + 0.5 * frame.b + rng.normal(size=n))
 
@@ -25,7 +30,9 @@ def slope(fit, term):
 
 def test_a_default_fit_samples_no_model_of_the_rows_until_it_is_asked_about_them(monkeypatch):
     fitted = []
-    monkeypatch.setattr(as_written, "sample", lambda *args, own=as_written.sample: fitted.append(args) or own(*args))
+    monkeypatch.setattr(
+        as_written, "sample", lambda *args, own=as_written.sample: fitted.append(args) or own(*args)
+    )
     fit = rct.fit("y ~ treat + x + (1|strata)", firms(seed=7), seed=1)
     assert "as written" not in str(fit.rct.summary())
     assert not fitted
@@ -38,23 +45,29 @@ def test_a_default_fit_samples_no_model_of_the_rows_until_it_is_asked_about_them
 def test_slopes_have_their_robust_errors_and_their_correlation_with_the_effect(cluster):
     data = imbalanced()
     fit = rct.fit("y ~ treat + a + b", data, cluster=cluster, seed=1)
-    errors = {"cov_type": "cluster", "cov_kwds": {"groups": data.village}} if cluster else {"cov_type": "HC2"}
+    errors = (
+        {"cov_type": "cluster", "cov_kwds": {"groups": data.village}}
+        if cluster
+        else {"cov_type": "HC2"}
+    )
     ols = smf.ols("y ~ treat + a + b", data).fit(**errors)
     assert_mean(slope(fit, "a"), ols.params["a"])
     assert slope(fit, "a").std() == pytest.approx(ols.bse["a"], rel=0.08)
     plain = smf.ols("y ~ treat + a + b", data).fit().cov_params()
     expected = plain.loc["a", "treat"] / np.sqrt(plain.loc["a", "a"] * plain.loc["treat", "treat"])
     assert expected < -0.3
-    assert np.corrcoef(slope(fit, "a").values.ravel(), fit.rct.effect().values.ravel())[0, 1] == pytest.approx(
-        expected, abs=0.07
-    )
+    assert np.corrcoef(slope(fit, "a").values.ravel(), fit.rct.effect().values.ravel())[
+        0, 1
+    ] == pytest.approx(expected, abs=0.07)
 
 
 @pytest.mark.parametrize("cluster", [None, "village"])
 def test_a_tight_ridge_gives_the_unadjusted_effect_and_a_loose_one_the_adjusted(cluster):
     data = imbalanced().assign(a=lambda d: d.a - 0.6 * d.treat, y=lambda d: d.y - 0.6 * d.treat)
     for scale, terms in ((0.001, "treat"), (10, "treat + a + b")):
-        found = rct.fit(f"y ~ treat + ridge(a, b, scale={scale})", data, cluster=cluster, seed=1).rct.effect()
+        found = rct.fit(
+            f"y ~ treat + ridge(a, b, scale={scale})", data, cluster=cluster, seed=1
+        ).rct.effect()
         ols = rct.fit(f"y ~ {terms}", data, cluster=cluster, seed=1).rct.summary().loc["effect"]
         assert found.mean() == pytest.approx(ols["ols"], abs=0.15 * ols["ols_se"])
         assert found.std() == pytest.approx(ols["ols_se"], rel=0.1)
@@ -67,16 +80,25 @@ def test_a_ridge_of_many_covariates_gives_the_posterior_of_the_model_as_written(
     data["y"] = data.treat + x @ rng.normal(0, 0.1, 120) + rng.normal(size=200)
     fit = rct.fit(f"y ~ treat + ridge({', '.join(x)})", data, sigma_by=[], seed=1)
     written = fit.rct.as_written()
-    for draws, expected in ((fit.rct.effect(), written.rct.effect()), (fit.posterior["sd"], written.posterior["sd"])):
-        assert draws.mean() == pytest.approx(expected.mean().item(), abs=0.25 * expected.std().item())
+    for draws, expected in (
+        (fit.rct.effect(), written.rct.effect()),
+        (fit.posterior["sd"], written.posterior["sd"]),
+    ):
+        assert draws.mean() == pytest.approx(
+            expected.mean().item(), abs=0.25 * expected.std().item()
+        )
         assert draws.std() == pytest.approx(expected.std().item(), rel=0.2)
 
 
 @pytest.mark.parametrize("sites", ["", " + (1 + treat | site)"])
 def test_a_slope_that_is_fixed_is_taken_out_of_the_outcome(sites):
     data = imbalanced(1200).assign(site=np.arange(1200) // 300)
-    fixed = rct.fit(f"y ~ treat + a{sites}", data, priors={"a": 0.7}, seed=1).rct.effect(of="sample")
-    taken_out = rct.fit(f"y ~ treat{sites}", data.assign(y=data.y - 0.7 * data.a), seed=2).rct.effect(of="sample")
+    fixed = rct.fit(f"y ~ treat + a{sites}", data, priors={"a": 0.7}, seed=1).rct.effect(
+        of="sample"
+    )
+    taken_out = rct.fit(
+        f"y ~ treat{sites}", data.assign(y=data.y - 0.7 * data.a), seed=2
+    ).rct.effect(of="sample")
     assert fixed.mean() == pytest.approx(taken_out.mean().item(), abs=0.15 * taken_out.std().item())
     assert fixed.std() == pytest.approx(taken_out.std().item(), rel=0.1)
 
@@ -101,7 +123,9 @@ def test_a_covariate_of_the_strata_has_its_slope_between_them():
 
 def test_checks_of_the_rows_score_the_user_s_priors():
     data = imbalanced()
-    fits = {value: rct.fit("y ~ treat + a", data, priors={"treat": value}, seed=1) for value in (0, -50)}
+    fits = {
+        value: rct.fit("y ~ treat + a", data, priors={"treat": value}, seed=1) for value in (0, -50)
+    }
     ranking = rct.compare_fits({"free": rct.fit("y ~ treat + a", data, seed=1), **fits})
     assert list(ranking.index) == ["free", 0, -50]
     assert ranking["elpd"].diff().iloc[1] < -30
@@ -123,11 +147,15 @@ def test_the_default_prior_of_an_effect_on_a_yes_or_no_lies_between_minus_one_an
     assert prior == "Normal(mu=0, sigma=0.5)"
 
 
-@pytest.mark.parametrize(("cluster", "reason"), [(None, "the rarer outcome"), ("village", "a few clusters")])
+@pytest.mark.parametrize(
+    ("cluster", "reason"), [(None, "the rarer outcome"), ("village", "a few clusters")]
+)
 def test_a_widened_error_of_a_yes_or_no_is_not_put_down_to_large_outcomes(cluster, reason):
     data = pd.DataFrame({"village": np.arange(1200) // 20})
     data["treat"] = 1 * (data.village < 10)
     data["y"] = 1 * ((data.village % 12 == 0) & (data.index % 20 < np.where(data.treat, 1, 12)))
-    notes = " ".join(rct.fit("y ~ treat", data, cluster=cluster, seed=1).rct.summary().attrs["notes"])
+    notes = " ".join(
+        rct.fit("y ~ treat", data, cluster=cluster, seed=1).rct.summary().attrs["notes"]
+    )
     assert "widened by" in notes
     assert reason in notes

@@ -37,7 +37,9 @@ def test_every_spelling_of_a_rollout_without_time_is_refused_and_told_of_it(form
 
 
 def test_periods_of_any_name_and_labels_are_found_if_the_formula_has_them():
-    data = people("trimestre").assign(trimestre=lambda data: data.trimestre.map(dict(enumerate("edcab"))))
+    data = people("trimestre").assign(
+        trimestre=lambda data: data.trimestre.map(dict(enumerate("edcab")))
+    )
     with pytest.raises(rct.InputError, match="time='trimestre'"):
         rct.Model("y ~ treat + trimestre + (1|city)", data)
 

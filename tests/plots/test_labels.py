@@ -29,8 +29,12 @@ pytestmark = pytest.mark.filterwarnings("ignore::bayesrct.ConvergenceWarning")
 
 
 def arguments_of_plots():
-    trial = households(4).assign(old=lambda d: d.wave == 0, id=lambda d: d.index // 3, days=lambda d: d.y.abs())
-    trial = trial.assign(site=trial.site.replace({0: NAME}).astype(str), stars=trial.days.round().clip(upper=3))
+    trial = households(4).assign(
+        old=lambda d: d.wave == 0, id=lambda d: d.index // 3, days=lambda d: d.y.abs()
+    )
+    trial = trial.assign(
+        site=trial.site.replace({0: NAME}).astype(str), stars=trial.days.round().clip(upper=3)
+    )
     trial = trial.rename(columns={"y": NAME})
     by_x = trial.rename(columns={"x": NAME, NAME: "y"})
     quick = {"seed": 1, "draws": 200}
@@ -40,7 +44,13 @@ def arguments_of_plots():
     long = trial.assign(treat=trial.id % 2)
     of_waves = {"unit": "id", "time": "wave", "baseline": 0}
     arms = trial.assign(arm=np.where(trial.treat, NAME, "control"))
-    survival = {"family": "survival", "horizon": 4, "treatment": "arm", "control": "control", **quick}
+    survival = {
+        "family": "survival",
+        "horizon": 4,
+        "treatment": "arm",
+        "control": "control",
+        **quick,
+    }
     forest = rct.causal_forest(f"y ~ `{NAME}` + price", by_x, n_trees=50, n_splits=10, seed=1).hte
     gains = rct.causal_forest(f"`{NAME}` ~ x", trial, n_trees=50, n_splits=10, seed=1).hte
     priors = {NAME: rct.ElicitedPrior(1, 1, 1), "other": rct.ElicitedPrior(1, 0, 2)}
@@ -64,11 +74,19 @@ def arguments_of_plots():
         "plot_stones": [priors[NAME]],
         "plot_waves": [rct.fit(f"`{NAME}` ~ treat", long, **of_waves, **quick)],
         "plot_exposure": [
-            rct.fit(f"`{NAME}` ~ treat", rollout().rename(columns={"y": NAME}), cluster="site", time="period", **quick)
+            rct.fit(
+                f"`{NAME}` ~ treat",
+                rollout().rename(columns={"y": NAME}),
+                cluster="site",
+                time="period",
+                **quick,
+            )
         ],
         "plot_wave_means": [rct.wave_means(NAME, long, **of_waves)],
         "plot_category_effects": [
-            rct.fit(f"`{NAME}` ~ treat", trial.assign(**{NAME: trial.stars}), family="ordinal", **quick)
+            rct.fit(
+                f"`{NAME}` ~ treat", trial.assign(**{NAME: trial.stars}), family="ordinal", **quick
+            )
         ],
         "plot_survival": [rct.fit("Surv(days, days < 5) ~ arm", arms, **survival)],
         "plot_gates": [gains.gates(), gains.ate()],
@@ -90,12 +108,16 @@ def closes_figures():
 
 
 def words_for(name):
-    return {"labels": {PHRASES.get(name, NAME): LABEL}} | ({} if name in WITHOUT_UNITS else {"units": UNITS})
+    return {"labels": {PHRASES.get(name, NAME): LABEL}} | (
+        {} if name in WITHOUT_UNITS else {"units": UNITS}
+    )
 
 
 def shown(figure):
     figure.draw_without_rendering()
-    return " ".join(" ".join(text.get_text().split()) for text in figure.findobj(Text)).replace("\\$", "$")
+    return " ".join(" ".join(text.get_text().split()) for text in figure.findobj(Text)).replace(
+        "\\$", "$"
+    )
 
 
 @pytest.mark.parametrize("name", sorted(set(PLOTS) - set(PHRASES)))
@@ -123,7 +145,9 @@ def test_a_plot_takes_labels_and_units_and_keeps_to_its_cell_of_a_grid(arguments
     for box in boxes:
         assert figure.bbox.contains(*box.min)
         assert figure.bbox.contains(*box.max)
-        assert not any(box.overlaps(other.get_tightbbox()) for other in grid.flat if other is not ax)
+        assert not any(
+            box.overlaps(other.get_tightbbox()) for other in grid.flat if other is not ax
+        )
 
 
 def test_bad_labels_units_and_axes_are_refused(arguments):

@@ -22,7 +22,11 @@ def ax():
 @pytest.fixture(scope="module")
 def fit():
     treat = np.arange(80) % 2
-    return rct.fit("y ~ treat", pd.DataFrame({"treat": treat, "y": np.random.default_rng(0).normal(treat / 2)}), seed=1)
+    return rct.fit(
+        "y ~ treat",
+        pd.DataFrame({"treat": treat, "y": np.random.default_rng(0).normal(treat / 2)}),
+        seed=1,
+    )
 
 
 def line(ax, label):
@@ -33,7 +37,9 @@ def test_a_bars_area_is_its_share_of_the_stones(ax):
     prior = rct.elicit(pd.DataFrame([[2, 4, 10, 4]], columns=["<0", "0-1", "1-5", "5-20"]))["all"]
     assert prior.plot(ax, experts=True) is ax
     bars = sorted(ax.patches, key=lambda bar: bar.get_x())
-    assert [bar.get_width() * bar.get_height() for bar in bars] == pytest.approx([0.1, 0.2, 0.5, 0.2])
+    assert [bar.get_width() * bar.get_height() for bar in bars] == pytest.approx(
+        [0.1, 0.2, 0.5, 0.2]
+    )
     assert line(prior.plot(ax, cumulative=True), "Elicited")[1] == pytest.approx([0.1, 0.3, 0.8, 1])
 
 
@@ -45,7 +51,9 @@ def test_the_realised_value_is_drawn_across_the_priors(ax):
 @pytest.mark.parametrize("dropped", [[], ["effect_likelihood"]])
 def test_the_posterior_drawn_is_the_prior_times_the_likelihood(fit, ax, dropped):
     assert decisions.plot_update(fit.drop_nodes(dropped), rct.ElicitedPrior(1, 0.2, 0.3), ax) is ax
-    (x, before), (_, likelihood), (_, after) = (line(ax, name) for name in ("Prior", "Likelihood", "Posterior"))
+    (x, before), (_, likelihood), (_, after) = (
+        line(ax, name) for name in ("Prior", "Likelihood", "Posterior")
+    )
     product = before * likelihood / np.trapezoid(before * likelihood, x)
     assert np.abs(after - product).max() < (0.06 if dropped else 0.005) * product.max()
 
@@ -62,7 +70,9 @@ def test_intervals_are_drawn_above_ols_and_a_vague_prior_runs_off_the_plot(fit, 
 
 def test_the_threshold_curves_give_the_threshold_probabilities(fit, ax):
     assert decisions.plot_threshold(fit, PRIORS, ax) is ax
-    assert np.interp(0.5, *line(ax, "default")) == pytest.approx(fit.rct.prob_exceeds(0.5).item(), abs=0.025)
+    assert np.interp(0.5, *line(ax, "default")) == pytest.approx(
+        fit.rct.prob_exceeds(0.5).item(), abs=0.025
+    )
     assert len(ax.get_legend().get_texts()) == 2
     own = decisions.plot_threshold(fit, ax=ax, lower_is_better=True).lines[-1].get_data()
     assert np.interp(0.5, *own) == pytest.approx(fit.rct.prob_below(0.5).item(), abs=0.002)

@@ -13,7 +13,9 @@ def numbered_noise(block, rng):
     return np.arange(block.start, block.stop)[:, None] + rng.random((1, SHAPE[2]))
 
 
-def test_every_draw_is_filled_in_its_place_with_the_same_numbers_on_any_number_of_cores(monkeypatch):
+def test_every_draw_is_filled_in_its_place_with_the_same_numbers_on_any_number_of_cores(
+    monkeypatch,
+):
     found = []
     for cores in (1, 5):
         monkeypatch.setattr(joblib, "cpu_count", lambda cores=cores: cores)
@@ -25,4 +27,6 @@ def test_every_draw_is_filled_in_its_place_with_the_same_numbers_on_any_number_o
 
 def test_a_fault_in_one_block_is_raised():
     with pytest.raises(ZeroDivisionError):
-        map_blocks(lambda block, rng: 1 / block.start, count=50, width=40_000, rng=np.random.default_rng(1))
+        map_blocks(
+            lambda block, rng: 1 / block.start, count=50, width=40_000, rng=np.random.default_rng(1)
+        )

@@ -1,4 +1,6 @@
-"""A selected, reordered or thinned fit gives the whole fit's answer by label, or says why it can't."""
+"""A selected, reordered or thinned fit gives the whole fit's answer by label, or says
+why it can't.
+"""
 
 import arviz as az
 import matplotlib.pyplot as plt
@@ -16,9 +18,13 @@ ORDER = [3, 0, 4, 1, 2]
 
 @pytest.fixture(scope="module")
 def fit():
-    data = households().assign(arm=lambda d: np.array(["none", "cash", "kind"])[d.wave], old=lambda d: d.x > 0)
+    data = households().assign(
+        arm=lambda d: np.array(["none", "cash", "kind"])[d.wave], old=lambda d: d.x > 0
+    )
     formula = "y ~ arm * old + ridge(x) + (1 + arm | site)"
-    return rct.fit(formula, data, treatment="arm", control="none", strata="block", seed=1, draws=60, chains=2)
+    return rct.fit(
+        formula, data, treatment="arm", control="none", strata="block", seed=1, draws=60, chains=2
+    )
 
 
 @pytest.mark.parametrize(
@@ -35,7 +41,9 @@ def fit():
 )
 def test_reordered_sites_arms_and_terms_keep_their_numbers(fit, question):
     backwards = slice(None, None, -1)
-    reordered = fit.isel(site=ORDER, arm=[1, 0], term=backwards, group_1_level=backwards, sd_term=backwards)
+    reordered = fit.isel(
+        site=ORDER, arm=[1, 0], term=backwards, group_1_level=backwards, sd_term=backwards
+    )
     expected = question(fit).isel(site=ORDER, arm=[1, 0], missing_dims="ignore")
     xr.testing.assert_allclose(question(reordered), expected)
 
@@ -43,14 +51,18 @@ def test_reordered_sites_arms_and_terms_keep_their_numbers(fit, question):
 def test_a_reordered_fit_has_the_same_summary_and_plot(fit):
     reordered = fit.isel(site=ORDER, arm=[1, 0])
     assert repr(reordered.rct.summary()) == repr(fit.rct.summary())
-    drawn = [rct.plots.plot_new_site(one, arm="cash").lines[0].get_xydata() for one in (fit, reordered)]
+    drawn = [
+        rct.plots.plot_new_site(one, arm="cash").lines[0].get_xydata() for one in (fit, reordered)
+    ]
     np.testing.assert_allclose(*drawn)
     plt.close("all")
 
 
 def test_one_chain_is_summarised_as_that_chain(fit):
     summary = fit.sel(chain=1).rct.summary()
-    assert summary.loc["effect[cash]", "mean"] == pytest.approx(fit.rct.effect().sel(chain=1, arm="cash").mean())
+    assert summary.loc["effect[cash]", "mean"] == pytest.approx(
+        fit.rct.effect().sel(chain=1, arm="cash").mean()
+    )
 
 
 def test_a_thinned_posterior_takes_the_same_draws_of_the_other_groups(fit):
@@ -89,7 +101,9 @@ def test_some_of_the_sites_give_their_own_draws_and_no_pooling_factor(fit):
 
 @pytest.mark.parametrize("plot", [az.plot_trace, az.plot_dist, az.plot_energy])
 def test_arvizs_plots_need_no_arguments_however_many_strata_there_are(plot):
-    stratified = rct.fit("y ~ treat + x + (1|strata)", firms(400), seed=1, draws=50, chains=2).rct.as_written()
+    stratified = rct.fit(
+        "y ~ treat + x + (1|strata)", firms(400), seed=1, draws=50, chains=2
+    ).rct.as_written()
     assert plot(stratified).viz["figure"].item().axes
     assert stratified["posterior"]["group_0"].sizes["group_0_level"] == 100
     plt.close("all")

@@ -15,9 +15,13 @@ def test_a_subgroup_s_effect_averages_its_own_units_in_their_own_strata():
     level, effect, slope, moderator = draws.coefficients[0, 0]
     x = FRAME.x - FRAME.x.mean()
     control = np.exp(level + slope * x + draws.group_effects[0][0, 0, FRAME.block, 0])
-    wanted = FRAME.assign(control=control, effect=control * np.expm1(effect + moderator * x)).query("wave > 0")
+    wanted = FRAME.assign(control=control, effect=control * np.expm1(effect + moderator * x)).query(
+        "wave > 0"
+    )
     found = subgroup_effects(model.spec, draws, FRAME.wave.to_numpy() - 1)
-    assert found[0, 0] == pytest.approx(wanted.groupby("wave")[["control", "effect"]].mean().to_numpy())
+    assert found[0, 0] == pytest.approx(
+        wanted.groupby("wave")[["control", "effect"]].mean().to_numpy()
+    )
 
 
 def test_a_new_site_has_the_trial_s_units_at_its_own_covariate_and_log_normal_moments():

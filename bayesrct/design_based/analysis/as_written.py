@@ -1,4 +1,6 @@
-"""Least squares on the formula as it is written, with dummies for sites and strata, as papers print it."""
+"""Least squares on the formula as it is written, with dummies for sites and strata, as
+papers print it.
+"""
 
 from dataclasses import replace
 
@@ -20,7 +22,9 @@ UNITS_FOR_COLUMN = 5
 
 def written_regression(sample: Sample) -> Regression:
     """The regression on all rows. Its first coefficients are the effects."""
-    return _regression(sample.assignment, _matrix(sample, slice(None), covariates=True), sample.weights)
+    return _regression(
+        sample.assignment, _matrix(sample, slice(None), covariates=True), sample.weights
+    )
 
 
 def written_benchmark(sample: Sample, regression: Regression) -> Benchmark:
@@ -40,9 +44,13 @@ def written_contrasts(sample: Sample, contrasts: np.ndarray) -> Estimates:
     """Of each row of `contrasts` times the treated arms' effects."""
     sample = at_common_exposure(sample)
     regression = written_regression(sample)
-    contrasts = np.pad(contrasts, ((0, 0), (0, regression.level_means.shape[1] - contrasts.shape[1])))
+    contrasts = np.pad(
+        contrasts, ((0, 0), (0, regression.level_means.shape[1] - contrasts.shape[1]))
+    )
     influence = regression.influence(contrasts)
-    return regression.estimates(sample.y, influence, within=sample.within, units=sample.assignment.clusters)
+    return regression.estimates(
+        sample.y, influence, within=sample.within, units=sample.assignment.clusters
+    )
 
 
 def clustered_by_site(sample: Sample) -> Benchmark:
@@ -50,15 +58,24 @@ def clustered_by_site(sample: Sample) -> Benchmark:
     assert sample.site is not None
     # Dummies that lie inside the clusters can be taken out first, which leaves CR2 as it is.
     strata = Regression(
-        np.empty((len(sample.y), 0)), levels=sample.assignment.strata, weights=sample.weights, size=sample.size
+        np.empty((len(sample.y), 0)),
+        levels=sample.assignment.strata,
+        weights=sample.weights,
+        size=sample.size,
     )
     x = strata.residuals(_matrix(sample, slice(None), covariates=True))
     regression = Regression(
-        x, levels=sample.site.codes, weights=sample.weights, size=sample.size, clusters=sample.site.codes
+        x,
+        levels=sample.site.codes,
+        weights=sample.weights,
+        size=sample.size,
+        clusters=sample.site.codes,
     )
     demeaned = replace(sample, y=strata.residuals(sample.y))
     value, se, df = _estimates(demeaned, np.arange(len(sample.y)), regression)
-    return Benchmark(Estimates.independent(value, se, df), f"CR2 errors clustered by {sample.site.name}")
+    return Benchmark(
+        Estimates.independent(value, se, df), f"CR2 errors clustered by {sample.site.name}"
+    )
 
 
 def written_site_estimates(sample: Sample) -> Estimates:
@@ -68,7 +85,9 @@ def written_site_estimates(sample: Sample) -> Estimates:
     for rows in sample.site_rows():
         covariates = sample.size[rows].sum() >= UNITS_FOR_COLUMN * len(sample.columns)
         regression = _regression(
-            assignment.take(rows), _matrix(sample, rows, covariates=covariates), sample.weights[rows]
+            assignment.take(rows),
+            _matrix(sample, rows, covariates=covariates),
+            sample.weights[rows],
         )
         found.append(_estimates(sample, rows, regression))
     return Estimates.independent(*np.stack(found, axis=1))
@@ -76,20 +95,30 @@ def written_site_estimates(sample: Sample) -> Estimates:
 
 def describe_errors(sample: Sample, by_stratum: np.ndarray) -> str:
     """Name the errors. `by_stratum` marks the strata that are one cluster of errors each."""
-    usual = "HC2 errors" if sample.cluster is None else f"CR2 errors clustered by {sample.cluster.name}"
+    usual = (
+        "HC2 errors" if sample.cluster is None else f"CR2 errors clustered by {sample.cluster.name}"
+    )
     if sample.strata is None or not by_stratum.any():
         return usual
     if by_stratum.all():
         return f"CR2 errors clustered by {sample.strata.name}"
-    return f"{usual}, or clustered by {sample.strata.name} where a stratum has one unit or cluster in an arm"
+    return (
+        f"{usual}, or clustered by {sample.strata.name} where a stratum has one unit or cluster "
+        "in an arm"
+    )
 
 
 def _matrix(sample: Sample, rows: np.ndarray | slice, *, covariates: bool) -> np.ndarray:
-    """The effects' columns, then the covariates centred on these rows. Least squares can't shrink a ridge's."""
+    """The effects' columns, then the covariates centred on these rows.
+
+    Least squares can't shrink a ridge's.
+    """
     used = [at for at, column in enumerate(sample.columns) if column.role == "effect"]
     effects = len(used)
     if covariates:
-        used += [at for at, column in enumerate(sample.columns) if column.covariate and not column.ridge]
+        used += [
+            at for at, column in enumerate(sample.columns) if column.covariate and not column.ridge
+        ]
     x = sample.x[rows][:, used]
     if not isinstance(rows, slice):
         values = x[:, effects:]
@@ -100,15 +129,21 @@ def _matrix(sample: Sample, rows: np.ndarray | slice, *, covariates: bool) -> np
 
 def _regression(assignment: Assignment, x: np.ndarray, weights: np.ndarray) -> Regression:
     clusters = Blocks.of(assignment).error_clusters() if assignment.clustered else None
-    return Regression(x, levels=assignment.strata, weights=weights, size=assignment.size, clusters=clusters)
+    return Regression(
+        x, levels=assignment.strata, weights=weights, size=assignment.size, clusters=clusters
+    )
 
 
 def _estimates(sample: Sample, rows: np.ndarray, regression: Regression) -> np.ndarray:
-    """Rows of values, errors and degrees of freedom: for the control arm's plain mean, then for the effects."""
+    """Rows of values, errors and degrees of freedom: for the control arm's plain mean,
+    then for the effects.
+    """
     treated = len(sample.arms) - 1
     units = None if sample.cluster is None else renumber(sample.cluster.codes[rows])
     influence = regression.influence(np.eye(treated, regression.level_means.shape[1]))
-    effects = regression.estimates(sample.y[rows], influence, within=sample.within[rows], units=units)
+    effects = regression.estimates(
+        sample.y[rows], influence, within=sample.within[rows], units=units
+    )
 
     found = np.full((3, 1 + treated), np.nan)
     found[:, 1:] = effects.value, effects.se, effects.df
@@ -117,7 +152,10 @@ def _estimates(sample: Sample, rows: np.ndarray, regression: Regression) -> np.n
         control = rows[is_control]
         clusters = None if units is None else units[is_control]
         constant = Regression(
-            np.empty((len(control), 0)), weights=sample.weights[control], size=sample.size[control], clusters=clusters
+            np.empty((len(control), 0)),
+            weights=sample.weights[control],
+            size=sample.size[control],
+            clusters=clusters,
         )
         influence = constant.influence(np.empty((1, 0)), of_levels=np.ones((1, 1)))
         mean = constant.estimates(sample.y[control], influence, within=sample.within[control])

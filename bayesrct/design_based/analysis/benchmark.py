@@ -1,4 +1,6 @@
-"""The design-based estimates that stand beside a posterior: the trial's, each site's, and the subgroups'."""
+"""The design-based estimates that stand beside a posterior: the trial's, each site's,
+and the subgroups'.
+"""
 
 from dataclasses import replace
 
@@ -33,7 +35,9 @@ def own_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> Estima
 
 
 def design_benchmark(analysis: Analysis, design: DesignEstimates, own: Estimates) -> Benchmark:
-    """The trial's estimates; with sites, the mean of theirs, whose error comes from how they differ."""
+    """The trial's estimates; with sites, the mean of theirs, whose error comes from how
+    they differ.
+    """
     sample = analysis.sample
     arms = range(len(sample.arms))
     if sample.site is None:
@@ -43,19 +47,29 @@ def design_benchmark(analysis: Analysis, design: DesignEstimates, own: Estimates
         rows = design.quantity == arm
         sites = design.site[rows]
         means.append(
-            across_sites(own.value[sites, arm], np.zeros_like(sites), sites, site_weights(design, arm)[rows], np.eye(1))
+            across_sites(
+                own.value[sites, arm],
+                np.zeros_like(sites),
+                sites,
+                site_weights(design, arm)[rows],
+                np.eye(1),
+            )
         )
     estimates = Estimates.independent(
         value=np.concatenate([one.value for one in means]),
         se=np.concatenate([one.se for one in means]),
         df=np.concatenate([one.df for one in means]),
     )
-    method = "the mean of the sites' own estimates. Standard errors allow for variation between sites"
+    method = (
+        "the mean of the sites' own estimates. Standard errors allow for variation between sites"
+    )
     return Benchmark(estimates, method)
 
 
 def subgroup_estimates(sample: Sample, group: Grouping) -> list[Estimates]:
-    """For each treated arm, its effect in each subgroup, then each later subgroup's less the first's."""
+    """For each treated arm, its effect in each subgroup, then each later subgroup's
+    less the first's.
+    """
     dummies = (group.codes[:, None] == np.arange(len(group))) * 1.0
     analysis = Analysis(with_moderators(sample, dummies), every_subgroup=True)
     design = None if sample.site is None else stack_estimates(analysis, analysis.site_estimates())
@@ -63,16 +77,26 @@ def subgroup_estimates(sample: Sample, group: Grouping) -> list[Estimates]:
 
 
 def with_moderators(sample: Sample, values: np.ndarray) -> Sample:
-    """The same rows with these further columns as one term of moderators, for the design's regression alone."""
+    """The same rows with these further columns as one term of moderators, for the
+    design's regression alone.
+    """
     column = Column(name="(added)", term="(added)", role="moderator", arm=1, covariate="(added)")
-    return replace(sample, columns=(*sample.columns, *[column] * values.shape[1]), x=np.hstack([sample.x, values]))
+    return replace(
+        sample,
+        columns=(*sample.columns, *[column] * values.shape[1]),
+        x=np.hstack([sample.x, values]),
+    )
 
 
-def _in_subgroups(analysis: Analysis, design: DesignEstimates | None, dummies: np.ndarray, arm: int) -> Estimates:
+def _in_subgroups(
+    analysis: Analysis, design: DesignEstimates | None, dummies: np.ndarray, arm: int
+) -> Estimates:
     each = np.eye(dummies.shape[1])
     contrasts = np.vstack([each, each[1:] - each[0]])
     values = []
-    for site, (rows, regression) in enumerate(zip(analysis.rows, analysis.regressions, strict=True)):
+    for site, (rows, regression) in enumerate(
+        zip(analysis.rows, analysis.regressions, strict=True)
+    ):
         weights = regression.target_weights(arm)
         targets = weights[:, None] * dummies[rows]
         totals = targets.sum(axis=0)
@@ -82,10 +106,16 @@ def _in_subgroups(analysis: Analysis, design: DesignEstimates | None, dummies: n
         influence = regression.influence(arm, targets[:, seen] / totals[seen])
         if design is None:
             complete = ~contrasts[:, totals == 0].any(axis=1)
-            return regression.estimates(np.where(complete, influence @ contrasts[:, seen].T, np.nan))
+            return regression.estimates(
+                np.where(complete, influence @ contrasts[:, seen].T, np.nan)
+            )
         estimates = (regression.assignment.size * regression.y) @ influence
-        # A site counts as it does in the average effect, and less for a subgroup that it has little of.
-        values += [(site, at, value, totals[at] / totals.sum()) for at, value in zip(seen, estimates, strict=True)]
+        # A site counts as it does in the average effect, and less for a subgroup that it has little
+        # of.
+        values += [
+            (site, at, value, totals[at] / totals.sum())
+            for at, value in zip(seen, estimates, strict=True)
+        ]
     if design is None or not values:
         return _unknown(len(contrasts))
     site_codes, subgroup, estimate, share = map(np.array, zip(*values, strict=True))
@@ -94,7 +124,11 @@ def _in_subgroups(analysis: Analysis, design: DesignEstimates | None, dummies: n
 
 
 def across_sites(
-    values: np.ndarray, kinds: np.ndarray, sites: np.ndarray, weights: np.ndarray, contrasts: np.ndarray
+    values: np.ndarray,
+    kinds: np.ndarray,
+    sites: np.ndarray,
+    weights: np.ndarray,
+    contrasts: np.ndarray,
 ) -> Estimates:
     """Contrasts of the weighted means of each kind of estimate, with errors clustered by site."""
     regression = Regression(np.eye(contrasts.shape[1])[kinds], weights=weights, clusters=sites)
@@ -104,7 +138,9 @@ def across_sites(
 
 
 def _unknown(count: int) -> Estimates:
-    return Estimates(np.full(count, np.nan), np.full((count, count), np.nan), np.full(count, np.nan))
+    return Estimates(
+        np.full(count, np.nan), np.full((count, count), np.nan), np.full(count, np.nan)
+    )
 
 
 def _describe(analysis: Analysis) -> str:
@@ -122,7 +158,9 @@ def _describe(analysis: Analysis) -> str:
         parts = ["regression with shared slopes, since an arm has too few units for its own"]
     if sample.trial.sequences is not None:
         parts = [
-            "regression inside periods, on earlier outcomes" if sample.assignment.is_split else "regression on periods"
+            "regression inside periods, on earlier outcomes"
+            if sample.assignment.is_split
+            else "regression on periods"
         ]
     if sample.trial.weights is not None:
         parts.append("with sampling weights")
@@ -133,7 +171,10 @@ def _describe(analysis: Analysis) -> str:
 
 
 def contrast_estimates(sample: Sample, contrasts: np.ndarray) -> Estimates:
-    """Of each row of `contrasts` times the treated arms' effects. With sites, over those that have every arm."""
+    """Of each row of `contrasts` times the treated arms' effects.
+
+    With sites, over those that have every arm.
+    """
     analysis = Analysis(sample)
     by_site = []
     for regression in analysis.regressions:
@@ -146,5 +187,7 @@ def contrast_estimates(sample: Sample, contrasts: np.ndarray) -> Estimates:
     if not len(sites):
         return _unknown(len(contrasts))
     design = stack_estimates(analysis, analysis.site_estimates())
-    weights = np.mean([weights_by_site(design, arm, len(values)) for arm in range(1, len(sample.arms))], axis=0)
+    weights = np.mean(
+        [weights_by_site(design, arm, len(values)) for arm in range(1, len(sample.arms))], axis=0
+    )
     return across_sites(values[sites, kinds], kinds, sites, weights[sites], np.eye(len(contrasts)))

@@ -1,8 +1,8 @@
 """The design's regression, on any columns derived from the rows.
 
-A bound, a margin, a ratio and a curve each make their own columns, and leave the strata, clusters, weights, waves and
-covariates to `estimate`. Every column gets the same weights as the outcome does. So columns that add up to the outcome
-have estimates that add up to its own.
+A bound, a margin, a ratio and a curve each make their own columns, and leave the strata, clusters,
+weights, waves and covariates to `estimate`. Every column gets the same weights as the outcome does.
+So columns that add up to the outcome have estimates that add up to its own.
 """
 
 from dataclasses import dataclass
@@ -22,17 +22,19 @@ from bayesrct.design_based.regression.least_squares import UNIDENTIFIED
 class Derived:
     """Each site's estimates of some columns. A trial without sites is one site.
 
-    An *estimand* is the control mean, or a treated arm's effect. A site has zeros for one that it can't estimate.
+    An *estimand* is the control mean, or a treated arm's effect. A site has zeros for one that it
+    can't estimate.
 
     Attributes
     ----------
     value
         As (site, estimand, column).
     scores
-        For each site, the independent parts of its error, as (part, estimand, column). Their cross-product is its
-        covariance.
+        For each site, the independent parts of its error, as (part, estimand, column). Their
+        cross-product is its covariance.
     df, mass
-        As (site, estimand): the degrees of freedom, and the weighted count of the units that it averages over.
+        As (site, estimand): the degrees of freedom, and the weighted count of the units that it
+        averages over.
     influence
         Each row's weight in its own site's estimates, as (row, estimand).
     """
@@ -45,13 +47,19 @@ class Derived:
 
     @property
     def shares(self) -> np.ndarray:
-        """Each site's share of the trial's own units, or of the population that their weights describe."""
+        """Each site's share of the trial's own units, or of the population that their
+        weights describe.
+        """
         return self.mass / np.where(self.mass.any(axis=0), self.mass.sum(axis=0), np.nan)
 
     def average(self, weights: np.ndarray) -> Estimates:
-        """The sum of these very sites under weights (site, estimand), flattened. Its df are Satterthwaite's."""
+        """The sum of these very sites under weights (site, estimand), flattened.
+
+        Its df are Satterthwaite's.
+        """
         value = np.einsum("se,sec->ec", weights, self.value)
-        # A site with one unit in an arm shows no error of its own. As for a pair, its distance from the mean stands in.
+        # A site with one unit in an arm shows no error of its own. As for a pair, its distance from
+        # the mean stands in.
         distances = (self.value - value) * (self.df == 0)[..., None]
         scores = [
             np.concatenate([own, distance[None]]) * weight[:, None]
@@ -61,7 +69,9 @@ class Derived:
         variances = np.array([(own**2).sum(axis=0) for own in scores])
         # Where nothing varies, the sites count by their weights.
         variances = np.where(variances.any(axis=0), variances, weights[..., None] ** 2)
-        df = variances.sum(axis=0) ** 2 / (variances**2 / np.maximum(self.df[..., None], 1)).sum(axis=0)
+        df = variances.sum(axis=0) ** 2 / (variances**2 / np.maximum(self.df[..., None], 1)).sum(
+            axis=0
+        )
         return Estimates(value=value.ravel(), covariance=stacked.T @ stacked, df=df.ravel())
 
 
@@ -73,7 +83,8 @@ def estimate(sample: Sample, outcomes: np.ndarray, *, loading: np.ndarray | floa
     analysis = Analysis(sample)
     sample = analysis.sample
     spread = np.broadcast_to(np.sqrt(sample.within)[:, None] * loading, outcomes.shape)
-    # The slopes that the sites share are taken out first, and put back at each site's own covariates.
+    # The slopes that the sites share are taken out first, and put back at each site's own
+    # covariates.
     slopes = shared_slopes(sample, analysis.informed, outcomes)[0]
     if slopes.any():
         outcomes = outcomes - assign(sample.x, sample.columns, sample.arms.codes) @ slopes
@@ -82,16 +93,28 @@ def estimate(sample: Sample, outcomes: np.ndarray, *, loading: np.ndarray | floa
     estimands = range(len(sample.arms))
     influence = np.zeros((len(outcomes), len(estimands)))
     sites = []
-    for rows, design, borrows in zip(analysis.rows, analysis.regressions, analysis.borrows, strict=True):
+    for rows, design, borrows in zip(
+        analysis.rows, analysis.regressions, analysis.borrows, strict=True
+    ):
         own = np.nan_to_num(np.hstack([design.average(arm) for arm in estimands]))
         mass = np.array([design.target_weights(arm).sum() for arm in estimands])
         value = (own.T * sample.size[rows]) @ outcomes[rows]
-        value += (owner * (mass > 0)).T * np.average(sample.x[rows], axis=0, weights=sample.mass[rows]) @ slopes
+        value += (
+            (owner * (mass > 0)).T
+            * np.average(sample.x[rows], axis=0, weights=sample.mass[rows])
+            @ slopes
+        )
         scores, df = _errors(design, own, outcomes[rows], spread[rows])
         sites.append((value, scores * np.sqrt(analysis.overfit if borrows else 1.0), df, mass))
         influence[rows] = own
     values, by_site, dfs, masses = zip(*sites, strict=True)
-    return Derived(value=np.array(values), scores=by_site, df=np.array(dfs), mass=np.array(masses), influence=influence)
+    return Derived(
+        value=np.array(values),
+        scores=by_site,
+        df=np.array(dfs),
+        mass=np.array(masses),
+        influence=influence,
+    )
 
 
 def _errors(
@@ -99,7 +122,8 @@ def _errors(
 ) -> tuple[np.ndarray, np.ndarray]:
     """One site's CR2 scores, and each estimand's degrees of freedom.
 
-    `spread` is the root of each row's sum of squares around its own mean, with the sign of its loading.
+    `spread` is the root of each row's sum of squares around its own mean, with the sign of its
+    loading.
     """
     regression = design.regression
     adjusted, unseen = regression.sandwich.adjust(influence)
@@ -109,23 +133,36 @@ def _errors(
     scores = _scores(adjusted, residuals, spread, regression.clusters, regression.size)
     if np.abs(unseen).max() > UNIDENTIFIED * np.abs(influence).max():
         standing_in = regression.sandwich.standing_in(unseen)
-        of_unseen = _scores(standing_in, residuals, spread, design.assignment.clusters, regression.size)
+        of_unseen = _scores(
+            standing_in, residuals, spread, design.assignment.clusters, regression.size
+        )
         scores = np.concatenate([scores, of_unseen])
 
-    # Where the design adds to the outcome's CR2 variance, as for a dominant cluster, it adds to every column's.
+    # Where the design adds to the outcome's CR2 variance, as for a dominant cluster, it adds to
+    # every column's.
     of_outcome = design.estimates(influence).inflated(design.remaining_shortfall(influence))
     plain_se = np.linalg.norm(scores[..., -1], axis=0)
-    widening = np.divide(of_outcome.se, plain_se, out=np.ones(len(plain_se)), where=plain_se > 1e-6 * of_outcome.se)
+    widening = np.divide(
+        of_outcome.se, plain_se, out=np.ones(len(plain_se)), where=plain_se > 1e-6 * of_outcome.se
+    )
     return scores[..., :-1] * np.fmax(widening, 1)[:, None], np.nan_to_num(of_outcome.df)
 
 
 def _scores(
-    influence: np.ndarray, residuals: np.ndarray, spread: np.ndarray, clusters: np.ndarray, size: np.ndarray
+    influence: np.ndarray,
+    residuals: np.ndarray,
+    spread: np.ndarray,
+    clusters: np.ndarray,
+    size: np.ndarray,
 ) -> np.ndarray:
-    """Independent parts of the error, as (part, estimand, column): the clusters, then the spread inside rows."""
+    """Independent parts of the error, as (part, estimand, column): the clusters, then
+    the spread inside rows.
+    """
     is_separate = clusters < 0
     counts = np.where(is_separate, np.sqrt(size), size)
     codes = with_singles(clusters)
-    of_clusters = np.stack([sum_by(codes, residuals, counts * weights) for weights in influence.T], axis=1)
+    of_clusters = np.stack(
+        [sum_by(codes, residuals, counts * weights) for weights in influence.T], axis=1
+    )
     rows = is_separate & spread.any(axis=1)
     return np.concatenate([of_clusters, influence[rows, :, None] * spread[rows, None, :]])

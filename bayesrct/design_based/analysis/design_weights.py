@@ -1,8 +1,8 @@
 """How much each site counts in the design-based mean over sites, which stands beside the posterior.
 
-Weights from a site's own variance bias the mean wherever that variance rises with the estimate, as it does for skewed
-and rare outcomes and for effects in proportion to a site's scale. These weights use the variance that a site of its
-size and design would have if all outcomes were spread alike.
+Weights from a site's own variance bias the mean wherever that variance rises with the estimate, as
+it does for skewed and rare outcomes and for effects in proportion to a site's scale. These weights
+use the variance that a site of its size and design would have if all outcomes were spread alike.
 """
 
 import numpy as np
@@ -11,7 +11,8 @@ from bayesrct.design_based.analysis.results import DesignEstimates
 
 
 def site_weights(design: DesignEstimates, arm: int) -> np.ndarray:
-    """The weight of each estimate's site in the mean effect of an arm; for arm 0, in the control mean.
+    """The weight of each estimate's site in the mean effect of an arm; for arm 0, in the control
+    mean.
 
     Those of the sites that estimate it sum to one.
     """

@@ -1,13 +1,16 @@
 """What the randomisation says of a model's coefficients, site by site.
 
-In each site, the design's regression predicts every unit's effect. Those predictions are projected on the formula's
-moderators, which gives the site's average effect and its slopes. The control mean is found in the same way.
+In each site, the design's regression predicts every unit's effect. Those predictions are projected
+on the formula's moderators, which gives the site's average effect and its slopes. The control mean
+is found in the same way.
 
-An estimate's variance starts as CR2, and four steps can raise it. docs/reference/design.md gives the reasons.
+An estimate's variance starts as CR2, and four steps can raise it. docs/reference/design.md gives
+the reasons.
 
 1. `overfit`: times 1 + k / (n - k), if the site relies on k slopes that were fitted to all n rows.
 2. `shortfall`: times its true variance over CR2's expectation, if a few clusters dominate.
-3. `ShrunkVariance`: towards the variance that pools the arms, as far as long tails (`excess`) make its own noisy.
+3. `ShrunkVariance`: towards the variance that pools the arms, as far as long tails (`excess`) make
+its own noisy.
 4. `pool_variances`: with sites, towards the other sites', as far as they agree.
 """
 
@@ -22,7 +25,11 @@ from bayesrct.design_based.analysis.exposure import at_common_exposure
 from bayesrct.design_based.analysis.results import DesignEstimates
 from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.design_based.regression.adjustment import UNITS_FOR_ARM_SLOPE, Regressors, ridge_penalty
+from bayesrct.design_based.regression.adjustment import (
+    UNITS_FOR_ARM_SLOPE,
+    Regressors,
+    ridge_penalty,
+)
 from bayesrct.design_based.regression.assignment import by_stratum_and_arm
 from bayesrct.design_based.regression.blocks import Blocks
 from bayesrct.design_based.regression.components import Components
@@ -49,18 +56,30 @@ class SiteEstimates:
 
 
 class Analysis:
-    """The design's regression in every site of a sample. `predicted` is taken out of the outcome first.
+    """The design's regression in every site of a sample. `predicted` is taken out of the outcome
+    first.
 
-    With `every_subgroup`, each moderator outside a ridge has its own slope in every site, however small.
+    With `every_subgroup`, each moderator outside a ridge has its own slope in every site, however
+    small.
     """
 
-    def __init__(self, sample: Sample, predicted: np.ndarray | None = None, *, every_subgroup: bool = False) -> None:
+    def __init__(
+        self, sample: Sample, predicted: np.ndarray | None = None, *, every_subgroup: bool = False
+    ) -> None:
         self.sample = sample = at_common_exposure(sample)
         self.informed = _informed_columns(sample, every_subgroup)
-        self.rows: Sequence[np.ndarray | slice] = [slice(None)] if sample.site is None else sample.site_rows()
+        self.rows: Sequence[np.ndarray | slice] = (
+            [slice(None)] if sample.site is None else sample.site_rows()
+        )
         # A moderator has a slope in each arm, so the control's is estimated too.
-        moderators = {one.covariate for one, own in zip(sample.columns, self.informed, strict=True) if own and one.arm}
-        self.estimated = self.informed | [one.covariate in moderators and not one.arm for one in sample.columns]
+        moderators = {
+            one.covariate
+            for one, own in zip(sample.columns, self.informed, strict=True)
+            if own and one.arm
+        }
+        self.estimated = self.informed | [
+            one.covariate in moderators and not one.arm for one in sample.columns
+        ]
         covariates = _covariates(sample, self.informed)
         self.slopes, self.overfit = shared_slopes(sample, self.informed, sample.y)
         y = sample.y
@@ -69,9 +88,12 @@ class Analysis:
         if predicted is not None:
             y = y.copy()
             for rows in self.rows:
-                # What is left has no mean and no slope on a moderator, so the control means stay as they are.
+                # What is left has no mean and no slope on a moderator, so the control means stay as
+                # they are.
                 line = Regression(
-                    covariates.take(rows).moderators().values, weights=sample.weights[rows], size=sample.size[rows]
+                    covariates.take(rows).moderators().values,
+                    weights=sample.weights[rows],
+                    size=sample.size[rows],
                 )
                 y[rows] -= line.residuals(predicted[rows])
         assignment = sample.assignment
@@ -82,11 +104,14 @@ class Analysis:
         for rows in self.rows:
             own = assignment.take(rows)
             by_arm = np.bincount(own.arms, own.randomised())
-            # A slope from a few clusters leaves a small bias, which does not fall as many sites are added up.
+            # A slope from a few clusters leaves a small bias, which does not fall as many sites are
+            # added up.
             fewest_clusters = round(by_arm[by_arm > 0].min())
             fits_no_slopes = own.clustered and fewest_clusters < len(self.rows)
             kept = covariates.moderators() if fits_no_slopes else covariates
-            regression = DesignRegression(y[rows], sample.within[rows], own, kept.take(rows), summed=len(self.rows) > 1)
+            regression = DesignRegression(
+                y[rows], sample.within[rows], own, kept.take(rows), summed=len(self.rows) > 1
+            )
             self.regressions.append(regression)
             self._covariates.append(kept.take(rows) if by_arm[0] == 0 else None)
             self.borrows.append(bool(fits_no_slopes or regression.adjustment.shrunk.any()))
@@ -97,23 +122,34 @@ class Analysis:
         for site, (rows, regression) in enumerate(zip(self.rows, self.regressions, strict=True)):
             if (covariates := self._covariates[site]) is not None:
                 codes = regression.assignment.arms
-                relabelled = replace(regression.assignment, arms=np.where(codes == codes.min(), 0, codes))
-                other = DesignRegression(regression.y, regression.within, relabelled, covariates, summed=True)
+                relabelled = replace(
+                    regression.assignment, arms=np.where(codes == codes.min(), 0, codes)
+                )
+                other = DesignRegression(
+                    regression.y, regression.within, relabelled, covariates, summed=True
+                )
                 if other.comparable(0).any():
-                    found[site] = self._estimate(rows, other, self.borrows[site], reference=codes.min())
+                    found[site] = self._estimate(
+                        rows, other, self.borrows[site], reference=codes.min()
+                    )
             elif regression.comparable(0).any():
                 found[site] = self._estimate(rows, regression, self.borrows[site])
         compared = np.concatenate([site.quantity for site in found.values()])
         arms = self.sample.arms
         if len(lacking := np.setdiff1d(np.arange(len(arms)), compared)):
             raise InputError(
-                f"No stratum or site compares the arm {listing(arms.labels[lacking])} with the control, so its effect "
-                "can't be told from their own levels. Check that arm's label, the strata, and covariates that mark it."
+                f"No stratum or site compares the arm {listing(arms.labels[lacking])} with the "
+                "control, so its effect can't be told from their own levels. Check that arm's "
+                "label, the strata, and covariates that mark it."
             )
         return found
 
     def _estimate(
-        self, rows: np.ndarray | slice, regression: DesignRegression, borrows: bool, reference: int = 0
+        self,
+        rows: np.ndarray | slice,
+        regression: DesignRegression,
+        borrows: bool,
+        reference: int = 0,
     ) -> SiteEstimates:
         sample = self.sample
         values = sample.x_and_z[rows]
@@ -164,9 +200,12 @@ def stack_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> Desi
         if not own.df:
             own = alike
         elif own.between + own.inside <= 1e-18 * pooled.inside and len(found) > 1:
-            # A small site that missed the rare values shows neither their variance nor their kurtosis.
+            # A small site that missed the rare values shows neither their variance nor their
+            # kurtosis.
             own = replace(alike, kurtosis=kurtosis, df=own.df)
-        shrunk.append(ShrunkVariance.of(site.estimates.inflated(site.shortfall), own, site.influence))
+        shrunk.append(
+            ShrunkVariance.of(site.estimates.inflated(site.shortfall), own, site.influence)
+        )
         design_variances.append(np.diag(alike.covariance(site.influence)))
     quantity = np.concatenate([site.quantity for site in found])
     design_variance = np.concatenate(design_variances)
@@ -174,7 +213,8 @@ def stack_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> Desi
     df = np.concatenate([site.estimates.df for site in found])
 
     if analysis.sample.site is None:
-        # An outcome can be constant in both arms of a subgroup, which does not make its effect certain.
+        # An outcome can be constant in both arms of a subgroup, which does not make its effect
+        # certain.
         certain = variance <= 1e-12 * design_variance
         variance[certain] = design_variance[certain]
         df = np.nan_to_num(df, nan=1.0)
@@ -185,12 +225,16 @@ def stack_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> Desi
             rows = columns == one
             # Rounded, so that a site with no events has a variance of exactly zero.
             relative = (variance[rows] / design_variance[rows]).round(14)
-            variance[rows] = design_variance[rows] * pool_variances(relative, df[rows], excess[rows])
+            variance[rows] = design_variance[rows] * pool_variances(
+                relative, df[rows], excess[rows]
+            )
         # The pooled variances already allow for their own uncertainty.
         df = np.full(len(df), np.inf)
 
     width = max(len(site.quantity) for site in found)
-    correlations = [np.pad(site.correlation, ((0, 0), (0, width - len(site.correlation)))) for site in shrunk]
+    correlations = [
+        np.pad(site.correlation, ((0, 0), (0, width - len(site.correlation)))) for site in shrunk
+    ]
     return DesignEstimates(
         informed=analysis.estimated,
         slopes=analysis.slopes,
@@ -209,24 +253,34 @@ def stack_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> Desi
 def _informed_columns(sample: Sample, every_subgroup: bool) -> np.ndarray:
     """Mark the coefficients that the design informs.
 
-    That is all but the slopes of the units' plain covariates, and of more moderators than a typical site's arms can
-    afford. Those come from one linear regression on all rows.
+    That is all but the slopes of the units' plain covariates, and of more moderators than a typical
+    site's arms can afford. Those come from one linear regression on all rows.
     """
     varying = {column.name for column in sample.site_columns}
     of_sites = np.array([sample.is_of_sites(values) for values in sample.x.T])
     of_units = [column for column, whole in zip(sample.columns, of_sites, strict=True) if not whole]
     moderators = sum(column.role == "moderator" and column.arm == 1 for column in of_units)
-    affords_ridge = smallest_arm(sample, sample.assignment.randomised()) >= UNITS_FOR_ARM_SLOPE * (moderators + 1)
-    plain = sum(column.role == "moderator" and column.arm == 1 and column.ridge is None for column in of_units)
+    affords_ridge = smallest_arm(sample, sample.assignment.randomised()) >= UNITS_FOR_ARM_SLOPE * (
+        moderators + 1
+    )
+    plain = sum(
+        column.role == "moderator" and column.arm == 1 and column.ridge is None
+        for column in of_units
+    )
     affords_plain = (
-        every_subgroup or sample.site is None or smallest_arm(sample, sample.size) >= _PEOPLE_FOR_MEAN * (plain + 1)
+        every_subgroup
+        or sample.site is None
+        or smallest_arm(sample, sample.size) >= _PEOPLE_FOR_MEAN * (plain + 1)
     )
     informed = []
     for column, whole in zip(sample.columns, of_sites, strict=True):
         if column.name in varying or whole or column.role in ("intercept", "effect"):
             informed.append(True)
         else:
-            informed.append(column.role == "moderator" and (affords_plain if column.ridge is None else affords_ridge))
+            informed.append(
+                column.role == "moderator"
+                and (affords_plain if column.ridge is None else affords_ridge)
+            )
     return np.array(informed)
 
 
@@ -241,7 +295,11 @@ def smallest_arm(sample: Sample, counts: np.ndarray) -> float:
 def _covariates(sample: Sample, informed: np.ndarray) -> Regressors:
     columns = (*sample.columns, *sample.site_columns)
     informed = np.append(informed, np.ones(len(sample.site_columns), dtype=bool))
-    used = [at for at, column in enumerate(columns) if column.covariate and (informed[at] or not column.arm)]
+    used = [
+        at
+        for at, column in enumerate(columns)
+        if column.covariate and (informed[at] or not column.arm)
+    ]
     values = sample.x_and_z[:, used]
     term = np.unique([columns[at].term for at in used], return_inverse=True)[1]
     moderator = informed[used]
@@ -249,11 +307,14 @@ def _covariates(sample: Sample, informed: np.ndarray) -> Regressors:
     return Regressors(values, term, moderator, shrunk)
 
 
-def shared_slopes(sample: Sample, informed: np.ndarray, outcomes: np.ndarray) -> tuple[np.ndarray, float]:
-    """The plain covariates' slopes inside sites, and the factor by which fitting them shrinks a variance.
+def shared_slopes(
+    sample: Sample, informed: np.ndarray, outcomes: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """The plain covariates' slopes inside sites, and the factor by which fitting them shrinks a
+    variance.
 
-    Taken out of the outcome first, they serve a site that is too small to fit its own, and leave the sites' control
-    means comparable. `outcomes` is one column, or several.
+    Taken out of the outcome first, they serve a site that is too small to fit its own, and leave
+    the sites' control means comparable. `outcomes` is one column, or several.
     """
     if sample.site is None or informed.all():
         return np.zeros((len(informed), *outcomes.shape[1:])), 1.0
@@ -261,7 +322,9 @@ def shared_slopes(sample: Sample, informed: np.ndarray, outcomes: np.ndarray) ->
     x = assign(sample.x, sample.columns, sample.arms.codes)
     shrunk = np.array([column.ridge is not None for column in sample.columns]) & ~informed
     levels = blocks.variance_levels()
-    penalty = ridge_penalty(x, sample.y, shrunk, levels=levels, weights=np.ones(len(x)), blocks=blocks)
+    penalty = ridge_penalty(
+        x, sample.y, shrunk, levels=levels, weights=np.ones(len(x)), blocks=blocks
+    )
     regression = Regression(x, levels=levels, size=sample.size, penalty=penalty)
     fitted = min(sample.size @ (regression.basis**2).sum(axis=1), np.count_nonzero(~informed))
     left = max(sample.size.sum() - len(regression.level_mass) - fitted, 1.0)
@@ -269,7 +332,8 @@ def shared_slopes(sample: Sample, informed: np.ndarray, outcomes: np.ndarray) ->
 
 
 def _projection(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The columns that the weighted rows tell apart, and the rows' weights in the mean and in the slope on each.
+    """The columns that the weighted rows tell apart, and the rows' weights in the mean and in the
+    slope on each.
 
     The first column is the constant.
     """
@@ -285,7 +349,9 @@ def _projection(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np
 
 def _pooled_components(sites: list[Components], outcome_sd: float) -> Components:
     """One variance and intracluster correlation for all sites."""
-    measured = [site for site in sites if site.df and site.between + site.inside > 1e-18 * outcome_sd**2]
+    measured = [
+        site for site in sites if site.df and site.between + site.inside > 1e-18 * outcome_sd**2
+    ]
     if not measured:
         # Where no arm's outcome varies, it is as if one unit of each had the other arm's.
         total_df = sum(site.df for site in sites)
@@ -296,5 +362,7 @@ def _pooled_components(sites: list[Components], outcome_sd: float) -> Components
     clustered = np.array([site.clustered for site in measured])
     correlation = 0.0
     if clustered.any():
-        correlation = np.average(np.array([site.between for site in measured]) / totals, weights=df * clustered)
+        correlation = np.average(
+            np.array([site.between for site in measured]) / totals, weights=df * clustered
+        )
     return replace(sites[0], between=total * correlation, inside=total * (1 - correlation))

@@ -1,7 +1,8 @@
 """Compare the arms at one exposure, where the formula has an `offset()`.
 
-An arm's rate is its events over its exposure, and its mean is that rate at the exposure of all arms together. Each
-outcome is replaced by its first-order part in that mean, so that the design's regression gives the mean and its error.
+An arm's rate is its events over its exposure, and its mean is that rate at the exposure of all arms
+together. Each outcome is replaced by its first-order part in that mean, so that the design's
+regression gives the mean and its error.
 """
 
 from dataclasses import replace
@@ -13,7 +14,10 @@ from bayesrct.design_based.groups import renumber, sum_by
 
 
 def at_common_exposure(sample: Sample) -> Sample:
-    """The same rows, with outcomes that need no offset. Each site and each subgroup keeps its own exposure."""
+    """The same rows, with outcomes that need no offset.
+
+    Each site and each subgroup keeps its own exposure.
+    """
     offset = sample.trial.analysed.offset
     if offset is None:
         return sample
@@ -28,7 +32,9 @@ def at_common_exposure(sample: Sample) -> Sample:
     ratio = common / mean(exposure, cells)
     rate = mean(sample.y, cells) / mean(exposure, cells)
     y = rate * common + (sample.y - rate * exposure) * ratio
-    return replace(sample, y=y, within=sample.within * ratio**2, trial=replace(sample.trial, offset=None))
+    return replace(
+        sample, y=y, within=sample.within * ratio**2, trial=replace(sample.trial, offset=None)
+    )
 
 
 def _kinds(sample: Sample) -> np.ndarray:
@@ -36,6 +42,10 @@ def _kinds(sample: Sample) -> np.ndarray:
     kinds = np.zeros(len(sample.y), int) if sample.site is None else sample.site.codes
     for column, values in zip(sample.columns, sample.x.T, strict=True):
         is_highest = values == values.max()
-        if column.role == "moderator" and column.ridge is None and (is_highest | (values == values.min())).all():
+        if (
+            column.role == "moderator"
+            and column.ridge is None
+            and (is_highest | (values == values.min())).all()
+        ):
             kinds = renumber(2 * kinds + is_highest)
     return kinds

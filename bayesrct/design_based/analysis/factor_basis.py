@@ -1,7 +1,7 @@
 """Give a factorial's main effects and interactions their own t likelihoods.
 
-A main effect uses every arm, and has far more degrees of freedom than any one arm against the control. As a sum of
-those arms' t errors it would be much too wide in a small trial.
+A main effect uses every arm, and has far more degrees of freedom than any one arm against the
+control. As a sum of those arms' t errors it would be much too wide in a small trial.
 """
 
 from dataclasses import replace
@@ -13,15 +13,17 @@ from bayesrct.design_based.analysis.estimation import Analysis, SiteEstimates
 from bayesrct.design_based.analysis.results import DesignEstimates
 from bayesrct.design_based.regression.variance import ShrunkVariance
 
-# An arm's effect then borrows those degrees of freedom, so it borrows the other arms' variance too: half of it, where
-# it has this many of its own.
+# An arm's effect then borrows those degrees of freedom, so it borrows the other arms' variance too:
+# half of it, where it has this many of its own.
 _HALF_POOLED_DF = 4
 
 
 def in_factor_basis(
     factorial: Factorial, analysis: Analysis, site: SiteEstimates, design: DesignEstimates
 ) -> DesignEstimates:
-    """The estimates of a factorial without sites, with the `basis` in which their errors are Student's t."""
+    """The estimates of a factorial without sites, with the `basis` in which their
+    errors are Student's t.
+    """
     (regression,) = analysis.regressions
     effects = np.flatnonzero((site.quantity > 0) & (site.quantity < len(analysis.sample.arms)))
     basis = np.eye(len(site.quantity))
@@ -38,4 +40,6 @@ def in_factor_basis(
     to_arms = np.linalg.inv(basis) * np.sqrt(shrunk.variance)
     covariance = to_arms @ shrunk.correlation @ to_arms.T
     se = np.sqrt(np.diag(covariance))
-    return replace(design, se=se, correlation=covariance / np.outer(se, se), df=found.df, basis=basis)
+    return replace(
+        design, se=se, correlation=covariance / np.outer(se, se), df=found.df, basis=basis
+    )

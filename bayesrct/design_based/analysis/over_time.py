@@ -1,4 +1,6 @@
-"""The design's estimates of a rollout's effect at each exposure, and of a crossover's carry-over."""
+"""The design's estimates of a rollout's effect at each exposure, and of a crossover's
+carry-over.
+"""
 
 from dataclasses import replace
 
@@ -15,10 +17,12 @@ from bayesrct.design_based.regression.periods import dummies
 
 
 def exposure_estimates(sample: Sample) -> tuple[np.ndarray, np.ndarray, Estimates]:
-    """The exposures that have a comparison, the share of each in the average effect, and their effects.
+    """The exposures that have a comparison, the share of each in the average effect, and their
+    effects.
 
-    Each is the rollout's own regression, on the rows of that exposure and the untreated rows beside them. A long
-    exposure may have too few clusters to fit a slope on their earlier outcomes, and then takes the whole trial's.
+    Each is the rollout's own regression, on the rows of that exposure and the untreated rows beside
+    them. A long exposure may have too few clusters to fit a slope on their earlier outcomes, and
+    then takes the whole trial's.
     """
     sample = at_common_exposure(sample)
     analysed = sample.trial.analysed
@@ -35,7 +39,9 @@ def exposure_estimates(sample: Sample) -> tuple[np.ndarray, np.ndarray, Estimate
     influence = np.zeros((len(exposure), len(lengths)))
     found = []
     for at, length in enumerate(lengths):
-        rows = np.isin(exposure, (0, length)) & np.isin(sequences.cells, sequences.cells[exposure == length])
+        rows = np.isin(exposure, (0, length)) & np.isin(
+            sequences.cells, sequences.cells[exposure == length]
+        )
         part = replace(sample.take(rows), columns=columns, x=sample.x[rows][:, plain])
         units = np.unique(sequences.unit[rows])
         if len(units) - len(np.unique(sequences.blocks[units])) - 1 < UNITS_FOR_SHARED_SLOPE:
@@ -44,9 +50,12 @@ def exposure_estimates(sample: Sample) -> tuple[np.ndarray, np.ndarray, Estimate
         own = regression.average(1)
         influence[rows, at] = own[:, 0]
         found.append(regression.estimates(own).inflated(regression.remaining_shortfall(own)))
-    value, se, df = (np.concatenate([getattr(one, name) for one in found]) for name in ("value", "se", "df"))
+    value, se, df = (
+        np.concatenate([getattr(one, name) for one in found]) for name in ("value", "se", "df")
+    )
 
-    # A few clusters can't show the covariance of many estimates, so the correlations are those of equal variances.
+    # A few clusters can't show the covariance of many estimates, so the correlations are those of
+    # equal variances.
     pooled = whole.components.covariance(np.nan_to_num(influence))
     pooled_se = np.sqrt(np.diag(pooled))
     scale = np.where(np.isfinite(se) & (se > 0), se / pooled_se, 1.0)
@@ -61,7 +70,9 @@ def _slope_on_earlier_outcome(sample: Sample, weights: np.ndarray) -> float:
 
 
 def _less_earlier_outcome(sample: Sample, slope: float) -> Sample:
-    """Take the earlier outcomes out by this slope, and leave none for the regression to adjust for."""
+    """Take the earlier outcomes out by this slope, and leave none for the regression to
+    adjust for.
+    """
     sequences = sample.trial.sequences
     assert sequences is not None
     assert sample.assignment.controls is not None
@@ -70,7 +81,8 @@ def _less_earlier_outcome(sample: Sample, slope: float) -> Sample:
 
 
 def carry_over_estimates(sample: Sample) -> Estimates:
-    """For each treated arm, the effect of having had it in the period before, in place of the control.
+    """For each treated arm, the effect of having had it in the period before, in place of the
+    control.
 
     People are compared with themselves where the sequences allow it. Those of two periods don't.
     """
@@ -79,15 +91,21 @@ def carry_over_estimates(sample: Sample) -> Estimates:
     assert sequences is not None
     before = np.pad(sequences.arms, ((0, 0), (1, 0)))[sequences.unit, sequences.period]
     treated = np.arange(1, len(sample.arms))
-    covariates = [bool(column.covariate) and not column.arm and not column.ridge for column in sample.columns]
+    covariates = [
+        bool(column.covariate) and not column.arm and not column.ridge for column in sample.columns
+    ]
     # An arm that is not known, in a period that was missed, has a column of its own.
     arms = [before[:, None] == treated, sample.arms.codes[:, None] == treated, before[:, None] < 0]
     x = np.hstack([*arms, dummies(sequences.period), sample.x[:, covariates]])
     unit = renumber(sequences.unit)
 
     def estimate(levels: np.ndarray | None) -> Estimates:
-        regression = Regression(x, levels=levels, weights=sample.weights, size=sample.size, clusters=unit)
-        return regression.estimates(sample.y, regression.influence(np.eye(len(treated), x.shape[1])))
+        regression = Regression(
+            x, levels=levels, weights=sample.weights, size=sample.size, clusters=unit
+        )
+        return regression.estimates(
+            sample.y, regression.influence(np.eye(len(treated), x.shape[1]))
+        )
 
     inside = estimate(levels=unit)
     return inside if np.isfinite(inside.se).all() else estimate(levels=None)

@@ -9,7 +9,9 @@ from bayesrct.design_based.estimates import Estimates
 
 @dataclass(frozen=True)
 class Benchmark:
-    """The design-based estimates of the control mean and then of each effect, with a name for the method."""
+    """The design-based estimates of the control mean and then of each effect, with a
+    name for the method.
+    """
 
     estimates: Estimates
     method: str
@@ -17,11 +19,12 @@ class Benchmark:
 
 @dataclass(frozen=True)
 class SlopeEstimates:
-    """What the rows say of the other coefficients: each `value` is its row of `x` times them, plus an error of SD one.
+    """What the rows say of the other coefficients: each `value` is its row of `x` times them, plus
+    an error of SD one.
 
-    Each of the design's estimates is off by its row of `imbalance` times those coefficients, and its error holds its
-    row of `loading` times these errors. `squares` is the cross-product of the outcome and those columns, over the
-    residuals' sum of squares.
+    Each of the design's estimates is off by its row of `imbalance` times those coefficients, and
+    its error holds its row of `loading` times these errors. `squares` is the cross-product of the
+    outcome and those columns, over the residuals' sum of squares.
     """
 
     value: np.ndarray
@@ -32,22 +35,27 @@ class SlopeEstimates:
     squares: np.ndarray
 
     def inflation(self, slopes: np.ndarray) -> float:
-        """How many times larger the residuals' variance is at these slopes than at their estimates."""
+        """How many times larger the residuals' variance is at these slopes than at
+        their estimates.
+        """
         contrast = np.append(1, -slopes)
         return max(float(contrast @ self.squares @ contrast), 1.0)
 
 
 @dataclass(frozen=True)
 class DesignEstimates:
-    """What the randomisation says of the coefficients marked as `informed`: a row for each estimate of each `site`.
+    """What the randomisation says of the coefficients marked as `informed`: a row for each estimate
+    of each `site`.
 
-    A trial without sites is site 0. A row estimates the coefficient `quantity`, counting the site term's columns after
-    the model's own. Its mean is its row of `x` times the coefficients, plus its row of `z` times its site's effects.
-    `correlation` is with each row of the same site, and is padded with zeros. `design_variance` is the variance that it
-    would have if outcomes were spread alike in all arms and sites. The other columns' `slopes` were taken out first.
-    With a `basis`, `df` is that of each of its rows times the estimates.
+    A trial without sites is site 0. A row estimates the coefficient `quantity`, counting the site
+    term's columns after the model's own. Its mean is its row of `x` times the coefficients, plus
+    its row of `z` times its site's effects. `correlation` is with each row of the same site, and is
+    padded with zeros. `design_variance` is the variance that it would have if outcomes were spread
+    alike in all arms and sites. The other columns' `slopes` were taken out first. With a `basis`,
+    `df` is that of each of its rows times the estimates.
 
-    A site with no control compares its arms with its first one. Its quantities are negative: `~q` in place of `q`.
+    A site with no control compares its arms with its first one. Its quantities are negative: `~q`
+    in place of `q`.
     """
 
     informed: np.ndarray
@@ -70,7 +78,9 @@ class DesignEstimates:
         return np.where(self.quantity < 0, ~self.quantity, self.quantity)
 
     def relative_sds(self, sites: int) -> np.ndarray:
-        """Each site's SD of outcomes, over the one that pools the sites; 1 for a site with no estimate."""
+        """Each site's SD of outcomes, over the one that pools the sites; 1 for a site
+        with no estimate.
+        """
         is_used = ~np.isin(self.quantity, (0, ~0)) | (np.bincount(self.site)[self.site] == 1)
         site = self.site[is_used]
         counts = np.bincount(site, minlength=sites)

@@ -57,14 +57,23 @@ class Sample:
     def take(self, rows: np.ndarray) -> "Sample":
         """The rows that are marked, as if no others had been analysed."""
         trial = self.trial.take(rows)
-        return replace(self, trial=trial, y=self.y[rows], within=self.within[rows], x=self.x[rows], z=self.z[rows])
+        return replace(
+            self,
+            trial=trial,
+            y=self.y[rows],
+            within=self.within[rows],
+            x=self.x[rows],
+            z=self.z[rows],
+        )
 
     def as_observed(self) -> "Sample":
         """The rows whose outcomes were seen, with none imputed."""
         if not self.trial.is_imputed:
             return self
         trial = self.trial.as_observed()
-        return replace(self.take(trial.kept[self.trial.kept]), y=trial.outcome[trial.kept], trial=trial)
+        return replace(
+            self.take(trial.kept[self.trial.kept]), y=trial.outcome[trial.kept], trial=trial
+        )
 
     def sd(self, rows: np.ndarray | slice = slice(None)) -> float:
         """The SD of the units' outcomes."""
@@ -110,7 +119,11 @@ class Sample:
     @property
     def population(self) -> str:
         """Whom an average over these rows describes."""
-        whom = "the trial's own units" if self.trial.weights is None else "the population that the weights describe"
+        whom = (
+            "the trial's own units"
+            if self.trial.weights is None
+            else "the population that the weights describe"
+        )
         return whom if self.site is None else f'{whom}, in these sites, as for effect(of="sample")'
 
     def is_of_sites(self, values: np.ndarray) -> bool:

@@ -1,8 +1,10 @@
-"""What the rows say of the slopes that the design's regression only adjusts for, and how its estimates lean on them.
+"""What the rows say of the slopes that the design's regression only adjusts for, and how its
+estimates lean on them.
 
-An adjusted effect is the plain difference, less the covariates' imbalance times their slopes. So its error is that
-imbalance times the slopes' error, plus an error of its own. Written so, a prior or a ridge on the slopes acts on the
-effect, and under a wide prior the effect is as the design's regression has it.
+An adjusted effect is the plain difference, less the covariates' imbalance times their slopes. So
+its error is that imbalance times the slopes' error, plus an error of its own. Written so, a prior
+or a ridge on the slopes acts on the effect, and under a wide prior the effect is as the design's
+regression has it.
 """
 
 from collections.abc import Sequence
@@ -26,9 +28,15 @@ _FEWEST_DF = 3.0
 
 
 def slope_estimates(
-    sample: Sample, site_rows: Sequence[np.ndarray | slice], sites: dict[int, SiteEstimates], design: DesignEstimates
+    sample: Sample,
+    site_rows: Sequence[np.ndarray | slice],
+    sites: dict[int, SiteEstimates],
+    design: DesignEstimates,
 ) -> SlopeEstimates | None:
-    """From one regression on all sites, in which each counts by its precision. None if there are no such slopes."""
+    """From one regression on all sites, in which each counts by its precision.
+
+    None if there are no such slopes.
+    """
     free = ~design.informed
     if not free.any():
         return None
@@ -41,8 +49,12 @@ def slope_estimates(
     del assigned
 
     def apart_from(levels: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """What these levels and the other coefficients leave of each column; zero where that is only rounding."""
-        left = Regression(others, levels=levels, weights=weights, size=sample.size).residuals(values)
+        """What these levels and the other coefficients leave of each column; zero where
+        that is only rounding.
+        """
+        left = Regression(others, levels=levels, weights=weights, size=sample.size).residuals(
+            values
+        )
         left[:, _spread(left) <= COLLINEAR * _spread(values)] = 0
         return left
 
@@ -53,26 +65,40 @@ def slope_estimates(
     of_strata = ~compared.any(axis=0)
     if of_strata.any():
         compared = compared.copy()
-        compared[:, of_strata] = apart_from(renumber(site * len(sample.arms) + sample.arms.codes), x[:, of_strata])
-    regression = Regression(compared, weights=weights, size=sample.size, clusters=blocks.error_clusters())
+        compared[:, of_strata] = apart_from(
+            renumber(site * len(sample.arms) + sample.arms.codes), x[:, of_strata]
+        )
+    regression = Regression(
+        compared, weights=weights, size=sample.size, clusters=blocks.error_clusters()
+    )
 
     y, x_inside = inside[:, 0], inside[:, 1:]
-    plain = Regression(x_inside, weights=weights, size=sample.size) if of_strata.any() else regression
+    plain = (
+        Regression(x_inside, weights=weights, size=sample.size) if of_strata.any() else regression
+    )
     spare = sample.size.sum() - levels.max() - 1 - plain.basis.shape[1]
-    # With more slopes than units there are no residuals, and the outcome's own variance is a weak guess at theirs.
+    # With more slopes than units there are no residuals, and the outcome's own variance is a weak
+    # guess at theirs.
     residuals = _enlarged_residuals(plain, y) if spare >= _FEWEST_DF else y
     covariance, df = _covariance(sample, blocks, regression, residuals / noise, noise)
     root = np.linalg.cholesky(covariance)
-    table = cross_product(regression.basis, np.column_stack([sample.y - sample.y.mean(), x]), regression.mass)
+    table = cross_product(
+        regression.basis, np.column_stack([sample.y - sample.y.mean(), x]), regression.mass
+    )
     table = linalg.solve_triangular(root, table, lower=True) if len(root) else table
 
-    by_site = [(site_rows[at], sample.size[site_rows[at], None] * one.influence) for at, one in sites.items()]
+    by_site = [
+        (site_rows[at], sample.size[site_rows[at], None] * one.influence)
+        for at, one in sites.items()
+    ]
     within = weights**2 @ (sample.within * (sample.assignment.clusters < 0))
     shrunk = np.array([column.ridge is not None for column in sample.columns])[free] & ~of_strata
     if shrunk.any():
         # The design's own errors are those of its shrunk regression.
         penalty = ridge_penalty(x_inside, y, shrunk, levels=levels, weights=weights, blocks=blocks)
-        residuals = _enlarged_residuals(Regression(x_inside, weights=weights, size=sample.size, penalty=penalty), y)
+        residuals = _enlarged_residuals(
+            Regression(x_inside, weights=weights, size=sample.size, penalty=penalty), y
+        )
     totals = _totals(sample, np.column_stack([residuals, inside]), weights)
     squares = totals.T @ totals
     squares[:2, :2] += within
@@ -107,13 +133,16 @@ def _covariance(
 ) -> tuple[np.ndarray, float]:
     """The robust covariance, and its degrees of freedom.
 
-    A few units can't show the covariance of many slopes. So it is drawn towards the one of equal variances, as far as
-    its own noise outweighs what a variance is taken to stray by (Ledoit and Wolf 2004).
+    A few units can't show the covariance of many slopes. So it is drawn towards the one of equal
+    variances, as far as its own noise outweighs what a variance is taken to stray by (Ledoit and
+    Wolf 2004).
     """
     influence = (regression.weights * noise)[:, None] * regression.basis
     within = sample.within / noise**2
     units = sample.assignment.clusters
-    pooled = Components.of(residuals, size=sample.size, within=within, units=units, levels=blocks.variance_levels())
+    pooled = Components.of(
+        residuals, size=sample.size, within=within, units=units, levels=blocks.variance_levels()
+    )
     if not pooled.between + pooled.inside > (COLLINEAR * sample.sd()) ** 2:
         return sample.sd() ** 2 * pooled.design_factors(influence)[1], pooled.df
     noise_of_robust = 2 * influence.shape[1] / pooled.df
@@ -125,4 +154,6 @@ def _covariance(
 def _totals(sample: Sample, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Of each cluster; for a row of separate people, what has the same sum of squares as theirs."""
     clusters = sample.assignment.clusters
-    return sum_by_cluster(clusters, values, weights * np.where(clusters >= 0, sample.size, np.sqrt(sample.size)))
+    return sum_by_cluster(
+        clusters, values, weights * np.where(clusters >= 0, sample.size, np.sqrt(sample.size))
+    )

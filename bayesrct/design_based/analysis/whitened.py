@@ -8,7 +8,8 @@ from scipy import linalg
 from bayesrct.design_based.analysis.results import DesignEstimates
 from bayesrct.design_based.groups import members
 
-# Two robust variances are each noisy, so the slopes' part of an estimate's could come out as more than all of it.
+# Two robust variances are each noisy, so the slopes' part of an estimate's could come out as more
+# than all of it.
 _LEAST_OWN_SHARE = 0.05
 
 
@@ -16,8 +17,8 @@ _LEAST_OWN_SHARE = 0.05
 class WhitenedRows:
     """Values `y`, with the coefficients' columns `x` and the sites' own `z`.
 
-    Each has Student's `df`. `quantity` is the column that it estimates, given the rows before it in its site, and is
-    past the last for a row about the slopes.
+    Each has Student's `df`. `quantity` is the column that it estimates, given the rows before it in
+    its site, and is past the last for a row about the slopes.
     """
 
     y: np.ndarray
@@ -29,7 +30,10 @@ class WhitenedRows:
 
     @classmethod
     def of(cls, design: DesignEstimates, inflation: float = 1.0) -> "WhitenedRows":
-        """Each site's estimates given the slopes' own, and then those. `inflation` multiplies the former's variance."""
+        """Each site's estimates given the slopes' own, and then those.
+
+        `inflation` multiplies the former's variance.
+        """
         slopes = design.of_slopes
         x = design.x.copy()
         loading = np.empty((len(x), 0))
@@ -44,13 +48,17 @@ class WhitenedRows:
         table -= loading @ of_slopes
 
         for rows in members(design.site):
-            covariance = design.correlation[rows, : len(rows)] * np.outer(design.se[rows], design.se[rows])
+            covariance = design.correlation[rows, : len(rows)] * np.outer(
+                design.se[rows], design.se[rows]
+            )
             covariance = inflation * _given_slopes(covariance, loading[rows])
             if design.basis is not None:
                 table[rows] = design.basis @ table[rows]
                 covariance = design.basis @ covariance @ design.basis.T
             if len(rows):
-                table[rows] = linalg.solve_triangular(np.linalg.cholesky(covariance), table[rows], lower=True)
+                table[rows] = linalg.solve_triangular(
+                    np.linalg.cholesky(covariance), table[rows], lower=True
+                )
 
         y, x, z = np.split(np.vstack([table, of_slopes]), [1, 1 + x.shape[1]], axis=1)
         added = (0, len(of_slopes))
@@ -69,7 +77,9 @@ class WhitenedRows:
 
 
 def _given_slopes(covariance: np.ndarray, loading: np.ndarray) -> np.ndarray:
-    """What is left of a covariance once the slopes' errors, which enter by `loading`, are taken out."""
+    """What is left of a covariance once the slopes' errors, which enter by `loading`,
+    are taken out.
+    """
     if not loading.size:
         return covariance
     root = np.linalg.cholesky(covariance)

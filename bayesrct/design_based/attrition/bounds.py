@@ -1,12 +1,14 @@
 """Lee's (2009) bounds on the effect among the units who would have an outcome in either arm.
 
-If assignment moves everyone's response the same way, the arm that responds more holds those units and some others. What
-the covariates and sites predict of the others is known, and the design's regression adjusts for it. Their residuals are
-at worst the arm's highest, or its lowest, and trimming each end gives a bound.
+If assignment moves everyone's response the same way, the arm that responds more holds those units
+and some others. What the covariates and sites predict of the others is known, and the design's
+regression adjusts for it. Their residuals are at worst the arm's highest, or its lowest, and
+trimming each end gives a bound.
 
-If a share k is kept below the point q, the trimmed mean of the residuals r is the mean of `q + min(r - q, 0) / k`, and
-does not change with q to first order. So each bound is the design's estimate of a known column, which is the outcome
-itself when nothing is trimmed. The error of k is added from the design's regression of who was seen.
+If a share k is kept below the point q, the trimmed mean of the residuals r is the mean of
+`q + min(r - q, 0) / k`, and does not change with q to first order. So each bound is the design's
+estimate of a known column, which is the outcome itself when nothing is trimmed. The error of k is
+added from the design's regression of who was seen.
 """
 
 from dataclasses import dataclass
@@ -29,13 +31,16 @@ from bayesrct.design_based.regression.differences import arm_differences
 from bayesrct.design_based.regression.least_squares import Regression
 from bayesrct.design_based.regression.sandwich import EXACT_FIT
 
-# The tail of fewer outcomes than this is too short, and its bound too narrow. Smaller groups are trimmed together.
+# The tail of fewer outcomes than this is too short, and its bound too narrow. Smaller groups are
+# trimmed together.
 LEAST_IN_GROUP = 20
 
 
 @dataclass(frozen=True)
 class Bounds:
-    """The two bounds and their standard errors, the `estimate` with no trimming, and the share that was `trimmed`."""
+    """The two bounds and their standard errors, the `estimate` with no trimming, and
+    the share that was `trimmed`.
+    """
 
     value: np.ndarray
     se: np.ndarray
@@ -44,15 +49,21 @@ class Bounds:
     trimmed: float
 
     def interval(self, prob: float) -> tuple[float, float]:
-        """Imbens and Manski's (2004) interval, which covers the effect wherever between the bounds it lies."""
+        """Imbens and Manski's (2004) interval, which covers the effect wherever between
+        the bounds it lies.
+        """
         if not self.df > 0:
             return np.nan, np.nan
         width = max(self.value[1] - self.value[0], 0) / max(self.se.max(), np.finfo(float).tiny)
 
         def shortfall(critical: float) -> float:
-            return special.stdtr(self.df, critical + width) - special.stdtr(self.df, -critical) - prob
+            return (
+                special.stdtr(self.df, critical + width) - special.stdtr(self.df, -critical) - prob
+            )
 
-        critical = scipy.optimize.brentq(shortfall, -10, special.stdtrit(self.df, (1 + prob) / 2) + 1)
+        critical = scipy.optimize.brentq(
+            shortfall, -10, special.stdtrit(self.df, (1 + prob) / 2) + 1
+        )
         return self.value[0] - critical * self.se[0], self.value[1] + critical * self.se[1]
 
 
@@ -65,8 +76,14 @@ def lee_bounds(sample: Sample, groups: np.ndarray) -> list[Bounds]:
     everyone = sample.trial.of_all_randomised()
     seen = sample.trial.kept[everyone.kept]
     assignment = Assignment.of(everyone)
-    waves = np.zeros(len(seen), int) if everyone.waves is None else everyone.waves.wave.codes[everyone.kept]
-    groups = _large_enough(groups, waves * assignment.n_arms + assignment.arms, seen * assignment.size)
+    waves = (
+        np.zeros(len(seen), int)
+        if everyone.waves is None
+        else everyone.waves.wave.codes[everyone.kept]
+    )
+    groups = _large_enough(
+        groups, waves * assignment.n_arms + assignment.arms, seen * assignment.size
+    )
     rows = _Outcomes(
         everyone=Blocks.of(assignment),
         seen=seen,
@@ -83,7 +100,8 @@ def lee_bounds(sample: Sample, groups: np.ndarray) -> list[Bounds]:
 class _Residuals:
     """Each row's units have these `values` in these `shares`, as (row, kind).
 
-    A row of binomial trials has two kinds of unit, those with an event and those without. Any other has one.
+    A row of binomial trials has two kinds of unit, those with an event and those without. Any other
+    has one.
     """
 
     values: np.ndarray
@@ -91,13 +109,20 @@ class _Residuals:
 
     @classmethod
     def of(cls, sample: Sample) -> "_Residuals":
-        """From the sites and the formula's terms. Strata are left in, since a small one would fit its own outcomes."""
+        """From the sites and the formula's terms.
+
+        Strata are left in, since a small one would fit its own outcomes.
+        """
         blocks = Blocks.of(sample.assignment)
         x = assign(sample.x, sample.columns, sample.arms.codes)
         sites = np.zeros(len(x), int) if sample.site is None else sample.site.codes
         shrunk = np.array([column.ridge is not None for column in sample.columns])
-        penalty = ridge_penalty(x, sample.y, shrunk, levels=sites, weights=blocks.weights(), blocks=blocks)
-        regression = Regression(x, levels=sites, weights=blocks.weights(), size=sample.size, penalty=penalty)
+        penalty = ridge_penalty(
+            x, sample.y, shrunk, levels=sites, weights=blocks.weights(), blocks=blocks
+        )
+        regression = Regression(
+            x, levels=sites, weights=blocks.weights(), size=sample.size, penalty=penalty
+        )
         # Fitting more than the arms' means draws the residuals in, which is undone as in HC2.
         of_arm = regression.weights / sum_by(sample.arms.codes, regression.mass)[sample.arms.codes]
         scale = np.sqrt((1 - of_arm) / np.maximum(1 - regression.leverage(), EXACT_FIT))
@@ -114,7 +139,9 @@ class _Residuals:
 
 @dataclass(frozen=True)
 class _Outcomes:
-    """`seen` and `cells` run along `everyone` who was randomised, and `residuals` along those `analysed`."""
+    """`seen` and `cells` run along `everyone` who was randomised, and `residuals` along
+    those `analysed`.
+    """
 
     everyone: Blocks
     seen: np.ndarray
@@ -125,9 +152,11 @@ class _Outcomes:
 
 @dataclass(frozen=True)
 class _Trimming:
-    """What trimming adds to each unit's outcome, as (row analysed, kind, bound), and the share that was `trimmed`.
+    """What trimming adds to each unit's outcome, as (row analysed, kind, bound), and the share that
+    was `trimmed`.
 
-    The arms' difference in `of_response`, as (row randomised, bound), is the error that the estimated shares add.
+    The arms' difference in `of_response`, as (row randomised, bound), is the error that the
+    estimated shares add.
     """
 
     change: np.ndarray
@@ -156,21 +185,34 @@ class _Trimming:
                 continue
             # Trimming the control's top raises the effect.
             ends = np.array([1, -1] if response.argmax() else [-1, 1])
-            change[fuller], slope = _trim(rows.residuals.values[fuller], weights, response.min() / response.max(), ends)
-            relative_size = (analysed_mass[in_cell].sum() / analysed_mass.sum()) / (mass[cell].sum() / mass.sum())
-            of_response[cell] = np.outer(rows.seen[cell] / response[is_treated[cell]] - 1, relative_size * slope)
+            change[fuller], slope = _trim(
+                rows.residuals.values[fuller], weights, response.min() / response.max(), ends
+            )
+            relative_size = (analysed_mass[in_cell].sum() / analysed_mass.sum()) / (
+                mass[cell].sum() / mass.sum()
+            )
+            of_response[cell] = np.outer(
+                rows.seen[cell] / response[is_treated[cell]] - 1, relative_size * slope
+            )
         return cls(change, of_response, trimmed=float(1 - responders[0] / responders[1]))
 
 
-def _trim(values: np.ndarray, weights: np.ndarray, kept: float, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """What each value gains when the share `kept` is left, and the trimmed mean less the point of trimming.
+def _trim(
+    values: np.ndarray, weights: np.ndarray, kept: float, ends: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """What each value gains when the share `kept` is left, and the trimmed mean less the point of
+    trimming.
 
     Both end in an axis of `ends`: 1 trims the top, and -1 the bottom.
     """
     signed = values[..., None] * ends
-    point = np.quantile(signed.reshape(-1, 2), kept, axis=0, weights=weights.ravel(), method="inverted_cdf")
+    point = np.quantile(
+        signed.reshape(-1, 2), kept, axis=0, weights=weights.ravel(), method="inverted_cdf"
+    )
     below = np.minimum(signed - point, 0) / kept
-    return ends * (point + below - signed), ends * np.average(below.reshape(-1, 2), axis=0, weights=weights.ravel())
+    return ends * (point + below - signed), ends * np.average(
+        below.reshape(-1, 2), axis=0, weights=weights.ravel()
+    )
 
 
 def _bounds_of_arm(sample: Sample, rows: _Outcomes, arm: int) -> Bounds:
@@ -181,19 +223,29 @@ def _bounds_of_arm(sample: Sample, rows: _Outcomes, arm: int) -> Bounds:
     found = derived.average(derived.shares)
     value, se, df = (values.reshape(-1, 3)[arm] for values in (found.value, found.se, found.df))
 
-    of_response = [arm_differences(column, rows.everyone.assignment).se[arm] for column in trimming.of_response.T]
+    of_response = [
+        arm_differences(column, rows.everyone.assignment).se[arm]
+        for column in trimming.of_response.T
+    ]
     added = np.nan_to_num(of_response)
     variance = se[:2] ** 2 + added**2 + 2 * _correlation(rows, trimming, arm) * se[:2] * added
-    return Bounds(value=value[:2], se=np.sqrt(variance), df=df[2], estimate=value[2], trimmed=trimming.trimmed)
+    return Bounds(
+        value=value[:2], se=np.sqrt(variance), df=df[2], estimate=value[2], trimmed=trimming.trimmed
+    )
 
 
 def _correlation(rows: _Outcomes, trimming: _Trimming, arm: int) -> np.ndarray:
-    """Of each bound's two errors, as where the clusters that respond less have lower outcomes too."""
+    """Of each bound's two errors, as where the clusters that respond less have lower
+    outcomes too.
+    """
     assignment = rows.everyone.assignment
     mass = _compared_mass(rows.analysed, arm)
     outcomes = rows.residuals.mean(rows.residuals.values[..., None] + trimming.change)
     cells = renumber(rows.cells * assignment.n_arms + assignment.arms)[rows.seen]
-    outcomes -= sum_by(cells, outcomes, mass)[cells] / np.maximum(sum_by(cells, mass), EXACT_FIT)[cells, None]
+    outcomes -= (
+        sum_by(cells, outcomes, mass)[cells]
+        / np.maximum(sum_by(cells, mass), EXACT_FIT)[cells, None]
+    )
     of_outcomes = np.zeros(trimming.of_response.shape)
     of_outcomes[rows.seen] = mass[:, None] * outcomes
 
@@ -207,11 +259,15 @@ def _correlation(rows: _Outcomes, trimming: _Trimming, arm: int) -> np.ndarray:
 def _compared_mass(blocks: Blocks, arm: int) -> np.ndarray:
     """How much each row counts in its arm's mean; zero if it has no part in this arm's effect."""
     assignment = blocks.assignment
-    return blocks.weights() * assignment.size * blocks.holds(arm) * np.isin(assignment.arms, (0, arm))
+    return (
+        blocks.weights() * assignment.size * blocks.holds(arm) * np.isin(assignment.arms, (0, arm))
+    )
 
 
 def _rows_are_clusters(rows: Trial) -> bool:
-    """Whether each row is all that a cluster gave in its wave, so that its trials were seen or lost together."""
+    """Whether each row is all that a cluster gave in its wave, so that its trials were
+    seen or lost together.
+    """
     if rows.cluster is None or (rows.cluster.codes < 0).any():
         return False
     waves = 0 if rows.waves is None else rows.waves.wave.codes
@@ -219,11 +275,17 @@ def _rows_are_clusters(rows: Trial) -> bool:
 
 
 def _large_enough(groups: np.ndarray, kinds: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
-    """Codes in which the groups with few outcomes of some kind are one, joined to the smallest other if still few."""
+    """Codes in which the groups with few outcomes of some kind are one, joined to the
+    smallest other if still few.
+    """
     groups = renumber(groups + 1)
     counts = by_stratum_and_arm(groups, kinds, outcomes, kinds.max() + 1)
     fewest = counts.min(axis=1)
     is_small = fewest < LEAST_IN_GROUP
-    if is_small.any() and not is_small.all() and counts[is_small].sum(axis=0).min() < LEAST_IN_GROUP:
+    if (
+        is_small.any()
+        and not is_small.all()
+        and counts[is_small].sum(axis=0).min() < LEAST_IN_GROUP
+    ):
         is_small |= fewest == fewest[~is_small].min()
     return renumber(np.where(is_small[groups], 0, groups + 1))

@@ -1,14 +1,16 @@
 """Weights that let each wave's respondents stand for every unit that was followed up at all.
 
-People who do badly, or well, often drop out. So each unit is weighted by one over its probability of having stayed so
-far, given its arm, its covariates and its latest outcome (Robins, Rotnitzky and Zhao 1995). Those weights fall a little
-short in a small arm, or if the logit is not the true shape. They are therefore tilted, until those who stay had the
-same mean outcome at the last wave as all who could have.
+People who do badly, or well, often drop out. So each unit is weighted by one over its probability
+of having stayed so far, given its arm, its covariates and its latest outcome (Robins, Rotnitzky and
+Zhao 1995). Those weights fall a little short in a small arm, or if the logit is not the true shape.
+They are therefore tilted, until those who stay had the same mean outcome at the last wave as all
+who could have.
 
-The outcome enters as its residual on the covariates, so a change from the baseline gets the same weights as a level.
+The outcome enters as its residual on the covariates, so a change from the baseline gets the same
+weights as a level.
 
-A wave that is missed by a unit who comes back is taken as missed at random. Every wave then has the same total, and
-counts alike in the mean.
+A wave that is missed by a unit who comes back is taken as missed at random. Every wave then has the
+same total, and counts alike in the mean.
 """
 
 import numpy as np
@@ -26,14 +28,17 @@ from bayesrct.design_based.regression.least_squares import Regression
 from bayesrct.design_based.regression.quasi_likelihood import fit_link
 from bayesrct.families.links import LOGIT
 
-# The prior SDs of the log odds of staying: of each wave's level, and per SD of the outcome or of all covariates.
+# The prior SDs of the log odds of staying: of each wave's level, and per SD of the outcome or of
+# all covariates.
 _LEVEL_SD = 10.0
 _SLOPE_SD = 2.0
 # Of the log weights, per SD of the outcome. No tilt can make up for an outlier who left.
 _MOST_TILT = 0.3
 
 
-def follow_up_weights(trial: Trial, waves: Waves, formula: Formula, frame: pd.DataFrame) -> np.ndarray:
+def follow_up_weights(
+    trial: Trial, waves: Waves, formula: Formula, frame: pd.DataFrame
+) -> np.ndarray:
     """For every row of a trial with waves; zero where it is not analysed."""
     _refuse_empty_waves(trial, waves)
     kept = trial.kept
@@ -43,12 +48,16 @@ def follow_up_weights(trial: Trial, waves: Waves, formula: Formula, frame: pd.Da
         weights = 1.0 * kept
         group = site
     else:
-        weights = kept * _weights_for_dropout(trial, waves, site, _numeric_covariates(trial, formula, frame))
+        weights = kept * _weights_for_dropout(
+            trial, waves, site, _numeric_covariates(trial, formula, frame)
+        )
         group = site * len(trial.arms) + trial.arms.codes
         unit = waves.unit.codes
         waves_seen = sum_by(unit, 1.0 * kept)[unit]
         # A missed wave counts as much as its unit's other waves do.
-        sampled = np.where(kept, sampled, sum_by(unit, sampled * kept)[unit] / np.maximum(waves_seen, 1))
+        sampled = np.where(
+            kept, sampled, sum_by(unit, sampled * kept)[unit] / np.maximum(waves_seen, 1)
+        )
 
     followed = trial.followed & (site >= 0)
     wanted = sum_by(group[followed], sampled[followed])[group[kept]] / len(waves.wave)
@@ -62,13 +71,17 @@ def _refuse_empty_waves(trial: Trial, waves: Waves) -> None:
     seen[waves.wave.codes[trial.kept], trial.arms.codes[trial.kept]] = True
     if not seen.all():
         raise InputError(
-            f"In the wave {listing(waves.wave.labels[~seen.all(axis=1)])} of {waves.wave.name!r}, no unit of the arm "
-            f"{listing(trial.arms.labels[~seen.all(axis=0)])} has an outcome. Drop that wave's rows."
+            f"In the wave {listing(waves.wave.labels[~seen.all(axis=1)])} of {waves.wave.name!r}, "
+            f"no unit of the arm {listing(trial.arms.labels[~seen.all(axis=0)])} has an outcome. "
+            "Drop that wave's rows."
         )
 
 
 def _numeric_covariates(trial: Trial, formula: Formula, frame: pd.DataFrame) -> np.ndarray:
-    """Those outside `ridge()` and `lasso()`, the baseline among them. A missing value is taken at the mean."""
+    """Those outside `ridge()` and `lasso()`, the baseline among them.
+
+    A missing value is taken at the mean.
+    """
     columns = [np.empty((np.count_nonzero(trial.kept), 0))]
     for variable in dict.fromkeys(variable for term in formula.all_terms for variable in term):
         if variable.function not in POOLS and trial.arms.name not in variable.columns:
@@ -79,8 +92,13 @@ def _numeric_covariates(trial: Trial, formula: Formula, frame: pd.DataFrame) -> 
     return (table - table.mean()).reindex(range(len(frame))).fillna(0.0).to_numpy()
 
 
-def _weights_for_dropout(trial: Trial, waves: Waves, site: np.ndarray, covariates: np.ndarray) -> np.ndarray:
-    """For each row, how many units of the first wave it stands for. Each unit's rows are in order of time."""
+def _weights_for_dropout(
+    trial: Trial, waves: Waves, site: np.ndarray, covariates: np.ndarray
+) -> np.ndarray:
+    """For each row, how many units of the first wave it stands for.
+
+    Each unit's rows are in order of time.
+    """
     n_waves = len(waves.wave)
     seen = trial.kept.reshape(-1, n_waves)
     stays = (seen[:, ::-1].cumsum(axis=1)[:, ::-1] > seen).ravel()
@@ -118,25 +136,42 @@ def _residuals(y: np.ndarray, covariates: np.ndarray, cells: np.ndarray) -> np.n
     return (residuals / residuals.std()).round(8)
 
 
-def _probability_of_staying(stays: np.ndarray, levels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+def _probability_of_staying(
+    stays: np.ndarray, levels: np.ndarray, scores: np.ndarray
+) -> np.ndarray:
     """`scores` has the outcome's column first, and then the covariates'."""
     of_covariates = scores[:, 1:].any(axis=0)
-    covariate_sd = np.full(len(of_covariates), _SLOPE_SD / np.sqrt(max(int(of_covariates.sum()), 1)))
+    covariate_sd = np.full(
+        len(of_covariates), _SLOPE_SD / np.sqrt(max(int(of_covariates.sum()), 1))
+    )
     prior_sd = np.r_[np.full(levels.shape[1], _LEVEL_SD), _SLOPE_SD, covariate_sd]
     x = np.hstack([levels, scores])
-    fit = fit_link(x, 1.0 * stays, LOGIT, size=np.ones(len(x)), penalty=prior_sd**-2, start=np.zeros(x.shape[1]))
+    fit = fit_link(
+        x,
+        1.0 * stays,
+        LOGIT,
+        size=np.ones(len(x)),
+        penalty=prior_sd**-2,
+        start=np.zeros(x.shape[1]),
+    )
     return special.expit(fit.eta)
 
 
-def _tilted(step: np.ndarray, *, mass: np.ndarray, y: np.ndarray, score: np.ndarray, site: np.ndarray) -> np.ndarray:
-    """Tilt the weights of those who stay along `score`, so that they have all the rows' mean of `y` inside sites."""
+def _tilted(
+    step: np.ndarray, *, mass: np.ndarray, y: np.ndarray, score: np.ndarray, site: np.ndarray
+) -> np.ndarray:
+    """Tilt the weights of those who stay along `score`, so that they have all the rows'
+    mean of `y` inside sites.
+    """
     site_mass = sum_by(site, mass)
     departure = y - (sum_by(site, mass * y) / site_mass)[site]
 
     def with_tilt(tilt: float) -> np.ndarray:
         weights = step * np.exp(tilt * score)
         staying_mass = sum_by(site, mass * weights)[site]
-        return np.divide(weights * site_mass[site], staying_mass, out=np.zeros(len(step)), where=staying_mass > 0)
+        return np.divide(
+            weights * site_mass[site], staying_mass, out=np.zeros(len(step)), where=staying_mass > 0
+        )
 
     def imbalance(tilt: float) -> float:
         return float((mass * with_tilt(tilt)) @ departure)

@@ -1,14 +1,16 @@
-"""Conditional mean imputation of dropouts (Wolbers and others 2022), as outcomes for the design's regression.
+"""Conditional mean imputation of dropouts (Wolbers and others 2022), as outcomes for the design's
+regression.
 
-Each wave is regressed on the arm, the covariates and the earlier waves, and a missing outcome is its prediction. Where
-the arms' slopes are alike and no one comes back after a missed wave, that is a mixed model for repeated measures.
+Each wave is regressed on the arm, the covariates and the earlier waves, and a missing outcome is
+its prediction. Where the arms' slopes are alike and no one comes back after a missed wave, that is
+a mixed model for repeated measures.
 
-Imputed values have no noise, so a regression on them would be too sure. Each residual that was seen is therefore added
-again, as far as it moves the imputed values. That changes no arm's mean, and makes the robust variance the delta
-method's.
+Imputed values have no noise, so a regression on them would be too sure. Each residual that was seen
+is therefore added again, as far as it moves the imputed values. That changes no arm's mean, and
+makes the robust variance the delta method's.
 
-A reference-based assumption shifts each imputed value. The shifts are held fixed, which gives the information-anchored
-variance (Cro, Carpenter and Kenward 2019).
+A reference-based assumption shifts each imputed value. The shifts are held fixed, which gives the
+information-anchored variance (Cro, Carpenter and Kenward 2019).
 """
 
 from dataclasses import dataclass, replace
@@ -22,7 +24,8 @@ from bayesrct.design_based.regression.blocks import Blocks
 from bayesrct.design_based.regression.least_squares import Regression
 from bayesrct.design_based.regression.sandwich import EXACT_FIT
 
-# A penalty this slight acts only on slopes that the units seen say nothing of, and holds those at zero.
+# A penalty this slight acts only on slopes that the units seen say nothing of, and holds those at
+# zero.
 _SLIGHT_PENALTY = 1e-10
 
 
@@ -53,7 +56,9 @@ class Panel:
 
 
 class WaveModel:
-    """The regression of one wave on the strata, the sites' arms, the covariates and the `earlier` waves."""
+    """The regression of one wave on the strata, the sites' arms, the covariates and the
+    `earlier` waves.
+    """
 
     def __init__(self, panel: Panel, y: np.ndarray, earlier: np.ndarray) -> None:
         self.panel = panel
@@ -64,7 +69,8 @@ class WaveModel:
         moderator = np.pad(panel.moderator, of_waves)
         shrunk = np.pad(panel.shrunk, of_waves)
         self._by_arm = moderator | ~shrunk
-        # The arms' slopes differ as far as the data show that they do, unless the formula says so itself.
+        # The arms' slopes differ as far as the data show that they do, unless the formula says so
+        # itself.
         shrunk_by_arm = (shrunk | ~moderator)[self._by_arm]
 
         # As in the design's regression, too many covariates are shrunk. The earlier waves go last.
@@ -80,7 +86,9 @@ class WaveModel:
         shrunk = np.pad(shrunk, (0, x.shape[1] - len(shrunk))) & (np.ptp(x[seen], axis=0) > 0)
         weights = panel.blocks.weights()[seen]
         blocks = Blocks.of(panel.blocks.assignment.take(seen))
-        penalty = ridge_penalty(x[seen], y[seen], shrunk, levels=levels, weights=weights, blocks=blocks)
+        penalty = ridge_penalty(
+            x[seen], y[seen], shrunk, levels=levels, weights=weights, blocks=blocks
+        )
         penalty += _SLIGHT_PENALTY * weights.mean() * (x**2).sum(axis=0) + ~x.any(axis=0)
         self.regression = Regression(x[seen], levels=levels, weights=weights, penalty=penalty)
         self.coefficients = self.regression.coefficients(y[seen])
@@ -93,7 +101,9 @@ class WaveModel:
         groups = self._groups(arms)
         own = self._groups(self.panel.arms)[self.seen]
         count = max(groups.max(), own.max()) + 1
-        means = np.bincount(own, mass * self._left, count) / np.maximum(np.bincount(own, mass, count), EXACT_FIT)
+        means = np.bincount(own, mass * self._left, count) / np.maximum(
+            np.bincount(own, mass, count), EXACT_FIT
+        )
         level = self._place(arms)
         level_means = sum_by(self.regression.levels, self._left, mass) / self.regression.level_mass
         # A stratum in which no one was seen is taken to be like the rest of the site.
@@ -102,14 +112,22 @@ class WaveModel:
         )
 
     def influence(self, weights: np.ndarray) -> np.ndarray:
-        """Each outcome's weight in a weighted sum of the units' predictions; zero where it is missing."""
+        """Each outcome's weight in a weighted sum of the units' predictions; zero where
+        it is missing.
+        """
         regression = self.regression
         arms = self.panel.arms
         level = self._place(arms)
         groups = self._groups(arms)
         own = groups[self.seen]
-        unplaced = sum_by(groups, weights * (level < 0))[own] * regression.mass / sum_by(own, regression.mass)[own]
-        of_levels = np.bincount(level[level >= 0], weights[level >= 0]) + sum_by(regression.levels, unplaced)
+        unplaced = (
+            sum_by(groups, weights * (level < 0))[own]
+            * regression.mass
+            / sum_by(own, regression.mass)[own]
+        )
+        of_levels = np.bincount(level[level >= 0], weights[level >= 0]) + sum_by(
+            regression.levels, unplaced
+        )
         contrast = weights @ self._own_columns
         influence = np.zeros(len(weights))
         influence[self.seen] = regression.influence(contrast[None], of_levels[None])[:, 0]
@@ -121,7 +139,9 @@ class WaveModel:
         shared, added = np.split(self.coefficients, [len(self._by_arm)])
         by_arm = np.tile(shared, (self.panel.n_arms, 1))
         count = self._by_arm.sum()
-        by_arm[1:, self._by_arm] += added[: count * (len(by_arm) - 1)].reshape(len(by_arm) - 1, count)
+        by_arm[1:, self._by_arm] += added[: count * (len(by_arm) - 1)].reshape(
+            len(by_arm) - 1, count
+        )
         return by_arm[self.panel.arms, self.panel.x.shape[1] :]
 
     @cached_property
@@ -133,15 +153,19 @@ class WaveModel:
 
     @cached_property
     def enlargements(self) -> np.ndarray:
-        """The factors that undo, as in HC2, how residuals are drawn in: by the levels alone, and by the whole fit.
+        """The factors that undo, as in HC2, how residuals are drawn in: by the levels alone, and by
+        the whole fit.
 
-        They leave as much as a level of all its units would, since the design's regression undoes that itself.
+        They leave as much as a level of all its units would, since the design's regression undoes
+        that itself.
         """
         regression = self.regression
         weights = self.panel.blocks.weights()
         levels = self._levels(self.panel.arms)
         left_by_all = 1 - (weights / sum_by(levels, weights)[levels])[self.seen]
-        leverages = np.array([regression.weights / regression.level_mass[regression.levels], regression.leverage()])
+        leverages = np.array(
+            [regression.weights / regression.level_mass[regression.levels], regression.leverage()]
+        )
         factors = np.ones((2, len(weights)))
         factors[:, self.seen] = np.sqrt(left_by_all.clip(0) / np.maximum(1 - leverages, EXACT_FIT))
         return factors
@@ -158,7 +182,11 @@ class WaveModel:
         stepped = ~panel.blocks.own_levels[panel.blocks.assignment.strata]
         sites = (panel.site[:, None] == np.unique(panel.site[stepped])) & stepped[:, None]
         return np.hstack(
-            [shared, *(shared[:, self._by_arm] * one for one in treated), *(sites * one for one in treated)]
+            [
+                shared,
+                *(shared[:, self._by_arm] * one for one in treated),
+                *(sites * one for one in treated),
+            ]
         )
 
     def _levels(self, arms: np.ndarray) -> np.ndarray:
@@ -177,7 +205,9 @@ class WaveModel:
 
 
 def completed_outcomes(panel: Panel, assumption: str) -> np.ndarray:
-    """As (unit, wave): outcomes whose means and robust variances are those of imputing under the assumption."""
+    """As (unit, wave): outcomes whose means and robust variances are those of imputing
+    under the assumption.
+    """
     # Centred, so that the slight penalty is slight whatever the outcome's origin.
     centre = np.nanmean(panel.y, axis=0)
     panel = replace(panel, y=panel.y - centre)
@@ -194,13 +224,16 @@ def completed_outcomes(panel: Panel, assumption: str) -> np.ndarray:
 
 
 def _noise_of_imputing(panel: Panel, models: list[WaveModel]) -> np.ndarray:
-    """What each unit's residuals add, through the last wave's imputed values, to its arm's difference from the rest."""
+    """What each unit's residuals add, through the last wave's imputed values, to its
+    arm's difference from the rest.
+    """
     weights = panel.blocks.weights()
     noise = np.zeros(len(weights))
     for arm in range(panel.n_arms):
         own = panel.arms == arm
         contrast = weights * np.where(own, 1 / weights[own].sum(), -1 / weights[~own].sum())
-        # How much the contrast moves with each unit's value at each wave, by the chain rule from the last wave back.
+        # How much the contrast moves with each unit's value at each wave, by the chain rule from
+        # the last wave back.
         gradient = np.zeros((len(weights), len(models)))
         gradient[:, -1] = contrast
         # And how much of each wave's residual is in the unit's own last value.
@@ -218,13 +251,19 @@ def _noise_of_imputing(panel: Panel, models: list[WaveModel]) -> np.ndarray:
     return noise - (sum_by(groups, weights * noise) / sum_by(groups, weights))[groups]
 
 
-def _from_reference(panel: Panel, models: list[WaveModel], at_random: np.ndarray, assumption: str) -> np.ndarray:
-    """Carpenter, Roger and Kenward's (2013) assumptions, for the waves after a treated unit's last outcome.
+def _from_reference(
+    panel: Panel, models: list[WaveModel], at_random: np.ndarray, assumption: str
+) -> np.ndarray:
+    """Carpenter, Roger and Kenward's (2013) assumptions, for the waves after a treated unit's last
+    outcome.
 
-    Each gives the unit a path of means. Its departures from that path carry forward as the control arm's do.
+    Each gives the unit a path of means. Its departures from that path carry forward as the control
+    arm's do.
     """
     control = np.zeros_like(panel.arms)
-    has_left = np.isnan(panel.y)[:, ::-1].cumprod(axis=1)[:, ::-1].astype(bool) & (panel.arms > 0)[:, None]
+    has_left = (
+        np.isnan(panel.y)[:, ::-1].cumprod(axis=1)[:, ::-1].astype(bool) & (panel.arms > 0)[:, None]
+    )
     reference = _mean_path(models, control)
     gain = (_mean_path(models, panel.arms) - reference) * ~has_left
     if assumption == "copy_reference":

@@ -19,11 +19,15 @@ _BEYOND_CHANCE = 3.0
 
 
 def is_missing_if_lost(missing: np.ndarray, lost: np.ndarray) -> bool:
-    """Whether the lost lack a column far more often than the rest, as they would one that was measured later."""
+    """Whether the lost lack a column far more often than the rest, as they would one
+    that was measured later.
+    """
     if lost.all() or not lost.any():
         return False
     difference = missing[lost].mean() - missing[~lost].mean()
-    return bool(difference > _BEYOND_CHANCE * missing.std() * np.sqrt(1 / lost.sum() + 1 / (~lost).sum()))
+    return bool(
+        difference > _BEYOND_CHANCE * missing.std() * np.sqrt(1 / lost.sum() + 1 / (~lost).sum())
+    )
 
 
 def shares_lost(trial: Trial) -> np.ndarray:
@@ -34,7 +38,9 @@ def shares_lost(trial: Trial) -> np.ndarray:
 
 
 def weight_of_lost(trial: Trial) -> np.ndarray:
-    """How much the lost count in each arm's mean, in which a stratum counts by all its units and not by that arm's."""
+    """How much the lost count in each arm's mean, in which a stratum counts by all its
+    units and not by that arm's.
+    """
     if trial.unplaced() is not None:
         return shares_lost(trial)
     return arm_means(1.0 * trial.lost, trial.of_all_randomised())
@@ -52,7 +58,11 @@ def selection_p_value(trial: Trial) -> float:
     rows = everyone.analysed
     frame = pd.DataFrame({name: _as_column(values) for name, values in rows.covariates.items()})
     # A column that no lost unit has was not measured at baseline.
-    names = [name for name in rows.covariates if frame[name][rows.lost].notna().any() and _fits(frame[name])]
+    names = [
+        name
+        for name in rows.covariates
+        if frame[name][rows.lost].notna().any() and _fits(frame[name])
+    ]
     if not names:
         return np.nan
     covariates = Covariates(frame, rows.sampled)
@@ -66,9 +76,14 @@ def selection_p_value(trial: Trial) -> float:
 
 def _as_column(values: np.ndarray | Grouping) -> Any:
     if isinstance(values, Grouping):
-        return pd.Categorical.from_codes(values.codes, pd.Index([f"level {at}" for at in range(len(values))]))
+        return pd.Categorical.from_codes(
+            values.codes, pd.Index([f"level {at}" for at in range(len(values))])
+        )
     return values
 
 
 def _fits(values: pd.Series) -> bool:
-    return not isinstance(values.dtype, pd.CategoricalDtype) or len(values.cat.categories) <= MAX_COLUMNS
+    return (
+        not isinstance(values.dtype, pd.CategoricalDtype)
+        or len(values.cat.categories) <= MAX_COLUMNS
+    )

@@ -1,4 +1,6 @@
-"""One site's quantile effects, in the form in which they are added up over sites and shrunk towards each other."""
+"""One site's quantile effects, in the form in which they are added up over sites and
+shrunk towards each other.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,11 +11,12 @@ from scipy import special
 from bayesrct.design_based.quantiles.arms import Comparison, SortedOutcomes
 from bayesrct.design_based.random_errors import ranks_of
 
-# How many standard errors out an arm's outcomes are read: for its error, and for its bias, which an outlier upsets.
+# How many standard errors out an arm's outcomes are read: for its error, and for its bias, which an
+# outlier upsets.
 _REACH_FOR_ERROR = 1.6
 _REACH_FOR_BIAS = 1.0
-# One dominant cluster can make a rank's correction or error larger than this, in logits. The outcomes that far away say
-# nothing of the curve near the quantile.
+# One dominant cluster can make a rank's correction or error larger than this, in logits. The
+# outcomes that far away say nothing of the curve near the quantile.
 _MOST_LOGITS = 1.5
 # A site's scale at a level is measured over ranks within this multiple of level x (1 - level).
 _WINDOW = 0.5
@@ -30,7 +33,8 @@ class OwnQuantiles:
     scale
         How fast its outcomes rise with their rank. An effect over this is a shift in rank.
     movable
-        The share of its draws that differ from the middle one. It is zero inside a spike, which hides any shift.
+        The share of its draws that differ from the middle one. It is zero inside a spike, which
+        hides any shift.
     gap
         Draws of the error of the treated arm's rank less that of the control's.
     """
@@ -52,10 +56,17 @@ class OwnQuantiles:
         gap = comparison.treated_ranks - comparison.control_ranks
         gap = gap - gap.mean(axis=0)
         window = np.hypot(_WINDOW * levels * (1 - levels), gap.std(axis=0) / 2)
-        rises = [arm.at(levels + window) - arm.at(levels - window) for arm in (comparison.control, comparison.treated)]
+        rises = [
+            arm.at(levels + window) - arm.at(levels - window)
+            for arm in (comparison.control, comparison.treated)
+        ]
         df = comparison.df
-        control_estimate, control_errors = unbiased_quantiles(comparison.control, comparison.control_ranks, levels, df)
-        treated_estimate, treated_errors = unbiased_quantiles(comparison.treated, comparison.treated_ranks, levels, df)
+        control_estimate, control_errors = unbiased_quantiles(
+            comparison.control, comparison.control_ranks, levels, df
+        )
+        treated_estimate, treated_errors = unbiased_quantiles(
+            comparison.treated, comparison.treated_ranks, levels, df
+        )
         return cls(
             comparison=comparison,
             control=control,
@@ -73,7 +84,9 @@ class OwnQuantiles:
         return np.maximum(self.gap.std(axis=0), 1e-12)
 
     def gap_at(self, effects: np.ndarray) -> np.ndarray:
-        """The gap at which this site would show each of these effects, (draw, level): that of the same rank."""
+        """The gap at which this site would show each of these effects, (draw, level):
+        that of the same rank.
+        """
         gaps = np.empty(effects.shape)
         for level, ordered in enumerate(np.sort(self.gap, axis=0).T):
             values, counts = np.unique(self.effect[:, level], return_counts=True)
@@ -82,7 +95,10 @@ class OwnQuantiles:
         return gaps
 
     def moved(self, change: np.ndarray) -> Comparison:
-        """The comparison with `change` added to each draw's gap. The arm whose rank is less certain moves more."""
+        """The comparison with `change` added to each draw's gap.
+
+        The arm whose rank is less certain moves more.
+        """
         comparison = self.comparison
         treated_part = (comparison.treated_ranks * self.gap).mean(axis=0) / self.gap_sd**2
         return replace(
@@ -97,12 +113,15 @@ def unbiased_quantiles(
 ) -> tuple[np.ndarray, np.ndarray]:
     """An arm's quantiles without the bias of a small sample's, and normal draws of their errors.
 
-    That bias would not fall as sites are added up. A sample's quantile lies at a true rank whose logit is right on
-    average, so the bias is half the variance of that logit, times how much the outcomes bend along it.
+    That bias would not fall as sites are added up. A sample's quantile lies at a true rank whose
+    logit is right on average, so the bias is half the variance of that logit, times how much the
+    outcomes bend along it.
     """
     lower, middle, upper = np.quantile(ranks, special.stdtr(df, [-1, 0, 1]), axis=0)
     to_logits = 1 / (levels * (1 - levels))
-    centre = special.logit(levels) + ((middle - levels) * to_logits).clip(-_MOST_LOGITS, _MOST_LOGITS)
+    centre = special.logit(levels) + ((middle - levels) * to_logits).clip(
+        -_MOST_LOGITS, _MOST_LOGITS
+    )
     se = ((upper - lower) / 2 * to_logits).clip(max=_MOST_LOGITS)
 
     value, _, bend = _parabola(outcomes, centre, se, _REACH_FOR_BIAS)
@@ -115,7 +134,9 @@ def unbiased_quantiles(
 def _parabola(
     outcomes: SortedOutcomes, centre: np.ndarray, se: np.ndarray, reach: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The outcomes' value, slope and bend, in standard errors of the rank's logit around each `centre`."""
+    """The outcomes' value, slope and bend, in standard errors of the rank's logit
+    around each `centre`.
+    """
     scores = np.linspace(-reach, reach, 33)
     read = outcomes.smoothly_at(special.expit(centre + se * scores[:, None]))
     # Taking the median out first leaves a spike's value exact.

@@ -1,4 +1,6 @@
-"""The quantiles of every arm of a trial: in the trial or its population of sites, in each site, and in a new one."""
+"""The quantiles of every arm of a trial: in the trial or its population of sites, in
+each site, and in a new one.
+"""
 
 from functools import cached_property
 
@@ -9,15 +11,22 @@ from bayesrct.core.limits import check_cells
 from bayesrct.core.streams import generator
 from bayesrct.design_based.analysis.estimation import Analysis, smallest_arm
 from bayesrct.design_based.analysis.sample import Sample
-from bayesrct.design_based.quantiles.arms import FEWEST_UNITS, Comparison, Support, compare_quantiles
+from bayesrct.design_based.quantiles.arms import (
+    FEWEST_UNITS,
+    Comparison,
+    Support,
+    compare_quantiles,
+)
 from bayesrct.design_based.quantiles.pooled import Arms, PooledQuantiles
 from bayesrct.design_based.subgroups.local_effects import without_moderators
 
 
 class TrialQuantiles:
-    """`count` draws at rising `levels`. Each answer has the control's, then the treated arms', along a last axis.
+    """`count` draws at rising `levels`. Each answer has the control's, then the treated arms',
+    along a last axis.
 
-    The control has quantiles for each treated arm, since strata that lack an arm are left out of its comparison.
+    The control has quantiles for each treated arm, since strata that lack an arm are left out of
+    its comparison.
     """
 
     def __init__(self, sample: Sample, levels: np.ndarray, *, count: int, seed: int) -> None:
@@ -41,7 +50,10 @@ class TrialQuantiles:
         return _stack([pooled.new_site(rng) for pooled in self._pooled])
 
     def each_site(self) -> tuple[Arms, np.ndarray]:
-        """As (draw, level, site, treated arm), with the pooling factors. A site with no comparison is as a new one."""
+        """As (draw, level, site, treated arm), with the pooling factors.
+
+        A site with no comparison is as a new one.
+        """
         rng = self._rng("sites")
         sites = range(len(self.analysis.rows))
         factors = np.ones((len(self.levels), len(sites), len(self.by_arm)))
@@ -50,7 +62,10 @@ class TrialQuantiles:
             comparisons, own_factors = pooled.each_site(rng)
             factors[:, list(compared), arm] = own_factors.T
             shrunk = dict(zip(compared, comparisons, strict=True))
-            by_site = [shrunk[site].quantiles() if site in shrunk else pooled.new_site(rng) for site in sites]
+            by_site = [
+                shrunk[site].quantiles() if site in shrunk else pooled.new_site(rng)
+                for site in sites
+            ]
             by_arm.append(_stack(by_site))
         return _stack(by_arm), factors
 
@@ -61,7 +76,10 @@ class TrialQuantiles:
     @cached_property
     def _pooled(self) -> list[PooledQuantiles]:
         rng = self._rng("population")
-        return [PooledQuantiles.of(list(compared.values()), self.levels, rng) for compared in self.by_arm]
+        return [
+            PooledQuantiles.of(list(compared.values()), self.levels, rng)
+            for compared in self.by_arm
+        ]
 
     def _compare(self) -> list[dict[int, Comparison]]:
         """For each treated arm, its comparison with the control in each site that has one."""
@@ -69,16 +87,24 @@ class TrialQuantiles:
         support = Support.of(y)
         rng = self._rng("ranks")
         by_arm: list[dict[int, Comparison]] = [{} for _ in self.sample.arms.labels[1:]]
-        for site, (rows, regression) in enumerate(zip(self.analysis.rows, self.analysis.regressions, strict=True)):
-            found = compare_quantiles(y[rows], regression, self.levels, support=support, count=self.count, rng=rng)
+        for site, (rows, regression) in enumerate(
+            zip(self.analysis.rows, self.analysis.regressions, strict=True)
+        ):
+            found = compare_quantiles(
+                y[rows], regression, self.levels, support=support, count=self.count, rng=rng
+            )
             for arm, comparison in found.items():
                 by_arm[arm - 1][site] = comparison
-        lacking = [label for label, sites in zip(self.sample.arms.labels[1:], by_arm, strict=True) if not sites]
+        lacking = [
+            label
+            for label, sites in zip(self.sample.arms.labels[1:], by_arm, strict=True)
+            if not sites
+        ]
         if lacking:
             raise NotApplicableError(
-                f"Quantiles need {FEWEST_UNITS} randomised units or more in each arm of the trial, or of a site, and "
-                f"the arm {listing(lacking)} or its control has fewer. Use effect(). If the sites are blocks of one "
-                "trial, declare them with strata=."
+                f"Quantiles need {FEWEST_UNITS} randomised units or more in each arm of the "
+                f"trial, or of a site, and the arm {listing(lacking)} or its control has fewer. "
+                "Use effect(). If the sites are blocks of one trial, declare them with strata=."
             )
         return by_arm
 
@@ -94,9 +120,10 @@ class TrialQuantiles:
         if (beyond < 1).any():
             where = "" if sample.site is None else " of a typical site"
             raise InputError(
-                f"The smallest arm{where} has {units:,.0f} units, so none is expected beyond the quantile "
-                f"{listing(self.levels[beyond < 1])}, and only an assumed shape could say where that lies. Ask for "
-                f"quantiles between 1/{units:.0f} and 1 - 1/{units:.0f}."
+                f"The smallest arm{where} has {units:,.0f} units, so none is expected beyond the "
+                f"quantile {listing(self.levels[beyond < 1])}, and only an assumed shape could "
+                f"say where that lies. Ask for quantiles between 1/{units:.0f} and 1 - "
+                f"1/{units:.0f}."
             )
 
     def _rng(self, use: str) -> np.random.Generator:

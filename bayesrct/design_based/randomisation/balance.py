@@ -18,7 +18,10 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Balance:
-    """`means` has every arm, the control first. The other arrays have each treated arm against the control."""
+    """`means` has every arm, the control first.
+
+    The other arrays have each treated arm against the control.
+    """
 
     n: int
     means: np.ndarray
@@ -29,13 +32,17 @@ class Balance:
 
     @classmethod
     def of(cls, name: str, values: np.ndarray, trial: Trial) -> "Balance":
-        """From a value for each of the trial's rows. One that lacks it counts as a unit that was lost does."""
+        """From a value for each of the trial's rows.
+
+        One that lacks it counts as a unit that was lost does.
+        """
         kept = trial.kept & ~np.isnan(values)
         is_absent = np.bincount(trial.arms.codes[kept], minlength=len(trial.arms)) == 0
         if is_absent.any():
             raise InputError(
-                f"The covariate {name!r} is missing in all of the arm {listing(trial.arms.labels[is_absent])}, so the "
-                "arms can't be compared on it. Remove it from the formula."
+                f"The covariate {name!r} is missing in all of the arm "
+                f"{listing(trial.arms.labels[is_absent])}, so the arms can't be compared on it. "
+                "Remove it from the formula."
             )
         assignment = Assignment.of(replace(trial, outcome=values, kept=kept))
         values = values[kept]
@@ -61,10 +68,13 @@ class Balance:
         )
 
 
-def spread(values: np.ndarray, weights: np.ndarray, percents: np.ndarray) -> tuple[float, float, np.ndarray]:
+def spread(
+    values: np.ndarray, weights: np.ndarray, percents: np.ndarray
+) -> tuple[float, float, np.ndarray]:
     """The weighted mean, SD and percentiles of the values that are known.
 
-    A percentile that falls between two values is their mean: Hyndman and Fan's (1996) second definition.
+    A percentile that falls between two values is their mean: Hyndman and Fan's (1996) second
+    definition.
     """
     known = ~np.isnan(values)
     values = values[known]
@@ -72,11 +82,18 @@ def spread(values: np.ndarray, weights: np.ndarray, percents: np.ndarray) -> tup
     mean = float(np.average(values, weights=weights))
     sd = float(np.sqrt(np.cov(values, aweights=weights)))
     sides = np.clip(np.add.outer(percents, [-_ROUNDING, _ROUNDING]), 0, 100)
-    found = [np.percentile(values, pair, weights=weights, method="inverted_cdf").mean() for pair in sides]
+    found = [
+        np.percentile(values, pair, weights=weights, method="inverted_cdf").mean() for pair in sides
+    ]
     return mean, sd, np.array(found)
 
 
 def _variances(deviations: np.ndarray, arms: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each arm's, with Bessel's correction."""
     counts = np.bincount(arms)
-    return sum_by(arms, deviations**2, weights) / sum_by(arms, weights) * counts / np.maximum(counts - 1, 1)
+    return (
+        sum_by(arms, deviations**2, weights)
+        / sum_by(arms, weights)
+        * counts
+        / np.maximum(counts - 1, 1)
+    )

@@ -8,7 +8,8 @@ from scipy import special
 
 from bayesrct.design_based.estimates import Estimates
 
-# Statistics that differ by less than this are tied, as those of an assignment and its mirror image are.
+# Statistics that differ by less than this are tied, as those of an assignment and its mirror image
+# are.
 _TIE = 1e-9
 
 
@@ -19,13 +20,17 @@ def t_p_values(estimates: Estimates) -> np.ndarray:
 
 
 def redraw_p_values(statistics: np.ndarray) -> np.ndarray:
-    """The share of the draws that are as far from zero as the trial's own, which counts as one of them."""
+    """The share of the draws that are as far from zero as the trial's own, which counts
+    as one of them.
+    """
     sizes = np.abs(statistics)
     return _share_reaching(sizes, sizes[0])
 
 
 def romano_wolf(statistics: np.ndarray) -> np.ndarray:
-    """Romano and Wolf's (2016) stepdown p-values, which hold the familywise error over all the statistics."""
+    """Romano and Wolf's (2016) stepdown p-values, which hold the familywise error over
+    all the statistics.
+    """
     sizes = np.abs(statistics).reshape(len(statistics), -1)
     smallest_first = np.argsort(sizes[0])
     sizes = sizes[:, smallest_first]
@@ -37,15 +42,18 @@ def romano_wolf(statistics: np.ndarray) -> np.ndarray:
 
 
 def sharpened_q_values(p_values: np.ndarray) -> np.ndarray:
-    """The lowest false discovery rate at which each is rejected by Benjamini, Krieger and Yekutieli's two stages.
+    """The lowest false discovery rate at which each is rejected by Benjamini, Krieger and
+    Yekutieli's two stages.
 
-    These are Anderson's (2008) q-values, found exactly and not on his grid. A missing p-value stays missing.
+    These are Anderson's (2008) q-values, found exactly and not on his grid. A missing p-value stays
+    missing.
     """
     from scipy.stats import false_discovery_control
 
     known = ~np.isnan(p_values)
     one_stage = false_discovery_control(p_values[known])
-    # The first stage rejects r hypotheses at the r-th of these levels. The second then counts only the others as null.
+    # The first stage rejects r hypotheses at the r-th of these levels. The second then counts only
+    # the others as null.
     first_levels = np.append(0.0, np.sort(one_stage))
     share_null = np.linspace(1, 0, len(first_levels))
     level = np.maximum(first_levels, one_stage[:, None] * share_null).min(axis=1)

@@ -1,4 +1,6 @@
-"""Assign the arms again as the design did: whole clusters, inside strata and sites, with each stratum's counts."""
+"""Assign the arms again as the design did: whole clusters, inside strata and sites,
+with each stratum's counts.
+"""
 
 import numbers
 from collections.abc import Iterator
@@ -22,7 +24,10 @@ MAX_REASSIGNED = 20_000_000_000
 
 @dataclass(frozen=True)
 class AlikeStrata:
-    """Strata with the same count in each arm. `units` is (stratum, position), and `arms` has each position's arm."""
+    """Strata with the same count in each arm.
+
+    `units` is (stratum, position), and `arms` has each position's arm.
+    """
 
     units: np.ndarray
     arms: np.ndarray
@@ -35,7 +40,10 @@ class AlikeStrata:
     def assignments(
         self, redraws: int, rng: np.random.Generator, *, columns: int
     ) -> Iterator[tuple[slice, np.ndarray]]:
-        """Batches of assignments as (stratum, draw, position), each with its draws. Draw 0 is the trial's own."""
+        """Batches of assignments as (stratum, draw, position), each with its draws.
+
+        Draw 0 is the trial's own.
+        """
         n_strata, n_units = self.units.shape
         yield slice(0, 1), np.tile(self.arms, (n_strata, 1, 1))
         batch = max(_BATCH // (n_strata * max(n_units, columns)), 1)
@@ -49,7 +57,8 @@ class AlikeStrata:
 class RandomisedUnits:
     """The clusters or people that were randomised, those that were lost too.
 
-    `of_row` has the unit of each of the frame's rows, or -1. `arms` and `strata` have a value for each unit.
+    `of_row` has the unit of each of the frame's rows, or -1. `arms` and `strata` have a value for
+    each unit.
     """
 
     of_row: np.ndarray
@@ -65,7 +74,8 @@ class RandomisedUnits:
         trial = _as_assigned(trial)
         strata = strata_codes(trial)
         clusters = np.full(len(strata), -1) if trial.cluster is None else trial.cluster.codes
-        # A row that was lost may lack its labels. Where clusters were randomised, it is no unit of its own.
+        # A row that was lost may lack its labels. Where clusters were randomised, it is no unit of
+        # its own.
         lacks_cluster = (clusters < 0) & np.isin(strata, strata[trial.kept & (clusters >= 0)])
         is_placed = (trial.arms.codes >= 0) & (strata >= 0) & ~lacks_cluster
         of_row = renumber(np.where(is_placed, with_singles(clusters), -1))
@@ -86,7 +96,10 @@ class RandomisedUnits:
         for units in members(self.strata):
             in_order = units[np.argsort(self.arms[units], kind="stable")]
             by_arms.setdefault(tuple(self.arms[in_order].tolist()), []).append(in_order)
-        return [AlikeStrata(units=np.array(units), arms=np.array(arms)) for arms, units in sorted(by_arms.items())]
+        return [
+            AlikeStrata(units=np.array(units), arms=np.array(arms))
+            for arms, units in sorted(by_arms.items())
+        ]
 
 
 def check_redraws(redraws: int, *, units: int, keyword: str, columns: int) -> None:
@@ -97,7 +110,8 @@ def check_redraws(redraws: int, *, units: int, keyword: str, columns: int) -> No
     check_cells(int(redraws) * columns, "The redrawn statistics", remedy)
     if int(redraws) * units > MAX_REASSIGNED:
         raise LimitError(
-            f"{redraws:,} redraws of {units:,} units pass the limit of {MAX_REASSIGNED:,} in all. {remedy}"
+            f"{redraws:,} redraws of {units:,} units pass the limit of {MAX_REASSIGNED:,} in all. "
+            f"{remedy}"
         )
 
 
@@ -118,7 +132,8 @@ def describe_redraws(trial: Trial) -> str:
     if trial.sequences is not None:
         assert trial.cluster is not None
         return (
-            f"whole sequences among {trial.cluster.name}{', inside their strata' * bool(trial.sequences.blocks.any())}"
+            "whole sequences among "
+            f"{trial.cluster.name}{', inside their strata' * bool(trial.sequences.blocks.any())}"
         )
     trial = _as_assigned(trial)
     cluster = None if trial.cluster is None else trial.cluster.name
@@ -129,21 +144,23 @@ def why_not_redrawn(trial: Trial) -> str | None:
     """Why this trial's assignment can't be drawn again, or None if it can."""
     if trial.sequences is not None:
         return (
-            "The treatment changes over time. For a test that redraws the sequences, use a fit's randomisation_test()."
+            "The treatment changes over time. For a test that redraws the sequences, use a fit's "
+            "randomisation_test()."
         )
     trial = _as_assigned(trial)
     if trial.is_split:
         assert trial.cluster is not None
         name = trial.cluster.name
         return (
-            f"The clusters of {name!r} hold several arms, so the factors were not assigned in one draw. Test one "
-            f"factor at a time: with cluster={name!r} if whole clusters got it, and with strata={name!r} if not."
+            f"The clusters of {name!r} hold several arms, so the factors were not assigned in one "
+            f"draw. Test one factor at a time: with cluster={name!r} if whole clusters got it, "
+            f"and with strata={name!r} if not."
         )
     in_cluster = False if trial.cluster is None else trial.cluster.codes >= 0
     if trial.size is not None and (trial.kept & (trial.size > 1) & ~np.asarray(in_cluster)).any():
         return (
-            "Each row stands for several units, so their assignment can't be drawn again. Give a row for each unit "
-            "or, if whole rows were randomised, name them with cluster=."
+            "Each row stands for several units, so their assignment can't be drawn again. Give a "
+            "row for each unit or, if whole rows were randomised, name them with cluster=."
         )
     return None
 

@@ -23,7 +23,9 @@ def sequence_statistics(
     `sequences` has the rows of `outcome`.
     """
     levels = renumber(sequences.cells)
-    residuals = Regression(outcome.x[:, ~outcome.shrunk], levels=levels, weights=outcome.weights).residuals(outcome.y)
+    residuals = Regression(
+        outcome.x[:, ~outcome.shrunk], levels=levels, weights=outcome.weights
+    ).residuals(outcome.y)
     totals, mass = np.zeros((2, *sequences.arms.shape))
     np.add.at(totals, (sequences.unit, sequences.period), outcome.weights * residuals)
     np.add.at(mass, (sequences.unit, sequences.period), outcome.weights)
@@ -32,7 +34,9 @@ def sequence_statistics(
     else:
         values, contrasts = _inside_units(sequences, totals, mass)
 
-    pattern = np.column_stack([sequences.blocks, mass > 0, sequences.arms < 0, np.isnan(sequences.means)])
+    pattern = np.column_stack(
+        [sequences.blocks, mass > 0, sequences.arms < 0, np.isnan(sequences.means)]
+    )
     alike = np.unique(pattern, axis=0, return_inverse=True)[1].ravel()
     order = np.argsort(alike, kind="stable")
     units = np.arange(len(order))
@@ -40,7 +44,11 @@ def sequence_statistics(
     batch = max(_BATCH // len(order), 1)
     for arm, contrast in enumerate(contrasts):
         distinct, own = np.unique(contrast[order], axis=0, return_inverse=True)
-        check_cells(len(order) * len(distinct), "The units' scores under each sequence", "Use fewer periods.")
+        check_cells(
+            len(order) * len(distinct),
+            "The units' scores under each sequence",
+            "Use fewer periods.",
+        )
         scores = values[order] @ distinct.T
         statistics[0, arm] = _studentised(scores[units, own.ravel()])
         for start in range(1, redraws + 1, batch):
@@ -55,17 +63,31 @@ def _studentised(scores: np.ndarray) -> np.ndarray:
     return scores.sum(axis=-1) / np.where(spread > 0, spread, 1.0)
 
 
-def _inside_units(sequences: Sequences, totals: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Each unit's totals around its own mean, and for each arm the weights that compare it with the control."""
-    own_mean = totals.sum(axis=1, keepdims=True) / np.maximum(mass.sum(axis=1, keepdims=True), np.finfo(float).tiny)
+def _inside_units(
+    sequences: Sequences, totals: np.ndarray, mass: np.ndarray
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Each unit's totals around its own mean, and for each arm the weights that compare
+    it with the control.
+    """
+    own_mean = totals.sum(axis=1, keepdims=True) / np.maximum(
+        mass.sum(axis=1, keepdims=True), np.finfo(float).tiny
+    )
     in_arm = [(sequences.arms == arm) & (mass > 0) for arm in range(sequences.arms.max() + 1)]
-    control, *treated = (marks / np.maximum(marks.sum(axis=1, keepdims=True), 1) for marks in in_arm)
-    contrasts = [(one - control) * (one.any(axis=1) & control.any(axis=1))[:, None] for one in treated]
+    control, *treated = (
+        marks / np.maximum(marks.sum(axis=1, keepdims=True), 1) for marks in in_arm
+    )
+    contrasts = [
+        (one - control) * (one.any(axis=1) & control.any(axis=1))[:, None] for one in treated
+    ]
     return totals - mass * own_mean, contrasts
 
 
-def _inside_periods(sequences: Sequences, totals: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Each unit's totals and then its earlier means, with their weights in the rollout's estimate."""
+def _inside_periods(
+    sequences: Sequences, totals: np.ndarray, mass: np.ndarray
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Each unit's totals and then its earlier means, with their weights in the
+    rollout's estimate.
+    """
     periods = np.arange(totals.shape[1])
     analysed = mass > 0
     counts = np.maximum(sequences.counts(), 1)[sequences.blocks]
@@ -80,5 +102,7 @@ def _inside_periods(sequences: Sequences, totals: np.ndarray, mass: np.ndarray) 
     for block in np.unique(sequences.blocks):
         own = sequences.blocks == block
         shares = treated[own].T @ starts[own]
-        of_earlier[own] -= untreated[own] @ (shares / np.maximum(shares.sum(axis=1, keepdims=True), 1))
+        of_earlier[own] -= untreated[own] @ (
+            shares / np.maximum(shares.sum(axis=1, keepdims=True), 1)
+        )
     return np.hstack([totals, slope * earlier]), [np.hstack([treated - untreated, -of_earlier])]

@@ -1,7 +1,9 @@
 """Test statistics under the trial's own assignment and under redrawn ones.
 
-Each is a function of the randomised units' totals of residuals, from a regression that does not see the assignment.
-If the treatment changed nothing, those totals are the same in every redraw, so the tests are exact (Rosenbaum 2002).
+Each is a function of the randomised units' totals of residuals, from a regression that does not see
+the assignment.
+If the treatment changed nothing, those totals are the same in every redraw, so the tests are exact
+(Rosenbaum 2002).
 """
 
 from collections.abc import Sequence
@@ -11,7 +13,10 @@ import numpy as np
 
 from bayesrct.design_based.groups import renumber, sum_by
 from bayesrct.design_based.randomisation.redraws import AlikeStrata, RandomisedUnits
-from bayesrct.design_based.regression.adjustment import UNITS_FOR_SHARED_SLOPE, penalty_by_likelihood
+from bayesrct.design_based.regression.adjustment import (
+    UNITS_FOR_SHARED_SLOPE,
+    penalty_by_likelihood,
+)
 from bayesrct.design_based.regression.least_squares import Regression
 
 # A residual that is less than this share of the outcome's range is rounding error.
@@ -20,7 +25,8 @@ _ROUNDING = 1e-10
 
 @dataclass(frozen=True)
 class Measured:
-    """A variable in those `rows` of the frame that have it, with their weights and the covariates `x` to adjust for.
+    """A variable in those `rows` of the frame that have it, with their weights and the covariates
+    `x` to adjust for.
 
     The slopes of the columns marked as `shrunk` are under a ridge.
     """
@@ -35,10 +41,17 @@ class Measured:
     def unadjusted(cls, values: np.ndarray, weights: np.ndarray) -> "Measured":
         """From a value and a weight for each of the frame's rows."""
         rows = np.flatnonzero(~np.isnan(values) & (weights > 0))
-        return cls(rows, values[rows], weights[rows], x=np.empty((len(rows), 0)), shrunk=np.empty(0, dtype=bool))
+        return cls(
+            rows,
+            values[rows],
+            weights[rows],
+            x=np.empty((len(rows), 0)),
+            shrunk=np.empty(0, dtype=bool),
+        )
 
     def residual_totals(self, units: RandomisedUnits, arms: Sequence[int]) -> np.ndarray:
-        """Each unit's weighted total of residuals, from a regression on the strata and covariates in these arms.
+        """Each unit's weighted total of residuals, from a regression on the strata and covariates
+        in these arms.
 
         A row that lacks the variable adds nothing.
         """
@@ -52,7 +65,13 @@ class Measured:
         is_crowded = x.shape[1] * UNITS_FOR_SHARED_SLOPE > len(y) - levels.max() - 1
         shrunk = (self.shrunk | is_crowded) & (np.ptp(x, axis=0) > 0)
         penalty = penalty_by_likelihood(
-            x, y, shrunk, levels=levels, weights=weights, size=np.ones(len(y)), n_randomised=len(np.unique(unit))
+            x,
+            y,
+            shrunk,
+            levels=levels,
+            weights=weights,
+            size=np.ones(len(y)),
+            n_randomised=len(np.unique(unit)),
         )
         residuals = Regression(x, levels=levels, weights=weights, penalty=penalty).residuals(y)
         residuals[np.abs(residuals) <= _ROUNDING * np.ptp(y)] = 0.0
@@ -62,15 +81,19 @@ class Measured:
 def effect_statistics(
     outcomes: Sequence[Measured], units: RandomisedUnits, *, redraws: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Studentised differences from the control, as (draw, outcome, treated arm). Draw 0 is the trial's own.
+    """Studentised differences from the control, as (draw, outcome, treated arm). Draw 0 is the
+    trial's own.
 
-    An arm is redrawn with the control alone, so that its test does not assume that the other arms did nothing.
+    An arm is redrawn with the control alone, so that its test does not assume that the other arms
+    did nothing.
     All outcomes share each redraw.
     """
     alike = units.alike_strata()
     by_arm = []
     for arm in range(1, units.arms.max() + 1):
-        totals = np.column_stack([outcome.residual_totals(units, arms=[0, arm]) for outcome in outcomes])
+        totals = np.column_stack(
+            [outcome.residual_totals(units, arms=[0, arm]) for outcome in outcomes]
+        )
         difference = np.zeros((redraws + 1, len(outcomes)))
         variance = np.zeros((redraws + 1, len(outcomes)))
         for strata in alike:
@@ -84,7 +107,11 @@ def effect_statistics(
             variance += own_variance
         # Where neither arm varies, the difference is as extreme as can be, and not undefined.
         variance = np.maximum(variance, _ROUNDING * (totals**2).sum(axis=0))
-        by_arm.append(np.divide(difference, np.sqrt(variance), out=np.zeros_like(difference), where=variance > 0))
+        by_arm.append(
+            np.divide(
+                difference, np.sqrt(variance), out=np.zeros_like(difference), where=variance > 0
+            )
+        )
     return np.stack(by_arm, axis=-1)
 
 
@@ -93,8 +120,8 @@ def _differences(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The sum of the strata's differences in means, and of their variances, as (draw, outcome).
 
-    `values` is (stratum, position, outcome). The variance is Neyman's. Where an arm has one unit, it is the square of
-    the stratum's difference.
+    `values` is (stratum, position, outcome). The variance is Neyman's. Where an arm has one unit,
+    it is the square of the stratum's difference.
     """
     n_outcomes = values.shape[2]
     n_control, n_treated = np.bincount(strata.arms)
@@ -116,20 +143,29 @@ def _differences(
             continue
         treated_squares = (is_treated @ squares).sum(axis=0)
         among_treated = (treated_squares - squared_totals / n_treated) / (n_treated - 1)
-        among_controls = (all_squares - treated_squares - squared_totals / n_control) / (n_control - 1)
+        among_controls = (all_squares - treated_squares - squared_totals / n_control) / (
+            n_control - 1
+        )
         variance[draws] = among_treated / n_treated + among_controls / n_control
     return difference, variance
 
 
 def imbalance_statistics(
-    covariates: Sequence[Measured], units: RandomisedUnits, *, redraws: int, rng: np.random.Generator
+    covariates: Sequence[Measured],
+    units: RandomisedUnits,
+    *,
+    redraws: int,
+    rng: np.random.Generator,
 ) -> np.ndarray:
-    """How far apart the arms are in all covariates together, in each draw. Draw 0 is the trial's own.
+    """How far apart the arms are in all covariates together, in each draw. Draw 0 is the trial's
+    own.
 
     It is the Mahalanobis distance of Hansen and Bowers (2008), summed over the arms.
     """
     n_arms = units.arms.max() + 1
-    totals = np.column_stack([covariate.residual_totals(units, arms=range(n_arms)) for covariate in covariates])
+    totals = np.column_stack(
+        [covariate.residual_totals(units, arms=range(n_arms)) for covariate in covariates]
+    )
     scores = _whitened(totals, units.strata)
     by_arm = np.zeros((n_arms, redraws + 1, scores.shape[1]))
     for strata in units.alike_strata():
@@ -143,8 +179,8 @@ def imbalance_statistics(
 def _whitened(totals: np.ndarray, strata: np.ndarray) -> np.ndarray:
     """Centre the columns inside strata, and make them nearly uncorrelated.
 
-    Wholly uncorrelated, as many columns as units would be equally far apart under every assignment. So their
-    correlation is shrunk, and more so where there are few units for each.
+    Wholly uncorrelated, as many columns as units would be equally far apart under every assignment.
+    So their correlation is shrunk, and more so where there are few units for each.
     """
     centred = totals - (sum_by(strata, totals) / np.bincount(strata)[:, None])[strata]
     norms = np.linalg.norm(centred, axis=0)

@@ -1,7 +1,9 @@
-"""How far a trial can afford to adjust for its covariates. Every choice here is consistent; they differ in precision.
+"""How far a trial can afford to adjust for its covariates. Every choice here is consistent; they
+differ in precision.
 
-Lin's (2013) regression gives each arm its own slopes. A small arm can't afford them, so the arms then share slopes.
-With too many covariates even for that, and for those under a ridge, the slopes are shrunk.
+Lin's (2013) regression gives each arm its own slopes. A small arm can't afford them, so the arms
+then share slopes. With too many covariates even for that, and for those under a ridge, the slopes
+are shrunk.
 """
 
 from dataclasses import dataclass
@@ -23,7 +25,8 @@ _UNITS_FOR_SLOPE_BY_SHARE = 40
 
 @dataclass(frozen=True)
 class Regressors:
-    """Baseline columns. The columns of one `term` are treated alike, so no choice turns on a reference category.
+    """Baseline columns. The columns of one `term` are treated alike, so no choice turns on a
+    reference category.
 
     A `moderator` has a slope in each arm whatever it costs. A `shrunk` column is under a ridge.
     """
@@ -36,7 +39,12 @@ class Regressors:
     @classmethod
     def none(cls, rows: int) -> "Regressors":
         """No columns."""
-        return cls(np.empty((rows, 0)), term=np.empty(0, int), moderator=np.empty(0, bool), shrunk=np.empty(0, bool))
+        return cls(
+            np.empty((rows, 0)),
+            term=np.empty(0, int),
+            moderator=np.empty(0, bool),
+            shrunk=np.empty(0, bool),
+        )
 
     def take(self, rows: np.ndarray | slice) -> "Regressors":
         """The same columns for some rows."""
@@ -50,7 +58,9 @@ class Regressors:
 
 @dataclass(frozen=True)
 class Adjustment:
-    """The centred columns that a regression uses, which of them have a slope in each arm, and which are shrunk."""
+    """The centred columns that a regression uses, which of them have a slope in each
+    arm, and which are shrunk.
+    """
 
     values: np.ndarray
     by_arm: np.ndarray
@@ -64,8 +74,11 @@ class Adjustment:
         covariates, is_control = _with_controls(covariates, blocks.assignment.controls)
         size = blocks.assignment.size
         centred = covariates.values - size @ covariates.values / size.sum()
-        used = (np.ptp(covariates.values, axis=0) > 0) & (covariates.moderator | ~_left_to_strata(covariates, blocks))
-        # Moderators come first, then the design's controls, so that a covariate which repeats one is dropped.
+        used = (np.ptp(covariates.values, axis=0) > 0) & (
+            covariates.moderator | ~_left_to_strata(covariates, blocks)
+        )
+        # Moderators come first, then the design's controls, so that a covariate which repeats one
+        # is dropped.
         plain = np.flatnonzero(used & ~covariates.shrunk)
         plain = plain[np.lexsort((~is_control[plain], ~covariates.moderator[plain]))]
         used[plain] = independent_columns(centred[:, plain])
@@ -102,7 +115,11 @@ class _Room:
             of_clusters = constant_inside(assignment.clusters, values)
         people = people[people > 0]
         randomised = randomised[randomised > 0]
-        return cls(people * (1 - levels / people.sum()), randomised * (1 - levels / randomised.sum()), of_clusters)
+        return cls(
+            people * (1 - levels / people.sum()),
+            randomised * (1 - levels / randomised.sum()),
+            of_clusters,
+        )
 
     def affords(self, columns: np.ndarray, units_for_each: int, *, in_each_arm: bool) -> bool:
         people = self.people.min() if in_each_arm else self.people.sum()
@@ -112,7 +129,9 @@ class _Room:
         return bool(enough_people and enough_clusters)
 
 
-def _with_controls(covariates: Regressors, controls: np.ndarray | None) -> tuple[Regressors, np.ndarray]:
+def _with_controls(
+    covariates: Regressors, controls: np.ndarray | None
+) -> tuple[Regressors, np.ndarray]:
     """Add the design's own columns, and mark them."""
     is_control = np.zeros(len(covariates.term), dtype=bool)
     if controls is None:
@@ -130,8 +149,9 @@ def _with_controls(covariates: Regressors, controls: np.ndarray | None) -> tuple
 def _with_treated_share(covariates: Regressors, blocks: Blocks) -> Regressors:
     """Adjust for the treated share of the strata that share a level.
 
-    A weighted mean of a few clusters leans towards their plain mean, and so each arm towards the strata that favour it.
-    Where those strata's outcomes differ too, the lean would be read as an effect.
+    A weighted mean of a few clusters leans towards their plain mean, and so each arm towards the
+    strata that favour it. Where those strata's outcomes differ too, the lean would be read as an
+    effect.
     """
     assignment = blocks.assignment
     treated = 1 - blocks.shares[:, 0]
@@ -149,17 +169,24 @@ def _with_treated_share(covariates: Regressors, blocks: Blocks) -> Regressors:
 def _with_slopes_by_share(covariates: Regressors, blocks: Blocks) -> Regressors:
     """Let the moderators' slopes differ between small strata of different treated shares.
 
-    A dummy takes more from the arm that has fewer units in its stratum. So each arm's slope would lean to other strata,
-    and their difference would be read as moderation.
+    A dummy takes more from the arm that has fewer units in its stratum. So each arm's slope would
+    lean to other strata, and their difference would be read as moderation.
     """
     assignment = blocks.assignment
     treated = 1 - blocks.shares[assignment.strata, 0]
     has_dummy = ~blocks.own_levels[assignment.strata] & (treated > 0) & (treated < 1)
-    if assignment.has_unequal_units or not covariates.moderator.any() or len(np.unique(treated[has_dummy])) < 2:
+    if (
+        assignment.has_unequal_units
+        or not covariates.moderator.any()
+        or len(np.unique(treated[has_dummy])) < 2
+    ):
         return covariates
     moderators = covariates.moderators()
     centred = moderators.values - np.average(moderators.values, axis=0, weights=assignment.size)
-    if assignment.size[has_dummy].sum() < _UNITS_FOR_SLOPE_BY_SHARE * independent_columns(centred).sum():
+    if (
+        assignment.size[has_dummy].sum()
+        < _UNITS_FOR_SLOPE_BY_SHARE * independent_columns(centred).sum()
+    ):
         return covariates
     share = has_dummy * (treated - np.average(treated, weights=assignment.size * has_dummy))
     added = centred.shape[1]
@@ -172,7 +199,9 @@ def _with_slopes_by_share(covariates: Regressors, blocks: Blocks) -> Regressors:
 
 
 def _left_to_strata(covariates: Regressors, blocks: Blocks) -> np.ndarray:
-    """Mark the columns that only tell strata apart, where the strata's own form already does all that it should."""
+    """Mark the columns that only tell strata apart, where the strata's own form already
+    does all that it should.
+    """
     strata = blocks.assignment.strata
     of_strata = constant_inside(strata, covariates.values)
     if not blocks.assignment.has_unequal_units or blocks.own_levels.all():
@@ -205,12 +234,20 @@ def _well_supported(covariates: Regressors, blocks: Blocks) -> np.ndarray:
 
 
 def ridge_penalty(
-    x: np.ndarray, y: np.ndarray, shrunk: np.ndarray, *, levels: np.ndarray, weights: np.ndarray, blocks: Blocks
+    x: np.ndarray,
+    y: np.ndarray,
+    shrunk: np.ndarray,
+    *,
+    levels: np.ndarray,
+    weights: np.ndarray,
+    blocks: Blocks,
 ) -> np.ndarray:
     """`penalty_by_likelihood`, for the rows of these blocks."""
     size = blocks.assignment.size
     n_randomised = blocks.assignment.randomised().sum()
-    return penalty_by_likelihood(x, y, shrunk, levels=levels, weights=weights, size=size, n_randomised=n_randomised)
+    return penalty_by_likelihood(
+        x, y, shrunk, levels=levels, weights=weights, size=size, n_randomised=n_randomised
+    )
 
 
 def penalty_by_likelihood(
@@ -223,7 +260,8 @@ def penalty_by_likelihood(
     size: np.ndarray,
     n_randomised: float,
 ) -> np.ndarray:
-    """A penalty for each column: none where it is not `shrunk`, and otherwise that of the restricted likelihood.
+    """A penalty for each column: none where it is not `shrunk`, and otherwise that of the
+    restricted likelihood.
 
     The shrunk columns may use up no more degrees of freedom than plain ones could have.
     """
@@ -240,7 +278,9 @@ def penalty_by_likelihood(
     fitted_share = lengths**2 / (lengths**2 + candidates)
     unexplained = outcome @ outcome - fitted_share @ (directions.T @ outcome) ** 2
     spent = len(plain.level_mass) + plain.basis.shape[1]
-    deviance = (len(y) - spent) * np.log(np.maximum(unexplained, 1e-300)) - np.log1p(-fitted_share).sum(axis=1)
+    deviance = (len(y) - spent) * np.log(np.maximum(unexplained, 1e-300)) - np.log1p(
+        -fitted_share
+    ).sum(axis=1)
     room = max(n_randomised - spent, 0) / UNITS_FOR_SHARED_SLOPE
     deviance[1:][fitted_share[1:].sum(axis=1) > room] = np.inf
 

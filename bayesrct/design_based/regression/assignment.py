@@ -7,33 +7,45 @@ import numpy as np
 from bayesrct.data.sequences import Sequences
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.groups import per_group, renumber, sum_by, with_singles
-from bayesrct.design_based.regression.periods import dummies, earlier_outcome, exposure_contrasts, period_weights
+from bayesrct.design_based.regression.periods import (
+    dummies,
+    earlier_outcome,
+    exposure_contrasts,
+    period_weights,
+)
 
-# Where clusters hold several arms, this many strata are the clusters of the errors. Fewer have a dummy each.
+# Where clusters hold several arms, this many strata are the clusters of the errors. Fewer have a
+# dummy each.
 STRATA_TO_CLUSTER = 10
 
 
 @dataclass(frozen=True)
 class Assignment:
-    """Each row's arm (0 is the control), stratum and cluster (-1 for none), and its number of units.
+    """Each row's arm (0 is the control), stratum and cluster (-1 for none), and its number of
+    units.
 
     Attributes
     ----------
     stands_for
-        How much each unit counts in an average: its sampling weight, times what makes up for strata and waves that
-        attrition thinned.
+        How much each unit counts in an average: its sampling weight, times what makes up for strata
+        and waves that attrition thinned.
     response
-        How much more a cluster's unit counts in its arm's mean, for those of its arm that are not there to count.
+        How much more a cluster's unit counts in its arm's mean, for those of its arm that are not
+        there to count.
     correlated
         Whether the units of a row are the trials of one binomial count.
     weighted
-        Whether people of one stratum have unequal weights. They then count as clusters of unequal sizes do.
+        Whether people of one stratum have unequal weights. They then count as clusters of unequal
+        sizes do.
     is_split
-        Whether a cluster holds several arms, as where one factor was randomised by village and another by person.
+        Whether a cluster holds several arms, as where one factor was randomised by village and
+        another by person.
     errors_by_stratum
-        Whether each stratum has a dummy and is one cluster of errors, as a person is in a crossover.
+        Whether each stratum has a dummy and is one cluster of errors, as a person is in a
+        crossover.
     controls
-        Columns that the design itself calls for, such as periods. The arms share their slopes, which are never shrunk.
+        Columns that the design itself calls for, such as periods. The arms share their slopes,
+        which are never shrunk.
     """
 
     arms: np.ndarray
@@ -58,13 +70,17 @@ class Assignment:
             blocked = cls.of(replace(trial, cluster=None, sequences=None))
             return replace(blocked, errors_by_stratum=True, controls=periods)
         if rows.sequences is not None:
-            return _inside_periods(cls.of(replace(trial, strata=None, sequences=None)), rows.sequences)
+            return _inside_periods(
+                cls.of(replace(trial, strata=None, sequences=None)), rows.sequences
+            )
         count = len(rows.outcome)
         strata = strata_codes(rows)
         size = np.ones(count) if rows.size is None else rows.size
         weights = rows.analysis_weights
         is_split = rows.is_split
-        weights_vary = rows.weights is not None and (per_group(strata, weights)[strata] != weights).any()
+        weights_vary = (
+            rows.weights is not None and (per_group(strata, weights)[strata] != weights).any()
+        )
         return cls(
             arms=rows.arms.codes,
             n_arms=len(rows.arms),
@@ -98,7 +114,9 @@ class Assignment:
 
     @property
     def has_unequal_units(self) -> bool:
-        """Whether the units that were randomised count unequally, as clusters and weighted people do."""
+        """Whether the units that were randomised count unequally, as clusters and
+        weighted people do.
+        """
         return self.weighted or self.clustered
 
     @property
@@ -107,11 +125,15 @@ class Assignment:
         return self.size * self.stands_for
 
     def randomised_units(self) -> np.ndarray:
-        """Codes of the rows that were assigned together: a cluster's rows of one arm, or a row that is in none."""
+        """Codes of the rows that were assigned together: a cluster's rows of one arm,
+        or a row that is in none.
+        """
         return renumber(with_singles(self.clusters) * self.n_arms + self.arms)
 
     def randomised(self) -> np.ndarray:
-        """The number of randomised units in each row, in which a cluster's rows of one arm add up to one."""
+        """The number of randomised units in each row, in which a cluster's rows of one
+        arm add up to one.
+        """
         if not self.clustered:
             return self.size
         codes = self.randomised_units()
@@ -130,14 +152,19 @@ def strata_codes(trial: Trial) -> np.ndarray:
     return renumber(strata)
 
 
-def by_stratum_and_arm(strata: np.ndarray, arms: np.ndarray, values: np.ndarray, n_arms: int) -> np.ndarray:
+def by_stratum_and_arm(
+    strata: np.ndarray, arms: np.ndarray, values: np.ndarray, n_arms: int
+) -> np.ndarray:
     """The total of the rows' values, as (stratum, arm)."""
     cells = (strata.max(initial=0) + 1) * n_arms
     return np.bincount(strata * n_arms + arms, values, cells).reshape(-1, n_arms)
 
 
 def _inside_periods(assignment: Assignment, sequences: Sequences) -> Assignment:
-    """A rollout, whose strata and periods enter by weights and controls. The last of those is the earlier outcome."""
+    """A rollout, whose strata and periods enter by weights and controls.
+
+    The last of those is the earlier outcome.
+    """
     response = period_weights(sequences, assignment.mass)
     mass = assignment.mass * response
     controls = [dummies(sequences.period)]
@@ -151,9 +178,11 @@ def _inside_periods(assignment: Assignment, sequences: Sequences) -> Assignment:
 
 
 def _for_broken_strata(trial: Trial, mass: np.ndarray) -> np.ndarray | float:
-    """Let the strata of people that kept every arm stand for those that were assigned alike and lost one.
+    """Let the strata of people that kept every arm stand for those that were assigned alike and
+    lost one.
 
-    A stratum with one treated unit loses that arm more often than one with two, so its kind would count too little.
+    A stratum with one treated unit loses that arm more often than one with two, so its kind would
+    count too little.
     """
     if trial.strata is None or trial.cluster is not None or trial.kept.all():
         return 1.0
@@ -171,7 +200,9 @@ def _for_broken_strata(trial: Trial, mass: np.ndarray) -> np.ndarray | float:
 
 
 def _response(trial: Trial) -> np.ndarray:
-    """The share of a stratum's units that were followed up, over that share in the row's own arm."""
+    """The share of a stratum's units that were followed up, over that share in the
+    row's own arm.
+    """
     if trial.strata is None or trial.cluster is None or trial.kept.all():
         return np.ones(np.count_nonzero(trial.kept))
     # A cluster that is wholly lost already shows in the count of clusters.
@@ -190,9 +221,11 @@ def _response(trial: Trial) -> np.ndarray:
 
 
 def _within_cluster(trial: Trial) -> np.ndarray:
-    """One over the share of its cluster that is in each row's arm, so that each arm stands for the whole cluster.
+    """One over the share of its cluster that is in each row's arm, so that each arm stands for the
+    whole cluster.
 
-    It is a share of people. One of their sampling weights would pull each cluster's mean towards the unweighted one.
+    It is a share of people. One of their sampling weights would pull each cluster's mean towards
+    the unweighted one.
     """
     assert trial.cluster is not None
     people = trial.followed * trial.counts

@@ -1,18 +1,22 @@
 """How the strata and clusters of a randomisation enter the regression.
 
-Each unit is weighted by one over its arm's share of its stratum, so that every arm stands for the whole trial. Beyond
-that, a stratum takes one of three forms.
+Each unit is weighted by one over its arm's share of its stratum, so that every arm stands for the
+whole trial. Beyond that, a stratum takes one of three forms.
 
-- With enough randomised units in each arm, each arm has a level of its own: Neyman's blocked estimator.
+- With enough randomised units in each arm, each arm has a level of its own: Neyman's blocked
+  estimator.
 - A smaller stratum of people has one level, as with a dummy.
-- Smaller strata of clusters share one level. A dummy for each would take weight from the large clusters, and bias the
-  effect wherever size goes with the outcome or the effect. People of unequal weights are treated alike.
+- Smaller strata of clusters share one level. A dummy for each would take weight from the large
+  clusters, and bias the
+  effect wherever size goes with the outcome or the effect. People of unequal weights are treated
+  alike.
 
-Where an arm has one randomised unit in a stratum, as in a matched pair, the variance can come only from how strata
-differ, so its errors are clustered by stratum (Pashley and Miratrix 2021; de Chaisemartin and Ramirez-Cuellar 2024).
+Where an arm has one randomised unit in a stratum, as in a matched pair, the variance can come only
+from how strata differ, so its errors are clustered by stratum (Pashley and Miratrix 2021; de
+Chaisemartin and Ramirez-Cuellar 2024).
 
-Where a cluster holds several arms, those can't have levels of their own. Many strata then share one level, with errors
-clustered by stratum, and a few have a dummy each.
+Where a cluster holds several arms, those can't have levels of their own. Many strata then share one
+level, with errors clustered by stratum, and a few have a dummy each.
 """
 
 from dataclasses import dataclass
@@ -22,7 +26,8 @@ import numpy as np
 from bayesrct.design_based.groups import per_group, renumber, sum_by, with_singles
 from bayesrct.design_based.regression.assignment import STRATA_TO_CLUSTER, Assignment
 
-# Both forms are unbiased for people. With fewer in an arm, a level for each arm would cost covariates much precision.
+# Both forms are unbiased for people. With fewer in an arm, a level for each arm would cost
+# covariates much precision.
 PEOPLE_FOR_OWN_LEVEL = 10
 CLUSTERS_FOR_OWN_LEVEL = 2
 
@@ -31,8 +36,9 @@ CLUSTERS_FOR_OWN_LEVEL = 2
 class Blocks:
     """An assignment as the regression takes it.
 
-    `level_table` has the level of each stratum in each arm, and `shares` a unit's probability of each arm. A stratum
-    with `own_levels` needs no column for its arms. One that is `lone` is a single cluster of errors.
+    `level_table` has the level of each stratum in each arm, and `shares` a unit's probability of
+    each arm. A stratum with `own_levels` needs no column for its arms. One that is `lone` is a
+    single cluster of errors.
     """
 
     assignment: Assignment
@@ -77,12 +83,21 @@ class Blocks:
 
     def levels(self, arm: int | None = None) -> np.ndarray:
         """Each row's level: in its own arm, or in `arm`."""
-        return self.level_table[self.assignment.strata, self.assignment.arms if arm is None else arm]
+        return self.level_table[
+            self.assignment.strata, self.assignment.arms if arm is None else arm
+        ]
 
     def weights(self) -> np.ndarray:
-        """One over the share of each row's arm in its stratum. Counts of clusters don't show the people lost."""
+        """One over the share of each row's arm in its stratum.
+
+        Counts of clusters don't show the people lost.
+        """
         assignment = self.assignment
-        return assignment.stands_for * assignment.response / self.shares[assignment.strata, assignment.arms]
+        return (
+            assignment.stands_for
+            * assignment.response
+            / self.shares[assignment.strata, assignment.arms]
+        )
 
     def error_clusters(self) -> np.ndarray:
         """The groups by which errors are clustered; -1 for separate units."""
@@ -101,19 +116,24 @@ class Blocks:
         return (self.shares[:, [0, arm]] > 0).all(axis=1)[self.assignment.strata]
 
     def needs_ratio_correction(self, *, summed: bool) -> bool:
-        """Whether the biases of `ratio_correction` add up, over strata or over `summed` sites, or differ by arm."""
+        """Whether the biases of `ratio_correction` add up, over strata or over `summed`
+        sites, or differ by arm.
+        """
         assignment = self.assignment
         if not assignment.has_unequal_units or assignment.errors_by_stratum:
             return False
         is_compared = (self.shares[:, 0] > 0) & self.shares[:, 1:].any(axis=1)
         shares = self.shares[self.lone & (self.shares > 0).all(axis=1)]
-        return bool(summed or (~self.lone & is_compared).sum() > 1 or (shares != shares[:, :1]).any())
+        return bool(
+            summed or (~self.lone & is_compared).sum() > 1 or (shares != shares[:, :1]).any()
+        )
 
     def ratio_correction(self) -> np.ndarray:
-        """How much more each row's residual must count to take out the bias of a mean of a few unequal clusters.
+        """How much more each row's residual must count to take out the bias of a mean of a few
+        unequal clusters.
 
-        That mean is a ratio, and leans towards the mean over clusters. The bias is small beside its own error, but it
-        does not fall as strata or sites are added up.
+        That mean is a ratio, and leans towards the mean over clusters. The bias is small beside its
+        own error, but it does not fall as strata or sites are added up.
         """
         assignment = self.assignment
         cell = renumber(self.levels() * assignment.n_arms + assignment.arms)
@@ -125,7 +145,9 @@ class Blocks:
         return np.where(self.lone[assignment.strata], across_strata, inside_stratum)
 
     def _mickey(self, cell: np.ndarray, mass: np.ndarray, people: np.ndarray) -> np.ndarray:
-        """Mickey's (1959) form of the jackknife, which is exact for clusters drawn at random from one stratum."""
+        """Mickey's (1959) form of the jackknife, which is exact for clusters drawn at
+        random from one stratum.
+        """
         assignment = self.assignment
         codes = assignment.randomised_units()
         cell = per_group(codes, cell)
@@ -136,11 +158,16 @@ class Blocks:
 
         drawn = np.bincount(cell)[cell]
         population = drawn / per_group(codes, self.shares[assignment.strata, assignment.arms])
-        factor = (population - drawn + 1) * cell_mass / (population * per_group(codes, people)) - 1 / drawn
+        factor = (population - drawn + 1) * cell_mass / (
+            population * per_group(codes, people)
+        ) - 1 / drawn
         return (factor * excess)[codes]
 
-    def _leaving_strata_out(self, cell: np.ndarray, mass: np.ndarray, people: np.ndarray) -> np.ndarray:
-        """For strata that share a level: the people whom an arm over- or undercounts in one get the others' mean.
+    def _leaving_strata_out(
+        self, cell: np.ndarray, mass: np.ndarray, people: np.ndarray
+    ) -> np.ndarray:
+        """For strata that share a level: the people whom an arm over- or undercounts in one get the
+        others' mean.
 
         That mean owes nothing to this stratum's assignment, so the result has no bias.
         """
@@ -152,4 +179,8 @@ class Blocks:
         total = sum_by(cell, mass)[cell]
         elsewhere = total - counted
         has_others = elsewhere > 1e-9 * total
-        return total / people * np.divide(overcount, elsewhere, out=np.zeros(len(mass)), where=has_others)
+        return (
+            total
+            / people
+            * np.divide(overcount, elsewhere, out=np.zeros(len(mass)), where=has_others)
+        )

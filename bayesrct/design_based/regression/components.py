@@ -1,10 +1,18 @@
-"""The residuals' variance if it were alike everywhere: a part shared inside each cluster, and each unit's own."""
+"""The residuals' variance if it were alike everywhere: a part shared inside each
+cluster, and each unit's own.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from bayesrct.design_based.groups import cross_product, per_group, sum_by, sum_by_cluster, with_singles
+from bayesrct.design_based.groups import (
+    cross_product,
+    per_group,
+    sum_by,
+    sum_by_cluster,
+    with_singles,
+)
 
 NORMAL_KURTOSIS = 3.0
 
@@ -13,8 +21,9 @@ NORMAL_KURTOSIS = 3.0
 class Components:
     """The variance `between` and `inside` the randomised units, which are clusters or people.
 
-    `kurtosis` is that of the randomised units' standardised means, which have `df` degrees of freedom. `units` gives
-    each row's cluster, or -1 where its `size` people were randomised one by one.
+    `kurtosis` is that of the randomised units' standardised means, which have `df` degrees of
+    freedom. `units` gives each row's cluster, or -1 where its `size` people were randomised one by
+    one.
     """
 
     between: float
@@ -26,9 +35,18 @@ class Components:
 
     @classmethod
     def of(
-        cls, residuals: np.ndarray, *, size: np.ndarray, within: np.ndarray, units: np.ndarray, levels: np.ndarray
+        cls,
+        residuals: np.ndarray,
+        *,
+        size: np.ndarray,
+        within: np.ndarray,
+        units: np.ndarray,
+        levels: np.ndarray,
     ) -> "Components":
-        """Estimate them by moments, around the mean of each of `levels`. The variances are NaN if none is left."""
+        """Estimate them by moments, around the mean of each of `levels`.
+
+        The variances are NaN if none is left.
+        """
         clustered = units >= 0
         codes = with_singles(units)
         people = sum_by(codes, size)
@@ -45,7 +63,8 @@ class Components:
         if df < 0.5:
             return cls(np.nan, np.nan, NORMAL_KURTOSIS, 0.0, units, size)
 
-        # Separate people in one row are spread normally around its mean, for all that a summary says.
+        # Separate people in one row are spread normally around its mean, for all that a summary
+        # says.
         in_row = np.where(is_cluster, 0.0, squares / people)
         second = means**2 + in_row
         fourth = (means**2) ** 2 + 6 * means**2 * in_row + NORMAL_KURTOSIS * in_row**2
@@ -74,7 +93,9 @@ class Components:
         return self.between * shared + self.inside * own
 
     def design_factors(self, influence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """What a variance of one between the randomised units, and inside them, adds to that covariance."""
+        """What a variance of one between the randomised units, and inside them, adds to
+        that covariance.
+        """
         counts = np.where(self.units >= 0, self.size, np.sqrt(self.size))
         totals = sum_by_cluster(self.units, influence, counts)
         return totals.T @ totals, cross_product(influence, influence, self.size)
@@ -88,4 +109,6 @@ class Components:
         shares = self.between * sum_by(codes, people * influence) ** 2
         shares += self.inside * sum_by(codes, people * influence**2)
         with np.errstate(invalid="ignore"):
-            return np.nan_to_num((self.kurtosis - 1) * (copies @ shares**2) / (copies @ shares) ** 2)
+            return np.nan_to_num(
+                (self.kurtosis - 1) * (copies @ shares**2) / (copies @ shares) ** 2
+            )

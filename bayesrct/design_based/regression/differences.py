@@ -17,7 +17,10 @@ from bayesrct.design_based.regression.rank import independent_columns
 
 
 def arm_means(values: np.ndarray, trial: Trial) -> np.ndarray:
-    """Each arm's mean, weighted to stand for the whole trial. `values` has one for each of its rows, or NaN."""
+    """Each arm's mean, weighted to stand for the whole trial.
+
+    `values` has one for each of its rows, or NaN.
+    """
     kept = trial.kept & ~np.isnan(values)
     assignment = Assignment.of(replace(trial, outcome=values, kept=kept))
     mass = assignment.size * Blocks.of(assignment).weights()
@@ -25,23 +28,32 @@ def arm_means(values: np.ndarray, trial: Trial) -> np.ndarray:
 
 
 def arm_differences(values: np.ndarray, assignment: Assignment) -> Estimates:
-    """The control arm's mean, then each treated arm's difference from it, over these rows' own units.
+    """The control arm's mean, then each treated arm's difference from it, over these rows' own
+    units.
 
     NaN for an arm that no stratum compares with the control.
     """
     rows = len(values)
     regression = DesignRegression(values, np.zeros(rows), assignment, Regressors.none(rows))
-    return regression.estimates(np.hstack([regression.average(arm) for arm in range(assignment.n_arms)]))
+    return regression.estimates(
+        np.hstack([regression.average(arm) for arm in range(assignment.n_arms)])
+    )
 
 
-def score_test(y: np.ndarray, tested: np.ndarray, controls: np.ndarray, assignment: Assignment) -> float:
-    """The p-value of the hypothesis that the columns `tested` add nothing to `controls` in predicting `y`.
+def score_test(
+    y: np.ndarray, tested: np.ndarray, controls: np.ndarray, assignment: Assignment
+) -> float:
+    """The p-value of the hypothesis that the columns `tested` add nothing to `controls` in
+    predicting `y`.
 
-    It is the robust score test (Wooldridge 1991), with the design's weights and clusters. Unlike Wald's, it does not
-    reject too often with many columns or rare events. NaN if there is nothing to test.
+    It is the robust score test (Wooldridge 1991), with the design's weights and clusters. Unlike
+    Wald's, it does not reject too often with many columns or rare events. NaN if there is nothing
+    to test.
     """
     blocks = Blocks.of(assignment)
-    regression = Regression(controls, levels=assignment.strata, weights=blocks.weights(), size=assignment.size)
+    regression = Regression(
+        controls, levels=assignment.strata, weights=blocks.weights(), size=assignment.size
+    )
     own_part = regression.residuals(tested) if tested.size else tested
     has_own_part = np.linalg.norm(own_part, axis=0) > 1e-8 * np.linalg.norm(tested, axis=0)
     if not has_own_part.any() or np.ptp(y) == 0:

@@ -1,7 +1,8 @@
 """The regression that a trial's design calls for, and any average of its predictions.
 
-Each arm's predictions are right on average, in the whole trial and along every moderator, whatever the outcome's shape:
-the weighted residuals sum to zero there, and the weights make each arm stand for the whole trial.
+Each arm's predictions are right on average, in the whole trial and along every moderator, whatever
+the outcome's shape: the weighted residuals sum to zero there, and the weights make each arm stand
+for the whole trial.
 """
 
 from functools import cached_property
@@ -18,10 +19,19 @@ from bayesrct.design_based.regression.least_squares import Regression
 
 
 class DesignRegression:
-    """The design's regression of one trial, or of one site. `summed` says that it will be averaged with other sites."""
+    """The design's regression of one trial, or of one site.
+
+    `summed` says that it will be averaged with other sites.
+    """
 
     def __init__(
-        self, y: np.ndarray, within: np.ndarray, assignment: Assignment, covariates: Regressors, *, summed: bool = False
+        self,
+        y: np.ndarray,
+        within: np.ndarray,
+        assignment: Assignment,
+        covariates: Regressors,
+        *,
+        summed: bool = False,
     ) -> None:
         self.y = y
         self.within = within
@@ -30,7 +40,8 @@ class DesignRegression:
         self.adjustment = Adjustment.of(covariates, self.blocks)
         self._corrects_ratios = self.blocks.needs_ratio_correction(summed=summed)
 
-        # What a treated arm adds: a step in the strata that have no level for it, and its own slopes.
+        # What a treated arm adds: a step in the strata that have no level for it, and its own
+        # slopes.
         needs_step = ~self.blocks.own_levels[assignment.strata]
         self._added = self.adjustment.values
         if not self.adjustment.by_arm.all():
@@ -40,7 +51,9 @@ class DesignRegression:
         self._treated = [arm for arm in np.unique(assignment.arms).tolist() if arm > 0]
         x = self._in_columns(0, self.adjustment.values)
         for arm in self._treated:
-            np.multiply(self._added, (assignment.arms == arm)[:, None], out=x[:, self._columns_of(arm)])
+            np.multiply(
+                self._added, (assignment.arms == arm)[:, None], out=x[:, self._columns_of(arm)]
+            )
 
         levels = self.blocks.levels()
         weights = self.blocks.weights()
@@ -55,7 +68,9 @@ class DesignRegression:
         )
 
     def comparable(self, arm: int) -> np.ndarray:
-        """Mark the rows whose effect of this arm the design identifies; for arm 0, their control outcome."""
+        """Mark the rows whose effect of this arm the design identifies; for arm 0,
+        their control outcome.
+        """
         rows = self.blocks.holds(arm)
         if not rows.any() or self.regression.is_full_rank:
             return rows
@@ -70,35 +85,45 @@ class DesignRegression:
         return self.assignment.mass * self.comparable(arm)
 
     def average(self, arm: int) -> np.ndarray:
-        """The influence of an arm's average effect, as one column; for arm 0, of the control mean."""
+        """The influence of an arm's average effect, as one column; for arm 0, of the
+        control mean.
+        """
         weights = self.target_weights(arm)
         if not weights.any():
             return np.full((len(weights), 1), np.nan)
         return self.influence(arm, weights[:, None] / weights.sum())
 
     def influence(self, arm: int, targets: np.ndarray) -> np.ndarray:
-        """The influence of sums of the rows' predicted effects of `arm`, with the weights in each column of `targets`.
+        """The influence of sums of the rows' predicted effects of `arm`, with the weights in each
+        column of `targets`.
 
         For arm 0 they are sums of predicted control outcomes. Only comparable rows may have weight.
         """
         of_levels = self._by_level(arm, targets)
         if arm > 0:
             of_levels -= self._by_level(0, targets)
-        contrasts = self._in_columns(arm, targets.T @ (self._added if arm else self.adjustment.values))
+        contrasts = self._in_columns(
+            arm, targets.T @ (self._added if arm else self.adjustment.values)
+        )
         influence = self.regression.influence(contrasts, of_levels)
         if self._corrects_ratios:
             in_ratios = self._through_ratios(influence, of_levels)
-            influence += self.regression.on_residuals(self.blocks.ratio_correction()[:, None] * in_ratios)
+            influence += self.regression.on_residuals(
+                self.blocks.ratio_correction()[:, None] * in_ratios
+            )
         return influence
 
     def _through_ratios(self, influence: np.ndarray, of_levels: np.ndarray) -> np.ndarray:
         """The part of an influence that has the bias of a stratum's own means.
 
-        A slope is one ratio over all strata, so it takes on a stratum's bias only by that stratum's share of the arm.
+        A slope is one ratio over all strata, so it takes on a stratum's bias only by that stratum's
+        share of the arm.
         """
         regression = self.regression
         arms = self.assignment.arms
-        share_of_arm = regression.level_mass[regression.levels] / sum_by(arms, regression.mass)[arms]
+        share_of_arm = (
+            regression.level_mass[regression.levels] / sum_by(arms, regression.mass)[arms]
+        )
         share = np.where(self.blocks.own_levels[self.assignment.strata], share_of_arm, 1.0)
         through_levels = regression.weights[:, None] * regression.through_levels(of_levels)
         return through_levels + share[:, None] * (influence - through_levels)
@@ -113,15 +138,20 @@ class DesignRegression:
     def joint(self, influence: np.ndarray, outcomes: np.ndarray, loading: np.ndarray) -> Estimates:
         """One contrast's estimates on each of several outcomes, with their covariance.
 
-        Inside a row of several units, each outcome is its `loading` times the regression's own, plus a constant.
+        Inside a row of several units, each outcome is its `loading` times the regression's own,
+        plus a constant.
         """
         count = outcomes.shape[1]
-        scale = np.sqrt(outcomes.var(axis=0) + (self.within / self.assignment.size) @ loading**2 / len(outcomes))
+        scale = np.sqrt(
+            outcomes.var(axis=0) + (self.within / self.assignment.size) @ loading**2 / len(outcomes)
+        )
         scale[scale == 0] = 1.0
         # The variance of each sum of two outcomes gives their covariance.
         first, second = np.triu_indices(count)
         sums = (np.eye(count)[:, first] + np.eye(count)[:, second]) / scale[:, None]
-        found = self._estimates(influence, outcomes @ sums, self.within[:, None] * (loading @ sums) ** 2)
+        found = self._estimates(
+            influence, outcomes @ sums, self.within[:, None] * (loading @ sums) ** 2
+        )
         of_sums = np.empty((count, count))
         of_sums[first, second] = of_sums[second, first] = found.covariance[:, 0, 0]
         variance = np.diag(of_sums) / 4
@@ -130,7 +160,9 @@ class DesignRegression:
         return Estimates(value * scale, covariance * np.outer(scale, scale), found.df.repeat(count))
 
     def _estimates(self, influence: np.ndarray, y: np.ndarray, within: np.ndarray) -> Estimates:
-        found = self.regression.estimates(y, influence, within=within, units=self.assignment.clusters)
+        found = self.regression.estimates(
+            y, influence, within=within, units=self.assignment.clusters
+        )
         return found.inflated(self._shortfall(influence)) if self._corrects_ratios else found
 
     def remaining_shortfall(self, influence: np.ndarray) -> np.ndarray | float:
@@ -154,7 +186,9 @@ class DesignRegression:
         )
 
     def _in_columns(self, arm: int, values: np.ndarray) -> np.ndarray:
-        """Put values of what an arm adds, or for arm 0 of the covariates, in their place among all the columns."""
+        """Put values of what an arm adds, or for arm 0 of the covariates, in their
+        place among all the columns.
+        """
         width = self.adjustment.values.shape[1] + self._added.shape[1] * len(self._treated)
         result = np.zeros((len(values), width))
         result[:, self._columns_of(arm)] = values

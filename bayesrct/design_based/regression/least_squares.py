@@ -1,6 +1,8 @@
-"""The one design-based regression: weighted least squares with absorbed levels, and CR2 or HC2 errors.
+"""The one design-based regression: weighted least squares with absorbed levels, and CR2 or HC2
+errors.
 
-Every estimate is a weighted sum of the outcomes. Its weights, the *influence*, depend on the design alone.
+Every estimate is a weighted sum of the outcomes. Its weights, the *influence*, depend on the design
+alone.
 """
 
 from collections.abc import Iterable
@@ -35,7 +37,8 @@ class Regression:
     levels : codes from zero, with no gap
     weights : each unit's weight
     size : the number of units whose mean each row is
-    clusters : codes of the groups whose errors may be correlated, each inside one level; -1 for separate units
+    clusters : codes of the groups whose errors may be correlated, each inside one level
+        A separate unit has -1.
     penalty : a ridge penalty for each column
     """
 
@@ -59,13 +62,18 @@ class Regression:
         self.level_means = self._level_means(x)
 
         root_mass = np.sqrt(self.mass)[:, None]
-        triangle = qr_triangle(root_mass[block] * self._centred(x, block) for block in row_blocks(rows))
+        triangle = qr_triangle(
+            root_mass[block] * self._centred(x, block) for block in row_blocks(rows)
+        )
         norms = np.sqrt((triangle**2).sum(axis=0) + self.level_mass @ self.level_means**2)
         self._norms = np.where(norms > 0, norms, 1.0)
         root_penalty = np.zeros(columns) if penalty is None else np.sqrt(penalty)
-        _, lengths, rotation = np.linalg.svd(np.vstack([triangle, np.diag(root_penalty)]) / self._norms)
+        _, lengths, rotation = np.linalg.svd(
+            np.vstack([triangle, np.diag(root_penalty)]) / self._norms
+        )
         rank = int((lengths > COLLINEAR).sum())
-        # `root @ root.T` is the inverse of the weighted cross-product, and `basis` is x made orthonormal.
+        # `root @ root.T` is the inverse of the weighted cross-product, and `basis` is x made
+        # orthonormal.
         self._root = rotation[:rank].T / lengths[:rank] / self._norms[:, None]
         self._null = rotation[rank:].T / self._norms[:, None]
         # The sandwich needs the basis with one more column, for the levels.
@@ -81,12 +89,16 @@ class Regression:
         return self._null.shape[1] == 0
 
     def coefficients(self, y: np.ndarray) -> np.ndarray:
-        """The coefficients of `x`, for one outcome or several; the shortest set of them if columns are collinear."""
+        """The coefficients of `x`, for one outcome or several; the shortest set of them
+        if columns are collinear.
+        """
         return self._root @ (self.basis.T @ (self.mass * (y - y[0]).T).T)
 
     def leverage(self) -> np.ndarray:
         """How much each unit's own outcome counts in its fitted value."""
-        return self.weights * (np.einsum("ij,ij->i", self.basis, self.basis) + 1 / self.level_mass[self.levels])
+        return self.weights * (
+            np.einsum("ij,ij->i", self.basis, self.basis) + 1 / self.level_mass[self.levels]
+        )
 
     def residuals(self, y: np.ndarray) -> np.ndarray:
         """The residuals of one outcome, or of each column of several."""
@@ -105,18 +117,23 @@ class Regression:
     ) -> np.ndarray:
         """Whether each row of `contrasts` is identified, together with some levels.
 
-        Those levels' weights come to `level_weight` in size, and their weighted means of `x` to `level_means`.
+        Those levels' weights come to `level_weight` in size, and their weighted means of `x` to
+        `level_means`.
         """
         if self.is_full_rank:
             return np.ones(len(contrasts), dtype=bool)
         stray = np.linalg.norm((contrasts - level_means) @ self._null, axis=1)
-        length = np.linalg.norm(contrasts / self._norms, axis=1) + level_weight / np.sqrt(self.mass.sum())
+        length = np.linalg.norm(contrasts / self._norms, axis=1) + level_weight / np.sqrt(
+            self.mass.sum()
+        )
         return stray <= UNIDENTIFIED * length
 
     def influence(self, contrasts: np.ndarray, of_levels: np.ndarray | None = None) -> np.ndarray:
-        """Each unit's weight in each contrast, as (row, contrast); NaN for a contrast that is not identified.
+        """Each unit's weight in each contrast, as (row, contrast); NaN for a contrast that is not
+        identified.
 
-        A contrast is a row of `contrasts` times the coefficients, plus a row of `of_levels` times the levels' own.
+        A contrast is a row of `contrasts` times the coefficients, plus a row of `of_levels` times
+        the levels' own.
         """
         if of_levels is None:
             of_levels = np.zeros((len(contrasts), len(self.level_mass)))
@@ -136,12 +153,17 @@ class Regression:
         return own * self.residuals(weights / own)
 
     def estimates(
-        self, y: np.ndarray, influence: np.ndarray, *, within: np.ndarray | None = None, units: np.ndarray | None = None
+        self,
+        y: np.ndarray,
+        influence: np.ndarray,
+        *,
+        within: np.ndarray | None = None,
+        units: np.ndarray | None = None,
     ) -> Estimates:
         """Estimate the contrasts for one outcome, or for each column of several.
 
-        `within` is each row's sum of squares around its own mean, in the shape of `y`. `units` are the randomised
-        clusters, if they are smaller than those of the errors.
+        `within` is each row's sum of squares around its own mean, in the shape of `y`. `units` are
+        the randomised clusters, if they are smaller than those of the errors.
         """
         identified = ~np.isnan(influence[0])
         influence = np.nan_to_num(influence)
@@ -151,16 +173,21 @@ class Regression:
 
         # The first outcome is taken out and put back, so that a large mean costs no digits.
         total = (self.size @ influence).round(10)
-        value = (outcomes - outcomes[0]).T @ (self.size[:, None] * influence) + np.outer(outcomes[0], total)
+        value = (outcomes - outcomes[0]).T @ (self.size[:, None] * influence) + np.outer(
+            outcomes[0], total
+        )
         adjusted, unseen = self.sandwich.adjust(influence)
         df = self.sandwich.degrees_of_freedom(adjusted)
-        # A unit or cluster that fits itself exactly has no residual, so it is given the others' variance.
+        # A unit or cluster that fits itself exactly has no residual, so it is given the others'
+        # variance.
         has_unseen = np.abs(unseen).max(axis=0) > UNIDENTIFIED * np.abs(influence).max(axis=0)
         covariances = []
         for residuals, squares in zip(self.residuals(outcomes).T, within.T, strict=True):
             covariance = self.score_covariance(adjusted, residuals, squares)
             if has_unseen.any():
-                components = Components.of(residuals, size=self.size, within=squares, units=units, levels=self.levels)
+                components = Components.of(
+                    residuals, size=self.size, within=squares, units=units, levels=self.levels
+                )
                 covariance += components.covariance(unseen * has_unseen)
             covariances.append(covariance)
 
@@ -172,10 +199,11 @@ class Regression:
         return Estimates(value * known, covariance, df * measured)
 
     def shortfall(self, influence: np.ndarray, components: Components) -> np.ndarray:
-        """Each contrast's variance over the mean of its CR2 estimate, if the errors have these components.
+        """Each contrast's variance over the mean of its CR2 estimate, if the errors have these
+        components.
 
-        CR2 is unbiased for independent errors. If a cluster's errors share a part, and that cluster outweighs the
-        others of its level, its residuals show too little of that part.
+        CR2 is unbiased for independent errors. If a cluster's errors share a part, and that cluster
+        outweighs the others of its level, its residuals show too little of that part.
         """
         influence = np.nan_to_num(influence)
         adjusted, unseen = self.sandwich.adjust(influence)
@@ -195,7 +223,9 @@ class Regression:
             through_x = score[:, :-1]
             through_level = score[:, -1]
             fitted = ((through_x @ step_products) * through_x).sum()
-            fitted += through_level @ (2 * (by_level[:, :-1] * through_x).sum(axis=1) + by_level[:, -1] * through_level)
+            fitted += through_level @ (
+                2 * (by_level[:, :-1] * through_x).sum(axis=1) + by_level[:, -1] * through_level
+            )
             seen[at] = own @ (own - 2 * (score[cluster] * step).sum(axis=1)) + fitted
         shared, separate = map(np.diag, components.design_factors(influence - unseen))
         with np.errstate(invalid="ignore", divide="ignore"):
@@ -215,7 +245,9 @@ class Regression:
         with_level[:, -1] /= 2
         v = self.weights[:, None] * u
         for block in row_blocks(len(u)):
-            v[block] -= self.basis[block] @ among_regressors + with_level.take(self.levels[block], axis=0)
+            v[block] -= self.basis[block] @ among_regressors + with_level.take(
+                self.levels[block], axis=0
+            )
         return Sandwich(u, v, self.size, self.levels, self.clusters)
 
     def _level_means(self, values: np.ndarray) -> np.ndarray:
@@ -224,17 +256,26 @@ class Regression:
     def _centred(self, x: np.ndarray, block: slice) -> np.ndarray:
         return x[block] - self.level_means.take(self.levels[block], axis=0)
 
-    def score_covariance(self, adjusted: np.ndarray, residuals: np.ndarray, within: np.ndarray) -> np.ndarray:
-        """The robust covariance of contrasts with this influence, from these residuals as they are."""
+    def score_covariance(
+        self, adjusted: np.ndarray, residuals: np.ndarray, within: np.ndarray
+    ) -> np.ndarray:
+        """The robust covariance of contrasts with this influence, from these residuals
+        as they are.
+        """
         separate = self.clusters < 0
         # The units of a row that is no cluster each add their own squared residual.
-        totals = np.where(separate, np.sqrt(self.size * residuals**2 + within), self.size * residuals)
+        totals = np.where(
+            separate, np.sqrt(self.size * residuals**2 + within), self.size * residuals
+        )
         scores = sum_by_cluster(self.clusters, adjusted, totals)
         return scores.T @ scores
 
 
 def qr_triangle(blocks: Iterable[np.ndarray]) -> np.ndarray:
-    """The R of a matrix's QR decomposition, from blocks of its rows. Their own triangles have the same one."""
+    """The R of a matrix's QR decomposition, from blocks of its rows.
+
+    Their own triangles have the same one.
+    """
     triangles = [np.linalg.qr(block, mode="r") for block in blocks]
     return triangles[0] if len(triangles) == 1 else np.linalg.qr(np.vstack(triangles), mode="r")
 
@@ -248,15 +289,19 @@ def regress(
     strata: np.ndarray | None = None,
     clusters: np.ndarray | None = None,
 ) -> Estimates:
-    """Estimate contrasts of the coefficients of `x`, with a dummy for each stratum. Clusters lie inside strata.
+    """Estimate contrasts of the coefficients of `x`, with a dummy for each stratum. Clusters lie
+    inside strata.
 
-    A contrast may stop short of the last columns, which are then controls. Rows of no weight are left out.
+    A contrast may stop short of the last columns, which are then controls. Rows of no weight are
+    left out.
     """
     weights = np.ones(len(y)) if weights is None else weights
     used = weights > 0
     if clusters is not None:
         # A cluster of one row is a separate unit, which is much quicker to handle.
-        clusters = np.where(np.bincount(clusters[used], minlength=clusters.max() + 1)[clusters] > 1, clusters, -1)
+        clusters = np.where(
+            np.bincount(clusters[used], minlength=clusters.max() + 1)[clusters] > 1, clusters, -1
+        )
     regression = Regression(
         x[used],
         levels=None if strata is None else renumber(strata[used]),

@@ -1,7 +1,9 @@
-"""The weights and covariates with which the design's regression compares the arms of a rollout inside each period.
+"""The weights and covariates with which the design's regression compares the arms of a rollout
+inside each period.
 
-A period's treated and untreated clusters are both random samples of their strata, so their difference needs no model
-of trends or of how the effect builds. Outcomes from before each start make it more precise (Roth and Sant'Anna 2023).
+A period's treated and untreated clusters are both random samples of their strata, so their
+difference needs no model of trends or of how the effect builds. Outcomes from before each start
+make it more precise (Roth and Sant'Anna 2023).
 """
 
 import numpy as np
@@ -16,11 +18,15 @@ def dummies(codes: np.ndarray) -> np.ndarray:
 
 
 def period_weights(sequences: Sequences, mass: np.ndarray) -> np.ndarray:
-    """One over the share of each row's arm in its stratum and period, scaled so that each arm has the period's mass."""
+    """One over the share of each row's arm in its stratum and period, scaled so that
+    each arm has the period's mass.
+    """
     treated = sequences.exposure > 0
     cells = renumber(sequences.cells)
     parts = 2 * cells + treated
-    first_rows = np.unique(sequences.unit * sequences.arms.shape[1] + sequences.period, return_index=True)[1]
+    first_rows = np.unique(
+        sequences.unit * sequences.arms.shape[1] + sequences.period, return_index=True
+    )[1]
     weights = np.bincount(cells[first_rows])[cells] / np.bincount(parts[first_rows])[parts]
     period = sequences.period
     arm = 2 * period + treated
@@ -41,10 +47,11 @@ def earlier_means(sequences: Sequences, among: np.ndarray) -> np.ndarray:
 
 
 def earlier_outcome(sequences: Sequences, mass: np.ndarray) -> np.ndarray:
-    """One covariate of outcomes that no treatment has touched, whose mean differs between the arms by chance alone.
+    """One covariate of outcomes that no treatment has touched, whose mean differs between the arms
+    by chance alone.
 
-    A treated row has its unit's mean before its own start. An untreated row has its unit's mean before each start of
-    those that it is compared with, in their proportions.
+    A treated row has its unit's mean before its own start. An untreated row has its unit's mean
+    before each start of those that it is compared with, in their proportions.
     """
     periods = sequences.arms.shape[1]
     earlier = earlier_means(sequences, among=sequences.start[:, None] >= np.arange(periods))
@@ -59,10 +66,15 @@ def earlier_outcome(sequences: Sequences, mass: np.ndarray) -> np.ndarray:
 
 
 def exposure_contrasts(sequences: Sequences, mass: np.ndarray) -> np.ndarray:
-    """How the treated rows differ in exposure. They leave the effect as it is, and its growth out of its error."""
+    """How the treated rows differ in exposure.
+
+    They leave the effect as it is, and its growth out of its error.
+    """
     treated = sequences.exposure > 0
     columns = dummies(sequences.exposure)[:, 1:]
-    return (columns - np.average(columns[treated], axis=0, weights=mass[treated])) * treated[:, None]
+    return (columns - np.average(columns[treated], axis=0, weights=mass[treated])) * treated[
+        :, None
+    ]
 
 
 def _centred(values: np.ndarray, used: np.ndarray, blocks: np.ndarray) -> np.ndarray:

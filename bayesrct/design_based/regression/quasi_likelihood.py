@@ -12,7 +12,9 @@ _LONGEST_STEP = 2.0
 
 @dataclass(frozen=True)
 class LinkFit:
-    """Each row's linear predictor `eta`, working weight and score, and the coefficients' covariance."""
+    """Each row's linear predictor `eta`, working weight and score, and the
+    coefficients' covariance.
+    """
 
     eta: np.ndarray
     weights: np.ndarray
@@ -21,7 +23,13 @@ class LinkFit:
 
 
 def fit_link(
-    x: np.ndarray, y: np.ndarray, link: Link, *, size: np.ndarray, penalty: np.ndarray, start: np.ndarray
+    x: np.ndarray,
+    y: np.ndarray,
+    link: Link,
+    *,
+    size: np.ndarray,
+    penalty: np.ndarray,
+    start: np.ndarray,
 ) -> LinkFit:
     """`penalty` is the precision of a normal prior around zero on each coefficient."""
     coefficients = start.copy()

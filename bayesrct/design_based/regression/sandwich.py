@@ -1,10 +1,11 @@
 """Bell and McCaffrey's (2002) CR2 correction, and its Satterthwaite degrees of freedom.
 
-If the errors are independent and alike, the residuals have the covariance (I - H)(I - H)', for the hat matrix H. CR2
-undoes that shrinkage in each cluster. With one unit to a cluster it is HC2.
+If the errors are independent and alike, the residuals have the covariance (I - H)(I - H)', for the
+hat matrix H. CR2 undoes that shrinkage in each cluster. With one unit to a cluster it is HC2.
 
-Here (I - H)(I - H)' = I - U V' - V U', where U and V have a column for each regressor and a last one for the absorbed
-levels, which counts only between rows of the same level. So nothing of the size of the rows squared is ever formed.
+Here (I - H)(I - H)' = I - U V' - V U', where U and V have a column for each regressor and a last
+one for the absorbed levels, which counts only between rows of the same level. So nothing of the
+size of the rows squared is ever formed.
 """
 
 from dataclasses import dataclass
@@ -16,13 +17,17 @@ from bayesrct.design_based.groups import per_group, sum_by, with_singles
 
 # A residual whose variance is less than this share of its error's has been fitted exactly.
 EXACT_FIT = 1e-9
-# Past this the t distribution is as good as normal, and the costly cross terms of its degrees of freedom are left out.
+# Past this the t distribution is as good as normal, and the costly cross terms of its degrees of
+# freedom are left out.
 MANY_DF = 2000
 
 
 @dataclass(frozen=True)
 class Sandwich:
-    """U and V for each row's units. A row stands for `size` units; where its cluster is -1, each is its own cluster."""
+    """U and V for each row's units.
+
+    A row stands for `size` units; where its cluster is -1, each is its own cluster.
+    """
 
     u: np.ndarray
     v: np.ndarray
@@ -36,14 +41,17 @@ class Sandwich:
         return np.maximum(1 - 2 * np.einsum("ij,ij->i", self.u, self.v), 0)
 
     def adjust(self, influence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The influence to multiply residuals by, and the part of it that falls where residuals are always zero."""
+        """The influence to multiply residuals by, and the part of it that falls where
+        residuals are always zero.
+        """
         variance = self.residual_variance[:, None]
         adjusted = influence * _inverse_root(variance)
         unseen = influence * (variance <= EXACT_FIT)
         level_rows = np.bincount(self.levels)
         for rows in self._clusters_by_length():
             root_size = np.sqrt(self.size[rows])[..., None]
-            # A cluster that is a whole level has no residual along its constant, whatever the weights.
+            # A cluster that is a whole level has no residual along its constant, whatever the
+            # weights.
             is_level = level_rows[self.levels[rows[:, :1, None]]] == rows.shape[1]
             constant = is_level * root_size / np.linalg.norm(root_size, axis=1, keepdims=True)
             whole = root_size * influence[rows]
@@ -53,19 +61,26 @@ class Sandwich:
             variances, directions = _shrunk_directions(u, v)
             variances = variances[..., None]
             along = directions.mT @ own
-            adjusted[rows] = (own + directions @ ((_inverse_root(variances) - 1) * along)) / root_size
-            unseen[rows] = (whole - own + directions @ ((variances <= EXACT_FIT) * along)) / root_size
+            adjusted[rows] = (
+                own + directions @ ((_inverse_root(variances) - 1) * along)
+            ) / root_size
+            unseen[rows] = (
+                whole - own + directions @ ((variances <= EXACT_FIT) * along)
+            ) / root_size
         return adjusted, unseen
 
     def standing_in(self, unseen: np.ndarray) -> np.ndarray:
         """The influence on residuals that stands in for the `unseen` part of an influence.
 
-        What a pair's two units share leaves no residual. It is taken to vary as their difference does.
+        What a pair's two units share leaves no residual. It is taken to vary as their difference
+        does.
         """
         return unseen / np.sqrt(np.maximum(self.residual_variance, EXACT_FIT))[:, None]
 
     def degrees_of_freedom(self, adjusted: np.ndarray) -> np.ndarray:
-        """tr(P)^2 / tr(P^2) for each contrast, where P is the covariance of the clusters' scores; 0 if that is nil."""
+        """tr(P)^2 / tr(P^2) for each contrast, where P is the covariance of the
+        clusters' scores; 0 if that is nil.
+        """
         clustered = self.clusters >= 0
         codes = with_singles(self.clusters)
         # A row of separate units is that many copies of one cluster.
@@ -117,7 +132,9 @@ def _inverse_root(variance: np.ndarray) -> np.ndarray:
 
 
 def _shrunk_directions(u: np.ndarray, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The eigenvalues and eigenvectors of each cluster's I - U V' - V U'. Any that are left out equal one."""
+    """The eigenvalues and eigenvectors of each cluster's I - U V' - V U'. Any that are
+    left out equal one.
+    """
     rows, columns = u.shape[1:]
     if rows <= 2 * columns:
         half = u @ v.mT
@@ -133,7 +150,9 @@ def _squared_norm(u: np.ndarray, v: np.ndarray, levels: np.ndarray) -> float:
     u_regressors = u[:, :-1]
     v_regressors = v[:, :-1]
     cross = u_regressors.T @ v_regressors
-    regressors = ((u_regressors.T @ u_regressors) * (v_regressors.T @ v_regressors)).sum() + (cross * cross.T).sum()
+    regressors = ((u_regressors.T @ u_regressors) * (v_regressors.T @ v_regressors)).sum() + (
+        cross * cross.T
+    ).sum()
 
     # The levels' column meets the others, and itself, only inside each level.
     u_level = u[:, -1:]

@@ -1,8 +1,9 @@
 """Empirical Bayes shrinkage of a robust variance that rests on a few large residuals.
 
-With a skewed or rare outcome, a small arm often misses the large values. Its mean and its variance are then both too
-low, and the interval is narrow just when it is wrong. So an estimated variance is shrunk towards what the other arms,
-or the other sites, suggest: the more so, the less the data say of it.
+With a skewed or rare outcome, a small arm often misses the large values. Its mean and its variance
+are then both too low, and the interval is narrow just when it is wrong. So an estimated variance is
+shrunk towards what the other arms, or the other sites, suggest: the more so, the less the data say
+of it.
 """
 
 from dataclasses import dataclass
@@ -21,7 +22,10 @@ LEAST_POOLED_SHARE = 0.01
 
 @dataclass(frozen=True)
 class ShrunkVariance:
-    """Variances and their correlations. `excess` is the relative variance that long tails add to each variance."""
+    """Variances and their correlations.
+
+    `excess` is the relative variance that long tails add to each variance.
+    """
 
     variance: np.ndarray
     correlation: np.ndarray
@@ -29,13 +33,22 @@ class ShrunkVariance:
 
     @classmethod
     def of(
-        cls, estimates: Estimates, components: Components, influence: np.ndarray, *, least_pooled_share: float = 0.0
+        cls,
+        estimates: Estimates,
+        components: Components,
+        influence: np.ndarray,
+        *,
+        least_pooled_share: float = 0.0,
     ) -> "ShrunkVariance":
-        """Raise each variance towards the one that pools the arms. Normal residuals leave it much as it is."""
+        """Raise each variance towards the one that pools the arms.
+
+        Normal residuals leave it much as it is.
+        """
         robust = np.nan_to_num(estimates.covariance)
         pooled = np.nan_to_num(components.covariance(influence))
         robust = robust + _one_event(robust, pooled, components, influence)
-        # Student's t already allows for this much uncertainty in the variance; NaN where there is no estimate of it.
+        # Student's t already allows for this much uncertainty in the variance; NaN where there is
+        # no estimate of it.
         allowed = 2 / estimates.df
         excess = np.maximum(components.relative_variance(influence) - allowed, 0)
         pooled_share = np.nan_to_num(excess / (excess + PRIOR_VARIANCE), nan=1.0)
@@ -49,8 +62,12 @@ class ShrunkVariance:
         return cls(variance, blend / np.outer(sd, sd), np.nan_to_num(excess))
 
 
-def _one_event(robust: np.ndarray, pooled: np.ndarray, components: Components, influence: np.ndarray) -> np.ndarray:
-    """The covariance that one event would add to contrasts with none, as in a subgroup whose outcomes are all zero."""
+def _one_event(
+    robust: np.ndarray, pooled: np.ndarray, components: Components, influence: np.ndarray
+) -> np.ndarray:
+    """The covariance that one event would add to contrasts with none, as in a subgroup
+    whose outcomes are all zero.
+    """
     # With few units, a covariance lacks some directions whatever the outcomes are.
     if components.df < 5 * len(robust) or not (np.diag(pooled) > 0).all():
         return np.zeros_like(robust)
@@ -62,8 +79,9 @@ def _one_event(robust: np.ndarray, pooled: np.ndarray, components: Components, i
 def pool_variances(variance: np.ndarray, df: np.ndarray, excess: np.ndarray) -> np.ndarray:
     """The posterior means of several sites' variances, which are given relative to a pooled one.
 
-    The logs of the true variances are normal between sites, and each estimate's log is normal around its own. So sites
-    that truly differ keep their own variances, and a site with no degrees of freedom gets one like the others'.
+    The logs of the true variances are normal between sites, and each estimate's log is normal
+    around its own. So sites that truly differ keep their own variances, and a site with no degrees
+    of freedom gets one like the others'.
     """
     measured = df > 0
     if not measured.any():
@@ -79,7 +97,9 @@ def pool_variances(variance: np.ndarray, df: np.ndarray, excess: np.ndarray) -> 
     precision = 1 / (between + noise)
     total = precision.sum(axis=1, keepdims=True)
     centre = (precision * observed).sum(axis=1, keepdims=True) / total
-    log_evidence = (np.log(precision) - precision * (observed - centre) ** 2).sum(axis=1) - np.log(total[:, 0])
+    log_evidence = (np.log(precision) - precision * (observed - centre) ** 2).sum(axis=1) - np.log(
+        total[:, 0]
+    )
 
     own_share = np.zeros((len(between), len(variance)))
     own_share[:, measured] = between * precision

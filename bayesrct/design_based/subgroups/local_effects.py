@@ -1,7 +1,9 @@
-"""Effects in the cells of several covariates, or along a curve, whatever moderators the formula has.
+"""Effects in the cells of several covariates, or along a curve, whatever moderators the formula
+has.
 
-The design's regression is given the further columns as moderators, and predicts each unit's effect. Those predictions
-are projected on a *basis*: a dummy for each cell, or a spline. The coefficients are the effects wanted.
+The design's regression is given the further columns as moderators, and predicts each unit's effect.
+Those predictions are projected on a *basis*: a dummy for each cell, or a spline. The coefficients
+are the effects wanted.
 """
 
 from dataclasses import dataclass, replace
@@ -22,7 +24,9 @@ from bayesrct.design_based.regression.variance import ShrunkVariance
 
 
 def without_moderators(sample: Sample) -> Sample:
-    """The same rows without the formula's moderators, so that no unit is left out for a subgroup that lacks an arm."""
+    """The same rows without the formula's moderators, so that no unit is left out for a
+    subgroup that lacks an arm.
+    """
     kept = [at for at, column in enumerate(sample.columns) if column.role != "moderator"]
     plain = [at for at, column in enumerate(sample.site_columns) if not column.covariate]
     return replace(
@@ -35,7 +39,10 @@ def without_moderators(sample: Sample) -> Sample:
 
 
 def weights_of_sites(sample: Sample, design: DesignEstimates | None) -> np.ndarray:
-    """Each site's design weight in each average effect, as (site, treated arm). A trial without sites is one site."""
+    """Each site's design weight in each average effect, as (site, treated arm).
+
+    A trial without sites is one site.
+    """
     arms = range(1, len(sample.arms))
     if sample.site is None:
         return np.ones((1, len(arms)))
@@ -65,7 +72,9 @@ class Moments:
     influence: np.ndarray
 
     @classmethod
-    def of(cls, regression: DesignRegression, basis: np.ndarray, site_weights: np.ndarray) -> "Moments":
+    def of(
+        cls, regression: DesignRegression, basis: np.ndarray, site_weights: np.ndarray
+    ) -> "Moments":
         gram = np.zeros((len(site_weights), basis.shape[1], basis.shape[1]))
         influence = np.zeros((len(basis), *gram.shape[:2]))
         for at, site_weight in enumerate(site_weights):
@@ -81,19 +90,28 @@ class Moments:
 class LocalEffects:
     """The coefficients of `basis`, whose rows sum to one, or are zero for a unit that is left out.
 
-    `moderators` are what each site's regression is given, and may be coarser than the basis in a small site. `estimate`
-    and `identified` are (treated arm, column).
+    `moderators` are what each site's regression is given, and may be coarser than the basis in a
+    small site. `estimate` and `identified` are (treated arm, column).
     """
 
     def __init__(
-        self, sample: Sample, design: DesignEstimates | None, *, basis: np.ndarray, moderators: np.ndarray
+        self,
+        sample: Sample,
+        design: DesignEstimates | None,
+        *,
+        basis: np.ndarray,
+        moderators: np.ndarray,
     ) -> None:
         self.sample = sample
         self._outcome_variance = self.sample.sd() ** 2
-        analysis = Analysis(with_moderators(without_moderators(self.sample), moderators), every_subgroup=True)
+        analysis = Analysis(
+            with_moderators(without_moderators(self.sample), moderators), every_subgroup=True
+        )
         self.sites = []
         by_site = weights_of_sites(sample, design)
-        for rows, regression, weights in zip(analysis.rows, analysis.regressions, by_site, strict=True):
+        for rows, regression, weights in zip(
+            analysis.rows, analysis.regressions, by_site, strict=True
+        ):
             self.sites.append(Moments.of(regression, basis[rows], weights))
         self.gram = np.sum([site.gram for site in self.sites], axis=0)
         self.inverse = _inverse(self.gram)
@@ -109,7 +127,9 @@ class LocalEffects:
         """As (draw, treated arm, column), with NaN for those not identified."""
         draws = np.full((count, *self.estimate.shape), np.nan)
         if self.sample.site is None:
-            draws[:, self.identified] = self.estimate[self.identified] + self._errors_of_trial(count, rng)
+            draws[:, self.identified] = self.estimate[self.identified] + self._errors_of_trial(
+                count, rng
+            )
         else:
             draws[:, self.identified] = self._over_sites(count, rng)
         return draws
@@ -122,7 +142,9 @@ class LocalEffects:
         (site,) = self.sites
         regression = site.regression
         influence = self._influence(site)
-        estimates = regression.estimates(influence).inflated(regression.remaining_shortfall(influence))
+        estimates = regression.estimates(influence).inflated(
+            regression.remaining_shortfall(influence)
+        )
         components = self.components(regression)
         shrunk = ShrunkVariance.of(estimates, components, influence)
         sd = np.sqrt(_never_certain(shrunk.variance, np.diag(components.covariance(influence))))
@@ -130,27 +152,47 @@ class LocalEffects:
         return student_errors(shrunk.correlation * np.outer(sd, sd), df, count, rng)
 
     def _over_sites(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """A small site has no whole curve of its own, so each stands in by its pull on the design-based mean."""
-        robust, alike = np.sum([self._covariances(site.regression, self._influence(site)) for site in self.sites], 0)
+        """A small site has no whole curve of its own, so each stands in by its pull on
+        the design-based mean.
+        """
+        robust, alike = np.sum(
+            [self._covariances(site.regression, self._influence(site)) for site in self.sites], 0
+        )
         np.fill_diagonal(robust, _never_certain(np.diag(robust), np.diag(alike)))
         residuals = [site.sums - _times(site.gram, self.estimate) for site in self.sites]
         pulls = _times(self.inverse, np.array(residuals))[:, self.identified]
         sites = len(pulls)
         pooled = []
-        for estimate, noise, own in zip(self.estimate[self.identified], np.diag(robust), pulls.T, strict=True):
-            pooled.append(pool(estimate + sites * own, np.full(sites, sites * noise), outcome_sd=np.ones(sites)))
+        for estimate, noise, own in zip(
+            self.estimate[self.identified], np.diag(robust), pulls.T, strict=True
+        ):
+            pooled.append(
+                pool(
+                    estimate + sites * own, np.full(sites, sites * noise), outcome_sd=np.ones(sites)
+                )
+            )
         return draw_means(pooled, correlation_of(robust + pulls.T @ pulls), count, rng)
 
-    def _covariances(self, regression: DesignRegression, influence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A site's robust covariance, and the one that it would have if its outcomes varied alike everywhere."""
+    def _covariances(
+        self, regression: DesignRegression, influence: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A site's robust covariance, and the one that it would have if its outcomes
+        varied alike everywhere.
+        """
         robust = np.nan_to_num(regression.estimates(influence).covariance)
         return robust, self.components(regression).covariance(influence)
 
     def components(self, regression: DesignRegression) -> Components:
-        """A site's own; or, if it has no residuals to show them, those of the outcome over all sites."""
+        """A site's own; or, if it has no residuals to show them, those of the outcome
+        over all sites.
+        """
         own = regression.components
         overall = self._outcome_variance
-        return own if own.between + own.inside > 1e-18 * overall else replace(own, between=0.0, inside=overall)
+        return (
+            own
+            if own.between + own.inside > 1e-18 * overall
+            else replace(own, between=0.0, inside=overall)
+        )
 
 
 def _never_certain(variance: np.ndarray, pooled: np.ndarray) -> np.ndarray:

@@ -1,4 +1,7 @@
-"""The cubic spline on which the effect along a covariate is drawn. It is chosen without the outcomes."""
+"""The cubic spline on which the effect along a covariate is drawn.
+
+It is chosen without the outcomes.
+"""
 
 from dataclasses import dataclass
 
@@ -17,7 +20,10 @@ MIDDLE = (0.05, 0.95)
 
 @dataclass(frozen=True)
 class Spline:
-    """A spline whose coefficients are its values at `points`. With two knots it is a line, and with four one cubic."""
+    """A spline whose coefficients are its values at `points`.
+
+    With two knots it is a line, and with four one cubic.
+    """
 
     knots: np.ndarray
     points: np.ndarray
@@ -29,7 +35,9 @@ class Spline:
         if len(knots) <= count:
             return cls(knots=knots, points=knots)
         # A value that many units share, such as zero, would otherwise take several of the knots.
-        spread_out = x if len(np.unique(np.quantile(x, np.linspace(0, 1, count)))) == count else knots
+        spread_out = (
+            x if len(np.unique(np.quantile(x, np.linspace(0, 1, count)))) == count else knots
+        )
         knots = np.quantile(spread_out, np.linspace(0, 1, count))
         # The curve is very uncertain at the extremes, so its errors are worked out further in.
         points = np.quantile(spread_out, np.linspace(0, 1, count).clip(*MIDDLE))
@@ -46,7 +54,9 @@ class Spline:
 
 
 def default_knots(sample: Sample, x: np.ndarray) -> int:
-    """A number that grows fast enough with the trial for a smooth curve's bias to stay small beside its error."""
+    """A number that grows fast enough with the trial for a smooth curve's bias to stay
+    small beside its error.
+    """
     seen = ~np.isnan(x)
     if sample.is_of_sites(np.nan_to_num(x)):
         units = affordable = float(len(sample.site_rows()))
@@ -58,7 +68,9 @@ def default_knots(sample: Sample, x: np.ndarray) -> int:
 
 
 def site_bases(sample: Sample, x: np.ndarray, count: int) -> np.ndarray:
-    """Each row's values of a spline of its own site, which spans that site's range with the knots it can afford."""
+    """Each row's values of a spline of its own site, which spans that site's range with
+    the knots it can afford.
+    """
     columns = np.zeros((len(x), count))
     for rows, units in _site_units(sample, x):
         knots = count if sample.site is None else np.clip(units // _UNITS_FOR_KNOT, 2, count)

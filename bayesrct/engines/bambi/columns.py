@@ -1,4 +1,6 @@
-"""The user's columns as a Bambi model holds them, and what Bambi's own formula language can say of them."""
+"""The user's columns as a Bambi model holds them, and what Bambi's own formula language
+can say of them.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -22,7 +24,9 @@ class Columns:
         self._arms = spec.arms if isinstance(spec, TrialSpecification) else None
         codings = [coding for coding in spec.encoder.codings if coding.variable.is_column]
         self._numbers = {coding.variable.columns[0] for coding in codings if coding.levels is None}
-        labelled = {coding.variable.columns[0] for coding in codings} | {scale.by for scale in spec.scales}
+        labelled = {coding.variable.columns[0] for coding in codings} | {
+            scale.by for scale in spec.scales
+        }
         self._labelled = of_groups | (labelled - self._numbers)
 
     def held(self, name: str) -> pd.Series:
@@ -33,12 +37,19 @@ class Columns:
             return pd.Series(_by_label(self._arms, self._arms.codes), values.index)
         is_number = types.is_numeric_dtype(values) or name in self._numbers
         if name in self._labelled or types.is_bool_dtype(values) or not is_number:
-            return values.mask(is_missing(values)).astype("category").cat.remove_unused_categories().cat.as_ordered()
+            return (
+                values.mask(is_missing(values))
+                .astype("category")
+                .cat.remove_unused_categories()
+                .cat.as_ordered()
+            )
         is_whole = isinstance(values.dtype, np.dtype) and values.dtype.kind in "iu"
         return values if is_whole else pd.Series(read_numbers(values), values.index)
 
     def treatment(self, codes: np.ndarray) -> Any:
-        """As the formula reads it: numbers if it is 0 and 1, and otherwise labels, with the control's first."""
+        """As the formula reads it: numbers if it is 0 and 1, and otherwise labels, with
+        the control's first.
+        """
         assert self._arms is not None
         return codes if self._arms.labels.tolist() == [0, 1] else _by_label(self._arms, codes)
 
@@ -50,7 +61,9 @@ class Columns:
         return held.array if isinstance(held.array, pd.Categorical) else held.to_numpy()
 
     def as_product(self, x: Input, name: str, *, centred: bool) -> Input:
-        """With its text, such as `treat:center(age)`, if the column of this name is a product of plain numbers."""
+        """With its text, such as `treat:center(age)`, if the column of this name is a
+        product of plain numbers.
+        """
         if name.replace("`", "") != ":".join(x.columns) or x.values.size != len(self._rows):
             return x
         factors = {}

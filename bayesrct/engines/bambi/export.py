@@ -8,7 +8,14 @@ import xarray as xr
 
 from bayesrct.core.errors import InputError
 from bayesrct.core.process import ignore_warnings
-from bayesrct.data.frame import as_pandas, column, is_missing, label_positions, read_labels, read_numbers
+from bayesrct.data.frame import (
+    as_pandas,
+    column,
+    is_missing,
+    label_positions,
+    read_labels,
+    read_numbers,
+)
 from bayesrct.engines.bambi.frames import FrameInputs, Lookup, Source
 from bayesrct.engines.bambi.inputs import NEW_GROUP
 from bayesrct.engines.bambi.model import WrittenModel
@@ -22,17 +29,29 @@ class FrameModel(WrittenModel):
     """The model as written, in the columns and units of the user's frame."""
 
     def __init__(self, model: BayesianModel, source: Source) -> None:
-        self._inputs = inputs = (FrameInputs if source.review is None else ReviewInputs)(model.spec, source)
+        self._inputs = inputs = (FrameInputs if source.review is None else ReviewInputs)(
+            model.spec, source
+        )
         super().__init__(model, inputs)
         self._layout.calls.reads_frames = True
         held = {name: inputs.columns.held(name) for name in self._layout.calls.columns}
-        # `bambi.interpret` puts these columns in a DataTree, so one with a slash goes by another name.
-        self.data = inputs.analysed.assign(**held).rename(columns={name: column_name(name) for name in held})
+        # `bambi.interpret` puts these columns in a DataTree, so one with a slash goes by another
+        # name.
+        self.data = inputs.analysed.assign(**held).rename(
+            columns={name: column_name(name) for name in held}
+        )
 
     def predict(
-        self, idata: xr.DataTree, kind: str = "response_params", data: Any = None, *args: Any, **kwargs: Any
+        self,
+        idata: xr.DataTree,
+        kind: str = "response_params",
+        data: Any = None,
+        *args: Any,
+        **kwargs: Any,
     ) -> xr.DataTree | None:
-        """As Bambi's. A row that was not analysed, and that lacks what a prediction needs, gets NaN."""
+        """As Bambi's. A row that was not analysed, and that lacks what a prediction
+        needs, gets NaN.
+        """
         if data is None:
             return super().predict(idata, kind, None, *args, **kwargs)
         frame = self._prepare(data)
@@ -46,7 +65,9 @@ class FrameModel(WrittenModel):
         _restore_rows(idata if result is None else result, groups, kept)
         return result
 
-    def compute_log_likelihood(self, idata: xr.DataTree, data: Any = None, inplace: bool = True) -> xr.DataTree | None:
+    def compute_log_likelihood(
+        self, idata: xr.DataTree, data: Any = None, inplace: bool = True
+    ) -> xr.DataTree | None:
         """As Bambi's. A row without an outcome or an arm gets NaN."""
         if data is None:
             return super().compute_log_likelihood(idata, None, inplace)
@@ -57,11 +78,16 @@ class FrameModel(WrittenModel):
         return result
 
     def _prepare(self, data: object) -> pd.DataFrame:
-        """Every row of the user's frame, with the columns that the package made or joined. No site means a new one."""
+        """Every row of the user's frame, with the columns that the package made or joined.
+
+        No site means a new one.
+        """
         inputs = self._inputs
         frame = as_pandas(data)
         absent = [name for name in self._layout.calls.columns if name not in frame.columns]
-        frame = inputs.source.derive(frame.rename(columns={column_name(name): name for name in absent}))
+        frame = inputs.source.derive(
+            frame.rename(columns={column_name(name): name for name in absent})
+        )
         if not inputs.site_columns:
             return frame
         if not set(inputs.site_columns) <= set(frame.columns):
@@ -70,13 +96,17 @@ class FrameModel(WrittenModel):
         for name in set(inputs.spec.encoder.columns) - set(frame.columns):
             codes, distinct = pd.factorize(inputs.analysed[name])
             if sites.determines(codes):
-                frame[name] = distinct.array.take(sites.table(codes, new=-1)[sites.find(frame)], allow_fill=True)
+                frame[name] = distinct.array.take(
+                    sites.table(codes, new=-1)[sites.find(frame)], allow_fill=True
+                )
         return frame
 
     def _for_formula(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Readable rows, with the treatment and the outcome as the formula reads them."""
         inputs = self._inputs
-        found = frame.rename(columns={name: column_name(name) for name in self._layout.calls.columns})
+        found = frame.rename(
+            columns={name: column_name(name) for name in self._layout.calls.columns}
+        )
         if inputs.treatment is not None:
             found[column_name(inputs.treatment)] = inputs.columns.treatment(inputs.arms(frame))
         if set(inputs.formula.outcome.columns) <= set(frame.columns):
@@ -86,7 +116,10 @@ class FrameModel(WrittenModel):
         return found
 
     def _is_lost(self, frame: pd.DataFrame) -> np.ndarray:
-        """Mark the rows that an analysis would leave out. A frame of new rows may have no column of outcomes."""
+        """Mark the rows that an analysis would leave out.
+
+        A frame of new rows may have no column of outcomes.
+        """
         inputs = self._inputs
         lost = np.zeros(len(frame), dtype=bool)
         if set(inputs.formula.outcome.columns) <= set(frame.columns):
@@ -99,7 +132,10 @@ class FrameModel(WrittenModel):
         return lost
 
     def _readable(self, frame: pd.DataFrame) -> np.ndarray:
-        """Mark all rows but the lost ones that the model can't read. Any other row that it can't read is an error."""
+        """Mark all rows but the lost ones that the model can't read.
+
+        Any other row that it can't read is an error.
+        """
         lost = self._is_lost(frame)
         readable = np.ones(len(frame), dtype=bool)
         for name in {name for one in self._layout.needed for name in one.columns}:
@@ -123,7 +159,9 @@ class FrameModel(WrittenModel):
         return readable
 
     def _has_known_groups(self, frame: pd.DataFrame) -> bool:
-        """Whether every label of a group is one of the trial's, counting the rows that were not analysed."""
+        """Whether every label of a group is one of the trial's, counting the rows that
+        were not analysed.
+        """
         for name in self._inputs.group_columns & set(frame.columns):
             known = read_labels(column(self._inputs.source.frame, name)).labels
             if (label_positions(read_labels(column(frame, name)).labels, among=known) < 0).any():

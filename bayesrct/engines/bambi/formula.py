@@ -1,7 +1,8 @@
 """Write the terms of a Bambi formula.
 
-Bambi's own language says `treat`, `center(age)` and `(1|strata)`. It can't fill missing values, centre a category or
-take a weighted mean. Such a term is a call such as `centred(region)`, whose function is in the `extra_namespace`.
+Bambi's own language says `treat`, `center(age)` and `(1|strata)`. It can't fill missing values,
+centre a category or take a weighted mean. Such a term is a call such as `centred(region)`, whose
+function is in the `extra_namespace`.
 """
 
 import re
@@ -24,7 +25,8 @@ def quoted(name: str) -> str:
 class Calls:
     """The `columns` that a formula's terms read, and the functions behind those that are calls.
 
-    Bambi refuses a frame with missing values, so until `reads_frames` is set each call gives the trial's own values.
+    Bambi refuses a frame with missing values, so until `reads_frames` is set each call gives the
+    trial's own values.
     """
 
     def __init__(self) -> None:
@@ -33,7 +35,9 @@ class Calls:
         self._calls: dict[tuple[str, tuple[str, ...], str], Input] = {}
 
     def write(self, function: str, x: Input, term: str) -> str:
-        """The text for an input: Bambi's own, or a call on the columns that it reads, which says the term it makes."""
+        """The text for an input: Bambi's own, or a call on the columns that it reads,
+        which says the term it makes.
+        """
         self.columns |= dict.fromkeys(x.columns)
         if x.text is not None:
             return x.text

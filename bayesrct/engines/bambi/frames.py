@@ -26,9 +26,11 @@ from bayesrct.models.specification import GroupTerm, Specification, TrialSpecifi
 
 @dataclass(frozen=True)
 class Source:
-    """The frame of a model, with its column of cell sizes `n`, or its reading as a `review`, if it has one.
+    """The frame of a model, with its column of cell sizes `n`, or its reading as a `review`, if it
+    has one.
 
-    `derive` adds to any frame the columns that the package made from the user's: a factorial's arms, and baselines.
+    `derive` adds to any frame the columns that the package made from the user's: a factorial's
+    arms, and baselines.
     """
 
     frame: pd.DataFrame
@@ -65,14 +67,21 @@ class Lookup:
         for name, labels in self._labels.items():
             found = read_labels(column(frame, name))
             # A missing label is a label of its own.
-            positions.append(np.append(label_positions(found.labels, among=labels), len(labels))[found.codes])
+            positions.append(
+                np.append(label_positions(found.labels, among=labels), len(labels))[found.codes]
+            )
         return pd.MultiIndex.from_arrays(positions)
 
 
 class FrameInputs(Inputs):
-    """Inputs that can be read again from any frame. Bambi's rows are those analysed, in the user's order."""
+    """Inputs that can be read again from any frame.
 
-    def __init__(self, spec: Specification, source: Source, rows: np.ndarray | slice = slice(None)) -> None:
+    Bambi's rows are those analysed, in the user's order.
+    """
+
+    def __init__(
+        self, spec: Specification, source: Source, rows: np.ndarray | slice = slice(None)
+    ) -> None:
         super().__init__(spec, rows)
         self.source = source
         self.formula = expand_formula(spec.formula, source.frame)
@@ -111,8 +120,14 @@ class FrameInputs(Inputs):
         centre = np.array([one.mean for one in columns])
         unit = np.array([1.0 if one.ridge is None else one.sd for one in columns])
         encoded = self._encoded(columns, lambda features: (features - centre) / unit)
-        x = self._with_uncompared(replace(encoded, values=super().common(positions).values), positions)
-        if columns[0].role == "effect" and self.treatment is not None and is_ordinary(self.treatment):
+        x = self._with_uncompared(
+            replace(encoded, values=super().common(positions).values), positions
+        )
+        if (
+            columns[0].role == "effect"
+            and self.treatment is not None
+            and is_ordinary(self.treatment)
+        ):
             # Bambi codes the arms against the first, which is the control.
             return replace(x, text=quoted(self.treatment))
         return self.columns.as_product(x, columns[0].name, centred=True)
@@ -121,7 +136,9 @@ class FrameInputs(Inputs):
         z = self._encoded((term.columns[position],), lambda features: features).map(np.ravel)
         values = super().varying(term, position).values
         if (term.group.codes != NO_GROUP).all():
-            return self.columns.as_product(replace(z, values=values), term.columns[position].name, centred=False)
+            return self.columns.as_product(
+                replace(z, values=values), term.columns[position].name, centred=False
+            )
         codes = self.codes(term.group)
         names = tuple(dict.fromkeys([*z.columns, *codes.columns]))
         return Input(values, names, lambda frame: z.of(frame) * (codes.of(frame) != NO_GROUP))
@@ -160,7 +177,9 @@ class FrameInputs(Inputs):
         def read(frame: pd.DataFrame) -> np.ndarray:
             total = np.sum([read_outcome(offset, frame) for offset in offsets], axis=0)
             if np.isnan(total).any():
-                raise InputError(f"offset({offsets[0].name}) is missing in some rows. Fill it in, or drop them.")
+                raise InputError(
+                    f"offset({offsets[0].name}) is missing in some rows. Fill it in, or drop them."
+                )
             return total
 
         return Input(known.values, names, read, name=" + ".join(one.name for one in offsets))
@@ -173,7 +192,10 @@ class FrameInputs(Inputs):
         def read(frame: pd.DataFrame) -> np.ndarray:
             values = read_numbers(column(frame, name))
             if not (values > 0).all():
-                raise InputError(f"Column {name!r} must be above zero in every row. Correct it, or drop those rows.")
+                raise InputError(
+                    f"Column {name!r} must be above zero in every row. Correct it, or drop those "
+                    "rows."
+                )
             return values**-0.5
 
         return Input(read(self.analysed), (name.strip(),), read)
@@ -185,7 +207,11 @@ class FrameInputs(Inputs):
     def _add_response(self, name: str, values: Any) -> str:
         """The user's own column, if it holds just these values, or else a new one."""
         for own in self.formula.outcome.columns:
-            if quoted(own) == own and is_ordinary(own) and np.array_equal(self.columns.held(own), values):
+            if (
+                quoted(own) == own
+                and is_ordinary(own)
+                and np.array_equal(self.columns.held(own), values)
+            ):
                 return super()._add_response(own, values)
         while name in self.analysed.columns:
             name += "_"
@@ -193,10 +219,17 @@ class FrameInputs(Inputs):
 
     def _columns_of(self, group: Grouping) -> tuple[str, ...]:
         """Two for the factor `a:b`."""
-        return next((part.by for part in self.formula.groups if ":".join(part.by) == group.name), (group.name,))
+        return next(
+            (part.by for part in self.formula.groups if ":".join(part.by) == group.name),
+            (group.name,),
+        )
 
-    def _encoded(self, columns: tuple[Column, ...], scale: Callable[[np.ndarray], np.ndarray]) -> Input:
-        """The reader of some columns: their features, through `scale`, in the rows of their arms."""
+    def _encoded(
+        self, columns: tuple[Column, ...], scale: Callable[[np.ndarray], np.ndarray]
+    ) -> Input:
+        """The reader of some columns: their features, through `scale`, in the rows of
+        their arms.
+        """
         encoder = self.spec.encoder.select(one.covariate for one in columns if one.covariate)
         has_feature = np.array([bool(one.covariate) for one in columns])
         has_arms = bool(self._arm_columns) and any(one.arm for one in columns)
@@ -204,7 +237,9 @@ class FrameInputs(Inputs):
         def read(frame: pd.DataFrame) -> np.ndarray:
             features = np.ones((len(frame), len(columns)))
             features[:, has_feature] = encoder.encode(frame)
-            return assign(scale(features), columns, self.arms(frame)) if has_arms else scale(features)
+            return (
+                assign(scale(features), columns, self.arms(frame)) if has_arms else scale(features)
+            )
 
         names = list(self._arm_columns) if has_arms else []
         names += encoder.columns
@@ -213,13 +248,19 @@ class FrameInputs(Inputs):
         return Input(np.empty(0), tuple(names), read)
 
     def _with_uncompared(self, x: Input, positions: list[int]) -> Input:
-        """A subgroup that lacks an arm has the others' average effect, so its moderators are zero, not as encoded."""
+        """A subgroup that lacks an arm has the others' average effect, so its
+        moderators are zero, not as encoded.
+        """
         spec = self.spec
         moderators = [one for one in spec.columns if one.role == "moderator" and one.ridge is None]
         if self.treatment is None or spec.columns[positions[0]] not in moderators:
             return x
-        features = spec.encoder.select(spec.columns[at].covariate for at in positions).encode(self.analysed)
-        off_centre = ~np.isclose(features, [spec.columns[at].mean for at in positions], rtol=1e-12, atol=0)
+        features = spec.encoder.select(spec.columns[at].covariate for at in positions).encode(
+            self.analysed
+        )
+        off_centre = ~np.isclose(
+            features, [spec.columns[at].mean for at in positions], rtol=1e-12, atol=0
+        )
         zeroed = (spec.x[:, positions] == 0) & off_centre
         if not zeroed.any():
             return x

@@ -13,16 +13,19 @@ from bayesrct.data.frame import Grouping
 from bayesrct.families import get_family
 from bayesrct.models.specification import GroupTerm, Specification, TrialSpecification
 
-# The code of a row that belongs to no group. That of a group which the fit never saw is the number of groups.
+# The code of a row that belongs to no group. That of a group which the fit never saw is the number
+# of groups.
 NO_GROUP = -1
 NEW_GROUP = "(a new group)"
 
 
 @dataclass(frozen=True)
 class Input:
-    """An array over the model's rows. `read` makes the same from any frame that has the user's `columns`.
+    """An array over the model's rows. `read` makes the same from any frame that has the user's
+    `columns`.
 
-    `text` is the same array in Bambi's own formula language, if that can say it. An offset has its `name`.
+    `text` is the same array in Bambi's own formula language, if that can say it. An offset has its
+    `name`.
     """
 
     values: Any
@@ -57,7 +60,9 @@ class Inputs:
     def response(self) -> str:
         """The left side of the formula."""
         family = get_family(self.spec.family)
-        return family.bambi_response("outcome", self.spec.modelled[self.rows], self.spec.counts, add=self._add_response)
+        return family.bambi_response(
+            "outcome", self.spec.modelled[self.rows], self.spec.counts, add=self._add_response
+        )
 
     def table(self, names: Iterable[str]) -> pd.DataFrame:
         """The frame from which Bambi makes the model, whose formula reads these columns."""
@@ -73,30 +78,43 @@ class Inputs:
 
     def varying(self, term: GroupTerm, position: int) -> Input:
         """One column of a group term, which is zero in rows that have no group."""
-        return Input((self.spec.matrix(term)[:, position] * (term.group.codes != NO_GROUP))[self.rows])
+        return Input(
+            (self.spec.matrix(term)[:, position] * (term.group.codes != NO_GROUP))[self.rows]
+        )
 
     def codes(self, group: Grouping) -> Input:
         """Each row's position among a group's labels."""
         return Input(group.codes[self.rows])
 
     def factor(self, group: Grouping) -> Input:
-        """Each row's group, by its label. A row that has none is put in the first, where its columns are zero."""
+        """Each row's group, by its label.
+
+        A row that has none is put in the first, where its columns are zero.
+        """
         labels = [str(label) for label in group.labels]
 
         def label(codes: np.ndarray) -> pd.Series:
             known = labels if codes.max() < len(labels) else [*labels, NEW_GROUP]
-            return pd.Series(pd.Categorical.from_codes(np.maximum(codes, 0), pd.Index(known), ordered=True))
+            return pd.Series(
+                pd.Categorical.from_codes(np.maximum(codes, 0), pd.Index(known), ordered=True)
+            )
 
         return self.codes(group).map(label)
 
     def levels(self, group: Grouping) -> Input:
-        """A column for each level of a factor of sigma. A new site has the mean of the sites' log sigmas."""
+        """A column for each level of a factor of sigma.
+
+        A new site has the mean of the sites' log sigmas.
+        """
         is_site = self.spec.site_term is not None and group.name == self.spec.site_term.group.name
 
         def indicators(codes: np.ndarray) -> np.ndarray:
             is_new = codes[:, None] == len(group)
             if is_new.any() and not is_site:
-                raise InputError(f"Column {group.name!r} has labels that the trial never saw, so they have no sigma.")
+                raise InputError(
+                    f"Column {group.name!r} has labels that the trial never saw, so they have no "
+                    "sigma."
+                )
             return np.where(is_new, 1 / len(group), codes[:, None] == np.arange(len(group)))
 
         return self.codes(group).map(indicators)
@@ -106,9 +124,13 @@ class Inputs:
         return None if self.spec.offset is None else Input(self.spec.offset[self.rows])
 
     def known_sd(self) -> Input | None:
-        """The known factor in each row's SD: a standard error, or one over the root of a cell's size."""
+        """The known factor in each row's SD: a standard error, or one over the root of
+        a cell's size.
+        """
         spec = self.spec
-        if not get_family(spec.family).is_linear or (isinstance(spec, TrialSpecification) and not spec.is_of_cells):
+        if not get_family(spec.family).is_linear or (
+            isinstance(spec, TrialSpecification) and not spec.is_of_cells
+        ):
             return None
         return Input(spec.precision[self.rows] ** -0.5)
 

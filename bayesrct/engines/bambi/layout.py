@@ -1,4 +1,7 @@
-"""Lay a model's columns out as the terms of Bambi formulas. Every part of a family has the same terms."""
+"""Lay a model's columns out as the terms of Bambi formulas.
+
+Every part of a family has the same terms.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -19,7 +22,8 @@ INTERCEPT = "1"
 
 @dataclass(frozen=True)
 class Term:
-    """A term's `text` in the formula, and its `name` in the draws. Without a text it is no part of the formula.
+    """A term's `text` in the formula, and its `name` in the draws. Without a text it is no part of
+    the formula.
 
     A common term has the `positions` of its coefficients, and their `labels` if there are several.
     """
@@ -37,10 +41,11 @@ class Term:
 
 
 class TermLayout:
-    """The terms of the mean are `common`, then `varying` by group term and column, then any `offset`.
+    """The terms of the mean are `common`, then `varying` by group term and column, then any
+    `offset`.
 
-    Those of log sigma are `residual`, by the key of their scale, and then any `known_sd`. A prediction that leaves
-    out the groups reads the `needed` inputs.
+    Those of log sigma are `residual`, by the key of their scale, and then any `known_sd`. A
+    prediction that leaves out the groups reads the `needed` inputs.
     """
 
     def __init__(self, inputs: Inputs) -> None:
@@ -61,7 +66,9 @@ class TermLayout:
         factors = zip(spec.residual.keys, spec.residual.index.T, strict=True)
         self.residual = {key: self._residual(scales[key], index) for key, index in factors}
         known_sd = inputs.known_sd()
-        self.known_sd = self._offset("log_known_sd", None if known_sd is None else known_sd.map(np.log))
+        self.known_sd = self._offset(
+            "log_known_sd", None if known_sd is None else known_sd.map(np.log)
+        )
 
     def _write(self, function: str, x: Input, term: str) -> str:
         self.needed.append(x)
@@ -85,7 +92,9 @@ class TermLayout:
     def _varying(self, term: GroupTerm) -> list[Term]:
         group = term.group
         cells = len(group) * max(len(group.codes), len(group))
-        check_cells(cells, f"Bambi's matrix of rows by {group.name}", "Use fewer groups, or another engine.")
+        check_cells(
+            cells, f"Bambi's matrix of rows by {group.name}", "Use fewer groups, or another engine."
+        )
         factor = self.calls.write("labels", self.inputs.factor(group), group.name)
         terms = []
         for position, column in enumerate(term.columns):
@@ -95,7 +104,9 @@ class TermLayout:
                 z = self.inputs.varying(term, position)
                 is_level = not column.covariate and (z.values == 1).all()
                 name = INTERCEPT if is_level or column.role == "intercept" else name
-                text = f"{INTERCEPT if is_level else self.calls.write('in_groups', z, name)}|{factor}"
+                text = (
+                    f"{INTERCEPT if is_level else self.calls.write('in_groups', z, name)}|{factor}"
+                )
             own = Term(text, f"{term_name(name)}|{term_name(group.name)}")
             # Bambi can't give an alias to a group term that has a double underscore.
             terms.append(replace(own, name=own.key) if "__" in (text or "") else own)
@@ -108,14 +119,18 @@ class TermLayout:
         assert scale.labels is not None
         labels = tuple(map(str, scale.labels))
         skipped = int((index == NO_GROUP).any())
-        levels = Grouping(str(scale.by), index + skipped, np.array(["(first)"] * skipped + list(labels)))
+        levels = Grouping(
+            str(scale.by), index + skipped, np.array(["(first)"] * skipped + list(labels))
+        )
         x = self.inputs.levels(levels).map(lambda indicators: indicators[:, skipped:])
         function = "later_levels" if skipped else "levels"
         text = self._write(function, x, levels.name)
         return Term(text, levels.name, labels=labels if len(labels) > 1 else ())
 
     def _offset(self, function: str, x: Input | None) -> list[str]:
-        """Not inside Bambi's `offset()`, since `interpret` can't see a column in a call within a call."""
+        """Not inside Bambi's `offset()`, since `interpret` can't see a column in a call
+        within a call.
+        """
         if x is None:
             return []
         as_offset = x.map(lambda values: offset(pd.Series(values)))
@@ -123,16 +138,27 @@ class TermLayout:
 
 
 def _labels(spec: Specification, columns: list[Column]) -> tuple[str, ...]:
-    """What tells a term's columns apart, as Bambi writes it: `cash, north` for `arm[cash]:region[north]`."""
+    """What tells a term's columns apart, as Bambi writes it: `cash, north` for
+    `arm[cash]:region[north]`.
+    """
     labels = []
     for column in columns:
-        parts = [str(spec.effect_labels[column.arm - 1])] if column.arm and len(spec.effects) > 1 else []
+        parts = (
+            [str(spec.effect_labels[column.arm - 1])]
+            if column.arm and len(spec.effects) > 1
+            else []
+        )
         if column.ridge is not None:
             parts.append(column.covariate)
         elif column.covariate:
             (feature,) = spec.encoder.select([column.covariate]).features
             for factor in feature.factors:
                 coding = spec.encoder.codings[factor.coding]
-                parts.append(factor.name(coding).removeprefix(coding.stem).removeprefix("[").removesuffix("]"))
+                parts.append(
+                    factor.name(coding)
+                    .removeprefix(coding.stem)
+                    .removeprefix("[")
+                    .removesuffix("]")
+                )
         labels.append(", ".join(part for part in parts if part))
     return tuple(labels if len(set(labels)) == len(labels) else [column.name for column in columns])

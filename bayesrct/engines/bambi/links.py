@@ -21,20 +21,26 @@ from bayesrct.families.links import LOGIT
 from bayesrct.models.population import Population
 
 
-def with_solved_terms(model: pm.Model, predictors: Sequence[BambiPredictor], solved: set[str]) -> pm.Model:
-    """The model in which the terms named in `solved` take the values that give the arms their means.
+def with_solved_terms(
+    model: pm.Model, predictors: Sequence[BambiPredictor], solved: set[str]
+) -> pm.Model:
+    """The model in which the terms named in `solved` take the values that give the arms their
+    means.
 
     Each part's means need those of the parts before it, and its effects need its control mean.
     """
     names = [term.name for predictor in predictors for term in predictor.common[:2]]
     if solved not in ({*names}, {*names[:-1]}):
         raise InputError(
-            f"The priors of {names} are in outcome units, and go together. Set all of them on the scale of the link, "
-            f"or that of {names[-1]!r} alone; or give them in outcome units to rct.Model(priors=)."
+            f"The priors of {names} are in outcome units, and go together. Set all of them on the "
+            f"scale of the link, or that of {names[-1]!r} alone; or give them in outcome units to "
+            "rct.Model(priors=)."
         )
     population = Population.of(predictors[-1].spec)
     others = dict(model.named_vars)
-    for term in (term for predictor in predictors for term in predictor.common if term.name in solved):
+    for term in (
+        term for predictor in predictors for term in predictor.common if term.name in solved
+    ):
         others[term.name] = pt.zeros(len(term.positions))
     found = {}
     # Each row's probability of a part's event in each arm, and each arm's mean loss.
@@ -59,7 +65,9 @@ def with_solved_terms(model: pm.Model, predictors: Sequence[BambiPredictor], sol
             for name, happens in part.given.items():
                 mass = mass * (probabilities[name] if happens else 1 - probabilities[name])[arms]
             if part.family.sigma_adds_to_mean:
-                sigma = evaluate(population.residual(), parameters.scales).reshape((len(population.rows), -1))
+                sigma = evaluate(population.residual(), parameters.scales).reshape(
+                    (len(population.rows), -1)
+                )
                 variance = variance + sigma[arms] ** 2
             level = _solve_log(eta + variance / 2, mass, means)
         found[intercept] = level[0]
@@ -69,26 +77,36 @@ def with_solved_terms(model: pm.Model, predictors: Sequence[BambiPredictor], sol
 
 
 def _solve_log(log_size: Any, mass: Any, means: Any) -> Any:
-    """Each arm's level under the log link, at which the sum of `mass * exp(level + log_size)` over rows is its mean."""
+    """Each arm's level under the log link, at which the sum of
+    `mass * exp(level + log_size)` over rows is its mean.
+    """
     # An arm of zeros keeps its prior on sigma, whose tail would overflow. The shift cancels.
     shift = disconnected_grad(log_size.max(axis=0))
     return pt.log(means / (mass * pt.exp(log_size - shift)).sum(axis=0)) - shift
 
 
 def _by_arm(parameters: Draws, population: Population) -> tuple[Any, Any]:
-    """Each row's predictor in each arm, less what is solved for, and the variance that sites add to it.
+    """Each row's predictor in each arm, less what is solved for, and the variance that sites add to
+    it.
 
     Strata and clusters are the trial's own, so their effects count. Sites stand for a population.
     """
     spec = population.spec
     rows = population.rows
-    eta = population.x @ (parameters.coefficients[:, None] * population.mask(spec.columns)) + population.offset[:, None]
+    eta = (
+        population.x @ (parameters.coefficients[:, None] * population.mask(spec.columns))
+        + population.offset[:, None]
+    )
     variance = pt.zeros((len(rows), len(spec.arms)))
-    for term, effects, correlation in zip(spec.groups, parameters.group_effects, parameters.correlations, strict=True):
+    for term, effects, correlation in zip(
+        spec.groups, parameters.group_effects, parameters.correlations, strict=True
+    ):
         z = population.z(term)
         if term.role == "site":
             spread = z * pt.stack([evaluate(sd, parameters.scales)[0] for sd in term.sd])
-            variance = (spread * (spread if correlation is None else pt.dot(spread, correlation))).sum(axis=-1)
+            variance = (
+                spread * (spread if correlation is None else pt.dot(spread, correlation))
+            ).sum(axis=-1)
             continue
         assert effects is not None
         own = (effects[term.group.codes[rows]][:, None, :] * z).sum(axis=-1)
@@ -101,7 +119,9 @@ def _by_arm(parameters: Draws, population: Population) -> tuple[Any, Any]:
 
 
 class SolveLogit(Op):
-    """`solve_logit`, with the gradient of its shifts and probabilities by the implicit function theorem."""
+    """`solve_logit`, with the gradient of its shifts and probabilities by the implicit
+    function theorem.
+    """
 
     __props__ = ()
 
@@ -121,8 +141,12 @@ class SolveLogit(Op):
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
         weights = inputs[2][:, None]
         _, _, eta_slope, variance_slope = outputs
-        by_shift, by_probability = (0.0 if isinstance(one.type, DisconnectedType) else one for one in cotangents[:2])
-        by_target = (by_shift + (by_probability * eta_slope).sum(axis=0)) / (weights * eta_slope).sum(axis=0)
+        by_shift, by_probability = (
+            0.0 if isinstance(one.type, DisconnectedType) else one for one in cotangents[:2]
+        )
+        by_target = (by_shift + (by_probability * eta_slope).sum(axis=0)) / (
+            weights * eta_slope
+        ).sum(axis=0)
         # What raises a row's probability lowers the shift, so that the mean stays on its target.
         by_row = by_probability - weights * by_target
         return [by_row * eta_slope, by_row * variance_slope, disconnected_type(), by_target]
@@ -131,7 +155,9 @@ class SolveLogit(Op):
 @register_funcify_default_op_cache_key(SolveLogit)
 def _compile_solve_logit(op: SolveLogit, **_: Any) -> Any:
     @numba_njit
-    def solve(eta: np.ndarray, variance: np.ndarray, weights: np.ndarray, target: np.ndarray) -> Any:
+    def solve(
+        eta: np.ndarray, variance: np.ndarray, weights: np.ndarray, target: np.ndarray
+    ) -> Any:
         return solve_logit(eta, variance, weights, target)
 
     # The number is the version for PyTensor's cache, which can't see into the kernel.

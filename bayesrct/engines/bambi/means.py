@@ -1,7 +1,9 @@
-"""Priors in outcome units under a link: the arms' means are variables, and `links` solves for their coefficients.
+"""Priors in outcome units under a link: the arms' means are variables, and `links` solves for their
+coefficients.
 
-The effect has the prior that it was given, cut to what is possible. The control mean has its own, normalised over the
-values that the effect leaves possible, so that the cut does not tilt the effect's.
+The effect has the prior that it was given, cut to what is possible. The control mean has its own,
+normalised over the values that the effect leaves possible, so that the cut does not tilt the
+effect's.
 """
 
 from collections.abc import Sequence
@@ -33,7 +35,10 @@ _TINY = 1e-12
 
 
 def in_outcome_units(name: str, priors: Sequence[Distribution]) -> Prior:
-    """The prior of a term that is solved for. Its variable holds the term's place until the other terms are built."""
+    """The prior of a term that is solved for.
+
+    Its variable holds the term's place until the other terms are built.
+    """
     return Prior(name, dist=_placeholder, in_outcome_units=[as_prior(prior) for prior in priors])
 
 
@@ -48,18 +53,33 @@ def effect_name(part: Part, key: str) -> str:
 
 
 def arm_means(model: BayesianModel, part: Part, *, loss: Any, with_effects: bool) -> Any:
-    """Add the control mean and the effects to the current model. Return each arm's mean, plus its mean `loss`."""
+    """Add the control mean and the effects to the current model.
+
+    Return each arm's mean, plus its mean `loss`.
+    """
     spec = model.spec
     is_probability = part.family.link is LOGIT
     effects = _effects(model, part) if with_effects else []
-    shifts = pt.stack([pt.zeros(()), *effects]) + (0.0 if loss is None else loss[: 1 + len(effects)])
+    shifts = pt.stack([pt.zeros(()), *effects]) + (
+        0.0 if loss is None else loss[: 1 + len(effects)]
+    )
 
     guess = guess_means(part, spec.arms.codes).min()
     lower = pt.maximum(-shifts.min(), _TINY * guess if loss is None else -np.inf)
     upper = pt.minimum(1 - shifts.max(), 1 - _TINY) if is_probability else None
     start = lower + guess if upper is None else lower + guess * (upper - lower)
     prior = model.prior(spec.columns[0].name)
-    return _cut(f"{part_prefix(part.name)}control_mean(outcome)", prior, lower, upper, start, normalised=True) + shifts
+    return (
+        _cut(
+            f"{part_prefix(part.name)}control_mean(outcome)",
+            prior,
+            lower,
+            upper,
+            start,
+            normalised=True,
+        )
+        + shifts
+    )
 
 
 def _placeholder(name: str, in_outcome_units: list[Prior], dims: Any = None) -> Any:
@@ -67,7 +87,9 @@ def _placeholder(name: str, in_outcome_units: list[Prior], dims: Any = None) -> 
 
 
 def _effects(model: BayesianModel, part: Part) -> list[Any]:
-    """No two arms' probabilities can differ by one or more, so each effect on one is bounded by those before it."""
+    """No two arms' probabilities can differ by one or more, so each effect on one is
+    bounded by those before it.
+    """
     is_probability = part.family.link is LOGIT
     keys = model.spec.effect_keys
     priors = [model.prior(key) for key in keys]
@@ -86,11 +108,15 @@ def _effects(model: BayesianModel, part: Part) -> list[Any]:
         lower = pt.maximum(earlier.max() - 1, lowest)
         upper = pt.minimum(earlier.min() + 1, highest)
         # A default prior is normalised, so that it can't tilt a user's.
-        effects[at] = _cut(name, prior, lower, upper, (lower + upper) / 2, normalised=prior == CHANGE_IN_CHANCE)
+        effects[at] = _cut(
+            name, prior, lower, upper, (lower + upper) / 2, normalised=prior == CHANGE_IN_CHANCE
+        )
     return [effects[at] for at in range(len(keys))]
 
 
-def _cut(name: str, prior: Distribution, lower: Any, upper: Any, start: Any, *, normalised: bool) -> Any:
+def _cut(
+    name: str, prior: Distribution, lower: Any, upper: Any, start: Any, *, normalised: bool
+) -> Any:
     """A variable with this prior between bounds that other variables set. `upper` may be None."""
     distribution = frozen(prior)
     is_open = upper is None
@@ -98,13 +124,19 @@ def _cut(name: str, prior: Distribution, lower: Any, upper: Any, start: Any, *, 
     def logp(value: Any, lower: Any, upper: Any, _: Any) -> Any:
         if prior.name in MIXTURES:
             return mixture_logp(value, distribution)
-        args = {key: np.squeeze(one) for key, one in (arguments(prior) or {}).items() if np.isfinite(one).all()}
+        args = {
+            key: np.squeeze(one)
+            for key, one in (arguments(prior) or {}).items()
+            if np.isfinite(one).all()
+        }
         uncut = getattr(pm, prior.name).dist(**args)
         if not normalised:
             return pm.logp(uncut, value)
         if is_open:
             return pm.logp(uncut, value) - pm.logccdf(uncut, lower)
-        return pm.logp(uncut, value) - pm.math.logdiffexp(pm.logcdf(uncut, upper), pm.logcdf(uncut, lower))
+        return pm.logp(uncut, value) - pm.math.logdiffexp(
+            pm.logcdf(uncut, upper), pm.logcdf(uncut, lower)
+        )
 
     def random(lower: Any, upper: Any, _: Any, rng: np.random.Generator, size: Any) -> np.ndarray:
         return distribution.ppf(rng.uniform(distribution.cdf(lower), distribution.cdf(upper), size))

@@ -32,12 +32,21 @@ from bayesrct.models.priors.links import in_both_parts, parts_of
 
 
 def sample_bambi(model: BayesianModel, settings: Settings) -> Draws:
-    """Draw from the posterior with the Bambi model's own `fit`. A saved fit has no frame, so this needs none."""
+    """Draw from the posterior with the Bambi model's own `fit`.
+
+    A saved fit has no frame, so this needs none.
+    """
 
     def build(priors: dict[str, Distribution]) -> PyMCModel:
-        in_force = {key: replace(model.priors[key], distribution=prior) for key, prior in priors.items()}
+        in_force = {
+            key: replace(model.priors[key], distribution=prior) for key, prior in priors.items()
+        }
         written = WrittenModel(replace(model, priors=in_force), Inputs(model.spec))
-        return PyMCModel(written.backend.model, partial(written.fit, inference_method="nutpie"), written.read_draws)
+        return PyMCModel(
+            written.backend.model,
+            partial(written.fit, inference_method="nutpie"),
+            written.read_draws,
+        )
 
     return sample({key: model.prior(key) for key in model.priors}, build, settings)
 
@@ -53,14 +62,17 @@ class WrittenModel(bambi.Model):
             check_prior(key, model.prior(key), of_scale=key in scales)
 
         if len(spec.y[inputs.rows]) == 1:
-            raise InputError("Bambi can't model a single estimate. Leave engine= out, and use a common prior.")
+            raise InputError(
+                "Bambi can't model a single estimate. Leave engine= out, and use a common prior."
+            )
 
         response = inputs.response()
         self._layout = TermLayout(inputs)
         names = TermNames()
         outcome = names.add(spec.outcome)
         self._predictors = [
-            BambiPredictor(model, part, self._layout, names, family.bambi_mean) for part in parts_of(spec)
+            BambiPredictor(model, part, self._layout, names, family.bambi_mean)
+            for part in parts_of(spec)
         ]
         formulas: dict[str, str] = {}
         priors: dict[str, Any] = {}
@@ -72,7 +84,9 @@ class WrittenModel(bambi.Model):
         main = f"{response} ~ {formulas.pop(family.bambi_mean)}"
         with ignore_warnings():
             super().__init__(
-                bambi.Formula(main, *(f"{parameter} ~ {right}" for parameter, right in formulas.items())),
+                bambi.Formula(
+                    main, *(f"{parameter} ~ {right}" for parameter, right in formulas.items())
+                ),
                 inputs.table(self._layout.calls.columns),
                 family=family.bambi_family(spec.modelled),
                 link=family.bambi_link(),
@@ -101,22 +115,41 @@ class WrittenModel(bambi.Model):
                     add_potentials(self._predictors[-1], self.response_term.data)
             if solved:
                 model = with_solved_terms(model, self._predictors, solved)
-            errors = {name: error for one in self._predictors for name, error in one.standard_errors().items()}
+            errors = {
+                name: error
+                for one in self._predictors
+                for name, error in one.standard_errors().items()
+            }
             self.backend.model = in_units(model, errors)
 
-    def plot_priors(self, draws: int = 5000, var_names: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """As Bambi's, but with no panels for fixed values, or for the groups of terms that have an alias."""
+    def plot_priors(
+        self, draws: int = 5000, var_names: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        """As Bambi's, but with no panels for fixed values, or for the groups of terms
+        that have an alias.
+        """
         if var_names is None and kwargs.get("omit_group_specific", True):
             self._check_built()
             model = self.backend.model
             dims = model.named_vars_to_dims
-            of_rows = {name for name in dims for dim in dims[name] if dim == ROWS or dim.endswith("__factor_dim")}
-            var_names = [one.name for one in model.unobserved_RVs if one.name not in of_rows and rvs_in_graph(one)]
+            of_rows = {
+                name
+                for name in dims
+                for dim in dims[name]
+                if dim == ROWS or dim.endswith("__factor_dim")
+            }
+            var_names = [
+                one.name
+                for one in model.unobserved_RVs
+                if one.name not in of_rows and rvs_in_graph(one)
+            ]
         return super().plot_priors(draws, var_names, *args, **kwargs)
 
     def read_draws(self, values: dict[str, np.ndarray]) -> Draws:
         """The package's parameters, from arrays of the draws of this model's variables."""
-        return Draws.of_parts({predictor.part.name: predictor.read(values, np) for predictor in self._predictors})
+        return Draws.of_parts(
+            {predictor.part.name: predictor.read(values, np) for predictor in self._predictors}
+        )
 
     def _name_terms(self) -> None:
         """In the draws, `center(age)` is `age`."""
@@ -128,5 +161,6 @@ class WrittenModel(bambi.Model):
                         built[term.key].alias = term.name
             for parameter, prior in predictor.constants.items():
                 if prior.dist is not None:
-                    # Bambi drops the draws of what is derived and has the name of a parameter of the likelihood.
+                    # Bambi drops the draws of what is derived and has the name of a parameter of
+                    # the likelihood.
                     self.parameters[parameter].alias = f"{parameter}s"

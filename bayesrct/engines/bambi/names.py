@@ -1,20 +1,36 @@
 """Names for variables and columns that Bambi, PyMC, nutpie and xarray all keep as they are."""
 
-# Bambi leaves a variable whose name ends so out of its draws and plots. It marks the sampler's own coordinates.
+# Bambi leaves a variable whose name ends so out of its draws and plots. It marks the sampler's own
+# coordinates.
 HIDDEN = "_offset"
 # Bambi's dimension of the rows.
 ROWS = "__obs__"
-_PARAMETERS = ("mu", "p", "sigma", "alpha", "psi", "phi", "lossmu", "losssigma", "threshold", "hazard")
+_PARAMETERS = (
+    "mu",
+    "p",
+    "sigma",
+    "alpha",
+    "psi",
+    "phi",
+    "lossmu",
+    "losssigma",
+    "threshold",
+    "hazard",
+)
 _RESERVED = ("Intercept", "chain", "draw", "common", "group_specific", ROWS, *_PARAMETERS)
 
 
 def column_name(name: str) -> str:
-    """Without the slash, which xarray reads as a path, and the bar, by which Bambi knows a group term."""
+    """Without the slash, which xarray reads as a path, and the bar, by which Bambi
+    knows a group term.
+    """
     return name.replace("/", "%2F").replace("|", "%7C")
 
 
 def variable_name(name: str) -> str:
-    """Without the slash, the double colon of PyMC's nested models, and the comma, at which nutpie splits dimensions."""
+    """Without the slash, the double colon of PyMC's nested models, and the comma, at
+    which nutpie splits dimensions.
+    """
     return name.replace("/", "%2F").replace("::", "%3A:").replace(",", ";")
 
 

@@ -1,4 +1,6 @@
-"""Sample the design model with PyMC, as a check on the quadrature, and for priors that only PyMC knows."""
+"""Sample the design model with PyMC, as a check on the quadrature, and for priors that
+only PyMC knows.
+"""
 
 # Before the others, which import PyMC: this one does so without leaving a log handler behind.
 import bayesrct.distributions.quiet_bambi  # noqa: F401
@@ -23,7 +25,10 @@ from bayesrct.models.normal_model import NormalModel, SiteEffects
 
 
 def sample_with_pymc(model: NormalModel, settings: Settings) -> Draws:
-    """Draw from the posterior of a model whose rows have no effects of their own. Nothing is integrated out."""
+    """Draw from the posterior of a model whose rows have no effects of their own.
+
+    Nothing is integrated out.
+    """
     for key, scale in model.scales.items():
         check_prior(key, scale.distribution, of_scale=True)
     priors = {at: prior for at, prior in enumerate(model.priors) if isinstance(prior, Distribution)}
@@ -56,11 +61,15 @@ def _build(model: NormalModel, priors: dict[int, Distribution]) -> PyMCModel:
 
 
 def _ridges(model: NormalModel) -> dict[int, tuple[str, ...]]:
-    return {at: prior for at, prior in enumerate(model.priors) if not isinstance(prior, Distribution)}
+    return {
+        at: prior for at, prior in enumerate(model.priors) if not isinstance(prior, Distribution)
+    }
 
 
 def _rough_fit(model: NormalModel) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The coefficients' typical prior SDs under their ridges, and with those their rough values and errors."""
+    """The coefficients' typical prior SDs under their ridges, and with those their
+    rough values and errors.
+    """
     prior_sd = np.full(len(model.priors), np.inf)
     for at, keys in _ridges(model).items():
         prior_sd[at] = math.prod(model.scales[key].typical for key in keys)
@@ -85,21 +94,31 @@ def _coefficients(model: NormalModel, scales: dict[str, Any], own: dict[int, Dis
 
 
 def _near_posterior(name: str, sd: Any, information: np.ndarray, score: Any) -> Any:
-    """Values in units of their prior `sd`. The sampler moves them from a rough posterior, which leaves no funnel."""
+    """Values in units of their prior `sd`.
+
+    The sampler moves them from a rough posterior, which leaves no funnel.
+    """
     precision = 1 + sd**2 * information
     pm.Potential(f"jacobian({name})", -pt.log(precision).sum() / 2)
-    return sd * score / precision + pm.Flat(f"standard({name})", shape=information.shape) / pt.sqrt(precision)
+    return sd * score / precision + pm.Flat(f"standard({name})", shape=information.shape) / pt.sqrt(
+        precision
+    )
 
 
 def _correlation_root(sites: SiteEffects) -> Any:
-    """The Cholesky factor. Each partial correlation takes a share of the length that its row has left."""
+    """The Cholesky factor.
+
+    Each partial correlation takes a share of the length that its row has left.
+    """
     identity = np.eye(len(sites.sds))
     if not sites.partials:
         return pt.as_tensor(identity)
     _, rows, columns, shape = map(np.array, zip(*sites.partials, strict=True))
     partial = 2 * pm.Beta("partial(correlation)", alpha=shape, beta=shape) - 1
     log_left = pt.zeros(identity.shape)[rows, columns].set(pt.log1p(-(partial**2)) / 2)
-    return pt.as_tensor(identity)[rows, columns].set(partial) * pt.exp(log_left.cumsum(axis=1) - log_left)
+    return pt.as_tensor(identity)[rows, columns].set(partial) * pt.exp(
+        log_left.cumsum(axis=1) - log_left
+    )
 
 
 def _site_effects(model: NormalModel, scales: dict[str, Any], root: Any, residuals: Any) -> Any:
@@ -111,12 +130,16 @@ def _site_effects(model: NormalModel, scales: dict[str, Any], root: Any, residua
     if sites.spread is not None and sites.noisy:
         noisy = list(sites.noisy)
         standard = pm.Normal("noisy(sites)", shape=(sites.count, len(noisy)))
-        of_noise = of_noise[:, noisy].set(standard * sd[noisy] * scales[sites.ratio] * sites.spread[:, None])
+        of_noise = of_noise[:, noisy].set(
+            standard * sd[noisy] * scales[sites.ratio] * sites.spread[:, None]
+        )
 
     # Each row's weight in its site's least-squares estimates.
     weights = np.zeros(sites.z.shape)
     for rows in members(sites.site):
-        weights[rows] = np.linalg.pinv(sites.z[rows] / model.se[rows, None]).T / model.se[rows, None]
+        weights[rows] = (
+            np.linalg.pinv(sites.z[rows] / model.se[rows, None]).T / model.se[rows, None]
+        )
     variance = np.zeros(shape)
     np.add.at(variance, sites.site, (weights * model.se[:, None]) ** 2)
     information = np.divide(1, variance, out=np.zeros(shape), where=variance > 0)
@@ -137,7 +160,9 @@ def _log_likelihood(model: NormalModel, errors: Any) -> Any:
     log_likelihood = -pt.dot(1 - in_group.sum(axis=0), errors**2) / 2
     if model.student:
         df = np.array([group.df for group in model.student])
-        log_likelihood -= pt.dot((df + in_group.sum(axis=1)) / 2, pt.log1p(pt.dot(in_group, errors**2) / df))
+        log_likelihood -= pt.dot(
+            (df + in_group.sum(axis=1)) / 2, pt.log1p(pt.dot(in_group, errors**2) / df)
+        )
     return log_likelihood
 
 
@@ -150,5 +175,7 @@ def _read(model: NormalModel, values: np.ndarray) -> Draws:
         coefficients=coefficients,
         scales={key: scales[..., [at]] for at, key in enumerate(model.scales)},
         group_effects=[effects.reshape(*shape, model.sites.count, varying)],
-        correlations=[correlation.reshape(*shape, varying, varying) if model.sites.partials else None],
+        correlations=[
+            correlation.reshape(*shape, varying, varying) if model.sites.partials else None
+        ],
     )

@@ -1,4 +1,6 @@
-"""The parts of a Gaussian likelihood that Bambi has no formula for, each added to that of Bambi's own rows."""
+"""The parts of a Gaussian likelihood that Bambi has no formula for, each added to that
+of Bambi's own rows.
+"""
 
 from typing import Any
 
@@ -29,16 +31,22 @@ def add_potentials(predictor: BambiPredictor, observed: np.ndarray) -> None:
         published = _log_prob_published(spec, spec.selection, predictor.read(model.named_vars, pt))
         pm.Potential("likelihood(publication)", published)
     if spec.error_correlation is not None or len(observed) < len(spec.y):
-        # Bambi has each estimate's own distribution. This is how they go with each other, and with control means.
+        # Bambi has each estimate's own distribution. This is how they go with each other, and with
+        # control means.
         alone = pm.logp(pm.Normal.dist(model["mu"], model["sigma"]), observed).sum()
-        pm.Potential("likelihood(dependence)", _log_joint_density(spec, predictor.read(model.named_vars, pt)) - alone)
+        pm.Potential(
+            "likelihood(dependence)",
+            _log_joint_density(spec, predictor.read(model.named_vars, pt)) - alone,
+        )
 
 
 def _log_joint_density(spec: ReviewSpecification, parameters: Draws) -> Any:
     """Of all a review's rows, up to a constant."""
     errors = spec.y - spec.matrix() @ parameters.coefficients
     for at, term in enumerate(spec.groups):
-        errors = errors - (parameters.effects_of(at)[term.group.codes] * spec.matrix(term)).sum(axis=1)
+        errors = errors - (parameters.effects_of(at)[term.group.codes] * spec.matrix(term)).sum(
+            axis=1
+        )
     rotation = Rotation.of_model(spec)
     entries = rotation.matrix.tocoo()
     rotated = pt.zeros(len(spec.y))[entries.row].inc(entries.data * errors[entries.col])
@@ -46,7 +54,9 @@ def _log_joint_density(spec: ReviewSpecification, parameters: Draws) -> Any:
 
 
 def _log_prob_published(spec: ReviewSpecification, selection: Selection, parameters: Draws) -> Any:
-    """What selection adds to the log likelihood: each estimate's weight, over the weight expected of such a study."""
+    """What selection adds to the log likelihood: each estimate's weight, over the
+    weight expected of such a study.
+    """
     weights = pt.concatenate([np.ones(1), parameters.scales[WEIGHTS_KEY]])
     site_sd = 0.0 if spec.site_term is None else evaluate(spec.site_term.sd[0], parameters.scales)
     expected_weight = prob_published(

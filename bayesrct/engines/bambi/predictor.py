@@ -1,4 +1,6 @@
-"""One linear predictor in Bambi: its formulas and their priors, and how to read its parameters back."""
+"""One linear predictor in Bambi: its formulas and their priors, and how to read its
+parameters back.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -29,10 +31,13 @@ _WELL_MEASURED = 5
 class BambiPredictor:
     """One part of a family, as Bambi's parameter `mean` and those of its spread or its baseline.
 
-    `terms` has each parameter's terms with their priors, and `constants` the priors of those that have no formula.
+    `terms` has each parameter's terms with their priors, and `constants` the priors of those that
+    have no formula.
     """
 
-    def __init__(self, model: BayesianModel, part: Part, layout: TermLayout, names: TermNames, parent: str) -> None:
+    def __init__(
+        self, model: BayesianModel, part: Part, layout: TermLayout, names: TermNames, parent: str
+    ) -> None:
         self.model = model.part(part)
         self.spec = self.model.spec
         self.part = part
@@ -43,7 +48,9 @@ class BambiPredictor:
 
         prefix = "" if self.mean == parent else f"{self.mean}_"
         self.common = [_named(term, names, prefix) for term in layout.common]
-        self.varying = [[replace(term, name=prefix + term.name) for term in own] for own in layout.varying]
+        self.varying = [
+            [replace(term, name=prefix + term.name) for term in own] for own in layout.varying
+        ]
         self.terms = {self.mean: {term: self._common_prior(term) for term in self.common}}
         for group, terms in zip(self.spec.groups, self.varying, strict=True):
             self.terms[self.mean] |= self._varying_priors(group, terms)
@@ -66,9 +73,11 @@ class BambiPredictor:
         return formulas
 
     def add_the_rest(self) -> None:
-        """Add to the model that Bambi has built the labels of the terms' columns, and the variables that are no term.
+        """Add to the model that Bambi has built the labels of the terms' columns, and the variables
+        that are no term.
 
-        Those are a review's weights of publication, and its control means with their studies' effects.
+        Those are a review's weights of publication, and its control means with their studies'
+        effects.
         """
         model = pm.modelcontext(None)
         for term, prior in (item for terms in self.terms.values() for item in terms.items()):
@@ -77,14 +86,18 @@ class BambiPredictor:
             elif term.text is None and term in self.common:
                 priors.vector(term.name, prior, term.labels or None)
             elif term.text is None:
-                shown = next(other for own in self.varying if term in own for other in own if other.text)
+                shown = next(
+                    other for own in self.varying if term in own for other in own if other.text
+                )
                 priors.variable(term.name, prior, model.named_vars_to_dims[shown.name])
         if selection_of(self.spec) is not None:
             key = WEIGHTS_KEY
             priors.vector(self._scale_names[key], self._scale_prior(key), self._scales[key].labels)
 
     def standard_errors(self) -> dict[str, np.ndarray]:
-        """Rough ones, by the name of each variable that may hold a coefficient or an effect in outcome units."""
+        """Rough ones, by the name of each variable that may hold a coefficient or an
+        effect in outcome units.
+        """
         spec = self.spec
         information = self._information() @ spec.matrix() ** 2
         errors = np.where(information > 0, information, 1.0) ** -0.5
@@ -98,7 +111,9 @@ class BambiPredictor:
         return found
 
     def read(self, values: Mapping[str, Any], xp: Any) -> Draws:
-        """The parameters, from arrays of draws if `xp` is NumPy, or from a PyMC model's variables if it is PyTensor."""
+        """The parameters, from arrays of draws if `xp` is NumPy, or from a PyMC model's
+        variables if it is PyTensor.
+        """
         leading = 2 if xp is np else 0
 
         def vector(name: str) -> Any:
@@ -111,15 +126,22 @@ class BambiPredictor:
             scales[key] = xp.full_like(coefficients[..., :1], self._scales[key].fixed)
         for key, term in self._log_sigma.items():
             scales[key] = xp.exp(vector(term.name) / self.part.family.bambi_sigma_power)
-        effects = [xp.stack([values[term.name] for term in terms], axis=-1) for terms in self.varying]
+        effects = [
+            xp.stack([values[term.name] for term in terms], axis=-1) for terms in self.varying
+        ]
         correlations = []
         for group, terms in zip(self.spec.groups, self.varying, strict=True):
             matrix = np.eye(len(terms))
             for block in _in_formula_first(group, terms).blocks:
                 for place, at in enumerate(block):
                     if f"{terms[at].name}_cor" in values:
-                        cells = np.eye(len(terms))[at, :, None] * np.eye(len(terms))[list(block[:place]), None, :]
-                        matrix = matrix + xp.tensordot(values[f"{terms[at].name}_cor"], cells + cells.mT, 1)
+                        cells = (
+                            np.eye(len(terms))[at, :, None]
+                            * np.eye(len(terms))[list(block[:place]), None, :]
+                        )
+                        matrix = matrix + xp.tensordot(
+                            values[f"{terms[at].name}_cor"], cells + cells.mT, 1
+                        )
             correlations.append(matrix if group.blocks else None)
         return Draws(coefficients[..., np.argsort(positions)], scales, effects, correlations)
 
@@ -146,12 +168,20 @@ class BambiPredictor:
         for at, term in enumerate(terms):
             sd = self._sd_prior(term, group.sd[at])
             z = self.spec.matrix(group)[:, at]
-            precision = np.bincount(group.group.codes + 1, self._information() * z**2, len(group.group) + 1)[1:]
-            typical_sd = self._scales[group.sd[at].keys[0]].typical.mean() if self.part.family.is_linear else 1.0
+            precision = np.bincount(
+                group.group.codes + 1, self._information() * z**2, len(group.group) + 1
+            )[1:]
+            typical_sd = (
+                self._scales[group.sd[at].keys[0]].typical.mean()
+                if self.part.family.is_linear
+                else 1.0
+            )
             if own := [one for one in partials if one.later == at]:
                 eta = (arguments(self.model.prior(group.cor_key)) or {})["eta"]
                 earlier = [terms[one.earlier].name for one in own]
-                found[term] = priors.correlated(sd, precision, earlier, eta, shapes=[one.shape for one in own])
+                found[term] = priors.correlated(
+                    sd, precision, earlier, eta, shapes=[one.shape for one in own]
+                )
             elif typical_sd * np.sqrt(precision.max()) > _WELL_MEASURED:
                 found[term] = priors.partly_centred(sd, precision)
             else:
@@ -161,13 +191,18 @@ class BambiPredictor:
     def _sd_prior(self, term: Term, sd: Product) -> Prior:
         labels = [self._scales[key].labels for key in sd.keys]
         if len(labels) > 1 or labels[0] is not None:
-            return priors.product_of(sd, {self._scale_names[key]: self._scale_prior(key) for key in sd.keys}, labels)
+            return priors.product_of(
+                sd, {self._scale_names[key]: self._scale_prior(key) for key in sd.keys}, labels
+            )
         # Bambi's own name for a hyperprior.
         self._scale_names[sd.keys[0]] = f"{term.name}_sigma"
         return self._scale_prior(sd.keys[0])
 
     def _information(self) -> np.ndarray:
-        """Roughly the precision with which each row measures its predictor. It never changes the posterior."""
+        """Roughly the precision with which each row measures its predictor.
+
+        It never changes the posterior.
+        """
         spec = self.spec
         if not self.part.family.is_linear:
             return self.part.family.information(self.part.y, self.part.weights)
@@ -177,7 +212,9 @@ class BambiPredictor:
     def _add_sigma(self, parameter: str, names: TermNames) -> None:
         layout = self._layout
         power = self.part.family.bambi_sigma_power
-        is_one_number = [term.text for term in layout.residual.values()] == [INTERCEPT] and not layout.known_sd
+        is_one_number = [term.text for term in layout.residual.values()] == [
+            INTERCEPT
+        ] and not layout.known_sd
         if is_one_number and power == 1 and priors.is_plain(self._scale_prior("sigma")):
             self._scale_names["sigma"] = parameter
             self.constants[parameter] = self._scale_prior("sigma")
@@ -185,10 +222,14 @@ class BambiPredictor:
         terms = self.terms[parameter] = {}
         for key, unnamed in layout.residual.items():
             term = self._log_sigma[key] = _named(unnamed, names, f"{parameter}_")
-            terms[term] = priors.log_of(self._scale_names[key], self._scale_prior(key), self._scales[key].labels, power)
+            terms[term] = priors.log_of(
+                self._scale_names[key], self._scale_prior(key), self._scales[key].labels, power
+            )
         if not terms:
             # Bambi can't predict from an offset alone.
-            terms[Term(INTERCEPT, f"{parameter}_Intercept")] = priors.as_prior(Distribution("DiracDelta", {"c": 0.0}))
+            terms[Term(INTERCEPT, f"{parameter}_Intercept")] = priors.as_prior(
+                Distribution("DiracDelta", {"c": 0.0})
+            )
 
     def _add_baseline(self, family: BaselineFamily) -> None:
         key = family.baseline_key
@@ -196,7 +237,9 @@ class BambiPredictor:
         if not family.bambi_has_intercept:
             parts["Intercept"] = self.terms[self.mean].pop(self.common[0])
         make = partial(family.baseline, self.spec.modelled)
-        self.constants[family.bambi_baseline] = priors.baseline(make, parts, self._scales[key].labels)
+        self.constants[family.bambi_baseline] = priors.baseline(
+            make, parts, self._scales[key].labels
+        )
 
 
 def _scale_name(part: Part, key: str) -> str:

@@ -1,4 +1,6 @@
-"""Refuse a prior that only PyMC knows, if PyMC would fail on it or read it otherwise than it was meant."""
+"""Refuse a prior that only PyMC knows, if PyMC would fail on it or read it otherwise
+than it was meant.
+"""
 
 import difflib
 import inspect
@@ -23,22 +25,25 @@ def check_prior(key: str, prior: Distribution, *, of_scale: bool) -> None:
     if variable.dtype != "float64" or variable.ndim > of_scale:
         raise InputError(f"The prior {prior} is not a continuous distribution of one number.")
     if len(model.free_RVs) == 1:
-        # Only PyMC knows which arguments are valid, and it checks them when it evaluates the density.
+        # Only PyMC knows which arguments are valid, and it checks them when it evaluates the
+        # density.
         try:
             _evaluate(pm.logp(variable, pt.ones(variable.type.shape)))
         except ParameterValueError as error:
             raise InputError(f"The prior {prior} breaks PyMC's rule: {error}.") from None
     if of_scale and _may_be_negative(variable, model.rvs_to_transforms[variable]):
         raise InputError(
-            f"The model can't honour {prior} for {key!r}: it can't be negative, so use a prior such as "
-            "HalfNormal, or set lower=0."
+            f"The model can't honour {prior} for {key!r}: it can't be negative, so use a prior "
+            "such as HalfNormal, or set lower=0."
         )
 
 
 def _variable(name: str, prior: Distribution) -> Any:
     distribution = _pymc_class(prior)
     args = {
-        key: _variable(f"{name}_{key}", value) if isinstance(value, Distribution) else np.squeeze(value)
+        key: _variable(f"{name}_{key}", value)
+        if isinstance(value, Distribution)
+        else np.squeeze(value)
         for key, value in prior.args.items()
     }
     try:
@@ -48,17 +53,23 @@ def _variable(name: str, prior: Distribution) -> Any:
 
 
 def _pymc_class(prior: Distribution) -> Any:
-    """PyMC's distribution of the prior's name, if it takes all the prior's arguments: it would ignore any other."""
+    """PyMC's distribution of the prior's name, if it takes all the prior's arguments:
+    it would ignore any other.
+    """
     distribution: Any = getattr(pm, prior.name, None)
     if prior.name not in pm.distributions.__all__ or not hasattr(distribution, "dist"):
         nearest = difflib.get_close_matches(prior.name, pm.distributions.__all__, n=1)
         hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
         raise InputError(f"The prior {prior} names no PyMC distribution.{hint}")
     parameters = inspect.signature(distribution.dist).parameters.values()
-    valid = [one.name for one in parameters if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY)]
+    valid = [
+        one.name for one in parameters if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY)
+    ]
     unknown = [key for key in prior.args if key not in valid]
     if unknown:
-        raise InputError(f"The prior {prior} has no argument {listing(unknown)}. It takes {listing(valid)}.")
+        raise InputError(
+            f"The prior {prior} has no argument {listing(unknown)}. It takes {listing(valid)}."
+        )
     return distribution
 
 

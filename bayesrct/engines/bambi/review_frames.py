@@ -49,7 +49,10 @@ class ReviewInputs(FrameInputs):
         def read(frame: pd.DataFrame) -> np.ndarray:
             se = from_columns(frame, options)
             if not (se > 0).all():
-                raise InputError(f"Column {names[0]!r} gives no standard error above zero in some rows. Drop those.")
+                raise InputError(
+                    f"Column {names[0]!r} gives no standard error above zero in some rows. Drop "
+                    "those."
+                )
             return se
 
         names = tuple(name.strip() for name in options.error_columns or ["se"])
@@ -61,9 +64,14 @@ class ReviewInputs(FrameInputs):
         found = read_labels(column(frame, known.name))
         positions = np.append(label_positions(found.labels, among=known.labels), -1)[found.codes]
         if (positions < 0).any():
-            raise InputError(f"Column {known.name!r} must hold one of {listing(known.labels)} in every row.")
+            raise InputError(
+                f"Column {known.name!r} must hold one of {listing(known.labels)} in every row."
+            )
         return positions + 1
 
 
 def _refuse_new_rows(frame: pd.DataFrame) -> np.ndarray:
-    raise InputError("New rows need standard errors, and this model has them only in covariance=. Give variance= too.")
+    raise InputError(
+        "New rows need standard errors, and this model has them only in covariance=. Give "
+        "variance= too."
+    )

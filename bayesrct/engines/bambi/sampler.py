@@ -1,4 +1,6 @@
-"""Sample a PyMC model by NUTS: once for each mode of its priors, and again where a run diverges or mixes slowly."""
+"""Sample a PyMC model by NUTS: once for each mode of its priors, and again where a run
+diverges or mixes slowly.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -26,7 +28,9 @@ _ATTEMPTS = (Attempt(tune=700, target_accept=0.85), Attempt(1000, 0.95), Attempt
 
 
 class PyMCModel(NamedTuple):
-    """A PyMC `model`. `fit` takes the keywords of `pm.sample`, and `read` the arrays of its draws by name."""
+    """A PyMC `model`. `fit` takes the keywords of `pm.sample`, and `read` the arrays of
+    its draws by name.
+    """
 
     model: Any
     fit: Callable[..., xr.DataTree]
@@ -34,27 +38,42 @@ class PyMCModel(NamedTuple):
 
 
 def sample[Key](
-    priors: Mapping[Key, Distribution], build: Callable[[dict[Key, Distribution]], PyMCModel], settings: Settings
+    priors: Mapping[Key, Distribution],
+    build: Callable[[dict[Key, Distribution]], PyMCModel],
+    settings: Settings,
 ) -> Draws:
     """Draw from the posterior of the model that `build` makes of some priors.
 
-    NUTS can't travel between the separate modes of a prior, so each has a fit, and they are mixed by their masses.
+    NUTS can't travel between the separate modes of a prior, so each has a fit, and they are mixed
+    by their masses.
     """
     modes = by_mode(priors)
     models = [build(own) for own, _ in modes]
-    densities = [_log_density(one.model, log_weight) for one, (_, log_weight) in zip(models, modes, strict=True)]
+    densities = [
+        _log_density(one.model, log_weight)
+        for one, (_, log_weight) in zip(models, modes, strict=True)
+    ]
     for thin in (1, THIN):
         fits = [_fit(one, settings, thin) for one in models]
-        chosen = choose_modes([np.concatenate(fit["unconstrained_draw__"]) for fit in fits], densities, settings)
-        mixed = {name: interleave([fit[name][chosen == at] for at, fit in enumerate(fits)], chosen) for name in fits[0]}
-        draws = replace(models[0].read(mixed), stats={ours: mixed[f"{name}__"] for name, ours in STATS.items()})
+        chosen = choose_modes(
+            [np.concatenate(fit["unconstrained_draw__"]) for fit in fits], densities, settings
+        )
+        mixed = {
+            name: interleave([fit[name][chosen == at] for at, fit in enumerate(fits)], chosen)
+            for name in fits[0]
+        }
+        draws = replace(
+            models[0].read(mixed), stats={ours: mixed[f"{name}__"] for name, ours in STATS.items()}
+        )
         if not needs_longer_run(draws):
             break
     return draws
 
 
 def by_mode[Key](priors: Mapping[Key, Distribution]) -> list[tuple[dict[Key, Distribution], float]]:
-    """The priors under each combination of their modes, with the log of that combination's prior mass."""
+    """The priors under each combination of their modes, with the log of that
+    combination's prior mass.
+    """
     known = {key: as_mixture(prior) for key, prior in priors.items() if prior.name in MIXTURES}
     mixtures = {key: mixture for key, mixture in known.items() if mixture is not None}
     found = []
@@ -70,7 +89,9 @@ def by_mode[Key](priors: Mapping[Key, Distribution]) -> list[tuple[dict[Key, Dis
 
 
 def _fit(sampled: PyMCModel, settings: Settings, thin: int) -> dict[str, np.ndarray]:
-    """Every `thin`-th draw of the variables and the sampler's statistics, whose names end in `__`."""
+    """Every `thin`-th draw of the variables and the sampler's statistics, whose names
+    end in `__`.
+    """
     for attempt in _ATTEMPTS:
         with ignore_warnings():
             fit = sampled.fit(
@@ -89,15 +110,25 @@ def _fit(sampled: PyMCModel, settings: Settings, thin: int) -> dict[str, np.ndar
             raise KeyboardInterrupt
         if not stats["diverging"].any():
             break
-    variables = {str(name): values.to_numpy()[:, ::thin] for name, values in fit["posterior"].data_vars.items()}
-    kept = {f"{name}__": stats[name].to_numpy()[:, ::thin] for name in (*STATS, "unconstrained_draw")}
+    variables = {
+        str(name): values.to_numpy()[:, ::thin]
+        for name, values in fit["posterior"].data_vars.items()
+    }
+    kept = {
+        f"{name}__": stats[name].to_numpy()[:, ::thin] for name in (*STATS, "unconstrained_draw")
+    }
     # A divergence counts even where its draw is dropped.
-    kept["diverging__"] = stats["diverging"].to_numpy().reshape(settings.chains, -1, thin).any(axis=-1)
+    kept["diverging__"] = (
+        stats["diverging"].to_numpy().reshape(settings.chains, -1, thin).any(axis=-1)
+    )
     return variables | kept
 
 
 def _log_density(model: Any, log_weight: float) -> Callable[[np.ndarray], np.ndarray]:
-    """At each row of the sampler's points; minus infinity where it has none. One mode alone never needs it."""
+    """At each row of the sampler's points; minus infinity where it has none.
+
+    One mode alone never needs it.
+    """
 
     @cache
     def compiled() -> Any:

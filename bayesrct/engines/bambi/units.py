@@ -1,4 +1,7 @@
-"""Let the sampler move coefficients in standard errors. Its starts and first steps are of size one, in any units."""
+"""Let the sampler move coefficients in standard errors.
+
+Its starts and first steps are of size one, in any units.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -30,6 +33,12 @@ class InUnits(Transform):
 
 
 def in_units(model: pm.Model, units: Mapping[str, Any]) -> pm.Model:
-    """The same posterior, with these variables in these units wherever they are sampled without bounds."""
-    unbounded = [one for one in model.free_RVs if one.name in units and model.rvs_to_transforms[one] is None]
-    return change_value_transforms(model, {one: InUnits(np.squeeze(units[one.name])) for one in unbounded})
+    """The same posterior, with these variables in these units wherever they are sampled
+    without bounds.
+    """
+    unbounded = [
+        one for one in model.free_RVs if one.name in units and model.rvs_to_transforms[one] is None
+    ]
+    return change_value_transforms(
+        model, {one: InUnits(np.squeeze(units[one.name])) for one in unbounded}
+    )

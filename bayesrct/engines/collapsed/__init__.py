@@ -1,1 +1,3 @@
-"""The collapsed Gaussian engine: normal coefficients are integrated out, and NUTS samples only what is left."""
+"""The collapsed Gaussian engine: normal coefficients are integrated out, and NUTS
+samples only what is left.
+"""

@@ -1,7 +1,9 @@
-"""Sample a few parameters by independence Metropolis-Hastings, which takes a tenth of the time that NUTS does.
+"""Sample a few parameters by independence Metropolis-Hastings, which takes a tenth of the time that
+NUTS does.
 
-Once the coefficients are integrated out, a handful of SDs are left, whose posterior is nearly a skewed Student's t.
-Proposals come from one that is fitted to it. The chain is exact whatever the fit; where the fit is poor, NUTS runs.
+Once the coefficients are integrated out, a handful of SDs are left, whose posterior is nearly a
+skewed Student's t. Proposals come from one that is fitted to it. The chain is exact whatever the
+fit; where the fit is poor, NUTS runs.
 """
 
 from dataclasses import dataclass
@@ -67,9 +69,11 @@ class StudentT:
 
 @dataclass(frozen=True)
 class _SkewedT:
-    """`centre + root @ z`, where each z is `median + scale * t + skew * (sqrt(1 + t**2) - 1)` for a t of its own.
+    """`centre + root @ z`, where each z is `median + scale * t + skew * (sqrt(1 + t**2) - 1)` for a
+    t of its own.
 
-    The log of an SD has one long tail, along which the other parameters stay ordinary. A multivariate t has neither.
+    The log of an SD has one long tail, along which the other parameters stay ordinary. A
+    multivariate t has neither.
     """
 
     centre: np.ndarray
@@ -86,7 +90,9 @@ class _SkewedT:
         # The symmetric root keeps each z as near as it can be to one parameter.
         root = np.sqrt(np.diag(covariance))[:, None] * symmetric_root(correlation_of(covariance))
         z = np.linalg.solve(root, (points - centre).T)
-        low, median, high = np.quantile(z, [_TAIL, 0.5, 1 - _TAIL], axis=1, weights=weights, method="inverted_cdf")
+        low, median, high = np.quantile(
+            z, [_TAIL, 0.5, 1 - _TAIL], axis=1, weights=weights, method="inverted_cdf"
+        )
 
         t = special.stdtrit(_SKEWED_DF, 1 - _TAIL)
         bend = np.hypot(1, t) - 1
@@ -119,9 +125,15 @@ def sample_independently(density: LogDensity, size: int, settings: Settings) -> 
 
 
 def run_chains(
-    proposal: IndependenceProposal, efficiency: float, density: LogDensity, settings: Settings, rng: np.random.Generator
+    proposal: IndependenceProposal,
+    efficiency: float,
+    density: LogDensity,
+    settings: Settings,
+    rng: np.random.Generator,
 ) -> Run | None:
-    """Sample with a proposal whose draws are each worth `efficiency` of an independent one; None if it is too poor."""
+    """Sample with a proposal whose draws are each worth `efficiency` of an independent
+    one; None if it is too poor.
+    """
     thin = int(np.ceil(_WANTED_WORTH / efficiency))
     if thin > _MAX_PROPOSALS_PER_DRAW:
         return None
@@ -149,7 +161,9 @@ def run_chains(
 def _fit_proposal(
     density: LogDensity, size: int, rng: np.random.Generator
 ) -> tuple[IndependenceProposal, float] | None:
-    """From a t at the mode, a skewed one fitted to weighted pilot draws; and what each of its draws is worth."""
+    """From a t at the mode, a skewed one fitted to weighted pilot draws; and what each
+    of its draws is worth.
+    """
     proposal: IndependenceProposal | None = at_mode(density, size)
     if proposal is None:
         return None
@@ -179,7 +193,9 @@ def _with_gradients(density: LogDensity, points: np.ndarray) -> tuple[np.ndarray
 
 
 def at_mode(density: LogDensity, size: int) -> StudentT | None:
-    """A t a little wider than the Laplace approximation; None if the density does not curve down at its top."""
+    """A t a little wider than the Laplace approximation; None if the density does not
+    curve down at its top.
+    """
 
     def cost(point: np.ndarray) -> tuple[float, np.ndarray]:
         (value,), (gradient,) = _with_gradients(density, point[None])
@@ -187,7 +203,9 @@ def at_mode(density: LogDensity, size: int) -> StudentT | None:
             return 1e300, np.zeros(size)
         return -value, -gradient
 
-    mode = optimize.minimize(cost, np.zeros(size), jac=True, method="L-BFGS-B", options={"gtol": 0.01}).x
+    mode = optimize.minimize(
+        cost, np.zeros(size), jac=True, method="L-BFGS-B", options={"gtol": 0.01}
+    ).x
     steps = 5 * _STEP * np.eye(size)
     _, gradients_below = _with_gradients(density, mode - steps)
     _, gradients_above = _with_gradients(density, mode + steps)
@@ -203,7 +221,8 @@ def at_mode(density: LogDensity, size: int) -> StudentT | None:
 def _walk(log_weight: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The proposal at which one chain stands after each step.
 
-    A proposal is accepted with the ratio of its weight to the current one's. Minus a uniform's log is exponential.
+    A proposal is accepted with the ratio of its weight to the current one's. Minus a uniform's log
+    is exponential.
     """
     thresholds = (log_weight + rng.standard_exponential(len(log_weight))).tolist()
     weights = log_weight.tolist()

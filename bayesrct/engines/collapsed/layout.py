@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import float64, int64, types
 
-# The columns of `Layout.prior_args`: the bounds, where the sampler starts, the prior's three arguments, and the step.
+# The columns of `Layout.prior_args`: the bounds, where the sampler starts, the prior's three
+# arguments, and the step.
 LOWER, UPPER, START, FIRST, SECOND, THIRD, STEP = range(7)
 # Of `pair`.
 LATER, EARLIER = range(2)
@@ -13,7 +14,8 @@ LATER, EARLIER = range(2)
 CELL_SITE, CELL_SD = range(2)
 NODE_SITE, NODE_PARENT, NODE_SD = range(3)
 PART_NODE, PART_SD = range(2)
-# Of `coefficient`: the value that is added to its prior mean, or -1; and the SD that multiplies its prior SD.
+# Of `coefficient`: the value that is added to its prior mean, or -1; and the SD that multiplies its
+# prior SD.
 ADDED_VALUE, SCALING_SD = range(2)
 # Of `effect_prior`.
 LOG_WEIGHT, LOCATION, SCALE, SKEW = range(4)
@@ -25,7 +27,8 @@ class Layout(NamedTuple):
     - A *value* is a scalar parameter. The sampled ones come first.
     - An *SD* is a product of values.
     - A *cell* is the rows of a site that have one residual SD.
-    - A *node* is a group with an intercept. Children come before their parents, and a parent of -1 is none.
+    - A *node* is a group with an intercept. Children come before their parents, and a parent of -1
+      is none.
     - A *part* is those of a node's own rows that have one residual SD.
     - An *option* picks one component from each prior that is a mixture of normals.
 
@@ -43,7 +46,9 @@ class Layout(NamedTuple):
     cross: np.ndarray  # (cell, column, column): the cross-products of its rows
     node: np.ndarray  # (node, 3)
     node_copies: np.ndarray  # (node,): how many groups of one pattern it stands for
-    node_share: np.ndarray  # (node,): its variance over its SD's square, which is under 1 for a mean of several groups
+    node_share: (
+        np.ndarray
+    )  # (node,): its variance over its SD's square, which is under 1 for a mean of several groups
     part: np.ndarray  # (part, 2)
     part_sums: np.ndarray  # (part, column + 1): the sums of its columns, then its number of units
     sites: int
@@ -53,11 +58,15 @@ class Layout(NamedTuple):
     option_mean: np.ndarray  # (option, coefficient): the prior mean
     option_sd: np.ndarray  # (option, coefficient): the prior SD
     option_log_weight: np.ndarray  # (option,)
-    effect_prior: np.ndarray  # (component, 4): the skew-normals of the last coefficient's prior, if it has them
+    effect_prior: (
+        np.ndarray
+    )  # (component, 4): the skew-normals of the last coefficient's prior, if it has them
 
     @property
     def size(self) -> int:
-        """The number of the sampler's coordinates: the sampled values, then the partial correlations."""
+        """The number of the sampler's coordinates: the sampled values, then the partial
+        correlations.
+        """
         return len(self.prior_kind) + len(self.pair)
 
 
@@ -91,5 +100,7 @@ LAYOUT_TYPE = types.NamedTuple([_FIELD_TYPES[name] for name in Layout._fields], 
 def make_layout(*, sites: int, **arrays: Any) -> Layout:
     """Build a layout whose arrays have exactly the types that the kernel is compiled for."""
     for name, values in arrays.items():
-        arrays[name] = np.require(values, dtype=_FIELD_TYPES[name].dtype.name, requirements=["C", "W"])
+        arrays[name] = np.require(
+            values, dtype=_FIELD_TYPES[name].dtype.name, requirements=["C", "W"]
+        )
     return Layout(sites=int(sites), **arrays)

@@ -1,7 +1,9 @@
-"""A prior far from the data, which splits the posterior of the SDs into modes that NUTS can't travel between.
+"""A prior far from the data, which splits the posterior of the SDs into modes that NUTS can't
+travel between.
 
-Either the data overrule the prior, or the prior holds and some SD grows to cover the distance: both arms' residual SD,
-one arm's, or that of the sites. The search climbs from a start in each of those directions.
+Either the data overrule the prior, or the prior holds and some SD grows to cover the distance: both
+arms' residual SD, one arm's, or that of the sites. The search climbs from a start in each of those
+directions.
 """
 
 from collections.abc import Callable
@@ -23,7 +25,10 @@ _MIN_DISTANCE = 0.5
 
 
 def find_modes(spec: Specification, layout: Layout, places: dict[str, np.ndarray]) -> np.ndarray:
-    """The highest modes, as rows of unbounded points. `places` are each scale's positions among the values."""
+    """The highest modes, as rows of unbounded points.
+
+    `places` are each scale's positions among the values.
+    """
 
     def cost(point: np.ndarray) -> tuple[float, np.ndarray]:
         gradient = np.empty(layout.size)
@@ -48,7 +53,9 @@ def find_modes(spec: Specification, layout: Layout, places: dict[str, np.ndarray
     return np.array(modes[:_MAX_MODES])
 
 
-def _directions(spec: Specification, layout: Layout, places: dict[str, np.ndarray]) -> list[np.ndarray]:
+def _directions(
+    spec: Specification, layout: Layout, places: dict[str, np.ndarray]
+) -> list[np.ndarray]:
     """The moves of the sampler's point that make one whole scale grow, or one arm's SD."""
 
     def along(coordinates: np.ndarray) -> np.ndarray:
@@ -68,8 +75,12 @@ def _directions(spec: Specification, layout: Layout, places: dict[str, np.ndarra
     return directions
 
 
-def _climb(cost: Callable[[np.ndarray], tuple[float, np.ndarray]], start: np.ndarray) -> optimize.OptimizeResult:
-    """Optimise in short stages, since a first step along a steep gradient would leap over the nearest mode."""
+def _climb(
+    cost: Callable[[np.ndarray], tuple[float, np.ndarray]], start: np.ndarray
+) -> optimize.OptimizeResult:
+    """Optimise in short stages, since a first step along a steep gradient would leap
+    over the nearest mode.
+    """
     for _ in range(30):
         box = np.column_stack([start - 1, start + 1])
         best = optimize.minimize(cost, start, jac=True, method="L-BFGS-B", bounds=box)

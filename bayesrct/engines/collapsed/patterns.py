@@ -1,8 +1,9 @@
-"""Merge the groups that have the same counts, so that the density's cost does not grow with their number.
+"""Merge the groups that have the same counts, so that the density's cost does not grow with their
+number.
 
-Such groups enter only through the sum of their sums' outer products, which the triangular factor of those sums has in
-fewer rows. Groups inside one parent are first split into their total, which stays with the parent, and their departures
-from their mean, which don't depend on it.
+Such groups enter only through the sum of their sums' outer products, which the triangular factor of
+those sums has in fewer rows. Groups inside one parent are first split into their total, which stays
+with the parent, and their departures from their mean, which don't depend on it.
 """
 
 from typing import Any, NamedTuple
@@ -15,7 +16,10 @@ from bayesrct.engines.numerics.scalars import group_equal_rows
 
 
 class _Nodes(NamedTuple):
-    """Nodes whose parts have the same SDs. `sums` is (node, part, column), with the number of units last."""
+    """Nodes whose parts have the same SDs.
+
+    `sums` is (node, part, column), with the number of units last.
+    """
 
     node: np.ndarray
     copies: np.ndarray
@@ -38,11 +42,15 @@ def share_patterns(layout: Layout) -> Layout:
     node = np.vstack([*(nodes.node for nodes in leaves), layout.node[is_parent]])
     node[:, NODE_PARENT] = place[node[:, NODE_PARENT]]
 
-    parts_of_leaf = np.concatenate([np.full(len(nodes.node), len(nodes.part_sd)) for nodes in leaves])
+    parts_of_leaf = np.concatenate(
+        [np.full(len(nodes.node), len(nodes.part_sd)) for nodes in leaves]
+    )
     part_sd = np.concatenate([np.tile(nodes.part_sd, len(nodes.node)) for nodes in leaves])
     leaf_parts = np.column_stack([np.arange(leaf_count).repeat(parts_of_leaf), part_sd])
     of_parents = is_parent[layout.part[:, PART_NODE]]
-    parent_parts = np.column_stack([place[layout.part[of_parents, PART_NODE]], layout.part[of_parents, PART_SD]])
+    parent_parts = np.column_stack(
+        [place[layout.part[of_parents, PART_NODE]], layout.part[of_parents, PART_SD]]
+    )
     width = layout.part_sums.shape[1]
     ones = np.ones(is_parent.sum())
     changes: dict[str, Any] = {
@@ -50,7 +58,9 @@ def share_patterns(layout: Layout) -> Layout:
         "node_copies": np.concatenate([*(nodes.copies for nodes in leaves), ones]),
         "node_share": np.concatenate([*(nodes.share for nodes in leaves), ones]),
         "part": np.vstack([leaf_parts, parent_parts]),
-        "part_sums": np.vstack([*(nodes.sums.reshape(-1, width) for nodes in leaves), layout.part_sums[of_parents]]),
+        "part_sums": np.vstack(
+            [*(nodes.sums.reshape(-1, width) for nodes in leaves), layout.part_sums[of_parents]]
+        ),
     }
     return make_layout(**layout._asdict() | changes)
 
@@ -63,7 +73,9 @@ def _alike_leaves(layout: Layout, is_parent: np.ndarray) -> list[_Nodes]:
     # For each node, the SD and the count of each of its parts.
     signature = np.full((len(layout.node), slot.max() + 1, 2), -1.0)
     signature[owner, slot] = np.column_stack([layout.part[:, PART_SD], layout.part_sums[:, -1]])
-    keys = np.column_stack([np.delete(layout.node, NODE_PARENT, axis=1), signature.reshape(len(layout.node), -1)])
+    keys = np.column_stack(
+        [np.delete(layout.node, NODE_PARENT, axis=1), signature.reshape(len(layout.node), -1)]
+    )
 
     leaves = np.flatnonzero(~is_parent)
     part_counts = np.bincount(owner, minlength=len(layout.node))
@@ -73,7 +85,15 @@ def _alike_leaves(layout: Layout, is_parent: np.ndarray) -> list[_Nodes]:
         parts = first_part[alike, None] + np.arange(part_counts[alike[0]])
         ones = np.ones(len(alike))
         part_sd = layout.part[parts[0], PART_SD]
-        found.append(_Nodes(layout.node[alike], copies=ones, share=ones, sums=layout.part_sums[parts], part_sd=part_sd))
+        found.append(
+            _Nodes(
+                layout.node[alike],
+                copies=ones,
+                share=ones,
+                sums=layout.part_sums[parts],
+                part_sd=part_sd,
+            )
+        )
     return found
 
 
@@ -82,12 +102,22 @@ def _merge(alike: _Nodes) -> list[_Nodes]:
     nested = alike.node[:, NODE_PARENT] >= 0
     if not nested.any():
         return [_compress(alike, alike.sums, copies=len(alike.node))]
-    parents, family, children = np.unique(alike.node[nested, NODE_PARENT], return_inverse=True, return_counts=True)
+    parents, family, children = np.unique(
+        alike.node[nested, NODE_PARENT], return_inverse=True, return_counts=True
+    )
     sums = alike.sums[nested]
     totals = sum_by(family, sums.reshape(len(sums), -1)).reshape(-1, *sums.shape[1:])
     node = alike.node[: len(parents)].copy()
     node[:, NODE_PARENT] = parents
-    merged = [_Nodes(node, copies=np.ones(len(parents)), share=1 / children, sums=totals, part_sd=alike.part_sd)]
+    merged = [
+        _Nodes(
+            node,
+            copies=np.ones(len(parents)),
+            share=1 / children,
+            sums=totals,
+            part_sd=alike.part_sd,
+        )
+    ]
 
     means = totals / children[:, None, None]
     sums[..., :-1] -= means[family, :, :-1]
@@ -98,7 +128,9 @@ def _merge(alike: _Nodes) -> list[_Nodes]:
 
 
 def _compress(alike: _Nodes, sums: np.ndarray, copies: int) -> _Nodes:
-    """Nodes without a parent that have the outer products of `sums`, and stand for `copies` groups in all."""
+    """Nodes without a parent that have the outer products of `sums`, and stand for
+    `copies` groups in all.
+    """
     if len(sums) > sums[0, :, :-1].size:
         factor = np.linalg.qr(sums[..., :-1].reshape(len(sums), -1), mode="r")
         sums = sums[: len(factor)].copy()
@@ -106,4 +138,6 @@ def _compress(alike: _Nodes, sums: np.ndarray, copies: int) -> _Nodes:
     node = alike.node[: len(sums)].copy()
     node[:, NODE_PARENT] = -1
     copies_each = np.full(len(sums), copies / len(sums))
-    return _Nodes(node, copies=copies_each, share=np.ones(len(sums)), sums=sums, part_sd=alike.part_sd)
+    return _Nodes(
+        node, copies=copies_each, share=np.ones(len(sums)), sums=sums, part_sd=alike.part_sd
+    )

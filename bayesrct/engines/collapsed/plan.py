@@ -1,4 +1,6 @@
-"""Decide whether the collapsed engine is exact for a model, and how each term and prior enters it."""
+"""Decide whether the collapsed engine is exact for a model, and how each term and prior
+enters it.
+"""
 
 import math
 from dataclasses import dataclass
@@ -24,9 +26,9 @@ _INTEGRATED = ("Normal", "NormalMixture", "Flat", "DiracDelta")
 class Plan:
     """How the kernel takes each group term, by its position in `spec.groups`.
 
-    `sloped` is the one term with slopes, whose groups are the kernel's sites. The `nested` intercepts, from the finest
-    up, are its nodes. The `crossed` ones become columns of dummies. `effect` is the column whose prior is integrated as
-    a mixture of skew-normals.
+    `sloped` is the one term with slopes, whose groups are the kernel's sites. The `nested`
+    intercepts, from the finest up, are its nodes. The `crossed` ones become columns of dummies.
+    `effect` is the column whose prior is integrated as a mixture of skew-normals.
     """
 
     sloped: int | None
@@ -67,7 +69,9 @@ def _sloped_term(spec: Specification) -> int | None:
 
 
 def _nested_and_crossed(spec: Specification, sloped: int | None) -> tuple[list[int], list[int]]:
-    """Go up from the finest intercepts, and nest each term that holds the finer ones and lies inside the sites."""
+    """Go up from the finest intercepts, and nest each term that holds the finer ones
+    and lies inside the sites.
+    """
     intercepts = [at for at in range(len(spec.groups)) if at != sloped]
     nested: list[int] = []
     crossed: list[int] = []
@@ -86,7 +90,9 @@ def _lies_in(inner: Grouping, outer: Grouping) -> bool:
 
 
 def _closed_form_effect(model: BayesianModel) -> int | None:
-    """Of the effects whose priors are mixtures of skew-normals, the one that would be hardest to handle otherwise."""
+    """Of the effects whose priors are mixtures of skew-normals, the one that would be
+    hardest to handle otherwise.
+    """
     difficulty = {}
     for at in model.spec.effects:
         prior = model.prior(model.spec.columns[at].name)
@@ -97,13 +103,17 @@ def _closed_form_effect(model: BayesianModel) -> int | None:
 
 def _check_priors(model: BayesianModel, effect: int | None) -> None:
     spec = model.spec
-    columns = [column for at, column in enumerate(spec.columns) if column.ridge is None and at != effect]
+    columns = [
+        column for at, column in enumerate(spec.columns) if column.ridge is None and at != effect
+    ]
     of_columns = [model.prior(column.name) for column in columns]
     not_integrated = [prior for prior in of_columns if not is_integrated(prior)]
     not_integrated += [model.prior(scale.key) for scale in spec.scales]
     for prior in not_integrated:
         if kernel_prior(prior) is None and fixed_value(prior) is None:
             raise NoShortcutError(f"of the prior {prior}")
-    options = math.prod(np.size(prior.args["w"]) for prior in of_columns if prior.name == "NormalMixture")
+    options = math.prod(
+        np.size(prior.args["w"]) for prior in of_columns if prior.name == "NormalMixture"
+    )
     if options > _MAX_OPTIONS:
         raise NoShortcutError("the mixture priors have too many combinations")

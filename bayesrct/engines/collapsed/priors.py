@@ -1,4 +1,6 @@
-"""A model's priors as the kernel's tables: its values, the SDs that are products of them, and the coefficients'."""
+"""A model's priors as the kernel's tables: its values, the SDs that are products of
+them, and the coefficients'.
+"""
 
 import itertools
 from typing import Any, NamedTuple
@@ -29,12 +31,15 @@ class _Component(NamedTuple):
 
 
 class PriorTables:
-    """Builds the layout's fields for the priors. `values[key]` are a scale's places among the values.
+    """Builds the layout's fields for the priors. `values[key]` are a scale's places among the
+    values.
 
     The kernel measures each coefficient from its `origin`. `error` is roughly its standard error.
     """
 
-    def __init__(self, model: BayesianModel, plan: Plan, origin: np.ndarray, error: np.ndarray) -> None:
+    def __init__(
+        self, model: BayesianModel, plan: Plan, origin: np.ndarray, error: np.ndarray
+    ) -> None:
         self._model = model
         self._plan = plan
         self._origin = origin
@@ -96,7 +101,9 @@ class PriorTables:
         """The fields for the sites' partial correlations, which the kernel takes row by row."""
         partials = []
         if self._plan.sloped is not None:
-            partials = sorted(self._model.partial_correlations(self._model.spec.groups[self._plan.sloped]))
+            partials = sorted(
+                self._model.partial_correlations(self._model.spec.groups[self._plan.sloped])
+            )
         return {
             "pair": np.reshape([(one.later, one.earlier) for one in partials], (-1, 2)),
             "pair_shape": [one.shape for one in partials],
@@ -121,7 +128,8 @@ class PriorTables:
             prior = self._model.prior(scale.key)
             value = fixed_value(prior)
             if value is None:
-                # At the sampler's origin an SD is 0.62 times its start. An SD of groups starts below its typical size.
+                # At the sampler's origin an SD is 0.62 times its start. An SD of groups starts
+                # below its typical size.
                 start = scale.typical * (1.6 if scale.role in ("sigma", "ratio") else 0.6)
                 self.values[scale.key] = self._add_sampled(prior, start=start, step=start)
             else:
@@ -137,14 +145,18 @@ class PriorTables:
         lower, upper = support(prior)
         margin = np.minimum(step, upper - lower) / 4
         start = np.clip(start, lower + margin, upper - margin)
-        columns = np.broadcast_arrays(lower, upper, start, known.first, known.second, known.third, step)
+        columns = np.broadcast_arrays(
+            lower, upper, start, known.first, known.second, known.third, step
+        )
         places = len(self._kinds) + np.arange(len(start))
         self._kinds += [known.kind] * len(start)
         self._args += np.column_stack(columns).tolist()
         return places
 
     def _components(self, at: int) -> list[_Component]:
-        """The normals of one column's prior, before a sampled value is added or a ridge's SD multiplies."""
+        """The normals of one column's prior, before a sampled value is added or a
+        ridge's SD multiplies.
+        """
         origin = self._origin[at]
         if self._model.spec.columns[at].ridge is not None:
             return [_Component(mean=-origin)]
@@ -167,4 +179,6 @@ class PriorTables:
             return np.empty((0, 4))
         mixture = as_mixture(self._prior_of_column(at))
         assert mixture is not None
-        return np.column_stack([np.log(mixture.w), mixture.mu - self._origin[at], mixture.sigma, mixture.alpha])
+        return np.column_stack(
+            [np.log(mixture.w), mixture.mu - self._origin[at], mixture.sigma, mixture.alpha]
+        )

@@ -1,4 +1,6 @@
-"""Reduce a model's rows to cross-products, once, and join them with its priors in the kernel's layout."""
+"""Reduce a model's rows to cross-products, once, and join them with its priors in the
+kernel's layout.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,8 +21,8 @@ from bayesrct.models.specification import GroupTerm, Specification
 class Reduction:
     """A layout, with what is needed to read its draws back.
 
-    Coefficient `j` is `theta[position[j]] + origin[j]`; crossed groups' effects follow the model's own coefficients.
-    `values[key]` are a scale's places among the values.
+    Coefficient `j` is `theta[position[j]] + origin[j]`; crossed groups' effects follow the model's
+    own coefficients. `values[key]` are a scale's places among the values.
     """
 
     layout: Layout
@@ -31,7 +33,9 @@ class Reduction:
 
 @dataclass(frozen=True)
 class _Rows:
-    """Each row's `columns`, which the kernel takes in `order`; its known precision; its site; and its residual SD."""
+    """Each row's `columns`, which the kernel takes in `order`; its known precision; its
+    site; and its residual SD.
+    """
 
     columns: np.ndarray
     order: list[int]
@@ -48,12 +52,16 @@ def reduce(model: BayesianModel, plan: Plan) -> Reduction:
     is_measured = x.any(axis=0)
     origin, error = np.zeros(len(is_measured)), np.ones(len(is_measured))
     measured = x if is_measured.all() else x[:, is_measured]
-    origin[is_measured], error[is_measured] = _least_squares(measured, spec.y, precision, spec.outcome_sd)
+    origin[is_measured], error[is_measured] = _least_squares(
+        measured, spec.y, precision, spec.outcome_sd
+    )
     tables = PriorTables(model, plan, origin, error)
 
     dummies = [_dummies(spec.groups[at]) for at in plan.crossed]
     sloped = None if plan.sloped is None else spec.groups[plan.sloped]
-    site_columns, extra = _site_columns(spec, sloped, width=sum(block.shape[1] for block in (x, *dummies)))
+    site_columns, extra = _site_columns(
+        spec, sloped, width=sum(block.shape[1] for block in (x, *dummies))
+    )
     columns = np.column_stack([x, *dummies, *extra, x @ origin - spec.y])
     del x, measured
     # The kernel wants the effect as the last coefficient, and the outcome after it.
@@ -77,8 +85,12 @@ def reduce(model: BayesianModel, plan: Plan) -> Reduction:
     return Reduction(layout=layout, position=position, origin=origin, values=tables.values)
 
 
-def _least_squares(x: np.ndarray, y: np.ndarray, precision: np.ndarray, sd: float) -> tuple[np.ndarray, np.ndarray]:
-    """Coefficients to measure from, so that no digits go on the outcome's level, and a rough error for each."""
+def _least_squares(
+    x: np.ndarray, y: np.ndarray, precision: np.ndarray, sd: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Coefficients to measure from, so that no digits go on the outcome's level, and a
+    rough error for each.
+    """
     gram = (x.T * precision) @ x
     norms = np.sqrt(np.diag(gram))
     scaling = np.outer(norms, norms)
@@ -95,8 +107,12 @@ def _dummies(term: GroupTerm) -> np.ndarray:
     return term.group.codes[:, None] == np.arange(len(term.group))
 
 
-def _site_columns(spec: Specification, term: GroupTerm | None, width: int) -> tuple[list[int], list[np.ndarray]]:
-    """The positions of the columns that vary by site, and the values of those to add after the first `width`."""
+def _site_columns(
+    spec: Specification, term: GroupTerm | None, width: int
+) -> tuple[list[int], list[np.ndarray]]:
+    """The positions of the columns that vary by site, and the values of those to add
+    after the first `width`.
+    """
     if term is None:
         return [], []
     shared = {column.name: at for at, column in enumerate(spec.columns)}
@@ -115,8 +131,17 @@ def _cell_fields(spec: Specification, rows: _Rows) -> dict[str, Any]:
     keys = np.column_stack([rows.site, rows.sd])
     cells = group_equal_rows(keys)
     width = len(rows.order)
-    check_cells(3 * len(cells) * width**2, "The cross-products", "Use fewer covariates, or a shorter sigma_by=.")
-    cross = np.array([(rows.columns[own].T * rows.precision[own]) @ rows.columns[own] for own in members(cells.codes)])
+    check_cells(
+        3 * len(cells) * width**2,
+        "The cross-products",
+        "Use fewer covariates, or a shorter sigma_by=.",
+    )
+    cross = np.array(
+        [
+            (rows.columns[own].T * rows.precision[own]) @ rows.columns[own]
+            for own in members(cells.codes)
+        ]
+    )
     # A row that is the mean of several units brings their squares around it.
     cross[:, -1, -1] += np.bincount(cells.codes, spec.within)
     return {
@@ -136,7 +161,9 @@ def _node_fields(terms: list[GroupTerm], rows: _Rows, tables: PriorTables) -> di
         group = terms[at].group
         site = group.per_group(rows.site)
         parent = group.per_group(finest)
-        node[starts[at] : starts[at + 1]] = np.column_stack([site, parent, tables.sds(terms[at].sd[0])])
+        node[starts[at] : starts[at + 1]] = np.column_stack(
+            [site, parent, tables.sds(terms[at].sd[0])]
+        )
         finest = np.where(group.codes >= 0, starts[at] + group.codes, finest)
 
     keys = np.column_stack([finest, rows.sd])

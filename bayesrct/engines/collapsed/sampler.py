@@ -39,9 +39,17 @@ def sample_collapsed(model: BayesianModel, plan: Plan, settings: Settings) -> Dr
 
 
 def draws_at(
-    run: Run, model: BayesianModel, plan: Plan, reduction: Reduction, merged: Layout, settings: Settings
+    run: Run,
+    model: BayesianModel,
+    plan: Plan,
+    reduction: Reduction,
+    merged: Layout,
+    settings: Settings,
 ) -> Draws:
-    """All the parameters at a run's points. Where the nodes are too many to keep, the `merged` layout is enough."""
+    """All the parameters at a run's points.
+
+    Where the nodes are too many to keep, the `merged` layout is enough.
+    """
     spec = model.spec
     keeps_nodes = len(reduction.layout.node) * settings.chains * settings.draws <= MAX_GROUP_DRAWS
     layout = reduction.layout if keeps_nodes else merged
@@ -70,8 +78,12 @@ def draws_at(
     )
 
 
-def _draw_given(points: np.ndarray, layout: Layout, settings: Settings, *, keeps_nodes: bool) -> Drawn:
-    """Draw all that was integrated out at each of the points (chain, draw, coordinate), a chain to a thread."""
+def _draw_given(
+    points: np.ndarray, layout: Layout, settings: Settings, *, keeps_nodes: bool
+) -> Drawn:
+    """Draw all that was integrated out at each of the points (chain, draw, coordinate),
+    a chain to a thread.
+    """
     shape = points.shape[:2]
     varying = len(layout.site_column)
     drawn = Drawn(
@@ -92,7 +104,9 @@ def _draw_given(points: np.ndarray, layout: Layout, settings: Settings, *, keeps
     return drawn
 
 
-def _sample_parameters(model: BayesianModel, layout: Layout, places: dict[str, np.ndarray], settings: Settings) -> Run:
+def _sample_parameters(
+    model: BayesianModel, layout: Layout, places: dict[str, np.ndarray], settings: Settings
+) -> Run:
     """Sample what can't be integrated out, in the quickest way that is safe."""
     shape = (settings.chains, settings.draws)
     if layout.size == 0:
@@ -100,8 +114,12 @@ def _sample_parameters(model: BayesianModel, layout: Layout, places: dict[str, n
     density = MarginalDensity(layout)
     if _has_far_prior(model):
         modes = find_modes(model.spec, layout, places)
-        runs = [sample_points(MarginalDensity(layout, start=mode), settings, _TUNING) for mode in modes]
-        return runs[0] if len(runs) == 1 else mix_regions(runs, modes, density.log_density, settings)
+        runs = [
+            sample_points(MarginalDensity(layout, start=mode), settings, _TUNING) for mode in modes
+        ]
+        return (
+            runs[0] if len(runs) == 1 else mix_regions(runs, modes, density.log_density, settings)
+        )
     if layout.size <= MAX_PARAMETERS:
         run = sample_independently(density.log_density, layout.size, settings)
         if run is not None:
@@ -110,15 +128,21 @@ def _sample_parameters(model: BayesianModel, layout: Layout, places: dict[str, n
 
 
 def _has_far_prior(model: BayesianModel) -> bool:
-    """Whether the prior of some effect is so far from its estimate that the posterior may have separate modes."""
+    """Whether the prior of some effect is so far from its estimate that the posterior
+    may have separate modes.
+    """
     spec = model.spec
     estimates = spec.ols.estimates
     priors = [model.prior(spec.columns[at].name) for at in spec.effects]
     return any(map(is_far, priors, estimates.value[1:], estimates.se[1:]))
 
 
-def _split_by_term(spec: Specification, terms: tuple[int, ...], intercepts: np.ndarray) -> dict[int, np.ndarray]:
-    """Each term's effects (chain, draw, group, 1), from the intercepts of these terms side by side."""
+def _split_by_term(
+    spec: Specification, terms: tuple[int, ...], intercepts: np.ndarray
+) -> dict[int, np.ndarray]:
+    """Each term's effects (chain, draw, group, 1), from the intercepts of these terms
+    side by side.
+    """
     effects = {}
     start = 0
     for at in terms:

@@ -1,1 +1,3 @@
-"""The compiled engine: one precompiled density for every model with a link, whitened by a Laplace fit."""
+"""The compiled engine: one precompiled density for every model with a link, whitened by
+a Laplace fit.
+"""

@@ -1,8 +1,10 @@
-"""Choose what the sampler moves for each arm. The choice changes its speed, and never the posterior.
+"""Choose what the sampler moves for each arm. The choice changes its speed, and never the
+posterior.
 
-The likelihood is nearly normal in an arm's level on the scale of the link, so that is the usual coordinate, and the
-prior on the means comes with their Jacobian. Where the prior says more than the data do, or has an edge, the sampler
-moves the effect or the mean itself, and the level is solved from it.
+The likelihood is nearly normal in an arm's level on the scale of the link, so that is the usual
+coordinate, and the prior on the means comes with their Jacobian. Where the prior says more than the
+data do, or has an edge, the sampler moves the effect or the mean itself, and the level is solved
+from it.
 """
 
 from dataclasses import dataclass
@@ -23,7 +25,8 @@ from bayesrct.models.population import Population, guess_levels, guess_means
 from bayesrct.models.priors.links import in_order
 from bayesrct.models.specification import Specification
 
-# With fewer sizes than this in an arm, its sigma is so unsure that the prior on its mean shapes the posterior.
+# With fewer sizes than this in an arm, its sigma is so unsure that the prior on its mean shapes the
+# posterior.
 _FEW_SIZES = 30
 # Among sites the mean is a poor coordinate, as it rests on their SD.
 _FEW_SIZES_AMONG_SITES = 5
@@ -33,10 +36,11 @@ _NARROW = 0.5
 
 @dataclass(frozen=True)
 class Arms:
-    """For each arm of one part: what the sampler moves and its scalar; and the prior of its mean or its effect.
+    """For each arm of one part: what the sampler moves and its scalar; and the prior of its mean or
+    its effect.
 
-    `proxies` are the scalars whose unbounded forms move as the levels do. The priors are taken in `order`, and the
-    default ones on a probability are normalised.
+    `proxies` are the scalars whose unbounded forms move as the levels do. The priors are taken in
+    `order`, and the default ones on a probability are normalised.
     """
 
     coordinates: list[int]
@@ -56,7 +60,9 @@ class _Choice(NamedTuple):
 
 @dataclass(frozen=True)
 class _Guess:
-    """What the data say of each arm: its mean, and the standard error of its difference from the control's."""
+    """What the data say of each arm: its mean, and the standard error of its difference
+    from the control's.
+    """
 
     means: np.ndarray
     errors: np.ndarray
@@ -65,7 +71,9 @@ class _Guess:
     def of(cls, spec: Specification, part: Part) -> "_Guess":
         means = guess_means(part, spec.arms.codes)
         units = np.bincount(spec.arms.codes, spec.counts)
-        variance = means * (1 - means) if part.family.link is LOGIT else np.full(len(means), part.y.var())
+        variance = (
+            means * (1 - means) if part.family.link is LOGIT else np.full(len(means), part.y.var())
+        )
         return cls(means=means, errors=np.sqrt(variance / units + variance[0] / units[0]))
 
 
@@ -76,21 +84,27 @@ def choose_arms(model: BayesianModel, part: Part, population: Population, scalar
     if isinstance(part.family, BaselineFamily):
         # The baseline is centred on the data, and the priors are on the levels themselves.
         errors = np.bincount(spec.arms.codes, part.family.information(part.y, part.weights)) ** -0.5
-        by_arm = [_Choice(BY_LEVEL, scalars.sample(start=0.0, error=min(error, 1.0))) for error in errors]
+        by_arm = [
+            _Choice(BY_LEVEL, scalars.sample(start=0.0, error=min(error, 1.0))) for error in errors
+        ]
     else:
         by_arm = _choose_for_means(model, part, population, scalars)
     control = by_arm[0]
     return Arms(
         coordinates=[choice.coordinate for choice in by_arm],
         scalars=[choice.scalar for choice in by_arm],
-        proxies=[control.scalar if choice.coordinate == BY_EFFECT else choice.scalar for choice in by_arm],
+        proxies=[
+            control.scalar if choice.coordinate == BY_EFFECT else choice.scalar for choice in by_arm
+        ],
         priors=[scalars.priors.add(prior) for prior in priors],
         order=[0, *(at + 1 for at in in_order(priors[1:]))],
         is_normalised=[part.family.link is LOGIT and prior == CHANGE_IN_CHANCE for prior in priors],
     )
 
 
-def _choose_for_means(model: BayesianModel, part: Part, population: Population, scalars: Scalars) -> list[_Choice]:
+def _choose_for_means(
+    model: BayesianModel, part: Part, population: Population, scalars: Scalars
+) -> list[_Choice]:
     """For each arm of a part whose priors are on the arms' means."""
     spec = model.spec
     guess = _Guess.of(spec, part)
@@ -105,14 +119,23 @@ def _choose_for_means(model: BayesianModel, part: Part, population: Population, 
         if arm in choices:
             continue
         if part.family.sigma_adds_to_mean and sizes[arm] < few:
-            choices[arm] = _Choice(BY_MEAN, scalars.sample(start=guess.means[arm], error=guess.errors[arm], lower=0))
+            choices[arm] = _Choice(
+                BY_MEAN, scalars.sample(start=guess.means[arm], error=guess.errors[arm], lower=0)
+            )
         else:
-            choices[arm] = _Choice(BY_LEVEL, scalars.sample(start=levels[arm], error=1 / np.sqrt(sizes[arm] + 1)))
+            choices[arm] = _Choice(
+                BY_LEVEL, scalars.sample(start=levels[arm], error=1 / np.sqrt(sizes[arm] + 1))
+            )
     return [choices[arm] for arm in range(len(spec.arms))]
 
 
-def _choose_by_prior(model: BayesianModel, part: Part, guess: _Guess, scalars: Scalars) -> dict[int, _Choice]:
-    """Move the effects whose priors are fixed, narrow or have an edge. If there are any, move the control mean too."""
+def _choose_by_prior(
+    model: BayesianModel, part: Part, guess: _Guess, scalars: Scalars
+) -> dict[int, _Choice]:
+    """Move the effects whose priors are fixed, narrow or have an edge.
+
+    If there are any, move the control mean too.
+    """
     spec = model.spec
     largest = part.family.link.largest_mean
     choices = {}
@@ -132,7 +155,9 @@ def _choose_by_prior(model: BayesianModel, part: Part, guess: _Guess, scalars: S
             starts.append(value.item())
         elif has_edge or (is_given and _narrowest_sd(prior) < _NARROW * guess.errors[arm]):
             median, sd = _median_and_sd(prior, largest)
-            scalar = scalars.sample(start=median, error=min(guess.errors[arm], sd), lower=lower, upper=upper)
+            scalar = scalars.sample(
+                start=median, error=min(guess.errors[arm], sd), lower=lower, upper=upper
+            )
             choices[arm] = _Choice(BY_EFFECT, scalar)
             starts.append(median)
     if choices:
@@ -151,7 +176,10 @@ def _choose_by_prior(model: BayesianModel, part: Part, guess: _Guess, scalars: S
 
 
 def _median_and_sd(prior: Distribution, largest: float) -> tuple[float, float]:
-    """Of an effect's prior, cut to what is possible. The SD is half the width of its central 68%."""
+    """Of an effect's prior, cut to what is possible.
+
+    The SD is half the width of its central 68%.
+    """
     distribution = frozen(prior)
     possible = np.ravel(distribution.cdf([-largest, largest]))
     low, median, high = np.ravel(distribution.ppf(np.interp([0.16, 0.5, 0.84], [0, 1], possible)))

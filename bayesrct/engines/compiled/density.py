@@ -24,12 +24,17 @@ _PARAMETERS = ("scalar", "linear", "level")
 def compile_likelihood(family: Family) -> Any:
     """A family's kernel. Each is compiled when it is first used, and kept on disk."""
     if isinstance(family, BaselineFamily):
-        return compiled(numba.njit, BASELINE_LIKELIHOOD, sources=SOURCES, **OPTIONS)(family.baseline_kernel)
+        return compiled(numba.njit, BASELINE_LIKELIHOOD, sources=SOURCES, **OPTIONS)(
+            family.baseline_kernel
+        )
     return compiled(numba.njit, LIKELIHOOD, sources=SOURCES, **OPTIONS)(family.kernel)
 
 
 class CompiledDensity:
-    """A layout with the Laplace fit's arrays. `arrays` may be changed in place; `value` has the last point's state."""
+    """A layout with the Laplace fit's arrays.
+
+    `arrays` may be changed in place; `value` has the last point's state.
+    """
 
     def __init__(self, layout: CompiledLayout, fitted: dict[str, Any]) -> None:
         self.layout = layout
@@ -48,7 +53,10 @@ class CompiledDensity:
         return CompiledDensity(self.layout, self.arrays | arrays)
 
     def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
-        """The log density, up to a constant, and its gradient. It is minus infinity where either is not finite."""
+        """The log density, up to a constant, and its gradient.
+
+        It is minus infinity where either is not finite.
+        """
         gradient = np.empty(self.size)
         return evaluate(point, gradient, self._words, self._work), gradient
 
@@ -71,8 +79,12 @@ class CompiledDensity:
         """Each part's draws, from quantities that start with the axes (chain, draw)."""
         ends = np.cumsum([self.value[name].size for name in _PARAMETERS])
         scalar, linear, level = np.split(quantities, ends[:-1], axis=-1)
-        return self.layout.draws(scalar, linear, level.reshape(*level.shape[:2], *self.value["level"].shape))
+        return self.layout.draws(
+            scalar, linear, level.reshape(*level.shape[:2], *self.value["level"].shape)
+        )
 
     def nutpie_model(self) -> Any:
         """The density for nutpie, whose chains start around the mode."""
-        return callback_model(log_density_callback, data=self._words, size=self.size, keep_alive=self)
+        return callback_model(
+            log_density_callback, data=self._words, size=self.size, keep_alive=self
+        )

@@ -1,9 +1,12 @@
-"""A Laplace fit, which gives the sampler coordinates in which the posterior is nearly a standard normal.
+"""A Laplace fit, which gives the sampler coordinates in which the posterior is nearly a standard
+normal.
 
-Two steps alternate. The likelihood is expanded to second order around the rows' current predictors, and the latents are
-eliminated from that, finest first: a sparse Cholesky factor, whose cost is in proportion to the number of groups.
-Then the few scalars take a Newton step. Both steps average over two points, at which every latent is one SD to either
-side of its conditional mean. With the latents at their modes, the SDs of small or nested groups would be far too low.
+Two steps alternate. The likelihood is expanded to second order around the rows' current predictors,
+and the latents are eliminated from that, finest first: a sparse Cholesky factor, whose cost is in
+proportion to the number of groups.
+Then the few scalars take a Newton step. Both steps average over two points, at which every latent
+is one SD to either side of its conditional mean. With the latents at their modes, the SDs of small
+or nested groups would be far too low.
 """
 
 from dataclasses import dataclass
@@ -27,7 +30,10 @@ _MAX_DRIFTING = 8
 
 
 def laplace_fit(layout: CompiledLayout, log_weights: np.ndarray | None = None) -> CompiledDensity:
-    """The density, whitened, with its mode at the origin. `log_weights` replaces those of the priors' components."""
+    """The density, whitened, with its mode at the origin.
+
+    `log_weights` replaces those of the priors' components.
+    """
     latents = len(layout.arrays["latent_place"])
     fitted = _as_arrays(np.zeros(latents), np.zeros(latents), sparse.csr_array((latents, 1)))
     fitted |= {"drifting": [], "drift": np.empty((0, latents))}
@@ -40,7 +46,9 @@ def laplace_fit(layout: CompiledLayout, log_weights: np.ndarray | None = None) -
         raise NoShortcutError("it found no point to start from")
     for iteration in range(_MAX_ITERATIONS):
         if latents:
-            expanded = density.replace(**_eliminate_all(expansions, density, from_data=iteration == 0))
+            expanded = density.replace(
+                **_eliminate_all(expansions, density, from_data=iteration == 0)
+            )
             if expanded(origin)[0] > -np.inf:
                 density = expanded
         if _newton_step(density) < _CLOSE and iteration > 0:
@@ -51,7 +59,9 @@ def laplace_fit(layout: CompiledLayout, log_weights: np.ndarray | None = None) -
 
 @dataclass(frozen=True)
 class Expansion:
-    """One part's merged observations: their place among all, and the matrices that take `linear` to them."""
+    """One part's merged observations: their place among all, and the matrices that take
+    `linear` to them.
+    """
 
     own: PartLayout
     observations: slice
@@ -63,12 +73,18 @@ class Expansion:
         """Build the matrices."""
         start = sum(len(earlier.observed_row) for earlier in layout.parts[: own.position])
         dense, groups = layout.structure.design(own.observed_row, own.observed_arm)
-        return cls(own=own, observations=slice(start, start + len(dense)), dense=dense, groups=groups)
+        return cls(
+            own=own, observations=slice(start, start + len(dense)), dense=dense, groups=groups
+        )
 
-    def quadratic(self, density: CompiledDensity, etas: list[np.ndarray], *, from_data: bool) -> tuple[np.ndarray, Any]:
-        """The log likelihood's gradient in the part's segment of `linear`, and its information matrix.
+    def quadratic(
+        self, density: CompiledDensity, etas: list[np.ndarray], *, from_data: bool
+    ) -> tuple[np.ndarray, Any]:
+        """The log likelihood's gradient in the part's segment of `linear`, and its information
+        matrix.
 
-        At first the rows are expanded around their own outcomes, as in a GLM: a poor start would overshoot.
+        At first the rows are expanded around their own outcomes, as in a GLM: a poor start would
+        overshoot.
         """
         sides = [eta[self.observations] for eta in etas]
         eta = np.mean(sides, axis=0)
@@ -88,7 +104,9 @@ class Expansion:
         if sum(cross.shape) <= _DENSE or not len(cross):
             information = np.block([[information, cross.T], [cross, of_groups.toarray()]])
         else:
-            information = sparse.block_array([[information, cross.T], [cross, of_groups]], format="csr")
+            information = sparse.block_array(
+                [[information, cross.T], [cross, of_groups]], format="csr"
+            )
         return np.r_[score @ self.dense, transposed @ score], information
 
     def _score(self, density: CompiledDensity, eta: np.ndarray) -> np.ndarray:
@@ -100,17 +118,28 @@ class Expansion:
             start, stop = arrays["batch_start"][batch : batch + 2]
             own = slice(start - first, stop - first)
             statistics = arrays["statistics"][slice(*arrays["statistics_start"][batch : batch + 2])]
-            merged = (eta[own], arrays["count"][start:stop], arrays["total"][start:stop], statistics)
+            merged = (
+                eta[own],
+                arrays["count"][start:stop],
+                arrays["total"][start:stop],
+                statistics,
+            )
             if len(arrays["baseline"]):
                 baseline = density.value["scalar"][slice(*arrays["baseline"])]
                 likelihood(*merged, baseline, score[own], np.zeros(len(baseline)))
             else:
-                likelihood(*merged, density.value["product"][arrays["batch_sigma"][batch]], score[own])
+                likelihood(
+                    *merged, density.value["product"][arrays["batch_sigma"][batch]], score[own]
+                )
         return score
 
 
-def _eliminate_all(expansions: list[Expansion], density: CompiledDensity, *, from_data: bool) -> dict[str, Any]:
-    """Each latent's likelihood, given what comes before it, with what comes after it integrated out."""
+def _eliminate_all(
+    expansions: list[Expansion], density: CompiledDensity, *, from_data: bool
+) -> dict[str, Any]:
+    """Each latent's likelihood, given what comes before it, with what comes after it
+    integrated out.
+    """
     structure = density.layout.structure
     arrays = density.arrays
     etas = []
@@ -141,12 +170,18 @@ def _eliminate_all(expansions: list[Expansion], density: CompiledDensity, *, fro
             blocks.append((information, pull, _shifted(coupling, first, len(variances))))
             variance = variances[first + start : first + stop]
             shrinkage = 1 / (1 + information * variance)
-            gradient = gradient[:start] - coupling.T @ (shrinkage * (variance * gradient[start:] - effects))
+            gradient = gradient[:start] - coupling.T @ (
+                shrinkage * (variance * gradient[start:] - effects)
+            )
             if start > structure.first_latent:
-                matrix = matrix[:start, :start] - coupling.T @ (coupling * (variance * shrinkage)[:, None])
+                matrix = matrix[:start, :start] - coupling.T @ (
+                    coupling * (variance * shrinkage)[:, None]
+                )
             stop = start
     informations, pulls, couplings = zip(*reversed(blocks), strict=True)
-    return _as_arrays(np.concatenate(informations), np.concatenate(pulls), sparse.vstack(couplings, format="csr"))
+    return _as_arrays(
+        np.concatenate(informations), np.concatenate(pulls), sparse.vstack(couplings, format="csr")
+    )
 
 
 def _shifted(coupling: Any, first: int, columns: int) -> sparse.csr_array:
@@ -155,7 +190,9 @@ def _shifted(coupling: Any, first: int, columns: int) -> sparse.csr_array:
     return sparse.csr_array((own.data, own.indices + first, own.indptr), (own.shape[0], columns))
 
 
-def _as_arrays(information: np.ndarray, pull: np.ndarray, coupling: sparse.csr_array) -> dict[str, Any]:
+def _as_arrays(
+    information: np.ndarray, pull: np.ndarray, coupling: sparse.csr_array
+) -> dict[str, Any]:
     return {
         "information": information,
         "pull": pull,
@@ -166,15 +203,22 @@ def _as_arrays(information: np.ndarray, pull: np.ndarray, coupling: sparse.csr_a
 
 
 def _sides(density: CompiledDensity) -> list[np.ndarray]:
-    """Two opposite points, with the scalars at their centre. Their signs are arbitrary, and the same in every fit."""
+    """Two opposite points, with the scalars at their centre.
+
+    Their signs are arbitrary, and the same in every fit.
+    """
     latents = len(density.arrays["pull"])
     signs = np.random.default_rng(0).choice([-1.0, 1.0], latents)
     point = np.r_[np.zeros(density.size - latents), signs]
     return [point, -point] if latents else [point]
 
 
-def _average(density: CompiledDensity, sides: list[np.ndarray], scalars: np.ndarray) -> tuple[float, np.ndarray]:
-    """The log density and its gradient, averaged over the sides with the scalars' coordinates moved to these."""
+def _average(
+    density: CompiledDensity, sides: list[np.ndarray], scalars: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """The log density and its gradient, averaged over the sides with the scalars'
+    coordinates moved to these.
+    """
     total = 0.0
     total_gradient = np.zeros(density.size)
     for side in sides:
@@ -200,7 +244,10 @@ def _curvature(density: CompiledDensity, sides: list[np.ndarray], at: int) -> np
 
 
 def _newton_step(density: CompiledDensity) -> float:
-    """Move the centre uphill, and whiten the scalars by the curvature. Returns the full step's length in SDs."""
+    """Move the centre uphill, and whiten the scalars by the curvature.
+
+    Returns the full step's length in SDs.
+    """
     centre = density.arrays["centre"]
     whitening = density.arrays["whitening"]
     scalars = len(centre)
@@ -227,7 +274,9 @@ def _newton_step(density: CompiledDensity) -> float:
 
 
 def _final_whitening(arrays: dict[str, np.ndarray]) -> np.ndarray:
-    """The whitening that keeps each coordinate closest to one scalar, since the warm-up rescales them one by one."""
+    """The whitening that keeps each coordinate closest to one scalar, since the warm-up
+    rescales them one by one.
+    """
     sd = np.linalg.norm(arrays["whitening"], axis=1)
     standardised = arrays["whitening"] / sd[:, None]
     correlation = standardised @ standardised.T
@@ -246,12 +295,15 @@ def _may_change_sign(arrays: dict[str, np.ndarray]) -> np.ndarray:
 
 
 def _drift(density: CompiledDensity) -> dict[str, Any]:
-    """How the latents' coordinates follow the scalars that move them most, as an inner group's SD moves the outer's."""
+    """How the latents' coordinates follow the scalars that move them most, as an inner
+    group's SD moves the outer's.
+    """
     scalars = len(density.arrays["centre"])
     sides = _sides(density)
     drift = -np.array([_curvature(density, sides, at)[scalars:] for at in range(scalars)])
     strength = np.sum(drift**2, axis=1) * ~_may_change_sign(density.arrays)
     strongest = np.argsort(-strength)[:_MAX_DRIFTING]
-    # The scalars' own curvature is one, so a strength above that is no part of a normal approximation.
+    # The scalars' own curvature is one, so a strength above that is no part of a normal
+    # approximation.
     drifting = strongest[(strength[strongest] > 0.05) & (strength[strongest] < 1)]
     return {"drifting": drifting, "drift": drift[drifting]}

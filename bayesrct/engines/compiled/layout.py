@@ -60,13 +60,20 @@ class CompiledLayout:
         self.arrays = self._arrays()
 
     def draws(self, scalar: np.ndarray, linear: np.ndarray, level: np.ndarray) -> dict[str, Draws]:
-        """Each part's draws, from those of the kernel's arrays, which start with the axes (chain, draw)."""
+        """Each part's draws, from those of the kernel's arrays, which start with the
+        axes (chain, draw).
+        """
         structure = self.structure
         spec = structure.spec
         shape = scalar.shape[:2]
         found = {}
-        for own, segment in zip(self.parts, np.split(linear, len(self.parts), axis=-1), strict=True):
-            signed = {key: scalar[..., self.scalars.position(elements)] for key, elements in own.scales.items()}
+        for own, segment in zip(
+            self.parts, np.split(linear, len(self.parts), axis=-1), strict=True
+        ):
+            signed = {
+                key: scalar[..., self.scalars.position(elements)]
+                for key, elements in own.scales.items()
+            }
             levels = level[..., own.position, :]
             start = len(spec.arms) + len(structure.columns)
             coefficients = np.empty((*shape, len(spec.columns)))
@@ -78,15 +85,21 @@ class CompiledLayout:
             for at in structure.terms:
                 term = spec.groups[at]
                 stop = start + len(term.columns) * len(term.group)
-                effects[at] = segment[..., start:stop].reshape(*shape, len(term.columns), -1).swapaxes(-1, -2)
+                effects[at] = (
+                    segment[..., start:stop].reshape(*shape, len(term.columns), -1).swapaxes(-1, -2)
+                )
                 start = stop
                 if term.blocks:
                     # An SD that is negative reverses its correlations.
-                    signs = np.concatenate([np.copysign(1, sd.evaluate(signed, slice(1))) for sd in term.sd], axis=-1)
+                    signs = np.concatenate(
+                        [np.copysign(1, sd.evaluate(signed, slice(1))) for sd in term.sd], axis=-1
+                    )
                     correlation = _correlation(len(term.columns), own.partials[at], scalar)
                     correlations[at] = correlation * signs[..., None] * signs[..., None, :]
             scales = {key: np.abs(values) for key, values in signed.items()}
-            found[own.part.name] = Draws(coefficients, scales, group_effects=effects, correlations=correlations)
+            found[own.part.name] = Draws(
+                coefficients, scales, group_effects=effects, correlations=correlations
+            )
         return found
 
     def _append(self, **values: Any) -> None:
@@ -107,16 +120,22 @@ class CompiledLayout:
         information = own.part.family.information(own.part.y, own.part.weights)
         for scale in spec.scales:
             start, asinh_scale = _typical_scale(scale, spec, unit, information)
-            starts = scale.typical if scale.role == "baseline" else np.full(len(scale.typical), start)
+            starts = (
+                scale.typical if scale.role == "baseline" else np.full(len(scale.typical), start)
+            )
             prior = own.model.prior(scale.key)
             elements = [
-                self.scalars.add(prior, start=start, error=start, element=element, asinh_scale=asinh_scale)
+                self.scalars.add(
+                    prior, start=start, error=start, element=element, asinh_scale=asinh_scale
+                )
                 for element, start in enumerate(starts)
             ]
             own.scales[scale.key] = np.array(elements)
 
     def _add_plain_coefficients(self, own: PartLayout) -> None:
-        """The start of the part's segment of `linear`: the arms' levels, and the coefficients under no ridge."""
+        """The start of the part's segment of `linear`: the arms' levels, and the
+        coefficients under no ridge.
+        """
         structure = self.structure
         spec = own.model.spec
         unit, _ = own.part.family.link_unit(own.part.y)
@@ -125,14 +144,22 @@ class CompiledLayout:
         self._append(copied_place=places[len(spec.arms) :])
         for at in structure.plain:
             error = unit / (spec.x[:, at].std() * np.sqrt(spec.counts.sum()))
-            self._append(copied_scalar=self.scalars.add(own.model.prior(spec.columns[at].name), start=0, error=error))
+            self._append(
+                copied_scalar=self.scalars.add(
+                    own.model.prior(spec.columns[at].name), start=0, error=error
+                )
+            )
 
     def _add_latents(self, own: PartLayout) -> None:
         """The rest of that segment: the coefficients under a ridge, and the groups' effects."""
         structure = self.structure
         spec = own.model.spec
         latents = structure.width - structure.first_latent
-        self._append(latent_place=own.position * structure.width + structure.first_latent + np.arange(latents))
+        self._append(
+            latent_place=own.position * structure.width
+            + structure.first_latent
+            + np.arange(latents)
+        )
         for at in structure.ridge:
             sd = Product.shared(str(spec.columns[at].ridge), 1)
             self._append(latent_sd=self.scalars.products(sd, own.scales), loading_count=0)
@@ -152,7 +179,9 @@ class CompiledLayout:
         products = self.scalars.products(sigmas, own.scales)[of_cell]
         self._add_entries(own, slot=slots - 1, weight=1.0, product=products)
 
-    def _partial_correlations(self, model: BayesianModel, term: GroupTerm) -> dict[tuple[int, int], int]:
+    def _partial_correlations(
+        self, model: BayesianModel, term: GroupTerm
+    ) -> dict[tuple[int, int], int]:
         """Add a scalar for each."""
         scalars = {}
         for partial in model.partial_correlations(term):
@@ -161,19 +190,26 @@ class CompiledLayout:
             scalars[partial.later, partial.earlier] = scalar
         return scalars
 
-    def _add_effects(self, own: PartLayout, term: GroupTerm, partials: dict[tuple[int, int], int], first: int) -> None:
-        """A term's latents, from the position `first`, and what each adds to the cells in each arm."""
+    def _add_effects(
+        self, own: PartLayout, term: GroupTerm, partials: dict[tuple[int, int], int], first: int
+    ) -> None:
+        """A term's latents, from the position `first`, and what each adds to the cells
+        in each arm.
+        """
         population = self.structure.population
         cell_rows = self.structure.cell_start[:-1]
         groups = len(term.group)
         codes = term.group.codes[population.rows[cell_rows]]
         z = population.z(term)[cell_rows]
         for column, sd in enumerate(term.sd):
-            # The column loads on its own standard normal, and on those of the earlier columns of its block.
+            # The column loads on its own standard normal, and on those of the earlier columns of
+            # its block.
             earlier = sorted(other for later, other in partials if later == column)
             loadings = []
             for other in [*earlier, column]:
-                factors = tuple((partials[column, one], one != other) for one in earlier if one <= other)
+                factors = tuple(
+                    (partials[column, one], one != other) for one in earlier if one <= other
+                )
                 loadings.append(self.scalars.products(sd, own.scales, factors))
                 by_arm = [
                     self.scalars.products(_in_arm(sd, arm), own.scales, factors)[codes]
@@ -189,24 +225,38 @@ class CompiledLayout:
             self._append(latent_sd=loadings[-1], loading_count=len(earlier))
             self._append(
                 loading_product=np.transpose(loadings)[:, :-1],
-                loading_latent=first + np.array(earlier, dtype=int) * groups + np.arange(groups)[:, None],
+                loading_latent=first
+                + np.array(earlier, dtype=int) * groups
+                + np.arange(groups)[:, None],
             )
 
-    def _add_entries(self, own: PartLayout, *, slot: int, weight: Any, product: np.ndarray, latent: Any = None) -> None:
-        """Entries for each (cell, arm). Without a latent they add a loading, times the constant that ends them."""
+    def _add_entries(
+        self, own: PartLayout, *, slot: int, weight: Any, product: np.ndarray, latent: Any = None
+    ) -> None:
+        """Entries for each (cell, arm).
+
+        Without a latent they add a loading, times the constant that ends them.
+        """
         structure = self.structure
         arms, slots, cells = structure.cell_shape
         if latent is None:
             latent = len(structure.population.parts) * (structure.width - structure.first_latent)
-        place = ((own.position * arms + np.arange(arms)) * slots + slot) * cells + np.arange(cells)[:, None]
+        place = ((own.position * arms + np.arange(arms)) * slots + slot) * cells + np.arange(cells)[
+            :, None
+        ]
         place, weight, product, latent = np.broadcast_arrays(place, weight, product, latent)
         used = weight != 0
         self._append(
-            entry_slot=place[used], entry_weight=weight[used], entry_product=product[used], entry_latent=latent[used]
+            entry_slot=place[used],
+            entry_weight=weight[used],
+            entry_product=product[used],
+            entry_latent=latent[used],
         )
 
     def _add_observations(self, own: PartLayout) -> None:
-        """Merge the rows that have one arm and one linear predictor, in batches by arm, sigma and kind."""
+        """Merge the rows that have one arm and one linear predictor, in batches by arm,
+        sigma and kind.
+        """
         structure = self.structure
         spec = own.model.spec
         family = own.part.family
@@ -223,7 +273,9 @@ class CompiledLayout:
             merged, members = np.unique(rows[inside], return_inverse=True)
             count = np.bincount(members, weights[inside])
             total = np.bincount(members, weights[inside] * response[inside])
-            statistics = np.append(kinds[first], family.statistics(response[inside], (total / count)[members]))
+            statistics = np.append(
+                kinds[first], family.statistics(response[inside], (total / count)[members])
+            )
             self._append(batch_part=own.position, batch_arm=arms[first], batch_sigma=sigmas[first])
             self._append(batch_length=len(merged), statistics_length=len(statistics))
             self._append(statistics=statistics)
@@ -236,7 +288,10 @@ class CompiledLayout:
     def _arrays(self) -> dict[str, Any]:
         structure = self.structure
         parts = [own.part for own in self.parts]
-        arrays = {name: np.concatenate(self._lists[name] or [np.empty(0, dtype=int)]) for name in _APPENDED}
+        arrays = {
+            name: np.concatenate(self._lists[name] or [np.empty(0, dtype=int)])
+            for name in _APPENDED
+        }
         arrays["copied_scalar"] = self.scalars.position(arrays["copied_scalar"])
         arrays["loading_start"] = np.r_[0, arrays.pop("loading_count").cumsum()]
         arrays["batch_start"] = np.r_[0, arrays.pop("batch_length").cumsum()]
@@ -259,7 +314,9 @@ class CompiledLayout:
         arrays["baseline"] = self._baseline_range()
         # The kernel takes the entries product by product.
         order = np.argsort(arrays["entry_product"], kind="stable")
-        arrays |= {name: arrays[name][order] for name in ("entry_slot", "entry_weight", "entry_latent")}
+        arrays |= {
+            name: arrays[name][order] for name in ("entry_slot", "entry_weight", "entry_latent")
+        }
         arrays["entry_start"] = np.searchsorted(
             arrays.pop("entry_product")[order], np.arange(len(arrays["factor"]) + 1)
         )
@@ -302,7 +359,9 @@ class CompiledLayout:
         }
 
 
-def _typical_scale(scale: Scale, spec: Specification, unit: float, information: np.ndarray) -> tuple[float, float]:
+def _typical_scale(
+    scale: Scale, spec: Specification, unit: float, information: np.ndarray
+) -> tuple[float, float]:
     """Where a scale's search starts, and its asinh scale: the error of its latents, or 0."""
     for term in spec.groups:
         for column, sd, z in zip(term.columns, term.sd, spec.matrix(term).T, strict=True):
@@ -327,7 +386,9 @@ def _in_arm(sd: Product, arm: int) -> Product:
 
 
 def _correlation(size: int, partials: dict[tuple[int, int], int], scalar: np.ndarray) -> np.ndarray:
-    """Draws of a correlation matrix, through the Cholesky factor that its partial correlations give."""
+    """Draws of a correlation matrix, through the Cholesky factor that its partial
+    correlations give.
+    """
     factor = np.tile(np.eye(size), (*scalar.shape[:2], 1, 1))
     for (later, earlier), position in sorted(partials.items()):
         partial = scalar[..., position]

@@ -11,7 +11,14 @@ from bayesrct.models.priors.links import in_both_parts
 # The priors that the kernel takes, beside those of `kernel_prior`.
 _FURTHER_PRIORS = (*MIXTURES, "Laplace", "Flat", "DiracDelta", "LKJ")
 # The control mean's prior is normalised, and the kernel has the distribution functions of these.
-_OF_A_CONTROL_MEAN = ("Uniform", "Exponential", "Normal", "HalfNormal", "TruncatedNormal", "LogNormal")
+_OF_A_CONTROL_MEAN = (
+    "Uniform",
+    "Exponential",
+    "Normal",
+    "HalfNormal",
+    "TruncatedNormal",
+    "LogNormal",
+)
 
 
 def check_compiled(model: BayesianModel) -> None:

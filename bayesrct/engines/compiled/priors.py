@@ -19,7 +19,10 @@ _HALF_SYMMETRIC = ("HalfNormal", "HalfStudentT", "HalfCauchy")
 
 
 class Priors:
-    """The priors, each a mixture of components. `modes` has those with separate modes, by their first component."""
+    """The priors, each a mixture of components.
+
+    `modes` has those with separate modes, by their first component.
+    """
 
     def __init__(self) -> None:
         self.modes: dict[int, Modes] = {}
@@ -30,7 +33,10 @@ class Priors:
         self._add_one(KernelPrior(PriorKind.FLAT))
 
     def add(self, prior: Distribution, element: int = 0) -> int:
-        """Returns the prior's position. Its arguments may have a value for each element of a vector."""
+        """Returns the prior's position.
+
+        Its arguments may have a value for each element of a vector.
+        """
         if prior.name in ("Flat", "DiracDelta"):
             return FLAT
         if prior.name in MIXTURES:
@@ -59,7 +65,9 @@ class Priors:
     def _add_one(self, prior: KernelPrior, element: int = 0) -> int:
         self._kinds.append(prior.kind)
         self._log_weights.append(0.0)
-        self._arguments.append([_element(values, element) for values in (prior.first, prior.second, prior.third)])
+        self._arguments.append(
+            [_element(values, element) for values in (prior.first, prior.second, prior.third)]
+        )
         return self._close()
 
     def _add_mixture(self, mixture: Mixture) -> int:
@@ -79,7 +87,8 @@ class Priors:
 
 @dataclass(frozen=True)
 class SampledScalar:
-    """A sampled scalar: its prior's position and its bounds; where to start, and how far it may be from there.
+    """A sampled scalar: its prior's position and its bounds; where to start, and how far it may be
+    from there.
 
     An SD with an `asinh_scale` may take either sign, as the density is the same for both. Its
     logarithm would have a long tail wherever zero is plausible. The sampler moves its inverse
@@ -96,7 +105,9 @@ class SampledScalar:
     def unbounded(self) -> tuple[float, float]:
         """The start and its error in the sampler's unbounded form."""
         if self.asinh_scale:
-            return np.arcsinh(self.start / self.asinh_scale), 0.1 * self.start / np.hypot(self.start, self.asinh_scale)
+            return np.arcsinh(self.start / self.asinh_scale), 0.1 * self.start / np.hypot(
+                self.start, self.asinh_scale
+            )
         above = self.start - self.lower
         below = self.upper - self.start
         if above == below == np.inf:
@@ -110,7 +121,10 @@ class SampledScalar:
 
 
 class Scalars:
-    """The scalars and their products. Sampled scalars count up from 0, and constants down from -1."""
+    """The scalars and their products.
+
+    Sampled scalars count up from 0, and constants down from -1.
+    """
 
     def __init__(self) -> None:
         self.priors = Priors()
@@ -126,13 +140,29 @@ class Scalars:
         return -len(self._constants)
 
     def sample(
-        self, *, start: float, error: float, prior: int = FLAT, lower: float = -np.inf, upper: float = np.inf
+        self,
+        *,
+        start: float,
+        error: float,
+        prior: int = FLAT,
+        lower: float = -np.inf,
+        upper: float = np.inf,
     ) -> int:
         """Add a scalar that the sampler moves."""
-        self.sampled.append(SampledScalar(prior=prior, lower=lower, upper=upper, start=start, error=error))
+        self.sampled.append(
+            SampledScalar(prior=prior, lower=lower, upper=upper, start=start, error=error)
+        )
         return len(self.sampled) - 1
 
-    def add(self, prior: Distribution, *, start: float, error: float, element: int = 0, asinh_scale: float = 0) -> int:
+    def add(
+        self,
+        prior: Distribution,
+        *,
+        start: float,
+        error: float,
+        element: int = 0,
+        asinh_scale: float = 0,
+    ) -> int:
         """Add a scalar with this prior. For an SD of latents, `asinh_scale` is their error."""
         value = fixed_value(prior)
         if value is not None:
@@ -141,14 +171,24 @@ class Scalars:
         position = self.priors.add(prior, element)
         asinh_scale = asinh_scale if prior.name in _HALF_SYMMETRIC else 0.0
         self.sampled.append(
-            SampledScalar(prior=position, lower=lower, upper=upper, start=start, error=error, asinh_scale=asinh_scale)
+            SampledScalar(
+                prior=position,
+                lower=lower,
+                upper=upper,
+                start=start,
+                error=error,
+                asinh_scale=asinh_scale,
+            )
         )
         return len(self.sampled) - 1
 
     def products(
         self, sd: Product, elements: dict[str, np.ndarray], times: tuple[tuple[int, bool], ...] = ()
     ) -> np.ndarray:
-        """The position of each item's SD, multiplied by further factors. `elements` has each scale's scalars."""
+        """The position of each item's SD, multiplied by further factors.
+
+        `elements` has each scale's scalars.
+        """
         distinct, members = distinct_factors(sd, elements)
         positions = []
         for scalars in distinct:
@@ -170,7 +210,8 @@ class Scalars:
             table[at, : len(factors)] = np.reshape(factors, (-1, 2))
         sampled = self.sampled
         if self.priors.modes:
-            # The modes' masses are compared, and a run that stayed on one sign would have half of its own.
+            # The modes' masses are compared, and a run that stayed on one sign would have half of
+            # its own.
             sampled = [replace(scalar, asinh_scale=0.0) for scalar in sampled]
         centre, error = np.transpose([scalar.unbounded() for scalar in sampled])
         return self.priors.arrays() | {

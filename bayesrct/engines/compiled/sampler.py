@@ -9,10 +9,12 @@ from bayesrct.engines.draws import Draws, Settings
 from bayesrct.engines.mcmc.runs import Attempt, Tuning, sample_densities
 from bayesrct.models.bayesian_model import BayesianModel
 
-# The coordinates are white already, so the first warm-up is short. Its successors follow divergences.
+# The coordinates are white already, so the first warm-up is short. Its successors follow
+# divergences.
 _WARM_UP = 150
 _LATER_ATTEMPTS = (Attempt(tune=400, target_accept=0.96), Attempt(tune=1000, target_accept=0.99))
-# With this many coordinates, their number keeps the steps small. With fewer, a higher target acceptance must.
+# With this many coordinates, their number keeps the steps small. With fewer, a higher target
+# acceptance must.
 _MANY_COORDINATES = 200
 
 
@@ -27,5 +29,7 @@ def sample_compiled(model: BayesianModel, settings: Settings) -> Draws:
             log_weights[first : first + len(chosen)] += chosen - np.log(modes[first].weights)
         densities.append(laplace_fit(layout, log_weights))
     target_accept = 0.8 if densities[0].size >= _MANY_COORDINATES else 0.9
-    tuning = Tuning(attempts=[Attempt(tune=_WARM_UP, target_accept=target_accept), *_LATER_ATTEMPTS])
+    tuning = Tuning(
+        attempts=[Attempt(tune=_WARM_UP, target_accept=target_accept), *_LATER_ATTEMPTS]
+    )
     return sample_densities(densities, settings, tuning, unpack=densities[0].unpack)

@@ -14,10 +14,11 @@ from bayesrct.models.specification import Specification
 
 @dataclass(frozen=True)
 class Structure:
-    """What all parts share: the rows and their cells, and the order of each part's segment of `linear`.
+    """What all parts share: the rows and their cells, and the order of each part's segment of
+    `linear`.
 
-    That is the arms' levels, the `plain` columns, the `ridge` columns, then the effects of each of `terms`, column
-    after column. Coarse terms come first, so that fine ones can be centred on them.
+    That is the arms' levels, the `plain` columns, the `ridge` columns, then the effects of each of
+    `terms`, column after column. Coarse terms come first, so that fine ones can be centred on them.
     """
 
     population: Population
@@ -30,7 +31,11 @@ class Structure:
     def of(cls, spec: Specification) -> "Structure":
         """Merge identical rows, and find their cells."""
         population = Population.of(spec)
-        covariates = [at for at, column in enumerate(spec.columns) if column.role not in ("intercept", "effect")]
+        covariates = [
+            at
+            for at, column in enumerate(spec.columns)
+            if column.role not in ("intercept", "effect")
+        ]
         shared = [population.sigmas[1]]
         for term in spec.groups:
             shared += [term.group.codes[population.rows], term.z[population.rows]]
@@ -82,7 +87,9 @@ class Structure:
         return np.repeat(np.arange(len(self.cell_start) - 1), np.diff(self.cell_start))
 
     def design(self, rows: np.ndarray, arms: np.ndarray) -> tuple[np.ndarray, sparse.csr_array]:
-        """The matrices that take the levels and coefficients, and the groups' effects, to some rows in given arms."""
+        """The matrices that take the levels and coefficients, and the groups' effects,
+        to some rows in given arms.
+        """
         spec = self.spec
         x = self.population.x[rows] * self.population.mask(spec.columns).T[arms]
         dense = np.column_stack([np.eye(len(spec.arms))[arms], x[:, self.columns]])
@@ -97,7 +104,9 @@ class Structure:
             effects += len(term.group) * len(term.columns)
         z = np.hstack(values)
         starts = np.arange(len(rows) + 1) * z.shape[1]
-        return dense, sparse.csr_array((z.ravel(), np.hstack(places).ravel(), starts), (len(rows), effects))
+        return dense, sparse.csr_array(
+            (z.ravel(), np.hstack(places).ravel(), starts), (len(rows), effects)
+        )
 
     def arrays(self, parts: int) -> dict[str, Any]:
         """The kernel's arrays of rows. A short bundle is filled up with columns of zeros."""

@@ -13,20 +13,27 @@ from bayesrct.engines.draws import Settings
 # The log density at each row of points.
 LogDensity = Callable[[np.ndarray], np.ndarray]
 
-# A mode with fewer draws near it was left by its own chains at once, and so is part of its neighbour.
+# A mode with fewer draws near it was left by its own chains at once, and so is part of its
+# neighbour.
 _MIN_DRAWS = 30
 
 
 @dataclass(frozen=True)
 class Run:
-    """A sampler's points (chain, draw, coordinate), and its statistics (chain, draw) by ArviZ's names."""
+    """A sampler's points (chain, draw, coordinate), and its statistics (chain, draw) by
+    ArviZ's names.
+    """
 
     points: np.ndarray
     stats: dict[str, np.ndarray]
 
 
-def choose_modes(points: Sequence[np.ndarray], log_densities: Sequence[LogDensity], settings: Settings) -> np.ndarray:
-    """The mode that supplies each (chain, draw), from each mode's own density and rows of draws from it."""
+def choose_modes(
+    points: Sequence[np.ndarray], log_densities: Sequence[LogDensity], settings: Settings
+) -> np.ndarray:
+    """The mode that supplies each (chain, draw), from each mode's own density and rows
+    of draws from it.
+    """
     shape = (settings.chains, settings.draws)
     if len(points) == 1:
         return np.zeros(shape, dtype=int)
@@ -34,7 +41,9 @@ def choose_modes(points: Sequence[np.ndarray], log_densities: Sequence[LogDensit
 
 
 def interleave(rows_by_mode: Sequence[np.ndarray], chosen: np.ndarray) -> np.ndarray:
-    """Put the rows that each mode supplies in the places for which it was chosen, along the axes (chain, draw)."""
+    """Put the rows that each mode supplies in the places for which it was chosen, along
+    the axes (chain, draw).
+    """
     first = rows_by_mode[0]
     mixed = np.empty(chosen.shape + first.shape[1:], dtype=first.dtype)
     for mode, rows in enumerate(rows_by_mode):
@@ -42,10 +51,13 @@ def interleave(rows_by_mode: Sequence[np.ndarray], chosen: np.ndarray) -> np.nda
     return mixed
 
 
-def mix_regions(runs: Sequence[Run], modes: np.ndarray, log_density: LogDensity, settings: Settings) -> Run:
+def mix_regions(
+    runs: Sequence[Run], modes: np.ndarray, log_density: LogDensity, settings: Settings
+) -> Run:
     """Mix runs of one density that started at these modes.
 
-    A chain may leave its mode, so the runs are pooled, and each mode gets the region of the points nearest to it.
+    A chain may leave its mode, so the runs are pooled, and each mode gets the region of the points
+    nearest to it.
     """
     points = np.concatenate([run.points for run in runs]).reshape(-1, modes.shape[1])
     counts = np.bincount(_nearest(modes, points), minlength=len(modes))
@@ -63,7 +75,10 @@ def mix_regions(runs: Sequence[Run], modes: np.ndarray, log_density: LogDensity,
     )
     supplied = [_evenly_spaced(own, np.sum(chosen == region)) for region, own in enumerate(members)]
     kept = interleave(supplied, chosen)
-    stats = {name: np.concatenate([run.stats[name] for run in runs]).ravel()[kept] for name in runs[0].stats}
+    stats = {
+        name: np.concatenate([run.stats[name] for run in runs]).ravel()[kept]
+        for name in runs[0].stats
+    }
     return Run(points=points[kept], stats=stats)
 
 

@@ -1,4 +1,7 @@
-"""Run nutpie's NUTS, with the package's progress bar. The only module that uses nutpie's internals."""
+"""Run nutpie's NUTS, with the package's progress bar.
+
+The only module that uses nutpie's internals.
+"""
 
 from dataclasses import replace
 from functools import cache
@@ -31,7 +34,10 @@ STATS = {
 def run_nuts(
     model: Any, settings: Settings, *, tune: int, target_accept: float, adaptation: Any = "diag"
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Sample a compiled model. Returns its points and the sampler's statistics, as arrays from (chain, draw)."""
+    """Sample a compiled model.
+
+    Returns its points and the sampler's statistics, as arrays from (chain, draw).
+    """
     import nutpie
 
     with progress_bar(settings.chains * (tune + settings.draws), "Sampling") as bar:
@@ -39,7 +45,8 @@ def run_nuts(
         def show_progress(chains: Any) -> None:
             bar.update(sum(chain.finished_draws for chain in chains) - bar.n)
 
-        # Not blocking: nutpie would swallow an interrupt and hand back the draws so far as if they were whole.
+        # Not blocking: nutpie would swallow an interrupt and hand back the draws so far as if they
+        # were whole.
         sampler = nutpie.sample(
             model,
             draws=settings.draws,
@@ -64,7 +71,9 @@ def run_nuts(
 
 
 def density_signature(data_type: Any) -> Any:
-    """Of a density's C callback, which takes the size, the point, places for the gradient and the value, and data."""
+    """Of a density's C callback, which takes the size, the point, places for the
+    gradient and the value, and data.
+    """
     return types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, data_type)
 
 
@@ -92,12 +101,20 @@ def callback_model(log_density: Any, *, data: np.ndarray, size: int, keep_alive:
 
 def started_at(model: Any, point: np.ndarray) -> Any:
     """The same model, with its chains starting close to this point."""
-    return replace(model, initial_point_func=lambda seed: np.random.default_rng(seed).uniform(point - 0.1, point + 0.1))
+    return replace(
+        model,
+        initial_point_func=lambda seed: np.random.default_rng(seed).uniform(
+            point - 0.1, point + 0.1
+        ),
+    )
 
 
 @cache
 def _recorder() -> Any:
-    """The C callback by which nutpie turns a point into a draw. It is compiled when first needed."""
+    """The C callback by which nutpie turns a point into a draw.
+
+    It is compiled when first needed.
+    """
     signature = types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr)
     return compiled(numba.cfunc, signature)(_record)
 
@@ -109,7 +126,9 @@ def _record(size: Any, recorded_size: Any, point: Any, recorded: Any, data: Any)
 
 
 def _stack(batches: Any, name: str, tune: int, shape: tuple[int, ...]) -> np.ndarray:
-    """One column of each chain's Arrow batch, without the warm-up, as an array (chain, draw, *shape)."""
+    """One column of each chain's Arrow batch, without the warm-up, as an array (chain,
+    draw, *shape).
+    """
     import pyarrow as pa
 
     chains = []

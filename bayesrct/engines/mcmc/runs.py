@@ -1,4 +1,6 @@
-"""The one driver of NUTS: run it on each mode, repeat the runs that fail, and mix them by posterior mass."""
+"""The one driver of NUTS: run it on each mode, repeat the runs that fail, and mix them
+by posterior mass.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -25,7 +27,10 @@ class Attempt(NamedTuple):
 
 @dataclass(frozen=True)
 class Tuning:
-    """A run with divergences is repeated with the next of `attempts`. `adaptation` is nutpie's, of the mass matrix."""
+    """A run with divergences is repeated with the next of `attempts`.
+
+    `adaptation` is nutpie's, of the mass matrix.
+    """
 
     attempts: Sequence[Attempt]
     adaptation: str = "diag"
@@ -62,11 +67,17 @@ def sample_densities(
     *,
     unpack: Callable[[np.ndarray], Mapping[str, Draws]],
 ) -> Draws:
-    """Sample the sum of some densities, one for each mode. `unpack` turns their quantities into each part's draws."""
+    """Sample the sum of some densities, one for each mode.
+
+    `unpack` turns their quantities into each part's draws.
+    """
     driver = _Driver(densities, settings, tuning)
 
     def mixed() -> Draws:
-        rows = [densities[mode].quantities(run.points[driver.chosen == mode]) for mode, run in driver.runs.items()]
+        rows = [
+            densities[mode].quantities(run.points[driver.chosen == mode])
+            for mode, run in driver.runs.items()
+        ]
         stats = {name: driver.statistic(name) for name in driver.runs[0].stats}
         return replace(Draws.of_parts(unpack(interleave(rows, driver.chosen))), stats=stats)
 
@@ -79,7 +90,9 @@ def sample_densities(
 
 
 class _Driver:
-    """The latest of `runs` on each mode, and the mode that is `chosen` to supply each (chain, draw)."""
+    """The latest of `runs` on each mode, and the mode that is `chosen` to supply each
+    (chain, draw).
+    """
 
     chosen: np.ndarray
 
@@ -107,10 +120,15 @@ class _Driver:
 
     def statistic(self, name: str) -> np.ndarray:
         """One of the sampler's statistics, at the draws that are chosen."""
-        return interleave([run.stats[name][self.chosen == mode] for mode, run in self.runs.items()], self.chosen)
+        return interleave(
+            [run.stats[name][self.chosen == mode] for mode, run in self.runs.items()], self.chosen
+        )
 
     def _run_once(self, target: Target, thin: int) -> Run:
-        """Every `thin`-th point of a longer run. A divergence counts even where its draw is dropped."""
+        """Every `thin`-th point of a longer run.
+
+        A divergence counts even where its draw is dropped.
+        """
         settings = self._settings
         attempt = self._attempts_left[0]
         points, stats = run_nuts(
@@ -121,7 +139,9 @@ class _Driver:
             adaptation=self._adaptation,
         )
         kept = {name: values[:, ::thin] for name, values in stats.items()}
-        kept["diverging"] = stats["diverging"].reshape(settings.chains, settings.draws, thin).any(axis=-1)
+        kept["diverging"] = (
+            stats["diverging"].reshape(settings.chains, settings.draws, thin).any(axis=-1)
+        )
         return Run(points=points[:, ::thin], stats=kept)
 
 

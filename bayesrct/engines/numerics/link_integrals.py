@@ -9,7 +9,8 @@ from bayesrct.core.compiling import compiled
 
 # Exponents are clipped so that the product of two stays finite.
 _MAX_EXPONENT = 300.0
-# Where all rows share a variance, their integrals are interpolated in a table of this many steps on each side of zero.
+# Where all rows share a variance, their integrals are interpolated in a table of this many steps on
+# each side of zero.
 _STEPS = 320
 _STEP = 0.125
 _MIN_ROWS_FOR_TABLE = 40
@@ -22,9 +23,9 @@ _MAX_ITERATIONS = 100
 def _logistic_normal(odds_against: float, variance: float) -> tuple[float, float, float]:
     """The mean of `expit(eta + noise)` for normal noise, and its slopes in eta and in the variance.
 
-    The trapezoid rule, with steps that shrink as the noise grows, is good to about seven digits. It walks out from zero
-    both ways, and finds each node's odds and weight by multiplying the last, with no call of `exp`. The slope in the
-    variance is half the second derivative in eta.
+    The trapezoid rule, with steps that shrink as the noise grows, is good to about seven digits. It
+    walks out from zero both ways, and finds each node's odds and weight by multiplying the last,
+    with no call of `exp`. The slope in the variance is half the second derivative in eta.
     """
     p = 1 / (1 + odds_against)
     mean = p
@@ -67,7 +68,10 @@ def mean_probability(eta: float, variance: float) -> float:
 
 @compiled(error_model="numpy", inline="always")
 def _interpolated(table: np.ndarray, eta: float, variance: float) -> tuple[float, float, float]:
-    """`_logistic_normal` to six digits, by cubic Hermite interpolation. The table's NaN rows are filled as needed."""
+    """`_logistic_normal` to six digits, by cubic Hermite interpolation.
+
+    The table's NaN rows are filled as needed.
+    """
     place = eta / _STEP + _STEPS
     at = int(place)
     for knot in range(at, at + 2):
@@ -92,10 +96,11 @@ def _interpolated(table: np.ndarray, eta: float, variance: float) -> tuple[float
 def solve_logit(
     eta: np.ndarray, variance: np.ndarray, weights: np.ndarray, target: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Shift each column of `eta` (row, arm) until its rows' weighted mean probability is that arm's target.
+    """Shift each column of `eta` (row, arm) until its rows' weighted mean probability is that arm's
+    target.
 
-    Returns the shifts, then each row's probability with its slopes in eta and in the variance. The mean rises with the
-    shift, so Newton's steps on its logit are kept inside a bracket.
+    Returns the shifts, then each row's probability with its slopes in eta and in the variance. The
+    mean rises with the shift, so Newton's steps on its logit are kept inside a bracket.
     """
     rows, arms = eta.shape
     shift = np.empty(arms)
@@ -132,7 +137,8 @@ def solve_logit(
             miss = math.log(mean / max(1 - mean, 1e-300)) - wanted
             step = miss * mean * (1 - mean) / mean_slope
             if not abs(miss) > 1e-5:
-                # One more step leaves an error of its square, and needs no further pass to check it.
+                # One more step leaves an error of its square, and needs no further pass to check
+                # it.
                 shift[arm] -= step
                 for row in range(rows):
                     probability[row, arm] -= step * eta_slope[row, arm]
@@ -148,8 +154,12 @@ def solve_logit(
 
 
 @compiled(error_model="numpy")
-def hurdle_quantiles(mass: np.ndarray, mu: np.ndarray, sd: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """Quantiles (draw, level) of log-normals (draw, row) with these masses, and the rest of the mass at zero."""
+def hurdle_quantiles(
+    mass: np.ndarray, mu: np.ndarray, sd: np.ndarray, levels: np.ndarray
+) -> np.ndarray:
+    """Quantiles (draw, level) of log-normals (draw, row) with these masses, and the
+    rest of the mass at zero.
+    """
     quantiles = np.zeros((len(mass), len(levels)))
     for draw in range(len(mass)):
         nonzero = mass[draw].sum()
@@ -157,14 +167,20 @@ def hurdle_quantiles(mass: np.ndarray, mu: np.ndarray, sd: np.ndarray, levels: n
         log_quantile = (mass[draw] * mu[draw]).sum() / nonzero
         for at, level in enumerate(levels):
             if 1 - level < nonzero:
-                log_quantile = _normal_mixture_quantile(mass[draw], mu[draw], sd[draw], level, log_quantile)
+                log_quantile = _normal_mixture_quantile(
+                    mass[draw], mu[draw], sd[draw], level, log_quantile
+                )
                 quantiles[draw, at] = math.exp(log_quantile)
     return quantiles
 
 
 @compiled(error_model="numpy")
-def _normal_mixture_quantile(mass: np.ndarray, mu: np.ndarray, sd: np.ndarray, level: float, x: float) -> float:
-    """The point above which normals with these masses have `1 - level`, by Newton's steps from `x` inside a bracket."""
+def _normal_mixture_quantile(
+    mass: np.ndarray, mu: np.ndarray, sd: np.ndarray, level: float, x: float
+) -> float:
+    """The point above which normals with these masses have `1 - level`, by Newton's
+    steps from `x` inside a bracket.
+    """
     low = (mu - 9 * sd).min()
     high = (mu + 9 * sd).max()
     for _ in range(_MAX_ITERATIONS):

@@ -7,8 +7,13 @@ from bayesrct.core.compiling import compiled
 from bayesrct.engines.numerics.prior_kinds import PriorKind
 
 # For every kernel. Sums may be reordered, which lets loops run on several numbers at once.
-KERNEL_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
-# For a function that only compiled code calls. The code that would unpack Python's objects takes long to compile.
+KERNEL_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract"},
+}
+# For a function that only compiled code calls. The code that would unpack Python's objects takes
+# long to compile.
 NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 _step = compiled(sources=("engines/numerics",), **KERNEL_OPTIONS, **NO_WRAPPERS)
@@ -19,7 +24,11 @@ def log_ndtr(x: float) -> float:
     """The log of the standard normal CDF. Far below zero it follows the asymptotic series."""
     if x > -30:
         return math.log(0.5 * math.erfc(-x / math.sqrt(2)))
-    return -0.5 * x * x - math.log(-x * math.sqrt(2 * math.pi)) + math.log1p((3 / (x * x) - 1) / (x * x))
+    return (
+        -0.5 * x * x
+        - math.log(-x * math.sqrt(2 * math.pi))
+        + math.log1p((3 / (x * x) - 1) / (x * x))
+    )
 
 
 @_step
@@ -30,7 +39,10 @@ def mills_ratio(x: float) -> float:
 
 @_step
 def log_prior(kind: int, x: float, a: float, b: float, c: float) -> tuple[float, float]:
-    """A prior's log density at `x`, up to a constant, and its derivative. `PriorKind` names the arguments a, b, c."""
+    """A prior's log density at `x`, up to a constant, and its derivative.
+
+    `PriorKind` names the arguments a, b, c.
+    """
     if kind == PriorKind.FLAT:
         return 0.0, 0.0
     if kind == PriorKind.GAMMA:

@@ -1,8 +1,10 @@
-"""Pass arrays and functions to compiled code by their addresses. The only module that uses numba's internals.
+"""Pass arrays and functions to compiled code by their addresses. The only module that uses numba's
+internals.
 
-nutpie gives a density one pointer to its data. A *block* is named arrays in one segment of memory, which starts with
-each array's position and shape. It is one argument however many arrays it holds, which also spares the time that numba
-spends compiling the handling of arguments. A named tuple of arrays can pass through the pointer too.
+nutpie gives a density one pointer to its data. A *block* is named arrays in one segment of memory,
+which starts with each array's position and shape. It is one argument however many arrays it holds,
+which also spares the time that numba spends compiling the handling of arguments. A named tuple of
+arrays can pass through the pointer too.
 """
 
 import math
@@ -87,7 +89,9 @@ class _BlockAttributes(AttributeTemplate):
 def _array_of_block(context: Any, builder: Any, kind: BlockType, address: Any, name: str) -> Any:
     array_type = kind.arrays[name]
     entry = list(kind.arrays).index(name) * _ENTRY
-    position, *shape = (builder.load(builder.gep(address, [_WORD(entry + at)])) for at in range(1 + array_type.ndim))
+    position, *shape = (
+        builder.load(builder.gep(address, [_WORD(entry + at)])) for at in range(1 + array_type.ndim)
+    )
     item_size = _WORD(np.dtype(str(array_type.dtype)).itemsize)
     strides = [item_size]
     for length in reversed(shape[1:]):
@@ -99,14 +103,19 @@ def _array_of_block(context: Any, builder: Any, kind: BlockType, address: Any, n
 
 
 def tuple_words(kind: Any) -> int:
-    """The words of memory that a named tuple needs. Numba holds an array in five, and two for each dimension."""
+    """The words of memory that a named tuple needs.
+
+    Numba holds an array in five, and two for each dimension.
+    """
     return sum(5 + 2 * field.ndim if isinstance(field, types.Array) else 1 for field in kind)
 
 
 def tuple_writer(kind: Any) -> Any:
-    """A function for compiled code that writes a named tuple to an address. Its arrays must outlive that copy.
+    """A function for compiled code that writes a named tuple to an address. Its arrays must outlive
+    that copy.
 
-    Only the arrays' headers are copied. They lose their owners, so that threads count no references.
+    Only the arrays' headers are copied. They lose their owners, so that threads count no
+    references.
     """
 
     @intrinsic
@@ -115,7 +124,9 @@ def tuple_writer(kind: Any) -> Any:
             value = arguments[0]
             for at, field in enumerate(kind):
                 if isinstance(field, types.Array):
-                    array = context.make_array(field)(context, builder, builder.extract_value(value, at))
+                    array = context.make_array(field)(
+                        context, builder, builder.extract_value(value, at)
+                    )
                     array.meminfo = cgutils.get_null_value(array.meminfo.type)
                     array.parent = cgutils.get_null_value(array.parent.type)
                     value = builder.insert_value(value, array._getvalue(), at)
@@ -132,7 +143,9 @@ def tuple_reader(kind: Any) -> Any:
     @intrinsic
     def read(typing_context: Any, pointer: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return builder.load(builder.bitcast(arguments[0], context.get_value_type(kind).as_pointer()))
+            return builder.load(
+                builder.bitcast(arguments[0], context.get_value_type(kind).as_pointer())
+            )
 
         return kind(pointer), generate
 
@@ -140,16 +153,20 @@ def tuple_reader(kind: Any) -> Any:
 
 
 def caller(wanted: Any) -> Any:
-    """A function for compiled code that calls the function of this signature at an address, with a tuple of arguments.
+    """A function for compiled code that calls the function of this signature at an address, with a
+    tuple of arguments.
 
-    The caller's machine code then holds none of the callee's, and each is compiled and cached alone.
+    The caller's machine code then holds none of the callee's, and each is compiled and cached
+    alone.
     """
 
     @intrinsic
     def call(typing_context: Any, address: Any, values: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             given = [builder.extract_value(arguments[1], at) for at in range(len(values))]
-            function = ir.FunctionType(context.get_value_type(wanted.return_type), [value.type for value in given])
+            function = ir.FunctionType(
+                context.get_value_type(wanted.return_type), [value.type for value in given]
+            )
             return builder.call(builder.inttoptr(arguments[0], function.as_pointer()), given)
 
         assert tuple(values) == wanted.args

@@ -22,7 +22,10 @@ class PriorKind(IntEnum):
 
 
 class KernelPrior(NamedTuple):
-    """A prior as `log_prior` takes it. An argument may have a value for each element of a vector."""
+    """A prior as `log_prior` takes it.
+
+    An argument may have a value for each element of a vector.
+    """
 
     kind: PriorKind
     first: Any = 0
@@ -37,7 +40,9 @@ def kernel_prior(prior: Distribution) -> KernelPrior | None:
         return None
     match prior.name:
         case "Normal" | "HalfNormal" | "TruncatedNormal" | "SkewNormal":
-            return KernelPrior(PriorKind.SKEW_NORMAL, args.get("mu", 0), args["sigma"], args.get("alpha", 0))
+            return KernelPrior(
+                PriorKind.SKEW_NORMAL, args.get("mu", 0), args["sigma"], args.get("alpha", 0)
+            )
         case "StudentT" | "HalfStudentT":
             return KernelPrior(PriorKind.STUDENT, args.get("mu", 0), args["sigma"], args["nu"])
         case "Cauchy" | "HalfCauchy":

@@ -1,1 +1,3 @@
-"""Draw from a `NormalModel` with NumPy alone: quadrature over its scales, and exact draws of all else given them."""
+"""Draw from a `NormalModel` with NumPy alone: quadrature over its scales, and exact
+draws of all else given them.
+"""

@@ -1,8 +1,9 @@
 """The coefficients given the scales: integrate them out, or draw them.
 
-Those with normal priors are jointly normal. One whose prior is a mixture of skew-normals has a normal of the same mean
-and SD in its place, and is then drawn under its true prior, given those that follow it. That is exact for one such
-coefficient. With more, each node holds a draw of all but the first, and its weight makes up for the normals.
+Those with normal priors are jointly normal. One whose prior is a mixture of skew-normals has a
+normal of the same mean and SD in its place, and is then drawn under its true prior, given those
+that follow it. That is exact for one such coefficient. With more, each node holds a draw of all but
+the first, and its weight makes up for the normals.
 """
 
 from dataclasses import dataclass
@@ -27,10 +28,12 @@ _MANY = 40
 
 
 class Coefficients:
-    """Sorts the coefficients by their priors, and measures each from a rough estimate, its `origin`.
+    """Sorts the coefficients by their priors, and measures each from a rough estimate, its
+    `origin`.
 
-    The `table` has the columns that are integrated out: those with normal priors, and then the `mixtures`. The effect
-    lies where these meet. The `sampled` columns follow, and lastly the outcome. Fixed coefficients have no column.
+    The `table` has the columns that are integrated out: those with normal priors, and then the
+    `mixtures`. The effect lies where these meet. The `sampled` columns follow, and lastly the
+    outcome. Fixed coefficients have no column.
     """
 
     def __init__(self, model: NormalModel) -> None:
@@ -63,7 +66,9 @@ class Coefficients:
         self.table = np.column_stack([model.x[:, self._order], model.y - model.x @ self.origin])
 
         self.first_mixture = len(normal)
-        self.mixtures = [_shifted(mixtures[at], -self.origin[at]) for at in integrated[len(normal) :]]
+        self.mixtures = [
+            _shifted(mixtures[at], -self.origin[at]) for at in integrated[len(normal) :]
+        ]
         self.held = max(len(mixtures) - 1, 0)
         self.integrates_effect = model.effect in integrated and np.isfinite(sd[model.effect])
         self.effect = integrated.index(model.effect) if model.effect in integrated else None
@@ -80,7 +85,9 @@ class Coefficients:
         for at, keys in self._ridges.items():
             sd[:, at] = np.prod([values.scales[key] for key in keys], axis=0).clip(min=_LEAST_SD)
 
-        known = np.column_stack([self.origin[self._order[count:]] - values.coefficients, np.ones(nodes)])
+        known = np.column_stack(
+            [self.origin[self._order[count:]] - values.coefficients, np.ones(nodes)]
+        )
         with_outcome = np.matvec(likelihood.cross[:, :, count:], known)
         score = with_outcome[:, :count]
         deviance = np.vecdot(with_outcome[:, count:], known) + likelihood.log_determinant
@@ -95,8 +102,12 @@ class Coefficients:
         root = _cholesky(system)
         root, solved = root[:, :count, :count], root[:, count, :count]
 
-        deviance += ((self.prior_mean / sd) ** 2 - solved**2 + 2 * np.log(np.einsum("nii->ni", root) * sd)).sum(axis=1)
-        return GivenScales(self, root, solved, information, score, known, log_evidence=-deviance / 2)
+        deviance += (
+            (self.prior_mean / sd) ** 2 - solved**2 + 2 * np.log(np.einsum("nii->ni", root) * sd)
+        ).sum(axis=1)
+        return GivenScales(
+            self, root, solved, information, score, known, log_evidence=-deviance / 2
+        )
 
     def of_contrast(self, contrast: np.ndarray) -> np.ndarray:
         """Draws of all the model's coefficients, from those of the table's contrast."""
@@ -107,10 +118,11 @@ class Coefficients:
 
 @dataclass(frozen=True)
 class GivenScales:
-    """At each node, the integrated coefficients have the precision `root @ root.T`, and `root.T @ mean` is `solved`.
+    """At each node, the integrated coefficients have the precision `root @ root.T`, and
+    `root.T @ mean` is `solved`.
 
-    The rows alone give them the `score`, and a precision whose diagonal is `information`. `known` is the rest of the
-    table's contrast.
+    The rows alone give them the `score`, and a precision whose diagonal is `information`. `known`
+    is the rest of the table's contrast.
     """
 
     coefficients: Coefficients
@@ -122,7 +134,9 @@ class GivenScales:
     log_evidence: np.ndarray
 
     def draw_held(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Each node's log weight for the true priors in place of their normals, and its draw of those that it holds."""
+        """Each node's log weight for the true priors in place of their normals, and its
+        draw of those that it holds.
+        """
         own = self.coefficients
         log_weight = np.zeros(len(self.root))
         held = np.empty((len(self.root), 0))
@@ -135,8 +149,12 @@ class GivenScales:
                 held = np.column_stack([draw_updated(mixture, estimate, se, rng), held])
         return log_weight, held
 
-    def draw(self, held: np.ndarray, node: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """A draw of the table's contrast at each `node`, and the mean and SD of the effect's likelihood there."""
+    def draw(
+        self, held: np.ndarray, node: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A draw of the table's contrast at each `node`, and the mean and SD of the
+        effect's likelihood there.
+        """
         own = self.coefficients
         normal = own.first_mixture
         drawn = np.empty((len(node), len(own.prior_sd)))
@@ -151,14 +169,18 @@ class GivenScales:
 
         likelihood = np.full((len(node), 2), np.nan)
         if own.effect is not None:
-            estimate, likelihood[:, 1] = self._likelihood(own.effect, drawn[:, own.effect + 1 :], node)
+            estimate, likelihood[:, 1] = self._likelihood(
+                own.effect, drawn[:, own.effect + 1 :], node
+            )
             likelihood[:, 0] = own.effect_origin + estimate
         return np.hstack([-drawn, self.known[node]]), likelihood
 
     def _likelihood(
         self, at: int, later: np.ndarray, node: np.ndarray | slice = slice(None)
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and SD of one coefficient's likelihood, given the `later` ones, with the earlier integrated out."""
+        """The mean and SD of one coefficient's likelihood, given the `later` ones, with
+        the earlier integrated out.
+        """
         row = self.root[:, at, :at]
         precision = self.information[:, at] - np.vecdot(row, row)
         precision = precision.clip(min=1e-12 / self.coefficients.prior_sd[at] ** 2)[node]
@@ -182,14 +204,21 @@ def _cholesky(matrices: np.ndarray) -> np.ndarray:
 
 
 def _solve_transposed(root: np.ndarray, node: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Solve `root[node].T @ x = target` for each draw. The draws are in the order of their nodes."""
+    """Solve `root[node].T @ x = target` for each draw.
+
+    The draws are in the order of their nodes.
+    """
     count = target.shape[1]
     if count >= _MANY:
         by_node = np.split(target, np.flatnonzero(np.diff(node)) + 1)
-        solved = [linalg.blas.dtrsm(1.0, own.T, rows.T).T for own, rows in zip(root, by_node, strict=True)]
+        solved = [
+            linalg.blas.dtrsm(1.0, own.T, rows.T).T for own, rows in zip(root, by_node, strict=True)
+        ]
         return np.concatenate(solved)
     x = np.empty(target.shape)
     for at in reversed(range(count)):
         column = root[:, at:, at].take(node, axis=0)
-        x[:, at] = (target[:, at] - np.einsum("di,di->d", column[:, 1:], x[:, at + 1 :])) / column[:, 0]
+        x[:, at] = (target[:, at] - np.einsum("di,di->d", column[:, 1:], x[:, at + 1 :])) / column[
+            :, 0
+        ]
     return x

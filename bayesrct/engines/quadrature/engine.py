@@ -1,4 +1,6 @@
-"""The quadrature engine: integrate over the scales at some nodes, pick a node for each draw, and draw the rest."""
+"""The quadrature engine: integrate over the scales at some nodes, pick a node for each
+draw, and draw the rest.
+"""
 
 from dataclasses import replace
 
@@ -30,15 +32,22 @@ def sample_review(model: BayesianModel, settings: Settings) -> Draws:
         raise NoShortcutError("the rows are not estimates with normal errors")
     draws = sample_by_quadrature(review_as_normal_model(model), settings)
     kept = slice(1 if spec.site_term is None else 0, None)
-    return replace(draws, group_effects=draws.group_effects[kept], correlations=draws.correlations[kept])
+    return replace(
+        draws, group_effects=draws.group_effects[kept], correlations=draws.correlations[kept]
+    )
 
 
 def sample_by_quadrature(model: NormalModel, settings: Settings) -> Draws:
-    """Independent draws from the posterior. Raises `NoShortcutError` for a prior that only PyMC knows."""
+    """Independent draws from the posterior.
+
+    Raises `NoShortcutError` for a prior that only PyMC knows.
+    """
     rng = settings.rng(Stream.QUADRATURE)
     count = settings.chains * settings.draws
     posterior = _Posterior(model, rng)
-    nodes = find_nodes(posterior.at, posterior.parameters.widths, _nodes_wanted(posterior, count), rng)
+    nodes = find_nodes(
+        posterior.at, posterior.parameters.widths, _nodes_wanted(posterior, count), rng
+    )
     chosen = resample(nodes.log_weight, count, rng)
     return posterior.draw(nodes, rng.permutation(chosen).reshape(settings.chains, settings.draws))
 
@@ -46,7 +55,8 @@ def sample_by_quadrature(model: NormalModel, settings: Settings) -> Draws:
 def _nodes_wanted(posterior: "_Posterior", draws: int) -> int:
     """The effective number of nodes. They are spread evenly, so fewer than the draws will do.
 
-    Fewer still are needed for the scale of a Student's t, which nobody reads, and whose variance falls with its df.
+    Fewer still are needed for the scale of a Student's t, which nobody reads, and whose variance
+    falls with its df.
     """
     model = posterior.model
     wanted = max(draws // 2, _FEWEST_NODES)
@@ -58,7 +68,9 @@ def _nodes_wanted(posterior: "_Posterior", draws: int) -> int:
 
 
 class _Posterior:
-    """The density of the parameters that can't be integrated out, and draws of the others given them."""
+    """The density of the parameters that can't be integrated out, and draws of the
+    others given them.
+    """
 
     def __init__(self, model: NormalModel, rng: np.random.Generator) -> None:
         self.model = model
@@ -69,7 +81,9 @@ class _Posterior:
         self._rng = rng
 
     def at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The log density at each row of `points`, and the values of the coefficients that each node holds."""
+        """The log density at each row of `points`, and the values of the coefficients
+        that each node holds.
+        """
         log_densities, held = [], []
         # A node far in the tails can overflow, and then has no density.
         with np.errstate(all="ignore"):
@@ -101,11 +115,15 @@ class _Posterior:
             node = member[own] - start
             values = self.parameters.at(nodes.points[block])
             rows = self._rows.likelihood(values)
-            contrast, likelihood[own] = self.coefficients.given(values, rows).draw(nodes.held[block], node, rng)
+            contrast, likelihood[own] = self.coefficients.given(values, rows).draw(
+                nodes.held[block], node, rng
+            )
             coefficients[own] = self.coefficients.of_contrast(contrast)
             of_sites[own] = effects = rows.sites.draw(values, node, contrast, rng)
             if of_rows is not None:
-                of_rows[own] = self._rows.draw_own_effects(values, node, contrast, effects, rng)[..., None]
+                of_rows[own] = self._rows.draw_own_effects(values, node, contrast, effects, rng)[
+                    ..., None
+                ]
 
         values = self.parameters.at(nodes.points[distinct])
         root = values.correlation_root
@@ -119,4 +137,6 @@ class _Posterior:
         )
         if model.row_sd is None:
             return draws
-        return replace(draws, group_effects=[of_sites, of_rows], correlations=[*draws.correlations, None])
+        return replace(
+            draws, group_effects=[of_sites, of_rows], correlations=[*draws.correlations, None]
+        )

@@ -6,11 +6,13 @@ from scipy import special
 from bayesrct.distributions.mixture import Mixture, noisy_log_terms
 
 
-def draw_updated(prior: Mixture, estimate: np.ndarray, se: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def draw_updated(
+    prior: Mixture, estimate: np.ndarray, se: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """A draw from the posterior for each estimate.
 
-    A skew-normal is a normal plus a multiple of a half-normal (Azzalini 1985). So this draws the component, then its
-    half-normal, and then the normal.
+    A skew-normal is a normal plus a multiple of a half-normal (Azzalini 1985). So this draws the
+    component, then its half-normal, and then the normal.
     """
     by_component = noisy_log_terms(prior, estimate, se)
     below = special.softmax(by_component, axis=1).cumsum(axis=1)[:, :-1]
@@ -26,4 +28,6 @@ def draw_updated(prior: Mixture, estimate: np.ndarray, se: np.ndarray, rng: np.r
     mean = mu + skew * (centre - spread * special.ndtri_exp(log_above))
 
     trust = normal_sd**2 / (normal_sd**2 + se**2)
-    return mean + trust * (estimate - mean) + np.sqrt(trust) * se * rng.standard_normal(len(estimate))
+    return (
+        mean + trust * (estimate - mean) + np.sqrt(trust) * se * rng.standard_normal(len(estimate))
+    )

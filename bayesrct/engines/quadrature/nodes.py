@@ -1,14 +1,22 @@
 """Place the nodes of the quadrature, by adaptive importance sampling on a Latin hypercube.
 
-A proposal is fitted to each mode of the posterior, in rounds (Cappé and others 2008). The weights are exact whatever
-its fit, and show how good that is: nodes are added until their effective number is the one wanted.
+A proposal is fitted to each mode of the posterior, in rounds (Cappé and others 2008). The weights
+are exact whatever its fit, and show how good that is: nodes are added until their effective number
+is the one wanted.
 """
 
 import numpy as np
 from scipy import special
 
 from bayesrct.engines.protocol import NoShortcutError
-from bayesrct.engines.quadrature.proposal import Bell, Density, Nodes, Proposal, normalised, tempering_power
+from bayesrct.engines.quadrature.proposal import (
+    Bell,
+    Density,
+    Nodes,
+    Proposal,
+    normalised,
+    tempering_power,
+)
 from bayesrct.engines.quadrature.tempering import temper
 
 # These set the work that is done, and not the answer.
@@ -20,13 +28,19 @@ _MOST_MODES = 8
 _LEAST_SHARE = 0.05
 # The steps along each axis at which modes are looked for, in the points' coordinates.
 _REACH = np.array([0.25, 0.5, 1, 1.5, 2, 3, 4, 5.5, 7, 10, 14])
-# A peak is of another mode if it is this many widths away, and its log density no further below the highest than this.
+# A peak is of another mode if it is this many widths away, and its log density no further below the
+# highest than this.
 _APART = 4
 _DEPTH = 20
 
 
-def find_nodes(density: Density, widths: np.ndarray, wanted: int, rng: np.random.Generator) -> Nodes:
-    """Nodes whose effective number is `wanted`. The density is guessed to lie around zero, give or take `widths`."""
+def find_nodes(
+    density: Density, widths: np.ndarray, wanted: int, rng: np.random.Generator
+) -> Nodes:
+    """Nodes whose effective number is `wanted`.
+
+    The density is guessed to lie around zero, give or take `widths`.
+    """
     if wanted == 1:
         return Proposal([Bell(np.zeros(len(widths)), np.diag(widths))]).draw(density, 1, rng)
     proposal, nodes = _fit_proposal(density, widths, rng)
@@ -38,7 +52,9 @@ def find_nodes(density: Density, widths: np.ndarray, wanted: int, rng: np.random
     return nodes
 
 
-def _fit_proposal(density: Density, widths: np.ndarray, rng: np.random.Generator) -> tuple[Proposal, Nodes]:
+def _fit_proposal(
+    density: Density, widths: np.ndarray, rng: np.random.Generator
+) -> tuple[Proposal, Nodes]:
     """A proposal that covers every mode, and its first nodes."""
     count = 160 + 60 * len(widths)
     fitted = _fit_modes(density, widths, count, rng)
@@ -52,11 +68,14 @@ def _fit_proposal(density: Density, widths: np.ndarray, rng: np.random.Generator
     return proposal, proposal.draw(density, count * len(kept), rng)
 
 
-def _fit_modes(density: Density, widths: np.ndarray, count: int, rng: np.random.Generator) -> list[tuple[Bell, Nodes]]:
-    """A bell from the first guess, and from each distant peak that is seen from there or from another bell.
+def _fit_modes(
+    density: Density, widths: np.ndarray, count: int, rng: np.random.Generator
+) -> list[tuple[Bell, Nodes]]:
+    """A bell from the first guess, and from each distant peak that is seen from there or from
+    another bell.
 
-    A prior far from the data can make several modes. Either the data overrule it, or it holds and some SD grows to
-    cover the distance.
+    A prior far from the data can make several modes. Either the data overrule it, or it holds and
+    some SD grows to cover the distance.
     """
     fitted: list[tuple[Bell, Nodes]] = []
     visited: list[np.ndarray] = []
@@ -77,8 +96,13 @@ def _fit_modes(density: Density, widths: np.ndarray, count: int, rng: np.random.
     return fitted
 
 
-def _fit_bell(density: Density, bell: Bell, count: int, rng: np.random.Generator) -> tuple[Bell, Nodes]:
-    """Refit a bell to its own weighted nodes until it stops improving. Uneven weights are first tempered."""
+def _fit_bell(
+    density: Density, bell: Bell, count: int, rng: np.random.Generator
+) -> tuple[Bell, Nodes]:
+    """Refit a bell to its own weighted nodes until it stops improving.
+
+    Uneven weights are first tempered.
+    """
     nodes = Proposal([bell]).draw(density, count, rng)
     if not np.isfinite(nodes.log_weight).any():
         raise NoShortcutError("the posterior has no density near the estimates")

@@ -1,7 +1,7 @@
 """The parameters that are not integrated out, as functions of an unbounded point.
 
-A point has the scales, then the coefficients whose priors are no mixture of normals, the scales of the Student's t
-errors, and the partial correlations. The point zero is a first guess at them all.
+A point has the scales, then the coefficients whose priors are no mixture of normals, the scales of
+the Student's t errors, and the partial correlations. The point zero is a first guess at them all.
 """
 
 from abc import ABC, abstractmethod
@@ -16,7 +16,8 @@ from bayesrct.distributions.distribution import Distribution
 from bayesrct.engines.protocol import NoShortcutError
 from bayesrct.models.normal_model import NormalModel
 
-# Of a log or a log odds. No posterior reaches this far from the first guess, and beyond it squares overflow.
+# Of a log or a log odds. No posterior reaches this far from the first guess, and beyond it squares
+# overflow.
 _FURTHEST = 40.0
 # A vague prior can have much of its mass very near zero.
 _LOWEST = -300.0
@@ -25,7 +26,10 @@ _FLAT_AT_ZERO = ("HalfNormal", "HalfStudentT", "TruncatedNormal", "Exponential",
 
 
 class Scalar(ABC):
-    """One parameter under its prior. Its coordinate is zero near `guess`, and has a posterior SD of about `width`."""
+    """One parameter under its prior.
+
+    Its coordinate is zero near `guess`, and has a posterior SD of about `width`.
+    """
 
     width = 1.0
 
@@ -35,7 +39,9 @@ class Scalar(ABC):
         self._log_density = log_density(prior)
         self._lower, self._upper = (np.asarray(end).item() for end in support(prior))
         self._error = min(error, (self._upper - self._lower) / 4)
-        self._guess = float(np.clip(guess, self._lower + self._error / 4, self._upper - self._error / 4))
+        self._guess = float(
+            np.clip(guess, self._lower + self._error / 4, self._upper - self._error / 4)
+        )
 
     @abstractmethod
     def at(self, coordinate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -43,20 +49,29 @@ class Scalar(ABC):
 
 
 class Linear(Scalar):
-    """For a posterior like a normal that is cut at a bound. It is linear in its coordinate until close to one."""
+    """For a posterior like a normal that is cut at a bound.
+
+    It is linear in its coordinate until close to one.
+    """
 
     def at(self, coordinate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        # The sinh is nearly straight over the posterior, and still reaches a prior that is far from the data.
+        # The sinh is nearly straight over the posterior, and still reaches a prior that is far from
+        # the data.
         free = self._guess + self._error * 2 * np.sinh(coordinate / 2)
         bend = self._error / 3
         below, above = (self._lower - free) / bend, (free - self._upper) / bend
-        value = (free + bend * (np.logaddexp(0, below) - np.logaddexp(0, above))).clip(self._lower, self._upper)
-        log_slope = np.log(np.cosh(coordinate / 2)) + special.log_expit(-below) + special.log_expit(-above)
+        value = (free + bend * (np.logaddexp(0, below) - np.logaddexp(0, above))).clip(
+            self._lower, self._upper
+        )
+        log_slope = (
+            np.log(np.cosh(coordinate / 2)) + special.log_expit(-below) + special.log_expit(-above)
+        )
         return value, self._log_density(value) + log_slope
 
 
 class Logarithmic(Scalar):
-    """For a scale that may be of any size: on the scale of its log, or of its log odds between two bounds.
+    """For a scale that may be of any size: on the scale of its log, or of its log odds between two
+    bounds.
 
     The coordinate is a probit, which turns the exponential tails that logs have into normal ones.
     """
@@ -66,8 +81,11 @@ class Logarithmic(Scalar):
     def at(self, coordinate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         below, above = special.log_ndtr(coordinate), special.log_ndtr(-coordinate)
         log_ratio = (below - above).clip(_LOWEST, _FURTHEST)
-        log_slope = np.where(log_ratio == below - above, -(coordinate**2) / 2 - below - above, -np.inf)
-        # The share of the way from the lower bound to the upper at which the guess lies; zero if there is no upper.
+        log_slope = np.where(
+            log_ratio == below - above, -(coordinate**2) / 2 - below - above, -np.inf
+        )
+        # The share of the way from the lower bound to the upper at which the guess lies; zero if
+        # there is no upper.
         share = (self._guess - self._lower) / (self._upper - self._lower)
         damping = 1 + share * np.expm1(log_ratio)
         value = self._lower + (self._guess - self._lower) * np.exp(log_ratio) / damping
@@ -78,8 +96,8 @@ class Logarithmic(Scalar):
 class Values:
     """The parameters at some nodes, which are along the first axis.
 
-    `error_precision` multiplies the precision of each group of Student's t errors. `correlation_root` is the Cholesky
-    factor of the correlation of a site's effects.
+    `error_precision` multiplies the precision of each group of Student's t errors.
+    `correlation_root` is the Cholesky factor of the correlation of a site's effects.
     """
 
     scales: dict[str, np.ndarray]
@@ -109,13 +127,17 @@ class Parameters:
         # The last two are the SDs of their priors.
         of_errors = np.sqrt(special.polygamma(1, self._half_df))
         of_partials = np.sqrt(special.polygamma(1, self._shapes) / 2)
-        self.widths = np.concatenate([[scalar.width for scalar in self._scalars], of_errors, of_partials])
+        self.widths = np.concatenate(
+            [[scalar.width for scalar in self._scalars], of_errors, of_partials]
+        )
 
     def at(self, points: np.ndarray) -> Values:
         """The parameters at each row of `points`."""
         log_prior = np.where((np.abs(points) < _FURTHEST).all(axis=1), 0.0, -np.inf)
         points = points.clip(-_FURTHEST, _FURTHEST)
-        scalars, log_precision, partials = np.hsplit(points, np.cumsum([len(self._scalars), len(self._half_df)]))
+        scalars, log_precision, partials = np.hsplit(
+            points, np.cumsum([len(self._scalars), len(self._half_df)])
+        )
 
         values = np.empty(scalars.shape)
         for at, scalar in enumerate(self._scalars):

@@ -9,14 +9,18 @@ from scipy import special
 # Gives the log density at each row of some points, and the further values that each then holds.
 Density = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
-# This share of the nodes come from a Student's t, whose tails keep the weights bounded (Hesterberg 1995).
+# This share of the nodes come from a Student's t, whose tails keep the weights bounded (Hesterberg
+# 1995).
 _HEAVY_SHARE = 0.2
 _HEAVY_DF = 3
 
 
 @dataclass(frozen=True)
 class Nodes:
-    """Points, with their log densities and importance weights. Those with the same `origin` may be dependent."""
+    """Points, with their log densities and importance weights.
+
+    Those with the same `origin` may be dependent.
+    """
 
     points: np.ndarray
     held: np.ndarray
@@ -35,7 +39,9 @@ class Nodes:
 
     def joined(self, other: "Nodes") -> "Nodes":
         """With further independent nodes from the same proposal."""
-        both = {name: np.concatenate([values, vars(other)[name]]) for name, values in vars(self).items()}
+        both = {
+            name: np.concatenate([values, vars(other)[name]]) for name, values in vars(self).items()
+        }
         return Nodes(**both | {"origin": np.arange(len(both["origin"]))})
 
 
@@ -48,7 +54,10 @@ class Bell:
 
     @classmethod
     def fitted(cls, points: np.ndarray, log_weight: np.ndarray) -> "Bell":
-        """To weighted points. Correlations shrink as far as they could be noise (Schäfer and Strimmer 2005)."""
+        """To weighted points.
+
+        Correlations shrink as far as they could be noise (Schäfer and Strimmer 2005).
+        """
         weights = normalised(log_weight)
         centre = weights @ points
         covariance = (points - centre).T * weights @ (points - centre)
@@ -68,7 +77,9 @@ class Bell:
         heavy = round(_HEAVY_SHARE * count)
         size = len(self.centre)
         radius = np.sqrt(_HEAVY_DF / rng.chisquare(_HEAVY_DF, (heavy, 1)))
-        standard = np.vstack([_latin_normals(count - heavy, size, rng), radius * _latin_normals(heavy, size, rng)])
+        standard = np.vstack(
+            [_latin_normals(count - heavy, size, rng), radius * _latin_normals(heavy, size, rng)]
+        )
         return self.centre + standard @ self.root.T
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
@@ -78,7 +89,11 @@ class Bell:
         squares = np.einsum("ni,ni->n", standard, standard)
         normal = -squares / 2 - size / 2 * np.log(2 * np.pi)
         power = (_HEAVY_DF + size) / 2
-        constant = special.gammaln(power) - special.gammaln(_HEAVY_DF / 2) - size / 2 * np.log(_HEAVY_DF * np.pi)
+        constant = (
+            special.gammaln(power)
+            - special.gammaln(_HEAVY_DF / 2)
+            - size / 2 * np.log(_HEAVY_DF * np.pi)
+        )
         heavy = constant - power * np.log1p(squares / _HEAVY_DF)
         mixed = np.logaddexp(np.log(1 - _HEAVY_SHARE) + normal, np.log(_HEAVY_SHARE) + heavy)
         return mixed - np.log(np.diag(self.root)).sum()
@@ -96,12 +111,20 @@ class Proposal:
         parts = zip(self.bells, self.shares, strict=True)
         points = np.vstack([bell.draw(round(share * count), rng) for bell, share in parts])
         log_density, held = density(points)
-        return Nodes(points, held, log_density, log_density - self.log_density(points), np.arange(len(points)))
+        return Nodes(
+            points,
+            held,
+            log_density,
+            log_density - self.log_density(points),
+            np.arange(len(points)),
+        )
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         """At each row."""
         parts = zip(self.bells, self.shares, strict=True)
-        return np.logaddexp.reduce([np.log(share) + bell.log_density(points) for bell, share in parts], axis=0)
+        return np.logaddexp.reduce(
+            [np.log(share) + bell.log_density(points) for bell, share in parts], axis=0
+        )
 
 
 def normalised(log_weight: np.ndarray) -> np.ndarray:
@@ -117,7 +140,9 @@ def efficiency(log_weight: np.ndarray) -> float:
 
 
 def tempering_power(log_weight: np.ndarray, least_efficiency: float, most: float = 1.0) -> float:
-    """The highest power of the weights, up to `most`, that leaves them this efficient; to within a fifth."""
+    """The highest power of the weights, up to `most`, that leaves them this efficient;
+    to within a fifth.
+    """
     finite = log_weight[np.isfinite(log_weight)]
     power = most
     while efficiency(power * finite) < least_efficiency:
@@ -126,12 +151,16 @@ def tempering_power(log_weight: np.ndarray, least_efficiency: float, most: float
 
 
 def resample(log_weight: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """The positions of `count` nodes, in order, each as often as its weight asks (Kitagawa 1996)."""
+    """The positions of `count` nodes, in order, each as often as its weight asks
+    (Kitagawa 1996).
+    """
     below = normalised(log_weight).cumsum()
     return np.searchsorted(below, (np.arange(count) + rng.random()) / count * below[-1])
 
 
 def _latin_normals(count: int, size: int, rng: np.random.Generator) -> np.ndarray:
-    """Standard normals, of which each column has one in each of `count` equally likely intervals (McKay 1979)."""
+    """Standard normals, of which each column has one in each of `count` equally likely
+    intervals (McKay 1979).
+    """
     intervals = rng.permuted(np.tile(np.arange(count), (size, 1)), axis=1).T
     return special.ndtri((intervals + rng.random(intervals.shape)) / max(count, 1))

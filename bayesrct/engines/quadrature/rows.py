@@ -1,4 +1,6 @@
-"""What the rows say of the coefficients given the scales, with the sites' effects integrated out."""
+"""What the rows say of the coefficients given the scales, with the sites' effects
+integrated out.
+"""
 
 from dataclasses import dataclass
 
@@ -11,7 +13,9 @@ from bayesrct.models.normal_model import NormalModel
 
 @dataclass(frozen=True)
 class Likelihood:
-    """At each node, minus twice the log likelihood is `contrast @ cross @ contrast + log_determinant`."""
+    """At each node, minus twice the log likelihood is `contrast @ cross @ contrast +
+    log_determinant`.
+    """
 
     cross: np.ndarray
     log_determinant: np.ndarray
@@ -19,7 +23,9 @@ class Likelihood:
 
 
 class Rows:
-    """The model's rows, whose residuals are `table @ contrast`: the table has columns of `x`, and lastly `y`."""
+    """The model's rows, whose residuals are `table @ contrast`: the table has columns
+    of `x`, and lastly `y`.
+    """
 
     def __init__(self, model: NormalModel, table: np.ndarray) -> None:
         self._model = model
@@ -37,7 +43,9 @@ class Rows:
 
         varying = model.sites.z.shape[1]
         weighted_rows = 0 if model.row_sd is None else len(table)
-        self.numbers_per_node = 2 * columns**2 + (3 * model.sites.count * varying + weighted_rows) * (varying + columns)
+        self.numbers_per_node = 2 * columns**2 + (
+            3 * model.sites.count * varying + weighted_rows
+        ) * (varying + columns)
 
     def likelihood(self, values: Values) -> Likelihood:
         """At some nodes."""
@@ -49,12 +57,19 @@ class Rows:
             sites = SiteRows.of(model.sites, self._table, 1 / variance)
             log_determinant += np.log(variance).sum(axis=1)
         of_sites, log_determinant_of_sites = sites.integrate(values)
-        cross = np.dot(values.error_precision, self._student_squares).reshape(-1, *of_sites.shape[1:])
+        cross = np.dot(values.error_precision, self._student_squares).reshape(
+            -1, *of_sites.shape[1:]
+        )
         cross += of_sites
         return Likelihood(cross, log_determinant + log_determinant_of_sites, sites)
 
     def draw_own_effects(
-        self, values: Values, node: np.ndarray, contrast: np.ndarray, of_sites: np.ndarray, rng: np.random.Generator
+        self,
+        values: Values,
+        node: np.ndarray,
+        contrast: np.ndarray,
+        of_sites: np.ndarray,
+        rng: np.random.Generator,
     ) -> np.ndarray:
         """Each row's own effect, as (draw, row), given the coefficients and the sites' effects."""
         model = self._model
@@ -64,4 +79,6 @@ class Rows:
             residuals -= of_sites[:, :, at].take(model.sites.site, axis=1) * z
         variance = values.scales[model.row_sd][:, None] ** 2
         kept = variance / (variance + model.se**2)
-        return kept[node] * residuals + (np.sqrt(kept) * model.se)[node] * rng.standard_normal(residuals.shape)
+        return kept[node] * residuals + (np.sqrt(kept) * model.se)[node] * rng.standard_normal(
+            residuals.shape
+        )

@@ -1,6 +1,7 @@
 """Linear algebra on many small matrices at once. A stack has the axes (row, column, node, site).
 
-LAPACK takes far longer to start on a small matrix than to finish it, so these loop over the rows instead.
+LAPACK takes far longer to start on a small matrix than to finish it, so these loop over the rows
+instead.
 """
 
 import numpy as np
@@ -20,7 +21,11 @@ def cholesky(stack: np.ndarray) -> np.ndarray:
     """The lower factors. Where a matrix is singular, a column of its factor is zero."""
     root = np.zeros(stack.shape)
     for at in range(len(stack)):
-        left = stack[at:, at] - np.einsum("ab...,b...->a...", root[at:, :at], root[at, :at]) if at else stack[:, 0]
+        left = (
+            stack[at:, at] - np.einsum("ab...,b...->a...", root[at:, :at], root[at, :at])
+            if at
+            else stack[:, 0]
+        )
         root[at:, at] = left / np.sqrt(np.where(left[0] > 0, left[0], np.inf))
     return root
 
@@ -36,6 +41,10 @@ def solve_lower(root: np.ndarray, stack: np.ndarray) -> np.ndarray:
     """`inverse(root) @ stack`."""
     solved = np.empty((*stack.shape[:2], *root.shape[2:]))
     for at in range(len(root)):
-        left = stack[at] - np.einsum("b...,bc...->c...", root[at, :at], solved[:at]) if at else stack[0]
+        left = (
+            stack[at] - np.einsum("b...,bc...->c...", root[at, :at], solved[:at])
+            if at
+            else stack[0]
+        )
         np.divide(left, root[at, at], out=solved[at])
     return solved

@@ -1,14 +1,23 @@
-"""Sequential Monte Carlo (Del Moral, Doucet and Jasra 2006), for a posterior that no proposal is near.
+"""Sequential Monte Carlo (Del Moral, Doucet and Jasra 2006), for a posterior that no proposal is
+near.
 
-That takes dozens of scales, such as the correlations of many arms' effects. Nodes from the proposal are carried to the
-posterior in steps. Each step weights them, resamples them, and moves them until they have left where they were.
+That takes dozens of scales, such as the correlations of many arms' effects. Nodes from the proposal
+are carried to the posterior in steps. Each step weights them, resamples them, and moves them until
+they have left where they were.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
-from bayesrct.engines.quadrature.proposal import Bell, Density, Nodes, Proposal, resample, tempering_power
+from bayesrct.engines.quadrature.proposal import (
+    Bell,
+    Density,
+    Nodes,
+    Proposal,
+    resample,
+    tempering_power,
+)
 
 _EFFICIENCY_OF_STEP = 0.5
 _MOST_MOVES = 40
@@ -21,8 +30,8 @@ _ACCEPTANCE = 0.3
 def temper(density: Density, proposal: Proposal, count: int, rng: np.random.Generator) -> Nodes:
     """Nodes of equal weight.
 
-    Copies of one node share their `origin`, back to the last step whose moves left it behind. So a failure to move
-    shows as a small effective sample size.
+    Copies of one node share their `origin`, back to the last step whose moves left it behind. So a
+    failure to move shows as a small effective sample size.
     """
     nodes = proposal.draw(density, count, rng)
     left = 1.0
@@ -38,7 +47,9 @@ def temper(density: Density, proposal: Proposal, count: int, rng: np.random.Gene
         for _ in range(_MOST_MOVES):
             nodes, accepted = _move(nodes, density, proposal, left, bell, stride, rng)
             stride = min(stride * np.exp(accepted - _ACCEPTANCE), 1.0)
-            if has_moved := _correlation(before, nodes) < (_LEFT_BEHIND if left else _LEFT_BEHIND_AT_LAST):
+            if has_moved := _correlation(before, nodes) < (
+                _LEFT_BEHIND if left else _LEFT_BEHIND_AT_LAST
+            ):
                 break
         nodes = replace(nodes, origin=origin)
     return replace(nodes, log_weight=np.zeros(count))
@@ -53,12 +64,19 @@ def _correlation(before: Nodes, after: Nodes) -> float:
 
 
 def _move(
-    nodes: Nodes, density: Density, proposal: Proposal, left: float, bell: Bell, stride: float, rng: np.random.Generator
+    nodes: Nodes,
+    density: Density,
+    proposal: Proposal,
+    left: float,
+    bell: Bell,
+    stride: float,
+    rng: np.random.Generator,
 ) -> tuple[Nodes, float]:
-    """One Metropolis step, and the share accepted, on the density over this power, `left`, of the weights.
+    """One Metropolis step, and the share accepted, on the density over this power, `left`, of the
+    weights.
 
-    The step is Crank and Nicolson's, which leaves the bell's normal as it is, and so suits any number of coordinates
-    (Cotter and others 2013).
+    The step is Crank and Nicolson's, which leaves the bell's normal as it is, and so suits any
+    number of coordinates (Cotter and others 2013).
     """
     count = len(nodes.points)
     old = bell.standardised(nodes.points)

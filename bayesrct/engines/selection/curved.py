@@ -1,7 +1,9 @@
-"""Independence Metropolis-Hastings for a few parameters whose posterior bends, so that no single t is near it.
+"""Independence Metropolis-Hastings for a few parameters whose posterior bends, so that no single t
+is near it.
 
-Proposals come from a mixture of t distributions, fitted to weighted pilot draws in a few rounds (Cappé, Douc, Guillin,
-Marin and Robert 2008). The mixture is then fixed, so the chain is exact however well it fits.
+Proposals come from a mixture of t distributions, fitted to weighted pilot draws in a few rounds
+(Cappé, Douc, Guillin, Marin and Robert 2008). The mixture is then fixed, so the chain is exact
+however well it fits.
 """
 
 from dataclasses import dataclass
@@ -19,7 +21,8 @@ _PILOT_DRAWS = 1500
 _ROUNDS_PER_ATTEMPT = 3
 _ATTEMPTS = 3
 _EM_STEPS = 4
-# One further component, wider than all the draws, keeps the weights bounded where the others have not looked.
+# One further component, wider than all the draws, keeps the weights bounded where the others have
+# not looked.
 _WIDE_SHARE = 0.15
 _WIDENING = 1.5
 # Each component's covariance is pulled towards that of all the draws, as if by this many of them.
@@ -28,7 +31,9 @@ _STEADYING_DRAWS = 5
 
 @dataclass(frozen=True)
 class _Mixture:
-    """Multivariate t distributions with these `shares`, whose scale matrices are `roots @ roots.mT`."""
+    """Multivariate t distributions with these `shares`, whose scale matrices are
+    `roots @ roots.mT`.
+    """
 
     shares: np.ndarray
     centres: np.ndarray
@@ -50,16 +55,22 @@ class _Mixture:
         standard = np.linalg.inv(self.roots) @ (points.T - self.centres[..., None])
         squares = (standard**2).sum(axis=1)
         heights = self.shares / np.abs(np.linalg.det(self.roots))
-        return heights[:, None] * (1 + squares / PROPOSAL_DF) ** (-(PROPOSAL_DF + points.shape[1]) / 2)
+        return heights[:, None] * (1 + squares / PROPOSAL_DF) ** (
+            -(PROPOSAL_DF + points.shape[1]) / 2
+        )
 
 
 def sample_curved(density: LogDensity, size: int, settings: Settings) -> Run | None:
-    """Sample a density of `size` parameters with one mode; None if no mixture comes near enough to it."""
+    """Sample a density of `size` parameters with one mode; None if no mixture comes
+    near enough to it.
+    """
     rng = settings.rng(Stream.INDEPENDENCE_SAMPLER)
     start = at_mode(density, size)
     if start is None:
         return None
-    proposal = _Mixture(shares=np.ones(1), centres=start.centre[None], roots=_WIDENING * start.root[None])
+    proposal = _Mixture(
+        shares=np.ones(1), centres=start.centre[None], roots=_WIDENING * start.root[None]
+    )
     pilots = []
     for _ in range(_ATTEMPTS):
         for _ in range(_ROUNDS_PER_ATTEMPT):
@@ -80,7 +91,10 @@ def sample_curved(density: LogDensity, size: int, settings: Settings) -> Run | N
 
 
 def _fitted(points: np.ndarray, worth: np.ndarray, rng: np.random.Generator) -> _Mixture:
-    """A mixture that covers weighted points, by a few steps of EM from some of them. `worth` sums to their ESS."""
+    """A mixture that covers weighted points, by a few steps of EM from some of them.
+
+    `worth` sums to their ESS.
+    """
     mean = np.average(points, axis=0, weights=worth)
     covariance = np.atleast_2d(np.cov(points.T, aweights=worth, ddof=0))
     root = np.linalg.cholesky(covariance)
@@ -96,8 +110,14 @@ def _fitted(points: np.ndarray, worth: np.ndarray, rng: np.random.Generator) -> 
         centres = claims @ points / totals[:, None]
         deviations = points - centres[:, None]
         squares = (deviations * claims[..., None]).mT @ deviations
-        covariances = (squares + _STEADYING_DRAWS * covariance) / (totals + _STEADYING_DRAWS)[:, None, None]
-        mixture = _Mixture(shares=totals / totals.sum(), centres=centres, roots=0.9 * np.linalg.cholesky(covariances))
+        covariances = (squares + _STEADYING_DRAWS * covariance) / (totals + _STEADYING_DRAWS)[
+            :, None, None
+        ]
+        mixture = _Mixture(
+            shares=totals / totals.sum(),
+            centres=centres,
+            roots=0.9 * np.linalg.cholesky(covariances),
+        )
     return _Mixture(
         shares=np.append((1 - _WIDE_SHARE) * mixture.shares, _WIDE_SHARE),
         centres=np.vstack([mixture.centres, mean]),

@@ -1,8 +1,8 @@
 """The engine of selection models.
 
-The studies' true effects are integrated out, which leaves the coefficients, the SD between studies and a few weights.
-The independence sampler draws those. Publication depends on the estimate alone, so a study's true effect is then
-drawn just as it is without selection.
+The studies' true effects are integrated out, which leaves the coefficients, the SD between studies
+and a few weights. The independence sampler draws those. Publication depends on the estimate alone,
+so a study's true effect is then drawn just as it is without selection.
 """
 
 from collections.abc import Callable
@@ -45,7 +45,9 @@ def sample_selection(model: BayesianModel, settings: Settings) -> Draws:
     check_group_draws(model.spec, settings)
     density = _Density(model, selection)
     shape = (settings.chains, settings.draws)
-    run: Run | None = Run(points=np.empty((*shape, 0)), stats={"diverging": np.zeros(shape, dtype=bool)})
+    run: Run | None = Run(
+        points=np.empty((*shape, 0)), stats={"diverging": np.zeros(shape, dtype=bool)}
+    )
     if density.size:
         run = sample_curved(density, density.size, settings)
     if run is None:
@@ -55,7 +57,9 @@ def sample_selection(model: BayesianModel, settings: Settings) -> Draws:
 
 @dataclass(frozen=True)
 class _Parameters:
-    """Their values at some points, along a first axis, and the log of their prior density in those coordinates."""
+    """Their values at some points, along a first axis, and the log of their prior
+    density in those coordinates.
+    """
 
     coefficients: np.ndarray
     scales: dict[str, np.ndarray]
@@ -64,13 +68,19 @@ class _Parameters:
 
 
 class _Density:
-    """The log posterior at rows of unconstrained points: the logs of the scales, then standardised coefficients."""
+    """The log posterior at rows of unconstrained points: the logs of the scales, then
+    standardised coefficients.
+    """
 
     def __init__(self, model: BayesianModel, selection: Selection) -> None:
         spec = model.spec.as_review()
         if any(column.ridge is not None for column in spec.columns):
             raise NoShortcutError("it has a ridge")
-        if is_far(model.prior("effect"), spec.ols.estimates.value[1], spec.ols.estimates.se[1] + spec.y.std()):
+        if is_far(
+            model.prior("effect"),
+            spec.ols.estimates.value[1],
+            spec.ols.estimates.se[1] + spec.y.std(),
+        ):
             raise NoShortcutError("a prior far from the data may split the posterior")
         self._model = model
         self._selection = selection
@@ -83,10 +93,14 @@ class _Density:
         self._fixed = np.array([0.0 if value is None else value.item() for value in fixed])
         free = [prior for prior, is_free in zip(priors, self._is_free, strict=True) if is_free]
         self._of_coefficients = [_log_density(prior, lowest=-np.inf) for prior in free]
-        self._prior_mean, self._prior_precision = np.reshape([_as_normal(prior) for prior in free], (-1, 2)).T
+        self._prior_mean, self._prior_precision = np.reshape(
+            [_as_normal(prior) for prior in free], (-1, 2)
+        ).T
 
         sampled = [scale for scale in spec.scales if fixed_value(model.prior(scale.key)) is None]
-        self._of_scales = {scale.key: _log_density(model.prior(scale.key), lowest=0.0) for scale in sampled}
+        self._of_scales = {
+            scale.key: _log_density(model.prior(scale.key), lowest=0.0) for scale in sampled
+        }
         self.size = len(free) + sum(len(scale.typical) for scale in sampled)
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
@@ -97,12 +111,16 @@ class _Density:
                 found = self._parameters(block)
                 mean = found.coefficients @ self._x.T
                 weights = found.scales[WEIGHTS_KEY]
-                of_studies = log_likelihood(self._selection, weights, mean, found.site_sd, self._model.spec.y, self._se)
+                of_studies = log_likelihood(
+                    self._selection, weights, mean, found.site_sd, self._model.spec.y, self._se
+                )
                 values.append(found.log_prior + of_studies.sum(axis=1))
         total = np.concatenate(values)
         return np.where(np.isfinite(total), total, -np.inf)
 
-    def draws(self, points: np.ndarray, stats: dict[str, np.ndarray], rng: np.random.Generator) -> Draws:
+    def draws(
+        self, points: np.ndarray, stats: dict[str, np.ndarray], rng: np.random.Generator
+    ) -> Draws:
         """The parameters at points (chain, draw), with each study's effect drawn given them."""
         spec = self._model.spec
         shape = points.shape[:2]
@@ -111,7 +129,9 @@ class _Density:
         if spec.site_term is not None:
             kept = found.site_sd**2 / (found.site_sd**2 + self._se**2)
             residuals = spec.y - found.coefficients @ self._x.T
-            drawn = kept * residuals + np.sqrt(kept) * self._se * rng.standard_normal(residuals.shape)
+            drawn = kept * residuals + np.sqrt(kept) * self._se * rng.standard_normal(
+                residuals.shape
+            )
             effects.append(drawn.reshape(*shape, -1, 1))
         return Draws(
             coefficients=found.coefficients.reshape(*shape, -1),
@@ -136,27 +156,42 @@ class _Density:
             scales[scale.key] = scale.typical * values
             log_prior += (self._of_scales[scale.key](scales[scale.key]) + log_slope).sum(axis=1)
 
-        site_sd = np.zeros((len(points), 1)) if spec.site_term is None else scales[spec.site_term.sd[0].keys[0]]
+        site_sd = (
+            np.zeros((len(points), 1))
+            if spec.site_term is None
+            else scales[spec.site_term.sd[0].keys[0]]
+        )
         free, log_jacobian = self._free_coefficients(points, site_sd)
         for of_coefficient, values in zip(self._of_coefficients, free.T, strict=True):
             log_prior += of_coefficient(values)
         coefficients = np.tile(self._fixed, (len(points), 1))
         coefficients[:, self._is_free] = free
         return _Parameters(
-            coefficients=coefficients, scales=scales, site_sd=site_sd, log_prior=log_prior + log_jacobian
+            coefficients=coefficients,
+            scales=scales,
+            site_sd=site_sd,
+            log_prior=log_prior + log_jacobian,
         )
 
-    def _free_coefficients(self, standard: np.ndarray, site_sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Measure the coefficients from their posterior without selection, given the SD between studies.
+    def _free_coefficients(
+        self, standard: np.ndarray, site_sd: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Measure the coefficients from their posterior without selection, given the SD between
+        studies.
 
-        With few studies they are the less certain the larger that SD is, and this takes out that funnel.
+        With few studies they are the less certain the larger that SD is, and this takes out that
+        funnel.
         """
         x = self._x[:, self._is_free]
         count = x.shape[1]
         weights = 1 / (site_sd**2 + self._se**2)
         products = (x[:, :, None] * x[:, None, :]).reshape(len(x), count**2)
-        precision = (weights @ products).reshape(len(weights), count, count) + np.diag(self._prior_precision)
-        score = (weights * (self._model.spec.y - self._x @ self._fixed)) @ x + self._prior_precision * self._prior_mean
+        precision = (weights @ products).reshape(len(weights), count, count) + np.diag(
+            self._prior_precision
+        )
+        score = (
+            weights * (self._model.spec.y - self._x @ self._fixed)
+        ) @ x + self._prior_precision * self._prior_mean
         inverse_root = np.linalg.inv(np.linalg.cholesky(precision))
         whitened = inverse_root @ score[..., None] + standard[..., None]
         log_jacobian = np.log(inverse_root.diagonal(axis1=1, axis2=2)).sum(axis=1)
@@ -166,7 +201,8 @@ class _Density:
 def _positive(points: np.ndarray, *, is_sd: bool) -> tuple[np.ndarray, np.ndarray]:
     """Positive values, and the logs of their derivatives.
 
-    An SD may well be near zero, where a plain log would leave a long flat tail. So that side is bent in.
+    An SD may well be near zero, where a plain log would leave a long flat tail. So that side is
+    bent in.
     """
     points = points.clip(-30, 30)
     if not is_sd:
@@ -177,9 +213,16 @@ def _positive(points: np.ndarray, *, is_sd: bool) -> tuple[np.ndarray, np.ndarra
 
 
 def _log_density(prior: Distribution, *, lowest: float) -> Callable[[np.ndarray], np.ndarray]:
-    """A prior's log density up to a constant, if it has one mode and covers all values from `lowest` up."""
+    """A prior's log density up to a constant, if it has one mode and covers all values
+    from `lowest` up.
+    """
     low, high = support(prior)
-    if arguments(prior) is None or np.any(low != lowest) or np.any(high != np.inf) or _has_several_modes(prior):
+    if (
+        arguments(prior) is None
+        or np.any(low != lowest)
+        or np.any(high != np.inf)
+        or _has_several_modes(prior)
+    ):
         raise NoShortcutError(f"of the prior {prior}")
     return log_density(prior)
 

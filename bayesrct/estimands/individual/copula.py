@@ -1,9 +1,11 @@
-"""Impute each unit's outcome in the other arm from that arm's own distribution, through a Gaussian copula.
+"""Impute each unit's outcome in the other arm from that arm's own distribution, through a Gaussian
+copula.
 
-Each arm's outcome is a rising function of a latent one, which is the regression's fit plus a normal residual. The
-function is read off that arm's data, by matching quantiles. A unit's two latent residuals have the correlation `rho`.
-So imputed outcomes are values that the arm really has: zeros and ones for a binary outcome, zeros and a long tail for
-profits. For a normal outcome the function is the identity, and this is the usual bivariate normal.
+Each arm's outcome is a rising function of a latent one, which is the regression's fit plus a normal
+residual. The function is read off that arm's data, by matching quantiles. A unit's two latent
+residuals have the correlation `rho`. So imputed outcomes are values that the arm really has: zeros
+and ones for a binary outcome, zeros and a long tail for profits. For a normal outcome the function
+is the identity, and this is the usual bivariate normal.
 """
 
 from dataclasses import dataclass
@@ -17,13 +19,16 @@ from bayesrct.core.compiling import compiled
 _GRID = 2048
 # The latent grid reaches this many residual SDs beyond the fitted values.
 _REACH = 7
-# An arm whose outcome never varies is given this probability of the other arm's values, so that it can have an effect.
+# An arm whose outcome never varies is given this probability of the other arm's values, so that it
+# can have an effect.
 _UNSEEN_SHARE = 1e-6
 
 
 @dataclass(frozen=True)
 class Marginal:
-    """One arm's outcome is `values[k]` where its latent one lies between `cuts[k]` and `cuts[k + 1]`."""
+    """One arm's outcome is `values[k]` where its latent one lies between `cuts[k]` and
+    `cuts[k + 1]`.
+    """
 
     values: np.ndarray
     cuts: np.ndarray
@@ -31,9 +36,17 @@ class Marginal:
 
     @classmethod
     def of(
-        cls, y: np.ndarray, fitted: np.ndarray, weights: np.ndarray, others: np.ndarray, least_sd: float
+        cls,
+        y: np.ndarray,
+        fitted: np.ndarray,
+        weights: np.ndarray,
+        others: np.ndarray,
+        least_sd: float,
     ) -> "Marginal":
-        """From an arm's outcomes, fitted values and weights. `others` are the outcomes of the whole trial."""
+        """From an arm's outcomes, fitted values and weights.
+
+        `others` are the outcomes of the whole trial.
+        """
         values, positions = np.unique(y, return_inverse=True)
         shares = np.bincount(positions, weights) / weights.sum()
         if len(values) == 1:
@@ -50,14 +63,21 @@ class Marginal:
         return (self.cuts[at] - fitted) / self.sd, (self.cuts[at + 1] - fitted) / self.sd
 
     def shift_for(self, fitted: np.ndarray, weights: np.ndarray, means: np.ndarray) -> np.ndarray:
-        """The shifts of these fitted values under which the units' expected outcomes have each of `means`."""
+        """The shifts of these fitted values under which the units' expected outcomes
+        have each of `means`.
+        """
         edges, below = _latent_cdf(fitted, weights, self.sd)
         lowest, highest = self.cuts[[1, -2]] - edges[[-1, 0]]
         # The shifts crowd around zero, which is where the data put them.
         finest = self.sd / 20
-        shifts = finest * np.sinh(np.linspace(np.arcsinh(lowest / finest), np.arcsinh(highest / finest), 201))
+        shifts = finest * np.sinh(
+            np.linspace(np.arcsinh(lowest / finest), np.arcsinh(highest / finest), 201)
+        )
         steps = np.diff(self.values)
-        expected = [self.values[0] + steps @ (1 - np.interp(self.cuts[1:-1] - one, edges, below)) for one in shifts]
+        expected = [
+            self.values[0] + steps @ (1 - np.interp(self.cuts[1:-1] - one, edges, below))
+            for one in shifts
+        ]
         return np.interp(means, expected, shifts)
 
 
@@ -75,9 +95,14 @@ class Cell:
 
 
 class Imputation:
-    """The effects of all the units. `sign` is 1 where a unit's other arm is the treated one, and -1 elsewhere."""
+    """The effects of all the units.
 
-    def __init__(self, cells: list[Cell], *, y: np.ndarray, fitted: np.ndarray, sign: np.ndarray) -> None:
+    `sign` is 1 where a unit's other arm is the treated one, and -1 elsewhere.
+    """
+
+    def __init__(
+        self, cells: list[Cell], *, y: np.ndarray, fitted: np.ndarray, sign: np.ndarray
+    ) -> None:
         self.y = y
         self.fitted = fitted
         self.sign = sign
@@ -85,7 +110,9 @@ class Imputation:
         low, high = np.empty((2, len(y)))
         for at, cell in enumerate(cells):
             self.cell[cell.rows] = at
-            low[cell.rows], high[cell.rows] = cell.own.residual_range(y[cell.rows], fitted[cell.rows])
+            low[cell.rows], high[cell.rows] = cell.own.residual_range(
+                y[cell.rows], fitted[cell.rows]
+            )
         self.own_residual = _CutNormal.between(low, high)
         self.shifts = np.column_stack([cell.shifts for cell in cells])
         self.other_sd = np.array([cell.other.sd for cell in cells])[self.cell]
@@ -98,10 +125,19 @@ class Imputation:
         )
 
     def effects(
-        self, expected: np.ndarray, noise: np.ndarray, rho: np.ndarray, draws: slice, rng: np.random.Generator
+        self,
+        expected: np.ndarray,
+        noise: np.ndarray,
+        rho: np.ndarray,
+        draws: slice,
+        rng: np.random.Generator,
     ) -> np.ndarray:
-        """Some `draws` of the units' effects, given the regression's `expected` ones and standard normal `noise`."""
-        other_residual = rho * self.own_residual.at(rng.random(expected.shape)) + np.sqrt(1 - rho**2) * noise
+        """Some `draws` of the units' effects, given the regression's `expected` ones
+        and standard normal `noise`.
+        """
+        other_residual = (
+            rho * self.own_residual.at(rng.random(expected.shape)) + np.sqrt(1 - rho**2) * noise
+        )
         shifts = self.shifts[draws].take(self.cell, axis=1)
         latent = self.fitted + self.sign * expected + shifts + self.other_sd * other_residual
         return self.sign * (_outcomes_at(latent, self.tables) - self.y)
@@ -145,17 +181,24 @@ def _last_cuts_below(latent: np.ndarray, cuts: np.ndarray) -> np.ndarray:
     return found
 
 
-def _latent_cdf(fitted: np.ndarray, weights: np.ndarray, sd: float) -> tuple[np.ndarray, np.ndarray]:
+def _latent_cdf(
+    fitted: np.ndarray, weights: np.ndarray, sd: float
+) -> tuple[np.ndarray, np.ndarray]:
     """A grid, and the probability below each point of a fitted value plus a normal residual."""
     edges = np.linspace(fitted.min() - _REACH * sd, fitted.max() + _REACH * sd, _GRID + 1)
     counts = np.histogram(fitted, edges, weights=weights)[0] / weights.sum()
-    mass = ndimage.gaussian_filter1d(counts, sd / (edges[1] - edges[0]), mode="constant", truncate=_REACH)
+    mass = ndimage.gaussian_filter1d(
+        counts, sd / (edges[1] - edges[0]), mode="constant", truncate=_REACH
+    )
     return edges, np.r_[0, np.cumsum(mass)] / mass.sum()
 
 
 @dataclass(frozen=True)
 class _CutNormal:
-    """Standard normals, each cut to a range. Ranges above zero are mirrored, where the CDF keeps its digits."""
+    """Standard normals, each cut to a range.
+
+    Ranges above zero are mirrored, where the CDF keeps its digits.
+    """
 
     mirror: np.ndarray
     start: np.ndarray

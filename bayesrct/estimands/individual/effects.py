@@ -22,19 +22,23 @@ _SHAPES = ("observed", "normal")
 
 
 @question(Needs.WHOLE_FIT)
-def individual_effects(fit: Fit, rho: Any, *, shape: str = "observed", arm: object = None) -> xr.DataArray:
+def individual_effects(
+    fit: Fit, rho: Any, *, shape: str = "observed", arm: object = None
+) -> xr.DataArray:
     """Draws of each unit's own effect.
 
     Parameters
     ----------
     rho : number or prior
-        The correlation of a unit's two potential outcomes, given the covariates and strata. The data say nothing
-        of it. A prior is cut to [-1, 1]. At 1, every unit keeps its rank.
+        The correlation of a unit's two potential outcomes, given the covariates and strata. The
+        data say nothing of it. A prior is cut to [-1, 1]. At 1, every unit keeps its rank.
     shape : {"observed", "normal"}
-        ``"observed"`` takes each arm's own distribution, joined by a Gaussian copula, so an imputed outcome is one
-        that the arm really has. ``"normal"`` takes the residuals as bivariate normal.
+        ``"observed"`` takes each arm's own distribution, joined by a Gaussian copula, so an imputed
+        outcome is one that the arm really has. ``"normal"`` takes the residuals as bivariate
+        normal.
     arm : optional
-        With several treated arms, the one to set against the control. The units are those of the two.
+        With several treated arms, the one to set against the control. The units are those of the
+        two.
 
     Returns
     -------
@@ -43,9 +47,10 @@ def individual_effects(fit: Fit, rho: Any, *, shape: str = "observed", arm: obje
 
     References
     ----------
-    Iacovone, McKenzie and Meager, "Bayesian impact evaluation with informative priors": the normal shape is their
-    equation 5.1, with each arm's own SD.
-    Imbens and Rubin (2015), "Causal Inference for Statistics, Social, and Biomedical Sciences", chapter 8.
+    Iacovone, McKenzie and Meager, "Bayesian impact evaluation with informative priors": the normal
+    shape is their equation 5.1, with each arm's own SD.
+    Imbens and Rubin (2015), "Causal Inference for Statistics, Social, and Biomedical Sciences",
+    chapter 8.
 
     Examples
     --------
@@ -55,7 +60,10 @@ def individual_effects(fit: Fit, rho: Any, *, shape: str = "observed", arm: obje
     {'chain': 4, 'draw': 1000, 'unit': 200}
     """
     units = _compared_units(fit, arm, shape)
-    remedy = "share_who_gain needs no such array; or thin the fit, as in fit.isel(draw=slice(0, None, 10))."
+    remedy = (
+        "share_who_gain needs no such array; or thin the fit, as in fit.isel(draw=slice(0, None, "
+        "10))."
+    )
     check_cells(units.draw_count * len(units.rows), "The individual effects", remedy)
     rng = fit.settings.rng(Stream.INDIVIDUAL_EFFECTS)
     draw_effects = _work(shape, units, _draw_rho(rho, units.draw_count, rng))
@@ -92,9 +100,9 @@ def share_who_gain(
     Returns
     -------
     DataArray along `chain` and `draw`
-        Between 0 and 1. A positive average effect can go with a share well under a half. ``attrs["population"]`` says
-        whose share it is, and ``attrs["mean_effect"]`` is their average effect. With sites they are the trial's own
-        units, as for ``effect(of="sample")``.
+        Between 0 and 1. A positive average effect can go with a share well under a half.
+        ``attrs["population"]`` says whose share it is, and ``attrs["mean_effect"]`` is their
+        average effect. With sites they are the trial's own units, as for ``effect(of="sample")``.
 
     References
     ----------
@@ -130,8 +138,8 @@ def _compared_units(fit: Fit, arm: object, shape: str) -> ComparedUnits:
     require_own_outcomes(fit, "Imputing individual effects")
     if isinstance(fit.spec, TrialSpecification) and fit.spec.trial.sequences is not None:
         raise NotApplicableError(
-            "Individual effects pair the units of two arms, and here the treatment changes over time. Use effect(), or "
-            "subgroups() for whom it helps."
+            "Individual effects pair the units of two arms, and here the treatment changes over "
+            "time. Use effect(), or subgroups() for whom it helps."
         )
     require_linear(fit, "Imputing individual effects")
     if fit.spec.is_of_cells or isinstance(fit.spec, ReviewSpecification):
@@ -151,14 +159,16 @@ def _work(shape: str, units: ComparedUnits, rho: np.ndarray) -> Work[np.ndarray]
 
 
 def _draw_rho(rho: Any, size: int, rng: np.random.Generator) -> np.ndarray:
-    """A column with a correlation for each posterior draw: the number given, or draws of the prior cut to [-1, 1]."""
+    """A column with a correlation for each posterior draw: the number given, or draws
+    of the prior cut to [-1, 1].
+    """
     if not is_prior(rho):
         return np.full((size, 1), number(rho, "rho", -1, 1))
     prior = curve(rho)
     low, high = prior.cdf([-1, 1])
     if high - low < 0.5:
         raise InputError(
-            f"The prior on rho puts {1 - high + low:.0%} of its weight outside [-1, 1], where no correlation lies. "
-            "If it was elicited in percent, pass prior.rescale(0.01)."
+            f"The prior on rho puts {1 - high + low:.0%} of its weight outside [-1, 1], where no "
+            "correlation lies. If it was elicited in percent, pass prior.rescale(0.01)."
         )
     return np.clip(prior.ppf(rng.uniform(low, high, (size, 1))), -1, 1)

@@ -1,4 +1,7 @@
-"""Impute each unit's outcome in the other arm in that arm's observed shape, site by site. `copula` has the method."""
+"""Impute each unit's outcome in the other arm in that arm's observed shape, site by site.
+
+`copula` has the method.
+"""
 
 import numpy as np
 
@@ -10,7 +13,10 @@ from bayesrct.posterior.blocks import Work
 
 
 def observed_effects(units: ComparedUnits, rho: np.ndarray) -> Work[np.ndarray]:
-    """The work of drawing the units' effects. `rho` is a column with a correlation for each draw."""
+    """The work of drawing the units' effects.
+
+    `rho` is a column with a correlation for each draw.
+    """
     fitted = units.fitted()
     sign = np.where(units.treated, -1.0, 1.0)
     imputation = Imputation(_cells(units, fitted), y=units.y, fitted=fitted, sign=sign)
@@ -20,7 +26,8 @@ def observed_effects(units: ComparedUnits, rho: np.ndarray) -> Work[np.ndarray]:
         expected = units.expected_effects(block)
         noise = rng.standard_normal(expected.shape)
         if icc:
-            # A cluster, like a unit, is seen in one arm only, so its level in the other is imputed too.
+            # A cluster, like a unit, is seen in one arm only, so its level in the other is imputed
+            # too.
             levels = np.sqrt(icc) * rng.standard_normal((len(noise), clusters.max() + 1))
             noise = levels.take(clusters, axis=1) + np.sqrt(1 - icc) * noise
         return imputation.effects(expected, noise, rho[block], block, rng)
@@ -29,7 +36,10 @@ def observed_effects(units: ComparedUnits, rho: np.ndarray) -> Work[np.ndarray]:
 
 
 def _cells(units: ComparedUnits, fitted: np.ndarray) -> list[Cell]:
-    """One for each arm of each site. A site that lacks an arm takes its shape from the arm that it has."""
+    """One for each arm of each site.
+
+    A site that lacks an arm takes its shape from the arm that it has.
+    """
     y = units.y
     weights = units.mass
     term = units.spec.site_term
@@ -43,14 +53,17 @@ def _cells(units: ComparedUnits, fitted: np.ndarray) -> list[Cell]:
     keys = [(int(site[rows[0]]), bool(units.treated[rows[0]])) for rows in cells]
     marginals = {}
     for key, rows in zip(keys, cells, strict=True):
-        marginals[key] = Marginal.of(y[rows], fitted[rows], weights[rows], others=y, least_sd=least_sd)
+        marginals[key] = Marginal.of(
+            y[rows], fitted[rows], weights[rows], others=y, least_sd=least_sd
+        )
 
     found = []
     for (own_site, is_treated), rows, means in zip(keys, cells, mean_effects, strict=True):
         own = marginals[own_site, is_treated]
         other = marginals.get((own_site, not is_treated), own)
         sign = -1.0 if is_treated else 1.0
-        # The other arm is shifted in each draw so that the imputed effects have that draw's mean, whatever the prior.
+        # The other arm is shifted in each draw so that the imputed effects have that draw's mean,
+        # whatever the prior.
         wanted = np.average(y[rows], weights=weights[rows]) + sign * means
         shifts = other.shift_for(fitted[rows] + sign * unit_effects[rows], weights[rows], wanted)
         shifts += sign * (np.average(unit_effects[rows], weights=weights[rows]) - means)
@@ -66,6 +79,10 @@ def _clusters(units: ComparedUnits, fitted: np.ndarray) -> tuple[np.ndarray, flo
         return np.arange(count), 0.0
     clusters = renumber(cluster.codes[units.rows])
     variances = Components.of(
-        units.y - fitted, size=np.ones(count), within=np.zeros(count), units=clusters, levels=units.treated.astype(int)
+        units.y - fitted,
+        size=np.ones(count),
+        within=np.zeros(count),
+        units=clusters,
+        levels=units.treated.astype(int),
     )
     return with_singles(clusters), variances.between / (variances.between + variances.inside)

@@ -19,10 +19,12 @@ from bayesrct.posterior.refits import Refits
 
 
 class ComparedUnits:
-    """The `rows` of the arm numbered `arm` and of the control. Arrays run along (draw, unit), chain after chain.
+    """The `rows` of the arm numbered `arm` and of the control. Arrays run along (draw, unit), chain
+    after chain.
 
-    The expected effects are those of the fit's own draws, `reported`. The residuals are those of the model as written,
-    `outcome_model`, under the default prior on the effect, so that each arm's have a mean of zero.
+    The expected effects are those of the fit's own draws, `reported`. The residuals are those of
+    the model as written, `outcome_model`, under the default prior on the effect, so that each arm's
+    have a mean of zero.
     """
 
     def __init__(self, fit: Fit, arm: int) -> None:
@@ -37,11 +39,21 @@ class ComparedUnits:
         self.reported = fit.draws
         self.outcome_model = self._fit.draws
         self.draw_count = len(flat(self.reported.coefficients))
-        if fit.family.is_linear and any(effects is None for effects in self.outcome_model.group_effects):
-            most = MAX_GROUP_DRAWS // sum(len(term.group) for term in spec.groups) // fit.settings.chains
-            raise NotApplicableError(f"This fit was too large to keep its groups' effects. Fit with draws={most}.")
+        if fit.family.is_linear and any(
+            effects is None for effects in self.outcome_model.group_effects
+        ):
+            most = (
+                MAX_GROUP_DRAWS
+                // sum(len(term.group) for term in spec.groups)
+                // fit.settings.chains
+            )
+            raise NotApplicableError(
+                f"This fit was too large to keep its groups' effects. Fit with draws={most}."
+            )
         self._assigned = Predictor.of(spec, spec.matrix, self.rows)
-        self._changes = Predictor.of(spec, lambda term: spec.matrix(term, arm) - spec.matrix(term, 0), self.rows)
+        self._changes = Predictor.of(
+            spec, lambda term: spec.matrix(term, arm) - spec.matrix(term, 0), self.rows
+        )
 
     def expected_effects(self, block: slice) -> np.ndarray:
         """Some draws of the effect that each unit's covariates and groups predict."""
@@ -52,7 +64,9 @@ class ComparedUnits:
         return self._changes.at(_posterior_mean(self.reported))[0]
 
     def expected_effects_of(self, cells: np.ndarray) -> np.ndarray:
-        """All draws of the mean expected effect in each cell, given the units' codes, as (draw, cell)."""
+        """All draws of the mean expected effect in each cell, given the units' codes,
+        as (draw, cell).
+        """
         return self._changes.averaged(cells, self.mass).at(self.reported.block(slice(None)))
 
     def residuals(self, block: slice) -> np.ndarray:
@@ -60,10 +74,16 @@ class ComparedUnits:
         return self.y - self._assigned.at(self.outcome_model.block(block))
 
     def fitted(self) -> np.ndarray:
-        """The posterior mean of each unit's expected outcome in its own arm, without its cluster's effect."""
+        """The posterior mean of each unit's expected outcome in its own arm, without
+        its cluster's effect.
+        """
         fit = self._fit
         if fit.family.is_linear:
-            kept = {at: z for at, z in self._assigned.groups.items() if self.spec.groups[at].role != "cluster"}
+            kept = {
+                at: z
+                for at, z in self._assigned.groups.items()
+                if self.spec.groups[at].role != "cluster"
+            }
             return replace(self._assigned, groups=kept).at(_posterior_mean(self.outcome_model))[0]
         by_arm = covariate_predictions(fit.spec, fit.draws)
         in_own_arm = by_arm[self.rows, fit.spec.arms.codes[self.rows]]
@@ -71,7 +91,9 @@ class ComparedUnits:
 
 
 def _standing_for_all(sample: Sample, arm: int) -> np.ndarray:
-    """Each row's weight, where the units of this arm and the control stand for their stratum's other arms too."""
+    """Each row's weight, where the units of this arm and the control stand for their
+    stratum's other arms too.
+    """
     shares = Blocks.of(sample.assignment).shares
     of_both = (shares[:, [0, arm]].sum(axis=1) / shares.sum(axis=1))[sample.assignment.strata]
     return np.divide(sample.mass, of_both, out=np.zeros(len(of_both)), where=of_both > 0)
@@ -79,6 +101,11 @@ def _standing_for_all(sample: Sample, arm: int) -> np.ndarray:
 
 def _posterior_mean(draws: Draws) -> Draws:
     """The mean of the coefficients and group effects, as one draw."""
-    effects = [None if one is None else flat(one).mean(axis=0, keepdims=True) for one in draws.group_effects]
+    effects = [
+        None if one is None else flat(one).mean(axis=0, keepdims=True)
+        for one in draws.group_effects
+    ]
     coefficients = flat(draws.coefficients).mean(axis=0, keepdims=True)
-    return Draws(coefficients=coefficients, scales={}, group_effects=effects, correlations=draws.correlations)
+    return Draws(
+        coefficients=coefficients, scales={}, group_effects=effects, correlations=draws.correlations
+    )

@@ -15,14 +15,19 @@ from bayesrct.posterior.within_support import above_zero
 def lognormal_effects(fit: Fit, levels: np.ndarray) -> np.ndarray:
     """Draws of the quantile effects, as (draw, level, treated arm)."""
     if not isinstance(fit.spec, DesignSpecification):
-        by_arm = flat(over_draws(fit.spec, fit.draws, lambda outcomes: outcomes.quantiles(levels))[0])
+        by_arm = flat(
+            over_draws(fit.spec, fit.draws, lambda outcomes: outcomes.quantiles(levels))[0]
+        )
     else:
         by_arm = _by_design(fit, levels)
     return by_arm[..., 1:] - by_arm[..., :1]
 
 
 def _by_design(fit: Fit, levels: np.ndarray) -> np.ndarray:
-    """As (draw, level, arm). The design estimates each arm's share on each side of zero, and two moments of its log."""
+    """As (draw, level, arm).
+
+    The design estimates each arm's share on each side of zero, and two moments of its log.
+    """
     y = fit.spec.y
     signs = np.unique(np.sign(y[y != 0]))
     typical = [np.exp(np.log(np.abs(y[np.sign(y) == sign])).mean()) for sign in signs]
@@ -35,7 +40,9 @@ def _by_design(fit: Fit, levels: np.ndarray) -> np.ndarray:
     # An arm with none of a kind of outcome that another has is not sure that there can be none.
     kinds = np.append(signs * typical, np.unique(y[y == 0]))
     table = Tabulated(values=columns(y), unseen=columns(kinds), unseen_units=0.5)
-    draws = arm_values(given_effect(fit.spec, table, reported_draws(fit), fit.settings.rng("lognormal")).draws)
+    draws = arm_values(
+        given_effect(fit.spec, table, reported_draws(fit), fit.settings.rng("lognormal")).draws
+    )
 
     quantiles = np.zeros((len(draws), len(levels), draws.shape[1]))
     for at, sign in enumerate(signs):

@@ -1,4 +1,6 @@
-"""A review with several estimates from a study: their true effects, and how much each level varies and pools."""
+"""A review with several estimates from a study: their true effects, and how much each
+level varies and pools.
+"""
 
 import numpy as np
 import xarray as xr
@@ -19,8 +21,9 @@ def estimate_effects(fit: Fit) -> xr.DataArray:
     Returns
     -------
     DataArray along `chain`, `draw` and `estimate`
-        Labelled ``"study: estimate"``; a sheet with no column for the second has its rows counted from 1. Each is
-        at its row's own moderators, and is pulled towards its study's effect, as that is towards the average.
+        Labelled ``"study: estimate"``; a sheet with no column for the second has its rows counted
+        from 1. Each is at its row's own moderators, and is pulled towards its study's effect, as
+        that is towards the average.
 
     Examples
     --------
@@ -36,12 +39,15 @@ def estimate_effects(fit: Fit) -> xr.DataArray:
         for at, z in enumerate(spec.matrix(term).T):
             values += own[:, :, term.group.codes, at] * z
     labels = spec.groups[-1].group.labels
-    return fit.label(values[..., None], (*SAMPLE, "estimate"), estimate=labels).rename("estimate_effect")
+    return fit.label(values[..., None], (*SAMPLE, "estimate"), estimate=labels).rename(
+        "estimate_effect"
+    )
 
 
 @question(Needs.WHOLE_FIT)
 def pooling_by_level(fit: Fit, prob: float = 0.95) -> xr.Dataset:
-    """How much true effects differ between studies and within them, and how much each level is pooled.
+    """How much true effects differ between studies and within them, and how much each level is
+    pooled.
 
     Parameters
     ----------
@@ -51,19 +57,23 @@ def pooling_by_level(fit: Fit, prob: float = 0.95) -> xr.Dataset:
     Returns
     -------
     Dataset along `level`, which is ``"study"`` and ``"estimate"``
-        ``sd``, ``lower``, ``upper``: the posterior mean and interval of the level's SD, beyond the moderators.
-        ``share``: its part of the variance of true effects. ``pooling``: from 0, where each stands on its own data, to
-        1, where the data can't tell them from the level above.
+        ``sd``, ``lower``, ``upper``: the posterior mean and interval of the level's SD, beyond the
+        moderators.
+        ``share``: its part of the variance of true effects. ``pooling``: from 0, where each stands
+        on its own data, to 1, where the data can't tell them from the level above.
 
     References
     ----------
-    Gelman and Pardoe (2006), "Bayesian measures of explained variance and pooling in multilevel (hierarchical) models".
+    Gelman and Pardoe (2006), "Bayesian measures of explained variance and pooling in multilevel
+    (hierarchical) models".
 
     Examples
     --------
     These studies differ, and each one's estimates agree.
 
-    >>> made_up = pd.DataFrame({"study": list("AABBCC"), "y": [0.1, 0.1, 0.9, 0.9, 0.5, 0.5], "se": 0.1})
+    >>> made_up = pd.DataFrame(
+    ...     {"study": list("AABBCC"), "y": [0.1, 0.1, 0.9, 0.9, 0.5, 0.5], "se": 0.1}
+    ... )
     >>> fit = rct.meta("y ~ 1 + (1|study/estimate)", made_up, seed=1)
     >>> fit.rct.pooling_by_level()["share"].idxmax().item()
     'study'
@@ -73,7 +83,9 @@ def pooling_by_level(fit: Fit, prob: float = 0.95) -> xr.Dataset:
     spec = fit.spec
     study_sd = fit.site_sd()
     estimate_sd = fit.label(fit.draws.scales[ESTIMATE_SD_KEY], SAMPLE)
-    sd = xr.concat(xr.broadcast(study_sd, estimate_sd), "level").assign_coords(level=["study", "estimate"])
+    sd = xr.concat(xr.broadcast(study_sd, estimate_sd), "level").assign_coords(
+        level=["study", "estimate"]
+    )
 
     pooling = []
     for arm in range(len(spec.effects)):
@@ -94,16 +106,22 @@ def pooling_by_level(fit: Fit, prob: float = 0.95) -> xr.Dataset:
 def _effects_by_level(fit: Fit) -> list[np.ndarray]:
     if not has_estimate_level(fit.spec):
         raise NotApplicableError(
-            "This needs a review with several estimates from a study, and (1|study/estimate) in its formula."
+            "This needs a review with several estimates from a study, and (1|study/estimate) in "
+            "its formula."
         )
     effects = [own for own in fit.draws.group_effects if own is not None]
     if len(effects) < len(fit.spec.groups):
-        raise NotApplicableError("This fit was too large to keep each estimate's effect. Fit with fewer draws=.")
+        raise NotApplicableError(
+            "This fit was too large to keep each estimate's effect. Fit with fewer draws=."
+        )
     return effects
 
 
 def _pooling(departures: np.ndarray) -> float:
-    """Of effects (chain, draw, group) that are measured from the level above. With an SD of zero it is full."""
+    """Of effects (chain, draw, group) that are measured from the level above.
+
+    With an SD of zero it is full.
+    """
     draws = flat(departures)
     variance = draws.var(axis=1).mean()
     return 1.0 if variance == 0 else float(np.clip(1 - draws.mean(axis=0).var() / variance, 0, 1))

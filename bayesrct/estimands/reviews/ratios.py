@@ -23,8 +23,9 @@ def ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
     Returns
     -------
     DataArray along `chain` and `draw`
-        The exponential of the effect; one is no effect. The average is that of the logs, so it is the median study's
-        ratio. ``(fit.rct.ratio() > 1.2).mean()`` is the probability of a ratio above 1.2.
+        The exponential of the effect; one is no effect. The average is that of the logs, so it is
+        the median study's ratio. ``(fit.rct.ratio() > 1.2).mean()`` is the probability of a ratio
+        above 1.2.
 
     Examples
     --------
@@ -35,7 +36,9 @@ def ratio(fit: Fit, of: str = "effect") -> xr.DataArray:
     """
     if ratio_of(fit.spec) is None:
         instead = " or ".join(f"{method}()" for method in fit.family.ratios) or "effect()"
-        raise NotApplicableError(f"ratio() needs a review of ratios, from rct.meta(..., ratio=True). Use {instead}.")
+        raise NotApplicableError(
+            f"ratio() needs a review of ratios, from rct.meta(..., ratio=True). Use {instead}."
+        )
     return xr.apply_ufunc(np.exp, fit.draws_of(of)).rename("ratio")
 
 
@@ -43,14 +46,18 @@ def as_differences(fit: Fit, log_ratios: np.ndarray, control_mean: float) -> np.
     """The differences in means that these log ratios make, from a control arm with this mean."""
     name = ratio_of(fit.spec)
     if name is None:
-        raise InputError("control_mean= turns a ratio into a difference, and this fit's effect is one already.")
+        raise InputError(
+            "control_mean= turns a ratio into a difference, and this fit's effect is one already."
+        )
     if name == "ratio":
         raise InputError(
-            "An odds ratio and a risk ratio imply different differences in risk. Say which this is: fit again with "
-            "ratio='odds', 'risk', 'rate' or 'mean'."
+            "An odds ratio and a risk ratio imply different differences in risk. Say which this "
+            "is: fit again with ratio='odds', 'risk', 'rate' or 'mean'."
         )
     if name == "hazard ratio":
-        raise NotApplicableError("A hazard ratio implies no single difference in means, so it gives rct.fit no prior.")
+        raise NotApplicableError(
+            "A hazard ratio implies no single difference in means, so it gives rct.fit no prior."
+        )
     is_probability = name in ("odds ratio", "risk ratio")
     highest = 1.0 if is_probability else np.inf
     control = number(control_mean, "control_mean", 0, highest, strict=True)

@@ -30,13 +30,17 @@ def read_sites(sites: Any, name: str) -> pd.DataFrame:
 
 
 def refuse_misspelt(spec: Specification, given: pd.Index) -> None:
-    """Other columns are ignored, so a covariate of units under another spelling would stay at the trial's mean."""
+    """Other columns are ignored, so a covariate of units under another spelling would
+    stay at the trial's mean.
+    """
     known = {*spec.encoder.columns, *spec.encoder.names}
     absent = {_folded(name): name for name in sorted(known - set(given))}
     for name in given.difference(list(known)):
         wanted = absent.get(_folded(name))
         if wanted is not None:
-            raise InputError(f"The new sites have a column {name!r}, but the fit calls it {wanted!r}. Rename it.")
+            raise InputError(
+                f"The new sites have a column {name!r}, but the fit calls it {wanted!r}. Rename it."
+            )
 
 
 def _folded(name: str) -> str:
@@ -47,20 +51,26 @@ def _from_dict(covariates: dict[Any, Any]) -> pd.DataFrame:
     """Lists give a site for each of their values. Single values alone give one site."""
     lengths = {np.size(value) for value in covariates.values() if np.ndim(value)}
     if len(lengths) > 1:
-        raise InputError("The new sites' covariates have different lengths. Give a value for each site.")
+        raise InputError(
+            "The new sites' covariates have different lengths. Give a value for each site."
+        )
     frame = pd.DataFrame(covariates if lengths else [covariates])
     # `as_frame` would drop such a site as a spreadsheet's empty row.
     blank = frame.isna().all(axis=1)
     if covariates and blank.any():
-        raise InputError(f"Every covariate is missing for the new site {listing(frame.index[blank])}.")
+        raise InputError(
+            f"Every covariate is missing for the new site {listing(frame.index[blank])}."
+        )
     return frame
 
 
 @dataclass
 class NewSites:
-    """A table of new sites, read by the fit's encoder. A covariate of units that it lacks is at the trial's mean.
+    """A table of new sites, read by the fit's encoder. A covariate of units that it lacks is at the
+    trial's mean.
 
-    A column named as a feature, such as `region[north]`, gives that feature directly, as a share of the site's units.
+    A column named as a feature, such as `region[north]`, gives that feature directly, as a share of
+    the site's units.
     """
 
     spec: Specification
@@ -69,14 +79,22 @@ class NewSites:
 
     def __post_init__(self) -> None:
         columns = self.spec.columns
-        self._required = {columns[at].covariate for at in np.flatnonzero(is_site_covariate(self.spec))}
+        self._required = {
+            columns[at].covariate for at in np.flatnonzero(is_site_covariate(self.spec))
+        }
         self._centres = {one.covariate: one.mean for one in columns}
         self._features = {feature.name: feature for feature in self.spec.encoder.features}
 
     def encode(
-        self, columns: Sequence[Column], arms: Sequence[int], *, centred: bool, by_unit: bool = False
+        self,
+        columns: Sequence[Column],
+        arms: Sequence[int],
+        *,
+        centred: bool,
+        by_unit: bool = False,
     ) -> np.ndarray:
-        """The values of these columns, for each new site. Those of other arms stay at the trial's mean.
+        """The values of these columns, for each new site. Those of other arms stay at the trial's
+        mean.
 
         With `by_unit`, those not given are NaN instead, for each unit to keep its own.
         """
@@ -121,7 +139,10 @@ class NewSites:
             if values is None:
                 self._refuse_if_required(part)
             if values is None and part not in self._centres:
-                raise InputError(f"The new sites need the covariate {part!r}, for the term {name!r}. Add the column.")
+                raise InputError(
+                    f"The new sites need the covariate {part!r}, for the term {name!r}. Add the "
+                    "column."
+                )
             product = product * (self._centres[part] if values is None else values)
         return product
 
@@ -137,7 +158,9 @@ class NewSites:
         try:
             observed = coding.read(self.frame)
         except UndefinedError as error:
-            raise InputError(f"{name!r} is undefined for the new site {listing(error.labels)}.") from None
+            raise InputError(
+                f"{name!r} is undefined for the new site {listing(error.labels)}."
+            ) from None
         self._refuse_missing(coding.stem, observed[:, 0])
         self.used.update(coding.variable.columns)
         return factor.values(coding, observed)
@@ -151,11 +174,14 @@ class NewSites:
     def _refuse_missing(self, name: str, values: np.ndarray) -> None:
         missing = np.isnan(values)
         if missing.any():
-            raise InputError(f"{name!r} is missing or undefined for the new site {listing(self.frame.index[missing])}.")
+            raise InputError(
+                f"{name!r} is missing or undefined for the new site "
+                f"{listing(self.frame.index[missing])}."
+            )
 
     def _refuse_if_required(self, name: str) -> None:
         if name in self._required:
             raise InputError(
-                f"The new sites need the site covariate {name!r}, but their columns are {listing(self.frame.columns)}. "
-                "Add the columns that it is made from."
+                f"The new sites need the site covariate {name!r}, but their columns are "
+                f"{listing(self.frame.columns)}. Add the columns that it is made from."
             )

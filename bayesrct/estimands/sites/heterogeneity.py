@@ -13,7 +13,8 @@ from bayesrct.posterior.tree import SAMPLE
 
 @question(Needs.WHOLE_FIT)
 def heterogeneity(fit: Fit, prob: float = 0.95) -> xr.Dataset:
-    """How much the effect differs between sites. With site covariates, it is what those leave unexplained.
+    """How much the effect differs between sites. With site covariates, it is what those leave
+    unexplained.
 
     Parameters
     ----------
@@ -24,8 +25,8 @@ def heterogeneity(fit: Fit, prob: float = 0.95) -> xr.Dataset:
     -------
     Dataset along `statistic`: the posterior's mean, median and interval
         ``site_sd``: the SD of the sites' true effects.
-        ``i_squared``: its square, as a share of that plus a typical site's sampling variance. It rises as the trials
-        grow, even where the site SD is too small to matter.
+        ``i_squared``: its square, as a share of that plus a typical site's sampling variance. It
+        rises as the trials grow, even where the site SD is too small to matter.
         ``new_site``: the effect in a further site, whose interval is the prediction interval.
 
     References
@@ -43,7 +44,9 @@ def heterogeneity(fit: Fit, prob: float = 0.95) -> xr.Dataset:
     sampling_variance = _typical_variance(own_estimates(fit)["sd"])
     site_sd = fit.site_sd()
     i_squared = site_sd**2 / (site_sd**2 + sampling_variance)
-    draws = xr.Dataset({"site_sd": site_sd, "i_squared": i_squared, "new_site": fit.draws_of("new_site")})
+    draws = xr.Dataset(
+        {"site_sd": site_sd, "i_squared": i_squared, "new_site": fit.draws_of("new_site")}
+    )
     statistics = [draws.mean(SAMPLE)]
     for level in (0.5, *tails(prob)):
         statistics.append(draws.quantile(level, SAMPLE).drop_vars("quantile"))
@@ -55,14 +58,15 @@ def heterogeneity(fit: Fit, prob: float = 0.95) -> xr.Dataset:
 def site_weights(fit: Fit) -> xr.DataArray:
     """The weight of each site's own estimate in the average effect.
 
-    In Rubin's model it is the site's share of 1 / (se² + site SD²), averaged over draws. Where effects go with the
-    sites' covariates or with their outcomes' SDs, it also allows for that, and may be negative.
+    In Rubin's model it is the site's share of 1 / (se² + site SD²), averaged over draws. Where
+    effects go with the sites' covariates or with their outcomes' SDs, it also allows for that, and
+    may be negative.
 
     Returns
     -------
     DataArray along `site`
-        They sum to one. Under a wide prior, the posterior mean of the effect is the sum of the sites' estimates times
-        these. A site with no estimate of its own has none.
+        They sum to one. Under a wide prior, the posterior mean of the effect is the sum of the
+        sites' estimates times these. A site with no estimate of its own has none.
 
     Examples
     --------
@@ -78,7 +82,9 @@ def site_weights(fit: Fit) -> xr.DataArray:
 
 
 def _typical_variance(se: xr.DataArray) -> xr.DataArray:
-    """Higgins and Thompson's typical sampling variance, (k - 1) sum(w) / (sum(w)² - sum(w²)), for precisions w."""
+    """Higgins and Thompson's typical sampling variance, (k - 1) sum(w) / (sum(w)² -
+    sum(w²)), for precisions w.
+    """
     precision = se.where(se > 0) ** -2
     # The denominator as a sum over pairs, which spares it the cancellation.
     earlier = precision.shift(site=1).cumsum("site")

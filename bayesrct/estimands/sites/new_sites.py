@@ -22,20 +22,24 @@ from bayesrct.posterior.profiles import predict_site
 from bayesrct.posterior.questions import Needs, question
 from bayesrct.posterior.tree import SAMPLE
 
-# Equally likely values of a new site's standard normal, which fill its tails more evenly than draws would.
+# Equally likely values of a new site's standard normal, which fill its tails more evenly than draws
+# would.
 _NORMALS = special.ndtri((np.arange(100) + 0.5) / 100)
 
 
 @question(Needs.WHOLE_FIT, keeps_order=True)
-def new_sites(fit: Fit, sites: Any, parameter: str = "effect", *, seed: int | None = None) -> xr.DataArray:
+def new_sites(
+    fit: Fit, sites: Any, parameter: str = "effect", *, seed: int | None = None
+) -> xr.DataArray:
     """Draws of the effect in sites that were not in the trial.
 
     Parameters
     ----------
     sites : int, DataFrame or dict
-        A number of sites with the trial's average covariates, or a table with a row for each. It needs every
-        covariate of the sites that the answer depends on, in the original units. A covariate of units is given as
-        the site's mean, or left at the trial's. Labels come from the sites' column, or else the index.
+        A number of sites with the trial's average covariates, or a table with a row for each. It
+        needs every covariate of the sites that the answer depends on, in the original units. A
+        covariate of units is given as the site's mean, or left at the trial's. Labels come from the
+        sites' column, or else the index.
     parameter : {"effect", "control_mean"}
         The effect, or the mean outcome without treatment.
     seed : int, optional
@@ -44,7 +48,8 @@ def new_sites(fit: Fit, sites: Any, parameter: str = "effect", *, seed: int | No
     Returns
     -------
     DataArray along `chain`, `draw` and `site`
-        Within each draw, the sites of one call are independent draws from the population. They share its uncertainty.
+        Within each draw, the sites of one call are independent draws from the population. They
+        share its uncertainty.
 
     Examples
     --------
@@ -60,7 +65,9 @@ def new_sites(fit: Fit, sites: Any, parameter: str = "effect", *, seed: int | No
     prediction = _predict(fit, sites, parameter, rng)
     normals = rng.standard_normal((*prediction.mean.shape[:3], prediction.loading.shape[-1], 1))
     values = prediction.mean + (prediction.loading @ normals)[..., 0]
-    return fit.label(values, (*SAMPLE, "site"), site=prediction.labels).rename(f"new_site_{parameter}")
+    return fit.label(values, (*SAMPLE, "site"), site=prediction.labels).rename(
+        f"new_site_{parameter}"
+    )
 
 
 @question(Needs.WHOLE_FIT)
@@ -76,18 +83,20 @@ def new_site_prior(
     arm : optional
         With several treated arms, or a review's several outcomes, the one whose effect is wanted.
     control_mean : float, optional
-        The mean or the risk expected in the new control arm. A review of ratios needs it, since `rct.fit` takes a
-        prior on the difference in means.
+        The mean or the risk expected in the new control arm. A review of ratios needs it, since
+        `rct.fit` takes a prior on the difference in means.
 
     Returns
     -------
     ElicitedPrior
-        The meta-analytic-predictive prior, matched by a mixture. Pass it in `priors=`, or to `rct.plan`. It holds only
-        if the new site is exchangeable with the old; `rct.robust` hedges against that.
+        The meta-analytic-predictive prior, matched by a mixture. Pass it in `priors=`, or to
+        `rct.plan`. It holds only if the new site is exchangeable with the old; `rct.robust` hedges
+        against that.
 
     References
     ----------
-    Neuenschwander and others (2010), "Summarizing historical information on controls in clinical trials".
+    Neuenschwander and others (2010), "Summarizing historical information on controls in clinical
+    trials".
 
     Examples
     --------
@@ -100,16 +109,20 @@ def new_site_prior(
     at = fit.one_arm(arm)
     if control_mean is None and ratio_of(fit.spec) is not None:
         raise NotApplicableError(
-            "This review's effect is a log ratio, and rct.fit takes a prior on a difference in means. Pass "
-            "control_mean=, the mean or risk that you expect in the new control arm. For a prior on the log ratio "
-            "itself, use rct.ElicitedPrior.from_draws(fit.rct.new_site())."
+            "This review's effect is a log ratio, and rct.fit takes a prior on a difference in "
+            "means. Pass control_mean=, the mean or risk that you expect in the new control arm. "
+            "For a prior on the log ratio itself, use "
+            "rct.ElicitedPrior.from_draws(fit.rct.new_site())."
         )
     if covariates is None and control_mean is None and not fit.is_linear:
         return _as_prior(fit, np.atleast_3d(fit.draws_of("new_site"))[..., at])
     sites = 1 if covariates is None else covariates
     prediction = _predict(fit, sites, "effect", fit.settings.rng(Stream.PREDICTION))
     if len(prediction.labels) > 1:
-        raise InputError(f"A prior is for one site, but the covariates have {len(prediction.labels):,} rows. Pick one.")
+        raise InputError(
+            f"A prior is for one site, but the covariates have {len(prediction.labels):,} rows. "
+            "Pick one."
+        )
     site_sd = np.linalg.norm(prediction.loading[..., at, :], axis=-1)
     effects = prediction.mean[..., at] + site_sd * _NORMALS
     if control_mean is not None:
@@ -127,7 +140,9 @@ def _as_prior(fit: Fit, effects: np.ndarray) -> ElicitedPrior:
 
 @dataclass(frozen=True)
 class _Prediction:
-    """Draws of new sites' means, as (chain, draw, site, arm), and of what each of their standard normals adds."""
+    """Draws of new sites' means, as (chain, draw, site, arm), and of what each of their
+    standard normals adds.
+    """
 
     mean: np.ndarray
     loading: np.ndarray
@@ -157,8 +172,8 @@ def _predict(fit: Fit, sites: Any, parameter: str, rng: np.random.Generator) -> 
     refuse_misspelt(spec, given)
     if given.size and not table.used:
         raise InputError(
-            f"In this fit the {parameter.replace('_', ' ')} depends on none of {listing(given)}. Add them to the "
-            "formula, or give just the number of new sites."
+            f"In this fit the {parameter.replace('_', ' ')} depends on none of {listing(given)}. "
+            "Add them to the formula, or give just the number of new sites."
         )
 
     labels = frame.index.to_flat_index().to_numpy()
@@ -167,10 +182,17 @@ def _predict(fit: Fit, sites: Any, parameter: str, rng: np.random.Generator) -> 
         loading = loading_at(spec, fit.draws, z)[..., place, :]
         if has_estimate_level(spec):
             # A new trial gives one estimate of each effect, which has a departure of its own.
-            of_estimates = fit.draws.scales[ESTIMATE_SD_KEY][..., None, None] * np.eye(len(spec.effects))
-            loading = np.concatenate([loading, np.broadcast_to(of_estimates, loading.shape)], axis=-1)
+            of_estimates = fit.draws.scales[ESTIMATE_SD_KEY][..., None, None] * np.eye(
+                len(spec.effects)
+            )
+            loading = np.concatenate(
+                [loading, np.broadcast_to(of_estimates, loading.shape)], axis=-1
+            )
         return _Prediction(mean=mean, loading=loading, labels=labels)
-    # Through a link a site's normals don't add up, so the sites are drawn here, and nothing is left to add.
-    by_site = [predict_site(spec, fit.draws, own_x, own_z, rng) for own_x, own_z in zip(x, z, strict=True)]
+    # Through a link a site's normals don't add up, so the sites are drawn here, and nothing is left
+    # to add.
+    by_site = [
+        predict_site(spec, fit.draws, own_x, own_z, rng) for own_x, own_z in zip(x, z, strict=True)
+    ]
     drawn = np.stack(by_site, axis=2)[..., place]
     return _Prediction(mean=drawn, loading=np.zeros((*drawn.shape, 1)), labels=labels)

@@ -3,7 +3,11 @@
 import xarray as xr
 
 from bayesrct.core.errors import NotApplicableError
-from bayesrct.design_based.analysis.as_written import clustered_by_site, written_benchmark, written_regression
+from bayesrct.design_based.analysis.as_written import (
+    clustered_by_site,
+    written_benchmark,
+    written_regression,
+)
 from bayesrct.estimands.intervals import estimate_interval
 from bayesrct.models.specification import DesignSpecification, ReviewSpecification
 from bayesrct.posterior.fit import Fit
@@ -24,8 +28,8 @@ def own_estimates(fit: Fit, parameter: str = "effect", prob: float = 0.95) -> xr
     Returns
     -------
     Dataset along `site`
-        The estimate ``mean``, its standard error ``sd``, and its confidence interval from ``lower`` to ``upper``. They
-        are NaN for a site that lacks an arm.
+        The estimate ``mean``, its standard error ``sd``, and its confidence interval from ``lower``
+        to ``upper``. They are NaN for a site that lacks an arm.
 
     Examples
     --------
@@ -51,8 +55,9 @@ def pooled_ols(fit: Fit, prob: float = 0.95, *, by_site: bool = False) -> xr.Dat
     Returns
     -------
     Dataset
-        The estimate ``mean``, its standard error ``sd``, and its confidence interval from ``lower`` to ``upper``.
-        Without `by_site`, the interval allows for no difference between the sites' effects.
+        The estimate ``mean``, its standard error ``sd``, and its confidence interval from ``lower``
+        to ``upper``. Without `by_site`, the interval allows for no difference between the sites'
+        effects.
 
     Examples
     --------
@@ -64,7 +69,9 @@ def pooled_ols(fit: Fit, prob: float = 0.95, *, by_site: bool = False) -> xr.Dat
     ols = spec.ols
     if by_site:
         if spec.site_term is None or isinstance(spec, ReviewSpecification):
-            raise NotApplicableError("by_site=True needs a fit of several sites' microdata or cell summaries.")
+            raise NotApplicableError(
+                "by_site=True needs a fit of several sites' microdata or cell summaries."
+            )
         ols = clustered_by_site(spec.sample)
     elif isinstance(spec, DesignSpecification) and spec.site_term is not None:
         rows = spec.sample

@@ -21,29 +21,40 @@ from bayesrct.posterior.sampling import sample
 from bayesrct.posterior.site_likelihood import has_site_likelihood, site_likelihoods
 from bayesrct.posterior.tree import SAMPLE
 
-_OF_AVERAGE = {"mean": "average", "sd": "average_sd", "lower": "average_lower", "upper": "average_upper"}
+_OF_AVERAGE = {
+    "mean": "average",
+    "sd": "average_sd",
+    "lower": "average_lower",
+    "upper": "average_upper",
+}
 
 
 @question(Needs.WHOLE_FIT)
 def pooling(fit: Fit) -> xr.Dataset:
-    """Pooling factors, from 0 (each site stands alone) to 1 (the sites are as one), for effects and control means.
+    """Pooling factors, from 0 (each site stands alone) to 1 (the sites are as one), for effects and
+    control means.
 
-    With site covariates, the population's mean is the one that they predict. A site with no estimate of its own is
-    fully pooled.
+    With site covariates, the population's mean is the one that they predict. A site with no
+    estimate of its own is fully pooled.
 
     Returns
     -------
     Dataset along `parameter` and `site`
-        ``conventional``: a site's sampling variance as a share of that plus the variance between sites (2.8). In a
-        default fit it is averaged over draws, and is how far the site moved from its own estimate to ``predicted``.
-        ``predicted``: what the hierarchy expects of the site, from its covariates and, by default, its outcomes' SD.
-        ``brute_force``: how far a site's estimate moved from its own towards the population's mean (2.9).
+        ``conventional``: a site's sampling variance as a share of that plus the variance between
+        sites (2.8). In a default fit it is averaged over draws, and is how far the site moved from
+        its own estimate to ``predicted``.
+        ``predicted``: what the hierarchy expects of the site, from its covariates and, by default,
+        its outcomes' SD.
+        ``brute_force``: how far a site's estimate moved from its own towards the population's mean
+        (2.9).
         ``generalized``: Gelman and Pardoe's factor for all sites together (2.10).
 
     References
     ----------
-    Meager, "Understanding the impact of microcredit expansions", section 2.3, whose equations are numbered above.
-    Gelman and Pardoe (2006), "Bayesian measures of explained variance and pooling in multilevel (hierarchical) models".
+    Meager, "Understanding the impact of microcredit expansions", section 2.3, whose equations are
+    numbered above.
+    Gelman and Pardoe (2006), "Bayesian measures of explained variance and pooling in multilevel
+    (hierarchical) models".
 
     Examples
     --------
@@ -65,9 +76,10 @@ def pooling(fit: Fit) -> xr.Dataset:
 def compare_pooling(fit: Fit, prob: float = 0.95) -> xr.Dataset:
     """The effects under no, partial and full pooling, side by side.
 
-    ``"none"`` is each site's own estimate, and ``"partial"`` is this fit. ``"full"`` is this model fitted again with no
-    variation in the effect between sites, beyond what their covariates explain. In a model as written with a link, the
-    sites then share their effect on the link's scale, so in outcome units it still differs with their levels.
+    ``"none"`` is each site's own estimate, and ``"partial"`` is this fit. ``"full"`` is this model
+    fitted again with no variation in the effect between sites, beyond what their covariates
+    explain. In a model as written with a link, the sites then share their effect on the link's
+    scale, so in outcome units it still differs with their levels.
 
     Parameters
     ----------
@@ -78,8 +90,9 @@ def compare_pooling(fit: Fit, prob: float = 0.95) -> xr.Dataset:
     -------
     Dataset along `pooling` and `site`
         ``mean``, ``sd``, ``lower``, ``upper``: each site's effect.
-        ``average``, ``average_sd``, ``average_lower``, ``average_upper``: the average effect. Without pooling it is
-        the plain mean of these sites' estimates, and its error allows for no other site.
+        ``average``, ``average_sd``, ``average_lower``, ``average_upper``: the average effect.
+        Without pooling it is the plain mean of these sites' estimates, and its error allows for no
+        other site.
 
     Examples
     --------
@@ -88,13 +101,19 @@ def compare_pooling(fit: Fit, prob: float = 0.95) -> xr.Dataset:
     >>> none > partial > full
     True
     """
-    rows = [_side_by_side(own_estimates(fit, prob=prob), estimate_interval(fit, _plain_mean(fit.sites.own), prob))]
+    rows = [
+        _side_by_side(
+            own_estimates(fit, prob=prob), estimate_interval(fit, _plain_mean(fit.sites.own), prob)
+        )
+    ]
     pooled = Fit(sample(fully_pooled(fit.model), fit.settings))
     for one in (fit, pooled):
         sites = posterior_interval(one.draws_of("sites"), prob)
         average = posterior_interval(one.draws_of("effect"), prob)
         rows.append(_side_by_side(sites, average))
-    return xr.concat(rows, "pooling", data_vars="all").assign_coords(pooling=["none", "partial", "full"])
+    return xr.concat(rows, "pooling", data_vars="all").assign_coords(
+        pooling=["none", "partial", "full"]
+    )
 
 
 def fully_pooled(model: BayesianModel) -> BayesianModel:
@@ -126,7 +145,9 @@ def _site_predictions(fit: Fit) -> np.ndarray:
 
 
 def _mean_departures(fit: Fit) -> np.ndarray | None:
-    """The posterior mean of each site's distance from its prediction, by arm, where it has a closed form."""
+    """The posterior mean of each site's distance from its prediction, by arm, where it
+    has a closed form.
+    """
     if not has_site_likelihood(fit.spec, fit.draws):
         return None
     blocks = site_likelihoods(fit.spec, fit.draws)
@@ -136,12 +157,16 @@ def _mean_departures(fit: Fit) -> np.ndarray | None:
     return np.einsum("sq,sqa->sa", mean_effects, weights)
 
 
-def _factors(fit: Fit, parameter: str, predictions: np.ndarray, departures: np.ndarray | None) -> xr.Dataset:
+def _factors(
+    fit: Fit, parameter: str, predictions: np.ndarray, departures: np.ndarray | None
+) -> xr.Dataset:
     place = PARAMETERS[parameter]
     own = own_estimates(fit, parameter)
     predicted = fit.label(predictions[..., place], (*SAMPLE, "site"))
     errors = fit.draws_of("sites", parameter) - predicted
-    departure = errors.mean(SAMPLE) if departures is None else fit.label(departures[:, place], ["site"])
+    departure = (
+        errors.mean(SAMPLE) if departures is None else fit.label(departures[:, place], ["site"])
+    )
 
     sampling_variance = own["sd"] ** 2
     site_variance = (fit.site_sd(parameter) ** 2).mean(SAMPLE)
@@ -156,15 +181,18 @@ def _factors(fit: Fit, parameter: str, predictions: np.ndarray, departures: np.n
     regressions = regressions_of(fit, parameter)
     share = np.column_stack([one.pooling.mean(axis=0) for one in regressions])
     pull = np.column_stack([(one.pooling * one.predicted).mean(axis=0) for one in regressions])
-    factors |= {"conventional": fit.label(share, ["site"]), "predicted": fit.label(pull / share, ["site"])}
+    factors |= {
+        "conventional": fit.label(share, ["site"]),
+        "predicted": fit.label(pull / share, ["site"]),
+    }
     return xr.Dataset(factors).fillna(1.0)
 
 
 @note
 def pooling_factors() -> str:
     return (
-        "A pooling factor is 0 with no pooling, and 1 with full pooling. 'conventional' is the share of "
-        "the way that a site is shrunk from its own estimate to 'predicted', which the hierarchy expects of it. "
-        "'brute_force' is how far it ended towards the mean over sites. 'generalized' is Gelman and Pardoe's factor "
-        "for all sites together."
+        "A pooling factor is 0 with no pooling, and 1 with full pooling. 'conventional' is the "
+        "share of the way that a site is shrunk from its own estimate to 'predicted', which the "
+        "hierarchy expects of it. 'brute_force' is how far it ended towards the mean over sites. "
+        "'generalized' is Gelman and Pardoe's factor for all sites together."
     )

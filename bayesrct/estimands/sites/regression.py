@@ -1,6 +1,7 @@
 """The hierarchy of sites as a regression of their estimates, in each draw of its SDs.
 
-Averaging what it gives, and not the draws themselves, takes the Monte Carlo noise out of a weight or a small slope.
+Averaging what it gives, and not the draws themselves, takes the Monte Carlo noise out of a weight
+or a small slope.
 """
 
 from dataclasses import dataclass
@@ -17,9 +18,11 @@ from bayesrct.posterior.site_model import read_site_sds
 
 @dataclass(frozen=True)
 class SiteRegression:
-    """Of one estimand. Its coefficients are the fit's `columns`, the average first, and then g and h of `pooling`.
+    """Of one estimand. Its coefficients are the fit's `columns`, the average first, and then g and
+    h of `pooling`.
 
-    `pooling` and `predicted` are (draw, site): each site's mean is `pooling` of the way from its `estimate` to that.
+    `pooling` and `predicted` are (draw, site): each site's mean is `pooling` of the way from its
+    `estimate` to that.
     """
 
     columns: np.ndarray
@@ -49,19 +52,28 @@ class SiteRegression:
         total = variance + noise.between(sd, slope_sd)
         total[total == 0] = np.inf
         x = np.hstack([fit.sites.x[:, columns], noise.columns])
-        given = GivenSds.of(estimate - of_units, total, x, np.column_stack([prior_sd, slope_sd, slope_sd]))
+        given = GivenSds.of(
+            estimate - of_units, total, x, np.column_stack([prior_sd, slope_sd, slope_sd])
+        )
 
         # Given each draw of the average, so that a prior on it acts.
-        average = flat(np.atleast_3d(fit.draws_of("effect", _parameter(estimand))))[:, max(estimand - 1, 0)]
+        average = flat(np.atleast_3d(fit.draws_of("effect", _parameter(estimand))))[
+            :, max(estimand - 1, 0)
+        ]
         slopes = given.covariance[:, 0] / given.covariance[:, 0, :1]
         coefficients = given.mean + slopes * (average - given.mean[:, 0])[:, None]
         pooling = np.divide(variance, total, out=np.ones(total.shape), where=np.isfinite(total))
-        return cls(columns, estimate, given, coefficients, pooling, predicted=of_units + coefficients @ x.T)
+        return cls(
+            columns, estimate, given, coefficients, pooling, predicted=of_units + coefficients @ x.T
+        )
 
 
 def regressions_of(fit: Fit, parameter: str = "effect") -> list[SiteRegression]:
     """For the control mean, or for each treated arm's effect."""
-    return [SiteRegression.of(fit, estimand) for estimand in range(fit.spec.n_estimands)[PARAMETERS[parameter]]]
+    return [
+        SiteRegression.of(fit, estimand)
+        for estimand in range(fit.spec.n_estimands)[PARAMETERS[parameter]]
+    ]
 
 
 def _parameter(estimand: int) -> str:
@@ -69,12 +81,18 @@ def _parameter(estimand: int) -> str:
 
 
 def _estimates(fit: Fit, estimand: int) -> tuple[np.ndarray, np.ndarray, NoiseTerms]:
-    """The sites' estimates, with the variances that the model gives them: infinite where a site has none."""
+    """The sites' estimates, with the variances that the model gives them: infinite
+    where a site has none.
+    """
     own = fit.sites.own
     sites = len(own.value)
     estimate = np.nan_to_num(own.value[:, estimand])
     if not isinstance(fit.spec, DesignSpecification):
-        return estimate, np.nan_to_num(own.se[:, estimand] ** 2, nan=np.inf), NoiseTerms.of(np.ones(sites))
+        return (
+            estimate,
+            np.nan_to_num(own.se[:, estimand] ** 2, nan=np.inf),
+            NoiseTerms.of(np.ones(sites)),
+        )
     design = fit.spec.design
     rows = design.quantity == estimand
     variance = np.full(sites, np.inf)

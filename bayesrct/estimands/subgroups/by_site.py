@@ -6,7 +6,12 @@ import numpy as np
 
 from bayesrct.core.streams import Stream
 from bayesrct.data.frame import Grouping
-from bayesrct.estimands.subgroups.means import column_means, has_comparison, subgroup_columns, with_differences
+from bayesrct.estimands.subgroups.means import (
+    column_means,
+    has_comparison,
+    subgroup_columns,
+    with_differences,
+)
 from bayesrct.posterior.averages import by_arm
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.linear import expected, is_site_covariate, loading_at
@@ -15,10 +20,12 @@ from bayesrct.posterior.site_model import read_site_slopes
 
 @dataclass(frozen=True)
 class SubgroupsBySite:
-    """Each array has an axis of the subgroups and their differences, and a last one of the control mean and effects.
+    """Each array has an axis of the subgroups and their differences, and a last one of the control
+    mean and effects.
 
-    `site_sd` and `new_site_departure`, a new site's distance from the average, are (chain, draw, subgroup, arm).
-    `effects` is (chain, draw, subgroup, site, arm), and `observed` is (subgroup, site, arm).
+    `site_sd` and `new_site_departure`, a new site's distance from the average, are (chain, draw,
+    subgroup, arm). `effects` is (chain, draw, subgroup, site, arm), and `observed` is (subgroup,
+    site, arm).
     """
 
     site_sd: np.ndarray
@@ -53,10 +60,14 @@ def subgroups_by_site(fit: Fit, group: Grouping) -> SubgroupsBySite:
         columns = tuple(spec.columns[at] for at in positions)
         # A site's own slope leaves its average effect as it is.
         from_site_mean = with_differences(cell_x - fit.sites.x)[..., positions]
-        effects += np.einsum("cdsq,gsqa->cdgsa", slopes, by_arm(from_site_mean, columns, spec.n_estimands))
+        effects += np.einsum(
+            "cdsq,gsqa->cdgsa", slopes, by_arm(from_site_mean, columns, spec.n_estimands)
+        )
         # The slopes bring a further standard normal each.
         from_trial_mean = by_arm(with_differences(x)[:, positions], columns, spec.n_estimands)
-        loading = np.concatenate([loading, np.zeros((*loading.shape[:-1], len(positions)))], axis=-1)
+        loading = np.concatenate(
+            [loading, np.zeros((*loading.shape[:-1], len(positions)))], axis=-1
+        )
         loading += np.einsum("cdqk,gqa->cdgak", slope_loading, from_trial_mean)
         further = rng.standard_normal((*sample_shape, 1, len(positions), 1))
         normals = np.concatenate([normals, further], axis=-2)
@@ -79,7 +90,10 @@ def _cells(group: Grouping, site: Grouping) -> Grouping:
 def _cell_columns(
     fit: Fit, group: Grouping, cells: Grouping, x: np.ndarray, z: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The cells' means of both kinds of columns, as (subgroup, site, column). An empty cell has its subgroup's."""
+    """The cells' means of both kinds of columns, as (subgroup, site, column).
+
+    An empty cell has its subgroup's.
+    """
     spec = fit.spec
     term = fit.site_term
     shape = (len(group), len(term.group), -1)

@@ -34,7 +34,8 @@ def crossed_subgroups(fit: Fit, by: Sequence[str], prob: float) -> xr.Dataset:
     effects = LocalEffects(spec.sample, design_of(spec), basis=dummies, moderators=dummies)
     if not effects.identified.any():
         raise InputError(
-            f"No combination of {listing(by)} has units in both an arm and the control. Cross fewer columns."
+            f"No combination of {listing(by)} has units in both an arm and the control. Cross "
+            "fewer columns."
         )
     rng = fit.settings.rng("crossed subgroups")
     if spec.site_term is None:
@@ -47,7 +48,9 @@ def crossed_subgroups(fit: Fit, by: Sequence[str], prob: float) -> xr.Dataset:
         draws += _of_fit(fit, "effect", count)[..., None]
     for arm, identified in enumerate(effects.identified):
         shares = effects.shares[arm, identified]
-        draws[:, arm, identified] = shrink_together(draws[:, arm, identified], levels[identified], shares)
+        draws[:, arm, identified] = shrink_together(
+            draws[:, arm, identified], levels[identified], shares
+        )
     if in_sites is None:
         draws = under_prior(fit, draws, effects.shares)
 
@@ -56,9 +59,14 @@ def crossed_subgroups(fit: Fit, by: Sequence[str], prob: float) -> xr.Dataset:
         variables[name] = fit.label(values, ["subgroup"], subgroup=cells.labels)
     if in_sites is not None:
         variables |= _by_site(fit, effects, draws, in_sites, cells, rng)
-    own_levels = {group.name: ("subgroup", group.labels[codes]) for group, codes in zip(groups, levels.T, strict=True)}
+    own_levels = {
+        group.name: ("subgroup", group.labels[codes])
+        for group, codes in zip(groups, levels.T, strict=True)
+    }
     answer = xr.Dataset(variables, attrs={"crossed": list(by)})
-    return answer.assign_coords({name: own for name, own in own_levels.items() if name not in answer.variables})
+    return answer.assign_coords(
+        {name: own for name, own in own_levels.items() if name not in answer.variables}
+    )
 
 
 def _by_site(
@@ -74,7 +82,9 @@ def _by_site(
     by_site = np.full((*mean.shape, len(effects.sites)), np.nan)
     count = len(mean)
     departures = (mean - _of_fit(fit, "effect", count)[..., None])[:, identified]
-    sd[:, identified], new_site[:, identified], by_site[:, identified] = in_sites.given(departures, rng)
+    sd[:, identified], new_site[:, identified], by_site[:, identified] = in_sites.given(
+        departures, rng
+    )
     sd = np.hypot(sd, _repeated(fit.site_sd(), count).reshape(count, -1, 1))
     new_site += _of_fit(fit, "new_site", count)[..., None]
     by_site += _of_fit(fit, "sites", count).reshape(count, len(effects.sites), -1).mT[:, :, None]
@@ -84,7 +94,9 @@ def _by_site(
         "site_sd": _label(fit, sd, cells),
         "new_site": _label(fit, new_site, cells),
         "site_effect": _label(fit, by_site, cells),
-        "observed": fit.label(np.moveaxis(observed, 0, -1), ["subgroup", "site"], subgroup=cells.labels),
+        "observed": fit.label(
+            np.moveaxis(observed, 0, -1), ["subgroup", "site"], subgroup=cells.labels
+        ),
     }
 
 
@@ -108,19 +120,25 @@ def _label(fit: Fit, draws: np.ndarray, cells: Grouping) -> xr.DataArray:
 def _find(spec: Specification, by: Sequence[str]) -> list[Grouping]:
     if isinstance(spec, ReviewSpecification):
         raise NotApplicableError(
-            "Crossed subgroups need a trial's own rows. In a review, make a column of the combinations, and use that."
+            "Crossed subgroups need a trial's own rows. In a review, make a column of the "
+            "combinations, and use that."
         )
     usable = {group.name: group for group in spec.categories}
     for name in by:
         if name not in usable:
             nearest = difflib.get_close_matches(name, list(usable), n=1)
             hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Add C({name}) to the formula."
-            raise InputError(f"{name!r} is not among this fit's covariates that have labels or two values. {hint}")
+            raise InputError(
+                f"{name!r} is not among this fit's covariates that have labels or two values. "
+                f"{hint}"
+            )
     return [usable[name] for name in by]
 
 
 def _cross(groups: list[Grouping]) -> tuple[Grouping, np.ndarray]:
-    """The combinations that occur, and the position of each in every column's labels, as (combination, column)."""
+    """The combinations that occur, and the position of each in every column's labels,
+    as (combination, column).
+    """
     by_row = np.column_stack([group.codes for group in groups])
     complete = (by_row >= 0).all(axis=1)
     names = [group.name for group in groups]
@@ -129,13 +147,16 @@ def _cross(groups: list[Grouping]) -> tuple[Grouping, np.ndarray]:
     levels, positions = np.unique(by_row[complete], axis=0, return_inverse=True)
     if len(levels) > MAX_SUBGROUPS:
         raise LimitError(
-            f"{listing(names)} make {len(levels):,} subgroups; the limit is {MAX_SUBGROUPS}. Cross fewer columns, or "
-            "use rct.causal_forest."
+            f"{listing(names)} make {len(levels):,} subgroups; the limit is {MAX_SUBGROUPS}. "
+            "Cross fewer columns, or use rct.causal_forest."
         )
     codes = np.full(len(by_row), -1)
     codes[complete] = positions.ravel()
     labels = []
     for combination in levels:
-        parts = [f"{group.name} = {group.labels[at]}" for group, at in zip(groups, combination, strict=True)]
+        parts = [
+            f"{group.name} = {group.labels[at]}"
+            for group, at in zip(groups, combination, strict=True)
+        ]
         labels.append(", ".join(parts))
     return Grouping(", ".join(names), codes, np.array(labels)), levels

@@ -15,7 +15,12 @@ from bayesrct.data.frame import Grouping
 from bayesrct.estimands.intervals import OLS_COLUMNS, posterior_interval
 from bayesrct.estimands.subgroups.by_site import subgroups_by_site
 from bayesrct.estimands.subgroups.crossed import crossed_subgroups
-from bayesrct.estimands.subgroups.means import moderating_categories, subgroup_means, subgroup_ols, with_differences
+from bayesrct.estimands.subgroups.means import (
+    moderating_categories,
+    subgroup_means,
+    subgroup_ols,
+    with_differences,
+)
 from bayesrct.models.reviews.estimate_level import ESTIMATE_SD_KEY, has_estimate_level
 from bayesrct.models.specification import ReviewSpecification, Specification, TrialSpecification
 from bayesrct.posterior.fit import Fit
@@ -29,14 +34,16 @@ _ROW_NAMES = {"effect": "effect", "site_sd": "site SD of effect", "new_site": "n
 def subgroups(fit: Fit, by: str | Sequence[str], prob: float = 0.95) -> xr.Dataset:
     """Draws of the effect in each subgroup of a column, or in each combination of several.
 
-    For one column, the formula must let the effect differ, as ``treat * by`` does. For each subgroup to vary between
-    sites in its own way, as in Meager's equation 2.4, add ``(0 + by + treat:by | site)`` to ``(1 + treat | site)``.
-    That model assumes that the second subgroup's site SD is the larger; the manual shows one that does not. Each
-    subgroup is at its own mean of the other covariates, and a unit with `by` missing is in none.
+    For one column, the formula must let the effect differ, as ``treat * by`` does. For each
+    subgroup to vary between sites in its own way, as in Meager's equation 2.4, add
+    ``(0 + by + treat:by | site)`` to ``(1 + treat | site)``. That model assumes that the second
+    subgroup's site SD is the larger; the manual shows one that does not. Each subgroup is at its
+    own mean of the other covariates, and a unit with `by` missing is in none.
 
-    Several columns need only be in the formula. Each combination is estimated from its own units, and drawn towards
-    what the others predict for it, in such a way that its interval still covers if it is unlike them. A prior on the
-    average effect moves them all alike; priors on moderators don't act on them.
+    Several columns need only be in the formula. Each combination is estimated from its own units,
+    and drawn towards what the others predict for it, in such a way that its interval still covers
+    if it is unlike them. A prior on the average effect moves them all alike; priors on moderators
+    don't act on them.
 
     Parameters
     ----------
@@ -48,14 +55,14 @@ def subgroups(fit: Fit, by: str | Sequence[str], prob: float = 0.95) -> xr.Datas
     Returns
     -------
     Dataset along `subgroup`
-        The labels as text, then ``"difference"``: the second less the first. With more than two, ``"b - a"`` for
-        each against the first. For several columns, labels such as ``"female = 1, region = north"`` with a
-        coordinate for each column, and no differences.
+        The labels as text, then ``"difference"``: the second less the first. With more than two,
+        ``"b - a"`` for each against the first. For several columns, labels such as
+        ``"female = 1, region = north"`` with a coordinate for each column, and no differences.
         ``effect``: the average effect; NaN for a subgroup that lacks the arm or the control.
         ``ols``, ``ols_se``, ``ols_lower``, ``ols_upper``: its design-based estimate and interval.
         ``site_effect``, ``site_sd``, ``new_site``: with sites, as for the whole trial.
-        ``observed``: with sites, whether each has both arms in the subgroup. Where not, its ``site_effect`` is a
-        prediction from its other subgroups and the other sites.
+        ``observed``: with sites, whether each has both arms in the subgroup. Where not, its
+        ``site_effect`` is a prediction from its other subgroups and the other sites.
         A fit with a link and ``likelihood="model"`` has none of the variables by site.
 
     References
@@ -100,8 +107,12 @@ def _of_one_column(fit: Fit, name: str, prob: float) -> xr.Dataset:
         variables["site_sd"] = labelled(by_site.site_sd, *SAMPLE, "subgroup")
         new_site = average + by_site.new_site_departure
         if has_estimate_level(spec):
-            normals = fit.settings.rng("new estimates").standard_normal(new_site[:, :, : len(group)].shape)
-            new_site += with_differences(fit.draws.scales[ESTIMATE_SD_KEY][..., None] * normals, axis=2)
+            normals = fit.settings.rng("new estimates").standard_normal(
+                new_site[:, :, : len(group)].shape
+            )
+            new_site += with_differences(
+                fit.draws.scales[ESTIMATE_SD_KEY][..., None] * normals, axis=2
+            )
         variables["new_site"] = labelled(new_site, *SAMPLE, "subgroup")
         variables["site_effect"] = labelled(by_site.effects, *SAMPLE, "subgroup", "site")
         variables["observed"] = labelled(by_site.observed, "subgroup", "site")
@@ -115,15 +126,17 @@ def subgroup_summary(fit: Fit, by: str | Sequence[str], prob: float = 0.95) -> p
     Parameters
     ----------
     by : str or list of str
-        A column with labels or two values, which the formula interacts with the treatment; or several covariates.
+        A column with labels or two values, which the formula interacts with the treatment; or
+        several covariates.
     prob : float
         The probability of the intervals.
 
     Returns
     -------
     DataFrame by `quantity` and subgroup
-        Each subgroup's effect beside its OLS estimate and, with sites, its site SD and a new site's effect. To judge
-        whether subgroups differ, read the row of their difference, and not whether their intervals overlap.
+        Each subgroup's effect beside its OLS estimate and, with sites, its site SD and a new site's
+        effect. To judge whether subgroups differ, read the row of their difference, and not whether
+        their intervals overlap.
 
     Examples
     --------
@@ -184,7 +197,9 @@ def _unobserved_notes(answer: xr.Dataset, by: str) -> list[Note]:
     for row in observed:
         sites = answer["site"][~row].to_numpy().tolist()
         if sites:
-            notes.append(subgroup_not_compared(column=by, subgroup=row["subgroup"].item(), sites=sites))
+            notes.append(
+                subgroup_not_compared(column=by, subgroup=row["subgroup"].item(), sites=sites)
+            )
     return notes
 
 
@@ -196,11 +211,16 @@ def _find(spec: Specification, by: str) -> Grouping:
     nearest = difflib.get_close_matches(str(by), list(usable), n=1)
     term = f"C({by})" if isinstance(spec, ReviewSpecification) else f"{spec.arms.name} * C({by})"
     hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Write {term} in the formula."
-    raise InputError(f"This fit has no effects by subgroups of {by!r}, which must have labels or two values. {hint}")
+    raise InputError(
+        f"This fit has no effects by subgroups of {by!r}, which must have labels or two values. "
+        f"{hint}"
+    )
 
 
 def _require_zero_level(spec: Specification, group: Grouping) -> None:
-    """Refuse codes such as 1 and 2 in a block of their own, which then moves both subgroups, one twice as far."""
+    """Refuse codes such as 1 and 2 in a block of their own, which then moves both
+    subgroups, one twice as far.
+    """
     term = spec.site_term
     if term is None:
         return
@@ -208,17 +228,24 @@ def _require_zero_level(spec: Specification, group: Grouping) -> None:
     for at, column in enumerate(term.columns):
         is_tied_to_plain = any(at in block and plain.intersection(block) for block in term.blocks)
         values = term.z[group.codes >= 0, at]
-        if column.covariate == group.name and not is_tied_to_plain and values.min() * values.max() > 0:
+        if (
+            column.covariate == group.name
+            and not is_tied_to_plain
+            and values.min() * values.max() > 0
+        ):
             raise InputError(
-                f"{group.name!r} is coded {listing(group.labels)}, so its own block of site effects acts on both "
-                "subgroups, and their site SDs and intervals would be distorted. Code it as 0 and 1, or as text, and "
-                "fit again."
+                f"{group.name!r} is coded {listing(group.labels)}, so its own block of site "
+                "effects acts on both subgroups, and their site SDs and intervals would be "
+                "distorted. Code it as 0 and 1, or as text, and fit again."
             )
 
 
 @note
 def subgroups_shrunk() -> str:
-    return "Each subgroup is shrunk towards what the others predict for it. The OLS columns use its own data alone."
+    return (
+        "Each subgroup is shrunk towards what the others predict for it. The OLS columns use its "
+        "own data alone."
+    )
 
 
 @note

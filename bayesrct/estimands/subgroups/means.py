@@ -19,17 +19,23 @@ def moderating_categories(spec: Specification) -> dict[str, Grouping]:
     columns = list(spec.columns)
     if spec.site_term is not None:
         columns += spec.site_term.columns
-    moderators = spec.encoder.sources([column.covariate for column in columns if column.role == "moderator"])
+    moderators = spec.encoder.sources(
+        [column.covariate for column in columns if column.role == "moderator"]
+    )
     everyone = np.ones(len(spec.y), dtype=bool)
     found = {}
     for category in spec.categories:
         if category.name in moderators:
-            found[category.name] = replace(category, codes=category.codes.astype(int)).take(everyone)
+            found[category.name] = replace(category, codes=category.codes.astype(int)).take(
+                everyone
+            )
     return found
 
 
 def subgroup_means(fit: Fit, group: Grouping) -> np.ndarray:
-    """Draws of each subgroup's control mean and effects, as (chain, draw, subgroup, arm); NaN without a comparison."""
+    """Draws of each subgroup's control mean and effects, as (chain, draw, subgroup,
+    arm); NaN without a comparison.
+    """
     if fit.is_linear:
         means = expected(fit.spec, fit.draws, subgroup_columns(fit.spec, group))
     else:
@@ -38,7 +44,9 @@ def subgroup_means(fit: Fit, group: Grouping) -> np.ndarray:
 
 
 def subgroup_ols(spec: Specification, group: Grouping, prob: float) -> np.ndarray:
-    """The design-based estimates, as (one of `OLS_COLUMNS`, subgroup or difference, treated arm)."""
+    """The design-based estimates, as (one of `OLS_COLUMNS`, subgroup or difference,
+    treated arm).
+    """
     by_arm = subgroup_estimates(spec.sample, group)
     return np.stack([estimate_columns(estimates, prob) for estimates in by_arm], axis=-1)
 
@@ -56,7 +64,10 @@ def has_comparison(spec: Specification, group: Grouping) -> np.ndarray:
 
 
 def subgroup_columns(spec: Specification, group: Grouping) -> np.ndarray:
-    """The subgroups' columns. The sites' covariates are at the mean over sites: all, or those that form a subgroup."""
+    """The subgroups' columns.
+
+    The sites' covariates are at the mean over sites: all, or those that form a subgroup.
+    """
     x = column_means(spec.x, spec.columns, group, spec.mass)
     if spec.site_term is None or spec.sites is None:
         return x
@@ -68,7 +79,9 @@ def subgroup_columns(spec: Specification, group: Grouping) -> np.ndarray:
     return np.where(is_site_covariate(spec), over_sites, x)
 
 
-def column_means(values: np.ndarray, columns: tuple[Column, ...], group: Grouping, weights: np.ndarray) -> np.ndarray:
+def column_means(
+    values: np.ndarray, columns: tuple[Column, ...], group: Grouping, weights: np.ndarray
+) -> np.ndarray:
     """Each group's mean of the columns; NaN for the covariates of an empty group."""
     rows = group.codes >= 0
     with np.errstate(invalid="ignore"):

@@ -6,7 +6,9 @@ from bayesrct.heterogeneity import result
 
 
 class HoldsResult:
-    """The tree is checked when it is asked something, since xarray hides an error that is raised any sooner."""
+    """The tree is checked when it is asked something, since xarray hides an error that
+    is raised any sooner.
+    """
 
     def __init__(self, tree: xr.DataTree) -> None:
         self._result = tree

@@ -28,7 +28,8 @@ class EffectMethods(HoldsResult):
         Returns
         -------
         str
-            The verdict in words; the average effect, the slope of `blp` and the ends of `gates`; and notes.
+            The verdict in words; the average effect, the slope of `blp` and the ends of `gates`;
+            and notes.
 
         Examples
         --------
@@ -53,8 +54,9 @@ class EffectMethods(HoldsResult):
         Returns
         -------
         bool
-            True if the slope of `blp` is positive, with a one-sided p-value below 0.05: half the table's. With
-            `recipe="published"`, the table's own must be below 0.05. False is no proof of one effect for all.
+            True if the slope of `blp` is positive, with a one-sided p-value below 0.05: half the
+            table's. With `recipe="published"`, the table's own must be below 0.05. False is no
+            proof of one effect for all.
 
         Examples
         --------
@@ -67,7 +69,8 @@ class EffectMethods(HoldsResult):
         return blp.found(self._tree, learner=learner)
 
     def ate(self, *, level: float = 0.95) -> xr.Dataset:
-        """The doubly robust average effect, from all units and the design's probabilities of treatment.
+        """The doubly robust average effect, from all units and the design's probabilities of
+        treatment.
 
         Parameters
         ----------
@@ -77,7 +80,8 @@ class EffectMethods(HoldsResult):
         Returns
         -------
         xarray.Dataset
-            `estimate`, `se`, `lower`, `upper` and `p_value`. The covariates sharpen it, and can't bias it.
+            `estimate`, `se`, `lower`, `upper` and `p_value`. The covariates sharpen it, and can't
+            bias it.
 
         Examples
         --------
@@ -102,8 +106,9 @@ class EffectMethods(HoldsResult):
         Returns
         -------
         xarray.Dataset
-            `estimate`, `se`, `lower`, `upper` and a two-sided `p_value` along `term`. "ate" is the average effect.
-            "het" is the slope: 0 if the prediction says nothing, 1 if it is calibrated, above 1 if too cautious.
+            `estimate`, `se`, `lower`, `upper` and a two-sided `p_value` along `term`. "ate" is the
+            average effect. "het" is the slope: 0 if the prediction says nothing, 1 if it is
+            calibrated, above 1 if too cautious.
 
         References
         ----------
@@ -132,8 +137,8 @@ class EffectMethods(HoldsResult):
         Returns
         -------
         xarray.DataArray
-            Along `unit`, which has the frame's index. Predictions always vary, if only by noise: `found` says whether
-            the variation is real.
+            Along `unit`, which has the frame's index. Predictions always vary, if only by noise:
+            `found` says whether the variation is real.
 
         Examples
         --------
@@ -152,7 +157,8 @@ class EffectMethods(HoldsResult):
         Parameters
         ----------
         data
-            The rows to predict for, with columns matched by name. By default the trial's own, out of bag.
+            The rows to predict for, with columns matched by name. By default the trial's own, out
+            of bag.
         level
             The coverage of the intervals.
         n_jobs
@@ -161,8 +167,8 @@ class EffectMethods(HoldsResult):
         Returns
         -------
         xarray.Dataset
-            `estimate`, `se`, `lower` and `upper` along `unit`. The intervals cover the forest's smoothed effect, so
-            they miss more often where the true effect peaks or jumps.
+            `estimate`, `se`, `lower` and `upper` along `unit`. The intervals cover the forest's
+            smoothed effect, so they miss more often where the true effect peaks or jumps.
 
         References
         ----------
@@ -184,7 +190,8 @@ class EffectMethods(HoldsResult):
         Parameters
         ----------
         terms
-            The right side of a formula, such as `"age + female"` or `"C(region) * age"`. `.` is every covariate.
+            The right side of a formula, such as `"age + female"` or `"C(region) * age"`. `.` is
+            every covariate.
         data
             The frame of the fit, for any column that was no covariate.
         level
@@ -193,9 +200,10 @@ class EffectMethods(HoldsResult):
         Returns
         -------
         xarray.Dataset
-            `estimate`, `se`, `lower`, `upper` and `p_value` along `term`: the coefficients that a regression would
-            give if each unit's effect could be seen. The effect need not be linear. "Intercept" is the effect where
-            every term is zero. Choose the terms before looking at `importance`, or the p-values are too small.
+            `estimate`, `se`, `lower`, `upper` and `p_value` along `term`: the coefficients that a
+            regression would give if each unit's effect could be seen. The effect need not be
+            linear. "Intercept" is the effect where every term is zero. Choose the terms before
+            looking at `importance`, or the p-values are too small.
 
         References
         ----------
@@ -217,9 +225,9 @@ class EffectMethods(HoldsResult):
         Returns
         -------
         xarray.DataArray
-            Along `covariate`; `selected` marks those in the final forest. The splits are the pilot forest's, or for
-            generic ML those of a forest that imitates its predictions. It is no test: noise gets its share too, and a
-            covariate with many values more than a binary one.
+            Along `covariate`; `selected` marks those in the final forest. The splits are the pilot
+            forest's, or for generic ML those of a forest that imitates its predictions. It is no
+            test: noise gets its share too, and a covariate with many values more than a binary one.
 
         Examples
         --------
@@ -231,7 +239,9 @@ class EffectMethods(HoldsResult):
         """
         return fitting.importance(self._tree)
 
-    def plot_importance(self, most: int = 15, *, ax: "Axes | None" = None, labels: Labels | None = None) -> "Axes":
+    def plot_importance(
+        self, most: int = 15, *, ax: "Axes | None" = None, labels: Labels | None = None
+    ) -> "Axes":
         """Plot the covariates that the trees split on most.
 
         Parameters
@@ -258,7 +268,9 @@ class EffectMethods(HoldsResult):
         """
         from bayesrct.heterogeneity.plots import plot_importance
 
-        return plot_importance(self.importance()[: whole_number("most", most, least=1)], ax=ax, labels=labels)
+        return plot_importance(
+            self.importance()[: whole_number("most", most, least=1)], ax=ax, labels=labels
+        )
 
     def screened(self) -> pd.Series:
         """The covariates that were left out before fitting.
@@ -284,9 +296,10 @@ class EffectMethods(HoldsResult):
         Returns
         -------
         xarray.Dataset
-            Along `learner`. `blp_criterion` is the variance of effects that the prediction explains, and `best` marks
-            the largest. `gates_criterion` is the mean squared effect of five groups. `degenerate_splits` counts the
-            splits in which the learner predicted one effect for all.
+            Along `learner`. `blp_criterion` is the variance of effects that the prediction
+            explains, and `best` marks the largest. `gates_criterion` is the mean squared effect of
+            five groups. `degenerate_splits` counts the splits in which the learner predicted one
+            effect for all.
 
         References
         ----------
@@ -298,7 +311,9 @@ class EffectMethods(HoldsResult):
         >>> from sklearn.linear_model import Ridge
         >>> homes = rct.datasets.simulate_graduation(800, heterogeneity=3, seed=1)
         >>> options = {"cluster": "branch", "n_splits": 2, "seed": 1, "n_jobs": 1}
-        >>> result = rct.generic_ml("wealth ~ age", homes, learners=[DummyRegressor(), Ridge()], **options)
+        >>> result = rct.generic_ml(
+        ...     "wealth ~ age", homes, learners=[DummyRegressor(), Ridge()], **options
+        ... )
         >>> result.hte.learners().best.to_pandas().to_dict()
         {'DummyRegressor': False, 'Ridge': True}
         """

@@ -35,11 +35,11 @@ class GroupMethods(HoldsResult):
         n_groups
             The number of groups.
         contrasts
-            Rows beyond "top-bottom": pairs such as `[(4, 2)]` for group 4 less group 2, or weights by label, such as
-            `{"top-rest": [-0.25, -0.25, -0.25, -0.25, 1]}`.
+            Rows beyond "top-bottom": pairs such as `[(4, 2)]` for group 4 less group 2, or weights
+            by label, such as `{"top-rest": [-0.25, -0.25, -0.25, -0.25, 1]}`.
         by
-            Another outcome's result on the same units. Its groups are used, which shows a trade-off: this outcome's
-            effect on those who gain most and least in the other.
+            Another outcome's result on the same units. Its groups are used, which shows a
+            trade-off: this outcome's effect on those who gain most and least in the other.
         learner
             One of generic ML's learners.
         level
@@ -48,8 +48,9 @@ class GroupMethods(HoldsResult):
         Returns
         -------
         xarray.Dataset
-            `estimate`, `se`, `lower`, `upper` and `p_value` along `group`: from "1", predicted to gain least, up; then
-            "top-bottom". They come from the groups' outcomes, so they are right even where the prediction is poor.
+            `estimate`, `se`, `lower`, `upper` and `p_value` along `group`: from "1", predicted to
+            gain least, up; then "top-bottom". They come from the groups' outcomes, so they are
+            right even where the prediction is poor.
 
         References
         ----------
@@ -63,7 +64,9 @@ class GroupMethods(HoldsResult):
         >>> forest.hte.gates(3, contrasts=[(2, 1)]).group.values.tolist()
         ['1', '2', '3', 'top-bottom', '2-1']
         """
-        return gates.gates(self._tree, n_groups, contrasts=contrasts, by=by, learner=learner, level=level)
+        return gates.gates(
+            self._tree, n_groups, contrasts=contrasts, by=by, learner=learner, level=level
+        )
 
     def plot_gates(
         self,
@@ -83,8 +86,9 @@ class GroupMethods(HoldsResult):
         n_groups, by, learner
             As for `gates`.
         predictions
-            Add a box plot of the predicted effects in each group, as in Figure 1 of Chowdhury, Ceballos-Sierra
-            and Sulaiman. The boxes show how predictions vary, and not how sure they are.
+            Add a box plot of the predicted effects in each group, as in Figure 1 of Chowdhury,
+            Ceballos-Sierra and Sulaiman. The boxes show how predictions vary, and not how sure they
+            are.
         ax
             The axes to draw on. By default, new ones.
         labels, units
@@ -106,10 +110,15 @@ class GroupMethods(HoldsResult):
         from bayesrct.heterogeneity.plots import plot_gates
 
         if predictions and by is not None:
-            raise InputError("predictions=True draws this outcome's own groups, so it can't be combined with by=.")
+            raise InputError(
+                "predictions=True draws this outcome's own groups, so it can't be combined with "
+                "by=."
+            )
         table = self.gates(n_groups, by=by, learner=learner)
         predicted = cate(self._tree, None, learner=learner) if predictions else None
-        return plot_gates(table, blp.ate(self._tree), ax=ax, predictions=predicted, labels=labels, units=units)
+        return plot_gates(
+            table, blp.ate(self._tree), ax=ax, predictions=predicted, labels=labels, units=units
+        )
 
     def pooled_gates(
         self,
@@ -120,10 +129,11 @@ class GroupMethods(HoldsResult):
         learner: str | None = None,
         level: float = 0.95,
     ) -> xr.Dataset:
-        """The groups' effects partially pooled, and each one's posterior probability of exceeding a threshold.
+        """The groups' effects partially pooled, and each one's posterior probability of exceeding a
+        threshold.
 
-        The GATES estimates are normal around the groups' effects, with their full covariance, widened to match their
-        t intervals. The effects are normal around a mean with a flat prior.
+        The GATES estimates are normal around the groups' effects, with their full covariance,
+        widened to match their t intervals. The effects are normal around a mean with a flat prior.
 
         Parameters
         ----------
@@ -132,14 +142,15 @@ class GroupMethods(HoldsResult):
         n_groups, learner, level
             As for `gates`.
         scale
-            That of the half-normal prior on the SD between groups. By default, the root of the estimates' variance
-            plus their mean squared error.
+            That of the half-normal prior on the SD between groups. By default, the root of the
+            estimates' variance plus their mean squared error.
 
         Returns
         -------
         xarray.Dataset
-            Along `group`: the `unpooled` estimate; the posterior's `mean`, `sd`, `lower` and `upper`; and
-            `prob_exceeds`. `between_sd` is the posterior mean of the SD between groups.
+            Along `group`: the `unpooled` estimate; the posterior's `mean`, `sd`, `lower` and
+            `upper`; and `prob_exceeds`. `between_sd` is the posterior mean of the SD between
+            groups.
 
         Examples
         --------
@@ -162,7 +173,8 @@ class GroupMethods(HoldsResult):
         learner: str | None = None,
         level: float = 0.95,
     ) -> xr.Dataset:
-        """Who is in the top group and who in the bottom: each column's mean in the two, and their difference.
+        """Who is in the top group and who in the bottom: each column's mean in the two, and their
+        difference.
 
         Parameters
         ----------
@@ -176,9 +188,10 @@ class GroupMethods(HoldsResult):
         Returns
         -------
         xarray.Dataset
-            Along `covariate`: the means `top` and `bottom`, and their difference as `estimate`, `se`, `lower`, `upper`
-            and `p_value`. `p_adjusted` is Holm's over the columns shown, and `sd` is each column's SD. Read it only
-            where heterogeneity was `found`. It describes the groups, and says nothing of what causes their effects.
+            Along `covariate`: the means `top` and `bottom`, and their difference as `estimate`,
+            `se`, `lower`, `upper` and `p_value`. `p_adjusted` is Holm's over the columns shown, and
+            `sd` is each column's SD. Read it only where heterogeneity was `found`. It describes the
+            groups, and says nothing of what causes their effects.
 
         References
         ----------
@@ -215,8 +228,9 @@ class GroupMethods(HoldsResult):
         Returns
         -------
         xarray.Dataset
-            The tables of `clan`, along `outcome`. Opposite signs mean that the two outcomes' top gainers are different
-            people. `found` says for which outcome that can be read at all. `gates(by=other)` tests the trade-off.
+            The tables of `clan`, along `outcome`. Opposite signs mean that the two outcomes' top
+            gainers are different people. `found` says for which outcome that can be read at all.
+            `gates(by=other)` tests the trade-off.
 
         References
         ----------
@@ -228,7 +242,9 @@ class GroupMethods(HoldsResult):
         >>> quick = {"cluster": "branch", "n_trees": 50, "n_splits": 10, "seed": 1}
         >>> forest = rct.causal_forest("wealth ~ age + savings", homes, **quick)
         >>> spending = rct.causal_forest("expenditure ~ age + savings", homes, **quick)
-        >>> np.sign(forest.hte.trade_off(spending).estimate.sel(covariate="age")).to_pandas().to_dict()
+        >>> np.sign(
+        ...     forest.hte.trade_off(spending).estimate.sel(covariate="age")
+        ... ).to_pandas().to_dict()
         {'wealth': 1.0, 'expenditure': -1.0}
         """
         return clan.trade_off(self._tree, other, columns, data, n_groups=n_groups, level=level)
@@ -259,7 +275,8 @@ class GroupMethods(HoldsResult):
         Returns
         -------
         matplotlib.axes.Axes
-            Each difference in SDs of its column. Points are hollow where no heterogeneity was found.
+            Each difference in SDs of its column. Points are hollow where no heterogeneity was
+            found.
 
         Examples
         --------
@@ -272,5 +289,7 @@ class GroupMethods(HoldsResult):
         from bayesrct.heterogeneity.plots import plot_clan
 
         return plot_clan(
-            clan.table_to_plot(self._tree, columns, data, other=other, n_groups=n_groups), ax=ax, labels=labels
+            clan.table_to_plot(self._tree, columns, data, other=other, n_groups=n_groups),
+            ax=ax,
+            labels=labels,
         )

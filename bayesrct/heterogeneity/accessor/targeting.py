@@ -30,21 +30,26 @@ class TargetingMethods(HoldsResult):
         learner: str | None = None,
         level: float = 0.95,
     ) -> xr.Dataset:
-        """The gain from treating the top share of a ranking, measured on rows that did not make the ranking.
+        """The gain from treating the top share of a ranking, measured on rows that did not make the
+        ranking.
 
         Parameters
         ----------
         cost
-            What treating one unit costs: a number, or a column that has a cost for every unit, the controls too.
+            What treating one unit costs: a number, or a column that has a cost for every unit, the
+            controls too.
         value
-            The money that one unit of effect is worth. It is negative if a lower outcome is the good one.
+            The money that one unit of effect is worth. It is negative if a lower outcome is the
+            good one.
         budget
-            The money to spend for each member of the population, treated or not. Units are then ranked by benefit
-            for each unit of cost, and not by benefit less cost, and treatment stops where the money runs out.
+            The money to spend for each member of the population, treated or not. Units are then
+            ranked by benefit for each unit of cost, and not by benefit less cost, and treatment
+            stops where the money runs out.
         shares
             The shares to offer treatment to. By default 0, 0.05, and so on up to 1.
         rule, lowest_first
-            A column to rank by, in place of the predictions: highest first, or lowest. Missing values come last.
+            A column to rank by, in place of the predictions: highest first, or lowest. Missing
+            values come last.
         data
             The frame of the fit, for a `cost` or `rule` that was no covariate.
         learner
@@ -55,11 +60,12 @@ class TargetingMethods(HoldsResult):
         Returns
         -------
         xarray.Dataset
-            Along `share`, net of costs and for each member of the population: the `gain` over treating no one, with
-            `se`, `lower` and `upper`; the gain from a lottery with the same places and budget, `at_random`; and their
-            difference, `advantage`, with its own error and interval. `treated` is the share that the budget reaches,
-            `spent` its cost, and `everyone` the gain from treating all. The curve's highest point flatters, since it
-            was picked as such.
+            Along `share`, net of costs and for each member of the population: the `gain` over
+            treating no one, with `se`, `lower` and `upper`; the gain from a lottery with the same
+            places and budget, `at_random`; and their difference, `advantage`, with its own error
+            and interval. `treated` is the share that the budget reaches, `spent` its cost, and
+            `everyone` the gain from treating all. The curve's highest point flatters, since it was
+            picked as such.
 
         References
         ----------
@@ -101,7 +107,8 @@ class TargetingMethods(HoldsResult):
         labels: Labels | None = None,
         units: str | None = None,
     ) -> "Axes":
-        """Plot the gain from treating each top share, beside treating at random and treating everyone.
+        """Plot the gain from treating each top share, beside treating at random and treating
+        everyone.
 
         Parameters
         ----------
@@ -128,7 +135,13 @@ class TargetingMethods(HoldsResult):
         from bayesrct.heterogeneity.plots import plot_targeting
 
         curve = self.targeting(
-            cost=cost, value=value, budget=budget, rule=rule, lowest_first=lowest_first, data=data, learner=learner
+            cost=cost,
+            value=value,
+            budget=budget,
+            rule=rule,
+            lowest_first=lowest_first,
+            data=data,
+            learner=learner,
         )
         return plot_targeting(curve, ax=ax, labels=labels, units=units)
 
@@ -148,8 +161,9 @@ class TargetingMethods(HoldsResult):
         Parameters
         ----------
         weighting
-            "autoc" averages, over all shares, how far the top share's mean effect exceeds the average effect. It is
-            the better test if a few gain much. "qini" weights each share by its size, and suits gradual differences.
+            "autoc" averages, over all shares, how far the top share's mean effect exceeds the
+            average effect. It is the better test if a few gain much. "qini" weights each share by
+            its size, and suits gradual differences.
         value, rule, lowest_first, data, learner
             As for `targeting`.
         level
@@ -158,20 +172,23 @@ class TargetingMethods(HoldsResult):
         Returns
         -------
         xarray.Dataset
-            `estimate`, `se`, `lower` and `upper`, and the one-sided `p_value`. Zero is a ranking no better than
-            chance, and a negative estimate one that is worse.
+            `estimate`, `se`, `lower` and `upper`, and the one-sided `p_value`. Zero is a ranking no
+            better than chance, and a negative estimate one that is worse.
 
         References
         ----------
-        Yadlowsky, Fleming, Shah, Brunskill and Wager, "Evaluating treatment prioritization rules via rank-weighted
-        average treatment effects".
+        Yadlowsky, Fleming, Shah, Brunskill and Wager, "Evaluating treatment prioritization rules
+        via rank-weighted average treatment effects".
 
         Examples
         --------
         >>> homes = rct.datasets.simulate_graduation(800, heterogeneity=3, seed=1)
         >>> quick = {"cluster": "branch", "n_trees": 50, "n_splits": 10, "seed": 1}
         >>> forest = rct.causal_forest("wealth ~ age + savings", homes, **quick)
-        >>> bool(forest.hte.rate().p_value < 0.05), bool(forest.hte.rate(rule="age", lowest_first=True).p_value < 0.05)
+        >>> (
+        ...     bool(forest.hte.rate().p_value < 0.05),
+        ...     bool(forest.hte.rate(rule="age", lowest_first=True).p_value < 0.05),
+        ... )
         (True, False)
         """
         return rate.rate(
@@ -213,10 +230,11 @@ class TargetingMethods(HoldsResult):
         Returns
         -------
         Policy
-            Print it to read the rule and its verdict. `.predict(frame)` gives booleans. `.value` is the net gain over
-            treating no one, for each member of the population, on rows that did not choose the rule. `.gains` sets it
-            against treating everyone and treating at random too, with intervals. Some tree always fits the trial best:
-            adopt it only if `.beats_blanket`.
+            Print it to read the rule and its verdict. `.predict(frame)` gives booleans. `.value` is
+            the net gain over treating no one, for each member of the population, on rows that did
+            not choose the rule. `.gains` sets it against treating everyone and treating at random
+            too, with intervals. Some tree always fits the trial best: adopt it only if
+            `.beats_blanket`.
 
         References
         ----------
@@ -231,4 +249,6 @@ class TargetingMethods(HoldsResult):
         >>> rule.sentences, rule.beats_blanket
         (['Treat if age is above ...', 'Treat no one else.'], True)
         """
-        return policy.policy(self._tree, depth, cost=cost, value=value, columns=columns, data=data, n_jobs=n_jobs)
+        return policy.policy(
+            self._tree, depth, cost=cost, value=value, columns=columns, data=data, n_jobs=n_jobs
+        )

@@ -1,4 +1,6 @@
-"""The average effect, the best linear predictor of the effect from its prediction, and the verdict on that."""
+"""The average effect, the best linear predictor of the effect from its prediction, and
+the verdict on that.
+"""
 
 from dataclasses import dataclass
 
@@ -25,7 +27,9 @@ def found(tree: xr.DataTree, *, learner: str | None = None) -> bool:
 
 @dataclass(frozen=True)
 class HeterogeneityTest:
-    """One test gives the verdict, so that it keeps its level: is the slope of the effect on its prediction positive?"""
+    """One test gives the verdict, so that it keeps its level: is the slope of the
+    effect on its prediction positive?
+    """
 
     slope: xr.Dataset
     significance: float

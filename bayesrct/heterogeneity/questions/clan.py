@@ -41,7 +41,9 @@ def clan(
     table = labelled(table, "covariate", list(compared))
     table["p_adjusted"] = ("covariate", holm(table["p_value"].to_numpy()))
     table["sd"] = ("covariate", _population_sds(compared, result.design_of(tree).weight))
-    table = table[["estimate", "se", "lower", "upper", "p_value", "p_adjusted", "top", "bottom", "sd"]]
+    table = table[
+        ["estimate", "se", "lower", "upper", "p_value", "p_adjusted", "top", "bottom", "sd"]
+    ]
     table.attrs["outcome"] = tree.attrs["outcome"]
     if not HeterogeneityTest.of(tests).is_found:
         table.attrs["warning"] = f"No heterogeneity was detected. {GROUPS_ALWAYS_DIFFER}"
@@ -63,7 +65,9 @@ def trade_off(
     if outcomes[0] == outcomes[1]:
         outcomes = [f"{name} ({position})" for position, name in enumerate(outcomes, 1)]
     if columns is None:
-        columns = [name for name in result.covariates_of(tree) if name in result.covariates_of(other)]
+        columns = [
+            name for name in result.covariates_of(tree) if name in result.covariates_of(other)
+        ]
 
     tables = []
     for side in both:
@@ -73,7 +77,12 @@ def trade_off(
 
 
 def table_to_plot(
-    tree: xr.DataTree, columns: str | Sequence[str] | None, data: Any, *, other: xr.DataTree | None, n_groups: int
+    tree: xr.DataTree,
+    columns: str | Sequence[str] | None,
+    data: Any,
+    *,
+    other: xr.DataTree | None,
+    n_groups: int,
 ) -> xr.Dataset:
     """The CLAN of one outcome or of two; by default, for the most important covariates."""
     if columns is None:
@@ -103,10 +112,17 @@ def _population_sds(columns: pd.DataFrame, weights: np.ndarray | None) -> np.nda
 
 
 def _as_numbers(columns: list[BaselineColumn]) -> pd.DataFrame:
-    """The columns with NaN where they are missing. A category gives one indicator for each level."""
+    """The columns with NaN where they are missing.
+
+    A category gives one indicator for each level.
+    """
     numbers: dict[str, np.ndarray] = {}
     for column in columns:
-        numbers |= _indicators(column) if column.coding.levels is not None else {column.coding.name: column.values}
+        numbers |= (
+            _indicators(column)
+            if column.coding.levels is not None
+            else {column.coding.name: column.values}
+        )
     if not numbers:
         names = [column.coding.name for column in columns]
         raise InputError(f"{listing(names)} is missing for every unit that was analysed.")
@@ -117,9 +133,15 @@ def _indicators(column: BaselineColumn) -> dict[str, np.ndarray]:
     name = column.coding.name
     levels = column.coding.levels or ()
     missing = np.isnan(column.values)
-    # The learners had no indicator for a rare level, and hundreds of them would swamp the adjusted p-values.
+    # The learners had no indicator for a rare level, and hundreds of them would swamp the adjusted
+    # p-values.
     fewest = rare_below(len(missing)) if column.is_covariate else 1
     codes = np.flatnonzero(np.bincount(column.values[~missing].astype(int)) >= fewest)
     if len(codes) > MAX_COLUMNS:
-        raise LimitError(f"{name!r} has {len(codes):,} levels; the limit is {MAX_COLUMNS}. Merge some.")
-    return {f"{name}[{levels[code]}]": np.where(missing, np.nan, column.values == code) for code in codes}
+        raise LimitError(
+            f"{name!r} has {len(codes):,} levels; the limit is {MAX_COLUMNS}. Merge some."
+        )
+    return {
+        f"{name}[{levels[code]}]": np.where(missing, np.nan, column.values == code)
+        for code in codes
+    }

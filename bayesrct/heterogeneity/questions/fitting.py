@@ -21,13 +21,17 @@ def importance(tree: xr.DataTree) -> xr.DataArray:
 
 def screened(tree: xr.DataTree) -> pd.Series:
     """See `result.hte.screened`."""
-    return TableColumn(result.screened_of(tree), name="reason", dtype="str").rename_axis("covariate")
+    return TableColumn(result.screened_of(tree), name="reason", dtype="str").rename_axis(
+        "covariate"
+    )
 
 
 def learners(tree: xr.DataTree) -> xr.Dataset:
     """See `result.hte.learners`."""
     if result.is_forest(tree):
-        raise NotApplicableError("A causal forest has no learners to compare. Use generic_ml for that.")
+        raise NotApplicableError(
+            "A causal forest has no learners to compare. Use generic_ml for that."
+        )
     stored = tree["splits"].to_dataset()
     table = stored[list(_CRITERIA)].drop_attrs() if result.takes_medians(tree) else criteria(tree)
     return table.assign(best=("learner", np.arange(table.sizes["learner"]) == best_learner(table)))

@@ -56,15 +56,24 @@ def _rows(n_groups: int, contrasts: Contrasts) -> dict[str, np.ndarray]:
     rows = groups | {"top-bottom": groups[str(n_groups)] - groups["1"]}
     try:
         if isinstance(contrasts, Mapping):
-            added = {str(label): np.array(weights, float).reshape(n_groups) for label, weights in contrasts.items()}
+            added = {
+                str(label): np.array(weights, float).reshape(n_groups)
+                for label, weights in contrasts.items()
+            }
         else:
-            added = {f"{first}-{second}": groups[str(first)] - groups[str(second)] for first, second in contrasts}
+            added = {
+                f"{first}-{second}": groups[str(first)] - groups[str(second)]
+                for first, second in contrasts
+            }
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(
-            f"contrasts= takes pairs of groups from 1 to {n_groups}, such as [(2, 1)], or {n_groups} weights by "
-            f"label; got {contrasts!r}."
+            f"contrasts= takes pairs of groups from 1 to {n_groups}, such as [(2, 1)], or "
+            f"{n_groups} weights by label; got {contrasts!r}."
         ) from error
     for label, weights in added.items():
         if label in rows or not np.isfinite(weights).all() or not weights.any():
-            raise InputError(f"In contrasts=, {label!r} needs a label of its own and finite weights, not all zero.")
+            raise InputError(
+                f"In contrasts=, {label!r} needs a label of its own and finite weights, not all "
+                "zero."
+            )
     return rows | added

@@ -1,4 +1,6 @@
-"""The best shallow tree for whom to treat, and what such a tree gains on rows that did not choose it."""
+"""The best shallow tree for whom to treat, and what such a tree gains on rows that did
+not choose it.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -40,10 +42,14 @@ def policy(
     """See `result.hte.policy`."""
     depth = whole_number("depth", depth, least=1)
     if depth > MAX_DEPTH:
-        raise LimitError(f"depth={depth} is past the limit of {MAX_DEPTH}. For a finer rule, rank by cate().")
+        raise LimitError(
+            f"depth={depth} is past the limit of {MAX_DEPTH}. For a finer rule, rank by cate()."
+        )
     threads = workers(n_jobs)
     cross_fitting = cross_fitting_of(tree)
-    scores = cross_fitting.scores.net(value=money_per_effect(value), cost=read_costs(tree, cost, data))
+    scores = cross_fitting.scores.net(
+        value=money_per_effect(value), cost=read_costs(tree, cost, data)
+    )
     allowed = read_baseline_columns(tree, columns, data)
     search = _Search(Candidates(allowed), scores, depth=depth)
     search.check_work(n_halves=2 * len(cross_fitting.fold))
@@ -57,7 +63,9 @@ def policy(
 
         gains = mean_over_splits(map_on_threads(test, cross_fitting.fold, threads=threads))
 
-    best = tree_search.best_tree(search.codes, search.reward, rows=search.is_counted, depth=depth, threads=threads)
+    best = tree_search.best_tree(
+        search.codes, search.reward, rows=search.is_counted, depth=depth, threads=threads
+    )
     clauses = _clauses(best, search.candidates, allowed, rows=search.is_counted)
     used = sorted({condition.column for clause in clauses for condition in clause})
     return Policy._of(
@@ -70,7 +78,10 @@ def policy(
 
 
 class _Search:
-    """The search for trees on all rows, or on half of them. A row's `reward` is its weight times its score."""
+    """The search for trees on all rows, or on half of them.
+
+    A row's `reward` is its weight times its score.
+    """
 
     def __init__(self, candidates: Candidates, scores: Scores, *, depth: int) -> None:
         self._source = candidates
@@ -81,28 +92,38 @@ class _Search:
         self.is_counted = self._weights > 0
         self.candidates = candidates.given(self._scores, self._weights)
         if not self.candidates:
-            raise InputError("None of these columns has two common values, so no rule can split on them.")
+            raise InputError(
+                "None of these columns has two common values, so no rule can split on them."
+            )
         self.codes = np.array([candidate.codes for candidate in self.candidates])
 
     def check_work(self, *, n_halves: int) -> None:
         """Refuse a search that would take more than a few minutes."""
         coarse = np.array([candidate.coarse[::2] for candidate in self.candidates])
-        work = tree_search.work(self.codes, depth=self._depth) + n_halves * tree_search.work(coarse, depth=self._depth)
+        work = tree_search.work(self.codes, depth=self._depth) + n_halves * tree_search.work(
+            coarse, depth=self._depth
+        )
         if work > MAX_WORK:
             raise LimitError(
-                f"The exact search for a tree of depth {self._depth} would take about {work:.0e} steps; the limit is "
-                f"{MAX_WORK:.0e}. Lower depth=, name fewer columns=, or round them to fewer values."
+                f"The exact search for a tree of depth {self._depth} would take about {work:.0e} "
+                f"steps; the limit is {MAX_WORK:.0e}. Lower depth=, name fewer columns=, or round "
+                "them to fewer values."
             )
 
     def treats_held_out(self, fold: np.ndarray) -> np.ndarray:
         """Mark the units that the tree of the other half treats."""
         is_treated = np.empty(len(fold), bool)
         for half in (0, 1):
-            is_treated[fold == half] = self._treats(known=self.is_counted & (fold != half))[fold == half]
+            is_treated[fold == half] = self._treats(known=self.is_counted & (fold != half))[
+                fold == half
+            ]
         return is_treated
 
     def _treats(self, known: np.ndarray) -> np.ndarray:
-        """A hundred exact searches would be slow. So coarse codes choose the columns, and exact ones the thresholds."""
+        """A hundred exact searches would be slow.
+
+        So coarse codes choose the columns, and exact ones the thresholds.
+        """
         candidates = self._source.given(self._scores, self._weights * known)
         codes = np.array([candidate.coarse for candidate in candidates])
         tree = tree_search.best_tree(codes, self.reward, rows=known, depth=self._depth)
@@ -116,13 +137,20 @@ class _Search:
 def _gains(scores: Scores, is_treated: np.ndarray, fold: np.ndarray) -> Estimates:
     """The gains over treating no one, everyone, and the same share of each half at random."""
     treated = is_treated.astype(float)
-    multipliers = np.column_stack([treated, treated - 1, centred_in_folds(treated, weights=scores.weights, fold=fold)])
-    # Against a blanket rule the share treated varies between samples too, and carries the average benefit with it.
+    multipliers = np.column_stack(
+        [treated, treated - 1, centred_in_folds(treated, weights=scores.weights, fold=fold)]
+    )
+    # Against a blanket rule the share treated varies between samples too, and carries the average
+    # benefit with it.
     return scores.mean_of(multipliers, explained=np.array([0.0, 0.0, scores.average]))
 
 
 def _clauses(
-    tree: Leaf | Split, candidates: list[Candidate], columns: list[BaselineColumn], *, rows: np.ndarray
+    tree: Leaf | Split,
+    candidates: list[Candidate],
+    columns: list[BaselineColumn],
+    *,
+    rows: np.ndarray,
 ) -> list[list[Condition]]:
     """For each leaf that treats, the conditions on the way to it, with one for each column."""
     if isinstance(tree, Leaf):
@@ -131,7 +159,9 @@ def _clauses(
     conditions = candidate.conditions(columns[candidate.position], tree.threshold, rows)
     goes_left = candidate.codes <= tree.threshold
     clauses = []
-    for condition, branch, side in zip(conditions, (tree.left, tree.right), (goes_left, ~goes_left), strict=True):
+    for condition, branch, side in zip(
+        conditions, (tree.left, tree.right), (goes_left, ~goes_left), strict=True
+    ):
         for below in _clauses(branch, candidates, columns, rows=rows & side):
             first = condition
             for other in below:
@@ -148,6 +178,8 @@ def _sentences(clauses: list[list[Condition]], columns: list[BaselineColumn]) ->
         return ["Treat everyone."]
     sentences = []
     for clause in clauses:
-        parts = [one.words(columns[one.column].coding, columns[one.column].values) for one in clause]
+        parts = [
+            one.words(columns[one.column].coding, columns[one.column].values) for one in clause
+        ]
         sentences.append(f"Treat if {', and '.join(parts)}.")
     return [*sentences, "Treat no one else."]

@@ -26,14 +26,20 @@ def pooled_gates(
     n_groups = read_n_groups(tree, n_groups)
     check_level(level)
     thresholds = np.asarray(threshold)
-    if thresholds.dtype.kind not in "iuf" or thresholds.ndim > 1 or not np.isfinite(thresholds).all():
+    if (
+        thresholds.dtype.kind not in "iuf"
+        or thresholds.ndim > 1
+        or not np.isfinite(thresholds).all()
+    ):
         raise InputError(f"The threshold must be a number or a list of numbers; got {threshold!r}.")
     if scale is not None and not (isinstance(scale, numbers.Real) and 0 < scale < np.inf):
         raise InputError(f"scale= is a prior SD in the outcome's units, above zero; got {scale!r}.")
 
     groups = held_out_tests(tree, learner).joint_gates(n_groups)
     if not np.isfinite(groups.covariance).all():
-        raise InputError(f"The trial is too small to estimate the effects of {n_groups} groups. Use fewer.")
+        raise InputError(
+            f"The trial is too small to estimate the effects of {n_groups} groups. Use fewer."
+        )
     if scale is None:
         scale = float(np.sqrt(groups.value.var(ddof=1) + np.mean(groups.se**2)))
     posterior = pool_groups(groups, scale)
@@ -45,7 +51,10 @@ def pooled_gates(
             "sd": ("group", sd),
             "lower": ("group", posterior.quantile((1 - level) / 2)),
             "upper": ("group", posterior.quantile((1 + level) / 2)),
-            "prob_exceeds": (("threshold", "group"), [posterior.exceeds(one) for one in thresholds.ravel()]),
+            "prob_exceeds": (
+                ("threshold", "group"),
+                [posterior.exceeds(one) for one in thresholds.ravel()],
+            ),
             "between_sd": posterior.weights @ posterior.between_sd,
         },
         coords={"group": group_labels(n_groups), "threshold": thresholds.ravel()},

@@ -30,7 +30,9 @@ def cate(tree: xr.DataTree, data: Any, *, learner: str | None) -> xr.DataArray:
 def predict(tree: xr.DataTree, data: Any, *, level: float = 0.95, n_jobs: int = -1) -> xr.Dataset:
     """See `result.hte.predict`."""
     if not result.is_forest(tree):
-        raise NotApplicableError("Generic ML keeps no learner to predict with. Use causal_forest for that.")
+        raise NotApplicableError(
+            "Generic ML keeps no learner to predict with. Use causal_forest for that."
+        )
     check_level(level)
     if data is None:
         index = result.index_of(tree)
@@ -42,10 +44,14 @@ def predict(tree: xr.DataTree, data: Any, *, level: float = 0.95, n_jobs: int = 
         effect, se = _effects_of_new_rows(tree, frame, threads=workers(n_jobs))
     margin = special.ndtri((1 + level) / 2) * se
     columns = {"estimate": effect, "se": se, "lower": effect - margin, "upper": effect + margin}
-    return xr.Dataset({name: ("unit", column) for name, column in columns.items()}, coords=by_unit(index))
+    return xr.Dataset(
+        {name: ("unit", column) for name, column in columns.items()}, coords=by_unit(index)
+    )
 
 
-def _effects_of_new_rows(tree: xr.DataTree, frame: pd.DataFrame, *, threads: int) -> tuple[np.ndarray, np.ndarray]:
+def _effects_of_new_rows(
+    tree: xr.DataTree, frame: pd.DataFrame, *, threads: int
+) -> tuple[np.ndarray, np.ndarray]:
     encoder = result.encoder_of(tree)
     observed = np.hstack([coding.read(frame) for coding in encoder.codings])
     x = feature_matrix(encoder, observed)[:, result.values(tree, "forest/features")]

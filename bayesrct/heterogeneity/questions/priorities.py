@@ -1,4 +1,6 @@
-"""The order in which units would be treated: by held-out predictions, or by a rule that the user already has."""
+"""The order in which units would be treated: by held-out predictions, or by a rule that
+the user already has.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,12 +24,21 @@ class Priorities:
 
     @classmethod
     def read(
-        cls, tree: xr.DataTree, cross_fitting: CrossFitting, *, rule: str | None, lowest_first: bool, data: Any
+        cls,
+        tree: xr.DataTree,
+        cross_fitting: CrossFitting,
+        *,
+        rule: str | None,
+        lowest_first: bool,
+        data: Any,
     ) -> "Priorities":
         """Units that a rule has no value for come last."""
         if rule is None:
             if lowest_first:
-                raise InputError("lowest_first= turns round a rule=. If a lower outcome is good, make value= negative.")
+                raise InputError(
+                    "lowest_first= turns round a rule=. If a lower outcome is good, make value= "
+                    "negative."
+                )
             return cls(cross_fitting=cross_fitting, rule=None)
         values = read_number_column(tree, rule, data, role="rule=")
         priority = -values if lowest_first else values
@@ -39,12 +50,16 @@ class Priorities:
         *,
         priority_of: Callable[[np.ndarray], np.ndarray],
     ) -> Estimates:
-        """Apply `of_ranking(fold, priority)`. `priority_of` turns predicted effects into priorities.
+        """Apply `of_ranking(fold, priority)`. `priority_of` turns predicted effects into
+        priorities.
 
         A rule was not learnt from the trial, so it is tested once, on all of it.
         """
         if self.rule is not None:
             return of_ranking(np.zeros(len(self.rule), int), self.rule)
         return mean_over_splits(
-            [of_ranking(fold, priority_of(proxy)) for fold, proxy in self.cross_fitting.predictions()]
+            [
+                of_ranking(fold, priority_of(proxy))
+                for fold, proxy in self.cross_fitting.predictions()
+            ]
         )

@@ -55,14 +55,18 @@ def _covariates_as_given(tree: xr.DataTree) -> pd.DataFrame:
             columns[coding.stem] = column.values
         else:
             codes = np.nan_to_num(column.values, nan=-1).astype(int)
-            columns[coding.stem] = pd.Categorical.from_codes(codes, categories=pd.Index(coding.levels))
+            columns[coding.stem] = pd.Categorical.from_codes(
+                codes, categories=pd.Index(coding.levels)
+            )
     return pd.DataFrame(columns, index=result.index_of(tree))
 
 
 def _parse(terms: str, frame: pd.DataFrame, *, dot: list[str], has_data: bool) -> Formula:
     right_side = terms.strip().removeprefix("~") if isinstance(terms, str) else ""
     if not right_side or "~" in right_side:
-        raise InputError(f"Give the covariates as text with no outcome, such as 'age + female'; got {terms!r}.")
+        raise InputError(
+            f"Give the covariates as text with no outcome, such as 'age + female'; got {terms!r}."
+        )
     try:
         formula = parse_formula(f"I(0) ~ {right_side}", frame, dot=dot)
     except InputError as error:
@@ -70,5 +74,7 @@ def _parse(terms: str, frame: pd.DataFrame, *, dot: list[str], has_data: bool) -
             raise
         raise InputError(f"{error} {OTHER_COLUMNS}") from error
     if formula.groups:
-        raise InputError("A projection takes covariates only. For an effect in each group, write C(group).")
+        raise InputError(
+            "A projection takes covariates only. For an effect in each group, write C(group)."
+        )
     return formula

@@ -33,7 +33,9 @@ def rate(
         raise InputError(f"weighting= must be one of {listing(_MULTIPLIERS)}; got {weighting!r}.")
     value = money_per_effect(value)
     cross_fitting = cross_fitting_of(tree, learner)
-    priorities = Priorities.read(tree, cross_fitting, rule=rule, lowest_first=lowest_first, data=data)
+    priorities = Priorities.read(
+        tree, cross_fitting, rule=rule, lowest_first=lowest_first, data=data
+    )
     scores = cross_fitting.scores.net(value=value, cost=0.0)
 
     def of_ranking(fold: np.ndarray, priority: np.ndarray) -> Estimates:

@@ -51,7 +51,10 @@ def summarise(tree: xr.DataTree, *, learner: str | None) -> Summary:
             "groups were drawn at random."
         )
     if remarks:
-        bullets = [textwrap.fill(note, WIDTH, initial_indent="- ", subsequent_indent="  ") for note in remarks]
+        bullets = [
+            textwrap.fill(note, WIDTH, initial_indent="- ", subsequent_indent="  ")
+            for note in remarks
+        ]
         parts.append("\n".join(bullets))
     return Summary("\n\n".join(parts))
 
@@ -107,7 +110,10 @@ def _heading(tree: xr.DataTree, learner: str | None) -> str:
         units += f" in {design.cluster.max() + 1 - alone:,} clusters of {attrs['cluster']}"
     if attrs["strata"]:
         units += f", in {design.stratum.max() + 1:,} strata of {attrs['strata']}"
-    return f"{method} for {attrs['outcome']}: arm {attrs['treated']} against {attrs['control']}. {units}."
+    return (
+        f"{method} for {attrs['outcome']}: arm {attrs['treated']} against {attrs['control']}. "
+        f"{units}."
+    )
 
 
 def _notes_on_design(tree: xr.DataTree) -> list[str]:
@@ -125,10 +131,13 @@ def _notes_on_design(tree: xr.DataTree) -> list[str]:
 
     if alone := tree.attrs.get("unclustered"):
         remarks.append(
-            f"{alone:,} units are in strata with no cluster labels, and were taken as randomised one by one."
+            f"{alone:,} units are in strata with no cluster labels, and were taken as randomised "
+            "one by one."
         )
     if weights := tree.attrs.get("weights"):
-        remarks.append(f"Every figure is for the population that the sampling weights {weights!r} describe.")
+        remarks.append(
+            f"Every figure is for the population that the sampling weights {weights!r} describe."
+        )
 
     design = result.design_of(tree)
     is_compared = design.is_compared()
@@ -157,7 +166,9 @@ def _notes_on_covariates(tree: xr.DataTree) -> list[str]:
     has_missing = covariates["observed"].isnull().any("unit").to_numpy()
     if has_missing.any():
         names = ", ".join(covariates["covariate"].to_numpy()[has_missing])
-        remarks.append(f"Units with missing covariates are kept. These were filled in and flagged: {names}.")
+        remarks.append(
+            f"Units with missing covariates are kept. These were filled in and flagged: {names}."
+        )
     selected = covariates["selected"].to_numpy()
     if not selected.all():
         remarks.append(f"The pilot forest kept {selected.sum()} of {len(selected)} covariates.")

@@ -42,14 +42,20 @@ def targeting(
         budget = number(budget, "budget", least=0, strict=True)
         if not costs.any():
             raise InputError("A budget needs a cost. Give cost=, the cost of treating one unit.")
-    priorities = Priorities.read(tree, cross_fitting, rule=rule, lowest_first=lowest_first, data=data)
+    priorities = Priorities.read(
+        tree, cross_fitting, rule=rule, lowest_first=lowest_first, data=data
+    )
     scores = cross_fitting.scores.net(value=value, cost=costs)
-    programme = _Programme(scores=scores, costs=costs, value=value, budget=budget, shares=_read_shares(shares))
+    programme = _Programme(
+        scores=scores, costs=costs, value=value, budget=budget, shares=_read_shares(shares)
+    )
 
     estimates = priorities.estimate(programme.figures, priority_of=programme.priority_of)
     lower, upper = estimates.interval(level)
     # Each is (figure, share), with the figures in the order of `_Programme.figures`.
-    point, se, lower, upper = np.reshape([estimates.value, estimates.se, lower, upper], (4, -1, len(programme.shares)))
+    point, se, lower, upper = np.reshape(
+        [estimates.value, estimates.se, lower, upper], (4, -1, len(programme.shares))
+    )
     gain, advantage, treated, spent = point
     columns = {
         "gain": gain,
@@ -65,7 +71,8 @@ def targeting(
         "spent": spent,
     }
     table = xr.Dataset(
-        {name: ("share", column) for name, column in columns.items()}, coords={"share": programme.shares}
+        {name: ("share", column) for name, column in columns.items()},
+        coords={"share": programme.shares},
     )
     table["everyone"] = scores.mean_of(np.ones((len(costs), 1))).value[0]
     ranked_by = "predicted gain"
@@ -77,7 +84,9 @@ def targeting(
         f"top share by {ranked_by}, or a share drawn at random.{limit} Each {100 * level:g}% "
         "interval is for its own share."
     )
-    return table.assign_attrs(outcome=tree.attrs["outcome"], ranked_by=ranked_by, level=level, notes=note)
+    return table.assign_attrs(
+        outcome=tree.attrs["outcome"], ranked_by=ranked_by, level=level, notes=note
+    )
 
 
 def _read_shares(shares: Any) -> np.ndarray:
@@ -85,7 +94,10 @@ def _read_shares(shares: Any) -> np.ndarray:
         return np.arange(_STEPS + 1) / _STEPS
     found = np.unique(finite(shares, "shares"))
     if found[0] < 0 or found[-1] > 1 or len(found) > MAX_SHARES:
-        raise InputError(f"shares= takes up to {MAX_SHARES} numbers from 0 to 1, such as [0.1, 0.25]; got {shares!r}.")
+        raise InputError(
+            f"shares= takes up to {MAX_SHARES} numbers from 0 to 1, such as [0.1, 0.25]; got "
+            f"{shares!r}."
+        )
     return found
 
 
@@ -100,7 +112,10 @@ class _Programme:
     shares: np.ndarray
 
     def priority_of(self, effect: np.ndarray) -> np.ndarray:
-        """Where places are scarce, the net benefit. Where money is, the benefit for each unit of cost."""
+        """Where places are scarce, the net benefit.
+
+        Where money is, the benefit for each unit of cost.
+        """
         benefit = self.value * effect
         if self.budget is None:
             return benefit - self.costs
@@ -108,7 +123,9 @@ class _Programme:
         return np.divide(benefit, self.costs, out=if_free, where=self.costs > 0)
 
     def figures(self, fold: np.ndarray, priority: np.ndarray) -> Estimates:
-        """For each share in turn: the gains; their advantages over chance; the shares treated; the money spent."""
+        """For each share in turn: the gains; their advantages over chance; the shares
+        treated; the money spent.
+        """
         weights = self.scores.weights
         is_treated = Ranks.of(priority, weights=weights, fold=fold).in_top(self.shares)
         if self.budget is not None:
@@ -117,7 +134,11 @@ class _Programme:
         treated = weights @ is_treated
         spent = (weights * self.costs) @ is_treated
         # A lottery has the same places and the same money.
-        at_random = self.shares if self.budget is None else self.shares.clip(max=self.budget / (weights @ self.costs))
+        at_random = (
+            self.shares
+            if self.budget is None
+            else self.shares.clip(max=self.budget / (weights @ self.costs))
+        )
         # Rounding must not leave an advantage, with an error of its own, where everyone is treated.
         gains = self.scores.mean_of(np.hstack([is_treated, (is_treated - at_random).round(12)]))
         return Estimates.independent(

@@ -1,8 +1,9 @@
 """Priors outside the Gaussian family.
 
-The keys of the treatment and of the intercept stay in outcome units: they are the average effect and the control arm's
-mean. All others are on the scale of the link. Each further part of a family is a model of its own, whose keys carry
-its name, as in `nonzero(key)`. The effect on the probability of a nonzero outcome is `extensive`.
+The keys of the treatment and of the intercept stay in outcome units: they are the average effect
+and the control arm's mean. All others are on the scale of the link. Each further part of a family
+is a model of its own, whose keys carry its name, as in `nonzero(key)`. The effect on the
+probability of a nonzero outcome is `extensive`.
 """
 
 from collections.abc import Sequence
@@ -23,8 +24,17 @@ from bayesrct.families.links import LOGIT
 from bayesrct.models.specification import Product, Scale, Specification
 
 EXTENSIVE = "extensive"
-# Those whose CDF PyMC knows: the control mean's prior is normalised over what each effect leaves possible.
-_PRIORS_OF_A_PROBABILITY = ("Beta", "Uniform", "Normal", "TruncatedNormal", "HalfNormal", "LogNormal", "Exponential")
+# Those whose CDF PyMC knows: the control mean's prior is normalised over what each effect leaves
+# possible.
+_PRIORS_OF_A_PROBABILITY = (
+    "Beta",
+    "Uniform",
+    "Normal",
+    "TruncatedNormal",
+    "HalfNormal",
+    "LogNormal",
+    "Exponential",
+)
 _PRIORS_OF_A_MEAN = ("Gamma", "LogNormal", "Exponential", "Normal", "TruncatedNormal", "HalfNormal")
 _COVARIATE_SD = 2.5
 
@@ -39,7 +49,9 @@ def part_spec(spec: Specification, part: Part) -> Specification:
     if part.name == MAIN:
         return spec
     whole = spec.as_trial()
-    own = replace(whole, family=part.family.name, y=part.y, trial=replace(whole.analysed, size=part.weights))
+    own = replace(
+        whole, family=part.family.name, y=part.y, trial=replace(whole.analysed, size=part.weights)
+    )
     if part.family.has_sigma:
         return own
     scales = tuple(scale for scale in spec.scales if scale.key not in spec.residual.keys)
@@ -78,7 +90,8 @@ def family_priors(spec: Specification) -> dict[str, Default]:
             whole_key = part_key(spec, part.name, key)
             if whole_key in priors:
                 raise InputError(
-                    f"The term {whole_key!r} has the name of one of the family's parameters. Rename its column."
+                    f"The term {whole_key!r} has the name of one of the family's parameters. "
+                    "Rename its column."
                 )
             priors[whole_key] = prior
     return priors
@@ -87,7 +100,11 @@ def family_priors(spec: Specification) -> dict[str, Default]:
 def part_priors(spec: Specification) -> dict[str, Default]:
     """The default priors of one linear predictor."""
     unit, name = get_family(spec.family).link_unit(spec.y)
-    priors = {column.name: _coefficient(column, spec, unit, name) for column in spec.columns if column.ridge is None}
+    priors = {
+        column.name: _coefficient(column, spec, unit, name)
+        for column in spec.columns
+        if column.ridge is None
+    }
     priors |= {scale.key: _scale(scale, spec, unit, name) for scale in spec.scales}
     lkj = Distribution("LKJ", {"eta": 2.0}), "mildly against extreme correlations"
     return priors | {term.cor_key: lkj for term in spec.groups if term.blocks}
@@ -99,7 +116,9 @@ def _coefficient(column: Column, spec: Specification, unit: float, name: str) ->
         return family.control_mean_prior(spec.y, spec.arms.codes)
     if column.role == "effect":
         return family.effect_prior(spec.y, spec.arms.codes)
-    normal = Distribution("Normal", {"mu": 0.0, "sigma": _COVARIATE_SD * unit * column.inflation / column.sd})
+    normal = Distribution(
+        "Normal", {"mu": 0.0, "sigma": _COVARIATE_SD * unit * column.inflation / column.sd}
+    )
     return normal, f"{_COVARIATE_SD} {name} per SD of the covariate"
 
 
@@ -144,7 +163,9 @@ def impossible_mass(prior: Distribution) -> float:
 
 
 def family_fault(spec: Specification, key: str, prior: Distribution) -> str | None:
-    """Why a prior can't go on the average effect or the control mean; None if it can, or the key is another."""
+    """Why a prior can't go on the average effect or the control mean; None if it can,
+    or the key is another.
+    """
     # Beside a baseline, they go to the design model alone, which is linear.
     if get_family(spec.family).is_linear or spec.recorded is not None:
         return None
@@ -159,9 +180,15 @@ def _effect_fault(prior: Distribution, *, of_chance: bool) -> str | None:
         if prior.name != "DiracDelta" or arguments(prior) is None:
             frozen(prior)
     except NotApplicableError:
-        return "the average effect needs an elicited prior, or a proper one such as Normal(mu=, sigma=) or StudentT"
+        return (
+            "the average effect needs an elicited prior, or a proper one such as Normal(mu=, "
+            "sigma=) or StudentT"
+        )
     if of_chance and impossible_mass(prior) > 1 - 1e-9:
-        return "a probability can't change by one or more; if the prior is in percent, use prior.rescale(0.01)"
+        return (
+            "a probability can't change by one or more; if the prior is in percent, use "
+            "prior.rescale(0.01)"
+        )
     return None
 
 
@@ -169,36 +196,50 @@ def _control_mean_fault(prior: Distribution, part: Part) -> str | None:
     if part.family.is_signed(part.y):
         if prior.name == "Normal" and arguments(prior) is not None:
             return None
-        return "it is the control arm's mean, in outcome units, which may be negative; use Normal(mu=, sigma=)"
+        return (
+            "it is the control arm's mean, in outcome units, which may be negative; use "
+            "Normal(mu=, sigma=)"
+        )
     is_chance = part.family.link is LOGIT
     names = _PRIORS_OF_A_PROBABILITY if is_chance else _PRIORS_OF_A_MEAN
     top = part.family.link.largest_mean
     lowest, highest = support(prior)
     if prior.name not in names or arguments(prior) is None or lowest > 0 or highest < top:
         return (
-            f"it is the control arm's {'probability' if is_chance else 'mean'}, in outcome units, and needs one of "
-            f"{', '.join(names)} that allows every value from 0 to {top:g}"
+            f"it is the control arm's {'probability' if is_chance else 'mean'}, in outcome units, "
+            f"and needs one of {', '.join(names)} that allows every value from 0 to {top:g}"
         )
     if np.diff(frozen(prior).cdf([0, top]))[0] < 0.5:
-        return f"it is the control arm's mean in outcome units, from 0 to {top:g}, and not on the scale of the link"
+        return (
+            f"it is the control arm's mean in outcome units, from 0 to {top:g}, and not on the "
+            "scale of the link"
+        )
     return None
 
 
 def in_order(priors: Sequence[Distribution]) -> list[int]:
-    """The order in which arms' changes in probability are drawn: fixed ones, users' priors, then default ones.
+    """The order in which arms' changes in probability are drawn: fixed ones, users' priors, then
+    default ones.
 
-    No two arms can differ by one or more. Each default prior is normalised over what the earlier arms leave possible,
-    so that it can't tilt a user's.
+    No two arms can differ by one or more. Each default prior is normalised over what the earlier
+    arms leave possible, so that it can't tilt a user's.
     """
-    return sorted(range(len(priors)), key=lambda at: (priors[at].name != "DiracDelta", priors[at] == CHANGE_IN_CHANCE))
+    return sorted(
+        range(len(priors)),
+        key=lambda at: (priors[at].name != "DiracDelta", priors[at] == CHANGE_IN_CHANCE),
+    )
 
 
 def log_possible(priors: Sequence[Distribution], effects: np.ndarray) -> np.ndarray:
-    """The log of what the arms' priors on changes in probability are divided by, at draws (arm, draw) of these."""
+    """The log of what the arms' priors on changes in probability are divided by, at
+    draws (arm, draw) of these.
+    """
     total, low, high = np.zeros((3, effects.shape[1]))
     for at in in_order(priors):
         if priors[at] == CHANGE_IN_CHANCE:
-            total = total + np.log(frozen(priors[at]).cdf(low + 1) - frozen(priors[at]).cdf(high - 1))
+            total = total + np.log(
+                frozen(priors[at]).cdf(low + 1) - frozen(priors[at]).cdf(high - 1)
+            )
         else:
             total = total + np.log1p(-impossible_mass(priors[at]))
         low = np.minimum(low, effects[at])

@@ -1,4 +1,5 @@
-"""Two-by-two tables. Each study's two arms become rows of a trial in several sites, with a binomial likelihood.
+"""Two-by-two tables. Each study's two arms become rows of a trial in several sites, with a binomial
+likelihood.
 
 That likelihood is exact for a cell of zero, so no study is dropped and nothing is added to a cell.
 """
@@ -25,9 +26,9 @@ from bayesrct.models.trial.build import specify
 from bayesrct.models.trial.declared import Declared, Options, declare
 
 _SHAPE = (
-    "For counts, give a row for each study, as in rct.meta('p(events, n) ~ 1 + (1|study)', sheet, family='binomial', "
-    "control_events='events_control', control_n='n_control'); or a row for each arm, with the formula "
-    "'p(events, n) ~ treat + (1 + treat | study)'."
+    "For counts, give a row for each study, as in rct.meta('p(events, n) ~ 1 + (1|study)', sheet, "
+    "family='binomial', control_events='events_control', control_n='n_control'); or a row for "
+    "each arm, with the formula 'p(events, n) ~ treat + (1 + treat | study)'."
 )
 
 
@@ -53,7 +54,9 @@ def model_of_counts(
         raise InputError(_SHAPE)
 
     # The design's likelihood is a normal approximation, which a handful of events does not bear.
-    declared = declare(text, frame, Options(treatment=treatment, family="binomial", likelihood="model"))
+    declared = declare(
+        text, frame, Options(treatment=treatment, family="binomial", likelihood="model")
+    )
     spec = _with_errors_for_zero_cells(specify(declared))
     if isinstance(priors, Mapping):
         keys = {"effect": treatment, "control_mean": "Intercept"}
@@ -62,9 +65,11 @@ def model_of_counts(
 
 
 def _with_errors_for_zero_cells(spec: Specification) -> Specification:
-    """A share of 0 or 1 has a plain standard error of zero, which would plot a small study as an exact one.
+    """A share of 0 or 1 has a plain standard error of zero, which would plot a small study as an
+    exact one.
 
-    Such a study's own estimate gets the error of Agresti and Caffo (2000). The likelihood never reads it.
+    Such a study's own estimate gets the error of Agresti and Caffo (2000). The likelihood never
+    reads it.
     """
     if spec.sites is None or spec.site_term is None:
         return spec
@@ -100,37 +105,53 @@ def _counts(formula: Formula, frame: pd.DataFrame, options: ReviewOptions) -> np
 def _read_tables(formula: Formula, frame: pd.DataFrame, options: ReviewOptions) -> StudyRows:
     """The checked rows that have any counts."""
     (studies,) = formula.groups
-    if len(studies.by) > 1 or studies.terms != ((),) or formula.offsets or not formula.has_intercept:
+    if (
+        len(studies.by) > 1
+        or studies.terms != ((),)
+        or formula.offsets
+        or not formula.has_intercept
+    ):
         raise InputError(_SHAPE)
     is_empty = np.isnan(_counts(formula, frame, options)).all(axis=(1, 2))
     rows = read_rows(frame, studies.by[0], kept=~is_empty)
     if rows.has_several:
         raise InputError(
-            f"There are several tables of counts for {rows.named(mark_repeats(rows, None))}, whose control arm would "
-            "count twice. Add up its treated arms, or label separate trials apart."
+            f"There are several tables of counts for {rows.named(mark_repeats(rows, None))}, "
+            "whose control arm would count twice. Add up its treated arms, or label separate "
+            "trials apart."
         )
     counts = _counts(formula, rows.frame, options)
     events = counts[..., 0]
     size = counts[..., 1]
-    is_table = (counts % 1 == 0).all(axis=(1, 2)) & ((events >= 0) & (events <= size) & (size > 0)).all(axis=1)
+    is_table = (counts % 1 == 0).all(axis=(1, 2)) & (
+        (events >= 0) & (events <= size) & (size > 0)
+    ).all(axis=1)
     if not is_table.all():
         control, treated = (f"{some:g} of {total:g}" for some, total in counts[~is_table][0])
         raise InputError(
-            f"The counts of {rows.named(~is_table)} are not a two-by-two table: the first has {treated} treated, and "
-            f"{control} controls. Give whole numbers, with no more events than people, and add nothing to a zero."
+            f"The counts of {rows.named(~is_table)} are not a two-by-two table: the first has "
+            f"{treated} treated, and {control} controls. Give whole numbers, with no more events "
+            "than people, and add nothing to a zero."
         )
     return rows
 
 
-def _by_arm(formula: Formula, rows: StudyRows, options: ReviewOptions, treatment: str) -> tuple[str, pd.DataFrame]:
+def _by_arm(
+    formula: Formula, rows: StudyRows, options: ReviewOptions, treatment: str
+) -> tuple[str, pd.DataFrame]:
     """The formula and the rows of the trial. A moderator acts on the control arm's level too."""
     (studies,) = formula.groups
     counts = _counts(formula, rows.frame, options).reshape(-1, 2)
-    used = {*studies.by, *(name for term in formula.terms for variable in term for name in variable.columns)}
+    used = {
+        *studies.by,
+        *(name for term in formula.terms for variable in term for name in variable.columns),
+    }
     arms = rows.frame[sorted(used)].iloc[np.arange(len(rows)).repeat(2)].reset_index(drop=True)
     events = unused_name(arms, "events")
     size = unused_name(arms, "n")
-    arms = arms.assign(**{treatment: np.tile([0, 1], len(rows)), events: counts[:, 0], size: counts[:, 1]})
+    arms = arms.assign(
+        **{treatment: np.tile([0, 1], len(rows)), events: counts[:, 0], size: counts[:, 1]}
+    )
 
     if len(rows) == 1:
         return f"p({events}, {size}) ~ {treatment}", arms
@@ -138,11 +159,17 @@ def _by_arm(formula: Formula, rows: StudyRows, options: ReviewOptions, treatment
     for term in formula.terms:
         terms += [_as_code(term), f"{treatment}:{_as_code(term)}"]
     bar = "|" if studies.correlated else "||"
-    return f"p({events}, {size}) ~ {' + '.join(terms)} + (1 + {treatment} {bar} {_quoted(studies.by[0])})", arms
+    return (
+        f"p({events}, {size}) ~ {' + '.join(terms)} + (1 + {treatment} {bar} "
+        f"{_quoted(studies.by[0])})",
+        arms,
+    )
 
 
 def _as_code(term: Term) -> str:
-    return ":".join(_quoted(variable.name) if variable.function is None else variable.name for variable in term)
+    return ":".join(
+        _quoted(variable.name) if variable.function is None else variable.name for variable in term
+    )
 
 
 def _quoted(name: str) -> str:

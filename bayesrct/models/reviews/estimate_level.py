@@ -1,4 +1,6 @@
-"""The level below the study, in a review with `(1|study/estimate)`: a true effect for each estimate."""
+"""The level below the study, in a review with `(1|study/estimate)`: a true effect for
+each estimate.
+"""
 
 from dataclasses import replace
 
@@ -6,12 +8,20 @@ import numpy as np
 
 from bayesrct.data.column import Column
 from bayesrct.data.frame import Grouping
-from bayesrct.models.specification import GroupTerm, Product, ReviewSpecification, Scale, Specification
+from bayesrct.models.specification import (
+    GroupTerm,
+    Product,
+    ReviewSpecification,
+    Scale,
+    Specification,
+)
 
 ESTIMATE_SD_KEY = "sd(estimate)"
 
 
-def with_estimate_level(spec: ReviewSpecification, estimate: Grouping, typical_sd: float) -> ReviewSpecification:
+def with_estimate_level(
+    spec: ReviewSpecification, estimate: Grouping, typical_sd: float
+) -> ReviewSpecification:
     """Give each estimate a true effect of its own, around its study's. That term is the last."""
     term = GroupTerm(
         group=estimate,
@@ -26,4 +36,6 @@ def with_estimate_level(spec: ReviewSpecification, estimate: Grouping, typical_s
 
 def has_estimate_level(spec: Specification) -> bool:
     """Whether this is a review with that level."""
-    return isinstance(spec, ReviewSpecification) and any(scale.key == ESTIMATE_SD_KEY for scale in spec.scales)
+    return isinstance(spec, ReviewSpecification) and any(
+        scale.key == ESTIMATE_SD_KEY for scale in spec.scales
+    )

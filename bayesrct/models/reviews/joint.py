@@ -24,8 +24,8 @@ CONTROL_MEAN = Column(name="control_mean", term="control_mean", role="intercept"
 class JointRows:
     """Each row's `source` among the review's, its value and its SD; and each study's `slope`.
 
-    That is the slope of an effect's error on its control mean's. Taking it times the control mean from the effect
-    leaves an error that is independent of the mean's.
+    That is the slope of an effect's error on its control mean's. Taking it times the control mean
+    from the effect leaves an error that is independent of the mean's.
     """
 
     source: np.ndarray
@@ -58,14 +58,19 @@ def with_control_means(review: Review, own: Estimates) -> tuple[Estimates, list[
     assert options.control_se is not None
     if review.layout.study is None and len(rows) > 1:
         raise InputError(
-            "The joint model needs (1|study) in the formula. Without it the studies would share one control mean, and "
-            "their differences would leak into the effect. For one shared effect, add priors={'sd(effect)': 0}."
+            "The joint model needs (1|study) in the formula. Without it the studies would share "
+            "one control mean, and their differences would leak into the effect. For one shared "
+            "effect, add priors={'sd(effect)': 0}."
         )
     mean = rows.numbers(options.control_mean, "control_mean=")
     absent = np.isnan(mean)
     if absent.all():
-        raise InputError(f"Column {options.control_mean!r} is missing for every study. Leave control_mean= out.")
-    mean_se = np.where(absent, np.nan, read_error_column(rows.frame, options.control_se, "control_se=", mean))
+        raise InputError(
+            f"Column {options.control_mean!r} is missing for every study. Leave control_mean= out."
+        )
+    mean_se = np.where(
+        absent, np.nan, read_error_column(rows.frame, options.control_se, "control_se=", mean)
+    )
     rows.require(absent | (mean_se > 0), options.control_se, mean_se, "positive standard errors")
 
     covariance = own.covariance.copy()
@@ -73,7 +78,9 @@ def with_control_means(review: Review, own: Estimates) -> tuple[Estimates, list[
     if options.covariance is not None:
         shared = rows.numbers(options.covariance, "covariance=")
         wanted = "covariances smaller in size than the product of the two standard errors"
-        rows.require(absent | (np.abs(shared) < review.se * mean_se), options.covariance, shared, wanted)
+        rows.require(
+            absent | (np.abs(shared) < review.se * mean_se), options.covariance, shared, wanted
+        )
         covariance[:, 0, 1] = covariance[:, 1, 0] = np.where(absent, 0.0, shared)
     notes = []
     if absent.any():
@@ -82,7 +89,9 @@ def with_control_means(review: Review, own: Estimates) -> tuple[Estimates, list[
 
 
 def as_reported(spec: Specification, y: np.ndarray) -> np.ndarray:
-    """Rows' values, along the last axis, with the part of each estimate that its control mean explains put back."""
+    """Rows' values, along the last axis, with the part of each estimate that its
+    control mean explains put back.
+    """
     if not isinstance(spec, ReviewSpecification) or spec.columns[0] != CONTROL_MEAN:
         return y
     means = np.flatnonzero(spec.estimand == 0)

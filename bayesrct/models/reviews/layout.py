@@ -1,4 +1,6 @@
-"""What a review's formula says of its sheet: which columns name the study, the estimate and the outcome."""
+"""What a review's formula says of its sheet: which columns name the study, the estimate
+and the outcome.
+"""
 
 import re
 from dataclasses import dataclass
@@ -15,17 +17,19 @@ from bayesrct.data.terms import CATEGORY, Formula, GroupFormula, Term
 _EACH_ROW = "estimate"
 
 _WRONG_GROUPS = (
-    "rct.meta takes one group term: (1|study); (1|study/estimate) for several estimates from a study; or "
-    "(0 + outcome | study), with a column of labels, for several outcomes. Add covariates as plain terms, or use "
-    "rct.fit for microdata and cell summaries."
+    "rct.meta takes one group term: (1|study); (1|study/estimate) for several estimates from a "
+    "study; or (0 + outcome | study), with a column of labels, for several outcomes. Add "
+    "covariates as plain terms, or use rct.fit for microdata and cell summaries."
 )
 
 
 @dataclass(frozen=True)
 class ReviewLayout:
-    """A review's formula, with the part that each of its columns plays. A part that it lacks is None.
+    """A review's formula, with the part that each of its columns plays. A part that it lacks is
+    None.
 
-    `estimate` has the columns that tell the estimates apart, and `moderators` are the terms without the outcome.
+    `estimate` has the columns that tell the estimates apart, and `moderators` are the terms without
+    the outcome.
     """
 
     formula: Formula
@@ -37,10 +41,13 @@ class ReviewLayout:
 
 
 def with_row_numbers(text: str, frame: pd.DataFrame) -> pd.DataFrame:
-    """The frame, with a column for the word `estimate` if the formula groups by it and the sheet has none."""
+    """The frame, with a column for the word `estimate` if the formula groups by it and
+    the sheet has none.
+    """
     if _EACH_ROW in frame.columns or not isinstance(text, str):
         return frame
-    # The formula can't be parsed until its columns are there. Used anywhere else, the word must be a real column.
+    # The formula can't be parsed until its columns are there. Used anywhere else, the word must be
+    # a real column.
     elsewhere, levels = re.subn(rf"/\s*{_EACH_ROW}\s*\)", "", text)
     if not levels or re.search(rf"\b{_EACH_ROW}\b", elsewhere):
         return frame
@@ -63,7 +70,8 @@ def read_layout(text: str, frame: pd.DataFrame) -> ReviewLayout:
     outcome = _outcome_of(studies, frame)
     if outcome is None:
         _require_intercept(formula)
-    # `(0 + outcome | study/estimate)` repeats its terms for the estimates, each of which has one outcome.
+    # `(0 + outcome | study/estimate)` repeats its terms for the estimates, each of which has one
+    # outcome.
     if inner and inner[0].terms not in (((),), studies.terms):
         raise InputError(_WRONG_GROUPS)
     return ReviewLayout(
@@ -79,8 +87,9 @@ def read_layout(text: str, frame: pd.DataFrame) -> ReviewLayout:
 def _require_intercept(formula: Formula) -> None:
     if not formula.has_intercept:
         raise InputError(
-            "The formula needs its intercept, which is the average effect. Remove the '0' or '- 1'. For an effect on "
-            "each of several outcomes, write 'y ~ 0 + outcome + (0 + outcome | study)'."
+            "The formula needs its intercept, which is the average effect. Remove the '0' or '- "
+            "1'. For an effect on each of several outcomes, write 'y ~ 0 + outcome + (0 + outcome "
+            "| study)'."
         )
 
 
@@ -93,14 +102,20 @@ def _outcome_of(studies: GroupFormula, frame: pd.DataFrame) -> str | None:
     if len(slopes) > 1 or len(slopes[0]) > 1 or not variable.is_column:
         raise InputError(_WRONG_GROUPS)
     name = variable.columns[0]
-    has_labels = variable.function == CATEGORY or isinstance(read_covariate(column(frame, name)), Grouping)
+    has_labels = variable.function == CATEGORY or isinstance(
+        read_covariate(column(frame, name)), Grouping
+    )
     if not has_labels:
-        raise InputError(f"{_WRONG_GROUPS} If the numbers in {name!r} stand for outcomes, write C({name}).")
+        raise InputError(
+            f"{_WRONG_GROUPS} If the numbers in {name!r} stand for outcomes, write C({name})."
+        )
     return name
 
 
 def _without_outcome(terms: tuple[Term, ...], outcome: str | None) -> tuple[Term, ...]:
-    """Each outcome has its own slope on every moderator, so `year` and `outcome:year` are one term."""
+    """Each outcome has its own slope on every moderator, so `year` and `outcome:year`
+    are one term.
+    """
     moderators = []
     for term in terms:
         rest = tuple(variable for variable in term if outcome not in variable.columns)

@@ -22,7 +22,10 @@ def review_as_normal_model(model: BayesianModel) -> NormalModel:
         se=spec.known_sd,
         x=spec.matrix(),
         priors=tuple(map(model.prior_of_column, spec.columns)),
-        scales={scale.key: ScalePrior(model.prior(scale.key), scale.typical.item()) for scale in spec.scales},
+        scales={
+            scale.key: ScalePrior(model.prior(scale.key), scale.typical.item())
+            for scale in spec.scales
+        },
         sites=studies,
         row_sd=ESTIMATE_SD_KEY if has_estimate_level(spec) else None,
         effect=spec.effects[0] if len(spec.effects) == 1 else None,

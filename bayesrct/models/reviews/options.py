@@ -38,10 +38,13 @@ class ReviewOptions:
             raise InputError("The joint model needs both control_mean= and control_se=.")
         if self.is_joint and self._given("rho", "selection"):
             raise InputError(
-                f"{self._given('rho', 'selection')[0]} is for estimates alone. Leave out control_mean= and control_se=."
+                f"{self._given('rho', 'selection')[0]} is for estimates alone. Leave out "
+                "control_mean= and control_se=."
             )
         if self.alternative is not None and self.selection is None:
-            raise InputError("alternative= is the side of a selection model's p-values. Give selection= too.")
+            raise InputError(
+                "alternative= is the side of a selection model's p-values. Give selection= too."
+            )
 
     @property
     def is_joint(self) -> bool:
@@ -63,7 +66,9 @@ class ReviewOptions:
     @property
     def error_columns(self) -> tuple[str, ...]:
         """The columns that `se=`, `variance=` or the limits name."""
-        return tuple(name for name in (self.se, self.variance, self.lower, self.upper) if name is not None)
+        return tuple(
+            name for name in (self.se, self.variance, self.lower, self.upper) if name is not None
+        )
 
     def _given(self, *names: str) -> list[str]:
         """Those of these keywords that the user gave, as they are written in a call."""
@@ -77,17 +82,21 @@ class ReviewOptions:
     def _check_family(self) -> None:
         if self.family not in ("gaussian", "binomial"):
             raise InputError(
-                f"rct.meta takes family='gaussian', for estimates, or 'binomial', for counts, and not {self.family!r}."
+                "rct.meta takes family='gaussian', for estimates, or 'binomial', for counts, and "
+                f"not {self.family!r}."
             )
         if self.family == "gaussian":
             if self._given("control_events", "control_n"):
-                raise InputError("control_events= and control_n= are counts. Add family='binomial'.")
+                raise InputError(
+                    "control_events= and control_n= are counts. Add family='binomial'."
+                )
             return
         of_errors = self._given("se", "variance", "lower", "upper", "covariance", "rho")
         unused = of_errors + self._given("ratio", "selection", "control_mean", "control_se")
         if unused:
             raise InputError(
-                f"{unused[0]} is for reported estimates, and family='binomial' is for counts. Leave one of them out."
+                f"{unused[0]} is for reported estimates, and family='binomial' is for counts. "
+                "Leave one of them out."
             )
         if (self.control_events is None) != (self.control_n is None):
             raise InputError("Give both control_events= and control_n=.")
@@ -97,18 +106,33 @@ class ReviewOptions:
             raise InputError("Confidence limits need both lower= and upper=.")
         sources = self._given("se", "variance", "lower")
         if len(sources) > 1:
-            raise InputError(f"{sources[0]} and {sources[1]} both give the standard errors. Keep one.")
+            raise InputError(
+                f"{sources[0]} and {sources[1]} both give the standard errors. Keep one."
+            )
         if self.covariance is not None and self.rho is not None:
-            raise InputError("covariance= and rho= both say how a study's errors are correlated. Keep one.")
+            raise InputError(
+                "covariance= and rho= both say how a study's errors are correlated. Keep one."
+            )
 
     def _check_values(self) -> None:
         if not (isinstance(self.level, Real) and 0.5 <= self.confidence < 1):
-            raise InputError(f"level= is that of the confidence limits, such as 0.95 or 0.9, and not {self.level!r}.")
+            raise InputError(
+                "level= is that of the confidence limits, such as 0.95 or 0.9, and not "
+                f"{self.level!r}."
+            )
         if self.lower is None and self.confidence != 0.95:
-            raise InputError("level= is that of lower= and upper=. For the results' intervals, use summary(prob=).")
+            raise InputError(
+                "level= is that of lower= and upper=. For the results' intervals, use "
+                "summary(prob=)."
+            )
         if self.rho is not None and not (isinstance(self.rho, Real) and -1 < float(self.rho) < 1):
-            raise InputError(f"rho= is a correlation above -1 and below 1, such as 0.6, and not {self.rho!r}.")
+            raise InputError(
+                f"rho= is a correlation above -1 and below 1, such as 0.6, and not {self.rho!r}."
+            )
         if not isinstance(self.ratio, bool | str) or self.ratio not in (True, False, *RATIO_KINDS):
-            raise InputError(f"ratio= is True, or the kind of ratio: {listing(RATIO_KINDS)}. It is not {self.ratio!r}.")
+            raise InputError(
+                f"ratio= is True, or the kind of ratio: {listing(RATIO_KINDS)}. It is not "
+                f"{self.ratio!r}."
+            )
         if self.alternative not in (None, "greater", "less"):
             raise InputError(f"alternative= is 'greater' or 'less', and not {self.alternative!r}.")

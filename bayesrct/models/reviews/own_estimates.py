@@ -11,10 +11,11 @@ from bayesrct.models.reviews.within_studies import Within
 
 
 def own_estimates(review: Review, within: Within) -> tuple[Estimates, np.ndarray]:
-    """Each study's estimate of each effect, after an unknown control mean; and each row's weight in its study's.
+    """Each study's estimate of each effect, after an unknown control mean; and each row's weight in
+    its study's.
 
-    Several estimates of one effect are averaged by generalised least squares. They differ by their errors and by the
-    SD within studies, so twenty of them are not twenty times as precise as one.
+    Several estimates of one effect are averaged by generalised least squares. They differ by their
+    errors and by the SD within studies, so twenty of them are not twenty times as precise as one.
     """
     estimand = review.estimand
     shape = (len(review.study), estimand.max() + 1)
@@ -27,10 +28,14 @@ def own_estimates(review: Review, within: Within) -> tuple[Estimates, np.ndarray
 
     for study, rows in enumerate(study_rows(review.study.codes)):
         se = review.se[rows]
-        correlation = np.eye(len(se)) if within.correlation is None else block(within.correlation, rows)
+        correlation = (
+            np.eye(len(se)) if within.correlation is None else block(within.correlation, rows)
+        )
         covariance = correlation * np.outer(se, se) + within.sd**2 * np.eye(len(se))
         effects = np.unique(estimand[rows])
-        averages = np.array([_least_variance_weights(covariance, estimand[rows] == effect) for effect in effects])
+        averages = np.array(
+            [_least_variance_weights(covariance, estimand[rows] == effect) for effect in effects]
+        )
         own.value[study, effects] = averages @ review.value[rows]
         own.covariance[study][np.ix_(effects, effects)] = averages @ covariance @ averages.T
         weights[rows] = averages.sum(axis=0)
@@ -44,9 +49,11 @@ def _least_variance_weights(covariance: np.ndarray, marked: np.ndarray) -> np.nd
 
 
 def is_identified(review: Review, design: np.ndarray) -> np.ndarray:
-    """Whether the rows can tell each effect from its moderators. `design` starts with a column for each effect.
+    """Whether the rows can tell each effect from its moderators. `design` starts with a column for
+    each effect.
 
-    Moderators are centred over all studies, and those that report one outcome may all lie to one side.
+    Moderators are centred over all studies, and those that report one outcome may all lie to one
+    side.
     """
     scaled = design / np.linalg.norm(design, axis=0)
     projection = np.linalg.pinv(scaled, rtol=1e-10) @ scaled
@@ -70,7 +77,10 @@ def full_pooling(review: Review, within: Within, design: np.ndarray, own: Estima
     if has_mean.any():
         mean = own.value[has_mean, 0].mean()
         mean_se = np.linalg.norm(own.se[has_mean, 0]) / has_mean.sum()
-    pooled = Estimates.independent(np.append(mean, effects), np.append(mean_se, np.linalg.norm(influence, axis=1)))
+    pooled = Estimates.independent(
+        np.append(mean, effects), np.append(mean_se, np.linalg.norm(influence, axis=1))
+    )
     return Benchmark(
-        estimates=pooled, method="the reported estimates weighted by their precisions, which is full pooling"
+        estimates=pooled,
+        method="the reported estimates weighted by their precisions, which is full pooling",
     )

@@ -1,4 +1,6 @@
-"""A review's priors: the usual defaults, with rules that speak of reported figures, and then the user's."""
+"""A review's priors: the usual defaults, with rules that speak of reported figures, and
+then the user's.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -23,18 +25,28 @@ _RULES_OF_SDS = {
 }
 _SELECTION = PriorInForce(
     Distribution("LogNormal", {"mu": -0.5, "sigma": 1.5}),
-    rule="relative to the most significant results: from a thirtieth as likely to be published, to ten times",
+    rule=(
+        "relative to the most significant results: from a thirtieth as likely to be published, to "
+        "ten times"
+    ),
 )
 
 
-def review_model(review: Review, spec: ReviewSpecification, given: Mapping[str, Any] | None) -> BayesianModel:
+def review_model(
+    review: Review, spec: ReviewSpecification, given: Mapping[str, Any] | None
+) -> BayesianModel:
     """The model of a review under the user's priors."""
     rules = {column.name: _RULES_BY_ROLE[column.role] for column in spec.columns} | _RULES_OF_SDS
-    priors = {key: replace(prior, rule=rules.get(key, prior.rule)) for key, prior in default_priors(spec).items()}
+    priors = {
+        key: replace(prior, rule=rules.get(key, prior.rule))
+        for key, prior in default_priors(spec).items()
+    }
     if spec.selection is not None:
         priors[WEIGHTS_KEY] = _SELECTION
     if isinstance(given, Mapping):
-        given = {key: prior for key, prior in given.items() if not _is_not_yet_needed(str(key), review)}
+        given = {
+            key: prior for key, prior in given.items() if not _is_not_yet_needed(str(key), review)
+        }
     return BayesianModel(spec, priors).with_priors({} if given is None else given)
 
 
@@ -42,5 +54,7 @@ def _is_not_yet_needed(key: str, review: Review) -> bool:
     """So that one set of priors serves a review from its first study on."""
     if key == ESTIMATE_SD_KEY:
         return review.layout.estimate is not None and review.estimate is None
-    is_between_studies = key in ("sd(effect)", "sd(control_mean)", "cor") or key.startswith("sd(effect[")
+    is_between_studies = key in ("sd(effect)", "sd(control_mean)", "cor") or key.startswith(
+        "sd(effect["
+    )
     return is_between_studies and len(review.study) == 1

@@ -1,4 +1,6 @@
-"""Turn a study's estimates into combinations whose errors are independent, as every engine wants its rows."""
+"""Turn a study's estimates into combinations whose errors are independent, as every
+engine wants its rows.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -12,17 +14,23 @@ from bayesrct.models.specification import ReviewSpecification
 
 @dataclass(frozen=True)
 class Rotation:
-    """`matrix @ estimates` has independent errors, with the SDs `sd`. It mixes only the rows of one study."""
+    """`matrix @ estimates` has independent errors, with the SDs `sd`.
+
+    It mixes only the rows of one study.
+    """
 
     matrix: sparse.csr_array
     sd: np.ndarray
 
     @classmethod
-    def of(cls, study: np.ndarray, se: np.ndarray, correlation: np.ndarray | None, *, orthogonal: bool) -> "Rotation":
+    def of(
+        cls, study: np.ndarray, se: np.ndarray, correlation: np.ndarray | None, *, orthogonal: bool
+    ) -> "Rotation":
         """The principal axes of each study's errors.
 
-        An `orthogonal` rotation leaves independent effects of the estimates independent, with the same SD. Otherwise
-        the rows are standardised first, which loses no digits to outcomes in very different units.
+        An `orthogonal` rotation leaves independent effects of the estimates independent, with the
+        same SD. Otherwise the rows are standardised first, which loses no digits to outcomes in
+        very different units.
         """
         if correlation is None:
             return cls(matrix=sparse.eye_array(len(se), format="csr"), sd=se)
@@ -41,12 +49,19 @@ class Rotation:
     @classmethod
     def of_model(cls, spec: ReviewSpecification) -> "Rotation":
         """That of a review's specification."""
-        return cls.of(study_codes(spec), spec.known_sd, spec.error_correlation, orthogonal=has_estimate_level(spec))
+        return cls.of(
+            study_codes(spec),
+            spec.known_sd,
+            spec.error_correlation,
+            orthogonal=has_estimate_level(spec),
+        )
 
 
 def study_codes(spec: ReviewSpecification) -> np.ndarray:
     """Each row's study. A review with correlated errors and no term for studies has only one."""
-    return np.zeros(len(spec.y), dtype=int) if spec.site_term is None else spec.site_term.group.codes
+    return (
+        np.zeros(len(spec.y), dtype=int) if spec.site_term is None else spec.site_term.group.codes
+    )
 
 
 def draw_errors(spec: ReviewSpecification, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -60,7 +75,8 @@ def draw_errors(spec: ReviewSpecification, count: int, rng: np.random.Generator)
 
 
 def with_independent_errors(spec: ReviewSpecification, rotation: Rotation) -> ReviewSpecification:
-    """The model of the rotated rows, for an engine. Its parameters are the same, but for the estimates' own effects.
+    """The model of the rotated rows, for an engine. Its parameters are the same, but for the
+    estimates' own effects.
 
     A rotated row mixes outcomes, so no column is confined to the rows of one.
     """

@@ -16,7 +16,8 @@ from bayesrct.models.reviews.layout import ReviewLayout
 # What people and meta-analysis programs call the row under the studies.
 _TOTAL = re.compile(
     r"((grand|weighted|[id][-+][vl]|m-h) )?"
-    r"((sub)?totals?|overall|pooled|combined|average|mean|summary|meta-analysis|all( studies| sites| trials)?"
+    r"((sub)?totals?|overall|pooled|combined|average|mean|summary|meta-analysis"
+    r"|all( studies| sites| trials)?"
     r"|(random|fixed|common|equal)[- ]effects?|(re|fe|ee|ce) model)"
     r"( (effects?|estimates?|mean|average|model|results?))* ?(\(.*\))?:?",
     re.IGNORECASE,
@@ -25,7 +26,10 @@ _TOTAL = re.compile(
 
 @dataclass(frozen=True)
 class StudyRows:
-    """Rows of a sheet, with each one's `study` and its `position` in the sheet. A study's rows keep their order."""
+    """Rows of a sheet, with each one's `study` and its `position` in the sheet.
+
+    A study's rows keep their order.
+    """
 
     frame: pd.DataFrame
     position: np.ndarray
@@ -48,11 +52,15 @@ class StudyRows:
         """A column of labels, which every row must have."""
         group = read_labels(column(self.frame, name))
         if (group.codes < 0).any():
-            raise InputError(f"Column {name!r} is missing for {self.named(group.codes < 0)}. Name each {what}.")
+            raise InputError(
+                f"Column {name!r} is missing for {self.named(group.codes < 0)}. Name each {what}."
+            )
         return group
 
     def named(self, marked: np.ndarray) -> str:
-        """Some rows, for a message: by their studies, and by the frame's index where a study has several."""
+        """Some rows, for a message: by their studies, and by the frame's index where a
+        study has several.
+        """
         studies = self.study.labels[np.unique(self.study.codes[marked])]
         text = f"the {self.study.name} {listing(studies)}"
         return f"{text} (rows {listing(self.frame.index[marked])})" if self.has_several else text
@@ -61,14 +69,19 @@ class StudyRows:
         """Refuse a column unless it is `valid` in every row."""
         if not valid.all():
             raise InputError(
-                f"Column {name!r} must hold {wanted}, but has {listing(values[~valid])} for {self.named(~valid)}. "
-                "Correct it, or drop that row."
+                f"Column {name!r} must hold {wanted}, but has {listing(values[~valid])} for "
+                f"{self.named(~valid)}. Correct it, or drop that row."
             )
 
 
 def read_rows(frame: pd.DataFrame, study: str | None, kept: np.ndarray) -> StudyRows:
-    """The rows that are `kept`. Without a column of studies, each row is one, under the frame's index."""
-    every_study = _each_row_a_study(frame, kept) if study is None else _read_studies(frame, study, kept)
+    """The rows that are `kept`.
+
+    Without a column of studies, each row is one, under the frame's index.
+    """
+    every_study = (
+        _each_row_a_study(frame, kept) if study is None else _read_studies(frame, study, kept)
+    )
     position = np.flatnonzero(kept)[np.argsort(every_study.codes[kept], kind="stable")]
     notes = []
     if not kept.all():
@@ -76,39 +89,57 @@ def read_rows(frame: pd.DataFrame, study: str | None, kept: np.ndarray) -> Study
         labels = every_study.labels[pd.unique(lost[lost >= 0])]
         notes.append(wording.missing_estimates(rows=len(lost), studies=labels.tolist()))
     return StudyRows(
-        frame=frame.iloc[position], position=position, study=every_study.take(position), notes=tuple(notes)
+        frame=frame.iloc[position],
+        position=position,
+        study=every_study.take(position),
+        notes=tuple(notes),
     )
 
 
-def read_estimate_level(rows: StudyRows, layout: ReviewLayout, outcome: Grouping | None) -> Grouping:
+def read_estimate_level(
+    rows: StudyRows, layout: ReviewLayout, outcome: Grouping | None
+) -> Grouping:
     """Each row as a group of its own, labelled by its study and its place in it."""
     assert layout.estimate is not None
     # In `estimate ~ (1|study/estimate)` the column holds the figures, which may tie, and no labels.
-    names = [name for name in layout.estimate if name not in (layout.study, *layout.formula.outcome.columns)]
+    names = [
+        name
+        for name in layout.estimate
+        if name not in (layout.study, *layout.formula.outcome.columns)
+    ]
     parts = [rows.labels(name, "estimate") for name in names]
     if outcome is not None:
         parts.append(outcome)
-    keys = pd.DataFrame({at: part.labels[part.codes] for at, part in enumerate([rows.study, *parts])})
+    keys = pd.DataFrame(
+        {at: part.labels[part.codes] for at, part in enumerate([rows.study, *parts])}
+    )
     if not names:
         keys["place"] = keys.groupby(list(keys.columns)).cumcount() + 1
     repeated = keys.duplicated(keep=False).to_numpy()
     if repeated.any():
         raise InputError(
             f"Column {names[-1]!r} has one label in several rows of {rows.named(repeated)}. In "
-            f"(1|{layout.study}/{names[-1]}) it must tell a study's estimates apart: number them, or drop a copy."
+            f"(1|{layout.study}/{names[-1]}) it must tell a study's estimates apart: number them, "
+            "or drop a copy."
         )
     labels = [": ".join(map(label_text, row)) for row in keys.itertuples(index=False)]
-    return Grouping(name=":".join(layout.estimate), codes=np.arange(len(rows)), labels=np.array(labels))
+    return Grouping(
+        name=":".join(layout.estimate), codes=np.arange(len(rows)), labels=np.array(labels)
+    )
 
 
 def mark_repeats(rows: StudyRows, outcome: Grouping | None) -> np.ndarray:
     """Mark the rows whose study has another estimate of the same outcome."""
-    cells = pd.DataFrame({"study": rows.study.codes, "outcome": 0 if outcome is None else outcome.codes})
+    cells = pd.DataFrame(
+        {"study": rows.study.codes, "outcome": 0 if outcome is None else outcome.codes}
+    )
     return cells.duplicated(keep=False).to_numpy()
 
 
 def refuse_repeated_studies(rows: StudyRows, outcome: Grouping | None) -> None:
-    """Refuse two rows of a study on one outcome, in a model that would take them for one effect measured twice."""
+    """Refuse two rows of a study on one outcome, in a model that would take them for
+    one effect measured twice.
+    """
     repeated = mark_repeats(rows, outcome)
     if not repeated.any():
         return
@@ -116,8 +147,8 @@ def refuse_repeated_studies(rows: StudyRows, outcome: Grouping | None) -> None:
     terms = "1" if outcome is None else f"0 + {outcome.name}"
     studies = rows.study.labels[np.unique(rows.study.codes[repeated])]
     raise InputError(
-        f"Column {name!r} has several estimates for {listing(studies)}, which would count as independent evidence. "
-        f"Write ({terms}|{name}/estimate), or label separate trials apart."
+        f"Column {name!r} has several estimates for {listing(studies)}, which would count as "
+        f"independent evidence. Write ({terms}|{name}/estimate), or label separate trials apart."
     )
 
 
@@ -136,7 +167,8 @@ def _read_studies(frame: pd.DataFrame, name: str, kept: np.ndarray) -> Grouping:
     unnamed = kept & (study.codes < 0)
     if unnamed.any():
         raise InputError(
-            f"Column {study.name!r} is missing in the rows {listing(frame.index[unnamed])}. Name the study in each row."
+            f"Column {study.name!r} is missing in the rows {listing(frame.index[unnamed])}. Name "
+            "the study in each row."
         )
     if kept.sum() > 1:
         _refuse_totals(study.name, study.take(kept).labels)
@@ -147,6 +179,6 @@ def _refuse_totals(name: str, labels: Iterable[object]) -> None:
     totals = [label for label in labels if _TOTAL.fullmatch(" ".join(str(label).split()))]
     if totals:
         raise InputError(
-            f"The row {listing(totals)} of {name!r} looks like a summary of the others, which would count them "
-            "twice. Drop it, or rename it if it is a study."
+            f"The row {listing(totals)} of {name!r} looks like a summary of the others, which "
+            "would count them twice. Drop it, or rename it if it is a study."
         )

@@ -15,11 +15,22 @@ from bayesrct.models.reviews.options import ReviewOptions
 from bayesrct.models.reviews.rows import StudyRows
 
 # Headings, without their signs and capitals.
-_SE_HEADINGS = ("se", "sei", "sete", "stderr", "stderror", "sterr", "standarderror", "sebeta", "bse")
+_SE_HEADINGS = (
+    "se",
+    "sei",
+    "sete",
+    "stderr",
+    "stderror",
+    "sterr",
+    "standarderror",
+    "sebeta",
+    "bse",
+)
 _LIMIT_WORDS = ("ci", "lower", "upper", "low", "high", "lo", "hi", "lb", "ub")
 
-# How much longer one side of an interval is than the other, as a share of its width. Exact, profile and bootstrap
-# intervals lean a little. One side at twice the other is a slip, or else no standard error describes the interval.
+# How much longer one side of an interval is than the other, as a share of its width. Exact, profile
+# and bootstrap intervals lean a little. One side at twice the other is a slip, or else no standard
+# error describes the interval.
 _SLIGHT_LEAN = 0.05
 _GROSS_LEAN = 1 / 3
 _MAX_DECIMALS = 12
@@ -28,7 +39,10 @@ _NEAR_ONE = 2
 
 
 def from_columns(frame: pd.DataFrame, options: ReviewOptions) -> np.ndarray:
-    """Each row's standard error on the scale of the analysis, unchecked. It is NaN where there can be none."""
+    """Each row's standard error on the scale of the analysis, unchecked.
+
+    It is NaN where there can be none.
+    """
     with np.errstate(invalid="ignore", divide="ignore"):
         if options.variance is not None:
             return np.sqrt(read_numbers(column(frame, options.variance, "variance=")))
@@ -43,7 +57,9 @@ def from_columns(frame: pd.DataFrame, options: ReviewOptions) -> np.ndarray:
 def read_standard_errors(
     rows: StudyRows, options: ReviewOptions, reported: np.ndarray
 ) -> tuple[np.ndarray, list[Note]]:
-    """The checked standard errors of the `reported` estimates, or of their logs if they are ratios."""
+    """The checked standard errors of the `reported` estimates, or of their logs if they
+    are ratios.
+    """
     notes = []
     if options.variance is not None:
         variance = rows.numbers(options.variance, "variance=")
@@ -57,8 +73,12 @@ def read_standard_errors(
     return from_columns(rows.frame, options), notes
 
 
-def read_error_column(frame: pd.DataFrame, name: str, keyword: str, estimate: np.ndarray) -> np.ndarray:
-    """The nearest heading to "se" is often "lower" or "upper", so only headings of standard errors are suggested."""
+def read_error_column(
+    frame: pd.DataFrame, name: str, keyword: str, estimate: np.ndarray
+) -> np.ndarray:
+    """The nearest heading to "se" is often "lower" or "upper", so only headings of
+    standard errors are suggested.
+    """
     if not isinstance(name, str) or name.strip() in frame.columns:
         return read_numbers(column(frame, name, keyword))
     candidates = {}
@@ -74,19 +94,30 @@ def read_error_column(frame: pd.DataFrame, name: str, keyword: str, estimate: np
     elif keyword == "se=":
         hint = "Name confidence limits with lower= and upper=, or variances with variance=."
     else:
-        hint = "From 95% confidence limits, the standard error is (upper - lower) / 3.92; from a variance, its root."
+        hint = (
+            "From 95% confidence limits, the standard error is (upper - lower) / 3.92; from a "
+            "variance, its root."
+        )
     raise InputError(
-        f"{name!r} ({keyword}) is not a column of the data. {hint} The columns are {listing(frame.columns, 12)}."
+        f"{name!r} ({keyword}) is not a column of the data. {hint} The columns are "
+        f"{listing(frame.columns, 12)}."
     )
 
 
 def _mirrors_a_column(values: pd.Series, frame: pd.DataFrame, estimate: np.ndarray) -> bool:
-    """Whether another column lies as far on the other side of the estimates, as confidence limits do."""
+    """Whether another column lies as far on the other side of the estimates, as
+    confidence limits do.
+    """
     if not pd.api.types.is_numeric_dtype(values):
         return False
     distance = values.to_numpy(dtype=float, na_value=np.nan) - estimate
-    others = frame.select_dtypes("number").to_numpy(dtype=float, na_value=np.nan) - estimate[:, None]
-    return bool(distance.all() and np.isclose(-others, distance[:, None], rtol=0.05, atol=0).all(axis=0).any())
+    others = (
+        frame.select_dtypes("number").to_numpy(dtype=float, na_value=np.nan) - estimate[:, None]
+    )
+    return bool(
+        distance.all()
+        and np.isclose(-others, distance[:, None], rtol=0.05, atol=0).all(axis=0).any()
+    )
 
 
 def _check_limits(rows: StudyRows, options: ReviewOptions, reported: np.ndarray) -> list[Note]:
@@ -98,7 +129,12 @@ def _check_limits(rows: StudyRows, options: ReviewOptions, reported: np.ndarray)
     rows.require(~np.isnan(lower), options.lower, lower, "a limit for every estimate")
     rows.require(upper > lower, options.upper, upper, f"limits above those in {options.lower!r}")
     if options.ratio:
-        rows.require(lower > 0, options.lower, lower, "limits of ratios, which are above zero, and not of their logs")
+        rows.require(
+            lower > 0,
+            options.lower,
+            lower,
+            "limits of ratios, which are above zero, and not of their logs",
+        )
 
     figures = np.column_stack([lower, reported, upper])
     lean = _lean(figures, as_logs=bool(options.ratio))
@@ -110,21 +146,24 @@ def _check_limits(rows: StudyRows, options: ReviewOptions, reported: np.ndarray)
     if cause is None:
         wrong = lean > _GROSS_LEAN
         cause = (
-            "The likely cause is a slip in one of the three figures, such as a lost sign or decimal point. If the "
-            "paper prints them so, its interval is an exact or a bootstrap one: give standard errors with se=."
+            "The likely cause is a slip in one of the three figures, such as a lost sign or "
+            "decimal point. If the paper prints them so, its interval is an exact or a bootstrap "
+            "one: give standard errors with se=."
         )
     if wrong.any():
         shown = [f"{estimate:g} [{low:g}, {high:g}]" for low, estimate, high in figures[wrong][:3]]
         scale = ", as logs," if options.ratio else ""
         raise InputError(
-            f"The limits{scale} are not symmetric about the estimate for {rows.named(wrong)}: {'; '.join(shown)}. "
-            f"{cause}"
+            f"The limits{scale} are not symmetric about the estimate for {rows.named(wrong)}: "
+            f"{'; '.join(shown)}. {cause}"
         )
     return [wording.leaning_limits(rows=rows.named(leans), as_logs=bool(options.ratio))]
 
 
 def _could_be_ratios(figures: np.ndarray) -> bool:
-    """Narrow limits are symmetric on both scales, so only their nearness to one gives ratios away."""
+    """Narrow limits are symmetric on both scales, so only their nearness to one gives
+    ratios away.
+    """
     lower, reported, _ = figures.T
     is_near_one = (lower > 0) & (reported > 1 / _NEAR_ONE) & (reported < _NEAR_ONE)
     return bool(is_near_one.all() and (_lean(figures, as_logs=True) <= _SLIGHT_LEAN).all())
@@ -139,17 +178,28 @@ def _wrong_scale(figures: np.ndarray, leans: np.ndarray, *, is_ratio: bool) -> s
         as_ratios = np.column_stack([lower, np.exp(reported.clip(max=100)), upper])
         if np.median(_lean(as_ratios, as_logs=True)) > _SLIGHT_LEAN:
             return None
-        return "The estimates look like logs, and the limits like ratios. Give the ratios themselves, with ratio=True."
+        return (
+            "The estimates look like logs, and the limits like ratios. Give the ratios "
+            "themselves, with ratio=True."
+        )
     leans_on_other_scale = _lean(figures, as_logs=not is_ratio) > _SLIGHT_LEAN
     if 2 * leans_on_other_scale.sum() >= leans.sum():
         return None
     if is_ratio:
-        return "They are symmetric as they stand, so they are likely differences, or logs already. Leave ratio= out."
-    return "They are symmetric as logs, so the estimates are likely ratios, such as odds ratios. Add ratio=True."
+        return (
+            "They are symmetric as they stand, so they are likely differences, or logs already. "
+            "Leave ratio= out."
+        )
+    return (
+        "They are symmetric as logs, so the estimates are likely ratios, such as odds ratios. Add "
+        "ratio=True."
+    )
 
 
 def _lean(figures: np.ndarray, *, as_logs: bool) -> np.ndarray:
-    """How far each row of (lower, estimate, upper) leans, beyond what its rounding could explain."""
+    """How far each row of (lower, estimate, upper) leans, beyond what its rounding
+    could explain.
+    """
     slack = _half_of_last_digit(figures)[:, None]
     least = figures - slack
     most = figures + slack
@@ -163,7 +213,10 @@ def _lean(figures: np.ndarray, *, as_logs: bool) -> np.ndarray:
 
 
 def _half_of_last_digit(figures: np.ndarray) -> np.ndarray:
-    """The most that rounding moved a row's figures. They lose their last zeros when read, so the longest one counts."""
+    """The most that rounding moved a row's figures.
+
+    They lose their last zeros when read, so the longest one counts.
+    """
     slack = np.zeros(len(figures))
     for decimals in range(_MAX_DECIMALS, -1, -1):
         is_round = np.isclose(figures, figures.round(decimals), rtol=1e-7, atol=0).all(axis=1)

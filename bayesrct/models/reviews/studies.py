@@ -1,7 +1,8 @@
-"""From a checked review to its specification: equations 2.1, 2.2 and 2.5 of Meager's working paper, and their kin.
+"""From a checked review to its specification: equations 2.1, 2.2 and 2.5 of Meager's working paper,
+and their kin.
 
-Each reported figure is a row with a known SD, as the paper gave it. Each study is a site, and each outcome has an
-effect of its own, as a trial's arms do.
+Each reported figure is a row with a known SD, as the paper gave it. Each study is a site, and each
+outcome has an effect of its own, as a trial's arms do.
 """
 
 from dataclasses import dataclass, replace
@@ -25,7 +26,14 @@ from bayesrct.models.reviews.selection import WEIGHTS_KEY, read_selection
 from bayesrct.models.reviews.table import Review
 from bayesrct.models.reviews.within_studies import Within, fit_within
 from bayesrct.models.scales import ridge_scales, sd_of_effects
-from bayesrct.models.specification import GroupTerm, Product, ReviewSpecification, Scale, ScaleRole, Sites
+from bayesrct.models.specification import (
+    GroupTerm,
+    Product,
+    ReviewSpecification,
+    Scale,
+    ScaleRole,
+    Sites,
+)
 
 # Names that a moderator must not take from the model's own parameters.
 _RESERVED = ("effect", "cor")
@@ -33,7 +41,9 @@ _RESERVED = ("effect", "cor")
 
 @dataclass(frozen=True)
 class _Coefficients:
-    """A column for each effect, then each effect's moderators, with their values in the review's rows."""
+    """A column for each effect, then each effect's moderators, with their values in the
+    review's rows.
+    """
 
     effects: tuple[Column, ...]
     moderators: tuple[Column, ...]
@@ -78,7 +88,9 @@ def specify_studies(review: Review) -> ReviewSpecification:
         columns=coefficients.columns,
         x=coefficients.x,
         groups=(),
-        scales=tuple(ridge_scales(coefficients.fixed_ridges, coefficients.moderators, typical_sd, typical_sd)),
+        scales=tuple(
+            ridge_scales(coefficients.fixed_ridges, coefficients.moderators, typical_sd, typical_sd)
+        ),
         residual=Product.empty(len(review.rows)),
         ols=full_pooling(review, within, design, own),
         units=Units.of(review.rows.frame.index),
@@ -101,20 +113,29 @@ def specify_studies(review: Review) -> ReviewSpecification:
         spec = with_estimate_level(spec, review.estimate, sd_of_rows.mean())
     if review.options.selection is not None:
         selection, scale, note = read_selection(review)
-        spec = replace(spec, selection=selection, scales=(*spec.scales, scale), notes=(*spec.notes, note))
+        spec = replace(
+            spec, selection=selection, scales=(*spec.scales, scale), notes=(*spec.notes, note)
+        )
     return spec
 
 
 def _coefficients(review: Review) -> _Coefficients:
-    """Moderators are centred with each study counting once, so the effect is still the studies' average."""
+    """Moderators are centred with each study counting once, so the effect is still the
+    studies' average.
+    """
     study = review.study
-    weights = 1 / np.bincount(study.codes)[study.codes] if len(study) > 1 else np.ones(len(review.rows))
+    weights = (
+        1 / np.bincount(study.codes)[study.codes] if len(study) > 1 else np.ones(len(review.rows))
+    )
     covariates = Covariates(review.rows.frame, weights, study)
     found = ColumnSet.of_covariates(covariates)
     found.add_terms([(), *review.layout.moderators], centred=True)
     if covariates.missing:
         name, missing = next(iter(covariates.missing.items()))
-        raise InputError(f"The moderator {name!r} is missing for {review.rows.named(missing)}. Fill it in, or drop it.")
+        raise InputError(
+            f"The moderator {name!r} is missing for {review.rows.named(missing)}. Fill it in, or "
+            "drop it."
+        )
     (_, *plain), values, dropped = found.identified()
 
     effects = _effects(review)
@@ -127,7 +148,9 @@ def _coefficients(review: Review) -> _Coefficients:
     for effect in effects:
         for column in plain:
             if len(effects) > 1 or column.name in reserved:
-                column = replace(column, name=f"{effect.name}:{column.name}", term=f"effect:{column.term}")
+                column = replace(
+                    column, name=f"{effect.name}:{column.name}", term=f"effect:{column.term}"
+                )
             moderators.append(replace(column, role="moderator", arm=effect.arm))
     notes = list(found.notes)
     if dropped:
@@ -135,7 +158,9 @@ def _coefficients(review: Review) -> _Coefficients:
     return _Coefficients(
         effects=effects,
         moderators=tuple(moderators),
-        x=np.column_stack([np.ones((len(values), len(effects))), np.tile(values[:, 1:], len(effects))]),
+        x=np.column_stack(
+            [np.ones((len(values), len(effects))), np.tile(values[:, 1:], len(effects))]
+        ),
         covariates=covariates,
         fixed_ridges=found.ridge_scales,
         notes=tuple(notes),
@@ -146,7 +171,10 @@ def _effects(review: Review) -> tuple[Column, ...]:
     names = ["effect"]
     if review.outcome is not None:
         names = [f"effect[{label_text(label)}]" for label in review.outcome.labels]
-    return tuple(Column(name=name, term="effect", role="effect", arm=arm) for arm, name in enumerate(names, start=1))
+    return tuple(
+        Column(name=name, term="effect", role="effect", arm=arm)
+        for arm, name in enumerate(names, start=1)
+    )
 
 
 def _notes_on_studies(review: Review, within: Within, design: np.ndarray) -> list[Note]:
@@ -158,7 +186,11 @@ def _notes_on_studies(review: Review, within: Within, design: np.ndarray) -> lis
     if review.estimate is not None:
         notes.append(wording.two_levels(estimates=len(review.rows), studies=len(review.study)))
     if review.outcome is not None:
-        notes.append(wording.several_outcomes(column=review.outcome.name, share_sd=review.estimate is not None))
+        notes.append(
+            wording.several_outcomes(
+                column=review.outcome.name, share_sd=review.estimate is not None
+            )
+        )
         unidentified = review.outcome.labels[~is_identified(review, design)]
         if len(unidentified):
             notes.append(wording.unidentified_outcomes(outcomes=unidentified.tolist()))
@@ -179,9 +211,14 @@ def _sd_between_studies(own: Estimates, column: Column) -> float:
 
 
 def _size_of_figures(review: Review, own: Estimates) -> float:
-    """The default priors must cover each effect's distance from zero, and the control means' from each other."""
+    """The default priors must cover each effect's distance from zero, and the control
+    means' from each other.
+    """
     squares = review.value**2 + review.se**2
-    size = max(np.sqrt(np.mean(squares[review.estimand == effect])) for effect in np.unique(review.estimand))
+    size = max(
+        np.sqrt(np.mean(squares[review.estimand == effect]))
+        for effect in np.unique(review.estimand)
+    )
     mean = own.value[:, 0]
     has_mean = ~np.isnan(mean)
     if has_mean.any():
@@ -189,8 +226,13 @@ def _size_of_figures(review: Review, own: Estimates) -> float:
     return float(size)
 
 
-def _covariates_of_studies(review: Review, coefficients: _Coefficients, weights: np.ndarray) -> np.ndarray:
-    """Each study's columns, averaged as its own estimates are. For an outcome that it lacks, all its rows count."""
+def _covariates_of_studies(
+    review: Review, coefficients: _Coefficients, weights: np.ndarray
+) -> np.ndarray:
+    """Each study's columns, averaged as its own estimates are.
+
+    For an outcome that it lacks, all its rows count.
+    """
     study = review.study
     if not review.rows.has_several:
         return coefficients.x
@@ -200,7 +242,9 @@ def _covariates_of_studies(review: Review, coefficients: _Coefficients, weights:
     return plain_means + sum_by(study.codes, departures)
 
 
-def _with_rows_of_means(spec: ReviewSpecification, review: Review, joint: JointRows) -> ReviewSpecification:
+def _with_rows_of_means(
+    spec: ReviewSpecification, review: Review, joint: JointRows
+) -> ReviewSpecification:
     studies = len(review.rows)
     x = np.column_stack([np.ones(studies), spec.x])[joint.source]
     x[:studies, 0] = -joint.slope
@@ -218,16 +262,29 @@ def _with_rows_of_means(spec: ReviewSpecification, review: Review, joint: JointR
 
 
 def _with_studies(
-    spec: ReviewSpecification, review: Review, source: np.ndarray, own: Estimates, study_x: np.ndarray
+    spec: ReviewSpecification,
+    review: Review,
+    source: np.ndarray,
+    own: Estimates,
+    study_x: np.ndarray,
 ) -> ReviewSpecification:
-    """Let each effect, and any control mean, vary between studies. `source` has each row's place in the review."""
+    """Let each effect, and any control mean, vary between studies.
+
+    `source` has each row's place in the review.
+    """
     study = review.study
     varying = tuple(column for column in spec.columns if column.role != "moderator")
     count = len(varying)
     scales = []
     for column in varying:
         role: ScaleRole = "effect" if column.role == "effect" else "control_mean"
-        scales.append(Scale(key=f"sd({column.name})", role=role, typical=np.array([_sd_between_studies(own, column)])))
+        scales.append(
+            Scale(
+                key=f"sd({column.name})",
+                role=role,
+                typical=np.array([_sd_between_studies(own, column)]),
+            )
+        )
     term = GroupTerm(
         group=replace(study, codes=study.codes[source]),
         role="site",

@@ -26,10 +26,11 @@ from bayesrct.models.reviews.standard_errors import read_standard_errors
 
 @dataclass(frozen=True)
 class Review:
-    """A review's estimates and their standard errors, on the scale of the analysis, along its `rows`.
+    """A review's estimates and their standard errors, on the scale of the analysis, along its
+    `rows`.
 
-    `correlation` is the banded correlation of a study's errors, if the user gave it. `outcome` is None unless there are
-    several. `estimate` is the level below the study, if the model has one.
+    `correlation` is the banded correlation of a study's errors, if the user gave it. `outcome` is
+    None unless there are several. `estimate` is the level below the study, if the model has one.
     """
 
     layout: ReviewLayout
@@ -50,7 +51,9 @@ class Review:
     @property
     def estimand(self) -> np.ndarray:
         """The effect that each row estimates, numbered from 1."""
-        return np.ones(len(self.rows), dtype=int) if self.outcome is None else self.outcome.codes + 1
+        return (
+            np.ones(len(self.rows), dtype=int) if self.outcome is None else self.outcome.codes + 1
+        )
 
 
 def read_review(text: str, frame: pd.DataFrame, options: ReviewOptions) -> Review:
@@ -68,9 +71,16 @@ def read_review(text: str, frame: pd.DataFrame, options: ReviewOptions) -> Revie
 
     value = reported
     if options.ratio:
-        rows.require(reported > 0, name, reported, "ratios, which are above zero (for logs, write exp(...) around it)")
+        rows.require(
+            reported > 0,
+            name,
+            reported,
+            "ratios, which are above zero (for logs, write exp(...) around it)",
+        )
         value = np.log(reported)
-        notes.append(wording.ratios_as_logs(ratio=options.ratio_name, has_limits=options.lower is not None))
+        notes.append(
+            wording.ratios_as_logs(ratio=options.ratio_name, has_limits=options.lower is not None)
+        )
     se, correlation, on_errors = _read_errors(rows, frame, options, reported)
     notes += on_errors
 
@@ -100,7 +110,9 @@ def _read_outcomes(rows: StudyRows, layout: ReviewLayout) -> Grouping | None:
         return None
     outcome = rows.labels(layout.outcome, "outcome")
     if len(outcome) > MAX_ARMS:
-        raise LimitError(f"Column {outcome.name!r} names {len(outcome):,} outcomes; the limit is {MAX_ARMS}.")
+        raise LimitError(
+            f"Column {outcome.name!r} names {len(outcome):,} outcomes; the limit is {MAX_ARMS}."
+        )
     return outcome if len(outcome) > 1 else None
 
 
@@ -110,21 +122,27 @@ def _refuse_what_cannot_combine(
     has_several = rows.has_several or outcome is not None
     if options.is_joint and has_several:
         raise InputError(
-            f"The joint model takes one row for each {rows.study.name}, of one outcome. Leave out control_mean= and "
-            "control_se=, or keep one row of each."
+            f"The joint model takes one row for each {rows.study.name}, of one outcome. Leave out "
+            "control_mean= and control_se=, or keep one row of each."
         )
     if options.selection is not None and has_several:
         raise InputError(
-            f"A selection model takes one row for each {rows.study.name}, of one outcome: it can't tell which of a "
-            "paper's p-values got it published. Keep each study's main estimate, or leave selection= out."
+            f"A selection model takes one row for each {rows.study.name}, of one outcome: it "
+            "can't tell which of a paper's p-values got it published. Keep each study's main "
+            "estimate, or leave selection= out."
         )
-    is_correlated = options.rho is not None or (options.covariance is not None and not options.is_joint)
+    is_correlated = options.rho is not None or (
+        options.covariance is not None and not options.is_joint
+    )
     if is_correlated and layout.study is None:
-        raise InputError("covariance= and rho= are within studies. Name those in the formula: (1|study/estimate).")
+        raise InputError(
+            "covariance= and rho= are within studies. Name those in the formula: "
+            "(1|study/estimate)."
+        )
     if isinstance(options.covariance, str) and not options.is_joint and not has_several:
         raise InputError(
-            "With one row for each study, covariance= is that of its estimate and its control mean, and the joint "
-            "model needs both control_mean= and control_se=."
+            "With one row for each study, covariance= is that of its estimate and its control "
+            "mean, and the joint model needs both control_mean= and control_se=."
         )
 
 
@@ -138,11 +156,17 @@ def _read_errors(
     if options.error_columns or not is_whole:
         se, notes = read_standard_errors(rows, options, reported)
     if se is None or is_whole:
-        banded = covariance.full_covariance(rows, options.covariance, frame, has_errors=se is not None)
+        banded = covariance.full_covariance(
+            rows, options.covariance, frame, has_errors=se is not None
+        )
     elif not rows.has_several or (options.covariance is None and options.rho is None):
         return se, None, notes
     elif options.rho is not None:
-        return se, covariance.equal_correlation(rows, options.rho), [*notes, wording.given_correlation(rho=options.rho)]
+        return (
+            se,
+            covariance.equal_correlation(rows, options.rho),
+            [*notes, wording.given_correlation(rho=options.rho)],
+        )
     else:
         banded = covariance.shared_covariance(rows, options.covariance, se)
     se, correlation = covariance.as_correlation(rows, banded, se)

@@ -1,7 +1,8 @@
 """A first, quick fit of how a study's estimates hang together.
 
-It gives two things that are needed before sampling: the correlation of their errors, where the user gave none, and
-the SD of their true effects, which sets how much a study's mean of them can be trusted.
+It gives two things that are needed before sampling: the correlation of their errors, where the user
+gave none, and the SD of their true effects, which sets how much a study's mean of them can be
+trusted.
 """
 
 from dataclasses import dataclass
@@ -15,7 +16,8 @@ from bayesrct.models.reviews.covariance import equal_correlation
 from bayesrct.models.reviews.rotation import Rotation
 from bayesrct.models.reviews.table import Review
 
-# Between outcomes, a correlation of errors looks just like one of true effects, so the data can't give it.
+# Between outcomes, a correlation of errors looks just like one of true effects, so the data can't
+# give it.
 RHO_OF_OUTCOMES = 0.5
 # Of the logs of the SDs, and the logit of the correlation.
 _BOUNDS = (-12.0, 5.0)
@@ -23,7 +25,9 @@ _BOUNDS = (-12.0, 5.0)
 
 @dataclass(frozen=True)
 class Within:
-    """The banded `correlation` of a study's errors, the `sd` of its true effects, and any `rho` that was chosen."""
+    """The banded `correlation` of a study's errors, the `sd` of its true effects, and
+    any `rho` that was chosen.
+    """
 
     correlation: np.ndarray | None
     sd: float = 0.0
@@ -55,8 +59,9 @@ def _posterior_mode(
 ) -> tuple[float, float]:
     """The SD within studies and, without a `correlation`, that of the errors.
 
-    The likelihood is the restricted one. The priors are the default half-t and a uniform, and the mode is that of the
-    logs and the logit, which keeps it off the boundaries. So where the data say little, the correlation is near a half.
+    The likelihood is the restricted one. The priors are the default half-t and a uniform, and the
+    mode is that of the logs and the logit, which keeps it off the boundaries. So where the data say
+    little, the correlation is near a half.
     """
     unit = typical_sd.mean()
     study = review.study.codes
@@ -68,18 +73,25 @@ def _posterior_mode(
     def cost(point: np.ndarray) -> float:
         between, within = np.exp(point[:2])
         rho = special.expit(point[2])
-        log_prior = (point[:2] - 2 * np.log1p(np.exp(2 * point[:2]) / 3)).sum() + np.log(rho * (1 - rho))
+        log_prior = (point[:2] - 2 * np.log1p(np.exp(2 * point[:2]) / 3)).sum() + np.log(
+            rho * (1 - rho)
+        )
         shared_part = rho if correlation is None else 0.0
         variance = within**2 + (1 - shared_part) * rotation.sd**2
         loadings = np.column_stack([between * of_study, np.sqrt(shared_part) * rotation.sd])
         return -log_prior - _restricted_log_likelihood(columns, variance, loadings, study)
 
-    mode = scipy.optimize.minimize(cost, np.array([-1.0, -1.0, 0.0]), method="L-BFGS-B", bounds=[_BOUNDS] * 3).x
+    mode = scipy.optimize.minimize(
+        cost, np.array([-1.0, -1.0, 0.0]), method="L-BFGS-B", bounds=[_BOUNDS] * 3
+    ).x
     return float(unit * np.exp(mode[1])), float(special.expit(mode[2]))
 
 
 def _orthonormal_with_residual(design: np.ndarray, value: np.ndarray) -> np.ndarray:
-    """A basis of the design's columns, then what it leaves of the values. Neither changes the restricted likelihood."""
+    """A basis of the design's columns, then what it leaves of the values.
+
+    Neither changes the restricted likelihood.
+    """
     basis = linalg.orth(design / np.linalg.norm(design, axis=0))
     return np.column_stack([basis, value - basis @ (basis.T @ value)])
 
@@ -87,7 +99,9 @@ def _orthonormal_with_residual(design: np.ndarray, value: np.ndarray) -> np.ndar
 def _restricted_log_likelihood(
     columns: np.ndarray, variance: np.ndarray, loadings: np.ndarray, study: np.ndarray
 ) -> float:
-    """Of the last column given the others, when a study's covariance is `diag(variance) + loadings @ loadings.T`."""
+    """Of the last column given the others, when a study's covariance is
+    `diag(variance) + loadings @ loadings.T`.
+    """
     rank = loadings.shape[1]
     both = np.column_stack([loadings, columns]) / np.sqrt(variance)[:, None]
     products = (both[:, :rank, None] * both[:, None, :]).reshape(len(both), -1)
@@ -95,7 +109,13 @@ def _restricted_log_likelihood(
     # Woodbury's identity, study by study.
     inner = np.eye(rank) + sums[..., :rank]
     cross = sums[..., rank:]
-    gram = both[:, rank:].T @ both[:, rank:] - np.einsum("sri,srj->ij", cross, np.linalg.solve(inner, cross))
+    gram = both[:, rank:].T @ both[:, rank:] - np.einsum(
+        "sri,srj->ij", cross, np.linalg.solve(inner, cross)
+    )
     squares = gram[-1, -1] - gram[-1, :-1] @ np.linalg.solve(gram[:-1, :-1], gram[:-1, -1])
-    log_determinant = np.log(variance).sum() + np.linalg.slogdet(inner)[1].sum() + np.linalg.slogdet(gram[:-1, :-1])[1]
+    log_determinant = (
+        np.log(variance).sum()
+        + np.linalg.slogdet(inner)[1].sum()
+        + np.linalg.slogdet(gram[:-1, :-1])[1]
+    )
     return float(-(log_determinant + squares) / 2)

@@ -1,7 +1,8 @@
 """The joint likelihood of one arm's effect of assignment and its share of compliers.
 
-It is the effect's own likelihood, times that of take-up given the effect. With sites, both are means under the sites'
-weights in the effect, whose error also holds the departures of those sites' compliers from the population's.
+It is the effect's own likelihood, times that of take-up given the effect. With sites, both are
+means under the sites' weights in the effect, whose error also holds the departures of those sites'
+compliers from the population's.
 """
 
 from dataclasses import dataclass
@@ -22,11 +23,13 @@ _LEAST_ERROR = 1e-9
 
 @dataclass(frozen=True)
 class TakeupLikelihood:
-    """Estimates of the three effects of `joint_estimates`, with their covariance and Student's `df`.
+    """Estimates of the three effects of `joint_estimates`, with their covariance and Student's
+    `df`.
 
-    With sites, `between` pools their compliers' effects, and the effect's error is normal with one of `effect_sds` in
-    each of its cases.
-    `takeup_between` is the variance that take-up's mean over the population of sites has beyond its mean over these.
+    With sites, `between` pools their compliers' effects, and the effect's error is normal with one
+    of `effect_sds` in each of its cases.
+    `takeup_between` is the variance that take-up's mean over the population of sites has beyond its
+    mean over these.
     """
 
     value: np.ndarray
@@ -42,7 +45,11 @@ class TakeupLikelihood:
         found = spec.require_takeup()
         own = found.joint.take(np.s_[:, arm - 1])
         if spec.site_term is None:
-            return cls(value=own.value[0], covariance=own.covariance[0].copy(), df=min(own.df[0, EFFECT], MOST_DF))
+            return cls(
+                value=own.value[0],
+                covariance=own.covariance[0].copy(),
+                df=min(own.df[0, EFFECT], MOST_DF),
+            )
 
         known = ~np.isnan(own.value[:, EFFECT])
         effect, takeup, _ = np.nan_to_num(own.value).T
@@ -51,7 +58,8 @@ class TakeupLikelihood:
         value = weights[known] @ own.value[known]
         covariance = np.tensordot(weights[known] ** 2, own.covariance[known], axes=1)
 
-        # The compliers' effects are told apart by what the common ratio leaves of each site's effect.
+        # The compliers' effects are told apart by what the common ratio leaves of each site's
+        # effect.
         largest = found.largest_effect
         ratio = np.clip(value[EFFECT] / max(value[TAKEUP], _LEAST_ERROR), -largest, largest)
         share = np.hypot(takeup, np.nan_to_num(own.se[:, TAKEUP])).clip(min=_LEAST_ERROR)
@@ -66,7 +74,11 @@ class TakeupLikelihood:
             df=MOST_DF,
             between=between,
             effect_sds=effect_sds,
-            takeup_between=weights @ weights * takeup[known].var() * known.sum() / max(known.sum() - 1, 1),
+            takeup_between=weights
+            @ weights
+            * takeup[known].var()
+            * known.sum()
+            / max(known.sum() - 1, 1),
         )
 
     def of_effect(self) -> Any:
@@ -77,24 +89,35 @@ class TakeupLikelihood:
             return Mixture(self.between.probability, self.value[EFFECT], self.effect_sds)
         return stats.t(self.df, self.value[EFFECT], np.sqrt(self.covariance[EFFECT, EFFECT]))
 
-    def takeup_given(self, effect: np.ndarray, *, of_population: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """The centre and scale of take-up's likelihood at each effect. It is Student's t, on `df + 1`."""
+    def takeup_given(
+        self, effect: np.ndarray, *, of_population: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The centre and scale of take-up's likelihood at each effect.
+
+        It is Student's t, on `df + 1`.
+        """
         error = effect - self.value[EFFECT]
         effect_variance = self.covariance[EFFECT, EFFECT]
         widening = (self.df + error**2 / effect_variance) / (self.df + 1)
         precision = 1 / effect_variance
         if self.effect_sds is not None:
             # A far effect is put down to a large SD between sites, and then says little of take-up.
-            precision = special.softmax(self.log_density_of_sd(effect), axis=-1) @ self.effect_sds**-2
+            precision = (
+                special.softmax(self.log_density_of_sd(effect), axis=-1) @ self.effect_sds**-2
+            )
             widening = np.ones(effect.shape)
         shared = self.covariance[EFFECT, TAKEUP]
-        variance = np.maximum(self.covariance[TAKEUP, TAKEUP] - shared**2 * precision, _LEAST_ERROR**2)
+        variance = np.maximum(
+            self.covariance[TAKEUP, TAKEUP] - shared**2 * precision, _LEAST_ERROR**2
+        )
         if of_population:
             variance += self.takeup_between
         return self.value[TAKEUP] + shared * precision * error, np.sqrt(variance * widening)
 
     def log_density_of_sd(self, effect: np.ndarray) -> np.ndarray:
-        """Up to a constant, that of each case of the SDs between sites, along a last axis, given each effect."""
+        """Up to a constant, that of each case of the SDs between sites, along a last
+        axis, given each effect.
+        """
         assert self.between is not None
         assert self.effect_sds is not None
         errors = (effect[..., None] - self.value[EFFECT]) / self.effect_sds
@@ -105,5 +128,9 @@ class TakeupLikelihood:
 def residual_variance(covariance: np.ndarray, ratio: np.ndarray | float) -> np.ndarray:
     """The variance of the estimated effect less `ratio` times estimated take-up."""
     effect = covariance[..., EFFECT, EFFECT]
-    variance = effect - 2 * ratio * covariance[..., EFFECT, TAKEUP] + ratio**2 * covariance[..., TAKEUP, TAKEUP]
+    variance = (
+        effect
+        - 2 * ratio * covariance[..., EFFECT, TAKEUP]
+        + ratio**2 * covariance[..., TAKEUP, TAKEUP]
+    )
     return np.maximum(variance, 1e-12 * effect)

@@ -1,7 +1,9 @@
-"""Priors on take-up and on the compliers' effect, and the prior on the effect of assignment that they come to.
+"""Priors on take-up and on the compliers' effect, and the prior on the effect of assignment that
+they come to.
 
-The effect of assignment is their product. Integrating take-up out, under its prior and its likelihood, leaves a weight
-for each value of that effect. The design model takes that weight as the effect's prior, so every result obeys it.
+The effect of assignment is their product. Integrating take-up out, under its prior and its
+likelihood, leaves a weight for each value of that effect. The design model takes that weight as the
+effect's prior, so every result obeys it.
 """
 
 from dataclasses import dataclass
@@ -31,12 +33,16 @@ def has_takeup_priors(model: BayesianModel) -> bool:
 
 
 def is_on_compliers(model: BayesianModel) -> bool:
-    """Whether the user's prior is on the compliers' effect, in place of the effect of assignment."""
+    """Whether the user's prior is on the compliers' effect, in place of the effect of
+    assignment.
+    """
     return takeup_of(model.spec) is not None and model.is_given(COMPLIERS_KEY)
 
 
 def with_implied_priors(model: BayesianModel) -> BayesianModel:
-    """The model whose prior on each effect of assignment holds what the priors on take-up and compliers say of it."""
+    """The model whose prior on each effect of assignment holds what the priors on
+    take-up and compliers say of it.
+    """
     if not has_takeup_priors(model):
         return model
     priors = dict(model.priors)
@@ -48,7 +54,10 @@ def with_implied_priors(model: BayesianModel) -> BayesianModel:
 
 @dataclass(frozen=True)
 class Joint:
-    """The posterior of one arm's effect and take-up. The prior is on the effect, or else on the `compliers`."""
+    """The posterior of one arm's effect and take-up.
+
+    The prior is on the effect, or else on the `compliers`.
+    """
 
     likelihood: TakeupLikelihood
     takeup: Any
@@ -70,7 +79,9 @@ class Joint:
         )
 
     def takeup_density(self, effect: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each effect, a grid of take-up, and on it the log of the prior times take-up's likelihood."""
+        """For each effect, a grid of take-up, and on it the log of the prior times
+        take-up's likelihood.
+        """
         from scipy import stats
 
         effect = effect[:, None]
@@ -84,7 +95,9 @@ class Joint:
         grid = np.hstack([np.broadcast_to(one, (len(effect), 66)) for one in grids])
         grid = np.sort(np.nan_to_num(grid).clip(_LEAST_TAKEUP, 1 - 1e-12), axis=1)
 
-        log_density = error.logpdf((grid - centre) / scale) - np.log(scale) + self.takeup.logpdf(grid)
+        log_density = (
+            error.logpdf((grid - centre) / scale) - np.log(scale) + self.takeup.logpdf(grid)
+        )
         if self.compliers is None:
             return grid, log_density + self.effect.logpdf(effect)
         return grid, log_density + self.compliers.logpdf(effect / grid) - np.log(grid)
@@ -94,7 +107,9 @@ class Joint:
         return special.logsumexp(_log_masses(*self.takeup_density(effect)), axis=-1)
 
     def effect_density(self) -> tuple[np.ndarray, np.ndarray]:
-        """A grid that follows the effect's posterior, and on it the log of the priors times the likelihood."""
+        """A grid that follows the effect's posterior, and on it the log of the priors
+        times the likelihood.
+        """
         own = self.likelihood.of_effect()
         if self.compliers is None:
             expected = self.effect.ppf(_WIDE)
@@ -106,7 +121,9 @@ class Joint:
         for _ in range(2):
             quantiles = grid_quantiles(grid, own.logpdf(grid) + self.log_weight(grid), _FINE)
             # The even grid keeps the gap between two modes empty.
-            grid = np.unique(np.append(quantiles, np.linspace(quantiles[0], quantiles[-1], 60)[1:-1]))
+            grid = np.unique(
+                np.append(quantiles, np.linspace(quantiles[0], quantiles[-1], 60)[1:-1])
+            )
         return grid, own.logpdf(grid) + self.log_weight(grid)
 
     def log_evidence(self) -> float:
@@ -119,11 +136,15 @@ class Joint:
         log_weight = log_density - self.likelihood.of_effect().logpdf(grid)
         spacing = np.gradient(grid)
         weights = special.softmax(log_weight + np.log(spacing))
-        return Distribution("NormalMixture", {"w": weights.tolist(), "mu": grid.tolist(), "sigma": spacing.tolist()})
+        return Distribution(
+            "NormalMixture", {"w": weights.tolist(), "mu": grid.tolist(), "sigma": spacing.tolist()}
+        )
 
 
 def grid_quantiles(grid: np.ndarray, log_density: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """Quantiles of a density on a grid: all `levels` of one density, or one level of each row of several."""
+    """Quantiles of a density on a grid: all `levels` of one density, or one level of
+    each row of several.
+    """
     masses = special.softmax(_log_masses(grid, log_density), axis=-1)
     cdf = np.concatenate([np.zeros((*masses.shape[:-1], 1)), masses.cumsum(axis=-1)], axis=-1)
     if grid.ndim == 1:

@@ -17,7 +17,13 @@ from bayesrct.families import get_family
 from bayesrct.families.baseline import BaselineFamily
 from bayesrct.models.columns import ColumnSet, dropped_columns
 from bayesrct.models.scales import residual_scales, ridge_scales, sd_of_effects
-from bayesrct.models.specification import DesignSpecification, GroupTerm, Product, Sites, TrialSpecification
+from bayesrct.models.specification import (
+    DesignSpecification,
+    GroupTerm,
+    Product,
+    Sites,
+    TrialSpecification,
+)
 from bayesrct.models.trial.consequences import refuse_covariates_of_treated, refuse_own_interactions
 from bayesrct.models.trial.declared import Declared
 from bayesrct.models.trial.frequentist import estimate_as_written, estimate_by_design
@@ -40,7 +46,10 @@ def specify(declared: Declared) -> TrialSpecification:
 
     lasso = choose_covariates(formula, rows, trial)
     formula = lasso.formula
-    trial = replace(trial, covariates={name: one for name, one in trial.covariates.items() if name in formula.columns})
+    trial = replace(
+        trial,
+        covariates={name: one for name, one in trial.covariates.items() if name in formula.columns},
+    )
     covariates = Covariates(rows, analysed.counts * analysed.analysis_weights, analysed.site)
     covariates.keep_for_questions(lasso.unchosen)
     common = ColumnSet(analysed.arms, covariates)
@@ -72,7 +81,11 @@ def specify(declared: Declared) -> TrialSpecification:
     written = written_regression(sample)
     if family.is_linear:
         _refuse_exact_fit(formula.outcome.name, sample, written)
-    scales, residual = residual_scales(sigma_by, sample, written) if family.has_sigma else ([], Product.empty(len(x)))
+    scales, residual = (
+        residual_scales(sigma_by, sample, written)
+        if family.has_sigma
+        else ([], Product.empty(len(x)))
+    )
     found = None
     if options.follows_design:
         # With a million rows, two regressions are too much to hold at once.
@@ -83,7 +96,9 @@ def specify(declared: Declared) -> TrialSpecification:
         benchmark, own = estimate_as_written(sample, written)
 
     sd_by_arm = not family.has_sigma or any(factor is sample.arms for factor in sigma_by)
-    groups, group_scales = group_terms(varying, sample, own, is_linear=family.is_linear, by_arm=sd_by_arm)
+    groups, group_scales = group_terms(
+        varying, sample, own, is_linear=family.is_linear, by_arm=sd_by_arm
+    )
     scales += group_scales
     scales += ridge_scales(common.ridge_scales, columns, sample.sd(), _typical_effect(sample, own))
     spec = TrialSpecification(
@@ -109,8 +124,12 @@ def specify(declared: Declared) -> TrialSpecification:
     return spec if found is None else DesignSpecification.of(spec, found.design, found.takeup)
 
 
-def _finish_columns(common: ColumnSet, analysed: Trial) -> tuple[tuple[Column, ...], np.ndarray, list[Note]]:
-    """Add an indicator for each covariate that was filled in, and keep the columns that the data can tell apart."""
+def _finish_columns(
+    common: ColumnSet, analysed: Trial
+) -> tuple[tuple[Column, ...], np.ndarray, list[Note]]:
+    """Add an indicator for each covariate that was filled in, and keep the columns that
+    the data can tell apart.
+    """
     covariates = common.covariates
     common.add(covariates.indicator_matrix(), moderates=False)
     columns, x, dropped = common.identified()
@@ -132,12 +151,16 @@ def _refuse_exact_fit(outcome: str, sample: Sample, regression: Regression) -> N
     squares = sample.size @ regression.residuals(sample.y) ** 2 + sample.within.sum()
     has_residuals = units > len(regression.level_mass) + regression.basis.shape[1]
     if has_residuals and squares < 1e-18 * units * sample.sd() ** 2:
-        raise InputError(f"The terms reproduce the outcome {outcome!r} exactly. Is one of them a copy of it?")
+        raise InputError(
+            f"The terms reproduce the outcome {outcome!r} exactly. Is one of them a copy of it?"
+        )
 
 
 def _typical_effect(sample: Sample, own: Estimates | None) -> float:
     """How much effects vary: between the sites, or else by half the outcome's SD."""
-    between_sites = 0.0 if own is None else sd_of_effects(own.value[:, 1:].ravel(), own.se[:, 1:].ravel())
+    between_sites = (
+        0.0 if own is None else sd_of_effects(own.value[:, 1:].ravel(), own.se[:, 1:].ravel())
+    )
     return between_sites or sample.sd() / 2
 
 
@@ -148,7 +171,9 @@ def _sites(groups: list[GroupTerm], sample: Sample, own: Estimates | None) -> Si
     return Sites(
         x=term.group.means(sample.x, sample.mass),
         z=term.group.means(term.z, sample.mass),
-        average_z=np.array([1.0 if one.role in ("intercept", "effect") else one.mean for one in term.columns]),
+        average_z=np.array(
+            [1.0 if one.role in ("intercept", "effect") else one.mean for one in term.columns]
+        ),
         own=own,
     )
 
@@ -156,7 +181,10 @@ def _sites(groups: list[GroupTerm], sample: Sample, own: Estimates | None) -> Si
 @note
 def filled_covariates(*, missing: dict[str, int]) -> str:
     counts = ", ".join(f"{name} ({count:,})" for name, count in missing.items())
-    return f"Units with a missing covariate are kept, with the value imputed and a missingness indicator: {counts}."
+    return (
+        "Units with a missing covariate are kept, with the value imputed and a missingness "
+        f"indicator: {counts}."
+    )
 
 
 @note

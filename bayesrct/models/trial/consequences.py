@@ -1,4 +1,7 @@
-"""Refuse covariates that are consequences of the assignment. With one, the effect would not be the average effect."""
+"""Refuse covariates that are consequences of the assignment.
+
+With one, the effect would not be the average effect.
+"""
 
 import numpy as np
 
@@ -11,10 +14,14 @@ _LEAST_ROWS = 5
 
 
 def refuse_own_interactions(common: ColumnSet) -> None:
-    """With a ready-made `treat * x` column, the treatment's coefficient would be the effect at x = 0."""
+    """With a ready-made `treat * x` column, the treatment's coefficient would be the
+    effect at x = 0.
+    """
     arms = common.arms
     pairs = zip(common.columns, common.values, strict=True)
-    covariates = [(column, values) for column, values in pairs if column.role == "covariate" and column.sd]
+    covariates = [
+        (column, values) for column, values in pairs if column.role == "covariate" and column.sd
+    ]
     for column, values in covariates:
         seen = common.covariates.seen(column.covariate)
         control = seen & (arms.codes == 0)
@@ -28,13 +35,16 @@ def refuse_own_interactions(common: ColumnSet) -> None:
                 varies = np.ptp(other_values[control]) > 0
                 if is_product and varies and np.count_nonzero(product.round(9)) >= _LEAST_ROWS:
                     raise InputError(
-                        f"The covariate {column.name!r} is the treatment times {other.name!r}. Write it as "
-                        f"{arms.name}:{other.term}, so that the effect reported is the average effect."
+                        f"The covariate {column.name!r} is the treatment times {other.name!r}. "
+                        f"Write it as {arms.name}:{other.term}, so that the effect reported is "
+                        "the average effect."
                     )
 
 
 def refuse_covariates_of_treated(common: ColumnSet, size: np.ndarray, trial: Trial) -> None:
-    """With a covariate that only the treated have, such as take-up, the effect would be that at zero take-up."""
+    """With a covariate that only the treated have, such as take-up, the effect would be
+    that at zero take-up.
+    """
     is_control = common.arms.codes == 0
     cluster = trial.cluster
     randomised = size
@@ -50,13 +60,17 @@ def refuse_covariates_of_treated(common: ColumnSet, size: np.ndarray, trial: Tri
         if not len(in_control) or np.ptp(in_control) > 0:
             continue
         differs = seen & (values != in_control[0])
-        # Where a cluster's arm changes over time, a column that changes inside it has a chance in every row.
-        by_row = trial.sequences is not None and cluster is not None and cluster.varies(values).any()
+        # Where a cluster's arm changes over time, a column that changes inside it has a chance in
+        # every row.
+        by_row = (
+            trial.sequences is not None and cluster is not None and cluster.varies(values).any()
+        )
         all_treated_by_chance = treated_share ** ((size if by_row else randomised) @ differs)
         if all_treated_by_chance < _BEYOND_CHANCE and np.ptp(values[seen & ~is_control]) > 0:
             raise InputError(
-                f"The covariate {column.name!r} is the same for every control unit and varies only among the "
-                "treated, so it is not a baseline covariate, and the effect would be that at the controls' value. "
-                "Remove it. If it is the treatment received, pass it as takeup=; if it marks a second arm, give the "
-                "arms as one column, with control=."
+                f"The covariate {column.name!r} is the same for every control unit and varies "
+                "only among the treated, so it is not a baseline covariate, and the effect would "
+                "be that at the controls' value. Remove it. If it is the treatment received, pass "
+                "it as takeup=; if it marks a second arm, give the arms as one column, with "
+                "control=."
             )

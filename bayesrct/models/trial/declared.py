@@ -1,4 +1,6 @@
-"""What the user declares beside the formula, and the formula and frame that those declarations come to."""
+"""What the user declares beside the formula, and the formula and frame that those
+declarations come to.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -12,12 +14,32 @@ from bayesrct.core.errors import InputError, listing
 from bayesrct.core.notes import Note, note
 from bayesrct.data.arms import read_arms
 from bayesrct.data.factorial import Factorial, arms_column
-from bayesrct.data.frame import Grouping, as_frame, column, label_positions, label_text, read_labels, unused_name
+from bayesrct.data.frame import (
+    Grouping,
+    as_frame,
+    column,
+    label_positions,
+    label_text,
+    read_labels,
+    unused_name,
+)
 from bayesrct.data.sequences import Sequences, changes_arm, read_sequences
 from bayesrct.data.takeup import offered_factor
 from bayesrct.data.terms import COUNT_PAIRS, Formula, GroupFormula, Variable
-from bayesrct.data.waves import Waves, find_wave, later_rows, read_times, refuse_repeats, with_known_values
-from bayesrct.models.trial.outcome import check_family_options, outcomes_of, read_cells, read_formula
+from bayesrct.data.waves import (
+    Waves,
+    find_wave,
+    later_rows,
+    read_times,
+    refuse_repeats,
+    with_known_values,
+)
+from bayesrct.models.trial.outcome import (
+    check_family_options,
+    outcomes_of,
+    read_cells,
+    read_formula,
+)
 
 LIKELIHOODS = ("design", "model")
 DROPOUT = ("at_random", "jump_to_reference", "copy_reference", "copy_increments")
@@ -47,8 +69,12 @@ class Options:
 
     def __post_init__(self) -> None:
         if not isinstance(self.likelihood, str) or self.likelihood not in LIKELIHOODS:
-            raise InputError(f"likelihood={self.likelihood!r} is not one of {listing(LIKELIHOODS)}.")
-        if self.dropout is not None and (not isinstance(self.dropout, str) or self.dropout not in DROPOUT):
+            raise InputError(
+                f"likelihood={self.likelihood!r} is not one of {listing(LIKELIHOODS)}."
+            )
+        if self.dropout is not None and (
+            not isinstance(self.dropout, str) or self.dropout not in DROPOUT
+        ):
             raise InputError(f"dropout={self.dropout!r} is not one of {listing(DROPOUT)}.")
 
     @property
@@ -73,9 +99,10 @@ class Options:
 class Declared:
     """A trial with one column of arms, called `treatment`, and with any waves laid out.
 
-    `baselines` has the outcome at each earlier wave, by the unit or cluster in `key_columns`, under the names that it
-    has in the formula. `missed` marks the rows that stand for a wave which their unit missed. With an endpoint,
-    the rows are of that alone, and `every_wave` is the trial without it.
+    `baselines` has the outcome at each earlier wave, by the unit or cluster in `key_columns`, under
+    the names that it has in the formula. `missed` marks the rows that stand for a wave which their
+    unit missed. With an endpoint, the rows are of that alone, and `every_wave` is the trial without
+    it.
     """
 
     formula: Formula
@@ -101,9 +128,14 @@ class Declared:
 
 
 def declare(text: str, data: Any, options: Options) -> Declared:
-    """Check the declarations against each other, and add to the formula and the frame what they imply."""
+    """Check the declarations against each other, and add to the formula and the frame
+    what they imply.
+    """
     check_family_options(
-        options.family, horizon=options.horizon, has_waves=options.time is not None, likelihood=options.likelihood
+        options.family,
+        horizon=options.horizon,
+        has_waves=options.time is not None,
+        likelihood=options.likelihood,
     )
     refuse_combinations(options)
     frame = as_frame(data)
@@ -117,7 +149,8 @@ def declare(text: str, data: Any, options: Options) -> Declared:
         has_sequences = _has_sequences(declared, wave, earlier)
         if options.n is not None and (options.unit is not None or not has_sequences):
             raise InputError(
-                "Waves can't be combined with cell summaries, which don't say how a unit's waves go together."
+                "Waves can't be combined with cell summaries, which don't say how a unit's waves "
+                "go together."
             )
         if has_sequences:
             return _with_sequences(declared, wave, times, earlier)
@@ -134,24 +167,32 @@ def declare(text: str, data: Any, options: Options) -> Declared:
 def refuse_combinations(options: Options) -> None:
     """Refuse keywords that lack, or can't go with, one another."""
     if options.time is None and (options.unit is not None or options.baseline is not None):
-        raise InputError("unit= and baseline= describe long data, so they need time=, the column of waves.")
+        raise InputError(
+            "unit= and baseline= describe long data, so they need time=, the column of waves."
+        )
     if options.time is None and options.endpoint is not None:
-        raise InputError("endpoint= names a wave of long data, so it needs time=, the column of waves.")
+        raise InputError(
+            "endpoint= names a wave of long data, so it needs time=, the column of waves."
+        )
     if options.time is not None and options.unit is None and options.cluster is None:
         raise InputError(
-            "time= needs unit=, the column that names who was surveyed, or each row would count as another person. "
-            "If other people of the same clusters were surveyed in each wave, cluster= is enough."
+            "time= needs unit=, the column that names who was surveyed, or each row would count "
+            "as another person. If other people of the same clusters were surveyed in each wave, "
+            "cluster= is enough."
         )
-    if isinstance(options.takeup, Mapping) and (len(options.takeup) != 1 or set(options.takeup) - set(options.factors)):
+    if isinstance(options.takeup, Mapping) and (
+        len(options.takeup) != 1 or set(options.takeup) - set(options.factors)
+    ):
         raise InputError(
-            f"takeup= takes one of the factors {listing(options.factors)} with its column of treatment received, not "
-            f"{options.takeup!r}. For the take-up of several, fit once for each."
+            f"takeup= takes one of the factors {listing(options.factors)} with its column of "
+            f"treatment received, not {options.takeup!r}. For the take-up of several, fit once "
+            "for each."
         )
     for keyword in ("takeup", "weights", "endpoint", "dropout"):
         if getattr(options, keyword) is not None and not options.follows_design:
             raise InputError(
-                f"{keyword}= can't be combined with likelihood='model': it acts through the design, which the model "
-                "as written leaves out. Remove one of them."
+                f"{keyword}= can't be combined with likelihood='model': it acts through the "
+                "design, which the model as written leaves out. Remove one of them."
             )
 
 
@@ -163,7 +204,11 @@ def _with_crossed_arms(declared: Declared) -> Declared:
     factorial.check(arms)
     takeup = declared.options.takeup
     if takeup is not None:
-        offered = next(iter(takeup)) if isinstance(takeup, Mapping) else offered_factor(frame, takeup, factorial, arms)
+        offered = (
+            next(iter(takeup))
+            if isinstance(takeup, Mapping)
+            else offered_factor(frame, takeup, factorial, arms)
+        )
         factorial = replace(factorial, offered=offered)
     return replace(
         declared,
@@ -183,7 +228,9 @@ def _randomised(declared: Declared) -> Grouping:
     options = declared.options
     if options.cluster is None:
         return _read_key(declared.frame, _key_columns(declared))
-    return _read_key(declared.frame, _key_columns(replace(declared, options=replace(options, unit=None))))
+    return _read_key(
+        declared.frame, _key_columns(replace(declared, options=replace(options, unit=None)))
+    )
 
 
 def _has_sequences(declared: Declared, wave: Grouping, earlier: int) -> bool:
@@ -199,19 +246,27 @@ def _has_sequences(declared: Declared, wave: Grouping, earlier: int) -> bool:
             if len(factors) == 1:
                 return True
             cells = replace(
-                wave, codes=randomised.codes * len(wave) + wave.codes, labels=np.arange(len(randomised) * len(wave))
+                wave,
+                codes=randomised.codes * len(wave) + wave.codes,
+                labels=np.arange(len(randomised) * len(wave)),
             )
             assigned = (arms.codes >= 0) & (randomised.codes >= 0)
             if not cells.take(assigned).varies(arms.codes[assigned]).any():
                 raise InputError(
-                    f"The treatment {name!r} changes between the later waves, as in a rollout or a crossover, and "
-                    f"factorials of those are not covered. Give treatment={name!r}, and the others as moderators."
+                    f"The treatment {name!r} changes between the later waves, as in a rollout or "
+                    "a crossover, and factorials of those are not covered. Give "
+                    f"treatment={name!r}, and the others as moderators."
                 )
     return False
 
 
-def _with_sequences(declared: Declared, wave: Grouping, times: np.ndarray, earlier: int) -> Declared:
-    """A rollout or a crossover. A rollout keeps the rows whose stratum and period hold both arms."""
+def _with_sequences(
+    declared: Declared, wave: Grouping, times: np.ndarray, earlier: int
+) -> Declared:
+    """A rollout or a crossover.
+
+    A rollout keeps the rows whose stratum and period hold both arms.
+    """
     options = declared.options
     formula = declared.formula
     frame = declared.frame
@@ -220,7 +275,9 @@ def _with_sequences(declared: Declared, wave: Grouping, times: np.ndarray, earli
     if options.unit is not None:
         refuse_repeats(frame, key, wave)
         for name in _carried(declared, wave.name):
-            frame = frame if name == declared.treatment.strip() else with_known_values(frame, name, key)
+            frame = (
+                frame if name == declared.treatment.strip() else with_known_values(frame, name, key)
+            )
     baselines = _baselines(declared, key, wave, earlier)
     frame = _with_baselines(frame, baselines, key_columns)
 
@@ -232,7 +289,11 @@ def _with_sequences(declared: Declared, wave: Grouping, times: np.ndarray, earli
         size = np.maximum(trials, 1)
         outcome = outcome / size
     randomised = _randomised(replace(declared, frame=frame))
-    strata = None if options.strata is None else read_labels(column(frame, options.strata, "strata=")).take(assigned)
+    strata = (
+        None
+        if options.strata is None
+        else read_labels(column(frame, options.strata, "strata=")).take(assigned)
+    )
     sequences = read_sequences(
         randomised.take(assigned),
         replace(wave, codes=wave.codes[assigned]),
@@ -249,12 +310,16 @@ def _with_sequences(declared: Declared, wave: Grouping, times: np.ndarray, earli
         terms += [(Variable.of_column(name),) for name in baselines.columns]
     elif options.follows_design:
         # A dummy for each cluster would compare it with its own past, as two-way fixed effects do.
-        terms = [term for term in terms if [variable.columns for variable in term] != [(randomised.name,)]]
+        terms = [
+            term
+            for term in terms
+            if [variable.columns for variable in term] != [(randomised.name,)]
+        ]
         rows[assigned] &= sequences.counts().all(axis=2).ravel()[sequences.cells]
         if not rows.any():
             raise InputError(
-                f"No period of {wave.name!r} has both treated and untreated {randomised.name!r} in one stratum, so the "
-                "effect can't be told from a trend."
+                f"No period of {wave.name!r} has both treated and untreated {randomised.name!r} "
+                "in one stratum, so the effect can't be told from a trend."
             )
     periods = np.unique(wave.codes[rows])
     formula = replace(formula, terms=tuple(sorted(dict.fromkeys(terms), key=len)))
@@ -271,7 +336,11 @@ def _with_sequences(declared: Declared, wave: Grouping, times: np.ndarray, earli
         formula=formula if len(periods) > 1 else _without_time(formula, wave.name),
         frame=frame[rows],
         options=replace(options, cluster=randomised.name),
-        waves=Waves(wave.take(rows), times[periods] - times[0], None if options.unit is None else key.take(rows)),
+        waves=Waves(
+            wave.take(rows),
+            times[periods] - times[0],
+            None if options.unit is None else key.take(rows),
+        ),
         baselines=baselines,
         key_columns=key_columns,
         sequences=sequences.take(rows[assigned]),
@@ -279,29 +348,42 @@ def _with_sequences(declared: Declared, wave: Grouping, times: np.ndarray, earli
     )
 
 
-def _refuse_with_sequences(declared: Declared, sequences: Sequences, wave: Grouping, earlier: int) -> None:
+def _refuse_with_sequences(
+    declared: Declared, sequences: Sequences, wave: Grouping, earlier: int
+) -> None:
     options = declared.options
     treatment = declared.treatment.strip()
     what = f"The treatment {treatment!r} changes over {wave.name!r}, as in a "
     what += "rollout." if sequences.is_rollout else "crossover."
     for keyword in ("takeup", "endpoint", "dropout"):
         if getattr(options, keyword) is not None:
-            raise InputError(f"{what} {keyword}= is for trials in which each unit keeps its arm: remove it.")
+            raise InputError(
+                f"{what} {keyword}= is for trials in which each unit keeps its arm: remove it."
+            )
     if sequences.is_rollout and (sequences.arms[:, :earlier] > 0).any():
-        raise InputError(f"{what} Some are already treated at baseline={options.baseline!r}. Leave baseline= out.")
+        raise InputError(
+            f"{what} Some are already treated at baseline={options.baseline!r}. Leave baseline= "
+            "out."
+        )
     for part in declared.formula.groups:
         if any(treatment in variable.columns for term in part.terms for variable in term):
             raise InputError(
-                f"{what} Its errors already allow for effects that differ, and sites are not covered. Remove the "
-                f"treatment from (... | {':'.join(part.by)}). Give any sites as strata=."
+                f"{what} Its errors already allow for effects that differ, and sites are not "
+                f"covered. Remove the treatment from (... | {':'.join(part.by)}). Give any sites "
+                "as strata=."
             )
     for term in declared.formula.terms:
         if {treatment, wave.name} <= {name for variable in term for name in variable.columns}:
             instead = "exposure_effects()" if sequences.is_rollout else "carry_over()"
-            raise InputError(f"{what} Write {treatment} + C({wave.name}) without their interaction, and see {instead}.")
+            raise InputError(
+                f"{what} Write {treatment} + C({wave.name}) without their interaction, and see "
+                f"{instead}."
+            )
 
 
-def _with_later_rows(declared: Declared, wave: Grouping, times: np.ndarray, earlier: int) -> Declared:
+def _with_later_rows(
+    declared: Declared, wave: Grouping, times: np.ndarray, earlier: int
+) -> Declared:
     """Keep the waves after the baseline, and add the outcome of each earlier one as a column."""
     options = declared.options
     frame = declared.frame
@@ -320,7 +402,9 @@ def _with_later_rows(declared: Declared, wave: Grouping, times: np.ndarray, earl
         wave = wave.take(is_later)
     else:
         frame = _without_blank_start(frame, [*options.factors, options.takeup_column], is_later)
-        frame, unit, wave, is_own = later_rows(frame, key, wave, earlier, carried=_carried(declared, wave.name))
+        frame, unit, wave, is_own = later_rows(
+            frame, key, wave, earlier, carried=_carried(declared, wave.name)
+        )
         missed = ~is_own
         _refuse_changing_arms(frame, unit, options.factors)
     waves = Waves(
@@ -329,11 +413,21 @@ def _with_later_rows(declared: Declared, wave: Grouping, times: np.ndarray, earl
         unit=unit,
         baseline=frame[baselines.columns[-1]].to_numpy() if earlier else None,
     )
-    return replace(declared, frame=frame, waves=waves, baselines=baselines, key_columns=key_columns, missed=missed)
+    return replace(
+        declared,
+        frame=frame,
+        waves=waves,
+        baselines=baselines,
+        key_columns=key_columns,
+        missed=missed,
+    )
 
 
 def _key_columns(declared: Declared) -> tuple[str, ...]:
-    """The column of units, or else of clusters. The sites' comes first, where each site has its own numbering."""
+    """The column of units, or else of clusters.
+
+    The sites' comes first, where each site has its own numbering.
+    """
     options = declared.options
     frame = declared.frame
     own = (
@@ -343,7 +437,10 @@ def _key_columns(declared: Declared) -> tuple[str, ...]:
     )
     for part in declared.formula.groups:
         has_slope = any(
-            name in variable.columns for term in part.terms for variable in term for name in options.factors
+            name in variable.columns
+            for term in part.terms
+            for variable in term
+            for name in options.factors
         )
         if has_slope and len(part.by) == 1:
             site = read_labels(column(frame, part.by[0]))
@@ -378,8 +475,9 @@ def _baselines(declared: Declared, key: Grouping, wave: Grouping, earlier: int) 
         rows = (wave.codes == at) & (key.codes >= 0) & ~np.isnan(outcome)
         if not rows.any():
             raise InputError(
-                f"The outcome {variable.name!r} is missing in all of the wave {listing([label])}. Drop that wave's "
-                "rows, and leave baseline= out if no other is before the treatment."
+                f"The outcome {variable.name!r} is missing in all of the wave {listing([label])}. "
+                "Drop that wave's rows, and leave baseline= out if no other is before the "
+                "treatment."
             )
         name = f"{stem}_baseline" if at == earlier - 1 else f"{stem}_at_{label_text(label)}"
         means = pd.Series(outcome[rows]).groupby(key.codes[rows]).mean()
@@ -387,16 +485,24 @@ def _baselines(declared: Declared, key: Grouping, wave: Grouping, earlier: int) 
     return pd.DataFrame(columns, index=pd.Index(key.labels, name=key.name))
 
 
-def _with_baselines(frame: pd.DataFrame, baselines: pd.DataFrame, key_columns: tuple[str, ...]) -> pd.DataFrame:
+def _with_baselines(
+    frame: pd.DataFrame, baselines: pd.DataFrame, key_columns: tuple[str, ...]
+) -> pd.DataFrame:
     """The frame with the baseline outcomes of its units. One that the trial never saw has none."""
     key = _read_key(frame, key_columns)
-    positions = np.append(label_positions(key.labels, among=baselines.index.to_numpy()), -1)[key.codes]
+    positions = np.append(label_positions(key.labels, among=baselines.index.to_numpy()), -1)[
+        key.codes
+    ]
     values = baselines.reset_index(drop=True).reindex(positions)
     return frame.assign(**{name: values[name].to_numpy() for name in values.columns})
 
 
-def _without_blank_start(frame: pd.DataFrame, names: list[str | None], is_later: np.ndarray) -> pd.DataFrame:
-    """Where everyone is coded as untreated before the treatment, those rows say nothing of a unit's arm."""
+def _without_blank_start(
+    frame: pd.DataFrame, names: list[str | None], is_later: np.ndarray
+) -> pd.DataFrame:
+    """Where everyone is coded as untreated before the treatment, those rows say nothing
+    of a unit's arm.
+    """
     for name in filter(None, names):
         values = column(frame, name, "treatment=")
         if values[~is_later].nunique() == 1:
@@ -408,9 +514,19 @@ def _carried(declared: Declared, time: str) -> list[str]:
     """The columns that describe a unit, and so need to be written in only one of its waves."""
     options = declared.options
     formula = declared.formula
-    design = [*options.factors, options.cluster, options.strata, options.takeup_column, options.weights]
-    names = formula.columns | {str(column(declared.frame, name).name) for name in filter(None, design)}
-    of_rows = {name for variable in (formula.outcome, *formula.offsets) for name in variable.columns}
+    design = [
+        *options.factors,
+        options.cluster,
+        options.strata,
+        options.takeup_column,
+        options.weights,
+    ]
+    names = formula.columns | {
+        str(column(declared.frame, name).name) for name in filter(None, design)
+    }
+    of_rows = {
+        name for variable in (formula.outcome, *formula.offsets) for name in variable.columns
+    }
     return sorted(names - of_rows - {time})
 
 
@@ -422,8 +538,9 @@ def _refuse_changing_arms(frame: pd.DataFrame, unit: Grouping, factors: list[str
         changes = units.varies(arms.codes[assigned])
         if changes.any():
             raise InputError(
-                f"The treatment {name!r} changes between the later waves of the unit {listing(units.labels[changes])}. "
-                "Give the arm that each was assigned to in all its rows; for treatment received, use takeup=."
+                f"The treatment {name!r} changes between the later waves of the unit "
+                f"{listing(units.labels[changes])}. Give the arm that each was assigned to in all "
+                "its rows; for treatment received, use takeup=."
             )
 
 
@@ -444,18 +561,27 @@ def _with_endpoint_rows(declared: Declared, waves: Waves) -> Declared:
         waves=replace(waves.take(rows), wave=waves.wave.take(rows), elapsed=waves.elapsed[chosen]),
         missed=None if declared.missed is None else declared.missed[rows],
         every_wave=_with_wave_terms(every_wave),
-        notes=(at_endpoint(column=waves.wave.name, waves=[label_text(one) for one in waves.wave.labels[chosen]]),),
+        notes=(
+            at_endpoint(
+                column=waves.wave.name, waves=[label_text(one) for one in waves.wave.labels[chosen]]
+            ),
+        ),
     )
 
 
 def _without_time(formula: Formula, time: str) -> Formula:
     """The formula for rows of one wave."""
-    terms = (tuple(variable for variable in term if time not in variable.columns) for term in formula.terms)
+    terms = (
+        tuple(variable for variable in term if time not in variable.columns)
+        for term in formula.terms
+    )
     return replace(formula, terms=tuple(dict.fromkeys(term for term in terms if term)))
 
 
 def _with_wave_terms(declared: Declared) -> Declared:
-    """Adjust for the baseline, give each wave its own level and effect, and tie a unit's rows together."""
+    """Adjust for the baseline, give each wave its own level and effect, and tie a
+    unit's rows together.
+    """
     waves = declared.waves
     assert waves is not None
     assert declared.baselines is not None
@@ -483,19 +609,30 @@ def _with_wave_terms(declared: Declared) -> Declared:
 
 @note
 def randomised_sequences(
-    *, is_rollout: bool, by_design: bool, column: str, count: int, periods: list[str], left_out: list[str]
+    *,
+    is_rollout: bool,
+    by_design: bool,
+    column: str,
+    count: int,
+    periods: list[str],
+    left_out: list[str],
 ) -> str:
     """`periods` are those analysed."""
     text = (
-        f"A {'rollout' if is_rollout else 'crossover'} of {count:,} of {column!r}, whose sequences are taken as random."
+        f"A {'rollout' if is_rollout else 'crossover'} of {count:,} of {column!r}, whose "
+        "sequences are taken as random."
     )
     if not by_design:
-        return f"{text} The model as written takes the effect to be the same however long the treatment has lasted."
+        return (
+            f"{text} The model as written takes the effect to be the same however long the "
+            "treatment has lasted."
+        )
     if not is_rollout:
         return f"{text} Each is compared with itself, allowing for the periods."
     text += (
-        f" The effect compares treated with untreated inside the periods {listing(periods)}, and averages over their "
-        "outcomes, at the exposures that the treated then had: see exposure_effects()."
+        f" The effect compares treated with untreated inside the periods {listing(periods)}, and "
+        "averages over their outcomes, at the exposures that the treated then had: see "
+        "exposure_effects()."
     )
     if left_out:
         text += f" The periods {listing(left_out)} have no comparison in it."

@@ -1,4 +1,6 @@
-"""Make a trial of its endpoint, with the outcomes of dropouts imputed, or else with weights that make up for them."""
+"""Make a trial of its endpoint, with the outcomes of dropouts imputed, or else with
+weights that make up for them.
+"""
 
 from dataclasses import replace
 
@@ -22,12 +24,15 @@ from bayesrct.models.trial.lasso import choose_covariates
 def with_dropout(declared: Declared, trial: Trial, every_wave: Trial) -> Trial:
     """`trial` has the rows of the endpoint, and `every_wave` those of all waves after the baseline.
 
-    Dropout at random needs no imputation, so where that can't be done, the weights of `every_wave` serve.
+    Dropout at random needs no imputation, so where that can't be done, the weights of `every_wave`
+    serve.
     """
     assumption = declared.options.dropout or "at_random"
     is_endpoint = np.ones(len(trial.kept), dtype=bool)
     if trial.waves is not None and every_wave.waves is not None:
-        is_endpoint = np.isin(every_wave.waves.wave.labels, trial.waves.wave.labels)[every_wave.waves.wave.codes]
+        is_endpoint = np.isin(every_wave.waves.wave.labels, trial.waves.wave.labels)[
+            every_wave.waves.wave.codes
+        ]
     obstacle = _why_not_imputed(declared, every_wave)
     if obstacle and assumption != "at_random":
         raise InputError(f"dropout={assumption!r} imputes the outcomes of the lost. {obstacle}")
@@ -35,7 +40,9 @@ def with_dropout(declared: Declared, trial: Trial, every_wave: Trial) -> Trial:
         if every_wave.follow_up is None:
             return trial
         weights = every_wave.follow_up[is_endpoint]
-        return replace(trial, follow_up=weights / np.average(weights, weights=trial.sampled * trial.kept))
+        return replace(
+            trial, follow_up=weights / np.average(weights, weights=trial.sampled * trial.kept)
+        )
 
     waves = 1 if every_wave.waves is None else len(every_wave.waves.wave)
     outcomes = np.where(every_wave.kept, every_wave.outcome, np.nan)
@@ -46,13 +53,18 @@ def with_dropout(declared: Declared, trial: Trial, every_wave: Trial) -> Trial:
     units = by_unit.any(axis=1)
     if np.isnan(table[units]).any():
         first_rows = (by_unit & (by_unit.cumsum(axis=1) == 1)).ravel()
-        table[units] = completed_outcomes(_panel(declared, trial, first_rows, table[units]), assumption)
+        table[units] = completed_outcomes(
+            _panel(declared, trial, first_rows, table[units]), assumption
+        )
 
     completed = Completed(assumption, observed=trial.outcome)
     if every_wave.waves is not None and not is_endpoint.all():
         course = table.repeat(by_unit.shape[1], axis=0)
         completed = replace(
-            completed, course=course, labels=every_wave.waves.wave.labels, elapsed=every_wave.waves.elapsed
+            completed,
+            course=course,
+            labels=every_wave.waves.wave.labels,
+            elapsed=every_wave.waves.elapsed,
         )
     return replace(everyone, outcome=table.ravel()[is_endpoint], completed=completed)
 
@@ -60,7 +72,10 @@ def with_dropout(declared: Declared, trial: Trial, every_wave: Trial) -> Trial:
 def _why_not_imputed(declared: Declared, trial: Trial) -> str | None:
     options = declared.options
     if options.family != "gaussian":
-        return "It does so by their means, so leave family= out. The effect is then on the mean, whatever its shape."
+        return (
+            "It does so by their means, so leave family= out. The effect is then on the mean, "
+            "whatever its shape."
+        )
     if options.n is not None or (trial.waves is not None and trial.waves.unit is None):
         return "It needs a row for each unit, and with time=, the column that names them as unit=."
     if trial.has_lost_without_weight:
@@ -71,31 +86,53 @@ def _why_not_imputed(declared: Declared, trial: Trial) -> str | None:
     frame = (declared.every_wave or declared).frame
     for name in sorted(declared.formula.columns - set(declared.formula.outcome.columns)):
         is_baseline = declared.baselines is not None and name in declared.baselines.columns
-        if not is_baseline and is_missing_if_lost(is_missing(frame[name])[assigned], trial.lost[assigned]):
-            return f"They lack {name!r} far more often than the rest, so it was not measured at baseline. Remove it."
+        if not is_baseline and is_missing_if_lost(
+            is_missing(frame[name])[assigned], trial.lost[assigned]
+        ):
+            return (
+                f"They lack {name!r} far more often than the rest, so it was not measured at "
+                "baseline. Remove it."
+            )
     if trial.site is not None:
         waves = 1 if trial.waves is None else len(trial.waves.wave)
         cells = trial.site.codes * waves + (0 if trial.waves is None else trial.waves.wave.codes)
         seen, wanted = (
-            by_stratum_and_arm(cells[assigned], trial.arms.codes[assigned], rows[assigned], len(trial.arms)) > 0
+            by_stratum_and_arm(
+                cells[assigned], trial.arms.codes[assigned], rows[assigned], len(trial.arms)
+            )
+            > 0
             for rows in (trial.kept, trial.of_all_randomised().kept)
         )
-        lacking = np.unique(np.flatnonzero((wanted & ~seen).any(axis=1) | (wanted.any(axis=1) & ~seen[:, 0])) // waves)
+        lacking = np.unique(
+            np.flatnonzero((wanted & ~seen).any(axis=1) | (wanted.any(axis=1) & ~seen[:, 0]))
+            // waves
+        )
         if len(lacking):
             sites = listing(trial.site.labels[lacking], 4)
-            return f"The site {sites} lacks the outcomes of a whole arm. Join small sites, or give them as strata=."
+            return (
+                f"The site {sites} lacks the outcomes of a whole arm. Join small sites, or give "
+                "them as strata=."
+            )
     return None
 
 
 def _panel(declared: Declared, trial: Trial, first_rows: np.ndarray, y: np.ndarray) -> Panel:
     """Each unit's design and covariates, from its row in `first_rows`."""
     units = replace(trial, kept=first_rows, waves=None)
-    if trial.waves is not None and trial.waves.unit is not None and declared.options.cluster == trial.waves.unit.name:
+    if (
+        trial.waves is not None
+        and trial.waves.unit is not None
+        and declared.options.cluster == trial.waves.unit.name
+    ):
         units = replace(units, cluster=None)
     analysed = units.analysed
     formula = choose_covariates(declared.formula, declared.frame[trial.kept], trial).formula
     # Every wave has its own regression, so the terms in time are there already.
-    terms = [term for term in formula.all_terms if all(declared.options.time not in one.columns for one in term)]
+    terms = [
+        term
+        for term in formula.all_terms
+        if all(declared.options.time not in one.columns for one in term)
+    ]
     covariates = Covariates(declared.frame[first_rows], analysed.sampled, analysed.site)
     found = ColumnSet(analysed.arms, covariates)
     found.add_terms(list(dict.fromkeys([(), *terms])), centred=True)
@@ -117,13 +154,21 @@ def _panel(declared: Declared, trial: Trial, first_rows: np.ndarray, y: np.ndarr
 @note
 def imputed(*, assumption: str, units: int) -> str:
     meaning = {
-        "at_random": "they went on like those of their arm with the same covariates and earlier outcomes",
+        "at_random": (
+            "they went on like those of their arm with the same covariates and earlier outcomes"
+        ),
         "jump_to_reference": "the treated lost all of their gain over the control on leaving",
-        "copy_reference": "the treated went on like controls with the same covariates and earlier outcomes",
+        "copy_reference": (
+            "the treated went on like controls with the same covariates and earlier outcomes"
+        ),
         "copy_increments": "the treated kept the gain that they had on leaving, and gained no more",
     }
-    variance = "The error allows for imputing" if assumption == "at_random" else "The error is information-anchored"
+    variance = (
+        "The error allows for imputing"
+        if assumption == "at_random"
+        else "The error is information-anchored"
+    )
     return (
-        f"The missing outcomes of {units:,} units are imputed under dropout={assumption!r}: {meaning[assumption]}. "
-        f"{variance}."
+        f"The missing outcomes of {units:,} units are imputed under dropout={assumption!r}: "
+        f"{meaning[assumption]}. {variance}."
     )

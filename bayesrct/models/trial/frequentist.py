@@ -1,4 +1,6 @@
-"""The estimates that a specification carries: the design model's data, and those shown beside the posterior."""
+"""The estimates that a specification carries: the design model's data, and those shown
+beside the posterior.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -29,7 +31,9 @@ class ByDesign:
     takeup: Takeup | None
 
 
-def estimate_as_written(sample: Sample, regression: Regression) -> tuple[Benchmark, Estimates | None]:
+def estimate_as_written(
+    sample: Sample, regression: Regression
+) -> tuple[Benchmark, Estimates | None]:
     """Least squares on the formula: in all the rows, and in any sites alone."""
     sample = at_common_exposure(sample)
     own = None if sample.site is None else written_site_estimates(sample)
@@ -37,7 +41,10 @@ def estimate_as_written(sample: Sample, regression: Regression) -> tuple[Benchma
 
 
 def estimate_by_design(sample: Sample, family: str, takeup: str | None) -> ByDesign:
-    """The estimates shown are linear. The design model's are sharpened by the family's link, if it has one."""
+    """The estimates shown are linear.
+
+    The design model's are sharpened by the family's link, if it has one.
+    """
     analysis, sites, design, own = _analyse(sample)
     benchmark = design_benchmark(analysis, design, own)
     instrumented = None if takeup is None else two_stage(analysis, design, own)
@@ -58,7 +65,9 @@ def estimate_by_design(sample: Sample, family: str, takeup: str | None) -> ByDes
     # Its regressions hold several copies of the covariates.
     del analysis
     design = replace(design, of_slopes=slope_estimates(analysed, site_rows, sites, design))
-    return ByDesign(benchmark=benchmark, own=None if sample.site is None else own, design=design, takeup=found)
+    return ByDesign(
+        benchmark=benchmark, own=None if sample.site is None else own, design=design, takeup=found
+    )
 
 
 def _analyse(

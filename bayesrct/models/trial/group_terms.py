@@ -16,15 +16,17 @@ from bayesrct.models.specification import GroupTerm, Scale
 from bayesrct.models.trial.roles import GroupingFactor
 
 
-def varying_term(factor: GroupingFactor, kept: np.ndarray, arms: Grouping, covariates: Covariates) -> GroupTerm:
+def varying_term(
+    factor: GroupingFactor, kept: np.ndarray, arms: Grouping, covariates: Covariates
+) -> GroupTerm:
     """The columns that vary by one factor, over the rows analysed. `group_terms` adds the SDs."""
     name = factor.group.name
     terms = [frozenset(term) for part in factor.parts for term in part.terms]
     repeated = [term for term in terms if terms.count(term) > 1]
     if repeated:
         raise InputError(
-            f"The term {term_name(tuple(repeated[0]))!r} varies by {name!r} twice. Start the later bracket with "
-            "'0 +', or remove the repeat."
+            f"The term {term_name(tuple(repeated[0]))!r} varies by {name!r} twice. Start the "
+            "later bracket with '0 +', or remove the repeat."
         )
     found = ColumnSet(arms, covariates)
     blocks = []
@@ -33,9 +35,13 @@ def varying_term(factor: GroupingFactor, kept: np.ndarray, arms: Grouping, covar
         found.add_terms(part.terms, centred=False)
         if part.correlated and len(found.columns) > start + 1:
             blocks.append(tuple(range(start, len(found.columns))))
-    has_categories = any(column.role == "covariate" and column.name != column.term for column in found.columns)
+    has_categories = any(
+        column.role == "covariate" and column.name != column.term for column in found.columns
+    )
     if has_categories and frozenset() not in terms:
-        raise InputError(f"Categories that vary by {name!r} need its intercept too. Remove the '0 +'.")
+        raise InputError(
+            f"Categories that vary by {name!r} need its intercept too. Remove the '0 +'."
+        )
     return GroupTerm(
         group=factor.group.take(kept),
         role=factor.role,
@@ -48,9 +54,17 @@ def varying_term(factor: GroupingFactor, kept: np.ndarray, arms: Grouping, covar
 
 
 def group_terms(
-    factors: list[GroupTerm], sample: Sample, own: Estimates | None, *, is_linear: bool, by_arm: bool
+    factors: list[GroupTerm],
+    sample: Sample,
+    own: Estimates | None,
+    *,
+    is_linear: bool,
+    by_arm: bool,
 ) -> tuple[list[GroupTerm], list[Scale]]:
-    """The terms with their SDs, and all of those. With `by_arm`, clusters that hold one arm have an SD for each."""
+    """The terms with their SDs, and all of those.
+
+    With `by_arm`, clusters that hold one arm have an SD for each.
+    """
     terms = []
     scales = []
     for factor in factors:
@@ -62,7 +76,9 @@ def group_terms(
         has_one_arm = not group.varies(sample.arms.codes).any()
         products = []
         for column in factor.columns:
-            own_scales, product = group_scales(group, factor.role, column, sample, own, by_arm and has_one_arm)
+            own_scales, product = group_scales(
+                group, factor.role, column, sample, own, by_arm and has_one_arm
+            )
             scales += own_scales
             products.append(product)
         terms.append(replace(factor, group=group, sd=tuple(products)))

@@ -49,7 +49,9 @@ def choose_covariates(formula: Formula, rows: pd.DataFrame, trial: Trial) -> Cho
         width = 0
         # One at a time, since a formula's limit on columns is not theirs.
         for member in offered:
-            blocks.append(Covariates(rows, assignment.mass, analysed.site).matrix([(member,)]).values)
+            blocks.append(
+                Covariates(rows, assignment.mass, analysed.site).matrix([(member,)]).values
+            )
             width += blocks[-1].shape[1]
             _check_size(width, len(rows))
         is_chosen = double_selection(analysed.outcome, np.hstack(blocks), forced, assignment)
@@ -66,14 +68,22 @@ def choose_covariates(formula: Formula, rows: pd.DataFrame, trial: Trial) -> Cho
 
 def _check_size(columns: int, rows: int) -> None:
     if columns > MAX_CANDIDATES:
-        raise LimitError(f"The lasso's candidates make more than {MAX_CANDIDATES:,} columns, the limit. Offer fewer.")
+        raise LimitError(
+            f"The lasso's candidates make more than {MAX_CANDIDATES:,} columns, the limit. Offer "
+            "fewer."
+        )
     check_cells(columns * rows, "The lasso's candidates", "Offer fewer.")
 
 
 def _controls(terms: list[Term], treatment: str) -> list[Term]:
-    """The covariates of these terms, moderators too. A ridge's are shrunk, so they don't stand in for a candidate."""
+    """The covariates of these terms, moderators too.
+
+    A ridge's are shrunk, so they don't stand in for a candidate.
+    """
     rests = [split_treatment(term, treatment)[1] for term in terms]
-    plain = [rest for rest in rests if rest and all(variable.function != RIDGE for variable in rest)]
+    plain = [
+        rest for rest in rests if rest and all(variable.function != RIDGE for variable in rest)
+    ]
     return list(dict.fromkeys(plain))
 
 
@@ -82,4 +92,7 @@ def lasso_choice(*, chosen: list[str], candidates: int) -> str:
     if not chosen:
         return f"Post-double selection by the lasso chose none of its {candidates:,} candidates."
     names = listing(chosen, most=len(chosen))
-    return f"Post-double selection by the lasso chose {len(chosen):,} of its {candidates:,} candidates: {names}."
+    return (
+        f"Post-double selection by the lasso chose {len(chosen):,} of its {candidates:,} "
+        f"candidates: {names}."
+    )

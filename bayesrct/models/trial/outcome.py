@@ -22,7 +22,8 @@ def check_outcome(name: str, y: np.ndarray, within: np.ndarray, family: str) -> 
     is_constant = np.ptp(y) == 0 and not within.any()
     if is_constant and not get_family(family).outside_support(y).any():
         raise InputError(
-            f"The outcome {name!r} is constant ({y[0]:g} in every row), so there is no effect to estimate."
+            f"The outcome {name!r} is constant ({y[0]:g} in every row), so there is no effect to "
+            "estimate."
         )
     # A row whose units differ is the mean of several outcomes.
     get_family(family).check(name, y[within == 0])
@@ -37,8 +38,8 @@ def read_formula(text: str, frame: pd.DataFrame, family: str) -> Formula:
         offset = formula.offsets[0].name
         of_rates = listing(name for name, other in families.items() if other.takes_offset)
         raise InputError(
-            f"The family {family!r} takes no offset({offset}). Add {offset} as a covariate, make the outcome a rate "
-            f"with I(y / exposure), or use one of the families {of_rates}."
+            f"The family {family!r} takes no offset({offset}). Add {offset} as a covariate, make "
+            f"the outcome a rate with I(y / exposure), or use one of the families {of_rates}."
         )
     if formula.outcome.function in COUNT_PAIRS and not get_family(family).takes_trials:
         of_pairs = listing(name for name, other in families.items() if other.takes_trials)
@@ -48,11 +49,14 @@ def read_formula(text: str, frame: pd.DataFrame, family: str) -> Formula:
         )
     is_censored = formula.outcome.function == SURVIVAL
     if is_censored and not get_family(family).is_censored:
-        raise InputError(f"The outcome {formula.outcome.name!r} needs family={_censored_families()}, with horizon=.")
+        raise InputError(
+            f"The outcome {formula.outcome.name!r} needs family={_censored_families()}, with "
+            "horizon=."
+        )
     if get_family(family).is_censored and not is_censored:
         raise InputError(
-            f"Under family={family!r}, write the outcome as Surv(time, event), where event is 1 or True if the event "
-            "happened at that time, and 0 or False if follow-up ended first."
+            f"Under family={family!r}, write the outcome as Surv(time, event), where event is 1 "
+            "or True if the event happened at that time, and 0 or False if follow-up ended first."
         )
     return formula
 
@@ -61,19 +65,26 @@ def check_family_options(family: str, *, horizon: object, has_waves: bool, likel
     """Refuse the keywords that a family can't honour."""
     own = get_family(family)
     if horizon is not None and not own.is_censored:
-        raise InputError(f"horizon= is for family={_censored_families()}, and this is {family!r}. Remove it.")
-    is_time = isinstance(horizon, Real) and not isinstance(horizon, bool) and 0 < float(horizon) < np.inf
+        raise InputError(
+            f"horizon= is for family={_censored_families()}, and this is {family!r}. Remove it."
+        )
+    is_time = (
+        isinstance(horizon, Real) and not isinstance(horizon, bool) and 0 < float(horizon) < np.inf
+    )
     if horizon is not None and not is_time:
-        raise InputError(f"horizon= must be one number above zero, in the units of the times, not {horizon!r}.")
+        raise InputError(
+            f"horizon= must be one number above zero, in the units of the times, not {horizon!r}."
+        )
     if own.is_censored and has_waves:
         raise InputError(
-            f"time= names the waves of long data, and family={family!r} has one row for each unit. Remove time=, and "
-            "give the column of times in Surv(time, event)."
+            f"time= names the waves of long data, and family={family!r} has one row for each "
+            "unit. Remove time=, and give the column of times in Surv(time, event)."
         )
     if isinstance(own, BaselineFamily) and likelihood == "model":
         raise InputError(
-            f"family={family!r} can't be combined with likelihood='model': its effect comes from the design alone. "
-            "Leave likelihood= out, and read the model as written from fit.rct.as_written()."
+            f"family={family!r} can't be combined with likelihood='model': its effect comes from "
+            "the design alone. Leave likelihood= out, and read the model as written from "
+            "fit.rct.as_written()."
         )
 
 
@@ -81,7 +92,9 @@ def _censored_families() -> str:
     return listing(name for name, family in all_families().items() if family.is_censored)
 
 
-def outcomes_of(formula: Formula, frame: pd.DataFrame, family: str) -> tuple[np.ndarray, np.ndarray | None]:
+def outcomes_of(
+    formula: Formula, frame: pd.DataFrame, family: str
+) -> tuple[np.ndarray, np.ndarray | None]:
     """As `read_outcomes`, and an ordinal outcome's scores or a survival outcome's times."""
     own = get_family(family)
     if isinstance(own, BaselineFamily):
@@ -126,8 +139,8 @@ def read_cells(
         invalid = ~np.isnan(means) & ~valid
         if invalid.any():
             raise InputError(
-                f"Column {name!r} must hold {wanted} for every cell, but has {listing(values[invalid])} in the rows "
-                f"{listing(frame.index[invalid])}."
+                f"Column {name!r} must hold {wanted} for every cell, but has "
+                f"{listing(values[invalid])} in the rows {listing(frame.index[invalid])}."
             )
 
     require(n, size, (size >= 0) & (size % 1 == 0), "a whole number of units")

@@ -41,10 +41,14 @@ def read_design(declared: Declared) -> tuple[Trial, list[GroupingFactor], list[N
     )
     _require_treatment(formula, trial.arms.name)
     if options.time is None:
-        named = formula.columns | {name.strip() for name in (options.cluster, options.strata) if name}
+        named = formula.columns | {
+            name.strip() for name in (options.cluster, options.strata) if name
+        }
         # One column as both says that the treatment was drawn afresh inside its groups.
         blocks = set() if options.cluster and options.cluster == options.strata else named
-        refuse_undeclared_time(frame, trial.arms, named, (*formula.outcome.columns, *options.factors), blocks)
+        refuse_undeclared_time(
+            frame, trial.arms, named, (*formula.outcome.columns, *options.factors), blocks
+        )
     size, cell_sd = read_cells(frame, trial.outcome, options.n, options.sd, options.family)
     if trial.trials is not None:
         trial = trials_as_cells(trial, trial.trials)
@@ -62,10 +66,15 @@ def read_design(declared: Declared) -> tuple[Trial, list[GroupingFactor], list[N
     if declared.waves is not None:
         trial = replace(trial, waves=declared.waves)
         if options.follows_design and trial.sequences is None and declared.every_wave is None:
-            trial = replace(trial, follow_up=follow_up_weights(trial, declared.waves, formula, frame))
+            trial = replace(
+                trial, follow_up=follow_up_weights(trial, declared.waves, formula, frame)
+            )
     if trial.lost.any():
         trial = replace(trial, covariates=_covariates_of_all(declared))
-    notes = [*declared.notes, *design_notes(trial, factors, has_declared_strata=options.strata is not None)]
+    notes = [
+        *declared.notes,
+        *design_notes(trial, factors, has_declared_strata=options.strata is not None),
+    ]
     if is_winsorised(formula.outcome):
         for cuts in cuts_of(formula.outcome, frame[trial.kept]):
             notes.append(winsorised_outcome(outcome=formula.outcome.name, **asdict(cuts)))
@@ -81,36 +90,43 @@ def read_design(declared: Declared) -> tuple[Trial, list[GroupingFactor], list[N
 def _require_treatment(formula: Formula, treatment: str) -> None:
     if (True, ()) not in [split_treatment(term, treatment) for term in formula.terms]:
         raise InputError(
-            f"The formula needs the treatment as a term of its own, as in 'y ~ {treatment} + ...'. If {treatment!r} is "
-            "not the column of random assignment, name that with treatment=."
+            f"The formula needs the treatment as a term of its own, as in 'y ~ {treatment} + "
+            f"...'. If {treatment!r} is not the column of random assignment, name that with "
+            "treatment=."
         )
 
 
 def _refuse_takeup_in_formula(formula: Formula, takeup: str) -> None:
     if takeup in formula.columns:
         raise InputError(
-            f"The take-up column {takeup!r} is in the formula too. Take-up was not randomised: keep the assignment in "
-            "the formula, and name the treatment received with takeup= alone."
+            f"The take-up column {takeup!r} is in the formula too. Take-up was not randomised: "
+            "keep the assignment in the formula, and name the treatment received with takeup= "
+            "alone."
         )
 
 
 def _covariates_of_all(declared: Declared) -> dict[str, np.ndarray | Grouping]:
     """The formula's columns in every row, those that were lost too."""
     variables = [variable for term in declared.formula.terms for variable in term]
-    as_categories = {variable.columns[0] for variable in variables if variable.is_column and variable.function}
+    as_categories = {
+        variable.columns[0] for variable in variables if variable.is_column and variable.function
+    }
     names = dict.fromkeys(name for variable in variables for name in variable.columns)
     del names[declared.treatment.strip()]
     covariates: dict[str, np.ndarray | Grouping] = {}
     for name in names:
         read = read_labels if name in as_categories else read_covariate
-        # A call can use a column that is no covariate as it stands, and a lost row may hold anything.
+        # A call can use a column that is no covariate as it stands, and a lost row may hold
+        # anything.
         with contextlib.suppress(InputError):
             covariates[name] = read(column(declared.frame, name))
     return covariates
 
 
 @note
-def winsorised_outcome(*, outcome: str, lower: float | None, upper: float | None, below: int, above: int) -> str:
+def winsorised_outcome(
+    *, outcome: str, lower: float | None, upper: float | None, below: int, above: int
+) -> str:
     changes = []
     if lower is not None:
         changes.append(f"values below {lower:,.7g} are raised to it ({below:,} of them)")
@@ -119,6 +135,6 @@ def winsorised_outcome(*, outcome: str, lower: float | None, upper: float | None
     if lower is None or upper is None:
         changes.append(f"the {'lower' if lower is None else 'upper'} end is left as it is")
     return (
-        f"The effect is on the winsorised outcome, {outcome}, and leaves out any effect beyond the cut. All arms "
-        f"share the cut: {', and '.join(changes)}."
+        f"The effect is on the winsorised outcome, {outcome}, and leaves out any effect beyond "
+        f"the cut. All arms share the cut: {', and '.join(changes)}."
     )

@@ -12,14 +12,21 @@ from bayesrct.models.trial.declared import Options
 
 
 def read_sigma_by(rows: pd.DataFrame, options: Options, sample: Sample) -> list[Grouping]:
-    """The factors of the residual SD, with the arms last so that every other level shares their ratio."""
+    """The factors of the residual SD, with the arms last so that every other level
+    shares their ratio.
+    """
     names = [options.sigma_by] if isinstance(options.sigma_by, str) else options.sigma_by
     if isinstance(names, int | float):
-        raise InputError(f"Give sigma_by= as a list of columns, or [] for one residual SD; not {names!r}.")
+        raise InputError(
+            f"Give sigma_by= as a list of columns, or [] for one residual SD; not {names!r}."
+        )
     family = get_family(options.family)
     if not family.has_sigma:
         if names:
-            raise InputError(f"The family {options.family!r} has no sigma, so sigma_by= does not apply. Remove it.")
+            raise InputError(
+                f"The family {options.family!r} has no sigma, so sigma_by= does not apply. Remove "
+                "it."
+            )
         return []
     if names is None:
         # Through a log link, each site has its own scale already.
@@ -32,7 +39,10 @@ def read_sigma_by(rows: pd.DataFrame, options: Options, sample: Sample) -> list[
         factor = sample.arms if values.name == sample.arms.name else read_labels(values)
         check_labelled(factor, np.ones(len(rows), dtype=bool), None)
         if len(factor) > sample.size.sum() / 2:
-            raise InputError(f"sigma_by={name!r} has {len(factor):,} levels, too many to each have an SD. Group them.")
+            raise InputError(
+                f"sigma_by={name!r} has {len(factor):,} levels, too many to each have an SD. "
+                "Group them."
+            )
         if len(factor) > 1:
             factors[factor.name] = factor
     return sorted(factors.values(), key=lambda factor: factor is sample.arms)

@@ -1,4 +1,6 @@
-"""Tell a table of totals, whose trials are separate people, from counts in units that may have been assigned whole."""
+"""Tell a table of totals, whose trials are separate people, from counts in units that
+may have been assigned whole.
+"""
 
 import numpy as np
 import pandas as pd
@@ -10,8 +12,11 @@ from bayesrct.data.trial import Trial
 from bayesrct.models.trial.roles import GroupingFactor
 
 
-def require_totals(formula: Formula, frame: pd.DataFrame, trial: Trial, factors: list[GroupingFactor]) -> None:
-    """Refuse binomial rows that are in no cluster, unless they are each arm's totals in the cells of a table.
+def require_totals(
+    formula: Formula, frame: pd.DataFrame, trial: Trial, factors: list[GroupingFactor]
+) -> None:
+    """Refuse binomial rows that are in no cluster, unless they are each arm's totals in the cells
+    of a table.
 
     The cells are the design's groups, or those crossed with the formula's covariates.
     """
@@ -19,22 +24,33 @@ def require_totals(formula: Formula, frame: pd.DataFrame, trial: Trial, factors:
     rows = trial.kept if trial.cluster is None else trial.kept & (trial.cluster.codes < 0)
     if (trial.trials[rows] <= 1).all():
         return
-    groups = [group.codes for group in (trial.site, trial.strata, *(one.group for one in factors)) if group is not None]
-    names = {name for term in formula.all_terms for variable in term for name in variable.columns} - {trial.arms.name}
+    groups = [
+        group.codes
+        for group in (trial.site, trial.strata, *(one.group for one in factors))
+        if group is not None
+    ]
+    names = {
+        name for term in formula.all_terms for variable in term for name in variable.columns
+    } - {trial.arms.name}
     covariates = [read_labels(column(frame, name), as_typed=True).codes for name in sorted(names)]
     if _is_table(trial, rows, groups) or _is_table(trial, rows, groups + covariates):
         return
     raise InputError(
-        f"An arm has several rows of {formula.outcome.name!r} ({listing(frame.index[rows], 4)}), and the effect's "
-        "error depends on what was randomised. If each row was assigned whole, as a ward or a patient is, give it an "
-        "identifier and pass that as cluster=. If the people in the rows were assigned one by one, add up each arm's "
-        "rows, or name what divides them as strata= or as a covariate."
+        f"An arm has several rows of {formula.outcome.name!r} ({listing(frame.index[rows], 4)}), "
+        "and the effect's error depends on what was randomised. If each row was assigned whole, "
+        "as a ward or a patient is, give it an identifier and pass that as cluster=. If the "
+        "people in the rows were assigned one by one, add up each arm's rows, or name what "
+        "divides them as strata= or as a covariate."
     )
 
 
 def _is_table(trial: Trial, rows: np.ndarray, margins: list[np.ndarray]) -> bool:
-    """Whether no arm has two rows in a cell, and most cells compare arms, as those of a ward's own covariate don't."""
-    cells = np.unique(np.column_stack([rows, *margins])[rows], axis=0, return_inverse=True)[1].ravel()
+    """Whether no arm has two rows in a cell, and most cells compare arms, as those of a
+    ward's own covariate don't.
+    """
+    cells = np.unique(np.column_stack([rows, *margins])[rows], axis=0, return_inverse=True)[
+        1
+    ].ravel()
     table = pd.DataFrame({"cell": cells, "arm": trial.arms.codes[rows]})
     # A table may be split further by what came of the assignment.
     if trial.takeup is not None:

@@ -1,6 +1,7 @@
 """Refuse a rollout or a crossover that was given without `time=`.
 
-Its periods would be read as strata of separate people, or its clusters as blocks, and either gives a wrong interval.
+Its periods would be read as strata of separate people, or its clusters as blocks, and either gives
+a wrong interval.
 A crossover's trend would pass for an effect, unless its sequences are about equally common.
 """
 
@@ -13,8 +14,11 @@ from bayesrct.core.errors import InputError
 from bayesrct.core.limits import MAX_WAVES
 from bayesrct.data.frame import Grouping
 
-_NAMES_OF_TIME = re.compile(r"time|period|wave|round|step|phase|year|quarter|month|week|day|date|visit|^t$", re.I)
-# A rollout's treated share rises by more than this. Few other columns pass, so few pairs are compared.
+_NAMES_OF_TIME = re.compile(
+    r"time|period|wave|round|step|phase|year|quarter|month|week|day|date|visit|^t$", re.I
+)
+# A rollout's treated share rises by more than this. Few other columns pass, so few pairs are
+# compared.
 _LEAST_RISE = 0.2
 # With fewer, a small table could have a rollout's shape by chance.
 _FEWEST_SWITCHES = 3
@@ -24,24 +28,38 @@ _FEWEST_CELLS = 12
 def refuse_undeclared_time(
     frame: pd.DataFrame, arms: Grouping, named: set[str], outcome: tuple[str, ...], blocks: set[str]
 ) -> None:
-    """Look for groups that start treatment at different periods. `named` has the columns that the model names.
+    """Look for groups that start treatment at different periods. `named` has the columns that the
+    model names.
 
-    The periods may be any column with a name or a type of time. Otherwise the model must name both columns. A
-    crossover is looked for among the `blocks`, inside which the arms would be compared.
+    The periods may be any column with a name or a type of time. Otherwise the model must name both
+    columns. A crossover is looked for among the `blocks`, inside which the arms would be compared.
     """
     assigned = arms.codes >= 0
     treated = arms.codes[assigned] > 0
-    columns = {str(name): values for name, values in frame.items() if name not in (arms.name, *outcome)}
+    columns = {
+        str(name): values for name, values in frame.items() if name not in (arms.name, *outcome)
+    }
 
     def codes_of(name: str) -> np.ndarray:
         values = columns[name][assigned]
-        return pd.factorize(values.astype(str) if values.dtype == object else values, use_na_sentinel=False)[0]
+        return pd.factorize(
+            values.astype(str) if values.dtype == object else values, use_na_sentinel=False
+        )[0]
 
-    of_time = [name for name, values in columns.items() if _NAMES_OF_TIME.search(name) or values.dtype.kind in "Mm"]
-    # A staircase looks the same with its groups and periods exchanged, so the likelier periods are tried first.
+    of_time = [
+        name
+        for name, values in columns.items()
+        if _NAMES_OF_TIME.search(name) or values.dtype.kind in "Mm"
+    ]
+    # A staircase looks the same with its groups and periods exchanged, so the likelier periods are
+    # tried first.
     # The first rows rule out most covariates, which spares counting the values of each.
     first = np.flatnonzero(assigned)[: 2 * MAX_WAVES]
-    with_few = [name for name in named & set(columns) if len(set(map(str, columns[name].iloc[first]))) <= MAX_WAVES]
+    with_few = [
+        name
+        for name in named & set(columns)
+        if len(set(map(str, columns[name].iloc[first]))) <= MAX_WAVES
+    ]
     others = sorted(set(with_few) - set(of_time), key=lambda name: (codes_of(name).max(), name))
     for time in (*of_time, *others):
         period = codes_of(time)
@@ -51,9 +69,10 @@ def refuse_undeclared_time(
         for group in sorted(blocks & set(columns) - {time}) if time in of_time else []:
             if _is_uneven_crossover(codes_of(group), period, treated):
                 raise InputError(
-                    f"The groups of {group!r} change arms over {time!r} in orders that are not equally common, so a "
-                    f"trend would pass for an effect. For a crossover, say so with time={time!r}, and give what was "
-                    f"randomised as unit= or cluster=, as in unit={group!r}."
+                    f"The groups of {group!r} change arms over {time!r} in orders that are not "
+                    "equally common, so a trend would pass for an effect. For a crossover, say so "
+                    f"with time={time!r}, and give what was randomised as unit= or cluster=, as "
+                    f"in unit={group!r}."
                 )
         if np.ptp(share) < _LEAST_RISE:
             continue
@@ -61,25 +80,31 @@ def refuse_undeclared_time(
         for group in sorted(groups, key=lambda name: name not in named):
             if _is_staircase(codes_of(group), period, treated):
                 raise InputError(
-                    f"The groups of {group!r} start the treatment {arms.name!r} at different values of {time!r}, as in "
-                    f"a stepped wedge or a wait list. Say so with time={time!r}, and give what was randomised as "
-                    f"cluster= or unit=, as in cluster={group!r}."
+                    f"The groups of {group!r} start the treatment {arms.name!r} at different "
+                    f"values of {time!r}, as in a stepped wedge or a wait list. Say so with "
+                    f"time={time!r}, and give what was randomised as cluster= or unit=, as in "
+                    f"cluster={group!r}."
                 )
 
 
 def _is_staircase(group: np.ndarray, period: np.ndarray, treated: np.ndarray) -> bool:
-    """Whether each group has one arm in a period, and the periods have an order in which no group stops treatment."""
+    """Whether each group has one arm in a period, and the periods have an order in
+    which no group stops treatment.
+    """
     if (cells := _switching_cells(group, period, treated)) is None:
         return False
     on, off = cells
-    # Whether some group is untreated in one period and treated in another, which puts the first before the second.
+    # Whether some group is untreated in one period and treated in another, which puts the first
+    # before the second.
     before = (1.0 * off).T @ on > 0
     is_staggered = (on.any(axis=0) & off.any(axis=0)).any()
     return bool(is_staggered and not (before & before.T).any())
 
 
 def _is_uneven_crossover(group: np.ndarray, period: np.ndarray, treated: np.ndarray) -> bool:
-    """Whether groups change arms both ways, and a trend could move their comparison by half of its error."""
+    """Whether groups change arms both ways, and a trend could move their comparison by
+    half of its error.
+    """
     if (cells := _switching_cells(group, period, treated)) is None:
         return False
     on, off = cells
@@ -91,7 +116,10 @@ def _is_uneven_crossover(group: np.ndarray, period: np.ndarray, treated: np.ndar
 def _switching_cells(
     group: np.ndarray, period: np.ndarray, treated: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """Mark the treated and the untreated cells, as (group, period). None unless each has one arm, and many change."""
+    """Mark the treated and the untreated cells, as (group, period).
+
+    None unless each has one arm, and many change.
+    """
     shape = (group.max() + 1, period.max() + 1)
     if shape[0] * shape[1] > 3 * len(group):
         return None

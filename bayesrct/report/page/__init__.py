@@ -1,1 +1,4 @@
-"""`fit.rct.report`: one offline page for whoever decides. Its HTML, styles, scripts and words are in templates/."""
+"""`fit.rct.report`: one offline page for whoever decides.
+
+Its HTML, styles, scripts and words are in templates/.
+"""

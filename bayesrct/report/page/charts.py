@@ -1,4 +1,6 @@
-"""Where a chart's marks go, in percent of its width. templates/parts.html draws them, and keeps labels as text."""
+"""Where a chart's marks go, in percent of its width. templates/parts.html draws them,
+and keeps labels as text.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -43,7 +45,9 @@ class Range(NamedTuple):
             return signed(number)
         decimals = 1 - int(np.floor(np.log10(se)))
         rounded = round(float(number), decimals)
-        return f"{rounded:+,.{max(decimals, 0)}f}".replace("-", "\N{MINUS SIGN}") if rounded else "0"
+        return (
+            f"{rounded:+,.{max(decimals, 0)}f}".replace("-", "\N{MINUS SIGN}") if rounded else "0"
+        )
 
 
 @dataclass(frozen=True)
@@ -71,8 +75,14 @@ class Axis:
         """The place and text of a few round numbers, clear of the ends."""
         from matplotlib.ticker import MaxNLocator
 
-        numbers = MaxNLocator(nbins=6, steps=[1, 2, 2.5, 5, 10]).tick_values(self.lowest, self.highest)
-        return [(self.place(number), amount(number)) for number in numbers if 4 < self.place(number) < 96]
+        numbers = MaxNLocator(nbins=6, steps=[1, 2, 2.5, 5, 10]).tick_values(
+            self.lowest, self.highest
+        )
+        return [
+            (self.place(number), amount(number))
+            for number in numbers
+            if 4 < self.place(number) < 96
+        ]
 
     def histogram(self, draws: np.ndarray) -> str:
         """An SVG path in a box of 100 by 100, whose tallest bar nearly fills it."""
@@ -102,4 +112,6 @@ class Figure:
     @property
     def axis(self) -> Axis:
         """Wide enough for every row."""
-        return Axis.around([end for chart in self.charts for row in chart.rows for end in (row.lower, row.upper)])
+        return Axis.around(
+            [end for chart in self.charts for row in chart.rows for end in (row.lower, row.upper)]
+        )

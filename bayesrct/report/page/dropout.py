@@ -14,14 +14,19 @@ from bayesrct.posterior.fit import Fit
 from bayesrct.report.page.charts import Range
 from bayesrct.report.page.terms import Terms, Vocabulary
 
-# The lost may differ from the rest of their arm by this many SDs, in opposite directions in the two arms.
+# The lost may differ from the rest of their arm by this many SDs, in opposite directions in the two
+# arms.
 _PLAUSIBLE_SDS = 0.25
-# Trimming a small share from one tail of a normal moves its mean by about that share of this many SDs.
+# Trimming a small share from one tail of a normal moves its mean by about that share of this many
+# SDs.
 _TAIL_SDS = 2.0
 
 
 class LostCount(NamedTuple):
-    """People with no result, out of those `assigned`, for each arm with the control first. None is weighted."""
+    """People with no result, out of those `assigned`, for each arm with the control first.
+
+    None is weighted.
+    """
 
     lost: np.ndarray
     assigned: np.ndarray
@@ -31,8 +36,9 @@ class LostCount(NamedTuple):
 class ArmsDropout:
     """One treated arm against the control.
 
-    `shifts` are the least and the most that attrition could add to the effect of assignment, in outcome units. `bounds`
-    (Lee's), their `interval` and the `tipping` point are in the units shown.
+    `shifts` are the least and the most that attrition could add to the effect of assignment, in
+    outcome units. `bounds` (Lee's), their `interval` and the `tipping` point are in the units
+    shown.
     """
 
     is_uneven: bool
@@ -45,7 +51,10 @@ class ArmsDropout:
 
 @dataclass(frozen=True)
 class Dropout:
-    """`rounds` has the losses at each wave by its name, or at the only one. Followed units may have `missed_all`."""
+    """`rounds` has the losses at each wave by its name, or at the only one.
+
+    Followed units may have `missed_all`.
+    """
 
     rounds: dict[str, LostCount]
     missed_all: LostCount | None
@@ -53,7 +62,9 @@ class Dropout:
     assumption: str
 
 
-def dropout_of(fit: Fit, terms: Terms, names: Vocabulary, break_evens: list[float]) -> Dropout | None:
+def dropout_of(
+    fit: Fit, terms: Terms, names: Vocabulary, break_evens: list[float]
+) -> Dropout | None:
     """None if no one was lost, or the fit does not know who was, or the lost had no one arm."""
     trial = trial_of(fit.spec)
     if trial is None or trial.sequences is not None:
@@ -88,7 +99,12 @@ def dropout_of(fit: Fit, terms: Terms, names: Vocabulary, break_evens: list[floa
             tipping_sds=abs(tipping) / fit.spec.outcome_sd,
         )
         arms.append(dropout)
-    return Dropout(rounds=_rounds(trial, names), missed_all=_missed_all(trial), arms=arms, assumption=assumption)
+    return Dropout(
+        rounds=_rounds(trial, names),
+        missed_all=_missed_all(trial),
+        arms=arms,
+        assumption=assumption,
+    )
 
 
 def _rounds(trial: Trial, names: Vocabulary) -> dict[str, LostCount]:
@@ -115,7 +131,9 @@ def _count(trial: Trial, rows: np.ndarray, lost: np.ndarray) -> LostCount:
     people = np.ones(len(rows)) if trial.size is None else np.nan_to_num(trial.size)
 
     def total(among: np.ndarray) -> np.ndarray:
-        return np.bincount(trial.arms.codes[among], people[among], len(trial.arms)).round().astype(int)
+        return (
+            np.bincount(trial.arms.codes[among], people[among], len(trial.arms)).round().astype(int)
+        )
 
     return LostCount(lost=total(rows & lost), assigned=total(rows))
 
@@ -131,17 +149,25 @@ def _is_uneven(fit: Fit) -> np.ndarray:
 
 
 def _lee_bounds(fit: Fit) -> np.ndarray | None:
-    """For each treated arm, the two bounds, the ends of their interval, and the estimate on their population."""
+    """For each treated arm, the two bounds, the ends of their interval, and the
+    estimate on their population.
+    """
     try:
         found = bounds(fit)
     except (InputError, NotApplicableError):
         # As where the lost lack a weight or a place in the design.
         return None
-    figures = np.column_stack([found[name] for name in ("lower_bound", "upper_bound", "lower", "upper", "estimate")])
+    figures = np.column_stack(
+        [found[name] for name in ("lower_bound", "upper_bound", "lower", "upper", "estimate")]
+    )
     return figures if np.isfinite(figures).all() else None
 
 
 def _tipping(fit: Fit, terms: Terms, arm: int, break_even: float) -> float:
-    """How far the treated arm's lost must be from its rest, and the control's the other way, to just break even."""
-    found = tipping_point(fit, threshold=break_even, of="compliers" if terms.of == "compliers" else "effect")
+    """How far the treated arm's lost must be from its rest, and the control's the other
+    way, to just break even.
+    """
+    found = tipping_point(
+        fit, threshold=break_even, of="compliers" if terms.of == "compliers" else "effect"
+    )
     return float(found["difference"].sel(lost="both").to_numpy().ravel()[arm])

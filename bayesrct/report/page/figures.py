@@ -1,4 +1,6 @@
-"""Numbers as a reader with no statistics sees them. templates/verdict.js writes them in the same way."""
+"""Numbers as a reader with no statistics sees them. templates/verdict.js writes them in
+the same way.
+"""
 
 import decimal
 import math
@@ -26,7 +28,9 @@ def share(part: float) -> str:
 
 
 def amount(number: float, *, exact: bool = False) -> str:
-    """Three significant digits, or all that a user would type, with commas and a true minus sign."""
+    """Three significant digits, or all that a user would type, with commas and a true
+    minus sign.
+    """
     context = _ALL_DIGITS if exact else _THREE_DIGITS
     rounded = context.create_decimal(repr(float(number))).normalize()
     return f"{rounded:z,f}".replace("-", "\N{MINUS SIGN}")

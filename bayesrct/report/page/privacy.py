@@ -1,4 +1,6 @@
-"""Keep out of a page whatever could tell of one person: small groups' figures, and labels in the notes."""
+"""Keep out of a page whatever could tell of one person: small groups' figures, and
+labels in the notes.
+"""
 
 import re
 from collections.abc import Iterable
@@ -10,10 +12,19 @@ from bayesrct.core.notes import Note, note
 from bayesrct.data.frame import Grouping
 from bayesrct.models.specification import ReviewSpecification, Specification, TrialSpecification
 
-# An arm with fewer people than this has no figure of its own, and nor has a group with fewer in any arm.
+# An arm with fewer people than this has no figure of its own, and nor has a group with fewer in any
+# arm.
 FEWEST_PEOPLE = 10
-# These notes list columns of the model, such as 'C(village)[Tuzla]'. "text" is any note of a file of format 1.
-_OF_COLUMNS = ("dropped_columns", "nearly_collinear", "imbalance", "lasso_choice", "priors_on_rows_only", "text")
+# These notes list columns of the model, such as 'C(village)[Tuzla]'. "text" is any note of a file
+# of format 1.
+_OF_COLUMNS = (
+    "dropped_columns",
+    "nearly_collinear",
+    "imbalance",
+    "lasso_choice",
+    "priors_on_rows_only",
+    "text",
+)
 # These give each arm's losses, or say what its outcomes were.
 _OF_ARMS = ("units_analysed", "attrition_by_arm", "attrition_not_compared", "few_nonzero_outcomes")
 _LEVEL = re.compile(r"""\[.*?\](?=['":])""")
@@ -41,7 +52,10 @@ def people_in(spec: Specification, group: Grouping) -> np.ndarray:
 
 
 def has_large_arms(spec: Specification) -> bool:
-    """Whether an arm's own figures may be shown. With the effects, one arm's mean would give away every other's."""
+    """Whether an arm's own figures may be shown.
+
+    With the effects, one arm's mean would give away every other's.
+    """
     if isinstance(spec, ReviewSpecification):
         return True
     everyone = Grouping("everyone", np.zeros(len(spec.y), dtype=int), np.array(["everyone"]))
@@ -57,7 +71,9 @@ def large_groups(spec: Specification, group: Grouping) -> np.ndarray:
 
 
 def shown_subgroups(spec: Specification, group: Grouping) -> np.ndarray:
-    """The same, where the average less the groups shown would give away the rest, which must then be many."""
+    """The same, where the average less the groups shown would give away the rest, which
+    must then be many.
+    """
     shown = large_groups(spec, group)
     return shown if shown.all() else _hiding_enough(shown, people_in(spec, group))
 
@@ -80,7 +96,9 @@ def _hiding_enough(shown: np.ndarray, people: np.ndarray) -> np.ndarray:
 
 
 def public_notes(spec: Specification, notes: Iterable[Note]) -> list[Note]:
-    """The notes without the levels of covariates, the cuts of winsorising, or any that names a small group."""
+    """The notes without the levels of covariates, the cuts of winsorising, or any that
+    names a small group.
+    """
     if not isinstance(spec, TrialSpecification):
         return list(notes)
     private = _private_labels(spec)
@@ -116,15 +134,25 @@ def _is_of_small_groups(spec: TrialSpecification, note: Note) -> bool:
             one is not None and one.name == note.facts["column"]
             for one in (spec.analysed.cluster, spec.analysed.strata)
         )
-        return group is None or is_design or not large_groups(spec, replace(group, codes=group.codes.astype(int))).all()
+        return (
+            group is None
+            or is_design
+            or not large_groups(spec, replace(group, codes=group.codes.astype(int))).all()
+        )
     if note.kind in _OF_ARMS:
         return not has_large_arms(spec)
     return note.kind == "sites_without_estimate"
 
 
 def _private_labels(spec: TrialSpecification) -> set[str]:
-    """The labels of strata, clusters, small sites and other groups, quoted as a note would quote them."""
-    groups = [spec.analysed.strata, spec.analysed.cluster, *(term.group for term in spec.groups if term.role != "site")]
+    """The labels of strata, clusters, small sites and other groups, quoted as a note
+    would quote them.
+    """
+    groups = [
+        spec.analysed.strata,
+        spec.analysed.cluster,
+        *(term.group for term in spec.groups if term.role != "site"),
+    ]
     labels = {repr(str(label)) for group in groups if group is not None for label in group.labels}
     if spec.site_term is not None:
         site = spec.site_term.group
@@ -135,9 +163,15 @@ def _private_labels(spec: TrialSpecification) -> set[str]:
 
 @note
 def winsorised_without_cuts() -> str:
-    return "The most extreme outcomes were capped, at the same cut in all arms. Any effect beyond the cut is left out."
+    return (
+        "The most extreme outcomes were capped, at the same cut in all arms. Any effect beyond "
+        "the cut is left out."
+    )
 
 
 @note
 def notes_withheld(*, count: int) -> str:
-    return f"Notes left out because they name small groups: {count}. The analyst has them, in the fit's summary."
+    return (
+        f"Notes left out because they name small groups: {count}. The analyst has them, in the "
+        "fit's summary."
+    )

@@ -11,7 +11,12 @@ from bayesrct.core.pages import html_path, read_template, write_page
 from bayesrct.elicitation.questions import read_text
 from bayesrct.engines.convergence import convergence_failure
 from bayesrct.models.priors.takeup import TAKEUP_KEY
-from bayesrct.models.specification import ReviewSpecification, Specification, TrialSpecification, trial_of
+from bayesrct.models.specification import (
+    ReviewSpecification,
+    Specification,
+    TrialSpecification,
+    trial_of,
+)
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
 from bayesrct.report.page import figures
@@ -45,11 +50,13 @@ def report(
     outcome_unit: str | None = None,
     labels: Mapping[Any, str] | None = None,
 ) -> Path:
-    """Write a page that tells a reader with no statistics what to choose, whether it pays, and how sure that is.
+    """Write a page that tells a reader with no statistics what to choose, whether it pays, and how
+    sure that is.
 
-    The reader can change the cost, the value and the prior, and the probability follows: it is `cost_benefit`'s, of
-    the fit `with_prior`. The page opens under this fit's own prior. It is one HTML file that works offline and prints.
-    It holds no rows, and no figure of an arm of under ten people, or of a site, subgroup or wave with so few in one.
+    The reader can change the cost, the value and the prior, and the probability follows: it is
+    `cost_benefit`'s, of the fit `with_prior`. The page opens under this fit's own prior. It is one
+    HTML file that works offline and prints. It holds no rows, and no figure of an arm of under ten
+    people, or of a site, subgroup or wave with so few in one.
 
     Parameters
     ----------
@@ -60,25 +67,29 @@ def report(
     value : float
         Money for each unit of effect. Negative if a lower outcome is the good one.
     priors : dict, optional
-        The priors to choose from, by name. Each takes a further fit. The default prior is always offered.
+        The priors to choose from, by name. Each takes a further fit. The default prior is always
+        offered.
     of : {"effect", "sample", "compliers", "new_site"}
         Whose effect the decision rests on.
     cost_offered, discount : float, optional
         As for `cost_benefit`.
     priors_of : {"effect", "compliers"}, optional
-        What `priors` are about. By default each one's own `about`, which the questionnaire's have. One without is about
-        the compliers if ``of="compliers"``, and otherwise the effect; with stones, it then needs this keyword.
+        What `priors` are about. By default each one's own `about`, which the questionnaire's have.
+        One without is about the compliers if ``of="compliers"``, and otherwise the effect; with
+        stones, it then needs this keyword.
     title, introduction : str, optional
-        The page's heading, and what to say of the programme below the verdict. A blank line starts a paragraph.
+        The page's heading, and what to say of the programme below the verdict. A blank line starts
+        a paragraph.
     currency : str, optional
         Written before each sum, such as "$" or "KES".
     per : str
         What one `cost` pays for, such as "firm".
     outcome_unit : str, optional
-        What one `value` is for, such as "point". By default "unit", or "case" for an outcome of yes or no.
+        What one `value` is for, such as "point". By default "unit", or "case" for an outcome of yes
+        or no.
     labels : dict, optional
-        Words for the outcome, arms, sites, columns and priors, by their names. The key of a subgroup or a wave is
-        written as ``"female=1"`` or ``"year=2020"``.
+        Words for the outcome, arms, sites, columns and priors, by their names. The key of a
+        subgroup or a wave is written as ``"female=1"`` or ``"year=2020"``.
 
     Returns
     -------
@@ -92,14 +103,21 @@ def report(
     >>> import tempfile
     >>> fit = rct.fit("business ~ treat", rct.datasets.bosnia_applicants(), seed=1)
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     page = fit.rct.report(f"{folder}/loans.html", cost=80, value=2000, labels={"business": "owning a business"})
+    ...     page = fit.rct.report(
+    ...         f"{folder}/loans.html",
+    ...         cost=80,
+    ...         value=2000,
+    ...         labels={"business": "owning a business"},
+    ...     )
     >>> page.name
     'loans.html'
     """
     target = html_path(path, call="report")
     title = read_text(title, "title")
     introduction = read_text(introduction, "introduction")
-    terms = read_terms(fit, cost=cost, value=value, of=of, cost_offered=cost_offered, discount=discount)
+    terms = read_terms(
+        fit, cost=cost, value=value, of=of, cost_offered=cost_offered, discount=discount
+    )
     names = read_names(fit, labels=labels, per=per, outcome_unit=outcome_unit, currency=currency)
     views = sample_views(fit, priors, priors_of, terms, names)
 
@@ -120,7 +138,8 @@ def report(
         target,
         package=_PACKAGE,
         scripts=["figures.js", "verdict.js", "page.js"],
-        title=title or ("Does the programme pay?" if len(names.arms) == 1 else "Which option pays best?"),
+        title=title
+        or ("Does the programme pay?" if len(names.arms) == 1 else "Which option pays best?"),
         introduction=introduction,
         terms=terms,
         names=names,

@@ -19,7 +19,12 @@ from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.reweighting import INTERVAL_LEVELS
 from bayesrct.posterior.tree import SAMPLE
 from bayesrct.report.page.charts import Axis, Chart, Figure, Range
-from bayesrct.report.page.privacy import has_large_arms, large_groups, shown_exposures, shown_subgroups
+from bayesrct.report.page.privacy import (
+    has_large_arms,
+    large_groups,
+    shown_exposures,
+    shown_subgroups,
+)
 from bayesrct.report.page.terms import Vocabulary
 from bayesrct.report.page.views import View, by_arm
 
@@ -29,7 +34,10 @@ MOST_ROWS = 60
 
 @dataclass(frozen=True)
 class Sections:
-    """Each list has an item for each treated arm, unless it says otherwise. Effects are in the units shown."""
+    """Each list has an item for each treated arm, unless it says otherwise.
+
+    Effects are in the units shown.
+    """
 
     views: list[View]
     names: Vocabulary
@@ -44,7 +52,8 @@ class Sections:
         ends = []
         for view in self.views:
             lower, upper = np.quantile(self._shown(view.gain.effect), [0.025, 0.975], axis=1)
-            # A share of the interval, and not a further quantile: under weak take-up the tails are very long.
+            # A share of the interval, and not a further quantile: under weak take-up the tails are
+            # very long.
             ends += [*(lower - 0.25 * (upper - lower)), *(upper + 0.25 * (upper - lower))]
         width = max(ends) - min(ends)
         marks = self.names.scale * np.array(break_evens)
@@ -56,7 +65,11 @@ class Sections:
         found = []
         for draws in self._shown(view.gain.effect):
             found.append(
-                {"range": Range.of_draws("", draws), "rises": np.mean(draws > 0), "path": axis.histogram(draws)}
+                {
+                    "range": Range.of_draws("", draws),
+                    "rises": np.mean(draws > 0),
+                    "path": axis.histogram(draws),
+                }
             )
         return found
 
@@ -70,7 +83,9 @@ class Sections:
             return None
 
     def beliefs(self) -> dict[str, Figure]:
-        """By what the priors are about: each one before the evidence, if it has a density to draw, and after it."""
+        """By what the priors are about: each one before the evidence, if it has a
+        density to draw, and after it.
+        """
         figures = {}
         for about in dict.fromkeys(view.about for view in self.views if not view.is_default):
             views = [view for view in self.views if view.is_default or view.about == about]
@@ -82,7 +97,9 @@ class Sections:
                 ):
                     if belief is not None:
                         lower, middle, upper = self.names.scale * belief.ppf(INTERVAL_LEVELS)
-                        chart.rows.append(Range(f"{view.name}: before", lower, middle, upper, style="before"))
+                        chart.rows.append(
+                            Range(f"{view.name}: before", lower, middle, upper, style="before")
+                        )
                     chart.rows.append(Range.of_draws(label, draws))
             figures[about] = Figure(charts)
         return figures
@@ -98,7 +115,10 @@ class Sections:
         return [Range.of_draws("", share) for share in shares], Figure(self._charts(draws))
 
     def took_part(self) -> list[float]:
-        """The share of each arm that was seen to take part, the control first. Empty if that may not be shown."""
+        """The share of each arm that was seen to take part, the control first.
+
+        Empty if that may not be shown.
+        """
         trial = trial_of(self.fit.spec)
         if trial is None or trial.takeup is None or not has_large_arms(self.fit.spec):
             return []
@@ -115,7 +135,8 @@ class Sections:
         effects = wave_effects(self.fit).sel(wave=wave.labels)
         shown = shown_subgroups(self.fit.spec, wave)
         draws = [
-            (self.names.of_level(wave.name, wave.labels[at]), effects.isel(wave=at)) for at in np.flatnonzero(shown)
+            (self.names.of_level(wave.name, wave.labels[at]), effects.isel(wave=at))
+            for at in np.flatnonzero(shown)
         ]
         return Figure(self._charts(draws), hidden=int((~shown).sum()))
 
@@ -126,7 +147,10 @@ class Sections:
         except NotApplicableError:
             return None
         shown = shown_exposures(self.fit.spec)
-        draws = [(f"In its period {one['exposure'].item()}", one) for one in effects.transpose("exposure", ...)[shown]]
+        draws = [
+            (f"In its period {one['exposure'].item()}", one)
+            for one in effects.transpose("exposure", ...)[shown]
+        ]
         return Figure(self._charts(draws), hidden=int((~shown).sum()))
 
     def sites(self) -> Figure | None:
@@ -137,34 +161,57 @@ class Sections:
             return None
         site = self.fit.site_term.group
         shown = large_groups(self.fit.spec, site) & (len(site) <= MOST_ROWS)
-        draws = [(self.names.of(site.labels[at]), effects.isel(site=at)) for at in np.flatnonzero(shown)]
+        draws = [
+            (self.names.of(site.labels[at]), effects.isel(site=at)) for at in np.flatnonzero(shown)
+        ]
         charts = self._charts(draws)
-        overall = self._charts([("On average", effect(self.fit)), ("Somewhere new", new_site(self.fit))], style="key")
+        overall = self._charts(
+            [("On average", effect(self.fit)), ("Somewhere new", new_site(self.fit))], style="key"
+        )
         for chart, last in zip(charts, overall, strict=True):
             chart.rows.sort(key=lambda row: -row.middle)
             chart.rows.extend(last.rows)
         return Figure(charts, hidden=int((~shown).sum()))
 
     def subgroups(self) -> list[Figure]:
-        """For each column that the formula lets the effect differ by: each subgroup's effect, then differences."""
+        """For each column that the formula lets the effect differ by: each subgroup's
+        effect, then differences.
+        """
         spec = self.fit.spec
         not_subgroups = [None if spec.site_term is None else spec.site_term.group]
         if isinstance(spec, TrialSpecification):
             waves = spec.trial.waves
-            not_subgroups += [spec.trial.cluster] if waves is None else [spec.trial.cluster, waves.wave, waves.unit]
+            not_subgroups += (
+                [spec.trial.cluster]
+                if waves is None
+                else [spec.trial.cluster, waves.wave, waves.unit]
+            )
         skipped = {group.name for group in not_subgroups if group is not None}
-        return [self._subgroups_of(group) for name, group in moderating_categories(spec).items() if name not in skipped]
+        return [
+            self._subgroups_of(group)
+            for name, group in moderating_categories(spec).items()
+            if name not in skipped
+        ]
 
     def _subgroups_of(self, group: Grouping) -> Figure:
         title = f"By “{self.names.of(group.name)}”"
         if len(group) > MOST_ROWS:
             return Figure([], title, hidden=len(group))
         fit = self.fit
-        effects = fit.label(subgroup_means(fit, group)[..., 1:], (*SAMPLE, "subgroup"), subgroup=np.arange(len(group)))
+        effects = fit.label(
+            subgroup_means(fit, group)[..., 1:],
+            (*SAMPLE, "subgroup"),
+            subgroup=np.arange(len(group)),
+        )
         shown = np.flatnonzero(shown_subgroups(fit.spec, group))
-        draws = [(self.names.of_level(group.name, group.labels[at]), effects.isel(subgroup=at)) for at in shown]
+        draws = [
+            (self.names.of_level(group.name, group.labels[at]), effects.isel(subgroup=at))
+            for at in shown
+        ]
         charts = self._charts(draws)
-        differences = [(f"“{label}” minus “{draws[0][0]}”", later - draws[0][1]) for label, later in draws[1:]]
+        differences = [
+            (f"“{label}” minus “{draws[0][0]}”", later - draws[0][1]) for label, later in draws[1:]
+        ]
         for chart, last in zip(charts, self._charts(differences, style="key"), strict=True):
             chart.rows.extend(last.rows)
         return Figure(charts, title, hidden=len(group) - len(shown))
@@ -179,6 +226,8 @@ class Sections:
     def _charts(self, draws: list[tuple[str, xr.DataArray]], style: str = "") -> list[Chart]:
         charts = []
         for arm, title in enumerate(self._titles):
-            rows = [Range.of_draws(label, self._shown(values)[arm], style) for label, values in draws]
+            rows = [
+                Range.of_draws(label, self._shown(values)[arm], style) for label, values in draws
+            ]
             charts.append(Chart(title, [row for row in rows if np.isfinite(row.middle)]))
         return charts

@@ -29,12 +29,17 @@ class Terms:
     discount: float | None
 
     def stated_cost(self, arm: int) -> float:
-        """The figure that the reader sees and changes: the cost, or an uncertain one's mean to four digits."""
+        """The figure that the reader sees and changes: the cost, or an uncertain one's
+        mean to four digits.
+        """
         costs = self.costs[arm]
         return float(costs[0]) if len(costs) == 1 else float(f"{costs.mean():.4g}")
 
     def decide(self, gain: Gain) -> xr.Dataset:
-        """`cost_benefit` along `arm`, however many there are. One arm is chosen, or not, against doing nothing."""
+        """`cost_benefit` along `arm`, however many there are.
+
+        One arm is chosen, or not, against doing nothing.
+        """
         return decide(gain.along_arms(), self.costs, self.value, self.cost_offered)
 
 
@@ -60,20 +65,29 @@ class Vocabulary:
         return self.labels.get(label_text(label), str(label))
 
     def of_level(self, column: str, level: object) -> str:
-        """The same for a column's level, whose key may be `column=level`, since many columns have a 0 and a 1."""
+        """The same for a column's level, whose key may be `column=level`, since many
+        columns have a 0 and a 1.
+        """
         return self.labels.get(label_text(f"{column}={level}"), f"{self.of(column)}: {level}")
 
 
 def read_terms(fit: Fit, cost: Any, value: Any, of: str, cost_offered: Any, discount: Any) -> Terms:
     """Check the money, by putting it to the fit as it stands."""
     if of not in _DECIDED_ON:
-        raise InputError(f"A report's of= is one of {listing(_DECIDED_ON)}, not {of!r}. It shows each site anyway.")
+        raise InputError(
+            f"A report's of= is one of {listing(_DECIDED_ON)}, not {of!r}. It shows each site "
+            "anyway."
+        )
     if isinstance(fit.spec, ReviewSpecification) and len(fit.spec.effects) > 1:
-        raise NotApplicableError("A report puts a value on one outcome, and this review has several. Fit one alone.")
+        raise NotApplicableError(
+            "A report puts a value on one outcome, and this review has several. Fit one alone."
+        )
     cost_benefit(fit, cost, value, of, cost_offered=cost_offered, discount=discount)
     costs = read_costs(fit, cost)
     if any(len(own) > 1 and own.mean() <= 0 for own in costs):
-        raise InputError("A report's reader scales an uncertain cost up or down, so its mean must be above zero.")
+        raise InputError(
+            "A report's reader scales an uncertain cost up or down, so its mean must be above zero."
+        )
     return Terms(
         costs=costs,
         value=money_per_effect(value),
@@ -86,7 +100,9 @@ def read_terms(fit: Fit, cost: Any, value: Any, of: str, cost_offered: Any, disc
 def read_names(fit: Fit, labels: Any, per: Any, outcome_unit: Any, currency: Any) -> Vocabulary:
     """Check the user's words."""
     if labels is not None and not isinstance(labels, Mapping):
-        raise InputError(f"Give labels as a dict, such as {{{fit.spec.outcome!r}: 'yearly profit'}}.")
+        raise InputError(
+            f"Give labels as a dict, such as {{{fit.spec.outcome!r}: 'yearly profit'}}."
+        )
     words = {}
     for key, text in (labels or {}).items():
         words[label_text(key)] = read_text(text, f"labels[{key!r}]", required=True)
@@ -98,7 +114,9 @@ def read_names(fit: Fit, labels: Any, per: Any, outcome_unit: Any, currency: Any
     arms = [words.get(label_text(label), str(label)) for label in spec.effect_labels]
     if len(set(arms)) < len(arms):
         raise InputError(f"The arms' labels must differ, but are {listing(arms)}.")
-    are_units = isinstance(spec, TrialSpecification) and not spec.is_of_cells and spec.offset is None
+    are_units = (
+        isinstance(spec, TrialSpecification) and not spec.is_of_cells and spec.offset is None
+    )
     is_yes_or_no = are_units and bool(np.isin(spec.sample.as_observed().y, (0, 1)).all())
     outcome = spec.outcome
     if spec.recorded is not None and spec.recorded.horizon is not None:
@@ -108,7 +126,8 @@ def read_names(fit: Fit, labels: Any, per: Any, outcome_unit: Any, currency: Any
         outcome=words.get(label_text(spec.outcome), outcome),
         arms=arms,
         per=read_text(per, "per", required=True),
-        outcome_unit=read_text(outcome_unit, "outcome_unit") or ("case" if is_yes_or_no else "unit"),
+        outcome_unit=read_text(outcome_unit, "outcome_unit")
+        or ("case" if is_yes_or_no else "unit"),
         currency=currency,
         is_yes_or_no=is_yes_or_no,
     )

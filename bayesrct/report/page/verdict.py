@@ -1,4 +1,6 @@
-"""The first screen, at the analyst's own figures. templates/verdict.js works out the same for the reader's."""
+"""The first screen, at the analyst's own figures. templates/verdict.js works out the
+same for the reader's.
+"""
 
 import base64
 import re
@@ -16,7 +18,8 @@ from bayesrct.report.page.figures import money, percent, signed, whole_percent
 from bayesrct.report.page.terms import Terms, Vocabulary
 from bayesrct.report.page.views import View, by_arm
 
-# A verdict is "very probably" or "probably" from these percents up, and likewise from the other end.
+# A verdict is "very probably" or "probably" from these percents up, and likewise from the other
+# end.
 _RULES = {"very": 95, "probably": 75, "dropout_matters": 0.1}
 # A note's gravest words are in capitals.
 _SHOUTED = re.compile(r"\b[A-Z][A-Z-]+ [A-Z]{2,} [A-Z]{2,}\b")
@@ -35,7 +38,9 @@ class Verdict:
     words: dict[str, Any]
 
     def opening(self) -> dict[str, Any]:
-        """The page under the first view: `texts` by slot, the `flags` that show its parts, and each arm's `marks`."""
+        """The page under the first view: `texts` by slot, the `flags` that show its
+        parts, and each arm's `marks`.
+        """
         view = self.views[0]
         decisions = [self.terms.decide(one.gain) for one in self.views]
         own = decisions[0]
@@ -43,7 +48,9 @@ class Verdict:
         if not view.has_failed:
             flags.append("reliable")
         if any(
-            _best(other) != _best(own) for other, one in zip(decisions, self.views, strict=True) if not one.has_failed
+            _best(other) != _best(own)
+            for other, one in zip(decisions, self.views, strict=True)
+            if not one.has_failed
         ):
             flags.append("disputed")
         if self._dropout_matters(own):
@@ -60,10 +67,18 @@ class Verdict:
             marks.append({"band": band, "percent": 100 * probability, "breakEven": break_even})
         if len(marks) == 1 or view.has_failed:
             texts["headline"] = self.words["verdict"]["headline"][marks[0]["band"]]
-        return {"texts": texts, "flags": flags, "marks": marks, "best": None if view.has_failed else _best(own)}
+        return {
+            "texts": texts,
+            "flags": flags,
+            "marks": marks,
+            "best": None if view.has_failed else _best(own),
+        }
 
     def for_script(self) -> dict[str, Any]:
-        """What the script needs to do the same. Its only numbers of the trial are posterior draws."""
+        """What the script needs to do the same.
+
+        Its only numbers of the trial are posterior draws.
+        """
         views = []
         for view in self.views:
             takeup = None
@@ -80,7 +95,9 @@ class Verdict:
             )
         multiples = []
         for arm, costs in enumerate(self.terms.costs):
-            multiples.append(_packed(np.ones(1) if len(costs) == 1 else costs / self.terms.stated_cost(arm)))
+            multiples.append(
+                _packed(np.ones(1) if len(costs) == 1 else costs / self.terms.stated_cost(arm))
+            )
         return {
             "views": views,
             "arms": self.names.arms,
@@ -117,7 +134,9 @@ class Verdict:
         }
         for at, view in enumerate(self.views):
             texts[f"best-under-{at}"] = (
-                words["unreliable"] if view.has_failed else self._name_of_choice(_best(decisions[at]))
+                words["unreliable"]
+                if view.has_failed
+                else self._name_of_choice(_best(decisions[at]))
             )
         return texts
 
@@ -125,7 +144,11 @@ class Verdict:
         words = self.words["verdict"]
         if choice == len(self.names.arms):
             return words["nothing"]
-        return words["programme"] if len(self.names.arms) == 1 else words["option"].format(name=self.names.arms[choice])
+        return (
+            words["programme"]
+            if len(self.names.arms) == 1
+            else words["option"].format(name=self.names.arms[choice])
+        )
 
     def _texts_of_arm(self, arm: int, decisions: list[xr.Dataset]) -> dict[str, str]:
         words = self.words["verdict"]
@@ -133,7 +156,10 @@ class Verdict:
         own = decisions[0].isel(arm=arm)
         probabilities = [decision["prob_pass"][arm].item() for decision in decisions]
         others = zip(probabilities, self.views, strict=True)
-        reliable = [probabilities[0], *(probability for probability, view in others if not view.has_failed)]
+        reliable = [
+            probabilities[0],
+            *(probability for probability, view in others if not view.has_failed),
+        ]
         lowest, highest = percent(min(reliable)), percent(max(reliable))
         net = own["expected_net_benefit"].item()
         net_of_offer = net * by_arm(self.views[0].gain.takeup)[arm].mean()
@@ -142,7 +168,9 @@ class Verdict:
         texts = {
             "probability": percent(probabilities[0]),
             "chance": percent(own["prob_best"].item()),
-            "across": words["same" if lowest == highest else "across"].format(lowest=lowest, highest=highest),
+            "across": words["same" if lowest == highest else "across"].format(
+                lowest=lowest, highest=highest
+            ),
             "net": words["gain" if net >= 0 else "loss"].format(money=money(abs(net), currency)),
             "gain": money(net_of_offer, currency),
             "break-even": signed(self.names.scale * own["break_even"].item()),
@@ -150,11 +178,15 @@ class Verdict:
             "cost-range": f"{money(low_cost, currency)} to {money(high_cost, currency)}",
         }
         for at, probability in enumerate(probabilities):
-            texts[f"under-{at}"] = words["unreliable"] if self.views[at].has_failed else percent(probability)
+            texts[f"under-{at}"] = (
+                words["unreliable"] if self.views[at].has_failed else percent(probability)
+            )
         return {f"{slot}-{arm}": text for slot, text in texts.items()}
 
     def _dropout_matters(self, own: xr.Dataset) -> bool:
-        """Whether one arm's attrition could go far to reverse its verdict, or to unseat the best choice."""
+        """Whether one arm's attrition could go far to reverse its verdict, or to unseat
+        the best choice.
+        """
         if self.dropout is None:
             return False
         gain = self.views[0].gain
@@ -164,7 +196,9 @@ class Verdict:
             towards_other = -1 if probability >= 0.5 else 1
             is_arm = self.views[0].fit.label(np.arange(len(self.names.arms)) == arm)
             for shift in losses.shifts:
-                moved = self.terms.decide(gain._replace(effect=gain.effect + is_arm * shift / gain.takeup))
+                moved = self.terms.decide(
+                    gain._replace(effect=gain.effect + is_arm * shift / gain.takeup)
+                )
                 reverses = towards_other * (moved["prob_pass"][arm].item() - probability)
                 unseats = _chances_of_being_best(own)[best] - _chances_of_being_best(moved)[best]
                 if max(reverses, unseats) > _RULES["dropout_matters"]:
@@ -183,7 +217,10 @@ def _chances_of_being_best(decision: xr.Dataset) -> list[float]:
 
 
 def standing_warnings(spec: Specification, notes: list[Note], words: dict[str, str]) -> list[str]:
-    """The keys of the warnings that hold whatever the reader chooses. No grave note of the summary goes without one."""
+    """The keys of the warnings that hold whatever the reader chooses.
+
+    No grave note of the summary goes without one.
+    """
     keys = []
     for note in notes:
         if note.kind in words:

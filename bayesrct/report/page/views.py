@@ -49,7 +49,9 @@ def by_arm(draws: xr.DataArray) -> np.ndarray:
     return draws.transpose(..., *SAMPLE).to_numpy().reshape(draws.sizes.get("arm", 1), -1)
 
 
-def sample_views(fit: Fit, priors: Any, priors_of: str | None, terms: Terms, names: Vocabulary) -> list[View]:
+def sample_views(
+    fit: Fit, priors: Any, priors_of: str | None, terms: Terms, names: Vocabulary
+) -> list[View]:
     """The fit's own prior first, then the others. The default prior is always among them."""
     refits = refits_of(fit, arm=None, of=priors_of or "effect")
     has_own_prior = any(map(fit.model.is_given, [*fit.spec.effect_keys, COMPLIERS_KEY]))
@@ -58,7 +60,12 @@ def sample_views(fit: Fit, priors: Any, priors_of: str | None, terms: Terms, nam
     models = []
     for name, prior in _without_experts_names(priors):
         about = priors_of or _about(name, prior, terms.of)
-        models.append((names.of(name), default if prior is None else refits_of(fit, None, about).changed(prior)))
+        models.append(
+            (
+                names.of(name),
+                default if prior is None else refits_of(fit, None, about).changed(prior),
+            )
+        )
     if not any(model.priors == default.priors for _, model in models):
         models.insert(0, (_TRIAL_ALONE, default))
     if not any(model.priors == fit.model.priors for _, model in models):
@@ -73,7 +80,9 @@ def sample_views(fit: Fit, priors: Any, priors_of: str | None, terms: Terms, nam
             is_default = model.priors == default.priors
             about = "compliers" if model.is_given(COMPLIERS_KEY) else "effect"
             view = View(
-                name=f"{name} (the evidence alone)" if is_default and name != _TRIAL_ALONE else name,
+                name=f"{name} (the evidence alone)"
+                if is_default and name != _TRIAL_ALONE
+                else name,
                 about=about,
                 fit=refit,
                 gain=gain_of(refit, terms.of, terms.discount),
@@ -88,20 +97,27 @@ def sample_views(fit: Fit, priors: Any, priors_of: str | None, terms: Terms, nam
 
 
 def _about(name: str, prior: Any, of: str) -> str:
-    """What a prior says it is about. One that the user wrote is about what the decision rests on."""
+    """What a prior says it is about.
+
+    One that the user wrote is about what the decision rests on.
+    """
     about = getattr(prior, "about", None)
     if about is not None or of != "compliers":
         return about or "effect"
     if getattr(prior, "stones", None) is not None:
         raise InputError(
-            f"The stones of the prior {name!r} don't say what the experts were asked about. Pass priors_of='effect' if "
-            "it was the offer, or priors_of='compliers' if it was taking part."
+            f"The stones of the prior {name!r} don't say what the experts were asked about. Pass "
+            "priors_of='effect' if it was the offer, or priors_of='compliers' if it was taking "
+            "part."
         )
     return "compliers"
 
 
 def _without_experts_names(priors: Any) -> list[tuple[str, Any]]:
-    """The user's priors by name. One that is named for its only expert, as in `prior.experts`, gets a number."""
+    """The user's priors by name.
+
+    One that is named for its only expert, as in `prior.experts`, gets a number.
+    """
     if priors is None:
         return []
     pairs = []
@@ -117,13 +133,15 @@ def _without_experts_names(priors: Any) -> list[tuple[str, Any]]:
 
 def _check_views(fit: Fit, names: list[str], terms: Terms) -> None:
     if len(set(names)) < len(names):
-        raise InputError(f"The report's priors would be named {listing(names)}. Rename the one that is repeated.")
+        raise InputError(
+            f"The report's priors would be named {listing(names)}. Rename the one that is repeated."
+        )
     variables = 2 if terms.of == "compliers" else 1
     numbers = len(names) * variables * fit.posterior["effect"].size + sum(map(len, terms.costs))
     if numbers > MAX_NUMBERS:
         raise LimitError(
-            f"The report would hold {numbers:,} draws; the limit is {MAX_NUMBERS:,}. Use fewer priors, or fewer draws "
-            "of the fit or of the cost."
+            f"The report would hold {numbers:,} draws; the limit is {MAX_NUMBERS:,}. Use fewer "
+            "priors, or fewer draws of the fit or of the cost."
         )
 
 

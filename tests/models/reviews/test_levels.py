@@ -23,39 +23,55 @@ HALF = rct.Prior("HalfNormal", sigma=0.3)
 
 
 def three_level_posterior(y, errors, same_study, largest_sd):
-    """On a grid of the two SDs, under Normal(0, 1) and `HALF`: weights, and the estimates' precision matrices."""
+    """On a grid of the two SDs, under Normal(0, 1) and `HALF`: weights, and the
+    estimates' precision matrices.
+    """
     grid = (np.arange(40) + 0.5) * largest_sd / 40
     between, within = (values.ravel() for values in np.meshgrid(grid, grid))
-    truth = 1 + between[:, None, None] ** 2 * same_study + within[:, None, None] ** 2 * np.eye(len(y))
+    truth = (
+        1 + between[:, None, None] ** 2 * same_study + within[:, None, None] ** 2 * np.eye(len(y))
+    )
     precision = np.linalg.inv(truth + errors)
-    log_weight = (np.linalg.slogdet(precision)[1] - precision @ y @ y - (between**2 + within**2) / 0.3**2) / 2
+    log_weight = (
+        np.linalg.slogdet(precision)[1] - precision @ y @ y - (between**2 + within**2) / 0.3**2
+    ) / 2
     return between, within, special.softmax(log_weight), truth, precision
 
 
 def test_the_restricted_likelihood_of_three_levels_peaks_where_metafors_does(shared_csv):
-    model = rct.MetaModel("yi ~ 1 + (1|district/school)", shared_csv("konstantopoulos2011"), variance="vi", rho=0)
+    model = rct.MetaModel(
+        "yi ~ 1 + (1|district/school)", shared_csv("konstantopoulos2011"), variance="vi", rho=0
+    )
     effects = np.linspace(-0.5, 0.9, 71)
 
     def over_effects(log_sds):
         return log_likelihood(
-            model, effects[:, None], dict(zip(["sd(effect)", "sd(estimate)"], np.exp(log_sds), strict=True))
+            model,
+            effects[:, None],
+            dict(zip(["sd(effect)", "sd(estimate)"], np.exp(log_sds), strict=True)),
         )
 
     best = maximum(lambda log_sds: special.logsumexp(over_effects(log_sds)), [-1.0, -1.0])
     weights = special.softmax(over_effects(best))
     effect = weights @ effects
     assert np.exp(2 * best) == pytest.approx([0.0651, 0.0327], abs=5e-5)
-    assert [effect, np.sqrt(weights @ (effects - effect) ** 2)] == pytest.approx([0.1847, 0.0846], abs=5e-5)
+    assert [effect, np.sqrt(weights @ (effects - effect) ** 2)] == pytest.approx(
+        [0.1847, 0.0846], abs=5e-5
+    )
 
 
 def test_the_likelihood_of_two_outcomes_peaks_where_metafors_does(shared_csv):
     model = rct.MetaModel(
-        "yi ~ 0 + outcome + (0 + outcome | trial)", shared_csv("berkey1998"), covariance=["v1i", "v2i"]
+        "yi ~ 0 + outcome + (0 + outcome | trial)",
+        shared_csv("berkey1998"),
+        covariance=["v1i", "v2i"],
     )
 
     def at(point, effects):
         scales = {"sd(effect[AL])": np.exp(point[2]), "sd(effect[PD])": np.exp(point[3])}
-        return log_likelihood(model, effects, scales, [[1, np.tanh(point[4])], [np.tanh(point[4]), 1]])
+        return log_likelihood(
+            model, effects, scales, [[1, np.tanh(point[4])], [np.tanh(point[4]), 1]]
+        )
 
     best = maximum(lambda point: at(point, point[:2]), [0, 0, -2, -2, 0.0])
     # Given the SDs the log likelihood is quadratic, so differences give its curvature exactly.
@@ -71,7 +87,9 @@ def test_three_levels_match_quadrature(case, shared_csv):
     sheet = nested()
     if case == "konstantopoulos2011":
         real = shared_csv(case)
-        sheet = pd.DataFrame({"study": real.district, "row": real.study, "y": real.yi, "se": np.sqrt(real.vi)})
+        sheet = pd.DataFrame(
+            {"study": real.district, "row": real.study, "y": real.yi, "se": np.sqrt(real.vi)}
+        )
     rho = 0.7 if case == "correlated" else 0
     priors = {"effect": normal(1), "sd(effect)": HALF, "sd(estimate)": HALF}
     fit = rct.meta(NESTED, sheet, rho=rho, priors=priors, seed=1)
@@ -93,7 +111,8 @@ def test_three_levels_match_quadrature(case, shared_csv):
         of_study = scores.sum(axis=1) + between**2 * scores[:, sheet.study == study].sum(axis=1)
         assert_mean(fit.rct.site_effects().sel(site=study), weights @ of_study)
         assert_mean(
-            fit.rct.estimate_effects().sel(estimate=f"{study}: {row}"), weights @ (truth[:, at] * scores).sum(axis=1)
+            fit.rct.estimate_effects().sel(estimate=f"{study}: {row}"),
+            weights @ (truth[:, at] * scores).sum(axis=1),
         )
 
 
@@ -103,7 +122,9 @@ def test_several_outcomes_that_some_studies_lack_match_quadrature(factor):
     unit = np.where(sheet.outcome == "jobs", factor, 1)
     priors = {"effect[income]": normal(1), "effect[jobs]": normal(factor)}
     priors |= {"sd(effect[income])": 0.2, "sd(effect[jobs])": 0.3 * factor}
-    fit = rct.meta(OUTCOMES, sheet.assign(y=sheet.y * unit, se=sheet.se * unit), rho=0.6, priors=priors, seed=1)
+    fit = rct.meta(
+        OUTCOMES, sheet.assign(y=sheet.y * unit, se=sheet.se * unit), rho=0.6, priors=priors, seed=1
+    )
 
     is_jobs = (sheet.outcome == "jobs").to_numpy()
     sd = np.where(is_jobs, 0.3, 0.2)
@@ -118,17 +139,24 @@ def test_several_outcomes_that_some_studies_lack_match_quadrature(factor):
         of_lacking.append(of_jobs[-1] + 0.06 * cor * scores[sheet.study == 0].sum())
     assert_moments(fit.posterior["cor"].squeeze(), grid, np.array(weights))
     assert_mean(fit.rct.effect().sel(arm="jobs") / factor, np.average(of_jobs, weights=weights))
-    assert_mean(fit.rct.site_effects().sel(site=0, arm="jobs") / factor, np.average(of_lacking, weights=weights))
+    assert_mean(
+        fit.rct.site_effects().sel(site=0, arm="jobs") / factor,
+        np.average(of_lacking, weights=weights),
+    )
 
 
 def test_moderators_at_both_levels_with_known_sds_are_generalised_least_squares():
     sheet = nested().assign(year=lambda rows: rows.study**2)
-    priors = {"sd(effect)": 0.2, "sd(estimate)": 0.1} | dict.fromkeys(["effect", "x", "year"], rct.Prior("Flat"))
+    priors = {"sd(effect)": 0.2, "sd(estimate)": 0.1} | dict.fromkeys(
+        ["effect", "x", "year"], rct.Prior("Flat")
+    )
     fit = rct.meta("y ~ x + year + (1|study/row)", sheet, rho=0.4, priors=priors, seed=1)
     # Each study counts once in the centre.
     centred = sheet[["x", "year"]] - sheet.groupby("study")[["x", "year"]].mean().mean()
     x = np.column_stack([np.ones(len(sheet)), centred])
-    precision = np.linalg.inv(error_covariance(sheet, 0.4) + 0.04 * same(sheet) + 0.01 * np.eye(len(sheet)))
+    precision = np.linalg.inv(
+        error_covariance(sheet, 0.4) + 0.04 * same(sheet) + 0.01 * np.eye(len(sheet))
+    )
     covariance = np.linalg.inv(x.T @ precision @ x)
     for at, mean in enumerate(covariance @ x.T @ precision @ sheet.y):
         draws = fit.posterior["coefficient"].sel(term=["effect", "x", "year"][at])

@@ -6,7 +6,16 @@ import pandas as pd
 import pytest
 
 import bayesrct as rct
-from tests.reviews import COUNTS, OUTCOMES, RUBIN, error_covariance, nested, normal, published, tables
+from tests.reviews import (
+    COUNTS,
+    OUTCOMES,
+    RUBIN,
+    error_covariance,
+    nested,
+    normal,
+    published,
+    tables,
+)
 
 COLUMNS = ["v1", "v2"]
 HAZARDS = pd.DataFrame({"study": list("ABC"), "y": [0.86, 0.91, 0.95], "low": [0.74, 0.83, 0.85]})
@@ -17,7 +26,9 @@ LIMITS = {"lower": "low", "upper": "high"}
 def pairs():
     """Five studies of two outcomes, whose variances are 0.04 and 0.09."""
     sheet = nested(sizes=[2] * 5).sort_values("row").reset_index(drop=True)
-    return sheet.assign(outcome=["income", "jobs"] * 5, se=[0.2, 0.3] * 5, v1=[0.04, 0.01] * 5, v2=[0.01, 0.09] * 5)
+    return sheet.assign(
+        outcome=["income", "jobs"] * 5, se=[0.2, 0.3] * 5, v1=[0.04, 0.01] * 5, v2=[0.01, 0.09] * 5
+    )
 
 
 def errors(sheet, **options):
@@ -30,7 +41,9 @@ def test_a_dropped_row_does_not_turn_a_covariance_into_a_variance():
             errors(pairs().drop(index=2), covariance=COLUMNS, **options)
     kept = pairs().eval("y = y.where(row != 2)")
     assert errors(kept, covariance=COLUMNS) == pytest.approx(pairs().se.drop(index=2))
-    assert errors(pairs().drop(index=3), covariance=COLUMNS, se="se") == pytest.approx(pairs().se.drop(index=3))
+    assert errors(pairs().drop(index=3), covariance=COLUMNS, se="se") == pytest.approx(
+        pairs().se.drop(index=3)
+    )
 
 
 def test_a_labelled_matrix_is_not_read_by_position_against_its_labels():
@@ -38,7 +51,9 @@ def test_a_labelled_matrix_is_not_read_by_position_against_its_labels():
     sheet = pairs().iloc[::-1]
     with pytest.raises(rct.InputError, match="in another order"):
         errors(sheet, covariance=matrix)
-    assert errors(sheet, covariance=matrix.loc[sheet.index, sheet.index]) == pytest.approx([0.3, 0.2] * 5)
+    assert errors(sheet, covariance=matrix.loc[sheet.index, sheet.index]) == pytest.approx(
+        [0.3, 0.2] * 5
+    )
 
 
 def test_an_outcome_that_its_moderator_hides_has_no_pooled_estimate():
@@ -46,7 +61,9 @@ def test_an_outcome_that_its_moderator_hides_has_no_pooled_estimate():
     fit = rct.meta("y ~ 0 + outcome + urban + (0 + outcome | study)", sheet, rho=0, seed=1)
     table = fit.rct.summary()
     assert table.loc["effect[jobs]", ["ols", "ols_se"]].isna().all()
-    assert table.loc["effect[income]", "ols"] == pytest.approx(sheet.y[sheet.outcome == "income"].mean())
+    assert table.loc["effect[income]", "ols"] == pytest.approx(
+        sheet.y[sheet.outcome == "income"].mean()
+    )
     assert "report 'jobs' differ too little" in " ".join(table.attrs["notes"])
     assert fit.rct.with_prior(normal(0.1), arm="jobs").rct.effect().sel(arm="jobs").std() < 0.11
 
@@ -60,7 +77,9 @@ def test_the_only_study_of_an_outcome_cannot_be_left_out():
 def test_ratios_too_precise_to_lean_are_not_silently_taken_as_differences():
     assert "add ratio=True" in repr(rct.MetaModel(RUBIN, HAZARDS, **LIMITS))
     assert "add ratio=True" not in repr(rct.MetaModel(RUBIN, HAZARDS, ratio=True, **LIMITS))
-    assert "add ratio=True" not in repr(rct.MetaModel(RUBIN, HAZARDS.set_index("study").sub(1).reset_index(), **LIMITS))
+    assert "add ratio=True" not in repr(
+        rct.MetaModel(RUBIN, HAZARDS.set_index("study").sub(1).reset_index(), **LIMITS)
+    )
 
 
 def test_a_log_ratio_is_not_priced_plotted_or_made_a_prior_as_a_difference():

@@ -18,11 +18,16 @@ PRIORS = {
 
 def test_the_likelihood_peaks_at_metafors_figures_for_hackshaw(shared_csv):
     model = rct.MetaModel(
-        "yi ~ 1 + (1|study)", shared_csv("hackshaw1998"), variance="vi", selection=[0.05, 0.1, 0.5, 1]
+        "yi ~ 1 + (1|study)",
+        shared_csv("hackshaw1998"),
+        variance="vi",
+        selection=[0.05, 0.1, 0.5, 1],
     )
 
     def at(point):
-        return log_likelihood(model, point[:1], {"sd(effect)": np.exp(point[1]), "selection": np.exp(point[2:])})
+        return log_likelihood(
+            model, point[:1], {"sd(effect)": np.exp(point[1]), "selection": np.exp(point[2:])}
+        )
 
     best = maximum(at, [0.2, -2, 0, 0, 0])
     assert np.exp(2 * best[1]) == pytest.approx(0.0307, abs=5e-5)
@@ -35,30 +40,42 @@ def test_the_posterior_matches_quadrature(case, shared_csv):
     fit = rct.meta(RUBIN, sheet, selection=[0.025], priors=PRIORS, seed=1)
     axes = np.linspace(-0.8, 0.8, 65), np.arange(0.01, 0.8, 0.02), np.linspace(-4.5, 3.5, 33)
     effect, sd, log_weight = np.meshgrid(*axes)
-    density = stats.norm.pdf(effect, 0, 0.5) * stats.t.pdf(sd, 4, scale=0.15) * stats.norm.pdf(log_weight)
+    density = (
+        stats.norm.pdf(effect, 0, 0.5) * stats.t.pdf(sd, 4, scale=0.15) * stats.norm.pdf(log_weight)
+    )
     for y, se in zip(sheet.y, sheet.se, strict=True):
         density *= selected_density(y, se, effect, sd, np.exp(log_weight))
 
     assert fit.attrs["engine"] == "selection"
     assert_moments(fit.rct.effect(), effect, density)
     assert_moments(fit.rct.site_sd(), sd, density)
-    assert_moments(np.log(fit.rct.selection_weights().sel(interval="p > 0.025")), log_weight, density)
+    assert_moments(
+        np.log(fit.rct.selection_weights().sel(interval="p > 0.025")), log_weight, density
+    )
     own = effect + (y - effect) * sd**2 / (sd**2 + se**2)
     assert_mean(fit.rct.site_effects().isel(site=-1), np.average(own, weights=density))
 
 
 def test_with_a_weight_of_one_a_meta_regression_is_the_unadjusted_one():
-    fit = rct.meta("y ~ x + (1|study)", published(), selection=[0.025], priors={"selection": 1}, seed=1)
+    fit = rct.meta(
+        "y ~ x + (1|study)", published(), selection=[0.025], priors={"selection": 1}, seed=1
+    )
     unadjusted = rct.meta("y ~ x + (1|study)", published(), seed=2)
     for term in ("effect", "x"):
-        assert_same_posterior(*(one.posterior["coefficient"].sel(term=term) for one in (fit, unadjusted)))
-    assert_same_posterior(fit.rct.site_effects().sel(site=3), unadjusted.rct.site_effects().sel(site=3))
+        assert_same_posterior(
+            *(one.posterior["coefficient"].sel(term=term) for one in (fit, unadjusted))
+        )
+    assert_same_posterior(
+        fit.rct.site_effects().sel(site=3), unadjusted.rct.site_effects().sel(site=3)
+    )
 
 
 def test_selection_for_lower_outcomes_is_the_mirror_image():
     sheet = published()
     fit = rct.meta(RUBIN, sheet, selection=[0.025, 0.5], seed=1)
-    mirrored = rct.meta(RUBIN, sheet.assign(y=-sheet.y), selection=[0.025, 0.5], alternative="less", seed=2)
+    mirrored = rct.meta(
+        RUBIN, sheet.assign(y=-sheet.y), selection=[0.025, 0.5], alternative="less", seed=2
+    )
     assert_same_posterior(fit.rct.effect(), -mirrored.rct.effect())
 
 
@@ -67,8 +84,15 @@ def test_the_summary_sets_the_unadjusted_effect_beside_one_that_has_lost_its_bia
     table = rct.meta(RUBIN, sheet, selection=[0.025], seed=1).rct.summary()
     assert table.loc["effect", "lower"] < 0.15 < table.loc["effect", "upper"]
     assert table.loc["effect, without selection", "lower"] > 0.15
-    assert table.loc["effect, without selection", "mean"] == rct.meta(RUBIN, sheet, seed=1).rct.effect().mean()
-    assert table.loc["selection weight[p > 0.025]", "lower"] < 0.3 < table.loc["selection weight[p > 0.025]", "upper"]
+    assert (
+        table.loc["effect, without selection", "mean"]
+        == rct.meta(RUBIN, sheet, seed=1).rct.effect().mean()
+    )
+    assert (
+        table.loc["selection weight[p > 0.025]", "lower"]
+        < 0.3
+        < table.loc["selection weight[p > 0.025]", "upper"]
+    )
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -76,10 +100,14 @@ def test_a_study_left_out_is_predicted_as_a_published_one(sign):
     sheet = published(count=4)
     priors = {"effect": 0.1 * sign, "sd(effect)": 0.1}
     options = {"selection": [0.025], "alternative": "greater" if sign > 0 else "less"}
-    fit = rct.meta(RUBIN, sheet.assign(y=sign * sheet.y), priors=priors | {"selection": 0.3}, seed=1, **options)
+    fit = rct.meta(
+        RUBIN, sheet.assign(y=sign * sheet.y), priors=priors | {"selection": 0.3}, seed=1, **options
+    )
     found = fit.rct.leave_one_site_out()
     for at, (y, se) in enumerate(zip(sheet.y, sheet.se, strict=True)):
-        below, _ = integrate.quad(selected_density, -3, y, (se, 0.1, 0.1, 0.3), points=[min(1.96 * se, y)])
+        below, _ = integrate.quad(
+            selected_density, -3, y, (se, 0.1, 0.1, 0.3), points=[min(1.96 * se, y)]
+        )
         assert found["elpd"][at] == pytest.approx(np.log(selected_density(y, se, 0.1, 0.1, 0.3)))
         assert found["prob_below"][at] == pytest.approx(below if sign > 0 else 1 - below, abs=1e-4)
 

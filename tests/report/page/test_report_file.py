@@ -17,7 +17,9 @@ SAVED = Path(__file__).parents[2] / "saved"
 
 
 def written(fit, folder, **keywords):
-    return fit.rct.report(folder / "r.html", **{"cost": 1, "value": 2} | keywords).read_text(encoding="utf-8")
+    return fit.rct.report(folder / "r.html", **{"cost": 1, "value": 2} | keywords).read_text(
+        encoding="utf-8"
+    )
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +55,9 @@ def test_a_report_on_the_trials_own_units_is_decided_on_their_effect(tmp_path):
 
 def test_small_sites_have_no_name_or_figure(tmp_path):
     trial = households(5, n=60)
-    trial["site"] = trial.site.map(dict(enumerate(["North", "South", "East", "SECRET few", "SECRET one arm"])))
+    trial["site"] = trial.site.map(
+        dict(enumerate(["North", "South", "East", "SECRET few", "SECRET one arm"]))
+    )
     is_dropped = ((trial.site == "SECRET few") & (trial.index % 60 >= 14)) | (trial.index >= 243)
     fit = rct.fit("y ~ treat + (1 + treat | site)", trial[~is_dropped], seed=1)
     html = written(fit, tmp_path)
@@ -73,20 +77,34 @@ def test_a_small_subgroup_cannot_be_had_by_subtracting_the_others(tmp_path):
 def test_waves_do_not_make_few_people_count_as_many(tmp_path):
     people = firms(100).assign(id=np.arange(100), faith=["SECRET"] * 12 + ["other"] * 88)
     rng = np.random.default_rng(0)
-    long = pd.concat([people.assign(year=year, y=people.y + rng.normal(size=100)) for year in range(4)])
-    fit = rct.fit("y ~ treat * faith", long.reset_index(drop=True), unit="id", time="year", baseline=0, seed=1)
+    long = pd.concat(
+        [people.assign(year=year, y=people.y + rng.normal(size=100)) for year in range(4)]
+    )
+    fit = rct.fit(
+        "y ~ treat * faith", long.reset_index(drop=True), unit="id", time="year", baseline=0, seed=1
+    )
     assert "SECRET" not in written(fit, tmp_path)
 
 
 @pytest.mark.parametrize("small_arm", [0, 1])
-def test_an_arm_of_under_ten_has_no_figure_of_its_own_and_none_to_work_it_out_from(tmp_path, small_arm):
+def test_an_arm_of_under_ten_has_no_figure_of_its_own_and_none_to_work_it_out_from(
+    tmp_path, small_arm
+):
     def page(size):
         trial = firms(60).assign(treat=np.where(np.arange(60) <= size, small_arm, 1 - small_arm))
-        trial = trial.assign(y=trial.y.mask(trial.index == 0) + 700, took=trial.treat * (trial.index % 4 > 0))
+        trial = trial.assign(
+            y=trial.y.mask(trial.index == 0) + 700, took=trial.treat * (trial.index % 4 > 0)
+        )
         return written(rct.fit("y ~ treat", trial, takeup="took", seed=1), tmp_path)
 
     few, enough = page(9), page(10)
-    for figure in ("stood at 70", "took part. Of those", "With the offer</th>", "very highest", "Attrition:"):
+    for figure in (
+        "stood at 70",
+        "took part. Of those",
+        "With the offer</th>",
+        "very highest",
+        "Attrition:",
+    ):
         assert figure in enough
         assert figure not in few
     assert "no group's own figures are shown" in few
@@ -100,9 +118,16 @@ def test_an_arm_of_under_ten_has_no_figure_of_its_own_and_none_to_work_it_out_fr
         ("village", slice(0, 19), np.nan, False),
         ("w", 50, 0, True),
     ],
-    ids=["the lost have no weight", "one of them has zero", "they have no village", "a respondent has zero"],
+    ids=[
+        "the lost have no weight",
+        "one of them has zero",
+        "they have no village",
+        "a respondent has zero",
+    ],
 )
-def test_the_page_is_written_whatever_is_unknown_of_the_lost(tmp_path, column, rows, entry, has_bounds):
+def test_the_page_is_written_whatever_is_unknown_of_the_lost(
+    tmp_path, column, rows, entry, has_bounds
+):
     trial = households(1, n=200).astype({"village": float}).assign(w=lambda frame: 1.0 + frame.wave)
     trial.loc[:19, "y"] = np.nan
     trial.loc[rows, column] = entry
@@ -118,10 +143,16 @@ def test_each_prior_is_put_on_the_effect_that_it_is_about(tmp_path):
     trial = firms(400).assign(took=lambda frame: frame.treat * (frame.index % 8 == 1))
     fit = rct.fit("y ~ treat", trial.assign(y=trial.x + 2 * trial.took), takeup="took", seed=1)
     sheet = pd.DataFrame({"<0.4": [3], "0.4 to 0.6": [14], "0.6+": [3]})
-    priors = {about: rct.elicit(sheet.assign(about=about))["all"] for about in ("effect", "compliers")}
+    priors = {
+        about: rct.elicit(sheet.assign(about=about))["all"] for about in ("effect", "compliers")
+    }
     html = written(fit, tmp_path, cost=1.5, value=1, of="compliers", priors=priors)
     shown = re.findall(r'"under-[12]-0">(.*?)<', html)
-    right = fit.rct.with_prior(priors["effect"]).rct.cost_benefit(1.5, 1, "compliers")["prob_pass"].item()
+    right = (
+        fit.rct.with_prior(priors["effect"])
+        .rct.cost_benefit(1.5, 1, "compliers")["prob_pass"]
+        .item()
+    )
     assert right > 0.8
     assert shown == [percent(right), "under 1%"]
 
@@ -134,7 +165,9 @@ def test_each_prior_is_put_on_the_effect_that_it_is_about(tmp_path):
 
 
 def test_experts_are_not_named(tmp_path, fit):
-    sheet = pd.DataFrame({"expert": ["SECRET A", "SECRET B"], "<0": [3, 8], "0 to 2": [14, 10], "2+": [3, 2]})
+    sheet = pd.DataFrame(
+        {"expert": ["SECRET A", "SECRET B"], "<0": [3, 8], "0 to 2": [14, 10], "2+": [3, 2]}
+    )
     pooled = rct.elicit(sheet)["all"]
     html = written(fit, tmp_path, priors={"panel": pooled} | pooled.experts)
     assert "SECRET" not in html
@@ -194,7 +227,9 @@ def test_a_review_of_ratios_is_refused(tmp_path):
         ({"title": 3}, "must be text"),
     ],
 )
-def test_bad_input_is_refused_before_sampling_and_leaves_an_earlier_page(tmp_path, fit, monkeypatch, keywords, message):
+def test_bad_input_is_refused_before_sampling_and_leaves_an_earlier_page(
+    tmp_path, fit, monkeypatch, keywords, message
+):
     monkeypatch.delattr(views, "sample")
     (tmp_path / "r.html").write_text("earlier")
     with pytest.raises((InputError, NotApplicableError), match=message):
@@ -219,7 +254,8 @@ def test_the_shares_who_took_part_differ_by_the_offer_s_effect_under_unequal_sha
     row = np.arange(2000)
     data = pd.DataFrame({"block": row // 1000, "y": np.random.default_rng(0).normal(size=2000)})
     data["treat"] = 1 * (row % 10 < np.where(data.block == 0, 1, 9))
-    # In the first block 20% take part, and 40% of those offered it. In the second it is 60% and 80%.
+    # In the first block 20% take part, and 40% of those offered it. In the second it is 60% and
+    # 80%.
     data["took"] = 1 * (row // 10 % 5 < 1 + 2 * data.block + data.treat)
     page = written(rct.fit("y ~ treat", data, strata="block", takeup="took", seed=1), tmp_path)
     assert re.search(r"<b>60%</b> took part. Of those with no offer,\s+<b>40%</b>", page)

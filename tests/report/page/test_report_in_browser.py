@@ -80,7 +80,10 @@ def seven_arms():
 
 
 def test_the_probability_is_cost_benefits_as_cost_value_and_prior_change(visit, tmp_path, fit):
-    page = visit(fit.rct.report(tmp_path / "r.html", cost=90, value=100, priors={"sceptic": SCEPTIC}), "phone")
+    page = visit(
+        fit.rct.report(tmp_path / "r.html", cost=90, value=100, priors={"sceptic": SCEPTIC}),
+        "phone",
+    )
     opening = page.text("#verdict")
     assert shown(page) == as_shown(fit.rct.cost_benefit(90, 100))
     for name, one in {"The evidence alone": fit, "sceptic": fit.rct.with_prior(SCEPTIC)}.items():
@@ -89,7 +92,9 @@ def test_the_probability_is_cost_benefits_as_cost_value_and_prior_change(visit, 
             enter(page, {"cost-0": cost, "value": value})
             decision = one.rct.cost_benefit(cost, value)
             assert shown(page) == as_shown(decision)
-            assert page.text("#best").startswith("Running" if decision["expected_net_benefit"] > 0 else "Doing nothing")
+            assert page.text("#best").startswith(
+                "Running" if decision["expected_net_benefit"] > 0 else "Doing nothing"
+            )
     assert page.text("#headline").endswith("probably does not pay")
     assert "the chance stays at under 1%" in page.text("#across")
     assert not page.scrolls_sideways()
@@ -115,14 +120,18 @@ def test_the_best_choice_is_cost_benefits_with_each_arms_own_cost_sure_or_not(vi
     fit = rct.fit("y ~ arm + x", trial, treatment="arm", control="none", seed=1)
     uncertain = rct.ElicitedPrior(w=1, mu=120, sigma=40)
     costs = {"kind": uncertain, "cash": 130}
-    path = fit.isel(arm=[1, 0]).rct.report(tmp_path / "r.html", cost=costs, value=-100, priors={"sceptic": SCEPTIC})
+    path = fit.isel(arm=[1, 0]).rct.report(
+        tmp_path / "r.html", cost=costs, value=-100, priors={"sceptic": SCEPTIC}
+    )
     page = open_as_without_scripts(visit, path)
     assert "the best bet is different" in page.text("#across")
     winners = set()
     for cash, kind in [(130, 120), (40, 180), (300, 60), (400, 420)]:
         enter(page, {"cost-0": cash, "cost-1": kind})
         decision = fit.rct.cost_benefit({"cash": cash, "kind": uncertain.rescale(kind / 120)}, -100)
-        assert [shown(page, arm) for arm in (0, 1)] == [as_shown(decision.isel(arm=arm)) for arm in (0, 1)]
+        assert [shown(page, arm) for arm in (0, 1)] == [
+            as_shown(decision.isel(arm=arm)) for arm in (0, 1)
+        ]
         assert_chooses_as(page, decision)
         winners.add(page.text(".best th").split()[0])
     assert winners == {"cash", "kind", "Doing"}
@@ -136,7 +145,9 @@ def test_arms_that_draw_in_different_shares_are_ranked_for_each_person_offered(v
     decision = fit.rct.cost_benefit(1, 1, "compliers")
     assert decision["expected_net_benefit"].idxmax() == "kind"
     assert decision["adopt"].to_numpy().tolist() == [True, False]
-    page = open_as_without_scripts(visit, fit.rct.report(tmp_path / "r.html", cost=1, value=1, of="compliers"))
+    page = open_as_without_scripts(
+        visit, fit.rct.report(tmp_path / "r.html", cost=1, value=1, of="compliers")
+    )
     assert_chooses_as(page, decision)
     gains = [float(page.text(f"[data-slot=gain-{arm}]")) for arm in (0, 1)]
     assert gains == pytest.approx([1 * (2 - 1), 0.25 * (3 - 1)], abs=0.1)
@@ -146,7 +157,9 @@ def test_arms_that_draw_in_different_shares_are_ranked_for_each_person_offered(v
 
 def test_seven_arms_share_one_scale_and_keep_whole_words_on_a_phone(visit, tmp_path, seven_arms):
     money = {"cost": 50_000, "value": 123_456, "currency": "KES"}
-    page = visit(seven_arms.rct.report(tmp_path / "r.html", priors={"Sceptics": SCEPTIC}, **money), "phone")
+    page = visit(
+        seven_arms.rct.report(tmp_path / "r.html", priors={"Sceptics": SCEPTIC}, **money), "phone"
+    )
     for section in ("#effect", "#beliefs", "#subgroups"):
         assert len(page.all(f"{section} .ticks")) == 7
         assert len(set(page.all(f"{section} .ticks", "one.innerHTML"))) == 1
@@ -156,15 +169,21 @@ def test_seven_arms_share_one_scale_and_keep_whole_words_on_a_phone(visit, tmp_p
 
 
 def test_lower_is_better_is_said_and_a_reader_who_reverses_it_is_told(visit, tmp_path, fit):
-    path = fit.rct.report(tmp_path / "r.html", cost=50, value=-100, currency="£", outcome_unit="point")
+    path = fit.rct.report(
+        tmp_path / "r.html", cost=50, value=-100, currency="£", outcome_unit="point"
+    )
     page = open_as_without_scripts(visit, path)
-    assert "Lower “y” is better. This assumes that each point less is worth £100," in page.text("#assumed")
+    assert "Lower “y” is better. This assumes that each point less is worth £100," in page.text(
+        "#assumed"
+    )
     assert page.values("#value") == ["100"]
     assert "reverses" not in page.text(".top")
 
     page.paste("#value", "\N{MINUS SIGN}100")
     assert shown(page) == as_shown(fit.rct.cost_benefit(50, 100))
-    assert "Higher “y” is better. This assumes that each point more is worth £100," in page.text("#assumed")
+    assert "Higher “y” is better. This assumes that each point more is worth £100," in page.text(
+        "#assumed"
+    )
     assert "reverses the direction" in warnings_of(page)
     assert "you are saying that higher is better" in page.text("#choices")
 
@@ -201,7 +220,9 @@ def test_a_box_reads_a_sum_whole_or_says_that_it_cannot(visit, tmp_path, fit):
 def test_compliers_have_their_own_prior_and_the_cost_of_offers(visit, tmp_path, bosnia):
     prior = SCEPTIC.rescale(0.2)
     money = {"cost": 100, "value": 2000, "cost_offered": 20, "of": "compliers"}
-    page = open_as_without_scripts(visit, bosnia.rct.report(tmp_path / "r.html", priors={"sceptic": prior}, **money))
+    page = open_as_without_scripts(
+        visit, bosnia.rct.report(tmp_path / "r.html", priors={"sceptic": prior}, **money)
+    )
     page.choose("#view", "sceptic")
     enter(page, {"offered": 5, "value": 3000})
     refit = bosnia.rct.with_prior(prior, of="compliers")
@@ -209,8 +230,13 @@ def test_compliers_have_their_own_prior_and_the_cost_of_offers(visit, tmp_path, 
     assert shown(page) == as_shown(decision)
     assert f"of {abs(decision['expected_net_benefit'].item()):.3g}" in page.text("#verdict")
 
-    took = rct.datasets.bosnia_applicants().dropna(subset="business").groupby("treat")["loan"].mean()
-    assert f"the offer, {took[1]:.0%} took part. Of those with no offer, {took[0]:.0%} did" in page.text("#takeup")
+    took = (
+        rct.datasets.bosnia_applicants().dropna(subset="business").groupby("treat")["loan"].mean()
+    )
+    assert (
+        f"the offer, {took[1]:.0%} took part. Of those with no offer, {took[0]:.0%} did"
+        in page.text("#takeup")
+    )
 
 
 def test_a_new_site_is_decided_on_its_own_draws(visit, tmp_path):
@@ -223,7 +249,9 @@ def test_a_new_site_is_decided_on_its_own_draws(visit, tmp_path):
 
 def test_waves_are_discounted(visit, tmp_path):
     wide = firms().reset_index(names="id").assign(later=lambda frame: frame.y * 0.3 + frame.x)
-    long = wide.rename(columns={"x": 0, "y": 1, "later": 4}).melt(["id", "treat"], [0, 1, 4], "year", "y")
+    long = wide.rename(columns={"x": 0, "y": 1, "later": 4}).melt(
+        ["id", "treat"], [0, 1, 4], "year", "y"
+    )
     fit = rct.fit("y ~ treat", long, unit="id", time="year", baseline=0, seed=1)
     page = visit(fit.rct.report(tmp_path / "r.html", cost=50, value=100, discount=0.2))
     enter(page, {"cost-0": 85})
@@ -237,12 +265,32 @@ def test_losses_are_people_by_round_and_the_benefit_has_a_period(visit, tmp_path
     months = {"bdi.pre": 0, "bdi.2m": 2, "bdi.4m": 4, "bdi.6m": 6, "bdi.8m": 8}
     wide = shared_csv("btheb").reset_index(names="id").rename(columns=months)
     long = wide.melt(["id", "treatment"], list(months.values()), "month", "bdi").dropna()
-    design = {"treatment": "treatment", "control": "TAU", "unit": "id", "time": "month", "baseline": 0}
-    page = visit(rct.fit("bdi ~ treatment", long, **design, seed=1).rct.report(tmp_path / "r.html", cost=2, value=-1))
-    assert "48 of 100 participants have no result in the last round, and 3 of 100 have none" in page.text("#attrition")
+    design = {
+        "treatment": "treatment",
+        "control": "TAU",
+        "unit": "id",
+        "time": "month",
+        "baseline": 0,
+    }
+    page = visit(
+        rct.fit("bdi ~ treatment", long, **design, seed=1).rct.report(
+            tmp_path / "r.html", cost=2, value=-1
+        )
+    )
+    assert (
+        "48 of 100 participants have no result in the last round, and 3 of 100 have none"
+        in page.text("#attrition")
+    )
     lost = wide[[2, 4, 6, 8]].isna().groupby(wide["treatment"]).sum().loc[["BtheB", "TAU"]]
-    assert [int(cell.split()[0]) for cell in page.texts("#attrition td")] == [*lost.T.to_numpy().ravel(), 0, 3]
-    assert "once, at its average over the 4 survey rounds, from “month: 2” to “month: 8”" in page.text("#period")
+    assert [int(cell.split()[0]) for cell in page.texts("#attrition td")] == [
+        *lost.T.to_numpy().ravel(),
+        0,
+        3,
+    ]
+    assert (
+        "once, at its average over the 4 survey rounds, from “month: 2” to “month: 8”"
+        in page.text("#period")
+    )
 
 
 def test_no_answer_is_left_standing_beside_an_empty_box(visit, tmp_path, fit):
@@ -255,7 +303,9 @@ def test_no_answer_is_left_standing_beside_an_empty_box(visit, tmp_path, fit):
 
 
 def test_attrition_is_flagged_only_where_it_could_change_the_answer(visit, tmp_path, bosnia):
-    page = open_as_without_scripts(visit, bosnia.rct.report(tmp_path / "r.html", cost=-10, value=1000))
+    page = open_as_without_scripts(
+        visit, bosnia.rct.report(tmp_path / "r.html", cost=-10, value=1000)
+    )
     assert int(shown(page)[:-1]) >= 95
     assert "Missing results" in warnings_of(page)
     assert page.text("#headline") == "The programme probably pays"
@@ -265,7 +315,9 @@ def test_attrition_is_flagged_only_where_it_could_change_the_answer(visit, tmp_p
 
 def test_attrition_that_could_unseat_the_best_of_two_paying_arms_is_flagged(visit, tmp_path):
     trial = firms(600)
-    trial["y"] = (trial.x + trial.arm.map({"none": 0, "cash": 5.4, "kind": 5})).mask(trial.index % 9 == 1)
+    trial["y"] = (trial.x + trial.arm.map({"none": 0, "cash": 5.4, "kind": 5})).mask(
+        trial.index % 9 == 1
+    )
     fit = rct.fit("y ~ arm", trial, treatment="arm", control="none", seed=1)
     page = open_as_without_scripts(visit, fit.rct.report(tmp_path / "r.html", cost=1, value=1))
     assert [shown(page, 0), shown(page, 1)] == ["over 99%"] * 2
@@ -274,7 +326,9 @@ def test_attrition_that_could_unseat_the_best_of_two_paying_arms_is_flagged(visi
 
 
 def test_a_conflict_is_flagged_under_its_own_prior(visit, tmp_path, fit):
-    page = visit(fit.rct.report(tmp_path / "r.html", cost=1, value=1, priors={"wild": SCEPTIC.rescale(1, 4)}))
+    page = visit(
+        fit.rct.report(tmp_path / "r.html", cost=1, value=1, priors={"wild": SCEPTIC.rescale(1, 4)})
+    )
     assert warnings_of(page) == ""
     page.choose("#view", "wild")
     assert "contradicts" in warnings_of(page)
@@ -286,10 +340,19 @@ def test_four_warnings_and_the_verdict_fit_a_phones_first_screen(visit, tmp_path
     trial.loc[[3, 7, 11], "took"] = True
     trial["y"] = trial.y.mask((trial.treat == 0) & (trial.index < 100))
     with pytest.warns(ConvergenceWarning):
-        fit = rct.fit("y ~ treat", trial, takeup="took", priors={"treat": SCEPTIC.rescale(1, 4)}, draws=50, seed=1)
+        fit = rct.fit(
+            "y ~ treat",
+            trial,
+            takeup="took",
+            priors={"treat": SCEPTIC.rescale(1, 4)},
+            draws=50,
+            seed=1,
+        )
     cost = 100 * fit.rct.effect().median().item()
     with pytest.warns(ConvergenceWarning):
-        path = fit.rct.report(tmp_path / "r.html", cost=cost, value=100, title="Grants for small firms in the north")
+        path = fit.rct.report(
+            tmp_path / "r.html", cost=cost, value=100, title="Grants for small firms in the north"
+        )
     page = visit(path, "phone", scripts=False)
     assert page.text("#headline") == "There is no reliable answer yet"
     assert not page.all("#best")
@@ -306,7 +369,13 @@ def test_labels_stay_text_everywhere(visit, tmp_path):
     fit = rct.fit("y ~ arm * group", trial, treatment="arm", control="none", seed=1)
     words = dict.fromkeys(["title", "introduction", "per"], text)
     path = fit.rct.report(
-        tmp_path / "r.html", cost=1, value=2, priors={text: SCEPTIC}, labels={"y": text}, currency="<b>$&", **words
+        tmp_path / "r.html",
+        cost=1,
+        value=2,
+        priors={text: SCEPTIC},
+        labels={"y": text},
+        currency="<b>$&",
+        **words,
     )
     page = visit(path, "phone")
     page.choose("#view", text)
@@ -338,22 +407,39 @@ def test_printing_parts_no_chart_from_its_heading(visit, tmp_path, seven_arms, p
     for sheet in page.printed()[1:]:
         after_last_heading = re.split(r"ARM\d|does it make\?|before\?|everyone\?", sheet)[-1]
         if after_last_heading != sheet:
-            assert re.search(r"(?<![\d.+\N{MINUS SIGN}])0 ?\d|\d%$|worked out", after_last_heading), sheet
+            assert re.search(
+                r"(?<![\d.+\N{MINUS SIGN}])0 ?\d|\d%$|worked out", after_last_heading
+            ), sheet
 
 
 def test_a_subgroups_row_is_its_median_and_interval(visit, tmp_path):
     trial = firms(200).assign(big=pd.Series(np.arange(200) >= 100).astype(int))
     fit = rct.fit("y ~ treat * big + x", trial, seed=1)
-    page = visit(fit.rct.report(tmp_path / "r.html", cost=1, value=1, labels={"big=1": "Large firms"}))
+    page = visit(
+        fit.rct.report(tmp_path / "r.html", cost=1, value=1, labels={"big=1": "Large firms"})
+    )
     assert page.texts("#subgroups .row bdi")[1] == "Large firms"
-    figures = page.texts("#subgroups .figures")[1].replace("\N{MINUS SIGN}", "-").replace("to", "").replace("(", "")
+    figures = (
+        page.texts("#subgroups .figures")[1]
+        .replace("\N{MINUS SIGN}", "-")
+        .replace("to", "")
+        .replace("(", "")
+    )
     expected = fit.rct.subgroups("big")["effect"].sel(subgroup="1").quantile([0.5, 0.025, 0.975])
-    np.testing.assert_allclose([float(figure) for figure in figures.rstrip(")").split()], expected, atol=0.005)
+    np.testing.assert_allclose(
+        [float(figure) for figure in figures.rstrip(")").split()], expected, atol=0.005
+    )
 
 
-@pytest.mark.parametrize(("size", "rows", "said"), [(20, 16, "By “region”"), (8, 0, "Not shown: 16, to protect")])
+@pytest.mark.parametrize(
+    ("size", "rows", "said"), [(20, 16, "By “region”"), (8, 0, "Not shown: 16, to protect")]
+)
 def test_sixteen_subgroups_are_shown_or_said_to_be_left_out(visit, tmp_path, size, rows, said):
     trial = firms(16 * size).assign(region=lambda frame: "R" + (frame.index // size).astype(str))
-    page = visit(rct.fit("y ~ treat * region", trial, seed=1).rct.report(tmp_path / "r.html", cost=1, value=1))
+    page = visit(
+        rct.fit("y ~ treat * region", trial, seed=1).rct.report(
+            tmp_path / "r.html", cost=1, value=1
+        )
+    )
     assert len(page.all("#subgroups .row:not(.key, .scale)")) == rows
     assert said in page.text("#subgroups")

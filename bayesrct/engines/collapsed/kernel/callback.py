@@ -30,7 +30,10 @@ def _store(layout: Layout, words: np.ndarray) -> None:
 
 
 @compiled(
-    numba.cfunc, density_signature(types.voidptr), sources=(*SOURCES, "engines/mcmc/nuts.py"), error_model="numpy"
+    numba.cfunc,
+    density_signature(types.voidptr),
+    sources=(*SOURCES, "engines/mcmc/nuts.py"),
+    error_model="numpy",
 )
 def _callback(size: Any, point: Any, gradient: Any, value: Any, address: Any) -> int:
     slopes = numba.carray(gradient, size)

@@ -4,8 +4,16 @@ import math
 
 import numpy as np
 
-from bayesrct.engines.collapsed.kernel.gradient import add_rows_gradient, coefficient_moments, site_moments
-from bayesrct.engines.collapsed.kernel.integrals import COMPONENT_COLUMNS, integrate_coefficients, integrate_groups
+from bayesrct.engines.collapsed.kernel.gradient import (
+    add_rows_gradient,
+    coefficient_moments,
+    site_moments,
+)
+from bayesrct.engines.collapsed.kernel.integrals import (
+    COMPONENT_COLUMNS,
+    integrate_coefficients,
+    integrate_groups,
+)
 from bayesrct.engines.collapsed.kernel.parameters import constrain
 from bayesrct.engines.collapsed.kernel.steps import entry_point
 from bayesrct.engines.collapsed.layout import ADDED_VALUE, EARLIER, LATER, Layout
@@ -54,7 +62,10 @@ def log_density(point: np.ndarray, layout: Layout, gradient: np.ndarray) -> floa
 
 @entry_point
 def log_densities(points: np.ndarray, layout: Layout, values: np.ndarray) -> None:
-    """Fill `values` with `log_density` at each row of `points`. Without a gradient it is quicker to compile."""
+    """Fill `values` with `log_density` at each row of `points`.
+
+    Without a gradient it is quicker to compile.
+    """
     size = layout.cross.shape[1]
     standard_form = np.empty((size, size))
     prior = np.empty((2, size))
@@ -65,6 +76,8 @@ def log_densities(points: np.ndarray, layout: Layout, values: np.ndarray) -> Non
         log_groups, form, _, _, _ = integrate_groups(layout, sd, cholesky)
         log_coefficients = -np.inf
         for option in range(len(layout.option_mean)):
-            log_own = integrate_coefficients(layout, form, value, sd, option, standard_form, prior, components)
+            log_own = integrate_coefficients(
+                layout, form, value, sd, option, standard_form, prior, components
+            )
             log_coefficients = np.logaddexp(log_coefficients, log_own)
         values[at] = log_prior + log_groups + log_coefficients

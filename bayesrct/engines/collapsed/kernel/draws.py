@@ -1,4 +1,6 @@
-"""Exact draws of all that was integrated out: the coefficients, then each site given them, then each node."""
+"""Exact draws of all that was integrated out: the coefficients, then each site given
+them, then each node.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -50,7 +52,8 @@ def draw(points: np.ndarray, layout: Layout, rng: Any, out: Drawn) -> None:
     # A site's standardised effects, then the shared `theta`.
     in_site = np.empty(varying + size)
     site_theta = np.empty((layout.sites, size))
-    # Each node's intercept with its ancestors'. The last, which stays zero, serves the nodes that have no parent.
+    # Each node's intercept with its ancestors'. The last, which stays zero, serves the nodes that
+    # have no parent.
     node_total = np.zeros(len(layout.node) + 1)
     unused_gradient = np.empty(points.shape[1])
 
@@ -65,7 +68,9 @@ def draw(points: np.ndarray, layout: Layout, rng: Any, out: Drawn) -> None:
         if options > 1:
             log_total = -np.inf
             for option in range(options):
-                log_own = integrate_coefficients(layout, form, value, sd, option, standard_form, prior, components)
+                log_own = integrate_coefficients(
+                    layout, form, value, sd, option, standard_form, prior, components
+                )
                 log_total = np.logaddexp(log_total, log_own)
                 if rng.random() < math.exp(log_own - log_total):
                     chosen = np.int64(option)
@@ -101,7 +106,9 @@ def draw(points: np.ndarray, layout: Layout, rng: Any, out: Drawn) -> None:
             pull = node_sums[node, size] * inherited
             for j in range(size):
                 pull += node_sums[node, j] * site_theta[layout.node[node, NODE_SITE], j]
-            out.node_effects[at, node] = math.sqrt(variance) * rng.standard_normal() - variance * pull
+            out.node_effects[at, node] = (
+                math.sqrt(variance) * rng.standard_normal() - variance * pull
+            )
             node_total[node] = inherited + out.node_effects[at, node]
 
 
@@ -113,13 +120,17 @@ def _draw_effect(components: np.ndarray, rng: Any) -> float:
     while left > 0 and k < len(components) - 1:
         k += 1
         left -= components[k, WEIGHT]
-    effect = components[k, CENTRE] + components[k, CUT_SD] * _normal_above(-components[k, BOUND], rng)
+    effect = components[k, CENTRE] + components[k, CUT_SD] * _normal_above(
+        -components[k, BOUND], rng
+    )
     return effect + components[k, FREE_SD] * rng.standard_normal()
 
 
 @step
 def _normal_above(lower: float, rng: Any) -> float:
-    """A standard normal above `lower`, by rejection from a normal or, in the tail, an exponential (Robert 1995)."""
+    """A standard normal above `lower`, by rejection from a normal or, in the tail, an
+    exponential (Robert 1995).
+    """
     while lower < 0.5:
         proposal = rng.standard_normal()
         if proposal > lower:

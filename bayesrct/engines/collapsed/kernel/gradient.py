@@ -1,8 +1,10 @@
 """The way down: second moments of all that was integrated out, and from them the gradient.
 
-By Fisher's identity, the gradient of the log marginal likelihood is the posterior mean of the gradient of the log joint
-density. That is quadratic in the coefficients and effects, so their second moments are all it needs.
-`by_log_sd` collects the derivatives in the log of each SD, and `by_loading` those in the sites' loading.
+By Fisher's identity, the gradient of the log marginal likelihood is the posterior mean of the
+gradient of the log joint density. That is quadratic in the coefficients and effects, so their
+second moments are all it needs.
+`by_log_sd` collects the derivatives in the log of each SD, and `by_loading` those in the sites'
+loading.
 """
 
 import math
@@ -43,8 +45,8 @@ def coefficient_moments(
 ) -> tuple[float, np.ndarray]:
     """The log of the integral over the coefficients, and the second moments of `theta`.
 
-    `by_log_sd` must be zero, and gets the part that comes through the coefficients' priors. It and the moments are
-    running means over the options, weighted by their integrals.
+    `by_log_sd` must be zero, and gets the part that comes through the coefficients' priors. It and
+    the moments are running means over the options, weighted by their integrals.
     """
     size = len(form)
     standard_form = np.empty((size, size))
@@ -55,7 +57,9 @@ def coefficient_moments(
     moments = np.zeros((size, size))
     log_total = -np.inf
     for option in range(len(layout.option_mean)):
-        log_own = integrate_coefficients(layout, form, value, sd, option, standard_form, prior, components)
+        log_own = integrate_coefficients(
+            layout, form, value, sd, option, standard_form, prior, components
+        )
         log_total = np.logaddexp(log_total, log_own) if option else log_own
         share = math.exp(log_own - log_total)
 
@@ -100,12 +104,15 @@ def _effect_moments(components: np.ndarray) -> tuple[float, float]:
 def site_moments(
     site_column: np.ndarray, site_forms: np.ndarray, loading: np.ndarray, moments: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each site's second moments of its own `theta`, which includes its effects; and `by_loading`."""
+    """Each site's second moments of its own `theta`, which includes its effects; and
+    `by_loading`.
+    """
     size = len(moments)
     varying = len(loading)
     by_site = np.empty((len(site_forms), size, size))
     by_loading = np.zeros((varying, varying))
-    # The moments of a site's standardised effects and the shared `theta`; and those of its effects with both.
+    # The moments of a site's standardised effects and the shared `theta`; and those of its effects
+    # with both.
     joint = np.empty((varying + size, varying + size))
     with_effects = np.empty((varying, varying + size))
     for i in range(size):
@@ -132,14 +139,22 @@ def site_moments(
                     by_loading[i, k] -= site_form[min(at, j), max(at, j)] * joint[k, j]
                 for other in range(varying):
                     other_at = varying + site_column[other]
-                    by_site[site, column, site_column[other]] += with_effects[i, k] * loading[other, k]
-                    by_loading[i, k] -= site_form[min(at, other_at), max(at, other_at)] * loading[other, k]
+                    by_site[site, column, site_column[other]] += (
+                        with_effects[i, k] * loading[other, k]
+                    )
+                    by_loading[i, k] -= (
+                        site_form[min(at, other_at), max(at, other_at)] * loading[other, k]
+                    )
     return by_site, by_loading
 
 
 @step
 def add_rows_gradient(
-    layout: Layout, sd: np.ndarray, node_sums: np.ndarray, by_site: np.ndarray, by_log_sd: np.ndarray
+    layout: Layout,
+    sd: np.ndarray,
+    node_sums: np.ndarray,
+    by_site: np.ndarray,
+    by_log_sd: np.ndarray,
 ) -> None:
     """Add the derivatives in the logs of the residual SDs and the nodes' SDs.
 
@@ -154,8 +169,9 @@ def add_rows_gradient(
         at = layout.cell[cell, CELL_SD]
         by_log_sd[at] += squares / sd[at] ** 2 - layout.cell_count[cell]
 
-    # A node's intercept, with its ancestors', is `mean @ theta` plus noise of the variance `noise`. `joint` has twice
-    # its moments with `theta`, and then that of its square. The last rows serve the nodes that have no parent.
+    # A node's intercept, with its ancestors', is `mean @ theta` plus noise of the variance `noise`.
+    # `joint` has twice its moments with `theta`, and then that of its square. The last rows serve
+    # the nodes that have no parent.
     nodes = len(node_sums)
     mean = np.zeros((nodes + 1, size))
     noise = np.zeros(nodes + 1)
@@ -181,7 +197,9 @@ def add_rows_gradient(
             mean[node, i] = mean[parent, i] - variance * shrinkage * pull[i]
             joint[node, i] = joint[parent, i] - 2 * variance * shrinkage * total
             joint[node, size] += 0.5 * mean[node, i] * joint[node, i]
-        by_log_sd[at] += variance * shrinkage * (shrinkage * squares - layout.node_copies[node] * count)
+        by_log_sd[at] += (
+            variance * shrinkage * (shrinkage * squares - layout.node_copies[node] * count)
+        )
 
     # What the intercepts add to the squares of the residuals.
     for part in range(len(layout.part)):

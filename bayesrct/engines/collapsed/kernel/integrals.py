@@ -1,4 +1,5 @@
-"""The way up: integrate the nodes, the sites and the coefficients out of the likelihood, given the SDs.
+"""The way up: integrate the nodes, the sites and the coefficients out of the likelihood, given the
+SDs.
 
 A *form* is the matrix of a quadratic form, of which the log likelihood is minus half.
 """
@@ -27,7 +28,8 @@ from bayesrct.engines.collapsed.layout import (
 )
 from bayesrct.engines.numerics.log_densities import log_ndtr
 
-# The rows of `prior`, which makes `theta` from standardised coefficients z as `prior[MEAN] + prior[SD] * z`.
+# The rows of `prior`, which makes `theta` from standardised coefficients z as
+# `prior[MEAN] + prior[SD] * z`.
 MEAN, SD = range(2)
 # The columns of `components`, the effect's posterior. With the probability WEIGHT, the effect is
 # `CENTRE + CUT_SD * t + FREE_SD * e`, where t and e are standard normal, and t is above `-BOUND`.
@@ -41,17 +43,19 @@ def integrate_groups(
 ) -> tuple[float, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Integrate out the nodes and the sites.
 
-    Returns the log of the integral's factor and the coefficients' form. Then what the way down needs: each node's
-    weighted column sums and count, each site's eliminated form, and the loading.
+    Returns the log of the integral's factor and the coefficients' form. Then what the way down
+    needs: each node's weighted column sums and count, each site's eliminated form, and the loading.
 
-    A node's intercept has variance v. If its rows have the weighted column sums s and count n, integrating it out
-    takes `v / (1 + v n) * outer(s, s)` from the form, and passes s and n to its parent, shrunk by `1 / (1 + v n)`.
+    A node's intercept has variance v. If its rows have the weighted column sums s and count n,
+    integrating it out takes `v / (1 + v n) * outer(s, s)` from the form, and passes s and n to its
+    parent, shrunk by `1 / (1 + v n)`.
     """
     size = layout.cross.shape[1]
     varying = len(cholesky)
     log_factor = 0.0
 
-    # A site's form is in its standardised effects, and then `theta`. Without sites only its upper triangle is read.
+    # A site's form is in its standardised effects, and then `theta`. Without sites only its upper
+    # triangle is read.
     site_forms = np.zeros((layout.sites, varying + size, varying + size))
     for cell in range(len(layout.cell)):
         site = layout.cell[cell, CELL_SITE]
@@ -85,7 +89,8 @@ def integrate_groups(
             for i in range(size + 1):
                 node_sums[parent, i] += shrinkage * node_sums[node, i]
 
-    # A site's effects are `loading @ z`, with z standard normal. This stays exact as an SD goes to zero.
+    # A site's effects are `loading @ z`, with z standard normal. This stays exact as an SD goes to
+    # zero.
     loading = np.empty((varying, varying))
     for i in range(varying):
         for k in range(varying):
@@ -104,13 +109,17 @@ def integrate_groups(
 
 @step
 def _add_site_effects(site_form: np.ndarray, loading: np.ndarray, site_column: np.ndarray) -> None:
-    """Fill the first rows of a site's form, those of its standardised effects, with their prior and likelihood."""
+    """Fill the first rows of a site's form, those of its standardised effects, with
+    their prior and likelihood.
+    """
     varying = len(loading)
     size = len(site_form) - varying
     for k in range(varying):
         for i in range(k, varying):
             for j in range(size):
-                site_form[k, varying + j] += loading[i, k] * site_form[varying + site_column[i], varying + j]
+                site_form[k, varying + j] += (
+                    loading[i, k] * site_form[varying + site_column[i], varying + j]
+                )
         site_form[k, k] = 1.0
         for other in range(k, varying):
             for i in range(other, varying):
@@ -128,9 +137,11 @@ def integrate_coefficients(
     prior: np.ndarray,
     components: np.ndarray,
 ) -> float:
-    """The log of the integral over the coefficients, under one choice of their mixtures' components.
+    """The log of the integral over the coefficients, under one choice of their mixtures'
+    components.
 
-    It fills `prior`, `standard_form` (the eliminated form of the standardised coefficients) and `components`.
+    It fills `prior`, `standard_form` (the eliminated form of the standardised coefficients) and
+    `components`.
     """
     last = len(form) - 1
     for j in range(last):
@@ -153,21 +164,31 @@ def integrate_coefficients(
                 standard_form[i, j] = prior[SD, i] * prior[SD, j] * form[i, j]
             standard_form[i, i] += 1.0 if i < normal else 0.0
             standard_form[i, last] = prior[SD, i] * total
-    log_normal = layout.option_log_weight[option] + eliminate(standard_form, normal) - 0.5 * standard_form[last, last]
+    log_normal = (
+        layout.option_log_weight[option]
+        + eliminate(standard_form, normal)
+        - 0.5 * standard_form[last, last]
+    )
     return log_normal + _integrate_effect(layout.effect_prior, standard_form, components)
 
 
 @step
 def normal_coefficients(form: np.ndarray, components: np.ndarray) -> int:
-    """The number of coefficients with normal priors: all, or all but the effect if that has components."""
+    """The number of coefficients with normal priors: all, or all but the effect if that
+    has components.
+    """
     return len(form) - 2 if len(components) else len(form) - 1
 
 
 @step
-def _integrate_effect(effect_prior: np.ndarray, standard_form: np.ndarray, components: np.ndarray) -> float:
-    """Integrate the effect's Gaussian likelihood against each skew-normal of its prior, and fill `components`.
+def _integrate_effect(
+    effect_prior: np.ndarray, standard_form: np.ndarray, components: np.ndarray
+) -> float:
+    """Integrate the effect's Gaussian likelihood against each skew-normal of its prior, and fill
+    `components`.
 
-    A skew-normal is a normal density times a normal CDF. The first is conjugate, and the second integrates to a CDF.
+    A skew-normal is a normal density times a normal CDF. The first is conjugate, and the second
+    integrates to a CDF.
     """
     if len(components) == 0:
         return 0.0
@@ -183,7 +204,9 @@ def _integrate_effect(effect_prior: np.ndarray, standard_form: np.ndarray, compo
         variance = sigma * sigma / total * noise
         skew_factor = math.sqrt(1 + skew * skew * noise / total)
         bound = skew * shift / sigma / skew_factor if skew != 0 else np.inf
-        log_weight = effect_prior[k, LOG_WEIGHT] + 0.5 * (math.log(noise / total) - (estimate - mu) ** 2 / total)
+        log_weight = effect_prior[k, LOG_WEIGHT] + 0.5 * (
+            math.log(noise / total) - (estimate - mu) ** 2 / total
+        )
         components[k, WEIGHT] = log_weight
         components[k, WEIGHT] += math.log(2) + log_ndtr(bound) if skew != 0 else 0.0
         components[k, CENTRE] = mu + shift

@@ -1,7 +1,8 @@
 """Compiled forms of `families.elementary`.
 
-The C library's `exp` and `log` take one number at a time, and would be most of the cost of a gradient. These have no
-calls or branches, so a loop over rows runs on several at once. They are good to a few units in the last place.
+The C library's `exp` and `log` take one number at a time, and would be most of the cost of a
+gradient. These have no calls or branches, so a loop over rows runs on several at once. They are
+good to a few units in the last place.
 """
 
 import math
@@ -14,10 +15,16 @@ from numba.extending import overload
 from bayesrct.families import elementary
 
 # No reordering of sums, which would undo the rounding below.
-_OPTIONS: Any = {"fastmath": {"contract"}, "error_model": "numpy", "forceinline": True, "no_cfunc_wrapper": True}
+_OPTIONS: Any = {
+    "fastmath": {"contract"},
+    "error_model": "numpy",
+    "forceinline": True,
+    "no_cfunc_wrapper": True,
+}
 # Adding this rounds a number to a whole one, which then stands in the lowest bits.
 _ROUNDER = 1.5 * 2.0**52
-# The log of two, in two parts, of which the first has few enough digits for its multiples to be exact.
+# The log of two, in two parts, of which the first has few enough digits for its multiples to be
+# exact.
 _LOG_TWO_HIGH = 0.6931471803691238
 _LOG_TWO_LOW = 1.9082149292705877e-10
 _LOG_TWO = math.log(2)
@@ -69,7 +76,9 @@ def _digamma(x: float) -> Callable[[float], float]:
             steps += 1 / x
             x += 1
         small = 1 / (x * x)
-        series = small * (1 / 12 - small * (1 / 120 - small * (1 / 252 - small * (1 / 240 - small / 132))))
+        series = small * (
+            1 / 12 - small * (1 / 120 - small * (1 / 252 - small * (1 / 240 - small / 132)))
+        )
         return math.log(x) - 0.5 / x - series - steps
 
     return digamma

@@ -32,7 +32,8 @@ _call_evaluate = caller(_EVALUATE)
 
 @compiled(numba.njit, _EVALUATE, sources=SOURCES, **OPTIONS)
 def evaluate(point: np.ndarray, gradient: np.ndarray, words: np.ndarray, work: np.ndarray) -> float:
-    """The log density of the model in `words`, up to a constant. `work` gets the blocks `value` and `slope`.
+    """The log density of the model in `words`, up to a constant. `work` gets the blocks `value` and
+    `slope`.
 
     With an empty `gradient`, it stops once it has the parameters.
     """
@@ -90,8 +91,14 @@ def evaluate(point: np.ndarray, gradient: np.ndarray, words: np.ndarray, work: n
     return total if math.isfinite(checksum) else -np.inf
 
 
-@compiled(numba.cfunc, density_signature(types.CPointer(int64)), sources=(*SOURCES, "engines/mcmc/nuts.py"))
-def log_density_callback(size: Any, point: Any, gradient: Any, log_density: Any, address: Any) -> int:
+@compiled(
+    numba.cfunc,
+    density_signature(types.CPointer(int64)),
+    sources=(*SOURCES, "engines/mcmc/nuts.py"),
+)
+def log_density_callback(
+    size: Any, point: Any, gradient: Any, log_density: Any, address: Any
+) -> int:
     """`evaluate` as nutpie calls it, from several threads."""
     words = numba.carray(address, 1)
     model = _as_model(words)

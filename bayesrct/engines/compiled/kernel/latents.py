@@ -1,8 +1,8 @@
 """The latents: effects whose priors are normal, given the scalars.
 
-A latent is `inherited + sd * z`, where z has a standard normal prior, and `inherited` comes from the latents that it is
-correlated with. With the Laplace fit's normal likelihood, z has the posterior SD
-`width = (1 + information * sd^2)^-0.5`, and the mean `sd * width^2 * surprise`.
+A latent is `inherited + sd * z`, where z has a standard normal prior, and `inherited` comes from
+the latents that it is correlated with. With the Laplace fit's normal likelihood, z has the
+posterior SD `width = (1 + information * sd^2)^-0.5`, and the mean `sd * width^2 * surprise`.
 """
 
 import math
@@ -18,9 +18,10 @@ from bayesrct.families.elementary import log
 def set_latents(model: Any, value: Any, point: np.ndarray) -> float:
     """Returns their log prior, with the Jacobian.
 
-    The sampler moves each latent's distance from its approximate posterior mean, given its SD and all that comes before
-    it, in posterior SDs (Tan 2021). Those distances are nearly independent standard normals, whether groups are large
-    or small, so there is no funnel. The approximation shapes the coordinates, and never the posterior.
+    The sampler moves each latent's distance from its approximate posterior mean, given its SD and
+    all that comes before it, in posterior SDs (Tan 2021). Those distances are nearly independent
+    standard normals, whether groups are large or small, so there is no funnel. The approximation
+    shapes the coordinates, and never the posterior.
     """
     linear = value.linear
     standard = value.standard
@@ -58,7 +59,9 @@ def set_latents(model: Any, value: Any, point: np.ndarray) -> float:
     for at in range(latents):
         inherited = 0.0
         for entry in range(loading_start[at], loading_start[at + 1]):
-            inherited += product[model.loading_product[entry]] * standard[model.loading_latent[entry]]
+            inherited += (
+                product[model.loading_product[entry]] * standard[model.loading_latent[entry]]
+            )
         unexplained = pull[at] - information[at] * inherited
         for entry in range(coupling_start[at], coupling_start[at + 1]):
             unexplained -= coupling[entry] * linear[coupling_place[entry]]
@@ -95,8 +98,12 @@ def pull_latents(model: Any, value: Any, slope: Any, gradient: np.ndarray) -> No
         shrinkage = width[at] * width[at]
         by_effect = linear_slope[latent_place[at]]
         by_standard = standard_slope[at] + by_effect * sd - standard[at]
-        by_log_width = 1 + by_standard * (2 * sd * shrinkage * surprise[at] + width[at] * distance[at])
-        through_width = (by_standard * surprise[at] - by_log_width * information[at] * sd) * shrinkage
+        by_log_width = 1 + by_standard * (
+            2 * sd * shrinkage * surprise[at] + width[at] * distance[at]
+        )
+        through_width = (
+            by_standard * surprise[at] - by_log_width * information[at] * sd
+        ) * shrinkage
         by_sd = by_effect * standard[at] + through_width
         by_surprise = by_standard * sd * shrinkage
         by_inherited = by_effect - information[at] * by_surprise
@@ -105,8 +112,12 @@ def pull_latents(model: Any, value: Any, slope: Any, gradient: np.ndarray) -> No
         for entry in range(coupling_start[at], coupling_start[at + 1]):
             linear_slope[coupling_place[entry]] -= coupling[entry] * by_surprise
         for entry in range(loading_start[at], loading_start[at + 1]):
-            product_slope[model.loading_product[entry]] += by_inherited * standard[model.loading_latent[entry]]
-            standard_slope[model.loading_latent[entry]] += by_inherited * product[model.loading_product[entry]]
+            product_slope[model.loading_product[entry]] += (
+                by_inherited * standard[model.loading_latent[entry]]
+            )
+            standard_slope[model.loading_latent[entry]] += (
+                by_inherited * product[model.loading_product[entry]]
+            )
     for at in range(len(model.copied_place)):
         slope.scalar[model.copied_scalar[at]] += linear_slope[model.copied_place[at]]
     for at in range(len(model.proxy_place)):

@@ -41,7 +41,9 @@ def log_likelihood(model: Any, value: Any, slope: Any, batch: int) -> float:
     merged = (observed_eta, model.count[start:stop], model.total[start:stop], statistics)
     if len(model.baseline):
         own = slice(model.baseline[0], model.baseline[1])
-        total = _call_baseline_likelihood(model.functions[part], (*merged, value.scalar[own], score, slope.scalar[own]))
+        total = _call_baseline_likelihood(
+            model.functions[part], (*merged, value.scalar[own], score, slope.scalar[own])
+        )
     else:
         sigma = value.product[model.batch_sigma[batch]]
         total, sigma_slope = _call_likelihood(model.functions[part], (*merged, sigma, score))

@@ -1,7 +1,8 @@
-"""Each arm's mean outcome: the weighted mean over rows of the inverse link of `level + eta + noise`.
+"""Each arm's mean outcome: the weighted mean over rows of the inverse link of
+`level + eta + noise`.
 
-Under the log link the noise integrates to `exp(sd^2 / 2)`, and under the logit the trapezoid rule integrates it. Where
-the sampler moves an arm's mean or its effect, the level is solved from that.
+Under the log link the noise integrates to `exp(sd^2 / 2)`, and under the logit the trapezoid rule
+integrates it. Where the sampler moves an arm's mean or its effect, the level is solved from that.
 """
 
 import math
@@ -20,7 +21,9 @@ from bayesrct.families.elementary import exp
 
 @step
 def quadrature(largest_sd: float) -> tuple[int, float]:
-    """The nodes on each side of zero, and their spacing, at which the trapezoid rule is good to about seven digits."""
+    """The nodes on each side of zero, and their spacing, at which the trapezoid rule is
+    good to about seven digits.
+    """
     spacing = 1 / math.sqrt(1.1 + 0.9 * (largest_sd * largest_sd if largest_sd < 20 else 400.0))
     return int(6.4 / spacing), spacing
 
@@ -57,8 +60,12 @@ def set_probabilities(model: Any, value: Any, part: int, arm: int, largest_sd: f
 
 
 @step
-def pull_probabilities(model: Any, value: Any, slope: Any, part: int, arm: int, by_mean: float, by_rise: float) -> None:
-    """Pass back the slopes of the rows' probabilities, which it clears, and the given ones of their mean and rise."""
+def pull_probabilities(
+    model: Any, value: Any, slope: Any, part: int, arm: int, by_mean: float, by_rise: float
+) -> None:
+    """Pass back the slopes of the rows' probabilities, which it clears, and the given
+    ones of their mean and rise.
+    """
     eta = value.eta[part, arm]
     probability = value.rows[part, arm]
     eta_slope = slope.eta[part, arm]
@@ -72,7 +79,11 @@ def pull_probabilities(model: Any, value: Any, slope: Any, part: int, arm: int, 
     if largest_sd == 0:
         for row in range(len(eta)):
             p = probability[row]
-            change = p * (1 - p) * (probability_slope[row] + weights[row] * (by_mean + by_rise * (1 - 2 * p)))
+            change = (
+                p
+                * (1 - p)
+                * (probability_slope[row] + weights[row] * (by_mean + by_rise * (1 - 2 * p)))
+            )
             eta_slope[row] += change
             level_slope += change
     else:
@@ -83,7 +94,10 @@ def pull_probabilities(model: Any, value: Any, slope: Any, part: int, arm: int, 
             for row in range(len(eta)):
                 p = 1 / (1 + exp(-level - eta[row] - z * noise_sd[row]))
                 change = (
-                    mass * p * (1 - p) * (probability_slope[row] + weights[row] * (by_mean + by_rise * (1 - 2 * p)))
+                    mass
+                    * p
+                    * (1 - p)
+                    * (probability_slope[row] + weights[row] * (by_mean + by_rise * (1 - 2 * p)))
                 )
                 eta_slope[row] += change
                 sd_slope[row] += change * z
@@ -97,7 +111,9 @@ def pull_probabilities(model: Any, value: Any, slope: Any, part: int, arm: int, 
 
 @step
 def set_logit_mean(model: Any, value: Any, part: int, arm: int, wanted: float) -> float:
-    """The mean at the arm's level; or, if it is solved, set the level by Newton's steps inside a bracket."""
+    """The mean at the arm's level; or, if it is solved, set the level by Newton's steps
+    inside a bracket.
+    """
     largest_sd = set_noise(model, value, part, arm)
     is_solved = model.coordinate[part, arm] != BY_LEVEL
     wanted_log_odds = math.log(wanted / (1 - wanted))
@@ -150,7 +166,9 @@ def set_log_mean(model: Any, value: Any, part: int, arm: int, wanted: float) -> 
 
 
 @step
-def pull_log_mean(model: Any, value: Any, slope: Any, part: int, arm: int, by_log_mean: float) -> None:
+def pull_log_mean(
+    model: Any, value: Any, slope: Any, part: int, arm: int, by_log_mean: float
+) -> None:
     """Pass back the slope of the log of an arm's mean, to which each row adds its share."""
     size = value.rows[part, arm]
     eta_slope = slope.eta[part, arm]
@@ -167,7 +185,9 @@ def pull_log_mean(model: Any, value: Any, slope: Any, part: int, arm: int, by_lo
         if sign != 0:
             for row in range(len(size)):
                 factor = (1 - sign) / 2 + sign * probability[row]
-                probability_slope[row] += by_size * sign * size[row] / (factor if factor > 0 else 1.0)
+                probability_slope[row] += (
+                    by_size * sign * size[row] / (factor if factor > 0 else 1.0)
+                )
     if set_noise(model, value, part, arm) > 0:
         for row in range(len(size)):
             sd_slope[row] = by_size * size[row] * noise_sd[row]
@@ -176,7 +196,9 @@ def pull_log_mean(model: Any, value: Any, slope: Any, part: int, arm: int, by_lo
 
 @step
 def set_mean(model: Any, value: Any, part: int, arm: int) -> float:
-    """Returns the log Jacobian of the mean, on which the prior is, in the level, if that is what the sampler moves."""
+    """Returns the log Jacobian of the mean, on which the prior is, in the level, if
+    that is what the sampler moves.
+    """
     coordinate = model.coordinate[part, arm]
     loss = value.mean[model.less[part], arm]
     wanted = value.scalar[model.arm_scalar[part, arm]]

@@ -1,7 +1,7 @@
 """The priors, each of which is a mixture of components.
 
-The effects have their own priors. The control mean's is divided by its mass over the values that keep every arm's mean
-possible, so that this cut does not tilt the priors of the effects.
+The effects have their own priors. The control mean's is divided by its mass over the values that
+keep every arm's mean possible, so that this cut does not tilt the priors of the effects.
 """
 
 import math
@@ -31,7 +31,9 @@ def log_mixture(model: Any, prior: int, x: float) -> tuple[float, float]:
             density = (arguments[at, 0] - 1) * math.log(1 - x * x)
             slope = -2 * (arguments[at, 0] - 1) * x / (1 - x * x)
         else:
-            density, slope = log_prior(kind, x, arguments[at, 0], arguments[at, 1], arguments[at, 2])
+            density, slope = log_prior(
+                kind, x, arguments[at, 0], arguments[at, 1], arguments[at, 2]
+            )
         density += model.component_log_weight[at]
         if density > largest:
             rescale = math.exp(largest - density)
@@ -80,7 +82,9 @@ def log_mass(model: Any, prior: int, lower: float, upper: float) -> tuple[float,
 
 @step
 def log_prior_of_means(model: Any, value: Any, slope: Any, part: int) -> float:
-    """The prior of the effects, and that of the control mean, normalised over what they leave possible."""
+    """The prior of the effects, and that of the control mean, normalised over what they
+    leave possible.
+    """
     mean = value.mean
     mean_slope = slope.mean
     less = model.less[part]
@@ -121,7 +125,9 @@ def log_prior_of_means(model: Any, value: Any, slope: Any, part: int) -> float:
 
 @step
 def log_prior_of_levels(model: Any, value: Any, slope: Any) -> float:
-    """Beside a baseline, the priors are on the control arm's level, and on each other arm's difference from it."""
+    """Beside a baseline, the priors are on the control arm's level, and on each other
+    arm's difference from it.
+    """
     level = value.level[0]
     level_slope = slope.level[0]
     total, control_slope = log_mixture(model, model.arm_prior[0, 0], level[0])

@@ -1,7 +1,9 @@
-"""Each row's linear predictor `eta` in each arm, and the SD of the noise over which the arm's mean averages.
+"""Each row's linear predictor `eta` in each arm, and the SD of the noise over which the arm's mean
+averages.
 
-`eta` is the offset, plus the columns times their coefficients, plus the effects of the row's strata and clusters. It
-lacks the arm's level and the site's effect. Sites stand for a population, so their effects count as normal noise.
+`eta` is the offset, plus the columns times their coefficients, plus the effects of the row's strata
+and clusters. It lacks the arm's level and the site's effect. Sites stand for a population, so their
+effects count as normal noise.
 """
 
 import math
@@ -31,7 +33,9 @@ def set_cells(model: Any, value: Any) -> None:
     for at in range(len(value.product)):
         product = value.product[at]
         for entry in range(model.entry_start[at], model.entry_start[at + 1]):
-            slots[entry_slot[entry]] += entry_weight[entry] * product * standard[entry_latent[entry]]
+            slots[entry_slot[entry]] += (
+                entry_weight[entry] * product * standard[entry_latent[entry]]
+            )
 
 
 @step
@@ -99,7 +103,9 @@ def add_columns(model: Any, value: Any, part: int, arm: int) -> None:
             third = value.linear[model.bundle_place[part, bundle, 2]]
             fourth = value.linear[model.bundle_place[part, bundle, 3]]
             for row in range(len(eta)):
-                eta[row] += first * x[0, row] + second * x[1, row] + third * x[2, row] + fourth * x[3, row]
+                eta[row] += (
+                    first * x[0, row] + second * x[1, row] + third * x[2, row] + fourth * x[3, row]
+                )
 
 
 @step
@@ -182,7 +188,9 @@ def pull_noise(model: Any, value: Any, slope: Any, part: int, arm: int) -> None:
     add_to_cells(model, row_slope, cell_slope)
     for slot in range(NOISE_SLOTS, len(slots)):
         for cell in range(len(cell_sd)):
-            slot_slopes[slot, cell] += cell_slope[cell] * slots[slot, cell] / (cell_sd[cell] + 1e-300)
+            slot_slopes[slot, cell] += (
+                cell_slope[cell] * slots[slot, cell] / (cell_sd[cell] + 1e-300)
+            )
     for cell in range(len(cell_slope)):
         cell_slope[cell] = 0.0
     for row in range(len(row_slope)):

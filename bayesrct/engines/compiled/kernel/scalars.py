@@ -1,7 +1,8 @@
 """From the sampler's point to the scalars, and their products.
 
-A scalar's unbounded form is `centre + whitening @ point`. A logistic, an exponential or a hyperbolic sine then takes it
-within its bounds, and the log of that map's slope joins the log prior.
+A scalar's unbounded form is `centre + whitening @ point`. A logistic, an exponential or a
+hyperbolic sine then takes it within its bounds, and the log of that map's slope joins the log
+prior.
 """
 
 import math
@@ -69,7 +70,9 @@ def product_without(model: Any, value: Any, at: int, left_out: int) -> float:
 def pull_scalars(model: Any, value: Any, slope: Any, gradient: np.ndarray) -> None:
     for at in range(len(model.factor)):
         for position in range(model.factor.shape[1]):
-            slope.scalar[model.factor[at, position]] += slope.product[at] * product_without(model, value, at, position)
+            slope.scalar[model.factor[at, position]] += slope.product[at] * product_without(
+                model, value, at, position
+            )
     whitening = model.whitening
     for at in range(len(whitening)):
         unbounded = slope.unbounded[at] + slope.scalar[at] * value.jacobian[at]
