@@ -11,6 +11,7 @@ from scipy import stats
 import bayesrct as rct
 from bayesrct.design_based import pooling
 from bayesrct.design_based.pooling import GivenSds, pool
+from bayesrct.design_based.regression.variance import pool_correlations
 from tests.trials import assert_mean, assert_same_posterior, households
 
 SAMPLE = ("chain", "draw")
@@ -300,3 +301,17 @@ def test_a_wider_prior_on_the_slope_would_let_the_noisiest_sites_move_the_averag
     assert error < 1.35 * by_precision
     monkeypatch.setattr(pooling, "UNEQUAL_SDS", 0)
     assert replicate(thousandfold)["error"] > 1.35 * by_precision
+
+
+@pytest.mark.parametrize(("between", "units"), [(0.0, 30), (0.3, 30), (0.3, 3000)])
+def test_pooled_correlations_are_as_good_as_the_better_of_the_sites_own_and_their_mean(
+    between, units
+):
+    rng = np.random.default_rng(0)
+    truth = np.tanh(rng.normal(0.3, between, 200))
+    first, noise = rng.normal(size=(2, 200, units))
+    second = truth[:, None] * first + np.sqrt(1 - truth[:, None] ** 2) * noise
+    own = np.array([np.corrcoef(*pair) for pair in zip(first, second, strict=True)])
+    pooled = pool_correlations(own, df=np.full(200, units - 1), excess=np.zeros(200))
+    errors = [np.mean((one[..., 0, 1] - truth) ** 2) for one in (pooled, own, own.mean(axis=0))]
+    assert errors[0] <= 1.1 * min(errors[1:])

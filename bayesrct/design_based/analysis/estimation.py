@@ -10,7 +10,7 @@ the reasons.
 1. `overfit`: times 1 + k / (n - k), if the site relies on k slopes that were fitted to all n rows.
 2. `shortfall`: times its true variance over CR2's expectation, if a few clusters dominate.
 3. `ShrunkVariance`: towards the variance that pools the arms, as far as long tails (`excess`) make
-its own noisy.
+   its own noisy.
 4. `pool_variances`: with sites, towards the other sites', as far as they agree.
 """
 
@@ -36,7 +36,11 @@ from bayesrct.design_based.regression.components import Components
 from bayesrct.design_based.regression.effects import DesignRegression
 from bayesrct.design_based.regression.least_squares import Regression
 from bayesrct.design_based.regression.rank import independent_columns
-from bayesrct.design_based.regression.variance import ShrunkVariance, pool_variances
+from bayesrct.design_based.regression.variance import (
+    ShrunkVariance,
+    pool_correlations,
+    pool_variances,
+)
 
 # An arm of a site needs this many people for its mean and for each slope.
 _PEOPLE_FOR_MEAN = 4
@@ -233,7 +237,7 @@ def stack_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> Desi
 
     width = max(len(site.quantity) for site in found)
     correlations = [
-        np.pad(site.correlation, ((0, 0), (0, width - len(site.correlation)))) for site in shrunk
+        np.pad(one, ((0, 0), (0, width - len(one)))) for one in _correlations(found, shrunk)
     ]
     return DesignEstimates(
         informed=analysis.estimated,
@@ -248,6 +252,22 @@ def stack_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> Desi
         x=np.vstack([site.x for site in found]),
         z=np.vstack([site.z for site in found]),
     )
+
+
+def _correlations(sites: list[SiteEstimates], shrunk: list[ShrunkVariance]) -> list[np.ndarray]:
+    """Of each site's estimates, pooled among the sites that estimate the same quantities."""
+    correlations = [one.correlation for one in shrunk]
+    quantities = [tuple(site.quantity) for site in sites]
+    for kind in set(quantities):
+        alike = [at for at, own in enumerate(quantities) if own == kind]
+        pooled = pool_correlations(
+            np.array([correlations[at] for at in alike]),
+            df=np.array([sites[at].estimates.df.min() for at in alike]),
+            excess=np.array([shrunk[at].excess.max() for at in alike]),
+        )
+        for at, correlation in zip(alike, pooled, strict=True):
+            correlations[at] = correlation
+    return correlations
 
 
 def _informed_columns(sample: Sample, every_subgroup: bool) -> np.ndarray:

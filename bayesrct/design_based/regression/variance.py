@@ -108,3 +108,22 @@ def pool_variances(variance: np.ndarray, df: np.ndarray, excess: np.ndarray) -> 
     mean = centre + own_share * departure
     uncertainty = (1 - own_share) * between + (1 - own_share) ** 2 / total
     return np.exp(special.softmax(log_evidence / 2) @ (mean + uncertainty / 2))
+
+
+def pool_correlations(correlations: np.ndarray, df: np.ndarray, excess: np.ndarray) -> np.ndarray:
+    """Shrink the correlations (site, estimate, estimate) towards the sites' mean, as far as they agree.
+
+    One large outcome raises two estimates and their correlation together. Left alone, that would
+    read as an error that they share, and pull down the pooled effect on a skewed outcome.
+    """
+    sites, count, _ = correlations.shape
+    if sites < 2 or count < 2:
+        return correlations
+    mean = correlations.mean(axis=0)
+    pairs = np.triu(np.ones((count, count), dtype=bool), 1)
+    # A correlation is as noisy as the variances behind it, and less so near one.
+    relative_variance = 2 / np.fmax(df, 1) + excess
+    noise = relative_variance * np.mean((1 - correlations[:, pairs] ** 2) ** 2)
+    between = max(correlations[:, pairs].var(axis=0, ddof=1).mean() - noise.mean(), 0)
+    own_share = between / (between + noise)
+    return mean + own_share[:, None, None] * (correlations - mean)
