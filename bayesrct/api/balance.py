@@ -316,10 +316,8 @@ def _baseline_wave(
     ]
     wave, _, earlier = read_times(frame, str(options.time), options.baseline)
     randomised = read_labels(column(frame, str(options.cluster or options.unit)))
-    if any(
-        changes_arm(randomised, wave, read_labels(column(frame, name)), wave.codes >= earlier)
-        for name in factors
-    ):
+    arms = (read_labels(column(frame, name)) for name in factors)
+    if any(changes_arm(randomised, wave, one, wave.codes >= earlier) for one in arms):
         raise InputError(
             f"The treatment changes over {wave.name!r}, as in a rollout or a crossover, so a unit "
             "has no one arm. Make a column of each one's sequence, such as its first treated "

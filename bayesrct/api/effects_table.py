@@ -179,9 +179,8 @@ def effects_table(
             name: formula_for(name, _with_terms(one, terms), frame)
             for name, one in templates.items()
         }
-        if isinstance(formula, str) and len(
-            {one.partition("~")[0] for one in formulas.values()}
-        ) < len(formulas):
+        left_sides = {one.partition("~")[0] for one in formulas.values()}
+        if isinstance(formula, str) and len(left_sides) < len(formulas):
             raise InputError(
                 "The formula gives every outcome the same left side. Leave it out, or write "
                 "{outcome} in it."

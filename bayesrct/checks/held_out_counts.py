@@ -44,9 +44,8 @@ def score_table(whole: Fit, rest: Fit, site: int) -> dict[str, np.ndarray]:
     rng = whole.settings.rng("held-out counts")
     loading = spec.matrix(term)[rows] @ flat(loading_of_sites(rest.spec, rest.draws))
     normals = rng.standard_normal((len(loading), loading.shape[-1], _STUDIES_PER_DRAW))
-    log_odds = (flat(rest.draws.coefficients) @ spec.matrix()[rows].T)[
-        ..., None
-    ] + loading @ normals
+    average = flat(rest.draws.coefficients) @ spec.matrix()[rows].T
+    log_odds = average[..., None] + loading @ normals
     probability = special.expit(log_odds.mT.reshape(-1, 2))
 
     log_probability = scipy.stats.binom.logpmf(events, size, probability).sum(axis=1)

@@ -161,9 +161,8 @@ def _same_evidence(first: Fit, second: Fit) -> bool:
     if first.spec.n_estimands != second.spec.n_estimands:
         return False
     effects = [fit.sites.own.value[:, 1:] for fit in (first, second)]
-    if np.allclose(
-        effects[0], effects[1], rtol=1e-6, atol=1e-6 * np.nanmin(first.sites.own.se), equal_nan=True
-    ):
+    tolerance = 1e-6 * np.nanmin(first.sites.own.se)
+    if np.allclose(effects[0], effects[1], rtol=1e-6, atol=tolerance, equal_nan=True):
         return True
     if isinstance(first.spec, ReviewSpecification) or isinstance(second.spec, ReviewSpecification):
         # Moderators change how a study's several estimates are averaged.

@@ -74,9 +74,8 @@ def randomisation_test(fit: Fit, draws: int = 10_000, *, seed: int | None = None
     if sequences is None:
         units = RandomisedUnits.of(sample.trial)
         units.check_redraws(draws, keyword="draws", columns=len(sample.arms))
-        statistics = effect_statistics([measured_outcome(fit.spec)], units, redraws=draws, rng=rng)[
-            :, 0
-        ]
+        outcome = measured_outcome(fit.spec)
+        statistics = effect_statistics([outcome], units, redraws=draws, rng=rng)[:, 0]
     else:
         check_redraws(draws, units=len(sequences.arms), keyword="draws", columns=len(sample.arms))
         statistics = sequence_statistics(

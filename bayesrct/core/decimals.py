@@ -148,9 +148,8 @@ def _decimals_by_column(table: pd.DataFrame, given: int | None) -> np.ndarray:
         else:
             decimals[:, at] = _decimals_of_column(values[:, at])
     if of_row:
-        decimals[:, of_row] = _decimals_of_rows(values[:, of_row], [stems[at] for at in of_row])[
-            :, None
-        ]
+        by_row = _decimals_of_rows(values[:, of_row], [stems[at] for at in of_row])
+        decimals[:, of_row] = by_row[:, None]
     return decimals
 
 

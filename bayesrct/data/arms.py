@@ -26,9 +26,8 @@ def read_arms(
     """
     arms = read_labels(column(frame, treatment, "treatment="), keep_marks=True)
     names = [str(label).casefold() for label in arms.labels]
-    if marks := [
-        label for label, name in zip(arms.labels, names, strict=True) if name in _NOT_ARMS
-    ]:
+    marks = [label for label, name in zip(arms.labels, names, strict=True) if name in _NOT_ARMS]
+    if marks:
         raise InputError(
             f"Column {treatment!r} has {listing(marks)} among its arms. Set those cells to missing."
         )

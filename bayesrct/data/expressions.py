@@ -118,15 +118,8 @@ class Numbers:
 
 def is_function(name: str) -> bool:
     """Whether a formula may know a function by this name."""
-    return name in (
-        "I",
-        "c",
-        CATEGORY,
-        "relevel",
-        *_STATEFUL,
-        *CONTRASTS,
-        *_R_NAMES,
-    ) or name in vars(np)
+    of_formulas = ("I", "c", CATEGORY, "relevel", *_STATEFUL, *CONTRASTS, *_R_NAMES)
+    return name in of_formulas or name in vars(np)
 
 
 def evaluate(
@@ -310,10 +303,8 @@ class _Interpreter(ast.NodeVisitor):
 
     def visit_Compare(self, node: ast.Compare) -> Any:
         sides = [node.left, *node.comparators]
-        if any(
-            isinstance(side, ast.BinOp) and isinstance(side.op, ast.BitAnd | ast.BitOr)
-            for side in sides
-        ):
+        operators = [side.op for side in sides if isinstance(side, ast.BinOp)]
+        if any(isinstance(one, ast.BitAnd | ast.BitOr) for one in operators):
             raise InputError("Put each comparison in brackets, as in (a > 1) & (b < 2).")
         values = [self.visit(side) for side in sides]
         self._note_nan(values)

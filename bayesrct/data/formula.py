@@ -308,9 +308,8 @@ class _Expander:
             )
         groups = []
         for factor in factors.terms:
-            if not all(
-                variable.is_column and variable.function in (None, CATEGORY) for variable in factor
-            ):
+            is_plain = [one.is_column and one.function in (None, CATEGORY) for one in factor]
+            if not all(is_plain):
                 raise InputError(
                     f"A group must be a column, not {term_name(factor)!r}. Add it to the data."
                 )

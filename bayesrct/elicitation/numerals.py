@@ -22,9 +22,8 @@ def read_numeral(text: str, decimal: str) -> float | None:
     """
     thousands = "," if decimal == "." else "."
     whole = rf"(?:[1-9]\d{{0,2}}(?:[{thousands}]\d{{3}})+|\d+)"
-    if not re.fullmatch(
-        rf"[-+]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?", text
-    ):
+    number = rf"[-+]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?"
+    if not re.fullmatch(number, text):
         return None
     return float(text.replace(thousands, "").replace(decimal, "."))
 

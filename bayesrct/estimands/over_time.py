@@ -105,10 +105,8 @@ def parts_given_mean(
     So they follow a prior on that mean as far as they go with it. The parts are a new last axis.
     """
     variances, directions = np.linalg.eigh(parts.covariance)
-    errors = (
-        rng.standard_normal((*mean.shape, len(shares)))
-        @ (directions * np.sqrt(variances.clip(0))).T
-    )
+    root = directions * np.sqrt(variances.clip(0))
+    errors = rng.standard_normal((*mean.shape, len(shares))) @ root.T
     # One quantile for all keeps the parts' errors together, whatever the degrees of freedom of
     # each.
     quantile = rng.random((*mean.shape, 1))

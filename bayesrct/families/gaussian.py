@@ -51,9 +51,8 @@ class Gaussian(Family):
             score[row] = excess * precision
             squares += excess * excess / count[row]
             units += count[row]
-        return -units * math.log(sigma) - squares * precision / 2, (
-            squares * precision - units
-        ) / sigma
+        log_likelihood = -units * math.log(sigma) - squares * precision / 2
+        return log_likelihood, (squares * precision - units) / sigma
 
 
 FAMILY = Gaussian()

@@ -191,11 +191,8 @@ class BayesianModel:
             fault = "it can't be zero"
         elif scale is not None and scale.fixed is not None:
             fault = "the formula fixes it with scale="
-        if (
-            fault := fault
-            or family_fault(self.spec, key, prior)
-            or takeup_fault(self.spec, key, prior)
-        ):
+        fault = fault or family_fault(self.spec, key, prior) or takeup_fault(self.spec, key, prior)
+        if fault:
             raise InputError(
                 f"The model can't honour {prior} for {key!r}: {fault}. The valid keys are "
                 f"{listing(self.priors, 40)}."

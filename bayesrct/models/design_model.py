@@ -25,12 +25,14 @@ _MOST_CORRELATED = 6
 
 @dataclass(frozen=True)
 class DesignModel:
-    """A `model` for an engine, of some `columns` of the coefficients and some `varying` columns of
-    the site term.
+    """The regression of the estimates that an engine samples, and how to read its draws.
 
-    The model's noisy columns go with the sites' outcome SDs. For each, it has two further
-    coefficients, g and h, after the formula's. `units` takes its parameters to outcome units, by
-    key.
+    `model` is that regression. `columns` has the places in `spec.columns` of its coefficients, and
+    `varying` the places in the site term of those that differ by site. `units` takes its parameters
+    to outcome units, by key.
+
+    With sites, a varying effect may go with the sites' outcome SDs. It then has two further
+    coefficients after the formula's: g and h of `design_based/pooling.py`.
     """
 
     model: NormalModel
@@ -57,8 +59,15 @@ class DesignModel:
         units = _units(model)
 
         kept = [spec.columns[at] for at in columns]
-        keys = {column.ridge for column in kept} | {
-            term.sd[at].keys[0] for at in varying if term is not None
+        keys = {column.ridge for column in kept}
+        sites = SiteEffects.absent(len(rows.y))
+        if term is not None:
+            keys |= {term.sd[at].keys[0] for at in varying}
+            sites = _site_effects(model, term, varying, rows, units)
+        typical = {scale.key: scale.typical.item() for scale in spec.scales if scale.key in keys}
+        scales = {
+            key: ScalePrior(model.prior(key), size / abs(units[key]))
+            for key, size in typical.items()
         }
         effects = [at for at, column in enumerate(kept) if column.role == "effect"]
         small = NormalModel(
@@ -66,25 +75,16 @@ class DesignModel:
             se=np.ones(len(rows.y)),
             x=rows.x[:, columns] * [units[column.ridge or column.name] for column in kept],
             priors=tuple(map(model.prior_of_column, kept)),
-            scales={
-                scale.key: ScalePrior(
-                    model.prior(scale.key), scale.typical.item() / abs(units[scale.key])
-                )
-                for scale in spec.scales
-                if scale.key in keys
-            },
-            sites=SiteEffects.absent(len(rows.y))
-            if term is None
-            else _site_effects(model, term, varying, rows, units),
+            scales=scales,
+            sites=sites,
             student=_student_errors(rows, every),
             effect=effects[0] if len(effects) == 1 else None,
         )
         if term is not None:
             # A prior of the user's is on all the variation between sites, as in Rubin's model.
             noisy = [at for at, key in enumerate(small.sites.sds) if not model.is_given(key)]
-            small = _with_noise_terms(
-                small, noisy, NoiseTerms.of(spec.design.relative_sds(len(term.group)))
-            )
+            noise = NoiseTerms.of(spec.design.relative_sds(len(term.group)))
+            small = _with_noise_terms(small, noisy, noise)
         return cls(small, columns, varying, units)
 
 

@@ -15,10 +15,10 @@ from bayesrct.posterior.arrays import flat
 
 @dataclass(frozen=True)
 class DesignDraws:
-    """Of the design `model` of some `rows`, as its `engine` gave them: `raw`.
+    """Draws of a design `model`, whose data were `rows`.
 
-    In `draws` the coefficients and scales are in outcome units, and the columns that the model
-    lacks are zero.
+    `raw` is as the `engine` gave them. In `draws` the coefficients and scales are in outcome units,
+    and the columns that the model lacks are zero.
     """
 
     model: DesignModel
@@ -43,9 +43,8 @@ def sample_estimates(
 ) -> DesignDraws:
     """Given the design's estimates, whose variance allows for any priors on the slopes."""
     design = model.spec.as_design().design
-    found = sample_rows(
-        model, WhitenedRows.of(design), settings, with_control_means=with_control_means
-    )
+    rows = WhitenedRows.of(design)
+    found = sample_rows(model, rows, settings, with_control_means=with_control_means)
     if design.of_slopes is None or not _has_slope_priors(model):
         return found
     # A robust variance is that of the residuals, which grow where a prior holds a slope from its
@@ -70,17 +69,13 @@ def sample_rows(
         for key, values in raw.scales.items()
         if key in small.units
     }
-    return DesignDraws(
-        small, rows, raw, replace(raw, coefficients=coefficients, scales=scales), engine
-    )
+    draws = replace(raw, coefficients=coefficients, scales=scales)
+    return DesignDraws(small, rows, raw, draws, engine)
 
 
 def _has_slope_priors(model: BayesianModel) -> bool:
     spec = model.spec.as_design()
-    keys = {
-        spec.columns[at].ridge or spec.columns[at].name
-        for at in np.flatnonzero(~spec.design.informed)
-    }
-    return any(map(model.is_given, keys)) or any(
-        one.key in keys and one.fixed is not None for one in spec.scales
-    )
+    slopes = [spec.columns[at] for at in np.flatnonzero(~spec.design.informed)]
+    keys = {column.ridge or column.name for column in slopes}
+    has_fixed_ridge = any(one.key in keys and one.fixed is not None for one in spec.scales)
+    return has_fixed_ridge or any(map(model.is_given, keys))

@@ -90,9 +90,8 @@ class CommonRatio:
         if self.name == "hazard_ratio":
             # Jeffreys's prior adds half an event to each arm, so that one with none is not sure
             # that there can be none.
-            draws -= (rng.gamma(0.5, size=draws.shape[:2]) / np.bincount(self.sample.arms.codes))[
-                ..., None
-            ]
+            half_event = rng.gamma(0.5, size=draws.shape[:2]) / np.bincount(self.sample.arms.codes)
+            draws -= half_event[..., None]
         treated, control = self._sums(draws, centre, rows=slice(None))[:, :, None]
         return np.log(above_zero(treated) / above_zero(control))[:, 0]
 

@@ -84,7 +84,6 @@ def _sample_by_design(model: BayesianModel, settings: Settings) -> xr.DataTree:
     if sites is not None:
         tree[site_model.GROUP] = site_model.site_model_group(sites, posterior)
     if spec.takeup is not None:
-        tree["posterior"] = posterior.assign(
-            complier_variables(model, posterior["effect"], settings)
-        )
+        of_compliers = complier_variables(model, posterior["effect"], settings)
+        tree["posterior"] = posterior.assign(of_compliers)
     return tree

@@ -133,11 +133,8 @@ def _describe(fit: Fit, row: Row, prob: float) -> list[float]:
     r_hat = ess = np.nan
     draws = row.draws
     if draws is not None and not np.isnan(draws).all():
-        posterior[:] = [
-            draws.mean(),
-            draws.std(ddof=1),
-            *np.quantile(np.sort(draws, axis=None), tails(prob)),
-        ]
+        lower, upper = np.quantile(np.sort(draws, axis=None), tails(prob))
+        posterior[:] = [draws.mean(), draws.std(ddof=1), lower, upper]
         r_hat, ess = diagnose(draws, fit.tree)
     ols = np.full(len(OLS_COLUMNS), np.nan) if row.ols is None else row.ols
     return [*posterior, *ols, r_hat, np.round(ess)]

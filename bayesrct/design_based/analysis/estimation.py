@@ -60,11 +60,10 @@ class SiteEstimates:
 
 
 class Analysis:
-    """The design's regression in every site of a sample. `predicted` is taken out of the outcome
-    first.
+    """The design's regression in every site of a sample. A trial without sites is one site.
 
-    With `every_subgroup`, each moderator outside a ridge has its own slope in every site, however
-    small.
+    `predicted` is taken out of the outcome first. With `every_subgroup`, each moderator outside a
+    ridge has its own slope in every site, however small.
     """
 
     def __init__(
@@ -81,9 +80,8 @@ class Analysis:
             for one, own in zip(sample.columns, self.informed, strict=True)
             if own and one.arm
         }
-        self.estimated = self.informed | [
-            one.covariate in moderators and not one.arm for one in sample.columns
-        ]
+        of_control = [one.covariate in moderators and not one.arm for one in sample.columns]
+        self.estimated = self.informed | of_control
         covariates = _covariates(sample, self.informed)
         self.slopes, self.overfit = shared_slopes(sample, self.informed, sample.y)
         y = sample.y
@@ -280,9 +278,8 @@ def _informed_columns(sample: Sample, every_subgroup: bool) -> np.ndarray:
     of_sites = np.array([sample.is_of_sites(values) for values in sample.x.T])
     of_units = [column for column, whole in zip(sample.columns, of_sites, strict=True) if not whole]
     moderators = sum(column.role == "moderator" and column.arm == 1 for column in of_units)
-    affords_ridge = smallest_arm(sample, sample.assignment.randomised()) >= UNITS_FOR_ARM_SLOPE * (
-        moderators + 1
-    )
+    randomised = smallest_arm(sample, sample.assignment.randomised())
+    affords_ridge = randomised >= UNITS_FOR_ARM_SLOPE * (moderators + 1)
     plain = sum(
         column.role == "moderator" and column.arm == 1 and column.ridge is None
         for column in of_units
@@ -297,10 +294,8 @@ def _informed_columns(sample: Sample, every_subgroup: bool) -> np.ndarray:
         if column.name in varying or whole or column.role in ("intercept", "effect"):
             informed.append(True)
         else:
-            informed.append(
-                column.role == "moderator"
-                and (affords_plain if column.ridge is None else affords_ridge)
-            )
+            is_affordable = affords_plain if column.ridge is None else affords_ridge
+            informed.append(column.role == "moderator" and is_affordable)
     return np.array(informed)
 
 

@@ -183,10 +183,8 @@ def _with_slopes_by_share(covariates: Regressors, blocks: Blocks) -> Regressors:
         return covariates
     moderators = covariates.moderators()
     centred = moderators.values - np.average(moderators.values, axis=0, weights=assignment.size)
-    if (
-        assignment.size[has_dummy].sum()
-        < _UNITS_FOR_SLOPE_BY_SHARE * independent_columns(centred).sum()
-    ):
+    slopes = independent_columns(centred).sum()
+    if assignment.size[has_dummy].sum() < _UNITS_FOR_SLOPE_BY_SHARE * slopes:
         return covariates
     share = has_dummy * (treated - np.average(treated, weights=assignment.size * has_dummy))
     added = centred.shape[1]

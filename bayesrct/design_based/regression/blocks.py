@@ -83,9 +83,8 @@ class Blocks:
 
     def levels(self, arm: int | None = None) -> np.ndarray:
         """Each row's level: in its own arm, or in `arm`."""
-        return self.level_table[
-            self.assignment.strata, self.assignment.arms if arm is None else arm
-        ]
+        arms = self.assignment.arms if arm is None else arm
+        return self.level_table[self.assignment.strata, arms]
 
     def weights(self) -> np.ndarray:
         """One over the share of each row's arm in its stratum.
@@ -158,9 +157,8 @@ class Blocks:
 
         drawn = np.bincount(cell)[cell]
         population = drawn / per_group(codes, self.shares[assignment.strata, assignment.arms])
-        factor = (population - drawn + 1) * cell_mass / (
-            population * per_group(codes, people)
-        ) - 1 / drawn
+        whole = population * per_group(codes, people)
+        factor = (population - drawn + 1) * cell_mass / whole - 1 / drawn
         return (factor * excess)[codes]
 
     def _leaving_strata_out(

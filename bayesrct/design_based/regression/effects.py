@@ -3,6 +3,9 @@
 Each arm's predictions are right on average, in the whole trial and along every moderator, whatever
 the outcome's shape: the weighted residuals sum to zero there, and the weights make each arm stand
 for the whole trial.
+
+Every estimate is a weighted sum of the rows' outcomes. Its *influence* is the rows' part in that
+sum, from which its value and its robust variance both follow.
 """
 
 from functools import cached_property
@@ -51,9 +54,8 @@ class DesignRegression:
         self._treated = [arm for arm in np.unique(assignment.arms).tolist() if arm > 0]
         x = self._in_columns(0, self.adjustment.values)
         for arm in self._treated:
-            np.multiply(
-                self._added, (assignment.arms == arm)[:, None], out=x[:, self._columns_of(arm)]
-            )
+            in_arm = assignment.arms == arm
+            np.multiply(self._added, in_arm[:, None], out=x[:, self._columns_of(arm)])
 
         levels = self.blocks.levels()
         weights = self.blocks.weights()
@@ -102,15 +104,13 @@ class DesignRegression:
         of_levels = self._by_level(arm, targets)
         if arm > 0:
             of_levels -= self._by_level(0, targets)
-        contrasts = self._in_columns(
-            arm, targets.T @ (self._added if arm else self.adjustment.values)
-        )
+        values = self._added if arm else self.adjustment.values
+        contrasts = self._in_columns(arm, targets.T @ values)
         influence = self.regression.influence(contrasts, of_levels)
         if self._corrects_ratios:
             in_ratios = self._through_ratios(influence, of_levels)
-            influence += self.regression.on_residuals(
-                self.blocks.ratio_correction()[:, None] * in_ratios
-            )
+            correction = self.blocks.ratio_correction()[:, None] * in_ratios
+            influence += self.regression.on_residuals(correction)
         return influence
 
     def _through_ratios(self, influence: np.ndarray, of_levels: np.ndarray) -> np.ndarray:

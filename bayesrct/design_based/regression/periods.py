@@ -72,9 +72,8 @@ def exposure_contrasts(sequences: Sequences, mass: np.ndarray) -> np.ndarray:
     """
     treated = sequences.exposure > 0
     columns = dummies(sequences.exposure)[:, 1:]
-    return (columns - np.average(columns[treated], axis=0, weights=mass[treated])) * treated[
-        :, None
-    ]
+    mean_if_treated = np.average(columns[treated], axis=0, weights=mass[treated])
+    return (columns - mean_if_treated) * treated[:, None]
 
 
 def _centred(values: np.ndarray, used: np.ndarray, blocks: np.ndarray) -> np.ndarray:

@@ -61,12 +61,10 @@ class Sandwich:
             variances, directions = _shrunk_directions(u, v)
             variances = variances[..., None]
             along = directions.mT @ own
-            adjusted[rows] = (
-                own + directions @ ((_inverse_root(variances) - 1) * along)
-            ) / root_size
-            unseen[rows] = (
-                whole - own + directions @ ((variances <= EXACT_FIT) * along)
-            ) / root_size
+            stretch = directions @ ((_inverse_root(variances) - 1) * along)
+            fitted_exactly = directions @ ((variances <= EXACT_FIT) * along)
+            adjusted[rows] = (own + stretch) / root_size
+            unseen[rows] = (whole - own + fitted_exactly) / root_size
         return adjusted, unseen
 
     def standing_in(self, unseen: np.ndarray) -> np.ndarray:

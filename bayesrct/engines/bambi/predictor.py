@@ -212,9 +212,8 @@ class BambiPredictor:
     def _add_sigma(self, parameter: str, names: TermNames) -> None:
         layout = self._layout
         power = self.part.family.bambi_sigma_power
-        is_one_number = [term.text for term in layout.residual.values()] == [
-            INTERCEPT
-        ] and not layout.known_sd
+        sigma_terms = [term.text for term in layout.residual.values()]
+        is_one_number = sigma_terms == [INTERCEPT] and not layout.known_sd
         if is_one_number and power == 1 and priors.is_plain(self._scale_prior("sigma")):
             self._scale_names["sigma"] = parameter
             self.constants[parameter] = self._scale_prior("sigma")

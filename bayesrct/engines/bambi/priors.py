@@ -53,10 +53,8 @@ def of_columns(priors: Sequence[Distribution]) -> Prior:
     first, *others = each = [as_prior(prior) for prior in priors]
     if all(prior == priors[0] for prior in priors) and not _has_hyperprior(first.args):
         return first
-    if all(
-        is_plain(one) and (one.name, one.args.keys()) == (first.name, first.args.keys())
-        for one in each
-    ):
+    form = (first.name, first.args.keys())
+    if all(is_plain(one) and (one.name, one.args.keys()) == form for one in each):
         return Prior(
             first.name, **{key: np.array([one.args[key] for one in each]) for key in first.args}
         )

@@ -241,9 +241,8 @@ class CompiledLayout:
         arms, slots, cells = structure.cell_shape
         if latent is None:
             latent = len(structure.population.parts) * (structure.width - structure.first_latent)
-        place = ((own.position * arms + np.arange(arms)) * slots + slot) * cells + np.arange(cells)[
-            :, None
-        ]
+        first_cell = ((own.position * arms + np.arange(arms)) * slots + slot) * cells
+        place = first_cell + np.arange(cells)[:, None]
         place, weight, product, latent = np.broadcast_arrays(place, weight, product, latent)
         used = weight != 0
         self._append(

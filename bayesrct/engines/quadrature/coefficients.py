@@ -218,7 +218,6 @@ def _solve_transposed(root: np.ndarray, node: np.ndarray, target: np.ndarray) ->
     x = np.empty(target.shape)
     for at in reversed(range(count)):
         column = root[:, at:, at].take(node, axis=0)
-        x[:, at] = (target[:, at] - np.einsum("di,di->d", column[:, 1:], x[:, at + 1 :])) / column[
-            :, 0
-        ]
+        known = np.einsum("di,di->d", column[:, 1:], x[:, at + 1 :])
+        x[:, at] = (target[:, at] - known) / column[:, 0]
     return x

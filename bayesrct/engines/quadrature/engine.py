@@ -121,9 +121,8 @@ class _Posterior:
             coefficients[own] = self.coefficients.of_contrast(contrast)
             of_sites[own] = effects = rows.sites.draw(values, node, contrast, rng)
             if of_rows is not None:
-                of_rows[own] = self._rows.draw_own_effects(values, node, contrast, effects, rng)[
-                    ..., None
-                ]
+                row_effects = self._rows.draw_own_effects(values, node, contrast, effects, rng)
+                of_rows[own] = row_effects[..., None]
 
         values = self.parameters.at(nodes.points[distinct])
         root = values.correlation_root

@@ -43,9 +43,8 @@ class Rows:
 
         varying = model.sites.z.shape[1]
         weighted_rows = 0 if model.row_sd is None else len(table)
-        self.numbers_per_node = 2 * columns**2 + (
-            3 * model.sites.count * varying + weighted_rows
-        ) * (varying + columns)
+        rows_held = 3 * model.sites.count * varying + weighted_rows
+        self.numbers_per_node = 2 * columns**2 + rows_held * (varying + columns)
 
     def likelihood(self, values: Values) -> Likelihood:
         """At some nodes."""

@@ -100,9 +100,8 @@ class SiteRows:
         """The stack of covariances of a site's effects."""
         effects = self.effects
         sd = np.array([values.scales[key] for key in effects.sds])
-        loading = np.ascontiguousarray(sd[:, None] * np.moveaxis(values.correlation_root, 0, -1))[
-            ..., None
-        ]
+        correlation_root = np.moveaxis(values.correlation_root, 0, -1)
+        loading = np.ascontiguousarray(sd[:, None] * correlation_root)[..., None]
         covariance = stacks.product(loading, stacks.transposed(loading))
         if effects.spread is not None:
             covariance = covariance.repeat(effects.count, axis=-1)

@@ -47,9 +47,9 @@ def temper(density: Density, proposal: Proposal, count: int, rng: np.random.Gene
         for _ in range(_MOST_MOVES):
             nodes, accepted = _move(nodes, density, proposal, left, bell, stride, rng)
             stride = min(stride * np.exp(accepted - _ACCEPTANCE), 1.0)
-            if has_moved := _correlation(before, nodes) < (
-                _LEFT_BEHIND if left else _LEFT_BEHIND_AT_LAST
-            ):
+            most_correlation = _LEFT_BEHIND if left else _LEFT_BEHIND_AT_LAST
+            has_moved = _correlation(before, nodes) < most_correlation
+            if has_moved:
                 break
         nodes = replace(nodes, origin=origin)
     return replace(nodes, log_weight=np.zeros(count))

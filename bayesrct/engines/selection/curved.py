@@ -110,9 +110,8 @@ def _fitted(points: np.ndarray, worth: np.ndarray, rng: np.random.Generator) -> 
         centres = claims @ points / totals[:, None]
         deviations = points - centres[:, None]
         squares = (deviations * claims[..., None]).mT @ deviations
-        covariances = (squares + _STEADYING_DRAWS * covariance) / (totals + _STEADYING_DRAWS)[
-            :, None, None
-        ]
+        steadied = squares + _STEADYING_DRAWS * covariance
+        covariances = steadied / (totals + _STEADYING_DRAWS)[:, None, None]
         mixture = _Mixture(
             shares=totals / totals.sum(),
             centres=centres,

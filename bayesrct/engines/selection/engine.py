@@ -76,11 +76,8 @@ class _Density:
         spec = model.spec.as_review()
         if any(column.ridge is not None for column in spec.columns):
             raise NoShortcutError("it has a ridge")
-        if is_far(
-            model.prior("effect"),
-            spec.ols.estimates.value[1],
-            spec.ols.estimates.se[1] + spec.y.std(),
-        ):
+        ols = spec.ols.estimates
+        if is_far(model.prior("effect"), ols.value[1], ols.se[1] + spec.y.std()):
             raise NoShortcutError("a prior far from the data may split the posterior")
         self._model = model
         self._selection = selection
@@ -186,12 +183,10 @@ class _Density:
         count = x.shape[1]
         weights = 1 / (site_sd**2 + self._se**2)
         products = (x[:, :, None] * x[:, None, :]).reshape(len(x), count**2)
-        precision = (weights @ products).reshape(len(weights), count, count) + np.diag(
-            self._prior_precision
-        )
-        score = (
-            weights * (self._model.spec.y - self._x @ self._fixed)
-        ) @ x + self._prior_precision * self._prior_mean
+        data_precision = (weights @ products).reshape(len(weights), count, count)
+        precision = data_precision + np.diag(self._prior_precision)
+        residuals = self._model.spec.y - self._x @ self._fixed
+        score = (weights * residuals) @ x + self._prior_precision * self._prior_mean
         inverse_root = np.linalg.inv(np.linalg.cholesky(precision))
         whitened = inverse_root @ score[..., None] + standard[..., None]
         log_jacobian = np.log(inverse_root.diagonal(axis1=1, axis2=2)).sum(axis=1)

@@ -57,9 +57,8 @@ class SiteRegression:
         )
 
         # Given each draw of the average, so that a prior on it acts.
-        average = flat(np.atleast_3d(fit.draws_of("effect", _parameter(estimand))))[
-            :, max(estimand - 1, 0)
-        ]
+        by_arm = flat(np.atleast_3d(fit.draws_of("effect", _parameter(estimand))))
+        average = by_arm[:, max(estimand - 1, 0)]
         slopes = given.covariance[:, 0] / given.covariance[:, 0, :1]
         coefficients = given.mean + slopes * (average - given.mean[:, 0])[:, None]
         pooling = np.divide(variance, total, out=np.ones(total.shape), where=np.isfinite(total))

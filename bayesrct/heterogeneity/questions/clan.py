@@ -41,9 +41,8 @@ def clan(
     table = labelled(table, "covariate", list(compared))
     table["p_adjusted"] = ("covariate", holm(table["p_value"].to_numpy()))
     table["sd"] = ("covariate", _population_sds(compared, result.design_of(tree).weight))
-    table = table[
-        ["estimate", "se", "lower", "upper", "p_value", "p_adjusted", "top", "bottom", "sd"]
-    ]
+    order = ["estimate", "se", "lower", "upper", "p_value", "p_adjusted", "top", "bottom", "sd"]
+    table = table[order]
     table.attrs["outcome"] = tree.attrs["outcome"]
     if not HeterogeneityTest.of(tests).is_found:
         table.attrs["warning"] = f"No heterogeneity was detected. {GROUPS_ALWAYS_DIFFER}"

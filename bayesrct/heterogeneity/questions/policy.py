@@ -114,9 +114,8 @@ class _Search:
         """Mark the units that the tree of the other half treats."""
         is_treated = np.empty(len(fold), bool)
         for half in (0, 1):
-            is_treated[fold == half] = self._treats(known=self.is_counted & (fold != half))[
-                fold == half
-            ]
+            held_out = fold == half
+            is_treated[held_out] = self._treats(known=self.is_counted & ~held_out)[held_out]
         return is_treated
 
     def _treats(self, known: np.ndarray) -> np.ndarray:

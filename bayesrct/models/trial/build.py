@@ -35,7 +35,7 @@ from bayesrct.models.trial.sigma import read_sigma_by
 
 
 def specify(declared: Declared) -> TrialSpecification:
-    """Check the trial and turn it into arrays."""
+    """Check the trial, turn it into arrays, and run its regression. Priors come later."""
     formula = declared.formula
     options = declared.options
     family = get_family(options.family)
@@ -46,12 +46,11 @@ def specify(declared: Declared) -> TrialSpecification:
 
     lasso = choose_covariates(formula, rows, trial)
     formula = lasso.formula
-    trial = replace(
-        trial,
-        covariates={name: one for name, one in trial.covariates.items() if name in formula.columns},
-    )
+    chosen = {name: one for name, one in trial.covariates.items() if name in formula.columns}
+    trial = replace(trial, covariates=chosen)
     covariates = Covariates(rows, analysed.counts * analysed.analysis_weights, analysed.site)
     covariates.keep_for_questions(lasso.unchosen)
+    # The columns whose coefficients all groups share, and then the terms such as (1|strata).
     common = ColumnSet(analysed.arms, covariates)
     common.add_terms([(), *formula.terms], centred=True)
     refuse_own_interactions(common)
@@ -68,6 +67,8 @@ def specify(declared: Declared) -> TrialSpecification:
         site_columns=() if by_site is None else by_site.columns,
         z=np.empty((len(x), 0)) if by_site is None else by_site.z,
     )
+
+    # Ratings and survival times first need a number for each unit, to be averaged.
     recorded = None
     baseline = []
     if isinstance(family, BaselineFamily):
@@ -77,6 +78,7 @@ def specify(declared: Declared) -> TrialSpecification:
         baseline.append(baseline_scale(family, recorded))
         notes += family.reading_notes(recorded, sample.randomised())
 
+    # A default fit needs the model as written too, for any later question about rows.
     sigma_by = read_sigma_by(rows, options, sample)
     written = written_regression(sample)
     if family.is_linear:
@@ -86,6 +88,8 @@ def specify(declared: Declared) -> TrialSpecification:
         if family.has_sigma
         else ([], Product.empty(len(x)))
     )
+
+    # The estimates: the summary's `ols` columns, each site's `own`, and a default fit's data.
     found = None
     if options.follows_design:
         # With a million rows, two regressions are too much to hold at once.
@@ -158,9 +162,9 @@ def _refuse_exact_fit(outcome: str, sample: Sample, regression: Regression) -> N
 
 def _typical_effect(sample: Sample, own: Estimates | None) -> float:
     """How much effects vary: between the sites, or else by half the outcome's SD."""
-    between_sites = (
-        0.0 if own is None else sd_of_effects(own.value[:, 1:].ravel(), own.se[:, 1:].ravel())
-    )
+    between_sites = 0.0
+    if own is not None:
+        between_sites = sd_of_effects(own.value[:, 1:].ravel(), own.se[:, 1:].ravel())
     return between_sites or sample.sd() / 2
 
 

@@ -490,9 +490,8 @@ def _with_baselines(
 ) -> pd.DataFrame:
     """The frame with the baseline outcomes of its units. One that the trial never saw has none."""
     key = _read_key(frame, key_columns)
-    positions = np.append(label_positions(key.labels, among=baselines.index.to_numpy()), -1)[
-        key.codes
-    ]
+    by_label = label_positions(key.labels, among=baselines.index.to_numpy())
+    positions = np.append(by_label, -1)[key.codes]
     values = baselines.reset_index(drop=True).reindex(positions)
     return frame.assign(**{name: values[name].to_numpy() for name in values.columns})
 

@@ -30,9 +30,8 @@ def with_dropout(declared: Declared, trial: Trial, every_wave: Trial) -> Trial:
     assumption = declared.options.dropout or "at_random"
     is_endpoint = np.ones(len(trial.kept), dtype=bool)
     if trial.waves is not None and every_wave.waves is not None:
-        is_endpoint = np.isin(every_wave.waves.wave.labels, trial.waves.wave.labels)[
-            every_wave.waves.wave.codes
-        ]
+        wave = every_wave.waves.wave
+        is_endpoint = np.isin(wave.labels, trial.waves.wave.labels)[wave.codes]
     obstacle = _why_not_imputed(declared, every_wave)
     if obstacle and assumption != "at_random":
         raise InputError(f"dropout={assumption!r} imputes the outcomes of the lost. {obstacle}")
@@ -103,10 +102,9 @@ def _why_not_imputed(declared: Declared, trial: Trial) -> str | None:
             > 0
             for rows in (trial.kept, trial.of_all_randomised().kept)
         )
-        lacking = np.unique(
-            np.flatnonzero((wanted & ~seen).any(axis=1) | (wanted.any(axis=1) & ~seen[:, 0]))
-            // waves
-        )
+        lacks_arm = (wanted & ~seen).any(axis=1)
+        lacks_control = wanted.any(axis=1) & ~seen[:, 0]
+        lacking = np.unique(np.flatnonzero(lacks_arm | lacks_control) // waves)
         if len(lacking):
             sites = listing(trial.site.labels[lacking], 4)
             return (

@@ -41,9 +41,10 @@ def estimate_as_written(
 
 
 def estimate_by_design(sample: Sample, family: str, takeup: str | None) -> ByDesign:
-    """The estimates shown are linear.
+    """Run the design's regression, for the summary's `ols` columns and the design model's data.
 
-    The design model's are sharpened by the family's link, if it has one.
+    With a link it runs twice. The second run, which gives the design model's data, first takes out
+    what the link's curve predicts beyond a line.
     """
     analysis, sites, design, own = _analyse(sample)
     benchmark = design_benchmark(analysis, design, own)

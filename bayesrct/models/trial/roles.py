@@ -304,9 +304,8 @@ def _has_level(parts: tuple[GroupFormula, ...], frame: pd.DataFrame, trial: Tria
         return True
     names = [term[0].name for term in terms if len(term) == 1 and term[0].function is None]
     values = [read_covariate(column(frame, name)) for name in names if name != trial.arms.name]
-    total = sum((each for each in values if isinstance(each, np.ndarray)), np.zeros(len(frame)))[
-        trial.kept
-    ]
+    numbers = [each for each in values if isinstance(each, np.ndarray)]
+    total = sum(numbers, np.zeros(len(frame)))[trial.kept]
     return bool(((total == 1) | np.isnan(total)).all())
 
 

@@ -48,9 +48,8 @@ def _is_table(trial: Trial, rows: np.ndarray, margins: list[np.ndarray]) -> bool
     """Whether no arm has two rows in a cell, and most cells compare arms, as those of a
     ward's own covariate don't.
     """
-    cells = np.unique(np.column_stack([rows, *margins])[rows], axis=0, return_inverse=True)[
-        1
-    ].ravel()
+    keys = np.column_stack([rows, *margins])[rows]
+    cells = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
     table = pd.DataFrame({"cell": cells, "arm": trial.arms.codes[rows]})
     # A table may be split further by what came of the assignment.
     if trial.takeup is not None:

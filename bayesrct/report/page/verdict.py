@@ -47,11 +47,8 @@ class Verdict:
         flags = ["view-0"]
         if not view.has_failed:
             flags.append("reliable")
-        if any(
-            _best(other) != _best(own)
-            for other, one in zip(decisions, self.views, strict=True)
-            if not one.has_failed
-        ):
+        sound = [at for at, one in enumerate(self.views) if not one.has_failed]
+        if any(_best(decisions[at]) != _best(own) for at in sound):
             flags.append("disputed")
         if self._dropout_matters(own):
             flags.append("dropout")
