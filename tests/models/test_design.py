@@ -324,7 +324,7 @@ def test_more_moderators_than_a_site_can_afford_cost_the_average_effect_little(e
     data = pd.DataFrame(rng.normal(size=(240, 9)), columns=list("abcdefghi"))
     data = data.assign(treat=np.arange(240) % 2, site=np.arange(240) // each)
     data["y"] = data.treat + rng.normal(size=240)
-    plain = rct.fit("y ~ treat + (1 + treat | site)", data, seed=1).rct.effect()
+    plain = rct.fit(f"y ~ treat + {moderators} + (1 + treat | site)", data, seed=1).rct.effect()
     effect = rct.fit(f"y ~ treat * {moderators} + (1 + treat | site)", data, seed=1).rct.effect()
     assert effect.mean() == pytest.approx(float(plain.mean()), abs=0.05)
     assert effect.std() == pytest.approx(float(plain.std()), rel=0.15)

@@ -308,10 +308,12 @@ def test_pooled_correlations_are_as_good_as_the_better_of_the_sites_own_and_thei
     between, units
 ):
     rng = np.random.default_rng(0)
-    truth = np.tanh(rng.normal(0.3, between, 200))
-    first, noise = rng.normal(size=(2, 200, units))
-    second = truth[:, None] * first + np.sqrt(1 - truth[:, None] ** 2) * noise
-    own = np.array([np.corrcoef(*pair) for pair in zip(first, second, strict=True)])
-    pooled = pool_correlations(own, df=np.full(200, units - 1), excess=np.zeros(200))
+    # The mean of two equal subgroups' estimates and their difference have this correlation.
+    log_ratio = rng.normal(0.6, 2 * between, 200)
+    truth = np.tanh(log_ratio / 2)
+    first, second = rng.chisquare(units / 2, size=(2, 200))
+    seen = np.tanh((log_ratio + np.log(second / first)) / 2)
+    own = np.where(np.eye(2), 1.0, seen[:, None, None])
+    pooled = pool_correlations(own, df=np.full(200, units), excess=np.zeros(200))
     errors = [np.mean((one[..., 0, 1] - truth) ** 2) for one in (pooled, own, own.mean(axis=0))]
     assert errors[0] <= 1.1 * min(errors[1:])

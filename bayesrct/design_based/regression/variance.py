@@ -111,7 +111,7 @@ def pool_variances(variance: np.ndarray, df: np.ndarray, excess: np.ndarray) -> 
 
 
 def pool_correlations(correlations: np.ndarray, df: np.ndarray, excess: np.ndarray) -> np.ndarray:
-    """Shrink the correlations (site, estimate, estimate) towards the sites' mean, as far as they agree.
+    """Shrink correlations (site, estimate, estimate) towards their mean, as far as they agree.
 
     One large outcome raises two estimates and their correlation together. Left alone, that would
     read as an error that they share, and pull down the pooled effect on a skewed outcome.
