@@ -1,6 +1,7 @@
 """`Model` and `fit`: one trial, or several sites, from a formula."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
 import pandas as pd
@@ -120,6 +121,7 @@ class Model:
         frame = with_site_data(formula, data, site_data).copy(deep=False)
         self._declared = declare(formula, frame, options)
         self._model = BayesianModel.of(specify(self._declared), priors)
+        self._given = (formula, frame, dict(priors or {}))
 
     @property
     def priors(self) -> pd.DataFrame:
@@ -147,10 +149,15 @@ class Model:
         from bayesrct.engines.bambi.export import FrameModel
         from bayesrct.engines.bambi.frames import Source
 
-        source = Source(
-            self._declared.frame, n=self._declared.options.n, derive=self._declared.derive
-        )
-        return FrameModel(written_model(self._model), source)
+        declared, model = self._declared, self._model
+        if declared.sequences is not None and declared.sequences.is_rollout:
+            # The design leaves out the periods that hold one arm, and the model as written doesn't.
+            formula, frame, priors = self._given
+            options = replace(declared.options, likelihood="model", weights=None)
+            declared = declare(formula, frame, options)
+            model = BayesianModel.of(specify(declared), priors)
+        source = Source(declared.frame, n=declared.options.n, derive=declared.derive)
+        return FrameModel(written_model(model), source)
 
     @checks_keywords
     def fit(

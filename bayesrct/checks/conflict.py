@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesrct.core.errors import NotApplicableError
 from bayesrct.core.notes import Note, note
+from bayesrct.core.process import ignore_warnings
 from bayesrct.distributions.density import frozen
 from bayesrct.distributions.quadrature import finer, panels
 from bayesrct.elicitation.elicited import matching_mixture
@@ -24,7 +25,9 @@ def conflict_p(prior: Any, estimate: float, se: float) -> float:
     Under a normal prior this is the two-sided p-value. It is also small for an estimate between two
     modes.
     """
-    predicted = matching_mixture(prior).noisy(se)
+    # The posterior has the prior itself, so a rough match here is no concern of the user's.
+    with ignore_warnings(UserWarning):
+        predicted = matching_mixture(prior).noisy(se)
     x = finer(panels(predicted, np.array([estimate])), 16)
     excess = predicted.logpdf(x) - predicted.logpdf(estimate)
     likelier = excess > 0

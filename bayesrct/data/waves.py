@@ -171,6 +171,12 @@ def later_rows(
     )
 
 
+def changes_in_unit(values: pd.Series, unit: Grouping) -> bool:
+    """Whether some unit has two different values of a column, among those that are known."""
+    known = replace(unit, codes=np.where(is_missing(values), -1, unit.codes))
+    return bool(known.varies(pd.factorize(values)[0]).any())
+
+
 def with_known_values(frame: pd.DataFrame, name: str, unit: Grouping) -> pd.DataFrame:
     """The frame with a column that describes a unit written in all of that unit's rows."""
     values = column(frame, name)
@@ -183,11 +189,9 @@ def _known_rows(values: pd.Series, unit: Grouping) -> np.ndarray:
     """
     rows = np.arange(len(values))
     missing = is_missing(values)
-    if not missing.any():
+    if not missing.any() or changes_in_unit(values, unit):
         return rows
     known = replace(unit, codes=np.where(missing, -1, unit.codes))
-    if known.varies(pd.factorize(values)[0]).any():
-        return rows
     has_value = np.isin(unit.codes, known.codes)
     return np.where(missing & has_value, known.per_group(rows)[unit.codes], rows)
 

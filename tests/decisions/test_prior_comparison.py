@@ -247,3 +247,11 @@ def test_what_is_no_set_of_proper_priors_is_refused(fit):
         fit.rct.with_prior(PRIORS)
     with pytest.raises(NotApplicableError, match="proper prior"):
         fit.rct.compare_priors({"flat": Distribution("Flat", {})})
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_spiked_prior_brings_no_warning_about_quantiles_that_the_user_never_gave():
+    prior = rct.Prior("Gamma", alpha=0.3, beta=1)
+    applicants = rct.datasets.bosnia_applicants()
+    fit = rct.fit("business ~ treat", applicants, priors={"treat": prior}, seed=1)
+    assert fit.rct.summary().loc["effect", "lower"] >= 0

@@ -245,3 +245,27 @@ def test_what_can_t_be_done_is_refused_by_name(formula, options, message):
     data = visits().assign(later=lambda data: data.y.abs(), count=lambda data: data.y.abs().round())
     with pytest.raises(rct.InputError, match=message):
         rct.fit(formula, data, **LONG | options)
+
+
+@pytest.mark.parametrize("kind", [float, int, "category"])
+def test_a_covariate_that_changes_is_not_carried_into_a_missed_wave(kind):
+    rng = np.random.default_rng(1)
+    unit, wave = np.divmod(np.arange(6000), 3)
+    treat = unit % 2
+    age = 3 * wave + rng.integers(3, size=2000)[unit]
+    y = rng.normal(size=2000)[unit] + age + treat + rng.normal(0, 0.5, 6000)
+    trial = pd.DataFrame({"unit": unit, "wave": wave, "treat": treat, "age": age, "y": y})
+    lost = (rng.random(2000)[unit] < 0.1 + 0.3 * treat) & (wave == 2)
+    absent = trial[~lost].astype({"age": kind})
+    blank = trial.assign(y=trial["y"].mask(lost), age=trial["age"].mask(lost).astype("Int64"))
+    blank = blank.astype({"age": "category" if kind == "category" else float})
+    options = {"unit": "unit", "time": "wave", "seed": 1}
+
+    found, expected = (
+        rct.fit("y ~ treat + age", one, dropout="at_random", **options).rct.summary().loc["effect"]
+        for one in (absent, blank)
+    )
+    assert found["ols"] == pytest.approx(expected["ols"])
+    assert abs(found["mean"] - 1) < 3 * found["sd"]
+    with pytest.raises(rct.InputError, match="changes between waves"):
+        rct.fit("y ~ treat + age", absent, dropout="jump_to_reference", **options)

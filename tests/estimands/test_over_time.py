@@ -231,3 +231,44 @@ def test_a_rollout_s_cell_summaries_give_the_answer_of_its_rows():
 def test_tables_that_need_one_arm_for_each_unit_refuse_a_crossover():
     with pytest.raises(rct.InputError, match="changes over 'period'"):
         rct.wave_means("y", crossover(), unit="id", time="period")
+
+
+def test_a_crossover_s_quantile_effects_are_free_of_a_trend_where_one_order_is_commoner():
+    rng = np.random.default_rng(1)
+    patient, period = np.divmod(np.arange(8000), 2)
+    treat = ((patient % 4 > 0) + period) % 2
+    y = rng.normal(size=4000)[patient] + 3 * period + treat + rng.normal(0, 0.3, 8000)
+    visits = pd.DataFrame({"patient": patient, "period": period, "treat": treat, "y": y})
+    fit = rct.fit("y ~ treat", visits, unit="patient", time="period", seed=1)
+
+    effects = fit.rct.quantile_summary()
+    assert (abs(effects["mean"] - 1) < 3 * effects["sd"]).all()
+    assert effects["sd"].max() < 0.2
+    # The control's outcomes are an even mixture of two bells, at 0 and at 3.
+    control = fit.rct.arm_quantiles()["control"].mean(("chain", "draw"))
+    assert control.sel(quantile=[0.25, 0.75]).values == pytest.approx([0, 3], abs=0.1)
+
+
+def test_the_slope_of_a_patient_s_covariate_has_the_error_of_the_crossover_s_noise():
+    rng = np.random.default_rng(1)
+    patient, period = np.divmod(np.arange(1200), 2)
+    age = rng.normal(size=600)[patient]
+    visits = pd.DataFrame({"patient": patient, "period": period, "age": age})
+    visits["treat"] = (patient + period) % 2
+    visits["y"] = 2 * age + period + visits["treat"] + rng.normal(size=1200)
+    fit = rct.fit("y ~ treat + age", visits, unit="patient", time="period", seed=1)
+
+    exact = 1 / (age.std() * np.sqrt(1200))
+    assert fit.rct.summary().loc["age", "sd"] == pytest.approx(exact, rel=0.1)
+
+
+def test_a_rollout_s_bambi_model_has_every_period_whatever_the_likelihood():
+    clinic, quarter = np.divmod(np.arange(120), 5)
+    clinics = pd.DataFrame({"clinic": clinic, "quarter": quarter, "treat": quarter > clinic % 4})
+    clinics["y"] = np.random.default_rng(1).normal(clinics["treat"])
+    by_design, as_written = (
+        rct.Model("y ~ treat", clinics, cluster="clinic", time="quarter", likelihood=one).to_bambi()
+        for one in ("design", "model")
+    )
+    assert len(by_design.data) == 120
+    assert str(by_design) == str(as_written)

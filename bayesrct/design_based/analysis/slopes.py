@@ -16,7 +16,14 @@ from bayesrct.data.column import assign
 from bayesrct.design_based.analysis.estimation import SiteEstimates
 from bayesrct.design_based.analysis.results import DesignEstimates, SlopeEstimates
 from bayesrct.design_based.analysis.sample import Sample
-from bayesrct.design_based.groups import cross_product, renumber, row_blocks, sum_by_cluster
+from bayesrct.design_based.groups import (
+    cross_product,
+    per_group,
+    renumber,
+    row_blocks,
+    sum_by,
+    sum_by_cluster,
+)
 from bayesrct.design_based.regression.adjustment import ridge_penalty
 from bayesrct.design_based.regression.blocks import Blocks
 from bayesrct.design_based.regression.components import Components
@@ -148,7 +155,27 @@ def _covariance(
     noise_of_robust = 2 * influence.shape[1] / pooled.df
     pooled_share = noise_of_robust / (noise_of_robust + PRIOR_VARIANCE)
     robust = regression.score_covariance(influence, residuals, within)
+    if (unseen := _unseen_by_clusters(influence, blocks)) is not None:
+        robust = robust + pooled.covariance(unseen)
     return (1 - pooled_share) * robust + pooled_share * pooled.covariance(influence), pooled.df
+
+
+def _unseen_by_clusters(influence: np.ndarray, blocks: Blocks) -> np.ndarray | None:
+    """The mean influence of each stratum that is one cluster of errors, as a pair is; None if no
+    stratum is.
+
+    Such a stratum's residuals add up to zero, so they show no error in the slope of a covariate
+    that is constant inside it.
+    """
+    levels = blocks.variance_levels()
+    clusters = blocks.error_clusters()
+    in_other_cluster = clusters != per_group(levels, clusters)[levels]
+    is_one_cluster = (clusters >= 0) & (sum_by(levels, 1.0 * in_other_cluster) == 0)[levels]
+    if not is_one_cluster.any():
+        return None
+    size = blocks.assignment.size
+    means = sum_by(levels, influence, size)[levels] / sum_by(levels, size)[levels, None]
+    return means * is_one_cluster[:, None]
 
 
 def _totals(sample: Sample, values: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 each site, and in a new one.
 """
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +19,8 @@ from bayesrct.design_based.quantiles.arms import (
     compare_quantiles,
 )
 from bayesrct.design_based.quantiles.pooled import Arms, PooledQuantiles
+from bayesrct.design_based.regression.assignment import by_stratum_and_arm
+from bayesrct.design_based.regression.blocks import Blocks
 from bayesrct.design_based.subgroups.local_effects import without_moderators
 
 
@@ -33,7 +36,7 @@ class TrialQuantiles:
         self.levels = levels
         self.count = count
         self.seed = seed
-        self.sample = sample
+        self.sample = _with_periods_balanced(sample)
         self._check_size()
         self.analysis = Analysis(without_moderators(self.sample))
         self.by_arm = self._compare()
@@ -128,6 +131,34 @@ class TrialQuantiles:
 
     def _rng(self, use: str) -> np.random.Generator:
         return generator(self.seed, f"quantiles: {use}")
+
+
+def _with_periods_balanced(sample: Sample) -> Sample:
+    """Weight a crossover's rows so that every arm has the same mix of periods.
+
+    Where one order is commoner, a trend would otherwise pass for an effect. A dummy for the period
+    takes it out of a mean, but not out of a quantile. A rollout has such weights already.
+    """
+    sequences = sample.trial.analysed.sequences
+    if sequences is None or sequences.is_rollout:
+        return sample
+    arms = sample.arms.codes
+    period = sequences.period
+    weights = Blocks.of(sample.assignment).weights()
+    mass = by_stratum_and_arm(period, arms, weights, len(sample.arms))
+    has_every_arm = (mass > 0).all(axis=1)[period]
+    if not has_every_arm.any():
+        raise NotApplicableError(
+            "A crossover's quantiles are compared inside the periods that hold every arm, and "
+            "this one has none. Use effect()."
+        )
+    if not has_every_arm.all():
+        return _with_periods_balanced(sample.take(has_every_arm))
+    balancing = np.ones(len(sample.trial.kept))
+    balancing[sample.trial.kept] = (
+        mass.mean(axis=1)[sequences.period] / mass[sequences.period, arms]
+    )
+    return replace(sample, trial=replace(sample.trial, follow_up=balancing))
 
 
 def _stack(parts: list[Arms]) -> Arms:

@@ -28,6 +28,7 @@ from bayesrct.data.takeup import offered_factor
 from bayesrct.data.terms import COUNT_PAIRS, Formula, GroupFormula, Variable
 from bayesrct.data.waves import (
     Waves,
+    changes_in_unit,
     find_wave,
     later_rows,
     read_times,
@@ -402,10 +403,14 @@ def _with_later_rows(
         wave = wave.take(is_later)
     else:
         frame = _without_blank_start(frame, [*options.factors, options.takeup_column], is_later)
-        frame, unit, wave, is_own = later_rows(
-            frame, key, wave, earlier, carried=_carried(declared, wave.name)
-        )
+        carried = _carried(declared, wave.name)
+        frame, unit, wave, is_own = later_rows(frame, key, wave, earlier, carried=carried)
         missed = ~is_own
+        if missed.any():
+            # A covariate that changes is not known at a missed wave. An older value would differ
+            # between the arms as their losses do, and adjusting for it would bias the effect.
+            changing = _changing_covariates(declared, key, wave.name)
+            frame = frame.assign(**{name: frame[name].mask(missed).array for name in changing})
         _refuse_changing_arms(frame, unit, options.factors)
     waves = Waves(
         wave=wave,
@@ -527,6 +532,15 @@ def _carried(declared: Declared, time: str) -> list[str]:
         name for variable in (formula.outcome, *formula.offsets) for name in variable.columns
     }
     return sorted(names - of_rows - {time})
+
+
+def _changing_covariates(declared: Declared, unit: Grouping, time: str) -> list[str]:
+    """The formula's covariates that differ between the waves of some unit."""
+    options = declared.options
+    frame = declared.frame
+    names = {name for term in declared.formula.terms for one in term for name in one.columns}
+    names -= {time, options.cluster, options.strata, options.weights, *options.factors}
+    return [name for name in frame.columns if name in names and changes_in_unit(frame[name], unit)]
 
 
 def _refuse_changing_arms(frame: pd.DataFrame, unit: Grouping, factors: list[str]) -> None:

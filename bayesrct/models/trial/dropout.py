@@ -89,8 +89,9 @@ def _why_not_imputed(declared: Declared, trial: Trial) -> str | None:
             is_missing(frame[name])[assigned], trial.lost[assigned]
         ):
             return (
-                f"They lack {name!r} far more often than the rest, so it was not measured at "
-                "baseline. Remove it."
+                f"They lack {name!r} far more often than the rest, so it changes between waves "
+                "or was not measured at baseline. Give its value at baseline in every wave, or "
+                "remove it."
             )
     if trial.site is not None:
         waves = 1 if trial.waves is None else len(trial.waves.wave)
