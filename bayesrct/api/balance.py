@@ -344,9 +344,8 @@ def _joint_test(
     units.check_redraws(draws, keyword="draws", columns=len(covariates) * len(trial.arms))
     measured = [Measured.unadjusted(values, trial.sampled) for values in covariates.values()]
     p_value = float(redraw_p_values(imbalance_statistics(measured, units, redraws=draws, rng=rng)))
-    return p_value, wording.joint_balance(
-        p_value=p_value, redraws=int(draws), how=describe_redraws(trial)
-    )
+    text = wording.joint_balance(p_value=p_value, redraws=int(draws), how=describe_redraws(trial))
+    return p_value, text
 
 
 def _suffixes(arms: list[str]) -> list[str]:

@@ -222,9 +222,8 @@ def tipping_point(
     if of == "compliers":
         # The lost change the effect of assignment, which is take-up times the compliers'.
         margin = margin * fit.posterior["takeup"]
-    slack = margin.quantile(certainty if lower_is_better else 1 - certainty, SAMPLE).drop_vars(
-        "quantile"
-    )
+    level = certainty if lower_is_better else 1 - certainty
+    slack = margin.quantile(level, SAMPLE).drop_vars("quantile")
 
     treated = shares[1:]
     control = np.full(len(treated), shares[0])

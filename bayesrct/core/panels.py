@@ -52,9 +52,8 @@ def with_panels(text: pd.DataFrame, names: pd.Index) -> tuple[pd.DataFrame, list
         else:
             lines.append((_DETAIL, statistic, cells[at]))
     parts, labels, rows = zip(*lines, strict=True)
-    return pd.DataFrame(list(rows), list(labels), text.columns.rename(None), dtype=object), list(
-        parts
-    )
+    frame = pd.DataFrame(list(rows), list(labels), text.columns.rename(None), dtype=object)
+    return frame, list(parts)
 
 
 def latex_of_panels(latex: str, parts: list[str]) -> str:

@@ -107,9 +107,10 @@ class Table(pd.DataFrame):
         parts = frame.attrs["parts"]
         labels = "l" * frame.index.nlevels if options.get("index", True) else ""
         of_numbers = "c" if parts else "r"
-        alignment = labels + "".join(
+        of_columns = "".join(
             of_numbers if is_number else "l" for is_number in frame.attrs["is_number"]
         )
+        alignment = labels + of_columns
         defaults: dict[str, Any] = {
             "column_format": alignment,
             "multirow": False,

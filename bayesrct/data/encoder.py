@@ -220,9 +220,8 @@ class Encoder:
         def product(factors: tuple[Factor, ...]) -> np.ndarray | float:
             values: np.ndarray | float = 1.0
             for factor in factors:
-                values = values * factor.values(
-                    self.codings[factor.coding], observed[factor.coding]
-                )
+                of_factor = factor.values(self.codings[factor.coding], observed[factor.coding])
+                values = values * of_factor
             return values
 
         matrix = np.empty((n_rows, len(self.features)), order="F")

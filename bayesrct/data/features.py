@@ -127,9 +127,8 @@ def keep_apart(
         sds = others.std(axis=0)
         coefficients = np.linalg.lstsq(others / sds, own, rcond=1e-13)[0] / sds
         residual = own - others @ coefficients
-        sizes = np.abs(values[:, position]).max() + np.abs(values[:, related]).max(axis=0) @ np.abs(
-            coefficients
-        )
+        largest_related = np.abs(values[:, related]).max(axis=0)
+        sizes = np.abs(values[:, position]).max() + largest_related @ np.abs(coefficients)
         rounding = _ROUNDING_ERRORS * np.finfo(float).eps * sizes
         if not rounding**2 < residual.var() < _SMALLEST_OWN_SHARE * own.var():
             continue

@@ -289,9 +289,8 @@ def read_covariate(values: pd.Series) -> np.ndarray | Grouping:
         text = text[~text.str.casefold().isin(_MISSING_MARKS)]
         if 2 * are_dates(text).sum() > len(text):
             raise _holds_dates(values)
-        numeric = pd.to_numeric(text, errors="coerce").notna() | text.map(_is_number_like).astype(
-            bool
-        )
+        is_number_like = text.map(_is_number_like).astype(bool)
+        numeric = pd.to_numeric(text, errors="coerce").notna() | is_number_like
         if len(text) and numeric.mean() <= 0.5:
             return read_labels(values)
     return read_numbers(values)

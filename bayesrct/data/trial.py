@@ -160,9 +160,9 @@ class Trial:
     @property
     def is_imputed(self) -> bool:
         """Whether some of the outcomes analysed were not seen. The rest are then stand-ins too."""
-        return self.completed is not None and bool(
-            np.isnan(self.completed.observed[self.kept]).any()
-        )
+        if self.completed is None:
+            return False
+        return bool(np.isnan(self.completed.observed[self.kept]).any())
 
     def as_observed(self) -> "Trial":
         """The trial of the outcomes that were seen, with none imputed."""

@@ -121,9 +121,8 @@ class _Normals:
 
     def like(self, source: np.ndarray, correlation: float) -> np.ndarray:
         """A standard normal that has this correlation with another."""
-        return correlation * source + np.sqrt(1 - correlation**2) * self.rng.normal(
-            size=len(source)
-        )
+        noise = self.rng.normal(size=len(source))
+        return correlation * source + np.sqrt(1 - correlation**2) * noise
 
     def noise(self) -> np.ndarray:
         """An outcome's noise, part of which neighbours share."""

@@ -138,13 +138,11 @@ class GivenSds:
 
         is_flat = np.isinf(prior_sd)
         standard = np.divide(mean, prior_sd, out=np.zeros(mean.shape), where=prior_sd > 0)
-        deviance = (precision * (estimate - mean @ x.T) ** 2).sum(axis=1) + (standard**2).sum(
-            axis=1
-        )
+        of_prior = (standard**2).sum(axis=1)
+        deviance = (precision * (estimate - mean @ x.T) ** 2).sum(axis=1) + of_prior
         deviance += np.log(variance, where=precision > 0, out=np.zeros(variance.shape)).sum(axis=1)
-        deviance += np.linalg.slogdet(scaled)[1] - 2 * np.log(
-            np.where(is_flat, unit, prior_share)
-        ).sum(axis=1)
+        shares = np.where(is_flat, unit, prior_share)
+        deviance += np.linalg.slogdet(scaled)[1] - 2 * np.log(shares).sum(axis=1)
         return cls(
             x=x, precision=precision, mean=mean, covariance=covariance, log_likelihood=-deviance / 2
         )
@@ -283,9 +281,8 @@ def pool(
     prior_sd = np.column_stack([np.full(len(sd), np.inf), slope_sd, slope_sd])
     given = GivenSds.of(estimate, variance + share**2 * noise.between(sd, slope_sd), x, prior_sd)
     # The two priors, as densities of the logs.
-    log_prior = _SD_SHAPE * (np.log(multiple) - multiple) + np.log(
-        ratio / (noise.ratio**2 + ratio**2)
-    )
+    of_ratio = np.log(ratio / (noise.ratio**2 + ratio**2))
+    log_prior = _SD_SHAPE * (np.log(multiple) - multiple) + of_ratio
     return _likely_cases(noise, sd, slope_sd, given, log_prior)
 
 

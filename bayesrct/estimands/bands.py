@@ -44,9 +44,9 @@ def simultaneous_band(draws: np.ndarray, prob: float) -> tuple[np.ndarray, np.nd
     from_above = stats.rankdata(-draws, method="max", axis=0)
     depth = np.minimum(from_below, from_above).min(axis=-1, keepdims=True)
     inside = depth >= np.quantile(depth, 1 - prob, axis=0, method="lower")
-    return draws.min(axis=0, where=inside, initial=np.inf), draws.max(
-        axis=0, where=inside, initial=-np.inf
-    )
+    lower = draws.min(axis=0, where=inside, initial=np.inf)
+    upper = draws.max(axis=0, where=inside, initial=-np.inf)
+    return lower, upper
 
 
 @note

@@ -163,9 +163,8 @@ def read_covariate(spec: Specification, name: str) -> np.ndarray:
         if column.covariate in codings and column.covariate not in usable:
             coding = codings[column.covariate]
             values = values * (column.sd if column.ridge else 1.0) + column.mean
-            is_filled = coding.has_missing & np.isclose(
-                values, coding.fill[0], rtol=0, atol=1e-11 * column.sd
-            )
+            is_at_fill = np.isclose(values, coding.fill[0], rtol=0, atol=1e-11 * column.sd)
+            is_filled = coding.has_missing & is_at_fill
             usable[column.covariate] = np.where(is_filled, np.nan, values)
     if name in usable:
         return usable[name]

@@ -54,9 +54,9 @@ def category_effects(fit: Fit) -> xr.DataArray:
         fit.spec, recorded.scores, reported_draws(fit), fit.settings.rng("category effects")
     )
     effects = draws[:, 1:]
-    return fit.label(
-        _by_chain(fit, effects), (*SAMPLE, "category"), category=recorded.labels
-    ).rename("category_effect")
+    by_chain = _by_chain(fit, effects)
+    labelled = fit.label(by_chain, (*SAMPLE, "category"), category=recorded.labels)
+    return labelled.rename("category_effect")
 
 
 @question(Needs.WHOLE_FIT)

@@ -60,9 +60,8 @@ def pull_of_prior(fit: Fit, average: np.ndarray) -> np.ndarray:
         flat(np.atleast_3d(one.draws_of("effect"))) for one in (fit, under_default)
     )
     for arm, ranks in enumerate(ranks_of(average).T):
-        pull[:, arm] = np.quantile(with_prior[:, arm], ranks) - np.quantile(
-            without_prior[:, arm], ranks
-        )
+        before = np.quantile(without_prior[:, arm], ranks)
+        pull[:, arm] = np.quantile(with_prior[:, arm], ranks) - before
     return pull
 
 

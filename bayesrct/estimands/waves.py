@@ -108,9 +108,8 @@ def wave_differences(fit: Fit) -> xr.DataArray:
     earlier, later = map(list, zip(*itertools.combinations(range(len(labels)), 2), strict=True))
     effects = effects.drop_vars("wave").rename(wave="waves")
     differences = effects.isel(waves=later) - effects.isel(waves=earlier)
-    return differences.assign_coords(
-        waves=(labels[later] + " - " + labels[earlier]).tolist()
-    ).rename("wave_difference")
+    names = (labels[later] + " - " + labels[earlier]).tolist()
+    return differences.assign_coords(waves=names).rename("wave_difference")
 
 
 def analysed_waves(fit: Fit) -> Waves:

@@ -153,14 +153,12 @@ class BaselineFamily(Family):
         raise NotImplementedError
 
     def control_mean_prior(self, y: np.ndarray, arms: np.ndarray) -> Default:
-        return Distribution(
-            "Normal", {"mu": 0.0, "sigma": 5.0}
-        ), f"the control arm's level, in {self.link.unit}"
+        prior = Distribution("Normal", {"mu": 0.0, "sigma": 5.0})
+        return prior, f"the control arm's level, in {self.link.unit}"
 
     def effect_prior(self, y: np.ndarray, arms: np.ndarray) -> Default:
-        return Distribution(
-            "Normal", {"mu": 0.0, "sigma": self.log_ratio_sd}
-        ), f"{self.log_ratio_sd:g} {self.link.unit}"
+        prior = Distribution("Normal", {"mu": 0.0, "sigma": self.log_ratio_sd})
+        return prior, f"{self.log_ratio_sd:g} {self.link.unit}"
 
     # The compiled engine
 
@@ -196,7 +194,6 @@ def text_levels(values: pd.Series) -> list[str]:
     if labels.dtype.kind != "U":
         return []
     text = pd.Series(labels)
-    is_number = pd.to_numeric(text, errors="coerce").notna() | text.str.casefold().isin(
-        ["true", "false"]
-    )
+    is_boolean = text.str.casefold().isin(["true", "false"])
+    is_number = pd.to_numeric(text, errors="coerce").notna() | is_boolean
     return labels.tolist() if is_number.mean() <= 0.5 else []

@@ -31,9 +31,8 @@ class Bernoulli(Family):
         return (y != 0) & (y != 1)
 
     def control_mean_prior(self, y: np.ndarray, arms: np.ndarray) -> Default:
-        return Distribution(
-            "Uniform", {"lower": 0.0, "upper": 1.0}
-        ), "every probability in the control arm is equally likely"
+        prior = Distribution("Uniform", {"lower": 0.0, "upper": 1.0})
+        return prior, "every probability in the control arm is equally likely"
 
     def effect_prior(self, y: np.ndarray, arms: np.ndarray) -> Default:
         return CHANGE_IN_CHANCE, "the average change in probability, give or take a half"

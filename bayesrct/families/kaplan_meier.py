@@ -171,9 +171,8 @@ def _log_risk_of_censoring(
             expected[rows] = risk * (hazard.cumsum()[own.end] - own.has_event * hazard[own.end])
         gradient = (followed.weights * (followed.is_censored - expected)) @ x - precision * slopes
         # This information ignores the baselines, so the steps are a little short.
-        information = x.T @ ((followed.weights * expected)[:, None] * x) + precision * np.eye(
-            len(slopes)
-        )
+        of_prior = precision * np.eye(len(slopes))
+        information = x.T @ ((followed.weights * expected)[:, None] * x) + of_prior
         step = np.linalg.solve(information, gradient)
         length = np.abs(x @ step).max()
         slopes += step / max(length, 1.0)

@@ -20,9 +20,8 @@ class NegativeBinomial(Count):
     bambi_sigma_power = -2.0
 
     def sigma_prior(self, y: np.ndarray) -> Default:
-        return Distribution(
-            "HalfNormal", {"sigma": 1.5}
-        ), "overdispersion: the variance is mean + (sigma * mean)^2"
+        prior = Distribution("HalfNormal", {"sigma": 1.5})
+        return prior, "overdispersion: the variance is mean + (sigma * mean)^2"
 
     def log_likelihood(self, y: np.ndarray, weights: np.ndarray, fitted: Fitted) -> np.ndarray:
         size = fitted.sigma**-2.0

@@ -161,9 +161,8 @@ class Survival(BaselineFamily):
 
     def baseline_start(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         pooled = self._pooled_hazard(y)
-        return np.array([f"to {end:.12g}" for end in self.steps(y)[1:]]), pooled / _geometric_mean(
-            pooled
-        )
+        labels = np.array([f"to {end:.12g}" for end in self.steps(y)[1:]])
+        return labels, pooled / _geometric_mean(pooled)
 
     def baseline(self, y: np.ndarray, parameters: Any) -> Any:
         widths = np.diff(self.steps(y))

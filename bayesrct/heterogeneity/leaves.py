@@ -98,8 +98,7 @@ def solve_effects(leaves: np.ndarray, sums: np.ndarray, moments: np.ndarray) -> 
         # the positive numbers.
         covariance = products / n_bags
         noise = np.sqrt(np.maximum(squares / n_bags - covariance**2, 0) / n_bags) + 1e-150
-        variance = covariance + noise * np.sqrt(2 / np.pi) / special.erfcx(
-            -covariance / noise / np.sqrt(2)
-        )
+        tail = special.erfcx(-covariance / noise / np.sqrt(2))
+        variance = covariance + noise * np.sqrt(2 / np.pi) / tail
         se = np.sqrt(np.maximum(variance, 0)) * 2 * n_bags / variation_of_w
     return np.column_stack([effect, se])

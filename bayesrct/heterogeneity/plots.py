@@ -153,9 +153,8 @@ def plot_clan(clan: xr.Dataset, ax: Axes | None = None, *, labels: Labels | None
     """
     words = Words(labels)
     if "outcome" not in clan.dims:
-        clan = clan.assign(found="warning" not in clan.attrs).expand_dims(
-            outcome=[clan.attrs["outcome"]]
-        )
+        is_found = "warning" not in clan.attrs
+        clan = clan.assign(found=is_found).expand_dims(outcome=[clan.attrs["outcome"]])
     n_outcomes = clan.sizes["outcome"]
     rows = [words.term(name) for name in clan["covariate"].to_numpy()]
     xlabel = "Top group less bottom group, in SDs (95% interval)"

@@ -63,9 +63,8 @@ class MainSample:
         weights = _unit_weights(self.design)
         for rows in self._folds():
             if np.ptp(self.proxy[rows]) > 1e-6 * self.y.std():
-                centred[rows] = self.proxy[rows] - np.average(
-                    self.proxy[rows], weights=weights[rows]
-                )
+                mean = np.average(self.proxy[rows], weights=weights[rows])
+                centred[rows] = self.proxy[rows] - mean
         return centred
 
     @property
@@ -179,9 +178,8 @@ class SplitRegressions:
 
     @cached_property
     def _adjusted_outcome(self) -> np.ndarray:
-        return result.values(self.tree, "units/outcome") - result.values(
-            self.tree, "units/expected"
-        )
+        expected = result.values(self.tree, "units/expected")
+        return result.values(self.tree, "units/outcome") - expected
 
     @cached_property
     def _splits(self) -> list[MainSample]:

@@ -86,9 +86,8 @@ class Training:
             is_known = ~is_new & (self.rows.weights > 0)
             known = self.rows.take(is_known)
             new = self.rows.take(is_new)
-            target = self.target[is_known] - np.average(
-                self.target[is_known], weights=known.weights
-            )
+            mean = np.average(self.target[is_known], weights=known.weights)
+            target = self.target[is_known] - mean
             sd = target.std() or 1.0
             for at, learner in enumerate(learners):
                 predictions[at, is_new] = sd * learner(known, target / sd, new, seed + half)

@@ -119,9 +119,8 @@ class BayesianModel:
                     f"Normal(mu=0, sigma={column.ridge})",
                     "ridge, per SD of the covariate",
                 )
-        return pd.DataFrame.from_dict(rows, orient="index", columns=["prior", "rule"]).rename_axis(
-            "parameter"
-        )
+        table = pd.DataFrame.from_dict(rows, orient="index", columns=["prior", "rule"])
+        return table.rename_axis("parameter")
 
     def _keys(self, key: str) -> list[str]:
         names: dict[str, list[str]] = {}

@@ -78,9 +78,8 @@ def plot_quantile_effects(
     check_prob(prob)
     whole = Fit.whole(fit)
     one_arm = OneArm(fit, arm)
-    draws = one_arm(effects_along_quantiles(whole, q, of if site is None else "sites")).sortby(
-        "quantile"
-    )
+    effects = effects_along_quantiles(whole, q, of if site is None else "sites")
+    draws = one_arm(effects).sortby("quantile")
     if site is not None:
         draws = _one_site(draws, site)
     ax = _axes(

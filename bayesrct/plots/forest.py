@@ -203,8 +203,7 @@ def _print_columns(ax: Axes, columns: dict[str, Sequence[Cell]], rows: int) -> N
                 )
             )
         texts[0].set_fontweight("bold")
-        right += _POINTS_BETWEEN_COLUMNS + points_a_pixel * max(
-            one.get_window_extent().width for one in texts
-        )
+        widest = max(one.get_window_extent().width for one in texts)
+        right += _POINTS_BETWEEN_COLUMNS + points_a_pixel * widest
         for one in texts:
             one.set_position((right, 0))

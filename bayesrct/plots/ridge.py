@@ -77,9 +77,8 @@ def plot_ridge(
         ax, rows, _per_sd(parameter, words) + INTERVALS, row_height=0.22 + 0.1 * len(intervals)
     )
     for n, (name, own) in enumerate(intervals.items()):
-        y = covariates.get_indexer(own.inner.get_index("covariate")) + offset_in_row(
-            n, len(intervals), height=0.75
-        )
+        offset = offset_in_row(n, len(intervals), height=0.75)
+        y = covariates.get_indexer(own.inner.get_index("covariate")) + offset
         own.draw(ax, y, colour=nth_colour(n), marker=nth_marker(n), label=words.name(name))
     return finish(ax, words, legend=len(intervals) > 1)
 

@@ -40,9 +40,8 @@ def linear_estimands(spec: Specification, draws: Draws, rng: np.random.Generator
     spread = by_arm(spec.sites.average_z, term.columns, arms).T @ loading
     new_site = average + (spread @ rng.standard_normal((*loading.shape[:-1], 1)))[..., 0]
     if has_estimate_level(spec):
-        new_site[..., 1:] += draws.scales[ESTIMATE_SD_KEY] * rng.standard_normal(
-            new_site[..., 1:].shape
-        )
+        normals = rng.standard_normal(new_site[..., 1:].shape)
+        new_site[..., 1:] += draws.scales[ESTIMATE_SD_KEY] * normals
     return Estimands(average, site_means(spec, draws), np.linalg.norm(spread, axis=-1), new_site)
 
 

@@ -163,9 +163,8 @@ def _with_half_events(
     )
     treated = treated + half_event
     control = control + half_event
-    return np.log(common * treated / control), np.where(
-        is_known, variance / (treated * control), np.inf
-    )
+    log_ratio = np.log(common * treated / control)
+    return log_ratio, np.where(is_known, variance / (treated * control), np.inf)
 
 
 def _ends_of_intervals(time: np.ndarray, event: np.ndarray) -> np.ndarray:

@@ -162,9 +162,8 @@ class _ArmDraws:
             precision = 1 / prior.variance + takeup**2 / variance
             departure = takeup * residual / variance / precision
         departure += self.rng.standard_normal(departure.shape) / np.sqrt(precision)
-        site_takeup = own.value[:, TAKEUP] + own.se[:, TAKEUP] * self.rng.standard_normal(
-            departure.shape
-        )
+        normals = self.rng.standard_normal(departure.shape)
+        site_takeup = own.value[:, TAKEUP] + own.se[:, TAKEUP] * normals
         return {
             "site_takeup": site_takeup.clip(0, 1),
             "site_complier_effect": prior.centre + departure,

@@ -106,9 +106,8 @@ class Sampled:
 
         The weights average to the Bayes factor.
         """
-        return self._log_prior(priors, integrated=integrated) - self._log_prior(
-            self.priors, integrated=integrated
-        )
+        before = self._log_prior(self.priors, integrated=integrated)
+        return self._log_prior(priors, integrated=integrated) - before
 
     def reweights_to(self, priors: Priors) -> bool:
         """Whether these draws can stand in for a fit under `priors`."""

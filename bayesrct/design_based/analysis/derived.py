@@ -69,9 +69,8 @@ class Derived:
         variances = np.array([(own**2).sum(axis=0) for own in scores])
         # Where nothing varies, the sites count by their weights.
         variances = np.where(variances.any(axis=0), variances, weights[..., None] ** 2)
-        df = variances.sum(axis=0) ** 2 / (variances**2 / np.maximum(self.df[..., None], 1)).sum(
-            axis=0
-        )
+        noise = (variances**2 / np.maximum(self.df[..., None], 1)).sum(axis=0)
+        df = variances.sum(axis=0) ** 2 / noise
         return Estimates(value=value.ravel(), covariance=stacked.T @ stacked, df=df.ravel())
 
 

@@ -39,9 +39,8 @@ def exposure_estimates(sample: Sample) -> tuple[np.ndarray, np.ndarray, Estimate
     influence = np.zeros((len(exposure), len(lengths)))
     found = []
     for at, length in enumerate(lengths):
-        rows = np.isin(exposure, (0, length)) & np.isin(
-            sequences.cells, sequences.cells[exposure == length]
-        )
+        has_exposure = np.isin(sequences.cells, sequences.cells[exposure == length])
+        rows = np.isin(exposure, (0, length)) & has_exposure
         part = replace(sample.take(rows), columns=columns, x=sample.x[rows][:, plain])
         units = np.unique(sequences.unit[rows])
         if len(units) - len(np.unique(sequences.blocks[units])) - 1 < UNITS_FOR_SHARED_SLOPE:

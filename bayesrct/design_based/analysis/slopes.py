@@ -59,9 +59,8 @@ def slope_estimates(
         """What these levels and the other coefficients leave of each column; zero where
         that is only rounding.
         """
-        left = Regression(others, levels=levels, weights=weights, size=sample.size).residuals(
-            values
-        )
+        on_others = Regression(others, levels=levels, weights=weights, size=sample.size)
+        left = on_others.residuals(values)
         left[:, _spread(left) <= COLLINEAR * _spread(values)] = 0
         return left
 

@@ -48,9 +48,8 @@ class WhitenedRows:
         table -= loading @ of_slopes
 
         for rows in members(design.site):
-            covariance = design.correlation[rows, : len(rows)] * np.outer(
-                design.se[rows], design.se[rows]
-            )
+            scale = np.outer(design.se[rows], design.se[rows])
+            covariance = design.correlation[rows, : len(rows)] * scale
             covariance = inflation * _given_slopes(covariance, loading[rows])
             if design.basis is not None:
                 table[rows] = design.basis @ table[rows]

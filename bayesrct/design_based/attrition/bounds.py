@@ -210,9 +210,8 @@ def _trim(
         signed.reshape(-1, 2), kept, axis=0, weights=weights.ravel(), method="inverted_cdf"
     )
     below = np.minimum(signed - point, 0) / kept
-    return ends * (point + below - signed), ends * np.average(
-        below.reshape(-1, 2), axis=0, weights=weights.ravel()
-    )
+    mean_below = np.average(below.reshape(-1, 2), axis=0, weights=weights.ravel())
+    return ends * (point + below - signed), ends * mean_below
 
 
 def _bounds_of_arm(sample: Sample, rows: _Outcomes, arm: int) -> Bounds:

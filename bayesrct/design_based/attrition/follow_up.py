@@ -48,9 +48,8 @@ def follow_up_weights(
         weights = 1.0 * kept
         group = site
     else:
-        weights = kept * _weights_for_dropout(
-            trial, waves, site, _numeric_covariates(trial, formula, frame)
-        )
+        covariates = _numeric_covariates(trial, formula, frame)
+        weights = kept * _weights_for_dropout(trial, waves, site, covariates)
         group = site * len(trial.arms) + trial.arms.codes
         unit = waves.unit.codes
         waves_seen = sum_by(unit, 1.0 * kept)[unit]

@@ -101,15 +101,13 @@ class WaveModel:
         groups = self._groups(arms)
         own = self._groups(self.panel.arms)[self.seen]
         count = max(groups.max(), own.max()) + 1
-        means = np.bincount(own, mass * self._left, count) / np.maximum(
-            np.bincount(own, mass, count), EXACT_FIT
-        )
+        group_mass = np.maximum(np.bincount(own, mass, count), EXACT_FIT)
+        means = np.bincount(own, mass * self._left, count) / group_mass
         level = self._place(arms)
         level_means = sum_by(self.regression.levels, self._left, mass) / self.regression.level_mass
         # A stratum in which no one was seen is taken to be like the rest of the site.
-        return self._columns(arms, earlier) @ self.coefficients + np.where(
-            level >= 0, level_means[level], means[groups]
-        )
+        intercepts = np.where(level >= 0, level_means[level], means[groups])
+        return self._columns(arms, earlier) @ self.coefficients + intercepts
 
     def influence(self, weights: np.ndarray) -> np.ndarray:
         """Each outcome's weight in a weighted sum of the units' predictions; zero where
@@ -125,9 +123,8 @@ class WaveModel:
             * regression.mass
             / sum_by(own, regression.mass)[own]
         )
-        of_levels = np.bincount(level[level >= 0], weights[level >= 0]) + sum_by(
-            regression.levels, unplaced
-        )
+        placed = np.bincount(level[level >= 0], weights[level >= 0])
+        of_levels = placed + sum_by(regression.levels, unplaced)
         contrast = weights @ self._own_columns
         influence = np.zeros(len(weights))
         influence[self.seen] = regression.influence(contrast[None], of_levels[None])[:, 0]

@@ -102,9 +102,9 @@ class Comparison:
 
         Sorting the ranks keeps them from crossing.
         """
-        return self.control.at(np.sort(self.control_ranks)), self.treated.at(
-            np.sort(self.treated_ranks)
-        )
+        control = self.control.at(np.sort(self.control_ranks))
+        treated = self.treated.at(np.sort(self.treated_ranks))
+        return control, treated
 
 
 def compare_quantiles(

@@ -48,9 +48,8 @@ class _Level:
         gap_sd = gap_sd.clip(min=1e-12)
         # At the edge of a spike the effect barely varies, which does not make it certain.
         rise = np.array([site.errors[:, level].std() for site in sites]) / gap_sd
-        rise = np.maximum(
-            rise, [(1 - site.movable[level]) * site.scale[level] / 2 for site in sites]
-        ).clip(min=1e-300)
+        least = [(1 - site.movable[level]) * site.scale[level] / 2 for site in sites]
+        rise = np.maximum(rise, least).clip(min=1e-300)
         # It is read from the units within 1.6 errors of each arm's rank. Its square has half their
         # degrees of freedom.
         df = 1.6 * np.sqrt(8) * rank * (1 - rank) / gap_sd

@@ -119,9 +119,8 @@ def unbiased_quantiles(
     """
     lower, middle, upper = np.quantile(ranks, special.stdtr(df, [-1, 0, 1]), axis=0)
     to_logits = 1 / (levels * (1 - levels))
-    centre = special.logit(levels) + ((middle - levels) * to_logits).clip(
-        -_MOST_LOGITS, _MOST_LOGITS
-    )
+    shift = ((middle - levels) * to_logits).clip(-_MOST_LOGITS, _MOST_LOGITS)
+    centre = special.logit(levels) + shift
     se = ((upper - lower) / 2 * to_logits).clip(max=_MOST_LOGITS)
 
     value, _, bend = _parabola(outcomes, centre, se, _REACH_FOR_BIAS)

@@ -23,9 +23,8 @@ def sequence_statistics(
     `sequences` has the rows of `outcome`.
     """
     levels = renumber(sequences.cells)
-    residuals = Regression(
-        outcome.x[:, ~outcome.shrunk], levels=levels, weights=outcome.weights
-    ).residuals(outcome.y)
+    adjusting = outcome.x[:, ~outcome.shrunk]
+    residuals = Regression(adjusting, levels=levels, weights=outcome.weights).residuals(outcome.y)
     totals, mass = np.zeros((2, *sequences.arms.shape))
     np.add.at(totals, (sequences.unit, sequences.period), outcome.weights * residuals)
     np.add.at(mass, (sequences.unit, sequences.period), outcome.weights)
@@ -69,9 +68,8 @@ def _inside_units(
     """Each unit's totals around its own mean, and for each arm the weights that compare
     it with the control.
     """
-    own_mean = totals.sum(axis=1, keepdims=True) / np.maximum(
-        mass.sum(axis=1, keepdims=True), np.finfo(float).tiny
-    )
+    own_mass = np.maximum(mass.sum(axis=1, keepdims=True), np.finfo(float).tiny)
+    own_mean = totals.sum(axis=1, keepdims=True) / own_mass
     in_arm = [(sequences.arms == arm) & (mass > 0) for arm in range(sequences.arms.max() + 1)]
     control, *treated = (
         marks / np.maximum(marks.sum(axis=1, keepdims=True), 1) for marks in in_arm

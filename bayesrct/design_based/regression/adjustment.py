@@ -276,9 +276,8 @@ def penalty_by_likelihood(
     fitted_share = lengths**2 / (lengths**2 + candidates)
     unexplained = outcome @ outcome - fitted_share @ (directions.T @ outcome) ** 2
     spent = len(plain.level_mass) + plain.basis.shape[1]
-    deviance = (len(y) - spent) * np.log(np.maximum(unexplained, 1e-300)) - np.log1p(
-        -fitted_share
-    ).sum(axis=1)
+    log_determinant = np.log1p(-fitted_share).sum(axis=1)
+    deviance = (len(y) - spent) * np.log(np.maximum(unexplained, 1e-300)) - log_determinant
     room = max(n_randomised - spent, 0) / UNITS_FOR_SHARED_SLOPE
     deviance[1:][fitted_share[1:].sum(axis=1) > room] = np.inf
 

@@ -123,9 +123,8 @@ class Regression:
         if self.is_full_rank:
             return np.ones(len(contrasts), dtype=bool)
         stray = np.linalg.norm((contrasts - level_means) @ self._null, axis=1)
-        length = np.linalg.norm(contrasts / self._norms, axis=1) + level_weight / np.sqrt(
-            self.mass.sum()
-        )
+        of_level = level_weight / np.sqrt(self.mass.sum())
+        length = np.linalg.norm(contrasts / self._norms, axis=1) + of_level
         return stray <= UNIDENTIFIED * length
 
     def influence(self, contrasts: np.ndarray, of_levels: np.ndarray | None = None) -> np.ndarray:
@@ -173,9 +172,8 @@ class Regression:
 
         # The first outcome is taken out and put back, so that a large mean costs no digits.
         total = (self.size @ influence).round(10)
-        value = (outcomes - outcomes[0]).T @ (self.size[:, None] * influence) + np.outer(
-            outcomes[0], total
-        )
+        of_first_row = np.outer(outcomes[0], total)
+        value = (outcomes - outcomes[0]).T @ (self.size[:, None] * influence) + of_first_row
         adjusted, unseen = self.sandwich.adjust(influence)
         df = self.sandwich.degrees_of_freedom(adjusted)
         # A unit or cluster that fits itself exactly has no residual, so it is given the others'
@@ -245,9 +243,8 @@ class Regression:
         with_level[:, -1] /= 2
         v = self.weights[:, None] * u
         for block in row_blocks(len(u)):
-            v[block] -= self.basis[block] @ among_regressors + with_level.take(
-                self.levels[block], axis=0
-            )
+            of_levels = with_level.take(self.levels[block], axis=0)
+            v[block] -= self.basis[block] @ among_regressors + of_levels
         return Sandwich(u, v, self.size, self.levels, self.clusters)
 
     def _level_means(self, values: np.ndarray) -> np.ndarray:

@@ -148,9 +148,8 @@ def _squared_norm(u: np.ndarray, v: np.ndarray, levels: np.ndarray) -> float:
     u_regressors = u[:, :-1]
     v_regressors = v[:, :-1]
     cross = u_regressors.T @ v_regressors
-    regressors = ((u_regressors.T @ u_regressors) * (v_regressors.T @ v_regressors)).sum() + (
-        cross * cross.T
-    ).sum()
+    products = (u_regressors.T @ u_regressors) * (v_regressors.T @ v_regressors)
+    regressors = products.sum() + (cross * cross.T).sum()
 
     # The levels' column meets the others, and itself, only inside each level.
     u_level = u[:, -1:]

@@ -97,9 +97,8 @@ def pool_variances(variance: np.ndarray, df: np.ndarray, excess: np.ndarray) -> 
     precision = 1 / (between + noise)
     total = precision.sum(axis=1, keepdims=True)
     centre = (precision * observed).sum(axis=1, keepdims=True) / total
-    log_evidence = (np.log(precision) - precision * (observed - centre) ** 2).sum(axis=1) - np.log(
-        total[:, 0]
-    )
+    deviance = precision * (observed - centre) ** 2
+    log_evidence = (np.log(precision) - deviance).sum(axis=1) - np.log(total[:, 0])
 
     own_share = np.zeros((len(between), len(variance)))
     own_share[:, measured] = between * precision

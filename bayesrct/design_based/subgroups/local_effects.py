@@ -127,9 +127,8 @@ class LocalEffects:
         """As (draw, treated arm, column), with NaN for those not identified."""
         draws = np.full((count, *self.estimate.shape), np.nan)
         if self.sample.site is None:
-            draws[:, self.identified] = self.estimate[self.identified] + self._errors_of_trial(
-                count, rng
-            )
+            errors = self._errors_of_trial(count, rng)
+            draws[:, self.identified] = self.estimate[self.identified] + errors
         else:
             draws[:, self.identified] = self._over_sites(count, rng)
         return draws
@@ -142,9 +141,8 @@ class LocalEffects:
         (site,) = self.sites
         regression = site.regression
         influence = self._influence(site)
-        estimates = regression.estimates(influence).inflated(
-            regression.remaining_shortfall(influence)
-        )
+        shortfall = regression.remaining_shortfall(influence)
+        estimates = regression.estimates(influence).inflated(shortfall)
         components = self.components(regression)
         shrunk = ShrunkVariance.of(estimates, components, influence)
         sd = np.sqrt(_never_certain(shrunk.variance, np.diag(components.covariance(influence))))

@@ -37,9 +37,8 @@ class FrameModel(WrittenModel):
         held = {name: inputs.columns.held(name) for name in self._layout.calls.columns}
         # `bambi.interpret` puts these columns in a DataTree, so one with a slash goes by another
         # name.
-        self.data = inputs.analysed.assign(**held).rename(
-            columns={name: column_name(name) for name in held}
-        )
+        names = {name: column_name(name) for name in held}
+        self.data = inputs.analysed.assign(**held).rename(columns=names)
 
     def predict(
         self,

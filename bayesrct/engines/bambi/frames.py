@@ -255,9 +255,8 @@ class FrameInputs(Inputs):
         moderators = [one for one in spec.columns if one.role == "moderator" and one.ridge is None]
         if self.treatment is None or spec.columns[positions[0]] not in moderators:
             return x
-        features = spec.encoder.select(spec.columns[at].covariate for at in positions).encode(
-            self.analysed
-        )
+        encoder = spec.encoder.select(spec.columns[at].covariate for at in positions)
+        features = encoder.encode(self.analysed)
         off_centre = ~np.isclose(
             features, [spec.columns[at].mean for at in positions], rtol=1e-12, atol=0
         )

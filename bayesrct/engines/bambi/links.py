@@ -65,9 +65,8 @@ def with_solved_terms(
             for name, happens in part.given.items():
                 mass = mass * (probabilities[name] if happens else 1 - probabilities[name])[arms]
             if part.family.sigma_adds_to_mean:
-                sigma = evaluate(population.residual(), parameters.scales).reshape(
-                    (len(population.rows), -1)
-                )
+                flat_sigma = evaluate(population.residual(), parameters.scales)
+                sigma = flat_sigma.reshape((len(population.rows), -1))
                 variance = variance + sigma[arms] ** 2
             level = _solve_log(eta + variance / 2, mass, means)
         found[intercept] = level[0]
@@ -144,9 +143,8 @@ class SolveLogit(Op):
         by_shift, by_probability = (
             0.0 if isinstance(one.type, DisconnectedType) else one for one in cotangents[:2]
         )
-        by_target = (by_shift + (by_probability * eta_slope).sum(axis=0)) / (
-            weights * eta_slope
-        ).sum(axis=0)
+        mean_slope = (weights * eta_slope).sum(axis=0)
+        by_target = (by_shift + (by_probability * eta_slope).sum(axis=0)) / mean_slope
         # What raises a row's probability lowers the shift, so that the mean stays on its target.
         by_row = by_probability - weights * by_target
         return [by_row * eta_slope, by_row * variance_slope, disconnected_type(), by_target]

@@ -134,9 +134,8 @@ def _cut(
             return pm.logp(uncut, value)
         if is_open:
             return pm.logp(uncut, value) - pm.logccdf(uncut, lower)
-        return pm.logp(uncut, value) - pm.math.logdiffexp(
-            pm.logcdf(uncut, upper), pm.logcdf(uncut, lower)
-        )
+        log_mass = pm.math.logdiffexp(pm.logcdf(uncut, upper), pm.logcdf(uncut, lower))
+        return pm.logp(uncut, value) - log_mass
 
     def random(lower: Any, upper: Any, _: Any, rng: np.random.Generator, size: Any) -> np.ndarray:
         return distribution.ppf(rng.uniform(distribution.cdf(lower), distribution.cdf(upper), size))

@@ -100,9 +100,8 @@ def _near_posterior(name: str, sd: Any, information: np.ndarray, score: Any) -> 
     """
     precision = 1 + sd**2 * information
     pm.Potential(f"jacobian({name})", -pt.log(precision).sum() / 2)
-    return sd * score / precision + pm.Flat(f"standard({name})", shape=information.shape) / pt.sqrt(
-        precision
-    )
+    standard = pm.Flat(f"standard({name})", shape=information.shape)
+    return sd * score / precision + standard / pt.sqrt(precision)
 
 
 def _correlation_root(sites: SiteEffects) -> Any:
@@ -116,9 +115,8 @@ def _correlation_root(sites: SiteEffects) -> Any:
     _, rows, columns, shape = map(np.array, zip(*sites.partials, strict=True))
     partial = 2 * pm.Beta("partial(correlation)", alpha=shape, beta=shape) - 1
     log_left = pt.zeros(identity.shape)[rows, columns].set(pt.log1p(-(partial**2)) / 2)
-    return pt.as_tensor(identity)[rows, columns].set(partial) * pt.exp(
-        log_left.cumsum(axis=1) - log_left
-    )
+    left_before = pt.exp(log_left.cumsum(axis=1) - log_left)
+    return pt.as_tensor(identity)[rows, columns].set(partial) * left_before
 
 
 def _site_effects(model: NormalModel, scales: dict[str, Any], root: Any, residuals: Any) -> Any:

@@ -44,9 +44,8 @@ def _log_joint_density(spec: ReviewSpecification, parameters: Draws) -> Any:
     """Of all a review's rows, up to a constant."""
     errors = spec.y - spec.matrix() @ parameters.coefficients
     for at, term in enumerate(spec.groups):
-        errors = errors - (parameters.effects_of(at)[term.group.codes] * spec.matrix(term)).sum(
-            axis=1
-        )
+        of_rows = parameters.effects_of(at)[term.group.codes]
+        errors = errors - (of_rows * spec.matrix(term)).sum(axis=1)
     rotation = Rotation.of_model(spec)
     entries = rotation.matrix.tocoo()
     rotated = pt.zeros(len(spec.y))[entries.row].inc(entries.data * errors[entries.col])

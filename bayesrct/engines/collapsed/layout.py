@@ -46,9 +46,8 @@ class Layout(NamedTuple):
     cross: np.ndarray  # (cell, column, column): the cross-products of its rows
     node: np.ndarray  # (node, 3)
     node_copies: np.ndarray  # (node,): how many groups of one pattern it stands for
-    node_share: (
-        np.ndarray
-    )  # (node,): its variance over its SD's square, which is under 1 for a mean of several groups
+    # Its variance over its SD's square, which is under 1 for a mean of several groups.
+    node_share: np.ndarray  # (node,)
     part: np.ndarray  # (part, 2)
     part_sums: np.ndarray  # (part, column + 1): the sums of its columns, then its number of units
     sites: int
@@ -58,9 +57,8 @@ class Layout(NamedTuple):
     option_mean: np.ndarray  # (option, coefficient): the prior mean
     option_sd: np.ndarray  # (option, coefficient): the prior SD
     option_log_weight: np.ndarray  # (option,)
-    effect_prior: (
-        np.ndarray
-    )  # (component, 4): the skew-normals of the last coefficient's prior, if it has them
+    # The skew-normals of the last coefficient's prior, if it has them.
+    effect_prior: np.ndarray  # (component, 4)
 
     @property
     def size(self) -> int:

@@ -105,9 +105,8 @@ class SampledScalar:
     def unbounded(self) -> tuple[float, float]:
         """The start and its error in the sampler's unbounded form."""
         if self.asinh_scale:
-            return np.arcsinh(self.start / self.asinh_scale), 0.1 * self.start / np.hypot(
-                self.start, self.asinh_scale
-            )
+            step = 0.1 * self.start / np.hypot(self.start, self.asinh_scale)
+            return np.arcsinh(self.start / self.asinh_scale), step
         above = self.start - self.lower
         below = self.upper - self.start
         if above == below == np.inf:

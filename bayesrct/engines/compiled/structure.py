@@ -104,9 +104,8 @@ class Structure:
             effects += len(term.group) * len(term.columns)
         z = np.hstack(values)
         starts = np.arange(len(rows) + 1) * z.shape[1]
-        return dense, sparse.csr_array(
-            (z.ravel(), np.hstack(places).ravel(), starts), (len(rows), effects)
-        )
+        entries = (z.ravel(), np.hstack(places).ravel(), starts)
+        return dense, sparse.csr_array(entries, (len(rows), effects))
 
     def arrays(self, parts: int) -> dict[str, Any]:
         """The kernel's arrays of rows. A short bundle is filled up with columns of zeros."""

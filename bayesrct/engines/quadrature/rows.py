@@ -78,6 +78,5 @@ class Rows:
             residuals -= of_sites[:, :, at].take(model.sites.site, axis=1) * z
         variance = values.scales[model.row_sd][:, None] ** 2
         kept = variance / (variance + model.se**2)
-        return kept[node] * residuals + (np.sqrt(kept) * model.se)[node] * rng.standard_normal(
-            residuals.shape
-        )
+        normals = rng.standard_normal(residuals.shape)
+        return kept[node] * residuals + (np.sqrt(kept) * model.se)[node] * normals

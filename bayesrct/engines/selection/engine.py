@@ -126,9 +126,8 @@ class _Density:
         if spec.site_term is not None:
             kept = found.site_sd**2 / (found.site_sd**2 + self._se**2)
             residuals = spec.y - found.coefficients @ self._x.T
-            drawn = kept * residuals + np.sqrt(kept) * self._se * rng.standard_normal(
-                residuals.shape
-            )
+            normals = rng.standard_normal(residuals.shape)
+            drawn = kept * residuals + np.sqrt(kept) * self._se * normals
             effects.append(drawn.reshape(*shape, -1, 1))
         return Draws(
             coefficients=found.coefficients.reshape(*shape, -1),

@@ -43,9 +43,8 @@ class Levels:
     def label(self, fit: Fit, draws: np.ndarray) -> xr.DataArray:
         """Label (draw, rising level, any sites, treated arm), in the order given."""
         dims = ("quantile", "site")[: draws.ndim - 2]
-        return label_draws(fit, draws, *dims, labels={"quantile": self.rising}).sel(
-            quantile=self.given
-        )
+        labelled = label_draws(fit, draws, *dims, labels={"quantile": self.rising})
+        return labelled.sel(quantile=self.given)
 
 
 def quantiles_of_trial(fit: Fit, levels: Levels) -> TrialQuantiles:

@@ -83,9 +83,8 @@ def pooling_by_level(fit: Fit, prob: float = 0.95) -> xr.Dataset:
     spec = fit.spec
     study_sd = fit.site_sd()
     estimate_sd = fit.label(fit.draws.scales[ESTIMATE_SD_KEY], SAMPLE)
-    sd = xr.concat(xr.broadcast(study_sd, estimate_sd), "level").assign_coords(
-        level=["study", "estimate"]
-    )
+    both = xr.concat(xr.broadcast(study_sd, estimate_sd), "level")
+    sd = both.assign_coords(level=["study", "estimate"])
 
     pooling = []
     for arm in range(len(spec.effects)):

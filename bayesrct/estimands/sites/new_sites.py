@@ -65,9 +65,8 @@ def new_sites(
     prediction = _predict(fit, sites, parameter, rng)
     normals = rng.standard_normal((*prediction.mean.shape[:3], prediction.loading.shape[-1], 1))
     values = prediction.mean + (prediction.loading @ normals)[..., 0]
-    return fit.label(values, (*SAMPLE, "site"), site=prediction.labels).rename(
-        f"new_site_{parameter}"
-    )
+    labelled = fit.label(values, (*SAMPLE, "site"), site=prediction.labels)
+    return labelled.rename(f"new_site_{parameter}")
 
 
 @question(Needs.WHOLE_FIT)
@@ -182,9 +181,8 @@ def _predict(fit: Fit, sites: Any, parameter: str, rng: np.random.Generator) -> 
         loading = loading_at(spec, fit.draws, z)[..., place, :]
         if has_estimate_level(spec):
             # A new trial gives one estimate of each effect, which has a departure of its own.
-            of_estimates = fit.draws.scales[ESTIMATE_SD_KEY][..., None, None] * np.eye(
-                len(spec.effects)
-            )
+            identity = np.eye(len(spec.effects))
+            of_estimates = fit.draws.scales[ESTIMATE_SD_KEY][..., None, None] * identity
             loading = np.concatenate(
                 [loading, np.broadcast_to(of_estimates, loading.shape)], axis=-1
             )

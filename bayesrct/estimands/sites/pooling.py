@@ -111,9 +111,8 @@ def compare_pooling(fit: Fit, prob: float = 0.95) -> xr.Dataset:
         sites = posterior_interval(one.draws_of("sites"), prob)
         average = posterior_interval(one.draws_of("effect"), prob)
         rows.append(_side_by_side(sites, average))
-    return xr.concat(rows, "pooling", data_vars="all").assign_coords(
-        pooling=["none", "partial", "full"]
-    )
+    table = xr.concat(rows, "pooling", data_vars="all")
+    return table.assign_coords(pooling=["none", "partial", "full"])
 
 
 def fully_pooled(model: BayesianModel) -> BayesianModel:

@@ -107,9 +107,8 @@ def _of_one_column(fit: Fit, name: str, prob: float) -> xr.Dataset:
         variables["site_sd"] = labelled(by_site.site_sd, *SAMPLE, "subgroup")
         new_site = average + by_site.new_site_departure
         if has_estimate_level(spec):
-            normals = fit.settings.rng("new estimates").standard_normal(
-                new_site[:, :, : len(group)].shape
-            )
+            shape = new_site[:, :, : len(group)].shape
+            normals = fit.settings.rng("new estimates").standard_normal(shape)
             new_site += with_differences(
                 fit.draws.scales[ESTIMATE_SD_KEY][..., None] * normals, axis=2
             )

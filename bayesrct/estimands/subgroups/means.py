@@ -26,9 +26,8 @@ def moderating_categories(spec: Specification) -> dict[str, Grouping]:
     found = {}
     for category in spec.categories:
         if category.name in moderators:
-            found[category.name] = replace(category, codes=category.codes.astype(int)).take(
-                everyone
-            )
+            coded = replace(category, codes=category.codes.astype(int))
+            found[category.name] = coded.take(everyone)
     return found
 
 

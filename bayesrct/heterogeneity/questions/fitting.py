@@ -21,9 +21,8 @@ def importance(tree: xr.DataTree) -> xr.DataArray:
 
 def screened(tree: xr.DataTree) -> pd.Series:
     """See `result.hte.screened`."""
-    return TableColumn(result.screened_of(tree), name="reason", dtype="str").rename_axis(
-        "covariate"
-    )
+    reasons = TableColumn(result.screened_of(tree), name="reason", dtype="str")
+    return reasons.rename_axis("covariate")
 
 
 def learners(tree: xr.DataTree) -> xr.Dataset:

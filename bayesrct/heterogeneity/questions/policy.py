@@ -100,9 +100,8 @@ class _Search:
     def check_work(self, *, n_halves: int) -> None:
         """Refuse a search that would take more than a few minutes."""
         coarse = np.array([candidate.coarse[::2] for candidate in self.candidates])
-        work = tree_search.work(self.codes, depth=self._depth) + n_halves * tree_search.work(
-            coarse, depth=self._depth
-        )
+        of_half = tree_search.work(coarse, depth=self._depth)
+        work = tree_search.work(self.codes, depth=self._depth) + n_halves * of_half
         if work > MAX_WORK:
             raise LimitError(
                 f"The exact search for a tree of depth {self._depth} would take about {work:.0e} "

@@ -126,9 +126,8 @@ def _scale(scale: Scale, spec: Specification, unit: float, name: str) -> Default
     if scale.fixed is not None:
         return Distribution("DiracDelta", {"c": scale.fixed}), "fixed in the formula"
     if scale.key.startswith(("sigma_ratio(", "sd_ratio(")):
-        return Distribution(
-            "LogNormal", {"mu": 0.0, "sigma": 0.5}
-        ), "a ratio to the first level, probably from 1/3 to 3"
+        prior = Distribution("LogNormal", {"mu": 0.0, "sigma": 0.5})
+        return prior, "a ratio to the first level, probably from 1/3 to 3"
     family = get_family(spec.family)
     if scale.key == "sigma":
         return family.sigma_prior(spec.y)

@@ -123,9 +123,8 @@ def _read_tables(formula: Formula, frame: pd.DataFrame, options: ReviewOptions) 
     counts = _counts(formula, rows.frame, options)
     events = counts[..., 0]
     size = counts[..., 1]
-    is_table = (counts % 1 == 0).all(axis=(1, 2)) & (
-        (events >= 0) & (events <= size) & (size > 0)
-    ).all(axis=1)
+    is_possible = (events >= 0) & (events <= size) & (size > 0)
+    is_table = (counts % 1 == 0).all(axis=(1, 2)) & is_possible.all(axis=1)
     if not is_table.all():
         control, treated = (f"{some:g} of {total:g}" for some, total in counts[~is_table][0])
         raise InputError(

@@ -73,9 +73,8 @@ def _posterior_mode(
     def cost(point: np.ndarray) -> float:
         between, within = np.exp(point[:2])
         rho = special.expit(point[2])
-        log_prior = (point[:2] - 2 * np.log1p(np.exp(2 * point[:2]) / 3)).sum() + np.log(
-            rho * (1 - rho)
-        )
+        of_rho = np.log(rho * (1 - rho))
+        log_prior = (point[:2] - 2 * np.log1p(np.exp(2 * point[:2]) / 3)).sum() + of_rho
         shared_part = rho if correlation is None else 0.0
         variance = within**2 + (1 - shared_part) * rotation.sd**2
         loadings = np.column_stack([between * of_study, np.sqrt(shared_part) * rotation.sd])
@@ -109,9 +108,8 @@ def _restricted_log_likelihood(
     # Woodbury's identity, study by study.
     inner = np.eye(rank) + sums[..., :rank]
     cross = sums[..., rank:]
-    gram = both[:, rank:].T @ both[:, rank:] - np.einsum(
-        "sri,srj->ij", cross, np.linalg.solve(inner, cross)
-    )
+    explained = np.einsum("sri,srj->ij", cross, np.linalg.solve(inner, cross))
+    gram = both[:, rank:].T @ both[:, rank:] - explained
     squares = gram[-1, -1] - gram[-1, :-1] @ np.linalg.solve(gram[:-1, :-1], gram[:-1, -1])
     log_determinant = (
         np.log(variance).sum()

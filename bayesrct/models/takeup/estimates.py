@@ -119,9 +119,8 @@ def _compared_sites(
     design: DesignEstimates, joint: Estimates, arm: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The sites that have joint estimates of an arm, and their weights."""
-    weights = weights_by_site(design, arm, len(joint.value)) * ~np.isnan(
-        joint.value[:, arm - 1, TAKEUP]
-    )
+    is_known = ~np.isnan(joint.value[:, arm - 1, TAKEUP])
+    weights = weights_by_site(design, arm, len(joint.value)) * is_known
     sites = np.flatnonzero(weights)
     return sites, weights[sites] / weights.sum()
 

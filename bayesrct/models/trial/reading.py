@@ -41,9 +41,8 @@ def read_design(declared: Declared) -> tuple[Trial, list[GroupingFactor], list[N
     )
     _require_treatment(formula, trial.arms.name)
     if options.time is None:
-        named = formula.columns | {
-            name.strip() for name in (options.cluster, options.strata) if name
-        }
+        of_design = {name.strip() for name in (options.cluster, options.strata) if name}
+        named = formula.columns | of_design
         # One column as both says that the treatment was drawn afresh inside its groups.
         blocks = set() if options.cluster and options.cluster == options.strata else named
         refuse_undeclared_time(
