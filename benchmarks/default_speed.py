@@ -2,8 +2,8 @@
 run.
 
     python -m benchmarks.default_speed                     # every row
-    python -m benchmarks.default_speed bernoulli sites     # some rows; --help lists them python -m
-    benchmarks.default_speed --alone             # without Bambi, which takes most of the time
+    python -m benchmarks.default_speed bernoulli sites     # some rows; --help lists them
+    python -m benchmarks.default_speed --alone             # without Bambi, the slow part
 
 A first fit runs in a new process with empty compilers' caches, and its time includes the imports. A
 repeat is the median of later fits. Each fit has 4 x 1,000 draws. Needs ../shared/data; the rows of

@@ -7,9 +7,8 @@ time is empty.
 - The odds ratio sums the two cross-products of each split of the scale. With two levels it is the
   table's own.
 - The hazard ratio sums each arm's hazard over intervals of time. Each one's hazard is the fall in
-  log survival,
-  so events that are tied inside it are treated exactly. The intervals are weighted as in Cox's
-  estimate.
+  log survival, so events that are tied inside it are treated exactly. The intervals are weighted as
+  in Cox's estimate.
 """
 
 from dataclasses import dataclass, replace

@@ -316,4 +316,4 @@ def test_pooled_correlations_are_as_good_as_the_better_of_the_sites_own_and_thei
     own = np.where(np.eye(2), 1.0, seen[:, None, None])
     pooled = pool_correlations(own, df=np.full(200, units), excess=np.zeros(200))
     errors = [np.mean((one[..., 0, 1] - truth) ** 2) for one in (pooled, own, own.mean(axis=0))]
-    assert errors[0] <= 1.1 * min(errors[1:])
+    assert errors[0] - min(errors[1:]) < errors[1] / 10

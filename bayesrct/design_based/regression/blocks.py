@@ -7,9 +7,8 @@ whole trial. Beyond that, a stratum takes one of three forms.
   estimator.
 - A smaller stratum of people has one level, as with a dummy.
 - Smaller strata of clusters share one level. A dummy for each would take weight from the large
-  clusters, and bias the
-  effect wherever size goes with the outcome or the effect. People of unequal weights are treated
-  alike.
+  clusters, and bias the effect wherever size goes with the outcome or the effect. People of unequal
+  weights are treated alike.
 
 Where an arm has one randomised unit in a stratum, as in a matched pair, the variance can come only
 from how strata differ, so its errors are clustered by stratum (Pashley and Miratrix 2021; de

@@ -8,9 +8,9 @@ cross-products. At a point of the sampler:
 
 1. `parameters` finds the SDs and correlations, and their log prior.
 2. `integrals` goes up: it integrates out each nested intercept ("node"), each site, and then the
-coefficients.
+   coefficients.
 3. `gradient` goes down for the second moments of `theta`, from which Fisher's identity gives the
-gradient.
+   gradient.
 4. Or `draws` goes down, and draws each of those variables given the ones above it.
 
 Keep to plain loops: array expressions take many times as long to compile.

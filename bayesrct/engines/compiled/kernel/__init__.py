@@ -4,7 +4,8 @@ compiled once.
 The sampler's point becomes, in turn:
 
 1. *scalars*: coefficients, SDs, partial correlations and the arms' levels, through the whitening
-and their bounds; 2. *products* of scalars: every SD, and every loading of correlated effects;
+   and their bounds;
+2. *products* of scalars: every SD, and every loading of correlated effects;
 3. *latents*: the effects of groups and the coefficients under a ridge, whose priors are normal;
 4. each *cell's* effects in each arm, where a cell is the rows that share all their groups;
 5. each row's linear predictor in each arm, and the arms' means, on which users' priors are;
