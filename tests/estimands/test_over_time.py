@@ -272,3 +272,14 @@ def test_a_rollout_s_bambi_model_has_every_period_whatever_the_likelihood():
     )
     assert len(by_design.data) == 120
     assert str(by_design) == str(as_written)
+
+
+def test_a_cohort_s_covariate_leaves_the_error_of_a_trial_in_which_it_has_no_part():
+    rng = np.random.default_rng(0)
+    site, person, period = np.indices((40, 8, 5)).reshape(3, -1)
+    x = rng.normal(size=(40, 8))[site, person]
+    data = pd.DataFrame({"site": site, "period": period, "x": x, "treat": 1 * (period > site % 4)})
+    data["y"] = data.treat + rng.normal(size=40)[site] + rng.normal(size=len(data))
+    plain = ols(rct.fit("y ~ treat", data, **WEDGE))
+    adjusted = ols(rct.fit("y ~ treat + x", data.eval("y = y + 3 * x"), **WEDGE))
+    assert adjusted == pytest.approx(plain, rel=0.05)

@@ -16,6 +16,25 @@ from bayesrct.design_based.regression.least_squares import Regression
 from bayesrct.design_based.regression.periods import dummies
 
 
+def with_adjusted_earlier_outcomes(sample: Sample) -> Sample:
+    """Take the covariates' part out of each cluster's outcomes in a rollout's table of means.
+
+    The regression adjusts for the covariates and for those means, and would count that part twice.
+    """
+    sequences, analysed = sample.trial.sequences, sample.trial.analysed.sequences
+    plain = [column.role == "covariate" and not column.ridge for column in sample.columns]
+    if sequences is None or analysed is None or not sequences.is_rollout or not any(plain):
+        return sample
+    x = sample.x[:, plain]
+    cells = renumber(analysed.unit * analysed.arms.shape[1] + analysed.period)
+    slopes = Regression(x, levels=cells, size=sample.size).coefficients(sample.y)
+    units = len(sequences.means)
+    totals = np.bincount(analysed.unit, sample.size * (x @ slopes), units)
+    explained = totals / np.maximum(np.bincount(analysed.unit, sample.size, units), 1)
+    sequences = replace(sequences, means=sequences.means - explained[:, None])
+    return replace(sample, trial=replace(sample.trial, sequences=sequences))
+
+
 def exposure_estimates(sample: Sample) -> tuple[np.ndarray, np.ndarray, Estimates]:
     """The exposures that have a comparison, the share of each in the average effect, and their
     effects.

@@ -10,6 +10,7 @@ from bayesrct.data.column import Column
 from bayesrct.data.covariates import Covariates
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.analysis.as_written import written_regression
+from bayesrct.design_based.analysis.over_time import with_adjusted_earlier_outcomes
 from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.regression.least_squares import Regression
@@ -67,6 +68,8 @@ def specify(declared: Declared) -> TrialSpecification:
         site_columns=() if by_site is None else by_site.columns,
         z=np.empty((len(x), 0)) if by_site is None else by_site.z,
     )
+
+    sample = with_adjusted_earlier_outcomes(sample)
 
     # Ratings and survival times first need a number for each unit, to be averaged.
     recorded = None
