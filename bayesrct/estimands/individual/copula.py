@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage, special
+from scipy import ndimage
 
 from bayesrct.core.compiling import compiled
+from bayesrct.estimands.individual.lookups import CutNormal, Steps, steps_at
 
 _GRID = 2048
 # The latent grid reaches this many residual SDs beyond the fitted values.
@@ -85,100 +86,100 @@ class Marginal:
 class Cell:
     """The units `rows` of one arm of one site, with that arm's distribution and the other's.
 
-    `shifts` has one for each draw, which is added to their latent outcomes in the other arm.
+    `shifts` has one for each draw, which is added to their latent outcomes in the other arm. `sign`
+    is 1 if that is the treated arm, and -1 if not.
     """
 
     rows: np.ndarray
     own: Marginal
     other: Marginal
     shifts: np.ndarray
+    sign: float
 
 
 class Imputation:
-    """The effects of all the units.
-
-    `sign` is 1 where a unit's other arm is the treated one, and -1 elsewhere.
-    """
+    """The effects of the units of one `cell`. The arrays are those of all the cells' units."""
 
     def __init__(
-        self, cells: list[Cell], *, y: np.ndarray, fitted: np.ndarray, sign: np.ndarray
+        self, cell: Cell, *, y: np.ndarray, fitted: np.ndarray, clusters: np.ndarray
     ) -> None:
-        self.y = y
-        self.fitted = fitted
-        self.sign = sign
-        self.cell = np.empty(len(y), int)
-        low, high = np.empty((2, len(y)))
-        for at, cell in enumerate(cells):
-            self.cell[cell.rows] = at
-            low[cell.rows], high[cell.rows] = cell.own.residual_range(
-                y[cell.rows], fitted[cell.rows]
-            )
-        self.own_residual = _CutNormal.between(low, high)
-        self.shifts = np.column_stack([cell.shifts for cell in cells])
-        self.other_sd = np.array([cell.other.sd for cell in cells])[self.cell]
-        self.tables = _Tables(
-            rows=np.concatenate([cell.rows for cell in cells]),
-            row_starts=np.cumsum([0, *(len(cell.rows) for cell in cells)]),
-            values=np.concatenate([cell.other.values for cell in cells]),
-            cuts=np.concatenate([cell.other.cuts[:-1] for cell in cells]),
-            value_starts=np.cumsum([0, *(len(cell.other.values) for cell in cells)]),
+        self._cell = cell
+        rows = cell.rows
+        self._clusters, members = np.unique(clusters[rows], return_inverse=True)
+        # Unsigned positions spare numba its test for negative ones.
+        self._units = _Units(
+            rows.astype(np.uintp), y[rows], fitted[rows], members.astype(np.uintp), cell.sign
         )
+        self._own_residual = CutNormal.between(*cell.own.residual_range(y[rows], fitted[rows]))
+        self._other = Steps.of(cell.other.cuts, cell.other.values)
 
-    def effects(
+    def impute(
         self,
-        expected: np.ndarray,
-        noise: np.ndarray,
-        rho: np.ndarray,
+        effects: np.ndarray,
+        *,
         draws: slice,
+        rho: np.ndarray,
+        levels: np.ndarray,
+        icc: float,
         rng: np.random.Generator,
-    ) -> np.ndarray:
-        """Some `draws` of the units' effects, given the regression's `expected` ones
-        and standard normal `noise`.
+    ) -> None:
+        """In some `draws` of all the units' `effects`, replace these units' expected ones by their
+        own.
+
+        `levels` are standard normals as (draw, cluster), and `rho` has a number for each draw.
         """
-        other_residual = (
-            rho * self.own_residual.at(rng.random(expected.shape)) + np.sqrt(1 - rho**2) * noise
+        sd = self._cell.other.sd
+        unexplained = sd * np.sqrt(1 - rho**2)
+        of_clusters = np.sqrt(icc) * unexplained[:, None] * levels.take(self._clusters, axis=1)
+        _impute(
+            effects,
+            self._units,
+            self._other,
+            self._own_residual.draw(len(effects), rng),
+            sd * rho,
+            self._cell.shifts[draws, None] + of_clusters,
+            np.sqrt(1 - icc) * unexplained,
+            rng,
         )
-        shifts = self.shifts[draws].take(self.cell, axis=1)
-        latent = self.fitted + self.sign * expected + shifts + self.other_sd * other_residual
-        return self.sign * (_outcomes_at(latent, self.tables) - self.y)
 
 
-class _Tables(NamedTuple):
-    """Cell after cell: its units, and the other arm's values with the cut below each."""
-
+class _Units(NamedTuple):
     rows: np.ndarray
-    row_starts: np.ndarray
-    values: np.ndarray
-    cuts: np.ndarray
-    value_starts: np.ndarray
+    y: np.ndarray
+    fitted: np.ndarray
+    clusters: np.ndarray
+    sign: float
 
 
-@compiled(nogil=True)
-def _outcomes_at(latent: np.ndarray, tables: _Tables) -> np.ndarray:
-    """The value above the last cut that lies below each latent outcome, as (draw, unit)."""
-    outcomes = np.empty(latent.shape)
-    for cell in range(len(tables.row_starts) - 1):
-        rows = tables.rows[tables.row_starts[cell] : tables.row_starts[cell + 1]]
-        in_cell = slice(tables.value_starts[cell], tables.value_starts[cell + 1])
-        values = tables.values[in_cell]
-        for draw in range(len(latent)):
-            found = _last_cuts_below(latent[draw].take(rows), tables.cuts[in_cell])
-            for at, row in enumerate(rows):
-                outcomes[draw, row] = values[found[at]]
-    return outcomes
-
-
-@compiled(nogil=True)
-def _last_cuts_below(latent: np.ndarray, cuts: np.ndarray) -> np.ndarray:
-    """It halves every range at once, where `searchsorted` stalls on each comparison."""
-    found = np.zeros(len(latent), np.uintp)
-    left = len(cuts)
-    while left > 1:
-        half = np.uintp(left // 2)
-        for at in range(len(latent)):
-            found[at] += half * np.uintp(cuts[found[at] + half] < latent[at])
-        left -= left // 2
-    return found
+@compiled(nogil=True, sources=("estimands/individual/lookups.py",))
+def _impute(
+    effects: np.ndarray,
+    units: _Units,
+    other: Steps,
+    own_residual: np.ndarray,
+    slope: np.ndarray,
+    of_clusters: np.ndarray,
+    noise_sd: np.ndarray,
+    rng: np.random.Generator,
+) -> None:
+    """The latent outcome in the other arm is a regression on the unit's own residual."""
+    rows, y, fitted, clusters, sign = units
+    latent = np.empty(len(rows))
+    for draw, of_draw in enumerate(effects):
+        # In a loop of their own, the random numbers don't hold up the arithmetic.
+        for at in range(len(rows)):
+            latent[at] = rng.standard_normal()
+        for at in range(len(rows)):
+            latent[at] = (
+                fitted[at]
+                + sign * of_draw[rows[at]]
+                + slope[draw] * own_residual[draw, at]
+                + of_clusters[draw, clusters[at]]
+                + noise_sd[draw] * latent[at]
+            )
+        outcomes = steps_at(other, latent)
+        for at in range(len(rows)):
+            of_draw[rows[at]] = sign * (outcomes[at] - y[at])
 
 
 def _latent_cdf(
@@ -191,24 +192,3 @@ def _latent_cdf(
         counts, sd / (edges[1] - edges[0]), mode="constant", truncate=_REACH
     )
     return edges, np.r_[0, np.cumsum(mass)] / mass.sum()
-
-
-@dataclass(frozen=True)
-class _CutNormal:
-    """Standard normals, each cut to a range.
-
-    Ranges above zero are mirrored, where the CDF keeps its digits.
-    """
-
-    mirror: np.ndarray
-    start: np.ndarray
-    width: np.ndarray
-
-    @classmethod
-    def between(cls, low: np.ndarray, high: np.ndarray) -> "_CutNormal":
-        mirror = np.where(low > 0, -1.0, 1.0)
-        start = special.ndtr(mirror * low)
-        return cls(mirror=mirror, start=start, width=special.ndtr(mirror * high) - start)
-
-    def at(self, uniform: np.ndarray) -> np.ndarray:
-        return self.mirror * special.ndtri(self.start + self.width * uniform).clip(-30, 30)

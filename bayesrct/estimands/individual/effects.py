@@ -122,8 +122,8 @@ def share_who_gain(
 
     def draw_shares(block: slice, own_rng: np.random.Generator) -> np.ndarray:
         effects = draw_effects(block, own_rng)
-        gains = effects < threshold if lower_is_better else effects > threshold
-        return gains @ units.mass / units.mass.sum()
+        passes = np.less if lower_is_better else np.greater
+        return passes(effects, threshold, out=effects) @ units.mass / units.mass.sum()
 
     shares = map_blocks(draw_shares, count=units.draw_count, width=len(units.rows), rng=rng)
     values = np.concatenate(shares).reshape(*units.reported.coefficients.shape[:2], 1)

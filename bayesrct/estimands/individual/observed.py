@@ -18,19 +18,22 @@ def observed_effects(units: ComparedUnits, rho: np.ndarray) -> Work[np.ndarray]:
     `rho` is a column with a correlation for each draw.
     """
     fitted = units.fitted()
-    sign = np.where(units.treated, -1.0, 1.0)
-    imputation = Imputation(_cells(units, fitted), y=units.y, fitted=fitted, sign=sign)
     clusters, icc = _clusters(units, fitted)
+    cluster_count = clusters.max() + 1
+    imputations = [
+        Imputation(cell, y=units.y, fitted=fitted, clusters=clusters)
+        for cell in _cells(units, fitted)
+    ]
 
     def draw(block: slice, rng: np.random.Generator) -> np.ndarray:
-        expected = units.expected_effects(block)
-        noise = rng.standard_normal(expected.shape)
-        if icc:
-            # A cluster, like a unit, is seen in one arm only, so its level in the other is imputed
-            # too.
-            levels = np.sqrt(icc) * rng.standard_normal((len(noise), clusters.max() + 1))
-            noise = levels.take(clusters, axis=1) + np.sqrt(1 - icc) * noise
-        return imputation.effects(expected, noise, rho[block], block, rng)
+        effects = units.expected_effects(block)
+        # A cluster, like a unit, is seen in one arm only, so its level in the other is imputed too.
+        levels = rng.standard_normal((len(effects), cluster_count))
+        for imputation in imputations:
+            imputation.impute(
+                effects, draws=block, rho=rho[block, 0], levels=levels, icc=icc, rng=rng
+            )
+        return effects
 
     return draw
 
@@ -67,7 +70,7 @@ def _cells(units: ComparedUnits, fitted: np.ndarray) -> list[Cell]:
         wanted = np.average(y[rows], weights=weights[rows]) + sign * means
         shifts = other.shift_for(fitted[rows] + sign * unit_effects[rows], weights[rows], wanted)
         shifts += sign * (np.average(unit_effects[rows], weights=weights[rows]) - means)
-        found.append(Cell(rows=rows, own=own, other=other, shifts=shifts))
+        found.append(Cell(rows=rows, own=own, other=other, shifts=shifts, sign=sign))
     return found
 
 
@@ -76,7 +79,7 @@ def _clusters(units: ComparedUnits, fitted: np.ndarray) -> tuple[np.ndarray, flo
     count = len(units.rows)
     cluster = units.spec.analysed.cluster
     if cluster is None:
-        return np.arange(count), 0.0
+        return np.zeros(count, int), 0.0
     clusters = renumber(cluster.codes[units.rows])
     variances = Components.of(
         units.y - fitted,
