@@ -165,9 +165,15 @@ def with_log_likelihood(fit: Fit) -> xr.DataTree:
     >>> fit.rct.with_log_likelihood()["log_likelihood"]["outcome"].shape
     (4, 1000, 8)
     """
-    fit = written_fit(fit)
-    rows = _rows(fit)
-    return _with_group(fit, "log_likelihood", lambda block, _: rows.at(block).log_likelihood())
+    return with_log_likelihood_of(written_fit(fit), slice(None))
+
+
+def with_log_likelihood_of(fit: Fit, rows: np.ndarray | slice) -> xr.DataTree:
+    """The tree of a model as written, cut to some rows, with their log likelihood."""
+    chosen = rows_under(fit, rows)
+    return _with_group(
+        fit, "log_likelihood", lambda block, _: chosen.at(block).log_likelihood(), rows
+    )
 
 
 def _labels_of_rows(spec: Specification) -> np.ndarray:
@@ -178,28 +184,31 @@ def _labels_of_rows(spec: Specification) -> np.ndarray:
     return np.array(["control mean", *estimates], dtype=object)
 
 
-def _rows(fit: Fit) -> RowsUnder:
+def rows_under(fit: Fit, rows: np.ndarray | slice = slice(None)) -> RowsUnder:
+    """Some rows of a model as written, if each has a distribution of its own."""
     if selection_of(fit.spec) is not None:
         raise NotApplicableError(
             "Under selection an estimate's likelihood is not that of its own effect alone. Check "
             "the model with leave_one_site_out() and rct.plots.plot_funnel, and rank models with "
             "rct.compare_site_models."
         )
-    return RowsUnder(fit.spec, fit.draws)
+    return RowsUnder(fit.spec, fit.draws, rows)
 
 
 def _replications(fit: Fit) -> Work[np.ndarray]:
     """The work of drawing new outcomes for the same rows, as (draw, row)."""
-    rows = _rows(fit)
+    rows = rows_under(fit)
     return lambda block, rng: as_reported(rows.spec, rows.at(block).replicate(rng))
 
 
-def _with_group(fit: Fit, group: str, work: Work[np.ndarray]) -> xr.DataTree:
+def _with_group(
+    fit: Fit, group: str, work: Work[np.ndarray], rows: np.ndarray | slice = slice(None)
+) -> xr.DataTree:
     coords = {dim: fit.posterior[dim].to_numpy() for dim in SAMPLE}
-    shape = (len(coords["chain"]), len(coords["draw"]), len(fit.spec.y))
+    shape = (len(coords["chain"]), len(coords["draw"]), len(fit.spec.y[rows]))
     remedy = "Thin the fit first, as in fit.isel(draw=slice(0, None, 10))."
     check_cells(math.prod(shape), f"The {group.replace('_', ' ')}", remedy)
     values = fill_blocks(work, shape, fit.settings.rng(Stream.PREDICTION))
-    tree = fit.tree.copy()
+    tree = fit.tree.isel(row=rows)
     tree[group] = xr.Dataset({"outcome": ((*SAMPLE, "row"), values)}, coords)
     return tree

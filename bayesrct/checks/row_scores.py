@@ -6,16 +6,17 @@ hardly move the posterior, and smoothing leaves their even weights as they are. 
 rows go to ArviZ.
 """
 
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from bayesrct.checks.predictive import with_log_likelihood
+from bayesrct.checks.predictive import rows_under, with_log_likelihood_of
 from bayesrct.core.streams import Stream
-from bayesrct.posterior.arrays import flat
-from bayesrct.posterior.blocks import map_blocks
+from bayesrct.posterior.as_written import written_fit
+from bayesrct.posterior.blocks import each_block
 from bayesrct.posterior.fit import Fit
 
 # Weights are even if they keep this share of the draws' worth. Of the rows, at least this many are
@@ -31,19 +32,12 @@ def row_scores(fit: Fit) -> Any:
     """
     import arviz_stats
 
-    tree = with_log_likelihood(fit)
-    log_likelihood = flat(tree["log_likelihood"]["outcome"].to_numpy())
-    draws, rows = log_likelihood.shape
-    blocks = map_blocks(
-        lambda block, _: _unsmoothed(log_likelihood[:, block]),
-        count=rows,
-        width=draws,
-        rng=fit.settings.rng(Stream.PREDICTION),
-    )
-    in_sample, held_out, efficiency = np.hstack(blocks)
-
-    uneven = np.argsort(efficiency)[: max(np.count_nonzero(efficiency < _EVEN), _FEWEST_SMOOTHED)]
-    smoothed = arviz_stats.loo(tree.isel(row=uneven), pointwise=True)
+    fit = written_fit(fit)
+    in_sample, held_out, efficiency = _unsmoothed(fit)
+    rows = len(held_out)
+    count = max(int(np.count_nonzero(efficiency < _EVEN)), _FEWEST_SMOOTHED)
+    uneven, even = np.split(np.argsort(efficiency), [count])
+    smoothed = arviz_stats.loo(with_log_likelihood_of(fit, uneven), pointwise=True)
     held_out[uneven] = smoothed.elpd_i
     pareto_k = np.zeros(rows)
     pareto_k[uneven] = smoothed.pareto_k
@@ -51,7 +45,7 @@ def row_scores(fit: Fit) -> Any:
         smoothed,
         elpd=held_out.sum(),
         se=np.sqrt(rows * held_out.var(ddof=1)),
-        p=(in_sample - held_out).sum(),
+        p=smoothed.p + (in_sample[even] - held_out[even]).sum(),
         n_data_points=rows,
         elpd_i=xr.DataArray(held_out, dims="row"),
         pareto_k=xr.DataArray(pareto_k, dims="row"),
@@ -59,15 +53,26 @@ def row_scores(fit: Fit) -> Any:
     )
 
 
-def _unsmoothed(log_likelihood: np.ndarray) -> np.ndarray:
+def _unsmoothed(fit: Fit) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each row's log density with itself in the fit and without; and what a draw is
     worth under its weights.
+
+    Weights are relative to the first draw's. Any that overflow are worth nothing.
     """
-    lowest = log_likelihood.min(axis=0)
-    highest = log_likelihood.max(axis=0)
-    in_sample = highest + np.log(np.exp(log_likelihood - highest).mean(axis=0))
-    weights = np.exp(lowest - log_likelihood)
-    mean_weight = weights.mean(axis=0)
-    return np.array(
-        [in_sample, lowest - np.log(mean_weight), mean_weight**2 / (weights**2).mean(axis=0)]
-    )
+    rows = rows_under(fit)
+    (first,) = rows.at(slice(1)).log_likelihood()
+
+    def totals(block: slice, _: np.random.Generator) -> np.ndarray:
+        log_weights = first - rows.at(block).log_likelihood()
+        with np.errstate(all="ignore"):
+            weights = np.exp(log_weights, out=log_weights)
+            squares = np.einsum("dr,dr->r", weights, weights)
+            return np.array([(1 / weights).sum(axis=0), weights.sum(axis=0), squares])
+
+    draws = math.prod(fit.draws.coefficients.shape[:2])
+    rng = fit.settings.rng(Stream.PREDICTION)
+    blocks = each_block(totals, count=draws, width=len(first), rng=rng)
+    with np.errstate(all="ignore"):
+        density, weight, square = sum(blocks, np.zeros((3, 1))) / draws
+        efficiency = np.nan_to_num(weight**2 / square, posinf=0)
+        return first + np.log(density), first - np.log(weight), efficiency

@@ -2,7 +2,7 @@
 and on all cores.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -23,20 +23,25 @@ def map_blocks[Answer](
 
     The cores don't change them.
     """
+    return list(each_block(work, count=count, width=width, rng=rng))
+
+
+def each_block[Answer](
+    work: Work[Answer], *, count: int, width: int, rng: np.random.Generator
+) -> Iterator[Answer]:
+    """The answers of `map_blocks` one by one, where together they would be too large."""
     import joblib
 
     step = max(_BLOCK_CELLS // width, 1)
     blocks = [slice(start, min(start + step, count)) for start in range(0, count, step)]
-    answers = []
     with (
         single_threaded(),
         ThreadPoolExecutor(joblib.cpu_count()) as pool,
         progress_bar(len(blocks), "Rows") as bar,
     ):
         for answer in pool.map(work, blocks, rng.spawn(len(blocks))):
-            answers.append(answer)
+            yield answer
             bar.update()
-    return answers
 
 
 def fill_blocks(

@@ -19,10 +19,11 @@ from bayesrct.posterior.predictor import Predictor
 
 @dataclass(frozen=True)
 class FittedRows:
-    """Some draws of the rows' linear predictors and sigmas."""
+    """Some draws of the linear predictors and sigmas of some `rows`."""
 
     spec: Specification
     fitted: Fitted
+    rows: np.ndarray | slice
 
     @classmethod
     def blocks(cls, spec: Specification, draws: Draws) -> Iterator["FittedRows"]:
@@ -39,22 +40,26 @@ class FittedRows:
                 "rct.compare_site_models."
             )
         family = get_family(spec.family)
-        log_likelihood = family.log_likelihood(spec.modelled, spec.counts, self.fitted)
-        if family.is_linear:
-            log_likelihood -= spec.within / (2 * self.fitted.sigma**2)
+        rows = self.rows
+        log_likelihood = family.log_likelihood(spec.modelled[rows], spec.counts[rows], self.fitted)
+        if family.is_linear and spec.within.any():
+            log_likelihood -= spec.within[rows] / (2 * self.fitted.sigma**2)
         return log_likelihood
 
     def replicate(self, rng: np.random.Generator) -> np.ndarray:
         """New outcomes for the same rows."""
         if has_correlated_errors(self.spec):
-            return self.fitted.eta + draw_errors(self.spec.as_review(), len(self.fitted.eta), rng)
-        return get_family(self.spec.family).replicate(self.spec.counts, self.fitted, rng)
+            errors = draw_errors(self.spec.as_review(), len(self.fitted.eta), rng)
+            return self.fitted.eta + errors[:, self.rows]
+        return get_family(self.spec.family).replicate(self.spec.counts[self.rows], self.fitted, rng)
 
 
 class RowsUnder:
     """The rows as they were assigned, with their own groups' effects, under a fit's `draws`."""
 
-    def __init__(self, spec: Specification, draws: Draws) -> None:
+    def __init__(
+        self, spec: Specification, draws: Draws, rows: np.ndarray | slice = slice(None)
+    ) -> None:
         if any(effects is None for effects in draws.group_effects):
             raise NotApplicableError(
                 "This fit was too large to keep its groups' effects. Fit with fewer draws=."
@@ -62,7 +67,9 @@ class RowsUnder:
         self.spec = spec
         self.draws = draws
         self._parts = parts_of(spec)
-        self._predictor = Predictor.of(spec, spec.matrix, rows=slice(None))
+        self._rows = rows
+        self._predictor = Predictor.of(spec, spec.matrix, rows)
+        self._residual = replace(spec.residual, index=spec.residual.index[rows])
 
     def at(self, positions: slice) -> FittedRows:
         """Under some of the draws, counted chain after chain."""
@@ -72,17 +79,17 @@ class RowsUnder:
         """Under draws with one leading axis."""
         *others, main = self._parts
         parts = {part.name: self._fitted(part, block) for part in others}
-        return FittedRows(self.spec, replace(self._fitted(main, block), parts=parts))
+        return FittedRows(self.spec, replace(self._fitted(main, block), parts=parts), self._rows)
 
     def _fitted(self, part: Part, block: Draws) -> Fitted:
         spec = self.spec
         own = block.part(part.name)
         eta = self._predictor.at(own)
         if spec.offset is not None:
-            eta += spec.offset
-        sigma = spec.residual.evaluate(own.scales) if part.family.has_sigma else np.ones(1)
+            eta += spec.offset[self._rows]
+        sigma = self._residual.evaluate(own.scales) if part.family.has_sigma else np.ones(1)
         if isinstance(spec, ReviewSpecification):
-            sigma = sigma * spec.known_sd
+            sigma = sigma * spec.known_sd[self._rows]
         if not isinstance(part.family, BaselineFamily):
             return Fitted(eta=eta, sigma=sigma)
         baseline = part.family.baseline(part.y, own.scales[part.family.baseline_key])

@@ -45,3 +45,13 @@ def test_a_row_that_no_fit_can_predict_leaves_the_weight_on_the_better_fit():
     options = {"priors": {"sigma": 2}, "seed": 1, "draws": 200}
     fits = {terms: rct.fit(f"y ~ {terms}", data, **options) for terms in ("treat", "treat + x")}
     assert rct.compare_fits(fits).loc["treat + x", "weight"] > 0.9
+
+
+def test_rows_whose_weights_overflow_are_smoothed():
+    data = trial(300)
+    data.loc[0, "y"] = 1e4
+    fit = rct.fit("y ~ treat + x", data, priors={"sigma": 2}, seed=1, draws=200)
+    ours = row_scores(Fit(fit))
+    theirs = arviz_stats.loo(fit.rct.with_log_likelihood(), pointwise=True)
+    np.testing.assert_allclose(ours.elpd_i[0], theirs.elpd_i[0])
+    np.testing.assert_allclose([ours.elpd, ours.p], [theirs.elpd, theirs.p], rtol=1e-3)
