@@ -210,6 +210,10 @@ class Covariates:
         values = self._values([self._features[name] for name in names])
         return Matrix(values=values, names=names, terms=names)
 
+    def finish(self) -> None:
+        """Let go of the covariates' values, once no more columns will be built."""
+        self._observed.clear()
+
     def keep_for_questions(self, variables: Sequence[Variable]) -> None:
         """Hold covariates that the model has no term for, so that subgroups and curves
         can still use them.

@@ -22,14 +22,17 @@ def sum_by(codes: np.ndarray, values: np.ndarray, weights: np.ndarray | None = N
     return sparse.csc_array((weights, codes, np.arange(rows + 1)), shape=(groups, rows)) @ values
 
 
-def sum_by_cluster(clusters: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The weighted sums of the rows of `values` in each cluster.
+def cluster_cross_product(
+    clusters: np.ndarray, values: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """The cross-product of the clusters' weighted sums of the rows of `values`.
 
     A row coded -1 is a cluster of its own.
     """
     if clusters.max() < 0:
-        return weights[:, None] * values
-    return sum_by(with_singles(clusters), values, weights)
+        return cross_product(values, values, weights**2)
+    totals = sum_by(with_singles(clusters), values, weights)
+    return totals.T @ totals
 
 
 def row_blocks(rows: int) -> list[slice]:
@@ -41,13 +44,10 @@ def row_blocks(rows: int) -> list[slice]:
 
 def cross_product(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """`first.T @ diag(weights) @ second`."""
-    return np.sum(
-        [
-            first[block].T @ (weights[block, None] * second[block])
-            for block in row_blocks(len(first))
-        ],
-        axis=0,
-    )
+    total = np.zeros((first.shape[1], second.shape[1]))
+    for block in row_blocks(len(first)):
+        total += first[block].T @ (weights[block, None] * second[block])
+    return total
 
 
 def renumber(codes: np.ndarray) -> np.ndarray:
@@ -58,8 +58,37 @@ def renumber(codes: np.ndarray) -> np.ndarray:
 
 def with_singles(codes: np.ndarray) -> np.ndarray:
     """Codes in which each row coded -1 is a group of its own."""
-    own_group = codes.max() + np.cumsum(codes < 0)
+    if (last := codes.max()) < 0:
+        return np.arange(len(codes))
+    own_group = last + np.cumsum(codes < 0)
     return np.where(codes < 0, own_group, codes)
+
+
+class Units:
+    """The randomised units: clusters, and rows coded -1, whose `size` people are each one.
+
+    Where there are no clusters the units are the rows, and nothing is summed or copied.
+    """
+
+    def __init__(self, clusters: np.ndarray, size: np.ndarray) -> None:
+        clustered = clusters >= 0
+        self._codes = with_singles(clusters) if clustered.any() else None
+        self._size = size
+        self._clustered = clustered
+        self.is_cluster = self.own(clustered)
+        # A row of separate people is that many copies of one unit.
+        self.copies = size if self._codes is None else self.own(np.where(clustered, 1.0, size))
+
+    def own(self, values: np.ndarray) -> np.ndarray:
+        """Each unit's value, for values of the rows that are constant inside units."""
+        return values if self._codes is None else per_group(self._codes, values)
+
+    def total(self, values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        """The sum over each unit's people of the rows' values, times any `weights`."""
+        if self._codes is None:
+            return values if weights is None else (values.T * weights).T
+        people = np.where(self._clustered, self._size, 1.0)
+        return sum_by(self._codes, values, people if weights is None else people * weights)
 
 
 def per_group(codes: np.ndarray, values: np.ndarray) -> np.ndarray:

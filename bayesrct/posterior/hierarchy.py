@@ -21,6 +21,8 @@ from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.averages import by_arm, site_loading, site_means
 from bayesrct.posterior.by_design import DesignDraws, sample_estimates, sample_rows
 
+_DRAWS_AT_ONCE = 100
+
 
 @dataclass(frozen=True)
 class SiteModel:
@@ -170,10 +172,16 @@ def _given_effects(spec: Specification, draws: Draws, joint: Draws) -> Draws:
 
     def moved(wanted: np.ndarray, found: np.ndarray) -> np.ndarray:
         """Both are (chain, draw, item, arm)."""
-        centred = flat(found) - flat(found).mean(axis=0)
-        squares = np.moveaxis(centred, 0, -1) @ np.moveaxis(centred, 0, 1)
+        mean = flat(found).mean(axis=0)
+        squares = np.zeros((*mean.shape, mean.shape[-1]))
+        # A few draws at a time stay in the processor's cache.
+        for start in range(0, len(flat(found)), _DRAWS_AT_ONCE):
+            centred = flat(found)[start : start + _DRAWS_AT_ONCE] - mean
+            by_item = np.moveaxis(centred, 0, -1).copy()
+            squares += by_item @ by_item.mT
         slopes = np.linalg.pinv(squares[:, 1:, 1:], rtol=1e-14, hermitian=True) @ squares[:, 1:, :1]
-        return found[..., 0] + np.einsum("cdia,ia->cdi", (wanted - found)[..., 1:], slopes[..., 0])
+        change = wanted[..., 1:] - found[..., 1:]
+        return found[..., 0] + np.einsum("cdia,ia->cdi", change, slopes[..., 0])
 
     main = [0, *spec.effects]
     coefficients = draws.coefficients.copy()

@@ -73,7 +73,7 @@ def imbalance_notes(fit: Fit) -> Iterator[Note]:
         ]
     if not positions:
         return
-    p_values = _balance_p_values(spec, spec.x[:, positions])
+    p_values = _balance_p_values(spec, spec.x.take(positions, axis=1))
     flagged = (p_values < FALSE_ALARMS / p_values.size).any(axis=1)
     names = dict.fromkeys(spec.columns[at].covariate for at in np.array(positions)[flagged])
     if names:

@@ -119,7 +119,7 @@ def _matrix(sample: Sample, rows: np.ndarray | slice, *, covariates: bool) -> np
         used += [
             at for at, column in enumerate(sample.columns) if column.covariate and not column.ridge
         ]
-    x = sample.x[rows][:, used]
+    x = sample.x[rows].take(used, axis=1)
     if not isinstance(rows, slice):
         values = x[:, effects:]
         centred = values - np.average(values, axis=0, weights=sample.size[rows])

@@ -22,10 +22,11 @@ def curvature(sample: Sample, family: str) -> np.ndarray | None:
     """Each row's prediction less its line, shrunk by how well that predicts; None where
     there is nothing to add.
     """
-    x = sample.x[:, [bool(column.covariate) and not column.arm for column in sample.columns]]
+    used = [bool(column.covariate) and not column.arm for column in sample.columns]
     model = get_family(family)
-    if not model.bounds_mean(sample.y) or not x.shape[1] or np.ptp(sample.y) == 0:
+    if not model.bounds_mean(sample.y) or not any(used) or np.ptp(sample.y) == 0:
         return None
+    x = sample.x[:, used]
     # A log link can explode on one large covariate, and that row would then decide everything.
     predictions = _held_out_predictions(sample, x, model.link).clip(sample.y.min(), sample.y.max())
     line = Regression(

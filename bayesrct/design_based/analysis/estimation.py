@@ -315,7 +315,9 @@ def _covariates(sample: Sample, informed: np.ndarray) -> Regressors:
         for at, column in enumerate(columns)
         if column.covariate and (informed[at] or not column.arm)
     ]
-    values = sample.x_and_z[:, used]
+    # Columns that lie side by side, as is usual, need no copy.
+    is_run = len(used) > 0 and used[-1] - used[0] == len(used) - 1
+    values = sample.x_and_z[:, used[0] : used[-1] + 1] if is_run else sample.x_and_z[:, used]
     term = np.unique([columns[at].term for at in used], return_inverse=True)[1]
     moderator = informed[used]
     shrunk = np.array([columns[at].ridge is not None for at in used], dtype=bool) & ~moderator
@@ -354,6 +356,8 @@ def _projection(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np
     """
     shares = weights / weights.sum()
     varies = np.flatnonzero(np.ptp(values[weights > 0], axis=0) > 0)
+    if not len(varies):
+        return np.zeros(1, int), shares[:, None]
     root_shares = np.sqrt(shares)[:, None]
     centred = root_shares * (values[:, varies] - shares @ values[:, varies])
     independent = independent_columns(centred)

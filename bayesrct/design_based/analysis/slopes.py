@@ -17,12 +17,12 @@ from bayesrct.design_based.analysis.estimation import SiteEstimates
 from bayesrct.design_based.analysis.results import DesignEstimates, SlopeEstimates
 from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.design_based.groups import (
+    cluster_cross_product,
     cross_product,
     per_group,
     renumber,
     row_blocks,
     sum_by,
-    sum_by_cluster,
 )
 from bayesrct.design_based.regression.adjustment import ridge_penalty
 from bayesrct.design_based.regression.blocks import Blocks
@@ -105,8 +105,7 @@ def slope_estimates(
         residuals = _enlarged_residuals(
             Regression(x_inside, weights=weights, size=sample.size, penalty=penalty), y
         )
-    totals = _totals(sample, np.column_stack([residuals, inside]), weights)
-    squares = totals.T @ totals
+    squares = _squares(sample, np.column_stack([residuals, inside]), weights)
     squares[:2, :2] += within
     return SlopeEstimates(
         value=table[:, 0],
@@ -143,12 +142,12 @@ def _covariance(
     variances, as far as its own noise outweighs what a variance is taken to stray by (Ledoit and
     Wolf 2004).
     """
-    influence = (regression.weights * noise)[:, None] * regression.basis
     within = sample.within / noise**2
     units = sample.assignment.clusters
     pooled = Components.of(
         residuals, size=sample.size, within=within, units=units, levels=blocks.variance_levels()
     )
+    influence = (regression.weights * noise)[:, None] * regression.basis
     if not pooled.between + pooled.inside > (COLLINEAR * sample.sd()) ** 2:
         return sample.sd() ** 2 * pooled.design_factors(influence)[1], pooled.df
     noise_of_robust = 2 * influence.shape[1] / pooled.df
@@ -177,9 +176,9 @@ def _unseen_by_clusters(influence: np.ndarray, blocks: Blocks) -> np.ndarray | N
     return means * is_one_cluster[:, None]
 
 
-def _totals(sample: Sample, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Of each cluster; for a row of separate people, what has the same sum of squares as theirs."""
+def _squares(sample: Sample, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The cross-product of the totals of clusters, and of separate people."""
     clusters = sample.assignment.clusters
-    return sum_by_cluster(
+    return cluster_cross_product(
         clusters, values, weights * np.where(clusters >= 0, sample.size, np.sqrt(sample.size))
     )

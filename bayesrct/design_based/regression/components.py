@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesrct.design_based.groups import (
+    Units,
+    cluster_cross_product,
     cross_product,
-    per_group,
     sum_by,
-    sum_by_cluster,
     with_singles,
 )
 
@@ -47,18 +47,20 @@ class Components:
 
         The variances are NaN if none is left.
         """
-        clustered = units >= 0
-        codes = with_singles(units)
-        people = sum_by(codes, size)
-        means = sum_by(codes, size * residuals) / people
-        squares = sum_by(codes, size * (residuals - means[codes]) ** 2 + within)
-        is_cluster = per_group(codes, clustered)
-        copies = np.where(is_cluster, 1.0, people)
+        randomised = Units(units, size)
+        is_cluster, copies = randomised.is_cluster, randomised.copies
+        people, means, squares = size, residuals, within
+        if is_cluster.any():
+            codes = with_singles(units)
+            people = sum_by(codes, size)
+            means = sum_by(codes, size * residuals) / people
+            squares = sum_by(codes, size * (residuals - means[codes]) ** 2 + within)
 
-        level = per_group(codes, levels)
-        level_count = sum_by(level, copies)[level]
-        means = means - sum_by(level, copies * means)[level] / level_count
-        free = copies * (1 - 1 / level_count)
+        level = randomised.own(levels)
+        # A level may have no rows.
+        level_count = sum_by(level, copies).clip(min=np.finfo(float).tiny)
+        means = means - (sum_by(level, copies * means) / level_count)[level]
+        free = copies * (1 - 1 / level_count)[level]
         df = float(free.sum())
         if df < 0.5:
             return cls(np.nan, np.nan, NORMAL_KURTOSIS, 0.0, units, size)
@@ -68,6 +70,7 @@ class Components:
         in_row = np.where(is_cluster, 0.0, squares / people)
         second = means**2 + in_row
         fourth = (means**2) ** 2 + 6 * means**2 * in_row + NORMAL_KURTOSIS * in_row**2
+        del means, in_row
         total = copies @ second / df
         inside_df = (people - 1)[is_cluster].sum()
         inside = squares[is_cluster].sum() / inside_df if inside_df else total
@@ -97,17 +100,15 @@ class Components:
         that covariance.
         """
         counts = np.where(self.units >= 0, self.size, np.sqrt(self.size))
-        totals = sum_by_cluster(self.units, influence, counts)
-        return totals.T @ totals, cross_product(influence, influence, self.size)
+        shared = cluster_cross_product(self.units, influence, counts)
+        return shared, cross_product(influence, influence, self.size)
 
     def relative_variance(self, influence: np.ndarray) -> np.ndarray:
         """The sampling variance of each contrast's robust variance, over its square."""
-        codes = with_singles(self.units)
-        clustered = self.units >= 0
-        people = np.where(clustered, self.size, 1.0)[:, None]
-        copies = per_group(codes, np.where(clustered, 1.0, self.size))
-        shares = self.between * sum_by(codes, people * influence) ** 2
-        shares += self.inside * sum_by(codes, people * influence**2)
+        units = Units(self.units, self.size)
+        copies = units.copies
+        shares = self.between * units.total(influence) ** 2
+        shares += self.inside * units.total(influence**2)
         with np.errstate(invalid="ignore"):
             return np.nan_to_num(
                 (self.kurtosis - 1) * (copies @ shares**2) / (copies @ shares) ** 2

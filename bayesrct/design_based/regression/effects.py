@@ -59,7 +59,8 @@ class DesignRegression:
 
         levels = self.blocks.levels()
         weights = self.blocks.weights()
-        shrunk = np.pad(self.adjustment.shrunk, (0, x.shape[1] - len(self.adjustment.shrunk)))
+        shrunk = np.zeros(x.shape[1], dtype=bool)
+        shrunk[self._columns_of(0)] = self.adjustment.shrunk
         self.regression = Regression(
             x,
             levels=levels,
@@ -203,4 +204,6 @@ class DesignRegression:
 
     def _by_level(self, arm: int, targets: np.ndarray) -> np.ndarray:
         totals = sum_by(self.blocks.levels(arm), targets)
-        return np.pad(totals, ((0, len(self.regression.level_mass) - len(totals)), (0, 0))).T
+        of_all = np.zeros((targets.shape[1], len(self.regression.level_mass)))
+        of_all[:, : len(totals)] = totals.T
+        return of_all

@@ -12,12 +12,12 @@ import numpy as np
 
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.groups import (
+    cluster_cross_product,
     cross_product,
     per_group,
     renumber,
     row_blocks,
     sum_by,
-    sum_by_cluster,
     with_singles,
 )
 from bayesrct.design_based.regression.components import Components
@@ -241,11 +241,14 @@ class Regression:
         among_regressors[:, -1] = 0
         with_level = sum_by(self.levels, u, squared_weights) / self.level_mass[:, None]
         with_level[:, -1] /= 2
-        v = self.weights[:, None] * u
-        for block in row_blocks(len(u)):
-            of_levels = with_level.take(self.levels[block], axis=0)
-            v[block] -= self.basis[block] @ among_regressors + of_levels
-        return Sandwich(u, v, self.size, self.levels, self.clusters)
+        # Held apart from `self`, so that no cycle keeps the regression in memory.
+        weights, levels = self.weights, self.levels
+
+        def rows_of_v(rows: slice) -> np.ndarray:
+            fitted = u[rows, :-1] @ among_regressors + with_level.take(levels[rows], axis=0)
+            return weights[rows, None] * u[rows] - fitted
+
+        return Sandwich(u, rows_of_v, self.size, levels, self.clusters)
 
     def _level_means(self, values: np.ndarray) -> np.ndarray:
         return sum_by(self.levels, values, self.mass) / self.level_mass[:, None]
@@ -264,8 +267,7 @@ class Regression:
         totals = np.where(
             separate, np.sqrt(self.size * residuals**2 + within), self.size * residuals
         )
-        scores = sum_by_cluster(self.clusters, adjusted, totals)
-        return scores.T @ scores
+        return cluster_cross_product(self.clusters, adjusted, totals)
 
 
 def qr_triangle(blocks: Iterable[np.ndarray]) -> np.ndarray:

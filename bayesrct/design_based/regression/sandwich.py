@@ -8,18 +8,32 @@ one for the absorbed levels, which counts only between rows of the same level. S
 size of the rows squared is ever formed.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from bayesrct.design_based.groups import per_group, sum_by, with_singles
+from bayesrct.design_based.groups import Units, row_blocks, sum_by
 
 # A residual whose variance is less than this share of its error's has been fitted exactly.
 EXACT_FIT = 1e-9
 # Past this the t distribution is as good as normal, and the costly cross terms of its degrees of
 # freedom are left out.
 MANY_DF = 2000
+
+
+class _Shrinkage(NamedTuple):
+    """The residuals of some clusters' `rows` have these `variances` along these `directions`, and
+    none along `constant`.
+    """
+
+    rows: np.ndarray
+    root_size: np.ndarray
+    constant: np.ndarray
+    variances: np.ndarray
+    directions: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -30,15 +44,27 @@ class Sandwich:
     """
 
     u: np.ndarray
-    v: np.ndarray
+    rows_of_v: Callable[[slice], np.ndarray]
     size: np.ndarray
     levels: np.ndarray
     clusters: np.ndarray
 
     @cached_property
+    def v(self) -> np.ndarray:
+        """The whole of V, which a large trial without clusters never needs."""
+        v = np.empty(self.u.shape)
+        for block in row_blocks(len(v)):
+            v[block] = self.rows_of_v(block)
+        return v
+
+    @cached_property
     def residual_variance(self) -> np.ndarray:
         """The variance of each unit's residual, as a share of its error's."""
-        return np.maximum(1 - 2 * np.einsum("ij,ij->i", self.u, self.v), 0)
+        halves = [
+            np.einsum("ij,ij->i", self.u[block], self.rows_of_v(block))
+            for block in row_blocks(len(self.u))
+        ]
+        return np.maximum(1 - 2 * np.concatenate(halves), 0)
 
     def adjust(self, influence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The influence to multiply residuals by, and the part of it that falls where
@@ -47,25 +73,33 @@ class Sandwich:
         variance = self.residual_variance[:, None]
         adjusted = influence * _inverse_root(variance)
         unseen = influence * (variance <= EXACT_FIT)
+        for rows, root_size, constant, variances, directions in self._shrinkage:
+            whole = root_size * influence[rows]
+            own = _without(constant, whole)
+            along = directions.mT @ own
+            stretch = directions @ ((_inverse_root(variances) - 1) * along)
+            adjusted[rows] = (own + stretch) / root_size
+            is_exact = variances <= EXACT_FIT
+            if is_exact.any() or constant.any():
+                unseen[rows] = (whole - own + directions @ (is_exact * along)) / root_size
+        return adjusted, unseen
+
+    @cached_property
+    def _shrinkage(self) -> list[_Shrinkage]:
+        """For the clusters of each length."""
         level_rows = np.bincount(self.levels)
+        found = []
         for rows in self._clusters_by_length():
             root_size = np.sqrt(self.size[rows])[..., None]
             # A cluster that is a whole level has no residual along its constant, whatever the
             # weights.
             is_level = level_rows[self.levels[rows[:, :1, None]]] == rows.shape[1]
             constant = is_level * root_size / np.linalg.norm(root_size, axis=1, keepdims=True)
-            whole = root_size * influence[rows]
-            own = _without(constant, whole)
             u = _without(constant, root_size * self.u[rows])
             v = _without(constant, root_size * self.v[rows])
             variances, directions = _shrunk_directions(u, v)
-            variances = variances[..., None]
-            along = directions.mT @ own
-            stretch = directions @ ((_inverse_root(variances) - 1) * along)
-            fitted_exactly = directions @ ((variances <= EXACT_FIT) * along)
-            adjusted[rows] = (own + stretch) / root_size
-            unseen[rows] = (whole - own + fitted_exactly) / root_size
-        return adjusted, unseen
+            found.append(_Shrinkage(rows, root_size, constant, variances[..., None], directions))
+        return found
 
     def standing_in(self, unseen: np.ndarray) -> np.ndarray:
         """The influence on residuals that stands in for the `unseen` part of an influence.
@@ -79,18 +113,16 @@ class Sandwich:
         """tr(P)^2 / tr(P^2) for each contrast, where P is the covariance of the
         clusters' scores; 0 if that is nil.
         """
-        clustered = self.clusters >= 0
-        codes = with_singles(self.clusters)
-        # A row of separate units is that many copies of one cluster.
-        units = np.where(clustered, self.size, 1.0)[:, None]
-        copies = per_group(codes, np.where(clustered, 1.0, self.size))
-        levels = per_group(codes, self.levels)
-        squares = sum_by(codes, units * adjusted**2)
+        units = Units(self.clusters, self.size)
+        clustered = units.is_cluster
+        copies = units.copies
+        levels = units.own(self.levels)
+        squares = units.total(adjusted**2)
         df = np.zeros(adjusted.shape[1])
-        for at, (contrast, own) in enumerate(zip((units * adjusted).T, squares.T, strict=True)):
+        for at, (contrast, own) in enumerate(zip(adjusted.T, squares.T, strict=True)):
             if clustered.any():
-                u = sum_by(codes, self.u, contrast)
-                v = sum_by(codes, self.v, contrast)
+                u = units.total(self.u, contrast)
+                v = units.total(self.v, contrast)
                 fitted = 2 * np.einsum("ij,ij->i", u, v)
             else:
                 fitted = own * (1 - self.residual_variance)

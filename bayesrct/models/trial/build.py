@@ -58,6 +58,7 @@ def specify(declared: Declared) -> TrialSpecification:
     refuse_covariates_of_treated(common, analysed.counts, analysed)
     varying = [varying_term(factor, trial.kept, analysed.arms, covariates) for factor in factors]
     columns, x, notes = _finish_columns(common, analysed)
+    covariates.finish()
     by_site = next((one for one in varying if one.role == "site"), None)
     sample = Sample(
         trial=trial,

@@ -310,8 +310,8 @@ def _has_level(parts: tuple[GroupFormula, ...], frame: pd.DataFrame, trial: Tria
 
 
 def _has_dummies(formula: Formula, frame: pd.DataFrame, name: str) -> bool:
-    variables = [term[0] for term in formula.terms if len(term) == 1 and term[0].is_column]
-    functions = [variable.function for variable in variables if variable.columns == (name,)]
+    variables = [term[0] for term in formula.terms if len(term) == 1 and term[0].columns == (name,)]
+    functions = [variable.function for variable in variables if variable.is_column]
     if None in functions and isinstance(read_covariate(column(frame, name)), Grouping):
         return True
     return CATEGORY in functions
