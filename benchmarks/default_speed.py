@@ -11,6 +11,7 @@ shapes are simulated. Leave PYTHONDONTWRITEBYTECODE unset.
 """
 
 import argparse
+import gc
 import importlib.util
 import json
 import os
@@ -253,6 +254,8 @@ def measure(side, name, repeats):
     for _ in range(1 + repeats):
         work()
         seconds.append(time.perf_counter() - start)
+        # A tree's nodes refer to each other, so the last result would add to the next one's memory.
+        gc.collect()
         start = time.perf_counter()
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(json.dumps({"first": seconds[0], "repeat": statistics.median(seconds[1:]), "GB": memory}))
