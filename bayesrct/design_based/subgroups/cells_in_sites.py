@@ -36,18 +36,17 @@ class CellsInSites:
             for name in ("estimate", "robust", "df", "excess")
         )
         alike = np.column_stack([np.diag(site.alike) for site in sites])
+        outcome_sd = np.array([site.outcome_sd for site in sites])
         variance = np.full(estimate.shape, np.inf)
+        pooled = []
         for cell, seen in enumerate(np.column_stack([site.seen for site in sites])):
             # A site's cell is often too small to show its own variance.
-            relative = (robust[cell, seen] / alike[cell, seen]).round(14)
-            variance[cell, seen] = alike[cell, seen] * pool_variances(
-                relative, df[cell, seen], excess[cell, seen]
-            )
-        outcome_sd = np.array([site.outcome_sd for site in sites])
-        pooled = [
-            pool(values, noise, outcome_sd)
-            for values, noise in zip(estimate, variance, strict=True)
-        ]
+            own = (robust[cell, seen] / alike[cell, seen]).round(14)
+            relative = np.ones(len(sites))
+            relative[seen] = pool_variances(own, df[cell, seen], excess[cell, seen])
+            variance[cell, seen] = (alike[cell] * relative)[seen]
+            # The slope is on the SD that sets the weights, or it could not undo their bias.
+            pooled.append(pool(estimate[cell], variance[cell], outcome_sd * np.sqrt(relative)))
 
         weights = np.array([one.weights for one in pooled])
         pulls = weights * (estimate - (weights * estimate).sum(axis=1, keepdims=True))
