@@ -33,7 +33,8 @@ from bayesrct.design_based.randomisation.redraws import (
 )
 from bayesrct.design_based.randomisation.statistics import Measured, imbalance_statistics
 from bayesrct.distributions.arguments import finite
-from bayesrct.models.trial.declared import Options, declare, refuse_combinations
+from bayesrct.models.trial.declared import Options, refuse_combinations
+from bayesrct.models.trial.declaring import declare
 from bayesrct.models.trial.reading import read_design
 from bayesrct.report import table_notes as wording
 

@@ -17,7 +17,8 @@ from bayesrct.data.templates import formula_for
 from bayesrct.engines.draws import Settings
 from bayesrct.families import get_family
 from bayesrct.models.trial.build import specify
-from bayesrct.models.trial.declared import Options, declare
+from bayesrct.models.trial.declared import Options
+from bayesrct.models.trial.declaring import declare
 from bayesrct.report import table_notes as wording
 from bayesrct.report.effects_layout import ONLY_PANEL, outcomes_in_columns, outcomes_in_rows
 from bayesrct.report.effects_table import STATISTICS, Outcome, tabulate_effects

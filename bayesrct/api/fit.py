@@ -13,7 +13,8 @@ from bayesrct.data.site_table import with_site_data
 from bayesrct.engines.draws import Settings
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.trial.build import specify
-from bayesrct.models.trial.declared import Options, declare
+from bayesrct.models.trial.declared import Options
+from bayesrct.models.trial.declaring import declare
 from bayesrct.models.written import written_model
 from bayesrct.posterior.panels import within_panels
 from bayesrct.posterior.sampling import sample

@@ -14,7 +14,8 @@ from bayesrct.data.frame import unused_name
 from bayesrct.data.terms import COUNT_PAIRS, POOLS
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.groups import members
-from bayesrct.models.trial.declared import Declared, Options, declare
+from bayesrct.models.trial.declared import Declared, Options
+from bayesrct.models.trial.declaring import declare
 from bayesrct.models.trial.reading import read_design
 
 

@@ -23,7 +23,8 @@ from bayesrct.models.reviews.studies import specify_studies
 from bayesrct.models.reviews.table import Review, read_review
 from bayesrct.models.specification import Specification
 from bayesrct.models.trial.build import specify
-from bayesrct.models.trial.declared import Options, declare
+from bayesrct.models.trial.declared import Options
+from bayesrct.models.trial.declaring import declare
 
 if TYPE_CHECKING:
     import bambi

@@ -23,7 +23,8 @@ from bayesrct.models.reviews.options import ReviewOptions
 from bayesrct.models.reviews.rows import StudyRows, mark_repeats, read_rows
 from bayesrct.models.specification import Specification
 from bayesrct.models.trial.build import specify
-from bayesrct.models.trial.declared import Declared, Options, declare
+from bayesrct.models.trial.declared import Declared, Options
+from bayesrct.models.trial.declaring import declare
 
 _SHAPE = (
     "For counts, give a row for each study, as in rct.meta('p(events, n) ~ 1 + (1|study)', sheet, "
