@@ -33,9 +33,8 @@ from bayesrct.design_based.randomisation.redraws import (
 )
 from bayesrct.design_based.randomisation.statistics import Measured, imbalance_statistics
 from bayesrct.distributions.arguments import finite
-from bayesrct.models.trial.declared import Options, refuse_combinations
-from bayesrct.models.trial.declaring import declare
-from bayesrct.models.trial.reading import read_design
+from bayesrct.models.trial.laying_out import lay_out, read_layout
+from bayesrct.models.trial.options import Options
 from bayesrct.report import table_notes as wording
 
 
@@ -207,7 +206,6 @@ def wave_means(
     """
     of_waves = Options(**keywords_for(Options, locals()))
     options = replace(of_waves, unit=None, time=None, baseline=None)
-    refuse_combinations(of_waves)
     shown_as = labels_of(data, labels)
     frame = as_frame(data)
     measured = unused_name(frame, "measured")
@@ -268,7 +266,6 @@ def _spread_row(values: np.ndarray, trial: Trial, percents: np.ndarray) -> dict[
 
 def _read(text: str, frame: pd.DataFrame, options: Options) -> tuple[Trial, dict[str, np.ndarray]]:
     """The trial of everyone who was randomised, and each covariate in its rows."""
-    refuse_combinations(options)
     factors = [str(column(frame, name, "treatment=").name) for name in options.factors]
     # A trial is read with an outcome, so it is given one that every row has.
     outcome = unused_name(frame, "randomised")
@@ -281,16 +278,14 @@ def _read(text: str, frame: pd.DataFrame, options: Options) -> tuple[Trial, dict
         frame = _baseline_wave(frame, formula, options, factors)
         options = replace(options, unit=None, time=None, baseline=None)
 
-    declared = declare(with_outcome, frame.assign(**{outcome: 0.0}), options)
+    layout = lay_out(with_outcome, frame.assign(**{outcome: 0.0}), options)
     # A fit takes a category in which the arms differ as the strata. Here that difference is what is
     # to be shown.
     of_arms = tuple(
-        term
-        for term in declared.formula.terms
-        if [one.name for one in term] == [declared.treatment]
+        term for term in layout.formula.terms if [one.name for one in term] == [layout.treatment]
     )
-    trial, _, _ = read_design(replace(declared, formula=replace(declared.formula, terms=of_arms)))
-    return trial.analysed, covariate_columns(variables, declared.frame[trial.kept])
+    trial, _, _ = read_layout(replace(layout, formula=replace(layout.formula, terms=of_arms)))
+    return trial.analysed, covariate_columns(variables, layout.frame[trial.kept])
 
 
 def _right_side(text: str, factors: list[str]) -> str:

@@ -16,9 +16,8 @@ from bayesrct.data.frame import as_frame
 from bayesrct.data.templates import formula_for
 from bayesrct.engines.draws import Settings
 from bayesrct.families import get_family
-from bayesrct.models.trial.build import specify
-from bayesrct.models.trial.declared import Options
-from bayesrct.models.trial.declaring import declare
+from bayesrct.models.trial.build import specify, specify_layout
+from bayesrct.models.trial.options import Options
 from bayesrct.report import table_notes as wording
 from bayesrct.report.effects_layout import ONLY_PANEL, outcomes_in_columns, outcomes_in_rows
 from bayesrct.report.effects_table import STATISTICS, Outcome, tabulate_effects
@@ -160,7 +159,9 @@ def effects_table(
     ['ols', 'ols_se', 'p_value']
     """
     # Each outcome gets its own family below, and an index is Gaussian.
-    options = replace(Options(**keywords_for(Options, locals())), family="gaussian", horizon=None)
+    keywords = keywords_for(Options, locals())
+    keywords.update(family="gaussian", horizon=None)
+    options = Options(**keywords)
     settings = Settings(seed, draws, chains, engine)
     shown_as = labels_of(data, labels)
     frame = as_frame(data)
@@ -190,18 +191,13 @@ def effects_table(
         for name in names:
             own_horizon = horizon if get_family(families[name]).is_censored else None
             with _naming(name):
-                declared = declare(
-                    formulas[name],
-                    frame,
-                    replace(options, family=families[name], horizon=own_horizon),
-                )
+                own = replace(options, family=families[name], horizon=own_horizon)
+                spec = specify(formulas[name], frame, own)
                 template = _with_terms(templates[name], terms)
-                rows[panel].append(
-                    Outcome.of(name, specify(declared), priors_of[name], template=template)
-                )
+                rows[panel].append(Outcome.of(name, spec, priors_of[name], template=template))
         for one in indices:
             with _naming(one.name):
-                spec = specify(one.declare(formulas, frame, options))
+                spec = specify_layout(one.lay_out(formulas, frame, options))
                 rows[panel].append(Outcome.of(one.name, spec, priors_of[one.name], is_index=True))
 
     if layout == "columns":

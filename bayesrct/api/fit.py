@@ -12,9 +12,9 @@ from bayesrct.core.table import Table
 from bayesrct.data.site_table import with_site_data
 from bayesrct.engines.draws import Settings
 from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.trial.build import specify
-from bayesrct.models.trial.declared import Options
-from bayesrct.models.trial.declaring import declare
+from bayesrct.models.trial.build import specify, specify_layout
+from bayesrct.models.trial.laying_out import lay_out
+from bayesrct.models.trial.options import Options
 from bayesrct.models.written import written_model
 from bayesrct.posterior.panels import within_panels
 from bayesrct.posterior.sampling import sample
@@ -120,9 +120,8 @@ class Model:
         options = Options(**keywords_for(Options, locals()))
         # A copy, which pandas makes only if the user changes their frame.
         frame = with_site_data(formula, data, site_data).copy(deep=False)
-        self._declared = declare(formula, frame, options)
-        self._model = BayesianModel.of(specify(self._declared), priors)
-        self._given = (formula, frame, dict(priors or {}))
+        self._model = BayesianModel.of(specify(formula, frame, options), priors)
+        self._given = (formula, frame, options, dict(priors or {}))
 
     @property
     def priors(self) -> pd.DataFrame:
@@ -150,14 +149,15 @@ class Model:
         from bayesrct.engines.bambi.export import FrameModel
         from bayesrct.engines.bambi.frames import Source
 
-        declared, model = self._declared, self._model
-        if declared.sequences is not None and declared.sequences.is_rollout:
+        formula, frame, options, priors = self._given
+        layout, model = lay_out(formula, frame, options), self._model
+        if layout.sequences is not None and layout.sequences.is_rollout:
             # The design leaves out the periods that hold one arm, and the model as written doesn't.
-            formula, frame, priors = self._given
-            options = replace(declared.options, likelihood="model", weights=None)
-            declared = declare(formula, frame, options)
-            model = BayesianModel.of(specify(declared), priors)
-        source = Source(declared.frame, n=declared.options.n, derive=declared.derive)
+            layout = lay_out(
+                formula, frame, replace(layout.options, likelihood="model", weights=None)
+            )
+            model = BayesianModel.of(specify_layout(layout), priors)
+        source = Source(layout.frame, n=options.n, derive=layout.derive)
         return FrameModel(written_model(model), source)
 
     @checks_keywords

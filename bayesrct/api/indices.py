@@ -14,9 +14,9 @@ from bayesrct.data.frame import unused_name
 from bayesrct.data.terms import COUNT_PAIRS, POOLS
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.groups import members
-from bayesrct.models.trial.declared import Declared, Options
-from bayesrct.models.trial.declaring import declare
-from bayesrct.models.trial.reading import read_design
+from bayesrct.models.trial.laying_out import lay_out, read_layout
+from bayesrct.models.trial.layout import TrialLayout
+from bayesrct.models.trial.options import Options
 
 
 @dataclass(frozen=True)
@@ -27,35 +27,35 @@ class Index:
     members: list[str]
     flipped: list[str]
 
-    def declare(
+    def lay_out(
         self, formulas: Mapping[str, str], frame: pd.DataFrame, options: Options
-    ) -> Declared:
+    ) -> TrialLayout:
         """The trial of the index.
 
         Each member is scored on the rows of its own trial, and so by the same design.
         """
         texts = [formulas[member] for member in self.members]
-        declared = [declare(text, frame, options) for text in texts]
-        if any(one.formula.outcome.function in COUNT_PAIRS for one in declared):
+        layouts = [lay_out(text, frame, options) for text in texts]
+        if any(one.formula.outcome.function in COUNT_PAIRS for one in layouts):
             raise InputError(
                 "An index can't hold a pair of counts. Give the share, as I(events / n)."
             )
         if (
             options.endpoint is not None
             or options.dropout is not None
-            or declared[0].sequences is not None
+            or layouts[0].sequences is not None
         ):
             raise InputError(
                 "index= can't go with endpoint=, dropout= or a treatment that changes over time. "
                 "Make the index a column of the data with rct.z_index, and list it as an outcome."
             )
-        trials = [read_design(one)[0] for one in declared]
+        trials = [read_layout(one)[0] for one in layouts]
         for member, trial in zip(self.members, trials, strict=True):
             _require_variation(member, trial)
 
         outcome = unused_name(frame, "index")
         scores = {outcome: self._mean_score([trial.outcome for trial in trials], trials)}
-        terms, own_numbers = _terms(texts, declared, trials)
+        terms, own_numbers = _terms(texts, layouts, trials)
         for at, numbers in enumerate(own_numbers, start=1):
             name = unused_name(frame, f"{outcome}_covariate_{at}")
             scores[name] = self._mean_score(numbers, trials)
@@ -63,11 +63,11 @@ class Index:
 
         # The scores are of the rows as laid out by wave, so they go in once the index's rows have
         # been laid out too.
-        index = declare(
+        index = lay_out(
             f"{outcome} ~ {' + '.join(terms)}", frame.assign(**dict.fromkeys(scores, 0.0)), options
         )
         for at, name in enumerate(_baseline_columns(index)):
-            earlier = [one.frame[_baseline_columns(one)[at]].to_numpy() for one in declared]
+            earlier = [one.frame[_baseline_columns(one)[at]].to_numpy() for one in layouts]
             scores[name] = self._mean_score(earlier, trials)
         if index.waves is not None and index.waves.baseline is not None:
             index = replace(
@@ -121,12 +121,12 @@ def _require_variation(member: str, trial: Trial) -> None:
             )
 
 
-def _baseline_columns(declared: Declared) -> list[str]:
-    return [] if declared.baselines is None else list(declared.baselines.columns)
+def _baseline_columns(layout: TrialLayout) -> list[str]:
+    return [] if layout.baselines is None else list(layout.baselines.columns)
 
 
 def _terms(
-    formulas: Sequence[str], declared: Sequence[Declared], trials: Sequence[Trial]
+    formulas: Sequence[str], layouts: Sequence[TrialLayout], trials: Sequence[Trial]
 ) -> tuple[list[str], list[list[np.ndarray]]]:
     """The members' terms that the index keeps, and the numbers, such as lags, that each has in the
     same place.
@@ -135,7 +135,7 @@ def _terms(
     differs in them.
     """
     sums = []
-    for formula, one in zip(formulas, declared, strict=True):
+    for formula, one in zip(formulas, layouts, strict=True):
         # The index of the baselines is added in any case.
         sums.append(
             [
@@ -151,9 +151,7 @@ def _terms(
         terms += [part for parts in own_terms for part in parts]
     else:
         for parts in zip(*own_terms, strict=True):
-            found = [
-                _numbers(*of_member) for of_member in zip(parts, declared, trials, strict=True)
-            ]
+            found = [_numbers(*of_member) for of_member in zip(parts, layouts, trials, strict=True)]
             numbers = [values for values in found if values is not None]
             if len(numbers) == len(set(parts)) == len(parts):
                 own_numbers.append(numbers)
@@ -162,16 +160,16 @@ def _terms(
     return list(dict.fromkeys(terms)), own_numbers
 
 
-def _numbers(term: str, declared: Declared, trial: Trial) -> np.ndarray | None:
+def _numbers(term: str, layout: TrialLayout, trial: Trial) -> np.ndarray | None:
     """The values of a term, if it is one column of numbers in which the controls differ."""
-    formula = expand_formula(f"I(0) ~ {term}", declared.frame)
+    formula = expand_formula(f"I(0) ~ {term}", layout.frame)
     if (
         formula.groups
         or [len(one) for one in formula.terms] != [1]
         or formula.terms[0][0].function in POOLS
     ):
         return None
-    coding, observed, _ = fit_coding(formula.terms[0][0], declared.frame)
+    coding, observed, _ = fit_coding(formula.terms[0][0], layout.frame)
     if coding.levels is not None or observed.shape[1] > 1:
         return None
     values = observed[:, 0]

@@ -23,8 +23,7 @@ from bayesrct.models.reviews.studies import specify_studies
 from bayesrct.models.reviews.table import Review, read_review
 from bayesrct.models.specification import Specification
 from bayesrct.models.trial.build import specify
-from bayesrct.models.trial.declared import Options
-from bayesrct.models.trial.declaring import declare
+from bayesrct.models.trial.options import Options
 
 if TYPE_CHECKING:
     import bambi
@@ -134,7 +133,7 @@ class MetaModel(Model):
         self._frame = with_site_data(formula, sheet, site_data).copy(deep=False)
         self._review: Review | None = None
         if options.family == "binomial":
-            self._declared, self._model = model_of_counts(formula, self._frame, options, priors)
+            self._frame, self._model = model_of_counts(formula, self._frame, options, priors)
         else:
             self._review = read_review(formula, self._frame, options)
             self._model = review_model(self._review, specify_studies(self._review), priors)
@@ -155,8 +154,6 @@ class MetaModel(Model):
         from bayesrct.engines.bambi.export import FrameModel
         from bayesrct.engines.bambi.frames import Source
 
-        if self._review is None:
-            return super().to_bambi()
         return FrameModel(self._model, Source(self._frame, review=self._review))
 
     def __repr__(self) -> str:
@@ -311,7 +308,7 @@ def site_estimates(
     if not groups_by(formula, site):
         formula = f"{formula} + (1 + `{treatment}` | `{site}`)"
     options = Options(**keywords_for(Options, locals()))
-    spec = specify(declare(formula, frame, options))
+    spec = specify(formula, frame, options)
     if spec.site_term is None or spec.site_term.group.name != site:
         raise InputError(
             f"Give one site's formula, such as 'y ~ {treatment}', and name the sites with site= "

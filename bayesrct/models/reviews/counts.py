@@ -23,8 +23,7 @@ from bayesrct.models.reviews.options import ReviewOptions
 from bayesrct.models.reviews.rows import StudyRows, mark_repeats, read_rows
 from bayesrct.models.specification import Specification
 from bayesrct.models.trial.build import specify
-from bayesrct.models.trial.declared import Declared, Options
-from bayesrct.models.trial.declaring import declare
+from bayesrct.models.trial.options import Options
 
 _SHAPE = (
     "For counts, give a row for each study, as in rct.meta('p(events, n) ~ 1 + (1|study)', sheet, "
@@ -35,8 +34,8 @@ _SHAPE = (
 
 def model_of_counts(
     text: str, frame: pd.DataFrame, options: ReviewOptions, priors: Mapping[str, Any] | None
-) -> tuple[Declared, BayesianModel]:
-    """The trial that a sheet of counts stands for, and its model."""
+) -> tuple[pd.DataFrame, BayesianModel]:
+    """The rows of the trial that a sheet of counts stands for, and its model."""
     formula = expand_formula(text, frame)
     treatment = "treat"
     notes = [wording.counts()]
@@ -55,14 +54,12 @@ def model_of_counts(
         raise InputError(_SHAPE)
 
     # The design's likelihood is a normal approximation, which a handful of events does not bear.
-    declared = declare(
-        text, frame, Options(treatment=treatment, family="binomial", likelihood="model")
-    )
-    spec = _with_errors_for_zero_cells(specify(declared))
+    of_trial = Options(treatment=treatment, family="binomial", likelihood="model")
+    spec = _with_errors_for_zero_cells(specify(text, frame, of_trial))
     if isinstance(priors, Mapping):
         keys = {"effect": treatment, "control_mean": "Intercept"}
         priors = {keys.get(key, key): prior for key, prior in priors.items()}
-    return declared, BayesianModel.of(replace(spec, notes=(*spec.notes, *notes)), priors)
+    return frame, BayesianModel.of(replace(spec, notes=(*spec.notes, *notes)), priors)
 
 
 def _with_errors_for_zero_cells(spec: Specification) -> Specification:

@@ -1,13 +1,17 @@
-"""From a declared trial to a `Specification`. Every refusal comes before any sampling."""
+"""From a formula and a frame to a `Specification`. Every refusal comes before any sampling."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.notes import Note, note
 from bayesrct.data.column import Column
 from bayesrct.data.covariates import Covariates
+from bayesrct.data.frame import as_frame
+from bayesrct.data.terms import Formula
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.analysis.as_written import written_regression
 from bayesrct.design_based.analysis.over_time import with_adjusted_earlier_outcomes
@@ -26,23 +30,48 @@ from bayesrct.models.specification import (
     TrialSpecification,
 )
 from bayesrct.models.trial.consequences import refuse_covariates_of_treated, refuse_own_interactions
-from bayesrct.models.trial.declared import Declared
 from bayesrct.models.trial.frequentist import estimate_as_written, estimate_by_design
 from bayesrct.models.trial.group_terms import group_terms, varying_term
 from bayesrct.models.trial.lasso import choose_covariates
-from bayesrct.models.trial.outcome import baseline_scale, check_outcome, with_unit_outcomes
+from bayesrct.models.trial.laying_out import lay_out, read_layout
+from bayesrct.models.trial.layout import TrialLayout
+from bayesrct.models.trial.options import Options
+from bayesrct.models.trial.outcome import (
+    baseline_scale,
+    check_outcome,
+    read_formula,
+    with_unit_outcomes,
+)
 from bayesrct.models.trial.reading import read_design
+from bayesrct.models.trial.roles import GroupingFactor
 from bayesrct.models.trial.sigma import read_sigma_by
 
 
-def specify(declared: Declared) -> TrialSpecification:
+def specify(text: str, data: Any, options: Options) -> TrialSpecification:
     """Check the trial, turn it into arrays, and run its regression. Priors come later."""
-    formula = declared.formula
-    options = declared.options
+    if options.needs_layout:
+        return specify_layout(lay_out(text, data, options))
+    frame = as_frame(data)
+    formula = read_formula(text, frame, options.family)
+    return _specify(formula, frame, options, *read_design(formula, frame, options))
+
+
+def specify_layout(layout: TrialLayout) -> TrialSpecification:
+    """The same, for long data or a factorial."""
+    return _specify(layout.formula, layout.frame, layout.options, *read_layout(layout))
+
+
+def _specify(
+    formula: Formula,
+    frame: pd.DataFrame,
+    options: Options,
+    trial: Trial,
+    factors: list[GroupingFactor],
+    design_notes: list[Note],
+) -> TrialSpecification:
     family = get_family(options.family)
-    trial, factors, design_notes = read_design(declared)
     analysed = trial.analysed
-    rows = declared.frame if trial.kept.all() else declared.frame[trial.kept]
+    rows = frame if trial.kept.all() else frame[trial.kept]
     check_outcome(formula.outcome.name, analysed.outcome, analysed.within, options.family)
 
     lasso = choose_covariates(formula, rows, trial)
@@ -76,7 +105,7 @@ def specify(declared: Declared) -> TrialSpecification:
     recorded = None
     baseline = []
     if isinstance(family, BaselineFamily):
-        recorded = family.read(formula.outcome, declared.frame).take(trial.kept)
+        recorded = family.read(formula.outcome, frame).take(trial.kept)
         recorded = family.with_horizon(recorded, sample.arms, options.horizon)
         sample = with_unit_outcomes(sample, family, recorded)
         baseline.append(baseline_scale(family, recorded))

@@ -17,22 +17,22 @@ from bayesrct.design_based.attrition.losses import is_missing_if_lost
 from bayesrct.design_based.regression.assignment import Assignment, by_stratum_and_arm
 from bayesrct.design_based.regression.blocks import Blocks
 from bayesrct.models.columns import ColumnSet
-from bayesrct.models.trial.declared import Declared
 from bayesrct.models.trial.lasso import choose_covariates
+from bayesrct.models.trial.layout import TrialLayout
 
 
-def with_dropout(declared: Declared, trial: Trial, every_wave: Trial) -> Trial:
+def with_dropout(layout: TrialLayout, trial: Trial, every_wave: Trial) -> Trial:
     """`trial` has the rows of the endpoint, and `every_wave` those of all waves after the baseline.
 
     Dropout at random needs no imputation, so where that can't be done, the weights of `every_wave`
     serve.
     """
-    assumption = declared.options.dropout or "at_random"
+    assumption = layout.options.dropout or "at_random"
     is_endpoint = np.ones(len(trial.kept), dtype=bool)
     if trial.waves is not None and every_wave.waves is not None:
         wave = every_wave.waves.wave
         is_endpoint = np.isin(wave.labels, trial.waves.wave.labels)[wave.codes]
-    obstacle = _why_not_imputed(declared, every_wave)
+    obstacle = _why_not_imputed(layout, every_wave)
     if obstacle and assumption != "at_random":
         raise InputError(f"dropout={assumption!r} imputes the outcomes of the lost. {obstacle}")
     if obstacle:
@@ -53,7 +53,7 @@ def with_dropout(declared: Declared, trial: Trial, every_wave: Trial) -> Trial:
     if np.isnan(table[units]).any():
         first_rows = (by_unit & (by_unit.cumsum(axis=1) == 1)).ravel()
         table[units] = completed_outcomes(
-            _panel(declared, trial, first_rows, table[units]), assumption
+            _panel(layout, trial, first_rows, table[units]), assumption
         )
 
     completed = Completed(assumption, observed=trial.outcome)
@@ -68,8 +68,8 @@ def with_dropout(declared: Declared, trial: Trial, every_wave: Trial) -> Trial:
     return replace(everyone, outcome=table.ravel()[is_endpoint], completed=completed)
 
 
-def _why_not_imputed(declared: Declared, trial: Trial) -> str | None:
-    options = declared.options
+def _why_not_imputed(layout: TrialLayout, trial: Trial) -> str | None:
+    options = layout.options
     if options.family != "gaussian":
         return (
             "It does so by their means, so leave family= out. The effect is then on the mean, "
@@ -82,9 +82,9 @@ def _why_not_imputed(declared: Declared, trial: Trial) -> str | None:
     if (unplaced := trial.unplaced()) is not None:
         return f"Some of them have no {unplaced[0]!r}. Fill it in from the randomisation's list."
     assigned = trial.arms.codes >= 0
-    frame = (declared.every_wave or declared).frame
-    for name in sorted(declared.formula.columns - set(declared.formula.outcome.columns)):
-        is_baseline = declared.baselines is not None and name in declared.baselines.columns
+    frame = (layout.every_wave or layout).frame
+    for name in sorted(layout.formula.columns - set(layout.formula.outcome.columns)):
+        is_baseline = layout.baselines is not None and name in layout.baselines.columns
         if not is_baseline and is_missing_if_lost(
             is_missing(frame[name])[assigned], trial.lost[assigned]
         ):
@@ -115,24 +115,24 @@ def _why_not_imputed(declared: Declared, trial: Trial) -> str | None:
     return None
 
 
-def _panel(declared: Declared, trial: Trial, first_rows: np.ndarray, y: np.ndarray) -> Panel:
+def _panel(layout: TrialLayout, trial: Trial, first_rows: np.ndarray, y: np.ndarray) -> Panel:
     """Each unit's design and covariates, from its row in `first_rows`."""
     units = replace(trial, kept=first_rows, waves=None)
     if (
         trial.waves is not None
         and trial.waves.unit is not None
-        and declared.options.cluster == trial.waves.unit.name
+        and layout.options.cluster == trial.waves.unit.name
     ):
         units = replace(units, cluster=None)
     analysed = units.analysed
-    formula = choose_covariates(declared.formula, declared.frame[trial.kept], trial).formula
+    formula = choose_covariates(layout.formula, layout.frame[trial.kept], trial).formula
     # Every wave has its own regression, so the terms in time are there already.
     terms = [
         term
         for term in formula.all_terms
-        if all(declared.options.time not in one.columns for one in term)
+        if all(layout.options.time not in one.columns for one in term)
     ]
-    covariates = Covariates(declared.frame[first_rows], analysed.sampled, analysed.site)
+    covariates = Covariates(layout.frame[first_rows], analysed.sampled, analysed.site)
     found = ColumnSet(analysed.arms, covariates)
     found.add_terms(list(dict.fromkeys([(), *terms])), centred=True)
     found.add(covariates.indicator_matrix(), moderates=False)

@@ -19,29 +19,29 @@ from bayesrct.data.waves import (
     refuse_repeats,
     with_known_values,
 )
-from bayesrct.models.trial.declared import Declared, read_key, with_baselines
+from bayesrct.models.trial.layout import TrialLayout, read_key, with_baselines
 from bayesrct.models.trial.outcome import outcomes_of, read_cells
 
 
-def _randomised(declared: Declared) -> Grouping:
+def _randomised(layout: TrialLayout) -> Grouping:
     """The clusters, or else the units."""
-    options = declared.options
+    options = layout.options
     if options.cluster is None:
-        return read_key(declared.frame, _key_columns(declared))
+        return read_key(layout.frame, _key_columns(layout))
     return read_key(
-        declared.frame, _key_columns(replace(declared, options=replace(options, unit=None)))
+        layout.frame, _key_columns(replace(layout, options=replace(options, unit=None)))
     )
 
 
-def treatment_changes(declared: Declared, wave: Grouping, earlier: int) -> bool:
+def treatment_changes(layout: TrialLayout, wave: Grouping, earlier: int) -> bool:
     """Whether the one treatment changes between the waves after the baseline."""
-    factors = declared.options.factors
-    randomised = _randomised(declared)
-    if len(factors) > 1 and declared.options.unit is not None:
+    factors = layout.options.factors
+    randomised = _randomised(layout)
+    if len(factors) > 1 and layout.options.unit is not None:
         # A factor may vary inside clusters, whose make-up changes as people miss waves.
-        randomised = read_key(declared.frame, _key_columns(declared))
+        randomised = read_key(layout.frame, _key_columns(layout))
     for name in factors:
-        arms = read_labels(column(declared.frame, name, "treatment="))
+        arms = read_labels(column(layout.frame, name, "treatment="))
         if changes_arm(randomised, wave, arms, rows=wave.codes >= earlier):
             if len(factors) == 1:
                 return True
@@ -60,33 +60,35 @@ def treatment_changes(declared: Declared, wave: Grouping, earlier: int) -> bool:
     return False
 
 
-def with_sequences(declared: Declared, wave: Grouping, times: np.ndarray, earlier: int) -> Declared:
+def with_sequences(
+    layout: TrialLayout, wave: Grouping, times: np.ndarray, earlier: int
+) -> TrialLayout:
     """A rollout or a crossover.
 
     A rollout keeps the rows whose stratum and period hold both arms.
     """
-    options = declared.options
-    formula = declared.formula
-    frame = declared.frame
-    key_columns = _key_columns(declared)
+    options = layout.options
+    formula = layout.formula
+    frame = layout.frame
+    key_columns = _key_columns(layout)
     key = read_key(frame, key_columns)
     if options.unit is not None:
         refuse_repeats(frame, key, wave)
-        for name in _carried(declared, wave.name):
+        for name in _carried(layout, wave.name):
             frame = (
-                frame if name == declared.treatment.strip() else with_known_values(frame, name, key)
+                frame if name == layout.treatment.strip() else with_known_values(frame, name, key)
             )
-    baselines = _baselines(declared, key, wave, earlier)
+    baselines = _baselines(layout, key, wave, earlier)
     frame = with_baselines(frame, baselines, key_columns)
 
-    arms = read_arms(frame, declared.treatment, options.control, of_cells=options.n is not None)
+    arms = read_arms(frame, layout.treatment, options.control, of_cells=options.n is not None)
     assigned = arms.codes >= 0
     outcome, trials = outcomes_of(formula, frame, options.family)
     size, _ = read_cells(frame, outcome, options.n, options.sd, options.family)
     if trials is not None:
         size = np.maximum(trials, 1)
         outcome = outcome / size
-    randomised = _randomised(replace(declared, frame=frame))
+    randomised = _randomised(replace(layout, frame=frame))
     strata = (
         None
         if options.strata is None
@@ -100,7 +102,7 @@ def with_sequences(declared: Declared, wave: Grouping, times: np.ndarray, earlie
         outcome=outcome[assigned],
         size=size[assigned],
     )
-    _refuse_with_sequences(declared, sequences, wave, earlier)
+    _refuse_with_sequences(layout, sequences, wave, earlier)
 
     rows = assigned & (wave.codes >= earlier)
     terms = [*formula.terms, (Variable.of_categories(wave.name),)]
@@ -130,7 +132,7 @@ def with_sequences(declared: Declared, wave: Grouping, times: np.ndarray, earlie
         left_out=[label_text(label) for label in np.delete(wave.labels, periods)],
     )
     return replace(
-        declared,
+        layout,
         formula=formula if len(periods) > 1 else _without_time(formula, wave.name),
         frame=frame[rows],
         options=replace(options, cluster=randomised.name),
@@ -147,10 +149,10 @@ def with_sequences(declared: Declared, wave: Grouping, times: np.ndarray, earlie
 
 
 def _refuse_with_sequences(
-    declared: Declared, sequences: Sequences, wave: Grouping, earlier: int
+    layout: TrialLayout, sequences: Sequences, wave: Grouping, earlier: int
 ) -> None:
-    options = declared.options
-    treatment = declared.treatment.strip()
+    options = layout.options
+    treatment = layout.treatment.strip()
     what = f"The treatment {treatment!r} changes over {wave.name!r}, as in a "
     what += "rollout." if sequences.is_rollout else "crossover."
     for keyword in ("takeup", "endpoint", "dropout"):
@@ -163,14 +165,14 @@ def _refuse_with_sequences(
             f"{what} Some are already treated at baseline={options.baseline!r}. Leave baseline= "
             "out."
         )
-    for part in declared.formula.groups:
+    for part in layout.formula.groups:
         if any(treatment in variable.columns for term in part.terms for variable in term):
             raise InputError(
                 f"{what} Its errors already allow for effects that differ, and sites are not "
                 f"covered. Remove the treatment from (... | {':'.join(part.by)}). Give any sites "
                 "as strata=."
             )
-    for term in declared.formula.terms:
+    for term in layout.formula.terms:
         if {treatment, wave.name} <= {name for variable in term for name in variable.columns}:
             instead = "exposure_effects()" if sequences.is_rollout else "carry_over()"
             raise InputError(
@@ -180,17 +182,17 @@ def _refuse_with_sequences(
 
 
 def with_later_rows(
-    declared: Declared, wave: Grouping, times: np.ndarray, earlier: int
-) -> Declared:
+    layout: TrialLayout, wave: Grouping, times: np.ndarray, earlier: int
+) -> TrialLayout:
     """Keep the waves after the baseline, and add the outcome of each earlier one as a column."""
-    options = declared.options
-    frame = declared.frame
+    options = layout.options
+    frame = layout.frame
     is_later = wave.codes >= earlier
-    key_columns = _key_columns(declared)
+    key_columns = _key_columns(layout)
     key = read_key(frame, key_columns)
     if options.unit is not None:
         refuse_repeats(frame, key, wave)
-    baselines = _baselines(declared, key, wave, earlier)
+    baselines = _baselines(layout, key, wave, earlier)
     frame = with_baselines(frame, baselines, key_columns)
 
     unit = None
@@ -200,13 +202,13 @@ def with_later_rows(
         wave = wave.take(is_later)
     else:
         frame = _without_blank_start(frame, [*options.factors, options.takeup_column], is_later)
-        carried = _carried(declared, wave.name)
+        carried = _carried(layout, wave.name)
         frame, unit, wave, is_own = later_rows(frame, key, wave, earlier, carried=carried)
         missed = ~is_own
         if missed.any():
             # A covariate that changes is not known at a missed wave. An older value would differ
             # between the arms as their losses do, and adjusting for it would bias the effect.
-            changing = _changing_covariates(declared, key, wave.name)
+            changing = _changing_covariates(layout, key, wave.name)
             frame = frame.assign(**{name: frame[name].mask(missed).array for name in changing})
         _refuse_changing_arms(frame, unit, options.factors)
     waves = Waves(
@@ -216,7 +218,7 @@ def with_later_rows(
         baseline=frame[baselines.columns[-1]].to_numpy() if earlier else None,
     )
     return replace(
-        declared,
+        layout,
         frame=frame,
         waves=waves,
         baselines=baselines,
@@ -225,19 +227,19 @@ def with_later_rows(
     )
 
 
-def _key_columns(declared: Declared) -> tuple[str, ...]:
+def _key_columns(layout: TrialLayout) -> tuple[str, ...]:
     """The column of units, or else of clusters.
 
     The sites' comes first, where each site has its own numbering.
     """
-    options = declared.options
-    frame = declared.frame
+    options = layout.options
+    frame = layout.frame
     own = (
         column(frame, str(options.cluster), "cluster=")
         if options.unit is None
         else column(frame, options.unit, "unit=")
     )
-    for part in declared.formula.groups:
+    for part in layout.formula.groups:
         has_slope = any(
             name in variable.columns
             for term in part.terms
@@ -252,12 +254,12 @@ def _key_columns(declared: Declared) -> tuple[str, ...]:
     return (str(own.name),)
 
 
-def _baselines(declared: Declared, key: Grouping, wave: Grouping, earlier: int) -> pd.DataFrame:
+def _baselines(layout: TrialLayout, key: Grouping, wave: Grouping, earlier: int) -> pd.DataFrame:
     """Each unit's outcome, or each cluster's mean, at each wave before the treatment."""
-    outcome, trials = outcomes_of(declared.formula, declared.frame, declared.options.family)
+    outcome, trials = outcomes_of(layout.formula, layout.frame, layout.options.family)
     if trials is not None:
         outcome = outcome / np.maximum(trials, 1)
-    variable = declared.formula.outcome
+    variable = layout.formula.outcome
     stem = variable.name if variable.function is None else "outcome"
     columns = {}
     for at, label in enumerate(wave.labels[:earlier]):
@@ -270,7 +272,7 @@ def _baselines(declared: Declared, key: Grouping, wave: Grouping, earlier: int) 
             )
         name = f"{stem}_baseline" if at == earlier - 1 else f"{stem}_at_{label_text(label)}"
         means = pd.Series(outcome[rows]).groupby(key.codes[rows]).mean()
-        columns[unused_name(declared.frame, name)] = means.reindex(range(len(key))).to_numpy()
+        columns[unused_name(layout.frame, name)] = means.reindex(range(len(key))).to_numpy()
     return pd.DataFrame(columns, index=pd.Index(key.labels, name=key.name))
 
 
@@ -287,10 +289,10 @@ def _without_blank_start(
     return frame
 
 
-def _carried(declared: Declared, time: str) -> list[str]:
+def _carried(layout: TrialLayout, time: str) -> list[str]:
     """The columns that describe a unit, and so need to be written in only one of its waves."""
-    options = declared.options
-    formula = declared.formula
+    options = layout.options
+    formula = layout.formula
     design = [
         *options.factors,
         options.cluster,
@@ -299,7 +301,7 @@ def _carried(declared: Declared, time: str) -> list[str]:
         options.weights,
     ]
     names = formula.columns | {
-        str(column(declared.frame, name).name) for name in filter(None, design)
+        str(column(layout.frame, name).name) for name in filter(None, design)
     }
     of_rows = {
         name for variable in (formula.outcome, *formula.offsets) for name in variable.columns
@@ -307,11 +309,11 @@ def _carried(declared: Declared, time: str) -> list[str]:
     return sorted(names - of_rows - {time})
 
 
-def _changing_covariates(declared: Declared, unit: Grouping, time: str) -> list[str]:
+def _changing_covariates(layout: TrialLayout, unit: Grouping, time: str) -> list[str]:
     """The formula's covariates that differ between the waves of some unit."""
-    options = declared.options
-    frame = declared.frame
-    names = {name for term in declared.formula.terms for one in term for name in one.columns}
+    options = layout.options
+    frame = layout.frame
+    names = {name for term in layout.formula.terms for one in term for name in one.columns}
     names -= {time, options.cluster, options.strata, options.weights, *options.factors}
     return [name for name in frame.columns if name in names and changes_in_unit(frame[name], unit)]
 
@@ -330,22 +332,22 @@ def _refuse_changing_arms(frame: pd.DataFrame, unit: Grouping, factors: list[str
             )
 
 
-def with_endpoint_rows(declared: Declared, waves: Waves) -> Declared:
+def with_endpoint_rows(layout: TrialLayout, waves: Waves) -> TrialLayout:
     """Keep the rows of the waves that the effect is about."""
-    endpoint = declared.options.endpoint
+    endpoint = layout.options.endpoint
     given = list(endpoint) if pd.api.types.is_list_like(endpoint) else [endpoint]  # type: ignore[call-overload]
     if not given:
         raise InputError(f"endpoint= needs a wave or more, of {listing(waves.wave.labels)}.")
     chosen = np.unique([find_wave(waves.wave, label, "endpoint") for label in given])
     rows = np.isin(waves.wave.codes, chosen)
-    formula = declared.formula
-    every_wave = replace(declared, options=replace(declared.options, endpoint=None, dropout=None))
+    formula = layout.formula
+    every_wave = replace(layout, options=replace(layout.options, endpoint=None, dropout=None))
     return replace(
-        declared,
+        layout,
         formula=formula if len(chosen) > 1 else _without_time(formula, waves.wave.name),
-        frame=declared.frame[rows],
+        frame=layout.frame[rows],
         waves=replace(waves.take(rows), wave=waves.wave.take(rows), elapsed=waves.elapsed[chosen]),
-        missed=None if declared.missed is None else declared.missed[rows],
+        missed=None if layout.missed is None else layout.missed[rows],
         every_wave=with_wave_terms(every_wave),
         notes=(
             at_endpoint(
@@ -364,22 +366,22 @@ def _without_time(formula: Formula, time: str) -> Formula:
     return replace(formula, terms=tuple(dict.fromkeys(term for term in terms if term)))
 
 
-def with_wave_terms(declared: Declared) -> Declared:
+def with_wave_terms(layout: TrialLayout) -> TrialLayout:
     """Adjust for the baseline, give each wave its own level and effect, and tie a
     unit's rows together.
     """
-    waves = declared.waves
+    waves = layout.waves
     assert waves is not None
-    assert declared.baselines is not None
-    formula = declared.formula
-    options = declared.options
-    baselines = [(Variable.of_column(name),) for name in declared.baselines.columns]
+    assert layout.baselines is not None
+    formula = layout.formula
+    options = layout.options
+    baselines = [(Variable.of_column(name),) for name in layout.baselines.columns]
     terms = list(dict.fromkeys([*formula.terms, *baselines]))
     groups = formula.groups
     if len(waves.wave) > 1:
         wave = Variable.of_categories(waves.wave.name)
         written = [set(term) for term in terms]
-        added = [(wave,), (Variable.of_column(declared.treatment.strip()), wave)]
+        added = [(wave,), (Variable.of_column(layout.treatment.strip()), wave)]
         terms += [term for term in added if set(term) not in written]
     # A count of events is several trials of one unit, even at a single wave.
     has_repeats = len(waves.wave) > 1 or formula.outcome.function in COUNT_PAIRS
@@ -390,7 +392,7 @@ def with_wave_terms(declared: Declared) -> Declared:
         elif all(group.by != by for group in groups):
             groups = (*groups, GroupFormula(by=by, terms=((),), correlated=True))
     formula = replace(formula, terms=tuple(sorted(terms, key=len)), groups=groups)
-    return replace(declared, formula=formula, options=options)
+    return replace(layout, formula=formula, options=options)
 
 
 @note

@@ -1,7 +1,6 @@
 """Read the outcome as its family does, check it, and read the sizes and SDs of cell summaries."""
 
 from dataclasses import replace
-from numbers import Real
 
 import numpy as np
 import pandas as pd
@@ -15,6 +14,7 @@ from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.families import all_families, get_family
 from bayesrct.families.baseline import BaselineFamily, Recorded
 from bayesrct.models.specification import Scale
+from bayesrct.models.trial.options import censored_families
 
 
 def check_outcome(name: str, y: np.ndarray, within: np.ndarray, family: str) -> None:
@@ -50,7 +50,7 @@ def read_formula(text: str, frame: pd.DataFrame, family: str) -> Formula:
     is_censored = formula.outcome.function == SURVIVAL
     if is_censored and not get_family(family).is_censored:
         raise InputError(
-            f"The outcome {formula.outcome.name!r} needs family={_censored_families()}, with "
+            f"The outcome {formula.outcome.name!r} needs family={censored_families()}, with "
             "horizon=."
         )
     if get_family(family).is_censored and not is_censored:
@@ -59,37 +59,6 @@ def read_formula(text: str, frame: pd.DataFrame, family: str) -> Formula:
             "or True if the event happened at that time, and 0 or False if follow-up ended first."
         )
     return formula
-
-
-def check_family_options(family: str, *, horizon: object, has_waves: bool, likelihood: str) -> None:
-    """Refuse the keywords that a family can't honour."""
-    own = get_family(family)
-    if horizon is not None and not own.is_censored:
-        raise InputError(
-            f"horizon= is for family={_censored_families()}, and this is {family!r}. Remove it."
-        )
-    is_time = (
-        isinstance(horizon, Real) and not isinstance(horizon, bool) and 0 < float(horizon) < np.inf
-    )
-    if horizon is not None and not is_time:
-        raise InputError(
-            f"horizon= must be one number above zero, in the units of the times, not {horizon!r}."
-        )
-    if own.is_censored and has_waves:
-        raise InputError(
-            f"time= names the waves of long data, and family={family!r} has one row for each "
-            "unit. Remove time=, and give the column of times in Surv(time, event)."
-        )
-    if isinstance(own, BaselineFamily) and likelihood == "model":
-        raise InputError(
-            f"family={family!r} can't be combined with likelihood='model': its effect comes from "
-            "the design alone. Leave likelihood= out, and read the model as written from "
-            "fit.rct.as_written()."
-        )
-
-
-def _censored_families() -> str:
-    return listing(name for name, family in all_families().items() if family.is_censored)
 
 
 def outcomes_of(

@@ -1,42 +1,51 @@
-"""Read a declared trial's rows into a `Trial` that has all of its design."""
+"""Read a trial's rows into a `Trial` that has all of its design."""
 
 import contextlib
 from dataclasses import asdict, replace
 
 import numpy as np
+import pandas as pd
 
 from bayesrct.core.errors import InputError
 from bayesrct.core.notes import Note, note
 from bayesrct.data.expressions import cuts_of, is_winsorised
+from bayesrct.data.factorial import Factorial
 from bayesrct.data.frame import Grouping, column, read_covariate, read_labels
+from bayesrct.data.sequences import Sequences
 from bayesrct.data.takeup import read_takeup
 from bayesrct.data.terms import COUNT_PAIRS, Formula
 from bayesrct.data.trial import Trial, read_trial
-from bayesrct.design_based.attrition.follow_up import follow_up_weights
 from bayesrct.models.columns import split_treatment
-from bayesrct.models.trial.declared import Declared
-from bayesrct.models.trial.dropout import imputed, with_dropout
+from bayesrct.models.trial.options import Options
 from bayesrct.models.trial.outcome import outcomes_of, read_cells, trials_as_cells
 from bayesrct.models.trial.roles import GroupingFactor, design_notes, read_factors
 from bayesrct.models.trial.totals import require_totals
 from bayesrct.models.trial.undeclared_time import refuse_undeclared_time
 
 
-def read_design(declared: Declared) -> tuple[Trial, list[GroupingFactor], list[Note]]:
-    """Read and check who was assigned to what, and how: the trial, and its grouping factors."""
-    formula = declared.formula
-    frame = declared.frame
-    options = declared.options
+def read_design(
+    formula: Formula,
+    frame: pd.DataFrame,
+    options: Options,
+    *,
+    factorial: Factorial | None = None,
+    missed: np.ndarray | None = None,
+    sequences: Sequences | None = None,
+) -> tuple[Trial, list[GroupingFactor], list[Note]]:
+    """Read and check who was assigned to what, and how: the trial, and its grouping factors.
+
+    The keywords are those of a `TrialLayout`.
+    """
     has_cells = options.n is not None or formula.outcome.function in COUNT_PAIRS
     trial = read_trial(
         formula,
         frame,
-        treatment=declared.treatment,
+        treatment=options.factors[0],
         control=options.control,
         weights=options.weights,
         of_cells=has_cells,
-        factorial=declared.factorial,
-        missed=declared.missed,
+        factorial=factorial,
+        missed=missed,
         outcomes=outcomes_of(formula, frame, options.family),
     )
     _require_treatment(formula, trial.arms.name)
@@ -45,15 +54,16 @@ def read_design(declared: Declared) -> tuple[Trial, list[GroupingFactor], list[N
         named = formula.columns | of_design
         # One column as both says that the treatment was drawn afresh inside its groups.
         blocks = set() if options.cluster and options.cluster == options.strata else named
+        crossed = [] if factorial is None else [factor.name for factor in factorial.factors]
         refuse_undeclared_time(
-            frame, trial.arms, named, (*formula.outcome.columns, *options.factors), blocks
+            frame, trial.arms, named, (*formula.outcome.columns, *crossed), blocks
         )
     size, cell_sd = read_cells(frame, trial.outcome, options.n, options.sd, options.family)
     if trial.trials is not None:
         trial = trials_as_cells(trial, trial.trials)
     elif has_cells:
         trial = trial.as_cells(size, cell_sd)
-    trial = replace(trial, sequences=declared.sequences)
+    trial = replace(trial, sequences=sequences)
     trial, factors = read_factors(formula, frame, trial, options.cluster, options.strata)
 
     takeup = options.takeup_column
@@ -62,27 +72,12 @@ def read_design(declared: Declared) -> tuple[Trial, list[GroupingFactor], list[N
         trial = replace(trial, takeup=read_takeup(frame, takeup, trial))
     if trial.trials is not None and options.follows_design:
         require_totals(formula, frame, trial, factors)
-    if declared.waves is not None:
-        trial = replace(trial, waves=declared.waves)
-        if options.follows_design and trial.sequences is None and declared.every_wave is None:
-            trial = replace(
-                trial, follow_up=follow_up_weights(trial, declared.waves, formula, frame)
-            )
     if trial.lost.any():
-        trial = replace(trial, covariates=_covariates_of_all(declared))
-    notes = [
-        *declared.notes,
-        *design_notes(trial, factors, has_declared_strata=options.strata is not None),
-    ]
+        trial = replace(trial, covariates=_covariates_of_all(formula, frame, trial.arms.name))
+    notes = design_notes(trial, factors, has_declared_strata=options.strata is not None)
     if is_winsorised(formula.outcome):
         for cuts in cuts_of(formula.outcome, frame[trial.kept]):
             notes.append(winsorised_outcome(outcome=formula.outcome.name, **asdict(cuts)))
-    if options.endpoint is not None or options.dropout is not None:
-        every_wave = trial if declared.every_wave is None else read_design(declared.every_wave)[0]
-        trial = with_dropout(declared, trial, every_wave)
-    if trial.completed is not None and trial.is_imputed:
-        lost = trial.count_units(trial.kept & trial.as_observed().lost)
-        notes.append(imputed(assumption=trial.completed.assumption, units=lost))
     return trial, factors, notes
 
 
@@ -104,21 +99,23 @@ def _refuse_takeup_in_formula(formula: Formula, takeup: str) -> None:
         )
 
 
-def _covariates_of_all(declared: Declared) -> dict[str, np.ndarray | Grouping]:
+def _covariates_of_all(
+    formula: Formula, frame: pd.DataFrame, treatment: str
+) -> dict[str, np.ndarray | Grouping]:
     """The formula's columns in every row, those that were lost too."""
-    variables = [variable for term in declared.formula.terms for variable in term]
+    variables = [variable for term in formula.terms for variable in term]
     as_categories = {
         variable.columns[0] for variable in variables if variable.is_column and variable.function
     }
     names = dict.fromkeys(name for variable in variables for name in variable.columns)
-    del names[declared.treatment.strip()]
+    del names[treatment.strip()]
     covariates: dict[str, np.ndarray | Grouping] = {}
     for name in names:
         read = read_labels if name in as_categories else read_covariate
         # A call can use a column that is no covariate as it stands, and a lost row may hold
         # anything.
         with contextlib.suppress(InputError):
-            covariates[name] = read(column(declared.frame, name))
+            covariates[name] = read(column(frame, name))
     return covariates
 
 

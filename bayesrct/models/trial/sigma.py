@@ -8,7 +8,7 @@ from bayesrct.data.frame import Grouping, column, read_labels
 from bayesrct.data.trial import check_labelled
 from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.families import get_family
-from bayesrct.models.trial.declared import Options
+from bayesrct.models.trial.options import Options
 
 
 def read_sigma_by(rows: pd.DataFrame, options: Options, sample: Sample) -> list[Grouping]:

@@ -1,18 +1,14 @@
-"""What the user declares beside the formula, and the record of what that comes to."""
+"""What the user declares beside the formula."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
-import pandas as pd
 
 from bayesrct.core.errors import InputError, listing
-from bayesrct.core.notes import Note
-from bayesrct.data.factorial import Factorial
-from bayesrct.data.frame import Grouping, column, label_positions, label_text, read_labels
-from bayesrct.data.sequences import Sequences
-from bayesrct.data.terms import Formula
-from bayesrct.data.waves import Waves
+from bayesrct.families import all_families, get_family
+from bayesrct.families.baseline import BaselineFamily
 
 LIKELIHOODS = ("design", "model")
 DROPOUT = ("at_random", "jump_to_reference", "copy_reference", "copy_increments")
@@ -49,11 +45,18 @@ class Options:
             not isinstance(self.dropout, str) or self.dropout not in DROPOUT
         ):
             raise InputError(f"dropout={self.dropout!r} is not one of {listing(DROPOUT)}.")
+        _refuse_for_family(self)
+        _refuse_combinations(self)
 
     @property
     def follows_design(self) -> bool:
         """Whether the data are the design's estimates, and not the rows."""
         return self.likelihood == "design"
+
+    @property
+    def needs_layout(self) -> bool:
+        """Whether waves, a factorial or imputed dropouts change the rows before they are read."""
+        return self.time is not None or len(self.factors) > 1 or self.dropout is not None
 
     @property
     def factors(self) -> list[str]:
@@ -68,39 +71,7 @@ class Options:
         return next(iter(self.takeup.values())) if isinstance(self.takeup, Mapping) else self.takeup
 
 
-@dataclass(frozen=True)
-class Declared:
-    """A trial with one column of arms, called `treatment`, and with any waves laid out.
-
-    `baselines` has the outcome at each earlier wave, by the unit or cluster in `key_columns`, under
-    the names that it has in the formula. `missed` marks the rows that stand for a wave which their
-    unit missed. With an endpoint, the rows are of that alone, and `every_wave` is the trial without
-    it.
-    """
-
-    formula: Formula
-    frame: pd.DataFrame
-    options: Options
-    treatment: str
-    factorial: Factorial | None = None
-    waves: Waves | None = None
-    baselines: pd.DataFrame | None = None
-    key_columns: tuple[str, ...] = ()
-    missed: np.ndarray | None = None
-    sequences: Sequences | None = None
-    every_wave: "Declared | None" = None
-    notes: tuple[Note, ...] = ()
-
-    def derive(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Another frame in the user's columns, with any of the columns made here that it lacks."""
-        if self.factorial is not None and self.treatment not in frame.columns:
-            frame = with_arms(frame, self.factorial.arms_of(frame, self.treatment))
-        if self.baselines is not None and not self.baselines.columns.isin(frame.columns).all():
-            frame = with_baselines(frame, self.baselines, self.key_columns)
-        return frame
-
-
-def refuse_combinations(options: Options) -> None:
+def _refuse_combinations(options: Options) -> None:
     """Refuse keywords that lack, or can't go with, one another."""
     if options.time is None and (options.unit is not None or options.baseline is not None):
         raise InputError(
@@ -132,29 +103,33 @@ def refuse_combinations(options: Options) -> None:
             )
 
 
-def with_arms(frame: pd.DataFrame, arms: Grouping) -> pd.DataFrame:
-    return frame.assign(**{arms.name: pd.Categorical.from_codes(arms.codes, pd.Index(arms.labels))})
-
-
-def read_key(frame: pd.DataFrame, names: tuple[str, ...]) -> Grouping:
-    *sites, own = (read_labels(column(frame, name)) for name in names)
-    if not sites:
-        return own
-    site_text, own_text = (
-        pd.Series([label_text(label) for label in group.labels], dtype="str")
-        .reindex(group.codes)
-        .reset_index(drop=True)
-        for group in (sites[0], own)
+def _refuse_for_family(options: Options) -> None:
+    """Refuse the keywords that a family can't honour."""
+    family, horizon = options.family, options.horizon
+    own = get_family(family)
+    if horizon is not None and not own.is_censored:
+        raise InputError(
+            f"horizon= is for family={censored_families()}, and this is {family!r}. Remove it."
+        )
+    is_time = (
+        isinstance(horizon, Real) and not isinstance(horizon, bool) and 0 < float(horizon) < np.inf
     )
-    return read_labels((site_text + ": " + own_text).rename(own.name))
+    if horizon is not None and not is_time:
+        raise InputError(
+            f"horizon= must be one number above zero, in the units of the times, not {horizon!r}."
+        )
+    if own.is_censored and options.time is not None:
+        raise InputError(
+            f"time= names the waves of long data, and family={family!r} has one row for each "
+            "unit. Remove time=, and give the column of times in Surv(time, event)."
+        )
+    if isinstance(own, BaselineFamily) and not options.follows_design:
+        raise InputError(
+            f"family={family!r} can't be combined with likelihood='model': its effect comes from "
+            "the design alone. Leave likelihood= out, and read the model as written from "
+            "fit.rct.as_written()."
+        )
 
 
-def with_baselines(
-    frame: pd.DataFrame, baselines: pd.DataFrame, key_columns: tuple[str, ...]
-) -> pd.DataFrame:
-    """The frame with the baseline outcomes of its units. One that the trial never saw has none."""
-    key = read_key(frame, key_columns)
-    by_label = label_positions(key.labels, among=baselines.index.to_numpy())
-    positions = np.append(by_label, -1)[key.codes]
-    values = baselines.reset_index(drop=True).reindex(positions)
-    return frame.assign(**{name: values[name].to_numpy() for name in values.columns})
+def censored_families() -> str:
+    return listing(name for name, family in all_families().items() if family.is_censored)
