@@ -46,6 +46,11 @@ MODELS = {
             }
         },
     ),
+    "bernoulli, a mixture on the control mean": (
+        "bernoulli",
+        "y ~ treat",
+        {"priors": {"Intercept": rct.ElicitedPrior([0.8, 0.2], [0.2, 0.7], [0.05, 0.2])}},
+    ),
     "poisson, strata, ridge, a mixture": (
         "poisson",
         "y ~ treat + ridge(x, price) + treat:ridge(wave) + (1|block)",

@@ -123,7 +123,8 @@ def _cut(
 
     def logp(value: Any, lower: Any, upper: Any, _: Any) -> Any:
         if prior.name in MIXTURES:
-            return mixture_logp(value, distribution)
+            log_mass = log_mass_of_normals(distribution, lower, upper) if normalised else 0.0
+            return mixture_logp(value, distribution) - log_mass
         args = {
             key: np.squeeze(one)
             for key, one in (arguments(prior) or {}).items()
@@ -136,6 +137,11 @@ def _cut(
             return pm.logp(uncut, value) - pm.logccdf(uncut, lower)
         log_mass = pm.math.logdiffexp(pm.logcdf(uncut, upper), pm.logcdf(uncut, lower))
         return pm.logp(uncut, value) - log_mass
+
+    def log_mass_of_normals(normals: Any, lower: Any, upper: Any) -> Any:
+        above_lower = pm.math.invprobit((normals.mu - lower) / normals.sigma)
+        above_upper = 0.0 if is_open else pm.math.invprobit((normals.mu - upper) / normals.sigma)
+        return pt.log((normals.w * (above_lower - above_upper)).sum())
 
     def random(lower: Any, upper: Any, _: Any, rng: np.random.Generator, size: Any) -> np.ndarray:
         return distribution.ppf(rng.uniform(distribution.cdf(lower), distribution.cdf(upper), size))

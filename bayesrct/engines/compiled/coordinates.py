@@ -96,7 +96,7 @@ def choose_arms(model: BayesianModel, part: Part, population: Population, scalar
         proxies=[
             control.scalar if choice.coordinate == BY_EFFECT else choice.scalar for choice in by_arm
         ],
-        priors=[scalars.priors.add(prior) for prior in priors],
+        priors=[scalars.priors.add_normalised(priors[0]), *map(scalars.priors.add, priors[1:])],
         order=[0, *(at + 1 for at in in_order(priors[1:]))],
         is_normalised=[part.family.link is LOGIT and prior == CHANGE_IN_CHANCE for prior in priors],
     )

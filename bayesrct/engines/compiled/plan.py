@@ -15,6 +15,7 @@ _OF_A_CONTROL_MEAN = (
     "Uniform",
     "Exponential",
     "Normal",
+    "NormalMixture",
     "HalfNormal",
     "TruncatedNormal",
     "LogNormal",

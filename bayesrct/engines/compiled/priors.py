@@ -49,6 +49,13 @@ class Priors:
         assert known is not None
         return self._add_one(known, element)
 
+    def add_normalised(self, prior: Distribution) -> int:
+        """A prior that is divided by some of its own mass, and so can't be sampled mode by mode."""
+        first = len(self._kinds)
+        position = self.add(prior)
+        self.modes.pop(first, None)
+        return position
+
     def add_partial_correlation(self, shape: float) -> int:
         """A Beta(shape, shape) prior stretched over -1 to 1."""
         return self._add_one(KernelPrior(PriorKind.SYMMETRIC_BETA, shape))

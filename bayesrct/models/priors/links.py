@@ -30,12 +30,13 @@ _PRIORS_OF_A_PROBABILITY = (
     "Beta",
     "Uniform",
     "Normal",
+    "NormalMixture",
     "TruncatedNormal",
     "HalfNormal",
     "LogNormal",
     "Exponential",
 )
-_PRIORS_OF_A_MEAN = ("Gamma", "LogNormal", "Exponential", "Normal", "TruncatedNormal", "HalfNormal")
+_PRIORS_OF_A_MEAN = ("Gamma", *_PRIORS_OF_A_PROBABILITY[2:])
 _COVARIATE_SD = 2.5
 
 

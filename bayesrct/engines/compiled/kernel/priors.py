@@ -50,9 +50,29 @@ def log_mixture(model: Any, prior: int, x: float) -> tuple[float, float]:
 def log_mass(model: Any, prior: int, lower: float, upper: float) -> tuple[float, float, float]:
     """The log of a prior's mass between two ends, up to a constant, and its derivative in each.
 
-    The prior is flat, exponential, normal or log-normal.
+    The prior is flat, exponential, log-normal, or a mixture of normals.
     """
-    at = model.component_start[prior]
+    first = model.component_start[prior]
+    last = model.component_start[prior + 1]
+    if last == first + 1:
+        return _log_mass_of_component(model, first, lower, upper)
+    total = 0.0
+    lower_slope = 0.0
+    upper_slope = 0.0
+    for at in range(first, last):
+        mass, at_lower, at_upper = _log_mass_of_component(model, at, lower, upper)
+        # A component's log weight is that of its height.
+        share = math.exp(mass + model.component_log_weight[at]) * model.component_arguments[at, 1]
+        total += share
+        lower_slope += share * at_lower
+        upper_slope += share * at_upper
+    return math.log(total), lower_slope / total, upper_slope / total
+
+
+@step
+def _log_mass_of_component(
+    model: Any, at: int, lower: float, upper: float
+) -> tuple[float, float, float]:
     kind = model.component_kind[at]
     location = model.component_arguments[at, 0]
     scale = model.component_arguments[at, 1]
