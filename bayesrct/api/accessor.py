@@ -49,6 +49,7 @@ from bayesrct.estimands.reviews.levels import estimate_effects, pooling_by_level
 from bayesrct.estimands.reviews.ratios import ratio
 from bayesrct.estimands.reviews.selection import selection_weights, without_selection
 from bayesrct.estimands.ridge import ridge_coefficients, ridge_path
+from bayesrct.estimands.sites.control_prior import control_prior
 from bayesrct.estimands.sites.heterogeneity import heterogeneity, site_weights
 from bayesrct.estimands.sites.new_sites import new_site_prior, new_sites
 from bayesrct.estimands.sites.own_estimates import own_estimates, pooled_ols
@@ -133,6 +134,7 @@ class RCTAccessor:
     new_site = _method(new_site)
     new_sites = _method(new_sites)
     new_site_prior = _method(new_site_prior)
+    control_prior = _method(control_prior)
     own_estimates = _method(own_estimates)
     pooled_ols = _method(pooled_ols)
     pooling = _method(pooling)

@@ -15,6 +15,7 @@ from bayesrct.core.keywords import checks_keywords, keywords_for
 from bayesrct.core.table import Table
 from bayesrct.data.frame import as_frame, column, read_labels
 from bayesrct.data.site_table import groups_by, with_site_data
+from bayesrct.models.reviews.control_arms import model_of_control_arms
 from bayesrct.models.reviews.counts import model_of_counts
 from bayesrct.models.reviews.layout import with_row_numbers
 from bayesrct.models.reviews.options import ReviewOptions
@@ -80,6 +81,9 @@ class MetaModel(Model):
         also ``fit.rct.odds_ratio()`` and ``risk_ratio()``.
     control_events, control_n : str, optional
         The columns of the control arm's counts.
+    controls_only : bool
+        The rows are control arms alone: their means with standard errors, or their counts.
+        ``fit.rct.control_prior()`` is then a prior for the next trial's control arm.
     priors : dict, optional
         By the keys that `priors` lists, such as ``"effect"``, ``"sd(effect)"``, ``"sd(estimate)"``,
         ``"selection"``, ``"cor"`` and the covariates' names.
@@ -124,6 +128,7 @@ class MetaModel(Model):
         family: str = "gaussian",
         control_events: str | None = None,
         control_n: str | None = None,
+        controls_only: bool = False,
         priors: Mapping[str, Any] | None = None,
         site_data: Any = None,
     ) -> None:
@@ -132,7 +137,11 @@ class MetaModel(Model):
         # A copy, which pandas makes only if the user changes their frame.
         self._frame = with_site_data(formula, sheet, site_data).copy(deep=False)
         self._review: Review | None = None
-        if options.family == "binomial":
+        if options.controls_only:
+            self._frame, self._review, self._model = model_of_control_arms(
+                formula, self._frame, options, priors
+            )
+        elif options.family == "binomial":
             self._frame, self._model = model_of_counts(formula, self._frame, options, priors)
         else:
             self._review = read_review(formula, self._frame, options)
@@ -188,6 +197,7 @@ def meta(
     family: str = "gaussian",
     control_events: str | None = None,
     control_n: str | None = None,
+    controls_only: bool = False,
     priors: Mapping[str, Any] | None = None,
     site_data: Any = None,
     seed: int | None = None,
@@ -215,6 +225,8 @@ def meta(
         For the joint model of effects and control means.
     family, control_events, control_n
         For two-by-two counts.
+    controls_only
+        For earlier control arms, from which a trial is to borrow.
     priors, site_data
         Priors by key, and a table of the studies' covariates.
     seed, draws, chains, engine

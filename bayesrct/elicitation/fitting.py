@@ -23,8 +23,8 @@ _PENALTY_FROM = 0.95
 _PENALTY = 20
 
 
-def fit_mixture(target: CdfTarget) -> Mixture:
-    """Try a normal, a skew-normal, then two to five normals.
+def fit_mixture(target: CdfTarget, *, skewed: bool = True) -> Mixture:
+    """Try a normal, a skew-normal if it may be `skewed`, then two to five normals.
 
     Return the first that fits, or else the closest.
     """
@@ -33,6 +33,8 @@ def fit_mixture(target: CdfTarget) -> Mixture:
     standard = _standardised(target, mean, sd)
     best = Mixture(w=1, mu=0, sigma=1)
     for candidate in _candidates(standard):
+        if candidate.alpha.any() and not skewed:
+            continue
         error = standard.largest_error(candidate)
         if error < _FITS:
             best = candidate

@@ -8,6 +8,7 @@ import numpy as np
 from bayesrct.estimands.intervals import estimate_columns
 from bayesrct.estimands.reviews.ratios import ratio
 from bayesrct.estimands.reviews.selection import selection_weights, without_selection
+from bayesrct.models.reviews.control_arms import ODDS
 from bayesrct.models.specification import ratio_of, selection_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.report.rows import Row, rows_of
@@ -32,6 +33,10 @@ def review_rows(fit: Fit, prob: float) -> Iterator[Row]:
 def _ratio_rows(fit: Fit, prob: float) -> Iterator[Row]:
     name = ratio_of(fit.spec)
     if name is None:
+        return
+    if name == ODDS:
+        yield from rows_of("rate", 1 - 1 / (1 + ratio(fit)))
+        yield from rows_of("new site rate", 1 - 1 / (1 + ratio(fit, "new_site")))
         return
     pooled = np.exp(estimate_columns(fit.spec.ols.estimates, prob).T[1:])
     # The standard error is that of the log.

@@ -14,6 +14,7 @@ from bayesrct.core.streams import Stream
 from bayesrct.elicitation.elicited import ElicitedPrior
 from bayesrct.estimands.reviews.ratios import as_differences
 from bayesrct.estimands.sites.covariates import NewSites, read_sites, refuse_misspelt
+from bayesrct.models.reviews.control_arms import is_of_control_arms
 from bayesrct.models.reviews.estimate_level import ESTIMATE_SD_KEY, has_estimate_level
 from bayesrct.models.specification import ratio_of, takeup_of
 from bayesrct.posterior.fit import PARAMETERS, Fit
@@ -105,6 +106,8 @@ def new_site_prior(
     True
     """
     fit.require_sites()
+    if is_of_control_arms(fit.spec):
+        raise NotApplicableError("This review has control arms alone. Use control_prior().")
     at = fit.one_arm(arm)
     if control_mean is None and ratio_of(fit.spec) is not None:
         raise NotApplicableError(
@@ -113,20 +116,25 @@ def new_site_prior(
             "For a prior on the log ratio itself, use "
             "rct.ElicitedPrior.from_draws(fit.rct.new_site())."
         )
-    if covariates is None and control_mean is None and not fit.is_linear:
-        return _as_prior(fit, np.atleast_3d(fit.draws_of("new_site"))[..., at])
+    effects = values_in_new_site(fit, covariates, "effect", at)
+    if control_mean is not None:
+        effects = as_differences(fit, effects, control_mean)
+    return _as_prior(fit, effects)
+
+
+def values_in_new_site(fit: Fit, covariates: Any, parameter: str, at: int = 0) -> np.ndarray:
+    """Equally likely values of one new site's control mean, or of its effect in the arm `at`."""
+    if covariates is None and not fit.is_linear:
+        return np.atleast_3d(fit.draws_of("new_site", parameter))[..., at]
     sites = 1 if covariates is None else covariates
-    prediction = _predict(fit, sites, "effect", fit.settings.rng(Stream.PREDICTION))
+    prediction = _predict(fit, sites, parameter, fit.settings.rng(Stream.PREDICTION))
     if len(prediction.labels) > 1:
         raise InputError(
             f"A prior is for one site, but the covariates have {len(prediction.labels):,} rows. "
             "Pick one."
         )
     site_sd = np.linalg.norm(prediction.loading[..., at, :], axis=-1)
-    effects = prediction.mean[..., at] + site_sd * _NORMALS
-    if control_mean is not None:
-        effects = as_differences(fit, effects, control_mean)
-    return _as_prior(fit, effects)
+    return prediction.mean[..., at] + site_sd * _NORMALS
 
 
 def _as_prior(fit: Fit, effects: np.ndarray) -> ElicitedPrior:

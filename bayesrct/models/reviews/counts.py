@@ -28,7 +28,8 @@ from bayesrct.models.trial.options import Options
 _SHAPE = (
     "For counts, give a row for each study, as in rct.meta('p(events, n) ~ 1 + (1|study)', sheet, "
     "family='binomial', control_events='events_control', control_n='n_control'); or a row for "
-    "each arm, with the formula 'p(events, n) ~ treat + (1 + treat | study)'."
+    "each arm, with the formula 'p(events, n) ~ treat + (1 + treat | study)'. For control "
+    "arms alone, add controls_only=True."
 )
 
 

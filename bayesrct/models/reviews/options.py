@@ -29,11 +29,15 @@ class ReviewOptions:
     family: str = "gaussian"
     control_events: str | None = None
     control_n: str | None = None
+    controls_only: bool = False
 
     def __post_init__(self) -> None:
         self._check_family()
         self._check_errors()
         self._check_values()
+        of_effects = self._given("ratio", "selection", "control_mean", "control_events")
+        if self.controls_only and of_effects:
+            raise InputError(f"{of_effects[0]} is for effects. Leave it out, or controls_only=.")
         if (self.control_mean is None) != (self.control_se is None):
             raise InputError("The joint model needs both control_mean= and control_se=.")
         if self.is_joint and self._given("rho", "selection"):
