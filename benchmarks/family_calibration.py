@@ -124,9 +124,7 @@ def ranks(family, replications, engine):
             # ranks uniform.
             continue
         model = written._model
-        draws, _ = run_engine(
-            model, Settings(len(rows), draws=KEPT * THIN, chains=1, engine=engine)
-        )
+        draws = run_engine(model, Settings(len(rows), draws=KEPT * THIN, chains=1, engine=engine))
         average = linked_estimands(model, draws, rng).average
         found = {
             "effect": average[..., 1],

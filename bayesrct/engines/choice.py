@@ -4,12 +4,13 @@ An engine imports its sampler only when it runs, since loading one takes longer 
 """
 
 from contextlib import suppress
+from dataclasses import replace
 
 from bayesrct.core.errors import InputError
 from bayesrct.engines.collapsed.plan import make_plan
 from bayesrct.engines.compiled.plan import check_compiled
 from bayesrct.engines.draws import Draws, Settings, check_group_draws
-from bayesrct.engines.protocol import Engine, NoShortcutError
+from bayesrct.engines.protocol import NoShortcutError
 from bayesrct.engines.quadrature.engine import sample_by_quadrature, sample_review
 from bayesrct.engines.selection.engine import sample_selection
 from bayesrct.families import get_family
@@ -48,51 +49,38 @@ def _bambi(model: BayesianModel, settings: Settings) -> Draws:
     return sample_bambi(model, settings)
 
 
-_QUADRATURE = Engine("quadrature", sample_review, has_exact_coefficients=True, is_quick=True)
-_COLLAPSED = Engine("collapsed", _collapsed, has_exact_coefficients=True, is_quick=True)
-_SELECTION = Engine("selection", sample_selection, has_exact_coefficients=False, is_quick=True)
-_COMPILED = Engine("compiled", _compiled, has_exact_coefficients=False, is_quick=False)
-_BAMBI = Engine("bambi", _bambi, has_exact_coefficients=False, is_quick=False)
-# From the quickest to the most general, which can sample any model.
-_ENGINES = (_QUADRATURE, _COLLAPSED, _SELECTION, _COMPILED, _BAMBI)
+# From the quickest to the most general, which can sample any model. Each draws from the posterior,
+# or raises `NoShortcutError` before any sampling.
+_ENGINES = {
+    "quadrature": sample_review,
+    "collapsed": _collapsed,
+    "selection": sample_selection,
+    "compiled": _compiled,
+    "bambi": _bambi,
+}
+# A typical fit by these takes a fraction of a second, so a method can afford a dozen more.
+QUICK_ENGINES = ("quadrature", "collapsed", "selection")
 
 
-def run_engine(model: BayesianModel, settings: Settings) -> tuple[Draws, Engine]:
-    """Draws, and their engine: the one asked for, or else the quickest that is exact
-    for the model.
-    """
-    if settings.engine == "auto":
-        return _run_quickest(model, settings)
-    engine = engine_named(settings.engine)
-    if engine is _COMPILED and get_family(model.spec.family).is_linear:
+def run_engine(model: BayesianModel, settings: Settings) -> Draws:
+    """Draws by the engine asked for, or else by the quickest that is exact for the model."""
+    names = list(_ENGINES) if settings.engine == "auto" else [settings.engine]
+    if names == ["compiled"] and get_family(model.spec.family).is_linear:
         # A fit of another family may hold a Gaussian model too.
-        engine = _COLLAPSED
-    try:
-        return engine.sample(model, settings), engine
-    except NoShortcutError as reason:
-        raise InputError(
-            f"The {engine.name} engine is not exact here, because {reason}. Leave engine= out."
-        ) from None
+        names = ["collapsed"]
+    for name in names:
+        try:
+            return replace(_ENGINES[name](model, settings), engine=name)
+        except NoShortcutError as error:
+            reason = str(error)
+    raise InputError(f"The {name} engine is not exact here, because {reason}. Leave engine= out.")
 
 
-def run_design_model(model: NormalModel, settings: Settings) -> tuple[Draws, Engine]:
+def run_design_model(model: NormalModel, settings: Settings) -> Draws:
     """Draws by quadrature; or by PyMC, if that is asked for or alone knows one of the priors."""
-    if settings.engine != _BAMBI.name:
+    if settings.engine != "bambi":
         with suppress(NoShortcutError):
-            return sample_by_quadrature(model, settings), _QUADRATURE
+            return replace(sample_by_quadrature(model, settings), engine="quadrature")
     from bayesrct.engines.bambi.normal_model import sample_with_pymc
 
-    return sample_with_pymc(model, settings), _BAMBI
-
-
-def engine_named(name: str) -> Engine:
-    """The engine of a name that `engine=` takes, or that a fit records."""
-    return next(engine for engine in _ENGINES if engine.name == name)
-
-
-def _run_quickest(model: BayesianModel, settings: Settings) -> tuple[Draws, Engine]:
-    *shortcuts, general = _ENGINES
-    for engine in shortcuts:
-        with suppress(NoShortcutError):
-            return engine.sample(model, settings), engine
-    return general.sample(model, settings), general
+    return replace(sample_with_pymc(model, settings), engine="bambi")

@@ -15,6 +15,8 @@ MIN_ESS = 400
 # Of one variable. With hundreds of sites, checking each one's SD would take longer than sampling
 # it.
 MAX_ELEMENTS = 20
+# Given the SDs, these engines draw the coefficients independently, so those need no check.
+_WITH_EXACT_COEFFICIENTS = ("quadrature", "collapsed")
 _NOT_CHECKED = ("group_", "nonzero_group_", "negative_group_", "loss_group_", "site_", "new_site_")
 
 
@@ -34,28 +36,19 @@ def rhat_and_ess(draws: np.ndarray) -> tuple[float, float]:
     return float(array_stats.rhat(chains)), float(array_stats.ess(draws))
 
 
-def diagnose(draws: np.ndarray, tree: xr.DataTree) -> tuple[float, float]:
-    """R-hat and the effective number of some of a fit's draws, as (chain, draw)."""
-    return _diagnose(draws, _nodes(tree))
-
-
-def is_by_quadrature(tree: xr.DataTree) -> bool:
-    """Whether a fit's draws come from no Markov chain."""
-    return bool(_nodes(tree))
-
-
-def _nodes(tree: xr.DataTree) -> list[np.ndarray]:
+def quadrature_nodes(tree: xr.DataTree) -> list[np.ndarray]:
+    """The node of each draw, in each stage of a fit by quadrature. A Markov chain has none."""
     stats = tree["sample_stats"].variables if "sample_stats" in tree.children else {}
     return [
         variable.values.ravel() for name, variable in stats.items() if str(name).startswith(NODE)
     ]
 
 
-def _diagnose(draws: np.ndarray, nodes: list[np.ndarray]) -> tuple[float, float]:
-    """Draws by quadrature are in random order, so their R-hat is one.
+def diagnose(draws: np.ndarray, nodes: list[np.ndarray]) -> tuple[float, float]:
+    """R-hat and the effective number of some of a fit's draws, as (chain, draw).
 
-    Draws of one node count for less than independent ones, as far as they are alike (Chan and Lai
-    2013).
+    Draws by quadrature are in random order, so their R-hat is one. Draws of one node count for less
+    than independent ones, as far as they are alike (Chan and Lai 2013).
     """
     if not nodes:
         return rhat_and_ess(draws)
@@ -68,19 +61,18 @@ def _diagnose(draws: np.ndarray, nodes: list[np.ndarray]) -> tuple[float, float]
     return 1.0, draws.size / max(design_effect, 1.0)
 
 
-def record_convergence(tree: xr.DataTree, *, coefficients: bool) -> None:
+def record_convergence(tree: xr.DataTree) -> None:
     """Put the worst R-hat and ESS, and the divergences, in the tree's attributes; warn if they are
     poor.
-
-    `coefficients` is false where those are exact draws given the parameters that are checked.
     """
+    coefficients = tree.attrs["engine"] not in _WITH_EXACT_COEFFICIENTS
     diagnostics = []
-    nodes = _nodes(tree)
+    nodes = quadrature_nodes(tree)
     for name, variable in tree["posterior"].data_vars.items():
         if _is_checked(str(name), coefficients=coefficients):
             elements = np.moveaxis(np.atleast_3d(variable.to_numpy()), -1, 0)
             step = math.ceil(len(elements) / MAX_ELEMENTS)
-            diagnostics += [_diagnose(draws, nodes) for draws in elements[::step]]
+            diagnostics += [diagnose(draws, nodes) for draws in elements[::step]]
     rhats, sizes = np.transpose(diagnostics)
     tree.attrs.update(
         max_r_hat=float(np.fmax.reduce(rhats)),

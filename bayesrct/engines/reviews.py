@@ -13,7 +13,6 @@ import numpy as np
 from bayesrct.distributions.density import fixed_value
 from bayesrct.engines.choice import run_engine
 from bayesrct.engines.draws import Draws, Settings
-from bayesrct.engines.protocol import Engine
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.reviews.estimate_level import has_estimate_level
 from bayesrct.models.reviews.rotation import Rotation, with_independent_errors
@@ -23,7 +22,7 @@ from bayesrct.models.specification import GroupTerm, Specification
 _MIN_ERROR = 1e-4
 
 
-def run_review(model: BayesianModel, settings: Settings) -> tuple[Draws, Engine]:
+def run_review(model: BayesianModel, settings: Settings) -> Draws:
     """`run_engine`, for a review of estimates."""
     spec = model.spec.as_review()
     studies = spec.site_term
@@ -32,27 +31,25 @@ def run_review(model: BayesianModel, settings: Settings) -> tuple[Draws, Engine]
     if studies is None or spec.selection is not None:
         return _run_rotated(model, settings)
     raised_se = np.maximum(spec.known_sd, _min_errors(model, studies)[spec.row_effects])
-    draws, engine = _run_rotated(replace(model, spec=replace(spec, known_sd=raised_se)), settings)
+    draws = _run_rotated(replace(model, spec=replace(spec, known_sd=raised_se)), settings)
     _draw_back(spec, draws, share=1 - spec.known_sd / raised_se)
-    return draws, engine
+    return draws
 
 
-def _run_rotated(model: BayesianModel, settings: Settings) -> tuple[Draws, Engine]:
+def _run_rotated(model: BayesianModel, settings: Settings) -> Draws:
     spec = model.spec.as_review()
     if spec.error_correlation is None:
         return run_engine(model, settings)
     rotation = Rotation.of_model(spec)
-    draws, engine = run_engine(
-        replace(model, spec=with_independent_errors(spec, rotation)), settings
-    )
+    draws = run_engine(replace(model, spec=with_independent_errors(spec, rotation)), settings)
     if not has_estimate_level(spec):
-        return draws, engine
+        return draws
     *of_studies, rotated = draws.group_effects
     if rotated is None:
-        return draws, engine
+        return draws
     # The rotation is orthogonal, so its transpose undoes it.
     of_estimates = rotated.reshape(-1, len(spec.y)) @ rotation.matrix
-    return replace(draws, group_effects=[*of_studies, of_estimates.reshape(rotated.shape)]), engine
+    return replace(draws, group_effects=[*of_studies, of_estimates.reshape(rotated.shape)])
 
 
 def _draw_back(spec: Specification, draws: Draws, share: np.ndarray) -> None:

@@ -7,7 +7,6 @@ import numpy as np
 from bayesrct.design_based.analysis.whitened import WhitenedRows
 from bayesrct.engines.choice import run_design_model
 from bayesrct.engines.draws import Draws, Settings
-from bayesrct.engines.protocol import Engine
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.design_model import DesignModel
 from bayesrct.posterior.arrays import flat
@@ -17,7 +16,7 @@ from bayesrct.posterior.arrays import flat
 class DesignDraws:
     """Draws of a design `model`, whose data were `rows`.
 
-    `raw` is as the `engine` gave them. In `draws` the coefficients and scales are in outcome units,
+    `raw` is as the engine gave them. In `draws` the coefficients and scales are in outcome units,
     and the columns that the model lacks are zero.
     """
 
@@ -25,17 +24,16 @@ class DesignDraws:
     rows: WhitenedRows
     raw: Draws
     draws: Draws
-    engine: Engine
 
 
-def sample_one_trial(model: BayesianModel, settings: Settings) -> tuple[Draws, Engine]:
+def sample_one_trial(model: BayesianModel, settings: Settings) -> Draws:
     """A trial without sites.
 
     Its strata and clusters act through the estimates, and have no draws.
     """
     found = sample_estimates(model, settings, with_control_means=True)
     nothing: list[np.ndarray | None] = [None] * len(model.spec.groups)
-    return replace(found.draws, group_effects=nothing, correlations=nothing), found.engine
+    return replace(found.draws, group_effects=nothing, correlations=nothing)
 
 
 def sample_estimates(
@@ -60,7 +58,7 @@ def sample_rows(
     """Given the estimates as these independent rows."""
     columns = model.spec.columns
     small = DesignModel.of(model, rows, with_control_means=with_control_means)
-    raw, engine = run_design_model(small.model, settings)
+    raw = run_design_model(small.model, settings)
     coefficients = np.zeros((*raw.coefficients.shape[:2], len(columns)))
     coefficients[..., small.columns] = raw.coefficients[..., : len(small.columns)]
     coefficients *= [small.units[column.ridge or column.name] for column in columns]
@@ -70,7 +68,7 @@ def sample_rows(
         if key in small.units
     }
     draws = replace(raw, coefficients=coefficients, scales=scales)
-    return DesignDraws(small, rows, raw, draws, engine)
+    return DesignDraws(small, rows, raw, draws)
 
 
 def _has_slope_priors(model: BayesianModel) -> bool:

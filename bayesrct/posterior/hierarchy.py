@@ -13,7 +13,6 @@ from bayesrct.core.streams import Stream
 from bayesrct.design_based.analysis.whitened import WhitenedRows
 from bayesrct.design_based.pooling import NoiseTerms
 from bayesrct.engines.draws import NODE, Draws, Settings
-from bayesrct.engines.protocol import Engine
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.design_model import RATIO_KEY, DesignModel, with_varying_slopes
 from bayesrct.models.specification import DesignSpecification, Specification
@@ -55,11 +54,10 @@ class _Stage:
     draws: Draws
     sd: np.ndarray
     slope_sd: np.ndarray
-    engine: Engine
 
 
-def sample_sites(model: BayesianModel, settings: Settings) -> tuple[Draws, SiteModel, Engine]:
-    """The draws of the formula's parameters, the rest of the hierarchy, and the engine that ran."""
+def sample_sites(model: BayesianModel, settings: Settings) -> tuple[Draws, SiteModel]:
+    """The draws of the formula's parameters, and the rest of the hierarchy."""
     spec = model.spec
     model = with_varying_slopes(model)
     wider = model.spec.as_design()
@@ -72,7 +70,7 @@ def sample_sites(model: BayesianModel, settings: Settings) -> tuple[Draws, SiteM
     whole = _with_control_means(wider, first, joint)
     draws = _of_formula(spec, whole.draws)
     draws = _given_effects(spec, draws, _of_formula(spec, joint.draws))
-    return draws, _site_model(spec, wider, whole), joint.engine
+    return draws, _site_model(spec, wider, whole)
 
 
 def _with_departures(spec: DesignSpecification, found: DesignDraws) -> _Stage:
@@ -109,7 +107,7 @@ def _with_departures(spec: DesignSpecification, found: DesignDraws) -> _Stage:
 
     scales = scales | {keys[at]: total[..., [at]] for at in varying}
     draws = replace(found.draws, scales=scales, group_effects=[effects], correlations=[correlation])
-    return _Stage(small, found.rows, draws, sd, slope_sd, found.engine)
+    return _Stage(small, found.rows, draws, sd, slope_sd)
 
 
 def _outer(values: np.ndarray) -> np.ndarray:
@@ -145,6 +143,7 @@ def _with_control_means(spec: Specification, first: _Stage, joint: _Stage) -> _S
         group_effects=[np.where(has_varying, effects, joint_effects)],
         correlations=[root @ root.mT],
         stats=stats,
+        engine=joint.draws.engine,
     )
     sd = np.where(has_varying, first.sd, joint.sd)
     return replace(

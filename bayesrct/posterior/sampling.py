@@ -5,7 +5,7 @@ from dataclasses import replace
 import xarray as xr
 
 from bayesrct.core.streams import Stream
-from bayesrct.engines.choice import engine_named, run_engine
+from bayesrct.engines.choice import QUICK_ENGINES, run_engine
 from bayesrct.engines.convergence import record_convergence
 from bayesrct.engines.draws import Settings, check_draws
 from bayesrct.engines.reviews import run_review
@@ -34,7 +34,7 @@ def sample(model: BayesianModel, settings: Settings) -> xr.DataTree:
 
 def is_quick_to_refit(tree: xr.DataTree) -> bool:
     """Whether a method can afford to fit this trial a dozen times more."""
-    return engine_named(tree.attrs["engine"]).is_quick
+    return tree.attrs["engine"] in QUICK_ENGINES
 
 
 def _values_per_draw(spec: Specification) -> int:
@@ -49,7 +49,7 @@ def _values_per_draw(spec: Specification) -> int:
 
 def _sample_as_written(model: BayesianModel, settings: Settings) -> xr.DataTree:
     run = run_review if isinstance(model.spec, ReviewSpecification) else run_engine
-    draws, engine = run(model, settings)
+    draws = run(model, settings)
     rng = settings.rng(Stream.NEW_SITE)
     # An ordinal or survival model has no link to the mean, and so has parameters alone.
     estimands = None
@@ -59,8 +59,8 @@ def _sample_as_written(model: BayesianModel, settings: Settings) -> xr.DataTree:
         from bayesrct.posterior.linked import linked_estimands
 
         estimands = linked_estimands(model, draws, rng)
-    tree = build_tree(model, draws, estimands, settings, engine.name)
-    record_convergence(tree, coefficients=not engine.has_exact_coefficients)
+    tree = build_tree(model, draws, estimands, settings)
+    record_convergence(tree)
     return tree
 
 
@@ -68,9 +68,9 @@ def _sample_by_design(model: BayesianModel, settings: Settings) -> xr.DataTree:
     spec = model.spec.as_design()
     sites = None
     if spec.site_term is None:
-        draws, engine = sample_one_trial(with_implied_priors(model), settings)
+        draws = sample_one_trial(with_implied_priors(model), settings)
     else:
-        draws, sites, engine = sample_sites(with_implied_priors(model), settings)
+        draws, sites = sample_sites(with_implied_priors(model), settings)
     unbounded = linear_estimands(spec, draws, settings.rng(Stream.NEW_SITE))
     estimands = within_support(spec, unbounded)
     # The effect's likelihood leaves out that of take-up, and says nothing of draws that were
@@ -78,8 +78,8 @@ def _sample_by_design(model: BayesianModel, settings: Settings) -> xr.DataTree:
     if has_takeup_priors(model) or (estimands.average[..., 1:] != unbounded.average[..., 1:]).any():
         draws = replace(draws, effect_likelihood=None)
 
-    tree = build_tree(model, draws, estimands, settings, engine.name)
-    record_convergence(tree, coefficients=not engine.has_exact_coefficients)
+    tree = build_tree(model, draws, estimands, settings)
+    record_convergence(tree)
     posterior = tree["posterior"].to_dataset()
     if sites is not None:
         tree[site_model.GROUP] = site_model.site_model_group(sites, posterior)

@@ -31,7 +31,7 @@ DESIGN_GROUP = "design_model"
 
 
 def build_tree(
-    model: BayesianModel, draws: Draws, estimands: Estimands | None, settings: Settings, engine: str
+    model: BayesianModel, draws: Draws, estimands: Estimands | None, settings: Settings
 ) -> xr.DataTree:
     """Assemble a fit."""
     spec = model.spec
@@ -62,7 +62,7 @@ def build_tree(
         "bayesrct_kind": "fit",
         "formula": spec.formula,
         "family": spec.family,
-        "engine": engine,
+        "engine": draws.engine,
     }
     root = xr.Dataset(attrs=attrs | {"settings": write_settings(settings)})
     return xr.DataTree.from_dict({"/": root, **groups})

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesrct.core.errors import listing
 from bayesrct.core.notes import Note, note
-from bayesrct.engines.convergence import is_by_quadrature
+from bayesrct.engines.convergence import quadrature_nodes
 from bayesrct.families.base import Fitted, Observed
 from bayesrct.models.specification import DesignSpecification, TrialSpecification
 from bayesrct.posterior.fit import Fit
@@ -72,7 +72,7 @@ def family_notes(fit: Fit) -> list[Note]:
 def sampling_notes(fit: Fit) -> Iterator[Note]:
     """The worst of the sampler's checks."""
     attrs = fit.tree.attrs
-    if is_by_quadrature(fit.tree):
+    if quadrature_nodes(fit.tree):
         yield drawn_by_quadrature(ess=attrs["min_ess_bulk"])
         return
     yield sampler_diagnostics(

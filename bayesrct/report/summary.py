@@ -10,7 +10,7 @@ from bayesrct.checks.conflict import conflict_notes
 from bayesrct.checks.impossible_effects import impossible_effect_notes
 from bayesrct.core.notes import Note
 from bayesrct.core.table import Table
-from bayesrct.engines.convergence import convergence_failure, diagnose
+from bayesrct.engines.convergence import convergence_failure, diagnose, quadrature_nodes
 from bayesrct.estimands.intervals import INTERVAL_COLUMNS, OLS_COLUMNS, check_prob, tails
 from bayesrct.models.specification import trial_of
 from bayesrct.posterior.fit import Fit
@@ -135,6 +135,6 @@ def _describe(fit: Fit, row: Row, prob: float) -> list[float]:
     if draws is not None and not np.isnan(draws).all():
         lower, upper = np.quantile(np.sort(draws, axis=None), tails(prob))
         posterior[:] = [draws.mean(), draws.std(ddof=1), lower, upper]
-        r_hat, ess = diagnose(draws, fit.tree)
+        r_hat, ess = diagnose(draws, quadrature_nodes(fit.tree))
     ols = np.full(len(OLS_COLUMNS), np.nan) if row.ols is None else row.ols
     return [*posterior, *ols, r_hat, np.round(ess)]

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import bayesrct as rct
-from bayesrct.engines.choice import engine_named
+from bayesrct.engines.choice import _ENGINES
 from bayesrct.engines.draws import ENGINES
 from bayesrct.posterior.sampling import is_quick_to_refit
 from tests.trials import linked_trial
@@ -15,7 +15,7 @@ SAVED = Path(__file__).resolve().parents[1] / "saved"
 
 @pytest.mark.parametrize("name", ENGINES[1:])
 def test_every_name_that_a_user_may_give_is_an_engine(name):
-    assert engine_named(name).name == name
+    assert name in _ENGINES
 
 
 def test_a_default_fit_is_quick_to_refit_and_a_model_as_written_with_a_link_is_not():

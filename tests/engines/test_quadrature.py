@@ -108,7 +108,7 @@ def test_quadrature_and_pymc_draw_from_one_posterior_of_the_design_model():
     fast, general = (
         run_design_model(small, Settings(1, chains=2, engine=name)) for name in ("auto", "bambi")
     )
-    assert (fast[1].name, general[1].name) == ("quadrature", "bambi")
+    assert (fast.engine, general.engine) == ("quadrature", "bambi")
 
     def columns(draws):
         parts = [
@@ -121,7 +121,7 @@ def test_quadrature_and_pymc_draw_from_one_posterior_of_the_design_model():
             np.concatenate([part.reshape(2, 1000, -1) for part in parts], axis=-1), -1, 0
         )
 
-    for ours, theirs in zip(columns(fast[0]), columns(general[0]), strict=True):
+    for ours, theirs in zip(columns(fast), columns(general), strict=True):
         assert_quantiles(ours, np.quantile(theirs, LEVELS), effective=400)
 
 
