@@ -103,7 +103,7 @@ def estimate(sample: Sample, outcomes: np.ndarray, *, loading: np.ndarray | floa
             * np.average(sample.x[rows], axis=0, weights=sample.mass[rows])
             @ slopes
         )
-        scores, df = _errors(design, own, outcomes[rows], spread[rows])
+        scores, df = error_scores(design, own, outcomes[rows], spread[rows])
         sites.append((value, scores * np.sqrt(analysis.overfit if borrows else 1.0), df, mass))
         influence[rows] = own
     values, by_site, dfs, masses = zip(*sites, strict=True)
@@ -116,7 +116,7 @@ def estimate(sample: Sample, outcomes: np.ndarray, *, loading: np.ndarray | floa
     )
 
 
-def _errors(
+def error_scores(
     design: DesignRegression, influence: np.ndarray, outcomes: np.ndarray, spread: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """One site's CR2 scores, and each estimand's degrees of freedom.

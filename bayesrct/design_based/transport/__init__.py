@@ -1,0 +1,1 @@
+"""What the randomisation says of the average effect in another population."""
