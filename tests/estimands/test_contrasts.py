@@ -178,3 +178,12 @@ def test_each_of_56_arms_has_the_error_and_degrees_of_freedom_of_its_own_compari
     # Satterthwaite's formula, with equal variances.
     squares = 1 / (size**2 * (size - 1)) + 1 / (control_size**2 * (control_size - 1))
     assert found.df[1:] == pytest.approx((1 / size + 1 / control_size) ** 2 / squares)
+
+
+def test_take_up_may_be_named_by_its_factor():
+    data = crossed().assign(attended=lambda data: data.training * (data.index % 3 > 0))
+    by_column, by_factor = (
+        rct.fit("y ~ cash * training", data, takeup=takeup, **FACTORS).rct.complier_effect()
+        for takeup in ("attended", {"training": "attended"})
+    )
+    np.testing.assert_array_equal(by_factor, by_column)

@@ -101,6 +101,6 @@ def _with_crossed_arms(layout: TrialLayout) -> TrialLayout:
         layout,
         formula=factorial.in_formula(layout.formula, name),
         frame=with_arms(frame, arms),
-        options=replace(layout.options, treatment=name),
+        options=replace(layout.options, treatment=name, takeup=layout.options.takeup_column),
         factorial=factorial,
     )
