@@ -76,7 +76,7 @@ def _method(function: Any) -> Any:
 
     @functools.wraps(function)
     def method(self: "RCTAccessor", *args: Any, **kwargs: Any) -> Any:
-        return function.question.ask(self._tree, *args, **kwargs)
+        return function.ask(self._tree, *args, **kwargs)
 
     signature = inspect.signature(function)
     fit, *others = signature.parameters.values()

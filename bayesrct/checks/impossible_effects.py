@@ -6,7 +6,6 @@ import numpy as np
 import xarray as xr
 
 from bayesrct.core.notes import Note, note
-from bayesrct.models.bayesian_model import USERS_RULE
 from bayesrct.models.priors import links
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
@@ -45,7 +44,7 @@ def impossible_mass(fit: Fit) -> xr.DataArray:
 def impossible_effect_notes(fit: Fit) -> Iterator[Note]:
     """A note for each prior of the user's of which a visible share was cut off."""
     for key in links.chance_keys(fit.spec):
-        if fit.model.priors[key].rule != USERS_RULE:
+        if not fit.model.is_given(key):
             continue
         mass = links.impossible_mass(fit.model.prior(key))
         if mass >= _NOTABLE_MASS:

@@ -75,8 +75,8 @@ class Draws:
     `group_effects` (groups, columns) and `correlations` (columns, columns) follow `spec.groups`;
     the first is None for a term too large to keep, and the second for one without blocks.
     `effect_likelihood` is the mean and SD of the one effect's Gaussian likelihood given that draw's
-    sampled parameters. `engine` names the one that drew them. `nonzero`, `negative` and `loss` are a
-    hurdle's further parts.
+    sampled parameters. `engine` names the one that drew them. `nonzero`, `negative` and `loss` are
+    a hurdle's further parts.
     """
 
     coefficients: np.ndarray

@@ -292,6 +292,12 @@ class Specification(ABC):
         return [self.columns[at].name for at in self.effects]
 
     @property
+    def has_moderators(self) -> bool:
+        """Whether the formula lets the effect depend on a covariate, in all sites or in each."""
+        varying = () if self.site_term is None else self.site_term.columns
+        return any(column.role == "moderator" for column in (*self.columns, *varying))
+
+    @property
     def site_term(self) -> GroupTerm | None:
         """The group term with a treatment slope."""
         return next((term for term in self.groups if term.role == "site"), None)

@@ -22,8 +22,8 @@ from bayesrct.models.specification import (
     Specification,
     TrialSpecification,
 )
-from bayesrct.posterior.labels import in_fit_order
-from bayesrct.posterior.record import read_model, read_settings
+from bayesrct.posterior.labels import in_fit_order, with_draws_aligned
+from bayesrct.posterior.record import GROUP, read_model, read_settings
 from bayesrct.posterior.tree import read_draws
 
 
@@ -74,7 +74,14 @@ class Fit:
 
         One that lacks some sites or arms is refused.
         """
-        return cls(in_fit_order(tree))
+        fit = cls(with_draws_aligned(tree))
+        if GROUP not in fit.tree.children:
+            raise NotApplicableError(
+                "This tree has only a fit's posterior, as arviz.thin leaves it, and the question "
+                "needs its data too. Thin the whole fit, as in fit.isel(draw=slice(None, None, 5))."
+            )
+        fit.tree = in_fit_order(fit.tree, fit.spec)
+        return fit
 
     @cached_property
     def model(self) -> BayesianModel:

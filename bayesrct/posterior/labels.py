@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesrct.core.errors import NotApplicableError, listing
-from bayesrct.posterior.record import GROUP, read_model
+from bayesrct.models.specification import Specification
 from bayesrct.posterior.tree import SAMPLE, parameter_labels
 
 
@@ -33,17 +33,11 @@ def with_draws_aligned(tree: xr.DataTree) -> xr.DataTree:
     return _with_groups(tree, drawn, groups)
 
 
-def in_fit_order(tree: xr.DataTree) -> xr.DataTree:
+def in_fit_order(tree: xr.DataTree, spec: Specification) -> xr.DataTree:
     """The same, with its sites, arms and parameters whole and in the order of the
     model's arrays.
     """
-    tree = with_draws_aligned(tree)
-    if GROUP not in tree.children:
-        raise NotApplicableError(
-            "This tree has only a fit's posterior, as arviz.thin leaves it, and the question "
-            "needs its data too. Thin the whole fit, as in fit.isel(draw=slice(None, None, 5))."
-        )
-    labels = parameter_labels(read_model(tree).spec)
+    labels = parameter_labels(spec)
     drawn = _groups_of_draws(tree)
     groups = dict(drawn)
     for name in groups:

@@ -6,7 +6,6 @@ slow libraries inside the functions that use them.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
@@ -33,24 +32,6 @@ class Needs(Enum):
     WHOLE_FIT = auto()
 
 
-@dataclass(frozen=True)
-class Question:
-    """A function whose first argument is a `Fit`, and what it needs of that fit."""
-
-    function: Callable[..., Any]
-    needs: Needs
-    keeps_order: bool
-
-    def ask(self, tree: xr.DataTree, /, *args: Any, **kwargs: Any) -> Any:
-        """The answer for a user's tree, with sites and arms in the order that they have there."""
-        if self.needs is Needs.DRAWS:
-            return self.function(Fit(with_draws_aligned(tree)), *args, **kwargs)
-        answer = self.function(Fit.whole(tree), *args, **kwargs)
-        if isinstance(answer, xr.DataTree):
-            return within_panels(answer)
-        return answer if self.keeps_order else in_order_of(answer, tree)
-
-
 def question[F: Callable[..., Any]](needs: Needs, *, keeps_order: bool = False) -> Callable[[F], F]:
     """Make `def name(fit: Fit, ...)` the method `fit.rct.name(...)`. It stays a plain function for
     other code to call.
@@ -60,9 +41,16 @@ def question[F: Callable[..., Any]](needs: Needs, *, keeps_order: bool = False) 
     """
 
     def mark(function: F) -> F:
-        vars(function)["question"] = Question(
-            function=function, needs=needs, keeps_order=keeps_order
-        )
+        def ask(tree: xr.DataTree, /, *args: Any, **kwargs: Any) -> Any:
+            """The answer for a user's tree, with sites and arms in the order they have there."""
+            if needs is Needs.DRAWS:
+                return function(Fit(with_draws_aligned(tree)), *args, **kwargs)
+            answer = function(Fit.whole(tree), *args, **kwargs)
+            if isinstance(answer, xr.DataTree):
+                return within_panels(answer)
+            return answer if keeps_order else in_order_of(answer, tree)
+
+        vars(function)["ask"] = ask
         return function
 
     return mark

@@ -7,7 +7,9 @@ import numpy as np
 
 from bayesrct.core.errors import listing
 from bayesrct.core.notes import Note, note
+from bayesrct.data.factorial import Factorial
 from bayesrct.data.trial import Trial
+from bayesrct.data.waves import Waves
 from bayesrct.design_based.analysis.as_written import written_contrasts
 from bayesrct.design_based.analysis.benchmark import contrast_estimates
 from bayesrct.design_based.attrition.losses import differences_in_loss, shares_lost
@@ -15,7 +17,7 @@ from bayesrct.design_based.estimates import Estimates
 from bayesrct.estimands.contrasts import factor_effects
 from bayesrct.estimands.intervals import estimate_columns
 from bayesrct.estimands.over_time import carry_over
-from bayesrct.models.specification import DesignSpecification, Takeup, trial_of
+from bayesrct.models.specification import DesignSpecification
 from bayesrct.posterior.fit import Fit
 from bayesrct.report.rows import Row, rows_of
 
@@ -29,10 +31,7 @@ _OF_SITES = {
 
 def takeup_rows(fit: Fit, prob: float) -> Iterator[Row]:
     """Take-up and the compliers' effect, beside the first stage and two-stage least squares."""
-    spec = fit.spec
-    if not isinstance(spec, DesignSpecification) or spec.takeup is None:
-        return
-    ols = estimate_columns(_two_stage(spec.takeup, spec.trial), prob)
+    ols = estimate_columns(_two_stage(fit.spec.as_design()), prob)
     for at, (variable, name) in enumerate(
         {"takeup": "take-up", "complier_effect": "complier effect"}.items()
     ):
@@ -45,23 +44,20 @@ def takeup_rows(fit: Fit, prob: float) -> Iterator[Row]:
             yield from rows_of(name, fit.posterior[variable])
 
 
-def _two_stage(takeup: Takeup, trial: Trial) -> Estimates:
+def _two_stage(spec: DesignSpecification) -> Estimates:
     """Of the arms that offer the treatment."""
-    return takeup.two_stage.take(np.array(list(trial.offers)) - 1)
+    return spec.require_takeup().two_stage.take(np.array(list(spec.trial.offers)) - 1)
 
 
-def factor_rows(fit: Fit, prob: float) -> Iterator[Row]:
+def factor_rows(fit: Fit, factorial: Factorial, prob: float) -> Iterator[Row]:
     """A factorial's main effects and interactions."""
-    trial = trial_of(fit.spec)
-    if trial is None or trial.factorial is None:
-        return
-    contrasts = trial.factorial.contrasts()
+    contrasts = factorial.contrasts()
     estimate = (
         contrast_estimates if isinstance(fit.spec, DesignSpecification) else written_contrasts
     )
     ols = estimate_columns(estimate(fit.spec.sample, contrasts.to_numpy()), prob)
     draws = factor_effects(fit)
-    main_effects = sum(len(factor) - 1 for factor in trial.factorial.factors)
+    main_effects = sum(len(factor) - 1 for factor in factorial.factors)
     for at, name in enumerate(contrasts.index):
         kind = "main effect" if at < main_effects else "interaction"
         yield Row(name=f"{kind}[{name}]", draws=draws.isel(factor=at).to_numpy(), ols=ols[:, at])
@@ -74,29 +70,19 @@ def units_note(trial: Trial) -> Note:
     )
 
 
-def takeup_notes(fit: Fit) -> Iterator[Note]:
+def takeup_notes(spec: DesignSpecification, received: np.ndarray) -> Iterator[Note]:
     """What the compliers' effect rests on."""
-    spec = fit.spec
-    if (
-        not isinstance(spec, DesignSpecification)
-        or spec.takeup is None
-        or spec.trial.takeup is None
-    ):
-        return
-    unknown = spec.trial.count_units(spec.trial.kept & np.isnan(spec.trial.takeup))
+    unknown = spec.trial.count_units(spec.trial.kept & np.isnan(received))
     factor = None if spec.trial.factorial is None else spec.trial.factorial.offered
-    yield complier_assumptions(column=spec.takeup.column, unknown=unknown, factor=factor)
-    first_stage = _two_stage(spec.takeup, spec.trial)
+    yield complier_assumptions(column=spec.require_takeup().column, unknown=unknown, factor=factor)
+    first_stage = _two_stage(spec)
     f_statistic = np.min((first_stage.value[:, 0] / np.maximum(first_stage.se[:, 0], 1e-12)) ** 2)
     if f_statistic < _WEAK_F:
         yield weak_takeup(f_statistic=float(f_statistic))
 
 
-def attrition_notes(fit: Fit, prob: float) -> Iterator[Note]:
+def attrition_notes(trial: Trial, prob: float) -> Iterator[Note]:
     """The shares lost, whenever any unit is."""
-    trial = trial_of(fit.spec)
-    if trial is None:
-        return
     if trial.sequences is not None:
         if trial.lost.any():
             yield missing_over_time(rows=int(trial.lost.sum()))
@@ -132,11 +118,9 @@ def _in_rows(trial: Trial, rows: np.ndarray) -> Trial:
     return replace(trial, arms=arms, kept=trial.kept & rows, waves=None)
 
 
-def wave_notes(fit: Fit, prob: float) -> Iterator[Note]:
+def wave_notes(fit: Fit, waves: Waves, prob: float) -> Iterator[Note]:
     """Which waves count, and for whom."""
-    trial = trial_of(fit.spec)
-    if trial is None or trial.waves is None:
-        return
+    trial = fit.spec.as_trial().trial
     if trial.sequences is not None:
         if not trial.sequences.is_rollout:
             found = (
@@ -151,7 +135,7 @@ def wave_notes(fit: Fit, prob: float) -> Iterator[Note]:
         return
     if any(note.kind == "at_endpoint" for note in fit.spec.notes):
         return
-    waves = trial.waves.take(trial.kept)
+    waves = waves.take(trial.kept)
     followed = None if waves.unit is None else len(waves.unit)
     has_missed_waves = followed is not None and len(fit.spec.y) < followed * len(waves.wave)
     yield outcomes_by_wave(

@@ -23,13 +23,10 @@ FALSE_ALARMS = 0.001
 NOTABLE_WIDENING = 1.05
 
 
-def design_notes(fit: Fit) -> Iterator[Note]:
+def design_notes(fit: Fit, spec: DesignSpecification) -> Iterator[Note]:
     """One line on the design's adjustments, and any on units and priors that the
     effects make no use of.
     """
-    spec = fit.spec
-    if not isinstance(spec, DesignSpecification):
-        return
     blocks = Blocks.of(spec.sample.assignment)
     has_sites = spec.site_term is not None
     has_waves = spec.trial.waves is not None
@@ -57,11 +54,8 @@ def design_notes(fit: Fit) -> Iterator[Note]:
         yield priors_on_rows_only(keys=unused, has_written_fit=has_written_fit)
 
 
-def imbalance_notes(fit: Fit) -> Iterator[Note]:
+def imbalance_notes(spec: TrialSpecification) -> Iterator[Note]:
     """Name the covariates that differ between the arms far more than the randomisation allows."""
-    spec = fit.spec
-    if not isinstance(spec, TrialSpecification):
-        return
     positions = [
         at for at, column in enumerate(spec.columns) if column.covariate and column.arm <= 1
     ]

@@ -344,7 +344,7 @@ def _notes_of_fits(fits: list[list[Fit]], shown: list[str]) -> list[Note]:
     for name, by_prior in zip(shown, fits, strict=True):
         fit = by_prior[0]
         failure = next(filter(None, (convergence_failure(one.tree) for one in by_prior)), None)
-        remarks = [failure, *imbalance_notes(fit)]
+        remarks = [failure, *imbalance_notes(fit.spec.as_trial())]
         for note in fit.spec.notes:
             if note.kind == "winsorised_outcome":
                 cuts.append((name, note.facts["lower"], note.facts["upper"]))

@@ -14,7 +14,7 @@ from bayesrct.core.notes import Note, note
 from bayesrct.data.column import Column
 from bayesrct.data.frame import Grouping, read_labels
 from bayesrct.estimands.subgroups.means import moderating_categories, subgroup_means, subgroup_ols
-from bayesrct.models.specification import ReviewSpecification, Specification
+from bayesrct.models.specification import Specification
 from bayesrct.posterior.fit import Fit
 from bayesrct.report.rows import Row
 
@@ -60,8 +60,6 @@ def level_notes(fit: Fit) -> Iterator[Note]:
 
 
 def _moderators(spec: Specification) -> list[_Moderator]:
-    if isinstance(spec, ReviewSpecification):
-        return []
     categories = moderating_categories(spec)
     in_ridge = {
         column.covariate for column in spec.columns if column.role == "moderator" and column.ridge

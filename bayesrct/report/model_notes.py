@@ -8,37 +8,32 @@ from bayesrct.core.errors import listing
 from bayesrct.core.notes import Note, note
 from bayesrct.engines.convergence import quadrature_nodes
 from bayesrct.families.base import Fitted, Observed
-from bayesrct.models.specification import DesignSpecification, TrialSpecification
+from bayesrct.models.specification import DesignSpecification
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.rows import FittedRows
 from bayesrct.posterior.tree import DESIGN_GROUP
-from bayesrct.report.as_run import units_note
 
 _FEW_SITES = 3
 
 
-def model_notes(fit: Fit, prob: float) -> Iterator[Note]:
-    """What was fitted, and to how many units."""
+def model_notes(fit: Fit, prob: float) -> list[Note]:
+    """What was fitted, and what stands beside it."""
     spec = fit.spec
-    yield model_fitted(
-        formula=spec.formula, family=spec.family, engine=fit.tree.attrs["engine"], prob=prob
-    )
-    yield ols_method(method=spec.ols.method)
-    if isinstance(spec, TrialSpecification):
-        yield units_note(spec.trial)
+    engine = fit.tree.attrs["engine"]
+    return [
+        model_fitted(formula=spec.formula, family=spec.family, engine=engine, prob=prob),
+        ols_method(method=spec.ols.method),
+    ]
 
 
 def site_notes(fit: Fit) -> Iterator[Note]:
     """The prior on the sites' differences, and the sites that say little of them."""
-    spec = fit.spec
-    term = spec.site_term
-    if term is None or spec.sites is None:
-        return
+    term, sites = fit.spec.require_sites()
     keys = [sd.keys[0] for column, sd in zip(term.columns, term.sd, strict=True) if column.arm]
     priors = {key: str(fit.model.prior(key)) for key in keys}
     yield site_priors(sites=len(term.group), priors=priors)
-    lacks_estimate = np.isnan(spec.sites.own.value[:, 1:]).any(axis=1)
-    if np.isfinite(spec.sites.own.value[:, 1:]).sum(axis=0).min() <= _FEW_SITES:
+    lacks_estimate = np.isnan(sites.own.value[:, 1:]).any(axis=1)
+    if np.isfinite(sites.own.value[:, 1:]).sum(axis=0).min() <= _FEW_SITES:
         yield few_sites()
     if lacks_estimate.any():
         yield sites_without_estimate(sites=term.group.labels[lacks_estimate].tolist())
@@ -46,11 +41,8 @@ def site_notes(fit: Fit) -> Iterator[Note]:
 
 def scale_notes(fit: Fit) -> Iterator[Note]:
     """Which rows are on the scale of a link."""
-    if not fit.family.is_linear:
-        is_on_link = (
-            not isinstance(fit.spec, DesignSpecification) or DESIGN_GROUP in fit.tree.children
-        )
-        yield (link_scale if is_on_link else slopes_in_outcome_units)(scale=fit.family.scale)
+    is_on_link = not isinstance(fit.spec, DesignSpecification) or DESIGN_GROUP in fit.tree.children
+    yield (link_scale if is_on_link else slopes_in_outcome_units)(scale=fit.family.scale)
     if fit.spec.recorded is not None:
         (ratio,) = fit.family.ratios.values()
         yield marginal_ratio(ratio=ratio)

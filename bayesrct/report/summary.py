@@ -3,6 +3,8 @@
 To add to it, write a source of rows or notes, and list it below.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
@@ -12,7 +14,12 @@ from bayesrct.core.notes import Note
 from bayesrct.core.table import Table
 from bayesrct.engines.convergence import convergence_failure, diagnose, quadrature_nodes
 from bayesrct.estimands.intervals import INTERVAL_COLUMNS, OLS_COLUMNS, check_prob, tails
-from bayesrct.models.specification import trial_of
+from bayesrct.models.specification import (
+    DesignSpecification,
+    TrialSpecification,
+    takeup_of,
+    trial_of,
+)
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
 from bayesrct.report.as_run import (
@@ -20,6 +27,7 @@ from bayesrct.report.as_run import (
     factor_rows,
     takeup_notes,
     takeup_rows,
+    units_note,
     wave_notes,
 )
 from bayesrct.report.design_notes import design_notes, imbalance_notes
@@ -44,38 +52,61 @@ from bayesrct.report.rows import (
 _COLUMNS = [*INTERVAL_COLUMNS, *OLS_COLUMNS, "r_hat", "ess_bulk"]
 
 
-def _rows(fit: Fit, prob: float) -> list[Row]:
-    return [
-        *effect_rows(fit, prob),
-        *takeup_rows(fit, prob),
-        *factor_rows(fit, prob),
-        *review_rows(fit, prob),
-        *level_rows(fit, prob),
-        *mean_and_site_rows(fit, prob),
-        *ratio_rows(fit),
-        *margin_rows(fit),
-        *parameter_rows(fit),
-    ]
+def _rows(fit: Fit, prob: float) -> Iterator[Row]:
+    yield from effect_rows(fit, prob)
+    if isinstance(fit.spec, TrialSpecification):
+        yield from _rows_of_trial(fit, fit.spec, prob)
+    else:
+        yield from review_rows(fit, prob)
+    yield from mean_and_site_rows(fit, prob)
+    if not fit.family.is_linear:
+        yield from ratio_rows(fit)
+        yield from margin_rows(fit)
+    yield from parameter_rows(fit)
+
+
+def _rows_of_trial(fit: Fit, spec: TrialSpecification, prob: float) -> Iterator[Row]:
+    if takeup_of(spec) is not None:
+        yield from takeup_rows(fit, prob)
+    if spec.trial.factorial is not None:
+        yield from factor_rows(fit, spec.trial.factorial, prob)
+    if spec.has_moderators:
+        yield from level_rows(fit, prob)
 
 
 def summary_notes(fit: Fit, prob: float) -> list[Note]:
     """What a fit says of itself, but for a failure to converge."""
-    return [
-        *model_notes(fit, prob),
-        *attrition_notes(fit, prob),
-        *wave_notes(fit, prob),
-        *takeup_notes(fit),
-        *design_notes(fit),
-        *level_notes(fit),
-        *imbalance_notes(fit),
-        *fit.spec.notes,
-        *site_notes(fit),
-        *scale_notes(fit),
-        *impossible_effect_notes(fit),
-        *family_notes(fit),
-        *conflict_notes(fit),
-        *sampling_notes(fit),
-    ]
+    spec = fit.spec
+    notes = model_notes(fit, prob)
+    if isinstance(spec, TrialSpecification):
+        notes += _notes_of_trial(fit, spec, prob)
+    notes += spec.notes
+    if spec.sites is not None:
+        notes += site_notes(fit)
+    if not fit.family.is_linear:
+        notes += scale_notes(fit)
+        notes += impossible_effect_notes(fit)
+        notes += family_notes(fit)
+    if any(map(fit.model.is_given, fit.model.priors)):
+        notes += conflict_notes(fit)
+    notes += sampling_notes(fit)
+    return notes
+
+
+def _notes_of_trial(fit: Fit, spec: TrialSpecification, prob: float) -> Iterator[Note]:
+    trial = spec.trial
+    yield units_note(trial)
+    if not trial.as_observed().kept.all():
+        yield from attrition_notes(trial, prob)
+    if trial.waves is not None:
+        yield from wave_notes(fit, trial.waves, prob)
+    if isinstance(spec, DesignSpecification):
+        if trial.takeup is not None:
+            yield from takeup_notes(spec, trial.takeup)
+        yield from design_notes(fit, spec)
+    if spec.has_moderators:
+        yield from level_notes(fit)
+    yield from imbalance_notes(spec)
 
 
 @question(Needs.WHOLE_FIT)

@@ -99,7 +99,8 @@ def _specify(
         z=np.empty((len(x), 0)) if by_site is None else by_site.z,
     )
 
-    sample = with_adjusted_earlier_outcomes(sample)
+    if trial.sequences is not None:
+        sample = with_adjusted_earlier_outcomes(sample)
 
     # Ratings and survival times first need a number for each unit, to be averaged.
     recorded = None

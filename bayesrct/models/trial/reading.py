@@ -58,11 +58,12 @@ def read_design(
         refuse_undeclared_time(
             frame, trial.arms, named, (*formula.outcome.columns, *crossed), blocks
         )
-    size, cell_sd = read_cells(frame, trial.outcome, options.n, options.sd, options.family)
-    if trial.trials is not None:
+    if options.n is not None or options.sd is not None:
+        trial = trial.as_cells(
+            *read_cells(frame, trial.outcome, options.n, options.sd, options.family)
+        )
+    elif trial.trials is not None:
         trial = trials_as_cells(trial, trial.trials)
-    elif has_cells:
-        trial = trial.as_cells(size, cell_sd)
     trial = replace(trial, sequences=sequences)
     trial, factors = read_factors(formula, frame, trial, options.cluster, options.strata)
 
@@ -71,7 +72,7 @@ def read_design(
         _refuse_takeup_in_formula(formula, takeup.strip() if isinstance(takeup, str) else "")
         trial = replace(trial, takeup=read_takeup(frame, takeup, trial))
     if trial.trials is not None and options.follows_design:
-        require_totals(formula, frame, trial, factors)
+        require_totals(formula, frame, trial, trial.trials, factors)
     if trial.lost.any():
         trial = replace(trial, covariates=_covariates_of_all(formula, frame, trial.arms.name))
     notes = design_notes(trial, factors, has_declared_strata=options.strata is not None)

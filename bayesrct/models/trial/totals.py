@@ -13,16 +13,19 @@ from bayesrct.models.trial.roles import GroupingFactor
 
 
 def require_totals(
-    formula: Formula, frame: pd.DataFrame, trial: Trial, factors: list[GroupingFactor]
+    formula: Formula,
+    frame: pd.DataFrame,
+    trial: Trial,
+    trials: np.ndarray,
+    factors: list[GroupingFactor],
 ) -> None:
     """Refuse binomial rows that are in no cluster, unless they are each arm's totals in the cells
     of a table.
 
     The cells are the design's groups, or those crossed with the formula's covariates.
     """
-    assert trial.trials is not None
     rows = trial.kept if trial.cluster is None else trial.kept & (trial.cluster.codes < 0)
-    if (trial.trials[rows] <= 1).all():
+    if (trials[rows] <= 1).all():
         return
     groups = [
         group.codes
