@@ -239,7 +239,7 @@ class Mixture:
         >>> rct.ElicitedPrior(w=1, mu=1, sigma=3).noisy(4)
         Normal(mu=1, sigma=5)
         """
-        sigma, alpha = self._widened(noise)
+        sigma, alpha = _widened(self.sigma, self.alpha, noise)
         return Mixture(w=self.w, mu=self.mu, sigma=sigma, alpha=alpha)
 
     def noisy_logpdf(self, x: np.ndarray, noise: np.ndarray) -> np.ndarray:
@@ -257,15 +257,7 @@ class Mixture:
         ... ).round(2)
         array([-2.02, -2.53])
         """
-        return np.logaddexp.reduce(noisy_log_terms(self, x, noise), axis=-1)
-
-    def _widened(self, noise: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each component's scale and skew once noise is added, which makes a
-        skew-normal wider and less skewed.
-        """
-        sigma = np.hypot(self.sigma, noise)
-        alpha = self.alpha * self.sigma / np.hypot(self.sigma, noise * np.hypot(1, self.alpha))
-        return sigma, alpha
+        return np.logaddexp.reduce(noisy_log_terms(self, x, noise), axis=0)
 
     def _mean_shift(self) -> np.ndarray:
         """How far each component's mean lies above its location."""
@@ -278,12 +270,21 @@ class Mixture:
         return np.clip(z, -1e150, 1e150)
 
 
+def _widened(
+    sigma: np.ndarray, alpha: np.ndarray, noise: float | np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A skew-normal's scale and skew once noise is added, which makes it wider and less skewed."""
+    ratio = (noise / sigma) ** 2
+    return sigma * np.sqrt(1 + ratio), alpha / np.sqrt(1 + ratio * (1 + alpha**2))
+
+
 def noisy_log_terms(prior: Mixture, x: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """The log of each component's part, along a last axis, in the density of a draw
-    plus normal noise.
+    """The log of each component's part, as (component, x), in the density of a draw plus normal
+    noise.
     """
-    sigma, alpha = prior._widened(noise[:, None])
-    return _log_terms((x[:, None] - prior.mu) / sigma, height=prior.w / sigma, alpha=alpha)
+    w, mu, sigma, alpha = np.array([prior.w, prior.mu, prior.sigma, prior.alpha])[..., None]
+    sigma, alpha = _widened(sigma, alpha, noise)
+    return _log_terms((x - mu) / sigma, height=w / sigma, alpha=alpha)
 
 
 def _log_terms(z: np.ndarray, height: np.ndarray, alpha: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ that follow it. That is exact for one such coefficient. With more, each node hol
 the first, and its weight makes up for the normals.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,7 @@ from scipy import linalg
 from bayesrct.distributions.density import as_mixture, fixed_value
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.distributions.mixture import Mixture
-from bayesrct.engines.quadrature.mixtures import draw_updated
+from bayesrct.engines.quadrature.mixtures import Updated
 from bayesrct.engines.quadrature.parameters import Linear, Values
 from bayesrct.engines.quadrature.rows import Likelihood
 from bayesrct.models.normal_model import NormalModel
@@ -83,7 +84,8 @@ class Coefficients:
         nodes, count = len(values.log_prior), len(self.prior_sd)
         sd = np.tile(self.prior_sd, (nodes, 1))
         for at, keys in self._ridges.items():
-            sd[:, at] = np.prod([values.scales[key] for key in keys], axis=0).clip(min=_LEAST_SD)
+            sd[:, at] = math.prod(values.scales[key] for key in keys)
+        sd = np.maximum(sd, _LEAST_SD)
 
         known = np.column_stack(
             [self.origin[self._order[count:]] - values.coefficients, np.ones(nodes)]
@@ -139,14 +141,16 @@ class GivenScales:
         """
         own = self.coefficients
         log_weight = np.zeros(len(self.root))
-        held = np.empty((len(self.root), 0))
-        for at, mixture in reversed(list(enumerate(own.mixtures, start=own.first_mixture))):
-            estimate, se = self._likelihood(at, held)
-            sd = np.hypot(own.prior_sd[at], se)
-            under_normal = -np.log(sd) - ((estimate - own.prior_mean[at]) / sd) ** 2 / 2
-            log_weight += mixture.noisy_logpdf(estimate, se) - under_normal
-            if at > own.first_mixture:
-                held = np.column_stack([draw_updated(mixture, estimate, se, rng), held])
+        held = np.empty((len(self.root), own.held))
+        for place, mixture in reversed(list(enumerate(own.mixtures))):
+            at = own.first_mixture + place
+            estimate, se = self._likelihood(at, held[:, place:])
+            variance = own.prior_sd[at] ** 2 + se**2
+            under_normal = -(np.log(variance) + (estimate - own.prior_mean[at]) ** 2 / variance) / 2
+            updated = Updated(mixture, estimate, se)
+            log_weight += updated.log_evidence - under_normal
+            if place:
+                held[:, place - 1] = updated.draw(rng)
         return log_weight, held
 
     def draw(
@@ -159,8 +163,8 @@ class GivenScales:
         normal = own.first_mixture
         drawn = np.empty((len(node), len(own.prior_sd)))
         if own.mixtures:
-            estimate, se = self._likelihood(normal, held)
-            drawn[:, normal] = draw_updated(own.mixtures[0], estimate[node], se[node], rng)
+            updated = Updated(own.mixtures[0], *self._likelihood(normal, held))
+            drawn[:, normal] = updated.draw(rng, node)
             drawn[:, normal + 1 :] = held[node]
 
         target = self.solved[node, :normal] + rng.standard_normal((len(node), normal))

@@ -64,7 +64,7 @@ def _nodes_wanted(posterior: "_Posterior", draws: int) -> int:
         return wanted
     if not model.student:
         return 1
-    return int(wanted * np.clip(20 / min(errors.df for errors in model.student), 1 / 8, 1))
+    return int(wanted * np.clip(20 / min(errors.df for errors in model.student), 1 / 16, 1))
 
 
 class _Posterior:

@@ -6,28 +6,35 @@ from scipy import special
 from bayesrct.distributions.mixture import Mixture, noisy_log_terms
 
 
-def draw_updated(
-    prior: Mixture, estimate: np.ndarray, se: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """A draw from the posterior for each estimate.
+class Updated:
+    """A prior's posterior given each `estimate`, whose log density was `log_evidence`."""
 
-    A skew-normal is a normal plus a multiple of a half-normal (Azzalini 1985). So this draws the
-    component, then its half-normal, and then the normal.
-    """
-    by_component = noisy_log_terms(prior, estimate, se)
-    below = special.softmax(by_component, axis=1).cumsum(axis=1)[:, :-1]
-    component = (below < rng.random((len(estimate), 1))).sum(axis=1)
-    mu, sigma, alpha = prior.mu[component], prior.sigma[component], prior.alpha[component]
-    normal_sd = sigma / np.hypot(1, alpha)
-    skew = alpha * normal_sd
+    def __init__(self, prior: Mixture, estimate: np.ndarray, se: np.ndarray) -> None:
+        self._prior, self._estimate, self._se = prior, estimate, se
+        terms = noisy_log_terms(prior, estimate, se)
+        highest = terms.max(axis=0)
+        self._below = np.exp(terms - highest).cumsum(axis=0)
+        self.log_evidence = highest + np.log(self._below[-1])
 
-    variance = sigma**2 + se**2
-    centre = skew * (estimate - mu) / variance
-    spread = np.sqrt((normal_sd**2 + se**2) / variance)
-    log_above = special.log_ndtr(centre / spread) - rng.standard_exponential(len(estimate))
-    mean = mu + skew * (centre - spread * special.ndtri_exp(log_above))
+    def draw(self, rng: np.random.Generator, at: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """One draw for each estimate, or for those `at` some places.
 
-    trust = normal_sd**2 / (normal_sd**2 + se**2)
-    return (
-        mean + trust * (estimate - mean) + np.sqrt(trust) * se * rng.standard_normal(len(estimate))
-    )
+        A skew-normal is a normal plus a multiple of a half-normal (Azzalini 1985). So this draws the
+        component, then its half-normal, and then the normal.
+        """
+        prior, estimate, se = self._prior, self._estimate[at], self._se[at]
+        below = self._below[:, at]
+        component = (below[:-1] < below[-1] * rng.random(len(estimate))).sum(axis=0)
+        mean = prior.mu[component]
+        normal_sd = (prior.sigma / np.hypot(1, prior.alpha))[component]
+        if prior.alpha.any():
+            skew = prior.alpha[component] * normal_sd
+            variance = prior.sigma[component] ** 2 + se**2
+            centre = skew * (estimate - mean) / variance
+            spread = np.sqrt((normal_sd**2 + se**2) / variance)
+            log_above = special.log_ndtr(centre / spread) - rng.standard_exponential(len(estimate))
+            mean += skew * (centre - spread * special.ndtri_exp(log_above))
+
+        trust = normal_sd**2 / (normal_sd**2 + se**2)
+        noise = np.sqrt(trust) * se * rng.standard_normal(len(estimate))
+        return mean + trust * (estimate - mean) + noise

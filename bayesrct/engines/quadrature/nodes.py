@@ -43,7 +43,7 @@ def find_nodes(
     """
     if wanted == 1:
         return Proposal([Bell(np.zeros(len(widths)), np.diag(widths))]).draw(density, 1, rng)
-    proposal, nodes = _fit_proposal(density, widths, rng)
+    proposal, nodes = _fit_proposal(density, widths, wanted, rng)
     while (missing := wanted - nodes.efficiency * len(nodes.points)) > 0:
         if nodes.efficiency < _LEAST_EFFICIENCY:
             return temper(density, proposal, 2 * wanted, rng)
@@ -53,11 +53,11 @@ def find_nodes(
 
 
 def _fit_proposal(
-    density: Density, widths: np.ndarray, rng: np.random.Generator
+    density: Density, widths: np.ndarray, wanted: int, rng: np.random.Generator
 ) -> tuple[Proposal, Nodes]:
     """A proposal that covers every mode, and its first nodes."""
     count = 160 + 60 * len(widths)
-    fitted = _fit_modes(density, widths, count, rng)
+    fitted = _fit_modes(density, widths, count, wanted, rng)
     if len(fitted) == 1:
         ((bell, nodes),) = fitted
         return Proposal([bell]), nodes
@@ -69,7 +69,7 @@ def _fit_proposal(
 
 
 def _fit_modes(
-    density: Density, widths: np.ndarray, count: int, rng: np.random.Generator
+    density: Density, widths: np.ndarray, count: int, wanted: int, rng: np.random.Generator
 ) -> list[tuple[Bell, Nodes]]:
     """A bell from the first guess, and from each distant peak that is seen from there or from
     another bell.
@@ -88,7 +88,7 @@ def _fit_modes(
         moved = start != 0
         if any((np.abs(start - point) < _APART * widths)[moved].all() for point in visited):
             continue
-        fitted.append(_fit_bell(density, Bell(start, np.diag(widths)), count, rng))
+        fitted.append(_fit_bell(density, Bell(start, np.diag(widths)), count, wanted, rng))
         centre = fitted[-1][0].centre
         visited += [start, centre]
         if (np.abs(centre) > widths).any():
@@ -97,13 +97,16 @@ def _fit_modes(
 
 
 def _fit_bell(
-    density: Density, bell: Bell, count: int, rng: np.random.Generator
+    density: Density, bell: Bell, count: int, wanted: int, rng: np.random.Generator
 ) -> tuple[Bell, Nodes]:
     """Refit a bell to its own weighted nodes until it stops improving.
 
-    Uneven weights are first tempered.
+    Uneven weights are first tempered. A fit takes `count` nodes; a first guess that is good needs
+    only those that are `wanted`.
     """
-    nodes = Proposal([bell]).draw(density, count, rng)
+    nodes = Proposal([bell]).draw(density, min(count, int(wanted / _GOOD_EFFICIENCY)), rng)
+    if len(nodes.points) < count and not nodes.efficiency > _GOOD_EFFICIENCY:
+        nodes = Proposal([bell]).draw(density, count, rng)
     if not np.isfinite(nodes.log_weight).any():
         raise NoShortcutError("the posterior has no density near the estimates")
     for done in range(_MOST_ROUNDS):

@@ -135,9 +135,8 @@ class Parameters:
         """The parameters at each row of `points`."""
         log_prior = np.where((np.abs(points) < _FURTHEST).all(axis=1), 0.0, -np.inf)
         points = points.clip(-_FURTHEST, _FURTHEST)
-        scalars, log_precision, partials = np.hsplit(
-            points, np.cumsum([len(self._scalars), len(self._half_df)])
-        )
+        scalars, rest = points[:, : len(self._scalars)], points[:, len(self._scalars) :]
+        log_precision, partials = rest[:, : len(self._half_df)], rest[:, len(self._half_df) :]
 
         values = np.empty(scalars.shape)
         for at, scalar in enumerate(self._scalars):

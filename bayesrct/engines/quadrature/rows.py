@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesrct.engines.quadrature import stacks
 from bayesrct.engines.quadrature.parameters import Values
-from bayesrct.engines.quadrature.sites import SiteRows
+from bayesrct.engines.quadrature.sites import ReducedRows, SiteRows
 from bayesrct.models.normal_model import NormalModel
 
 
@@ -39,28 +40,35 @@ class Rows:
         columns = table.shape[1]
         self._student_squares = np.reshape(squares, (len(squares), columns**2))
         self._student_rows = np.array([len(errors.rows) for errors in model.student])
-        self._sites = SiteRows.of(model.sites, table, precision[None])
+        self._sites = ReducedRows(model.sites, table, precision)
 
         varying = model.sites.z.shape[1]
         weighted_rows = 0 if model.row_sd is None else len(table)
-        rows_held = 3 * model.sites.count * varying + weighted_rows
-        self.numbers_per_node = 2 * columns**2 + rows_held * (varying + columns)
+        rows_held = model.sites.count * varying + weighted_rows
+        self.numbers_per_node = 2 * columns**2 + rows_held * (2 * varying + columns)
 
     def likelihood(self, values: Values) -> Likelihood:
         """At some nodes."""
         model = self._model
-        sites = self._sites
+        sites = self._sites.as_given
         log_determinant = -np.log(values.error_precision) @ self._student_rows
         if model.row_sd is not None:
-            variance = model.se**2 + values.scales[model.row_sd][:, None] ** 2
-            sites = SiteRows.of(model.sites, self._table, 1 / variance)
-            log_determinant += np.log(variance).sum(axis=1)
+            weights = self._error_shares(values)
+            sites = self._sites.reweighted(weights)
+            log_determinant -= stacks.log_product(weights)
         of_sites, log_determinant_of_sites = sites.integrate(values)
         cross = np.dot(values.error_precision, self._student_squares).reshape(
             -1, *of_sites.shape[1:]
         )
         cross += of_sites
         return Likelihood(cross, log_determinant + log_determinant_of_sites, sites)
+
+    def _error_shares(self, values: Values) -> np.ndarray:
+        """The share of each row's variance that is error and not its own effect, as (node, row)."""
+        assert self._model.row_sd is not None
+        error = self._model.se**2
+        variance = error + values.scales[self._model.row_sd][:, None] ** 2
+        return np.divide(error, variance, out=variance)
 
     def draw_own_effects(
         self,
@@ -78,5 +86,7 @@ class Rows:
             residuals -= of_sites[:, :, at].take(model.sites.site, axis=1) * z
         variance = values.scales[model.row_sd][:, None] ** 2
         kept = variance / (variance + model.se**2)
+        residuals *= kept[node]
         normals = rng.standard_normal(residuals.shape)
-        return kept[node] * residuals + (np.sqrt(kept) * model.se)[node] * normals
+        normals *= (np.sqrt(kept) * model.se)[node]
+        return np.add(residuals, normals, out=residuals)

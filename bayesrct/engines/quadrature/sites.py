@@ -5,10 +5,12 @@ subtracted from anything large, so sites may differ by any multiple of their err
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
+from bayesrct.design_based.groups import sum_by
 from bayesrct.engines.quadrature import stacks
 from bayesrct.engines.quadrature.parameters import Values
 from bayesrct.models.normal_model import SiteEffects
@@ -16,6 +18,64 @@ from bayesrct.models.normal_model import SiteEffects
 # A column of a site with less than this share of its sum of squares left is a combination of the
 # earlier ones.
 _COLLINEAR = 1e-22
+
+
+class ReducedRows:
+    """In each site, the rows of `z` and the table are `basis @ triangle`, plus what is `left`.
+
+    That is by Gram-Schmidt, in all sites at once, on rows times the root of their `precision`.
+    """
+
+    def __init__(self, effects: SiteEffects, table: np.ndarray, precision: np.ndarray) -> None:
+        self._effects = effects
+        site, varying = effects.site, effects.z.shape[1]
+        left = np.hstack([effects.z, table]) * np.sqrt(precision)[:, None]
+        squares = sum_by(site, left[:, :varying] ** 2)
+        self._triangle = np.zeros((varying, left.shape[1], 1, effects.count))
+        for at in range(varying):
+            cross = sum_by(site, left[:, at:], left[:, at])
+            length = np.sqrt(
+                np.where(cross[:, 0] > _COLLINEAR * squares[:, at], cross[:, 0], np.inf)
+            )
+            along = cross / length[:, None]
+            self._triangle[at, at:, 0, : len(along)] = along.T
+            left[:, at] /= length[site]
+            left[:, at + 1 :] -= left[:, [at]] * along[site, 1:]
+        self._basis_and_left = left
+        self._left = np.ascontiguousarray(left[:, varying:].T)
+
+    @cached_property
+    def as_given(self) -> "SiteRows":
+        """At their own precision."""
+        z, table = np.split(self._triangle, [len(self._triangle)], axis=1)
+        return SiteRows(self._effects, z, table, (self._left @ self._left.T)[None])
+
+    def reweighted(self, weights: np.ndarray) -> "SiteRows":
+        """With each precision times its weight, as (node, row)."""
+        varying, columns, _, count = self._triangle.shape
+        within = np.stack([weights @ (one * self._left).T for one in self._left], axis=1)
+        sums = (self._site_products @ weights.T).reshape(varying, columns, count, len(weights))
+        sums = np.ascontiguousarray(sums.swapaxes(2, 3))
+        for at in range(varying):
+            # A column that a site lacks has no basis there.
+            sums[at, at] += self._triangle[at, at] == 0
+        root = stacks.cholesky(sums[:, :varying])
+        of_left = stacks.solve_lower(root, sums[:, varying:])
+        reduced = stacks.product(stacks.transposed(root), self._triangle)
+        reduced[:, varying:] += of_left
+        within -= stacks.total_square(of_left)
+        return SiteRows(self._effects, reduced[:, :varying], reduced[:, varying:], within)
+
+    @cached_property
+    def _site_products(self) -> sparse.csr_array:
+        """Takes the rows' weights to each site's weighted cross-product with its basis."""
+        varying, columns, _, count = self._triangle.shape
+        both = self._basis_and_left
+        products = (both[:, :varying, None] * both[:, None]).reshape(len(both), -1)
+        rows, pairs = np.indices(products.shape)
+        places = pairs * count + self._effects.site[:, None]
+        shape = (varying * columns * count, len(both))
+        return sparse.csr_array((products.ravel(), (places.ravel(), rows.ravel())), shape)
 
 
 @dataclass(frozen=True)
@@ -31,35 +91,6 @@ class SiteRows:
     table: np.ndarray
     within: np.ndarray
 
-    @classmethod
-    def of(cls, effects: SiteEffects, table: np.ndarray, precision: np.ndarray) -> "SiteRows":
-        """By Gram-Schmidt, in all sites at once.
-
-        `precision` is that of each row, as (node, row).
-        """
-        rows, varying = effects.z.shape
-        membership = sparse.csr_array(
-            (np.ones(rows), (effects.site, np.arange(rows))), (effects.count, rows)
-        )
-
-        def site_sums(values: np.ndarray) -> np.ndarray:
-            return (membership @ values.reshape(rows, -1)).reshape(effects.count, *values.shape[1:])
-
-        # As (row, column, node).
-        left = np.hstack([effects.z, table])[..., None] * np.sqrt(precision.T, order="C")[:, None]
-        squares = site_sums(left[:, :varying] ** 2)
-        reduced = np.zeros((varying, left.shape[1], len(precision), effects.count))
-        for at in range(varying):
-            column = left[:, [at]]
-            cross = site_sums(column * left[:, at:])
-            length = np.sqrt(
-                np.where(cross[:, 0] > _COLLINEAR * squares[:, at], cross[:, 0], np.inf)
-            )[:, None]
-            reduced[at, at:] = np.moveaxis(cross / length, 0, -1)
-            left[:, at + 1 :] -= column * (cross[:, 1:] / length**2)[effects.site]
-        residuals = np.ascontiguousarray(left[:, varying:].T)
-        return cls(effects, reduced[:, :varying], reduced[:, varying:], residuals @ residuals.mT)
-
     def integrate(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
         """At each node, the table's cross-product and the log determinant that the
         sites' effects add.
@@ -70,10 +101,9 @@ class SiteRows:
             stacks.product(self.z, self._covariance(values)), stacks.transposed(self.z)
         )
         root = stacks.cholesky_with_identity(covariance)
-        between = stacks.solve_lower(root, self.table).transpose(2, 1, 0, 3)
-        between = between.reshape(*between.shape[:2], -1)
-        log_determinant = 2 * np.log(np.einsum("aa...->a...", root).prod(axis=0)).sum(axis=-1)
-        return self.within + between @ between.mT, log_determinant
+        between = stacks.total_square(stacks.solve_lower(root, self.table))
+        log_determinant = 2 * stacks.log_product(np.einsum("aa...->a...", root).prod(axis=0))
+        return self.within + between, log_determinant
 
     def draw(
         self, values: Values, node: np.ndarray, contrast: np.ndarray, rng: np.random.Generator
@@ -100,7 +130,7 @@ class SiteRows:
         """The stack of covariances of a site's effects."""
         effects = self.effects
         sd = np.array([values.scales[key] for key in effects.sds])
-        correlation_root = np.moveaxis(values.correlation_root, 0, -1)
+        correlation_root = values.correlation_root.transpose(1, 2, 0)
         loading = np.ascontiguousarray(sd[:, None] * correlation_root)[..., None]
         covariance = stacks.product(loading, stacks.transposed(loading))
         if effects.spread is not None:

@@ -17,6 +17,19 @@ def transposed(stack: np.ndarray) -> np.ndarray:
     return stack.swapaxes(0, 1)
 
 
+def total_square(stack: np.ndarray) -> np.ndarray:
+    """The sum over the sites of `matrix.T @ matrix`, as (node, column, column)."""
+    by_node = stack.transpose(2, 1, 0, 3).reshape(stack.shape[2], stack.shape[1], -1)
+    return by_node @ by_node.mT
+
+
+def log_product(values: np.ndarray) -> np.ndarray:
+    """Along the last axis. A log takes far longer than a product, so eight share one."""
+    whole = values.shape[-1] // 8 * 8
+    eights = values[..., :whole].reshape(*values.shape[:-1], 8, whole // 8).prod(axis=-2)
+    return np.log(eights).sum(axis=-1) + np.log(values[..., whole:]).sum(axis=-1)
+
+
 def cholesky(stack: np.ndarray) -> np.ndarray:
     """The lower factors. Where a matrix is singular, a column of its factor is zero."""
     root = np.zeros(stack.shape)
@@ -26,7 +39,8 @@ def cholesky(stack: np.ndarray) -> np.ndarray:
             if at
             else stack[:, 0]
         )
-        root[at:, at] = left / np.sqrt(np.where(left[0] > 0, left[0], np.inf))
+        length = np.sqrt(left[0].clip(min=0), out=root[at, at])
+        np.divide(left[1:], length, out=root[at + 1 :, at], where=length > 0)
     return root
 
 
@@ -41,10 +55,9 @@ def solve_lower(root: np.ndarray, stack: np.ndarray) -> np.ndarray:
     """`inverse(root) @ stack`."""
     solved = np.empty((*stack.shape[:2], *root.shape[2:]))
     for at in range(len(root)):
-        left = (
-            stack[at] - np.einsum("b...,bc...->c...", root[at, :at], solved[:at])
-            if at
-            else stack[0]
-        )
-        np.divide(left, root[at, at], out=solved[at])
+        left = stack[at]
+        if at:
+            np.einsum("b...,bc...->c...", root[at, :at], solved[:at], out=solved[at])
+            left = np.subtract(left, solved[at], out=solved[at])
+        np.multiply(left, 1 / root[at, at], out=solved[at])
     return solved
