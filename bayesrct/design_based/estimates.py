@@ -1,6 +1,6 @@
 """What the design-based regression returns."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -45,8 +45,8 @@ class Estimates:
 
     def inflated(self, factors: np.ndarray | float) -> "Estimates":
         """The same, with each variance multiplied by its factor."""
-        root = np.broadcast_to(np.sqrt(factors), self.df.shape)
-        return replace(self, covariance=self.covariance * np.outer(root, root))
+        root = np.sqrt(factors)
+        return Estimates(self.value, self.covariance * np.outer(root, root), self.df)
 
     def interval(self, prob: float) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of Student's t intervals."""

@@ -1,11 +1,14 @@
 """Sums and means by group, on plain integer codes."""
 
+from typing import Literal
+
 import numpy as np
 from scipy import sparse
 
 # Below this many numbers, building a sparse matrix takes longer than the sums do.
 _SMALL = 20_000
-_BLOCK_ROWS = 4096
+_BLOCK_ROWS = 2048
+_FEW_COLUMNS = 16
 
 
 def sum_by(codes: np.ndarray, values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
@@ -13,6 +16,8 @@ def sum_by(codes: np.ndarray, values: np.ndarray, weights: np.ndarray | None = N
     if values.ndim == 1:
         return np.bincount(codes, values if weights is None else weights * values)
     rows, columns = values.shape
+    if columns == 1:
+        return sum_by(codes, values[:, 0], weights)[:, None]
     groups = codes.max() + 1
     if values.size < _SMALL:
         values = values if weights is None else weights[:, None] * values
@@ -44,16 +49,32 @@ def row_blocks(rows: int) -> list[slice]:
 
 def cross_product(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """`first.T @ diag(weights) @ second`."""
+    if first.shape[1] > second.shape[1]:
+        return cross_product(second, first, weights).T
     total = np.zeros((first.shape[1], second.shape[1]))
+    # NumPy is slow along short rows, so a few columns are first laid end to end.
+    order: Literal["C", "K"] = "C" if first.shape[1] < _FEW_COLUMNS else "K"
     for block in row_blocks(len(first)):
-        total += first[block].T @ (weights[block, None] * second[block])
+        total += np.multiply(first[block].T, weights[block], order=order) @ second[block]
     return total
+
+
+def extremes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest and the highest of each column. NumPy is slow down the columns of a long table."""
+    lowest, highest = values[0], values[0]
+    for block in row_blocks(len(values)):
+        columns = np.ascontiguousarray(values[block].T)
+        lowest = np.minimum(lowest, columns.min(axis=1))
+        highest = np.maximum(highest, columns.max(axis=1))
+    return lowest, highest
 
 
 def renumber(codes: np.ndarray) -> np.ndarray:
     """Codes that count from zero with no gap, in the same order. A code of -1 stays."""
-    used = np.bincount(codes + 1)[1:] > 0
-    return np.append(np.cumsum(used) - 1, -1)[codes]
+    shifted = codes + 1
+    used = np.bincount(shifted, minlength=1) > 0
+    used[0] = False
+    return (used.cumsum() - 1)[shifted]
 
 
 def with_singles(codes: np.ndarray) -> np.ndarray:

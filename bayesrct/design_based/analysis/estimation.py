@@ -34,7 +34,7 @@ from bayesrct.design_based.regression.assignment import by_stratum_and_arm
 from bayesrct.design_based.regression.blocks import Blocks
 from bayesrct.design_based.regression.components import Components
 from bayesrct.design_based.regression.effects import DesignRegression
-from bayesrct.design_based.regression.least_squares import Regression
+from bayesrct.design_based.regression.least_squares import Regression, qr_triangle
 from bayesrct.design_based.regression.rank import independent_columns
 from bayesrct.design_based.regression.variance import (
     ShrunkVariance,
@@ -167,21 +167,22 @@ class Analysis:
             weights = regression.target_weights(arm)
             if weights.any():
                 own = np.flatnonzero(informed & (owner == arm))
-                kept, targets = _projection(values[:, own], weights)
+                of_arm = values[:, own]
+                kept, targets = _projection(of_arm, weights)
                 mean = np.zeros((len(kept), len(columns)))
-                mean[:, own] = targets.T @ values[:, own]
+                mean[:, own] = targets.T @ of_arm
                 mean[:, of_reference] = (-1 if arm else 1) * targets.T @ values[:, of_reference]
                 quantities.append(~own[kept] if reference else own[kept])
                 means.append(mean)
                 influences.append(regression.influence(arm, targets))
-        x, z = np.split(np.vstack(means), [len(sample.columns)], axis=1)
-        influence = np.hstack(influences)
+        x_and_z = np.concatenate(means)
+        influence = np.concatenate([one.T for one in influences]).T
         # A site that fits its own slopes owes nothing to the shared ones.
         overfit = self.overfit if borrows or owner[~informed].any() else 1.0
         return SiteEstimates(
             quantity=np.concatenate(quantities),
-            x=x,
-            z=z,
+            x=x_and_z[:, : len(sample.columns)],
+            z=x_and_z[:, len(sample.columns) :],
             influence=influence,
             estimates=regression.estimates(influence).inflated(overfit),
             shortfall=regression.remaining_shortfall(influence),
@@ -233,18 +234,18 @@ def stack_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> Desi
         # The pooled variances already allow for their own uncertainty.
         df = np.full(len(df), np.inf)
 
-    width = max(len(site.quantity) for site in found)
-    correlations = [
-        np.pad(one, ((0, 0), (0, width - len(one)))) for one in _correlations(found, shrunk)
-    ]
+    sizes = [len(site.quantity) for site in found]
+    correlation = np.zeros((len(quantity), max(sizes)))
+    for end, one in zip(np.cumsum(sizes), _correlations(found, shrunk), strict=True):
+        correlation[end - len(one) : end, : len(one)] = one
     return DesignEstimates(
         informed=analysis.estimated,
         slopes=analysis.slopes,
-        site=np.repeat(list(sites), [len(site.quantity) for site in found]),
+        site=np.repeat(list(sites), sizes),
         quantity=quantity,
         value=np.concatenate([site.estimates.value for site in found]),
         se=np.sqrt(variance),
-        correlation=np.vstack(correlations),
+        correlation=correlation,
         df=df,
         design_variance=design_variance,
         x=np.vstack([site.x for site in found]),
@@ -355,14 +356,16 @@ def _projection(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np
     The first column is the constant.
     """
     shares = weights / weights.sum()
-    varies = np.flatnonzero(np.ptp(values[weights > 0], axis=0) > 0)
+    counted = values if weights.all() else values[weights > 0]
+    varies = np.flatnonzero((counted != counted[0]).any(axis=0))
     if not len(varies):
         return np.zeros(1, int), shares[:, None]
     root_shares = np.sqrt(shares)[:, None]
     centred = root_shares * (values[:, varies] - shares @ values[:, varies])
-    independent = independent_columns(centred)
-    basis, triangle = np.linalg.qr(centred[:, independent])
-    slopes = root_shares * basis @ np.linalg.inv(triangle).T
+    triangle = qr_triangle(centred)
+    independent = independent_columns(triangle)
+    root = np.linalg.inv(qr_triangle(triangle[:, independent]))
+    slopes = root_shares * (centred[:, independent] @ root) @ root.T
     return np.append(0, varies[independent]), np.column_stack([shares, slopes])
 
 

@@ -8,6 +8,7 @@ regression has it.
 """
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 from scipy import linalg
@@ -51,27 +52,31 @@ def slope_estimates(
     noise = design.relative_sds(len(site_rows))[site]
     blocks = Blocks.of(sample.assignment)
     weights = blocks.weights() / noise**2
-    assigned = assign(sample.x, sample.columns, sample.arms.codes)
-    others, x = assigned.compress(~free, axis=1), assigned.compress(free, axis=1)
-    del assigned
+    others, x = (
+        assign(
+            sample.x.compress(own, axis=1), tuple(compress(sample.columns, own)), sample.arms.codes
+        )
+        for own in (~free, free)
+    )
 
-    def apart_from(levels: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """What these levels and the other coefficients leave of each column; zero where
-        that is only rounding.
+    def apart_from(levels: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What these levels and the other coefficients leave of each column, and whether that
+        is nothing but rounding.
         """
         on_others = Regression(others, levels=levels, weights=weights, size=sample.size)
         left = on_others.residuals(values)
-        left[:, _spread(left) <= COLLINEAR * _spread(values)] = 0
-        return left
+        is_rounding = _spread(left) <= COLLINEAR * _spread(values)
+        left[:, is_rounding] = 0
+        return left, is_rounding
 
     levels = blocks.variance_levels()
-    inside = apart_from(levels, np.column_stack([sample.y, x]))
+    inside, is_nothing = apart_from(levels, np.column_stack([sample.y, x]))
     compared = inside[:, 1:]
     # A covariate of the strata has no slope inside them, so its slope is that between them.
-    of_strata = ~compared.any(axis=0)
+    of_strata = is_nothing[1:]
     if of_strata.any():
         compared = compared.copy()
-        compared[:, of_strata] = apart_from(
+        compared[:, of_strata], _ = apart_from(
             renumber(site * len(sample.arms) + sample.arms.codes), x[:, of_strata]
         )
     regression = Regression(
@@ -88,8 +93,9 @@ def slope_estimates(
     residuals = _enlarged_residuals(plain, y) if spare >= _FEWEST_DF else y
     covariance, df = _covariance(sample, blocks, regression, residuals / noise, noise)
     root = np.linalg.cholesky(covariance)
-    table = cross_product(
-        regression.basis, np.column_stack([sample.y - sample.y.mean(), x]), regression.mass
+    outcome = (sample.y - sample.y.mean())[:, None]
+    table = np.hstack(
+        [cross_product(regression.basis, one, regression.mass) for one in (outcome, x)]
     )
     table = linalg.solve_triangular(root, table, lower=True) if len(root) else table
 
@@ -148,8 +154,9 @@ def _covariance(
         residuals, size=sample.size, within=within, units=units, levels=blocks.variance_levels()
     )
     influence = (regression.weights * noise)[:, None] * regression.basis
-    if not pooled.between + pooled.inside > (COLLINEAR * sample.sd()) ** 2:
-        return sample.sd() ** 2 * pooled.design_factors(influence)[1], pooled.df
+    outcome_sd = sample.sd()
+    if not pooled.between + pooled.inside > (COLLINEAR * outcome_sd) ** 2:
+        return outcome_sd**2 * pooled.design_factors(influence)[1], pooled.df
     noise_of_robust = 2 * influence.shape[1] / pooled.df
     pooled_share = noise_of_robust / (noise_of_robust + PRIOR_VARIANCE)
     robust = regression.score_covariance(influence, residuals, within)

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesrct.design_based.groups import constant_inside
+from bayesrct.design_based.groups import constant_inside, extremes
 from bayesrct.design_based.regression.blocks import Blocks
-from bayesrct.design_based.regression.least_squares import Regression
+from bayesrct.design_based.regression.least_squares import Regression, qr_triangle
 from bayesrct.design_based.regression.rank import independent_columns
 
 UNITS_FOR_ARM_SLOPE = 10
@@ -72,22 +72,23 @@ class Adjustment:
         covariates = _with_slopes_by_share(covariates, blocks)
         covariates = _with_treated_share(covariates, blocks)
         covariates, is_control = _with_controls(covariates, blocks.assignment.controls)
+        if not len(covariates.term):
+            return cls(covariates.values, by_arm=is_control, shrunk=is_control)
         size = blocks.assignment.size
         centred = covariates.values - size @ covariates.values / size.sum()
-        used = (np.ptp(covariates.values, axis=0) > 0) & (
-            covariates.moderator | ~_left_to_strata(covariates, blocks)
-        )
+        lowest, highest = extremes(covariates.values)
+        used = (lowest < highest) & (covariates.moderator | ~_left_to_strata(covariates, blocks))
         # Moderators come first, then the design's controls, so that a covariate which repeats one
         # is dropped.
         plain = np.flatnonzero(used & ~covariates.shrunk)
         plain = plain[np.lexsort((~is_control[plain], ~covariates.moderator[plain]))]
-        used[plain] = independent_columns(centred[:, plain])
+        used[plain] = independent_columns(qr_triangle(centred)[:, plain])
 
         moderator = covariates.moderator[used]
         shrunk = covariates.shrunk[used]
         values = centred if used.all() else centred[:, used]
         optional = ~moderator & ~shrunk & ~is_control[used]
-        own_slopes = optional & _well_supported(covariates, blocks)[used]
+        own_slopes = optional & _well_supported(covariates, blocks, lowest, highest)[used]
         room = _Room.of(values, blocks)
         if not room.affords(moderator | optional, UNITS_FOR_SHARED_SLOPE, in_each_arm=False):
             return cls(values, by_arm=moderator, shrunk=optional | shrunk)
@@ -209,25 +210,23 @@ def _left_to_strata(covariates: Regressors, blocks: Blocks) -> np.ndarray:
     return of_strata & (columns_of_term >= max(strata.max(), 2))
 
 
-def _well_supported(covariates: Regressors, blocks: Blocks) -> np.ndarray:
+def _well_supported(
+    covariates: Regressors, blocks: Blocks, lowest: np.ndarray, highest: np.ndarray
+) -> np.ndarray:
     """Mark the columns of terms that vary enough inside every arm to have a slope there."""
     assignment = blocks.assignment
+    is_lowest, is_highest = covariates.values == lowest, covariates.values == highest
+    has_more_values = ~np.ascontiguousarray((is_lowest | is_highest).T).all(axis=1)
     randomised = assignment.randomised()
+    has_arm = np.bincount(assignment.arms) > 0
     supported = np.ones(len(covariates.term), dtype=bool)
-    for term in np.unique(covariates.term):
+    for term in set(covariates.term.tolist()) - set(covariates.term[has_more_values].tolist()):
         columns = covariates.term == term
-        values = covariates.values[:, columns]
-        highest = values == values.max(axis=0)
-        lowest = values == values.min(axis=0)
-        varies = ~(highest & lowest).all(axis=0)
-        if not (highest | lowest).all():
-            continue
         # The term is dummies, and the rows with none of them are its reference category.
-        categories = np.column_stack([highest[:, varies], lowest.all(axis=1)])
-        categories = categories[:, categories.any(axis=0)]
-        for arm in np.unique(assignment.arms):
-            counts = (randomised * (assignment.arms == arm)) @ categories
-            supported[columns] &= counts.min().round(6) >= UNITS_FOR_ARM_DUMMY
+        categories = [*is_highest.T[columns & (lowest < highest)], is_lowest.T[columns].all(axis=0)]
+        counts = np.array([np.bincount(assignment.arms, randomised * one) for one in categories])
+        fewest = counts[counts.any(axis=1)][:, has_arm].min()
+        supported[columns] = fewest.round(6) >= UNITS_FOR_ARM_DUMMY
     return supported
 
 

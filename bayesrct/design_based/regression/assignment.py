@@ -1,6 +1,7 @@
 """How the rows analysed were randomised, as plain codes and weights."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -107,7 +108,7 @@ class Assignment:
             controls=None if self.controls is None else self.controls[rows],
         )
 
-    @property
+    @cached_property
     def clustered(self) -> bool:
         """Whether clusters were randomised."""
         return bool((self.clusters >= 0).any())

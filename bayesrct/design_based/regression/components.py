@@ -69,7 +69,7 @@ class Components:
         # says.
         in_row = np.where(is_cluster, 0.0, squares / people)
         second = means**2 + in_row
-        fourth = (means**2) ** 2 + 6 * means**2 * in_row + NORMAL_KURTOSIS * in_row**2
+        fourth = means**2 * (second + 5 * in_row) + NORMAL_KURTOSIS * in_row**2
         del means, in_row
         total = copies @ second / df
         inside_df = (people - 1)[is_cluster].sum()
@@ -81,8 +81,8 @@ class Components:
         if total > 0:
             variance = between + noise
             informative = copies * (free > 0)
-            mean_square = np.average(second / variance, weights=informative)
-            kurtosis = np.average(fourth / variance**2, weights=informative) / mean_square**2
+            shares = informative / (informative.sum() * variance)
+            kurtosis = shares @ (fourth / variance) / (shares @ second) ** 2
         return cls(float(between), float(inside), float(kurtosis), df, units, size)
 
     @property
@@ -99,9 +99,11 @@ class Components:
         """What a variance of one between the randomised units, and inside them, adds to
         that covariance.
         """
+        own = cross_product(influence, influence, self.size)
+        if not self.clustered:
+            return own, own
         counts = np.where(self.units >= 0, self.size, np.sqrt(self.size))
-        shared = cluster_cross_product(self.units, influence, counts)
-        return shared, cross_product(influence, influence, self.size)
+        return cluster_cross_product(self.units, influence, counts), own
 
     def relative_variance(self, influence: np.ndarray) -> np.ndarray:
         """The sampling variance of each contrast's robust variance, over its square."""
@@ -109,7 +111,6 @@ class Components:
         copies = units.copies
         shares = self.between * units.total(influence) ** 2
         shares += self.inside * units.total(influence**2)
-        with np.errstate(invalid="ignore"):
-            return np.nan_to_num(
-                (self.kurtosis - 1) * (copies @ shares**2) / (copies @ shares) ** 2
-            )
+        total = (copies @ shares) ** 2
+        noise = (self.kurtosis - 1) * (copies @ shares**2)
+        return np.divide(noise, total, out=np.zeros(len(total)), where=total > 0)

@@ -51,7 +51,9 @@ class DesignRegression:
             self._added = self._added[:, self.adjustment.by_arm]
         if needs_step.any():
             self._added = np.column_stack([needs_step, self._added])
-        self._treated = [arm for arm in np.unique(assignment.arms).tolist() if arm > 0]
+        self._treated = [
+            arm for arm, rows in enumerate(np.bincount(assignment.arms)) if arm and rows
+        ]
         x = self._in_columns(0, self.adjustment.values)
         for arm in self._treated:
             in_arm = assignment.arms == arm

@@ -5,10 +5,10 @@ Every estimate is a weighted sum of the outcomes. Its weights, the *influence*, 
 alone.
 """
 
-from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import lapack
 
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.groups import (
@@ -27,6 +27,8 @@ from bayesrct.design_based.regression.sandwich import Sandwich
 COLLINEAR = 1e-8
 # A contrast is identified if no more than this share of it lies along such combinations.
 UNIDENTIFIED = 1e-6
+# With this much left of every column, their cross-product loses only a few digits.
+_WELL_APART = 0.03
 
 
 class Regression:
@@ -61,27 +63,29 @@ class Regression:
         self.level_mass = sum_by(self.levels, self.mass)
         self.level_means = self._level_means(x)
 
-        root_mass = np.sqrt(self.mass)[:, None]
-        triangle = qr_triangle(
-            root_mass[block] * self._centred(x, block) for block in row_blocks(rows)
-        )
+        # The centred columns are turned into the basis in place. The sandwich needs one more.
+        u = np.empty((rows, columns + 1))
+        centred = u[:, :-1]
+        for block in row_blocks(rows):
+            means = self.level_means.take(self.levels[block], axis=0)
+            np.subtract(x[block], means, out=centred[block])
+        triangle = qr_triangle(centred, self.mass)
         norms = np.sqrt((triangle**2).sum(axis=0) + self.level_mass @ self.level_means**2)
         self._norms = np.where(norms > 0, norms, 1.0)
-        root_penalty = np.zeros(columns) if penalty is None else np.sqrt(penalty)
-        _, lengths, rotation = np.linalg.svd(
-            np.vstack([triangle, np.diag(root_penalty)]) / self._norms
-        )
+        if penalty is not None and penalty.any():
+            triangle = np.vstack([triangle, np.diag(np.sqrt(penalty))])
+        _, lengths, rotation = np.linalg.svd(triangle / self._norms, full_matrices=False)
         rank = int((lengths > COLLINEAR).sum())
         # `root @ root.T` is the inverse of the weighted cross-product, and `basis` is x made
         # orthonormal.
         self._root = rotation[:rank].T / lengths[:rank] / self._norms[:, None]
         self._null = rotation[rank:].T / self._norms[:, None]
-        # The sandwich needs the basis with one more column, for the levels.
-        self._basis_and_level = np.empty((rows, rank + 1))
-        self._basis_and_level[:, rank] = self.level_mass[self.levels] ** -0.5
-        self.basis = self._basis_and_level[:, :rank]
+        self._basis_and_level = u = u if rank == columns else np.empty((rows, rank + 1))
+        self.basis = u[:, :rank]
+        of_level = 1 / np.sqrt(self.level_mass)
         for block in row_blocks(rows):
-            self.basis[block] = self._centred(x, block) @ self._root
+            self.basis[block] = centred[block] @ self._root
+            u[block, rank] = of_level[self.levels[block]]
 
     @property
     def is_full_rank(self) -> bool:
@@ -103,6 +107,10 @@ class Regression:
     def residuals(self, y: np.ndarray) -> np.ndarray:
         """The residuals of one outcome, or of each column of several."""
         left = np.subtract(y, y[0], dtype=float, order="C").reshape(len(y), -1)
+        return self._take_fit_from(left).reshape(y.shape)
+
+    def _take_fit_from(self, left: np.ndarray) -> np.ndarray:
+        """Turn these columns into their residuals, in place."""
         level_means = self._level_means(left)
         blocks = row_blocks(len(left))
         for block in blocks:
@@ -110,7 +118,7 @@ class Regression:
         along_basis = cross_product(self.basis, left, self.mass)
         for block in blocks:
             left[block] -= self.basis[block] @ along_basis
-        return left.reshape(y.shape)
+        return left
 
     def identifies(
         self, contrasts: np.ndarray, level_means: np.ndarray, level_weight: np.ndarray | float
@@ -137,14 +145,17 @@ class Regression:
         if of_levels is None:
             of_levels = np.zeros((len(contrasts), len(self.level_mass)))
         level_means = of_levels @ self.level_means
-        through_x = self.basis @ ((contrasts - level_means) @ self._root).T
-        influence = self.weights[:, None] * (through_x + self.through_levels(of_levels))
+        # Each contrast's rows lie together in memory, where sums over them are quickest.
+        influence = ((contrasts - level_means) @ self._root @ self.basis.T).T
+        influence += self.through_levels(of_levels)
+        influence *= self.weights[:, None]
         identified = self.identifies(contrasts, level_means, np.abs(of_levels).sum(axis=1))
-        return np.where(identified, influence, np.nan)
+        influence[:, ~identified] = np.nan
+        return influence
 
     def through_levels(self, of_levels: np.ndarray) -> np.ndarray:
         """Each row's part, per unit of its weight, in these sums of the levels' mean outcomes."""
-        return (of_levels / self.level_mass).T[self.levels]
+        return (of_levels / self.level_mass).take(self.levels, axis=1).T
 
     def on_residuals(self, weights: np.ndarray) -> np.ndarray:
         """The influence of sums of the residuals with these weights, as (row, sum)."""
@@ -165,22 +176,25 @@ class Regression:
         the randomised clusters, if they are smaller than those of the errors.
         """
         identified = ~np.isnan(influence[0])
-        influence = np.nan_to_num(influence)
+        if not identified.all():
+            influence = np.nan_to_num(influence)
         outcomes = y.reshape(len(y), -1)
-        within = np.zeros(outcomes.shape) if within is None else within.reshape(outcomes.shape)
+        if within is None:
+            within = np.zeros((outcomes.shape[1], len(y))).T
+        within = within.reshape(outcomes.shape)
         units = self.clusters if units is None else units
 
         # The first outcome is taken out and put back, so that a large mean costs no digits.
         total = (self.size @ influence).round(10)
-        of_first_row = np.outer(outcomes[0], total)
-        value = (outcomes - outcomes[0]).T @ (self.size[:, None] * influence) + of_first_row
+        left = np.subtract(outcomes, outcomes[0], dtype=float, order="C")
+        value = cross_product(left, influence, self.size) + outcomes[0, :, None] * total
         adjusted, unseen = self.sandwich.adjust(influence)
         df = self.sandwich.degrees_of_freedom(adjusted)
         # A unit or cluster that fits itself exactly has no residual, so it is given the others'
         # variance.
         has_unseen = np.abs(unseen).max(axis=0) > UNIDENTIFIED * np.abs(influence).max(axis=0)
         covariances = []
-        for residuals, squares in zip(self.residuals(outcomes).T, within.T, strict=True):
+        for residuals, squares in zip(self._take_fit_from(left).T, within.T, strict=True):
             covariance = self.score_covariance(adjusted, residuals, squares)
             if has_unseen.any():
                 components = Components.of(
@@ -191,7 +205,7 @@ class Regression:
 
         known = np.where(identified, 1.0, np.nan)
         measured = np.where(df > 0, known, np.nan)
-        covariance = np.array(covariances) * np.outer(measured, measured)
+        covariance = np.array(covariances) * (measured[:, None] * measured)
         if y.ndim == 1:
             return Estimates(value[0] * known, covariance[0], df * measured)
         return Estimates(value * known, covariance, df * measured)
@@ -253,30 +267,38 @@ class Regression:
     def _level_means(self, values: np.ndarray) -> np.ndarray:
         return sum_by(self.levels, values, self.mass) / self.level_mass[:, None]
 
-    def _centred(self, x: np.ndarray, block: slice) -> np.ndarray:
-        return x[block] - self.level_means.take(self.levels[block], axis=0)
-
     def score_covariance(
         self, adjusted: np.ndarray, residuals: np.ndarray, within: np.ndarray
     ) -> np.ndarray:
         """The robust covariance of contrasts with this influence, from these residuals
         as they are.
         """
-        separate = self.clusters < 0
         # The units of a row that is no cluster each add their own squared residual.
-        totals = np.where(
-            separate, np.sqrt(self.size * residuals**2 + within), self.size * residuals
-        )
+        squares = self.size * residuals**2 + within
+        if self.clusters.max() < 0:
+            return cross_product(adjusted, adjusted, squares)
+        totals = np.where(self.clusters < 0, np.sqrt(squares), self.size * residuals)
         return cluster_cross_product(self.clusters, adjusted, totals)
 
 
-def qr_triangle(blocks: Iterable[np.ndarray]) -> np.ndarray:
-    """The R of a matrix's QR decomposition, from blocks of its rows.
+def qr_triangle(x: np.ndarray, mass: np.ndarray | None = None) -> np.ndarray:
+    """The square R of the QR decomposition of `x`, with each row times the root of its `mass`.
 
-    Their own triangles have the same one.
+    That is the Cholesky factor of the cross-product, which is far quicker to find, but has half
+    the digits where columns are nearly collinear.
     """
-    triangles = [np.linalg.qr(block, mode="r") for block in blocks]
-    return triangles[0] if len(triangles) == 1 else np.linalg.qr(np.vstack(triangles), mode="r")
+    rows, columns = x.shape
+    if not columns:
+        return np.empty((0, 0))
+    gram = x.T @ x if mass is None else cross_product(x, x, mass)
+    triangle, failed = lapack.dpotrf(gram)
+    if not failed and (triangle.diagonal() > _WELL_APART * np.sqrt(gram.diagonal())).all():
+        return triangle
+    triangle = np.zeros((columns, columns))
+    for block in row_blocks(rows):
+        weighted = x[block] if mass is None else np.sqrt(mass[block, None]) * x[block]
+        triangle = np.linalg.qr(np.vstack([triangle, weighted]), mode="r")
+    return triangle
 
 
 def regress(

@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from bayesrct.design_based.groups import row_blocks
 from bayesrct.design_based.regression.least_squares import COLLINEAR, qr_triangle
 
 
 def independent_columns(x: np.ndarray, collinear: float = COLLINEAR) -> np.ndarray:
     """Mark the columns that are no combination of earlier ones."""
-    rest = qr_triangle(x[block] for block in row_blocks(len(x)))
+    rest = qr_triangle(x)
     floors = collinear * np.linalg.norm(rest, axis=0)
-    keep = np.zeros(x.shape[1], dtype=bool)
+    keep = np.abs(rest.diagonal()) > floors
+    if keep.all():
+        return keep
     for at, floor in enumerate(floors):
         length = np.linalg.norm(rest[:, at])
         keep[at] = length > floor

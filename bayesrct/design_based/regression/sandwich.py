@@ -22,6 +22,7 @@ EXACT_FIT = 1e-9
 # Past this the t distribution is as good as normal, and the costly cross terms of its degrees of
 # freedom are left out.
 MANY_DF = 2000
+_ROUNDING = np.finfo(float).eps ** 1.5
 
 
 class _Shrinkage(NamedTuple):
@@ -70,11 +71,13 @@ class Sandwich:
         """The influence to multiply residuals by, and the part of it that falls where
         residuals are always zero.
         """
+        if self._shrinkage:
+            influence = np.ascontiguousarray(influence)
         variance = self.residual_variance[:, None]
         adjusted = influence * _inverse_root(variance)
         unseen = influence * (variance <= EXACT_FIT)
         for rows, root_size, constant, variances, directions in self._shrinkage:
-            whole = root_size * influence[rows]
+            whole = root_size * influence.take(rows, axis=0)
             own = _without(constant, whole)
             along = directions.mT @ own
             stretch = directions @ ((_inverse_root(variances) - 1) * along)
@@ -87,6 +90,8 @@ class Sandwich:
     @cached_property
     def _shrinkage(self) -> list[_Shrinkage]:
         """For the clusters of each length."""
+        if self.clusters.max() < 0:
+            return []
         level_rows = np.bincount(self.levels)
         found = []
         for rows in self._clusters_by_length():
@@ -133,7 +138,7 @@ class Sandwich:
             if df[at] > MANY_DF:
                 continue
             # Among many arms, a contrast of two has no influence on the rest, but for rounding.
-            used = own > np.finfo(float).eps ** 1.5 * own.max()
+            used = own > _ROUNDING * own.max()
             if clustered.any():
                 u = u[used]
                 v = v[used]
@@ -158,7 +163,7 @@ def _without(direction: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def _inverse_root(variance: np.ndarray) -> np.ndarray:
-    return np.where(variance > EXACT_FIT, np.maximum(variance, EXACT_FIT) ** -0.5, 0.0)
+    return (variance > EXACT_FIT) / np.sqrt(np.maximum(variance, EXACT_FIT))
 
 
 def _shrunk_directions(u: np.ndarray, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -184,9 +189,6 @@ def _squared_norm(u: np.ndarray, v: np.ndarray, levels: np.ndarray) -> float:
     regressors = products.sum() + (cross * cross.T).sum()
 
     # The levels' column meets the others, and itself, only inside each level.
-    u_level = u[:, -1:]
-    v_level = v[:, -1:]
-    alike = sum_by(levels, u_level * u) * sum_by(levels, v_level * v)
-    crossed = sum_by(levels, u_level * v) * sum_by(levels, v_level * u)
-    with_levels = (alike + crossed).sum(axis=0)
+    uu, uv, vu, vv = (sum_by(levels, one, last[:, -1]) for last in (u, v) for one in (u, v))
+    with_levels = (uu * vv + uv * vu).sum(axis=0)
     return float(2 * (regressors + 2 * with_levels[:-1].sum() + with_levels[-1]))

@@ -9,7 +9,7 @@ of it.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.regression.components import Components
@@ -44,14 +44,15 @@ class ShrunkVariance:
 
         Normal residuals leave it much as it is.
         """
-        robust = np.nan_to_num(estimates.covariance)
-        pooled = np.nan_to_num(components.covariance(influence))
-        robust = robust + _one_event(robust, pooled, components, influence)
+        robust = _known(estimates.covariance)
+        pooled = _known(components.covariance(influence))
+        noise = components.relative_variance(influence)
+        robust = robust + _one_event(robust, pooled, components.df, noise.max())
         # Student's t already allows for this much uncertainty in the variance; NaN where there is
         # no estimate of it.
         allowed = 2 / estimates.df
-        excess = np.maximum(components.relative_variance(influence) - allowed, 0)
-        pooled_share = np.nan_to_num(excess / (excess + PRIOR_VARIANCE), nan=1.0)
+        excess = np.maximum(noise - allowed, 0)
+        pooled_share = _known(excess / (excess + PRIOR_VARIANCE), otherwise=1.0)
         variance = np.diag(robust) + pooled_share * np.maximum(np.diag(pooled - robust), 0)
 
         share = max(pooled_share.max(), least_pooled_share, LEAST_POOLED_SHARE)
@@ -59,21 +60,25 @@ class ShrunkVariance:
         if not (np.diag(pooled) > 0).all():
             blend = components.design_factors(influence)[1]
         sd = np.sqrt(np.diag(blend))
-        return cls(variance, blend / np.outer(sd, sd), np.nan_to_num(excess))
+        return cls(variance, blend / np.outer(sd, sd), _known(excess))
 
 
-def _one_event(
-    robust: np.ndarray, pooled: np.ndarray, components: Components, influence: np.ndarray
-) -> np.ndarray:
+def _known(values: np.ndarray, otherwise: float = 0.0) -> np.ndarray:
+    return np.where(np.isnan(values), otherwise, values)
+
+
+def _one_event(robust: np.ndarray, pooled: np.ndarray, df: float, noise: float) -> np.ndarray:
     """The covariance that one event would add to contrasts with none, as in a subgroup
     whose outcomes are all zero.
     """
     # With few units, a covariance lacks some directions whatever the outcomes are.
-    if components.df < 5 * len(robust) or not (np.diag(pooled) > 0).all():
+    if df < 5 * len(robust) or not (np.diag(pooled) > 0).all():
         return np.zeros_like(robust)
-    relative, directions = linalg.eigh(robust, pooled)
-    unseen = pooled @ directions[:, relative < 1e-9]
-    return min(2 * components.relative_variance(influence).max(), 1.0) * unseen @ unseen.T
+    root = np.linalg.cholesky(pooled)
+    whitening = np.linalg.inv(root)
+    relative, directions = np.linalg.eigh(whitening @ robust @ whitening.T)
+    unseen = root @ directions[:, relative < 1e-9]
+    return min(2 * noise, 1.0) * unseen @ unseen.T
 
 
 def pool_variances(variance: np.ndarray, df: np.ndarray, excess: np.ndarray) -> np.ndarray:

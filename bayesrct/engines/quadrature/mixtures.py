@@ -19,8 +19,8 @@ class Updated:
     def draw(self, rng: np.random.Generator, at: np.ndarray | slice = slice(None)) -> np.ndarray:
         """One draw for each estimate, or for those `at` some places.
 
-        A skew-normal is a normal plus a multiple of a half-normal (Azzalini 1985). So this draws the
-        component, then its half-normal, and then the normal.
+        A skew-normal is a normal plus a multiple of a half-normal (Azzalini 1985). So this draws
+        the component, then its half-normal, and then the normal.
         """
         prior, estimate, se = self._prior, self._estimate[at], self._se[at]
         below = self._below[:, at]
