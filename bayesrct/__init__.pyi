@@ -31,5 +31,7 @@ from .heterogeneity.generic import generic_ml as generic_ml
 from .heterogeneity.rules import Policy as Policy
 from .io.storage import load as load
 from .io.storage import save as save
+from .planning.assignment import assign as assign
+from .planning.diagnosis import diagnose_design as diagnose_design
 
 __version__: str

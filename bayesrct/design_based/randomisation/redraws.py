@@ -5,6 +5,7 @@ with each stratum's counts.
 import numbers
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
@@ -20,6 +21,14 @@ from bayesrct.design_based.regression.assignment import strata_codes
 _BATCH = 200_000
 # The units times the redraws: a few minutes' work.
 MAX_REASSIGNED = 20_000_000_000
+
+
+class Shuffler(Protocol):
+    """What an assignment needs of a source of random numbers, such as NumPy's generator."""
+
+    def random(self, size: int, /) -> np.ndarray: ...
+
+    def permuted(self, x: np.ndarray, /, *, axis: int) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -49,8 +58,11 @@ class AlikeStrata:
         batch = max(_BATCH // (n_strata * max(n_units, columns)), 1)
         for start in range(1, redraws + 1, batch):
             stop = min(start + batch, redraws + 1)
-            arms = np.tile(self.arms, (n_strata, stop - start, 1))
-            yield slice(start, stop), rng.permuted(arms, axis=2, out=arms)
+            yield slice(start, stop), self.shuffled(stop - start, rng)
+
+    def shuffled(self, draws: int, rng: Shuffler) -> np.ndarray:
+        """Assignments as (stratum, draw, position). `rct.assign` draws its one here too."""
+        return rng.permuted(np.tile(self.arms, (len(self.units), draws, 1)), axis=2)
 
 
 @dataclass(frozen=True)

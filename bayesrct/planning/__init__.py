@@ -1,0 +1,1 @@
+"""Before the trial: draw its assignment, and rehearse its analysis."""

@@ -1,0 +1,101 @@
+"""How a trial will be run and analysed: all that a rehearsal needs to know but its units."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesrct.api.fit import Model
+from bayesrct.data.arms import read_arms
+from bayesrct.data.factorial import Factorial
+from bayesrct.data.formula import expand_formula
+from bayesrct.data.frame import Grouping, unused_name
+from bayesrct.data.terms import PAIRS, Formula
+from bayesrct.data.trial import read_outcomes
+from bayesrct.families import get_family
+from bayesrct.families.baseline import BaselineFamily
+from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.planning.arms import Arms
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """An outcome as the user's formula has it, and the `columns` that hold its simulated values."""
+
+    name: str
+    written: Formula
+    family: str
+    columns: tuple[str, ...]
+
+    @classmethod
+    def of(cls, name: str | None, text: str, family: str, frame: pd.DataFrame) -> "Outcome":
+        """A call such as `np.log(y)` gets a column of its own, since the effect is on its scale."""
+        get_family(family)
+        written = expand_formula(text, frame)
+        left = written.outcome
+        parts = left.members if left.function in PAIRS else (left,)
+        columns = tuple(
+            part.name if part.function is None else unused_name(frame, part.name.replace("`", ""))
+            for part in parts
+        )
+        return cls(name or left.name, written, family, columns)
+
+    @property
+    def left_side(self) -> str:
+        """That of a formula on the simulated columns. `cbind` is simulated as `p`."""
+        quoted = ", ".join(f"`{name}`" for name in self.columns)
+        if len(self.columns) == 1:
+            return quoted
+        return f"{'Surv' if get_family(self.family).is_censored else 'p'}({quoted})"
+
+    @property
+    def formula(self) -> str:
+        """The user's, on the simulated columns."""
+        return f"{self.left_side} ~{self.written.text.partition('~')[2]}"
+
+    def read(self, frame: pd.DataFrame) -> np.ndarray:
+        """Its values, as (row, part)."""
+        family = get_family(self.family)
+        if isinstance(family, BaselineFamily):
+            return family.read(self.written.outcome, frame).y.reshape(len(frame), -1)
+        y, trials = read_outcomes(self.written, frame)
+        return y[:, None] if trials is None else np.column_stack([y, trials])
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """The arms and the analysis. `keywords` are `fit`'s, but for the family and the priors.
+
+    In a `rollout` the `arms` are the starting periods, and the analysis has two.
+    """
+
+    outcomes: tuple[Outcome, ...]
+    arms: Arms
+    keywords: dict[str, Any]
+    priors: Mapping[str, Any]
+    rollout: bool = False
+
+    @cached_property
+    def analysed_arms(self) -> Grouping:
+        """Each of `arms` as the analysis numbers and names it: with the control first."""
+        if self.rollout:
+            return Grouping(self.keywords["treatment"], np.arange(2), np.arange(2))
+        # Twice each, since an arm of one row would be taken for a slip.
+        frame = pd.DataFrame(self.arms.columns(np.tile(np.arange(len(self.arms)), 2)))
+        arms = arms_in(frame, list(self.arms.factors), self.keywords["control"])
+        return Grouping(arms.name, arms.codes[: len(self.arms)], arms.labels)
+
+    def model(self, outcome: Outcome, frame: pd.DataFrame) -> BayesianModel:
+        """What `fit` would sample for this outcome of a simulated trial."""
+        keywords = self.keywords | {"family": outcome.family, "priors": self.priors}
+        return Model(outcome.formula, frame, **keywords)._model
+
+
+def arms_in(frame: pd.DataFrame, factors: list[str], control: object) -> Grouping:
+    """Each row's arm, as `fit` reads it."""
+    if len(factors) == 1:
+        return read_arms(frame, factors[0], control)
+    return Factorial.of(frame, factors, control).arms_of(frame, "arm")

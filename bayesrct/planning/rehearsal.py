@@ -1,0 +1,92 @@
+"""Rehearse a trial many times, under several true effects, at one or more looks."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesrct.core.errors import InputError
+from bayesrct.core.progress import progress_bar
+from bayesrct.core.streams import generator
+from bayesrct.planning.analysis import Analyst, Posteriors
+from bayesrct.planning.simulation import Design, simulate
+
+# Where outcomes can be redrawn, the rehearsals share at least this many assignments.
+_ASSIGNMENTS = 40
+# The outcomes that one assignment's rehearsals hold at once.
+_BATCH = 2_000_000
+
+
+@dataclass(frozen=True)
+class Rehearsals:
+    """What each rehearsal found at each look.
+
+    Attributes
+    ----------
+    posteriors
+        Each field is as (look, scenario, rehearsal, outcome, treated arm).
+    truth
+        The effect of assignment, as (scenario, rehearsal, outcome, treated arm).
+    enrolled
+        The people so far, as (look, rehearsal).
+    assignment
+        Numbers the rehearsals that share one. They are not independent.
+    """
+
+    posteriors: Posteriors
+    truth: np.ndarray
+    enrolled: np.ndarray
+    assignment: np.ndarray
+
+
+def analyst_of(design: Design, n: int, threshold: np.ndarray) -> Analyst:
+    """Build the model of one simulated trial, so that any refusal comes before the rehearsals."""
+    rng = generator(0, "first rehearsal")
+    protocol = design.protocol
+    # By chance a trial may have no events, or lose a whole arm.
+    for attempts_left in reversed(range(5)):
+        trials = simulate(design, n, 1, rng)
+        frame = trials.frame(trials.untreated, 0)
+        try:
+            models = tuple(protocol.model(outcome, frame) for outcome in protocol.outcomes)
+            break
+        except InputError:
+            if not attempts_left:
+                raise
+    return Analyst(protocol, models, threshold)
+
+
+def rehearse(
+    design: Design,
+    analyst: Analyst,
+    n: int,
+    effects: np.ndarray,
+    seed: int,
+    looks: Sequence[float] = (1.0,),
+) -> Rehearsals:
+    """Simulate trials of `n` people, and analyse each at these fractions of its enrolment.
+
+    `effects` are those on a unit that takes the treatment, as (scenario, rehearsal, outcome,
+    treated arm). Every scenario has the same units, assignments and luck.
+    """
+    scenarios, count, outcomes, _ = effects.shape
+    batch = 1
+    if design.population.redraws_outcomes and analyst.is_quick:
+        batch = min(math.ceil(count / _ASSIGNMENTS), math.ceil(_BATCH / (n * outcomes * scenarios)))
+    rng = generator(seed, "rehearsals")
+    found, enrolled = [], []
+    with progress_bar(count, f"Rehearsing {n:,} units") as bar:
+        for start in range(0, count, batch):
+            own = effects[:, start : start + batch]
+            trials = simulate(design, n, own.shape[1], rng)
+            found.append([analyst.analyse(trials, own, look) for look in looks])
+            enrolled.append([len(np.unique(trials.person[trials.first(look)])) for look in looks])
+            bar.update(len(trials))
+    assignment = np.arange(count) // batch
+    return Rehearsals(
+        posteriors=Posteriors(*np.concatenate(found, axis=3).swapaxes(0, 1)),
+        truth=effects * design.compliance,
+        enrolled=np.array(enrolled)[assignment].T,
+        assignment=assignment,
+    )

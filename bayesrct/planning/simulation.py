@@ -1,0 +1,148 @@
+"""Run trials on paper: enrol, assign, lose people, and give the treatment to those who take it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayesrct.design_based.groups import per_group
+from bayesrct.design_based.randomisation.lottery import draw_arms
+from bayesrct.planning.assignment import has_started
+from bayesrct.planning.population import Population
+from bayesrct.planning.protocol import Protocol
+from bayesrct.planning.responses import Shift
+
+
+@dataclass(frozen=True)
+class Design:
+    """A trial that can be rehearsed.
+
+    `attrition` and `takeup` have a rate for each arm, in the order of the analysis.
+    """
+
+    protocol: Protocol
+    population: Population
+    attrition: np.ndarray
+    takeup: np.ndarray
+
+    @property
+    def compliance(self) -> np.ndarray:
+        """The share of each treated arm whom its assignment gets treated."""
+        return self.takeup[1:] - self.takeup[0]
+
+    @property
+    def is_shifted(self) -> bool:
+        """Whether an effect only moves its arm's outcomes, all by the same amount."""
+        is_additive = all(isinstance(one, Shift) for one in self.population.responses)
+        return is_additive and bool((self.compliance == 1).all())
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Simulated trials that share their units, their assignment and their losses.
+
+    Attributes
+    ----------
+    rows
+        The covariates and the assignment.
+    arms, person
+        Each row's arm as the analysis numbers it, and whose it is.
+    arrival
+        When each row was enrolled: the share of the people who came before its block.
+    untreated
+        Each outcome as (trial, row, part). It is missing for the lost.
+    took
+        As (trial, row): whether the row received the treatment.
+    """
+
+    design: Design
+    rows: pd.DataFrame
+    arms: np.ndarray
+    person: np.ndarray
+    arrival: np.ndarray
+    untreated: list[np.ndarray]
+    took: np.ndarray
+    seed: int
+
+    def __len__(self) -> int:
+        return len(self.took)
+
+    def first(self, fraction: float) -> np.ndarray:
+        """Mark the rows of the first `fraction` of the people enrolled."""
+        return self.arrival < fraction - 1e-9
+
+    def outcomes(self, effects: np.ndarray) -> list[np.ndarray]:
+        """Each outcome as (trial, row, part), given the `effects` as (trial, outcome, treated arm).
+
+        Any effects get the same random numbers, so that a curve is smooth. In the control arm,
+        those who get the treatment get the first treated arm's.
+        """
+        given = np.maximum(self.arms - 1, 0)
+        found = []
+        for at, response in enumerate(self.design.population.responses):
+            y = self.untreated[at].copy()
+            if isinstance(response, Shift):
+                y[..., 0] += self.took * effects[:, at, given]
+            else:
+                for trial, arm in zip(*np.nonzero(effects[:, at]), strict=True):
+                    rows = self.took[trial] & (given == arm)
+                    rng = np.random.default_rng([self.seed, trial, at, arm])
+                    y[trial, rows] = response.treated(y[trial, rows], effects[trial, at, arm], rng)
+            found.append(y)
+        return found
+
+    def frame(self, outcomes: list[np.ndarray], trial: int) -> pd.DataFrame:
+        """One trial's data, as its analyst would get them."""
+        protocol = self.design.protocol
+        columns = {}
+        for outcome, y in zip(protocol.outcomes, outcomes, strict=True):
+            columns |= dict(zip(outcome.columns, y[trial].T, strict=True))
+        if (name := protocol.keywords["takeup"]) is not None:
+            columns[name] = 1 * self.took[trial]
+        return self.rows.assign(**columns)
+
+
+def simulate(design: Design, n: int, trials: int, rng: np.random.Generator) -> Trials:
+    """Some trials of about `n` people, under one assignment."""
+    protocol = design.protocol
+    enrolled = design.population.enrol(n, trials, rng)
+    scheme, person = enrolled.scheme, enrolled.person
+    drawn = draw_arms(scheme.blocks, protocol.arms.ratio, rng)
+    columns = protocol.arms.columns(drawn[scheme.unit])
+    if protocol.rollout:
+        arms = has_started(enrolled.frame, protocol.keywords["time"], *columns.values())
+        columns = {protocol.keywords["treatment"]: arms}
+    else:
+        arms = protocol.analysed_arms.codes[drawn[scheme.unit]]
+
+    people = person.max() + 1
+    is_lost = (rng.random(people)[person] < design.attrition[arms]) & enrolled.is_later
+    takeup = design.takeup[arms] * enrolled.is_later
+    chance = (
+        0.5 if np.isin(design.takeup, (0, 1)).all() else rng.random((trials, people))[:, person]
+    )
+    return Trials(
+        design=design,
+        rows=enrolled.frame.assign(**columns),
+        arms=arms,
+        person=person,
+        arrival=_arrival(scheme.blocks, drawn, per_group(person, scheme.unit), rng)[scheme.unit],
+        untreated=[np.where(is_lost[:, None], np.nan, y) for y in enrolled.untreated],
+        took=np.broadcast_to(chance < takeup, (trials, len(person))),
+        seed=int(rng.integers(2**31)),
+    )
+
+
+def _arrival(
+    blocks: np.ndarray, arms: np.ndarray, unit_of_person: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """For each randomised unit, the share of the people enrolled before it.
+
+    As with permuted blocks, the arms of each stratum fill at one pace, and a pair arrives together.
+    """
+    cell = blocks * (arms.max() + 1) + arms
+    order = np.lexsort((rng.random(len(cell)), cell))
+    counts = np.bincount(cell)
+    place = np.argsort(order) - (counts.cumsum() - counts)[cell]
+    times = (place + rng.random(blocks.max() + 1)[blocks]) / counts[cell]
+    return np.searchsorted(np.sort(times[unit_of_person]), times) / len(unit_of_person)

@@ -1,0 +1,177 @@
+"""Rehearse a design at the sizes and effects that a question needs, and label what is found."""
+
+import math
+import numbers
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import special
+
+from bayesrct.core.errors import InputError, LimitError
+from bayesrct.distributions.arguments import finite, number
+from bayesrct.planning.characteristics import MCSE, Rule, Verdicts, characteristics
+from bayesrct.planning.rehearsal import Rehearsals, analyst_of, rehearse
+from bayesrct.planning.simulation import Design
+from bayesrct.planning.targets import crossings, joined, widened
+from bayesrct.planning.truths import is_curve, true_effects
+
+MAX_TRIALS = 100_000
+MAX_UNITS = 1_000_000
+DEFAULT_TARGET = 0.8
+# A search starts from so many rehearsals' posterior SD.
+_TRIAL_RUN = 20
+
+
+@dataclass(frozen=True)
+class Study:
+    """A design, its rule of success, and the number of rehearsals at each size."""
+
+    design: Design
+    rule: Rule
+    trials: int
+    seed: int
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.trials, numbers.Integral) or self.trials < 2:
+            raise InputError(f"trials= must be a whole number of at least 2, not {self.trials!r}.")
+        if self.trials > MAX_TRIALS:
+            raise LimitError(f"trials= is {self.trials:,}; the limit is {MAX_TRIALS:,}.")
+
+    def rehearsed(self, n: int, effect: Any) -> Rehearsals:
+        """At one size: with no effect to find, and then in each scenario of `effect`."""
+        effects = true_effects(self.design, effect, self.rule.threshold, self.trials, self.seed)
+        analyst = analyst_of(self.design, n, self.rule.threshold)
+        return rehearse(self.design, analyst, n, effects, self.seed)
+
+    def at(self, n: int, effect: Any) -> xr.Dataset:
+        """The operating characteristics at one size."""
+        rehearsals = self.rehearsed(n, effect)
+        verdicts = Verdicts.at_last_look(rehearsals, self.rule)
+        return self.labelled(characteristics(rehearsals, verdicts, self.rule), effect)
+
+    def labelled(self, figures: dict[str, np.ndarray], effect: Any) -> xr.Dataset:
+        """Figures by scenario, as a Dataset without the dimensions that have one label."""
+        protocol = self.design.protocol
+        dims = ("effect", "outcome", "arm")
+        variables = {name: (dims[: one.ndim], one[1:]) for name, one in figures.items()}
+        for name in ("", MCSE, "_any", "_any" + MCSE):
+            if (null := figures.get("power" + name)) is not None:
+                variables["false_positive_rate" + name] = (dims[1 : null.ndim], null[0])
+        labels = {
+            "outcome": [outcome.name for outcome in protocol.outcomes],
+            "arm": protocol.analysed_arms.labels[1:],
+        }
+        found = xr.Dataset(variables, coords=labels)
+        found = found.isel({dim: 0 for dim in labels if len(labels[dim]) == 1}, drop=True)
+        if is_curve(effect):
+            return found.assign_coords(effect=np.asarray(effect, dtype=float))
+        return found.isel(effect=0)
+
+    def run(self, effect: Any, n: Any, target: float | None) -> xr.Dataset:
+        """Answer the question that these ask. Whichever of the first two is None is found."""
+        if n is None and (effect is None or is_curve(effect)):
+            raise InputError(
+                "Give n=, the people in the trial, or data. To find the size, give one effect=."
+            )
+        sizes = None if n is None else self._sizes(n)
+        if target is None and effect is not None and sizes is not None:
+            return self._along(sizes, effect) if np.ndim(n) else self.at(sizes[0], effect)
+
+        target = DEFAULT_TARGET if target is None else number(target, "target", 0, 1, strict=True)
+        if effect is None:
+            assert sizes is not None
+            if len(sizes) > 1:
+                raise InputError("With several sizes, give effect= too: one, or a list to search.")
+            found = self._over_effects(sizes[0], target)
+        elif sizes is None or (not np.ndim(n) and not is_curve(effect)):
+            found = self._over_sizes(effect, sizes[0] if sizes else None, target)
+        else:
+            found = self._along(sizes, effect) if np.ndim(n) else self.at(sizes[0], effect)
+        if "effect" in found.dims:
+            outwards = found.sortby(abs(found["effect"] - self.rule.threshold[0]))
+            found = found.assign(crossings(outwards, "effect", target, "smallest_effect"))
+        if "n" in found.dims:
+            found = found.assign(crossings(found.sortby("n"), "n", target, "required_n"))
+        return found.assign_attrs(target=target)
+
+    def _sizes(self, n: Any) -> list[int]:
+        sizes = np.atleast_1d(finite(n, "n"))
+        if sizes.ndim > 1 or (sizes % 1).any() or len(set(sizes)) < len(sizes):
+            raise InputError(
+                f"Give n= as a whole number, or a flat list of distinct ones; not {n}."
+            )
+        if sizes.min() < self._fewest:
+            raise InputError(
+                f"n= counts the people in all arms, and this design needs {self._fewest:,} or more."
+            )
+        if sizes.max() > MAX_UNITS:
+            raise LimitError(f"n= is {sizes.max():,.0f}; the limit is {MAX_UNITS:,}.")
+        return sizes.astype(int).tolist()
+
+    @property
+    def _fewest(self) -> int:
+        """The people in a trial whose smallest arm has two randomised units."""
+        return math.ceil(
+            2 * self.design.population.unit_size / self.design.protocol.arms.shares.min()
+        )
+
+    def _along(self, sizes: list[Any], effect: Any) -> xr.Dataset:
+        return joined([self.at(n, effect).expand_dims(n=[n]) for n in sizes], "n")
+
+    def _needed(self, n: int, effect: Any, target: float) -> tuple[np.ndarray, np.ndarray]:
+        """Roughly, from a few rehearsals: how far from its threshold each effect must be to reach
+        the target, and how far it is.
+        """
+        few = replace(self, trials=_TRIAL_RUN).rehearsed(n, effect)
+        # The spread of the posterior is the standard error, unless a prior narrows it.
+        sd = np.nanmedian(few.posteriors.sd[-1, 0], axis=0)
+        distance = np.abs(np.median(few.truth[1], axis=0) - self.rule.threshold[:, None])
+        return sd * max(special.ndtri(self.rule.certainty) + special.ndtri(target), 0.5), distance
+
+    def _over_effects(self, n: int, target: float) -> xr.Dataset:
+        rule = self.rule
+        if np.ptp(rule.threshold) or len(set(rule.sign < 0)) > 1:
+            raise InputError("These outcomes differ in threshold= or better=, so give effect= too.")
+        sign = -1 if rule.sign[0] < 0 else 1
+        compliance = self.design.compliance
+        start = rule.threshold[0] / compliance.mean()
+        needed = self._needed(n, start, target)[0] / compliance
+        limits = [response.limits[sign > 0] for response in self.design.population.responses]
+        room = 0.999 * np.min(np.abs(np.subtract(limits, start)))
+        steps = np.array([0.25, 0.5, 0.7, 0.85, 1, 1.15, 1.4]) * needed.min()
+        if needed.max() > 1.2 * needed.min():
+            steps = np.append(steps, np.geomspace(steps[-1], 1.4 * needed.max(), 8))
+        # Round effects are easier to read.
+        distances = sorted({min(float(f"{step:.2g}"), room) for step in steps})
+
+        def diagnose(own: list[float]) -> xr.Dataset:
+            return self.at(n, start + sign * np.array(own))
+
+        def further(distance: float, way: int) -> float | None:
+            return None if way > 0 and distance == room else min(distance * 1.5**way, room)
+
+        return widened(diagnose, distances, "effect", target, further)
+
+    def _over_sizes(self, effect: Any, start: int | None, target: float) -> xr.Dataset:
+        population = self.design.population
+        start = start or population.size
+        needed, distance = self._needed(start, effect, target)
+        if not distance.any():
+            raise InputError("No size gives power to an effect that is at the threshold.")
+        guess = start * np.min(needed[distance > 0] / distance[distance > 0]) ** 2
+        if guess > MAX_UNITS:
+            raise LimitError(
+                f"That effect needs about {guess:,.0f} people; the limit is {MAX_UNITS:,}."
+            )
+
+        def whole(n: float) -> int:
+            return round(math.ceil(max(n, 2 * self._fewest) / population.step) * population.step)
+
+        def further(n: float, way: int) -> int | None:
+            following = whole(n * 1.6**way)
+            return following if following != n and following <= min(MAX_UNITS, 30 * guess) else None
+
+        sizes: list[float] = sorted({whole(guess * factor) for factor in (0.75, 1, 1.3)})
+        return widened(lambda own: self._along(own, effect), sizes, "n", target, further)
