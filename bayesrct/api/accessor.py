@@ -46,6 +46,7 @@ from bayesrct.estimands.quantiles.effects import (
 )
 from bayesrct.estimands.ratios import hazard_ratio, odds_ratio, rate_ratio, risk_ratio
 from bayesrct.estimands.reviews.levels import estimate_effects, pooling_by_level
+from bayesrct.estimands.reviews.observational import observational_bias
 from bayesrct.estimands.reviews.ratios import ratio
 from bayesrct.estimands.reviews.selection import selection_weights, without_selection
 from bayesrct.estimands.ridge import ridge_coefficients, ridge_path
@@ -147,6 +148,7 @@ class RCTAccessor:
     ratio = _method(ratio)
     estimate_effects = _method(estimate_effects)
     pooling_by_level = _method(pooling_by_level)
+    observational_bias = _method(observational_bias)
     selection_weights = _method(selection_weights)
     without_selection = _method(without_selection)
 

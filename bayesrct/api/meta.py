@@ -84,6 +84,11 @@ class MetaModel(Model):
     controls_only : bool
         The rows are control arms alone: their means with standard errors, or their counts.
         ``fit.rct.control_prior()`` is then a prior for the next trial's control arm.
+    randomised : str, optional
+        The column that is 1, True or "yes" for a trial, and 0, False or "no" for an observational
+        study. Those share a ``"bias"``, and scatter by ``"sd(bias)"``. The effect is then what
+        trials find, at their mean of any covariates. Without a prior on the bias, it rests on the
+        trials alone. See ``fit.rct.observational_bias()``.
     priors : dict, optional
         By the keys that `priors` lists, such as ``"effect"``, ``"sd(effect)"``, ``"sd(estimate)"``,
         ``"selection"``, ``"cor"`` and the covariates' names.
@@ -129,6 +134,7 @@ class MetaModel(Model):
         control_events: str | None = None,
         control_n: str | None = None,
         controls_only: bool = False,
+        randomised: str | None = None,
         priors: Mapping[str, Any] | None = None,
         site_data: Any = None,
     ) -> None:
@@ -198,6 +204,7 @@ def meta(
     control_events: str | None = None,
     control_n: str | None = None,
     controls_only: bool = False,
+    randomised: str | None = None,
     priors: Mapping[str, Any] | None = None,
     site_data: Any = None,
     seed: int | None = None,
@@ -227,6 +234,8 @@ def meta(
         For two-by-two counts.
     controls_only
         For earlier control arms, from which a trial is to borrow.
+    randomised
+        The column that tells trials from observational studies.
     priors, site_data
         Priors by key, and a table of the studies' covariates.
     seed, draws, chains, engine

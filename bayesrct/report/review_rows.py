@@ -1,4 +1,4 @@
-"""The summary's rows for a review of ratios, or one under a model of publication bias."""
+"""The summary's rows for a review of ratios, of observational studies, or of publication bias."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,9 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from bayesrct.estimands.intervals import estimate_columns
+from bayesrct.estimands.reviews.observational import observational_bias
 from bayesrct.estimands.reviews.ratios import ratio
 from bayesrct.estimands.reviews.selection import selection_weights, without_selection
 from bayesrct.models.reviews.control_arms import ODDS
+from bayesrct.models.reviews.observational import bias_position
 from bayesrct.models.specification import ratio_of, selection_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.report.rows import Row, rows_of
@@ -19,6 +21,11 @@ _UNADJUSTED = ", without selection"
 def review_rows(fit: Fit, prob: float) -> Iterator[Row]:
     """The rows that stand straight under the effect."""
     yield from _ratio_rows(fit, prob)
+    if bias_position(fit.spec) is not None:
+        found = observational_bias(fit)
+        yield from rows_of("bias", found["bias"])
+        yield from rows_of("extra SD of observational studies", found["extra_sd"])
+        yield from rows_of("their worth in trials", found["trials_worth"])
     if selection_of(fit.spec) is None:
         return
     unadjusted = Fit(without_selection(fit))

@@ -13,6 +13,7 @@ from bayesrct.data.column import Column
 from bayesrct.data.encoder import Factor
 from bayesrct.data.expressions import UndefinedError
 from bayesrct.data.frame import as_frame, column, read_numbers
+from bayesrct.models.reviews.observational import KIND
 from bayesrct.models.specification import Specification
 from bayesrct.posterior.linear import is_site_covariate
 
@@ -80,7 +81,10 @@ class NewSites:
     def __post_init__(self) -> None:
         columns = self.spec.columns
         self._required = {
-            columns[at].covariate for at in np.flatnonzero(is_site_covariate(self.spec))
+            columns[at].covariate
+            for at in np.flatnonzero(is_site_covariate(self.spec))
+            # A new study is a trial, unless the table says otherwise.
+            if columns[at].term != KIND
         }
         self._centres = {one.covariate: one.mean for one in columns}
         self._features = {feature.name: feature for feature in self.spec.encoder.features}

@@ -6,10 +6,12 @@ import xarray as xr
 from bayesrct.core.notes import note
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.estimands.intervals import estimate_interval, posterior_interval
+from bayesrct.estimands.reviews.observational import variance_of_studies
 from bayesrct.estimands.sites.own_estimates import own_estimates
 from bayesrct.estimands.sites.regression import regressions_of
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.priors.links import in_both_parts
+from bayesrct.models.reviews.observational import bias_position
 from bayesrct.models.specification import DesignSpecification
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.averages import by_arm
@@ -169,6 +171,8 @@ def _factors(
 
     sampling_variance = own["sd"] ** 2
     site_variance = (fit.site_sd(parameter) ** 2).mean(SAMPLE)
+    if bias_position(fit.spec) is not None:
+        site_variance = fit.label(variance_of_studies(fit).mean(axis=(0, 1))[:, None], ["site"])
     own_departure = own["mean"] - predicted.mean(SAMPLE)
     factors = {
         "conventional": sampling_variance / (sampling_variance + site_variance),

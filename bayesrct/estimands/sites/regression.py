@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesrct.design_based.pooling import GivenSds, NoiseTerms
+from bayesrct.estimands.reviews.observational import sd_of_bias_prior, variance_of_studies
+from bayesrct.models.reviews.observational import bias_position
 from bayesrct.models.specification import DesignSpecification
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.fit import PARAMETERS, Fit
@@ -50,6 +52,9 @@ class SiteRegression:
             if (key := spec.columns[at].ridge) is not None:
                 prior_sd[:, place] = flat(fit.draws.scales[key])[:, 0]
         total = variance + noise.between(sd, slope_sd)
+        if (bias := bias_position(spec)) is not None:
+            total = variance + flat(variance_of_studies(fit))
+            prior_sd[:, columns == bias] = sd_of_bias_prior(fit)
         total[total == 0] = np.inf
         x = np.hstack([fit.sites.x[:, columns], noise.columns])
         given = GivenSds.of(

@@ -8,6 +8,7 @@ from bayesrct.data.column import Column
 from bayesrct.data.frame import Grouping
 from bayesrct.design_based.analysis.benchmark import subgroup_estimates
 from bayesrct.estimands.intervals import estimate_columns
+from bayesrct.models.reviews.observational import KIND
 from bayesrct.models.specification import ReviewSpecification, Specification
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.linear import expected, is_site_covariate
@@ -86,7 +87,10 @@ def column_means(
     with np.errstate(invalid="ignore"):
         means = replace(group, codes=group.codes[rows]).means(values[rows], weights[rows])
     is_covariate = [bool(column.covariate) for column in columns]
-    return np.where(is_covariate, means, 1.0)
+    means = np.where(is_covariate, means, 1.0)
+    # A review's subgroup has the effect that trials would find in it.
+    is_of_kind = [column.term == KIND for column in columns]
+    return np.where(is_of_kind, [column.mean for column in columns], means)
 
 
 def with_differences(values: np.ndarray, axis: int = 0) -> np.ndarray:

@@ -30,6 +30,7 @@ class ReviewOptions:
     control_events: str | None = None
     control_n: str | None = None
     controls_only: bool = False
+    randomised: str | None = None
 
     def __post_init__(self) -> None:
         self._check_family()
@@ -44,6 +45,12 @@ class ReviewOptions:
             raise InputError(
                 f"{self._given('rho', 'selection')[0]} is for estimates alone. Leave out "
                 "control_mean= and control_se=."
+            )
+        others = self._given("selection", "control_mean", "controls_only")
+        if self.randomised is not None and (others or self.family == "binomial"):
+            raise InputError(
+                "randomised= is for reported estimates alone, adjusted as their authors adjusted "
+                f"them. Leave out {others[0] if others else 'family= and give ratios'}."
             )
         if self.alternative is not None and self.selection is None:
             raise InputError(

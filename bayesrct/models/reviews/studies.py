@@ -21,6 +21,7 @@ from bayesrct.models.columns import ColumnSet, dropped_columns
 from bayesrct.models.reviews import notes as wording
 from bayesrct.models.reviews.estimate_level import with_estimate_level
 from bayesrct.models.reviews.joint import CONTROL_MEAN, JointRows, with_control_means
+from bayesrct.models.reviews.observational import BIAS_KEY, with_bias, with_own_scatter
 from bayesrct.models.reviews.own_estimates import full_pooling, is_identified, own_estimates
 from bayesrct.models.reviews.selection import WEIGHTS_KEY, read_selection
 from bayesrct.models.reviews.table import Review
@@ -109,6 +110,8 @@ def specify_studies(review: Review) -> ReviewSpecification:
         source = joint.source
     if review.layout.study is not None and len(review.study) > 1:
         spec = _with_studies(spec, review, source, own, study_x)
+    if review.kinds is not None:
+        spec = with_own_scatter(spec, review.kinds)
     if review.estimate is not None:
         spec = with_estimate_level(spec, review.estimate, sd_of_rows.mean())
     if review.options.selection is not None:
@@ -144,6 +147,8 @@ def _coefficients(review: Review) -> _Coefficients:
         reserved.append(CONTROL_MEAN.name)
     if review.options.selection is not None:
         reserved.append(WEIGHTS_KEY)
+    if review.kinds is not None:
+        reserved.append(BIAS_KEY)
     moderators = []
     for effect in effects:
         for column in plain:
@@ -152,15 +157,16 @@ def _coefficients(review: Review) -> _Coefficients:
                     column, name=f"{effect.name}:{column.name}", term=f"effect:{column.term}"
                 )
             moderators.append(replace(column, role="moderator", arm=effect.arm))
+    x = np.tile(values[:, 1:], len(effects))
+    if review.kinds is not None:
+        moderators, x = with_bias(moderators, x, weights, review.kinds)
     notes = list(found.notes)
     if dropped:
         notes.append(dropped_columns(columns=dropped))
     return _Coefficients(
         effects=effects,
         moderators=tuple(moderators),
-        x=np.column_stack(
-            [np.ones((len(values), len(effects))), np.tile(values[:, 1:], len(effects))]
-        ),
+        x=np.column_stack([np.ones((len(values), len(effects))), x]),
         covariates=covariates,
         fixed_ridges=found.ridge_scales,
         notes=tuple(notes),

@@ -13,6 +13,7 @@ from bayesrct.data.frame import Grouping
 from bayesrct.models.reviews import covariance
 from bayesrct.models.reviews import notes as wording
 from bayesrct.models.reviews.layout import ReviewLayout, read_layout
+from bayesrct.models.reviews.observational import Kinds, all_randomised, read_kinds
 from bayesrct.models.reviews.options import ReviewOptions
 from bayesrct.models.reviews.rows import (
     StudyRows,
@@ -31,6 +32,7 @@ class Review:
 
     `correlation` is the banded correlation of a study's errors, if the user gave it. `outcome` is
     None unless there are several. `estimate` is the level below the study, if the model has one.
+    `kinds` tells trials from observational studies, if there are any of those.
     """
 
     layout: ReviewLayout
@@ -41,6 +43,7 @@ class Review:
     correlation: np.ndarray | None
     outcome: Grouping | None
     estimate: Grouping | None
+    kinds: Kinds | None
     notes: tuple[Note, ...]
 
     @property
@@ -92,6 +95,14 @@ def read_review(text: str, frame: pd.DataFrame, options: ReviewOptions) -> Revie
         notes.append(wording.one_estimate_each())
     elif correlation is None:
         refuse_repeated_studies(rows, outcome)
+    kinds = None if options.randomised is None else read_kinds(rows, options.randomised, layout)
+    if kinds is not None and (layout.study is None or len(rows.study) < 2 or outcome is not None):
+        raise InputError(
+            "randomised= takes one outcome from two or more studies, which are named in the "
+            "formula: (1|study)."
+        )
+    if kinds is None and options.randomised is not None:
+        notes.append(all_randomised())
     return Review(
         layout=layout,
         options=options,
@@ -101,6 +112,7 @@ def read_review(text: str, frame: pd.DataFrame, options: ReviewOptions) -> Revie
         correlation=correlation,
         outcome=outcome,
         estimate=estimate,
+        kinds=kinds,
         notes=(*notes, *_repeated_figures(rows, value, se)),
     )
 
