@@ -20,6 +20,7 @@ from .core.errors import NotApplicableError as NotApplicableError
 from .core.table import as_table as as_table
 from .decisions.planning import plan as plan
 from .distributions.quiet_bambi import Prior as Prior
+from .distributions.worth import prior_worth as prior_worth
 from .elicitation.answers import read_stones as read_stones
 from .elicitation.derived import check_realised as check_realised
 from .elicitation.derived import robust as robust
