@@ -9,8 +9,8 @@ import numpy as np
 from bayesrct.core.errors import InputError, listing
 from bayesrct.design_based.groups import sum_by
 from bayesrct.distributions.arguments import number
-from bayesrct.planning.analysis import Posteriors
 from bayesrct.planning.rehearsal import Rehearsals
+from bayesrct.posterior.integrated import Posteriors
 
 _SIGNS = {"higher": 1, "lower": -1, "either": 0}
 MULTIPLICITY = (None, "holm", "bonferroni")

@@ -8,11 +8,10 @@ import numpy as np
 from bayesrct.data.terms import LASSO
 from bayesrct.design_based.analysis.curvature import curvature
 from bayesrct.design_based.analysis.estimation import Analysis, stack_estimates
-from bayesrct.design_based.analysis.results import DesignEstimates
 from bayesrct.design_based.analysis.sample import Sample
-from bayesrct.design_based.estimates import Estimates
 from bayesrct.models.specification import DesignSpecification, Specification
 from bayesrct.planning.protocol import Outcome
+from bayesrct.posterior.integrated import ArmEstimates, effect_rows
 
 
 def shares_regression(outcome: Outcome, spec: Specification) -> bool:
@@ -26,14 +25,7 @@ def shares_regression(outcome: Outcome, spec: Specification) -> bool:
     )
 
 
-def effect_rows(design: DesignEstimates, arms: int) -> np.ndarray | None:
-    """The rows that estimate each treated arm's effect; None if one stands for anything more."""
-    rows = np.flatnonzero((design.quantity > 0) & (design.quantity < arms))
-    is_effect = np.eye(design.x.shape[1])[1:arms]
-    return rows if len(rows) == arms - 1 and np.allclose(design.x[rows], is_effect) else None
-
-
-def effect_estimates(sample: Sample, family: str, outcomes: np.ndarray) -> Estimates | None:
+def effect_estimates(sample: Sample, family: str, outcomes: np.ndarray) -> ArmEstimates | None:
     """Each treated arm's effect on each row of `outcomes`, as `fit` would estimate it.
 
     None if the regression shrinks its slopes, since the outcome then chooses by how much.
@@ -58,6 +50,5 @@ def effect_estimates(sample: Sample, family: str, outcomes: np.ndarray) -> Estim
             components=own.components,
         )
         design = stack_estimates(analysis, {0: site})
-        found.append((design.value[rows], design.se[rows], design.df[rows]))
-    value, se, df = np.array(found).transpose(1, 0, 2)
-    return Estimates.independent(value, se, df)
+        found.append(ArmEstimates.of(design, rows))
+    return ArmEstimates(*np.swapaxes(found, 0, 1))

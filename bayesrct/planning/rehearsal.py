@@ -9,8 +9,9 @@ import numpy as np
 from bayesrct.core.errors import InputError
 from bayesrct.core.progress import progress_bar
 from bayesrct.core.streams import generator
-from bayesrct.planning.analysis import Analyst, Posteriors
+from bayesrct.planning.analysis import Analyst
 from bayesrct.planning.simulation import Design, simulate
+from bayesrct.posterior.integrated import Posteriors
 
 # Where outcomes can be redrawn, the rehearsals share at least this many assignments.
 _ASSIGNMENTS = 40
