@@ -47,6 +47,7 @@ def answers(result, skip=()):
         "compare_priors": [{"default": None, "skewed": prior}],
         "cost_benefit": [1, 2],
         "contrast": [1, 0],
+        "outcome": ["y"],
         "individual_effects": [0.5],
         "share_who_gain": [0.5],
         "new_sites": [rows],

@@ -7,15 +7,21 @@ from typing import TYPE_CHECKING, Any, cast
 import pandas as pd
 
 from bayesrct.api.result import Result
+from bayesrct.core.errors import NotApplicableError
 from bayesrct.core.keywords import checks_keywords, keywords_for
 from bayesrct.core.table import Table
+from bayesrct.data.frame import as_frame
+from bayesrct.data.several_outcomes import formulas_by_outcome, has_several_outcomes
 from bayesrct.data.site_table import with_site_data
 from bayesrct.engines.draws import Settings
 from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.specification import Specification
 from bayesrct.models.trial.build import specify, specify_layout
 from bayesrct.models.trial.laying_out import lay_out
 from bayesrct.models.trial.options import Options
+from bayesrct.models.trial.outcomes import joint_models
 from bayesrct.models.written import written_model
+from bayesrct.posterior.outcomes.sampling import sample_outcomes
 from bayesrct.posterior.panels import within_panels
 from bayesrct.posterior.sampling import sample
 
@@ -29,7 +35,9 @@ class Model:
     Parameters
     ----------
     formula : str
-        Such as ``"y ~ treat + lag + (1|strata)"`` or ``"y ~ treat + (1 + treat | site)"``.
+        Such as ``"y ~ treat + lag + (1|strata)"`` or ``"y ~ treat + (1 + treat | site)"``. For
+        several outcomes in one posterior, ``"c(profit, assets) ~ treat + {outcome}_lag"``; `priors`
+        and `family` are then dicts by outcome.
     data : DataFrame
         pandas or polars. It is never changed.
     treatment : str or list of str
@@ -110,14 +118,21 @@ class Model:
         dropout: str | None = None,
         priors: Mapping[str, Any] | None = None,
         sigma_by: Sequence[str] | None = None,
-        family: str = "gaussian",
+        family: str | Mapping[str, str] = "gaussian",
         horizon: float | None = None,
         n: str | None = None,
         sd: str | None = None,
         likelihood: str = "design",
         site_data: Any = None,
     ) -> None:
-        options = Options(**keywords_for(Options, locals()))
+        keywords = keywords_for(Options, locals())
+        self._outcomes: dict[str, BayesianModel] = {}
+        if has_several_outcomes(formula):
+            frame = as_frame(data)
+            formulas = formulas_by_outcome(formula, frame)
+            self._outcomes = joint_models(formulas, frame, keywords, priors, site_data)
+            return
+        options = Options(**keywords)
         # A copy, which pandas makes only if the user changes their frame.
         frame = with_site_data(formula, data, site_data).copy(deep=False)
         self._model = BayesianModel.of(specify(formula, frame, options), priors)
@@ -126,6 +141,9 @@ class Model:
     @property
     def priors(self) -> pd.DataFrame:
         """Every prior in force, with the rule that chose it."""
+        if self._outcomes:
+            tables = {name: model.table() for name, model in self._outcomes.items()}
+            return Table(pd.concat(tables, names=["outcome"]))
         return Table(self._model.table())
 
     def to_bambi(self) -> "bambi.Model":
@@ -146,6 +164,10 @@ class Model:
         >>> model.to_bambi().family.name
         'gaussian'
         """
+        if self._outcomes:
+            raise NotApplicableError(
+                "Several outcomes have no joint model as written. Make a Model of one of them."
+            )
         from bayesrct.engines.bambi.export import FrameModel
         from bayesrct.engines.bambi.frames import Source
 
@@ -187,21 +209,29 @@ class Model:
         >>> model.fit(seed=1, draws=500).rct.effect().shape
         (4, 500)
         """
-        tree = sample(self._model, Settings(seed, draws, chains, engine))
+        settings = Settings(seed, draws, chains, engine)
+        if self._outcomes:
+            tree = sample_outcomes(self._outcomes, settings)
+        else:
+            tree = sample(self._model, settings)
         return cast(Result, within_panels(tree))
 
     def __repr__(self) -> str:
-        spec = self._model.spec
-        control, *treated = map(str, spec.arms.labels)
-        units = spec.as_trial().trial.units_analysed
-        lines = [
-            spec.formula,
-            f"{spec.family}; {units:,.0f} units; {spec.arms.name}: {', '.join(treated)} against "
-            f"{control}",
-            *(f"{term.role}: {len(term.group):,} of {term.group.name}" for term in spec.groups),
-            *map(str, spec.notes),
-        ]
-        return "\n".join([*lines, "", self.priors.to_string()])
+        models = self._outcomes.values() or [self._model]
+        return "\n\n".join([*(_described(model.spec) for model in models), self.priors.to_string()])
+
+
+def _described(spec: Specification) -> str:
+    control, *treated = map(str, spec.arms.labels)
+    units = spec.as_trial().trial.units_analysed
+    lines = [
+        spec.formula,
+        f"{spec.family}; {units:,.0f} units; {spec.arms.name}: {', '.join(treated)} against "
+        f"{control}",
+        *(f"{term.role}: {len(term.group):,} of {term.group.name}" for term in spec.groups),
+        *map(str, spec.notes),
+    ]
+    return "\n".join(lines)
 
 
 @checks_keywords
@@ -222,7 +252,7 @@ def fit(
     dropout: str | None = None,
     priors: Mapping[str, Any] | None = None,
     sigma_by: Sequence[str] | None = None,
-    family: str = "gaussian",
+    family: str | Mapping[str, str] = "gaussian",
     horizon: float | None = None,
     n: str | None = None,
     sd: str | None = None,
@@ -242,6 +272,8 @@ def fit(
     ----------
     formula : str
         Such as ``"y ~ treat + lag"``, or ``"y ~ treat + (1 + treat | site)"`` for several sites.
+        Several outcomes have one posterior with ``"c(profit, assets) ~ treat + {outcome}_lag"``;
+        `priors` and `family` are then dicts by outcome.
     data : DataFrame
         pandas or polars. It is never changed.
     treatment, control

@@ -2,13 +2,14 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
 
 from bayesrct.core.errors import PACKAGE_FOLDER, ConvergenceWarning
 from bayesrct.core.notes import Note, note
-from bayesrct.engines.draws import NODE
+from bayesrct.engines.draws import NODE, Draws
 
 MAX_RHAT = 1.01
 MIN_ESS = 400
@@ -18,6 +19,9 @@ MAX_ELEMENTS = 20
 # Given the SDs, these engines draw the coefficients independently, so those need no check.
 _WITH_EXACT_COEFFICIENTS = ("quadrature", "collapsed")
 _NOT_CHECKED = ("group_", "nonzero_group_", "negative_group_", "loss_group_", "site_", "new_site_")
+# The compliers' draws are made from those of the effect.
+_OF_COMPLIERS = ("takeup", "complier_")
+DIAGNOSTICS = ("max_r_hat", "min_ess_bulk", "divergences")
 
 
 def rhat_and_ess(draws: np.ndarray) -> tuple[float, float]:
@@ -73,11 +77,24 @@ def record_convergence(tree: xr.DataTree) -> None:
             elements = np.moveaxis(np.atleast_3d(variable.to_numpy()), -1, 0)
             step = math.ceil(len(elements) / MAX_ELEMENTS)
             diagnostics += [diagnose(draws, nodes) for draws in elements[::step]]
+    _record(tree, diagnostics, int(tree["sample_stats"]["diverging"].sum()))
+
+
+def record_worst(tree: xr.DataTree, runs: Sequence[tuple[np.ndarray, Draws]]) -> None:
+    """The same for a result of several runs, each with its effects as (chain, draw, effect)."""
+    diagnostics = []
+    for effects, run in runs:
+        nodes = [values.ravel() for name, values in run.stats.items() if name.startswith(NODE)]
+        diagnostics += [diagnose(draws, nodes) for draws in np.moveaxis(effects, -1, 0)]
+    _record(tree, diagnostics, sum(int(run.stats["diverging"].sum()) for _, run in runs))
+
+
+def _record(tree: xr.DataTree, diagnostics: list[tuple[float, float]], divergences: int) -> None:
     rhats, sizes = np.transpose(diagnostics)
     tree.attrs.update(
         max_r_hat=float(np.fmax.reduce(rhats)),
         min_ess_bulk=float(np.fmin.reduce(sizes)),
-        divergences=int(tree["sample_stats"]["diverging"].sum()),
+        divergences=divergences,
     )
     message = convergence_failure(tree)
     if message is not None:
@@ -99,7 +116,7 @@ def convergence_failure(tree: xr.DataTree) -> Note | None:
 def _is_checked(name: str, *, coefficients: bool) -> bool:
     if name == "coefficient":
         return coefficients
-    return not name.startswith(_NOT_CHECKED) and not name.endswith("_site_sd")
+    return not name.startswith(_NOT_CHECKED + _OF_COMPLIERS) and not name.endswith("_site_sd")
 
 
 @note

@@ -5,6 +5,7 @@ import xarray as xr
 from bayesrct.core.errors import InputError, listing
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
+from bayesrct.posterior.record import needs_one_outcome
 
 _TAKEUP = {"effect": "takeup", "compliers": "takeup", "sites": "site_takeup"}
 _COMPLIER_EFFECT = {
@@ -90,4 +91,6 @@ def _of_compliers(fit: Fit, variables: dict[str, str], of: str) -> xr.DataArray:
         fit.draws_of("compliers")  # refuses, with the remedy
     if "site" in of:
         fit.require_sites()
+        if fit.has_outcomes:
+            raise needs_one_outcome(fit.tree)
     return fit.posterior[variables[of]].copy()

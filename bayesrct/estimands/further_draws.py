@@ -40,8 +40,10 @@ def label_draws(
 
 def has_own_prior(fit: Fit) -> bool:
     """Whether the user gave a prior to any average effect, or to the compliers', which
-    acts on the average too.
+    acts on the average too. So does one on another outcome of the same fit.
     """
+    if fit.informed_by:
+        return True
     return is_on_compliers(fit.model) or any(
         fit.model.is_given(key) for key in fit.spec.effect_keys
     )

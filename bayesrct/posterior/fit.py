@@ -1,5 +1,6 @@
 """A fitted tree, as the questions of `fit.rct` read it."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,7 +24,7 @@ from bayesrct.models.specification import (
     TrialSpecification,
 )
 from bayesrct.posterior.labels import in_fit_order, with_draws_aligned
-from bayesrct.posterior.record import GROUP, read_model, read_settings
+from bayesrct.posterior.record import GROUP, needs_one_outcome, read_model, read_settings
 from bayesrct.posterior.tree import read_draws
 
 
@@ -60,6 +61,8 @@ _SITE_SD = Stored("{}_site_sd", if_absent=NO_SITES)
 # Every value that `parameter=` takes, with its place along an axis that holds the control mean and
 # then each effect.
 PARAMETERS = {"effect": slice(1, None), "control_mean": slice(1)}
+
+INFORMED_BY = "informed_by"
 
 
 class Fit:
@@ -115,6 +118,16 @@ class Fit:
         """The labelled draws."""
         return self.tree["posterior"].to_dataset()
 
+    @property
+    def has_outcomes(self) -> bool:
+        """Whether this is a fit of several outcomes, which has no one `model`."""
+        return "outcome" in self.posterior.coords
+
+    @property
+    def informed_by(self) -> list[str]:
+        """If this outcome was taken out of a fit of several, the others that moved its effect."""
+        return json.loads(self.tree.attrs.get(INFORMED_BY, "[]"))
+
     @cached_property
     def draws(self) -> Draws:
         """The draws of the parameters, as plain arrays."""
@@ -127,7 +140,7 @@ class Fit:
         if (
             of == "sample"
             and "effect_site_sd" not in self.posterior
-            and isinstance(self.spec, TrialSpecification)
+            and (self.has_outcomes or isinstance(self.spec, TrialSpecification))
         ):
             # Without sites the average effect is that over the trial's own units.
             of = "effect"
@@ -192,6 +205,8 @@ class Fit:
         if parameter not in PARAMETERS:
             raise InputError(f"parameter={parameter!r} is not one of {listing(PARAMETERS)}.")
         if parameter not in self.posterior:
+            if self.has_outcomes:
+                raise needs_one_outcome(self.tree)
             raise NotApplicableError(_NO_CONTROL_MEANS)
         name = stored.pattern.format(parameter)
         if name not in self.posterior:

@@ -18,6 +18,7 @@ from bayesrct.models.specification import TrialSpecification, ratio_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.labels import in_order_of, with_draws_aligned
 from bayesrct.posterior.panels import within_panels
+from bayesrct.posterior.record import has_outcomes
 
 
 class Needs(Enum):
@@ -32,17 +33,22 @@ class Needs(Enum):
     WHOLE_FIT = auto()
 
 
-def question[F: Callable[..., Any]](needs: Needs, *, keeps_order: bool = False) -> Callable[[F], F]:
+def question[F: Callable[..., Any]](
+    needs: Needs, *, keeps_order: bool = False, of_outcomes: Callable[..., Any] | None = None
+) -> Callable[[F], F]:
     """Make `def name(fit: Fit, ...)` the method `fit.rct.name(...)`. It stays a plain function for
     other code to call.
 
     `keeps_order` is for an answer whose sites are not the fit's own, and so must not be put in
-    their order.
+    their order. `of_outcomes` takes the same arguments, and answers for a fit of several outcomes.
+    Without it such a fit is refused as soon as its model is read.
     """
 
     def mark(function: F) -> F:
         def ask(tree: xr.DataTree, /, *args: Any, **kwargs: Any) -> Any:
             """The answer for a user's tree, with sites and arms in the order they have there."""
+            if of_outcomes is not None and has_outcomes(tree):
+                return of_outcomes(Fit(with_draws_aligned(tree)), *args, **kwargs)
             if needs is Needs.DRAWS:
                 return function(Fit(with_draws_aligned(tree)), *args, **kwargs)
             answer = function(Fit.whole(tree), *args, **kwargs)

@@ -21,6 +21,7 @@ from bayesrct.posterior.schema import RECORDS, SETTINGS, Record
 
 GROUP = "constant_data"
 MODEL = "model"
+OUTCOMES = "outcomes"
 
 RECORD = "@record"
 ARRAY = "@array"
@@ -42,8 +43,24 @@ def has_model(tree: xr.DataTree) -> bool:
     return GROUP in tree.children and MODEL in tree[GROUP].attrs
 
 
+def has_outcomes(tree: xr.DataTree) -> bool:
+    """Whether a tree keeps the models of several outcomes, and so has no one model."""
+    return GROUP in tree.children and OUTCOMES in tree[GROUP].attrs
+
+
+def needs_one_outcome(tree: xr.DataTree) -> NotApplicableError:
+    """The refusal of a question that a fit of several outcomes can't answer."""
+    first = np.atleast_1d(tree["posterior"]["outcome"])[0]
+    return NotApplicableError(
+        "This fit has several outcomes, and that question is about one. Take it out first, as in "
+        f"fit.rct.outcome({str(first)!r})."
+    )
+
+
 def read_model(tree: xr.DataTree) -> BayesianModel:
     """Rebuild the model that a fit answers. No formula is evaluated."""
+    if has_outcomes(tree):
+        raise needs_one_outcome(tree)
     if not has_model(tree):
         raise NotApplicableError(
             "This tree is not a result of rct.fit or rct.meta, or has lost its constant_data. "

@@ -34,11 +34,12 @@ class Refits:
 
     @cached_property
     def own(self) -> Sampled:
-        """The fit as it was given."""
+        """The fit as it was given, but for what other outcomes told it."""
         model = self.fit.model
+        fit = Fit(sample(model, self.fit.settings)) if self.fit.informed_by else self.fit
         if is_on_compliers(model):
             model = with_implied_priors(model)
-        return self._sampled(self.fit, self._priors_of(model))
+        return self._sampled(fit, self._priors_of(model))
 
     @cached_property
     def default(self) -> Priors:

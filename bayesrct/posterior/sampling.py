@@ -1,23 +1,24 @@
 """Sample a model, and return the result."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import xarray as xr
 
 from bayesrct.core.streams import Stream
 from bayesrct.engines.choice import QUICK_ENGINES, run_engine
 from bayesrct.engines.convergence import record_convergence
-from bayesrct.engines.draws import Settings, check_draws
+from bayesrct.engines.draws import Draws, Settings, check_draws
 from bayesrct.engines.reviews import run_review
 from bayesrct.families import get_family
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.specification import DesignSpecification, ReviewSpecification, Specification
 from bayesrct.models.takeup.priors import has_takeup_priors, with_implied_priors
 from bayesrct.posterior import site_model
-from bayesrct.posterior.averages import linear_estimands
+from bayesrct.posterior.averages import Estimands, linear_estimands
 from bayesrct.posterior.by_design import sample_one_trial
 from bayesrct.posterior.compliers import complier_variables
-from bayesrct.posterior.hierarchy import sample_sites
+from bayesrct.posterior.hierarchy import SiteModel, sample_sites
 from bayesrct.posterior.tree import build_tree
 from bayesrct.posterior.within_support import within_support
 
@@ -26,10 +27,13 @@ def sample(model: BayesianModel, settings: Settings) -> xr.DataTree:
     """Fit a model under its one likelihood: of the design's estimates if it has them,
     or else of the rows.
     """
-    check_draws(settings, values_per_draw=_values_per_draw(model.spec))
+    check_draws(settings, values_per_draw=values_per_draw(model.spec))
     if isinstance(model.spec, DesignSpecification):
-        return _sample_by_design(model, settings)
-    return _sample_as_written(model, settings)
+        tree = DesignFit.of(model, settings).tree()
+    else:
+        tree = _sample_as_written(model, settings)
+    record_convergence(tree)
+    return tree
 
 
 def is_quick_to_refit(tree: xr.DataTree) -> bool:
@@ -37,7 +41,7 @@ def is_quick_to_refit(tree: xr.DataTree) -> bool:
     return tree.attrs["engine"] in QUICK_ENGINES
 
 
-def _values_per_draw(spec: Specification) -> int:
+def values_per_draw(spec: Specification) -> int:
     """Roughly: the coefficients, a few SDs and estimands, and three copies of the
     sites' effects.
     """
@@ -59,31 +63,49 @@ def _sample_as_written(model: BayesianModel, settings: Settings) -> xr.DataTree:
         from bayesrct.posterior.linked import linked_estimands
 
         estimands = linked_estimands(model, draws, rng)
-    tree = build_tree(model, draws, estimands, settings)
-    record_convergence(tree)
-    return tree
+    return build_tree(model, draws, estimands, settings)
 
 
-def _sample_by_design(model: BayesianModel, settings: Settings) -> xr.DataTree:
-    spec = model.spec.as_design()
-    sites = None
-    if spec.site_term is None:
-        draws = sample_one_trial(with_implied_priors(model), settings)
-    else:
-        draws, sites = sample_sites(with_implied_priors(model), settings)
-    unbounded = linear_estimands(spec, draws, settings.rng(Stream.NEW_SITE))
-    estimands = within_support(spec, unbounded)
-    # The effect's likelihood leaves out that of take-up, and says nothing of draws that were
-    # brought within bounds.
-    if has_takeup_priors(model) or (estimands.average[..., 1:] != unbounded.average[..., 1:]).any():
-        draws = replace(draws, effect_likelihood=None)
+@dataclass(frozen=True)
+class DesignFit:
+    """The draws of a design model, before they are labelled."""
 
-    tree = build_tree(model, draws, estimands, settings)
-    record_convergence(tree)
-    posterior = tree["posterior"].to_dataset()
-    if sites is not None:
-        tree[site_model.GROUP] = site_model.site_model_group(sites, posterior)
-    if spec.takeup is not None:
-        of_compliers = complier_variables(model, posterior["effect"], settings)
-        tree["posterior"] = posterior.assign(of_compliers)
-    return tree
+    model: BayesianModel
+    settings: Settings
+    draws: Draws
+    sites: SiteModel | None
+
+    @classmethod
+    def of(cls, model: BayesianModel, settings: Settings) -> "DesignFit":
+        """Sample it."""
+        implied = with_implied_priors(model)
+        if model.spec.site_term is None:
+            return cls(model, settings, sample_one_trial(implied, settings), None)
+        return cls(model, settings, *sample_sites(implied, settings))
+
+    @cached_property
+    def _unbounded(self) -> Estimands:
+        return linear_estimands(self.model.spec, self.draws, self.settings.rng(Stream.NEW_SITE))
+
+    @cached_property
+    def estimands(self) -> Estimands:
+        """The control mean and the effects: on average, and in any sites."""
+        return within_support(self.model.spec, self._unbounded)
+
+    def tree(self) -> xr.DataTree:
+        """The result, whose convergence is yet to be recorded."""
+        model, draws = self.model, self.draws
+        # The effect's likelihood leaves out that of take-up, and says nothing of draws that were
+        # brought within bounds.
+        is_bounded = (self.estimands.average[..., 1:] != self._unbounded.average[..., 1:]).any()
+        if has_takeup_priors(model) or is_bounded:
+            draws = replace(draws, effect_likelihood=None)
+
+        tree = build_tree(model, draws, self.estimands, self.settings)
+        posterior = tree["posterior"].to_dataset()
+        if self.sites is not None:
+            tree[site_model.GROUP] = site_model.site_model_group(self.sites, posterior)
+        if model.spec.as_design().takeup is not None:
+            of_compliers = complier_variables(model, posterior["effect"], self.settings)
+            tree["posterior"] = posterior.assign(of_compliers)
+        return tree

@@ -39,6 +39,7 @@ from bayesrct.report.model_notes import (
     scale_notes,
     site_notes,
 )
+from bayesrct.report.outcomes import informed_notes, outcomes_summary
 from bayesrct.report.review_rows import review_rows
 from bayesrct.report.rows import (
     Row,
@@ -77,7 +78,7 @@ def _rows_of_trial(fit: Fit, spec: TrialSpecification, prob: float) -> Iterator[
 def summary_notes(fit: Fit, prob: float) -> list[Note]:
     """What a fit says of itself, but for a failure to converge."""
     spec = fit.spec
-    notes = model_notes(fit, prob)
+    notes = model_notes(fit, prob) + informed_notes(fit)
     if isinstance(spec, TrialSpecification):
         notes += _notes_of_trial(fit, spec, prob)
     notes += spec.notes
@@ -109,7 +110,11 @@ def _notes_of_trial(fit: Fit, spec: TrialSpecification, prob: float) -> Iterator
     yield from imbalance_notes(spec)
 
 
-@question(Needs.WHOLE_FIT)
+def _of_outcomes(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
+    return outcomes_summary(fit, prob, notes_of=summary_notes)
+
+
+@question(Needs.WHOLE_FIT, of_outcomes=_of_outcomes)
 def summary(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
     """The table of a fit's main quantities, with notes on how they were reached.
 
@@ -129,6 +134,9 @@ def summary(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
 
         The notes, printed beneath and kept in ``.attrs["notes"]``, give the rows left out by arm,
         what was adjusted, and whether the sampler converged.
+
+        A fit of several outcomes has a row for each effect. ``band_lower`` and ``band_upper`` hold
+        all of them at once with probability `prob`, and ``n`` counts the units analysed.
 
     References
     ----------

@@ -62,7 +62,9 @@ def test_the_sites_of_a_trial_give_a_prior_too():
     fit = rct.fit("y ~ treat + (1 + treat | site)", households(5, 40), seed=1)
     draws = fit.rct.new_site(parameter="control_mean")
     quartiles = fit.rct.control_prior(weight=0).ppf([0.25, 0.75])
-    assert quartiles == pytest.approx(np.quantile(draws, [0.25, 0.75]), abs=0.08 * draws.std().item())
+    assert quartiles == pytest.approx(
+        np.quantile(draws, [0.25, 0.75]), abs=0.08 * draws.std().item()
+    )
 
 
 def test_a_saved_review_of_control_arms_gives_the_same_prior(tmp_path):

@@ -1,0 +1,1 @@
+"""Several outcomes of one trial in one posterior. `sampling` gives the model."""
