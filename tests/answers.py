@@ -56,6 +56,8 @@ def answers(result, skip=()):
         "effect_curve_summary": ["x"],
         "subgroups": ["old"],
         "subgroup_summary": ["old"],
+        "transport": [{"x": 0.1, "old": 0.5, "arm": "cash"}],
+        "transport_summary": [{"x": 0.1, "old": 0.5, "arm": "cash"}],
         "predict": [rows],
         "trade_off": [result],
     }

@@ -56,6 +56,7 @@ from bayesrct.estimands.sites.new_sites import new_site_prior, new_sites
 from bayesrct.estimands.sites.own_estimates import own_estimates, pooled_ols
 from bayesrct.estimands.sites.pooling import compare_pooling, pooling
 from bayesrct.estimands.subgroups.effects import subgroup_summary, subgroups
+from bayesrct.estimands.transport.effect import transport, transport_summary
 from bayesrct.estimands.waves import wave_differences, wave_effects
 from bayesrct.posterior.fit import Fit
 from bayesrct.report.page.report import report
@@ -143,6 +144,10 @@ class RCTAccessor:
     heterogeneity = _method(heterogeneity)
     site_weights = _method(site_weights)
     leave_one_site_out = _method(leave_one_site_out)
+
+    # Another population
+    transport = _method(transport)
+    transport_summary = _method(transport_summary)
 
     # Reviews
     ratio = _method(ratio)

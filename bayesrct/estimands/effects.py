@@ -131,7 +131,7 @@ def prob_exceeds(fit: Fit, threshold: ArrayLike = 0.0, of: str = "effect") -> xr
         In outcome units. In a review of ratios it is a log ratio, such as ``np.log(1.2)``.
     of : {"effect", "sample", "compliers", "sites", "new_site"}
         Whose effect: the average, that over the trial's own units, the compliers', each site's, or
-        a new site's.
+        a new site's. Or the draws of `transport`, for another population's.
 
     Returns
     -------
@@ -161,7 +161,7 @@ def prob_below(fit: Fit, threshold: ArrayLike = 0.0, of: str = "effect") -> xr.D
         In outcome units. In a review of ratios it is a log ratio, such as ``np.log(1.2)``.
     of : {"effect", "sample", "compliers", "sites", "new_site"}
         Whose effect: the average, that over the trial's own units, the compliers', each site's, or
-        a new site's.
+        a new site's. Or the draws of `transport`, for another population's.
 
     Returns
     -------

@@ -56,6 +56,7 @@ OF = {
     "sites": Stored("site_{}", if_absent=NO_SITES),
     "new_site": Stored("new_site_{}", if_absent=NO_SITES),
 }
+TARGET = "target"
 _SITE_SD = Stored("{}_site_sd", if_absent=NO_SITES)
 
 # Every value that `parameter=` takes, with its place along an axis that holds the control mean and
@@ -66,10 +67,14 @@ INFORMED_BY = "informed_by"
 
 
 class Fit:
-    """A tree, with each of its parts read once, when first wanted."""
+    """A tree, with each of its parts read once, when first wanted.
 
-    def __init__(self, tree: xr.DataTree) -> None:
+    `target` has the draws that a question was given as `of=`, which it then knows as `TARGET`.
+    """
+
+    def __init__(self, tree: xr.DataTree, target: xr.DataArray | None = None) -> None:
         self.tree = tree
+        self.target = target
 
     @classmethod
     def whole(cls, tree: xr.DataTree) -> "Fit":
@@ -135,6 +140,8 @@ class Fit:
 
     def draws_of(self, of: str = "effect", parameter: str = "effect") -> xr.DataArray:
         """Draws of the effect or the control mean, for one of the values of `OF`."""
+        if of == TARGET and self.target is not None:
+            return self._of_target(self.target, parameter)
         if of not in OF:
             raise InputError(f"of={of!r} is not one of {listing(OF)}.")
         if (
@@ -200,6 +207,18 @@ class Fit:
             dim: labels[dim] if dim in labels else self.posterior[dim].to_numpy() for dim in dims
         }
         return xr.DataArray(values, coords=coords, dims=dims)
+
+    def _of_target(self, draws: xr.DataArray, parameter: str) -> xr.DataArray:
+        if parameter != "effect":
+            raise NotApplicableError(
+                "transport() gives a target's effect, and not its arms' means."
+            )
+        own = self.posterior["effect"]
+        if dict(draws.sizes) == dict(own.sizes):
+            ordered = draws.reindex_like(own).transpose(*own.dims).drop_attrs()
+            if not ordered.isnull().any():
+                return ordered
+        raise InputError("Draws in of= must be those of this fit's transport(), whole.")
 
     def _variable(self, stored: Stored, parameter: str) -> xr.DataArray:
         if parameter not in PARAMETERS:

@@ -5,6 +5,7 @@ not suit.
 slow libraries inside the functions that use them.
 """
 
+import inspect
 from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any
@@ -15,7 +16,7 @@ from bayesrct.core.errors import NotApplicableError
 from bayesrct.families import all_families
 from bayesrct.families.base import Family
 from bayesrct.models.specification import TrialSpecification, ratio_of
-from bayesrct.posterior.fit import Fit
+from bayesrct.posterior.fit import TARGET, Fit
 from bayesrct.posterior.labels import in_order_of, with_draws_aligned
 from bayesrct.posterior.panels import within_panels
 from bayesrct.posterior.record import has_outcomes
@@ -49,9 +50,13 @@ def question[F: Callable[..., Any]](
             """The answer for a user's tree, with sites and arms in the order they have there."""
             if of_outcomes is not None and has_outcomes(tree):
                 return of_outcomes(Fit(with_draws_aligned(tree)), *args, **kwargs)
+            fit = Fit(with_draws_aligned(tree)) if needs is Needs.DRAWS else Fit.whole(tree)
+            call = inspect.signature(function).bind(fit, *args, **kwargs)
+            if isinstance(call.arguments.get("of"), xr.DataArray):
+                fit.target, call.arguments["of"] = call.arguments["of"], TARGET
+            answer = function(*call.args, **call.kwargs)
             if needs is Needs.DRAWS:
-                return function(Fit(with_draws_aligned(tree)), *args, **kwargs)
-            answer = function(Fit.whole(tree), *args, **kwargs)
+                return answer
             if isinstance(answer, xr.DataTree):
                 return within_panels(answer)
             return answer if keeps_order else in_order_of(answer, tree)

@@ -1,0 +1,1 @@
+"""The average effect in another population."""
