@@ -26,9 +26,13 @@ def keywords_for(target: Callable[..., Any], arguments: Mapping[str, Any]) -> di
 
     Each public call spells out its keywords, for editors. This saves it from listing them again.
     """
+    return {name: arguments[name] for name in _keyword_only(target) if name in arguments}
+
+
+@functools.cache
+def _keyword_only(target: Callable[..., Any]) -> tuple[str, ...]:
     parameters = inspect.signature(target).parameters.values()
-    names = [one.name for one in parameters if one.kind is one.KEYWORD_ONLY]
-    return {name: arguments[name] for name in names if name in arguments}
+    return tuple(one.name for one in parameters if one.kind is one.KEYWORD_ONLY)
 
 
 def refuse_unknown(call: str, given: Iterable[str], known: list[str]) -> None:

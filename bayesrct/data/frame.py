@@ -3,6 +3,8 @@
 import difflib
 import re
 import string
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +21,8 @@ from bayesrct.data.dates import are_dates
 _NUMBER_LIKE = r"[-+\u2212]?[$€£]?\s?[-+]?[\d.,\s]*\d[.,]?\s?[%$€£]?"
 _STATA_MARKS = frozenset({".", *(f".{letter}" for letter in string.ascii_lowercase)})
 _MISSING_MARKS = _STATA_MARKS | {"..", "-", "--", "?", "na", "n/a", "nan", "null", "#n/a", "<na>"}
+# A word processor curls apostrophes and lengthens hyphens.
+_AS_ON_KEYBOARD = str.maketrans("\u2018\u2019\u2010\u2011\u2012\u2013\u2014", "''-----")
 # Stata keeps the missing values of a double, and of a float, as numbers from these up.
 _STATA_DOUBLE = 2.0**1023
 _STATA_FLOAT = 2.0**127
@@ -41,15 +45,16 @@ class Grouping:
     def take(self, rows: np.ndarray) -> "Grouping":
         """Keep these rows, and the labels that still occur."""
         codes = self.codes[rows]
-        used = np.bincount(codes[codes >= 0], minlength=len(self)) > 0
+        used = np.bincount(codes + 1, minlength=len(self) + 1)[1:] > 0
         renumbered = np.append(np.cumsum(used) - 1, -1)
         return Grouping(self.name, renumbered[codes], self.labels[used])
 
     def per_group(self, values: np.ndarray) -> np.ndarray:
         """One row's value for each group, for values that are constant inside groups."""
-        result = np.zeros((len(self), *values.shape[1:]), values.dtype)
-        result[self.codes[self.codes >= 0]] = values[self.codes >= 0]
-        return result
+        # The rows of no group go to a last place.
+        result = np.zeros((len(self) + 1, *values.shape[1:]), values.dtype)
+        result[self.codes] = values
+        return result[:-1]
 
     def varies(self, values: np.ndarray) -> np.ndarray:
         """Whether `values` differ inside each group."""
@@ -258,10 +263,9 @@ def read_labels(values: pd.Series, *, keep_marks: bool = False, as_typed: bool =
             whole = found.str.replace(r"^(-?\d+)\.0{1,2}$", r"\1", regex=True)
             found = whole.where(whole.isin(found), found)
         _refuse_spellings(name, found, distinct, as_typed)
-        order = pd.DataFrame({"number": pd.to_numeric(found, errors="coerce"), "text": found})
-        labels = np.array(
-            order.dropna(subset="text").sort_values(["number", "text"])["text"].unique(), dtype=str
-        )
+        labels = np.unique(np.array(found.dropna().tolist(), dtype=str))
+        numbers = pd.to_numeric(labels.astype(object), errors="coerce")
+        labels = labels[np.argsort(numbers, kind="stable")]
     else:
         found = pd.Series(_whole_if_possible(found.to_numpy()))
         labels = np.sort(found.to_numpy())
@@ -413,14 +417,15 @@ def _refuse_labelled_numbers(values: pd.Series) -> None:
 
 def _marks_missing(text: pd.Series) -> pd.Series:
     """Among a column's distinct labels, mark those that stand for a missing value."""
-    marks = text.str.casefold().isin(_MISSING_MARKS)
-    others = text[~marks].dropna()
-    if len(others) and others.str.fullmatch("[A-Z]{2}").all():
+    labels = set(text.dropna().tolist())
+    marks = {label for label in labels if label.casefold() in _MISSING_MARKS}
+    others = labels - marks
+    if others and all(re.fullmatch("[A-Z]{2}", label) for label in others):
         # Among codes of countries or regions, NA is Namibia or North America.
-        marks &= text != "NA"
-    if (others == "+").any():
-        marks &= ~text.isin(["-", "--"])
-    return marks
+        marks -= {"NA"}
+    if "+" in others:
+        marks -= {"-", "--"}
+    return text.isin(marks)
 
 
 def _whole_if_possible(labels: np.ndarray) -> np.ndarray:
@@ -447,19 +452,20 @@ def _is_text(values: pd.Series | pd.Index) -> bool:
     return values.dtype == object or types.is_string_dtype(values.dtype)
 
 
+def _folded(label: str, as_typed: bool) -> str:
+    """What the spellings of one label have in common."""
+    folded = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    folded = re.sub(r"(?<=\w)[.,;]$", "", folded.translate(_AS_ON_KEYBOARD))
+    # A spreadsheet drops the zeros of "007" in some files and not in others.
+    return folded if as_typed or not folded.isdigit() else folded.lstrip("0") or "0"
+
+
 def _refuse_spellings(name: str, tidy: pd.Series, raw: Any, as_typed: bool) -> None:
-    folded = tidy.str.normalize("NFKC").str.casefold().str.replace(r"\s+", " ", regex=True)
-    # A word processor curls apostrophes and lengthens hyphens.
-    folded = folded.str.replace("[\u2018\u2019]", "'", regex=True).str.replace(
-        "[\u2010-\u2014]", "-", regex=True
-    )
-    folded = folded.str.replace(r"(\w)[.,;]$", r"\1", regex=True)
-    if not as_typed:
-        # A spreadsheet drops the zeros of "007" in some files and not in others.
-        folded = folded.str.replace(r"^0+(\d+)$", r"\1", regex=True)
-    clashes = folded[tidy.notna() & ~tidy.duplicated()].loc[lambda keys: keys.duplicated()]
-    if len(clashes):
-        spellings = np.asarray(raw, dtype=object)[folded.isin(clashes).to_numpy()]
+    folded = {label: _folded(label, as_typed) for label in tidy.dropna().tolist()}
+    counts = Counter(folded.values())
+    if len(counts) < len(folded):
+        clashing = [label for label, key in folded.items() if counts[key] > 1]
+        spellings = np.asarray(raw, dtype=object)[tidy.isin(clashing).to_numpy()]
         raise InputError(
             f"Column {name!r} spells one label in several ways: {listing(spellings)}. Use one "
             f"spelling for each, with data[{name!r}].replace(...) or .str.strip().str.lower()."

@@ -42,7 +42,7 @@ def refuse_missing_codes(name: str, y: np.ndarray, *, is_rating: bool = False) -
         return
     is_code &= np.abs(y) > (2 if is_rating else 5) * np.abs(y[~is_code]).max()
     codes = np.unique(y[is_code])
-    if (y % 1 == 0).all():
+    if (y == y.round()).all():
         short = _short_codes(np.unique(y[~is_code]))
         negative = short[short < 0]
         codes = np.union1d(

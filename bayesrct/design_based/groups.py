@@ -69,6 +69,13 @@ def extremes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return lowest, highest
 
 
+def spread(values: np.ndarray) -> np.ndarray:
+    """The root of each column's sum of squares around its mean, without a copy of them all."""
+    mean = np.einsum("ij->j", values) / len(values)
+    blocks = (values[block] - mean for block in row_blocks(len(values)))
+    return np.sqrt(sum(np.einsum("ij,ij->j", block, block) for block in blocks))
+
+
 def renumber(codes: np.ndarray) -> np.ndarray:
     """Codes that count from zero with no gap, in the same order. A code of -1 stays."""
     shifted = codes + 1

@@ -56,12 +56,14 @@ def diagnose(draws: np.ndarray, nodes: list[np.ndarray]) -> tuple[float, float]:
     """
     if not nodes:
         return rhat_and_ess(draws)
-    if not np.ptp(draws) > 0:
+    in_order = np.sort(draws, axis=None)
+    if not in_order[-1] > in_order[0]:
         return np.nan, np.nan
     # By sides of the median, which no heavy tail can upset.
-    side = np.sign(draws.ravel() - np.sort(draws, axis=None)[draws.size // 2])
-    side -= side.mean()
-    design_effect = max(np.sum(np.bincount(node, side) ** 2) for node in nodes) / (side @ side)
+    side = np.sign(draws.ravel() - in_order[draws.size // 2])
+    side -= side.sum() / side.size
+    totals = (np.bincount(node, side) for node in nodes)
+    design_effect = max(of_nodes @ of_nodes for of_nodes in totals) / (side @ side)
     return 1.0, draws.size / max(design_effect, 1.0)
 
 
@@ -72,12 +74,13 @@ def record_convergence(tree: xr.DataTree) -> None:
     coefficients = tree.attrs["engine"] not in _WITH_EXACT_COEFFICIENTS
     diagnostics = []
     nodes = quadrature_nodes(tree)
-    for name, variable in tree["posterior"].data_vars.items():
+    posterior = tree["posterior"].to_dataset()
+    for name in posterior.data_vars:
         if _is_checked(str(name), coefficients=coefficients):
-            elements = np.moveaxis(np.atleast_3d(variable.to_numpy()), -1, 0)
+            elements = np.atleast_3d(posterior.variables[name].values).transpose(2, 0, 1)
             step = math.ceil(len(elements) / MAX_ELEMENTS)
             diagnostics += [diagnose(draws, nodes) for draws in elements[::step]]
-    _record(tree, diagnostics, int(tree["sample_stats"]["diverging"].sum()))
+    _record(tree, diagnostics, int(tree["sample_stats"].variables["diverging"].values.sum()))
 
 
 def record_worst(tree: xr.DataTree, runs: Sequence[tuple[np.ndarray, Draws]]) -> None:

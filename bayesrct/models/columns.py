@@ -14,6 +14,7 @@ from bayesrct.data.column import Column
 from bayesrct.data.covariates import Covariates, Matrix
 from bayesrct.data.frame import Grouping
 from bayesrct.data.terms import RIDGE, Term, term_name
+from bayesrct.design_based.groups import row_blocks
 from bayesrct.models.identification import Identification, Uncompared
 
 
@@ -105,7 +106,10 @@ class ColumnSet:
         """Finish: the columns and values that the data can tell apart, and the names of
         those dropped.
         """
-        values = np.column_stack(self.values)
+        values = np.empty((len(self.arms.codes), len(self.values)))
+        # A block of rows stays in the processor's cache while its columns are filled.
+        for block in row_blocks(len(values)):
+            values[block] = np.array([column[block] for column in self.values]).T
         self.values.clear()
         found = Identification(self.columns, values, self.arms, self.covariates)
         self.uncompared = found.uncompared
@@ -152,7 +156,7 @@ class ColumnSet:
         if site is not None and not site.varies(values).any():
             values = site.per_group(values)
             weights = np.ones(len(site))
-        mean = float(np.average(values, weights=weights))
+        mean = float(weights @ values / weights.sum())
         if np.ptp(values) <= 1e-14 * abs(mean):
             return mean, 0.0
         variance = weights @ (values - mean) ** 2 / (weights.sum() - 1)

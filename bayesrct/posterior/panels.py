@@ -16,7 +16,7 @@ def within_panels(tree: xr.DataTree) -> xr.DataTree:
     """
     posterior = tree["posterior"].to_dataset()
     draws = posterior.sizes["chain"] * posterior.sizes["draw"]
-    panels = {str(name): variable.size // draws for name, variable in posterior.data_vars.items()}
+    panels = {str(name): posterior.variables[name].size // draws for name in posterior.data_vars}
     total = sum(panels.values())
     hidden = []
 

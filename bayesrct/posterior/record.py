@@ -8,6 +8,7 @@ Every JSON object has one of the four tags below. The names of records and their
 import dataclasses
 import json
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -84,6 +85,8 @@ def encode(value: Any, path: str, arrays: dict[str, xr.Variable]) -> Any:
 
     Its arrays are added to `arrays`, under names that start with `path`.
     """
+    if value is None or type(value) in (str, int, float, bool):
+        return value
     if isinstance(value, np.ndarray):
         # The trial and the model share their arrays where every row is analysed.
         for name, stored in arrays.items():
@@ -134,13 +137,17 @@ def _stored_fields(record: Record, value: Any) -> dict[str, Any]:
 
     One left out would silently come back as its default.
     """
-    listed = record.attributes.values()
-    for field in dataclasses.fields(value):
+    _check_listed(type(value), tuple(record.attributes.values()))
+    return {stored: getattr(value, attribute) for stored, attribute in record.attributes.items()}
+
+
+@cache
+def _check_listed(kind: Any, listed: tuple[str, ...]) -> None:
+    for field in dataclasses.fields(kind):
         if field.init and field.name not in listed:
             raise TypeError(
-                f"{type(value).__name__}.{field.name} has no line in bayesrct.posterior.schema."
+                f"{kind.__name__}.{field.name} has no line in bayesrct.posterior.schema."
             )
-    return {stored: getattr(value, attribute) for stored, attribute in record.attributes.items()}
 
 
 def _build(record: Record, fields: dict[str, Any]) -> Any:

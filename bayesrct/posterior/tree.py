@@ -45,10 +45,12 @@ def build_tree(
         own: dict[str, Any] = {}
         _add_parameters(part_spec(drawn, part), draws.part(part.name), own, coords)
         variables |= {part_prefix(part.name) + name: variable for name, variable in own.items()}
+    # Indexes take longer to make than the rest of a group, so two groups share these.
+    of_draws = xr.Coordinates(index)
     groups = {
-        "posterior": xr.Dataset(variables, coords),
+        "posterior": xr.Dataset(variables, xr.Coordinates(coords)),
         "sample_stats": xr.Dataset(
-            {name: (SAMPLE, values) for name, values in draws.stats.items()}, index
+            {name: (SAMPLE, values) for name, values in draws.stats.items()}, of_draws
         ),
         "observed_data": xr.Dataset({"outcome": ("row", as_reported(spec, spec.y))}),
         GROUP: write_model(model),
@@ -56,7 +58,7 @@ def build_tree(
     if draws.effect_likelihood is not None:
         mean, sd = np.moveaxis(draws.effect_likelihood, -1, 0)
         groups["effect_likelihood"] = xr.Dataset(
-            {"mean": (SAMPLE, mean), "sd": (SAMPLE, sd)}, index
+            {"mean": (SAMPLE, mean), "sd": (SAMPLE, sd)}, of_draws
         )
     attrs = {
         "bayesrct_kind": "fit",
@@ -64,8 +66,10 @@ def build_tree(
         "family": spec.family,
         "engine": draws.engine,
     }
-    root = xr.Dataset(attrs=attrs | {"settings": write_settings(settings)})
-    return xr.DataTree.from_dict({"/": root, **groups})
+    tree = xr.DataTree(xr.Dataset(attrs=attrs | {"settings": write_settings(settings)}))
+    # The constructor would copy every group.
+    tree.children = {name: xr.DataTree(group) for name, group in groups.items()}
+    return tree
 
 
 def read_draws(tree: xr.DataTree, spec: Specification | None = None) -> Draws:

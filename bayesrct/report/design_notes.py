@@ -9,6 +9,7 @@ from scipy import special
 
 from bayesrct.core.errors import listing
 from bayesrct.core.notes import Note, note
+from bayesrct.design_based.groups import spread
 from bayesrct.design_based.regression.blocks import Blocks
 from bayesrct.design_based.regression.least_squares import Regression
 from bayesrct.models.bayesian_model import BayesianModel
@@ -86,7 +87,7 @@ def _balance_p_values(spec: Specification, covariates: np.ndarray) -> np.ndarray
     )
     # A covariate that is the same in both arms of every stratum has a difference and an error of
     # rounding alone.
-    se = np.maximum(differences.se, 1e-6 * covariates.std(axis=0)[:, None])
+    se = np.maximum(differences.se, 1e-6 * spread(covariates)[:, None] / len(covariates) ** 0.5)
     return 2 * special.stdtr(differences.df, -np.abs(differences.value) / se)
 
 

@@ -1,5 +1,6 @@
 """The summary's rows."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -142,18 +143,20 @@ def _short_list(fit: Fit, variable: str) -> list[tuple[str, np.ndarray]]:
     """
     if variable not in fit.posterior:
         return []
-    elements = list(_elements(fit.posterior[variable]))
-    return elements if len(elements) <= _MOST_ROWS else []
+    draws = fit.posterior[variable]
+    count = math.prod(size for dim, size in draws.sizes.items() if dim not in SAMPLE)
+    return list(_elements(draws)) if count <= _MOST_ROWS else []
 
 
 def _elements(variable: xr.DataArray) -> Iterator[tuple[str, np.ndarray]]:
     """The label and the draws of each element. A single number has an empty label."""
-    variable = variable.transpose(*SAMPLE, ...)
-    values = variable.to_numpy()
-    labels = [variable.get_index(dim).astype(str) for dim in variable.dims[2:]]
+    if variable.dims[:2] != SAMPLE:
+        variable = variable.transpose(*SAMPLE, ...)
+    values = variable.values
+    labels = [variable.get_index(dim).astype(str).tolist() for dim in variable.dims[2:]]
     for index in np.ndindex(values.shape[2:]):
         label = ", ".join(along[at] for along, at in zip(labels, index, strict=True))
-        yield label, values[(..., *index)]
+        yield label, np.ascontiguousarray(values[(..., *index)])
 
 
 def _indexed(name: str, label: str) -> str:

@@ -22,7 +22,7 @@ from bayesrct.design_based.groups import (
     cross_product,
     per_group,
     renumber,
-    row_blocks,
+    spread,
     sum_by,
 )
 from bayesrct.design_based.regression.adjustment import ridge_penalty
@@ -65,7 +65,7 @@ def slope_estimates(
         """
         on_others = Regression(others, levels=levels, weights=weights, size=sample.size)
         left = on_others.residuals(values)
-        is_rounding = _spread(left) <= COLLINEAR * _spread(values)
+        is_rounding = spread(left) <= COLLINEAR * spread(values)
         left[:, is_rounding] = 0
         return left, is_rounding
 
@@ -121,13 +121,6 @@ def slope_estimates(
         loading=np.vstack([own.T @ regression.basis[rows] for rows, own in by_site]) @ root,
         squares=squares[1:, 1:] / (squares[0, 0] or np.inf),
     )
-
-
-def _spread(values: np.ndarray) -> np.ndarray:
-    """The root of each column's sum of squares around its mean, without a copy of them all."""
-    mean = np.einsum("ij->j", values) / len(values)
-    blocks = (values[block] - mean for block in row_blocks(len(values)))
-    return np.sqrt(sum(np.einsum("ij,ij->j", block, block) for block in blocks))
 
 
 def _enlarged_residuals(regression: Regression, y: np.ndarray) -> np.ndarray:

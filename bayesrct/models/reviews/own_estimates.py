@@ -4,7 +4,6 @@ import numpy as np
 
 from bayesrct.design_based.analysis.results import Benchmark
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.models.reviews.covariance import block, study_rows
 from bayesrct.models.reviews.rotation import Rotation
 from bayesrct.models.reviews.table import Review
 from bayesrct.models.reviews.within_studies import Within
@@ -26,26 +25,28 @@ def own_estimates(review: Review, within: Within) -> tuple[Estimates, np.ndarray
         own.covariance[review.study.codes, estimand, estimand] = review.se**2
         return own, weights
 
-    for study, rows in enumerate(study_rows(review.study.codes)):
+    # The studies with one number of estimates are averaged together.
+    counts = np.bincount(review.study.codes)
+    for count in np.unique(counts):
+        studies = np.flatnonzero(counts == count)
+        rows = (counts.cumsum() - counts)[studies, None] + np.arange(count)
         se = review.se[rows]
-        correlation = (
-            np.eye(len(se)) if within.correlation is None else block(within.correlation, rows)
+        identity = np.eye(count)
+        correlation = identity if within.correlation is None else within.correlation[rows, :count]
+        covariance = correlation * se[..., None] * se[:, None] + within.sd**2 * identity
+        is_of = estimand[rows][:, None] == np.arange(shape[1])[:, None]
+        of_same_effect = estimand[rows][..., None] == estimand[rows][:, None]
+        precision = np.linalg.solve(covariance * of_same_effect, np.ones(count))
+        totals = np.where(is_of.any(axis=2), np.matvec(is_of, precision), np.nan)
+        averages = is_of * precision[:, None] / totals[..., None]
+        own.value[studies] = np.matvec(averages, review.value[rows])
+        own.covariance[studies] = np.where(
+            np.isnan(totals[..., None] * totals[:, None]),
+            own.covariance[studies],
+            averages @ covariance @ averages.mT,
         )
-        covariance = correlation * np.outer(se, se) + within.sd**2 * np.eye(len(se))
-        effects = np.unique(estimand[rows])
-        averages = np.array(
-            [_least_variance_weights(covariance, estimand[rows] == effect) for effect in effects]
-        )
-        own.value[study, effects] = averages @ review.value[rows]
-        own.covariance[study][np.ix_(effects, effects)] = averages @ covariance @ averages.T
-        weights[rows] = averages.sum(axis=0)
+        weights[rows] = np.nansum(averages, axis=1)
     return own, weights
-
-
-def _least_variance_weights(covariance: np.ndarray, marked: np.ndarray) -> np.ndarray:
-    weights = np.zeros(len(marked))
-    weights[marked] = np.linalg.solve(covariance[np.ix_(marked, marked)], np.ones(marked.sum()))
-    return weights / weights.sum()
 
 
 def is_identified(review: Review, design: np.ndarray) -> np.ndarray:

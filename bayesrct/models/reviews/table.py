@@ -1,5 +1,6 @@
 """Read and check a review's sheet."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -187,8 +188,11 @@ def _read_errors(
 
 def _repeated_figures(rows: StudyRows, value: np.ndarray, se: np.ndarray) -> list[Note]:
     """Rows of one study may tie, but two studies with the same figures may be one."""
-    figures = pd.DataFrame({"value": value, "se": se, "study": rows.study.codes}).drop_duplicates()
-    repeated = figures["study"][figures.duplicated(["value", "se"], keep=False)].unique()
+    studies_with = defaultdict(set)
+    figures = list(zip(value.tolist(), se.tolist(), strict=True))
+    for figure, study in zip(figures, rows.study.codes.tolist(), strict=True):
+        studies_with[figure].add(study)
+    repeated = pd.unique(rows.study.codes[[len(studies_with[one]) > 1 for one in figures]])
     if not len(repeated):
         return []
     return [wording.repeated_estimates(studies=rows.study.labels[repeated].tolist())]

@@ -13,6 +13,10 @@ _BEYOND_CHANCE = 1e-6
 _LEAST_ROWS = 5
 
 
+def _varies(values: np.ndarray, rows: np.ndarray) -> bool:
+    return bool((rows & (values != values[rows.argmax()])).any())
+
+
 def refuse_own_interactions(common: ColumnSet) -> None:
     """With a ready-made `treat * x` column, the treatment's coefficient would be the
     effect at x = 0.
@@ -25,14 +29,14 @@ def refuse_own_interactions(common: ColumnSet) -> None:
     for column, values in covariates:
         seen = common.covariates.seen(column.covariate)
         control = seen & (arms.codes == 0)
-        if column.ridge or not control.any() or np.ptp(values[control]) > 0:
+        if column.ridge or not control.any() or _varies(values, control):
             continue
         as_given = values[seen] + column.mean
         for arm in range(1, len(arms)):
             for other, other_values in covariates:
                 product = ((other_values + other.mean) * (arms.codes == arm))[seen]
                 is_product = np.allclose(as_given, product, rtol=1e-6, atol=1e-9 * column.sd)
-                varies = np.ptp(other_values[control]) > 0
+                varies = _varies(other_values, control)
                 if is_product and varies and np.count_nonzero(product.round(9)) >= _LEAST_ROWS:
                     raise InputError(
                         f"The covariate {column.name!r} is the treatment times {other.name!r}. "
@@ -56,17 +60,17 @@ def refuse_covariates_of_treated(common: ColumnSet, size: np.ndarray, trial: Tri
         if column.role != "covariate" or column.name != column.term:
             continue
         seen = common.covariates.seen(column.covariate)
-        in_control = values[seen & is_control]
-        if not len(in_control) or np.ptp(in_control) > 0:
+        control = seen & is_control
+        if not control.any() or _varies(values, control):
             continue
-        differs = seen & (values != in_control[0])
+        differs = seen & (values != values[control.argmax()])
         # Where a cluster's arm changes over time, a column that changes inside it has a chance in
         # every row.
         by_row = (
             trial.sequences is not None and cluster is not None and cluster.varies(values).any()
         )
         all_treated_by_chance = treated_share ** ((size if by_row else randomised) @ differs)
-        if all_treated_by_chance < _BEYOND_CHANCE and np.ptp(values[seen & ~is_control]) > 0:
+        if all_treated_by_chance < _BEYOND_CHANCE and _varies(values, seen & ~is_control):
             raise InputError(
                 f"The covariate {column.name!r} is the same for every control unit and varies "
                 "only among the treated, so it is not a baseline covariate, and the effect would "

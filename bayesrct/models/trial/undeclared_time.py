@@ -6,6 +6,7 @@ A crossover's trend would pass for an effect, unless its sequences are about equ
 """
 
 import re
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -40,12 +41,14 @@ def refuse_undeclared_time(
         str(name): values for name, values in frame.items() if name not in (arms.name, *outcome)
     }
 
-    def codes_of(name: str) -> np.ndarray:
-        values = columns[name][assigned]
+    def codes_in(name: str, rows: np.ndarray) -> np.ndarray:
+        cells = columns[name].array[rows]
+        is_mixed = columns[name].dtype == object
         return pd.factorize(
-            values.astype(str) if values.dtype == object else values, use_na_sentinel=False
+            pd.Series(cells).astype(str) if is_mixed else cells, use_na_sentinel=False
         )[0]
 
+    codes_of = cache(partial(codes_in, rows=assigned))
     of_time = [
         name
         for name, values in columns.items()
@@ -55,11 +58,7 @@ def refuse_undeclared_time(
     # tried first.
     # The first rows rule out most covariates, which spares counting the values of each.
     first = np.flatnonzero(assigned)[: 2 * MAX_WAVES]
-    with_few = [
-        name
-        for name in named & set(columns)
-        if len(set(map(str, columns[name].iloc[first]))) <= MAX_WAVES
-    ]
+    with_few = [name for name in named & set(columns) if codes_in(name, first).max() < MAX_WAVES]
     others = sorted(set(with_few) - set(of_time), key=lambda name: (codes_of(name).max(), name))
     for time in (*of_time, *others):
         period = codes_of(time)
