@@ -99,6 +99,9 @@ class Model:
     '10 outcome SDs'
     """
 
+    # The model of each outcome, where the formula has several.
+    _outcomes: Mapping[str, BayesianModel] = {}
+
     @checks_keywords
     def __init__(
         self,
@@ -126,7 +129,6 @@ class Model:
         site_data: Any = None,
     ) -> None:
         keywords = keywords_for(Options, locals())
-        self._outcomes: dict[str, BayesianModel] = {}
         if has_several_outcomes(formula):
             frame = as_frame(data)
             formulas = formulas_by_outcome(formula, frame)
