@@ -78,10 +78,15 @@ def _tables(result: xr.Dataset) -> list[Table]:
 
 
 def _table(alike: xr.Dataset) -> Table:
-    """A column for each variable, or a row for each if they are single numbers."""
+    """A column for each variable, or a row for each if they are single numbers.
+
+    A single number has any Monte Carlo error beside it.
+    """
     names = list(alike.data_vars)
     if not alike.dims:
-        return Table({"value": {name: alike[name].item() for name in names}})
+        values = {name: alike[name].item() for name in names}
+        errors = {name: values.pop(f"{name}_mcse") for name in names if f"{name}_mcse" in values}
+        return Table({"value": values} | ({"mcse": errors} if errors else {}))
     frame = alike.to_dataframe(dim_order=alike[names[0]].dims)[names]
     table = Table(frame.head(_MOST_ROWS))
     if len(frame) > _MOST_ROWS:

@@ -45,8 +45,9 @@ class Estimates:
 
     def inflated(self, factors: np.ndarray | float) -> "Estimates":
         """The same, with each variance multiplied by its factor."""
-        root = np.sqrt(factors)
-        return Estimates(self.value, self.covariance * np.outer(root, root), self.df)
+        root = np.sqrt(factors) * np.ones(self.value.shape[-1])
+        covariance = self.covariance * (root[..., None] * root[..., None, :])
+        return Estimates(self.value, covariance, self.df)
 
     def interval(self, prob: float) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of Student's t intervals."""

@@ -20,10 +20,11 @@ def panels(prior: Any, *more: np.ndarray) -> np.ndarray:
         # A skewed component changes faster near its location, on its steep side.
         by_skew = prior.mu + prior.sigma * steps[::2] / np.hypot(1, prior.alpha)
         own_edges = np.concatenate([by_scale, by_skew]).ravel()
+        lowest, highest = -np.inf, np.inf
     else:
         levels = special.ndtr(np.linspace(-7, 7, 57))
         own_edges = np.ravel(prior.ppf(levels))
-    lowest, highest = prior.ppf([0, 1])
+        lowest, highest = prior.ppf([0, 1])
     edges = np.concatenate([own_edges, *more])
     edges = np.unique(np.clip(edges, lowest, highest))
     return edges[np.isfinite(edges)]

@@ -4,6 +4,7 @@
 and has no Monte Carlo error. Any other model is sampled.
 """
 
+import contextlib
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -34,7 +35,7 @@ class Analyst:
         found = [priors for model in self.models if (priors := ArmPriors.of(model))]
         return found if len(found) == len(self.models) else None
 
-    @property
+    @cached_property
     def is_quick(self) -> bool:
         """Whether trials that share an assignment share the work of their regression."""
         pairs = zip(self.protocol.outcomes, self.models, strict=True)
@@ -48,21 +49,22 @@ class Analyst:
         rows = trials.first(fraction)
         truth = effects * trials.design.compliance
         found = np.full((len(Posteriors._fields), *effects.shape), np.nan)
-        estimates = self._shared_estimates(trials, effects, rows) if self.is_quick else None
-        if estimates is None:
-            estimates = np.full((len(ArmEstimates._fields), *effects.shape), np.nan)
-            for scenario, own in enumerate(effects):
-                outcomes = trials.outcomes(own)
-                for trial in range(len(trials)):
-                    at = (slice(None), scenario, trial)
-                    frame = trials.frame(outcomes, trial)[rows]
-                    try:
-                        if (one := self._own_estimates(frame)) is not None:
-                            estimates[at] = one
-                        else:
-                            found[at] = self._sampled(frame, truth[at[1:]], trials.seed + trial)
-                    except InputError:
-                        continue
+        estimates = np.full((len(ArmEstimates._fields), *effects.shape), np.nan)
+        if self.is_quick:
+            # One trial's refusal, as when it lost an arm, is met again below.
+            with contextlib.suppress(InputError):
+                self._share_regressions(estimates, trials, effects, rows)
+        for scenario, is_left in enumerate(np.isnan(estimates).any(axis=(0, 3, 4))):
+            outcomes = trials.outcomes(effects[scenario]) if is_left.any() else []
+            for trial in np.flatnonzero(is_left).tolist():
+                at = (slice(None), scenario, trial)
+                frame = trials.frame(outcomes, trial)[rows]
+                estimates[at] = np.nan
+                with contextlib.suppress(InputError):
+                    if (own := self._own_estimates(frame)) is not None:
+                        estimates[at] = own
+                    else:
+                        found[at] = self._sampled(frame, truth[at[1:]], trials.seed + trial)
         for outcome, priors in enumerate(self.priors or ()):
             for arm, prior in enumerate(priors):
                 at = (..., outcome, arm)
@@ -75,30 +77,21 @@ class Analyst:
                     )
         return found
 
-    def _shared_estimates(
-        self, trials: Trials, effects: np.ndarray, rows: np.ndarray
-    ) -> np.ndarray | None:
-        """The fields of `ArmEstimates` for every effect, by one regression for each outcome."""
+    def _share_regressions(
+        self, estimates: np.ndarray, trials: Trials, effects: np.ndarray, rows: np.ndarray
+    ) -> None:
+        """Fill in the `ArmEstimates` of every effect, by one regression for each outcome."""
         # An effect that only shifts its arm moves its estimate by as much, and changes no residual.
         is_shifted = trials.design.is_shifted
-        scenarios = [trials.outcomes(own) for own in (0 * effects[:1] if is_shifted else effects)]
+        scenarios = [trials.untreated] if is_shifted else list(map(trials.outcomes, effects))
         frame = trials.frame(scenarios[0], 0)[rows]
-        found = np.empty((len(ArmEstimates._fields), *effects.shape))
         for at, outcome in enumerate(self.protocol.outcomes):
-            try:
-                sample = self.protocol.model(outcome, frame).spec.sample
-                analysed = np.flatnonzero(rows)[sample.trial.kept]
-                y = np.vstack([own[at][:, analysed, 0] for own in scenarios])
-                estimates = effect_estimates(sample, outcome.family, y)
-            except InputError:
-                return None
-            if estimates is None:
-                return None
-            # `fit` refuses an outcome that never varies.
-            stacked = np.where(np.ptp(y, axis=1)[:, None] > 0, estimates, np.nan)
-            found[..., at, :] = stacked.reshape(len(found), len(scenarios), len(trials), -1)
-        found[0] += effects * is_shifted
-        return found
+            sample = self.protocol.sample(outcome, frame)
+            analysed = np.flatnonzero(rows)[sample.trial.kept]
+            y = np.vstack([own[at][:, analysed, 0] for own in scenarios])
+            if (found := effect_estimates(sample, outcome.family, y)) is not None:
+                estimates[..., at, :] = found.reshape(len(found), len(scenarios), len(trials), -1)
+                estimates[0, ..., at, :] += effects[..., at, :] * is_shifted
 
     def _own_estimates(self, frame: pd.DataFrame) -> np.ndarray | None:
         """The same for one trial, through a model of its own; None if it must be sampled."""

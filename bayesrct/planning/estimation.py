@@ -1,17 +1,18 @@
 """The design's estimates for many trials that differ in their outcomes alone."""
 
-import copy
 from dataclasses import replace
 
 import numpy as np
 
 from bayesrct.data.terms import LASSO
 from bayesrct.design_based.analysis.curvature import curvature
-from bayesrct.design_based.analysis.estimation import Analysis, stack_estimates
+from bayesrct.design_based.analysis.estimation import Analysis
 from bayesrct.design_based.analysis.sample import Sample
+from bayesrct.design_based.regression.variance import ShrunkVariance
+from bayesrct.families import get_family
 from bayesrct.models.specification import DesignSpecification, Specification
 from bayesrct.planning.protocol import Outcome
-from bayesrct.posterior.integrated import ArmEstimates, effect_rows
+from bayesrct.posterior.integrated import effect_rows
 
 
 def shares_regression(outcome: Outcome, spec: Specification) -> bool:
@@ -25,30 +26,28 @@ def shares_regression(outcome: Outcome, spec: Specification) -> bool:
     )
 
 
-def effect_estimates(sample: Sample, family: str, outcomes: np.ndarray) -> ArmEstimates | None:
-    """Each treated arm's effect on each row of `outcomes`, as `fit` would estimate it.
+def effect_estimates(sample: Sample, family: str, outcomes: np.ndarray) -> np.ndarray | None:
+    """The `ArmEstimates` of each row of `outcomes`, as (field, trial, treated arm).
 
-    None if the regression shrinks its slopes, since the outcome then chooses by how much.
+    They are NaN for a trial whose residuals show no variance, for which `fit` has further rules.
+    None if the regression shrinks its slopes, since each outcome then chooses by how much.
     """
     analysis = Analysis(sample)
-    (regression,) = analysis.regressions
-    sites = analysis.site_estimates()
-    rows = effect_rows(stack_estimates(analysis, sites), len(sample.arms))
-    if rows is None or regression.adjustment.shrunk.any():
+    (site,) = analysis.site_estimates().values()
+    rows = effect_rows(site, len(sample.arms))
+    if rows is None or analysis.regressions[0].adjustment.shrunk.any():
         return None
-    found = []
-    for y in outcomes:
-        bend = curvature(replace(sample, y=y), family)
-        own = copy.copy(regression)
-        own.y = y if bend is None else y - bend
-        del own.components
-        influence = sites[0].influence
-        site = replace(
-            sites[0],
-            estimates=own.estimates(influence),
-            shortfall=own.remaining_shortfall(influence),
-            components=own.components,
-        )
-        design = stack_estimates(analysis, {0: site})
-        found.append(ArmEstimates.of(design, rows))
-    return ArmEstimates(*np.swapaxes(found, 0, 1))
+    if get_family(family).bounds_mean(sample.y):
+        bends = [curvature(replace(sample, y=y), family) for y in outcomes]
+        outcomes = outcomes - [np.zeros(len(sample.y)) if one is None else one for one in bends]
+    regression = analysis.regressions[0].for_outcomes(outcomes.T)
+    found = regression.estimates(site.influence)
+    found = found.inflated(regression.remaining_shortfall(site.influence))
+    shrunk = ShrunkVariance.of(found, regression.components, site.influence)
+    variance = shrunk.variance
+    pooled = regression.components.covariance(site.influence).diagonal(axis1=-2, axis2=-1)
+    has_variance = (variance > 1e-9 * pooled) & (pooled > 1e-15 * outcomes.var(axis=1)[:, None])
+    figures = np.array(np.broadcast_arrays(found.value, np.sqrt(variance), found.df))
+    control = np.full(len(rows), np.argmax(site.quantity == 0))
+    fields = [*figures[..., rows], *figures[..., control], shrunk.correlation[:, rows, control]]
+    return np.where(has_variance[:, rows] & has_variance[:, control], fields, np.nan)

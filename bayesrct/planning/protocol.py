@@ -15,9 +15,12 @@ from bayesrct.data.formula import expand_formula
 from bayesrct.data.frame import Grouping, unused_name
 from bayesrct.data.terms import PAIRS, Formula
 from bayesrct.data.trial import read_outcomes
+from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.families import get_family
 from bayesrct.families.baseline import BaselineFamily
 from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.trial.build import plain_sample
+from bayesrct.models.trial.options import Options
 from bayesrct.planning.arms import Arms
 
 
@@ -56,6 +59,11 @@ class Outcome:
         """The user's, on the simulated columns."""
         return f"{self.left_side} ~{self.written.text.partition('~')[2]}"
 
+    @cached_property
+    def parsed(self) -> Formula:
+        """The same, parsed."""
+        return expand_formula(self.formula)
+
     def read(self, frame: pd.DataFrame) -> np.ndarray:
         """Its values, as (row, part)."""
         family = get_family(self.family)
@@ -92,6 +100,11 @@ class Protocol:
         """What `fit` would sample for this outcome of a simulated trial."""
         keywords = self.keywords | {"family": outcome.family, "priors": self.priors}
         return Model(outcome.formula, frame, **keywords)._model
+
+    def sample(self, outcome: Outcome, frame: pd.DataFrame) -> Sample:
+        """The first step of that, for a trial with no waves, factors or lasso."""
+        options = Options(**self.keywords, family=outcome.family)
+        return plain_sample(outcome.parsed, frame, options)
 
 
 def arms_in(frame: pd.DataFrame, factors: list[str], control: object) -> Grouping:

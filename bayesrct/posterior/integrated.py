@@ -13,6 +13,7 @@ from scipy import special
 
 from bayesrct.core.errors import NotApplicableError
 from bayesrct.core.process import ignore_warnings
+from bayesrct.design_based.analysis.estimation import SiteEstimates
 from bayesrct.design_based.analysis.results import DesignEstimates
 from bayesrct.design_based.estimates import MOST_DF
 from bayesrct.distributions.density import as_mixture, frozen
@@ -182,7 +183,7 @@ def prior_of_control(model: BayesianModel) -> Mixture | None:
         return matching_mixture(curve_of(model.prior(key)))
 
 
-def effect_rows(design: DesignEstimates, arms: int) -> np.ndarray | None:
+def effect_rows(design: DesignEstimates | SiteEstimates, arms: int) -> np.ndarray | None:
     """The rows that estimate each treated arm's effect; None if one stands for anything more."""
     rows = np.flatnonzero((design.quantity > 0) & (design.quantity < arms))
     is_effect = np.eye(design.x.shape[1])[1:arms]

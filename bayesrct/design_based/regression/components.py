@@ -3,6 +3,7 @@ cluster, and each unit's own.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -23,12 +24,13 @@ class Components:
 
     `kurtosis` is that of the randomised units' standardised means, which have `df` degrees of
     freedom. `units` gives each row's cluster, or -1 where its `size` people were randomised one by
-    one.
+    one. The first three are numbers, or have one for each of several outcomes. Results then start
+    with an axis of those.
     """
 
-    between: float
-    inside: float
-    kurtosis: float
+    between: Any
+    inside: Any
+    kurtosis: Any
     df: float
     units: np.ndarray
     size: np.ndarray
@@ -45,21 +47,23 @@ class Components:
     ) -> "Components":
         """Estimate them by moments, around the mean of each of `levels`.
 
-        The variances are NaN if none is left.
+        `residuals` is one column, or several. The variances are NaN if none is left.
         """
         randomised = Units(units, size)
         is_cluster, copies = randomised.is_cluster, randomised.copies
-        people, means, squares = size, residuals, within
+        # Any outcomes go first, so that the rows' own values broadcast against them.
+        people, means, squares = size, residuals.T, within
         if is_cluster.any():
             codes = with_singles(units)
             people = sum_by(codes, size)
-            means = sum_by(codes, size * residuals) / people
-            squares = sum_by(codes, size * (residuals - means[codes]) ** 2 + within)
+            means = sum_by(codes, residuals, size).T / people
+            deviations = residuals - means.T[codes]
+            squares = sum_by(codes, deviations**2, size).T + sum_by(codes, within)
 
         level = randomised.own(levels)
         # A level may have no rows.
         level_count = sum_by(level, copies).clip(min=np.finfo(float).tiny)
-        means = means - (sum_by(level, copies * means) / level_count)[level]
+        means = means - (sum_by(level, means.T, copies).T / level_count).take(level, axis=-1)
         free = copies * (1 - 1 / level_count)[level]
         df = float(free.sum())
         if df < 0.5:
@@ -71,19 +75,19 @@ class Components:
         second = means**2 + in_row
         fourth = means**2 * (second + 5 * in_row) + NORMAL_KURTOSIS * in_row**2
         del means, in_row
-        total = copies @ second / df
+        total = second @ copies / df
         inside_df = (people - 1)[is_cluster].sum()
-        inside = squares[is_cluster].sum() / inside_df if inside_df else total
-        noise = inside / np.where(is_cluster, people, 1.0)
-        between = max(total - free @ noise / df, 0.0)
+        inside = squares @ is_cluster / inside_df if inside_df else total
+        noise = np.divide.outer(inside, np.where(is_cluster, people, 1.0))
+        between = np.maximum(total - noise @ free / df, 0.0)
 
-        kurtosis = NORMAL_KURTOSIS
-        if total > 0:
-            variance = between + noise
-            informative = copies * (free > 0)
+        informative = copies * (free > 0)
+        variance = between[..., None] + noise
+        with np.errstate(divide="ignore", invalid="ignore"):
             shares = informative / (informative.sum() * variance)
-            kurtosis = shares @ (fourth / variance) / (shares @ second) ** 2
-        return cls(float(between), float(inside), float(kurtosis), df, units, size)
+            kurtosis = np.vecdot(shares, fourth / variance) / np.vecdot(shares, second) ** 2
+        kurtosis = np.where(total > 0, kurtosis, NORMAL_KURTOSIS)[()]
+        return cls(between, inside, kurtosis, df, units, size)
 
     @property
     def clustered(self) -> bool:
@@ -93,7 +97,7 @@ class Components:
     def covariance(self, influence: np.ndarray) -> np.ndarray:
         """The covariance of estimates with this influence."""
         shared, own = self.design_factors(influence)
-        return self.between * shared + self.inside * own
+        return np.multiply.outer(self.between, shared) + np.multiply.outer(self.inside, own)
 
     def design_factors(self, influence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What a variance of one between the randomised units, and inside them, adds to
@@ -109,8 +113,8 @@ class Components:
         """The sampling variance of each contrast's robust variance, over its square."""
         units = Units(self.units, self.size)
         copies = units.copies
-        shares = self.between * units.total(influence) ** 2
-        shares += self.inside * units.total(influence**2)
-        total = (copies @ shares) ** 2
-        noise = (self.kurtosis - 1) * (copies @ shares**2)
-        return np.divide(noise, total, out=np.zeros(len(total)), where=total > 0)
+        shares = np.multiply.outer(self.between, units.total(influence).T ** 2)
+        shares += np.multiply.outer(self.inside, units.total(influence**2).T)
+        total = (shares @ copies) ** 2
+        noise = (np.asarray(self.kurtosis)[..., None] - 1) * (shares**2 @ copies)
+        return np.divide(noise, total, out=np.zeros(total.shape), where=total > 0)

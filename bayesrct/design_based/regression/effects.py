@@ -8,6 +8,7 @@ Every estimate is a weighted sum of the rows' outcomes. Its *influence* is the r
 sum, from which its value and its robust variance both follow.
 """
 
+import copy
 from functools import cached_property
 
 import numpy as np
@@ -71,6 +72,13 @@ class DesignRegression:
             clusters=self.blocks.error_clusters(),
             penalty=ridge_penalty(x, y, shrunk, levels=levels, weights=weights, blocks=self.blocks),
         )
+
+    def for_outcomes(self, outcomes: np.ndarray) -> "DesignRegression":
+        """The same regression on each column of other outcomes, under any penalty that it has."""
+        other = copy.copy(self)
+        other.y = outcomes
+        vars(other).pop("components", None)
+        return other
 
     def comparable(self, arm: int) -> np.ndarray:
         """Mark the rows whose effect of this arm the design identifies; for arm 0,

@@ -172,16 +172,15 @@ class Regression:
     ) -> Estimates:
         """Estimate the contrasts for one outcome, or for each column of several.
 
-        `within` is each row's sum of squares around its own mean, in the shape of `y`. `units` are
-        the randomised clusters, if they are smaller than those of the errors.
+        `within` is each row's sum of squares around its own mean, for all outcomes or for each.
+        `units` are the randomised clusters, if they are smaller than those of the errors.
         """
         identified = ~np.isnan(influence[0])
         if not identified.all():
             influence = np.nan_to_num(influence)
         outcomes = y.reshape(len(y), -1)
-        if within is None:
-            within = np.zeros((outcomes.shape[1], len(y))).T
-        within = within.reshape(outcomes.shape)
+        within = np.zeros(len(y)) if within is None else within
+        within = np.broadcast_to(within.reshape(len(y), -1), outcomes.shape)
         units = self.clusters if units is None else units
 
         # The first outcome is taken out and put back, so that a large mean costs no digits.
@@ -241,8 +240,9 @@ class Regression:
             seen[at] = own @ (own - 2 * (score[cluster] * step).sum(axis=1)) + fitted
         shared, separate = map(np.diag, components.design_factors(influence - unseen))
         with np.errstate(invalid="ignore", divide="ignore"):
-            inside = components.inside * separate
-            ratio = (components.between * shared + inside) / (components.between * seen + inside)
+            between = np.asarray(components.between)[..., None]
+            inside = np.multiply.outer(components.inside, separate)
+            ratio = (between * shared + inside) / (between * seen + inside)
         return np.where(np.isfinite(ratio) & (ratio > 0), ratio, 1.0)
 
     @cached_property

@@ -42,43 +42,52 @@ class ShrunkVariance:
     ) -> "ShrunkVariance":
         """Raise each variance towards the one that pools the arms.
 
-        Normal residuals leave it much as it is.
+        Normal residuals leave it much as it is. With several outcomes, all arrays start with those.
         """
         robust = _known(estimates.covariance)
         pooled = _known(components.covariance(influence))
+        varies = (_diagonal(pooled) > 0).all(axis=-1)[..., None, None]
         noise = components.relative_variance(influence)
-        robust = robust + _one_event(robust, pooled, components.df, noise.max())
+        robust = robust + _one_event(robust, pooled, varies, components.df, noise.max(axis=-1))
         # Student's t already allows for this much uncertainty in the variance; NaN where there is
         # no estimate of it.
         allowed = 2 / estimates.df
         excess = np.maximum(noise - allowed, 0)
         pooled_share = _known(excess / (excess + PRIOR_VARIANCE), otherwise=1.0)
-        variance = np.diag(robust) + pooled_share * np.maximum(np.diag(pooled - robust), 0)
+        variance = _diagonal(robust) + pooled_share * np.maximum(_diagonal(pooled - robust), 0)
 
-        share = max(pooled_share.max(), least_pooled_share, LEAST_POOLED_SHARE)
+        least = max(least_pooled_share, LEAST_POOLED_SHARE)
+        share = pooled_share.max(axis=-1, initial=least)[..., None, None]
         blend = (1 - share) * robust + share * pooled
-        if not (np.diag(pooled) > 0).all():
-            blend = components.design_factors(influence)[1]
-        sd = np.sqrt(np.diag(blend))
-        return cls(variance, blend / np.outer(sd, sd), _known(excess))
+        if not varies.all():
+            blend = np.where(varies, blend, components.design_factors(influence)[1])
+        sd = np.sqrt(_diagonal(blend))
+        return cls(variance, blend / (sd[..., None] * sd[..., None, :]), _known(excess))
+
+
+def _diagonal(matrices: np.ndarray) -> np.ndarray:
+    return matrices.diagonal(axis1=-2, axis2=-1)
 
 
 def _known(values: np.ndarray, otherwise: float = 0.0) -> np.ndarray:
     return np.where(np.isnan(values), otherwise, values)
 
 
-def _one_event(robust: np.ndarray, pooled: np.ndarray, df: float, noise: float) -> np.ndarray:
+def _one_event(
+    robust: np.ndarray, pooled: np.ndarray, varies: np.ndarray, df: float, noise: np.ndarray
+) -> np.ndarray:
     """The covariance that one event would add to contrasts with none, as in a subgroup
     whose outcomes are all zero.
     """
+    count = robust.shape[-1]
     # With few units, a covariance lacks some directions whatever the outcomes are.
-    if df < 5 * len(robust) or not (np.diag(pooled) > 0).all():
+    if df < 5 * count:
         return np.zeros_like(robust)
-    root = np.linalg.cholesky(pooled)
+    root = np.linalg.cholesky(np.where(varies, pooled, np.eye(count)))
     whitening = np.linalg.inv(root)
-    relative, directions = np.linalg.eigh(whitening @ robust @ whitening.T)
-    unseen = root @ directions[:, relative < 1e-9]
-    return min(2 * noise, 1.0) * unseen @ unseen.T
+    relative, directions = np.linalg.eigh(whitening @ robust @ whitening.mT)
+    unseen = root @ (directions * (relative < 1e-9)[..., None, :])
+    return varies * np.minimum(2 * noise, 1.0)[..., None, None] * unseen @ unseen.mT
 
 
 def pool_variances(variance: np.ndarray, df: np.ndarray, excess: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """From a formula and a frame to a `Specification`. Every refusal comes before any sampling."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from bayesrct.core.notes import Note, note
 from bayesrct.data.column import Column
 from bayesrct.data.covariates import Covariates
 from bayesrct.data.frame import as_frame
-from bayesrct.data.terms import Formula
+from bayesrct.data.terms import Formula, Variable
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.analysis.as_written import written_regression
 from bayesrct.design_based.analysis.over_time import with_adjusted_earlier_outcomes
@@ -61,25 +62,26 @@ def specify_layout(layout: TrialLayout) -> TrialSpecification:
     return _specify(layout.formula, layout.frame, layout.options, *read_layout(layout))
 
 
-def _specify(
+def plain_sample(formula: Formula, frame: pd.DataFrame, options: Options) -> Sample:
+    """The rows and columns alone, of a trial that needs no layout and has no lasso."""
+    trial, factors, _ = read_design(formula, frame, options)
+    rows = frame if trial.kept.all() else frame[trial.kept]
+    return _read_terms(formula, rows, trial, factors)[0]
+
+
+def _read_terms(
     formula: Formula,
-    frame: pd.DataFrame,
-    options: Options,
+    rows: pd.DataFrame,
     trial: Trial,
     factors: list[GroupingFactor],
-    design_notes: list[Note],
-) -> TrialSpecification:
-    family = get_family(options.family)
+    unchosen: Sequence[Variable] = (),
+) -> tuple[Sample, ColumnSet, list[GroupTerm], list[Note]]:
+    """The sample, with the columns that all groups share and the terms that vary by group."""
     analysed = trial.analysed
-    rows = frame if trial.kept.all() else frame[trial.kept]
-    check_outcome(formula.outcome.name, analysed.outcome, analysed.within, options.family)
-
-    lasso = choose_covariates(formula, rows, trial)
-    formula = lasso.formula
     chosen = {name: one for name, one in trial.covariates.items() if name in formula.columns}
     trial = replace(trial, covariates=chosen)
     covariates = Covariates(rows, analysed.counts * analysed.analysis_weights, analysed.site)
-    covariates.keep_for_questions(lasso.unchosen)
+    covariates.keep_for_questions(unchosen)
     # The columns whose coefficients all groups share, and then the terms such as (1|strata).
     common = ColumnSet(analysed.arms, covariates)
     common.add_terms([(), *formula.terms], centred=True)
@@ -98,6 +100,24 @@ def _specify(
         site_columns=() if by_site is None else by_site.columns,
         z=np.empty((len(x), 0)) if by_site is None else by_site.z,
     )
+    return sample, common, varying, notes
+
+
+def _specify(
+    formula: Formula,
+    frame: pd.DataFrame,
+    options: Options,
+    trial: Trial,
+    factors: list[GroupingFactor],
+    design_notes: list[Note],
+) -> TrialSpecification:
+    family = get_family(options.family)
+    rows = frame if trial.kept.all() else frame[trial.kept]
+    check_outcome(formula.outcome.name, trial.analysed.outcome, trial.analysed.within, family.name)
+    lasso = choose_covariates(formula, rows, trial)
+    formula = lasso.formula
+    sample, common, varying, notes = _read_terms(formula, rows, trial, factors, lasso.unchosen)
+    covariates, columns, x = common.covariates, sample.columns, sample.x
 
     if trial.sequences is not None:
         sample = with_adjusted_earlier_outcomes(sample)
