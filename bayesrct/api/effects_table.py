@@ -1,8 +1,6 @@
 """`effects_table`: many outcomes of one trial, from one formula."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bayesrct.api.indices import Index
@@ -15,9 +13,9 @@ from bayesrct.core.table import Table, labels_of
 from bayesrct.data.frame import as_frame
 from bayesrct.data.templates import formula_for
 from bayesrct.engines.draws import Settings
-from bayesrct.families import get_family
-from bayesrct.models.trial.build import specify, specify_layout
+from bayesrct.models.trial.build import specify_layout
 from bayesrct.models.trial.options import Options
+from bayesrct.models.trial.outcomes import naming, specify_outcomes
 from bayesrct.report import table_notes as wording
 from bayesrct.report.effects_layout import ONLY_PANEL, outcomes_in_columns, outcomes_in_rows
 from bayesrct.report.effects_table import STATISTICS, Outcome, tabulate_effects
@@ -158,10 +156,8 @@ def effects_table(
     >>> table.xs("With the lag").xs("treat").index[:3].tolist()
     ['ols', 'ols_se', 'p_value']
     """
-    # Each outcome gets its own family below, and an index is Gaussian.
     keywords = keywords_for(Options, locals())
-    keywords.update(family="gaussian", horizon=None)
-    options = Options(**keywords)
+    of_indices = Options(**keywords | {"family": "gaussian", "horizon": None})
     settings = Settings(seed, draws, chains, engine)
     shown_as = labels_of(data, labels)
     frame = as_frame(data)
@@ -169,7 +165,9 @@ def effects_table(
     indices = _read_indices(index, names, as_list(flip))
     needed = dict.fromkeys([*names, *(member for one in indices for member in one.members)])
     templates = by_outcome(needed, formula, "formula", is_by_outcome=isinstance(formula, Mapping))
-    families = by_outcome(names, family, "family", is_by_outcome=isinstance(family, Mapping))
+    keywords["family"] = by_outcome(
+        names, family, "family", is_by_outcome=isinstance(family, Mapping)
+    )
     priors_of = _read_priors(priors, names, [one.name for one in indices])
     statistics = _read_statistics(statistics, layout)
     further_terms = _read_controls(controls)
@@ -187,17 +185,15 @@ def effects_table(
                 "The formula gives every outcome the same left side. Leave it out, or write "
                 "{outcome} in it."
             )
+        specs = specify_outcomes({name: formulas[name] for name in names}, frame, keywords)
         rows[panel] = []
-        for name in names:
-            own_horizon = horizon if get_family(families[name]).is_censored else None
-            with _naming(name):
-                own = replace(options, family=families[name], horizon=own_horizon)
-                spec = specify(formulas[name], frame, own)
-                template = _with_terms(templates[name], terms)
+        for name, spec in specs.items():
+            template = _with_terms(templates[name], terms)
+            with naming(name):
                 rows[panel].append(Outcome.of(name, spec, priors_of[name], template=template))
         for one in indices:
-            with _naming(one.name):
-                spec = specify_layout(one.lay_out(formulas, frame, options))
+            with naming(one.name):
+                spec = specify_layout(one.lay_out(formulas, frame, of_indices))
                 rows[panel].append(Outcome.of(one.name, spec, priors_of[one.name], is_index=True))
 
     if layout == "columns":
@@ -222,14 +218,6 @@ def effects_table(
     table = outcomes_in_columns(panels) if layout == "columns" else outcomes_in_rows(panels)
     table.attrs["variables"] = variables_among(next(iter(panels.values())).columns, frame.columns)
     return table
-
-
-@contextmanager
-def _naming(outcome: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise type(error)(f"For the outcome {outcome!r}: {error}") from None
 
 
 def _with_terms(template: str, terms: str) -> str:

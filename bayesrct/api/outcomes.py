@@ -7,14 +7,18 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesrct.api.fit import Model
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.keywords import checks_keywords, keywords_for
-from bayesrct.core.progress import progress_bar
 from bayesrct.core.readable import prints_as_tables
 from bayesrct.data.arms import read_arms
 from bayesrct.data.frame import as_frame, column, read_numbers
+from bayesrct.decisions.prior_comparison import compare_priors
 from bayesrct.distributions.arguments import curve, named, number
+from bayesrct.engines.draws import Settings
+from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.trial.options import Options
+from bayesrct.models.trial.outcomes import specify_outcomes
+from bayesrct.posterior.outcomes.sampling import each_alone
 
 
 @checks_keywords
@@ -37,7 +41,7 @@ def compare_outcomes(
     endpoint: object = None,
     dropout: str | None = None,
     sigma_by: Sequence[str] | None = None,
-    family: str = "gaussian",
+    family: str | Mapping[Any, str] = "gaussian",
     horizon: float | None = None,
     n: str | None = None,
     sd: str | None = None,
@@ -49,6 +53,9 @@ def compare_outcomes(
     engine: str = "auto",
 ) -> xr.Dataset:
     """Fit each outcome once, and compare priors on its effect.
+
+    Each outcome is under its own priors alone. For one posterior, in which each prior informs the
+    other outcomes too, give `rct.fit` a formula such as ``"c(a, b) ~ treat"``.
 
     Parameters
     ----------
@@ -89,24 +96,22 @@ def compare_outcomes(
     {'outcome': 2, 'prior': 2}
     """
     # Each model has its default priors, and those named here are compared afterwards.
-    keywords: dict[str, Any] = keywords_for(Model, locals()) | {"priors": None}
+    keywords = keywords_for(Options, locals())
+    settings = Settings(seed, draws, chains, engine)
     formulas = _by_name(formulas)
     priors_of = priors_by_outcome(formulas, priors)
     thresholds = by_outcome(
         formulas, threshold, "threshold", is_by_outcome=hasattr(threshold, "keys")
     )
     thresholds = {outcome: number(value, "threshold") for outcome, value in thresholds.items()}
-    # Every model is built first, so that a fault in the last formula costs no sampling.
-    models = {outcome: Model(formula, data, **keywords) for outcome, formula in formulas.items()}
+    specs = specify_outcomes(formulas, as_frame(data), keywords, site_data)
+    models = {outcome: BayesianModel.of(spec) for outcome, spec in specs.items()}
 
     names = list(dict.fromkeys(name for own in priors_of.values() for name in own))
     rows = []
-    with progress_bar(len(models), "Outcomes") as bar:
-        for outcome, model in models.items():
-            fit = model.fit(seed=seed, draws=draws, chains=chains, engine=engine)
-            comparison = fit.rct.compare_priors(priors_of[outcome], thresholds[outcome])
-            rows.append(comparison.reindex(prior=names, fill_value={"sampled_again": False}))
-            bar.update()
+    for outcome, fit in each_alone(models, settings):
+        comparison = compare_priors(fit, priors_of[outcome], thresholds[outcome])
+        rows.append(comparison.reindex(prior=names, fill_value={"sampled_again": False}))
     table = xr.concat(rows, "outcome", data_vars="all", coords=["threshold"], join="exact")
     return table.assign_coords(outcome=list(formulas))
 

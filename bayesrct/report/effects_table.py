@@ -13,7 +13,6 @@ import xarray as xr
 from bayesrct.checks.randomisation import randomisation_p_values
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.notes import Note
-from bayesrct.core.progress import progress_bar
 from bayesrct.core.table import Table
 from bayesrct.data.templates import PLACEHOLDER
 from bayesrct.data.trial import Trial
@@ -38,8 +37,9 @@ from bayesrct.estimands.intervals import posterior_interval
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.measured import measured_outcome
 from bayesrct.models.specification import DesignSpecification, Specification, takeup_of
+from bayesrct.models.trial.outcomes import under_effect_prior
 from bayesrct.posterior.fit import Fit
-from bayesrct.posterior.sampling import sample
+from bayesrct.posterior.outcomes.sampling import each_alone
 from bayesrct.report import table_notes as wording
 from bayesrct.report.design_notes import imbalance_notes
 from bayesrct.report.interactions import interaction_columns, interaction_estimates
@@ -74,11 +74,7 @@ class Outcome:
 
         None is the default prior.
         """
-        models = {}
-        for label, prior in priors.items():
-            models[label] = BayesianModel.of(
-                spec, None if prior is None else dict.fromkeys(spec.effect_keys, prior)
-            )
+        models = {label: under_effect_prior(spec, prior) for label, prior in priors.items()}
         return cls(name, models, **rest)
 
     @property
@@ -116,17 +112,15 @@ def tabulate_effects(
 
     tables = {}
     fits = []
-    with progress_bar(len(outcomes), "Outcomes") as bar:
-        for at, outcome in enumerate(outcomes):
-            by_prior = {
-                name: Fit(sample(model, settings)) for name, model in outcome.models.items()
-            }
-            own = {name: values[at] for name, values in columns.items()}
-            tables[outcome.name] = _rows(
-                outcome, own, by_prior if "posterior" in statistics else {}, by_term
-            )
-            fits.append(list(by_prior.values()))
-            bar.update()
+    models = {(one.name, prior): model for one in outcomes for prior, model in one.models.items()}
+    sampled = dict(each_alone(models, settings))
+    for at, outcome in enumerate(outcomes):
+        by_prior = {prior: sampled[outcome.name, prior] for prior in outcome.models}
+        own = {name: values[at] for name, values in columns.items()}
+        tables[outcome.name] = _rows(
+            outcome, own, by_prior if "posterior" in statistics else {}, by_term
+        )
+        fits.append(list(by_prior.values()))
     table = Table(pd.concat(tables, names=["outcome"]))
     table = Table(
         table.drop(

@@ -1,7 +1,7 @@
 """The summary of a fit of several outcomes: a row for each effect."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,9 @@ from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.outcomes.record import read_models
 from bayesrct.report import table_notes as wording
+
+# The table and its first notes take the place of these.
+_SAID_OF_ALL = ("model_fitted", "informed_by_outcomes")
 
 
 def outcomes_summary(
@@ -47,15 +50,21 @@ def outcomes_summary(
     table = Table(columns, index=index if len(arms) > 1 else index.droplevel("arm"))
 
     notes = [convergence_failure(fit.tree), *_joint_notes(fit, prob, draws.shape[1])]
-    outcomes_by_text: dict[str, list[str]] = {}
-    for name in names:
-        for remark in notes_of(Fit.whole(outcome(fit, name)), prob):
-            if remark.kind != "informed_by_outcomes":
-                outcomes_by_text.setdefault(remark.text, []).append(name)
-    for text, own in outcomes_by_text.items():
-        notes.append(wording.of_outcomes(outcomes=own if len(own) < len(names) else [], text=text))
+    notes += _each_once({name: notes_of(Fit.whole(outcome(fit, name)), prob) for name in names})
     table.attrs = {"notes": [str(one) for one in notes if one]}
     return table
+
+
+def _each_once(notes: dict[str, list[Note]]) -> Iterator[Note]:
+    """The outcomes' own notes by kind. One that several share is said once."""
+    kinds: dict[str, dict[str, list[str]]] = {}
+    for name, own in notes.items():
+        for one in own:
+            if one.kind not in _SAID_OF_ALL:
+                kinds.setdefault(one.kind, {}).setdefault(one.text, []).append(name)
+    for outcomes_by_text in kinds.values():
+        for text, names in outcomes_by_text.items():
+            yield wording.of_outcomes(outcomes=names if len(names) < len(notes) else [], text=text)
 
 
 def _joint_notes(fit: Fit, prob: float, effects: int) -> list[Note]:

@@ -34,18 +34,19 @@ def specify_outcomes(
 ) -> dict[Any, TrialSpecification]:
     """Every outcome is specified before any is sampled, so a fault in the last costs no time.
 
-    `keywords` are those of `Options`, but the family may be a dict by outcome.
+    `keywords` are those of `Options`, but the family may be a dict by outcome, and the horizon is
+    for the survival times among them.
     """
     family = keywords["family"]
     families = dict.fromkeys(formulas, "gaussian" if isinstance(family, Mapping) else family)
     if isinstance(family, Mapping):
         families |= _of_known_outcomes(family, formulas, "family")
-    is_censored = {name: get_family(one).is_censored for name, one in families.items()}
+    censored = [name for name, own in families.items() if get_family(own).is_censored]
     specs = {}
     for name, formula in formulas.items():
-        # The horizon is that of the survival times. With none of those it is refused, as in a fit.
-        has_horizon = is_censored[name] or not any(is_censored.values())
-        own = {"family": families[name], "horizon": keywords["horizon"] if has_horizon else None}
+        # With no survival time at all it is refused, as in a fit.
+        horizon = keywords["horizon"] if name in censored or not censored else None
+        own = {"family": families[name], "horizon": horizon}
         with naming(name):
             options = Options(**{**keywords, **own})
             specs[name] = specify(formula, with_site_data(formula, frame, site_data), options)

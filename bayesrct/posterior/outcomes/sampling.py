@@ -7,12 +7,13 @@ So under default priors each margin is that outcome's own fit, and a prior on on
 the others as far as their errors go together.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
 
+from bayesrct.core.progress import progress_bar
 from bayesrct.engines.choice import run_design_model
 from bayesrct.engines.convergence import record_worst
 from bayesrct.engines.draws import Draws, Settings, check_draws
@@ -20,10 +21,11 @@ from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.design_model import design_keys
 from bayesrct.models.takeup.priors import with_implied_priors
 from bayesrct.posterior.arrays import flat
+from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.outcomes.dependence import Errors, in_order_of, simulate_errors
 from bayesrct.posterior.outcomes.layout import build_joint_tree
 from bayesrct.posterior.outcomes.priors import FLAT, JointLikelihood
-from bayesrct.posterior.sampling import DesignFit, values_per_draw
+from bayesrct.posterior.sampling import DesignFit, sample, values_per_draw
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,14 @@ class _Margin:
         kept = design_keys(model.spec) - set(model.spec.effect_keys)
         plain = model.with_defaults([key for key in model.priors if key not in kept])
         return cls(own, DesignFit.of(plain, settings), model)
+
+
+def each_alone[K](models: Mapping[K, BayesianModel], settings: Settings) -> Iterator[tuple[K, Fit]]:
+    """Each model's own fit, for tables that set priors side by side and so must not join them."""
+    with progress_bar(len(models), "Outcomes") as bar:
+        for name, model in models.items():
+            yield name, Fit(sample(model, settings))
+            bar.update()
 
 
 def sample_outcomes(
