@@ -12,6 +12,7 @@ from .heterogeneity import plot_clan as plot_clan
 from .heterogeneity import plot_gates as plot_gates
 from .heterogeneity import plot_importance as plot_importance
 from .heterogeneity import plot_targeting as plot_targeting
+from .outcomes import plot_joint as plot_joint
 from .priors import plot_realised as plot_realised
 from .priors import plot_stones as plot_stones
 from .reviews import plot_funnel as plot_funnel

@@ -13,6 +13,7 @@ from bayesrct.core.plot_style import COLOURS, Words
 from bayesrct.estimands.intervals import posterior_interval
 from bayesrct.models.specification import TrialSpecification, ratio_of
 from bayesrct.posterior.fit import Fit
+from bayesrct.posterior.record import has_outcomes
 
 Fits = xr.DataTree | Mapping[Any, xr.DataTree]
 
@@ -69,7 +70,12 @@ def nth_marker(n: int) -> str:
 
 
 def named_fits(fits: Fits) -> dict[Any, xr.DataTree]:
-    """Fits by name. One alone is named by its outcome."""
+    """Fits by name. One alone is named by its outcome, and one of several is taken apart."""
+    if isinstance(fits, xr.DataTree) and has_outcomes(fits):
+        return {
+            name: fits.rct.outcome(name)
+            for name in np.atleast_1d(fits["posterior/outcome"]).tolist()
+        }
     if isinstance(fits, xr.DataTree):
         return {Fit(fits).spec.outcome: fits}
     by_name: dict[Any, Any] = dict(fits) if isinstance(fits, Mapping) else {}
