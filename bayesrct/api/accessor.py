@@ -36,6 +36,7 @@ from bayesrct.estimands.effects import (
 )
 from bayesrct.estimands.individual.effects import individual_effects, share_who_gain
 from bayesrct.estimands.margins import margins
+from bayesrct.estimands.outcomes import outcome, pool_outcomes, site_correlation
 from bayesrct.estimands.over_time import carry_over, exposure_effects
 from bayesrct.estimands.quantiles.effects import (
     arm_quantiles,
@@ -109,6 +110,11 @@ class RCTAccessor:
     ridge_path = _method(ridge_path)
     cost_benefit = _method(cost_benefit)
     report = _method(report)
+
+    # Several outcomes
+    outcome = _method(outcome)
+    pool_outcomes = _method(pool_outcomes)
+    site_correlation = _method(site_correlation)
 
     # The trial as it was run
     takeup = _method(takeup)
