@@ -11,9 +11,14 @@ from bayesrct.core.process import ignore_warnings
 from bayesrct.distributions.density import frozen
 from bayesrct.distributions.quadrature import finer, panels
 from bayesrct.elicitation.elicited import matching_mixture
+from bayesrct.estimands.margins import margins
+from bayesrct.models.priors.links import EXTENSIVE
+from bayesrct.models.priors.margins import INTENSIVE, margin_keys
 from bayesrct.models.priors.takeup import TAKEUP_KEYS
 from bayesrct.models.specification import Specification, takeup_of
 from bayesrct.posterior.fit import Fit
+from bayesrct.posterior.sampling import sample
+from bayesrct.posterior.tree import SAMPLE
 
 _SURPRISING = 0.05
 
@@ -53,7 +58,7 @@ def conflict_notes(fit: Fit) -> Iterator[Note]:
     estimate surprising.
     """
     spec = fit.spec
-    for key, estimate, se in _estimates_by_key(spec):
+    for key, estimate, se in [*_estimates_by_key(spec), *_margin_estimates(fit)]:
         if not fit.model.is_given(key) or not se > 0:
             continue
         try:
@@ -78,6 +83,19 @@ def _estimates_by_key(spec: Specification) -> Iterator[tuple[str, float, float]]
         two_stage = takeup.two_stage
         for values, errors in zip(two_stage.value.tolist(), two_stage.se.tolist(), strict=True):
             yield from zip(TAKEUP_KEYS, values, errors, strict=True)
+
+
+def _margin_estimates(fit: Fit) -> Iterator[tuple[str, float, float]]:
+    """The same for a hurdle's margins, from the fit under default priors."""
+    if not fit.model.given_margins():
+        return
+    alone = margins(Fit(sample(fit.model.without_beliefs_on_effects(), fit.settings)))
+    for margin, name in {EXTENSIVE: "chance", INTENSIVE: "size"}.items():
+        quantiles = alone[name].quantile([0.025, 0.5, 0.975], SAMPLE).to_numpy().reshape(3, -1)
+        for key, (lower, median, upper) in zip(
+            margin_keys(fit.spec, margin), quantiles.T.tolist(), strict=True
+        ):
+            yield key, median, (upper - lower) / (2 * 1.96)
 
 
 def _se_between_sites(spec: Specification, arm: int) -> float:

@@ -12,7 +12,6 @@ from bayesrct.models.takeup.priors import is_on_compliers
 from bayesrct.models.trial.frequentist import outcome_range
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.fit import Fit
-from bayesrct.posterior.refits import Refits
 from bayesrct.posterior.sampling import sample
 from bayesrct.posterior.tree import SAMPLE
 
@@ -39,14 +38,13 @@ def label_draws(
 
 
 def has_own_prior(fit: Fit) -> bool:
-    """Whether the user gave a prior to any average effect, or to the compliers', which
-    acts on the average too. So does one on another outcome of the same fit.
+    """Whether the user gave a prior to any average effect, or to the compliers' or a margin, which
+    act on the average too. So does one on another outcome of the same fit.
     """
-    if fit.informed_by:
+    model = fit.model
+    if fit.informed_by or model.given_margins():
         return True
-    return is_on_compliers(fit.model) or any(
-        fit.model.is_given(key) for key in fit.spec.effect_keys
-    )
+    return is_on_compliers(model) or any(map(model.is_given, fit.spec.effect_keys))
 
 
 def pull_of_prior(fit: Fit, average: np.ndarray) -> np.ndarray:
@@ -57,7 +55,7 @@ def pull_of_prior(fit: Fit, average: np.ndarray) -> np.ndarray:
     if not has_own_prior(fit):
         return pull
     with ignore_warnings(ConvergenceWarning):
-        under_default = Fit(sample(Refits(fit).changed(None), fit.settings))
+        under_default = Fit(sample(fit.model.without_beliefs_on_effects(), fit.settings))
     with_prior, without_prior = (
         flat(np.atleast_3d(one.draws_of("effect"))) for one in (fit, under_default)
     )

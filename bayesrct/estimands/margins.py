@@ -2,22 +2,26 @@
 changes nonzero outcomes.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 import xarray as xr
 
-from bayesrct.families.baseline import Tabulated
-from bayesrct.families.hurdle import NONZERO
-from bayesrct.models.priors.links import part_key
+from bayesrct.core.notes import Note, note
+from bayesrct.design_based.random_errors import ranks_of
+from bayesrct.distributions.density import fixed_value, frozen
+from bayesrct.models.priors.margins import INTENSIVE, margin_keys
 from bayesrct.models.specification import DesignSpecification
 from bayesrct.posterior.fit import Fit
-from bayesrct.posterior.given_effect import arm_values, given_effect, reported_draws
+from bayesrct.posterior.given_effect import arm_values, reported_draws
+from bayesrct.posterior.margin_priors import CHANCE, chance_draws
 from bayesrct.posterior.prediction import Outcomes, over_draws
 from bayesrct.posterior.questions import Needs, question, require_family
+from bayesrct.posterior.sampling import sample
 from bayesrct.posterior.tree import SAMPLE
-from bayesrct.posterior.within_support import possible_means
 
 # In the order of `Outcomes.margins`.
-_MARGINS = ["extensive", "intensive", "chance"]
+_MARGINS = ["extensive", "intensive", "chance", "size"]
 
 
 @question(Needs.WHOLE_FIT)
@@ -37,6 +41,7 @@ def margins(fit: Fit) -> xr.Dataset:
         causal effect on a fixed set of units.
         ``chance``: the change in the probability of a nonzero outcome, which the prior
         ``"extensive"`` is on.
+        ``size``: the change in the mean of nonzero outcomes, which the prior ``"intensive"`` is on.
 
     Examples
     --------
@@ -58,21 +63,34 @@ def _by_design(fit: Fit) -> np.ndarray:
     """As (chain, draw, margin, treated arm), from the design's regression of whether an
     outcome is nonzero.
     """
-    spec = fit.spec
-    rng = fit.settings.rng("margins")
-    is_nonzero = spec.y != 0
-    unseen = np.array([[0, 0], [1, spec.y[is_nonzero].mean()]])
-    table = Tabulated(values=np.column_stack([is_nonzero, spec.y]), unseen=unseen, unseen_units=0.5)
-    priors = {}
-    for arm, effect_key in enumerate(spec.effect_keys, start=1):
-        if fit.model.is_given(key := part_key(spec, NONZERO, effect_key)):
-            priors[arm, 0] = fit.model.prior(key)
-    draws = given_effect(spec, table, reported_draws(fit), rng).under_priors(priors, rng)
-
+    means = reported_draws(fit)
+    chances = chance_draws(fit)
+    if fit.model.given_margins() and CHANCE not in fit.posterior:
+        # A file of format 1 or 2 has the prior, and no draws under it. New ones join it by rank.
+        refit = Fit(sample(fit.model, fit.settings))
+        order = reported_draws(refit)[:, 1].argsort()
+        chances = chance_draws(refit)[order[(ranks_of(means[:, 1]) * len(order)).astype(int)]]
+    draws = np.stack([chances, means], axis=-1)
     draws = draws.reshape(fit.posterior.sizes["chain"], -1, *draws.shape[1:])
-    draws[..., 0] = possible_means(draws[..., 0], largest=1.0)
     probability, mean = np.moveaxis(arm_values(draws), -1, 0)
     size = mean / probability
     chance, effect = np.moveaxis(draws[..., 1:, :], -1, 0)
     extensive = chance * (size[..., :1] + size[..., 1:]) / 2
-    return np.stack([extensive, effect - extensive, chance], axis=2)
+    return np.stack([extensive, effect - extensive, chance, size[..., 1:] - size[..., :1]], axis=2)
+
+
+def margin_notes(fit: Fit) -> Iterator[Note]:
+    """The prior on each effect that those on its margins imply."""
+    for effect, key in zip(fit.spec.effect_keys, margin_keys(fit.spec, INTENSIVE), strict=False):
+        prior = fit.model.prior(effect)
+        if fit.model.is_given(key) and fixed_value(prior) is None:
+            lower, median, upper = frozen(prior).ppf([0.025, 0.5, 0.975]).tolist()
+            yield implied_by_margins(key=effect, lower=lower, median=median, upper=upper)
+
+
+@note
+def implied_by_margins(*, key: str, lower: float, median: float, upper: float) -> str:
+    return (
+        f"The priors on the margins imply one on {key}, with a median of {median:.3g} (95%: "
+        f"{lower:.3g} to {upper:.3g})."
+    )

@@ -65,11 +65,8 @@ def _given_endpoint(fit: Fit) -> np.ndarray:
     assert completed.course is not None
     columns = np.column_stack([completed.course, fit.spec.y])
     table = Tabulated(columns, unseen=columns[:1], unseen_units=0.0)
-    return (
-        given_effect(fit.spec, table, reported_draws(fit), fit.settings.rng("waves"))
-        .draws[:, 1:, :-1]
-        .mT
-    )
+    draws = given_effect(fit.spec, table, reported_draws(fit), fit.settings.rng("waves"))
+    return draws[:, 1:, :-1].mT
 
 
 def wave_times(fit: Fit) -> pd.Series:

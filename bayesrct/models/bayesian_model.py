@@ -27,10 +27,18 @@ from bayesrct.models.priors.links import (
     part_spec,
     split_key,
 )
+from bayesrct.models.priors.margins import (
+    INTENSIVE,
+    all_margin_keys,
+    implied_prior,
+    margin_fault,
+    margin_keys,
+)
 from bayesrct.models.priors.takeup import COMPLIERS_KEY, TAKEUP_KEYS, has_density, takeup_fault
 from bayesrct.models.specification import GroupTerm, Specification, TrialSpecification, takeup_of
 
 USERS_RULE = "given"
+_IMPLIED_RULE = "implied by the priors on the margins, at the control arm's share and size"
 
 
 @dataclass(frozen=True)
@@ -75,7 +83,7 @@ class BayesianModel:
             )
         found = [(self._keys(str(key)), as_distribution(prior)) for key, prior in priors.items()]
         for (keys, _), prior in zip(found, priors.values(), strict=True):
-            if set(keys) & {COMPLIERS_KEY, *self.spec.effect_keys}:
+            if set(keys) & {COMPLIERS_KEY, *self.spec.effect_keys, *all_margin_keys(self.spec)}:
                 check_about(prior, put_on="compliers" if COMPLIERS_KEY in keys else "effect")
         changed = dict(self.priors)
         for keys, distribution in sorted(found, key=lambda item: -len(item[0])):
@@ -84,11 +92,23 @@ class BayesianModel:
                 changed[key] = PriorInForce(distribution, USERS_RULE)
         model = BayesianModel(self.spec, changed)
         model._check_beside_takeup()
-        return model
+        return model._with_priors_implied_by_margins()
 
     def is_given(self, key: str) -> bool:
-        """Whether the user gave the prior of this key."""
-        return key in self.priors and self.priors[key].rule == USERS_RULE
+        """Whether the user gave the prior of this key, or those that imply it."""
+        return key in self.priors and self.priors[key].rule in (USERS_RULE, _IMPLIED_RULE)
+
+    def given_margins(self, margin: str | None = None) -> list[str]:
+        """The keys of a hurdle's margins, or of one of them, that have a prior of the user's."""
+        keys = all_margin_keys(self.spec) if margin is None else margin_keys(self.spec, margin)
+        return list(filter(self.is_given, keys))
+
+    def without_beliefs_on_effects(self) -> "BayesianModel":
+        """The same model with default priors on the effects, the compliers' and the margins."""
+        keys = [*self.spec.effect_keys, *all_margin_keys(self.spec)]
+        if takeup_of(self.spec) is not None:
+            keys.append(COMPLIERS_KEY)
+        return self.with_defaults(list(filter(self.is_given, keys)))
 
     def with_defaults(self, keys: Sequence[str]) -> "BayesianModel":
         """The same model with the default priors of these keys."""
@@ -135,10 +155,16 @@ class BayesianModel:
                 names[label] = [self.spec.columns[at].name]
         if extensive := [key for key in chance_keys(self.spec) if key.startswith(f"{EXTENSIVE}[")]:
             names[EXTENSIVE] = extensive
+        if intensive := margin_keys(self.spec, INTENSIVE):
+            names[INTENSIVE] = intensive
         names |= {name: [name] for name in self.priors}
         found = names.get(key) or {_plain(name): keys for name, keys in names.items()}.get(
             _plain(key)
         )
+        if not found and key.startswith(INTENSIVE) and not intensive:
+            raise InputError(
+                f"A prior on {key!r} needs family='hurdle_lognormal', and the default likelihood."
+            )
         if not found:
             nearest = difflib.get_close_matches(key, list(self.priors), n=1)
             hint = f"; did you mean {nearest[0]!r}?" if nearest else "."
@@ -147,6 +173,24 @@ class BayesianModel:
                 f" The valid keys are {listing(self.priors, 40)}."
             )
         return found
+
+    def _with_priors_implied_by_margins(self) -> "BayesianModel":
+        """The two margins settle the effect, so a prior on the intensive one takes its place."""
+        spec = self.spec
+        priors = dict(self.priors)
+        margins = zip(margin_keys(spec, EXTENSIVE), margin_keys(spec, INTENSIVE), strict=True)
+        for effect, (extensive, intensive) in zip(spec.effect_keys, margins, strict=False):
+            if not self.is_given(intensive):
+                continue
+            for key in (effect, *TAKEUP_KEYS):
+                if self.is_given(key) and priors[key].rule == USERS_RULE:
+                    raise InputError(
+                        f"The two margins settle the effect, so {key!r} and {intensive!r} can't "
+                        f"both have a prior. Give {extensive!r} with either of them."
+                    )
+            implied = implied_prior(spec, self.prior(extensive), self.prior(intensive))
+            priors[effect] = PriorInForce(implied, _IMPLIED_RULE)
+        return BayesianModel(spec, priors)
 
     def _check_beside_takeup(self) -> None:
         if takeup_of(self.spec) is None or not any(map(self.is_given, TAKEUP_KEYS)):
@@ -191,6 +235,7 @@ class BayesianModel:
         elif scale is not None and scale.fixed is not None:
             fault = "the formula fixes it with scale="
         fault = fault or family_fault(self.spec, key, prior) or takeup_fault(self.spec, key, prior)
+        fault = fault or margin_fault(self.spec, key, prior)
         if fault:
             raise InputError(
                 f"The model can't honour {prior} for {key!r}: {fault}. The valid keys are "

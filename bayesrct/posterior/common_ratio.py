@@ -84,7 +84,7 @@ class CommonRatio:
         self, reported: np.ndarray, rng: np.random.Generator, of: str = "effect"
     ) -> np.ndarray:
         """As (draw, treated arm), given the fit's draws (draw, estimand)."""
-        draws = arm_values(given_effect(self.spec, self.table, reported, rng, of).draws)[..., :-1]
+        draws = arm_values(given_effect(self.spec, self.table, reported, rng, of))[..., :-1]
         centre = draws.mean(axis=0)
         if self.name == "hazard_ratio":
             # Jeffreys's prior adds half an event to each arm, so that one with none is not sure

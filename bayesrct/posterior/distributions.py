@@ -59,4 +59,4 @@ def distribution_draws(
     )
     sample = spec.sample
     table = family.tabulate(spec.recorded, sample.randomised(), points)
-    return given_effect(spec, table, reported, rng).draws[..., :-1]
+    return given_effect(spec, table, reported, rng)[..., :-1]

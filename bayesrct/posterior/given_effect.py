@@ -6,64 +6,19 @@ jointly Student's t. So columns that add up to the outcome have draws that add u
 every column follows the user's prior as far as it goes with the effect.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
-from scipy import special
 
 from bayesrct.design_based.analysis.derived import Derived, estimate
 from bayesrct.design_based.analysis.design_weights import weights_by_site
 from bayesrct.design_based.analysis.sample import Sample
+from bayesrct.design_based.estimates import MOST_DF
 from bayesrct.design_based.random_errors import correlated_normals, correlation_of
-from bayesrct.distributions.density import fixed_value, frozen
-from bayesrct.distributions.distribution import Distribution
 from bayesrct.families.baseline import Tabulated
 from bayesrct.models.specification import Specification
 from bayesrct.posterior.fit import Fit
 
 # With fewer, the draws would have no variance.
 _FEWEST_DF = 3.0
-# Of Gibbs's sampler over several arms' priors. Their estimates share only the control arm, so it
-# mixes in a few.
-_SWEEPS = 5
-_GRID = np.linspace(0, 1, 202)[1:-1]
-
-
-@dataclass(frozen=True)
-class GivenEffect:
-    """The `draws`, and the `mean` of each given the fit's, as (draw, estimand, column).
-
-    The estimands are the control arm, then each treated arm less it. `covariance` is that around
-    the mean, flattened.
-    """
-
-    draws: np.ndarray
-    mean: np.ndarray
-    covariance: np.ndarray
-
-    def under_priors(
-        self, priors: dict[tuple[int, int], Distribution], rng: np.random.Generator
-    ) -> np.ndarray:
-        """The draws, with a prior on each of some (estimand, column).
-
-        The rest follow, and the fit's own stay.
-        """
-        if not priors:
-            return self.draws
-        draws = self.draws.reshape(len(self.draws), -1)
-        chosen = [int(np.ravel_multi_index(at, self.draws.shape[1:])) for at in priors]
-        precision = np.linalg.inv(self.covariance[np.ix_(chosen, chosen)])
-        mean = self.mean.reshape(draws.shape)[:, chosen]
-        values = draws[:, chosen]
-        for _ in range(_SWEEPS if len(priors) > 1 else 1):
-            for at, prior in enumerate(priors.values()):
-                given_others = values[:, at] - (values - mean) @ precision[at] / precision[at, at]
-                values[:, at] = _normal_times_prior(
-                    given_others, precision[at, at] ** -0.5, prior, rng
-                )
-        return (draws + (values - draws[:, chosen]) @ precision @ self.covariance[chosen]).reshape(
-            self.draws.shape
-        )
 
 
 def reported_draws(fit: Fit, of: str = "effect") -> np.ndarray:
@@ -78,9 +33,11 @@ def given_effect(
     reported: np.ndarray,
     rng: np.random.Generator,
     of: str = "effect",
-) -> GivenEffect:
-    """One draw for each of those `reported`, which are `of` "effect" or "sample". The
-    table ends with the outcome.
+) -> np.ndarray:
+    """One draw for each of those `reported`, which are `of` "effect" or "sample".
+
+    The result is as (draw, estimand, column): the control arm, then each treated arm less it. The
+    table ends with the outcome, or with as many columns as `reported` has along a third axis.
     """
     sample = spec.sample
     derived = estimate(sample, table.values)
@@ -111,19 +68,25 @@ def given_effect(
         covariance = noise + of_sites
 
     draws = centre + errors.reshape(len(reported), *centre.shape)
-    of_outcome = np.arange(centre.size).reshape(centre.shape)[:, -1]
-    slopes = np.linalg.solve(covariance[np.ix_(of_outcome, of_outcome)], covariance[of_outcome])
-    draws += ((reported - draws[..., -1]) @ slopes).reshape(draws.shape)
+    reported = np.atleast_3d(reported)
+    last = np.s_[..., -reported.shape[-1] :]
+    known = np.arange(centre.size).reshape(centre.shape)[last].ravel()
+    slopes = np.linalg.solve(covariance[np.ix_(known, known)], covariance[known])
+    draws += ((reported - draws[last]).reshape(len(draws), -1) @ slopes).reshape(draws.shape)
 
     # Rounding would otherwise scatter what is certain: a level that no one reached, or survival
     # before any event.
     certain = np.ptp(np.vstack([table.values, table.unseen]), axis=0) == 0
     draws[..., certain] = 0.0
     draws[:, 0, certain] = table.values[0, certain]
-    mean = centre + ((reported - centre[:, -1]) @ slopes).reshape(draws.shape)
-    return GivenEffect(
-        draws=draws, mean=mean, covariance=covariance - covariance[:, of_outcome] @ slopes
-    )
+    return draws
+
+
+def error_df(spec: Specification) -> float:
+    """The degrees of freedom of an average effect's error."""
+    if spec.site_term is not None:
+        return max(len(spec.site_term.group) - 1, _FEWEST_DF)
+    return float(np.clip(spec.ols.estimates.df[1:].min(), _FEWEST_DF, MOST_DF))
 
 
 def unseen_scores(
@@ -149,26 +112,6 @@ def unseen_scores(
 def arm_values(values: np.ndarray) -> np.ndarray:
     """From (..., estimand, column) to each arm's own mean of each column."""
     return np.concatenate([values[..., :1, :], values[..., :1, :] + values[..., 1:, :]], axis=-2)
-
-
-def _normal_times_prior(
-    means: np.ndarray, sd: float, prior: Distribution, rng: np.random.Generator
-) -> np.ndarray:
-    """A draw for each mean, on a grid that is fine both where the prior lies and where
-    the normals do.
-    """
-    if (value := fixed_value(prior)) is not None:
-        return np.full(len(means), value)
-    density = frozen(prior)
-    edges = np.append(density.ppf(_GRID), means.min() - 6 * sd + (np.ptp(means) + 12 * sd) * _GRID)
-    edges = np.unique(np.append(edges, edges.min() + np.ptp(edges) * _GRID))
-    widths = np.diff(edges)
-    middles = edges[:-1] + widths / 2
-    log_mass = density.logpdf(middles) + np.log(widths) - ((middles - means[:, None]) / sd) ** 2 / 2
-    cells = (
-        special.softmax(log_mass, axis=1).cumsum(axis=1)[:, :-1] < rng.random((len(means), 1))
-    ).sum(axis=1)
-    return edges[cells] + widths[cells] * rng.random(len(means))
 
 
 def _between_sites(

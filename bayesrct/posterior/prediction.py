@@ -179,8 +179,8 @@ class Outcomes:
         return np.sqrt(np.einsum("dab,ak,bk->dk", covariance, contrasts, contrasts).clip(0))
 
     def margins(self) -> np.ndarray:
-        """A hurdle's extensive and intensive margins, then the change in the
-        probability of a nonzero outcome.
+        """A hurdle's extensive and intensive margins, then the changes in the
+        probability of a nonzero outcome and in its mean.
         """
         probabilities = []
         sizes = []
@@ -193,7 +193,8 @@ class Outcomes:
             change = probability - probabilities[0]
             extensive = change * (size + sizes[0]) / 2
             intensive = (size - sizes[0]) * (probability + probabilities[0]) / 2
-            by_arm.append([self.rows.weights @ margin for margin in (extensive, intensive, change)])
+            margins = (extensive, intensive, change, size - sizes[0])
+            by_arm.append([self.rows.weights @ margin for margin in margins])
         return np.transpose(by_arm)
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any
 from bayesrct.core.errors import InputError, NotApplicableError, listing
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.priors.margins import INTENSIVE, margin_keys
 from bayesrct.models.priors.takeup import COMPLIERS_KEY
 from bayesrct.models.specification import takeup_of
 from bayesrct.models.takeup.priors import Joint, is_on_compliers, with_implied_priors
@@ -51,8 +52,10 @@ class Refits:
         """A fit whose draws reach wherever the data allow: the first, unless its prior
         has held them back.
         """
+        # An implied prior is not the only one that held the draws back.
+        is_implied = is_on_compliers(self.fit.model) or self.fit.model.given_margins(INTENSIVE)
         try:
-            if not is_on_compliers(self.fit.model) and self.own.reweights_to(self.default):
+            if not is_implied and self.own.reweights_to(self.default):
                 return self.own
         except NotApplicableError:
             # The first prior has no known density, so its draws can't be weighted.
@@ -65,7 +68,7 @@ class Refits:
 
     def changed(self, prior: Any) -> BayesianModel:
         """The model under a user's prior."""
-        # A prior on the effect takes the place of one on the compliers, and the reverse.
+        # A prior on the effect takes the place of one on the compliers or the intensive margin.
         model = self.fit.model.with_defaults([*self.keys, *self._replaced_keys()])
         return model if prior is None else model.with_priors(dict.fromkeys(self.keys, prior))
 
@@ -92,7 +95,9 @@ class Refits:
         return tuple(model.prior(key) for key in self.keys)
 
     def _replaced_keys(self) -> list[str]:
-        return [] if takeup_of(self.fit.spec) is None else [COMPLIERS_KEY]
+        keys = margin_keys(self.fit.spec, INTENSIVE)
+        replaced = [keys[at] for at in self.arms if keys and self.fit.model.is_given(keys[at])]
+        return replaced if takeup_of(self.fit.spec) is None else [*replaced, COMPLIERS_KEY]
 
     def _sampled(self, fit: Fit, priors: Priors) -> Sampled:
         return Sampled.of(fit, priors, self.arms)
@@ -137,7 +142,7 @@ class ComplierRefits(Refits):
         return sum(Joint.of(model, arm + 1).log_evidence() for arm in self.arms)
 
     def _replaced_keys(self) -> list[str]:
-        return self.fit.spec.effect_keys
+        return [*self.fit.spec.effect_keys, *self.fit.model.given_margins(INTENSIVE)]
 
     def _sampled(self, fit: Fit, priors: Priors) -> Sampled:
         draws = fit.draws_of("compliers").to_numpy().reshape(-1, len(fit.spec.effects))

@@ -127,7 +127,7 @@ def _reason_for_widening(spec: DesignSpecification) -> str:
 
 def _priors_of_rows(model: BayesianModel) -> list[str]:
     """The keys with a prior of the user's that the design model does not have."""
-    in_use = design_keys(model.spec) | set(takeup_defaults(model.spec))
+    in_use = design_keys(model.spec) | {*takeup_defaults(model.spec), *model.given_margins()}
     return [key for key in model.priors if model.is_given(key) and key not in in_use]
 
 

@@ -31,6 +31,7 @@ _MARGIN_NAMES = {
     "extensive": "extensive margin",
     "intensive": "intensive margin",
     "chance": "change in chance of nonzero",
+    "size": "change in mean of nonzero",
 }
 # A covariate with one of these names must not take that row's place.
 _RESERVED = {"effect", "sigma", _SAMPLE_EFFECT, *_NAMES.values()}

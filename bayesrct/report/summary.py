@@ -14,6 +14,7 @@ from bayesrct.core.notes import Note
 from bayesrct.core.table import Table
 from bayesrct.engines.convergence import convergence_failure, diagnose, quadrature_nodes
 from bayesrct.estimands.intervals import INTERVAL_COLUMNS, OLS_COLUMNS, check_prob, tails
+from bayesrct.estimands.margins import margin_notes
 from bayesrct.models.specification import (
     DesignSpecification,
     TrialSpecification,
@@ -88,6 +89,7 @@ def summary_notes(fit: Fit, prob: float) -> list[Note]:
         notes += scale_notes(fit)
         notes += impossible_effect_notes(fit)
         notes += family_notes(fit)
+        notes += margin_notes(fit)
     if any(map(fit.model.is_given, fit.model.priors)):
         notes += conflict_notes(fit)
     notes += sampling_notes(fit)

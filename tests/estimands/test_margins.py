@@ -3,6 +3,8 @@
 The trials are simulated.
 """
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -81,37 +83,120 @@ def test_log_normal_quantiles_are_those_of_the_weighted_moments_on_both_sides_of
     assert found.median(SAMPLE).values == pytest.approx(np.subtract(treated, control), abs=0.015)
 
 
+def normal(mu, sigma):
+    return rct.Prior("Normal", mu=mu, sigma=sigma)
+
+
+def by_importance(frame, priors):
+    """Weighted draws of the effect and its margins, from each arm's own share and size."""
+    rng = np.random.default_rng(0)
+    shares, sizes = [], []
+    for _, y in frame.groupby("treat").y:
+        shares.append(rng.normal((y > 0).mean(), (y > 0).sem(), 200_000))
+        sizes.append(rng.normal(y[y > 0].mean(), y[y > 0].sem(), 200_000))
+    arms = {"treat": np.multiply(shares, sizes), "extensive": shares, "intensive": sizes}
+    draws = {key: np.subtract(values[1:], values[0]) for key, values in arms.items()}
+    weight = np.prod([one.pdf(draws[key]).prod(axis=0) for key, one in priors.items()], axis=0)
+    return draws, weight / weight.sum()
+
+
+TWO_CAMPS = rct.ElicitedPrior(w=[1, 1], mu=[-0.45, -0.15], sigma=0.04, alpha=[2, 0])
+SOME_ENTRY = rct.ElicitedPrior(w=1, mu=0.15, sigma=0.02)
+
+
 @pytest.mark.parametrize("arms", [2, 3])
-def test_a_prior_on_the_extensive_margin_shapes_the_split(arms):
+@pytest.mark.parametrize(
+    "priors",
+    [
+        {"extensive": SOME_ENTRY},
+        {"extensive": SOME_ENTRY, "intensive": TWO_CAMPS},
+        {"extensive": SOME_ENTRY, "treat": rct.ElicitedPrior(w=1, mu=0, sigma=0.03)},
+    ],
+    ids=" and ".join,
+)
+def test_priors_on_the_margins_give_the_posterior_that_importance_sampling_does(arms, priors):
     frame = exporters(arms=arms)
-    plain = rct.fit("y ~ treat", frame, control=0, **HURDLE)
-    fit = rct.fit(
+    fit = rct.fit("y ~ treat", frame, control=0, priors=priors, **HURDLE)
+    margins = fit.rct.margins()
+    found = {"treat": fit.rct.effect(), "extensive": margins.chance, "intensive": margins["size"]}
+    draws, weight = by_importance(frame, priors)
+    for key, own in found.items():
+        mean = draws[key] @ weight
+        sd = np.sqrt(draws[key] ** 2 @ weight - mean**2)
+        assert np.ravel(own.mean(SAMPLE)) == pytest.approx(mean, abs=0.12 * sd.min())
+        assert np.ravel(own.std(SAMPLE)) == pytest.approx(sd, rel=0.06)
+    np.testing.assert_allclose(margins.extensive + margins.intensive, fit.rct.effect(), atol=1e-9)
+
+
+def test_fixed_margins_leave_the_effect_as_unsure_as_the_controls_size():
+    priors = {"extensive": 0.2, "intensive": 0}
+    fit = rct.fit("y ~ treat", exporters(), priors=priors, **HURDLE)
+    size = fit.posterior["control_mean"] / fit.posterior["control_chance"]
+    np.testing.assert_allclose(fit.rct.effect(), 0.2 * size)
+    np.testing.assert_allclose(fit.rct.margins()["intensive"], 0, atol=1e-12)
+    assert fit.rct.effect().std() > 0
+
+
+def test_the_prior_that_the_margins_imply_is_shown_and_is_saved(tmp_path):
+    frame = exporters()
+    control = frame.y[frame.treat == 0]
+    share, size = (control > 0).mean(), control[control > 0].mean()
+    model = rct.Model(
         "y ~ treat",
         frame,
-        control=0,
-        priors={"extensive": rct.Prior("Normal", mu=0.1, sigma=0.03)},
-        **HURDLE,
+        family="hurdle_lognormal",
+        priors={"extensive": 0.2, "intensive": normal(-0.2, 0.1)},
     )
+    assert "implied by the priors on the margins" in model.priors.loc["treat", "rule"]
+    fit = model.fit(seed=1)
+    rct.save(fit, tmp_path / "fit.nc")
+    loaded = rct.load(tmp_path / "fit.nc")
+    assert loaded.rct.margins().equals(fit.rct.margins())
+    (note,) = [one for one in loaded.rct.summary().attrs["notes"] if "imply one on treat" in one]
+    wanted = 0.2 * size + (share + 0.2) * stats.norm(-0.2, 0.1).ppf([0.5, 0.025, 0.975])
+    assert list(map(float, re.findall(r"-?0\.\d+", note))) == pytest.approx(wanted, abs=0.003)
 
-    # Given the effects and the control mean, the chances are normal, so the posterior mean is a
-    # closed form.
-    given = np.column_stack(
-        [
-            plain.rct.effect().values.reshape(4000, -1),
-            plain["posterior"]["control_mean"].values.ravel(),
-        ]
+
+def test_a_prior_on_the_effect_replaces_that_on_the_intensive_margin():
+    priors = {"extensive": SOME_ENTRY, "intensive": normal(0, 0.3)}
+    fit = rct.fit("y ~ treat", exporters(), priors=priors, **HURDLE)
+    wanted = rct.fit("y ~ treat", exporters(), priors={"extensive": SOME_ENTRY}, **HURDLE)
+    assert fit.rct.with_prior(None).rct.effect().equals(wanted.rct.effect())
+    compared = fit.rct.compare_priors({"default": None})
+    assert compared["mean"].item() == pytest.approx(wanted.rct.effect().mean().item())
+
+
+def test_vague_priors_on_the_margins_leave_the_sites_as_they_were():
+    frame = exporters(3000).assign(site=np.arange(3000) // 500)
+    frame["y"] *= 1 + frame.site * frame.treat / 5
+    plain, fit = (
+        rct.fit("y ~ treat + (1 + treat | site)", frame, priors=priors, **HURDLE)
+        for priors in ({}, {"extensive": normal(0, 5), "intensive": normal(0, 50)})
     )
-    chances = plain.rct.margins()["chance"].values.reshape(4000, -1)
-    covariance = np.cov(np.column_stack([chances, given]).T)
-    precision = np.linalg.inv(covariance)[: arms - 1, : arms - 1]
-    wanted = np.linalg.solve(
-        precision + np.eye(arms - 1) / 0.03**2, precision @ chances.mean(axis=0) + 0.1 / 0.03**2
-    )
-    margins = fit.rct.margins()
-    assert np.ravel(margins["chance"].mean(SAMPLE)) == pytest.approx(wanted, abs=0.004)
-    np.testing.assert_allclose(
-        margins["extensive"] + margins["intensive"], fit.rct.effect(), atol=1e-9
-    )
+    for name in ("effect", "site_effect", "effect_site_sd", "site_control_mean"):
+        before, after = (
+            one.posterior[name].quantile([0.1, 0.5, 0.9], SAMPLE) for one in (plain, fit)
+        )
+        assert (abs(after - before) < 0.2 * plain.posterior[name].std(SAMPLE)).all()
+
+
+def test_a_margins_prior_in_the_wrong_units_is_called_a_conflict():
+    fit = rct.fit("y ~ treat", exporters(), priors={"intensive": normal(10, 1)}, **HURDLE)
+    assert any("prior on intensive" in note for note in fit.rct.summary().attrs["notes"])
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"priors": {"treat": 0.1, "intensive": 0.1}}, "can't both have a prior"),
+        ({"priors": {"intensive": rct.Prior("Flat")}}, "proper prior"),
+        ({"priors": {"intensive": 0.1}, "likelihood": "model"}, "default likelihood"),
+        ({"priors": {"extensive": 0.99, "intensive": -50}}, "no possible value"),
+    ],
+)
+def test_priors_on_the_margins_that_cannot_hold_are_refused(keywords, message):
+    with pytest.raises(ValueError, match=message):
+        rct.fit("y ~ treat", exporters(), **keywords, **HURDLE)
 
 
 def test_an_arm_with_only_zeros_has_finite_margins():

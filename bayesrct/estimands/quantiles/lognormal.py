@@ -8,6 +8,7 @@ from bayesrct.models.specification import DesignSpecification
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.given_effect import arm_values, given_effect, reported_draws
+from bayesrct.posterior.margin_priors import CHANCE, chance_draws
 from bayesrct.posterior.prediction import over_draws
 from bayesrct.posterior.within_support import above_zero
 
@@ -35,14 +36,15 @@ def _by_design(fit: Fit, levels: np.ndarray) -> np.ndarray:
     def columns(outcomes: np.ndarray) -> np.ndarray:
         logs = np.log(np.where(outcomes == 0, 1, np.abs(outcomes)))[:, None] - np.log(typical)
         moments = (np.sign(outcomes)[:, None] == signs)[..., None] * logs[..., None] ** np.arange(3)
-        return np.column_stack([moments.reshape(len(outcomes), -1), outcomes])
+        return np.column_stack([moments.reshape(len(outcomes), -1), outcomes != 0, outcomes])
 
     # An arm with none of a kind of outcome that another has is not sure that there can be none.
     kinds = np.append(signs * typical, np.unique(y[y == 0]))
     table = Tabulated(values=columns(y), unseen=columns(kinds), unseen_units=0.5)
-    draws = arm_values(
-        given_effect(fit.spec, table, reported_draws(fit), fit.settings.rng("lognormal")).draws
-    )
+    reported = reported_draws(fit)
+    if CHANCE in fit.posterior:
+        reported = np.stack([chance_draws(fit), reported], axis=-1)
+    draws = arm_values(given_effect(fit.spec, table, reported, fit.settings.rng("lognormal")))
 
     quantiles = np.zeros((len(draws), len(levels), draws.shape[1]))
     for at, sign in enumerate(signs):

@@ -12,6 +12,7 @@ from bayesrct.design_based.pooling import site_sd_prior, spread_of_effects
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.families import get_family
 from bayesrct.models.priors.links import family_priors
+from bayesrct.models.priors.margins import intensive_defaults
 from bayesrct.models.priors.takeup import takeup_defaults
 from bayesrct.models.specification import (
     DesignSpecification,
@@ -35,10 +36,10 @@ def default_priors(spec: Specification) -> dict[str, PriorInForce]:
     Coefficients under a ridge have none of their own.
     """
     priors = _of_parameters(spec)
-    for key, prior in takeup_defaults(spec).items():
+    for key, prior in (takeup_defaults(spec) | intensive_defaults(spec)).items():
         if key in priors:
             raise InputError(
-                f"With takeup=, {key!r} is the key of a prior, and so can't name a term. Rename "
+                f"In this model {key!r} is the key of a prior, and so can't name a term. Rename "
                 "its column."
             )
         priors[key] = PriorInForce(*prior)

@@ -53,10 +53,8 @@ def sample_views(
     fit: Fit, priors: Any, priors_of: str | None, terms: Terms, names: Vocabulary
 ) -> list[View]:
     """The fit's own prior first, then the others. The default prior is always among them."""
-    refits = refits_of(fit, arm=None, of=priors_of or "effect")
-    has_own_prior = any(map(fit.model.is_given, [*fit.spec.effect_keys, COMPLIERS_KEY]))
-    # A saved fit keeps the default prior of the release that made it.
-    default = refits.changed(None) if has_own_prior else fit.model
+    refits_of(fit, arm=None, of=priors_of or "effect")  # refuses any other `priors_of`
+    default = fit.model.without_beliefs_on_effects()
     models = []
     for name, prior in _without_experts_names(priors):
         about = priors_of or _about(name, prior, terms.of)

@@ -1,0 +1,265 @@
+"""The design model of a hurdle, under priors on its margins.
+
+The design estimates each arm's share of nonzero outcomes together with its mean, and a margin is a
+function of those few numbers. So they are drawn first, under the priors. The margins' priors say
+nothing more of the slopes or the sites, which are then drawn given the means.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import xarray as xr
+from scipy import special
+
+from bayesrct.core.errors import InputError
+from bayesrct.core.streams import Stream
+from bayesrct.design_based.random_errors import ranks_of
+from bayesrct.distributions.density import fixed_value, frozen
+from bayesrct.distributions.distribution import Distribution
+from bayesrct.engines.draws import NODE, Draws, Settings
+from bayesrct.engines.protocol import NoShortcutError
+from bayesrct.engines.quadrature.nodes import find_nodes
+from bayesrct.engines.quadrature.proposal import resample
+from bayesrct.families.baseline import Tabulated
+from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.priors.links import EXTENSIVE
+from bayesrct.models.priors.margins import INTENSIVE, margin_keys
+from bayesrct.models.specification import Specification
+from bayesrct.posterior.arrays import flat
+from bayesrct.posterior.averages import linear_estimands
+from bayesrct.posterior.fit import Fit
+from bayesrct.posterior.given_effect import error_df, given_effect, reported_draws
+from bayesrct.posterior.within_support import possible_means, within_support
+
+# The posterior's variables: the control arm's share of nonzero outcomes, and the effect on it.
+CONTROL_CHANCE = "control_chance"
+CHANCE = "chance"
+# The draws that describe the likelihood, however few the user asks for.
+_PILOT = {"chains": 4, "draws": 4000}
+_LEVELS = (0.025, 0.5, 0.975)
+
+
+def chance_draws(fit: Fit) -> np.ndarray:
+    """The control arm's share of nonzero outcomes and each effect on it, as (draw, estimand).
+
+    Each goes with the fit's draw of the means.
+    """
+    means = reported_draws(fit)
+    if CHANCE in fit.posterior:
+        control = fit.posterior[CONTROL_CHANCE].to_numpy().reshape(-1, 1)
+        return np.hstack([control, fit.posterior[CHANCE].to_numpy().reshape(len(means), -1)])
+    return _chances_given(fit.spec, means, fit.settings.rng("margins"))
+
+
+def _chances_given(spec: Specification, means: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    is_nonzero = spec.y != 0
+    unseen = np.array([[0, 0], [1, spec.y[is_nonzero].mean()]])
+    table = Tabulated(values=np.column_stack([is_nonzero, spec.y]), unseen=unseen, unseen_units=0.5)
+    chances = given_effect(spec, table, means, rng)[..., 0]
+    return possible_means(chances[None], largest=1.0)[0]
+
+
+@dataclass(frozen=True)
+class MarginPosterior:
+    """Draws of the `chances` and the `means`, as (draw, estimand), and the node of each.
+
+    `model` has the priors on the effects under which an engine draws the other parameters near
+    those means.
+    """
+
+    chances: np.ndarray
+    means: np.ndarray
+    nodes: np.ndarray
+    model: BayesianModel
+
+    @classmethod
+    def of(
+        cls,
+        model: BayesianModel,
+        settings: Settings,
+        run: Callable[[BayesianModel, Settings], Draws],
+    ) -> "MarginPosterior":
+        """`run` samples the design model, which knows nothing of margins."""
+        spec = model.spec
+        rng = settings.rng("margins")
+        vague = model.without_beliefs_on_effects()
+        pilot = run(vague, replace(settings, engine="auto", **_PILOT))
+        estimands = linear_estimands(spec, pilot, settings.rng(Stream.NEW_SITE))
+        means = flat(within_support(spec, estimands).average)
+        unmoved = np.hstack([_chances_given(spec, means, rng), means])
+
+        density = _Density(model, unmoved)
+        count = settings.chains * settings.draws
+        try:
+            nodes = find_nodes(density.at, np.ones(density.is_free.sum()), count, rng)
+        except NoShortcutError:
+            raise InputError(
+                "The priors on the margins leave no possible value near the data. 'extensive' is a "
+                "change in a probability, and 'intensive' is in the outcome's units."
+            ) from None
+        chosen = rng.permutation(resample(nodes.log_weight, count, rng))
+        chances, moved = density.chances_and_means(density.parameters(nodes.points[chosen]))
+
+        priors = map(_prior_between, means.T[1:], moved.T[1:])
+        guides = {key: prior for key, prior in zip(spec.effect_keys, priors, strict=True) if prior}
+        return cls(chances, moved, nodes.origin[chosen], vague.with_priors(guides))
+
+    def joined_to(self, draws: Draws) -> tuple[Draws, np.ndarray]:
+        """An engine's draws under `model`, moved to these means, and the chances that go with them.
+
+        Each meets the draw of the same rank. Its parameters go the rest of the way along their
+        regression on the means.
+        """
+        shape = draws.coefficients.shape[:2]
+        columns = self.model.spec.columns
+        main = [at for at, column in enumerate(columns) if column.role in ("intercept", "effect")]
+        main.sort(key=lambda at: columns[at].arm)
+        own = flat(draws.coefficients)[:, main]
+        order = self.means[:, 1:].sum(axis=1).argsort()[own[:, 1:].sum(axis=1).argsort().argsort()]
+        steps = self.means[order] - own
+        regression = np.linalg.pinv(own - own.mean(axis=0), rcond=1e-10)
+
+        def moved(values: np.ndarray) -> np.ndarray:
+            slopes = regression @ (values - values.mean(axis=(0, 1))).reshape(len(own), -1)
+            return values + (steps @ slopes).reshape(values.shape)
+
+        coefficients = moved(draws.coefficients)
+        coefficients[..., main] = self.means[order].reshape(*shape, -1)
+        joined = replace(
+            draws,
+            coefficients=coefficients,
+            group_effects=[None if one is None else moved(one) for one in draws.group_effects],
+            effect_likelihood=None,
+        )
+        if NODE in draws.stats:
+            nodes = {f"{NODE}_of_margins": self.nodes[order].reshape(shape)}
+            joined = replace(joined, stats=draws.stats | nodes)
+        return joined, self.chances[order]
+
+
+def chance_variables(chances: np.ndarray, posterior: xr.Dataset) -> dict[str, xr.DataArray]:
+    """Draws of the chances, labelled as the posterior's means are."""
+    control_mean, effect = posterior["control_mean"], posterior["effect"]
+    return {
+        CONTROL_CHANCE: control_mean.copy(data=chances[:, 0].reshape(control_mean.shape)),
+        CHANCE: effect.copy(data=chances[:, 1:].reshape(effect.shape)),
+    }
+
+
+class _Density:
+    """The posterior of the chances and the means, in the parameters that have the priors.
+
+    The chances come first. Then come the means; but an arm with a prior on its intensive margin
+    has that in place of its effect, and the control then has its size in place of its mean.
+    """
+
+    def __init__(self, model: BayesianModel, unmoved: np.ndarray) -> None:
+        spec = model.spec
+        intensive = margin_keys(spec, INTENSIVE)
+        self._by_size = np.array([model.is_given(key) for key in intensive])
+        self._is_signed = bool((spec.y < 0).any())
+        self._likelihood = _SplitStudent(unmoved, error_df(spec))
+
+        second = np.where(self._by_size, intensive, spec.effect_keys).tolist()
+        keys = [None, *margin_keys(spec, EXTENSIVE), None, *second]
+        self._priors = {}
+        self.is_free = np.ones(len(keys), bool)
+        self._centre, self._width = _centre_and_width(self._parameters_of(unmoved))
+        for at, key in enumerate(keys):
+            if key is None:
+                continue
+            if (value := fixed_value(model.prior(key))) is not None:
+                self._centre[at], self.is_free[at] = value, False
+                continue
+            # The first guess is the product of two normals.
+            prior = self._priors[at] = frozen(model.prior(key))
+            lower, median, upper = prior.ppf(_LEVELS)
+            trust = 1 / (1 + ((upper - lower) / 4 / self._width[at]) ** 2)
+            guess = trust * median + (1 - trust) * self._centre[at]
+            self._centre[at] = np.clip(guess, *prior.ppf([1e-9, 1 - 1e-9]))
+            self._width[at] = np.sqrt(trust) * (upper - lower) / 4
+
+    def parameters(self, points: np.ndarray) -> np.ndarray:
+        """From standardised values of those that are free."""
+        values = np.tile(self._centre, (len(points), 1))
+        values[:, self.is_free] += points * self._width[self.is_free]
+        return values
+
+    def chances_and_means(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        chances, second = np.split(parameters, 2, axis=1)
+        if not self._by_size.any():
+            return chances, second
+        share, chance = chances[:, :1], chances[:, 1:]
+        size, change = second[:, :1], second[:, 1:]
+        effects = np.where(self._by_size, chance * size + change * (share + chance), change)
+        return chances, np.hstack([share * size, effects])
+
+    def at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log density, as `find_nodes` wants it."""
+        parameters = self.parameters(points)
+        chances, means = self.chances_and_means(parameters)
+        log_density = self._likelihood.logpdf(np.hstack([chances, means]))
+        for at, prior in self._priors.items():
+            log_density += prior.logpdf(parameters[:, at])
+        if self._by_size.any():
+            # The Jacobian leaves the control's prior on its mean, as it is in every other fit.
+            log_density += np.log(np.abs(chances[:, 0]))
+
+        shares = _of_arms(chances)
+        is_possible = (shares > 0) & (shares < 1) & (self._is_signed | (_of_arms(means) > 0))
+        return np.where(is_possible.all(axis=1), log_density, -np.inf), points[:, :0]
+
+    def _parameters_of(self, draws: np.ndarray) -> np.ndarray:
+        if not self._by_size.any():
+            return draws
+        chances, means = np.split(draws, 2, axis=1)
+        sizes = _of_arms(means) / _of_arms(chances)
+        changes = np.where(self._by_size, sizes[:, 1:] - sizes[:, :1], means[:, 1:])
+        return np.hstack([chances, sizes[:, :1], changes])
+
+
+class _SplitStudent:
+    """The multivariate split t (Geweke 1989) with the medians, 95% intervals and rank correlations
+    of some draws.
+
+    Each side of a median has its own scale, since a few sites can skew the average effect.
+    """
+
+    def __init__(self, draws: np.ndarray, df: float) -> None:
+        lower, self._median, upper = np.quantile(draws, _LEVELS, axis=0)
+        self._below = (self._median - lower) / special.stdtrit(df, _LEVELS[-1])
+        self._above = (upper - self._median) / special.stdtrit(df, _LEVELS[-1])
+        self._precision = np.linalg.inv(np.corrcoef(special.ndtri(ranks_of(draws)).T))
+        self._df = df
+
+    def logpdf(self, values: np.ndarray) -> np.ndarray:
+        """Up to a constant."""
+        scale = np.where(values < self._median, self._below, self._above)
+        standard = (values - self._median) / scale
+        distance = np.sum(standard @ self._precision * standard, axis=1)
+        log_kernel = -(self._df + values.shape[1]) / 2 * np.log1p(distance / self._df)
+        return log_kernel - np.log(scale).sum(axis=1)
+
+
+def _prior_between(before: np.ndarray, after: np.ndarray) -> Distribution | None:
+    """The normal prior that would take some draws to others; None if they are no narrower."""
+    centre, width = _centre_and_width(before)
+    new_centre, new_width = _centre_and_width(after)
+    trust = 1 - (new_width / width) ** 2
+    if trust <= 0:
+        return None
+    if new_width == 0:
+        return Distribution("DiracDelta", {"c": float(new_centre)})
+    mean = centre + (new_centre - centre) / trust
+    return Distribution("Normal", {"mu": float(mean), "sigma": float(new_width / np.sqrt(trust))})
+
+
+def _centre_and_width(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The median, and an SD that heavy tails can't upset."""
+    lower, median, upper = np.quantile(draws, special.ndtr([-1, 0, 1]), axis=0)
+    return median, (upper - lower) / 2
+
+
+def _of_arms(estimands: np.ndarray) -> np.ndarray:
+    return np.hstack([estimands[:, :1], estimands[:, :1] + estimands[:, 1:]])
