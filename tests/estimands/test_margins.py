@@ -88,15 +88,18 @@ def normal(mu, sigma):
 
 
 def by_importance(frame, priors):
-    """Weighted draws of the effect and its margins, from each arm's own share and size."""
+    """Weighted draws of the effect and its margins, if each arm's share and mean are normal."""
     rng = np.random.default_rng(0)
-    shares, sizes = [], []
+    by_arm = []
     for _, y in frame.groupby("treat").y:
-        shares.append(rng.normal((y > 0).mean(), (y > 0).sem(), 200_000))
-        sizes.append(rng.normal(y[y > 0].mean(), y[y > 0].sem(), 200_000))
-    arms = {"treat": np.multiply(shares, sizes), "extensive": shares, "intensive": sizes}
-    draws = {key: np.subtract(values[1:], values[0]) for key, values in arms.items()}
+        both = np.array([y > 0, y])
+        by_arm.append(rng.multivariate_normal(both.mean(axis=1), np.cov(both) / len(y), 200_000))
+    shares, means = np.moveaxis(by_arm, -1, 0)
+    arms = {"treat": means, "extensive": shares, "intensive": means / shares}
+    draws = {key: values[1:] - values[0] for key, values in arms.items()}
     weight = np.prod([one.pdf(draws[key]).prod(axis=0) for key, one in priors.items()], axis=0)
+    if "intensive" in priors:
+        weight /= shares[1:].prod(axis=0)  # the Jacobian
     return draws, weight / weight.sum()
 
 
