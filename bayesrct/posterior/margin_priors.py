@@ -38,6 +38,7 @@ CHANCE = "chance"
 # The draws that describe the likelihood, however few the user asks for.
 _PILOT = {"chains": 4, "draws": 4000}
 _LEVELS = (0.025, 0.5, 0.975)
+_SWEEPS = 10
 
 
 def chance_draws(fit: Fit) -> np.ndarray:
@@ -99,7 +100,8 @@ class MarginPosterior:
                 "change in a probability, and 'intensive' is in the outcome's units."
             ) from None
         chosen = rng.permutation(resample(nodes.log_weight, count, rng))
-        chances, moved = density.chances_and_means(density.parameters(nodes.points[chosen]))
+        parameters = density.between_modes(density.parameters(nodes.points[chosen]), rng)
+        chances, moved = density.chances_and_means(parameters)
 
         priors = map(_prior_between, means.T[1:], moved.T[1:])
         guides = {key: prior for key, prior in zip(spec.effect_keys, priors, strict=True) if prior}
@@ -165,7 +167,14 @@ class _Density:
         keys = [None, *margin_keys(spec, EXTENSIVE), None, *second]
         self._priors = {}
         self.is_free = np.ones(len(keys), bool)
-        self._centre, self._width = _centre_and_width(self._parameters_of(unmoved))
+        unmoved = self._parameters_of(unmoved)
+        self._centre, self._width = _centre_and_width(unmoved)
+        # Each parameter's row is a step in it, with which the control's two go by their regression.
+        covariance = _rank_correlation(unmoved) * np.outer(self._width, self._width)
+        control = [at for at, key in enumerate(keys) if key is None]
+        precision = np.linalg.inv(covariance)[control]
+        self._steps = np.eye(len(keys))
+        self._steps[:, control] = -np.linalg.solve(precision[:, control], precision).T
         for at, key in enumerate(keys):
             if key is None:
                 continue
@@ -198,17 +207,36 @@ class _Density:
     def at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log density, as `find_nodes` wants it."""
         parameters = self.parameters(points)
+        log_priors = [prior.logpdf(parameters[:, at]) for at, prior in self._priors.items()]
+        return self._log_likelihood(parameters) + sum(log_priors), points[:, :0]
+
+    def between_modes(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Metropolis steps that propose from each prior.
+
+        Experts who disagree give a prior several modes, and nodes can miss a small one.
+        """
+        count = len(parameters)
+        current = self._log_likelihood(parameters)
+        for at, prior in [*self._priors.items()] * _SWEEPS:
+            proposed = parameters + np.outer(
+                prior.rvs(count, rng) - parameters[:, at], self._steps[at]
+            )
+            found = self._log_likelihood(proposed)
+            is_accepted = found > current - rng.standard_exponential(count)
+            parameters = np.where(is_accepted[:, None], proposed, parameters)
+            current = np.where(is_accepted, found, current)
+        return parameters
+
+    def _log_likelihood(self, parameters: np.ndarray) -> np.ndarray:
         chances, means = self.chances_and_means(parameters)
         log_density = self._likelihood.logpdf(np.hstack([chances, means]))
-        for at, prior in self._priors.items():
-            log_density += prior.logpdf(parameters[:, at])
         if self._by_size.any():
             # The Jacobian leaves the control's prior on its mean, as it is in every other fit.
             log_density += np.log(np.abs(chances[:, 0]))
 
         shares = _of_arms(chances)
         is_possible = (shares > 0) & (shares < 1) & (self._is_signed | (_of_arms(means) > 0))
-        return np.where(is_possible.all(axis=1), log_density, -np.inf), points[:, :0]
+        return np.where(is_possible.all(axis=1), log_density, -np.inf)
 
     def _parameters_of(self, draws: np.ndarray) -> np.ndarray:
         if not self._by_size.any():
@@ -230,7 +258,7 @@ class _SplitStudent:
         lower, self._median, upper = np.quantile(draws, _LEVELS, axis=0)
         self._below = (self._median - lower) / special.stdtrit(df, _LEVELS[-1])
         self._above = (upper - self._median) / special.stdtrit(df, _LEVELS[-1])
-        self._precision = np.linalg.inv(np.corrcoef(special.ndtri(ranks_of(draws)).T))
+        self._precision = np.linalg.inv(_rank_correlation(draws))
         self._df = df
 
     def logpdf(self, values: np.ndarray) -> np.ndarray:
@@ -259,6 +287,10 @@ def _centre_and_width(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The median, and an SD that heavy tails can't upset."""
     lower, median, upper = np.quantile(draws, special.ndtr([-1, 0, 1]), axis=0)
     return median, (upper - lower) / 2
+
+
+def _rank_correlation(draws: np.ndarray) -> np.ndarray:
+    return np.corrcoef(special.ndtri(ranks_of(draws)).T)
 
 
 def _of_arms(estimands: np.ndarray) -> np.ndarray:

@@ -104,7 +104,7 @@ def by_importance(frame, priors):
 
 
 TWO_CAMPS = rct.ElicitedPrior(w=[1, 1], mu=[-0.45, -0.15], sigma=0.04, alpha=[2, 0])
-SOME_ENTRY = rct.ElicitedPrior(w=1, mu=0.15, sigma=0.02)
+SOME_ENTRY = rct.ElicitedPrior(w=1, mu=0.22, sigma=0.02)
 
 
 @pytest.mark.parametrize("arms", [2, 3])
@@ -113,7 +113,7 @@ SOME_ENTRY = rct.ElicitedPrior(w=1, mu=0.15, sigma=0.02)
     [
         {"extensive": SOME_ENTRY},
         {"extensive": SOME_ENTRY, "intensive": TWO_CAMPS},
-        {"extensive": SOME_ENTRY, "treat": rct.ElicitedPrior(w=1, mu=0, sigma=0.03)},
+        {"extensive": SOME_ENTRY, "treat": rct.ElicitedPrior(w=1, mu=0.05, sigma=0.03)},
     ],
     ids=" and ".join,
 )
@@ -123,6 +123,7 @@ def test_priors_on_the_margins_give_the_posterior_that_importance_sampling_does(
     margins = fit.rct.margins()
     found = {"treat": fit.rct.effect(), "extensive": margins.chance, "intensive": margins["size"]}
     draws, weight = by_importance(frame, priors)
+    assert 1 / (weight @ weight) > 4000
     for key, own in found.items():
         mean = draws[key] @ weight
         sd = np.sqrt(draws[key] ** 2 @ weight - mean**2)

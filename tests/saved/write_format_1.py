@@ -92,11 +92,11 @@ RESULTS = {
 
 
 def released_summary(fit):
-    """The summary, without the rows for each level of a moderator or for the sample,
+    """The summary, without the rows for each level of a moderator, the sample or a hurdle's size,
     which 0.1.0 did not have.
     """
     summary = fit.rct.summary()
-    return summary[~summary.index.str.match(r"effect\[.*=|sample effect")]
+    return summary[~summary.index.str.match(r"effect\[.*=|sample effect|change in mean")]
 
 
 def questions(result):
