@@ -25,6 +25,7 @@ from bayesrct.families.baseline import Tabulated
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.priors.links import EXTENSIVE
 from bayesrct.models.priors.margins import INTENSIVE, margin_keys
+from bayesrct.models.priors.takeup import TAKEUP_KEYS
 from bayesrct.models.specification import Specification
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.averages import linear_estimands
@@ -85,6 +86,8 @@ class MarginPosterior:
         spec = model.spec
         rng = settings.rng("margins")
         vague = model.without_beliefs_on_effects()
+        # The effect's prior already holds what that on take-up says of it.
+        vague = vague.with_defaults([key for key in TAKEUP_KEYS if vague.is_given(key)])
         pilot = run(vague, replace(settings, engine="auto", **_PILOT))
         estimands = linear_estimands(spec, pilot, settings.rng(Stream.NEW_SITE))
         means = flat(within_support(spec, estimands).average)
@@ -137,15 +140,15 @@ class MarginPosterior:
         if NODE in draws.stats:
             nodes = {f"{NODE}_of_margins": self.nodes[order].reshape(shape)}
             joined = replace(joined, stats=draws.stats | nodes)
-        return joined, self.chances[order]
+        return joined, self.chances[order].reshape(*shape, -1)
 
 
 def chance_variables(chances: np.ndarray, posterior: xr.Dataset) -> dict[str, xr.DataArray]:
     """Draws of the chances, labelled as the posterior's means are."""
     control_mean, effect = posterior["control_mean"], posterior["effect"]
     return {
-        CONTROL_CHANCE: control_mean.copy(data=chances[:, 0].reshape(control_mean.shape)),
-        CHANCE: effect.copy(data=chances[:, 1:].reshape(effect.shape)),
+        CONTROL_CHANCE: control_mean.copy(data=chances[..., 0]),
+        CHANCE: effect.copy(data=chances[..., 1:].reshape(effect.shape)),
     }
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import xarray as xr
 
 from bayesrct.core.streams import Stream
@@ -19,6 +20,7 @@ from bayesrct.posterior.averages import Estimands, linear_estimands
 from bayesrct.posterior.by_design import sample_one_trial
 from bayesrct.posterior.compliers import complier_variables
 from bayesrct.posterior.hierarchy import SiteModel, sample_sites
+from bayesrct.posterior.margin_priors import MarginPosterior, chance_variables
 from bayesrct.posterior.tree import build_tree
 from bayesrct.posterior.within_support import within_support
 
@@ -68,20 +70,31 @@ def _sample_as_written(model: BayesianModel, settings: Settings) -> xr.DataTree:
 
 @dataclass(frozen=True)
 class DesignFit:
-    """The draws of a design model, before they are labelled."""
+    """The draws of a design model, before they are labelled.
+
+    The engine ran under `on_effects`, whose priors on the effects hold what any on take-up or on a
+    hurdle's margins say of them. With the latter, `chances` has the shares of nonzero outcomes.
+    """
 
     model: BayesianModel
     settings: Settings
+    on_effects: BayesianModel
     draws: Draws
     sites: SiteModel | None
+    chances: np.ndarray | None = None
 
     @classmethod
     def of(cls, model: BayesianModel, settings: Settings) -> "DesignFit":
         """Sample it."""
         implied = with_implied_priors(model)
+        if model.given_margins():
+            margins = MarginPosterior.of(implied, settings, lambda *given: cls.of(*given).draws)
+            near = cls.of(margins.model, settings)
+            draws, chances = margins.joined_to(near.draws)
+            return replace(near, model=model, draws=draws, chances=chances)
         if model.spec.site_term is None:
-            return cls(model, settings, sample_one_trial(implied, settings), None)
-        return cls(model, settings, *sample_sites(implied, settings))
+            return cls(model, settings, implied, sample_one_trial(implied, settings), None)
+        return cls(model, settings, implied, *sample_sites(implied, settings))
 
     @cached_property
     def _unbounded(self) -> Estimands:
@@ -90,7 +103,11 @@ class DesignFit:
     @cached_property
     def estimands(self) -> Estimands:
         """The control mean and the effects: on average, and in any sites."""
-        return within_support(self.model.spec, self._unbounded)
+        bounded = within_support(self.model.spec, self._unbounded)
+        # With the chances, the averages were drawn inside their bounds.
+        return (
+            bounded if self.chances is None else replace(bounded, average=self._unbounded.average)
+        )
 
     def tree(self) -> xr.DataTree:
         """The result, whose convergence is yet to be recorded."""
@@ -105,6 +122,9 @@ class DesignFit:
         posterior = tree["posterior"].to_dataset()
         if self.sites is not None:
             tree[site_model.GROUP] = site_model.site_model_group(self.sites, posterior)
+        if self.chances is not None:
+            posterior = posterior.assign(chance_variables(self.chances, posterior))
+            tree["posterior"] = posterior
         if model.spec.as_design().takeup is not None:
             of_compliers = complier_variables(model, posterior["effect"], self.settings)
             tree["posterior"] = posterior.assign(of_compliers)

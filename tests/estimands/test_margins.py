@@ -184,6 +184,26 @@ def test_vague_priors_on_the_margins_leave_the_sites_as_they_were():
         assert (abs(after - before) < 0.2 * plain.posterior[name].std(SAMPLE)).all()
 
 
+@pytest.mark.parametrize("of_other", [None, normal(0, 5)])
+def test_priors_on_the_margins_hold_in_a_fit_of_several_outcomes(of_other):
+    frame = exporters()
+    frame["z"] = frame.y + np.random.default_rng(1).normal(0, 0.3, len(frame))
+    priors = {"extensive": SOME_ENTRY, "intensive": normal(-0.1, 0.03)}
+    alone = rct.fit("y ~ treat", frame, priors=priors, **HURDLE).rct
+    joint = rct.fit(
+        "c(y, z) ~ treat",
+        frame,
+        family={"y": "hurdle_lognormal"},
+        priors={"y": priors, "z": of_other},
+        seed=1,
+    ).rct
+    margins = joint.outcome("y").rct.margins()
+    np.testing.assert_allclose(margins.extensive + margins.intensive, joint.effect()[..., 0])
+    for name, draws in alone.margins().items():
+        assert margins[name].mean() == pytest.approx(draws.mean(), abs=0.1 * draws.std().item())
+        assert margins[name].std() == pytest.approx(draws.std().item(), rel=0.06)
+
+
 def test_a_margins_prior_in_the_wrong_units_is_called_a_conflict():
     fit = rct.fit("y ~ treat", exporters(), priors={"intensive": normal(10, 1)}, **HURDLE)
     assert any("prior on intensive" in note for note in fit.rct.summary().attrs["notes"])

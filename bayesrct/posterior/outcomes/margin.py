@@ -57,6 +57,6 @@ def at_effects(fit: DesignFit, effects: np.ndarray, chains: int = 1) -> DesignFi
             taken, (sites.sd, sites.slope_sd, sites.slopes, sites.loading)
         )
         sites = replace(sites, sd=sd, slope_sd=slope_sd, slopes=slopes, loading=loading)
-    return replace(
-        fit, draws=draws, sites=sites, settings=replace(fit.settings, chains=chains, draws=shape[1])
-    )
+    chances = None if fit.chances is None else moved(fit.chances)
+    settings = replace(fit.settings, chains=chains, draws=shape[1])
+    return replace(fit, draws=draws, sites=sites, chances=chances, settings=settings)

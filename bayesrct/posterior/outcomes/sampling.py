@@ -19,7 +19,6 @@ from bayesrct.engines.convergence import record_worst
 from bayesrct.engines.draws import Draws, Settings, check_draws
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.design_model import design_keys
-from bayesrct.models.takeup.priors import with_implied_priors
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.outcomes.dependence import Errors, in_order_of, simulate_errors
@@ -39,7 +38,7 @@ class _Margin:
     @classmethod
     def of(cls, model: BayesianModel, settings: Settings) -> "_Margin":
         own = DesignFit.of(model, settings)
-        model = with_implied_priors(model)
+        model = own.on_effects
         if not any(map(model.is_given, model.spec.effect_keys)):
             return cls(own, own, model)
         # Those that the design model lacks act, if at all, through the priors that they imply.
