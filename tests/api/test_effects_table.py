@@ -157,7 +157,7 @@ def test_a_split_plot_has_q_values_and_says_why_it_has_no_redraws():
     ],
 )
 def test_bad_input_is_refused_before_any_sampling(options, message, monkeypatch):
-    monkeypatch.setattr("bayesrct.report.effects_table.sample", None)
+    monkeypatch.setattr("bayesrct.report.effects_table.each_alone", None)
     with pytest.raises(rct.InputError, match=message):
         table_of(**options)
 

@@ -11,8 +11,6 @@ import pytest
 from scipy import stats
 
 import bayesrct as rct
-from bayesrct.estimands.outcomes import outcome
-from bayesrct.posterior.fit import Fit
 
 HURDLE = {"family": "hurdle_lognormal", "seed": 1}
 SAMPLE = ["chain", "draw"]
@@ -199,10 +197,12 @@ def test_priors_on_the_margins_hold_in_a_fit_of_several_outcomes(of_other):
         priors={"y": priors, "z": of_other},
         seed=1,
     )
-    margins = outcome(Fit(joint), "y").rct.margins()
+    margins = joint.rct.outcome("y").rct.margins()
     np.testing.assert_allclose(margins.extensive + margins.intensive, joint.rct.effect()[..., 0])
     for name, draws in alone.margins().items():
-        assert margins[name].mean() == pytest.approx(draws.mean(), abs=0.1 * draws.std().item())
+        assert margins[name].mean().item() == pytest.approx(
+            draws.mean().item(), abs=0.1 * draws.std().item()
+        )
         assert margins[name].std() == pytest.approx(draws.std().item(), rel=0.06)
 
 
