@@ -16,8 +16,10 @@ __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 @xr.register_datatree_accessor("rct")
 def _rct(tree: xr.DataTree) -> Any:
     from bayesrct.api.accessor import RCTAccessor
+    from bayesrct.api.groups import GroupsAccessor
 
-    return RCTAccessor(tree)
+    is_of_groups = tree.root.attrs.get("bayesrct_kind") == "ranked_groups"
+    return GroupsAccessor(tree) if is_of_groups else RCTAccessor(tree)
 
 
 @xr.register_datatree_accessor("hte")

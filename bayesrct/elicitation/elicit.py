@@ -35,8 +35,8 @@ def elicit(stones: Any, *, outcome: str | None = None) -> dict[Any, ElicitedPrio
         edge is an open end. Or wide, with a row for each expert and a column for each bin, headed
         like `<-10`, `-10 to 0`, `0-5%` or `50+`. Either may have a column `group`. Numbers are
         taken as written: see `ElicitedPrior.percent_to`.
-        A column `about` says whether the experts were asked about the "effect" of the offer or the
-        "compliers", and the priors keep that. `rct.read_stones` returns such a sheet.
+        A column `about` says what the experts were asked about, as in `rct.elicitation_page`, and
+        the priors keep that. `rct.read_stones` returns such a sheet.
     outcome : str, optional
         Which rows to use, where the sheet's column `outcome` has several.
 

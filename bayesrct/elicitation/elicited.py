@@ -39,10 +39,10 @@ class ElicitedPrior(Mixture):
     ----------
     w, mu, sigma, alpha : numbers, or lists with one value for each component
         Weight, location, scale and skew, as in PyMC. A skew of zero, the default, gives a normal.
-    about : {"effect", "compliers"}, optional
-        Whether the belief is about the offer or about taking part. A prior that says so is never
-        put on the other, and passes it on to those made from it. `rct.elicit` takes it from the
-        questionnaire.
+    about : {"effect", "compliers", "sd(effect)", "difference"}, optional
+        Whether the belief is about the offer, taking part, how much effects differ, or a subgroup's
+        difference. A prior that says so is never put on another of those, and passes it on to those
+        made from it. `rct.elicit` takes it from the questionnaire.
 
     Attributes
     ----------
@@ -88,7 +88,7 @@ class ElicitedPrior(Mixture):
             Another prior's `stones`, or a part of them.
         name : str
             What a warning of a poor fit calls them.
-        about : {"effect", "compliers"}, optional
+        about : str, optional
             What the experts were asked about.
 
         Examples
@@ -422,6 +422,20 @@ class ElicitedPrior(Mixture):
             f"Five normals can't fit to within {TOLERANCE}: the closest misses the CDF by "
             f"{self.max_error:.3f}."
         )
+
+
+def of_an_sd(prior: ElicitedPrior) -> ElicitedPrior:
+    """A belief about an SD, ready to be cut off at zero. An open lowest bin starts there."""
+    stones = prior.stones
+    if prior.cdf(0) > 0.5 if stones is None else (stones.upper <= 0).any():
+        raise InputError(
+            "This prior is put on an SD, but expects values below zero. Ask how much effects "
+            "differ in bins that start at 0."
+        )
+    if stones is None or (stones.lower >= 0).all():
+        return prior
+    from_zero = stones.moved(stones.lower.clip(0), stones.upper, stones.usual_width)
+    return prior.from_stones(from_zero, "the SD", prior.about)
 
 
 def matching_mixture(distribution: Any) -> Mixture:

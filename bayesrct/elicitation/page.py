@@ -13,7 +13,7 @@ from typing import Any, Literal
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.pages import html_path, read_template, write_page
-from bayesrct.elicitation.about import read_about
+from bayesrct.elicitation.about import SD_OF_EFFECTS, About, read_about
 from bayesrct.elicitation.answer_file import blank_form, fingerprint
 from bayesrct.elicitation.questions import (
     ElicitationQuestion,
@@ -44,7 +44,7 @@ def elicitation_page(
     introduction: str | None = None,
     groups: Iterable[str] | None = None,
     stones: int = 20,
-    about: Literal["effect", "compliers"] | None = None,
+    about: About | None = None,
     wording: Mapping[str, str] | None = None,
     language: str = "en",
     direction: Literal["ltr", "rtl"] | None = None,
@@ -74,10 +74,11 @@ def elicitation_page(
     stones : int
         How many stones an expert has for each question. With 20, each stands for a probability of
         5%.
-    about : {"effect", "compliers"}, optional
-        Whether the page explains the effect of the offer, as it does by default, or that of taking
-        part. The answers and their priors keep this. If `wording` replaces the explanation, they do
-        so only where it is given.
+    about : {"effect", "compliers", "sd(effect)", "difference"}, optional
+        What the page explains and asks for: the effect of the offer, as by default; that of taking
+        part; how much effects differ; or how much larger the effect is in a subgroup. The answers
+        and their priors keep this. If `wording` replaces the explanation, they do so only where it
+        is given.
     wording : dict, optional
         Replacements for the page's own words, such as `{"next": "Siguiente"}`. The manual lists the
         keys.
@@ -122,6 +123,8 @@ def elicitation_page(
     introduction = read_text(introduction, "introduction")
     groups = _read_groups(groups)
     about = read_about(about)
+    if about == SD_OF_EFFECTS:
+        _refuse_negative_bins(asked)
     words = _read_wording(wording, about)
     if about is None and "effect_text" not in (wording or {}):
         about = "effect"
@@ -147,6 +150,14 @@ def elicitation_page(
     return target
 
 
+def _refuse_negative_bins(questions: list[ElicitationQuestion]) -> None:
+    for position, question in enumerate(questions, start=1):
+        if question.edges[0] is None or question.edges[0] < 0:
+            raise InputError(
+                f"Question {position}: an SD can't be negative, so start its 'edges' at 0."
+            )
+
+
 def _read_groups(groups: Any) -> list[str]:
     if groups is None:
         return []
@@ -160,8 +171,7 @@ def _read_groups(groups: Any) -> list[str]:
 def _read_wording(wording: Any, about: str | None) -> dict[str, str]:
     """The page's own words, with the user's replacements."""
     words = tomllib.loads(read_template(_PACKAGE, "wording.toml"))
-    if about == "compliers":
-        words["effect_text"] = read_template(_PACKAGE, "compliers.txt").strip()
+    words |= tomllib.loads(read_template(_PACKAGE, "about.toml")).get(about or "effect", {})
     if wording is None:
         return words
     if not isinstance(wording, Mapping):

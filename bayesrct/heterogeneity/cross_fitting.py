@@ -21,7 +21,7 @@ import xarray as xr
 
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.groups import members, sum_by
-from bayesrct.heterogeneity.pooling import as_normal
+from bayesrct.design_based.subgroups.ranked import as_normal
 from bayesrct.heterogeneity.ranking import Ranks
 from bayesrct.heterogeneity.scores import Scores
 from bayesrct.heterogeneity.tables import ROW, table_of
@@ -136,18 +136,47 @@ class CrossFitting:
         )
         return table_of(estimates, level)
 
-    def _group_effects(self, n_groups: int) -> Estimates:
+    def effect_per_sd(self, *, ranked_by_other: bool) -> Estimates:
+        """How much the effect rises for each SD of the prediction."""
+        covariance, variance = self._covariance_with_proxy
+        se = np.hypot(covariance.se, self._error_of_learning() if ranked_by_other else 0.0)
+        sd = np.sqrt(variance)
+        return Estimates.independent(covariance.value / sd, se / sd, covariance.df[0])
+
+    def _error_of_learning(self) -> float:
+        """How much the covariance of the prediction with the effect depends on who trained it.
+
+        Another outcome's learner may follow this one's real moderators by chance, which is no sign
+        that the two effects go together. As in `clan`, the SD between halves measures that chance.
+        """
         scores = self.scores
+        by_half = []
+        for fold, proxy in self.predictions():
+            centred = centred_in_folds(proxy, weights=scores.weights, fold=fold)
+            products = sum_by(fold, centred * scores.predicted, scores.weights)
+            by_half.append(products / sum_by(fold, scores.weights))
+        return float(np.std(by_half, ddof=1))
+
+    def group_effects(self, n_groups: int, named: np.ndarray | None = None) -> Estimates:
+        """The effect in each ranked group, and then in any subgroups that `named` marks."""
+        scores = self.scores
+        named = np.empty((len(self.noise), 0)) if named is None else named
+        of_named = named / (scores.weights @ named)
         estimates = []
         for _, groups in self._groups(n_groups):
-            multipliers = n_groups * groups
+            multipliers = np.column_stack([n_groups * groups, of_named])
             group_means = (scores.weights * scores.predicted) @ multipliers
             estimates.append(scores.mean_of(multipliers, explained=group_means))
         return mean_over_splits(estimates)
 
+    def group_means(self, values: np.ndarray, n_groups: int) -> np.ndarray:
+        """The mean of each of these (unit, column) values in each group."""
+        weighted = n_groups * self.scores.weights[:, None] * values
+        return np.mean([groups.T @ weighted for _, groups in self._groups(n_groups)], axis=0)
+
     def gates(self, contrasts: np.ndarray, level: float) -> xr.Dataset:
         """Contrasts of the groups' effects."""
-        groups = self._group_effects(n_groups=contrasts.shape[1])
+        groups = self.group_effects(n_groups=contrasts.shape[1])
         variances = ((contrasts @ groups.covariance) * contrasts).sum(axis=1)
         estimates = Estimates.independent(
             contrasts @ groups.value, np.sqrt(variances.clip(0)), groups.df[0]
@@ -156,7 +185,7 @@ class CrossFitting:
 
     def joint_gates(self, n_groups: int) -> Estimates:
         """The groups' effects with their covariance, as normal estimates."""
-        return as_normal(self._group_effects(n_groups))
+        return as_normal(self.group_effects(n_groups))
 
     def criteria(self, n_groups: int) -> tuple[float, float]:
         """The variance of effects that the prediction explains, and the mean squared
@@ -164,7 +193,7 @@ class CrossFitting:
         """
         covariance, variance = self._covariance_with_proxy
         explained = 0.0 if self.is_degenerate.all() else max(covariance.value[0], 0) ** 2 / variance
-        return explained, float(np.mean(self._group_effects(n_groups).value ** 2))
+        return explained, float(np.mean(self.group_effects(n_groups).value ** 2))
 
     def clan(self, values: np.ndarray, n_groups: int, level: float) -> xr.Dataset:
         """Each column's difference between the `top` and `bottom` groups, and its means in the two.

@@ -16,11 +16,11 @@ import xarray as xr
 
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.regression.least_squares import regress
+from bayesrct.design_based.subgroups.ranked import as_normal
 from bayesrct.heterogeneity import result
 from bayesrct.heterogeneity.design import Design
 from bayesrct.heterogeneity.matching import common_units
 from bayesrct.heterogeneity.options import check_level
-from bayesrct.heterogeneity.pooling import as_normal
 from bayesrct.heterogeneity.tables import ROW, table_of, tail_probabilities
 
 

@@ -5,6 +5,8 @@ import tomllib
 import zlib
 from importlib import resources
 
+import numpy as np
+import pandas as pd
 import pytest
 from selenium.webdriver import Keys
 
@@ -401,6 +403,35 @@ def test_a_prior_is_about_the_effect_that_the_page_explained(
     type_stones(page, [1, 4, 9, 5, 1])
     go_on(page)
     assert rct.elicit(sent_as_text(page, tmp_path))["all"].about == about
+
+
+@pytest.mark.parametrize(
+    ("about", "key", "explained", "row"),
+    [
+        ("sd(effect)", "sd(effect)", "standard deviation of the five", "SD between groups"),
+        ("difference", "old", "than among everyone else", "difference[old]"),
+    ],
+)
+def test_stones_on_how_effects_differ_become_the_prior_of_a_forests_groups(
+    first_question, tmp_path, about, key, explained, row
+):
+    question = {"outcome": "y", "text": "By how much?", "edges": [0, 0.05, 0.1, 0.15, 0.2, None]}
+    page = first_question([question], about=about)
+    page.enter(".back")
+    assert explained in page.text("#effect")
+    go_on(page)
+    type_stones(page, [1, 6, 10, 3, 0])
+    go_on(page)
+    prior = rct.elicit(sent_as_text(page, tmp_path))["all"]
+
+    # So small a trial adds little to what the expert said.
+    trial = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 2)), columns=["x", "y"])
+    trial = trial.assign(treat=trial.index % 2, old=trial["x"] > 0)
+    forest = rct.causal_forest("y ~ x + old", trial, n_trees=50, n_splits=4, seed=1, n_jobs=1)
+    table = forest.hte.posterior({key: prior}, seed=1).rct.summary()
+    assert table.loc[row, "mean"] == pytest.approx(prior.mean(), abs=0.02)
+    with pytest.raises(rct.InputError, match="would be put on the effect of the offer"):
+        forest.hte.posterior({"effect": prior})
 
 
 def test_users_text_stays_text(visit, tmp_path):

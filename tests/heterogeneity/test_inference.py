@@ -4,7 +4,8 @@ from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.heterogeneity.pooling import pool_groups
+from bayesrct.design_based.subgroups.ranked import pool_groups
+from bayesrct.distributions.distribution import Distribution
 from bayesrct.heterogeneity.questions.clan import holm
 from bayesrct.heterogeneity.split_regressions import median_over_splits
 
@@ -31,7 +32,11 @@ def test_pooling_agrees_with_importance_sampling_from_the_prior():
     effects = rng.uniform(-9, 11, (len(sd), 1)) + sd[:, None] * rng.normal(size=(len(sd), 3))
     weights = stats.multivariate_normal(estimate, covariance).pdf(effects)
     weights /= weights.sum()
-    posterior = pool_groups(Estimates(estimate, covariance, np.full(3, np.inf)), 1.5)
+    posterior = pool_groups(
+        Estimates(estimate, covariance, np.full(3, np.inf)),
+        Distribution("HalfNormal", {"sigma": 1.5}),
+        ordered=False,
+    )
     mean, spread = posterior.moments()
     np.testing.assert_allclose(mean, weights @ effects, atol=0.015)
     np.testing.assert_allclose(spread**2, weights @ (effects - mean) ** 2, rtol=0.02)

@@ -1,14 +1,22 @@
 """The methods of `.hte` on groups sorted by their predicted effect."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
 from bayesrct.core.errors import InputError
 from bayesrct.core.words import Labels
+from bayesrct.engines.draws import Settings
 from bayesrct.heterogeneity.accessor.base import HoldsResult
-from bayesrct.heterogeneity.questions import blp, clan, gates, pooled_gates
+from bayesrct.heterogeneity.questions import (
+    blp,
+    clan,
+    compare_gains,
+    gates,
+    pooled_gates,
+    posterior,
+)
 from bayesrct.heterogeneity.questions.gates import Contrasts
 from bayesrct.heterogeneity.questions.predictions import cate
 
@@ -120,6 +128,56 @@ class GroupMethods(HoldsResult):
             table, blp.ate(self._tree), ax=ax, predictions=predicted, labels=labels, units=units
         )
 
+    def posterior(
+        self,
+        priors: Mapping[str, Any] | None = None,
+        *,
+        n_groups: int = 5,
+        data: Any = None,
+        learner: str | None = None,
+        seed: int | None = None,
+        draws: int = 1000,
+        chains: int = 4,
+    ) -> xr.DataTree:
+        """A posterior for the effects of the groups that `gates` estimates.
+
+        The groups are pooled towards a trend along their order, as far as their correlated errors
+        warrant. The data say how steep that trend is, and which way it runs.
+
+        Parameters
+        ----------
+        priors
+            By key. `"sd(effect)"` is the SD of the groups' effects, and `"effect"` their average.
+            A column of two values, such as `"female"`, is the effect at its higher value less that
+            at its lower. `"region[north]"` is the effect in that level less that in the others.
+        n_groups, learner
+            As for `gates`, with at most 20 groups.
+        data
+            The frame of the fit, for a subgroup whose column was no covariate.
+        seed, draws, chains
+            As for `rct.fit`. The draws are independent.
+
+        Returns
+        -------
+        xarray.DataTree
+            A fit, in which each group is a site: from "1", predicted to gain least. Start with
+            `.rct.summary()`. `prob_exceeds` and `cost_benefit` take `of="sites"`, `site_sd` says
+            how much effects differ, and `share_worth_treating` for how many the programme pays.
+
+        Examples
+        --------
+        >>> homes = rct.datasets.simulate_graduation(800, heterogeneity=3, seed=1)
+        >>> quick = {"cluster": "branch", "n_trees": 50, "n_splits": 10, "seed": 1}
+        >>> forest = rct.causal_forest("wealth ~ age + savings", homes, **quick)
+        >>> groups = forest.hte.posterior(seed=1)
+        >>> bool(groups.rct.prob_exceeds(2.0, of="sites").sel(site="5") > 0.95)
+        True
+        """
+        settings = Settings(seed=seed, draws=draws, chains=chains)
+        return posterior.posterior(
+            self._tree, priors, settings, n_groups=n_groups, data=data, learner=learner
+        )
+
     def pooled_gates(
         self,
         threshold: float | Sequence[float] = 0.0,
@@ -134,6 +192,7 @@ class GroupMethods(HoldsResult):
 
         The GATES estimates are normal around the groups' effects, with their full covariance,
         widened to match their t intervals. The effects are normal around a mean with a flat prior.
+        `posterior` also allows for the groups' order, and takes priors.
 
         Parameters
         ----------
@@ -207,6 +266,38 @@ class GroupMethods(HoldsResult):
         """
         return clan.clan(self._tree, columns, data, n_groups=n_groups, learner=learner, level=level)
 
+    def compare_gains(self, other: xr.DataTree, *, level: float = 0.95) -> xr.Dataset:
+        """Do those who gain most on one outcome gain less on the other?
+
+        Each outcome's held-out prediction ranks the units in turn. The verdict needs a ranking
+        that predicts both its own outcome's effect and the other's.
+
+        Parameters
+        ----------
+        other
+            The result for another outcome, on the same units. Higher values of each outcome are
+            taken to be gains.
+        level
+            The coverage of the intervals.
+
+        Returns
+        -------
+        xarray.Dataset
+            Along `ranked_by` and `outcome`: how much the effect on that outcome rises for each SD
+            of the predicted gain, as `estimate`, `se`, `lower`, `upper` and `p_value`. `verdict` is
+            "trade-off", "together" or "not shown", by a test at 5% whose p-value is `p_verdict`.
+
+        Examples
+        --------
+        >>> homes = rct.datasets.simulate_graduation(2000, heterogeneity=3, seed=1)
+        >>> quick = {"cluster": "branch", "n_trees": 50, "n_splits": 10, "seed": 1}
+        >>> forest = rct.causal_forest("wealth ~ age + savings", homes, **quick)
+        >>> spending = rct.causal_forest("expenditure ~ age + savings", homes, **quick)
+        >>> forest.hte.compare_gains(spending).verdict.item()
+        'trade-off'
+        """
+        return compare_gains.compare_gains(self._tree, other, level=level)
+
     def trade_off(
         self,
         other: xr.DataTree,
@@ -230,7 +321,7 @@ class GroupMethods(HoldsResult):
         xarray.Dataset
             The tables of `clan`, along `outcome`. Opposite signs mean that the two outcomes' top
             gainers are different people. `found` says for which outcome that can be read at all.
-            `gates(by=other)` tests the trade-off.
+            `compare_gains` tests the trade-off.
 
         References
         ----------

@@ -33,15 +33,15 @@ def gates(
     return table.assign_attrs(outcome=tree.attrs["outcome"], ranked_by=ranker.attrs["outcome"])
 
 
-def read_n_groups(tree: xr.DataTree, n_groups: int) -> int:
+def read_n_groups(tree: xr.DataTree, n_groups: int, most: int = _MOST_GROUPS) -> int:
     """Check that every fold has a unit for each group."""
     n_groups = whole_number("n_groups", n_groups, least=2)
     folds = result.values(tree, "splits/fold")
     fewest_tested = int((folds >= 0).sum(axis=1).min())
     units_in_a_fold = fewest_tested // (int(folds.max()) + 1)
-    most = max(min(_MOST_GROUPS, units_in_a_fold), DEFAULT_GROUPS)
+    most = max(min(most, units_in_a_fold), DEFAULT_GROUPS)
     if n_groups > most:
-        raise InputError(f"n_groups={n_groups} is too many for this trial; the most is {most}.")
+        raise InputError(f"n_groups={n_groups} is too many here; the most is {most}.")
     return n_groups
 
 

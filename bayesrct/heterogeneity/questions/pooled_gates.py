@@ -1,4 +1,4 @@
-"""The groups' effects, partially pooled."""
+"""The groups' effects, pooled without regard to their order."""
 
 import numbers
 from collections.abc import Sequence
@@ -7,9 +7,10 @@ import numpy as np
 import xarray as xr
 
 from bayesrct.core.errors import InputError
+from bayesrct.design_based.subgroups.ranked import pool_groups
+from bayesrct.distributions.distribution import Distribution
 from bayesrct.heterogeneity.inference import held_out_tests
 from bayesrct.heterogeneity.options import check_level
-from bayesrct.heterogeneity.pooling import pool_groups
 from bayesrct.heterogeneity.questions.gates import group_labels, read_n_groups
 
 
@@ -42,7 +43,8 @@ def pooled_gates(
         )
     if scale is None:
         scale = float(np.sqrt(groups.value.var(ddof=1) + np.mean(groups.se**2)))
-    posterior = pool_groups(groups, scale)
+    prior = Distribution("HalfNormal", {"sigma": scale})
+    posterior = pool_groups(groups, prior, ordered=False)
     mean, sd = posterior.moments()
     table = xr.Dataset(
         {

@@ -1,0 +1,228 @@
+"""The hierarchy of `pooling.py`, for groups of one trial that were ranked by predicted effect.
+
+    effect of group k = mean + overlap[k] @ differences
+                        + sd * (cos(angle) * trend[k] + sin(angle) * e[k])
+
+The `trend` rises along the groups with an SD of one, and may bend, as where only the top group
+gains. The e are standard normal. The angle is uniform from 0 to pi, so the data say how much of the
+SD follows the ranking, and in which direction. `differences` are those of any named subgroups,
+which reach a group as far as it holds their members.
+
+The groups' estimates are correlated. Along the right axes they are independent at every SD, and
+there the regression is that of the sites' `pool`.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy
+from scipy import linalg, special
+
+from bayesrct.design_based.estimates import Estimates
+from bayesrct.design_based.pooling import GivenSds
+from bayesrct.distributions.density import fixed_value, frozen, log_density, support
+from bayesrct.distributions.distribution import Distribution
+
+# Equally likely values of b in the trend exp(b z) / b, where z is a group's normal score. At the
+# ends one group of five stands almost alone. With the straight trend alone, that group would be
+# shrunk too far, and the pooled effects would have more error than the groups' own estimates.
+_BENDS = (-2.0, -1.0, 0.0, 1.0, 2.0)
+_ANGLE_NODES = 8
+# Ordered groups have many cases at each SD, and the angles fill the gaps between the SDs.
+_SD_NODES = 400
+_ORDERED_SD_NODES = 128
+# Across each of a prior, the likelihood, and the whole range between them.
+_STANDARD_EDGES = np.linspace(-6, 6, 121)
+
+
+def as_normal(estimates: Estimates) -> Estimates:
+    """Widen the errors, so that normal 95% intervals match the t intervals."""
+    widening = special.stdtrit(estimates.df, 0.975) / special.ndtri(0.975)
+    return replace(estimates.inflated(widening**2), df=np.full(len(widening), np.inf))
+
+
+@dataclass(frozen=True)
+class PooledGroups:
+    """The posterior of the groups' effects and then of any differences, as a mixture of normals.
+
+    Each case has a probability in `weights`, and an SD between groups. In it the quantities are
+    their `means`, plus their `roots` times standard normals.
+    """
+
+    between_sd: np.ndarray
+    weights: np.ndarray
+    means: np.ndarray
+    roots: np.ndarray
+
+    @property
+    def sds(self) -> np.ndarray:
+        """Each quantity's SD in each case."""
+        return np.linalg.norm(self.roots, axis=-1)
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each quantity's posterior mean and SD."""
+        mean = self.weights @ self.means
+        return mean, np.sqrt(self.weights @ (self.sds**2 + (self.means - mean) ** 2))
+
+    def exceeds(self, threshold: float) -> np.ndarray:
+        """Each quantity's probability of lying above the threshold."""
+        return self.weights @ special.ndtr((self.means - threshold) / self.sds)
+
+    def quantile(self, share: float) -> np.ndarray:
+        """Each quantity's posterior quantile."""
+        mean, sd = self.moments()
+        sds = self.sds
+
+        def miss(z: float, at: int) -> float:
+            standard = (mean[at] + z * sd[at] - self.means[:, at]) / sds[:, at]
+            return self.weights @ special.ndtr(standard) - share
+
+        z = [scipy.optimize.brentq(miss, -1e3, 1e3, args=(at,)) for at in range(len(mean))]
+        return mean + sd * z
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Independent draws, as (draw, quantity)."""
+        case = _resample(self.weights, count, rng)
+        normals = rng.standard_normal((count, 1, self.roots.shape[-1]))
+        return self.means[case] + np.vecdot(self.roots[case], normals)
+
+    def under_prior(
+        self, contrast: np.ndarray, prior: Distribution, count: int, rng: np.random.Generator
+    ) -> "PooledGroups":
+        """Replace the flat prior of one contrast of the quantities.
+
+        Each of the `count` new cases is an old one, given a draw of that contrast.
+        """
+        centre = self.means @ contrast
+        loading = contrast @ self.roots
+        error = np.linalg.norm(loading, axis=1)
+        mean = self.weights @ centre
+        sd = np.sqrt(self.weights @ (error**2 + (centre - mean) ** 2))
+        values, widths, log_prior = _cells_of_prior(prior, mean + sd * _STANDARD_EDGES)
+
+        with np.errstate(divide="ignore"):
+            log_weights = np.log(self.weights / error)[:, None] + log_prior
+        log_weights -= ((values - centre[:, None]) / error[:, None]) ** 2 / 2
+        chosen = _resample(special.softmax(log_weights).ravel(), count, rng)
+        case, cell = np.unravel_index(chosen, log_weights.shape)
+        value = values[cell] + widths[cell] * (rng.random(count) - 0.5)
+
+        loading = loading[case, None]
+        slopes = np.vecdot(self.roots[case], loading) / error[case, None] ** 2
+        return PooledGroups(
+            between_sd=self.between_sd[case],
+            weights=np.full(count, 1 / count),
+            means=self.means[case] + slopes * (value - centre[case])[:, None],
+            roots=self.roots[case] - slopes[..., None] * loading,
+        )
+
+
+def pool_groups(
+    estimates: Estimates,
+    sd_prior: Distribution,
+    *,
+    ordered: bool = True,
+    overlap: np.ndarray | None = None,
+) -> PooledGroups:
+    """Pool normal estimates of the groups, under flat priors on the mean and the differences.
+
+    With `overlap`, as (group, difference), the estimates of those differences follow the groups'.
+    Groups that are not `ordered` are exchangeable.
+    """
+    n_estimates = len(estimates.value)
+    overlap = np.empty((n_estimates, 0)) if overlap is None else overlap
+    n_groups, n_differences = overlap.shape
+    is_group = np.arange(n_estimates) < n_groups
+    x = np.column_stack([is_group, np.vstack([overlap, np.eye(n_differences)])])
+
+    n_nodes = _ORDERED_SD_NODES if ordered else _SD_NODES
+    sd, log_prior = _nodes_of_sd(
+        estimates.value[is_group], estimates.se[is_group], sd_prior, n_nodes
+    )
+    along, across = _shapes(n_groups) if ordered else (np.zeros((1, n_groups)), np.ones(1))
+    node, shape = np.indices((len(sd), len(across))).reshape(2, -1)
+    sd = sd[node]
+
+    # Along these axes the errors are independent, and so are the e. Arrays are (case, axis).
+    of_groups = np.diag(is_group * 1.0)
+    typical_variance = np.mean(estimates.se**2)
+    of_e, axes = linalg.eigh(of_groups, estimates.covariance + typical_variance * of_groups)
+    noise = (1 - typical_variance * of_e).clip(0)
+    between = (sd * across[shape])[:, None] ** 2 * of_e.clip(0)
+    y = estimates.value @ axes
+    off_trend = y - sd[:, None] * (along @ axes[is_group])[shape]
+    x = axes.T @ x
+    flat = np.full((len(sd), x.shape[1]), np.inf)
+    given = GivenSds.of(off_trend, noise + between, x, prior_sd=flat)
+
+    shrinkage = noise * given.precision
+    given_coefficients = np.sqrt(shrinkage * between)[..., None] * np.eye(n_estimates)
+    from_coefficients = shrinkage[..., None] * x @ np.linalg.cholesky(given.covariance)
+    back = np.linalg.inv(axes)
+    return PooledGroups(
+        between_sd=sd,
+        weights=special.softmax(given.log_likelihood + log_prior[node]),
+        means=(y - shrinkage * (off_trend - given.mean @ x.T)) @ back,
+        roots=back.T @ np.concatenate([given_coefficients, from_coefficients], axis=-1),
+    )
+
+
+def _shapes(n_groups: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each bend and angle: the trend times the cosine, as (shape, group), and the sine."""
+    z = special.ndtri((np.arange(n_groups) + 0.5) / n_groups)
+    z /= z.std()
+    trends = z * special.exprel(np.outer(_BENDS, z))
+    trends = (trends - trends.mean(axis=1, keepdims=True)) / trends.std(axis=1, keepdims=True)
+    angles = (np.arange(_ANGLE_NODES) + 0.5) / _ANGLE_NODES * np.pi
+    return np.kron(np.cos(angles)[:, None], trends), np.sin(angles).repeat(len(_BENDS))
+
+
+def _nodes_of_sd(
+    effects: np.ndarray, se: np.ndarray, prior: Distribution, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Values of the SD, and the log of each one's prior mass. A prior is cut off at zero."""
+    if (fixed := fixed_value(prior)) is not None:
+        return fixed.ravel(), np.zeros(1)
+    error = float(np.sqrt(np.mean(se**2)))
+    low, high = np.clip(support(prior), 0, None)
+    scale = _scale_of(prior, low, high, error)
+
+    # Even steps in asinh(sd / error) resolve both the errors' scale and the prior's, however far
+    # apart they are.
+    unit = min(error, scale)
+    reach = min(6 * scale + 2 * np.ptp(effects), high - low)
+    steps = (np.arange(count) + 0.5) / count * np.arcsinh(reach / unit)
+    sd = low + unit * np.sinh(steps)
+    return sd, log_density(prior)(sd) + np.log(np.cosh(steps))
+
+
+def _scale_of(prior: Distribution, low: float, high: float, error: float) -> float:
+    """How far above `low` about two thirds of the prior lie. The prior may be improper."""
+    if prior.name == "HalfNormal":
+        return float(np.squeeze(prior.args.get("sigma", 1.0)))
+    above = np.geomspace(1e-12, 1, 2000) * min(1e4 * error, high - low)
+    mass = special.softmax(log_density(prior)(low + above) + np.log(above))
+    return float(above[np.searchsorted(mass.cumsum(), 2 / 3)])
+
+
+def _cells_of_prior(
+    prior: Distribution, of_likelihood: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The middles, widths and log prior masses of cells that resolve the prior and the data."""
+    if (fixed := fixed_value(prior)) is not None:
+        return fixed.ravel(), np.zeros(1), np.zeros(1)
+    edges = np.append(of_likelihood, frozen(prior).ppf(special.ndtr(_STANDARD_EDGES)))
+    # Where the two conflict, the posterior lies between them.
+    inner = np.append(of_likelihood[[0, -1]], frozen(prior).ppf([0.01, 0.99]))
+    edges = np.append(edges, np.linspace(inner.min(), inner.max(), len(_STANDARD_EDGES)))
+    edges = np.unique(edges.clip(*support(prior)))
+    widths = np.diff(edges)
+    middles = edges[:-1] + widths / 2
+    return middles, widths, log_density(prior)(middles) + np.log(widths)
+
+
+def _resample(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Positions in proportion to the weights, by systematic sampling, in a random order."""
+    total = weights.cumsum()
+    levels = (np.arange(count) + rng.random()) / count * total[-1]
+    return rng.permutation(np.searchsorted(total, levels))

@@ -1,0 +1,58 @@
+"""Whether those who gain most on one outcome gain more, or less, on another.
+
+Two forests' predictions are no guide: noise that the outcomes share makes them agree where no
+effect varies. So each ranking is set against scores that its learner never saw.
+"""
+
+import numpy as np
+import xarray as xr
+
+from bayesrct.core.errors import InputError
+from bayesrct.heterogeneity import result
+from bayesrct.heterogeneity.inference import cross_fitting_of
+from bayesrct.heterogeneity.tables import ROW, one_sided_p, table_of
+
+_SIGNIFICANCE = 0.05
+
+
+def compare_gains(tree: xr.DataTree, other: xr.DataTree, *, level: float) -> xr.Dataset:
+    """See `result.hte.compare_gains`."""
+    trees = [tree, result.checked(other)]
+    outcomes = [one.attrs["outcome"] for one in trees]
+    if outcomes[0] == outcomes[1]:
+        raise InputError(f"Both results are for {outcomes[0]!r}. Give that of another outcome.")
+
+    def slope(measured: xr.DataTree, ranker: xr.DataTree) -> xr.Dataset:
+        tests = cross_fitting_of(measured, by=ranker)
+        estimates = tests.effect_per_sd(ranked_by_other=measured is not ranker)
+        return table_of(estimates, level).squeeze(ROW)
+
+    slopes = [[slope(measured, ranker) for measured in trees] for ranker in trees]
+    own = [slopes[0][0], slopes[1][1]]
+    crossed = [slopes[0][1], slopes[1][0]]
+    # A ranking must pass both tests, so its p-value is the larger (Berger 1982). Either of the two
+    # rankings may do so, which doubles it.
+    of_rankings = np.maximum([one_sided_p(row) for row in own], [row["p_value"] for row in crossed])
+    best = int(np.argmin(of_rankings))
+    p_value = min(2 * of_rankings[best], 1.0)
+    verdict = "not shown"
+    if p_value < _SIGNIFICANCE:
+        verdict = "trade-off" if crossed[best]["estimate"] < 0 else "together"
+
+    table = xr.concat([xr.concat(row, "outcome") for row in slopes], "ranked_by")
+    table = table.assign_coords(ranked_by=outcomes, outcome=outcomes)
+    words = _in_words(verdict, ranked_by=outcomes[best], other=outcomes[1 - best])
+    return table.assign(verdict=verdict, p_verdict=p_value).assign_attrs(notes=words)
+
+
+def _in_words(verdict: str, *, ranked_by: str, other: str) -> str:
+    if verdict == "not shown":
+        return (
+            "Neither ranking was shown to predict the effects on both outcomes. That does not "
+            "prove that the gains are unrelated: the intervals say what could have been missed."
+        )
+    direction = "less" if verdict == "trade-off" else "more"
+    return (
+        f"Units predicted to gain more on {ranked_by} did so, and gained {direction} on {other}, "
+        "in data that the prediction never saw. A gain here is a rise in the outcome."
+    )
