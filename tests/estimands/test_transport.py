@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import optimize, special, stats
 
 import bayesrct as rct
 from bayesrct.design_based.transport.balancing import entropy_balance
@@ -195,8 +195,16 @@ def test_decisions_and_the_next_trials_prior_take_the_draws_also_once_saved(fit,
 
 def test_the_weights_alone_reproduce_senseweights_figure_for_one_jtpa_site(shared_csv):
     women = shared_csv("jtpa_women")
-    covariates = " + ".join(women.columns.drop(["site", "earnings", "treat"]))
+    names = women.columns.drop(["site", "earnings", "treat"])
+    covariates = " + ".join(names)
     one_site = rct.fit(f"earnings ~ treat + {covariates}", women[women.site == "NE"], seed=1)
     table = one_site.rct.transport_summary(women[women.site != "NE"])
-    assert table["weights_alone"].item() == pytest.approx(1356.66, abs=0.01)
+    assert round(table["weights_alone"].item()) == 1357
     assert table["weights_alone_se"].item() == pytest.approx(1417.3, rel=0.005)
+
+    # The article prints 1,356.66. Solving the balance equations to the last digit gives 1,356.68.
+    own, others = women[women.site == "NE"], women[women.site != "NE"]
+    gaps = ((own[names] - others[names].mean()) / own[names].std()).to_numpy()
+    tilt = optimize.root(lambda tilt: special.softmax(gaps @ tilt) @ gaps, np.zeros(len(names))).x
+    exact = np.polyfit(own.treat, own.earnings, 1, w=np.exp(gaps @ tilt / 2))[0]
+    assert table["weights_alone"].item() == pytest.approx(exact, abs=1e-3)
