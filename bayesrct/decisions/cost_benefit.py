@@ -63,8 +63,9 @@ def cost_benefit(
         Money for each unit of effect. Negative if a lower outcome is the good one.
     of : {"effect", "sample", "compliers", "sites", "new_site"}
         Whose effect: the average, that over the trial's own units, the compliers', each site's, or
-        a new site's. For compliers, `cost` is that of each person served, and the sums of money are
-        for each further person whom the programme is expected to serve.
+        a new site's. Or the draws of `transport`, for another population's. For compliers, `cost`
+        is that of each person served, and the sums of money are for each further person whom the
+        programme is expected to serve.
     cost_offered : float
         With ``of="compliers"``, the cost of each person offered the programme, whether or not they
         take it.

@@ -174,6 +174,11 @@ class CrossFitting:
         weighted = n_groups * self.scores.weights[:, None] * values
         return np.mean([groups.T @ weighted for _, groups in self._groups(n_groups)], axis=0)
 
+    def ties(self, n_groups: int) -> np.ndarray:
+        """The share of units that each two groups have in common, since tied units are split."""
+        weights = n_groups * self.scores.weights
+        return np.mean([groups.T * weights @ groups for _, groups in self._groups(n_groups)], 0)
+
     def gates(self, contrasts: np.ndarray, level: float) -> xr.Dataset:
         """Contrasts of the groups' effects."""
         groups = self.group_effects(n_groups=contrasts.shape[1])

@@ -243,6 +243,10 @@ class SplitRegressions:
         covariance = np.mean([fit.covariance for fit in fits], axis=0)
         return Estimates(median([fit.value for fit in fits]), covariance, df=fits[0].df)
 
+    def ties(self, n_groups: int) -> np.ndarray:
+        """The published recipe puts each unit in one group."""
+        return np.eye(n_groups)
+
     def criteria(self, n_groups: int) -> tuple[float, float]:
         """The medians of the criteria by which learners are compared."""
         return tuple(median(np.array([split.criteria(n_groups) for split in self._splits])))

@@ -14,17 +14,27 @@ from benchmarks.study.as_run import AsRun
 from benchmarks.study.beyond_mean import BeyondMean
 from benchmarks.study.composed import Composed
 from benchmarks.study.judging import AS_WRITTEN, LEAST_COVERAGE, judge, replicate
+from benchmarks.study.observational import Observational
 from benchmarks.study.placebo import PLACEBOS
 from benchmarks.study.sites import SITES
+from benchmarks.study.transport import Transported
+from benchmarks.study.who_gains import WhoGains
 
+# Each has `draw(seed, number)`.
+DRAWN = {
+    "as_run": AsRun,
+    "beyond_mean": BeyondMean,
+    "reviews": reviews.Review,
+    "over_time": over_time.OverTime,
+    "transport": Transported,
+    "who_gains": WhoGains,
+    "observational": Observational,
+}
 KINDS = [
     "composed",
     "sites",
     "families",
-    "as_run",
-    "beyond_mean",
-    "reviews",
-    "over_time",
+    *DRAWN,
     "placebo",
 ]
 
@@ -35,6 +45,7 @@ def run(design, trials, further, as_written):
     records_of = reviews.replicate if isinstance(design, reviews.Review) else replicate
     if isinstance(design, over_time.OverTime):
         records_of = over_time.replicate
+    records_of = getattr(type(design), "replicate", records_of)
     records = records_of(design, range(trials))
     table = judge(records, *bars)
     if further and not table["passes"].all():
@@ -84,18 +95,9 @@ def main():
     arguments = parser.parse_args()
 
     designs = PLACEBOS
-    if arguments.kind == "as_run":
-        designs = [AsRun.draw(arguments.seed, number) for number in range(arguments.designs)]
-    elif arguments.kind == "beyond_mean":
-        designs = [BeyondMean.draw(arguments.seed, number) for number in range(arguments.designs)]
-    elif arguments.kind == "reviews":
-        designs = [
-            reviews.Review.draw(arguments.seed, number) for number in range(arguments.designs)
-        ]
-    elif arguments.kind == "over_time":
-        designs = [
-            over_time.OverTime.draw(arguments.seed, number) for number in range(arguments.designs)
-        ]
+    if arguments.kind in DRAWN:
+        draw = DRAWN[arguments.kind].draw
+        designs = [draw(arguments.seed, number) for number in range(arguments.designs)]
     elif arguments.kind == "sites":
         designs = SITES
     elif arguments.kind != "placebo":

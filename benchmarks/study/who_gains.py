@@ -29,7 +29,7 @@ MODERATORS = {
 METHODS = {"causal_forest": {"n_trees": 50}, "generic_ml": {"learners": "elastic_net"}}
 
 
-def simulate(rng, *, units, clusters, moderator, spread, skewed=False):
+def simulate(rng, *, units, clusters, moderator, spread, skewed=False, noisy_gainers=False):
     """A trial with an average effect of 0.3 and noise of SD one. `effect` is each unit's own."""
     count = clusters or units
     cluster = np.arange(units) % count
@@ -39,6 +39,8 @@ def simulate(rng, *, units, clusters, moderator, spread, skewed=False):
     noise = (rng.lognormal(size=units) - 1.649) / 2.161 if skewed else rng.normal(size=units)
     noise = np.sqrt(0.85) * noise + np.sqrt(0.15) * rng.normal(size=count)[cluster]
     effect = 0.3 + spread * MODERATORS[moderator](x)
+    if noisy_gainers:
+        noise *= np.exp(0.5 * MODERATORS[moderator](x).clip(-2, 2))
     y = 0.5 * x[:, 0] + np.sin(x[:, 2]) + treat * effect + noise
     frame = pd.DataFrame(x, columns=COVARIATES)
     return frame.assign(y=y, treat=treat, cluster=cluster, effect=effect)
@@ -60,6 +62,7 @@ class WhoGains:
             "units": int(rng.choice([400, 800, 1200])),
             "clusters": int(rng.choice([0, 20, 60])),
             "skewed": bool(rng.random() < 0.25),
+            "noisy_gainers": bool(rng.random() < 0.4),
         }
         method = str(rng.choice(list(METHODS), p=[0.75, 0.25]))
         return cls(f"who gains {seed}.{number}", method, traits)

@@ -193,6 +193,21 @@ def test_decisions_and_the_next_trials_prior_take_the_draws_also_once_saved(fit,
         fit.rct.prob_exceeds(0, of=older.isel(chain=0))
 
 
+def test_a_report_carries_the_effect_to_the_target_under_each_prior(fit, tmp_path):
+    rct.save(fit.rct.transport(OLDER), tmp_path / "older.nc")
+    older = rct.load(tmp_path / "older.nc")
+    hopeful = rct.Prior("Normal", mu=0.05, sigma=0.02)
+    money = {"cost": 0.6, "value": 1}
+    page = fit.rct.report(tmp_path / "page.html", **money, of=older, priors={"hope": hopeful})
+    text = page.read_text()
+    assert "exceeds its cost in the new population" in text
+    for view, one in enumerate([fit, fit.rct.with_prior(hopeful)]):
+        chance = one.rct.cost_benefit(**money, of=one.rct.transport(OLDER))["prob_pass"].item()
+        assert f'"under-{view}-0">{chance:.0%}<' in text
+    with pytest.raises(rct.InputError, match="unchanged"):
+        fit.rct.report(tmp_path / "page.html", **money, of=older.copy(data=2 * older.values))
+
+
 def test_the_weights_alone_reproduce_senseweights_figure_for_one_jtpa_site(shared_csv):
     women = shared_csv("jtpa_women")
     names = women.columns.drop(["site", "earnings", "treat"])

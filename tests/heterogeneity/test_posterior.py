@@ -72,6 +72,27 @@ def test_pooling_has_less_error_than_the_estimates_where_one_group_alone_gains()
     assert np.mean((pooled - truth) ** 2) < 0.75 * np.mean(errors**2)
 
 
+def test_the_average_is_the_designs_even_where_the_group_that_gains_is_noisy(trial):
+    noise = np.random.default_rng(0).normal(size=len(trial))
+    frame = trial.assign(y=trial.y + (trial.x0 > 0.8) * (3 * trial.treat + 10 * noise))
+    forest = rct.causal_forest("y ~ x0", frame, **QUICK)
+    row = forest.hte.posterior(seed=1).rct.summary().loc["effect"]
+    assert row["mean"] == pytest.approx(row["unpooled"], abs=0.05 * row["unpooled_se"])
+    assert row["sd"] == pytest.approx(row["unpooled_se"], rel=0.05)
+
+
+def test_groups_that_tie_have_one_effect_and_are_no_evidence_that_all_effects_are_equal(trial):
+    # Two kinds of people: the top two groups are both the old, and the bottom two the young.
+    forest = rct.causal_forest("y ~ old", trial, cluster="cluster", **QUICK)
+    own = forest.hte.gates().sel(group=["1", "5"])
+    prior = {"sd(effect)": rct.Prior("HalfNormal", sigma=1)}
+    effects = forest.hte.posterior(prior, seed=1).rct.site_effects()
+    np.testing.assert_allclose(effects.sel(site="4"), effects.sel(site="5"), atol=1e-6)
+    # So clear a difference is hardly shrunk.
+    for means in (effects.mean(["chain", "draw"]), forest.hte.pooled_gates()["mean"]):
+        assert (abs(means.values[[0, 4]] - own.estimate) < own.se).all()
+
+
 def test_the_groups_cover_their_true_effects_and_average_to_the_trials(trial, forest, groups):
     effects = 1 + 0.5 * np.sign(trial[["x0"]].to_numpy())
     truth = cross_fitting_of(forest).group_means(effects, 5)[:, 0]

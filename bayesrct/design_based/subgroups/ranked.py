@@ -6,7 +6,8 @@
 The `trend` rises along the groups with an SD of one, and may bend, as where only the top group
 gains. The e are standard normal. The angle is uniform from 0 to pi, so the data say how much of the
 SD follows the ranking, and in which direction. `differences` are those of any named subgroups,
-which reach a group as far as it holds their members.
+which reach a group as far as it holds their members. Where ties in the ranking make groups share
+their units, they share the term in brackets too.
 
 The groups' estimates are correlated. Along the right axes they are independent at every SD, and
 there the regression is that of the sites' `pool`.
@@ -39,6 +40,11 @@ def as_normal(estimates: Estimates) -> Estimates:
     """Widen the errors, so that normal 95% intervals match the t intervals."""
     widening = special.stdtrit(estimates.df, 0.975) / special.ndtri(0.975)
     return replace(estimates.inflated(widening**2), df=np.full(len(widening), np.inf))
+
+
+def spread_of_groups(effects: np.ndarray, se: np.ndarray) -> float:
+    """The scale of the SD's default prior. Unlike sites, the groups all count equally."""
+    return float(np.sqrt(effects.var(ddof=1) + np.mean(se**2)))
 
 
 @dataclass(frozen=True)
@@ -86,6 +92,20 @@ class PooledGroups:
         normals = rng.standard_normal((count, 1, self.roots.shape[-1]))
         return self.means[case] + np.vecdot(self.roots[case], normals)
 
+    def benchmarked(self, contrast: np.ndarray, estimates: Estimates) -> "PooledGroups":
+        """Leave one contrast as it was estimated, and pool only the errors independent of its own.
+
+        Pooling alone would weight the average towards quiet groups, and those that gain most are
+        often the noisiest (compare Wang, Fuller and Qu 2008). With equal errors nothing changes.
+        """
+        covariances = estimates.covariance @ contrast
+        variance = contrast @ covariances
+        slopes = covariances / variance
+        means = self.means + np.outer((estimates.value - self.means) @ contrast, slopes)
+        others = self.roots - slopes[:, None] * (contrast @ self.roots)[:, None]
+        own = np.broadcast_to(np.sqrt(variance) * slopes, self.means.shape)
+        return replace(self, means=means, roots=np.dstack([others, own]))
+
     def under_prior(
         self, contrast: np.ndarray, prior: Distribution, count: int, rng: np.random.Generator
     ) -> "PooledGroups":
@@ -123,11 +143,13 @@ def pool_groups(
     *,
     ordered: bool = True,
     overlap: np.ndarray | None = None,
+    ties: np.ndarray | None = None,
 ) -> PooledGroups:
     """Pool normal estimates of the groups, under flat priors on the mean and the differences.
 
     With `overlap`, as (group, difference), the estimates of those differences follow the groups'.
-    Groups that are not `ordered` are exchangeable.
+    Groups that are not `ordered` are exchangeable. `ties` has the share of units that each two
+    groups have in common.
     """
     n_estimates = len(estimates.value)
     overlap = np.empty((n_estimates, 0)) if overlap is None else overlap
@@ -144,27 +166,35 @@ def pool_groups(
     sd = sd[node]
 
     # Along these axes the errors are independent, and so are the e. Arrays are (case, axis).
-    of_groups = np.diag(is_group * 1.0)
+    of_groups = np.diag(is_group * 1.0) if ties is None else np.pad(ties, (0, n_differences))
     typical_variance = np.mean(estimates.se**2)
-    of_e, axes = linalg.eigh(of_groups, estimates.covariance + typical_variance * of_groups)
+    total = estimates.covariance + typical_variance * of_groups
+    basis = linalg.orth(total, rcond=1e-10)
+    of_e, axes = linalg.eigh(basis.T @ of_groups @ basis, basis.T @ total @ basis)
+    axes = basis @ axes
     noise = (1 - typical_variance * of_e).clip(0)
     between = (sd * across[shape])[:, None] ** 2 * of_e.clip(0)
     y = estimates.value @ axes
-    off_trend = y - sd[:, None] * (along @ axes[is_group])[shape]
+    off_trend = y - sd[:, None] * (along @ _square_root(of_groups)[is_group] @ axes)[shape]
     x = axes.T @ x
     flat = np.full((len(sd), x.shape[1]), np.inf)
     given = GivenSds.of(off_trend, noise + between, x, prior_sd=flat)
 
     shrinkage = noise * given.precision
-    given_coefficients = np.sqrt(shrinkage * between)[..., None] * np.eye(n_estimates)
+    given_coefficients = np.sqrt(shrinkage * between)[..., None] * np.eye(len(noise))
     from_coefficients = shrinkage[..., None] * x @ np.linalg.cholesky(given.covariance)
-    back = np.linalg.inv(axes)
+    back = axes.T @ total
     return PooledGroups(
         between_sd=sd,
         weights=special.softmax(given.log_likelihood + log_prior[node]),
         means=(y - shrinkage * (off_trend - given.mean @ x.T)) @ back,
         roots=back.T @ np.concatenate([given_coefficients, from_coefficients], axis=-1),
     )
+
+
+def _square_root(matrix: np.ndarray) -> np.ndarray:
+    values, vectors = np.linalg.eigh(matrix)
+    return vectors * np.sqrt(values.clip(0)) @ vectors.T
 
 
 def _shapes(n_groups: int) -> tuple[np.ndarray, np.ndarray]:

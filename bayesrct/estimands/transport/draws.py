@@ -89,18 +89,17 @@ class Transport:
         return (loading @ normals)[..., 1:, 0]
 
 
-def under_other_priors(fit: Fit, refit: Fit) -> Fit:
+def with_target_of(fit: Fit, refit: Fit) -> Fit:
     """`refit`, with the target that `fit` was given as `of=`, if it was given one."""
     if fit.target is None:
         return refit
-    return Fit(refit.tree, target=transport_of(fit).draws(refit))
+    return Fit(refit.tree, target=_record_of(fit, fit.target).draws(refit))
 
 
-def transport_of(fit: Fit) -> Transport:
-    """The record behind the draws that `fit` was given as `of=`. Any other draws are refused."""
-    assert fit.target is not None
-    if _RECORD in fit.target.attrs:
-        record = json.loads(fit.target.attrs[_RECORD])
+def _record_of(fit: Fit, draws: xr.DataArray) -> Transport:
+    """The record behind draws of this fit's `transport`. Any other draws are refused."""
+    if _RECORD in draws.attrs:
+        record = json.loads(draws.attrs[_RECORD])
         shift = Shift(**{name: np.array(values) for name, values in record["shift"].items()})
         found = Transport(np.array(record["x"]), np.array(record["z"]), record["sites"], shift)
         sites = 1 if fit.spec.site_term is None else len(fit.spec.site_term.group)
@@ -108,7 +107,7 @@ def transport_of(fit: Fit) -> Transport:
         if (len(found.x), *shift.explained.shape) == sizes:
             again = found.draws(fit)
             tolerance = 1e-6 * again.std().item()
-            if again.shape == fit.target.shape and np.allclose(again, fit.target, 0, tolerance):
+            if again.shape == draws.shape and np.allclose(again, draws, 0, tolerance):
                 return found
     raise InputError(
         "A report carries the effect to the target again under each prior, so its of= must be what "

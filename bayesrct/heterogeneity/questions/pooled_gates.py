@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from bayesrct.core.errors import InputError
-from bayesrct.design_based.subgroups.ranked import pool_groups
+from bayesrct.design_based.subgroups.ranked import pool_groups, spread_of_groups
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.heterogeneity.inference import held_out_tests
 from bayesrct.heterogeneity.options import check_level
@@ -36,15 +36,16 @@ def pooled_gates(
     if scale is not None and not (isinstance(scale, numbers.Real) and 0 < scale < np.inf):
         raise InputError(f"scale= is a prior SD in the outcome's units, above zero; got {scale!r}.")
 
-    groups = held_out_tests(tree, learner).joint_gates(n_groups)
+    tests = held_out_tests(tree, learner)
+    groups = tests.joint_gates(n_groups)
     if not np.isfinite(groups.covariance).all():
         raise InputError(
             f"The trial is too small to estimate the effects of {n_groups} groups. Use fewer."
         )
     if scale is None:
-        scale = float(np.sqrt(groups.value.var(ddof=1) + np.mean(groups.se**2)))
+        scale = spread_of_groups(groups.value, groups.se)
     prior = Distribution("HalfNormal", {"sigma": scale})
-    posterior = pool_groups(groups, prior, ordered=False)
+    posterior = pool_groups(groups, prior, ordered=False, ties=tests.ties(n_groups))
     mean, sd = posterior.moments()
     table = xr.Dataset(
         {

@@ -10,8 +10,8 @@ from scipy import linalg
 
 from bayesrct.core.errors import InputError, listing
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.design_based.pooling import site_sd_prior, spread_of_effects
-from bayesrct.design_based.subgroups.ranked import as_normal, pool_groups
+from bayesrct.design_based.pooling import site_sd_prior
+from bayesrct.design_based.subgroups.ranked import as_normal, pool_groups, spread_of_groups
 from bayesrct.distributions.density import arguments, support
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.distributions.reading import as_distribution
@@ -50,10 +50,14 @@ def posterior(
     estimates, overlap = _estimate(tests, n_groups, subgroups)
 
     normal = as_normal(estimates)
-    default = site_sd_prior(spread_of_effects(normal.value[:n_groups], normal.se[:n_groups]))
-    pooled = pool_groups(normal, given.get(SD_OF_EFFECTS, default), overlap=overlap)
+    default = site_sd_prior(spread_of_groups(normal.value[:n_groups], normal.se[:n_groups]))
+    sd_prior = given.get(SD_OF_EFFECTS, default)
+    pooled = pool_groups(normal, sd_prior, overlap=overlap, ties=tests.ties(n_groups))
     # What is reported, as weights on the quantities: the average, each group and each difference.
     average = (np.arange(n_groups + len(keys)) < n_groups) / n_groups
+    if SD_OF_EFFECTS not in given:
+        # A user's prior on the SD may say that groups are alike, and so weight them by precision.
+        pooled = pooled.benchmarked(average, normal)
     reported = np.vstack([average, np.eye(len(average))])
     contrasts = {_AVERAGE: average} | dict(zip(keys, reported[1 + n_groups :], strict=True))
     count = settings.chains * settings.draws

@@ -11,6 +11,7 @@ from bayesrct.data.trial import Trial
 from bayesrct.design_based.attrition.losses import shares_lost, weight_of_lost
 from bayesrct.models.specification import trial_of
 from bayesrct.posterior.fit import Fit
+from bayesrct.posterior.tree import SAMPLE
 from bayesrct.report.page.charts import Range
 from bayesrct.report.page.terms import Terms, Vocabulary
 
@@ -167,6 +168,10 @@ def _tipping(fit: Fit, terms: Terms, arm: int, break_even: float) -> float:
     """How far the treated arm's lost must be from its rest, and the control's the other
     way, to just break even.
     """
+    if fit.target is not None:
+        # The lost are taken to move another population's effect as they move the trial's.
+        gap = (fit.draws_of(terms.of) - fit.draws_of("effect")).mean(SAMPLE)
+        break_even -= gap.to_numpy().ravel()[arm]
     found = tipping_point(
         fit, threshold=break_even, of="compliers" if terms.of == "compliers" else "effect"
     )

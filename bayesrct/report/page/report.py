@@ -70,7 +70,7 @@ def report(
         The priors to choose from, by name. Each takes a further fit. The default prior is always
         offered.
     of : {"effect", "sample", "compliers", "new_site"}
-        Whose effect the decision rests on.
+        Whose effect the decision rests on. Or the draws of `transport`, for another population's.
     cost_offered, discount : float, optional
         As for `cost_benefit`.
     priors_of : {"effect", "compliers"}, optional

@@ -73,7 +73,7 @@ class Vocabulary:
 
 def read_terms(fit: Fit, cost: Any, value: Any, of: str, cost_offered: Any, discount: Any) -> Terms:
     """Check the money, by putting it to the fit as it stands."""
-    if of not in _DECIDED_ON:
+    if of not in _DECIDED_ON and fit.target is None:
         raise InputError(
             f"A report's of= is one of {listing(_DECIDED_ON)}, not {of!r}. It shows each site "
             "anyway."

@@ -13,6 +13,7 @@ from bayesrct.decisions.cost_benefit import Gain, gain_of
 from bayesrct.distributions.arguments import named
 from bayesrct.distributions.density import frozen
 from bayesrct.engines.convergence import convergence_failure
+from bayesrct.estimands.transport.draws import with_target_of
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.priors.takeup import COMPLIERS_KEY
 from bayesrct.posterior.fit import Fit
@@ -83,7 +84,7 @@ def sample_views(
                 else name,
                 about=about,
                 fit=refit,
-                gain=gain_of(refit, terms.of, terms.discount),
+                gain=gain_of(with_target_of(fit, refit), terms.of, terms.discount),
                 beliefs=[_belief(model, key) for key in refits_of(fit, None, about).keys],
                 is_default=is_default,
                 has_failed=convergence_failure(refit.tree) is not None,
