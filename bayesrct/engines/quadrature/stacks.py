@@ -19,8 +19,9 @@ def transposed(stack: np.ndarray) -> np.ndarray:
 
 def total_square(stack: np.ndarray) -> np.ndarray:
     """The sum over the sites of `matrix.T @ matrix`, as (node, column, column)."""
-    by_node = stack.transpose(2, 1, 0, 3).reshape(stack.shape[2], stack.shape[1], -1)
-    return by_node @ by_node.mT
+    by_node = stack.swapaxes(1, 2)
+    # BLAS multiplies two small matrices in half the time that it takes to square one.
+    return (by_node @ by_node.copy().mT).sum(axis=0)
 
 
 def log_product(values: np.ndarray) -> np.ndarray:
