@@ -46,6 +46,7 @@ def answers(result, skip=()):
         "with_prior": [prior],
         "compare_priors": [{"default": None, "skewed": prior}],
         "cost_benefit": [1, 2],
+        "cost_effectiveness": ["x", "y"],
         "contrast": [1, 0],
         "outcome": ["y"],
         "individual_effects": [0.5],

@@ -1,52 +1,29 @@
 """Whether to adopt a programme, from draws of its effect."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from bayesrct.core.errors import InputError, NotApplicableError, listing
+from bayesrct.decisions.gains import Gain, gain_of, in_money, read_values
 from bayesrct.distributions.arguments import curve, finite, is_prior, money_per_effect, number
-from bayesrct.estimands.waves import analysed_waves, wave_effects
 from bayesrct.models.specification import ratio_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
 from bayesrct.posterior.record import has_model
 from bayesrct.posterior.tree import SAMPLE
 
-_LEAST_TAKEUP = 1e-9
 _COST_QUANTILES = 4096
 _FEWEST_COST_DRAWS = 50
-
-
-class Gain(NamedTuple):
-    """Draws of the effect that a decision rests on and of the share who get it, and the
-    waves for which it counts.
-    """
-
-    effect: xr.DataArray
-    takeup: xr.DataArray
-    waves: float
-
-    def benefit(self, value: float, cost_offered: float) -> xr.DataArray:
-        """Draws of the money to set against the cost of one person."""
-        return value * self.waves * self.effect - cost_offered / self.takeup
-
-    def along_arms(self) -> "Gain":
-        """The same with the dimension `arm`, even if there is only one."""
-        if "arm" in self.effect.dims:
-            return self
-        return self._replace(
-            effect=self.effect.expand_dims("arm"), takeup=self.takeup.expand_dims("arm")
-        )
 
 
 @question(Needs.DRAWS)
 def cost_benefit(
     fit: Fit,
     cost: Any,
-    value: float,
+    value: float | Mapping[str, float],
     of: str = "effect",
     *,
     cost_offered: float = 0.0,
@@ -59,8 +36,9 @@ def cost_benefit(
     cost : number, prior, array of draws, or dict of those by treated arm
         In money, for as many units as `value` covers. An uncertain cost is independent of the
         effect, and those of a dict are independent of each other.
-    value : float
-        Money for each unit of effect. Negative if a lower outcome is the good one.
+    value : float, or dict by outcome
+        Money for each unit of effect. Negative if a lower outcome is the good one. With several
+        outcomes the benefit is the sum over those named, draw by draw.
     of : {"effect", "sample", "compliers", "sites", "new_site"}
         Whose effect: the average, that over the trial's own units, the compliers', each site's, or
         a new site's. Or the draws of `transport`, for another population's. For compliers, `cost`
@@ -91,6 +69,9 @@ def cost_benefit(
         ``prob_best``: the probability that the arm beats every other, and doing nothing, which has
         the rest.
 
+        With several outcomes, ``benefit`` is each one's part of the expected benefit, and
+        ``break_even`` is the effect on each that would just pay if the others were as expected.
+
     References
     ----------
     Raiffa and Schlaifer (1961), "Applied Statistical Decision Theory".
@@ -112,13 +93,35 @@ def cost_benefit(
             f"{ratio}. Fit the studies' counts or differences, or get a new trial's from "
             "new_site_prior(control_mean=)."
         )
-    value = money_per_effect(value)
     cost_offered = number(cost_offered, "cost_offered", 0)
     if cost_offered and of != "compliers":
         raise InputError(
             "cost_offered= goes with of='compliers'. Otherwise cost is that of each person offered."
         )
-    return decide(gain_of(fit, of, discount), read_costs(fit, cost), value, cost_offered)
+    costs = read_costs(fit, cost)
+    if not isinstance(value, Mapping) and "outcome" not in fit.posterior.dims:
+        return decide(gain_of(fit, of, discount), costs, money_per_effect(value), cost_offered)
+    values = read_values(fit, value)
+    gains = {name: gain_of(fit, of, discount, name) for name in values}
+    return decide_over(gains, costs, values, cost_offered)
+
+
+def decide_over(
+    gains: Mapping[str, Gain],
+    costs: list[np.ndarray],
+    values: Mapping[str, float],
+    cost_offered: float,
+) -> xr.Dataset:
+    """The same for several outcomes, with each one's part in it."""
+    total = in_money(gains.values(), values.values())
+    found = decide(total, costs, 1.0, cost_offered)
+    names = xr.DataArray(list(values), dims="outcome")
+    weight = total.takeup / total.takeup.mean(SAMPLE)
+    means = xr.concat([(one.effect * weight).mean(SAMPLE) for one in gains.values()], names)
+    worth = names.copy(data=[values[name] * gains[name].waves for name in values])
+    found["benefit"] = worth * means
+    found["break_even"] = means - found["expected_net_benefit"] / worth.where(worth != 0)
+    return found
 
 
 def decide(gain: Gain, costs: list[np.ndarray], value: float, cost_offered: float) -> xr.Dataset:
@@ -129,19 +132,21 @@ def decide(gain: Gain, costs: list[np.ndarray], value: float, cost_offered: floa
 
     # Arms that draw in different shares can be compared only for each person offered.
     expected = found["expected_net_benefit"] * gain.takeup.mean(SAMPLE)
-    found["adopt"] = _is_best(expected)
-    # Each draw meets one value of each cost. The chance of paying is exact, and caps what that
-    # pairing gives.
-    shape = [gain.effect.sizes[dim] for dim in SAMPLE]
-    paired = xr.DataArray(
-        [np.resize(own_costs, shape) for own_costs in costs], dims=("arm", *SAMPLE)
-    )
+    found["adopt"] = is_best(expected)
+    # The chance of paying is exact, and caps what one pairing of draws and costs gives.
+    paired = paired_costs(costs, gain.effect)
     net = gain.takeup * (gain.benefit(value, cost_offered) - paired)
-    found["prob_best"] = np.minimum(_is_best(net).mean(SAMPLE), found["prob_pass"])
+    found["prob_best"] = np.minimum(is_best(net).mean(SAMPLE), found["prob_pass"])
     return found.transpose(..., "arm")
 
 
-def _is_best(net: xr.DataArray) -> xr.DataArray:
+def paired_costs(costs: list[np.ndarray], draws: xr.DataArray) -> xr.DataArray:
+    """One value of each arm's cost for each of the `draws`."""
+    shape = [draws.sizes[dim] for dim in SAMPLE]
+    return xr.DataArray([np.resize(own, shape) for own in costs], dims=("arm", *SAMPLE))
+
+
+def is_best(net: xr.DataArray) -> xr.DataArray:
     """Mark the arm that gains most, if it gains at all."""
     position = xr.DataArray(np.arange(net.sizes["arm"]), dims="arm")
     return (net > 0) & (position == net.argmax("arm", skipna=False))
@@ -159,7 +164,9 @@ def _against_control(
         _against_costs(draws, own) for draws, own in zip(benefit.to_numpy(), costs, strict=True)
     ]
     passes, surplus, loss = (
-        benefit.copy(data=np.array(part)) for part in zip(*by_arm, strict=True)
+        # A site may lack an outcome.
+        benefit.copy(data=np.array(part)).where(benefit.notnull())
+        for part in zip(*by_arm, strict=True)
     )
 
     loss_if_adopted = (loss * weight).mean(SAMPLE)
@@ -192,56 +199,14 @@ def _against_costs(
     return covered / len(costs), surplus / len(costs), shortfall / len(costs)
 
 
-def gain_of(fit: Fit, of: str, discount: float | None) -> Gain:
-    """What one person gains, under `cost_benefit`'s keywords."""
-    effect = fit.draws_of(of)
-    takeup = (
-        fit.posterior["takeup"].clip(min=_LEAST_TAKEUP)
-        if of == "compliers"
-        else xr.ones_like(effect)
-    )
-    if discount is None:
-        return Gain(effect=effect, takeup=takeup, waves=1.0)
-    effect, waves = _over_waves(fit, of, takeup, number(discount, "discount", 0, 1))
-    return Gain(effect=effect, takeup=takeup, waves=waves)
-
-
-def _over_waves(fit: Fit, of: str, takeup: xr.DataArray, rate: float) -> tuple[xr.DataArray, float]:
-    """Draws of the waves' discounted mean effect, and the discounted number of waves."""
-    if of not in ("effect", "compliers", "new_site"):
-        raise InputError(
-            "discount= goes with of='effect', 'compliers' or 'new_site', which are known wave by "
-            "wave."
-        )
-    whole = Fit.whole(fit.tree)
-    waves = analysed_waves(whole)
-    if of == "new_site" and not _sites_share_a_course(whole, waves.wave.name):
-        raise NotApplicableError(
-            "discount= with of='new_site' needs an effect that changes over the waves by the same "
-            f"amount in every site. Keep {waves.wave.name!r} out of the sites' term, and leave "
-            "likelihood= at its default."
-        )
-    factors = xr.DataArray((1 + rate) ** -waves.elapsed, dims="wave")
-    by_wave = wave_effects(whole).sel(wave=waves.wave.labels)
-    departure = by_wave.weighted(factors).mean("wave") - by_wave.mean("wave")
-    return fit.draws_of(of) + departure / takeup, float(factors.sum())
-
-
-def _sites_share_a_course(fit: Fit, time: str) -> bool:
-    """Whether a site's effect lies as far from the average at every wave."""
-    moderators = [
-        column.covariate for column in fit.site_term.columns if column.role == "moderator"
-    ]
-    return fit.is_linear and time not in fit.spec.encoder.sources(moderators)
-
-
 def read_costs(fit: Fit, cost: Any) -> list[np.ndarray]:
     """Each treated arm's equally likely costs, in a random order that is always the same."""
     effect = fit.posterior["effect"]
     rng = np.random.default_rng(0)
     if not isinstance(cost, Mapping):
         return [rng.permutation(_equally_likely(cost))] * effect.sizes.get("arm", 1)
-    labels = np.atleast_1d(effect["arm"]) if "arm" in effect.coords else fit.spec.effect_labels
+    has_labels = "arm" in effect.coords
+    labels = np.atleast_1d(effect["arm"]) if has_labels else fit.with_arms().spec.effect_labels
     arms = [str(label) for label in labels]
     given = {str(label).strip(): own for label, own in cost.items()}
     unknown = [label for label in given if label not in arms]

@@ -9,28 +9,62 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from bayesrct.checks.conflict import conflict_p
+from bayesrct.core.errors import InputError
 from bayesrct.core.progress import progress_bar
 from bayesrct.distributions.arguments import named
 from bayesrct.distributions.density import frozen
 from bayesrct.estimands.effects import read_thresholds
 from bayesrct.estimands.intervals import OLS_COLUMNS, estimate_columns
+from bayesrct.estimands.outcomes import read_outcomes
+from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.specification import TrialSpecification
+from bayesrct.models.trial.outcomes import naming
 from bayesrct.posterior.evidence import log_evidence
 from bayesrct.posterior.fit import Fit
+from bayesrct.posterior.outcomes.record import pooled_signs, read_models
+from bayesrct.posterior.outcomes.sampling import sample_outcomes
+from bayesrct.posterior.panels import within_panels
 from bayesrct.posterior.questions import Needs, question
 from bayesrct.posterior.refits import ComplierRefits, Refits, refits_of
 from bayesrct.posterior.reweighting import INTERVAL_LEVELS, Posterior
 from bayesrct.posterior.sampling import sample
 
 
-@question(Needs.WHOLE_FIT)
+def changed_models(
+    fit: Fit, prior: Any, arm: object = None, of: str = "effect"
+) -> dict[str, BayesianModel]:
+    """The models of a fit of several outcomes, with other priors on those that a dict names."""
+    models = read_models(fit.tree)
+    priors = dict.fromkeys(models) if prior is None else prior
+    if not isinstance(priors, Mapping):
+        raise InputError(
+            "The outcomes have their own units, so a prior is a dict by outcome, as in "
+            f"{{{fit.outcomes[0]!r}: prior}}."
+        )
+    for name in read_outcomes(priors, models):
+        own = Fit(fit.tree)
+        own.model = models[name]
+        with naming(name):
+            models[name] = refits_of(own, arm, of).changed(priors[name])
+    return models
+
+
+def _with_priors_of_outcomes(
+    fit: Fit, prior: Any, *, arm: object = None, of: str = "effect"
+) -> xr.DataTree:
+    models = changed_models(fit, prior, arm, of)
+    return within_panels(sample_outcomes(models, fit.settings, pooled_signs(fit.tree)))
+
+
+@question(Needs.WHOLE_FIT, of_outcomes=_with_priors_of_outcomes)
 def with_prior(fit: Fit, prior: Any, *, arm: object = None, of: str = "effect") -> xr.DataTree:
     """The same trial under another prior on the effect.
 
     Parameters
     ----------
     prior : ElicitedPrior, rct.Prior or None
-        None is the default prior.
+        None is the default prior. With several outcomes, a dict of those by outcome; the outcomes
+        that it leaves out keep theirs.
     arm : optional
         With several treated arms, the one whose prior changes. Without it the prior goes on each.
     of : {"effect", "compliers"}

@@ -11,7 +11,7 @@ from bayesrct.posterior.questions import Needs, question
 from bayesrct.posterior.tree import SAMPLE
 
 
-@question(Needs.WHOLE_FIT)
+@question(Needs.ARMS)
 def contrast(fit: Fit, first: object, second: object, of: str = "effect") -> xr.DataArray:
     """Draws of one arm's mean outcome less another's.
 
@@ -46,7 +46,7 @@ def contrast(fit: Fit, first: object, second: object, of: str = "effect") -> xr.
     ).rename("contrast")
 
 
-@question(Needs.WHOLE_FIT)
+@question(Needs.ARMS)
 def prob_best(fit: Fit, of: str = "effect", *, lower_is_better: bool = False) -> xr.DataArray:
     """Each arm's probability of having the best mean outcome, the control's too.
 
@@ -76,10 +76,15 @@ def prob_best(fit: Fit, of: str = "effect", *, lower_is_better: bool = False) ->
     best = effects.min("arm") if lower_is_better else effects.max("arm")
     is_best = effects == best
     # Arms whose effects are fixed can tie.
-    return (is_best / is_best.sum("arm")).mean(SAMPLE).rename("prob_best")
+    return (
+        (is_best / is_best.sum("arm"))
+        .where(effects.notnull().all("arm"))
+        .mean(SAMPLE)
+        .rename("prob_best")
+    )
 
 
-@question(Needs.WHOLE_FIT)
+@question(Needs.ARMS)
 def factor_effects(fit: Fit, of: str = "effect") -> xr.DataArray:
     """Draws of a factorial's main effects and interactions.
 

@@ -1,10 +1,15 @@
 """The effect, in the trial, in each site and in a new one."""
 
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
 from bayesrct.core.errors import InputError
+from bayesrct.estimands.outcomes import read_by_outcome
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
 from bayesrct.posterior.tree import SAMPLE
@@ -122,13 +127,16 @@ def new_site(fit: Fit, parameter: str = "effect") -> xr.DataArray:
 
 
 @question(Needs.DRAWS)
-def prob_exceeds(fit: Fit, threshold: ArrayLike = 0.0, of: str = "effect") -> xr.DataArray:
+def prob_exceeds(
+    fit: Fit, threshold: ArrayLike | Mapping[str, float] = 0.0, of: str = "effect"
+) -> xr.DataArray:
     """The posterior probability of an effect above a threshold.
 
     Parameters
     ----------
-    threshold : number or list
-        In outcome units. In a review of ratios it is a log ratio, such as ``np.log(1.2)``.
+    threshold : number, list, or dict by outcome
+        In outcome units. In a review of ratios it is a log ratio, such as ``np.log(1.2)``. With
+        several outcomes, a dict asks for all its thresholds at once.
     of : {"effect", "sample", "compliers", "sites", "new_site"}
         Whose effect: the average, that over the trial's own units, the compliers', each site's, or
         a new site's. Or the draws of `transport`, for another population's.
@@ -147,18 +155,20 @@ def prob_exceeds(fit: Fit, threshold: ArrayLike = 0.0, of: str = "effect") -> xr
     >>> fit.rct.prob_exceeds([0, 10], of="sites").dims
     ('site', 'threshold')
     """
-    exceeds = fit.draws_of(of) > read_thresholds(threshold)
-    return exceeds.mean(SAMPLE).rename("prob_exceeds")
+    return _probability(fit, of, operator.gt, threshold).rename("prob_exceeds")
 
 
 @question(Needs.DRAWS)
-def prob_below(fit: Fit, threshold: ArrayLike = 0.0, of: str = "effect") -> xr.DataArray:
+def prob_below(
+    fit: Fit, threshold: ArrayLike | Mapping[str, float] = 0.0, of: str = "effect"
+) -> xr.DataArray:
     """The posterior probability of an effect below a threshold.
 
     Parameters
     ----------
-    threshold : number or list
-        In outcome units. In a review of ratios it is a log ratio, such as ``np.log(1.2)``.
+    threshold : number, list, or dict by outcome
+        In outcome units. In a review of ratios it is a log ratio, such as ``np.log(1.2)``. With
+        several outcomes, a dict asks for all its thresholds at once.
     of : {"effect", "sample", "compliers", "sites", "new_site"}
         Whose effect: the average, that over the trial's own units, the compliers', each site's, or
         a new site's. Or the draws of `transport`, for another population's.
@@ -177,8 +187,23 @@ def prob_below(fit: Fit, threshold: ArrayLike = 0.0, of: str = "effect") -> xr.D
     >>> fit.rct.prob_below(0, of="new_site").item() > fit.rct.prob_below(0).item()
     True
     """
-    below = fit.draws_of(of) < read_thresholds(threshold)
-    return below.mean(SAMPLE).rename("prob_below")
+    return _probability(fit, of, operator.lt, threshold).rename("prob_below")
+
+
+def _probability(fit: Fit, of: str, compare: Callable[..., Any], threshold: Any) -> xr.DataArray:
+    draws = fit.draws_of(of)
+    if isinstance(threshold, Mapping):
+        given = read_by_outcome(fit, threshold, "threshold")
+        draws = draws if "outcome" in draws.dims else draws.expand_dims("outcome")
+        draws = draws.sel(outcome=list(given))
+        limits = xr.DataArray(list(given.values()), dims="outcome")
+    else:
+        limits = read_thresholds(threshold)
+    # A site may lack an outcome.
+    holds = compare(draws, limits).where(draws.notnull())
+    if isinstance(threshold, Mapping):
+        holds = holds.min("outcome", skipna=False)
+    return holds.mean(SAMPLE, skipna=False)
 
 
 def read_thresholds(threshold: ArrayLike) -> xr.DataArray:

@@ -7,6 +7,7 @@ from typing import Any
 import xarray as xr
 
 from bayesrct.core.errors import InputError, NotApplicableError, listing
+from bayesrct.distributions.arguments import number
 from bayesrct.engines.convergence import DIAGNOSTICS
 from bayesrct.estimands.intervals import tails
 from bayesrct.models.bayesian_model import BayesianModel
@@ -48,7 +49,7 @@ def outcome(fit: Fit, name: str) -> xr.DataTree:
     ('chain', 'draw')
     """
     models = read_models(fit.tree)
-    (name,) = _known([name], models)
+    (name,) = read_outcomes([name], models)
     model = models[name]
     effects = effects_of(fit, name, model)
     own = DesignFit.of(model, fit.settings)
@@ -120,8 +121,8 @@ def pool_outcomes(
     ('chain', 'draw', 'outcome')
     """
     models = read_models(fit.tree)
-    names = _known(list(models) if outcomes is None else outcomes, models)
-    flipped = _known(flip, names)
+    names = read_outcomes(list(models) if outcomes is None else outcomes, models)
+    flipped = read_outcomes(flip, names)
     if len(names) < 3:
         raise InputError(
             f"Pooling needs three outcomes or more, to learn how much they differ; got "
@@ -179,8 +180,25 @@ def site_correlation(fit: Fit, prob: float = 0.95) -> xr.Dataset:
     )
 
 
-def _known(given: Any, outcomes: Collection[str]) -> list[str]:
+def read_outcomes(given: Any, outcomes: Collection[str]) -> list[str]:
+    """One name or several, each of which is among the `outcomes`."""
     names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if unknown := [name for name in names if not isinstance(name, str) or name not in outcomes]:
         raise InputError(f"{unknown[0]!r} is not one of the outcomes {listing(outcomes)}.")
     return list(dict.fromkeys(names))
+
+
+def read_by_outcome(fit: Fit, given: Any, keyword: str) -> dict[str, float]:
+    """A user's number for each of some outcomes."""
+    if not fit.has_outcomes:
+        raise InputError(
+            f"A dict in {keyword}= needs a fit of several outcomes, as from rct.fit('c(profit, "
+            "assets) ~ treat', data). For this one, give a number."
+        )
+    if not hasattr(given, "keys") or not len(given):
+        raise InputError(
+            f"The outcomes have their own units, so {keyword}= is a dict by outcome, as in "
+            f"{keyword}={{{fit.outcomes[0]!r}: 1}}."
+        )
+    names = read_outcomes(given.keys(), fit.outcomes)
+    return {name: number(given[name], f"{keyword}[{name!r}]") for name in names}

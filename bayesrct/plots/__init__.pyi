@@ -1,3 +1,7 @@
+from .cost_effectiveness import plot_acceptability as plot_acceptability
+from .cost_effectiveness import plot_net_benefit as plot_net_benefit
+from .cost_effectiveness import plot_plane as plot_plane
+from .cost_effectiveness import plot_value_of_information as plot_value_of_information
 from .curves import plot_effect_curve as plot_effect_curve
 from .curves import plot_quantile_effects as plot_quantile_effects
 from .decisions import plot_individual_effects as plot_individual_effects

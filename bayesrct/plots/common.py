@@ -72,10 +72,7 @@ def nth_marker(n: int) -> str:
 def named_fits(fits: Fits) -> dict[Any, xr.DataTree]:
     """Fits by name. One alone is named by its outcome, and one of several is taken apart."""
     if isinstance(fits, xr.DataTree) and has_outcomes(fits):
-        return {
-            name: fits.rct.outcome(name)
-            for name in np.atleast_1d(fits["posterior/outcome"]).tolist()
-        }
+        return {name: fits.rct.outcome(name) for name in Fit(fits).outcomes}
     if isinstance(fits, xr.DataTree):
         return {Fit(fits).spec.outcome: fits}
     by_name: dict[Any, Any] = dict(fits) if isinstance(fits, Mapping) else {}

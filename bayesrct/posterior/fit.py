@@ -24,7 +24,14 @@ from bayesrct.models.specification import (
     TrialSpecification,
 )
 from bayesrct.posterior.labels import in_fit_order, with_draws_aligned
-from bayesrct.posterior.record import GROUP, needs_one_outcome, read_model, read_settings
+from bayesrct.posterior.outcomes.record import read_models
+from bayesrct.posterior.record import (
+    GROUP,
+    has_outcomes,
+    needs_one_outcome,
+    read_model,
+    read_settings,
+)
 from bayesrct.posterior.tree import read_draws
 
 
@@ -127,6 +134,19 @@ class Fit:
     def has_outcomes(self) -> bool:
         """Whether this is a fit of several outcomes, which has no one `model`."""
         return "outcome" in self.posterior.coords
+
+    @property
+    def outcomes(self) -> list[str]:
+        """The names of those."""
+        return np.atleast_1d(self.posterior["outcome"]).tolist()
+
+    def with_arms(self) -> "Fit":
+        """For a question that reads only the arms of the model, which all outcomes share."""
+        if not has_outcomes(self.tree):
+            return self
+        fit = Fit(self.tree, self.target)
+        fit.model = next(iter(read_models(self.tree).values()))
+        return fit
 
     @property
     def informed_by(self) -> list[str]:

@@ -1,5 +1,6 @@
 """Read a fit by its labels, whatever `sel`, `isel` or thinning has done to it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -33,11 +34,11 @@ def with_draws_aligned(tree: xr.DataTree) -> xr.DataTree:
     return _with_groups(tree, drawn, groups)
 
 
-def in_fit_order(tree: xr.DataTree, spec: Specification) -> xr.DataTree:
-    """The same, with its sites, arms and parameters whole and in the order of the
-    model's arrays.
+def in_fit_order(tree: xr.DataTree, spec: Specification, only: Sequence[str] = ()) -> xr.DataTree:
+    """The same, with its sites, arms and parameters, or `only` some of those, whole and in the
+    order of the model's arrays.
     """
-    labels = parameter_labels(spec)
+    labels = {dim: own for dim, own in parameter_labels(spec).items() if dim in only or not only}
     drawn = _groups_of_draws(tree)
     groups = dict(drawn)
     for name in groups:

@@ -17,7 +17,7 @@ from bayesrct.families import all_families
 from bayesrct.families.base import Family
 from bayesrct.models.specification import TrialSpecification, ratio_of
 from bayesrct.posterior.fit import TARGET, Fit
-from bayesrct.posterior.labels import in_order_of, with_draws_aligned
+from bayesrct.posterior.labels import in_fit_order, in_order_of, with_draws_aligned
 from bayesrct.posterior.panels import within_panels
 from bayesrct.posterior.record import has_outcomes
 
@@ -32,6 +32,8 @@ class Needs(Enum):
     DRAWS = auto()
     # Every site, arm and parameter, in the order of the model's arrays.
     WHOLE_FIT = auto()
+    # The same, for a question that reads only draws and the arms, and so serves several outcomes.
+    ARMS = auto()
 
 
 def question[F: Callable[..., Any]](
@@ -50,7 +52,11 @@ def question[F: Callable[..., Any]](
             """The answer for a user's tree, with sites and arms in the order they have there."""
             if of_outcomes is not None and has_outcomes(tree):
                 return of_outcomes(Fit(with_draws_aligned(tree)), *args, **kwargs)
-            fit = Fit(with_draws_aligned(tree)) if needs is Needs.DRAWS else Fit.whole(tree)
+            if needs is Needs.ARMS and has_outcomes(tree):
+                spec = Fit(tree).with_arms().spec
+                fit = Fit(in_fit_order(with_draws_aligned(tree), spec, ["arm"])).with_arms()
+            else:
+                fit = Fit(with_draws_aligned(tree)) if needs is Needs.DRAWS else Fit.whole(tree)
             call = inspect.signature(function).bind(fit, *args, **kwargs)
             if isinstance(call.arguments.get("of"), xr.DataArray):
                 fit.target, call.arguments["of"] = call.arguments["of"], TARGET

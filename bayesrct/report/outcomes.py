@@ -15,7 +15,7 @@ from bayesrct.estimands.intervals import INTERVAL_COLUMNS, OLS_COLUMNS, estimate
 from bayesrct.estimands.outcomes import effects_of, outcome
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.fit import Fit
-from bayesrct.posterior.outcomes.record import read_models
+from bayesrct.posterior.outcomes.record import pooled_signs, read_models
 from bayesrct.report import table_notes as wording
 
 # The table and its first notes take the place of these.
@@ -28,7 +28,7 @@ def outcomes_summary(
     """`notes_of` gives what one outcome's fit says of itself."""
     lower, upper = tails(prob)
     models = read_models(fit.tree)
-    names = np.atleast_1d(fit.posterior["outcome"]).tolist()
+    names = fit.outcomes
     specs = [models[name].spec for name in names]
     arms = specs[0].effect_labels
     draws = np.column_stack(
@@ -68,7 +68,7 @@ def _each_once(notes: dict[str, list[Note]]) -> Iterator[Note]:
 
 
 def _joint_notes(fit: Fit, prob: float, effects: int) -> list[Note]:
-    pooled = json.loads(fit.tree.attrs["pooled"])
+    pooled = pooled_signs(fit.tree)
     with_priors = [name for name in json.loads(fit.tree.attrs["informed"]) if name not in pooled]
     notes = [joint_posterior(prob=prob, effects=effects)]
     if with_priors:

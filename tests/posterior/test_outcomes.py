@@ -257,7 +257,7 @@ def test_an_outcome_is_taken_out_of_a_thinned_fit_draw_for_draw(fit):
     assert list(thinned.rct.summary().index) == ["c", "a"]
 
 
-@pytest.mark.parametrize("question", ["attrition", "quantile_effects", "as_written", "prob_best"])
+@pytest.mark.parametrize("question", ["attrition", "quantile_effects", "as_written", "subgroups"])
 def test_a_question_about_one_outcome_says_how_to_take_it_out(fit, question):
     with pytest.raises(rct.NotApplicableError, match=r"fit\.rct\.outcome\('a'\)"):
         getattr(fit.rct, question)()
@@ -287,3 +287,8 @@ def test_outcomes_may_be_named_calls_or_columns_with_any_name(trial):
 def test_what_has_no_joint_posterior_is_refused(trial, formula, keywords, message):
     with pytest.raises(rct.InputError, match=message):
         rct.Model(formula, trial.assign(n=5), **keywords)
+
+
+def test_a_pooled_outcome_takes_no_prior_of_its_own(fit):
+    with pytest.raises(rct.InputError, match="Leave it out of the pooling"):
+        fit.rct.with_prior({"a": rct.Prior("Normal", mu=0, sigma=1)}).rct.pool_outcomes()

@@ -60,3 +60,8 @@ def read_models(tree: xr.DataTree) -> dict[str, BayesianModel]:
             arrays[path] = xr.Variable([f"dim_{axis}" for axis in range(len(shape))], values)
         models[name] = decode(stored["structure"], arrays)
     return models
+
+
+def pooled_signs(tree: xr.DataTree) -> dict[str, float]:
+    """The outcomes that are shrunk together, each with its sign."""
+    return json.loads(tree.attrs["pooled"])

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
+from bayesrct.core.errors import InputError
 from bayesrct.core.progress import progress_bar
 from bayesrct.engines.choice import run_design_model
 from bayesrct.engines.convergence import record_worst
@@ -62,6 +63,12 @@ def sample_outcomes(
 ) -> xr.DataTree:
     """The joint posterior. The `pooled` outcomes, each times its sign, are shrunk together."""
     pooled = dict(pooled or {})
+    for name in pooled:
+        if models[name].without_beliefs_on_effects().priors != models[name].priors:
+            raise InputError(
+                f"Pooling gives each effect its prior, so {name!r} can't have one of yours too. "
+                "Leave it out of the pooling, or drop its prior."
+            )
     each = sum(values_per_draw(model.spec) for model in models.values())
     check_draws(settings, values_per_draw=each)
     rng = settings.rng("outcomes")

@@ -9,7 +9,8 @@ import xarray as xr
 
 from bayesrct.core.errors import InputError, NotApplicableError, listing
 from bayesrct.data.frame import label_text
-from bayesrct.decisions.cost_benefit import Gain, cost_benefit, decide, read_costs
+from bayesrct.decisions.cost_benefit import cost_benefit, decide, read_costs
+from bayesrct.decisions.gains import Gain
 from bayesrct.distributions.arguments import money_per_effect, number
 from bayesrct.elicitation.questions import read_text
 from bayesrct.models.specification import ReviewSpecification, TrialSpecification

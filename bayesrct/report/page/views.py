@@ -9,7 +9,7 @@ import xarray as xr
 from bayesrct.checks.conflict import conflict_notes
 from bayesrct.core.errors import InputError, LimitError, NotApplicableError, listing
 from bayesrct.core.progress import progress_bar
-from bayesrct.decisions.cost_benefit import Gain, gain_of
+from bayesrct.decisions.gains import Gain, gain_of
 from bayesrct.distributions.arguments import named
 from bayesrct.distributions.density import frozen
 from bayesrct.engines.convergence import convergence_failure
