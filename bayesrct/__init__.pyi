@@ -18,7 +18,6 @@ from .core.errors import InputError as InputError
 from .core.errors import LimitError as LimitError
 from .core.errors import NotApplicableError as NotApplicableError
 from .core.table import as_table as as_table
-from .decisions.planning import plan as plan
 from .distributions.quiet_bambi import Prior as Prior
 from .distributions.worth import prior_worth as prior_worth
 from .elicitation.answers import read_stones as read_stones
@@ -34,5 +33,6 @@ from .io.storage import load as load
 from .io.storage import save as save
 from .planning.assignment import assign as assign
 from .planning.diagnosis import diagnose_design as diagnose_design
+from .planning.known_variance import plan as plan
 
 __version__: str

@@ -32,6 +32,10 @@ class Analyst:
     @cached_property
     def priors(self) -> list[list[ArmPriors]] | None:
         """Each outcome's priors for each effect; None if the posteriors must be sampled."""
+        # Among several outcomes, a prior on one's effect informs the others.
+        given = [model.is_given(key) for model in self.models for key in model.spec.effect_keys]
+        if len(self.models) > 1 and any(given):
+            return None
         found = [priors for model in self.models if (priors := ArmPriors.of(model))]
         return found if len(found) == len(self.models) else None
 
@@ -41,10 +45,13 @@ class Analyst:
         pairs = zip(self.protocol.outcomes, self.models, strict=True)
         return self.priors is not None and all(shares_regression(one, m.spec) for one, m in pairs)
 
-    def analyse(self, trials: Trials, effects: np.ndarray, fraction: float = 1.0) -> np.ndarray:
+    def analyse(
+        self, trials: Trials, effects: np.ndarray, drifts: np.ndarray, fraction: float
+    ) -> np.ndarray:
         """The fields of `Posteriors`, in one array, from the first `fraction` of the people.
 
-        `effects` is as (scenario, trial, outcome, treated arm), and so is each field.
+        `effects` is as (scenario, trial, outcome, treated arm), and so is each field. `drifts` moves
+        each scenario's control mean.
         """
         rows = trials.first(fraction)
         truth = effects * trials.design.compliance
@@ -53,9 +60,9 @@ class Analyst:
         if self.is_quick:
             # One trial's refusal, as when it lost an arm, is met again below.
             with contextlib.suppress(InputError):
-                self._share_regressions(estimates, trials, effects, rows)
+                self._share_regressions(estimates, trials, effects, drifts, rows)
         for scenario, is_left in enumerate(np.isnan(estimates).any(axis=(0, 3, 4))):
-            outcomes = trials.outcomes(effects[scenario]) if is_left.any() else []
+            outcomes = trials.outcomes(effects[scenario], drifts[scenario]) if is_left.any() else []
             for trial in np.flatnonzero(is_left).tolist():
                 at = (slice(None), scenario, trial)
                 frame = trials.frame(outcomes, trial)[rows]
@@ -78,12 +85,19 @@ class Analyst:
         return found
 
     def _share_regressions(
-        self, estimates: np.ndarray, trials: Trials, effects: np.ndarray, rows: np.ndarray
+        self,
+        estimates: np.ndarray,
+        trials: Trials,
+        effects: np.ndarray,
+        drifts: np.ndarray,
+        rows: np.ndarray,
     ) -> None:
         """Fill in the `ArmEstimates` of every effect, by one regression for each outcome."""
         # An effect that only shifts its arm moves its estimate by as much, and changes no residual.
         is_shifted = trials.design.is_shifted
-        scenarios = [trials.untreated] if is_shifted else list(map(trials.outcomes, effects))
+        scenarios = (
+            [trials.untreated] if is_shifted else list(map(trials.outcomes, effects, drifts))
+        )
         frame = trials.frame(scenarios[0], 0)[rows]
         for at, outcome in enumerate(self.protocol.outcomes):
             sample = self.protocol.sample(outcome, frame)
@@ -91,15 +105,18 @@ class Analyst:
             y = np.vstack([own[at][:, analysed, 0] for own in scenarios])
             if (found := effect_estimates(sample, outcome.family, y)) is not None:
                 estimates[..., at, :] = found.reshape(len(found), len(scenarios), len(trials), -1)
-                estimates[0, ..., at, :] += effects[..., at, :] * is_shifted
+        if is_shifted:
+            shifted = ArmEstimates(*estimates)
+            shifted.value[...] += effects
+            shifted.control[...] += drifts[:, None, None, None]
 
     def _own_estimates(self, frame: pd.DataFrame) -> np.ndarray | None:
         """The same for one trial, through a model of its own; None if it must be sampled."""
         if self.priors is None:
             return None
         found = []
-        for outcome in self.protocol.outcomes:
-            design = self.protocol.model(outcome, frame).spec.as_design().design
+        for model in self.protocol.models(frame):
+            design = model.spec.as_design().design
             rows = effect_rows(design, len(self.protocol.analysed_arms))
             if rows is None:
                 return None
@@ -108,10 +125,13 @@ class Analyst:
 
     def _sampled(self, frame: pd.DataFrame, truth: np.ndarray, seed: int) -> np.ndarray:
         protocol = self.protocol
-        (outcome,) = protocol.outcomes
-        keywords = protocol.keywords | {"family": outcome.family, "priors": protocol.priors}
         with ignore_warnings(category=ConvergenceWarning):
-            result = fit(outcome.formula, frame, seed=seed, **keywords)
-        draws = result["posterior"]["effect"].to_numpy().reshape(-1, *truth.shape)
+            result = fit(
+                protocol.formula, frame, seed=seed, priors=protocol.priors, **protocol.keywords
+            )
+        effect = result["posterior"]["effect"].transpose(
+            ..., "outcome", "arm", missing_dims="ignore"
+        )
+        draws = effect.to_numpy().reshape(-1, *truth.shape)
         above = draws > self.threshold[:, None]
         return np.array([draws.mean(0), draws.std(0), above.mean(0), (draws < truth).mean(0)])

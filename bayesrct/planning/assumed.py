@@ -4,6 +4,7 @@ Each unit has a standard normal score: the sum of parts for its stratum, its clu
 outcome is that quantile of its family's distribution.
 """
 
+import itertools
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -14,6 +15,7 @@ from scipy import special
 
 from bayesrct.core.errors import InputError, listing
 from bayesrct.distributions.arguments import number
+from bayesrct.planning.known_variance import check_clusters
 from bayesrct.planning.population import Enrolled, Population
 from bayesrct.planning.protocol import Outcome, Protocol
 from bayesrct.planning.responses import response_of
@@ -133,13 +135,9 @@ class AssumedPopulation(Population):
     def __init__(self, protocol: Protocol, assumed: Assumptions, strata: str | None) -> None:
         self._cluster, self._strata = protocol.keywords["cluster"], strata
         self._cluster_size = _whole(assumed.cluster_size or 1, "cluster_size", 1)
-        if (self._cluster is None) != (assumed.icc is None) or (
-            (self._cluster is None) != (self._cluster_size == 1)
-        ):
-            raise InputError(
-                "A clustered design needs both cluster_size= (above 1) and icc=, the intracluster "
-                "correlation."
-            )
+        check_clusters(self._cluster_size, assumed.icc)
+        if self._cluster is not None and assumed.icc is None:
+            raise InputError("Without data, cluster= needs cluster_size= and icc=.")
         if (strata is None) != (assumed.strata_size is None) or (assumed.strata_icc and not strata):
             raise InputError(
                 "Without data, strata need strata_size=, the number of clusters or units in each."
@@ -156,7 +154,18 @@ class AssumedPopulation(Population):
                 )
             covariates = sorted(written.columns - of_design - set(written.outcome.columns))
             self._distributions.append(_Distribution(outcome, assumed, covariates))
+        for one, other in itertools.combinations(self._distributions, 2):
+            is_alike = np.allclose(np.cross(one.explained, other.explained), 0)
+            if (shared := {*one.covariates} & {*other.covariates}) and not is_alike:
+                raise InputError(
+                    f"The outcomes differ in how their R² is split between clusters and units, so "
+                    f"they can't share {listing(sorted(shared))}. Write '{{outcome}}_lag'."
+                )
         count = len(protocol.outcomes)
+        if (assumed.correlation is None) != (count == 1):
+            raise InputError(
+                "Without data, several outcomes need correlation=, and one outcome takes none."
+            )
         correlation = number(assumed.correlation or 0, "correlation", -1 / max(count - 1, 1), 1)
         variances, directions = np.linalg.eigh(correlation + (1 - correlation) * np.eye(count))
         self._mixing = directions * np.sqrt(variances.clip(min=0))

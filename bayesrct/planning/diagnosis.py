@@ -10,15 +10,17 @@ from bayesrct.core.process import single_threaded
 from bayesrct.core.readable import prints_as_tables
 from bayesrct.engines.draws import Settings
 from bayesrct.planning.assumed import Assumptions
-from bayesrct.planning.characteristics import Rule
 from bayesrct.planning.description import described
+from bayesrct.planning.price import with_price
 from bayesrct.planning.reading import read_design
+from bayesrct.planning.rule import Rule
+from bayesrct.planning.stopping import Stopping
 from bayesrct.planning.study import Study
 from bayesrct.planning.truths import is_curve
 
 _PASSED_TO_FIT = (
     *("treatment", "control", "cluster", "strata", "weights", "unit", "time", "baseline"),
-    *("endpoint", "dropout", "sigma_by", "horizon", "likelihood"),
+    *("endpoint", "dropout", "sigma_by", "family", "horizon", "likelihood"),
 )
 
 
@@ -40,9 +42,13 @@ def diagnose_design(
     attrition: float | Sequence[float] | Mapping[Any, float] = 0.0,
     takeup: float | Sequence[float] | Mapping[Any, float] | str | None = None,
     threshold: float | Mapping[str, float] = 0.0,
-    certainty: float = 0.975,
+    certainty: float | Sequence[float] = 0.975,
     better: str | Mapping[str, str] | None = None,
     multiplicity: str | None = None,
+    looks: int | Sequence[float] | None = None,
+    boundary: str = "pocock",
+    futility: float | Sequence[float] | None = None,
+    alpha: float | None = None,
     value: float | Mapping[str, float] | None = None,
     cost: float | Mapping[Any, float] = 0.0,
     cost_per_unit: float = 0.0,
@@ -80,7 +86,7 @@ def diagnose_design(
     Parameters
     ----------
     formula : str
-        As for `fit`.
+        As for `fit`, with one outcome or ``c(...)`` of several.
     data : DataFrame, optional
         Baseline or pilot data, whose outcome stands for what the units would have untreated. If
         the treatment's column holds several arms, their estimated effects are taken out first.
@@ -107,6 +113,17 @@ def diagnose_design(
         ``"higher"``, ``"lower"`` or ``"either"``. By default higher, unless `value` is negative.
     multiplicity : {None, "holm", "bonferroni"}
         How to share the doubt that `certainty` allows among several outcomes and arms.
+    looks : int or list, optional
+        The number of equally spaced analyses, the last included, or the shares of the people at
+        which they fall. A trial stops at the first at which any effect is a success.
+    boundary : {"pocock", "obrien_fleming"}
+        Every look needs `certainty`; or the last does, and earlier ones need far more. For a
+        boundary of your own, give `certainty` for each look.
+    futility : number or list, optional
+        An interim look stops the trial if no effect has this probability of the better side.
+    alpha : float, optional
+        The rate of false positives to hold, over all looks, outcomes and arms. The certainty that
+        does so is found, and takes the place of `certainty`.
     value, cost, cost_per_unit : optional
         Money for each unit of effect, and the programme's cost, as in ``cost_benefit``; and the
         trial's cost for each person in it.
@@ -130,13 +147,17 @@ def diagnose_design(
 
     Returns
     -------
-    Dataset, along `n`, `effect`, `outcome` and `arm` where there are several
+    Dataset, along `n`, `effect`, `look`, `outcome` and `arm` where there are several
         ``power``: the share of successes. ``false_positive_rate``: the same with every effect at
         its threshold. ``bias``: of the posterior mean. ``coverage``: of the 95% interval.
         ``posterior_sd``, ``expected_n``: their means. With several outcomes or arms, ``power_any``,
         ``power_all`` and ``false_positive_rate_any``. With `value`, ``expected_net_benefit``: of
         adopting whatever the posterior expects to pay best, less the trial's cost. With a target,
-        ``smallest_effect`` or ``required_n``. Each has its Monte Carlo error, as in ``power_mcse``.
+        ``smallest_effect`` or ``required_n``. With `looks`, ``certainty``, ``ends_in_success`` and
+        ``ends_in_failure`` at each. With `priors`, ``power_without_prior``,
+        ``false_positive_rate_without_prior`` and ``prior_worth``, in people; and with one on the
+        control mean, ``control_prior_worth`` and ``false_positive_rate_by_control_mean``.
+        Each rate and mean has its Monte Carlo error, as in ``power_mcse``.
 
     References
     ----------
@@ -160,9 +181,15 @@ def diagnose_design(
     outcomes = [outcome.name for outcome in design.protocol.outcomes]
     treated = design.protocol.analysed_arms.labels[1:].tolist()
     rule = Rule.of(outcomes, treated, **keywords_for(Rule.of, given))
-    study = Study(design, rule, trials, Settings(seed).seed or 0)
+    study = Study(
+        design,
+        rule,
+        Stopping.of(**keywords_for(Stopping.of, given)),
+        trials,
+        Settings(seed).seed or 0,
+    )
     if n is None and data is not None and (target is None or effect is None or is_curve(effect)):
         n = design.population.size
     with single_threaded():
-        found = study.run(effect, n, target)
-    return found.assign_attrs(described(study, formula, effect, found))
+        found = with_price(study, study.run(effect, n, target), effect)
+    return found.assign_attrs(described(study, effect, found))

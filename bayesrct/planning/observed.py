@@ -14,6 +14,7 @@ from bayesrct.design_based.analysis.estimation import Analysis
 from bayesrct.design_based.groups import per_group, renumber
 from bayesrct.design_based.randomisation.lottery import draw_arms
 from bayesrct.design_based.regression.least_squares import Regression
+from bayesrct.models.specification import Specification
 from bayesrct.planning.estimation import shares_regression
 from bayesrct.planning.pilot import Pilot
 from bayesrct.planning.population import Enrolled, Population
@@ -96,12 +97,12 @@ class ObservedPopulation(Population):
             return None
         arms = draw_arms(self._scheme.blocks, protocol.arms.ratio, generator(0, "residuals"))
         frame = self._frame.assign(**protocol.arms.columns(arms[self._scheme.unit]))
-        residuals = []
         for outcome, y in zip(protocol.outcomes, self._untreated, strict=True):
-            residuals.append(_residuals(protocol, outcome, frame, y))
-            if residuals[-1] is None:
-                return None
-        return residuals  # type: ignore[return-value]
+            frame[outcome.columns[0]] = y[:, 0]
+        pairs = zip(protocol.outcomes, protocol.models(frame), strict=True)
+        found = [_residuals(outcome, model.spec, len(frame)) for outcome, model in pairs]
+        residuals = [own for own in found if own is not None]
+        return residuals if len(residuals) == len(found) else None
 
     def enrol(self, n: int, trials: int, rng: np.random.Generator) -> Enrolled:
         scheme = self._scheme
@@ -161,11 +162,8 @@ def _units(
     return units
 
 
-def _residuals(
-    protocol: Protocol, outcome: Outcome, frame: pd.DataFrame, y: np.ndarray
-) -> np.ndarray | None:
+def _residuals(outcome: Outcome, spec: Specification, rows: int) -> np.ndarray | None:
     """The residuals on the strata and covariates, and then the same enlarged as CR2 does."""
-    spec = protocol.model(outcome, frame.assign(**{outcome.columns[0]: y[:, 0]})).spec
     if not shares_regression(outcome, spec):
         return None
     sample = spec.sample
@@ -179,7 +177,7 @@ def _residuals(
         clusters=design.blocks.error_clusters(),
     )
     plain = regression.residuals(sample.y)
-    residuals = np.zeros((2, len(y)))
+    residuals = np.zeros((2, rows))
     residuals[:, sample.trial.kept] = plain, regression.sandwich.adjust(plain[:, None])[0][:, 0]
     return residuals
 

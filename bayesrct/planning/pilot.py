@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesrct.api.fit import Model
 from bayesrct.core.streams import generator
 from bayesrct.data.frame import Grouping
 from bayesrct.models.specification import TrialSpecification
-from bayesrct.planning.protocol import Outcome, arms_in
+from bayesrct.planning.protocol import Outcome, arms_in, models_of
 from bayesrct.planning.responses import response_of
 
 
@@ -25,18 +24,15 @@ class Pilot:
     @classmethod
     def of(
         cls,
+        formula: str,
         frame: pd.DataFrame,
         outcomes: tuple[Outcome, ...],
         factors: list[str],
         keywords: dict[str, Any],
     ) -> "Pilot":
         """`keywords` are those with which `fit` would analyse it."""
-        analyses = {
-            outcome.name: Model(
-                outcome.written.text, frame, family=outcome.family, **keywords
-            )._model.spec.as_trial()
-            for outcome in outcomes
-        }
+        pairs = zip(outcomes, models_of(formula, frame, **keywords), strict=True)
+        analyses = {outcome.name: model.spec.as_trial() for outcome, model in pairs}
         return cls(arms_in(frame, factors, keywords["control"]), analyses, keywords["horizon"])
 
     def without_effect(self, outcome: Outcome, y: np.ndarray, weights: np.ndarray) -> np.ndarray:

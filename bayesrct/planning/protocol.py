@@ -13,6 +13,7 @@ from bayesrct.data.arms import read_arms
 from bayesrct.data.factorial import Factorial
 from bayesrct.data.formula import expand_formula
 from bayesrct.data.frame import Grouping, unused_name
+from bayesrct.data.several_outcomes import formulas_by_outcome, has_several_outcomes
 from bayesrct.data.terms import PAIRS, Formula
 from bayesrct.data.trial import read_outcomes
 from bayesrct.design_based.analysis.sample import Sample
@@ -22,6 +23,7 @@ from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.trial.build import plain_sample
 from bayesrct.models.trial.options import Options
 from bayesrct.planning.arms import Arms
+from bayesrct.planning.rule import by_label
 
 
 @dataclass(frozen=True)
@@ -54,15 +56,10 @@ class Outcome:
             return quoted
         return f"{'Surv' if get_family(self.family).is_censored else 'p'}({quoted})"
 
-    @property
-    def formula(self) -> str:
-        """The user's, on the simulated columns."""
-        return f"{self.left_side} ~{self.written.text.partition('~')[2]}"
-
     @cached_property
     def parsed(self) -> Formula:
-        """The same, parsed."""
-        return expand_formula(self.formula)
+        """Its formula, on the simulated columns."""
+        return expand_formula(f"{self.left_side} ~{self.written.text.partition('~')[2]}")
 
     def read(self, frame: pd.DataFrame) -> np.ndarray:
         """Its values, as (row, part)."""
@@ -75,11 +72,12 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Protocol:
-    """The arms and the analysis. `keywords` are `fit`'s, but for the family and the priors.
+    """The arms and the analysis. `keywords` are `fit`'s, but for the priors.
 
     In a `rollout` the `arms` are the starting periods, and the analysis has two.
     """
 
+    text: str
     outcomes: tuple[Outcome, ...]
     arms: Arms
     keywords: dict[str, Any]
@@ -96,15 +94,39 @@ class Protocol:
         arms = arms_in(frame, list(self.arms.factors), self.keywords["control"])
         return Grouping(arms.name, arms.codes[: len(self.arms)], arms.labels)
 
-    def model(self, outcome: Outcome, frame: pd.DataFrame) -> BayesianModel:
-        """What `fit` would sample for this outcome of a simulated trial."""
-        keywords = self.keywords | {"family": outcome.family, "priors": self.priors}
-        return Model(outcome.formula, frame, **keywords)._model
+    @cached_property
+    def formula(self) -> str:
+        """The user's `text`, on the simulated columns."""
+        left = self.outcomes[0].left_side
+        if has_several_outcomes(self.text):
+            named = [f"`{one.name.replace('`', '')}` = {one.left_side}" for one in self.outcomes]
+            left = f"c({', '.join(named)})"
+        return f"{left} ~{self.text.partition('~')[2]}"
+
+    def models(self, frame: pd.DataFrame) -> tuple[BayesianModel, ...]:
+        """What `fit` would sample for each outcome of a simulated trial."""
+        return models_of(self.formula, frame, priors=self.priors, **self.keywords)
 
     def sample(self, outcome: Outcome, frame: pd.DataFrame) -> Sample:
         """The first step of that, for a trial with no waves, factors or lasso."""
-        options = Options(**self.keywords, family=outcome.family)
+        options = Options(**self.keywords | {"family": outcome.family})
         return plain_sample(outcome.parsed, frame, options)
+
+
+def read_outcomes_of(formula: str, family: Any, frame: pd.DataFrame) -> tuple[Outcome, ...]:
+    """The formula's one outcome, or those of `c(...)`."""
+    if not has_several_outcomes(formula):
+        return (Outcome.of(None, formula, family, frame),)
+    formulas = formulas_by_outcome(formula, frame)
+    families = by_label(family, list(formulas), "family", "gaussian")
+    pairs = zip(formulas.items(), families, strict=True)
+    return tuple(Outcome.of(name, text, own, frame) for (name, text), own in pairs)
+
+
+def models_of(formula: str, frame: pd.DataFrame, **keywords: Any) -> tuple[BayesianModel, ...]:
+    """Each outcome's, as `fit` reads them."""
+    model = Model(formula, frame, **keywords)
+    return tuple(model._outcomes.values() or [model._model])
 
 
 def arms_in(frame: pd.DataFrame, factors: list[str], control: object) -> Grouping:

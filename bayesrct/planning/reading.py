@@ -9,7 +9,6 @@ import pandas as pd
 
 from bayesrct.core.errors import InputError, listing
 from bayesrct.data.arms import read_arms
-from bayesrct.data.formula import expand_formula
 from bayesrct.data.frame import as_frame, column, is_missing, read_labels, unused_name
 from bayesrct.data.takeup import read_yes_or_no
 from bayesrct.distributions.arguments import finite, number
@@ -17,11 +16,11 @@ from bayesrct.models.priors.takeup import TAKEUP_KEYS
 from bayesrct.planning.arms import Arms
 from bayesrct.planning.assignment import BLOCK, START
 from bayesrct.planning.assumed import AssumedPopulation, Assumptions
-from bayesrct.planning.characteristics import by_label
 from bayesrct.planning.observed import ObservedPopulation
 from bayesrct.planning.pilot import Pilot
 from bayesrct.planning.population import Population
-from bayesrct.planning.protocol import Outcome, Protocol
+from bayesrct.planning.protocol import Protocol, read_outcomes_of
+from bayesrct.planning.rule import by_label
 from bayesrct.planning.scheme import block_size, column_names
 from bayesrct.planning.simulation import Design
 
@@ -32,7 +31,6 @@ def read_design(
     assumed: Assumptions,
     keywords: dict[str, Any],
     *,
-    family: Any,
     priors: Mapping[str, Any] | None,
     arms: Any,
     shares: Any,
@@ -61,16 +59,18 @@ def read_design(
     is_pilot = all(name in frame and len(read_labels(column(frame, name))) > 1 for name in factors)
     if not is_pilot:
         frame = frame.assign(**dict.fromkeys(factors, 0))
-    outcomes = (Outcome.of(None, formula, family, frame),)
+    outcomes = read_outcomes_of(formula, keywords["family"], frame)
 
     pilot = None
     if is_pilot:
-        pilot = Pilot.of(frame, outcomes, factors, keywords)
+        pilot = Pilot.of(formula, frame, outcomes, factors, keywords)
         _take_groups_from(pilot, frame, keywords)
         if arms is None and rollout is None:
             arms = _arms_of_pilot(frame, factors, keywords["control"])
     plan = _read_arms(keywords, arms, shares, rollout, pilot)
-    protocol = Protocol(outcomes, plan, keywords, {} if priors is None else priors, bool(rollout))
+    protocol = Protocol(
+        formula, outcomes, plan, keywords, {} if priors is None else priors, rollout is not None
+    )
 
     population: Population
     if data is None:
@@ -94,12 +94,14 @@ def _columns_of(
             "match=, weights=, unit= and time= need baseline or pilot data, or data that you "
             "simulated. For pairs without data, give strata_size=2 and strata_icc=."
         )
-    written = expand_formula(formula)
+    outcomes = read_outcomes_of(formula, keywords["family"], pd.DataFrame())
     if assumed.cluster_size is not None:
         keywords["cluster"] = keywords["cluster"] or "cluster"
     if assumed.strata_size is not None:
         keywords["strata"] = keywords["strata"] or "stratum"
-    return pd.DataFrame(0, index=[0], columns=sorted(written.columns))
+    return pd.DataFrame(
+        0, index=[0], columns=sorted({name for one in outcomes for name in one.written.columns})
+    )
 
 
 def _take_groups_from(pilot: Pilot, frame: pd.DataFrame, keywords: dict[str, Any]) -> None:
@@ -145,10 +147,9 @@ def _observed(
     frame: pd.DataFrame, protocol: Protocol, pilot: Pilot | None, match: list[str], size: int
 ) -> ObservedPopulation:
     keywords = protocol.keywords
-    written = protocol.outcomes[0].written
     factors = set(np.atleast_1d(keywords["treatment"]))
     sites, others = set(), set()
-    for group in written.groups:
+    for group in (group for one in protocol.outcomes for group in one.written.groups):
         has_slope = any(factors & set(one.columns) for term in group.terms for one in term)
         (sites if has_slope else others).update(group.by)
     undeclared = others - sites - {keywords[role] for role in ("cluster", "strata", "unit")}

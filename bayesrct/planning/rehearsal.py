@@ -1,7 +1,6 @@
 """Rehearse a trial many times, under several true effects, at one or more looks."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,7 +49,7 @@ def analyst_of(design: Design, n: int, threshold: np.ndarray) -> Analyst:
         trials = simulate(design, n, 1, rng)
         frame = trials.frame(trials.untreated, 0)
         try:
-            models = tuple(protocol.model(outcome, frame) for outcome in protocol.outcomes)
+            models = protocol.models(frame)
             break
         except InputError:
             if not attempts_left:
@@ -64,14 +63,17 @@ def rehearse(
     n: int,
     effects: np.ndarray,
     seed: int,
-    looks: Sequence[float] = (1.0,),
+    looks: np.ndarray,
+    drifts: np.ndarray | float = 0.0,
 ) -> Rehearsals:
     """Simulate trials of `n` people, and analyse each at these fractions of its enrolment.
 
     `effects` are those on a unit that takes the treatment, as (scenario, rehearsal, outcome,
-    treated arm). Every scenario has the same units, assignments and luck.
+    treated arm). `drifts` is added to each scenario's control mean. Every scenario has the same
+    units, assignments and luck.
     """
     scenarios, count, outcomes, _ = effects.shape
+    drifts = np.broadcast_to(drifts, scenarios)
     batch = 1
     if design.population.redraws_outcomes and analyst.is_quick:
         batch = min(math.ceil(count / _ASSIGNMENTS), math.ceil(_BATCH / (n * outcomes * scenarios)))
@@ -81,7 +83,7 @@ def rehearse(
         for start in range(0, count, batch):
             own = effects[:, start : start + batch]
             trials = simulate(design, n, own.shape[1], rng)
-            found.append([analyst.analyse(trials, own, look) for look in looks])
+            found.append([analyst.analyse(trials, own, drifts, look) for look in looks])
             enrolled.append([len(np.unique(trials.person[trials.first(look)])) for look in looks])
             bar.update(len(trials))
     assignment = np.arange(count) // batch

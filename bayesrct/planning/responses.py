@@ -4,7 +4,9 @@ An outcome stays possible: a binary one stays binary, and a count stays a count.
 whose last axis has one number, or the two of `p(events, trials)` or `Surv(time, event)`.
 """
 
+import functools
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 import scipy
@@ -16,6 +18,7 @@ from bayesrct.families import get_family
 class Response(ABC):
     """Each is made from the untreated outcomes of the units that it suits, and their weights."""
 
+    mean: float
     # The smallest and the largest effect that the outcome has room for.
     limits: tuple[float, float] = (-np.inf, np.inf)
 
@@ -36,11 +39,25 @@ def response_of(y: np.ndarray, weights: np.ndarray, family: str, horizon: float 
         return _HigherRate(y[:, 0], weights)
     if family == "ordinal" or len(np.unique(y)) == 2:
         return _HigherOdds(y[:, 0], weights)
-    return Shift() if get_family(family).is_linear else _Multiple(y[:, 0], weights)
+    return (Shift if get_family(family).is_linear else _Multiple)(y[:, 0], weights)
+
+
+def _inverse(effect_of: Callable[[float], float], most: float) -> Callable[[float], float]:
+    """The parameter, within `most` of zero, that gives an effect. Rehearsals repeat a few."""
+
+    @functools.lru_cache(maxsize=256)
+    def parameter(effect: float) -> float:
+        effect = np.clip(effect, effect_of(-most), effect_of(most))
+        return float(scipy.optimize.brentq(lambda at: effect_of(at) - effect, -most, most))
+
+    return parameter
 
 
 class Shift(Response):
     """The effect is added to every outcome."""
+
+    def __init__(self, y: np.ndarray, weights: np.ndarray) -> None:
+        self.mean = float(np.average(y, weights=weights))
 
     def treated(self, y: np.ndarray, effect: float, rng: np.random.Generator) -> np.ndarray:
         return y + effect
@@ -50,6 +67,7 @@ class _Multiple(Response):
     """Every amount grows by one factor, so zeros stay zero."""
 
     def __init__(self, y: np.ndarray, weights: np.ndarray) -> None:
+        self.mean = float(np.average(y, weights=weights))
         # A loss shrinks by the share by which a gain grows.
         self._size = float(np.average(np.abs(y), weights=weights))
         self.limits = (-self._size, self._size if (y < 0).any() else np.inf)
@@ -62,17 +80,19 @@ class _HigherOdds(Response):
     """One odds ratio moves units up or down the outcome's levels."""
 
     def __init__(self, y: np.ndarray, weights: np.ndarray) -> None:
+        self.mean = float(np.average(y, weights=weights))
         self._levels, codes = np.unique(y, return_inverse=True)
         self._below = np.append(0, np.bincount(codes, weights).cumsum() / weights.sum()).clip(max=1)
         self._cuts = special.logit(self._below[1:-1])
         self.limits = (self._effect(-50), self._effect(50))
+        self._log_odds = _inverse(self._effect, 50)
 
     def _effect(self, log_odds: float) -> float:
         moved_up = self._below[1:-1] - special.expit(self._cuts - log_odds)
         return float(moved_up @ np.diff(self._levels))
 
     def treated(self, y: np.ndarray, effect: float, rng: np.random.Generator) -> np.ndarray:
-        log_odds = scipy.optimize.brentq(lambda at: self._effect(at) - effect, -50, 50)
+        log_odds = self._log_odds(effect)
         level = np.searchsorted(self._levels, np.nan_to_num(y, nan=self._levels[0]))
         # Each unit's rank lies anywhere among those of its level.
         rank = self._below[level] + rng.random(y.shape) * np.diff(self._below)[level]
@@ -85,7 +105,8 @@ class _MoreEvents(Response):
 
     def __init__(self, y: np.ndarray, weights: np.ndarray) -> None:
         events, trials = weights @ y
-        self.limits = (-events / trials, 1 - events / trials)
+        self.mean = events / trials
+        self.limits = (-self.mean, 1 - self.mean)
 
     def treated(self, y: np.ndarray, effect: float, rng: np.random.Generator) -> np.ndarray:
         events, trials = np.nan_to_num(y).astype(int).T
@@ -104,17 +125,17 @@ class _HigherRate(Response):
     """
 
     def __init__(self, y: np.ndarray, weights: np.ndarray) -> None:
-        self._mean = float(np.average(y, weights=weights))
-        excess = np.average((y - self._mean) ** 2, weights=weights) - self._mean
-        self._shape = self._mean**2 / max(excess, 1e-9 * self._mean**2)
-        self.limits = (-self._mean, np.inf)
+        self.mean = float(np.average(y, weights=weights))
+        excess = np.average((y - self.mean) ** 2, weights=weights) - self.mean
+        self._shape = self.mean**2 / max(excess, 1e-9 * self.mean**2)
+        self.limits = (-self.mean, np.inf)
 
     def treated(self, y: np.ndarray, effect: float, rng: np.random.Generator) -> np.ndarray:
         counts = np.nan_to_num(y).astype(int)
         if effect < 0:
-            return y - rng.binomial(counts, -effect / self._mean)
-        rate = rng.gamma(self._shape + counts) / (self._shape / self._mean + 1)
-        return y + rng.poisson(rate * effect / self._mean)
+            return y - rng.binomial(counts, -effect / self.mean)
+        rate = rng.gamma(self._shape + counts) / (self._shape / self.mean + 1)
+        return y + rng.poisson(rate * effect / self.mean)
 
 
 class _LongerTimes(Response):
@@ -130,21 +151,23 @@ class _LongerTimes(Response):
         surviving = np.cumprod(1 - np.bincount(at, weights * y[:, 1]) / at_risk)
         self._horizon = horizon
         self._end = times[-1]
-        self._mean_wait = (weights @ y[:, 0]) / (weights @ y[:, 1] or np.finfo(float).eps)
+        self._wait = (weights @ y[:, 0]) / (weights @ y[:, 1] or np.finfo(float).eps)
         # Kaplan and Meier's share of events at each time, and then those after follow-up ended.
-        later = self._end - self._mean_wait * np.log((np.arange(200) + 0.5) / 200)
+        later = self._end - self._wait * np.log((np.arange(200) + 0.5) / 200)
         self._times = np.append(times, later)
         self._shares = np.append(-np.diff(surviving, prepend=1), np.full(200, surviving[-1] / 200))
+        self.mean = float(self._shares @ np.minimum(self._times, horizon))
         self.limits = (self._effect(-5), self._effect(5))
+        self._log_factor = _inverse(self._effect, 5)
 
     def _effect(self, log_factor: float) -> float:
         before, after = np.minimum(np.outer([1, np.exp(log_factor)], self._times), self._horizon)
         return float(self._shares @ (after - before))
 
     def treated(self, y: np.ndarray, effect: float, rng: np.random.Generator) -> np.ndarray:
-        factor = np.exp(scipy.optimize.brentq(lambda at: self._effect(at) - effect, -5, 5))
+        factor = np.exp(self._log_factor(effect))
         time, event = y.T
         outlasted = (event == 0) & (time >= self._end)
-        moved = factor * (time + outlasted * rng.exponential(self._mean_wait, len(time)))
+        moved = factor * (time + outlasted * rng.exponential(self._wait, len(time)))
         is_seen = (event + outlasted) * (moved <= self._end)
         return np.column_stack([np.minimum(moved, self._end), is_seen])

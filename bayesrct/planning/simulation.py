@@ -71,23 +71,25 @@ class Trials:
         """Mark the rows of the first `fraction` of the people enrolled."""
         return self.arrival < fraction - 1e-9
 
-    def outcomes(self, effects: np.ndarray) -> list[np.ndarray]:
+    def outcomes(self, effects: np.ndarray, drift: float = 0.0) -> list[np.ndarray]:
         """Each outcome as (trial, row, part), given the `effects` as (trial, outcome, treated arm).
 
         Any effects get the same random numbers, so that a curve is smooth. In the control arm,
-        those who get the treatment get the first treated arm's.
+        those who get the treatment get the first treated arm's. `drift` moves every arm's mean.
         """
         given = np.maximum(self.arms - 1, 0)
         found = []
         for at, response in enumerate(self.design.population.responses):
             y = self.untreated[at].copy()
             if isinstance(response, Shift):
-                y[..., 0] += self.took * effects[:, at, given]
+                y[..., 0] += drift + self.took * effects[:, at, given]
             else:
-                for trial, arm in zip(*np.nonzero(effects[:, at]), strict=True):
-                    rows = self.took[trial] & (given == arm)
+                changes = drift + np.pad(effects[:, at], [(0, 0), (1, 0)])
+                received = self.took * (given + 1)
+                for trial, arm in zip(*np.nonzero(changes), strict=True):
+                    rows = received[trial] == arm
                     rng = np.random.default_rng([self.seed, trial, at, arm])
-                    y[trial, rows] = response.treated(y[trial, rows], effects[trial, at, arm], rng)
+                    y[trial, rows] = response.treated(y[trial, rows], changes[trial, arm], rng)
             found.append(y)
         return found
 

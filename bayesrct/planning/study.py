@@ -11,17 +11,19 @@ from scipy import special
 
 from bayesrct.core.errors import InputError, LimitError
 from bayesrct.distributions.arguments import finite, number
-from bayesrct.planning.characteristics import MCSE, Rule, Verdicts, characteristics
+from bayesrct.planning.characteristics import Figures, characteristics
 from bayesrct.planning.rehearsal import Rehearsals, analyst_of, rehearse
+from bayesrct.planning.rule import Rule
 from bayesrct.planning.simulation import Design
+from bayesrct.planning.stopping import Stopping
 from bayesrct.planning.targets import crossings, joined, widened
 from bayesrct.planning.truths import is_curve, true_effects
 
 MAX_TRIALS = 100_000
 MAX_UNITS = 1_000_000
 DEFAULT_TARGET = 0.8
-# A search starts from so many rehearsals' posterior SD.
-_TRIAL_RUN = 20
+# A standard error is read from so many rehearsals.
+_TRIAL_RUN = 50
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Study:
 
     design: Design
     rule: Rule
+    stopping: Stopping
     trials: int
     seed: int
 
@@ -43,31 +46,37 @@ class Study:
         """At one size: with no effect to find, and then in each scenario of `effect`."""
         effects = true_effects(self.design, effect, self.rule.threshold, self.trials, self.seed)
         analyst = analyst_of(self.design, n, self.rule.threshold)
-        return rehearse(self.design, analyst, n, effects, self.seed)
+        return rehearse(self.design, analyst, n, effects, self.seed, self.stopping.looks)
 
-    def at(self, n: int, effect: Any) -> xr.Dataset:
-        """The operating characteristics at one size."""
-        rehearsals = self.rehearsed(n, effect)
-        verdicts = Verdicts.at_last_look(rehearsals, self.rule)
-        return self.labelled(characteristics(rehearsals, verdicts, self.rule), effect)
-
-    def labelled(self, figures: dict[str, np.ndarray], effect: Any) -> xr.Dataset:
-        """Figures by scenario, as a Dataset without the dimensions that have one label."""
-        protocol = self.design.protocol
-        dims = ("effect", "outcome", "arm")
-        variables = {name: (dims[: one.ndim], one[1:]) for name, one in figures.items()}
-        for name in ("", MCSE, "_any", "_any" + MCSE):
-            if (null := figures.get("power" + name)) is not None:
-                variables["false_positive_rate" + name] = (dims[1 : null.ndim], null[0])
-        labels = {
-            "outcome": [outcome.name for outcome in protocol.outcomes],
-            "arm": protocol.analysed_arms.labels[1:],
-        }
-        found = xr.Dataset(variables, coords=labels)
-        found = found.isel({dim: 0 for dim in labels if len(labels[dim]) == 1}, drop=True)
+    def at(self, n: Any, effect: Any) -> xr.Dataset:
+        """The operating characteristics at one size, or along a list of them."""
+        if np.ndim(n):
+            return joined([self.at(one, effect).expand_dims("n") for one in n], "n")
+        figures = characteristics(self.rehearsed(n, effect), self.rule, self.stopping)
+        found = self.labelled(figures).assign_coords(n=n)
         if is_curve(effect):
             return found.assign_coords(effect=np.asarray(effect, dtype=float))
         return found.isel(effect=0)
+
+    def standard_errors(self, n: int) -> np.ndarray:
+        """Roughly, from a few rehearsals: each effect's posterior SD at the end of the trial."""
+        few = replace(self, trials=min(self.trials, _TRIAL_RUN)).rehearsed(n, None)
+        return np.sqrt(np.nanmean(few.posteriors.sd[-1, 0] ** 2, axis=0))
+
+    def labelled(self, figures: Figures) -> xr.Dataset:
+        """As a Dataset, without the dimensions that have one label."""
+        protocol = self.design.protocol
+        labels = {
+            "look": self.stopping.looks,
+            "outcome": [outcome.name for outcome in protocol.outcomes],
+            "arm": protocol.analysed_arms.labels[1:],
+        }
+        variables = {
+            name: ((*dims, "outcome", "arm")[: values.ndim], values)
+            for name, (dims, values) in figures.items()
+        }
+        found = xr.Dataset(variables, coords=labels)
+        return found.isel({dim: 0 for dim in labels if len(labels[dim]) == 1}, drop=True)
 
     def run(self, effect: Any, n: Any, target: float | None) -> xr.Dataset:
         """Answer the question that these ask. Whichever of the first two is None is found."""
@@ -75,20 +84,19 @@ class Study:
             raise InputError(
                 "Give n=, the people in the trial, or data. To find the size, give one effect=."
             )
-        sizes = None if n is None else self._sizes(n)
-        if target is None and effect is not None and sizes is not None:
-            return self._along(sizes, effect) if np.ndim(n) else self.at(sizes[0], effect)
+        n = None if n is None else self._sizes(n)
+        if target is None and effect is not None and n is not None:
+            return self.at(n, effect)
 
         target = DEFAULT_TARGET if target is None else number(target, "target", 0, 1, strict=True)
         if effect is None:
-            assert sizes is not None
-            if len(sizes) > 1:
+            if np.ndim(n):
                 raise InputError("With several sizes, give effect= too: one, or a list to search.")
-            found = self._over_effects(sizes[0], target)
-        elif sizes is None or (not np.ndim(n) and not is_curve(effect)):
-            found = self._over_sizes(effect, sizes[0] if sizes else None, target)
+            found = self._over_effects(n, target)
+        elif np.ndim(n) or is_curve(effect):
+            found = self.at(n, effect)
         else:
-            found = self._along(sizes, effect) if np.ndim(n) else self.at(sizes[0], effect)
+            found = self._over_sizes(effect, n, target)
         if "effect" in found.dims:
             outwards = found.sortby(abs(found["effect"] - self.rule.threshold[0]))
             found = found.assign(crossings(outwards, "effect", target, "smallest_effect"))
@@ -96,7 +104,12 @@ class Study:
             found = found.assign(crossings(found.sortby("n"), "n", target, "required_n"))
         return found.assign_attrs(target=target)
 
-    def _sizes(self, n: Any) -> list[int]:
+    def _sizes(self, n: Any) -> Any:
+        if isinstance(n, str):
+            raise InputError(
+                "Here n= is the number of people in the trial. A rehearsal needs a row for each "
+                "unit, and not the cells' means that fit takes."
+            )
         sizes = np.atleast_1d(finite(n, "n"))
         if sizes.ndim > 1 or (sizes % 1).any() or len(set(sizes)) < len(sizes):
             raise InputError(
@@ -108,7 +121,7 @@ class Study:
             )
         if sizes.max() > MAX_UNITS:
             raise LimitError(f"n= is {sizes.max():,.0f}; the limit is {MAX_UNITS:,}.")
-        return sizes.astype(int).tolist()
+        return sizes.astype(int).reshape(np.shape(n)).tolist()
 
     @property
     def _fewest(self) -> int:
@@ -117,18 +130,9 @@ class Study:
             2 * self.design.population.unit_size / self.design.protocol.arms.shares.min()
         )
 
-    def _along(self, sizes: list[Any], effect: Any) -> xr.Dataset:
-        return joined([self.at(n, effect).expand_dims(n=[n]) for n in sizes], "n")
-
-    def _needed(self, n: int, effect: Any, target: float) -> tuple[np.ndarray, np.ndarray]:
-        """Roughly, from a few rehearsals: how far from its threshold each effect must be to reach
-        the target, and how far it is.
-        """
-        few = replace(self, trials=_TRIAL_RUN).rehearsed(n, effect)
-        # The spread of the posterior is the standard error, unless a prior narrows it.
-        sd = np.nanmedian(few.posteriors.sd[-1, 0], axis=0)
-        distance = np.abs(np.median(few.truth[1], axis=0) - self.rule.threshold[:, None])
-        return sd * max(special.ndtri(self.rule.certainty) + special.ndtri(target), 0.5), distance
+    def _needed(self, n: int, target: float) -> np.ndarray:
+        """Roughly, how far from its threshold each effect must be to reach the target."""
+        return self.standard_errors(n) * max(self.stopping.z[-1] + special.ndtri(target), 0.5)
 
     def _over_effects(self, n: int, target: float) -> xr.Dataset:
         rule = self.rule
@@ -137,7 +141,7 @@ class Study:
         sign = -1 if rule.sign[0] < 0 else 1
         compliance = self.design.compliance
         start = rule.threshold[0] / compliance.mean()
-        needed = self._needed(n, start, target)[0] / compliance
+        needed = self._needed(n, target) / compliance
         limits = [response.limits[sign > 0] for response in self.design.population.responses]
         room = 0.999 * np.min(np.abs(np.subtract(limits, start)))
         steps = np.array([0.25, 0.5, 0.7, 0.85, 1, 1.15, 1.4]) * needed.min()
@@ -157,7 +161,9 @@ class Study:
     def _over_sizes(self, effect: Any, start: int | None, target: float) -> xr.Dataset:
         population = self.design.population
         start = start or population.size
-        needed, distance = self._needed(start, effect, target)
+        needed = self._needed(start, target)
+        null, true = true_effects(self.design, effect, self.rule.threshold, self.trials, self.seed)
+        distance = np.abs(np.median(true - null, axis=0)) * self.design.compliance
         if not distance.any():
             raise InputError("No size gives power to an effect that is at the threshold.")
         guess = start * np.min(needed[distance > 0] / distance[distance > 0]) ** 2
@@ -174,4 +180,4 @@ class Study:
             return following if following != n and following <= min(MAX_UNITS, 30 * guess) else None
 
         sizes: list[float] = sorted({whole(guess * factor) for factor in (0.75, 1, 1.3)})
-        return widened(lambda own: self._along(own, effect), sizes, "n", target, further)
+        return widened(lambda own: self.at(own, effect), sizes, "n", target, further)

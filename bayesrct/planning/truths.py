@@ -8,7 +8,7 @@ import numpy as np
 from bayesrct.core.errors import InputError
 from bayesrct.core.streams import generator
 from bayesrct.distributions.arguments import curve, finite, is_prior, number
-from bayesrct.planning.characteristics import by_label
+from bayesrct.planning.rule import by_label
 from bayesrct.planning.simulation import Design
 
 MAX_EFFECTS = 100
@@ -29,12 +29,13 @@ def true_effects(
 ) -> np.ndarray:
     """As (scenario, rehearsal, outcome, treated arm).
 
-    In scenario 0 each effect of assignment is at its threshold, so any success is false.
+    In scenario 0 each effect of assignment is at its threshold, so any success is false. With no
+    `effect`, that is the only one.
     """
     outcomes = [outcome.name for outcome in design.protocol.outcomes]
     arms = design.protocol.analysed_arms.labels[1:].tolist()
     limits = np.array([response.limits for response in design.population.responses])
-    scenarios = [effect]
+    scenarios = [] if effect is None else [effect]
     if is_curve(effect):
         scenarios = finite(effect, "effect").tolist()
         if np.ndim(scenarios) > 1 or len(set(scenarios)) != len(scenarios[:MAX_EFFECTS]):

@@ -1,4 +1,4 @@
-"""What a trial is likely to settle, and what it is worth, before it is run."""
+"""`plan`: what a two-arm trial is likely to settle, and its worth, if its variance is known."""
 
 from typing import Any, NamedTuple
 
@@ -88,7 +88,8 @@ def plan(
     certainty = number(certainty, "certainty", 0.5, 1, strict=True)
     share = number(treated_share, "treated_share", 0, 1, strict=True)
     cluster_size = number(cluster_size, "cluster_size", 1)
-    design_effect = _design_effect(cluster_size, icc)
+    check_clusters(cluster_size, icc)
+    design_effect = 1 + (cluster_size - 1) * number(icc or 0, "icc", 0, 1)
     smaller_arm = sizes * min(share, 1 - share)
     if sizes.ndim > 1 or (smaller_arm < cluster_size * (1 - 1e-9)).any():
         raise InputError(
@@ -117,16 +118,13 @@ def plan(
     )
 
 
-def _design_effect(cluster_size: float, icc: float | None) -> float:
-    """The factor by which randomising clusters raises the estimate's variance."""
+def check_clusters(cluster_size: float, icc: Any) -> None:
+    """Refuse either without the other, which would leave the clusters out of the variance."""
     if (icc is None) != (cluster_size == 1):
         raise InputError(
             "A clustered design needs both cluster_size= (above 1) and icc=, the intracluster "
             "correlation."
         )
-    if icc is None:
-        return 1.0
-    return 1 + (cluster_size - 1) * number(icc, "icc", 0, 1)
 
 
 def _require_mean(prior: Any) -> None:

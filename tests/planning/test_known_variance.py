@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from bayesrct.core.errors import InputError
-from bayesrct.decisions.planning import plan
+from bayesrct.planning.known_variance import plan
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.elicitation.elicited import ElicitedPrior
 
