@@ -66,12 +66,12 @@ class Index:
         index = lay_out(
             f"{outcome} ~ {' + '.join(terms)}", frame.assign(**dict.fromkeys(scores, 0.0)), options
         )
-        for at, name in enumerate(_baseline_columns(index)):
-            earlier = [one.frame[_baseline_columns(one)[at]].to_numpy() for one in layouts]
+        for at, name in enumerate(index.baselines.columns):
+            earlier = [one.frame[one.baselines.columns[at]].to_numpy() for one in layouts]
             scores[name] = self._mean_score(earlier, trials)
         if index.waves is not None and index.waves.baseline is not None:
             index = replace(
-                index, waves=replace(index.waves, baseline=scores[_baseline_columns(index)[-1]])
+                index, waves=replace(index.waves, baseline=scores[index.baselines.columns[-1]])
             )
         return replace(index, frame=index.frame.assign(**scores))
 
@@ -121,10 +121,6 @@ def _require_variation(member: str, trial: Trial) -> None:
             )
 
 
-def _baseline_columns(layout: TrialLayout) -> list[str]:
-    return [] if layout.baselines is None else list(layout.baselines.columns)
-
-
 def _terms(
     formulas: Sequence[str], layouts: Sequence[TrialLayout], trials: Sequence[Trial]
 ) -> tuple[list[str], list[list[np.ndarray]]]:
@@ -141,7 +137,7 @@ def _terms(
             [
                 part
                 for part in split_sum(formula.partition("~")[2])
-                if part not in _baseline_columns(one)
+                if part not in one.baselines.columns
             ]
         )
     terms = [part for part in sums[0] if all(part in parts for parts in sums)]

@@ -85,8 +85,9 @@ def attrition(fit: Fit, prob: float = 0.95) -> xr.Dataset:
         by_arm = fit.label(values[1:])
         result[name] = by_arm.rename(arm="treated") if by_arm.ndim else by_arm
     result["selection_p_value"] = selection_p_value(trial)
-    if trial.waves is not None:
-        result["lost_by_wave"] = _lost_by_wave(trial.of_all_randomised().analysed)
+    everyone = trial.of_all_randomised().analysed
+    if everyone.waves is not None:
+        result["lost_by_wave"] = _lost_by_wave(everyone, everyone.waves.wave)
     return result.assign_attrs(notes=[str(attrition_figures(prob=prob))])
 
 
@@ -137,9 +138,8 @@ def bounds(fit: Fit, by: Any = None, prob: float = 0.95) -> xr.Dataset:
     """
     check_prob(prob)
     trial = _with_lost_placed(fit)
-    if trial.has_lost_without_weight:
-        assert trial.weights is not None
-        rows_without = trial.units.index()[trial.lost & (trial.weights == 0)]
+    if trial.lost_without_weight.any():
+        rows_without = trial.units.index()[trial.lost_without_weight]
         raise InputError(
             "Bounds need the sampling weights of the lost too, and the rows "
             f"{listing(rows_without)} have none. Give the weights of the design, before any "
@@ -284,9 +284,7 @@ def _refuse_unknown_units(trial: Trial) -> None:
         )
 
 
-def _lost_by_wave(rows: Trial) -> xr.DataArray:
-    assert rows.waves is not None
-    wave = rows.waves.wave
+def _lost_by_wave(rows: Trial, wave: Grouping) -> xr.DataArray:
     lost = by_stratum_and_arm(wave.codes, rows.arms.codes, rows.sampled * rows.lost, len(rows.arms))
     assigned = by_stratum_and_arm(wave.codes, rows.arms.codes, rows.sampled, len(rows.arms))
     return xr.DataArray(lost / assigned, {"wave": wave.labels, "arm": rows.arms.labels})

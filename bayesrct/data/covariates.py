@@ -51,6 +51,12 @@ def read_outcome(outcome: Variable, frame: pd.DataFrame) -> np.ndarray:
     return result.values[:, 0]
 
 
+def read_pair(pair: Variable, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """The events and the trials of `p(events, trials)`, or of `cbind(events, others)`."""
+    events, second = (read_outcome(member, frame) for member in pair.members)
+    return events, events + second if pair.function == "cbind" else second
+
+
 def fit_coding(
     variable: Variable, frame: pd.DataFrame
 ) -> tuple[Coding, np.ndarray, Grouping | None]:

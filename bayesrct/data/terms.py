@@ -111,6 +111,11 @@ class Formula:
         return [*self.terms, *(term for group in self.groups for term in group.terms)]
 
     @property
+    def lassos(self) -> list[Term]:
+        """The terms that offer candidates for the lasso to choose from."""
+        return [term for term in self.terms if len(term) == 1 and term[0].function == LASSO]
+
+    @property
     def columns(self) -> set[str]:
         """Every column that the formula names."""
         variables = [

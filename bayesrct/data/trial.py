@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesrct.core.errors import InputError, listing
 from bayesrct.data.arms import read_arms
-from bayesrct.data.covariates import read_outcome
+from bayesrct.data.covariates import read_outcome, read_pair
 from bayesrct.data.expressions import is_winsorised
 from bayesrct.data.factorial import Factorial
 from bayesrct.data.frame import Grouping, column, read_labels
@@ -119,11 +119,9 @@ class Trial:
         return (self.arms.codes >= 0) & np.isnan(self.outcome)
 
     @property
-    def has_lost_without_weight(self) -> bool:
-        """Whether some lost rows have no weight, as where weights were made for the
-        respondents alone.
-        """
-        return self.weights is not None and bool((self.weights[self.lost] == 0).any())
+    def lost_without_weight(self) -> np.ndarray:
+        """Mark the lost rows with no weight, as where weights were made for respondents alone."""
+        return self.lost & (False if self.weights is None else self.weights == 0)
 
     @property
     def followed(self) -> np.ndarray:
@@ -177,7 +175,7 @@ class Trial:
 
         It has weights only if all the lost do.
         """
-        weights = None if self.has_lost_without_weight else self.weights
+        weights = None if self.lost_without_weight.any() else self.weights
         everyone = replace(self, weights=weights, follow_up=None)
         return replace(everyone, kept=(self.arms.codes >= 0) & (everyone.sampled > 0))
 
@@ -357,10 +355,7 @@ def read_outcomes(formula: Formula, frame: pd.DataFrame) -> tuple[np.ndarray, np
 
 def _read_counts(pair: Variable, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """The events and the trials. A row that lacks either, or has no trials, has no outcome."""
-    events = read_outcome(pair.members[0], frame)
-    trials = read_outcome(pair.members[1], frame)
-    if pair.function == "cbind":
-        trials = events + trials
+    events, trials = read_pair(pair, frame)
     known = ~np.isnan(events) & ~np.isnan(trials)
     invalid = known & ((events < 0) | (events > trials) | (events % 1 != 0) | (trials % 1 != 0))
     if invalid.any():

@@ -40,6 +40,11 @@ class Recorded:
         """Each row's score or time."""
         return self.y if self.y.ndim == 1 else self.y[:, 0]
 
+    @property
+    def end(self) -> float:
+        """The time up to which survival counts: the horizon, or else all the follow-up."""
+        return float(self.values.max()) if self.horizon is None else self.horizon
+
     def take(self, rows: np.ndarray) -> "Recorded":
         """The same for some rows."""
         return replace(self, y=self.y[rows])

@@ -104,28 +104,26 @@ class Survival(BaselineFamily):
         return self.tabulate(recorded, rows, points=np.empty(0)).values[:, -1]
 
     def tabulate(self, recorded: Recorded, rows: Randomised, points: np.ndarray) -> Tabulated:
-        assert recorded.horizon is not None
         time, event = recorded.y.T
         event_times, events = np.unique(time[event == 1], return_counts=True)
         # A tie at the first event shows that time is counted in steps, so that none can come
         # earlier.
         earliest = event_times[0] if events[0] > 1 else np.nextafter(0, 1)
         earliest_event = np.append(points < earliest, earliest)
-        survivor = np.append(np.ones(len(points)), recorded.horizon)
-        values = pseudo_values(recorded.y, rows, recorded.horizon, points)
+        survivor = np.append(np.ones(len(points)), recorded.end)
+        values = pseudo_values(recorded.y, rows, recorded.end, points)
         return Tabulated(
             values=values, unseen=np.stack([earliest_event, survivor]), unseen_units=2.0
         )
 
     def reading_notes(self, recorded: Recorded, rows: Randomised) -> list[Note]:
-        assert recorded.horizon is not None
         time, event = recorded.y.T
-        is_followed = time >= recorded.horizon
+        is_followed = time >= recorded.end
         is_censored = ~is_followed & (event == 0)
         notes = [
             restricted_mean(
-                horizon=recorded.horizon,
-                events=int(event[time <= recorded.horizon].sum()),
+                horizon=recorded.end,
+                events=int(event[time <= recorded.end].sum()),
                 censored=int(is_censored.sum()),
             )
         ]

@@ -14,6 +14,7 @@ import xarray as xr
 
 from bayesrct.core.errors import NotApplicableError
 from bayesrct.design_based.pooling import Pooled
+from bayesrct.design_based.random_errors import ranks_of
 from bayesrct.engines.draws import Settings
 from bayesrct.families import get_family
 from bayesrct.models.bayesian_model import BayesianModel
@@ -108,8 +109,7 @@ class _ArmDraws:
         except NotApplicableError:
             # The effect is fixed, or has a prior of no known density.
             return effect
-        levels = (np.argsort(np.argsort(effect)) + 0.5) / len(effect)
-        return grid_quantiles(*joint.effect_density(), levels)
+        return grid_quantiles(*joint.effect_density(), ranks_of(effect))
 
     def _takeup(self, likelihood: TakeupLikelihood, effect: np.ndarray) -> np.ndarray:
         if not has_takeup_priors(self.model):

@@ -11,14 +11,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from bayesrct.data.frame import Grouping
 from bayesrct.engines.draws import Draws
 from bayesrct.families import get_family
+from bayesrct.models.population import group_matrix
 from bayesrct.models.specification import (
     DesignSpecification,
-    GroupTerm,
     Specification,
     has_correlated_errors,
     selection_of,
@@ -112,7 +111,9 @@ class _Cells:
         codes = keys.groupby(list(keys.columns)).ngroup().to_numpy()
         cells = Grouping(name="cell", codes=codes, labels=np.arange(codes.max() + 1))
         precision = spec.precision
-        sums = (_by_group(spec, term, cells) * precision[:, None]).T.tocsr()
+        sums = (
+            group_matrix(spec.matrix(term), cells.codes, len(cells)) * precision[:, None]
+        ).T.tocsr()
 
         coefficients = flat(draws.coefficients)
         centre = coefficients.mean(axis=0)
@@ -120,12 +121,9 @@ class _Cells:
         others = [(sums @ matrix, coefficients - centre)]
         for other, effects in zip(spec.groups, draws.group_effects, strict=True):
             if other is not term and effects is not None:
-                others.append(
-                    (
-                        sums @ _by_group(spec, other, other.group),
-                        effects.reshape(len(coefficients), -1),
-                    )
-                )
+                z = group_matrix(spec.matrix(other), other.group.codes, len(other.group))
+                others.append((sums @ z, effects.reshape(len(coefficients), -1)))
+
         return cls(
             one_row=cells.per_group(np.arange(len(codes))),
             starts=np.searchsorted(cells.per_group(term.group.codes), np.arange(len(term.group))),
@@ -143,13 +141,3 @@ class _Cells:
         cross = np.broadcast_to(self.cross, (len(residual), *self.cross.shape))
         products = np.concatenate([cross, residual], axis=-1)
         return np.add.reduceat(products / sd[..., None, None] ** 2, self.starts, axis=1)
-
-
-def _by_group(spec: Specification, term: GroupTerm, group: Grouping) -> sparse.coo_array:
-    """The term's design matrix, with a copy of its columns for each of `group`."""
-    rows = np.flatnonzero(group.codes >= 0)
-    width = len(term.columns)
-    columns = group.codes[rows, None] * width + np.arange(width)
-    values = spec.matrix(term)[rows]
-    places = (rows.repeat(width), columns.ravel())
-    return sparse.coo_array((values.ravel(), places), shape=(len(spec.y), len(group) * width))

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayesrct.data.column import assign
+from bayesrct.data.frame import Grouping
 from bayesrct.design_based.analysis.exposure import at_common_exposure
 from bayesrct.design_based.analysis.results import Benchmark
 from bayesrct.design_based.analysis.sample import Sample
@@ -53,9 +54,8 @@ def written_contrasts(sample: Sample, contrasts: np.ndarray) -> Estimates:
     )
 
 
-def clustered_by_site(sample: Sample) -> Benchmark:
+def clustered_by_site(sample: Sample, site: Grouping) -> Benchmark:
     """The same estimates, with errors clustered by site."""
-    assert sample.site is not None
     # Dummies that lie inside the clusters can be taken out first, which leaves CR2 as it is.
     strata = Regression(
         np.empty((len(sample.y), 0)),
@@ -66,16 +66,14 @@ def clustered_by_site(sample: Sample) -> Benchmark:
     x = strata.residuals(_matrix(sample, slice(None), covariates=True))
     regression = Regression(
         x,
-        levels=sample.site.codes,
+        levels=site.codes,
         weights=sample.weights,
         size=sample.size,
-        clusters=sample.site.codes,
+        clusters=site.codes,
     )
     demeaned = replace(sample, y=strata.residuals(sample.y))
     value, se, df = _estimates(demeaned, np.arange(len(sample.y)), regression)
-    return Benchmark(
-        Estimates.independent(value, se, df), f"CR2 errors clustered by {sample.site.name}"
-    )
+    return Benchmark(Estimates.independent(value, se, df), f"CR2 errors clustered by {site.name}")
 
 
 def written_site_estimates(sample: Sample) -> Estimates:

@@ -9,7 +9,7 @@ import numpy as np
 from bayesrct.data.column import Column
 from bayesrct.data.frame import Grouping
 from bayesrct.design_based.analysis.as_written import describe_errors
-from bayesrct.design_based.analysis.design_weights import site_weights, weights_by_site
+from bayesrct.design_based.analysis.design_weights import weights_by_site
 from bayesrct.design_based.analysis.estimation import Analysis, SiteEstimates, stack_estimates
 from bayesrct.design_based.analysis.results import Benchmark, DesignEstimates
 from bayesrct.design_based.analysis.sample import Sample
@@ -44,14 +44,13 @@ def design_benchmark(analysis: Analysis, design: DesignEstimates, own: Estimates
         return Benchmark(own.take(0), _describe(analysis))
     means = []
     for arm in arms:
-        rows = design.quantity == arm
-        sites = design.site[rows]
+        sites = design.site[design.quantity == arm]
         means.append(
             across_sites(
                 own.value[sites, arm],
                 np.zeros_like(sites),
                 sites,
-                site_weights(design, arm)[rows],
+                weights_by_site(design, arm, len(own.value))[sites],
                 np.eye(1),
             )
         )

@@ -10,17 +10,11 @@ import numpy as np
 from bayesrct.design_based.analysis.results import DesignEstimates
 
 
-def site_weights(design: DesignEstimates, arm: int) -> np.ndarray:
-    """The weight of each estimate's site in the mean effect of an arm; for arm 0, in the control
-    mean.
-
-    Those of the sites that estimate it sum to one.
-    """
-    return weights_by_site(design, arm, design.site.max() + 1)[design.site]
-
-
 def weights_by_site(design: DesignEstimates, arm: int, sites: int) -> np.ndarray:
-    """The same, with one weight for each site; zero for a site that lacks the arm."""
+    """The weight of each site in the mean effect of an arm; for arm 0, in the control mean.
+
+    They sum to one, and are zero for a site that lacks the arm.
+    """
     rows = design.quantity == arm
     variance = design.design_variance[rows]
     precision = 1 / (variance + _variance_between(design.value[rows], variance))

@@ -46,17 +46,10 @@ class Columns:
         is_whole = isinstance(values.dtype, np.dtype) and values.dtype.kind in "iu"
         return values if is_whole else pd.Series(read_numbers(values), values.index)
 
-    def treatment(self, codes: np.ndarray) -> Any:
-        """As the formula reads it: numbers if it is 0 and 1, and otherwise labels, with
-        the control's first.
-        """
-        assert self._arms is not None
-        return codes if self._arms.labels.tolist() == [0, 1] else _by_label(self._arms, codes)
-
     def in_formula(self, name: str) -> np.ndarray | pd.Categorical:
         """A column as the formula reads it."""
         if self._arms is not None and name == self._arms.name:
-            return self.treatment(self._arms.codes)
+            return treatment_column(self._arms, self._arms.codes)
         held = self.held(name)
         return held.array if isinstance(held.array, pd.Categorical) else held.to_numpy()
 
@@ -91,6 +84,13 @@ class Columns:
         has_labels = list(map(str, found.categories)) == list(x.values.cat.categories)
         is_same = has_labels and np.array_equal(found.codes, x.values.cat.codes)
         return replace(x, text=quoted(x.columns[0])) if is_same else x
+
+
+def treatment_column(arms: Grouping, codes: np.ndarray) -> Any:
+    """The treatment as the formula reads it: numbers if it is 0 and 1, and otherwise labels, with
+    the control's first.
+    """
+    return codes if arms.labels.tolist() == [0, 1] else _by_label(arms, codes)
 
 
 def _by_label(arms: Grouping, codes: np.ndarray) -> pd.Categorical:

@@ -16,6 +16,7 @@ from bayesrct.data.frame import (
     read_labels,
     read_numbers,
 )
+from bayesrct.engines.bambi.columns import treatment_column
 from bayesrct.engines.bambi.frames import FrameInputs, Lookup, Source
 from bayesrct.engines.bambi.inputs import NEW_GROUP
 from bayesrct.engines.bambi.model import WrittenModel
@@ -29,8 +30,10 @@ class FrameModel(WrittenModel):
     """The model as written, in the columns and units of the user's frame."""
 
     def __init__(self, model: BayesianModel, source: Source) -> None:
-        self._inputs = inputs = (FrameInputs if source.review is None else ReviewInputs)(
-            model.spec, source
+        self._inputs = inputs = (
+            FrameInputs(model.spec, source)
+            if source.review is None
+            else ReviewInputs(model.spec, source, source.review)
         )
         super().__init__(model, inputs)
         self._layout.calls.reads_frames = True
@@ -107,7 +110,9 @@ class FrameModel(WrittenModel):
             columns={name: column_name(name) for name in self._layout.calls.columns}
         )
         if inputs.treatment is not None:
-            found[column_name(inputs.treatment)] = inputs.columns.treatment(inputs.arms(frame))
+            found[column_name(inputs.treatment)] = treatment_column(
+                inputs.spec.arms, inputs.arms(frame)
+            )
         if set(inputs.formula.outcome.columns) <= set(frame.columns):
             family = get_family(inputs.spec.family)
             observed = family.bambi_observed(*inputs.outcome(frame), trial_y=inputs.spec.modelled)

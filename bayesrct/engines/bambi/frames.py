@@ -10,7 +10,7 @@ import pandas as pd
 from bayesrct.core.errors import InputError
 from bayesrct.data.arms import arm_positions
 from bayesrct.data.column import Column, assign
-from bayesrct.data.covariates import read_outcome
+from bayesrct.data.covariates import read_outcome, read_pair
 from bayesrct.data.formula import expand_formula
 from bayesrct.data.frame import Grouping, column, label_positions, read_labels, read_numbers
 from bayesrct.data.terms import COUNT_PAIRS
@@ -110,9 +110,7 @@ class FrameInputs(Inputs):
             return family.read(outcome, frame).y, np.ones(len(frame))
         if outcome.function not in COUNT_PAIRS:
             return read_outcome(outcome, frame), np.ones(len(frame))
-        events, trials = (read_outcome(member, frame) for member in outcome.members)
-        if outcome.function == "cbind":
-            trials = events + trials
+        events, trials = read_pair(outcome, frame)
         return events / np.maximum(trials, 1), trials
 
     def common(self, positions: list[int]) -> Input:

@@ -22,13 +22,13 @@ INTERCEPT = "1"
 
 @dataclass(frozen=True)
 class Term:
-    """A term's `text` in the formula, and its `name` in the draws. Without a text it is no part of
-    the formula.
+    """A term's `text` in the formula, and its `name` in the draws. With an empty text it is no part
+    of the formula.
 
     A common term has the `positions` of its coefficients, and their `labels` if there are several.
     """
 
-    text: str | None
+    text: str
     name: str
     positions: tuple[int, ...] = ()
     labels: tuple[str, ...] = ()
@@ -36,7 +36,6 @@ class Term:
     @property
     def key(self) -> str:
         """Bambi's name for the term, under which it takes the prior."""
-        assert self.text is not None
         return "Intercept" if self.text == INTERCEPT else self.text.replace("`", "")
 
 
@@ -79,7 +78,7 @@ class TermLayout:
         columns = [spec.columns[at] for at in positions]
         first = columns[0]
         labels = _labels(spec, columns) if len(columns) > 1 else ()
-        term = Term(None, first.term, tuple(positions), labels)
+        term = Term("", first.term, tuple(positions), labels)
         if not self.inputs.observes(first):
             return term
         x = self.inputs.common(positions)
@@ -99,7 +98,7 @@ class TermLayout:
         terms = []
         for position, column in enumerate(term.columns):
             name = column.name
-            text = None
+            text = ""
             if self.inputs.observes(column):
                 z = self.inputs.varying(term, position)
                 is_level = not column.covariate and (z.values == 1).all()
@@ -109,14 +108,13 @@ class TermLayout:
                 )
             own = Term(text, f"{term_name(name)}|{term_name(group.name)}")
             # Bambi can't give an alias to a group term that has a double underscore.
-            terms.append(replace(own, name=own.key) if "__" in (text or "") else own)
+            terms.append(replace(own, name=own.key) if "__" in text else own)
         return terms
 
     def _residual(self, scale: Scale, index: np.ndarray) -> Term:
         """A column for each of a scale's elements. Rows at the first level of a ratio have none."""
-        if not index.any():
+        if scale.labels is None or not index.any():
             return Term(INTERCEPT, "Intercept")
-        assert scale.labels is not None
         labels = tuple(map(str, scale.labels))
         skipped = int((index == NO_GROUP).any())
         levels = Grouping(

@@ -97,18 +97,16 @@ def _by_arm(parameters: Draws, population: Population) -> tuple[Any, Any]:
         + population.offset[:, None]
     )
     variance = pt.zeros((len(rows), len(spec.arms)))
-    for term, effects, correlation in zip(
-        spec.groups, parameters.group_effects, parameters.correlations, strict=True
-    ):
+    for at, term in enumerate(spec.groups):
         z = population.z(term)
         if term.role == "site":
             spread = z * pt.stack([evaluate(sd, parameters.scales)[0] for sd in term.sd])
+            correlation = parameters.correlations[at]
             variance = (
                 spread * (spread if correlation is None else pt.dot(spread, correlation))
             ).sum(axis=-1)
             continue
-        assert effects is not None
-        own = (effects[term.group.codes[rows]][:, None, :] * z).sum(axis=-1)
+        own = (parameters.effects_of(at)[term.group.codes[rows]][:, None, :] * z).sum(axis=-1)
         ratio = population.ratio(term)
         if ratio is not None and ratio.keys[0] in parameters.scales:
             by_arm = evaluate(ratio, parameters.scales)

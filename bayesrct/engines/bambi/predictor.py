@@ -83,9 +83,9 @@ class BambiPredictor:
         for term, prior in (item for terms in self.terms.values() for item in terms.items()):
             if term.labels and term.text:
                 model.set_dim(f"{term.name}_dim", len(term.labels), term.labels)
-            elif term.text is None and term in self.common:
+            elif not term.text and term in self.common:
                 priors.vector(term.name, prior, term.labels or None)
-            elif term.text is None:
+            elif not term.text:
                 shown = next(
                     other for own in self.varying if term in own for other in own if other.text
                 )
@@ -260,5 +260,5 @@ def _in_formula(text: str) -> str:
 
 def _in_formula_first(group: GroupTerm, terms: list[Term]) -> GroupTerm:
     """The group term with its correlated columns in the order in which their variables are made."""
-    blocks = [sorted(block, key=lambda at: terms[at].text is None) for block in group.blocks]
+    blocks = [sorted(block, key=lambda at: not terms[at].text) for block in group.blocks]
     return replace(group, blocks=tuple(map(tuple, blocks)))

@@ -14,15 +14,15 @@ from bayesrct.engines.bambi.inputs import Input
 from bayesrct.models.reviews.covariance import has_variances
 from bayesrct.models.reviews.layout import with_row_numbers
 from bayesrct.models.reviews.standard_errors import from_columns
+from bayesrct.models.reviews.table import Review
 from bayesrct.models.specification import Specification, ratio_of
 
 
 class ReviewInputs(FrameInputs):
     """Bambi's rows are those with an estimate, in the user's order. Ratios are their logs."""
 
-    def __init__(self, spec: Specification, source: Source) -> None:
-        assert source.review is not None
-        self._review = source.review
+    def __init__(self, spec: Specification, source: Source, review: Review) -> None:
+        self._review = review
         # The specification has the estimates first, in the order of the studies' labels.
         source = replace(source, derive=partial(with_row_numbers, spec.formula))
         super().__init__(spec, source, rows=np.argsort(self._review.rows.position))
@@ -59,8 +59,9 @@ class ReviewInputs(FrameInputs):
         return Input(values, names, read)
 
     def arms(self, frame: pd.DataFrame) -> np.ndarray:
-        assert self._review.outcome is not None
         known = self._review.outcome
+        if known is None:
+            return np.ones(len(frame), int)
         found = read_labels(column(frame, known.name))
         positions = np.append(label_positions(found.labels, among=known.labels), -1)[found.codes]
         if (positions < 0).any():

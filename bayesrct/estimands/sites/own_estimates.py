@@ -72,7 +72,7 @@ def pooled_ols(fit: Fit, prob: float = 0.95, *, by_site: bool = False) -> xr.Dat
             raise NotApplicableError(
                 "by_site=True needs a fit of several sites' microdata or cell summaries."
             )
-        ols = clustered_by_site(spec.sample)
+        ols = clustered_by_site(spec.sample, spec.site_term.group)
     elif isinstance(spec, DesignSpecification) and spec.site_term is not None:
         rows = spec.sample
         ols = written_benchmark(rows, written_regression(rows))

@@ -17,7 +17,7 @@ from scipy import special
 
 from bayesrct.core.errors import InputError
 from bayesrct.core.notes import note
-from bayesrct.data.covariates import read_outcome
+from bayesrct.data.covariates import read_pair
 from bayesrct.data.formula import expand_formula
 from bayesrct.data.frame import unused_name
 from bayesrct.data.terms import COUNT_PAIRS
@@ -96,9 +96,7 @@ def _as_odds(text: str, frame: pd.DataFrame) -> tuple[str, pd.DataFrame, ReviewO
     outcome = expand_formula(text, frame).outcome
     if outcome.function not in COUNT_PAIRS:
         raise InputError("Write the control arms' counts as 'p(events, n) ~ 1 + (1|study)'.")
-    events, size = (read_outcome(member, frame) for member in outcome.members)
-    if outcome.function == "cbind":
-        size = events + size
+    events, size = read_pair(outcome, frame)
     is_given = ~(np.isnan(events) & np.isnan(size))
     is_count = (events % 1 == 0) & (size % 1 == 0) & (events >= 0) & (events <= size) & (size > 0)
     if (is_given & ~is_count).any() or not is_given.any():

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from bayesrct.core.errors import InputError
-from bayesrct.data.covariates import read_outcome
+from bayesrct.data.covariates import read_pair
 from bayesrct.data.formula import expand_formula
 from bayesrct.data.frame import column, read_numbers, unused_name
 from bayesrct.data.terms import COUNT_PAIRS, Formula, Term
@@ -93,9 +93,7 @@ def _counts(formula: Formula, frame: pd.DataFrame, options: ReviewOptions) -> np
     """Events and sizes, as (study, arm, those two), with the control arm first."""
     assert options.control_events is not None
     assert options.control_n is not None
-    events, size = (read_outcome(member, frame) for member in formula.outcome.members)
-    if formula.outcome.function == "cbind":
-        size = events + size
+    events, size = read_pair(formula.outcome, frame)
     control_events = read_numbers(column(frame, options.control_events, "control_events="))
     control_size = read_numbers(column(frame, options.control_n, "control_n="))
     return np.column_stack([control_events, control_size, events, size]).reshape(-1, 2, 2)

@@ -100,11 +100,11 @@ class TakeupLikelihood:
         effect_variance = self.covariance[EFFECT, EFFECT]
         widening = (self.df + error**2 / effect_variance) / (self.df + 1)
         precision = 1 / effect_variance
-        if self.effect_sds is not None:
+        if self.between is not None and self.effect_sds is not None:
             # A far effect is put down to a large SD between sites, and then says little of take-up.
-            precision = (
-                special.softmax(self.log_density_of_sd(effect), axis=-1) @ self.effect_sds**-2
-            )
+            errors = error[..., None] / self.effect_sds
+            log_density = np.log(self.between.probability / self.effect_sds) - errors**2 / 2
+            precision = special.softmax(log_density, axis=-1) @ self.effect_sds**-2
             widening = np.ones(effect.shape)
         shared = self.covariance[EFFECT, TAKEUP]
         variance = np.maximum(
@@ -113,16 +113,6 @@ class TakeupLikelihood:
         if of_population:
             variance += self.takeup_between
         return self.value[TAKEUP] + shared * precision * error, np.sqrt(variance * widening)
-
-    def log_density_of_sd(self, effect: np.ndarray) -> np.ndarray:
-        """Up to a constant, that of each case of the SDs between sites, along a last
-        axis, given each effect.
-        """
-        assert self.between is not None
-        assert self.effect_sds is not None
-        errors = (effect[..., None] - self.value[EFFECT]) / self.effect_sds
-        with np.errstate(divide="ignore"):
-            return np.log(self.between.probability / self.effect_sds) - errors**2 / 2
 
 
 def residual_variance(covariance: np.ndarray, ratio: np.ndarray | float) -> np.ndarray:

@@ -114,9 +114,11 @@ def _specify(
     family = get_family(options.family)
     rows = frame if trial.kept.all() else frame[trial.kept]
     check_outcome(formula.outcome.name, trial.analysed.outcome, trial.analysed.within, family.name)
-    lasso = choose_covariates(formula, rows, trial)
-    formula = lasso.formula
-    sample, common, varying, notes = _read_terms(formula, rows, trial, factors, lasso.unchosen)
+    unchosen: list[Variable] = []
+    of_lasso: list[Note] = []
+    if formula.lassos:
+        formula, unchosen, of_lasso = choose_covariates(formula, rows, trial)
+    sample, common, varying, notes = _read_terms(formula, rows, trial, factors, unchosen)
     covariates, columns, x = common.covariates, sample.columns, sample.x
 
     if trial.sequences is not None:
@@ -171,7 +173,7 @@ def _specify(
         scales=(*scales, *baseline),
         residual=residual,
         ols=benchmark,
-        notes=(*lasso.notes, *notes, *design_notes),
+        notes=(*of_lasso, *notes, *design_notes),
         sites=_sites(groups, sample, own),
         categories=tuple(covariates.categories.values()),
         transformed=covariates.transformed,

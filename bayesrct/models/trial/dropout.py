@@ -77,14 +77,14 @@ def _why_not_imputed(layout: TrialLayout, trial: Trial) -> str | None:
         )
     if options.n is not None or (trial.waves is not None and trial.waves.unit is None):
         return "It needs a row for each unit, and with time=, the column that names them as unit=."
-    if trial.has_lost_without_weight:
+    if trial.lost_without_weight.any():
         return "Some of them have no sampling weight. Give the weights of the design, for everyone."
     if (unplaced := trial.unplaced()) is not None:
         return f"Some of them have no {unplaced[0]!r}. Fill it in from the randomisation's list."
     assigned = trial.arms.codes >= 0
     frame = (layout.every_wave or layout).frame
     for name in sorted(layout.formula.columns - set(layout.formula.outcome.columns)):
-        is_baseline = layout.baselines is not None and name in layout.baselines.columns
+        is_baseline = name in layout.baselines.columns
         if not is_baseline and is_missing_if_lost(
             is_missing(frame[name])[assigned], trial.lost[assigned]
         ):
@@ -125,7 +125,9 @@ def _panel(layout: TrialLayout, trial: Trial, first_rows: np.ndarray, y: np.ndar
     ):
         units = replace(units, cluster=None)
     analysed = units.analysed
-    formula = choose_covariates(layout.formula, layout.frame[trial.kept], trial).formula
+    formula = layout.formula
+    if formula.lassos:
+        formula, _, _ = choose_covariates(formula, layout.frame[trial.kept], trial)
     # Every wave has its own regression, so the terms in time are there already.
     terms = [
         term

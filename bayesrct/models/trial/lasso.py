@@ -1,6 +1,6 @@
 """Put the covariates that `lasso(...)` chooses in its place in the formula."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,27 +9,21 @@ from bayesrct.core.errors import LimitError, listing
 from bayesrct.core.limits import MAX_CANDIDATES, check_cells
 from bayesrct.core.notes import Note, note
 from bayesrct.data.covariates import Covariates
-from bayesrct.data.terms import LASSO, RIDGE, Formula, Term, Variable
+from bayesrct.data.terms import RIDGE, Formula, Term, Variable
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.regression.assignment import Assignment
 from bayesrct.design_based.regression.lasso import double_selection
 from bayesrct.models.columns import split_treatment
 
 
-@dataclass(frozen=True)
-class Choice:
-    """The formula without `lasso(...)`, the candidates that it left out, and a note of that."""
+def choose_covariates(
+    formula: Formula, rows: pd.DataFrame, trial: Trial
+) -> tuple[Formula, list[Variable], list[Note]]:
+    """The formula without `lasso(...)`, the candidates that it left out, and a note of that.
 
-    formula: Formula
-    unchosen: tuple[Variable, ...] = ()
-    notes: tuple[Note, ...] = ()
-
-
-def choose_covariates(formula: Formula, rows: pd.DataFrame, trial: Trial) -> Choice:
-    """Choose among the formula's candidates. `rows` are those that the trial keeps."""
-    lassos = [term for term in formula.terms if len(term) == 1 and term[0].function == LASSO]
-    if not lassos:
-        return Choice(formula)
+    `rows` are those that the trial keeps.
+    """
+    lassos = formula.lassos
     for term in lassos:
         # It refuses a treatment among the candidates.
         split_treatment(term, trial.arms.name)
@@ -59,11 +53,9 @@ def choose_covariates(formula: Formula, rows: pd.DataFrame, trial: Trial) -> Cho
         owner = np.arange(len(offered)).repeat([block.shape[1] for block in blocks])
         chosen = [offered[at] for at in np.unique(owner[is_chosen])]
     terms = sorted([*written, *((member,) for member in chosen)], key=len)
-    return Choice(
-        formula=replace(formula, terms=tuple(terms)),
-        unchosen=tuple(member for member in offered if member not in chosen),
-        notes=(lasso_choice(chosen=[member.name for member in chosen], candidates=len(offered)),),
-    )
+    unchosen = [member for member in offered if member not in chosen]
+    choice = lasso_choice(chosen=[member.name for member in chosen], candidates=len(offered))
+    return replace(formula, terms=tuple(terms)), unchosen, [choice]
 
 
 def _check_size(columns: int, rows: int) -> None:

@@ -51,9 +51,7 @@ def lay_out(text: str, data: Any, options: Options) -> TrialLayout:
         layout = with_later_rows(layout, wave, times, earlier)
     if len(options.factors) > 1:
         layout = _with_crossed_arms(layout)
-    if layout.waves is None:
-        return layout
-    if options.endpoint is not None:
+    if layout.waves is not None and options.endpoint is not None:
         layout = with_endpoint_rows(layout, layout.waves)
     return with_wave_terms(layout)
 

@@ -1,6 +1,6 @@
 """Long data or a factorial, in the shape of a plain trial."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,7 @@ class TrialLayout:
     options: Options
     factorial: Factorial | None = None
     waves: Waves | None = None
-    baselines: pd.DataFrame | None = None
+    baselines: pd.DataFrame = field(default_factory=pd.DataFrame)
     key_columns: tuple[str, ...] = ()
     missed: np.ndarray | None = None
     sequences: Sequences | None = None
@@ -46,7 +46,7 @@ class TrialLayout:
         """Another frame in the user's columns, with any of the columns made here that it lacks."""
         if self.factorial is not None and self.treatment not in frame.columns:
             frame = with_arms(frame, self.factorial.arms_of(frame, self.treatment))
-        if self.baselines is not None and not self.baselines.columns.isin(frame.columns).all():
+        if not self.baselines.columns.isin(frame.columns).all():
             frame = with_baselines(frame, self.baselines, self.key_columns)
         return frame
 

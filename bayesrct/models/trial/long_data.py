@@ -371,8 +371,8 @@ def with_wave_terms(layout: TrialLayout) -> TrialLayout:
     unit's rows together.
     """
     waves = layout.waves
-    assert waves is not None
-    assert layout.baselines is not None
+    if waves is None:
+        return layout
     formula = layout.formula
     options = layout.options
     baselines = [(Variable.of_column(name),) for name in layout.baselines.columns]
