@@ -157,7 +157,8 @@ def effects_table(
     ['ols', 'ols_se', 'p_value']
     """
     keywords = keywords_for(Options, locals())
-    of_indices = Options(**keywords | {"family": "gaussian", "horizon": None})
+    as_gaussian: dict[str, Any] = {"family": "gaussian", "horizon": None}
+    of_indices = Options(**keywords | as_gaussian)
     settings = Settings(seed, draws, chains, engine)
     shown_as = labels_of(data, labels)
     frame = as_frame(data)

@@ -120,7 +120,8 @@ def decide_over(
     means = xr.concat([(one.effect * weight).mean(SAMPLE) for one in gains.values()], names)
     worth = names.copy(data=[values[name] * gains[name].waves for name in values])
     found["benefit"] = worth * means
-    found["break_even"] = means - found["expected_net_benefit"] / worth.where(worth != 0)
+    of_others = found["benefit"].sum("outcome") - found["benefit"]
+    found["break_even"] = (found["break_even"] - of_others) / worth.where(worth != 0)
     return found
 
 

@@ -64,9 +64,12 @@ def in_money(gains: Iterable[Gain], values: Iterable[float]) -> Gain:
     """The outcomes' benefits, added draw by draw so that their correlation counts."""
     gains = list(gains)
     parts = [gain.benefit(value) for gain, value in zip(gains, values, strict=True)]
-    # Each outcome's rows give an estimate of the one take-up.
-    takeup = xr.concat([gain.takeup for gain in gains], "outcome").mean("outcome")
-    return Gain(effect=sum(parts[1:], parts[0]), takeup=takeup, waves=1.0)
+    return Gain(effect=sum(parts[1:], parts[0]), takeup=mean_takeup(gains), waves=1.0)
+
+
+def mean_takeup(gains: Iterable[Gain]) -> xr.DataArray:
+    """Each outcome's rows give an estimate of the one take-up."""
+    return xr.concat([gain.takeup for gain in gains], "outcome").mean("outcome")
 
 
 def _over_waves(fit: Fit, of: str, rate: float) -> tuple[xr.DataArray, float]:

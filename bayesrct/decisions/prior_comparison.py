@@ -16,12 +16,11 @@ from bayesrct.distributions.density import frozen
 from bayesrct.estimands.effects import read_thresholds
 from bayesrct.estimands.intervals import OLS_COLUMNS, estimate_columns
 from bayesrct.estimands.outcomes import read_outcomes
-from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.specification import TrialSpecification
 from bayesrct.models.trial.outcomes import naming
 from bayesrct.posterior.evidence import log_evidence
 from bayesrct.posterior.fit import Fit
-from bayesrct.posterior.outcomes.record import pooled_signs, read_models
+from bayesrct.posterior.outcomes.record import pooled_signs
 from bayesrct.posterior.outcomes.sampling import sample_outcomes
 from bayesrct.posterior.panels import within_panels
 from bayesrct.posterior.questions import Needs, question
@@ -30,29 +29,25 @@ from bayesrct.posterior.reweighting import INTERVAL_LEVELS, Posterior
 from bayesrct.posterior.sampling import sample
 
 
-def changed_models(
-    fit: Fit, prior: Any, arm: object = None, of: str = "effect"
-) -> dict[str, BayesianModel]:
-    """The models of a fit of several outcomes, with other priors on those that a dict names."""
-    models = read_models(fit.tree)
-    priors = dict.fromkeys(models) if prior is None else prior
-    if not isinstance(priors, Mapping):
+def prior_of_each(fit: Fit, prior: Any) -> dict[str, Any]:
+    """A user's prior as a dict by outcome, which it must be in a fit of several."""
+    if prior is None or not fit.has_outcomes:
+        return dict.fromkeys(fit.models, prior)
+    if not isinstance(prior, Mapping):
         raise InputError(
             "The outcomes have their own units, so a prior is a dict by outcome, as in "
             f"{{{fit.outcomes[0]!r}: prior}}."
         )
-    for name in read_outcomes(priors, models):
-        own = Fit(fit.tree)
-        own.model = models[name]
-        with naming(name):
-            models[name] = refits_of(own, arm, of).changed(priors[name])
-    return models
+    return {name: prior[name] for name in read_outcomes(prior, fit.models)}
 
 
 def _with_priors_of_outcomes(
     fit: Fit, prior: Any, *, arm: object = None, of: str = "effect"
 ) -> xr.DataTree:
-    models = changed_models(fit, prior, arm, of)
+    models = dict(fit.models)
+    for name, own in prior_of_each(fit, prior).items():
+        with naming(name):
+            models[name] = refits_of(fit.with_model(models[name]), arm, of).changed(own)
     return within_panels(sample_outcomes(models, fit.settings, pooled_signs(fit.tree)))
 
 

@@ -7,6 +7,7 @@ and has no Monte Carlo error. Any other model is sampled.
 import contextlib
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -50,8 +51,8 @@ class Analyst:
     ) -> np.ndarray:
         """The fields of `Posteriors`, in one array, from the first `fraction` of the people.
 
-        `effects` is as (scenario, trial, outcome, treated arm), and so is each field. `drifts` moves
-        each scenario's control mean.
+        `effects` is as (scenario, trial, outcome, treated arm), and so is each field. `drifts`
+        moves each scenario's control mean.
         """
         rows = trials.first(fraction)
         truth = effects * trials.design.compliance
@@ -64,7 +65,7 @@ class Analyst:
         for scenario, is_left in enumerate(np.isnan(estimates).any(axis=(0, 3, 4))):
             outcomes = trials.outcomes(effects[scenario], drifts[scenario]) if is_left.any() else []
             for trial in np.flatnonzero(is_left).tolist():
-                at = (slice(None), scenario, trial)
+                at: tuple[Any, ...] = (slice(None), scenario, trial)
                 frame = trials.frame(outcomes, trial)[rows]
                 estimates[at] = np.nan
                 with contextlib.suppress(InputError):

@@ -27,7 +27,7 @@ def characteristics(rehearsals: Rehearsals, rule: Rule, stopping: Stopping) -> F
         shifted = [
             _averages(rehearsals, rule, stopping.calibrated(rule, null, by)) for by in (-1, 1)
         ]
-    figures = {}
+    figures: Figures = {}
     for name, (dims, (value, error)) in found.items():
         low, high = (one[name][1][0] for one in shifted)
         if not name.startswith("false_positive_rate"):
@@ -41,7 +41,7 @@ def characteristics(rehearsals: Rehearsals, rule: Rule, stopping: Stopping) -> F
 
 
 def _averages(rehearsals: Rehearsals, rule: Rule, stopping: Stopping) -> Figures:
-    """Each array starts with an axis of the mean and its error. Scenario 0 has no effect to find."""
+    """Each array starts with an axis of the mean and its error. Scenario 0 has no effect."""
     look, success = stopping.ends(rule, rehearsals.posteriors.above)
     posteriors = Posteriors(*(at_look(field, look) for field in rehearsals.posteriors))
     enrolled = rehearsals.enrolled[look, np.arange(look.shape[1])]

@@ -127,9 +127,11 @@ def _notes(study: Study, found: xr.Dataset) -> Iterator[str]:
             f"{without.item():.1%} without them{_at_size(found)}."
         )
     if (rates := found.get("false_positive_rate" + BY_CONTROL_MEAN)) is not None:
+        assumed = study.design.population.responses[0].mean
+        worst = rates.to_series().idxmax()
         yield (
-            f"That is if the control mean is {study.design.population.responses[0].mean:.3g}. If it "
-            f"is {rates.idxmax().item():g}, borrowing makes it {rates.max().item():.1%}."
+            f"That is if the control mean is {assumed:.3g}. If it is {worst:g}, borrowing makes it "
+            f"{rates.max().item():.1%}."
         )
     elif "control_prior_worth" in found:
         yield "For what borrowing costs if a control mean has moved, diagnose that outcome alone."

@@ -109,8 +109,8 @@ class Protocol:
 
     def sample(self, outcome: Outcome, frame: pd.DataFrame) -> Sample:
         """The first step of that, for a trial with no waves, factors or lasso."""
-        options = Options(**self.keywords | {"family": outcome.family})
-        return plain_sample(outcome.parsed, frame, options)
+        keywords: dict[str, Any] = self.keywords | {"family": outcome.family}
+        return plain_sample(outcome.parsed, frame, Options(**keywords))
 
 
 def read_outcomes_of(formula: str, family: Any, frame: pd.DataFrame) -> tuple[Outcome, ...]:

@@ -148,7 +148,8 @@ def _observed(
 ) -> ObservedPopulation:
     keywords = protocol.keywords
     factors = set(np.atleast_1d(keywords["treatment"]))
-    sites, others = set(), set()
+    sites: set[str] = set()
+    others: set[str] = set()
     for group in (group for one in protocol.outcomes for group in one.written.groups):
         has_slope = any(factors & set(one.columns) for term in group.terms for one in term)
         (sites if has_slope else others).update(group.by)

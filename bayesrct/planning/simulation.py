@@ -96,7 +96,7 @@ class Trials:
     def frame(self, outcomes: list[np.ndarray], trial: int) -> pd.DataFrame:
         """One trial's data, as its analyst would get them."""
         protocol = self.design.protocol
-        columns = {}
+        columns: dict[str, np.ndarray] = {}
         for outcome, y in zip(protocol.outcomes, outcomes, strict=True):
             columns |= dict(zip(outcome.columns, y[trial].T, strict=True))
         if (name := protocol.keywords["takeup"]) is not None:

@@ -66,7 +66,7 @@ class Study:
     def labelled(self, figures: Figures) -> xr.Dataset:
         """As a Dataset, without the dimensions that have one label."""
         protocol = self.design.protocol
-        labels = {
+        labels: dict[str, Any] = {
             "look": self.stopping.looks,
             "outcome": [outcome.name for outcome in protocol.outcomes],
             "arm": protocol.analysed_arms.labels[1:],

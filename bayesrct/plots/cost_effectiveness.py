@@ -76,7 +76,7 @@ def plot_plane(
         x, y = (draws[name].transpose(*SAMPLE).to_numpy().ravel() for name in ("effect", "cost"))
         shown = slice(None, None, -(-len(x) // _MOST_POINTS))
         ax.scatter(x[shown], y[shown], s=6, color=nth_colour(n), alpha=0.3, linewidths=0)
-        style = {"color": nth_colour(n), "markeredgecolor": "black", "markersize": 8}
+        style: dict[str, Any] = {"color": nth_colour(n), "markeredgecolor": "black", "ms": 8}
         ax.plot(x.mean(), y.mean(), nth_marker(n), label=label or "Mean", **style)
     ax.axhline(0, color=GREY, linewidth=0.8, zorder=0)
     ax.axvline(0, color=GREY, linewidth=0.8, zorder=0)

@@ -142,11 +142,20 @@ class Fit:
 
     def with_arms(self) -> "Fit":
         """For a question that reads only the arms of the model, which all outcomes share."""
-        if not has_outcomes(self.tree):
-            return self
+        return self.with_model(next(iter(self.models.values())))
+
+    def with_model(self, model: BayesianModel) -> "Fit":
+        """These draws, read as those of one of the `models`."""
         fit = Fit(self.tree, self.target)
-        fit.model = next(iter(read_models(self.tree).values()))
+        fit.model = model
         return fit
+
+    @cached_property
+    def models(self) -> dict[str, BayesianModel]:
+        """The model of each outcome, however many there are."""
+        return (
+            read_models(self.tree) if has_outcomes(self.tree) else {self.spec.outcome: self.model}
+        )
 
     @property
     def informed_by(self) -> list[str]:

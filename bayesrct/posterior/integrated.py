@@ -124,7 +124,7 @@ class ArmPriors:
         steps = np.concatenate([-_STEPS, _STEPS])
         grain = 2.0 ** np.floor(np.log2(np.abs(steps) / 4 + 1))
         around = np.round((centres[:, None] + steps) / grain) * grain * width
-        edges = panels(self.effect, around.ravel(), truth, [threshold])
+        edges = panels(self.effect, around.ravel(), truth, np.array([threshold]))
         x, log_mass = map(np.ravel, nodes(self.effect, edges))
 
         standard = (value[:, None] - x) / se[:, None]

@@ -137,7 +137,8 @@ def _stored_fields(record: Record, value: Any) -> dict[str, Any]:
 
     One left out would silently come back as its default.
     """
-    _check_listed(type(value), tuple(record.attributes.values()))
+    kind: Any = type(value)
+    _check_listed(kind, tuple(record.attributes.values()))
     return {stored: getattr(value, attribute) for stored, attribute in record.attributes.items()}
 
 

@@ -1,7 +1,7 @@
 """The summary of a fit of several outcomes: a row for each effect."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from bayesrct.estimands.intervals import INTERVAL_COLUMNS, OLS_COLUMNS, estimate
 from bayesrct.estimands.outcomes import effects_of, outcome
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.fit import Fit
-from bayesrct.posterior.outcomes.record import pooled_signs, read_models
+from bayesrct.posterior.outcomes.record import pooled_signs
 from bayesrct.report import table_notes as wording
 
 # The table and its first notes take the place of these.
@@ -27,7 +27,7 @@ def outcomes_summary(
 ) -> pd.DataFrame:
     """`notes_of` gives what one outcome's fit says of itself."""
     lower, upper = tails(prob)
-    models = read_models(fit.tree)
+    models = fit.models
     names = fit.outcomes
     specs = [models[name].spec for name in names]
     arms = specs[0].effect_labels
@@ -50,21 +50,25 @@ def outcomes_summary(
     table = Table(columns, index=index if len(arms) > 1 else index.droplevel("arm"))
 
     notes = [convergence_failure(fit.tree), *_joint_notes(fit, prob, draws.shape[1])]
-    notes += _each_once({name: notes_of(Fit.whole(outcome(fit, name)), prob) for name in names})
+    own = {name: notes_of(Fit.whole(outcome(fit, name)), prob) for name in names}
+    notes += each_once(
+        {name: [one for one in own[name] if one.kind not in _SAID_OF_ALL] for name in names}
+    )
     table.attrs = {"notes": [str(one) for one in notes if one]}
     return table
 
 
-def _each_once(notes: dict[str, list[Note]]) -> Iterator[Note]:
+def each_once(notes: dict[str, list[Note]]) -> list[Note]:
     """The outcomes' own notes by kind. One that several share is said once."""
     kinds: dict[str, dict[str, list[str]]] = {}
     for name, own in notes.items():
         for one in own:
-            if one.kind not in _SAID_OF_ALL:
-                kinds.setdefault(one.kind, {}).setdefault(one.text, []).append(name)
-    for outcomes_by_text in kinds.values():
-        for text, names in outcomes_by_text.items():
-            yield wording.of_outcomes(outcomes=names if len(names) < len(notes) else [], text=text)
+            kinds.setdefault(one.kind, {}).setdefault(one.text, []).append(name)
+    return [
+        wording.of_outcomes(outcomes=names if len(names) < len(notes) else [], text=text)
+        for outcomes_by_text in kinds.values()
+        for text, names in outcomes_by_text.items()
+    ]
 
 
 def _joint_notes(fit: Fit, prob: float, effects: int) -> list[Note]:

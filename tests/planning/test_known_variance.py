@@ -3,9 +3,9 @@ import pytest
 from scipy import stats
 
 from bayesrct.core.errors import InputError
-from bayesrct.planning.known_variance import plan
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.elicitation.elicited import ElicitedPrior
+from bayesrct.planning.known_variance import plan
 
 PRIOR = ElicitedPrior(1, 0.3, 0.2)
 

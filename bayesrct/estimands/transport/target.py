@@ -52,7 +52,7 @@ def read_target(
         frame = None
     else:
         frame = as_frame(target)
-        published = frame.head(1).to_dict("records")[0]
+        published = {str(name): value for name, value in frame.iloc[0].items()}
         frame = frame if len(frame) > 1 else None
     in_trial = _covariates(spec, by, offered=set(published))
 

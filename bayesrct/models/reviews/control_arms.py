@@ -100,7 +100,7 @@ def _as_odds(text: str, frame: pd.DataFrame) -> tuple[str, pd.DataFrame, ReviewO
     is_given = ~(np.isnan(events) & np.isnan(size))
     is_count = (events % 1 == 0) & (size % 1 == 0) & (events >= 0) & (events <= size) & (size > 0)
     if (is_given & ~is_count).any() or not is_given.any():
-        at = np.argmax(is_given & ~is_count)
+        at = int(np.argmax(is_given & ~is_count))
         raise InputError(
             f"The row {frame.index[at]!r} has {events[at]:g} events of {size[at]:g}. Give whole "
             "numbers, with no more events than people, and add nothing to a zero."

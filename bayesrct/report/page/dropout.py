@@ -168,6 +168,9 @@ def _tipping(fit: Fit, terms: Terms, arm: int, break_even: float) -> float:
     """How far the treated arm's lost must be from its rest, and the control's the other
     way, to just break even.
     """
+    if np.isnan(break_even):
+        # The outcome has no value.
+        return np.nan
     if fit.target is not None:
         # The lost are taken to move another population's effect as they move the trial's.
         gap = (fit.draws_of(terms.of) - fit.draws_of("effect")).mean(SAMPLE)

@@ -34,24 +34,25 @@ MOST_ROWS = 60
 
 @dataclass(frozen=True)
 class Sections:
-    """Each list has an item for each treated arm, unless it says otherwise.
+    """Those of one `outcome`. Each list has an item for each treated arm, unless it says otherwise.
 
     Effects are in the units shown.
     """
 
+    outcome: str
     views: list[View]
     names: Vocabulary
 
     @property
     def fit(self) -> Fit:
         """The fit as the analyst gave it."""
-        return self.views[0].fit
+        return self.views[0].fits[self.outcome]
 
     def effect_axis(self, break_evens: list[float]) -> Axis:
         """One axis for every view and arm, which reaches to each break-even that is not far off."""
         ends = []
         for view in self.views:
-            lower, upper = np.quantile(self._shown(view.gain.effect), [0.025, 0.975], axis=1)
+            lower, upper = np.quantile(self._effects(view), [0.025, 0.975], axis=1)
             # A share of the interval, and not a further quantile: under weak take-up the tails are
             # very long.
             ends += [*(lower - 0.25 * (upper - lower)), *(upper + 0.25 * (upper - lower))]
@@ -63,7 +64,7 @@ class Sections:
     def effects(self, view: View, axis: Axis) -> list[dict[str, Any]]:
         """The effect that the decision rests on, under one view."""
         found = []
-        for draws in self._shown(view.gain.effect):
+        for draws in self._effects(view):
             found.append(
                 {
                     "range": Range.of_draws("", draws),
@@ -92,9 +93,9 @@ class Sections:
             charts = [Chart(title, []) for title in self._titles]
             for view in views:
                 label = view.name if view.is_default else f"{view.name}: after"
-                for chart, belief, draws in zip(
-                    charts, view.beliefs, self._shown(view.fit.draws_of(about)), strict=True
-                ):
+                beliefs = view.beliefs[self.outcome]
+                after = self._shown(view.fits[self.outcome].draws_of(about))
+                for chart, belief, draws in zip(charts, beliefs, after, strict=True):
                     if belief is not None:
                         lower, middle, upper = self.names.scale * belief.ppf(INTERVAL_LEVELS)
                         chart.rows.append(
@@ -219,6 +220,9 @@ class Sections:
     @property
     def _titles(self) -> list[str]:
         return self.names.arms if len(self.names.arms) > 1 else [""]
+
+    def _effects(self, view: View) -> np.ndarray:
+        return self._shown(view.gains[self.outcome].effect)
 
     def _shown(self, draws: xr.DataArray) -> np.ndarray:
         return self.names.scale * by_arm(draws)

@@ -9,8 +9,8 @@ import xarray as xr
 
 from bayesrct.core.errors import InputError, NotApplicableError, listing
 from bayesrct.data.frame import label_text
-from bayesrct.decisions.cost_benefit import cost_benefit, decide, read_costs
-from bayesrct.decisions.gains import Gain
+from bayesrct.decisions.cost_benefit import cost_benefit, decide_over, read_costs
+from bayesrct.decisions.gains import Gain, read_values
 from bayesrct.distributions.arguments import money_per_effect, number
 from bayesrct.elicitation.questions import read_text
 from bayesrct.models.specification import ReviewSpecification, TrialSpecification
@@ -21,10 +21,13 @@ _DECIDED_ON = [of for of in OF if of != "sites"]
 
 @dataclass(frozen=True)
 class Terms:
-    """The keywords of `cost_benefit`. `costs` has each treated arm's equally likely costs."""
+    """The keywords of `cost_benefit`.
+
+    `costs` has each treated arm's equally likely costs, and `values` is by outcome.
+    """
 
     costs: list[np.ndarray]
-    value: float
+    values: dict[str, float]
     of: str
     cost_offered: float
     discount: float | None
@@ -36,12 +39,13 @@ class Terms:
         costs = self.costs[arm]
         return float(costs[0]) if len(costs) == 1 else float(f"{costs.mean():.4g}")
 
-    def decide(self, gain: Gain) -> xr.Dataset:
-        """`cost_benefit` along `arm`, however many there are.
+    def decide(self, gains: Mapping[str, Gain]) -> xr.Dataset:
+        """`cost_benefit` along `arm` and `outcome`, however many there are.
 
         One arm is chosen, or not, against doing nothing.
         """
-        return decide(gain.along_arms(), self.costs, self.value, self.cost_offered)
+        gains = {name: gain.along_arms() for name, gain in gains.items()}
+        return decide_over(gains, self.costs, self.values, self.cost_offered)
 
 
 @dataclass(frozen=True)
@@ -91,7 +95,9 @@ def read_terms(fit: Fit, cost: Any, value: Any, of: str, cost_offered: Any, disc
         )
     return Terms(
         costs=costs,
-        value=money_per_effect(value),
+        values=read_values(fit, value)
+        if fit.has_outcomes
+        else {fit.spec.outcome: money_per_effect(value)},
         of=of,
         cost_offered=number(cost_offered, "cost_offered", 0),
         discount=None if discount is None else number(discount, "discount", 0, 1),
@@ -99,7 +105,7 @@ def read_terms(fit: Fit, cost: Any, value: Any, of: str, cost_offered: Any, disc
 
 
 def read_names(fit: Fit, labels: Any, per: Any, outcome_unit: Any, currency: Any) -> Vocabulary:
-    """Check the user's words."""
+    """Check the user's words, for the fit of one outcome."""
     if labels is not None and not isinstance(labels, Mapping):
         raise InputError(
             f"Give labels as a dict, such as {{{fit.spec.outcome!r}: 'yearly profit'}}."
@@ -119,6 +125,8 @@ def read_names(fit: Fit, labels: Any, per: Any, outcome_unit: Any, currency: Any
         isinstance(spec, TrialSpecification) and not spec.is_of_cells and spec.offset is None
     )
     is_yes_or_no = are_units and bool(np.isin(spec.sample.as_observed().y, (0, 1)).all())
+    if isinstance(outcome_unit, Mapping):
+        outcome_unit = outcome_unit.get(spec.outcome)
     outcome = spec.outcome
     if spec.recorded is not None and spec.recorded.horizon is not None:
         outcome = f"time without the event, up to {spec.recorded.horizon:g}"

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesrct.core.notes import Note
-from bayesrct.models.specification import Specification, TrialSpecification
-from bayesrct.report.page.charts import Axis
-from bayesrct.report.page.dropout import Dropout
+from bayesrct.decisions.gains import Gain
+from bayesrct.models.specification import TrialSpecification
 from bayesrct.report.page.figures import money, percent, signed, whole_percent
+from bayesrct.report.page.parts import Part
 from bayesrct.report.page.terms import Terms, Vocabulary
 from bayesrct.report.page.views import View, by_arm
 
@@ -32,9 +31,8 @@ class Verdict:
     terms: Terms
     names: Vocabulary
     views: list[View]
-    dropout: Dropout | None
+    parts: list[Part]
     warnings: list[str]
-    axis: Axis
     words: dict[str, Any]
 
     def opening(self) -> dict[str, Any]:
@@ -42,9 +40,9 @@ class Verdict:
         parts, and each arm's `marks`.
         """
         view = self.views[0]
-        decisions = [self.terms.decide(one.gain) for one in self.views]
+        decisions = [self.terms.decide(one.gains) for one in self.views]
         own = decisions[0]
-        flags = ["view-0"]
+        flags = ["view-0", *(f"valued{part.key}" for part in self.parts if part.value)]
         if not view.has_failed:
             flags.append("reliable")
         sound = [at for at, one in enumerate(self.views) if not one.has_failed]
@@ -60,8 +58,12 @@ class Verdict:
             texts |= self._texts_of_arm(arm, decisions)
             probability = own["prob_pass"][arm].item()
             band = "failed" if view.has_failed else _band(probability, is_in_doubt=is_in_doubt)
-            break_even = self.axis.place(self.names.scale * own["break_even"][arm].item())
-            marks.append({"band": band, "percent": 100 * probability, "breakEven": break_even})
+            break_evens = np.nan_to_num(own["break_even"].isel(arm=arm))
+            places = [
+                part.axis.place(part.names.scale * break_even)
+                for part, break_even in zip(self.parts, break_evens, strict=True)
+            ]
+            marks.append({"band": band, "percent": 100 * probability, "breakEvens": places})
         if len(marks) == 1 or view.has_failed:
             texts["headline"] = self.words["verdict"]["headline"][marks[0]["band"]]
         return {
@@ -80,11 +82,14 @@ class Verdict:
         for view in self.views:
             takeup = None
             if self.terms.of == "compliers":
-                takeup = [_packed(draws) for draws in by_arm(view.gain.takeup)]
+                takeup = [_packed(draws) for draws in by_arm(view.takeup)]
             views.append(
                 {
                     "name": view.name,
-                    "effect": [_packed(draws) for draws in by_arm(view.gain.effect)],
+                    "effects": [
+                        [_packed(draws) for draws in by_arm(gain.effect)]
+                        for gain in view.gains.values()
+                    ],
                     "takeup": takeup,
                     "hasFailed": view.has_failed,
                     "isInDoubt": bool(self.warnings) or view.is_in_conflict,
@@ -95,15 +100,22 @@ class Verdict:
             multiples.append(
                 _packed(np.ones(1) if len(costs) == 1 else costs / self.terms.stated_cost(arm))
             )
+        parts = [
+            {
+                "key": part.key,
+                "direction": part.direction,
+                "waves": self.views[0].gains[part.outcome].waves,
+                "shifts": [self._shifts(part, arm) for arm in range(len(self.names.arms))],
+                "axis": asdict(part.axis),
+                "scale": part.names.scale,
+            }
+            for part in self.parts
+        ]
         return {
             "views": views,
             "arms": self.names.arms,
-            "direction": np.sign(self.terms.value),
+            "parts": parts,
             "costMultiples": multiples,
-            "waves": self.views[0].gain.waves,
-            "shifts": [] if self.dropout is None else [arm.shifts for arm in self.dropout.arms],
-            "axis": asdict(self.axis),
-            "scale": self.names.scale,
             "currency": self.names.currency,
             "rules": _RULES,
             "words": self.words["verdict"],
@@ -117,18 +129,19 @@ class Verdict:
         chances = _chances_of_being_best(own)
         band = _band(chances[best], is_in_doubt=is_in_doubt)
         sureness = words["best"].get(band, words["best"]["unclear"])
-        direction = "more" if self.terms.value > 0 else "less"
         texts = {
             "headline": sureness.format(choice=self._name_of_choice(best)),
             "chance-of-best": percent(chances[best]),
             "chance-of-nothing": percent(chances[-1]),
             "view": self.views[0].name,
-            "direction": words[direction],
-            "better": words["better"][direction],
-            "value": money(abs(self.terms.value), currency, exact=True),
             "offered": money(self.terms.cost_offered, currency, exact=True),
             "best": self._name_of_choice(best),
         }
+        for part in self.parts:
+            direction = "more" if part.direction > 0 else "less"
+            texts[f"direction{part.key}"] = words[direction]
+            texts[f"better{part.key}"] = words["better"][direction]
+            texts[f"value{part.key}"] = money(abs(part.value), currency, exact=True)
         for at, view in enumerate(self.views):
             texts[f"best-under-{at}"] = (
                 words["unreliable"]
@@ -159,7 +172,7 @@ class Verdict:
         ]
         lowest, highest = percent(min(reliable)), percent(max(reliable))
         net = own["expected_net_benefit"].item()
-        net_of_offer = net * by_arm(self.views[0].gain.takeup)[arm].mean()
+        net_of_offer = net * by_arm(self.views[0].takeup)[arm].mean()
         costs = np.sort(self.terms.costs[arm])
         low_cost, high_cost = costs[[int(0.025 * len(costs)), int(0.975 * len(costs))]]
         texts = {
@@ -170,10 +183,14 @@ class Verdict:
             ),
             "net": words["gain" if net >= 0 else "loss"].format(money=money(abs(net), currency)),
             "gain": money(net_of_offer, currency),
-            "break-even": signed(self.names.scale * own["break_even"].item()),
             "cost": money(self.terms.stated_cost(arm), currency, exact=True),
             "cost-range": f"{money(low_cost, currency)} to {money(high_cost, currency)}",
         }
+        for part in self.parts:
+            of_part = own.sel(outcome=part.outcome)
+            break_even = part.names.scale * of_part["break_even"].item()
+            texts[f"break-even{part.key}"] = signed(break_even) if part.value else ""
+            texts[f"benefit{part.key}"] = money(of_part["benefit"].item(), currency)
         for at, probability in enumerate(probabilities):
             texts[f"under-{at}"] = (
                 words["unreliable"] if self.views[at].has_failed else percent(probability)
@@ -184,23 +201,34 @@ class Verdict:
         """Whether one arm's attrition could go far to reverse its verdict, or to unseat
         the best choice.
         """
-        if self.dropout is None:
+        if not any(part.dropout for part in self.parts):
             return False
-        gain = self.views[0].gain
         best = _best(own)
-        for arm, losses in enumerate(self.dropout.arms):
+        for arm in range(len(self.names.arms)):
             probability = own["prob_pass"][arm].item()
             towards_other = -1 if probability >= 0.5 else 1
-            is_arm = self.views[0].fit.label(np.arange(len(self.names.arms)) == arm)
-            for shift in losses.shifts:
-                moved = self.terms.decide(
-                    gain._replace(effect=gain.effect + is_arm * shift / gain.takeup)
-                )
+            for side in (0, 1):
+                moved = self.terms.decide(self._moved_by_dropout(arm, side))
                 reverses = towards_other * (moved["prob_pass"][arm].item() - probability)
                 unseats = _chances_of_being_best(own)[best] - _chances_of_being_best(moved)[best]
                 if max(reverses, unseats) > _RULES["dropout_matters"]:
                     return True
         return False
+
+    def _moved_by_dropout(self, arm: int, side: int) -> dict[str, Gain]:
+        """The gains, if one arm's attrition moves every outcome for the worse (0) or better (1)."""
+        view = self.views[0]
+        gains = {}
+        for part in self.parts:
+            gain = view.gains[part.outcome]
+            is_arm = part.sections.fit.label(np.arange(len(self.names.arms)) == arm)
+            shift = self._shifts(part, arm)[:: part.direction][side]
+            gains[part.outcome] = gain._replace(effect=gain.effect + is_arm * shift / view.takeup)
+        return gains
+
+    @staticmethod
+    def _shifts(part: Part, arm: int) -> tuple[float, float]:
+        return (0.0, 0.0) if part.dropout is None else part.dropout.arms[arm].shifts
 
 
 def _best(decision: xr.Dataset) -> int:
@@ -213,21 +241,23 @@ def _chances_of_being_best(decision: xr.Dataset) -> list[float]:
     return [*chances, 1 - sum(chances)]
 
 
-def standing_warnings(spec: Specification, notes: list[Note], words: dict[str, str]) -> list[str]:
+def standing_warnings(parts: list[Part], words: dict[str, str]) -> list[str]:
     """The keys of the warnings that hold whatever the reader chooses.
 
     No grave note of the summary goes without one.
     """
     keys = []
-    for note in notes:
-        if note.kind in words:
-            keys.append(note.kind)
-        elif _SHOUTED.search(note.text):
-            keys.append("other")
-    if isinstance(spec, TrialSpecification) and any((spec.trial.counted_out or {}).values()):
-        keys.append("dropout_unknown")
-    if any(note.kind == "missing_over_time" for note in notes):
-        keys.append("dropout_unknown")
+    for part in parts:
+        for note in part.notes:
+            if note.kind in words:
+                keys.append(note.kind)
+            elif _SHOUTED.search(note.text):
+                keys.append("other")
+        spec = part.sections.fit.spec
+        if isinstance(spec, TrialSpecification) and any((spec.trial.counted_out or {}).values()):
+            keys.append("dropout_unknown")
+        if any(note.kind == "missing_over_time" for note in part.notes):
+            keys.append("dropout_unknown")
     return list(dict.fromkeys(keys))
 
 

@@ -9,6 +9,7 @@ import pytest
 
 import bayesrct as rct
 from bayesrct.core.errors import ConvergenceWarning
+from bayesrct.report.page.figures import money
 from tests.browser import PHONE
 from tests.trials import firms
 
@@ -443,3 +444,33 @@ def test_sixteen_subgroups_are_shown_or_said_to_be_left_out(visit, tmp_path, siz
     )
     assert len(page.all("#subgroups .row:not(.key, .scale)")) == rows
     assert said in page.text("#subgroups")
+
+
+def test_a_box_for_each_outcome_moves_the_combined_benefit_as_cost_benefit_does(visit, tmp_path):
+    data = firms().assign(debt=lambda rows: rows.x - rows.y)
+    data.loc[::9, "debt"] = np.nan
+    fit = rct.fit("c(y, debt) ~ treat", data, seed=1)
+    path = fit.rct.report(
+        tmp_path / "page.html",
+        cost=12,
+        value={"y": 10, "debt": -4},
+        priors={"Sceptic": {"y": SCEPTIC}},
+        outcome_unit={"debt": "loan"},
+    )
+    page = open_as_without_scripts(visit, path)
+    assert "each loan less is worth 4" in page.text("#benefits")
+
+    def assert_agrees(fit, **value):
+        decision = fit.rct.cost_benefit(12, value)
+        assert shown(page) == as_shown(decision)
+        for key, outcome in {"": "y", "-of-1": "debt"}.items():
+            benefit = decision["benefit"].sel(outcome=outcome).item()
+            assert page.text(f"[data-slot=benefit{key}-0]") == money(benefit, "")
+
+    assert_agrees(fit, y=10, debt=-4)
+    enter(page, {"value": 7, "value-of-1": 9})
+    assert_agrees(fit, y=7, debt=-9)
+    page.choose("#view", "Sceptic")
+    enter(page, {"value-of-1": 0})
+    assert_agrees(fit.rct.with_prior({"y": SCEPTIC}), y=7, debt=0)
+    assert "breaks even" not in page.text("#effect-of-1")

@@ -9,19 +9,19 @@ function readChoice() {
   return {
     costs: content.arms.map((_, arm) => sumIn(`cost-${arm}`)),
     offered: sumIn("offered"),
-    // The box holds the worth of a step in the direction that the analyst calls good.
-    value: content.direction * sumIn("value"),
+    // A box holds the worth of a step in the direction that the analyst calls good.
+    values: parts.map((part) => part.direction * sumIn(`value${part.key}`)),
     view: document.getElementById("view")?.selectedIndex ?? 0,
   };
 }
 
 // Why a box's figure can't be used; empty if it can.
 function faultOf(input) {
-  const sum = readSum(input.value);
-  if (!Number.isFinite(sum)) return words.box.no_number;
-  if (input.id === "value") return sum === 0 ? words.box.zero : "";
+  const figure = readSum(input.value);
+  if (!Number.isFinite(figure)) return words.box.no_number;
+  if (input.id.startsWith("value")) return readChoice().values.every((value) => value === 0) ? words.box.zero : "";
   // Only a programme that the analyst says saves money can have a negative cost.
-  return sum < 0 && readSum(input.defaultValue) >= 0 ? words.box.negative : "";
+  return figure < 0 && readSum(input.defaultValue) >= 0 ? words.box.negative : "";
 }
 
 // Under each box: its fault, or how anything but plain digits was read.
@@ -33,18 +33,20 @@ function drawBox(input) {
   document.getElementById(`${input.id}-note`).textContent = fault || reading;
 }
 
-function drawArm(arm, mark, higherPays) {
+function drawArm(arm, mark, values) {
   for (const part of all(`[data-band][data-arm="${arm}"]`)) {
     part.dataset.band = mark.band;
     part.querySelector(".meter rect").setAttribute("width", `${mark.percent}%`);
   }
   for (const figure of all(`.histogram[data-arm="${arm}"]`)) {
+    const breakEven = mark.breakEvens[figure.dataset.part];
+    const higherPays = values[figure.dataset.part] > 0;
     const line = figure.querySelector(".break-even");
-    line.setAttribute("x1", `${mark.breakEven}%`);
-    line.setAttribute("x2", `${mark.breakEven}%`);
+    line.setAttribute("x1", `${breakEven}%`);
+    line.setAttribute("x2", `${breakEven}%`);
     const side = figure.querySelector(".pays");
-    side.setAttribute("x", `${higherPays ? mark.breakEven : 0}%`);
-    side.setAttribute("width", `${higherPays ? 100 - mark.breakEven : mark.breakEven}%`);
+    side.setAttribute("x", `${higherPays ? breakEven : 0}%`);
+    side.setAttribute("width", `${higherPays ? 100 - breakEven : breakEven}%`);
   }
 }
 
@@ -59,10 +61,10 @@ function update() {
 
   document.body.classList.toggle("incomplete", !isComplete);
   for (const slot of all("[data-slot]")) slot.textContent = texts[slot.dataset.slot] ?? "";
-  for (const part of all("[data-when]")) part.hidden = !flags.includes(part.dataset.when);
+  for (const part of all("[data-when]")) part.toggleAttribute("hidden", !flags.includes(part.dataset.when));
   all(".options tbody tr").forEach((row, at) => row.classList.toggle("best", at === best));
   inputs.forEach(drawBox);
-  marks.forEach((mark, arm) => drawArm(arm, mark, choice.value > 0));
+  marks.forEach((mark, arm) => drawArm(arm, mark, choice.values));
 }
 
 form.addEventListener("input", update);

@@ -12,9 +12,12 @@ const costMultiples = pairedMultiples.map((multiples) => multiples.slice().sort(
 const NOTHING = content.arms.length;
 const views = content.views.map((view) => ({
   ...view,
-  effect: view.effect.map(unpack),
+  effects: view.effects.map((ofOutcome) => ofOutcome.map(unpack)),
   takeup: view.takeup && view.takeup.map(unpack),
 }));
+
+const { parts } = content;
+const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 
 // The decision
 
@@ -33,30 +36,36 @@ function costsOf(choice, arm) {
   return Array.from(costMultiples[arm], (multiple) => multiple * choice.costs[arm]);
 }
 
-// One arm against the control. `shift` is added to the effect of assignment. `nets` are for each person offered.
+// One arm against the control. `shift` is money added to the benefit of assignment. `nets` are for each person offered.
 function judge(view, arm, choice, shift = 0) {
   const costs = costsOf(choice, arm);
-  const meanCost = costs.reduce((total, cost) => total + cost) / costs.length;
-  const value = choice.value * content.waves;
-  const effects = view.effect[arm];
-  const nets = new Float64Array(effects.length);
+  const meanCost = sum(costs) / costs.length;
+  const worths = parts.map((part, at) => choice.values[at] * part.waves);
+  const draws = view.effects[0][arm].length;
+  const nets = new Float64Array(draws);
+  const totals = parts.map(() => 0);
   let covered = 0;
-  let totalBenefit = 0;
   let totalTakeup = 0;
-  effects.forEach((effect, draw) => {
+  for (let draw = 0; draw < draws; draw++) {
     const takeup = view.takeup ? view.takeup[arm][draw] : 1;
-    const benefit = value * (effect + shift / takeup) - choice.offered / takeup;
+    let benefit = (shift - choice.offered) / takeup;
+    worths.forEach((worth, at) => {
+      benefit += worth * view.effects[at][arm][draw];
+      totals[at] += worth * view.effects[at][arm][draw] * takeup;
+    });
     nets[draw] = takeup * (benefit - pairedMultiples[arm][draw % costs.length] * choice.costs[arm]);
     covered += countBelow(costs, benefit);
-    totalBenefit += benefit * takeup;
     totalTakeup += takeup;
-  });
-  const net = totalBenefit / totalTakeup - meanCost;
+  }
+  const benefits = totals.map((total) => total / totalTakeup);
+  const needed = meanCost + ((choice.offered - shift) * draws) / totalTakeup;
+  const net = sum(benefits) - needed;
   return {
-    probability: covered / costs.length / effects.length,
+    probability: covered / costs.length / draws,
     net,
-    netOfOffer: (net * totalTakeup) / effects.length,
-    breakEven: (meanCost + (choice.offered * effects.length) / totalTakeup) / value,
+    netOfOffer: (net * totalTakeup) / draws,
+    benefits,
+    breakEvens: worths.map((worth, at) => worth && (needed - (sum(benefits) - benefits[at])) / worth),
     nets,
   };
 }
@@ -72,7 +81,7 @@ function decide(arms) {
   const wins = new Array(NOTHING + 1).fill(0);
   for (let draw = 0; draw < draws; draw++) wins[bestOf(arms.map((arm) => arm.nets[draw]))] += 1;
   const chances = arms.map((arm, at) => Math.min(wins[at] / draws, arm.probability));
-  chances.push(1 - chances.reduce((total, chance) => total + chance));
+  chances.push(1 - sum(chances));
   return { arms, chances, best: bestOf(arms.map((arm) => arm.netOfOffer)) };
 }
 
@@ -85,7 +94,10 @@ function dropoutMatters(choice, { arms, chances, best }) {
     const unseats = chances[best] - decide(arms.map((one, at) => (at === arm ? moved : one))).chances[best];
     return Math.max(reverses, unseats) > rules.dropout_matters;
   };
-  return content.shifts.some((shifts, arm) => shifts.some((shift) => matters(arm, shift)));
+  // Every outcome is moved for the worse, and then for the better.
+  const inMoney = (arm, pick) =>
+    sum(parts.map((part, at) => pick(...part.shifts[arm].map((shift) => shift * part.waves * choice.values[at]))));
+  return content.arms.some((_, arm) => [Math.min, Math.max].some((pick) => matters(arm, inMoney(arm, pick))));
 }
 
 function bandOf(probability, isInDoubt) {
@@ -106,18 +118,20 @@ function nameOfChoice(at) {
 function textsOfChoice(choice, decisions, isInDoubt) {
   const { chances, best } = decisions[choice.view];
   const sureness = words.best[bandOf(chances[best], isInDoubt)] ?? words.best.unclear;
-  const direction = choice.value > 0 ? "more" : "less";
   const texts = {
     headline: fill(sureness, { choice: nameOfChoice(best) }),
     "chance-of-best": percent(chances[best]),
     "chance-of-nothing": percent(chances[NOTHING]),
     view: views[choice.view].name,
-    direction: words[direction],
-    better: words.better[direction],
-    value: money(Math.abs(choice.value), 12),
     offered: money(choice.offered, 12),
     best: nameOfChoice(best),
   };
+  parts.forEach((part, at) => {
+    const direction = (choice.values[at] || part.direction) > 0 ? "more" : "less";
+    texts[`direction${part.key}`] = words[direction];
+    texts[`better${part.key}`] = words.better[direction];
+    texts[`value${part.key}`] = money(Math.abs(choice.values[at]), 12);
+  });
   decisions.forEach((decision, at) => {
     texts[`best-under-${at}`] = views[at].hasFailed ? words.unreliable : nameOfChoice(decision.best);
   });
@@ -137,19 +151,22 @@ function textsOfArm(arm, choice, decisions) {
     across: fill(lowest === highest ? words.same : words.across, { lowest, highest }),
     net: fill(own.net >= 0 ? words.gain : words.loss, { money: money(Math.abs(own.net)) }),
     gain: money(own.netOfOffer),
-    "break-even": signed(content.scale * own.breakEven),
     cost: money(choice.costs[arm], 12),
     "cost-range": `${costAt(0.025)} to ${costAt(0.975)}`,
   };
+  parts.forEach((part, at) => {
+    texts[`break-even${part.key}`] = choice.values[at] ? signed(part.scale * own.breakEvens[at]) : "";
+    texts[`benefit${part.key}`] = money(own.benefits[at]);
+  });
   probabilities.forEach((probability, at) => {
     texts[`under-${at}`] = views[at].hasFailed ? words.unreliable : percent(probability);
   });
   return Object.fromEntries(Object.entries(texts).map(([slot, text]) => [`${slot}-${arm}`, text]));
 }
 
-function place(effect) {
-  const { lowest, highest } = content.axis;
-  const share = (content.scale * effect - lowest) / (highest - lowest);
+function place(effect, at) {
+  const { lowest, highest } = parts[at].axis;
+  const share = (parts[at].scale * effect - lowest) / (highest - lowest);
   return 100 * Math.min(Math.max(share, 0), 1);
 }
 
@@ -160,16 +177,19 @@ function verdict(choice) {
   const own = decisions[choice.view];
   const flags = [`view-${choice.view}`];
   if (!view.hasFailed) flags.push("reliable");
-  if (Math.sign(choice.value) !== content.direction) flags.push("reversed");
+  parts.forEach((part, at) => {
+    if (choice.values[at] !== 0) flags.push(`valued${part.key}`);
+    if (choice.values[at] * part.direction < 0) flags.push(`reversed${part.key}`);
+  });
   if (decisions.some((other, at) => !views[at].hasFailed && other.best !== own.best)) flags.push("disputed");
   if (dropoutMatters(choice, own)) flags.push("dropout");
   const isInDoubt = view.isInDoubt || flags.includes("dropout");
 
   const texts = textsOfChoice(choice, decisions, isInDoubt);
-  const marks = own.arms.map(({ probability, breakEven }, arm) => {
+  const marks = own.arms.map(({ probability, breakEvens }, arm) => {
     Object.assign(texts, textsOfArm(arm, choice, decisions));
     const band = view.hasFailed ? "failed" : bandOf(probability, isInDoubt);
-    return { band, percent: 100 * probability, breakEven: place(breakEven) };
+    return { band, percent: 100 * probability, breakEvens: breakEvens.map(place) };
   });
   if (marks.length === 1 || view.hasFailed) texts.headline = words.headline[marks[0].band];
   return { texts, flags, marks, best: view.hasFailed ? null : own.best };
