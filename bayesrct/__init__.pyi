@@ -34,5 +34,6 @@ from .io.storage import save as save
 from .planning.assignment import assign as assign
 from .planning.diagnosis import diagnose_design as diagnose_design
 from .planning.known_variance import plan as plan
+from .planning.table import design_table as design_table
 
 __version__: str

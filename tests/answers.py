@@ -61,6 +61,8 @@ def answers(result, skip=()):
         "transport_summary": [{"x": 0.1, "old": 0.5, "arm": "cash"}],
         "predict": [rows],
         "trade_off": [result],
+        "compare_gains": [result],
+        "predictive_probability": [10_000],
     }
     accessor, found = (
         result.rct if "posterior" in (*result.children, result.name) else result.hte,
@@ -69,7 +71,8 @@ def answers(result, skip=()):
     for name in dir(accessor):
         if not name.startswith(("_", "plot_", "report", *skip)):
             try:
-                found[name] = _text(getattr(accessor, name)(*arguments.get(name, [])))
+                seed = {"seed": 1} if name == "posterior" else {}
+                found[name] = _text(getattr(accessor, name)(*arguments.get(name, []), **seed))
             except rct.BayesRCTError as reason:
                 found[name] = f"refused: {reason}"
     return found

@@ -93,6 +93,9 @@ def assert_same_posterior(first, second):
     their difference.
     """
     first, second = np.asarray(first), np.asarray(second)
+    if np.allclose(first, second, rtol=1e-12, atol=0):
+        # The same draws but for rounding, which has no Monte Carlo error to go by.
+        return
     assert_mean(first - second, 0)
     assert_mean((first - first.mean()) ** 2 - (second - second.mean()) ** 2, 0)
 

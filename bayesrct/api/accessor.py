@@ -22,6 +22,7 @@ from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.readable import prints_as_tables
 from bayesrct.decisions.cost_benefit import cost_benefit
 from bayesrct.decisions.cost_effectiveness import cost_effectiveness
+from bayesrct.decisions.interim import predictive_probability
 from bayesrct.decisions.prior_comparison import compare_priors, with_prior
 from bayesrct.estimands.compliers import complier_effect, takeup
 from bayesrct.estimands.contrasts import contrast, factor_effects, prob_best
@@ -111,6 +112,7 @@ class RCTAccessor:
     ridge_path = _method(ridge_path)
     cost_benefit = _method(cost_benefit)
     cost_effectiveness = _method(cost_effectiveness)
+    predictive_probability = _method(predictive_probability)
     report = _method(report)
 
     # Several outcomes

@@ -17,7 +17,7 @@ def has_several_outcomes(formula: object) -> bool:
     return isinstance(formula, str) and re.match(r"\s*c\s*\(", formula) is not None
 
 
-def formulas_by_outcome(formula: str, frame: pd.DataFrame) -> dict[str, str]:
+def formulas_by_outcome(formula: str, frame: pd.DataFrame | None) -> dict[str, str]:
     """Each outcome's own formula, by its name.
 
     As in R, `c(profit = profit_2020)` gives an outcome a name, for which `{outcome}` then stands.

@@ -12,7 +12,7 @@ PLACEHOLDER = "{outcome}"
 _NAME = re.compile(r"`[^`]*`|[\w.]*\{outcome\}[\w.]*")
 
 
-def formula_for(outcome: str, template: str, frame: pd.DataFrame) -> str:
+def formula_for(outcome: str, template: str, frame: pd.DataFrame | None) -> str:
     """The template's formula for one outcome.
 
     Without a left side, the outcome is a column or a call on one.
@@ -27,7 +27,7 @@ def formula_for(outcome: str, template: str, frame: pd.DataFrame) -> str:
     name = outcome.strip()
     if tilde and left.strip():
         left = _filled(left, name)
-    elif name in frame.columns or "(" not in name:
+    elif "(" not in name or (frame is not None and name in frame.columns):
         left = _quoted(name)
     else:
         left = name

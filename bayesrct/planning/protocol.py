@@ -36,14 +36,15 @@ class Outcome:
     columns: tuple[str, ...]
 
     @classmethod
-    def of(cls, name: str | None, text: str, family: str, frame: pd.DataFrame) -> "Outcome":
+    def of(cls, name: str | None, text: str, family: str, frame: pd.DataFrame | None) -> "Outcome":
         """A call such as `np.log(y)` gets a column of its own, since the effect is on its scale."""
         get_family(family)
         written = expand_formula(text, frame)
         left = written.outcome
         parts = left.members if left.function in PAIRS else (left,)
+        taken = pd.DataFrame() if frame is None else frame
         columns = tuple(
-            part.name if part.function is None else unused_name(frame, part.name.replace("`", ""))
+            part.name if part.function is None else unused_name(taken, part.name.replace("`", ""))
             for part in parts
         )
         return cls(name or left.name, written, family, columns)
@@ -113,7 +114,7 @@ class Protocol:
         return plain_sample(outcome.parsed, frame, Options(**keywords))
 
 
-def read_outcomes_of(formula: str, family: Any, frame: pd.DataFrame) -> tuple[Outcome, ...]:
+def read_outcomes_of(formula: str, family: Any, frame: pd.DataFrame | None) -> tuple[Outcome, ...]:
     """The formula's one outcome, or those of `c(...)`."""
     if not has_several_outcomes(formula):
         return (Outcome.of(None, formula, family, frame),)

@@ -94,7 +94,7 @@ def _columns_of(
             "match=, weights=, unit= and time= need baseline or pilot data, or data that you "
             "simulated. For pairs without data, give strata_size=2 and strata_icc=."
         )
-    outcomes = read_outcomes_of(formula, keywords["family"], pd.DataFrame())
+    outcomes = read_outcomes_of(formula, keywords["family"], None)
     if assumed.cluster_size is not None:
         keywords["cluster"] = keywords["cluster"] or "cluster"
     if assumed.strata_size is not None:

@@ -76,7 +76,8 @@ def rehearse(
     drifts = np.broadcast_to(drifts, scenarios)
     batch = 1
     if design.population.redraws_outcomes and analyst.is_quick:
-        batch = min(math.ceil(count / _ASSIGNMENTS), math.ceil(_BATCH / (n * outcomes * scenarios)))
+        held = n * outcomes * (1 if design.is_shifted else scenarios)
+        batch = min(math.ceil(count / _ASSIGNMENTS), math.ceil(_BATCH / held))
     rng = generator(seed, "rehearsals")
     found, enrolled = [], []
     with progress_bar(count, f"Rehearsing {n:,} units") as bar:

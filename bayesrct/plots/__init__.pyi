@@ -6,7 +6,6 @@ from .curves import plot_effect_curve as plot_effect_curve
 from .curves import plot_quantile_effects as plot_quantile_effects
 from .decisions import plot_individual_effects as plot_individual_effects
 from .decisions import plot_intervals as plot_intervals
-from .decisions import plot_plan as plot_plan
 from .decisions import plot_threshold as plot_threshold
 from .decisions import plot_update as plot_update
 from .distributions import plot_category_effects as plot_category_effects
@@ -17,6 +16,8 @@ from .heterogeneity import plot_gates as plot_gates
 from .heterogeneity import plot_importance as plot_importance
 from .heterogeneity import plot_targeting as plot_targeting
 from .outcomes import plot_joint as plot_joint
+from .planning import plot_plan as plot_plan
+from .planning import plot_power as plot_power
 from .priors import plot_realised as plot_realised
 from .priors import plot_stones as plot_stones
 from .reviews import plot_funnel as plot_funnel

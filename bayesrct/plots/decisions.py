@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.ticker import StrMethodFormatter
 from scipy import stats
 
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.keywords import checks_keywords
-from bayesrct.core.plot_style import GREY, Words, axes, finish, plain
+from bayesrct.core.plot_style import GREY, Words, axes, finish
 from bayesrct.core.words import Labels
 from bayesrct.distributions.arguments import named
 from bayesrct.distributions.density import frozen
@@ -325,65 +324,6 @@ def plot_individual_effects(
     ax.axhline(0, color=GREY, linewidth=0.8, zorder=0)
     ax.set(xlabel="Units, in order of their median effect", xlim=(1, len(order)))
     ax.set_ylabel(words.in_units(words.name("Individual effect")))
-    return finish(ax, words)
-
-
-@checks_keywords
-def plot_plan(
-    plan: xr.Dataset,
-    ax: Axes | None = None,
-    *,
-    labels: Labels | None = None,
-    units: str | None = None,
-) -> Axes:
-    """Draw the probability of a conclusive result against the sample size.
-
-    Parameters
-    ----------
-    plan : Dataset
-        From `rct.plan`.
-    ax : Axes, optional
-        Where to draw. By default, in a new figure.
-    labels, units : optional
-        What to show for any of its words, as a dict; and what the units are, such as "firms".
-
-    Returns
-    -------
-    Axes
-        Where the top curve flattens, further units buy little.
-
-    Examples
-    --------
-    >>> design = rct.plan(rct.Prior("Normal", mu=0.1, sigma=0.1), n=[200, 1000, 5000], outcome_sd=1)
-    >>> rct.plots.plot_plan(design).get_xlabel()
-    'Units in the trial'
-    """
-    words = Words(labels, units)
-    if not isinstance(plan, xr.Dataset) or "prob_conclusive" not in plan:
-        raise InputError("plot_plan draws the result of rct.plan.")
-    plan = plan.sortby("n")
-    ax = axes(ax)
-    for name, label, colour, style in (
-        ("prob_conclusive", "Conclusive either way", "black", "-"),
-        ("prob_pass", "Passes the threshold", POSTERIOR, "--"),
-        ("prob_fail", "Falls short of it", DATA, "-."),
-    ):
-        ax.plot(
-            plan["n"],
-            plan[name],
-            color=colour,
-            linestyle=style,
-            marker="o",
-            markersize=3,
-            label=label,
-        )
-    counted = plain(words.units or "units")
-    ax.set(
-        xlabel=f"{counted[0].upper()}{counted[1:]} in the trial",
-        ylabel="Probability, before the trial",
-        ylim=(0, 1.01),
-    )
-    ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     return finish(ax, words)
 
 

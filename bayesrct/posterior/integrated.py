@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy
 from scipy import special
 
 from bayesrct.core.errors import NotApplicableError
@@ -63,16 +62,6 @@ class ArmEstimates(NamedTuple):
             (design.value[at], design.se[at], design.df[at]) for at in (rows, control)
         )
         return cls(*of_effects, *of_control, design.correlation[rows, control])
-
-    def errors(self, normals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Those of the effect and of the control mean, from pairs of standard normals."""
-        of_effect, own = np.moveaxis(normals, -1, 0)
-        of_control = self.correlation * of_effect + np.sqrt(1 - self.correlation**2) * own
-        return self.se * of_effect, self.control_se * of_control
-
-    def filled(self, value: np.ndarray, control: np.ndarray) -> "ArmEstimates":
-        """Trials with these errors and df, which gave other estimates."""
-        return ArmEstimates(*np.broadcast_arrays(*self._replace(value=value, control=control)))
 
 
 @dataclass(frozen=True)
@@ -188,13 +177,3 @@ def effect_rows(design: DesignEstimates | SiteEstimates, arms: int) -> np.ndarra
     rows = np.flatnonzero((design.quantity > 0) & (design.quantity < arms))
     is_effect = np.eye(design.x.shape[1])[1:arms]
     return rows if len(rows) == arms - 1 and np.allclose(design.x[rows], is_effect) else None
-
-
-def even_normals(log2_count: int, columns: int) -> np.ndarray:
-    """Standard normals that are spread more evenly than random ones, and always the same."""
-    return special.ndtri(scipy.stats.qmc.Sobol(columns, rng=0).random_base2(log2_count))
-
-
-def as_student(normals: np.ndarray, df: np.ndarray) -> np.ndarray:
-    """The same quantiles of Student's t."""
-    return special.stdtrit(df, special.ndtr(normals))

@@ -15,6 +15,7 @@ from benchmarks.study.beyond_mean import BeyondMean
 from benchmarks.study.composed import Composed
 from benchmarks.study.judging import AS_WRITTEN, LEAST_COVERAGE, judge, replicate
 from benchmarks.study.observational import Observational
+from benchmarks.study.outcomes import TwoOutcomes
 from benchmarks.study.placebo import PLACEBOS
 from benchmarks.study.sites import SITES
 from benchmarks.study.transport import Transported
@@ -26,6 +27,7 @@ DRAWN = {
     "beyond_mean": BeyondMean,
     "reviews": reviews.Review,
     "over_time": over_time.OverTime,
+    "outcomes": TwoOutcomes,
     "transport": Transported,
     "who_gains": WhoGains,
     "observational": Observational,

@@ -14,6 +14,7 @@ import pytest
 
 import bayesrct as rct
 from bayesrct.api.accessor import RCTAccessor
+from bayesrct.api.groups import GroupsAccessor
 from bayesrct.core.keywords import keywords_of
 from tests.trials import firms
 
@@ -36,7 +37,9 @@ def test_first_use_loads_no_plotting_or_modelling_library():
 
 
 def test_the_source_of_the_accessor_lists_every_question():
-    sources = [path.read_text(encoding="utf-8") for path in Path(rct.__file__).parent.rglob("*.py")]
+    # A forest's groups have an accessor of their own.
+    paths = set(Path(rct.__file__).parent.rglob("*.py")) - {Path(inspect.getfile(GroupsAccessor))}
+    sources = [path.read_text(encoding="utf-8") for path in paths]
     marked = re.findall(r"^@question\(.*\)\ndef (\w+)", "\n".join(sources), flags=re.MULTILINE)
     listed = re.findall(
         r"^    (\w+) = _method\(\1\)", inspect.getsource(RCTAccessor), flags=re.MULTILINE

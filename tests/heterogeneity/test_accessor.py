@@ -10,6 +10,7 @@ import xarray as xr
 
 import bayesrct as rct
 from bayesrct.core.errors import NotApplicableError
+from bayesrct.heterogeneity.cross_fitting import CrossFitting
 
 DESIGN = {"cluster": "branch", "strata": "subdistrict"}
 COVARIATES = "baseline_wealth + age + wage_income + decision_making + savings"
@@ -138,7 +139,9 @@ def test_a_result_survives_saving_copying_and_pickling(wealth, tmp_path):
         xr.testing.assert_equal(other.hte.importance(), wealth.hte.importance())
 
 
-def test_a_forest_saved_by_the_last_release_gives_the_answers_that_it_gave():
+def test_a_forest_saved_by_the_last_release_gives_the_answers_that_it_gave(monkeypatch):
+    # That release's pooling made no allowance for groups that share tied units.
+    monkeypatch.setattr(CrossFitting, "ties", lambda self, n_groups: np.eye(n_groups))
     path = Path(__file__).parents[1] / "saved" / "format_2_forest.nc"
     hte = rct.load(path).hte
     for question, then in json.loads(path.with_suffix(".json").read_text()).items():

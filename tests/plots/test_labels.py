@@ -16,12 +16,19 @@ NAME = "_$a_^$"
 LABEL = "Profit of $5 or $10"
 UNITS = "US$ a month"
 PLOTS = [name for name in rct.plots.__all__ if name.startswith("plot_")]
-WITHOUT_UNITS = {"plot_pooling", "plot_importance", "plot_clan", "plot_category_effects"}
+WITHOUT_UNITS = {
+    "plot_pooling",
+    "plot_importance",
+    "plot_clan",
+    "plot_category_effects",
+    "plot_joint",
+}
 # These show none of the user's names, and so take a label for a phrase of their own.
 PHRASES = {
     "plot_funnel": "Estimates",
     "plot_stones": "Elicited quantity",
     "plot_plan": "Falls short of it",
+    "plot_power": "True effect",
     "plot_individual_effects": "Individual effect",
 }
 
@@ -54,7 +61,15 @@ def arguments_of_plots():
     forest = rct.causal_forest(f"y ~ `{NAME}` + price", by_x, n_trees=50, n_splits=10, seed=1).hte
     gains = rct.causal_forest(f"`{NAME}` ~ x", trial, n_trees=50, n_splits=10, seed=1).hte
     priors = {NAME: rct.ElicitedPrior(1, 1, 1), "other": rct.ElicitedPrior(1, 0, 2)}
+    joint = rct.fit(f"c(`{NAME}`, price) ~ treat", trial, **quick)
+    worth = joint.rct.cost_effectiveness(cost="price", effect=NAME)
     return {
+        "plot_joint": [joint, NAME, "price"],
+        "plot_plane": [joint, "price", NAME],
+        "plot_acceptability": [worth],
+        "plot_net_benefit": [worth],
+        "plot_value_of_information": [worth],
+        "plot_power": [rct.diagnose_design("y ~ treat", n=60, trials=100, seed=1)],
         "plot_sites": [sites],
         "plot_outcomes": [{NAME: sites, "other": sites}],
         "plot_pooling": [sites],
@@ -138,7 +153,9 @@ def test_a_plot_takes_labels_and_units_and_keeps_to_its_cell_of_a_grid(arguments
     assert name in WITHOUT_UNITS or UNITS in text
 
     assert ax.bbox.width > 1.2 * figure.dpi
-    parts = [ax, ax.title, ax.xaxis.label, ax.yaxis.label, ax.get_legend(), *ax.texts]
+    parts = [ax, ax.title, ax.xaxis.label, ax.yaxis.label, ax.get_legend()]
+    # The joint plot writes in its own corners.
+    parts += [] if name == "plot_joint" else ax.texts
     boxes = [part.get_window_extent() for part in parts if part is not None]
     boxes = [box.padded(-1) for box in boxes if box.width]
     assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))

@@ -1,0 +1,94 @@
+"""Whether a trial that is under way is likely to end in success."""
+
+import numpy as np
+import scipy
+import xarray as xr
+from scipy import linalg, special
+
+from bayesrct.core.errors import InputError, NotApplicableError
+from bayesrct.distributions.arguments import number
+from bayesrct.models.specification import DesignSpecification
+from bayesrct.posterior.arrays import flat
+from bayesrct.posterior.fit import Fit
+from bayesrct.posterior.questions import Needs, question
+
+# Each draw is the truth of one way in which the trial might go on, and is weighed against all.
+_MOST_DRAWS = 4096
+_AT_ONCE = 256
+
+
+@question(Needs.WHOLE_FIT)
+def predictive_probability(
+    fit: Fit, n: int, threshold: float = 0.0, *, certainty: float = 0.975, better: str = "higher"
+) -> xr.DataArray:
+    """The probability that this trial, carried on to its full size, ends in success.
+
+    Those yet to come are taken to be like those so far, in the same design. The final analysis has
+    this fit's priors.
+
+    Parameters
+    ----------
+    n : int
+        The people who will have an outcome at the end, with those of this fit.
+    threshold, certainty, better
+        A success puts more than the probability `certainty` on the ``"higher"`` or the ``"lower"``
+        side of `threshold`, as in `rct.diagnose_design`.
+
+    Returns
+    -------
+    DataArray, along `arm` if several arms were treated
+
+    References
+    ----------
+    Spiegelhalter, Freedman and Blackburn (1986), "Monitoring clinical trials: conditional or
+    predictive power?".
+
+    Examples
+    --------
+    >>> so_far = rct.datasets.bosnia_applicants().sample(500, random_state=1)
+    >>> fit = rct.fit("business ~ treat", so_far, seed=1)
+    >>> bool(0 < fit.rct.predictive_probability(1000) < 1)
+    True
+    """
+    spec = fit.spec
+    if not isinstance(spec, DesignSpecification) or spec.site_term is not None:
+        raise NotApplicableError(
+            "This needs a default fit of one trial. More people would not settle how much sites "
+            "differ."
+        )
+    if better not in ("higher", "lower"):
+        raise InputError(f"better={better!r} is not 'higher' or 'lower'.")
+    certainty = number(certainty, "certainty", 0.5, 1, strict=True)
+    so_far = spec.trial.units_analysed
+    if number(n, "n") <= so_far:
+        raise InputError(f"n= counts everyone at the end, so it must be above {so_far:,}; got {n}.")
+
+    effects = flat(fit.draws_of("effect").to_numpy()).reshape(-1, len(spec.effects))
+    draws = np.column_stack([fit.draws_of("effect", "control_mean").to_numpy().ravel(), effects])
+    draws = draws[:: -(-len(draws) // _MOST_DRAWS)]
+    is_better = np.sign(draws - number(threshold, "threshold")) == (1 if better == "higher" else -1)
+    of_the_rest = spec.ols.estimates.covariance * so_far / (n - so_far)
+    # Later controls bear on the effect only where a prior ties the control mean down.
+    control = [0] if fit.model.is_given(spec.columns[0].name) else []
+    chances = []
+    for arm in range(1, draws.shape[1]):
+        seen = [arm, *control]
+        root = np.linalg.cholesky(of_the_rest[np.ix_(seen, seen)])
+        standard = linalg.solve_triangular(
+            root, (draws - draws.mean(axis=0))[:, seen].T, lower=True
+        )
+        chances.append(np.mean(_final_probabilities(standard.T, is_better[:, arm]) > certainty))
+    return fit.label(np.array(chances)).rename("predictive_probability")
+
+
+def _final_probabilities(truths: np.ndarray, is_better: np.ndarray) -> np.ndarray:
+    """That of the better side, after an estimate of each of the `truths` with unit error."""
+    even = scipy.stats.qmc.Halton(truths.shape[1], rng=0).random(len(truths))
+    estimates = np.empty(truths.shape)
+    order = truths[:, 0].argsort()
+    estimates[order] = truths[order] + special.ndtri(even)
+    half_squares = (truths**2).sum(axis=1) / 2
+    blocks = np.split(estimates, range(_AT_ONCE, len(estimates), _AT_ONCE))
+    return np.hstack(
+        [special.softmax(own @ truths.T - half_squares, axis=1) @ is_better for own in blocks]
+    )
