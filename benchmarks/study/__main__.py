@@ -9,11 +9,11 @@ import argparse
 import pandas as pd
 from joblib import Parallel, delayed
 
-from benchmarks.study import over_time, reviews
+from benchmarks.study import judging, over_time, reviews
 from benchmarks.study.as_run import AsRun
 from benchmarks.study.beyond_mean import BeyondMean
 from benchmarks.study.composed import Composed
-from benchmarks.study.judging import AS_WRITTEN, LEAST_COVERAGE, judge, replicate
+from benchmarks.study.judging import LEAST_COVERAGE, judge, replicate
 from benchmarks.study.observational import Observational
 from benchmarks.study.outcomes import TwoOutcomes
 from benchmarks.study.placebo import PLACEBOS
@@ -42,7 +42,7 @@ KINDS = [
 
 
 def run(design, trials, further, as_written):
-    AS_WRITTEN.set(as_written)
+    judging.AS_WRITTEN.set(as_written)
     bars = (design.skewed, getattr(design, "least_coverage", LEAST_COVERAGE))
     records_of = reviews.replicate if isinstance(design, reviews.Review) else replicate
     if isinstance(design, over_time.OverTime):
