@@ -28,6 +28,7 @@ from benchmarks.as_run_speed import read, trials
 
 SITES = "profit ~ treat * prior_business + (1 + treat | site)"
 ADULTS = "sex + age + married + hsorged + black + hispanic + wkless13"
+THREE = "profit, revenues, consumption"
 SCEPTIC = rct.Prior("Normal", mu=0, sigma=1)
 ANSWERS = Path(__file__).resolve().parents[1] / "docs" / "answers"
 
@@ -51,6 +52,10 @@ def fits():
     by_traits = "estimate ~ ridge(apr, loan_size, women) + (1|site)"
     ghana = "profit_final ~ treat * female + ridge(profit_lag)"
     jtpa = f"earnings ~ assignmt * sex + {ADULTS}"
+    earlier = read("spondylitis_controls")
+    of_controls = {"family": "binomial", "controls_only": True}
+    # None of these studies is a trial. Its cohorts stand in for them.
+    two_kinds = read("hackshaw1998").assign(trial=lambda sheet: sheet.design == "cohort")
     return {
         "Ghana": (partial(fit, ghana, firms, **in_ghana), "female", "profit_lag"),
         "Ghana, hurdle": (
@@ -59,6 +64,26 @@ def fits():
             "profit_lag",
         ),
         "JTPA": (partial(fit, jtpa, adults, takeup="training", **in_jtpa), "sex", "age"),
+        "JTPA, two outcomes": (
+            partial(fit, f"c(earnings, training) ~ assignmt + {ADULTS}", adults, **in_jtpa),
+            None,
+            None,
+        ),
+        "microcredit, three outcomes": (
+            partial(fit, f"c({THREE}) ~ treat + (1 + treat | site)", households, cluster="cluster"),
+            None,
+            None,
+        ),
+        "spondylitis": (
+            partial(rct.meta, "p(r, n) ~ 1 + (1|study)", earlier, seed=1, **of_controls),
+            None,
+            None,
+        ),
+        "Hackshaw, two kinds": (
+            partial(meta, "yi ~ 1 + (1|study)", two_kinds, randomised="trial"),
+            None,
+            None,
+        ),
         "Job Corps": (partial(fit, "log_wage_208 ~ treat + AGE", read("job_corps")), None, "AGE"),
         "microcredit": (partial(fit, SITES, households, cluster="cluster"), "prior_business", None),
         "Beat the Blues": (partial(fit, by_month, patients, **in_waves), None, None),
@@ -157,6 +182,15 @@ def questions(result, *, by, along, folder):
         "path": folder / "report.html",
     }
     is_fit = "posterior" in result.children
+    known["n"] = 100_000
+    if along == "age":
+        known["target"] = read("jtpa").query("married == 1")
+    if is_fit and "outcome" in result["posterior"].dims:
+        x, y, *_ = result["posterior/outcome"].to_numpy().tolist()
+        known |= {"name": x, "x": x, "y": y, "value": {x: 1, y: 1}, "prior": {x: SCEPTIC}}
+        known["priors"] = {"sceptic": known["prior"]}
+        yield "cost_effectiveness", partial(result.rct.cost_effectiveness, x, y)
+        yield "plot_plane", partial(rct.plots.plot_plane, result, x, y)
     accessor = result.rct if is_fit else result.hte
     calls = {name: getattr(accessor, name) for name in dir(accessor) if not name.startswith("_")}
     if is_fit:
@@ -186,6 +220,14 @@ def uses_of(name, answer, folder):
     }
     if name in plots:
         yield plots[name].__name__, partial(plots[name], answer)
+    if name == "cost_effectiveness":
+        for plot in ("plot_acceptability", "plot_net_benefit", "plot_value_of_information"):
+            yield plot, partial(getattr(rct.plots, plot), answer)
+    if name == "diagnose_design":
+        yield "design_table", partial(rct.design_table, answer)
+        yield "plot_power", partial(rct.plots.plot_power, answer)
+    if name == "posterior":
+        yield "share_worth_treating", answer.rct.share_worth_treating
     if name == "Model":
         yield "to_bambi", answer.to_bambi
     if name in ("summary", "balance", "effects_table") and isinstance(answer, pd.DataFrame):
@@ -238,6 +280,17 @@ def other_calls(folder):
         f"earnings ~ {ADULTS}", adults, n_trees=50, n_splits=4, **in_jtpa
     ).hte.policy()
     yield "Policy", "JTPA", partial(rule.predict, adults)
+    earnings, training = (
+        rct.causal_forest(f"{outcome} ~ {ADULTS}", adults, n_trees=50, **in_jtpa)
+        for outcome in ("earnings", "training")
+    )
+    yield "compare_gains", "JTPA", partial(earnings.hte.compare_gains, training)
+    yield "assign", "JTPA", partial(rct.assign, adults, strata="site", match="age", seed=1)
+    yield "prior_worth", "a normal prior", partial(rct.prior_worth, SCEPTIC, outcome_sd=10)
+    rehearse = partial(rct.diagnose_design, "profit_final ~ treat + profit_lag", strata="strata")
+    yield "diagnose_design", "Ghana", partial(rehearse, firms, seed=1)
+    rehearse = partial(rct.diagnose_design, f"earnings ~ assignmt + {ADULTS}", **in_jtpa)
+    yield "diagnose_design", "JTPA", partial(rehearse, adults)
     for name, call in calls_on_priors(folder):
         yield name, "experts' stones", call
     for name in rct.datasets.__all__:

@@ -330,6 +330,31 @@ for period in (2020, "lag1"):
 rct.fit("index_2020 ~ treat + index_lag1 + (1|strata)", data, seed=1).rct.summary().head(1)
 
 # %% [markdown]
+# ## All outcomes in one posterior
+#
+# The paper fits each outcome alone. But a firm that exports more products usually reaches more countries, so the estimates'
+# errors go together. One fit gives the chance that both rise, which is not the product of the two chances.
+
+# %%
+joint = rct.fit(
+    "c(products = products_2020, countries = countries_2020) ~ treat + {outcome}_lag1 + (1|strata)",
+    firms,
+    priors={name: beliefs[name]["academics"] for name in ("products", "countries")},
+    seed=1,
+)
+rct.plots.plot_joint(joint, "products", "countries", labels=labels)
+plt.show()
+each = joint.rct.prob_exceeds(0)
+both = joint.rct.prob_exceeds({"products": 0, "countries": 0})
+print(f"Both rise: {both:.2f}. If they were independent: {each.prod():.2f}")
+
+# %% [markdown]
+# If a further country is worth 10,000 dollars beside the products, one decision covers both.
+
+# %%
+joint.rct.cost_benefit(cost=cost, value={"products": 20_000, "countries": 10_000})
+
+# %% [markdown]
 # ## The published estimates
 #
 # These figures are real. For product-country pairs in 2019, the paper gives the estimate and its standard error

@@ -476,6 +476,30 @@ hers.assign(text=text).pivot(index=["outcome", "site", "quantile"], columns="sou
 #
 # These compare distributions. They don't say that the households at the top are those that gained.
 #
+# ## Outcomes together
+#
+# The paper fits each outcome alone, and so can't say how likely two are to rise together. That too needs the households' own
+# figures, which Meager has published:
+#
+# ```python
+# formula = "c(profit, consumption) ~ treat + (1 + treat | site)"
+# fit = rct.fit(formula, households, cluster="cluster", seed=1)
+# fit.rct.prob_exceeds({"profit": 0, "consumption": 0}, of="new_site")
+# fit.rct.site_correlation()
+# ```
+#
+# In the next country profit rises with a probability of 0.71, consumption with 0.63, and both with 0.44. Five sites have
+# both outcomes, and say nothing of whether their effects go together: that correlation's interval is -0.96 to 0.94.
+#
+# The package has two outcomes of Bosnia's applicants. There, the offer raised borrowing for certain, so the chance that it
+# raised both borrowing and owning a business is that of the second.
+
+# %%
+bosnia = rct.fit("c(loan, business) ~ treat", rct.datasets.bosnia_applicants(), seed=1)
+print(f"Both rose: {bosnia.rct.prob_exceeds({'loan': 0, 'business': 0}):.2f}")
+bosnia.rct.summary()[["mean", "lower", "upper", "n"]]
+
+# %% [markdown]
 # ## Beyond the paper
 #
 # Leaving each site out shows how well the others predict it, and how far it moves the average effect on profit.

@@ -224,9 +224,11 @@ plt.show()
 # effects together as far as their noise warrants, and gives each one's probability of clearing that threshold.
 
 # %%
-wealth.hte.pooled_gates(2.0)[
-    ["unpooled", "mean", "lower", "upper", "prob_exceeds"]
-].to_pandas().round(3)
+groups = wealth.hte.posterior(seed=1)
+groups.rct.summary()
+
+# %%
+groups.rct.prob_exceeds(2.0, of="sites").to_pandas().round(3)
 
 # %% [markdown]
 # ## A real trial
@@ -257,9 +259,7 @@ earnings.hte.cate().to_pandas().describe().round()
 # should stay unread. Pooled, the groups' effects move towards the average:
 
 # %%
-earnings.hte.pooled_gates(0)[
-    ["unpooled", "mean", "lower", "upper", "prob_exceeds"]
-].to_pandas().round(2)
+earnings.hte.posterior(seed=1).rct.summary()
 
 # %% [markdown]
 # ## Whom should the programme go to?

@@ -3,13 +3,13 @@
 import numpy as np
 from scipy import special
 
+from bayesrct.decisions.diagnosed import MCSE
 from bayesrct.design_based.groups import sum_by
 from bayesrct.planning.rehearsal import Rehearsals
 from bayesrct.planning.rule import Rule
 from bayesrct.planning.stopping import Stopping, at_look
 from bayesrct.posterior.integrated import Posteriors
 
-MCSE = "_mcse"
 # The interval whose coverage is reported, as in a fit's summary.
 INTERVAL = 0.95
 

@@ -7,9 +7,10 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
+from bayesrct.decisions.diagnosed import BY_CONTROL_MEAN, WITHOUT_PRIOR
 from bayesrct.distributions.arguments import is_prior
 from bayesrct.distributions.reading import as_distribution
-from bayesrct.planning.price import BY_CONTROL_MEAN, WITHOUT_PRIOR, chosen_size
+from bayesrct.planning.price import chosen_size
 from bayesrct.planning.stopping import Stopping
 from bayesrct.planning.study import Study
 from bayesrct.planning.truths import has_prior, is_curve

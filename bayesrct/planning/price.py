@@ -8,17 +8,16 @@ import xarray as xr
 from scipy import special
 
 from bayesrct.core.errors import BayesRCTError
+from bayesrct.decisions.diagnosed import BY_CONTROL_MEAN, MCSE, WITHOUT_PRIOR
 from bayesrct.distributions.density import frozen
 from bayesrct.distributions.worth import worth, worth_of_rate
 from bayesrct.families import get_family
 from bayesrct.families.links import LOGIT
-from bayesrct.planning.characteristics import MCSE, average
+from bayesrct.planning.characteristics import average
 from bayesrct.planning.rehearsal import analyst_of, rehearse
 from bayesrct.planning.study import Study
 from bayesrct.planning.truths import true_effects
 
-WITHOUT_PRIOR = "_without_prior"
-BY_CONTROL_MEAN = "_by_control_mean"
 # A posterior that must be sampled gets no more rehearsals than this at each control mean.
 _MOST_SAMPLED = 100
 

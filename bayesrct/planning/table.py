@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesrct.core.errors import InputError
 from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.table import Table
-from bayesrct.planning.characteristics import MCSE
+from bayesrct.decisions.diagnosed import MCSE, check_diagnosis
 
 _RATE, _COUNT, _AMOUNT = "{:.1%}".format, "{:,.0f}".format, "{:,.3g}".format
 _FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
@@ -61,12 +60,6 @@ def design_table(diagnosis: xr.Dataset) -> Table:
     stated = {name: one.item() for name, one in diagnosis.coords.items() if not one.dims}
     table.attrs["notes"] = [_sentence(*pair) for pair in (stated | diagnosis.attrs).items()]
     return table
-
-
-def check_diagnosis(diagnosis: Any) -> None:
-    """Refuse anything else."""
-    if not isinstance(diagnosis, xr.Dataset) or "power" + MCSE not in diagnosis:
-        raise InputError("Give the result of rct.diagnose_design.")
 
 
 def _rows(diagnosis: xr.Dataset, name: str) -> Iterator[tuple[str, list[str]]]:

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
-from bayesrct.planning.characteristics import MCSE
+from bayesrct.decisions.diagnosed import MCSE
 
 _POWERS = {"power": "", "power_any": "_any", "power_all": "_all"}
 _MOST_ROUNDS = 8

@@ -9,9 +9,7 @@ from bayesrct.core.errors import InputError, listing
 from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.plot_style import GREY, Words, axes, finish, plain
 from bayesrct.core.words import Labels
-from bayesrct.planning.characteristics import MCSE
-from bayesrct.planning.price import BY_CONTROL_MEAN, WITHOUT_PRIOR
-from bayesrct.planning.table import check_diagnosis
+from bayesrct.decisions.diagnosed import BY_CONTROL_MEAN, MCSE, WITHOUT_PRIOR, check_diagnosis
 from bayesrct.plots.common import DATA, POSTERIOR, nth_colour, nth_marker
 
 _AXES = ("effect", "n", "control_mean")
