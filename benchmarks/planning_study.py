@@ -1,4 +1,4 @@
-"""`diagnose_design` beside published figures, and its speed beside a loop over pyfixest or estimatr.
+"""`diagnose_design` beside published figures, and beside a loop over pyfixest or estimatr.
 
     python -m benchmarks.planning_study figures
     RSCRIPT=path/to/Rscript python -m benchmarks.planning_study speed

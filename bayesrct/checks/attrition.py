@@ -198,8 +198,8 @@ def tipping_point(
         ``difference``: how far their mean outcome would have to be from what the fit takes it to
         be. For ``"both"`` it is the treated arm's, and the control's is its opposite. Infinite if
         no one was lost there.
-        ``in_sds``: the same in SDs of the outcome. A decision that needs a whole SD to tip is a
-        robust one.
+        ``in_sds``: the same in SDs of the outcome, inside any sites. A decision that needs a whole
+        SD to tip is a robust one.
         ``adopt``: the decision as it stands.
 
     Examples
@@ -235,7 +235,7 @@ def tipping_point(
     difference = -slack / pull
     adopt = slack < 0 if lower_is_better else slack > 0
     return xr.Dataset(
-        {"difference": difference, "in_sds": difference / fit.spec.outcome_sd, "adopt": adopt}
+        {"difference": difference, "in_sds": difference / fit.spec.sd_inside_sites, "adopt": adopt}
     )
 
 

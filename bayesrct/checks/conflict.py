@@ -9,6 +9,7 @@ from bayesrct.core.errors import NotApplicableError
 from bayesrct.core.notes import Note, note
 from bayesrct.core.process import ignore_warnings
 from bayesrct.distributions.density import frozen
+from bayesrct.distributions.distribution import Distribution
 from bayesrct.distributions.quadrature import finer, panels
 from bayesrct.elicitation.elicited import matching_mixture
 from bayesrct.estimands.margins import margins
@@ -59,19 +60,22 @@ def conflict_notes(fit: Fit) -> Iterator[Note]:
     """
     spec = fit.spec
     for key, estimate, se in [*_estimates_by_key(spec), *_margin_estimates(fit)]:
-        if not fit.model.is_given(key) or not se > 0:
-            continue
-        try:
-            prior = frozen(fit.model.prior(key))
-        except NotApplicableError:
-            # Its density is not known.
-            continue
-        p_value = conflict_p(prior, estimate, se)
-        if p_value < _SURPRISING:
-            lower, upper = prior.ppf([0.025, 0.975]).tolist()
-            yield prior_conflict(
-                key=key, lower=lower, upper=upper, estimate=estimate, se=se, p_value=p_value
-            )
+        if fit.model.is_given(key):
+            yield from conflict_of(key, fit.model.prior(key), estimate, se)
+
+
+def conflict_of(key: str, given: Distribution, estimate: float, se: float) -> Iterator[Note]:
+    """The note, if this prior finds this estimate surprising."""
+    try:
+        prior = frozen(given)
+    except NotApplicableError:
+        # Its density is not known.
+        return
+    if se > 0 and (p_value := conflict_p(prior, estimate, se)) < _SURPRISING:
+        lower, upper = prior.ppf([0.025, 0.975]).tolist()
+        yield prior_conflict(
+            key=key, lower=lower, upper=upper, estimate=estimate, se=se, p_value=p_value
+        )
 
 
 def _estimates_by_key(spec: Specification) -> Iterator[tuple[str, float, float]]:

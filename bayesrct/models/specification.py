@@ -307,6 +307,16 @@ class Specification(ABC):
         """The place of that term among the group terms, where there is one."""
         return [term.role for term in self.groups].index("site")
 
+    @property
+    def sd_inside_sites(self) -> float:
+        """The SD of units' outcomes, without any differences between the sites' levels."""
+        if self.site_term is None:
+            return self.outcome_sd
+        site = self.site_term.group
+        residuals = self.y - site.means(self.y[:, None], self.counts)[site.codes, 0]
+        squares = self.counts @ residuals**2 + self.within.sum()
+        return float(np.sqrt(squares / self.counts.sum())) or self.outcome_sd
+
     def require_sites(self) -> tuple[GroupTerm, Sites]:
         """The site term and the sites' own figures, for what needs sites. Refused without them."""
         if self.site_term is None or self.sites is None:

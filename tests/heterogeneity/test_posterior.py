@@ -219,3 +219,13 @@ def test_gains_are_compared_by_their_moderators_and_not_by_shared_noise(
     assert other.hte.compare_gains(forest).p_verdict == table.p_verdict
     own = table.p_value.sel(ranked_by="y", outcome="y")
     assert own == pytest.approx(forest.hte.blp().p_value.sel(term="het").item())
+
+
+@pytest.mark.parametrize("key", ["effect", "sd(effect)"])
+def test_a_prior_that_the_groups_contradict_is_said_to_be_in_conflict(forest, key):
+    def notes(scale):
+        prior = rct.Prior("HalfNormal", sigma=scale)
+        return " ".join(forest.hte.posterior({key: prior}, seed=1).rct.summary().attrs["notes"])
+
+    assert "in conflict" in notes(0.01)
+    assert "in conflict" not in notes(2)

@@ -92,4 +92,4 @@ def _outcome_sd(fit: Fit, given: float | None) -> float:
             "Give outcome_sd=, the outcome's SD within an arm. The vague part of the prior is "
             "worth one unit, and reported means don't say how much that is."
         )
-    return fit.spec.outcome_sd
+    return fit.spec.sd_inside_sites

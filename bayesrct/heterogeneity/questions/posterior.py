@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 from scipy import linalg
 
+from bayesrct.checks.conflict import conflict_of
 from bayesrct.core.errors import InputError, listing
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.pooling import site_sd_prior
@@ -67,6 +68,7 @@ def posterior(
     draws = pooled.draw(count, rng).reshape(settings.chains, settings.draws, -1)
 
     notes = _notes_on_groups(tree, n_groups, tests) + _notes_on_priors(given, default, subgroups)
+    notes += _conflicts(given, contrasts, normal, tests)
     attrs = {
         "bayesrct_kind": KIND,
         "n_groups": n_groups,
@@ -190,6 +192,23 @@ def _notes_on_groups(tree: xr.DataTree, n_groups: int, tests: CrossFitting) -> l
             "zero even if all units have one effect: read its upper end."
         )
     return notes
+
+
+def _conflicts(
+    given: dict[str, Distribution],
+    contrasts: dict[str, np.ndarray],
+    groups: Estimates,
+    tests: CrossFitting,
+) -> list[str]:
+    """A note for each prior that the data contradict."""
+    seen = {
+        key: (one @ groups.value, np.sqrt(one @ groups.covariance @ one))
+        for key, one in contrasts.items()
+    }
+    # The effect's rise for each SD of the ranking is about the SD of the groups' effects.
+    rise = tests.effect_per_sd(ranked_by_other=False)
+    seen[SD_OF_EFFECTS] = rise.value[0], rise.se[0]
+    return [str(one) for key in given for one in conflict_of(key, given[key], *seen[key])]
 
 
 def _notes_on_priors(

@@ -63,7 +63,7 @@ def _of_parameters(spec: Specification) -> dict[str, PriorInForce]:
 
 def _of_design_model(spec: DesignSpecification) -> dict[str, PriorInForce]:
     """All in outcome units. Those that bear on the effects owe nothing to the sites' levels."""
-    inside = replace(spec, outcome_sd=_sd_inside_sites(spec))
+    inside = replace(spec, outcome_sd=spec.sd_inside_sites)
     priors = {}
     of_levels = {}
     for column, informed in zip(spec.columns, spec.design.informed, strict=True):
@@ -98,15 +98,6 @@ def _of_sites(spec: Specification) -> dict[str, PriorInForce]:
             rule = "scaled by the spread of the sites' estimates and by their standard errors"
             priors[key] = PriorInForce(site_sd_prior(typical / (column.sd or 1.0)), rule)
     return priors
-
-
-def _sd_inside_sites(spec: Specification) -> float:
-    if spec.site_term is None:
-        return spec.outcome_sd
-    site = spec.site_term.group
-    residuals = spec.y - site.means(spec.y[:, None], spec.counts)[site.codes, 0]
-    squares = spec.counts @ residuals**2 + spec.within.sum()
-    return float(np.sqrt(squares / spec.counts.sum())) or spec.outcome_sd
 
 
 def _coefficient(column: Column, spec: Specification) -> PriorInForce:

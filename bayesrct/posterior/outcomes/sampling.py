@@ -90,7 +90,7 @@ def sample_outcomes(
     ]
     effects = by_default
     if informed:
-        units = [pooled.get(name, 0) * model.spec.outcome_sd for name, model in models.items()]
+        units = [pooled.get(name, 0) * model.spec.sd_inside_sites for name, model in models.items()]
         is_informed = np.isin(list(models), informed)
         effects, run = _under_priors(by_default, errors, margins, is_informed, units, settings)
         runs.append((effects, run))

@@ -80,9 +80,9 @@ def dropout_of(
 
     arms = []
     for arm, lost in enumerate(treated):
-        room = _PLAUSIBLE_SDS * (lost + control) * fit.spec.outcome_sd
+        room = _PLAUSIBLE_SDS * (lost + control) * fit.spec.sd_inside_sites
         if lee is None:
-            room = max(room, _TAIL_SDS * abs(lost - control) * fit.spec.outcome_sd)
+            room = max(room, _TAIL_SDS * abs(lost - control) * fit.spec.sd_inside_sites)
             shifts = (-room, room)
             extremes = interval = None
         else:
@@ -97,7 +97,7 @@ def dropout_of(
             bounds=extremes,
             interval=interval,
             tipping=names.scale * tipping if np.isfinite(tipping) else None,
-            tipping_sds=abs(tipping) / fit.spec.outcome_sd,
+            tipping_sds=abs(tipping) / fit.spec.sd_inside_sites,
         )
         arms.append(dropout)
     return Dropout(
