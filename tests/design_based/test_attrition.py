@@ -324,3 +324,12 @@ def test_filling_in_the_lost_at_the_tipping_point_tips_a_trial_of_unequal_shares
     assert rct.fit(
         "y ~ treat", filled, strata="block", seed=1
     ).rct.effect().mean() == pytest.approx(0, abs=0.05)
+
+
+def test_the_tipping_point_in_sds_owes_nothing_to_the_sites_levels():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"site": np.arange(600) // 100, "treat": np.arange(600) % 2})
+    data["y"] = pd.Series(rng.normal(0.5 * data.treat)).mask(rng.random(600) < 0.1)
+    fit = rct.fit("I(y + 100 * site) ~ treat + (1 + treat | site)", data, seed=1)
+    found = fit.rct.tipping_point().sel(lost="both")
+    assert found["difference"] / found["in_sds"] == pytest.approx(data.y.std(), rel=0.02)
