@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, cast
 
 from bayesrct.core.errors import InputError
-from bayesrct.core.process import saved_warning_filters
+from bayesrct.core.process import one_blas_thread, saved_warning_filters
 
 
 class KeywordError(InputError, TypeError):
@@ -50,7 +50,7 @@ def refuse_unknown(call: str, given: Iterable[str], known: list[str]) -> None:
 def checks_keywords[F: Callable[..., Any]](function: F) -> F:
     """Decorate a public function or method, all of whose keywords are explicit.
 
-    It leaves warning filters as found.
+    It runs on one BLAS thread, and leaves that and the warning filters as it found them.
     """
     known = keywords_of(function)
     call = function.__qualname__.removesuffix(".__init__")
@@ -58,7 +58,7 @@ def checks_keywords[F: Callable[..., Any]](function: F) -> F:
     @functools.wraps(function)
     def checked(*args: Any, **kwargs: Any) -> Any:
         refuse_unknown(call, kwargs, known)
-        with saved_warning_filters:
+        with saved_warning_filters, one_blas_thread():
             return function(*args, **kwargs)
 
     # Jedi, which notebooks use, sees through a decorator that keeps the type, and not through a

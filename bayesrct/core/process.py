@@ -5,16 +5,18 @@ overlap, the second finds the first one's change, and leaves it behind for good.
 their place.
 """
 
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 
 from threadpoolctl import ThreadpoolController
 
 _ignored_here: ContextVar[tuple[type[Warning], ...]] = ContextVar("ignored_here", default=())
-_blas_owner = threading.Lock()
+_blas_owner = threading.RLock()
 
 
 class _AsksTheThread(type):
@@ -72,18 +74,29 @@ def ignore_warnings(category: type[Warning] = Warning) -> Iterator[None]:
             _ignored_here.reset(token)
 
 
-@contextmanager
-def single_threaded() -> Iterator[None]:
-    """Limit BLAS and OpenMP to one thread.
+@lru_cache(maxsize=1)
+def _libraries(modules: int) -> ThreadpoolController:
+    """Finding them takes longer than a small fit's algebra, and only an import can add one."""
+    return ThreadpoolController()
 
-    OpenMP has a limit for each thread. OpenBLAS has one for the process, which only the thread that
-    set it can restore, so a thread that comes second leaves it alone.
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """NumPy and SciPy each have a BLAS, whose idle threads spin and take the other's cores.
+
+    The limit is one for the process, which only the thread that set it can restore. So a thread
+    that comes second leaves it alone.
     """
-    libraries = ThreadpoolController()
     with ExitStack() as stack:
         if _blas_owner.acquire(blocking=False):
             stack.callback(_blas_owner.release)
-        else:
-            libraries = libraries.select(user_api="openmp")
-        with libraries.limit(limits=1):
-            yield
+            blas = _libraries(len(sys.modules)).select(user_api="blas")
+            stack.enter_context(blas.limit(limits=1))
+        yield
+
+
+@contextmanager
+def single_threaded() -> Iterator[None]:
+    """Limit OpenMP too, which has a limit for each thread."""
+    with one_blas_thread(), _libraries(len(sys.modules)).select(user_api="openmp").limit(limits=1):
+        yield
