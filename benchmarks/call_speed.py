@@ -23,8 +23,10 @@ import pandas as pd
 
 import bayesrct as rct
 from bayesrct.api.accessor import RCTAccessor
+from bayesrct.core.keywords import keywords_of
 from bayesrct.heterogeneity.accessor import HTEAccessor
 from benchmarks.as_run_speed import read, trials
+from tests.trials import rollout
 
 SITES = "profit ~ treat * prior_business + (1 + treat | site)"
 ADULTS = "sex + age + married + hsorged + black + hispanic + wkless13"
@@ -52,6 +54,9 @@ def fits():
     by_traits = "estimate ~ ridge(apr, loan_size, women) + (1|site)"
     ghana = "profit_final ~ treat * female + ridge(profit_lag)"
     jtpa = f"earnings ~ assignmt * sex + {ADULTS}"
+    crossover = pd.DataFrame({"id": np.arange(400) // 2, "period": np.arange(400) % 2})
+    crossover["treat"] = (crossover.id + crossover.period) % 2
+    crossover["y"] = np.random.default_rng(1).normal(crossover.treat)
     earlier = read("spondylitis_controls")
     of_controls = {"family": "binomial", "controls_only": True}
     # None of these studies is a trial. Its cohorts stand in for them.
@@ -81,6 +86,16 @@ def fits():
         ),
         "Hackshaw, two kinds": (
             partial(meta, "yi ~ 1 + (1|study)", two_kinds, randomised="trial"),
+            None,
+            None,
+        ),
+        "a simulated rollout": (
+            partial(fit, "y ~ treat", rollout(), cluster="site", time="period"),
+            None,
+            None,
+        ),
+        "a simulated crossover": (
+            partial(fit, "y ~ treat", crossover, unit="id", time="period"),
             None,
             None,
         ),
@@ -217,6 +232,7 @@ def uses_of(name, answer, folder):
         "compare_priors": rct.plots.plot_intervals,
         "ridge_path": rct.plots.plot_ridge_path,
         "plan": rct.plots.plot_plan,
+        "wave_means": rct.plots.plot_wave_means,
     }
     if name in plots:
         yield plots[name].__name__, partial(plots[name], answer)
@@ -302,6 +318,13 @@ def other_calls(folder):
         "site_estimates",
         "microcredit",
         partial(rct.site_estimates, "profit ~ treat", households, cluster="cluster"),
+    )
+    patients, by_month, in_waves, _ = trials()["btheb"]
+    of_waves = {name: in_waves[name] for name in keywords_of(rct.wave_means) if name in in_waves}
+    yield (
+        "wave_means",
+        "Beat the Blues",
+        partial(rct.wave_means, by_month.split()[0], patients, **of_waves),
     )
     yield "z_index", "microcredit", partial(rct.z_index, households, outcomes)
     yield (
