@@ -55,8 +55,12 @@ def test_default_fits_and_their_summaries_load_no_compiler_sampler_or_plotting_l
 import sys
 import numpy as np
 import pandas as pd
+import xarray as xr
 import bayesrct as rct
 
+if xr.__version__.startswith("2026.1."):
+    # That release looks for sparse arrays by importing their package, which loads numba.
+    sys.modules["sparse"] = None
 row = np.arange(240)
 data = pd.DataFrame({"treat": row % 2, "site": row // 60, "x": np.sin(row), "y": row % 5, "took": row % 4 // 3})
 two_peaks = rct.ElicitedPrior([1, 1], [-1, 1], 0.5)

@@ -197,7 +197,7 @@ def test_strata_may_number_their_own_clusters_or_have_none(simulate, method):
     trial = simulate(400, spread=1.0, n_clusters=40).assign(site=lambda d: d.cluster // 10)
     is_alone = trial.site == 3
     as_kept = trial.assign(cluster=(trial.cluster % 10).mask(is_alone))
-    by_hand = trial.assign(cluster=trial.cluster.mask(is_alone, 100 + trial.index))
+    by_hand = trial.assign(cluster=trial.cluster.mask(is_alone, 100 + np.arange(len(trial))))
     first, second = (
         method("y ~ x0 + x1", data, cluster="cluster", strata="site").hte
         for data in (as_kept, by_hand)

@@ -86,5 +86,5 @@ def test_individual_effects_are_drawn_in_order(fit, ax):
 
 def test_a_plan_is_drawn_in_order_of_size(ax):
     plan = rct.plan(PRIORS[ODD], [400, 100], outcome_sd=1, threshold=0.5)
-    assert decisions.plot_plan(plan, ax) is ax
+    assert rct.plots.plot_plan(plan, ax) is ax
     np.testing.assert_allclose(line(ax, "Conclusive either way")[1], plan["prob_conclusive"][::-1])

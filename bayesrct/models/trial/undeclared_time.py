@@ -42,11 +42,9 @@ def refuse_undeclared_time(
     }
 
     def codes_in(name: str, rows: np.ndarray) -> np.ndarray:
-        cells = columns[name].array[rows]
-        is_mixed = columns[name].dtype == object
-        return pd.factorize(
-            pd.Series(cells).astype(str) if is_mixed else cells, use_na_sentinel=False
-        )[0]
+        cells = columns[name].iloc[rows]
+        is_mixed = cells.dtype == object
+        return pd.factorize(cells.astype(str) if is_mixed else cells, use_na_sentinel=False)[0]
 
     codes_of = cache(partial(codes_in, rows=assigned))
     of_time = [
