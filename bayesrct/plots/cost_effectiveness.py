@@ -85,6 +85,7 @@ def plot_plane(
         ax.axline((0, 0), slope=slope, color="black", linestyle="--", linewidth=1, label=label)
     start = "Reduction in" if lower_is_better else "Incremental effect on"
     ax.set(xlabel=f"{start} {words.name(effect)}", ylabel=words.in_units("Incremental cost"))
+    ax.locator_params("x", nbins=5)
     _as_money(ax.yaxis)
     return finish(ax, words)
 

@@ -79,6 +79,7 @@ def plot_joint(
     margin = 0.15 * np.where(high > low, high - low, 1)
     limits = np.column_stack([low - margin, high + margin])
     ax.set(xlim=limits[0], xlabel=f"{title} on {words.name(x)}")
+    ax.locator_params(nbins=5)
     ax.set(ylim=limits[1], ylabel=f"{title} on {words.name(y)}")
 
     for is_right in (False, True):
