@@ -292,3 +292,25 @@ def test_what_has_no_joint_posterior_is_refused(trial, formula, keywords, messag
 def test_a_pooled_outcome_takes_no_prior_of_its_own(fit):
     with pytest.raises(rct.InputError, match="Leave it out of the pooling"):
         fit.rct.with_prior({"a": rct.Prior("Normal", mu=0, sigma=1)}).rct.pool_outcomes()
+
+
+def test_in_small_strata_outcomes_that_lack_different_rows_keep_their_whole_correlation():
+    rng = np.random.default_rng(0)
+    rows = np.arange(20_000)
+    y = rng.multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], len(rows))
+    y[rng.random(y.shape) < 0.15] = np.nan
+    data = pd.DataFrame({"a": y[:, 0], "b": y[:, 1], "treat": rows % 2, "four": rows // 4})
+    fit = rct.fit("c(a, b) ~ treat", data, strata="four", draws=5000, seed=1)
+
+    def influence(outcome):
+        """Each stratum's difference in means counts by its size."""
+        seen = data.dropna(subset=outcome)
+        seen = seen[seen.groupby("four").treat.transform("nunique") == 2]
+        size, in_arm = (
+            seen.groupby(by).treat.transform("size") for by in ("four", ["four", "treat"])
+        )
+        weights = ((2 * seen.treat - 1) * size / in_arm).reindex(rows, fill_value=0)
+        return weights / np.linalg.norm(weights)
+
+    found = np.corrcoef(fit.rct.effect().to_numpy().reshape(-1, 2).T)[0, 1]
+    assert found == pytest.approx(0.8 * influence("a") @ influence("b"), abs=0.035)

@@ -54,7 +54,7 @@ def test_ghanas_draws_have_the_bootstraps_correlation(shared_csv, strata):
     data = shared_csv("ghana")
     lags = dict.fromkeys(["profit_round5", "profit_round6", "profit_final"])
     fit = rct.fit(f"c({', '.join(lags)}) ~ treat", data, strata=strata, seed=1)
-    assert_correlation(fit, bootstrap_correlation(data, lags, "firm", within=strata))
+    assert_correlation(fit, bootstrap_correlation(data, lags, strata or "firm", within=strata))
 
 
 @pytest.mark.parametrize("site", ["India", "Mexico", "Morocco"])

@@ -7,7 +7,7 @@ estimating equations (Pipper, Ritz and Bisgaard 2012).
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -28,13 +28,15 @@ class Scores:
     """Each row's part in the errors of one outcome's effects, as (row analysed, treated arm).
 
     `unseen` stands in for the part that leaves no residual. `by_stratum` marks the rows whose
-    errors are clustered by stratum, as those of a pair are.
+    errors are clustered by stratum, as those of a pair are. Where a stratum has one dummy for all
+    its arms, `in_total` is what the row would add if it were clustered so; elsewhere it is NaN.
     """
 
     sample: Sample
     seen: np.ndarray
     unseen: np.ndarray
     by_stratum: np.ndarray
+    in_total: np.ndarray
 
     @classmethod
     def of(cls, sample: Sample, family: str) -> "Scores":
@@ -44,6 +46,7 @@ class Scores:
         treated = range(1, len(sample.arms))
         seen, unseen = np.zeros((2, len(sample.y), len(treated)))
         by_stratum = np.zeros(len(sample.y), dtype=bool)
+        in_total = np.full(seen.shape, np.nan)
         units = np.arange(len(sample.y))
         if sample.cluster is not None:
             units = with_singles(sample.cluster.codes)
@@ -58,7 +61,16 @@ class Scores:
             clusters = with_singles(regression.clusters)
             is_other_unit = units[rows] != per_group(clusters, units[rows])[clusters]
             by_stratum[rows] = (np.bincount(clusters, is_other_unit) > 0)[clusters]
-        return cls(sample, seen, unseen, by_stratum)
+            levels, arms = regression.levels, sample.arms.codes[rows]
+            has_dummy = (np.bincount(levels, arms != per_group(levels, arms)[levels]) > 0)[levels]
+            in_total[rows] = np.where(has_dummy[:, None], influence * residuals, np.nan)
+        return cls(sample, seen, unseen, by_stratum, in_total)
+
+    def clustered_in(self, rows: np.ndarray) -> "Scores":
+        """With the strata of these rows as clusters too, where they have a dummy."""
+        rows = rows & ~self.by_stratum & ~np.isnan(self.in_total[:, 0])
+        seen = np.where(rows[:, None], self.in_total, self.seen)
+        return replace(self, seen=seen, by_stratum=self.by_stratum | rows)
 
 
 def error_correlations(outcomes: Sequence[Scores], sites: pd.Index | None) -> np.ndarray:
@@ -80,14 +92,22 @@ def error_correlations(outcomes: Sequence[Scores], sites: pd.Index | None) -> np
         pairs = zip(values, groups, strict=True)
         return np.array([np.bincount(codes, one, count) for own, codes in pairs for one in own.T]).T
 
+    has_lone_units = any(one.by_stratum.any() for one in outcomes)
+    if has_lone_units:
+        # A dummy mixes a small stratum's residuals, each outcome's over its own rows. So units'
+        # products lose part of the covariance, where the stratum's totals keep it.
+        strata = _common_codes(samples, [sample.strata or sample.site for sample in samples])
+        pairs = list(zip(outcomes, strata, strict=True))
+        small = np.concatenate([codes[one.by_stratum] for one, codes in pairs])
+        outcomes = [one.clustered_in(np.isin(codes, small)) for one, codes in pairs]
+
     # Each set of independent scores, with its sign and the site of each score.
     parts = [(1, totals([one.seen for one in outcomes], units, count), site)]
     if any(one.unseen.any() for one in outcomes):
         parts.append((1, totals([one.unseen for one in outcomes], units, count), site))
-    if any(one.by_stratum.any() for one in outcomes):
+    if has_lone_units:
         # Where both outcomes are clustered by stratum, its total takes the place of its units'.
         lone = [one.seen * one.by_stratum[:, None] for one in outcomes]
-        strata = _common_codes(samples, [sample.strata or sample.site for sample in samples])
         site_of_stratum = per_group(np.concatenate(strata), site[np.concatenate(units)])
         parts.append((-1, totals(lone, units, count), site))
         parts.append((1, totals(lone, strata, len(site_of_stratum)), site_of_stratum))
