@@ -8,8 +8,8 @@ from scipy import linalg, special
 from bayesrct.core.errors import InputError, NotApplicableError
 from bayesrct.distributions.arguments import number
 from bayesrct.models.specification import DesignSpecification
-from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.fit import Fit
+from bayesrct.posterior.given_effect import reported_draws
 from bayesrct.posterior.questions import Needs, question
 
 # Each draw is the truth of one way in which the trial might go on, and is weighed against all.
@@ -63,8 +63,7 @@ def predictive_probability(
     if number(n, "n") <= so_far:
         raise InputError(f"n= counts everyone at the end, so it must be above {so_far:,}; got {n}.")
 
-    effects = flat(fit.draws_of("effect").to_numpy()).reshape(-1, len(spec.effects))
-    draws = np.column_stack([fit.draws_of("effect", "control_mean").to_numpy().ravel(), effects])
+    draws = reported_draws(fit)
     draws = draws[:: -(-len(draws) // _MOST_DRAWS)]
     is_better = np.sign(draws - number(threshold, "threshold")) == (1 if better == "higher" else -1)
     of_the_rest = spec.ols.estimates.covariance * so_far / (n - so_far)

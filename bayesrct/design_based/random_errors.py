@@ -43,3 +43,14 @@ def ranks_of(draws: np.ndarray) -> np.ndarray:
     of the draw itself.
     """
     return (draws.argsort(axis=0).argsort(axis=0) + 0.5) / len(draws)
+
+
+def rank_correlation(draws: np.ndarray) -> np.ndarray:
+    """The correlations of the columns' normal scores, which no heavy tail can upset."""
+    return np.corrcoef(special.ndtri(ranks_of(draws)), rowvar=False)
+
+
+def systematic_sample(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """`count` positions, in order, each as often as its weight asks (Kitagawa 1996)."""
+    below = weights.cumsum()
+    return np.searchsorted(below, (np.arange(count) + rng.random()) / count * below[-1])

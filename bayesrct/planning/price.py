@@ -13,6 +13,7 @@ from bayesrct.distributions.density import frozen
 from bayesrct.distributions.worth import worth, worth_of_rate
 from bayesrct.families import get_family
 from bayesrct.families.links import LOGIT
+from bayesrct.planning.analysis import Analyst
 from bayesrct.planning.characteristics import average
 from bayesrct.planning.rehearsal import analyst_of, rehearse
 from bayesrct.planning.study import Study
@@ -38,12 +39,14 @@ def with_price(study: Study, found: xr.Dataset, effect: Any) -> xr.Dataset:
         found[name + WITHOUT_PRIOR + MCSE] = without[name + MCSE]
 
     chosen = chosen_size(found)
-    found = found.assign(_worth(study, plain, chosen["n"].item()))
+    n = chosen["n"].item()
+    analyst = analyst_of(design, n, study.rule.threshold)
+    found = found.assign(_worth(study, plain, analyst, n))
     if "certainty" in chosen:
         z = np.atleast_1d(special.ndtri(chosen["certainty"].to_numpy()))
         study = replace(study, stopping=replace(study.stopping, z=z, alpha=None))
     one_effect = None if "effect" in found.dims else effect
-    return found.merge(_by_control_mean(study, chosen["n"].item(), one_effect))
+    return found.merge(_by_control_mean(study, analyst, n, one_effect))
 
 
 def chosen_size(found: xr.Dataset) -> xr.Dataset:
@@ -55,9 +58,9 @@ def chosen_size(found: xr.Dataset) -> xr.Dataset:
     return found.sel(n=sizes[min(np.searchsorted(sizes, required), len(sizes) - 1)])
 
 
-def _worth(study: Study, plain: Study, n: int) -> xr.Dataset:
+def _worth(study: Study, plain: Study, analyst: Analyst, n: int) -> xr.Dataset:
     """In people of this design, whose clusters and covariates set what each one tells."""
-    models = analyst_of(study.design, n, study.rule.threshold).models
+    models = analyst.models
     unit_variance = n * plain.standard_errors(n) ** 2
     of_effects = np.full(unit_variance.shape, np.nan)
     of_controls = np.full(len(models), np.nan)
@@ -85,10 +88,9 @@ def _counted(prior: Any, unit_variance: float | None) -> float:
         return np.inf
 
 
-def _by_control_mean(study: Study, n: int, effect: Any) -> xr.Dataset:
+def _by_control_mean(study: Study, analyst: Analyst, n: int, effect: Any) -> xr.Dataset:
     """False positives, and the power for any one `effect`, as the control mean leaves its prior."""
     design, rule = study.design, study.rule
-    analyst = analyst_of(design, n, rule.threshold)
     model, *others = analyst.models
     if others or not model.is_given(key := model.spec.columns[0].name):
         return xr.Dataset()

@@ -14,7 +14,7 @@ from scipy import special
 
 from bayesrct.core.errors import InputError
 from bayesrct.core.streams import Stream
-from bayesrct.design_based.random_errors import ranks_of
+from bayesrct.design_based.random_errors import rank_correlation
 from bayesrct.distributions.density import fixed_value, frozen
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.engines.draws import NODE, Draws, Settings
@@ -173,7 +173,7 @@ class _Density:
         unmoved = self._parameters_of(unmoved)
         self._centre, self._width = _centre_and_width(unmoved)
         # Each parameter's row is a step in it, with which the control's two go by their regression.
-        covariance = _rank_correlation(unmoved) * np.outer(self._width, self._width)
+        covariance = rank_correlation(unmoved) * np.outer(self._width, self._width)
         control = [at for at, key in enumerate(keys) if key is None]
         precision = np.linalg.inv(covariance)[control]
         self._steps = np.eye(len(keys))
@@ -261,7 +261,7 @@ class _SplitStudent:
         lower, self._median, upper = np.quantile(draws, _LEVELS, axis=0)
         self._below = (self._median - lower) / special.stdtrit(df, _LEVELS[-1])
         self._above = (upper - self._median) / special.stdtrit(df, _LEVELS[-1])
-        self._precision = np.linalg.inv(_rank_correlation(draws))
+        self._precision = np.linalg.inv(rank_correlation(draws))
         self._df = df
 
     def logpdf(self, values: np.ndarray) -> np.ndarray:
@@ -290,10 +290,6 @@ def _centre_and_width(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The median, and an SD that heavy tails can't upset."""
     lower, median, upper = np.quantile(draws, special.ndtr([-1, 0, 1]), axis=0)
     return median, (upper - lower) / 2
-
-
-def _rank_correlation(draws: np.ndarray) -> np.ndarray:
-    return np.corrcoef(special.ndtri(ranks_of(draws)).T)
 
 
 def _of_arms(estimands: np.ndarray) -> np.ndarray:

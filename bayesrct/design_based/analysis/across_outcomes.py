@@ -58,11 +58,8 @@ class Scores:
             seen[rows] = adjusted * residuals
             if np.abs(left).max() > UNIDENTIFIED * np.abs(influence).max():
                 unseen[rows] = regression.sandwich.standing_in(left) * residuals
-            clusters = with_singles(regression.clusters)
-            is_other_unit = units[rows] != per_group(clusters, units[rows])[clusters]
-            by_stratum[rows] = (np.bincount(clusters, is_other_unit) > 0)[clusters]
-            levels, arms = regression.levels, sample.arms.codes[rows]
-            has_dummy = (np.bincount(levels, arms != per_group(levels, arms)[levels]) > 0)[levels]
+            by_stratum[rows] = _varies_in(with_singles(regression.clusters), units[rows])
+            has_dummy = _varies_in(regression.levels, sample.arms.codes[rows])
             in_total[rows] = np.where(has_dummy[:, None], influence * residuals, np.nan)
         return cls(sample, seen, unseen, by_stratum, in_total)
 
@@ -71,6 +68,11 @@ class Scores:
         rows = rows & ~self.by_stratum & ~np.isnan(self.in_total[:, 0])
         seen = np.where(rows[:, None], self.in_total, self.seen)
         return replace(self, seen=seen, by_stratum=self.by_stratum | rows)
+
+
+def _varies_in(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each row, whether its group holds more than one value."""
+    return (np.bincount(groups, values != per_group(groups, values)[groups]) > 0)[groups]
 
 
 def error_correlations(outcomes: Sequence[Scores], sites: pd.Index | None) -> np.ndarray:

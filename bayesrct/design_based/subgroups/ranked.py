@@ -21,6 +21,7 @@ from scipy import linalg, special
 
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.pooling import GivenSds
+from bayesrct.design_based.random_errors import symmetric_root, systematic_sample
 from bayesrct.distributions.density import fixed_value, frozen, log_density, support
 from bayesrct.distributions.distribution import Distribution
 
@@ -88,7 +89,7 @@ class PooledGroups:
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Independent draws, as (draw, quantity)."""
-        case = _resample(self.weights, count, rng)
+        case = rng.permutation(systematic_sample(self.weights, count, rng))
         normals = rng.standard_normal((count, 1, self.roots.shape[-1]))
         return self.means[case] + np.vecdot(self.roots[case], normals)
 
@@ -123,7 +124,9 @@ class PooledGroups:
         with np.errstate(divide="ignore"):
             log_weights = np.log(self.weights / error)[:, None] + log_prior
         log_weights -= ((values - centre[:, None]) / error[:, None]) ** 2 / 2
-        chosen = _resample(special.softmax(log_weights).ravel(), count, rng)
+        chosen = rng.permutation(
+            systematic_sample(special.softmax(log_weights).ravel(), count, rng)
+        )
         case, cell = np.unravel_index(chosen, log_weights.shape)
         value = values[cell] + widths[cell] * (rng.random(count) - 0.5)
 
@@ -175,7 +178,7 @@ def pool_groups(
     noise = (1 - typical_variance * of_e).clip(0)
     between = (sd * across[shape])[:, None] ** 2 * of_e.clip(0)
     y = estimates.value @ axes
-    off_trend = y - sd[:, None] * (along @ _square_root(of_groups)[is_group] @ axes)[shape]
+    off_trend = y - sd[:, None] * (along @ symmetric_root(of_groups)[is_group] @ axes)[shape]
     x = axes.T @ x
     flat = np.full((len(sd), x.shape[1]), np.inf)
     given = GivenSds.of(off_trend, noise + between, x, prior_sd=flat)
@@ -190,11 +193,6 @@ def pool_groups(
         means=(y - shrinkage * (off_trend - given.mean @ x.T)) @ back,
         roots=back.T @ np.concatenate([given_coefficients, from_coefficients], axis=-1),
     )
-
-
-def _square_root(matrix: np.ndarray) -> np.ndarray:
-    values, vectors = np.linalg.eigh(matrix)
-    return vectors * np.sqrt(values.clip(0)) @ vectors.T
 
 
 def _shapes(n_groups: int) -> tuple[np.ndarray, np.ndarray]:
@@ -249,10 +247,3 @@ def _cells_of_prior(
     widths = np.diff(edges)
     middles = edges[:-1] + widths / 2
     return middles, widths, log_density(prior)(middles) + np.log(widths)
-
-
-def _resample(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Positions in proportion to the weights, by systematic sampling, in a random order."""
-    total = weights.cumsum()
-    levels = (np.arange(count) + rng.random()) / count * total[-1]
-    return rng.permutation(np.searchsorted(total, levels))

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from bayesrct.design_based.random_errors import systematic_sample
+
 # Gives the log density at each row of some points, and the further values that each then holds.
 Density = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
@@ -151,11 +153,8 @@ def tempering_power(log_weight: np.ndarray, least_efficiency: float, most: float
 
 
 def resample(log_weight: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """The positions of `count` nodes, in order, each as often as its weight asks
-    (Kitagawa 1996).
-    """
-    below = normalised(log_weight).cumsum()
-    return np.searchsorted(below, (np.arange(count) + rng.random()) / count * below[-1])
+    """The positions of `count` nodes, in order, each as often as its weight asks."""
+    return systematic_sample(normalised(log_weight), count, rng)
 
 
 def _latin_normals(count: int, size: int, rng: np.random.Generator) -> np.ndarray:

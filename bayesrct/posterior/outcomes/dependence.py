@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from bayesrct.design_based.analysis.across_outcomes import (
     Scores,
@@ -22,7 +21,7 @@ from bayesrct.design_based.estimates import MOST_DF
 from bayesrct.design_based.random_errors import (
     correlated_normals,
     correlation_of,
-    ranks_of,
+    rank_correlation,
     symmetric_root,
 )
 from bayesrct.models.specification import DesignSpecification
@@ -163,11 +162,7 @@ def in_order_of(errors: np.ndarray, draws: np.ndarray) -> np.ndarray:
 
 
 def _with_correlation_of(errors: np.ndarray, draws: np.ndarray) -> np.ndarray:
-    # Of normal scores, which no heavy tail can upset.
-    found, wanted = (
-        symmetric_root(np.corrcoef(special.ndtri(ranks_of(one)), rowvar=False))
-        for one in (errors, draws)
-    )
+    found, wanted = (symmetric_root(rank_correlation(one)) for one in (errors, draws))
     return errors / _spread(errors) @ np.linalg.pinv(found, rtol=1e-6) @ wanted
 
 
