@@ -115,7 +115,9 @@ def report(
     if isinstance(outcome_unit, Mapping):
         read_outcomes(outcome_unit, fit.models)
     names = {
-        name: read_names(fit.with_model(fit.models[name]), labels, per, outcome_unit, currency)
+        name: read_names(
+            fit.with_model(fit.models[name]), name, labels, per, outcome_unit, currency
+        )
         for name in terms.values
     }
     shared = next(iter(names.values()))

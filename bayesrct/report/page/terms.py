@@ -104,12 +104,12 @@ def read_terms(fit: Fit, cost: Any, value: Any, of: str, cost_offered: Any, disc
     )
 
 
-def read_names(fit: Fit, labels: Any, per: Any, outcome_unit: Any, currency: Any) -> Vocabulary:
-    """Check the user's words, for the fit of one outcome."""
+def read_names(
+    fit: Fit, name: str, labels: Any, per: Any, outcome_unit: Any, currency: Any
+) -> Vocabulary:
+    """Check the user's words, for the fit of one outcome, which `c(...)` may have renamed."""
     if labels is not None and not isinstance(labels, Mapping):
-        raise InputError(
-            f"Give labels as a dict, such as {{{fit.spec.outcome!r}: 'yearly profit'}}."
-        )
+        raise InputError(f"Give labels as a dict, such as {{{name!r}: 'yearly profit'}}.")
     words = {}
     for key, text in (labels or {}).items():
         words[label_text(key)] = read_text(text, f"labels[{key!r}]", required=True)
@@ -126,13 +126,13 @@ def read_names(fit: Fit, labels: Any, per: Any, outcome_unit: Any, currency: Any
     )
     is_yes_or_no = are_units and bool(np.isin(spec.sample.as_observed().y, (0, 1)).all())
     if isinstance(outcome_unit, Mapping):
-        outcome_unit = outcome_unit.get(spec.outcome)
-    outcome = spec.outcome
+        outcome_unit = outcome_unit.get(name)
+    outcome = name
     if spec.recorded is not None and spec.recorded.horizon is not None:
         outcome = f"time without the event, up to {spec.recorded.horizon:g}"
     return Vocabulary(
         labels=words,
-        outcome=words.get(label_text(spec.outcome), outcome),
+        outcome=words.get(label_text(name), outcome),
         arms=arms,
         per=read_text(per, "per", required=True),
         outcome_unit=read_text(outcome_unit, "outcome_unit")

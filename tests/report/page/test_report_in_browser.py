@@ -474,3 +474,18 @@ def test_a_box_for_each_outcome_moves_the_combined_benefit_as_cost_benefit_does(
     enter(page, {"value-of-1": 0})
     assert_agrees(fit.rct.with_prior({"y": SCEPTIC}), y=7, debt=0)
     assert "breaks even" not in page.text("#effect-of-1")
+
+
+def test_an_outcome_that_the_formula_names_has_its_unit_and_label_by_that_name(visit, tmp_path):
+    fit = rct.fit("c(profit = y, debt = x) ~ treat", firms(), seed=1)
+    path = fit.rct.report(
+        tmp_path / "page.html",
+        cost=12,
+        value={"profit": 10, "debt": -4},
+        outcome_unit={"debt": "loan"},
+        labels={"profit": "yearly takings"},
+    )
+    benefits = visit(path).text("#benefits")
+    assert "each loan less is worth 4" in benefits
+    assert "yearly takings" in benefits.lower()
+    assert "debt" in benefits.lower()
