@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import bayesrct as rct
-from bayesrct.engines.collapsed import sampler
+from bayesrct.engines.collapsed import reduction as collapsed
 from bayesrct.engines.quadrature import engine as quadrature
 from benchmarks.calibration import MODELS, rank_p_values
 from benchmarks.study.composed import Composed
@@ -55,7 +55,7 @@ def test_true_values_rank_uniformly_among_their_posterior_draws(model):
 def test_the_same_check_fails_an_engine_whose_likelihood_counts_every_row_four_times(
     model, monkeypatch
 ):
-    reduce = sampler.reduce
+    reduce = collapsed.reduce
 
     def overconfident(*args):
         reduction = reduce(*args)
@@ -63,7 +63,7 @@ def test_the_same_check_fails_an_engine_whose_likelihood_counts_every_row_four_t
         counted = {name: 4 * getattr(layout, name) for name in ("cross", "cell_count", "part_sums")}
         return replace(reduction, layout=layout._replace(**counted))
 
-    monkeypatch.setattr(sampler, "reduce", overconfident)
+    monkeypatch.setattr(collapsed, "reduce", overconfident)
     rows = quadrature.Rows
     monkeypatch.setattr(
         quadrature, "Rows", lambda small, table: rows(replace(small, se=small.se / 2), table)

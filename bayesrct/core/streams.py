@@ -15,7 +15,6 @@ class Stream(IntEnum):
     NEW_SITE = 1
     MODES = 2
     CONTROL_MEANS = 3
-    INDEPENDENCE_SAMPLER = 4
     SITE_EFFECTS = 5
     QUADRATURE = 6
     INDIVIDUAL_EFFECTS = 20

@@ -143,6 +143,14 @@ def members(codes: np.ndarray) -> list[np.ndarray]:
     return np.split(order, np.cumsum(np.bincount(codes))[:-1])
 
 
+def members_by_size(codes: np.ndarray) -> list[np.ndarray]:
+    """The same as arrays (group, row), one for each size of group. Rows coded -1 are left out."""
+    rows = np.flatnonzero(codes >= 0)
+    rows = rows[np.argsort(codes[rows], kind="stable")]
+    sizes = np.bincount(codes[rows])[codes[rows]]
+    return [rows[sizes == size].reshape(-1, size) for size in np.unique(sizes)]
+
+
 def distinct_rows(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """One position of each distinct row of a table, and which of these each row is, in
     an order that nests.

@@ -11,8 +11,6 @@ from bayesrct.core.errors import InputError, NotApplicableError, listing
 from bayesrct.core.limits import check_cells
 from bayesrct.core.streams import generator
 from bayesrct.families.base import MAIN
-from bayesrct.models.priors.links import parts_of
-from bayesrct.models.specification import Specification
 
 ENGINES = ("auto", "collapsed", "compiled", "bambi")
 # Among the statistics of draws by quadrature, those whose names start so say which node each draw
@@ -54,12 +52,6 @@ def check_draws(settings: Settings, *, values_per_draw: int) -> None:
         "The draws",
         "Ask for fewer draws= or chains=.",
     )
-
-
-def check_group_draws(spec: Specification, settings: Settings) -> None:
-    """The same, for an engine that samples every group's effects, and holds them twice."""
-    effects_per_part = sum(len(term.group) * len(term.columns) for term in spec.groups)
-    check_draws(settings, values_per_draw=2 * len(parts_of(spec)) * effects_per_part)
 
 
 def part_prefix(part: str) -> str:

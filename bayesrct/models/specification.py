@@ -54,6 +54,11 @@ class Scale:
     labels: np.ndarray | None = None
     fixed: float | None = None
 
+    @property
+    def names(self) -> list[str]:
+        """A name for each element."""
+        return [self.key] if self.labels is None else [f"{self.key}[{one}]" for one in self.labels]
+
 
 @dataclass(frozen=True)
 class Product:

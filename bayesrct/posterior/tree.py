@@ -163,7 +163,7 @@ def _add_parameters(
             add(
                 name,
                 values,
-                **{f"{name}_term": [label for scale in members for label in element_names(scale)]},
+                **{f"{name}_term": [label for scale in members for label in scale.names]},
             )
         elif members[0].labels is None:
             add(name, values[..., 0])
@@ -205,13 +205,6 @@ def parameter_labels(spec: Specification) -> dict[str, Any]:
         )
         _add_parameters(own, no_draws, {}, labels)
     return labels
-
-
-def element_names(scale: Scale) -> list[str]:
-    """A name for each element of a scale."""
-    return (
-        [scale.key] if scale.labels is None else [f"{scale.key}[{label}]" for label in scale.labels]
-    )
 
 
 def _scale_variables(spec: Specification) -> dict[str, list[Scale]]:

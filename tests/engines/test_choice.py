@@ -5,17 +5,20 @@ from pathlib import Path
 import pytest
 
 import bayesrct as rct
-from bayesrct.engines.choice import _ENGINES
-from bayesrct.engines.draws import ENGINES
 from bayesrct.posterior.sampling import is_quick_to_refit
 from tests.trials import linked_trial
 
 SAVED = Path(__file__).resolve().parents[1] / "saved"
 
 
-@pytest.mark.parametrize("name", ENGINES[1:])
-def test_every_name_that_a_user_may_give_is_an_engine(name):
-    assert name in _ENGINES
+@pytest.mark.parametrize("name", ["collapsed", "compiled"])
+def test_either_fast_engine_s_name_runs_the_one_that_suits_the_model(name):
+    options = {"engine": name, "seed": 1, "likelihood": "model"}
+    trial = linked_trial("bernoulli")
+    review = rct.meta("estimate ~ 1 + (1|school)", rct.datasets.eight_schools(), engine=name)
+    assert review.attrs["engine"] == "quadrature"
+    assert rct.fit("y ~ treat", trial, **options).attrs["engine"] == "collapsed"
+    assert rct.fit("y ~ treat", trial, family="bernoulli", **options).attrs["engine"] == "compiled"
 
 
 def test_a_default_fit_is_quick_to_refit_and_a_model_as_written_with_a_link_is_not():

@@ -165,9 +165,7 @@ def test_the_collapsed_density_and_draws_are_the_bambi_model_s(name):
     assert log_ratios[0] == pytest.approx(log_ratios[1], abs=1e-4)
 
     run = Run(points=np.tile(found.x, (1, DRAWS, 1)), stats={})
-    draws = integrated(
-        draws_at(run, model, plan, reduction, layout, Settings(seed=1, draws=DRAWS, chains=1))
-    )
+    draws = integrated(draws_at(run, reduction, layout, Settings(seed=1, draws=DRAWS, chains=1)))
     varies = np.delete(np.arange(len(mean)), x)
     errors = (draws - mean)[:, varies] / np.sqrt(variance[varies])
     assert np.abs(errors.mean(axis=0)).max() < 4.5 / np.sqrt(DRAWS)

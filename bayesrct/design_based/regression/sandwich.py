@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesrct.design_based.groups import Units, row_blocks, sum_by
+from bayesrct.design_based.groups import Units, members_by_size, row_blocks, sum_by
 
 # A residual whose variance is less than this share of its error's has been fitted exactly.
 EXACT_FIT = 1e-9
@@ -94,7 +94,7 @@ class Sandwich:
             return []
         level_rows = np.bincount(self.levels)
         found = []
-        for rows in self._clusters_by_length():
+        for rows in members_by_size(self.clusters):
             root_size = np.sqrt(self.size[rows])[..., None]
             # A cluster that is a whole level has no residual along its constant, whatever the
             # weights.
@@ -149,13 +149,6 @@ class Sandwich:
             shrinkage = _squared_norm(root_copies * u, root_copies * v, levels[used])
             df[at] = trace**2 / (copies @ (own * (own - 2 * fitted)) + shrinkage)
         return df
-
-    def _clusters_by_length(self) -> list[np.ndarray]:
-        """Arrays (cluster, row), one for each number of rows that clusters have."""
-        rows = np.flatnonzero(self.clusters >= 0)
-        rows = rows[np.argsort(self.clusters[rows], kind="stable")]
-        lengths = np.bincount(self.clusters[rows])[self.clusters[rows]]
-        return [rows[lengths == length].reshape(-1, length) for length in np.unique(lengths)]
 
 
 def _without(direction: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -14,7 +14,6 @@ from scipy import optimize
 from bayesrct.core.process import single_threaded
 from bayesrct.engines.collapsed import kernel
 from bayesrct.engines.collapsed.layout import Layout
-from bayesrct.models.specification import Specification, TrialSpecification
 
 _MAX_MODES = 8
 # How far below the highest mode, in log density, another may lie and still be sampled.
@@ -24,11 +23,8 @@ _REACHES = (2.5, 5.0, 10.0)
 _MIN_DISTANCE = 0.5
 
 
-def find_modes(spec: Specification, layout: Layout, places: dict[str, np.ndarray]) -> np.ndarray:
-    """The highest modes, as rows of unbounded points.
-
-    `places` are each scale's positions among the values.
-    """
+def find_modes(layout: Layout, directions: list[np.ndarray]) -> np.ndarray:
+    """The highest modes, as rows of unbounded points."""
 
     def cost(point: np.ndarray) -> tuple[float, np.ndarray]:
         gradient = np.empty(layout.size)
@@ -38,7 +34,7 @@ def find_modes(spec: Specification, layout: Layout, places: dict[str, np.ndarray
         return -log_density, -gradient
 
     starts = [np.zeros(layout.size)]
-    for direction in _directions(spec, layout, places):
+    for direction in directions:
         starts += [reach * direction for reach in _REACHES]
     with single_threaded():
         summits = [_climb(cost, start) for start in starts]
@@ -51,28 +47,6 @@ def find_modes(spec: Specification, layout: Layout, places: dict[str, np.ndarray
         if is_high and is_new:
             modes.append(summit.x)
     return np.array(modes[:_MAX_MODES])
-
-
-def _directions(
-    spec: Specification, layout: Layout, places: dict[str, np.ndarray]
-) -> list[np.ndarray]:
-    """The moves of the sampler's point that make one whole scale grow, or one arm's SD."""
-
-    def along(coordinates: np.ndarray) -> np.ndarray:
-        return np.isin(np.arange(layout.size), coordinates).astype(float)
-
-    whole = {key: along(own) for key, own in places.items() if own[0] < len(layout.prior_kind)}
-    directions = list(whole.values())
-    for scale in spec.scales:
-        if scale.key not in whole:
-            continue
-        if isinstance(spec, TrialSpecification) and scale.by == spec.arms.name:
-            directions += [along(place) for place in places[scale.key]]
-        if "_ratio" in scale.key:
-            # The first level alone: its SD grows, and the others' ratios to it shrink.
-            of_first_level = whole.get(scale.key.replace("_ratio", "", 1), whole.get("sigma", 0.0))
-            directions.append(of_first_level - whole[scale.key])
-    return directions
 
 
 def _climb(

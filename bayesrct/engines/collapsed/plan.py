@@ -12,9 +12,8 @@ from bayesrct.distributions.density import arguments, as_mixture, fixed_value
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.engines.numerics.prior_kinds import kernel_prior
 from bayesrct.engines.protocol import NoShortcutError
-from bayesrct.families import get_family
 from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.specification import Specification, selection_of
+from bayesrct.models.specification import Specification
 
 # Past these the Bambi engine is the quicker one.
 _MAX_CROSSED_LEVELS = 120
@@ -40,10 +39,6 @@ class Plan:
 def make_plan(model: BayesianModel) -> Plan:
     """Return the plan, or raise `NoShortcutError`."""
     spec = model.spec
-    if not get_family(spec.family).is_linear:
-        raise NoShortcutError(f"the family is {spec.family}")
-    if selection_of(spec) is not None:
-        raise NoShortcutError("a selection model's likelihood is not Gaussian")
     sloped = _sloped_term(spec)
     nested, crossed = _nested_and_crossed(spec, sloped)
     if sum(len(spec.groups[at].group) for at in crossed) > _MAX_CROSSED_LEVELS:

@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesrct.core.limits import check_cells
 from bayesrct.design_based.groups import members
+from bayesrct.distributions.density import is_far
 from bayesrct.engines.collapsed.layout import PART_NODE, Layout, make_layout
 from bayesrct.engines.collapsed.plan import Plan
 from bayesrct.engines.collapsed.priors import PriorTables
@@ -19,16 +20,21 @@ from bayesrct.models.specification import GroupTerm, Specification
 
 @dataclass(frozen=True)
 class Reduction:
-    """A layout, with what is needed to read its draws back.
+    """A model as plain arrays: the kernel's layout, with what is needed to read its draws back.
 
     Coefficient `j` is `theta[position[j]] + origin[j]`; crossed groups' effects follow the model's
-    own coefficients. `values[key]` are a scale's places among the values.
+    own coefficients. `values[key]` are a scale's places among the values, and `groups` has the
+    number of groups of each term. `escapes` are those of `_escapes`.
     """
 
     layout: Layout
+    plan: Plan
     position: np.ndarray
     origin: np.ndarray
     values: dict[str, np.ndarray]
+    groups: list[int]
+    has_one_effect: bool
+    escapes: list[np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -82,7 +88,51 @@ def reduce(model: BayesianModel, plan: Plan) -> Reduction:
     fields["site_sd"] = [] if sloped is None else [tables.sds(product)[0] for product in sloped.sd]
     fields |= tables.scalar_fields()
     layout = make_layout(sites=rows.site.max() + 1, site_column=position[site_columns], **fields)
-    return Reduction(layout=layout, position=position, origin=origin, values=tables.values)
+    return Reduction(
+        layout=layout,
+        plan=plan,
+        position=position,
+        origin=origin,
+        values=tables.values,
+        groups=[len(term.group) for term in spec.groups],
+        has_one_effect=len(spec.effects) == 1,
+        escapes=_escapes(spec, layout, tables.values) if _has_far_prior(model) else [],
+    )
+
+
+def _has_far_prior(model: BayesianModel) -> bool:
+    """Whether the prior of some effect is so far from its estimate that the posterior
+    may have separate modes.
+    """
+    spec = model.spec
+    estimates = spec.ols.estimates
+    priors = [model.prior(spec.columns[at].name) for at in spec.effects]
+    return any(map(is_far, priors, estimates.value[1:], estimates.se[1:]))
+
+
+def _escapes(
+    spec: Specification, layout: Layout, places: dict[str, np.ndarray]
+) -> list[np.ndarray]:
+    """The moves of the sampler's point by which an SD could grow to cover a far prior's distance.
+
+    Each raises one whole scale, or one arm's SD.
+    """
+
+    def along(coordinates: np.ndarray) -> np.ndarray:
+        return np.isin(np.arange(layout.size), coordinates).astype(float)
+
+    whole = {key: along(own) for key, own in places.items() if own[0] < len(layout.prior_kind)}
+    directions = list(whole.values())
+    for scale in spec.scales:
+        if scale.key not in whole:
+            continue
+        if scale.by == spec.arms.name:
+            directions += [along(place) for place in places[scale.key]]
+        if "_ratio" in scale.key:
+            # The first level alone: its SD grows, and the others' ratios to it shrink.
+            of_first_level = whole.get(scale.key.replace("_ratio", "", 1), whole.get("sigma", 0.0))
+            directions.append(of_first_level - whole[scale.key])
+    return directions
 
 
 def _least_squares(

@@ -6,21 +6,21 @@ import numpy as np
 
 from bayesrct.core.limits import MAX_GROUP_DRAWS
 from bayesrct.core.streams import Stream
-from bayesrct.distributions.density import is_far
 from bayesrct.engines.collapsed.density import MarginalDensity
-from bayesrct.engines.collapsed.independence import MAX_PARAMETERS, sample_independently
 from bayesrct.engines.collapsed.kernel.draws import Drawn, draw
 from bayesrct.engines.collapsed.layout import Layout
 from bayesrct.engines.collapsed.modes import find_modes
 from bayesrct.engines.collapsed.patterns import share_patterns
-from bayesrct.engines.collapsed.plan import Plan
-from bayesrct.engines.collapsed.reduction import Reduction, reduce
+from bayesrct.engines.collapsed.reduction import Reduction
 from bayesrct.engines.draws import Draws, Settings
 from bayesrct.engines.mcmc.mixing import Run, mix_regions
 from bayesrct.engines.mcmc.runs import Attempt, Tuning, sample_points
-from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.specification import Specification
+from bayesrct.engines.quadrature.nodes import draw_points
 
+# With more parameters, NUTS is the quicker.
+_MOST_FOR_QUADRATURE = 12
+# A first guess at each coordinate's posterior SD.
+_WIDTH = 0.3
 _TUNING = Tuning(
     attempts=[
         Attempt(tune=300, target_accept=0.85),
@@ -30,49 +30,42 @@ _TUNING = Tuning(
 )
 
 
-def sample_collapsed(model: BayesianModel, plan: Plan, settings: Settings) -> Draws:
+def sample_collapsed(reduction: Reduction, settings: Settings) -> Draws:
     """Draw from the exact posterior of a Gaussian model."""
-    reduction = reduce(model, plan)
     merged = share_patterns(reduction.layout)
-    run = _sample_parameters(model, merged, reduction.values, settings)
-    return draws_at(run, model, plan, reduction, merged, settings)
+    run = _sample_parameters(merged, reduction.escapes, settings)
+    return draws_at(run, reduction, merged, settings)
 
 
-def draws_at(
-    run: Run,
-    model: BayesianModel,
-    plan: Plan,
-    reduction: Reduction,
-    merged: Layout,
-    settings: Settings,
-) -> Draws:
+def draws_at(run: Run, reduction: Reduction, merged: Layout, settings: Settings) -> Draws:
     """All the parameters at a run's points.
 
     Where the nodes are too many to keep, the `merged` layout is enough.
     """
-    spec = model.spec
+    plan, groups = reduction.plan, reduction.groups
+    columns = len(reduction.origin)
     keeps_nodes = len(reduction.layout.node) * settings.chains * settings.draws <= MAX_GROUP_DRAWS
     layout = reduction.layout if keeps_nodes else merged
     drawn = _draw_given(run.points, layout, settings, keeps_nodes=keeps_nodes)
     theta = drawn.theta[..., reduction.position]
 
-    effects = _split_by_term(spec, plan.crossed, theta[..., len(spec.columns) :])
+    effects = _split_by_term(groups, plan.crossed, theta[..., columns:])
     if keeps_nodes:
-        effects |= _split_by_term(spec, plan.nested, drawn.node_effects)
+        effects |= _split_by_term(groups, plan.nested, drawn.node_effects)
     correlations = {}
     if plan.sloped is not None:
         effects[plan.sloped] = drawn.site_effects
-        if spec.groups[plan.sloped].blocks:
+        if len(layout.pair):
             correlations[plan.sloped] = drawn.cholesky @ drawn.cholesky.mT
 
     effect_likelihood = None
-    if plan.effect is not None and len(spec.effects) == 1 and len(layout.option_mean) == 1:
+    if plan.effect is not None and reduction.has_one_effect and len(layout.option_mean) == 1:
         effect_likelihood = drawn.effect_likelihood + np.array([reduction.origin[plan.effect], 0])
     return Draws(
-        coefficients=theta[..., : len(spec.columns)] + reduction.origin,
+        coefficients=theta[..., :columns] + reduction.origin,
         scales={key: drawn.value[..., places] for key, places in reduction.values.items()},
-        group_effects=[effects.get(at) for at in range(len(spec.groups))],
-        correlations=[correlations.get(at) for at in range(len(spec.groups))],
+        group_effects=[effects.get(at) for at in range(len(groups))],
+        correlations=[correlations.get(at) for at in range(len(groups))],
         stats=run.stats,
         effect_likelihood=effect_likelihood,
     )
@@ -104,41 +97,24 @@ def _draw_given(
     return drawn
 
 
-def _sample_parameters(
-    model: BayesianModel, layout: Layout, places: dict[str, np.ndarray], settings: Settings
-) -> Run:
+def _sample_parameters(layout: Layout, escapes: list[np.ndarray], settings: Settings) -> Run:
     """Sample what can't be integrated out, in the quickest way that is safe."""
-    shape = (settings.chains, settings.draws)
-    if layout.size == 0:
-        return Run(points=np.empty((*shape, 0)), stats={"diverging": np.zeros(shape, dtype=bool)})
     density = MarginalDensity(layout)
-    if _has_far_prior(model):
-        modes = find_modes(model.spec, layout, places)
+    if escapes and layout.size:
+        modes = find_modes(layout, escapes)
         runs = [
             sample_points(MarginalDensity(layout, start=mode), settings, _TUNING) for mode in modes
         ]
         return (
             runs[0] if len(runs) == 1 else mix_regions(runs, modes, density.log_density, settings)
         )
-    if layout.size <= MAX_PARAMETERS:
-        run = sample_independently(density.log_density, layout.size, settings)
-        if run is not None:
-            return run
+    if layout.size <= _MOST_FOR_QUADRATURE:
+        return Run(*draw_points(density.log_density, np.full(layout.size, _WIDTH), settings))
     return sample_points(density, settings, _TUNING)
 
 
-def _has_far_prior(model: BayesianModel) -> bool:
-    """Whether the prior of some effect is so far from its estimate that the posterior
-    may have separate modes.
-    """
-    spec = model.spec
-    estimates = spec.ols.estimates
-    priors = [model.prior(spec.columns[at].name) for at in spec.effects]
-    return any(map(is_far, priors, estimates.value[1:], estimates.se[1:]))
-
-
 def _split_by_term(
-    spec: Specification, terms: tuple[int, ...], intercepts: np.ndarray
+    groups: list[int], terms: tuple[int, ...], intercepts: np.ndarray
 ) -> dict[int, np.ndarray]:
     """Each term's effects (chain, draw, group, 1), from the intercepts of these terms
     side by side.
@@ -146,7 +122,7 @@ def _split_by_term(
     effects = {}
     start = 0
     for at in terms:
-        stop = start + len(spec.groups[at].group)
+        stop = start + groups[at]
         effects[at] = intercepts[..., start:stop, None]
         start = stop
     return effects

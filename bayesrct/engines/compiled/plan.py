@@ -4,7 +4,6 @@ from bayesrct.distributions.density import MIXTURES, arguments
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.engines.numerics.prior_kinds import kernel_prior
 from bayesrct.engines.protocol import NoShortcutError
-from bayesrct.families import get_family
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.priors.links import in_both_parts
 
@@ -25,8 +24,6 @@ _OF_A_CONTROL_MEAN = (
 def check_compiled(model: BayesianModel) -> None:
     """Raise `NoShortcutError` for a model that the kernel can't express."""
     spec = model.spec
-    if get_family(spec.family).is_linear:
-        raise NoShortcutError(f"the family is {spec.family}")
     control_means = in_both_parts(spec, [spec.columns[0].name])
     for key in model.priors:
         prior = model.prior(key)

@@ -7,7 +7,6 @@ from bayesrct.engines.compiled.laplace import laplace_fit
 from bayesrct.engines.compiled.layout import CompiledLayout
 from bayesrct.engines.draws import Draws, Settings
 from bayesrct.engines.mcmc.runs import Attempt, Tuning, sample_densities
-from bayesrct.models.bayesian_model import BayesianModel
 
 # The coordinates are white already, so the first warm-up is short. Its successors follow
 # divergences.
@@ -18,9 +17,8 @@ _LATER_ATTEMPTS = (Attempt(tune=400, target_accept=0.96), Attempt(tune=1000, tar
 _MANY_COORDINATES = 200
 
 
-def sample_compiled(model: BayesianModel, settings: Settings) -> Draws:
+def sample_compiled(layout: CompiledLayout, settings: Settings) -> Draws:
     """Draw from the posterior."""
-    layout = CompiledLayout(model)
     modes = layout.scalars.priors.modes
     densities = []
     for choice in combinations(modes):

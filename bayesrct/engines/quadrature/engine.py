@@ -9,32 +9,15 @@ import numpy as np
 from bayesrct.core.limits import MAX_GROUP_DRAWS
 from bayesrct.core.streams import Stream
 from bayesrct.engines.draws import NODE, Draws, Settings
-from bayesrct.engines.protocol import NoShortcutError
 from bayesrct.engines.quadrature.coefficients import Coefficients
-from bayesrct.engines.quadrature.nodes import find_nodes
+from bayesrct.engines.quadrature.nodes import choose_nodes, find_nodes, nodes_for
 from bayesrct.engines.quadrature.parameters import Parameters
-from bayesrct.engines.quadrature.proposal import Nodes, resample
+from bayesrct.engines.quadrature.proposal import Nodes
 from bayesrct.engines.quadrature.rows import Rows
-from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.normal_model import NormalModel
-from bayesrct.models.reviews.normal_model import review_as_normal_model
-from bayesrct.models.specification import ReviewSpecification
 
 # The numbers in one block of work, which then stays in the processor's cache.
 _BLOCK = 600_000
-_FEWEST_NODES = 500
-
-
-def sample_review(model: BayesianModel, settings: Settings) -> Draws:
-    """Draw from a review's posterior, or raise `NoShortcutError`."""
-    spec = model.spec
-    if not isinstance(spec, ReviewSpecification) or spec.selection is not None:
-        raise NoShortcutError("the rows are not estimates with normal errors")
-    draws = sample_by_quadrature(review_as_normal_model(model), settings)
-    kept = slice(1 if spec.site_term is None else 0, None)
-    return replace(
-        draws, group_effects=draws.group_effects[kept], correlations=draws.correlations[kept]
-    )
 
 
 def sample_by_quadrature(model: NormalModel, settings: Settings) -> Draws:
@@ -43,23 +26,17 @@ def sample_by_quadrature(model: NormalModel, settings: Settings) -> Draws:
     Raises `NoShortcutError` for a prior that only PyMC knows.
     """
     rng = settings.rng(Stream.QUADRATURE)
-    count = settings.chains * settings.draws
     posterior = _Posterior(model, rng)
-    nodes = find_nodes(
-        posterior.at, posterior.parameters.widths, _nodes_wanted(posterior, count), rng
-    )
-    chosen = resample(nodes.log_weight, count, rng)
-    return posterior.draw(nodes, rng.permutation(chosen).reshape(settings.chains, settings.draws))
+    wanted = _nodes_wanted(posterior, nodes_for(settings))
+    nodes = find_nodes(posterior.at, posterior.parameters.widths, wanted, rng)
+    return posterior.draw(nodes, choose_nodes(nodes, settings, rng))
 
 
-def _nodes_wanted(posterior: "_Posterior", draws: int) -> int:
-    """The effective number of nodes. They are spread evenly, so fewer than the draws will do.
-
-    Fewer still are needed for the scale of a Student's t, which nobody reads, and whose variance
-    falls with its df.
+def _nodes_wanted(posterior: "_Posterior", wanted: int) -> int:
+    """Fewer will do for the scale of a Student's t, which nobody reads, and whose variance falls
+    with its df.
     """
     model = posterior.model
-    wanted = max(draws // 2, _FEWEST_NODES)
     if len(posterior.parameters.widths) > len(model.student) or posterior.coefficients.held:
         return wanted
     if not model.student:

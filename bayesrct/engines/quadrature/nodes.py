@@ -5,9 +5,13 @@ are exact whatever its fit, and show how good that is: nodes are added until the
 is the one wanted.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import special
 
+from bayesrct.core.streams import Stream
+from bayesrct.engines.draws import NODE, Settings
 from bayesrct.engines.protocol import NoShortcutError
 from bayesrct.engines.quadrature.proposal import (
     Bell,
@@ -15,11 +19,13 @@ from bayesrct.engines.quadrature.proposal import (
     Nodes,
     Proposal,
     normalised,
+    resample,
     tempering_power,
 )
 from bayesrct.engines.quadrature.tempering import temper
 
 # These set the work that is done, and not the answer.
+_FEWEST_NODES = 500
 _GOOD_EFFICIENCY = 0.6
 _LEAST_EFFICIENCY = 0.03
 _EFFICIENCY_TO_FIT = 0.2
@@ -32,6 +38,35 @@ _REACH = np.array([0.25, 0.5, 1, 1.5, 2, 3, 4, 5.5, 7, 10, 14])
 # highest than this.
 _APART = 4
 _DEPTH = 20
+
+
+def draw_points(
+    log_density: Callable[[np.ndarray], np.ndarray], widths: np.ndarray, settings: Settings
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Draws (chain, draw, coordinate) from a density, and their statistics by ArviZ's names."""
+    rng = settings.rng(Stream.QUADRATURE)
+
+    def density(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return log_density(points), np.empty((len(points), 0))
+
+    nodes = find_nodes(density, widths, nodes_for(settings) if len(widths) else 1, rng)
+    drawn = nodes.take(choose_nodes(nodes, settings, rng))
+    stats = {"diverging": np.zeros(drawn.origin.shape, bool), "lp": drawn.log_density}
+    if len(widths):
+        # With a fresh momentum, as NUTS would have, for ArviZ's plot of the energy.
+        stats["energy"] = rng.chisquare(len(widths), drawn.origin.shape) / 2 - drawn.log_density
+    return drawn.points, stats | {NODE: drawn.origin}
+
+
+def nodes_for(settings: Settings) -> int:
+    """The effective number of nodes. They are spread evenly, so fewer than the draws will do."""
+    return max(settings.chains * settings.draws // 2, _FEWEST_NODES)
+
+
+def choose_nodes(nodes: Nodes, settings: Settings, rng: np.random.Generator) -> np.ndarray:
+    """The node of each (chain, draw), in random order."""
+    chosen = resample(nodes.log_weight, settings.chains * settings.draws, rng)
+    return rng.permutation(chosen).reshape(settings.chains, settings.draws)
 
 
 def find_nodes(

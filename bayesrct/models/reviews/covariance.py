@@ -14,6 +14,7 @@ from scipy import sparse
 from bayesrct.core.errors import InputError
 from bayesrct.core.limits import check_cells
 from bayesrct.data.frame import Grouping, column, read_labels, read_numbers
+from bayesrct.design_based.groups import members_by_size
 from bayesrct.models.reviews.rows import StudyRows
 
 # Printed figures are rounded.
@@ -55,9 +56,9 @@ def has_variances(covariance: Any) -> bool:
 def equal_correlation(rows: StudyRows, rho: float) -> np.ndarray:
     """The banded correlation in which any two rows of a study have `rho`."""
     banded = _empty_band(rows.study)
-    for own in study_rows(rows.study.codes):
-        block(banded, own)[:] = rho
-        np.fill_diagonal(block(banded, own), 1.0)
+    for own in members_by_size(rows.study.codes):
+        size = own.shape[1]
+        banded[own, :size] = np.where(np.eye(size), 1.0, rho)
     largest = banded.shape[1]
     if 1 + (largest - 1) * rho < _MIN_EIGENVALUE:
         raise InputError(

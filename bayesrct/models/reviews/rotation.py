@@ -1,12 +1,11 @@
-"""Turn a study's estimates into combinations whose errors are independent, as every
-engine wants its rows.
-"""
+"""Turn a study's estimates into combinations whose errors are independent."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
+from bayesrct.design_based.groups import members_by_size
 from bayesrct.models.reviews.covariance import as_sparse, block, study_rows
 from bayesrct.models.reviews.estimate_level import has_estimate_level
 from bayesrct.models.specification import ReviewSpecification
@@ -37,14 +36,14 @@ class Rotation:
         unit = np.ones(len(se)) if orthogonal else se
         relative_se = se / unit
         banded = np.zeros_like(correlation)
-        variances = []
-        for rows in study_rows(study):
-            covariance = block(correlation, rows) * np.outer(relative_se[rows], relative_se[rows])
-            eigenvalues, axes = np.linalg.eigh(covariance)
-            block(banded, rows)[:] = axes.T / unit[rows]
-            # Rounding can leave the smallest at zero or below.
-            variances.append(np.maximum(eigenvalues, np.finfo(float).eps * eigenvalues[-1]))
-        return cls(matrix=as_sparse(banded, study), sd=np.sqrt(np.concatenate(variances)))
+        sd = np.empty(len(se))
+        for rows in members_by_size(study):
+            size = rows.shape[1]
+            # From the covariance's root, since its square would lose an error that is minute.
+            root = relative_se[rows, None] * np.linalg.cholesky(correlation[rows, :size])
+            axes, sd[rows], _ = np.linalg.svd(root)
+            banded[rows, :size] = axes.mT / unit[rows][:, None]
+        return cls(matrix=as_sparse(banded, study), sd=sd)
 
     @classmethod
     def of_model(cls, spec: ReviewSpecification) -> "Rotation":
@@ -55,6 +54,10 @@ class Rotation:
             spec.error_correlation,
             orthogonal=has_estimate_level(spec),
         )
+
+    def undone(self, effects: np.ndarray) -> np.ndarray:
+        """Draws of the estimates' own effects, from those of orthogonally rotated rows."""
+        return (effects.reshape(-1, len(self.sd)) @ self.matrix).reshape(effects.shape)
 
 
 def study_codes(spec: ReviewSpecification) -> np.ndarray:
@@ -72,26 +75,3 @@ def draw_errors(spec: ReviewSpecification, count: int, rng: np.random.Generator)
     for rows in study_rows(study):
         block(roots, rows)[:] = np.linalg.cholesky(block(spec.error_correlation, rows))
     return (as_sparse(roots, study) @ rng.standard_normal((len(study), count))).T * spec.known_sd
-
-
-def with_independent_errors(spec: ReviewSpecification, rotation: Rotation) -> ReviewSpecification:
-    """The model of the rotated rows, for an engine. Its parameters are the same, but for the
-    estimates' own effects.
-
-    A rotated row mixes outcomes, so no column is confined to the rows of one.
-    """
-    groups = []
-    for term in spec.groups:
-        if term.role == "site":
-            columns = tuple(replace(column, arm=0) for column in term.columns)
-            term = replace(term, columns=columns, z=rotation.matrix @ spec.matrix(term))
-        groups.append(term)
-    return replace(
-        spec,
-        y=rotation.matrix @ spec.y,
-        x=rotation.matrix @ spec.matrix(),
-        known_sd=rotation.sd,
-        columns=tuple(replace(column, arm=0) for column in spec.columns),
-        groups=tuple(groups),
-        error_correlation=None,
-    )

@@ -3,9 +3,6 @@ import pytest
 from scipy import integrate, stats
 
 import bayesrct as rct
-from bayesrct.engines.draws import Settings
-from bayesrct.engines.protocol import NoShortcutError
-from bayesrct.engines.selection.engine import sample_selection
 from tests.reviews import RUBIN, log_likelihood, maximum, normal, published, selected_density
 from tests.trials import assert_mean, assert_moments, assert_same_posterior
 
@@ -117,12 +114,9 @@ def test_a_study_left_out_is_predicted_as_a_published_one(sign):
     [
         {"effect": rct.Prior("NormalMixture", w=[0.5, 0.5], mu=[0, 0.4], sigma=[0.01, 0.01])},
         {"effect": normal(0.01, mu=5)},
-        {"selection": rct.Prior("Uniform", lower=0, upper=1)},
     ],
 )
 def test_the_quick_engine_leaves_priors_that_it_could_get_wrong_to_bambi(priors):
     model = rct.MetaModel(RUBIN, published(), selection=[0.025], priors=priors)
-    with pytest.raises(NoShortcutError):
-        sample_selection(model._model, Settings(1))
-    with pytest.raises(rct.InputError, match="not Gaussian"):
+    with pytest.raises(rct.InputError, match="selection engine is not exact"):
         model.fit(engine="collapsed")
