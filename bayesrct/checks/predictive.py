@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesrct.core.blocks import Work, fill_blocks, map_blocks
 from bayesrct.core.errors import NotApplicableError
 from bayesrct.core.limits import check_cells
 from bayesrct.core.streams import Stream
@@ -15,7 +16,6 @@ from bayesrct.families.base import MASS
 from bayesrct.models.reviews.joint import as_reported
 from bayesrct.models.specification import ReviewSpecification, Specification, selection_of
 from bayesrct.posterior.as_written import written_fit, written_notes
-from bayesrct.posterior.blocks import Work, fill_blocks, map_blocks
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
 from bayesrct.posterior.rows import RowsUnder
@@ -140,11 +140,11 @@ def with_predictive(fit: Fit) -> xr.DataTree:
     (4, 1000, 8)
     """
     fit = written_fit(fit)
-    tree = _with_group(fit, "posterior_predictive", _replications(fit))
-    if fit.family.measure(fit.spec.y) == MASS and not fit.family.takes_trials:
-        # ArviZ tells counts from measurements by their type.
-        for group in ("observed_data", "posterior_predictive"):
-            tree[group] = tree[group].to_dataset().astype(int)
+    # ArviZ tells counts from measurements by their type.
+    is_count = fit.family.measure(fit.spec.y) == MASS and not fit.family.takes_trials
+    dtype = int if is_count else float
+    tree = _with_group(fit, "posterior_predictive", _replications(fit), dtype=dtype)
+    tree["observed_data"] = tree["observed_data"].to_dataset().astype(dtype)
     return tree
 
 
@@ -202,13 +202,17 @@ def _replications(fit: Fit) -> Work[np.ndarray]:
 
 
 def _with_group(
-    fit: Fit, group: str, work: Work[np.ndarray], rows: np.ndarray | slice = slice(None)
+    fit: Fit,
+    group: str,
+    work: Work[np.ndarray],
+    rows: np.ndarray | slice = slice(None),
+    dtype: type = float,
 ) -> xr.DataTree:
     coords = {dim: fit.posterior[dim].to_numpy() for dim in SAMPLE}
     shape = (len(coords["chain"]), len(coords["draw"]), len(fit.spec.y[rows]))
     remedy = "Thin the fit first, as in fit.isel(draw=slice(0, None, 10))."
     check_cells(math.prod(shape), f"The {group.replace('_', ' ')}", remedy)
-    values = fill_blocks(work, shape, fit.settings.rng(Stream.PREDICTION))
+    values = fill_blocks(work, shape, fit.settings.rng(Stream.PREDICTION), dtype)
     tree = fit.tree.isel(row=rows)
     tree[group] = xr.Dataset({"outcome": ((*SAMPLE, "row"), values)}, coords)
     return tree

@@ -14,9 +14,9 @@ import numpy as np
 import xarray as xr
 
 from bayesrct.checks.predictive import rows_under, with_log_likelihood_of
+from bayesrct.core.blocks import each_block
 from bayesrct.core.streams import Stream
 from bayesrct.posterior.as_written import written_fit
-from bayesrct.posterior.blocks import each_block
 from bayesrct.posterior.fit import Fit
 
 # Weights are even if they keep this share of the draws' worth. Of the rows, at least this many are

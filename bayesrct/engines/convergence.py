@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import xarray as xr
@@ -26,18 +27,22 @@ DIAGNOSTICS = ("max_r_hat", "min_ess_bulk", "divergences")
 
 def rhat_and_ess(draws: np.ndarray) -> tuple[float, float]:
     """Rank-normalised split R-hat and bulk ESS of a (chain, draw) array; NaN for a fixed value."""
+    return _rhat_and_ess(draws.astype(float).tobytes(), chains=len(draws))
+
+
+# The sampler, the fit's check and its summary all ask of the same draws.
+@lru_cache(maxsize=64)
+def _rhat_and_ess(values: bytes, *, chains: int) -> tuple[float, float]:
     from arviz_stats.base import array_stats
 
+    draws = np.frombuffer(values).reshape(chains, -1)
     if np.ptp(draws) == 0:
         return np.nan, np.nan
     # Standardised, since ArviZ takes a range below 1e-15 for none.
     draws = (draws - draws.mean()) / draws.std()
-    chains = draws
-    if len(draws) == 1:
-        # R-hat needs two chains, so a single one is cut in half.
-        half = draws.size // 2
-        chains = draws[0, : 2 * half].reshape(2, half)
-    return float(array_stats.rhat(chains)), float(array_stats.ess(draws))
+    # R-hat needs two chains, so a single one is cut in half.
+    halves = draws if chains > 1 else draws[0, : draws.size // 2 * 2].reshape(2, -1)
+    return float(array_stats.rhat(halves)), float(array_stats.ess(draws))
 
 
 def quadrature_nodes(tree: xr.DataTree) -> list[np.ndarray]:

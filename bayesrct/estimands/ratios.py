@@ -162,12 +162,12 @@ def _ratio(fit: Fit, name: str, of: str) -> xr.DataArray:
     effect = fit.draws_of(of)
     is_of_means = fit.spec.recorded is None
     if not isinstance(fit.spec, DesignSpecification) or (is_of_means and of != "new_site"):
-        control = fit.draws_of(of, "control_mean")
-        treated = effect + control
+        control = fit.draws_of(of, "control_mean").variable
+        treated = effect.variable + control
         ratio = treated / control
-        return (ratio * (1 - control) / (1 - treated) if name == "odds_ratio" else ratio).rename(
-            name
-        )
+        if name == "odds_ratio":
+            ratio = ratio * (1 - control) / (1 - treated)
+        return effect.copy(data=ratio.values).rename(name)
     if of == "compliers":
         raise NotApplicableError(
             f"This ratio is of the effect of assignment, and takes no of={of!r}. Use effect()."

@@ -43,7 +43,7 @@ class Bernoulli(Family):
     def replicate(
         self, weights: np.ndarray, fitted: Fitted, rng: np.random.Generator
     ) -> np.ndarray:
-        return (rng.logistic(fitted.eta) > 0) * 1.0
+        return (rng.random(fitted.eta.shape) < LOGIT.inverse(fitted.eta)) * 1.0
 
     def start(self, count: np.ndarray, total: np.ndarray) -> np.ndarray:
         overall = (total.sum() + 0.5) / (count.sum() + 1)

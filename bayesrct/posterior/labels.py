@@ -45,7 +45,7 @@ def in_fit_order(tree: xr.DataTree, spec: Specification, only: Sequence[str] = (
         for dim, wanted in labels.items():
             # The draws of very many strata or clusters are never kept.
             if dim in groups[name].coords or (name == "posterior" and "group_" not in dim):
-                groups[name] = _in_order(groups[name], dim, pd.Index(wanted), name)
+                groups[name] = _in_order(groups[name], dim, wanted, name)
     return _with_groups(tree, drawn, groups)
 
 
@@ -80,14 +80,15 @@ def _with_sample_axes(group: xr.Dataset) -> xr.Dataset:
     return group
 
 
-def _in_order(group: xr.Dataset, dim: str, wanted: pd.Index, name: str) -> xr.Dataset:
+def _in_order(group: xr.Dataset, dim: str, labels: Any, name: str) -> xr.Dataset:
+    if dim in group.dims and np.array_equal(group.get_index(dim), labels):
+        return group
+    wanted = pd.Index(labels)
     own = (
         group.get_index(dim)
         if dim in group.dims
         else pd.Index(np.atleast_1d(group.coords.get(dim, [])))
     )
-    if dim in group.dims and own.equals(wanted):
-        return group
     lacking = wanted.difference(own, sort=False)
     if len(lacking) or dim not in group.dims or not own.is_unique:
         fault = (

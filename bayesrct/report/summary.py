@@ -155,9 +155,10 @@ def summary(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
     [7.7, 4.1]
     """
     check_prob(prob)
-    cells = {row.name: _describe(fit, row, prob) for row in _rows(fit, prob)}
-    table = Table.from_dict(cells, orient="index", columns=_COLUMNS)
-    table["divergences"] = fit.tree.attrs["divergences"]
+    nodes = quadrature_nodes(fit.tree)
+    cells = {row.name: _describe(row, prob, nodes) for row in _rows(fit, prob)}
+    columns = dict(zip(_COLUMNS, np.transpose(list(cells.values())), strict=True))
+    table = Table(columns | {"divergences": fit.tree.attrs["divergences"]}, index=list(cells))
 
     notes = [str(note) for note in summary_notes(fit, prob)]
     failure = convergence_failure(fit.tree)
@@ -168,14 +169,22 @@ def summary(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
     return table
 
 
-def _describe(fit: Fit, row: Row, prob: float) -> list[float]:
+def _describe(row: Row, prob: float, nodes: list[np.ndarray]) -> list[float]:
     """A row's cells, in the order of the columns."""
     posterior = np.full(len(INTERVAL_COLUMNS), np.nan)
     r_hat = ess = np.nan
     draws = row.draws
     if draws is not None and not np.isnan(draws).all():
-        lower, upper = np.quantile(np.sort(draws, axis=None), tails(prob))
+        lower, upper = _interval(np.sort(draws, axis=None), prob)
         posterior[:] = [draws.mean(), draws.std(ddof=1), lower, upper]
-        r_hat, ess = diagnose(draws, quadrature_nodes(fit.tree))
+        r_hat, ess = diagnose(draws, nodes)
     ols = np.full(len(OLS_COLUMNS), np.nan) if row.ols is None else row.ols
     return [*posterior, *ols, r_hat, np.round(ess)]
+
+
+def _interval(in_order: np.ndarray, prob: float) -> np.ndarray:
+    """As `np.quantile` gives it, which would take longer than the sorting did."""
+    if np.isnan(in_order[-1]):
+        return np.full(2, np.nan)
+    places = np.multiply(tails(prob), len(in_order) - 1)
+    return np.interp(places, np.arange(len(in_order)), in_order)

@@ -22,7 +22,6 @@ from bayesrct.design_based.groups import (
     cross_product,
     per_group,
     renumber,
-    spread,
     sum_by,
 )
 from bayesrct.design_based.regression.adjustment import ridge_penalty
@@ -65,12 +64,14 @@ def slope_estimates(
         """
         on_others = Regression(others, levels=levels, weights=weights, size=sample.size)
         left = on_others.residuals(values)
-        is_rounding = spread(left) <= COLLINEAR * spread(values)
+        is_rounding = _lengths(left) <= COLLINEAR * _lengths(values)
         left[:, is_rounding] = 0
         return left, is_rounding
 
     levels = blocks.variance_levels()
-    inside, is_nothing = apart_from(levels, np.column_stack([sample.y, x]))
+    both = np.column_stack([sample.y - sample.y.mean(), x])
+    x = both[:, 1:]
+    inside, is_nothing = apart_from(levels, both)
     compared = inside[:, 1:]
     # A covariate of the strata has no slope inside them, so its slope is that between them.
     of_strata = is_nothing[1:]
@@ -83,6 +84,15 @@ def slope_estimates(
         compared, weights=weights, size=sample.size, clusters=blocks.error_clusters()
     )
 
+    by_site = [
+        (site_rows[at], sample.size[site_rows[at], None] * one.influence)
+        for at, one in sites.items()
+    ]
+    imbalance = np.vstack([own.T @ x[rows] for rows, own in by_site])
+    table = cross_product(regression.basis, both, regression.mass)
+    # In a large trial this is the step that needs the most memory.
+    del both, x
+
     y, x_inside = inside[:, 0], inside[:, 1:]
     plain = (
         Regression(x_inside, weights=weights, size=sample.size) if of_strata.any() else regression
@@ -93,16 +103,8 @@ def slope_estimates(
     residuals = _enlarged_residuals(plain, y) if spare >= _FEWEST_DF else y
     covariance, df = _covariance(sample, blocks, regression, residuals / noise, noise)
     root = np.linalg.cholesky(covariance)
-    outcome = (sample.y - sample.y.mean())[:, None]
-    table = np.hstack(
-        [cross_product(regression.basis, one, regression.mass) for one in (outcome, x)]
-    )
     table = linalg.solve_triangular(root, table, lower=True) if len(root) else table
 
-    by_site = [
-        (site_rows[at], sample.size[site_rows[at], None] * one.influence)
-        for at, one in sites.items()
-    ]
     within = weights**2 @ (sample.within * (sample.assignment.clusters < 0))
     shrunk = np.array([column.ridge is not None for column in sample.columns])[free] & ~of_strata
     if shrunk.any():
@@ -111,16 +113,21 @@ def slope_estimates(
         residuals = _enlarged_residuals(
             Regression(x_inside, weights=weights, size=sample.size, penalty=penalty), y
         )
-    squares = _squares(sample, np.column_stack([residuals, inside]), weights)
-    squares[:2, :2] += within
+    squares = _squares(sample, inside, weights)
+    squares[0, 0] += within
+    of_residuals = _squares(sample, residuals[:, None], weights).item() + within
     return SlopeEstimates(
         value=table[:, 0],
         x=table[:, 1:],
         df=max(df * spare / (spare + plain.basis.shape[1] or 1), _FEWEST_DF),
-        imbalance=np.vstack([own.T @ x[rows] for rows, own in by_site]),
+        imbalance=imbalance,
         loading=np.vstack([own.T @ regression.basis[rows] for rows, own in by_site]) @ root,
-        squares=squares[1:, 1:] / (squares[0, 0] or np.inf),
+        squares=squares / (of_residuals or np.inf),
     )
+
+
+def _lengths(columns: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->j", columns, columns))
 
 
 def _enlarged_residuals(regression: Regression, y: np.ndarray) -> np.ndarray:

@@ -3,12 +3,13 @@ with each stratum's counts.
 """
 
 import numbers
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
+from bayesrct.core.blocks import map_blocks
 from bayesrct.core.errors import InputError, LimitError, NotApplicableError
 from bayesrct.core.limits import check_cells
 from bayesrct.core.notes import note
@@ -17,8 +18,6 @@ from bayesrct.data.trial import Trial
 from bayesrct.design_based.groups import members, per_group, renumber, with_singles
 from bayesrct.design_based.regression.assignment import strata_codes
 
-# Redraws are made in batches of about this many numbers, which stay in the processor's cache.
-_BATCH = 200_000
 # The units times the redraws: a few minutes' work.
 MAX_REASSIGNED = 20_000_000_000
 
@@ -46,19 +45,27 @@ class AlikeStrata:
         compared = np.isin(self.arms, [0, arm])
         return AlikeStrata(units=self.units[:, compared], arms=np.sign(self.arms[compared]))
 
-    def assignments(
-        self, redraws: int, rng: np.random.Generator, *, columns: int
-    ) -> Iterator[tuple[slice, np.ndarray]]:
-        """Batches of assignments as (stratum, draw, position), each with its draws.
+    def redrawn(
+        self,
+        statistic: Callable[[np.ndarray], np.ndarray],
+        redraws: int,
+        rng: np.random.Generator,
+        *,
+        columns: int,
+    ) -> np.ndarray:
+        """A statistic of the trial's own assignment and of each redraw, along the first axis.
 
-        Draw 0 is the trial's own.
+        It is given some assignments as (stratum, draw, position), and works on `columns` variables.
         """
         n_strata, n_units = self.units.shape
-        yield slice(0, 1), np.tile(self.arms, (n_strata, 1, 1))
-        batch = max(_BATCH // (n_strata * max(n_units, columns)), 1)
-        for start in range(1, redraws + 1, batch):
-            stop = min(start + batch, redraws + 1)
-            yield slice(start, stop), self.shuffled(stop - start, rng)
+
+        def of_block(block: slice, own_rng: np.random.Generator) -> np.ndarray:
+            return statistic(self.shuffled(block.stop - block.start, own_rng))
+
+        others = map_blocks(
+            of_block, count=redraws, width=n_strata * max(n_units, columns), rng=rng
+        )
+        return np.concatenate([statistic(np.tile(self.arms, (n_strata, 1, 1))), *others])
 
     def shuffled(self, draws: int, rng: Shuffler) -> np.ndarray:
         """Assignments as (stratum, draw, position). `rct.assign` draws its one here too."""

@@ -8,6 +8,7 @@ If the treatment changed nothing, those totals are the same in every redraw, so 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -123,7 +124,6 @@ def _differences(
     `values` is (stratum, position, outcome). The variance is Neyman's. Where an arm has one unit,
     it is the square of the stratum's difference.
     """
-    n_outcomes = values.shape[2]
     n_control, n_treated = np.bincount(strata.arms)
     # Centred, the controls' total is minus that of the treated.
     values = values - values.mean(axis=1, keepdims=True)
@@ -131,23 +131,22 @@ def _differences(
     all_squares = squares.sum(axis=(0, 1))
     to_difference = 1 / n_treated + 1 / n_control
 
-    difference = np.empty((redraws + 1, n_outcomes))
-    variance = np.empty((redraws + 1, n_outcomes))
-    for draws, arms in strata.assignments(redraws, rng, columns=n_outcomes):
+    def of_assignments(arms: np.ndarray) -> np.ndarray:
         is_treated = arms.astype(float)
         treated_total = is_treated @ values
         squared_totals = (treated_total**2).sum(axis=0)
-        difference[draws] = to_difference * treated_total.sum(axis=0)
+        difference = to_difference * treated_total.sum(axis=0)
         if min(n_control, n_treated) == 1:
-            variance[draws] = to_difference**2 * squared_totals
-            continue
+            return np.stack([difference, to_difference**2 * squared_totals], axis=1)
         treated_squares = (is_treated @ squares).sum(axis=0)
+        control_squares = all_squares - treated_squares
         among_treated = (treated_squares - squared_totals / n_treated) / (n_treated - 1)
-        among_controls = (all_squares - treated_squares - squared_totals / n_control) / (
-            n_control - 1
-        )
-        variance[draws] = among_treated / n_treated + among_controls / n_control
-    return difference, variance
+        among_controls = (control_squares - squared_totals / n_control) / (n_control - 1)
+        variance = among_treated / n_treated + among_controls / n_control
+        return np.stack([difference, variance], axis=1)
+
+    found = strata.redrawn(of_assignments, redraws, rng, columns=values.shape[2])
+    return found[:, 0], found[:, 1]
 
 
 def imbalance_statistics(
@@ -167,13 +166,15 @@ def imbalance_statistics(
         [covariate.residual_totals(units, arms=range(n_arms)) for covariate in covariates]
     )
     scores = _whitened(totals, units.strata)
-    by_arm = np.zeros((n_arms, redraws + 1, scores.shape[1]))
+
+    def arm_totals(values: np.ndarray, arms: np.ndarray) -> np.ndarray:
+        return np.stack([(1.0 * (arms == arm) @ values).sum(axis=0) for arm in range(n_arms)], 1)
+
+    by_arm = np.zeros((redraws + 1, n_arms, scores.shape[1]))
     for strata in units.alike_strata():
-        values = scores[strata.units]
-        for draws, arms in strata.assignments(redraws, rng, columns=scores.shape[1]):
-            for arm in np.unique(strata.arms):
-                by_arm[arm, draws] += ((arms == arm).astype(float) @ values).sum(axis=0)
-    return (by_arm**2).sum(axis=2).T @ (1 / np.bincount(units.arms))
+        of_strata = partial(arm_totals, scores[strata.units])
+        by_arm += strata.redrawn(of_strata, redraws, rng, columns=scores.shape[1])
+    return (by_arm**2).sum(axis=2) @ (1 / np.bincount(units.arms))
 
 
 def _whitened(totals: np.ndarray, strata: np.ndarray) -> np.ndarray:

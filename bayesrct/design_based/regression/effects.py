@@ -55,22 +55,26 @@ class DesignRegression:
         self._treated = [
             arm for arm, rows in enumerate(np.bincount(assignment.arms)) if arm and rows
         ]
-        x = self._in_columns(0, self.adjustment.values)
+        x = self._in_columns(0, self.adjustment.values, spare=1)
         for arm in self._treated:
             in_arm = assignment.arms == arm
             np.multiply(self._added, in_arm[:, None], out=x[:, self._columns_of(arm)])
 
         levels = self.blocks.levels()
         weights = self.blocks.weights()
-        shrunk = np.zeros(x.shape[1], dtype=bool)
+        shrunk = np.zeros(x.shape[1] - 1, dtype=bool)
         shrunk[self._columns_of(0)] = self.adjustment.shrunk
+        penalty = ridge_penalty(
+            x[:, :-1], y, shrunk, levels=levels, weights=weights, blocks=self.blocks
+        )
         self.regression = Regression(
             x,
             levels=levels,
             weights=weights,
             size=assignment.size,
             clusters=self.blocks.error_clusters(),
-            penalty=ridge_penalty(x, y, shrunk, levels=levels, weights=weights, blocks=self.blocks),
+            penalty=penalty,
+            has_room=True,
         )
 
     def for_outcomes(self, outcomes: np.ndarray) -> "DesignRegression":
@@ -196,12 +200,12 @@ class DesignRegression:
             levels=self.blocks.variance_levels(),
         )
 
-    def _in_columns(self, arm: int, values: np.ndarray) -> np.ndarray:
+    def _in_columns(self, arm: int, values: np.ndarray, spare: int = 0) -> np.ndarray:
         """Put values of what an arm adds, or for arm 0 of the covariates, in their
         place among all the columns.
         """
         width = self.adjustment.values.shape[1] + self._added.shape[1] * len(self._treated)
-        result = np.zeros((len(values), width))
+        result = np.zeros((len(values), width + spare))
         result[:, self._columns_of(arm)] = values
         return result
 

@@ -42,6 +42,8 @@ class Regression:
     clusters : codes of the groups whose errors may be correlated, each inside one level
         A separate unit has -1.
     penalty : a ridge penalty for each column
+    has_room : whether `x` may be overwritten, and ends in a spare column of zeros
+        That saves a copy of a large trial's regressors.
     """
 
     def __init__(
@@ -53,22 +55,23 @@ class Regression:
         size: np.ndarray | None = None,
         clusters: np.ndarray | None = None,
         penalty: np.ndarray | None = None,
+        has_room: bool = False,
     ) -> None:
-        rows, columns = x.shape
+        rows, columns = len(x), x.shape[1] - has_room
         self.levels = np.zeros(rows, int) if levels is None else levels
         self.weights = np.ones(rows) if weights is None else weights
         self.size = np.ones(rows) if size is None else size
         self.clusters = np.full(rows, -1) if clusters is None else renumber(clusters)
         self.mass = self.size * self.weights
         self.level_mass = sum_by(self.levels, self.mass)
-        self.level_means = self._level_means(x)
+        self.level_means = np.ascontiguousarray(self._level_means(x)[:, :columns])
 
         # The centred columns are turned into the basis in place. The sandwich needs one more.
-        u = np.empty((rows, columns + 1))
+        u = x if has_room else np.empty((rows, columns + 1))
         centred = u[:, :-1]
         for block in row_blocks(rows):
             means = self.level_means.take(self.levels[block], axis=0)
-            np.subtract(x[block], means, out=centred[block])
+            np.subtract(x[block, :columns], means, out=centred[block])
         triangle = qr_triangle(centred, self.mass)
         norms = np.sqrt((triangle**2).sum(axis=0) + self.level_mass @ self.level_means**2)
         self._norms = np.where(norms > 0, norms, 1.0)

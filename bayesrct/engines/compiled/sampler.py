@@ -26,8 +26,18 @@ def sample_compiled(layout: CompiledLayout, settings: Settings) -> Draws:
         for first, chosen in choice.items():
             log_weights[first : first + len(chosen)] += chosen - np.log(modes[first].weights)
         densities.append(laplace_fit(layout, log_weights))
-    target_accept = 0.8 if densities[0].size >= _MANY_COORDINATES else 0.9
-    tuning = Tuning(
-        attempts=[Attempt(tune=_WARM_UP, target_accept=target_accept), *_LATER_ATTEMPTS]
-    )
+    tuning = Tuning(attempts=[_first_attempt(densities[0].size), *_LATER_ATTEMPTS])
     return sample_densities(densities, settings, tuning, unpack=densities[0].unpack)
+
+
+def _first_attempt(size: int) -> Attempt:
+    """For a posterior that is nearly a standard normal in `size` coordinates.
+
+    Its steps shrink as the fourth root of that number (Beskos and others 2013), so half an orbit
+    takes about twice that root. NUTS would often go on to the next power of two, which doubles the
+    work and adds nothing to an interval's precision.
+    """
+    attempt = Attempt(_WARM_UP, target_accept=0.8 if size >= _MANY_COORDINATES else 0.9)
+    depth = round(np.log2(2 * size**0.25))
+    # Few coordinates are cheap, and need not be near normal.
+    return attempt._replace(depth=depth) if depth > 2 else attempt

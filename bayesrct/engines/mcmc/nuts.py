@@ -32,9 +32,9 @@ STATS = {
 
 
 def run_nuts(
-    model: Any, settings: Settings, *, tune: int, target_accept: float, adaptation: Any = "diag"
+    model: Any, settings: Settings, *, tune: int, **options: Any
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Sample a compiled model.
+    """Sample a compiled model, with any further `options` of nutpie's.
 
     Returns its points and the sampler's statistics, as arrays from (chain, draw).
     """
@@ -53,13 +53,12 @@ def run_nuts(
             tune=tune,
             chains=settings.chains,
             seed=int(settings.rng(Stream.NUTS).integers(2**63)),
-            target_accept=target_accept,
-            adaptation=adaptation,
             blocking=False,
             return_raw_trace=True,
             progress_bar=False,
             progress_rate=250,
             progress_callback=None if bar.disable else show_progress,
+            **options,
         )
         try:
             draws, stats = sampler.wait().get_arrow_trace()

@@ -16,13 +16,18 @@ from bayesrct.engines.mcmc.nuts import run_nuts
 # A run of at least this many draws that has not converged is repeated, longer and thinned.
 _FULL_RUN = 2000
 THIN = 3
+_FULL_DEPTH = 10
 
 
 class Attempt(NamedTuple):
-    """The length of the warm-up, and the acceptance rate to which it tunes the step size."""
+    """The length of the warm-up, and the acceptance rate to which it tunes the step size.
+
+    A trajectory may double `depth` times.
+    """
 
     tune: int
     target_accept: float
+    depth: int = _FULL_DEPTH
 
 
 @dataclass(frozen=True)
@@ -136,6 +141,7 @@ class _Driver:
             replace(settings, draws=thin * settings.draws),
             tune=attempt.tune,
             target_accept=attempt.target_accept,
+            maxdepth=attempt.depth if thin == 1 else _FULL_DEPTH,
             adaptation=self._adaptation,
         )
         kept = {name: values[:, ::thin] for name, values in stats.items()}

@@ -6,8 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from bayesrct.core.blocks import Work, map_blocks
 from bayesrct.core.limits import MAX_GROUP_DRAWS
 from bayesrct.core.streams import Stream
+from bayesrct.design_based.groups import renumber
 from bayesrct.engines.draws import NODE, Draws, Settings
 from bayesrct.engines.quadrature.coefficients import Coefficients
 from bayesrct.engines.quadrature.nodes import choose_nodes, find_nodes, nodes_for
@@ -16,8 +18,8 @@ from bayesrct.engines.quadrature.proposal import Nodes
 from bayesrct.engines.quadrature.rows import Rows
 from bayesrct.models.normal_model import NormalModel
 
-# The numbers in one block of work, which then stays in the processor's cache.
-_BLOCK = 600_000
+# The numbers in one block of work. In smaller ones the threads would mostly wait for Python.
+_BLOCK = 1_500_000
 
 
 def sample_by_quadrature(model: NormalModel, settings: Settings) -> Draws:
@@ -54,28 +56,28 @@ class _Posterior:
         self.coefficients = Coefficients(model)
         self.parameters = Parameters(model, self.coefficients.sampled)
         self._rows = Rows(model, self.coefficients.table)
-        self._step = max(_BLOCK // self._rows.numbers_per_node, 1)
         self._rng = rng
 
     def at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log density at each row of `points`, and the values of the coefficients
         that each node holds.
         """
-        log_densities, held = [], []
-        # A node far in the tails can overflow, and then has no density.
-        with np.errstate(all="ignore"):
-            for start in range(0, len(points), self._step):
-                values = self.parameters.at(points[start : start + self._step])
+
+        def of_block(block: slice, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+            # A node far in the tails can overflow, and then has no density.
+            with np.errstate(all="ignore"):
+                values = self.parameters.at(points[block])
                 given = self.coefficients.given(values, self._rows.likelihood(values))
-                log_weight, drawn = given.draw_held(self._rng)
-                log_densities.append(values.log_prior + given.log_evidence + log_weight)
-                held.append(drawn)
+                log_weight, held = given.draw_held(rng)
+                return values.log_prior + given.log_evidence + log_weight, held
+
+        log_densities, held = zip(*self._by_block(of_block, len(points)), strict=True)
         log_density = np.concatenate(log_densities)
         return np.where(np.isfinite(log_density), log_density, -np.inf), np.concatenate(held)
 
     def draw(self, nodes: Nodes, chosen: np.ndarray) -> Draws:
         """A draw at each of the nodes `chosen`, which are as (chain, draw)."""
-        model, rng = self.model, self._rng
+        model = self.model
         shape = chosen.shape
         coefficients = np.empty((*shape, model.x.shape[1]))
         likelihood = np.empty((*shape, 2))
@@ -83,32 +85,34 @@ class _Posterior:
         keeps_rows = model.row_sd is not None and chosen.size * len(model.y) <= MAX_GROUP_DRAWS
         of_rows = np.empty((*shape, len(model.y), 1)) if keeps_rows else None
 
-        distinct, member = np.unique(chosen, return_inverse=True)
-        by_node = np.argsort(member, axis=None, kind="stable")
+        nodes = nodes.take(np.flatnonzero(np.bincount(chosen.ravel())))
+        member = renumber(chosen.ravel()).reshape(shape)
+        # Small integers sort far more quickly.
+        by_node = np.argsort(member.astype(np.min_scalar_type(chosen.size)), None, kind="stable")
         starts = np.append(0, np.bincount(member.ravel()).cumsum())
-        for start in range(0, len(distinct), self._step):
-            block = distinct[start : start + self._step]
-            own = np.unravel_index(by_node[starts[start] : starts[start + len(block)]], shape)
-            node = member[own] - start
-            values = self.parameters.at(nodes.points[block])
+        every = self.parameters.at(nodes.points)
+
+        def draw_block(block: slice, rng: np.random.Generator) -> None:
+            own = np.unravel_index(by_node[starts[block.start] : starts[block.stop]], shape)
+            node = member[own] - block.start
+            values = every.take(block)
             rows = self._rows.likelihood(values)
-            contrast, likelihood[own] = self.coefficients.given(values, rows).draw(
-                nodes.held[block], node, rng
-            )
+            given = self.coefficients.given(values, rows)
+            contrast, likelihood[own] = given.draw(nodes.held[block], node, rng)
             coefficients[own] = self.coefficients.of_contrast(contrast)
             of_sites[own] = effects = rows.sites.draw(values, node, contrast, rng)
             if of_rows is not None:
                 row_effects = self._rows.draw_own_effects(values, node, contrast, effects, rng)
                 of_rows[own] = row_effects[..., None]
 
-        values = self.parameters.at(nodes.points[distinct])
-        root = values.correlation_root
+        self._by_block(draw_block, len(nodes.points))
+        root = every.correlation_root
         draws = Draws(
             coefficients=coefficients,
-            scales={key: scale[member, None] for key, scale in values.scales.items()},
+            scales={key: scale[member, None] for key, scale in every.scales.items()},
             group_effects=[of_sites],
             correlations=[(root @ root.mT)[member] if model.sites.partials else None],
-            stats={"diverging": np.zeros(shape, bool), NODE: nodes.origin[chosen]},
+            stats={"diverging": np.zeros(shape, bool), NODE: nodes.origin[member]},
             effect_likelihood=likelihood if self.coefficients.integrates_effect else None,
         )
         if model.row_sd is None:
@@ -116,3 +120,7 @@ class _Posterior:
         return replace(
             draws, group_effects=[of_sites, of_rows], correlations=[*draws.correlations, None]
         )
+
+    def _by_block[Answer](self, work: Work[Answer], nodes: int) -> list[Answer]:
+        width = self._rows.numbers_per_node
+        return map_blocks(work, count=nodes, width=width, rng=self._rng, cells=_BLOCK)

@@ -106,6 +106,16 @@ class Values:
     correlation_root: np.ndarray
     log_prior: np.ndarray
 
+    def take(self, nodes: slice) -> "Values":
+        """At some of the nodes."""
+        return Values(
+            scales={key: values[nodes] for key, values in self.scales.items()},
+            coefficients=self.coefficients[nodes],
+            error_precision=self.error_precision[nodes],
+            correlation_root=self.correlation_root[nodes],
+            log_prior=self.log_prior[nodes],
+        )
+
 
 class Parameters:
     """Reads points. `widths` are a first guess at their posterior SDs."""

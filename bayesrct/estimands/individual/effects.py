@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayesrct.core.blocks import Work, fill_blocks, map_blocks
 from bayesrct.core.errors import InputError, NotApplicableError, listing
 from bayesrct.core.limits import check_cells
 from bayesrct.core.streams import Stream
@@ -13,7 +14,6 @@ from bayesrct.distributions.arguments import curve, is_prior, number
 from bayesrct.estimands.individual.normal import normal_effects
 from bayesrct.estimands.individual.units import ComparedUnits
 from bayesrct.models.specification import ReviewSpecification, TrialSpecification
-from bayesrct.posterior.blocks import Work, fill_blocks, map_blocks
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question, require_linear, require_own_outcomes
 from bayesrct.posterior.tree import SAMPLE

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesrct.core.blocks import Work
 from bayesrct.estimands.individual.units import ComparedUnits
 from bayesrct.models.population import index_in_arm
 from bayesrct.models.specification import Product
-from bayesrct.posterior.blocks import Work
 
 
 def normal_effects(units: ComparedUnits, rho: np.ndarray) -> Work[np.ndarray]:

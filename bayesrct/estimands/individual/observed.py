@@ -5,11 +5,11 @@
 
 import numpy as np
 
+from bayesrct.core.blocks import Work
 from bayesrct.design_based.groups import members, renumber, with_singles
 from bayesrct.design_based.regression.components import Components
 from bayesrct.estimands.individual.copula import Cell, Imputation, Marginal
 from bayesrct.estimands.individual.units import ComparedUnits
-from bayesrct.posterior.blocks import Work
 
 
 def observed_effects(units: ComparedUnits, rho: np.ndarray) -> Work[np.ndarray]:

@@ -130,10 +130,8 @@ def read_estimate_level(
 
 def mark_repeats(rows: StudyRows, outcome: Grouping | None) -> np.ndarray:
     """Mark the rows whose study has another estimate of the same outcome."""
-    cells = pd.DataFrame(
-        {"study": rows.study.codes, "outcome": 0 if outcome is None else outcome.codes}
-    )
-    return cells.duplicated(keep=False).to_numpy()
+    cells = rows.study.codes if outcome is None else outcome.within(rows.study).codes
+    return np.bincount(cells)[cells] > 1
 
 
 def refuse_repeated_studies(rows: StudyRows, outcome: Grouping | None) -> None:

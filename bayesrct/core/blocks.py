@@ -1,6 +1,4 @@
-"""Work through every draw of every row: a block at a time, so that memory stays small,
-and on all cores.
-"""
+"""Do long work a block at a time, so that memory stays small, and on all cores."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,27 +15,40 @@ type Work[Answer] = Callable[[slice, np.random.Generator], Answer]
 
 
 def map_blocks[Answer](
-    work: Work[Answer], *, count: int, width: int, rng: np.random.Generator
+    work: Work[Answer],
+    *,
+    count: int,
+    width: int,
+    rng: np.random.Generator,
+    cells: int = _BLOCK_CELLS,
 ) -> list[Answer]:
     """The answers for each block of `count` items, which fill `width` cells each.
 
-    The cores don't change them.
+    A block has about `cells` in all. The number of cores doesn't change the answers.
     """
-    return list(each_block(work, count=count, width=width, rng=rng))
+    return list(each_block(work, count=count, width=width, rng=rng, cells=cells))
 
 
 def each_block[Answer](
-    work: Work[Answer], *, count: int, width: int, rng: np.random.Generator
+    work: Work[Answer],
+    *,
+    count: int,
+    width: int,
+    rng: np.random.Generator,
+    cells: int = _BLOCK_CELLS,
 ) -> Iterator[Answer]:
     """The answers of `map_blocks` one by one, where together they would be too large."""
+    step = max(cells // width, 1)
+    if count <= step:
+        yield work(slice(0, count), rng)
+        return
     import joblib
 
-    step = max(_BLOCK_CELLS // width, 1)
     blocks = [slice(start, min(start + step, count)) for start in range(0, count, step)]
     with (
         single_threaded(),
         ThreadPoolExecutor(joblib.cpu_count()) as pool,
-        progress_bar(len(blocks), "Rows") as bar,
+        progress_bar(len(blocks), "Drawing") as bar,
     ):
         for answer in pool.map(work, blocks, rng.spawn(len(blocks))):
             yield answer
@@ -45,11 +56,14 @@ def each_block[Answer](
 
 
 def fill_blocks(
-    work: Work[np.ndarray], shape: tuple[int, int, int], rng: np.random.Generator
+    work: Work[np.ndarray],
+    shape: tuple[int, int, int],
+    rng: np.random.Generator,
+    dtype: type = float,
 ) -> np.ndarray:
     """One array (chain, draw, row), from work that gives a block (draw, row) of it."""
     chains, length, rows = shape
-    values = np.empty((chains * length, rows))
+    values: np.ndarray = np.empty((chains * length, rows), dtype)
 
     def fill(block: slice, own_rng: np.random.Generator) -> None:
         values[block] = work(block, own_rng)

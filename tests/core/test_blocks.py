@@ -4,7 +4,7 @@ import joblib
 import numpy as np
 import pytest
 
-from bayesrct.posterior.blocks import fill_blocks, map_blocks
+from bayesrct.core.blocks import fill_blocks, map_blocks
 
 SHAPE = (2, 25, 40_000)
 
