@@ -61,10 +61,13 @@ def conflict_notes(fit: Fit) -> Iterator[Note]:
     spec = fit.spec
     for key, estimate, se in [*_estimates_by_key(spec), *_margin_estimates(fit)]:
         if fit.model.is_given(key):
-            yield from conflict_of(key, fit.model.prior(key), estimate, se)
+            prior = fit.model.prior(key)
+            yield from conflict_of(key, prior, estimate, se, is_effect=key in spec.effect_keys)
 
 
-def conflict_of(key: str, given: Distribution, estimate: float, se: float) -> Iterator[Note]:
+def conflict_of(
+    key: str, given: Distribution, estimate: float, se: float, *, is_effect: bool = False
+) -> Iterator[Note]:
     """The note, if this prior finds this estimate surprising."""
     try:
         prior = frozen(given)
@@ -74,7 +77,13 @@ def conflict_of(key: str, given: Distribution, estimate: float, se: float) -> It
     if se > 0 and (p_value := conflict_p(prior, estimate, se)) < _SURPRISING:
         lower, upper = prior.ppf([0.025, 0.975]).tolist()
         yield prior_conflict(
-            key=key, lower=lower, upper=upper, estimate=estimate, se=se, p_value=p_value
+            key=key,
+            lower=lower,
+            upper=upper,
+            estimate=estimate,
+            se=se,
+            p_value=p_value,
+            is_effect=is_effect,
         )
 
 
@@ -116,11 +125,18 @@ def _se_between_sites(spec: Specification, arm: int) -> float:
 
 @note
 def prior_conflict(
-    *, key: str, lower: float, upper: float, estimate: float, se: float, p_value: float
+    *,
+    key: str,
+    lower: float,
+    upper: float,
+    estimate: float,
+    se: float,
+    p_value: float,
+    is_effect: bool,
 ) -> str:
     p = f"= {p_value:.2g}" if p_value > 1e-6 else "< 1e-06"
+    remedy = "see compare_priors and rct.robust" if is_effect else "try a wider one"
     return (
         f"The prior on {key} (95%: {lower:.3g} to {upper:.3g}) is in conflict with the data's "
-        f"{estimate:.3g} (SE {se:.3g}): p {p}. Check its units, and see compare_priors and "
-        "rct.robust."
+        f"{estimate:.3g} (SE {se:.3g}): p {p}. Check its units, and {remedy}."
     )

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bayesrct.core.errors import InputError, listing
+from bayesrct.core.errors import InputError, NotApplicableError, listing
 from bayesrct.data.arms import read_arms
 from bayesrct.data.covariates import read_outcome, read_pair
 from bayesrct.data.expressions import is_winsorised
@@ -161,6 +161,18 @@ class Trial:
         if self.completed is None:
             return False
         return bool(np.isnan(self.completed.observed[self.kept]).any())
+
+    def require_sequences(self) -> Sequences:
+        """The units' arms over time. A trial in which each keeps its arm is refused."""
+        if self.sequences is None:
+            raise NotApplicableError("This needs a rollout or a crossover, fitted with time=.")
+        return self.sequences
+
+    def require_cluster(self) -> Grouping:
+        """The clusters, which every rollout, crossover and split plot has."""
+        if self.cluster is None:
+            raise NotApplicableError("This needs a trial with clusters.")
+        return self.cluster
 
     def as_observed(self) -> "Trial":
         """The trial of the outcomes that were seen, with none imputed."""

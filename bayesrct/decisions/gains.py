@@ -97,4 +97,4 @@ def _sites_share_a_course(fit: Fit, time: str) -> bool:
     moderators = [
         column.covariate for column in fit.site_term.columns if column.role == "moderator"
     ]
-    return fit.is_linear and time not in fit.spec.encoder.sources(moderators)
+    return fit.in_outcome_units and time not in fit.spec.encoder.sources(moderators)

@@ -22,6 +22,15 @@ class Distribution:
         arguments = ", ".join(f"{key}={_show(value)}" for key, value in self.args.items())
         return f"{self.name}({arguments})"
 
+    def of_elements(self, kept: np.ndarray) -> "Distribution":
+        """The prior of a vector's marked elements, each of which may have its own arguments."""
+        own = {
+            name: np.squeeze(np.array(value)[kept]).tolist()
+            for name, value in self.args.items()
+            if isinstance(value, list) and len(value) == len(kept) and "Mixture" not in self.name
+        }
+        return Distribution(self.name, self.args | own)
+
 
 def _show(value: Any) -> str:
     if isinstance(value, Distribution):

@@ -47,8 +47,7 @@ def category_effects(fit: Fit) -> xr.DataArray:
         "An effect by category",
         lambda family: isinstance(family, BaselineFamily) and not family.is_censored,
     )
-    recorded = fit.spec.recorded
-    assert recorded is not None
+    recorded = fit.spec.require_recorded()
     assert recorded.scores is not None
     draws = distribution_draws(
         fit.spec, recorded.scores, reported_draws(fit), fit.settings.rng("category effects")
@@ -92,9 +91,7 @@ def survival_curves(fit: Fit, times: ArrayLike | None = None) -> xr.DataArray:
     [0.25, 0.5]
     """
     require_family(fit, "A survival curve", lambda family: family.is_censored)
-    assert fit.spec.recorded is not None
-    horizon = fit.spec.recorded.horizon
-    assert horizon is not None
+    horizon = fit.spec.require_recorded().end
     wanted = np.linspace(0, horizon, _TIMES) if times is None else finite(times, "times")
     if wanted.ndim > 1 or not wanted.size or wanted.min() < 0 or wanted.max() > horizon:
         raise InputError(

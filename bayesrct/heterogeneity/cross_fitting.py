@@ -24,7 +24,7 @@ from bayesrct.design_based.groups import members, sum_by
 from bayesrct.design_based.subgroups.ranked import as_normal
 from bayesrct.heterogeneity.ranking import Ranks
 from bayesrct.heterogeneity.scores import Scores
-from bayesrct.heterogeneity.tables import ROW, table_of
+from bayesrct.heterogeneity.tables import ROW, SIGNIFICANCE, table_of
 
 # In SDs of the residuals: predictions that differ by less are constant, and get this much noise.
 _CONSTANT = 1e-5
@@ -61,7 +61,7 @@ class CrossFitting:
     noise: np.ndarray
 
     # Only a positive slope is evidence of heterogeneity, so its test is one-sided.
-    significance = 0.05
+    significance = SIGNIFICANCE
     # The variance already allows for the splits, so p-values are not multiplied as medians' are.
     price_of_splitting = 1
 

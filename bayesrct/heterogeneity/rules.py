@@ -14,13 +14,12 @@ from bayesrct.core.keywords import checks_keywords, on_public_methods
 from bayesrct.core.readable import prints_as_tables
 from bayesrct.data.encoder import Coding
 from bayesrct.data.frame import as_pandas
-from bayesrct.heterogeneity.tables import WIDTH, format_table, one_sided_p
+from bayesrct.heterogeneity.tables import SIGNIFICANCE, WIDTH, format_table, one_sided_p
 from bayesrct.posterior import record
 
 NO_ONE = "no one"
 EVERYONE = "everyone"
 AT_RANDOM = "at random"
-_SIGNIFICANCE = 0.05
 _GAINS_ARE_HELD_OUT = (
     "Gains are net of costs, for each member of the population. They are those of rules chosen on "
     "half the trial and tested on the other half."
@@ -204,7 +203,7 @@ class Policy:
         at 5%, one-sided.
         """
         return all(
-            one_sided_p(self.gains.sel(against=blanket)) < _SIGNIFICANCE
+            one_sided_p(self.gains.sel(against=blanket)) < SIGNIFICANCE
             for blanket in (NO_ONE, EVERYONE)
         )
 

@@ -11,6 +11,8 @@ from bayesrct.heterogeneity.options import check_level
 
 ROW = "row"
 WIDTH = 100
+# The level at which a verdict in words calls something found.
+SIGNIFICANCE = 0.05
 
 
 def tail_probabilities(estimates: Estimates) -> tuple[np.ndarray, np.ndarray]:

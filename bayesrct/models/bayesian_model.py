@@ -35,7 +35,8 @@ from bayesrct.models.priors.margins import (
     margin_keys,
 )
 from bayesrct.models.priors.takeup import COMPLIERS_KEY, TAKEUP_KEYS, has_density, takeup_fault
-from bayesrct.models.specification import GroupTerm, Specification, TrialSpecification, takeup_of
+from bayesrct.models.specification import Specification, TrialSpecification, takeup_of
+from bayesrct.models.terms import GroupTerm
 
 USERS_RULE = "given"
 _IMPLIED_RULE = "implied by the priors on the margins, at the control arm's share and size"

@@ -17,7 +17,8 @@ from bayesrct.families import get_family
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.normal_model import NormalModel, ScalePrior, SiteEffects, StudentErrors
 from bayesrct.models.priors.defaults import PriorInForce
-from bayesrct.models.specification import GroupTerm, Product, Scale, Specification
+from bayesrct.models.specification import Specification
+from bayesrct.models.terms import GroupTerm, Product, Scale
 
 RATIO_KEY = "ratio(slope on the outcome SD)"
 _MOST_CORRELATED = 6

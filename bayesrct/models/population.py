@@ -10,7 +10,8 @@ from bayesrct.data.column import Column
 from bayesrct.design_based.groups import distinct_rows
 from bayesrct.families.base import Part
 from bayesrct.models.priors.links import parts_of
-from bayesrct.models.specification import GroupTerm, Product, Specification
+from bayesrct.models.specification import Specification
+from bayesrct.models.terms import GroupTerm, Product
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.groups import members
 from bayesrct.design_based.pooling import spread_of_effects
 from bayesrct.design_based.regression.least_squares import Regression
-from bayesrct.models.specification import GroupRole, Product, Scale, ScaleRole
+from bayesrct.models.terms import GroupRole, Product, Scale, ScaleRole
 
 
 def residual_scales(

@@ -7,7 +7,8 @@ import numpy as np
 from bayesrct.data.column import Column
 from bayesrct.engines.draws import Draws
 from bayesrct.models.reviews.estimate_level import ESTIMATE_SD_KEY, has_estimate_level
-from bayesrct.models.specification import GroupTerm, Specification
+from bayesrct.models.specification import Specification
+from bayesrct.models.terms import GroupTerm
 
 
 @dataclass(frozen=True)

@@ -68,12 +68,11 @@ class CommonRatio:
             len(spec.y) * len(spec.arms) * len(points), "The rows' distributions", "Use effect()."
         )
         if family.is_censored:
-            assert recorded.horizon is not None
             # All the follow-up is used, and the outcome alone stops at the horizon.
             whole = replace(recorded, horizon=recorded.values.max())
             values, unseen, _ = family.tabulate(whole, sample.randomised(), points)
             values[:, -1] = spec.y
-            unseen[:, -1] = np.minimum(unseen[:, -1], recorded.horizon)
+            unseen[:, -1] = np.minimum(unseen[:, -1], recorded.end)
         else:
             values, unseen, _ = family.tabulate(recorded, sample.randomised(), points)
             for at_levels in (values, unseen):
@@ -131,8 +130,7 @@ class CommonRatio:
             return _weighted_sums(
                 above[..., 1:, :], above[..., :1, :], _harmonic(units[0], units[1:])
             )
-        assert self.spec.recorded is not None
-        time, event = self.spec.recorded.y[rows, :, None].swapaxes(0, 1)
+        time, event = self.spec.require_recorded().y[rows, :, None].swapaxes(0, 1)
         entered = time > np.append(-1, self.points[:-1])
         survived = (time > self.points) | ((time == self.points) & (event == 0))
         # The number at risk through an interval. Half a survivor keeps an interval that emptied an

@@ -17,7 +17,6 @@ def survival_draws(
     spec: Specification, times: np.ndarray, reported: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Each arm's curve at rising times, as (draw, arm, time)."""
-    assert spec.recorded is not None
     check_cells(
         reported.size * len(times),
         "The curves' draws",
@@ -25,7 +24,7 @@ def survival_draws(
     )
     # A curve steps only at an event, and just after zero, where an event that was not seen could
     # have been.
-    time, event = spec.recorded.y.T
+    time, event = spec.require_recorded().y.T
     step = np.searchsorted(np.sort(time[event == 1]), times, side="right") + (times > 0)
     _, first, position = np.unique(step, return_index=True, return_inverse=True)
     if len(first) * len(spec.arms) > MAX_CURVE_STEPS:
@@ -51,12 +50,11 @@ def distribution_draws(
     """
     family = get_family(spec.family)
     assert isinstance(family, BaselineFamily)
-    assert spec.recorded is not None
     check_cells(
         len(spec.y) * len(spec.arms) * len(points),
         "The rows' distributions",
         "Ask for fewer points.",
     )
     sample = spec.sample
-    table = family.tabulate(spec.recorded, sample.randomised(), points)
+    table = family.tabulate(spec.require_recorded(), sample.randomised(), points)
     return given_effect(spec, table, reported, rng)[..., :-1]

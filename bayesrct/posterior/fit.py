@@ -18,11 +18,10 @@ from bayesrct.models.specification import (
     NO_SITES,
     NO_TAKEUP,
     DesignSpecification,
-    GroupTerm,
-    Sites,
     Specification,
     TrialSpecification,
 )
+from bayesrct.models.terms import GroupTerm, Sites
 from bayesrct.posterior.labels import in_fit_order, with_draws_aligned
 from bayesrct.posterior.outcomes.record import read_models
 from bayesrct.posterior.record import (
@@ -114,7 +113,7 @@ class Fit:
         return get_family(self.spec.family)
 
     @property
-    def is_linear(self) -> bool:
+    def in_outcome_units(self) -> bool:
         """Whether the coefficients are in outcome units, as they are but in a model as
         written with a link.
         """

@@ -9,7 +9,8 @@ from scipy import sparse
 from bayesrct.design_based.groups import distinct_rows
 from bayesrct.engines.draws import Draws
 from bayesrct.models.population import group_matrix
-from bayesrct.models.specification import GroupTerm, Specification
+from bayesrct.models.specification import Specification
+from bayesrct.models.terms import GroupTerm
 
 
 @dataclass(frozen=True)

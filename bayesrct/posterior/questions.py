@@ -91,7 +91,7 @@ def require_linear(fit: Fit, what: str) -> None:
     """Refuse a question that is answered by adding up coefficients, where those are on
     a link's scale.
     """
-    if not fit.is_linear:
+    if not fit.in_outcome_units:
         raise NotApplicableError(
             f"{what} needs coefficients in outcome units, and this {fit.family.name} fit is the "
             "model as written. Fit again without likelihood='model'."

@@ -5,18 +5,16 @@ from dataclasses import replace
 import numpy as np
 
 from bayesrct.design_based.analysis.results import DesignEstimates
-from bayesrct.distributions.distribution import Distribution
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.reviews.selection import WEIGHTS_KEY
 from bayesrct.models.specification import (
     DesignSpecification,
-    GroupTerm,
-    Product,
     ReviewSpecification,
     Specification,
     TrialSpecification,
     selection_of,
 )
+from bayesrct.models.terms import GroupTerm, Product
 
 # The fields of the design's estimates that have no entry for each estimate.
 _OF_WHOLE_DESIGN = ("informed", "slopes", "basis", "of_slopes")
@@ -92,9 +90,7 @@ def _without_unused_scales(model: BayesianModel) -> BayesianModel:
         if kept.any():
             labels = None if scale.labels is None else scale.labels[kept]
             scales.append(replace(scale, typical=scale.typical[kept], labels=labels))
-            priors[scale.key] = replace(
-                prior, distribution=_prior_of_elements(prior.distribution, kept)
-            )
+            priors[scale.key] = replace(prior, distribution=prior.distribution.of_elements(kept))
     groups = []
     for term in spec.groups:
         groups.append(replace(term, sd=tuple(_renumbered(product, used) for product in term.sd)))
@@ -126,12 +122,3 @@ def _renumbered(product: Product, used: dict[str, np.ndarray]) -> Product:
         index[:, at] = new_numbers[index[:, at]]
     live = [at for at, key in enumerate(product.keys) if used[key].any()]
     return Product(keys=tuple(product.keys[at] for at in live), index=index[:, live])
-
-
-def _prior_of_elements(prior: Distribution, kept: np.ndarray) -> Distribution:
-    """Cut down the arguments that have a value for each element of the scale."""
-    arguments = dict(prior.args)
-    for name, value in prior.args.items():
-        if isinstance(value, list) and len(value) == len(kept):
-            arguments[name] = np.squeeze(np.array(value)[kept]).tolist()
-    return replace(prior, args=arguments)

@@ -200,7 +200,8 @@ def priors_on_rows_only(*, keys: list[str], has_written_fit: bool) -> str:
 def imbalance(*, covariates: list[str], p_value: float) -> str:
     return (
         f"THE ARMS DIFFER in {listing(covariates)} far more than chance allows (p = "
-        f"{p_value:.1g}). A covariate like that was probably measured after treatment, and "
-        "adjusting for it biases the effect: remove it. If it set the probability of treatment, "
-        "declare it with strata=. If it is a period of time, keep it, and name it with time=."
+        f"{p_value:.1g}). If it was measured after treatment, adjusting for it biases the effect: "
+        "remove it. If it was measured before, as a baseline wave is, keep it, and check the "
+        "design: declare what set the probability of treatment with strata=, what was randomised "
+        "whole with cluster=, and a period of time with time=."
     )

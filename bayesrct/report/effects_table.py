@@ -177,7 +177,7 @@ def _rows(
             f"{arms[column.arm - 1]}:{shared if shared in outcome.template else column.covariate}"
         )
     # On the scale of a link, a coefficient is no change in the effect.
-    linear = {name: fit for name, fit in fits.items() if fit.is_linear}
+    linear = {name: fit for name, fit in fits.items() if fit.in_outcome_units}
     slopes = {
         name: fit.posterior["coefficient"].isel(term=moderators) for name, fit in linear.items()
     }

@@ -51,7 +51,7 @@ def scale_notes(fit: Fit) -> Iterator[Note]:
 def family_notes(fit: Fit) -> list[Note]:
     """Where the data don't suit the family."""
     spec = fit.spec
-    if fit.is_linear:
+    if fit.in_outcome_units:
         # The notes are on intervals that rest on the family's shape, which the design's do not.
         return []
 

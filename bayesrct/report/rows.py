@@ -131,7 +131,7 @@ def _sds_shown_above(fit: Fit) -> set[str]:
     effect and the control mean.
     """
     term = fit.spec.site_term
-    if term is None or not fit.is_linear:
+    if term is None or not fit.in_outcome_units:
         return set()
     if any(column.role not in ("intercept", "effect") for column in term.columns):
         return set()

@@ -61,9 +61,8 @@ def _rows(fit: Fit, prob: float) -> Iterator[Row]:
     else:
         yield from review_rows(fit, prob)
     yield from mean_and_site_rows(fit, prob)
-    if not fit.family.is_linear:
-        yield from ratio_rows(fit)
-        yield from margin_rows(fit)
+    yield from ratio_rows(fit)
+    yield from margin_rows(fit)
     yield from parameter_rows(fit)
 
 

@@ -75,6 +75,14 @@ def test_menss_agrees_with_missinghe(shared_csv):
     assert table["sd"].to_numpy() == pytest.approx(sd, rel=0.1)
 
 
+def test_a_baseline_wave_in_which_the_arms_differ_is_to_be_kept(shared_csv):
+    design = {"unit": "id", "time": "time", "baseline": 1, "treatment": "trt", "control": 1}
+    data = shared_csv("pbs").eval("e = e + 0.5 * (time == 1) * (trt == 2)")
+    notes = rct.fit("e ~ trt", data, cluster="site", seed=1, **design).rct.summary().attrs["notes"]
+    (note,) = [note for note in notes if note.startswith("THE ARMS DIFFER")]
+    assert "as a baseline wave is, keep it" in note
+
+
 def test_pbs_adds_up_its_waves_of_costs_and_utilities_by_cluster(shared_csv):
     design = {"cluster": "site", "unit": "id", "time": "time", "baseline": 1}
     design |= {"treatment": "trt", "control": 1, "seed": 1}

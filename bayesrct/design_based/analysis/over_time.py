@@ -44,9 +44,7 @@ def exposure_estimates(sample: Sample) -> tuple[np.ndarray, np.ndarray, Estimate
     then takes the whole trial's.
     """
     sample = at_common_exposure(sample)
-    analysed = sample.trial.analysed
-    sequences = analysed.sequences
-    assert sequences is not None
+    sequences = sample.trial.analysed.require_sequences()
     (whole,) = Analysis(sample).regressions
     exposure = sequences.exposure
     lengths = np.unique(exposure[exposure > 0])
@@ -81,9 +79,14 @@ def exposure_estimates(sample: Sample) -> tuple[np.ndarray, np.ndarray, Estimate
     return lengths, shares / shares.sum(), estimates
 
 
-def _slope_on_earlier_outcome(sample: Sample, weights: np.ndarray) -> float:
+def _controls(sample: Sample) -> np.ndarray:
+    """A rollout's own columns, of which the earlier outcome is the last."""
     assert sample.assignment.controls is not None
-    x = np.column_stack([sample.arms.codes, sample.assignment.controls])
+    return sample.assignment.controls
+
+
+def _slope_on_earlier_outcome(sample: Sample, weights: np.ndarray) -> float:
+    x = np.column_stack([sample.arms.codes, _controls(sample)])
     return float(Regression(x, weights=weights, size=sample.size).coefficients(sample.y)[-1])
 
 
@@ -91,11 +94,9 @@ def _less_earlier_outcome(sample: Sample, slope: float) -> Sample:
     """Take the earlier outcomes out by this slope, and leave none for the regression to
     adjust for.
     """
-    sequences = sample.trial.sequences
-    assert sequences is not None
-    assert sample.assignment.controls is not None
+    sequences = sample.trial.require_sequences()
     trial = replace(sample.trial, sequences=replace(sequences, means=0 * sequences.means))
-    return replace(sample, y=sample.y - slope * sample.assignment.controls[:, -1], trial=trial)
+    return replace(sample, y=sample.y - slope * _controls(sample)[:, -1], trial=trial)
 
 
 def carry_over_estimates(sample: Sample) -> Estimates:
@@ -105,8 +106,7 @@ def carry_over_estimates(sample: Sample) -> Estimates:
     People are compared with themselves where the sequences allow it. Those of two periods don't.
     """
     sample = at_common_exposure(sample)
-    sequences = sample.trial.analysed.sequences
-    assert sequences is not None
+    sequences = sample.trial.analysed.require_sequences()
     before = np.pad(sequences.arms, ((0, 0), (1, 0)))[sequences.unit, sequences.period]
     treated = np.arange(1, len(sample.arms))
     covariates = [

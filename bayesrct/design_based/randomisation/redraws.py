@@ -149,11 +149,8 @@ def block_names(trial: Trial) -> list[str]:
 def describe_redraws(trial: Trial) -> str:
     """What is reassigned, and inside what."""
     if trial.sequences is not None:
-        assert trial.cluster is not None
-        return (
-            "whole sequences among "
-            f"{trial.cluster.name}{', inside their strata' * bool(trial.sequences.blocks.any())}"
-        )
+        inside = ", inside their strata" if trial.sequences.blocks.any() else ""
+        return f"whole sequences among {trial.require_cluster().name}{inside}"
     trial = _as_assigned(trial)
     cluster = None if trial.cluster is None else trial.cluster.name
     return str(reassignment_scheme(cluster=cluster, blocks=block_names(trial)))
@@ -168,8 +165,7 @@ def why_not_redrawn(trial: Trial) -> str | None:
         )
     trial = _as_assigned(trial)
     if trial.is_split:
-        assert trial.cluster is not None
-        name = trial.cluster.name
+        name = trial.require_cluster().name
         return (
             f"The clusters of {name!r} hold several arms, so the factors were not assigned in one "
             f"draw. Test one factor at a time: with cluster={name!r} if whole clusters got it, "

@@ -228,8 +228,7 @@ def _within_cluster(trial: Trial) -> np.ndarray:
     It is a share of people. One of their sampling weights would pull each cluster's mean towards
     the unweighted one.
     """
-    assert trial.cluster is not None
     people = trial.followed * trial.counts
-    clusters = with_singles(trial.cluster.codes)
+    clusters = with_singles(trial.require_cluster().codes)
     parts = clusters * (len(trial.arms) + 1) + trial.arms.codes + 1
     return sum_by(clusters, people)[clusters[trial.kept]] / sum_by(parts, people)[parts[trial.kept]]

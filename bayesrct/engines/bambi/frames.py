@@ -21,7 +21,8 @@ from bayesrct.engines.bambi.names import column_name, is_ordinary
 from bayesrct.families import get_family
 from bayesrct.families.baseline import BaselineFamily
 from bayesrct.models.reviews.table import Review
-from bayesrct.models.specification import GroupTerm, Specification, TrialSpecification
+from bayesrct.models.specification import Specification, TrialSpecification
+from bayesrct.models.terms import GroupTerm
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from bayesrct.core.errors import InputError
 from bayesrct.data.column import Column
 from bayesrct.data.frame import Grouping
 from bayesrct.families import get_family
-from bayesrct.models.specification import GroupTerm, Specification, TrialSpecification
+from bayesrct.models.specification import Specification, TrialSpecification
+from bayesrct.models.terms import GroupTerm
 
 # The code of a row that belongs to no group. That of a group which the fit never saw is the number
 # of groups.

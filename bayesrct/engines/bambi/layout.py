@@ -15,7 +15,8 @@ from bayesrct.data.frame import Grouping
 from bayesrct.engines.bambi.formula import Calls
 from bayesrct.engines.bambi.inputs import NO_GROUP, Input, Inputs
 from bayesrct.engines.bambi.names import term_name
-from bayesrct.models.specification import GroupTerm, Scale, Specification
+from bayesrct.models.specification import Specification
+from bayesrct.models.terms import GroupTerm, Scale
 
 INTERCEPT = "1"
 

@@ -22,7 +22,8 @@ from bayesrct.families.base import Part
 from bayesrct.families.baseline import BaselineFamily
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.reviews.selection import WEIGHTS_KEY
-from bayesrct.models.specification import GroupTerm, Product, selection_of
+from bayesrct.models.specification import selection_of
+from bayesrct.models.terms import GroupTerm, Product
 
 # A group is measured well if the typical SD between groups is this many of its standard errors.
 _WELL_MEASURED = 5

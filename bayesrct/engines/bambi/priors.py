@@ -22,7 +22,7 @@ from bayesrct.distributions.density import MIXTURES, arguments, fixed_value
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.distributions.mixture import Mixture
 from bayesrct.engines.bambi.names import HIDDEN
-from bayesrct.models.specification import Product
+from bayesrct.models.terms import Product
 
 # Below this, the normal CDF is continued by its asymptote.
 _FAR_TAIL = -30.0

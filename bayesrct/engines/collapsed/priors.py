@@ -14,7 +14,7 @@ from bayesrct.engines.collapsed.plan import Plan, is_integrated
 from bayesrct.engines.numerics.prior_kinds import kernel_prior
 from bayesrct.engines.numerics.scalars import distinct_factors
 from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.specification import Product
+from bayesrct.models.terms import Product
 
 # A normal this many standard errors wide is flat, to rounding.
 _FLAT_WIDTH = 1e9

@@ -15,7 +15,8 @@ from bayesrct.engines.collapsed.plan import Plan
 from bayesrct.engines.collapsed.priors import PriorTables
 from bayesrct.engines.numerics.scalars import group_equal_rows
 from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.specification import GroupTerm, Specification
+from bayesrct.models.specification import Specification
+from bayesrct.models.terms import GroupTerm
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,8 @@ from bayesrct.families.base import Part
 from bayesrct.families.baseline import BaselineFamily
 from bayesrct.families.links import LOGIT
 from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.specification import GroupTerm, Product, Scale, Specification
+from bayesrct.models.specification import Specification
+from bayesrct.models.terms import GroupTerm, Product, Scale
 
 # The lists to which each part adds.
 _APPENDED = (

@@ -11,7 +11,7 @@ from bayesrct.distributions.mixture import Mixture
 from bayesrct.distributions.modes import Modes
 from bayesrct.engines.numerics.prior_kinds import KernelPrior, PriorKind, kernel_prior
 from bayesrct.engines.numerics.scalars import distinct_factors
-from bayesrct.models.specification import Product
+from bayesrct.models.terms import Product
 
 # The position of the flat prior.
 FLAT = 0

@@ -6,7 +6,7 @@ from bayesrct.distributions.modes import combinations
 from bayesrct.engines.compiled.laplace import laplace_fit
 from bayesrct.engines.compiled.layout import CompiledLayout
 from bayesrct.engines.draws import Draws, Settings
-from bayesrct.engines.mcmc.runs import Attempt, Tuning, sample_densities
+from bayesrct.engines.mcmc.runs import FULL_RUN, Attempt, Tuning, sample_densities
 
 # The coordinates are white already, so the first warm-up is short. Its successors follow
 # divergences.
@@ -26,18 +26,20 @@ def sample_compiled(layout: CompiledLayout, settings: Settings) -> Draws:
         for first, chosen in choice.items():
             log_weights[first : first + len(chosen)] += chosen - np.log(modes[first].weights)
         densities.append(laplace_fit(layout, log_weights))
-    tuning = Tuning(attempts=[_first_attempt(densities[0].size), *_LATER_ATTEMPTS])
+    tuning = Tuning(attempts=[_first_attempt(densities[0].size, settings), *_LATER_ATTEMPTS])
     return sample_densities(densities, settings, tuning, unpack=densities[0].unpack)
 
 
-def _first_attempt(size: int) -> Attempt:
+def _first_attempt(size: int, settings: Settings) -> Attempt:
     """For a posterior that is nearly a standard normal in `size` coordinates.
 
     Its steps shrink as the fourth root of that number (Beskos and others 2013), so half an orbit
-    takes about twice that root. NUTS would often go on to the next power of two, which doubles the
-    work and adds nothing to an interval's precision.
+    takes about twice that root. NUTS would often go on to the next power of two. That doubles the
+    work, and its antithetic draws sharpen means and not intervals.
     """
     attempt = Attempt(_WARM_UP, target_accept=0.8 if size >= _MANY_COORDINATES else 0.9)
     depth = round(np.log2(2 * size**0.25))
-    # Few coordinates are cheap, and need not be near normal.
-    return attempt._replace(depth=depth) if depth > 2 else attempt
+    # Few coordinates are cheap, and need not be near normal. A short run would not be repeated.
+    if depth <= 2 or settings.chains * settings.draws < FULL_RUN:
+        return attempt
+    return attempt._replace(depth=depth)

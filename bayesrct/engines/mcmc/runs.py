@@ -14,7 +14,7 @@ from bayesrct.engines.mcmc.mixing import Run, choose_modes, interleave
 from bayesrct.engines.mcmc.nuts import run_nuts
 
 # A run of at least this many draws that has not converged is repeated, longer and thinned.
-_FULL_RUN = 2000
+FULL_RUN = 2000
 THIN = 3
 _FULL_DEPTH = 10
 
@@ -154,7 +154,7 @@ class _Driver:
 def needs_longer_run(draws: Draws) -> bool:
     """Whether a full run without divergences mixes too slowly in any of a model's parts."""
     diverging = draws.stats["diverging"]
-    if diverging.size < _FULL_RUN or diverging.any():
+    if diverging.size < FULL_RUN or diverging.any():
         return False
     for part in filter(None, (draws, draws.nonzero, draws.negative, draws.loss)):
         for values in (part.coefficients, *part.scales.values()):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesrct.data.frame import Grouping
-from bayesrct.models.specification import Product
+from bayesrct.models.terms import Product
 
 
 def distinct_factors(

@@ -101,8 +101,9 @@ class _Posterior:
             contrast, likelihood[own] = given.draw(nodes.held[block], node, rng)
             coefficients[own] = self.coefficients.of_contrast(contrast)
             of_sites[own] = effects = rows.sites.draw(values, node, contrast, rng)
-            if of_rows is not None:
-                row_effects = self._rows.draw_own_effects(values, node, contrast, effects, rng)
+            if of_rows is not None and model.row_sd is not None:
+                row_sd = values.scales[model.row_sd]
+                row_effects = self._rows.draw_own_effects(row_sd, node, contrast, effects, rng)
                 of_rows[own] = row_effects[..., None]
 
         self._by_block(draw_block, len(nodes.points))

@@ -53,7 +53,7 @@ class Rows:
         sites = self._sites.as_given
         log_determinant = -np.log(values.error_precision) @ self._student_rows
         if model.row_sd is not None:
-            weights = self._error_shares(values)
+            weights = self._error_shares(values.scales[model.row_sd])
             sites = self._sites.reweighted(weights)
             log_determinant -= stacks.log_product(weights)
         of_sites, log_determinant_of_sites = sites.integrate(values)
@@ -63,16 +63,15 @@ class Rows:
         cross += of_sites
         return Likelihood(cross, log_determinant + log_determinant_of_sites, sites)
 
-    def _error_shares(self, values: Values) -> np.ndarray:
+    def _error_shares(self, row_sd: np.ndarray) -> np.ndarray:
         """The share of each row's variance that is error and not its own effect, as (node, row)."""
-        assert self._model.row_sd is not None
         error = self._model.se**2
-        variance = error + values.scales[self._model.row_sd][:, None] ** 2
+        variance = error + row_sd[:, None] ** 2
         return np.divide(error, variance, out=variance)
 
     def draw_own_effects(
         self,
-        values: Values,
+        row_sd: np.ndarray,
         node: np.ndarray,
         contrast: np.ndarray,
         of_sites: np.ndarray,
@@ -80,11 +79,10 @@ class Rows:
     ) -> np.ndarray:
         """Each row's own effect, as (draw, row), given the coefficients and the sites' effects."""
         model = self._model
-        assert model.row_sd is not None
         residuals = contrast @ self._table.T
         for at, z in enumerate(model.sites.z.T):
             residuals -= of_sites[:, :, at].take(model.sites.site, axis=1) * z
-        variance = values.scales[model.row_sd][:, None] ** 2
+        variance = row_sd[:, None] ** 2
         kept = variance / (variance + model.se**2)
         residuals *= kept[node]
         normals = rng.standard_normal(residuals.shape)

@@ -11,7 +11,7 @@ import numpy as np
 from bayesrct.core.blocks import Work
 from bayesrct.estimands.individual.units import ComparedUnits
 from bayesrct.models.population import index_in_arm
-from bayesrct.models.specification import Product
+from bayesrct.models.terms import Product
 
 
 def normal_effects(units: ComparedUnits, rho: np.ndarray) -> Work[np.ndarray]:

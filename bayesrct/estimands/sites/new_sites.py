@@ -124,7 +124,7 @@ def new_site_prior(
 
 def values_in_new_site(fit: Fit, covariates: Any, parameter: str, at: int = 0) -> np.ndarray:
     """Equally likely values of one new site's control mean, or of its effect in the arm `at`."""
-    if covariates is None and not fit.is_linear:
+    if covariates is None and not fit.in_outcome_units:
         return np.atleast_3d(fit.draws_of("new_site", parameter))[..., at]
     sites = 1 if covariates is None else covariates
     prediction = _predict(fit, sites, parameter, fit.settings.rng(Stream.PREDICTION))
@@ -160,7 +160,6 @@ def _predict(fit: Fit, sites: Any, parameter: str, rng: np.random.Generator) -> 
     draws_per_site = fit.draws_of("new_site", parameter).size
     spec = fit.spec
     term = fit.site_term
-    is_linear = fit.is_linear
     place = PARAMETERS[parameter]
     frame = read_sites(sites, term.group.name)
     cells = 2 * draws_per_site * len(frame) * (len(term.columns) + 2)
@@ -169,12 +168,12 @@ def _predict(fit: Fit, sites: Any, parameter: str, rng: np.random.Generator) -> 
     arms = range(spec.n_estimands)
     if isinstance(sites, numbers.Integral):
         arms = range(0)
-    elif is_linear:
+    elif fit.in_outcome_units:
         # Only through a link does the effect depend on the control arm's covariates too.
         arms = arms[place]
     table = NewSites(spec, frame)
-    x = table.encode(spec.columns, arms, centred=True, by_unit=not is_linear)
-    z = table.encode(term.columns, arms, centred=False, by_unit=not is_linear)
+    x = table.encode(spec.columns, arms, centred=True, by_unit=not fit.in_outcome_units)
+    z = table.encode(term.columns, arms, centred=False, by_unit=not fit.in_outcome_units)
     given = frame.columns.drop(term.group.name, errors="ignore")
     refuse_misspelt(spec, given)
     if given.size and not table.used:
@@ -184,7 +183,7 @@ def _predict(fit: Fit, sites: Any, parameter: str, rng: np.random.Generator) -> 
         )
 
     labels = frame.index.to_flat_index().to_numpy()
-    if is_linear:
+    if fit.in_outcome_units:
         mean = expected(spec, fit.draws, x)[..., place]
         loading = loading_at(spec, fit.draws, z)[..., place, :]
         if has_estimate_level(spec):

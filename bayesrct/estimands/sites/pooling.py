@@ -139,7 +139,7 @@ def _plain_mean(own: Estimates) -> Estimates:
 
 def _site_predictions(fit: Fit) -> np.ndarray:
     """Draws of each site's control mean and effects as its covariates alone predict them."""
-    if fit.is_linear:
+    if fit.in_outcome_units:
         return expected(fit.spec, fit.draws, fit.sites.x)
     (means,) = over_draws(fit.spec, fit.draws, Outcomes.site_predictions)
     return contrasts_of(means)

@@ -42,8 +42,10 @@ class SiteRegression:
         sd, slope_sd = _sds(fit, estimand)
         is_own = np.array([column.arm == estimand for column in spec.columns])
         is_main = np.array([not column.covariate for column in spec.columns])
-        columns = np.flatnonzero(is_own & (is_main | (is_site_covariate(spec) & fit.is_linear)))
-        others = is_own & ~np.isin(np.arange(len(is_own)), columns) & fit.is_linear
+        columns = np.flatnonzero(
+            is_own & (is_main | (is_site_covariate(spec) & fit.in_outcome_units))
+        )
+        others = is_own & ~np.isin(np.arange(len(is_own)), columns) & fit.in_outcome_units
         draws = flat(fit.draws.coefficients)
         of_units = fit.sites.x[:, others] @ draws[:, others].mean(axis=0)
 

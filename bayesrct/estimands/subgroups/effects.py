@@ -100,7 +100,7 @@ def _of_one_column(fit: Fit, name: str, prob: float) -> xr.Dataset:
     if isinstance(spec, TrialSpecification):
         for name, values in zip(OLS_COLUMNS, subgroup_ols(spec, group, prob), strict=True):
             variables[name] = fit.label(values, ["subgroup"], subgroup=labels)
-    if spec.site_term is not None and fit.is_linear:
+    if spec.site_term is not None and fit.in_outcome_units:
         cells = 6 * fit.posterior["effect"].size * len(spec.site_term.group) * len(group)
         check_cells(cells, "The sites' subgroups", "Use fewer draws.")
         by_site = subgroups_by_site(fit, group)

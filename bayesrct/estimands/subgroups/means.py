@@ -36,7 +36,7 @@ def subgroup_means(fit: Fit, group: Grouping) -> np.ndarray:
     """Draws of each subgroup's control mean and effects, as (chain, draw, subgroup,
     arm); NaN without a comparison.
     """
-    if fit.is_linear:
+    if fit.in_outcome_units:
         means = expected(fit.spec, fit.draws, subgroup_columns(fit.spec, group))
     else:
         means = subgroup_effects(fit.spec, fit.draws, group.codes)

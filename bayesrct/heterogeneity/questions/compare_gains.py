@@ -10,9 +10,7 @@ import xarray as xr
 from bayesrct.core.errors import InputError
 from bayesrct.heterogeneity import result
 from bayesrct.heterogeneity.inference import cross_fitting_of
-from bayesrct.heterogeneity.tables import ROW, one_sided_p, table_of
-
-_SIGNIFICANCE = 0.05
+from bayesrct.heterogeneity.tables import ROW, SIGNIFICANCE, one_sided_p, table_of
 
 
 def compare_gains(tree: xr.DataTree, other: xr.DataTree, *, level: float) -> xr.Dataset:
@@ -36,7 +34,7 @@ def compare_gains(tree: xr.DataTree, other: xr.DataTree, *, level: float) -> xr.
     best = int(np.argmin(of_rankings))
     p_value = min(2 * of_rankings[best], 1.0)
     verdict = "not shown"
-    if p_value < _SIGNIFICANCE:
+    if p_value < SIGNIFICANCE:
         verdict = "trade-off" if crossed[best]["estimate"] < 0 else "together"
 
     table = xr.concat([xr.concat(row, "outcome") for row in slopes], "ranked_by")

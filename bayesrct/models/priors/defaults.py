@@ -14,12 +14,8 @@ from bayesrct.families import get_family
 from bayesrct.models.priors.links import family_priors
 from bayesrct.models.priors.margins import intensive_defaults
 from bayesrct.models.priors.takeup import takeup_defaults
-from bayesrct.models.specification import (
-    DesignSpecification,
-    ReviewSpecification,
-    Scale,
-    Specification,
-)
+from bayesrct.models.specification import DesignSpecification, ReviewSpecification, Specification
+from bayesrct.models.terms import Scale
 
 
 @dataclass(frozen=True)

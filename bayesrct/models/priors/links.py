@@ -21,7 +21,8 @@ from bayesrct.families.baseline import BaselineFamily
 from bayesrct.families.bernoulli import CHANGE_IN_CHANCE
 from bayesrct.families.hurdle import NONZERO
 from bayesrct.families.links import LOGIT
-from bayesrct.models.specification import Product, Scale, Specification
+from bayesrct.models.specification import Specification
+from bayesrct.models.terms import Product, Scale
 
 EXTENSIVE = "extensive"
 # Those whose CDF PyMC knows: the control mean's prior is normalised over what each effect leaves

@@ -8,13 +8,8 @@ import numpy as np
 
 from bayesrct.data.column import Column
 from bayesrct.data.frame import Grouping
-from bayesrct.models.specification import (
-    GroupTerm,
-    Product,
-    ReviewSpecification,
-    Scale,
-    Specification,
-)
+from bayesrct.models.specification import ReviewSpecification, Specification
+from bayesrct.models.terms import GroupTerm, Product, Scale
 
 ESTIMATE_SD_KEY = "sd(estimate)"
 

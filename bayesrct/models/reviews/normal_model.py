@@ -4,8 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesrct.distributions.density import MIXTURES
-from bayesrct.distributions.distribution import Distribution
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.normal_model import NormalModel, ScalePrior, SiteEffects
 from bayesrct.models.reviews.estimate_level import ESTIMATE_SD_KEY, has_estimate_level
@@ -30,9 +28,9 @@ def review_as_normal_model(model: BayesianModel, rotation: Rotation | None = Non
         x=spec.matrix(),
         priors=tuple(map(model.prior_of_column, spec.columns)),
         scales={
-            name: ScalePrior(_of_element(model.prior(scale.key), at), float(scale.typical[at]))
+            name: ScalePrior(model.prior(scale.key).of_elements(own), scale.typical[own].item())
             for scale in spec.scales
-            for at, name in enumerate(scale.names)
+            for name, own in zip(scale.names, np.eye(len(scale.names), dtype=bool), strict=True)
         },
         sites=studies,
         row_sd=ESTIMATE_SD_KEY if has_estimate_level(spec) else None,
@@ -47,11 +45,3 @@ def review_as_normal_model(model: BayesianModel, rotation: Rotation | None = Non
         x=rotation.matrix @ normal.x,
         sites=replace(studies, z=rotation.matrix @ studies.z),
     )
-
-
-def _of_element(prior: Distribution, at: int) -> Distribution:
-    """The prior of one element of a scale, whose arguments may have a value for each."""
-    if prior.name in MIXTURES:
-        return prior
-    own = {name: value[at] for name, value in prior.args.items() if np.size(value) > 1}
-    return Distribution(prior.name, prior.args | own)

@@ -22,7 +22,8 @@ from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.reviews.layout import ReviewLayout
 from bayesrct.models.reviews.rows import StudyRows
 from bayesrct.models.scales import sd_of_effects
-from bayesrct.models.specification import Product, ReviewSpecification, Scale, Specification
+from bayesrct.models.specification import ReviewSpecification, Specification
+from bayesrct.models.terms import Product, Scale
 
 BIAS_KEY = "bias"
 BIAS_SD_KEY = "sd(bias)"

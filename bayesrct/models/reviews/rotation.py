@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from bayesrct.design_based.groups import members_by_size
-from bayesrct.models.reviews.covariance import as_sparse, block, study_rows
+from bayesrct.models.reviews.covariance import as_sparse
 from bayesrct.models.reviews.estimate_level import has_estimate_level
 from bayesrct.models.specification import ReviewSpecification
 
@@ -68,10 +68,8 @@ def study_codes(spec: ReviewSpecification) -> np.ndarray:
 
 
 def draw_errors(spec: ReviewSpecification, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Draws (draw, row) of a review's correlated errors."""
-    assert spec.error_correlation is not None
+    """Draws (draw, row) of a review's errors, with any correlation inside studies."""
     study = study_codes(spec)
-    roots = np.zeros_like(spec.error_correlation)
-    for rows in study_rows(study):
-        block(roots, rows)[:] = np.linalg.cholesky(block(spec.error_correlation, rows))
-    return (as_sparse(roots, study) @ rng.standard_normal((len(study), count))).T * spec.known_sd
+    rotation = Rotation.of(study, np.ones(len(study)), spec.error_correlation, orthogonal=True)
+    independent = rng.standard_normal((count, len(study))) * rotation.sd
+    return independent @ rotation.matrix * spec.known_sd

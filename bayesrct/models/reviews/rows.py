@@ -97,15 +97,12 @@ def read_rows(frame: pd.DataFrame, study: str | None, kept: np.ndarray) -> Study
 
 
 def read_estimate_level(
-    rows: StudyRows, layout: ReviewLayout, outcome: Grouping | None
+    rows: StudyRows, layout: ReviewLayout, factors: tuple[str, ...], outcome: Grouping | None
 ) -> Grouping:
-    """Each row as a group of its own, labelled by its study and its place in it."""
-    assert layout.estimate is not None
+    """Each row as a group of its own, labelled by its study and by the term's other `factors`."""
     # In `estimate ~ (1|study/estimate)` the column holds the figures, which may tie, and no labels.
     names = [
-        name
-        for name in layout.estimate
-        if name not in (layout.study, *layout.formula.outcome.columns)
+        name for name in factors if name not in (layout.study, *layout.formula.outcome.columns)
     ]
     parts = [rows.labels(name, "estimate") for name in names]
     if outcome is not None:
@@ -123,9 +120,7 @@ def read_estimate_level(
             "or drop a copy."
         )
     labels = [": ".join(map(label_text, row)) for row in keys.itertuples(index=False)]
-    return Grouping(
-        name=":".join(layout.estimate), codes=np.arange(len(rows)), labels=np.array(labels)
-    )
+    return Grouping(name=":".join(factors), codes=np.arange(len(rows)), labels=np.array(labels))
 
 
 def mark_repeats(rows: StudyRows, outcome: Grouping | None) -> np.ndarray:

@@ -17,7 +17,8 @@ from bayesrct.core.notes import Note
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.reviews import notes as wording
 from bayesrct.models.reviews.table import Review
-from bayesrct.models.specification import Scale, Selection
+from bayesrct.models.specification import Selection
+from bayesrct.models.terms import Scale
 
 WEIGHTS_KEY = "selection"
 _MAX_STEPS = 6

@@ -27,14 +27,8 @@ from bayesrct.models.reviews.selection import WEIGHTS_KEY, read_selection
 from bayesrct.models.reviews.table import Review
 from bayesrct.models.reviews.within_studies import Within, fit_within
 from bayesrct.models.scales import ridge_scales, sd_of_effects
-from bayesrct.models.specification import (
-    GroupTerm,
-    Product,
-    ReviewSpecification,
-    Scale,
-    ScaleRole,
-    Sites,
-)
+from bayesrct.models.specification import ReviewSpecification
+from bayesrct.models.terms import GroupTerm, Product, Scale, ScaleRole, Sites
 
 # Names that a moderator must not take from the model's own parameters.
 _RESERVED = ("effect", "cor")

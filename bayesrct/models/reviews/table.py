@@ -90,7 +90,7 @@ def read_review(text: str, frame: pd.DataFrame, options: ReviewOptions) -> Revie
 
     estimate = None
     if layout.estimate is not None and mark_repeats(rows, outcome).any():
-        estimate = read_estimate_level(rows, layout, outcome)
+        estimate = read_estimate_level(rows, layout, layout.estimate, outcome)
     elif layout.estimate is not None:
         # Nothing would tell the two levels apart.
         notes.append(wording.one_estimate_each())

@@ -23,13 +23,8 @@ from bayesrct.families import get_family
 from bayesrct.families.baseline import BaselineFamily
 from bayesrct.models.columns import ColumnSet, dropped_columns
 from bayesrct.models.scales import residual_scales, ridge_scales, sd_of_effects
-from bayesrct.models.specification import (
-    DesignSpecification,
-    GroupTerm,
-    Product,
-    Sites,
-    TrialSpecification,
-)
+from bayesrct.models.specification import DesignSpecification, TrialSpecification
+from bayesrct.models.terms import GroupTerm, Product, Sites
 from bayesrct.models.trial.consequences import refuse_covariates_of_treated, refuse_own_interactions
 from bayesrct.models.trial.frequentist import estimate_as_written, estimate_by_design
 from bayesrct.models.trial.group_terms import group_terms, varying_term

@@ -12,7 +12,7 @@ from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.models.columns import ColumnSet
 from bayesrct.models.scales import group_scales
-from bayesrct.models.specification import GroupTerm, Scale
+from bayesrct.models.terms import GroupTerm, Scale
 from bayesrct.models.trial.roles import GroupingFactor
 
 

@@ -84,7 +84,7 @@ def with_sequences(
     arms = read_arms(frame, layout.treatment, options.control, of_cells=options.n is not None)
     assigned = arms.codes >= 0
     outcome, trials = outcomes_of(formula, frame, options.family)
-    size, _ = read_cells(frame, outcome, options.n, options.sd, options.family)
+    size, _ = read_cells(frame, outcome, options.n, options.sd)
     if trials is not None:
         size = np.maximum(trials, 1)
         outcome = outcome / size

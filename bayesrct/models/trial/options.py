@@ -107,6 +107,9 @@ def _refuse_for_family(options: Options) -> None:
     """Refuse the keywords that a family can't honour."""
     family, horizon = options.family, options.horizon
     own = get_family(family)
+    summaries = [name for name in (options.n, options.sd) if name is not None]
+    if summaries and (len(summaries) == 1 or not own.is_linear):
+        raise InputError("Cell summaries need both n= and sd=, and the Gaussian family.")
     if horizon is not None and not own.is_censored:
         raise InputError(
             f"horizon= is for family={censored_families()}, and this is {family!r}. Remove it."

@@ -13,7 +13,7 @@ from bayesrct.data.trial import Trial, read_outcomes
 from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.families import all_families, get_family
 from bayesrct.families.baseline import BaselineFamily, Recorded
-from bayesrct.models.specification import Scale
+from bayesrct.models.terms import Scale
 from bayesrct.models.trial.options import censored_families
 
 
@@ -94,13 +94,11 @@ def trials_as_cells(trial: Trial, trials: np.ndarray) -> Trial:
 
 
 def read_cells(
-    frame: pd.DataFrame, means: np.ndarray, n: str | None, sd: str | None, family: str
+    frame: pd.DataFrame, means: np.ndarray, n: str | None, sd: str | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's number of units and their SD: one and zero for microdata."""
-    if n is None and sd is None:
+    if n is None or sd is None:
         return np.ones(len(frame)), np.zeros(len(frame))
-    if n is None or sd is None or not get_family(family).is_linear:
-        raise InputError("Cell summaries need both n= and sd=, and the Gaussian family.")
     size = read_numbers(column(frame, n, "n="))
     cell_sd = np.where(size <= 1, 0.0, read_numbers(column(frame, sd, "sd=")))
 

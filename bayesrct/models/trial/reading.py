@@ -59,9 +59,7 @@ def read_design(
             frame, trial.arms, named, (*formula.outcome.columns, *crossed), blocks
         )
     if options.n is not None or options.sd is not None:
-        trial = trial.as_cells(
-            *read_cells(frame, trial.outcome, options.n, options.sd, options.family)
-        )
+        trial = trial.as_cells(*read_cells(frame, trial.outcome, options.n, options.sd))
     elif trial.trials is not None:
         trial = trials_as_cells(trial, trial.trials)
     trial = replace(trial, sequences=sequences)

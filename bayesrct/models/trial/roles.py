@@ -13,7 +13,7 @@ from bayesrct.data.terms import CATEGORY, Formula, GroupFormula
 from bayesrct.data.trial import Trial, check_labelled, check_trial
 from bayesrct.design_based.regression.adjustment import UNITS_FOR_ARM_SLOPE
 from bayesrct.models.columns import split_treatment
-from bayesrct.models.specification import GroupRole
+from bayesrct.models.terms import GroupRole
 from bayesrct.models.trial.shares import assigned_counts, crossed, equal_shares_p_value
 
 # The columns that make a factor: two for `a:b`.

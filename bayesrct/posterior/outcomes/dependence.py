@@ -7,6 +7,7 @@ errors share one Student's scale, so that a weighted sum of effects has the tail
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,21 +30,28 @@ from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.sampling import DesignFit
 
 
+class SiteErrors(NamedTuple):
+    """The errors of `each` site, as (draw, site, effect), and a `new` site's departure.
+
+    `between` has quantiles of the correlations across sites.
+    """
+
+    each: np.ndarray
+    new: np.ndarray
+    between: np.ndarray
+
+
 @dataclass(frozen=True)
 class Errors:
     """Simulated errors of the effects, which run by outcome and then by treated arm.
 
     Those of the `average` effects are (draw, effect), with this `correlation` and Student's `df`.
-    With sites, `sites` is (draw, site, effect), `new_site` is a further site's departure from the
-    average, and `between` has quantiles of the correlations across sites.
     """
 
     average: np.ndarray
     correlation: np.ndarray
     df: float
-    sites: np.ndarray | None = None
-    new_site: np.ndarray | None = None
-    between: np.ndarray | None = None
+    sites: SiteErrors | None = None
 
     def carried(self, before: np.ndarray, after: np.ndarray) -> "Errors":
         """The sites' errors, once priors have moved the draws of the averages from `before`."""
@@ -53,11 +61,12 @@ class Errors:
         change = (after - before) / _spread(before)
         standard = self.average / spread
         # Directions in which the averages hardly vary hold only the copula's rounding.
-        slopes = np.linalg.pinv(standard, rtol=0.05) @ self.sites.reshape(len(standard), -1)
+        each = self.sites.each
+        slopes = np.linalg.pinv(standard, rtol=0.05) @ each.reshape(len(standard), -1)
         return replace(
             self,
             average=self.average + change * spread,
-            sites=self.sites + (change @ slopes).reshape(self.sites.shape),
+            sites=self.sites._replace(each=each + (change @ slopes).reshape(each.shape)),
         )
 
 
@@ -122,9 +131,11 @@ def _errors_of_sites(
         average=average * scale,
         correlation=correlation_of(covariance),
         df=df,
-        sites=of_sites * scale[..., None],
-        new_site=sd * correlated_normals(across, count, rng) * scale,
-        between=between,
+        sites=SiteErrors(
+            each=of_sites * scale[..., None],
+            new=sd * correlated_normals(across, count, rng) * scale,
+            between=between,
+        ),
     )
 
 

@@ -12,7 +12,7 @@ from bayesrct.design_based.analysis.site_correlation import LEVELS
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.averages import sample_shares
 from bayesrct.posterior.compliers import complier_variables
-from bayesrct.posterior.outcomes.dependence import Errors, in_order_of, site_labels
+from bayesrct.posterior.outcomes.dependence import Errors, SiteErrors, in_order_of, site_labels
 from bayesrct.posterior.outcomes.margin import at_effects
 from bayesrct.posterior.outcomes.record import write_models
 from bayesrct.posterior.record import GROUP, OUTCOMES, write_settings
@@ -42,10 +42,10 @@ def build_joint_tree(
     groups = {}
 
     sites = site_labels([fit.model.spec.as_design() for fit in fits.values()])
-    if sites is not None:
+    if sites is not None and errors.sites is not None:
         coords["site"] = np.array(sites.tolist()) if sites.dtype.kind == "O" else sites.to_numpy()
-        found |= _of_sites(list(fits.values()), by_outcome, errors, sites)
-        groups[ACROSS_SITES] = _across_sites(errors, list(fits), spec.effect_labels)
+        found |= _of_sites(list(fits.values()), by_outcome, errors.average, errors.sites, sites)
+        groups[ACROSS_SITES] = _across_sites(errors.sites.between, list(fits), spec.effect_labels)
     arms = {"arm": spec.effect_labels} if len(spec.effects) > 1 else {}
     variables = {name: _labelled(*one, shape, arms) for name, one in found.items()}
     if spec.takeup is not None:
@@ -79,13 +79,15 @@ def _labelled(
 
 
 def _of_sites(
-    fits: Sequence[DesignFit], effects: list[np.ndarray], errors: Errors, sites: pd.Index
+    fits: Sequence[DesignFit],
+    effects: list[np.ndarray],
+    of_average: np.ndarray,
+    errors: SiteErrors,
+    sites: pd.Index,
 ) -> _Variables:
     """A site that lacks an outcome has NaN for it."""
-    assert errors.sites is not None
-    assert errors.new_site is not None
-    of_sites = np.split(errors.sites, len(fits), axis=-1)
-    of_new_site = np.split(errors.average + errors.new_site, len(fits), axis=-1)
+    of_sites = np.split(errors.each, len(fits), axis=-1)
+    of_new_site = np.split(of_average + errors.new, len(fits), axis=-1)
     names = ("sample_effect", "site_effect", "effect_site_sd", "new_site_effect")
     found: _Variables = {name: (("site",) * (name == "site_effect"), []) for name in names}
     for at, fit in enumerate(fits):
@@ -106,9 +108,8 @@ def _of_sites(
     return found
 
 
-def _across_sites(errors: Errors, outcomes: list[str], arms: np.ndarray) -> xr.Dataset:
-    assert errors.between is not None
-    by_arm = errors.between.reshape(len(LEVELS), len(outcomes), len(arms), len(outcomes), len(arms))
+def _across_sites(between: np.ndarray, outcomes: list[str], arms: np.ndarray) -> xr.Dataset:
+    by_arm = between.reshape(len(LEVELS), len(outcomes), len(arms), len(outcomes), len(arms))
     quantiles = xr.DataArray(
         np.einsum("ljaka->ljka", by_arm),
         {"level": LEVELS, "outcome": outcomes, "other": outcomes, "arm": arms},

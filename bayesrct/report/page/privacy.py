@@ -80,8 +80,7 @@ def shown_subgroups(spec: Specification, group: Grouping) -> np.ndarray:
 
 def shown_exposures(spec: Specification) -> np.ndarray:
     """Mark the lengths of exposure of a rollout that may be shown."""
-    sequences = spec.as_trial().analysed.sequences
-    assert sequences is not None
+    sequences = spec.as_trial().analysed.require_sequences()
     lengths, codes = np.unique(sequences.exposure, return_inverse=True)
     people = people_in(spec, Grouping("exposure", codes, lengths))[1:, 1:]
     shown = people[:, 0] >= FEWEST_PEOPLE

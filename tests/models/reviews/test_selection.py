@@ -53,6 +53,17 @@ def test_the_posterior_matches_quadrature(case, shared_csv):
     assert_mean(fit.rct.site_effects().isel(site=-1), np.average(own, weights=density))
 
 
+def test_each_weight_takes_its_own_prior_and_keeps_to_its_bounds():
+    bounded = rct.Prior("Uniform", lower=[0.5, 0.1], upper=[0.6, 0.2])
+    fit = rct.meta(
+        RUBIN, published(), selection=[0.025, 0.5], priors={"selection": bounded}, seed=1
+    )
+    weights = fit.rct.selection_weights().isel(interval=[-2, -1])
+    assert fit.attrs["engine"] == "selection"
+    assert weights.min(["chain", "draw"]).values == pytest.approx([0.5, 0.1], abs=0.002)
+    assert weights.max(["chain", "draw"]).values == pytest.approx([0.6, 0.2], abs=0.002)
+
+
 def test_with_a_weight_of_one_a_meta_regression_is_the_unadjusted_one():
     fit = rct.meta(
         "y ~ x + (1|study)", published(), selection=[0.025], priors={"selection": 1}, seed=1
