@@ -197,8 +197,9 @@ class Model:
         draws, chains : int
             The number of draws in each chain, and of chains.
         engine : {"auto", "collapsed", "compiled", "bambi"}
-            By default the fastest that is exact for this model. ``"bambi"`` samples the Bambi model
-            with PyMC.
+            ``"bambi"`` samples with PyMC. Otherwise a default fit is drawn by quadrature, unless
+            only PyMC knows a prior. ``"collapsed"`` and ``"compiled"`` refuse a model as written
+            that no fast engine draws exactly.
 
         Returns
         -------
@@ -275,7 +276,8 @@ def fit(
     formula : str
         Such as ``"y ~ treat + lag"``, or ``"y ~ treat + (1 + treat | site)"`` for several sites.
         Several outcomes have one posterior with ``"c(profit, assets) ~ treat + {outcome}_lag"``;
-        `priors` and `family` are then dicts by outcome.
+        `priors` and `family` are then dicts by outcome. By default ``(1|g)`` names the strata or
+        the clusters of the design, and no random intercept is sampled.
     data : DataFrame
         pandas or polars. It is never changed.
     treatment, control

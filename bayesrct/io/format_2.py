@@ -16,8 +16,7 @@ from bayesrct.data.frame import Grouping
 from bayesrct.design_based.analysis.estimation import Analysis
 from bayesrct.families import get_family
 from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.design_model import design_keys
-from bayesrct.models.specification import DesignSpecification, TrialSpecification
+from bayesrct.models.specification import DesignSpecification, TrialSpecification, design_keys
 from bayesrct.models.trial.frequentist import estimate_by_design
 from bayesrct.posterior import record, site_model
 from bayesrct.posterior.averages import sample_shares

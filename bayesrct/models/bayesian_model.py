@@ -35,7 +35,13 @@ from bayesrct.models.priors.margins import (
     margin_keys,
 )
 from bayesrct.models.priors.takeup import COMPLIERS_KEY, TAKEUP_KEYS, has_density, takeup_fault
-from bayesrct.models.specification import Specification, TrialSpecification, takeup_of
+from bayesrct.models.specification import (
+    DesignSpecification,
+    Specification,
+    TrialSpecification,
+    design_keys,
+    takeup_of,
+)
 from bayesrct.models.terms import GroupTerm
 
 USERS_RULE = "given"
@@ -134,6 +140,9 @@ class BayesianModel:
                     rows[key][0],
                     f"{rows[key][1]}; the {mass:.1%} outside -1 to 1 is cut off",
                 )
+        if isinstance(self.spec, DesignSpecification):
+            for key in {scale.key for scale in self.spec.scales} - design_keys(self.spec):
+                rows[key] = (rows[key][0], f"{rows[key][1]}; for the model as written only")
         for column in self.spec.columns:
             if column.ridge is not None:
                 rows[column.name] = (

@@ -17,7 +17,6 @@ from bayesrct.families import get_family
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.normal_model import NormalModel, ScalePrior, SiteEffects, StudentErrors
 from bayesrct.models.priors.defaults import PriorInForce
-from bayesrct.models.specification import Specification
 from bayesrct.models.terms import GroupTerm, Product, Scale
 
 RATIO_KEY = "ratio(slope on the outcome SD)"
@@ -87,14 +86,6 @@ class DesignModel:
             noise = NoiseTerms.of(spec.design.relative_sds(len(term.group)))
             small = _with_noise_terms(small, noisy, noise)
         return cls(small, columns, varying, units)
-
-
-def design_keys(spec: Specification) -> set[str]:
-    """The keys of the priors that the design model has."""
-    keys = {column.ridge or column.name for column in spec.columns}
-    if (term := spec.site_term) is not None:
-        keys |= {term.cor_key, *(sd.keys[0] for sd in term.sd)}
-    return keys
 
 
 def with_varying_slopes(model: BayesianModel) -> BayesianModel:

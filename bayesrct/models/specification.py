@@ -348,6 +348,14 @@ def design_of(spec: Specification) -> DesignEstimates | None:
     return spec.design if isinstance(spec, DesignSpecification) else None
 
 
+def design_keys(spec: Specification) -> set[str]:
+    """The keys of the priors that the design model has."""
+    keys = {column.ridge or column.name for column in spec.columns}
+    if (term := spec.site_term) is not None:
+        keys |= {term.cor_key, *(sd.keys[0] for sd in term.sd)}
+    return keys
+
+
 def takeup_of(spec: Specification) -> Takeup | None:
     """What is known of the compliers, if this is a trial with `takeup=`."""
     return spec.takeup if isinstance(spec, DesignSpecification) else None

@@ -10,9 +10,10 @@ from bayesrct.core.streams import Stream
 from bayesrct.engines.choice import QUICK_ENGINES, run_engine
 from bayesrct.engines.convergence import record_convergence
 from bayesrct.engines.draws import Draws, Settings, check_draws
+from bayesrct.engines.minute_errors import run_review
 from bayesrct.families import get_family
 from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.specification import DesignSpecification, Specification
+from bayesrct.models.specification import DesignSpecification, ReviewSpecification, Specification
 from bayesrct.models.takeup.priors import has_takeup_priors, with_implied_priors
 from bayesrct.posterior import site_model
 from bayesrct.posterior.averages import Estimands, linear_estimands
@@ -53,7 +54,8 @@ def values_per_draw(spec: Specification) -> int:
 
 
 def _sample_as_written(model: BayesianModel, settings: Settings) -> xr.DataTree:
-    draws = run_engine(model, settings)
+    run = run_review if isinstance(model.spec, ReviewSpecification) else run_engine
+    draws = run(model, settings)
     rng = settings.rng(Stream.NEW_SITE)
     # An ordinal or survival model has no link to the mean, and so has parameters alone.
     estimands = None

@@ -166,7 +166,7 @@ RECORDS = {
             "value": "value",
             "x": "x",
             "df": "df",
-            "imbalance": "imbalance",
+            "imbalance": "unadjusted",
             "loading": "loading",
             "squares": "squares",
         },

@@ -12,10 +12,14 @@ import xarray as xr
 
 from bayesrct.engines.draws import Draws, Settings, part_prefix
 from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.design_model import design_keys
 from bayesrct.models.priors.links import part_spec, parts_of
 from bayesrct.models.reviews.joint import as_reported
-from bayesrct.models.specification import DesignSpecification, ReviewSpecification, Specification
+from bayesrct.models.specification import (
+    DesignSpecification,
+    ReviewSpecification,
+    Specification,
+    design_keys,
+)
 from bayesrct.models.terms import Scale
 from bayesrct.posterior.averages import Estimands, sample_shares
 from bayesrct.posterior.record import GROUP, read_model, write_model, write_settings

@@ -74,7 +74,7 @@ def _design_without(design: DesignEstimates, site: int) -> DesignEstimates:
     if (slopes := design.of_slopes) is not None:
         # The slopes inside sites, which say nothing of any site's effect, keep all the rows.
         by_row["of_slopes"] = replace(
-            slopes, imbalance=slopes.imbalance[others], loading=slopes.loading[others]
+            slopes, unadjusted=slopes.unadjusted[others], loading=slopes.loading[others]
         )
     return replace(design, **by_row)
 

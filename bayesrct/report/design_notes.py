@@ -13,9 +13,13 @@ from bayesrct.design_based.groups import spread
 from bayesrct.design_based.regression.blocks import Blocks
 from bayesrct.design_based.regression.least_squares import Regression
 from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.design_model import design_keys
 from bayesrct.models.priors.takeup import takeup_defaults
-from bayesrct.models.specification import DesignSpecification, Specification, TrialSpecification
+from bayesrct.models.specification import (
+    DesignSpecification,
+    Specification,
+    TrialSpecification,
+    design_keys,
+)
 from bayesrct.posterior.fit import Fit
 
 # The probability that a trial with sound randomisation is told of an imbalance.

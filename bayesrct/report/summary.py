@@ -131,7 +131,8 @@ def summary(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
         ``ols``, ``ols_se``, ``ols_lower``, ``ols_upper``: beside each effect, the design-based OLS
         estimate, its robust or clustered error, and its confidence interval.
         ``r_hat``, ``ess_bulk``, ``divergences``: the sampler's checks. They should be near 1, in
-        the hundreds or more, and 0.
+        the hundreds or more, and 0. Draws by quadrature, as by default, are no Markov chain: their
+        ``r_hat`` is 1, and ``ess_bulk`` allows for draws that share a node.
 
         The notes, printed beneath and kept in ``.attrs["notes"]``, give the rows left out by arm,
         what was adjusted, and whether the sampler converged.

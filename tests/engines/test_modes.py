@@ -90,3 +90,21 @@ def test_precise_studies_either_overrule_the_prior_or_are_taken_to_differ(prior_
     )
     fit = rct.meta("estimate ~ 1 + (1|study)", studies, priors=priors, seed=1)
     assert (fit.rct.site_sd() > 1).mean() == pytest.approx(weight[tau > 1].sum(), abs=0.03)
+
+
+def test_a_slope_s_far_prior_holds_where_that_mode_has_all_the_mass():
+    data = fractions(200).assign(x=np.random.default_rng(1).standard_normal(200))
+    sd = np.geomspace(0.02, 100, 4000)
+    x, y = (data[name] - data.groupby("treat")[name].transform("mean") for name in "xy")
+    estimate, noise = x @ y / (x @ x), sd**2 / (x @ x)
+    log_likelihood = stats.norm.logpdf(estimate, 30, np.sqrt(0.4**2 + noise))
+    log_likelihood -= 197 * np.log(sd) + ((y - estimate * x) ** 2).sum() / sd**2 / 2
+    weight = special.softmax(log_likelihood - np.log(sd) - 0.1 / sd)
+    slope = (30 * noise + estimate * 0.4**2) / (noise + 0.4**2)
+
+    priors = PRIORS | {"treat": rct.Prior("Flat"), "x": rct.Prior("Normal", mu=30, sigma=0.4)}
+    fit = rct.fit("y ~ treat + x", data, priors=priors, likelihood="model", seed=1)
+    assert weight @ slope > 25
+    assert fit.posterior["coefficient"].sel(term="x").mean() == pytest.approx(
+        weight @ slope, abs=0.1
+    )

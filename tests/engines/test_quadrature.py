@@ -12,6 +12,8 @@ from bayesrct.engines.choice import run_design_model
 from bayesrct.engines.draws import Settings
 from bayesrct.engines.quadrature import nodes
 from bayesrct.engines.quadrature.engine import sample_by_quadrature
+from bayesrct.engines.quadrature.proposal import Bell, Proposal
+from bayesrct.engines.quadrature.tempering import temper
 from bayesrct.models.design_model import DesignModel
 from bayesrct.models.normal_model import NormalModel, SiteEffects, StudentErrors
 from tests.trials import households
@@ -123,6 +125,16 @@ def test_quadrature_and_pymc_draw_from_one_posterior_of_the_design_model():
 
     for ours, theirs in zip(columns(fast), columns(general), strict=True):
         assert_quantiles(ours, np.quantile(theirs, LEVELS), effective=400)
+
+
+def test_tempering_keeps_the_long_tails_of_twenty_scales():
+    def density(points):
+        """Of the logs of chi-squares with one degree of freedom."""
+        return ((points - np.exp(points)) / 2).sum(axis=1), np.empty((len(points), 0))
+
+    start = Proposal([Bell(np.full(20, -1.0), 1.5 * np.eye(20))])
+    points = temper(density, start, 4000, np.random.default_rng(1)).points
+    assert (np.exp(points) < stats.chi2.ppf(0.025, 1)).mean() == pytest.approx(0.025, rel=0.12)
 
 
 def test_tempering_reaches_the_posterior_that_weighting_does(monkeypatch):

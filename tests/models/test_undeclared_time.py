@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import bayesrct as rct
@@ -48,3 +49,13 @@ def test_people_randomised_in_each_period_with_a_rising_share_are_no_rollout():
     data = people()
     data["treat"] = 1 * (np.random.default_rng(1).random(len(data)) < 0.2 + 0.15 * data.period)
     assert "240 units" in repr(rct.Model("y ~ treat + (1|city)", data, strata="period"))
+
+
+def test_unused_columns_of_lists_or_bytes_or_with_one_heading_change_nothing():
+    rows = np.arange(60)
+    data = pd.DataFrame({"treat": rows % 2, "y": np.sin(rows), "period": rows % 2 + rows // 40})
+    lists = pd.Series([[row] for row in rows], dtype=pd.ArrowDtype(pa.list_(pa.int64())))
+    odd = data.assign(visits=lists, day=[bytes([200 + row % 3]) for row in rows])
+    odd = pd.concat([odd, data[["period"]]], axis=1)
+    clean, found = (rct.fit("y ~ treat", one, seed=1).rct.effect() for one in (data, odd))
+    assert found.equals(clean)

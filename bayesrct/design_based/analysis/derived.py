@@ -84,7 +84,7 @@ def estimate(sample: Sample, outcomes: np.ndarray, *, loading: np.ndarray | floa
     spread = np.broadcast_to(np.sqrt(sample.within)[:, None] * loading, outcomes.shape)
     # The slopes that the sites share are taken out first, and put back at each site's own
     # covariates.
-    slopes = shared_slopes(sample, analysis.informed, outcomes)[0]
+    slopes = shared_slopes(sample, analysis.unshared, outcomes)[0]
     if slopes.any():
         outcomes = outcomes - assign(sample.x, sample.columns, sample.arms.codes) @ slopes
     owner = np.eye(len(sample.arms))[[column.arm for column in sample.columns]]

@@ -5,7 +5,7 @@ on the formula's moderators, which gives the site's average effect and its slope
 is found in the same way.
 
 An estimate's variance starts as CR2, and four steps can raise it. docs/reference/design.md gives
-the reasons.
+the reasons. In one trial without clusters, the start is HC2 and only the third step acts.
 
 1. `overfit`: times 1 + k / (n - k), if the site relies on k slopes that were fitted to all n rows.
 2. `shortfall`: times its true variance over CR2's expectation, if a few clusters dominate.
@@ -70,20 +70,21 @@ class Analysis:
         self, sample: Sample, predicted: np.ndarray | None = None, *, every_subgroup: bool = False
     ) -> None:
         self.sample = sample = at_common_exposure(sample)
-        self.informed = _informed_columns(sample, every_subgroup)
+        # The coefficients that no slope shared by all sites stands in for.
+        self.unshared = _informed_columns(sample, every_subgroup)
         self.rows: Sequence[np.ndarray | slice] = (
             [slice(None)] if sample.site is None else sample.site_rows()
         )
         # A moderator has a slope in each arm, so the control's is estimated too.
         moderators = {
             one.covariate
-            for one, own in zip(sample.columns, self.informed, strict=True)
+            for one, own in zip(sample.columns, self.unshared, strict=True)
             if own and one.arm
         }
         of_control = [one.covariate in moderators and not one.arm for one in sample.columns]
-        self.estimated = self.informed | of_control
-        covariates = _covariates(sample, self.informed)
-        self.slopes, self.overfit = shared_slopes(sample, self.informed, sample.y)
+        self.informed = self.unshared | of_control
+        covariates = _covariates(sample, self.unshared)
+        self.slopes, self.overfit = shared_slopes(sample, self.unshared, sample.y)
         y = sample.y
         if self.slopes.any():
             y = y - assign(sample.x, sample.columns, sample.arms.codes) @ self.slopes
@@ -157,7 +158,7 @@ class Analysis:
         values = sample.x_and_z[rows]
         columns = (*sample.columns, *sample.site_columns)
         owner = np.array([column.arm for column in columns])
-        informed = np.append(self.estimated, np.ones(len(sample.site_columns), dtype=bool))
+        informed = np.append(self.informed, np.ones(len(sample.site_columns), dtype=bool))
         of_reference = informed & (owner == reference) & (owner > 0)
         quantities = []
         means = []
@@ -239,7 +240,7 @@ def stack_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> Desi
     for end, one in zip(np.cumsum(sizes), _correlations(found, shrunk), strict=True):
         correlation[end - len(one) : end, : len(one)] = one
     return DesignEstimates(
-        informed=analysis.estimated,
+        informed=analysis.informed,
         slopes=analysis.slopes,
         site=np.repeat(list(sites), sizes),
         quantity=quantity,

@@ -22,15 +22,17 @@ class SlopeEstimates:
     """What the rows say of the other coefficients: each `value` is its row of `x` times them, plus
     an error of SD one.
 
-    Each of the design's estimates is off by its row of `imbalance` times those coefficients, and
-    its error holds its row of `loading` times these errors. `squares` is the cross-product of the
-    outcome and those columns, over the residuals' sum of squares.
+    Each of the design's estimates is off by its row of `unadjusted` times those coefficients: the
+    covariates' imbalance that its regression leaves, which is zero if it adjusts in full. Its error
+    holds its row of `loading` times these errors, so `-loading @ x` is the imbalance that was taken
+    out. `squares` is the cross-product of the outcome and those columns, over the residuals' sum of
+    squares.
     """
 
     value: np.ndarray
     x: np.ndarray
     df: float
-    imbalance: np.ndarray
+    unadjusted: np.ndarray
     loading: np.ndarray
     squares: np.ndarray
 
@@ -51,8 +53,8 @@ class DesignEstimates:
     term's columns after the model's own. Its mean is its row of `x` times the coefficients, plus
     its row of `z` times its site's effects. `correlation` is with each row of the same site, and is
     padded with zeros. `design_variance` is the variance that it would have if outcomes were spread
-    alike in all arms and sites. The other columns' `slopes` were taken out first. With a `basis`,
-    `df` is that of each of its rows times the estimates.
+    alike in all arms and sites. With sites, the other columns' `slopes` were taken out first.
+    With a `basis`, `df` is that of each of its rows times the estimates.
 
     A site with no control compares its arms with its first one. Its quantities are negative: `~q`
     in place of `q`.

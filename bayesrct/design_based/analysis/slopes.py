@@ -88,7 +88,7 @@ def slope_estimates(
         (site_rows[at], sample.size[site_rows[at], None] * one.influence)
         for at, one in sites.items()
     ]
-    imbalance = np.vstack([own.T @ x[rows] for rows, own in by_site])
+    unadjusted = np.vstack([own.T @ x[rows] for rows, own in by_site])
     table = cross_product(regression.basis, both, regression.mass)
     # In a large trial this is the step that needs the most memory.
     del both, x
@@ -120,7 +120,7 @@ def slope_estimates(
         value=table[:, 0],
         x=table[:, 1:],
         df=max(df * spare / (spare + plain.basis.shape[1] or 1), _FEWEST_DF),
-        imbalance=imbalance,
+        unadjusted=unadjusted,
         loading=np.vstack([own.T @ regression.basis[rows] for rows, own in by_site]) @ root,
         squares=squares / (of_residuals or np.inf),
     )

@@ -38,7 +38,7 @@ class WhitenedRows:
         x = design.x.copy()
         loading = np.empty((len(x), 0))
         if slopes is not None:
-            x[:, ~design.informed] = slopes.imbalance
+            x[:, ~design.informed] = slopes.unadjusted
             loading = slopes.loading
         table = np.column_stack([design.value + x @ design.slopes, x, design.z])
         of_slopes = np.zeros((loading.shape[1], table.shape[1]))

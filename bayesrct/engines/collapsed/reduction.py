@@ -97,18 +97,24 @@ def reduce(model: BayesianModel, plan: Plan) -> Reduction:
         values=tables.values,
         groups=[len(term.group) for term in spec.groups],
         has_one_effect=len(spec.effects) == 1,
-        escapes=_escapes(spec, layout, tables.values) if _has_far_prior(model) else [],
+        escapes=_escapes(spec, layout, tables.values)
+        if _has_far_prior(model, origin, error)
+        else [],
     )
 
 
-def _has_far_prior(model: BayesianModel) -> bool:
-    """Whether the prior of some effect is so far from its estimate that the posterior
-    may have separate modes.
+def _has_far_prior(model: BayesianModel, estimates: np.ndarray, errors: np.ndarray) -> bool:
+    """Whether a prior of the user's is so far from its coefficient's rough estimate that the
+    posterior may have separate modes.
     """
     spec = model.spec
-    estimates = spec.ols.estimates
-    priors = [model.prior(spec.columns[at].name) for at in spec.effects]
-    return any(map(is_far, priors, estimates.value[1:], estimates.se[1:]))
+    estimates, errors = estimates.copy(), errors.copy()
+    estimates[spec.effects] = spec.ols.estimates.value[1:]
+    errors[spec.effects] = spec.ols.estimates.se[1:]
+    return any(
+        model.is_given(column.name) and is_far(model.prior(column.name), estimate, error)
+        for column, estimate, error in zip(spec.columns, estimates, errors, strict=True)
+    )
 
 
 def _escapes(

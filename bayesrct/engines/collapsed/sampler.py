@@ -1,6 +1,7 @@
 """Sample the SDs and correlations, and then everything else exactly."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from bayesrct.engines.collapsed.reduction import Reduction
 from bayesrct.engines.draws import Draws, Settings
 from bayesrct.engines.mcmc.mixing import Run, mix_regions
 from bayesrct.engines.mcmc.runs import Attempt, Tuning, sample_points
+from bayesrct.engines.protocol import NoShortcutError
 from bayesrct.engines.quadrature.nodes import draw_points
 
 # With more parameters, NUTS is the quicker.
@@ -109,7 +111,8 @@ def _sample_parameters(layout: Layout, escapes: list[np.ndarray], settings: Sett
             runs[0] if len(runs) == 1 else mix_regions(runs, modes, density.log_density, settings)
         )
     if layout.size <= _MOST_FOR_QUADRATURE:
-        return Run(*draw_points(density.log_density, np.full(layout.size, _WIDTH), settings))
+        with suppress(NoShortcutError):
+            return Run(*draw_points(density.log_density, np.full(layout.size, _WIDTH), settings))
     return sample_points(density, settings, _TUNING)
 
 

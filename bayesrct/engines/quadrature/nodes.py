@@ -43,13 +43,18 @@ _DEPTH = 20
 def draw_points(
     log_density: Callable[[np.ndarray], np.ndarray], widths: np.ndarray, settings: Settings
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Draws (chain, draw, coordinate) from a density, and their statistics by ArviZ's names."""
+    """Draws (chain, draw, coordinate) from a density, and their statistics by ArviZ's names.
+
+    Raises `NoShortcutError` if no proposal is near it, for the caller to run NUTS.
+    """
     rng = settings.rng(Stream.QUADRATURE)
 
     def density(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return log_density(points), np.empty((len(points), 0))
 
-    nodes = find_nodes(density, widths, nodes_for(settings) if len(widths) else 1, rng)
+    nodes = find_nodes(
+        density, widths, nodes_for(settings) if len(widths) else 1, rng, may_temper=False
+    )
     drawn = nodes.take(choose_nodes(nodes, settings, rng))
     stats = {"diverging": np.zeros(drawn.origin.shape, bool), "lp": drawn.log_density}
     if len(widths):
@@ -70,7 +75,12 @@ def choose_nodes(nodes: Nodes, settings: Settings, rng: np.random.Generator) -> 
 
 
 def find_nodes(
-    density: Density, widths: np.ndarray, wanted: int, rng: np.random.Generator
+    density: Density,
+    widths: np.ndarray,
+    wanted: int,
+    rng: np.random.Generator,
+    *,
+    may_temper: bool = True,
 ) -> Nodes:
     """Nodes whose effective number is `wanted`.
 
@@ -81,6 +91,8 @@ def find_nodes(
     proposal, nodes = _fit_proposal(density, widths, wanted, rng)
     while (missing := wanted - nodes.efficiency * len(nodes.points)) > 0:
         if nodes.efficiency < _LEAST_EFFICIENCY:
+            if not may_temper:
+                raise NoShortcutError("no proposal is near this posterior")
             return temper(density, proposal, 2 * wanted, rng)
         count = min(1.1 * missing / nodes.efficiency, 4 * wanted)
         nodes = nodes.joined(proposal.draw(density, int(count) + 100, rng))

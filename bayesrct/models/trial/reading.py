@@ -18,7 +18,7 @@ from bayesrct.data.trial import Trial, read_trial
 from bayesrct.models.columns import split_treatment
 from bayesrct.models.trial.options import Options
 from bayesrct.models.trial.outcome import outcomes_of, read_cells, trials_as_cells
-from bayesrct.models.trial.roles import GroupingFactor, design_notes, read_factors
+from bayesrct.models.trial.roles import GroupingFactor, read_factors, role_notes
 from bayesrct.models.trial.totals import require_totals
 from bayesrct.models.trial.undeclared_time import refuse_undeclared_time
 
@@ -73,7 +73,7 @@ def read_design(
         require_totals(formula, frame, trial, trial.trials, factors)
     if trial.lost.any():
         trial = replace(trial, covariates=_covariates_of_all(formula, frame, trial.arms.name))
-    notes = design_notes(trial, factors, has_declared_strata=options.strata is not None)
+    notes = role_notes(trial, factors, has_declared_strata=options.strata is not None)
     if is_winsorised(formula.outcome):
         for cuts in cuts_of(formula.outcome, frame[trial.kept]):
             notes.append(winsorised_outcome(outcome=formula.outcome.name, **asdict(cuts)))

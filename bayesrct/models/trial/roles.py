@@ -162,7 +162,7 @@ def _with_role(
     return GroupingFactor(group=group, role=role, parts=parts)
 
 
-def design_notes(
+def role_notes(
     trial: Trial, factors: list[GroupingFactor], *, has_declared_strata: bool
 ) -> list[Note]:
     """Say so if a covariate was taken as the strata because the arms differ in it, or
@@ -227,11 +227,9 @@ def _with_implied_strata(trial: Trial, factors: list[Grouping], dummies: list[Gr
     dummies = sorted(dummies, key=lambda group: group.name, reverse=True)
     factors = [group for group in factors if _could_be_strata(group, trial)]
     dummies = [group for group in dummies if _could_be_strata(group, trial)]
-    uneven = min(
-        factors + dummies, key=lambda group: equal_shares_p_value(trial, group), default=None
-    )
-    if uneven is not None and equal_shares_p_value(trial, uneven) < _BEYOND_CHANCE:
-        return replace(trial, strata=uneven)
+    p_values = [equal_shares_p_value(trial, group) for group in factors + dummies]
+    if min(p_values, default=1) < _BEYOND_CHANCE:
+        return replace(trial, strata=(factors + dummies)[np.argmin(p_values)])
     fine = [
         group
         for group in dummies

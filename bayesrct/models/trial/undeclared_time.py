@@ -10,7 +10,6 @@ from functools import cache, partial
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_object_dtype
 
 from bayesrct.core.errors import InputError
 from bayesrct.core.limits import MAX_WAVES
@@ -38,17 +37,23 @@ def refuse_undeclared_time(
     """
     assigned = arms.codes >= 0
     treated = arms.codes[assigned] > 0
-    columns = [name for name in frame.columns if name not in (arms.name, *outcome)]
+    columns = {
+        str(name): values for name, values in frame.items() if name not in (arms.name, *outcome)
+    }
 
     def codes_in(name: str, rows: np.ndarray) -> np.ndarray:
-        cells = frame[name].array[rows]
-        is_mixed = is_object_dtype(cells)
-        return pd.factorize(cells.astype(str) if is_mixed else cells, use_na_sentinel=False)[0]
+        cells = columns[name].iloc[rows]
+        # Lists and the like can't be compared as they are.
+        if cells.dtype.kind == "O" and not pd.api.types.is_string_dtype(cells):
+            cells = cells.astype(object).map(str)
+        return pd.factorize(cells, use_na_sentinel=False)[0]
 
     codes_of = cache(partial(codes_in, rows=assigned))
-    dated = {name for name, dtype in frame.dtypes.items() if dtype.kind in "Mm"}
-    of_time = [name for name in columns if _NAMES_OF_TIME.search(name) or name in dated]
-
+    of_time = [
+        name
+        for name, values in columns.items()
+        if _NAMES_OF_TIME.search(name) or values.dtype.kind in "Mm"
+    ]
     # A staircase looks the same with its groups and periods exchanged, so the likelier periods are
     # tried first.
     # The first rows rule out most covariates, which spares counting the values of each.

@@ -19,7 +19,7 @@ from bayesrct.engines.choice import run_design_model
 from bayesrct.engines.convergence import record_worst
 from bayesrct.engines.draws import Draws, Settings, check_draws
 from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.design_model import design_keys
+from bayesrct.models.specification import design_keys
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.outcomes.dependence import Errors, in_order_of, simulate_errors

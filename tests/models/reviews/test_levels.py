@@ -205,6 +205,18 @@ def test_an_estimate_whose_error_is_minute_is_fitted_as_known(rho):
     assert precise.std() == pytest.approx(1e-9, rel=0.5)
 
 
+@pytest.mark.parametrize("formula", [RUBIN, NESTED])
+def test_a_whole_study_of_minute_errors_gives_the_posterior_of_small_ones(formula):
+    sheet = nested()
+    is_precise = sheet.study == sheet.study[sheet.row == 3].item()
+    minute, small = (
+        rct.meta(formula, sheet.assign(se=sheet.se.mask(is_precise, se)), rho=0.5, seed=seed)
+        for seed, se in enumerate([1e-14, 1e-4])
+    )
+    assert_same_posterior(minute.rct.effect(), small.rct.effect())
+    assert_same_posterior(minute.rct.site_sd(), small.rct.site_sd())
+
+
 def test_pooling_is_full_at_a_level_whose_sd_is_zero_and_slight_at_one_that_is_wide():
     fit = rct.meta(NESTED, nested(), rho=0, priors={"sd(effect)": 0, "sd(estimate)": 5}, seed=1)
     levels = fit.rct.pooling_by_level()
