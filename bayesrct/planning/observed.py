@@ -66,6 +66,7 @@ class ObservedPopulation(Population):
             for outcome, y in zip(protocol.outcomes, self._untreated, strict=True)
         ]
         named = {name for outcome in protocol.outcomes for name in outcome.written.columns}
+        is_term = keywords["strata"] in named
         named |= {keywords[role] for role in ("cluster", "strata", "weights", "unit", "time")}
         named |= {*(keywords["sigma_by"] or ())}
         self._frame = frame.loc[:, frame.columns.isin(named)].reset_index(drop=True)
@@ -74,6 +75,8 @@ class ObservedPopulation(Population):
         # each grow or shrink.
         counts = np.bincount(self._scheme.blocks)
         self._whole_strata = keywords["strata"] is not None and len(counts) > counts.mean()
+        # Numbers are read far more quickly than names, in every rehearsal.
+        self._numbers_strata = self._whole_strata or not is_term
         self.size = int(self._person.max() + 1)
         self.unit_size = self.size / counts.sum()
         self.step = self.size / (len(counts) if self._whole_strata else counts.sum())
@@ -115,7 +118,11 @@ class ObservedPopulation(Population):
         unit, person = apart(scheme.unit), apart(self._person)
         blocks = scheme.blocks[scheme.unit]
         blocks = apart(blocks) if self._whole_strata else renumber(blocks[rows])
-        labels = {"unit": person, "cluster": unit, "strata": blocks if self._whole_strata else None}
+        labels = {
+            "unit": person,
+            "cluster": unit,
+            "strata": blocks if self._numbers_strata else None,
+        }
         if self._keywords["cluster"] == self._keywords["strata"]:
             del labels["cluster"]
         columns = {self._keywords[role]: codes for role, codes in labels.items()}

@@ -143,8 +143,8 @@ def _arrival(
     As with permuted blocks, the arms of each stratum fill at one pace, and a pair arrives together.
     """
     cell = blocks * (arms.max() + 1) + arms
-    order = np.lexsort((rng.random(len(cell)), cell))
+    order = np.argsort(cell + rng.random(len(cell)))
     counts = np.bincount(cell)
-    place = np.argsort(order) - (counts.cumsum() - counts)[cell]
+    place = per_group(order, np.arange(len(cell))) - (counts.cumsum() - counts)[cell]
     times = (place + rng.random(blocks.max() + 1)[blocks]) / counts[cell]
     return np.searchsorted(np.sort(times[unit_of_person]), times) / len(unit_of_person)

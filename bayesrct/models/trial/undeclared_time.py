@@ -7,6 +7,7 @@ A crossover's trend would pass for an effect, unless its sequences are about equ
 
 import re
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -42,10 +43,10 @@ def refuse_undeclared_time(
     }
 
     def codes_in(name: str, rows: np.ndarray) -> np.ndarray:
-        cells = columns[name].iloc[rows]
+        cells: Any = columns[name].values[rows]
         # Lists and the like can't be compared as they are.
         if cells.dtype.kind == "O" and not pd.api.types.is_string_dtype(cells):
-            cells = cells.astype(object).map(str)
+            cells = np.array(list(map(str, cells)), dtype=object)
         return pd.factorize(cells, use_na_sentinel=False)[0]
 
     codes_of = cache(partial(codes_in, rows=assigned))
