@@ -6,7 +6,7 @@ import pytest
 
 import bayesrct as rct
 from bayesrct.posterior.sampling import is_quick_to_refit
-from tests.trials import linked_trial
+from tests.trials import assert_same_posterior, firms, linked_trial
 
 SAVED = Path(__file__).resolve().parents[1] / "saved"
 
@@ -34,3 +34,15 @@ def test_a_fit_from_a_format_1_file_says_whether_it_is_quick_to_refit():
         ("collapsed", True),
         ("bambi", False),
     }
+
+
+def test_half_an_orbit_draws_the_posterior_that_whole_trajectories_do(monkeypatch):
+    trial = firms(400).assign(y=lambda rows: (rows.y > rows.y.median()) * 1)
+    model = rct.Model("y ~ treat + x + (1|strata)", trial, family="bernoulli", likelihood="model")
+    cut = model.fit(seed=1)
+    # A short run is never cut off.
+    monkeypatch.setattr("bayesrct.engines.compiled.sampler.FULL_RUN", 10_000)
+    whole = model.fit(seed=2)
+    assert cut.sample_stats["n_steps"].max() == 7 < whole.sample_stats["n_steps"].max()
+    assert_same_posterior(cut.rct.effect(), whole.rct.effect())
+    assert_same_posterior(cut.posterior["sd"].squeeze(), whole.posterior["sd"].squeeze())

@@ -219,7 +219,8 @@ class Regression:
         CR2 is unbiased for independent errors. If a cluster's errors share a part, and that cluster
         outweighs the others of its level, its residuals show too little of that part.
         """
-        influence = np.nan_to_num(influence)
+        if np.isnan(influence[0]).any():
+            influence = np.nan_to_num(influence)
         adjusted, unseen = self.sandwich.adjust(influence)
         # People who were randomised one by one are each their own unit and cluster.
         unit = with_singles(components.units)
@@ -231,7 +232,7 @@ class Regression:
         step_products = step[:, :-1].T @ step[:, :-1]
         by_level = sum_by(level, step[:, -1:] * step)[per_group(clusters, self.levels)]
         seen = np.empty(influence.shape[1])
-        for at, weights in enumerate((self.size[:, None] * adjusted).T):
+        for at, weights in enumerate(np.multiply(adjusted.T, self.size, order="C")):
             own = sum_by(unit, weights)
             score = sum_by(clusters, self.sandwich.u, weights)
             through_x = score[:, :-1]

@@ -75,13 +75,17 @@ class Sandwich:
             influence = np.ascontiguousarray(influence)
         variance = self.residual_variance[:, None]
         adjusted = influence * _inverse_root(variance)
-        unseen = influence * (variance <= EXACT_FIT)
+        unseen = np.zeros(influence.shape)
+        fits_itself = self.residual_variance <= EXACT_FIT
+        unseen[fits_itself] = influence[fits_itself]
         for rows, root_size, constant, variances, directions in self._shrinkage:
-            whole = root_size * influence.take(rows, axis=0)
+            whole = influence.take(rows, axis=0)
+            whole *= root_size
             own = _without(constant, whole)
             along = directions.mT @ own
-            stretch = directions @ ((_inverse_root(variances) - 1) * along)
-            adjusted[rows] = (own + stretch) / root_size
+            corrected = directions @ ((_inverse_root(variances) - 1) * along)
+            corrected += own
+            adjusted[rows] = np.divide(corrected, root_size, out=corrected)
             is_exact = variances <= EXACT_FIT
             if is_exact.any() or constant.any():
                 unseen[rows] = (whole - own + directions @ (is_exact * along)) / root_size
@@ -124,7 +128,8 @@ class Sandwich:
         levels = units.own(self.levels)
         squares = units.total(adjusted**2)
         df = np.zeros(adjusted.shape[1])
-        for at, (contrast, own) in enumerate(zip(adjusted.T, squares.T, strict=True)):
+        contrasts = np.ascontiguousarray(adjusted.T)
+        for at, (contrast, own) in enumerate(zip(contrasts, squares.T, strict=True)):
             if clustered.any():
                 u = units.total(self.u, contrast)
                 v = units.total(self.v, contrast)

@@ -88,15 +88,19 @@ def sample_densities(
 
     driver.run(range(len(densities)))
     draws = mixed()
-    if needs_longer_run(draws):
-        driver.run(np.unique(driver.chosen).tolist(), thin=THIN)
-        return mixed()
+    # Whole trajectories cost less than a longer run, so they are tried first.
+    for thin in (1, THIN) if driver.attempts[0].depth < _FULL_DEPTH else (THIN,):
+        if not needs_longer_run(draws):
+            break
+        driver.attempts[0] = driver.attempts[0]._replace(depth=_FULL_DEPTH)
+        driver.run(np.unique(driver.chosen).tolist(), thin=thin)
+        draws = mixed()
     return draws
 
 
 class _Driver:
     """The latest of `runs` on each mode, and the mode that is `chosen` to supply each
-    (chain, draw).
+    (chain, draw). `attempts` are those left, the present one first.
     """
 
     chosen: np.ndarray
@@ -105,7 +109,7 @@ class _Driver:
         self._targets = targets
         self._settings = settings
         self._adaptation = tuning.adaptation
-        self._attempts_left = list(tuning.attempts)
+        self.attempts = list(tuning.attempts)
         self.runs: dict[int, Run] = {}
 
     def run(self, modes: Sequence[int], thin: int = 1) -> None:
@@ -119,9 +123,9 @@ class _Driver:
                 settings=self._settings,
             )
             modes = np.unique(self.chosen[self.statistic("diverging")]).tolist()
-            if not modes or len(self._attempts_left) == 1:
+            if not modes or len(self.attempts) == 1:
                 return
-            self._attempts_left.pop(0)
+            self.attempts.pop(0)
 
     def statistic(self, name: str) -> np.ndarray:
         """One of the sampler's statistics, at the draws that are chosen."""
@@ -135,13 +139,13 @@ class _Driver:
         A divergence counts even where its draw is dropped.
         """
         settings = self._settings
-        attempt = self._attempts_left[0]
+        attempt = self.attempts[0]
         points, stats = run_nuts(
             target.nutpie_model(),
             replace(settings, draws=thin * settings.draws),
             tune=attempt.tune,
             target_accept=attempt.target_accept,
-            maxdepth=attempt.depth if thin == 1 else _FULL_DEPTH,
+            maxdepth=attempt.depth,
             adaptation=self._adaptation,
         )
         kept = {name: values[:, ::thin] for name, values in stats.items()}
