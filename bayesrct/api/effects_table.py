@@ -18,7 +18,7 @@ from bayesrct.models.trial.options import Options
 from bayesrct.models.trial.outcomes import naming, specify_outcomes
 from bayesrct.report import table_notes as wording
 from bayesrct.report.effects_layout import ONLY_PANEL, outcomes_in_columns, outcomes_in_rows
-from bayesrct.report.effects_table import STATISTICS, Outcome, tabulate_effects
+from bayesrct.report.effects_table import STATISTICS, OutcomeModels, tabulate_effects
 
 # The statistics that each layout shows by default.
 _LAYOUTS = {"rows": STATISTICS, "columns": ("p_value", "posterior")}
@@ -174,7 +174,7 @@ def effects_table(
     further_terms = _read_controls(controls)
 
     # Every model is built first, so that a fault in the last formula costs no sampling.
-    rows: dict[str, list[Outcome]] = {}
+    rows: dict[str, list[OutcomeModels]] = {}
     for panel, terms in further_terms.items():
         formulas = {
             name: formula_for(name, _with_terms(one, terms), frame)
@@ -191,11 +191,13 @@ def effects_table(
         for name, spec in specs.items():
             template = _with_terms(templates[name], terms)
             with naming(name):
-                rows[panel].append(Outcome.of(name, spec, priors_of[name], template=template))
+                rows[panel].append(OutcomeModels.of(name, spec, priors_of[name], template=template))
         for one in indices:
             with naming(one.name):
                 spec = specify_layout(one.lay_out(formulas, frame, of_indices))
-                rows[panel].append(Outcome.of(one.name, spec, priors_of[one.name], is_index=True))
+                rows[panel].append(
+                    OutcomeModels.of(one.name, spec, priors_of[one.name], is_index=True)
+                )
 
     if layout == "columns":
         shown_as = _LABELS_OF_ROWS | shown_as

@@ -25,7 +25,7 @@ from bayesrct.posterior.outcomes.sampling import sample_outcomes
 from bayesrct.posterior.panels import within_panels
 from bayesrct.posterior.questions import Needs, question
 from bayesrct.posterior.refits import ComplierRefits, Refits, refits_of
-from bayesrct.posterior.reweighting import INTERVAL_LEVELS, Posterior
+from bayesrct.posterior.reweighting import INTERVAL_LEVELS, EffectPosterior
 from bayesrct.posterior.sampling import sample
 
 
@@ -191,7 +191,7 @@ def compare_priors(
 
 
 def _update(
-    refits: Refits, arm: int, prior: Any, posterior: Posterior, data_alone: Posterior
+    refits: Refits, arm: int, prior: Any, posterior: EffectPosterior, data_alone: EffectPosterior
 ) -> dict[str, float]:
     """How the data moved one prior on one treated arm's effect.
 

@@ -92,7 +92,7 @@ def with_singles(codes: np.ndarray) -> np.ndarray:
     return np.where(codes < 0, own_group, codes)
 
 
-class Units:
+class ClustersAndPeople:
     """The randomised units: clusters, and rows coded -1, whose `size` people are each one.
 
     Where there are no clusters the units are the rows, and nothing is summed or copied.

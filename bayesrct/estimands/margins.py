@@ -15,7 +15,7 @@ from bayesrct.models.specification import DesignSpecification
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.given_effect import arm_values, reported_draws
 from bayesrct.posterior.margin_priors import CHANCE, chance_draws
-from bayesrct.posterior.prediction import Outcomes, over_draws
+from bayesrct.posterior.prediction import ExpectedOutcomes, over_draws
 from bayesrct.posterior.questions import Needs, question, require_family
 from bayesrct.posterior.sampling import sample
 from bayesrct.posterior.tree import SAMPLE
@@ -53,7 +53,7 @@ def margins(fit: Fit) -> xr.Dataset:
     """
     require_family(fit, "Splitting the effect into margins", lambda family: family.has_margins)
     if not isinstance(fit.spec, DesignSpecification):
-        values = over_draws(fit.spec, fit.draws, Outcomes.margins)[0][..., 1:]
+        values = over_draws(fit.spec, fit.draws, ExpectedOutcomes.margins)[0][..., 1:]
     else:
         values = _by_design(fit)
     return fit.label(values, (*SAMPLE, "margin"), margin=_MARGINS).to_dataset("margin")

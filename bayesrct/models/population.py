@@ -15,7 +15,7 @@ from bayesrct.models.terms import GroupTerm, Product
 
 
 @dataclass(frozen=True)
-class Population:
+class UnitsInEachArm:
     """One of each set of rows that the model can't tell apart but for their arm, with its share of
     the units.
 
@@ -29,7 +29,7 @@ class Population:
     members: np.ndarray
 
     @classmethod
-    def of(cls, spec: Specification) -> "Population":
+    def of(cls, spec: Specification) -> "UnitsInEachArm":
         """Find the distinct rows."""
         columns = []
         for term in spec.groups:

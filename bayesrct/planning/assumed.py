@@ -57,7 +57,7 @@ class Assumptions:
         return number(value, name, *bounds)
 
 
-class _Distribution:
+class _AssumedOutcome:
     """An outcome's family, and the shares of its score's variance.
 
     `explained` and `unexplained` have those of the strata, the clusters and the units.
@@ -153,7 +153,7 @@ class AssumedPopulation(Population):
                     "cluster_size= and icc=, or as strata= with strata_size=."
                 )
             covariates = sorted(written.columns - of_design - set(written.outcome.columns))
-            self._distributions.append(_Distribution(outcome, assumed, covariates))
+            self._distributions.append(_AssumedOutcome(outcome, assumed, covariates))
         for one, other in itertools.combinations(self._distributions, 2):
             is_alike = np.allclose(np.cross(one.explained, other.explained), 0)
             if (shared := {*one.covariates} & {*other.covariates}) and not is_alike:

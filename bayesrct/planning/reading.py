@@ -22,7 +22,7 @@ from bayesrct.planning.population import Population
 from bayesrct.planning.protocol import Protocol, read_outcomes_of
 from bayesrct.planning.rule import by_label
 from bayesrct.planning.scheme import block_size, column_names
-from bayesrct.planning.simulation import Design
+from bayesrct.planning.simulation import PlannedTrial
 
 
 def read_design(
@@ -39,7 +39,7 @@ def read_design(
     rollout: Any,
     attrition: Any,
     takeup: Any,
-) -> Design:
+) -> PlannedTrial:
     """`keywords` are the rest of `fit`'s."""
     keywords = {
         name: value.strip() if isinstance(value, str) else value for name, value in keywords.items()
@@ -82,7 +82,7 @@ def read_design(
     if isinstance(priors, Mapping) and set(priors) & set(TAKEUP_KEYS):
         # Otherwise take-up has no bearing on the effect of assignment, and `fit` need not see it.
         keywords["takeup"] = takeup if isinstance(takeup, str) else unused_name(frame, "took")
-    return Design(protocol, population, _rates(attrition, labels, "attrition", 0.99), rates)
+    return PlannedTrial(protocol, population, _rates(attrition, labels, "attrition", 0.99), rates)
 
 
 def _columns_of(

@@ -9,7 +9,7 @@ from bayesrct.core.errors import InputError
 from bayesrct.core.progress import progress_bar
 from bayesrct.core.streams import generator
 from bayesrct.planning.analysis import Analyst
-from bayesrct.planning.simulation import Design, simulate
+from bayesrct.planning.simulation import PlannedTrial, simulate
 from bayesrct.posterior.integrated import Posteriors
 
 # Where outcomes can be redrawn, the rehearsals share at least this many assignments.
@@ -40,7 +40,7 @@ class Rehearsals:
     assignment: np.ndarray
 
 
-def analyst_of(design: Design, n: int, threshold: np.ndarray) -> Analyst:
+def analyst_of(design: PlannedTrial, n: int, threshold: np.ndarray) -> Analyst:
     """Build the model of one simulated trial, so that any refusal comes before the rehearsals."""
     rng = generator(0, "first rehearsal")
     protocol = design.protocol
@@ -58,7 +58,7 @@ def analyst_of(design: Design, n: int, threshold: np.ndarray) -> Analyst:
 
 
 def rehearse(
-    design: Design,
+    design: PlannedTrial,
     analyst: Analyst,
     n: int,
     effects: np.ndarray,

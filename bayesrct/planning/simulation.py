@@ -14,7 +14,7 @@ from bayesrct.planning.responses import Shift
 
 
 @dataclass(frozen=True)
-class Design:
+class PlannedTrial:
     """A trial that can be rehearsed.
 
     `attrition` and `takeup` have a rate for each arm, in the order of the analysis.
@@ -55,7 +55,7 @@ class Trials:
         As (trial, row): whether the row received the treatment.
     """
 
-    design: Design
+    design: PlannedTrial
     rows: pd.DataFrame
     arms: np.ndarray
     person: np.ndarray
@@ -104,7 +104,7 @@ class Trials:
         return self.rows.assign(**columns)
 
 
-def simulate(design: Design, n: int, trials: int, rng: np.random.Generator) -> Trials:
+def simulate(design: PlannedTrial, n: int, trials: int, rng: np.random.Generator) -> Trials:
     """Some trials of about `n` people, under one assignment."""
     protocol = design.protocol
     enrolled = design.population.enrol(n, trials, rng)

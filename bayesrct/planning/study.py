@@ -14,7 +14,7 @@ from bayesrct.distributions.arguments import finite, number
 from bayesrct.planning.characteristics import Figures, characteristics
 from bayesrct.planning.rehearsal import Rehearsals, analyst_of, rehearse
 from bayesrct.planning.rule import Rule
-from bayesrct.planning.simulation import Design
+from bayesrct.planning.simulation import PlannedTrial
 from bayesrct.planning.stopping import Stopping
 from bayesrct.planning.targets import crossings, joined, widened
 from bayesrct.planning.truths import is_curve, true_effects
@@ -30,7 +30,7 @@ _TRIAL_RUN = 50
 class Study:
     """A design, its rule of success, and the number of rehearsals at each size."""
 
-    design: Design
+    design: PlannedTrial
     rule: Rule
     stopping: Stopping
     trials: int

@@ -9,7 +9,7 @@ from bayesrct.core.errors import InputError
 from bayesrct.core.streams import generator
 from bayesrct.distributions.arguments import curve, finite, is_prior, number
 from bayesrct.planning.rule import by_label
-from bayesrct.planning.simulation import Design
+from bayesrct.planning.simulation import PlannedTrial
 
 MAX_EFFECTS = 100
 
@@ -25,7 +25,7 @@ def has_prior(effect: Any) -> bool:
 
 
 def true_effects(
-    design: Design, effect: Any, threshold: np.ndarray, trials: int, seed: int
+    design: PlannedTrial, effect: Any, threshold: np.ndarray, trials: int, seed: int
 ) -> np.ndarray:
     """As (scenario, rehearsal, outcome, treated arm).
 

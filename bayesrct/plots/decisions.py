@@ -24,7 +24,7 @@ from bayesrct.plots.common import (
 )
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.refits import Refits, refits_of
-from bayesrct.posterior.reweighting import Posterior, Priors, Sampled
+from bayesrct.posterior.reweighting import EffectPosterior, Priors, Sampled
 
 _MOST_UNITS = 1_000
 
@@ -232,7 +232,7 @@ def plot_threshold(
     posteriors = {}
     if priors is None:
         draws = refits.own.effects[0]
-        posteriors[""] = Posterior.of_draws(draws, weight=np.full(len(draws), 1 / len(draws)))
+        posteriors[""] = EffectPosterior.of_draws(draws, weight=np.full(len(draws), 1 / len(draws)))
     else:
         wanted = {name: refits.read(prior) for name, prior in named(priors).items()}
         for name, own in wanted.items():
@@ -337,12 +337,14 @@ def _among(of: str) -> str:
     return " among compliers" if of == "compliers" else ""
 
 
-def _ends(posterior: Posterior) -> np.ndarray:
+def _ends(posterior: EffectPosterior) -> np.ndarray:
     """The range that is worth drawing."""
     return np.interp([0.001, 0.999], posterior.below, posterior.edges)
 
 
-def _density(posterior: Posterior, source: Sampled, priors: Priors, x: np.ndarray) -> np.ndarray:
+def _density(
+    posterior: EffectPosterior, source: Sampled, priors: Priors, x: np.ndarray
+) -> np.ndarray:
     if not source.integrates(priors):
         return stats.gaussian_kde(posterior.x, weights=posterior.weight)(x)
     edges = posterior.edges

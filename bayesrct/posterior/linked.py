@@ -6,23 +6,23 @@ from bayesrct.distributions.density import fixed_value
 from bayesrct.engines.draws import Draws
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.posterior.averages import Estimands
-from bayesrct.posterior.prediction import Outcomes, contrasts_of, over_draws
+from bayesrct.posterior.prediction import ExpectedOutcomes, contrasts_of, over_draws
 
 
 def linked_estimands(model: BayesianModel, draws: Draws, rng: np.random.Generator) -> Estimands:
     """The estimands of a Bernoulli, count or hurdle model."""
     spec = model.spec
     if spec.site_term is None:
-        (average,) = over_draws(spec, draws, Outcomes.average)
+        (average,) = over_draws(spec, draws, ExpectedOutcomes.average)
         estimands = Estimands(average=contrasts_of(average))
     else:
         average, sites, new_site, site_sd = over_draws(
             spec,
             draws,
-            Outcomes.average,
-            Outcomes.sites,
+            ExpectedOutcomes.average,
+            ExpectedOutcomes.sites,
             lambda block: block.new_site(rng),
-            Outcomes.site_sd,
+            ExpectedOutcomes.site_sd,
         )
         estimands = Estimands(
             average=contrasts_of(average),

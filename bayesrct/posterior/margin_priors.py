@@ -93,7 +93,7 @@ class MarginPosterior:
         means = flat(within_support(spec, estimands).average)
         unmoved = np.hstack([_chances_given(spec, means, rng), means])
 
-        density = _Density(model, unmoved)
+        density = _MarginDensity(model, unmoved)
         count = settings.chains * settings.draws
         try:
             nodes = find_nodes(density.at, np.ones(density.is_free.sum()), count, rng)
@@ -152,7 +152,7 @@ def chance_variables(chances: np.ndarray, posterior: xr.Dataset) -> dict[str, xr
     }
 
 
-class _Density:
+class _MarginDensity:
     """The posterior of the chances and the means, in the parameters that have the priors.
 
     The chances come first. Then come the means; but an arm with a prior on its intensive margin

@@ -18,7 +18,7 @@ from bayesrct.families.base import Part
 from bayesrct.families.baseline import BaselineFamily
 from bayesrct.families.hurdle import NONZERO
 from bayesrct.families.links import LOG, LOGIT
-from bayesrct.models.population import Population
+from bayesrct.models.population import UnitsInEachArm
 from bayesrct.models.specification import Specification
 from bayesrct.posterior.linear import loading_of_sites
 
@@ -44,28 +44,30 @@ def covariate_predictions(spec: Specification, draws: Draws) -> np.ndarray:
 
     The effects of strata and clusters are averaged over their distributions.
     """
-    rows = Population.of(spec)
+    rows = UnitsInEachArm.of(spec)
     chains, length = draws.coefficients.shape[:2]
     step = max(chains * length // _DRAWS_FOR_A_MEAN, 1)
     thinned = draws.take(np.s_[:, ::step])
     total = np.zeros((len(rows.rows), len(spec.arms)))
     for block in draw_blocks(thinned, width=total.size):
-        outcomes = Outcomes(rows=rows, draws=block, own_groups=False)
+        outcomes = ExpectedOutcomes(rows=rows, draws=block, own_groups=False)
         for arm in range(len(spec.arms)):
             total[:, arm] += outcomes.predict(arm, site="own").sum(axis=1)
     return total[rows.members] / math.prod(thinned.coefficients.shape[:2])
 
 
 def over_draws(
-    rows: Specification | Population, draws: Draws, *questions: Callable[["Outcomes"], np.ndarray]
+    rows: Specification | UnitsInEachArm,
+    draws: Draws,
+    *questions: Callable[["ExpectedOutcomes"], np.ndarray],
 ) -> list[np.ndarray]:
     """Each question's answers, from (chain, draw), in memory that does not grow with
     rows times draws.
     """
-    population = rows if isinstance(rows, Population) else Population.of(rows)
+    population = rows if isinstance(rows, UnitsInEachArm) else UnitsInEachArm.of(rows)
     answers: list[list[np.ndarray]] = [[] for _ in questions]
     for block in draw_blocks(draws, width=len(population.rows) * len(population.spec.arms)):
-        outcomes = Outcomes(rows=population, draws=block)
+        outcomes = ExpectedOutcomes(rows=population, draws=block)
         for found, question in zip(answers, questions, strict=True):
             found.append(question(outcomes))
     sample_shape = draws.coefficients.shape[:2]
@@ -92,7 +94,7 @@ def contrasts_of(means: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class ExpectedOutcomes:
     """What some draws, with one leading axis, expect of some rows.
 
     `predict` and the private methods give arrays (row, draw). The estimands run from draws to a
@@ -101,7 +103,7 @@ class Outcomes:
     average over them.
     """
 
-    rows: Population
+    rows: UnitsInEachArm
     draws: Draws
     own_groups: bool = True
     _known: dict[tuple[str, int], np.ndarray] = field(default_factory=dict)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from bayesrct.engines.draws import Draws
-from bayesrct.models.population import Population
+from bayesrct.models.population import UnitsInEachArm
 from bayesrct.models.specification import Specification
 from bayesrct.posterior.prediction import contrasts_of, over_draws
 
@@ -20,7 +20,7 @@ def subgroup_effects(spec: Specification, draws: Draws, codes: np.ndarray) -> np
 
     `codes` numbers each analysed row's subgroup from 0, and is -1 for a row in none.
     """
-    rows = Population.of(spec)
+    rows = UnitsInEachArm.of(spec)
     # Each row's part of the weight of the rows that are merged with it.
     shares = spec.counts * (rows.weights / np.bincount(rows.members, spec.counts))[rows.members]
     inside = codes >= 0
@@ -48,6 +48,6 @@ def predict_site(
         groups=tuple(changed_term if other is term else other for other in spec.groups),
         sites=replace(sites, average_z=np.where(np.isnan(z), sites.average_z, z)),
     )
-    rows = replace(Population.of(spec), spec=changed)
+    rows = replace(UnitsInEachArm.of(spec), spec=changed)
     (drawn,) = over_draws(rows, draws, lambda block: block.new_site(rng))
     return contrasts_of(drawn)

@@ -32,7 +32,7 @@ _LEAST_EFFECTIVE_SHARE = 0.3
 
 
 @dataclass(frozen=True)
-class Posterior:
+class EffectPosterior:
     """One effect's posterior, as weights on ordered points and the CDF at `edges`."""
 
     x: np.ndarray
@@ -41,7 +41,7 @@ class Posterior:
     below: np.ndarray
 
     @classmethod
-    def of_draws(cls, draws: np.ndarray, weight: np.ndarray) -> "Posterior":
+    def of_draws(cls, draws: np.ndarray, weight: np.ndarray) -> "EffectPosterior":
         """From weighted draws."""
         order = np.argsort(draws)
         x = draws[order]
@@ -137,7 +137,7 @@ class Sampled:
         log_ratio = self.log_ratio(priors, integrated=self.integrates(priors))
         return float(special.logsumexp(log_ratio) - np.log(len(log_ratio)))
 
-    def posteriors(self, priors: Priors) -> list[Posterior]:
+    def posteriors(self, priors: Priors) -> list[EffectPosterior]:
         """Each effect's posterior under `priors`, where `reweights_to` holds."""
         if self.likelihood is not None and self.integrates(priors):
             mean, sd = self.likelihood
@@ -146,7 +146,7 @@ class Sampled:
         weight = np.full(self.effects.shape[1], 1 / self.effects.shape[1])
         if priors != self.priors:
             weight = special.softmax(self.log_ratio(priors, integrated=False))
-        return [Posterior.of_draws(draws, weight) for draws in self.effects]
+        return [EffectPosterior.of_draws(draws, weight) for draws in self.effects]
 
     def _log_prior(self, priors: Priors, *, integrated: bool) -> np.ndarray:
         """The log prior at each draw of the effects, or its integral against each
@@ -169,7 +169,9 @@ class Sampled:
         return total
 
 
-def _integrated(prior: Any, mean: np.ndarray, sd: np.ndarray, log_weight: np.ndarray) -> Posterior:
+def _integrated(
+    prior: Any, mean: np.ndarray, sd: np.ndarray, log_weight: np.ndarray
+) -> EffectPosterior:
     """The prior times a weighted sum of Gaussian likelihoods."""
     centre = float(np.median(mean))
     sharpest = float(np.quantile(sd, 0.02))
@@ -187,7 +189,7 @@ def _integrated(prior: Any, mean: np.ndarray, sd: np.ndarray, log_weight: np.nda
     log_likelihood = _log_likelihood_spline(knots, mean, sd, log_weight)
     weight = special.softmax(log_mass + log_likelihood(x))
     below = np.r_[0, np.cumsum(weight.sum(axis=1))]
-    return Posterior(x=x.ravel(), weight=weight.ravel(), edges=edges, below=below)
+    return EffectPosterior(x=x.ravel(), weight=weight.ravel(), edges=edges, below=below)
 
 
 def _points_of_compromise(prior: Mixture, estimate: float, se: float) -> list[np.ndarray]:

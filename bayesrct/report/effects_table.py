@@ -54,7 +54,7 @@ _POSTERIOR_COLUMNS = {"mean": "posterior_mean", "lower": "lower", "upper": "uppe
 
 
 @dataclass(frozen=True)
-class Outcome:
+class OutcomeModels:
     """One outcome's model under each prior, by its name. Indices are a family of tests of their
     own.
 
@@ -69,7 +69,7 @@ class Outcome:
     @classmethod
     def of(
         cls, name: str, spec: Specification, priors: Mapping[Any, Any], **rest: Any
-    ) -> "Outcome":
+    ) -> "OutcomeModels":
         """Give each prior to every treated arm, as `rct.fit` would be given it.
 
         None is the default prior.
@@ -84,7 +84,7 @@ class Outcome:
 
 
 def tabulate_effects(
-    outcomes: Sequence[Outcome],
+    outcomes: Sequence[OutcomeModels],
     settings: Settings,
     *,
     statistics: Sequence[str],
@@ -153,7 +153,7 @@ def tabulate_effects(
 
 
 def _rows(
-    outcome: Outcome, columns: Columns, fits: Mapping[Any, Fit], by_term: bool
+    outcome: OutcomeModels, columns: Columns, fits: Mapping[Any, Fit], by_term: bool
 ) -> pd.DataFrame:
     """One outcome's rows."""
     spec = outcome.spec
@@ -208,7 +208,7 @@ def _posterior_columns(draws_by_prior: Mapping[Any, xr.DataArray]) -> Columns:
     return columns
 
 
-def _common_trial(outcomes: Sequence[Outcome]) -> Trial:
+def _common_trial(outcomes: Sequence[OutcomeModels]) -> Trial:
     """The randomisation that all outcomes share. It keeps the rows that have any of them."""
     trials = [outcome.spec.as_trial().trial for outcome in outcomes]
     first = trials[0]
@@ -266,7 +266,7 @@ def _counts(trial: Trial) -> dict[str, int]:
 
 
 def _tests(
-    outcomes: Sequence[Outcome],
+    outcomes: Sequence[OutcomeModels],
     trial: Trial,
     p_values: np.ndarray,
     redraws: int,
@@ -319,7 +319,7 @@ def _of_those_shown(note: Note, statistics: Sequence[str]) -> Note:
     )
 
 
-def _method_notes(outcomes: Sequence[Outcome], shown: list[str]) -> list[Note]:
+def _method_notes(outcomes: Sequence[OutcomeModels], shown: list[str]) -> list[Note]:
     methods: dict[str, list[str]] = {}
     for name, outcome in zip(shown, outcomes, strict=True):
         methods.setdefault(outcome.spec.ols.method, []).append(name)

@@ -13,10 +13,10 @@ from scipy import integrate, special, stats
 import bayesrct as rct
 from bayesrct.engines.bambi.links import SolveLogit
 from bayesrct.engines.numerics.link_integrals import mean_probability, solve_logit
-from bayesrct.models.population import Population
+from bayesrct.models.population import UnitsInEachArm
 from bayesrct.models.priors.links import log_possible
 from bayesrct.posterior.linked import linked_estimands
-from bayesrct.posterior.prediction import Outcomes, covariate_predictions, over_draws
+from bayesrct.posterior.prediction import ExpectedOutcomes, covariate_predictions, over_draws
 from bayesrct.posterior.rows import FittedRows
 from tests.bambi_models import Built, interpret
 from tests.trials import linked_model, linked_trial
@@ -130,7 +130,11 @@ def test_a_hurdle_s_quantiles_and_margins_match_a_simulation_of_its_units():
     model = rct.Model("y ~ treat + x", frame, family="hurdle_lognormal")._model
     draws, levels, rng = Built(model).draws(), np.array([0.02, 0.7, 0.9]), np.random.default_rng(0)
     quantiles, margins, means = over_draws(
-        model.spec, draws, lambda block: block.quantiles(levels), Outcomes.margins, Outcomes.average
+        model.spec,
+        draws,
+        lambda block: block.quantiles(levels),
+        ExpectedOutcomes.margins,
+        ExpectedOutcomes.average,
     )
     x, shares = rng.choice(frame.x - frame.x.mean(), 1_000_000), []
     for arm in (0, 1):
@@ -156,7 +160,11 @@ def test_with_two_tails_quantiles_means_and_margins_match_replicated_trials():
     draws = Built(model).draws()
     levels = np.array([0.01, 0.97, 0.99])
     quantiles, margins, means = over_draws(
-        spec, draws, lambda block: block.quantiles(levels), Outcomes.margins, Outcomes.average
+        spec,
+        draws,
+        lambda block: block.quantiles(levels),
+        ExpectedOutcomes.margins,
+        ExpectedOutcomes.average,
     )
     rng = np.random.default_rng(0)
     for arm in (0, 1):
@@ -291,7 +299,7 @@ def test_a_prior_that_a_family_can_t_honour_is_refused(family, priors, message):
 def test_the_average_is_at_the_mean_of_the_sites_covariates_whatever_their_sizes(term):
     frame = linked_trial("bernoulli")
     frame = pd.concat([frame, *[frame[frame.site == 0]] * 5], ignore_index=True)
-    population = Population.of(
+    population = UnitsInEachArm.of(
         rct.Model(f"y ~ {term} + (treat | site)", frame, family="bernoulli")._model.spec
     )
     assert population.weights @ frame.price[population.rows] == pytest.approx(

@@ -24,7 +24,7 @@ from bayesrct.design_based.regression.variance import pool_correlations
 
 
 @dataclass(frozen=True)
-class Scores:
+class ErrorParts:
     """Each row's part in the errors of one outcome's effects, as (row analysed, treated arm).
 
     `unseen` stands in for the part that leaves no residual. `by_stratum` marks the rows whose
@@ -39,7 +39,7 @@ class Scores:
     in_total: np.ndarray
 
     @classmethod
-    def of(cls, sample: Sample, family: str) -> "Scores":
+    def of(cls, sample: Sample, family: str) -> "ErrorParts":
         """From the regression that gave the design model its data."""
         sample = at_common_exposure(sample)
         analysis = Analysis(sample, curvature(sample, family))
@@ -63,7 +63,7 @@ class Scores:
             in_total[rows] = np.where(has_dummy[:, None], influence * residuals, np.nan)
         return cls(sample, seen, unseen, by_stratum, in_total)
 
-    def clustered_in(self, rows: np.ndarray) -> "Scores":
+    def clustered_in(self, rows: np.ndarray) -> "ErrorParts":
         """With the strata of these rows as clusters too, where they have a dummy."""
         rows = rows & ~self.by_stratum & ~np.isnan(self.in_total[:, 0])
         seen = np.where(rows[:, None], self.in_total, self.seen)
@@ -75,7 +75,7 @@ def _varies_in(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
     return (np.bincount(groups, values != per_group(groups, values)[groups]) > 0)[groups]
 
 
-def error_correlations(outcomes: Sequence[Scores], sites: pd.Index | None) -> np.ndarray:
+def error_correlations(outcomes: Sequence[ErrorParts], sites: pd.Index | None) -> np.ndarray:
     """As (site, effect, effect), where the effects run by outcome and then by treated arm.
 
     A trial without `sites` is one site.

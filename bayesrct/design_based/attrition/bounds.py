@@ -84,7 +84,7 @@ def lee_bounds(sample: Sample, groups: np.ndarray) -> list[Bounds]:
     groups = _large_enough(
         groups, waves * assignment.n_arms + assignment.arms, seen * assignment.size
     )
-    rows = _Outcomes(
+    rows = _SeenOutcomes(
         everyone=Blocks.of(assignment),
         seen=seen,
         cells=renumber(groups * (waves.max() + 1) + waves),
@@ -138,7 +138,7 @@ class _Residuals:
 
 
 @dataclass(frozen=True)
-class _Outcomes:
+class _SeenOutcomes:
     """`seen` and `cells` run along `everyone` who was randomised, and `residuals` along
     those `analysed`.
     """
@@ -164,7 +164,7 @@ class _Trimming:
     trimmed: float
 
     @classmethod
-    def of(cls, rows: _Outcomes, arm: int) -> "_Trimming":
+    def of(cls, rows: _SeenOutcomes, arm: int) -> "_Trimming":
         mass = _compared_mass(rows.everyone, arm)
         is_treated = 1 * (rows.everyone.assignment.arms == arm)
         analysed_mass = _compared_mass(rows.analysed, arm)
@@ -214,7 +214,7 @@ def _trim(
     return ends * (point + below - signed), ends * mean_below
 
 
-def _bounds_of_arm(sample: Sample, rows: _Outcomes, arm: int) -> Bounds:
+def _bounds_of_arm(sample: Sample, rows: _SeenOutcomes, arm: int) -> Bounds:
     trimming = _Trimming.of(rows, arm)
     change = np.pad(trimming.change, ((0, 0), (0, 0), (0, 1)))
     columns = sample.y[:, None] + rows.residuals.mean(change)
@@ -233,7 +233,7 @@ def _bounds_of_arm(sample: Sample, rows: _Outcomes, arm: int) -> Bounds:
     )
 
 
-def _correlation(rows: _Outcomes, trimming: _Trimming, arm: int) -> np.ndarray:
+def _correlation(rows: _SeenOutcomes, trimming: _Trimming, arm: int) -> np.ndarray:
     """Of each bound's two errors, as where the clusters that respond less have lower
     outcomes too.
     """

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesrct.design_based.groups import (
-    Units,
+    ClustersAndPeople,
     cluster_cross_product,
     cross_product,
     sum_by,
@@ -49,7 +49,7 @@ class Components:
 
         `residuals` is one column, or several. The variances are NaN if none is left.
         """
-        randomised = Units(units, size)
+        randomised = ClustersAndPeople(units, size)
         is_cluster, copies = randomised.is_cluster, randomised.copies
         # Any outcomes go first, so that the rows' own values broadcast against them.
         people, means, squares = size, residuals.T, within
@@ -111,7 +111,7 @@ class Components:
 
     def relative_variance(self, influence: np.ndarray) -> np.ndarray:
         """The sampling variance of each contrast's robust variance, over its square."""
-        units = Units(self.units, self.size)
+        units = ClustersAndPeople(self.units, self.size)
         copies = units.copies
         shares = np.multiply.outer(self.between, units.total(influence).T ** 2)
         shares += np.multiply.outer(self.inside, units.total(influence**2).T)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesrct.design_based.groups import Units, members_by_size, row_blocks, sum_by
+from bayesrct.design_based.groups import ClustersAndPeople, members_by_size, row_blocks, sum_by
 
 # A residual whose variance is less than this share of its error's has been fitted exactly.
 EXACT_FIT = 1e-9
@@ -122,7 +122,7 @@ class Sandwich:
         """tr(P)^2 / tr(P^2) for each contrast, where P is the covariance of the
         clusters' scores; 0 if that is nil.
         """
-        units = Units(self.clusters, self.size)
+        units = ClustersAndPeople(self.clusters, self.size)
         clustered = units.is_cluster
         copies = units.copies
         levels = units.own(self.levels)

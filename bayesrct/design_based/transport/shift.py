@@ -36,7 +36,7 @@ class Continuous:
 
 
 @dataclass(frozen=True)
-class Shift:
+class ShiftInTarget:
     """The last axis of each array is the treated arms. A trial without sites is one site.
 
     Attributes
@@ -60,7 +60,9 @@ class Shift:
     explained: np.ndarray
 
 
-def estimate_shift(sample: Sample, weights: np.ndarray, continuous: list[Continuous]) -> Shift:
+def estimate_shift(
+    sample: Sample, weights: np.ndarray, continuous: list[Continuous]
+) -> ShiftInTarget:
     """`weights` make the rows stand for the target."""
     assignment = _reweighted(sample, np.ones(len(weights)))
     mass = sample.mass * weights
@@ -115,7 +117,7 @@ def estimate_shift(sample: Sample, weights: np.ndarray, continuous: list[Continu
     cross = (scores * predicted_scores).sum(axis=0)
     slope = np.divide(cross, variance, out=np.ones(len(df)), where=variance > 0)
     left = scores - slope * predicted_scores
-    return Shift(
+    return ShiftInTarget(
         estimate=_value(sample, of_target),
         predicted=_value(sample, of_predicted),
         slope=slope,

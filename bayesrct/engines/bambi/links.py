@@ -18,7 +18,7 @@ from bayesrct.engines.bambi.priors import evaluate
 from bayesrct.engines.draws import Draws
 from bayesrct.engines.numerics.link_integrals import solve_logit
 from bayesrct.families.links import LOGIT
-from bayesrct.models.population import Population
+from bayesrct.models.population import UnitsInEachArm
 
 
 def with_solved_terms(
@@ -36,7 +36,7 @@ def with_solved_terms(
             f"scale of the link, or that of {names[-1]!r} alone; or give them in outcome units to "
             "rct.Model(priors=)."
         )
-    population = Population.of(predictors[-1].spec)
+    population = UnitsInEachArm.of(predictors[-1].spec)
     others = dict(model.named_vars)
     for term in (
         term for predictor in predictors for term in predictor.common if term.name in solved
@@ -84,7 +84,7 @@ def _solve_log(log_size: Any, mass: Any, means: Any) -> Any:
     return pt.log(means / (mass * pt.exp(log_size - shift)).sum(axis=0)) - shift
 
 
-def _by_arm(parameters: Draws, population: Population) -> tuple[Any, Any]:
+def _by_arm(parameters: Draws, population: UnitsInEachArm) -> tuple[Any, Any]:
     """Each row's predictor in each arm, less what is solved for, and the variance that sites add to
     it.
 

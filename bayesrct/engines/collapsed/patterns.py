@@ -15,7 +15,7 @@ from bayesrct.engines.collapsed.layout import NODE_PARENT, PART_NODE, PART_SD, L
 from bayesrct.engines.numerics.scalars import group_equal_rows
 
 
-class _Nodes(NamedTuple):
+class _AlikeNodes(NamedTuple):
     """Nodes whose parts have the same SDs.
 
     `sums` is (node, part, column), with the number of units last.
@@ -65,7 +65,7 @@ def share_patterns(layout: Layout) -> Layout:
     return make_layout(**layout._asdict() | changes)
 
 
-def _alike_leaves(layout: Layout, is_parent: np.ndarray) -> list[_Nodes]:
+def _alike_leaves(layout: Layout, is_parent: np.ndarray) -> list[_AlikeNodes]:
     """The nodes without children, by their site, their SD, and their parts' SDs and counts."""
     owner = layout.part[:, PART_NODE]
     first_part = np.searchsorted(owner, np.arange(len(layout.node)))
@@ -86,7 +86,7 @@ def _alike_leaves(layout: Layout, is_parent: np.ndarray) -> list[_Nodes]:
         ones = np.ones(len(alike))
         part_sd = layout.part[parts[0], PART_SD]
         found.append(
-            _Nodes(
+            _AlikeNodes(
                 layout.node[alike],
                 copies=ones,
                 share=ones,
@@ -97,7 +97,7 @@ def _alike_leaves(layout: Layout, is_parent: np.ndarray) -> list[_Nodes]:
     return found
 
 
-def _merge(alike: _Nodes) -> list[_Nodes]:
+def _merge(alike: _AlikeNodes) -> list[_AlikeNodes]:
     """One node for the total in each parent, and a few that stand for all the rest."""
     nested = alike.node[:, NODE_PARENT] >= 0
     if not nested.any():
@@ -110,7 +110,7 @@ def _merge(alike: _Nodes) -> list[_Nodes]:
     node = alike.node[: len(parents)].copy()
     node[:, NODE_PARENT] = parents
     merged = [
-        _Nodes(
+        _AlikeNodes(
             node,
             copies=np.ones(len(parents)),
             share=1 / children,
@@ -127,7 +127,7 @@ def _merge(alike: _Nodes) -> list[_Nodes]:
     return merged
 
 
-def _compress(alike: _Nodes, sums: np.ndarray, copies: int) -> _Nodes:
+def _compress(alike: _AlikeNodes, sums: np.ndarray, copies: int) -> _AlikeNodes:
     """Nodes without a parent that have the outer products of `sums`, and stand for
     `copies` groups in all.
     """
@@ -138,6 +138,6 @@ def _compress(alike: _Nodes, sums: np.ndarray, copies: int) -> _Nodes:
     node = alike.node[: len(sums)].copy()
     node[:, NODE_PARENT] = -1
     copies_each = np.full(len(sums), copies / len(sums))
-    return _Nodes(
+    return _AlikeNodes(
         node, copies=copies_each, share=np.ones(len(sums)), sums=sums, part_sd=alike.part_sd
     )

@@ -39,7 +39,7 @@ class Reduction:
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _KernelRows:
     """Each row's `columns`, which the kernel takes in `order`; its known precision; its
     site; and its residual SD.
     """
@@ -73,7 +73,7 @@ def reduce(model: BayesianModel, plan: Plan) -> Reduction:
     del x, measured
     # The kernel wants the effect as the last coefficient, and the outcome after it.
     coefficients = sorted(range(columns.shape[1] - 1), key=lambda at: at == plan.effect)
-    rows = _Rows(
+    rows = _KernelRows(
         columns=columns,
         order=[*coefficients, len(coefficients)],
         precision=precision,
@@ -184,7 +184,7 @@ def _site_columns(
     return positions, extra
 
 
-def _cell_fields(spec: Specification, rows: _Rows) -> dict[str, Any]:
+def _cell_fields(spec: Specification, rows: _KernelRows) -> dict[str, Any]:
     keys = np.column_stack([rows.site, rows.sd])
     cells = group_equal_rows(keys)
     width = len(rows.order)
@@ -208,7 +208,7 @@ def _cell_fields(spec: Specification, rows: _Rows) -> dict[str, Any]:
     }
 
 
-def _node_fields(terms: list[GroupTerm], rows: _Rows, tables: PriorTables) -> dict[str, Any]:
+def _node_fields(terms: list[GroupTerm], rows: _KernelRows, tables: PriorTables) -> dict[str, Any]:
     """The nodes of nested terms, which are given from the finest up, and the nodes' parts."""
     starts = np.cumsum([0, *(len(term.group) for term in terms)])
     node = np.empty((starts[-1], 3), dtype=int)

@@ -21,7 +21,7 @@ from bayesrct.families.baseline import BaselineFamily
 from bayesrct.families.bernoulli import CHANGE_IN_CHANCE
 from bayesrct.families.links import LOGIT
 from bayesrct.models.bayesian_model import USERS_RULE, BayesianModel
-from bayesrct.models.population import Population, guess_levels, guess_means
+from bayesrct.models.population import UnitsInEachArm, guess_levels, guess_means
 from bayesrct.models.priors.links import in_order
 from bayesrct.models.specification import Specification
 
@@ -35,7 +35,7 @@ _NARROW = 0.5
 
 
 @dataclass(frozen=True)
-class Arms:
+class ArmCoordinates:
     """For each arm of one part: what the sampler moves and its scalar; and the prior of its mean or
     its effect.
 
@@ -77,7 +77,9 @@ class _Guess:
         return cls(means=means, errors=np.sqrt(variance / units + variance[0] / units[0]))
 
 
-def choose_arms(model: BayesianModel, part: Part, population: Population, scalars: Scalars) -> Arms:
+def choose_arms(
+    model: BayesianModel, part: Part, population: UnitsInEachArm, scalars: Scalars
+) -> ArmCoordinates:
     """Add the scalars of one part's arms."""
     spec = model.spec
     priors = [model.prior(spec.columns[at].name) for at in (0, *spec.effects)]
@@ -90,7 +92,7 @@ def choose_arms(model: BayesianModel, part: Part, population: Population, scalar
     else:
         by_arm = _choose_for_means(model, part, population, scalars)
     control = by_arm[0]
-    return Arms(
+    return ArmCoordinates(
         coordinates=[choice.coordinate for choice in by_arm],
         scalars=[choice.scalar for choice in by_arm],
         proxies=[
@@ -103,7 +105,7 @@ def choose_arms(model: BayesianModel, part: Part, population: Population, scalar
 
 
 def _choose_for_means(
-    model: BayesianModel, part: Part, population: Population, scalars: Scalars
+    model: BayesianModel, part: Part, population: UnitsInEachArm, scalars: Scalars
 ) -> list[_Choice]:
     """For each arm of a part whose priors are on the arms' means."""
     spec = model.spec

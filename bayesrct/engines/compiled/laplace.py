@@ -40,7 +40,7 @@ def laplace_fit(layout: CompiledLayout, log_weights: np.ndarray | None = None) -
     if log_weights is not None:
         fitted["component_log_weight"] = log_weights
     density = CompiledDensity(layout, fitted)
-    expansions = [Expansion.of(layout, own) for own in layout.parts] if latents else []
+    expansions = [QuadraticPart.of(layout, own) for own in layout.parts] if latents else []
     origin = np.zeros(density.size)
     if density(origin)[0] == -np.inf:
         raise NoShortcutError("it found no point to start from")
@@ -58,7 +58,7 @@ def laplace_fit(layout: CompiledLayout, log_weights: np.ndarray | None = None) -
 
 
 @dataclass(frozen=True)
-class Expansion:
+class QuadraticPart:
     """One part's merged observations: their place among all, and the matrices that take
     `linear` to them.
     """
@@ -69,7 +69,7 @@ class Expansion:
     groups: sparse.csr_array
 
     @classmethod
-    def of(cls, layout: CompiledLayout, own: PartLayout) -> "Expansion":
+    def of(cls, layout: CompiledLayout, own: PartLayout) -> "QuadraticPart":
         """Build the matrices."""
         start = sum(len(earlier.observed_row) for earlier in layout.parts[: own.position])
         dense, groups = layout.structure.design(own.observed_row, own.observed_arm)
@@ -135,7 +135,7 @@ class Expansion:
 
 
 def _eliminate_all(
-    expansions: list[Expansion], density: CompiledDensity, *, from_data: bool
+    expansions: list[QuadraticPart], density: CompiledDensity, *, from_data: bool
 ) -> dict[str, Any]:
     """Each latent's likelihood, given what comes before it, with what comes after it
     integrated out.

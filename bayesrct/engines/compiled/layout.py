@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesrct.design_based.groups import distinct_rows
-from bayesrct.engines.compiled.coordinates import Arms, choose_arms
+from bayesrct.engines.compiled.coordinates import ArmCoordinates, choose_arms
 from bayesrct.engines.compiled.kernel import blocks
 from bayesrct.engines.compiled.priors import Scalars
 from bayesrct.engines.compiled.structure import Structure
@@ -36,7 +36,7 @@ class PartLayout:
     part: Part
     model: BayesianModel
     position: int
-    arms: Arms
+    arms: ArmCoordinates
     scales: dict[str, np.ndarray] = field(default_factory=dict)
     # For each group term, the partial correlation of each pair of columns, the later one first.
     partials: dict[int, dict[tuple[int, int], int]] = field(default_factory=dict)

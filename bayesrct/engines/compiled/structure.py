@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from bayesrct.engines.compiled.kernel import blocks
-from bayesrct.models.population import Population
+from bayesrct.models.population import UnitsInEachArm
 from bayesrct.models.specification import Specification
 
 
@@ -21,7 +21,7 @@ class Structure:
     `terms`, column after column. Coarse terms come first, so that fine ones can be centred on them.
     """
 
-    population: Population
+    population: UnitsInEachArm
     plain: list[int]
     ridge: list[int]
     terms: list[int]
@@ -30,7 +30,7 @@ class Structure:
     @classmethod
     def of(cls, spec: Specification) -> "Structure":
         """Merge identical rows, and find their cells."""
-        population = Population.of(spec)
+        population = UnitsInEachArm.of(spec)
         covariates = [
             at
             for at, column in enumerate(spec.columns)

@@ -41,7 +41,7 @@ class Tuning:
     adaptation: str = "diag"
 
 
-class Target(Protocol):
+class NutsTarget(Protocol):
     """A density that NUTS can sample."""
 
     def nutpie_model(self) -> Any:
@@ -51,14 +51,14 @@ class Target(Protocol):
         """At each row of `points`, up to a constant that all the modes of a model share."""
 
 
-class Density(Target, Protocol):
+class Density(NutsTarget, Protocol):
     """A density whose points give all of a model's parameters."""
 
     def quantities(self, points: np.ndarray) -> np.ndarray:
         """The parameters, as one row for each point."""
 
 
-def sample_points(target: Target, settings: Settings, tuning: Tuning) -> Run:
+def sample_points(target: NutsTarget, settings: Settings, tuning: Tuning) -> Run:
     """Sample one density, in its own coordinates."""
     driver = _Driver([target], settings, tuning)
     driver.run([0])
@@ -105,7 +105,7 @@ class _Driver:
 
     chosen: np.ndarray
 
-    def __init__(self, targets: Sequence[Target], settings: Settings, tuning: Tuning) -> None:
+    def __init__(self, targets: Sequence[NutsTarget], settings: Settings, tuning: Tuning) -> None:
         self._targets = targets
         self._settings = settings
         self._adaptation = tuning.adaptation
@@ -133,7 +133,7 @@ class _Driver:
             [run.stats[name][self.chosen == mode] for mode, run in self.runs.items()], self.chosen
         )
 
-    def _run_once(self, target: Target, thin: int) -> Run:
+    def _run_once(self, target: NutsTarget, thin: int) -> Run:
         """Every `thin`-th point of a longer run.
 
         A divergence counts even where its draw is dropped.

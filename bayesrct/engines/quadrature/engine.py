@@ -28,13 +28,13 @@ def sample_by_quadrature(model: NormalModel, settings: Settings) -> Draws:
     Raises `NoShortcutError` for a prior that only PyMC knows.
     """
     rng = settings.rng(Stream.QUADRATURE)
-    posterior = _Posterior(model, rng)
+    posterior = _PosteriorAtNodes(model, rng)
     wanted = _nodes_wanted(posterior, nodes_for(settings))
     nodes = find_nodes(posterior.at, posterior.parameters.widths, wanted, rng)
     return posterior.draw(nodes, choose_nodes(nodes, settings, rng))
 
 
-def _nodes_wanted(posterior: "_Posterior", wanted: int) -> int:
+def _nodes_wanted(posterior: "_PosteriorAtNodes", wanted: int) -> int:
     """Fewer will do for the scale of a Student's t, which nobody reads, and whose variance falls
     with its df.
     """
@@ -46,7 +46,7 @@ def _nodes_wanted(posterior: "_Posterior", wanted: int) -> int:
     return int(wanted * np.clip(20 / min(errors.df for errors in model.student), 1 / 16, 1))
 
 
-class _Posterior:
+class _PosteriorAtNodes:
     """The density of the parameters that can't be integrated out, and draws of the
     others given them.
     """

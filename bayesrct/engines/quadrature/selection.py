@@ -42,7 +42,7 @@ def sample_selection(
 
     `weights` names the model's scales that are relative probabilities of publication.
     """
-    density = _Density(model, weights, likelihood)
+    density = _SelectedPosterior(model, weights, likelihood)
     points, stats = draw_points(density, density.widths, settings)
     scales, coefficients, _ = density.parameters(np.concatenate(points))
     shape = points.shape[:2]
@@ -60,7 +60,7 @@ def sample_selection(
     )
 
 
-class _Density:
+class _SelectedPosterior:
     """The log posterior at rows of unbounded points: the scales, then standardised coefficients."""
 
     def __init__(

@@ -107,7 +107,7 @@ class Imputation:
         rows = cell.rows
         self._clusters, members = np.unique(clusters[rows], return_inverse=True)
         # Unsigned positions spare numba its test for negative ones.
-        self._units = _Units(
+        self._units = _CellUnits(
             rows.astype(np.uintp), y[rows], fitted[rows], members.astype(np.uintp), cell.sign
         )
         self._own_residual = CutNormal.between(*cell.own.residual_range(y[rows], fitted[rows]))
@@ -143,7 +143,7 @@ class Imputation:
         )
 
 
-class _Units(NamedTuple):
+class _CellUnits(NamedTuple):
     rows: np.ndarray
     y: np.ndarray
     fitted: np.ndarray
@@ -154,7 +154,7 @@ class _Units(NamedTuple):
 @compiled(nogil=True, sources=("estimands/individual/lookups.py",))
 def _impute(
     effects: np.ndarray,
-    units: _Units,
+    units: _CellUnits,
     other: Steps,
     own_residual: np.ndarray,
     slope: np.ndarray,

@@ -17,7 +17,7 @@ from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.averages import by_arm
 from bayesrct.posterior.fit import PARAMETERS, Fit
 from bayesrct.posterior.linear import expected
-from bayesrct.posterior.prediction import Outcomes, contrasts_of, over_draws
+from bayesrct.posterior.prediction import ExpectedOutcomes, contrasts_of, over_draws
 from bayesrct.posterior.questions import Needs, question
 from bayesrct.posterior.sampling import sample
 from bayesrct.posterior.site_likelihood import has_site_likelihood, site_likelihoods
@@ -141,7 +141,7 @@ def _site_predictions(fit: Fit) -> np.ndarray:
     """Draws of each site's control mean and effects as its covariates alone predict them."""
     if fit.in_outcome_units:
         return expected(fit.spec, fit.draws, fit.sites.x)
-    (means,) = over_draws(fit.spec, fit.draws, Outcomes.site_predictions)
+    (means,) = over_draws(fit.spec, fit.draws, ExpectedOutcomes.site_predictions)
     return contrasts_of(means)
 
 

@@ -8,7 +8,7 @@ import xarray as xr
 
 from bayesrct.core.errors import InputError
 from bayesrct.design_based.random_errors import student_errors
-from bayesrct.design_based.transport.shift import Shift, estimate_shift
+from bayesrct.design_based.transport.shift import ShiftInTarget, estimate_shift
 from bayesrct.estimands.transport.target import Target
 from bayesrct.models.specification import Specification
 from bayesrct.models.trial.frequentist import outcome_range
@@ -32,7 +32,7 @@ class Transport:
     x: np.ndarray
     z: np.ndarray
     sites: float
-    shift: Shift
+    shift: ShiftInTarget
 
     @classmethod
     def of(cls, spec: Specification, target: Target, sites: float) -> "Transport":
@@ -100,7 +100,9 @@ def _record_of(fit: Fit, draws: xr.DataArray) -> Transport:
     """The record behind draws of this fit's `transport`. Any other draws are refused."""
     if _RECORD in draws.attrs:
         record = json.loads(draws.attrs[_RECORD])
-        shift = Shift(**{name: np.array(values) for name, values in record["shift"].items()})
+        shift = ShiftInTarget(
+            **{name: np.array(values) for name, values in record["shift"].items()}
+        )
         found = Transport(np.array(record["x"]), np.array(record["z"]), record["sites"], shift)
         sites = 1 if fit.spec.site_term is None else len(fit.spec.site_term.group)
         sizes = (len(fit.spec.columns), sites, len(fit.spec.effects))

@@ -35,7 +35,7 @@ _RESERVED = ("effect", "cor")
 
 
 @dataclass(frozen=True)
-class _Coefficients:
+class _ReviewColumns:
     """A column for each effect, then each effect's moderators, with their values in the
     review's rows.
     """
@@ -116,7 +116,7 @@ def specify_studies(review: Review) -> ReviewSpecification:
     return spec
 
 
-def _coefficients(review: Review) -> _Coefficients:
+def _coefficients(review: Review) -> _ReviewColumns:
     """Moderators are centred with each study counting once, so the effect is still the
     studies' average.
     """
@@ -157,7 +157,7 @@ def _coefficients(review: Review) -> _Coefficients:
     notes = list(found.notes)
     if dropped:
         notes.append(dropped_columns(columns=dropped))
-    return _Coefficients(
+    return _ReviewColumns(
         effects=effects,
         moderators=tuple(moderators),
         x=np.column_stack([np.ones((len(values), len(effects))), x]),
@@ -227,7 +227,7 @@ def _size_of_figures(review: Review, own: Estimates) -> float:
 
 
 def _covariates_of_studies(
-    review: Review, coefficients: _Coefficients, weights: np.ndarray
+    review: Review, coefficients: _ReviewColumns, weights: np.ndarray
 ) -> np.ndarray:
     """Each study's columns, averaged as its own estimates are.
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from bayesrct.design_based.analysis.across_outcomes import (
-    Scores,
+    ErrorParts,
     error_correlations,
     nearest_correlation,
 )
@@ -82,7 +82,7 @@ def simulate_errors(fits: Sequence[DesignFit], rng: np.random.Generator) -> Erro
     """As many as each fit has draws."""
     specs = [fit.model.spec.as_design() for fit in fits]
     sites = site_labels(specs)
-    within = error_correlations([Scores.of(spec.sample, spec.family) for spec in specs], sites)
+    within = error_correlations([ErrorParts.of(spec.sample, spec.family) for spec in specs], sites)
     count = len(flat(fits[0].draws.coefficients))
     if sites is not None:
         return _errors_of_sites(fits, sites, within, count, rng)

@@ -24,7 +24,7 @@ from bayesrct.report.summary import summary_notes
 
 
 @dataclass(frozen=True)
-class Part:
+class OutcomePart:
     """One outcome. `key` ends the names of its slots, flags and boxes, and is empty for the first.
 
     `direction` is 1 if more is better, and otherwise -1.
@@ -45,7 +45,7 @@ class Part:
     @classmethod
     def of(
         cls, outcome: str, terms: Terms, names: Vocabulary, views: list[View], decision: xr.Dataset
-    ) -> "Part":
+    ) -> "OutcomePart":
         """`decision` is that under the first view."""
         sections = Sections(outcome, views, names)
         fit = sections.fit

@@ -14,7 +14,7 @@ from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
 from bayesrct.report.outcomes import each_once
 from bayesrct.report.page import figures
-from bayesrct.report.page.parts import Part
+from bayesrct.report.page.parts import OutcomePart
 from bayesrct.report.page.privacy import FEWEST_PEOPLE
 from bayesrct.report.page.sections import MOST_ROWS
 from bayesrct.report.page.terms import read_names, read_terms
@@ -123,7 +123,7 @@ def report(
     shared = next(iter(names.values()))
     views = sample_views(fit, priors, priors_of, terms, shared)
     decision = terms.decide(views[0].gains)
-    parts = [Part.of(outcome, terms, own, views, decision) for outcome, own in names.items()]
+    parts = [OutcomePart.of(outcome, terms, own, views, decision) for outcome, own in names.items()]
 
     words = tomllib.loads(read_template(_PACKAGE, "wording.toml"))
     warnings = standing_warnings(parts, words["warnings"])

@@ -13,7 +13,7 @@ import xarray as xr
 from bayesrct.decisions.gains import Gain
 from bayesrct.models.specification import TrialSpecification
 from bayesrct.report.page.figures import money, percent, signed, whole_percent
-from bayesrct.report.page.parts import Part
+from bayesrct.report.page.parts import OutcomePart
 from bayesrct.report.page.terms import Terms, Vocabulary
 from bayesrct.report.page.views import View, by_arm
 
@@ -31,7 +31,7 @@ class Verdict:
     terms: Terms
     names: Vocabulary
     views: list[View]
-    parts: list[Part]
+    parts: list[OutcomePart]
     warnings: list[str]
     words: dict[str, Any]
 
@@ -227,7 +227,7 @@ class Verdict:
         return gains
 
     @staticmethod
-    def _shifts(part: Part, arm: int) -> tuple[float, float]:
+    def _shifts(part: OutcomePart, arm: int) -> tuple[float, float]:
         return (0.0, 0.0) if part.dropout is None else part.dropout.arms[arm].shifts
 
 
@@ -241,7 +241,7 @@ def _chances_of_being_best(decision: xr.Dataset) -> list[float]:
     return [*chances, 1 - sum(chances)]
 
 
-def standing_warnings(parts: list[Part], words: dict[str, str]) -> list[str]:
+def standing_warnings(parts: list[OutcomePart], words: dict[str, str]) -> list[str]:
     """The keys of the warnings that hold whatever the reader chooses.
 
     No grave note of the summary goes without one.
