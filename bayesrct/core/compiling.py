@@ -35,9 +35,10 @@ def compiled(
     """
 
     def decorate(function: Any) -> Any:
-        if sources:
-            # The cache's files are named after the function.
-            function = _renamed(function, f"{function.__qualname__}_{fingerprint(*sources):08x}")
+        # The cache's files are named after the function. Numba would unpickle an older version's
+        # before it saw that they were stale, and fail on any class that has since been renamed.
+        version = fingerprint(function.__code__.co_filename, *sources)
+        function = _renamed(function, f"{function.__qualname__}_{version:08x}")
         try:
             return compiler(*signature, cache=True, **options)(function)
         except RuntimeError:
