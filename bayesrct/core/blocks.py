@@ -15,18 +15,13 @@ type Work[Answer] = Callable[[slice, np.random.Generator], Answer]
 
 
 def map_blocks[Answer](
-    work: Work[Answer],
-    *,
-    count: int,
-    width: int,
-    rng: np.random.Generator,
-    cells: int = _BLOCK_CELLS,
+    work: Work[Answer], *, count: int, width: int, rng: np.random.Generator
 ) -> list[Answer]:
     """The answers for each block of `count` items, which fill `width` cells each.
 
-    A block has about `cells` in all. The number of cores doesn't change the answers.
+    The number of cores doesn't change them.
     """
-    return list(each_block(work, count=count, width=width, rng=rng, cells=cells))
+    return list(each_block(work, count=count, width=width, rng=rng))
 
 
 def each_block[Answer](
@@ -37,7 +32,7 @@ def each_block[Answer](
     rng: np.random.Generator,
     cells: int = _BLOCK_CELLS,
 ) -> Iterator[Answer]:
-    """The answers of `map_blocks` one by one, where together they would be too large."""
+    """The answers of `map_blocks` one by one, from blocks of about `cells` in all."""
     step = max(cells // width, 1)
     if count <= step:
         yield work(slice(0, count), rng)

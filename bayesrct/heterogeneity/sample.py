@@ -18,7 +18,8 @@ from bayesrct.data.arms import read_arms
 from bayesrct.data.encoder import Encoder
 from bayesrct.data.formula import parse_formula
 from bayesrct.data.frame import as_frame, column, read_numbers
-from bayesrct.data.trial import Trial, check_trial, read_trial
+from bayesrct.data.read_trial import check_trial, read_trial
+from bayesrct.data.trial import Trial
 from bayesrct.design_based.groups import per_group
 from bayesrct.design_based.regression.assignment import Assignment
 from bayesrct.heterogeneity import balance

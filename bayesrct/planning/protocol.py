@@ -13,9 +13,9 @@ from bayesrct.data.arms import read_arms
 from bayesrct.data.factorial import Factorial
 from bayesrct.data.formula import expand_formula
 from bayesrct.data.frame import Grouping, unused_name
+from bayesrct.data.read_trial import read_outcomes
 from bayesrct.data.several_outcomes import formulas_by_outcome, has_several_outcomes
 from bayesrct.data.terms import PAIRS, Formula
-from bayesrct.data.trial import read_outcomes
 from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.families import get_family
 from bayesrct.families.baseline import BaselineFamily

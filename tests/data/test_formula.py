@@ -8,8 +8,8 @@ import pytest
 
 import bayesrct as rct
 from bayesrct.data.formula import expand_formula
+from bayesrct.data.read_trial import read_trial
 from bayesrct.data.terms import term_name
-from bayesrct.data.trial import read_trial
 from tests.trials import firms
 
 R_TERMS = pd.read_csv(Path(__file__).parent / "r" / "terms.tsv", sep="\t", keep_default_na=False)

@@ -89,6 +89,7 @@ def reduce(model: BayesianModel, plan: Plan) -> Reduction:
     fields["site_sd"] = [] if sloped is None else [tables.sds(product)[0] for product in sloped.sd]
     fields |= tables.scalar_fields()
     layout = make_layout(sites=rows.site.max() + 1, site_column=position[site_columns], **fields)
+    has_far_prior = _has_far_prior(model, origin, error)
     return Reduction(
         layout=layout,
         plan=plan,
@@ -97,9 +98,7 @@ def reduce(model: BayesianModel, plan: Plan) -> Reduction:
         values=tables.values,
         groups=[len(term.group) for term in spec.groups],
         has_one_effect=len(spec.effects) == 1,
-        escapes=_escapes(spec, layout, tables.values)
-        if _has_far_prior(model, origin, error)
-        else [],
+        escapes=_escapes(spec, layout, tables.values) if has_far_prior else [],
     )
 
 

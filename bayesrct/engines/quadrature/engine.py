@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesrct.core.blocks import Work, map_blocks
+from bayesrct.core.blocks import Work, each_block
 from bayesrct.core.limits import MAX_GROUP_DRAWS
 from bayesrct.core.streams import Stream
 from bayesrct.design_based.groups import renumber
@@ -124,4 +124,4 @@ class _PosteriorAtNodes:
 
     def _by_block[Answer](self, work: Work[Answer], nodes: int) -> list[Answer]:
         width = self._rows.numbers_per_node
-        return map_blocks(work, count=nodes, width=width, rng=self._rng, cells=_BLOCK)
+        return list(each_block(work, count=nodes, width=width, rng=self._rng, cells=_BLOCK))

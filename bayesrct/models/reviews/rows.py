@@ -125,7 +125,8 @@ def read_estimate_level(
 
 def mark_repeats(rows: StudyRows, outcome: Grouping | None) -> np.ndarray:
     """Mark the rows whose study has another estimate of the same outcome."""
-    cells = rows.study.codes if outcome is None else outcome.within(rows.study).codes
+    study = rows.study.codes
+    cells = study if outcome is None else study * len(outcome) + outcome.codes
     return np.bincount(cells)[cells] > 1
 
 

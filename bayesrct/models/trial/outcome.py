@@ -8,8 +8,9 @@ import pandas as pd
 from bayesrct.core.errors import InputError, listing
 from bayesrct.data.formula import expand_formula
 from bayesrct.data.frame import column, read_numbers
+from bayesrct.data.read_trial import read_outcomes
 from bayesrct.data.terms import COUNT_PAIRS, SURVIVAL, Formula
-from bayesrct.data.trial import Trial, read_outcomes
+from bayesrct.data.trial import Trial
 from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.families import all_families, get_family
 from bayesrct.families.baseline import BaselineFamily, Recorded

@@ -11,10 +11,11 @@ from bayesrct.core.notes import Note, note
 from bayesrct.data.expressions import cuts_of, is_winsorised
 from bayesrct.data.factorial import Factorial
 from bayesrct.data.frame import Grouping, column, read_covariate, read_labels
+from bayesrct.data.read_trial import read_trial
 from bayesrct.data.sequences import Sequences
 from bayesrct.data.takeup import read_takeup
 from bayesrct.data.terms import COUNT_PAIRS, Formula
-from bayesrct.data.trial import Trial, read_trial
+from bayesrct.data.trial import Trial
 from bayesrct.models.columns import split_treatment
 from bayesrct.models.trial.options import Options
 from bayesrct.models.trial.outcome import outcomes_of, read_cells, trials_as_cells

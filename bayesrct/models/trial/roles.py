@@ -8,9 +8,10 @@ import pandas as pd
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.notes import Note, note
 from bayesrct.data.frame import Grouping, column, read_covariate, read_labels
+from bayesrct.data.read_trial import check_labelled, check_trial
 from bayesrct.data.sequences import Sequences
 from bayesrct.data.terms import CATEGORY, Formula, GroupFormula
-from bayesrct.data.trial import Trial, check_labelled, check_trial
+from bayesrct.data.trial import Trial
 from bayesrct.design_based.regression.adjustment import UNITS_FOR_ARM_SLOPE
 from bayesrct.models.columns import split_treatment
 from bayesrct.models.terms import GroupRole

@@ -5,7 +5,7 @@ import pandas as pd
 
 from bayesrct.core.errors import InputError
 from bayesrct.data.frame import Grouping, column, read_labels
-from bayesrct.data.trial import check_labelled
+from bayesrct.data.read_trial import check_labelled
 from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.families import get_family
 from bayesrct.models.trial.options import Options
