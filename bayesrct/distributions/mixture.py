@@ -201,7 +201,8 @@ class Mixture:
         >>> rct.ElicitedPrior(w=[3, 1], mu=[0, 2], sigma=1).mean()
         0.5
         """
-        return float(self.w @ (self.mu + self._mean_shift()))
+        means, _ = component_moments(self)
+        return float(self.w @ means)
 
     def std(self) -> float:
         """The standard deviation.
@@ -211,9 +212,8 @@ class Mixture:
         >>> round(rct.ElicitedPrior(w=[3, 1], mu=[0, 2], sigma=1).std(), 2)
         1.32
         """
-        shift = self._mean_shift()
-        within = self.sigma**2 - shift**2
-        between = (self.mu + shift - self.mean()) ** 2
+        means, within = component_moments(self)
+        between = (means - self.w @ means) ** 2
         return float(np.sqrt(self.w @ (within + between)))
 
     def median(self) -> float:
@@ -259,15 +259,17 @@ class Mixture:
         """
         return np.logaddexp.reduce(noisy_log_terms(self, x, noise), axis=0)
 
-    def _mean_shift(self) -> np.ndarray:
-        """How far each component's mean lies above its location."""
-        return self.sigma * self.alpha / np.hypot(1, self.alpha) * np.sqrt(2 / np.pi)
-
     def _standardise(self, x: ArrayLike) -> np.ndarray:
         """Each x in each component's own units, with the components along a new last axis."""
         z = (np.asarray(x, dtype=float)[..., None] - self.mu) / self.sigma
         # Clipped so that an infinite x never meets a skew of zero.
         return np.clip(z, -1e150, 1e150)
+
+
+def component_moments(prior: Mixture) -> tuple[np.ndarray, np.ndarray]:
+    """Each component's mean and variance."""
+    shift = prior.sigma * prior.alpha / np.hypot(1, prior.alpha) * np.sqrt(2 / np.pi)
+    return prior.mu + shift, prior.sigma**2 - shift**2
 
 
 def _widened(

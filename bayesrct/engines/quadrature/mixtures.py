@@ -1,9 +1,11 @@
-"""Exact draws from a mixture of skew-normals times a normal likelihood."""
+"""A mixture of skew-normals times a normal likelihood: exact draws, and a normal like it."""
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from bayesrct.distributions.mixture import Mixture, noisy_log_terms
+from bayesrct.distributions.mixture import Mixture, component_moments, noisy_log_terms
 
 
 class Updated:
@@ -38,3 +40,25 @@ class Updated:
         trust = normal_sd**2 / (normal_sd**2 + se**2)
         noise = np.sqrt(trust) * se * rng.standard_normal(len(estimate))
         return mean + trust * (estimate - mean) + noise
+
+
+class NormalTerm(NamedTuple):
+    """The log density `score * x - precision * x**2 / 2`."""
+
+    precision: np.ndarray
+    score: np.ndarray
+
+
+def normal_in_place_of(prior: Mixture, estimate: np.ndarray, se: np.ndarray) -> NormalTerm:
+    """The normal prior that gives about the same posterior mean and variance (Minka 2001).
+
+    So it is flat where a precise estimate overrules a prior with heavy tails.
+    """
+    share = special.softmax(noisy_log_terms(prior, estimate, se), axis=0)
+    centre, variance = (moment[:, None] for moment in component_moments(prior))
+    trust = variance / (variance + se**2)
+    means = centre + trust * (estimate - centre)
+    mean = np.sum(share * means, axis=0)
+    spread = np.sum(share * (trust * se**2 + (means - mean) ** 2), axis=0)
+    precision = (1 / spread - se**-2).clip(min=0)
+    return NormalTerm(precision, score=mean * precision + (mean - estimate) / se**2)

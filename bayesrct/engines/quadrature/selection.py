@@ -15,8 +15,6 @@ from bayesrct.distributions.density import (
     arguments,
     as_mixture,
     fixed_value,
-    frozen,
-    is_far,
     log_density,
     support,
 )
@@ -24,6 +22,7 @@ from bayesrct.distributions.distribution import Distribution
 from bayesrct.distributions.modes import Modes
 from bayesrct.engines.draws import Draws, Settings
 from bayesrct.engines.protocol import NoShortcutError
+from bayesrct.engines.quadrature.mixtures import normal_in_place_of
 from bayesrct.engines.quadrature.nodes import draw_points
 from bayesrct.engines.quadrature.parameters import Parameters
 from bayesrct.models.normal_model import NormalModel, ProductOfScales
@@ -32,7 +31,6 @@ from bayesrct.models.normal_model import NormalModel, ProductOfScales
 SelectedLikelihood = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 # Points times studies in one block of work, which then stays in the processor's cache.
 _BLOCK = 100_000
-_NORMAL_IQR = 1.349
 
 
 def sample_selection(
@@ -71,19 +69,14 @@ class _SelectedPosterior:
         self._likelihood = likelihood
         priors = list(map(_with_one_mode, model.priors))
         count = len(priors)
-        estimates, errors = model.rough_fit(np.zeros(count), np.full(count, np.inf))
-        if (at := model.effect) is not None and is_far(
-            priors[at], estimates[at], errors[at] + model.y.std()
-        ):
-            raise NoShortcutError("a prior far from the data may split the posterior")
-
+        estimates, _ = model.rough_fit(np.zeros(count), np.full(count, np.inf))
         fixed = [fixed_value(prior) for prior in priors]
         self._is_free = np.array([value is None for value in fixed])
         self._fixed = np.array([0.0 if value is None else value.item() for value in fixed])
         free = [prior for prior, value in zip(priors, fixed, strict=True) if value is None]
         self._log_priors = list(map(log_density, free))
-        normals = np.reshape(list(map(_as_normal, free)), (-1, 2))
-        self._prior_mean, self._prior_precision = normals.T
+        self._mixtures = list(map(as_mixture, free))
+        self._estimates = estimates[self._is_free]
         self._scales = Parameters(model, coefficients=())
         self.widths = np.append(self._scales.widths, np.ones(len(free)))
 
@@ -132,10 +125,15 @@ class _SelectedPosterior:
         count = x.shape[1]
         weights = 1 / (site_sd**2 + self._model.se**2)
         products = (x[:, :, None] * x[:, None, :]).reshape(len(x), count**2)
-        data_precision = (weights @ products).reshape(len(weights), count, count)
-        precision = data_precision + np.diag(self._prior_precision)
+        precision = (weights @ products).reshape(len(weights), count, count)
         residuals = self._model.y - self._model.x @ self._fixed
-        score = (weights * residuals) @ x + self._prior_precision * self._prior_mean
+        score = (weights * residuals) @ x
+        for at, prior in enumerate(self._mixtures):
+            if prior is not None:
+                se = precision[:, at, at] ** -0.5
+                of_prior = normal_in_place_of(prior, np.full(len(se), self._estimates[at]), se)
+                precision[:, at, at] += of_prior.precision
+                score[:, at] += of_prior.score
         inverse_root = np.linalg.inv(np.linalg.cholesky(precision))
         whitened = inverse_root @ score[..., None] + standard[..., None]
         log_jacobian = np.log(inverse_root.diagonal(axis1=1, axis2=2)).sum(axis=1)
@@ -153,11 +151,3 @@ def _with_one_mode(prior: Distribution | ProductOfScales) -> Distribution:
     if arguments(prior) is None or has_modes or np.isfinite(support(prior)).any():
         raise NoShortcutError(f"of the prior {prior}")
     return prior
-
-
-def _as_normal(prior: Distribution) -> tuple[float, float]:
-    """The mean and precision of a normal with a prior's quartiles."""
-    if prior.name == "Flat":
-        return 0.0, 0.0
-    lower, median, upper = frozen(prior).ppf([0.25, 0.5, 0.75])
-    return median, (_NORMAL_IQR / (upper - lower)) ** 2

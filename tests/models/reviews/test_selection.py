@@ -120,14 +120,33 @@ def test_a_study_left_out_is_predicted_as_a_published_one(sign):
         assert found["prob_below"][at] == pytest.approx(below if sign > 0 else 1 - below, abs=1e-4)
 
 
+@pytest.mark.parametrize("term", ["effect", "x"])
 @pytest.mark.parametrize(
-    "priors",
+    ("prior", "known"),
     [
-        {"effect": rct.Prior("NormalMixture", w=[0.5, 0.5], mu=[0, 0.4], sigma=[0.01, 0.01])},
-        {"effect": normal(0.01, mu=5)},
+        (rct.Prior("StudentT", nu=4, mu=5, sigma=0.01), stats.t(4, 5, 0.01)),
+        (normal(0.1, mu=5), stats.norm(5, 0.1)),
     ],
+    ids=["overruled", "holding"],
 )
-def test_the_quick_engine_leaves_priors_that_it_could_get_wrong_to_bambi(priors):
-    model = rct.MetaModel(RUBIN, published(), selection=[0.025], priors=priors)
+def test_a_prior_far_from_the_data_gives_the_posterior_of_quadrature(term, prior, known):
+    sheet = published(count=20)
+    other = {"effect": "x", "x": "effect"}[term]
+    priors = PRIORS | {term: prior, other: 0.1, "selection": 0.3}
+    fit = rct.meta("y ~ x + (1|study)", sheet, selection=[0.025], priors=priors, seed=1)
+    axis = np.arange(-1, 6, 0.004)
+    coefficient, log_sd = np.meshgrid(axis, np.linspace(-7, 3, 101))
+    values = {term: coefficient, other: 0.1}
+    density = known.pdf(coefficient) * stats.t.pdf(np.exp(log_sd), 4, scale=0.15) * np.exp(log_sd)
+    for y, se, x in zip(sheet.y, sheet.se, sheet.x - sheet.x.mean(), strict=True):
+        density *= selected_density(y, se, values["effect"] + values["x"] * x, np.exp(log_sd), 0.3)
+
+    assert fit.attrs["engine"] == "selection"
+    assert_moments(fit.posterior["coefficient"].sel(term=term), coefficient, density)
+
+
+def test_the_quick_engine_leaves_a_prior_with_two_peaks_to_bambi():
+    prior = rct.Prior("NormalMixture", w=[0.5, 0.5], mu=[0, 0.4], sigma=[0.01, 0.01])
+    model = rct.MetaModel(RUBIN, published(), selection=[0.025], priors={"effect": prior})
     with pytest.raises(rct.InputError, match="selection engine is not exact"):
         model.fit(engine="collapsed")
