@@ -1,5 +1,6 @@
 """Sums and means by group, on plain integer codes."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import sparse
 _SMALL = 20_000
 _BLOCK_ROWS = 2048
 _FEW_COLUMNS = 16
+_SUMS_AT_ONCE = 8
 
 
 def sum_by(codes: np.ndarray, values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
@@ -27,6 +29,26 @@ def sum_by(codes: np.ndarray, values: np.ndarray, weights: np.ndarray | None = N
     return sparse.csc_array((weights, codes, np.arange(rows + 1)), shape=(groups, rows)) @ values
 
 
+def sums_by_each(
+    codes: np.ndarray, values: np.ndarray, weights: np.ndarray
+) -> Iterator[np.ndarray]:
+    """`sum_by` under each column of `weights` in turn.
+
+    With large groups, BLAS is far quicker at several columns at once.
+    """
+    groups = codes.max() + 1
+    if min(len(codes) // groups, weights.shape[1]) < _SUMS_AT_ONCE:
+        yield from (sum_by(codes, values, np.ascontiguousarray(own)) for own in weights.T)
+        return
+    by_size = [(rows, values.take(rows, axis=0)) for rows in members_by_size(codes)]
+    for start in range(0, weights.shape[1], _SUMS_AT_ONCE):
+        own = weights[:, start : start + _SUMS_AT_ONCE]
+        sums = np.zeros((own.shape[1], groups, values.shape[1]))
+        for rows, of_rows in by_size:
+            sums[:, codes[rows[:, 0]]] = (own[rows].mT @ of_rows).swapaxes(0, 1)
+        yield from sums
+
+
 def cluster_cross_product(
     clusters: np.ndarray, values: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
@@ -40,11 +62,11 @@ def cluster_cross_product(
     return totals.T @ totals
 
 
-def row_blocks(rows: int) -> list[slice]:
+def row_blocks(rows: int, step: int = _BLOCK_ROWS) -> list[slice]:
     """Slices of the rows that each fit in the processor's cache, so that no step needs
     a copy of a large matrix.
     """
-    return [slice(start, start + _BLOCK_ROWS) for start in range(0, max(rows, 1), _BLOCK_ROWS)]
+    return [slice(start, start + step) for start in range(0, max(rows, 1), step)]
 
 
 def cross_product(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -67,6 +89,11 @@ def extremes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         lowest = np.minimum(lowest, columns.min(axis=1))
         highest = np.maximum(highest, columns.max(axis=1))
     return lowest, highest
+
+
+def lengths(columns: np.ndarray) -> np.ndarray:
+    """The root of each column's sum of squares."""
+    return np.sqrt(np.einsum("ij,ij->j", columns, columns))
 
 
 def spread(values: np.ndarray) -> np.ndarray:
@@ -101,8 +128,7 @@ class ClustersAndPeople:
     def __init__(self, clusters: np.ndarray, size: np.ndarray) -> None:
         clustered = clusters >= 0
         self._codes = with_singles(clusters) if clustered.any() else None
-        self._size = size
-        self._clustered = clustered
+        self._people = size if self._codes is None else np.where(clustered, size, 1.0)
         self.is_cluster = self.own(clustered)
         # A row of separate people is that many copies of one unit.
         self.copies = size if self._codes is None else self.own(np.where(clustered, 1.0, size))
@@ -111,12 +137,15 @@ class ClustersAndPeople:
         """Each unit's value, for values of the rows that are constant inside units."""
         return values if self._codes is None else per_group(self._codes, values)
 
-    def total(self, values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-        """The sum over each unit's people of the rows' values, times any `weights`."""
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """The sum over each unit's people of the rows' values."""
+        return values if self._codes is None else sum_by(self._codes, values, self._people)
+
+    def totals(self, values: np.ndarray, weights: np.ndarray) -> Iterator[np.ndarray]:
+        """The same, times each column of `weights` in turn."""
         if self._codes is None:
-            return values if weights is None else (values.T * weights).T
-        people = np.where(self._clustered, self._size, 1.0)
-        return sum_by(self._codes, values, people if weights is None else people * weights)
+            return (own[:, None] * values for own in weights.T)
+        return sums_by_each(self._codes, values, self._people[:, None] * weights)
 
 
 def per_group(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -144,11 +173,19 @@ def members(codes: np.ndarray) -> list[np.ndarray]:
 
 
 def members_by_size(codes: np.ndarray) -> list[np.ndarray]:
-    """The same as arrays (group, row), one for each size of group. Rows coded -1 are left out."""
+    """The same as arrays (group, row), each with groups of one size, and about a block of rows.
+
+    Rows coded -1 are left out.
+    """
     rows = np.flatnonzero(codes >= 0)
     rows = rows[np.argsort(codes[rows], kind="stable")]
     sizes = np.bincount(codes[rows])[codes[rows]]
-    return [rows[sizes == size].reshape(-1, size) for size in np.unique(sizes)]
+    found = []
+    for size in np.unique(sizes):
+        groups = rows[sizes == size].reshape(-1, size)
+        step = max(_BLOCK_ROWS // size, 1)
+        found += [groups[start : start + step] for start in range(0, len(groups), step)]
+    return found
 
 
 def distinct_rows(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

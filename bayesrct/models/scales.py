@@ -28,9 +28,9 @@ def residual_scales(
     )
     squares = np.bincount(first.codes, sample.size * fit.residuals(sample.y) ** 2 + sample.within)
     df = np.bincount(first.codes, sample.size * (1 - fit.leverage()))
-    varies = np.array([sample.sd(level) > 0 for level in members(first.codes)])
+    varies = np.array([sample.sd_of(level) > 0 for level in members(first.codes)])
     own_sd = np.sqrt(squares / np.maximum(df, 1e-9)) * (df > 0.5) * varies
-    sigma = Scale(key="sigma", role="sigma", typical=_shrunk_sds(own_sd, df, sample.sd()))
+    sigma = Scale(key="sigma", role="sigma", typical=_shrunk_sds(own_sd, df, sample.sd))
     if by:
         sigma = replace(sigma, by=first.name, labels=first.labels)
     scales = [sigma, *(_sigma_ratio(factor, first, sample) for factor in by[1:])]
@@ -73,14 +73,14 @@ def group_scales(
         return [_shared_scale(key, role, column, sample, own)], Product.shared(key, len(group))
 
     scale = Scale(
-        key=key, role="strata" if role == "strata" else "cluster", typical=np.array([sample.sd()])
+        key=key, role="strata" if role == "strata" else "cluster", typical=np.array([sample.sd])
     )
     element = np.zeros(len(group), int)
     if sample.site is not None:
         site = sample.site
         rows = members(site.codes)
         df = np.array([sample.size[level].sum() - 1 for level in rows])
-        typical = _shrunk_sds(np.array([sample.sd(level) for level in rows]), df, sample.sd())
+        typical = _shrunk_sds(np.array([sample.sd_of(level) for level in rows]), df, sample.sd)
         used, element = np.unique(group.per_group(site.codes), return_inverse=True)
         scale = replace(scale, typical=typical[used], by=site.name, labels=site.labels[used])
     if role != "cluster" or not by_arm:
@@ -106,7 +106,7 @@ def _shared_scale(
         kind = "control_mean"
     elif column.arm:
         kind = "effect"
-    typical = sample.sd()
+    typical = sample.sd
     if column.arm and role == "site" and own is not None:
         typical = sd_of_effects(own.value[:, column.arm], own.se[:, column.arm]) or typical
     return Scale(key=key, role=kind, typical=np.array([typical / (column.sd or 1.0)]))

@@ -45,7 +45,7 @@ def effect_estimates(sample: Sample, family: str, outcomes: np.ndarray) -> np.nd
     found = found.inflated(regression.remaining_shortfall(site.influence))
     shrunk = ShrunkVariance.of(found, regression.components, site.influence)
     variance = shrunk.variance
-    pooled = regression.components.covariance(site.influence).diagonal(axis1=-2, axis2=-1)
+    pooled = regression.components.variance(site.influence)
     has_variance = (variance > 1e-9 * pooled) & (pooled > 1e-15 * outcomes.var(axis=1)[:, None])
     figures = np.array(np.broadcast_arrays(found.value, np.sqrt(variance), found.df))
     control = np.full(len(rows), np.argmax(site.quantity == 0))

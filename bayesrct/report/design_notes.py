@@ -32,7 +32,7 @@ def design_notes(fit: Fit, spec: DesignSpecification) -> Iterator[Note]:
     """One line on the design's adjustments, and any on units and priors that the
     effects make no use of.
     """
-    blocks = Blocks.of(spec.sample.assignment)
+    blocks = spec.sample.blocks
     has_sites = spec.site_term is not None
     has_waves = spec.trial.waves is not None
     has_covariates = any(column.covariate for column in spec.columns)

@@ -33,7 +33,7 @@ def written_benchmark(sample: Sample, regression: Regression) -> Benchmark:
     value, se, df = _estimates(sample, np.arange(len(sample.y)), regression)
     method = [
         "least squares on the formula",
-        describe_errors(sample, Blocks.of(sample.assignment).lone & (sample.cluster is not None)),
+        describe_errors(sample, sample.blocks.lone & (sample.cluster is not None)),
     ]
     dummies = [group.name for group in (sample.site, sample.strata) if group is not None]
     if dummies:

@@ -34,7 +34,7 @@ def curvature(sample: Sample, family: str) -> np.ndarray | None:
     )
     bend = line.residuals(predictions)
     # With less than this, the covariates' own dummies already predict all that the link does.
-    if (squares := sample.size @ bend**2) <= 1e-12 * sample.size.sum() * sample.sd() ** 2:
+    if (squares := sample.size @ bend**2) <= 1e-12 * sample.size.sum() * sample.sd**2:
         return None
     belief = (sample.size * bend) @ line.residuals(sample.y) / squares
     return bend * min(belief, 1.0) if belief > 0 else None
@@ -50,7 +50,7 @@ def _held_out_predictions(sample: Sample, x: np.ndarray, link: Link) -> np.ndarr
     x = np.column_stack([np.ones(len(x)), x / np.sqrt(np.average(x**2, axis=0, weights=size))])
     # A normal prior of SD one on each standardised slope keeps the fit finite when covariates
     # separate the outcomes.
-    dispersion = sample.sd() ** 2 / link.slope(mean)
+    dispersion = sample.sd**2 / link.slope(mean)
     penalty = dispersion * (np.arange(x.shape[1]) > 0)
 
     start = np.zeros(x.shape[1])

@@ -31,7 +31,6 @@ from bayesrct.design_based.regression.adjustment import (
     ridge_penalty,
 )
 from bayesrct.design_based.regression.assignment import by_stratum_and_arm
-from bayesrct.design_based.regression.blocks import Blocks
 from bayesrct.design_based.regression.components import Components
 from bayesrct.design_based.regression.effects import DesignRegression
 from bayesrct.design_based.regression.least_squares import Regression, qr_triangle
@@ -194,7 +193,7 @@ class Analysis:
 def stack_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> DesignEstimates:
     """Shrink the sites' variances, and lay their estimates out as the rows of one table."""
     found = list(sites.values())
-    pooled = _pooled_components([site.components for site in found], analysis.sample.sd())
+    pooled = _pooled_components([site.components for site in found], analysis.sample.sd)
     kurtosis = np.median([site.components.kurtosis for site in found])
     shrunk = []
     design_variances = []
@@ -210,7 +209,7 @@ def stack_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> Desi
         shrunk.append(
             ShrunkVariance.of(site.estimates.inflated(site.shortfall), own, site.influence)
         )
-        design_variances.append(np.diag(alike.covariance(site.influence)))
+        design_variances.append(alike.variance(site.influence))
     quantity = np.concatenate([site.quantity for site in found])
     design_variance = np.concatenate(design_variances)
     variance = np.concatenate([site.variance for site in shrunk])
@@ -337,7 +336,7 @@ def shared_slopes(
     """
     if sample.site is None or informed.all():
         return np.zeros((len(informed), *outcomes.shape[1:])), 1.0
-    blocks = Blocks.of(sample.assignment)
+    blocks = sample.blocks
     x = assign(sample.x, sample.columns, sample.arms.codes)
     shrunk = np.array([column.ridge is not None for column in sample.columns]) & ~informed
     levels = blocks.variance_levels()
@@ -361,13 +360,15 @@ def _projection(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np
     varies = np.flatnonzero((counted != counted[0]).any(axis=0))
     if not len(varies):
         return np.zeros(1, int), shares[:, None]
-    root_shares = np.sqrt(shares)[:, None]
-    centred = root_shares * (values[:, varies] - shares @ values[:, varies])
-    triangle = qr_triangle(centred)
+    centred = values.take(varies, axis=1)
+    centred -= shares @ centred
+    triangle = qr_triangle(centred, shares)
     independent = independent_columns(triangle)
     root = np.linalg.inv(qr_triangle(triangle[:, independent]))
-    slopes = root_shares * (centred[:, independent] @ root) @ root.T
-    return np.append(0, varies[independent]), np.column_stack([shares, slopes])
+    targets = np.ones((len(values), 1 + len(root)))
+    targets[:, 1:] = centred.compress(independent, axis=1) @ root @ root.T
+    targets *= shares[:, None]
+    return np.append(0, varies[independent]), targets
 
 
 def _pooled_components(sites: list[Components], outcome_sd: float) -> Components:

@@ -75,8 +75,13 @@ class Sample:
             self.take(trial.kept[self.trial.kept]), y=trial.outcome[trial.kept], trial=trial
         )
 
-    def sd(self, rows: np.ndarray | slice = slice(None)) -> float:
+    @cached_property
+    def sd(self) -> float:
         """The SD of the units' outcomes."""
+        return self.sd_of(slice(None))
+
+    def sd_of(self, rows: np.ndarray | slice) -> float:
+        """The same in some rows."""
         y = self.y[rows]
         size = self.size[rows]
         squares = self.within[rows].sum()
@@ -93,6 +98,11 @@ class Sample:
         """The randomisation of these rows."""
         return Assignment.of(self.trial)
 
+    @cached_property
+    def blocks(self) -> Blocks:
+        """The form that each stratum takes in a regression."""
+        return Blocks.of(self.assignment)
+
     def randomised(self) -> Randomised:
         """What a family needs to know of the design."""
         # A moderator's column repeats its covariate's, if the formula has that too.
@@ -102,7 +112,7 @@ class Sample:
             arms=self.arms,
             site=self.site,
             strata=self.assignment.strata,
-            weights=Blocks.of(self.assignment).weights(),
+            weights=self.blocks.weights(),
             covariates=self.x_and_z[:, list(positions.values())],
         )
 

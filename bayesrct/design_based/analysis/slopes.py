@@ -20,6 +20,7 @@ from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.design_based.groups import (
     cluster_cross_product,
     cross_product,
+    lengths,
     per_group,
     renumber,
     sum_by,
@@ -49,7 +50,7 @@ def slope_estimates(
         return None
     site = np.zeros(len(sample.y), int) if sample.site is None else sample.site.codes
     noise = design.relative_sds(len(site_rows))[site]
-    blocks = Blocks.of(sample.assignment)
+    blocks = sample.blocks
     weights = blocks.weights() / noise**2
     others, x = (
         assign(
@@ -64,7 +65,7 @@ def slope_estimates(
         """
         on_others = Regression(others, levels=levels, weights=weights, size=sample.size)
         left = on_others.residuals(values)
-        is_rounding = _lengths(left) <= COLLINEAR * _lengths(values)
+        is_rounding = lengths(left) <= COLLINEAR * lengths(values)
         left[:, is_rounding] = 0
         return left, is_rounding
 
@@ -126,10 +127,6 @@ def slope_estimates(
     )
 
 
-def _lengths(columns: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.einsum("ij,ij->j", columns, columns))
-
-
 def _enlarged_residuals(regression: Regression, y: np.ndarray) -> np.ndarray:
     """As in HC2."""
     return regression.residuals(y) / np.sqrt(np.maximum(1 - regression.leverage(), COLLINEAR))
@@ -154,7 +151,7 @@ def _covariance(
         residuals, size=sample.size, within=within, units=units, levels=blocks.variance_levels()
     )
     influence = (regression.weights * noise)[:, None] * regression.basis
-    outcome_sd = sample.sd()
+    outcome_sd = sample.sd
     if not pooled.between + pooled.inside > (COLLINEAR * outcome_sd) ** 2:
         return outcome_sd**2 * pooled.design_factors(influence)[1], pooled.df
     noise_of_robust = 2 * influence.shape[1] / pooled.df

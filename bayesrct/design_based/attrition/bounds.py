@@ -88,7 +88,7 @@ def lee_bounds(sample: Sample, groups: np.ndarray) -> list[Bounds]:
         everyone=Blocks.of(assignment),
         seen=seen,
         cells=renumber(groups * (waves.max() + 1) + waves),
-        analysed=Blocks.of(sample.assignment),
+        analysed=sample.blocks,
         residuals=_Residuals.of(sample),
     )
     # The arms are compared inside the groups, since each is trimmed apart.
@@ -113,7 +113,7 @@ class _Residuals:
 
         Strata are left in, since a small one would fit its own outcomes.
         """
-        blocks = Blocks.of(sample.assignment)
+        blocks = sample.blocks
         x = assign(sample.x, sample.columns, sample.arms.codes)
         sites = np.zeros(len(x), int) if sample.site is None else sample.site.codes
         shrunk = np.array([column.ridge is not None for column in sample.columns])

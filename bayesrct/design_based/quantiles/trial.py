@@ -20,7 +20,6 @@ from bayesrct.design_based.quantiles.arms import (
 )
 from bayesrct.design_based.quantiles.pooled import Arms, PooledQuantiles
 from bayesrct.design_based.regression.assignment import by_stratum_and_arm
-from bayesrct.design_based.regression.blocks import Blocks
 from bayesrct.design_based.subgroups.local_effects import without_moderators
 
 
@@ -144,7 +143,7 @@ def _with_periods_balanced(sample: Sample) -> Sample:
         return sample
     arms = sample.arms.codes
     period = sequences.period
-    weights = Blocks.of(sample.assignment).weights()
+    weights = sample.blocks.weights()
     mass = by_stratum_and_arm(period, arms, weights, len(sample.arms))
     has_every_arm = (mass > 0).all(axis=1)[period]
     if not has_every_arm.any():

@@ -69,23 +69,28 @@ class Components:
         if df < 0.5:
             return cls(np.nan, np.nan, NORMAL_KURTOSIS, 0.0, units, size)
 
-        # Separate people in one row are spread normally around its mean, for all that a summary
-        # says.
-        in_row = np.where(is_cluster, 0.0, squares / people)
-        second = means**2 + in_row
-        fourth = means**2 * (second + 5 * in_row) + NORMAL_KURTOSIS * in_row**2
-        del means, in_row
+        second = np.square(means, out=means)
+        fourth = second**2
+        if not is_cluster.all() and within.any():
+            # Separate people in one row are spread normally around its mean, for all that a
+            # summary says.
+            in_row = np.where(is_cluster, 0.0, squares / people)
+            fourth += 6 * second * in_row + NORMAL_KURTOSIS * in_row**2
+            second += in_row
         total = second @ copies / df
-        inside_df = (people - 1)[is_cluster].sum()
+        inside_df = (people - 1) @ is_cluster
         inside = squares @ is_cluster / inside_df if inside_df else total
-        noise = np.divide.outer(inside, np.where(is_cluster, people, 1.0))
-        between = np.maximum(total - noise @ free / df, 0.0)
+        averaged = np.where(is_cluster, people, 1.0)
+        between = np.maximum(total - inside * np.sum(free / averaged) / df, 0.0)
 
         informative = copies * (free > 0)
-        variance = between[..., None] + noise
         with np.errstate(divide="ignore", invalid="ignore"):
-            shares = informative / (informative.sum() * variance)
-            kurtosis = np.vecdot(shares, fourth / variance) / np.vecdot(shares, second) ** 2
+            if inside_df:
+                # The means of small clusters vary more, which is no sign of long tails.
+                variance = between[..., None] + np.divide.outer(inside, averaged)
+                second /= variance
+                fourth /= variance**2
+            kurtosis = informative.sum() * (fourth @ informative) / (second @ informative) ** 2
         kurtosis = np.where(total > 0, kurtosis, NORMAL_KURTOSIS)[()]
         return cls(between, inside, kurtosis, df, units, size)
 
@@ -109,12 +114,29 @@ class Components:
         counts = np.where(self.units >= 0, self.size, np.sqrt(self.size))
         return cluster_cross_product(self.units, influence, counts), own
 
+    def variance(self, influence: np.ndarray) -> np.ndarray:
+        """The diagonal of that covariance."""
+        shared, own = self.variance_factors(influence)
+        return np.multiply.outer(self.between, shared) + np.multiply.outer(self.inside, own)
+
+    def variance_factors(self, influence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The diagonals of `design_factors`."""
+        units = ClustersAndPeople(self.units, self.size)
+        own = np.einsum("i,ij,ij->j", self.size, influence, influence)
+        return units.copies @ units.total(influence) ** 2, own
+
     def relative_variance(self, influence: np.ndarray) -> np.ndarray:
         """The sampling variance of each contrast's robust variance, over its square."""
         units = ClustersAndPeople(self.units, self.size)
         copies = units.copies
-        shares = np.multiply.outer(self.between, units.total(influence).T ** 2)
-        shares += np.multiply.outer(self.inside, units.total(influence**2).T)
-        total = (shares @ copies) ** 2
-        noise = (np.asarray(self.kurtosis)[..., None] - 1) * (shares**2 @ copies)
+        # A unit's part of the variance is `between * shared + inside * own`.
+        shared, own = units.total(influence) ** 2, units.total(influence**2)
+        times = np.multiply.outer
+        total = (times(self.between, copies @ shared) + times(self.inside, copies @ own)) ** 2
+        squares = (
+            times(self.between**2, copies @ shared**2)
+            + times(2 * self.between * self.inside, copies @ (shared * own))
+            + times(self.inside**2, copies @ own**2)
+        )
+        noise = (np.asarray(self.kurtosis)[..., None] - 1) * squares
         return np.divide(noise, total, out=np.zeros(total.shape), where=total > 0)

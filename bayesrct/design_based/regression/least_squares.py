@@ -14,10 +14,12 @@ from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.groups import (
     cluster_cross_product,
     cross_product,
+    lengths,
     per_group,
     renumber,
     row_blocks,
     sum_by,
+    sums_by_each,
     with_singles,
 )
 from bayesrct.design_based.regression.components import Components
@@ -62,6 +64,7 @@ class Regression:
         self.weights = np.ones(rows) if weights is None else weights
         self.size = np.ones(rows) if size is None else size
         self.clusters = np.full(rows, -1) if clusters is None else renumber(clusters)
+        self._is_clustered = clusters is not None and clusters.max() >= 0
         self.mass = self.size * self.weights
         self.level_mass = sum_by(self.levels, self.mass)
         self.level_means = np.ascontiguousarray(self._level_means(x)[:, :columns])
@@ -77,11 +80,11 @@ class Regression:
         self._norms = np.where(norms > 0, norms, 1.0)
         if penalty is not None and penalty.any():
             triangle = np.vstack([triangle, np.diag(np.sqrt(penalty))])
-        _, lengths, rotation = np.linalg.svd(triangle / self._norms, full_matrices=False)
-        rank = int((lengths > COLLINEAR).sum())
+        _, singular, rotation = np.linalg.svd(triangle / self._norms, full_matrices=False)
+        rank = int((singular > COLLINEAR).sum())
         # `root @ root.T` is the inverse of the weighted cross-product, and `basis` is x made
         # orthonormal.
-        self._root = rotation[:rank].T / lengths[:rank] / self._norms[:, None]
+        self._root = rotation[:rank].T / singular[:rank] / self._norms[:, None]
         self._null = rotation[rank:].T / self._norms[:, None]
         self._basis_and_level = u = u if rank == columns else np.empty((rows, rank + 1))
         self.basis = u[:, :rank]
@@ -194,7 +197,7 @@ class Regression:
         df = self.sandwich.degrees_of_freedom(adjusted)
         # A unit or cluster that fits itself exactly has no residual, so it is given the others'
         # variance.
-        has_unseen = np.abs(unseen).max(axis=0) > UNIDENTIFIED * np.abs(influence).max(axis=0)
+        has_unseen = lengths(unseen) > UNIDENTIFIED * lengths(influence)
         covariances = []
         for residuals, squares in zip(self._take_fit_from(left).T, within.T, strict=True):
             covariance = self.score_covariance(adjusted, residuals, squares)
@@ -232,17 +235,18 @@ class Regression:
         step_products = step[:, :-1].T @ step[:, :-1]
         by_level = sum_by(level, step[:, -1:] * step)[per_group(clusters, self.levels)]
         seen = np.empty(influence.shape[1])
-        for at, weights in enumerate(np.multiply(adjusted.T, self.size, order="C")):
-            own = sum_by(unit, weights)
-            score = sum_by(clusters, self.sandwich.u, weights)
+        weights = adjusted * self.size[:, None]
+        of_units = sum_by(unit, weights).T
+        for at, score in enumerate(sums_by_each(clusters, self.sandwich.u, weights)):
+            own = of_units[at]
             through_x = score[:, :-1]
             through_level = score[:, -1]
-            fitted = ((through_x @ step_products) * through_x).sum()
+            fitted = np.vdot(through_x.T @ through_x, step_products)
             fitted += through_level @ (
-                2 * (by_level[:, :-1] * through_x).sum(axis=1) + by_level[:, -1] * through_level
+                2 * np.vecdot(by_level[:, :-1], through_x) + by_level[:, -1] * through_level
             )
-            seen[at] = own @ (own - 2 * (score[cluster] * step).sum(axis=1)) + fitted
-        shared, separate = map(np.diag, components.design_factors(influence - unseen))
+            seen[at] = own @ (own - 2 * np.vecdot(score[cluster], step)) + fitted
+        shared, separate = components.variance_factors(influence - unseen)
         with np.errstate(invalid="ignore", divide="ignore"):
             between = np.asarray(components.between)[..., None]
             inside = np.multiply.outer(components.inside, separate)
@@ -279,7 +283,7 @@ class Regression:
         """
         # The units of a row that is no cluster each add their own squared residual.
         squares = self.size * residuals**2 + within
-        if self.clusters.max() < 0:
+        if not self._is_clustered:
             return cross_product(adjusted, adjusted, squares)
         totals = np.where(self.clusters < 0, np.sqrt(squares), self.size * residuals)
         return cluster_cross_product(self.clusters, adjusted, totals)

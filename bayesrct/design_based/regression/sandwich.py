@@ -71,15 +71,13 @@ class Sandwich:
         """The influence to multiply residuals by, and the part of it that falls where
         residuals are always zero.
         """
-        if self._shrinkage:
-            influence = np.ascontiguousarray(influence)
-        variance = self.residual_variance[:, None]
-        adjusted = influence * _inverse_root(variance)
-        unseen = np.zeros(influence.shape)
-        fits_itself = self.residual_variance <= EXACT_FIT
-        unseen[fits_itself] = influence[fits_itself]
+        adjusted, unseen = np.empty(influence.shape), np.zeros(influence.shape)
+        if self.clusters.min() < 0:
+            adjusted = influence * _inverse_root(self.residual_variance[:, None])
+            fits_itself = self.residual_variance <= EXACT_FIT
+            unseen[fits_itself] = influence[fits_itself]
         for rows, root_size, constant, variances, directions in self._shrinkage:
-            whole = influence.take(rows, axis=0)
+            whole = influence[rows]
             whole *= root_size
             own = _without(constant, whole)
             along = directions.mT @ own
@@ -128,11 +126,13 @@ class Sandwich:
         levels = units.own(self.levels)
         squares = units.total(adjusted**2)
         df = np.zeros(adjusted.shape[1])
-        contrasts = np.ascontiguousarray(adjusted.T)
-        for at, (contrast, own) in enumerate(zip(contrasts, squares.T, strict=True)):
+        if clustered.any():
+            totals = zip(
+                units.totals(self.u, adjusted), units.totals(self.v, adjusted), strict=True
+            )
+        for at, own in enumerate(squares.T):
             if clustered.any():
-                u = units.total(self.u, contrast)
-                v = units.total(self.v, contrast)
+                u, v = next(totals)
                 fitted = 2 * np.einsum("ij,ij->i", u, v)
             else:
                 fitted = own * (1 - self.residual_variance)
@@ -148,8 +148,8 @@ class Sandwich:
                 u = u[used]
                 v = v[used]
             else:
-                u = contrast[used, None] * self.u[used]
-                v = contrast[used, None] * self.v[used]
+                u = adjusted[used, at, None] * self.u[used]
+                v = adjusted[used, at, None] * self.v[used]
             root_copies = np.sqrt(copies[used])[:, None]
             shrinkage = _squared_norm(root_copies * u, root_copies * v, levels[used])
             df[at] = trace**2 / (copies @ (own * (own - 2 * fitted)) + shrinkage)

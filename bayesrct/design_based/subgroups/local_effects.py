@@ -103,7 +103,7 @@ class LocalEffects:
         moderators: np.ndarray,
     ) -> None:
         self.sample = sample
-        self._outcome_variance = self.sample.sd() ** 2
+        self._outcome_variance = self.sample.sd**2
         analysis = Analysis(
             with_moderators(without_moderators(self.sample), moderators), every_subgroup=True
         )
@@ -145,7 +145,7 @@ class LocalEffects:
         estimates = regression.estimates(influence).inflated(shortfall)
         components = self.components(regression)
         shrunk = ShrunkVariance.of(estimates, components, influence)
-        sd = np.sqrt(_never_certain(shrunk.variance, np.diag(components.covariance(influence))))
+        sd = np.sqrt(_never_certain(shrunk.variance, components.variance(influence)))
         df = np.nan_to_num(estimates.df, nan=1.0).clip(1, MOST_DF)
         return student_errors(shrunk.correlation * np.outer(sd, sd), df, count, rng)
 

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesrct.design_based.groups import row_blocks
 from bayesrct.engines.quadrature import stacks
 from bayesrct.engines.quadrature.parameters import Values
 from bayesrct.engines.quadrature.sites import ReducedRows, SiteRows
 from bayesrct.models.normal_model import NormalModel
+
+_CACHE_CELLS = 30_000
 
 
 @dataclass(frozen=True)
@@ -79,12 +82,13 @@ class Rows:
     ) -> np.ndarray:
         """Each row's own effect, as (draw, row), given the coefficients and the sites' effects."""
         model = self._model
-        residuals = contrast @ self._table.T
-        for at, z in enumerate(model.sites.z.T):
-            residuals -= of_sites[:, :, at].take(model.sites.site, axis=1) * z
         variance = row_sd[:, None] ** 2
-        kept = variance / (variance + model.se**2)
-        residuals *= kept[node]
-        normals = rng.standard_normal(residuals.shape)
-        normals *= (np.sqrt(kept) * model.se)[node]
-        return np.add(residuals, normals, out=residuals)
+        root_kept = np.sqrt(variance / (variance + model.se**2))
+        effects = rng.standard_normal((len(node), len(model.se)))
+        for draws in row_blocks(len(node), _CACHE_CELLS // len(model.se) + 1):
+            residuals = contrast[draws] @ self._table.T
+            for at, z in enumerate(model.sites.z.T):
+                residuals -= of_sites[draws, :, at].take(model.sites.site, axis=1) * z
+            root = root_kept[node[draws]]
+            effects[draws] = root * (root * residuals + model.se * effects[draws])
+        return effects

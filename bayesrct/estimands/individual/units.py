@@ -8,7 +8,6 @@ from bayesrct.core.errors import NotApplicableError
 from bayesrct.core.limits import MAX_GROUP_DRAWS
 from bayesrct.design_based.analysis.exposure import at_common_exposure
 from bayesrct.design_based.analysis.sample import Sample
-from bayesrct.design_based.regression.blocks import Blocks
 from bayesrct.engines.draws import Draws
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.as_written import written_fit
@@ -94,7 +93,7 @@ def _standing_for_all(sample: Sample, arm: int) -> np.ndarray:
     """Each row's weight, where the units of this arm and the control stand for their
     stratum's other arms too.
     """
-    shares = Blocks.of(sample.assignment).shares
+    shares = sample.blocks.shares
     of_both = (shares[:, [0, arm]].sum(axis=1) / shares.sum(axis=1))[sample.assignment.strata]
     return np.divide(sample.mass, of_both, out=np.zeros(len(of_both)), where=of_both > 0)
 

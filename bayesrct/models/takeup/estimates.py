@@ -16,7 +16,6 @@ from bayesrct.design_based.analysis.estimation import Analysis
 from bayesrct.design_based.analysis.results import DesignEstimates
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.groups import renumber, sum_by
-from bayesrct.design_based.regression.blocks import Blocks
 
 # The places, in a site's joint estimates, of the effects of assignment on the outcome, on take-up,
 # and on minus the outcome of the untreated. The last is the share of compliers times their mean
@@ -154,7 +153,7 @@ def _fill_in(analysis: Analysis, values: np.ndarray) -> np.ndarray:
     finer = renumber(np.where(has_enough, cells.max() + 1 + in_stratum, cells))
     if sum_by(finer, 1.0 * known).all():
         cells = finer
-    mass = sample.size * Blocks.of(sample.assignment).weights()
+    mass = sample.size * sample.blocks.weights()
     known_mass = sum_by(cells, mass * known)
     mean = (sum_by(cells, mass * np.nan_to_num(values)) / known_mass)[cells]
     share_known = (known_mass / sum_by(cells, mass))[cells]

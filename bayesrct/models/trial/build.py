@@ -155,12 +155,12 @@ def _specify(
         varying, sample, own, is_linear=family.is_linear, by_arm=sd_by_arm
     )
     scales += group_scales
-    scales += ridge_scales(common.ridge_scales, columns, sample.sd(), _typical_effect(sample, own))
+    scales += ridge_scales(common.ridge_scales, columns, sample.sd, _typical_effect(sample, own))
     spec = TrialSpecification(
         formula=formula.text,
         family=options.family,
         outcome=formula.outcome.name,
-        outcome_sd=sample.as_observed().sd(),
+        outcome_sd=sample.as_observed().sd,
         y=sample.y,
         columns=columns,
         x=x,
@@ -205,7 +205,7 @@ def _refuse_exact_fit(outcome: str, sample: Sample, regression: Regression) -> N
     units = sample.size.sum()
     squares = sample.size @ regression.residuals(sample.y) ** 2 + sample.within.sum()
     has_residuals = units > len(regression.level_mass) + regression.basis.shape[1]
-    if has_residuals and squares < 1e-18 * units * sample.sd() ** 2:
+    if has_residuals and squares < 1e-18 * units * sample.sd**2:
         raise InputError(
             f"The terms reproduce the outcome {outcome!r} exactly. Is one of them a copy of it?"
         )
@@ -216,7 +216,7 @@ def _typical_effect(sample: Sample, own: Estimates | None) -> float:
     between_sites = 0.0
     if own is not None:
         between_sites = sd_of_effects(own.value[:, 1:].ravel(), own.se[:, 1:].ravel())
-    return between_sites or sample.sd() / 2
+    return between_sites or sample.sd / 2
 
 
 def _sites(groups: list[GroupTerm], sample: Sample, own: Estimates | None) -> Sites | None:
