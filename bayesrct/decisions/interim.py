@@ -6,6 +6,7 @@ import xarray as xr
 from scipy import linalg, special
 
 from bayesrct.core.errors import InputError, NotApplicableError
+from bayesrct.design_based.groups import row_blocks
 from bayesrct.distributions.arguments import number
 from bayesrct.models.specification import DesignSpecification
 from bayesrct.posterior.fit import Fit
@@ -14,7 +15,7 @@ from bayesrct.posterior.questions import Needs, question
 
 # Each draw is the truth of one way in which the trial might go on, and is weighed against all.
 _MOST_DRAWS = 4096
-_AT_ONCE = 256
+_AT_ONCE = 16
 
 
 @question(Needs.WHOLE_FIT)
@@ -87,7 +88,11 @@ def _final_probabilities(truths: np.ndarray, is_better: np.ndarray) -> np.ndarra
     order = truths[:, 0].argsort()
     estimates[order] = truths[order] + special.ndtri(even)
     half_squares = (truths**2).sum(axis=1) / 2
-    blocks = np.split(estimates, range(_AT_ONCE, len(estimates), _AT_ONCE))
-    return np.hstack(
-        [special.softmax(own @ truths.T - half_squares, axis=1) @ is_better for own in blocks]
-    )
+    found = []
+    for block in row_blocks(len(estimates), _AT_ONCE):
+        log_weights = estimates[block] @ truths.T - half_squares
+        log_weights -= log_weights.max(axis=1, keepdims=True)
+        # An exponential that underflows takes ten times as long.
+        weights = np.exp(log_weights.clip(min=-100))
+        found.append(weights @ is_better / weights.sum(axis=1))
+    return np.concatenate(found)

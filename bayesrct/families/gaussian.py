@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from bayesrct.core.streams import many_normals
 from bayesrct.families.base import Family, Fitted
 from bayesrct.families.links import IDENTITY
 
@@ -25,7 +26,10 @@ class Gaussian(Family):
     def replicate(
         self, weights: np.ndarray, fitted: Fitted, rng: np.random.Generator
     ) -> np.ndarray:
-        return fitted.eta + fitted.sigma * weights**-0.5 * rng.standard_normal(fitted.eta.shape)
+        outcomes = many_normals(fitted.eta.shape, rng) * weights**-0.5
+        outcomes *= fitted.sigma
+        outcomes += fitted.eta
+        return outcomes
 
     def statistics(self, response: np.ndarray, merged_mean: np.ndarray) -> np.ndarray:
         """The sum of squares inside the merged rows."""

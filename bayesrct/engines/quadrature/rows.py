@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesrct.core.streams import many_normals
 from bayesrct.design_based.groups import row_blocks
 from bayesrct.engines.quadrature import stacks
 from bayesrct.engines.quadrature.parameters import Values
@@ -84,11 +85,13 @@ class Rows:
         model = self._model
         variance = row_sd[:, None] ** 2
         root_kept = np.sqrt(variance / (variance + model.se**2))
-        effects = rng.standard_normal((len(node), len(model.se)))
+        effects = np.empty((len(node), len(model.se)))
         for draws in row_blocks(len(node), _CACHE_CELLS // len(model.se) + 1):
             residuals = contrast[draws] @ self._table.T
             for at, z in enumerate(model.sites.z.T):
                 residuals -= of_sites[draws, :, at].take(model.sites.site, axis=1) * z
             root = root_kept[node[draws]]
-            effects[draws] = root * (root * residuals + model.se * effects[draws])
+            residuals *= root
+            residuals += model.se * many_normals(root.shape, rng)
+            np.multiply(residuals, root, out=effects[draws])
         return effects

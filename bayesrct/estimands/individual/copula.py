@@ -15,6 +15,7 @@ import numpy as np
 from scipy import ndimage
 
 from bayesrct.core.compiling import compiled
+from bayesrct.core.streams import many_normals
 from bayesrct.estimands.individual.lookups import CutNormal, Steps, steps_at
 
 _GRID = 2048
@@ -139,7 +140,7 @@ class Imputation:
             sd * rho,
             self._cell.shifts[draws, None] + of_clusters,
             np.sqrt(1 - icc) * unexplained,
-            rng,
+            many_normals((len(effects), len(self._units.rows)), rng),
         )
 
 
@@ -160,22 +161,19 @@ def _impute(
     slope: np.ndarray,
     of_clusters: np.ndarray,
     noise_sd: np.ndarray,
-    rng: np.random.Generator,
+    noise: np.ndarray,
 ) -> None:
     """The latent outcome in the other arm is a regression on the unit's own residual."""
     rows, y, fitted, clusters, sign = units
     latent = np.empty(len(rows))
     for draw, of_draw in enumerate(effects):
-        # In a loop of their own, the random numbers don't hold up the arithmetic.
-        for at in range(len(rows)):
-            latent[at] = rng.standard_normal()
         for at in range(len(rows)):
             latent[at] = (
                 fitted[at]
                 + sign * of_draw[rows[at]]
                 + slope[draw] * own_residual[draw, at]
                 + of_clusters[draw, clusters[at]]
-                + noise_sd[draw] * latent[at]
+                + noise_sd[draw] * noise[draw, at]
             )
         outcomes = steps_at(other, latent)
         for at in range(len(rows)):

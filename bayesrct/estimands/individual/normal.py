@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesrct.core.blocks import Work
+from bayesrct.core.streams import many_normals
 from bayesrct.estimands.individual.units import ComparedUnits
 from bayesrct.models.population import index_in_arm
 from bayesrct.models.terms import Product
@@ -71,5 +72,5 @@ class _BothArms:
         own_sd = self.own.evaluate(scales)
         # A cluster SD may be fixed at zero.
         standard = np.divide(seen, own_sd, out=np.zeros_like(seen), where=own_sd > 0)
-        imputed = rho * standard + np.sqrt(1 - rho**2) * rng.standard_normal(seen.shape)
+        imputed = rho * standard + np.sqrt(1 - rho**2) * many_normals(seen.shape, rng)
         return seen - self.other.evaluate(scales) * imputed
