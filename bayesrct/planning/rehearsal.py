@@ -85,7 +85,7 @@ def rehearse(
             own = effects[:, start : start + batch]
             trials = simulate(design, n, own.shape[1], rng)
             found.append([analyst.analyse(trials, own, drifts, look) for look in looks])
-            enrolled.append([len(np.unique(trials.person[trials.first(look)])) for look in looks])
+            enrolled.append([trials.people_in_first(look) for look in looks])
             bar.update(len(trials))
     assignment = np.arange(count) // batch
     return Rehearsals(

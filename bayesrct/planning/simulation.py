@@ -71,6 +71,10 @@ class Trials:
         """Mark the rows of the first `fraction` of the people enrolled."""
         return self.arrival < fraction - 1e-9
 
+    def people_in_first(self, fraction: float) -> int:
+        """How many they are."""
+        return int(np.count_nonzero(np.bincount(self.person[self.first(fraction)])))
+
     def outcomes(self, effects: np.ndarray, drift: float = 0.0) -> list[np.ndarray]:
         """Each outcome as (trial, row, part), given the `effects` as (trial, outcome, treated arm).
 
@@ -147,4 +151,7 @@ def _arrival(
     counts = np.bincount(cell)
     place = per_group(order, np.arange(len(cell))) - (counts.cumsum() - counts)[cell]
     times = (place + rng.random(blocks.max() + 1)[blocks]) / counts[cell]
-    return np.searchsorted(np.sort(times[unit_of_person]), times) / len(unit_of_person)
+    in_order = np.argsort(times)
+    # A search is far quicker for values that are in order.
+    earlier = np.searchsorted(np.sort(times[unit_of_person]), times[in_order])
+    return per_group(in_order, earlier) / len(unit_of_person)
