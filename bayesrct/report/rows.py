@@ -51,7 +51,9 @@ class Row:
 
 def rows_of(name: str, variable: xr.DataArray) -> list[Row]:
     """A row for each element of some labelled draws, such as `name[cash]`."""
-    return [Row(_indexed(name, label), draws) for label, draws in _elements(variable)]
+    return [
+        Row(_indexed(name, label), draws) for label, draws in _elements(variable.variable, variable)
+    ]
 
 
 def effect_rows(fit: Fit, prob: float) -> list[Row]:
@@ -142,19 +144,20 @@ def _short_list(fit: Fit, variable: str) -> list[tuple[str, np.ndarray]]:
     """The elements of a variable of the posterior; none if the fit lacks it, or if they
     are too many to print.
     """
-    if variable not in fit.posterior:
+    draws = fit.posterior.variables.get(variable)
+    if draws is None or math.prod(draws.shape[2:]) > _MOST_ROWS:
         return []
-    draws = fit.posterior[variable]
-    count = math.prod(size for dim, size in draws.sizes.items() if dim not in SAMPLE)
-    return list(_elements(draws)) if count <= _MOST_ROWS else []
+    return list(_elements(draws, fit.posterior))
 
 
-def _elements(variable: xr.DataArray) -> Iterator[tuple[str, np.ndarray]]:
+def _elements(
+    variable: xr.Variable, labelled: xr.Dataset | xr.DataArray
+) -> Iterator[tuple[str, np.ndarray]]:
     """The label and the draws of each element. A single number has an empty label."""
     if variable.dims[:2] != SAMPLE:
         variable = variable.transpose(*SAMPLE, ...)
     values = variable.values
-    labels = [variable.get_index(dim).astype(str).tolist() for dim in variable.dims[2:]]
+    labels = [list(map(str, labelled.get_index(dim))) for dim in variable.dims[2:]]
     for index in np.ndindex(values.shape[2:]):
         label = ", ".join(along[at] for along, at in zip(labels, index, strict=True))
         yield label, np.ascontiguousarray(values[(..., *index)])

@@ -15,6 +15,7 @@ from scipy import linalg
 from bayesrct.distributions.density import as_mixture, fixed_value
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.distributions.mixture import Mixture
+from bayesrct.engines.quadrature import stacks
 from bayesrct.engines.quadrature.mixtures import Updated
 from bayesrct.engines.quadrature.parameters import Linear, Values
 from bayesrct.engines.quadrature.rows import Likelihood
@@ -199,6 +200,10 @@ def _shifted(mixture: Mixture, shift: float) -> Mixture:
 
 def _cholesky(matrices: np.ndarray) -> np.ndarray:
     """The lower factors; NaN for a matrix that rounding has left without one."""
+    if matrices.shape[1] <= stacks.FEW:
+        root = stacks.cholesky(matrices.transpose(1, 2, 0)).transpose(2, 0, 1)
+        root[(np.einsum("nii->ni", root) == 0).any(axis=1)] = np.nan
+        return root
     try:
         return np.linalg.cholesky(matrices)
     except np.linalg.LinAlgError:

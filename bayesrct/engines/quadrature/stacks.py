@@ -6,6 +6,9 @@ instead.
 
 import numpy as np
 
+# With more columns than this, LAPACK and BLAS are the quicker.
+FEW = 4
+
 
 def product(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Of each pair of matrices."""
@@ -19,6 +22,8 @@ def transposed(stack: np.ndarray) -> np.ndarray:
 
 def total_square(stack: np.ndarray) -> np.ndarray:
     """The sum over the sites of `matrix.T @ matrix`, as (node, column, column)."""
+    if stack.shape[1] <= FEW:
+        return np.einsum("apns,aqns->npq", stack, stack)
     by_node = stack.swapaxes(1, 2)
     # BLAS multiplies two small matrices in half the time that it takes to square one.
     return (by_node @ by_node.copy().mT).sum(axis=0)

@@ -1,6 +1,5 @@
 """Read and check a review's sheet."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -188,11 +187,9 @@ def _read_errors(
 
 def _repeated_figures(rows: StudyRows, value: np.ndarray, se: np.ndarray) -> list[Note]:
     """Rows of one study may tie, but two studies with the same figures may be one."""
-    studies_with = defaultdict(set)
-    figures = list(zip(value.tolist(), se.tolist(), strict=True))
-    for figure, study in zip(figures, rows.study.codes.tolist(), strict=True):
-        studies_with[figure].add(study)
-    repeated = pd.unique(rows.study.codes[[len(studies_with[one]) > 1 for one in figures]])
+    figures = pd.factorize(value + 1j * se)[0]
+    in_several_studies = Grouping("", figures, np.unique(figures)).varies(rows.study.codes)
+    repeated = pd.unique(rows.study.codes[in_several_studies[figures]])
     if not len(repeated):
         return []
     return [wording.repeated_estimates(studies=rows.study.labels[repeated].tolist())]
