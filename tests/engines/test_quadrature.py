@@ -100,6 +100,27 @@ def test_two_correlated_effects_under_two_peaked_priors_have_their_joint_posteri
     assert_quantiles(draws[..., 1], quantiles(grid, density.sum(axis=0)), 8000)
 
 
+@pytest.mark.parametrize(
+    "estimates",
+    [[7, 5], [30, 20], [13] * 5, [70, *[7] * 4], [*[15] * 5, -70, *[15] * 5]],
+    ids=["near", "far", "two modes", "one overruled", "one overruled among many"],
+)
+def test_arms_whose_heavy_tailed_priors_the_data_may_overrule_have_their_joint_posterior(estimates):
+    # Each arm's mean has an error of one. Given the control's, the effects are independent.
+    arms = len(estimates)
+    x = np.column_stack([np.ones(arms + 1), np.eye(arms + 1)[:, 1:]])
+    sceptic = prior("StudentT", nu=4, mu=0, sigma=0.3)
+    model = regression([0, *estimates], x, [prior("Flat"), *[sceptic] * arms])
+    control = np.arange(-6, 20, 0.05)
+    effect = np.arange(-100, 90, 0.05)
+    density = stats.norm.pdf(control)
+    for estimate in estimates:
+        likelihood = stats.norm.pdf(estimate - control[:, None] - effect)
+        density *= likelihood @ stats.t.pdf(effect, 4, scale=0.3)
+    draws = sample_by_quadrature(model, Settings(1, draws=5000)).coefficients
+    assert_quantiles(draws[..., 0], quantiles(control, density), 8000)
+
+
 def test_quadrature_and_pymc_draw_from_one_posterior_of_the_design_model():
     """With sites, slopes under a ridge and a skewed prior. Both stages of a fit have this form."""
     priors = {"treat": rct.ElicitedPrior(1, 0, 1, 3)}

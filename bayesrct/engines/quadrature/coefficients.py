@@ -4,6 +4,9 @@ Those with normal priors are jointly normal. One whose prior is a mixture of ske
 normal of the same mean and SD in its place, and is then drawn under its true prior, given those
 that follow it. That is exact for one such coefficient. With more, each node holds a draw of all but
 the first, and its weight makes up for the normals.
+
+The data can overrule a prior with heavy tails, but not its normal. So each node makes a second
+draw, with flat priors in place of the normals, which keeps the weights bounded (Hesterberg 1995).
 """
 
 import math
@@ -16,7 +19,7 @@ from bayesrct.distributions.density import as_mixture, fixed_value
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.distributions.mixture import Mixture
 from bayesrct.engines.quadrature import stacks
-from bayesrct.engines.quadrature.mixtures import Updated
+from bayesrct.engines.quadrature.mixtures import Updated, normal_log_density, overruled
 from bayesrct.engines.quadrature.parameters import Linear, Values
 from bayesrct.engines.quadrature.rows import Likelihood
 from bayesrct.models.normal_model import NormalModel
@@ -25,6 +28,8 @@ from bayesrct.models.normal_model import NormalModel
 _JITTER = 1e-13
 # Stands for an SD of zero.
 _LEAST_SD = 1e-140
+# A normal this many times wider is flat, to rounding.
+_FLAT = 1e9
 # From this many coefficients, LAPACK solves for each node quicker than NumPy does for all at once.
 _MANY = 40
 
@@ -72,18 +77,57 @@ class Coefficients:
             _shifted(mixtures[at], -self.origin[at]) for at in integrated[len(normal) :]
         ]
         self.held = max(len(mixtures) - 1, 0)
+        flat = overruled(model, mixtures, mean, sd.clip(min=_LEAST_SD)) if self.held else []
+        self._widths = np.where(np.isin(integrated[len(normal) :], flat), _FLAT, 1.0)
         self.integrates_effect = model.effect in integrated and np.isfinite(sd[model.effect])
         self.effect = integrated.index(model.effect) if model.effect in integrated else None
         self.effect_origin = 0.0 if model.effect is None else self.origin[model.effect]
         self.prior_mean = np.where(np.isfinite(sd), mean - self.origin, 0)[integrated]
-        # A normal this wide is flat, to rounding.
-        self.prior_sd = np.where(np.isfinite(sd), sd, 1e9 * errors)[integrated]
+        self.prior_sd = np.where(np.isfinite(sd), sd, _FLAT * errors)[integrated]
         self._ridges = {integrated.index(at): keys for at, keys in ridges.items()}
 
-    def given(self, values: Values, likelihood: Likelihood) -> "GivenScales":
-        """The posterior of the integrated coefficients at some nodes."""
+    def integrate(
+        self, values: Values, likelihood: Likelihood, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each node's log evidence under the true priors, and its draw of those that it holds."""
+        near = self.given(values, likelihood)
+        if not self.held:
+            return self._draw_held([near], rng)
+        flat = self.given(values, likelihood, is_flat=True)
+        log_weight, held = self._draw_held([near, flat], rng)
+        log_weight_of_other, other = self._draw_held([flat, near], rng)
+        total = np.logaddexp(log_weight, log_weight_of_other)
+        keeps_first = rng.random(len(total)) < np.exp(log_weight - total)
+        return total, np.where(keeps_first[:, None], held, other)
+
+    def _draw_held(
+        self, proposals: list["GivenScales"], rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A draw under the first of the `proposals`, and its weight under the sum of them all."""
+        log_weight = np.array([one.log_evidence for one in proposals])
+        nodes = log_weight.shape[1]
+        held = np.empty((nodes, self.held))
+        for place, mixture in reversed(list(enumerate(self.mixtures))):
+            at = self.first_mixture + place
+            estimate, se = np.stack([one.likelihood(at, held[:, place:]) for one in proposals], 1)
+            variance = np.array([one.prior_sd[:, at] for one in proposals]) ** 2 + se**2
+            under_normal = normal_log_density(estimate - self.prior_mean[at], variance)
+            updated = Updated(mixture, estimate.ravel(), se.ravel())
+            log_weight += updated.log_evidence.reshape(-1, nodes) - under_normal
+            if place:
+                held[:, place - 1] = updated.draw(rng, slice(nodes))
+        return -np.logaddexp.reduce(-log_weight), held
+
+    def given(
+        self, values: Values, likelihood: Likelihood, *, is_flat: bool = False
+    ) -> "GivenScales":
+        """The posterior of the integrated coefficients at some nodes.
+
+        A flat prior takes the place of each mixture that is overruled, or with `is_flat` of all.
+        """
         nodes, count = len(values.log_prior), len(self.prior_sd)
         sd = np.tile(self.prior_sd, (nodes, 1))
+        sd[:, self.first_mixture :] *= _FLAT if is_flat else self._widths
         for at, keys in self._ridges.items():
             sd[:, at] = math.prod(values.scales[key] for key in keys)
         sd = np.maximum(sd, _LEAST_SD)
@@ -109,7 +153,7 @@ class Coefficients:
             (self.prior_mean / sd) ** 2 - solved**2 + 2 * np.log(np.einsum("nii->ni", root) * sd)
         ).sum(axis=1)
         return GivenScales(
-            self, root, solved, information, score, known, log_evidence=-deviance / 2
+            self, sd, root, solved, information, score, known, log_evidence=-deviance / 2
         )
 
     def of_contrast(self, contrast: np.ndarray) -> np.ndarray:
@@ -129,30 +173,13 @@ class GivenScales:
     """
 
     coefficients: Coefficients
+    prior_sd: np.ndarray
     root: np.ndarray
     solved: np.ndarray
     information: np.ndarray
     score: np.ndarray
     known: np.ndarray
     log_evidence: np.ndarray
-
-    def draw_held(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Each node's log weight for the true priors in place of their normals, and its
-        draw of those that it holds.
-        """
-        own = self.coefficients
-        log_weight = np.zeros(len(self.root))
-        held = np.empty((len(self.root), own.held))
-        for place, mixture in reversed(list(enumerate(own.mixtures))):
-            at = own.first_mixture + place
-            estimate, se = self._likelihood(at, held[:, place:])
-            variance = own.prior_sd[at] ** 2 + se**2
-            under_normal = -(np.log(variance) + (estimate - own.prior_mean[at]) ** 2 / variance) / 2
-            updated = Updated(mixture, estimate, se)
-            log_weight += updated.log_evidence - under_normal
-            if place:
-                held[:, place - 1] = updated.draw(rng)
-        return log_weight, held
 
     def draw(
         self, held: np.ndarray, node: np.ndarray, rng: np.random.Generator
@@ -164,7 +191,7 @@ class GivenScales:
         normal = own.first_mixture
         drawn = np.empty((len(node), len(own.prior_sd)))
         if own.mixtures:
-            updated = Updated(own.mixtures[0], *self._likelihood(normal, held))
+            updated = Updated(own.mixtures[0], *self.likelihood(normal, held))
             drawn[:, normal] = updated.draw(rng, node)
             drawn[:, normal + 1 :] = held[node]
 
@@ -174,13 +201,13 @@ class GivenScales:
 
         likelihood = np.full((len(node), 2), np.nan)
         if own.effect is not None:
-            estimate, likelihood[:, 1] = self._likelihood(
+            estimate, likelihood[:, 1] = self.likelihood(
                 own.effect, drawn[:, own.effect + 1 :], node
             )
             likelihood[:, 0] = own.effect_origin + estimate
         return np.hstack([-drawn, self.known[node]]), likelihood
 
-    def _likelihood(
+    def likelihood(
         self, at: int, later: np.ndarray, node: np.ndarray | slice = slice(None)
     ) -> tuple[np.ndarray, np.ndarray]:
         """The mean and SD of one coefficient's likelihood, given the `later` ones, with
@@ -188,7 +215,7 @@ class GivenScales:
         """
         row = self.root[:, at, :at]
         precision = self.information[:, at] - np.vecdot(row, row)
-        precision = precision.clip(min=1e-12 / self.coefficients.prior_sd[at] ** 2)[node]
+        precision = precision.clip(min=1e-12 / self.prior_sd[:, at] ** 2)[node]
         score = (self.score[:, at] - np.vecdot(row, self.solved[:, :at]))[node]
         score = score - self.root[node, at, at] * np.vecdot(self.root[node, at + 1 :, at], later)
         return score / precision, precision**-0.5

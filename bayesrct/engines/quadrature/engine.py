@@ -67,9 +67,9 @@ class _PosteriorAtNodes:
             # A node far in the tails can overflow, and then has no density.
             with np.errstate(all="ignore"):
                 values = self.parameters.at(points[block])
-                given = self.coefficients.given(values, self._rows.likelihood(values))
-                log_weight, held = given.draw_held(rng)
-                return values.log_prior + given.log_evidence + log_weight, held
+                rows = self._rows.likelihood(values)
+                log_evidence, held = self.coefficients.integrate(values, rows, rng)
+                return values.log_prior + log_evidence, held
 
         log_densities, held = zip(*self._by_block(of_block, len(points)), strict=True)
         log_density = np.concatenate(log_densities)

@@ -6,6 +6,10 @@ import numpy as np
 from scipy import special
 
 from bayesrct.distributions.mixture import Mixture, component_moments, noisy_log_terms
+from bayesrct.models.normal_model import NormalModel
+
+# In log density. This sets the work that is done, and not the answer.
+_OVERRULED = 3.0
 
 
 class Updated:
@@ -42,6 +46,11 @@ class Updated:
         return mean + trust * (estimate - mean) + noise
 
 
+def normal_log_density(distance: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """At this distance from the mean."""
+    return -(np.log(2 * np.pi * variance) + distance**2 / variance) / 2
+
+
 class NormalTerm(NamedTuple):
     """The log density `score * x - precision * x**2 / 2`."""
 
@@ -62,3 +71,27 @@ def normal_in_place_of(prior: Mixture, estimate: np.ndarray, se: np.ndarray) -> 
     spread = np.sum(share * (trust * se**2 + (means - mean) ** 2), axis=0)
     precision = (1 / spread - se**-2).clip(min=0)
     return NormalTerm(precision, score=mean * precision + (mean - estimate) / se**2)
+
+
+def overruled(
+    model: NormalModel, mixtures: dict[int, Mixture], mean: np.ndarray, sd: np.ndarray
+) -> list[int]:
+    """The coefficients whose `mixtures` the data overrule, even where all the other priors hold.
+
+    Those explain their estimates far better than the normals of their `mean` and `sd` do. The worst
+    goes first, since it distorts the others' estimates.
+    """
+    sd = sd.copy()
+    holding = list(mixtures)
+    while holding:
+        fitted, error = (values[holding] for values in model.rough_fit(mean, sd))
+        variance = sd[holding] ** 2
+        noise = 1 / np.maximum(error**-2.0 - 1 / variance, 1e-12 / variance)
+        distance = (fitted - mean[holding]) * (1 + noise / variance)
+        rows = zip(holding, distance[:, None], np.sqrt(noise)[:, None], strict=True)
+        under_own = [mixtures[at].noisy_logpdf(mean[at] + own, se) for at, own, se in rows]
+        gain = np.concatenate(under_own) - normal_log_density(distance, variance + noise)
+        if gain.max() < _OVERRULED:
+            break
+        sd[holding.pop(gain.argmax())] = np.inf
+    return [at for at in mixtures if at not in holding]
