@@ -83,33 +83,27 @@ def test_nutpie_s_compiled_model_has_the_fields_that_a_callback_model_fills():
 
 
 class Pair(NamedTuple):
-    count: int
+    counts: np.ndarray
     matrix: np.ndarray
 
 
 def test_numba_reads_a_block_and_a_tuple_and_calls_a_function_through_their_addresses():
-    block = numba_internals.BlockType("Test", matrix=numba.float64[:, ::1])
+    block = numba_internals.BlockType("Test", matrix=numba.float64[:, ::1], counts=numba.int64[::1])
     as_block = block.reader()
-    pair = Pair(2, np.arange(6.0).reshape(2, 3))
-    kind = numba.typeof(pair)
-    write = numba_internals.tuple_writer(kind)
-    read = numba_internals.tuple_reader(kind)
+    as_pair = block.tuple_reader(Pair)
     signature = numba.float64(numba.float64)
     double = numba.njit(signature)(lambda x: 2 * x)
     call = numba_internals.caller(signature)
 
     @numba.njit
-    def through_addresses(words, pair, buffer, address):
-        write(pair, buffer.ctypes.data)
+    def through_addresses(words, address):
+        pair = as_pair(as_block(words))
         return (
             as_block(words).matrix[1, 2],
-            read(as_block(buffer)).matrix[1, 0],
+            pair.matrix[1, 0],
+            pair.counts[0],
             call(address, (4.0,)),
         )
 
-    # The last word is past the tuple's end, and must stay zero.
-    buffer = np.zeros(numba_internals.tuple_words(kind) + 1, dtype=np.int64)
-    found = through_addresses(
-        block.pack({"matrix": pair.matrix}), pair, buffer, numba_internals.address_of(double)
-    )
-    assert (*found, buffer[-1]) == (5, 3, 8, 0)
+    words = block.pack({"matrix": np.arange(6.0).reshape(2, 3), "counts": [2]})
+    assert through_addresses(words, numba_internals.address_of(double)) == (5, 3, 2, 8)

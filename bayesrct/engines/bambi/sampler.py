@@ -3,8 +3,8 @@ diverges or mixes slowly.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
-from functools import cache
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,9 +19,9 @@ from bayesrct.distributions.distribution import Distribution
 from bayesrct.distributions.mixture import Mixture
 from bayesrct.distributions.modes import Modes, combinations
 from bayesrct.engines.draws import Draws, Settings
-from bayesrct.engines.mcmc.mixing import choose_modes, interleave
-from bayesrct.engines.mcmc.nuts import STATS
-from bayesrct.engines.mcmc.runs import THIN, Attempt, needs_longer_run
+from bayesrct.engines.mcmc.mixing import Run, mix
+from bayesrct.engines.mcmc.nuts import STATS, Attempt
+from bayesrct.engines.mcmc.runs import sample_densities
 
 # A run with divergences is repeated with the next.
 _ATTEMPTS = (Attempt(tune=700, target_accept=0.85), Attempt(1000, 0.95), Attempt(1500, 0.99))
@@ -47,27 +47,12 @@ def sample[Key](
     NUTS can't travel between the separate modes of a prior, so each has a fit, and they are mixed
     by their masses.
     """
-    modes = by_mode(priors)
-    models = [build(own) for own, _ in modes]
-    densities = [
-        _log_density(one.model, log_weight)
-        for one, (_, log_weight) in zip(models, modes, strict=True)
-    ]
-    for thin in (1, THIN):
-        fits = [_fit(one, settings, thin) for one in models]
-        chosen = choose_modes(
-            [np.concatenate(fit["unconstrained_draw__"]) for fit in fits], densities, settings
-        )
-        mixed = {
-            name: interleave([fit[name][chosen == at] for at, fit in enumerate(fits)], chosen)
-            for name in fits[0]
-        }
-        draws = replace(
-            models[0].read(mixed), stats={ours: mixed[f"{name}__"] for name, ours in STATS.items()}
-        )
-        if not needs_longer_run(draws):
-            break
-    return draws
+    modes = [_Mode(build(own), log_mass) for own, log_mass in by_mode(priors)]
+
+    def read(runs: list[Run], chosen: np.ndarray) -> Draws:
+        return modes[0].pymc.read(mix([run.variables for run in runs], chosen))
+
+    return sample_densities(modes, settings, _ATTEMPTS, read=read)
 
 
 def by_mode[Key](priors: Mapping[Key, Distribution]) -> list[tuple[dict[Key, Distribution], float]]:
@@ -88,14 +73,17 @@ def by_mode[Key](priors: Mapping[Key, Distribution]) -> list[tuple[dict[Key, Dis
     return found
 
 
-def _fit(sampled: PyMCModel, settings: Settings, thin: int) -> dict[str, np.ndarray]:
-    """Every `thin`-th draw of the variables and the sampler's statistics, whose names
-    end in `__`.
-    """
-    for attempt in _ATTEMPTS:
+@dataclass(frozen=True)
+class _Mode:
+    """The model under one combination of its priors' modes, which has this log prior mass."""
+
+    pymc: PyMCModel
+    log_mass: float
+
+    def run(self, settings: Settings, attempt: Attempt) -> Run:
         with ignore_warnings():
-            fit = sampled.fit(
-                draws=thin * settings.draws,
+            fit = self.pymc.fit(
+                draws=settings.draws,
                 tune=attempt.tune,
                 chains=settings.chains,
                 random_seed=int(settings.rng(Stream.NUTS).integers(2**31)),
@@ -105,40 +93,26 @@ def _fit(sampled: PyMCModel, settings: Settings, thin: int) -> dict[str, np.ndar
                 quiet=bars_are_off(),
             )
         stats = fit["sample_stats"]
-        if stats["logp"].count() < settings.chains * thin * settings.draws:
+        if stats["logp"].count() < settings.chains * settings.draws:
             # nutpie swallows an interrupt, and hands back the draws so far.
             raise KeyboardInterrupt
-        if not stats["diverging"].any():
-            break
-    variables = {
-        str(name): values.to_numpy()[:, ::thin]
-        for name, values in fit["posterior"].data_vars.items()
-    }
-    kept = {
-        f"{name}__": stats[name].to_numpy()[:, ::thin] for name in (*STATS, "unconstrained_draw")
-    }
-    # A divergence counts even where its draw is dropped.
-    kept["diverging__"] = (
-        stats["diverging"].to_numpy().reshape(settings.chains, -1, thin).any(axis=-1)
-    )
-    return variables | kept
+        return Run(
+            points=stats["unconstrained_draw"].to_numpy(),
+            stats={ours: stats[name].to_numpy() for name, ours in STATS.items()},
+            variables={
+                str(name): one.to_numpy() for name, one in fit["posterior"].data_vars.items()
+            },
+        )
 
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        """At each row of the sampler's points; minus infinity where it has none."""
+        values = np.array([self._logp(point) for point in np.ascontiguousarray(points)])
+        return np.where(np.isfinite(values), values + self.log_mass, -np.inf)
 
-def _log_density(model: Any, log_weight: float) -> Callable[[np.ndarray], np.ndarray]:
-    """At each row of the sampler's points; minus infinity where it has none.
-
-    One mode alone never needs it.
-    """
-
-    @cache
-    def compiled() -> Any:
+    @cached_property
+    def _logp(self) -> Any:
+        """Compiled on first use, since one mode alone never needs it."""
         with ignore_warnings():
-            function = model.logp_dlogp_function(ravel_inputs=True, compute_grads=False)
+            function = self.pymc.model.logp_dlogp_function(ravel_inputs=True, compute_grads=False)
         function.set_extra_values({})
         return function
-
-    def log_density(points: np.ndarray) -> np.ndarray:
-        values = np.array([compiled()(point) for point in np.ascontiguousarray(points)])
-        return np.where(np.isfinite(values), values + log_weight, -np.inf)
-
-    return log_density

@@ -2,13 +2,14 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from bayesrct.engines.collapsed import kernel
-from bayesrct.engines.collapsed.layout import Layout
-from bayesrct.engines.mcmc.nuts import started_at
+from bayesrct.engines.collapsed.layout import BLOCK, Layout
+from bayesrct.engines.draws import Settings
+from bayesrct.engines.mcmc.mixing import Run
+from bayesrct.engines.mcmc.nuts import Attempt, callback_model, run_nuts
 
 # Fewer points times columns than this are not worth starting threads for.
 _WORK_FOR_THREADS = 15_000
@@ -39,9 +40,14 @@ class MarginalDensity:
                 list(pool.map(evaluate, batches))
         return np.where(np.isfinite(values), values, -np.inf)
 
-    def nutpie_model(self) -> Any:
-        """The density for nutpie."""
-        from bayesrct.engines.collapsed.kernel.callback import nutpie_model
+    def run(self, settings: Settings, attempt: Attempt) -> Run:
+        """Sample by NUTS."""
+        from bayesrct.engines.collapsed.kernel.callback import log_density_callback
 
-        model = nutpie_model(self.layout)
-        return model if self.start is None else started_at(model, self.start)
+        start, reach = (
+            (np.zeros(self.layout.size), 0.5) if self.start is None else (self.start, 0.1)
+        )
+        words = BLOCK.pack(self.layout._asdict())
+        return run_nuts(
+            callback_model(log_density_callback, words, start, reach), settings, attempt
+        )

@@ -3,7 +3,9 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import float64, int64, types
+from numba import float64, int64
+
+from bayesrct.engines.numerics.numba_internals import BlockType
 
 # The columns of `Layout.prior_args`: the bounds, where the sampler starts, the prior's three
 # arguments, and the step.
@@ -26,7 +28,7 @@ class Layout(NamedTuple):
 
     - A *value* is a scalar parameter. The sampled ones come first.
     - An *SD* is a product of values.
-    - A *cell* is the rows of a site that have one residual SD.
+    - A *cell* is the rows of a site that have one residual SD. The cells are in order of site.
     - A *node* is a group with an intercept. Children come before their parents, and a parent of -1
       is none.
     - A *part* is those of a node's own rows that have one residual SD.
@@ -50,7 +52,6 @@ class Layout(NamedTuple):
     node_share: np.ndarray  # (node,)
     part: np.ndarray  # (part, 2)
     part_sums: np.ndarray  # (part, column + 1): the sums of its columns, then its number of units
-    sites: int
     site_column: np.ndarray  # the columns that vary by site
     site_sd: np.ndarray  # the SD between sites of each of those
     coefficient: np.ndarray  # (coefficient, 2)
@@ -68,37 +69,35 @@ class Layout(NamedTuple):
         return len(self.prior_kind) + len(self.pair)
 
 
-_FIELD_TYPES: dict[str, Any] = {
-    "prior_kind": int64[::1],
-    "prior_args": float64[:, ::1],
-    "fixed": float64[::1],
-    "factors": int64[:, ::1],
-    "pair": int64[:, ::1],
-    "pair_shape": float64[::1],
-    "cell": int64[:, ::1],
-    "cell_count": float64[::1],
-    "cross": float64[:, :, ::1],
-    "node": int64[:, ::1],
-    "node_copies": float64[::1],
-    "node_share": float64[::1],
-    "part": int64[:, ::1],
-    "part_sums": float64[:, ::1],
-    "sites": int64,
-    "site_column": int64[::1],
-    "site_sd": int64[::1],
-    "coefficient": int64[:, ::1],
-    "option_mean": float64[:, ::1],
-    "option_sd": float64[:, ::1],
-    "option_log_weight": float64[::1],
-    "effect_prior": float64[:, ::1],
-}
-LAYOUT_TYPE = types.NamedTuple([_FIELD_TYPES[name] for name in Layout._fields], Layout)
+# The types that the kernel is compiled for. nutpie gets the layout as this block.
+BLOCK = BlockType(
+    "Layout",
+    prior_kind=int64[::1],
+    prior_args=float64[:, ::1],
+    fixed=float64[::1],
+    factors=int64[:, ::1],
+    pair=int64[:, ::1],
+    pair_shape=float64[::1],
+    cell=int64[:, ::1],
+    cell_count=float64[::1],
+    cross=float64[:, :, ::1],
+    node=int64[:, ::1],
+    node_copies=float64[::1],
+    node_share=float64[::1],
+    part=int64[:, ::1],
+    part_sums=float64[:, ::1],
+    site_column=int64[::1],
+    site_sd=int64[::1],
+    coefficient=int64[:, ::1],
+    option_mean=float64[:, ::1],
+    option_sd=float64[:, ::1],
+    option_log_weight=float64[::1],
+    effect_prior=float64[:, ::1],
+)
 
 
-def make_layout(*, sites: int, **arrays: Any) -> Layout:
+def make_layout(**arrays: Any) -> Layout:
     """Build a layout whose arrays have exactly the types that the kernel is compiled for."""
-    for name, values in arrays.items():
-        arrays[name] = np.require(
-            values, dtype=_FIELD_TYPES[name].dtype.name, requirements=["C", "W"]
-        )
-    return Layout(sites=int(sites), **arrays)
+    for name, kind in BLOCK.arrays.items():
+        arrays[name] = np.require(arrays[name], dtype=str(kind.dtype), requirements=["C", "W"])
+    return Layout(**arrays)

@@ -88,7 +88,7 @@ def reduce(model: BayesianModel, plan: Plan) -> Reduction:
     fields |= tables.correlation_fields()
     fields["site_sd"] = [] if sloped is None else [tables.sds(product)[0] for product in sloped.sd]
     fields |= tables.scalar_fields()
-    layout = make_layout(sites=rows.site.max() + 1, site_column=position[site_columns], **fields)
+    layout = make_layout(site_column=position[site_columns], **fields)
     has_far_prior = _has_far_prior(model, origin, error)
     return Reduction(
         layout=layout,

@@ -9,13 +9,14 @@ from bayesrct.core.limits import MAX_GROUP_DRAWS
 from bayesrct.core.streams import Stream
 from bayesrct.engines.collapsed.density import MarginalDensity
 from bayesrct.engines.collapsed.kernel.draws import Drawn, draw
-from bayesrct.engines.collapsed.layout import Layout
+from bayesrct.engines.collapsed.layout import CELL_SITE, Layout
 from bayesrct.engines.collapsed.modes import find_modes
 from bayesrct.engines.collapsed.patterns import share_patterns
 from bayesrct.engines.collapsed.reduction import Reduction
 from bayesrct.engines.draws import Draws, Settings
 from bayesrct.engines.mcmc.mixing import Run, mix_regions
-from bayesrct.engines.mcmc.runs import Attempt, Tuning, sample_points
+from bayesrct.engines.mcmc.nuts import Attempt
+from bayesrct.engines.mcmc.runs import sample_points
 from bayesrct.engines.protocol import NoShortcutError
 from bayesrct.engines.quadrature.nodes import draw_points
 
@@ -23,13 +24,8 @@ from bayesrct.engines.quadrature.nodes import draw_points
 _MOST_FOR_QUADRATURE = 12
 # A first guess at each coordinate's posterior SD.
 _WIDTH = 0.3
-_TUNING = Tuning(
-    attempts=[
-        Attempt(tune=300, target_accept=0.85),
-        Attempt(tune=500, target_accept=0.95),
-        Attempt(tune=1000, target_accept=0.99),
-    ]
-)
+# A run with divergences is repeated with the next.
+_ATTEMPTS = (Attempt(tune=300, target_accept=0.85), Attempt(500, 0.95), Attempt(1000, 0.99))
 
 
 def sample_collapsed(reduction: Reduction, settings: Settings) -> Draws:
@@ -85,7 +81,7 @@ def _draw_given(
         value=np.zeros((*shape, len(layout.fixed))),
         cholesky=np.zeros((*shape, varying, varying)),
         theta=np.zeros((*shape, layout.cross.shape[1])),
-        site_effects=np.zeros((*shape, layout.sites, varying)),
+        site_effects=np.zeros((*shape, layout.cell[-1, CELL_SITE] + 1, varying)),
         node_effects=np.zeros((*shape, len(layout.node) if keeps_nodes else 0)),
         effect_likelihood=np.zeros((*shape, 2)),
     )
@@ -105,7 +101,8 @@ def _sample_parameters(layout: Layout, escapes: list[np.ndarray], settings: Sett
     if escapes and layout.size:
         modes = find_modes(layout, escapes)
         runs = [
-            sample_points(MarginalDensity(layout, start=mode), settings, _TUNING) for mode in modes
+            sample_points(MarginalDensity(layout, start=mode), settings, _ATTEMPTS)
+            for mode in modes
         ]
         return (
             runs[0] if len(runs) == 1 else mix_regions(runs, modes, density.log_density, settings)
@@ -113,7 +110,7 @@ def _sample_parameters(layout: Layout, escapes: list[np.ndarray], settings: Sett
     if layout.size <= _MOST_FOR_QUADRATURE:
         with suppress(NoShortcutError):
             return Run(*draw_points(density.log_density, np.full(layout.size, _WIDTH), settings))
-    return sample_points(density, settings, _TUNING)
+    return sample_points(density, settings, _ATTEMPTS)
 
 
 def _split_by_term(

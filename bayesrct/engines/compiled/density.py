@@ -12,7 +12,9 @@ from bayesrct.engines.compiled.kernel.evaluate import evaluate, log_density_call
 from bayesrct.engines.compiled.kernel.likelihood import BASELINE_LIKELIHOOD, LIKELIHOOD
 from bayesrct.engines.compiled.kernel.steps import OPTIONS, SOURCES
 from bayesrct.engines.compiled.layout import CompiledLayout
-from bayesrct.engines.mcmc.nuts import callback_model
+from bayesrct.engines.draws import Settings
+from bayesrct.engines.mcmc.mixing import Run
+from bayesrct.engines.mcmc.nuts import Attempt, callback_model, run_nuts
 from bayesrct.engines.numerics.numba_internals import address_of
 from bayesrct.families.base import Family
 from bayesrct.families.baseline import BaselineFamily
@@ -83,8 +85,7 @@ class CompiledDensity:
             scalar, linear, level.reshape(*level.shape[:2], *self.value["level"].shape)
         )
 
-    def nutpie_model(self) -> Any:
-        """The density for nutpie, whose chains start around the mode."""
-        return callback_model(
-            log_density_callback, data=self._words, size=self.size, keep_alive=self
-        )
+    def run(self, settings: Settings, attempt: Attempt) -> Run:
+        """Sample by NUTS, with chains that start around the mode."""
+        model = callback_model(log_density_callback, self._words, np.zeros(self.size), reach=0.5)
+        return run_nuts(model, settings, attempt)

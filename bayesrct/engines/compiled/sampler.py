@@ -6,7 +6,9 @@ from bayesrct.distributions.modes import combinations
 from bayesrct.engines.compiled.laplace import laplace_fit
 from bayesrct.engines.compiled.layout import CompiledLayout
 from bayesrct.engines.draws import Draws, Settings
-from bayesrct.engines.mcmc.runs import FULL_RUN, Attempt, Tuning, sample_densities
+from bayesrct.engines.mcmc.mixing import Run, interleave
+from bayesrct.engines.mcmc.nuts import Attempt
+from bayesrct.engines.mcmc.runs import FULL_RUN, sample_densities
 
 # The coordinates are white already, so the first warm-up is short. Its successors follow
 # divergences.
@@ -26,8 +28,13 @@ def sample_compiled(layout: CompiledLayout, settings: Settings) -> Draws:
         for first, chosen in choice.items():
             log_weights[first : first + len(chosen)] += chosen - np.log(modes[first].weights)
         densities.append(laplace_fit(layout, log_weights))
-    tuning = Tuning(attempts=[_first_attempt(densities[0].size, settings), *_LATER_ATTEMPTS])
-    return sample_densities(densities, settings, tuning, unpack=densities[0].unpack)
+
+    def read(runs: list[Run], chosen: np.ndarray) -> Draws:
+        rows = [densities[at].quantities(run.points[chosen == at]) for at, run in enumerate(runs)]
+        return Draws.of_parts(densities[0].unpack(interleave(rows, chosen)))
+
+    attempts = [_first_attempt(densities[0].size, settings), *_LATER_ATTEMPTS]
+    return sample_densities(densities, settings, attempts, read=read)
 
 
 def _first_attempt(size: int, settings: Settings) -> Attempt:

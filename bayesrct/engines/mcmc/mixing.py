@@ -1,7 +1,7 @@
 """Mix draws from the separate modes of a posterior, so that each mode has its posterior mass."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -21,11 +21,20 @@ _MIN_DRAWS = 30
 @dataclass(frozen=True)
 class Run:
     """A sampler's points (chain, draw, coordinate), and its statistics (chain, draw) by
-    ArviZ's names.
+    ArviZ's names. PyMC also gives the draws of its model's `variables`.
     """
 
     points: np.ndarray
     stats: dict[str, np.ndarray]
+    variables: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def thinned(self, thin: int) -> "Run":
+        """Every `thin`-th draw. A divergence counts even where its draw is dropped."""
+        stats = {name: values[:, ::thin] for name, values in self.stats.items()}
+        diverging = self.stats["diverging"].reshape(len(self.points), -1, thin)
+        stats["diverging"] = diverging.any(axis=-1)
+        variables = {name: values[:, ::thin] for name, values in self.variables.items()}
+        return Run(self.points[:, ::thin], stats, variables)
 
 
 def choose_modes(
@@ -49,6 +58,14 @@ def interleave(rows_by_mode: Sequence[np.ndarray], chosen: np.ndarray) -> np.nda
     for mode, rows in enumerate(rows_by_mode):
         mixed[chosen == mode] = rows
     return mixed
+
+
+def mix(by_mode: Sequence[dict[str, np.ndarray]], chosen: np.ndarray) -> dict[str, np.ndarray]:
+    """Named arrays (chain, draw, ...), with each draw taken from the mode chosen for it."""
+    return {
+        name: interleave([own[name][chosen == mode] for mode, own in enumerate(by_mode)], chosen)
+        for name in by_mode[0]
+    }
 
 
 def mix_regions(

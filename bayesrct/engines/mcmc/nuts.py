@@ -3,9 +3,8 @@
 The only module that uses nutpie's internals.
 """
 
-from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -15,10 +14,15 @@ from bayesrct.core.compiling import compiled
 from bayesrct.core.progress import progress_bar
 from bayesrct.core.streams import Stream
 from bayesrct.engines.draws import Settings
+from bayesrct.engines.mcmc.mixing import Run
 
 # What a density's callback returns, in place of 0, to have nutpie treat the step as divergent.
 DIVERGENT = 3
 _DOUBLES = types.CPointer(types.float64)
+# That callback takes the size, the point, places for the gradient and the value, and its data.
+DENSITY_SIGNATURE = types.int64(
+    types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.CPointer(types.int64)
+)
 # nutpie's names for the statistics that ArviZ reads.
 STATS = {
     "diverging": "diverging",
@@ -29,17 +33,25 @@ STATS = {
     "depth": "tree_depth",
     "mean_tree_accept": "acceptance_rate",
 }
+FULL_DEPTH = 10
 
 
-def run_nuts(
-    model: Any, settings: Settings, *, tune: int, **options: Any
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Sample a compiled model, with any further `options` of nutpie's.
+class Attempt(NamedTuple):
+    """The length of the warm-up, and the acceptance rate to which it tunes the step size.
 
-    Returns its points and the sampler's statistics, as arrays from (chain, draw).
+    A trajectory may double `depth` times.
     """
+
+    tune: int
+    target_accept: float
+    depth: int = FULL_DEPTH
+
+
+def run_nuts(model: Any, settings: Settings, attempt: Attempt) -> Run:
+    """Sample a compiled model."""
     import nutpie
 
+    tune = attempt.tune
     with progress_bar(settings.chains * (tune + settings.draws), "Sampling") as bar:
 
         def show_progress(chains: Any) -> None:
@@ -58,7 +70,9 @@ def run_nuts(
             progress_bar=False,
             progress_rate=250,
             progress_callback=None if bar.disable else show_progress,
-            **options,
+            target_accept=attempt.target_accept,
+            maxdepth=attempt.depth,
+            adaptation="diag",
         )
         try:
             draws, stats = sampler.wait().get_arrow_trace()
@@ -66,26 +80,25 @@ def run_nuts(
             sampler.cancel()
             raise
     points = _stack(draws, "point", tune, (model.n_dim,))
-    return points, {ours: _stack(stats, name, tune, ()) for name, ours in STATS.items()}
+    return Run(points, {ours: _stack(stats, name, tune, ()) for name, ours in STATS.items()})
 
 
-def density_signature(data_type: Any) -> Any:
-    """Of a density's C callback, which takes the size, the point, places for the
-    gradient and the value, and data.
+def callback_model(log_density: Any, data: np.ndarray, start: np.ndarray, reach: float) -> Any:
+    """A model for nutpie from a density's C callback, which gets the address of `data`.
+
+    Its chains start within `reach` of the point `start`.
     """
-    return types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, data_type)
-
-
-def callback_model(log_density: Any, *, data: np.ndarray, size: int, keep_alive: Any) -> Any:
-    """A model for nutpie from a density's C callback, which gets the address of `data`."""
     from nutpie.compile_pymc import CompiledPyMCModel
 
+    size = len(start)
     return CompiledPyMCModel(
         dims={},
         compiled_logp_func=log_density,
         compiled_expand_func=_recorder(),
-        initial_point_func=lambda seed: np.random.default_rng(seed).uniform(-0.5, 0.5, size),
-        shared_data={"arrays": keep_alive},
+        initial_point_func=lambda seed: np.random.default_rng(seed).uniform(
+            start - reach, start + reach
+        ),
+        shared_data={},
         shared_var_keys={},
         user_data=data,
         n_expanded=size,
@@ -95,16 +108,6 @@ def callback_model(log_density: Any, *, data: np.ndarray, size: int, keep_alive:
         _n_dim=size,
         _shapes={"point": (size,)},
         _coords={},
-    )
-
-
-def started_at(model: Any, point: np.ndarray) -> Any:
-    """The same model, with its chains starting close to this point."""
-    return replace(
-        model,
-        initial_point_func=lambda seed: np.random.default_rng(seed).uniform(
-            point - 0.1, point + 0.1
-        ),
     )
 
 

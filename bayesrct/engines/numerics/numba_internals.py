@@ -3,8 +3,7 @@ internals.
 
 nutpie gives a density one pointer to its data. A *block* is named arrays in one segment of memory,
 which starts with each array's position and shape. It is one argument however many arrays it holds,
-which also spares the time that numba spends compiling the handling of arguments. A named tuple of
-arrays can pass through the pointer too.
+which also spares the time that numba spends compiling the handling of arguments.
 """
 
 import math
@@ -14,7 +13,6 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import infer_getattr, intrinsic, lower_getattr_generic, models, register_model
 from numba.np.arrayobj import populate_array
@@ -70,6 +68,26 @@ class BlockType(types.Type):
 
         return read
 
+    def tuple_reader(self, named_tuple: Any) -> Any:
+        """A function for compiled code that reads the block at a pointer as this named tuple.
+
+        Its arrays have no owner, so that threads count no references.
+        """
+        names = named_tuple._fields
+        kind = types.NamedTuple([self.arrays[name] for name in names], named_tuple)
+
+        @intrinsic
+        def read(typing_context: Any, pointer: Any) -> Any:
+            def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+                arrays = [
+                    _array_of_block(context, builder, self, arguments[0], one) for one in names
+                ]
+                return context.make_tuple(builder, kind, arrays)
+
+            return kind(pointer), generate
+
+        return read
+
 
 @register_model(BlockType)
 class _BlockModel(models.PrimitiveModel):
@@ -100,56 +118,6 @@ def _array_of_block(context: Any, builder: Any, kind: BlockType, address: Any, n
     data = builder.bitcast(builder.gep(address, [position]), array.data.type)
     populate_array(array, data=data, shape=shape, strides=strides, itemsize=item_size, meminfo=None)
     return array._getvalue()
-
-
-def tuple_words(kind: Any) -> int:
-    """The words of memory that a named tuple needs.
-
-    Numba holds an array in five, and two for each dimension.
-    """
-    return sum(5 + 2 * field.ndim if isinstance(field, types.Array) else 1 for field in kind)
-
-
-def tuple_writer(kind: Any) -> Any:
-    """A function for compiled code that writes a named tuple to an address. Its arrays must outlive
-    that copy.
-
-    Only the arrays' headers are copied. They lose their owners, so that threads count no
-    references.
-    """
-
-    @intrinsic
-    def write(typing_context: Any, values: Any, address: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-            value = arguments[0]
-            for at, field in enumerate(kind):
-                if isinstance(field, types.Array):
-                    array = context.make_array(field)(
-                        context, builder, builder.extract_value(value, at)
-                    )
-                    array.meminfo = cgutils.get_null_value(array.meminfo.type)
-                    array.parent = cgutils.get_null_value(array.parent.type)
-                    value = builder.insert_value(value, array._getvalue(), at)
-            builder.store(value, builder.inttoptr(arguments[1], value.type.as_pointer()))
-
-        return types.none(kind, address), generate
-
-    return write
-
-
-def tuple_reader(kind: Any) -> Any:
-    """A function for compiled code that reads back, from a pointer, what `tuple_writer` wrote."""
-
-    @intrinsic
-    def read(typing_context: Any, pointer: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return builder.load(
-                builder.bitcast(arguments[0], context.get_value_type(kind).as_pointer())
-            )
-
-        return kind(pointer), generate
-
-    return read
 
 
 def caller(wanted: Any) -> Any:

@@ -4,38 +4,24 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba import types
 
 from bayesrct.core.compiling import compiled
 from bayesrct.engines.collapsed.kernel.density import log_density
 from bayesrct.engines.collapsed.kernel.steps import SOURCES
-from bayesrct.engines.collapsed.layout import LAYOUT_TYPE, Layout
-from bayesrct.engines.mcmc.nuts import DIVERGENT, callback_model, density_signature
-from bayesrct.engines.numerics.numba_internals import tuple_reader, tuple_words, tuple_writer
+from bayesrct.engines.collapsed.layout import BLOCK, Layout
+from bayesrct.engines.mcmc.nuts import DENSITY_SIGNATURE, DIVERGENT
 
-_read_layout = tuple_reader(LAYOUT_TYPE)
-_write_layout = tuple_writer(LAYOUT_TYPE)
-
-
-def nutpie_model(layout: Layout) -> Any:
-    """The density for nutpie, which has one pointer to pass the layout through."""
-    words = np.zeros(tuple_words(LAYOUT_TYPE), dtype=np.int64)
-    _store(layout, words)
-    return callback_model(_callback, data=words, size=layout.size, keep_alive=layout)
-
-
-@compiled(sources=SOURCES)
-def _store(layout: Layout, words: np.ndarray) -> None:
-    _write_layout(layout, words.ctypes.data)
+_read_layout = BLOCK.tuple_reader(Layout)
 
 
 @compiled(
     numba.cfunc,
-    density_signature(types.voidptr),
+    DENSITY_SIGNATURE,
     sources=(*SOURCES, "engines/mcmc/nuts.py"),
     error_model="numpy",
 )
-def _callback(size: Any, point: Any, gradient: Any, value: Any, address: Any) -> int:
+def log_density_callback(size: Any, point: Any, gradient: Any, value: Any, address: Any) -> int:
+    """`address` is that of the layout, packed in a `BLOCK`."""
     slopes = numba.carray(gradient, size)
     value[0] = log_density(numba.carray(point, size), _read_layout(address), slopes)
     return 0 if np.isfinite(value[0] + slopes.sum()) else DIVERGENT

@@ -51,7 +51,7 @@ def draw(points: np.ndarray, layout: Layout, rng: Any, out: Drawn) -> None:
     standard = np.empty(size)
     # A site's standardised effects, then the shared `theta`.
     in_site = np.empty(varying + size)
-    site_theta = np.empty((layout.sites, size))
+    site_theta = np.empty((out.site_effects.shape[1], size))
     # Each node's intercept with its ancestors'. The last, which stays zero, serves the nodes that
     # have no parent.
     node_total = np.zeros(len(layout.node) + 1)
@@ -88,7 +88,7 @@ def draw(points: np.ndarray, layout: Layout, rng: Any, out: Drawn) -> None:
             in_site[varying + j] = out.theta[at, j]
 
         # The sites.
-        for site in range(layout.sites):
+        for site in range(len(site_forms)):
             draw_eliminated(site_forms[site], varying, in_site, rng)
             for j in range(size):
                 site_theta[site, j] = out.theta[at, j]

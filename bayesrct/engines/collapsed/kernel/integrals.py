@@ -56,7 +56,8 @@ def integrate_groups(
 
     # A site's form is in its standardised effects, and then `theta`. Without sites only its upper
     # triangle is read.
-    site_forms = np.zeros((layout.sites, varying + size, varying + size))
+    sites = layout.cell[-1, CELL_SITE] + 1
+    site_forms = np.zeros((sites, varying + size, varying + size))
     for cell in range(len(layout.cell)):
         site = layout.cell[cell, CELL_SITE]
         sigma = sd[layout.cell[cell, CELL_SD]]
@@ -96,7 +97,7 @@ def integrate_groups(
         for k in range(varying):
             loading[i, k] = sd[layout.site_sd[i]] * cholesky[i, k]
     form = np.zeros((size, size))
-    for site in range(layout.sites):
+    for site in range(sites):
         site_form = site_forms[site]
         _add_site_effects(site_form, loading, layout.site_column)
         log_factor += eliminate(site_form, varying)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba import float64, int64, types
+from numba import float64, int64
 
 from bayesrct.core.compiling import compiled
 from bayesrct.engines.compiled.kernel.blocks import (
@@ -21,7 +21,7 @@ from bayesrct.engines.compiled.kernel.priors import log_prior_of_levels, log_pri
 from bayesrct.engines.compiled.kernel.rows import pull_cells, pull_eta, set_cells, set_eta
 from bayesrct.engines.compiled.kernel.scalars import pull_scalars, set_scalars
 from bayesrct.engines.compiled.kernel.steps import OPTIONS, SOURCES
-from bayesrct.engines.mcmc.nuts import DIVERGENT, density_signature
+from bayesrct.engines.mcmc.nuts import DENSITY_SIGNATURE, DIVERGENT
 from bayesrct.engines.numerics.numba_internals import caller
 
 _EVALUATE = float64(Numbers, Numbers, int64[::1], int64[::1])
@@ -93,7 +93,7 @@ def evaluate(point: np.ndarray, gradient: np.ndarray, words: np.ndarray, work: n
 
 @compiled(
     numba.cfunc,
-    density_signature(types.CPointer(int64)),
+    DENSITY_SIGNATURE,
     sources=(*SOURCES, "engines/mcmc/nuts.py"),
 )
 def log_density_callback(
