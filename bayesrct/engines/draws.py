@@ -67,8 +67,8 @@ class Draws:
     `group_effects` (groups, columns) and `correlations` (columns, columns) follow `spec.groups`;
     the first is None for a term too large to keep, and the second for one without blocks.
     `effect_likelihood` is the mean and SD of the one effect's Gaussian likelihood given that draw's
-    sampled parameters. `engine` names the one that drew them. `nonzero`, `negative` and `loss` are
-    a hurdle's further parts.
+    sampled parameters. `engine` names the one that drew them. `parts` has a family's further
+    parts, such as a hurdle's, by name.
     """
 
     coefficients: np.ndarray
@@ -78,19 +78,17 @@ class Draws:
     stats: dict[str, np.ndarray] = field(default_factory=dict)
     effect_likelihood: np.ndarray | None = None
     engine: str = ""
-    nonzero: "Draws | None" = None
-    negative: "Draws | None" = None
-    loss: "Draws | None" = None
+    parts: dict[str, "Draws"] = field(default_factory=dict)
 
     @classmethod
     def of_parts(cls, parts: Mapping[str, "Draws"]) -> "Draws":
         """Join the draws of a family's parts, given by name."""
-        others: dict[str, Any] = {name: draws for name, draws in parts.items() if name != MAIN}
-        return replace(parts[MAIN], **others)
+        others = {name: draws for name, draws in parts.items() if name != MAIN}
+        return replace(parts[MAIN], parts=others)
 
     def part(self, name: str) -> "Draws":
         """The draws of one of the family's parts."""
-        return self if name == MAIN else getattr(self, name)
+        return self if name == MAIN else self.parts[name]
 
     def effects_of(self, at: int) -> np.ndarray:
         """The effects of one group term. A fit that did not keep them is refused."""
@@ -116,9 +114,6 @@ class Draws:
 
     def take(self, index: tuple[Any, Any]) -> "Draws":
         """The parameters at some chains and draws."""
-        parts: dict[str, Any] = {
-            name: part.take(index) for name, part in vars(self).items() if isinstance(part, Draws)
-        }
         return Draws(
             coefficients=self.coefficients[index],
             scales={key: values[index] for key, values in self.scales.items()},
@@ -128,5 +123,5 @@ class Draws:
             correlations=[
                 None if values is None else values[index] for values in self.correlations
             ],
-            **parts,
+            parts={name: part.take(index) for name, part in self.parts.items()},
         )

@@ -221,26 +221,23 @@ class Family:
         count: np.ndarray,
         total: np.ndarray,
         statistics: np.ndarray,
-        sigma: float,
+        parameters: np.ndarray,
         score: np.ndarray,
-    ) -> tuple[float, float]:
-        """The log likelihood of merged rows up to a constant, and its slope in sigma. `score` gets
-        the slopes in eta.
+        slopes: np.ndarray,
+    ) -> float:
+        """The log likelihood of merged rows, up to a constant that depends on the data alone.
 
-        The constant may depend on the data, but not on sigma. The kernel is compiled by numba:
-        write plain loops, with `math` and the functions of `elementary`.
+        `parameters` are those of the baseline, or else sigma alone. The kernel adds its slopes in
+        them to `slopes`, and `score` gets those in eta. It is compiled by numba: write plain loops,
+        with `math` and the functions of `elementary`.
         """
         raise NotImplementedError
 
     # Bambi
 
     def bambi_family(self, y: np.ndarray) -> Any:
-        """Bambi's name for the family, or a `bambi.Family`."""
+        """Bambi's name for the family, whose default link must be this one; or a `bambi.Family`."""
         return self.name
-
-    def bambi_link(self) -> str | None:
-        """Bambi's name for the link of the main part. None leaves that of Bambi's family."""
-        return self.link.name
 
     def bambi_response(
         self, name: str, y: np.ndarray, weights: np.ndarray, add: Callable[..., str]

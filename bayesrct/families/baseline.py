@@ -171,27 +171,6 @@ class BaselineFamily(Family):
         """The baseline is centred on the data, so the predictor is near zero."""
         return np.zeros(len(count))
 
-    @staticmethod
-    def baseline_kernel(
-        eta: np.ndarray,
-        count: np.ndarray,
-        total: np.ndarray,
-        kind: np.ndarray,
-        parameters: np.ndarray,
-        score: np.ndarray,
-        slopes: np.ndarray,
-    ) -> float:
-        """As `kernel`, for merged rows of one of the `kinds`.
-
-        It adds to the `slopes` in the baseline's parameters.
-        """
-        raise NotImplementedError
-
-    # Bambi
-
-    def bambi_link(self) -> None:
-        """Bambi's family has its own."""
-
 
 def text_levels(values: pd.Series) -> list[str]:
     """The labels of a column of words; none if it holds numbers, or text that is mostly numbers."""

@@ -55,9 +55,10 @@ class Bernoulli(Family):
         count: np.ndarray,
         total: np.ndarray,
         statistics: np.ndarray,
-        sigma: float,
+        parameters: np.ndarray,
         score: np.ndarray,
-    ) -> tuple[float, float]:
+        slopes: np.ndarray,
+    ) -> float:
         log_likelihood = 0.0
         for row in range(len(eta)):
             log_odds = eta[row]
@@ -67,7 +68,7 @@ class Bernoulli(Family):
             positive_part = log_odds if log_odds > 0 else 0.0
             log_likelihood += total[row] * log_odds - count[row] * (positive_part + log(1 + odds))
             score[row] = total[row] - count[row] * probability
-        return log_likelihood, 0.0
+        return log_likelihood
 
     def information(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         share = np.average(y, weights=weights)

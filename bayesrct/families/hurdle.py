@@ -2,6 +2,7 @@
 outcome is negative.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, ClassVar
@@ -165,9 +166,34 @@ class Hurdle(LogLinear):
     def response(self, y: np.ndarray) -> np.ndarray:
         return np.log(y)
 
-    statistics = gaussian.FAMILY.statistics
-    start = gaussian.FAMILY.start
-    kernel = staticmethod(gaussian.Gaussian.kernel)
+    def statistics(self, response: np.ndarray, merged_mean: np.ndarray) -> np.ndarray:
+        """The sum of squares inside the merged rows."""
+        return np.array([np.sum((response - merged_mean) ** 2)])
+
+    def start(self, count: np.ndarray, total: np.ndarray) -> np.ndarray:
+        return total / count
+
+    @staticmethod
+    def kernel(
+        eta: np.ndarray,
+        count: np.ndarray,
+        total: np.ndarray,
+        statistics: np.ndarray,
+        parameters: np.ndarray,
+        score: np.ndarray,
+        slopes: np.ndarray,
+    ) -> float:
+        sigma = parameters[0]
+        precision = 1 / (sigma * sigma)
+        squares = statistics[0]
+        units = 0.0
+        for row in range(len(eta)):
+            excess = total[row] - count[row] * eta[row]
+            score[row] = excess * precision
+            squares += excess * excess / count[row]
+            units += count[row]
+        slopes[0] += (squares * precision - units) / sigma
+        return -units * math.log(sigma) - squares * precision / 2
 
     def bambi_family(self, y: np.ndarray) -> Any:
         if not self.is_signed(y):
@@ -180,9 +206,6 @@ class Hurdle(LogLinear):
             "TwoTailedHurdle", params=list(links), parent="mu", dist=_TwoTailed()
         )
         return bambi.Family("two_tailed_hurdle", likelihood, links)
-
-    def bambi_link(self) -> None:
-        """Bambi's `mu` is the mean of the log, so its own link stands."""
 
     def information(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return (y > 0) / np.log(y[y > 0]).var()

@@ -11,7 +11,6 @@ from scipy import special
 class Link:
     """A link, its inverse, the largest possible mean, and the words for one unit on its scale."""
 
-    name: str
     apply: Callable[[np.ndarray], np.ndarray]
     inverse: Callable[[np.ndarray], np.ndarray]
     largest_mean: float
@@ -22,10 +21,6 @@ class Link:
         return mean * (1 - mean / self.largest_mean)
 
 
-IDENTITY = Link(
-    name="identity", apply=np.asarray, inverse=np.asarray, largest_mean=np.inf, unit="outcome units"
-)
-LOGIT = Link(
-    name="logit", apply=special.logit, inverse=special.expit, largest_mean=1.0, unit="log odds"
-)
-LOG = Link(name="log", apply=np.log, inverse=np.exp, largest_mean=np.inf, unit="log points")
+IDENTITY = Link(apply=np.asarray, inverse=np.asarray, largest_mean=np.inf, unit="outcome units")
+LOGIT = Link(apply=special.logit, inverse=special.expit, largest_mean=1.0, unit="log odds")
+LOG = Link(apply=np.log, inverse=np.exp, largest_mean=np.inf, unit="log points")

@@ -46,9 +46,11 @@ class NegativeBinomial(Count):
         count: np.ndarray,
         total: np.ndarray,
         statistics: np.ndarray,
-        sigma: float,
+        parameters: np.ndarray,
         score: np.ndarray,
-    ) -> tuple[float, float]:
+        slopes: np.ndarray,
+    ) -> float:
+        sigma = parameters[0]
         # Below this floor the counts are Poisson to eight digits, and the gamma functions would
         # cancel to noise.
         dispersion = sigma * sigma + 1e-8
@@ -73,7 +75,8 @@ class NegativeBinomial(Count):
                 math.lgamma(value + size) - log_gamma_of_size - value * log_size
             )
             slope_in_size += rows * (digamma(value + size) - digamma_of_size - value * dispersion)
-        return log_likelihood, -2 * sigma * size * size * slope_in_size
+        slopes[0] -= 2 * sigma * size * size * slope_in_size
+        return log_likelihood
 
     def information(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         mean = super().information(y, weights)

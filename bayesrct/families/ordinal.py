@@ -32,13 +32,7 @@ class Ordinal(BaselineFamily):
     """
 
     name = "ordinal"
-    link = Link(
-        "cumulative logit",
-        apply=special.logit,
-        inverse=special.expit,
-        largest_mean=np.inf,
-        unit="log odds",
-    )
+    link = Link(apply=special.logit, inverse=special.expit, largest_mean=np.inf, unit="log odds")
     is_discrete = True
     scale = "the log odds of a higher level"
     ratios: ClassVar[Mapping[str, str]] = {"odds_ratio": "odds ratio"}
@@ -154,19 +148,19 @@ class Ordinal(BaselineFamily):
         return np.column_stack(np.broadcast_arrays(level, level.max(), _middle_cutpoint(y)))
 
     @staticmethod
-    def baseline_kernel(
+    def kernel(
         eta: np.ndarray,
         count: np.ndarray,
         total: np.ndarray,
-        kind: np.ndarray,
+        statistics: np.ndarray,
         parameters: np.ndarray,
         score: np.ndarray,
         slopes: np.ndarray,
     ) -> float:
-        level = int(kind[0])
+        level = int(statistics[0])
         has_lower = level > 0
-        has_upper = level < kind[1]
-        middle = int(kind[2])
+        has_upper = level < statistics[1]
+        middle = int(statistics[2])
         lower = 0.0
         upper = 0.0
         for at in range(len(parameters)):

@@ -56,15 +56,16 @@ class Poisson(Count):
         count: np.ndarray,
         total: np.ndarray,
         statistics: np.ndarray,
-        sigma: float,
+        parameters: np.ndarray,
         score: np.ndarray,
-    ) -> tuple[float, float]:
+        slopes: np.ndarray,
+    ) -> float:
         log_likelihood = 0.0
         for row in range(len(eta)):
             expected = count[row] * exp(eta[row])
             log_likelihood += total[row] * eta[row] - expected
             score[row] = total[row] - expected
-        return log_likelihood, 0.0
+        return log_likelihood
 
 
 FAMILY = Poisson()

@@ -46,9 +46,7 @@ class Survival(BaselineFamily):
     """
 
     name = "survival"
-    link = Link(
-        "log hazard", apply=np.log, inverse=np.exp, largest_mean=np.inf, unit="log points of hazard"
-    )
+    link = Link(apply=np.log, inverse=np.exp, largest_mean=np.inf, unit="log points of hazard")
     is_censored = True
     scale = "the log of the hazard"
     ratios: ClassVar[Mapping[str, str]] = {"hazard_ratio": "hazard ratio"}
@@ -222,23 +220,23 @@ class Survival(BaselineFamily):
         return _place(y[:, 0], self.steps(y))[1]
 
     @staticmethod
-    def baseline_kernel(
+    def kernel(
         eta: np.ndarray,
         count: np.ndarray,
         total: np.ndarray,
-        kind: np.ndarray,
+        statistics: np.ndarray,
         parameters: np.ndarray,
         score: np.ndarray,
         slopes: np.ndarray,
     ) -> float:
-        piece = int(kind[0])
-        event = kind[1]
+        piece = int(statistics[0])
+        event = statistics[1]
         product = 1.0
         before = 0.0
         for at in range(len(parameters)):
             product *= parameters[at]
             before += parameters[at] if at < piece else 0.0
-        scale = kind[2] * product ** (-1 / len(parameters))
+        scale = statistics[2] * product ** (-1 / len(parameters))
         before *= scale
         last = scale * parameters[piece]
 

@@ -139,7 +139,8 @@ def test_a_hurdle_s_quantiles_and_margins_match_a_simulation_of_its_units():
     x, shares = rng.choice(frame.x - frame.x.mean(), 1_000_000), []
     for arm in (0, 1):
         size, odds = (
-            part.coefficients[0, 0] @ [x * 0 + 1, x * 0 + arm, x] for part in (draws, draws.nonzero)
+            part.coefficients[0, 0] @ [x * 0 + 1, x * 0 + arm, x]
+            for part in (draws, draws.part("nonzero"))
         )
         y = (rng.random(len(x)) < special.expit(odds)) * rng.lognormal(
             size, draws.scales["sigma"][0, 0, arm]

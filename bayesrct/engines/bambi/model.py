@@ -89,7 +89,6 @@ class WrittenModel(bambi.Model):
                 ),
                 inputs.table(self._layout.calls.columns),
                 family=family.bambi_family(spec.modelled),
-                link=family.bambi_link(),
                 priors=priors,
                 auto_scale=False,
                 # The columns are centred already, and the treatment's must not be.

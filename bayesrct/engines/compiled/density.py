@@ -9,7 +9,7 @@ import numpy as np
 from bayesrct.core.compiling import compiled
 from bayesrct.engines.compiled.kernel.blocks import MODEL, STATE
 from bayesrct.engines.compiled.kernel.evaluate import evaluate, log_density_callback
-from bayesrct.engines.compiled.kernel.likelihood import BASELINE_LIKELIHOOD, LIKELIHOOD
+from bayesrct.engines.compiled.kernel.likelihood import LIKELIHOOD
 from bayesrct.engines.compiled.kernel.steps import OPTIONS, SOURCES
 from bayesrct.engines.compiled.layout import CompiledLayout
 from bayesrct.engines.draws import Settings
@@ -17,7 +17,6 @@ from bayesrct.engines.mcmc.mixing import Run
 from bayesrct.engines.mcmc.nuts import Attempt, callback_model, run_nuts
 from bayesrct.engines.numerics.numba_internals import address_of
 from bayesrct.families.base import Family
-from bayesrct.families.baseline import BaselineFamily
 
 _PARAMETERS = ("scalar", "linear", "level")
 
@@ -25,10 +24,6 @@ _PARAMETERS = ("scalar", "linear", "level")
 @functools.cache
 def compile_likelihood(family: Family) -> Any:
     """A family's kernel. Each is compiled when it is first used, and kept on disk."""
-    if isinstance(family, BaselineFamily):
-        return compiled(numba.njit, BASELINE_LIKELIHOOD, sources=SOURCES, **OPTIONS)(
-            family.baseline_kernel
-        )
     return compiled(numba.njit, LIKELIHOOD, sources=SOURCES, **OPTIONS)(family.kernel)
 
 

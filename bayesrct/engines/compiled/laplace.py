@@ -125,12 +125,10 @@ class QuadraticPart:
                 statistics,
             )
             if len(arrays["baseline"]):
-                baseline = density.value["scalar"][slice(*arrays["baseline"])]
-                likelihood(*merged, baseline, score[own], np.zeros(len(baseline)))
+                parameters = density.value["scalar"][slice(*arrays["baseline"])]
             else:
-                likelihood(
-                    *merged, density.value["product"][arrays["batch_sigma"][batch]], score[own]
-                )
+                parameters = density.value["product"][arrays["batch_sigma"][[batch]]]
+            likelihood(*merged, parameters, score[own], np.zeros(len(parameters)))
         return score
 
 

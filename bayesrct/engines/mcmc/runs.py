@@ -101,7 +101,7 @@ def _needs_longer_run(draws: Draws) -> bool:
     diverging = draws.stats["diverging"]
     if diverging.size < FULL_RUN or diverging.any():
         return False
-    for part in filter(None, (draws, draws.nonzero, draws.negative, draws.loss)):
+    for part in (draws, *draws.parts.values()):
         for values in (part.coefficients, *part.scales.values()):
             for element in range(min(values.shape[-1], MAX_ELEMENTS)):
                 rhat, ess = rhat_and_ess(values[..., element])

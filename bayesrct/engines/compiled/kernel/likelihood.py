@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from numba import float64, types
+from numba import float64
 
 from bayesrct.engines.compiled.kernel.blocks import (
     SITE_SLOT,
@@ -12,11 +12,8 @@ from bayesrct.engines.compiled.kernel.steps import step
 from bayesrct.engines.numerics.numba_internals import caller
 
 # Of `Family.kernel`.
-LIKELIHOOD = types.UniTuple(float64, 2)(Numbers, Numbers, Numbers, Numbers, float64, Numbers)
+LIKELIHOOD = float64(Numbers, Numbers, Numbers, Numbers, Numbers, Numbers, Numbers)
 _call_likelihood = caller(LIKELIHOOD)
-# Of `BaselineFamily.baseline_kernel`.
-BASELINE_LIKELIHOOD = float64(Numbers, Numbers, Numbers, Numbers, Numbers, Numbers, Numbers)
-_call_baseline_likelihood = caller(BASELINE_LIKELIHOOD)
 
 
 @step
@@ -41,13 +38,11 @@ def log_likelihood(model: Any, value: Any, slope: Any, batch: int) -> float:
     merged = (observed_eta, model.count[start:stop], model.total[start:stop], statistics)
     if len(model.baseline):
         own = slice(model.baseline[0], model.baseline[1])
-        total = _call_baseline_likelihood(
-            model.functions[part], (*merged, value.scalar[own], score, slope.scalar[own])
-        )
+        parameters, slopes = value.scalar[own], slope.scalar[own]
     else:
-        sigma = value.product[model.batch_sigma[batch]]
-        total, sigma_slope = _call_likelihood(model.functions[part], (*merged, sigma, score))
-        slope.product[model.batch_sigma[batch]] += sigma_slope
+        own = slice(model.batch_sigma[batch], model.batch_sigma[batch] + 1)
+        parameters, slopes = value.product[own], slope.product[own]
+    total = _call_likelihood(model.functions[part], (*merged, parameters, score, slopes))
     eta_slope = slope.eta[part, arm]
     level_slope = 0.0
     for at in range(len(rows)):
