@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import repeat
 
 import numpy as np
 
@@ -28,16 +29,12 @@ class MarginalDensity:
         points = np.ascontiguousarray(points)
         values = np.empty(len(points))
 
-        def evaluate(rows: slice) -> None:
-            kernel.log_densities(points[rows], self.layout, values[rows])
-
         if len(points) * self.layout.cross.shape[1] < _WORK_FOR_THREADS:
-            evaluate(slice(None))
+            kernel.log_densities(points, self.layout, values)
         else:
-            length = len(points) // _BATCHES + 1
-            batches = [slice(first, first + length) for first in range(0, len(points), length)]
+            batches, outputs = np.array_split(points, _BATCHES), np.array_split(values, _BATCHES)
             with ThreadPoolExecutor() as pool:
-                list(pool.map(evaluate, batches))
+                list(pool.map(kernel.log_densities, batches, repeat(self.layout), outputs))
         return np.where(np.isfinite(values), values, -np.inf)
 
     def run(self, settings: Settings, attempt: Attempt) -> Run:

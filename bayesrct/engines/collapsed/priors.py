@@ -97,18 +97,6 @@ class PriorTables:
             "effect_prior": self._effect_prior(),
         }
 
-    def correlation_fields(self) -> dict[str, Any]:
-        """The fields for the sites' partial correlations, which the kernel takes row by row."""
-        partials = []
-        if self._plan.sloped is not None:
-            partials = sorted(
-                self._model.partial_correlations(self._model.spec.groups[self._plan.sloped])
-            )
-        return {
-            "pair": np.reshape([(one.later, one.earlier) for one in partials], (-1, 2)),
-            "pair_shape": [one.shape for one in partials],
-        }
-
     def _prior_of_column(self, at: int) -> Distribution:
         return self._model.prior(self._model.spec.columns[at].name)
 

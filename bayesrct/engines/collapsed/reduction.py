@@ -85,11 +85,13 @@ def reduce(model: BayesianModel, plan: Plan) -> Reduction:
     fields = _cell_fields(spec, rows)
     fields |= _node_fields([spec.groups[at] for at in plan.nested], rows, tables)
     fields |= tables.coefficient_fields(coefficients)
-    fields |= tables.correlation_fields()
+    # The kernel takes the sites' partial correlations row by row.
+    partials = [] if sloped is None else sorted(model.partial_correlations(sloped))
+    fields["pair"] = np.reshape([(one.later, one.earlier) for one in partials], (-1, 2))
+    fields["pair_shape"] = [one.shape for one in partials]
     fields["site_sd"] = [] if sloped is None else [tables.sds(product)[0] for product in sloped.sd]
     fields |= tables.scalar_fields()
     layout = make_layout(site_column=position[site_columns], **fields)
-    has_far_prior = _has_far_prior(model, origin, error)
     return Reduction(
         layout=layout,
         plan=plan,
@@ -98,7 +100,9 @@ def reduce(model: BayesianModel, plan: Plan) -> Reduction:
         values=tables.values,
         groups=[len(term.group) for term in spec.groups],
         has_one_effect=len(spec.effects) == 1,
-        escapes=_escapes(spec, layout, tables.values) if has_far_prior else [],
+        escapes=_escapes(spec, layout, tables.values)
+        if _has_far_prior(model, origin, error)
+        else [],
     )
 
 

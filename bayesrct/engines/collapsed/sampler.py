@@ -119,10 +119,5 @@ def _split_by_term(
     """Each term's effects (chain, draw, group, 1), from the intercepts of these terms
     side by side.
     """
-    effects = {}
-    start = 0
-    for at in terms:
-        stop = start + groups[at]
-        effects[at] = intercepts[..., start:stop, None]
-        start = stop
-    return effects
+    ends = np.cumsum([groups[at] for at in terms], dtype=int)
+    return dict(zip(terms, np.split(intercepts[..., None], ends, axis=-2), strict=False))

@@ -7,7 +7,6 @@ data do, or has an edge, the sampler moves the effect or the mean itself, and th
 from it.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +22,6 @@ from bayesrct.families.links import LOGIT
 from bayesrct.models.bayesian_model import USERS_RULE, BayesianModel
 from bayesrct.models.population import UnitsInEachArm, guess_levels, guess_means
 from bayesrct.models.priors.links import in_order
-from bayesrct.models.specification import Specification
 
 # With fewer sizes than this in an arm, its sigma is so unsure that the prior on its mean shapes the
 # posterior.
@@ -34,23 +32,6 @@ _FEW_SIZES_AMONG_SITES = 5
 _NARROW = 0.5
 
 
-@dataclass(frozen=True)
-class ArmCoordinates:
-    """For each arm of one part: what the sampler moves and its scalar; and the prior of its mean or
-    its effect.
-
-    `proxies` are the scalars whose unbounded forms move as the levels do. The priors are taken in
-    `order`, and the default ones on a probability are normalised.
-    """
-
-    coordinates: list[int]
-    scalars: list[int]
-    proxies: list[int]
-    priors: list[int]
-    order: list[int]
-    is_normalised: list[bool]
-
-
 class _Choice(NamedTuple):
     """What the sampler moves for one arm, and the scalar that holds it."""
 
@@ -58,29 +39,14 @@ class _Choice(NamedTuple):
     scalar: int
 
 
-@dataclass(frozen=True)
-class _Guess:
-    """What the data say of each arm: its mean, and the standard error of its difference
-    from the control's.
-    """
-
-    means: np.ndarray
-    errors: np.ndarray
-
-    @classmethod
-    def of(cls, spec: Specification, part: Part) -> "_Guess":
-        means = guess_means(part, spec.arms.codes)
-        units = np.bincount(spec.arms.codes, spec.counts)
-        variance = (
-            means * (1 - means) if part.family.link is LOGIT else np.full(len(means), part.y.var())
-        )
-        return cls(means=means, errors=np.sqrt(variance / units + variance[0] / units[0]))
-
-
 def choose_arms(
     model: BayesianModel, part: Part, population: UnitsInEachArm, scalars: Scalars
-) -> ArmCoordinates:
-    """Add the scalars of one part's arms."""
+) -> dict[str, list[int]]:
+    """Add the scalars of one part's arms, and return the kernel's arrays of those arms.
+
+    An arm's proxy is the scalar whose unbounded form moves as its level does. The default priors
+    on a probability are normalised.
+    """
     spec = model.spec
     priors = [model.prior(spec.columns[at].name) for at in (0, *spec.effects)]
     if isinstance(part.family, BaselineFamily):
@@ -92,16 +58,21 @@ def choose_arms(
     else:
         by_arm = _choose_for_means(model, part, population, scalars)
     control = by_arm[0]
-    return ArmCoordinates(
-        coordinates=[choice.coordinate for choice in by_arm],
-        scalars=[choice.scalar for choice in by_arm],
-        proxies=[
+    return {
+        "coordinate": [choice.coordinate for choice in by_arm],
+        "arm_scalar": [choice.scalar for choice in by_arm],
+        "proxy_scalar": [
             control.scalar if choice.coordinate == BY_EFFECT else choice.scalar for choice in by_arm
         ],
-        priors=[scalars.priors.add_normalised(priors[0]), *map(scalars.priors.add, priors[1:])],
-        order=[0, *(at + 1 for at in in_order(priors[1:]))],
-        is_normalised=[part.family.link is LOGIT and prior == CHANGE_IN_CHANCE for prior in priors],
-    )
+        "arm_prior": [
+            scalars.priors.add_normalised(priors[0]),
+            *map(scalars.priors.add, priors[1:]),
+        ],
+        "arm_order": [0, *(at + 1 for at in in_order(priors[1:]))],
+        "is_normalised": [
+            part.family.link is LOGIT and prior == CHANGE_IN_CHANCE for prior in priors
+        ],
+    }
 
 
 def _choose_for_means(
@@ -109,10 +80,15 @@ def _choose_for_means(
 ) -> list[_Choice]:
     """For each arm of a part whose priors are on the arms' means."""
     spec = model.spec
-    guess = _Guess.of(spec, part)
-    choices = _choose_by_prior(model, part, guess, scalars)
+    means = guess_means(part, spec.arms.codes)
+    units = np.bincount(spec.arms.codes, spec.counts)
+    is_probability = part.family.link is LOGIT
+    variance = means * (1 - means) if is_probability else np.full(len(means), part.y.var())
+    # The standard error of each arm's difference from the control.
+    errors = np.sqrt(variance / units + variance[0] / units[0])
+    choices = _choose_by_prior(model, part, means[0], errors, scalars)
 
-    levels = guess_levels(part, guess.means)
+    levels = guess_levels(part, means)
     if not part.family.sigma_adds_to_mean:
         levels = levels - np.log(population.weights @ np.exp(population.offset))
     sizes = np.bincount(spec.arms.codes, part.weights)
@@ -122,7 +98,7 @@ def _choose_for_means(
             continue
         if part.family.sigma_adds_to_mean and sizes[arm] < few:
             choices[arm] = _Choice(
-                BY_MEAN, scalars.sample(start=guess.means[arm], error=guess.errors[arm], lower=0)
+                BY_MEAN, scalars.sample(start=means[arm], error=errors[arm], lower=0)
             )
         else:
             choices[arm] = _Choice(
@@ -132,11 +108,11 @@ def _choose_for_means(
 
 
 def _choose_by_prior(
-    model: BayesianModel, part: Part, guess: _Guess, scalars: Scalars
+    model: BayesianModel, part: Part, mean: float, errors: np.ndarray, scalars: Scalars
 ) -> dict[int, _Choice]:
     """Move the effects whose priors are fixed, narrow or have an edge.
 
-    If there are any, move the control mean too.
+    If there are any, move the control mean too, which the data put near `mean`.
     """
     spec = model.spec
     largest = part.family.link.largest_mean
@@ -155,21 +131,20 @@ def _choose_by_prior(
             choices[arm] = _Choice(BY_EFFECT, scalars.constant(value.item()))
             fixed.append(value.item())
             starts.append(value.item())
-        elif has_edge or (is_given and _narrowest_sd(prior) < _NARROW * guess.errors[arm]):
+        elif has_edge or (is_given and _narrowest_sd(prior) < _NARROW * errors[arm]):
             median, sd = _median_and_sd(prior, largest)
             scalar = scalars.sample(
-                start=median, error=min(guess.errors[arm], sd), lower=lower, upper=upper
+                start=median, error=min(errors[arm], sd), lower=lower, upper=upper
             )
             choices[arm] = _Choice(BY_EFFECT, scalar)
             starts.append(median)
     if choices:
         # The control mean must leave room for those effects.
-        mean = guess.means[0]
         room = largest - np.ptp(starts)
         margin = min(mean, largest - mean, room / 2)
         scalar = scalars.sample(
             start=np.clip(mean, margin - min(starts), largest - max(starts) - margin),
-            error=guess.errors[0],
+            error=errors[0],
             lower=0.0 if part.family.is_signed(part.y) else -min(fixed),
             upper=largest - max(fixed),
         )

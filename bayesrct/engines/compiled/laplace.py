@@ -71,11 +71,13 @@ class QuadraticPart:
     @classmethod
     def of(cls, layout: CompiledLayout, own: PartLayout) -> "QuadraticPart":
         """Build the matrices."""
-        start = sum(len(earlier.observed_row) for earlier in layout.parts[: own.position])
-        dense, groups = layout.structure.design(own.observed_row, own.observed_arm)
-        return cls(
-            own=own, observations=slice(start, start + len(dense)), dense=dense, groups=groups
-        )
+        arrays = layout.arrays
+        lengths = np.diff(arrays["batch_start"])
+        inside = np.flatnonzero(arrays["batch_part"].repeat(lengths) == own.position)
+        observations = slice(inside[0], inside[-1] + 1)
+        arms = arrays["batch_arm"].repeat(lengths)[observations]
+        dense, groups = layout.structure.design(arrays["observed_row"][observations], arms)
+        return cls(own=own, observations=observations, dense=dense, groups=groups)
 
     def quadratic(
         self, density: CompiledDensity, etas: list[np.ndarray], *, from_data: bool

@@ -7,20 +7,24 @@ from typing import Any
 import numpy as np
 
 from bayesrct.design_based.groups import distinct_rows
-from bayesrct.engines.compiled.coordinates import ArmCoordinates, choose_arms
+from bayesrct.engines.compiled.coordinates import choose_arms
 from bayesrct.engines.compiled.kernel import blocks
 from bayesrct.engines.compiled.priors import Scalars
 from bayesrct.engines.compiled.structure import Structure
 from bayesrct.engines.draws import Draws
+from bayesrct.engines.numerics.prior_kinds import KernelPrior, PriorKind
 from bayesrct.families.base import Part
 from bayesrct.families.baseline import BaselineFamily
 from bayesrct.families.links import LOGIT
 from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.population import index_in_arm
 from bayesrct.models.specification import Specification
 from bayesrct.models.terms import GroupTerm, Product, Scale
 
-# The lists to which each part adds.
+# The lists to which each part adds. The first become arrays (part, arm).
+_OF_ARMS = ("coordinate", "arm_scalar", "arm_prior", "arm_order", "is_normalised")
 _APPENDED = (
+    *_OF_ARMS,
     *("copied_place", "copied_scalar", "proxy_place", "proxy_scalar"),
     *("latent_place", "latent_sd", "loading_count", "loading_product", "loading_latent"),
     *("entry_slot", "entry_weight", "entry_product", "entry_latent"),
@@ -31,17 +35,14 @@ _APPENDED = (
 
 @dataclass
 class PartLayout:
-    """One part's scalars, by their use, and its merged observations."""
+    """One part's scalars, by their use."""
 
     part: Part
     model: BayesianModel
     position: int
-    arms: ArmCoordinates
     scales: dict[str, np.ndarray] = field(default_factory=dict)
     # For each group term, the partial correlation of each pair of columns, the later one first.
     partials: dict[int, dict[tuple[int, int], int]] = field(default_factory=dict)
-    observed_row: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=int))
-    observed_arm: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=int))
 
 
 class CompiledLayout:
@@ -53,11 +54,15 @@ class CompiledLayout:
         self.parts: list[PartLayout] = []
         self._lists: dict[str, list[Any]] = defaultdict(list)
         for position, part in enumerate(self.structure.population.parts):
-            own = model.part(part)
-            arms = choose_arms(own, part, self.structure.population, self.scalars)
-            self.parts.append(PartLayout(part=part, model=own, position=position, arms=arms))
-            self._add_parameters(self.parts[-1])
-            self._add_observations(self.parts[-1])
+            own = PartLayout(part, model.part(part), position)
+            self.parts.append(own)
+            self._append(**choose_arms(own.model, part, self.structure.population, self.scalars))
+            self._add_scales(own)
+            self._add_plain_coefficients(own)
+            self._add_latents(own)
+            if part.family.sigma_adds_to_mean:
+                self._add_sigma_as_noise(own)
+            self._add_observations(own)
         self.arrays = self._arrays()
 
     def draws(self, scalar: np.ndarray, linear: np.ndarray, level: np.ndarray) -> dict[str, Draws]:
@@ -108,13 +113,6 @@ class CompiledLayout:
         for name, array in zip(values, np.broadcast_arrays(*values.values()), strict=True):
             self._lists[name].append(array.ravel())
 
-    def _add_parameters(self, own: PartLayout) -> None:
-        self._add_scales(own)
-        self._add_plain_coefficients(own)
-        self._add_latents(own)
-        if own.part.family.sigma_adds_to_mean:
-            self._add_sigma_as_noise(own)
-
     def _add_scales(self, own: PartLayout) -> None:
         spec = own.model.spec
         unit, _ = own.part.family.link_unit(own.part.y)
@@ -141,7 +139,7 @@ class CompiledLayout:
         spec = own.model.spec
         unit, _ = own.part.family.link_unit(own.part.y)
         places = own.position * structure.width + np.arange(structure.first_latent)
-        self._append(proxy_place=places[: len(spec.arms)], proxy_scalar=own.arms.proxies)
+        self._append(proxy_place=places[: len(spec.arms)])
         self._append(copied_place=places[len(spec.arms) :])
         for at in structure.plain:
             error = unit / (spec.x[:, at].std() * np.sqrt(spec.counts.sum()))
@@ -186,7 +184,9 @@ class CompiledLayout:
         """Add a scalar for each."""
         scalars = {}
         for partial in model.partial_correlations(term):
-            prior = self.scalars.priors.add_partial_correlation(partial.shape)
+            prior = self.scalars.priors.add_one(
+                KernelPrior(PriorKind.SYMMETRIC_BETA, partial.shape)
+            )
             scalar = self.scalars.sample(start=0, error=0.3, prior=prior, lower=-1, upper=1)
             scalars[partial.later, partial.earlier] = scalar
         return scalars
@@ -203,6 +203,11 @@ class CompiledLayout:
         codes = term.group.codes[population.rows[cell_rows]]
         z = population.z(term)[cell_rows]
         for column, sd in enumerate(term.sd):
+            # Clusters would have other SDs in other arms.
+            in_arms = [
+                Product(sd.keys, index_in_arm(population.spec, sd.keys, sd.index, arm))
+                for arm in range(len(population.spec.arms))
+            ]
             # The column loads on its own standard normal, and on those of the earlier columns of
             # its block.
             earlier = sorted(other for later, other in partials if later == column)
@@ -212,10 +217,7 @@ class CompiledLayout:
                     (partials[column, one], one != other) for one in earlier if one <= other
                 )
                 loadings.append(self.scalars.products(sd, own.scales, factors))
-                by_arm = [
-                    self.scalars.products(_in_arm(sd, arm), own.scales, factors)[codes]
-                    for arm in range(len(population.spec.arms))
-                ]
+                by_arm = [self.scalars.products(one, own.scales, factors)[codes] for one in in_arms]
                 entries = {"weight": z[..., column], "product": np.transpose(by_arm)}
                 latent = first + other * groups + codes[:, None]
                 if term.role == "site":
@@ -282,8 +284,6 @@ class CompiledLayout:
             self._append(observed_row=merged, count=count, total=total)
             if spec.site_term is not None:
                 self._append(observed_cell=structure.row_cell[merged])
-            own.observed_row = np.r_[own.observed_row, merged]
-            own.observed_arm = np.r_[own.observed_arm, np.full(len(merged), arms[first])]
 
     def _arrays(self) -> dict[str, Any]:
         structure = self.structure
@@ -293,6 +293,8 @@ class CompiledLayout:
             for name in _APPENDED
         }
         arrays["copied_scalar"] = self.scalars.position(arrays["copied_scalar"])
+        arrays["arm_scalar"] = self.scalars.position(arrays["arm_scalar"])
+        arrays |= {name: arrays[name].reshape(len(parts), -1) for name in _OF_ARMS}
         arrays["loading_start"] = np.r_[0, arrays.pop("loading_count").cumsum()]
         arrays["batch_start"] = np.r_[0, arrays.pop("batch_length").cumsum()]
         arrays["statistics_start"] = np.r_[0, arrays.pop("statistics_length").cumsum()]
@@ -304,11 +306,6 @@ class CompiledLayout:
             "is_noisy": [has_sites or part.family.sigma_adds_to_mean for part in parts],
             "given": [[signs[part.given.get(other.name)] for other in parts] for part in parts],
             "less": [loss if part.sign > 0 else len(parts) for part in parts],
-            "coordinate": [own.arms.coordinates for own in self.parts],
-            "arm_scalar": self.scalars.position([own.arms.scalars for own in self.parts]),
-            "arm_prior": [own.arms.priors for own in self.parts],
-            "arm_order": [own.arms.order for own in self.parts],
-            "is_normalised": [own.arms.is_normalised for own in self.parts],
         }
         arrays |= of_parts | structure.arrays(len(parts)) | self.scalars.arrays()
         arrays["baseline"] = self._baseline_range()
@@ -374,15 +371,6 @@ def _typical_scale(
     if scale.role == "ridge":
         return 0.1 * unit, 1 / np.sqrt(information.sum())
     return (1.0 if "_ratio(" in scale.key else unit), 0.0
-
-
-def _in_arm(sd: Product, arm: int) -> Product:
-    """The SDs that clusters would have in one arm. Other groups' are the same in all."""
-    if not sd.keys[-1].startswith("sd_ratio("):
-        return sd
-    index = sd.index.copy()
-    index[:, -1] = arm - 1
-    return Product(sd.keys, index)
 
 
 def _correlation(size: int, partials: dict[tuple[int, int], int], scalar: np.ndarray) -> np.ndarray:

@@ -30,7 +30,7 @@ class Priors:
         self._kinds: list[int] = []
         self._log_weights: list[float] = []
         self._arguments: list[Any] = []
-        self._add_one(KernelPrior(PriorKind.FLAT))
+        self.add_one(KernelPrior(PriorKind.FLAT))
 
     def add(self, prior: Distribution, element: int = 0) -> int:
         """Returns the prior's position.
@@ -44,10 +44,10 @@ class Priors:
             assert mixture is not None
             return self._add_mixture(mixture)
         if prior.name == "Laplace":
-            return self._add_one(KernelPrior(PriorKind.LAPLACE, prior.args["mu"], prior.args["b"]))
+            return self.add_one(KernelPrior(PriorKind.LAPLACE, prior.args["mu"], prior.args["b"]))
         known = kernel_prior(prior)
         assert known is not None
-        return self._add_one(known, element)
+        return self.add_one(known, element)
 
     def add_normalised(self, prior: Distribution) -> int:
         """A prior that is divided by some of its own mass, and so can't be sampled mode by mode."""
@@ -55,10 +55,6 @@ class Priors:
         position = self.add(prior)
         self.modes.pop(first, None)
         return position
-
-    def add_partial_correlation(self, shape: float) -> int:
-        """A Beta(shape, shape) prior stretched over -1 to 1."""
-        return self._add_one(KernelPrior(PriorKind.SYMMETRIC_BETA, shape))
 
     def arrays(self) -> dict[str, Any]:
         """The kernel's arrays."""
@@ -69,7 +65,8 @@ class Priors:
             "component_arguments": self._arguments,
         }
 
-    def _add_one(self, prior: KernelPrior, element: int = 0) -> int:
+    def add_one(self, prior: KernelPrior, element: int = 0) -> int:
+        """A prior of one component."""
         self._kinds.append(prior.kind)
         self._log_weights.append(0.0)
         self._arguments.append(
@@ -153,11 +150,10 @@ class Scalars:
         prior: int = FLAT,
         lower: float = -np.inf,
         upper: float = np.inf,
+        asinh_scale: float = 0.0,
     ) -> int:
         """Add a scalar that the sampler moves."""
-        self.sampled.append(
-            SampledScalar(prior=prior, lower=lower, upper=upper, start=start, error=error)
-        )
+        self.sampled.append(SampledScalar(prior, lower, upper, start, error, asinh_scale))
         return len(self.sampled) - 1
 
     def add(
@@ -174,19 +170,14 @@ class Scalars:
         if value is not None:
             return self.constant(_element(value, element))
         lower, upper = (_element(end, element) for end in support(prior))
-        position = self.priors.add(prior, element)
-        asinh_scale = asinh_scale if prior.name in _HALF_SYMMETRIC else 0.0
-        self.sampled.append(
-            SampledScalar(
-                prior=position,
-                lower=lower,
-                upper=upper,
-                start=start,
-                error=error,
-                asinh_scale=asinh_scale,
-            )
+        return self.sample(
+            start=start,
+            error=error,
+            prior=self.priors.add(prior, element),
+            lower=lower,
+            upper=upper,
+            asinh_scale=asinh_scale if prior.name in _HALF_SYMMETRIC else 0.0,
         )
-        return len(self.sampled) - 1
 
     def products(
         self, sd: Product, elements: dict[str, np.ndarray], times: tuple[tuple[int, bool], ...] = ()

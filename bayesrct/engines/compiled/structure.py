@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from bayesrct.engines.compiled.kernel import blocks
-from bayesrct.models.population import UnitsInEachArm
+from bayesrct.models.population import UnitsInEachArm, group_matrix
 from bayesrct.models.specification import Specification
 
 
@@ -93,19 +93,13 @@ class Structure:
         spec = self.spec
         x = self.population.x[rows] * self.population.mask(spec.columns).T[arms]
         dense = np.column_stack([np.eye(len(spec.arms))[arms], x[:, self.columns]])
-        values = [np.empty((len(rows), 0))]
-        places = [np.empty((len(rows), 0), dtype=int)]
-        effects = 0
+        matrices = [sparse.csr_array((len(rows), 0))]
         for at in self.terms:
             term = spec.groups[at]
-            codes = np.maximum(term.group.codes[self.population.rows[rows]], 0)
-            values.append(self.population.z(term)[rows, arms])
-            places.append(effects + codes[:, None] + len(term.group) * np.arange(len(term.columns)))
-            effects += len(term.group) * len(term.columns)
-        z = np.hstack(values)
-        starts = np.arange(len(rows) + 1) * z.shape[1]
-        entries = (z.ravel(), np.hstack(places).ravel(), starts)
-        return dense, sparse.csr_array(entries, (len(rows), effects))
+            codes = term.group.codes[self.population.rows[rows]]
+            z = self.population.z(term)[rows, arms]
+            matrices += [group_matrix(column[:, None], codes, len(term.group)) for column in z.T]
+        return dense, sparse.hstack(matrices, format="csr")
 
     def arrays(self, parts: int) -> dict[str, Any]:
         """The kernel's arrays of rows. A short bundle is filled up with columns of zeros."""
