@@ -40,7 +40,7 @@ class Layout(NamedTuple):
     prior_kind: np.ndarray  # (sampled value,): a `PriorKind`
     prior_args: np.ndarray  # (sampled value, 7)
     fixed: np.ndarray  # (value,): only those after the sampled ones are read
-    factors: np.ndarray  # (SD, factor): a value, or -1
+    factors: np.ndarray  # (SD, factor): a value
     pair: np.ndarray  # (partial correlation, 2): its place in the Cholesky factor, row by row
     pair_shape: np.ndarray  # (partial correlation,): the shape of its beta prior
     cell: np.ndarray  # (cell, 2)

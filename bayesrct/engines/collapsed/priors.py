@@ -12,14 +12,12 @@ from bayesrct.distributions.distribution import Distribution
 from bayesrct.engines.collapsed.layout import ADDED_VALUE, SCALING_SD, STEP
 from bayesrct.engines.collapsed.plan import Plan, is_integrated
 from bayesrct.engines.numerics.prior_kinds import kernel_prior
-from bayesrct.engines.numerics.scalars import distinct_factors
+from bayesrct.engines.numerics.scalars import ScalarTable
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.terms import Product
 
 # A normal this many standard errors wide is flat, to rounding.
 _FLAT_WIDTH = 1e9
-# The place of the SD that has no factors, and so is 1.
-_UNIT_SD = 0
 
 
 class _Component(NamedTuple):
@@ -31,8 +29,8 @@ class _Component(NamedTuple):
 
 
 class PriorTables:
-    """Builds the layout's fields for the priors. `values[key]` are a scale's places among the
-    values.
+    """Builds the layout's fields for the priors. `scales[key]` are a scale's numbers in
+    `scalars`.
 
     The kernel measures each coefficient from its `origin`. `error` is roughly its standard error.
     """
@@ -44,31 +42,27 @@ class PriorTables:
         self._plan = plan
         self._origin = origin
         self._error = error
-        self._kinds: list[int] = []
-        self._args: list[list[float]] = []
-        self._fixed: list[float] = []
-        self._sds: dict[tuple[int, ...], int] = {(): _UNIT_SD}
+        # Of each sampled value: the kind of its prior, and its row of `Layout.prior_args`.
+        self.scalars: ScalarTable[tuple[int, list[float]]] = ScalarTable()
+        self.scales: dict[str, np.ndarray] = {}
+        # The SD that has no factors, and so is 1.
+        self._unit_sd = self.sds(Product.empty(1)).item()
         self._sampled_columns: dict[int, int] = {}
-        self.values: dict[str, np.ndarray] = {}
         self._add_sampled_columns()
         self._add_scales()
 
     def sds(self, product: Product) -> np.ndarray:
         """Each item's place among the SDs."""
-        distinct, members = distinct_factors(product, self.values)
-        places = [self._sds.setdefault(factors, len(self._sds)) for factors in distinct]
-        return np.array(places)[members]
+        return self.scalars.products(product, self.scales)
 
     def scalar_fields(self) -> dict[str, Any]:
         """The fields for the values and the SDs. Call this last, when every SD is known."""
-        table = np.full((len(self._sds), max(map(len, self._sds))), -1)
-        for place, factors in enumerate(self._sds):
-            table[place, : len(factors)] = factors
+        sampled = self.scalars.sampled
         return {
-            "prior_kind": self._kinds,
-            "prior_args": np.reshape(self._args, (-1, STEP + 1)),
-            "fixed": np.concatenate([np.zeros(len(self._kinds)), self._fixed]),
-            "factors": table,
+            "prior_kind": [kind for kind, _ in sampled],
+            "prior_args": np.reshape([args for _, args in sampled], (-1, STEP + 1)),
+            "fixed": np.concatenate([np.zeros(len(sampled)), self.scalars.constants]),
+            "factors": self.scalars.factors()[0],
         }
 
     def coefficient_fields(self, order: list[int]) -> dict[str, Any]:
@@ -76,7 +70,7 @@ class PriorTables:
         spec = self._model.spec
         # A column that only varies by site has no coefficient: its prior is a point at zero.
         components = [[_Component(sd=0.0)] for _ in order]
-        links = np.tile([-1, _UNIT_SD], (len(order), 1))
+        links = np.tile([-1, self._unit_sd], (len(order), 1))
         for at, column in enumerate(spec.columns):
             components[at] = self._components(at)
             links[at, ADDED_VALUE] = self._sampled_columns.get(at, -1)
@@ -110,8 +104,6 @@ class PriorTables:
                 self._sampled_columns[at] = places.item()
 
     def _add_scales(self) -> None:
-        """The sampled scales, and after them the fixed ones."""
-        fixed = {}
         for scale in self._model.spec.scales:
             prior = self._model.prior(scale.key)
             value = fixed_value(prior)
@@ -119,12 +111,10 @@ class PriorTables:
                 # At the sampler's origin an SD is 0.62 times its start. An SD of groups starts
                 # below its typical size.
                 start = scale.typical * (1.6 if scale.role in ("sigma", "ratio") else 0.6)
-                self.values[scale.key] = self._add_sampled(prior, start=start, step=start)
+                self.scales[scale.key] = self._add_sampled(prior, start=start, step=start)
             else:
-                fixed[scale.key] = np.broadcast_to(value, len(scale.typical))
-        for key, values in fixed.items():
-            self.values[key] = len(self._kinds) + len(self._fixed) + np.arange(len(values))
-            self._fixed += values.tolist()
+                values = np.broadcast_to(value, len(scale.typical))
+                self.scales[scale.key] = np.array([self.scalars.constant(one) for one in values])
 
     def _add_sampled(self, prior: Distribution, start: np.ndarray, step: Any) -> np.ndarray:
         """Add a sampled value for each element of `start`, and return their places."""
@@ -136,9 +126,8 @@ class PriorTables:
         columns = np.broadcast_arrays(
             lower, upper, start, known.first, known.second, known.third, step
         )
-        places = len(self._kinds) + np.arange(len(start))
-        self._kinds += [known.kind] * len(start)
-        self._args += np.column_stack(columns).tolist()
+        places = len(self.scalars.sampled) + np.arange(len(start))
+        self.scalars.sampled += [(known.kind, args) for args in np.column_stack(columns).tolist()]
         return places
 
     def _components(self, at: int) -> list[_Component]:

@@ -92,17 +92,16 @@ def reduce(model: BayesianModel, plan: Plan) -> Reduction:
     fields["site_sd"] = [] if sloped is None else [tables.sds(product)[0] for product in sloped.sd]
     fields |= tables.scalar_fields()
     layout = make_layout(site_column=position[site_columns], **fields)
+    values = {key: tables.scalars.position(own) for key, own in tables.scales.items()}
     return Reduction(
         layout=layout,
         plan=plan,
         position=position,
         origin=origin,
-        values=tables.values,
+        values=values,
         groups=[len(term.group) for term in spec.groups],
         has_one_effect=len(spec.effects) == 1,
-        escapes=_escapes(spec, layout, tables.values)
-        if _has_far_prior(model, origin, error)
-        else [],
+        escapes=_escapes(spec, layout, values) if _has_far_prior(model, origin, error) else [],
     )
 
 

@@ -10,8 +10,7 @@ from bayesrct.distributions.distribution import Distribution
 from bayesrct.distributions.mixture import Mixture
 from bayesrct.distributions.modes import Modes
 from bayesrct.engines.numerics.prior_kinds import KernelPrior, PriorKind, kernel_prior
-from bayesrct.engines.numerics.scalars import distinct_factors
-from bayesrct.models.terms import Product
+from bayesrct.engines.numerics.scalars import ScalarTable
 
 # The position of the flat prior.
 FLAT = 0
@@ -123,24 +122,12 @@ class SampledScalar:
         return np.log(distance), 0.1
 
 
-class Scalars:
-    """The scalars and their products.
-
-    Sampled scalars count up from 0, and constants down from -1.
-    """
+class Scalars(ScalarTable[SampledScalar]):
+    """The scalars and their products, with their priors."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.priors = Priors()
-        self.sampled: list[SampledScalar] = []
-        self._constants: list[float] = []
-        # A product is a list of scalars, each with whether it is complemented.
-        self._products: dict[tuple[tuple[int, bool], ...], int] = {}
-        self.one = self.constant(1.0)
-
-    def constant(self, value: float) -> int:
-        """Add a scalar that is fixed."""
-        self._constants.append(value)
-        return -len(self._constants)
 
     def sample(
         self,
@@ -179,32 +166,9 @@ class Scalars:
             asinh_scale=asinh_scale if prior.name in _HALF_SYMMETRIC else 0.0,
         )
 
-    def products(
-        self, sd: Product, elements: dict[str, np.ndarray], times: tuple[tuple[int, bool], ...] = ()
-    ) -> np.ndarray:
-        """The position of each item's SD, multiplied by further factors.
-
-        `elements` has each scale's scalars.
-        """
-        distinct, members = distinct_factors(sd, elements)
-        positions = []
-        for scalars in distinct:
-            factors = tuple((scalar, False) for scalar in scalars) + times
-            positions.append(self._products.setdefault(factors, len(self._products)))
-        return np.array(positions, dtype=int)[members]
-
-    def position(self, scalars: Any) -> np.ndarray:
-        """Where the kernel keeps these scalars, once all have been added."""
-        scalars = np.asarray(scalars, dtype=int)
-        return np.where(scalars >= 0, scalars, len(self.sampled) - 1 - scalars)
-
     def arrays(self) -> dict[str, Any]:
         """The kernel's arrays."""
-        width = max(map(len, self._products))
-        # Short products are filled up with ones.
-        table = np.tile([self.one, False], (len(self._products), width, 1))
-        for at, factors in enumerate(self._products):
-            table[at, : len(factors)] = np.reshape(factors, (-1, 2))
+        factor, complemented = self.factors()
         sampled = self.sampled
         if self.priors.modes:
             # The modes' masses are compared, and a run that stayed on one sign would have half of
@@ -218,9 +182,9 @@ class Scalars:
             "upper": [scalar.upper for scalar in self.sampled],
             "asinh_scale": [scalar.asinh_scale for scalar in sampled],
             "scalar_prior": [scalar.prior for scalar in self.sampled],
-            "constants": self._constants,
-            "factor": self.position(table[..., 0]),
-            "complemented": table[..., 1],
+            "constants": self.constants,
+            "factor": factor,
+            "complemented": complemented,
         }
 
 

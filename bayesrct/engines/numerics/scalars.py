@@ -1,6 +1,7 @@
-"""The scalar parameters behind a model's SDs, which every engine lays out in its own way."""
+"""A model's scalar parameters, and the SDs that are products of them."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,21 +9,56 @@ import pandas as pd
 from bayesrct.data.frame import Grouping
 from bayesrct.models.terms import Product
 
+# Each factor is a scalar, with whether it is complemented: the root of one less its square.
+Factors = tuple[tuple[int, bool], ...]
 
-def distinct_factors(
-    sd: Product, elements: Mapping[str, np.ndarray]
-) -> tuple[list[tuple[int, ...]], np.ndarray]:
-    """The factors of each distinct SD of a product, and which of those SDs each item has.
 
-    `elements` has, for each scale, the numbers by which an engine knows its elements.
+class ScalarTable[Sampled]:
+    """Numbers the scalars and their distinct products, as they are added.
+
+    Sampled scalars count up from 0, and constants down from -1. `sampled` has what an engine needs
+    to know of each.
     """
-    distinct = group_equal_rows(sd.index)
-    factors = []
-    for index in distinct.per_group(sd.index):
-        factors.append(
-            tuple(int(elements[key][at]) for key, at in zip(sd.keys, index, strict=True) if at >= 0)
-        )
-    return factors, distinct.codes
+
+    def __init__(self) -> None:
+        self.sampled: list[Sampled] = []
+        self.constants: list[float] = []
+        self._products: dict[Factors, int] = {}
+        self._one = self.constant(1.0)
+
+    def constant(self, value: float) -> int:
+        """Add a scalar that is fixed."""
+        self.constants.append(value)
+        return -len(self.constants)
+
+    def products(
+        self, sd: Product, elements: Mapping[str, np.ndarray], times: Factors = ()
+    ) -> np.ndarray:
+        """The position of each item's SD, multiplied by further factors.
+
+        `elements` has each scale's scalars.
+        """
+        distinct = group_equal_rows(sd.index)
+        positions = []
+        for index in distinct.per_group(sd.index):
+            pairs = zip(sd.keys, index, strict=True)
+            factors = tuple((int(elements[key][at]), False) for key, at in pairs if at >= 0)
+            positions.append(self._products.setdefault(factors + times, len(self._products)))
+        return np.array(positions, dtype=int)[distinct.codes]
+
+    def position(self, scalars: Any) -> np.ndarray:
+        """Where a kernel keeps these scalars once all have been added: the sampled ones first."""
+        scalars = np.asarray(scalars, dtype=int)
+        return np.where(scalars >= 0, scalars, len(self.sampled) - 1 - scalars)
+
+    def factors(self) -> tuple[np.ndarray, np.ndarray]:
+        """As (product, factor): the scalar's position, and whether it is complemented."""
+        width = max(map(len, self._products))
+        # Short products are filled up with ones.
+        table = np.tile([self._one, False], (len(self._products), width, 1))
+        for at, factors in enumerate(self._products):
+            table[at, : len(factors)] = np.reshape(factors, (-1, 2))
+        return self.position(table[..., 0]), table[..., 1]
 
 
 def group_equal_rows(rows: np.ndarray) -> Grouping:

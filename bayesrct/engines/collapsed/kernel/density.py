@@ -48,7 +48,7 @@ def log_density(point: np.ndarray, layout: Layout, gradient: np.ndarray) -> floa
     for i in range(len(sd)):
         for j in range(layout.factors.shape[1]):
             factor = layout.factors[i, j]
-            if 0 <= factor < sampled:
+            if factor < sampled:
                 gradient[factor] += by_log_sd[i] * slope[factor] / value[factor]
 
     # The coefficients that are sampled, since their priors can't be integrated.

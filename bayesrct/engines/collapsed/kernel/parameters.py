@@ -49,8 +49,7 @@ def constrain(
     sd = np.ones(len(layout.factors))
     for i in range(len(sd)):
         for k in range(layout.factors.shape[1]):
-            if layout.factors[i, k] >= 0:
-                sd[i] *= value[layout.factors[i, k]]
+            sd[i] *= value[layout.factors[i, k]]
 
     # Each partial correlation is a tanh. It moves a share of its row's length from the diagonal to
     # its own place.
