@@ -29,7 +29,6 @@ from bayesrct.models.priors.links import (
 )
 from bayesrct.models.priors.margins import (
     INTENSIVE,
-    all_margin_keys,
     implied_prior,
     margin_fault,
     margin_keys,
@@ -60,7 +59,8 @@ class BayesianModel:
     @classmethod
     def of(cls, spec: Specification, priors: Mapping[str, Any] | None = None) -> "BayesianModel":
         """Give the user's priors to their parameters, and default priors to the rest."""
-        return cls(spec, default_priors(spec)).with_priors({} if priors is None else priors)
+        by_default = cls(spec, default_priors(spec))
+        return by_default if priors is None else by_default.with_priors(priors)
 
     def prior(self, key: str) -> Distribution:
         """The distribution in force for a key."""
@@ -90,7 +90,7 @@ class BayesianModel:
             )
         found = [(self._keys(str(key)), as_distribution(prior)) for key, prior in priors.items()]
         for (keys, _), prior in zip(found, priors.values(), strict=True):
-            if set(keys) & {COMPLIERS_KEY, *self.spec.effect_keys, *all_margin_keys(self.spec)}:
+            if set(keys) & {COMPLIERS_KEY, *self.spec.effect_keys, *margin_keys(self.spec)}:
                 check_about(prior, put_on="compliers" if COMPLIERS_KEY in keys else "effect")
         changed = dict(self.priors)
         for keys, distribution in sorted(found, key=lambda item: -len(item[0])):
@@ -98,7 +98,8 @@ class BayesianModel:
                 self._check(key, distribution)
                 changed[key] = PriorInForce(distribution, USERS_RULE)
         model = BayesianModel(self.spec, changed)
-        model._check_beside_takeup()
+        if model.has_takeup_priors:
+            model._check_beside_takeup()
         return model._with_priors_implied_by_margins()
 
     def is_given(self, key: str) -> bool:
@@ -107,12 +108,16 @@ class BayesianModel:
 
     def given_margins(self, margin: str | None = None) -> list[str]:
         """The keys of a hurdle's margins, or of one of them, that have a prior of the user's."""
-        keys = all_margin_keys(self.spec) if margin is None else margin_keys(self.spec, margin)
-        return list(filter(self.is_given, keys))
+        return list(filter(self.is_given, margin_keys(self.spec, margin)))
+
+    @property
+    def has_takeup_priors(self) -> bool:
+        """Whether the user gave a prior on take-up or on the compliers' effect."""
+        return takeup_of(self.spec) is not None and any(map(self.is_given, TAKEUP_KEYS))
 
     def without_beliefs_on_effects(self) -> "BayesianModel":
         """The same model with default priors on the effects, the compliers' and the margins."""
-        keys = [*self.spec.effect_keys, *all_margin_keys(self.spec)]
+        keys = [*self.spec.effect_keys, *margin_keys(self.spec)]
         if takeup_of(self.spec) is not None:
             keys.append(COMPLIERS_KEY)
         return self.with_defaults(list(filter(self.is_given, keys)))
@@ -157,12 +162,11 @@ class BayesianModel:
         for column in self.spec.columns:
             if column.ridge is None:
                 names.setdefault(column.term, []).append(column.name)
-        for at, label in zip(self.spec.effects, self.spec.effect_labels, strict=True):
-            effect = self.spec.columns[at]
-            names[f"{effect.term}[{label}]"] = [effect.name]
+        effects = [self.spec.columns[at] for at in self.spec.effects]
+        labelled = list(zip(self.spec.effect_labels, effects, strict=True))
+        names |= {f"{effect.term}[{label}]": [effect.name] for label, effect in labelled}
         if isinstance(self.spec, TrialSpecification) and self.spec.trial.factorial is not None:
-            for at, label in zip(self.spec.effects, self.spec.effect_labels, strict=True):
-                names[label] = [self.spec.columns[at].name]
+            names |= {label: [effect.name] for label, effect in labelled}
         if extensive := [key for key in chance_keys(self.spec) if key.startswith(f"{EXTENSIVE}[")]:
             names[EXTENSIVE] = extensive
         if intensive := margin_keys(self.spec, INTENSIVE):
@@ -203,8 +207,6 @@ class BayesianModel:
         return BayesianModel(spec, priors)
 
     def _check_beside_takeup(self) -> None:
-        if takeup_of(self.spec) is None or not any(map(self.is_given, TAKEUP_KEYS)):
-            return
         for key in filter(self.is_given, self.spec.effect_keys):
             if self.is_given(COMPLIERS_KEY):
                 raise InputError(

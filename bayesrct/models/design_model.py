@@ -17,6 +17,7 @@ from bayesrct.families import get_family
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.normal_model import NormalModel, ScalePrior, SiteEffects, StudentErrors
 from bayesrct.models.priors.defaults import PriorInForce
+from bayesrct.models.priors.links import MILD_CORRELATIONS
 from bayesrct.models.terms import GroupTerm, Product, Scale
 
 RATIO_KEY = "ratio(slope on the outcome SD)"
@@ -109,11 +110,7 @@ def with_varying_slopes(model: BayesianModel) -> BayesianModel:
     ]
     estimates = design.quantity[:, None] == np.array(shared, int)
     scales = []
-    priors = {
-        term.cor_key: PriorInForce(
-            Distribution("LKJ", {"eta": 2.0}), "mildly against extreme correlations"
-        )
-    }
+    priors = {term.cor_key: PriorInForce(*MILD_CORRELATIONS)}
     for at, rows in zip(shared, estimates.T, strict=True):
         typical = spread_of_effects(design.value[rows], design.se[rows])
         scales.append(

@@ -18,7 +18,8 @@ def written_model(model: BayesianModel) -> BayesianModel:
             "The model as written needs each unit's own outcome, and those of the lost were "
             "imputed. For questions about rows, fit again without endpoint= and dropout=."
         )
-    model = with_implied_priors(model)
+    if model.has_takeup_priors:
+        model = with_implied_priors(model)
     written = BayesianModel.of(spec.as_written())
     keys = [key for key in written.priors if model.is_given(key)]
     if spec.recorded is not None:

@@ -21,7 +21,7 @@ from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.specification import Specification, Takeup
 from bayesrct.models.takeup.estimates import EFFECT, TAKEUP, UNTREATED
 from bayesrct.models.takeup.likelihood import TakeupLikelihood, residual_variance
-from bayesrct.models.takeup.priors import Joint, grid_quantiles, has_takeup_priors, is_on_compliers
+from bayesrct.models.takeup.priors import Joint, grid_quantiles, is_on_compliers
 from bayesrct.posterior.within_support import possible_means
 
 _DRAWS_AT_ONCE = 2000
@@ -112,7 +112,7 @@ class _ArmDraws:
         return grid_quantiles(*joint.effect_density(), ranks_of(effect))
 
     def _takeup(self, likelihood: TakeupLikelihood, effect: np.ndarray) -> np.ndarray:
-        if not has_takeup_priors(self.model):
+        if not self.model.has_takeup_priors:
             centre, scale = likelihood.takeup_given(effect)
             return np.minimum(
                 centre + scale * self.rng.standard_t(likelihood.df + 1, len(effect)), 1.0

@@ -14,7 +14,7 @@ from bayesrct.engines.minute_errors import run_review
 from bayesrct.families import get_family
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.specification import DesignSpecification, ReviewSpecification, Specification
-from bayesrct.models.takeup.priors import has_takeup_priors, with_implied_priors
+from bayesrct.models.takeup.priors import with_implied_priors
 from bayesrct.posterior import site_model
 from bayesrct.posterior.averages import Estimands, linear_estimands
 from bayesrct.posterior.by_design import sample_one_trial
@@ -86,7 +86,7 @@ class DesignFit:
     @classmethod
     def of(cls, model: BayesianModel, settings: Settings) -> "DesignFit":
         """Sample it."""
-        implied = with_implied_priors(model)
+        implied = with_implied_priors(model) if model.has_takeup_priors else model
         if model.given_margins():
             margins = MarginPosterior.of(implied, settings, lambda *given: cls.of(*given).draws)
             near = cls.of(margins.model, settings)
@@ -115,7 +115,7 @@ class DesignFit:
         # The effect's likelihood leaves out that of take-up, and says nothing of draws that were
         # brought within bounds.
         is_bounded = (self.estimands.average[..., 1:] != self._unbounded.average[..., 1:]).any()
-        if has_takeup_priors(model) or is_bounded:
+        if model.has_takeup_priors or is_bounded:
             draws = replace(draws, effect_likelihood=None)
 
         tree = build_tree(model, draws, self.estimands, self.settings)

@@ -13,7 +13,7 @@ from bayesrct.design_based.groups import spread
 from bayesrct.design_based.regression.blocks import Blocks
 from bayesrct.design_based.regression.least_squares import Regression
 from bayesrct.models.bayesian_model import BayesianModel
-from bayesrct.models.priors.takeup import takeup_defaults
+from bayesrct.models.priors.takeup import TAKEUP_KEYS
 from bayesrct.models.specification import (
     DesignSpecification,
     Specification,
@@ -131,7 +131,7 @@ def _reason_for_widening(spec: DesignSpecification) -> str:
 
 def _priors_of_rows(model: BayesianModel) -> list[str]:
     """The keys with a prior of the user's that the design model does not have."""
-    in_use = design_keys(model.spec) | {*takeup_defaults(model.spec), *model.given_margins()}
+    in_use = design_keys(model.spec) | {*TAKEUP_KEYS, *model.given_margins()}
     return [key for key in model.priors if model.is_given(key) and key not in in_use]
 
 

@@ -2,6 +2,7 @@
 none on another prior.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,10 +12,17 @@ from bayesrct.data.column import Column
 from bayesrct.design_based.pooling import site_sd_prior, spread_of_effects
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.families import get_family
-from bayesrct.models.priors.links import family_priors
+from bayesrct.families.base import Default
+from bayesrct.models.priors.links import MILD_CORRELATIONS, family_priors
 from bayesrct.models.priors.margins import intensive_defaults
 from bayesrct.models.priors.takeup import takeup_defaults
-from bayesrct.models.specification import DesignSpecification, ReviewSpecification, Specification
+from bayesrct.models.specification import (
+    DesignSpecification,
+    ReviewSpecification,
+    Specification,
+    design_keys,
+    takeup_of,
+)
 from bayesrct.models.terms import Scale
 
 
@@ -31,86 +39,82 @@ def default_priors(spec: Specification) -> dict[str, PriorInForce]:
 
     Coefficients under a ridge have none of their own.
     """
-    priors = _of_parameters(spec)
-    for key, prior in (takeup_defaults(spec) | intensive_defaults(spec)).items():
-        if key in priors:
-            raise InputError(
-                f"In this model {key!r} is the key of a prior, and so can't name a term. Rename "
-                "its column."
-            )
-        priors[key] = PriorInForce(*prior)
-    return priors
+    family = get_family(spec.family)
+    is_by_design = isinstance(spec, DesignSpecification)
+    priors = _in_outcome_units(spec, spec.scales) if family.is_linear else family_priors(spec)
+    if is_by_design and not family.is_linear:
+        # The design model is linear, whatever the family.
+        keys = design_keys(spec)
+        priors |= _in_outcome_units(spec, [scale for scale in spec.scales if scale.key in keys])
+    if is_by_design and spec.site_term is not None:
+        priors |= _inside_sites(spec.as_design()) | _between_sites(spec)
+
+    takeup = takeup_of(spec)
+    derived = {} if takeup is None else takeup_defaults(takeup)
+    if family.has_margins:
+        derived |= intensive_defaults(spec)
+    if clashes := [key for key in derived if key in priors]:
+        raise InputError(
+            f"In this model {clashes[0]!r} is the key of a prior, and so can't name a term. Rename "
+            "its column."
+        )
+    return {key: PriorInForce(*prior) for key, prior in (priors | derived).items()}
 
 
-def _of_parameters(spec: Specification) -> dict[str, PriorInForce]:
-    if get_family(spec.family).is_linear:
-        priors = {
-            column.name: _coefficient(column, spec)
-            for column in spec.columns
-            if column.ridge is None
-        }
-        priors |= {scale.key: _scale(scale) for scale in spec.scales}
-        lkj = PriorInForce(Distribution("LKJ", {"eta": 2.0}), "mildly against extreme correlations")
-        priors |= {term.cor_key: lkj for term in spec.groups if term.blocks}
-    else:
-        priors = {key: PriorInForce(*prior) for key, prior in family_priors(spec).items()}
-    return priors | _of_design_model(spec) if isinstance(spec, DesignSpecification) else priors
+def _in_outcome_units(spec: Specification, scales: Sequence[Scale]) -> dict[str, Default]:
+    """Those of a linear model's coefficients and correlations, and of these scales."""
+    priors = {
+        column.name: _coefficient(column, spec) for column in spec.columns if column.ridge is None
+    }
+    priors |= {scale.key: _scale(scale) for scale in scales}
+    return priors | {term.cor_key: MILD_CORRELATIONS for term in spec.groups if term.blocks}
 
 
-def _of_design_model(spec: DesignSpecification) -> dict[str, PriorInForce]:
-    """All in outcome units. Those that bear on the effects owe nothing to the sites' levels."""
+def _inside_sites(spec: DesignSpecification) -> dict[str, Default]:
+    """In the design model, the priors that bear on the effects owe nothing to the sites' levels."""
     inside = replace(spec, outcome_sd=spec.sd_inside_sites)
     priors = {}
-    of_levels = {}
+    is_ridge_of_slopes = {}
     for column, informed in zip(spec.columns, spec.design.informed, strict=True):
-        of_levels[column.ridge] = informed and not column.arm
-        if column.ridge is None:
-            priors[column.name] = _coefficient(column, spec if of_levels[None] else inside)
+        if column.ridge is not None:
+            is_ridge_of_slopes[column.ridge] = not (column.arm or informed)
+        elif column.arm or not informed:
+            priors[column.name] = _coefficient(column, inside)
+
+    ratio = inside.outcome_sd / spec.outcome_sd
     for scale in spec.scales:
-        if scale.role == "ridge":
-            columns = [column for column in spec.columns if column.ridge == scale.key]
-            ratio = (
-                1.0
-                if columns[0].arm or of_levels[scale.key]
-                else inside.outcome_sd / spec.outcome_sd
-            )
+        if is_ridge_of_slopes.get(scale.key):
             priors[scale.key] = _scale(replace(scale, typical=ratio * scale.typical))
-    return priors | _of_sites(spec)
-
-
-def _of_sites(spec: Specification) -> dict[str, PriorInForce]:
-    term = spec.site_term
-    if term is None or spec.sites is None:
-        return {}
-    own = spec.sites.own
-    scales = {scale.key: scale for scale in spec.scales}
-    priors = {}
-    for column, sd in zip(term.columns, term.sd, strict=True):
-        key = sd.keys[0]
-        priors[key] = _scale(scales[key])
-        if column.arm and (
-            typical := spread_of_effects(own.value[:, column.arm], own.se[:, column.arm])
-        ):
-            rule = "scaled by the spread of the sites' estimates and by their standard errors"
-            priors[key] = PriorInForce(site_sd_prior(typical / (column.sd or 1.0)), rule)
     return priors
 
 
-def _coefficient(column: Column, spec: Specification) -> PriorInForce:
+def _between_sites(spec: Specification) -> dict[str, Default]:
+    """The design model's priors on the SDs of effects between sites."""
+    term, sites = spec.require_sites()
+    rule = "scaled by the spread of the sites' estimates and by their standard errors"
+    priors = {}
+    for column, sd in zip(term.columns, term.sd, strict=True):
+        own = np.s_[:, column.arm]
+        if column.arm and (typical := spread_of_effects(sites.own.value[own], sites.own.se[own])):
+            priors[sd.keys[0]] = site_sd_prior(typical / (column.sd or 1.0)), rule
+    return priors
+
+
+def _coefficient(column: Column, spec: Specification) -> Default:
     if column.role == "intercept":
         mean = float(spec.ols.estimates.value[0])
         normal = Distribution("Normal", {"mu": mean, "sigma": 5 * spec.outcome_sd})
-        return PriorInForce(normal, "the control arm's mean, give or take 5 outcome SDs")
+        return normal, "the control arm's mean, give or take 5 outcome SDs"
     if column.role == "effect" and np.isfinite(span := _span(spec)):
         normal = Distribution("Normal", {"mu": 0.0, "sigma": span / 2})
-        return PriorInForce(normal, "half the outcome's range, which no effect can pass")
+        return normal, "half the outcome's range, which no effect can pass"
     # Nearly collinear terms, such as a year and its square, need large coefficients that almost
     # cancel.
     own_sd = column.sd / column.inflation
     normal = Distribution("Normal", {"mu": 0.0, "sigma": 10 * spec.outcome_sd / own_sd})
     if column.role == "effect":
-        return PriorInForce(normal, "10 outcome SDs")
-    return PriorInForce(normal, "10 outcome SDs per SD of the covariate, given the others")
+        return normal, "10 outcome SDs"
+    return normal, "10 outcome SDs per SD of the covariate, given the others"
 
 
 def _span(spec: Specification) -> float:
@@ -128,15 +132,15 @@ def _span(spec: Specification) -> float:
     )
 
 
-def _scale(scale: Scale) -> PriorInForce:
+def _scale(scale: Scale) -> Default:
     def times(factor: float) -> float | list[float]:
         return np.squeeze(factor * scale.typical).tolist()
 
     if scale.fixed is not None:
-        return PriorInForce(Distribution("DiracDelta", {"c": scale.fixed}), "fixed in the formula")
+        return Distribution("DiracDelta", {"c": scale.fixed}), "fixed in the formula"
     half_t = Distribution("HalfStudentT", {"nu": 3.0, "sigma": times(1)})
     local = ", site by site" if scale.by else ""
-    distribution, rule = {
+    return {
         "sigma": (
             Distribution("InverseGamma", {"alpha": 1.0, "beta": times(1)}),
             "wide, around the OLS residual SD",
@@ -162,4 +166,3 @@ def _scale(scale: Scale) -> PriorInForce:
             "the SD that the ridge acts on, divided by the square root of its number of covariates",
         ),
     }[scale.role]
-    return PriorInForce(distribution, rule)

@@ -11,9 +11,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesrct.core.errors import InputError, NotApplicableError
+from bayesrct.core.errors import InputError
 from bayesrct.data.column import Column
-from bayesrct.distributions.density import arguments, frozen, support
+from bayesrct.distributions.density import arguments, fixed_value, frozen, support
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.families import get_family
 from bayesrct.families.base import MAIN, Default, Part
@@ -21,10 +21,12 @@ from bayesrct.families.baseline import BaselineFamily
 from bayesrct.families.bernoulli import CHANGE_IN_CHANCE
 from bayesrct.families.hurdle import NONZERO
 from bayesrct.families.links import LOGIT
+from bayesrct.models.priors.takeup import has_density
 from bayesrct.models.specification import Specification
 from bayesrct.models.terms import Product, Scale
 
 EXTENSIVE = "extensive"
+MILD_CORRELATIONS = Distribution("LKJ", {"eta": 2.0}), "mildly against extreme correlations"
 # Those whose CDF PyMC knows: the control mean's prior is normalised over what each effect leaves
 # possible.
 _PRIORS_OF_A_PROBABILITY = (
@@ -108,8 +110,7 @@ def part_priors(spec: Specification) -> dict[str, Default]:
         if column.ridge is None
     }
     priors |= {scale.key: _scale(scale, spec, unit, name) for scale in spec.scales}
-    lkj = Distribution("LKJ", {"eta": 2.0}), "mildly against extreme correlations"
-    return priors | {term.cor_key: lkj for term in spec.groups if term.blocks}
+    return priors | {term.cor_key: MILD_CORRELATIONS for term in spec.groups if term.blocks}
 
 
 def _coefficient(column: Column, spec: Specification, unit: float, name: str) -> Default:
@@ -155,6 +156,11 @@ def chance_keys(spec: Specification) -> list[str]:
     return [part_key(spec, part, spec.columns[at].name) for part in logits for at in spec.effects]
 
 
+def is_proper(prior: Distribution) -> bool:
+    """Whether a prior is one number, or has a known density."""
+    return fixed_value(prior) is not None or has_density(prior)
+
+
 def impossible_mass(prior: Distribution) -> float:
     """How much of a prior on a change in probability lies outside (-1, 1)."""
     if prior.name == "DiracDelta":
@@ -177,10 +183,7 @@ def family_fault(spec: Specification, key: str, prior: Distribution) -> str | No
 
 
 def _effect_fault(prior: Distribution, *, of_chance: bool) -> str | None:
-    try:
-        if prior.name != "DiracDelta" or arguments(prior) is None:
-            frozen(prior)
-    except NotApplicableError:
+    if not is_proper(prior):
         return (
             "the average effect needs an elicited prior, or a proper one such as Normal(mu=, "
             "sigma=) or StudentT"

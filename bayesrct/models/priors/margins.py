@@ -12,8 +12,7 @@ from bayesrct.elicitation.fitting import fit_mixture
 from bayesrct.elicitation.targets import target_of_draws
 from bayesrct.families import get_family
 from bayesrct.families.base import Default
-from bayesrct.models.priors.links import EXTENSIVE
-from bayesrct.models.priors.takeup import has_density
+from bayesrct.models.priors.links import EXTENSIVE, is_proper
 from bayesrct.models.specification import DesignSpecification, Specification
 
 INTENSIVE = "intensive"
@@ -21,17 +20,17 @@ INTENSIVE = "intensive"
 _POINTS, _STRIDE = 987, 610
 
 
-def margin_keys(spec: Specification, margin: str) -> list[str]:
-    """A margin's key for each treated arm; none unless this is the design model of a hurdle."""
+def margin_keys(spec: Specification, margin: str | None = None) -> list[str]:
+    """The key of a margin, or of both, for each treated arm.
+
+    There are none unless this is the design model of a hurdle.
+    """
     if not isinstance(spec, DesignSpecification) or not get_family(spec.family).has_margins:
         return []
-    labels = spec.effect_labels
-    return [margin] if len(labels) == 1 else [f"{margin}[{label}]" for label in labels]
-
-
-def all_margin_keys(spec: Specification) -> list[str]:
-    """Those of both margins."""
-    return margin_keys(spec, EXTENSIVE) + margin_keys(spec, INTENSIVE)
+    margins = [EXTENSIVE, INTENSIVE] if margin is None else [margin]
+    if len(spec.effects) == 1:
+        return margins
+    return [f"{one}[{label}]" for one in margins for label in spec.effect_labels]
 
 
 def intensive_defaults(spec: Specification) -> dict[str, Default]:
@@ -42,9 +41,7 @@ def intensive_defaults(spec: Specification) -> dict[str, Default]:
 
 def margin_fault(spec: Specification, key: str, prior: Distribution) -> str | None:
     """Why a prior can't go on a margin; None if it can, or the key is another."""
-    if key not in all_margin_keys(spec):
-        return None
-    if fixed_value(prior) is None and not has_density(prior):
+    if key in margin_keys(spec) and not is_proper(prior):
         return "it needs an elicited prior, a number, or a proper prior such as Normal(mu=, sigma=)"
     return None
 

@@ -6,7 +6,7 @@ from bayesrct.core.errors import NotApplicableError
 from bayesrct.distributions.density import frozen
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.families.base import Default
-from bayesrct.models.specification import Specification, takeup_of
+from bayesrct.models.specification import Specification, Takeup, takeup_of
 
 TAKEUP_KEY = "takeup"
 COMPLIERS_KEY = "compliers"
@@ -15,13 +15,10 @@ TAKEUP_KEYS = (TAKEUP_KEY, COMPLIERS_KEY)
 _MOST_ARMS = 2
 
 
-def takeup_defaults(spec: Specification) -> dict[str, Default]:
+def takeup_defaults(takeup: Takeup) -> dict[str, Default]:
     """The compliers' effect follows from the effect of assignment and take-up, and is
     only kept within bounds.
     """
-    takeup = takeup_of(spec)
-    if takeup is None:
-        return {}
     largest = takeup.largest_effect
     within_range = Distribution("Uniform", {"lower": -largest, "upper": largest})
     return {

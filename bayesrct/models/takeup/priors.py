@@ -16,7 +16,7 @@ from bayesrct.distributions.density import frozen
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.models.bayesian_model import USERS_RULE, BayesianModel
 from bayesrct.models.priors.defaults import PriorInForce
-from bayesrct.models.priors.takeup import COMPLIERS_KEY, TAKEUP_KEY, TAKEUP_KEYS
+from bayesrct.models.priors.takeup import COMPLIERS_KEY, TAKEUP_KEY
 from bayesrct.models.specification import takeup_of
 from bayesrct.models.takeup.estimates import TAKEUP
 from bayesrct.models.takeup.likelihood import TakeupLikelihood
@@ -25,11 +25,6 @@ from bayesrct.models.takeup.likelihood import TakeupLikelihood
 _WIDE = special.ndtr(np.linspace(-6.5, 6.5, 66))
 _FINE = special.ndtr(np.linspace(-4.75, 4.75, 120))
 _LEAST_TAKEUP = 1e-9
-
-
-def has_takeup_priors(model: BayesianModel) -> bool:
-    """Whether the user gave a prior on take-up or on the compliers' effect."""
-    return takeup_of(model.spec) is not None and any(map(model.is_given, TAKEUP_KEYS))
 
 
 def is_on_compliers(model: BayesianModel) -> bool:
@@ -43,8 +38,6 @@ def with_implied_priors(model: BayesianModel) -> BayesianModel:
     """The model whose prior on each effect of assignment holds what the priors on
     take-up and compliers say of it.
     """
-    if not has_takeup_priors(model):
-        return model
     priors = dict(model.priors)
     for arm, key in enumerate(model.spec.effect_keys, start=1):
         implied = Joint.of(model, arm, of_population=True).implied_prior()
