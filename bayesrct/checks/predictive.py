@@ -13,7 +13,6 @@ from bayesrct.core.limits import check_cells
 from bayesrct.core.streams import Stream
 from bayesrct.core.table import Table
 from bayesrct.families.base import MASS
-from bayesrct.models.reviews.joint import as_reported
 from bayesrct.models.specification import ReviewSpecification, Specification, selection_of
 from bayesrct.posterior.as_written import written_fit, written_notes
 from bayesrct.posterior.fit import Fit
@@ -76,7 +75,7 @@ def predictive_check(fit: Fit) -> pd.DataFrame:
     def describe_replications(block: slice, rng: np.random.Generator) -> np.ndarray:
         return describe(replicate(block, rng))
 
-    observed = describe(as_reported(spec, spec.y))
+    observed = describe(spec.as_reported(spec.y))
     draws = math.prod(fit.posterior.sizes[dim] for dim in SAMPLE)
     rng = fit.settings.rng(Stream.PREDICTION)
     replicated = np.vstack(
@@ -198,7 +197,7 @@ def rows_under(fit: Fit, rows: np.ndarray | slice = slice(None)) -> RowsUnder:
 def _replications(fit: Fit) -> Work[np.ndarray]:
     """The work of drawing new outcomes for the same rows, as (draw, row)."""
     rows = rows_under(fit)
-    return lambda block, rng: as_reported(rows.spec, rows.at(block).replicate(rng))
+    return lambda block, rng: rows.spec.as_reported(rows.at(block).replicate(rng))
 
 
 def _with_group(

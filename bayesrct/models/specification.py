@@ -227,6 +227,10 @@ class Specification(ABC):
             raise NotApplicableError("This needs an ordinal or a survival outcome.")
         return self.recorded
 
+    def as_reported(self, y: np.ndarray) -> np.ndarray:
+        """Values of the rows, along the last axis, in the form in which the user gave `y`."""
+        return y
+
     def matrix(self, term: GroupTerm | None = None, arm: int | None = None) -> np.ndarray:
         """The design matrix of the coefficients, or of a group term: as assigned, or
         with every row in `arm`.
@@ -331,6 +335,20 @@ class ReviewSpecification(Specification):
     @property
     def precision(self) -> np.ndarray:
         return 1 / self.known_sd**2
+
+    @property
+    def study_codes(self) -> np.ndarray:
+        """Each row's study. One with correlated errors and no term for studies has only one."""
+        return np.zeros(len(self.y), int) if self.site_term is None else self.site_term.group.codes
+
+    def as_reported(self, y: np.ndarray) -> np.ndarray:
+        """Put back the part of each estimate that its control mean explains, in the joint model."""
+        means = np.flatnonzero(self.estimand == 0)
+        # The estimates come first, in the studies' order.
+        estimates = self.study_codes[means]
+        reported = y.copy()
+        reported[..., estimates] -= self.x[estimates, 0] * y[..., means]
+        return reported
 
 
 def trial_of(spec: Specification) -> Trial | None:

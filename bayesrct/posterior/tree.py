@@ -11,23 +11,25 @@ import numpy as np
 import xarray as xr
 
 from bayesrct.engines.draws import Draws, Settings, part_prefix
+from bayesrct.families.base import MAIN
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.priors.links import part_spec, parts_of
-from bayesrct.models.reviews.joint import as_reported
 from bayesrct.models.specification import (
     DesignSpecification,
     ReviewSpecification,
     Specification,
     design_keys,
 )
-from bayesrct.models.terms import Scale
+from bayesrct.models.terms import GroupTerm, Scale
 from bayesrct.posterior.averages import Estimands, sample_shares
-from bayesrct.posterior.record import GROUP, read_model, write_model, write_settings
+from bayesrct.posterior.record import GROUP, write_model, write_settings
 
 SAMPLE = ("chain", "draw")
 # A result of format 2 with a link has its design model's parameters here, and the family's own in
 # its posterior.
 DESIGN_GROUP = "design_model"
+# Each variable's dimensions and draws, by its name.
+_Variables = dict[str, tuple[tuple[str, ...], np.ndarray]]
 
 
 def build_tree(
@@ -36,15 +38,12 @@ def build_tree(
     """Assemble a fit."""
     spec = model.spec
     index = {"chain": np.arange(settings.chains), "draw": np.arange(settings.draws)}
-    variables: dict[str, Any] = {}
-    coords: dict[str, Any] = dict(index)
-    if estimands is not None:
-        _add_estimands(spec, estimands, variables, coords)
-    drawn = _as_drawn(spec)
-    for part in reversed(parts_of(drawn)):
-        own: dict[str, Any] = {}
-        _add_parameters(part_spec(drawn, part), draws.part(part.name), own, coords)
-        variables |= {part_prefix(part.name) + name: variable for name, variable in own.items()}
+    variables = {} if estimands is None else _estimand_variables(spec, estimands)
+    for name, part in _drawn_parts(spec).items():
+        own = _parameter_variables(part, draws.part(name))
+        variables |= {part_prefix(name) + key: variable for key, variable in own.items()}
+    in_use = {dim for dims, _ in variables.values() for dim in dims}
+    coords = index | {dim: own for dim, own in parameter_labels(spec).items() if dim in in_use}
     # Indexes take longer to make than the rest of a group, so two groups share these.
     of_draws = xr.Coordinates(index)
     groups = {
@@ -52,7 +51,7 @@ def build_tree(
         "sample_stats": xr.Dataset(
             {name: (SAMPLE, values) for name, values in draws.stats.items()}, of_draws
         ),
-        "observed_data": xr.Dataset({"outcome": ("row", as_reported(spec, spec.y))}),
+        "observed_data": xr.Dataset({"outcome": ("row", spec.as_reported(spec.y))}),
         GROUP: write_model(model),
     }
     if draws.effect_likelihood is not None:
@@ -72,30 +71,40 @@ def build_tree(
     return tree
 
 
-def read_draws(tree: xr.DataTree, spec: Specification | None = None) -> Draws:
+def read_draws(tree: xr.DataTree, spec: Specification) -> Draws:
     """A fit's parameters as an engine returned them, without the sampler's statistics."""
-    spec = _as_drawn(spec or read_model(tree).spec)
     posterior = tree[DESIGN_GROUP if DESIGN_GROUP in tree.children else "posterior"].to_dataset()
     parts = {
-        part.name: _read_part(posterior, part_spec(spec, part), part_prefix(part.name))
-        for part in parts_of(spec)
+        name: _read_part(posterior, part, part_prefix(name))
+        for name, part in _drawn_parts(spec).items()
     }
     return Draws.of_parts(parts)
 
 
-def _as_drawn(spec: Specification) -> Specification:
-    """With the parameters that a fit has draws of.
+def parameter_labels(spec: Specification) -> dict[str, Any]:
+    """The labels along each dimension of a fit's posterior, after its chains and draws."""
+    labels: dict[str, Any] = {"arm": spec.effect_labels} if len(spec.effects) > 1 else {}
+    if spec.site_term is not None:
+        labels["site"] = spec.site_term.group.labels
+    # The main part has every parameter that another has.
+    for dimensions in _dimensions(_drawn_parts(spec)[MAIN]).values():
+        labels |= dimensions
+    return labels
 
-    The design model is linear, and has no SDs of rows or strata.
+
+def _drawn_parts(spec: Specification) -> dict[str, Specification]:
+    """Each linear predictor by name, the main one first, with the parameters that a fit draws.
+
+    The design model has one, and no SDs of rows or strata.
     """
     if not isinstance(spec, DesignSpecification):
-        return spec
+        return {part.name: part_spec(spec, part) for part in reversed(parts_of(spec))}
     keys = design_keys(spec)
     groups = tuple(
         term if term.role == "site" else replace(term, blocks=()) for term in spec.groups
     )
     scales = tuple(scale for scale in spec.scales if scale.key in keys)
-    return replace(spec, family="gaussian", recorded=None, groups=groups, scales=scales)
+    return {MAIN: replace(spec, groups=groups, scales=scales)}
 
 
 def _read_part(posterior: xr.Dataset, spec: Specification, prefix: str) -> Draws:
@@ -120,14 +129,9 @@ def _read_part(posterior: xr.Dataset, spec: Specification, prefix: str) -> Draws
     return Draws(values("coefficient"), scales, effects, correlations)
 
 
-def _add_estimands(
-    spec: Specification, found: Estimands, variables: dict[str, Any], coords: dict[str, Any]
-) -> None:
+def _estimand_variables(spec: Specification, found: Estimands) -> _Variables:
+    variables: _Variables = {}
     several = len(spec.effects) > 1
-    if several:
-        coords["arm"] = spec.effect_labels
-    if spec.site_term is not None:
-        coords["site"] = spec.site_term.group.labels
     has_mean = any(column.role == "intercept" for column in spec.columns)
     in_sample = (
         None
@@ -147,64 +151,45 @@ def _add_estimands(
             )
             if has_mean:
                 variables[pattern.format("control_mean")] = (dims, values[..., 0])
+    return variables
 
 
-def _add_parameters(
-    spec: Specification, draws: Draws, variables: dict[str, Any], coords: dict[str, Any]
-) -> None:
-    def add(name: str, values: np.ndarray, **labels: Any) -> None:
-        variables[name] = ((*SAMPLE, *labels), values)
-        coords.update(labels)
-
-    add("coefficient", draws.coefficients, term=[column.name for column in spec.columns])
+def _parameter_variables(spec: Specification, draws: Draws) -> _Variables:
+    """Those of one linear predictor. A group term whose effects were not kept has none."""
+    values = {"coefficient": draws.coefficients}
     for name, members in _scale_variables(spec).items():
-        values = np.concatenate([draws.scales[scale.key] for scale in members], axis=-1)
-        if name != "sigma":
-            add(
-                name,
-                values,
-                **{f"{name}_term": [label for scale in members for label in scale.names]},
-            )
-        elif members[0].labels is None:
-            add(name, values[..., 0])
+        values[name] = np.concatenate([draws.scales[scale.key] for scale in members], axis=-1)
+    if pairs := [draws.correlation_of(at)[..., i, j] for at, i, j in _pairs(spec)]:
+        values["cor"] = np.stack(pairs, axis=-1)
+    values |= {f"group_{at}": one for at, one in enumerate(draws.group_effects) if one is not None}
+    return {
+        name: ((*SAMPLE, *dims), values[name] if dims else values[name][..., 0])
+        for name, dims in _dimensions(spec).items()
+        if name in values
+    }
+
+
+def _dimensions(spec: Specification) -> dict[str, dict[str, Any]]:
+    """For each variable of one linear predictor, the labels along each of its dimensions."""
+    found: dict[str, dict[str, Any]] = {"coefficient": {"term": [one.name for one in spec.columns]}}
+    for name, members in _scale_variables(spec).items():
+        if name == "sigma":
+            found[name] = {} if members[0].labels is None else {"sigma_level": members[0].labels}
         else:
-            add(name, values, sigma_level=members[0].labels)
-    names, values_of_pairs = [], []
-    for at, i, j in _pairs(spec):
-        term, matrix = spec.groups[at], draws.correlation_of(at)
-        first, second = (
-            "1" if term.columns[k].role == "intercept" else term.columns[k].name for k in (i, j)
-        )
-        names.append(f"cor({first}, {second}|{term.group.name})")
-        values_of_pairs.append(matrix[..., i, j])
-    if names:
-        add("cor", np.stack(values_of_pairs, axis=-1), cor_term=names)
-    for at, (term, effects) in enumerate(zip(spec.groups, draws.group_effects, strict=True)):
-        if effects is not None:
-            columns = [f"{column.name}|{term.group.name}" for column in term.columns]
-            add(
-                f"group_{at}",
-                effects,
-                **{f"group_{at}_level": term.group.labels, f"group_{at}_term": columns},
-            )
+            found[name] = {f"{name}_term": [label for scale in members for label in scale.names]}
+    if names := [_correlation_name(spec.groups[at], i, j) for at, i, j in _pairs(spec)]:
+        found["cor"] = {"cor_term": names}
+    for at, term in enumerate(spec.groups):
+        found[f"group_{at}"] = {
+            f"group_{at}_level": term.group.labels,
+            f"group_{at}_term": [f"{column.name}|{term.group.name}" for column in term.columns],
+        }
+    return found
 
 
-def parameter_labels(spec: Specification) -> dict[str, Any]:
-    """The labels along each dimension of a fit's posterior, after its chains and draws."""
-    spec = _as_drawn(spec)
-    labels: dict[str, Any] = {}
-    _add_estimands(spec, Estimands(np.empty((0, 0, spec.n_estimands))), {}, labels)
-    for part in parts_of(spec):
-        own = part_spec(spec, part)
-        widths = [len(term.columns) for term in own.groups]
-        no_draws = Draws(
-            coefficients=np.empty(0),
-            scales={scale.key: np.empty((0, 1)) for scale in own.scales},
-            group_effects=[np.empty(0) for _ in widths],
-            correlations=[np.empty((0, width, width)) for width in widths],
-        )
-        _add_parameters(own, no_draws, {}, labels)
-    return labels
+def _correlation_name(term: GroupTerm, i: int, j: int) -> str:
+    names = ["1" if column.role == "intercept" else column.name for column in term.columns]
+    return f"cor({names[i]}, {names[j]}|{term.group.name})"
 
 
 def _scale_variables(spec: Specification) -> dict[str, list[Scale]]:

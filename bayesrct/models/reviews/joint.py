@@ -3,51 +3,22 @@
 The control means are further rows, after the estimates.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from bayesrct.core.errors import InputError
 from bayesrct.core.notes import Note
 from bayesrct.data.column import Column
+from bayesrct.data.units import Units
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.models.reviews import notes as wording
-from bayesrct.models.reviews.rotation import study_codes
 from bayesrct.models.reviews.standard_errors import read_error_column
 from bayesrct.models.reviews.table import Review
-from bayesrct.models.specification import ReviewSpecification, Specification
+from bayesrct.models.specification import ReviewSpecification
+from bayesrct.models.terms import Product
 
 CONTROL_MEAN = Column(name="control_mean", term="control_mean", role="intercept")
-
-
-@dataclass(frozen=True)
-class JointRows:
-    """Each row's `source` among the review's, its value and its SD; and each study's `slope`.
-
-    That is the slope of an effect's error on its control mean's. Taking it times the control mean
-    from the effect leaves an error that is independent of the mean's.
-    """
-
-    source: np.ndarray
-    y: np.ndarray
-    known_sd: np.ndarray
-    slope: np.ndarray
-
-    @classmethod
-    def of(cls, own: Estimates) -> "JointRows":
-        """From each study's control mean and effect."""
-        mean, effect = own.value.T
-        mean_se, effect_se = own.se.T
-        has_mean = ~np.isnan(mean)
-        slope = np.nan_to_num(own.covariance[:, 0, 1] / mean_se**2)
-        own_part = effect - slope * np.nan_to_num(mean)
-        own_sd = np.sqrt(effect_se**2 - (slope * np.nan_to_num(mean_se)) ** 2)
-        return cls(
-            source=np.append(np.arange(len(effect)), np.flatnonzero(has_mean)),
-            y=np.append(own_part, mean[has_mean]),
-            known_sd=np.append(own_sd, mean_se[has_mean]),
-            slope=slope,
-        )
 
 
 def with_control_means(review: Review, own: Estimates) -> tuple[Estimates, list[Note]]:
@@ -88,15 +59,32 @@ def with_control_means(review: Review, own: Estimates) -> tuple[Estimates, list[
     return replace(own, value=np.column_stack([mean, review.value]), covariance=covariance), notes
 
 
-def as_reported(spec: Specification, y: np.ndarray) -> np.ndarray:
-    """Rows' values, along the last axis, with the part of each estimate that its
-    control mean explains put back.
+def with_rows_of_means(
+    spec: ReviewSpecification, review: Review, own: Estimates
+) -> tuple[ReviewSpecification, np.ndarray]:
+    """The model with a row for each study's control mean, and each row's place in the review.
+
+    An effect's error has a slope on its control mean's. Taking that slope times the control mean
+    from the effect leaves an error that is independent of the mean's.
     """
-    if not isinstance(spec, ReviewSpecification) or spec.columns[0] != CONTROL_MEAN:
-        return y
-    means = np.flatnonzero(spec.estimand == 0)
-    # The estimates come first, in the studies' order.
-    estimates = study_codes(spec)[means]
-    result = y.copy()
-    result[..., estimates] -= spec.x[estimates, 0] * y[..., means]
-    return result
+    mean, effect = own.value.T
+    mean_se, effect_se = own.se.T
+    has_mean = ~np.isnan(mean)
+    slope = np.nan_to_num(own.covariance[:, 0, 1] / mean_se**2)
+    own_part = effect - slope * np.nan_to_num(mean)
+    own_sd = np.sqrt(effect_se**2 - (slope * np.nan_to_num(mean_se)) ** 2)
+
+    source = np.append(np.arange(len(effect)), np.flatnonzero(has_mean))
+    of_control_mean = np.append(-slope, np.ones(has_mean.sum()))
+    joint = replace(
+        spec,
+        y=np.append(own_part, mean[has_mean]),
+        known_sd=np.append(own_sd, mean_se[has_mean]),
+        estimand=(np.arange(len(source)) < len(effect)).astype(int),
+        columns=(CONTROL_MEAN, *spec.columns),
+        x=np.column_stack([of_control_mean, spec.x[source]]),
+        residual=Product.empty(len(source)),
+        units=Units.of(review.rows.frame.index[source]),
+        categories=tuple(group.take(source) for group in spec.categories),
+    )
+    return joint, source

@@ -4,6 +4,7 @@ import numpy as np
 
 from bayesrct.design_based.analysis.results import Benchmark
 from bayesrct.design_based.estimates import Estimates
+from bayesrct.design_based.groups import members_by_size
 from bayesrct.models.reviews.rotation import Rotation
 from bayesrct.models.reviews.table import Review
 from bayesrct.models.reviews.within_studies import Within
@@ -26,10 +27,9 @@ def own_estimates(review: Review, within: Within) -> tuple[Estimates, np.ndarray
         return own, weights
 
     # The studies with one number of estimates are averaged together.
-    counts = np.bincount(review.study.codes)
-    for count in np.unique(counts):
-        studies = np.flatnonzero(counts == count)
-        rows = (counts.cumsum() - counts)[studies, None] + np.arange(count)
+    for rows in members_by_size(review.study.codes):
+        studies = review.study.codes[rows[:, 0]]
+        count = rows.shape[1]
         se = review.se[rows]
         identity = np.eye(count)
         correlation = identity if within.correlation is None else within.correlation[rows, :count]

@@ -49,7 +49,7 @@ class Rotation:
     def of_model(cls, spec: ReviewSpecification) -> "Rotation":
         """That of a review's specification."""
         return cls.of(
-            study_codes(spec),
+            spec.study_codes,
             spec.known_sd,
             spec.error_correlation,
             orthogonal=has_estimate_level(spec),
@@ -60,16 +60,9 @@ class Rotation:
         return (effects.reshape(-1, len(self.sd)) @ self.matrix).reshape(effects.shape)
 
 
-def study_codes(spec: ReviewSpecification) -> np.ndarray:
-    """Each row's study. A review with correlated errors and no term for studies has only one."""
-    return (
-        np.zeros(len(spec.y), dtype=int) if spec.site_term is None else spec.site_term.group.codes
-    )
-
-
 def draw_errors(spec: ReviewSpecification, count: int, rng: np.random.Generator) -> np.ndarray:
     """Draws (draw, row) of a review's errors, with any correlation inside studies."""
-    study = study_codes(spec)
+    study = spec.study_codes
     rotation = Rotation.of(study, np.ones(len(study)), spec.error_correlation, orthogonal=True)
     independent = rng.standard_normal((count, len(study))) * rotation.sd
     return independent @ rotation.matrix * spec.known_sd

@@ -20,7 +20,7 @@ from bayesrct.design_based.groups import sum_by
 from bayesrct.models.columns import ColumnSet, dropped_columns
 from bayesrct.models.reviews import notes as wording
 from bayesrct.models.reviews.estimate_level import with_estimate_level
-from bayesrct.models.reviews.joint import CONTROL_MEAN, JointRows, with_control_means
+from bayesrct.models.reviews.joint import CONTROL_MEAN, with_control_means, with_rows_of_means
 from bayesrct.models.reviews.observational import BIAS_KEY, with_bias, with_own_scatter
 from bayesrct.models.reviews.own_estimates import full_pooling, is_identified, own_estimates
 from bayesrct.models.reviews.selection import WEIGHTS_KEY, read_selection
@@ -98,10 +98,8 @@ def specify_studies(review: Review) -> ReviewSpecification:
     study_x = _covariates_of_studies(review, coefficients, weights)
     source = np.arange(len(review.rows))
     if review.options.is_joint:
-        joint = JointRows.of(own)
-        spec = _with_rows_of_means(spec, review, joint)
+        spec, source = with_rows_of_means(spec, review, own)
         study_x = np.column_stack([np.ones(len(study_x)), study_x])
-        source = joint.source
     if review.layout.study is not None and len(review.study) > 1:
         spec = _with_studies(spec, review, source, own, study_x)
     if review.kinds is not None:
@@ -240,25 +238,6 @@ def _covariates_of_studies(
     counted = assign(np.ones_like(coefficients.x), coefficients.columns, review.estimand)
     departures = (coefficients.x - plain_means[study.codes]) * counted * weights[:, None]
     return plain_means + sum_by(study.codes, departures)
-
-
-def _with_rows_of_means(
-    spec: ReviewSpecification, review: Review, joint: JointRows
-) -> ReviewSpecification:
-    studies = len(review.rows)
-    x = np.column_stack([np.ones(studies), spec.x])[joint.source]
-    x[:studies, 0] = -joint.slope
-    return replace(
-        spec,
-        y=joint.y,
-        known_sd=joint.known_sd,
-        estimand=(np.arange(len(joint.y)) < studies).astype(int),
-        columns=(CONTROL_MEAN, *spec.columns),
-        x=x,
-        residual=Product.empty(len(joint.y)),
-        units=Units.of(review.rows.frame.index[joint.source]),
-        categories=tuple(group.take(joint.source) for group in spec.categories),
-    )
 
 
 def _with_studies(
