@@ -98,6 +98,15 @@ def test_a_crossover_is_hills_and_armitages_comparison_of_the_sequences():
     assert ols(rct.fit("y ~ treat", data, **CROSSOVER)) == pytest.approx(expected)
 
 
+def test_a_crossover_s_formula_may_name_the_baseline():
+    data = crossover(periods=3)
+    implied, named = (
+        rct.fit(formula, data, baseline=0, **CROSSOVER)
+        for formula in ("y ~ treat", "y ~ treat + y_baseline")
+    )
+    assert ols(named) == pytest.approx(ols(implied))
+
+
 def test_carry_over_in_two_periods_is_grizzle_s_comparison_of_the_totals():
     data = crossover(carried=2)
     totals = data.groupby("id").y.sum()

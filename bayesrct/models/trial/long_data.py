@@ -67,19 +67,14 @@ def with_sequences(
 
     A rollout keeps the rows whose stratum and period hold both arms.
     """
+    layout, key = _with_earlier_outcomes(layout, wave, earlier)
     options = layout.options
     formula = layout.formula
     frame = layout.frame
-    key_columns = _key_columns(layout)
-    key = read_key(frame, key_columns)
     if options.unit is not None:
-        refuse_repeats(frame, key, wave)
         for name in _carried(layout, wave.name):
-            frame = (
-                frame if name == layout.treatment.strip() else with_known_values(frame, name, key)
-            )
-    baselines = _baselines(layout, key, wave, earlier)
-    frame = with_baselines(frame, baselines, key_columns)
+            if name != layout.treatment.strip():
+                frame = with_known_values(frame, name, key)
 
     arms = read_arms(frame, layout.treatment, options.control, of_cells=options.n is not None)
     assigned = arms.codes >= 0
@@ -107,7 +102,7 @@ def with_sequences(
     rows = assigned & (wave.codes >= earlier)
     terms = [*formula.terms, (Variable.of_categories(wave.name),)]
     if not sequences.is_rollout:
-        terms += [(Variable.of_column(name),) for name in baselines.columns]
+        terms += [(Variable.of_column(name),) for name in layout.baselines.columns]
     elif options.follows_design:
         # A dummy for each cluster would compare it with its own past, as two-way fixed effects do.
         terms = [
@@ -141,8 +136,6 @@ def with_sequences(
             times[periods] - times[0],
             None if options.unit is None else key.take(rows),
         ),
-        baselines=baselines,
-        key_columns=key_columns,
         sequences=sequences.take(rows[assigned]),
         notes=(described,),
     )
@@ -185,15 +178,10 @@ def with_later_rows(
     layout: TrialLayout, wave: Grouping, times: np.ndarray, earlier: int
 ) -> TrialLayout:
     """Keep the waves after the baseline, and add the outcome of each earlier one as a column."""
+    layout, key = _with_earlier_outcomes(layout, wave, earlier)
     options = layout.options
     frame = layout.frame
     is_later = wave.codes >= earlier
-    key_columns = _key_columns(layout)
-    key = read_key(frame, key_columns)
-    if options.unit is not None:
-        refuse_repeats(frame, key, wave)
-    baselines = _baselines(layout, key, wave, earlier)
-    frame = with_baselines(frame, baselines, key_columns)
 
     unit = None
     missed = None
@@ -215,16 +203,22 @@ def with_later_rows(
         wave=wave,
         elapsed=times[earlier:] - times[max(earlier - 1, 0)],
         unit=unit,
-        baseline=frame[baselines.columns[-1]].to_numpy() if earlier else None,
+        baseline=frame[layout.baselines.columns[-1]].to_numpy() if earlier else None,
     )
-    return replace(
-        layout,
-        frame=frame,
-        waves=waves,
-        baselines=baselines,
-        key_columns=key_columns,
-        missed=missed,
-    )
+    return replace(layout, frame=frame, waves=waves, missed=missed)
+
+
+def _with_earlier_outcomes(
+    layout: TrialLayout, wave: Grouping, earlier: int
+) -> tuple[TrialLayout, Grouping]:
+    """The layout with a column for each baseline, and each row's unit, or else its cluster."""
+    key_columns = _key_columns(layout)
+    key = read_key(layout.frame, key_columns)
+    if layout.options.unit is not None:
+        refuse_repeats(layout.frame, key, wave)
+    baselines = _baselines(layout, key, wave, earlier)
+    frame = with_baselines(layout.frame, baselines, key_columns)
+    return replace(layout, frame=frame, baselines=baselines, key_columns=key_columns), key
 
 
 def _key_columns(layout: TrialLayout) -> tuple[str, ...]:
