@@ -6,8 +6,8 @@ from scipy import special
 
 from bayesrct.models.specification import DesignSpecification, Specification
 from bayesrct.posterior.arrays import flat
+from bayesrct.posterior.averages import loading_of_sites
 from bayesrct.posterior.fit import Fit
-from bayesrct.posterior.linear import loading_of_sites
 
 # A large study's counts are likely under few of the new studies that are drawn, so each draw makes
 # many.

@@ -74,6 +74,11 @@ class Variable:
 Term = tuple[Variable, ...]
 
 
+def columns_of(*terms: Term) -> set[str]:
+    """The columns of the data that these terms use."""
+    return {name for term in terms for variable in term for name in variable.columns}
+
+
 def term_name(term: Term) -> str:
     """The name of a term in results and prior keys."""
     return ":".join(variable.name for variable in term) or "1"
@@ -118,13 +123,8 @@ class Formula:
     @property
     def columns(self) -> set[str]:
         """Every column that the formula names."""
-        variables = [
-            self.outcome,
-            *self.offsets,
-            *(variable for term in self.all_terms for variable in term),
-        ]
         grouping = {name for group in self.groups for name in group.by}
-        return grouping | {name for variable in variables for name in variable.columns}
+        return grouping | columns_of((self.outcome,), self.offsets, *self.all_terms)
 
     def require_intercept(self) -> None:
         """Refuse a formula that removes its intercept."""

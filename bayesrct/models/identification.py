@@ -51,10 +51,11 @@ class Identification:
         self.keep[free] = independent_in(self._gram[np.ix_(free, free)])
 
         self._refuse_copies()
-        for arm in range(len(arms)):
-            self._refuse_crowded_sites(arm)
-        for arm in range(1, len(arms)):
-            self._centre_on_comparable(arm)
+        if not self.keep.all():
+            for arm in range(len(arms)):
+                self._refuse_crowded_sites(arm)
+            for arm in range(1, len(arms)):
+                self._centre_on_comparable(arm)
         for arm in range(len(arms)):
             self._measure_inflation(arm)
 
@@ -84,7 +85,7 @@ class Identification:
         just the last ones written.
         """
         site = self._covariates.site
-        if site is None or len(site) < 2 or self.keep.all():
+        if site is None or len(site) < 2:
             return
         of_sites = []
         for at, column in enumerate(self.columns):

@@ -8,7 +8,6 @@ from bayesrct.data.column import Column
 from bayesrct.engines.draws import Draws
 from bayesrct.models.reviews.estimate_level import ESTIMATE_SD_KEY, has_estimate_level
 from bayesrct.models.specification import Specification
-from bayesrct.models.terms import GroupTerm
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ def linear_estimands(spec: Specification, draws: Draws, rng: np.random.Generator
     term = spec.site_term
     if term is None or spec.sites is None:
         return Estimands(average)
-    loading = site_loading(term, draws.scales, draws.correlations[spec.site_position])
+    loading = loading_of_sites(spec, draws)
     spread = by_arm(spec.sites.average_z, term.columns, arms).T @ loading
     new_site = average + (spread @ rng.standard_normal((*loading.shape[:-1], 1)))[..., 0]
     if has_estimate_level(spec):
@@ -70,11 +69,11 @@ def by_arm(values: np.ndarray, columns: tuple[Column, ...], arms: int) -> np.nda
     return values[..., None] * np.eye(arms)[[column.arm for column in columns]]
 
 
-def site_loading(
-    term: GroupTerm, scales: dict[str, np.ndarray], correlation: np.ndarray | None
-) -> np.ndarray:
-    """Draws of the matrix that turns standard normals into one group's varying effects."""
-    sd = np.concatenate([product.evaluate(scales, slice(1)) for product in term.sd], axis=-1)
+def loading_of_sites(spec: Specification, draws: Draws) -> np.ndarray:
+    """Draws of the matrix that turns standard normals into a site's varying effects."""
+    term = spec.groups[spec.site_position]
+    correlation = draws.correlations[spec.site_position]
+    sd = np.concatenate([one.evaluate(draws.scales, slice(1)) for one in term.sd], axis=-1)
     identity = np.eye(len(term.columns))
     # The jitter covers correlations that round to one.
     return sd[..., None] * (

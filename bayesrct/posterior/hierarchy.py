@@ -17,7 +17,7 @@ from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.design_model import RATIO_KEY, DesignModel, with_varying_slopes
 from bayesrct.models.specification import DesignSpecification, Specification
 from bayesrct.posterior.arrays import flat
-from bayesrct.posterior.averages import by_arm, site_loading, site_means
+from bayesrct.posterior.averages import by_arm, loading_of_sites, site_means
 from bayesrct.posterior.by_design import DesignDraws, sample_estimates, sample_rows
 
 _DRAWS_AT_ONCE = 100
@@ -207,5 +207,5 @@ def _site_model(spec: Specification, wider: Specification, whole: _Stage) -> Sit
         slope_sd=np.sqrt(whole.slope_sd[..., :own] ** 2 @ squares),
         moderators=[column.name for column in term.columns[own:]],
         slopes=whole.draws.effects_of(0)[..., own:],
-        loading=site_loading(term, whole.draws.scales, whole.draws.correlations[0])[..., own:, :],
+        loading=loading_of_sites(wider, whole.draws)[..., own:, :],
     )

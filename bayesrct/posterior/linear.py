@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesrct.engines.draws import Draws
 from bayesrct.models.specification import Specification
-from bayesrct.posterior.averages import by_arm, site_loading
+from bayesrct.posterior.averages import by_arm, loading_of_sites
 
 
 def is_site_covariate(spec: Specification) -> np.ndarray:
@@ -23,12 +23,6 @@ def expected(spec: Specification, draws: Draws, x: np.ndarray) -> np.ndarray:
     """Draws of the control mean and the effects, along a last axis, for each row of columns `x`."""
     weights = by_arm(x, spec.columns, spec.n_estimands)
     return np.tensordot(draws.coefficients, weights, axes=(2, -2))
-
-
-def loading_of_sites(spec: Specification, draws: Draws) -> np.ndarray:
-    """Draws of the matrix that turns standard normals into a site's varying effects."""
-    at = spec.site_position
-    return site_loading(spec.groups[at], draws.scales, draws.correlations[at])
 
 
 def loading_at(spec: Specification, draws: Draws, z: np.ndarray) -> np.ndarray:

@@ -13,7 +13,6 @@ import xarray as xr
 from scipy import special
 
 from bayesrct.core.errors import InputError
-from bayesrct.core.streams import Stream
 from bayesrct.design_based.random_errors import rank_correlation
 from bayesrct.distributions.density import fixed_value, frozen
 from bayesrct.distributions.distribution import Distribution
@@ -28,10 +27,10 @@ from bayesrct.models.priors.margins import INTENSIVE, margin_keys
 from bayesrct.models.priors.takeup import TAKEUP_KEYS
 from bayesrct.models.specification import Specification
 from bayesrct.posterior.arrays import flat
-from bayesrct.posterior.averages import linear_estimands
+from bayesrct.posterior.averages import Estimands
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.given_effect import error_df, given_effect, reported_draws
-from bayesrct.posterior.within_support import possible_means, within_support
+from bayesrct.posterior.within_support import possible_means
 
 # The posterior's variables: the control arm's share of nonzero outcomes, and the effect on it.
 CONTROL_CHANCE = "control_chance"
@@ -80,7 +79,7 @@ class MarginPosterior:
         cls,
         model: BayesianModel,
         settings: Settings,
-        run: Callable[[BayesianModel, Settings], Draws],
+        run: Callable[[BayesianModel, Settings], Estimands],
     ) -> "MarginPosterior":
         """`run` samples the design model, which knows nothing of margins."""
         spec = model.spec
@@ -89,8 +88,7 @@ class MarginPosterior:
         # The effect's prior already holds what that on take-up says of it.
         vague = vague.with_defaults([key for key in TAKEUP_KEYS if vague.is_given(key)])
         pilot = run(vague, replace(settings, engine="auto", **_PILOT))
-        estimands = linear_estimands(spec, pilot, settings.rng(Stream.NEW_SITE))
-        means = flat(within_support(spec, estimands).average)
+        means = flat(pilot.average)
         unmoved = np.hstack([_chances_given(spec, means, rng), means])
 
         density = _MarginDensity(model, unmoved)

@@ -20,7 +20,7 @@ from bayesrct.families.hurdle import NONZERO
 from bayesrct.families.links import LOG, LOGIT
 from bayesrct.models.population import UnitsInEachArm
 from bayesrct.models.specification import Specification
-from bayesrct.posterior.linear import loading_of_sites
+from bayesrct.posterior.averages import loading_of_sites
 
 # Where a row is predicted: on average over the population of sites, in its own site, or in a new
 # one, which is given as each part's effects (column, draw).

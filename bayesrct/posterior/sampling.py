@@ -88,7 +88,7 @@ class DesignFit:
         """Sample it."""
         implied = with_implied_priors(model) if model.has_takeup_priors else model
         if model.given_margins():
-            margins = MarginPosterior.of(implied, settings, lambda *given: cls.of(*given).draws)
+            margins = MarginPosterior.of(implied, settings, lambda *given: cls.of(*given).estimands)
             near = cls.of(margins.model, settings)
             draws, chances = margins.joined_to(near.draws)
             return replace(near, model=model, draws=draws, chances=chances)
@@ -103,7 +103,10 @@ class DesignFit:
     @cached_property
     def estimands(self) -> Estimands:
         """The control mean and the effects: on average, and in any sites."""
-        bounded = within_support(self.model.spec, self._unbounded)
+        family = get_family(self.model.spec.family)
+        if not family.bounds_mean(self.model.spec.y):
+            return self._unbounded
+        bounded = within_support(self._unbounded, family.link.largest_mean)
         # With the chances, the averages were drawn inside their bounds.
         return (
             bounded if self.chances is None else replace(bounded, average=self._unbounded.average)

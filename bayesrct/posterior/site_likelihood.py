@@ -23,7 +23,7 @@ from bayesrct.models.specification import (
     selection_of,
 )
 from bayesrct.posterior.arrays import flat
-from bayesrct.posterior.linear import loading_of_sites
+from bayesrct.posterior.averages import loading_of_sites
 
 _BLOCK_CELLS = 2_000_000
 

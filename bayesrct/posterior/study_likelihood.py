@@ -11,7 +11,7 @@ from bayesrct.models.reviews.estimate_level import ESTIMATE_SD_KEY, has_estimate
 from bayesrct.models.reviews.rotation import Rotation
 from bayesrct.models.specification import ReviewSpecification
 from bayesrct.posterior.arrays import flat
-from bayesrct.posterior.linear import loading_of_sites
+from bayesrct.posterior.averages import loading_of_sites
 
 _BLOCK = 2_000_000
 

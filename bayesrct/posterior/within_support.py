@@ -7,24 +7,17 @@ effect's draws stay as they are, unless they change a probability by one or more
 
 import numpy as np
 
-from bayesrct.families import get_family
-from bayesrct.models.specification import Specification
 from bayesrct.posterior.averages import Estimands
 
 
-def within_support(spec: Specification, estimands: Estimands) -> Estimands:
-    """The same estimands, with every arm's mean possible."""
-    family = get_family(spec.family)
-    if not family.bounds_mean(spec.y):
-        return estimands
-    largest = family.link.largest_mean
+def within_support(estimands: Estimands, largest: float) -> Estimands:
+    """The same estimands, with every arm's mean between 0 and `largest`."""
+    average, sites, new_site = estimands.average, estimands.sites, estimands.new_site
     return Estimands(
-        average=possible_means(estimands.average, largest),
-        sites=None if estimands.sites is None else possible_means(estimands.sites, largest),
+        average=possible_means(average, largest),
+        sites=None if sites is None else possible_means(sites, largest),
         site_sd=estimands.site_sd,
-        new_site=None
-        if estimands.new_site is None
-        else possible_means(estimands.new_site, largest),
+        new_site=None if new_site is None else possible_means(new_site, largest),
     )
 
 

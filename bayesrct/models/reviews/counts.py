@@ -15,7 +15,7 @@ from bayesrct.core.errors import InputError
 from bayesrct.data.covariates import read_pair
 from bayesrct.data.formula import expand_formula
 from bayesrct.data.frame import column, read_numbers, unused_name
-from bayesrct.data.terms import COUNT_PAIRS, Formula, Term
+from bayesrct.data.terms import COUNT_PAIRS, Formula, Term, columns_of
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.reviews import notes as wording
@@ -138,10 +138,7 @@ def _by_arm(
     """The formula and the rows of the trial. A moderator acts on the control arm's level too."""
     (studies,) = formula.groups
     counts = _counts(formula, rows.frame, options).reshape(-1, 2)
-    used = {
-        *studies.by,
-        *(name for term in formula.terms for variable in term for name in variable.columns),
-    }
+    used = {*studies.by, *columns_of(*formula.terms)}
     arms = rows.frame[sorted(used)].iloc[np.arange(len(rows)).repeat(2)].reset_index(drop=True)
     events = unused_name(arms, "events")
     size = unused_name(arms, "n")

@@ -17,7 +17,7 @@ from bayesrct.core.notes import note
 from bayesrct.data.column import Column
 from bayesrct.data.encoder import Coding, Encoder, Factor, Feature
 from bayesrct.data.frame import Grouping, label_text
-from bayesrct.data.terms import Variable, alias
+from bayesrct.data.terms import Variable, alias, columns_of
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.reviews.layout import ReviewLayout
 from bayesrct.models.reviews.rows import StudyRows
@@ -76,7 +76,7 @@ class Kinds:
 def read_kinds(rows: StudyRows, name: str, layout: ReviewLayout) -> Kinds | None:
     """Check the column of `randomised=`. None if every study is a trial."""
     labels = rows.labels(name, "study as randomised or not")
-    if any(labels.name in variable.columns for term in layout.moderators for variable in term):
+    if labels.name in columns_of(*layout.moderators):
         raise InputError(
             f"With randomised={labels.name!r} the model has its own term for that column, which is "
             "the bias. Take it out of the formula."

@@ -169,7 +169,7 @@ def _specify(
         residual=residual,
         ols=benchmark,
         notes=(*of_lasso, *notes, *design_notes),
-        sites=_sites(groups, sample, own),
+        sites=None if own is None else _sites(groups, sample, own),
         categories=tuple(covariates.categories.values()),
         transformed=covariates.transformed,
         trial=sample.trial,
@@ -219,9 +219,7 @@ def _typical_effect(sample: Sample, own: Estimates | None) -> float:
     return between_sites or sample.sd / 2
 
 
-def _sites(groups: list[GroupTerm], sample: Sample, own: Estimates | None) -> Sites | None:
-    if own is None:
-        return None
+def _sites(groups: list[GroupTerm], sample: Sample, own: Estimates) -> Sites:
     term = next(term for term in groups if term.role == "site")
     return Sites(
         x=term.group.means(sample.x, sample.mass),

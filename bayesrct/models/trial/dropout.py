@@ -10,6 +10,7 @@ from bayesrct.core.errors import InputError, listing
 from bayesrct.core.notes import note
 from bayesrct.data.covariates import Covariates
 from bayesrct.data.frame import is_missing
+from bayesrct.data.terms import columns_of
 from bayesrct.data.trial import Trial
 from bayesrct.data.waves import Completed
 from bayesrct.design_based.attrition.imputation import Panel, completed_outcomes
@@ -129,11 +130,7 @@ def _panel(layout: TrialLayout, trial: Trial, first_rows: np.ndarray, y: np.ndar
     if formula.lassos:
         formula, _, _ = choose_covariates(formula, layout.frame[trial.kept], trial)
     # Every wave has its own regression, so the terms in time are there already.
-    terms = [
-        term
-        for term in formula.all_terms
-        if all(layout.options.time not in one.columns for one in term)
-    ]
+    terms = [term for term in formula.all_terms if layout.options.time not in columns_of(term)]
     covariates = Covariates(layout.frame[first_rows], analysed.sampled, analysed.site)
     found = ColumnSet(analysed.arms, covariates)
     found.add_terms(list(dict.fromkeys([(), *terms])), centred=True)

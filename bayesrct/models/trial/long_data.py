@@ -10,7 +10,7 @@ from bayesrct.core.notes import note
 from bayesrct.data.arms import read_arms
 from bayesrct.data.frame import Grouping, column, label_text, read_labels, unused_name
 from bayesrct.data.sequences import Sequences, changes_arm, read_sequences
-from bayesrct.data.terms import COUNT_PAIRS, Formula, GroupFormula, Variable
+from bayesrct.data.terms import COUNT_PAIRS, Formula, GroupFormula, Variable, columns_of
 from bayesrct.data.waves import (
     Waves,
     changes_in_unit,
@@ -159,14 +159,14 @@ def _refuse_with_sequences(
             "out."
         )
     for part in layout.formula.groups:
-        if any(treatment in variable.columns for term in part.terms for variable in term):
+        if treatment in columns_of(*part.terms):
             raise InputError(
                 f"{what} Its errors already allow for effects that differ, and sites are not "
                 f"covered. Remove the treatment from (... | {':'.join(part.by)}). Give any sites "
                 "as strata=."
             )
     for term in layout.formula.terms:
-        if {treatment, wave.name} <= {name for variable in term for name in variable.columns}:
+        if {treatment, wave.name} <= columns_of(term):
             instead = "exposure_effects()" if sequences.is_rollout else "carry_over()"
             raise InputError(
                 f"{what} Write {treatment} + C({wave.name}) without their interaction, and see "
@@ -234,12 +234,7 @@ def _key_columns(layout: TrialLayout) -> tuple[str, ...]:
         else column(frame, options.unit, "unit=")
     )
     for part in layout.formula.groups:
-        has_slope = any(
-            name in variable.columns
-            for term in part.terms
-            for variable in term
-            for name in options.factors
-        )
+        has_slope = not columns_of(*part.terms).isdisjoint(options.factors)
         if has_slope and len(part.by) == 1:
             site = read_labels(column(frame, part.by[0]))
             labelled = site.codes >= 0
@@ -297,17 +292,14 @@ def _carried(layout: TrialLayout, time: str) -> list[str]:
     names = formula.columns | {
         str(column(layout.frame, name).name) for name in filter(None, design)
     }
-    of_rows = {
-        name for variable in (formula.outcome, *formula.offsets) for name in variable.columns
-    }
-    return sorted(names - of_rows - {time})
+    return sorted(names - columns_of((formula.outcome,), formula.offsets) - {time})
 
 
 def _changing_covariates(layout: TrialLayout, unit: Grouping, time: str) -> list[str]:
     """The formula's covariates that differ between the waves of some unit."""
     options = layout.options
     frame = layout.frame
-    names = {name for term in layout.formula.terms for one in term for name in one.columns}
+    names = columns_of(*layout.formula.terms)
     names -= {time, options.cluster, options.strata, options.weights, *options.factors}
     return [name for name in frame.columns if name in names and changes_in_unit(frame[name], unit)]
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from bayesrct.core.errors import InputError, listing
 from bayesrct.data.frame import column, read_labels
-from bayesrct.data.terms import Formula
+from bayesrct.data.terms import Formula, columns_of
 from bayesrct.data.trial import Trial
 from bayesrct.models.trial.roles import GroupingFactor
 
@@ -32,9 +32,7 @@ def require_totals(
         for group in (trial.site, trial.strata, *(one.group for one in factors))
         if group is not None
     ]
-    names = {
-        name for term in formula.all_terms for variable in term for name in variable.columns
-    } - {trial.arms.name}
+    names = columns_of(*formula.all_terms) - {trial.arms.name}
     covariates = [read_labels(column(frame, name), as_typed=True).codes for name in sorted(names)]
     if _is_table(trial, rows, groups) or _is_table(trial, rows, groups + covariates):
         return
