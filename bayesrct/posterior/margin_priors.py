@@ -26,7 +26,7 @@ from bayesrct.models.priors.links import EXTENSIVE
 from bayesrct.models.priors.margins import INTENSIVE, margin_keys
 from bayesrct.models.priors.takeup import TAKEUP_KEYS
 from bayesrct.models.specification import Specification
-from bayesrct.posterior.arrays import flat
+from bayesrct.posterior.arrays import flat, predicted_change
 from bayesrct.posterior.averages import Estimands
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.given_effect import error_df, given_effect, reported_draws
@@ -114,21 +114,18 @@ class MarginPosterior:
         Each meets the draw of the same rank. Its parameters go the rest of the way along their
         regression on the means.
         """
-        shape = draws.coefficients.shape[:2]
         columns = self.model.spec.columns
         main = [at for at, column in enumerate(columns) if column.role in ("intercept", "effect")]
         main.sort(key=lambda at: columns[at].arm)
-        own = flat(draws.coefficients)[:, main]
-        order = self.means[:, 1:].sum(axis=1).argsort()[own[:, 1:].sum(axis=1).argsort().argsort()]
-        steps = self.means[order] - own
-        regression = np.linalg.pinv(own - own.mean(axis=0), rcond=1e-10)
+        own = draws.coefficients[..., main]
+        ranks = flat(own)[:, 1:].sum(axis=1).argsort().argsort()
+        order = self.means[:, 1:].sum(axis=1).argsort()[ranks].reshape(own.shape[:2])
 
         def moved(values: np.ndarray) -> np.ndarray:
-            slopes = regression @ (values - values.mean(axis=(0, 1))).reshape(len(own), -1)
-            return values + (steps @ slopes).reshape(values.shape)
+            return values + predicted_change(values, own, self.means[order] - own)
 
         coefficients = moved(draws.coefficients)
-        coefficients[..., main] = self.means[order].reshape(*shape, -1)
+        coefficients[..., main] = self.means[order]
         joined = replace(
             draws,
             coefficients=coefficients,
@@ -136,9 +133,8 @@ class MarginPosterior:
             effect_likelihood=None,
         )
         if NODE in draws.stats:
-            nodes = {f"{NODE}_of_margins": self.nodes[order].reshape(shape)}
-            joined = replace(joined, stats=draws.stats | nodes)
-        return joined, self.chances[order].reshape(*shape, -1)
+            joined = replace(joined, stats=draws.stats | {f"{NODE}_of_margins": self.nodes[order]})
+        return joined, self.chances[order]
 
 
 def chance_variables(chances: np.ndarray, posterior: xr.Dataset) -> dict[str, xr.DataArray]:

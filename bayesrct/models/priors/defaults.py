@@ -133,16 +133,14 @@ def _span(spec: Specification) -> float:
 
 
 def _scale(scale: Scale) -> Default:
-    def times(factor: float) -> float | list[float]:
-        return np.squeeze(factor * scale.typical).tolist()
-
     if scale.fixed is not None:
         return Distribution("DiracDelta", {"c": scale.fixed}), "fixed in the formula"
-    half_t = Distribution("HalfStudentT", {"nu": 3.0, "sigma": times(1)})
+    typical = scale.typical.squeeze()
+    half_t = Distribution("HalfStudentT", {"nu": 3.0, "sigma": typical.tolist()})
     local = ", site by site" if scale.by else ""
     return {
         "sigma": (
-            Distribution("InverseGamma", {"alpha": 1.0, "beta": times(1)}),
+            Distribution("InverseGamma", {"alpha": 1.0, "beta": typical.tolist()}),
             "wide, around the OLS residual SD",
         ),
         "ratio": (
@@ -150,10 +148,13 @@ def _scale(scale: Scale) -> Default:
             "a ratio to the first level, probably from 1/7 to 7",
         ),
         "strata": (
-            Distribution("HalfNormal", {"sigma": times(0.5)}),
+            Distribution("HalfNormal", {"sigma": (typical / 2).tolist()}),
             f"half the outcome's SD{local}",
         ),
-        "cluster": (Distribution("HalfNormal", {"sigma": times(1)}), f"the outcome's SD{local}"),
+        "cluster": (
+            Distribution("HalfNormal", {"sigma": typical.tolist()}),
+            f"the outcome's SD{local}",
+        ),
         "control_mean": (half_t, "the outcome's SD"),
         "effect": (
             half_t,

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesrct.posterior.arrays import flat
+from bayesrct.posterior.arrays import predicted_change
 from bayesrct.posterior.sampling import DesignFit
 
 
@@ -14,49 +14,45 @@ def at_effects(fit: DesignFit, effects: np.ndarray, chains: int = 1) -> DesignFi
     Its draws are put in the order of those. Where that is not enough, as when another outcome's
     prior has moved them, the coefficients and the sites follow by their regression on the effects.
     """
+    draws = fit.draws
     columns = fit.model.spec.effects
-    shape = (chains, len(effects) // chains)
-    own = flat(fit.draws.coefficients[..., columns])
-    order = own[:, 0].argsort()
+    own = draws.coefficients[..., columns]
+    order = own[..., 0].argsort(axis=None)
     # A thinned posterior has fewer draws than the fit, and takes them evenly.
     count = len(effects)
     chosen = np.empty(count, int)
-    chosen[effects[:, 0].argsort()] = order[(2 * np.arange(count) + 1) * len(own) // (2 * count)]
-
-    def taken(values: np.ndarray) -> np.ndarray:
-        return values[np.unravel_index(chosen.reshape(shape), values.shape[:2])]
-
-    change = effects - own[chosen]
-    centred = own - own.mean(axis=0)
+    chosen[effects[:, 0].argsort()] = order[(2 * np.arange(count) + 1) * len(order) // (2 * count)]
+    index = np.unravel_index(chosen.reshape(chains, -1), own.shape[:2])
+    wanted = effects.reshape(chains, -1, len(columns))
+    steps = wanted - own[index]
 
     def moved(values: np.ndarray) -> np.ndarray:
-        if not change.any():
-            return taken(values)
-        table = flat(values).reshape(len(own), -1)
-        squares = np.linalg.pinv(centred.T @ centred, hermitian=True)
-        slopes = squares @ centred.T @ (table - table.mean(axis=0))
-        return taken(values) + (change @ slopes).reshape(*shape, *values.shape[2:])
+        if not steps.any():
+            return values[index]
+        return values[index] + predicted_change(values, own, steps)
 
-    draws = fit.draws
     coefficients = moved(draws.coefficients)
-    coefficients[..., columns] = effects.reshape(*shape, -1)
+    coefficients[..., columns] = wanted
     draws = replace(
         draws,
         coefficients=coefficients,
-        scales={key: taken(values) for key, values in draws.scales.items()},
+        scales={key: values[index] for key, values in draws.scales.items()},
         group_effects=[None if one is None else moved(one) for one in draws.group_effects],
-        correlations=[None if one is None else taken(one) for one in draws.correlations],
-        stats={name: taken(values) for name, values in draws.stats.items()},
+        correlations=[None if one is None else one[index] for one in draws.correlations],
+        stats={name: values[index] for name, values in draws.stats.items()},
         effect_likelihood=None
         if draws.effect_likelihood is None
-        else taken(draws.effect_likelihood),
+        else draws.effect_likelihood[index],
     )
     sites = fit.sites
     if sites is not None:
-        sd, slope_sd, slopes, loading = map(
-            taken, (sites.sd, sites.slope_sd, sites.slopes, sites.loading)
+        sites = replace(
+            sites,
+            sd=sites.sd[index],
+            slope_sd=sites.slope_sd[index],
+            slopes=sites.slopes[index],
+            loading=sites.loading[index],
         )
-        sites = replace(sites, sd=sd, slope_sd=slope_sd, slopes=slopes, loading=loading)
     chances = None if fit.chances is None else moved(fit.chances)
-    settings = replace(fit.settings, chains=chains, draws=shape[1])
+    settings = replace(fit.settings, chains=chains, draws=count // chains)
     return replace(fit, draws=draws, sites=sites, chances=chances, settings=settings)
