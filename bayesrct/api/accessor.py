@@ -1,7 +1,5 @@
 """`fit.rct`: every question that a fit answers."""
 
-import functools
-import inspect
 from collections.abc import Callable
 from typing import Any, Concatenate, overload
 
@@ -18,8 +16,7 @@ from bayesrct.checks.predictive import (
     with_predictive,
 )
 from bayesrct.checks.randomisation import randomisation_test
-from bayesrct.core.keywords import checks_keywords
-from bayesrct.core.readable import prints_as_tables
+from bayesrct.core.methods import as_method
 from bayesrct.decisions.cost_benefit import cost_benefit
 from bayesrct.decisions.cost_effectiveness import cost_effectiveness
 from bayesrct.decisions.interim import predictive_probability
@@ -75,19 +72,8 @@ def _method[**P, R](
     function: Callable[Concatenate[Fit, P], R],
 ) -> Callable[Concatenate[Any, P], R]: ...
 def _method(function: Any) -> Any:
-    """A method with the name, docstring and signature of a `@question`, but with `self`
-    in place of `fit`.
-    """
-
-    @functools.wraps(function)
-    def method(self: "RCTAccessor", *args: Any, **kwargs: Any) -> Any:
-        return function.ask(self._tree, *args, **kwargs)
-
-    signature = inspect.signature(function)
-    fit, *others = signature.parameters.values()
-    own = fit.replace(name="self", annotation=fit.empty)
-    vars(method)["__signature__"] = signature.replace(parameters=[own, *others])
-    return checks_keywords(prints_as_tables(method))
+    """The method that asks a `@question`."""
+    return as_method(function, function.ask)
 
 
 class RCTAccessor:

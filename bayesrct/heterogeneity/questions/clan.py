@@ -13,12 +13,10 @@ from bayesrct.heterogeneity import result
 from bayesrct.heterogeneity.columns import BaselineColumn, read_columns
 from bayesrct.heterogeneity.inference import held_out_tests
 from bayesrct.heterogeneity.questions.blp import HeterogeneityTest
-from bayesrct.heterogeneity.questions.fitting import importance
 from bayesrct.heterogeneity.questions.gates import read_n_groups
 from bayesrct.heterogeneity.screening import rare_below
 from bayesrct.heterogeneity.tables import labelled
 
-_MOST_PLOTTED = 15
 GROUPS_ALWAYS_DIFFER = (
     "Don't read CLAN as saying who gains most. The groups are made from the covariates, so they "
     "can differ in them even when every unit has the same effect."
@@ -27,14 +25,45 @@ GROUPS_ALWAYS_DIFFER = (
 
 def clan(
     tree: xr.DataTree,
-    columns: str | Sequence[str] | None,
-    data: Any,
+    columns: str | Sequence[str] | None = None,
+    data: Any = None,
     *,
-    n_groups: int,
+    n_groups: int = 5,
     learner: str | None = None,
     level: float = 0.95,
 ) -> xr.Dataset:
-    """See `result.hte.clan`."""
+    """Who is in the top group and who in the bottom: each column's mean in the two, and their
+    difference.
+
+    Parameters
+    ----------
+    columns
+        By default, the covariates. A category gives a row for each level.
+    data
+        The frame of the fit, for any column that was no covariate.
+    n_groups, learner, level
+        As for `gates`.
+
+    Returns
+    -------
+    xarray.Dataset
+        Along `covariate`: the means `top` and `bottom`, and their difference as `estimate`,
+        `se`, `lower`, `upper` and `p_value`. `p_adjusted` is Holm's over the columns shown, and
+        `sd` is each column's SD. Read it only where heterogeneity was `found`. It describes the
+        groups, and says nothing of what causes their effects.
+
+    References
+    ----------
+    Chernozhukov, Demirer, Duflo and Fernández-Val, NBER working paper 24678.
+
+    Examples
+    --------
+    >>> homes = rct.datasets.simulate_graduation(800, heterogeneity=3, seed=1)
+    >>> quick = {"cluster": "branch", "n_trees": 50, "n_splits": 10, "seed": 1}
+    >>> forest = rct.causal_forest("wealth ~ age + savings", homes, **quick)
+    >>> bool(forest.hte.clan("wage_income", homes).estimate > 0)
+    True
+    """
     compared = _as_numbers(read_columns(tree, columns, data))
     tests = held_out_tests(tree, learner)
     table = tests.clan(compared.to_numpy(), read_n_groups(tree, n_groups), level)
@@ -52,13 +81,41 @@ def clan(
 def trade_off(
     tree: xr.DataTree,
     other: xr.DataTree,
-    columns: str | Sequence[str] | None,
-    data: Any,
+    columns: str | Sequence[str] | None = None,
+    data: Any = None,
     *,
-    n_groups: int,
+    n_groups: int = 5,
     level: float = 0.95,
 ) -> xr.Dataset:
-    """See `result.hte.trade_off`."""
+    """Two outcomes' CLAN side by side.
+
+    Parameters
+    ----------
+    other
+        The result for another outcome.
+    columns, data, n_groups, level
+        As for `clan`. By default, the covariates that both results have.
+
+    Returns
+    -------
+    xarray.Dataset
+        The tables of `clan`, along `outcome`. Opposite signs mean that the two outcomes' top
+        gainers are different people. `found` says for which outcome that can be read at all.
+        `compare_gains` tests the trade-off.
+
+    References
+    ----------
+    Chowdhury, Ceballos-Sierra and Sulaiman, "Grow the pie or have it?", Table A3.
+
+    Examples
+    --------
+    >>> homes = rct.datasets.simulate_graduation(800, heterogeneity=3, seed=1)
+    >>> quick = {"cluster": "branch", "n_trees": 50, "n_splits": 10, "seed": 1}
+    >>> forest = rct.causal_forest("wealth ~ age + savings", homes, **quick)
+    >>> spending = rct.causal_forest("expenditure ~ age + savings", homes, **quick)
+    >>> np.sign(forest.hte.trade_off(spending).estimate.sel(covariate="age")).to_pandas().to_dict()
+    {'wealth': 1.0, 'expenditure': -1.0}
+    """
     both = (tree, result.checked(other))
     outcomes = [side.attrs["outcome"] for side in both]
     if outcomes[0] == outcomes[1]:
@@ -73,24 +130,6 @@ def trade_off(
         table = clan(side, columns, data, n_groups=n_groups, level=level)
         tables.append(table.assign(found="warning" not in table.attrs).drop_attrs())
     return xr.concat(tables, pd.Index(outcomes, name="outcome"), join="inner")
-
-
-def table_to_plot(
-    tree: xr.DataTree,
-    columns: str | Sequence[str] | None,
-    data: Any,
-    *,
-    other: xr.DataTree | None,
-    n_groups: int,
-) -> xr.Dataset:
-    """The CLAN of one outcome or of two; by default, for the most important covariates."""
-    if columns is None:
-        shared = result.covariates_of(tree if other is None else result.checked(other))
-        by_importance = importance(tree)["covariate"].to_numpy().tolist()
-        columns = [name for name in by_importance if name in shared][:_MOST_PLOTTED]
-    if other is None:
-        return clan(tree, columns, data, n_groups=n_groups)
-    return trade_off(tree, other, columns, data, n_groups=n_groups)
 
 
 def holm(p: np.ndarray) -> np.ndarray:

@@ -13,8 +13,36 @@ from bayesrct.heterogeneity.inference import cross_fitting_of
 from bayesrct.heterogeneity.tables import ROW, SIGNIFICANCE, one_sided_p, table_of
 
 
-def compare_gains(tree: xr.DataTree, other: xr.DataTree, *, level: float) -> xr.Dataset:
-    """See `result.hte.compare_gains`."""
+def compare_gains(tree: xr.DataTree, other: xr.DataTree, *, level: float = 0.95) -> xr.Dataset:
+    """Do those who gain most on one outcome gain less on the other?
+
+    Each outcome's held-out prediction ranks the units in turn. The verdict needs a ranking
+    that predicts both its own outcome's effect and the other's.
+
+    Parameters
+    ----------
+    other
+        The result for another outcome, on the same units. Higher values of each outcome are
+        taken to be gains.
+    level
+        The coverage of the intervals.
+
+    Returns
+    -------
+    xarray.Dataset
+        Along `ranked_by` and `outcome`: how much the effect on that outcome rises for each SD
+        of the predicted gain, as `estimate`, `se`, `lower`, `upper` and `p_value`. `verdict` is
+        "trade-off", "together" or "not shown", by a test at 5% whose p-value is `p_verdict`.
+
+    Examples
+    --------
+    >>> homes = rct.datasets.simulate_graduation(2000, heterogeneity=3, seed=1)
+    >>> quick = {"cluster": "branch", "n_trees": 50, "n_splits": 10, "seed": 1}
+    >>> forest = rct.causal_forest("wealth ~ age + savings", homes, **quick)
+    >>> spending = rct.causal_forest("expenditure ~ age + savings", homes, **quick)
+    >>> forest.hte.compare_gains(spending).verdict.item()
+    'trade-off'
+    """
     trees = [tree, result.checked(other)]
     outcomes = [one.attrs["outcome"] for one in trees]
     if outcomes[0] == outcomes[1]:

@@ -14,19 +14,74 @@ _CRITERIA = ("blp_criterion", "gates_criterion", "degenerate_splits")
 
 
 def importance(tree: xr.DataTree) -> xr.DataArray:
-    """See `result.hte.importance`."""
+    """Each covariate's share of the splits near the trees' roots, largest first.
+
+    Returns
+    -------
+    xarray.DataArray
+        Along `covariate`; `selected` marks those in the final forest. The splits are the pilot
+        forest's, or for generic ML those of a forest that imitates its predictions. It is no
+        test: noise gets its share too, and a covariate with many values more than a binary one.
+
+    Examples
+    --------
+    >>> homes = rct.datasets.simulate_graduation(800, heterogeneity=3, seed=1)
+    >>> quick = {"cluster": "branch", "n_trees": 50, "n_splits": 10, "seed": 1}
+    >>> forest = rct.causal_forest("wealth ~ age + savings", homes, **quick)
+    >>> forest.hte.importance().covariate.values.tolist()
+    ['age', 'savings']
+    """
     shares = tree["covariates"].to_dataset().set_coords("selected")["importance"]
     return shares.isel(covariate=np.argsort(-shares.to_numpy(), kind="stable"))
 
 
 def screened(tree: xr.DataTree) -> pd.Series:
-    """See `result.hte.screened`."""
+    """The covariates that were left out before fitting.
+
+    Returns
+    -------
+    pandas.Series
+        Each one's reason: it was mostly missing, near-constant, or a copy of another.
+
+    Examples
+    --------
+    >>> homes = rct.datasets.simulate_graduation(400, seed=1).assign(year=2007)
+    >>> quick = {"cluster": "branch", "n_trees": 50, "n_splits": 10, "seed": 1}
+    >>> forest = rct.causal_forest("wealth ~ age + year", homes, **quick)
+    >>> forest.hte.screened().to_dict()
+    {'year': 'near-constant'}
+    """
     reasons = TableColumn(result.screened_of(tree), name="reason", dtype="str")
     return reasons.rename_axis("covariate")
 
 
 def learners(tree: xr.DataTree) -> xr.Dataset:
-    """See `result.hte.learners`."""
+    """Compare generic ML's learners.
+
+    Returns
+    -------
+    xarray.Dataset
+        Along `learner`. `blp_criterion` is the variance of effects that the prediction
+        explains, and `best` marks the largest. `gates_criterion` is the mean squared effect of
+        five groups. `degenerate_splits` counts the splits in which the learner predicted one
+        effect for all.
+
+    References
+    ----------
+    Chernozhukov, Demirer, Duflo and Fernández-Val, NBER working paper 24678.
+
+    Examples
+    --------
+    >>> from sklearn.dummy import DummyRegressor
+    >>> from sklearn.linear_model import Ridge
+    >>> homes = rct.datasets.simulate_graduation(800, heterogeneity=3, seed=1)
+    >>> options = {"cluster": "branch", "n_splits": 2, "seed": 1, "n_jobs": 1}
+    >>> result = rct.generic_ml(
+    ...     "wealth ~ age", homes, learners=[DummyRegressor(), Ridge()], **options
+    ... )
+    >>> result.hte.learners().best.to_pandas().to_dict()
+    {'DummyRegressor': False, 'Ridge': True}
+    """
     if result.is_forest(tree):
         raise NotApplicableError(
             "A causal forest has no learners to compare. Use generic_ml for that."

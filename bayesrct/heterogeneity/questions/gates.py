@@ -25,7 +25,42 @@ def gates(
     learner: str | None = None,
     level: float = 0.95,
 ) -> xr.Dataset:
-    """See `result.hte.gates`."""
+    """Average effects in groups of equal size, sorted by their held-out prediction.
+
+    Parameters
+    ----------
+    n_groups
+        The number of groups.
+    contrasts
+        Rows beyond "top-bottom": pairs such as `[(4, 2)]` for group 4 less group 2, or weights
+        by label, such as `{"top-rest": [-0.25, -0.25, -0.25, -0.25, 1]}`.
+    by
+        Another outcome's result on the same units. Its groups are used, which shows a
+        trade-off: this outcome's effect on those who gain most and least in the other.
+    learner
+        One of generic ML's learners.
+    level
+        The coverage of the intervals.
+
+    Returns
+    -------
+    xarray.Dataset
+        `estimate`, `se`, `lower`, `upper` and `p_value` along `group`: from "1", predicted to
+        gain least, up; then "top-bottom". They come from the groups' outcomes, so they are
+        right even where the prediction is poor.
+
+    References
+    ----------
+    Chernozhukov, Demirer, Duflo and Fernández-Val, NBER working paper 24678.
+
+    Examples
+    --------
+    >>> homes = rct.datasets.simulate_graduation(800, heterogeneity=3, seed=1)
+    >>> quick = {"cluster": "branch", "n_trees": 50, "n_splits": 10, "seed": 1}
+    >>> forest = rct.causal_forest("wealth ~ age + savings", homes, **quick)
+    >>> forest.hte.gates(3, contrasts=[(2, 1)]).group.values.tolist()
+    ['1', '2', '3', 'top-bottom', '2-1']
+    """
     rows = _rows(read_n_groups(tree, n_groups), contrasts)
     table = held_out_tests(tree, learner, by).gates(np.array(list(rows.values())), level)
     ranker = tree if by is None else by

@@ -31,15 +31,51 @@ MAX_WORK = 5e10
 
 def policy(
     tree: xr.DataTree,
-    depth: int,
+    depth: int = 2,
     *,
-    cost: float | str,
-    value: float,
-    columns: str | Sequence[str] | None,
-    data: Any,
-    n_jobs: int,
+    cost: float | str = 0.0,
+    value: float = 1.0,
+    columns: str | Sequence[str] | None = None,
+    data: Any = None,
+    n_jobs: int = -1,
 ) -> Policy:
-    """See `result.hte.policy`."""
+    """The best rule for whom to treat that asks at most `depth` questions of each unit.
+
+    Parameters
+    ----------
+    depth
+        1, 2 or 3. The search is exact, so 3 is possible only for a few columns with few values.
+    cost, value
+        As for `targeting`.
+    columns
+        Those that the rule may use. By default, the covariates.
+    data
+        The frame of the fit, for a `cost` or any of the `columns` that was no covariate.
+    n_jobs
+        The number of threads. -1 uses every core.
+
+    Returns
+    -------
+    Policy
+        Print it to read the rule and its verdict. `.predict(frame)` gives booleans. `.value` is
+        the net gain over treating no one, for each member of the population, on rows that did
+        not choose the rule. `.gains` sets it against treating everyone and treating at random
+        too, with intervals. Some tree always fits the trial best: adopt it only if
+        `.beats_blanket`.
+
+    References
+    ----------
+    Athey and Wager (2021), Econometrica 89.
+
+    Examples
+    --------
+    >>> homes = rct.datasets.simulate_graduation(800, heterogeneity=3, seed=1)
+    >>> quick = {"cluster": "branch", "n_trees": 50, "n_splits": 10, "seed": 1}
+    >>> forest = rct.causal_forest("wealth ~ age + savings", homes, **quick)
+    >>> rule = forest.hte.policy(depth=1, cost=2.5)
+    >>> rule.sentences, rule.beats_blanket
+    (['Treat if age is above ...', 'Treat no one else.'], True)
+    """
     depth = whole_number("depth", depth, least=1)
     if depth > MAX_DEPTH:
         raise LimitError(

@@ -16,14 +16,45 @@ from bayesrct.heterogeneity.questions.gates import group_labels, read_n_groups
 
 def pooled_gates(
     tree: xr.DataTree,
-    threshold: float | Sequence[float],
+    threshold: float | Sequence[float] = 0.0,
     *,
-    n_groups: int,
-    scale: float | None,
-    learner: str | None,
-    level: float,
+    n_groups: int = 5,
+    scale: float | None = None,
+    learner: str | None = None,
+    level: float = 0.95,
 ) -> xr.Dataset:
-    """See `result.hte.pooled_gates`."""
+    """The groups' effects partially pooled, and each one's posterior probability of exceeding a
+    threshold.
+
+    The GATES estimates are normal around the groups' effects, with their full covariance,
+    widened to match their t intervals. The effects are normal around a mean with a flat prior.
+    `posterior` also allows for the groups' order, and takes priors.
+
+    Parameters
+    ----------
+    threshold
+        One effect or several, in the outcome's units.
+    n_groups, learner, level
+        As for `gates`.
+    scale
+        That of the half-normal prior on the SD between groups. By default, the root of the
+        estimates' variance plus their mean squared error.
+
+    Returns
+    -------
+    xarray.Dataset
+        Along `group`: the `unpooled` estimate; the posterior's `mean`, `sd`, `lower` and
+        `upper`; and `prob_exceeds`. `between_sd` is the posterior mean of the SD between
+        groups.
+
+    Examples
+    --------
+    >>> homes = rct.datasets.simulate_graduation(800, heterogeneity=3, seed=1)
+    >>> quick = {"cluster": "branch", "n_trees": 50, "n_splits": 10, "seed": 1}
+    >>> forest = rct.causal_forest("wealth ~ age + savings", homes, **quick)
+    >>> bool(forest.hte.pooled_gates(2.0).prob_exceeds.sel(group="5") > 0.95)
+    True
+    """
     n_groups = read_n_groups(tree, n_groups)
     check_level(level)
     thresholds = np.asarray(threshold)

@@ -34,14 +34,50 @@ _MOST_GROUPS = 20
 
 def posterior(
     tree: xr.DataTree,
-    priors: Mapping[str, Any] | None,
-    settings: Settings,
+    priors: Mapping[str, Any] | None = None,
     *,
-    n_groups: int,
-    data: Any,
-    learner: str | None,
+    n_groups: int = 5,
+    data: Any = None,
+    learner: str | None = None,
+    seed: int | None = None,
+    draws: int = 1000,
+    chains: int = 4,
 ) -> xr.DataTree:
-    """See `result.hte.posterior`."""
+    """A posterior for the effects of the groups that `gates` estimates.
+
+    The groups are pooled towards a trend along their order, as far as their correlated errors
+    warrant. The data say how steep that trend is, and which way it runs.
+
+    Parameters
+    ----------
+    priors
+        By key. `"sd(effect)"` is the SD of the groups' effects, and `"effect"` their average.
+        A column of two values, such as `"female"`, is the effect at its higher value less that
+        at its lower. `"region[north]"` is the effect in that level less that in the others.
+    n_groups, learner
+        As for `gates`, with at most 20 groups.
+    data
+        The frame of the fit, for a subgroup whose column was no covariate.
+    seed, draws, chains
+        As for `rct.fit`. The draws are independent.
+
+    Returns
+    -------
+    xarray.DataTree
+        A fit, in which each group is a site: from "1", predicted to gain least. Start with
+        `.rct.summary()`. `prob_exceeds` and `cost_benefit` take `of="sites"`, `site_sd` says
+        how much effects differ, and `share_worth_treating` for how many the programme pays.
+
+    Examples
+    --------
+    >>> homes = rct.datasets.simulate_graduation(800, heterogeneity=3, seed=1)
+    >>> quick = {"cluster": "branch", "n_trees": 50, "n_splits": 10, "seed": 1}
+    >>> forest = rct.causal_forest("wealth ~ age + savings", homes, **quick)
+    >>> groups = forest.hte.posterior(seed=1)
+    >>> bool(groups.rct.prob_exceeds(2.0, of="sites").sel(site="5") > 0.95)
+    True
+    """
+    settings = Settings(seed=seed, draws=draws, chains=chains)
     n_groups = read_n_groups(tree, n_groups, most=_MOST_GROUPS)
     given = _read_priors({} if priors is None else priors)
     keys = [key for key in given if key not in (_AVERAGE, SD_OF_EFFECTS)]
@@ -65,7 +101,7 @@ def posterior(
     rng = settings.rng(KIND)
     for key in sorted(contrasts.keys() & given.keys()):
         pooled = pooled.under_prior(contrasts[key], given[key], count, rng)
-    draws = pooled.draw(count, rng).reshape(settings.chains, settings.draws, -1)
+    sampled = pooled.draw(count, rng).reshape(settings.chains, settings.draws, -1)
 
     notes = _notes_on_groups(tree, n_groups, tests) + _notes_on_priors(given, default, subgroups)
     notes += _conflicts(given, contrasts, normal, tests)
@@ -77,7 +113,7 @@ def posterior(
     }
     groups = {
         "/": xr.Dataset(attrs=attrs),
-        "posterior": _labelled(draws, n_groups, keys),
+        "posterior": _labelled(sampled, n_groups, keys),
         "observed_data": _unpooled(estimates, reported, n_groups, keys),
     }
     return xr.DataTree.from_dict(groups)

@@ -19,8 +19,41 @@ from bayesrct.heterogeneity.tables import labelled, table_of
 from bayesrct.models.columns import dropped_columns
 
 
-def projection(tree: xr.DataTree, terms: str, data: Any, *, level: float) -> xr.Dataset:
-    """See `result.hte.projection`."""
+def projection(
+    tree: xr.DataTree, terms: str = ".", data: Any = None, *, level: float = 0.95
+) -> xr.Dataset:
+    """The best linear projection of the effect on some covariates.
+
+    Parameters
+    ----------
+    terms
+        The right side of a formula, such as `"age + female"` or `"C(region) * age"`. `.` is
+        every covariate.
+    data
+        The frame of the fit, for any column that was no covariate.
+    level
+        The coverage of the intervals.
+
+    Returns
+    -------
+    xarray.Dataset
+        `estimate`, `se`, `lower`, `upper` and `p_value` along `term`: the coefficients that a
+        regression would give if each unit's effect could be seen. The effect need not be
+        linear. "Intercept" is the effect where every term is zero. Choose the terms before
+        looking at `importance`, or the p-values are too small.
+
+    References
+    ----------
+    Semenova and Chernozhukov (2021), The Econometrics Journal 24.
+
+    Examples
+    --------
+    >>> homes = rct.datasets.simulate_graduation(800, heterogeneity=3, seed=1)
+    >>> quick = {"cluster": "branch", "n_trees": 50, "n_splits": 10, "seed": 1}
+    >>> forest = rct.causal_forest("wealth ~ age + savings", homes, **quick)
+    >>> bool(forest.hte.projection("age + savings").lower.sel(term="age") > 0)
+    True
+    """
     scores = cross_fitting_of(tree).scores
     covariates = _covariates_as_given(tree)
     frame = covariates if data is None else rows_analysed(tree, data)

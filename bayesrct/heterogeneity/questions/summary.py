@@ -25,8 +25,30 @@ class Summary(str):
         return str(self)
 
 
-def summarise(tree: xr.DataTree, *, learner: str | None) -> Summary:
-    """Write the verdict, the main figures, and whatever was left out or filled in."""
+def summary(tree: xr.DataTree, *, learner: str | None = None) -> Summary:
+    """Say whether heterogeneity was found, with the main figures and what was left out.
+
+    Parameters
+    ----------
+    learner
+        One of generic ML's learners.
+
+    Returns
+    -------
+    str
+        The verdict in words; the average effect, the slope of `blp` and the ends of `gates`;
+        and notes.
+
+    Examples
+    --------
+    >>> homes = rct.datasets.simulate_graduation(800, heterogeneity=3, seed=1)
+    >>> quick = {"cluster": "branch", "n_trees": 50, "n_splits": 10, "seed": 1}
+    >>> forest = rct.causal_forest("wealth ~ age + savings", homes, **quick)
+    >>> print(forest.hte.summary())
+    Causal forest for wealth: arm 1 against 0. 800 units in 40 clusters of branch.
+    <BLANKLINE>
+    Heterogeneity was found...
+    """
     tests = held_out_tests(tree, learner)
     verdict = HeterogeneityTest.of(tests)
     groups = gates(tree, learner=learner)

@@ -1,5 +1,6 @@
 """The gain from treating the top share of a ranking."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,17 +24,66 @@ MAX_SHARES = 101
 def targeting(
     tree: xr.DataTree,
     *,
-    cost: float | str,
-    value: float,
-    budget: float | None,
-    shares: Any,
-    rule: str | None,
-    lowest_first: bool,
-    data: Any,
-    learner: str | None,
-    level: float,
+    cost: float | str = 0.0,
+    value: float = 1.0,
+    budget: float | None = None,
+    shares: float | Sequence[float] | None = None,
+    rule: str | None = None,
+    lowest_first: bool = False,
+    data: Any = None,
+    learner: str | None = None,
+    level: float = 0.95,
 ) -> xr.Dataset:
-    """See `result.hte.targeting`."""
+    """The gain from treating the top share of a ranking, measured on rows that did not make the
+    ranking.
+
+    Parameters
+    ----------
+    cost
+        What treating one unit costs: a number, or a column that has a cost for every unit, the
+        controls too.
+    value
+        The money that one unit of effect is worth. It is negative if a lower outcome is the
+        good one.
+    budget
+        The money to spend for each member of the population, treated or not. Units are then
+        ranked by benefit for each unit of cost, and not by benefit less cost, and treatment
+        stops where the money runs out.
+    shares
+        The shares to offer treatment to. By default 0, 0.05, and so on up to 1.
+    rule, lowest_first
+        A column to rank by, in place of the predictions: highest first, or lowest. Missing
+        values come last.
+    data
+        The frame of the fit, for a `cost` or `rule` that was no covariate.
+    learner
+        One of generic ML's learners.
+    level
+        The coverage of the intervals, each for its own share.
+
+    Returns
+    -------
+    xarray.Dataset
+        Along `share`, net of costs and for each member of the population: the `gain` over
+        treating no one, with `se`, `lower` and `upper`; the gain from a lottery with the same
+        places and budget, `at_random`; and their difference, `advantage`, with its own error
+        and interval. `treated` is the share that the budget reaches, `spent` its cost, and
+        `everyone` the gain from treating all. The curve's highest point flatters, since it was
+        picked as such.
+
+    References
+    ----------
+    Sverdrup, Wu, Athey and Wager, "Qini curves for multi-armed treatment rules".
+
+    Examples
+    --------
+    >>> homes = rct.datasets.simulate_graduation(800, heterogeneity=3, seed=1)
+    >>> quick = {"cluster": "branch", "n_trees": 50, "n_splits": 10, "seed": 1}
+    >>> forest = rct.causal_forest("wealth ~ age + savings", homes, **quick)
+    >>> half = forest.hte.targeting(cost=2.5).sel(share=0.5)
+    >>> bool(half.advantage_lower > 0), float(half.spent.round(2))
+    (True, 1.25)
+    """
     check_level(level)
     value = money_per_effect(value)
     cross_fitting = cross_fitting_of(tree, learner)
