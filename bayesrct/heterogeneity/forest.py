@@ -5,6 +5,7 @@ halves that the tests use.
 from typing import Any
 
 import numpy as np
+from joblib import parallel_config
 
 from bayesrct.core.keywords import checks_keywords, keywords_for
 from bayesrct.core.limits import check_cells
@@ -14,17 +15,16 @@ from bayesrct.heterogeneity.baseline import calibrated_moderation, fit_baseline
 from bayesrct.heterogeneity.design import Design
 from bayesrct.heterogeneity.options import named_streams, whole_number, workers
 from bayesrct.heterogeneity.sample import read_sample
+from bayesrct.heterogeneity.score_forest import random_forest
 from bayesrct.heterogeneity.scores import Scores
 from bayesrct.heterogeneity.screening import owners_of
 from bayesrct.heterogeneity.training import (
     SPLITS,
     Training,
-    count_repetitions,
     draw_splits,
-    random_forest,
     stored_splits,
 )
-from bayesrct.heterogeneity.trees import Grower, Grown, find_edges, map_on_threads, to_bins
+from bayesrct.heterogeneity.trees import Grower, Grown, find_edges, to_bins
 
 _FEWEST_TREES = 50
 _FEWEST_HELPER_TREES = 100
@@ -106,7 +106,6 @@ def causal_forest(
     """
     n_trees = whole_number("n_trees", n_trees, least=_FEWEST_TREES)
     min_leaf = whole_number("min_leaf", min_leaf, least=1)
-    n_repetitions = count_repetitions(n_splits)
     stream = named_streams(seed)
     threads = workers(n_jobs)
     sample = read_sample(formula, data, **keywords_for(read_sample, locals()))
@@ -116,7 +115,7 @@ def causal_forest(
         "The forest",
         "Lower n_trees=, or raise min_leaf=.",
     )
-    splits = draw_splits(design, n_repetitions=n_repetitions, n_learners=1, rng=stream(SPLITS))
+    splits = draw_splits(design, n_splits=n_splits, n_learners=1, rng=stream(SPLITS))
 
     y = sample.standard_outcome()
     scale = sample.y.std()
@@ -145,7 +144,9 @@ def causal_forest(
     cate, se = grower.effects(grown.trees, bins[:, features], design.blocks(), grown.in_bag)
 
     scores = Scores.of(y - expected, design)
-    proxy = scores.average + _predict_halves(Training.of(sample.x, scores), splits, threads=threads)
+    # The trees release the GIL, so whatever backend the user has set, threads are quickest.
+    with parallel_config(backend="threading"):
+        departures = Training.of(sample.x, scores).predict([random_forest], splits, n_jobs=threads)
     units = {
         "cate": (cate + rough_effect) * scale,
         "cate_se": se * scale,
@@ -153,7 +154,9 @@ def causal_forest(
         "moderation": calibrated_moderation(cate, y - expected, design) * scale,
         result.NOISE: stream(result.NOISE).random(len(y)),
     }
-    stored = stored_splits(splits, labels=[result.FOREST], proxy=proxy * scale)
+    stored = stored_splits(
+        splits, labels=[result.FOREST], proxy=(scores.average + departures) * scale
+    )
     selected = np.isin(np.arange(len(importance)), owners[features])
     tree = result.build(
         sample, result.FOREST, units=units, splits=stored, importance=importance, selected=selected
@@ -197,18 +200,3 @@ def _grow_on_selected(
         features = np.flatnonzero(importance[owners] >= least_kept)
         grown = grow(features, n_trees)
     return grown, features, importance
-
-
-def _predict_halves(
-    training: Training, splits: list[tuple[np.ndarray, int]], *, threads: int
-) -> np.ndarray:
-    """The small forests' predictions, as (learner, repetition, unit)."""
-    with progress_bar(len(splits), "Testing on halves") as bar:
-
-        def predict(repetition: tuple[np.ndarray, int]) -> np.ndarray:
-            fold, seed = repetition
-            predictions = training.predict_halves([random_forest], fold, seed)
-            bar.update()
-            return predictions
-
-        return np.stack(map_on_threads(predict, splits, threads=threads), axis=1)

@@ -2,17 +2,13 @@
 the design.
 """
 
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
-from joblib import Parallel, delayed, parallel_config
 
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.keywords import checks_keywords, keywords_for
-from bayesrct.core.process import single_threaded
-from bayesrct.core.progress import progress_bar
 from bayesrct.heterogeneity import result
 from bayesrct.heterogeneity.baseline import calibrated_moderation, fit_baseline
 from bayesrct.heterogeneity.learners import OF_OUTCOMES, OF_SCORES, read_learners
@@ -23,9 +19,7 @@ from bayesrct.heterogeneity.scores import Scores
 from bayesrct.heterogeneity.screening import owners_of
 from bayesrct.heterogeneity.training import (
     SPLITS,
-    Learner,
     Training,
-    count_repetitions,
     draw_splits,
     stored_splits,
 )
@@ -105,14 +99,11 @@ def generic_ml(
         raise InputError(f"recipe= must be one of {listing(_RECIPES)}; got {recipe!r}.")
     is_published = recipe == result.PUBLISHED
     labelled = read_learners(learners, OF_OUTCOMES if is_published else OF_SCORES)
-    n_repetitions = count_repetitions(n_splits)
     stream = named_streams(seed)
     grower = Grower(threads=workers(n_jobs))
     sample = read_sample(formula, data, **keywords_for(read_sample, locals()))
     design = sample.design
-    splits = draw_splits(
-        design, n_repetitions=n_repetitions, n_learners=len(labelled), rng=stream(SPLITS)
-    )
+    splits = draw_splits(design, n_splits=n_splits, n_learners=len(labelled), rng=stream(SPLITS))
 
     y = sample.standard_outcome()
     scale = sample.y.std()
@@ -122,17 +113,15 @@ def generic_ml(
     )
     scores = Scores.of(y - expected, design)
     training = Training.of(sample.x, scores)
-    predict = partial(
-        _predict_halves, learners=list(labelled.values()), splits=splits, n_jobs=n_jobs
-    )
+    chosen = list(labelled.values())
     baseline = {}
     if is_published:
-        if_control = predict(training.of_outcomes(y, in_arm=design.treated == 0))
-        if_treated = predict(training.of_outcomes(y, in_arm=design.treated == 1))
+        by_arm = [training.of_outcomes(y, in_arm=design.treated == arm) for arm in (0, 1)]
+        if_control, if_treated = (one.predict(chosen, splits, n_jobs=n_jobs) for one in by_arm)
         departures = if_treated - if_control
         baseline["baseline"] = if_control * scale
     else:
-        departures = predict(training)
+        departures = training.predict(chosen, splits, n_jobs=n_jobs)
     cate = departures.mean(axis=(0, 1), dtype=float)
 
     # Any learner is described in the causal forest's terms: by the splits of a forest that imitates
@@ -166,30 +155,3 @@ def _store_best_learner(tree: xr.DataTree) -> None:
     table = criteria(tree)
     splits = tree["splits"].to_dataset().assign(table.drop_vars("learner"))
     tree["splits"] = splits.assign_attrs(best=best_learner(table))
-
-
-def _predict_halves(
-    training: Training,
-    learners: list[Learner],
-    splits: list[tuple[np.ndarray, int]],
-    *,
-    n_jobs: int,
-) -> np.ndarray:
-    """The learners' predictions, as (learner, repetition, unit)."""
-    tasks = (delayed(_one_repetition)(training, learners, fold, seed) for fold, seed in splits)
-    predictions = []
-    with progress_bar(len(splits), "Testing on halves") as bar:
-        for of_repetition in Parallel(n_jobs, return_as="generator")(tasks):
-            predictions.append(of_repetition)
-            bar.update()
-    return np.stack(predictions, axis=1)
-
-
-def _one_repetition(
-    training: Training, learners: list[Learner], fold: np.ndarray, seed: int
-) -> np.ndarray:
-    # The repetitions are what runs in parallel. With one thread each, sums add up in one order.
-    # Left to Dask's backend, a learner's own loops would send every tree to the scheduler as a
-    # task.
-    with single_threaded(), parallel_config(backend="sequential"):
-        return training.predict_halves(learners, fold, seed)

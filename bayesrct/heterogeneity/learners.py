@@ -15,7 +15,8 @@ from sklearn.utils.validation import has_fit_parameter
 
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.process import ignore_warnings
-from bayesrct.heterogeneity.training import Features, Learner, random_forest
+from bayesrct.heterogeneity.score_forest import random_forest
+from bayesrct.heterogeneity.training import Features, Learner
 from bayesrct.heterogeneity.trees import Grower
 
 _LASSO_SHARE = 0.5

@@ -13,8 +13,8 @@ from bayesrct.core.compiling import compiled
 from bayesrct.design_based.groups import sum_by
 from bayesrct.heterogeneity import kernels
 from bayesrct.heterogeneity.kernels import BINS, ONE, WORDS, W, Y
+from bayesrct.heterogeneity.training import Features
 
-SCORE_BINS = 32
 _TREES = 40
 _MIN_LEAF = 8
 _MOST_TRIES = 50
@@ -27,27 +27,21 @@ _SOME_EVIDENCE = 12.0
 _STRONG_EVIDENCE = 25.0
 
 
-def predict_by_forest(
-    bins: np.ndarray,
-    scores: np.ndarray,
-    new_bins: np.ndarray,
-    *,
-    weights: np.ndarray,
-    cluster: np.ndarray,
-    seed: int,
-) -> np.ndarray:
-    """Predict how far the new rows' scores lie from the mean.
-
-    `scores` are centred, and `cluster` counts from zero.
-    """
-    whitened = _whitened(scores, cluster)
-    variance = np.mean((weights * whitened) ** 2) / np.mean(weights) ** 2
-    order = np.argsort(cluster, kind="stable")
-    data = np.column_stack([weights, scores, whitened])[order]
-    starts = np.append(0, np.cumsum(np.bincount(cluster)))
+def random_forest(known: Features, scores: np.ndarray, new: Features, seed: int) -> np.ndarray:
+    """The `Learner` that predicts how far the new rows' scores lie from the mean."""
+    whitened = _whitened(scores, known.cluster)
+    variance = np.mean((known.weights * whitened) ** 2) / np.mean(known.weights) ** 2
+    order = np.argsort(known.cluster, kind="stable")
+    data = np.column_stack([known.weights, scores, whitened])[order]
+    starts = np.append(0, np.cumsum(np.bincount(known.cluster)))
     state = np.array([seed], np.uint64)
     return _mean_of_trees(
-        np.asfortranarray(bins[order]), data, starts, np.asfortranarray(new_bins), variance, state
+        np.asfortranarray(known.bins[order]),
+        data,
+        starts,
+        np.asfortranarray(new.bins),
+        variance,
+        state,
     )
 
 

@@ -5,17 +5,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
+from joblib import Parallel, delayed, parallel_config
 
 from bayesrct.core.limits import check_cells
+from bayesrct.core.process import single_threaded
+from bayesrct.core.progress import progress_bar
 from bayesrct.design_based.groups import renumber
 from bayesrct.heterogeneity.design import Design
 from bayesrct.heterogeneity.options import whole_number
-from bayesrct.heterogeneity.score_forest import SCORE_BINS, predict_by_forest
 from bayesrct.heterogeneity.scores import Scores
 from bayesrct.heterogeneity.trees import find_edges, to_bins
 
 # The name of the splits' stream of random numbers. Another name would change every seed's result.
 SPLITS = "halvings"
+_BINS = 32
 
 
 @dataclass(frozen=True)
@@ -44,13 +47,6 @@ class Features:
 Learner = Callable[[Features, np.ndarray, Features, int], np.ndarray]
 
 
-def random_forest(known: Features, scores: np.ndarray, new: Features, seed: int) -> np.ndarray:
-    """The learner of `score_forest`."""
-    return predict_by_forest(
-        known.bins, scores, new.bins, weights=known.weights, cluster=known.cluster, seed=seed
-    )
-
-
 @dataclass(frozen=True)
 class Training:
     """Every row with its `target`, a score or an outcome.
@@ -66,7 +62,7 @@ class Training:
         """From the features and the scores."""
         rows = Features(
             x=x,
-            bins=to_bins(x, find_edges(x, n_bins=SCORE_BINS)),
+            bins=to_bins(x, find_edges(x, n_bins=_BINS)),
             weights=scores.weights / scores.weights.mean(),
             cluster=scores.design.cluster,
         )
@@ -75,6 +71,18 @@ class Training:
     def of_outcomes(self, y: np.ndarray, *, in_arm: np.ndarray) -> "Training":
         """The training that learns one arm's outcomes, and still predicts for every row."""
         return Training(rows=replace(self.rows, weights=self.rows.weights * in_arm), target=y)
+
+    def predict(
+        self, learners: list[Learner], splits: list[tuple[np.ndarray, int]], *, n_jobs: int
+    ) -> np.ndarray:
+        """`predict_halves` for every repetition, as (learner, repetition, unit)."""
+        tasks = (delayed(_on_one_thread)(self, learners, fold, seed) for fold, seed in splits)
+        predictions = []
+        with progress_bar(len(splits), "Testing on halves") as bar:
+            for of_repetition in Parallel(n_jobs, return_as="generator")(tasks):
+                predictions.append(of_repetition)
+                bar.update()
+        return np.stack(predictions, axis=1)
 
     def predict_halves(self, learners: list[Learner], fold: np.ndarray, seed: int) -> np.ndarray:
         """As (learner, unit), how far each unit's target is predicted to lie from the
@@ -94,15 +102,24 @@ class Training:
         return predictions
 
 
-def count_repetitions(n_splits: int) -> int:
-    """A repetition gives two splits, since each half takes its turn to be tested."""
-    return (whole_number("n_splits", n_splits, least=2) + 1) // 2
+def _on_one_thread(
+    training: Training, learners: list[Learner], fold: np.ndarray, seed: int
+) -> np.ndarray:
+    # The repetitions are what runs in parallel. With one thread each, sums add up in one order.
+    # Left to Dask's backend, a learner's own loops would send every tree to the scheduler as a
+    # task.
+    with single_threaded(), parallel_config(backend="sequential"):
+        return training.predict_halves(learners, fold, seed)
 
 
 def draw_splits(
-    design: Design, *, n_repetitions: int, n_learners: int, rng: np.random.Generator
+    design: Design, *, n_splits: int, n_learners: int, rng: np.random.Generator
 ) -> list[tuple[np.ndarray, int]]:
-    """For each repetition, each unit's half and the learners' seed."""
+    """For each repetition, each unit's half and the learners' seed.
+
+    A repetition gives two splits, since each half takes its turn to be tested.
+    """
+    n_repetitions = (whole_number("n_splits", n_splits, least=2) + 1) // 2
     cells = n_learners * n_repetitions * len(design.treated)
     check_cells(cells, "The splits' predictions", "Lower n_splits=, or use fewer learners.")
     return [(design.split(2, rng), int(rng.integers(2**30))) for _ in range(n_repetitions)]

@@ -7,8 +7,9 @@ import xarray as xr
 
 import bayesrct as rct
 from bayesrct.heterogeneity.design import Design
+from bayesrct.heterogeneity.score_forest import random_forest
 from bayesrct.heterogeneity.scores import Scores
-from bayesrct.heterogeneity.training import Training, random_forest
+from bayesrct.heterogeneity.training import Training
 from bayesrct.heterogeneity.trees import Grower, find_edges, to_bins
 
 
