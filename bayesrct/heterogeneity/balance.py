@@ -2,10 +2,12 @@
 or strata that were not given.
 """
 
+import warnings
+
 import numpy as np
 from scipy import stats
 
-from bayesrct.core.errors import InputError, listing
+from bayesrct.core.errors import PACKAGE_FOLDER, InputError, listing
 from bayesrct.data.encoder import Encoder
 from bayesrct.heterogeneity.design import Design
 from bayesrct.heterogeneity.screening import owners_of
@@ -71,28 +73,25 @@ def _same_order(column: np.ndarray, y: np.ndarray) -> bool:
     )
 
 
-def warning_of_design(
+def warn_of_design(
     columns: dict[str, np.ndarray], encoder: Encoder, x: np.ndarray, design: Design
-) -> str | None:
-    """Say why the design as given is not that of the data, if it is not.
+) -> str:
+    """Warn if the design as given is not that of the data, and return the words; "" if it is.
 
     `columns` has screened covariates too.
     """
     markers = [name for name, column in columns.items() if _marks_clusters(column, design)]
     if markers:
-        return (
+        return _warn(
             f"Units that share a value of {listing(markers)} always share an arm, so they were "
             "assigned together. Unless those groups are given as cluster=, intervals are too "
             "narrow and heterogeneity may be spurious."
         )
     unbalanced = np.unique(owners_of(encoder)[_is_unbalanced(x, design)])
-    if len(unbalanced):
-        names = [encoder.codings[owner].name for owner in unbalanced]
-        return f"The arms differ in {listing(names)} {_MAY_BE_BIASED}"
-    return None
+    return _warn_of_imbalance([encoder.codings[owner].name for owner in unbalanced])
 
 
-def warning_of_columns(columns: dict[str, np.ndarray], design: Design) -> str | None:
+def warn_of_columns(columns: dict[str, np.ndarray], design: Design) -> None:
     """Check columns that were no covariates, by their ranks and by where they are missing."""
     owners = []
     features = []
@@ -105,19 +104,30 @@ def warning_of_columns(columns: dict[str, np.ndarray], design: Design) -> str | 
             if np.ptp(feature) > 0:
                 owners.append(name)
                 features.append(feature)
-    if not features:
-        return None
-    unbalanced = np.unique(np.array(owners)[_is_unbalanced(np.column_stack(features), design)])
-    return f"The arms differ in {listing(unbalanced)} {_MAY_BE_BIASED}" if len(unbalanced) else None
+    if features:
+        is_unbalanced = _is_unbalanced(np.column_stack(features), design)
+        _warn_of_imbalance(np.unique(np.array(owners)[is_unbalanced]).tolist())
 
 
-def warning_of_adjustment(expected: np.ndarray, design: Design) -> str | None:
+def warn_of_adjustment(expected: np.ndarray, design: Design) -> str:
     """Check the outcome that the covariates predict, which adds up imbalances too small
     to show one by one.
     """
     if np.ptp(expected) > 0 and _is_unbalanced(expected[:, None], design).any():
-        return f"The covariates predict outcomes that differ between the arms {_MAY_BE_BIASED}"
-    return None
+        return _warn(
+            f"The covariates predict outcomes that differ between the arms {_MAY_BE_BIASED}"
+        )
+    return ""
+
+
+def _warn_of_imbalance(names: list[str]) -> str:
+    return _warn(f"The arms differ in {listing(names)} {_MAY_BE_BIASED}") if names else ""
+
+
+def _warn(words: str) -> str:
+    """The words are returned too, since a result keeps them for its summary."""
+    warnings.warn(words, skip_file_prefixes=(PACKAGE_FOLDER,))
+    return words
 
 
 def _is_unbalanced(x: np.ndarray, design: Design) -> np.ndarray:

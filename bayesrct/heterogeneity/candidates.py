@@ -4,7 +4,7 @@ the conditions that they mean.
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -59,7 +59,7 @@ class Candidate:
             right_levels = [
                 code for code in range(len(column.coding.levels)) if code not in left_levels
             ]
-            return left.with_levels(left_levels), right.with_levels(right_levels)
+            return replace(left, levels=left_levels), replace(right, levels=right_levels)
 
         on_left = column.values[rows & goes_left & ~missing]
         on_right = column.values[rows & ~goes_left & ~missing]
@@ -69,7 +69,7 @@ class Candidate:
             cut = np.inf
         else:
             cut = _roundest_between(on_left.max(), on_right.min())
-        return left.between(-np.inf, cut), right.between(cut, np.inf)
+        return replace(left, at_most=cut), replace(right, above=cut)
 
 
 class Candidates:

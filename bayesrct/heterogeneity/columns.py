@@ -2,7 +2,6 @@
 frame it was fitted on.
 """
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesrct.core.errors import PACKAGE_FOLDER, InputError, listing
+from bayesrct.core.errors import InputError, listing
 from bayesrct.data.encoder import Coding
 from bayesrct.data.frame import column
 from bayesrct.data.terms import Variable
@@ -78,9 +77,7 @@ def read_baseline_columns(
             raise InputError(f"{name!r} is missing for every unit that was analysed.")
     design = result.design_of(tree)
     balance.refuse_consequences(unchecked, result.values(tree, "units/outcome"), design)
-    warning = balance.warning_of_columns(unchecked, design)
-    if warning is not None:
-        warnings.warn(warning, skip_file_prefixes=(PACKAGE_FOLDER,))
+    balance.warn_of_columns(unchecked, design)
     return columns
 
 

@@ -1,7 +1,6 @@
 """The layout of a heterogeneity result: what goes into the tree, and how it is read back."""
 
 import json
-import warnings
 from dataclasses import fields
 from typing import TYPE_CHECKING, cast
 
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesrct.core.errors import PACKAGE_FOLDER, InputError, NotApplicableError, listing
+from bayesrct.core.errors import InputError, NotApplicableError, listing
 from bayesrct.data.encoder import Encoder
 from bayesrct.data.units import Units
 from bayesrct.heterogeneity import balance
@@ -51,12 +50,8 @@ def build(
     `units` has `expected`, each outcome's held-out baseline; `moderation`, its held-out effect less
     the average; and `NOISE`. `splits` is what `training.stored_splits` returns.
     """
-    warning = sample.warning
-    if warning is None:
-        warning = balance.warning_of_adjustment(units["expected"], sample.design)
-        if warning is not None:
-            warnings.warn(warning, skip_file_prefixes=(PACKAGE_FOLDER,))
-    attrs = {_KIND: kind, **sample.attrs, "doubts": warning or ""}
+    warning = sample.warning or balance.warn_of_adjustment(units["expected"], sample.design)
+    attrs = {_KIND: kind, **sample.attrs, "doubts": warning}
 
     order = np.argsort(sample.rows)
     covariates = xr.Dataset(

@@ -2,7 +2,7 @@
 
 import json
 import textwrap
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -37,14 +37,6 @@ class Condition:
     levels: list[int] | None = None
     above: float = -np.inf
     at_most: float = np.inf
-
-    def with_levels(self, levels: list[int]) -> "Condition":
-        """The condition on a category."""
-        return replace(self, levels=levels)
-
-    def between(self, above: float, at_most: float) -> "Condition":
-        """The condition on a number."""
-        return replace(self, above=above, at_most=at_most)
 
     def and_also(self, other: "Condition") -> "Condition":
         """One condition from two on the same column."""

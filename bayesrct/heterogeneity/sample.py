@@ -5,14 +5,13 @@ generic ML both start from.
 import contextlib
 import json
 import numbers
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesrct.core.errors import PACKAGE_FOLDER, InputError, LimitError, listing
+from bayesrct.core.errors import InputError, LimitError, listing
 from bayesrct.core.limits import check_cells
 from bayesrct.data.arms import read_arms
 from bayesrct.data.encoder import Encoder
@@ -49,7 +48,7 @@ class LearningSample:
     trial
         Every row of the two arms, in the frame's order.
     warning
-        Why the design as given may not be that of the data.
+        Why the design as given may not be that of the data. It is empty if nothing says so.
     """
 
     y: np.ndarray
@@ -60,7 +59,7 @@ class LearningSample:
     screened: dict[str, str]
     rows: np.ndarray
     trial: Trial
-    warning: str | None
+    warning: str
     attrs: dict[str, str | int]
 
     def standard_outcome(self) -> np.ndarray:
@@ -131,9 +130,7 @@ def read_sample(
     balance.refuse_consequences(kept, y, design)
     observed = np.column_stack(list(kept.values()))
     x = feature_matrix(encoder, observed)
-    warning = balance.warning_of_design(columns, encoder, x, design)
-    if warning is not None:
-        warnings.warn(warning, skip_file_prefixes=(PACKAGE_FOLDER,))
+    warning = balance.warn_of_design(columns, encoder, x, design)
 
     keys = [design.population_shares(), design.propensity(), y, design.treated, *x.T]
     order = order_by_content(keys, design)

@@ -2,8 +2,6 @@
 the verdict on that.
 """
 
-from dataclasses import dataclass
-
 import xarray as xr
 
 from bayesrct.heterogeneity.inference import Tests, held_out_tests, whole_trial
@@ -91,29 +89,13 @@ def found(tree: xr.DataTree, *, learner: str | None = None) -> bool:
     >>> forest.hte.found()
     True
     """
-    return HeterogeneityTest.of(held_out_tests(tree, learner)).is_found
+    return bool(slope_test(held_out_tests(tree, learner))["found"])
 
 
-@dataclass(frozen=True)
-class HeterogeneityTest:
-    """One test gives the verdict, so that it keeps its level: is the slope of the
-    effect on its prediction positive?
+def slope_test(tests: Tests) -> xr.Dataset:
+    """The slope of the effect on its prediction, with whether heterogeneity was `found`.
+
+    This one test gives the verdict, so that it keeps its level: is the slope positive?
     """
-
-    slope: xr.Dataset
-    significance: float
-
-    @classmethod
-    def of(cls, tests: Tests) -> "HeterogeneityTest":
-        """From a result's held-out tests."""
-        return cls(slope=tests.blp(level=0.95).isel({ROW: 1}), significance=tests.significance)
-
-    @property
-    def p_value(self) -> float:
-        """The one-sided p-value."""
-        return one_sided_p(self.slope)
-
-    @property
-    def is_found(self) -> bool:
-        """Whether heterogeneity was found."""
-        return self.p_value < self.significance
+    slope = tests.blp(level=0.95).isel({ROW: 1})
+    return slope.assign(found=one_sided_p(slope) < tests.significance)

@@ -12,7 +12,7 @@ from bayesrct.core.limits import MAX_COLUMNS
 from bayesrct.heterogeneity import result
 from bayesrct.heterogeneity.columns import BaselineColumn, read_columns
 from bayesrct.heterogeneity.inference import held_out_tests
-from bayesrct.heterogeneity.questions.blp import HeterogeneityTest
+from bayesrct.heterogeneity.questions.blp import slope_test
 from bayesrct.heterogeneity.questions.gates import read_n_groups
 from bayesrct.heterogeneity.screening import rare_below
 from bayesrct.heterogeneity.tables import labelled
@@ -73,7 +73,7 @@ def clan(
     order = ["estimate", "se", "lower", "upper", "p_value", "p_adjusted", "top", "bottom", "sd"]
     table = table[order]
     table.attrs["outcome"] = tree.attrs["outcome"]
-    if not HeterogeneityTest.of(tests).is_found:
+    if not slope_test(tests)["found"]:
         table.attrs["warning"] = f"No heterogeneity was detected. {GROUPS_ALWAYS_DIFFER}"
     return table
 

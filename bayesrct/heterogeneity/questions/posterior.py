@@ -22,7 +22,7 @@ from bayesrct.engines.draws import Settings, check_draws
 from bayesrct.heterogeneity.cross_fitting import CrossFitting
 from bayesrct.heterogeneity.inference import cross_fitting_of
 from bayesrct.heterogeneity.named_subgroups import NamedSubgroup, read_subgroup
-from bayesrct.heterogeneity.questions.blp import HeterogeneityTest
+from bayesrct.heterogeneity.questions.blp import slope_test
 from bayesrct.heterogeneity.questions.gates import group_labels, read_n_groups
 from bayesrct.posterior.record import write_settings
 from bayesrct.posterior.tree import SAMPLE
@@ -222,7 +222,7 @@ def _notes_on_groups(tree: xr.DataTree, n_groups: int, tests: CrossFitting) -> l
     ]
     if tree.attrs["doubts"]:
         notes.insert(0, f"Warning: {tree.attrs['doubts']}")
-    if not HeterogeneityTest.of(tests).is_found:
+    if not slope_test(tests)["found"]:
         notes.append(
             "No heterogeneity was detected. An SD is never negative, so its interval leaves out "
             "zero even if all units have one effect: read its upper end."

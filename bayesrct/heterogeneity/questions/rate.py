@@ -9,7 +9,7 @@ from bayesrct.core.errors import InputError, listing
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.distributions.arguments import money_per_effect
 from bayesrct.heterogeneity.inference import cross_fitting_of
-from bayesrct.heterogeneity.questions.priorities import Priorities
+from bayesrct.heterogeneity.questions.priorities import over_rankings, read_rule
 from bayesrct.heterogeneity.ranking import Ranks
 from bayesrct.heterogeneity.tables import ROW, one_sided_p, table_of
 
@@ -67,15 +67,15 @@ def rate(
         raise InputError(f"weighting= must be one of {listing(_MULTIPLIERS)}; got {weighting!r}.")
     value = money_per_effect(value)
     cross_fitting = cross_fitting_of(tree, learner)
-    priorities = Priorities.read(
-        tree, cross_fitting, rule=rule, lowest_first=lowest_first, data=data
-    )
+    by_rule = read_rule(tree, rule, data, lowest_first=lowest_first)
     scores = cross_fitting.scores.net(value=value, cost=0.0)
 
     def of_ranking(fold: np.ndarray, priority: np.ndarray) -> Estimates:
         ranks = Ranks.of(priority, weights=scores.weights, fold=fold)
         return scores.mean_of(multiplier_of(ranks)[:, None])
 
-    estimates = priorities.estimate(of_ranking, priority_of=lambda effect: value * effect)
+    estimates = over_rankings(
+        of_ranking, cross_fitting, by_rule=by_rule, priority_of=lambda effect: value * effect
+    )
     table = table_of(estimates, level).squeeze(ROW)
     return table.assign(p_value=one_sided_p(table))

@@ -8,8 +8,8 @@ from scipy import special
 
 from bayesrct.core.decimals import format_number
 from bayesrct.heterogeneity import result
-from bayesrct.heterogeneity.inference import held_out_tests
-from bayesrct.heterogeneity.questions.blp import HeterogeneityTest, ate
+from bayesrct.heterogeneity.inference import Tests, held_out_tests
+from bayesrct.heterogeneity.questions.blp import ate, slope_test
 from bayesrct.heterogeneity.questions.clan import GROUPS_ALWAYS_DIFFER
 from bayesrct.heterogeneity.questions.gates import gates
 from bayesrct.heterogeneity.tables import WIDTH, format_table, one_sided_p
@@ -50,11 +50,11 @@ def summary(tree: xr.DataTree, *, learner: str | None = None) -> Summary:
     Heterogeneity was found...
     """
     tests = held_out_tests(tree, learner)
-    verdict = HeterogeneityTest.of(tests)
+    slope = slope_test(tests)
     groups = gates(tree, learner=learner)
     rows = {
         "Average effect": ate(tree),
-        "Slope on predicted effect": verdict.slope,
+        "Slope on predicted effect": slope,
         "Fifth predicted to gain least": groups.sel(group="1"),
         "Fifth predicted to gain most": groups.sel(group="5"),
         "Difference between the two": groups.sel(group="top-bottom"),
@@ -62,7 +62,7 @@ def summary(tree: xr.DataTree, *, learner: str | None = None) -> Summary:
     paragraphs = [_heading(tree, learner)]
     if tree.attrs["doubts"]:
         paragraphs.append(f"Warning: {tree.attrs['doubts']}")
-    paragraphs.append(_in_words(verdict, groups.sel(group="top-bottom"), tests.price_of_splitting))
+    paragraphs.append(_in_words(slope, groups.sel(group="top-bottom"), tests))
 
     parts = [textwrap.fill(paragraph, WIDTH) for paragraph in paragraphs]
     parts.append(format_table(rows))
@@ -81,22 +81,24 @@ def summary(tree: xr.DataTree, *, learner: str | None = None) -> Summary:
     return Summary("\n\n".join(parts))
 
 
-def _in_words(verdict: HeterogeneityTest, gap: xr.Dataset, price_of_splitting: int) -> str:
-    p = "p < 0.001" if verdict.p_value < 0.001 else f"p = {verdict.p_value:.3f}"
-    if verdict.slope["p_value"] == 1:
+def _in_words(slope: xr.Dataset, gap: xr.Dataset, tests: Tests) -> str:
+    p_value = one_sided_p(slope)
+    p = "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
+    if slope["p_value"] == 1:
         # A doubled p-value stops at one, and its half then says no more than this.
         p = "p of 0.5 or more"
-    if verdict.is_found:
+    if slope["found"]:
         return (
             "Heterogeneity was found: units predicted to gain more did gain more, in data that the "
             f"prediction never saw (one-sided {p}). gates() shows by how much, clan() who they "
             "are, and targeting() what that is worth."
         )
+    level_of_split = tests.significance / tests.price_of_splitting
     # The difference that the verdict's test has a power of 80% to find, in standard errors.
-    errors = round(special.ndtri(0.8) - special.ndtri(verdict.significance / price_of_splitting), 1)
+    errors = round(special.ndtri(0.8) - special.ndtri(level_of_split), 1)
     detectable = format_number(errors * gap["se"].item())
     words = (
-        f"No heterogeneity was detected (one-sided {p}; it must be below {verdict.significance}). "
+        f"No heterogeneity was detected (one-sided {p}; it must be below {tests.significance}). "
         "That does not prove that all units have the same effect. Even if it knew which fifths "
         f"gain most and least, this trial would miss a difference of {detectable} between them one "
         "time in five. It has to learn who they are, so it could miss a larger one. "

@@ -13,7 +13,7 @@ from bayesrct.distributions.arguments import finite, money_per_effect, number
 from bayesrct.heterogeneity.columns import read_costs
 from bayesrct.heterogeneity.inference import cross_fitting_of
 from bayesrct.heterogeneity.options import check_level
-from bayesrct.heterogeneity.questions.priorities import Priorities
+from bayesrct.heterogeneity.questions.priorities import over_rankings, read_rule
 from bayesrct.heterogeneity.ranking import Ranks
 from bayesrct.heterogeneity.scores import Scores
 
@@ -92,15 +92,15 @@ def targeting(
         budget = number(budget, "budget", least=0, strict=True)
         if not costs.any():
             raise InputError("A budget needs a cost. Give cost=, the cost of treating one unit.")
-    priorities = Priorities.read(
-        tree, cross_fitting, rule=rule, lowest_first=lowest_first, data=data
-    )
+    by_rule = read_rule(tree, rule, data, lowest_first=lowest_first)
     scores = cross_fitting.scores.net(value=value, cost=costs)
     programme = _Programme(
         scores=scores, costs=costs, value=value, budget=budget, shares=_read_shares(shares)
     )
 
-    estimates = priorities.estimate(programme.figures, priority_of=programme.priority_of)
+    estimates = over_rankings(
+        programme.figures, cross_fitting, by_rule=by_rule, priority_of=programme.priority_of
+    )
     lower, upper = estimates.interval(level)
     # Each is (figure, share), with the figures in the order of `_Programme.figures`.
     point, se, lower, upper = np.reshape(
