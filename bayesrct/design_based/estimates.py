@@ -49,6 +49,11 @@ class Estimates:
         covariance = self.covariance * (root[..., None] * root[..., None, :])
         return Estimates(self.value, covariance, self.df)
 
+    def combined(self, weights: np.ndarray) -> "Estimates":
+        """The weighted sums that the rows of `weights` give, at the fewest degrees of freedom."""
+        covariance = weights @ self.covariance @ weights.T
+        return Estimates(self.value @ weights.T, covariance, np.full(len(weights), self.df.min()))
+
     def interval(self, prob: float) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of Student's t intervals."""
         margin = special.stdtrit(self.df, (1 + prob) / 2) * self.se

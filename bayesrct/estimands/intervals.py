@@ -15,10 +15,10 @@ INTERVAL_COLUMNS = ("mean", "sd", "lower", "upper")
 OLS_COLUMNS = ("ols", "ols_se", "ols_lower", "ols_upper")
 
 
-def check_prob(prob: float) -> None:
+def check_prob(prob: float, keyword: str = "prob") -> None:
     """Refuse what can't be the probability of an interval."""
     if not (isinstance(prob, Real) and 0 < prob < 1):
-        raise InputError(f"prob= must lie between 0 and 1, such as 0.95, not {prob!r}.")
+        raise InputError(f"{keyword}= must lie between 0 and 1, such as 0.95, not {prob!r}.")
 
 
 def tails(prob: float) -> tuple[float, float]:

@@ -5,6 +5,7 @@ whole, and how to split it.
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from bayesrct.design_based.groups import per_group, with_singles
 from bayesrct.design_based.regression.assignment import Assignment
@@ -17,9 +18,7 @@ def number_by_appearance(codes: np.ndarray) -> np.ndarray:
     """Number the distinct codes from zero, in order of first appearance, so that labels
     change no result.
     """
-    _, first_row, inverse = np.unique(codes, return_index=True, return_inverse=True)
-    place_of_code = np.argsort(np.argsort(first_row))
-    return place_of_code[inverse]
+    return pd.factorize(codes)[0]
 
 
 @dataclass(frozen=True)

@@ -30,9 +30,3 @@ def named_streams(seed: int | np.random.Generator | None) -> Callable[[str], np.
     if seed is None or isinstance(seed, np.random.Generator):
         seed = int(np.random.default_rng(seed).integers(2**63))
     return partial(streams.generator, whole_number("seed", seed, least=0))
-
-
-def check_level(level: float) -> None:
-    """Check the share of trials in which an interval should cover."""
-    if not (isinstance(level, numbers.Real) and 0 < level < 1):
-        raise InputError(f"level= must be between 0 and 1, such as 0.95; got {level!r}.")

@@ -11,16 +11,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from bayesrct.design_based.estimates import Estimates
+from bayesrct.design_based.groups import distinct_rows, members, renumber
 from bayesrct.design_based.regression.least_squares import regress
 from bayesrct.design_based.subgroups.ranked import as_normal
+from bayesrct.estimands.intervals import check_prob
 from bayesrct.heterogeneity import result
 from bayesrct.heterogeneity.design import Design
 from bayesrct.heterogeneity.matching import common_units
-from bayesrct.heterogeneity.options import check_level
 from bayesrct.heterogeneity.tables import ROW, table_of, tail_probabilities
 
 
@@ -61,7 +61,7 @@ class MainSample:
         """The proxy less its fold's mean: exactly zero in a fold where it is constant."""
         centred = np.zeros(len(self.proxy))
         weights = _unit_weights(self.design)
-        for rows in self._folds():
+        for rows in members(self.fold):
             if np.ptp(self.proxy[rows]) > 1e-6 * self.y.std():
                 mean = np.average(self.proxy[rows], weights=weights[rows])
                 centred[rows] = self.proxy[rows] - mean
@@ -72,15 +72,12 @@ class MainSample:
         """Whether the learner predicted one effect for everyone."""
         return not self.centred.any()
 
-    def _folds(self) -> list[np.ndarray]:
-        return [np.flatnonzero(self.fold == fold) for fold in np.unique(self.fold)]
-
     def groups(self, n_groups: int) -> np.ndarray:
         """Sort each fold into groups of equal size, from the lowest predicted effect
         (0) to the highest.
         """
         groups = np.empty(len(self.proxy), int)
-        for rows in self._folds():
+        for rows in members(self.fold):
             ranked = rows[np.lexsort((self.noise[rows], self.centred[rows]))]
             weights = _unit_weights(self.design)[ranked]
             weight_below = np.cumsum(weights) - weights / 2
@@ -126,11 +123,8 @@ class MainSample:
         seen = ~np.isnan(values) & (top | bottom)[:, None]
         estimate, se, df, top_mean, bottom_mean = np.full((5, values.shape[1]), np.nan)
         # Columns that are missing in the same rows share one regression.
-        patterns, _ = pd.factorize(
-            np.array([pattern.tobytes() for pattern in seen.T], dtype=object)
-        )
-        for pattern in range(patterns.max() + 1):
-            columns = np.flatnonzero(patterns == pattern)
+        _, patterns = distinct_rows(np.packbits(seen, axis=0).T)
+        for columns in members(patterns):
             rows = seen[:, columns[0]]
             if not (top[rows].any() and bottom[rows].any()):
                 continue
@@ -205,7 +199,7 @@ class SplitRegressions:
                 rows=rows,
                 y=y[rows],
                 design=design.take(rows, fold),
-                fold=fold[rows],
+                fold=renumber(fold[rows]),
                 proxy=proxies[at, ranked].astype(float),
                 baseline=baselines[at, ranked],
                 noise=noise[ranked],
@@ -274,7 +268,7 @@ def median_over_splits(splits: Sequence[Estimates], level: float, *, price: int)
     The median interval misses at most `price` times as often as one split's, and p-values are
     multiplied by it.
     """
-    check_level(level)
+    check_prob(level, "level")
     level_of_split = 1 - (1 - level) / price
     lower, upper = median([np.array(split.interval(level_of_split)) for split in splits])
     tails = median([np.array(tail_probabilities(split)) for split in splits])

@@ -7,7 +7,7 @@ from scipy import special
 
 from bayesrct.core.decimals import as_text
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.heterogeneity.options import check_level
+from bayesrct.estimands.intervals import check_prob
 
 ROW = "row"
 WIDTH = 100
@@ -26,7 +26,7 @@ def tail_probabilities(estimates: Estimates) -> tuple[np.ndarray, np.ndarray]:
 
 def table_of(estimates: Estimates, level: float) -> xr.Dataset:
     """Estimates along `ROW`, with their errors, t intervals and two-sided p-values."""
-    check_level(level)
+    check_prob(level, "level")
     lower, upper = estimates.interval(level)
     columns = {
         "estimate": estimates.value,

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
-from statsmodels.stats.multitest import fdrcorrection_twostage
+from statsmodels.stats.multitest import fdrcorrection_twostage, multipletests
 
 from bayesrct.design_based.randomisation.p_values import (
+    holm,
     redraw_p_values,
     romano_wolf,
     sharpened_q_values,
@@ -42,3 +43,8 @@ def test_a_smaller_statistic_never_has_a_smaller_adjusted_p_value():
     statistics[0] = [2.0, 1.99]
     first, second = romano_wolf(statistics)
     assert first == second
+
+
+def test_adjusted_p_values_are_holms():
+    p = np.array([0.04, 0.001, 0.3, 0.012, 0.011])
+    np.testing.assert_allclose(holm(p), multipletests(p, method="holm")[1])

@@ -1,12 +1,10 @@
 import numpy as np
 import pytest
 from scipy import stats
-from statsmodels.stats.multitest import multipletests
 
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.subgroups.ranked import pool_groups
 from bayesrct.distributions.distribution import Distribution
-from bayesrct.heterogeneity.questions.clan import holm
 from bayesrct.heterogeneity.split_regressions import median_over_splits
 
 
@@ -15,11 +13,6 @@ def test_splits_that_disagree_in_sign_are_no_evidence():
     assert median_over_splits(splits, 0.95, price=1)["p_value"].item() == pytest.approx(
         2 * stats.norm.sf(0.5)
     )
-
-
-def test_adjusted_p_values_are_holms():
-    p = np.array([0.04, 0.001, 0.3, 0.012, 0.011])
-    np.testing.assert_allclose(holm(p), multipletests(p, method="holm")[1])
 
 
 def test_pooling_agrees_with_importance_sampling_from_the_prior():

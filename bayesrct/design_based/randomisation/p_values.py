@@ -41,6 +41,15 @@ def romano_wolf(statistics: np.ndarray) -> np.ndarray:
     return adjusted.reshape(statistics.shape[1:])
 
 
+def holm(p: np.ndarray) -> np.ndarray:
+    """Holm's (1979) adjusted p-values, which bound the probability of any false finding."""
+    order = np.argsort(p)
+    tests_left = np.isfinite(p).sum() - np.arange(len(p))
+    adjusted = np.empty(len(p))
+    adjusted[order] = np.maximum.accumulate(p[order] * tests_left)
+    return np.minimum(adjusted, 1.0)
+
+
 def sharpened_q_values(p_values: np.ndarray) -> np.ndarray:
     """The lowest false discovery rate at which each is rejected by Benjamini, Krieger and
     Yekutieli's two stages.

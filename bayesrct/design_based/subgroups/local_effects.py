@@ -114,7 +114,7 @@ class LocalEffects:
         ):
             self.sites.append(Moments.of(regression, basis[rows], weights))
         self.gram = np.sum([site.gram for site in self.sites], axis=0)
-        self.inverse = _inverse(self.gram)
+        self.inverse = np.linalg.pinv(self.gram, rtol=1e-11, hermitian=True)
         self.identified = np.isclose(np.diagonal(self.inverse @ self.gram, axis1=1, axis2=2), 1)
         self.estimate = _times(self.inverse, np.sum([site.sums for site in self.sites], axis=0))
 
@@ -196,10 +196,6 @@ class LocalEffects:
 def _never_certain(variance: np.ndarray, pooled: np.ndarray) -> np.ndarray:
     """An outcome can be constant in both arms of a cell, which does not make its effect certain."""
     return np.where(variance > 1e-12 * pooled, variance, pooled)
-
-
-def _inverse(gram: np.ndarray) -> np.ndarray:
-    return np.linalg.pinv(gram, rtol=1e-11, hermitian=True)
 
 
 def _times(matrices: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import xarray as xr
 
 from bayesrct.core.errors import InputError, LimitError, listing
 from bayesrct.core.limits import MAX_COLUMNS
+from bayesrct.design_based.randomisation.p_values import holm
 from bayesrct.heterogeneity import result
 from bayesrct.heterogeneity.columns import BaselineColumn, read_columns
 from bayesrct.heterogeneity.inference import held_out_tests
@@ -130,15 +131,6 @@ def trade_off(
         table = clan(side, columns, data, n_groups=n_groups, level=level)
         tables.append(table.assign(found="warning" not in table.attrs).drop_attrs())
     return xr.concat(tables, pd.Index(outcomes, name="outcome"), join="inner")
-
-
-def holm(p: np.ndarray) -> np.ndarray:
-    """Holm's (1979) adjusted p-values, which bound the probability of any false finding."""
-    order = np.argsort(p)
-    tests_left = np.isfinite(p).sum() - np.arange(len(p))
-    adjusted = np.empty(len(p))
-    adjusted[order] = np.maximum.accumulate(p[order] * tests_left)
-    return np.minimum(adjusted, 1.0)
 
 
 def _population_sds(columns: pd.DataFrame, weights: np.ndarray | None) -> np.ndarray:

@@ -9,8 +9,8 @@ import xarray as xr
 from bayesrct.core.errors import InputError
 from bayesrct.design_based.subgroups.ranked import pool_groups, spread_of_groups
 from bayesrct.distributions.distribution import Distribution
+from bayesrct.estimands.intervals import check_prob
 from bayesrct.heterogeneity.inference import held_out_tests
-from bayesrct.heterogeneity.options import check_level
 from bayesrct.heterogeneity.questions.gates import group_labels, read_n_groups
 
 
@@ -56,7 +56,7 @@ def pooled_gates(
     True
     """
     n_groups = read_n_groups(tree, n_groups)
-    check_level(level)
+    check_prob(level, "level")
     thresholds = np.asarray(threshold)
     if (
         thresholds.dtype.kind not in "iuf"

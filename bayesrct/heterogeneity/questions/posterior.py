@@ -114,7 +114,7 @@ def posterior(
     groups = {
         "/": xr.Dataset(attrs=attrs),
         "posterior": _labelled(sampled, n_groups, keys),
-        "observed_data": _unpooled(estimates, reported, n_groups, keys),
+        "observed_data": _unpooled(estimates.combined(reported), n_groups, keys),
     }
     return xr.DataTree.from_dict(groups)
 
@@ -156,12 +156,7 @@ def _estimate(
     )
     effects = tests.group_effects(n_groups, sides)
     subtract = np.kron(np.eye(len(subgroups)), [1, -1])
-    contrasts = linalg.block_diag(np.eye(n_groups), subtract)
-    estimates = Estimates(
-        value=contrasts @ effects.value,
-        covariance=contrasts @ effects.covariance @ contrasts.T,
-        df=effects.df[: len(contrasts)],
-    )
+    estimates = effects.combined(linalg.block_diag(np.eye(n_groups), subtract))
 
     # The part of a unit's effect that the differences imply is its least-squares fit to them.
     weights = tests.scores.weights
@@ -195,20 +190,17 @@ def _labelled(draws: np.ndarray, n_groups: int, keys: list[str]) -> xr.Dataset:
     return table
 
 
-def _unpooled(
-    estimates: Estimates, reported: np.ndarray, n_groups: int, keys: list[str]
-) -> xr.Dataset:
+def _unpooled(reported: Estimates, n_groups: int, keys: list[str]) -> xr.Dataset:
     """The held-out estimates, under the names of the summary's rows."""
     names = [
         _AVERAGE,
         *(f"group effect[{label}]" for label in group_labels(n_groups)),
         *(f"difference[{key}]" for key in keys),
     ]
-    variance = np.diag(reported @ estimates.covariance @ reported.T)
     return xr.Dataset(
         {
-            "unpooled": ("quantity", reported @ estimates.value),
-            "unpooled_se": ("quantity", np.sqrt(variance)),
+            "unpooled": ("quantity", reported.value),
+            "unpooled_se": ("quantity", reported.se),
         },
         coords={"quantity": names},
     )
@@ -237,14 +229,14 @@ def _conflicts(
     tests: CrossFitting,
 ) -> list[str]:
     """A note for each prior that the data contradict."""
-    seen = {
-        key: (one @ groups.value, np.sqrt(one @ groups.covariance @ one))
-        for key, one in contrasts.items()
-    }
+    seen = {key: groups.combined(one[None]) for key, one in contrasts.items()}
     # The effect's rise for each SD of the ranking is about the SD of the groups' effects.
-    rise = tests.effect_per_sd(ranked_by_other=False)
-    seen[SD_OF_EFFECTS] = rise.value[0], rise.se[0]
-    return [str(one) for key in given for one in conflict_of(key, given[key], *seen[key])]
+    seen[SD_OF_EFFECTS] = tests.effect_per_sd(ranked_by_other=False)
+    return [
+        str(note)
+        for key, prior in given.items()
+        for note in conflict_of(key, prior, seen[key].value[0], seen[key].se[0])
+    ]
 
 
 def _notes_on_priors(

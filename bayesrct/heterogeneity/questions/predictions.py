@@ -10,9 +10,10 @@ from scipy import special
 from bayesrct.core.errors import NotApplicableError
 from bayesrct.data.frame import as_frame
 from bayesrct.data.units import by_unit
+from bayesrct.estimands.intervals import check_prob
 from bayesrct.heterogeneity import result
 from bayesrct.heterogeneity.inference import whole_trial
-from bayesrct.heterogeneity.options import check_level, workers
+from bayesrct.heterogeneity.options import workers
 from bayesrct.heterogeneity.screening import feature_matrix
 from bayesrct.heterogeneity.trees import Grower, to_bins
 
@@ -87,7 +88,7 @@ def predict(
         raise NotApplicableError(
             "Generic ML keeps no learner to predict with. Use causal_forest for that."
         )
-    check_level(level)
+    check_prob(level, "level")
     if data is None:
         index = result.index_of(tree)
         effect = result.values(tree, "units/cate").copy()

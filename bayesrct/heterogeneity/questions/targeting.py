@@ -10,9 +10,9 @@ import xarray as xr
 from bayesrct.core.errors import InputError
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.distributions.arguments import finite, money_per_effect, number
+from bayesrct.estimands.intervals import check_prob
 from bayesrct.heterogeneity.columns import read_costs
 from bayesrct.heterogeneity.inference import cross_fitting_of
-from bayesrct.heterogeneity.options import check_level
 from bayesrct.heterogeneity.questions.priorities import over_rankings, read_rule
 from bayesrct.heterogeneity.ranking import Ranks
 from bayesrct.heterogeneity.scores import Scores
@@ -84,7 +84,7 @@ def targeting(
     >>> bool(half.advantage_lower > 0), float(half.spent.round(2))
     (True, 1.25)
     """
-    check_level(level)
+    check_prob(level, "level")
     value = money_per_effect(value)
     cross_fitting = cross_fitting_of(tree, learner)
     costs = read_costs(tree, cost, data)
