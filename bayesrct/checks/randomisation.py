@@ -5,7 +5,6 @@ could have made?
 import numpy as np
 import xarray as xr
 
-from bayesrct.core.errors import NotApplicableError
 from bayesrct.core.notes import note
 from bayesrct.design_based.randomisation.p_values import redraw_p_values
 from bayesrct.design_based.randomisation.redraws import (
@@ -17,7 +16,6 @@ from bayesrct.design_based.randomisation.redraws import (
 from bayesrct.design_based.randomisation.sequence_redraws import sequence_statistics
 from bayesrct.design_based.randomisation.statistics import effect_statistics
 from bayesrct.models.measured import measured_outcome
-from bayesrct.models.specification import ReviewSpecification
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
 
@@ -64,11 +62,7 @@ def randomisation_test(fit: Fit, draws: int = 10_000, *, seed: int | None = None
     >>> fit.rct.randomisation_test()["p_value"].item() < 0.01
     True
     """
-    if isinstance(fit.spec, ReviewSpecification):
-        raise NotApplicableError(
-            "A randomisation test needs a trial's own rows, and the fit is of reported estimates."
-        )
-    sample = fit.spec.sample
+    sample = fit.spec.as_trial("A randomisation test").sample
     rng = redraw_generator(fit.settings.seed if seed is None else seed)
     sequences = sample.trial.analysed.sequences
     if sequences is None:

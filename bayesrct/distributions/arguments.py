@@ -1,5 +1,6 @@
 """Check the numbers and priors that users pass."""
 
+import numbers
 import reprlib
 from collections.abc import Mapping
 from typing import Any
@@ -44,6 +45,13 @@ def number(
         rule = f"{lower_rule} and {upper_rule}" if np.isfinite(most) else lower_rule
         raise InputError(f"{name} must be {rule}, not {found:g}.")
     return found
+
+
+def whole_number(name: str, value: object, *, least: int) -> int:
+    """Return an option that counts something, or refuse."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InputError(f"{name}= must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
 
 
 def is_prior(value: Any) -> bool:

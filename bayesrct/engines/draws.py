@@ -1,6 +1,5 @@
 """What an engine is asked for, and what it returns."""
 
-import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 from bayesrct.core.errors import InputError, NotApplicableError, listing
 from bayesrct.core.limits import check_cells
 from bayesrct.core.streams import generator
+from bayesrct.distributions.arguments import whole_number
 from bayesrct.families.base import MAIN
 
 ENGINES = ("auto", "collapsed", "compiled", "bambi")
@@ -33,12 +33,7 @@ class Settings:
         if self.seed is None:
             object.__setattr__(self, "seed", np.random.default_rng().integers(2**31))
         for name, minimum in {"seed": 0, "draws": 10, "chains": 1}.items():
-            value = getattr(self, name)
-            if not isinstance(value, numbers.Integral) or value < minimum:
-                raise InputError(
-                    f"{name}= must be a whole number of at least {minimum}, not {value!r}."
-                )
-            object.__setattr__(self, name, int(value))
+            object.__setattr__(self, name, whole_number(name, getattr(self, name), least=minimum))
 
     def rng(self, stream: int | str) -> np.random.Generator:
         """One of the seed's independent streams."""

@@ -24,7 +24,7 @@ from bayesrct.distributions.arguments import finite
 from bayesrct.estimands.bands import band_probability, intervals_and_band
 from bayesrct.estimands.further_draws import draws_to_make, label_draws, under_prior
 from bayesrct.estimands.intervals import check_prob
-from bayesrct.models.specification import ReviewSpecification, Specification, design_of
+from bayesrct.models.specification import Specification, design_of
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
 
@@ -148,10 +148,7 @@ def curve_along_points(fit: Fit, along: str, at: ArrayLike | None, df: int | Non
 
 def read_covariate(spec: Specification, name: str) -> np.ndarray:
     """A covariate of numbers in the user's units, with NaN where it was missing."""
-    if isinstance(spec, ReviewSpecification):
-        raise NotApplicableError(
-            "A curve needs a trial's own rows. In a review, use the covariate as a moderator."
-        )
+    spec = spec.as_trial("A curve", "Use the covariate as a moderator.")
     if spec.offset is not None:
         raise NotApplicableError(
             "With an offset(), the effect at each value would mix the rate with the exposure. Use "

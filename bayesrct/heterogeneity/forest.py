@@ -10,10 +10,11 @@ from joblib import parallel_config
 from bayesrct.core.keywords import checks_keywords, keywords_for
 from bayesrct.core.limits import check_cells
 from bayesrct.core.progress import progress_bar
+from bayesrct.distributions.arguments import whole_number
 from bayesrct.heterogeneity import result
 from bayesrct.heterogeneity.baseline import calibrated_moderation, fit_baseline
 from bayesrct.heterogeneity.design import Design
-from bayesrct.heterogeneity.options import named_streams, whole_number, workers
+from bayesrct.heterogeneity.options import named_streams, workers
 from bayesrct.heterogeneity.sample import read_sample
 from bayesrct.heterogeneity.score_forest import random_forest
 from bayesrct.heterogeneity.scores import Scores

@@ -1,6 +1,5 @@
 """Check the options that the calls and questions share."""
 
-import numbers
 from collections.abc import Callable
 from functools import partial
 
@@ -8,14 +7,7 @@ import numpy as np
 from joblib import cpu_count
 
 from bayesrct.core import streams
-from bayesrct.core.errors import InputError
-
-
-def whole_number(name: str, value: object, *, least: int) -> int:
-    """Check an option that counts something."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise InputError(f"{name}= must be a whole number, {least} or more; got {value!r}.")
-    return int(value)
+from bayesrct.distributions.arguments import whole_number
 
 
 def workers(n_jobs: int) -> int:

@@ -11,8 +11,8 @@ from bayesrct.core.limits import check_cells
 from bayesrct.core.process import single_threaded
 from bayesrct.core.progress import progress_bar
 from bayesrct.design_based.groups import renumber
+from bayesrct.distributions.arguments import whole_number
 from bayesrct.heterogeneity.design import Design
-from bayesrct.heterogeneity.options import whole_number
 from bayesrct.heterogeneity.scores import Scores
 from bayesrct.heterogeneity.trees import find_edges, to_bins
 

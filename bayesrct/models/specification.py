@@ -100,12 +100,11 @@ class Specification(ABC):
     def row_effects(self) -> np.ndarray:
         """The effect whose columns count in each row, numbered from 1; 0 in a row of none."""
 
-    def as_trial(self) -> "TrialSpecification":
-        """The same, for what needs a trial's rows. A review is refused."""
+    def as_trial(self, what: str = "This", advice: str = "") -> "TrialSpecification":
+        """The same, for `what` needs a trial's rows. A review is refused, with any `advice`."""
         if not isinstance(self, TrialSpecification):
-            raise NotApplicableError(
-                "This needs a trial's own rows, and the fit is of reported estimates."
-            )
+            refusal = f"{what} needs a trial's own rows, and the fit is of reported estimates."
+            raise NotApplicableError(f"{refusal} {advice}".strip())
         return self
 
     def as_design(self) -> "DesignSpecification":

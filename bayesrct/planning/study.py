@@ -1,7 +1,6 @@
 """Rehearse a design at the sizes and effects that a question needs, and label what is found."""
 
 import math
-import numbers
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +9,7 @@ import xarray as xr
 from scipy import special
 
 from bayesrct.core.errors import InputError, LimitError
-from bayesrct.distributions.arguments import finite, number
+from bayesrct.distributions.arguments import finite, number, whole_number
 from bayesrct.planning.characteristics import Figures, characteristics
 from bayesrct.planning.rehearsal import Rehearsals, analyst_of, rehearse
 from bayesrct.planning.rule import Rule
@@ -37,9 +36,7 @@ class Study:
     seed: int
 
     def __post_init__(self) -> None:
-        if not isinstance(self.trials, numbers.Integral) or self.trials < 2:
-            raise InputError(f"trials= must be a whole number of at least 2, not {self.trials!r}.")
-        if self.trials > MAX_TRIALS:
+        if whole_number("trials", self.trials, least=2) > MAX_TRIALS:
             raise LimitError(f"trials= is {self.trials:,}; the limit is {MAX_TRIALS:,}.")
 
     def rehearsed(self, n: int, effect: Any) -> Rehearsals:

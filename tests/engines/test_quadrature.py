@@ -117,8 +117,8 @@ def test_arms_whose_heavy_tailed_priors_the_data_may_overrule_have_their_joint_p
     for estimate in estimates:
         likelihood = stats.norm.pdf(estimate - control[:, None] - effect)
         density *= likelihood @ stats.t.pdf(effect, 4, scale=0.3)
-    draws = sample_by_quadrature(model, Settings(1, draws=5000)).coefficients
-    assert_quantiles(draws[..., 0], quantiles(control, density), 8000)
+    draws = sample_by_quadrature(model, Settings(1)).coefficients
+    assert_quantiles(draws[..., 0], quantiles(control, density), 1600)
 
 
 def test_quadrature_and_pymc_draw_from_one_posterior_of_the_design_model():

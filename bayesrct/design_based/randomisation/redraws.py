@@ -2,7 +2,6 @@
 with each stratum's counts.
 """
 
-import numbers
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -10,13 +9,14 @@ from typing import Protocol
 import numpy as np
 
 from bayesrct.core.blocks import map_blocks
-from bayesrct.core.errors import InputError, LimitError, NotApplicableError
+from bayesrct.core.errors import LimitError, NotApplicableError
 from bayesrct.core.limits import check_cells
 from bayesrct.core.notes import note
 from bayesrct.core.streams import generator
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.groups import members, per_group, renumber, with_singles
 from bayesrct.design_based.regression.assignment import strata_codes
+from bayesrct.distributions.arguments import whole_number
 
 # The units times the redraws: a few minutes' work.
 MAX_REASSIGNED = 20_000_000_000
@@ -123,11 +123,10 @@ class RandomisedUnits:
 
 def check_redraws(redraws: int, *, units: int, keyword: str, columns: int) -> None:
     """Refuse a number of redraws that is none, or too large for this many columns of statistics."""
-    if not isinstance(redraws, numbers.Integral) or redraws < 1:
-        raise InputError(f"{keyword}= must be a whole number of at least 1, not {redraws!r}.")
+    redraws = whole_number(keyword, redraws, least=1)
     remedy = f"Ask for fewer {keyword}=."
-    check_cells(int(redraws) * columns, "The redrawn statistics", remedy)
-    if int(redraws) * units > MAX_REASSIGNED:
+    check_cells(redraws * columns, "The redrawn statistics", remedy)
+    if redraws * units > MAX_REASSIGNED:
         raise LimitError(
             f"{redraws:,} redraws of {units:,} units pass the limit of {MAX_REASSIGNED:,} in all. "
             f"{remedy}"
@@ -136,9 +135,7 @@ def check_redraws(redraws: int, *, units: int, keyword: str, columns: int) -> No
 
 def redraw_generator(seed: int | None) -> np.random.Generator:
     """The random numbers that a user's seed gives the redraws."""
-    if not isinstance(seed, numbers.Integral) or seed < 0:
-        raise InputError(f"seed= must be a whole number of at least 0, not {seed!r}.")
-    return generator(int(seed), "redraws")
+    return generator(whole_number("seed", seed, least=0), "redraws")
 
 
 def block_names(trial: Trial) -> list[str]:

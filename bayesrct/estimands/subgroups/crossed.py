@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-from bayesrct.core.errors import InputError, LimitError, NotApplicableError, listing
+from bayesrct.core.errors import InputError, LimitError, listing
 from bayesrct.core.limits import MAX_SUBGROUPS, check_cells
 from bayesrct.data.frame import Grouping
 from bayesrct.design_based.subgroups.cells_in_sites import CellsInSites
@@ -15,7 +15,7 @@ from bayesrct.design_based.subgroups.shrinkage import shrink_together
 from bayesrct.estimands.further_draws import draws_to_make, label_draws, under_prior
 from bayesrct.estimands.intervals import OLS_COLUMNS
 from bayesrct.estimands.subgroups.means import subgroup_ols
-from bayesrct.models.specification import ReviewSpecification, Specification, design_of
+from bayesrct.models.specification import Specification, design_of
 from bayesrct.posterior.fit import Fit
 
 
@@ -118,11 +118,7 @@ def _label(fit: Fit, draws: np.ndarray, cells: Grouping) -> xr.DataArray:
 
 
 def _find(spec: Specification, by: Sequence[str]) -> list[Grouping]:
-    if isinstance(spec, ReviewSpecification):
-        raise NotApplicableError(
-            "Crossed subgroups need a trial's own rows. In a review, make a column of the "
-            "combinations, and use that."
-        )
+    spec = spec.as_trial("Crossing subgroups", "Make a column of the combinations, and use that.")
     usable = {group.name: group for group in spec.categories}
     for name in by:
         if name not in usable:

@@ -15,7 +15,6 @@ from bayesrct.distributions.arguments import number
 from bayesrct.estimands.intervals import check_prob, posterior_interval
 from bayesrct.estimands.transport.draws import Transport
 from bayesrct.estimands.transport.target import Target, read_target
-from bayesrct.models.specification import ReviewSpecification
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.questions import Needs, question
 from bayesrct.posterior.tree import SAMPLE
@@ -169,12 +168,8 @@ def transport_summary(
 def _transported(
     fit: Fit, target: Any, weights: str | None, by: str | Sequence[str] | None, sites: float
 ) -> tuple[Target, xr.DataArray]:
-    if isinstance(fit.spec, ReviewSpecification):
-        raise NotApplicableError(
-            "Weighting needs a trial's own rows. In a review, make the covariates moderators, and "
-            "give their values to new_sites()."
-        )
-    spec = fit.spec.as_design()
+    for_reviews = "Make the covariates moderators, and give their values to new_sites()."
+    spec = fit.spec.as_trial("Weighting", for_reviews).as_design()
     if spec.offset is not None:
         raise NotApplicableError(
             "With an offset(), the target's effect would depend on its exposure. Fit the rate "

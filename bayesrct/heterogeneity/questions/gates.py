@@ -6,9 +6,9 @@ import numpy as np
 import xarray as xr
 
 from bayesrct.core.errors import InputError
+from bayesrct.distributions.arguments import whole_number
 from bayesrct.heterogeneity import result
 from bayesrct.heterogeneity.inference import held_out_tests
-from bayesrct.heterogeneity.options import whole_number
 from bayesrct.heterogeneity.tables import labelled
 
 Contrasts = Sequence[tuple[int, int]] | Mapping[str, Sequence[float]]

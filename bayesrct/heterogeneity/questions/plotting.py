@@ -11,8 +11,8 @@ import xarray as xr
 from bayesrct.core.errors import InputError
 from bayesrct.core.keywords import keywords_for
 from bayesrct.core.words import Labels
+from bayesrct.distributions.arguments import whole_number
 from bayesrct.heterogeneity import result
-from bayesrct.heterogeneity.options import whole_number
 from bayesrct.heterogeneity.questions.blp import ate
 from bayesrct.heterogeneity.questions.clan import clan, trade_off
 from bayesrct.heterogeneity.questions.fitting import importance

@@ -11,13 +11,13 @@ import xarray as xr
 from bayesrct.core.errors import InputError, LimitError
 from bayesrct.core.progress import progress_bar
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.distributions.arguments import money_per_effect
+from bayesrct.distributions.arguments import money_per_effect, whole_number
 from bayesrct.heterogeneity import tree_search
 from bayesrct.heterogeneity.candidates import Candidate, Candidates
 from bayesrct.heterogeneity.columns import BaselineColumn, read_baseline_columns, read_costs
 from bayesrct.heterogeneity.cross_fitting import centred_in_folds, mean_over_splits
 from bayesrct.heterogeneity.inference import cross_fitting_of
-from bayesrct.heterogeneity.options import whole_number, workers
+from bayesrct.heterogeneity.options import workers
 from bayesrct.heterogeneity.rules import AT_RANDOM, EVERYONE, NO_ONE, Condition, Policy
 from bayesrct.heterogeneity.scores import Scores
 from bayesrct.heterogeneity.tables import labelled, table_of
