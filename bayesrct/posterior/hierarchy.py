@@ -159,7 +159,7 @@ def _of_formula(spec: Specification, draws: Draws) -> Draws:
     own = len(spec.groups[at].columns)
     group_effects: list[np.ndarray | None] = [None] * len(spec.groups)
     correlations = list(group_effects)
-    group_effects[at] = draws.effects_of(0)[..., :own].copy()
+    group_effects[at] = np.ascontiguousarray(draws.effects_of(0)[..., :own])
     correlations[at] = draws.correlation_of(0)[..., :own, :own]
     return replace(draws, group_effects=group_effects, correlations=correlations)
 

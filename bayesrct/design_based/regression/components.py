@@ -121,8 +121,10 @@ class Components:
 
     def variance_factors(self, influence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The diagonals of `design_factors`."""
-        units = ClustersAndPeople(self.units, self.size)
         own = np.einsum("i,ij,ij->j", self.size, influence, influence)
+        if not self.clustered:
+            return own, own
+        units = ClustersAndPeople(self.units, self.size)
         return units.copies @ units.total(influence) ** 2, own
 
     def relative_variance(self, influence: np.ndarray) -> np.ndarray:
