@@ -14,6 +14,8 @@ import scipy
 from scipy import special
 
 from bayesrct.core.errors import LimitError
+from bayesrct.distributions.density import as_mixture
+from bayesrct.distributions.distribution import Distribution
 from bayesrct.distributions.mixture import Mixture
 
 # Components are sampled together if their SDs are within this ratio, and their means within this
@@ -23,6 +25,8 @@ _MAX_DISTANCE = 2.5
 # Stands for the log of zero, which has no gradient.
 _OFF = -1e30
 _MAX_RUNS = 36
+# Under a wider prior, in standard errors, NUTS crosses between its centre and the data.
+_SPIKE = 0.2
 
 
 @dataclass(frozen=True)
@@ -62,13 +66,33 @@ class Modes:
         ]
 
 
+def spike_and_tails(prior: Distribution, error: float) -> tuple[Mixture, Modes] | None:
+    """A Student's t or Cauchy prior that is far narrower than the data's `error`, as two modes.
+
+    Either it holds, or its tails let the data overrule it. None for any other prior.
+    """
+    if prior.name not in ("StudentT", "Cauchy") or max(map(np.size, prior.args.values())) > 1:
+        return None
+    mixture = as_mixture(prior)
+    if mixture is None or mixture.sigma[mixture.w.argmax()] > _SPIKE * error:
+        return None
+    components = np.arange(len(mixture.w))
+    in_spike = mixture.sigma < error
+    if in_spike.all():
+        return None
+    return mixture, Modes(
+        mixture.w, [components[in_spike].tolist(), components[~in_spike].tolist()]
+    )
+
+
 def combinations[Key](modes: Mapping[Key, Modes]) -> list[dict[Key, np.ndarray]]:
     """For each way to pick one mode of every prior, the log weights that switch off the others."""
     runs = math.prod(len(one.members) for one in modes.values())
     if runs > _MAX_RUNS:
         raise LimitError(
             f"The priors' separate modes make {runs} combinations, each to be sampled alone; the "
-            f"limit is {_MAX_RUNS}. Give fewer parameters a mixture."
+            f"limit is {_MAX_RUNS}. Give fewer parameters a mixture, or a very narrow prior with "
+            "heavy tails."
         )
     choices = itertools.product(*(one.each() for one in modes.values()))
     return [dict(zip(modes, choice, strict=True)) for choice in choices]

@@ -9,6 +9,7 @@ from scipy import special, stats
 
 import bayesrct as rct
 from bayesrct.distributions.distribution import Distribution
+from tests.trials import assert_mean
 
 pytestmark = pytest.mark.filterwarnings("error::bayesrct.core.errors.ConvergenceWarning")
 PRIORS = {
@@ -108,3 +109,24 @@ def test_a_slope_s_far_prior_holds_where_that_mode_has_all_the_mass():
     assert fit.posterior["coefficient"].sel(term="x").mean() == pytest.approx(
         weight @ slope, abs=0.1
     )
+
+
+@pytest.mark.parametrize(("events", "scale"), [(180, 0.0003), (134, 0.003)])
+def test_with_a_link_the_data_can_overrule_a_very_narrow_student_s_t_prior(events, scale):
+    people = np.arange(200)
+    frame = pd.DataFrame(
+        {"treat": np.repeat([0, 1], 200), "y": np.r_[people < 80, people < events]}
+    )
+    priors = {
+        "Intercept": rct.Prior("Uniform", lower=0, upper=1),
+        "treat": rct.Prior("StudentT", nu=4, mu=0, sigma=scale),
+    }
+    fit = rct.fit("y ~ treat", frame, family="bernoulli", likelihood="model", priors=priors, seed=1)
+    effect = scale * np.sinh(np.linspace(-5, 8.5, 2000))
+    control = np.linspace(0.1, 0.9, 400)[:, None]
+    likelihood = stats.binom.pmf(80, 200, control) * stats.binom.pmf(events, 200, control + effect)
+    density = np.nansum(likelihood, axis=0) * stats.t.pdf(effect / scale, 4) * np.gradient(effect)
+    # Given the effect, the control mean is uniform over what leaves both arms a probability.
+    density /= 1 - np.abs(effect)
+    assert fit.attrs["engine"] == "compiled"
+    assert_mean(fit.rct.effect(), np.average(effect, weights=density))

@@ -22,6 +22,7 @@ from bayesrct.families.links import LOGIT
 from bayesrct.models.bayesian_model import USERS_RULE, BayesianModel
 from bayesrct.models.population import UnitsInEachArm, guess_levels, guess_means
 from bayesrct.models.priors.links import in_order
+from bayesrct.models.specification import Specification
 
 # With fewer sizes than this in an arm, its sigma is so unsure that the prior on its mean shapes the
 # posterior.
@@ -56,7 +57,8 @@ def choose_arms(
             _Choice(BY_LEVEL, scalars.sample(start=0.0, error=min(error, 1.0))) for error in errors
         ]
     else:
-        by_arm = _choose_for_means(model, part, population, scalars)
+        errors = _errors_of_means(spec, part)
+        by_arm = _choose_for_means(model, part, population, errors, scalars)
     control = by_arm[0]
     return {
         "coordinate": [choice.coordinate for choice in by_arm],
@@ -66,7 +68,7 @@ def choose_arms(
         ],
         "arm_prior": [
             scalars.priors.add_normalised(priors[0]),
-            *map(scalars.priors.add, priors[1:]),
+            *(scalars.priors.add(priors[arm], error=errors[arm]) for arm in range(1, len(priors))),
         ],
         "arm_order": [0, *(at + 1 for at in in_order(priors[1:]))],
         "is_normalised": [
@@ -75,17 +77,25 @@ def choose_arms(
     }
 
 
-def _choose_for_means(
-    model: BayesianModel, part: Part, population: UnitsInEachArm, scalars: Scalars
-) -> list[_Choice]:
-    """For each arm of a part whose priors are on the arms' means."""
-    spec = model.spec
+def _errors_of_means(spec: Specification, part: Part) -> np.ndarray:
+    """The standard error of each arm's difference from the control."""
     means = guess_means(part, spec.arms.codes)
     units = np.bincount(spec.arms.codes, spec.counts)
     is_probability = part.family.link is LOGIT
     variance = means * (1 - means) if is_probability else np.full(len(means), part.y.var())
-    # The standard error of each arm's difference from the control.
-    errors = np.sqrt(variance / units + variance[0] / units[0])
+    return np.sqrt(variance / units + variance[0] / units[0])
+
+
+def _choose_for_means(
+    model: BayesianModel,
+    part: Part,
+    population: UnitsInEachArm,
+    errors: np.ndarray,
+    scalars: Scalars,
+) -> list[_Choice]:
+    """For each arm of a part whose priors are on the arms' means."""
+    spec = model.spec
+    means = guess_means(part, spec.arms.codes)
     choices = _choose_by_prior(model, part, means[0], errors, scalars)
 
     levels = guess_levels(part, means)

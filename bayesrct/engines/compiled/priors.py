@@ -8,7 +8,7 @@ import numpy as np
 from bayesrct.distributions.density import MIXTURES, as_mixture, fixed_value, support
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.distributions.mixture import Mixture
-from bayesrct.distributions.modes import Modes
+from bayesrct.distributions.modes import Modes, spike_and_tails
 from bayesrct.engines.numerics.prior_kinds import KernelPrior, PriorKind, kernel_prior
 from bayesrct.engines.numerics.scalars import ScalarTable
 
@@ -31,17 +31,19 @@ class Priors:
         self._arguments: list[Any] = []
         self.add_one(KernelPrior(PriorKind.FLAT))
 
-    def add(self, prior: Distribution, element: int = 0) -> int:
+    def add(self, prior: Distribution, element: int = 0, error: float = 0.0) -> int:
         """Returns the prior's position.
 
-        Its arguments may have a value for each element of a vector.
+        Its arguments may have a value for each element of a vector. A coefficient has an `error`.
         """
         if prior.name in ("Flat", "DiracDelta"):
             return FLAT
         if prior.name in MIXTURES:
             mixture = as_mixture(prior)
             assert mixture is not None
-            return self._add_mixture(mixture)
+            return self._add_mixture(mixture, Modes.of(mixture))
+        if (spiked := spike_and_tails(prior, error)) is not None:
+            return self._add_mixture(*spiked)
         if prior.name == "Laplace":
             return self.add_one(KernelPrior(PriorKind.LAPLACE, prior.args["mu"], prior.args["b"]))
         known = kernel_prior(prior)
@@ -73,8 +75,7 @@ class Priors:
         )
         return self._close()
 
-    def _add_mixture(self, mixture: Mixture) -> int:
-        modes = Modes.of(mixture)
+    def _add_mixture(self, mixture: Mixture, modes: Modes) -> int:
         if len(modes.members) > 1:
             self.modes[len(self._kinds)] = modes
         self._kinds += [PriorKind.SKEW_NORMAL] * len(mixture.w)
@@ -160,7 +161,7 @@ class Scalars(ScalarTable[SampledScalar]):
         return self.sample(
             start=start,
             error=error,
-            prior=self.priors.add(prior, element),
+            prior=self.priors.add(prior, element, error),
             lower=lower,
             upper=upper,
             asinh_scale=asinh_scale if prior.name in _HALF_SYMMETRIC else 0.0,
