@@ -5,7 +5,7 @@ from scipy import stats
 
 import bayesrct as rct
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.design_based.subgroups.ranked import pool_groups
+from bayesrct.design_based.subgroups.ranked import PooledGroups, pool_groups
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.heterogeneity.inference import cross_fitting_of
 
@@ -52,12 +52,35 @@ def test_the_posterior_under_three_priors_agrees_with_importance_sampling_of_its
         Estimates(estimate, covariance, np.full(4, np.inf)), GAMMA, overlap=overlap
     )
     skewed = Distribution("SkewNormal", {"alpha": 3})
-    pooled = pooled.under_prior(np.array([0, 0, 0, 1.0]), skewed, 10_000, rng)
-    average = np.array([1, 1, 1, 0]) / 3
-    pooled = pooled.under_prior(average, Distribution("Uniform", {}), 40_000, rng)
+    contrasts = np.array([[0, 0, 0, 1], [1 / 3, 1 / 3, 1 / 3, 0]])
+    pooled = pooled.under_priors(contrasts, [skewed, Distribution("Uniform", {})], 40_000, rng)
     draws = pooled.draw(40_000, rng)
     np.testing.assert_allclose(draws.mean(axis=0), np.average(truth, 0, weights), atol=0.015)
     np.testing.assert_allclose(np.cov(draws.T), np.cov(truth.T, aweights=weights), atol=0.015)
+
+
+@pytest.mark.parametrize(
+    ("means", "sds"),
+    [([0, 0], [5, 5]), ([0, 0], [10, 0.3]), ([0, 0], [0.3, 10]), ([6, -2], [1, 1])],
+    ids=["both weak", "the second narrow", "the first narrow", "in conflict"],
+)
+def test_normal_priors_on_two_correlated_contrasts_give_the_conjugate_posterior(means, sds):
+    estimate = np.array([1.0, 4.0])
+    covariance = np.array([[1, 0.8], [0.8, 1]])
+    flat = PooledGroups(
+        np.ones(1), np.ones(1), estimate[None], np.linalg.cholesky(covariance)[None]
+    )
+    priors = [
+        Distribution("Normal", {"mu": m, "sigma": s}) for m, s in zip(means, sds, strict=True)
+    ]
+    rng = np.random.default_rng(0)
+    draws = flat.under_priors(np.eye(2), priors, 4000, rng).draw(4000, rng)
+
+    expected = np.linalg.inv(np.linalg.inv(covariance) + np.diag(np.power(sds, -2.0)))
+    mean = expected @ (np.linalg.solve(covariance, estimate) + np.divide(means, np.square(sds)))
+    standard = np.linalg.solve(np.linalg.cholesky(expected), (draws - mean).T)
+    np.testing.assert_allclose(standard.mean(axis=1), 0, atol=4.5 / np.sqrt(4000))
+    np.testing.assert_allclose(np.cov(standard), np.eye(2), atol=4.5 * np.sqrt(2 / 4000))
 
 
 def test_pooling_has_less_error_than_the_estimates_where_one_group_alone_gains():

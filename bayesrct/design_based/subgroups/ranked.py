@@ -13,6 +13,7 @@ The groups' estimates are correlated. Along the right axes they are independent 
 there the regression is that of the sites' `pool`.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,7 +23,8 @@ from scipy import linalg, special
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.pooling import GivenSds
 from bayesrct.design_based.random_errors import symmetric_root, systematic_sample
-from bayesrct.distributions.density import fixed_value, frozen, log_density, support
+from bayesrct.design_based.subgroups.under_priors import draw_under_priors
+from bayesrct.distributions.density import fixed_value, log_density, support
 from bayesrct.distributions.distribution import Distribution
 
 # Equally likely values of b in the trend exp(b z) / b, where z is a group's normal score. At the
@@ -33,8 +35,6 @@ _ANGLE_NODES = 8
 # Ordered groups have many cases at each SD, and the angles fill the gaps between the SDs.
 _SD_NODES = 400
 _ORDERED_SD_NODES = 128
-# Across each of a prior, the likelihood, and the whole range between them.
-_STANDARD_EDGES = np.linspace(-6, 6, 121)
 
 
 def as_normal(estimates: Estimates) -> Estimates:
@@ -107,36 +107,28 @@ class PooledGroups:
         own = np.broadcast_to(np.sqrt(variance) * slopes, self.means.shape)
         return replace(self, means=means, roots=np.dstack([others, own]))
 
-    def under_prior(
-        self, contrast: np.ndarray, prior: Distribution, count: int, rng: np.random.Generator
+    def under_priors(
+        self,
+        contrasts: np.ndarray,
+        priors: Sequence[Distribution],
+        count: int,
+        rng: np.random.Generator,
     ) -> "PooledGroups":
-        """Replace the flat prior of one contrast of the quantities.
+        """Replace the flat priors of some contrasts of the quantities, one in each row.
 
-        Each of the `count` new cases is an old one, given a draw of that contrast.
+        Each of the `count` new cases is an old one, given a draw of those contrasts.
         """
-        centre = self.means @ contrast
-        loading = contrast @ self.roots
-        error = np.linalg.norm(loading, axis=1)
-        mean = self.weights @ centre
-        sd = np.sqrt(self.weights @ (error**2 + (centre - mean) ** 2))
-        values, widths, log_prior = _cells_of_prior(prior, mean + sd * _STANDARD_EDGES)
+        centre = self.means @ contrasts.T
+        loading = contrasts @ self.roots
+        covariance = loading @ loading.mT
+        case, values = draw_under_priors(self.weights, centre, covariance, priors, count, rng)
 
-        with np.errstate(divide="ignore"):
-            log_weights = np.log(self.weights / error)[:, None] + log_prior
-        log_weights -= ((values - centre[:, None]) / error[:, None]) ** 2 / 2
-        chosen = rng.permutation(
-            systematic_sample(special.softmax(log_weights).ravel(), count, rng)
-        )
-        case, cell = np.unravel_index(chosen, log_weights.shape)
-        value = values[cell] + widths[cell] * (rng.random(count) - 0.5)
-
-        loading = loading[case, None]
-        slopes = np.vecdot(self.roots[case], loading) / error[case, None] ** 2
+        slopes = np.linalg.solve(covariance[case], loading[case] @ self.roots[case].mT).mT
         return PooledGroups(
             between_sd=self.between_sd[case],
             weights=np.full(count, 1 / count),
-            means=self.means[case] + slopes * (value - centre[case])[:, None],
-            roots=self.roots[case] - slopes[..., None] * loading,
+            means=self.means[case] + np.matvec(slopes, values - centre[case]),
+            roots=self.roots[case] - slopes @ loading[case],
         )
 
 
@@ -231,19 +223,3 @@ def _scale_of(prior: Distribution, low: float, high: float, error: float) -> flo
     above = np.geomspace(1e-12, 1, 2000) * min(1e4 * error, high - low)
     mass = special.softmax(log_density(prior)(low + above) + np.log(above))
     return float(above[np.searchsorted(mass.cumsum(), 2 / 3)])
-
-
-def _cells_of_prior(
-    prior: Distribution, of_likelihood: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The middles, widths and log prior masses of cells that resolve the prior and the data."""
-    if (fixed := fixed_value(prior)) is not None:
-        return fixed.ravel(), np.zeros(1), np.zeros(1)
-    edges = np.append(of_likelihood, frozen(prior).ppf(special.ndtr(_STANDARD_EDGES)))
-    # Where the two conflict, the posterior lies between them.
-    inner = np.append(of_likelihood[[0, -1]], frozen(prior).ppf([0.01, 0.99]))
-    edges = np.append(edges, np.linspace(inner.min(), inner.max(), len(_STANDARD_EDGES)))
-    edges = np.unique(edges.clip(*support(prior)))
-    widths = np.diff(edges)
-    middles = edges[:-1] + widths / 2
-    return middles, widths, log_density(prior)(middles) + np.log(widths)

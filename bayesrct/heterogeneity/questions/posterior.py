@@ -99,8 +99,9 @@ def posterior(
     contrasts = {_AVERAGE: average} | dict(zip(keys, reported[1 + n_groups :], strict=True))
     count = settings.chains * settings.draws
     rng = settings.rng(KIND)
-    for key in sorted(contrasts.keys() & given.keys()):
-        pooled = pooled.under_prior(contrasts[key], given[key], count, rng)
+    if informed := sorted(contrasts.keys() & given.keys()):
+        rows = np.array([contrasts[key] for key in informed])
+        pooled = pooled.under_priors(rows, [given[key] for key in informed], count, rng)
     sampled = pooled.draw(count, rng).reshape(settings.chains, settings.draws, -1)
 
     notes = _notes_on_groups(tree, n_groups, tests) + _notes_on_priors(given, default, subgroups)
