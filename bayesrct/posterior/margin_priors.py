@@ -16,6 +16,7 @@ from bayesrct.core.errors import InputError
 from bayesrct.design_based.random_errors import rank_correlation
 from bayesrct.distributions.density import fixed_value, frozen
 from bayesrct.distributions.distribution import Distribution
+from bayesrct.distributions.mixture import Mixture
 from bayesrct.engines.draws import NODE, Draws, Settings
 from bayesrct.engines.protocol import NoShortcutError
 from bayesrct.engines.quadrature.nodes import find_nodes
@@ -38,7 +39,7 @@ CHANCE = "chance"
 # The draws that describe the likelihood, however few the user asks for.
 _PILOT = {"chains": 4, "draws": 4000}
 _LEVELS = (0.025, 0.5, 0.975)
-_SWEEPS = 10
+_SWEEPS = 20
 
 
 def chance_draws(fit: Fit) -> np.ndarray:
@@ -166,12 +167,11 @@ class _MarginDensity:
         self.is_free = np.ones(len(keys), bool)
         unmoved = self._parameters_of(unmoved)
         self._centre, self._width = _centre_and_width(unmoved)
-        # Each parameter's row is a step in it, with which the control's two go by their regression.
-        covariance = rank_correlation(unmoved) * np.outer(self._width, self._width)
-        control = [at for at, key in enumerate(keys) if key is None]
-        precision = np.linalg.inv(covariance)[control]
-        self._steps = np.eye(len(keys))
-        self._steps[:, control] = -np.linalg.solve(precision[:, control], precision).T
+        precision = np.linalg.inv(rank_correlation(unmoved) * np.outer(self._width, self._width))
+        # Twice as wide as the likelihood, since a prior pulls the mode towards itself.
+        self._of_data = [
+            Mixture(1, *own) for own in zip(self._centre, 2 * self._width, strict=True)
+        ]
         for at, key in enumerate(keys):
             if key is None:
                 continue
@@ -185,6 +185,13 @@ class _MarginDensity:
             guess = trust * median + (1 - trust) * self._centre[at]
             self._centre[at] = np.clip(guess, *prior.ppf([1e-9, 1 - 1e-9]))
             self._width[at] = np.sqrt(trust) * (upper - lower) / 4
+            precision[at, at] += (4 / (upper - lower)) ** 2
+        # Each parameter's row is a step in it, with which the others go by their regression.
+        self._steps = np.eye(len(keys))
+        for at in np.flatnonzero(self.is_free).tolist():
+            others = np.flatnonzero(self.is_free & (np.arange(len(keys)) != at))
+            among_others = precision[np.ix_(others, others)]
+            self._steps[at, others] = -np.linalg.solve(among_others, precision[others, at])
 
     def parameters(self, points: np.ndarray) -> np.ndarray:
         """From standardised values of those that are free."""
@@ -203,26 +210,34 @@ class _MarginDensity:
 
     def at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log density, as `find_nodes` wants it."""
-        parameters = self.parameters(points)
-        log_priors = [prior.logpdf(parameters[:, at]) for at, prior in self._priors.items()]
-        return self._log_likelihood(parameters) + sum(log_priors), points[:, :0]
+        return self._log_posterior(self.parameters(points)), points[:, :0]
 
     def between_modes(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Metropolis steps that propose from each prior.
+        """Metropolis steps that propose each parameter from its prior or from its likelihood.
 
-        Experts who disagree give a prior several modes, and nodes can miss a small one.
+        Nodes can miss a mode: a small one where experts disagree, or that where the data overrule
+        a narrow prior with heavy tails.
         """
         count = len(parameters)
-        current = self._log_likelihood(parameters)
-        for at, prior in [*self._priors.items()] * _SWEEPS:
-            proposed = parameters + np.outer(
-                prior.rvs(count, rng) - parameters[:, at], self._steps[at]
+        current = self._log_posterior(parameters)
+        for at in np.flatnonzero(self.is_free).tolist() * _SWEEPS:
+            of_data = self._of_data[at]
+            prior = self._priors.get(at, of_data)
+            old = parameters[:, at]
+            new = np.where(rng.random(count) < 0.5, prior.rvs(count, rng), of_data.rvs(count, rng))
+            proposed = parameters + np.outer(new - old, self._steps[at])
+            found = self._log_posterior(proposed)
+            there, back = (
+                np.logaddexp(prior.logpdf(one), of_data.logpdf(one)) for one in (new, old)
             )
-            found = self._log_likelihood(proposed)
-            is_accepted = found > current - rng.standard_exponential(count)
+            is_accepted = found - there > current - back - rng.standard_exponential(count)
             parameters = np.where(is_accepted[:, None], proposed, parameters)
             current = np.where(is_accepted, found, current)
         return parameters
+
+    def _log_posterior(self, parameters: np.ndarray) -> np.ndarray:
+        log_priors = [prior.logpdf(parameters[:, at]) for at, prior in self._priors.items()]
+        return self._log_likelihood(parameters) + sum(log_priors)
 
     def _log_likelihood(self, parameters: np.ndarray) -> np.ndarray:
         chances, means = self.chances_and_means(parameters)

@@ -231,3 +231,16 @@ def test_an_arm_with_only_zeros_has_finite_margins():
     assert np.isfinite(fit.rct.margins().to_dataarray()).all()
     assert fit.rct.margins()["chance"].mean() == pytest.approx(2 * (frame.y > 0).mean(), abs=0.02)
     assert np.isfinite(fit.rct.quantile_effects([0.5, 0.99], shape="lognormal")).all()
+
+
+@pytest.mark.parametrize("margin", ["extensive", "intensive"])
+def test_the_data_overrule_a_margin_s_narrow_prior_that_has_a_wide_tail(margin):
+    frame = exporters(4000)
+    narrow = rct.Prior("NormalMixture", w=[0.99, 0.01], mu=[0, 0], sigma=[0.001, 1])
+    wide = rct.Prior("Normal", mu=0, sigma=1)
+    ours, expected = (
+        rct.fit("y ~ treat", frame, priors={margin: prior}, **HURDLE).rct.margins()[margin]
+        for prior in (narrow, wide)
+    )
+    assert ours.mean() == pytest.approx(expected.mean().item(), abs=0.1 * expected.std().item())
+    assert ours.std() == pytest.approx(expected.std().item(), rel=0.1)
