@@ -157,7 +157,7 @@ def _elements(
     if variable.dims[:2] != SAMPLE:
         variable = variable.transpose(*SAMPLE, ...)
     values = variable.values
-    labels = [list(map(str, labelled.get_index(dim))) for dim in variable.dims[2:]]
+    labels = [labelled.get_index(dim).astype(str).tolist() for dim in variable.dims[2:]]
     for index in np.ndindex(values.shape[2:]):
         label = ", ".join(along[at] for along, at in zip(labels, index, strict=True))
         yield label, np.ascontiguousarray(values[(..., *index)])
