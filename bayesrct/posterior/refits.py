@@ -5,12 +5,18 @@ otherwise sampled again.
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from bayesrct.core.errors import InputError, NotApplicableError, listing
 from bayesrct.design_based.estimates import Estimates
+from bayesrct.design_based.random_errors import rank_correlation
+from bayesrct.engines.quadrature.engine import log_evidence_without_scales
 from bayesrct.models.bayesian_model import BayesianModel
+from bayesrct.models.normal_model import NormalModel, SiteEffects
 from bayesrct.models.priors.margins import INTENSIVE, margin_keys
 from bayesrct.models.priors.takeup import COMPLIERS_KEY
 from bayesrct.models.specification import takeup_of
+from bayesrct.models.takeup.estimates import EFFECT
 from bayesrct.models.takeup.priors import Joint, is_on_compliers, with_implied_priors
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.reweighting import Priors, Sampled
@@ -137,9 +143,30 @@ class ComplierRefits(Refits):
         return self.base if priors == self.default else self.sample(priors)
 
     def log_evidence(self, priors: Priors) -> float:
-        """How well these priors predicted the estimates, by quadrature."""
+        """How well these priors predicted the estimates of every arm, by quadrature."""
         model = self.model_under(priors)
-        return sum(Joint.of(model, arm + 1).log_evidence() for arm in self.arms)
+        joints = [Joint.of(model, arm) for arm in range(1, model.spec.n_estimands)]
+        one_by_one = sum(joint.log_evidence() for joint in joints)
+        return one_by_one + (self._of_shared_control(joints) if len(joints) > 1 else 0.0)
+
+    def _of_shared_control(self, joints: list[Joint]) -> float:
+        """What the correlation of the arms' errors adds to that log evidence."""
+        estimate = np.array([joint.likelihood.value[EFFECT] for joint in joints])
+        se = np.sqrt([joint.likelihood.covariance[EFFECT, EFFECT] for joint in joints])
+        priors = tuple(joint.implied_prior() for joint in joints)
+        found = []
+        for correlation in (self._correlation, np.eye(len(joints))):
+            x = np.linalg.inv(np.linalg.cholesky(correlation)) / se
+            sites = SiteEffects.absent(len(x))
+            normal = NormalModel(x @ estimate, np.ones(len(x)), x, priors, {}, sites)
+            found.append(log_evidence_without_scales(normal, self.fit.settings))
+        return found[0] - found[1]
+
+    @cached_property
+    def _correlation(self) -> np.ndarray:
+        """Of the effects of assignment, under default priors."""
+        on_effects = Refits(self.fit)
+        return rank_correlation(on_effects.sample(on_effects.default).effects.T)
 
     def _replaced_keys(self) -> list[str]:
         return [*self.fit.spec.effect_keys, *self.fit.model.given_margins(INTENSIVE)]

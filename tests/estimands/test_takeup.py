@@ -326,3 +326,25 @@ def test_a_factor_s_compliers_are_found_in_sites():
     effect = fit.rct.complier_effect()
     assert (abs(effect.mean(["chain", "draw"]) - [1, 2]) < 3 * effect.std(["chain", "draw"])).all()
     assert fit.rct.complier_effect(of="sites").shape[2:] == (8, 2)
+
+
+@pytest.mark.parametrize("arm", [None, 1])
+def test_the_compliers_bayes_factor_allows_for_the_control_that_arms_share(arm):
+    rng = np.random.default_rng(0)
+    treat = np.arange(3000) % 3
+    took = (treat > 0) * (rng.random(3000) < 0.9)
+    frame = pd.DataFrame({"treat": treat, "took": took, "y": rng.normal(0.2 * took)})
+    fit = rct.fit("y ~ treat", frame, control=0, takeup="took", seed=1)
+    means = {"hopeful": 0.2, "sceptic": 0.0}
+    priors = {name: rct.Prior("Normal", mu=mu, sigma=0.05) for name, mu in means.items()}
+    found = fit.rct.compare_priors(priors, of="compliers", arm=arm)["bayes_factor"]
+
+    # Take-up is all but known, so the estimates are jointly normal under each prior.
+    arms = frame.groupby("treat")
+    mean, variance, share = arms.y.mean(), arms.y.var() / 1000, arms.took.mean()[1:]
+    covariance = variance[0] + np.diag(variance[1:] + (0.05 * share) ** 2)
+    hopeful, sceptic = (
+        stats.multivariate_normal(mu * share, covariance).pdf(mean[1:] - mean[0])
+        for mu in means.values()
+    )
+    assert found.sel(prior="sceptic").item() == pytest.approx(sceptic / hopeful, rel=0.1)

@@ -34,6 +34,16 @@ def sample_by_quadrature(model: NormalModel, settings: Settings) -> Draws:
     return posterior.draw(nodes, choose_nodes(nodes, settings, rng))
 
 
+def log_evidence_without_scales(model: NormalModel, settings: Settings) -> float:
+    """The log marginal likelihood of a model whose priors are all mixtures, and which has no scale.
+
+    It leaves out a constant that the priors don't change.
+    """
+    posterior = _PosteriorAtNodes(model, settings.rng(Stream.QUADRATURE))
+    log_weights, _ = posterior.at(np.empty((nodes_for(settings), 0)))
+    return float(np.logaddexp.reduce(log_weights))
+
+
 def _nodes_wanted(posterior: "_PosteriorAtNodes", wanted: int) -> int:
     """Fewer will do for the scale of a Student's t, which nobody reads, and whose variance falls
     with its df.
