@@ -3,7 +3,7 @@
 import numpy as np
 import scipy
 import xarray as xr
-from scipy import linalg, special
+from scipy import special
 
 from bayesrct.core.errors import InputError, NotApplicableError
 from bayesrct.design_based.groups import row_blocks
@@ -67,30 +67,32 @@ def predictive_probability(
     draws = reported_draws(fit)
     draws = draws[:: -(-len(draws) // _MOST_DRAWS)]
     is_better = np.sign(draws - number(threshold, "threshold")) == (1 if better == "higher" else -1)
-    of_the_rest = spec.ols.estimates.covariance * so_far / (n - so_far)
-    # Later controls bear on the effect only where a prior ties the control mean down.
-    control = [0] if fit.model.is_given(spec.columns[0].name) else []
+    rows = [np.argmax(spec.design.quantity == column) for column in (0, *spec.effects)]
+    se = spec.ols.estimates.se * np.sqrt(so_far / (n - so_far))
+    of_the_rest = spec.design.correlation[np.ix_(rows, rows)] * np.outer(se, se)
+    # Priors on the control mean or on other arms let their later estimates bear on an effect too.
+    # Each column here is the sum of the later estimates that best predicts one effect.
+    so_far_known = np.cov(draws.T)
+    weights = np.linalg.lstsq(so_far_known + of_the_rest, so_far_known)[0]
+    # An effect that its prior fixes has no weights.
+    weights += 1e-9 * np.eye(len(weights))
     chances = []
-    for arm in range(1, draws.shape[1]):
-        seen = [arm, *control]
-        root = np.linalg.cholesky(of_the_rest[np.ix_(seen, seen)])
-        standard = linalg.solve_triangular(
-            root, (draws - draws.mean(axis=0))[:, seen].T, lower=True
-        )
-        chances.append(np.mean(_final_probabilities(standard.T, is_better[:, arm]) > certainty))
+    for own, is_own_better in zip(weights.T[1:], is_better.T[1:], strict=True):
+        standard = (draws - draws.mean(axis=0)) @ own / np.sqrt(own @ of_the_rest @ own)
+        chances.append(np.mean(_final_probabilities(standard, is_own_better) > certainty))
     return fit.label(np.array(chances)).rename("predictive_probability")
 
 
 def _final_probabilities(truths: np.ndarray, is_better: np.ndarray) -> np.ndarray:
     """That of the better side, after an estimate of each of the `truths` with unit error."""
-    even = scipy.stats.qmc.Halton(truths.shape[1], rng=0).random(len(truths))
+    even = scipy.stats.qmc.Halton(1, rng=0).random(len(truths)).ravel()
     estimates = np.empty(truths.shape)
-    order = truths[:, 0].argsort()
+    order = truths.argsort()
     estimates[order] = truths[order] + special.ndtri(even)
-    half_squares = (truths**2).sum(axis=1) / 2
+    half_squares = truths**2 / 2
     found = []
     for block in row_blocks(len(estimates), _AT_ONCE):
-        log_weights = estimates[block] @ truths.T - half_squares
+        log_weights = np.outer(estimates[block], truths) - half_squares
         log_weights -= log_weights.max(axis=1, keepdims=True)
         # An exponential that underflows takes ten times as long.
         weights = np.exp(log_weights.clip(min=-100))

@@ -47,3 +47,19 @@ def test_a_lower_outcome_may_be_the_better_one(so_far):
     )
     with pytest.raises(rct.InputError, match="above 600"):
         fit.rct.predictive_probability(300)
+
+
+@pytest.mark.parametrize("pinned", [[], ["Intercept"], ["treat[1]", "treat[2]"]], ids=str)
+def test_priors_on_the_control_mean_or_other_arms_act_as_in_the_conjugate_model(pinned):
+    treat = np.arange(2400) % 4
+    noise = pd.Series(np.random.default_rng(0).normal(size=2400)).groupby(treat)
+    frame = pd.DataFrame({"treat": treat, "y": 0.1 * (treat == 3) + noise.transform(stats.zscore)})
+    priors = dict.fromkeys(pinned, rct.Prior("Normal", mu=0, sigma=0.01))
+    fit = rct.fit("y ~ treat", frame, control=0, priors=priors, seed=1)
+
+    x = np.column_stack([np.ones(2400), np.eye(4)[treat, 1:]])
+    of_priors = np.diag(np.isin(["Intercept", "treat[1]", "treat[2]", "treat[3]"], pinned) * 1e4)
+    now, at_end = (np.linalg.inv(of_priors + times * x.T @ x)[3, 3] for times in (1, 2))
+    expected = stats.norm.cdf((0.1 - 0.03 - 1.96 * np.sqrt(at_end)) / np.sqrt(now - at_end))
+    found = fit.rct.predictive_probability(4800, threshold=0.03).sel(arm=3)
+    assert found.item() == pytest.approx(expected, abs=0.03)
