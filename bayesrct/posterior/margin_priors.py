@@ -20,7 +20,7 @@ from bayesrct.distributions.mixture import Mixture
 from bayesrct.engines.draws import NODE, Draws, Settings
 from bayesrct.engines.protocol import NoShortcutError
 from bayesrct.engines.quadrature.nodes import find_nodes
-from bayesrct.engines.quadrature.proposal import resample
+from bayesrct.engines.quadrature.proposal import Bell, Proposal, resample
 from bayesrct.families.baseline import Tabulated
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.priors.links import EXTENSIVE
@@ -102,7 +102,9 @@ class MarginPosterior:
                 "change in a probability, and 'intensive' is in the outcome's units."
             ) from None
         chosen = rng.permutation(resample(nodes.log_weight, count, rng))
-        parameters = density.between_modes(density.parameters(nodes.points[chosen]), rng)
+        parameters = density.between_modes(
+            density.parameters(density.towards_data(nodes.points[chosen], rng)), rng
+        )
         chances, moved = density.chances_and_means(parameters)
 
         priors = map(_prior_between, means.T[1:], moved.T[1:])
@@ -167,7 +169,9 @@ class _MarginDensity:
         self.is_free = np.ones(len(keys), bool)
         unmoved = self._parameters_of(unmoved)
         self._centre, self._width = _centre_and_width(unmoved)
-        precision = np.linalg.inv(rank_correlation(unmoved) * np.outer(self._width, self._width))
+        self._estimate = self._centre.copy()
+        self._covariance = rank_correlation(unmoved) * np.outer(self._width, self._width)
+        precision = np.linalg.inv(self._covariance)
         # Twice as wide as the likelihood, since a prior pulls the mode towards itself.
         self._of_data = [
             Mixture(1, *own) for own in zip(self._centre, 2 * self._width, strict=True)
@@ -211,6 +215,23 @@ class _MarginDensity:
     def at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log density, as `find_nodes` wants it."""
         return self._log_posterior(self.parameters(points)), points[:, :0]
+
+    def towards_data(self, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Metropolis steps that propose a whole point: from the likelihood, or like these points.
+
+        Arms that share a control may have to leave their priors' spikes together.
+        """
+        free, count = self.is_free, len(points)
+        root = np.linalg.cholesky(self._covariance[np.ix_(free, free)]) / self._width[free, None]
+        of_data = Bell(((self._estimate - self._centre) / self._width)[free], root)
+        proposal = Proposal([of_data, Bell.fitted(points, np.zeros(count))], [0.5, 0.5])
+        current = self.at(points)[0] - proposal.log_density(points)
+        for _ in range(_SWEEPS):
+            proposed = proposal.draw(self.at, count + 2, rng).take(rng.permutation(count))
+            is_accepted = proposed.log_weight > current - rng.standard_exponential(count)
+            points = np.where(is_accepted[:, None], proposed.points, points)
+            current = np.where(is_accepted, proposed.log_weight, current)
+        return points
 
     def between_modes(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Metropolis steps that propose each parameter from its prior or from its likelihood.

@@ -244,3 +244,16 @@ def test_the_data_overrule_a_margin_s_narrow_prior_that_has_a_wide_tail(margin):
     )
     assert ours.mean() == pytest.approx(expected.mean().item(), abs=0.1 * expected.std().item())
     assert ours.std() == pytest.approx(expected.std().item(), rel=0.1)
+
+
+def test_the_data_overrule_the_narrow_priors_of_two_arms_that_share_a_control():
+    frame = exporters(3000, arms=3)
+    narrow = rct.Prior("NormalMixture", w=[0.99, 0.01], mu=[0, 0], sigma=[0.001, 1])
+    wide = rct.Prior("Normal", mu=0, sigma=1)
+    ours, expected = (
+        rct.fit("y ~ treat", frame, control=0, priors={"extensive": prior}, **HURDLE)
+        .posterior["chance"]
+        .quantile([0.025, 0.5, 0.975], SAMPLE)
+        for prior in (narrow, wide)
+    )
+    np.testing.assert_allclose(ours, expected, atol=0.006)
