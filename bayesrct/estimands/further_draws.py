@@ -4,6 +4,7 @@ fit's own.
 
 import numpy as np
 import xarray as xr
+from scipy import special
 
 from bayesrct.core.errors import ConvergenceWarning
 from bayesrct.core.process import ignore_warnings
@@ -12,6 +13,7 @@ from bayesrct.models.takeup.priors import is_on_compliers
 from bayesrct.models.trial.frequentist import outcome_range
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.fit import Fit
+from bayesrct.posterior.outcomes.dependence import with_correlation_of
 from bayesrct.posterior.sampling import sample
 from bayesrct.posterior.tree import SAMPLE
 
@@ -38,30 +40,36 @@ def label_draws(
 
 
 def has_own_prior(fit: Fit) -> bool:
-    """Whether the user gave a prior to any average effect, or to the compliers' or a margin, which
-    act on the average too. So does one on another outcome of the same fit.
+    """Whether the user gave a prior to any average effect, or to what acts on it too: the
+    compliers' effect, a margin, the control mean, a slope, or another outcome of the same fit.
     """
     model = fit.model
-    if fit.informed_by or model.given_margins():
+    if fit.informed_by or model.given_margins() or model.given_levels():
         return True
     return is_on_compliers(model) or any(map(model.is_given, fit.spec.effect_keys))
 
 
 def pull_of_prior(fit: Fit, average: np.ndarray) -> np.ndarray:
-    """How far the user's prior moves the effect, at the rank of each of other draws of
+    """How far the user's priors move the effect, at the rank of each of other draws of
     it, (draw, treated arm).
+
+    Once moved, the arms go together as the fit's do.
     """
     pull = np.zeros(average.shape)
     if not has_own_prior(fit):
         return pull
+    plain = fit.model.without_beliefs_on_effects().with_defaults(fit.model.given_levels())
     with ignore_warnings(ConvergenceWarning):
-        under_default = Fit(sample(fit.model.without_beliefs_on_effects(), fit.settings))
+        under_default = Fit(sample(plain, fit.settings))
     with_prior, without_prior = (
         flat(np.atleast_3d(one.draws_of("effect"))) for one in (fit, under_default)
     )
-    for arm, ranks in enumerate(ranks_of(average).T):
-        before = np.quantile(without_prior[:, arm], ranks)
-        pull[:, arm] = np.quantile(with_prior[:, arm], ranks) - before
+    ranks = new_ranks = ranks_of(average)
+    if average.shape[1] > 1:
+        new_ranks = ranks_of(with_correlation_of(special.ndtri(ranks), with_prior))
+    for arm in range(average.shape[1]):
+        before = np.quantile(without_prior[:, arm], ranks[:, arm])
+        pull[:, arm] = np.quantile(with_prior[:, arm], new_ranks[:, arm]) - before
     return pull
 
 

@@ -115,6 +115,14 @@ class BayesianModel:
         """Whether the user gave a prior on take-up or on the compliers' effect."""
         return takeup_of(self.spec) is not None and any(map(self.is_given, TAKEUP_KEYS))
 
+    def given_levels(self) -> list[str]:
+        """The keys of the control mean and its slopes that have a prior of the user's.
+
+        An effect's error goes with theirs, so those priors move it too.
+        """
+        keys = dict.fromkeys(one.ridge or one.name for one in self.spec.columns if not one.arm)
+        return list(filter(self.is_given, keys))
+
     def without_beliefs_on_effects(self) -> "BayesianModel":
         """The same model with default priors on the effects, the compliers' and the margins."""
         keys = [*self.spec.effect_keys, *margin_keys(self.spec)]

@@ -18,9 +18,10 @@ from bayesrct.models.priors.takeup import COMPLIERS_KEY
 from bayesrct.models.specification import takeup_of
 from bayesrct.models.takeup.estimates import EFFECT
 from bayesrct.models.takeup.priors import Joint, is_on_compliers, with_implied_priors
+from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.reweighting import Priors, Sampled
-from bayesrct.posterior.sampling import sample
+from bayesrct.posterior.sampling import DesignFit, sample
 
 
 class Refits:
@@ -147,26 +148,40 @@ class ComplierRefits(Refits):
         model = self.model_under(priors)
         joints = [Joint.of(model, arm) for arm in range(1, model.spec.n_estimands)]
         one_by_one = sum(joint.log_evidence() for joint in joints)
-        return one_by_one + (self._of_shared_control(joints) if len(joints) > 1 else 0.0)
+        if len(joints) == 1 and not model.given_levels():
+            return one_by_one
 
-    def _of_shared_control(self, joints: list[Joint]) -> float:
-        """What the correlation of the arms' errors adds to that log evidence."""
+        # Correct that for the control that the arms share, and for priors on its mean or slopes.
         estimate = np.array([joint.likelihood.value[EFFECT] for joint in joints])
         se = np.sqrt([joint.likelihood.covariance[EFFECT, EFFECT] for joint in joints])
-        priors = tuple(joint.implied_prior() for joint in joints)
-        found = []
-        for correlation in (self._correlation, np.eye(len(joints))):
-            x = np.linalg.inv(np.linalg.cholesky(correlation)) / se
+        implied = tuple(joint.implied_prior() for joint in joints)
+
+        def under_normal(centre: np.ndarray, sd: np.ndarray, correlation: np.ndarray) -> float:
+            x = np.linalg.inv(np.linalg.cholesky(correlation)) / sd
             sites = SiteEffects.absent(len(x))
-            normal = NormalModel(x @ estimate, np.ones(len(x)), x, priors, {}, sites)
-            found.append(log_evidence_without_scales(normal, self.fit.settings))
-        return found[0] - found[1]
+            normal = NormalModel(x @ centre, np.ones(len(x)), x, implied, {}, sites)
+            return log_evidence_without_scales(normal, self.fit.settings)
+
+        held, free = self._effects_by_default
+        together = under_normal(
+            estimate + held.mean(axis=0) - free.mean(axis=0),
+            se * held.std(axis=0) / free.std(axis=0),
+            np.atleast_2d(rank_correlation(held)),
+        )
+        return one_by_one + together - under_normal(estimate, se, np.eye(len(se)))
 
     @cached_property
-    def _correlation(self) -> np.ndarray:
-        """Of the effects of assignment, under default priors."""
-        on_effects = Refits(self.fit)
-        return rank_correlation(on_effects.sample(on_effects.default).effects.T)
+    def _effects_by_default(self) -> tuple[np.ndarray, np.ndarray]:
+        """Draws (draw, arm) of the effects of assignment, under their default priors.
+
+        The first have the user's priors on the control mean and its slopes, and the second don't.
+        """
+        model = self.changed(None)
+        held, free = (
+            flat(DesignFit.of(one, self.fit.settings).estimands.average)[:, 1:]
+            for one in (model, model.with_defaults(model.given_levels()))
+        )
+        return held, free
 
     def _replaced_keys(self) -> list[str]:
         return [*self.fit.spec.effect_keys, *self.fit.model.given_margins(INTENSIVE)]

@@ -230,3 +230,19 @@ def test_units_at_the_value_that_fills_a_missing_covariate_stay_in_the_curve():
     data = people(1600).assign(age=np.resize([20, 20, 21, 21, 22, 22, np.nan, np.nan], 1600))
     data["y"] = 3 * data.treat * (data.age == 21) + np.random.default_rng(1).normal(size=1600)
     assert_near(fit(data, "treat + age").rct.effect_curve("age", at=[20, 21, 22]), [0, 3, 0])
+
+
+@pytest.mark.parametrize("key", ["Intercept", "treat"])
+def test_under_a_prior_a_straight_curve_at_the_mean_is_the_average_effect_in_all_arms(key):
+    rng = np.random.default_rng(0)
+    treat = np.arange(900) % 3
+    frame = pd.DataFrame({"treat": treat, "x": rng.normal(size=900), "y": rng.normal(0.1, 1, 900)})
+    priors = {key: rct.Prior("Normal", mu=0, sigma=0.02)}
+    fit = rct.fit("y ~ treat + x", frame, control=0, priors=priors, seed=1)
+    curve = fit.rct.effect_curve("x", at=frame.x.mean(), df=2)
+    ours, expected = (one.to_numpy().reshape(-1, 2) for one in (curve, fit.rct.effect()))
+    # The shift has the Monte Carlo error of two sets of draws with the data's own SD.
+    error = np.sqrt(2 / 300) * np.sqrt(2 / 4000)
+    np.testing.assert_allclose(ours.mean(axis=0), expected.mean(axis=0), atol=4.5 * error)
+    np.testing.assert_allclose(ours.std(axis=0), expected.std(axis=0), atol=4.5 * error / 2**0.5)
+    np.testing.assert_allclose(np.corrcoef(ours.T), np.corrcoef(expected.T), atol=0.1)

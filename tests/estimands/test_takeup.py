@@ -348,3 +348,16 @@ def test_the_compliers_bayes_factor_allows_for_the_control_that_arms_share(arm):
         for mu in means.values()
     )
     assert found.sel(prior="sceptic").item() == pytest.approx(sceptic / hopeful, rel=0.1)
+
+
+def test_with_full_compliance_a_prior_on_the_control_mean_acts_on_both_bayes_factors_alike():
+    treat = np.arange(3000) % 2
+    y = np.random.default_rng(0).normal(0.15 * treat)
+    frame = pd.DataFrame({"treat": treat, "took": treat, "y": y})
+    pinned = {"Intercept": rct.Prior("Normal", mu=0, sigma=0.01)}
+    fit = rct.fit("y ~ treat", frame, takeup="took", priors=pinned, seed=1)
+    priors = {mu: rct.Prior("Normal", mu=mu, sigma=0.02) for mu in (0.2, 0.0)}
+    ours, expected = (
+        fit.rct.compare_priors(priors, of=of)["bayes_factor"] for of in ("compliers", "effect")
+    )
+    np.testing.assert_allclose(ours, expected, rtol=0.2)

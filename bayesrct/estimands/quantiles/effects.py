@@ -276,6 +276,6 @@ def spike_in_every_site() -> str:
 @note
 def quantiles_ignore_prior() -> str:
     return (
-        "Quantile effects rest on the data alone: your prior on the average effect does not act "
-        "on them."
+        "Quantile effects rest on the data alone: a prior that moves the average effect does not "
+        "act on them."
     )

@@ -166,13 +166,14 @@ def in_order_of(errors: np.ndarray, draws: np.ndarray) -> np.ndarray:
     The arms go together as they do in the draws.
     """
     if draws.shape[1] > 1:
-        errors = _with_correlation_of(errors, draws)
+        errors = with_correlation_of(errors, draws)
     ordered = np.empty(draws.shape)
     np.put_along_axis(ordered, errors.argsort(axis=0), np.sort(draws, axis=0), axis=0)
     return ordered
 
 
-def _with_correlation_of(errors: np.ndarray, draws: np.ndarray) -> np.ndarray:
+def with_correlation_of(errors: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """The `errors`, turned to go together as the `draws` do."""
     found, wanted = (symmetric_root(rank_correlation(one)) for one in (errors, draws))
     return errors / _spread(errors) @ np.linalg.pinv(found, rtol=1e-6) @ wanted
 
