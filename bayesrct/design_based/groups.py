@@ -141,12 +141,6 @@ class ClustersAndPeople:
         """The sum over each unit's people of the rows' values."""
         return values if self._codes is None else sum_by(self._codes, values, self._people)
 
-    def totals(self, values: np.ndarray, weights: np.ndarray) -> Iterator[np.ndarray]:
-        """The same, times each column of `weights` in turn."""
-        if self._codes is None:
-            return (own[:, None] * values for own in weights.T)
-        return sums_by_each(self._codes, values, self._people[:, None] * weights)
-
 
 def per_group(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Each group's value, for values that are constant inside groups."""

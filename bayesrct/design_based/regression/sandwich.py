@@ -15,7 +15,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesrct.design_based.groups import ClustersAndPeople, members_by_size, row_blocks, sum_by
+from bayesrct.design_based.groups import (
+    ClustersAndPeople,
+    members_by_size,
+    row_blocks,
+    sum_by,
+    sums_by_each,
+    with_singles,
+)
 
 # A residual whose variance is less than this share of its error's has been fitted exactly.
 EXACT_FIT = 1e-9
@@ -127,12 +134,13 @@ class Sandwich:
         squares = units.total(adjusted**2)
         df = np.zeros(adjusted.shape[1])
         if clustered.any():
-            totals = zip(
-                units.totals(self.u, adjusted), units.totals(self.v, adjusted), strict=True
-            )
+            codes = with_singles(self.clusters)
+            weights = np.where(self.clusters >= 0, self.size, 1.0)[:, None] * adjusted
+            totals_of_u = sums_by_each(codes, self.u, weights)
+            totals_of_v = sums_by_each(codes, self.v, weights)
         for at, own in enumerate(squares.T):
             if clustered.any():
-                u, v = next(totals)
+                u, v = next(totals_of_u), next(totals_of_v)
                 fitted = 2 * np.einsum("ij,ij->i", u, v)
             else:
                 fitted = own * (1 - self.residual_variance)

@@ -13,6 +13,7 @@ from bayesrct.engines.quadrature.parameters import Values
 from bayesrct.engines.quadrature.sites import ReducedRows, SiteRows
 from bayesrct.models.normal_model import NormalModel
 
+# The draws times rows that stay in the processor's cache.
 _CACHE_CELLS = 30_000
 
 
