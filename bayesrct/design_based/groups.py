@@ -122,24 +122,25 @@ def with_singles(codes: np.ndarray) -> np.ndarray:
 class ClustersAndPeople:
     """The randomised units: clusters, and rows coded -1, whose `size` people are each one.
 
-    Where there are no clusters the units are the rows, and nothing is summed or copied.
+    `codes` has each row's unit, and `people` how many of that unit's people the row holds. Where
+    there are no clusters the units are the rows, `codes` is None, and nothing is summed or copied.
     """
 
     def __init__(self, clusters: np.ndarray, size: np.ndarray) -> None:
         clustered = clusters >= 0
-        self._codes = with_singles(clusters) if clustered.any() else None
-        self._people = size if self._codes is None else np.where(clustered, size, 1.0)
+        self.codes = with_singles(clusters) if clustered.any() else None
+        self.people = size if self.codes is None else np.where(clustered, size, 1.0)
         self.is_cluster = self.own(clustered)
         # A row of separate people is that many copies of one unit.
-        self.copies = size if self._codes is None else self.own(np.where(clustered, 1.0, size))
+        self.copies = size if self.codes is None else self.own(np.where(clustered, 1.0, size))
 
     def own(self, values: np.ndarray) -> np.ndarray:
         """Each unit's value, for values of the rows that are constant inside units."""
-        return values if self._codes is None else per_group(self._codes, values)
+        return values if self.codes is None else per_group(self.codes, values)
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """The sum over each unit's people of the rows' values."""
-        return values if self._codes is None else sum_by(self._codes, values, self._people)
+        return values if self.codes is None else sum_by(self.codes, values, self.people)
 
 
 def per_group(codes: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -176,12 +176,14 @@ class ComplierRefits(Refits):
 
         The first have the user's priors on the control mean and its slopes, and the second don't.
         """
+
+        def effects(model: BayesianModel) -> np.ndarray:
+            return flat(DesignFit.of(model, self.fit.settings).estimands.average)[:, 1:]
+
         model = self.changed(None)
-        held, free = (
-            flat(DesignFit.of(one, self.fit.settings).estimands.average)[:, 1:]
-            for one in (model, model.with_defaults(model.given_levels()))
-        )
-        return held, free
+        held = effects(model)
+        levels = model.given_levels()
+        return held, effects(model.with_defaults(levels)) if levels else held
 
     def _replaced_keys(self) -> list[str]:
         return [*self.fit.spec.effect_keys, *self.fit.model.given_margins(INTENSIVE)]

@@ -64,7 +64,6 @@ class Regression:
         self.weights = np.ones(rows) if weights is None else weights
         self.size = np.ones(rows) if size is None else size
         self.clusters = np.full(rows, -1) if clusters is None else renumber(clusters)
-        self._is_clustered = clusters is not None and clusters.max() >= 0
         self.mass = self.size * self.weights
         self.level_mass = sum_by(self.levels, self.mass)
         self.level_means = np.ascontiguousarray(self._level_means(x)[:, :columns])
@@ -283,7 +282,7 @@ class Regression:
         """
         # The units of a row that is no cluster each add their own squared residual.
         squares = self.size * residuals**2 + within
-        if not self._is_clustered:
+        if self.clusters.max() < 0:
             return cross_product(adjusted, adjusted, squares)
         totals = np.where(self.clusters < 0, np.sqrt(squares), self.size * residuals)
         return cluster_cross_product(self.clusters, adjusted, totals)

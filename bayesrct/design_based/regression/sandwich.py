@@ -21,7 +21,6 @@ from bayesrct.design_based.groups import (
     row_blocks,
     sum_by,
     sums_by_each,
-    with_singles,
 )
 
 # A residual whose variance is less than this share of its error's has been fitted exactly.
@@ -133,11 +132,10 @@ class Sandwich:
         levels = units.own(self.levels)
         squares = units.total(adjusted**2)
         df = np.zeros(adjusted.shape[1])
-        if clustered.any():
-            codes = with_singles(self.clusters)
-            weights = np.where(self.clusters >= 0, self.size, 1.0)[:, None] * adjusted
-            totals_of_u = sums_by_each(codes, self.u, weights)
-            totals_of_v = sums_by_each(codes, self.v, weights)
+        if units.codes is not None:
+            weights = units.people[:, None] * adjusted
+            totals_of_u = sums_by_each(units.codes, self.u, weights)
+            totals_of_v = sums_by_each(units.codes, self.v, weights)
         for at, own in enumerate(squares.T):
             if clustered.any():
                 u, v = next(totals_of_u), next(totals_of_v)

@@ -10,6 +10,7 @@ from bayesrct.core.limits import MAX_ARMS
 from bayesrct.core.notes import Note
 from bayesrct.data.covariates import read_outcome
 from bayesrct.data.frame import Grouping
+from bayesrct.design_based.groups import distinct_rows
 from bayesrct.models.reviews import covariance
 from bayesrct.models.reviews import notes as wording
 from bayesrct.models.reviews.layout import ReviewLayout, read_layout
@@ -187,8 +188,8 @@ def _read_errors(
 
 def _repeated_figures(rows: StudyRows, value: np.ndarray, se: np.ndarray) -> list[Note]:
     """Rows of one study may tie, but two studies with the same figures may be one."""
-    figures = pd.factorize(value + 1j * se)[0]
-    in_several_studies = Grouping("", figures, np.unique(figures)).varies(rows.study.codes)
+    first, figures = distinct_rows(np.column_stack([value, se]))
+    in_several_studies = Grouping("", figures, first).varies(rows.study.codes)
     repeated = pd.unique(rows.study.codes[in_several_studies[figures]])
     if not len(repeated):
         return []
