@@ -73,12 +73,24 @@ def cross_product(first: np.ndarray, second: np.ndarray, weights: np.ndarray) ->
     """`first.T @ diag(weights) @ second`."""
     if first.shape[1] > second.shape[1]:
         return cross_product(second, first, weights).T
+    if len(first) > _BLOCK_ROWS and weights.min() == weights.max():
+        return weights[0] * (first.T @ second)
     total = np.zeros((first.shape[1], second.shape[1]))
     # NumPy is slow along short rows, so a few columns are first laid end to end.
     order: Literal["C", "K"] = "C" if first.shape[1] < _FEW_COLUMNS else "K"
     for block in row_blocks(len(first)):
         total += np.multiply(first[block].T, weights[block], order=order) @ second[block]
     return total
+
+
+def by_column(values: np.ndarray) -> np.ndarray:
+    """`values.T`, with each column's rows together in memory, where work on them is quickest."""
+    if values.flags.f_contiguous:
+        return values.T
+    columns = np.empty(values.shape[::-1], values.dtype)
+    for block in row_blocks(len(values)):
+        columns[:, block] = values[block].T
+    return columns
 
 
 def extremes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -105,10 +117,12 @@ def spread(values: np.ndarray) -> np.ndarray:
 
 def renumber(codes: np.ndarray) -> np.ndarray:
     """Codes that count from zero with no gap, in the same order. A code of -1 stays."""
-    shifted = codes + 1
-    used = np.bincount(shifted, minlength=1) > 0
-    used[0] = False
-    return (used.cumsum() - 1)[shifted]
+    # The last place is that of -1.
+    used = np.zeros(codes.max(initial=-1) + 2, dtype=bool)
+    used[codes] = True
+    renumbered = used.cumsum() - 1
+    renumbered[-1] = -1
+    return renumbered[codes]
 
 
 def with_singles(codes: np.ndarray) -> np.ndarray:

@@ -13,21 +13,20 @@ from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.groups import members
 from bayesrct.design_based.pooling import spread_of_effects
-from bayesrct.design_based.regression.least_squares import Regression
 from bayesrct.models.terms import GroupRole, Product, Scale, ScaleRole
 
 
 def residual_scales(
-    by: Sequence[Grouping], sample: Sample, fit: Regression
+    by: Sequence[Grouping], sample: Sample, squares: np.ndarray, df: np.ndarray
 ) -> tuple[list[Scale], Product]:
     """One residual SD for each level of the first factor, times a ratio for each later
-    level of the others.
+    level of the others. `squares` and `df` are the rows' parts in those of the residuals.
     """
     first = (
         by[0] if by else Grouping(name="", codes=np.zeros(len(sample.y), int), labels=np.zeros(1))
     )
-    squares = np.bincount(first.codes, sample.size * fit.residuals(sample.y) ** 2 + sample.within)
-    df = np.bincount(first.codes, sample.size * (1 - fit.leverage()))
+    squares = np.bincount(first.codes, squares)
+    df = np.bincount(first.codes, df)
     varies = np.array([sample.sd_of(level) > 0 for level in members(first.codes)])
     own_sd = np.sqrt(squares / np.maximum(df, 1e-9)) * (df > 0.5) * varies
     sigma = Scale(key="sigma", role="sigma", typical=_shrunk_sds(own_sd, df, sample.sd))

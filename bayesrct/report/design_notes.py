@@ -83,7 +83,7 @@ def _balance_p_values(spec: Specification, covariates: np.ndarray) -> np.ndarray
     """The test of each covariate's difference from the control arm, as (covariate, treated arm)."""
     assignment = spec.sample.assignment
     dummies = (assignment.arms[:, None] == np.arange(1, assignment.n_arms)).astype(float)
-    clusters = Blocks.of(assignment).error_clusters() if assignment.clustered else None
+    clusters = spec.sample.blocks.error_clusters() if assignment.clustered else None
     x = dummies if assignment.controls is None else np.hstack([dummies, assignment.controls])
     regression = Regression(x, levels=assignment.strata, size=assignment.size, clusters=clusters)
     differences = regression.estimates(
@@ -126,7 +126,11 @@ def _notable_widening(spec: DesignSpecification) -> float | None:
 def _reason_for_widening(spec: DesignSpecification) -> str:
     if spec.trial.cluster is not None:
         return "clusters"
-    return "events" if len(np.unique(spec.y)) == 2 or spec.family == "binomial" else "outcomes"
+    return "events" if _has_two_values(spec.y) or spec.family == "binomial" else "outcomes"
+
+
+def _has_two_values(y: np.ndarray) -> bool:
+    return bool(((y == y.min()) | (y == y.max())).all())
 
 
 def _priors_of_rows(model: BayesianModel) -> list[str]:

@@ -28,6 +28,15 @@ def written_regression(sample: Sample) -> Regression:
     )
 
 
+def residual_squares(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's part in that regression's residual sum of squares, and in its degrees of
+    freedom.
+    """
+    regression = written_regression(sample)
+    squares = sample.size * regression.residuals(sample.y) ** 2 + sample.within
+    return squares, sample.size * (1 - regression.leverage())
+
+
 def written_benchmark(sample: Sample, regression: Regression) -> Benchmark:
     """The estimates of `written_regression`, with HC2 or CR2 errors."""
     value, se, df = _estimates(sample, np.arange(len(sample.y)), regression)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesrct.design_based.groups import constant_inside, extremes
+from bayesrct.design_based.groups import constant_inside, extremes, row_blocks
 from bayesrct.design_based.regression.blocks import Blocks
 from bayesrct.design_based.regression.least_squares import Regression, qr_triangle
 from bayesrct.design_based.regression.rank import independent_columns
@@ -215,8 +215,13 @@ def _well_supported(
 ) -> np.ndarray:
     """Mark the columns of terms that vary enough inside every arm to have a slope there."""
     assignment = blocks.assignment
+    has_more_values = np.zeros(len(lowest), dtype=bool)
+    for block in row_blocks(len(covariates.values)):
+        values = covariates.values[block]
+        has_more_values |= ((values != lowest) & (values != highest)).any(axis=0)
+        if has_more_values.all():
+            return has_more_values
     is_lowest, is_highest = covariates.values == lowest, covariates.values == highest
-    has_more_values = ~np.ascontiguousarray((is_lowest | is_highest).T).all(axis=1)
     randomised = assignment.randomised()
     has_arm = np.bincount(assignment.arms) > 0
     supported = np.ones(len(covariates.term), dtype=bool)

@@ -12,6 +12,7 @@ from scipy.linalg import lapack
 
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.groups import (
+    by_column,
     cluster_cross_product,
     cross_product,
     lengths,
@@ -77,7 +78,8 @@ class Regression:
         triangle = qr_triangle(centred, self.mass)
         norms = np.sqrt((triangle**2).sum(axis=0) + self.level_mass @ self.level_means**2)
         self._norms = np.where(norms > 0, norms, 1.0)
-        if penalty is not None and penalty.any():
+        self._is_shrunk = penalty is not None and penalty.any()
+        if penalty is not None and self._is_shrunk:
             triangle = np.vstack([triangle, np.diag(np.sqrt(penalty))])
         _, singular, rotation = np.linalg.svd(triangle / self._norms, full_matrices=False)
         rank = int((singular > COLLINEAR).sum())
@@ -88,8 +90,10 @@ class Regression:
         self._basis_and_level = u = u if rank == columns else np.empty((rows, rank + 1))
         self.basis = u[:, :rank]
         of_level = 1 / np.sqrt(self.level_mass)
+        # Whole rows are quicker to write.
+        with_spare = np.column_stack([self._root, np.zeros(columns)])
         for block in row_blocks(rows):
-            self.basis[block] = centred[block] @ self._root
+            u[block] = centred[block] @ with_spare
             u[block, rank] = of_level[self.levels[block]]
 
     @property
@@ -120,9 +124,10 @@ class Regression:
         blocks = row_blocks(len(left))
         for block in blocks:
             left[block] -= level_means.take(self.levels[block], axis=0)
-        along_basis = cross_product(self.basis, left, self.mass)
-        for block in blocks:
-            left[block] -= self.basis[block] @ along_basis
+        if self.basis.size:
+            along_basis = cross_product(self.basis, left, self.mass)
+            for block in blocks:
+                left[block] -= self.basis[block] @ along_basis
         return left
 
     def identifies(
@@ -198,7 +203,7 @@ class Regression:
         # variance.
         has_unseen = lengths(unseen) > UNIDENTIFIED * lengths(influence)
         covariances = []
-        for residuals, squares in zip(self._take_fit_from(left).T, within.T, strict=True):
+        for residuals, squares in zip(by_column(self._take_fit_from(left)), within.T, strict=True):
             covariance = self.score_covariance(adjusted, residuals, squares)
             if has_unseen.any():
                 components = Components.of(
@@ -257,13 +262,18 @@ class Regression:
         """The covariance of the residuals, in the form that CR2 needs."""
         # With W the weights, H = U U' W, and V = W U - U (U' W W U) / 2.
         u = self._basis_and_level
+        # Held apart from `self`, so that no cycle keeps the regression in memory.
+        weights, levels = self.weights, self.levels
+        if weights.min() == weights.max() and not self._is_shrunk:
+            # H is then a projection.
+            return Sandwich(
+                u, lambda rows: weights[0] / 2 * u[rows], self.size, levels, self.clusters
+            )
         squared_weights = self.mass * self.weights
         among_regressors = cross_product(self.basis, u, squared_weights) / 2
         among_regressors[:, -1] = 0
         with_level = sum_by(self.levels, u, squared_weights) / self.level_mass[:, None]
         with_level[:, -1] /= 2
-        # Held apart from `self`, so that no cycle keeps the regression in memory.
-        weights, levels = self.weights, self.levels
 
         def rows_of_v(rows: slice) -> np.ndarray:
             fitted = u[rows, :-1] @ among_regressors + with_level.take(levels[rows], axis=0)
@@ -298,9 +308,11 @@ def qr_triangle(x: np.ndarray, mass: np.ndarray | None = None) -> np.ndarray:
     if not columns:
         return np.empty((0, 0))
     gram = x.T @ x if mass is None else cross_product(x, x, mass)
-    triangle, failed = lapack.dpotrf(gram)
+    # The levels leave nothing of some columns, such as the constant.
+    is_zero = np.diag(gram.diagonal() == 0)
+    triangle, failed = lapack.dpotrf(gram + is_zero)
     if not failed and (triangle.diagonal() > _WELL_APART * np.sqrt(gram.diagonal())).all():
-        return triangle
+        return triangle - is_zero
     triangle = np.zeros((columns, columns))
     for block in row_blocks(rows):
         weighted = x[block] if mass is None else np.sqrt(mass[block, None]) * x[block]

@@ -14,17 +14,16 @@ from bayesrct.data.covariates import Covariates
 from bayesrct.data.frame import as_frame
 from bayesrct.data.terms import Formula, Variable
 from bayesrct.data.trial import Trial
-from bayesrct.design_based.analysis.as_written import written_regression
+from bayesrct.design_based.analysis.as_written import residual_squares
 from bayesrct.design_based.analysis.over_time import with_adjusted_earlier_outcomes
 from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.design_based.regression.least_squares import Regression
 from bayesrct.families import get_family
 from bayesrct.families.baseline import BaselineFamily
 from bayesrct.models.columns import ColumnSet, dropped_columns
 from bayesrct.models.scales import residual_scales, ridge_scales, sd_of_effects
 from bayesrct.models.specification import DesignSpecification, TrialSpecification
-from bayesrct.models.terms import GroupTerm, Product, Sites
+from bayesrct.models.terms import GroupTerm, Product, Scale, Sites
 from bayesrct.models.trial.consequences import refuse_covariates_of_treated, refuse_own_interactions
 from bayesrct.models.trial.frequentist import estimate_as_written, estimate_by_design
 from bayesrct.models.trial.group_terms import group_terms, varying_term
@@ -131,24 +130,21 @@ def _specify(
 
     # A default fit needs the model as written too, for any later question about rows.
     sigma_by = read_sigma_by(rows, options, sample)
-    written = written_regression(sample)
-    if family.is_linear:
-        _refuse_exact_fit(formula.outcome.name, sample, written)
-    scales, residual = (
-        residual_scales(sigma_by, sample, written)
-        if family.has_sigma
-        else ([], Product.empty(len(x)))
-    )
+    scales: list[Scale] = []
+    residual = Product.empty(len(x))
+    if family.has_sigma:
+        squares, df = residual_squares(sample)
+        if family.is_linear:
+            _refuse_exact_fit(formula.outcome.name, sample, squares.sum(), df.sum())
+        scales, residual = residual_scales(sigma_by, sample, squares, df)
 
     # The estimates: the summary's `ols` columns, each site's `own`, and a default fit's data.
     found = None
     if options.follows_design:
-        # With a million rows, two regressions are too much to hold at once.
-        del written
         found = estimate_by_design(sample, options.family, options.takeup_column)
         benchmark, own = found.benchmark, found.own
     else:
-        benchmark, own = estimate_as_written(sample, written)
+        benchmark, own = estimate_as_written(sample)
 
     sd_by_arm = not family.has_sigma or any(factor is sample.arms for factor in sigma_by)
     groups, group_scales = group_terms(
@@ -201,11 +197,8 @@ def _finish_columns(
     return columns, x, notes
 
 
-def _refuse_exact_fit(outcome: str, sample: Sample, regression: Regression) -> None:
-    units = sample.size.sum()
-    squares = sample.size @ regression.residuals(sample.y) ** 2 + sample.within.sum()
-    has_residuals = units > len(regression.level_mass) + regression.basis.shape[1]
-    if has_residuals and squares < 1e-18 * units * sample.sd**2:
+def _refuse_exact_fit(outcome: str, sample: Sample, squares: float, df: float) -> None:
+    if df > 0.5 and squares < 1e-18 * sample.size.sum() * sample.sd**2:
         raise InputError(
             f"The terms reproduce the outcome {outcome!r} exactly. Is one of them a copy of it?"
         )

@@ -6,7 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesrct.design_based.analysis.as_written import written_benchmark, written_site_estimates
+from bayesrct.design_based.analysis.as_written import (
+    written_benchmark,
+    written_regression,
+    written_site_estimates,
+)
 from bayesrct.design_based.analysis.benchmark import design_benchmark, own_estimates
 from bayesrct.design_based.analysis.curvature import curvature
 from bayesrct.design_based.analysis.estimation import Analysis, SiteEstimates, stack_estimates
@@ -16,7 +20,6 @@ from bayesrct.design_based.analysis.results import Benchmark, DesignEstimates
 from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.design_based.analysis.slopes import slope_estimates
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.design_based.regression.least_squares import Regression
 from bayesrct.models.specification import Takeup
 from bayesrct.models.takeup.estimates import joint_estimates, two_stage
 
@@ -31,10 +34,9 @@ class ByDesign:
     takeup: Takeup | None
 
 
-def estimate_as_written(
-    sample: Sample, regression: Regression
-) -> tuple[Benchmark, Estimates | None]:
+def estimate_as_written(sample: Sample) -> tuple[Benchmark, Estimates | None]:
     """Least squares on the formula: in all the rows, and in any sites alone."""
+    regression = written_regression(sample)
     sample = at_common_exposure(sample)
     own = None if sample.site is None else written_site_estimates(sample)
     return written_benchmark(sample, regression), own
