@@ -141,6 +141,20 @@ def test_with_sites_of_unequal_weights_the_bounds_name_their_population_and_its_
     assert "the population that the weights describe, in these sites" in found.attrs["population"]
 
 
+def test_a_table_with_rows_of_unequal_sizes_has_the_bounds_of_its_people():
+    table = pd.DataFrame({"treat": [0, 0, 1, 1], "old": [0, 1, 0, 1]})
+    events = np.array([200, 40, 320, 80])
+    seen = np.array([700, 100, 840, 120])
+    lost = np.array([175, 25, 35, 5])
+    counts = np.column_stack([events, seen - events, lost])
+    people = table.loc[table.index.repeat(seen + lost)].reset_index(drop=True)
+    people["y"] = np.repeat([1, 0, np.nan] * 4, counts.ravel())
+    table = pd.concat([table.assign(events=events, n=seen), table.assign(n=lost)])
+    found = rct.fit("p(events, n) ~ treat + old", table, family="binomial", seed=1).rct.bounds()
+    expected = rct.fit("y ~ treat + old", people, seed=1).rct.bounds()
+    xr.testing.assert_allclose(found, expected, rtol=0.01)
+
+
 def test_a_table_of_counts_has_the_bounds_of_its_people():
     table = pd.DataFrame(
         {"treat": [0, 0, 1, 1], "events": [120, np.nan, 200, np.nan], "n": [400, 100, 480, 20]}

@@ -239,7 +239,9 @@ def _correlation(rows: _SeenOutcomes, trimming: _Trimming, arm: int) -> np.ndarr
     """
     assignment = rows.everyone.assignment
     mass = _compared_mass(rows.analysed, arm)
-    outcomes = rows.residuals.mean(rows.residuals.values[..., None] + trimming.change)
+    trimmed = rows.residuals.values[..., None] + trimming.change
+    outcomes = rows.residuals.mean(trimmed)
+    variance_in_row = rows.residuals.mean((trimmed - outcomes[:, None]) ** 2)
     cells = renumber(rows.cells * assignment.n_arms + assignment.arms)[rows.seen]
     outcomes -= (
         sum_by(cells, outcomes, mass)[cells]
@@ -248,10 +250,14 @@ def _correlation(rows: _SeenOutcomes, trimming: _Trimming, arm: int) -> np.ndarr
     of_outcomes = np.zeros(trimming.of_response.shape)
     of_outcomes[rows.seen] = mass[:, None] * outcomes
 
+    # A row that is in no cluster is as many independent units as it has people.
+    is_separate = assignment.clusters < 0
+    per_unit = np.where(is_separate, assignment.size, 1.0) ** -0.5
     units = assignment.randomised_units()
-    first = sum_by(units, of_outcomes)
-    second = sum_by(units, trimming.of_response, _compared_mass(rows.everyone, arm))
-    norms = np.linalg.norm(first, axis=0) * np.linalg.norm(second, axis=0)
+    first = sum_by(units, of_outcomes, per_unit)
+    second = sum_by(units, trimming.of_response, per_unit * _compared_mass(rows.everyone, arm))
+    inside_rows = (mass * (per_unit * is_separate)[rows.seen]) ** 2 @ variance_in_row
+    norms = np.sqrt((first**2).sum(axis=0) + inside_rows) * np.linalg.norm(second, axis=0)
     return np.divide((first * second).sum(axis=0), norms, out=np.zeros(2), where=norms > 0)
 
 
