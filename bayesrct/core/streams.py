@@ -34,11 +34,16 @@ def many_normals(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray
     """Standard normals in single precision, for the noise of each row in each draw.
 
     Box and Muller's (1958) transform runs in vector instructions, over three times as fast as
-    NumPy's normals. It reaches 5.8 SDs, which leaves out one in a hundred million.
+    NumPy's normals. It reaches 6.7 SDs, which leaves out three in a hundred billion.
     """
     count = math.prod(shape)
-    uniform, turn = rng.random((2, (count + 1) // 2), dtype=np.float32)
-    radius = np.sqrt(-2 * np.log(1 - uniform))
-    angle = 2 * np.pi * turn
-    pairs = np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])
-    return pairs[:count].reshape(shape)
+    pairs = (count + 1) // 2
+    bits = rng.bit_generator.random_raw(pairs).view(np.uint32).reshape(2, pairs)
+    uniform, angle = normals = np.multiply(bits, 2.0**-32, dtype=np.float32)
+    uniform += 2.0**-33
+    angle *= 2 * np.pi
+    radius = np.sqrt(-2 * np.log(uniform))
+    np.cos(angle, out=normals[0])
+    np.sin(angle, out=normals[1])
+    normals *= radius
+    return normals.ravel()[:count].reshape(shape)

@@ -11,16 +11,18 @@ from bayesrct.data.frame import label_positions, read_labels
 from bayesrct.data.order import is_merely_alphabetical, numbering, numbers_in
 
 # Such as 77, 88, 98, 99, 999 and 9998, with either sign.
-_LONG_CODES = [
-    int(code)
-    for digits in range(1, 7)
-    for code in (
-        "6" * digits + "6",
-        "7" * digits + "7",
-        "8" * digits + "8",
-        *("9" * digits + last for last in "6789"),
-    )
-]
+_LONG_CODES = np.unique(
+    [
+        float(code)
+        for digits in range(1, 7)
+        for code in (
+            "6" * digits + "6",
+            "7" * digits + "7",
+            "8" * digits + "8",
+            *("9" * digits + last for last in "6789"),
+        )
+    ]
+)
 _NON_ANSWER = (
     r"[\W\d_]*(?:i )?(?:do ?n\W?t know|do not know|dk|not sure|unsure"
     r"|can\W?t (?:say|choose)|cannot say|no opinion"
@@ -37,7 +39,8 @@ def refuse_missing_codes(name: str, y: np.ndarray, *, is_rating: bool = False) -
     digit. A count has none below zero either, where -7, -8 and -9 are codes.
     """
     y = y[~np.isnan(y)]
-    is_code = np.isin(np.abs(y), _LONG_CODES)
+    # As `np.isin`, which would sort the outcomes.
+    is_code = _LONG_CODES.take(_LONG_CODES.searchsorted(np.abs(y)), mode="clip") == np.abs(y)
     if is_code.all() or np.ptp(y[~is_code]) == 0:
         return
     is_code &= np.abs(y) > (2 if is_rating else 5) * np.abs(y[~is_code]).max()

@@ -49,6 +49,20 @@ def sums_by_each(
         yield from sums
 
 
+def products_by_group(
+    codes: np.ndarray, first: np.ndarray, second: np.ndarray, groups: int
+) -> sparse.csc_array:
+    """The matrix that takes the rows' weights to each group's weighted `first.T @ second`.
+
+    Its own rows run over (column of `first`, column of `second`, group).
+    """
+    products = (first[:, :, None] * second[:, None]).reshape(len(codes), -1)
+    rows, pairs = products.shape
+    places = np.arange(pairs) * groups + codes[:, None]
+    starts = np.arange(rows + 1) * pairs
+    return sparse.csc_array((products.ravel(), places.ravel(), starts), (pairs * groups, rows))
+
+
 def cluster_cross_product(
     clusters: np.ndarray, values: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:

@@ -72,10 +72,10 @@ def _review(model: BayesianModel, settings: Settings) -> Draws:
     spec = model.spec.as_review()
     rotation = None if spec.error_correlation is None else Rotation.of_model(spec)
     draws = sample_by_quadrature(review_as_normal_model(model, rotation), settings)
-    of_studies, *of_estimates = draws.group_effects
-    if rotation is not None:
-        of_estimates = [None if own is None else rotation.undone(own) for own in of_estimates]
-    return _of_own_terms(spec, replace(draws, group_effects=[of_studies, *of_estimates]))
+    for of_estimates in draws.group_effects[1:]:
+        if rotation is not None and of_estimates is not None:
+            rotation.undo(of_estimates[..., 0])
+    return _of_own_terms(spec, draws)
 
 
 def _selected_review(selection: Selection, model: BayesianModel, settings: Settings) -> Draws:

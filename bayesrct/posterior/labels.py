@@ -9,7 +9,7 @@ import xarray as xr
 
 from bayesrct.core.errors import NotApplicableError, listing
 from bayesrct.models.specification import Specification
-from bayesrct.posterior.tree import SAMPLE, parameter_labels
+from bayesrct.posterior.tree import SAMPLE, parameter_labels, tree_of
 
 
 def with_draws_aligned(tree: xr.DataTree) -> xr.DataTree:
@@ -118,4 +118,4 @@ def _with_groups(
         name: new[name] if name in new else node.to_dataset()
         for name, node in tree.children.items()
     }
-    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=tree.attrs), **groups})
+    return tree_of(groups, tree.attrs)

@@ -5,6 +5,7 @@ Users' labels are coordinates, never variable names.
 
 import itertools
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -37,17 +38,19 @@ def build_tree(
 ) -> xr.DataTree:
     """Assemble a fit."""
     spec = model.spec
-    index = {"chain": np.arange(settings.chains), "draw": np.arange(settings.draws)}
+    of_draws = _draw_coordinates(settings.chains, settings.draws)
     variables = {} if estimands is None else _estimand_variables(spec, estimands)
     for name, part in _drawn_parts(spec).items():
         own = _parameter_variables(part, draws.part(name))
         variables |= {part_prefix(name) + key: variable for key, variable in own.items()}
     in_use = {dim for dims, _ in variables.values() for dim in dims}
-    coords = index | {dim: own for dim, own in parameter_labels(spec).items() if dim in in_use}
-    # Indexes take longer to make than the rest of a group, so two groups share these.
-    of_draws = xr.Coordinates(index)
+    labels = {dim: own for dim, own in parameter_labels(spec).items() if dim in in_use}
+    labelled = xr.Coordinates(labels)
+    coords = xr.Coordinates(
+        {**of_draws.variables, **labelled.variables}, {**of_draws.xindexes, **labelled.xindexes}
+    )
     groups = {
-        "posterior": xr.Dataset(variables, xr.Coordinates(coords)),
+        "posterior": xr.Dataset(variables, coords),
         "sample_stats": xr.Dataset(
             {name: (SAMPLE, values) for name, values in draws.stats.items()}, of_draws
         ),
@@ -65,10 +68,21 @@ def build_tree(
         "family": spec.family,
         "engine": draws.engine,
     }
-    tree = xr.DataTree(xr.Dataset(attrs=attrs | {"settings": write_settings(settings)}))
-    # The constructor would copy every group.
+    return tree_of(groups, attrs | {"settings": write_settings(settings)})
+
+
+def tree_of(groups: dict[str, xr.Dataset], attrs: dict[Any, Any]) -> xr.DataTree:
+    """As `DataTree.from_dict`, which would copy every group several times."""
+    tree = xr.DataTree()
+    tree.attrs = attrs
     tree.children = {name: xr.DataTree(group) for name, group in groups.items()}
     return tree
+
+
+@lru_cache(maxsize=4)
+def _draw_coordinates(chains: int, draws: int) -> xr.Coordinates:
+    """Indexes take longer to make than the rest of a group."""
+    return xr.Coordinates({"chain": np.arange(chains), "draw": np.arange(draws)})
 
 
 def read_draws(tree: xr.DataTree, spec: Specification) -> Draws:

@@ -15,10 +15,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
+from bayesrct.core import stacks
 from bayesrct.distributions.density import as_mixture, fixed_value
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.distributions.mixture import Mixture
-from bayesrct.engines.quadrature import stacks
 from bayesrct.engines.quadrature.mixtures import Updated, normal_log_density, overruled
 from bayesrct.engines.quadrature.parameters import Linear, Values
 from bayesrct.engines.quadrature.rows import Likelihood

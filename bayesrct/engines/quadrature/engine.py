@@ -112,9 +112,9 @@ class _PosteriorAtNodes:
             coefficients[own] = self.coefficients.of_contrast(contrast)
             of_sites[own] = effects = rows.sites.draw(values, node, contrast, rng)
             if of_rows is not None and model.row_sd is not None:
-                row_sd = values.scales[model.row_sd]
-                row_effects = self._rows.draw_own_effects(row_sd, node, contrast, effects, rng)
-                of_rows[own] = row_effects[..., None]
+                row_sd = values.scales[model.row_sd][node]
+                for part, drawn in self._rows.draw_own_effects(row_sd, contrast, effects, rng):
+                    of_rows[own[0][part], own[1][part], :, 0] = drawn
 
         self._by_block(draw_block, len(nodes.points))
         root = every.correlation_root

@@ -2,19 +2,20 @@
 integrated out.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from bayesrct.core import stacks
 from bayesrct.core.streams import many_normals
 from bayesrct.design_based.groups import row_blocks
-from bayesrct.engines.quadrature import stacks
 from bayesrct.engines.quadrature.parameters import Values
 from bayesrct.engines.quadrature.sites import ReducedRows, SiteRows
 from bayesrct.models.normal_model import NormalModel
 
-# The draws times rows that stay in the processor's cache.
-_CACHE_CELLS = 30_000
+# The draws times rows that stay in the processor's cache. With fewer, threads wait for Python.
+_CACHE_CELLS = 125_000
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Rows:
         if model.row_sd is not None:
             weights = self._error_shares(values.scales[model.row_sd])
             sites = self._sites.reweighted(weights)
-            log_determinant -= stacks.log_product(weights)
+            log_determinant -= stacks.log_product(weights.T)
         of_sites, log_determinant_of_sites = sites.integrate(values)
         cross = np.dot(values.error_precision, self._student_squares).reshape(
             -1, *of_sites.shape[1:]
@@ -69,30 +70,33 @@ class Rows:
         return Likelihood(cross, log_determinant + log_determinant_of_sites, sites)
 
     def _error_shares(self, row_sd: np.ndarray) -> np.ndarray:
-        """The share of each row's variance that is error and not its own effect, as (node, row)."""
-        error = self._model.se**2
-        variance = error + row_sd[:, None] ** 2
+        """The share of each row's variance that is error and not its own effect, as (row, node)."""
+        error = self._model.se[:, None] ** 2
+        variance = error + row_sd**2
         return np.divide(error, variance, out=variance)
 
     def draw_own_effects(
         self,
         row_sd: np.ndarray,
-        node: np.ndarray,
         contrast: np.ndarray,
         of_sites: np.ndarray,
         rng: np.random.Generator,
-    ) -> np.ndarray:
-        """Each row's own effect, as (draw, row), given the coefficients and the sites' effects."""
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        """Each row's own effect, as (draw, row), for a block of draws at a time.
+
+        Those are draws of its SD, of the coefficients and of the sites' effects.
+        """
         model = self._model
-        variance = row_sd[:, None] ** 2
-        root_kept = np.sqrt(variance / (variance + model.se**2))
-        effects = np.empty((len(node), len(model.se)))
-        for draws in row_blocks(len(node), _CACHE_CELLS // len(model.se) + 1):
-            residuals = contrast[draws] @ self._table.T
+        for draws in row_blocks(len(row_sd), _CACHE_CELLS // len(model.se) + 1):
+            effects = contrast[draws] @ self._table.T
             for at, z in enumerate(model.sites.z.T):
-                residuals -= of_sites[draws, :, at].take(model.sites.site, axis=1) * z
-            root = root_kept[node[draws]]
-            residuals *= root
-            residuals += model.se * many_normals(root.shape, rng)
-            np.multiply(residuals, root, out=effects[draws])
-        return effects
+                of_site = of_sites[draws, :, at].take(model.sites.site, axis=1)
+                effects -= np.multiply(of_site, z, out=of_site)
+            variance = row_sd[draws, None] ** 2
+            kept = variance + model.se**2
+            np.divide(variance, kept, out=kept)
+            effects *= kept
+            noise = many_normals(kept.shape, rng)
+            noise *= np.sqrt(kept, dtype=np.float32)
+            effects += np.multiply(noise, model.se, out=kept)
+            yield draws, effects

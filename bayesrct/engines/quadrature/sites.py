@@ -10,14 +10,16 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from bayesrct.design_based.groups import sum_by
-from bayesrct.engines.quadrature import stacks
+from bayesrct.core import stacks
+from bayesrct.core.streams import many_normals
+from bayesrct.design_based.groups import products_by_group, row_blocks, sum_by
 from bayesrct.engines.quadrature.parameters import Values
 from bayesrct.models.normal_model import SiteEffects
 
 # A column of a site with less than this share of its sum of squares left is a combination of the
 # earlier ones.
 _COLLINEAR = 1e-22
+_PRODUCTS_AT_ONCE = 1_000_000
 
 
 class ReducedRows:
@@ -51,10 +53,13 @@ class ReducedRows:
         return SiteRows(self._effects, z, table, (self._left @ self._left.T)[None])
 
     def reweighted(self, weights: np.ndarray) -> "SiteRows":
-        """With each precision times its weight, as (node, row)."""
+        """With each precision times its weight, as (row, node)."""
         varying, columns, _, count = self._triangle.shape
-        within = np.stack([weights @ (one * self._left).T for one in self._left], axis=1)
-        sums = (self._site_products @ weights.T).reshape(varying, columns, count, len(weights))
+        within = np.zeros((weights.shape[1], len(self._left), len(self._left)))
+        for rows in row_blocks(len(weights), _PRODUCTS_AT_ONCE // len(self._left) ** 2 + 1):
+            left = self._left[:, rows]
+            within += np.tensordot(weights[rows], left * left[:, None], (0, 2))
+        sums = (self._site_products @ weights).reshape(varying, columns, count, weights.shape[1])
         sums = np.ascontiguousarray(sums.swapaxes(2, 3))
         for at in range(varying):
             # A column that a site lacks has no basis there.
@@ -67,15 +72,11 @@ class ReducedRows:
         return SiteRows(self._effects, reduced[:, :varying], reduced[:, varying:], within)
 
     @cached_property
-    def _site_products(self) -> sparse.csr_array:
+    def _site_products(self) -> sparse.csc_array:
         """Takes the rows' weights to each site's weighted cross-product with its basis."""
-        varying, columns, _, count = self._triangle.shape
         both = self._basis_and_left
-        products = (both[:, :varying, None] * both[:, None]).reshape(len(both), -1)
-        rows, pairs = np.indices(products.shape)
-        places = pairs * count + self._effects.site[:, None]
-        shape = (varying * columns * count, len(both))
-        return sparse.csr_array((products.ravel(), (places.ravel(), rows.ravel())), shape)
+        basis = both[:, : len(self._triangle)]
+        return products_by_group(self._effects.site, basis, both, self._effects.count)
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,7 @@ class SiteRows:
         # The effects are the loading times standard normals, whose posterior precision is
         # `root @ root.T`.
         standard = np.einsum("abds,bds->ads", stacks.solve_lower(root, seen)[:, :, node], residuals)
-        standard += rng.standard_normal(standard.shape)
+        standard += many_normals(standard.shape, rng)
         spread = stacks.solve_lower(root, stacks.transposed(loading))
         return np.moveaxis(np.einsum("abds,ads->bds", spread[:, :, node], standard), 0, -1)
 

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from bayesrct.design_based.groups import members_by_size
+from bayesrct.design_based.groups import members_by_size, row_blocks
 from bayesrct.models.reviews.covariance import as_sparse
 from bayesrct.models.reviews.estimate_level import has_estimate_level
 from bayesrct.models.specification import ReviewSpecification
+
+# They stay in the processor's cache.
+_DRAWS_AT_ONCE = 50
 
 
 @dataclass(frozen=True)
@@ -55,9 +58,14 @@ class Rotation:
             orthogonal=has_estimate_level(spec),
         )
 
-    def undone(self, effects: np.ndarray) -> np.ndarray:
-        """Draws of the estimates' own effects, from those of orthogonally rotated rows."""
-        return (effects.reshape(-1, len(self.sd)) @ self.matrix).reshape(effects.shape)
+    def undo(self, effects: np.ndarray) -> None:
+        """Turn draws (chain, draw, row) of orthogonally rotated rows' effects into those of the
+        estimates, in place.
+        """
+        inverse = self.matrix.T
+        for chain in effects:
+            for draws in row_blocks(len(chain), _DRAWS_AT_ONCE):
+                chain[draws] = (inverse @ chain[draws].T).T
 
 
 def draw_errors(spec: ReviewSpecification, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -119,7 +119,8 @@ def read_estimate_level(
             f"(1|{layout.study}/{names[-1]}) it must tell a study's estimates apart: number them, "
             "or drop a copy."
         )
-    labels = [": ".join(map(label_text, row)) for row in keys.itertuples(index=False)]
+    texts = (map(label_text, keys[name].tolist()) for name in keys)
+    labels = [": ".join(row) for row in zip(*texts, strict=True)]
     return Grouping(name=":".join(factors), codes=np.arange(len(rows)), labels=np.array(labels))
 
 

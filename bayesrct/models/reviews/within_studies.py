@@ -11,7 +11,8 @@ import numpy as np
 import scipy
 from scipy import linalg, special
 
-from bayesrct.design_based.groups import sum_by
+from bayesrct.core import stacks
+from bayesrct.design_based.groups import products_by_group
 from bayesrct.models.reviews.covariance import equal_correlation
 from bayesrct.models.reviews.rotation import Rotation
 from bayesrct.models.reviews.table import Review
@@ -21,6 +22,7 @@ from bayesrct.models.reviews.table import Review
 RHO_OF_OUTCOMES = 0.5
 # Of the logs of the SDs, and the logit of the correlation.
 _BOUNDS = (-12.0, 5.0)
+_STEP = 1e-7
 
 
 @dataclass(frozen=True)
@@ -69,19 +71,26 @@ def _posterior_mode(
     is_of_effect = review.estimand[:, None] == np.arange(1, len(typical_sd) + 1)
     of_study = rotation.matrix @ (is_of_effect * typical_sd / unit)
     columns = rotation.matrix @ _orthonormal_with_residual(design, review.value / unit)
+    likelihood = _RestrictedLikelihood(columns, np.column_stack([of_study, rotation.sd]), study)
 
-    def cost(point: np.ndarray) -> float:
-        between, within = np.exp(point[:2])
-        rho = special.expit(point[2])
+    def costs(points: np.ndarray) -> np.ndarray:
+        log_sds = points[:2]
+        between, within = np.exp(log_sds)
+        rho = special.expit(points[2])
         of_rho = np.log(rho * (1 - rho))
-        log_prior = (point[:2] - 2 * np.log1p(np.exp(2 * point[:2]) / 3)).sum() + of_rho
-        shared_part = rho if correlation is None else 0.0
-        variance = within**2 + (1 - shared_part) * rotation.sd**2
-        loadings = np.column_stack([between * of_study, np.sqrt(shared_part) * rotation.sd])
-        return -log_prior - _restricted_log_likelihood(columns, variance, loadings, study)
+        log_prior = (log_sds - 2 * np.log1p(np.exp(2 * log_sds) / 3)).sum(axis=0) + of_rho
+        shared_part = rho * (correlation is None)
+        variance = within**2 + np.outer(rotation.sd**2, 1 - shared_part)
+        sds = np.array([between] * len(typical_sd) + [np.sqrt(shared_part)]).T
+        return -log_prior - likelihood.at(variance, sds)
 
+    def cost_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
+        cost, *nearby = costs(point[:, None] + _STEP * np.eye(3, 4, 1))
+        return cost, (nearby - cost) / _STEP
+
+    start = np.array([-1.0, -1.0, 0.0])
     mode = scipy.optimize.minimize(
-        cost, np.array([-1.0, -1.0, 0.0]), method="L-BFGS-B", bounds=[_BOUNDS] * 3
+        cost_and_gradient, start, jac=True, method="L-BFGS-B", bounds=[_BOUNDS] * 3
     ).x
     return float(unit * np.exp(mode[1])), float(special.expit(mode[2]))
 
@@ -95,25 +104,35 @@ def _orthonormal_with_residual(design: np.ndarray, value: np.ndarray) -> np.ndar
     return np.column_stack([basis, value - basis @ (basis.T @ value)])
 
 
-def _restricted_log_likelihood(
-    columns: np.ndarray, variance: np.ndarray, loadings: np.ndarray, study: np.ndarray
-) -> float:
-    """Of the last column given the others, when a study's covariance is
-    `diag(variance) + loadings @ loadings.T`.
+class _RestrictedLikelihood:
+    """Of the last column given the others, when each study has an effect along each of the
+    `loadings`.
     """
-    rank = loadings.shape[1]
-    both = np.column_stack([loadings, columns]) / np.sqrt(variance)[:, None]
-    products = (both[:, :rank, None] * both[:, None, :]).reshape(len(both), -1)
-    sums = sum_by(study, products).reshape(-1, rank, both.shape[1])
-    # Woodbury's identity, study by study.
-    inner = np.eye(rank) + sums[..., :rank]
-    cross = sums[..., rank:]
-    explained = np.einsum("sri,srj->ij", cross, np.linalg.solve(inner, cross))
-    gram = both[:, rank:].T @ both[:, rank:] - explained
-    squares = gram[-1, -1] - gram[-1, :-1] @ np.linalg.solve(gram[:-1, :-1], gram[:-1, -1])
-    log_determinant = (
-        np.log(variance).sum()
-        + np.linalg.slogdet(inner)[1].sum()
-        + np.linalg.slogdet(gram[:-1, :-1])[1]
-    )
-    return float(-(log_determinant + squares) / 2)
+
+    def __init__(self, columns: np.ndarray, loadings: np.ndarray, study: np.ndarray) -> None:
+        self._columns = columns
+        self._rank = loadings.shape[1]
+        self._products = products_by_group(
+            study, loadings, np.hstack([loadings, columns]), study.max() + 1
+        )
+
+    def at(self, variance: np.ndarray, sds: np.ndarray) -> np.ndarray:
+        """Its log at some points, with the errors' `variance` as (row, point) and the effects'
+        `sds` as (point, loading).
+        """
+        rank, columns = self._rank, self._columns
+        precision = 1 / variance
+        sums = (self._products @ precision).reshape(rank, rank + columns.shape[1], -1, len(sds))
+        sums = sums.swapaxes(2, 3) * sds.T[:, None, :, None]
+        # Woodbury's identity, study by study.
+        root = stacks.cholesky_with_identity(sums[:, :rank] * sds.T[:, :, None])
+        explained = stacks.total_square(stacks.solve_lower(root, sums[:, rank:]))
+        gram = (columns.T * precision.T[:, None]) @ columns - explained
+        of_design = np.linalg.solve(gram[:, :-1, :-1], gram[:, :-1, -1:])[..., 0]
+        squares = gram[:, -1, -1] - np.vecdot(gram[:, -1, :-1], of_design)
+        log_determinant = (
+            np.log(variance).sum(axis=0)
+            + 2 * np.log(root.diagonal()).sum(axis=(1, 2))
+            + np.linalg.slogdet(gram[:, :-1, :-1])[1]
+        )
+        return -(log_determinant + squares) / 2

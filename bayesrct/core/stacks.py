@@ -12,7 +12,7 @@ FEW = 4
 
 def product(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Of each pair of matrices."""
-    return np.einsum("ab...,bc...->ac...", first, second)
+    return first * second if len(second) == 1 else np.einsum("ab...,bc...->ac...", first, second)
 
 
 def transposed(stack: np.ndarray) -> np.ndarray:
@@ -45,7 +45,7 @@ def cholesky(stack: np.ndarray) -> np.ndarray:
             if at
             else stack[:, 0]
         )
-        length = np.sqrt(left[0].clip(min=0), out=root[at, at])
+        length = np.sqrt(np.maximum(left[0], 0, out=root[at, at]), out=root[at, at])
         np.divide(left[1:], length, out=root[at + 1 :, at], where=length > 0)
     return root
 
