@@ -89,7 +89,7 @@ def effect_curve(
             f"{len(spline.knots)} degrees of freedom. Give a smaller df=, or use subgroups."
         )
     coefficients = effects.draws(count, fit.settings.rng("effect curve"))
-    values = under_prior(fit, coefficients, effects.shares) @ spline.basis(np.atleast_1d(points)).T
+    values = under_prior(fit, coefficients, effects) @ spline.basis(np.atleast_1d(points)).T
 
     curve = label_draws(fit, np.moveaxis(values, 1, -1), "at", labels={"at": np.atleast_1d(points)})
     dim = f"{name} value" if name in ("chain", "draw", "arm") else name

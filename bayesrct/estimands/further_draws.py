@@ -9,6 +9,7 @@ from scipy import special
 from bayesrct.core.errors import ConvergenceWarning
 from bayesrct.core.process import ignore_warnings
 from bayesrct.design_based.random_errors import ranks_of
+from bayesrct.design_based.subgroups.local_effects import LocalEffects
 from bayesrct.models.takeup.priors import is_on_compliers
 from bayesrct.models.trial.frequentist import outcome_range
 from bayesrct.posterior.arrays import flat
@@ -73,13 +74,18 @@ def pull_of_prior(fit: Fit, average: np.ndarray) -> np.ndarray:
     return pull
 
 
-def under_prior(fit: Fit, draws: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Move effects (draw, treated arm, part) together, as far as the user's prior moves their
-    average under `shares`.
+def under_prior(fit: Fit, draws: np.ndarray, effects: LocalEffects) -> np.ndarray:
+    """Move draws (draw, treated arm, part) of some `effects` as the user's prior moves their
+    average: each by its regression on that, so that the noisiest move furthest.
 
     None may be larger than the outcome's range, which a t distribution with few degrees of freedom
     would pass.
     """
+    known = effects.identified
+    to_average = (np.eye(len(known))[:, :, None] * effects.shares)[:, known]
+    with_average = to_average @ effects.covariance
+    slopes = np.linalg.pinv(with_average @ to_average.T, hermitian=True) @ with_average
+    moved = draws.copy()
+    moved[:, known] += pull_of_prior(fit, draws[:, known] @ to_average.T) @ slopes
     largest = outcome_range(fit.spec.sample)
-    average = np.nansum(draws * shares, axis=-1)
-    return (draws + pull_of_prior(fit, average)[..., None]).clip(-largest, largest)
+    return moved.clip(-largest, largest)

@@ -164,21 +164,25 @@ def test_a_binary_outcome_s_effects_are_on_the_probability():
     assert_near(result.rct.effect_curve("age", at=AGES), (0.5 + hump(AGES)) / 10)
 
 
-def test_a_prior_on_the_average_effect_moves_them_all_alike(result):
+def moved_on_average(data, before, after):
+    moved = (before.rct.subgroups(BY)["effect"] - after.rct.subgroups(BY)["effect"]).mean(SAMPLE)
+    return np.average(moved, weights=data.groupby(BY).size())
+
+
+def test_a_prior_on_the_average_effect_moves_their_average_as_far(result):
     sceptic = result.rct.with_prior(rct.Prior("Normal", mu=0, sigma=0.001))
-    for ask in (lambda one: one.subgroups(BY)["effect"], lambda one: one.effect_curve("age")):
-        moved = (ask(result.rct) - ask(sceptic.rct)).mean(SAMPLE)
-        np.testing.assert_allclose(moved, result.rct.effect().mean(), atol=0.01)
+    effect = result.rct.effect().mean().item()
+    assert moved_on_average(people(), result, sceptic) == pytest.approx(effect, abs=0.01)
+    before, after = (one.rct.effect_curve("age", at=people().age) for one in (result, sceptic))
+    assert (before - after).mean().item() == pytest.approx(effect, abs=0.01)
 
 
-def test_a_prior_on_the_compliers_moves_them_as_it_moves_the_average():
+def test_a_prior_on_the_compliers_moves_their_average_as_it_moves_the_effect():
     data = people(600)
     result = fit(data.assign(took=data.treat * data.female), takeup="took")
     sceptic = result.rct.with_prior(rct.Prior("Normal", mu=0, sigma=0.1), of="compliers")
-    moved = (result.rct.subgroups(BY)["effect"] - sceptic.rct.subgroups(BY)["effect"]).mean(SAMPLE)
-    np.testing.assert_allclose(
-        moved, result.rct.effect().mean() - sceptic.rct.effect().mean(), atol=0.03
-    )
+    moved = (result.rct.effect() - sceptic.rct.effect()).mean().item()
+    assert moved_on_average(data, result, sceptic) == pytest.approx(moved, abs=0.03)
 
 
 def test_a_subgroup_without_an_arm_is_missing_and_one_column_in_a_list_is_that_column():
@@ -246,3 +250,17 @@ def test_under_a_prior_a_straight_curve_at_the_mean_is_the_average_effect_in_all
     np.testing.assert_allclose(ours.mean(axis=0), expected.mean(axis=0), atol=4.5 * error)
     np.testing.assert_allclose(ours.std(axis=0), expected.std(axis=0), atol=4.5 * error / 2**0.5)
     np.testing.assert_allclose(np.corrcoef(ours.T), np.corrcoef(expected.T), atol=0.1)
+
+
+def test_a_prior_on_the_effect_moves_noisy_subgroups_furthest_as_in_the_fit_with_a_moderator():
+    row = np.arange(4000)
+    frame = pd.DataFrame({"treat": row % 2, "noisy": row // 2 % 2, "old": row // 4 % 2})
+    frame["y"] = np.random.default_rng(0).normal(0.5 * frame.treat, np.where(frame.noisy, 4, 0.5))
+    priors = {"treat": rct.Prior("Normal", mu=0, sigma=0.05)}
+    fit = rct.fit("y ~ treat * noisy + old", frame, priors=priors, seed=1)
+    expected = fit.rct.subgroups("noisy")["effect"].isel(subgroup=[0, 1])
+    crossed = fit.rct.subgroups(["noisy", "old"])["effect"].mean(SAMPLE).groupby("noisy").mean()
+    error = crossed.to_numpy() - expected.mean(SAMPLE).to_numpy()
+    assert (np.abs(error) < expected.std(SAMPLE) / 2).all()
+    # Moved alike, the quiet subgroups would have lost nearly all of their effect.
+    assert crossed[0] > 0.4 > 0.15 > fit.rct.effect().mean()

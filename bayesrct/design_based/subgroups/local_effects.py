@@ -7,6 +7,7 @@ are the effects wanted.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -123,11 +124,19 @@ class LocalEffects:
         """Each coefficient's weight in the average effect."""
         return self.gram.sum(axis=-1)
 
+    @property
+    def covariance(self) -> np.ndarray:
+        """Of the identified coefficients' errors. With sites, those include how sites differ."""
+        if self.sample.site is None:
+            return self._errors_of_trial[0]
+        robust, pulls = self._errors_of_sites
+        return robust + pulls.T @ pulls
+
     def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """As (draw, treated arm, column), with NaN for those not identified."""
         draws = np.full((count, *self.estimate.shape), np.nan)
         if self.sample.site is None:
-            errors = self._errors_of_trial(count, rng)
+            errors = student_errors(*self._errors_of_trial, count, rng)
             draws[:, self.identified] = self.estimate[self.identified] + errors
         else:
             draws[:, self.identified] = self._over_sites(count, rng)
@@ -137,7 +146,9 @@ class LocalEffects:
         """Of a site's rows on the identified coefficients."""
         return _times(self.inverse, site.influence)[:, self.identified]
 
-    def _errors_of_trial(self, count: int, rng: np.random.Generator) -> np.ndarray:
+    @cached_property
+    def _errors_of_trial(self) -> tuple[np.ndarray, np.ndarray]:
+        """Their covariance and degrees of freedom."""
         (site,) = self.sites
         regression = site.regression
         influence = self._influence(site)
@@ -147,18 +158,21 @@ class LocalEffects:
         shrunk = ShrunkVariance.of(estimates, components, influence)
         sd = np.sqrt(_never_certain(shrunk.variance, components.variance(influence)))
         df = np.nan_to_num(estimates.df, nan=1.0).clip(1, MOST_DF)
-        return student_errors(shrunk.correlation * np.outer(sd, sd), df, count, rng)
+        return shrunk.correlation * np.outer(sd, sd), df
 
-    def _over_sites(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """A small site has no whole curve of its own, so each stands in by its pull on
-        the design-based mean.
-        """
+    @cached_property
+    def _errors_of_sites(self) -> tuple[np.ndarray, np.ndarray]:
+        """The covariance inside the sites, and each site's pull on the design-based mean."""
         robust, alike = np.sum(
             [self._covariances(site.regression, self._influence(site)) for site in self.sites], 0
         )
         np.fill_diagonal(robust, _never_certain(np.diag(robust), np.diag(alike)))
         residuals = [site.sums - _times(site.gram, self.estimate) for site in self.sites]
-        pulls = _times(self.inverse, np.array(residuals))[:, self.identified]
+        return robust, _times(self.inverse, np.array(residuals))[:, self.identified]
+
+    def _over_sites(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """A small site has no whole curve of its own, so each stands in by its pull."""
+        robust, pulls = self._errors_of_sites
         sites = len(pulls)
         pooled = []
         for estimate, noise, own in zip(
@@ -169,7 +183,7 @@ class LocalEffects:
                     estimate + sites * own, np.full(sites, sites * noise), outcome_sd=np.ones(sites)
                 )
             )
-        return draw_means(pooled, correlation_of(robust + pulls.T @ pulls), count, rng)
+        return draw_means(pooled, correlation_of(self.covariance), count, rng)
 
     def _covariances(
         self, regression: DesignRegression, influence: np.ndarray

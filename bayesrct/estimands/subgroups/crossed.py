@@ -52,7 +52,7 @@ def crossed_subgroups(fit: Fit, by: Sequence[str], prob: float) -> xr.Dataset:
             draws[:, arm, identified], levels[identified], shares
         )
     if in_sites is None:
-        draws = under_prior(fit, draws, effects.shares)
+        draws = under_prior(fit, draws, effects)
 
     variables = {"effect": _label(fit, draws, cells)}
     for name, values in zip(OLS_COLUMNS, ols, strict=True):
