@@ -18,8 +18,13 @@ class Gaussian(Family):
 
     def log_likelihood(self, y: np.ndarray, weights: np.ndarray, fitted: Fitted) -> np.ndarray:
         """That of a row's units, were they all at its mean."""
-        z = (y - fitted.eta) / fitted.sigma
-        return -weights * (np.log(np.sqrt(2 * np.pi) * fitted.sigma) + z**2 / 2)
+        # In place, since there is a value for each row in each draw.
+        deviance = y - fitted.eta
+        deviance /= fitted.sigma
+        deviance **= 2
+        deviance += np.log(2 * np.pi * fitted.sigma**2)
+        deviance *= -weights / 2
+        return deviance
 
     def replicate(
         self, weights: np.ndarray, fitted: Fitted, rng: np.random.Generator
