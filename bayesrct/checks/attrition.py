@@ -253,6 +253,12 @@ def _trial_of(fit: Fit) -> Trial:
         raise NotApplicableError(
             "Attrition in a rollout or a crossover is not covered: no unit has one arm to leave."
         )
+    if (unknown := trial.lost_without_size).any():
+        raise NotApplicableError(
+            "Attrition needs the number of units that were lost, and the rows "
+            f"{listing(trial.units.index()[unknown])} have none. Give the number planned as their "
+            "n and leave the outcome missing, or drop rows that held no one."
+        )
     return trial.as_observed()
 
 
@@ -275,12 +281,6 @@ def _refuse_unknown_units(trial: Trial) -> None:
         raise NotApplicableError(
             "Bounds trim the units' own outcomes, which cell summaries don't show. Fit a row for "
             "each unit."
-        )
-    if trial.trials is not None and (unknown := trial.lost & np.isnan(trial.trials)).any():
-        raise NotApplicableError(
-            "Bounds need the number of trials that were lost, and the rows "
-            f"{listing(trial.units.index()[unknown])} have none. Give the number planned, as n in "
-            "p(events, n), and leave the events missing."
         )
 
 

@@ -117,6 +117,12 @@ class Trial:
         return self.lost & (False if self.weights is None else self.weights == 0)
 
     @property
+    def lost_without_size(self) -> np.ndarray:
+        """Mark the lost rows of a table that don't say how many units they held."""
+        size = self.size if self.trials is None else self.trials
+        return self.lost & (False if size is None else np.isnan(size))
+
+    @property
     def followed(self) -> np.ndarray:
         """Mark the rows analysed, and the waves that their units missed."""
         return self._in_any_wave(self.kept) & (self.arms.codes >= 0)
@@ -261,7 +267,7 @@ class Trial:
         """The units that some rows hold. One that was followed over several waves counts once."""
         if self.waves is not None and self.waves.unit is not None:
             return len(np.unique(self.waves.unit.codes[rows]))
-        return int(np.count_nonzero(rows) if self.size is None else self.size[rows].sum())
+        return int(np.count_nonzero(rows) if self.size is None else self.counts[rows].sum())
 
     @property
     def units_analysed(self) -> int:

@@ -4,7 +4,7 @@ fit's own.
 
 import numpy as np
 import xarray as xr
-from scipy import special
+from scipy import linalg, special
 
 from bayesrct.core.errors import ConvergenceWarning
 from bayesrct.core.process import ignore_warnings
@@ -12,8 +12,8 @@ from bayesrct.design_based.random_errors import ranks_of
 from bayesrct.design_based.subgroups.local_effects import LocalEffects
 from bayesrct.models.takeup.priors import is_on_compliers
 from bayesrct.models.trial.frequentist import outcome_range
-from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.fit import Fit
+from bayesrct.posterior.given_effect import reported_draws
 from bayesrct.posterior.outcomes.dependence import with_correlation_of
 from bayesrct.posterior.sampling import sample
 from bayesrct.posterior.tree import SAMPLE
@@ -51,10 +51,10 @@ def has_own_prior(fit: Fit) -> bool:
 
 
 def pull_of_prior(fit: Fit, average: np.ndarray) -> np.ndarray:
-    """How far the user's priors move the effect, at the rank of each of other draws of
-    it, (draw, treated arm).
+    """How far the user's priors move the effect, at the rank of each of other draws of it.
 
-    Once moved, the arms go together as the fit's do.
+    Those are (draw, treated arm), or have the control mean first. Once moved, they go together as
+    the fit's do.
     """
     pull = np.zeros(average.shape)
     if not has_own_prior(fit):
@@ -63,7 +63,7 @@ def pull_of_prior(fit: Fit, average: np.ndarray) -> np.ndarray:
     with ignore_warnings(ConvergenceWarning):
         under_default = Fit(sample(plain, fit.settings))
     with_prior, without_prior = (
-        flat(np.atleast_3d(one.draws_of("effect"))) for one in (fit, under_default)
+        reported_draws(one)[:, -average.shape[1] :] for one in (fit, under_default)
     )
     ranks = new_ranks = ranks_of(average)
     if average.shape[1] > 1:
@@ -75,17 +75,31 @@ def pull_of_prior(fit: Fit, average: np.ndarray) -> np.ndarray:
 
 
 def under_prior(fit: Fit, draws: np.ndarray, effects: LocalEffects) -> np.ndarray:
-    """Move draws (draw, treated arm, part) of some `effects` as the user's prior moves their
-    average: each by its regression on that, so that the noisiest move furthest.
+    """Move draws (draw, treated arm, part) of some `effects` as the user's priors move their
+    average and the control mean: each by its regression on those.
 
+    With sites, the average's error is mostly that of the sites' own averages, so all move alike.
     None may be larger than the outcome's range, which a t distribution with few degrees of freedom
     would pass.
     """
-    known = effects.identified
-    to_average = (np.eye(len(known))[:, :, None] * effects.shares)[:, known]
-    with_average = to_average @ effects.covariance
-    slopes = np.linalg.pinv(with_average @ to_average.T, hermitian=True) @ with_average
-    moved = draws.copy()
-    moved[:, known] += pull_of_prior(fit, draws[:, known] @ to_average.T) @ slopes
     largest = outcome_range(fit.spec.sample)
+    if not has_own_prior(fit):
+        return draws.clip(-largest, largest)
+    known = effects.identified
+    parts = draws[:, known]
+    # Units that lack the covariate are taken to have the others' average.
+    to_average = (np.eye(len(known))[:, :, None] * effects.shares)[:, known]
+    to_average /= np.maximum(to_average.sum(axis=1, keepdims=True), np.finfo(float).tiny)
+    if fit.spec.site_term is not None:
+        moved = draws + pull_of_prior(fit, parts @ to_average.T)[..., None]
+        return moved.clip(-largest, largest)
+
+    covariance = effects.covariance
+    on_parts = np.linalg.lstsq(covariance[1:, 1:], covariance[1:, 0])[0]
+    own_sd = np.sqrt(max(covariance[0, 0] - covariance[0, 1:] @ on_parts, 0))
+    control = fit.settings.rng("control mean").normal(parts @ on_parts, own_sd)
+    to_both = linalg.block_diag(1, to_average)
+    slopes = np.linalg.lstsq(to_both @ covariance @ to_both.T, to_both @ covariance[:, 1:])[0]
+    moved = draws.copy()
+    moved[:, known] += pull_of_prior(fit, np.column_stack([control, parts]) @ to_both.T) @ slopes
     return moved.clip(-largest, largest)

@@ -56,16 +56,16 @@ def ridge_coefficients(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
     >>> list(fit.rct.ridge_coefficients().columns)
     ['mean', 'sd', 'lower', 'upper', 'rank']
     """
+    shrunk = [at for at, column in enumerate(fit.spec.columns) if column.ridge]
+    if not shrunk:
+        raise NotApplicableError(
+            "This fit has no ridge. Add a term such as treat:ridge(a, b) to its formula."
+        )
     notes = []
     if not fit.family.is_linear:
         notes = written_notes(fit)
         fit = written_fit(fit)
     spec = fit.spec
-    shrunk = [at for at, column in enumerate(spec.columns) if column.ridge]
-    if not shrunk:
-        raise NotApplicableError(
-            "This fit has no ridge. Add a term such as treat:ridge(a, b) to its formula."
-        )
     labels = [
         (_parameter_name(spec, spec.columns[at]), spec.columns[at].covariate) for at in shrunk
     ]

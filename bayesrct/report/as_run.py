@@ -88,6 +88,9 @@ def attrition_notes(trial: Trial, prob: float) -> Iterator[Note]:
             yield missing_over_time(rows=int(trial.lost.sum()))
         return
     trial = trial.as_observed()
+    if trial.lost_without_size.any():
+        yield attrition_not_counted(rows=int(trial.lost_without_size.sum()))
+        return
     unplaced = trial.unplaced()
     if unplaced is None and not (trial.lost & trial.of_all_randomised().kept).any():
         return
@@ -197,6 +200,11 @@ def attrition_not_compared(
         f"{_shares_lost(shares, waves)}. THE ARMS' LOSSES CAN'T BE COMPARED, since {rows:,} rows "
         f"without an outcome lack {column!r}. Fill it in for attrition() and bounds()."
     )
+
+
+@note
+def attrition_not_counted(*, rows: int) -> str:
+    return f"Attrition is unknown, since {rows:,} rows have neither an outcome nor a size."
 
 
 def _shares_lost(shares: dict[str, list[float]], waves: list[str]) -> str:

@@ -167,7 +167,7 @@ def test_a_table_of_counts_has_the_bounds_of_its_people():
 
     unknown = table.assign(n=table.n.where(table.events.notna()))
     with pytest.raises(
-        rct.NotApplicableError, match="number of trials that were lost, and the rows 1, 3"
+        rct.NotApplicableError, match="number of units that were lost, and the rows 1, 3"
     ):
         rct.fit("p(events, n) ~ treat", unknown, family="binomial", seed=1).rct.bounds()
 

@@ -33,8 +33,6 @@ class Assignment:
     response
         How much more a cluster's unit counts in its arm's mean, for those of its arm that are not
         there to count.
-    correlated
-        Whether the units of a row are the trials of one binomial count.
     weighted
         Whether people of one stratum have unequal weights. They then count as clusters of unequal
         sizes do.
@@ -56,7 +54,6 @@ class Assignment:
     size: np.ndarray
     stands_for: np.ndarray
     response: np.ndarray
-    correlated: bool = False
     weighted: bool = False
     is_split: bool = False
     errors_by_stratum: bool = False
@@ -90,7 +87,6 @@ class Assignment:
             size=size,
             stands_for=weights * _for_broken_strata(trial, size * weights),
             response=_within_cluster(trial) if is_split else _response(trial),
-            correlated=trial.trials is not None,
             weighted=bool(weights_vary and (size == 1).all()),
             is_split=is_split,
         )
@@ -189,7 +185,9 @@ def _for_broken_strata(trial: Trial, mass: np.ndarray) -> np.ndarray | float:
         return 1.0
     strata = trial.strata.codes + 1
     arms = np.maximum(trial.arms.codes, 0)
-    assigned = by_stratum_and_arm(strata, arms, trial.arms.codes >= 0, len(trial.arms))
+    assigned = by_stratum_and_arm(
+        strata, arms, (trial.arms.codes >= 0) * trial.counts, len(trial.arms)
+    )
     seen = by_stratum_and_arm(strata, arms, trial.kept, len(trial.arms))
     own = strata[trial.kept]
     is_whole = ((seen > 0) == (assigned > 0)).all(axis=1)[own]

@@ -7,7 +7,7 @@ from scipy import special
 
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.design_based.groups import renumber, sum_by, with_singles
+from bayesrct.design_based.groups import ClustersAndPeople, renumber
 from bayesrct.design_based.regression.adjustment import Regressors
 from bayesrct.design_based.regression.assignment import Assignment
 from bayesrct.design_based.regression.blocks import Blocks
@@ -58,10 +58,13 @@ def score_test(
     has_own_part = np.linalg.norm(own_part, axis=0) > 1e-8 * np.linalg.norm(tested, axis=0)
     if not has_own_part.any() or np.ptp(y) == 0:
         return np.nan
-    scores = (regression.mass * regression.residuals(y))[:, None] * own_part[:, has_own_part]
-    scores = sum_by(renumber(with_singles(blocks.error_clusters())), scores)
+    scores = (regression.weights * regression.residuals(y))[:, None] * own_part[:, has_own_part]
+    # A row of separate people stands for as many equal scores.
+    units = ClustersAndPeople(renumber(blocks.error_clusters()), assignment.size)
+    root_copies = np.sqrt(units.copies)
+    scores = root_copies[:, None] * units.total(scores)
     scores = scores[:, independent_columns(scores)]
-    if not 0 < scores.shape[1] < len(scores):
+    if not 0 < scores.shape[1] < units.copies.sum():
         return np.nan
-    statistic = np.sum(np.linalg.qr(scores)[0].sum(axis=0) ** 2)
+    statistic = np.sum((root_copies @ np.linalg.qr(scores)[0]) ** 2)
     return float(special.chdtrc(scores.shape[1], statistic))

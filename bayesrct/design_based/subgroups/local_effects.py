@@ -17,10 +17,12 @@ from bayesrct.design_based.analysis.estimation import Analysis, stack_estimates
 from bayesrct.design_based.analysis.results import DesignEstimates
 from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.design_based.estimates import MOST_DF
+from bayesrct.design_based.groups import lengths
 from bayesrct.design_based.pooling import draw_means, pool
 from bayesrct.design_based.random_errors import correlation_of, student_errors
 from bayesrct.design_based.regression.components import Components
 from bayesrct.design_based.regression.effects import DesignRegression
+from bayesrct.design_based.regression.sandwich import EXACT_FIT
 from bayesrct.design_based.regression.variance import ShrunkVariance
 
 
@@ -126,17 +128,17 @@ class LocalEffects:
 
     @property
     def covariance(self) -> np.ndarray:
-        """Of the identified coefficients' errors. With sites, those include how sites differ."""
-        if self.sample.site is None:
-            return self._errors_of_trial[0]
-        robust, pulls = self._errors_of_sites
-        return robust + pulls.T @ pulls
+        """In a trial without sites: of the control mean's error, then the identified
+        coefficients'.
+        """
+        return self._errors_of_trial[0]
 
     def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """As (draw, treated arm, column), with NaN for those not identified."""
         draws = np.full((count, *self.estimate.shape), np.nan)
         if self.sample.site is None:
-            errors = student_errors(*self._errors_of_trial, count, rng)
+            covariance, df = self._errors_of_trial
+            errors = student_errors(covariance[1:, 1:], df[1:], count, rng)
             draws[:, self.identified] = self.estimate[self.identified] + errors
         else:
             draws[:, self.identified] = self._over_sites(count, rng)
@@ -151,7 +153,7 @@ class LocalEffects:
         """Their covariance and degrees of freedom."""
         (site,) = self.sites
         regression = site.regression
-        influence = self._influence(site)
+        influence = np.hstack([regression.average(0), self._influence(site)])
         shortfall = regression.remaining_shortfall(influence)
         estimates = regression.estimates(influence).inflated(shortfall)
         components = self.components(regression)
@@ -160,19 +162,15 @@ class LocalEffects:
         df = np.nan_to_num(estimates.df, nan=1.0).clip(1, MOST_DF)
         return shrunk.correlation * np.outer(sd, sd), df
 
-    @cached_property
-    def _errors_of_sites(self) -> tuple[np.ndarray, np.ndarray]:
-        """The covariance inside the sites, and each site's pull on the design-based mean."""
+    def _over_sites(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """A small site has no whole curve of its own, so each stands in by its pull on
+        the design-based mean.
+        """
         robust, alike = np.sum(
             [self._covariances(site.regression, self._influence(site)) for site in self.sites], 0
         )
         np.fill_diagonal(robust, _never_certain(np.diag(robust), np.diag(alike)))
-        residuals = [site.sums - _times(site.gram, self.estimate) for site in self.sites]
-        return robust, _times(self.inverse, np.array(residuals))[:, self.identified]
-
-    def _over_sites(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """A small site has no whole curve of its own, so each stands in by its pull."""
-        robust, pulls = self._errors_of_sites
+        pulls = self._pulls()[:, self.identified]
         sites = len(pulls)
         pooled = []
         for estimate, noise, own in zip(
@@ -183,7 +181,36 @@ class LocalEffects:
                     estimate + sites * own, np.full(sites, sites * noise), outcome_sd=np.ones(sites)
                 )
             )
-        return draw_means(pooled, correlation_of(self.covariance), count, rng)
+        return draw_means(pooled, correlation_of(robust + pulls.T @ pulls), count, rng)
+
+    def _pulls(self) -> np.ndarray:
+        """Of each site that has any of the basis, as (site, treated arm, column).
+
+        Where few sites have some values of a covariate, the curve there follows those sites' own
+        average effects, and their residuals hide how unsure that leaves it. So the part that comes
+        from the averages is measured on all sites, with residuals enlarged as in HC2.
+        """
+        sites = [site for site in self.sites if site.gram.any()]
+        residuals = np.array([site.sums - _times(site.gram, self.estimate) for site in sites])
+        pulls = _times(self.inverse, residuals)
+        for arm, inverse in enumerate(self.inverse):
+            by_column = np.array([site.gram[arm].sum(axis=1) for site in sites])
+            has = by_column.any(axis=1)
+            if has.sum() < 2:
+                continue
+            totals = by_column[has].sum(axis=1)
+            shares = totals / totals.sum()
+            weights = by_column[has] @ inverse
+            departures = residuals[has, arm].sum(axis=1) / totals
+            # The share of its variance that each departure keeps: from the curve, and from a mean.
+            of_curve, of_mean = (
+                ((np.eye(len(totals)) - hat) ** 2).sum(axis=1)
+                for hat in (by_column[has] @ weights.T / totals[:, None], shares)
+            )
+            enlarged = departures * np.sqrt(of_mean / np.maximum(of_curve, EXACT_FIT))
+            widening = lengths(weights) / np.linalg.norm(shares)
+            pulls[has, arm] += np.outer(shares * enlarged, widening) - weights * departures[:, None]
+        return pulls - pulls.mean(axis=0)
 
     def _covariances(
         self, regression: DesignRegression, influence: np.ndarray

@@ -93,8 +93,5 @@ def _units_of_smallest_arm(assignment: Assignment, x: np.ndarray) -> float:
     """Clusters count where the covariate is one of theirs, and people otherwise."""
     is_of_clusters = constant_inside(with_singles(assignment.clusters), x[:, None]).item()
     units = assignment.randomised() if is_of_clusters else assignment.size
-    if assignment.correlated:
-        # The trials of one binomial count share one value of the covariate.
-        units = np.minimum(units, 1.0)
     by_arm = np.bincount(assignment.arms, units)
     return float(by_arm[by_arm > 0].min().round(6))

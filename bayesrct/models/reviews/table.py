@@ -64,6 +64,11 @@ def read_review(text: str, frame: pd.DataFrame, options: ReviewOptions) -> Revie
     """Check the sheet, and keep the rows that have an estimate."""
     layout = read_layout(text, frame)
     name = layout.formula.outcome.name
+    if layout.formula.outcome.rescales and not options.ratio:
+        raise InputError(
+            f"{name!r} would change the estimates' units and not those of their errors. Give both "
+            "as columns in the same units."
+        )
     reported = read_outcome(layout.formula.outcome, frame)
     if np.isnan(reported).all():
         raise InputError(f"The estimate {name!r} is missing in every row.")

@@ -22,7 +22,8 @@ from bayesrct.models.reviews.table import Review
 RHO_OF_OUTCOMES = 0.5
 # Of the logs of the SDs, and the logit of the correlation.
 _BOUNDS = (-12.0, 5.0)
-_STEP = 1e-7
+# Of central differences. Where errors differ greatly in size, a smaller one would show rounding.
+_STEP = 1e-3
 
 
 @dataclass(frozen=True)
@@ -85,8 +86,8 @@ def _posterior_mode(
         return -log_prior - likelihood.at(variance, sds)
 
     def cost_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
-        cost, *nearby = costs(point[:, None] + _STEP * np.eye(3, 4, 1))
-        return cost, (nearby - cost) / _STEP
+        found = costs(point[:, None] + _STEP * (np.eye(3, 7, 1) - np.eye(3, 7, 4)))
+        return found[0], (found[1:4] - found[4:]) / (2 * _STEP)
 
     start = np.array([-1.0, -1.0, 0.0])
     mode = scipy.optimize.minimize(

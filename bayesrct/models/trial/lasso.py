@@ -43,9 +43,8 @@ def choose_covariates(
         width = 0
         # One at a time, since a formula's limit on columns is not theirs.
         for member in offered:
-            blocks.append(
-                Covariates(rows, assignment.mass, analysed.site).matrix([(member,)]).values
-            )
+            matrix = Covariates(rows, assignment.mass, analysed.site).matrix([(member,)])
+            blocks.append(_with_every_level(matrix.values))
             width += blocks[-1].shape[1]
             _check_size(width, len(rows))
         is_chosen = double_selection(analysed.outcome, np.hstack(blocks), forced, assignment)
@@ -56,6 +55,13 @@ def choose_covariates(
     unchosen = [member for member in offered if member not in chosen]
     choice = lasso_choice(chosen=[member.name for member in chosen], candidates=len(offered))
     return replace(formula, terms=tuple(terms)), unchosen, [choice]
+
+
+def _with_every_level(columns: np.ndarray) -> np.ndarray:
+    """Give a category's reference level a dummy too, so that no choice turns on which it is."""
+    rest = 1 - columns.sum(axis=1, keepdims=True)
+    levels = np.hstack([rest, columns])
+    return levels if columns.shape[1] > 1 and ((levels == 0) | (levels == 1)).all() else columns
 
 
 def _check_size(columns: int, rows: int) -> None:

@@ -91,7 +91,7 @@ def trials_as_cells(trial: Trial, trials: np.ndarray) -> Trial:
     size = np.nan_to_num(trials)
     share = trial.outcome / np.maximum(size, 1)
     cell_sd = np.sqrt(np.nan_to_num(share * (1 - share)) * size / np.maximum(size - 1, 1))
-    return replace(trial, outcome=share).as_cells(size, cell_sd)
+    return replace(trial, outcome=share).as_cells(trials, cell_sd)
 
 
 def read_cells(
@@ -113,4 +113,4 @@ def read_cells(
 
     require(n, size, (size >= 0) & (size % 1 == 0), "a whole number of units")
     require(sd, cell_sd, cell_sd >= 0, "an SD of zero or more")
-    return np.nan_to_num(size), np.nan_to_num(cell_sd)
+    return size, np.nan_to_num(cell_sd)

@@ -60,6 +60,11 @@ def read_design(
             frame, trial.arms, named, (*formula.outcome.columns, *crossed), blocks
         )
     if options.n is not None or options.sd is not None:
+        if not formula.outcome.keeps_spread:
+            raise InputError(
+                f"The cells' SDs in {options.sd!r} would not change as their means do in "
+                f"{formula.outcome.name!r}. Give the mean and the SD as columns in the same units."
+            )
         trial = trial.as_cells(*read_cells(frame, trial.outcome, options.n, options.sd))
     elif trial.trials is not None:
         trial = trials_as_cells(trial, trial.trials)

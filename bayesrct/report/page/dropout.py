@@ -90,7 +90,9 @@ def dropout_of(
             shifts = (min(-room, lower_bound - estimate), max(room, upper_bound - estimate))
             extremes = Range("", *(names.scale * np.array([lower_bound, estimate, upper_bound])))
             interval = Range("", *(names.scale * np.array([lower, estimate, upper])))
-        tipping = _tipping(fit, terms, arm, break_evens[arm])
+        tipping = np.nan
+        if not trial.lost_without_size.any():
+            tipping = _tipping(fit, terms, arm, break_evens[arm])
         dropout = ArmsDropout(
             is_uneven=bool(is_uneven[arm]),
             shifts=(float(shifts[0]), float(shifts[1])),
@@ -129,7 +131,7 @@ def _missed_all(trial: Trial) -> LostCount | None:
 
 
 def _count(trial: Trial, rows: np.ndarray, lost: np.ndarray) -> LostCount:
-    people = np.ones(len(rows)) if trial.size is None else np.nan_to_num(trial.size)
+    people = trial.counts
 
     def total(among: np.ndarray) -> np.ndarray:
         return (
@@ -143,8 +145,8 @@ def _is_uneven(fit: Fit) -> np.ndarray:
     """Whether each treated arm's losses are known to differ from the control's."""
     try:
         found = attrition(fit)
-    except InputError:
-        # Some of the lost have no place in the design.
+    except (InputError, NotApplicableError):
+        # Some of the lost have no place in the design, or were not counted.
         return np.zeros(len(fit.spec.effects), dtype=bool)
     return np.ravel(np.fmin(found["p_value"], found["selection_p_value"])) < 0.05
 
