@@ -35,6 +35,11 @@ class Nodes:
         """The effective number of nodes, over their number."""
         return efficiency(self.log_weight)
 
+    @property
+    def log_mass(self) -> float:
+        """The log of the density's integral, as far as these nodes see it."""
+        return float(np.logaddexp.reduce(self.log_weight) - np.log(len(self.points)))
+
     def take(self, index: np.ndarray) -> "Nodes":
         """Some of the nodes."""
         return Nodes(**{name: values[index] for name, values in vars(self).items()})
@@ -107,6 +112,11 @@ class Proposal:
 
     bells: Sequence[Bell]
     shares: Sequence[float] = (1.0,)
+
+    @classmethod
+    def of(cls, bells: Sequence[Bell], weights: np.ndarray) -> "Proposal":
+        """With shares in proportion to these weights."""
+        return cls(bells, list(weights / weights.sum()))
 
     def draw(self, density: Density, count: int, rng: np.random.Generator) -> Nodes:
         """About `count` nodes, weighted to the density."""
