@@ -211,3 +211,27 @@ def test_many_sds_keep_their_mass_near_zero():
         * np.exp(-(y @ y) / (2 * (1 + sd**2)))
     )
     assert_quantiles(fit.posterior["sd"], quantiles(sd, density), effective=1000 * outcomes)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_where_either_of_two_sds_could_explain_the_data_each_gets_its_mass(seed):
+    study = np.repeat(np.arange(8), 2)
+    y = np.resize([0.95, 1.05, 1.02], 16)
+    priors = {
+        "effect": rct.Prior("Normal", mu=0, sigma=0.02),
+        "sd(effect)": rct.Prior("HalfNormal", sigma=0.08),
+        "sd(estimate)": rct.Prior("HalfCauchy", beta=0.02),
+    }
+    sheet = pd.DataFrame({"study": study, "y": y, "se": 0.1})
+    fit = rct.meta("y ~ 1 + (1|study/estimate)", sheet, rho=0, priors=priors, seed=seed)
+
+    between, within = np.meshgrid(np.geomspace(1e-4, 1, 120), np.geomspace(1e-5, 10, 150))
+    covariance = 0.02**2 + np.multiply.outer(0.1**2 + within**2, np.eye(16))
+    covariance += np.multiply.outer(between**2, study[:, None] == study)
+    log_mass = -(np.linalg.slogdet(covariance)[1] + np.linalg.solve(covariance, y) @ y) / 2
+    log_mass += stats.halfnorm.logpdf(between, scale=0.08) + np.log(between)
+    log_mass += stats.halfcauchy.logpdf(within, scale=0.02) + np.log(within)
+    expected = np.average(within < 0.2, weights=np.exp(log_mass - log_mass.max()))
+    assert 0.03 < expected < 0.3
+    found = (fit.posterior["sd"].sel(sd_term="sd(estimate)") < 0.2).mean().item()
+    assert found == pytest.approx(expected, abs=4.5 * np.sqrt(expected * (1 - expected) / 2000))

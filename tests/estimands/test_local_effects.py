@@ -264,3 +264,47 @@ def test_a_prior_on_the_effect_moves_noisy_subgroups_furthest_as_in_the_fit_with
     assert (np.abs(error) < expected.std(SAMPLE) / 2).all()
     # Moved alike, the quiet subgroups would have lost nearly all of their effect.
     assert crossed[0] > 0.4 > 0.15 > fit.rct.effect().mean()
+
+
+def test_a_prior_on_the_control_mean_moves_the_subgroups_whose_controls_are_noisy():
+    row = np.arange(4000)
+    frame = pd.DataFrame({"treat": row % 2, "kind": row // 2 % 2, "old": row // 4 % 2})
+    sd = np.array([[0.3, 4], [2, 0.3]])[frame.kind, frame.treat]
+    frame["y"] = np.random.default_rng(0).normal(0.3 * frame.treat, sd)
+    controls = frame[frame.treat == 0]
+    prior = rct.Prior("Normal", mu=controls.y.mean() + 0.08, sigma=0.002)
+    before, after = (
+        rct.fit("y ~ treat + kind + old", frame, priors=priors, seed=1).rct.subgroups(
+            ["kind", "old"]
+        )
+        for priors in (None, {"Intercept": prior})
+    )
+    moved = (after["effect"] - before["effect"]).mean(SAMPLE).groupby("kind").mean()
+    variance = controls.groupby("kind").y.sem() ** 2
+    np.testing.assert_allclose(moved, -0.08 * variance / variance.mean(), atol=0.02)
+
+
+def test_a_prior_moves_a_curve_no_further_for_the_units_that_lack_its_covariate():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"treat": np.arange(2000) % 2, "age": rng.uniform(20, 60, 2000)})
+    frame["y"] = rng.normal(0.3 * frame.treat)
+    frame.loc[:999, "age"] = np.nan
+    plain = rct.fit("y ~ treat + age", frame, seed=1)
+    sceptic = plain.rct.with_prior(rct.Prior("Normal", mu=0, sigma=0.03))
+    before, after = (one.rct.effect_curve("age", at=frame.age.dropna()) for one in (plain, sceptic))
+    pull = (sceptic.rct.effect() - plain.rct.effect()).mean().item()
+    assert (after - before).mean().item() == pytest.approx(pull, abs=0.01)
+
+
+def test_where_each_site_has_its_own_ages_the_curve_s_ends_are_as_unsure_as_repeated_trials_show():
+    site = np.arange(1600) // 2 % 8
+    estimates, variances = [], []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        frame = pd.DataFrame({"treat": np.arange(1600) % 2, "site": site})
+        frame["age"] = 20 + 4 * site + rng.uniform(0, 8, 1600)
+        frame["y"] = rng.normal(frame.treat * rng.normal(0, 1, 8)[site])
+        curve = fit(frame, "treat + age + (1 + treat | site)").rct.effect_curve("age", at=[23, 53])
+        estimates.append(curve.mean(SAMPLE))
+        variances.append(curve.var(SAMPLE))
+    assert np.mean(variances) > np.mean(np.square(estimates))

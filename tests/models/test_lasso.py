@@ -134,3 +134,11 @@ def test_candidates_past_the_limit_are_refused():
     ids = pd.DataFrame({f"id{at}": np.arange(400).astype(str) for at in range(13)}).radd("unit ")
     with pytest.raises(rct.LimitError, match="more than 5,000 columns"):
         spec_of(f"y ~ treat + lasso({', '.join(ids)})", trial().join(ids))
+
+
+@pytest.mark.parametrize("special", ["a", "z"])
+def test_a_category_is_chosen_for_one_level_whether_or_not_that_sorts_first(special):
+    frame = trial(n=2000)
+    frame["kind"] = np.resize([special, *"bcdefghijklm"], 2000)
+    frame["y"] = np.random.default_rng(1).normal(0.5 * (frame.kind == special))
+    assert chosen("y ~ treat + lasso(kind, x0)", frame) == ["kind"]

@@ -21,6 +21,7 @@ from bayesrct.engines.quadrature.proposal import (
     resample,
     tempering_power,
 )
+from bayesrct.engines.quadrature.search import Search
 from bayesrct.engines.quadrature.tempering import temper
 
 # These set the work that is done, and not the answer.
@@ -37,11 +38,6 @@ _REACH = np.array([0.25, 0.5, 1, 1.5, 2, 3, 4, 5.5, 7, 10, 14])
 # highest than this.
 _APART = 4
 _DEPTH = 20
-# A point this near the highest in log density may weigh at most this many average nodes.
-_DEPTH_TO_COVER = 8
-_LARGEST_WEIGHT = 20
-_DEFENSIVE_SHARE = 0.1
-_DEFENSIVE_WIDTH = 1.5
 
 
 def draw_points(
@@ -108,44 +104,17 @@ def _fit_proposal(
 ) -> tuple[Proposal, Nodes]:
     """A proposal that covers every mode, and its first nodes."""
     count = 160 + 60 * len(widths)
-    seen = []
-
-    def recorded(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        log_density, held = density(points)
-        seen.append((points, log_density))
-        return log_density, held
-
-    fitted = _fit_modes(recorded, widths, count, wanted, rng)
+    search = Search(density)
+    fitted = _fit_modes(search.at, widths, count, wanted, rng)
     log_masses = np.array([nodes.log_mass for _, nodes in fitted])
     masses = normalised(log_masses)
     kept = np.flatnonzero(masses > 1e-8)
     proposal = Proposal.of([fitted[at][0] for at in kept], masses[kept].clip(min=_LEAST_SHARE))
-    # As a bell narrows on one mode it can leave another behind, such as that in which one SD takes
-    # the place of a second. Its own nodes would never show that, so a defensive bell (Hesterberg
-    # 1995) goes wherever the search met much of the density and the proposal has little.
-    while len(proposal.bells) < _MOST_MODES:
-        missed = _highest_missed(proposal, seen, log_masses.max())
-        if missed is None:
-            break
-        bell = Bell(missed, _DEFENSIVE_WIDTH * proposal.bells[0].root)
-        shares = np.append(proposal.shares, _DEFENSIVE_SHARE)
-        proposal = Proposal.of([*proposal.bells, bell], shares)
-        # Its nodes may find higher ground still.
-        recorded(bell.draw(count // 4, rng))
+    search.try_exchanges(proposal.bells[0].centre, widths, count // 2, rng)
+    proposal = search.defended(proposal, log_masses.max(), count // 4, rng)
     if len(proposal.bells) == 1:
         return proposal, fitted[kept[0]][1]
     return proposal, proposal.draw(density, count * len(kept), rng)
-
-
-def _highest_missed(
-    proposal: Proposal, seen: list[tuple[np.ndarray, np.ndarray]], log_mass: float
-) -> np.ndarray | None:
-    """Of the points `seen`, with their log densities, any that would outweigh many nodes."""
-    points, log_density = map(np.concatenate, zip(*seen, strict=True))
-    high = np.flatnonzero(log_density > log_density.max() - _DEPTH_TO_COVER)
-    log_weight = log_density[high] - proposal.log_density(points[high]) - log_mass
-    missed = high[log_weight > np.log(_LARGEST_WEIGHT)]
-    return points[missed[log_density[missed].argmax()]] if len(missed) else None
 
 
 def _fit_modes(
