@@ -67,7 +67,9 @@ def test_microcredits_draws_have_the_cluster_bootstraps_correlation(shared_csv, 
 
 
 def test_menss_agrees_with_missinghe(shared_csv):
-    fit = rct.fit("c(e, c) ~ trt + u_0", shared_csv("menss"), treatment="trt", control=1, seed=1)
+    # The QALYs differ by 0.246 SDs, so the default draws' own error would decide the test.
+    design = {"treatment": "trt", "control": 1, "seed": 1, "draws": 50_000}
+    fit = rct.fit("c(e, c) ~ trt + u_0", shared_csv("menss"), **design)
     # Its vignette's arms, from a short run in which costs follow QALYs and not baseline utility.
     mean, sd = np.array([0.923 - 0.889, 178 - 215]), np.hypot([0.018, 43], [0.022, 53])
     table = fit.rct.summary()
