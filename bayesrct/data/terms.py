@@ -1,6 +1,5 @@
 """A parsed formula, as plain data."""
 
-import re
 from dataclasses import dataclass, field
 
 from bayesrct.core.errors import InputError
@@ -70,20 +69,6 @@ class Variable:
         """Whether this is one column with its own values: `x`, `C(x)` or `C(x, ...)`."""
         as_category = (f"{CATEGORY}({alias(0)})", f"{CATEGORY}({alias(0)},")
         return self.function is None or self.code.startswith(as_category)
-
-    @property
-    def keeps_spread(self) -> bool:
-        """Whether this is one column but for its sign and a constant, as `I(10 - x)` is."""
-        around = r"[-+\d.\s]*"
-        signed = rf"(-1 \* )?{alias(0)}( \* -1)?"
-        return self.is_column or bool(re.fullmatch(rf"I\({around}{signed}{around}\)", self.code))
-
-    @property
-    def rescales(self) -> bool:
-        """Whether this multiplies or divides one column, as `I(100 * x)` does."""
-        is_product = self.function == "I" and any(sign in self.code for sign in "*/")
-        is_scaled = is_product or self.function == "scale"
-        return is_scaled and len(self.columns) == 1 and not self.keeps_spread
 
 
 Term = tuple[Variable, ...]

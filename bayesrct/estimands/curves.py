@@ -86,7 +86,8 @@ def effect_curve(
     if not effects.identified.all():
         raise InputError(
             f"Some arm has too few different values of {name!r} for a curve with "
-            f"{len(spline.knots)} degrees of freedom. Give a smaller df=, or use subgroups."
+            f"{len(spline.knots)} degrees of freedom. Give a smaller df=, use subgroups, or for "
+            "a covariate with a long tail, draw the curve along its log."
         )
     coefficients = effects.draws(count, fit.settings.rng("effect curve"))
     values = under_prior(fit, coefficients, effects) @ spline.basis(np.atleast_1d(points)).T

@@ -4,11 +4,11 @@ fit's own.
 
 import numpy as np
 import xarray as xr
-from scipy import linalg, special
+from scipy import special
 
 from bayesrct.core.errors import ConvergenceWarning
 from bayesrct.core.process import ignore_warnings
-from bayesrct.design_based.random_errors import ranks_of
+from bayesrct.design_based.random_errors import ranks_of, symmetric_root
 from bayesrct.design_based.subgroups.local_effects import LocalEffects
 from bayesrct.models.takeup.priors import is_on_compliers
 from bayesrct.models.trial.frequentist import outcome_range
@@ -21,6 +21,7 @@ from bayesrct.posterior.tree import SAMPLE
 # Pooling and shrinking read the draws' own moments, which a thinned fit would have too few draws
 # for.
 _FEWEST_DRAWS = 1000
+_TINY = np.finfo(float).tiny
 
 
 def draws_to_make(fit: Fit) -> int:
@@ -75,8 +76,8 @@ def pull_of_prior(fit: Fit, average: np.ndarray) -> np.ndarray:
 
 
 def under_prior(fit: Fit, draws: np.ndarray, effects: LocalEffects) -> np.ndarray:
-    """Move draws (draw, treated arm, part) of some `effects` as the user's priors move their
-    average and the control mean: each by its regression on those.
+    """Move draws (draw, treated arm, part) of some `effects` as the user's priors move the
+    control mean and the average effects: each by its regression on those.
 
     With sites, the average's error is mostly that of the sites' own averages, so all move alike.
     None may be larger than the outcome's range, which a t distribution with few degrees of freedom
@@ -85,21 +86,21 @@ def under_prior(fit: Fit, draws: np.ndarray, effects: LocalEffects) -> np.ndarra
     largest = outcome_range(fit.spec.sample)
     if not has_own_prior(fit):
         return draws.clip(-largest, largest)
-    known = effects.identified
-    parts = draws[:, known]
-    # Units that lack the covariate are taken to have the others' average.
-    to_average = (np.eye(len(known))[:, :, None] * effects.shares)[:, known]
-    to_average /= np.maximum(to_average.sum(axis=1, keepdims=True), np.finfo(float).tiny)
     if fit.spec.site_term is not None:
-        moved = draws + pull_of_prior(fit, parts @ to_average.T)[..., None]
-        return moved.clip(-largest, largest)
+        # Units that lack the covariate are taken to have the others' average.
+        shares = effects.shares * effects.identified
+        average = np.nansum(draws * shares, axis=-1) / shares.sum(axis=-1).clip(min=_TINY)
+        return (draws + pull_of_prior(fit, average)[..., None]).clip(-largest, largest)
 
-    covariance = effects.covariance
-    on_parts = np.linalg.lstsq(covariance[1:, 1:], covariance[1:, 0])[0]
-    own_sd = np.sqrt(max(covariance[0, 0] - covariance[0, 1:] @ on_parts, 0))
-    control = fit.settings.rng("control mean").normal(parts @ on_parts, own_sd)
-    to_both = linalg.block_diag(1, to_average)
-    slopes = np.linalg.lstsq(to_both @ covariance @ to_both.T, to_both @ covariance[:, 1:])[0]
+    covariance = effects.covariance_with_averages()
+    first, rest = slice(len(fit.spec.arms)), slice(len(fit.spec.arms), None)
+    # Draw those averages' errors given the parts.
+    on_parts = np.linalg.lstsq(covariance[rest, rest], covariance[rest, first])[0]
+    root = symmetric_root(covariance[first, first] - covariance[first, rest] @ on_parts)
+    normals = fit.settings.rng("averages").standard_normal((len(draws), len(root)))
+    averages = draws[:, effects.identified] @ on_parts + normals @ root
+
+    on_averages = np.linalg.lstsq(covariance[first, first], covariance[first, rest])[0]
     moved = draws.copy()
-    moved[:, known] += pull_of_prior(fit, np.column_stack([control, parts]) @ to_both.T) @ slopes
+    moved[:, effects.identified] += pull_of_prior(fit, averages) @ on_averages
     return moved.clip(-largest, largest)

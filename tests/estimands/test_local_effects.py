@@ -308,3 +308,16 @@ def test_where_each_site_has_its_own_ages_the_curve_s_ends_are_as_unsure_as_repe
         estimates.append(curve.mean(SAMPLE))
         variances.append(curve.var(SAMPLE))
     assert np.mean(variances) > np.mean(np.square(estimates))
+
+
+@pytest.mark.parametrize("missing", [0, 1000])
+def test_under_a_tight_prior_the_subgroups_average_is_as_unsure_as_those_left_out_make_it(missing):
+    row = np.arange(2000)
+    frame = pd.DataFrame({"treat": row % 2, "old": row // 2 % 2})
+    frame["kind"] = np.where(row < missing, None, np.array(["a", "b"])[row // 4 % 2])
+    frame["y"] = np.random.default_rng(0).normal(size=2000)
+    priors = {"treat": rct.Prior("Normal", mu=0, sigma=0.01)}
+    fit = rct.fit("y ~ treat + kind + old", frame, priors=priors, seed=1)
+    average = fit.rct.subgroups(["kind", "old"])["effect"].mean("subgroup")
+    expected = np.sqrt(fit.rct.effect().var().item() + 4 / (2000 - missing) - 4 / 2000)
+    assert average.std().item() == pytest.approx(expected, rel=0.1)

@@ -7,6 +7,7 @@ import pytest
 import bayesrct as rct
 
 CELLS = pd.DataFrame({"treat": [0, 1], "m": [20.0, 24.0], "sd": [10.0, 12.0], "n": [200, 200]})
+CELLS["total"] = CELLS.m * CELLS.n
 
 
 def as_table(people, by):
@@ -22,18 +23,40 @@ def test_cells_whose_means_alone_would_be_transformed_are_refused(outcome):
         rct.Model(f"{outcome} ~ treat", CELLS, n="n", sd="sd")
 
 
-@pytest.mark.parametrize("outcome", ["I(m)", "I(-m)", "I(100 - m)", "I(-1 * m)", "I(m - 2.5)"])
+@pytest.mark.parametrize(
+    "outcome", ["I(m)", "I(100 - m)", "I(-1 * m)", "I(-(m - 1e-5))", "center(m)", "I(total / n)"]
+)
 def test_a_sign_or_a_constant_leaves_the_error_of_cells(outcome):
     summary = rct.fit(f"{outcome} ~ treat", CELLS, n="n", sd="sd", seed=1).rct.summary()
     assert summary.loc["effect", "ols_se"] == pytest.approx(np.hypot(10, 12) / 200**0.5)
 
 
-def test_a_review_refuses_to_rescale_its_estimates_without_their_errors():
-    schools = rct.datasets.eight_schools()
+def schools():
+    return rct.datasets.eight_schools().eval("ratio = exp(estimate / 50)\nse = se / 50")
+
+
+@pytest.mark.parametrize(
+    ("outcome", "options"),
+    [
+        ("I(estimate / 50)", {}),
+        ("I(100 * estimate / se)", {}),
+        ("np.multiply(estimate, 100)", {}),
+        ("I(ratio ** 10)", {"ratio": True}),
+        ("np.exp(10 * ratio)", {"ratio": True}),
+    ],
+)
+def test_a_review_refuses_to_rescale_its_estimates_without_their_errors(outcome, options):
     with pytest.raises(rct.InputError, match="same units"):
-        rct.MetaModel("I(estimate / 50) ~ 1 + (1|school)", schools)
-    flipped = rct.meta("I(-1 * estimate) ~ 1 + (1|school)", schools, seed=1).rct.summary()
-    assert flipped.loc["effect", "ols"] == pytest.approx(-7.7, abs=0.05)
+        rct.MetaModel(f"{outcome} ~ 1 + (1|school)", schools(), **options)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "options"),
+    [("I(-1 * np.log(ratio))", {}), ("log(1 / ratio)", {}), ("I(1 / ratio)", {"ratio": True})],
+)
+def test_a_review_may_turn_its_estimates_round(outcome, options):
+    summary = rct.meta(f"{outcome} ~ 1 + (1|school)", schools(), seed=1, **options).rct.summary()
+    assert summary.loc["effect", "ols"] == pytest.approx(-7.7 / 50, abs=0.001)
 
 
 def test_a_small_table_of_many_people_has_their_curve():

@@ -7,7 +7,6 @@ are the effects wanted.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -23,7 +22,7 @@ from bayesrct.design_based.random_errors import correlation_of, student_errors
 from bayesrct.design_based.regression.components import Components
 from bayesrct.design_based.regression.effects import DesignRegression
 from bayesrct.design_based.regression.sandwich import EXACT_FIT
-from bayesrct.design_based.regression.variance import ShrunkVariance
+from bayesrct.design_based.regression.variance import LEAST_POOLED_SHARE, ShrunkVariance
 
 
 def without_moderators(sample: Sample) -> Sample:
@@ -126,19 +125,22 @@ class LocalEffects:
         """Each coefficient's weight in the average effect."""
         return self.gram.sum(axis=-1)
 
-    @property
-    def covariance(self) -> np.ndarray:
-        """In a trial without sites: of the control mean's error, then the identified
-        coefficients'.
+    def covariance_with_averages(self) -> np.ndarray:
+        """In a trial without sites: of the errors in the fit's own control mean and average
+        effects, and then in the identified coefficients.
         """
-        return self._errors_of_trial[0]
+        (site,) = self.sites
+        (whole,) = Analysis(self.sample).regressions
+        averages = [whole.average(arm) for arm in range(len(self.sample.arms))]
+        influence = np.hstack([*averages, self._influence(site)])
+        robust, alike = self._covariances(site.regression, influence)
+        return robust + LEAST_POOLED_SHARE * alike
 
     def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """As (draw, treated arm, column), with NaN for those not identified."""
         draws = np.full((count, *self.estimate.shape), np.nan)
         if self.sample.site is None:
-            covariance, df = self._errors_of_trial
-            errors = student_errors(covariance[1:, 1:], df[1:], count, rng)
+            errors = self._errors_of_trial(count, rng)
             draws[:, self.identified] = self.estimate[self.identified] + errors
         else:
             draws[:, self.identified] = self._over_sites(count, rng)
@@ -148,19 +150,17 @@ class LocalEffects:
         """Of a site's rows on the identified coefficients."""
         return _times(self.inverse, site.influence)[:, self.identified]
 
-    @cached_property
-    def _errors_of_trial(self) -> tuple[np.ndarray, np.ndarray]:
-        """Their covariance and degrees of freedom."""
+    def _errors_of_trial(self, count: int, rng: np.random.Generator) -> np.ndarray:
         (site,) = self.sites
         regression = site.regression
-        influence = np.hstack([regression.average(0), self._influence(site)])
+        influence = self._influence(site)
         shortfall = regression.remaining_shortfall(influence)
         estimates = regression.estimates(influence).inflated(shortfall)
         components = self.components(regression)
         shrunk = ShrunkVariance.of(estimates, components, influence)
         sd = np.sqrt(_never_certain(shrunk.variance, components.variance(influence)))
         df = np.nan_to_num(estimates.df, nan=1.0).clip(1, MOST_DF)
-        return shrunk.correlation * np.outer(sd, sd), df
+        return student_errors(shrunk.correlation * np.outer(sd, sd), df, count, rng)
 
     def _over_sites(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """A small site has no whole curve of its own, so each stands in by its pull on

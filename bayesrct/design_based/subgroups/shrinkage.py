@@ -38,7 +38,7 @@ def shrink_together(draws: np.ndarray, levels: np.ndarray, shares: np.ndarray) -
     """Shrink draws (draw, subgroup) that rest on each subgroup's data alone. `levels` is (subgroup,
     covariate).
 
-    Their average under `shares` stays where it was.
+    Their average under `shares` stays as it was, in every draw.
     """
     if draws.shape[1] < 2:
         return draws
@@ -71,8 +71,8 @@ def shrink_together(draws: np.ndarray, levels: np.ndarray, shares: np.ndarray) -
     # Noisy subgroups move furthest, and with a skewed outcome those are the high ones, so the
     # average would fall.
     # Each gives that back by its slope on the average's error.
-    lost = (draws - shrunk).mean(axis=0) @ shares
-    return shrunk + lost * (covariance @ shares) / (shares @ covariance @ shares)
+    lost = (draws - shrunk) @ shares
+    return shrunk + np.outer(lost, covariance @ shares) / (shares @ covariance @ shares)
 
 
 def _predict_from_others(

@@ -10,6 +10,7 @@ from bayesrct.core.limits import MAX_ARMS
 from bayesrct.core.notes import Note
 from bayesrct.data.covariates import read_outcome
 from bayesrct.data.frame import Grouping
+from bayesrct.data.rescaling import refuse_rescaled_estimates
 from bayesrct.design_based.groups import distinct_rows
 from bayesrct.models.reviews import covariance
 from bayesrct.models.reviews import notes as wording
@@ -64,10 +65,11 @@ def read_review(text: str, frame: pd.DataFrame, options: ReviewOptions) -> Revie
     """Check the sheet, and keep the rows that have an estimate."""
     layout = read_layout(text, frame)
     name = layout.formula.outcome.name
-    if layout.formula.outcome.rescales and not options.ratio:
+    refuse_rescaled_estimates(layout.formula.outcome, of_ratios=bool(options.ratio))
+    if options.is_joint and options.covariance is not None and layout.formula.outcome.function:
         raise InputError(
-            f"{name!r} would change the estimates' units and not those of their errors. Give both "
-            "as columns in the same units."
+            f"The covariance with the control mean would not change as the estimates do in "
+            f"{name!r}. Give the estimates as a column."
         )
     reported = read_outcome(layout.formula.outcome, frame)
     if np.isnan(reported).all():

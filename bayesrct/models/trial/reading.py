@@ -12,6 +12,7 @@ from bayesrct.data.expressions import cuts_of, is_winsorised
 from bayesrct.data.factorial import Factorial
 from bayesrct.data.frame import Grouping, column, read_covariate, read_labels
 from bayesrct.data.read_trial import read_trial
+from bayesrct.data.rescaling import refuse_rescaled_means
 from bayesrct.data.sequences import Sequences
 from bayesrct.data.takeup import read_takeup
 from bayesrct.data.terms import COUNT_PAIRS, Formula
@@ -60,11 +61,7 @@ def read_design(
             frame, trial.arms, named, (*formula.outcome.columns, *crossed), blocks
         )
     if options.n is not None or options.sd is not None:
-        if not formula.outcome.keeps_spread:
-            raise InputError(
-                f"The cells' SDs in {options.sd!r} would not change as their means do in "
-                f"{formula.outcome.name!r}. Give the mean and the SD as columns in the same units."
-            )
+        refuse_rescaled_means(formula.outcome, options.n, options.sd)
         trial = trial.as_cells(*read_cells(frame, trial.outcome, options.n, options.sd))
     elif trial.trials is not None:
         trial = trials_as_cells(trial, trial.trials)
