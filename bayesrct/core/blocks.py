@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from bayesrct.core.process import single_threaded
+from bayesrct.core.process import cores, single_threaded
 from bayesrct.core.progress import progress_bar
 
 _BLOCK_CELLS = 250_000
@@ -37,12 +37,10 @@ def each_block[Answer](
     if count <= step:
         yield work(slice(0, count), rng)
         return
-    import joblib
-
     blocks = [slice(start, min(start + step, count)) for start in range(0, count, step)]
     with (
         single_threaded(),
-        ThreadPoolExecutor(joblib.cpu_count()) as pool,
+        ThreadPoolExecutor(cores()) as pool,
         progress_bar(len(blocks), "Drawing") as bar,
     ):
         for answer in pool.map(work, blocks, rng.spawn(len(blocks))):

@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from threadpoolctl import ThreadpoolController
 
@@ -72,6 +72,14 @@ def ignore_warnings(category: type[Warning] = Warning) -> Iterator[None]:
             yield
         finally:
             _ignored_here.reset(token)
+
+
+@cache
+def cores() -> int:
+    """How many this process may use."""
+    import joblib
+
+    return joblib.cpu_count()
 
 
 @lru_cache(maxsize=1)

@@ -5,6 +5,8 @@ from typing import Literal
 
 import numpy as np
 
+from bayesrct.core.tall import rowwise
+
 ColumnRole = Literal["intercept", "effect", "covariate", "moderator"]
 
 
@@ -32,8 +34,12 @@ class Column:
 
 def assign(values: np.ndarray, columns: tuple[Column, ...], arms: np.ndarray) -> np.ndarray:
     """Zero each arm's columns in the rows of the other arms."""
-    assigned = values.astype(float)
-    for at, column in enumerate(columns):
-        if column.arm:
-            assigned[:, at] *= arms == column.arm
-    return assigned
+
+    def of_rows(values: np.ndarray, arms: np.ndarray) -> np.ndarray:
+        assigned = values.astype(float)
+        for at, column in enumerate(columns):
+            if column.arm:
+                assigned[:, at] *= arms == column.arm
+        return assigned
+
+    return rowwise(of_rows, values, arms)

@@ -13,6 +13,7 @@ import pandas as pd
 
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.limits import MAX_COLUMNS, check_cells
+from bayesrct.core.tall import has_two_values
 from bayesrct.data.encoder import MISSING_LEVEL, Coding, Encoder, Factor, Feature, fill_column
 from bayesrct.data.expressions import Categories, Contrast, Numbers, evaluate
 from bayesrct.data.features import features_of, keep_apart
@@ -309,11 +310,9 @@ class Covariates:
         if isinstance(values, Grouping):
             self.categories[name] = Grouping(name, values.codes.astype(np.int32), values.labels)
             return
-        missing = np.isnan(values)
-        lowest = np.fmin.reduce(values)
-        highest = np.fmax.reduce(values)
-        if (missing | (values == lowest) | (values == highest)).all():
-            codes = np.where(missing, -1, values > lowest).astype(np.int8)
+        if has_two_values(values[:, None]):
+            lowest, highest = np.fmin.reduce(values), np.fmax.reduce(values)
+            codes = np.where(np.isnan(values), -1, values > lowest).astype(np.int8)
             self.categories[name] = Grouping(
                 name, codes, read_labels(pd.Series([lowest, highest])).labels
             )

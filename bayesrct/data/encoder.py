@@ -8,6 +8,7 @@ All of it is plain data. `data.covariates` fits it.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any, Literal
 
 import numpy as np
@@ -218,11 +219,8 @@ class Encoder:
         """The (row, feature) matrix, from what each coding read."""
 
         def product(factors: tuple[Factor, ...]) -> np.ndarray | float:
-            values: np.ndarray | float = 1.0
-            for factor in factors:
-                of_factor = factor.values(self.codings[factor.coding], observed[factor.coding])
-                values = values * of_factor
-            return values
+            values = [one.values(self.codings[one.coding], observed[one.coding]) for one in factors]
+            return reduce(np.multiply, values) if values else 1.0
 
         matrix = np.empty((n_rows, len(self.features)), order="F")
         for position, feature in enumerate(self.features):

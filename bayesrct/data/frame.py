@@ -45,7 +45,9 @@ class Grouping:
     def take(self, rows: np.ndarray) -> "Grouping":
         """Keep these rows, and the labels that still occur."""
         codes = self.codes[rows]
-        used = np.bincount(codes + 1, minlength=len(self) + 1)[1:] > 0
+        used = self.marked(codes)
+        if used.all():
+            return Grouping(self.name, codes.astype(int, copy=False), self.labels)
         renumbered = np.append(np.cumsum(used) - 1, -1)
         return Grouping(self.name, renumbered[codes], self.labels[used])
 
@@ -60,8 +62,14 @@ class Grouping:
         """Whether `values` differ inside each group."""
         if not len(self):
             return np.zeros(0, dtype=bool)
-        differs = (self.codes >= 0) & (self.per_group(values)[self.codes] != values)
-        return np.bincount(self.codes[differs], minlength=len(self)) > 0
+        differs = self.per_group(values)[self.codes] != values
+        return self.marked(self.codes.compress(differs))
+
+    def marked(self, codes: np.ndarray) -> np.ndarray:
+        """Mark the groups that these codes name."""
+        marked = np.zeros(len(self) + 1, dtype=bool)
+        marked[codes] = True
+        return marked[:-1]
 
     def means(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Each group's weighted mean of every column of `values`. Every row must have a group."""

@@ -39,8 +39,8 @@ def refuse_missing_codes(name: str, y: np.ndarray, *, is_rating: bool = False) -
     digit. A count has none below zero either, where -7, -8 and -9 are codes.
     """
     y = y[~np.isnan(y)]
-    # As `np.isin`, which would sort the outcomes.
-    is_code = _LONG_CODES.take(_LONG_CODES.searchsorted(np.abs(y)), mode="clip") == np.abs(y)
+    is_code = np.abs(y) >= _LONG_CODES.min()
+    is_code[is_code] = np.isin(np.abs(y[is_code]), _LONG_CODES)
     if is_code.all() or np.ptp(y[~is_code]) == 0:
         return
     is_code &= np.abs(y) > (2 if is_rating else 5) * np.abs(y[~is_code]).max()

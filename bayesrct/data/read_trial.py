@@ -118,7 +118,7 @@ def check_trial(trial: Trial) -> Trial:
     """Refuse a design that can't be that of a randomised trial."""
     arms = trial.arms
     kept = trial.kept
-    absent = np.bincount(arms.codes[kept], minlength=len(arms)) == 0
+    absent = ~arms.marked(arms.codes[kept])
     if absent.any():
         raise InputError(
             f"No row of the arm {listing(arms.labels[absent])} in {arms.name!r} has an outcome. "

@@ -6,7 +6,7 @@ import xarray as xr
 from scipy import special
 
 from bayesrct.core.errors import InputError, NotApplicableError
-from bayesrct.design_based.groups import row_blocks
+from bayesrct.core.tall import row_blocks
 from bayesrct.distributions.arguments import number
 from bayesrct.models.specification import DesignSpecification
 from bayesrct.posterior.fit import Fit

@@ -1,26 +1,39 @@
 """Sums and means by group, on plain integer codes."""
 
 from collections.abc import Iterator
-from typing import Literal
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
+from bayesrct.core.tall import BLOCK_ROWS, row_blocks, summed
+from bayesrct.design_based.matrices import cross_product
+
 # Below this many numbers, building a sparse matrix takes longer than the sums do.
 _SMALL = 20_000
-_BLOCK_ROWS = 2048
-_FEW_COLUMNS = 16
 _SUMS_AT_ONCE = 8
+_ROWS_FOR_SUM = 12
 
 
 def sum_by(codes: np.ndarray, values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """Sum the rows of `values`, times any `weights`, by their codes, which count from zero."""
-    if values.ndim == 1:
+    if values.ndim == 1 and len(codes) < _SMALL:
         return np.bincount(codes, values if weights is None else weights * values)
+    tables = (codes, values) if weights is None else (codes, values, weights)
+    groups = codes.max(initial=-1) + 1
+    return summed(partial(_sum_by, groups), *tables, least_rows=_ROWS_FOR_SUM * groups)
+
+
+def _sum_by(
+    groups: int, codes: np.ndarray, values: np.ndarray, weights: np.ndarray | None = None
+) -> np.ndarray:
+    if groups == 1 and weights is not None:
+        return np.dot(weights, values)[None].astype(float)
+    if values.ndim == 1:
+        return np.bincount(codes, values if weights is None else weights * values, groups)
     rows, columns = values.shape
     if columns == 1:
-        return sum_by(codes, values[:, 0], weights)[:, None]
-    groups = codes.max() + 1
+        return _sum_by(groups, codes, values[:, 0], weights)[:, None]
     if values.size < _SMALL:
         values = values if weights is None else weights[:, None] * values
         cells = codes[:, None] * columns + np.arange(columns)
@@ -76,64 +89,13 @@ def cluster_cross_product(
     return totals.T @ totals
 
 
-def row_blocks(rows: int, step: int = _BLOCK_ROWS) -> list[slice]:
-    """Slices of the rows that each fit in the processor's cache, so that no step needs
-    a copy of a large matrix.
-    """
-    return [slice(start, start + step) for start in range(0, max(rows, 1), step)]
-
-
-def cross_product(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """`first.T @ diag(weights) @ second`."""
-    if first.shape[1] > second.shape[1]:
-        return cross_product(second, first, weights).T
-    if len(first) > _BLOCK_ROWS and weights.min() == weights.max():
-        return weights[0] * (first.T @ second)
-    total = np.zeros((first.shape[1], second.shape[1]))
-    # NumPy is slow along short rows, so a few columns are first laid end to end.
-    order: Literal["C", "K"] = "C" if first.shape[1] < _FEW_COLUMNS else "K"
-    for block in row_blocks(len(first)):
-        total += np.multiply(first[block].T, weights[block], order=order) @ second[block]
-    return total
-
-
-def by_column(values: np.ndarray) -> np.ndarray:
-    """`values.T`, with each column's rows together in memory, where work on them is quickest."""
-    if values.flags.f_contiguous:
-        return values.T
-    columns = np.empty(values.shape[::-1], values.dtype)
-    for block in row_blocks(len(values)):
-        columns[:, block] = values[block].T
-    return columns
-
-
-def extremes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The lowest and the highest of each column. NumPy is slow down the columns of a long table."""
-    lowest, highest = values[0], values[0]
-    for block in row_blocks(len(values)):
-        columns = np.ascontiguousarray(values[block].T)
-        lowest = np.minimum(lowest, columns.min(axis=1))
-        highest = np.maximum(highest, columns.max(axis=1))
-    return lowest, highest
-
-
-def lengths(columns: np.ndarray) -> np.ndarray:
-    """The root of each column's sum of squares."""
-    return np.sqrt(np.einsum("ij,ij->j", columns, columns))
-
-
-def spread(values: np.ndarray) -> np.ndarray:
-    """The root of each column's sum of squares around its mean, without a copy of them all."""
-    mean = np.einsum("ij->j", values) / len(values)
-    blocks = (values[block] - mean for block in row_blocks(len(values)))
-    return np.sqrt(sum(np.einsum("ij,ij->j", block, block) for block in blocks))
-
-
 def renumber(codes: np.ndarray) -> np.ndarray:
     """Codes that count from zero with no gap, in the same order. A code of -1 stays."""
     # The last place is that of -1.
     used = np.zeros(codes.max(initial=-1) + 2, dtype=bool)
     used[codes] = True
+    if used[:-1].all():
+        return codes.astype(int, copy=False)
     renumbered = used.cumsum() - 1
     renumbered[-1] = -1
     return renumbered[codes]
@@ -180,10 +142,13 @@ def per_group(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 def constant_inside(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Mark the columns that are constant inside every group."""
-    one_row = per_group(codes, np.arange(len(codes)))[codes]
+    one_row = np.full(codes.max() + 2, -1)
     constant = np.ones(values.shape[1], dtype=bool)
     for block in row_blocks(len(codes)):
-        constant &= (values[one_row[block]] == values[block]).all(axis=0)
+        own = codes[block]
+        is_new = one_row[own] < 0
+        one_row[own[is_new]] = block.start + np.flatnonzero(is_new)
+        constant &= (values[one_row[own]] == values[block]).all(axis=0)
         if not constant.any():
             break
     return constant
@@ -206,7 +171,7 @@ def members_by_size(codes: np.ndarray) -> list[np.ndarray]:
     found = []
     for size in np.unique(sizes):
         groups = rows[sizes == size].reshape(-1, size)
-        step = max(_BLOCK_ROWS // size, 1)
+        step = max(BLOCK_ROWS // size, 1)
         found += [groups[start : start + step] for start in range(0, len(groups), step)]
     return found
 

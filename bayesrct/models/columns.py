@@ -10,11 +10,11 @@ import numpy as np
 from bayesrct.core.errors import InputError, LimitError, listing
 from bayesrct.core.limits import MAX_COLUMNS
 from bayesrct.core.notes import Note, note
+from bayesrct.core.tall import rowwise
 from bayesrct.data.column import Column
 from bayesrct.data.covariates import Covariates, Matrix
 from bayesrct.data.frame import Grouping
 from bayesrct.data.terms import RIDGE, Term, term_name
-from bayesrct.design_based.groups import row_blocks
 from bayesrct.models.identification import Identification, Uncompared
 
 
@@ -106,10 +106,7 @@ class ColumnSet:
         """Finish: the columns and values that the data can tell apart, and the names of
         those dropped.
         """
-        values = np.empty((len(self.arms.codes), len(self.values)))
-        # A block of rows stays in the processor's cache while its columns are filled.
-        for block in row_blocks(len(values)):
-            values[block] = np.array([column[block] for column in self.values]).T
+        values = rowwise(lambda *columns: np.array(columns).T.copy(), *self.values)
         self.values.clear()
         found = Identification(self.columns, values, self.arms, self.covariates)
         self.uncompared = found.uncompared
@@ -156,11 +153,13 @@ class ColumnSet:
         if site is not None and not site.varies(values).any():
             values = site.per_group(values)
             weights = np.ones(len(site))
-        mean = float(weights @ values / weights.sum())
+        total = weights.sum()
+        mean = float(weights @ values / total)
         if np.ptp(values) <= 1e-14 * abs(mean):
             return mean, 0.0
-        variance = weights @ (values - mean) ** 2 / (weights.sum() - 1)
-        return mean, float(np.sqrt(variance))
+        deviations = values - mean
+        squares = weights @ np.square(deviations, out=deviations)
+        return mean, float(np.sqrt(squares / (total - 1)))
 
     def _add_ridge(self, term: Term, *, moderates: bool) -> None:
         if len(term) > 1:

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesrct.core.errors import InputError, listing
+from bayesrct.core.tall import summed
 from bayesrct.data.column import Column, assign
 from bayesrct.data.covariates import Covariates
 from bayesrct.data.frame import Grouping
-from bayesrct.design_based.groups import row_blocks
+from bayesrct.design_based.matrices import cross_product
 from bayesrct.design_based.regression.rank import independent_in
 
 # Of columns that repeat each other, the one that comes later here is dropped.
@@ -41,10 +42,11 @@ class Identification:
         self._arms = arms
         self._covariates = covariates
 
-        self._gram = np.zeros((len(columns), len(columns)))
-        for block in row_blocks(len(values)):
-            matrix = assign(values[block], tuple(columns), arms.codes[block])
-            self._gram += (matrix.T * covariates.weights[block]) @ matrix
+        def gram(values: np.ndarray, arms: np.ndarray, weights: np.ndarray) -> np.ndarray:
+            matrix = assign(values, tuple(columns), arms)
+            return cross_product(matrix, matrix, weights)
+
+        self._gram = summed(gram, values, arms.codes, covariates.weights)
         free = [at for at, column in enumerate(columns) if not column.ridge]
         free.sort(key=lambda at: _PRECEDENCE[columns[at].role])
         self.keep = np.diag(self._gram) > 0

@@ -11,7 +11,7 @@ from bayesrct.data.column import Column
 from bayesrct.data.frame import Grouping
 from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.design_based.estimates import Estimates
-from bayesrct.design_based.groups import members
+from bayesrct.design_based.groups import members, sum_by
 from bayesrct.design_based.pooling import spread_of_effects
 from bayesrct.models.terms import GroupRole, Product, Scale, ScaleRole
 
@@ -25,9 +25,9 @@ def residual_scales(
     first = (
         by[0] if by else Grouping(name="", codes=np.zeros(len(sample.y), int), labels=np.zeros(1))
     )
-    squares = np.bincount(first.codes, squares)
-    df = np.bincount(first.codes, df)
-    varies = np.array([sample.sd_of(level) > 0 for level in members(first.codes)])
+    squares = sum_by(first.codes, squares)
+    df = sum_by(first.codes, df)
+    varies = _outcomes_vary(first, sample)
     own_sd = np.sqrt(squares / np.maximum(df, 1e-9)) * (df > 0.5) * varies
     sigma = Scale(key="sigma", role="sigma", typical=_shrunk_sds(own_sd, df, sample.sd))
     if by:
@@ -37,12 +37,16 @@ def residual_scales(
     return scales, Product(tuple(scale.key for scale in scales), index)
 
 
+def _outcomes_vary(group: Grouping, sample: Sample) -> np.ndarray:
+    return group.varies(sample.y) | (sum_by(group.codes, sample.within) > 0)
+
+
 def _sigma_ratio(factor: Grouping, first: Grouping, sample: Sample) -> Scale:
     """A level whose outcomes never vary would drive a log-normal ratio to zero, so it
     gets a residual SD's prior.
     """
     cells = factor.within(first)
-    cell_varies = cells.varies(sample.y) | (np.bincount(cells.codes, sample.within) > 0)
+    cell_varies = _outcomes_vary(cells, sample)
     every_level_varies = np.bincount(cells.per_group(factor.codes), cell_varies).all()
     return Scale(
         key=f"sigma_ratio({factor.name})",

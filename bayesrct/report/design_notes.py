@@ -9,7 +9,8 @@ from scipy import special
 
 from bayesrct.core.errors import listing
 from bayesrct.core.notes import Note, note
-from bayesrct.design_based.groups import spread
+from bayesrct.core.tall import has_two_values
+from bayesrct.design_based.matrices import columns_at
 from bayesrct.design_based.regression.blocks import Blocks
 from bayesrct.design_based.regression.least_squares import Regression
 from bayesrct.models.bayesian_model import BayesianModel
@@ -72,15 +73,16 @@ def imbalance_notes(spec: TrialSpecification) -> Iterator[Note]:
         ]
     if not positions:
         return
-    p_values = _balance_p_values(spec, spec.x.take(positions, axis=1))
+    p_values = _balance_p_values(spec, positions)
     flagged = (p_values < FALSE_ALARMS / p_values.size).any(axis=1)
     names = dict.fromkeys(spec.columns[at].covariate for at in np.array(positions)[flagged])
     if names:
         yield imbalance(covariates=list(names), p_value=float(np.nanmin(p_values)))
 
 
-def _balance_p_values(spec: Specification, covariates: np.ndarray) -> np.ndarray:
+def _balance_p_values(spec: Specification, positions: list[int]) -> np.ndarray:
     """The test of each covariate's difference from the control arm, as (covariate, treated arm)."""
+    covariates = columns_at(spec.x, positions)
     assignment = spec.sample.assignment
     dummies = (assignment.arms[:, None] == np.arange(1, assignment.n_arms)).astype(float)
     clusters = spec.sample.blocks.error_clusters() if assignment.clustered else None
@@ -91,7 +93,8 @@ def _balance_p_values(spec: Specification, covariates: np.ndarray) -> np.ndarray
     )
     # A covariate that is the same in both arms of every stratum has a difference and an error of
     # rounding alone.
-    se = np.maximum(differences.se, 1e-6 * spread(covariates)[:, None] / len(covariates) ** 0.5)
+    sds = [[1.0 if spec.columns[at].ridge else spec.columns[at].sd] for at in positions]
+    se = np.maximum(differences.se, 1e-6 * np.array(sds))
     return 2 * special.stdtr(differences.df, -np.abs(differences.value) / se)
 
 
@@ -126,11 +129,7 @@ def _notable_widening(spec: DesignSpecification) -> float | None:
 def _reason_for_widening(spec: DesignSpecification) -> str:
     if spec.trial.cluster is not None:
         return "clusters"
-    return "events" if _has_two_values(spec.y) or spec.family == "binomial" else "outcomes"
-
-
-def _has_two_values(y: np.ndarray) -> bool:
-    return bool(((y == y.min()) | (y == y.max())).all())
+    return "events" if has_two_values(spec.y[:, None]) or spec.family == "binomial" else "outcomes"
 
 
 def _priors_of_rows(model: BayesianModel) -> list[str]:

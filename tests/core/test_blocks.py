@@ -1,6 +1,5 @@
 """Work on blocks of draws, in threads."""
 
-import joblib
 import numpy as np
 import pytest
 
@@ -18,7 +17,7 @@ def test_every_draw_is_filled_in_its_place_with_the_same_numbers_on_any_number_o
 ):
     found = []
     for cores in (1, 5):
-        monkeypatch.setattr(joblib, "cpu_count", lambda cores=cores: cores)
+        monkeypatch.setattr("bayesrct.core.blocks.cores", lambda cores=cores: cores)
         found.append(fill_blocks(numbered_noise, SHAPE, np.random.default_rng(1)))
     np.testing.assert_array_equal(*found)
     np.testing.assert_array_equal(np.floor(found[0][..., 0]).ravel(), np.arange(50))

@@ -13,6 +13,7 @@ from bayesrct.design_based.analysis.results import Benchmark
 from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.groups import renumber
+from bayesrct.design_based.matrices import columns_at
 from bayesrct.design_based.regression.assignment import Assignment
 from bayesrct.design_based.regression.blocks import Blocks
 from bayesrct.design_based.regression.least_squares import Regression
@@ -126,18 +127,23 @@ def _matrix(sample: Sample, rows: np.ndarray | slice, *, covariates: bool) -> np
         used += [
             at for at, column in enumerate(sample.columns) if column.covariate and not column.ridge
         ]
-    x = sample.x[rows].take(used, axis=1)
+    x = columns_at(sample.x[rows], used)
     if not isinstance(rows, slice):
         values = x[:, effects:]
         centred = values - np.average(values, axis=0, weights=sample.size[rows])
-        x[:, effects:] = centred * (np.ptp(values, axis=0) > 0)
+        x = np.hstack([x[:, :effects], centred * (np.ptp(values, axis=0) > 0)])
     return assign(x, tuple(sample.columns[at] for at in used), sample.arms.codes[rows])
 
 
 def _regression(assignment: Assignment, x: np.ndarray, weights: np.ndarray) -> Regression:
     clusters = Blocks.of(assignment).error_clusters() if assignment.clustered else None
     return Regression(
-        x, levels=assignment.strata, weights=weights, size=assignment.size, clusters=clusters
+        x,
+        levels=assignment.strata,
+        weights=weights,
+        size=assignment.size,
+        clusters=clusters,
+        overwrite=True,
     )
 
 

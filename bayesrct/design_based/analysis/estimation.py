@@ -25,6 +25,7 @@ from bayesrct.design_based.analysis.exposure import at_common_exposure
 from bayesrct.design_based.analysis.results import DesignEstimates
 from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.design_based.estimates import Estimates
+from bayesrct.design_based.matrices import columns_at
 from bayesrct.design_based.regression.adjustment import (
     UNITS_FOR_ARM_SLOPE,
     Regressors,
@@ -104,8 +105,8 @@ class Analysis:
         self.borrows = []
         self._covariates = []
         for rows in self.rows:
-            own = assignment.take(rows)
-            by_arm = np.bincount(own.arms, own.randomised())
+            own = assignment if sample.site is None else assignment.take(rows)
+            by_arm = own.counts_by_arm()
             # A slope from a few clusters leaves a small bias, which does not fall as many sites are
             # added up.
             fewest_clusters = round(by_arm[by_arm > 0].min())
@@ -171,7 +172,7 @@ class Analysis:
                 kept, targets = _projection(of_arm, weights)
                 mean = np.zeros((len(kept), len(columns)))
                 mean[:, own] = targets.T @ of_arm
-                mean[:, of_reference] = (-1 if arm else 1) * targets.T @ values[:, of_reference]
+                mean[:, of_reference] = (-1 if arm else 1) * (targets.T @ values[:, of_reference])
                 quantities.append(~own[kept] if reference else own[kept])
                 means.append(mean)
                 influences.append(regression.influence(arm, targets))
@@ -316,9 +317,7 @@ def _covariates(sample: Sample, informed: np.ndarray) -> Regressors:
         for at, column in enumerate(columns)
         if column.covariate and (informed[at] or not column.arm)
     ]
-    # Columns that lie side by side, as is usual, need no copy.
-    is_run = len(used) > 0 and used[-1] - used[0] == len(used) - 1
-    values = sample.x_and_z[:, used[0] : used[-1] + 1] if is_run else sample.x_and_z[:, used]
+    values = columns_at(sample.x_and_z, used)
     term = np.unique([columns[at].term for at in used], return_inverse=True)[1]
     moderator = informed[used]
     shrunk = np.array([columns[at].ridge is not None for at in used], dtype=bool) & ~moderator

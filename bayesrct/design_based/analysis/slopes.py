@@ -13,18 +13,13 @@ from itertools import compress
 import numpy as np
 from scipy import linalg
 
-from bayesrct.data.column import assign
+from bayesrct.core.tall import rowwise
+from bayesrct.data.column import Column, assign
 from bayesrct.design_based.analysis.estimation import SiteEstimates
 from bayesrct.design_based.analysis.results import DesignEstimates, SlopeEstimates
 from bayesrct.design_based.analysis.sample import Sample
-from bayesrct.design_based.groups import (
-    cluster_cross_product,
-    cross_product,
-    lengths,
-    per_group,
-    renumber,
-    sum_by,
-)
+from bayesrct.design_based.groups import cluster_cross_product, per_group, renumber, sum_by
+from bayesrct.design_based.matrices import columns_at, cross_product, lengths
 from bayesrct.design_based.regression.adjustment import ridge_penalty
 from bayesrct.design_based.regression.blocks import Blocks
 from bayesrct.design_based.regression.components import Components
@@ -52,12 +47,7 @@ def slope_estimates(
     noise = design.relative_sds(len(site_rows))[site]
     blocks = sample.blocks
     weights = blocks.weights() / noise**2
-    others, x = (
-        assign(
-            sample.x.compress(own, axis=1), tuple(compress(sample.columns, own)), sample.arms.codes
-        )
-        for own in (~free, free)
-    )
+    others = _assigned(sample.x, sample.arms.codes, sample.columns, ~free)
 
     def apart_from(levels: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What these levels and the other coefficients leave of each column, and whether that
@@ -70,7 +60,12 @@ def slope_estimates(
         return left, is_rounding
 
     levels = blocks.variance_levels()
-    both = np.column_stack([sample.y - sample.y.mean(), x])
+    both = rowwise(
+        lambda y, x, arms: np.column_stack([y, _assigned(x, arms, sample.columns, free)]),
+        sample.y - sample.y.mean(),
+        sample.x,
+        sample.arms.codes,
+    )
     x = both[:, 1:]
     inside, is_nothing = apart_from(levels, both)
     compared = inside[:, 1:]
@@ -85,11 +80,12 @@ def slope_estimates(
         compared, weights=weights, size=sample.size, clusters=blocks.error_clusters()
     )
 
-    by_site = [
-        (site_rows[at], sample.size[site_rows[at], None] * one.influence)
-        for at, one in sites.items()
-    ]
-    unadjusted = np.vstack([own.T @ x[rows] for rows, own in by_site])
+    def by_estimate(values: np.ndarray) -> np.ndarray:
+        """The design's estimates, with each of these columns as the outcome."""
+        own = [(site_rows[at], one.influence) for at, one in sites.items()]
+        return np.vstack([cross_product(one, values[rows], sample.size[rows]) for rows, one in own])
+
+    unadjusted = by_estimate(x)
     table = cross_product(regression.basis, both, regression.mass)
     # In a large trial this is the step that needs the most memory.
     del both, x
@@ -102,7 +98,7 @@ def slope_estimates(
     # With more slopes than units there are no residuals, and the outcome's own variance is a weak
     # guess at theirs.
     residuals = _enlarged_residuals(plain, y) if spare >= _FEWEST_DF else y
-    covariance, df = _covariance(sample, blocks, regression, residuals / noise, noise)
+    covariance, df = _covariance(sample, levels, regression, residuals / noise, noise)
     root = np.linalg.cholesky(covariance)
     table = linalg.solve_triangular(root, table, lower=True) if len(root) else table
 
@@ -122,8 +118,16 @@ def slope_estimates(
         x=table[:, 1:],
         df=max(df * spare / (spare + plain.basis.shape[1] or 1), _FEWEST_DF),
         unadjusted=unadjusted,
-        loading=np.vstack([own.T @ regression.basis[rows] for rows, own in by_site]) @ root,
+        loading=by_estimate(regression.basis) @ root,
         squares=squares / (of_residuals or np.inf),
+    )
+
+
+def _assigned(
+    x: np.ndarray, arms: np.ndarray, columns: tuple[Column, ...], marked: np.ndarray
+) -> np.ndarray:
+    return assign(
+        columns_at(x, np.flatnonzero(marked).tolist()), tuple(compress(columns, marked)), arms
     )
 
 
@@ -134,7 +138,7 @@ def _enlarged_residuals(regression: Regression, y: np.ndarray) -> np.ndarray:
 
 def _covariance(
     sample: Sample,
-    blocks: Blocks,
+    levels: np.ndarray,
     regression: Regression,
     residuals: np.ndarray,
     noise: np.ndarray,
@@ -147,17 +151,15 @@ def _covariance(
     """
     within = sample.within / noise**2
     units = sample.assignment.clusters
-    pooled = Components.of(
-        residuals, size=sample.size, within=within, units=units, levels=blocks.variance_levels()
-    )
-    influence = (regression.weights * noise)[:, None] * regression.basis
+    pooled = Components.of(residuals, size=sample.size, within=within, units=units, levels=levels)
+    influence = rowwise(np.multiply, (regression.weights * noise)[:, None], regression.basis)
     outcome_sd = sample.sd
     if not pooled.between + pooled.inside > (COLLINEAR * outcome_sd) ** 2:
         return outcome_sd**2 * pooled.design_factors(influence)[1], pooled.df
     noise_of_robust = 2 * influence.shape[1] / pooled.df
     pooled_share = noise_of_robust / (noise_of_robust + PRIOR_VARIANCE)
-    robust = regression.score_covariance(influence, residuals, within)
-    if (unseen := _unseen_by_clusters(influence, blocks)) is not None:
+    robust = regression.score_covariances(influence, residuals[:, None], within[:, None])[0]
+    if (unseen := _unseen_by_clusters(influence, sample.blocks)) is not None:
         robust = robust + pooled.covariance(unseen)
     return (1 - pooled_share) * robust + pooled_share * pooled.covariance(influence), pooled.df
 
@@ -169,8 +171,10 @@ def _unseen_by_clusters(influence: np.ndarray, blocks: Blocks) -> np.ndarray | N
     Such a stratum's residuals add up to zero, so they show no error in the slope of a covariate
     that is constant inside it.
     """
-    levels = blocks.variance_levels()
     clusters = blocks.error_clusters()
+    if clusters.max() < 0:
+        return None
+    levels = blocks.variance_levels()
     in_other_cluster = clusters != per_group(levels, clusters)[levels]
     is_one_cluster = (clusters >= 0) & (sum_by(levels, 1.0 * in_other_cluster) == 0)[levels]
     if not is_one_cluster.any():

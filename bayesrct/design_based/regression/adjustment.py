@@ -10,7 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesrct.design_based.groups import constant_inside, extremes, row_blocks
+from bayesrct.core.tall import has_two_values, rowwise
+from bayesrct.design_based.groups import constant_inside, sum_by
+from bayesrct.design_based.matrices import cross_product
 from bayesrct.design_based.regression.blocks import Blocks
 from bayesrct.design_based.regression.least_squares import Regression, qr_triangle
 from bayesrct.design_based.regression.rank import independent_columns
@@ -75,9 +77,10 @@ class Adjustment:
         if not len(covariates.term):
             return cls(covariates.values, by_arm=is_control, shrunk=is_control)
         size = blocks.assignment.size
-        centred = covariates.values - size @ covariates.values / size.sum()
-        lowest, highest = extremes(covariates.values)
-        used = (lowest < highest) & (covariates.moderator | ~_left_to_strata(covariates, blocks))
+        mean = cross_product(size[:, None], covariates.values) / size.sum()
+        centred = rowwise(lambda rows: rows - mean, covariates.values)
+        varies = ~constant_inside(np.zeros(len(size), int), covariates.values)
+        used = varies & (covariates.moderator | ~_left_to_strata(covariates, blocks))
         # Moderators come first, then the design's controls, so that a covariate which repeats one
         # is dropped.
         plain = np.flatnonzero(used & ~covariates.shrunk)
@@ -88,7 +91,7 @@ class Adjustment:
         shrunk = covariates.shrunk[used]
         values = centred if used.all() else centred[:, used]
         optional = ~moderator & ~shrunk & ~is_control[used]
-        own_slopes = optional & _well_supported(covariates, blocks, lowest, highest)[used]
+        own_slopes = optional & _well_supported(covariates, blocks)[used]
         room = _Room.of(values, blocks)
         if not room.affords(moderator | optional, UNITS_FOR_SHARED_SLOPE, in_each_arm=False):
             return cls(values, by_arm=moderator, shrunk=optional | shrunk)
@@ -108,8 +111,8 @@ class _Room:
     @classmethod
     def of(cls, values: np.ndarray, blocks: Blocks) -> "_Room":
         assignment = blocks.assignment
-        people = np.bincount(assignment.arms, assignment.size)
-        randomised = np.bincount(assignment.arms, assignment.randomised())
+        people = sum_by(assignment.arms, assignment.size)
+        randomised = assignment.counts_by_arm()
         levels = blocks.level_table.max() + 1 - np.count_nonzero(people)
         of_clusters = np.zeros(values.shape[1], dtype=bool)
         if assignment.clustered:
@@ -210,17 +213,13 @@ def _left_to_strata(covariates: Regressors, blocks: Blocks) -> np.ndarray:
     return of_strata & (columns_of_term >= max(strata.max(), 2))
 
 
-def _well_supported(
-    covariates: Regressors, blocks: Blocks, lowest: np.ndarray, highest: np.ndarray
-) -> np.ndarray:
+def _well_supported(covariates: Regressors, blocks: Blocks) -> np.ndarray:
     """Mark the columns of terms that vary enough inside every arm to have a slope there."""
     assignment = blocks.assignment
-    has_more_values = np.zeros(len(lowest), dtype=bool)
-    for block in row_blocks(len(covariates.values)):
-        values = covariates.values[block]
-        has_more_values |= ((values != lowest) & (values != highest)).any(axis=0)
-        if has_more_values.all():
-            return has_more_values
+    has_more_values = ~has_two_values(covariates.values)
+    if has_more_values.all():
+        return has_more_values
+    lowest, highest = covariates.values.min(axis=0), covariates.values.max(axis=0)
     is_lowest, is_highest = covariates.values == lowest, covariates.values == highest
     randomised = assignment.randomised()
     has_arm = np.bincount(assignment.arms) > 0

@@ -105,6 +105,11 @@ class Assignment:
         )
 
     @cached_property
+    def cells(self) -> np.ndarray:
+        """Each row's place in a table (stratum, arm)."""
+        return self.strata * self.n_arms + self.arms
+
+    @cached_property
     def clustered(self) -> bool:
         """Whether clusters were randomised."""
         return bool((self.clusters >= 0).any())
@@ -138,7 +143,15 @@ class Assignment:
 
     def counts(self) -> np.ndarray:
         """The randomised units by stratum and arm."""
-        return by_stratum_and_arm(self.strata, self.arms, self.randomised(), self.n_arms).round()
+        return self._randomised_by_cell.round()
+
+    def counts_by_arm(self) -> np.ndarray:
+        """The randomised units of each arm."""
+        return self._randomised_by_cell.sum(axis=0)
+
+    @cached_property
+    def _randomised_by_cell(self) -> np.ndarray:
+        return by_stratum_and_arm(self.strata, self.arms, self.randomised(), self.n_arms)
 
 
 def strata_codes(trial: Trial) -> np.ndarray:

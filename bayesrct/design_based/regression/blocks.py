@@ -82,8 +82,9 @@ class Blocks:
 
     def levels(self, arm: int | None = None) -> np.ndarray:
         """Each row's level: in its own arm, or in `arm`."""
-        arms = self.assignment.arms if arm is None else arm
-        return self.level_table[self.assignment.strata, arms]
+        if arm is None:
+            return self.level_table.take(self.assignment.cells)
+        return self.level_table[:, arm][self.assignment.strata]
 
     def weights(self) -> np.ndarray:
         """One over the share of each row's arm in its stratum.
@@ -91,23 +92,21 @@ class Blocks:
         Counts of clusters don't show the people lost.
         """
         assignment = self.assignment
-        return (
-            assignment.stands_for
-            * assignment.response
-            / self.shares[assignment.strata, assignment.arms]
-        )
+        return assignment.stands_for * assignment.response / self.shares.take(assignment.cells)
 
     def error_clusters(self) -> np.ndarray:
         """The groups by which errors are clustered; -1 for separate units."""
         strata = self.assignment.strata
         clusters = self.assignment.clusters
+        if not self.lone.any():
+            return clusters
         return np.where(self.lone[strata], clusters.max() + 1 + strata, clusters)
 
     def variance_levels(self) -> np.ndarray:
         """The groups inside which the randomised units' residuals differ by chance alone."""
-        strata = self.assignment.strata
-        arms = np.where(self.own_levels[strata], self.assignment.arms, 0)
-        return renumber(strata * self.assignment.n_arms + arms)
+        cells = np.arange(self.shares.size).reshape(self.shares.shape)
+        table = np.where(self.own_levels[:, None], cells, cells[:, :1])
+        return renumber(table.take(self.assignment.cells))
 
     def holds(self, arm: int) -> np.ndarray:
         """Mark the rows whose stratum holds both the control and this arm."""
@@ -155,7 +154,7 @@ class Blocks:
         excess = odds - sum_by(cell, part * odds)[cell]
 
         drawn = np.bincount(cell)[cell]
-        population = drawn / per_group(codes, self.shares[assignment.strata, assignment.arms])
+        population = drawn / per_group(codes, self.shares.take(assignment.cells))
         whole = population * per_group(codes, people)
         factor = (population - drawn + 1) * cell_mass / whole - 1 / drawn
         return (factor * excess)[codes]
@@ -170,7 +169,7 @@ class Blocks:
         """
         assignment = self.assignment
         strata = assignment.strata
-        in_stratum = strata * assignment.n_arms + assignment.arms
+        in_stratum = assignment.cells
         counted = sum_by(in_stratum, mass)[in_stratum]
         overcount = counted - sum_by(strata, assignment.mass)[strata]
         total = sum_by(cell, mass)[cell]

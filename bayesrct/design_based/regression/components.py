@@ -10,10 +10,10 @@ import numpy as np
 from bayesrct.design_based.groups import (
     ClustersAndPeople,
     cluster_cross_product,
-    cross_product,
     sum_by,
     with_singles,
 )
+from bayesrct.design_based.matrices import cross_product
 
 NORMAL_KURTOSIS = 3.0
 

@@ -13,8 +13,10 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesrct.core.tall import rowwise
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.groups import sum_by
+from bayesrct.design_based.matrices import cross_product
 from bayesrct.design_based.regression.adjustment import Adjustment, Regressors, ridge_penalty
 from bayesrct.design_based.regression.assignment import Assignment
 from bayesrct.design_based.regression.blocks import Blocks
@@ -53,20 +55,15 @@ class DesignRegression:
         if needs_step.any():
             self._added = np.column_stack([needs_step, self._added])
         self._treated = [
-            arm for arm, rows in enumerate(np.bincount(assignment.arms)) if arm and rows
+            arm for arm, units in enumerate(assignment.counts_by_arm()) if arm and units
         ]
-        x = self._in_columns(0, self.adjustment.values, spare=1)
-        for arm in self._treated:
-            in_arm = assignment.arms == arm
-            np.multiply(self._added, in_arm[:, None], out=x[:, self._columns_of(arm)])
+        x = rowwise(self._regressors, self.adjustment.values, self._added, assignment.arms)
 
         levels = self.blocks.levels()
         weights = self.blocks.weights()
-        shrunk = np.zeros(x.shape[1] - 1, dtype=bool)
+        shrunk = np.zeros(x.shape[1], dtype=bool)
         shrunk[self._columns_of(0)] = self.adjustment.shrunk
-        penalty = ridge_penalty(
-            x[:, :-1], y, shrunk, levels=levels, weights=weights, blocks=self.blocks
-        )
+        penalty = ridge_penalty(x, y, shrunk, levels=levels, weights=weights, blocks=self.blocks)
         self.regression = Regression(
             x,
             levels=levels,
@@ -74,13 +71,14 @@ class DesignRegression:
             size=assignment.size,
             clusters=self.blocks.error_clusters(),
             penalty=penalty,
-            has_room=True,
+            overwrite=True,
         )
 
     def for_outcomes(self, outcomes: np.ndarray) -> "DesignRegression":
         """The same regression on each column of other outcomes, under any penalty that it has."""
         other = copy.copy(self)
         other.y = outcomes
+        vars(other).pop("residuals", None)
         vars(other).pop("components", None)
         return other
 
@@ -116,11 +114,12 @@ class DesignRegression:
 
         For arm 0 they are sums of predicted control outcomes. Only comparable rows may have weight.
         """
-        of_levels = self._by_level(arm, targets)
+        by_stratum = sum_by(self.assignment.strata, targets)
+        of_levels = self._by_level(arm, by_stratum)
         if arm > 0:
-            of_levels -= self._by_level(0, targets)
+            of_levels -= self._by_level(0, by_stratum)
         values = self._added if arm else self.adjustment.values
-        contrasts = self._in_columns(arm, targets.T @ values)
+        contrasts = self._in_columns(arm, cross_product(targets, values))
         influence = self.regression.influence(contrasts, of_levels)
         if self._corrects_ratios:
             in_ratios = self._through_ratios(influence, of_levels)
@@ -148,7 +147,7 @@ class DesignRegression:
 
         Where means of a few clusters are added up, CR2's shortfall adds up too, and is made good.
         """
-        return self._estimates(influence, self.y, self.within)
+        return self._estimates(influence, self.y, self.within, self.residuals)
 
     def joint(self, influence: np.ndarray, outcomes: np.ndarray, loading: np.ndarray) -> Estimates:
         """One contrast's estimates on each of several outcomes, with their covariance.
@@ -174,9 +173,15 @@ class DesignRegression:
         value = found.value[first == second, 0] / 2
         return Estimates(value * scale, covariance * np.outer(scale, scale), found.df.repeat(count))
 
-    def _estimates(self, influence: np.ndarray, y: np.ndarray, within: np.ndarray) -> Estimates:
+    def _estimates(
+        self,
+        influence: np.ndarray,
+        y: np.ndarray,
+        within: np.ndarray,
+        residuals: np.ndarray | None = None,
+    ) -> Estimates:
         found = self.regression.estimates(
-            y, influence, within=within, units=self.assignment.clusters
+            y, influence, within=within, units=self.assignment.clusters, residuals=residuals
         )
         return found.inflated(self._shortfall(influence)) if self._corrects_ratios else found
 
@@ -190,22 +195,30 @@ class DesignRegression:
         return self.regression.shortfall(influence, self.components)
 
     @cached_property
+    def residuals(self) -> np.ndarray:
+        """Of its own outcomes."""
+        return self.regression.residuals(self.y)
+
+    @cached_property
     def components(self) -> Components:
         """The residuals' variance, pooled over the arms."""
         return Components.of(
-            self.regression.residuals(self.y),
+            self.residuals,
             size=self.assignment.size,
             within=self.within,
             units=self.assignment.clusters,
             levels=self.blocks.variance_levels(),
         )
 
-    def _in_columns(self, arm: int, values: np.ndarray, spare: int = 0) -> np.ndarray:
+    def _regressors(self, shared: np.ndarray, added: np.ndarray, arms: np.ndarray) -> np.ndarray:
+        return np.hstack([shared, *(added * (arms == arm)[:, None] for arm in self._treated)])
+
+    def _in_columns(self, arm: int, values: np.ndarray) -> np.ndarray:
         """Put values of what an arm adds, or for arm 0 of the covariates, in their
         place among all the columns.
         """
         width = self.adjustment.values.shape[1] + self._added.shape[1] * len(self._treated)
-        result = np.zeros((len(values), width + spare))
+        result = np.zeros((len(values), width))
         result[:, self._columns_of(arm)] = values
         return result
 
@@ -216,8 +229,8 @@ class DesignRegression:
         start = shared + self._added.shape[1] * self._treated.index(arm)
         return slice(start, start + self._added.shape[1])
 
-    def _by_level(self, arm: int, targets: np.ndarray) -> np.ndarray:
-        totals = sum_by(self.blocks.levels(arm), targets)
-        of_all = np.zeros((targets.shape[1], len(self.regression.level_mass)))
+    def _by_level(self, arm: int, by_stratum: np.ndarray) -> np.ndarray:
+        totals = sum_by(self.blocks.level_table[:, arm], by_stratum)
+        of_all = np.zeros((by_stratum.shape[1], len(self.regression.level_mass)))
         of_all[:, : len(totals)] = totals.T
         return of_all

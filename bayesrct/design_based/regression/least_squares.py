@@ -5,24 +5,22 @@ Every estimate is a weighted sum of the outcomes. Its weights, the *influence*, 
 alone.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.linalg import lapack
 
+from bayesrct.core.tall import row_blocks, rowwise, summed
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.groups import (
-    by_column,
     cluster_cross_product,
-    cross_product,
-    lengths,
     per_group,
     renumber,
-    row_blocks,
     sum_by,
     sums_by_each,
     with_singles,
 )
+from bayesrct.design_based.matrices import cross_product, lengths, less_by_group
 from bayesrct.design_based.regression.components import Components
 from bayesrct.design_based.regression.sandwich import Sandwich
 
@@ -45,8 +43,7 @@ class Regression:
     clusters : codes of the groups whose errors may be correlated, each inside one level
         A separate unit has -1.
     penalty : a ridge penalty for each column
-    has_room : whether `x` may be overwritten, and ends in a spare column of zeros
-        That saves a copy of a large trial's regressors.
+    overwrite : whether `x` may be overwritten, which saves a copy of a large trial's regressors
     """
 
     def __init__(
@@ -58,27 +55,22 @@ class Regression:
         size: np.ndarray | None = None,
         clusters: np.ndarray | None = None,
         penalty: np.ndarray | None = None,
-        has_room: bool = False,
+        overwrite: bool = False,
     ) -> None:
-        rows, columns = len(x), x.shape[1] - has_room
+        rows, columns = x.shape
         self.levels = np.zeros(rows, int) if levels is None else levels
         self.weights = np.ones(rows) if weights is None else weights
         self.size = np.ones(rows) if size is None else size
         self.clusters = np.full(rows, -1) if clusters is None else renumber(clusters)
         self.mass = self.size * self.weights
         self.level_mass = sum_by(self.levels, self.mass)
-        self.level_means = np.ascontiguousarray(self._level_means(x)[:, :columns])
+        self.level_means = self._level_means(x)
 
-        # The centred columns are turned into the basis in place. The sandwich needs one more.
-        u = x if has_room else np.empty((rows, columns + 1))
-        centred = u[:, :-1]
-        for block in row_blocks(rows):
-            means = self.level_means.take(self.levels[block], axis=0)
-            np.subtract(x[block, :columns], means, out=centred[block])
+        centred = less_by_group(x, self.levels, self.level_means, overwrite=overwrite)
         triangle = qr_triangle(centred, self.mass)
         norms = np.sqrt((triangle**2).sum(axis=0) + self.level_mass @ self.level_means**2)
         self._norms = np.where(norms > 0, norms, 1.0)
-        self._is_shrunk = penalty is not None and penalty.any()
+        self._is_shrunk = penalty is not None and bool(penalty.any())
         if penalty is not None and self._is_shrunk:
             triangle = np.vstack([triangle, np.diag(np.sqrt(penalty))])
         _, singular, rotation = np.linalg.svd(triangle / self._norms, full_matrices=False)
@@ -87,14 +79,8 @@ class Regression:
         # orthonormal.
         self._root = rotation[:rank].T / singular[:rank] / self._norms[:, None]
         self._null = rotation[rank:].T / self._norms[:, None]
-        self._basis_and_level = u = u if rank == columns else np.empty((rows, rank + 1))
-        self.basis = u[:, :rank]
-        of_level = 1 / np.sqrt(self.level_mass)
-        # Whole rows are quicker to write.
-        with_spare = np.column_stack([self._root, np.zeros(columns)])
-        for block in row_blocks(rows):
-            u[block] = centred[block] @ with_spare
-            u[block, rank] = of_level[self.levels[block]]
+        spare = centred if rank == columns else None
+        self.basis = rowwise(lambda rows: rows @ self._root, centred, out=spare)
 
     @property
     def is_full_rank(self) -> bool:
@@ -109,26 +95,22 @@ class Regression:
 
     def leverage(self) -> np.ndarray:
         """How much each unit's own outcome counts in its fitted value."""
-        return self.weights * (
-            np.einsum("ij,ij->i", self.basis, self.basis) + 1 / self.level_mass[self.levels]
-        )
+        of_level = 1 / self.level_mass
+
+        def of_rows(basis: np.ndarray, levels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+            return weights * (np.einsum("ij,ij->i", basis, basis) + of_level[levels])
+
+        return rowwise(of_rows, self.basis, self.levels, self.weights)
 
     def residuals(self, y: np.ndarray) -> np.ndarray:
         """The residuals of one outcome, or of each column of several."""
-        left = np.subtract(y, y[0], dtype=float, order="C").reshape(len(y), -1)
-        return self._take_fit_from(left).reshape(y.shape)
-
-    def _take_fit_from(self, left: np.ndarray) -> np.ndarray:
-        """Turn these columns into their residuals, in place."""
-        level_means = self._level_means(left)
-        blocks = row_blocks(len(left))
-        for block in blocks:
-            left[block] -= level_means.take(self.levels[block], axis=0)
+        outcomes = y.reshape(len(y), -1)
+        left = rowwise(partial(_less_first, outcomes[0]), outcomes)
+        left = less_by_group(left, self.levels, self._level_means(left), overwrite=True)
         if self.basis.size:
-            along_basis = cross_product(self.basis, left, self.mass)
-            for block in blocks:
-                left[block] -= self.basis[block] @ along_basis
-        return left
+            along = cross_product(self.basis, left, self.mass)
+            left = rowwise(lambda left, basis: left - basis @ along, left, self.basis, out=left)
+        return left.reshape(y.shape)
 
     def identifies(
         self, contrasts: np.ndarray, level_means: np.ndarray, level_weight: np.ndarray | float
@@ -155,10 +137,13 @@ class Regression:
         if of_levels is None:
             of_levels = np.zeros((len(contrasts), len(self.level_mass)))
         level_means = of_levels @ self.level_means
-        # Each contrast's rows lie together in memory, where sums over them are quickest.
-        influence = ((contrasts - level_means) @ self._root @ self.basis.T).T
-        influence += self.through_levels(of_levels)
-        influence *= self.weights[:, None]
+        along_basis = (contrasts - level_means) @ self._root
+        by_level = of_levels / self.level_mass
+
+        def of_rows(basis: np.ndarray, levels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+            return ((along_basis @ basis.T + by_level.take(levels, axis=1)) * weights).T
+
+        influence = rowwise(of_rows, self.basis, self.levels, self.weights)
         identified = self.identifies(contrasts, level_means, np.abs(of_levels).sum(axis=1))
         influence[:, ~identified] = np.nan
         return influence
@@ -179,11 +164,13 @@ class Regression:
         *,
         within: np.ndarray | None = None,
         units: np.ndarray | None = None,
+        residuals: np.ndarray | None = None,
     ) -> Estimates:
         """Estimate the contrasts for one outcome, or for each column of several.
 
         `within` is each row's sum of squares around its own mean, for all outcomes or for each.
         `units` are the randomised clusters, if they are smaller than those of the errors.
+        `residuals` are those of `y`, if they are at hand.
         """
         identified = ~np.isnan(influence[0])
         if not identified.all():
@@ -193,28 +180,31 @@ class Regression:
         within = np.broadcast_to(within.reshape(len(y), -1), outcomes.shape)
         units = self.clusters if units is None else units
 
-        # The first outcome is taken out and put back, so that a large mean costs no digits.
-        total = (self.size @ influence).round(10)
-        left = np.subtract(outcomes, outcomes[0], dtype=float, order="C")
-        value = cross_product(left, influence, self.size) + outcomes[0, :, None] * total
+        residuals = (self.residuals(y) if residuals is None else residuals).reshape(outcomes.shape)
+
+        def total(rows: np.ndarray, influence: np.ndarray, size: np.ndarray) -> np.ndarray:
+            return cross_product(_less_first(outcomes[0], rows), influence, size)
+
+        of_first = outcomes[0, :, None] * (self.size @ influence).round(10)
+        value = summed(total, outcomes, influence, self.size) + of_first
         adjusted, unseen = self.sandwich.adjust(influence)
         df = self.sandwich.degrees_of_freedom(adjusted)
+        covariance = self.score_covariances(adjusted, residuals, within)
         # A unit or cluster that fits itself exactly has no residual, so it is given the others'
         # variance.
-        has_unseen = lengths(unseen) > UNIDENTIFIED * lengths(influence)
-        covariances = []
-        for residuals, squares in zip(by_column(self._take_fit_from(left)), within.T, strict=True):
-            covariance = self.score_covariance(adjusted, residuals, squares)
-            if has_unseen.any():
+        if (
+            unseen.any()
+            and (has_unseen := lengths(unseen) > UNIDENTIFIED * lengths(influence)).any()
+        ):
+            for at, (own, squares) in enumerate(zip(residuals.T, within.T, strict=True)):
                 components = Components.of(
-                    residuals, size=self.size, within=squares, units=units, levels=self.levels
+                    own, size=self.size, within=squares, units=units, levels=self.levels
                 )
-                covariance += components.covariance(unseen * has_unseen)
-            covariances.append(covariance)
+                covariance[at] += components.covariance(unseen * has_unseen)
 
         known = np.where(identified, 1.0, np.nan)
         measured = np.where(df > 0, known, np.nan)
-        covariance = np.array(covariances) * (measured[:, None] * measured)
+        covariance *= measured[:, None] * measured
         if y.ndim == 1:
             return Estimates(value[0] * known, covariance[0], df * measured)
         return Estimates(value * known, covariance, df * measured)
@@ -260,42 +250,45 @@ class Regression:
     @cached_property
     def sandwich(self) -> Sandwich:
         """The covariance of the residuals, in the form that CR2 needs."""
-        # With W the weights, H = U U' W, and V = W U - U (U' W W U) / 2.
-        u = self._basis_and_level
-        # Held apart from `self`, so that no cycle keeps the regression in memory.
-        weights, levels = self.weights, self.levels
-        if weights.min() == weights.max() and not self._is_shrunk:
-            # H is then a projection.
-            return Sandwich(
-                u, lambda rows: weights[0] / 2 * u[rows], self.size, levels, self.clusters
-            )
-        squared_weights = self.mass * self.weights
-        among_regressors = cross_product(self.basis, u, squared_weights) / 2
-        among_regressors[:, -1] = 0
-        with_level = sum_by(self.levels, u, squared_weights) / self.level_mass[:, None]
-        with_level[:, -1] /= 2
-
-        def rows_of_v(rows: slice) -> np.ndarray:
-            fitted = u[rows, :-1] @ among_regressors + with_level.take(levels[rows], axis=0)
-            return weights[rows, None] * u[rows] - fitted
-
-        return Sandwich(u, rows_of_v, self.size, levels, self.clusters)
+        return Sandwich(
+            self.basis,
+            leverage=self.leverage(),
+            levels=self.levels,
+            level_mass=self.level_mass,
+            weights=self.weights,
+            size=self.size,
+            clusters=self.clusters,
+            is_shrunk=self._is_shrunk,
+        )
 
     def _level_means(self, values: np.ndarray) -> np.ndarray:
         return sum_by(self.levels, values, self.mass) / self.level_mass[:, None]
 
-    def score_covariance(
+    def score_covariances(
         self, adjusted: np.ndarray, residuals: np.ndarray, within: np.ndarray
     ) -> np.ndarray:
-        """The robust covariance of contrasts with this influence, from these residuals
-        as they are.
+        """The robust covariance of contrasts with this influence, from each column of residuals
+        as it is.
         """
-        # The units of a row that is no cluster each add their own squared residual.
-        squares = self.size * residuals**2 + within
         if self.clusters.max() < 0:
-            return cross_product(adjusted, adjusted, squares)
-        totals = np.where(self.clusters < 0, np.sqrt(squares), self.size * residuals)
-        return cluster_cross_product(self.clusters, adjusted, totals)
+            return summed(_separate_covariances, adjusted, residuals, within, self.size)
+        by_outcome = np.ascontiguousarray(residuals.T)
+        of_separate = np.sqrt(self.size * by_outcome**2 + within.T)
+        totals = np.where(self.clusters < 0, of_separate, self.size * by_outcome)
+        return np.array([cluster_cross_product(self.clusters, adjusted, own) for own in totals])
+
+
+def _separate_covariances(
+    adjusted: np.ndarray, residuals: np.ndarray, within: np.ndarray, size: np.ndarray
+) -> np.ndarray:
+    """The units of a row that is no cluster each add their own squared residual."""
+    squares = size * np.square(residuals.T, order="C") + within.T
+    return np.array([cross_product(adjusted, adjusted, own) for own in squares])
+
+
+def _less_first(first: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+    """The first row's outcomes are taken out, so that a large mean costs no digits."""
+    return np.subtract(outcomes, first, dtype=float, order="C")
 
 
 def qr_triangle(x: np.ndarray, mass: np.ndarray | None = None) -> np.ndarray:
@@ -307,7 +300,7 @@ def qr_triangle(x: np.ndarray, mass: np.ndarray | None = None) -> np.ndarray:
     rows, columns = x.shape
     if not columns:
         return np.empty((0, 0))
-    gram = x.T @ x if mass is None else cross_product(x, x, mass)
+    gram = cross_product(x, x, mass)
     # The levels leave nothing of some columns, such as the constant.
     is_zero = np.diag(gram.diagonal() == 0)
     triangle, failed = lapack.dpotrf(gram + is_zero)

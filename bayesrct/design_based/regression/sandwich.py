@@ -15,13 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesrct.design_based.groups import (
-    ClustersAndPeople,
-    members_by_size,
-    row_blocks,
-    sum_by,
-    sums_by_each,
-)
+from bayesrct.core.tall import rowwise
+from bayesrct.design_based.groups import ClustersAndPeople, members_by_size, sum_by, sums_by_each
+from bayesrct.design_based.matrices import cross_product
 
 # A residual whose variance is less than this share of its error's has been fitted exactly.
 EXACT_FIT = 1e-9
@@ -45,33 +41,67 @@ class _Shrinkage(NamedTuple):
 
 @dataclass(frozen=True)
 class Sandwich:
-    """U and V for each row's units.
+    """U and V for each row's units, from a regression's orthonormal `basis` and its levels.
 
     A row stands for `size` units; where its cluster is -1, each is its own cluster.
     """
 
-    u: np.ndarray
-    rows_of_v: Callable[[slice], np.ndarray]
-    size: np.ndarray
+    basis: np.ndarray
+    leverage: np.ndarray
     levels: np.ndarray
+    level_mass: np.ndarray
+    weights: np.ndarray
+    size: np.ndarray
     clusters: np.ndarray
+    is_shrunk: bool
+
+    @cached_property
+    def u(self) -> np.ndarray:
+        """With W the weights, H = U U' W. A large trial without clusters never needs all of U."""
+        return rowwise(self._rows_of_u, self.basis, self.levels)
 
     @cached_property
     def v(self) -> np.ndarray:
-        """The whole of V, which a large trial without clusters never needs."""
-        v = np.empty(self.u.shape)
-        for block in row_blocks(len(v)):
-            v[block] = self.rows_of_v(block)
-        return v
+        """V = W U - U (U' W W U) / 2."""
+        if self._is_projection:
+            return self.weights[0] / 2 * self.u
+        half_product = self._half_product()
+
+        def of_rows(u: np.ndarray, levels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+            return weights[:, None] * u - half_product(u, levels)
+
+        return rowwise(of_rows, self.u, self.levels, self.weights)
 
     @cached_property
     def residual_variance(self) -> np.ndarray:
         """The variance of each unit's residual, as a share of its error's."""
-        halves = [
-            np.einsum("ij,ij->i", self.u[block], self.rows_of_v(block))
-            for block in row_blocks(len(self.u))
-        ]
-        return np.maximum(1 - 2 * np.concatenate(halves), 0)
+        if self._is_projection:
+            return np.maximum(1 - self.leverage, 0)
+        half_product = self._half_product()
+
+        def of_rows(basis: np.ndarray, levels: np.ndarray, leverage: np.ndarray) -> np.ndarray:
+            u = self._rows_of_u(basis, levels)
+            of_fit = 2 * np.einsum("ij,ij->i", u, half_product(u, levels))
+            return np.maximum(1 - 2 * leverage + of_fit, 0)
+
+        return rowwise(of_rows, self.basis, self.levels, self.leverage)
+
+    @property
+    def _is_projection(self) -> bool:
+        return self.weights.min() == self.weights.max() and not self.is_shrunk
+
+    def _rows_of_u(self, basis: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        return np.column_stack([basis, 1 / np.sqrt(self.level_mass[levels])])
+
+    def _half_product(self) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        """What takes rows of U, with their levels, to those of U (U' W W U) / 2."""
+        squares = self.size * self.weights**2
+        among_regressors = cross_product(self.basis, self.basis, squares) / 2
+        among_regressors = np.column_stack([among_regressors, np.zeros(len(among_regressors))])
+        of_level = sum_by(self.levels, squares) / (2 * np.sqrt(self.level_mass))
+        with_level = np.column_stack([sum_by(self.levels, self.basis, squares), of_level])
+        with_level /= self.level_mass[:, None]
+        return lambda u, levels: u[:, :-1] @ among_regressors + with_level.take(levels, axis=0)
 
     def adjust(self, influence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The influence to multiply residuals by, and the part of it that falls where
@@ -79,7 +109,7 @@ class Sandwich:
         """
         adjusted, unseen = np.empty(influence.shape), np.zeros(influence.shape)
         if self.clusters.min() < 0:
-            adjusted = influence * _inverse_root(self.residual_variance[:, None])
+            adjusted = influence * rowwise(_inverse_root, self.residual_variance)[:, None]
             fits_itself = self.residual_variance <= EXACT_FIT
             unseen[fits_itself] = influence[fits_itself]
         for rows, root_size, constant, variances, directions in self._shrinkage:
@@ -142,10 +172,11 @@ class Sandwich:
                 fitted = 2 * np.einsum("ij,ij->i", u, v)
             else:
                 fitted = own * (1 - self.residual_variance)
-            trace = copies @ (own - fitted)
+            seen = own - fitted
+            trace = copies @ seen
             if trace <= EXACT_FIT * (copies @ own):
                 continue
-            df[at] = trace**2 / (copies @ (own - fitted) ** 2)
+            df[at] = trace**2 / (copies @ seen**2)
             if df[at] > MANY_DF:
                 continue
             # Among many arms, a contrast of two has no influence on the rest, but for rounding.

@@ -16,7 +16,7 @@ from bayesrct.design_based.analysis.estimation import Analysis, stack_estimates
 from bayesrct.design_based.analysis.results import DesignEstimates
 from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.design_based.estimates import MOST_DF
-from bayesrct.design_based.groups import lengths
+from bayesrct.design_based.matrices import lengths
 from bayesrct.design_based.pooling import draw_means, pool
 from bayesrct.design_based.random_errors import correlation_of, student_errors
 from bayesrct.design_based.regression.components import Components

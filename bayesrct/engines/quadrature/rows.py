@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesrct.core import stacks
 from bayesrct.core.streams import many_normals
-from bayesrct.design_based.groups import row_blocks
+from bayesrct.core.tall import row_blocks
 from bayesrct.engines.quadrature.parameters import Values
 from bayesrct.engines.quadrature.sites import ReducedRows, SiteRows
 from bayesrct.models.normal_model import NormalModel

@@ -12,7 +12,8 @@ from scipy import sparse
 
 from bayesrct.core import stacks
 from bayesrct.core.streams import many_normals
-from bayesrct.design_based.groups import products_by_group, row_blocks, sum_by
+from bayesrct.core.tall import row_blocks
+from bayesrct.design_based.groups import products_by_group, sum_by
 from bayesrct.engines.quadrature.parameters import Values
 from bayesrct.models.normal_model import SiteEffects
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from bayesrct.design_based.groups import members_by_size, row_blocks
+from bayesrct.core.tall import row_blocks
+from bayesrct.design_based.groups import members_by_size
 from bayesrct.models.reviews.covariance import as_sparse
 from bayesrct.models.reviews.estimate_level import has_estimate_level
 from bayesrct.models.specification import ReviewSpecification

@@ -6,6 +6,7 @@ With one, the effect would not be the average effect.
 import numpy as np
 
 from bayesrct.core.errors import InputError
+from bayesrct.core.tall import row_blocks
 from bayesrct.data.trial import Trial
 from bayesrct.models.columns import ColumnSet
 
@@ -14,7 +15,8 @@ _LEAST_ROWS = 5
 
 
 def _varies(values: np.ndarray, rows: np.ndarray) -> bool:
-    return bool((rows & (values != values[rows.argmax()])).any())
+    first = values[rows.argmax()]
+    return any((rows[block] & (values[block] != first)).any() for block in row_blocks(len(rows)))
 
 
 def refuse_own_interactions(common: ColumnSet) -> None:
@@ -22,13 +24,14 @@ def refuse_own_interactions(common: ColumnSet) -> None:
     effect at x = 0.
     """
     arms = common.arms
+    is_control = arms.codes == 0
     pairs = zip(common.columns, common.values, strict=True)
     covariates = [
         (column, values) for column, values in pairs if column.role == "covariate" and column.sd
     ]
     for column, values in covariates:
         seen = common.covariates.seen(column.covariate)
-        control = seen & (arms.codes == 0)
+        control = seen & is_control
         if column.ridge or not control.any() or _varies(values, control):
             continue
         as_given = values[seen] + column.mean

@@ -87,9 +87,11 @@ def group_terms(
 
 def _without_lone_units(group: Grouping, sample: Sample) -> Grouping:
     """Where every group of a site is one unit, their effects are just the residuals."""
+    units = np.bincount(group.codes + 1, sample.size, len(group) + 1)[1:]
+    if (units > 1).all():
+        return group
     site = np.zeros(len(group.codes), int) if sample.site is None else sample.site.codes
-    units = np.bincount(group.codes + 1, sample.size)[group.codes + 1]
-    has_company = (units > 1) & (group.codes >= 0)
+    has_company = np.append(units > 1, False)[group.codes]
     site_has_groups = np.bincount(site, has_company)[site] > 0
     codes = np.where(site_has_groups, group.codes, -1)
     return replace(group, codes=codes).take(np.ones(len(codes), dtype=bool))

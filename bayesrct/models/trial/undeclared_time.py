@@ -63,9 +63,9 @@ def refuse_undeclared_time(
     others = sorted(set(with_few) - set(of_time), key=lambda name: (codes_of(name).max(), name))
     for time in (*of_time, *others):
         period = codes_of(time)
-        share = np.bincount(period, treated) / np.bincount(period)
-        if len(share) > MAX_WAVES:
+        if period.max() >= MAX_WAVES:
             continue
+        share = np.bincount(period, treated) / np.bincount(period)
         for group in sorted(blocks & set(columns) - {time}) if time in of_time else []:
             if _is_uneven_crossover(codes_of(group), period, treated):
                 raise InputError(
