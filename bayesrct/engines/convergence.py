@@ -53,15 +53,18 @@ def quadrature_nodes(tree: xr.DataTree) -> list[np.ndarray]:
     ]
 
 
-def diagnose(draws: np.ndarray, nodes: list[np.ndarray]) -> tuple[float, float]:
+def diagnose(
+    draws: np.ndarray, nodes: list[np.ndarray], in_order: np.ndarray | None = None
+) -> tuple[float, float]:
     """R-hat and the effective number of some of a fit's draws, as (chain, draw).
 
     Draws by quadrature are in random order, so their R-hat is one. Draws of one node count for less
-    than independent ones, as far as they are alike (Chan and Lai 2013).
+    than independent ones, as far as they are alike (Chan and Lai 2013). `in_order` has the draws
+    sorted, if that is at hand.
     """
     if not nodes:
         return rhat_and_ess(draws)
-    in_order = np.sort(draws, axis=None)
+    in_order = np.sort(draws, axis=None) if in_order is None else in_order
     if not in_order[-1] > in_order[0]:
         return np.nan, np.nan
     # By sides of the median, which no heavy tail can upset.

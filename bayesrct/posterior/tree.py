@@ -38,17 +38,15 @@ def build_tree(
 ) -> xr.DataTree:
     """Assemble a fit."""
     spec = model.spec
-    of_draws = _draw_coordinates(settings.chains, settings.draws)
+    of_draws = _coordinates(settings.chains, settings.draws)
     variables = {} if estimands is None else _estimand_variables(spec, estimands)
     for name, part in _drawn_parts(spec).items():
         own = _parameter_variables(part, draws.part(name))
         variables |= {part_prefix(name) + key: variable for key, variable in own.items()}
     in_use = {dim for dims, _ in variables.values() for dim in dims}
-    labels = {dim: own for dim, own in parameter_labels(spec).items() if dim in in_use}
-    labelled = xr.Coordinates(labels)
-    coords = xr.Coordinates(
-        {**of_draws.variables, **labelled.variables}, {**of_draws.xindexes, **labelled.xindexes}
-    )
+    labels = {dim: np.asarray(own) for dim, own in parameter_labels(spec).items() if dim in in_use}
+    as_keys = ((dim, own.dtype, tuple(own.tolist())) for dim, own in labels.items())
+    coords = _coordinates(settings.chains, settings.draws, *as_keys)
     groups = {
         "posterior": xr.Dataset(variables, coords),
         "sample_stats": xr.Dataset(
@@ -79,10 +77,13 @@ def tree_of(groups: dict[str, xr.Dataset], attrs: dict[Any, Any]) -> xr.DataTree
     return tree
 
 
-@lru_cache(maxsize=4)
-def _draw_coordinates(chains: int, draws: int) -> xr.Coordinates:
-    """Indexes take longer to make than the rest of a group."""
-    return xr.Coordinates({"chain": np.arange(chains), "draw": np.arange(draws)})
+@lru_cache(maxsize=8)
+def _coordinates(
+    chains: int, draws: int, *labels: tuple[str, np.dtype, tuple[Any, ...]]
+) -> xr.Coordinates:
+    """Indexes take longer to make than the rest of a group, and a refit has the same ones."""
+    labelled = {dim: np.array(values, dtype) for dim, dtype, values in labels}
+    return xr.Coordinates({"chain": np.arange(chains), "draw": np.arange(draws), **labelled})
 
 
 def read_draws(tree: xr.DataTree, spec: Specification) -> Draws:

@@ -171,20 +171,22 @@ def summary(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
 
 def _describe(row: Row, prob: float, nodes: list[np.ndarray]) -> list[float]:
     """A row's cells, in the order of the columns."""
-    posterior = np.full(len(INTERVAL_COLUMNS), np.nan)
-    r_hat = ess = np.nan
-    draws = row.draws
-    if draws is not None and not np.isnan(draws).all():
-        lower, upper = _interval(np.sort(draws, axis=None), prob)
-        posterior[:] = [draws.mean(), draws.std(ddof=1), lower, upper]
-        r_hat, ess = diagnose(draws, nodes)
-    ols = np.full(len(OLS_COLUMNS), np.nan) if row.ols is None else row.ols
-    return [*posterior, *ols, r_hat, np.round(ess)]
+    ols = [np.nan] * len(OLS_COLUMNS) if row.ols is None else row.ols
+    # NaN sorts last.
+    if row.draws is None or np.isnan((in_order := np.sort(row.draws, axis=None))[0]):
+        return [*[np.nan] * len(INTERVAL_COLUMNS), *ols, np.nan, np.nan]
+    count = len(in_order)
+    mean = in_order.sum() / count
+    deviations = in_order - mean
+    sd = np.sqrt(deviations @ deviations / (count - 1))
+    r_hat, ess = diagnose(row.draws, nodes, in_order)
+    interval = (_quantile(in_order, tail) for tail in tails(prob))
+    return [mean, sd, *interval, *ols, r_hat, np.rint(ess)]
 
 
-def _interval(in_order: np.ndarray, prob: float) -> np.ndarray:
+def _quantile(in_order: np.ndarray, share: float) -> float:
     """As `np.quantile` gives it, which would take longer than the sorting did."""
     if np.isnan(in_order[-1]):
-        return np.full(2, np.nan)
-    places = np.multiply(tails(prob), len(in_order) - 1)
-    return np.interp(places, np.arange(len(in_order)), in_order)
+        return np.nan
+    below, fraction = divmod(share * (len(in_order) - 1), 1)
+    return np.interp(fraction, (0, 1), in_order[int(below) :][:2])

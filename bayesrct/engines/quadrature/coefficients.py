@@ -78,7 +78,7 @@ class Coefficients:
         ]
         self.held = max(len(mixtures) - 1, 0)
         flat = overruled(model, mixtures, mean, sd.clip(min=_LEAST_SD)) if self.held else []
-        self._widths = np.where(np.isin(integrated[len(normal) :], flat), _FLAT, 1.0)
+        self._widths = np.array([_FLAT if at in flat else 1.0 for at in integrated[len(normal) :]])
         self.integrates_effect = model.effect in integrated and np.isfinite(sd[model.effect])
         self.effect = integrated.index(model.effect) if model.effect in integrated else None
         self.effect_origin = 0.0 if model.effect is None else self.origin[model.effect]

@@ -59,13 +59,10 @@ class Linear(Scalar):
         # the data.
         free = self._guess + self._error * 2 * np.sinh(coordinate / 2)
         bend = self._error / 3
-        below, above = (self._lower - free) / bend, (free - self._upper) / bend
-        value = (free + bend * (np.logaddexp(0, below) - np.logaddexp(0, above))).clip(
-            self._lower, self._upper
-        )
-        log_slope = (
-            np.log(np.cosh(coordinate / 2)) + special.log_expit(-below) + special.log_expit(-above)
-        )
+        below = np.logaddexp(0, (self._lower - free) / bend)
+        above = np.logaddexp(0, (free - self._upper) / bend)
+        value = (free + bend * (below - above)).clip(self._lower, self._upper)
+        log_slope = np.log(np.cosh(coordinate / 2)) - below - above
         return value, self._log_density(value) + log_slope
 
 

@@ -123,10 +123,11 @@ class SiteRows:
 
         # The effects are the loading times standard normals, whose posterior precision is
         # `root @ root.T`.
-        standard = np.einsum("abds,bds->ads", stacks.solve_lower(root, seen)[:, :, node], residuals)
+        gain = stacks.solve_lower(root, seen).take(node, axis=2)
+        standard = np.einsum("abds,bds->ads", gain, residuals)
         standard += many_normals(standard.shape, rng)
         spread = stacks.solve_lower(root, stacks.transposed(loading))
-        return np.moveaxis(np.einsum("abds,ads->bds", spread[:, :, node], standard), 0, -1)
+        return np.moveaxis(np.einsum("abds,ads->bds", spread.take(node, axis=2), standard), 0, -1)
 
     def _covariance(self, values: Values) -> np.ndarray:
         """The stack of covariances of a site's effects."""
