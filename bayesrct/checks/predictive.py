@@ -169,10 +169,12 @@ def with_log_likelihood(fit: Fit) -> xr.DataTree:
 
 def with_log_likelihood_of(fit: Fit, rows: np.ndarray | slice) -> xr.DataTree:
     """The tree of a model as written, cut to some rows, with their log likelihood."""
-    chosen = rows_under(fit, rows)
-    return _with_group(
-        fit, "log_likelihood", lambda block, _: chosen.at(block).log_likelihood(), rows
-    )
+    distinct, members = rows_under(fit, rows).distinct()
+
+    def of_block(block: slice, _: np.random.Generator) -> np.ndarray:
+        return distinct.at(block).log_likelihood().take(members, axis=1)
+
+    return _with_group(fit, "log_likelihood", of_block, rows)
 
 
 def _labels_of_rows(spec: Specification) -> np.ndarray:

@@ -59,7 +59,7 @@ def _unsmoothed(fit: Fit) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
     Weights are relative to the first draw's. Any that overflow are worth nothing.
     """
-    rows = rows_under(fit)
+    rows, members = rows_under(fit).distinct()
     (first,) = rows.at(slice(1)).log_likelihood()
 
     def totals(block: slice, _: np.random.Generator) -> np.ndarray:
@@ -75,4 +75,5 @@ def _unsmoothed(fit: Fit) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     with np.errstate(all="ignore"):
         density, weight, square = sum(blocks, np.zeros((3, 1))) / draws
         efficiency = np.nan_to_num(weight**2 / square, posinf=0)
-        return first + np.log(density), first - np.log(weight), efficiency
+        in_sample, held_out = first + np.log(density), first - np.log(weight)
+    return in_sample[members], held_out[members], efficiency[members]

@@ -8,7 +8,7 @@ import numpy as np
 from bayesrct.core.process import cores, single_threaded
 from bayesrct.core.progress import progress_bar
 
-_BLOCK_CELLS = 250_000
+_BLOCK_CELLS = 500_000
 
 # Takes a block, such as some draws counted chain after chain, and random numbers of its own.
 type Work[Answer] = Callable[[slice, np.random.Generator], Answer]

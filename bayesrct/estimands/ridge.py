@@ -1,5 +1,6 @@
 """The coefficients under a ridge, ranked."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -11,8 +12,10 @@ from bayesrct.core.table import Table
 from bayesrct.data.column import Column
 from bayesrct.distributions.arguments import finite
 from bayesrct.engines.draws import Draws
+from bayesrct.engines.quadrature.proposal import efficiency, normalised
 from bayesrct.estimands.intervals import posterior_interval
 from bayesrct.estimands.sites.regression import SiteRegression
+from bayesrct.families.base import MAIN
 from bayesrct.models.priors.links import in_both_parts, parts_of
 from bayesrct.models.specification import DesignSpecification, Specification
 from bayesrct.posterior.arrays import flat
@@ -23,6 +26,8 @@ from bayesrct.posterior.questions import Needs, question
 from bayesrct.posterior.sampling import sample
 from bayesrct.posterior.site_likelihood import has_site_likelihood, site_likelihoods
 from bayesrct.posterior.tree import part_prefix
+
+_LEAST_EFFICIENCY = 0.5
 
 
 @question(Needs.WHOLE_FIT)
@@ -85,7 +90,7 @@ def ridge_coefficients(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
     tables = [_ranked(main)]
     for part in parts_of(spec)[:-1]:
         table = _ranked(describe(f"{part_prefix(part.name)}coefficient"))
-        names = {name: f"{part.name}({name})" for name in index.unique("parameter")}
+        names = {name: _in_part(part.name, name) for name in index.unique("parameter")}
         tables.append(table.rename(index=names, level="parameter"))
     table = Table(pd.concat(tables))
     table.attrs["notes"] = [str(note) for note in notes]
@@ -94,8 +99,7 @@ def ridge_coefficients(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
 
 @question(Needs.WHOLE_FIT)
 def ridge_path(fit: Fit, scales: ArrayLike) -> pd.DataFrame:
-    """The ridge coefficients' posterior means, from a further fit with every ridge's scale fixed at
-    each value.
+    """The ridge coefficients' posterior means, with every ridge's scale fixed at each value.
 
     Parameters
     ----------
@@ -125,11 +129,46 @@ def ridge_path(fit: Fit, scales: ArrayLike) -> pd.DataFrame:
     freed = tuple(replace(scale, fixed=None) for scale in fit.spec.scales)
     model = replace(fit.model, spec=replace(fit.spec, scales=freed))
     keys = in_both_parts(model.spec, [scale.key for scale in freed if scale.role == "ridge"])
-    path = {}
-    for value in values.tolist():
-        refit = Fit(sample(model.with_priors(dict.fromkeys(keys, value)), fit.settings))
-        path[value] = ridge_coefficients(refit)["mean"].reindex(order)
+
+    def refit(scale: float) -> Fit:
+        return Fit(sample(model.with_priors(dict.fromkeys(keys, scale)), fit.settings))
+
+    scales = values.tolist()
+    if fit.family.is_linear:
+        means = {scale: ridge_coefficients(refit(scale))["mean"] for scale in scales}
+    else:
+        means = _reweighted_path(refit, scales)
+    path = {scale: means[scale].reindex(order) for scale in scales}
     return Table(pd.DataFrame(path).rename_axis(columns="scale"))
+
+
+def _reweighted_path(refit: Callable[[float], Fit], scales: list[float]) -> dict[float, pd.Series]:
+    """The means at each scale, for a model that is slow to sample.
+
+    Draws under a wider ridge serve, with bounded weights, while they keep half of their worth.
+    """
+    means = {}
+    draws, sampled_at = pd.DataFrame(), np.inf
+    for scale in sorted(scales, reverse=True):
+        log_weight = (draws.to_numpy() ** 2).sum(axis=1) * (sampled_at**-2 - scale**-2) / 2
+        if draws.empty or not efficiency(log_weight) >= _LEAST_EFFICIENCY:
+            draws, sampled_at = _ridge_draws(refit(scale)), scale
+            log_weight = np.zeros(len(draws))
+        means[scale] = draws.T @ normalised(log_weight)
+    return means
+
+
+def _ridge_draws(fit: Fit) -> pd.DataFrame:
+    """A column for each row of `ridge_coefficients`."""
+    spec = fit.spec
+    draws = {}
+    for part in parts_of(spec):
+        coefficients = flat(fit.draws.part(part.name).coefficients)
+        for column, own in zip(spec.columns, coefficients.T, strict=True):
+            if column.ridge:
+                name = _in_part(part.name, _parameter_name(spec, column))
+                draws[name, column.covariate] = own
+    return pd.DataFrame(draws)
 
 
 def _parameter_name(spec: Specification, column: Column) -> str:
@@ -139,6 +178,10 @@ def _parameter_name(spec: Specification, column: Column) -> str:
     if len(spec.effects) == 1:
         return "effect"
     return f"effect[{spec.effect_labels[column.arm - 1]}]"
+
+
+def _in_part(part: str, name: str) -> str:
+    return name if part == MAIN else f"{part}({name})"
 
 
 def _ranked(table: pd.DataFrame) -> pd.DataFrame:

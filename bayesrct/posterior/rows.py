@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesrct.core.errors import NotApplicableError
+from bayesrct.design_based.groups import distinct_rows
 from bayesrct.engines.draws import Draws
 from bayesrct.families import get_family
 from bayesrct.families.base import Fitted, Part
@@ -70,6 +71,17 @@ class RowsUnder:
         self._rows = rows
         self._predictor = Predictor.of(spec, spec.matrix, rows)
         self._residual = replace(spec.residual, index=spec.residual.index[rows])
+
+    def distinct(self) -> tuple["RowsUnder", np.ndarray]:
+        """The rows that differ in their likelihood, and which of those each row is."""
+        spec, rows = self.spec, self._rows
+        known = [spec.modelled, spec.counts, spec.within, spec.precision]
+        known += [] if spec.offset is None else [spec.offset]
+        table = np.column_stack(
+            [self._predictor.members, self._residual.index, *(own[rows] for own in known)]
+        )
+        first, members = distinct_rows(table)
+        return RowsUnder(spec, self.draws, np.arange(len(spec.y))[rows][first]), members
 
     def at(self, positions: slice) -> FittedRows:
         """Under some of the draws, counted chain after chain."""

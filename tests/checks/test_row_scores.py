@@ -4,6 +4,7 @@ import arviz_stats
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import bayesrct as rct
 from bayesrct.checks.row_scores import row_scores
@@ -55,3 +56,19 @@ def test_rows_whose_weights_overflow_are_smoothed():
     theirs = arviz_stats.loo(fit.rct.with_log_likelihood(), pointwise=True)
     np.testing.assert_allclose(ours.elpd_i[0], theirs.elpd_i[0])
     np.testing.assert_allclose([ours.elpd, ours.p], [theirs.elpd, theirs.p], rtol=1e-3)
+
+
+def test_rows_that_differ_only_in_exposure_or_error_keep_their_own_likelihoods():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"treat": np.arange(200) % 2, "years": rng.integers(1, 4, 200)})
+    data["y"] = rng.poisson(data.years)
+    fit = rct.fit("y ~ treat + offset(np.log(years))", data, family="poisson", seed=1, draws=200)
+    tree = fit.rct.with_log_likelihood()
+    level, effect = tree.posterior["coefficient"][0, 0].to_numpy()
+    expected = stats.poisson.logpmf(data.y, data.years * np.exp(level + effect * data.treat))
+    np.testing.assert_allclose(tree["log_likelihood/outcome"][0, 0], expected)
+
+    sheet = pd.DataFrame({"y": [1.0, 1.0, 1.0, 2.0], "se": [1.0, 2.0, 1.0, 1.0]})
+    tree = rct.meta("y ~ 1", sheet, seed=1, draws=200).rct.with_log_likelihood()
+    expected = stats.norm.logpdf(sheet.y, tree.posterior["effect"][0, 0].item(), sheet.se)
+    np.testing.assert_allclose(tree["log_likelihood/outcome"][0, 0], expected)

@@ -1,7 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import bayesrct as rct
+from bayesrct.estimands import ridge
+from bayesrct.posterior.sampling import sample
 
 SITES = rct.datasets.microcredit_sites().sort_values("site")
 NAMES = list(SITES.columns[1:])
@@ -71,3 +74,22 @@ def test_the_path_refits_at_each_scale():
 def test_a_fit_without_a_ridge_says_so():
     with pytest.raises(rct.BayesRCTError, match="no ridge"):
         rct.meta("estimate ~ 1", OWN, seed=1).rct.ridge_coefficients()
+
+
+def test_a_reweighted_path_has_the_means_of_a_fit_at_each_scale(monkeypatch):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"treat": np.arange(200) % 2, "a": rng.normal(size=200)})
+    is_nonzero = rng.logistic(1 + data.a + data.treat * data.a) > 0
+    data["y"] = is_nonzero * rng.lognormal(0.5 * data.a)
+
+    def fit(scale):
+        formula = f"y ~ treat * ridge(a, scale={scale})"
+        return rct.fit(formula, data, family="hurdle_lognormal", seed=1)
+
+    sampled = []
+    monkeypatch.setattr(ridge, "sample", lambda *given: sampled.append(1) or sample(*given))
+    path = fit(1).rct.ridge_path([0.7, 5])
+    direct = fit(0.7).rct.ridge_coefficients().reindex(path.index)
+    assert len(sampled) == 1
+    assert ((path[0.7] - direct["mean"]).abs() < 0.1 * direct["sd"]).all()
+    assert ((path[5] - direct["mean"]).abs() > 0.2 * direct["sd"]).any()

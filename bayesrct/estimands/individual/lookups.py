@@ -9,12 +9,12 @@ from scipy import special
 from bayesrct.core.compiling import compiled
 
 _BUCKETS_PER_STEP = 16
-# Normal quantiles are nearly straight in the log odds, so between these knots they are right to
-# 1e-6. The furthest are 30 SDs out.
-_KNOTS_PER_UNIT = 128
-_FURTHEST = 454
-_LOG_ODDS = np.arange(-_FURTHEST, _FURTHEST + 1, 1 / _KNOTS_PER_UNIT)
-_QUANTILES = -np.sign(_LOG_ODDS) * special.ndtri(special.expit(-np.abs(_LOG_ODDS)))
+# Normal quantiles are read off a probability's first bits: its exponent, and eight more. Between
+# those knots they are right to 1e-6. The furthest is 30 SDs out.
+_LATER_BITS = 44
+_LEAST, _HALF = 2.0**-655, 0.5
+_FIRST_KNOT, _LAST_KNOT = np.array([_LEAST, _HALF]).view(np.int64) >> _LATER_BITS
+_QUANTILES = special.ndtri((np.arange(_FIRST_KNOT, _LAST_KNOT + 2) << _LATER_BITS).view(float))
 
 
 class Steps(NamedTuple):
@@ -78,29 +78,28 @@ class CutNormal:
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """As (draw, range)."""
-        odds = _to_odds(rng.random((count, len(self.start))), self.start, self.width)
-        with np.errstate(divide="ignore"):
-            log_odds = np.log(odds, out=odds)
-        return _to_quantiles(log_odds, self.mirror, _QUANTILES)
-
-
-@compiled(nogil=True, error_model="numpy")
-def _to_odds(uniform: np.ndarray, start: np.ndarray, width: np.ndarray) -> np.ndarray:
-    """In place."""
-    for row in uniform:
-        for at in range(len(row)):
-            below = min(start[at] + width[at] * row[at], 1.0)
-            row[at] = below / (1 - below)
-    return uniform
+        uniform = rng.random((count, len(self.start)))
+        return _to_quantiles(uniform, self.start, self.width, self.mirror, _QUANTILES)
 
 
 @compiled(nogil=True)
-def _to_quantiles(log_odds: np.ndarray, mirror: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
+def _to_quantiles(
+    uniform: np.ndarray,
+    start: np.ndarray,
+    width: np.ndarray,
+    mirror: np.ndarray,
+    quantiles: np.ndarray,
+) -> np.ndarray:
     """In place."""
-    for row in log_odds:
+    tails = np.empty(len(start))
+    bits = tails.view(np.int64)
+    for row in uniform:
         for at in range(len(row)):
-            place = (min(np.fmax(row[at], -_FURTHEST), _FURTHEST) + _FURTHEST) * _KNOTS_PER_UNIT
-            knot = np.uint32(place)
-            rise = quantiles[knot + 1] - quantiles[knot]
-            row[at] = mirror[at] * (quantiles[knot] + (place - knot) * rise)
-    return log_odds
+            below = start[at] + width[at] * row[at]
+            tails[at] = min(np.fmax(min(below, 1 - below), _LEAST), _HALF)
+            row[at] = mirror[at] if below < _HALF else -mirror[at]
+        for at in range(len(row)):
+            knot = np.uint32((bits[at] >> _LATER_BITS) - _FIRST_KNOT)
+            share = (bits[at] & (2**_LATER_BITS - 1)) / 2**_LATER_BITS
+            row[at] *= quantiles[knot] + share * (quantiles[knot + 1] - quantiles[knot])
+    return uniform
