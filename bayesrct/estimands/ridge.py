@@ -23,11 +23,10 @@ from bayesrct.posterior.as_written import written_fit, written_notes
 from bayesrct.posterior.fit import Fit
 from bayesrct.posterior.linear import is_site_covariate
 from bayesrct.posterior.questions import Needs, question
+from bayesrct.posterior.reweighting import LEAST_EFFECTIVE_SHARE
 from bayesrct.posterior.sampling import sample
 from bayesrct.posterior.site_likelihood import has_site_likelihood, site_likelihoods
 from bayesrct.posterior.tree import part_prefix
-
-_LEAST_EFFICIENCY = 0.5
 
 
 @question(Needs.WHOLE_FIT)
@@ -145,13 +144,13 @@ def ridge_path(fit: Fit, scales: ArrayLike) -> pd.DataFrame:
 def _reweighted_path(refit: Callable[[float], Fit], scales: list[float]) -> dict[float, pd.Series]:
     """The means at each scale, for a model that is slow to sample.
 
-    Draws under a wider ridge serve, with bounded weights, while they keep half of their worth.
+    Draws under a wider ridge serve, with bounded weights, while enough of them count.
     """
     means = {}
     draws, sampled_at = pd.DataFrame(), np.inf
     for scale in sorted(scales, reverse=True):
         log_weight = (draws.to_numpy() ** 2).sum(axis=1) * (sampled_at**-2 - scale**-2) / 2
-        if draws.empty or not efficiency(log_weight) >= _LEAST_EFFICIENCY:
+        if draws.empty or not efficiency(log_weight) >= LEAST_EFFECTIVE_SHARE:
             draws, sampled_at = _ridge_draws(refit(scale)), scale
             log_weight = np.zeros(len(draws))
         means[scale] = draws.T @ normalised(log_weight)

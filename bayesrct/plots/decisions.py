@@ -12,6 +12,7 @@ from scipy import stats
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.keywords import checks_keywords
 from bayesrct.core.plot_style import GREY, Words, axes, finish
+from bayesrct.core.tall import rowwise
 from bayesrct.core.words import Labels
 from bayesrct.distributions.arguments import named
 from bayesrct.distributions.density import frozen
@@ -299,7 +300,7 @@ def plot_individual_effects(
             "plot_individual_effects draws the result of fit.rct.individual_effects(rho)."
         )
     draws = effects.transpose(..., "unit").to_numpy().reshape(-1, effects.sizes["unit"])
-    order = np.argsort(np.median(draws, axis=0))
+    order = np.argsort(rowwise(lambda units: np.median(units, axis=1), draws.T))
     ranks = np.linspace(0, len(order) - 1, min(len(order), _MOST_UNITS)).round().astype(int)
     lowest, low, median, high, highest = np.quantile(
         draws[:, order[ranks]], [0.025, 0.25, 0.5, 0.75, 0.975], axis=0

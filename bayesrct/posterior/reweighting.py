@@ -28,7 +28,8 @@ Priors = tuple[Distribution, ...]
 
 # A 95% interval's ends, and the median.
 INTERVAL_LEVELS = (0.025, 0.5, 0.975)
-_LEAST_EFFECTIVE_SHARE = 0.3
+# Draws are reweighted to another prior only while their effective number is this share of them.
+LEAST_EFFECTIVE_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ class Sampled:
         if not np.isfinite(log_ratio.max()):
             return False
         effective_draws = 1 / np.sum(special.softmax(log_ratio) ** 2)
-        if effective_draws < _LEAST_EFFECTIVE_SHARE * len(log_ratio):
+        if effective_draws < LEAST_EFFECTIVE_SHARE * len(log_ratio):
             return False
         # Even weights prove nothing of where no draw fell, such as a second mode. A cap on the
         # weights there does.
