@@ -234,12 +234,12 @@ def _tested_for_missing(tree: ast.expr) -> set[str]:
     tests = [
         node
         for node in ast.walk(tree)
-        if isinstance(node, ast.Call) and _function_name(node) in _ABOUT_MISSING
+        if isinstance(node, ast.Call) and function_name(node) in _ABOUT_MISSING
     ]
     return {node.id for test in tests for node in ast.walk(test) if isinstance(node, ast.Name)}
 
 
-def _function_name(node: ast.Call) -> str:
+def function_name(node: ast.Call) -> str:
     name = ast.unparse(node.func).removeprefix("np.")
     return _R_NAMES.get(name, name)
 
@@ -322,7 +322,7 @@ class _Interpreter(ast.NodeVisitor):
         return result
 
     def visit_Call(self, node: ast.Call) -> Any:
-        name = _function_name(node)
+        name = function_name(node)
         arguments = [self.visit(argument) for argument in node.args]
         options = {str(option.arg): self.visit(option.value) for option in node.keywords}
         if any(option.startswith("_") or option == "out" for option in options):

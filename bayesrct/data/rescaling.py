@@ -5,6 +5,7 @@ or errors that come with them.
 import ast
 
 from bayesrct.core.errors import InputError
+from bayesrct.data.expressions import function_name
 from bayesrct.data.terms import Variable, alias
 
 _SHIFTS = ("I", "center", "negative")
@@ -61,4 +62,4 @@ def _leaves_spread(sign: ast.operator, constant: ast.expr) -> bool:
 
 
 def _function(node: ast.expr) -> str | None:
-    return ast.unparse(node.func).rpartition(".")[2] if isinstance(node, ast.Call) else None
+    return function_name(node) if isinstance(node, ast.Call) else None

@@ -38,8 +38,8 @@ def effect_curve(
     """Draws of the average effect among the units that have each value of a continuous covariate.
 
     The curve is a cubic spline, fitted by the design's regression. It need not be a line, whatever
-    the formula says of that covariate. A prior that moves the average effect moves the curve too,
-    and most where the data say least.
+    the formula says of that covariate. A prior that moves the average effect moves the curve too:
+    most where the data say least or, with sites, all of it alike.
 
     Parameters
     ----------
