@@ -12,7 +12,8 @@ from scipy import special
 
 from bayesrct.core.errors import InputError, NotApplicableError, listing
 from bayesrct.core.notes import note
-from bayesrct.data.frame import Grouping, read_covariate
+from bayesrct.data.frame import read_covariate
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.attrition.bounds import lee_bounds
 from bayesrct.design_based.attrition.losses import (

@@ -8,7 +8,8 @@ import pandas as pd
 
 from bayesrct.core.errors import InputError, LimitError, listing
 from bayesrct.core.limits import MAX_ARMS
-from bayesrct.data.frame import Grouping, column, read_labels
+from bayesrct.data.frame import column, read_labels
+from bayesrct.data.grouping import Grouping
 
 _NOT_ARMS = frozenset({".", "..", "?", "na", "n/a", "nan", "null", "#n/a"})
 # A label is taken for a slip of another if it is this alike, and has at most this share of its

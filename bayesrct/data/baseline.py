@@ -6,7 +6,8 @@ import pandas as pd
 from bayesrct.core.errors import InputError, LimitError
 from bayesrct.core.limits import MAX_COLUMNS, check_cells
 from bayesrct.data.covariates import fit_coding
-from bayesrct.data.frame import Grouping, column, is_missing, read_labels
+from bayesrct.data.frame import column, is_missing, read_labels
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.terms import POOLS, Term, Variable, term_name
 from bayesrct.data.waves import read_times, refuse_repeats
 

@@ -18,7 +18,6 @@ from bayesrct.data.encoder import MISSING_LEVEL, Coding, Encoder, Factor, Featur
 from bayesrct.data.expressions import Categories, Contrast, Numbers, evaluate
 from bayesrct.data.features import features_of, keep_apart
 from bayesrct.data.frame import (
-    Grouping,
     column,
     is_missing,
     label_positions,
@@ -28,6 +27,7 @@ from bayesrct.data.frame import (
     read_numbers,
     read_values,
 )
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.terms import Term, Variable
 
 

@@ -9,7 +9,8 @@ import pandas as pd
 from bayesrct.core.errors import InputError, LimitError, listing
 from bayesrct.core.limits import MAX_ARMS
 from bayesrct.data.arms import arm_positions, read_arms
-from bayesrct.data.frame import Grouping, column, read_labels, unused_name
+from bayesrct.data.frame import column, read_labels, unused_name
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.terms import Formula, Term, Variable
 
 CONTROL = "control"

@@ -8,7 +8,8 @@ from bayesrct.data.arms import read_arms
 from bayesrct.data.covariates import read_outcome, read_pair
 from bayesrct.data.expressions import is_winsorised
 from bayesrct.data.factorial import Factorial
-from bayesrct.data.frame import Grouping, column, read_labels
+from bayesrct.data.frame import column, read_labels
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.ratings import refuse_missing_codes
 from bayesrct.data.terms import COUNT_PAIRS, Formula, Variable
 from bayesrct.data.trial import Trial

@@ -9,7 +9,7 @@ from bayesrct.data.expressions import function_name
 from bayesrct.data.terms import Variable, alias
 
 _SHIFTS = ("I", "center", "negative")
-_SCALINGS = ("scale", "multiply", "divide", "power")
+_SCALINGS = ("scale", "standardize", "multiply", "divide", "true_divide", "power")
 
 
 def refuse_rescaled_means(outcome: Variable, n: str | None, sd: str | None) -> None:

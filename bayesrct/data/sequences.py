@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.limits import check_cells
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 
 # Changes that are rarer than this are taken for slips or for treatment received, and not for a
 # design.

@@ -5,7 +5,8 @@ import pandas as pd
 
 from bayesrct.core.errors import InputError, listing
 from bayesrct.data.factorial import Factorial
-from bayesrct.data.frame import Grouping, column, read_covariate
+from bayesrct.data.frame import column, read_covariate
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.trial import Trial
 
 _ANSWERS = {

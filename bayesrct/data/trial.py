@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesrct.core.errors import NotApplicableError
 from bayesrct.data.factorial import Factorial
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.sequences import Sequences
 from bayesrct.data.units import Units
 from bayesrct.data.waves import Completed, Waves

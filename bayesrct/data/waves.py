@@ -14,7 +14,8 @@ import pandas as pd
 from bayesrct.core.errors import InputError, LimitError, listing
 from bayesrct.core.limits import MAX_WAVES
 from bayesrct.data.dates import are_dates, read_dates
-from bayesrct.data.frame import Grouping, column, is_missing, label_positions, read_labels
+from bayesrct.data.frame import column, is_missing, label_positions, read_labels
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.order import is_merely_alphabetical, numbers_in
 
 # The order of the usual names of waves.

@@ -22,7 +22,7 @@ from bayesrct.design_based.subgroups.splines import (
 )
 from bayesrct.distributions.arguments import finite
 from bayesrct.estimands.bands import band_probability, intervals_and_band
-from bayesrct.estimands.further_draws import draws_to_make, label_draws, under_prior
+from bayesrct.estimands.further_draws import draws_to_make, has_own_prior, label_draws, under_prior
 from bayesrct.estimands.intervals import check_prob
 from bayesrct.models.specification import Specification, design_of
 from bayesrct.posterior.fit import Fit
@@ -80,17 +80,22 @@ def effect_curve(
 
     spline = Spline.of(seen, knots)
     moderators = np.column_stack([site_bases(sample, x, knots), np.isnan(x)])
-    effects = LocalEffects(
-        spec.sample, design_of(spec), basis=spline.basis(x), moderators=moderators
-    )
-    if not effects.identified.all():
+    basis = spline.basis(x)
+    own = slice(basis.shape[1])
+    if spec.site_term is not None and has_own_prior(fit) and len(seen) < len(x):
+        # The prior is on the average of all the units, those off the curve too.
+        basis = np.column_stack([basis, np.isnan(x)])
+    effects = LocalEffects(sample, design_of(spec), basis=basis, moderators=moderators)
+    if not effects.identified[:, own].all():
         raise InputError(
             f"Some arm has too few different values of {name!r} for a curve with "
             f"{len(spline.knots)} degrees of freedom. Give a smaller df=, use subgroups, or for "
             "a covariate with a long tail, draw the curve along its log."
         )
     coefficients = effects.draws(count, fit.settings.rng("effect curve"))
-    values = under_prior(fit, coefficients, effects) @ spline.basis(np.atleast_1d(points)).T
+    values = (
+        under_prior(fit, coefficients, effects)[..., own] @ spline.basis(np.atleast_1d(points)).T
+    )
 
     curve = label_draws(fit, np.moveaxis(values, 1, -1), "at", labels={"at": np.atleast_1d(points)})
     dim = f"{name} value" if name in ("chain", "draw", "arm") else name

@@ -57,29 +57,34 @@ def pull_of_prior(fit: Fit, average: np.ndarray) -> np.ndarray:
     Those are (draw, treated arm), or have the control mean first. Once moved, they go together as
     the fit's do.
     """
-    pull = np.zeros(average.shape)
     if not has_own_prior(fit):
-        return pull
+        return np.zeros(average.shape)
     plain = fit.model.without_beliefs_on_effects().with_defaults(fit.model.given_levels())
     with ignore_warnings(ConvergenceWarning):
         under_default = Fit(sample(plain, fit.settings))
-    with_prior, without_prior = (
-        reported_draws(one)[:, -average.shape[1] :] for one in (fit, under_default)
-    )
-    ranks = new_ranks = ranks_of(average)
+    without_prior = reported_draws(under_default)[:, -average.shape[1] :]
+    return _reported_at_ranks(fit, average) - _quantiles(without_prior, ranks_of(average))
+
+
+def _reported_at_ranks(fit: Fit, average: np.ndarray) -> np.ndarray:
+    """The fit's own draws, in about the order of other draws of the same averages."""
+    reported = reported_draws(fit)[:, -average.shape[1] :]
+    ranks = ranks_of(average)
     if average.shape[1] > 1:
-        new_ranks = ranks_of(with_correlation_of(special.ndtri(ranks), with_prior))
-    for arm in range(average.shape[1]):
-        before = np.quantile(without_prior[:, arm], ranks[:, arm])
-        pull[:, arm] = np.quantile(with_prior[:, arm], new_ranks[:, arm]) - before
-    return pull
+        ranks = ranks_of(with_correlation_of(special.ndtri(ranks), reported))
+    return _quantiles(reported, ranks)
+
+
+def _quantiles(draws: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.quantile(*pair) for pair in zip(draws.T, ranks.T, strict=True)])
 
 
 def under_prior(fit: Fit, draws: np.ndarray, effects: LocalEffects) -> np.ndarray:
     """Move draws (draw, treated arm, part) of some `effects` as the user's priors move the
     control mean and the average effects: each by its regression on those.
 
-    With sites, the average's error is mostly that of the sites' own averages, so all move alike.
+    With sites, the average's error is mostly that of the sites' own averages, so all move alike,
+    until their average is the fit's.
     None may be larger than the outcome's range, which a t distribution with few degrees of freedom
     would pass.
     """
@@ -87,10 +92,11 @@ def under_prior(fit: Fit, draws: np.ndarray, effects: LocalEffects) -> np.ndarra
     if not has_own_prior(fit):
         return draws.clip(-largest, largest)
     if fit.spec.site_term is not None:
-        # Units that lack the covariate are taken to have the others' average.
+        # A part that lacks an arm is taken to have the others' average.
         shares = effects.shares * effects.identified
         average = np.nansum(draws * shares, axis=-1) / shares.sum(axis=-1).clip(min=_TINY)
-        return (draws + pull_of_prior(fit, average)[..., None]).clip(-largest, largest)
+        pull = _reported_at_ranks(fit, average) - average
+        return (draws + pull[..., None]).clip(-largest, largest)
 
     covariance = effects.covariance_with_averages()
     first, rest = slice(len(fit.spec.arms)), slice(len(fit.spec.arms), None)

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.notes import Note, note
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.families.links import IDENTITY, Link
 

@@ -14,7 +14,8 @@ import numpy as np
 import pandas as pd
 
 from bayesrct.core.notes import Note
-from bayesrct.data.frame import Grouping, read_labels
+from bayesrct.data.frame import read_labels
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.terms import Variable
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.families.base import Default, Family

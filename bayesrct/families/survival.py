@@ -18,7 +18,8 @@ import xarray as xr
 from bayesrct.core.errors import InputError, NotApplicableError, listing
 from bayesrct.core.notes import Note, note
 from bayesrct.data.covariates import read_outcome
-from bayesrct.data.frame import Grouping, column, read_labels
+from bayesrct.data.frame import column, read_labels
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.terms import Variable
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.families.base import Default, Fitted

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.design_based.analysis.estimation import Analysis
 from bayesrct.families import get_family
 from bayesrct.models.bayesian_model import BayesianModel

@@ -13,7 +13,7 @@ from bayesrct.core.notes import Note, note
 from bayesrct.core.tall import rowwise
 from bayesrct.data.column import Column
 from bayesrct.data.covariates import Covariates, Matrix
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.terms import RIDGE, Term, term_name
 from bayesrct.models.identification import Identification, Uncompared
 

@@ -9,7 +9,7 @@ from bayesrct.core.errors import InputError, listing
 from bayesrct.core.tall import summed
 from bayesrct.data.column import Column, assign
 from bayesrct.data.covariates import Covariates
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.design_based.matrices import cross_product
 from bayesrct.design_based.regression.rank import independent_in
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.design_based.randomisation.statistics import Measured
 from bayesrct.families import get_family

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayesrct.data.column import Column
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.groups import members, sum_by

@@ -17,7 +17,7 @@ from bayesrct.core.errors import NotApplicableError
 from bayesrct.core.notes import Note
 from bayesrct.data.column import Column, assign
 from bayesrct.data.encoder import Encoder
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.trial import Trial
 from bayesrct.data.units import Units
 from bayesrct.design_based.analysis.results import Benchmark, DesignEstimates

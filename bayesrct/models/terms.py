@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from bayesrct.data.column import Column
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.design_based.estimates import Estimates
 from bayesrct.design_based.groups import distinct_rows
 

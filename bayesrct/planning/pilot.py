@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesrct.core.streams import generator
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.models.specification import TrialSpecification
 from bayesrct.planning.protocol import Outcome, arms_in, models_of
 from bayesrct.planning.responses import response_of

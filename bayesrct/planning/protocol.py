@@ -12,7 +12,8 @@ from bayesrct.api.fit import Model
 from bayesrct.data.arms import read_arms
 from bayesrct.data.factorial import Factorial
 from bayesrct.data.formula import expand_formula
-from bayesrct.data.frame import Grouping, unused_name
+from bayesrct.data.frame import unused_name
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.read_trial import read_outcomes
 from bayesrct.data.several_outcomes import formulas_by_outcome, has_several_outcomes
 from bayesrct.data.terms import PAIRS, Formula

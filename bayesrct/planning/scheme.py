@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 
 from bayesrct.core.errors import InputError, listing
-from bayesrct.data.frame import Grouping, column, read_covariate, read_labels
+from bayesrct.data.frame import column, read_covariate, read_labels
+from bayesrct.data.grouping import Grouping
 from bayesrct.design_based.groups import members, per_group
 from bayesrct.planning.arms import Arms
 from bayesrct.planning.matching import matched_blocks

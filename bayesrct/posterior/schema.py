@@ -16,7 +16,7 @@ from bayesrct.core.notes import Note
 from bayesrct.data.column import Column
 from bayesrct.data.encoder import Coding, Encoder, Factor, Feature
 from bayesrct.data.factorial import Factorial
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.sequences import Sequences
 from bayesrct.data.terms import Variable
 from bayesrct.data.trial import Trial

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.engines.draws import Draws
 from bayesrct.families import get_family
 from bayesrct.models.population import group_matrix

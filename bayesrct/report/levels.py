@@ -12,7 +12,8 @@ import pandas as pd
 
 from bayesrct.core.notes import Note, note
 from bayesrct.data.column import Column
-from bayesrct.data.frame import Grouping, read_labels
+from bayesrct.data.frame import read_labels
+from bayesrct.data.grouping import Grouping
 from bayesrct.estimands.subgroups.means import moderating_categories, subgroup_means, subgroup_ols
 from bayesrct.models.specification import Specification
 from bayesrct.posterior.fit import Fit

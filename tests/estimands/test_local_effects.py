@@ -321,3 +321,36 @@ def test_under_a_tight_prior_the_subgroups_average_is_as_unsure_as_those_left_ou
     average = fit.rct.subgroups(["kind", "old"])["effect"].mean("subgroup")
     expected = np.sqrt(fit.rct.effect().var().item() + 4 / (2000 - missing) - 4 / 2000)
     assert average.std().item() == pytest.approx(expected, rel=0.1)
+
+
+def twelve_sites(seed, *, apart):
+    """Effects differ by site, and so may ages, which don't matter."""
+    rng = np.random.default_rng(seed)
+    site = np.arange(1200) // 100
+    age = rng.normal(apart * rng.normal(size=12)[site])
+    data = pd.DataFrame({"site": site, "treat": np.arange(1200) % 2, "age": age})
+    return data.assign(y=rng.normal(data.treat * rng.normal(0, 0.6, 12)[site]))
+
+
+def test_where_sites_differ_in_age_a_curve_s_rise_is_as_unsure_as_repeated_trials_show():
+    rises = []
+    for seed in range(40):
+        data = twelve_sites(seed, apart=3)
+        found = rct.fit("y ~ treat + age + (1 + treat | site)", data, seed=1, draws=250)
+        curve = found.rct.effect_curve("age", at=data.age.quantile([0.1, 0.9]), df=2)
+        rises.append(curve.diff("age").to_numpy().ravel())
+    z = np.mean(rises, axis=1) / np.std(rises, axis=1)
+    assert 0.6 < np.sqrt(np.mean(z**2)) < 1.3
+
+
+def test_a_known_average_over_sites_leaves_a_curve_as_unsure_as_the_sites_that_lack_its_covariate():
+    known = {"treat": rct.Prior("Normal", mu=0, sigma=0.001)}
+    levels = []
+    for seed in range(40):
+        data = twelve_sites(seed, apart=0)
+        data.loc[data.site < 6, "age"] = np.nan
+        formula = "y ~ treat + age + (1 + treat | site)"
+        found = rct.fit(formula, data, priors=known, seed=1, draws=250)
+        levels.append(found.rct.effect_curve("age", at=0.0, df=2).to_numpy().ravel())
+    z = np.mean(levels, axis=1) / np.std(levels, axis=1)
+    assert 0.6 < np.sqrt(np.mean(z**2)) < 1.3

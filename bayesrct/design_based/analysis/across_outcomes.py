@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.design_based.analysis.curvature import curvature
 from bayesrct.design_based.analysis.estimation import Analysis
 from bayesrct.design_based.analysis.exposure import at_common_exposure

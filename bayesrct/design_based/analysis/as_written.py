@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayesrct.data.column import assign
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.design_based.analysis.exposure import at_common_exposure
 from bayesrct.design_based.analysis.results import Benchmark
 from bayesrct.design_based.analysis.sample import Sample

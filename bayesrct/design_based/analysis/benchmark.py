@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayesrct.data.column import Column
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.design_based.analysis.as_written import describe_errors
 from bayesrct.design_based.analysis.design_weights import weights_by_site
 from bayesrct.design_based.analysis.estimation import Analysis, SiteEstimates, stack_estimates

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesrct.data.column import Column
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.groups import members
 from bayesrct.design_based.regression.assignment import Assignment

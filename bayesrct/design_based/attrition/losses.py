@@ -7,7 +7,7 @@ import pandas as pd
 
 from bayesrct.core.limits import MAX_COLUMNS
 from bayesrct.data.covariates import Covariates
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.terms import Variable
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.estimates import Estimates

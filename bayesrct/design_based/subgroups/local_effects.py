@@ -16,13 +16,12 @@ from bayesrct.design_based.analysis.estimation import Analysis, stack_estimates
 from bayesrct.design_based.analysis.results import DesignEstimates
 from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.design_based.estimates import MOST_DF
-from bayesrct.design_based.matrices import lengths
 from bayesrct.design_based.pooling import draw_means, pool
 from bayesrct.design_based.random_errors import correlation_of, student_errors
 from bayesrct.design_based.regression.components import Components
 from bayesrct.design_based.regression.effects import DesignRegression
-from bayesrct.design_based.regression.sandwich import EXACT_FIT
 from bayesrct.design_based.regression.variance import LEAST_POOLED_SHARE, ShrunkVariance
+from bayesrct.design_based.subgroups.between_sites import BetweenSites
 
 
 def without_moderators(sample: Sample) -> Sample:
@@ -170,7 +169,11 @@ class LocalEffects:
             [self._covariances(site.regression, self._influence(site)) for site in self.sites], 0
         )
         np.fill_diagonal(robust, _never_certain(np.diag(robust), np.diag(alike)))
-        pulls = self._pulls()[:, self.identified]
+        informative = [site for site in self.sites if site.gram.any()]
+        grams = np.array([site.gram for site in informative])
+        residuals = np.array([site.sums for site in informative]) - np.matvec(grams, self.estimate)
+        between = BetweenSites.of(grams, residuals, self.inverse)
+        pulls = between.pulls()[:, self.identified]
         sites = len(pulls)
         pooled = []
         for estimate, noise, own in zip(
@@ -181,36 +184,8 @@ class LocalEffects:
                     estimate + sites * own, np.full(sites, sites * noise), outcome_sd=np.ones(sites)
                 )
             )
-        return draw_means(pooled, correlation_of(robust + pulls.T @ pulls), count, rng)
-
-    def _pulls(self) -> np.ndarray:
-        """Of each site that has any of the basis, as (site, treated arm, column).
-
-        Where few sites have some values of a covariate, the curve there follows those sites' own
-        average effects, and their residuals hide how unsure that leaves it. So the part that comes
-        from the averages is measured on all sites, with residuals enlarged as in HC2.
-        """
-        sites = [site for site in self.sites if site.gram.any()]
-        residuals = np.array([site.sums - _times(site.gram, self.estimate) for site in sites])
-        pulls = _times(self.inverse, residuals)
-        for arm, inverse in enumerate(self.inverse):
-            by_column = np.array([site.gram[arm].sum(axis=1) for site in sites])
-            has = by_column.any(axis=1)
-            if has.sum() < 2:
-                continue
-            totals = by_column[has].sum(axis=1)
-            shares = totals / totals.sum()
-            weights = by_column[has] @ inverse
-            departures = residuals[has, arm].sum(axis=1) / totals
-            # The share of its variance that each departure keeps: from the curve, and from a mean.
-            of_curve, of_mean = (
-                ((np.eye(len(totals)) - hat) ** 2).sum(axis=1)
-                for hat in (by_column[has] @ weights.T / totals[:, None], shares)
-            )
-            enlarged = departures * np.sqrt(of_mean / np.maximum(of_curve, EXACT_FIT))
-            widening = lengths(weights) / np.linalg.norm(shares)
-            pulls[has, arm] += np.outer(shares * enlarged, widening) - weights * departures[:, None]
-        return pulls - pulls.mean(axis=0)
+        covariance = between.covariance()[self.identified][:, self.identified]
+        return draw_means(pooled, correlation_of(robust + covariance), count, rng)
 
     def _covariances(
         self, regression: DesignRegression, influence: np.ndarray

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from bayesrct.data.frame import Grouping, column, is_missing, read_numbers
+from bayesrct.data.frame import column, is_missing, read_numbers
+from bayesrct.data.grouping import Grouping
 from bayesrct.engines.bambi.formula import quoted
 from bayesrct.engines.bambi.inputs import Input
 from bayesrct.engines.bambi.names import is_ordinary

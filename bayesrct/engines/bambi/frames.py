@@ -12,7 +12,8 @@ from bayesrct.data.arms import arm_positions
 from bayesrct.data.column import Column, assign
 from bayesrct.data.covariates import read_outcome, read_pair
 from bayesrct.data.formula import expand_formula
-from bayesrct.data.frame import Grouping, column, label_positions, read_labels, read_numbers
+from bayesrct.data.frame import column, label_positions, read_labels, read_numbers
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.terms import COUNT_PAIRS
 from bayesrct.engines.bambi.columns import Columns
 from bayesrct.engines.bambi.formula import quoted

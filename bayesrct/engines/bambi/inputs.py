@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesrct.core.errors import InputError
 from bayesrct.data.column import Column
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.families import get_family
 from bayesrct.models.specification import Specification, TrialSpecification
 from bayesrct.models.terms import GroupTerm

@@ -11,7 +11,7 @@ from formulae.transforms import offset
 
 from bayesrct.core.limits import check_cells
 from bayesrct.data.column import Column
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.engines.bambi.formula import Calls
 from bayesrct.engines.bambi.inputs import NO_GROUP, Input, Inputs
 from bayesrct.engines.bambi.names import term_name

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.distributions.density import arguments, as_mixture, fixed_value
 from bayesrct.distributions.distribution import Distribution
 from bayesrct.engines.numerics.prior_kinds import kernel_prior

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.models.terms import Product
 
 # Each factor is a scalar, with whether it is complemented: the root of one less its square.

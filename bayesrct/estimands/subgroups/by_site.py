@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesrct.core.streams import Stream
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.estimands.subgroups.means import (
     column_means,
     has_comparison,

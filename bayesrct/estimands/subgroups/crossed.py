@@ -8,7 +8,7 @@ import xarray as xr
 
 from bayesrct.core.errors import InputError, LimitError, listing
 from bayesrct.core.limits import MAX_SUBGROUPS, check_cells
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.design_based.subgroups.cells_in_sites import CellsInSites
 from bayesrct.design_based.subgroups.local_effects import LocalEffects
 from bayesrct.design_based.subgroups.shrinkage import shrink_together

@@ -11,7 +11,7 @@ from bayesrct.core.errors import InputError, listing
 from bayesrct.core.limits import check_cells
 from bayesrct.core.notes import Note, note
 from bayesrct.core.table import Table
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.estimands.intervals import OLS_COLUMNS, posterior_interval
 from bayesrct.estimands.subgroups.by_site import subgroups_by_site
 from bayesrct.estimands.subgroups.crossed import crossed_subgroups

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayesrct.data.column import Column
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.design_based.analysis.benchmark import subgroup_estimates
 from bayesrct.estimands.intervals import estimate_columns
 from bayesrct.models.reviews.observational import KIND

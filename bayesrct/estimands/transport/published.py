@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bayesrct.core.errors import InputError, listing
-from bayesrct.data.frame import Grouping, label_positions, read_numbers
+from bayesrct.data.frame import label_positions, read_numbers
+from bayesrct.data.grouping import Grouping
 from bayesrct.estimands.curves import read_covariate
 from bayesrct.models.specification import Specification
 

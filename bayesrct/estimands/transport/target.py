@@ -9,7 +9,8 @@ import pandas as pd
 
 from bayesrct.core.errors import InputError, NotApplicableError, listing
 from bayesrct.data.encoder import Feature
-from bayesrct.data.frame import Grouping, as_frame, column, label_positions, read_labels
+from bayesrct.data.frame import as_frame, column, label_positions, read_labels
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.weights import read_weights
 from bayesrct.design_based.regression.adjustment import UNITS_FOR_ARM_SLOPE
 from bayesrct.design_based.transport.balancing import effective_size, entropy_balance

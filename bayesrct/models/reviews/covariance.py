@@ -13,7 +13,8 @@ from scipy import sparse
 
 from bayesrct.core.errors import InputError
 from bayesrct.core.limits import check_cells
-from bayesrct.data.frame import Grouping, column, read_labels, read_numbers
+from bayesrct.data.frame import column, read_labels, read_numbers
+from bayesrct.data.grouping import Grouping
 from bayesrct.design_based.groups import members_by_size
 from bayesrct.models.reviews.rows import StudyRows
 

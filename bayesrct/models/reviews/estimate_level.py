@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayesrct.data.column import Column
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.models.specification import ReviewSpecification, Specification
 from bayesrct.models.terms import GroupTerm, Product, Scale
 

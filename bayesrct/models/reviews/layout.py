@@ -10,7 +10,8 @@ import pandas as pd
 
 from bayesrct.core.errors import InputError
 from bayesrct.data.formula import expand_formula
-from bayesrct.data.frame import Grouping, column, read_covariate
+from bayesrct.data.frame import column, read_covariate
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.terms import CATEGORY, Formula, GroupFormula, Term
 
 # In `(1|study/estimate)` this word needs no column: each row is an estimate.

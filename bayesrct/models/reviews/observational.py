@@ -16,7 +16,8 @@ from bayesrct.core.errors import InputError, listing
 from bayesrct.core.notes import note
 from bayesrct.data.column import Column
 from bayesrct.data.encoder import Coding, Encoder, Factor, Feature
-from bayesrct.data.frame import Grouping, label_text
+from bayesrct.data.frame import label_text
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.terms import Variable, alias, columns_of
 from bayesrct.models.bayesian_model import BayesianModel
 from bayesrct.models.reviews.layout import ReviewLayout

@@ -9,7 +9,8 @@ import pandas as pd
 
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.notes import Note
-from bayesrct.data.frame import Grouping, column, label_text, read_labels, read_numbers, tidy_text
+from bayesrct.data.frame import column, label_text, read_labels, read_numbers, tidy_text
+from bayesrct.data.grouping import Grouping
 from bayesrct.models.reviews import notes as wording
 from bayesrct.models.reviews.layout import ReviewLayout
 

@@ -9,7 +9,7 @@ from bayesrct.core.errors import InputError, LimitError
 from bayesrct.core.limits import MAX_ARMS
 from bayesrct.core.notes import Note
 from bayesrct.data.covariates import read_outcome
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.rescaling import refuse_rescaled_estimates
 from bayesrct.design_based.groups import distinct_rows
 from bayesrct.models.reviews import covariance

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesrct.core.errors import InputError
 from bayesrct.data.covariates import Covariates
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.terms import term_name
 from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.design_based.estimates import Estimates

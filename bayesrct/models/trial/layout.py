@@ -7,7 +7,8 @@ import pandas as pd
 
 from bayesrct.core.notes import Note
 from bayesrct.data.factorial import Factorial
-from bayesrct.data.frame import Grouping, column, label_positions, label_text, read_labels
+from bayesrct.data.frame import column, label_positions, label_text, read_labels
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.sequences import Sequences
 from bayesrct.data.terms import Formula
 from bayesrct.data.waves import Waves

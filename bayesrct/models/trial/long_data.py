@@ -8,7 +8,8 @@ import pandas as pd
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.notes import note
 from bayesrct.data.arms import read_arms
-from bayesrct.data.frame import Grouping, column, label_text, read_labels, unused_name
+from bayesrct.data.frame import column, label_text, read_labels, unused_name
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.sequences import Sequences, changes_arm, read_sequences
 from bayesrct.data.terms import COUNT_PAIRS, Formula, GroupFormula, Variable, columns_of
 from bayesrct.data.waves import (

@@ -10,7 +10,8 @@ from bayesrct.core.errors import InputError
 from bayesrct.core.notes import Note, note
 from bayesrct.data.expressions import cuts_of, is_winsorised
 from bayesrct.data.factorial import Factorial
-from bayesrct.data.frame import Grouping, column, read_covariate, read_labels
+from bayesrct.data.frame import column, read_covariate, read_labels
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.read_trial import read_trial
 from bayesrct.data.rescaling import refuse_rescaled_means
 from bayesrct.data.sequences import Sequences

@@ -7,7 +7,8 @@ import pandas as pd
 
 from bayesrct.core.errors import InputError, listing
 from bayesrct.core.notes import Note, note
-from bayesrct.data.frame import Grouping, column, read_covariate, read_labels
+from bayesrct.data.frame import column, read_covariate, read_labels
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.read_trial import check_labelled, check_trial
 from bayesrct.data.sequences import Sequences
 from bayesrct.data.terms import CATEGORY, Formula, GroupFormula

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.trial import Trial
 from bayesrct.design_based.groups import renumber, sum_by
 from bayesrct.design_based.regression.assignment import by_stratum_and_arm

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from bayesrct.core.errors import InputError
-from bayesrct.data.frame import Grouping, column, read_labels
+from bayesrct.data.frame import column, read_labels
+from bayesrct.data.grouping import Grouping
 from bayesrct.data.read_trial import check_labelled
 from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.families import get_family

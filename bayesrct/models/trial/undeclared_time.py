@@ -14,7 +14,7 @@ import pandas as pd
 
 from bayesrct.core.errors import InputError
 from bayesrct.core.limits import MAX_WAVES
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 
 _NAMES_OF_TIME = re.compile(
     r"time|period|wave|round|step|phase|year|quarter|month|week|day|date|visit|^t$", re.I

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayesrct.core.notes import Note, note
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.models.specification import ReviewSpecification, Specification, TrialSpecification
 
 # An arm with fewer people than this has no figure of its own, and nor has a group with fewer in any

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from bayesrct.core.errors import NotApplicableError
-from bayesrct.data.frame import Grouping
+from bayesrct.data.grouping import Grouping
 from bayesrct.design_based.regression.differences import arm_means
 from bayesrct.estimands.compliers import complier_effect, takeup
 from bayesrct.estimands.effects import effect, new_site, site_effects
