@@ -60,7 +60,7 @@ def has_two_values(table: np.ndarray) -> np.ndarray:
     """Mark the columns with two values at most, besides NaN."""
     # The first rows rule out most columns.
     found = np.ones(table.shape[1], dtype=bool)
-    for rows in (table[:BLOCK_ROWS], table)[: 1 + (len(table) > BLOCK_ROWS)]:
+    for rows in [table[:BLOCK_ROWS], table] if len(table) > BLOCK_ROWS else [table]:
         columns = rows.T[found]
         lowest = np.fmin.reduce(columns, axis=1, keepdims=True)
         highest = np.fmax.reduce(columns, axis=1, keepdims=True)

@@ -30,10 +30,12 @@ def cross_product(
 
 
 def columns_at(table: np.ndarray, positions: Sequence[int]) -> np.ndarray:
-    """These columns, to be read only. If they lie side by side, as is usual, none is copied."""
+    """These columns. If they lie side by side, as is usual, none is copied."""
     start = positions[0] if len(positions) else 0
     if list(positions) == list(range(start, start + len(positions))):
-        return table[:, start : start + len(positions)]
+        view = table[:, start : start + len(positions)]
+        view.flags.writeable = False
+        return view
     return rowwise(lambda rows: rows.take(positions, axis=1), table)
 
 

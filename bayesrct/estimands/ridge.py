@@ -147,10 +147,11 @@ def _reweighted_path(refit: Callable[[float], Fit], scales: list[float]) -> dict
     Draws under a wider ridge serve, with bounded weights, while enough of them count.
     """
     means = {}
-    draws, sampled_at = pd.DataFrame(), np.inf
+    sampled_at = max(scales)
+    draws = _ridge_draws(refit(sampled_at))
     for scale in sorted(scales, reverse=True):
         log_weight = (draws.to_numpy() ** 2).sum(axis=1) * (sampled_at**-2 - scale**-2) / 2
-        if draws.empty or not efficiency(log_weight) >= LEAST_EFFECTIVE_SHARE:
+        if efficiency(log_weight) < LEAST_EFFECTIVE_SHARE:
             draws, sampled_at = _ridge_draws(refit(scale)), scale
             log_weight = np.zeros(len(draws))
         means[scale] = draws.T @ normalised(log_weight)

@@ -201,7 +201,7 @@ class AssumedPopulation(Population):
 
         columns = {self._cluster: unit + 1, self._strata: stratum + 1}
         errors = [np.tensordot(self._mixing, one, 1) for one in normals(len(self._mixing), trials)]
-        untreated = []
+        untreated, latent = [], []
         for at, one in enumerate(self._distributions):
             score = scores(one.unexplained, [part[at] for part in errors])
             share = one.explained.sum()
@@ -210,10 +210,12 @@ class AssumedPopulation(Population):
                     columns[name] = scores(one.explained / share if share else _OWN, normals())
                 score += np.sqrt(share / len(one.covariates)) * columns[name]
             untreated.append(one.outcomes(score)[..., None])
+            latent.append(score if self.responses[at].has_ties else None)
         columns.pop(None, None)
         scheme = Scheme(unit, stratum[:: self._cluster_size])
         frame = pd.DataFrame(columns, index=pd.RangeIndex(len(rows)))
-        return Enrolled(frame, scheme, untreated, rows, np.ones(len(rows), dtype=bool))
+        everyone = np.ones(len(rows), dtype=bool)
+        return Enrolled(frame, scheme, untreated, latent, 1.0 * everyone, rows, everyone)
 
 
 def _whole(value: Any, name: str, least: int) -> int:

@@ -104,7 +104,7 @@ def diagnose_design(
     arms, shares, match, match_size, rollout
         As for `assign`. A pilot gives the arms' labels, and not their shares.
     attrition : number, list or dict
-        The share of people lost at random: in all arms, or in each with the control first.
+        The share of people lost at random: in all arms, or in each, in the order of `arms`.
     takeup : number, list, dict or str, optional
         The share of the treated arms who take the treatment, or each arm's share, or a pilot's
         column of it. Success, bias and coverage are about the effect of assignment.

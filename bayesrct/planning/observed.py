@@ -13,12 +13,13 @@ from bayesrct.data.weights import read_weights
 from bayesrct.design_based.analysis.estimation import Analysis
 from bayesrct.design_based.groups import per_group, renumber
 from bayesrct.design_based.randomisation.lottery import draw_arms
+from bayesrct.design_based.regression.adjustment import ridge_penalty
 from bayesrct.design_based.regression.least_squares import Regression
-from bayesrct.models.specification import Specification
 from bayesrct.planning.estimation import shares_regression
+from bayesrct.planning.latent import LatentScores
 from bayesrct.planning.pilot import Pilot
 from bayesrct.planning.population import Enrolled, Population
-from bayesrct.planning.protocol import Outcome, Protocol
+from bayesrct.planning.protocol import Protocol
 from bayesrct.planning.responses import Shift, response_of
 from bayesrct.planning.scheme import Scheme, label_codes
 
@@ -65,6 +66,11 @@ class ObservedPopulation(Population):
             response_of(y[weights > 0], weights[weights > 0], outcome.family, keywords["horizon"])
             for outcome, y in zip(protocol.outcomes, self._untreated, strict=True)
         ]
+        self._weights = weights
+        self._latent = [
+            LatentScores.of(y[:, 0], weights, self._scheme.unit) if response.has_ties else None
+            for response, y in zip(self.responses, self._untreated, strict=True)
+        ]
         named = {name for outcome in protocol.outcomes for name in outcome.written.columns}
         is_term = keywords["strata"] in named
         named |= {keywords[role] for role in ("cluster", "strata", "weights", "unit", "time")}
@@ -86,26 +92,28 @@ class ObservedPopulation(Population):
         self._flipped_together = np.where(
             is_lone, self._scheme.blocks, len(counts) + np.arange(len(is_lone))
         )
-        self._residuals = self._symmetric_residuals(protocol)
-        self.redraws_outcomes = self._residuals is not None
+        self._residuals: list[np.ndarray] | None = None
+        self.redraws_outcomes = False
+        if all(isinstance(one, Shift) for one in self.responses) and not keywords["time"]:
+            self._find_residuals(protocol)
 
-    def _symmetric_residuals(self, protocol: Protocol) -> list[np.ndarray] | None:
-        """Each outcome's residuals, if changing their signs can stand for a new assignment.
+    def _find_residuals(self, protocol: Protocol) -> None:
+        """Each outcome's, for a wild bootstrap.
 
-        Between equal arms, a unit's residual enters an effect with either sign by chance. So a wild
-        bootstrap gives a further trial, without the cost of a further regression.
+        Between equal arms, a unit's residual enters an effect with either sign by chance. So that
+        gives a further trial, without the cost of a further regression.
         """
-        is_additive = all(isinstance(response, Shift) for response in self.responses)
-        if not is_additive or len(set(protocol.arms.ratio)) > 1 or self._keywords["time"]:
-            return None
-        arms = draw_arms(self._scheme.blocks, protocol.arms.ratio, generator(0, "residuals"))
+        equal = (1,) * len(protocol.arms)
+        arms = draw_arms(self._scheme.blocks, equal, generator(0, "residuals"))
         frame = self._frame.assign(**protocol.arms.columns(arms[self._scheme.unit]))
         for outcome, y in zip(protocol.outcomes, self._untreated, strict=True):
             frame[outcome.columns[0]] = y[:, 0]
-        pairs = zip(protocol.outcomes, protocol.models(frame), strict=True)
-        found = [_residuals(outcome, model.spec, len(frame)) for outcome, model in pairs]
-        residuals = [own for own in found if own is not None]
-        return residuals if len(residuals) == len(found) else None
+        self._residuals, self.redraws_outcomes = [], len(set(protocol.arms.ratio)) == 1
+        for outcome, model in zip(protocol.outcomes, protocol.models(frame), strict=True):
+            analysis = Analysis(model.spec.sample)
+            self._residuals.append(_residuals(analysis, len(frame)))
+            is_shrunk = any(design.adjustment.shrunk.any() for design in analysis.regressions)
+            self.redraws_outcomes &= shares_regression(outcome, model.spec) and not is_shrunk
 
     def enrol(self, n: int, trials: int, rng: np.random.Generator) -> Enrolled:
         scheme = self._scheme
@@ -133,10 +141,14 @@ class ObservedPopulation(Population):
         if self._residuals is not None:
             group = apart(self._flipped_together[scheme.unit])
             signs = rng.choice([-1.0, 1.0], (trials, group.max() + 1))[:, group]
+            # Exact copies would carry the data's overfit into a larger trial.
+            is_redrawn = self.redraws_outcomes | (copy > 0)
             for y, (plain, enlarged) in zip(untreated, self._residuals, strict=True):
-                y[..., 0] += signs * enlarged[rows] - plain[rows]
+                y[..., 0] += is_redrawn * (signs * enlarged[rows] - plain[rows])
         scheme = Scheme(unit, per_group(unit, blocks))
-        return Enrolled(frame, scheme, untreated, person, self._is_later[rows])
+        latent = [None if own is None else own.draw(rows, trials, rng) for own in self._latent]
+        is_later = self._is_later[rows]
+        return Enrolled(frame, scheme, untreated, latent, self._weights[rows], person, is_later)
 
     def _copies(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """How many times each randomised unit is enrolled."""
@@ -169,23 +181,23 @@ def _units(
     return units
 
 
-def _residuals(outcome: Outcome, spec: Specification, rows: int) -> np.ndarray | None:
+def _residuals(analysis: Analysis, rows: int) -> np.ndarray:
     """The residuals on the strata and covariates, and then the same enlarged as CR2 does."""
-    if not shares_regression(outcome, spec):
-        return None
-    sample = spec.sample
-    (design,) = Analysis(sample).regressions
-    if design.adjustment.shrunk.any():
-        return None
-    regression = Regression(
-        design.adjustment.values,
-        levels=renumber(design.blocks.levels(0)),
-        weights=sample.weights,
-        clusters=design.blocks.error_clusters(),
-    )
-    plain = regression.residuals(sample.y)
+    sample = analysis.sample
     residuals = np.zeros((2, rows))
-    residuals[:, sample.trial.kept] = plain, regression.sandwich.adjust(plain[:, None])[0][:, 0]
+    for own, design in zip(analysis.rows, analysis.regressions, strict=True):
+        x, y, weights = design.adjustment.values, sample.y[own], sample.weights[own]
+        levels = renumber(design.blocks.levels(0))
+        penalty = ridge_penalty(
+            x, y, design.adjustment.shrunk, levels=levels, weights=weights, blocks=design.blocks
+        )
+        clusters = design.blocks.error_clusters()
+        regression = Regression(
+            x, levels=levels, weights=weights, clusters=clusters, penalty=penalty
+        )
+        plain = regression.residuals(y)
+        enlarged = regression.sandwich.adjust(plain[:, None])[0][:, 0]
+        residuals[:, np.flatnonzero(sample.trial.kept)[own]] = plain, enlarged
     return residuals
 
 

@@ -14,14 +14,17 @@ from bayesrct.planning.scheme import Scheme
 class Enrolled:
     """The rows of one trial, before it is assigned.
 
-    `untreated` has each outcome in several trials of these rows, as (trial, row, part). `person`
-    numbers the people, who may have several rows, and `is_later` marks the rows that come after any
-    baseline wave.
+    `untreated` has each outcome in several trials of these rows, as (trial, row, part), and
+    `latent` any scores (trial, row) that break its ties. The rows count by their `weights`.
+    `person` numbers the people, who may have several rows, and `is_later` marks the rows that come
+    after any baseline wave.
     """
 
     frame: pd.DataFrame
     scheme: Scheme
     untreated: list[np.ndarray]
+    latent: list[np.ndarray | None]
+    weights: np.ndarray
     person: np.ndarray
     is_later: np.ndarray
 

@@ -78,6 +78,7 @@ def read_design(
     else:
         population = _observed(frame, protocol, pilot, match, block_size(plan, match, match_size))
     labels = protocol.analysed_arms.labels.tolist()
+    takeup, attrition = (_by_arm(given, protocol) for given in (takeup, attrition))
     rates = _takeup_rates(takeup, labels, frame, pilot)
     if isinstance(priors, Mapping) and set(priors) & set(TAKEUP_KEYS):
         # Otherwise take-up has no bearing on the effect of assignment, and `fit` need not see it.
@@ -180,6 +181,14 @@ def _observed(
         match=match,
         match_size=size,
     )
+
+
+def _by_arm(given: Any, protocol: Protocol) -> Any:
+    """A list follows `arms=`, and the analysis has its own order."""
+    arms = protocol.analysed_arms
+    if isinstance(given, Mapping) or np.shape(given) != (len(arms),):
+        return given
+    return np.asarray(given)[np.argsort(arms.codes)].tolist()
 
 
 def _takeup_rates(

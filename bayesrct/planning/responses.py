@@ -14,6 +14,8 @@ from scipy import special
 
 from bayesrct.families import get_family
 
+_TINY = 1e-9
+
 
 class Response(ABC):
     """Each is made from the untreated outcomes of the units that it suits, and their weights."""
@@ -21,6 +23,8 @@ class Response(ABC):
     mean: float
     # The smallest and the largest effect that the outcome has room for.
     limits: tuple[float, float] = (-np.inf, np.inf)
+    # Whether it moves units of the same outcome apart at random.
+    has_ties = False
 
     @abstractmethod
     def treated(self, y: np.ndarray, effect: float, rng: np.random.Generator) -> np.ndarray:
@@ -79,6 +83,8 @@ class _Multiple(Response):
 class _HigherOdds(Response):
     """One odds ratio moves units up or down the outcome's levels."""
 
+    has_ties = True
+
     def __init__(self, y: np.ndarray, weights: np.ndarray) -> None:
         self.mean = float(np.average(y, weights=weights))
         self._levels, codes = np.unique(y, return_inverse=True)
@@ -101,20 +107,42 @@ class _HigherOdds(Response):
 
 
 class _MoreEvents(Response):
-    """Some trials without an event gain one, or some with an event lose it."""
+    """Some trials without an event gain one, or some with an event lose it.
+
+    The chance of that goes with the row's own rate, as far as keeps the rows' intraclass
+    correlation.
+    """
 
     def __init__(self, y: np.ndarray, weights: np.ndarray) -> None:
-        events, trials = weights @ y
-        self.mean = events / trials
+        events, trials = y.T
+        self.mean = weights @ events / (weights @ trials)
         self.limits = (-self.mean, 1 - self.mean)
+        self._variance = max(self.mean * (1 - self.mean), _TINY)
+        excess = weights @ ((events - self.mean * trials) ** 2 / self._variance - trials)
+        icc = excess / max(weights @ (trials * (trials - 1)), _TINY)
+        self._prior_trials = 1 / np.clip(icc, _TINY, 1 - _TINY) - 1
+        rates = self._rates(events, trials)
+        self._rate_of_events, self._rate_of_others = (
+            (weights * part) @ rates / max(weights @ part, _TINY)
+            for part in (events, trials - events)
+        )
+
+    def _rates(self, events: np.ndarray, trials: np.ndarray) -> np.ndarray:
+        return (events + self._prior_trials * self.mean) / (trials + self._prior_trials)
 
     def treated(self, y: np.ndarray, effect: float, rng: np.random.Generator) -> np.ndarray:
         events, trials = np.nan_to_num(y).astype(int).T
+        rates = self._rates(events, trials)
         if effect > 0:
-            change = rng.binomial(trials - events, effect / self.limits[1])
+            sign, exposed, lean = 1, trials - events, rates - self._rate_of_others
         else:
-            change = -rng.binomial(events, effect / self.limits[0])
-        return y + np.outer(change, [1, 0])
+            sign, exposed, lean = -1, events, self._rate_of_events - rates
+        room = abs(self.limits[int(effect > 0)])
+        chance = abs(effect) / room
+        after = self.mean + effect
+        sd_ratio = np.sqrt(max(after * (1 - after), 0) / self._variance)
+        chances = chance + lean * (sd_ratio - (1 - chance)) / room
+        return y + np.outer(sign * rng.binomial(exposed, chances.clip(0, 1)), [1, 0])
 
 
 class _HigherRate(Response):
@@ -123,6 +151,8 @@ class _HigherRate(Response):
     Rates are taken to be gamma, so a Poisson count stays Poisson, and a negative binomial one keeps
     its dispersion.
     """
+
+    has_ties = True
 
     def __init__(self, y: np.ndarray, weights: np.ndarray) -> None:
         self.mean = float(np.average(y, weights=weights))

@@ -49,6 +49,10 @@ class Rule:
             raise InputError("A cost needs value=, the money that one unit of effect is worth.")
         if value is not None and len(outcomes) > 1 and not isinstance(value, Mapping):
             raise InputError(f"Give value= as a dict by outcome, such as {{{outcomes[0]!r}: 1}}.")
+        if None in by_label(cost, arms, "cost", None):
+            raise InputError(
+                f"cost= needs one number, or one for each of the arms {listing(arms)}."
+            )
         worth = _numbers(value or 0, outcomes, "value")
         directions = [
             ("lower" if money < 0 else "higher") if own is None else own

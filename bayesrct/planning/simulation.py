@@ -1,6 +1,7 @@
 """Run trials on paper: enrol, assign, lose people, and give the treatment to those who take it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pandas as pd
 from bayesrct.design_based.groups import per_group
 from bayesrct.design_based.randomisation.lottery import draw_arms
 from bayesrct.planning.assignment import has_started
+from bayesrct.planning.latent import in_own_ranks
 from bayesrct.planning.population import Population
 from bayesrct.planning.protocol import Protocol
 from bayesrct.planning.responses import Shift
@@ -51,6 +53,8 @@ class Trials:
         When each row was enrolled: the share of the people who came before its block.
     untreated
         Each outcome as (trial, row, part). It is missing for the lost.
+    latent, weights
+        As in `Enrolled`.
     took
         As (trial, row): whether the row received the treatment.
     """
@@ -61,6 +65,8 @@ class Trials:
     person: np.ndarray
     arrival: np.ndarray
     untreated: list[np.ndarray]
+    latent: list[np.ndarray | None]
+    weights: np.ndarray
     took: np.ndarray
     seed: int
 
@@ -93,9 +99,23 @@ class Trials:
                 for trial, arm in zip(*np.nonzero(changes), strict=True):
                     rows = received[trial] == arm
                     rng = np.random.default_rng([self.seed, trial, at, arm])
-                    y[trial, rows] = response.treated(y[trial, rows], changes[trial, arm], rng)
+                    y[trial, rows] = self._treated(at, trial, rows, changes[trial, arm], rng)
             found.append(y)
         return found
+
+    def _treated(
+        self, at: int, trial: int, rows: np.ndarray, effect: float, rng: np.random.Generator
+    ) -> np.ndarray:
+        response, y = self.design.population.responses[at], self.untreated[at][trial]
+        if (order := self._orders[at]) is None:
+            return response.treated(y[rows], effect, rng)
+        counted = ~np.isnan(y[:, 0]) & (self.weights > 0)
+        moved = response.treated(y, effect, rng)[:, 0]
+        return in_own_ranks(moved, order[trial][counted[order[trial]]], self.weights)[rows, None]
+
+    @cached_property
+    def _orders(self) -> list[np.ndarray | None]:
+        return [None if scores is None else np.argsort(scores) for scores in self.latent]
 
     def frame(self, outcomes: list[np.ndarray], trial: int) -> pd.DataFrame:
         """One trial's data, as its analyst would get them."""
@@ -134,6 +154,8 @@ def simulate(design: PlannedTrial, n: int, trials: int, rng: np.random.Generator
         person=person,
         arrival=_arrival(scheme.blocks, drawn, per_group(person, scheme.unit), rng)[scheme.unit],
         untreated=[np.where(is_lost[:, None], np.nan, y) for y in enrolled.untreated],
+        latent=enrolled.latent,
+        weights=enrolled.weights,
         took=np.broadcast_to(chance < takeup, (trials, len(person))),
         seed=int(rng.integers(2**31)),
     )

@@ -300,12 +300,13 @@ def plot_individual_effects(
             "plot_individual_effects draws the result of fit.rct.individual_effects(rho)."
         )
     draws = effects.transpose(..., "unit").to_numpy().reshape(-1, effects.sizes["unit"])
-    middle = len(draws) // 2
-    medians = rowwise(lambda units: np.partition(units.copy(), middle)[:, middle], draws.T)
+    # Sorting is several times as quick as `np.median`.
+    middle = [(len(draws) - 1) // 2, len(draws) // 2]
+    medians = rowwise(lambda units: np.sort(units.copy())[:, middle].mean(axis=1), draws.T)
     order = np.argsort(medians)
     ranks = np.linspace(0, len(order) - 1, min(len(order), _MOST_UNITS)).round().astype(int)
     lowest, low, median, high, highest = np.quantile(
-        draws[:, order[ranks]], [0.025, 0.25, 0.5, 0.75, 0.975], axis=0, method="higher"
+        draws[:, order[ranks]], [0.025, 0.25, 0.5, 0.75, 0.975], axis=0
     )
     x = ranks + 1
 

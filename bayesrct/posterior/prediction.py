@@ -20,6 +20,7 @@ from bayesrct.families.hurdle import NONZERO
 from bayesrct.families.links import LOG, LOGIT
 from bayesrct.models.population import UnitsInEachArm
 from bayesrct.models.specification import Specification
+from bayesrct.models.terms import GroupTerm
 from bayesrct.posterior.averages import loading_of_sites
 
 # Where a row is predicted: on average over the population of sites, in its own site, or in a new
@@ -27,7 +28,6 @@ from bayesrct.posterior.averages import loading_of_sites
 Site = Literal["population", "own"] | Mapping[str, np.ndarray]
 
 _BLOCK_CELLS = 500_000
-# Enough for a posterior mean that serves as a covariate.
 _DRAWS_FOR_A_MEAN = 200
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
 # Takes a function's values at the nodes to its coefficients on the orthonormal Hermite polynomials.
@@ -38,22 +38,30 @@ _TO_HERMITE = (
 )
 
 
-def covariate_predictions(spec: Specification, draws: Draws) -> np.ndarray:
-    """Each analysed row's posterior-mean expected outcome in each arm, from its covariates and
-    site, as (row, arm).
+def covariate_predictions(spec: Specification, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
+    """The posterior mean and variance of each analysed row's expected outcome in each arm, from
+    its covariates, stratum and site, as (row, arm).
 
-    The effects of strata and clusters are averaged over their distributions.
+    The effects of clusters are averaged over their distribution.
     """
     rows = UnitsInEachArm.of(spec)
-    chains, length = draws.coefficients.shape[:2]
-    step = max(chains * length // _DRAWS_FOR_A_MEAN, 1)
-    thinned = draws.take(np.s_[:, ::step])
-    total = np.zeros((len(rows.rows), len(spec.arms)))
+    thinned = few_draws(draws)
+    total, squares = np.zeros((2, len(rows.rows), len(spec.arms)))
     for block in draw_blocks(thinned, width=total.size):
-        outcomes = ExpectedOutcomes(rows=rows, draws=block, own_groups=False)
+        outcomes = ExpectedOutcomes(rows=rows, draws=block, own_clusters=False)
         for arm in range(len(spec.arms)):
-            total[:, arm] += outcomes.predict(arm, site="own").sum(axis=1)
-    return total[rows.members] / math.prod(thinned.coefficients.shape[:2])
+            predicted = outcomes.predict(arm, site="own")
+            total[:, arm] += predicted.sum(axis=1)
+            squares[:, arm] += np.vecdot(predicted, predicted)
+    count = math.prod(thinned.coefficients.shape[:2])
+    mean = total / count
+    return mean[rows.members], (squares / count - mean**2).clip(min=0)[rows.members]
+
+
+def few_draws(draws: Draws) -> Draws:
+    """Enough for a posterior mean that serves as a covariate."""
+    step = max(math.prod(draws.coefficients.shape[:2]) // _DRAWS_FOR_A_MEAN, 1)
+    return draws.take(np.s_[:, ::step])
 
 
 def over_draws(
@@ -99,13 +107,13 @@ class ExpectedOutcomes:
 
     `predict` and the private methods give arrays (row, draw). The estimands run from draws to a
     last axis of arms.
-    Rows keep the effects of their strata and clusters if `own_groups` is true, and otherwise
-    average over them.
+    Rows keep the effects of their strata. They keep their clusters' too if `own_clusters` is true,
+    and otherwise average over them.
     """
 
     rows: UnitsInEachArm
     draws: Draws
-    own_groups: bool = True
+    own_clusters: bool = True
     _known: dict[tuple[str, int], np.ndarray] = field(default_factory=dict)
 
     def predict(self, arm: int, site: Site = "population") -> np.ndarray:
@@ -230,6 +238,9 @@ class ExpectedOutcomes:
     def _parts(self) -> tuple[Part, ...]:
         return self.rows.parts
 
+    def _keeps(self, term: GroupTerm) -> bool:
+        return term.role != "site" and (self.own_clusters or term.role != "cluster")
+
     def _combine(self, means: Mapping[str, np.ndarray]) -> np.ndarray:
         """The expected outcome, from each part's own mean."""
         *others, main = self._parts
@@ -265,7 +276,7 @@ class ExpectedOutcomes:
         variance = self._residual_variance(part, arm)
         for at, term in enumerate(self.rows.spec.groups):
             if term.role != "site":
-                if not self.own_groups:
+                if not self._keeps(term):
                     variance = variance + self._group_variance(draws, at, arm)
             elif not isinstance(site, str):
                 eta = eta + self.rows.z(term)[:, arm] @ site[part.name]
@@ -284,7 +295,7 @@ class ExpectedOutcomes:
             if spec.offset is not None:
                 eta += self.rows.offset[:, None]
             for at, term in enumerate(spec.groups):
-                if self.own_groups and term.role != "site":
+                if self._keeps(term):
                     eta += self._group_effects(draws, at, arm)
             self._known[part.name, arm] = eta
         return self._known[part.name, arm]

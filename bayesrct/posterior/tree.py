@@ -5,7 +5,6 @@ Users' labels are coordinates, never variable names.
 
 import itertools
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -38,15 +37,19 @@ def build_tree(
 ) -> xr.DataTree:
     """Assemble a fit."""
     spec = model.spec
-    of_draws = _coordinates(settings.chains, settings.draws)
     variables = {} if estimands is None else _estimand_variables(spec, estimands)
     for name, part in _drawn_parts(spec).items():
         own = _parameter_variables(part, draws.part(name))
         variables |= {part_prefix(name) + key: variable for key, variable in own.items()}
     in_use = {dim for dims, _ in variables.values() for dim in dims}
-    labels = {dim: np.asarray(own) for dim, own in parameter_labels(spec).items() if dim in in_use}
-    as_keys = ((dim, own.dtype, tuple(own.tolist())) for dim, own in labels.items())
-    coords = _coordinates(settings.chains, settings.draws, *as_keys)
+    labels = {dim: own for dim, own in parameter_labels(spec).items() if dim in in_use}
+    sample = {"chain": np.arange(settings.chains), "draw": np.arange(settings.draws)}
+    coords = xr.Coordinates(sample | labels)
+    # Indexes take longer to make than the rest of a group.
+    of_draws = xr.Coordinates(
+        {dim: coords.variables[dim] for dim in SAMPLE},
+        {dim: coords.xindexes[dim] for dim in SAMPLE},
+    )
     groups = {
         "posterior": xr.Dataset(variables, coords),
         "sample_stats": xr.Dataset(
@@ -75,15 +78,6 @@ def tree_of(groups: dict[str, xr.Dataset], attrs: dict[Any, Any]) -> xr.DataTree
     tree.attrs = attrs
     tree.children = {name: xr.DataTree(group) for name, group in groups.items()}
     return tree
-
-
-@lru_cache(maxsize=8)
-def _coordinates(
-    chains: int, draws: int, *labels: tuple[str, np.dtype, tuple[Any, ...]]
-) -> xr.Coordinates:
-    """Indexes take longer to make than the rest of a group, and a refit has the same ones."""
-    labelled = {dim: np.array(values, dtype) for dim, dtype, values in labels}
-    return xr.Coordinates({"chain": np.arange(chains), "draw": np.arange(draws), **labelled})
 
 
 def read_draws(tree: xr.DataTree, spec: Specification) -> Draws:

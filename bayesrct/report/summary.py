@@ -172,9 +172,9 @@ def summary(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
 def _describe(row: Row, prob: float, nodes: list[np.ndarray]) -> list[float]:
     """A row's cells, in the order of the columns."""
     ols = [np.nan] * len(OLS_COLUMNS) if row.ols is None else row.ols
-    # NaN sorts last.
-    if row.draws is None or np.isnan((in_order := np.sort(row.draws, axis=None))[0]):
+    if row.draws is None or np.isnan(row.draws).all():
         return [*[np.nan] * len(INTERVAL_COLUMNS), *ols, np.nan, np.nan]
+    in_order = np.sort(row.draws, axis=None)
     count = len(in_order)
     mean = in_order.sum() / count
     deviations = in_order - mean
@@ -189,4 +189,4 @@ def _quantile(in_order: np.ndarray, share: float) -> float:
     if np.isnan(in_order[-1]):
         return np.nan
     below, fraction = divmod(share * (len(in_order) - 1), 1)
-    return np.interp(fraction, (0, 1), in_order[int(below) :][:2])
+    return np.interp(fraction, (0, 1), in_order.take([int(below), int(below) + 1], mode="clip"))

@@ -222,7 +222,7 @@ def test_the_mode_s_predictions_are_those_of_the_maximum_likelihood_fit_in_a_lar
     mode = posterior_mode(model)
     logit = smf.logit("y ~ treat * x", frame).fit(disp=False)
     wanted = np.column_stack([logit.predict(frame.assign(treat=arm)) for arm in (0, 1)])
-    assert covariate_predictions(model.spec, mode) == pytest.approx(wanted, abs=0.003)
+    assert covariate_predictions(model.spec, mode)[0] == pytest.approx(wanted, abs=0.003)
 
 
 @pytest.mark.parametrize(

@@ -195,7 +195,7 @@ def test_predictions_from_covariates_average_over_the_clusters_of_each_arm():
     wanted, _ = integrate.quad_vec(
         lambda z: special.expit(eta + sd * z) * stats.norm.pdf(z), -10, 10
     )
-    assert covariate_predictions(model.spec, draws) == pytest.approx(wanted, rel=1e-5)
+    assert covariate_predictions(model.spec, draws)[0] == pytest.approx(wanted, rel=1e-5)
 
 
 def test_another_arm_s_default_prior_does_not_tilt_an_elicited_one():

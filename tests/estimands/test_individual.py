@@ -213,3 +213,24 @@ def test_the_share_is_of_the_whole_trial_where_a_third_arm_fills_most_of_one_str
     data["y"] = (data.treat == 1) * np.where(data.old, 2, -2) + 0.2 * rng.normal(size=2000)
     fit = rct.fit("y ~ treat * old", data, strata="old", control=0, seed=1, draws=200)
     assert fit.rct.share_who_gain(rho=0.9, arm=1).mean() == pytest.approx(0.5, abs=0.01)
+
+
+def test_rho_is_given_the_strata_under_a_link_too():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"stratum": np.arange(2000) // 1000, "treat": np.arange(2000) % 2})
+    data["y"] = rng.binomial(1, 0.05 + 0.8 * data.stratum + 0.05 * data.treat)
+    rates = data.groupby(["stratum", "treat"]).y.mean().unstack()
+    fit = rct.fit("y ~ treat", data, strata="stratum", family="bernoulli", seed=1, draws=250)
+    independent = ((1 - rates[0]) * rates[1]).mean()
+    assert fit.rct.share_who_gain(0).mean() == pytest.approx(independent, abs=0.01)
+
+
+@pytest.mark.parametrize("rho", [0, 0.5])
+def test_in_pairs_effects_spread_as_far_as_the_units_own_residuals(rho):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"pair": np.arange(2000) // 2, "treat": np.arange(2000) % 2})
+    data["y"] = rng.normal(rng.normal(0, 3, 1000)[data.pair] + 0.8 * data.treat)
+    effects = rct.fit("y ~ treat", data, strata="pair", seed=1, draws=250).rct.individual_effects(
+        rho
+    )
+    assert effects.std("unit").mean() == pytest.approx(np.sqrt(2 - 2 * rho), rel=0.06)

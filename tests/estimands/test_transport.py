@@ -223,3 +223,24 @@ def test_the_weights_alone_reproduce_senseweights_figure_for_one_jtpa_site(share
     tilt = optimize.root(lambda tilt: special.softmax(gaps @ tilt) @ gaps, np.zeros(len(names))).x
     exact = np.polyfit(own.treat, own.earnings, 1, w=np.exp(gaps @ tilt / 2))[0]
     assert table["weights_alone"].item() == pytest.approx(exact, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("column", "target", "truth"),
+    [("age", 0.6, 0.6 + 1), ("region", {"north": 0.9, "south": 0.1}, 1.8)],
+)
+def test_people_who_lack_a_covariate_do_not_pass_for_the_target_s(column, target, truth):
+    data = trial(lambda d: d.age + 2.0 * (d.region == "north"), n=8000)
+    data[column] = data[column].mask(data.index % 10 < 3)
+    found = rct.fit(f"y ~ treat + {column}", data, seed=1).rct.transport({column: target})
+    assert_near(found, truth, most_sd=0.08)
+
+
+def test_a_column_that_the_model_has_no_term_for_is_not_passed_over():
+    data = trial().assign(other=np.random.default_rng(1).normal(size=2000))
+    by_lasso = rct.fit("y ~ treat + lasso(age, other)", data, strata="region", seed=1).rct
+    with pytest.raises(rct.InputError, match="left out 'other'"):
+        by_lasso.transport({"age": 0.5, "other": 0.5})
+    with pytest.raises(rct.InputError, match="The strata 'region'"):
+        by_lasso.transport({"age": 0.5, "region": "north"})
+    assert_near(by_lasso.transport({"age": 0.5, "other": 0.5}, by="age"), 0.5, most_sd=0.05)

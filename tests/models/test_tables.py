@@ -43,6 +43,11 @@ def schools():
         ("np.multiply(estimate, 100)", {}),
         ("I(ratio ** 10)", {"ratio": True}),
         ("np.exp(10 * ratio)", {"ratio": True}),
+        ("I(100 * estimate - 100 * 0.05)", {}),
+        ("round(estimate * 100, 1)", {}),
+        ("standardize(estimate)", {}),
+        ("sqrt(ratio)", {"ratio": True}),
+        ("I(ratio + 1)", {"ratio": True}),
     ],
 )
 def test_a_review_refuses_to_rescale_its_estimates_without_their_errors(outcome, options):

@@ -187,3 +187,73 @@ def test_the_table_states_the_figures_and_the_design_and_survives_a_file(tmp_pat
 def test_a_design_that_cannot_be_rehearsed_is_refused(keywords, message):
     with pytest.raises(rct.BayesRCTError, match=message):
         diagnose(**keywords)
+
+
+def clustered_rates(family, *, mean, icc, size, clusters, rng):
+    """Outcomes (cluster, unit) of this mean and intracluster correlation."""
+    if family == "poisson":
+        shape = mean * (1 - icc) / icc
+        return rng.poisson(rng.gamma(shape, mean / shape, (clusters, 1)), (clusters, size))
+    rates = rng.beta(mean * (1 / icc - 1), (1 - mean) * (1 / icc - 1), (clusters, 1))
+    return rng.binomial(1, rates, (clusters, size))
+
+
+@pytest.mark.parametrize("given", ["assumed", "rows", "counts", "events of villages"])
+def test_a_treated_arm_s_clusters_are_no_more_alike_than_the_controls(given):
+    family = "poisson" if given == "counts" else "bernoulli"
+    shape = {"mean": 0.1, "icc": 0.1, "size": 50, "clusters": 200}
+    y = clustered_rates(family, **shape, rng=np.random.default_rng(0))
+    run = {"effect": 0.1, "trials": 20, "family": family}
+    mean, icc = y.mean(), (50 * y.mean(axis=1).var(ddof=1) / y.var() - 1) / 49
+    if given == "assumed":
+        found = diagnose(n=y.size, control_mean=mean, icc=icc, cluster_size=50, **run)
+    elif given == "events of villages":
+        villages = pd.DataFrame({"events": y.sum(axis=1), "n": 50, "village": range(200)})
+        run["family"] = "binomial"
+        found = diagnose("p(events, n) ~ treat", villages, cluster="village", **run)
+    else:
+        rows = pd.DataFrame({"y": y.ravel(), "village": np.arange(y.size) // 50})
+        found = diagnose(data=rows, cluster="village", **run)
+    growth = (mean + 0.1) / mean * (1 if family == "poisson" else (0.9 - mean) / (1 - mean))
+    between, within = y.var() * icc, y.var() * (1 - icc) / 50
+    same_icc = (between + within) * (1 + growth)
+    rates_in_proportion = between * (1 + (1 + 0.1 / mean) ** 2) + within * (1 + growth)
+    variance = 100 * found["posterior_sd"].item() ** 2
+    assert 0.9 * same_icc < variance < rates_in_proportion
+    assert abs(found["bias"].item()) < 4 * found["bias_mcse"].item()
+
+
+@pytest.mark.parametrize("keyword", ["takeup", "attrition"])
+def test_a_list_of_rates_follows_the_order_of_the_arms(keyword):
+    design = {"n": 300, "arms": ["none", "goods", "cash"], "effect": 0.5, "trials": 50}
+    listed = diagnose(**design, **{keyword: [0, 0.9, 0.4]})
+    named = diagnose(**design, **{keyword: {"goods": 0.9, "cash": 0.4}})
+    xr.testing.assert_equal(listed, named)
+
+
+def test_an_arm_without_a_cost_is_refused():
+    with pytest.raises(rct.InputError, match="each of the arms"):
+        diagnose(n=300, arms=["none", "goods", "cash"], effect=0.3, value=10, cost={"cash": 5})
+
+
+@pytest.mark.parametrize(
+    ("keywords", "smallest"),
+    [
+        ({"better": "either", "effect": np.linspace(-0.5, 0.5, 11), "target": 0.8}, 0.281),
+        ({"better": "lower", "effect": np.linspace(-0.5, 0.5, 11), "target": 0.8}, -0.281),
+        ({"threshold": -0.6, "takeup": 0.6, "outcome_sd": 2}, (0.57 - 0.6) / 0.6),
+    ],
+)
+def test_the_smallest_effect_is_read_on_one_side_of_the_threshold(keywords, smallest):
+    assert_near(diagnose(n=400, **keywords), "smallest_effect", smallest)
+
+
+def test_copies_of_a_small_baseline_do_not_carry_its_overfit_to_unequal_arms():
+    rng = np.random.default_rng(0)
+    variances = []
+    for _ in range(12):
+        baseline = pd.DataFrame(rng.normal(size=(40, 13)), columns=[*"abcdefghijkl", "y"])
+        formula = f"y ~ treat + {' + '.join('abcdefghijkl')}"
+        found = diagnose(formula, baseline, n=800, shares=0.6, effect=0.2, trials=2)
+        variances.append(found["posterior_sd"].item() ** 2)
+    assert np.mean(variances) == pytest.approx(1 / (800 * 0.24), rel=0.2)

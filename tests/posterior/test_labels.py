@@ -121,3 +121,11 @@ def test_the_rootogram_takes_a_count_fit():
     fit = rct.fit("y ~ treat", counts, family="poisson", seed=1, draws=50, chains=2)
     assert az.plot_ppc_rootogram(fit.rct.with_predictive()).viz["figure"].item().axes
     plt.close("all")
+
+
+def test_renaming_one_fit_s_index_leaves_another_fit_alone():
+    schools = rct.datasets.eight_schools()
+    first, second = (rct.meta("estimate ~ 1 + (1|school)", schools, seed=1) for _ in range(2))
+    for dim in ("site", "draw"):
+        first.posterior.indexes[dim].name = "renamed"
+        assert second.posterior.indexes[dim].name == dim

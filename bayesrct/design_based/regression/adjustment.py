@@ -79,7 +79,8 @@ class Adjustment:
         size = blocks.assignment.size
         mean = cross_product(size[:, None], covariates.values) / size.sum()
         centred = rowwise(lambda rows: rows - mean, covariates.values)
-        varies = ~constant_inside(np.zeros(len(size), int), covariates.values)
+        whole_trial = np.zeros(len(size), int)
+        varies = ~constant_inside(whole_trial, covariates.values)
         used = varies & (covariates.moderator | ~_left_to_strata(covariates, blocks))
         # Moderators come first, then the design's controls, so that a covariate which repeats one
         # is dropped.

@@ -6,10 +6,13 @@
 import numpy as np
 
 from bayesrct.core.blocks import Work
-from bayesrct.design_based.groups import members, renumber, with_singles
+from bayesrct.design_based.groups import members, renumber, sum_by, with_singles
 from bayesrct.design_based.regression.components import Components
 from bayesrct.estimands.individual.copula import Cell, Imputation, Marginal
 from bayesrct.estimands.individual.units import ComparedUnits
+
+# A cell of one unit fits itself.
+_MOST_LEVERAGE = 0.9
 
 
 def observed_effects(units: ComparedUnits, rho: np.ndarray) -> Work[np.ndarray]:
@@ -17,37 +20,59 @@ def observed_effects(units: ComparedUnits, rho: np.ndarray) -> Work[np.ndarray]:
 
     `rho` is a column with a correlation for each draw.
     """
-    fitted = units.fitted()
+    site, codes = _sites_and_cells(units)
+    fitted, leverages = _left_out(units, codes)
     clusters, icc = _clusters(units, fitted)
     cluster_count = clusters.max() + 1
     imputations = [
         Imputation(cell, y=units.y, fitted=fitted, clusters=clusters)
-        for cell in _cells(units, fitted)
+        for cell in _cells(units, fitted, site, codes)
     ]
 
     def draw(block: slice, rng: np.random.Generator) -> np.ndarray:
         effects = units.expected_effects(block)
         # A cluster, like a unit, is seen in one arm only, so its level in the other is imputed too.
         levels = rng.standard_normal((len(effects), cluster_count))
-        for imputation in imputations:
+        for imputation, leverage in zip(imputations, leverages, strict=True):
+            # What is unknown of a unit's expected outcome is the same in both arms.
+            correlation = leverage + (1 - leverage) * rho[block, 0]
             imputation.impute(
-                effects, draws=block, rho=rho[block, 0], levels=levels, icc=icc, rng=rng
+                effects, draws=block, rho=correlation, levels=levels, icc=icc, rng=rng
             )
         return effects
 
     return draw
 
 
-def _cells(units: ComparedUnits, fitted: np.ndarray) -> list[Cell]:
+def _sites_and_cells(units: ComparedUnits) -> tuple[np.ndarray, np.ndarray]:
+    """Each unit's site, and its arm inside that."""
+    term = units.spec.site_term
+    site = np.zeros(len(units.y), int) if term is None else renumber(term.group.codes[units.rows])
+    return site, renumber(2 * site + units.treated)
+
+
+def _left_out(units: ComparedUnits, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each unit's expected outcome from the other units', and each cell's mean leverage.
+
+    A small stratum's effect has absorbed part of its own units' residuals.
+    """
+    fitted, variance = units.fitted()
+    residuals = units.y - fitted
+    unknown = sum_by(cells, variance)
+    leverage = unknown / np.maximum(unknown + sum_by(cells, residuals**2), np.finfo(float).tiny)
+    leverage = leverage.clip(max=_MOST_LEVERAGE)
+    return units.y - residuals / (1 - leverage[cells]), leverage
+
+
+def _cells(
+    units: ComparedUnits, fitted: np.ndarray, site: np.ndarray, codes: np.ndarray
+) -> list[Cell]:
     """One for each arm of each site.
 
     A site that lacks an arm takes its shape from the arm that it has.
     """
     y = units.y
     weights = units.mass
-    term = units.spec.site_term
-    site = np.zeros(len(y), int) if term is None else renumber(term.group.codes[units.rows])
-    codes = renumber(2 * site + units.treated)
     cells = members(codes)
     unit_effects = units.mean_expected_effects()
     mean_effects = units.expected_effects_of(codes).T

@@ -12,7 +12,7 @@ from bayesrct.engines.draws import Draws
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.as_written import written_fit
 from bayesrct.posterior.fit import Fit
-from bayesrct.posterior.prediction import covariate_predictions
+from bayesrct.posterior.prediction import covariate_predictions, draw_blocks, few_draws
 from bayesrct.posterior.predictor import Predictor
 from bayesrct.posterior.refits import Refits
 
@@ -38,9 +38,9 @@ class ComparedUnits:
         self.reported = fit.draws
         self.outcome_model = self._fit.draws
         self.draw_count = len(flat(self.reported.coefficients))
-        if fit.family.is_linear and any(
-            effects is None for effects in self.outcome_model.group_effects
-        ):
+        terms = zip(spec.groups, self.outcome_model.group_effects, strict=True)
+        lacking = {term.role for term, effects in terms if effects is None}
+        if lacking - (set() if fit.family.is_linear else {"cluster"}):
             most = (
                 MAX_GROUP_DRAWS
                 // sum(len(term.group) for term in spec.groups)
@@ -72,8 +72,8 @@ class ComparedUnits:
         """Some draws of each unit's residual in its own arm."""
         return self.y - self._assigned.at(self.outcome_model.block(block))
 
-    def fitted(self) -> np.ndarray:
-        """The posterior mean of each unit's expected outcome in its own arm, without
+    def fitted(self) -> tuple[np.ndarray, np.ndarray]:
+        """The posterior mean and variance of each unit's expected outcome in its own arm, without
         its cluster's effect.
         """
         fit = self._fit
@@ -83,10 +83,15 @@ class ComparedUnits:
                 for at, z in self._assigned.groups.items()
                 if self.spec.groups[at].role != "cluster"
             }
-            return replace(self._assigned, groups=kept).at(_posterior_mean(self.outcome_model))[0]
-        by_arm = covariate_predictions(fit.spec, fit.draws)
-        in_own_arm = by_arm[self.rows, fit.spec.arms.codes[self.rows]]
-        return in_own_arm.clip(fit.spec.y.min(), fit.spec.y.max())
+            predictor = replace(self._assigned, groups=kept)
+            mean = predictor.at(_posterior_mean(self.outcome_model))[0]
+            draws = few_draws(self.outcome_model)
+            blocks = draw_blocks(draws, len(mean))
+            squares = sum(((predictor.at(block) - mean) ** 2).sum(axis=0) for block in blocks)
+            return mean, np.divide(squares, len(flat(draws.coefficients)))
+        mean, variance = covariate_predictions(fit.spec, fit.draws)
+        own = self.rows, fit.spec.arms.codes[self.rows]
+        return mean[own].clip(fit.spec.y.min(), fit.spec.y.max()), variance[own]
 
 
 def _standing_for_all(sample: Sample, arm: int) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesrct.core.errors import InputError, listing
+from bayesrct.data.encoder import MISSING_LEVEL
 from bayesrct.data.frame import label_positions, read_numbers
 from bayesrct.data.grouping import Grouping
 from bayesrct.estimands.curves import read_covariate
@@ -45,7 +46,10 @@ def published_means(
         else:
             found = _of_number(spec, name, group, _number(name, published[name]))
         for label, (own, mean) in found.items():
-            values[label], means[label] = own, mean
+            values[label], means[label] = np.nan_to_num(own, nan=mean), mean
+            # People who lack a value are like the rest of the trial, and so can't stand in.
+            if np.isnan(own).any() and (lacking := f"{name} {MISSING_LEVEL}") not in means:
+                values[lacking], means[lacking] = 1.0 * np.isnan(own), 0.0
 
     # A moderator of whole sites can't be matched by weights, so it needs a figure of its own.
     for name, own in features.items():
@@ -65,7 +69,7 @@ def _of_number(
     if not np.nanmin(values) <= mean <= np.nanmax(values):
         # Left to be refused, with the range that the trial really has.
         return {name: (np.nan_to_num(values, nan=np.nanmin(values)), mean)}
-    return {name: (np.nan_to_num(values, nan=mean), mean)}
+    return {name: (values, mean)}
 
 
 def _of_category(group: Grouping, given: Any) -> dict[str, tuple[np.ndarray, float]]:
@@ -80,7 +84,7 @@ def _of_category(group: Grouping, given: Any) -> dict[str, tuple[np.ndarray, flo
         )
     shares = np.bincount(places, numbers / numbers.sum(), len(group))
     return {
-        f"{group.name}[{label}]": (np.where(group.codes < 0, share, group.codes == at), share)
+        f"{group.name}[{label}]": (np.where(group.codes < 0, np.nan, group.codes == at), share)
         for at, (label, share) in enumerate(zip(group.labels, shares.tolist(), strict=True))
     }
 

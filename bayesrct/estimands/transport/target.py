@@ -55,6 +55,7 @@ def read_target(
         frame = as_frame(target)
         published = {str(name): value for name, value in frame.iloc[0].items()}
         frame = frame if len(frame) > 1 else None
+    _refuse_unmatched(spec, set(published), by, is_of_means=frame is None)
     in_trial = _covariates(spec, by, offered=set(published))
 
     if frame is None:
@@ -87,6 +88,26 @@ def read_target(
         of_sites={name: mean for name, mean in means.items() if name not in names},
         continuous=[Continuous(in_trial[name], in_target[name], shares) for name in curved],
     )
+
+
+def _refuse_unmatched(
+    spec: Specification, offered: set[str], by: str | Sequence[str] | None, *, is_of_means: bool
+) -> None:
+    """Columns that the user would take to be matched, and that the model has no term for."""
+    in_model = {name for one in spec.encoder.codings for name in (one.name, *one.variable.columns)}
+    wanted = (offered if by is None else set(column_names(by))) - in_model
+    if unchosen := wanted & {*spec.transformed, *(group.name for group in spec.categories)}:
+        raise InputError(
+            f"lasso() left out {listing(sorted(unchosen))}. It chooses what predicts the outcome, "
+            "and the effect may depend on the others. Write those as terms of their own or in "
+            "ridge(), or name the covariates to match on in by=."
+        )
+    strata = spec.as_trial().trial.strata
+    if is_of_means and strata is not None and strata.name in wanted:
+        raise InputError(
+            f"The strata {strata.name!r} are not among the formula's covariates, so they can't be "
+            f"matched. Add C({strata.name}) to the formula, or take them out of the target."
+        )
 
 
 def _covariates(
