@@ -7,6 +7,7 @@ file left it out.
 
 import re
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -195,6 +196,14 @@ def _known_rows(values: pd.Series, unit: Grouping) -> np.ndarray:
     known = replace(unit, codes=np.where(missing, -1, unit.codes))
     has_value = np.isin(unit.codes, known.codes)
     return np.where(missing & has_value, known.per_group(rows)[unit.codes], rows)
+
+
+def find_waves(wave: Grouping, endpoint: Any) -> np.ndarray:
+    """The places of the wave, or list of waves, that was given as `endpoint=`."""
+    given = list(endpoint) if pd.api.types.is_list_like(endpoint) else [endpoint]
+    if not given:
+        raise InputError(f"endpoint= needs a wave or more, of {listing(wave.labels)}.")
+    return np.unique([find_wave(wave, label, "endpoint") for label in given])
 
 
 def find_wave(wave: Grouping, given: object, keyword: str) -> int:

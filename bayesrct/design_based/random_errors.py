@@ -13,6 +13,16 @@ def correlation_of(covariance: np.ndarray) -> np.ndarray:
     return correlation
 
 
+def normal_scores(level: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The cuts of a standard normal that give rising levels their shares, and each row's expected
+    score. The mean square of those is the share of the normal's variance that the levels show.
+    """
+    shares = np.bincount(level, counts) / counts.sum()
+    cuts = np.r_[-np.inf, special.ndtri(shares.cumsum()[:-1]), np.inf]
+    heights = np.exp(-(cuts**2) / 2) / np.sqrt(2 * np.pi)
+    return cuts, (-np.diff(heights) / shares)[level]
+
+
 def correlated_normals(correlation: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Standard normals, as (draw, quantity). The correlation may be singular."""
     return rng.standard_normal((count, len(correlation))) @ symmetric_root(correlation)

@@ -59,11 +59,29 @@ def pull_of_prior(fit: Fit, average: np.ndarray) -> np.ndarray:
     """
     if not has_own_prior(fit):
         return np.zeros(average.shape)
+    without_prior = _without_prior(fit)[:, -average.shape[1] :]
+    return _reported_at_ranks(fit, average) - _quantiles(without_prior, ranks_of(average))
+
+
+def _average_under_prior(fit: Fit, average: np.ndarray) -> np.ndarray:
+    """What the user's priors make of draws (draw, treated arm) from another estimate of the effect.
+
+    Of its gap from the fit's, there stays the share of the variance that the priors leave.
+    """
+    with_prior, without_prior = reported_draws(fit)[:, 1:], _without_prior(fit)[:, 1:]
+    spread, wider = (
+        np.ptp(np.quantile(one, [0.25, 0.75], axis=0), axis=0)
+        for one in (with_prior, without_prior)
+    )
+    gap = average - _quantiles(without_prior, ranks_of(average))
+    return _reported_at_ranks(fit, average) + np.minimum(spread / wider, 1) ** 2 * gap
+
+
+def _without_prior(fit: Fit) -> np.ndarray:
+    """The fit's reported draws, under the default priors on all that acts on an effect."""
     plain = fit.model.without_beliefs_on_effects().with_defaults(fit.model.given_levels())
     with ignore_warnings(ConvergenceWarning):
-        under_default = Fit(sample(plain, fit.settings))
-    without_prior = reported_draws(under_default)[:, -average.shape[1] :]
-    return _reported_at_ranks(fit, average) - _quantiles(without_prior, ranks_of(average))
+        return reported_draws(Fit(sample(plain, fit.settings)))
 
 
 def _reported_at_ranks(fit: Fit, average: np.ndarray) -> np.ndarray:
@@ -83,8 +101,7 @@ def under_prior(fit: Fit, draws: np.ndarray, effects: LocalEffects) -> np.ndarra
     """Move draws (draw, treated arm, part) of some `effects` as the user's priors move the
     control mean and the average effects: each by its regression on those.
 
-    With sites, the average's error is mostly that of the sites' own averages, so all move alike,
-    until their average is the fit's.
+    With sites, the average's error is mostly that of the sites' own averages, so all move alike.
     None may be larger than the outcome's range, which a t distribution with few degrees of freedom
     would pass.
     """
@@ -95,7 +112,7 @@ def under_prior(fit: Fit, draws: np.ndarray, effects: LocalEffects) -> np.ndarra
         # A part that lacks an arm is taken to have the others' average.
         shares = effects.shares * effects.identified
         average = np.nansum(draws * shares, axis=-1) / shares.sum(axis=-1).clip(min=_TINY)
-        pull = _reported_at_ranks(fit, average) - average
+        pull = _average_under_prior(fit, average) - average
         return (draws + pull[..., None]).clip(-largest, largest)
 
     covariance = effects.covariance_with_averages()

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from bayesrct.design_based.groups import sum_by
+from bayesrct.design_based.random_errors import normal_scores
 
 _MOST_EXPLAINED = 0.99
 
@@ -31,10 +32,8 @@ class LatentScores:
         """Given the outcomes of the others in its cluster. None if those say nothing."""
         counted = ~np.isnan(y) & (weights > 0)
         level = np.unique(np.where(counted, y, y[counted][0]), return_inverse=True)[1]
-        shares = np.bincount(level, counted) / counted.sum()
-        cuts = np.r_[-np.inf, special.ndtri(shares.cumsum()[:-1]), np.inf]
-        heights = np.exp(-(cuts**2) / 2) / np.sqrt(2 * np.pi)
-        expected = counted * (-np.diff(heights) / shares)[level]
+        cuts, expected = normal_scores(level, counted)
+        expected *= counted
 
         others = sum_by(cluster, 1.0 * counted)[cluster] - counted
         of_others = (sum_by(cluster, expected)[cluster] - expected) / np.maximum(others, 1)

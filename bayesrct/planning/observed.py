@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayesrct.core.streams import generator
 from bayesrct.data.frame import column, read_labels
-from bayesrct.data.waves import read_times
+from bayesrct.data.waves import find_waves, read_times
 from bayesrct.data.weights import read_weights
 from bayesrct.design_based.analysis.estimation import Analysis
 from bayesrct.design_based.groups import per_group, renumber
@@ -49,9 +49,12 @@ class ObservedPopulation(Population):
             self._scheme = self._scheme.matched(frame, match, match_size)
             frame = frame.assign(**{keywords["strata"]: self._scheme.blocks[self._scheme.unit]})
         self._is_later = np.ones(len(frame), dtype=bool)
+        is_endpoint = np.ones(len(frame), dtype=bool)
         if keywords["time"] is not None:
             wave, _, earlier = read_times(frame, keywords["time"], keywords["baseline"])
             self._is_later = wave.codes >= earlier
+            if keywords["endpoint"] is not None:
+                is_endpoint = np.isin(wave.codes, find_waves(wave, keywords["endpoint"]))
         weights = 1.0 * self._is_later
         self._untreated = [outcome.read(frame) for outcome in protocol.outcomes]
         if keywords["weights"] is not None:
@@ -62,13 +65,16 @@ class ObservedPopulation(Population):
                 pilot.without_effect(outcome, y, weights)
                 for outcome, y in zip(protocol.outcomes, self._untreated, strict=True)
             ]
+        # The effect is the endpoint's, and other waves move by the same factor.
+        self._weights, counted = weights * is_endpoint, weights > 0
         self.responses = [
-            response_of(y[weights > 0], weights[weights > 0], outcome.family, keywords["horizon"])
+            response_of(y[counted], self._weights[counted], outcome.family, keywords["horizon"])
             for outcome, y in zip(protocol.outcomes, self._untreated, strict=True)
         ]
-        self._weights = weights
         self._latent = [
-            LatentScores.of(y[:, 0], weights, self._scheme.unit) if response.has_ties else None
+            LatentScores.of(y[:, 0], self._weights, self._scheme.unit)
+            if response.has_ties
+            else None
             for response, y in zip(self.responses, self._untreated, strict=True)
         ]
         named = {name for outcome in protocol.outcomes for name in outcome.written.columns}
@@ -114,6 +120,9 @@ class ObservedPopulation(Population):
             self._residuals.append(_residuals(analysis, len(frame)))
             is_shrunk = any(design.adjustment.shrunk.any() for design in analysis.regressions)
             self.redraws_outcomes &= shares_regression(outcome, model.spec) and not is_shrunk
+
+    def copied_share(self, n: int) -> float:
+        return max(1 - self.size / n, 0) if self._residuals is None else 0.0
 
     def enrol(self, n: int, trials: int, rng: np.random.Generator) -> Enrolled:
         scheme = self._scheme

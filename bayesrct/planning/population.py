@@ -52,6 +52,10 @@ class Population(ABC):
     unit_size: float
     description: str
 
+    def copied_share(self, n: int) -> float:
+        """The share of `n` people who are exact copies of others, outcomes and all."""
+        return 0.0
+
     @abstractmethod
     def enrol(self, n: int, trials: int, rng: np.random.Generator) -> Enrolled:
         """About `n` people in whole clusters, with their outcomes in so many trials."""

@@ -8,7 +8,9 @@ import numpy as np
 from bayesrct.core.errors import InputError
 from bayesrct.core.progress import progress_bar
 from bayesrct.core.streams import generator
+from bayesrct.models.specification import Specification
 from bayesrct.planning.analysis import Analyst
+from bayesrct.planning.population import Population
 from bayesrct.planning.simulation import PlannedTrial, simulate
 from bayesrct.posterior.integrated import Posteriors
 
@@ -16,6 +18,8 @@ from bayesrct.posterior.integrated import Posteriors
 _ASSIGNMENTS = 40
 # The outcomes that one assignment's rehearsals hold at once.
 _BATCH = 2_000_000
+# Of the variance, so that a standard error is at most 5% too small.
+_MOST_OVERFIT = 0.1
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,22 @@ def analyst_of(design: PlannedTrial, n: int, threshold: np.ndarray) -> Analyst:
         except InputError:
             if not attempts_left:
                 raise
+    for model in models:
+        _refuse_overfit(design.population, model.spec, n)
     return Analyst(protocol, models, threshold)
+
+
+def _refuse_overfit(population: Population, spec: Specification, n: int) -> None:
+    """Copies repeat the covariates' chance fit, which takes about their share of the variance."""
+    strata = spec.as_trial().trial.strata
+    names = {column.covariate for column in spec.columns if column.covariate}
+    count = sum(strata is None or strata.name not in spec.encoder.sources([one]) for one in names)
+    if population.copied_share(n) * count / population.size > _MOST_OVERFIT:
+        raise InputError(
+            f"The data's {population.size:,} people are too few to show what {count} covariates "
+            f"would explain among {n:,}, and the power would be overstated. Use fewer covariates, "
+            "or more data."
+        )
 
 
 def rehearse(

@@ -122,6 +122,7 @@ class _MoreEvents(Response):
         icc = excess / max(weights @ (trials * (trials - 1)), _TINY)
         self._prior_trials = 1 / np.clip(icc, _TINY, 1 - _TINY) - 1
         rates = self._rates(events, trials)
+        self._extreme_rates = np.array([rates.min(), rates.max()])
         self._rate_of_events, self._rate_of_others = (
             (weights * part) @ rates / max(weights @ part, _TINY)
             for part in (events, trials - events)
@@ -132,16 +133,19 @@ class _MoreEvents(Response):
 
     def treated(self, y: np.ndarray, effect: float, rng: np.random.Generator) -> np.ndarray:
         events, trials = np.nan_to_num(y).astype(int).T
-        rates = self._rates(events, trials)
         if effect > 0:
-            sign, exposed, lean = 1, trials - events, rates - self._rate_of_others
+            sign, exposed, usual = 1, trials - events, self._rate_of_others
         else:
-            sign, exposed, lean = -1, events, self._rate_of_events - rates
+            sign, exposed, usual = -1, events, self._rate_of_events
         room = abs(self.limits[int(effect > 0)])
         chance = abs(effect) / room
         after = self.mean + effect
         sd_ratio = np.sqrt(max(after * (1 - after), 0) / self._variance)
-        chances = chance + lean * (sd_ratio - (1 - chance)) / room
+        # No steeper than keeps every row's chance between zero and one.
+        lowest, highest = np.sort(sign * (self._extreme_rates - usual))
+        steepest = min(chance / max(-lowest, _TINY), (1 - chance) / max(highest, _TINY))
+        slope = min((sd_ratio - (1 - chance)) / room, steepest)
+        chances = chance + slope * sign * (self._rates(events, trials) - usual)
         return y + np.outer(sign * rng.binomial(exposed, chances.clip(0, 1)), [1, 0])
 
 

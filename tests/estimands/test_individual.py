@@ -234,3 +234,23 @@ def test_in_pairs_effects_spread_as_far_as_the_units_own_residuals(rho):
         rho
     )
     assert effects.std("unit").mean() == pytest.approx(np.sqrt(2 - 2 * rho), rel=0.06)
+
+
+def test_in_pairs_the_share_harmed_at_rho_zero_is_near_that_of_discordant_pairs():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"pair": np.arange(6000) // 2, "treat": np.arange(6000) % 2})
+    data["y"] = 1 * (rng.normal(rng.normal(0, 1.5, 3000)[data.pair] + 0.5 * data.treat) > 0.5)
+    control, treated = data.y.to_numpy().reshape(-1, 2).T
+    fit = rct.fit("y ~ treat", data, strata="pair", seed=1, draws=100)
+    harmed = fit.rct.share_who_gain(0, lower_is_better=True).mean()
+    assert harmed == pytest.approx(np.mean(treated < control), abs=0.015)
+
+
+def test_the_noise_of_small_sites_does_not_pass_for_effects_that_differ():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"site": np.arange(2000) // 20, "treat": np.arange(2000) % 2})
+    data["y"] = rng.normal(rng.normal(size=100)[data.site] + 0.3 * data.treat)
+    fit = rct.fit("y ~ treat + (1 + treat | site)", data, seed=1, draws=100)
+    of_sites = fit.rct.site_effects().std("site").mean()
+    # With each site's own shapes, the rest had an SD of 0.5.
+    assert fit.rct.individual_effects(1).std("unit").mean() < np.hypot(of_sites, 0.2)

@@ -354,3 +354,12 @@ def test_a_known_average_over_sites_leaves_a_curve_as_unsure_as_the_sites_that_l
         levels.append(found.rct.effect_curve("age", at=0.0, df=2).to_numpy().ravel())
     z = np.mean(levels, axis=1) / np.std(levels, axis=1)
     assert 0.6 < np.sqrt(np.mean(z**2)) < 1.3
+
+
+def test_with_sites_a_prior_that_says_nothing_leaves_a_curve_as_it_was():
+    data = twelve_sites(0, apart=2)
+    curves = []
+    for priors in (None, {"treat": rct.Prior("Normal", mu=0, sigma=100)}):
+        found = rct.fit("y ~ treat + age + (1 + treat | site)", data, priors=priors, seed=1)
+        curves.append(found.rct.effect_curve("age", at=0.0, df=2))
+    assert curves[1].std().item() == pytest.approx(curves[0].std().item(), rel=0.1)

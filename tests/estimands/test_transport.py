@@ -244,3 +244,10 @@ def test_a_column_that_the_model_has_no_term_for_is_not_passed_over():
     with pytest.raises(rct.InputError, match="The strata 'region'"):
         by_lasso.transport({"age": 0.5, "region": "north"})
     assert_near(by_lasso.transport({"age": 0.5, "other": 0.5}, by="age"), 0.5, most_sd=0.05)
+
+
+def test_whole_sites_that_lack_a_covariate_do_not_pass_for_the_target():
+    data = trial(n=8000).assign(site=np.arange(8000) // 400)
+    data["age"] = data.age.mask(data.site < 8)
+    fit = rct.fit("y ~ treat + age + (1 + treat | site)", data, seed=1)
+    assert_near(fit.rct.transport({"age": 0.6}, sites=np.inf), 0.6, most_sd=0.07)

@@ -257,3 +257,18 @@ def test_copies_of_a_small_baseline_do_not_carry_its_overfit_to_unequal_arms():
         found = diagnose(formula, baseline, n=800, shares=0.6, effect=0.2, trials=2)
         variances.append(found["posterior_sd"].item() ** 2)
     assert np.mean(variances) == pytest.approx(1 / (800 * 0.24), rel=0.2)
+
+
+def test_exact_copies_of_a_baseline_too_small_for_its_covariates_are_refused():
+    rng = np.random.default_rng(0)
+    baseline = pd.DataFrame(rng.normal(size=(40, 8)), columns=[*"abcdefgh"])
+    baseline["y"] = rng.integers(0, 2, 40)
+    with pytest.raises(rct.InputError, match="too few to show what 8 covariates"):
+        diagnose(f"y ~ treat + {' + '.join('abcdefgh')}", baseline, n=800, effect=0.1)
+
+
+def test_a_count_that_trends_has_the_effect_asked_for_at_its_endpoint():
+    data = pd.DataFrame({"id": np.arange(2000) // 4, "wave": np.arange(2000) % 4})
+    data["y"] = np.random.default_rng(0).poisson(np.exp(data.wave - 2))
+    waves = {"unit": "id", "time": "wave", "baseline": 0, "endpoint": 3, "family": "poisson"}
+    assert_near(diagnose(data=data, effect=0.8, trials=30, **waves), "bias", 0)

@@ -7,12 +7,16 @@ import numpy as np
 
 from bayesrct.core.blocks import Work
 from bayesrct.design_based.groups import members, renumber, sum_by, with_singles
+from bayesrct.design_based.random_errors import normal_scores
 from bayesrct.design_based.regression.components import Components
 from bayesrct.estimands.individual.copula import Cell, Imputation, Marginal
 from bayesrct.estimands.individual.units import ComparedUnits
 
 # A cell of one unit fits itself.
 _MOST_LEVERAGE = 0.9
+# With fewer in an arm, its distribution's noise would pass for differences between units' effects.
+_FEWEST_FOR_OWN_SHAPE = 100
+_TINY = 1e-300
 
 
 def observed_effects(units: ComparedUnits, rho: np.ndarray) -> Work[np.ndarray]:
@@ -45,9 +49,12 @@ def observed_effects(units: ComparedUnits, rho: np.ndarray) -> Work[np.ndarray]:
 
 
 def _sites_and_cells(units: ComparedUnits) -> tuple[np.ndarray, np.ndarray]:
-    """Each unit's site, and its arm inside that."""
+    """Each unit's site, and its arm inside that. The small sites count as one."""
     term = units.spec.site_term
     site = np.zeros(len(units.y), int) if term is None else renumber(term.group.codes[units.rows])
+    cells = 2 * site + units.treated
+    is_small = np.bincount(site, np.bincount(cells)[cells] < _FEWEST_FOR_OWN_SHAPE) > 0
+    site = renumber(np.where(is_small[site], 0, site + 1))
     return site, renumber(2 * site + units.treated)
 
 
@@ -59,9 +66,12 @@ def _left_out(units: ComparedUnits, cells: np.ndarray) -> tuple[np.ndarray, np.n
     fitted, variance = units.fitted()
     residuals = units.y - fitted
     unknown = sum_by(cells, variance)
-    leverage = unknown / np.maximum(unknown + sum_by(cells, residuals**2), np.finfo(float).tiny)
+    leverage = unknown / np.maximum(unknown + sum_by(cells, residuals**2), _TINY)
     leverage = leverage.clip(max=_MOST_LEVERAGE)
-    return units.y - residuals / (1 - leverage[cells]), leverage
+    # Ties hide part of the latent outcomes' correlation.
+    _, scores = normal_scores(np.unique(units.y, return_inverse=True)[1], np.ones(len(cells)))
+    latent = leverage / max(np.mean(scores**2), _TINY)
+    return units.y - residuals / (1 - leverage[cells]), latent.clip(max=_MOST_LEVERAGE)
 
 
 def _cells(

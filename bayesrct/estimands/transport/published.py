@@ -46,9 +46,11 @@ def published_means(
         else:
             found = _of_number(spec, name, group, _number(name, published[name]))
         for label, (own, mean) in found.items():
-            values[label], means[label] = np.nan_to_num(own, nan=mean), mean
+            lacking = f"{name} {MISSING_LEVEL}"
             # People who lack a value are like the rest of the trial, and so can't stand in.
-            if np.isnan(own).any() and (lacking := f"{name} {MISSING_LEVEL}") not in means:
+            fill = mean if lacking in published else np.nanmean(own)
+            values[label], means[label] = np.nan_to_num(own, nan=fill), mean
+            if np.isnan(own).any() and lacking not in means:
                 values[lacking], means[lacking] = 1.0 * np.isnan(own), 0.0
 
     # A moderator of whole sites can't be matched by weights, so it needs a figure of its own.
@@ -66,9 +68,6 @@ def _of_number(
         values = read_covariate(spec, name)
     else:
         values = np.append(group.labels.astype(float), np.nan)[group.codes]
-    if not np.nanmin(values) <= mean <= np.nanmax(values):
-        # Left to be refused, with the range that the trial really has.
-        return {name: (np.nan_to_num(values, nan=np.nanmin(values)), mean)}
     return {name: (values, mean)}
 
 

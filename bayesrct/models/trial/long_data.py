@@ -15,7 +15,7 @@ from bayesrct.data.terms import COUNT_PAIRS, Formula, GroupFormula, Variable, co
 from bayesrct.data.waves import (
     Waves,
     changes_in_unit,
-    find_wave,
+    find_waves,
     later_rows,
     refuse_repeats,
     with_known_values,
@@ -321,11 +321,7 @@ def _refuse_changing_arms(frame: pd.DataFrame, unit: Grouping, factors: list[str
 
 def with_endpoint_rows(layout: TrialLayout, waves: Waves) -> TrialLayout:
     """Keep the rows of the waves that the effect is about."""
-    endpoint = layout.options.endpoint
-    given = list(endpoint) if pd.api.types.is_list_like(endpoint) else [endpoint]  # type: ignore[call-overload]
-    if not given:
-        raise InputError(f"endpoint= needs a wave or more, of {listing(waves.wave.labels)}.")
-    chosen = np.unique([find_wave(waves.wave, label, "endpoint") for label in given])
+    chosen = find_waves(waves.wave, layout.options.endpoint)
     rows = np.isin(waves.wave.codes, chosen)
     formula = layout.formula
     every_wave = replace(layout, options=replace(layout.options, endpoint=None, dropout=None))
