@@ -53,13 +53,21 @@ def sums_by_each(
     if min(len(codes) // groups, weights.shape[1]) < _SUMS_AT_ONCE:
         yield from (sum_by(codes, values, np.ascontiguousarray(own)) for own in weights.T)
         return
-    by_size = [(rows, values.take(rows, axis=0)) for rows in members_by_size(codes)]
+    by_size = [(rows, _rows_at(values, rows)) for rows in members_by_size(codes)]
     for start in range(0, weights.shape[1], _SUMS_AT_ONCE):
         own = weights[:, start : start + _SUMS_AT_ONCE]
         sums = np.zeros((own.shape[1], groups, values.shape[1]))
         for rows, of_rows in by_size:
             sums[:, codes[rows[:, 0]]] = (own[rows].mT @ of_rows).swapaxes(0, 1)
         yield from sums
+
+
+def _rows_at(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Groups that follow each other, as a unit's waves do, need no copy."""
+    first = rows[0, 0]
+    if np.array_equal(rows.ravel(), np.arange(first, first + rows.size)):
+        return values[first : first + rows.size].reshape(*rows.shape, values.shape[1])
+    return values.take(rows, axis=0)
 
 
 def products_by_group(
