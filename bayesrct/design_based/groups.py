@@ -12,6 +12,7 @@ from bayesrct.design_based.matrices import cross_product
 # Below this many numbers, building a sparse matrix takes longer than the sums do.
 _SMALL = 20_000
 _SUMS_AT_ONCE = 8
+# A block needs this many rows for each group, or adding up the blocks' sums costs more than they do.
 _ROWS_FOR_SUM = 12
 
 
@@ -150,6 +151,7 @@ def per_group(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 def constant_inside(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Mark the columns that are constant inside every group."""
+    # Each group's rows are compared with one of them, so the first block can settle the matter.
     one_row = np.full(codes.max() + 2, -1)
     constant = np.ones(values.shape[1], dtype=bool)
     for block in row_blocks(len(codes)):

@@ -126,6 +126,7 @@ def slope_estimates(
 def _assigned(
     x: np.ndarray, arms: np.ndarray, columns: tuple[Column, ...], marked: np.ndarray
 ) -> np.ndarray:
+    """The marked columns, each in the rows of its own arm."""
     return assign(
         columns_at(x, np.flatnonzero(marked).tolist()), tuple(compress(columns, marked)), arms
     )

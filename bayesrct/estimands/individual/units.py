@@ -39,8 +39,8 @@ class ComparedUnits:
         self.outcome_model = self._fit.draws
         self.draw_count = len(flat(self.reported.coefficients))
         terms = zip(spec.groups, self.outcome_model.group_effects, strict=True)
-        lacking = {term.role for term, effects in terms if effects is None}
-        if lacking - (set() if fit.family.is_linear else {"cluster"}):
+        needed = [own for term, own in terms if fit.family.is_linear or term.role != "cluster"]
+        if any(effects is None for effects in needed):
             most = (
                 MAX_GROUP_DRAWS
                 // sum(len(term.group) for term in spec.groups)
