@@ -12,7 +12,7 @@ from bayesrct.design_based.matrices import cross_product
 # Below this many numbers, building a sparse matrix takes longer than the sums do.
 _SMALL = 20_000
 _SUMS_AT_ONCE = 8
-# A block needs this many rows for each group, or adding up the blocks' sums costs more than they do.
+# With fewer rows for each group in a block, adding up the blocks' sums is the larger cost.
 _ROWS_FOR_SUM = 12
 
 
