@@ -23,6 +23,22 @@ def normal_scores(level: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np
     return cuts, (-np.diff(heights) / shares)[level]
 
 
+def latent_correlation(
+    correlation: np.ndarray | float, cuts: np.ndarray, steps: np.ndarray, variance: float
+) -> np.ndarray:
+    """That of two standard normals whose outcomes have this `correlation`, by Mehler's formula.
+
+    An outcome, of this `variance`, rises by `steps` at the normal's `cuts`.
+    """
+    # A step function's Hermite coefficients are sums over its cuts.
+    heights = steps * np.exp(-(cuts**2) / 2) / np.sqrt(2 * np.pi)
+    orders = np.arange(1, 100)
+    coefficients = heights @ np.polynomial.hermite_e.hermevander(cuts, len(orders) - 1)
+    terms = coefficients**2 / special.factorial(orders) / (variance or np.inf)
+    latent = np.linspace(0, 0.999, 1000)
+    return np.asarray(np.interp(correlation, latent[:, None] ** orders @ terms, latent))
+
+
 def correlated_normals(correlation: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Standard normals, as (draw, quantity). The correlation may be singular."""
     return rng.standard_normal((count, len(correlation))) @ symmetric_root(correlation)

@@ -22,7 +22,7 @@ from bayesrct.design_based.subgroups.splines import (
 )
 from bayesrct.distributions.arguments import finite
 from bayesrct.estimands.bands import band_probability, intervals_and_band
-from bayesrct.estimands.further_draws import draws_to_make, has_own_prior, label_draws, under_prior
+from bayesrct.estimands.further_draws import draws_to_make, label_draws, under_prior
 from bayesrct.estimands.intervals import check_prob
 from bayesrct.models.specification import Specification, design_of
 from bayesrct.posterior.fit import Fit
@@ -82,8 +82,8 @@ def effect_curve(
     moderators = np.column_stack([site_bases(sample, x, knots), np.isnan(x)])
     basis = spline.basis(x)
     own = slice(basis.shape[1])
-    if spec.site_term is not None and has_own_prior(fit) and len(seen) < len(x):
-        # The prior is on the average of all the units, those off the curve too.
+    if spec.site_term is not None and len(seen) < len(x):
+        # Units off the curve show how sites differ too, and count in the fit's average.
         basis = np.column_stack([basis, np.isnan(x)])
     effects = LocalEffects(sample, design_of(spec), basis=basis, moderators=moderators)
     if not effects.identified[:, own].all():

@@ -14,6 +14,7 @@ import scipy
 from scipy import special
 
 from bayesrct.core.errors import InputError, listing
+from bayesrct.design_based.random_errors import latent_correlation
 from bayesrct.distributions.arguments import number
 from bayesrct.planning.known_variance import check_clusters
 from bayesrct.planning.population import Enrolled, Population
@@ -114,17 +115,12 @@ class _AssumedOutcome:
         return np.searchsorted(self._below, scores).astype(float)
 
     def _latent(self, correlation: float) -> float:
-        """The correlation of two scores that gives their outcomes this one, by Mehler's formula."""
+        """The correlation of two scores that gives their outcomes this one."""
         if self._below is None or correlation == 0:
             return correlation
-        y = self.outcomes(_SCORES)
-        # The outcome steps up by one at each cut, so its Hermite coefficients are sums over them.
         cuts = self._below[np.abs(self._below) < 8]
-        orders = np.arange(1, 100)
-        heights = special.eval_hermitenorm(orders[:, None] - 1, cuts) @ scipy.stats.norm.pdf(cuts)
-        terms = heights**2 / special.factorial(orders) / (y.var() or np.inf)
-        latent = np.linspace(0, 0.999, 1000)
-        return float(np.interp(correlation, latent[:, None] ** orders @ terms, latent))
+        variance = self.outcomes(_SCORES).var()
+        return float(latent_correlation(correlation, cuts, np.ones(len(cuts)), variance))
 
 
 class AssumedPopulation(Population):

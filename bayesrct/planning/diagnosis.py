@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import pandas as pd
 import xarray as xr
 
 from bayesrct.core.keywords import checks_keywords, keywords_for
@@ -18,6 +19,10 @@ from bayesrct.planning.stopping import Stopping
 from bayesrct.planning.study import Study
 from bayesrct.planning.truths import is_curve
 
+_BY_LABEL = (
+    *("effect", "attrition", "takeup", "threshold", "better", "value", "cost"),
+    *("outcome_sd", "control_mean", "r2", "icc", "cluster_r2", "strata_icc"),
+)
 _PASSED_TO_FIT = (
     *("treatment", "control", "cluster", "strata", "weights", "unit", "time", "baseline"),
     *("endpoint", "dropout", "sigma_by", "family", "horizon", "likelihood"),
@@ -104,10 +109,12 @@ def diagnose_design(
     arms, shares, match, match_size, rollout
         As for `assign`. A pilot gives the arms' labels, and not their shares.
     attrition : number, list or dict
-        The share of people lost at random: in all arms, or in each, in the order of `arms`.
+        The share of people lost at random: in all arms, or in each. A list follows `arms`; for a
+        pilot without `arms`, the control comes first and the others are sorted.
     takeup : number, list, dict or str, optional
-        The share of the treated arms who take the treatment, or each arm's share, or a pilot's
-        column of it. Success, bias and coverage are about the effect of assignment.
+        The share of the treated arms who take the treatment, or each arm's share as for
+        `attrition`, or a pilot's column of it. Success, bias and coverage are about the effect of
+        assignment.
     threshold, certainty, better
         A success puts more than the probability `certainty` on the better side of `threshold`:
         ``"higher"``, ``"lower"`` or ``"either"``. By default higher, unless `value` is negative.
@@ -170,7 +177,8 @@ def diagnose_design(
     >>> round(design["power"].item(), 1)
     0.8
     """
-    given = locals()
+    given = {name: _series_as_dict(name, own) for name, own in dict(locals()).items()}
+    effect = given["effect"]
     design = read_design(
         formula,
         data,
@@ -193,3 +201,9 @@ def diagnose_design(
     with single_threaded():
         found = with_price(study, study.run(effect, n, target), effect)
     return found.assign_attrs(described(study, effect, found))
+
+
+def _series_as_dict(name: str, given: Any) -> Any:
+    """A Series, as `groupby` makes, is read by its labels. With none, it is a list."""
+    is_labelled = isinstance(given, pd.Series) and not isinstance(given.index, pd.RangeIndex)
+    return dict(given) if is_labelled and name in _BY_LABEL else given

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesrct.core.errors import InputError
 from bayesrct.core.streams import generator
 from bayesrct.data.frame import column, read_labels
 from bayesrct.data.waves import find_waves, read_times
@@ -94,6 +95,12 @@ class ObservedPopulation(Population):
         self.step = self.size / (len(counts) if self._whole_strata else counts.sum())
         self.description = _describe(pilot, self.size, self._untreated)
 
+        if counts.sum() < 2 * len(protocol.arms):
+            raise InputError(
+                f"The data have {counts.sum()} units or clusters to assign, too few to show how "
+                f"{len(protocol.arms)} arms would vary. Give two for each arm, or use outcome_sd= "
+                "and icc= in place of data."
+            )
         is_lone = counts[self._scheme.blocks] < 2 * len(protocol.arms)
         self._flipped_together = np.where(
             is_lone, self._scheme.blocks, len(counts) + np.arange(len(is_lone))

@@ -9,7 +9,14 @@ import pandas as pd
 
 from bayesrct.core.errors import InputError, listing
 from bayesrct.data.arms import read_arms
-from bayesrct.data.frame import as_frame, column, is_missing, read_labels, unused_name
+from bayesrct.data.frame import (
+    as_frame,
+    column,
+    is_missing,
+    label_positions,
+    read_labels,
+    unused_name,
+)
 from bayesrct.data.takeup import read_yes_or_no
 from bayesrct.distributions.arguments import finite, number
 from bayesrct.models.priors.takeup import TAKEUP_KEYS
@@ -113,10 +120,14 @@ def _take_groups_from(pilot: Pilot, frame: pd.DataFrame, keywords: dict[str, Any
             keywords[role] = None if group.name == keywords["unit"] else group.name
 
 
-def _arms_of_pilot(frame: pd.DataFrame, factors: list[str], control: Any) -> dict[str, list[Any]]:
+def _by_factor(control: Any, factors: list[str]) -> list[Any]:
     if isinstance(control, list | tuple):
         control = dict(zip(factors, control, strict=True))
-    controls = by_label(control, factors, "control", None)
+    return by_label(control, factors, "control", None)
+
+
+def _arms_of_pilot(frame: pd.DataFrame, factors: list[str], control: Any) -> dict[str, list[Any]]:
+    controls = _by_factor(control, factors)
     return {
         name: read_arms(frame, name, own).labels.tolist()
         for name, own in zip(factors, controls, strict=True)
@@ -139,8 +150,13 @@ def _read_arms(
         )
     plan = Arms.of(keywords["treatment"], arms, shares)
     if pilot is not None or keywords["control"] is None:
-        firsts = [levels[0] for levels in plan.factors.values()]
-        keywords["control"] = firsts if len(firsts) > 1 else firsts[0]
+        # A pilot's control may have another name in the next trial.
+        named = _by_factor(keywords["control"], list(plan.factors))
+        controls = [
+            levels[max(label_positions(np.array([own], object), among=np.array(levels))[0], 0)]
+            for own, levels in zip(named, plan.factors.values(), strict=True)
+        ]
+        keywords["control"] = controls if len(controls) > 1 else controls[0]
     return plan
 
 

@@ -65,14 +65,24 @@ def analyst_of(design: PlannedTrial, n: int, threshold: np.ndarray) -> Analyst:
 
 def _refuse_overfit(population: Population, spec: Specification, n: int) -> None:
     """Copies repeat the covariates' chance fit, which takes about their share of the variance."""
-    strata = spec.as_trial().trial.strata
-    names = {column.covariate for column in spec.columns if column.covariate}
-    count = sum(strata is None or strata.name not in spec.encoder.sources([one]) for one in names)
-    if population.copied_share(n) * count / population.size > _MOST_OVERFIT:
+    strata, cluster = spec.as_trial().trial.strata, spec.as_trial().analysed.cluster
+    by_name = {
+        column.covariate: values
+        for column, values in zip(spec.columns, spec.x.T, strict=True)
+        if column.covariate
+        and (strata is None or strata.name not in spec.encoder.sources([column.covariate]))
+    }
+    # A covariate of whole clusters is fitted to so many fewer units.
+    costs = [
+        1.0 if cluster is None or cluster.varies(values).any() else population.unit_size
+        for values in by_name.values()
+    ]
+    if population.copied_share(n) * sum(costs) / population.size > _MOST_OVERFIT:
         raise InputError(
-            f"The data's {population.size:,} people are too few to show what {count} covariates "
-            f"would explain among {n:,}, and the power would be overstated. Use fewer covariates, "
-            "or more data."
+            f"The data's {population.size / max(costs):,.0f} "
+            f"{'people' if max(costs) == 1 else 'clusters'} are too few to show what {len(costs)} "
+            f"covariates would explain among {n:,} people, and the power would be overstated. Use "
+            "fewer covariates, or more data."
         )
 
 

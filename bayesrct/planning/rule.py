@@ -45,11 +45,11 @@ class Rule:
         """Read the keywords of `diagnose_design`."""
         if multiplicity not in MULTIPLICITY:
             raise InputError(f"multiplicity={multiplicity!r} is not None, 'holm' or 'bonferroni'.")
-        if value is None and (cost or cost_per_unit):
+        if value is None and (np.any(cost) or cost_per_unit):
             raise InputError("A cost needs value=, the money that one unit of effect is worth.")
         if value is not None and len(outcomes) > 1 and not isinstance(value, Mapping):
             raise InputError(f"Give value= as a dict by outcome, such as {{{outcomes[0]!r}: 1}}.")
-        if None in by_label(cost, arms, "cost", None):
+        if any(one is None or np.ndim(one) for one in by_label(cost, arms, "cost", None)):
             raise InputError(
                 f"cost= needs one number, or one for each of the arms {listing(arms)}."
             )

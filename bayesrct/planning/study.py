@@ -95,19 +95,21 @@ class Study:
         else:
             found = self._over_sizes(effect, n, target)
         if "effect" in found.dims:
-            outwards = self._outwards(found)
-            found = found.assign(crossings(outwards, "effect", target, "smallest_effect"))
+            found = found.assign(self._smallest_effects(found, target))
         if "n" in found.dims:
             found = found.assign(crossings(found.sortby("n"), "n", target, "required_n"))
         return found.assign_attrs(target=target)
 
-    def _outwards(self, found: xr.Dataset) -> xr.Dataset:
-        """A curve from low power to high. Where both sides have power, the one with more points."""
-        distance = found["effect"] - self.rule.threshold[0] / self.design.compliance.mean()
-        if (sign := self.rule.sign).all() and not np.ptp(sign):
-            return found.sortby(sign[0] * distance)
-        distance = distance if (distance > 0).sum() >= (distance < 0).sum() else -distance
-        return found.isel(effect=distance >= 0).sortby(distance[distance >= 0])
+    def _smallest_effects(self, found: xr.Dataset, target: float) -> xr.Dataset:
+        """Where power rises to the target: above the threshold, or else below it."""
+        # Where both sides have power, no line is drawn from one to the other.
+        gaps = self.rule.threshold[self.rule.sign == 0] / self.design.compliance.mean()
+        rising = found.reindex(effect=np.union1d(found["effect"], gaps))
+        above, below = (
+            xr.Dataset(crossings(curve, "effect", target, "smallest_effect"))
+            for curve in (rising, rising.isel(effect=slice(None, None, -1)))
+        )
+        return above.fillna(below)
 
     def _sizes(self, n: Any) -> Any:
         if isinstance(n, str):

@@ -254,3 +254,25 @@ def test_the_noise_of_small_sites_does_not_pass_for_effects_that_differ():
     of_sites = fit.rct.site_effects().std("site").mean()
     # With each site's own shapes, the rest had an SD of 0.5.
     assert fit.rct.individual_effects(1).std("unit").mean() < np.hypot(of_sites, 0.2)
+
+
+def test_a_quiet_small_site_keeps_its_own_scale_beside_noisy_ones():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"site": np.arange(2000) // 100, "treat": np.arange(2000) % 2})
+    sd = np.where(data.site % 2, 0.2, 5.0)
+    data["y"] = rng.normal(0.5 * data.treat, sd)
+    effects = rct.fit("y ~ treat + (1 + treat | site)", data, seed=1, draws=100).rct
+    effects = effects.individual_effects(0)
+    for own in (0.2, 5.0):
+        spread = effects.isel(unit=sd == own).std("unit").mean()
+        assert spread == pytest.approx(own * np.sqrt(2), rel=0.1)
+
+
+def test_in_pairs_with_a_rare_outcome_the_share_harmed_is_near_that_of_discordant_pairs():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"pair": np.arange(8000) // 2, "treat": np.arange(8000) % 2})
+    data["y"] = 1 * (rng.normal(rng.normal(size=4000)[data.pair] + 0.3 * data.treat) > 2.5)
+    control, treated = data.y.to_numpy().reshape(-1, 2).T
+    fit = rct.fit("y ~ treat", data, strata="pair", seed=1, draws=100)
+    harmed = fit.rct.share_who_gain(0, lower_is_better=True).mean()
+    assert harmed == pytest.approx(np.mean(treated < control), rel=0.1)

@@ -363,3 +363,14 @@ def test_with_sites_a_prior_that_says_nothing_leaves_a_curve_as_it_was():
         found = rct.fit("y ~ treat + age + (1 + treat | site)", data, priors=priors, seed=1)
         curves.append(found.rct.effect_curve("age", at=0.0, df=2))
     assert curves[1].std().item() == pytest.approx(curves[0].std().item(), rel=0.1)
+
+
+def test_a_curve_from_one_site_is_as_unsure_as_the_other_sites_show():
+    levels = []
+    for seed in range(40):
+        data = twelve_sites(seed, apart=0)
+        data.loc[data.site > 0, "age"] = np.nan
+        found = rct.fit("y ~ treat + age + (1 + treat | site)", data, seed=1, draws=250)
+        levels.append(found.rct.effect_curve("age", at=0.0, df=2).to_numpy().ravel())
+    z = np.mean(levels, axis=1) / np.std(levels, axis=1)
+    assert 0.6 < np.sqrt(np.mean(z**2)) < 1.3

@@ -251,3 +251,14 @@ def test_whole_sites_that_lack_a_covariate_do_not_pass_for_the_target():
     data["age"] = data.age.mask(data.site < 8)
     fit = rct.fit("y ~ treat + age + (1 + treat | site)", data, seed=1)
     assert_near(fit.rct.transport({"age": 0.6}, sites=np.inf), 0.6, most_sd=0.07)
+
+
+def test_rows_spread_otherwise_over_strata_that_are_no_covariate_are_refused():
+    data = trial()
+    data.loc[:99, "y"] = np.nan
+    found = rct.fit("y ~ treat + age", data, strata="region", seed=1).rct
+    target = data[["age", "region"]].assign(w=1.0 * (data.region == "north"))
+    for other in ({"target": target[target.w > 0]}, {"target": target, "weights": "w"}):
+        with pytest.raises(rct.InputError, match="The strata 'region'"):
+            found.transport(**other)
+    np.testing.assert_array_equal(found.transport(target), found.transport(target[["age"]]))

@@ -272,3 +272,54 @@ def test_a_count_that_trends_has_the_effect_asked_for_at_its_endpoint():
     data["y"] = np.random.default_rng(0).poisson(np.exp(data.wave - 2))
     waves = {"unit": "id", "time": "wave", "baseline": 0, "endpoint": 3, "family": "poisson"}
     assert_near(diagnose(data=data, effect=0.8, trials=30, **waves), "bias", 0)
+
+
+def test_each_outcome_s_smallest_effect_is_on_its_own_better_side():
+    found = diagnose(
+        "c(a, b) ~ treat",
+        n=400,
+        correlation=0,
+        better={"a": "higher", "b": "lower"},
+        effect=np.linspace(-0.5, 0.5, 11),
+        target=0.8,
+    )
+    for outcome, smallest in (("a", 0.281), ("b", -0.281)):
+        assert_near(found.sel(outcome=outcome), "smallest_effect", smallest)
+
+
+def test_no_smallest_effect_is_read_off_a_line_across_a_two_sided_threshold():
+    found = diagnose(n=400, better="either", effect=[-0.5, -0.3, -0.2, 0.4], target=0.8)
+    assert_near(found, "smallest_effect", -0.281)
+
+
+def test_covariates_of_clusters_are_counted_against_the_baseline_s_clusters():
+    rng = np.random.default_rng(0)
+    village = np.arange(1000) // 50
+    baseline = pd.DataFrame(rng.normal(size=(20, 3))[village], columns=[*"abc"])
+    baseline = baseline.assign(village=village, y=rng.integers(0, 2, 1000))
+    with pytest.raises(rct.InputError, match="20 clusters are too few to show what 3 covariates"):
+        diagnose("y ~ treat + a + b + c", baseline, cluster="village", n=10_000, effect=0.1)
+    with pytest.raises(rct.InputError, match="have 20 units or clusters to assign"):
+        diagnose("y ~ treat", baseline, cluster="village", arms=11, n=10_000, effect=0.1)
+
+
+@pytest.mark.parametrize(
+    ("keyword", "given"),
+    [
+        ("attrition", {"cash": 0.8, "goods": 0.0, "none": 0.0}),
+        ("takeup", {"cash": 0.2, "goods": 0.9, "none": 0.0}),
+        ("shares", {"cash": 3, "goods": 1, "none": 1}),
+        ("effect", {"goods": 0.1, "cash": 0.5}),
+    ],
+)
+def test_a_series_is_read_by_its_labels(keyword, given):
+    design = {"n": 900, "arms": ["none", "goods", "cash"], "effect": 0.3, "trials": 20}
+    found, wanted = (diagnose(**design | {keyword: one}) for one in (pd.Series(given), given))
+    assert found.equals(wanted)
+
+
+def test_a_pilot_s_control_stays_the_control_wherever_arms_lists_it():
+    arms = ["cash", "goods", "none"]
+    pilot = pd.DataFrame({"treat": arms * 100, "y": np.random.default_rng(0).normal(size=300)})
+    found = diagnose("y ~ treat", pilot, control="none", arms=arms, effect=0.3, trials=4)
+    assert found["arm"].to_numpy().tolist() == ["cash", "goods"]

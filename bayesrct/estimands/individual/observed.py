@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesrct.core.blocks import Work
 from bayesrct.design_based.groups import members, renumber, sum_by, with_singles
-from bayesrct.design_based.random_errors import normal_scores
+from bayesrct.design_based.random_errors import latent_correlation, normal_scores
 from bayesrct.design_based.regression.components import Components
 from bayesrct.estimands.individual.copula import Cell, Imputation, Marginal
 from bayesrct.estimands.individual.units import ComparedUnits
@@ -16,6 +16,8 @@ from bayesrct.estimands.individual.units import ComparedUnits
 _MOST_LEVERAGE = 0.9
 # With fewer in an arm, its distribution's noise would pass for differences between units' effects.
 _FEWEST_FOR_OWN_SHAPE = 100
+# Small sites share their shapes only with those whose SDs are within this factor.
+_ALIKE_SDS = 1.5
 _TINY = 1e-300
 
 
@@ -24,8 +26,9 @@ def observed_effects(units: ComparedUnits, rho: np.ndarray) -> Work[np.ndarray]:
 
     `rho` is a column with a correlation for each draw.
     """
-    site, codes = _sites_and_cells(units)
-    fitted, leverages = _left_out(units, codes)
+    fitted, variance = units.fitted()
+    site, codes = _sites_and_cells(units, units.y - fitted)
+    fitted, leverages = _left_out(units.y, fitted, variance, codes)
     clusters, icc = _clusters(units, fitted)
     cluster_count = clusters.max() + 1
     imputations = [
@@ -48,30 +51,39 @@ def observed_effects(units: ComparedUnits, rho: np.ndarray) -> Work[np.ndarray]:
     return draw
 
 
-def _sites_and_cells(units: ComparedUnits) -> tuple[np.ndarray, np.ndarray]:
-    """Each unit's site, and its arm inside that. The small sites count as one."""
+def _sites_and_cells(units: ComparedUnits, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each unit's site, and its arm inside that. Small sites with like SDs count as one."""
     term = units.spec.site_term
     site = np.zeros(len(units.y), int) if term is None else renumber(term.group.codes[units.rows])
     cells = 2 * site + units.treated
     is_small = np.bincount(site, np.bincount(cells)[cells] < _FEWEST_FOR_OWN_SHAPE) > 0
-    site = renumber(np.where(is_small[site], 0, site + 1))
+    log_sd = np.log(np.maximum(sum_by(site, residuals**2) / np.bincount(site), _TINY)) / 2
+    band = np.rint((log_sd - np.median(log_sd)) / np.log(_ALIKE_SDS)).astype(int)
+    merged = np.where(is_small, len(band) + band - band.min(), np.arange(len(band)))
+    site = renumber(merged[site])
     return site, renumber(2 * site + units.treated)
 
 
-def _left_out(units: ComparedUnits, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _left_out(
+    y: np.ndarray, fitted: np.ndarray, variance: np.ndarray, cells: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Each unit's expected outcome from the other units', and each cell's mean leverage.
 
     A small stratum's effect has absorbed part of its own units' residuals.
     """
-    fitted, variance = units.fitted()
-    residuals = units.y - fitted
+    residuals = y - fitted
     unknown = sum_by(cells, variance)
     leverage = unknown / np.maximum(unknown + sum_by(cells, residuals**2), _TINY)
     leverage = leverage.clip(max=_MOST_LEVERAGE)
-    # Ties hide part of the latent outcomes' correlation.
-    _, scores = normal_scores(np.unique(units.y, return_inverse=True)[1], np.ones(len(cells)))
-    latent = leverage / max(np.mean(scores**2), _TINY)
-    return units.y - residuals / (1 - leverage[cells]), latent.clip(max=_MOST_LEVERAGE)
+    latent = _despite_ties(leverage, y).clip(max=_MOST_LEVERAGE)
+    return y - residuals / (1 - leverage[cells]), latent
+
+
+def _despite_ties(correlation: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The polychoric correlation: ties hide part of that of the latent outcomes."""
+    percentile = 100 * np.searchsorted(np.sort(y), y) // len(y)
+    cuts, scores = normal_scores(renumber(percentile), np.ones(len(y)))
+    return latent_correlation(correlation, cuts[1:-1], np.diff(np.unique(scores)), scores.var())
 
 
 def _cells(

@@ -55,7 +55,8 @@ def read_target(
         frame = as_frame(target)
         published = {str(name): value for name, value in frame.iloc[0].items()}
         frame = frame if len(frame) > 1 else None
-    _refuse_unmatched(spec, set(published), by, is_of_means=frame is None)
+    unmatched = _without_term(spec, set(published), by)
+    _refuse_unchosen(spec, unmatched)
     in_trial = _covariates(spec, by, offered=set(published))
 
     if frame is None:
@@ -70,6 +71,7 @@ def read_target(
         frame, shares = frame[mass > 0], mass[mass > 0] / mass.sum()
         _refuse_other_constants(spec, frame, shares, by)
         in_target = _encode(spec, list(in_trial), frame)
+    _refuse_other_strata(spec, unmatched, frame, shares)
 
     outside = {
         name: _outside(spec, name, in_trial[name], in_target[name], shares) for name in in_trial
@@ -90,24 +92,42 @@ def read_target(
     )
 
 
-def _refuse_unmatched(
-    spec: Specification, offered: set[str], by: str | Sequence[str] | None, *, is_of_means: bool
-) -> None:
+def _without_term(
+    spec: Specification, offered: set[str], by: str | Sequence[str] | None
+) -> set[str]:
     """Columns that the user would take to be matched, and that the model has no term for."""
     in_model = {name for one in spec.encoder.codings for name in (one.name, *one.variable.columns)}
-    wanted = (offered if by is None else set(column_names(by))) - in_model
-    if unchosen := wanted & {*spec.transformed, *(group.name for group in spec.categories)}:
+    return (offered if by is None else set(column_names(by))) - in_model
+
+
+def _refuse_unchosen(spec: Specification, unmatched: set[str]) -> None:
+    if unchosen := unmatched & {*spec.transformed, *(group.name for group in spec.categories)}:
         raise InputError(
             f"lasso() left out {listing(sorted(unchosen))}. It chooses what predicts the outcome, "
             "and the effect may depend on the others. Write those as terms of their own or in "
             "ridge(), or name the covariates to match on in by=."
         )
-    strata = spec.as_trial().trial.strata
-    if is_of_means and strata is not None and strata.name in wanted:
-        raise InputError(
-            f"The strata {strata.name!r} are not among the formula's covariates, so they can't be "
-            f"matched. Add C({strata.name}) to the formula, or take them out of the target."
-        )
+
+
+def _refuse_other_strata(
+    spec: Specification, unmatched: set[str], frame: pd.DataFrame | None, shares: np.ndarray
+) -> None:
+    """A target's rows pass if they are spread like the trial's, or the strata are mere blocks."""
+    strata = spec.as_trial().analysed.strata
+    if strata is None or strata.name not in unmatched:
+        return
+    if frame is not None:
+        there = read_labels(column(frame, strata.name))
+        codes = np.append(label_positions(there.labels, among=strata.labels), -1)[there.codes]
+        in_target = np.bincount(codes + 1, shares, len(strata) + 1)[1:]
+        in_trial = np.bincount(strata.codes + 1, spec.mass, len(strata) + 1)[1:] / spec.mass.sum()
+        are_blocks = spec.counts.sum() < UNITS_FOR_ARM_SLOPE * len(spec.arms) * len(strata)
+        if are_blocks or (in_target - in_trial).clip(min=0).sum() <= MOST_OUTSIDE:
+            return
+    raise InputError(
+        f"The strata {strata.name!r} are not among the formula's covariates, so they can't be "
+        f"matched. Add C({strata.name}) to the formula, or take them out of the target."
+    )
 
 
 def _covariates(
