@@ -22,7 +22,7 @@ from bayesrct.design_based.subgroups.splines import (
 )
 from bayesrct.distributions.arguments import finite
 from bayesrct.estimands.bands import band_probability, intervals_and_band
-from bayesrct.estimands.further_draws import draws_to_make, label_draws, under_prior
+from bayesrct.estimands.further_draws import draws_to_make, has_own_prior, label_draws, under_prior
 from bayesrct.estimands.intervals import check_prob
 from bayesrct.models.specification import Specification, design_of
 from bayesrct.posterior.fit import Fit
@@ -82,8 +82,7 @@ def effect_curve(
     moderators = np.column_stack([site_bases(sample, x, knots), np.isnan(x)])
     basis = spline.basis(x)
     own = slice(basis.shape[1])
-    if spec.site_term is not None and len(seen) < len(x):
-        # Units off the curve show how sites differ too, and count in the fit's average.
+    if len(seen) < len(x) and _needs_other_units(fit, np.isnan(x)):
         basis = np.column_stack([basis, np.isnan(x)])
     effects = LocalEffects(sample, design_of(spec), basis=basis, moderators=moderators)
     if not effects.identified[:, own].all():
@@ -178,6 +177,15 @@ def read_covariate(spec: Specification, name: str) -> np.ndarray:
     nearest = difflib.get_close_matches(name, list(usable), n=1)
     hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Add {name} to the formula."
     raise InputError(f"{name!r} is not among this fit's numeric covariates. {hint}")
+
+
+def _needs_other_units(fit: Fit, is_missing: np.ndarray) -> bool:
+    """Whether a curve over sites needs the units that lack its covariate.
+
+    A prior is on the average of all units. And one site alone can't show how sites differ.
+    """
+    site = fit.spec.sample.site
+    return site is not None and (has_own_prior(fit) or not np.ptp(site.codes[~is_missing]))
 
 
 def _read_points(at: ArrayLike | None, seen: np.ndarray, name: str) -> np.ndarray:

@@ -87,9 +87,8 @@ def _levels(given: Any) -> list[Any]:
 def _ratio(shares: Any, levels: list[Any]) -> tuple[int, ...]:
     if shares is None:
         return (1,) * len(levels)
-    if isinstance(shares, pd.Series) and not isinstance(shares.index, pd.RangeIndex):
+    if isinstance(shares, Mapping | pd.Series):
         shares = dict(shares)
-    if isinstance(shares, Mapping):
         if set(shares) != set(levels):
             raise InputError(
                 f"shares= names {listing(shares)}, but the arms are {listing(levels)}."

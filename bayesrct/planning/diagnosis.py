@@ -204,6 +204,8 @@ def diagnose_design(
 
 
 def _series_as_dict(name: str, given: Any) -> Any:
-    """A Series, as `groupby` makes, is read by its labels. With none, it is a list."""
-    is_labelled = isinstance(given, pd.Series) and not isinstance(given.index, pd.RangeIndex)
-    return dict(given) if is_labelled and name in _BY_LABEL else given
+    """A Series, as `groupby` makes, is read by its labels. Numbered effects are a curve."""
+    if not isinstance(given, pd.Series) or name not in _BY_LABEL:
+        return given
+    is_curve_of_effects = name == "effect" and pd.api.types.is_numeric_dtype(given.index)
+    return given if is_curve_of_effects else dict(given)

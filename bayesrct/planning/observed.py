@@ -95,12 +95,6 @@ class ObservedPopulation(Population):
         self.step = self.size / (len(counts) if self._whole_strata else counts.sum())
         self.description = _describe(pilot, self.size, self._untreated)
 
-        if counts.sum() < 2 * len(protocol.arms):
-            raise InputError(
-                f"The data have {counts.sum()} units or clusters to assign, too few to show how "
-                f"{len(protocol.arms)} arms would vary. Give two for each arm, or use outcome_sd= "
-                "and icc= in place of data."
-            )
         is_lone = counts[self._scheme.blocks] < 2 * len(protocol.arms)
         self._flipped_together = np.where(
             is_lone, self._scheme.blocks, len(counts) + np.arange(len(is_lone))
@@ -116,6 +110,12 @@ class ObservedPopulation(Population):
         Between equal arms, a unit's residual enters an effect with either sign by chance. So that
         gives a further trial, without the cost of a further regression.
         """
+        if (units := len(self._scheme.blocks)) < 2 * len(protocol.arms):
+            raise InputError(
+                f"The data have {units} units or clusters to assign, too few to show how "
+                f"{len(protocol.arms)} arms would vary. Give two for each arm, or use outcome_sd= "
+                "and icc= in place of data."
+            )
         equal = (1,) * len(protocol.arms)
         arms = draw_arms(self._scheme.blocks, equal, generator(0, "residuals"))
         frame = self._frame.assign(**protocol.arms.columns(arms[self._scheme.unit]))

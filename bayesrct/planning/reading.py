@@ -150,12 +150,13 @@ def _read_arms(
         )
     plan = Arms.of(keywords["treatment"], arms, shares)
     if pilot is not None or keywords["control"] is None:
-        # A pilot's control may have another name in the next trial.
-        named = _by_factor(keywords["control"], list(plan.factors))
-        controls = [
-            levels[max(label_positions(np.array([own], object), among=np.array(levels))[0], 0)]
-            for own, levels in zip(named, plan.factors.values(), strict=True)
-        ]
+        # A pilot's control has another name in the next trial, unless `arms` writes it out.
+        factors = list(plan.factors)
+        controls = []
+        for name, own in zip(factors, _by_factor(keywords["control"], factors), strict=True):
+            written = arms.get(name) if isinstance(arms, Mapping) else arms
+            at = label_positions([own], among=written)[0] if np.iterable(written) else 0
+            controls.append(plan.factors[name][max(at, 0)])
         keywords["control"] = controls if len(controls) > 1 else controls[0]
     return plan
 

@@ -65,7 +65,9 @@ def analyst_of(design: PlannedTrial, n: int, threshold: np.ndarray) -> Analyst:
 
 def _refuse_overfit(population: Population, spec: Specification, n: int) -> None:
     """Copies repeat the covariates' chance fit, which takes about their share of the variance."""
-    strata, cluster = spec.as_trial().trial.strata, spec.as_trial().analysed.cluster
+    trial = spec.as_trial().analysed
+    # A rollout compares inside its clusters, so their chance fit hardly matters.
+    strata, cluster = trial.strata, None if trial.sequences else trial.cluster
     by_name = {
         column.covariate: values
         for column, values in zip(spec.columns, spec.x.T, strict=True)

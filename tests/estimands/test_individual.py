@@ -256,13 +256,14 @@ def test_the_noise_of_small_sites_does_not_pass_for_effects_that_differ():
     assert fit.rct.individual_effects(1).std("unit").mean() < np.hypot(of_sites, 0.2)
 
 
-def test_a_quiet_small_site_keeps_its_own_scale_beside_noisy_ones():
+@pytest.mark.parametrize("likelihood", ["design", "model"])
+def test_a_quiet_small_site_keeps_its_own_scale_beside_noisy_ones(likelihood):
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"site": np.arange(2000) // 100, "treat": np.arange(2000) % 2})
     sd = np.where(data.site % 2, 0.2, 5.0)
     data["y"] = rng.normal(0.5 * data.treat, sd)
-    effects = rct.fit("y ~ treat + (1 + treat | site)", data, seed=1, draws=100).rct
-    effects = effects.individual_effects(0)
+    fit = rct.fit("y ~ treat + (1 + treat | site)", data, likelihood=likelihood, seed=1, draws=100)
+    effects = fit.rct.individual_effects(0)
     for own in (0.2, 5.0):
         spread = effects.isel(unit=sd == own).std("unit").mean()
         assert spread == pytest.approx(own * np.sqrt(2), rel=0.1)
@@ -276,3 +277,13 @@ def test_in_pairs_with_a_rare_outcome_the_share_harmed_is_near_that_of_discordan
     fit = rct.fit("y ~ treat", data, strata="pair", seed=1, draws=100)
     harmed = fit.rct.share_who_gain(0, lower_is_better=True).mean()
     assert harmed == pytest.approx(np.mean(treated < control), rel=0.1)
+
+
+def test_small_sites_with_no_events_do_not_inflate_the_share_harmed():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"site": np.arange(1200) // 20, "treat": np.arange(1200) % 2})
+    data["y"] = 1 * (rng.random(1200) < 0.05 + 0.02 * data.treat)
+    control, treated = data.groupby("treat").y.mean()
+    fit = rct.fit("y ~ treat + (1 + treat | site)", data, seed=1, draws=100)
+    harmed = fit.rct.share_who_gain(0, lower_is_better=True).mean()
+    assert harmed == pytest.approx(control * (1 - treated), rel=0.15)

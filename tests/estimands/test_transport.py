@@ -262,3 +262,11 @@ def test_rows_spread_otherwise_over_strata_that_are_no_covariate_are_refused():
         with pytest.raises(rct.InputError, match="The strata 'region'"):
             found.transport(**other)
     np.testing.assert_array_equal(found.transport(target), found.transport(target[["age"]]))
+
+
+def test_a_random_part_of_the_trial_is_not_refused_for_its_strata():
+    data = trial().assign(district=np.arange(2000) // 125)
+    found = rct.fit("y ~ treat + age", data, strata="district", seed=1).rct
+    for seed in range(5):
+        target = data[["age", "district"]].sample(100, random_state=seed)
+        np.testing.assert_array_equal(found.transport(target), found.transport(target, by="age"))

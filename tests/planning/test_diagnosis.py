@@ -299,6 +299,7 @@ def test_covariates_of_clusters_are_counted_against_the_baseline_s_clusters():
     baseline = baseline.assign(village=village, y=rng.integers(0, 2, 1000))
     with pytest.raises(rct.InputError, match="20 clusters are too few to show what 3 covariates"):
         diagnose("y ~ treat + a + b + c", baseline, cluster="village", n=10_000, effect=0.1)
+    baseline["y"] = rng.normal(size=1000)
     with pytest.raises(rct.InputError, match="have 20 units or clusters to assign"):
         diagnose("y ~ treat", baseline, cluster="village", arms=11, n=10_000, effect=0.1)
 
@@ -323,3 +324,9 @@ def test_a_pilot_s_control_stays_the_control_wherever_arms_lists_it():
     pilot = pd.DataFrame({"treat": arms * 100, "y": np.random.default_rng(0).normal(size=300)})
     found = diagnose("y ~ treat", pilot, control="none", arms=arms, effect=0.3, trials=4)
     assert found["arm"].to_numpy().tolist() == ["cash", "goods"]
+
+
+def test_numbered_arms_have_the_control_first_whatever_the_pilot_calls_its_own():
+    pilot = pd.DataFrame({"treat": [1, 2] * 100, "y": np.random.default_rng(0).normal(size=200)})
+    found = diagnose("y ~ treat", pilot, control=1, arms=3, effect=0.3, trials=4)
+    assert found["arm"].to_numpy().tolist() == [1, 2]

@@ -191,6 +191,12 @@ class Analysis:
         )
 
 
+def design_estimates(sample: Sample) -> DesignEstimates:
+    """Those that a default fit would have, for a fit of the model as written."""
+    analysis = Analysis(sample)
+    return stack_estimates(analysis, analysis.site_estimates())
+
+
 def stack_estimates(analysis: Analysis, sites: dict[int, SiteEstimates]) -> DesignEstimates:
     """Shrink the sites' variances, and lay their estimates out as the rows of one table."""
     found = list(sites.values())

@@ -46,6 +46,8 @@ class BetweenSites:
                 for hat in (by_column[has] @ weights.T / totals[:, None], shares)
             )
             enlarged = departures * np.sqrt(of_mean / np.maximum(of_curve, EXACT_FIT))
+            # A site that the curve fits exactly shows nothing, so the others stand in for it.
+            enlarged /= np.sqrt(np.mean(of_curve > EXACT_FIT) or 1)
             shapes[has, arm] -= weights * departures[:, None]
             averages[has, arm] = shares * enlarged
             scaled_weights[has, arm] = weights / np.linalg.norm(shares)

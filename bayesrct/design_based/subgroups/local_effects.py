@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesrct.design_based.analysis.benchmark import with_moderators
 from bayesrct.design_based.analysis.design_weights import weights_by_site
-from bayesrct.design_based.analysis.estimation import Analysis, stack_estimates
+from bayesrct.design_based.analysis.estimation import Analysis, design_estimates
 from bayesrct.design_based.analysis.results import DesignEstimates
 from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.design_based.estimates import MOST_DF
@@ -47,9 +47,7 @@ def weights_of_sites(sample: Sample, design: DesignEstimates | None) -> np.ndarr
     arms = range(1, len(sample.arms))
     if sample.site is None:
         return np.ones((1, len(arms)))
-    if design is None:
-        analysis = Analysis(sample)
-        design = stack_estimates(analysis, analysis.site_estimates())
+    design = design or design_estimates(sample)
     return np.column_stack([weights_by_site(design, arm, len(sample.site)) for arm in arms])
 
 

@@ -43,18 +43,19 @@ class Marginal:
         fitted: np.ndarray,
         weights: np.ndarray,
         others: np.ndarray,
-        least_sd: float,
+        trial_sd: float,
     ) -> "Marginal":
         """From an arm's outcomes, fitted values and weights.
 
-        `others` are the outcomes of the whole trial.
+        `others` are the outcomes of the whole trial, and `trial_sd` is their residuals' SD.
         """
         values, positions = np.unique(y, return_inverse=True)
         shares = np.bincount(positions, weights) / weights.sum()
+        sd = max(float(np.std(y - fitted)), 1e-3 * trial_sd)
         if len(values) == 1:
+            sd = trial_sd
             values, counts = np.unique(others, return_counts=True)
             shares = _UNSEEN_SHARE * counts / len(others) + (1 - _UNSEEN_SHARE) * (values == y[0])
-        sd = max(float(np.std(y - fitted)), least_sd)
         edges, below = _latent_cdf(fitted, weights, sd)
         cuts = np.interp(np.cumsum(shares)[:-1], below, edges)
         return cls(values=values, cuts=np.r_[-np.inf, cuts, np.inf], sd=sd)

@@ -26,9 +26,9 @@ def observed_effects(units: ComparedUnits, rho: np.ndarray) -> Work[np.ndarray]:
 
     `rho` is a column with a correlation for each draw.
     """
-    fitted, variance = units.fitted()
-    site, codes = _sites_and_cells(units, units.y - fitted)
-    fitted, leverages = _left_out(units.y, fitted, variance, codes)
+    site = _sites(units)
+    codes = renumber(2 * site + units.treated)
+    fitted, leverages = _left_out(units, codes)
     clusters, icc = _clusters(units, fitted)
     cluster_count = clusters.max() + 1
     imputations = [
@@ -51,26 +51,26 @@ def observed_effects(units: ComparedUnits, rho: np.ndarray) -> Work[np.ndarray]:
     return draw
 
 
-def _sites_and_cells(units: ComparedUnits, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each unit's site, and its arm inside that. Small sites with like SDs count as one."""
-    term = units.spec.site_term
-    site = np.zeros(len(units.y), int) if term is None else renumber(term.group.codes[units.rows])
+def _sites(units: ComparedUnits) -> np.ndarray:
+    """Each unit's site. Small sites with like SDs count as one."""
+    if (term := units.spec.site_term) is None:
+        return np.zeros(len(units.y), int)
+    site, count = term.group.codes[units.rows], len(term.group)
     cells = 2 * site + units.treated
-    is_small = np.bincount(site, np.bincount(cells)[cells] < _FEWEST_FOR_OWN_SHAPE) > 0
-    log_sd = np.log(np.maximum(sum_by(site, residuals**2) / np.bincount(site), _TINY)) / 2
-    band = np.rint((log_sd - np.median(log_sd)) / np.log(_ALIKE_SDS)).astype(int)
-    merged = np.where(is_small, len(band) + band - band.min(), np.arange(len(band)))
-    site = renumber(merged[site])
-    return site, renumber(2 * site + units.treated)
+    is_small = np.bincount(site, np.bincount(cells)[cells] < _FEWEST_FOR_OWN_SHAPE, count) > 0
+    sds = units.site_sds(count)
+    band = np.rint(np.log(sds / np.median(sds)) / np.log(_ALIKE_SDS)).astype(int)
+    merged = np.where(is_small, count + band - band.min(), np.arange(count))
+    return renumber(merged[site])
 
 
-def _left_out(
-    y: np.ndarray, fitted: np.ndarray, variance: np.ndarray, cells: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _left_out(units: ComparedUnits, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each unit's expected outcome from the other units', and each cell's mean leverage.
 
     A small stratum's effect has absorbed part of its own units' residuals.
     """
+    y = units.y
+    fitted, variance = units.fitted()
     residuals = y - fitted
     unknown = sum_by(cells, variance)
     leverage = unknown / np.maximum(unknown + sum_by(cells, residuals**2), _TINY)
@@ -99,12 +99,12 @@ def _cells(
     unit_effects = units.mean_expected_effects()
     mean_effects = units.expected_effects_of(codes).T
 
-    least_sd = 1e-3 * float(np.std(y - fitted))
+    trial_sd = float(np.std(y - fitted))
     keys = [(int(site[rows[0]]), bool(units.treated[rows[0]])) for rows in cells]
     marginals = {}
     for key, rows in zip(keys, cells, strict=True):
         marginals[key] = Marginal.of(
-            y[rows], fitted[rows], weights[rows], others=y, least_sd=least_sd
+            y[rows], fitted[rows], weights[rows], others=y, trial_sd=trial_sd
         )
 
     found = []

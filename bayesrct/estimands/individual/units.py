@@ -6,9 +6,11 @@ import numpy as np
 
 from bayesrct.core.errors import NotApplicableError
 from bayesrct.core.limits import MAX_GROUP_DRAWS
+from bayesrct.design_based.analysis.estimation import design_estimates
 from bayesrct.design_based.analysis.exposure import at_common_exposure
 from bayesrct.design_based.analysis.sample import Sample
 from bayesrct.engines.draws import Draws
+from bayesrct.models.specification import design_of
 from bayesrct.posterior.arrays import flat
 from bayesrct.posterior.as_written import written_fit
 from bayesrct.posterior.fit import Fit
@@ -30,6 +32,7 @@ class ComparedUnits:
         self._fit = written_fit(fit, Refits(fit).changed(None))
         spec = replace(fit.spec.as_trial(), y=at_common_exposure(fit.spec.sample).y)
         self.spec = spec
+        self._design = design_of(fit.spec)
         self.arm = arm
         self.rows = np.flatnonzero(np.isin(spec.arms.codes, (0, arm)))
         self.y = spec.y[self.rows]
@@ -67,6 +70,10 @@ class ComparedUnits:
         as (draw, cell).
         """
         return self._changes.averaged(cells, self.mass).at(self.reported.block(slice(None)))
+
+    def site_sds(self, sites: int) -> np.ndarray:
+        """The sites' relative SDs, shrunk together as far as chance could have parted them."""
+        return (self._design or design_estimates(self.spec.sample)).relative_sds(sites)
 
     def residuals(self, block: slice) -> np.ndarray:
         """Some draws of each unit's residual in its own arm."""

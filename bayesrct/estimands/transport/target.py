@@ -112,22 +112,30 @@ def _refuse_unchosen(spec: Specification, unmatched: set[str]) -> None:
 def _refuse_other_strata(
     spec: Specification, unmatched: set[str], frame: pd.DataFrame | None, shares: np.ndarray
 ) -> None:
-    """A target's rows pass if they are spread like the trial's, or the strata are mere blocks."""
-    strata = spec.as_trial().analysed.strata
+    strata = spec.as_trial().trial.strata
     if strata is None or strata.name not in unmatched:
         return
-    if frame is not None:
-        there = read_labels(column(frame, strata.name))
-        codes = np.append(label_positions(there.labels, among=strata.labels), -1)[there.codes]
-        in_target = np.bincount(codes + 1, shares, len(strata) + 1)[1:]
-        in_trial = np.bincount(strata.codes + 1, spec.mass, len(strata) + 1)[1:] / spec.mass.sum()
-        are_blocks = spec.counts.sum() < UNITS_FOR_ARM_SLOPE * len(spec.arms) * len(strata)
-        if are_blocks or (in_target - in_trial).clip(min=0).sum() <= MOST_OUTSIDE:
-            return
-    raise InputError(
-        f"The strata {strata.name!r} are not among the formula's covariates, so they can't be "
-        f"matched. Add C({strata.name}) to the formula, or take them out of the target."
-    )
+    if frame is None or _is_spread_otherwise(spec, strata, frame, shares):
+        raise InputError(
+            f"The strata {strata.name!r} are not among the formula's covariates, so they can't be "
+            f"matched. Add C({strata.name}) to the formula, or name the others in by=."
+        )
+
+
+def _is_spread_otherwise(
+    spec: Specification, strata: Grouping, frame: pd.DataFrame, shares: np.ndarray
+) -> bool:
+    """Whether the target's shares of the strata are not the trial's. Mere blocks don't count."""
+    if spec.sample.assignment.counts_by_arm().min() < UNITS_FOR_ARM_SLOPE * len(strata):
+        return False
+    trial = spec.as_trial().trial
+    there = read_labels(column(frame, strata.name))
+    codes = np.append(label_positions(there.labels, among=strata.labels), -1)[there.codes]
+    mass = np.nan_to_num(trial.counts * trial.analysis_weights)
+    in_trial = np.bincount(strata.codes + 1, mass, len(strata) + 1)[1:] / mass.sum()
+    in_target = np.bincount(codes + 1, shares, len(strata) + 1)[1:]
+    chance = np.sqrt(in_trial * (1 - in_trial) * (shares @ shares))
+    return bool((in_target - in_trial - chance).clip(min=0).sum() > MOST_OUTSIDE)
 
 
 def _covariates(
