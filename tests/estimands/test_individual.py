@@ -236,14 +236,22 @@ def test_in_pairs_effects_spread_as_far_as_the_units_own_residuals(rho):
     assert effects.std("unit").mean() == pytest.approx(np.sqrt(2 - 2 * rho), rel=0.06)
 
 
-def test_in_pairs_the_share_harmed_at_rho_zero_is_near_that_of_discordant_pairs():
+@pytest.mark.parametrize(
+    ("rows", "pair_sd", "effect", "cut", "tolerance"),
+    [(6000, 1.5, 0.5, 0.5, {"abs": 0.015}), (8000, 1, 0.3, 2.5, {"rel": 0.1})],
+    ids=["common", "rare"],
+)
+def test_in_pairs_the_share_harmed_at_rho_zero_is_near_that_of_discordant_pairs(
+    rows, pair_sd, effect, cut, tolerance
+):
     rng = np.random.default_rng(0)
-    data = pd.DataFrame({"pair": np.arange(6000) // 2, "treat": np.arange(6000) % 2})
-    data["y"] = 1 * (rng.normal(rng.normal(0, 1.5, 3000)[data.pair] + 0.5 * data.treat) > 0.5)
+    data = pd.DataFrame({"pair": np.arange(rows) // 2, "treat": np.arange(rows) % 2})
+    of_pair = rng.normal(0, pair_sd, rows // 2)[data.pair]
+    data["y"] = 1 * (rng.normal(of_pair + effect * data.treat) > cut)
     control, treated = data.y.to_numpy().reshape(-1, 2).T
     fit = rct.fit("y ~ treat", data, strata="pair", seed=1, draws=100)
     harmed = fit.rct.share_who_gain(0, lower_is_better=True).mean()
-    assert harmed == pytest.approx(np.mean(treated < control), abs=0.015)
+    assert harmed == pytest.approx(np.mean(treated < control), **tolerance)
 
 
 def test_the_noise_of_small_sites_does_not_pass_for_effects_that_differ():
@@ -267,16 +275,6 @@ def test_a_quiet_small_site_keeps_its_own_scale_beside_noisy_ones(likelihood):
     for own in (0.2, 5.0):
         spread = effects.isel(unit=sd == own).std("unit").mean()
         assert spread == pytest.approx(own * np.sqrt(2), rel=0.1)
-
-
-def test_in_pairs_with_a_rare_outcome_the_share_harmed_is_near_that_of_discordant_pairs():
-    rng = np.random.default_rng(0)
-    data = pd.DataFrame({"pair": np.arange(8000) // 2, "treat": np.arange(8000) % 2})
-    data["y"] = 1 * (rng.normal(rng.normal(size=4000)[data.pair] + 0.3 * data.treat) > 2.5)
-    control, treated = data.y.to_numpy().reshape(-1, 2).T
-    fit = rct.fit("y ~ treat", data, strata="pair", seed=1, draws=100)
-    harmed = fit.rct.share_who_gain(0, lower_is_better=True).mean()
-    assert harmed == pytest.approx(np.mean(treated < control), rel=0.1)
 
 
 def test_small_sites_with_no_events_do_not_inflate_the_share_harmed():
