@@ -35,7 +35,7 @@ class Factorial:
 
         `control` is one label for all factors, or a list or dict with one for each.
         """
-        controls = _controls(names, control)
+        controls = controls_by_factor(names, control)
         read = [read_arms(frame, name, controls[name]) for name in names]
         shape = [len(factor) for factor in read]
         if np.prod(shape) > MAX_ARMS:
@@ -152,7 +152,8 @@ def level_name(factor: Grouping, level: int) -> str:
     return factor.name if len(factor) == 2 else f"{factor.name}[{factor.labels[level]}]"
 
 
-def _controls(names: Sequence[str], control: object) -> dict[str, object]:
+def controls_by_factor(names: Sequence[str], control: object) -> dict[str, object]:
+    """Read `control=`: one label for all the factors, or a list or dict of them."""
     if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
         raise InputError(
             f"Give treatment= as a column, or as a list of distinct columns; not {list(names)!r}."

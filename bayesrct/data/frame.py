@@ -291,6 +291,12 @@ def label_positions(labels: Iterable[object], among: Iterable[object]) -> np.nda
     )
 
 
+def row_positions(values: pd.Series, among: Iterable[object], *, missing: int = -1) -> np.ndarray:
+    """The position of each row's label among others, or -1; and `missing` where it has none."""
+    found = read_labels(values)
+    return np.append(label_positions(found.labels, among=among), missing)[found.codes]
+
+
 def _with_own_type(values: pd.Series) -> pd.Series:
     """Give Python's numbers and dates their pandas dtype, and make Stata's missing
     values missing.

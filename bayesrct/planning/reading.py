@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayesrct.core.errors import InputError, listing
 from bayesrct.data.arms import read_arms
+from bayesrct.data.factorial import controls_by_factor
 from bayesrct.data.frame import (
     as_frame,
     column,
@@ -120,17 +121,10 @@ def _take_groups_from(pilot: Pilot, frame: pd.DataFrame, keywords: dict[str, Any
             keywords[role] = None if group.name == keywords["unit"] else group.name
 
 
-def _by_factor(control: Any, factors: list[str]) -> list[Any]:
-    if isinstance(control, list | tuple):
-        control = dict(zip(factors, control, strict=True))
-    return by_label(control, factors, "control", None)
-
-
 def _arms_of_pilot(frame: pd.DataFrame, factors: list[str], control: Any) -> dict[str, list[Any]]:
-    controls = _by_factor(control, factors)
     return {
         name: read_arms(frame, name, own).labels.tolist()
-        for name, own in zip(factors, controls, strict=True)
+        for name, own in controls_by_factor(factors, control).items()
     }
 
 
@@ -151,9 +145,8 @@ def _read_arms(
     plan = Arms.of(keywords["treatment"], arms, shares)
     if pilot is not None or keywords["control"] is None:
         # A pilot's control has another name in the next trial, unless `arms` writes it out.
-        factors = list(plan.factors)
         controls = []
-        for name, own in zip(factors, _by_factor(keywords["control"], factors), strict=True):
+        for name, own in controls_by_factor(list(plan.factors), keywords["control"]).items():
             written = arms.get(name) if isinstance(arms, Mapping) else arms
             at = label_positions([own], among=written)[0] if np.iterable(written) else 0
             controls.append(plan.factors[name][max(at, 0)])

@@ -65,6 +65,8 @@ def analyst_of(design: PlannedTrial, n: int, threshold: np.ndarray) -> Analyst:
 
 def _refuse_overfit(population: Population, spec: Specification, n: int) -> None:
     """Copies repeat the covariates' chance fit, which takes about their share of the variance."""
+    if not (copied := population.copied_share(n)):
+        return
     trial = spec.as_trial().analysed
     # A rollout compares inside its clusters, so their chance fit hardly matters.
     strata, cluster = trial.strata, None if trial.sequences else trial.cluster
@@ -79,7 +81,7 @@ def _refuse_overfit(population: Population, spec: Specification, n: int) -> None
         1.0 if cluster is None or cluster.varies(values).any() else population.unit_size
         for values in by_name.values()
     ]
-    if population.copied_share(n) * sum(costs) / population.size > _MOST_OVERFIT:
+    if copied * sum(costs) / population.size > _MOST_OVERFIT:
         raise InputError(
             f"The data's {population.size / max(costs):,.0f} "
             f"{'people' if max(costs) == 1 else 'clusters'} are too few to show what {len(costs)} "

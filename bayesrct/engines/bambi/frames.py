@@ -12,7 +12,7 @@ from bayesrct.data.arms import arm_positions
 from bayesrct.data.column import Column, assign
 from bayesrct.data.covariates import read_outcome, read_pair
 from bayesrct.data.formula import expand_formula
-from bayesrct.data.frame import column, label_positions, read_labels, read_numbers
+from bayesrct.data.frame import column, read_labels, read_numbers, row_positions
 from bayesrct.data.grouping import Grouping
 from bayesrct.data.terms import COUNT_PAIRS
 from bayesrct.engines.bambi.columns import Columns
@@ -65,13 +65,11 @@ class Lookup:
         return np.array_equal(self.table(values, new=0)[self.own], values)
 
     def _keys(self, frame: pd.DataFrame) -> pd.MultiIndex:
-        positions = []
-        for name, labels in self._labels.items():
-            found = read_labels(column(frame, name))
-            # A missing label is a label of its own.
-            positions.append(
-                np.append(label_positions(found.labels, among=labels), len(labels))[found.codes]
-            )
+        # A missing label is a label of its own.
+        positions = [
+            row_positions(column(frame, name), among=labels, missing=len(labels))
+            for name, labels in self._labels.items()
+        ]
         return pd.MultiIndex.from_arrays(positions)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayesrct.core.errors import InputError, listing
 from bayesrct.data.column import Column
-from bayesrct.data.frame import column, label_positions, read_labels
+from bayesrct.data.frame import column, row_positions
 from bayesrct.engines.bambi.frames import FrameInputs, Source
 from bayesrct.engines.bambi.inputs import Input
 from bayesrct.models.reviews.covariance import has_variances
@@ -62,8 +62,7 @@ class ReviewInputs(FrameInputs):
         known = self._review.outcome
         if known is None:
             return np.ones(len(frame), int)
-        found = read_labels(column(frame, known.name))
-        positions = np.append(label_positions(found.labels, among=known.labels), -1)[found.codes]
+        positions = row_positions(column(frame, known.name), among=known.labels)
         if (positions < 0).any():
             raise InputError(
                 f"Column {known.name!r} must hold one of {listing(known.labels)} in every row."

@@ -58,6 +58,8 @@ def _sites(units: ComparedUnits) -> np.ndarray:
     site, count = term.group.codes[units.rows], len(term.group)
     cells = 2 * site + units.treated
     is_small = np.bincount(site, np.bincount(cells)[cells] < _FEWEST_FOR_OWN_SHAPE, count) > 0
+    if not is_small.any():
+        return renumber(site)
     sds = units.site_sds(count)
     band = np.rint(np.log(sds / np.median(sds)) / np.log(_ALIKE_SDS)).astype(int)
     merged = np.where(is_small, count + band - band.min(), np.arange(count))

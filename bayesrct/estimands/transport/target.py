@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesrct.core.errors import InputError, NotApplicableError, listing
 from bayesrct.data.encoder import Feature
-from bayesrct.data.frame import as_frame, column, label_positions, read_labels
+from bayesrct.data.frame import as_frame, column, row_positions
 from bayesrct.data.grouping import Grouping
 from bayesrct.data.weights import read_weights
 from bayesrct.design_based.regression.adjustment import UNITS_FOR_ARM_SLOPE
@@ -129,8 +129,7 @@ def _is_spread_otherwise(
     if spec.sample.assignment.counts_by_arm().min() < UNITS_FOR_ARM_SLOPE * len(strata):
         return False
     trial = spec.as_trial().trial
-    there = read_labels(column(frame, strata.name))
-    codes = np.append(label_positions(there.labels, among=strata.labels), -1)[there.codes]
+    codes = row_positions(column(frame, strata.name), among=strata.labels)
     mass = np.nan_to_num(trial.counts * trial.analysis_weights)
     in_trial = np.bincount(strata.codes + 1, mass, len(strata) + 1)[1:] / mass.sum()
     in_target = np.bincount(codes + 1, shares, len(strata) + 1)[1:]
@@ -202,9 +201,8 @@ def _refuse_other_constants(
     wanted = frame.columns if by is None else frame.columns.intersection(column_names(by))
     for constant in spec.categories:
         if len(constant) == 1 and constant.name in wanted:
-            there: Grouping = read_labels(column(frame, constant.name))
-            is_other = np.append(label_positions(there.labels, among=constant.labels) < 0, False)
-            if (share := shares @ is_other[there.codes]) > MOST_OUTSIDE:
+            positions = row_positions(column(frame, constant.name), constant.labels, missing=0)
+            if (share := shares @ (positions < 0)) > MOST_OUTSIDE:
                 raise InputError(
                     f"{constant.name!r} is {listing(constant.labels)} for everyone in the trial, "
                     f"but not for {share:.0%} of the target. {_REMEDY}"
